@@ -1,0 +1,42 @@
+"""Compiles the hot modules with mypyc. Everything else about the package is in pyproject.toml."""
+
+import runpy
+from pathlib import Path
+
+from mypyc.build import mypycify
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
+
+PACKAGE = Path("src/slotwise")
+compiled = runpy.run_path(str(PACKAGE / "compiled.py"))
+fingerprint = compiled["fingerprint"](PACKAGE)
+
+
+class BuildAndStamp(build_ext):
+    """Records which sources were compiled. Without a C compiler the package runs interpreted."""
+
+    def run(self):
+        folder = PACKAGE if self.inplace else Path(self.build_lib, "slotwise")
+        stamp = folder / compiled["STAMP"]
+        stamp.unlink(missing_ok=True)
+        self.force = True
+        self.failed = False
+        super().run()
+        if not self.failed:
+            stamp.write_text(fingerprint)
+
+    def build_extension(self, ext):
+        self.failed, earlier = True, self.failed
+        super().build_extension(ext)
+        self.failed = earlier
+
+
+extensions = mypycify(
+    ["--config-file=", "--strict", *map(str, compiled["sources"](PACKAGE))],
+    group_name="slotwise.native",
+    strict_dunder_typing=True,
+)
+for extension in extensions:
+    extension.optional = True
+
+setup(ext_modules=extensions, cmdclass={"build_ext": BuildAndStamp})

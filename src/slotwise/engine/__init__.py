@@ -1,0 +1,1 @@
+"""Decisions: what runs where, and when. No I/O, clock or randomness."""

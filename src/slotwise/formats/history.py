@@ -1,0 +1,99 @@
+"""A history: the table of jobs that every reader returns and every writer takes."""
+
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from typing import Final, Literal
+
+import polars as pl
+
+Purpose = Literal["replay", "stats", "convert"]
+"""Why a history is read. Formats differ by it in which records are usable, and in what has no effect."""
+
+REQUIRED: Final = ("job_id", "submit", "run", "cpus")
+
+RESOURCE_PREFIX: Final = "resource:"
+"""An Int64 column `resource:fpga` holds each job's total of the custom resource `fpga`."""
+
+COLUMNS: Final[dict[str, type[pl.DataType]]] = {
+    "job_id": pl.String,  # or Int64, when every id is a plain number
+    "submit": pl.Int64,  # at least 0
+    "run": pl.Int64,  # at least 1; as it really was, even beyond the limit
+    "cpus": pl.Int64,  # at least 1; like every resource, the total of one job or array task
+    "limit": pl.Int64,  # null is no limit; without the column, the run time stands in
+    "limit_guessed": pl.Boolean,  # the record had none, and the run time stands in
+    "start": pl.Int64,  # when it really started
+    "earliest_start": pl.Int64,
+    "array_size": pl.Int64,
+    # Who
+    "user": pl.String,
+    "group": pl.String,
+    "account": pl.String,
+    "class": pl.String,
+    "qos": pl.String,
+    "attributes": pl.String,  # "big,night": free-form, for access lists
+    # How much
+    "memory_mb": pl.Int64,
+    "disk_mb": pl.Int64,
+    "swap_mb": pl.Int64,
+    "gpus": pl.Int64,
+    # How it is laid out
+    "nodes": pl.Int64,  # spread evenly over exactly this many
+    "tasks": pl.Int64,  # the totals divide into this many equal tasks
+    "tasks_per_node": pl.Int64,  # wins over `nodes`
+    "exclusive": pl.Boolean,
+    "task_groups": pl.String,  # "2:ppn=4:fast+n7:ppn=2": counts or hosts; their tasks add up to `tasks`
+    "alternatives": pl.String,  # "8@1800,16@900": other task counts, each with its limit ("8@" for none)
+    # Where
+    "partition": pl.String,
+    "reservation": pl.String,  # a name, or "*" for any
+    "features": pl.String,  # "fast,ib": all are needed
+    "os": pl.String,
+    "arch": pl.String,
+    "node_cpus": pl.String,  # "==8": one of < <= == != >= >, and an amount
+    "node_memory_mb": pl.String,  # ">=1024"
+    "node_disk_mb": pl.String,
+    "hosts": pl.String,  # "a,a,b": one task a mention; with more mentions than tasks, any of these
+    "node_set": pl.String,  # "oneof:feature:a,b": oneof, anyof or firstof; feature, memory or speed
+    # What happened. These do not steer a replay.
+    "queued": pl.Int64,  # when it became eligible, where that is not `submit`
+    "allocated_cpus": pl.Int64,
+    "used_partition": pl.String,
+    "cpu_seconds": pl.Float64,  # used, over all cpus
+    "backfilled": pl.Boolean,
+    "status": pl.String,  # completed, failed, cancelled, or the source's own word in lower case
+    "line": pl.UInt32,  # where the record stands in its file, from 1
+}
+"""Only REQUIRED are always there, and never null. Null elsewhere means that the job does not say.
+
+Text columns may be Categorical instead of String.
+"""
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """The records that were left out for one reason."""
+
+    count: int
+    first_line: int
+    example: str = ""
+    """What was wrong with the first one, with its value."""
+
+
+@dataclass(frozen=True)
+class History:
+    jobs: pl.DataFrame
+    """In the file's order, with the columns that COLUMNS describes."""
+    source: str = ""
+    """The file's name, for messages."""
+    format: str = ""
+    skipped: dict[str, Skipped] = field(default_factory=dict)
+    """By reason. Every record of the file is either here or in `jobs`."""
+    no_effect: tuple[str, ...] = ()
+    """Names of the fields that held values but change nothing in what was asked for."""
+    notices: tuple[str, ...] = ()
+    """Whole sentences on what was assumed or repaired."""
+    machine_cpus: int | None = None
+    """The size of the machine, if the file states it."""
+    epoch: int = 0
+    """The Unix time of the history's time 0."""
+    timezone: tzinfo | None = None

@@ -1,0 +1,1 @@
+"""The loops over bytes that readers need. Compiled, so nothing here imports Polars."""

@@ -1,0 +1,1 @@
+"""Plain data: resources, nodes, jobs, reservations and policy."""

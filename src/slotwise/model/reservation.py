@@ -1,0 +1,57 @@
+"""Administrative and standing reservations, and who may enter them."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from slotwise.model.job import Owner
+
+
+@dataclass(frozen=True)
+class Access:
+    """A job may enter if any one entry admits it. With no entries, none may."""
+
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    accounts: frozenset[str] = frozenset()
+    classes: frozenset[str] = frozenset()
+    qos: frozenset[str] = frozenset()
+    attributes: frozenset[str] = frozenset()
+    max_time: int = 0
+    """Admits every job whose limit is no longer than this."""
+
+    def admits(self, owner: Owner, limit: int) -> bool:
+        return (
+            limit <= self.max_time
+            or owner.user in self.users
+            or owner.group in self.groups
+            or owner.account in self.accounts
+            or owner.job_class in self.classes
+            or owner.qos in self.qos
+            or not owner.attributes.isdisjoint(self.attributes)
+        )
+
+
+@dataclass(frozen=True)
+class Weekly:
+    """When a standing reservation is in force, by the cluster's wall clock."""
+
+    days: frozenset[int]
+    """The days on which it opens. Monday is 0."""
+    opens: int
+    """Seconds after midnight."""
+    closes: int
+    """Seconds after the same midnight: later than `opens`, by a week at most."""
+
+
+@dataclass(frozen=True)
+class Reservation:
+    name: str
+    nodes: frozenset[str]
+    start: datetime | int | None = None
+    """A date (naive ones are in the cluster's time zone), or seconds on the history's own clock."""
+    end: datetime | int | None = None
+    weekly: Weekly | None = None
+    """Makes it a standing reservation, which recurs between `start` and `end`."""
+    cpus: int | None = None
+    """How many of each node's cpus are set aside. None is the whole node."""
+    access: Access = field(default_factory=Access)

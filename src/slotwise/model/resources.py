@@ -1,0 +1,24 @@
+"""Resources are named whole quantities. Sizes are in MB and times in seconds."""
+
+from typing import Final
+
+CPUS: Final = "cpus"
+MEMORY: Final = "memory"
+DISK: Final = "disk"
+SWAP: Final = "swap"
+GPUS: Final = "gpus"
+
+SIZES: Final = (MEMORY, DISK, SWAP)
+"""A cluster that states none of a size is not short of it: the size is left out of scheduling."""
+
+CLASS_SLOTS: Final = "class:"
+"""Prefix of the resources that cap a class's tasks on a node, as Maui's `[batch:4]` does."""
+
+FOREVER: Final = 1 << 61
+"""A time that never comes, and the limit of a job that has none. Twice it still fits 64 bits."""
+
+LATEST_TIME: Final = 1 << 53
+"""The largest time or duration that input may state."""
+
+LARGEST_AMOUNT: Final = 1 << 40
+"""The largest amount of a resource that input may state."""

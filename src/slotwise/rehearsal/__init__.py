@@ -1,0 +1,1 @@
+"""Replays a history on a simulated clock, and measures schedules."""
