@@ -1,0 +1,1 @@
+"""Maui's version 230 workload and resource traces."""
