@@ -1,0 +1,64 @@
+"""Durations and sizes as people type them. Both parsers raise ValueError with advice."""
+
+import math
+import re
+from fractions import Fraction
+from typing import Final
+
+from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
+
+MINUTE: Final = 60
+HOUR: Final = 60 * MINUTE
+DAY: Final = 24 * HOUR
+WEEK: Final = 7 * DAY
+
+_SECONDS: Final = {
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), MINUTE),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), HOUR),
+    **dict.fromkeys(("d", "day", "days"), DAY),
+    **dict.fromkeys(("w", "week", "weeks"), WEEK),
+}
+_MEGABYTES: Final = {"": Fraction(1), "b": Fraction(1, 1024**2)} | {
+    prefix + suffix: Fraction(1024) ** power
+    for power, prefix in enumerate("kmgtp", start=-1)
+    for suffix in ("", "b", "i", "ib")
+}
+
+_NUMBER: Final = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
+_TERM: Final = rf"{_NUMBER}\s*([a-z]+)[\s,]*"
+_CLOCK: Final = rf"(?:(\d{{1,9}})(?:[-:]|\s*days?,?\s*))?(\d{{1,9}}):(\d\d?):{_NUMBER}"
+_DAYS_AND_HOURS: Final = r"(\d{1,9})-(\d\d?)(?::(\d\d))?()"
+
+
+def parse_duration(text: str) -> int:
+    """Seconds, rounded up, from `90`, `90s`, `1h30m`, `1.5 days`, `01:30:00` or `2-00:00:00`."""
+    seconds = math.ceil(_seconds(text.strip().lower()))
+    if seconds > LATEST_TIME:
+        raise ValueError(f"{text!r} is too long a duration")
+    return seconds
+
+
+def parse_size(text: str) -> int:
+    """MB, rounded up, from `512`, `512M`, `4GB` or `1.5 GiB`. Every unit is a power of 1024."""
+    match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _MEGABYTES:
+        raise ValueError(f"{text!r} is not a size; write it like 512M or 4G")
+    megabytes = math.ceil(Fraction(match[1]) * _MEGABYTES[match[2]])
+    if megabytes > LARGEST_AMOUNT:
+        raise ValueError(f"{text!r} is too large a size")
+    return megabytes
+
+
+def _seconds(text: str) -> Fraction | int:
+    if re.fullmatch(_NUMBER, text):
+        return Fraction(text)
+    if clock := re.fullmatch(_CLOCK, text) or re.fullmatch(_DAYS_AND_HOURS, text):
+        parts = zip(clock.groups(), (DAY, HOUR, MINUTE, 1), strict=True)
+        return sum(Fraction(amount or 0) * unit for amount, unit in parts)
+    if re.fullmatch(r"\d+:\d\d", text):
+        raise ValueError(f"{text!r} could be hours or minutes; write {text}:00 or 00:{text}")
+    terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM})+", text) else []
+    if not terms or any(unit not in _SECONDS for _, unit in terms):
+        raise ValueError(f"{text!r} is not a duration; write it like 90s, 30m, 2h, 1d or 01:30:00")
+    return sum(Fraction(amount) * _SECONDS[unit] for amount, unit in terms)

@@ -1,0 +1,73 @@
+"""An input file, read once from start to end, so that pipes work. Gzip is undone on the way."""
+
+import io
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Final
+
+from isal import igzip, isal_zlib
+
+from slotwise.errors import InputError
+
+StrPath = str | PathLike[str]
+
+GZIP_MAGIC: Final = b"\x1f\x8b"
+HEAD_SIZE: Final = 1 << 20
+BLOCK_SIZE: Final = 1 << 22
+LONGEST_LINE: Final = 1 << 24
+
+
+class Source:
+    def __init__(self, stream: io.BufferedIOBase, name: str) -> None:
+        self._stream = stream
+        self.name = name
+        self.head = self._read(HEAD_SIZE).removeprefix(BOM_UTF8)
+        """The first megabyte, by which a format is recognised."""
+
+    def read(self) -> bytes:
+        """The whole content, head included."""
+        return self.head + self._read(-1)
+
+    def blocks(self, size: int = BLOCK_SIZE) -> Iterator[bytes]:
+        """The whole content in pieces, each of which ends with a line feed."""
+        ends_lines_with_cr = b"\n" not in self.head
+        rest, piece = b"", self.head
+        while piece:
+            piece = piece.replace(b"\r", b"\n") if ends_lines_with_cr else piece
+            if cut := piece.rfind(b"\n") + 1:
+                yield b"".join((rest, memoryview(piece)[:cut]))
+                rest = b""
+            rest += piece[cut:]
+            if len(rest) > LONGEST_LINE:
+                raise InputError(f"a line is longer than {LONGEST_LINE >> 20} MB", self.name)
+            piece = self._read(size)
+        if rest:
+            yield rest + b"\n"
+
+    def _read(self, size: int) -> bytes:
+        with _reading(self.name):
+            return self._stream.read(size)
+
+
+@contextmanager
+def open_source(path: StrPath) -> Iterator[Source]:
+    name = fspath(path)
+    with _reading(name):
+        file = Path(path).open("rb")  # noqa: SIM115 - the caller's errors must not pass through _reading
+    with file:
+        with _reading(name):
+            packed = file.peek(2).startswith(GZIP_MAGIC)
+        yield Source(igzip.IGzipFile(fileobj=file, mode="rb") if packed else file, name)  # type: ignore[no-untyped-call]
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:  # type: ignore[misc]
+        raise InputError(f"the gzip data is cut short or damaged: {error}", name) from None
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror or error}", name) from None
