@@ -1,0 +1,87 @@
+"""The small syntaxes inside a history's text columns. Each parser raises ValueError with the cause."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Final, NamedTuple, cast, get_args
+
+from slotwise.model.job import Comparison, NodeSet, Operator, SetAttribute, SetSelection
+from slotwise.model.resources import CPUS, DISK, FOREVER, LARGEST_AMOUNT, LATEST_TIME, MEMORY
+
+
+class GroupRequest(NamedTuple):
+    nodes: int
+    tasks_per_node: int
+    host: str
+    features: frozenset[str]
+
+
+class Alternative(NamedTuple):
+    tasks: int
+    limit: int
+
+
+def parse_names(text: str) -> list[str]:
+    """`a,b`. Repeats are kept, since a host list counts them."""
+    return [name for item in text.split(",") if (name := item.strip())]
+
+
+def parse_comparison(resource: str, text: str) -> Comparison:
+    """`>=1024`. An amount alone is a minimum."""
+    match = re.fullmatch(r"\s*(<=|>=|==|!=|<|>|=|)\s*(\d+)\s*", text)
+    if not match:
+        raise ValueError(f"{text!r} is not a comparison such as >=1024")
+    operator = {"": ">=", "=": "=="}.get(match[1], match[1])
+    return Comparison(resource, cast(Operator, operator), int(match[2]))
+
+
+def parse_node_set(text: str) -> NodeSet:
+    """`oneof:feature:a,b`, where the values may be left out."""
+    selection, attribute, values = (part.strip() for part in [*text.split(":", 2), "", ""][:3])
+    selection, attribute = selection.lower(), attribute.lower()
+    if selection not in get_args(SetSelection) or attribute not in get_args(SetAttribute):
+        raise ValueError(f"{text!r} is not a node set such as oneof:feature:a,b")
+    names = tuple(parse_names(values))
+    if attribute != "feature" and not all(name.isdecimal() for name in names):
+        raise ValueError(f"the values of the node set {text!r} are not whole numbers")
+    return NodeSet(cast(SetSelection, selection), cast(SetAttribute, attribute), names)
+
+
+def parse_task_groups(text: str) -> list[GroupRequest]:
+    """`2:ppn=4:fast+n7:ppn=2`: a node count or a host, then tasks per node and features."""
+    groups = []
+    for item in text.split("+"):
+        first, *rest = (part.strip() for part in item.split(":"))
+        if not first:
+            raise ValueError(f"{text!r} is not a list of task groups such as 2:ppn=4+1:ppn=2")
+        nodes, host = (_count(first), "") if first.isdecimal() else (1, first)
+        per_node = [_count(part[4:]) for part in rest if part.startswith("ppn=")]
+        features = frozenset(part for part in rest if part and not part.startswith("ppn="))
+        groups.append(GroupRequest(nodes, per_node[-1] if per_node else 1, host, features))
+    return groups
+
+
+def parse_alternatives(text: str) -> list[Alternative]:
+    """`8@1800,16@900`: task counts, each with its limit in seconds, or with none as in `8@`."""
+    pairs = (item.partition("@") for item in parse_names(text))
+    return [
+        Alternative(_count(tasks), _count(limit, LATEST_TIME) if limit else FOREVER)
+        for tasks, _, limit in pairs
+    ]
+
+
+def _count(text: str, largest: int = LARGEST_AMOUNT) -> int:
+    if not text.strip().isdecimal() or not 0 < int(text) <= largest:
+        raise ValueError(f"{text!r} is not a whole number from 1 to {largest}")
+    return int(text)
+
+
+COMPARED: Final = {"node_cpus": CPUS, "node_memory_mb": MEMORY, "node_disk_mb": DISK}
+
+PARSERS: Final[dict[str, Callable[[str], object]]] = {
+    "node_set": parse_node_set,
+    "task_groups": parse_task_groups,
+    "alternatives": parse_alternatives,
+    "hosts": parse_names,
+    **{column: partial(parse_comparison, resource) for column, resource in COMPARED.items()},
+}
