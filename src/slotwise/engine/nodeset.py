@@ -1,0 +1,74 @@
+"""Sets of nodes as words of bits, and an index of the nodes that have a given amount free."""
+
+from bisect import bisect_right
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.model.resources import LARGEST_AMOUNT
+
+BITS: Final = 60
+"""Nodes in a word. With fewer than 64, compiled and interpreted arithmetic agree."""
+
+GRADES: Final = sorted({0} | {base << shift for base in (1, 3) for shift in range(42)})
+"""0, 1, 2, 3, 4, 6, 8, 12...: the amounts that the index tells apart."""
+
+assert GRADES[-1] > LARGEST_AMOUNT
+
+
+def words_for(nodes: i64) -> i64:
+    return (nodes + BITS - 1) // BITS
+
+
+def to_words(members: int, nodes: i64) -> vec[i64]:
+    """Split a set that is one long integer, with bit n for node n."""
+    return vec[i64]([members >> (BITS * int(word)) & ((1 << BITS) - 1) for word in range(words_for(nodes))])
+
+
+def has(words: vec[i64], node: i64) -> bool:
+    return words[node // BITS] >> (node % BITS) & 1 != 0
+
+
+def lowest(word: i64) -> i64:
+    """The place of the lowest bit that is set."""
+    return int(word & -word).bit_length() - 1
+
+
+def grade(amount: i64) -> i64:
+    return bisect_right(GRADES, amount) - 1
+
+
+class FreeIndex:
+    """For each resource and grade, the set of nodes that have at least that much free now."""
+
+    def __init__(self, nodes: i64, resources: i64) -> None:
+        self.resources: Final = resources
+        self._words: Final = words_for(nodes)
+        self._amounts: Final = vec[i64](GRADES)
+        self._grades: Final = vec[i64]([0] * (nodes * resources))
+        self._sets: Final = vec[i64]([0] * (resources * len(GRADES) * self._words))
+
+    def set_for(self, resource: i64, amount: i64) -> i64:
+        """A handle on a set that holds every node with the amount free, and a few with less."""
+        return (resource * len(self._amounts) + grade(amount)) * self._words
+
+    def narrow(self, members: i64, word: i64, handles: vec[i64]) -> i64:
+        """Keep those of one word's members that are in all the given sets."""
+        for handle in handles:
+            members &= self._sets[handle + word]
+        return members
+
+    def update(self, node: i64, resource: i64, free: i64) -> None:
+        amounts, sets, words = self._amounts, self._sets, self._words
+        cell = node * self.resources + resource
+        level = self._grades[cell]
+        bit: i64 = 1 << (node % BITS)
+        word = resource * len(amounts) * words + node // BITS
+        while free >= amounts[level + 1]:
+            level += 1
+            sets[word + level * words] |= bit
+        while level and free < amounts[level]:
+            sets[word + level * words] &= ~bit
+            level -= 1
+        self._grades[cell] = level

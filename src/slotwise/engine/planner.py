@@ -1,0 +1,162 @@
+"""Plans: the starts that blocked jobs are given, and that backfill may not delay.
+
+A plan holds seats on the timeline, and keeps them until it can start earlier. If jobs without a
+limit leave it no start at all, it is a *claim*: it holds the nodes nearest to fitting from now on.
+"""
+
+from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64, mypyc_attr
+
+from slotwise.engine.jobs import Job
+from slotwise.engine.preference import Busiest, Nearest, Preference
+from slotwise.engine.request import SEAT, Option, Part
+from slotwise.engine.search import Search
+from slotwise.engine.timeline import NO_NODE
+from slotwise.model.resources import FOREVER
+
+
+@mypyc_attr(acyclic=True)
+class Plan:
+    def __init__(self, job: Job) -> None:
+        self.job: Final = job
+        self.option = job.line.options[0]
+        self.start: i64 = FOREVER
+        """FOREVER for a claim."""
+        self.seats = vec[i64]()
+        self.seen: i64 = 0
+        """The timeline's version when it last could not start earlier."""
+        self.hopefuls = vec[i64]()
+        """For a plain job: all the nodes that may have room before its start."""
+        self.rooms = vec[i64]()
+        """The most room that each of them has."""
+        self.hope: i64 = 0
+        """The sum of those. An earlier start needs it to reach the job's units."""
+
+
+class Planner:
+    def __init__(self, search: Search, bare: Search, node_choice: Preference | None) -> None:
+        self._search: Final = search
+        self._bare: Final = bare
+        self._fit: Final = search.fit
+        self._timeline: Final = search.fit.timeline
+        self._node_choice: Final = node_choice
+        self._busiest: Final = Busiest(search.fit)
+        self._nearest: Final = Nearest(search.fit)
+
+    def make(self, job: Job) -> Plan:
+        plan = Plan(job)
+        if not self._move_earlier(plan, vec[i64]()):
+            self._claim(plan)
+        self.hold(plan)
+        plan.seen = self._timeline.version
+        return plan
+
+    def improve(self, plan: Plan) -> None:
+        """Move a plan to its earliest start. A claim must be lifted first, and is held again here."""
+        claim = plan.start == FOREVER
+        if self._timeline.version > plan.seen and self._may_start_earlier(plan):
+            if not claim:
+                self.lift(plan)
+            left = plan.seats
+            if self._move_earlier(plan, plan.hopefuls):
+                self.mark_freed(left)
+            self.hold(plan)
+        elif claim:
+            self.hold(plan)
+        plan.seen = self._timeline.version
+
+    def hold(self, plan: Plan) -> None:
+        self._add(plan, -1)
+
+    def lift(self, plan: Plan) -> None:
+        self._add(plan, 1)
+
+    def mark_freed(self, seats: vec[i64]) -> None:
+        for seat in range(0, len(seats), SEAT):
+            self._timeline.mark_freed(seats[seat])
+
+    def _add(self, plan: Plan, sign: i64) -> None:
+        start = plan.start if plan.start < FOREVER else self._timeline.now
+        self._fit.add(plan.option, plan.seats, sign, start, plan.option.end(plan.start))
+
+    def _move_earlier(self, plan: Plan, among: vec[i64]) -> bool:
+        """Give a lifted plan an earlier start and its seats, if there is one."""
+        search, line = self._search, plan.job.line
+        moved = False
+        for option in line.options:
+            start = search.earliest(option, among)
+            if start < plan.start:
+                preference = self._node_choice if start == self._timeline.now else self._busiest
+                plan.seats = search.seating.find(option, start, preference, search.useful)
+                plan.option, plan.start, moved = option, start, True
+        plan.hopefuls, plan.rooms, plan.hope = vec[i64](), vec[i64](), 0
+        part = plan.option.parts[0]
+        if line.plain and part.units > 1:
+            for node in search.useful:
+                room = self._room_before(plan, plan.option, part, node, FOREVER)
+                if room:
+                    self._note(plan, len(plan.hopefuls), node, room)
+        return moved
+
+    def _claim(self, plan: Plan) -> None:
+        for option in plan.job.line.options:
+            start = self._bare.earliest(option, vec[i64]())
+            if start < FOREVER:
+                plan.option = option
+                plan.seats = self._bare.seating.find(option, start, self._nearest, vec[i64]())
+                return
+
+    def _may_start_earlier(self, plan: Plan) -> bool:
+        """Looks only at the nodes freed since the plan was last checked."""
+        timeline, line = self._timeline, plan.job.line
+        gained = False
+        node = timeline.first_freed(plan.seen)
+        while node != NO_NODE:
+            # On its own seats, the plan itself holds whatever lies beyond its start.
+            enough = plan.start if _is_seated(plan.seats, node) else FOREVER
+            for option in line.options:
+                for part in option.parts:
+                    room = (
+                        self._room_before(plan, option, part, node, enough) if part.territory.has(node) else 0
+                    )
+                    if room and not line.plain:
+                        return True
+                    if room:
+                        gained = True
+                        self._note(plan, _place_of(node, plan.hopefuls), node, room)
+            node = timeline.next_freed(node, plan.seen)
+        return gained and plan.hope >= plan.option.parts[0].units
+
+    def _room_before(self, plan: Plan, option: Option, part: Part, node: i64, enough: i64) -> i64:
+        """The most units that a node could take at any start before the plan's."""
+        room: i64 = 0
+        start = self._timeline.now
+        while True:
+            start = self._fit.earliest(part, node, room + 1, option.limit, start, plan.start, enough)
+            if start == FOREVER:
+                return room
+            if part.most == 1:
+                return 1
+            room = self._fit.room(part, node, start, min(option.end(start), enough))
+
+    def _note(self, plan: Plan, place: i64, node: i64, room: i64) -> None:
+        if place == len(plan.hopefuls):
+            plan.hopefuls, plan.rooms = append(plan.hopefuls, node), append(plan.rooms, 0)
+        plan.hope += room - plan.rooms[place]
+        plan.rooms[place] = room
+
+
+def _is_seated(seats: vec[i64], node: i64) -> bool:
+    seat: i64 = 0
+    while seat < len(seats) and seats[seat] != node:
+        seat += SEAT
+    return seat < len(seats)
+
+
+def _place_of(node: i64, nodes: vec[i64]) -> i64:
+    place: i64 = 0
+    while place < len(nodes) and nodes[place] != node:
+        place += 1
+    return place

@@ -1,0 +1,44 @@
+"""A job's shapes in the engine's own terms, and the seats that it is given."""
+
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64, mypyc_attr
+
+from slotwise.engine.territory import Territory
+from slotwise.model.resources import FOREVER
+
+SEAT: Final = 3
+"""Seats are a flat table with three cells each: a node, the units on it, and the index of their part."""
+
+
+@mypyc_attr(acyclic=True)
+class Part:
+    """Equal units to seat within a territory. A unit is a task, or all the tasks that share a node."""
+
+    def __init__(self, units: i64, need: vec[i64], spread: bool, whole: bool, territory: Territory) -> None:
+        self.units: Final = units
+        self.need: Final = need
+        self.most: Final[i64] = units if spread else 1
+        """How many units one node may take."""
+        self.whole: Final = whole
+        """Whether it takes its nodes for itself."""
+        self.territory: Final = territory
+        self.least_cpus: Final[i64] = max(need[0], territory.fewest_cpus) if whole else need[0]
+        """No node with fewer free can take a unit."""
+        self.lookups = vec[i64]()
+        """Handles on the index's sets of the nodes that may have room."""
+
+
+@mypyc_attr(acyclic=True)
+class Option:
+    """One way to run a job: parts that start together on different nodes."""
+
+    def __init__(self, parts: list[Part], limit: i64, shape: i64) -> None:
+        self.parts: Final = parts
+        self.limit: Final = limit
+        self.shape: Final = shape
+        """The index of the job's shape that it comes from."""
+
+    def end(self, start: i64) -> i64:
+        return min(start + self.limit, FOREVER)

@@ -1,0 +1,95 @@
+"""Chooses the nodes for a job whose start is already fixed."""
+
+from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from slotwise.engine.fit import Fit
+from slotwise.engine.heap import Heap
+from slotwise.engine.nodeset import BITS, lowest
+from slotwise.engine.preference import Preference
+from slotwise.engine.request import SEAT, Option, Part
+
+
+class Seating:
+    def __init__(self, fit: Fit) -> None:
+        self.fit: Final = fit
+        self.missing: i64 = 0
+        """After a failure, the units that found no room, where that is known; otherwise 1."""
+        self._ranked: Final[Heap[None]] = Heap()
+        self._seats = vec[i64]()
+        self._start: i64 = 0
+        self._end: i64 = 0
+        self._preference: Preference | None = None
+
+    def find(self, option: Option, start: i64, preference: Preference | None, among: vec[i64]) -> vec[i64]:
+        """Seats for every part, or none. `among`, unless empty, holds all the nodes that may have room."""
+        self._seats = vec[i64]()
+        self._start, self._end, self._preference = start, option.end(start), preference
+        for index in range(len(option.parts)):
+            part = option.parts[index]
+            missing = self._fill(part, index, part.units, among)
+            while missing and index and part.most == 1 and self._borrow(option, index, {int(index)}):
+                missing -= 1
+            if missing:
+                self.missing = missing if len(option.parts) == 1 else 1
+                return vec[i64]()
+        return self._seats
+
+    def _fill(self, part: Part, index: i64, units: i64, among: vec[i64]) -> i64:
+        """Seat units on nodes that no part has yet, and return how many are left over."""
+        timeline = self.fit.timeline
+        taken = len(self._seats)
+        self._ranked.size = 0
+        if len(among) or self._start > timeline.now:
+            for node in among if len(among) else part.territory.nodes:
+                units -= self._offer(part, index, node, units, taken)
+        else:
+            words = part.territory.words
+            for word in range(len(words)):
+                nodes = timeline.index.narrow(words[word], word, part.lookups)
+                while nodes:
+                    units -= self._offer(part, index, word * BITS + lowest(nodes), units, taken)
+                    if not units:
+                        return 0
+                    nodes &= nodes - 1
+        while units and self._ranked.size:
+            node = self._ranked.tie()
+            self._ranked.pop()
+            units -= self._seat(node, min(units, self.fit.room(part, node, self._start, self._end)), index)
+        return units
+
+    def _offer(self, part: Part, index: i64, node: i64, units: i64, taken: i64) -> i64:
+        """Seat what fits on a node; or, if nodes are ranked, only enter it in the ranking."""
+        room = self.fit.room(part, node, self._start, self._end)
+        if not room or not units:
+            return 0
+        for seat in range(0, taken, SEAT):
+            if self._seats[seat] == node:
+                return 0
+        if self._preference is None:
+            return self._seat(node, min(units, room), index)
+        self._ranked.push(self._preference.key(part, node, room), node, None)
+        return 0
+
+    def _seat(self, node: i64, units: i64, index: i64) -> i64:
+        seats = self._seats if len(self._seats) else vec[i64](capacity=SEAT)
+        self._seats = append(append(append(seats, node), units), index)
+        return units
+
+    def _borrow(self, option: Option, index: i64, asked: set[int]) -> bool:
+        """Take a node from another part that can find itself a new one: a step of bipartite matching."""
+        part = option.parts[index]
+        for seat in range(0, len(self._seats), SEAT):
+            node, lender = self._seats[seat], self._seats[seat + 2]
+            if lender in asked or option.parts[lender].most > 1 or not part.territory.has(node):
+                continue
+            if self.fit.room(part, node, self._start, self._end):
+                asked.add(lender)
+                if not self._fill(option.parts[lender], lender, 1, vec[i64]()) or self._borrow(
+                    option, lender, asked
+                ):
+                    self._seats[seat + 2] = index
+                    return True
+        return False

@@ -1,0 +1,151 @@
+"""Which nodes a job may use, whatever is running: partitions, features, comparisons, hosts and sets.
+
+Sets of nodes are worked out here as long integers, once for each distinct filter and scope.
+"""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.engine.nodeset import BITS, has, to_words
+from slotwise.model.cluster import Cluster, Node, Partition
+from slotwise.model.job import NodeFilter, NodeSet
+from slotwise.model.resources import CPUS, MEMORY
+
+OPERATORS: Final[dict[str, Callable[[int, int], bool]]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    ">=": operator.ge,
+    ">": operator.gt,
+}
+
+CACHED: Final = 20_000
+"""Host lists can all differ, so caches are emptied at this size."""
+
+
+class Territory:
+    """A set of nodes, in the forms that placement needs."""
+
+    def __init__(self, members: int, nodes: list[Node], kinds: vec[i64]) -> None:
+        self.words: Final = to_words(members, len(nodes))
+        self.nodes: Final = vec[i64](_indices(members))
+        self.fewest_cpus: Final[i64] = min([nodes[n].resources.get(CPUS, 0) for n in self.nodes], default=0)
+        self.builds: list[tuple[dict[str, int], int]] = []
+        self.kinds: i64 = 0
+        """The kinds of its nodes, as bits: a quick test of whether a node can be among them."""
+        for node in self.nodes:
+            self.kinds |= kinds[node]
+
+    def has(self, node: i64) -> bool:
+        return has(self.words, node)
+
+
+class Atlas:
+    """The cluster's available nodes, numbered in their order, and the sets that jobs name."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.nodes: Final = [node for node in cluster.nodes if node.available]
+        self.everywhere: Final = (1 << len(self.nodes)) - 1
+        self.partitions: Final = {partition.name: partition for partition in cluster.partitions}
+        self._numbers: Final = {node.name: number for number, node in enumerate(self.nodes)}
+        self._partitioned: Final = {name: self.named(each.nodes) for name, each in self.partitions.items()}
+        self._defaults: Final = [each for each in cluster.partitions if each.default] or [*cluster.partitions]
+        self.kinds: Final = self._sort_into_kinds(cluster.partitions)
+        self._matches: Final[dict[object, int]] = {}
+        self._alike: Final[dict[NodeSet, list[int]]] = {}
+        self._territories: Final[dict[int, Territory]] = {}
+
+    def territory(self, members: int) -> Territory:
+        found = self._territories.get(members)
+        if found is None:
+            if len(self._territories) >= CACHED:
+                self._territories.clear()
+            found = self._territories[members] = Territory(members, self.nodes, self.kinds)
+        return found
+
+    def builds(self, members: int) -> list[tuple[dict[str, int], int]]:
+        """The distinct sets of resources among some nodes, each with how many nodes have it."""
+        territory = self.territory(members)
+        if not territory.builds:
+            counts = Counter([tuple(self.nodes[node].resources.items()) for node in territory.nodes])
+            territory.builds = [(dict(resources), count) for resources, count in counts.items()]
+        return territory.builds
+
+    def named(self, names: Iterable[str]) -> int:
+        return sum([1 << self._numbers[name] for name in names if name in self._numbers])
+
+    def in_partition(self, partition: Partition) -> int:
+        return self._partitioned[partition.name]
+
+    def partitions_for(self, name: str) -> list[Partition]:
+        """Those that a job may run in, given the one that it names, if any."""
+        if not name:
+            return self._defaults
+        return [self.partitions[name]] if name in self.partitions else []
+
+    def matching(self, wanted: NodeFilter) -> int:
+        key = (wanted.features, wanted.os, wanted.arch, wanted.comparisons)
+        members = self._matches.get(key)
+        if members is None:
+            members = self._matches[key] = _members([_matches(node, wanted) for node in self.nodes])
+        return members & self.named(wanted.hosts) if wanted.hosts else members
+
+    def alike(self, node_set: NodeSet | None) -> list[int]:
+        """The sets of nodes among which a job with this node set chooses one."""
+        if node_set is None:
+            return [self.everywhere]
+        if node_set not in self._alike:
+            values = [_values(node, node_set.attribute) for node in self.nodes]
+            wanted = list(node_set.values) or sorted({value for each in values for value in each})
+            if node_set.selection == "anyof":
+                self._alike[node_set] = [_members([not each.isdisjoint(wanted) for each in values])]
+            else:
+                self._alike[node_set] = [_members([value in each for each in values]) for value in wanted]
+        return self._alike[node_set]
+
+    def _sort_into_kinds(self, partitions: tuple[Partition, ...]) -> vec[i64]:
+        """A bit for each node, shared by the nodes that most filters cannot tell apart."""
+        numbers: dict[object, int] = {}
+        kinds: list[int] = []
+        for node in self.nodes:
+            inside = tuple([node.name in partition.nodes for partition in partitions])
+            number = numbers.setdefault((node.features, node.os, node.arch, inside), len(numbers))
+            kinds.append(1 << number % BITS)
+        return vec[i64](kinds)
+
+
+def _matches(node: Node, wanted: NodeFilter) -> bool:
+    return (
+        wanted.features <= node.features
+        and wanted.os in ("", node.os)
+        and wanted.arch in ("", node.arch)
+        and all(
+            OPERATORS[c.operator](node.resources.get(c.resource, 0), c.amount) for c in wanted.comparisons
+        )
+    )
+
+
+def _values(node: Node, attribute: str) -> frozenset[str]:
+    if attribute == "feature":
+        return node.features
+    return frozenset([str(node.resources.get(MEMORY, 0) if attribute == "memory" else round(node.speed))])
+
+
+def _members(flags: list[bool]) -> int:
+    return int("0" + "".join(["1" if flag else "0" for flag in reversed(flags)]), 2)
+
+
+def _indices(members: int) -> list[int]:
+    digits = bin(members)[::-1]
+    found = []
+    at = digits.find("1")
+    while at >= 0:
+        found.append(at)
+        at = digits.find("1", at + 1)
+    return found

@@ -1,0 +1,71 @@
+"""What is free on every node, from now on. The timeline knows nothing of jobs.
+
+It also remembers where something was freed, so that its users can look only at what has changed.
+"""
+
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.engine.nodeset import FreeIndex
+from slotwise.engine.profile import Profile
+
+NO_NODE: Final = -1
+
+FEW_NODES: Final = 4
+"""Up to this many nodes are quicker to try one by one than to index."""
+
+
+class Timeline:
+    def __init__(self, capacities: list[vec[i64]], indexed: i64, now: i64) -> None:
+        """The first `indexed` resources are the ones by which nodes are looked up."""
+        nodes = len(capacities)
+        self.now = now
+        self.profiles: Final = vec[Profile]([Profile(capacity) for capacity in capacities])
+        self.index: Final = FreeIndex(nodes, indexed if nodes > FEW_NODES else 0)
+        for node in range(nodes):
+            self._reindex(node)
+
+        self.version: i64 = 0
+        """Counts the times that something was freed."""
+        # The nodes form a list, with the one freed last at its front.
+        self._front: i64 = 0
+        self._older: Final = vec[i64]([node + 1 if node + 1 < nodes else NO_NODE for node in range(nodes)])
+        self._newer: Final = vec[i64](range(-1, nodes - 1))
+        self._freed_at: Final = vec[i64]([0] * nodes)
+
+    def add(self, node: i64, need: vec[i64], count: i64, start: i64, end: i64) -> None:
+        """Free `count` needs on a node from start to end, or hold them if the count is negative."""
+        self.profiles[node].add(need, count, start, end, self.now)
+        if start <= self.now:
+            self._reindex(node)
+
+    def catch_up(self, node: i64) -> None:
+        """Call when a hold on the node begins or ends by the passing of time alone."""
+        self.profiles[node].forget(self.now)
+        self._reindex(node)
+
+    def mark_freed(self, node: i64) -> None:
+        self.version += 1
+        self._freed_at[node] = self.version
+        if node != self._front:
+            older, newer = self._older[node], self._newer[node]
+            self._older[newer] = older
+            if older != NO_NODE:
+                self._newer[older] = newer
+            self._older[node] = self._front
+            self._newer[self._front] = node
+            self._front = node
+
+    def first_freed(self, since: i64) -> i64:
+        """With `next_freed`, walks the nodes freed after a version. The walk ends at NO_NODE."""
+        return self._front if self.version > since else NO_NODE
+
+    def next_freed(self, node: i64, since: i64) -> i64:
+        node = self._older[node]
+        return node if node != NO_NODE and self._freed_at[node] > since else NO_NODE
+
+    def _reindex(self, node: i64) -> None:
+        for resource in range(self.index.resources):
+            self.index.update(node, resource, self.profiles[node].free_now(resource))

@@ -1,0 +1,118 @@
+"""Turns a history's totals for one job into groups of tasks."""
+
+from math import gcd
+from typing import Final
+
+from mypy_extensions import i64
+
+from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
+from slotwise.model.resources import CPUS, GPUS, SIZES
+
+
+class Placed:
+    """So many nodes with so many tasks each, as a job spells it out."""
+
+    def __init__(self, nodes: i64, tasks_per_node: i64, where: NodeFilter) -> None:
+        self.nodes: Final = nodes
+        self.tasks_per_node: Final = tasks_per_node
+        self.where: Final = where
+
+
+class Terms:
+    """All that a job asks for apart from its numbers. Many jobs share one."""
+
+    def __init__(self, owner: Owner, scope: Scope, where: NodeFilter) -> None:
+        self.owner: Final = owner
+        self.scope: Final = scope
+        self.where: Final = where
+        self.on_hosts = where
+        """The same filter, narrowed to the job's host list."""
+        self.host_cpus: i64 = 0
+        self.mentions: list[Placed] = []
+        """The host list read as one task for each mention."""
+        self.groups: list[Placed] = []
+        self.alternatives: list[tuple[int, int]] = []
+        """Other task counts, each with its limit."""
+
+
+class Numbers:
+    """A job's totals and layout. 0 is a layout number that it does not state."""
+
+    def __init__(self, totals: dict[str, int], nodes: i64, tasks: i64, tasks_per_node: i64) -> None:
+        self.totals: Final = totals
+        self.nodes: Final = min(nodes, totals[CPUS])
+        self.tasks: Final = min(tasks, totals[CPUS])
+        self.tasks_per_node: Final = tasks_per_node
+
+
+def shapes_for(numbers: Numbers, limit: i64, terms: Terms, one_node: bool) -> list[Shape]:
+    shapes = [Shape(_groups(numbers, terms, one_node), limit, terms.scope)]
+    for tasks, other_limit in terms.alternatives:
+        per_task = _per_task(numbers.totals, numbers.tasks or numbers.totals[CPUS])
+        totals = {name: amount * tasks for name, amount in per_task.items()}
+        other = Numbers(totals, 0, tasks, numbers.tasks_per_node)
+        shapes.append(Shape(_groups(other, terms, one_node), other_limit, terms.scope))
+    return shapes
+
+
+def _groups(numbers: Numbers, terms: Terms, one_node: bool) -> list[TaskGroup]:
+    totals, nodes, tasks, per_node = numbers.totals, numbers.nodes, numbers.tasks, numbers.tasks_per_node
+    if terms.groups:
+        return _spelled_out(terms.groups, _per_task(totals, _tasks_in(terms.groups)))
+    if tasks and terms.mentions:
+        pinned = _pinned(numbers, terms)
+        if pinned:
+            return pinned
+    if per_node:
+        tasks = tasks or (nodes * per_node if nodes else totals[CPUS])
+        return [TaskGroup(tasks, _per_task(totals, tasks), per_node, terms.on_hosts)]
+    if nodes and tasks > nodes and tasks % nodes:
+        fuller, each = tasks % nodes, tasks // nodes
+        uneven = [Placed(fuller, each + 1, terms.on_hosts), Placed(nodes - fuller, each, terms.on_hosts)]
+        return _spelled_out(uneven, _per_task(totals, tasks))
+    if nodes or one_node:
+        return _divided(totals, nodes or 1, 1, terms.on_hosts)
+    tasks = tasks or gcd(totals[CPUS], totals.get(GPUS, 0))
+    return [TaskGroup(tasks, _per_task(totals, tasks), 0, terms.on_hosts)]
+
+
+def _pinned(numbers: Numbers, terms: Terms) -> list[TaskGroup]:
+    """Tasks on the hosts that mention them, or nothing if the list only says which hosts may be used."""
+    per_node = numbers.tasks_per_node
+    mentions = terms.mentions
+    if per_node:
+        mentions = [Placed(each.nodes, per_node, each.where) for each in mentions]
+    others = numbers.tasks - _tasks_in(mentions)
+    if others < 0 or (others and terms.host_cpus >= numbers.totals[CPUS]):
+        return []
+    per_task = _per_task(numbers.totals, numbers.tasks)
+    rest = [TaskGroup(others, per_task, per_node, terms.where)] if others else []
+    return _spelled_out(mentions, per_task) + rest
+
+
+def _divided(totals: dict[str, int], nodes: i64, per_node: i64, where: NodeFilter) -> list[TaskGroup]:
+    """One task a node. Where a count does not divide evenly, the first nodes take one more."""
+    if nodes == 1:
+        return [TaskGroup(1, totals, per_node, where)]
+    most = _per_task(totals, nodes)
+    fuller = {name: total % nodes for name, total in totals.items() if name not in SIZES and total % nodes}
+    groups = []
+    done = 0
+    for upto in [*sorted(set(fuller.values())), int(nodes)]:
+        each = {name: amount - (fuller.get(name, upto) < upto) for name, amount in most.items()}
+        groups.append(TaskGroup(upto - done, each, per_node, where))
+        done = upto
+    return groups
+
+
+def _spelled_out(groups: list[Placed], per_task: dict[str, int]) -> list[TaskGroup]:
+    return [TaskGroup(g.nodes * g.tasks_per_node, per_task, g.tasks_per_node, g.where) for g in groups]
+
+
+def _tasks_in(groups: list[Placed]) -> i64:
+    return sum([group.nodes * group.tasks_per_node for group in groups])
+
+
+def _per_task(totals: dict[str, int], tasks: i64) -> dict[str, int]:
+    """Rounded up, so that a job never holds less than it asked for."""
+    return {name: (total + tasks - 1) // tasks for name, total in totals.items()}
