@@ -25,6 +25,7 @@ GPU = {CPUS: 32, MEMORY: 256 * GB, GPUS: 4}
 
 FEWEST_NODES = 16
 """With fewer, some type of node would be missing."""
+MEAN_NODE_CPUS = 41.6
 ROUND_LIMITS = (10 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 12 * HOUR, DAY, 2 * DAY)
 LIMIT_WEIGHTS = (10, 14, 22, 16, 15, 9, 6, 6, 2)
 MEAN_BURST = 3
@@ -44,8 +45,13 @@ def generate(jobs: int, nodes: int, load: float, seed: int) -> tuple[History, Cl
     if jobs < 1 or nodes < FEWEST_NODES or load <= 0:
         raise InputError(f"an example needs a job, {FEWEST_NODES} nodes and a load above 0")
     cluster = _cluster(nodes)
-    table = _jobs(jobs, nodes, cluster.total(CPUS) * load, _Dice(seed))
-    return History(table, source="generated example", format="generated"), cluster
+    return generate_for(cluster.total(CPUS), jobs, load, seed), cluster
+
+
+def generate_for(cpus: int, jobs: int, load: float, seed: int) -> History:
+    """A history for any machine with this many cpus."""
+    table = _jobs(jobs, max(round(cpus / MEAN_NODE_CPUS), 1), max(cpus, 1) * load, _Dice(seed))
+    return History(table, source="generated example", format="generated")
 
 
 def _cluster(nodes: int) -> Cluster:

@@ -1,0 +1,68 @@
+"""The schedule that a history records, in the form that a replay gives, so that both are measured alike."""
+
+from typing import Final
+
+import polars as pl
+
+from slotwise.formats.history import History, Skipped
+from slotwise.rehearsal.statistics import with_columns_or_null
+
+NO_START: Final = "no start time"
+
+_OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
+    **dict.fromkeys(("start", "queued", "earliest_start", "limit", "allocated_cpus"), pl.Int64),
+    "user": pl.String,
+    "limit_guessed": pl.Boolean,
+}
+_CARRIED: Final = ("backfilled", "class", "account", "group", "qos", "memory_mb", "gpus", "array_size")
+
+
+def recorded_schedule(history: History) -> pl.DataFrame:
+    """A row per job or array task that really started. `limit` is null where it was not stated."""
+    stated = history.jobs.columns
+    start, allocated = pl.col("start"), pl.col("allocated_cpus")
+    jobs = (
+        with_columns_or_null(history.jobs, _OPTIONAL)
+        .filter(start.is_not_null())
+        .select(
+            "job_id",
+            "user",
+            "submit",
+            pl.max_horizontal("submit", "queued", "earliest_start").clip(upper_bound=start).alias("eligible"),
+            start,
+            (start + pl.col("run")).alias("end"),
+            pl.when(allocated > 0).then(allocated).otherwise("cpus").alias("cpus"),
+            pl.when(pl.col("limit_guessed").ne_missing(True)).then("limit").alias("limit"),
+            *(name for name in _CARRIED if name in stated),
+            *([pl.col("cpu_seconds").alias("used_cpu_seconds")] if "cpu_seconds" in stated else []),
+        )
+    )
+    return (_one_row_per_task(jobs) if "array_size" in stated else jobs).collect()
+
+
+def _one_row_per_task(jobs: pl.LazyFrame) -> pl.LazyFrame:
+    """A record has one start, so all of an array's tasks are taken to have started then."""
+    tasks = pl.int_ranges(pl.col("array_size").fill_null(1))
+    return jobs.with_columns(task=tasks).explode("task").drop("array_size")
+
+
+def never_started(history: History) -> dict[str, Skipped]:
+    """The records that `recorded_schedule` leaves out."""
+    jobs = with_columns_or_null(history.jobs, {"start": pl.Int64, "line": pl.UInt32})
+    line = pl.col("line").fill_null(pl.int_range(1, pl.len() + 1))
+    missing = jobs.select("job_id", "start", line).filter(pl.col("start").is_null()).collect()
+    if missing.is_empty():
+        return {}
+    return {NO_START: Skipped(len(missing), missing["line"][0], f"job {missing['job_id'][0]}")}
+
+
+def peak_cpus(schedule: pl.DataFrame) -> int | None:
+    """The most cpus that were in use at once."""
+    jobs = schedule.lazy()
+    changes = pl.concat(
+        [jobs.select(time="start", change="cpus"), jobs.select(time="end", change=-pl.col("cpus"))]
+    )
+    peak: int | None = (
+        changes.sort("time", "change").select(pl.col("change").cum_sum().max()).collect().item()
+    )
+    return peak
