@@ -1,5 +1,6 @@
 """A history: the table of jobs that every reader returns and every writer takes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import tzinfo
 from typing import Final, Literal
@@ -97,3 +98,15 @@ class History:
     epoch: int = 0
     """The Unix time of the history's time 0."""
     timezone: tzinfo | None = None
+
+
+def join_chunks(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """One table of jobs from a reader's chunks, without the optional columns that say nothing."""
+    jobs = pl.concat([chunk.drop(_silent_columns(chunk)) for chunk in chunks], how="diagonal_relaxed")
+    order = {name: place for place, name in enumerate(COLUMNS)}
+    return jobs.select(jobs[name] for name in sorted(jobs.columns, key=lambda n: order.get(n, len(order))))
+
+
+def _silent_columns(jobs: pl.DataFrame) -> list[str]:
+    always = (*REQUIRED, "limit", "line")  # an empty limit says that there is none
+    return [c.name for c in jobs.iter_columns() if c.name not in always and c.null_count() == len(c)]

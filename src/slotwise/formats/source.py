@@ -47,6 +47,13 @@ class Source:
         if rest:
             yield rest + b"\n"
 
+    def decode(self, block: bytes, first_line: int = 1) -> str:
+        try:
+            return block.decode()
+        except UnicodeDecodeError as error:
+            line = first_line + block.count(b"\n", 0, error.start)
+            raise InputError("this is not UTF-8 text; save the file as UTF-8", self.name, line) from None
+
     def _read(self, size: int) -> bytes:
         with _reading(self.name):
             return self._stream.read(size)

@@ -1,0 +1,124 @@
+"""Reads what `--cluster` and `--set` give: slotwise.toml or a Maui resource trace, and overrides.
+
+To add a table to the file, describe it as a Struct in settings/ and give it a field in `Settings`.
+"""
+
+from collections.abc import Mapping
+from datetime import tzinfo
+from pathlib import Path
+from typing import Annotated, Any, Final
+
+import msgspec
+
+from slotwise.errors import InputError
+from slotwise.formats.maui.options import MauiOptions
+from slotwise.formats.settings.decoding import decode
+from slotwise.formats.settings.document import Document
+from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, make_partitions
+from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable
+from slotwise.formats.settings.reservations import ReservationTable, make_reservation
+from slotwise.formats.source import Source, StrPath, open_source
+from slotwise.formats.zones import parse_zone
+from slotwise.model.cluster import Cluster, Partition, pool
+
+LARGEST_FILE: Final = 1 << 26
+
+
+class Settings(msgspec.Struct, frozen=True):
+    nodes: dict[str, NodeGroup] = msgspec.field(default_factory=dict)
+    resource_trace: str | None = None
+    partitions: dict[str, PartitionTable] = msgspec.field(default_factory=dict)
+    reservations: dict[str, ReservationTable] = msgspec.field(default_factory=dict)
+    policy: PolicyTable = PolicyTable()
+    maui: MauiOptions = MauiOptions()
+    timezone: Annotated[tzinfo, lambda value: parse_zone(str(value))] | None = None
+    scale_run_times: bool = False
+
+
+class ClusterFile:
+    def __init__(self, document: Document, path: StrPath | None, trace: Source | None = None) -> None:
+        self._document, self._path = document, path
+        self._inventory = Inventory()
+        self._partitions: tuple[Partition, ...] = ()
+        self.notices: tuple[str, ...] = ()
+        with document.locating_errors():
+            self._settings = decode(Settings, document.tables)
+            self.maui = self._settings.maui
+            self._add_nodes(trace)
+        self.has_nodes = bool(trace or self._settings.resource_trace or self._settings.nodes)
+
+    def cluster(self, default_cpus: int | None) -> Cluster:
+        """The cluster described. If the file gives no nodes, it is one pool of `default_cpus`."""
+        settings, inventory = self._settings, self._inventory
+        if not self.has_nodes and default_cpus:
+            inventory = Inventory(pool(default_cpus).nodes)
+        if not inventory.nodes:
+            raise InputError(
+                "the cluster has no nodes; give --procs N, or a --cluster file with nodes", self._path
+            )
+        with self._document.locating_errors():
+            return Cluster(
+                tuple(inventory.nodes.values()),
+                make_partitions(settings.partitions, inventory, self._partitions),
+                tuple(make_reservation(*entry, inventory) for entry in settings.reservations.items()),
+                settings.policy.policy(),
+                settings.timezone,
+                settings.scale_run_times,
+                is_pool=not self.has_nodes,
+            )
+
+    def _add_nodes(self, trace: Source | None) -> None:
+        if self._settings.resource_trace:
+            folder = Path(self._path or "").parent
+            with open_source(folder / self._settings.resource_trace) as source:
+                self._add_trace(source)
+        elif trace:
+            self._add_trace(trace)
+        for name, group in self._settings.nodes.items():
+            self._inventory.add_group(name, group)
+
+    def _add_trace(self, trace: Source) -> None:
+        from slotwise.formats.maui.resources import read_resources
+
+        nodes, partitions, notices = read_resources(trace.name, self.maui)
+        self._inventory, self._partitions, self.notices = Inventory(nodes), tuple(partitions), tuple(notices)
+
+
+def read_cluster_file(path: StrPath | None, overrides: Mapping[str, str] = {}) -> ClusterFile:
+    """`overrides` has dotted keys, with values as they are typed after `--set KEY=`."""
+    if path is None:
+        return ClusterFile(_overridden(Document(), overrides), None)
+    with open_source(path) as source:
+        if _is_resource_trace(source.head):
+            return ClusterFile(_overridden(Document(), overrides), path, source)
+        return ClusterFile(_overridden(Document(_text(source), source.name), overrides), path)
+
+
+def _is_resource_trace(head: bytes) -> bool:
+    first = next((line for line in map(bytes.strip, head.splitlines()) if line and line[:1] != b"#"), b"[")
+    if first.startswith(b"[") or b"=" in b"".join(first.split()[:2]):
+        return False  # plainly TOML, so Maui's reader need not be imported
+    from slotwise.formats.maui.resources import looks_like_resources
+
+    return looks_like_resources(head)
+
+
+def _text(source: Source) -> str:
+    content = bytearray()
+    for block in source.blocks():
+        content += block
+        if len(content) > LARGEST_FILE:
+            raise InputError(f"a cluster file may have {LARGEST_FILE >> 20} MB at most", source.name)
+    return source.decode(bytes(content))
+
+
+def _overridden(document: Document, overrides: Mapping[str, str]) -> Document:
+    """`policy = "easy"` is short for its name. A name in the overrides replaces the file's preset."""
+    policy: Any = document.tables.get("policy", {})
+    overrides = {"policy.name" if key == "policy" else key: text for key, text in overrides.items()}
+    if isinstance(policy, str):
+        document.tables["policy"] = {"name": policy}
+    elif isinstance(policy, dict) and "policy.name" in overrides:
+        document.tables["policy"] = {key: value for key, value in policy.items() if key not in PRESET_KEYS}
+    document.override(overrides)
+    return document

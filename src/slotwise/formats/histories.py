@@ -1,0 +1,110 @@
+"""Reads and writes histories in every format. A format's module is imported only when it is needed."""
+
+from typing import TYPE_CHECKING, Final
+
+import polars as pl
+
+from slotwise.errors import InputError
+from slotwise.formats.history import REQUIRED, History, Purpose
+from slotwise.formats.output import format_by_suffix, open_output
+from slotwise.formats.source import Source, StrPath, open_source
+from slotwise.formats.table.header import find_header, name_columns
+from slotwise.model.cluster import Cluster
+
+if TYPE_CHECKING:
+    from slotwise.formats.maui.options import MauiOptions
+
+TABLE_SUFFIXES: Final = {".csv": "csv", ".parquet": "parquet"}
+HISTORY_SUFFIXES: Final = {".swf": "swf", **TABLE_SUFFIXES, ".trace": "maui", ".maui": "maui"}
+
+_NOT_TEXT: Final = {
+    (b"\xff\xfe", b"\xfe\xff"): "it is UTF-16 text; save it as UTF-8",
+    (b"PK\x03\x04",): "it is a zip archive or a workbook; unpack it, or save it as CSV",
+    (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "it is compressed, but not by gzip; unpack it first",
+}
+
+
+def read_history(
+    path: StrPath, purpose: Purpose, cluster: Cluster | None = None, maui: "MauiOptions | None" = None
+) -> History:
+    """Read SWF, a Maui workload trace, or Slotwise's table as CSV or Parquet, whichever the content is."""
+    zone = cluster.timezone if cluster else None
+    with open_source(path) as source:
+        if source.head.startswith(b"PAR1"):
+            from slotwise.formats.table.readers import read_parquet
+
+            return read_parquet(source, purpose, zone)
+        if (header := find_header(source.head)) and not header.missing:
+            from slotwise.formats.table.readers import read_csv
+
+            return read_csv(source, header, purpose, zone)
+        return _read_trace(source, purpose, cluster, maui)
+
+
+def history_from_frame(frame: pl.DataFrame, purpose: Purpose) -> History:
+    """Read a frame with the columns of Slotwise's table. Its rows are numbered from 1, as lines are."""
+    from slotwise.formats.table.readers import read_frame
+
+    return read_frame(frame, purpose)
+
+
+def write_history(history: History, path: StrPath, format: str | None = None) -> tuple[str, ...]:
+    """Write in `format`, or as the suffix says. Returns the names of what the format cannot hold."""
+    format = (format or format_by_suffix(path, HISTORY_SUFFIXES)).lower()
+    if format not in HISTORY_SUFFIXES.values():
+        raise InputError(f"{format!r} is not a format; choose swf, maui, csv or parquet")
+    with open_output(path) as file:
+        if format == "swf":
+            from slotwise.formats.swf_writer import write_swf
+
+            return write_swf(history, file)
+        if format == "maui":
+            from slotwise.formats.maui.writer import write_workload
+
+            return write_workload(history, file)
+        from slotwise.formats.table.writers import write_jobs
+
+        write_jobs(history, file, format)
+        return ()
+
+
+def write_table(frame: pl.DataFrame, path: StrPath) -> None:
+    """Write any frame as CSV or Parquet, as the suffix says."""
+    from slotwise.formats.table.writers import write_rows
+
+    format = format_by_suffix(path, TABLE_SUFFIXES)
+    with open_output(path) as file:
+        write_rows(frame, file, format)
+
+
+def _read_trace(
+    source: Source, purpose: Purpose, cluster: Cluster | None, maui: "MauiOptions | None"
+) -> History:
+    from slotwise.formats.swf import looks_like_swf, read_swf
+
+    if looks_like_swf(source.head):
+        return read_swf(source, purpose)
+    from slotwise.formats.maui.options import MauiOptions
+    from slotwise.formats.maui.workload import looks_like_workload, read_workload
+
+    if looks_like_workload(source.head):
+        return read_workload(source, purpose, cluster, maui or MauiOptions())
+    if header := find_header(source.head):
+        name_columns(header.headings, source.name, header.line)  # refuses, and says what is missing
+    raise InputError(_why_unrecognised(source.head), source.name)
+
+
+def _why_unrecognised(head: bytes) -> str:
+    from slotwise.formats.maui.resources import looks_like_resources
+
+    if not head.strip():
+        return "the file is empty"
+    for magic, problem in _NOT_TEXT.items():
+        if head.startswith(magic):
+            return problem
+    if looks_like_resources(head):
+        return "this is a Maui resource trace, which describes a cluster; give it to --cluster"
+    return (
+        "this is not a history: its lines have neither SWF's 18 fields nor Maui's 44, and no header "
+        f"names the columns {', '.join(REQUIRED)} with commas, semicolons, tabs or bars between them"
+    )

@@ -1,0 +1,59 @@
+"""An output file that appears whole or not at all. A name that ends in .gz is compressed."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from isal import igzip
+
+from slotwise.errors import InputError
+from slotwise.formats.source import StrPath
+
+
+def format_by_suffix(path: StrPath, formats: Mapping[str, str]) -> str:
+    """The format that `formats` gives for the path's suffix. A device or pipe without one takes CSV."""
+    suffix = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    if suffix in formats:
+        return formats[suffix]
+    if _is_stream(Path(path)):
+        return "csv"
+    raise InputError(f"the name must end in one of {', '.join(formats)}, to say which format to write", path)
+
+
+@contextmanager
+def open_output(path: StrPath) -> Iterator[BinaryIO]:
+    target = Path(path)
+    try:
+        with target.open("ab") if _is_stream(target) else _replacing(target.resolve()) as file:
+            if target.suffix.lower() == ".gz":
+                with igzip.IGzipFile("", "wb", fileobj=file, mtime=0) as packed:  # type: ignore[no-untyped-call]
+                    yield cast(BinaryIO, packed)
+            else:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write it: {error.strerror or error}", path) from None
+
+
+def _is_stream(path: Path) -> bool:
+    # /dev/stdout may lead to a plain file, which the shell holds open and which must not be replaced.
+    is_descriptor = str(path.parent) in ("/dev", "/dev/fd", "/proc/self/fd")
+    return os.path.exists(path) and (is_descriptor or not path.is_file())  # noqa: PTH110 - never raises
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
+    draft = target.with_name(f".slotwise-{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                target.open("ab").close()  # a file that is write-protected stays as it is
+                shutil.copymode(target, draft)
+            yield file
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

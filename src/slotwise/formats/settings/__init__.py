@@ -1,0 +1,1 @@
+"""The tables of slotwise.toml, a module for each, and the decoding that they share."""

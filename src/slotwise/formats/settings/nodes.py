@@ -1,0 +1,108 @@
+"""`[nodes.NAME]` and `[partitions.NAME]`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Final
+
+import msgspec
+
+from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
+from slotwise.formats.settings.decoding import SettingError, advice, blame
+from slotwise.formats.settings.values import Amount, Duration, HostList, Names, Size
+from slotwise.model.cluster import Node, Partition
+from slotwise.model.resources import CPUS, DISK, GPUS, LARGEST_AMOUNT, MEMORY, SWAP
+
+_BUILT_IN: Final = (CPUS, MEMORY, DISK, SWAP, GPUS)
+
+
+class NodeGroup(msgspec.Struct, frozen=True):
+    cpus: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)]
+    count: Annotated[int, msgspec.Meta(ge=0, le=MOST_HOSTS)] | None = None
+    names: HostList | None = None
+    memory: Size = 0
+    disk: Size = 0
+    swap: Size = 0
+    gpus: Amount = 0
+    resources: dict[str, Amount] = {}
+    features: Names = frozenset()
+    os: str = ""
+    arch: str = ""
+    speed: Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)] = 0.0
+    exclusive: bool = False
+    available: bool = True
+
+
+class PartitionTable(msgspec.Struct, frozen=True):
+    nodes: HostList | None = None
+    max_time: Duration | None = None
+    default: bool = False
+
+
+class Inventory:
+    """The cluster's nodes, and the names by which other tables may refer to them."""
+
+    def __init__(self, nodes: Iterable[Node] = ()) -> None:
+        self.nodes = {node.name: node for node in nodes}
+        self._groups: dict[str, list[str]] = {}
+
+    def add_group(self, name: str, group: NodeGroup) -> None:
+        resources = _resources(name, group)
+        traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
+        self._groups[name] = _host_names(name, group)
+        if len(self.nodes) + len(self._groups[name]) > MOST_HOSTS:
+            raise SettingError(("nodes", name), f"the cluster has more than {MOST_HOSTS:,} nodes")
+        for host in self._groups[name]:
+            if host in self.nodes:
+                raise SettingError(("nodes", name, "names"), f"there is already a node {host}")
+            self.nodes[host] = Node(host, resources, *traits)
+
+    def select(self, expression: str | None, *key: str) -> frozenset[str]:
+        """The hosts that a list of groups and hosts stands for. No list is every host."""
+        if expression is None:
+            return frozenset(self.nodes)
+        with blame(*key):
+            return frozenset(
+                host for word in dict.fromkeys(expand_hosts(expression)) for host in self._hosts(word)
+            )
+
+    def _hosts(self, word: str) -> list[str]:
+        if word in self._groups:
+            return self._groups[word]
+        if word in self.nodes:
+            return [word]
+        raise ValueError(
+            f"there is no node or group {word}; {advice(word, self._groups or list(self.nodes)[:20])}"
+        )
+
+
+def make_partitions(
+    tables: Mapping[str, PartitionTable], inventory: Inventory, known: Iterable[Partition]
+) -> tuple[Partition, ...]:
+    """A table that lists no nodes keeps those of the `known` partition of its name, if there is one."""
+    partitions = {partition.name: partition for partition in known}
+    for name, table in tables.items():
+        if table.nodes is None and name in partitions:
+            nodes = partitions[name].nodes
+        else:
+            nodes = inventory.select(table.nodes, "partitions", name, "nodes")
+        partitions[name] = Partition(name, nodes, table.max_time, table.default)
+    return tuple(partitions.values())
+
+
+def _resources(name: str, group: NodeGroup) -> dict[str, int]:
+    for resource in filter(_BUILT_IN.__contains__, group.resources):
+        raise SettingError(("nodes", name, "resources", resource), f"write it as nodes.{name}.{resource}")
+    amounts = {resource: getattr(group, resource) for resource in _BUILT_IN} | group.resources
+    return {resource: amount for resource, amount in amounts.items() if amount}
+
+
+def _host_names(name: str, group: NodeGroup) -> list[str]:
+    if group.names is None:
+        stem = f"{name}-" if name[-1:].isdigit() else name  # so that v1's nodes are not taken for v's
+        return [name] if group.count is None else [f"{stem}{number}" for number in range(1, group.count + 1)]
+    with blame("nodes", name, "names"):
+        hosts = expand_hosts(group.names)
+    if group.count not in (None, len(hosts)):
+        raise SettingError(
+            ("nodes", name, "count"), f"it is {group.count}, but names lists {len(hosts)} nodes"
+        )
+    return hosts

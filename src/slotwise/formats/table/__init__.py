@@ -1,0 +1,1 @@
+"""Slotwise's own history: a table, as CSV, Parquet or a Polars frame."""

@@ -1,0 +1,134 @@
+"""Gives a column its proper type, from whatever type and spelling it came in.
+
+Each conversion leaves null where it cannot read a cell, and the caller skips those rows.
+"""
+
+from collections.abc import Callable
+from datetime import tzinfo
+from typing import Final
+
+import polars as pl
+
+from slotwise.formats.history import COLUMNS
+from slotwise.formats.quantities import parse_duration, parse_size
+from slotwise.formats.table.dates import AmbiguousError, Dates
+
+TIMES: Final = ("submit", "start", "end", "earliest_start", "queued")
+DURATIONS: Final = ("run", "limit", "cpu_seconds")
+SIZES: Final = ("memory_mb", "disk_mb", "swap_mb")
+
+_NO_VALUE: Final = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown")
+_NO_LIMIT: Final = ("unlimited", "infinite", "infinity", "inf")
+_TRUTH: Final = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
+}
+
+
+class Cells:
+    def __init__(self, zone: tzinfo | None, separator: str = ",") -> None:
+        self._dates = Dates(zone)
+        # Spreadsheets separate by semicolons where the decimal mark is a comma. Tabs tell nothing.
+        self._unclear_marks = {",": "", ";": ".,"}.get(separator, ",")
+
+    def convert(self, column: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """The column in its proper type, and which of its cells could not be read."""
+        dtype = COLUMNS.get(column.name, pl.Int64)
+        if dtype == pl.String:
+            values = _job_ids(column) if column.name == "job_id" else _text(column).cast(pl.Categorical)
+            return values, values.is_null() & False
+        column = column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum, pl.Null) else column
+        values = _truths(column) if dtype == pl.Boolean else self._numbers(column, dtype)
+        unread = values.is_null() & column.is_not_null()
+        if unread.any():
+            blanks = _NO_VALUE + _NO_LIMIT if column.name == "limit" else _NO_VALUE
+            unread &= ~_text(column).str.to_lowercase().is_in(blanks).fill_null(True)
+        return values.alias(column.name), unread
+
+    def _numbers(self, column: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
+        if column.dtype == pl.String:
+            plain = column.cast(pl.Int64 if "." in self._unclear_marks else dtype, strict=False)
+            if plain.null_count() == column.null_count():
+                return _rounded(plain, dtype)
+            return _rounded(plain, dtype).fill_null(self._spelled_out(column, plain.is_null(), dtype))
+        if column.dtype in (pl.Datetime, pl.Date) and column.name in TIMES:
+            return self._dates.seconds(column)
+        if column.dtype == pl.Duration and column.name in TIMES + DURATIONS:
+            return _rounded(column.dt.total_microseconds() / 1e6, dtype)
+        if column.dtype.is_numeric():
+            return _rounded(column, dtype)
+        return pl.Series(dtype=dtype).extend_constant(None, len(column))
+
+    def _spelled_out(self, column: pl.Series, wanted: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
+        cells = column.filter(wanted).drop_nulls().unique(maintain_order=True)
+        values = _rounded(self._decimals(cells), dtype)
+        rest = values.is_null().arg_true()
+        if column.name in TIMES:
+            values.scatter(rest, self._dates.parse(cells.gather(rest).str.strip_chars()))
+            rest = values.is_null().arg_true()
+        if column.name in TIMES + DURATIONS + SIZES:
+            parse = parse_size if column.name in SIZES else parse_duration
+            values.scatter(
+                rest, pl.Series([attempt(parse, cell) for cell in cells.gather(rest)], dtype=dtype)
+            )
+        return column.replace_strict(cells, values, default=None, return_dtype=dtype)
+
+    def _decimals(self, cells: pl.Series) -> pl.Series:
+        """Numbers with marks between the thousands, or a decimal comma."""
+        text = cells.str.strip_chars()
+        if self._unclear_marks:
+            unclear = cells.filter(text.str.contains(rf"^[1-9]\d{{0,2}}[{self._unclear_marks}]\d{{3}}$"))
+            if len(unclear):
+                advice = "could have decimals or a mark between the thousands; write it with neither"
+                raise AmbiguousError(unclear[0], advice)
+        by_commas = text.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$")
+        by_others = text.str.contains(r"^-?[1-9]\d{0,2}(([\s']\d{3})+([.,]\d*)?|(\.\d{3})+(\.\d{3}|,\d*))$")
+        text = text.str.replace_all(",", "").zip_with(by_commas, text)
+        text = text.str.replace_all(r"[\s']|\.(\d{3})", "${1}").zip_with(by_others, text)
+        return text.str.replace(",", ".").cast(pl.Float64, strict=False)
+
+
+def attempt(parse: Callable[[str], object], text: str) -> object:
+    """What `parse` makes of the text, or None if it refuses."""
+    try:
+        return parse(text)
+    except ValueError:
+        return None
+
+
+def _rounded(numbers: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
+    """Times round down, durations and sizes up, and a count must be whole already."""
+    if numbers.dtype.is_integer():
+        return numbers.cast(dtype, strict=False)
+    numbers = numbers.cast(pl.Float64)
+    if dtype == pl.Float64:
+        return numbers.set(~numbers.is_finite().fill_null(True), None)
+    if numbers.name in DURATIONS + SIZES:
+        numbers = numbers.ceil()
+    elif numbers.name not in TIMES:
+        numbers = numbers.set((numbers != numbers.floor()).fill_null(False), None)
+    return numbers.floor().cast(dtype, strict=False)
+
+
+def _text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.List:
+        column = column.cast(pl.List(pl.String)).list.join(",")
+    text = column.cast(pl.String)
+    if column.dtype.is_float():  # pandas makes floats of whole numbers when one is missing
+        text = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return text.replace("", None) if (text == "").any() else text
+
+
+def _job_ids(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Int64:
+        return column
+    text = _text(column)
+    numbers = text.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).equals(text) else text
+
+
+def _truths(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Boolean:
+        return column
+    words = _text(column).str.strip_chars().str.to_lowercase()
+    return words.replace_strict(_TRUTH, default=None, return_dtype=pl.Boolean)

@@ -1,0 +1,100 @@
+"""Finds a table's header among title lines, and tells which column each heading means."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from slotwise.errors import InputError
+from slotwise.formats.history import COLUMNS, REQUIRED, RESOURCE_PREFIX
+
+FACTS: Final = ("machine_cpus", "epoch", "timezone")
+"""Columns that describe the whole history, since CSV has no other place for them."""
+
+METADATA_PREFIX: Final = "slotwise."
+"""Parquet keeps the same facts in its metadata, under this prefix."""
+
+_SYNONYMS: Final = {
+    "job_id": ("id", "job"),
+    "submit": ("submittime", "submitted"),
+    "run": ("runtime", "elapsed", "duration"),
+    "cpus": ("cpu", "ncpus", "cores", "procs"),
+    "limit": ("timelimit",),
+    "start": ("starttime",),
+    "end": ("endtime",),
+    "user": ("username",),
+    "memory_mb": ("memory", "mem"),
+    "disk_mb": ("disk",),
+    "swap_mb": ("swap",),
+    "gpus": ("gpu",),
+}
+_EXACT: Final = {name.replace("_", ""): name for name in (*COLUMNS, *FACTS, "end")}
+_LOOSE: Final = {word: name for name, words in _SYNONYMS.items() for word in words}
+_SEPARATORS: Final = ",;\t|"
+_SEARCHED_LINES: Final = 100
+MOST_COLUMNS: Final = 1000
+
+
+@dataclass(frozen=True)
+class Header:
+    headings: list[str]
+    separator: str
+    line: int
+
+    @property
+    def missing(self) -> list[str]:
+        return _missing(_meanings(self.headings))
+
+
+def find_header(head: bytes) -> Header | None:
+    """The first line that names every required column, or else the one that names most, if two or more."""
+    best, fewest = None, len(REQUIRED) - 1
+    for header in _candidates(head):
+        if (missing := len(header.missing)) < fewest:
+            best, fewest = header, missing
+        if not fewest:
+            break
+    return best
+
+
+def name_columns(headings: Sequence[str], source: str, line: int | None = None) -> list[str | None]:
+    """The column that each heading stands for, or None where it is unknown."""
+    if len(headings) > MOST_COLUMNS:
+        raise InputError(f"the table has more than {MOST_COLUMNS} columns", source, line)
+    names = _meanings(headings)
+    if missing := _missing(names):
+        problem = f"the table has no column {' or '.join(missing)}; it needs {', '.join(REQUIRED)}"
+        raise InputError(problem, source, line)
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise InputError(f"more than one column stands for {name}", source, line)
+    return names
+
+
+def _candidates(head: bytes) -> Iterator[Header]:
+    lines = re.split(rb"\r?\n|\r", head, maxsplit=_SEARCHED_LINES)[:_SEARCHED_LINES]
+    for number, line in enumerate(lines, 1):
+        text = line[: csv.field_size_limit()].decode(errors="replace")
+        if not text.startswith("; "):  # an SWF comment may name its fields
+            for separator in filter(text.__contains__, _SEPARATORS):
+                cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True))
+                yield Header([cell.strip() for cell in cells], separator, number)
+
+
+def _meanings(headings: Sequence[str]) -> list[str | None]:
+    """A synonym counts only where the column's own name is absent."""
+    keys = [re.sub(r"[\W_]", "", heading.lower()) for heading in headings]
+    exact = [_resource(heading) or _EXACT.get(key) for heading, key in zip(headings, keys, strict=True)]
+    free = {word: name for word, name in _LOOSE.items() if name not in exact}
+    return [name or free.get(key) for name, key in zip(exact, keys, strict=True)]
+
+
+def _resource(heading: str) -> str | None:
+    match = re.fullmatch(rf"{RESOURCE_PREFIX}\s*(\S+)", heading.strip(), re.IGNORECASE)
+    return RESOURCE_PREFIX + match[1] if match else None
+
+
+def _missing(names: Sequence[str | None]) -> list[str]:
+    derived = ["run"] if "start" in names and "end" in names else []
+    return [name for name in REQUIRED if name not in names and name not in derived]

@@ -1,0 +1,82 @@
+"""Reads Slotwise's table from CSV, Parquet or a frame."""
+
+from collections.abc import Iterator
+from datetime import tzinfo
+
+import polars as pl
+
+from slotwise.errors import InputError
+from slotwise.formats.fields import unpack
+from slotwise.formats.history import History, Purpose
+from slotwise.formats.native.delimited import CELL_END, RECORD_END, Records
+from slotwise.formats.source import LONGEST_LINE, Source
+from slotwise.formats.table.cells import Cells
+from slotwise.formats.table.formulas import unguard
+from slotwise.formats.table.header import FACTS, METADATA_PREFIX, Header, name_columns
+from slotwise.formats.table.jobs import JobTable
+
+
+def read_csv(source: Source, header: Header, purpose: Purpose, zone: tzinfo | None) -> History:
+    names = name_columns(header.headings, source.name, header.line)
+    table = JobTable(source.name, purpose, Cells(zone, header.separator))
+    example = pl.format(f"it has {{}}, and the header {len(names)}", "width")
+    too_wide = [("more cells than columns", pl.col("width") > len(names), example)]
+    chunks = (table.sieve.sift(rows, too_wide).drop("width") for rows in _rows(source, header))
+    return table.history((table.take_known(rows, header.headings, names) for rows in chunks), "csv")
+
+
+def read_parquet(source: Source, purpose: Purpose, zone: tzinfo | None) -> History:
+    content = source.read()
+    try:
+        frame, metadata = pl.read_parquet(content), pl.read_parquet_metadata(content)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        raise InputError(f"the Parquet data is cut short or damaged: {error}", source.name) from None
+    del content
+    table = JobTable(source.name, purpose, Cells(zone))
+    table.facts = {fact: metadata[key] for fact in FACTS if (key := METADATA_PREFIX + fact) in metadata}
+    return table.history([_numbered(table, frame, source.name)], "parquet")
+
+
+def read_frame(frame: pl.DataFrame, purpose: Purpose) -> History:
+    table = JobTable("frame", purpose, Cells(None))
+    return table.history([_numbered(table, frame, "frame")], "frame")
+
+
+def _numbered(table: JobTable, frame: pl.DataFrame, source: str) -> pl.DataFrame:
+    rows = table.take_known(frame, frame.columns, name_columns(frame.columns, source))
+    return rows.with_row_index("line", offset=1)
+
+
+def _rows(source: Source, header: Header) -> Iterator[pl.DataFrame]:
+    """The rows below the header as text, then their `line` and `width`."""
+    headings = chr(CELL_END).join(map(str, range(len(header.headings)))) + chr(RECORD_END)
+    for records in _records(source, header):
+        text = records.text.getvalue()
+        rows = pl.read_csv(
+            headings.encode() + text,
+            separator=chr(CELL_END),
+            eol_char=chr(RECORD_END),
+            quote_char=None,
+            infer_schema=False,
+            truncate_ragged_lines=True,
+        )
+        yield (unguard(rows) if b"'" in text else rows).with_columns(
+            line=unpack(records.lines.getvalue(), pl.UInt32, 4),
+            width=unpack(records.widths.getvalue(), pl.UInt32, 4),
+        )
+
+
+def _records(source: Source, header: Header) -> Iterator[Records]:
+    rest, line = b"", 1
+    for block in source.blocks():
+        rest += block
+        while line <= header.line and rest:
+            rest, line = rest[rest.index(b"\n") + 1 :], line + 1
+        source.decode(rest, line)  # Polars would refuse it without a line number
+        records = Records(rest, ord(header.separator), line)
+        rest, line = rest[records.consumed :], records.next_line
+        yield records
+        if len(rest) > LONGEST_LINE:
+            break
+    if rest:
+        raise InputError("a quote is opened here and never closed", source.name, line)
