@@ -1,6 +1,57 @@
-"""Slotwise: a batch scheduler that can be rehearsed."""
+"""Slotwise: a batch scheduler that can be rehearsed.
+
+Each public name is imported when it is first used, since most of them need Polars.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 from slotwise.compiled import use_build_if_fresh
+from slotwise.errors import InputError
+
+if TYPE_CHECKING:
+    from slotwise.api.conversion import Conversion, convert
+    from slotwise.api.inputs import read
+    from slotwise.api.rehearsing import replay, stats
+    from slotwise.api.results import Replay, Stats
+    from slotwise.formats.history import History
+    from slotwise.rehearsal.schedule import JobRow
 
 __version__ = "0.1.0"
 COMPILED = use_build_if_fresh()
+
+__all__ = [
+    "COMPILED",
+    "Conversion",
+    "History",
+    "InputError",
+    "JobRow",
+    "Replay",
+    "Stats",
+    "convert",
+    "read",
+    "replay",
+    "stats",
+]
+
+_HOMES = {
+    "Conversion": "api.conversion",
+    "History": "formats.history",
+    "JobRow": "rehearsal.schedule",
+    "Replay": "api.results",
+    "Stats": "api.results",
+    "convert": "api.conversion",
+    "read": "api.inputs",
+    "replay": "api.rehearsing",
+    "stats": "api.rehearsing",
+}
+
+if not TYPE_CHECKING:  # a type checker that saw these would accept any misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

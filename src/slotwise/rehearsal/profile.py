@@ -21,12 +21,11 @@ from slotwise.rehearsal.statistics import (
 
 SHORTEST_BIN: Final = 120
 
-_NAMES: Final = ("user", "group", "account")
 _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
     "limit": pl.Int64,
     "used_cpu_seconds": pl.Float64,
     "backfilled": pl.Boolean,
-    **dict.fromkeys(_NAMES, pl.String),
+    **dict.fromkeys(("user", "group", "account"), pl.String),
 }
 _LIMIT: Final = pl.when(pl.col("limit") > 0).then("limit")
 _COUNTED_RUN: Final = pl.min_horizontal(RUN, _LIMIT)
@@ -62,13 +61,14 @@ class Profile:
 
 def profile(schedule: pl.DataFrame) -> Profile:
     jobs, figures = with_columns_or_null(schedule, _OPTIONAL), _figures()
-    parts = {
-        **{f"by_{name}": per_name(jobs, name, figures) for name in _NAMES},
-        "by_size_and_limit": per_size(jobs, figures, _duration_bin(_LIMIT)),
-        "by_size_and_run": per_size(jobs, figures, _duration_bin(_COUNTED_RUN)),
-    }
-    overall = jobs.select(**figures).collect().row(0, named=True)
-    return Profile(**overall | {name: part.collect() for name, part in parts.items()})
+    return Profile(
+        **jobs.select(**figures).collect().row(0, named=True),
+        by_user=per_name(jobs, "user", figures).collect(),
+        by_group=per_name(jobs, "group", figures).collect(),
+        by_account=per_name(jobs, "account", figures).collect(),
+        by_size_and_limit=per_size(jobs, figures, _duration_bin(_LIMIT)).collect(),
+        by_size_and_run=per_size(jobs, figures, _duration_bin(_COUNTED_RUN)).collect(),
+    )
 
 
 def _duration_bin(seconds: pl.Expr) -> pl.Expr:

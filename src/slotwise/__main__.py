@@ -1,0 +1,5 @@
+"""Runs the command line as `python -m slotwise`."""
+
+from slotwise.cli import main
+
+main()

@@ -1,0 +1,33 @@
+"""Checks an output path before the long work that would fill it."""
+
+import os
+from pathlib import Path
+
+from slotwise.errors import InputError
+from slotwise.formats.history import History
+from slotwise.formats.source import StrPath
+
+
+def check_output(output: StrPath, *inputs: object) -> None:
+    """Refuse a path that cannot be written, or that is one of the files among `inputs`."""
+    names = (each.source if isinstance(each, History) else each for each in inputs)
+    try:
+        problem = _problem(
+            Path(output), [Path(name) for name in names if isinstance(name, str | os.PathLike)]
+        )
+    except OSError as error:
+        problem = error.strerror
+    if problem:
+        raise InputError(f"cannot write it: {problem}", output)
+
+
+def _problem(path: Path, inputs: list[Path]) -> str | None:
+    if path.is_dir():
+        return "it is a folder"
+    if not path.parent.is_dir():
+        return f"there is no folder {path.parent}"
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        return "permission denied"
+    if path.is_file() and any(each.exists() and each.samefile(path) for each in inputs):
+        return "it is also an input, which would be lost"
+    return None

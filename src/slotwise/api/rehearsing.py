@@ -1,0 +1,103 @@
+"""Replays a history, or measures what really happened in it."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import polars as pl
+
+from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Site
+from slotwise.api.outputs import check_output
+from slotwise.api.results import Replay, Stats, merge_skipped
+from slotwise.errors import InputError
+from slotwise.formats.histories import TABLE_SUFFIXES, write_table
+from slotwise.formats.history import History
+from slotwise.formats.output import format_by_suffix
+from slotwise.formats.source import StrPath
+from slotwise.model.cluster import Cluster
+from slotwise.rehearsal.profile import profile
+from slotwise.rehearsal.recorded import never_started, recorded_schedule
+from slotwise.rehearsal.schedule import Order, schedule
+from slotwise.rehearsal.statistics import Summary, summarize
+
+
+def replay(
+    history: HistorySource | None = None,
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    policy: str | None = None,
+    settings: Settings | None = None,
+    order: Order | None = None,
+    jobs_out: StrPath | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Replay:
+    """Schedule a history again, or with none a generated example.
+
+    `order` is a column name, a Polars expression or a function of a JobRow; the lowest goes first.
+    `progress` is called now and then with how many jobs are done, and how many there are.
+    """
+    _check_jobs_out(jobs_out, history, cluster)
+    read, machine, assumed = _replay_inputs(history, Site(cluster, procs, policy, settings))
+    replayed = schedule(read, machine, order, progress)
+    return Replay(
+        history=read,
+        cluster=machine,
+        jobs=replayed.jobs,
+        summary=_summarize_and_write(replayed.jobs, machine, jobs_out),
+        never_run=replayed.never_run,
+        skipped=merge_skipped(read.skipped, replayed.skipped),
+        no_effect=tuple(dict.fromkeys((*read.no_effect, *replayed.no_effect))),
+        notices=tuple(dict.fromkeys((*read.notices, *assumed, *replayed.notices))),
+    )
+
+
+def stats(
+    history: HistorySource,
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    settings: Settings | None = None,
+    jobs_out: StrPath | None = None,
+) -> Stats:
+    """Measure the schedule that a history records. The cluster matters only for utilization."""
+    _check_jobs_out(jobs_out, history, cluster)
+    site = Site(cluster, procs, settings=settings)
+    read = site.read(history, "stats")
+    machine, assumed = site.cluster_for(read)
+    jobs = recorded_schedule(read)
+    return Stats(
+        history=read,
+        cluster=machine,
+        jobs=jobs,
+        summary=_summarize_and_write(jobs, machine, jobs_out),
+        profile=profile(jobs),
+        skipped=merge_skipped(read.skipped, never_started(read)),
+        no_effect=read.no_effect,
+        notices=(*read.notices, *assumed),
+    )
+
+
+def _check_jobs_out(jobs_out: StrPath | None, *inputs: object) -> None:
+    if jobs_out is not None:
+        check_output(jobs_out, *inputs)
+        format_by_suffix(jobs_out, TABLE_SUFFIXES)
+
+
+def _replay_inputs(source: HistorySource | None, site: Site) -> tuple[History, Cluster, tuple[str, ...]]:
+    if source is None:
+        return *site.example(), ()
+    history = site.read(source, "replay")
+    cluster, assumed = site.cluster_for(history)
+    if cluster is None:
+        problem = "the history does not tell the machine's size: give --procs N or --cluster FILE"
+        raise InputError(problem, history.source or None)
+    return history, cluster, assumed
+
+
+def _summarize_and_write(jobs: pl.DataFrame, cluster: Cluster | None, jobs_out: StrPath | None) -> Summary:
+    """Side by side, since Polars releases the GIL for both."""
+    with ThreadPoolExecutor(1) as beside:
+        summary = beside.submit(summarize, jobs.clone(), cluster)
+        if jobs_out is not None:
+            write_table(jobs, jobs_out)
+        return summary.result()

@@ -1,0 +1,110 @@
+"""What `replay` and `stats` return, and its form in JSON."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Final
+
+import polars as pl
+
+from slotwise.formats.history import History, Skipped
+from slotwise.model.cluster import Cluster
+from slotwise.model.policy import PRESETS
+from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.rehearsal.profile import Profile
+from slotwise.rehearsal.statistics import Summary
+
+NEVER_RUN_IN_JSON: Final = 1000
+
+
+@dataclass(frozen=True)
+class Result:
+    """The account that every result gives of its input."""
+
+    history: History
+    skipped: dict[str, Skipped]
+    """Every record that was left out, in reading or later, by reason."""
+    no_effect: tuple[str, ...]
+    notices: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {
+            "source": self.history.source,
+            "format": self.history.format,
+            "skipped": {reason: records.count for reason, records in self.skipped.items()},
+            "skipped_details": {reason: asdict(records) for reason, records in self.skipped.items()},
+            "no_effect": list(self.no_effect),
+            "notices": list(self.notices),
+        }
+
+
+@dataclass(frozen=True)
+class Measured(Result):
+    """A schedule and its summary."""
+
+    cluster: Cluster | None
+    """None if nothing tells the machine's size."""
+    jobs: pl.DataFrame
+    """A row per finished job or array task."""
+    summary: Summary
+
+    @property
+    def machine(self) -> dict[str, int | None]:
+        """The totals of the nodes in service. Those that are not stated are None."""
+        cluster = self.cluster or Cluster(())
+        nodes = 0 if cluster.is_pool else sum(node.available for node in cluster.nodes)
+        totals = {
+            "cpus": cluster.total(CPUS),
+            "memory_mb": cluster.total(MEMORY),
+            "gpus": cluster.total(GPUS),
+        }
+        return {name: total or None for name, total in {"nodes": nodes, **totals}.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = _plain(self.summary)
+        if self.summary.jobs:
+            figures["first_submit"] += self.history.epoch
+            figures["last_end"] += self.history.epoch
+        return {**super().to_dict(), "machine": self.machine, **figures}
+
+
+@dataclass(frozen=True)
+class Replay(Measured):
+    cluster: Cluster
+    never_run: pl.DataFrame
+    """The `job_id`, `line`, `reason` and `detail` of each job that the cluster could never run."""
+
+    @property
+    def policy_name(self) -> str:
+        return next((name for name, preset in PRESETS.items() if preset == self.cluster.policy), "custom")
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            **super().to_dict(),
+            "policy": {"name": self.policy_name, **asdict(self.cluster.policy)},
+            "never_run": self.never_run.head(NEVER_RUN_IN_JSON).to_dicts(),
+        }
+
+
+@dataclass(frozen=True)
+class Stats(Measured):
+    profile: Profile
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "profile": _plain(self.profile)}
+
+
+def merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:
+    merged = first | second
+    for reason in first.keys() & second.keys():
+        earlier = min(first[reason], second[reason], key=lambda records: records.first_line)
+        merged[reason] = Skipped(
+            first[reason].count + second[reason].count, earlier.first_line, earlier.example
+        )
+    return merged
+
+
+def _plain(figures: Summary | Profile) -> dict[str, Any]:
+    return {
+        name: value.to_dicts() if isinstance(value, pl.DataFrame) else value
+        for name, value in vars(figures).items()
+    }

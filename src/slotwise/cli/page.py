@@ -1,0 +1,82 @@
+"""Lays out a report: wrapped paragraphs and aligned tables, in which users' text stays text.
+
+Rich's tables would add a twentieth to the time of a typical replay, and cut figures short to fit.
+"""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Final
+
+import typer
+
+from slotwise.cli.terminal import printable, show_text
+
+INDENT: Final = "  "
+NARROWEST, WIDEST = 60, 110
+
+
+class Page:
+    def __init__(self) -> None:
+        self.width: Final = min(max(shutil.get_terminal_size().columns, NARROWEST), WIDEST)
+        self._styled = (
+            sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        )
+        self._lines: list[str] = []
+
+    def heading(self, text: str) -> None:
+        self.gap()
+        self._lines += [self._style(line, bold=True) for line in self._wrapped(text, "", "")]
+
+    def paragraph(self, text: str, indent: str = "") -> None:
+        self._lines += self._wrapped(text, indent, indent)
+
+    def item(self, text: str) -> None:
+        self._lines += self._wrapped(text, f"{INDENT}- ", f"{INDENT}  ")
+
+    def gap(self) -> None:
+        if self._lines:
+            self._lines.append("")
+
+    def figures(self, rows: Sequence[tuple[str, str, str]]) -> None:
+        """Each row is a name, a value that stands out, and a remark on it."""
+        name_width, value_width = (max(len(row[column]) for row in rows) for column in (0, 1))
+        for name, value, remark in rows:
+            shown = self._style(value.rjust(value_width), bold=True, color="cyan")
+            self._lines.append(f"{INDENT}{name:{name_width}}  {shown}   {remark}".rstrip())
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], gap: int = 2) -> None:
+        """The first column holds names and is set left; the others hold figures and are set right."""
+        cells = [[printable(cell) for cell in row] for row in (header, *rows)]
+        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+        first, *others = (INDENT + (" " * gap).join(_padded(row, widths)).rstrip() for row in cells)
+        self._lines += [self._style(first, dim=True), *others]
+
+    def show(self) -> None:
+        show_text("\n".join(self._lines) + "\n")
+
+    def _wrapped(self, text: str, first_indent: str, indent: str) -> list[str]:
+        wrapper = textwrap.TextWrapper(
+            self.width, first_indent, indent, break_long_words=False, break_on_hyphens=False
+        )
+        return wrapper.wrap(printable(text))
+
+    def _style(
+        self, text: str, bold: bool | None = None, dim: bool | None = None, color: str | None = None
+    ) -> str:
+        return typer.style(text, fg=color, bold=bold, dim=dim) if self._styled else text
+
+
+def _padded(row: list[str], widths: list[int]) -> list[str]:
+    spaces = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
+    return [row[0] + spaces[0], *(space + cell for space, cell in zip(spaces[1:], row[1:], strict=True))]
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

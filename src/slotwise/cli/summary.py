@@ -1,0 +1,125 @@
+"""Words the parts that the reports of a replay, of real history and of a conversion share."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, Final
+
+from slotwise.cli import units
+from slotwise.cli.page import INDENT, Page
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from slotwise.api.results import Measured, Result
+
+Row = Mapping[str, Any]
+Columns = Mapping[str, tuple[str, units.Formatter]]
+"""By figure: its heading, and how to write it."""
+
+MOST_NAMES: Final = 10
+LONGEST_NAME: Final = 16
+
+_WAITS: Final[Columns] = {
+    "jobs": ("jobs", units.count),
+    "cpu_seconds": ("cpu hours", units.hours),
+    "mean_wait": ("mean wait", units.duration),
+    "median_wait": ("median", units.duration),
+    "p95_wait": ("95%", units.duration),
+    "mean_bounded_slowdown": ("slowdown", units.ratio),
+}
+
+
+def add_overview(page: Page, result: "Measured", title: str) -> None:
+    """The answer: what users waited, and how busy the machine was."""
+    summary = result.summary
+    page.heading(f"{PurePath(result.history.source).name}: {title}")
+    if summary.first_submit is None or summary.last_end is None:
+        page.paragraph("No job ran, so there is nothing to measure.")
+        return
+    left_out = sum(records.count for records in result.skipped.values())
+    page.paragraph(
+        f"{units.counted(summary.jobs, 'job')} over {units.duration(summary.last_end - summary.first_submit)}"
+        f" on {_machine(result.machine)}" + (f"; {left_out:,} skipped" if left_out else "")
+    )
+    page.gap()
+    page.figures(_headlines(result))
+
+
+def _headlines(result: "Measured") -> list[tuple[str, str, str]]:
+    summary = result.summary
+    tail = {"90%": summary.p90_wait, "95%": summary.p95_wait, "99%": summary.p99_wait}
+    others = {"memory": summary.memory_utilization, "GPUs": summary.gpu_utilization}
+    percentiles = ", ".join(f"{name} {units.duration(wait)}" for name, wait in tail.items())
+    shares = [f"{units.percent(share)} of {name}" for name, share in others.items() if share is not None]
+    return [
+        ("Mean wait", units.duration(summary.mean_wait), ""),
+        ("Median wait", units.duration(summary.median_wait), percentiles),
+        ("Longest wait", units.duration(summary.max_wait), ""),
+        ("Bounded slowdown", units.ratio(summary.mean_bounded_slowdown), "on average"),
+        ("Utilization", units.percent(summary.utilization), ", ".join(["of cpus", *shares])),
+    ]
+
+
+def _machine(totals: Mapping[str, int | None]) -> str:
+    cpus = units.counted(totals["cpus"] or 0, "cpu")
+    if not totals["nodes"]:
+        return cpus
+    memory = units.size(totals["memory_mb"]) if totals["memory_mb"] else ""
+    gpus = units.counted(totals["gpus"], "GPU") if totals["gpus"] else ""
+    return f"{units.counted(totals['nodes'], 'node')} ({', '.join(filter(None, (cpus, memory, gpus)))})"
+
+
+def add_waits(page: Page, result: "Measured") -> None:
+    if result.summary.jobs:
+        page.heading("Waits by size")
+        _add_table(page, "cpus", [(size_name(row), row) for row in result.summary.by_size.to_dicts()], _WAITS)
+        add_by_name(page, "Waits by user", result.summary.by_user, _WAITS)
+
+
+def add_by_name(page: Page, heading: str, frame: "pl.DataFrame", columns: Columns) -> None:
+    """The heaviest of the users, groups or the like in the frame's first column, if any has a name."""
+    kind = frame.columns[0]
+    if not frame[kind].count():
+        return
+    page.heading(
+        heading + (f" (the {MOST_NAMES} heaviest of {len(frame):,})" if len(frame) > MOST_NAMES else "")
+    )
+    _add_table(
+        page, kind, [(_shortened(row[kind]), row) for row in frame.head(MOST_NAMES).to_dicts()], columns
+    )
+
+
+def _add_table(page: Page, kind: str, rows: Iterable[tuple[str, Row]], columns: Columns) -> None:
+    page.table(
+        [kind, *(heading for heading, _ in columns.values())],
+        [[name, *(write(row[figure]) for figure, (_, write) in columns.items())] for name, row in rows],
+    )
+
+
+def size_name(row: Row) -> str:
+    least, most = row["min_cpus"], row["max_cpus"]
+    return str(most) if least == most else f"{least}-{most}"
+
+
+def _shortened(name: str | None) -> str:
+    if name is None:
+        return "(none)"
+    kept = (LONGEST_NAME - 2) // 2
+    return name if len(name) <= LONGEST_NAME else f"{name[:kept]}..{name[-kept:]}"
+
+
+def add_account_of_input(page: Page, result: "Result") -> None:
+    """What was left out, had no effect or was assumed."""
+    if result.skipped:
+        page.heading("Skipped")
+    for reason, records in sorted(result.skipped.items(), key=lambda item: -item[1].count):
+        example = f": {records.example}" if records.example else ""
+        page.item(f"{units.counted(records.count, 'record')}: {reason}")
+        page.paragraph(f"first at line {records.first_line}{example}", INDENT * 2)
+    if result.no_effect:
+        page.heading("Read, but with no effect")
+        page.paragraph(", ".join(result.no_effect), INDENT)
+    if result.notices:
+        page.heading("Notes")
+    for notice in result.notices:
+        page.item(notice)

@@ -1,0 +1,25 @@
+"""Writes to the terminal. Text that came from users is shown, never obeyed."""
+
+import json
+import sys
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that they cannot move the cursor or forge a line."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def warn(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def show_json(document: dict[str, Any]) -> None:
+    for notice in document.get("notices", ()):
+        warn(f"note: {notice}")
+    show_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+def show_text(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.flush()

@@ -1,0 +1,88 @@
+"""Quantities as people like to read them. One that is not known is a dash."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Final
+
+UNKNOWN: Final = "-"
+
+Formatter = Callable[[float | None], str]
+
+_PAIRS: Final = (("d", 86400, "h", 3600), ("h", 3600, "m", 60), ("m", 60, "s", 1))
+
+
+def _or_unknown(formatter: Callable[[float], str]) -> Formatter:
+    return wraps(formatter)(lambda value: UNKNOWN if value is None else formatter(value))
+
+
+@_or_unknown
+def duration(seconds: float) -> str:
+    """In its two largest units: 45s, 12m 05s, 3h 20m, 2d 04h, 120d."""
+    if seconds >= 100 * 86400:
+        return f"{round(seconds / 86400):,}d"
+    for large, large_size, small, small_size in _PAIRS:
+        whole, rest = divmod(round(seconds / small_size), large_size // small_size)
+        if whole:
+            return f"{whole}{large} {rest:02}{small}"
+    return f"{round(seconds)}s"
+
+
+@_or_unknown
+def brief_duration(seconds: float) -> str:
+    """In one unit: 45s, 64m, 2.1h, 17h, 5.7d."""
+    for unit, size in (("s", 1), ("m", 60), ("h", 3600)):
+        if seconds < 100 * size:
+            return brief(seconds / size) + unit
+    return brief(seconds / 86400) + "d"
+
+
+@_or_unknown
+def brief(value: float) -> str:
+    """In four characters at most: 0.7, 3, 42, 950, 1.2k, 38M."""
+    for prefix in ("", "k", "M", "G", "T", "P"):
+        if value < 999.5:
+            return f"{value:.{1 if value < 9.95 else 0}f}".removesuffix(".0") + prefix
+        value /= 1000
+    return f"{value:.0f}E"
+
+
+@_or_unknown
+def brief_hours(seconds: float) -> str:
+    return brief(seconds / 3600)
+
+
+@_or_unknown
+def brief_percent(share: float) -> str:
+    return f"{share:.0%}"
+
+
+@_or_unknown
+def count(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+@_or_unknown
+def hours(seconds: float) -> str:
+    return f"{seconds / 3600:,.{1 if seconds < 36000 else 0}f}"
+
+
+@_or_unknown
+def ratio(value: float) -> str:
+    return f"{value:,.2f}"
+
+
+@_or_unknown
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+@_or_unknown
+def size(megabytes: float) -> str:
+    unit, scale = next(
+        (each for each in (("TB", 1 << 20), ("GB", 1 << 10)) if megabytes >= each[1]), ("MB", 1)
+    )
+    return f"{megabytes / scale:,.1f}".removesuffix(".0") + f" {unit}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

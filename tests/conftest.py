@@ -1,0 +1,69 @@
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+from slotwise.cli.app import run
+
+# On four cpus, EASY lets job 3 pass job 2, and FCFS does not. Job 4 has no run time, and 5 is too wide.
+SMALL_SWF = """\
+; MaxProcs: 4
+; UnixStartTime: 1000000000
+1 0 0 100 3 -1 -1 3 100 -1 1 1 1 -1 -1 -1 -1 -1
+2 10 90 50 4 -1 -1 4 100 -1 1 2 1 -1 -1 -1 -1 -1
+3 20 130 30 1 -1 -1 1 60 -1 1 1 1 -1 -1 -1 -1 -1
+4 30 0 -1 1 -1 -1 1 60 -1 1 1 1 -1 -1 -1 -1 -1
+5 40 -1 10 9 -1 -1 9 60 -1 1 1 1 -1 -1 -1 -1 -1
+"""
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def small_swf(tmp_path):
+    path = tmp_path / "small.swf"
+    path.write_text(SMALL_SWF)
+    return path
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command line in this process, at 80 columns."""
+    monkeypatch.setenv("COLUMNS", "80")
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as exit:
+            run([str(argument) for argument in arguments])
+        return Outcome(exit.value.code, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def spawn():
+    """Starts the command line as a process of its own."""
+    started = []
+
+    def start(*arguments, python_flags=(), **streams):
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        started.append(
+            subprocess.Popen([sys.executable, *python_flags, "-m", "slotwise", *arguments], **streams)
+        )
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()

@@ -1,0 +1,50 @@
+"""What only a real process shows: signals, pipes, terminals and imports."""
+
+import os
+import pty
+import signal
+
+import pytest
+
+
+@pytest.fixture
+def slow_history(tmp_path):
+    """A named pipe: a command that reads it waits for as long as the test likes."""
+    os.mkfifo(tmp_path / "slow.swf")
+    return tmp_path / "slow.swf"
+
+
+@pytest.mark.parametrize("arguments", [["--version"], ["--help"], ["replay", "--help"]])
+def test_help_never_imports_polars(spawn, arguments):
+    _, imports = spawn(*arguments, python_flags=["-X", "importtime"]).communicate()
+    assert b"typer" in imports
+    assert b"polars" not in imports
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_is_quiet(spawn, small_swf, flags):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = spawn("replay", small_swf, *flags, stdout=writer)
+    os.close(writer)
+    errors = [line for line in process.communicate()[1].splitlines() if not line.startswith(b"note:")]
+    assert (process.returncode, errors) == (141, [])
+
+
+def test_an_interrupt_is_quiet(spawn, slow_history):
+    process = spawn("replay", slow_history)
+    with slow_history.open("w"):
+        process.send_signal(signal.SIGINT)
+    assert (*process.communicate(), process.returncode) == (b"", b"", 130)
+
+
+def test_a_long_run_shows_progress_on_a_terminal(spawn, slow_history, small_swf):
+    screen, terminal = pty.openpty()
+    process = spawn("replay", slow_history, stderr=terminal, env=os.environ | {"TERM": "xterm"})
+    os.close(terminal)
+    with os.fdopen(screen, "rb", buffering=0) as display:
+        shown = b""
+        while b"Replaying" not in shown:
+            shown += display.read(1024)
+        slow_history.write_text(small_swf.read_text())
+        assert process.communicate()[0].startswith(b"slow.swf: replayed")
