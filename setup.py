@@ -1,5 +1,6 @@
 """Compiles the hot modules with mypyc. Everything else about the package is in pyproject.toml."""
 
+import os
 import runpy
 from pathlib import Path
 
@@ -38,5 +39,7 @@ extensions = mypycify(
 )
 for extension in extensions:
     extension.optional = True
+    if os.name == "posix":  # lets the compiler inline across the library's own functions
+        extension.extra_compile_args = [*extension.extra_compile_args, "-fvisibility=hidden", "-Wno-error"]
 
 setup(ext_modules=extensions, cmdclass={"build_ext": BuildAndStamp})

@@ -6,6 +6,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.calendar import Calendar, Entry
+from slotwise.engine.jobs import Line
 from slotwise.engine.request import Option, Part
 from slotwise.engine.search import Search
 from slotwise.engine.territory import CACHED, Atlas, Territory
@@ -79,6 +80,14 @@ class Catalog:
         if len(self._bare.seating.find(option, now, None, vec[i64]())):
             return now
         return self._bare.earliest(option, vec[i64]()) if self.calendar.entries else FOREVER
+
+    def is_possible(self, line: Line) -> bool:
+        """Whether reservations still leave a line a gap. One that it is bound to may have ended."""
+        if not self.calendar.entries:
+            return True
+        if line.possible_until < self._bare.fit.timeline.now:
+            line.possible_until = min([self.earliest_if_empty(option) for option in line.options])
+        return line.possible_until < FOREVER
 
     def _options_in(self, shape: Shape, number: i64, owner: Owner, entry: Entry | None) -> list[Option]:
         gates = self.calendar.barred(owner, shape.limit) if self.calendar.entries else []

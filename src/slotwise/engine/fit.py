@@ -37,6 +37,8 @@ class Fit:
 
     def add(self, option: Option, seats: vec[i64], sign: i64, start: i64, end: i64) -> None:
         """Free the seats from start to end if the sign is 1, or hold them if it is -1."""
+        if self.timeline.latest_end < end < FOREVER:
+            self.timeline.latest_end = end
         for seat in range(0, len(seats), SEAT):
             node, part = seats[seat], option.parts[seats[seat + 2]]
             if self._takes_whole(part, node):
@@ -44,13 +46,14 @@ class Fit:
             else:
                 self.timeline.add(node, part.need, sign * seats[seat + 1], start, end)
 
-    def lack(self, part: Part, node: i64, units: i64) -> float:
-        """The share of so many units that holds without an end keep from a node, summed over resources."""
+    def lack(self, part: Part, node: i64) -> float:
+        """The share of what a part would take of a node that holds without an end keep from it."""
         whole = self._takes_whole(part, node)
         need = self._all_of(part, node) if whole else part.need
+        units = i64(1) if whole else self._units_if_empty(part, node)
         total = 0.0
-        for resource in range(len(need)):
-            amount = need[resource] * (1 if whole else units)
+        for resource in range(self.timeline.resources):
+            amount = need[resource] * units
             if amount:
                 total += float(max(0, amount - self.timeline.profiles[node].free_at_last(resource))) / float(
                     amount
@@ -74,5 +77,5 @@ class Fit:
         for resource in range(len(capacity)):
             if part.need[resource]:
                 amount = part.need[resource]
-                units = 0 if capacity[resource] < amount else min(units, capacity[resource] // amount)
+                units = min(units, capacity[resource] // amount)
         return units

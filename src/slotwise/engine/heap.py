@@ -21,7 +21,7 @@ class Heap(Generic[T]):
 
     def key(self) -> i64:
         """The least key, or FOREVER in an empty heap."""
-        return self._entries[0] if self.size else FOREVER
+        return self._entries[0] if self.size else i64(FOREVER)
 
     def tie(self) -> i64:
         return self._entries[1]
@@ -49,7 +49,7 @@ class Heap(Generic[T]):
         child: i64 = WIDTH
         while child < last:
             other = child + WIDTH
-            if other < last and _less(entries[other], entries[other + 1], entries[child], entries[child + 1]):
+            if other < last and less(entries[other], entries[other + 1], entries[child], entries[child + 1]):
                 child = other
             entries[hole] = entries[child]
             entries[hole + 1] = entries[child + 1]
@@ -64,7 +64,7 @@ class Heap(Generic[T]):
         while hole:
             hole = (hole - 1) >> 1
             parent = hole * WIDTH
-            if not _less(key, tie, entries[parent], entries[parent + 1]):
+            if not less(key, tie, entries[parent], entries[parent + 1]):
                 break
             entries[at] = entries[parent]
             entries[at + 1] = entries[parent + 1]
@@ -75,5 +75,5 @@ class Heap(Generic[T]):
         entries[at + 2] = place
 
 
-def _less(key: i64, tie: i64, other_key: i64, other_tie: i64) -> bool:
+def less(key: i64, tie: i64, other_key: i64, other_tie: i64) -> bool:
     return key < other_key or (key == other_key and tie < other_tie)

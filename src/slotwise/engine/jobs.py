@@ -1,10 +1,12 @@
 """Jobs as the engine keeps them: waiting in lines, then booked on nodes."""
 
+from bisect import bisect
 from typing import Final
 
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.engine.heap import less
 from slotwise.engine.request import Option
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER
@@ -12,7 +14,7 @@ from slotwise.model.resources import FOREVER
 NO_ROW: Final = -1
 
 
-@mypyc_attr(acyclic=True)
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Job:
     """A rigid job, or an array of `tasks` equal ones that start one by one."""
 
@@ -28,7 +30,7 @@ class Job:
         self.started: i64 = 0
 
     def precedes(self, other: "Job") -> bool:
-        return self.rank < other.rank or (self.rank == other.rank and self.number < other.number)
+        return less(self.rank, self.number, other.rank, other.number)
 
 
 @mypyc_attr(acyclic=True)
@@ -45,40 +47,64 @@ class Line:
         self.possible_until: i64 = -FOREVER
         """Until then it is known that reservations leave it a gap."""
         self.row: i64 = NO_ROW
-        """Its place in the sieve, while jobs wait in it."""
+        """Its place in the sieve, from the end of the first pass that leaves jobs waiting in it."""
+        self.least = vec[i64]()
+        """Its row of the sieve, kept for the next time."""
         self.size: i64 = 0
-        self._jobs: Final[list[Job]] = []
-        self._first: i64 = 0
+        self.rank: i64 = FOREVER
+        self.number: i64 = FOREVER
+        """Those of its first job, or FOREVER."""
+        self.listed_rank: i64 = FOREVER
+        self.listed_number: i64 = FOREVER
+        """Its entry in the queue's heap, which may be that of an earlier job."""
+        self._first: Job | None = None
+        self._others: Final[list[Job]] = []
+        self._gone: i64 = 0
+        """How many of the others, from the front, have moved on."""
 
     def first(self) -> Job:
-        return self._jobs[self._first]
+        job = self._first
+        assert job is not None
+        return job
+
+    def precedes(self, job: Job) -> bool:
+        return less(self.rank, self.number, job.rank, job.number)
 
     def insert(self, job: Job) -> None:
-        low, high = self._first, self._first + self.size
         self.size += 1
-        if low == high or self._jobs[high - 1].precedes(job):
-            self._jobs.append(job)
-            return
-        while low < high:
-            middle = (low + high) >> 1
-            if self._jobs[middle].precedes(job):
-                low = middle + 1
-            else:
-                high = middle
-        self._jobs.insert(low, job)
+        if self.size == 1:
+            self._lead(job)
+        elif job.precedes(self.first()):
+            self._others.insert(self._gone, self.first())
+            self._lead(job)
+        elif self.size == 2 or self._others[-1].precedes(job):
+            self._others.append(job)
+        else:
+            self._others.insert(bisect(self._others, _place(job), self._gone, key=_place), job)
 
     def remove_first(self) -> None:
-        self._first += 1
         self.size -= 1
         if not self.size:
-            self._jobs.clear()
-            self._first = 0
-        elif self._first > self.size + 16:
-            del self._jobs[: self._first]
-            self._first = 0
+            self._first, self.rank, self.number = None, FOREVER, FOREVER
+            return
+        self._lead(self._others[self._gone])
+        self._gone += 1
+        if self.size == 1:
+            self._others.clear()
+            self._gone = 0
+        elif self._gone > self.size + 64:
+            del self._others[: self._gone]
+            self._gone = 0
+
+    def _lead(self, job: Job) -> None:
+        self._first, self.rank, self.number = job, job.rank, job.number
 
 
-@mypyc_attr(acyclic=True)
+def _place(job: Job) -> tuple[int, int]:
+    return job.rank, job.number
+
+
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Run:
     """A job, or one task of an array, that has started."""
 

@@ -1,6 +1,5 @@
 """Sets of nodes as words of bits, and an index of the nodes that have a given amount free."""
 
-from bisect import bisect_right
 from typing import Final
 
 from librt.vecs import vec
@@ -15,6 +14,10 @@ GRADES: Final = sorted({0} | {base << shift for base in (1, 3) for shift in rang
 """0, 1, 2, 3, 4, 6, 8, 12...: the amounts that the index tells apart."""
 
 assert GRADES[-1] > LARGEST_AMOUNT
+
+_REMAINDERS: Final = {(1 << place) % 67: place for place in range(BITS)}
+_PLACES: Final = vec[i64]([_REMAINDERS.get(remainder, 0) for remainder in range(67)])
+"""Powers of two all differ modulo 67."""
 
 
 def words_for(nodes: i64) -> i64:
@@ -32,11 +35,7 @@ def has(words: vec[i64], node: i64) -> bool:
 
 def lowest(word: i64) -> i64:
     """The place of the lowest bit that is set."""
-    return int(word & -word).bit_length() - 1
-
-
-def grade(amount: i64) -> i64:
-    return bisect_right(GRADES, amount) - 1
+    return _PLACES[(word & -word) % 67]
 
 
 class FreeIndex:
@@ -51,13 +50,22 @@ class FreeIndex:
 
     def set_for(self, resource: i64, amount: i64) -> i64:
         """A handle on a set that holds every node with the amount free, and a few with less."""
-        return (resource * len(self._amounts) + grade(amount)) * self._words
+        level: i64 = 0
+        while self._amounts[level + 1] <= amount and self._amounts[level + 1] <= LARGEST_AMOUNT:
+            level += 1
+        return (resource * len(self._amounts) + level) * self._words
 
-    def narrow(self, members: i64, word: i64, handles: vec[i64]) -> i64:
-        """Keep those of one word's members that are in all the given sets."""
-        for handle in handles:
-            members &= self._sets[handle + word]
-        return members
+    def next_word(self, words: vec[i64], handles: vec[i64], word: i64) -> tuple[i64, i64]:
+        """The first word from this one on that has members in all the given sets, and those members."""
+        sets = self._sets
+        while word < len(words):
+            members = words[word]
+            for number in range(len(handles)):
+                members &= sets[handles[number] + word]
+            if members:
+                return word, members
+            word += 1
+        return word, 0
 
     def update(self, node: i64, resource: i64, free: i64) -> None:
         amounts, sets, words = self._amounts, self._sets, self._words

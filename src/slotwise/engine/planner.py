@@ -115,12 +115,12 @@ class Planner:
         node = timeline.first_freed(plan.seen)
         while node != NO_NODE:
             # On its own seats, the plan itself holds whatever lies beyond its start.
-            enough = plan.start if _is_seated(plan.seats, node) else FOREVER
+            enough = plan.start if _is_seated(plan.seats, node) else i64(FOREVER)
             for option in line.options:
                 for part in option.parts:
-                    room = (
-                        self._room_before(plan, option, part, node, enough) if part.territory.has(node) else 0
-                    )
+                    if not part.territory.has(node):
+                        continue
+                    room = self._room_before(plan, option, part, node, enough)
                     if room and not line.plain:
                         return True
                     if room:

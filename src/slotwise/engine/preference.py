@@ -2,7 +2,6 @@
 
 from typing import Final
 
-from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.fit import Fit
@@ -13,25 +12,19 @@ SCALE: Final = 1 << 20
 
 
 class Preference:
-    def key(self, part: Part, node: i64, room: i64) -> i64:
+    def key(self, part: Part, node: i64) -> i64:
         raise NotImplementedError
 
 
 class Tightest(Preference):
     """Best fit: the node with the least free, each resource counted as a share of the largest node's."""
 
-    def __init__(self, timeline: Timeline, resources: i64) -> None:
+    def __init__(self, timeline: Timeline) -> None:
         self._timeline: Final = timeline
-        self._largest: Final = vec[i64](
-            [max([1] + [each.capacity[r] for each in timeline.profiles]) for r in range(resources)]
-        )
+        timeline.weigh_nodes()
 
-    def key(self, part: Part, node: i64, room: i64) -> i64:
-        profile = self._timeline.profiles[node]
-        total: i64 = 0
-        for resource in range(len(self._largest)):
-            total += profile.free_now(resource) * SCALE // self._largest[resource]
-        return total
+    def key(self, part: Part, node: i64) -> i64:
+        return self._timeline.slack[node]
 
 
 class Busiest(Preference):
@@ -40,7 +33,7 @@ class Busiest(Preference):
     def __init__(self, fit: Fit) -> None:
         self._fit: Final = fit
 
-    def key(self, part: Part, node: i64, room: i64) -> i64:
+    def key(self, part: Part, node: i64) -> i64:
         now = self._fit.timeline.now
         return self._fit.room(part, node, now, now + 1)
 
@@ -51,5 +44,5 @@ class Nearest(Preference):
     def __init__(self, fit: Fit) -> None:
         self._fit: Final = fit
 
-    def key(self, part: Part, node: i64, room: i64) -> i64:
-        return int(self._fit.lack(part, node, room) * SCALE)
+    def key(self, part: Part, node: i64) -> i64:
+        return int(self._fit.lack(part, node) * SCALE)

@@ -86,8 +86,8 @@ class Profile:
                         first, start, agreed = row, rows[row], 1
                         end = min(start + length, enough)
                     row += width
-            resource = resource + 1 if resource + 1 < len(need) else 0
-        return start if start < before else FOREVER
+            resource = resource + 1 if resource + 1 < len(need) else i64(0)
+        return start if start < before else i64(FOREVER)
 
     def add(self, need: vec[i64], count: i64, start: i64, end: i64, now: i64) -> None:
         """Free `count` needs from start to end, or hold them if the count is negative."""

@@ -4,9 +4,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap
-from slotwise.engine.jobs import Job, Line
+from slotwise.engine.heap import Heap, less
+from slotwise.engine.jobs import NO_ROW, Job, Line
 from slotwise.engine.sieve import Sieve
+from slotwise.model.resources import FOREVER
 
 
 class Queue:
@@ -14,29 +15,30 @@ class Queue:
         self.sieve: Final = sieve
         self.lines: i64 = 0
         self.untried: Final[list[Line]] = []
-        """The lines that have formed since the last pass."""
+        """The lines that formed during this pass or before it, or that started a job in it."""
         self._firsts: Final[Heap[Line]] = Heap()
-        """The first job of each line. Entries for jobs that have left stay until they reach the top."""
+        """A line's entry is never later than its first job, and is put right on reaching the top."""
 
     def first(self) -> Line:
         """The line of the job that precedes all others. There must be one."""
         firsts = self._firsts
         while True:
-            line = firsts.top()
-            if line.size and line.first().number == firsts.tie():
+            line, number = firsts.top(), firsts.tie()
+            if number == line.number:
                 return line
             firsts.pop()
+            if number == line.listed_number:
+                line.listed_rank = line.listed_number = FOREVER
+                self._list(line)
 
     def add(self, job: Job) -> None:
         line = job.line
         if not line.size:
             self.lines += 1
-            self.sieve.add(line)
             self.untried.append(line)
             line.missing = 0
         line.insert(job)
-        if line.first() is job:
-            self._firsts.push(job.rank, job.number, line)
+        self._list(line)
 
     def take(self, line: Line) -> Job:
         """Take one task of the line's first job."""
@@ -54,10 +56,19 @@ class Queue:
     def remove(self, line: Line) -> None:
         """Remove the line's first job, with all its waiting tasks."""
         line.remove_first()
-        if line.size:
-            self._firsts.push(line.first().rank, line.first().number, line)
-            return
-        self.sieve.remove(line)
-        self.lines -= 1
-        if not self.lines:
-            self._firsts.size = 0
+        if not line.size:
+            self.lines -= 1
+            if line.row != NO_ROW:
+                self.sieve.remove(line)
+
+    def end_pass(self) -> None:
+        self.sieve.end_pass()
+        while self.untried:
+            line = self.untried.pop()
+            if line.size and line.row == NO_ROW:
+                self.sieve.add(line)
+
+    def _list(self, line: Line) -> None:
+        if less(line.rank, line.number, line.listed_rank, line.listed_number):
+            line.listed_rank, line.listed_number = line.rank, line.number
+            self._firsts.push(line.rank, line.number, line)

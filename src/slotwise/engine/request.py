@@ -19,7 +19,7 @@ class Part:
     def __init__(self, units: i64, need: vec[i64], spread: bool, whole: bool, territory: Territory) -> None:
         self.units: Final = units
         self.need: Final = need
-        self.most: Final[i64] = units if spread else 1
+        self.most: Final[i64] = units if spread else i64(1)
         """How many units one node may take."""
         self.whole: Final = whole
         """Whether it takes its nodes for itself."""

@@ -10,6 +10,7 @@ from slotwise.engine.heap import Heap
 from slotwise.engine.nodeset import BITS, lowest
 from slotwise.engine.preference import Preference
 from slotwise.engine.request import SEAT, Option, Part
+from slotwise.model.resources import FOREVER
 
 
 class Seating:
@@ -19,6 +20,8 @@ class Seating:
         """After a failure, the units that found no room, where that is known; otherwise 1."""
         self._ranked: Final[Heap[None]] = Heap()
         self._seats = vec[i64]()
+        self._cutoff: i64 = 0
+        """Nodes with higher keys lose to one that can take all the units. For now, nodes come in order."""
         self._start: i64 = 0
         self._end: i64 = 0
         self._preference: Preference | None = None
@@ -33,7 +36,7 @@ class Seating:
             while missing and index and part.most == 1 and self._borrow(option, index, {int(index)}):
                 missing -= 1
             if missing:
-                self.missing = missing if len(option.parts) == 1 else 1
+                self.missing = missing if len(option.parts) == 1 else i64(1)
                 return vec[i64]()
         return self._seats
 
@@ -42,18 +45,19 @@ class Seating:
         timeline = self.fit.timeline
         taken = len(self._seats)
         self._ranked.size = 0
+        self._cutoff = FOREVER
         if len(among) or self._start > timeline.now:
             for node in among if len(among) else part.territory.nodes:
                 units -= self._offer(part, index, node, units, taken)
         else:
-            words = part.territory.words
-            for word in range(len(words)):
-                nodes = timeline.index.narrow(words[word], word, part.lookups)
-                while nodes:
-                    units -= self._offer(part, index, word * BITS + lowest(nodes), units, taken)
-                    if not units:
-                        return 0
-                    nodes &= nodes - 1
+            word, nodes = timeline.index.next_word(part.territory.words, part.lookups, 0)
+            while nodes:
+                units -= self._offer(part, index, word * BITS + lowest(nodes), units, taken)
+                if not units:
+                    return 0
+                nodes &= nodes - 1
+                if not nodes:
+                    word, nodes = timeline.index.next_word(part.territory.words, part.lookups, word + 1)
         while units and self._ranked.size:
             node = self._ranked.tie()
             self._ranked.pop()
@@ -62,15 +66,21 @@ class Seating:
 
     def _offer(self, part: Part, index: i64, node: i64, units: i64, taken: i64) -> i64:
         """Seat what fits on a node; or, if nodes are ranked, only enter it in the ranking."""
-        room = self.fit.room(part, node, self._start, self._end)
-        if not room or not units:
+        preference = self._preference
+        key = i64(0) if preference is None else preference.key(part, node)
+        if not units or key > self._cutoff:
             return 0
         for seat in range(0, taken, SEAT):
             if self._seats[seat] == node:
                 return 0
-        if self._preference is None:
+        room = self.fit.room(part, node, self._start, self._end)
+        if not room:
+            return 0
+        if preference is None:
             return self._seat(node, min(units, room), index)
-        self._ranked.push(self._preference.key(part, node, room), node, None)
+        self._ranked.push(key, node, None)
+        if room >= units:
+            self._cutoff = key if self._start > self.fit.timeline.now else key - 1
         return 0
 
     def _seat(self, node: i64, units: i64, index: i64) -> i64:

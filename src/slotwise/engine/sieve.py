@@ -37,22 +37,28 @@ class Sieve:
         self._nodes: i64 = 0
 
     def add(self, line: Line) -> None:
+        if not len(line.least):
+            line.least = self._least(line)
         line.row = len(self._lines)
         self._lines.append(line)
         row = line.row * self._width
         if row == len(self._rows):
             self._rows = extend(self._rows, self._rows[:])
-        rows = self._rows
-        for cell in range(row, row + self._width):
-            rows[cell] = FOREVER
-        rows[row + KINDS] = 0
+        rows, least = self._rows, line.least
+        for cell in range(self._width):
+            rows[row + cell] = least[cell]
+
+    def _least(self, line: Line) -> vec[i64]:
+        least = vec[i64]([FOREVER] * self._width)
+        least[KINDS] = 0
         for option in line.options:
-            rows[row + LIMIT] = min(rows[row + LIMIT], option.limit)
+            least[LIMIT] = min(least[LIMIT], option.limit)
             for part in option.parts:
-                rows[row + KINDS] |= part.territory.kinds
+                least[KINDS] |= part.territory.kinds
                 for resource in range(self._resources):
                     amount = part.need[resource] if resource else part.least_cpus
-                    rows[row + NEED + resource] = min(rows[row + NEED + resource], amount)
+                    least[NEED + resource] = min(least[NEED + resource], amount)
+        return least
 
     def remove(self, line: Line) -> None:
         last = self._lines.pop()
@@ -65,10 +71,9 @@ class Sieve:
         line.row = NO_ROW
 
     def survey(self) -> bool:
-        """Take stock of the nodes freed since the last survey, and say whether there are any."""
+        """Take stock of the nodes freed since the last pass, and say whether they offer anything."""
         timeline, since = self._timeline, self._seen
         node = timeline.first_freed(since)
-        self._seen = timeline.version
         self._kinds = self._nodes = 0
         if node == NO_NODE:
             return False
@@ -89,15 +94,16 @@ class Sieve:
             node = timeline.next_freed(node, since)
         return self._nodes > 0
 
-    def skip(self) -> None:
-        """Pass over what was freed, when no line waits for it."""
+    def end_pass(self) -> None:
         self._seen = self._timeline.version
 
     def sift(self, woken: list[Line]) -> None:
-        """Add the lines that the last survey makes worth trying."""
-        rows, width, cpus = self._rows, self._width, self._free[0]
-        for number in range(len(self._lines)):
+        """Add the lines that the last survey makes worth trying. Most are ruled out by their cpus."""
+        rows, width = self._rows, self._width
+        free, lasts, left = self._free[0], self._lasts[0], self._left[0]
+        for number in range(i64(len(self._lines))):
             row = number * width
+            cpus = free if rows[row + LIMIT] <= lasts else left
             if rows[row + NEED] <= cpus and self._is_offered(row):
                 line = self._lines[number]
                 if line.missing > 0 and self._credit(line):
@@ -105,7 +111,10 @@ class Sieve:
 
     def wakes(self, line: Line) -> bool:
         """The same test for one line."""
-        return self._is_offered(line.row * self._width) and self._credit(line)
+        return self.offers(line) and self._credit(line)
+
+    def offers(self, line: Line) -> bool:
+        return self._is_offered(line.row * self._width)
 
     def _is_offered(self, row: i64) -> bool:
         limit = self._rows[row + LIMIT]

@@ -10,6 +10,7 @@ from mypy_extensions import i64
 
 from slotwise.engine.nodeset import FreeIndex
 from slotwise.engine.profile import Profile
+from slotwise.model.resources import LARGEST_AMOUNT
 
 NO_NODE: Final = -1
 
@@ -18,12 +19,18 @@ FEW_NODES: Final = 4
 
 
 class Timeline:
-    def __init__(self, capacities: list[vec[i64]], indexed: i64, now: i64) -> None:
-        """The first `indexed` resources are the ones by which nodes are looked up."""
+    def __init__(self, capacities: list[vec[i64]], resources: i64, now: i64) -> None:
+        """Capacities begin with the `resources` that nodes really have. The rest are gates."""
         nodes = len(capacities)
         self.now = now
+        self.latest_end = now
+        """The latest end of any job's hold that has one."""
+        self.resources: Final = resources
         self.profiles: Final = vec[Profile]([Profile(capacity) for capacity in capacities])
-        self.index: Final = FreeIndex(nodes, indexed if nodes > FEW_NODES else 0)
+        self.index: Final = FreeIndex(nodes, resources if nodes > FEW_NODES else 0)
+        self.slack: Final = vec[i64]([0] * nodes)
+        """What each node has free now as one number, once `weigh_nodes` has been called."""
+        self._weights = vec[i64]()
         for node in range(nodes):
             self._reindex(node)
 
@@ -39,6 +46,13 @@ class Timeline:
         """Free `count` needs on a node from start to end, or hold them if the count is negative."""
         self.profiles[node].add(need, count, start, end, self.now)
         if start <= self.now:
+            self._reindex(node)
+
+    def weigh_nodes(self) -> None:
+        """Keep `slack` from now on, with each resource counted as a share of the largest node's."""
+        largest = [max([1] + [each.capacity[r] for each in self.profiles]) for r in range(self.resources)]
+        self._weights = vec[i64]([LARGEST_AMOUNT // amount for amount in largest])
+        for node in range(len(self.slack)):
             self._reindex(node)
 
     def catch_up(self, node: i64) -> None:
@@ -60,12 +74,17 @@ class Timeline:
 
     def first_freed(self, since: i64) -> i64:
         """With `next_freed`, walks the nodes freed after a version. The walk ends at NO_NODE."""
-        return self._front if self.version > since else NO_NODE
+        return self._front if self.version > since else i64(NO_NODE)
 
     def next_freed(self, node: i64, since: i64) -> i64:
         node = self._older[node]
-        return node if node != NO_NODE and self._freed_at[node] > since else NO_NODE
+        return node if node != NO_NODE and self._freed_at[node] > since else i64(NO_NODE)
 
     def _reindex(self, node: i64) -> None:
+        profile = self.profiles[node]
         for resource in range(self.index.resources):
-            self.index.update(node, resource, self.profiles[node].free_now(resource))
+            self.index.update(node, resource, profile.free_now(resource))
+        if len(self._weights):
+            self.slack[node] = 0
+            for resource in range(self.resources):
+                self.slack[node] += profile.free_now(resource) * self._weights[resource]

@@ -1,6 +1,8 @@
 """Replays a history on a cluster: columns go to the compiled loop, and a schedule comes back."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import polars as pl
@@ -67,7 +69,8 @@ def schedule(
     nodes = engine.atlas.nodes
     speeds = _speeds(nodes) if cluster.scale_run_times else []
     loop = Loop(engine, now, to_vec(rows["run"]), speeds, hosts and len(nodes) > 1)
-    _feed(loop, jobs, reader, progress)
+    with _no_garbage_collection():
+        _feed(loop, jobs, reader, progress)
 
     rows = _with_outcome(rows, loop, nodes)
     never_run = pl.concat([oversized, _never_run(rows, loop)])
@@ -105,6 +108,18 @@ def _task_rows(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
 def _speeds(nodes: list[Node]) -> list[float]:
     slowest = min((node.speed for node in nodes if node.speed), default=1.0)
     return [(node.speed or slowest) / slowest for node in nodes]
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """The engine leaves no cycles behind, and its many live objects make each collection slow."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _feed(loop: Loop, jobs: pl.DataFrame, reader: AskReader, progress: Progress | None) -> None:

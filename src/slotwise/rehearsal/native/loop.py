@@ -89,15 +89,15 @@ class Loop:
         for job in range(len(submit)):
             if submit[job] > self._now:
                 self._run_until(submit[job], FOREVER)
-            tasks = size[job] if len(size) else 1
+            tasks = size[job] if len(size) else i64(1)
             line = asks.take(ask[job], self._engine)
             self._engine.submit(
                 Job(
                     self._row,
                     line,
-                    rank[job] if len(rank) else 0,
+                    rank[job] if len(rank) else i64(0),
                     tasks,
-                    earliest[job] if len(earliest) else 0,
+                    earliest[job] if len(earliest) else i64(0),
                 )
             )
             self._row += tasks
@@ -131,7 +131,7 @@ class Loop:
             seconds = self._reshape(run, row, seconds)
         if len(self._speeds):
             slowest = min([self._speeds[run.seats[seat]] for seat in range(0, len(run.seats), SEAT)])
-            seconds = max(1, round(float(seconds) / slowest))
+            seconds = max(i64(1), i64(float(seconds) / slowest + 0.5))
         seconds = min(seconds, run.option.limit)
         self.starts[row], self.runs[row], self.backfilled[row] = run.start, seconds, run.backfilled
         self._ends.push(run.start + seconds, row, run)

@@ -1,0 +1,103 @@
+"""Runs a list of jobs through the engine, checking its safety rules after every pass."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slotwise.engine.calendar import Clock
+from slotwise.engine.engine import Engine
+from slotwise.engine.jobs import Job
+from slotwise.model.job import Owner, Shape
+from slotwise.model.resources import FOREVER
+
+RESOURCES = ["cpus", "memory", "gpus", "fpga"]
+
+
+@dataclass(eq=False)
+class Ask:
+    submit: int
+    run: int
+    shapes: list[Shape]
+    owner: Owner = field(default_factory=Owner)
+    rank: int = 0
+    tasks: int = 1
+    earliest: int = 0
+
+
+class Start(NamedTuple):
+    job: int
+    task: int
+    start: int
+    end: int
+    seats: list[tuple[str, int]]
+    """Each node, and the cpus asked of it."""
+
+
+class Outcome(NamedTuple):
+    starts: list[Start]
+    refused: list[int]
+
+
+class Driver:
+    def __init__(self, cluster, asks):
+        self.engine = Engine(cluster, 0, Clock(), RESOURCES, True)
+        self.asks = asks
+        self.nodes = self.engine.atlas.nodes
+        self.running, self.starts, self.refused = [], [], []
+        self.promises = []
+        """For each pass, the planned starts as (job, start), in order."""
+        self._lines = {}
+
+    def run(self):
+        arrivals = list(enumerate(self.asks))[::-1]
+        now = 0
+        while now < FOREVER:
+            self.engine.advance(now)
+            for end, run in self.running:
+                if end == now:
+                    self.engine.finish(run)
+            self.running = [(end, run) for end, run in self.running if end > now]
+            while arrivals and arrivals[-1][1].submit == now:
+                self._submit(*arrivals.pop())
+            self._pass(now)
+            upcoming = [end for end, _ in self.running] + [ask.submit for _, ask in arrivals[-1:]]
+            now = min([self.engine.wake_time(), *upcoming])
+        return Outcome(sorted(self.starts), sorted(set(self.refused)))
+
+    def _submit(self, number, ask):
+        key = (id(ask.shapes), ask.owner)
+        if key not in self._lines:
+            self._lines[key] = self.engine.line(ask.shapes, ask.owner)
+        self.engine.submit(Job(number, self._lines[key], ask.rank, ask.tasks, ask.earliest))
+
+    def _pass(self, now):
+        for run in self.engine.schedule():
+            end = now + min(self.asks[run.job.number].run, run.option.limit)
+            self.running.append((end, run))
+            seats = sorted((node.name, need[0]) for node, need in self._needs(run))
+            self.starts.append(Start(run.job.number, run.task, now, end, seats))
+        self.refused += [job.number for job in self.engine.refused]
+        self.engine.refused.clear()
+        self.promises.append([(plan.job.number, plan.start) for plan in self.engine.agenda.plans])
+        self._check_nothing_is_overcommitted()
+
+    def _needs(self, run):
+        cells = list(run.seats)
+        for node, units, part in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
+            yield self.nodes[node], [amount * units for amount in run.option.parts[part].need]
+
+    def _check_nothing_is_overcommitted(self):
+        used, tenants, alone = Counter(), Counter(), set()
+        for _, run in self.running:
+            for node, need in self._needs(run):
+                tenants[node.name] += 1
+                if node.exclusive or run.job.line.shapes[run.option.shape].scope.exclusive:
+                    alone.add(node.name)
+                for name, amount in zip(RESOURCES, need, strict=False):
+                    used[node.name, name] += amount
+                    assert used[node.name, name] <= node.resources.get(name, 0)
+        assert all(tenants[name] == 1 for name in alone)
+
+
+def play(cluster, asks):
+    return Driver(cluster, asks).run()

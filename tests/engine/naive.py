@@ -1,0 +1,333 @@
+"""The scheduling rules of docs/scheduling.md, written for reading: no index, cache or skipping.
+
+It shares only the model with the engine. Every question is answered from the list of holds.
+"""
+
+import operator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+from slotwise.model.resources import FOREVER
+from tests.engine.driver import RESOURCES, Outcome, Start
+
+DAY = 86_400
+OPERATORS = {"<": operator.lt, ">=": operator.ge, "==": operator.eq, "!=": operator.ne}
+
+
+class Part(NamedTuple):
+    units: int
+    need: dict
+    most: int
+    nodes: list
+
+
+class Way(NamedTuple):
+    parts: list
+    limit: int
+    exclusive: bool
+    barred: set
+    inside: object
+
+
+@dataclass(eq=False)
+class Hold:
+    job: int
+    way: Way
+    start: int
+    """FOREVER for a claim, which holds its seats at all times."""
+    seats: list
+    real_end: int = FOREVER
+
+    def covers(self, time):
+        return self.start == FOREVER or self.start <= time < self.start + self.way.limit
+
+
+def windows(reservation, until):
+    start, end = reservation.start or 0, reservation.end or FOREVER
+    if not (weekly := reservation.weekly):
+        return [(start, end)]
+    days = [day * DAY for day in range(-7, until // DAY) if (day + 3) % 7 in weekly.days]
+    return [(max(start, day + weekly.opens), min(end, day + weekly.closes)) for day in days]
+
+
+class Naive:
+    def __init__(self, cluster, asks):
+        self.cluster, self.policy, self.asks = cluster, cluster.policy, asks
+        self.nodes = [node for node in cluster.nodes if node.available]
+        self.windows = {each.name: windows(each, 120 * DAY) for each in cluster.reservations}
+        self.edges = sorted({t for each in self.windows.values() for w in each if w[0] < w[1] for t in w})
+        self.now, self.ways, self.queue, self.running, self.plans = 0, {}, [], [], []
+        self.starts, self.refused = [], []
+
+    # What a job asks for
+
+    def ways_of(self, ask):
+        ways = []
+        for shape in ask.shapes:
+            found = [way for way in self.candidate_ways(shape, ask.owner) if self.earliest(way, []) < FOREVER]
+            first_only = shape.scope.node_set and shape.scope.node_set.selection == "firstof"
+            ways += found[:1] if first_only else found
+        return ways
+
+    def candidate_ways(self, shape, owner):
+        scope, reservations = shape.scope, self.cluster.reservations
+        barred = {each.name for each in reservations if not each.access.admits(owner, shape.limit)}
+        named = [r for r in reservations if scope.reservation in (r.name, "*") and r.name not in barred]
+        for inside in named if scope.reservation else [None]:
+            for alike in self.alike(scope.node_set):
+                for names, max_time in self.partitions(scope.partition):
+                    nodes = [n for n in alike if n.name in names and (not inside or n.name in inside.nodes)]
+                    limit = max_time if shape.limit == FOREVER else shape.limit
+                    parts = [part for group in shape.groups for part in self.parts(group, nodes)]
+                    parts.sort(key=lambda part: (part.most > 1, len(part.nodes)))
+                    if limit <= max_time:
+                        yield Way(parts, limit, scope.exclusive, barred, inside)
+
+    def partitions(self, name):
+        every = self.cluster.partitions
+        if not every and not name:
+            return [({node.name for node in self.nodes}, FOREVER)]
+        chosen = [p for p in every if p.name == name] if name else [p for p in every if p.default] or every
+        return [(each.nodes, each.max_time or FOREVER) for each in chosen]
+
+    def alike(self, node_set):
+        if not node_set:
+            return [self.nodes]
+        if node_set.selection == "anyof":
+            return [[node for node in self.nodes if node.features & set(node_set.values)]]
+        return [[node for node in self.nodes if value in node.features] for value in node_set.values]
+
+    def parts(self, group, nodes):
+        wanted = group.nodes
+        nodes = [
+            node
+            for node in nodes
+            if wanted.features <= node.features
+            and wanted.os in ("", node.os)
+            and (not wanted.hosts or node.name in wanted.hosts)
+            and all(
+                OPERATORS[c.operator](node.resources.get(c.resource, 0), c.amount) for c in wanted.comparisons
+            )
+        ]
+        per_node = min(group.tasks, group.tasks_per_node or (group.tasks if len(nodes) == 1 else 0))
+        if not per_node:
+            return [Part(group.tasks, group.per_task, group.tasks, nodes)]
+        sizes = [(group.tasks // per_node, per_node), (1, group.tasks % per_node)]
+        return [
+            Part(n, {r: a * size for r, a in group.per_task.items()}, 1, nodes) for n, size in sizes if size
+        ]
+
+    # Whether it fits
+
+    def held(self, holds, node, time, resource):
+        total = 0
+        for hold in holds:
+            for name, units, part in hold.seats if hold.covers(time) else ():
+                if name == node.name and (amount := part.need.get(resource, 0)):
+                    whole = hold.way.exclusive or node.exclusive
+                    total += node.resources[resource] if whole else amount * units
+        return total
+
+    def free(self, holds, node, time, resource):
+        return node.resources.get(resource, 0) - self.held(holds, node, time, resource)
+
+    def reserved(self, reservation, node, time):
+        cpus = node.resources["cpus"]
+        in_force = node.name in reservation.nodes and any(
+            a <= time < b for a, b in self.windows[reservation.name]
+        )
+        return min(cpus, reservation.cpus or cpus) if in_force else 0
+
+    def free_for(self, way, holds, node, time, resource):
+        bounds = [self.free(holds, node, time, resource)]
+        barring = [each for each in self.cluster.reservations if each.name in way.barred]
+        for size in range(1, len(barring) + 1) if resource == "cpus" else ():
+            for some in combinations(barring, size):
+                outsiders = [hold for hold in holds if all(each.name in hold.way.barred for each in some)]
+                bounds.append(
+                    self.free(outsiders, node, time, "cpus") - sum(self.reserved(r, node, time) for r in some)
+                )
+        if way.inside and resource == "cpus":
+            insiders = [hold for hold in holds if hold.way.inside is way.inside]
+            bounds.append(self.reserved(way.inside, node, time) - self.held(insiders, node, time, "cpus"))
+        return min(bounds)
+
+    def room(self, way, part, holds, node, start, end):
+        holds = [hold for hold in holds if any(seat[0] == node.name for seat in hold.seats)]
+        times = [
+            start,
+            *(t for t in [hold.start for hold in holds] + self.edges if start < t < min(end, FOREVER)),
+        ]
+        units = part.most
+        for time in times:
+            for resource, amount in part.need.items():
+                free = self.free_for(way, holds, node, time, resource)
+                if free < amount or ((way.exclusive or node.exclusive) and free < node.resources[resource]):
+                    return 0
+                units = min(units, free // amount)
+        return units
+
+    def seats(self, way, holds, start, key=lambda part, node, room: 0):
+        seats = []
+
+        def room(part, node):
+            return self.room(way, part, holds, node, start, start + way.limit)
+
+        def fill(part, units):
+            rooms = [(node, room(part, node)) for node in part.nodes if all(s[0] != node.name for s in seats)]
+            for node, most in sorted((r for r in rooms if r[1]), key=lambda r: key(part, *r)):
+                if units:
+                    seats.append((node.name, min(units, most), part))
+                    units -= seats[-1][1]
+            return units
+
+        def borrow(part, asked):
+            for index, (name, _, lender) in enumerate(list(seats)):
+                usable = any(node.name == name and room(part, node) for node in part.nodes)
+                if usable and lender.most == 1 and id(lender) not in asked:
+                    asked.add(id(lender))
+                    if not fill(lender, 1) or borrow(lender, asked):
+                        seats[index] = (name, 1, part)
+                        return True
+            return False
+
+        for part in way.parts:
+            for _ in range(fill(part, part.units)):
+                if part.most > 1 or not borrow(part, {id(part)}):
+                    return None
+        return seats
+
+    def earliest(self, way, holds):
+        ends = [end for hold in holds if (end := hold.start + hold.way.limit) < FOREVER]
+        horizon = max([self.now, *ends]) + 14 * DAY
+        times = sorted({self.now, *(t for t in ends + self.edges if self.now < t < horizon)})
+        return next((time for time in times if self.seats(way, holds, time)), FOREVER)
+
+    # Which nodes
+
+    def node_choice(self, part, node, room):
+        if self.policy.node_choice == "first-fit":
+            return 0
+        largest = {r: max(1, *(n.resources.get(r, 0) for n in self.nodes)) for r in RESOURCES}
+        return sum(self.free(self.holds(), node, self.now, r) * ((1 << 40) // largest[r]) for r in RESOURCES)
+
+    def lack(self, way, part, node, room):
+        whole, total = way.exclusive or node.exclusive, 0.0
+        room = min(part.most, *(node.resources[r] // amount for r, amount in part.need.items()))
+        for resource in (r for r in RESOURCES if r in part.need):
+            need = node.resources[resource] if whole else part.need[resource] * room
+            total += max(0, need - self.free(self.holds(), node, FOREVER - 1, resource)) / need
+        return int(total * (1 << 20))
+
+    # The pass
+
+    def holds(self):
+        return self.running + self.plans
+
+    def order(self, job):
+        return self.asks[job].rank, job
+
+    def best_plan(self, job):
+        holds = self.holds()
+        start, way = min(
+            ((self.earliest(way, holds), way) for way in self.ways[job]), key=lambda pair: pair[0]
+        )
+        if start == FOREVER:
+            start, way = next((t, way) for way in self.ways[job] if (t := self.earliest(way, [])) < FOREVER)
+            return Hold(job, way, FOREVER, self.seats(way, [], start, lambda *seat: self.lack(way, *seat)))
+
+        def room_now(part, node, room):
+            return self.room(way, part, holds, node, self.now, self.now + 1)
+
+        return Hold(
+            job, way, start, self.seats(way, holds, start, room_now if start > self.now else self.node_choice)
+        )
+
+    def begin(self, hold):
+        hold.real_end = self.now + min(self.asks[hold.job].run, hold.way.limit)
+        self.running.append(hold)
+        seats = sorted((name, units * part.need["cpus"]) for name, units, part in hold.seats)
+        task = sum(start.job == hold.job for start in self.starts)
+        self.starts.append(Start(hold.job, task, self.now, hold.real_end, seats))
+
+    def try_start(self, job):
+        for way in self.ways[job]:
+            if seats := self.seats(way, self.holds(), self.now, self.node_choice):
+                self.queue.remove(job)
+                self.begin(Hold(job, way, self.now, seats))
+                return True
+        return False
+
+    def is_possible(self, job):
+        return any(self.earliest(way, []) < FOREVER for way in self.ways[job])
+
+    def start_due_plans(self):
+        for plan in [plan for plan in self.plans if plan.start == self.now]:
+            self.plans.remove(plan)
+            self.begin(plan)
+
+    def improve_plans(self):
+        plans = self.plans
+        for index, plan in enumerate(plans):
+            self.plans = [p for p in plans[:index] if p] + [
+                p for p in plans[index + 1 :] if p.start < FOREVER
+            ]
+            if plan.start == FOREVER and not self.is_possible(plan.job):
+                self.queue.append(plan.job)
+                plans[index] = None
+            elif (better := self.best_plan(plan.job)).start < plan.start:
+                plans[index] = better
+        self.plans = [plan for plan in plans if plan]
+
+    def one_pass(self, stirred):
+        policy = self.policy
+        depth = 0 if policy.backfill == "none" else policy.reservation_depth
+        while self.plans and not policy.keep_reservations:
+            outranked = any(self.order(job) < self.order(self.plans[-1].job) for job in self.queue)
+            if not outranked and not (stirred and len(self.plans) > 1):
+                break
+            self.queue.append(self.plans.pop().job)
+        self.start_due_plans()
+        if stirred:
+            self.improve_plans()
+            self.start_due_plans()
+        while self.queue and (len(self.plans) < depth or not self.plans):
+            job = min(self.queue, key=self.order)
+            if self.try_start(job):
+                continue
+            if not self.is_possible(job):
+                self.refused.append(job)
+            elif not depth:
+                break
+            else:
+                self.plans.append(self.best_plan(job))
+            self.queue.remove(job)
+        for job in sorted(self.queue, key=self.backfill_order) if policy.backfill != "none" else ():
+            self.try_start(job)
+
+    def backfill_order(self, job):
+        shape = self.asks[job].shapes[0]
+        cpus = sum(group.tasks * group.per_task["cpus"] for group in shape.groups)
+        size = {"cpus": cpus, "seconds": shape.limit, "cpu-seconds": min(cpus * shape.limit, FOREVER)}
+        return -size[self.policy.backfill_metric] if self.policy.backfill == "best-fit" else 0, self.order(
+            job
+        )
+
+    def run(self):
+        last = -1
+        while self.now < FOREVER:
+            ended = [hold for hold in self.running if hold.real_end == self.now]
+            self.running = [hold for hold in self.running if hold not in ended]
+            for job, ask in enumerate(self.asks):
+                if ask.submit == self.now:
+                    self.ways[job] = self.ways_of(ask)
+                    self.refused += [] if self.ways[job] else [job]
+                if max(ask.submit, ask.earliest) == self.now and self.ways[job]:
+                    self.queue += [job] * ask.tasks
+            self.one_pass(bool(ended) or any(last < edge <= self.now for edge in self.edges))
+            times = [t for ask in self.asks for t in (ask.submit, ask.earliest)]
+            times += [hold.real_end for hold in self.running] + [plan.start for plan in self.plans]
+            times += self.edges if self.queue or self.plans else []
+            last, self.now = self.now, min((time for time in times if time > self.now), default=FOREVER)
+        return Outcome(sorted(self.starts), sorted(set(self.refused)))
