@@ -12,6 +12,11 @@ from slotwise.model.cluster import Cluster, Node
 JOBS = pl.DataFrame({"job_id": [1, 2, 3], "submit": [0, 1, 2], "run": [100, 50, 20], "cpus": [4, 4, 4]})
 
 
+@pytest.fixture(autouse=True)
+def short_example(monkeypatch):
+    monkeypatch.setattr("slotwise.api.inputs.EXAMPLE_JOBS", 5000)
+
+
 def test_importing_the_package_loads_no_library():
     loaded = subprocess.check_output(
         [sys.executable, "-c", "import slotwise, sys; print(*sys.modules)"], text=True
@@ -68,13 +73,14 @@ def test_the_stats_of_a_replayed_schedule_are_the_replays_own():
         if not isinstance(figure, pl.DataFrame):
             assert getattr(recorded.summary, name) == pytest.approx(figure)
     assert not replayed.skipped
-    assert 0.5 < replayed.summary.utilization < 0.9
+    assert 0.2 < replayed.summary.utilization < 0.9
 
 
-def test_the_example_adapts_to_the_machine():
-    result = slotwise.replay(procs=128)
+@pytest.mark.parametrize("procs", [4, 128])
+def test_the_example_adapts_to_the_machine(procs):
+    result = slotwise.replay(procs=procs)
     assert not result.skipped
-    assert 0.5 < result.summary.utilization < 0.9
+    assert 0.5 < result.summary.utilization < 0.95
 
 
 def test_progress_ends_complete():

@@ -3,6 +3,7 @@
 import os
 import pty
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +30,14 @@ def test_a_closed_pipe_is_quiet(spawn, small_swf, flags):
     os.close(writer)
     errors = [line for line in process.communicate()[1].splitlines() if not line.startswith(b"note:")]
     assert (process.returncode, errors) == (141, [])
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_named(spawn, small_swf):
+    with Path("/dev/full").open("w") as full:
+        process = spawn("replay", small_swf, stdout=full)
+    assert process.communicate()[1].startswith(b"slotwise: cannot write the output: ")
+    assert process.returncode == 2
 
 
 def test_an_interrupt_is_quiet(spawn, slow_history):

@@ -1,6 +1,7 @@
 """The command line: arguments in, tables or JSON out."""
 
 import gc
+import io
 import sys
 
 INTERRUPTED = 130
@@ -9,6 +10,8 @@ INTERRUPTED = 130
 def main() -> None:
     # Imports make many objects and no garbage, so the default threshold only slows the start.
     gc.set_threshold(1_000_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from slotwise.cli.app import run
 

@@ -4,8 +4,6 @@ Each command is the function of the same name in a module of `commands`. Only th
 for is imported, and it imports the API when it runs, so help never waits for Polars.
 """
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -44,7 +42,6 @@ def _exit_codes() -> Iterator[None]:
         warn(f"slotwise: {error}")
         raise typer.Exit(BAD_INPUT) from None
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
         raise typer.Exit(CLOSED_PIPE) from None
 
 

@@ -5,7 +5,6 @@ Rich's tables would add a twentieth to the time of a typical replay, and cut fig
 
 import os
 import shutil
-import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Final
@@ -21,9 +20,7 @@ NARROWEST, WIDEST = 60, 110
 class Page:
     def __init__(self) -> None:
         self.width: Final = min(max(shutil.get_terminal_size().columns, NARROWEST), WIDEST)
-        self._styled = (
-            sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        )
+        self._styled = os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         self._lines: list[str] = []
 
     def heading(self, text: str) -> None:

@@ -1,8 +1,11 @@
 """Writes to the terminal. Text that came from users is shown, never obeyed."""
 
 import json
+import os
 import sys
 from typing import Any
+
+from slotwise.errors import InputError
 
 
 def printable(text: str) -> str:
@@ -21,5 +24,10 @@ def show_json(document: dict[str, Any]) -> None:
 
 
 def show_text(text: str) -> None:
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.flush()
+    try:
+        print(text, end="", flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise InputError(f"cannot write the output: {error.strerror}") from None

@@ -28,6 +28,7 @@ FEWEST_NODES = 16
 MEAN_NODE_CPUS = 41.6
 ROUND_LIMITS = (10 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 4 * HOUR, 8 * HOUR, 12 * HOUR, DAY, 2 * DAY)
 LIMIT_WEIGHTS = (10, 14, 22, 16, 15, 9, 6, 6, 2)
+MOST_USERS = 5000
 MEAN_BURST = 3
 DAILY_SWING = 0.3
 BUSIEST_TIME = 14 * HOUR
@@ -50,7 +51,7 @@ def generate(jobs: int, nodes: int, load: float, seed: int) -> tuple[History, Cl
 
 def generate_for(cpus: int, jobs: int, load: float, seed: int) -> History:
     """A history for any machine with this many cpus."""
-    table = _jobs(jobs, max(round(cpus / MEAN_NODE_CPUS), 1), max(cpus, 1) * load, _Dice(seed))
+    table = _jobs(jobs, max(cpus, 1), load, _Dice(seed))
     return History(table, source="generated example", format="generated")
 
 
@@ -100,15 +101,16 @@ class _Dice:
         return edges.search_sorted(throws, side="left")
 
 
-def _jobs(count: int, nodes: int, busy_cpus: float, dice: _Dice) -> pl.DataFrame:
+def _jobs(count: int, cpus: int, load: float, dice: _Dice) -> pl.DataFrame:
+    nodes = round(cpus / MEAN_NODE_CPUS)
     job = pl.int_range(1, count + 1, dtype=pl.UInt64, eager=True)
     opens_burst = dice.uniform(job) < 1 / MEAN_BURST
     burst = opens_burst.cum_sum().cast(pl.UInt64)
-    requests = _requests(nodes)
+    requests = {request: weight for request, weight in _requests(nodes).items() if request.cpus <= cpus}
     asked = pl.DataFrame(list(requests), orient="row")[dice.choose(burst, list(requests.values()))]
     limit = pl.Series(ROUND_LIMITS).gather(dice.choose(burst, list(LIMIT_WEIGHTS)))
     run = _run_times(limit, dice.uniform(burst), dice.uniform(job))
-    span = float((run * asked["cpus"]).sum()) / busy_cpus
+    span = float((run * asked["cpus"]).sum()) / (cpus * load)
     return pl.DataFrame(
         {
             "job_id": job.cast(pl.Int64),
@@ -116,7 +118,7 @@ def _jobs(count: int, nodes: int, busy_cpus: float, dice: _Dice) -> pl.DataFrame
             "run": run,
             "cpus": asked["cpus"],
             "limit": limit,
-            "user": _users(burst, 20 + nodes // 4, dice),
+            "user": _users(burst, min(20 + nodes // 4, MOST_USERS), dice),
         }
     ).hstack(asked.drop("cpus"))
 
