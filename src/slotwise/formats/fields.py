@@ -34,4 +34,5 @@ def unpack(packed: bytes, dtype: type[pl.DataType], width: int) -> pl.Series:
     """The column that compiled code wrote as little-endian numbers of `width` bytes."""
     if not packed:
         return pl.Series(dtype=dtype)
-    return pl.Series([packed]).bin.reinterpret(dtype=pl.Array(dtype, len(packed) // width)).explode()
+    column: pl.Series = pl.Series([packed]).bin.reinterpret(dtype=pl.Array(dtype, len(packed) // width))[0]
+    return column

@@ -7,7 +7,7 @@ ragged row costs the whole file.
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_le
-from mypy_extensions import i64, u32
+from mypy_extensions import i64, u8, u32
 
 CELL_END: Final = 31
 RECORD_END: Final = 30
@@ -19,7 +19,7 @@ QUOTE: Final = 34
 class Records:
     """The whole records at the start of a block that ends with a line feed. Empty rows are dropped."""
 
-    def __init__(self, block: bytes, separator: i64, line: i64) -> None:
+    def __init__(self, block: bytes, separator: u8, line: i64) -> None:
         self.text = BytesWriter()
         self.lines = BytesWriter()
         self.widths = BytesWriter()
@@ -33,37 +33,39 @@ class Records:
             pass
 
     def _copy_record(self, block: bytes) -> bool:
-        text, separator = self.text, self._separator
-        at = self.consumed
-        record_start = filled_end = i64(len(text))
+        text, separator, at = self.text, self._separator, self.consumed
+        record_start: i64 = len(text)
         cells: i64 = 0
         width: i64 = 0
-        byte: i64 = separator
         self._quoted_lines = 0
-        while byte != LINE_FEED:
+        while True:
             cell_start: i64 = len(text)
-            while block[at] <= SPACE and block[at] != LINE_FEED and block[at] != separator:
+            byte: u8 = block[at]
+            while byte <= SPACE and byte != LINE_FEED and byte != separator:
                 at += 1
-            if block[at] == QUOTE:
+                byte = block[at]
+            if byte == QUOTE:
                 at = self._copy_quoted(block, at + 1)
                 if at == len(block):
                     text.truncate(record_start)
                     return False
-            byte = block[at]
+                byte = block[at]
+            filled_end: i64 = len(text)
             while byte != separator and byte != LINE_FEED:
                 text.append(_harmless(byte))
+                if byte > SPACE:
+                    filled_end = len(text)
                 at += 1
                 byte = block[at]
+            if filled_end < len(text):
+                text.truncate(filled_end)
             at += 1
-            while len(text) > cell_start and text[len(text) - 1] <= SPACE:
-                text.truncate(len(text) - 1)
             cells += 1
-            if len(text) > cell_start:
-                width, filled_end = cells, len(text)
+            width = cells if filled_end > cell_start else width
+            if byte == LINE_FEED:
+                self._end_record(record_start, at, width)
+                return True
             text.append(CELL_END)
-        text.truncate(filled_end)
-        self._end_record(at, width)
-        return True
 
     def _copy_quoted(self, block: bytes, at: i64) -> i64:
         """Returns the place after the closing quote, or the block's size if there is none."""
@@ -78,14 +80,18 @@ class Records:
             at += 1
         return at
 
-    def _end_record(self, at: i64, width: i64) -> None:
+    def _end_record(self, record_start: i64, at: i64, width: i64) -> None:
         if width:
             self.text.append(RECORD_END)
             write_u32_le(self.lines, u32(self.next_line))
             write_u32_le(self.widths, u32(width))
+        else:
+            self.text.truncate(record_start)
         self.consumed = at
         self.next_line += 1 + self._quoted_lines
 
 
-def _harmless(byte: i64) -> i64:
-    return SPACE if RECORD_END <= byte <= CELL_END else byte
+def _harmless(byte: u8) -> u8:
+    if RECORD_END <= byte <= CELL_END:
+        return SPACE
+    return byte

@@ -3,14 +3,14 @@
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_le
-from mypy_extensions import i64, u32
+from mypy_extensions import i64, u8, u32
 
 LINE_FEED: Final = 10
 SPACE: Final = 32
 """This and every byte below it separates fields."""
 
 
-def squeeze(block: bytes, comment: i64, line: i64) -> tuple[bytes, bytes, bytes, i64]:
+def squeeze(block: bytes, comment: u8, line: i64) -> tuple[bytes, bytes, bytes, i64]:
     """Drop padding, comments and empty lines from a block that ends with a line feed.
 
     Returns the text, then each kept line's number and field count as 32-bit integers, and then
@@ -21,7 +21,7 @@ def squeeze(block: bytes, comment: i64, line: i64) -> tuple[bytes, bytes, bytes,
     at: i64 = 0
     while at < size:
         fields: i64 = 0
-        byte: i64 = block[at]
+        byte: u8 = block[at]
         while byte != LINE_FEED and byte != comment:
             if byte <= SPACE:
                 at += 1
@@ -34,7 +34,7 @@ def squeeze(block: bytes, comment: i64, line: i64) -> tuple[bytes, bytes, bytes,
                 byte = block[at]
             text.append(SPACE)
         if fields:
-            text[len(text) - 1] = LINE_FEED
+            text[-1] = LINE_FEED
             write_u32_le(numbers, u32(line))
             write_u32_le(counts, u32(fields))
         while block[at] != LINE_FEED:

@@ -99,7 +99,7 @@ class SwfScanner:
 
     def _read_line(self, block: bytes, at: i64) -> tuple[i64, i64]:
         """Fill `_values`. Returns where the next line starts, and how many fields this one has."""
-        values = self._values
+        values, stated = self._values, self.stated
         field: i64 = 0
         self._cpu_fraction = 0.0
         byte: i64 = block[at]
@@ -125,11 +125,11 @@ class SwfScanner:
                 byte = block[at]
             if field < FIELDS:
                 values[field] = -value if negative else value
+                stated |= i64(not negative) << field
             field += 1
-            if not negative and field < 63:
-                self.stated |= i64(1) << (field - 1)
         while block[at] != LINE_FEED:
             at += 1
+        self.stated = stated
         return at + 1, field
 
     def _read_unusual(self, block: bytes, first: i64, at: i64, field: i64, whole: i64) -> tuple[i64, i64]:
