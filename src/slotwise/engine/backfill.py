@@ -1,14 +1,20 @@
-"""Offers, in order, the lines that may be able to jump the queue in this pass."""
+"""Offers, in order, the lines that may be able to jump the queue in this pass.
+
+Usually the first start or two use up all that was freed. So the first few candidates are found by
+looking through the list and sifting it again, and only a list that outlasts that is sorted.
+"""
 
 from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap
-from slotwise.engine.jobs import Line
+from slotwise.engine.heap import Heap, less
+from slotwise.engine.jobs import NO_ROW, Line, Lines
 from slotwise.engine.queue import Queue
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER
+
+LOOKS: Final = 3
 
 
 class Candidates:
@@ -17,72 +23,88 @@ class Candidates:
         self._sieve: Final = queue.sieve
         self._by_cpus: Final = policy.backfill == "best-fit" and policy.backfill_metric != "seconds"
         self._by_seconds: Final = policy.backfill == "best-fit" and policy.backfill_metric != "cpus"
-        self._woken: Final[list[Line]] = []
-        """Lines that only what was freed can have made to fit."""
+        self._lines: Final = Lines()
+        self._untried: i64 = 0
+        """So many lines at the front of the list may fit anywhere. The others need what was freed."""
+        self._offered: i64 = 0
+        self._last: Line | None = None
         self._by_size: Final[Heap[Line]] = Heap()
         self._by_rank: Final[Heap[Line]] = Heap()
-        self._failures: i64 = 0
 
     def gather(self) -> None:
-        self._failures = 0
+        untried = self._queue.untried
+        self._lines.size = self._offered = 0
+        for place in range(untried.size):
+            self._lines.push(untried.items[place])
+        self._untried = untried.size
         if self._sieve.survey():
-            self._sieve.sift(self._woken)
-        self._enter_all()
+            self._sieve.sift(self._lines)
 
     def next(self) -> Line | None:
+        """Call again after trying to start the line's first job."""
+        if self._offered <= LOOKS:
+            if self._offered and self._lines.size > self._untried + 1:
+                self._sift_again()
+            if self._offered == LOOKS:
+                self._sort()
+        self._offered += 1
+        return self._look() if self._offered <= LOOKS else self._pop()
+
+    def _look(self) -> Line | None:
+        best: Line | None = None
+        best_size: i64 = 0
+        for place in range(self._lines.size):
+            line = self._lines.items[place]
+            if _is_open(line):
+                size = self._size(line)
+                if (
+                    best is None
+                    or size > best_size
+                    or (size == best_size and less(line.rank, line.number, best.rank, best.number))
+                ):
+                    best, best_size = line, size
+        return best
+
+    def _sift_again(self) -> None:
+        anything = self._sieve.survey()
+        lines, kept = self._lines, self._untried
+        for place in range(self._untried, lines.size):
+            line = lines.items[place]
+            if line.row != NO_ROW and anything and self._sieve.offers(line):
+                lines.items[kept] = line
+                kept += 1
+            else:
+                line.missing = max(line.missing, 1)
+        lines.size = kept
+
+    def _sort(self) -> None:
+        self._last = None
+        for place in range(self._lines.size):
+            line = self._lines.items[place]
+            if _is_open(line) and self._size(line):
+                self._by_size.push(-self._size(line), 0, line)
+            elif _is_open(line):
+                self._by_rank.push(line.rank, line.number, line)
+
+    def _pop(self) -> Line | None:
         by_size, by_rank = self._by_size, self._by_rank
+        if self._last is not None and _is_open(self._last):
+            by_rank.push(self._last.rank, self._last.number, self._last)
         while by_rank.size or by_size.size:
-            if not by_rank.size:
-                size = by_size.key()
-                while by_size.key() == size:
-                    self.again(by_size.top())
-                    by_size.pop()
-                continue
+            size = by_size.key() if not by_rank.size else i64(FOREVER)
+            while by_size.size and by_size.key() == size:
+                by_rank.push(by_size.top().rank, by_size.top().number, by_size.top())
+                by_size.pop()
             line, number = by_rank.top(), by_rank.tie()
             by_rank.pop()
-            if line.number == number and line.missing <= 0:
+            if line.number == number and _is_open(line):
+                self._last = line
                 return line
-        self._woken.clear()
         return None
 
-    def again(self, line: Line) -> None:
-        """Offer the next job of a line that has just started one."""
-        if line.size:
-            self._by_rank.push(line.rank, line.number, line)
-
-    def failed(self) -> None:
-        """Starts use up what was freed. Sift again, ever more rarely, so that the cost stays linear."""
-        self._failures += 1
-        if self._failures & (self._failures - 1) or len(self._woken) < 4:
-            return
-        anything = self._sieve.survey()
-        woken, kept = self._woken, 0
-        for line in woken:
-            if line.size and line.missing <= 0:
-                if anything and self._sieve.offers(line):
-                    woken[kept] = line
-                    kept += 1
-                else:
-                    line.missing = 1
-        del woken[kept:]
-        self._by_size.size = self._by_rank.size = 0
-        self._enter_all()
-
-    def _enter_all(self) -> None:
-        for line in self._queue.untried:
-            self._enter(line)
-        for line in self._woken:
-            self._enter(line)
-
-    def _enter(self, line: Line) -> None:
-        if not line.size or line.missing > 0:
-            return
-        if self._by_cpus or self._by_seconds:
-            self._by_size.push(-self._size(line), 0, line)
-        else:
-            self.again(line)
-
     def _size(self, line: Line) -> i64:
+        if not self._by_cpus and not self._by_seconds:
+            return 0
         shape = line.shapes[0]
         cpus: i64 = 0
         for group in shape.groups:
@@ -92,3 +114,8 @@ class Candidates:
         if not self._by_cpus:
             return shape.limit
         return cpus * shape.limit if shape.limit < FOREVER // cpus else i64(FOREVER)
+
+
+def _is_open(line: Line) -> bool:
+    """Whether it still has jobs and has not failed."""
+    return line.size > 0 and line.missing <= 0

@@ -10,7 +10,7 @@ from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from itertools import combinations
 from typing import Final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.heap import Heap
@@ -103,13 +103,13 @@ class Calendar:
             entry.shuts = self._need([first + n for n, lists in enumerate(self._barriers) if access in lists])
             entry.opens = self._need([entry.inside] if bookable else [])
 
-    def barred(self, owner: Owner, limit: i64) -> list[int]:
+    def barred(self, owner: Owner, limit: i64) -> vec[i64]:
         """The gates that a job needs because access lists do not admit it."""
-        return [
-            self._first + number
-            for number, lists in enumerate(self._barriers)
-            if not any(access.admits(owner, limit) for access in lists)
-        ]
+        gates = vec[i64]()
+        for number, lists in enumerate(self._barriers):
+            if not any(access.admits(owner, limit) for access in lists):
+                gates = append(gates, self._first + number)
+        return gates
 
     def install(self, timelines: list[Timeline], now: i64) -> None:
         self._timelines = timelines

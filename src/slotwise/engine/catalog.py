@@ -31,23 +31,20 @@ class Catalog:
         self._numbers: Final = {name: number for number, name in enumerate(resources)}
         self._nothing: Final = vec[i64]([0] * (len(resources) + calendar.gates))
         self._bare: Final = bare
-        self._regions: Final[dict[tuple[Scope, Entry | None], list[Region]]] = {}
+        self._regions: Final[dict[object, list[Region]]] = {}
 
     def options(self, shapes: list[Shape], owner: Owner) -> list[Option]:
         """The ways in which a job could run on the empty cluster, the preferred one first."""
         options: list[Option] = []
         for number in range(len(shapes)):
-            shape = shapes[number]
-            node_set = shape.scope.node_set
+            shape, before = shapes[number], len(options)
             if not shape.scope.reservation:
-                found = self._options_in(shape, number, owner, None)
+                self._add_options(options, shape, number, owner, None)
             else:
-                found = [
-                    o
-                    for e in self.entries_for(shape, owner)
-                    for o in self._options_in(shape, number, owner, e)
-                ]
-            options += found[:1] if node_set is not None and node_set.selection == "firstof" else found
+                for entry in self.entries_for(shape, owner):
+                    self._add_options(options, shape, number, owner, entry)
+            if shape.scope.node_set is not None and shape.scope.node_set.selection == "firstof":
+                del options[before + 1 :]
         return options
 
     def entries_for(self, shape: Shape, owner: Owner) -> list[Entry]:
@@ -60,14 +57,15 @@ class Catalog:
         ]
 
     def regions(self, scope: Scope, entry: Entry | None) -> list[Region]:
-        regions = self._regions.get((scope, entry))
+        key = scope if entry is None else (scope, entry)
+        regions = self._regions.get(key)
         if regions is None:
             atlas = self.atlas
             members = atlas.everywhere if entry is None else entry.members
             partitions = [(atlas.in_partition(p), p.max_time) for p in atlas.partitions_for(scope.partition)]
             if not atlas.partitions and not scope.partition:
                 partitions = [(members, None)]
-            regions = self._regions[scope, entry] = [
+            regions = self._regions[key] = [
                 Region(members & alike & inside, max_time)
                 for alike in atlas.alike(scope.node_set)
                 for inside, max_time in partitions
@@ -89,61 +87,47 @@ class Catalog:
             line.possible_until = min([self.earliest_if_empty(option) for option in line.options])
         return line.possible_until < FOREVER
 
-    def _options_in(self, shape: Shape, number: i64, owner: Owner, entry: Entry | None) -> list[Option]:
-        gates = self.calendar.barred(owner, shape.limit) if self.calendar.entries else []
+    def _add_options(
+        self, options: list[Option], shape: Shape, number: i64, owner: Owner, entry: Entry | None
+    ) -> None:
+        gates = self.calendar.barred(owner, shape.limit)
         if entry is not None:
-            gates.append(entry.inside)
-        options = []
+            gates = append(gates, entry.inside)
         for region in self.regions(shape.scope, entry):
-            # A job without a limit takes the partition's.
-            limit = region.max_time if shape.limit == FOREVER else shape.limit
+            limit = region.max_time if shape.limit == FOREVER else shape.limit  # the partition's, if none
             parts: list[Part] = []
-            if limit <= region.max_time and all(
-                self._add_parts(parts, g, shape, region, gates) for g in shape.groups
-            ):
-                if len(parts) > 1:
-                    parts.sort(key=_hardest_first)
-                option = Option(parts, limit, number)
-                if self.earliest_if_empty(option) < FOREVER:
-                    options.append(option)
-        return options
+            for group in shape.groups:
+                self._add_parts(
+                    parts, group, shape.scope.exclusive, self._territory(region, group.nodes), gates
+                )
+            if len(parts) > 1:
+                parts.sort(key=_hardest_first)
+            option = Option(parts, limit, number)
+            if limit <= region.max_time and self.earliest_if_empty(option) < FOREVER:
+                options.append(option)
 
     def _add_parts(
-        self, parts: list[Part], group: TaskGroup, shape: Shape, region: Region, gates: list[int]
-    ) -> bool:
-        """Say whether the cluster knows all the resources that the group needs."""
-        task = self._nothing[:]
-        for name, amount in group.per_task.items():
-            if name in self._numbers:
-                task[self._numbers[name]] = amount
-            elif amount:
-                return False
-        for gate in gates:
-            task[gate] = task[0]
-        territory = self._territory(region, group.nodes)
-        per_node = group.tasks_per_node or (group.tasks if len(territory.nodes) == 1 else 0)
-        if per_node >= group.tasks or not per_node:
-            together = group.tasks if per_node else 1
-            parts.append(self._part(group.tasks // together, task, together, True, shape, territory))
-            return True
-        parts.append(self._part(group.tasks // per_node, task, per_node, False, shape, territory))
-        if group.tasks % per_node:
-            parts.append(self._part(1, task, group.tasks % per_node, False, shape, territory))
-        return True
-
-    def _part(
-        self, units: i64, task: vec[i64], tasks: i64, spread: bool, shape: Shape, territory: Territory
-    ) -> Part:
-        need = task[:]
-        for resource in range(len(need)):
-            need[resource] *= tasks
-        part = Part(units, need, spread, shape.scope.exclusive, territory)
+        self, parts: list[Part], group: TaskGroup, whole: bool, territory: Territory, gates: vec[i64]
+    ) -> None:
+        per_node = (
+            group.tasks if len(territory.nodes) == 1 and not group.tasks_per_node else group.tasks_per_node
+        )
+        together = max(1, min(per_node, group.tasks))
         index = self._bare.fit.timeline.index
-        for resource in range(index.resources):
-            if need[resource]:
-                amount = need[resource] if resource else part.least_cpus
-                part.lookups = append(part.lookups, index.set_for(resource, amount))
-        return part
+        need = self._need(group, together, gates)
+        parts.append(Part(group.tasks // together, need, not per_node, whole, territory, index))
+        if group.tasks % together:
+            parts.append(
+                Part(1, self._need(group, group.tasks % together, gates), False, whole, territory, index)
+            )
+
+    def _need(self, group: TaskGroup, tasks: i64, gates: vec[i64]) -> vec[i64]:
+        need = self._nothing[:]
+        for name, amount in group.per_task.items():
+            need[self._numbers[name]] = amount * tasks
+        for gate in gates:
+            need[gate] = need[0]
+        return need
 
     def _territory(self, region: Region, wanted: NodeFilter) -> Territory:
         territory = region.territories.get(wanted)

@@ -7,7 +7,7 @@ finished no later than its limit.
 
 from typing import Final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.agenda import Agenda
@@ -35,7 +35,7 @@ class Engine:
     def __init__(
         self, cluster: Cluster, now: i64, clock: Clock, resources: list[str], bookable: bool
     ) -> None:
-        """`resources` are those that jobs will ask for, and `bookable` whether any names a reservation."""
+        """`resources` are all that jobs will ask for, and `bookable` whether any names a reservation."""
         policy = cluster.policy
         self.atlas: Final = Atlas(cluster)
         self.refused: Final[list[Job]] = []
@@ -65,7 +65,7 @@ class Engine:
         self._blocked: Line | None = None
         self._stirred = False
         """Whether a run has ended, or a reservation has begun or ended, since the last pass."""
-        self._started: list[Run] = []
+        self._started = vec[Run]()
 
     def line(self, shapes: list[Shape], owner: Owner) -> Line:
         """A line for jobs that ask for one of these shapes. Reusing it for equal jobs saves time."""
@@ -102,9 +102,9 @@ class Engine:
             return min(time, self._calendar.next_change())
         return time
 
-    def schedule(self) -> list[Run]:
+    def schedule(self) -> vec[Run]:
         """One pass: review the plans, serve the queue in order, then backfill."""
-        self._started = []
+        self._started = vec[Run]()
         if self.agenda.plans:
             self._review_plans()
         self._stirred = False
@@ -141,7 +141,7 @@ class Engine:
             line = queue.first()
             if self._is_worth_trying(line) and self._start(line, len(plans) > 0):
                 if line.size:
-                    queue.untried.append(line)
+                    queue.untried.push(line)
             elif not self._catalog.is_possible(line):
                 self.refused.append(line.first())
                 queue.remove(line)
@@ -162,10 +162,7 @@ class Engine:
         candidates = self._candidates
         candidates.gather()
         while (line := candidates.next()) is not None:
-            if self._start(line, True):
-                candidates.again(line)
-            else:
-                candidates.failed()
+            self._start(line, True)
 
     def _start(self, line: Line, backfilled: bool) -> bool:
         """Start the line's first job if it fits now."""
@@ -181,7 +178,7 @@ class Engine:
         return False
 
     def _record(self, job: Job, option: Option, seats: vec[i64], backfilled: bool) -> None:
-        self._started.append(Run(job, option, seats, self._timeline.now, backfilled))
+        self._started = append(self._started, Run(job, option, seats, self._timeline.now, backfilled))
         job.started += 1
 
     def _lay_calendar(self) -> None:

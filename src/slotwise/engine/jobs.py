@@ -3,7 +3,7 @@
 from bisect import bisect
 from typing import Final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.engine.heap import less
@@ -33,6 +33,9 @@ class Job:
         return less(self.rank, self.number, other.rank, other.number)
 
 
+_NO_JOBS: Final[list[Job]] = []
+
+
 @mypyc_attr(acyclic=True)
 class Line:
     """The waiting jobs that ask for the same thing, in order. If the first does not fit, none does."""
@@ -58,7 +61,7 @@ class Line:
         self.listed_number: i64 = FOREVER
         """Its entry in the queue's heap, which may be that of an earlier job."""
         self._first: Job | None = None
-        self._others: Final[list[Job]] = []
+        self._others = _NO_JOBS
         self._gone: i64 = 0
         """How many of the others, from the front, have moved on."""
 
@@ -74,10 +77,14 @@ class Line:
         self.size += 1
         if self.size == 1:
             self._lead(job)
+        elif self.size == 2:
+            first = self.first()
+            self._others, self._gone = [job if first.precedes(job) else first], 0
+            self._lead(first if first.precedes(job) else job)
         elif job.precedes(self.first()):
             self._others.insert(self._gone, self.first())
             self._lead(job)
-        elif self.size == 2 or self._others[-1].precedes(job):
+        elif self._others[-1].precedes(job):
             self._others.append(job)
         else:
             self._others.insert(bisect(self._others, _place(job), self._gone, key=_place), job)
@@ -90,14 +97,32 @@ class Line:
         self._lead(self._others[self._gone])
         self._gone += 1
         if self.size == 1:
-            self._others.clear()
-            self._gone = 0
+            self._others = _NO_JOBS
         elif self._gone > self.size + 64:
             del self._others[: self._gone]
             self._gone = 0
 
     def _lead(self, job: Job) -> None:
         self._first, self.rank, self.number = job, job.rank, job.number
+
+
+class Lines:
+    """A list of lines that keeps its memory when it shrinks, which a `list` does not."""
+
+    def __init__(self) -> None:
+        self.size: i64 = 0
+        self.items = vec[Line]()
+
+    def push(self, line: Line) -> None:
+        if self.size == len(self.items):
+            self.items = append(self.items, line)
+        else:
+            self.items[self.size] = line
+        self.size += 1
+
+    def pop(self) -> Line:
+        self.size -= 1
+        return self.items[self.size]
 
 
 def _place(job: Job) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from librt.vecs import vec
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.model.resources import LARGEST_AMOUNT
@@ -48,12 +48,18 @@ class FreeIndex:
         self._grades: Final = vec[i64]([0] * (nodes * resources))
         self._sets: Final = vec[i64]([0] * (resources * len(GRADES) * self._words))
 
-    def set_for(self, resource: i64, amount: i64) -> i64:
-        """A handle on a set that holds every node with the amount free, and a few with less."""
-        level: i64 = 0
-        while self._amounts[level + 1] <= amount and self._amounts[level + 1] <= LARGEST_AMOUNT:
-            level += 1
-        return (resource * len(self._amounts) + level) * self._words
+    def sets_for(self, need: vec[i64], cpus: i64) -> vec[i64]:
+        """Handles on sets that each hold every node with the need free, and a few with less."""
+        amounts = self._amounts
+        handles = vec[i64](capacity=self.resources)
+        for resource in range(self.resources):
+            amount = min(need[resource] if resource else cpus, LARGEST_AMOUNT)
+            level: i64 = 0
+            while amounts[level + 1] <= amount:
+                level += 1
+            if level:
+                handles = append(handles, (resource * len(amounts) + level) * self._words)
+        return handles
 
     def next_word(self, words: vec[i64], handles: vec[i64], word: i64) -> tuple[i64, i64]:
         """The first word from this one on that has members in all the given sets, and those members."""

@@ -5,7 +5,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.engine.heap import Heap, less
-from slotwise.engine.jobs import NO_ROW, Job, Line
+from slotwise.engine.jobs import NO_ROW, Job, Line, Lines
 from slotwise.engine.sieve import Sieve
 from slotwise.model.resources import FOREVER
 
@@ -14,7 +14,7 @@ class Queue:
     def __init__(self, sieve: Sieve) -> None:
         self.sieve: Final = sieve
         self.lines: i64 = 0
-        self.untried: Final[list[Line]] = []
+        self.untried: Final = Lines()
         """The lines that formed during this pass or before it, or that started a job in it."""
         self._firsts: Final[Heap[Line]] = Heap()
         """A line's entry is never later than its first job, and is put right on reaching the top."""
@@ -35,7 +35,7 @@ class Queue:
         line = job.line
         if not line.size:
             self.lines += 1
-            self.untried.append(line)
+            self.untried.push(line)
             line.missing = 0
         line.insert(job)
         self._list(line)
@@ -63,7 +63,7 @@ class Queue:
 
     def end_pass(self) -> None:
         self.sieve.end_pass()
-        while self.untried:
+        while self.untried.size:
             line = self.untried.pop()
             if line.size and line.row == NO_ROW:
                 self.sieve.add(line)

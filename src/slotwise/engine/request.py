@@ -5,6 +5,7 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.engine.nodeset import FreeIndex
 from slotwise.engine.territory import Territory
 from slotwise.model.resources import FOREVER
 
@@ -16,7 +17,9 @@ SEAT: Final = 3
 class Part:
     """Equal units to seat within a territory. A unit is a task, or all the tasks that share a node."""
 
-    def __init__(self, units: i64, need: vec[i64], spread: bool, whole: bool, territory: Territory) -> None:
+    def __init__(
+        self, units: i64, need: vec[i64], spread: bool, whole: bool, territory: Territory, index: FreeIndex
+    ) -> None:
         self.units: Final = units
         self.need: Final = need
         self.most: Final[i64] = units if spread else i64(1)
@@ -26,7 +29,7 @@ class Part:
         self.territory: Final = territory
         self.least_cpus: Final[i64] = max(need[0], territory.fewest_cpus) if whole else need[0]
         """No node with fewer free can take a unit."""
-        self.lookups = vec[i64]()
+        self.lookups: Final = index.sets_for(need, self.least_cpus)
         """Handles on the index's sets of the nodes that may have room."""
 
 

@@ -10,7 +10,7 @@ from typing import Final
 from librt.vecs import extend, vec
 from mypy_extensions import i64
 
-from slotwise.engine.jobs import NO_ROW, Line
+from slotwise.engine.jobs import NO_ROW, Line, Lines
 from slotwise.engine.timeline import NO_NODE, Timeline
 from slotwise.model.resources import FOREVER
 
@@ -26,7 +26,7 @@ class Sieve:
         self._node_kinds: Final = kinds
         self._resources: Final = resources
         self._width: Final = NEED + resources
-        self._lines: Final[list[Line]] = []
+        self._lines: Final = Lines()
         self._rows = vec[i64]([0] * self._width)
         self._seen: i64 = 0
         # The offer: for each resource the most that is free now, for how long, and what is left then.
@@ -39,8 +39,8 @@ class Sieve:
     def add(self, line: Line) -> None:
         if not len(line.least):
             line.least = self._least(line)
-        line.row = len(self._lines)
-        self._lines.append(line)
+        line.row = self._lines.size
+        self._lines.push(line)
         row = line.row * self._width
         if row == len(self._rows):
             self._rows = extend(self._rows, self._rows[:])
@@ -66,7 +66,7 @@ class Sieve:
             rows, width = self._rows, self._width
             for cell in range(width):
                 rows[line.row * width + cell] = rows[last.row * width + cell]
-            self._lines[line.row] = last
+            self._lines.items[line.row] = last
             last.row = line.row
         line.row = NO_ROW
 
@@ -97,17 +97,17 @@ class Sieve:
     def end_pass(self) -> None:
         self._seen = self._timeline.version
 
-    def sift(self, woken: list[Line]) -> None:
+    def sift(self, woken: Lines) -> None:
         """Add the lines that the last survey makes worth trying. Most are ruled out by their cpus."""
         rows, width = self._rows, self._width
         free, lasts, left = self._free[0], self._lasts[0], self._left[0]
-        for number in range(i64(len(self._lines))):
+        for number in range(self._lines.size):
             row = number * width
             cpus = free if rows[row + LIMIT] <= lasts else left
             if rows[row + NEED] <= cpus and self._is_offered(row):
-                line = self._lines[number]
+                line = self._lines.items[number]
                 if line.missing > 0 and self._credit(line):
-                    woken.append(line)
+                    woken.push(line)
 
     def wakes(self, line: Line) -> bool:
         """The same test for one line."""

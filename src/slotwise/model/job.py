@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Final, Literal
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 ANY_RESERVATION: Final = "*"
 """As a job's reservation: it must run inside one, whichever admits it."""
@@ -73,6 +73,7 @@ ANYWHERE: Final = Scope()
 
 
 # A replay may make the next two for every job, and a compiled dataclass is slow to construct.
+@mypyc_attr(acyclic=True)
 class TaskGroup:
     """Equal tasks, each of which needs at least one cpu and stays on one node."""
 
@@ -86,6 +87,7 @@ class TaskGroup:
         self.nodes: Final = nodes
 
 
+@mypyc_attr(acyclic=True)
 class Shape:
     """Groups of tasks that start together, each group on nodes of its own, and their time limit."""
 

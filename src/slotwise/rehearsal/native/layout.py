@@ -3,7 +3,7 @@
 from math import gcd
 from typing import Final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, GPUS, SIZES
@@ -35,6 +35,7 @@ class Terms:
         """Other task counts, each with its limit."""
 
 
+@mypyc_attr(acyclic=True)
 class Numbers:
     """A job's totals and layout. 0 is a layout number that it does not state."""
 
@@ -115,4 +116,4 @@ def _tasks_in(groups: list[Placed]) -> i64:
 
 def _per_task(totals: dict[str, int], tasks: i64) -> dict[str, int]:
     """Rounded up, so that a job never holds less than it asked for."""
-    return {name: (total + tasks - 1) // tasks for name, total in totals.items()}
+    return totals if tasks == 1 else {name: (total + tasks - 1) // tasks for name, total in totals.items()}
