@@ -104,6 +104,11 @@ def test_keys_refine_a_preset_until_an_override_names_another(load):
     assert load('policy = "conservative"').policy == PRESETS["conservative"]
 
 
+@pytest.mark.parametrize(("count", "names"), [("0", []), ("1", ["g09"]), ("3", ["g09", "g10", "gpu3"])])
+def test_an_override_resizes_a_group_that_has_names(load, count, names):
+    assert [node.name for node in load(NODES, {"nodes.gpu.count": count}).nodes[2:]] == names
+
+
 def test_overrides(load):
     cluster = load(NODES, {"nodes.cpu.count": "20", "nodes.cpu.features": '["a"]', "scale_run_times": "true"})
     assert (len(cluster.nodes), cluster.nodes[0].features, cluster.scale_run_times) == (22, {"a"}, True)

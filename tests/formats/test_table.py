@@ -34,7 +34,8 @@ def read(tmp_path):
         "\ufeffJob ID;Submit;RUN;CPUs;User\r\n1;0;60;2;ann\r\n;;;;\r\n2;5;90,0;4;bo\r\n",
         'Jobs, "March\n\njob_id\tsubmit\trun\tcpus\tuser\t\n1\t0\t1m\t2\tann\t\n2\t5\t00:01:30\t4.0\tbo\t\n',
         'job_id , submit , run , cpus , user\r 1 , 0 , "60" , 2 , "ann" \r\r2,5,9e1,4,bo,,\r',
-        "JobID|submit_time|runtime|ncpus|username\n1|0|60|2|ann\n2|5|90|4|bo\n",
+        "JobID|submit_time|runtime (s)|ncpus|username\n1.0|0|60|2|ann\n2.0|5|90|4|bo\n",
+        "job_id;submit;run;cpus;user\n1;0;59,500;2;ann\n2;5;89,25;4;bo\n",
     ],
 )
 def test_files_as_people_save_them(read, text):
@@ -68,6 +69,10 @@ def test_files_as_people_save_them(read, text):
         ("start", '"Mar 1, 2024 12:00 PM"', NOON),
         ("start", "3/13/2024 12:00", NOON + 12 * 86400),
         ("start", "13/03/24 12:00", NOON + 12 * 86400),
+        ("start", "2024/03/01 12:00", NOON),
+        ("start", "13/03/24", NOON + 12 * 86400 - 43200),
+        ("start", "1 March 2024 12:00:00 UTC", NOON),
+        ("start", "2h", 7200),
         ("start", "12.9", 12),
         ("resource:fpga", "2", 2),
         ("user", "007", "007"),
@@ -103,6 +108,8 @@ def test_bad_records_are_counted_with_their_lines(read):
     ("text", "message"),
     [
         ("job_id,submit,cpus\n1,2,3", ":1: the table has no column run"),
+        (f"{HEADER}\n1,45352,5,1\n2,45352.375,5,1", ":3: submit '45352.375' looks like a spreadsheet"),
+        (f"{HEADER},start\n1,01/01/2024,5,1,01/02/2024", ":2: start '01/02/2024' could have the day"),
         (f"{HEADER},Run\n", ":1: more than one column stands for run"),
         (f'{HEADER}\n1,0,5,1\n"2,0,5,1\n3,0,5,1', ":3: a quote is opened"),
         (f"{HEADER}\n1,01/02/2024,5,1", ":2: submit '01/02/2024' could have the day or the month first"),
@@ -113,6 +120,10 @@ def test_bad_records_are_counted_with_their_lines(read):
 def test_refusals_name_the_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_row_of_totals_leaves_the_ids_numbers(read):
+    assert read(f"{HEADER}\n1,0,5,1\nTotal,,5,1").jobs["job_id"].to_list() == [1]
 
 
 def test_chunks_join_up(read, monkeypatch):

@@ -75,7 +75,8 @@ class ClusterFile:
         elif trace:
             self._add_trace(trace)
         for name, group in self._settings.nodes.items():
-            self._inventory.add_group(name, group)
+            set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
+            self._inventory.add_group(name, group, set_later)
 
     def _add_trace(self, trace: Source) -> None:
         from slotwise.formats.maui.resources import read_resources

@@ -33,9 +33,12 @@ class Source:
 
     def blocks(self, size: int = BLOCK_SIZE) -> Iterator[bytes]:
         """The whole content in pieces, each of which ends with a line feed."""
-        ends_lines_with_cr = b"\n" not in self.head
+        ends_lines_with_cr = b"\n" not in self.head and b"\r" in self.head
         rest, piece = b"", self.head
         while piece:
+            following = self._read(size)
+            if not following and not piece.endswith(b"\n"):
+                piece += b"\n"
             piece = piece.replace(b"\r", b"\n") if ends_lines_with_cr else piece
             if cut := piece.rfind(b"\n") + 1:
                 yield b"".join((rest, memoryview(piece)[:cut]))
@@ -43,9 +46,7 @@ class Source:
             rest += piece[cut:]
             if len(rest) > LONGEST_LINE:
                 raise InputError(f"a line is longer than {LONGEST_LINE >> 20} MB", self.name)
-            piece = self._read(size)
-        if rest:
-            yield rest + b"\n"
+            piece = following
 
     def decode(self, block: bytes, first_line: int = 1) -> str:
         try:

@@ -6,6 +6,7 @@ The rules for one record are in native/swf_scanner.py. This module adds the head
 import re
 from collections import Counter
 from datetime import tzinfo
+from itertools import islice
 from typing import Final
 
 import polars as pl
@@ -57,11 +58,9 @@ def read_swf(source: Source, purpose: Purpose) -> History:
 
 def _usual_fields(head: bytes) -> int:
     """How many fields most of the first records have. Some tools write more or fewer than 18."""
-    counts = Counter[int]()
-    for record in re.finditer(rb"(?:^|[\r\n])[ \t]*((?:-?[\d.]+[ \t]+){4}[^;\r\n]*)", head):
-        counts[len(record[1].split())] += 1
-        if counts.total() == _SAMPLED_RECORDS:
-            break
+    bodies = (line.partition(b";")[0] for line in head.splitlines())
+    sample = islice(filter(bytes.strip, bodies), _SAMPLED_RECORDS)
+    counts = Counter(len(body.split()) for body in sample if re.match(rb"\s*(-?[\d.]+\s+){4}", body))
     return max(counts, key=lambda fields: (counts[fields], fields == FIELDS), default=0)
 
 

@@ -17,7 +17,7 @@ LONGEST_KEY: Final = 32
 class Document:
     def __init__(self, text: str = "", path: str | None = None) -> None:
         self._text, self._path = text, path
-        self._overridden: list[Key] = []
+        self.overridden: list[Key] = []
         self.tables = _parse(text, path)
 
     def override(self, overrides: Mapping[str, str]) -> None:
@@ -31,14 +31,14 @@ class Document:
                     raise InputError(f"--set {dotted}: {part} is not a table")
             is_toml = text.lstrip().startswith(("[", "{", '"', "'"))
             table[key[-1]] = _parse(f"v = {text}", f"--set {dotted}")["v"] if is_toml else text.strip()
-            self._overridden.append(key)
+            self.overridden.append(key)
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
         try:
             yield
         except SettingError as error:
-            if any(_shared(key, error.key) == min(len(key), len(error.key)) for key in self._overridden):
+            if any(_shared(key, error.key) == min(len(key), len(error.key)) for key in self.overridden):
                 raise InputError(f"--set {error}") from None
             raise InputError(str(error), self._path, self._nearest_line(error.key)) from None
 

@@ -1,6 +1,6 @@
 """`[nodes.NAME]` and `[partitions.NAME]`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Annotated, Final
 
 import msgspec
@@ -44,10 +44,10 @@ class Inventory:
         self.nodes = {node.name: node for node in nodes}
         self._groups: dict[str, list[str]] = {}
 
-    def add_group(self, name: str, group: NodeGroup) -> None:
+    def add_group(self, name: str, group: NodeGroup, overridden: Set[str]) -> None:
         resources = _resources(name, group)
         traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
-        self._groups[name] = _host_names(name, group)
+        self._groups[name] = _host_names(name, group, overridden)
         if len(self.nodes) + len(self._groups[name]) > MOST_HOSTS:
             raise SettingError(("nodes", name), f"the cluster has more than {MOST_HOSTS:,} nodes")
         for host in self._groups[name]:
@@ -95,14 +95,15 @@ def _resources(name: str, group: NodeGroup) -> dict[str, int]:
     return {resource: amount for resource, amount in amounts.items() if amount}
 
 
-def _host_names(name: str, group: NodeGroup) -> list[str]:
-    if group.names is None:
-        stem = f"{name}-" if name[-1:].isdigit() else name  # so that v1's nodes are not taken for v's
-        return [name] if group.count is None else [f"{stem}{number}" for number in range(1, group.count + 1)]
+def _host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
+    """Where `count` and `names` disagree, the one given as an override wins."""
     with blame("nodes", name, "names"):
-        hosts = expand_hosts(group.names)
-    if group.count not in (None, len(hosts)):
+        listed = expand_hosts(group.names or "")
+    if group.count is None or ("names" in overridden and "count" not in overridden):
+        return listed or [name]
+    if listed and group.count != len(listed) and "count" not in overridden:
         raise SettingError(
-            ("nodes", name, "count"), f"it is {group.count}, but names lists {len(hosts)} nodes"
+            ("nodes", name, "count"), f"it is {group.count}, but names lists {len(listed)} nodes"
         )
-    return hosts
+    stem = f"{name}-" if name[-1:].isdigit() else name  # so that v1's nodes are not taken for v's
+    return listed[: group.count] + [f"{stem}{number}" for number in range(len(listed) + 1, group.count + 1)]

@@ -5,13 +5,14 @@ Each conversion leaves null where it cannot read a cell, and the caller skips th
 
 from collections.abc import Callable
 from datetime import tzinfo
+from functools import lru_cache
 from typing import Final
 
 import polars as pl
 
 from slotwise.formats.history import COLUMNS
 from slotwise.formats.quantities import parse_duration, parse_size
-from slotwise.formats.table.dates import AmbiguousError, Dates
+from slotwise.formats.table.dates import AmbiguousError, Dates, refuse_serial_dates
 
 TIMES: Final = ("submit", "start", "end", "earliest_start", "queued")
 DURATIONS: Final = ("run", "limit", "cpu_seconds")
@@ -28,6 +29,8 @@ _TRUTH: Final = {
 class Cells:
     def __init__(self, zone: tzinfo | None, separator: str = ",") -> None:
         self._dates = Dates(zone)
+        self._is_first_chunk = True
+        self._attempt = lru_cache(maxsize=1 << 18)(attempt)
         # Spreadsheets separate by semicolons where the decimal mark is a comma. Tabs tell nothing.
         self._unclear_marks = {",": "", ";": ".,"}.get(separator, ",")
 
@@ -35,9 +38,12 @@ class Cells:
         """The column in its proper type, and which of its cells could not be read."""
         dtype = COLUMNS.get(column.name, pl.Int64)
         if dtype == pl.String:
-            values = _job_ids(column) if column.name == "job_id" else _text(column).cast(pl.Categorical)
+            values = job_ids(column) if column.name == "job_id" else _text(column).cast(pl.Categorical)
             return values, values.is_null() & False
         column = column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum, pl.Null) else column
+        if column.name == "submit" and column.dtype == pl.String and self._is_first_chunk:
+            self._is_first_chunk = False
+            refuse_serial_dates(column)
         values = _truths(column) if dtype == pl.Boolean else self._numbers(column, dtype)
         unread = values.is_null() & column.is_not_null()
         if unread.any():
@@ -69,19 +75,15 @@ class Cells:
         if column.name in TIMES + DURATIONS + SIZES:
             parse = parse_size if column.name in SIZES else parse_duration
             values.scatter(
-                rest, pl.Series([attempt(parse, cell) for cell in cells.gather(rest)], dtype=dtype)
+                rest, pl.Series([self._attempt(parse, cell) for cell in cells.gather(rest)], dtype=dtype)
             )
         return column.replace_strict(cells, values, default=None, return_dtype=dtype)
 
     def _decimals(self, cells: pl.Series) -> pl.Series:
         """Numbers with marks between the thousands, or a decimal comma."""
         text = cells.str.strip_chars()
-        if self._unclear_marks:
-            unclear = cells.filter(text.str.contains(rf"^[1-9]\d{{0,2}}[{self._unclear_marks}]\d{{3}}$"))
-            if len(unclear):
-                advice = "could have decimals or a mark between the thousands; write it with neither"
-                raise AmbiguousError(unclear[0], advice)
-        by_commas = text.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$")
+        decimal_marks = [mark for mark in self._unclear_marks if _is_decimal_mark(mark, cells, text)]
+        by_commas = text.str.contains(r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$") & ("," not in decimal_marks)
         by_others = text.str.contains(r"^-?[1-9]\d{0,2}(([\s']\d{3})+([.,]\d*)?|(\.\d{3})+(\.\d{3}|,\d*))$")
         text = text.str.replace_all(",", "").zip_with(by_commas, text)
         text = text.str.replace_all(r"[\s']|\.(\d{3})", "${1}").zip_with(by_others, text)
@@ -94,6 +96,17 @@ def attempt(parse: Callable[[str], object], text: str) -> object:
         return parse(text)
     except ValueError:
         return None
+
+
+def _is_decimal_mark(mark: str, cells: pl.Series, text: pl.Series) -> bool:
+    """Whether the cells show it to be one. If they do not, a cell such as 3,600 has two readings."""
+    unclear = text.str.contains(rf"^[1-9]\d{{0,2}}[{mark}]\d{{3}}$")
+    if (text.str.contains(rf"^\d+[{mark}]\d+$") & ~unclear).any():
+        return True
+    if unclear.any():
+        advice = "could have decimals or a mark between the thousands; write it with neither"
+        raise AmbiguousError(cells.filter(unclear)[0], advice)
+    return False
 
 
 def _rounded(numbers: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
@@ -119,12 +132,14 @@ def _text(column: pl.Series) -> pl.Series:
     return text.replace("", None) if (text == "").any() else text
 
 
-def _job_ids(column: pl.Series) -> pl.Series:
+def job_ids(column: pl.Series) -> pl.Series:
+    """Numbers if every id is written as one, which 007 is not."""
     if column.dtype == pl.Int64:
         return column
     text = _text(column)
-    numbers = text.cast(pl.Int64, strict=False)
-    return numbers if numbers.cast(pl.String).equals(text) else text
+    plain = text.str.strip_suffix(".0")
+    numbers = plain.cast(pl.Int64, strict=False)
+    return numbers if numbers.cast(pl.String).equals(plain) else text
 
 
 def _truths(column: pl.Series) -> pl.Series:

@@ -7,8 +7,9 @@ import polars as pl
 
 _DAY_FIRST: Final = ("%d/%m/%y", "%d/%m/%Y")
 _MONTH_FIRST: Final = ("%m/%d/%y", "%m/%d/%Y")
-_UNAMBIGUOUS: Final = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%y", "%d.%m.%Y", "%d-%b-%y", "%d-%b-%Y")
-_IN_WORDS: Final = ("%d %B %Y", "%B %d %Y")
+_UNAMBIGUOUS: Final = ("%Y-%m-%d", "%d.%m.%y", "%d.%m.%Y", "%d-%b-%y", "%d-%b-%Y")
+_RARE: Final = ("%Y/%m/%d", "%d %B %Y", "%B %d %Y")
+_SERIAL_DAYS: Final = (32874, 54789)  # 1990 to 2050
 _CLOCKS: Final = (" %H:%M:%S%.f", " %H:%M:%S%.f%#z", " %H:%M", " %H:%M%#z", " %I:%M:%S %p", " %I:%M %p", "")
 
 
@@ -18,6 +19,17 @@ class AmbiguousError(ValueError):
     def __init__(self, cell: str, advice: str) -> None:
         super().__init__(f"{cell!r} {advice}")
         self.cell = cell
+
+
+def refuse_serial_dates(cells: pl.Series) -> None:
+    """Spreadsheets may save dates as days since 1900, which would pass for seconds."""
+    numbers = cells.str.replace(",", ".").cast(pl.Float64, strict=False)
+    fractional = cells.filter(numbers != numbers.floor())
+    if len(fractional) and numbers.is_between(*_SERIAL_DAYS).all():
+        advice = (
+            "looks like a spreadsheet's count of days; save dates as YYYY-MM-DD hh:mm:ss, or as whole seconds"
+        )
+        raise AmbiguousError(fractional[0], advice)
 
 
 class Dates:
@@ -32,7 +44,8 @@ class Dates:
         text = text.str.replace(r" ?(UTC|GMT)$", "Z").str.replace(r" ([+-]\d\d:?\d\d)$", "${1}")
         if not self._slashed and (slashed := text.str.contains(r"^\d\d?/\d\d?/")).any():
             self._settle_order(text.filter(slashed), cells.filter(slashed))
-        return self._first_that_fits(text, self._slashed + _UNAMBIGUOUS + _IN_WORDS)
+        text = text.set(~text.str.contains(r"\d[-/.]\w+[-/.]\d|[A-Za-z]{3} \d"), None)
+        return self._first_that_fits(text, (*_UNAMBIGUOUS, *(self._slashed or _DAY_FIRST), *_RARE))
 
     def seconds(self, moments: pl.Series) -> pl.Series:
         """A date without a zone is in the cluster's, or else in UTC."""
@@ -50,8 +63,6 @@ class Dates:
             self._slashed = _DAY_FIRST if by_day.null_count() < by_month.null_count() else _MONTH_FIRST
         elif len(unclear := cells.filter(by_day.ne_missing(by_month))):
             raise AmbiguousError(unclear[0], "could have the day or the month first; write it as YYYY-MM-DD")
-        else:
-            self._slashed = _DAY_FIRST
 
     def _first_that_fits(self, text: pl.Series, days: tuple[str, ...]) -> pl.Series:
         found = pl.Series(dtype=pl.Int64).extend_constant(None, len(text))
@@ -60,5 +71,6 @@ class Dates:
             if open_places.is_empty():
                 break
             moments = text.gather(open_places).str.to_datetime(spelling, strict=False, time_unit="us")
+            moments = moments.set((moments.dt.year() < 1900).fill_null(False), None)  # %Y takes 01 for a year
             found.scatter(open_places, self.seconds(moments))
         return found

@@ -84,7 +84,7 @@ def _candidates(head: bytes) -> Iterator[Header]:
 
 def _meanings(headings: Sequence[str]) -> list[str | None]:
     """A synonym counts only where the column's own name is absent."""
-    keys = [re.sub(r"[\W_]", "", heading.lower()) for heading in headings]
+    keys = [re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", heading.lower()) for heading in headings]
     exact = [_resource(heading) or _EXACT.get(key) for heading, key in zip(headings, keys, strict=True)]
     free = {word: name for word, name in _LOOSE.items() if name not in exact}
     return [name or free.get(key) for name, key in zip(exact, keys, strict=True)]

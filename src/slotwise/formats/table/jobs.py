@@ -11,7 +11,7 @@ from slotwise.formats.history import COLUMNS, REQUIRED, History, Purpose, join_c
 from slotwise.formats.quantities import parse_duration
 from slotwise.formats.requests import PARSERS
 from slotwise.formats.sieve import Rule, Sieve
-from slotwise.formats.table.cells import DURATIONS, TIMES, Cells, attempt
+from slotwise.formats.table.cells import DURATIONS, TIMES, Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
 from slotwise.formats.table.header import FACTS
 from slotwise.formats.zones import parse_zone
@@ -79,7 +79,8 @@ class JobTable:
     def _usable(self, jobs: pl.DataFrame) -> pl.DataFrame:
         jobs = _fill_gaps(jobs)
         rules = [*_range_rules(jobs), *_syntax_rules(jobs), *_purpose_rules(jobs, self._purpose)]
-        return self.sieve.sift(jobs, rules)
+        jobs = self.sieve.sift(jobs, rules)
+        return jobs.with_columns(job_ids(jobs["job_id"]))  # a row such as "Total" may have made them text
 
     def _parsed_facts(self) -> Iterator[tuple[str, Any]]:
         for name, text in self.facts.items():
