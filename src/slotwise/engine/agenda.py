@@ -41,8 +41,10 @@ class Agenda:
         if self._claims:
             self._lift_claims()
         self.next_start, self._claims = FOREVER, 0
-        for plan in self.plans:
-            self._planner.improve(plan)
+        plans = self.plans
+        for place in range(len(plans)):
+            plan = plans[place]
+            self._planner.improve(plan, plans[max(0, place - 1)])
             self._count(plan)
 
     def pop_due(self, place: i64) -> tuple[Plan | None, i64]:

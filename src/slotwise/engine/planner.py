@@ -53,10 +53,14 @@ class Planner:
         plan.seen = self._timeline.version
         return plan
 
-    def improve(self, plan: Plan) -> None:
-        """Move a plan to its earliest start. A claim must be lifted first, and is held again here."""
+    def improve(self, plan: Plan, previous: Plan) -> None:
+        """Move a plan to its earliest start. A claim must be lifted first, and is held again here.
+
+        `previous` is the plan that was improved just before, or this one.
+        """
         claim = plan.start == FOREVER
-        if self._timeline.version > plan.seen and self._may_start_earlier(plan):
+        after = previous.start if _cannot_pass(plan, previous) else self._timeline.now
+        if self._timeline.version > plan.seen and after < plan.start and self._may_start_earlier(plan, after):
             if not claim:
                 self.lift(plan)
             left = plan.seats
@@ -95,7 +99,7 @@ class Planner:
         part = plan.option.parts[0]
         if line.plain and part.units > 1:
             for node in search.useful:
-                room = self._room_before(plan, plan.option, part, node, FOREVER)
+                room = self._room_before(plan, plan.option, part, node, self._timeline.now, FOREVER)
                 if room:
                     self._note(plan, len(plan.hopefuls), node, room)
         return moved
@@ -108,7 +112,7 @@ class Planner:
                 plan.seats = self._bare.seating.find(option, start, self._nearest, vec[i64]())
                 return
 
-    def _may_start_earlier(self, plan: Plan) -> bool:
+    def _may_start_earlier(self, plan: Plan, after: i64) -> bool:
         """Looks only at the nodes freed since the plan was last checked."""
         timeline, line = self._timeline, plan.job.line
         gained = False
@@ -120,7 +124,7 @@ class Planner:
                 for part in option.parts:
                     if not part.territory.has(node):
                         continue
-                    room = self._room_before(plan, option, part, node, enough)
+                    room = self._room_before(plan, option, part, node, after, enough)
                     if room and not line.plain:
                         return True
                     if room:
@@ -129,10 +133,9 @@ class Planner:
             node = timeline.next_freed(node, plan.seen)
         return gained and plan.hope >= plan.option.parts[0].units
 
-    def _room_before(self, plan: Plan, option: Option, part: Part, node: i64, enough: i64) -> i64:
-        """The most units that a node could take at any start before the plan's."""
+    def _room_before(self, plan: Plan, option: Option, part: Part, node: i64, start: i64, enough: i64) -> i64:
+        """The most units that a node could take at any start from this one until the plan's."""
         room: i64 = 0
-        start = self._timeline.now
         while True:
             start = self._fit.earliest(part, node, room + 1, option.limit, start, plan.start, enough)
             if start == FOREVER:
@@ -146,6 +149,21 @@ class Planner:
             plan.hopefuls, plan.rooms = append(plan.hopefuls, node), append(plan.rooms, 0)
         plan.hope += room - plan.rooms[place]
         plan.rooms[place] = room
+
+
+def _cannot_pass(plan: Plan, previous: Plan) -> bool:
+    """Whether any start before the previous plan's would have suited that one too.
+
+    This spares most of the work on a burst of equal jobs.
+    """
+    return (
+        plan.option is previous.option
+        and plan is not previous
+        and previous.start <= plan.start < FOREVER
+        and plan.job.line.plain
+        and plan.option.parts[0].units == 1
+        and plan.seats[0] == previous.seats[0]
+    )
 
 
 def _is_seated(seats: vec[i64], node: i64) -> bool:
