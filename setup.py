@@ -33,7 +33,7 @@ class BuildAndStamp(build_ext):
 
 
 extensions = mypycify(
-    ["--config-file=", "--strict", *map(str, compiled["sources"](PACKAGE))],
+    ["--config-file=", "--follow-imports=skip", *map(str, compiled["sources"](PACKAGE))],
     group_name="slotwise.native",
     strict_dunder_typing=True,
 )

@@ -5,7 +5,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.engine.catalog import Catalog
-from slotwise.engine.planner import Plan, Planner
+from slotwise.engine.planner import Plan, Planner, is_behind
 from slotwise.engine.queue import Queue
 from slotwise.model.resources import FOREVER
 
@@ -42,10 +42,21 @@ class Agenda:
             self._lift_claims()
         self.next_start, self._claims = FOREVER, 0
         plans = self.plans
-        for place in range(len(plans)):
+        place: i64 = 0
+        previous = plans[0] if plans else None
+        while previous is not None and place < len(plans):
             plan = plans[place]
-            self._planner.improve(plan, plans[max(0, place - 1)])
-            self._count(plan)
+            start = plan.start
+            self._planner.improve(plan, previous)
+            if plan.start < start:
+                plan.twins = 0
+            place += 1 + plan.twins
+            if plan.start == previous.start and is_behind(plan, previous):
+                previous.twins += 1 + plan.twins
+                plan.twins = 0
+            else:
+                previous = plan
+                self._count(plan)
 
     def pop_due(self, place: i64) -> tuple[Plan | None, i64]:
         """Remove the next plan, from this place on, whose start has come; and say where it stood."""
@@ -53,7 +64,7 @@ class Agenda:
         while place < len(plans):
             if plans[place].start == self.next_start:
                 return plans.pop(place), place
-            place += 1
+            place += 1 + plans[place].twins
         self._recount()
         return None, place
 
@@ -74,8 +85,10 @@ class Agenda:
 
     def _recount(self) -> None:
         self.next_start, self._claims = FOREVER, 0
-        for plan in self.plans:
-            self._count(plan)
+        place: i64 = 0
+        while place < len(self.plans):
+            self._count(self.plans[place])
+            place += 1 + self.plans[place].twins
 
     def _count(self, plan: Plan) -> None:
         self.next_start = min(self.next_start, plan.start)

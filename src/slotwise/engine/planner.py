@@ -25,6 +25,8 @@ class Plan:
         self.start: i64 = FOREVER
         """FOREVER for a claim."""
         self.seats = vec[i64]()
+        self.twins: i64 = 0
+        """How many plans just after it are known to equal it. While it cannot move, nor can they."""
         self.seen: i64 = 0
         """The timeline's version when it last could not start earlier."""
         self.hopefuls = vec[i64]()
@@ -59,7 +61,7 @@ class Planner:
         `previous` is the plan that was improved just before, or this one.
         """
         claim = plan.start == FOREVER
-        after = previous.start if _cannot_pass(plan, previous) else self._timeline.now
+        after = previous.start if is_behind(plan, previous) else self._timeline.now
         if self._timeline.version > plan.seen and after < plan.start and self._may_start_earlier(plan, after):
             if not claim:
                 self.lift(plan)
@@ -151,7 +153,7 @@ class Planner:
         plan.rooms[place] = room
 
 
-def _cannot_pass(plan: Plan, previous: Plan) -> bool:
+def is_behind(plan: Plan, previous: Plan) -> bool:
     """Whether any start before the previous plan's would have suited that one too.
 
     This spares most of the work on a burst of equal jobs.

@@ -1,0 +1,24 @@
+"""`make bench`, or `make bench ONLY='traces small'` for some of them."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import slotwise
+from bench import replay
+from bench.measure import REFERENCE
+
+BENCHMARKS = {
+    each.__name__: each
+    for each in (replay.traces, replay.small, replay.generated, replay.ricc_conservative, replay.library)
+}
+
+if not slotwise.COMPILED:
+    sys.exit("The engine is not compiled: run `make build`.")
+if not REFERENCE.exists():
+    sys.exit(f"The real traces are not in {REFERENCE}: set SLOTWISE_SHARED.")
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"No benchmark {min(unknown)}. There are: {' '.join(BENCHMARKS)}")
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as scratch:
+        BENCHMARKS[name](Path(scratch))
