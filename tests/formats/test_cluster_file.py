@@ -11,6 +11,7 @@ from slotwise.formats.hostlist import expand_hosts
 from slotwise.model.cluster import Node, Partition, pool
 from slotwise.model.policy import EVERY_JOB, PRESETS, Policy
 from slotwise.model.reservation import Access, Reservation, Weekly
+from tests.shared import reference
 
 HOUR = 3600
 NODES = """\
@@ -154,6 +155,15 @@ def test_errors_name_the_line_and_the_cure(load, text, message):
 def test_a_bad_override_is_blamed_and_not_the_file(load, key):
     with pytest.raises(InputError, match=r"^--set "):
         load(NODES, {key: "wrong"})
+
+
+def test_a_resource_trace_alone_or_named_by_the_file(tmp_path, load):
+    trace = reference("maui/data/resource/it4i-salomon.trace")
+    alone = read_cluster_file(trace, {"policy.name": "fcfs"}).cluster(None)
+    assert (alone.policy, alone.is_pool) == (PRESETS["fcfs"], False)
+    (tmp_path / "nodes.trace").symlink_to(trace)
+    joined = load('resource_trace = "nodes.trace"\n[nodes.extra]\ncpus = 1')
+    assert joined.nodes == (*alone.nodes, Node("extra", {"cpus": 1}))
 
 
 def test_host_lists():

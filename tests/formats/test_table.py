@@ -136,6 +136,12 @@ def test_start_and_end_give_the_run_time(read):
     assert read("job_id,submit,start,end,cpus\n1,0,10,70,1").jobs["run"].item() == 60
 
 
+def test_what_happened_has_no_effect_on_a_replay():
+    frame = pl.DataFrame({"job_id": 1, "submit": 0, "run": 1, "cpus": 1, "status": "failed"})
+    assert history_from_frame(frame, "replay").no_effect == ("status",)
+    assert history_from_frame(frame, "stats").no_effect == ()
+
+
 def test_a_frame_may_use_polars_own_types():
     columns = {"submit": [datetime(2024, 3, 1, 12)], "run": [timedelta(minutes=2)], "features": [["a", "b"]]}
     frame = pl.DataFrame({"job_id": 1, "cpus": 2.0, "user": 7, "gpus": float("nan"), **columns})

@@ -79,3 +79,5 @@ def _reading(name: str) -> Iterator[None]:
         raise InputError(f"the gzip data is cut short or damaged: {error}", name) from None
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror or error}", name) from None
+    except ValueError as error:  # a name with a null byte
+        raise InputError(f"cannot read it: {error}", repr(name)) from None

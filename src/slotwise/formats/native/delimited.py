@@ -9,11 +9,10 @@ from typing import Final
 from librt.strings import BytesWriter, write_u32_le
 from mypy_extensions import i64, u8, u32
 
+from slotwise.formats.native.characters import LINE_FEED, QUOTE, SPACE
+
 CELL_END: Final = 31
 RECORD_END: Final = 30
-LINE_FEED: Final = 10
-SPACE: Final = 32
-QUOTE: Final = 34
 
 
 class Records:

@@ -1,13 +1,9 @@
 """Rewrites lines of padded fields with single spaces, which Polars can then split as CSV."""
 
-from typing import Final
-
 from librt.strings import BytesWriter, write_u32_le
 from mypy_extensions import i64, u8, u32
 
-LINE_FEED: Final = 10
-SPACE: Final = 32
-"""This and every byte below it separates fields."""
+from slotwise.formats.native.characters import LINE_FEED, SPACE
 
 
 def squeeze(block: bytes, comment: u8, line: i64) -> tuple[bytes, bytes, bytes, i64]:

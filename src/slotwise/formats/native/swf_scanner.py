@@ -7,6 +7,7 @@ from librt.strings import BytesWriter, write_f64_le, write_i64_le, write_u32_le
 from librt.vecs import vec
 from mypy_extensions import i64, u32
 
+from slotwise.formats.native.characters import LINE_FEED, MINUS, POINT, SEMICOLON, SPACE, ZERO
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 FIELD_NAMES: Final = (
@@ -34,12 +35,6 @@ UNKNOWN: Final = -1
 SMALL_LABELS: Final = 2048
 """Users, groups and the like below this number are their own codes. Others are looked up."""
 
-LINE_FEED: Final = 10
-SPACE: Final = 32
-MINUS: Final = 45
-POINT: Final = 46
-ZERO: Final = 48
-COMMENT: Final = 59
 SAFE_DIGITS: Final = 15
 
 
@@ -107,7 +102,7 @@ class SwfScanner:
             while byte <= SPACE and byte != LINE_FEED:
                 at += 1
                 byte = block[at]
-            if byte in (LINE_FEED, COMMENT):
+            if byte in (LINE_FEED, SEMICOLON):
                 break
             first = at
             negative = byte == MINUS
@@ -143,7 +138,7 @@ class SwfScanner:
                 fraction += float(i64(block[at]) - ZERO) * scale
                 at += 1
         digits_end = at if at > first and block[at - 1] >= ZERO else first
-        while block[at] > SPACE and block[at] != COMMENT:
+        while block[at] > SPACE and block[at] != SEMICOLON:
             at += 1
         if is_label and (at > digits_end or whole >= SMALL_LABELS):
             return at, self._code(block[first:at])

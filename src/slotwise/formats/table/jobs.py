@@ -19,6 +19,7 @@ from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")
 _ZERO_SAYS_NOTHING: Final = ("nodes", "tasks", "tasks_per_node", "allocated_cpus")
+_OUTCOMES: Final = ("start", "queued", "used_partition", "cpu_seconds", "backfilled", "status")
 _ABSENT: Final = {"job_id": "no job id", "submit": "no submit time", "run": "no run time", "cpus": "no cpus"}
 
 
@@ -51,7 +52,8 @@ class JobTable:
     def history(self, chunks: Iterable[pl.DataFrame], format: str) -> History:
         jobs = join_chunks(self._usable(self._typed(chunk)) for chunk in chunks)
         facts = dict(self._parsed_facts())
-        return History(jobs, self._source, format, self.sieve.skipped, tuple(self._unknown), **facts)
+        idle = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
+        return History(jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), **facts)
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
         typed, evidence, rules = [rows["line"]], [], list[Rule]()
