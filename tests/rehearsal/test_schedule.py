@@ -127,14 +127,14 @@ def test_overlapping_partitions_share_their_nodes(replay):
 @pytest.mark.parametrize(
     ("job", "reason", "detail"),
     [
-        ({"cpus": 25}, "needs more cpus than there is", "25; the nodes it may use have 24"),
+        ({"cpus": 25}, "needs more cpus than the cluster has", "25; the nodes it may use have 24"),
         ({"cpus": 9, "nodes": 1}, "needs more cpus than any node has", "9 on one; the most is 8"),
         (
             {"memory_mb": 70000},
             "needs more memory than any node has",
             "70000 MB on one; the most is 65536 MB",
         ),
-        ({"resource:fpga": 1}, "needs more fpga than there is", "1; the nodes it may use have 0"),
+        ({"resource:fpga": 1}, "needs more fpga than the cluster has", "1; the nodes it may use have 0"),
         ({"cpus": 5, "nodes": 5}, "needs more nodes than there are", "5; 4 are large enough"),
         ({"features": "new,ib"}, "matches no node", "no node has feature ib"),
         ({"features": "new,old"}, "matches no node", "no node has feature new and feature old"),

@@ -22,7 +22,7 @@ def word(refusal: Refusal) -> tuple[str, str]:
         ),
         "no such node": ("matches no node", f"no node has {subject}"),
         "more than there is": (
-            f"needs more {subject} than there is",
+            f"needs more {subject} than the cluster has",
             f"{asked}; the nodes it may use have {there}",
         ),
         "more than a node has": (
