@@ -12,7 +12,6 @@ TRACES = {"synthetic": "maui/mprof/synthetic.trace", "it4i": "maui/data/workload
 
 TOTALS = {
     "Total Jobs": ("jobs", 1),
-    "Job Weighted BackFill Job Percent": ("backfill_share", PERCENT),
     "Total PH Requested": ("requested_cpu_seconds", HOUR),
     "Total PH Run": ("cpu_seconds", HOUR),
     "Job Weighted QueueTime": ("mean_wait", HOUR),
@@ -78,6 +77,16 @@ def test_totals(name):
     profile, text = profile_of(name), report(name)
     for label, (figure, unit) in TOTALS.items():
         assert getattr(profile, figure) == total(text, label, unit), label
+
+
+def test_backfill_is_unknown_until_some_job_is_flagged(tmp_path):
+    """Maui's simulator never writes the flag, so the 0% that mprof prints for its trace is no measure."""
+    assert profile_of("synthetic").backfill_share is None
+    text = reference(TRACES["synthetic"]).read_text()
+    (flagged := tmp_path / "flagged.trace").write_text(
+        text.replace(":DEFAULT [NONE]", ":DEFAULT [BACKFILL]", 300)
+    )
+    assert slotwise.stats(flagged).profile.backfill_share == pytest.approx(0.1)
 
 
 def test_the_expansion_factor_of_requests():
