@@ -21,7 +21,7 @@ def test_importing_the_package_loads_no_library():
     loaded = subprocess.check_output(
         [sys.executable, "-c", "import slotwise, sys; print(*sys.modules)"], text=True
     )
-    assert not {"polars", "typer", "rich", "msgspec"} & set(loaded.split())
+    assert not {"polars", "click", "rich", "msgspec"} & set(loaded.split())
 
 
 def test_every_public_name_resolves():

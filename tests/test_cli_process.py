@@ -18,7 +18,7 @@ def slow_history(tmp_path):
 @pytest.mark.parametrize("arguments", [["--version"], ["--help"], ["replay", "--help"]])
 def test_help_never_imports_polars(spawn, arguments):
     _, imports = spawn(*arguments, python_flags=["-X", "importtime"]).communicate()
-    assert b"typer" in imports
+    assert b"click" in imports
     assert b"polars" not in imports
 
 

@@ -1,39 +1,31 @@
 """The arguments that several commands share."""
 
-from pathlib import Path
-from typing import Annotated, Final
-
-import typer
-
-from slotwise.errors import InputError
-
-HISTORY_HELP: Final = "An SWF, Maui, CSV or Parquet file, which may be gzipped."
-
-History = Annotated[Path, typer.Argument(metavar="HISTORY", help=HISTORY_HELP, show_default=False)]
-Cluster = Annotated[
-    Path | None,
-    typer.Option("--cluster", metavar="FILE", help="The cluster's nodes and policy, as in slotwise.toml."),
-]
-Procs = Annotated[
-    int | None,
-    typer.Option("--procs", metavar="N", help="A machine of one node with N cpus, not the history's own."),
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override one setting of the cluster file. Repeatable."),
-]
-JobsOut = Annotated[
-    Path | None,
-    typer.Option("--jobs-out", metavar="FILE", help="Write a row per job to a .csv or .parquet file."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document instead of the summary.")]
+import click
 
 
-def settings_of(assignments: list[str] | None) -> dict[str, str]:
+def _settings(
+    _context: click.Context, _option: click.Parameter, assignments: tuple[str, ...]
+) -> dict[str, str]:
     settings = {}
-    for assignment in assignments or ():
+    for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not (key.strip() and equals):
-            raise InputError(f"--set takes KEY=VALUE, such as policy.backfill=best-fit, not {assignment!r}")
+            raise click.BadParameter(f"{assignment!r} is not KEY=VALUE, such as policy.backfill=best-fit")
         settings[key.strip()] = value.strip()
     return settings
+
+
+cluster = click.option(
+    "--cluster", metavar="FILE", help="The cluster's nodes and policy, as in slotwise.toml."
+)
+procs = click.option("--procs", type=int, metavar="N", help="A machine of one node with N cpus.")
+settings = click.option(
+    "--set",
+    "settings",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_settings,
+    help="Override one setting of the cluster file. Repeatable.",
+)
+jobs_out = click.option("--jobs-out", metavar="FILE", help="Write a row per job to a .csv or .parquet file.")
+json = click.option("--json", is_flag=True, help="Print one JSON document instead of the summary.")

@@ -9,7 +9,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Final
 
-import typer
+import click
 
 from slotwise.cli.terminal import printable, show_text
 
@@ -63,7 +63,7 @@ class Page:
     def _style(
         self, text: str, bold: bool | None = None, dim: bool | None = None, color: str | None = None
     ) -> str:
-        return typer.style(text, fg=color, bold=bold, dim=dim) if self._styled else text
+        return click.style(text, fg=color, bold=bold, dim=dim) if self._styled else text
 
 
 def _padded(row: list[str], widths: list[int]) -> list[str]:

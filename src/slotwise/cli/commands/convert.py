@@ -1,9 +1,8 @@
 """`slotwise convert`"""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import slotwise
 from slotwise.cli import options, summary, units
@@ -11,37 +10,38 @@ from slotwise.cli.page import INDENT, Page
 from slotwise.cli.progress import ProgressBar
 from slotwise.cli.terminal import show_json
 
-Out = Annotated[Path, typer.Argument(metavar="OUT", help="The file to write. Its suffix names the format.")]
-To = Annotated[
-    str | None,
-    typer.Option("--to", metavar="FORMAT", help="swf, maui, csv or parquet, whatever the suffix."),
-]
 
-
-def convert(
-    history: options.History,
-    out: Out,
-    to: To = None,
-    cluster: options.Cluster = None,
-    settings: options.Settings = None,
-    json: options.Json = False,
-) -> None:
+@click.command()
+@click.argument("history")
+@click.argument("out")
+@click.option(
+    "--to",
+    "format",
+    type=click.Choice(["swf", "maui", "csv", "parquet"], case_sensitive=False),
+    help="The format, whatever the suffix.",
+)
+@options.cluster
+@options.settings
+@options.json
+def convert(json: bool, **arguments: Any) -> None:
     """Write a history as SWF, a Maui trace, CSV or Parquet.
 
+    HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
+    The suffix of OUT names the format to write.
+
+    \b
     Examples:
       slotwise convert trace.swf.gz jobs.parquet
       slotwise convert workload.trace jobs.csv
       slotwise convert jobs.csv workload --to maui
     """
     with ProgressBar("Converting"):
-        result = slotwise.convert(
-            history, out, format=to, cluster=cluster, settings=options.settings_of(settings)
-        )
+        result = slotwise.convert(**arguments)
     if json:
         show_json(result.to_dict())
         return
     page = Page()
-    page.heading(f"Wrote {units.counted(len(result.history.jobs), 'job')} to {out}")
+    page.heading(f"Wrote {units.counted(len(result.history.jobs), 'job')} to {result.out}")
     if result.lost:
         page.heading("Left out, since the format cannot hold them")
         page.paragraph(", ".join(result.lost), INDENT)

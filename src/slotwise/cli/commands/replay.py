@@ -1,9 +1,8 @@
 """`slotwise replay`"""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import slotwise
 from slotwise.cli import options, summary
@@ -11,27 +10,22 @@ from slotwise.cli.page import Page
 from slotwise.cli.progress import ProgressBar
 from slotwise.cli.terminal import show_json
 
-OptionalHistory = Annotated[
-    Path | None,
-    typer.Argument(metavar="HISTORY", help=f"{options.HISTORY_HELP} Without one, a generated example."),
-]
-Policy = Annotated[
-    str | None,
-    typer.Option("--policy", metavar="NAME", help="fcfs, easy (the default) or conservative."),
-]
 
-
-def replay(
-    history: OptionalHistory = None,
-    cluster: options.Cluster = None,
-    procs: options.Procs = None,
-    policy: Policy = None,
-    settings: options.Settings = None,
-    jobs_out: options.JobsOut = None,
-    json: options.Json = False,
-) -> None:
+@click.command()
+@click.argument("history", required=False)
+@options.cluster
+@options.procs
+@click.option("--policy", metavar="NAME", help="fcfs, easy (the default) or conservative.")
+@options.settings
+@options.jobs_out
+@options.json
+def replay(json: bool, **arguments: Any) -> None:
     """Schedule a history again, and say what users would have waited.
 
+    HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
+    Without one, a generated example is replayed.
+
+    \b
     Examples:
       slotwise replay
       slotwise replay trace.swf.gz --policy conservative
@@ -40,15 +34,7 @@ def replay(
       slotwise replay trace.swf.gz --set policy.reservation_depth=4
     """
     with ProgressBar("Replaying") as bar:
-        result = slotwise.replay(
-            history,
-            cluster=cluster,
-            procs=procs,
-            policy=policy,
-            settings=options.settings_of(settings),
-            jobs_out=jobs_out,
-            progress=bar.update,
-        )
+        result = slotwise.replay(**arguments, progress=bar.update)
     if json:
         show_json(result.to_dict())
         return

@@ -1,8 +1,8 @@
 """`slotwise stats`"""
 
-from typing import Annotated
+from typing import Any
 
-import typer
+import click
 
 import slotwise
 from slotwise.cli import options, profile, summary
@@ -10,41 +10,40 @@ from slotwise.cli.page import Page
 from slotwise.cli.progress import ProgressBar
 from slotwise.cli.terminal import show_json
 
-Grid = Annotated[
-    profile.GridFigure,
-    typer.Option(
-        "--grid",
-        metavar="FIGURE",
-        help=f"What the size × duration grid shows: {', '.join(profile.GRIDS)}.",
-    ),
-]
-GridBy = Annotated[
-    profile.GridDuration,
-    typer.Option("--grid-by", metavar="limit|run", help="The duration that makes the grid's columns."),
-]
 
+@click.command()
+@click.argument("history")
+@options.cluster
+@options.procs
+@options.settings
+@click.option(
+    "--grid",
+    type=click.Choice(profile.GRIDS),
+    default="jobs",
+    metavar="FIGURE",
+    help=f"What the size × duration grid shows: {', '.join(profile.GRIDS)}.",
+)
+@click.option(
+    "--grid-by",
+    type=click.Choice(["limit", "run"]),
+    default="limit",
+    help="The duration that makes the grid's columns.",
+)
+@options.jobs_out
+@options.json
+def stats(grid: profile.GridFigure, grid_by: profile.GridDuration, json: bool, **arguments: Any) -> None:
+    """Say what really happened, with the profiler's figures.
 
-def stats(
-    history: options.History,
-    cluster: options.Cluster = None,
-    procs: options.Procs = None,
-    settings: options.Settings = None,
-    grid: Grid = "jobs",
-    grid_by: GridBy = "limit",
-    jobs_out: options.JobsOut = None,
-    json: options.Json = False,
-) -> None:
-    """Say what really happened: waits, utilization and the profiler's figures.
+    HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
 
+    \b
     Examples:
       slotwise stats trace.swf.gz
       slotwise stats workload.trace --procs 128 --grid wait
       slotwise stats jobs.parquet --cluster slotwise.toml --json
     """
     with ProgressBar("Measuring"):
-        result = slotwise.stats(
-            history, cluster=cluster, procs=procs, settings=options.settings_of(settings), jobs_out=jobs_out
-        )
+        result = slotwise.stats(**arguments)
     if json:
         show_json(result.to_dict())
         return
