@@ -136,3 +136,17 @@ def test_every_real_file_loads_whole():
         else:
             assert looks_like_workload(text.encode()), path
             assert [read(text, purpose).jobs.height for purpose in ("replay", "stats")] == [records] * 2, path
+
+
+@pytest.mark.parametrize(("ending", "jobs"), [(" # a b", 1), (" x# a b", 1), (" x # a", 1), (" x y # a", 0)])
+def test_a_trailing_comment_adds_no_fields(ending, jobs):
+    assert read(PLAIN.removesuffix(" [NONE]") + ending).jobs.height == jobs
+
+
+def test_a_trace_without_records_is_an_empty_history():
+    history = read("VERSION 230\n# nothing yet\n")
+    assert (history.jobs.height, history.skipped) == (0, {})
+
+
+def test_a_batch_may_lose_every_record():
+    assert read(record({"state": "NotRun"}), "replay").skipped["never ran"].count == 1

@@ -56,14 +56,16 @@ def _batches(source: Source) -> Iterator[pl.DataFrame]:
 
 def _drop_comments(lines: pl.DataFrame) -> pl.DataFrame:
     """A comment that begins before the tail needs no search, as it leaves a number unreadable."""
-    starts = [
-        pl.when(pl.col(name).str.starts_with("#")).then(index)
-        for index, name in enumerate([*FIELDS, _SURPLUS])
-        if name in (*_TAIL, _SURPLUS)
-    ]
-    ends_in_comment = pl.when(pl.col(FIELDS[-1]).str.contains("#", literal=True)).then(_FULL)
-    lines = lines.with_columns(fields=pl.coalesce(*starts, ends_in_comment, "fields"))
-    return lines.remove(pl.col("job id").str.starts_with("#"))
+    lines = lines.remove(pl.col("job id").str.starts_with("#"))
+    begins = {
+        count: pl.col(name).str.starts_with("#")
+        for count, name in enumerate([*_TAIL, _SURPLUS], start=_FULL - len(_TAIL))
+    }
+    begins[_FULL] |= pl.col(FIELDS[-1]).str.contains("#", literal=True)
+    if not lines.select(pl.any_horizontal(mark.any() for mark in begins.values())).item():
+        return lines
+    counts = (pl.when(mark).then(count) for count, mark in begins.items())
+    return lines.with_columns(fields=pl.coalesce(*counts, "fields"))
 
 
 def _apply_versions(lines: pl.DataFrame, version: int, sieve: Sieve) -> tuple[pl.DataFrame, int]:
