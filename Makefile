@@ -21,6 +21,7 @@ bench: build
 	$(BIN)/python -m bench $(ONLY)
 
 build: $(STAMP)
+	@$(BIN)/python -m compileall -q src
 
 # Installing compiles too, which leaves the stamp up to date.
 .venv/installed: pyproject.toml setup.py
