@@ -29,6 +29,10 @@ def read(text, purpose="convert", cluster=None, **options):
     return read_workload(Source(io.BytesIO(text.encode()), "t"), purpose, cluster, MauiOptions(**options))
 
 
+def read_nodes(text, **options):
+    return read_resources(Source(io.BytesIO(text.encode()), "nodes"), MauiOptions(**options))
+
+
 def write(history):
     file = io.BytesIO()
     lost = write_workload(history, file)
@@ -110,20 +114,18 @@ def test_a_plain_table_is_written_with_its_losses_named():
     assert (lost, again.machine_cpus) == (("user",), 8)
 
 
-def test_a_resource_trace_gives_nodes_and_counts_the_rest(tmp_path):
-    path = tmp_path / "nodes"
+def test_a_resource_trace_gives_nodes_and_counts_the_rest():
     first = NODE.format("AVAILABLE", "a", "[s500][PM_2]", "[batch:4]", "[gpu:2]")
     drained = NODE.format("DRAINED", "b", "[NONE]", "batch", "[NONE]").replace(" ", ";")
-    path.write_text(first * 2 + drained + NODE.format("AVAILABLE", "c", "[NONE]", "[NONE]", "1"))
-    (a, b), partitions, notices = read_resources(path, MauiOptions(speed_feature="s"))
+    text = first * 2 + drained + NODE.format("AVAILABLE", "c", "[NONE]", "[NONE]", "1")
+    (a, b), partitions, notices = read_nodes(text, speed_feature="s")
     assert a.resources == {"cpus": 4, "memory": 8192, "class:batch": 4, "gpus": 2}
     assert (a.speed, "ib" in a.features, b.available) == (500, True, False)
     assert {p.name: p.nodes for p in partitions} == {"2": {"a"}, "DEFAULT": {"b"}}
     assert "repeated name (first on line 2" in notices[0]
     assert "no class (first on line 4" in notices[1]
-    path.write_text("COMPUTENODE a\n")
     with pytest.raises(InputError, match="wrong number of fields"):
-        read_resources(path, MauiOptions())
+        read_nodes("COMPUTENODE a\n")
 
 
 def test_every_real_file_loads_whole():
@@ -132,7 +134,7 @@ def test_every_real_file_loads_whole():
         text = path.read_text()
         records = sum(not line.startswith(("#", "VERSION")) for line in text.splitlines() if line)
         if looks_like_resources(text.encode()):
-            assert len(read_resources(path, MauiOptions())[0]) == records, path
+            assert len(read_nodes(text)[0]) == records, path
         else:
             assert looks_like_workload(text.encode()), path
             assert [read(text, purpose).jobs.height for purpose in ("replay", "stats")] == [records] * 2, path

@@ -81,7 +81,7 @@ class ClusterFile:
     def _add_trace(self, trace: Source) -> None:
         from slotwise.formats.maui.resources import read_resources
 
-        nodes, partitions, notices = read_resources(trace.name, self.maui)
+        nodes, partitions, notices = read_resources(trace, self.maui)
         self._inventory, self._partitions, self.notices = Inventory(nodes), tuple(partitions), tuple(notices)
 
 

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 from slotwise.errors import InputError
 from slotwise.formats.maui import tokens
 from slotwise.formats.maui.options import MauiOptions
-from slotwise.formats.source import StrPath, open_source
+from slotwise.formats.source import Source
 from slotwise.model.cluster import Node, Partition
 from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, MEMORY, SWAP
 
@@ -54,17 +54,15 @@ def looks_like_resources(head: bytes) -> bool:
 
 
 def read_resources(
-    path: StrPath, options: MauiOptions
+    source: Source, options: MauiOptions
 ) -> tuple[tuple[Node, ...], tuple[Partition, ...], tuple[str, ...]]:
     """The nodes, the partitions that their features name, and notices on all that was left out."""
-    with open_source(path) as source:
-        lines = list(_split_lines(source.read().decode(errors="replace")))
     reader = _Reader(options)
-    for line, version, fields in lines:
+    for line, version, fields in _split_lines(source.read().decode(errors="replace")):
         reader.add(line, version, fields)
     reader.drop_nodes_without_class()
     if not reader.nodes:
-        raise InputError(" ".join(["no node can be used.", *reader.notices()]), path)
+        raise InputError(" ".join(["no node can be used.", *reader.notices()]), source.name)
     nodes = tuple(node for _, node in reader.nodes.values())
     return nodes, _partitions(nodes), tuple(reader.notices())
 
