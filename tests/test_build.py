@@ -12,7 +12,7 @@ import pytest
 import slotwise
 
 ROOT = Path(__file__).parents[1]
-SHOW = "import slotwise, slotwise.engine.heap as heap; print(slotwise.COMPILED, heap.__file__, heap.Heap().key())"
+SHOW = "import slotwise, slotwise.engine.heap as h; print(slotwise.COMPILED, h.__file__, h.Heap().key())"
 
 pytestmark = pytest.mark.skipif(
     not slotwise.COMPILED and not os.environ.get("CI"), reason="the engine is not compiled"

@@ -3,6 +3,7 @@
 import io
 from codecs import BOM_UTF8
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from os import PathLike, fspath
 from pathlib import Path
@@ -16,7 +17,7 @@ StrPath = str | PathLike[str]
 
 GZIP_MAGIC: Final = b"\x1f\x8b"
 HEAD_SIZE: Final = 1 << 20
-BLOCK_SIZE: Final = 1 << 22
+BLOCK_SIZE: Final = 1 << 21
 LONGEST_LINE: Final = 1 << 24
 
 
@@ -35,8 +36,9 @@ class Source:
         """The whole content in pieces, each of which ends with a line feed."""
         ends_lines_with_cr = b"\n" not in self.head and b"\r" in self.head
         rest, piece = b"", self.head
+        pieces = self._read_ahead(size)
         while piece:
-            following = self._read(size)
+            following = next(pieces, b"")
             if not following and not piece.endswith(b"\n"):
                 piece += b"\n"
             piece = piece.replace(b"\r", b"\n") if ends_lines_with_cr else piece
@@ -54,6 +56,14 @@ class Source:
         except UnicodeDecodeError as error:
             line = first_line + block.count(b"\n", 0, error.start)
             raise InputError("this is not UTF-8 text; save the file as UTF-8", self.name, line) from None
+
+    def _read_ahead(self, size: int) -> Iterator[bytes]:
+        """Each piece is inflated while the caller works on the one before."""
+        with ThreadPoolExecutor(1) as beside:
+            coming = beside.submit(self._read, size)
+            while piece := coming.result():
+                coming = beside.submit(self._read, size)
+                yield piece
 
     def _read(self, size: int) -> bytes:
         with _reading(self.name):

@@ -5,6 +5,7 @@ The rules for one record are in native/swf_scanner.py. This module adds the head
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from datetime import tzinfo
 from itertools import islice
 from typing import Final
@@ -25,6 +26,7 @@ STATUS_WORDS: Final = {"0": "failed", "1": "completed", "5": "cancelled"}
 _NEVER_USED: Final = ("used memory", "executable", "preceding job", "think time")
 _OUTCOMES: Final = ("wait time", "cpu time", "status", "partition")
 _SAMPLED_RECORDS: Final = 50
+_CHUNK_BYTES: Final = 1 << 20
 
 
 def looks_like_swf(head: bytes) -> bool:
@@ -38,7 +40,7 @@ def looks_like_swf(head: bytes) -> bool:
 def read_swf(source: Source, purpose: Purpose) -> History:
     fields = _usual_fields(source.head)
     scanner = SwfScanner(fields if fields > LIMIT else FIELDS)
-    jobs = join_chunks([_chunk(scanner.scan(block), scanner.labels) for block in source.blocks()])
+    jobs = join_chunks([_chunk(columns, scanner.labels) for columns in _scan(source, scanner)])
     sieve = Sieve()
     for reason, fault in scanner.faults.items():
         sieve.add(reason, Skipped(fault.count, fault.first_line, fault.example))
@@ -62,6 +64,17 @@ def _usual_fields(head: bytes) -> int:
     sample = islice(filter(bytes.strip, bodies), _SAMPLED_RECORDS)
     counts = Counter(len(body.split()) for body in sample if re.match(rb"\s*(-?[\d.]+\s+){4}", body))
     return max(counts, key=lambda fields: (counts[fields], fields == FIELDS), default=0)
+
+
+def _scan(source: Source, scanner: SwfScanner) -> Iterator[Columns]:
+    """Blocks are small, to stay in the cache; chunks are large, since each costs many calls to Polars."""
+    columns = Columns()
+    for block in source.blocks():
+        if len(columns.job_id) > _CHUNK_BYTES:
+            yield columns
+            columns = Columns()
+        scanner.scan(block, columns)
+    yield columns
 
 
 def _chunk(columns: Columns, labels: list[str | None]) -> pl.DataFrame:

@@ -80,9 +80,8 @@ class SwfScanner:
         self._cpu_fraction = 0.0
         self._unreadable = ""
 
-    def scan(self, block: bytes) -> Columns:
+    def scan(self, block: bytes, columns: Columns) -> None:
         """Read the next block of the file, which ends with a line feed."""
-        columns = Columns()
         at: i64 = 0
         while at < len(block):
             self._line += 1
@@ -90,7 +89,6 @@ class SwfScanner:
             if fields and self._is_well_formed(fields) and self._is_a_job():
                 self._write_request(columns)
                 self._write_outcome(columns)
-        return columns
 
     def _read_line(self, block: bytes, at: i64) -> tuple[i64, i64]:
         """Fill `_values`. Returns where the next line starts, and how many fields this one has."""
@@ -204,7 +202,7 @@ class SwfScanner:
         write_i64_le(columns.submit, values[SUBMIT])
         write_i64_le(columns.cpus, cpus)
         write_i64_le(columns.limit, values[LIMIT])
-        memory_mb = (values[MEMORY] * cpus + 1023) // 1024 if values[MEMORY] > 0 else UNKNOWN
+        memory_mb = (values[MEMORY] * cpus + 1023) // 1024 if values[MEMORY] > 0 else i64(UNKNOWN)
         write_i64_le(columns.memory_mb, memory_mb)
         write_u32_le(columns.user, _position(values[USER]))
         write_u32_le(columns.group, _position(values[GROUP]))
@@ -215,8 +213,8 @@ class SwfScanner:
         values = self._values
         allocated = values[ALLOCATED]
         write_i64_le(columns.run, values[RUN])
-        write_i64_le(columns.start, values[SUBMIT] + values[WAIT] if values[WAIT] >= 0 else UNKNOWN)
-        write_i64_le(columns.allocated_cpus, allocated if allocated > 0 else UNKNOWN)
+        write_i64_le(columns.start, values[SUBMIT] + values[WAIT] if values[WAIT] >= 0 else i64(UNKNOWN))
+        write_i64_le(columns.allocated_cpus, allocated if allocated > 0 else i64(UNKNOWN))
         cpu_time = float(values[CPU_TIME]) + self._cpu_fraction  # the average over the processors
         write_f64_le(columns.cpu_seconds, cpu_time * float(allocated if allocated > 0 else self._cpus()))
         write_u32_le(columns.partition, _position(values[PARTITION]))
@@ -224,4 +222,4 @@ class SwfScanner:
 
 
 def _position(code: i64) -> u32:
-    return u32(code + 1 if code >= 0 else 0)
+    return u32(max(code + 1, 0))
