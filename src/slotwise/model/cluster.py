@@ -3,9 +3,21 @@
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
+from slotwise.model.classes import Sharing
 from slotwise.model.policy import Policy
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import CPUS
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A part of a node. A static one takes one job whole; a partitionable one is shared."""
+
+    name: str
+    resources: dict[str, int]
+    partitionable: bool = False
+    ids: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The devices behind those resources that have ids."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,8 @@ class Node:
     """Takes one job at a time."""
     available: bool = True
     """False for a node that is down or drained."""
+    slots: tuple[Slot, ...] = ()
+    """With none, the whole node is one partitionable slot."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,7 @@ class Cluster:
     """Run times hold for the slowest node, and shrink when all of a job's nodes are faster."""
     is_pool: bool = False
     """Only a count of cpus is known, so all else that jobs ask of nodes is left out."""
+    sharing: Sharing = field(default_factory=Sharing)
 
     def total(self, resource: str) -> int:
         return sum(node.resources.get(resource, 0) for node in self.nodes if node.available)

@@ -1,13 +1,17 @@
 """A policy says who goes first, who is promised a start, and who may jump the queue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Final, Literal
+
+from slotwise.model.priority import Limit, Priority
 
 EVERY_JOB: Final = 1 << 40
 """The reservation depth at which every waiting job has a reservation."""
 
 Backfill = Literal["none", "first-fit", "best-fit"]
 BackfillMetric = Literal["cpus", "seconds", "cpu-seconds"]
+Ordering = Literal["fifo", "priority", "shortest", "smallest", "least-work", "expansion", "share"]
+NodeAccess = Literal["shared", "single-job", "single-task"]
 NodeChoice = Literal["first-fit", "best-fit"]
 
 
@@ -20,7 +24,19 @@ class Policy:
     backfill: Backfill = "first-fit"
     backfill_metric: BackfillMetric = "cpus"
     """What best-fit backfill takes the most of."""
+    backfill_depth: int = 0
+    """The most jobs that one pass may backfill. 0 is any number."""
     node_choice: NodeChoice = "first-fit"
+    node_access: NodeAccess = "shared"
+    order: Ordering = "fifo"
+    """`least-work` is by cpus times limit; `share` takes the user who now holds the least."""
+    priority: Priority = field(default_factory=Priority)
+    """For the order `priority`."""
+    starvation_guard: int = 0
+    """Jobs that have waited this long go first, oldest first. 0 is no guard."""
+    limits: tuple[Limit, ...] = ()
+    cycle: int = 0
+    """Passes happen only at multiples of this many seconds. 0 is at every event."""
 
 
 PRESETS: Final = {
