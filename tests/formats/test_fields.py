@@ -1,28 +1,75 @@
 import gzip
 import io
 import random
+import re
+from functools import partialmethod
+from itertools import takewhile
 
 import polars as pl
 import pytest
 
 from slotwise.errors import InputError
-from slotwise.formats.fields import read_fields
+from slotwise.formats.fields import UNREADABLE, read_fields
 from slotwise.formats.history import Skipped
+from slotwise.formats.native.field_columns import Decimals, Integers
 from slotwise.formats.sieve import Sieve
 from slotwise.formats.source import Source, open_source
 
+NAMES = ["id", "a", "n", "b", "x", "c"]
+NUMBERS = {"n": Integers, "x": Decimals}
+WORDS = ["0", "7", "-1", "-12", "+3", "007", "1.5", "0.1", "2.", ".", "1e3", "nan", "1_0", "é", "#", "a#b"]
+WORDS += [str(2**53), str(2**53 + 1), "123456789.0123456789", "[NONE]", "[NONE]x", "a" * 20, "9" * 400]
+
 
 def rows(source):
-    return pl.concat(read_fields(source, ["a", None, "c"], "#")).rows()
+    """Each row's line, its field count, and the values that it has, with unreadable numbers as text."""
+    batches = read_fields(source, "id", [["a"], ["n", "b"], ["x", "c"]], NUMBERS)
+    return [
+        (row["line"], row["fields"], [row.get(UNREADABLE + n) or row[n] for n in NAMES[: row["fields"]]])
+        for batch in batches
+        for row in batch.iter_rows(named=True)
+    ]
+
+
+def naive_rows(lines):
+    for number, line in enumerate(lines, start=1):
+        words = list(takewhile(lambda word: word[0] != "#", line.split()))
+        if len(words) > len(NAMES) and "#" in words[len(NAMES) - 1]:
+            del words[len(NAMES) :]
+        if words:
+            yield number, len(words), list(map(naive_value, NAMES, words))
+
+
+def naive_value(name, word):
+    spelling, kind = {"n": (r"[+-]?\d+", int), "x": (r"[+-]?\d+\.?\d*(e\d)?", float)}.get(name, ("", str))
+    return kind(word) if re.fullmatch(spelling, word) and abs(kind(word)) <= 2**53 else word
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_lines_that_nearly_repeat_are_split_as_a_naive_reader_does(monkeypatch, seed):
+    monkeypatch.setattr("slotwise.formats.source.HEAD_SIZE", 500)
+    monkeypatch.setattr("slotwise.formats.fields.BATCH", 70)
+    monkeypatch.setattr(Source, "blocks", partialmethod(Source.blocks, size=700))
+    rng, words, lines = random.Random(seed), ["1"] * 8, []
+    for _ in range(300):
+        words = [rng.choice(WORDS) if rng.random() < 0.15 or word == "#" else word for word in words]
+        count = rng.choice([6, 6, 6, rng.randrange(9)])
+        lines.append(rng.choice([" ", " ", " ", " \t "]).join(words[:count]))
+    assert rows(Source(io.BytesIO("\n".join(lines).encode()), "f")) == list(naive_rows(lines))
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_padding_comments_and_ragged_lines(tmp_path, ending, pack):
-    lines = ["\ufeff# note", "one", "", '  1\t 2  "3  ', "4 5 6#7", "8 9 10 11"]
+    lines = ["\ufeff# note", "one", "", '  1\t "2  3  ', "4 5 #6"]
     (tmp_path / "f").write_bytes(pack(ending.join(lines).encode()))
     with open_source(tmp_path / "f") as source:
-        assert rows(source) == [("one", None, 2, 1), ("1", '"3', 4, 3), ("4", "6", 5, 3), ("8", "10", 6, 4)]
+        assert rows(source) == [(2, 1, ["one"]), (4, 3, ["1", '"2', 3]), (5, 2, ["4", "5"])]
+
+
+def test_bytes_that_are_not_utf8_keep_names_apart():
+    found = rows(Source(io.BytesIO(b"\xe9 \xe9\n\xe8 \xe8\n"), "f"))
+    assert [values for _, _, values in found] == [[r"\xe9"] * 2, [r"\xe8"] * 2]
 
 
 def test_lines_survive_the_cuts_between_blocks(monkeypatch):

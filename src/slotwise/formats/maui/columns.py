@@ -52,6 +52,7 @@ _UNREAD: Final = (
     "application simulator",
     "reserved field",
 )
+_EMPTY: Final = (NONE, DEFAULT, "0")
 
 
 def add_columns(rows: pl.DataFrame, purpose: Purpose) -> pl.DataFrame:
@@ -81,9 +82,7 @@ def select_jobs(rows: pl.DataFrame, purpose: Purpose) -> pl.DataFrame:
 
 def without_effect(rows: pl.DataFrame, purpose: Purpose) -> list[str]:
     """The names of the fields that hold values, but change nothing for this purpose."""
-    held = {
-        name: ~pl.any_horizontal(pl.col(name) == empty for empty in (NONE, DEFAULT, "0")) for name in _UNREAD
-    }
+    held = {name: pl.lit(not rows[name].unique().cast(pl.String).is_in(_EMPTY).all()) for name in _UNREAD}
     held["bypass count"] = pl.col("bypass count") > 0
     held["deadline"] = pl.col("deadline").is_between(1, NEVER - 1)
     held |= {label: _says_something(rows, name) for name, label in _IDLE[purpose].items() if name in rows}

@@ -49,14 +49,16 @@ class Decoder:
 
     def decode(self, texts: pl.Series, parser: Parser) -> pl.DataFrame:
         """A row of facts for each text. The series' name says in faults what was unreadable."""
-        is_constant = texts.eq_missing(texts[0]).all()
-        distinct = (texts.head(1) if is_constant else texts.unique(maintain_order=True)).drop_nulls()
-        table = _tabulate([self._parse(text, parser, texts.name) for text in distinct])
-        if not table.width:
-            return table
-        if is_constant:
-            return table[pl.zeros(len(texts), pl.UInt32, eager=True)]
-        return table.select(pl.all().gather(texts.cast(pl.Enum(distinct)).to_physical()))
+        if isinstance(texts.dtype, pl.Enum):
+            labels = texts.dtype.categories
+        else:
+            labels = texts.drop_nulls().unique(maintain_order=True)
+        codes = texts.cast(pl.Enum(labels)).to_physical()
+        # A label that no row has any more belongs to a record that was left out.
+        met = set(codes.unique()) if len(labels) > 1 else {codes.max()}
+        found = [self._parse(text, parser, texts.name) if n in met else {} for n, text in enumerate(labels)]
+        table = _tabulate(found)
+        return table.select(pl.all().gather(codes)) if table.width else table
 
     def _parse(self, text: str, parser: Parser, label: str) -> Facts:
         try:

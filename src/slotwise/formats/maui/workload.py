@@ -93,7 +93,8 @@ class _Reader:
     def _decode(self, records: pl.DataFrame) -> pl.DataFrame:
         """Replace the text fields by the facts that they state."""
         # Maui names a job's own priority reservation after the job.
-        records = records.with_columns(pl.when(pl.col("reservation") != pl.col("job id")).then("reservation"))
+        is_foreign = pl.col("reservation").cast(pl.String) != pl.col("job id")
+        records = records.with_columns(pl.when(is_foreign).then("reservation"))
         facts: dict[str, pl.Series] = {}
         for field, parser in self.parsers.items():
             for column in self.decoder.decode(records[field], parser):
