@@ -1,7 +1,6 @@
 """Weighted priorities, and limits on what may run at once."""
 
 from dataclasses import dataclass, field
-from math import inf
 from typing import Final, Literal
 
 from slotwise.model.job import Owner
@@ -72,7 +71,7 @@ class Priority:
     """Of usage. 0 never forgets."""
     usage: Literal["cpus", "equivalents"] = "cpus"
     # The most that the factor, before its weight, may be
-    age_cap: float = inf
-    expansion_cap: float = inf
-    fair_share_cap: float = inf
+    age_cap: float | None = None
+    expansion_cap: float | None = None
+    fair_share_cap: float | None = None
     """Bounds the weighted sum over the credentials."""
