@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -11,7 +12,8 @@ from slotwise.formats.maui.resources import looks_like_resources, read_resources
 from slotwise.formats.maui.workload import looks_like_workload, read_workload
 from slotwise.formats.maui.writer import write_workload
 from slotwise.formats.source import Source
-from slotwise.model.cluster import Cluster, Node
+from slotwise.formats.zones import parse_zone
+from slotwise.model.cluster import Cluster, Node, Partition
 from tests.shared import reference
 
 PLAIN = (
@@ -52,6 +54,19 @@ REQUESTS = [
     ({"tasks requested": "4,8,16", "wallclock limit": "900,500,-1"}, {"alternatives": "8@500,16@"}),
     ({"disk comparison": "<>", "node disk": "1GW"}, {"node_disk_mb": "!=8192"}),
     ({"flags": "[JATTR:a][JATTR:b]", "required hosts": "a:a:b"}, {"attributes": "a,b", "hosts": "a,a,b"}),
+    (
+        {"tasks requested": "PBS=2:ppn=8:gpus=1", "memory per task": "10", "tasks allocated": "16"},
+        {"cpus": 16, "gpus": 2, "memory_mb": 160, "tasks": 2, "tasks_per_node": 1},
+    ),
+    (
+        {"tasks requested": "PBS=2:ppn=2:gpus=3:x+n7:gpus=3:ppn=2", "class": "[batch:2]"},
+        {"cpus": 6, "gpus": 9, "task_groups": "2:ppn=1:x+n7:ppn=1", "resource:class:batch": 12},
+    ),
+    (
+        {"nodes requested": "1", "features": "a", "extensions": "MFEATURE:b:c;MMEM:<=2G"},
+        {"features": "a,b,c", "node_memory_mb": "<=2048"},
+    ),
+    ({"tasks requested": "1", "extensions": "MMEM:512"}, {"node_memory_mb": ">=512"}),
     ({"dispatch time": "0", "start time": "0"}, {"start": None, "run": 1700}),
 ]
 
@@ -79,6 +94,37 @@ def test_what_has_no_effect_is_named():
     text = record({"deadline": "5000", "flags": "[SPAN]", "extensions": "SID:x", "OS": "aix"})
     assert {"deadline", "flag SPAN", "extension SID"} <= set(read(text, "replay").no_effect)
     assert "OS" in set(read(text, "stats").no_effect) - set(read(text, "replay").no_effect)
+
+
+@pytest.mark.parametrize(
+    ("changes", "named"),
+    [
+        ({"extensions": "MFEATURE:a;MMEM:>=9"}, {"extension MFEATURE", "extension MMEM"}),
+        ({"extensions": "MFEATURE:a;MMEM:>=9", "tasks per node": "4"}, set()),
+        ({"extensions": "MMEM:>=9", "tasks per node": "4", "node memory": "5"}, {"extension MMEM"}),
+        ({"tasks requested": "PBS=1:gpus=2+1"}, {"PBS setting gpus"}),
+        ({"tasks requested": "PBS=1:gpus=2"}, set()),
+    ],
+)
+def test_a_request_that_the_table_cannot_hold_is_named(changes, named):
+    assert set(read(record(changes)).no_effect) == named
+
+
+@pytest.mark.parametrize(
+    ("allowed", "partition", "notices"),
+    [("gone:b", "b", 0), ("c:b:a", None, 0), ("a:ALL", None, 0), ("b:a", "b", 1), ("gone", "gone", 0)],
+)
+def test_a_list_of_partitions_is_kept_where_it_can_be(allowed, partition, notices):
+    cluster = Cluster((Node("n", {"cpus": 4}),), tuple(Partition(name, frozenset("n")) for name in "abc"))
+    history = read(record({"extensions": f"PARTITION:{allowed}"}), "replay", cluster)
+    assert (history.jobs.row(0, named=True).get("partition"), len(history.notices)) == (partition, notices)
+
+
+@pytest.mark.parametrize("zone", ["Europe/Stockholm", "-03:30", "UTC"])
+def test_the_calendar_survives_writing(zone):
+    history = replace(read(record({})), epoch=-5, timezone=parse_zone(zone))
+    again = read(write(history)[0])
+    assert (again.epoch, again.timezone) == (-5, history.timezone)
 
 
 def test_repairs_are_counted():
@@ -112,6 +158,12 @@ def test_a_plain_table_is_written_with_its_losses_named():
         ("7.1", 5, 60, 60),
     ]
     assert (lost, again.machine_cpus) == (("user",), 8)
+
+
+def test_hosts_that_a_job_may_use_are_named_if_they_become_hosts_that_it_must():
+    jobs = pl.DataFrame({"job_id": [7], "submit": [5], "run": [60], "cpus": [2]})
+    lost = [write(History(jobs.with_columns(hosts=pl.lit(hosts))))[1] for hosts in ("a,b", "a,b,c")]
+    assert lost == [("hosts",), ()]
 
 
 def test_a_resource_trace_gives_nodes_and_counts_the_rest():

@@ -40,10 +40,11 @@ _PLACEMENT: Final = {
     "reservation": "reservation",
     "partition": "extension PARTITION",
     "earliest_start": "earliest start",
-    "gpus": "extension GRES",
+    "gpus": "GPUs",
 }
 _IDLE: Final[dict[Purpose, dict[str, str]]] = {"replay": _PAST, "stats": _PLACEMENT, "convert": {}}
 """The columns that change nothing for a purpose, each with the field that it comes from."""
+_MASTER: Final = {"master_features": "extension MFEATURE", "master_memory": "extension MMEM"}
 
 _UNREAD: Final = (
     "executable",
@@ -59,8 +60,9 @@ def add_columns(rows: pl.DataFrame, purpose: Purpose) -> pl.DataFrame:
     """Add the columns that are more than a single fact."""
     reservation = pl.when(fact(rows, "any_reservation", pl.Boolean)).then(pl.lit(ANY_RESERVATION))
     used = pl.col("processor-seconds used")
+    rows = _heed_master_node(rows)
     return rows.with_columns(
-        *_joined(rows, "features", "pbs_features", "network"),
+        *_joined(rows, "features", "pbs_features", "network", "only_node_features"),
         *_joined(rows, "attributes", "preemptee"),
         *_comparison(rows, "node_memory_mb", "memory_operator"),
         *_comparison(rows, "node_disk_mb", "disk_operator"),
@@ -85,7 +87,8 @@ def without_effect(rows: pl.DataFrame, purpose: Purpose) -> list[str]:
     held = {name: pl.lit(not rows[name].unique().cast(pl.String).is_in(_EMPTY).all()) for name in _UNREAD}
     held["bypass count"] = pl.col("bypass count") > 0
     held["deadline"] = pl.col("deadline").is_between(1, NEVER - 1)
-    held |= {label: _says_something(rows, name) for name, label in _IDLE[purpose].items() if name in rows}
+    idle = _IDLE[purpose] | _MASTER
+    held |= {label: _says_something(rows, name) for name, label in idle.items() if name in rows}
     if purpose != "replay" and "delivered_qos" in rows and "requested_qos" in rows:
         lost = "requested" if purpose == "stats" else "delivered"
         held[f"{lost} QOS"] = pl.col("requested_qos") != pl.col("delivered_qos")
@@ -93,6 +96,32 @@ def without_effect(rows: pl.DataFrame, purpose: Purpose) -> list[str]:
         held["extension GRES"] = pl.lit(True)
     found = rows.select(**{label: condition.any() for label, condition in held.items()})
     return [label for label in found.columns if found[label].item()]
+
+
+def _heed_master_node(rows: pl.DataFrame) -> pl.DataFrame:
+    """A history asks the same of all a job's nodes. So what the master needs counts where it is the only one.
+
+    Where it does not count, it stays in its own column.
+    """
+    tasks = pl.col("tasks")
+    is_alone = pl.coalesce(pl.col("tasks_per_node") >= tasks, pl.col("nodes") == 1, tasks == 1)
+    is_alone &= fact(rows, "alternatives").is_null()
+    if "master_features" in rows:
+        features = pl.col("master_features")
+        rows = rows.with_columns(
+            pl.when(~is_alone).then(features), only_node_features=pl.when(is_alone).then(features)
+        )
+    if "master_memory" in rows:
+        size, own = pl.col("master_memory"), fact(rows, "node_memory_mb")
+        counts = is_alone & size.is_not_null() & own.is_null()
+        rows = rows.with_columns(
+            pl.when(~counts).then(size),
+            node_memory_mb=pl.when(counts).then(size).otherwise(own),
+            memory_operator=pl.when(counts)
+            .then(_text(rows, "master_operator"))
+            .otherwise(_text(rows, "memory_operator")),
+        )
+    return rows
 
 
 def _says_something(rows: pl.DataFrame, name: str) -> pl.Expr:

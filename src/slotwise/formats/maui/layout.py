@@ -14,4 +14,5 @@ FIELDS: Final = (
 
 MACHINE_CPUS: Final = "MaxProcs"
 EPOCH: Final = "UnixStartTime"
+TIMEZONE: Final = "TimeZoneString"
 """Comments such as `# MaxProcs: 128` carry what the format has no place for, under SWF's names."""

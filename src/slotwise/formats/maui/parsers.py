@@ -27,8 +27,11 @@ def field_parsers(purpose: Purpose, cluster: Cluster | None, options: MauiOption
     ignored = list(_ignored_fields(purpose, options))
     for field in ignored:
         parsers[field] = partial(_ignore, field, parsers[field])
-    by_key = extensions.PARSERS | {"HOSTLIST": hosts.parse}
-    keys = {"HOSTLIST": "required hosts", "QOS": "QOS", "FLAGS": "flags"}
+    by_key: dict[str, Parser] = extensions.PARSERS | {
+        "HOSTLIST": hosts.parse,
+        "PARTITION": partial(extensions.parse_partitions, cluster),
+    }
+    keys = {"HOSTLIST": "required hosts", "QOS": "QOS", "FLAGS": "flags", "MFEATURE": "features"}
     heeded = {key: parser for key, parser in by_key.items() if keys.get(key) not in ignored}
     return parsers | {"extensions": partial(extensions.parse_extensions, heeded)}
 

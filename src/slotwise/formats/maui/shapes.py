@@ -23,13 +23,15 @@ def settle_shapes(
     """Add the columns of layout and amounts, and drop the records that contradict themselves."""
     rows = _count_tasks(rows)
     amounts = _amounts_per_task(rows)
-    rows = sieve.sift(rows, _rules([*amounts.values(), fact(rows, "class_slots")]))
+    rows = sieve.sift(
+        rows, _rules([*amounts.values(), fact(rows, "class_slots"), fact(rows, "gpus_per_node")])
+    )
     allocated = positive(pl.col("tasks allocated") * _CPUS_EACH.cast(pl.Float64)).clip(1, LARGEST_AMOUNT)
     rows = rows.with_columns(
         **{column: positive(_TASKS * amount) for column, amount in amounts.items()},
         allocated_cpus=allocated.cast(pl.Int64),
     )
-    return _lay_out(_match_nodes(rows, options), cluster)
+    return _lay_out(_match_nodes(_merge_tasks(rows), options), cluster)
 
 
 def add_class_slots(jobs: pl.DataFrame, cluster: Cluster | None, sieve: Sieve) -> pl.DataFrame:
@@ -94,6 +96,19 @@ def _rules(amounts: list[pl.Expr]) -> list[Rule]:
         ("too large a request", largest > LARGEST_AMOUNT, f"a total is above {LARGEST_AMOUNT}"),
         ("nodes and tasks disagree", disagree, layout),
     ]
+
+
+def _merge_tasks(rows: pl.DataFrame) -> pl.DataFrame:
+    """The tasks that share a node's GPUs become one task, which holds them all."""
+    if "tasks_to_merge" not in rows:
+        return rows
+    size = pl.min_horizontal(pl.col("tasks_to_merge").fill_null(1), _TASKS)
+    merged = -(-_TASKS // size)
+    return rows.with_columns(
+        *(pl.col(name) * size for name in ("cpus_per_task", "class_slots") if name in rows),
+        tasks=merged,
+        gpus=pl.coalesce(merged * pl.col("gpus_per_node"), fact(rows, GPUS)),
+    )
 
 
 def _match_nodes(rows: pl.DataFrame, options: MauiOptions) -> pl.DataFrame:

@@ -126,12 +126,25 @@ def _parse_pbs(hosts: Hosts, text: str) -> Facts:
     groups = parse_task_groups(re.sub(other_setting, "", spec))
     groups = [group._replace(host=hosts.find(group.host) or group.host) for group in groups]
     tasks = tokens.parse_count(str(sum(group.nodes * group.tasks_per_node for group in groups)))
-    facts: Facts = {"tasks": tasks, "is_pbs": True} | _lay_out(groups, tasks, "ppn=" in spec)
+    gpus = _share_gpus(spec, groups)
+    if gpus:
+        groups = [group._replace(tasks_per_node=1) for group in groups]
+    facts: Facts = (
+        {"tasks": tasks, "is_pbs": True} | gpus | _lay_out(groups, tasks, "ppn=" in spec or bool(gpus))
+    )
     for setting in re.findall(other_setting, spec):
-        facts |= unused(f"PBS setting {setting}")
+        facts |= {} if gpus and setting == "gpus" else unused(f"PBS setting {setting}")
     if access:
         facts |= {"exclusive": True} if access == "excl" else unused(f"PBS setting {access}")
     return facts
+
+
+def _share_gpus(spec: str, groups: list[GroupRequest]) -> Facts:
+    """GPUs count by node. A job's tasks are equal, so this needs groups that ask the same of each node."""
+    stated = (re.search(r":gpus=([^:]*)", group) for group in spec.split("+"))
+    counts = (tokens.parse_count(found[1]) if found else 0 for found in stated)
+    (gpus, tasks), *others = set(zip(counts, (group.tasks_per_node for group in groups), strict=True))
+    return {"gpus_per_node": gpus, "tasks_to_merge": tasks} if gpus and not others else {}
 
 
 def _lay_out(groups: list[GroupRequest], tasks: int, states_ppn: bool) -> Facts:

@@ -5,6 +5,7 @@ shapes are settled, and the result is put together as the columns of a history.
 """
 
 import re
+from datetime import tzinfo
 from typing import Final
 
 import polars as pl
@@ -21,6 +22,7 @@ from slotwise.formats.maui.times import scale_run_times, settle_times
 from slotwise.formats.maui.values import parse_alternatives
 from slotwise.formats.sieve import Sieve
 from slotwise.formats.source import Source
+from slotwise.formats.zones import parse_zone
 from slotwise.model.cluster import Cluster
 
 MOST_NAMES: Final = 100
@@ -47,15 +49,18 @@ def read_workload(source: Source, purpose: Purpose, cluster: Cluster | None, opt
         jobs = add_class_slots(jobs, cluster if purpose == "replay" else None, reader.sieve)
     except InputError as error:
         raise InputError(error.problem, source.name, error.line) from None
+    notices = [_word_notice(words, tally) for words, tally in reader.notices.skipped.items()]
+    zone = _stated_zone(source.head, notices)
     return History(
         jobs,
         source.name,
         "maui",
         reader.sieve.skipped,
         reader.no_effect(),
-        tuple(_word_notice(words, tally) for words, tally in reader.notices.skipped.items()),
-        machine_cpus=_stated(source.head, layout.MACHINE_CPUS) or None,
-        epoch=_stated(source.head, layout.EPOCH),
+        tuple(notices),
+        machine_cpus=int(_stated(source.head, layout.MACHINE_CPUS, rb"\d{1,12}") or 0) or None,
+        epoch=int(_stated(source.head, layout.EPOCH, rb"-?\d{1,12}") or 0),
+        timezone=zone,
     )
 
 
@@ -132,6 +137,15 @@ def _word_notice(words: str, tally: Skipped) -> str:
     return f"{words} ({tally.count:,} records, the first on line {tally.first_line})."
 
 
-def _stated(head: bytes, name: str) -> int:
-    comment = re.search(rb"# %b: (\d{1,12})\s" % name.encode(), head)
-    return int(comment[1]) if comment else 0
+def _stated(head: bytes, name: str, spelling: bytes) -> str:
+    comment = re.search(rb"# %b: (%b)\s" % (name.encode(), spelling), head)
+    return comment[1].decode() if comment else ""
+
+
+def _stated_zone(head: bytes, notices: list[str]) -> tzinfo | None:
+    name = _stated(head, layout.TIMEZONE, rb"[\w/+:-]{1,64}")
+    try:
+        return parse_zone(name) if name else None
+    except ValueError:
+        notices.append(f"The trace's time zone {name} is unknown, and is passed over.")
+        return None

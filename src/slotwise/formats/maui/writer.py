@@ -1,5 +1,8 @@
 """Writes a history as a Maui workload trace, with a record for each job or array task."""
 
+from collections.abc import Callable
+from itertools import starmap
+from math import gcd
 from typing import BinaryIO, Final
 
 import polars as pl
@@ -11,6 +14,7 @@ from slotwise.formats.maui.facts import fact
 from slotwise.formats.maui.shapes import PER_TASK
 from slotwise.formats.maui.times import LONGEST_BARE_RUN
 from slotwise.formats.maui.tokens import ALL, DEFAULT, NEVER, NONE, VERSION
+from slotwise.formats.requests import parse_task_groups
 from slotwise.model.job import ANY_RESERVATION
 from slotwise.model.resources import CLASS_SLOTS
 
@@ -31,7 +35,11 @@ _TASKS: Final = pl.col("tasks")
 
 def write_workload(history: History, file: BinaryIO) -> tuple[str, ...]:
     """Return the names of the filled columns that the format cannot hold, or not exactly."""
-    stated = {layout.MACHINE_CPUS: history.machine_cpus, layout.EPOCH: history.epoch}
+    stated = {
+        layout.MACHINE_CPUS: history.machine_cpus,
+        layout.EPOCH: history.epoch,
+        layout.TIMEZONE: history.timezone,
+    }
     comments = "".join(f"# {name}: {value}\n" for name, value in stated.items() if value)
     file.write(f"VERSION {VERSION}\n# JobID, then {len(layout.FIELDS) - 1} more fields\n{comments}".encode())
     jobs = _tidy(_expand_arrays(history))
@@ -61,13 +69,38 @@ def _tidy(jobs: pl.DataFrame) -> pl.DataFrame:
     """Make all text plain strings, and give every job a limit and a task count."""
     texts = {*_UNSAFE, *_LISTS}.intersection(jobs.columns)
     jobs = jobs.with_columns(pl.col(texts).cast(pl.String).replace("", None))
-    cpus, nodes = pl.col("cpus"), fact(jobs, "nodes")
-    by_node = nodes * fact(jobs, "tasks_per_node").fill_null(1)
-    return jobs.with_columns(
+    jobs = jobs.with_columns(
         pl.col(texts.intersection(_LISTS)).str.replace_all(r"\s*([,:+@])\s*", "$1"),
         limit="limit" if "limit" in jobs else "run",
-        tasks=pl.coalesce(fact(jobs, "tasks"), pl.when(cpus % by_node == 0).then(by_node), cpus),
+        lacks_tasks=fact(jobs, "tasks").is_null(),
     )
+    return jobs.with_columns(tasks=pl.coalesce(fact(jobs, "tasks"), *_implied_tasks(jobs)))
+
+
+def _implied_tasks(jobs: pl.DataFrame) -> list[pl.Expr]:
+    """The task counts that a replay gives a job which states none. The first that is not null holds."""
+    cpus, per_node = pl.col("cpus"), fact(jobs, "tasks_per_node")
+    by_node = fact(jobs, "nodes") * per_node.fill_null(1)
+    return [
+        _by_value(jobs, _count_tasks_in, "task_groups"),
+        pl.when(_text(jobs, "alternatives").is_not_null()).then(cpus),
+        pl.when(cpus % by_node == 0).then(by_node),
+        pl.when(by_node.is_null() & per_node.is_null()).then(_by_value(jobs, gcd, "cpus", "gpus")),
+        cpus,
+    ]
+
+
+def _by_value(jobs: pl.DataFrame, function: Callable[..., int], *names: str) -> pl.Expr:
+    """A function of some columns, called once for each distinct row that has them all."""
+    if not set(names) <= set(jobs.columns):
+        return pl.lit(None, pl.Int64)
+    distinct = jobs.select(names).drop_nulls().unique()
+    results = distinct.with_columns(result=pl.Series(starmap(function, distinct.rows()), dtype=pl.Int64))
+    return pl.lit(jobs.select(names).join(results, names, "left", maintain_order="left")["result"])
+
+
+def _count_tasks_in(groups: str) -> int:
+    return sum(group.nodes * group.tasks_per_node for group in parse_task_groups(groups))
 
 
 def _text(jobs: pl.DataFrame, name: str) -> pl.Expr:
@@ -185,6 +218,7 @@ def _losses(jobs: pl.DataFrame) -> tuple[str, ...]:
     lost["status"] |= fact(jobs, "start").is_null() & (pl.col("status") != "completed")
     lost["allocated_cpus"] = pl.col("allocated_cpus") % _per_task(pl.col("cpus")) != 0
     lost["alternatives"] = pl.col("alternatives").is_not_null() & _text(jobs, "task_groups").is_not_null()
+    lost["hosts"] |= pl.col("lacks_tasks") & (pl.col("hosts").str.count_matches(",") < _TASKS)  # become pins
     lost["node_cpus"] = pl.col("node_cpus").is_not_null()
     lost["limit_guessed"] = pl.col("limit_guessed")
     found = jobs.select(**{name: condition.any() for name, condition in lost.items() if name in jobs})
