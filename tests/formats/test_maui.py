@@ -180,6 +180,15 @@ def test_a_resource_trace_gives_nodes_and_counts_the_rest():
         read_nodes("COMPUTENODE a\n")
 
 
+@pytest.mark.parametrize(
+    ("before", "nodes", "skips"), [("\ufeff", 2, 0), ("Our nodes\r\n", 2, 1), ("VERSION 230 ", 0, 1)]
+)
+def test_no_node_is_lost_silently_to_what_stands_before_it(before, nodes, skips):
+    a, b, c = (NODE.format("AVAILABLE", name, "[NONE]", "batch", "[NONE]") for name in "abc")
+    found, _, notices = read_nodes(before + a + before + b + c)
+    assert (len(found) - 1, sum(notice.startswith("Skipped 2") for notice in notices)) == (nodes, skips)
+
+
 def test_every_real_file_loads_whole():
     folder = reference("maui")
     for path in [*folder.rglob("*.trace"), folder / "bench/simstat.out"]:

@@ -43,6 +43,8 @@ class Record(NamedTuple):
 
 _UNREAD: Final = ("event_time", "resource_manager", "frame", "slot", "reserved_1", "reserved_2", "reserved_3")
 _EMPTY: Final = (tokens.NONE, tokens.DEFAULT, "0", "-1")
+_BOM: Final = "\ufeff"
+"""In files that were joined, it may stand before any line."""
 
 
 class _UnusableError(Exception):
@@ -119,8 +121,8 @@ def _split_lines(text: str) -> Iterator[tuple[int, int, list[str]]]:
     """Each record's line number, version and fields."""
     version = tokens.VERSION
     for number, whole in enumerate(re.split(r"\r\n?|\n", text), start=1):
-        line = re.split(r"(?:^|[\s;])#", whole, maxsplit=1)[0].strip(" \t;")
-        if line.startswith("VERSION"):
+        line = re.split(r"(?:^|[\s;])#", whole.lstrip(_BOM), maxsplit=1)[0].strip(" \t;")
+        if line.startswith("VERSION") and "COMPUTENODE" not in line.upper():
             version = tokens.parse_version(line)
         elif line.strip():
             yield number, version, [field.strip() for field in line.split(";" if ";" in line else None)]
