@@ -2,7 +2,7 @@ import gzip
 import io
 import random
 import re
-from functools import partialmethod
+from functools import partial, partialmethod
 from itertools import takewhile
 
 import polars as pl
@@ -11,19 +11,19 @@ import pytest
 from slotwise.errors import InputError
 from slotwise.formats.fields import UNREADABLE, read_fields
 from slotwise.formats.history import Skipped
-from slotwise.formats.native.field_columns import Decimals, Integers
+from slotwise.formats.native.field_columns import Decimals, Integers, Labels
 from slotwise.formats.sieve import Sieve
 from slotwise.formats.source import Source, open_source
 
 NAMES = ["id", "a", "n", "b", "x", "c"]
-NUMBERS = {"n": Integers, "x": Decimals}
+KINDS = {"n": Integers, "x": Decimals, "b": partial(Labels, 6)}
 WORDS = ["0", "7", "-1", "-12", "+3", "007", "1.5", "0.1", "2.", ".", "1e3", "nan", "1_0", "é", "#", "a#b"]
 WORDS += [str(2**53), str(2**53 + 1), "123456789.0123456789", "[NONE]", "[NONE]x", "a" * 20, "9" * 400]
 
 
 def rows(source):
     """Each row's line, its field count, and the values that it has, with unreadable numbers as text."""
-    batches = read_fields(source, "id", [["a"], ["n", "b"], ["x", "c"]], NUMBERS)
+    batches = read_fields(source, "id", [["a"], ["n", "b"], ["x", "c"]], KINDS)
     return [
         (row["line"], row["fields"], [row.get(UNREADABLE + n) or row[n] for n in NAMES[: row["fields"]]])
         for batch in batches
@@ -41,6 +41,8 @@ def naive_rows(lines):
 
 
 def naive_value(name, word):
+    if name == "b":
+        return word[:6]
     spelling, kind = {"n": (r"[+-]?\d+", int), "x": (r"[+-]?\d+\.?\d*(e\d)?", float)}.get(name, ("", str))
     return kind(word) if re.fullmatch(spelling, word) and abs(kind(word)) <= 2**53 else word
 

@@ -1,12 +1,12 @@
 """Files of white-space separated fields, as Polars columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Final
 
 import polars as pl
 
-from slotwise.formats.native.field_columns import Column, Decimals, Integers, Labels, Numbers, Texts, decode
+from slotwise.formats.native.field_columns import Column, Integers, Labels, Numbers, Texts, decode
 from slotwise.formats.native.field_scanner import FieldScanner
 from slotwise.formats.source import Source
 
@@ -18,17 +18,17 @@ UNREADABLE: Final = "unreadable:"
 
 
 def read_fields(
-    source: Source, first: str, runs: Sequence[Sequence[str]], numbers: Mapping[str, type[Numbers]]
+    source: Source, first: str, runs: Sequence[Sequence[str]], kinds: Mapping[str, Callable[[], Column]]
 ) -> Iterator[pl.DataFrame]:
     """Yield batches with a row for each line that has a field outside a `#` comment.
 
-    The field `first` becomes a String column. The others become Enums unless they are `numbers`,
+    The field `first` becomes a String column. The others become Enums unless `kinds` has them,
     and come in `runs` of neighbours that tend to change together. Column `line` holds the line's
     number, and `fields` how many fields it has. The values of those that it lacks mean nothing.
     """
     blocks, line = source.blocks(), 0
     for opening in blocks:
-        names, columns = Texts(), {name: numbers.get(name, Labels)() for run in runs for name in run}
+        names, columns = Texts(), {name: kinds.get(name, Labels)() for run in runs for name in run}
         scanner = FieldScanner(names, [[columns[name] for name in run] for run in runs], line)
         for block in chain([opening], blocks):
             scanner.scan(block)
@@ -40,33 +40,34 @@ def read_fields(
 
 
 def _table(scanner: FieldScanner, columns: Mapping[str, Column]) -> pl.DataFrame:
-    table = {name: _series(column, scanner.rows) for name, column in columns.items()}
+    counts = {"line": scanner.lines, "fields": scanner.fields}
+    table = pl.DataFrame({name: unpack(each.getvalue(), pl.UInt32, 4) for name, each in counts.items()})
+    values = {name: _fill(_series(column), scanner.rows) for name, column in columns.items()}
     for name, column in columns.items():
         if isinstance(column, Numbers) and (words := column.unreadable):
             empty = pl.Series(dtype=pl.String).extend_constant(None, scanner.rows)
-            table[UNREADABLE + name] = empty.scatter(list(words), list(words.values()))
-    counts = {"line": scanner.lines, "fields": scanner.fields}
-    return pl.DataFrame(
-        table | {name: unpack(each.getvalue(), pl.UInt32, 4) for name, each in counts.items()}
-    )
+            values[UNREADABLE + name] = pl.lit(empty.scatter(list(words), list(words.values())))
+    return table.with_columns(**values)
 
 
-def _series(column: Column, rows: int) -> pl.Series:
+def _series(column: Column) -> pl.Series:
+    """The rows that the column read, or one of no meaning if there are none."""
     packed = column.packed.getvalue()
     if isinstance(column, Labels):
         labels = pl.Series(list(column.codes) or [""])
-        return labels.cast(pl.Enum(labels)).gather(_fill(unpack(packed, pl.UInt32, 4), rows))
-    if isinstance(column, Integers | Decimals):
-        return _fill(unpack(packed, pl.Int64 if isinstance(column, Integers) else pl.Float64, 8), rows)
-    return pl.Series([decode(packed)]).str.split(" ").explode().head(rows)
+        return labels.cast(pl.Enum(labels)).gather(unpack(packed or bytes(4), pl.UInt32, 4))
+    if isinstance(column, Numbers):
+        return unpack(packed or bytes(8), pl.Int64 if isinstance(column, Integers) else pl.Float64, 8)
+    return pl.Series([decode(packed[:-1])]).str.split(" ").explode()
 
 
-def _fill(values: pl.Series, rows: int) -> pl.Series:
-    """The rows after the last that a column read have its value."""
-    if len(values) == rows:
-        return values
-    last = values.tail(1) if len(values) else pl.zeros(1, values.dtype, eager=True)
-    return pl.concat([values, last.new_from_index(0, rows - len(values))], rechunk=True)
+def _fill(values: pl.Series, rows: int) -> pl.Expr:
+    """The rows after the last that a column read have its value. Polars stores a constant only once."""
+    if len(values) == 1:
+        return pl.lit(values).first()
+    if lacking := rows - len(values):
+        values = pl.concat([values, values.tail(1).new_from_index(0, lacking)], rechunk=True)
+    return pl.lit(values)
 
 
 def unpack(packed: bytes, dtype: type[pl.DataType], width: int) -> pl.Series:

@@ -1,6 +1,7 @@
 """From the lines of a workload trace to whole records: comments, versions, field counts and numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 from typing import Final
 
@@ -10,7 +11,7 @@ from slotwise.formats.fields import UNREADABLE, read_fields
 from slotwise.formats.maui.facts import NOTICE, fact, prefixed
 from slotwise.formats.maui.layout import FIELDS
 from slotwise.formats.maui.tokens import DEFAULT, NONE, VERSION, parse_version
-from slotwise.formats.native.field_columns import Decimals, Integers, Numbers
+from slotwise.formats.native.field_columns import Column, Decimals, Integers, Labels
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.source import Source
 
@@ -19,16 +20,18 @@ _WHOLE_NUMBERS: Final = (
     *("system queue time", "tasks allocated", "tasks per node", "bypass count", "processors per task"),
     *("earliest start", "deadline"),
 )
-_NUMBERS: Final[dict[str, type[Numbers]]] = {
+_KINDS: Final[dict[str, Callable[[], Column]]] = {
     **dict.fromkeys(_WHOLE_NUMBERS, Integers),
     "processor-seconds used": Decimals,
+    # These seldom repeat and have no effect, so it is enough to see that they hold something.
+    **dict.fromkeys(("executable", "allocated hosts"), partial(Labels, len(DEFAULT) + 1)),
 }
 
 _RUN_STARTS: Final = (
     *("nodes requested", "tasks requested", "submit time", "network", "system queue time", "tasks per node"),
     *("processor-seconds used", "partition used", "allocated hosts", "resource manager"),
 )
-"""These part the fields that change with every job from those that seldom do. Only speed depends on it."""
+"""Runs keep the fields that change often apart from those that seldom do. Only speed depends on them."""
 _RUNS: Final = [FIELDS[start:end] for start, end in pairwise([*map(FIELDS.index, _RUN_STARTS), len(FIELDS)])]
 
 _FULL: Final = len(FIELDS)
@@ -38,7 +41,7 @@ _TAIL: Final = FIELDS[FIELDS.index("allocated hosts") :]
 def read_records(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame]:
     """Yield batches with a column for each field, and `line`."""
     version = VERSION
-    for lines in read_fields(source, FIELDS[0], _RUNS, _NUMBERS):
+    for lines in read_fields(source, FIELDS[0], _RUNS, _KINDS):
         rows, version = _apply_versions(lines, version, sieve)
         rows = _complete_short_records(sieve.sift(rows, _rules(rows)))
         if rows.height:

@@ -27,9 +27,8 @@ class Column:
         self.packed = BytesWriter()
         """Little-endian values, up to the last row that was read."""
         self.rows: i64 = 0
-
-    def begin_block(self) -> None:
-        """Positions in the block before mean nothing from here on."""
+        self.offset: i64 = 0
+        """How many bytes were scanned before this block."""
 
     def read(self, block: bytes, first: i64, row: i64) -> i64:
         """Take the field that begins at `first` as the value of `row`. Returns where it ends."""
@@ -51,25 +50,24 @@ class Texts(Column):
 class Labels(Column):
     """Text that repeats, as 32-bit codes."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest: i64 = 1 << 32) -> None:
+        """Only the first `longest` bytes of a text are kept."""
         super().__init__()
+        self._longest = longest
         self.codes: dict[str, int] = {}
         self._code: i64 = 0
-        self._recent = vec[i64]()
-        """By hash, where a text stands in this block and its code. This spares most texts the dict."""
-
-    def begin_block(self) -> None:
         self._recent = vec[i64]([-1] * (2 * SLOTS))
+        """By hash, where a text stood and its code. One that stood in this block is spared the dict."""
 
     def read(self, block: bytes, first: i64, row: i64) -> i64:
-        at = first
+        at, cut = first, first + self._longest
         mixed: i64 = 0
-        while block[at] > SPACE:
+        while block[at] > SPACE and at < cut:
             mixed = (mixed * 37 + i64(block[at])) & (SLOTS - 1)
             at += 1
         slot = 2 * mixed
-        if not repeats(block, self._recent[slot], first, at + 1 - first):
-            self._recent[slot] = first
+        if not repeats(block, self._recent[slot] - self.offset, first, min(at + 1, cut) - first):
+            self._recent[slot] = self.offset + first
             self._recent[slot + 1] = self.codes.setdefault(decode(block[first:at]), len(self.codes))
         while self.rows < row:
             write_u32_le(self.packed, u32(self._code))
@@ -77,7 +75,7 @@ class Labels(Column):
         self._code = self._recent[slot + 1]
         write_u32_le(self.packed, u32(self._code))
         self.rows += 1
-        return at
+        return field_end(block, at)
 
 
 class Numbers(Column):

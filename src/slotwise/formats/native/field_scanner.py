@@ -33,6 +33,7 @@ class FieldScanner:
         """`names` takes each line's first field, and `runs` the others. `line` counts those before."""
         self._names = names
         self._runs = vec[Run]([Run(columns) for columns in runs])
+        self._offset: i64 = 0
         self.line = line
         self.rows: i64 = 0
         self.lines = BytesWriter()
@@ -45,7 +46,8 @@ class FieldScanner:
         for run in self._runs:
             run.first = NOWHERE
             for column in run.columns:
-                column.begin_block()
+                column.offset = self._offset
+        self._offset += len(block)
         at: i64 = 0
         while at < len(block):
             self.line += 1
