@@ -57,3 +57,38 @@ def test_a_long_run_shows_progress_on_a_terminal(spawn, slow_history, small_swf)
             shown += display.read(1024)
         slow_history.write_text(small_swf.read_text())
         assert process.communicate()[0].startswith(b"slow.swf: replayed")
+
+
+@pytest.fixture
+def long_csv(tmp_path):
+    """Too long for a write buffer, so that a failed write happens inside Polars."""
+    rows = "".join(f"{job},{job**2},5,1\n" for job in range(20_000))
+    (tmp_path / "long.csv").write_text(f"job_id,submit,run,cpus\n{rows}")
+    return tmp_path / "long.csv"
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet", "swf", "maui"])
+def test_a_file_written_to_a_closed_pipe_is_quiet(spawn, long_csv, format):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = spawn("convert", long_csv, "/dev/stdout", "--to", format, stdout=writer)
+    os.close(writer)
+    assert (process.communicate()[1], process.returncode) == (b"", 141)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_a_file_written_to_a_full_disk_is_named(cli, long_csv, format):
+    outcome = cli("convert", long_csv, "/dev/full", "--to", format)
+    assert (outcome.code, outcome.err) == (
+        2,
+        "slotwise: /dev/full: cannot write it: No space left on device\n",
+    )
+
+
+@pytest.mark.parametrize(("command", "flags"), [("convert", []), ("replay", ["--jobs-out"])])
+def test_the_report_stays_out_of_a_file_on_stdout(spawn, cli, small_swf, tmp_path, command, flags):
+    cli(command, small_swf, *flags, tmp_path / "jobs.csv")
+    written, report = spawn(command, small_swf, *flags, "/dev/stdout").communicate()
+    assert written == (tmp_path / "jobs.csv").read_bytes()
+    assert b"Skipped" in report

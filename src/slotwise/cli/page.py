@@ -11,7 +11,7 @@ from typing import Final
 
 import click
 
-from slotwise.cli.terminal import printable, show_text
+from slotwise.cli.terminal import printable, report_stream, show_text
 
 INDENT: Final = "  "
 NARROWEST, WIDEST = 60, 110
@@ -20,7 +20,8 @@ NARROWEST, WIDEST = 60, 110
 class Page:
     def __init__(self) -> None:
         self.width: Final = min(max(shutil.get_terminal_size().columns, NARROWEST), WIDEST)
-        self._styled = os.isatty(1) and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        is_plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        self._styled = report_stream().isatty() and not is_plain
         self._lines: list[str] = []
 
     def heading(self, text: str) -> None:

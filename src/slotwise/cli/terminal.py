@@ -3,9 +3,15 @@
 import json
 import os
 import sys
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Final, TextIO
+
+import click
 
 from slotwise.errors import InputError
+
+_OUTPUT_PARAMETERS: Final = ("out", "jobs_out")
 
 
 def printable(text: str) -> str:
@@ -24,10 +30,22 @@ def show_json(document: dict[str, Any]) -> None:
 
 
 def show_text(text: str) -> None:
+    stream = report_stream()
     try:
-        print(text, end="", flush=True)
+        print(text, end="", file=stream, flush=True)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the flush at exit fails too
         if isinstance(error, BrokenPipeError):
             raise
         raise InputError(f"cannot write the output: {error.strerror}") from None
+
+
+def report_stream() -> TextIO:
+    """Stdout, unless the command writes a file there, which the report would spoil."""
+    context = click.get_current_context(silent=True)
+    paths = [context.params.get(name) for name in _OUTPUT_PARAMETERS] if context else []
+    for path in filter(None, paths):
+        with suppress(OSError):
+            if os.path.samestat(Path(path).stat(), os.fstat(sys.stdout.fileno())) and path != os.devnull:
+                return sys.stderr
+    return sys.stdout

@@ -1,12 +1,14 @@
 """An output file that appears whole or not at all. A name that ends in .gz is compressed."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, cast
 
+import polars as pl
 from isal import igzip
 
 from slotwise.errors import InputError
@@ -33,10 +35,18 @@ def open_output(path: StrPath) -> Iterator[BinaryIO]:
                     yield cast(BinaryIO, packed)
             else:
                 yield file
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot write it: {error.strerror or error}", path) from None
+    except (OSError, pl.exceptions.ComputeError) as error:
+        cause = _system_error(error)
+        if isinstance(cause, BrokenPipeError) or not isinstance(cause, OSError):
+            raise cause from None
+        raise InputError(f"cannot write it: {cause.strerror or cause}", path) from None
+
+
+def _system_error(error: Exception) -> Exception:
+    """Polars passes on a failed write only as words, with the system's number among them."""
+    if number := re.search(r"(?:os error|Errno) (\d+)", str(error)):
+        return OSError(int(number[1]), os.strerror(int(number[1])))
+    return error
 
 
 def _is_stream(path: Path) -> bool:
