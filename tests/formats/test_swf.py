@@ -166,3 +166,10 @@ def test_published_traces_read_as_plain_python_reads_them(name):
     history = read_history(path, "replay")
     assert history.jobs[:, :5].rows() == [job for job in jobs if job[1] >= 0 and job[2] > 0 and job[3] > 0]
     assert history.jobs.height + sum(tally.count for tally in history.skipped.values()) == len(records)
+
+
+def test_a_file_written_with_no_jobs_can_be_read(tmp_path):
+    empty = pl.DataFrame(schema=dict.fromkeys(("job_id", "submit", "run", "cpus"), pl.Int64))
+    write_history(history_from_frame(empty, "convert"), tmp_path / "empty.swf")
+    history = read_history(tmp_path / "empty.swf", "replay")
+    assert (history.format, history.jobs.height, history.skipped) == ("swf", 0, {})

@@ -25,6 +25,7 @@ STATUS_WORDS: Final = {"0": "failed", "1": "completed", "5": "cancelled"}
 
 _NEVER_USED: Final = ("used memory", "executable", "preceding job", "think time")
 _OUTCOMES: Final = ("wait time", "cpu time", "status", "partition")
+_TELLING_KEYS: Final = ("maxprocs", "maxnodes", "maxjobs", "maxrecords")
 _SAMPLED_RECORDS: Final = 50
 _CHUNK_BYTES: Final = 1 << 20
 
@@ -33,7 +34,7 @@ def looks_like_swf(head: bytes) -> bool:
     fields = _usual_fields(head)
     has_header = head.lstrip().startswith(b";")
     return FIELDS <= fields < 2 * FIELDS or (
-        has_header and (fields > LIMIT or bool(_header(head).get("maxprocs")))
+        has_header and (fields > LIMIT or not _header(head).keys().isdisjoint(_TELLING_KEYS))
     )
 
 
