@@ -115,3 +115,8 @@ def test_the_output_is_checked_before_the_history_is_read(tmp_path, name):
 def test_skips_for_the_same_reason_add_up():
     merged = merge_skipped({"a": Skipped(2, 9, "late"), "b": Skipped(1, 1)}, {"a": Skipped(3, 4, "early")})
     assert merged == {"a": Skipped(5, 4, "early"), "b": Skipped(1, 1)}
+
+
+def test_the_example_runs_in_full_on_any_nodes():
+    result = slotwise.replay(settings={"nodes.n.count": 8, "nodes.n.cpus": 4, "nodes.n.memory": "4G"})
+    assert (result.summary.jobs, result.skipped) == (result.history.jobs.height, {})

@@ -46,13 +46,16 @@ def generate(jobs: int, nodes: int, load: float, seed: int) -> tuple[History, Cl
     if jobs < 1 or nodes < FEWEST_NODES or load <= 0:
         raise InputError(f"an example needs a job, {FEWEST_NODES} nodes and a load above 0")
     cluster = _cluster(nodes)
-    return generate_for(cluster.total(CPUS), jobs, load, seed), cluster
+    return _history(_jobs(jobs, cluster.total(CPUS), load, _Dice(seed))), cluster
 
 
 def generate_for(cpus: int, jobs: int, load: float, seed: int) -> History:
-    """A history for any machine with this many cpus."""
-    table = _jobs(jobs, max(cpus, 1), load, _Dice(seed))
-    return History(table, source="generated example", format="generated")
+    """A history for any machine with this many cpus. Its nodes are unknown, so jobs ask for cpus alone."""
+    return _history(_jobs(jobs, max(cpus, 1), load, _Dice(seed)).drop("memory_mb", "gpus", "nodes"))
+
+
+def _history(jobs: pl.DataFrame) -> History:
+    return History(jobs, source="generated example", format="generated")
 
 
 def _cluster(nodes: int) -> Cluster:
