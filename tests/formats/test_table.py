@@ -194,3 +194,21 @@ def test_devices_are_written_in_place(capfd):
 def test_a_bad_output_path(tmp_path, name, message):
     with pytest.raises(InputError, match=message):
         write_table(pl.DataFrame({"a": [1]}), tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "cluster_zone", "submit"),
+    [
+        ("timezone", "Europe/Stockholm", None, NOON),
+        ("timezone", "Asia/Tokyo", ZoneInfo("Europe/Stockholm"), NOON),
+        ("epoch", NOON, None, 3600),
+    ],
+)
+def test_dates_follow_the_tables_own_calendar(read, column, value, cluster_zone, submit):
+    cluster = replace(pool(1), timezone=cluster_zone)
+    history = read(f"{HEADER},{column}\n1,2024-03-01 13:00,1,1,{value}", cluster)
+    assert history.jobs["submit"].item() == submit
+
+
+def test_a_limit_left_to_the_partition_is_none(read):
+    assert read(f"{HEADER},limit\n1,0,5,1,Partition_Limit").jobs["limit"].to_list() == [None]

@@ -19,7 +19,7 @@ DURATIONS: Final = ("run", "limit", "cpu_seconds")
 SIZES: Final = ("memory_mb", "disk_mb", "swap_mb")
 
 _NO_VALUE: Final = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown")
-_NO_LIMIT: Final = ("unlimited", "infinite", "infinity", "inf")
+_NO_LIMIT: Final = ("unlimited", "infinite", "infinity", "inf", "partition_limit")
 _TRUTH: Final = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0", "0.0"), False),
@@ -28,7 +28,7 @@ _TRUTH: Final = {
 
 class Cells:
     def __init__(self, zone: tzinfo | None, separator: str = ",") -> None:
-        self._dates = Dates(zone)
+        self.dates = Dates(zone)
         self._is_first_chunk = True
         self._attempt = lru_cache(maxsize=1 << 18)(attempt)
         # Spreadsheets separate by semicolons where the decimal mark is a comma. Tabs tell nothing.
@@ -58,7 +58,7 @@ class Cells:
                 return _rounded(plain, dtype)
             return _rounded(plain, dtype).fill_null(self._spelled_out(column, plain.is_null(), dtype))
         if column.dtype in (pl.Datetime, pl.Date) and column.name in TIMES:
-            return self._dates.seconds(column)
+            return self.dates.seconds(column)
         if column.dtype == pl.Duration and column.name in TIMES + DURATIONS:
             return _rounded(column.dt.total_microseconds() / 1e6, dtype)
         if column.dtype.is_numeric():
@@ -70,7 +70,7 @@ class Cells:
         values = _rounded(self._decimals(cells), dtype)
         rest = values.is_null().arg_true()
         if column.name in TIMES:
-            values.scatter(rest, self._dates.parse(cells.gather(rest).str.strip_chars()))
+            values.scatter(rest, self.dates.parse(cells.gather(rest).str.strip_chars()))
             rest = values.is_null().arg_true()
         if column.name in TIMES + DURATIONS + SIZES:
             parse = parse_size if column.name in SIZES else parse_duration

@@ -1,4 +1,4 @@
-"""Dates in a table's cells, as Unix seconds."""
+"""Dates in a table's cells, as seconds on the history's clock."""
 
 from datetime import tzinfo
 from typing import Final
@@ -35,8 +35,13 @@ def refuse_serial_dates(cells: pl.Series) -> None:
 class Dates:
     def __init__(self, zone: tzinfo | None) -> None:
         self._zone = zone
+        self._epoch = 0
         self._slashed: tuple[str, ...] = ()
         """Whether the day or the month comes first, once the file has shown it."""
+
+    def follow(self, zone: tzinfo | None, epoch: int) -> None:
+        """Take the table's own calendar. The cluster's zone outranks it."""
+        self._zone, self._epoch = self._zone or zone, epoch
 
     def parse(self, cells: pl.Series) -> pl.Series:
         """Null where a cell is no date."""
@@ -48,7 +53,10 @@ class Dates:
         return self._first_that_fits(text, (*_UNAMBIGUOUS, *(self._slashed or _DAY_FIRST), *_RARE))
 
     def seconds(self, moments: pl.Series) -> pl.Series:
-        """A date without a zone is in the cluster's, or else in UTC."""
+        return self._unix_seconds(moments) - self._epoch
+
+    def _unix_seconds(self, moments: pl.Series) -> pl.Series:
+        """A date without a zone is in the cluster's, or else the table's, or else in UTC."""
         moments = moments.cast(pl.Datetime) if moments.dtype == pl.Date else moments
         if self._zone is None or getattr(moments.dtype, "time_zone", None):
             return moments.dt.epoch("s")

@@ -56,6 +56,8 @@ class JobTable:
         return History(jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), **facts)
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        facts = dict(self._parsed_facts())
+        self._cells.dates.follow(facts.get("timezone"), facts.get("epoch", 0))
         typed, evidence, rules = [rows["line"]], [], list[Rule]()
         for column in rows.drop("line").iter_columns():
             values, unread = self._convert(column, rows["line"])
