@@ -1,0 +1,49 @@
+"""Reads DUCC's files as text, and names places in them."""
+
+import re
+from pathlib import Path
+from typing import Final, NamedTuple, NoReturn
+
+from slotwise.errors import InputError
+
+LARGEST_FILE: Final = 1 << 24
+
+
+class GrammarError(InputError):
+    """A fault that the other grammar might let pass."""
+
+
+class Line(NamedTuple):
+    path: Path
+    number: int | None
+    subject: str = ""
+
+    def about(self, subject: str) -> "Line":
+        return self._replace(subject=subject)
+
+    def refuse(self, problem: str, error: type[InputError] = InputError) -> NoReturn:
+        raise error(f"{self.subject}: {problem}" if self.subject else problem, self.path, self.number)
+
+
+def read_text(path: Path) -> str:
+    """Like Java, it lets bytes that are not UTF-8 pass, since they are mostly in comments."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(LARGEST_FILE + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read it: {getattr(error, 'strerror', error)}", path) from None
+    if "\0" in text:
+        raise InputError("this is not UTF-8 text; save the file as UTF-8", path)
+    if len(text) > LARGEST_FILE:
+        raise InputError(f"the file may have {LARGEST_FILE >> 20} MB at most", path)
+    return text
+
+
+def without_comment(text: str) -> str:
+    return text.partition("#")[0].strip()
+
+
+def is_toml(text: str) -> bool:
+    """DUCC's older file of properties has keys too, but they all start alike."""
+    first = next(filter(None, map(without_comment, text.split("\n"))), "")
+    return bool(re.match(r"""\[|(?!scheduling\.)[\w"'.-]+\s*=""", first))

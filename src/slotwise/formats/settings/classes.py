@@ -1,0 +1,194 @@
+"""`[classes.NAME]`, `[nodepools.NAME]`, allotments and the memory quantum, or `classes = "ducc.classes"`.
+
+They come in layers, each laid over the last: the cluster file, the file of `--classes`, and `--set`.
+A layer that names a file of classes drops the classes and pools before it, but not the site's values.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Final, NamedTuple, NoReturn
+
+import msgspec
+
+from slotwise.errors import InputError
+from slotwise.formats.ducc.binding import bind
+from slotwise.formats.ducc.draft import Draft, Percent, Stanza, unknown
+from slotwise.formats.ducc.keys import UNLIMITED, parse_cap
+from slotwise.formats.ducc.reader import read_ducc
+from slotwise.formats.ducc.resolver import PRIORITIES, resolve
+from slotwise.formats.ducc.text import is_toml, read_text
+from slotwise.formats.quantities import parse_size
+from slotwise.formats.settings.decoding import Key, SettingError, choose, decode
+from slotwise.formats.settings.document import Document
+from slotwise.formats.settings.nodes import Inventory
+from slotwise.formats.settings.values import Amount, HostList, Names, Size
+from slotwise.formats.source import StrPath
+from slotwise.model.classes import ANYONE, Sharing
+from slotwise.model.priority import JOBS, NODES
+from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
+
+_CAPPED: Final = (CPUS, GPUS, *SIZES, NODES, JOBS)
+
+
+def _policy(value: object) -> str:
+    return choose(value, map(str.lower, PRIORITIES)).upper()
+
+
+def _cap(value: object) -> int | Percent | dict[str, int]:
+    if not isinstance(value, dict):
+        return parse_cap(str(value))
+    amounts = {name: _capped_amount(name, str(amount)) for name, amount in value.items()}
+    return {name: amount for name, amount in amounts.items() if amount}
+
+
+def _capped_amount(name: str, text: str) -> int:
+    if name in SIZES:
+        return parse_size(text)
+    if not (text.isdecimal() and int(text) <= LARGEST_AMOUNT):
+        raise ValueError(f"expected a whole number of {name}, not {text!r}")
+    return int(text)
+
+
+Rank = Annotated[int, msgspec.Meta(ge=-UNLIMITED, le=UNLIMITED)]
+
+
+class ClassTable(msgspec.Struct, frozen=True):
+    policy: Annotated[str, _policy] | None = None
+    parent: str | None = None
+    abstract: bool | None = None
+    default: bool | None = None
+    priority: Rank | None = None
+    weight: Annotated[int, msgspec.Meta(ge=0, le=UNLIMITED)] | None = None
+    nodepool: str | None = None
+    debug: str | None = None
+    users: Names | None = None
+    max_processes: Amount | None = None
+    max_machines: Amount | None = None
+    cap: Annotated[object, _cap] | None = None
+    exact_size: bool | None = None
+
+
+class PoolTable(msgspec.Struct, frozen=True):
+    nodes: HostList | None = None
+    parent: str | None = None
+    search_order: Rank | None = None
+    memory_quantum: Size | None = None
+
+
+class _Layer(msgspec.Struct, frozen=True):
+    classes: dict[str, ClassTable] = {}
+    nodepools: dict[str, PoolTable] = {}
+    allotment: Size | None = None
+    allotments: dict[str, Size] = {}
+    memory_quantum: Size | None = None
+
+
+class _Setting(NamedTuple):
+    document: Document
+    key: Key
+
+    def refuse(self, problem: str, error: type[InputError] = InputError) -> NoReturn:
+        with self.document.locating_errors():
+            raise SettingError(self.key, problem)
+
+
+class Classes(NamedTuple):
+    draft: Draft
+    written: Sharing
+    """Resolved, but not yet fitted to the cluster."""
+    sharing: Sharing
+    notices: tuple[str, ...]
+    """Of what the cluster changes."""
+
+
+def read_classes(
+    document: Document,
+    path: StrPath | None,
+    classes: StrPath | None,
+    overrides: Mapping[str, str],
+    inventory: Inventory,
+) -> Classes:
+    """`document` is the cluster file at `path`, and `overrides` are those that concern classes."""
+    layers, dotted = _Layers(), dict(overrides)
+    classes = dotted.pop("classes", classes)
+    layers.add(document, Path(path or "").parent, only_site_values=classes is not None)
+    if classes is not None:
+        layers.add_file(Path(classes))
+    typed = Document()
+    typed.override(dotted)
+    layers.add(typed, Path())
+    draft, written = layers.draft, resolve(layers.draft)
+    _select_nodes(draft, inventory)
+    _check_capped_resources(draft, inventory)
+    sharing, notices = bind(written, draft, inventory.nodes)
+    return Classes(draft, written, sharing, tuple(notices))
+
+
+class _Layers:
+    def __init__(self) -> None:
+        self.draft = Draft()
+
+    def add_file(self, path: Path) -> None:
+        text = read_text(path)
+        if not is_toml(text):
+            self._add_ducc(text, path)
+            return
+        self.add(Document(text, str(path)), path.parent)
+        if not self.draft.classes:
+            raise InputError('it defines no classes; write [classes.NAME] or classes = "FILE"', path)
+
+    def add(self, document: Document, folder: Path, only_site_values: bool = False) -> None:
+        tables = {key.lower().replace("-", "_"): value for key, value in document.tables.items()}
+        wanted = set(_Layer.__struct_fields__) - ({"classes", "nodepools"} if only_site_values else set())
+        tables = {key: value for key, value in tables.items() if key in wanted}
+        if isinstance(tables.get("classes"), str):
+            path = folder / tables.pop("classes")
+            self._add_ducc(read_text(path), path)
+        with document.locating_errors():
+            layer = decode(_Layer, tables)
+        _lay_over(self.draft.classes, layer.classes, _Setting(document, ("classes",)), ("policy", "parent"))
+        _lay_over(self.draft.pools, layer.nodepools, _Setting(document, ("nodepools",)), ("nodes", "parent"))
+        if layer.allotment is not None:
+            self.draft.allotments[ANYONE] = layer.allotment
+        self.draft.allotments |= layer.allotments
+        if layer.memory_quantum is not None:
+            self.draft.memory_quantum = layer.memory_quantum
+
+    def _add_ducc(self, text: str, path: Path) -> None:
+        site, self.draft = self.draft, read_ducc(text, path)
+        self.draft.allotments |= site.allotments
+        self.draft.memory_quantum = site.memory_quantum
+
+
+def _lay_over(
+    stanzas: dict[str, Stanza], tables: Mapping[str, msgspec.Struct], at: _Setting, founding_keys: Key
+) -> None:
+    """An override may add a class or pool, but without one of the `founding_keys` it is a misspelt name."""
+    for name, table in tables.items():
+        place = at._replace(key=(*at.key, name))
+        values = {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
+        if not name.strip():
+            place.refuse("the name is empty")
+        if name not in stanzas and at.document.overridden and values.keys().isdisjoint(founding_keys):
+            place.refuse(unknown("such name as", name, stanzas))
+        stanza = stanzas.setdefault(name, Stanza(name, place))
+        for key, value in values.items():
+            stanza.set(key, value, place._replace(key=(*place.key, key)))
+
+
+def _select_nodes(draft: Draft, inventory: Inventory) -> None:
+    for pool in draft.pools.values():
+        if "nodes" in pool.values and inventory.nodes:
+            try:
+                pool.values["selected"] = inventory.select(pool.values["nodes"])
+            except SettingError as error:
+                pool.places["nodes"].refuse(error.problem)
+
+
+def _check_capped_resources(draft: Draft, inventory: Inventory) -> None:
+    """A cap on a misspelt resource would hold nothing back."""
+    capped = [stanza for stanza in draft.classes.values() if isinstance(stanza.values.get("cap"), dict)]
+    known = {*_CAPPED, *(name for node in inventory.nodes.values() for name in node.resources)}
+    for stanza in capped:
+        for name in stanza.values["cap"].keys() - known:
+            stanza.places["cap"].refuse(unknown("resource", name, sorted(known)))
