@@ -10,6 +10,7 @@ from slotwise.compiled import use_build_if_fresh
 from slotwise.errors import InputError
 
 if TYPE_CHECKING:
+    from slotwise.api.classes import Classes, classes
     from slotwise.api.conversion import Conversion, convert
     from slotwise.api.inputs import read
     from slotwise.api.rehearsing import replay, stats
@@ -22,12 +23,14 @@ COMPILED = use_build_if_fresh()
 
 __all__ = [
     "COMPILED",
+    "Classes",
     "Conversion",
     "History",
     "InputError",
     "JobRow",
     "Replay",
     "Stats",
+    "classes",
     "convert",
     "read",
     "replay",
@@ -35,11 +38,13 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Classes": "api.classes",
     "Conversion": "api.conversion",
     "History": "formats.history",
     "JobRow": "rehearsal.schedule",
     "Replay": "api.results",
     "Stats": "api.results",
+    "classes": "api.classes",
     "convert": "api.conversion",
     "read": "api.inputs",
     "replay": "api.rehearsing",

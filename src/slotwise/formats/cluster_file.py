@@ -6,7 +6,7 @@ To add a table to the file, describe it as a Struct in settings/ and give it a f
 from collections.abc import Mapping
 from datetime import tzinfo
 from pathlib import Path
-from typing import Annotated, Any, Final
+from typing import TYPE_CHECKING, Annotated, Any, Final
 
 import msgspec
 
@@ -19,9 +19,14 @@ from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable
 from slotwise.formats.settings.reservations import ReservationTable, make_reservation
 from slotwise.formats.source import Source, StrPath, open_source
 from slotwise.formats.zones import parse_zone
+from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Partition, pool
 
+if TYPE_CHECKING:
+    from slotwise.formats.settings.classes import ClassSettings
+
 LARGEST_FILE: Final = 1 << 26
+CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -33,6 +38,12 @@ class Settings(msgspec.Struct, frozen=True):
     maui: MauiOptions = MauiOptions()
     timezone: Annotated[tzinfo, lambda value: parse_zone(str(value))] | None = None
     scale_run_times: bool = False
+    # settings/classes.py decodes these, and is imported only if one is there
+    classes: Any = None
+    nodepools: Any = None
+    allotment: Any = None
+    allotments: Any = None
+    memory_quantum: Any = None
 
 
 class ClusterFile:
@@ -41,6 +52,7 @@ class ClusterFile:
         self._inventory = Inventory()
         self._partitions: tuple[Partition, ...] = ()
         self.notices: tuple[str, ...] = ()
+        self.classes: ClassSettings | None = None
         with document.locating_errors():
             self._settings = decode(Settings, document.tables)
             self.maui = self._settings.maui
@@ -65,7 +77,16 @@ class ClusterFile:
                 settings.timezone,
                 settings.scale_run_times,
                 is_pool=not self.has_nodes,
+                sharing=self.classes.sharing if self.classes else Sharing(),
             )
+
+    def add_classes(self, path: StrPath | None, overrides: Mapping[str, str]) -> None:
+        is_stated = any(getattr(self._settings, key) is not None for key in CLASS_KEYS)
+        if is_stated or overrides or path is not None:
+            from slotwise.formats.settings.classes import read_classes
+
+            self.classes = read_classes(self._document, self._path, path, overrides, self._inventory)
+            self.notices += self.classes.notices
 
     def _add_nodes(self, trace: Source | None) -> None:
         if self._settings.resource_trace:
@@ -85,8 +106,24 @@ class ClusterFile:
         self._inventory, self._partitions, self.notices = Inventory(nodes), tuple(partitions), tuple(notices)
 
 
-def read_cluster_file(path: StrPath | None, overrides: Mapping[str, str] = {}) -> ClusterFile:
-    """`overrides` has dotted keys, with values as they are typed after `--set KEY=`."""
+def read_cluster_file(
+    path: StrPath | None, overrides: Mapping[str, str] = {}, classes: StrPath | None = None
+) -> ClusterFile:
+    """`overrides` has dotted keys, with values as they are typed after `--set KEY=`.
+
+    `classes` is a ducc.classes or slotwise.toml whose classes and pools replace the cluster file's.
+    """
+    of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
+    file = _read(path, {key: text for key, text in overrides.items() if key not in of_classes})
+    file.add_classes(classes, of_classes)
+    return file
+
+
+def _concerns_classes(dotted: str) -> bool:
+    return dotted.partition(".")[0].strip("\"' ").lower().replace("-", "_") in CLASS_KEYS
+
+
+def _read(path: StrPath | None, overrides: Mapping[str, str]) -> ClusterFile:
     if path is None:
         return ClusterFile(_overridden(Document(), overrides), None)
     with open_source(path) as source:

@@ -97,7 +97,9 @@ class _Parser:
 
     def _leading_word(self) -> str:
         if self._ahead.startswith("#"):
-            self._here().refuse("put this comment on a line of its own", GrammarError if self._is_old else InputError)
+            self._here().refuse(
+                "put this comment on a line of its own", GrammarError if self._is_old else InputError
+            )
         if self._is_old and self._ahead in _NEW_IN_3:
             self._here().refuse(f"{self._ahead} is unknown", GrammarError)
         return self._take()

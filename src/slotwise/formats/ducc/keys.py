@@ -13,7 +13,13 @@ T = TypeVar("T")
 
 UNLIMITED: Final = 2**31 - 1
 """Java's largest int."""
-NO_EFFECT: Final = ("initialization-cap", "expand-by-doubling", "use-prediction", "prediction-fudge", "enforce")
+NO_EFFECT: Final = (
+    "initialization-cap",
+    "expand-by-doubling",
+    "use-prediction",
+    "prediction-fudge",
+    "enforce",
+)
 
 _FLAGS: Final = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
     ("false", "no", "off", "0"), False

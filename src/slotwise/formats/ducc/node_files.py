@@ -1,6 +1,5 @@
 """Reads the files that say which hosts each pool has: lists with imports, or a pattern."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from slotwise.errors import InputError
 from slotwise.formats.ducc.draft import Draft, Place, Stanza
 from slotwise.formats.ducc.patterns import from_java
 from slotwise.formats.ducc.resolver import DEEPEST
-from slotwise.formats.ducc.text import GrammarError, Line, read_text, without_comment
+from slotwise.formats.ducc.text import GrammarError, Line, is_file, read_text, without_comment
 
 MASTER_LIST: Final = "ducc.nodes"
 
@@ -45,29 +44,34 @@ class _NodeFiles:
         for pool in draft.pools.values():
             name = pool.values.get("nodefile", MASTER_LIST)
             if (owner := self._owners.setdefault(name, pool)) is not pool:
-                pool.place.refuse(f"it needs a nodefile of its own; {name} is that of {owner.name}", GrammarError)
+                pool.place.refuse(
+                    f"it needs a nodefile of its own; {name} is that of {owner.name}", GrammarError
+                )
         for name, pool in self._owners.items():
             if name.endswith(".regex"):
                 self._add_pattern(pool, name)
-            elif "nodefile" in pool.values or self._exists(name):
+            elif "nodefile" in pool.values or is_file(self._folder / name):
                 self._add_list(pool, name)
             else:
-                draft.notices.append(f"There is no {MASTER_LIST} beside the file. DUCC 3.0 needs one to start.")
+                draft.notices.append(
+                    f"There is no {MASTER_LIST} beside the file. DUCC 3.0 needs one to start."
+                )
 
     def read_as_2013(self, draft: Draft) -> None:
         for pool in draft.pools.values():
             if "nodefile" in pool.values:
                 self._add_list(pool, pool.values["nodefile"])
         first = next((pool for pool in draft.pools.values() if not pool.parent), None)
-        if first and "nodefile" not in first.values and MASTER_LIST not in self._opened:
-            self._check_master_list(first)
+        without_file = [pool for pool in draft.pools.values() if "nodefile" not in pool.values]
+        if (first in without_file or len(without_file) == 1) and MASTER_LIST not in self._opened:
+            self._check_master_list(without_file[0])
 
-    def _check_master_list(self, first: Stanza) -> None:
-        """2013 never reads it. But its hosts are the first pool's, so no other pool may list them."""
-        self._is_old, self._owners = False, dict.fromkeys(self._opened, first)
+    def _check_master_list(self, pool: Stanza) -> None:
+        """2013 never reads it. But its hosts are those of the pool without a file, so no other may list them."""
+        self._is_old, self._owners = False, dict.fromkeys(self._opened, pool)
         listings: list[_Listing] = []
         with suppress(InputError):
-            listings.extend(self._listings(MASTER_LIST, first.place))
+            listings.extend(self._listings(MASTER_LIST, pool.place))
         for listing in listings:
             self._require_new(listing)
 
@@ -118,11 +122,8 @@ class _NodeFiles:
 
     def _lines(self, name: str, named_at: Place) -> Iterator[tuple[str, Line]]:
         path = self._folder / name
-        if not self._exists(name):
+        if not is_file(path):
             named_at.refuse(f"there is no file {path}", GrammarError if " " in name else InputError)
         for number, text in enumerate(map(without_comment, read_text(path).split("\n")), 1):
             if text:
                 yield text, Line(path, number)
-
-    def _exists(self, name: str) -> bool:
-        return os.path.isfile(self._folder / name)  # noqa: PTH113 - Path.is_file raises if the name is too long

@@ -50,7 +50,9 @@ def _more_telling(new: InputError, old: InputError) -> InputError:
     if not isinstance(old, GrammarError):
         return old
     where = f"line {old.line}: {old.problem}" if old.path == new.path else str(old)
-    return InputError(f"{new.problem} (DUCC 3.0). The grammar of 2013 fails too, at {where}", new.path, new.line)
+    return InputError(
+        f"{new.problem} (DUCC 3.0). The grammar of 2013 fails too, at {where}", new.path, new.line
+    )
 
 
 def _draft(blocks: Sequence[Block], grammar: Grammar) -> Draft:
@@ -86,7 +88,9 @@ def _check_required(draft: Draft, classes: Sequence[Stanza]) -> None:
 
 
 def _check_shared_default(classes: Sequence[Stanza]) -> None:
-    defaults = [each for each in classes if each.values.get("default") and each.values["policy"] != "FAIR_SHARE"]
+    defaults = [
+        each for each in classes if each.values.get("default") and each.values["policy"] != "FAIR_SHARE"
+    ]
     if len({each.values["policy"] for each in defaults}) > 1:
         problem = f"FIXED_SHARE and RESERVE share one default, and that is {defaults[0].name}"
         defaults[-1].places["default"].refuse(problem, GrammarError)

@@ -1,5 +1,6 @@
 """Reads DUCC's files as text, and names places in them."""
 
+import os
 import re
 from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
@@ -23,6 +24,10 @@ class Line(NamedTuple):
 
     def refuse(self, problem: str, error: type[InputError] = InputError) -> NoReturn:
         raise error(f"{self.subject}: {problem}" if self.subject else problem, self.path, self.number)
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 - Path.is_file raises if the name is too long
 
 
 def read_text(path: Path) -> str:

@@ -92,7 +92,7 @@ class _Setting(NamedTuple):
             raise SettingError(self.key, problem)
 
 
-class Classes(NamedTuple):
+class ClassSettings(NamedTuple):
     draft: Draft
     written: Sharing
     """Resolved, but not yet fitted to the cluster."""
@@ -107,10 +107,11 @@ def read_classes(
     classes: StrPath | None,
     overrides: Mapping[str, str],
     inventory: Inventory,
-) -> Classes:
+) -> ClassSettings:
     """`document` is the cluster file at `path`, and `overrides` are those that concern classes."""
-    layers, dotted = _Layers(), dict(overrides)
-    classes = dotted.pop("classes", classes)
+    layers = _Layers()
+    dotted = {key: text for key, text in overrides.items() if key != "classes"}
+    classes = overrides.get("classes", classes)
     layers.add(document, Path(path or "").parent, only_site_values=classes is not None)
     if classes is not None:
         layers.add_file(Path(classes))
@@ -121,7 +122,7 @@ def read_classes(
     _select_nodes(draft, inventory)
     _check_capped_resources(draft, inventory)
     sharing, notices = bind(written, draft, inventory.nodes)
-    return Classes(draft, written, sharing, tuple(notices))
+    return ClassSettings(draft, written, sharing, tuple(notices))
 
 
 class _Layers:

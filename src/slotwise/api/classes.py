@@ -1,0 +1,114 @@
+"""Checks a file of classes, and says what it comes to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from slotwise.formats.ducc.draft import Draft
+from slotwise.formats.ducc.reader import read_ducc
+from slotwise.formats.ducc.resolver import resolve
+from slotwise.formats.ducc.text import is_file, is_toml, read_text
+from slotwise.model.classes import JobClass, NodePool, Sharing
+
+
+@dataclass(frozen=True)
+class Classes:
+    path: str
+    grammar: str
+    """`3.0` or `2013` for a DUCC file, and otherwise `toml`."""
+    sharing: Sharing
+    """Without a cluster, pools hold the hosts that their node files list."""
+    is_bound: bool
+    """The pools hold the nodes of a cluster."""
+    selectors: dict[str, str]
+    """By pool: the pattern or host list that picks its nodes."""
+    no_effect: dict[str, list[str]]
+    """By key: the classes or users that set it."""
+    notices: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `slotwise classes --json` prints."""
+        return {
+            "grammar": self.grammar,
+            "classes": {each.name: _class_entry(each) for each in self.sharing.classes},
+            "nodepools": {pool.name: self._pool_entry(pool) for pool in self.sharing.pools},
+            "allotments_mb": self.sharing.allotments,
+            "memory_quantum_mb": self.sharing.memory_quantum or None,
+            "no_effect": self.no_effect,
+            "notices": list(self.notices),
+        }
+
+    def _pool_entry(self, pool: NodePool) -> dict[str, Any]:
+        return {
+            "parent": pool.parent or None,
+            "nodes": sorted(pool.nodes),
+            "selector": self.selectors.get(pool.name),
+            "search_order": pool.search_order,
+            "memory_quantum_mb": pool.memory_quantum or self.sharing.memory_quantum or None,
+        }
+
+
+def classes(
+    file: str | PathLike[str],
+    *,
+    cluster: str | PathLike[str] | None = None,
+    settings: Mapping[str, str | int | float | bool] | None = None,
+) -> Classes:
+    """Resolve a ducc.classes or slotwise.toml, on the nodes of `cluster` if given."""
+    path = Path(file)
+    if cluster is None and is_file(path):  # a pipe can be read only once
+        text = read_text(path)
+        if is_toml(text):
+            return _through_cluster_file(path, path, None, settings or {})
+        if not settings:
+            draft = read_ducc(text, path)
+            return _result(path, draft, resolve(draft))
+    return _through_cluster_file(path, cluster, path, settings or {})
+
+
+def _through_cluster_file(
+    path: Path, cluster: str | PathLike[str] | None, classes: Path | None, settings: Mapping[str, object]
+) -> Classes:
+    from slotwise.formats.cluster_file import read_cluster_file
+
+    file = read_cluster_file(cluster, {key: str(value) for key, value in settings.items()}, classes)
+    if not (found := file.classes):
+        return _result(path, Draft(), Sharing())
+    if file.has_nodes:
+        return _result(path, found.draft, found.sharing, found.notices, is_bound=True)
+    return _result(path, found.draft, found.written)
+
+
+def _result(
+    path: Path, draft: Draft, sharing: Sharing, notices: tuple[str, ...] = (), is_bound: bool = False
+) -> Classes:
+    no_effect: dict[str, list[str]] = {}
+    for key, owner in draft.ignored:
+        no_effect.setdefault(key, []).append(owner)
+    selectors = {
+        name: selector
+        for name, pool in draft.pools.items()
+        if (selector := pool.values.get("nodes") or pool.values.get("pattern"))
+    }
+    if draft.not_newer_because:
+        notices = (f"DUCC 3.0 would refuse it: {draft.not_newer_because}", *notices)
+    grammar = draft.grammar or "toml"
+    return Classes(fspath(path), grammar, sharing, is_bound, selectors, no_effect, (*notices, *draft.notices))
+
+
+def _class_entry(each: JobClass) -> dict[str, Any]:
+    return {
+        "policy": each.policy,
+        "priority": each.priority,
+        "weight": each.weight if each.policy == "FAIR_SHARE" else None,
+        "nodepool": each.nodepool or None,
+        "default": each.default,
+        "debug": each.debug or None,
+        "users": sorted(each.users),
+        "max_processes": each.max_processes or None,
+        "cap": each.cap,
+        "cap_share": each.cap_share or None,
+        "exact_size": each.exact_size,
+    }
