@@ -41,13 +41,13 @@ def read_fields(
 
 def _table(scanner: FieldScanner, columns: Mapping[str, Column]) -> pl.DataFrame:
     counts = {"line": scanner.lines, "fields": scanner.fields}
-    table = pl.DataFrame({name: unpack(each.getvalue(), pl.UInt32, 4) for name, each in counts.items()})
-    values = {name: _fill(_series(column), scanner.rows) for name, column in columns.items()}
+    table = {name: unpack(each.getvalue(), pl.UInt32, 4) for name, each in counts.items()}
+    table |= {name: _fill(_series(column), scanner.rows) for name, column in columns.items()}
     for name, column in columns.items():
         if isinstance(column, Numbers) and (words := column.unreadable):
             empty = pl.Series(dtype=pl.String).extend_constant(None, scanner.rows)
-            values[UNREADABLE + name] = pl.lit(empty.scatter(list(words), list(words.values())))
-    return table.with_columns(**values)
+            table[UNREADABLE + name] = empty.scatter(list(words), list(words.values()))
+    return pl.DataFrame(table)
 
 
 def _series(column: Column) -> pl.Series:
@@ -61,13 +61,13 @@ def _series(column: Column) -> pl.Series:
     return pl.Series([decode(packed[:-1])]).str.split(" ").explode()
 
 
-def _fill(values: pl.Series, rows: int) -> pl.Expr:
-    """The rows after the last that a column read have its value. Polars stores a constant only once."""
+def _fill(values: pl.Series, rows: int) -> pl.Series:
+    """The rows after the last that a column read have its value."""
     if len(values) == 1:
-        return pl.lit(values).first()
+        return values.new_from_index(0, rows)
     if lacking := rows - len(values):
-        values = pl.concat([values, values.tail(1).new_from_index(0, lacking)], rechunk=True)
-    return pl.lit(values)
+        return pl.concat([values, values.tail(1).new_from_index(0, lacking)], rechunk=True)
+    return values
 
 
 def unpack(packed: bytes, dtype: type[pl.DataType], width: int) -> pl.Series:

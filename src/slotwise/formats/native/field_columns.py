@@ -62,11 +62,13 @@ class Labels(Column):
     def read(self, block: bytes, first: i64, row: i64) -> i64:
         at, cut = first, first + self._longest
         mixed: i64 = 0
-        while block[at] > SPACE and at < cut:
-            mixed = (mixed * 37 + i64(block[at])) & (SLOTS - 1)
+        byte: i64 = block[at]
+        while byte > SPACE and at < cut:
+            mixed = (mixed * 37 + byte) & (SLOTS - 1)
             at += 1
+            byte = block[at]
         slot = 2 * mixed
-        if not repeats(block, self._recent[slot] - self.offset, first, min(at + 1, cut) - first):
+        if not repeats(block, self._recent[slot] - self.offset, first, at - first + i64(at < cut)):
             self._recent[slot] = self.offset + first
             self._recent[slot + 1] = self.codes.setdefault(decode(block[first:at]), len(self.codes))
         while self.rows < row:
@@ -75,7 +77,7 @@ class Labels(Column):
         self._code = self._recent[slot + 1]
         write_u32_le(self.packed, u32(self._code))
         self.rows += 1
-        return field_end(block, at)
+        return at if byte <= SPACE else field_end(block, at)
 
 
 class Numbers(Column):
