@@ -24,6 +24,8 @@ class Classes:
     """The pools hold the nodes of a cluster."""
     selectors: dict[str, str]
     """By pool: the pattern or host list that picks its nodes."""
+    pool_for_the_rest: str
+    """The one that takes the nodes that none lists, if any does."""
     no_effect: dict[str, list[str]]
     """By key: the classes or users that set it."""
     notices: tuple[str, ...]
@@ -45,6 +47,7 @@ class Classes:
             "parent": pool.parent or None,
             "nodes": sorted(pool.nodes),
             "selector": self.selectors.get(pool.name),
+            "takes_unlisted": pool.name == self.pool_for_the_rest,
             "search_order": pool.search_order,
             "memory_quantum_mb": pool.memory_quantum or self.sharing.memory_quantum or None,
         }
@@ -94,8 +97,10 @@ def _result(
     }
     if draft.not_newer_because:
         notices = (f"DUCC 3.0 would refuse it: {draft.not_newer_because}", *notices)
-    grammar = draft.grammar or "toml"
-    return Classes(fspath(path), grammar, sharing, is_bound, selectors, no_effect, (*notices, *draft.notices))
+    grammar, notices = draft.grammar or "toml", (*notices, *draft.notices)
+    return Classes(
+        fspath(path), grammar, sharing, is_bound, selectors, draft.pool_for_the_rest, no_effect, notices
+    )
 
 
 def _class_entry(each: JobClass) -> dict[str, Any]:

@@ -81,8 +81,10 @@ def _pool_facts(pool: NodePool, result: "Classes") -> Iterator[str]:
         yield units.counted(len(pool.nodes), "node")
     elif pool.name in result.selectors:
         yield f"nodes {result.selectors[pool.name]}"
-    else:
-        yield f"{units.counted(len(pool.nodes), 'host')} listed"
+    elif pool.nodes or pool.name != result.pool_for_the_rest:
+        yield units.counted(len(pool.nodes), "listed host")
+    if pool.name == result.pool_for_the_rest and not result.is_bound:
+        yield "every node that no pool lists"
     if pool.search_order != NodePool("", frozenset()).search_order:
         yield f"search order {pool.search_order}"
     yield from _quantum(pool.memory_quantum or result.sharing.memory_quantum)

@@ -35,7 +35,7 @@ def _on_nodes(sharing: Sharing, draft: Draft, names: Sequence[str]) -> tuple[Sha
     hosts = _Hosts(names, next((pool.values.get("domain", "") for pool in draft.pools.values()), ""))
     owners = _owners(draft, hosts.listed) | _owners(draft, hosts.matched)
     members: dict[str, list[str]] = {name: [] for name in draft.pools}
-    rest = _pool_for_the_rest(draft)
+    rest = draft.pool_for_the_rest
     for name in names:
         if owner := owners.get(name, rest):
             members[owner].append(name)
@@ -90,12 +90,6 @@ def _owners(draft: Draft, claims: Callable[[Stanza], Claims]) -> dict[str, str]:
             if owners.setdefault(node, pool.name) != pool.name:
                 pool.places[key].refuse(f"{node} is already in nodepool {owners[node]}")
     return owners
-
-
-def _pool_for_the_rest(draft: Draft) -> str:
-    """`nodes` in slotwise.toml is a pool's whole list, where a node file is only a start."""
-    open_pools = (name for name, pool in draft.pools.items() if not (pool.parent or "nodes" in pool.values))
-    return next(open_pools, "")
 
 
 def _stranded(sharing: Sharing) -> list[str]:

@@ -52,6 +52,12 @@ class Draft:
         self.ignored: list[Ignored] = []
         self.notices: list[str] = []
 
+    @property
+    def pool_for_the_rest(self) -> str:
+        """Where unlisted nodes go. `nodes` in slotwise.toml is a whole list, and a node file only a start."""
+        tops = (name for name, pool in self.pools.items() if not (pool.parent or "nodes" in pool.values))
+        return next(tops, "")
+
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     from slotwise.formats.settings.decoding import advice  # a sound DUCC file never waits for msgspec

@@ -67,7 +67,7 @@ class _NodeFiles:
             self._check_master_list(without_file[0])
 
     def _check_master_list(self, pool: Stanza) -> None:
-        """2013 never reads it. But its hosts are those of the pool without a file, so no other may list them."""
+        """2013 never reads it. But its hosts go to the pool without a file, so no other may list them."""
         self._is_old, self._owners = False, dict.fromkeys(self._opened, pool)
         listings: list[_Listing] = []
         with suppress(InputError):

@@ -18,7 +18,7 @@ from slotwise.formats.ducc.reader import read_ducc
 from slotwise.formats.ducc.resolver import PRIORITIES, resolve
 from slotwise.formats.ducc.text import is_toml, read_text
 from slotwise.formats.quantities import parse_size
-from slotwise.formats.settings.decoding import Key, SettingError, choose, decode
+from slotwise.formats.settings.decoding import Key, SettingError, advice, choose, decode
 from slotwise.formats.settings.document import Document
 from slotwise.formats.settings.nodes import Inventory
 from slotwise.formats.settings.values import Amount, HostList, Names, Size
@@ -171,7 +171,7 @@ def _lay_over(
         if not name.strip():
             place.refuse("the name is empty")
         if name not in stanzas and at.document.overridden and values.keys().isdisjoint(founding_keys):
-            place.refuse(unknown("such name as", name, stanzas))
+            place.refuse(f"it is not defined; {advice(name, stanzas)}")
         stanza = stanzas.setdefault(name, Stanza(name, place))
         for key, value in values.items():
             stanza.set(key, value, place._replace(key=(*place.key, key)))
