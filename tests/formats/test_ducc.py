@@ -237,3 +237,9 @@ def test_damaged_files_resolve_or_are_refused(write):
         except InputError as error:
             outcomes.add("refused" if error.line else str(error))
     assert outcomes == {"3.0", "refused"}
+
+
+def test_a_replay_hears_of_what_was_not_read(write):
+    assert read_cluster_file(None, classes=write("")).notices == ("ducc.classes defines no classes.",)
+    (notice,) = read_cluster_file(None, classes=write(BASE + ONLY_2013, ducc_users=ONLY_3)).notices
+    assert "ducc.users is not read" in notice

@@ -80,13 +80,15 @@ def _through_cluster_file(
     if not (found := file.classes):
         return _result(path, Draft(), Sharing())
     if file.has_nodes:
-        return _result(path, found.draft, found.sharing, found.notices, is_bound=True)
+        return _result(path, found.draft, found.sharing, found.notices)
     return _result(path, found.draft, found.written)
 
 
 def _result(
-    path: Path, draft: Draft, sharing: Sharing, notices: tuple[str, ...] = (), is_bound: bool = False
+    path: Path, draft: Draft, sharing: Sharing, bound_notices: tuple[str, ...] | None = None
 ) -> Classes:
+    is_bound = bound_notices is not None
+    notices = tuple(draft.notices) if bound_notices is None else bound_notices
     no_effect: dict[str, list[str]] = {}
     for key, owner in draft.ignored:
         no_effect.setdefault(key, []).append(owner)
@@ -97,7 +99,7 @@ def _result(
     }
     if draft.not_newer_because:
         notices = (f"DUCC 3.0 would refuse it: {draft.not_newer_because}", *notices)
-    grammar, notices = draft.grammar or "toml", (*notices, *draft.notices)
+    grammar = draft.grammar or "toml"
     return Classes(
         fspath(path), grammar, sharing, is_bound, selectors, draft.pool_for_the_rest, no_effect, notices
     )

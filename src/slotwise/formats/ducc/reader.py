@@ -28,6 +28,8 @@ def read_ducc(text: str, path: Path) -> Draft:
 def read_in(grammar: Grammar, text: str, path: Path) -> Draft:
     blocks, registry = parse(text, path, grammar), path.with_name(REGISTRY)
     draft = _draft(blocks, grammar)
+    if not draft.classes:
+        draft.notices.append(f"{path.name} defines no classes.")
     classes = inherited(draft.classes)
     _check_required(draft, classes)
     if grammar == "2013":

@@ -98,7 +98,6 @@ class ClassSettings(NamedTuple):
     """Resolved, but not yet fitted to the cluster."""
     sharing: Sharing
     notices: tuple[str, ...]
-    """Of what the cluster changes."""
 
 
 def read_classes(
@@ -122,7 +121,7 @@ def read_classes(
     _select_nodes(draft, inventory)
     _check_capped_resources(draft, inventory)
     sharing, notices = bind(written, draft, inventory.nodes)
-    return ClassSettings(draft, written, sharing, tuple(notices))
+    return ClassSettings(draft, written, sharing, (*draft.notices, *notices))
 
 
 class _Layers:
