@@ -92,3 +92,11 @@ def test_the_report_stays_out_of_a_file_on_stdout(spawn, cli, small_swf, tmp_pat
     written, report = spawn(command, small_swf, *flags, "/dev/stdout").communicate()
     assert written == (tmp_path / "jobs.csv").read_bytes()
     assert b"Skipped" in report
+
+
+def test_a_preset_on_an_swf_file_imports_no_settings(spawn, small_swf):
+    _, imports = spawn(
+        "replay", small_swf, "--policy", "sjf", python_flags=["-X", "importtime"]
+    ).communicate()
+    assert b"slotwise.formats.swf" in imports
+    assert not [name for name in (b"msgspec", b"cluster_file", b"rehearsal.profile") if name in imports]

@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
 from slotwise.errors import InputError
-from slotwise.formats.cluster_file import read_cluster_file
 from slotwise.formats.histories import history_from_frame, read_history
 from slotwise.formats.history import History, Purpose
 from slotwise.formats.source import StrPath
-from slotwise.model.cluster import Cluster
+from slotwise.model.cluster import Cluster, Node, pool
+from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, LARGEST_AMOUNT
-from slotwise.rehearsal.recorded import peak_cpus, recorded_schedule
+
+if TYPE_CHECKING:
+    from slotwise.formats.cluster_file import ClusterFile
+    from slotwise.formats.ignored import Ignored
 
 HistorySource = StrPath | pl.DataFrame | History
 ClusterSource = StrPath | Cluster
@@ -36,6 +39,29 @@ def read(
     return Site(cluster, settings=settings).read(history, purpose)
 
 
+class _NoFile:
+    """Stands in for a cluster file when a preset is all that was said, which spares importing its reader."""
+
+    has_nodes = False
+    maui = config = resource_trace = None
+    notices = ()
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def cluster(self, default_cpus: int, default_nodes: tuple[Node, ...] = ()) -> Cluster:
+        return replace(Cluster(default_nodes) if default_nodes else pool(default_cpus), policy=self.policy)
+
+
+def _read_file(path: StrPath | None, overrides: Mapping[str, str]) -> "ClusterFile | _NoFile":
+    preset = PRESETS.get(overrides.get("policy.name", "easy"))
+    if path is None and preset and overrides.keys() <= {"policy.name"}:
+        return _NoFile(preset)
+    from slotwise.formats.cluster_file import read_cluster_file
+
+    return read_cluster_file(path, overrides)
+
+
 class Site:
     """All that the caller said about the cluster, which may leave its size to the history."""
 
@@ -47,7 +73,9 @@ class Site:
         settings: Settings | None = None,
     ) -> None:
         overrides = _overrides(policy, settings or {})
-        self._file = read_cluster_file(None if isinstance(cluster, Cluster) else cluster, overrides)
+        self._file = _read_file(None if isinstance(cluster, Cluster) else cluster, overrides)
+        self._config = self._file.config
+        self.resource_trace = self._file.resource_trace
         self._stated: Cluster | None = None
         if isinstance(cluster, Cluster):
             self._stated = self._with_policy(cluster, overrides)
@@ -56,6 +84,11 @@ class Site:
         if procs is not None:
             self._stated = self._pool(procs)
 
+    def history_source(self, given: HistorySource | None) -> HistorySource | None:
+        """The one given, or else the one that a maui.cfg names."""
+        named = self._config.workload_trace(is_replaced=given is not None) if self._config else None
+        return named if given is None else given
+
     def read(self, source: HistorySource, purpose: Purpose) -> History:
         if isinstance(source, History):
             return self._with_notices(source)
@@ -63,22 +96,23 @@ class Site:
             return self._with_notices(history_from_frame(source, purpose))
         return self._with_notices(read_history(source, purpose, self._stated, self._file.maui))
 
-    def example(self) -> tuple[History, Cluster]:
-        """A generated history that keeps the stated cluster busy, or else the example's own."""
-        from slotwise.rehearsal.example import generate, generate_for
-
-        if self._stated:
-            history = generate_for(self._stated.total(CPUS), EXAMPLE_JOBS, EXAMPLE_LOAD, seed=1)
-            return self._with_notices(history), self._stated
-        history, cluster = generate(EXAMPLE_JOBS, EXAMPLE_NODES, EXAMPLE_LOAD, seed=1)
-        return self._with_notices(history), replace(self._file.cluster(1), nodes=cluster.nodes, is_pool=False)
+    def for_replay(self, source: HistorySource | None) -> tuple[History, Cluster, tuple[str, ...]]:
+        """The history or else an example, its cluster, and notices of what was assumed."""
+        history, cluster, assumed = self._example() if source is None else self._sized(source)
+        if cluster.is_pool and cluster.policy.node_access != "shared":
+            assumed += (f"A pool has no nodes, so node access {cluster.policy.node_access} does not apply.",)
+            cluster = replace(cluster, policy=replace(cluster.policy, node_access="shared"))
+        return self._config.jobs.apply(history) if self._config else history, cluster, assumed
 
     def cluster_for(self, history: History) -> tuple[Cluster | None, tuple[str, ...]]:
         """The cluster, if anything tells its size, and notices of what was assumed."""
         if self._stated:
             return self._stated, ()
         if history.machine_cpus:
-            return self._file.cluster(history.machine_cpus), ()
+            instead = f"the history's own pool of {history.machine_cpus:,} cpus is used"
+            return self._file.cluster(history.machine_cpus), self._without_nodes(instead)
+        from slotwise.rehearsal.recorded import peak_cpus, recorded_schedule
+
         if peak := peak_cpus(recorded_schedule(history)):
             notice = (
                 f"The machine's size is not stated, so it is taken to be the most cpus that were in use at"
@@ -86,6 +120,45 @@ class Site:
             )
             return self._file.cluster(peak), (notice,)
         return None, ()
+
+    def ignored(self) -> "tuple[Ignored, ...]":
+        """What the cluster file says in vain. Some of it is known only once the cluster is made."""
+        return self._config.parameters.ignored() if self._config else ()
+
+    def _sized(self, source: HistorySource) -> tuple[History, Cluster, tuple[str, ...]]:
+        history = self.read(source, "replay")
+        if (
+            self._config
+            and not (self._stated or history.machine_cpus)
+            and (lack := self._config.lack_of_nodes())
+        ):
+            raise InputError(f"{lack}, or the machine's size with --procs N")
+        cluster, assumed = self.cluster_for(history)
+        if cluster is None:
+            problem = "the history does not tell the machine's size: give --procs N or --cluster FILE"
+            raise InputError(problem, history.source or None)
+        return history, cluster, assumed
+
+    def _example(self) -> tuple[History, Cluster, tuple[str, ...]]:
+        """A generated history that keeps the stated cluster busy, or else the example's own."""
+        from slotwise.rehearsal.example import generate, generate_for
+
+        assumed: tuple[str, ...] = ()
+        if cluster := self._stated:
+            history = generate_for(cluster.total(CPUS), EXAMPLE_JOBS, EXAMPLE_LOAD, seed=1)
+        else:
+            history, own = generate(EXAMPLE_JOBS, EXAMPLE_NODES, EXAMPLE_LOAD, seed=1)
+            cluster, assumed = (
+                self._file.cluster(1, own.nodes),
+                self._without_nodes("the example's nodes are used"),
+            )
+        if self._config and (lack := self._config.lack_of_jobs()):
+            assumed += (f"{lack}, so the jobs are generated. Give a HISTORY to replay your own.",)
+        return self._with_notices(history), cluster, assumed
+
+    def _without_nodes(self, instead: str) -> tuple[str, ...]:
+        lack = self._config.lack_of_nodes() if self._config else None
+        return (f"{lack}. Without it, {instead}.",) if lack else ()
 
     def _pool(self, procs: int) -> Cluster:
         if self._stated:
@@ -95,12 +168,13 @@ class Site:
         return self._file.cluster(procs)
 
     def _with_policy(self, cluster: Cluster, overrides: Mapping[str, str]) -> Cluster:
-        if others := [key for key in overrides if not key.startswith("policy.")]:
+        if others := [key for key in overrides if not key.startswith(("policy.", "priority.", "limits."))]:
             raise InputError(f"only the policy of a Cluster object can be overridden, not {others[0]}")
-        return replace(cluster, policy=self._file.cluster(1).policy) if overrides else cluster
+        return replace(cluster, policy=self._file.policy) if overrides else cluster
 
     def _with_notices(self, history: History) -> History:
-        return replace(history, notices=(*self._file.notices, *history.notices))
+        of_config = self._config.parameters.notices if self._config else ()
+        return replace(history, notices=(*self._file.notices, *of_config, *history.notices))
 
 
 def _overrides(policy: str | None, settings: Settings) -> dict[str, str]:

@@ -8,14 +8,10 @@ import polars as pl
 from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Site
 from slotwise.api.outputs import check_output
 from slotwise.api.results import Replay, Stats, merge_skipped
-from slotwise.errors import InputError
 from slotwise.formats.histories import TABLE_SUFFIXES, write_table
-from slotwise.formats.history import History
 from slotwise.formats.output import format_by_suffix
 from slotwise.formats.source import StrPath
 from slotwise.model.cluster import Cluster
-from slotwise.rehearsal.profile import profile
-from slotwise.rehearsal.recorded import never_started, recorded_schedule
 from slotwise.rehearsal.schedule import Order, schedule
 from slotwise.rehearsal.statistics import Summary, summarize
 
@@ -30,21 +26,27 @@ def replay(
     order: Order | None = None,
     jobs_out: StrPath | None = None,
     progress: Callable[[int, int], None] | None = None,
+    hosts: bool = True,
 ) -> Replay:
     """Schedule a history again, or with none a generated example.
 
     `order` is a column name, a Polars expression or a function of a JobRow; the lowest goes first.
     `progress` is called now and then with how many jobs are done, and how many there are.
+    Without `hosts`, the jobs do not name their nodes, which saves time and memory.
     """
     _check_jobs_out(jobs_out, history, cluster)
-    read, machine, assumed = _replay_inputs(history, Site(cluster, procs, policy, settings))
-    replayed = schedule(read, machine, order, progress)
+    site = Site(cluster, procs, policy, settings)
+    source = site.history_source(history)
+    _check_jobs_out(jobs_out, source, site.resource_trace)
+    read, machine, assumed = site.for_replay(source)
+    replayed = schedule(read, machine, order, progress, hosts)
     return Replay(
         history=read,
         cluster=machine,
         jobs=replayed.jobs,
         summary=_summarize_and_write(replayed.jobs, machine, jobs_out),
         never_run=replayed.never_run,
+        ignored=site.ignored(),
         skipped=merge_skipped(read.skipped, replayed.skipped),
         no_effect=tuple(dict.fromkeys((*read.no_effect, *replayed.no_effect))),
         notices=tuple(dict.fromkeys((*read.notices, *assumed, *replayed.notices))),
@@ -60,8 +62,12 @@ def stats(
     jobs_out: StrPath | None = None,
 ) -> Stats:
     """Measure the schedule that a history records. The cluster matters only for utilization."""
+    from slotwise.rehearsal.profile import profile
+    from slotwise.rehearsal.recorded import never_started, recorded_schedule
+
     _check_jobs_out(jobs_out, history, cluster)
     site = Site(cluster, procs, settings=settings)
+    _check_jobs_out(jobs_out, site.resource_trace)
     read = site.read(history, "stats")
     machine, assumed = site.cluster_for(read)
     jobs = recorded_schedule(read)
@@ -81,17 +87,6 @@ def _check_jobs_out(jobs_out: StrPath | None, *inputs: object) -> None:
     if jobs_out is not None:
         check_output(jobs_out, *inputs)
         format_by_suffix(jobs_out, TABLE_SUFFIXES)
-
-
-def _replay_inputs(source: HistorySource | None, site: Site) -> tuple[History, Cluster, tuple[str, ...]]:
-    if source is None:
-        return *site.example(), ()
-    history = site.read(source, "replay")
-    cluster, assumed = site.cluster_for(history)
-    if cluster is None:
-        problem = "the history does not tell the machine's size: give --procs N or --cluster FILE"
-        raise InputError(problem, history.source or None)
-    return history, cluster, assumed
 
 
 def _summarize_and_write(jobs: pl.DataFrame, cluster: Cluster | None, jobs_out: StrPath | None) -> Summary:

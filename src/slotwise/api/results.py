@@ -1,16 +1,19 @@
 """What `replay` and `stats` return, and its form in JSON."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Final
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any, Final
 
 import polars as pl
 
 from slotwise.formats.history import History, Skipped
 from slotwise.model.cluster import Cluster
-from slotwise.model.policy import PRESETS
+from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.rehearsal.profile import Profile
 from slotwise.rehearsal.statistics import Summary
+
+if TYPE_CHECKING:
+    from slotwise.formats.ignored import Ignored
+    from slotwise.rehearsal.profile import Profile
 
 NEVER_RUN_IN_JSON: Final = 1000
 
@@ -72,22 +75,41 @@ class Replay(Measured):
     cluster: Cluster
     never_run: pl.DataFrame
     """The `job_id`, `line`, `reason` and `detail` of each job that the cluster could never run."""
+    ignored: "tuple[Ignored, ...]"
+    """The `parameter`, `value`, `line` and `reason` of all that a maui.cfg says in vain."""
+
+    @property
+    def nearest_preset(self) -> tuple[str, tuple[str, ...]]:
+        """The preset that the policy is most like, and the settings in which it differs."""
+        policy = self.cluster.policy
+        differences = {
+            name: _differences(preset, policy)
+            for name, preset in PRESETS.items()
+            if policy.priority.fair_share or not preset.priority.fair_share
+        }
+        return min(differences.items(), key=lambda item: len(item[1]))
 
     @property
     def policy_name(self) -> str:
-        return next((name for name, preset in PRESETS.items() if preset == self.cluster.policy), "custom")
+        name, changes = self.nearest_preset
+        return "custom" if changes else name
 
     def to_dict(self) -> dict[str, Any]:
         return {
             **super().to_dict(),
-            "policy": {"name": self.policy_name, **asdict(self.cluster.policy)},
+            "policy": {
+                "name": self.policy_name,
+                "based_on": self.nearest_preset[0],
+                **asdict(self.cluster.policy),
+            },
+            "ignored": [each._asdict() for each in self.ignored],
             "never_run": self.never_run.head(NEVER_RUN_IN_JSON).to_dicts(),
         }
 
 
 @dataclass(frozen=True)
 class Stats(Measured):
-    profile: Profile
+    profile: "Profile"
 
     def to_dict(self) -> dict[str, Any]:
         return {**super().to_dict(), "profile": _plain(self.profile)}
@@ -103,7 +125,13 @@ def merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict
     return merged
 
 
-def _plain(figures: Summary | Profile) -> dict[str, Any]:
+def _differences(preset: Policy, policy: Policy) -> tuple[str, ...]:
+    return tuple(
+        each.name for each in fields(Policy) if getattr(preset, each.name) != getattr(policy, each.name)
+    )
+
+
+def _plain(figures: "Summary | Profile") -> dict[str, Any]:
     return {
         name: value.to_dicts() if isinstance(value, pl.DataFrame) else value
         for name, value in vars(figures).items()

@@ -16,7 +16,7 @@ def _settings(
 
 
 cluster = click.option(
-    "--cluster", metavar="FILE", help="The cluster's nodes and policy, as in slotwise.toml."
+    "--cluster", metavar="FILE", help="The cluster's nodes and policy: slotwise.toml or maui.cfg."
 )
 procs = click.option("--procs", type=int, metavar="N", help="A machine of one node with N cpus.")
 settings = click.option(

@@ -10,13 +10,14 @@ from slotwise.cli.page import INDENT, Page
 if TYPE_CHECKING:
     import polars as pl
 
-    from slotwise.api.results import Measured, Result
+    from slotwise.api.results import Measured, Replay, Result
 
 Row = Mapping[str, Any]
 Columns = Mapping[str, tuple[str, units.Formatter]]
 """By figure: its heading, and how to write it."""
 
 MOST_NAMES: Final = 10
+MOST_IGNORED: Final = 50
 LONGEST_NAME: Final = 16
 
 _WAITS: Final[Columns] = {
@@ -43,6 +44,12 @@ def add_overview(page: Page, result: "Measured", title: str) -> None:
     )
     page.gap()
     page.figures(_headlines(result))
+
+
+def policy_words(result: "Replay") -> str:
+    name, changes = result.nearest_preset
+    own = ", ".join(change.replace("_", " ") for change in changes)
+    return f"the {name} policy" + (f", with its own {own}" if own else "")
 
 
 def _headlines(result: "Measured") -> list[tuple[str, str, str]]:
@@ -106,6 +113,18 @@ def _shortened(name: str | None) -> str:
         return "(none)"
     kept = (LONGEST_NAME - 2) // 2
     return name if len(name) <= LONGEST_NAME else f"{name[:kept]}..{name[-kept:]}"
+
+
+def add_ignored(page: Page, result: "Replay") -> None:
+    by_reason: dict[str, list[str]] = {}
+    for each in result.ignored:
+        place = "--set" if each.line is None else f"line {each.line}"
+        by_reason.setdefault(each.reason, []).append(f"{each.parameter} ({place})")
+    if by_reason:
+        page.heading("Ignored in the cluster file")
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - MOST_IGNORED:,} more, which --json lists" if names[MOST_IGNORED:] else ""
+        page.item(f"{', '.join(names[:MOST_IGNORED])}{more}: {reason}")
 
 
 def add_account_of_input(page: Page, result: "Result") -> None:

@@ -1,10 +1,12 @@
-"""Reads what `--cluster` and `--set` give: slotwise.toml or a Maui resource trace, and overrides.
+"""Reads what `--cluster` and `--set` give: slotwise.toml, maui.cfg or a Maui resource trace, and overrides.
 
 To add a table to the file, describe it as a Struct in settings/ and give it a field in `Settings`.
 """
 
+import re
 from collections.abc import Mapping
 from datetime import tzinfo
+from os.path import exists
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final
 
@@ -14,15 +16,18 @@ from slotwise.errors import InputError
 from slotwise.formats.maui.options import MauiOptions
 from slotwise.formats.settings.decoding import decode
 from slotwise.formats.settings.document import Document
+from slotwise.formats.settings.limits import LimitTables
 from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, make_partitions
-from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable
+from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable, make_policy
+from slotwise.formats.settings.priority import PriorityTable
 from slotwise.formats.settings.reservations import ReservationTable, make_reservation
 from slotwise.formats.source import Source, StrPath, open_source
 from slotwise.formats.zones import parse_zone
 from slotwise.model.classes import Sharing
-from slotwise.model.cluster import Cluster, Partition, pool
+from slotwise.model.cluster import Cluster, Node, Partition, pool
 
 if TYPE_CHECKING:
+    from slotwise.formats.maui.config import MauiConfig
     from slotwise.formats.settings.classes import ClassSettings
 
 LARGEST_FILE: Final = 1 << 26
@@ -35,6 +40,8 @@ class Settings(msgspec.Struct, frozen=True):
     partitions: dict[str, PartitionTable] = msgspec.field(default_factory=dict)
     reservations: dict[str, ReservationTable] = msgspec.field(default_factory=dict)
     policy: PolicyTable = PolicyTable()
+    priority: PriorityTable | None = None
+    limits: LimitTables = msgspec.field(default_factory=dict)
     maui: MauiOptions = MauiOptions()
     timezone: Annotated[tzinfo, lambda value: parse_zone(str(value))] | None = None
     scale_run_times: bool = False
@@ -47,8 +54,16 @@ class Settings(msgspec.Struct, frozen=True):
 
 
 class ClusterFile:
-    def __init__(self, document: Document, path: StrPath | None, trace: Source | None = None) -> None:
+    def __init__(
+        self,
+        document: Document,
+        path: StrPath | None,
+        trace: Source | None = None,
+        config: "MauiConfig | None" = None,
+    ) -> None:
         self._document, self._path = document, path
+        self.config = config
+        """The rest of what a maui.cfg says."""
         self._inventory = Inventory()
         self._partitions: tuple[Partition, ...] = ()
         self.notices: tuple[str, ...] = ()
@@ -56,29 +71,45 @@ class ClusterFile:
         with document.locating_errors():
             self._settings = decode(Settings, document.tables)
             self.maui = self._settings.maui
+            self.policy = make_policy(self._settings.policy, self._settings.priority, self._settings.limits)
+            self.resource_trace = self._find_resource_trace()
             self._add_nodes(trace)
-        self.has_nodes = bool(trace or self._settings.resource_trace or self._settings.nodes)
+        self.notices += tuple(document.notices)
+        self.has_nodes = bool(trace or self.resource_trace or self._settings.nodes)
 
-    def cluster(self, default_cpus: int | None) -> Cluster:
-        """The cluster described. If the file gives no nodes, it is one pool of `default_cpus`."""
+    def cluster(self, default_cpus: int | None, default_nodes: tuple[Node, ...] = ()) -> Cluster:
+        """The cluster described. If the file gives no nodes, it has these, or a pool of `default_cpus`."""
         settings, inventory = self._settings, self._inventory
-        if not self.has_nodes and default_cpus:
-            inventory = Inventory(pool(default_cpus).nodes)
+        if not self.has_nodes:
+            inventory = Inventory(default_nodes or (pool(default_cpus).nodes if default_cpus else ()))
         if not inventory.nodes:
             raise InputError(
                 "the cluster has no nodes; give --procs N, or a --cluster file with nodes", self._path
             )
         with self._document.locating_errors():
-            return Cluster(
+            cluster = Cluster(
                 tuple(inventory.nodes.values()),
                 make_partitions(settings.partitions, inventory, self._partitions),
                 tuple(make_reservation(*entry, inventory) for entry in settings.reservations.items()),
-                settings.policy.policy(),
+                self.policy,
                 settings.timezone,
                 settings.scale_run_times,
-                is_pool=not self.has_nodes,
+                is_pool=not (self.has_nodes or default_nodes),
                 sharing=self.classes.sharing if self.classes else Sharing(),
             )
+        placed = {name for name, table in settings.reservations.items() if table.nodes}
+        return self.config.place_reservations(cluster, placed) if self.config else cluster
+
+    def _find_resource_trace(self) -> Path | None:
+        """A path in the file starts from the file's folder. One after --set starts from here, if it can."""
+        written = self._settings.resource_trace
+        if self.config and (found := self.config.resource_trace(is_replaced=bool(written))):
+            return found
+        if not written:
+            return None
+        beside = Path(self._path or "").parent / written
+        is_typed = ("resource_trace",) in self._document.overridden
+        return Path(written) if is_typed and (exists(written) or not exists(beside)) else beside  # noqa: PTH110 - never raises
 
     def add_classes(self, path: StrPath | None, overrides: Mapping[str, str]) -> None:
         is_stated = any(getattr(self._settings, key) is not None for key in CLASS_KEYS)
@@ -89,15 +120,17 @@ class ClusterFile:
             self.notices += self.classes.notices
 
     def _add_nodes(self, trace: Source | None) -> None:
-        if self._settings.resource_trace:
-            folder = Path(self._path or "").parent
-            with open_source(folder / self._settings.resource_trace) as source:
+        if self.resource_trace:
+            with open_source(self.resource_trace) as source:
                 self._add_trace(source)
         elif trace:
             self._add_trace(trace)
         for name, group in self._settings.nodes.items():
             set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
             self._inventory.add_group(name, group, set_later)
+        if self.config:
+            nodes = self._inventory.nodes.values()
+            self._inventory.nodes, self._partitions = self.config.nodes.apply(nodes, self._partitions)
 
     def _add_trace(self, trace: Source) -> None:
         from slotwise.formats.maui.resources import read_resources
@@ -127,18 +160,35 @@ def _read(path: StrPath | None, overrides: Mapping[str, str]) -> ClusterFile:
     if path is None:
         return ClusterFile(_overridden(Document(), overrides), None)
     with open_source(path) as source:
-        if _is_resource_trace(source.head):
-            return ClusterFile(_overridden(Document(), overrides), path, source)
+        if not _is_plainly_toml(source.head) and (of_maui := _read_maui(source, overrides)):
+            return of_maui
         return ClusterFile(_overridden(Document(_text(source), source.name), overrides), path)
 
 
-def _is_resource_trace(head: bytes) -> bool:
+def _is_plainly_toml(head: bytes) -> bool:
+    """If so, Maui's readers need not be imported."""
     first = next((line for line in map(bytes.strip, head.splitlines()) if line and line[:1] != b"#"), b"[")
-    if first.startswith(b"[") or b"=" in b"".join(first.split()[:2]):
-        return False  # plainly TOML, so Maui's reader need not be imported
+    return bool(re.match(rb"""\[|[\w."'-]+\s*=""", first))
+
+
+def _read_maui(source: Source, overrides: Mapping[str, str]) -> ClusterFile | None:
+    from slotwise.formats.maui.config import MauiConfig, looks_like_config
     from slotwise.formats.maui.resources import looks_like_resources
 
-    return looks_like_resources(head)
+    if looks_like_resources(source.head):
+        return ClusterFile(_overridden(Document(), overrides), source.name, source)
+    if not looks_like_config(source.head):
+        return None
+    ours = {key: text for key, text in overrides.items() if _is_our_key(key)}
+    config = MauiConfig(_text(source), source.name, {k: v for k, v in overrides.items() if k not in ours})
+    document = Document(path=source.name)
+    document.tables = config.tables
+    return ClusterFile(_overridden(document, ours), source.name, config=config)
+
+
+def _is_our_key(key: str) -> bool:
+    """Maui's names have no dots, except in an index."""
+    return key.lower() in Settings.__struct_fields__ or not re.fullmatch(r"[A-Za-z0-9]+(\[.*)?", key)
 
 
 def _text(source: Source) -> str:
@@ -158,5 +208,7 @@ def _overridden(document: Document, overrides: Mapping[str, str]) -> Document:
         document.tables["policy"] = {"name": policy}
     elif isinstance(policy, dict) and "policy.name" in overrides:
         document.tables["policy"] = {key: value for key, value in policy.items() if key not in PRESET_KEYS}
+    if "policy.name" in overrides and document.tables.pop("priority", None) is not None:
+        document.notices.append(f"The policy {overrides['policy.name']} replaces the file's priorities.")
     document.override(overrides)
     return document

@@ -15,7 +15,9 @@ from slotwise.cli.terminal import show_json
 @click.argument("history", required=False)
 @options.cluster
 @options.procs
-@click.option("--policy", metavar="NAME", help="fcfs, easy (the default) or conservative.")
+@click.option(
+    "--policy", metavar="NAME", help="easy (the default), fcfs, conservative, fair-share, sjf or smallest."
+)
 @options.settings
 @options.jobs_out
 @options.json
@@ -31,15 +33,18 @@ def replay(json: bool, **arguments: Any) -> None:
       slotwise replay trace.swf.gz --policy conservative
       slotwise replay jobs.csv --procs 512 --jobs-out schedule.csv
       slotwise replay workload.trace --cluster slotwise.toml --json
+      slotwise replay workload.trace --cluster maui.cfg --set BACKFILLPOLICY=BESTFIT
+      slotwise replay trace.swf.gz --policy fair-share --set limits.user.jobs=20
       slotwise replay trace.swf.gz --set policy.reservation_depth=4
     """
     with ProgressBar("Replaying") as bar:
-        result = slotwise.replay(**arguments, progress=bar.update)
+        result = slotwise.replay(**arguments, progress=bar.update, hosts=arguments["jobs_out"] is not None)
     if json:
         show_json(result.to_dict())
         return
     page = Page()
-    summary.add_overview(page, result, f"replayed under the {result.policy_name} policy")
+    summary.add_overview(page, result, f"replayed under {summary.policy_words(result)}")
     summary.add_waits(page, result)
+    summary.add_ignored(page, result)
     summary.add_account_of_input(page, result)
     page.show()

@@ -50,6 +50,11 @@ def decode(struct: type[S], table: object, key: Key = ()) -> S:
     return struct(**values)
 
 
+def stated(table: msgspec.Struct) -> dict[str, Any]:
+    """The keys that are not left as None."""
+    return {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
+
+
 def choose(word: object, choices: Iterable[str]) -> str:
     """The choice that a word means, whatever its case and dashes."""
     by_letters = {re.sub("[-_ ]", "", choice): choice for choice in choices}
@@ -79,7 +84,10 @@ def _decode_value(kind: Any, value: object, key: Key) -> object:
         if origin in (Union, UnionType):  # TOML has no null, so `| None` only allows a default
             return _decode_value(arguments[0], value, key)
         if origin is dict:
-            return {name: _decode_value(arguments[1], v, (*key, name)) for name, v in _entries(value, key)}
+            return {
+                _decode_value(arguments[0], name, (*key, name)): _decode_value(arguments[1], v, (*key, name))
+                for name, v in _entries(value, key)
+            }
         if origin in (tuple, frozenset):
             return origin(_decode_value(arguments[0], item, key) for item in _items(value))
         if origin is Literal:

@@ -9,7 +9,7 @@ from typing import Any, Final
 from slotwise.errors import InputError
 from slotwise.formats.settings.decoding import Key, SettingError
 
-_PART: Final = r"""[\w-]+|"[^"]*"|'[^']*'"""
+_PART: Final = r"""[\w-]+|\*|"[^"]*"|'[^']*'"""
 _DOTTED: Final = rf"\s*((?:{_PART})(?:\s*\.\s*(?:{_PART}))*)\s*"
 LONGEST_KEY: Final = 32
 
@@ -18,6 +18,7 @@ class Document:
     def __init__(self, text: str = "", path: str | None = None) -> None:
         self._text, self._path = text, path
         self.overridden: list[Key] = []
+        self.notices: list[str] = []
         self.tables = _parse(text, path)
 
     def override(self, overrides: Mapping[str, str]) -> None:

@@ -1,14 +1,26 @@
-"""`[policy]`: a preset by name, refined by the other keys."""
+"""`[policy]`: a preset by name, refined by the other keys, by `[priority]` and by `[limits]`."""
 
 from dataclasses import replace
 from typing import Annotated, Final
 
 import msgspec
 
-from slotwise.formats.settings.decoding import choose
-from slotwise.model.policy import EVERY_JOB, PRESETS, Backfill, BackfillMetric, NodeChoice, Policy
+from slotwise.formats.settings.decoding import choose, stated
+from slotwise.formats.settings.limits import LimitTables, make_limits
+from slotwise.formats.settings.priority import PriorityTable
+from slotwise.formats.settings.values import Amount, DurationOrOff
+from slotwise.model.policy import (
+    EVERY_JOB,
+    PRESETS,
+    Backfill,
+    BackfillMetric,
+    NodeAccess,
+    NodeChoice,
+    Ordering,
+    Policy,
+)
 
-PRESET_KEYS: Final = ("reservation_depth", "keep_reservations", "backfill")
+PRESET_KEYS: Final = ("reservation_depth", "keep_reservations", "backfill", "order", "starvation_guard")
 """The keys in which presets differ."""
 
 
@@ -25,8 +37,17 @@ class PolicyTable(msgspec.Struct, frozen=True):
     keep_reservations: bool | None = None
     backfill: Backfill | None = None
     backfill_metric: BackfillMetric | None = None
+    backfill_depth: Amount | None = None
     node_choice: NodeChoice | None = None
+    node_access: NodeAccess | None = None
+    order: Ordering | None = None
+    starvation_guard: DurationOrOff | None = None
+    cycle: DurationOrOff | None = None
 
-    def policy(self) -> Policy:
-        changes = {key: value for key, value in msgspec.structs.asdict(self).items() if value is not None}
-        return replace(PRESETS[changes.pop("name")], **changes)
+
+def make_policy(table: PolicyTable, priority: PriorityTable | None, limits: LimitTables) -> Policy:
+    changes = stated(table)
+    preset = PRESETS[changes.pop("name")]
+    if priority is not None:
+        changes = {"order": "priority", "priority": priority.refine(preset.priority)} | changes
+    return replace(preset, limits=make_limits(limits), **changes)

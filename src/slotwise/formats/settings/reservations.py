@@ -35,7 +35,7 @@ def _time_of_day(value: object) -> int:
     raise ValueError(f'{value!r} is not a time of day such as "08:00"')
 
 
-def _span_of_days(value: object) -> list[int]:
+def span_of_days(value: object) -> list[int]:
     text = str(value).lower()
     first, _, last = _DAY_SETS.get(text, text).partition("-")
     opening, closing = _day(first), _day(last or first)
@@ -56,7 +56,7 @@ class ReservationTable(msgspec.Struct, frozen=True):
     start: Annotated[datetime | int, _moment] | None = None
     end: Annotated[datetime | int, _moment] | None = None
     duration: Duration | None = None
-    days: tuple[Annotated[list[int], _span_of_days], ...] | None = None
+    days: tuple[Annotated[list[int], span_of_days], ...] | None = None
     opens: Annotated[int, _time_of_day] | None = None
     closes: Annotated[int, _time_of_day] | None = None
     users: Names = frozenset()

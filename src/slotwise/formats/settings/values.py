@@ -14,6 +14,11 @@ def _duration(value: object) -> int:
     raise ValueError("it must be longer than 0; leave it out for none")
 
 
+def _duration_or_off(value: object) -> int:
+    text = str(value).lower()
+    return 0 if text in ("off", "none", "never", "false") else parse_duration(text)
+
+
 def _host_list(value: object) -> str:
     items = value if isinstance(value, list) else [value]
     if not items or not all(type(item) in (str, int) and str(item).strip(", ") for item in items):
@@ -24,5 +29,6 @@ def _host_list(value: object) -> str:
 Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
 Size = Annotated[int, lambda value: parse_size(str(value))]
 Duration = Annotated[int, _duration]
+DurationOrOff = Annotated[int, _duration_or_off]
 HostList = Annotated[str, _host_list]
 Names = frozenset[str]

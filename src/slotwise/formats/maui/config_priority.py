@@ -1,0 +1,185 @@
+"""Turns maui.cfg's weights, caps and fair share into the `[priority]` table.
+
+Maui sums component weight × subweight × factor, so each weight here is the product of two.
+"""
+
+import math
+from typing import Any, Final, NamedTuple
+
+from slotwise.formats.maui.config_text import EACH, Parameters, Section, boolean, number, positive, seconds
+from slotwise.formats.maui.tokens import parse_count
+from slotwise.formats.quantities import HOUR, MINUTE
+from slotwise.formats.settings.priority import parse_target
+from slotwise.model.classes import ANYONE
+from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, NODES, SECONDS
+from slotwise.model.resources import CPUS, DISK, LATEST_TIME, MEMORY, SWAP
+
+CREDENTIALS: Final = {"USER": "user", "GROUP": "group", "ACCOUNT": "account", "CLASS": "class", "QOS": "qos"}
+MOST_WINDOWS: Final = 10_000
+
+_SERVICE: Final = {"QUEUETIME": "age", "XFACTOR": "expansion"}
+_FAIR_SHARE: Final = {f"FS{prefix}": kind for prefix, kind in CREDENTIALS.items()}
+_SIZES: Final = {
+    "NODE": NODES,
+    "PROC": CPUS,
+    "MEM": MEMORY,
+    "SWAP": SWAP,
+    "DISK": DISK,
+    "PS": CPU_SECONDS,
+    "PE": EQUIVALENTS,
+    "WALLTIME": SECONDS,
+}
+_USAGES: Final = {"DEDICATEDPS": CPUS, "DEDICATEDPES": EQUIVALENTS, "UTILIZEDPS": CPUS}
+_NO_SUCH_CAP: Final = "Slotwise cannot cap this sum or factor"
+
+
+class Factor(NamedTuple):
+    weight: float
+    cap: float
+    """Before the weight. Infinite for none."""
+
+
+def priority_table(parameters: Parameters) -> dict[str, Any] | None:
+    """None if the weights come to first come, first served."""
+    table = _service(parameters) | _size(parameters) | _points(parameters) | _fair_share(parameters)
+    _note_negative_priorities(parameters, table)
+    return None if table.keys() == {"age"} and table["age"] >= 0 else table
+
+
+def credential_sections(parameters: Parameters, prefix: str) -> dict[str, Section]:
+    sections = parameters.sections(f"{prefix}CFG")
+    return {ANYONE if name == EACH else name: section for name, section in sections.items()}
+
+
+def _factors(parameters: Parameters, component: str, names: dict[str, str]) -> dict[str, Factor]:
+    """Those that count. A cap on a component with one such factor is a cap on that factor."""
+    outer = _weight(parameters, component, 1)
+    inner = {prefix: _weight(parameters, prefix, prefix == "QUEUETIME") for prefix in names}
+    caps = {prefix: _cap(parameters, prefix) for prefix in (component, *names)}
+    counting = [prefix for prefix in names if outer * inner[prefix]]
+    if len(counting) == 1 and inner[only := counting[0]] > 0:
+        caps[only] = min(caps[only], caps[component] / inner[only])
+    elif counting and caps[component] < math.inf and component != "FS":
+        parameters.ignore(f"{component}CAP", _NO_SUCH_CAP)
+    return {names[prefix]: Factor(outer * inner[prefix], caps[prefix]) for prefix in counting}
+
+
+def _weight(parameters: Parameters, prefix: str, default: float) -> float:
+    weight = parameters.get(f"{prefix}WEIGHT", number)
+    return default if weight is None else weight
+
+
+def _cap(parameters: Parameters, prefix: str) -> float:
+    cap = parameters.get(f"{prefix}CAP", number) or 0
+    return cap if cap > 0 else math.inf
+
+
+def _ignore_caps(parameters: Parameters, *prefixes: str) -> None:
+    for prefix in prefixes:
+        if _cap(parameters, prefix) < math.inf:
+            parameters.ignore(f"{prefix}CAP", _NO_SUCH_CAP)
+
+
+def _service(parameters: Parameters) -> dict[str, Any]:
+    factors = _factors(parameters, "SERVICE", _SERVICE)
+    floor = parameters.get("XFMINWCLIMIT", lambda text: 0 if text == "-1" else seconds(text))
+    table: dict[str, Any] = {"age": 0.0} | {name: factor.weight for name, factor in factors.items()}
+    if "age" in factors and factors["age"].cap < math.inf:
+        table["age_cap"] = min(math.ceil(factors["age"].cap * MINUTE), LATEST_TIME)
+    if "expansion" in factors:
+        table["expansion_floor"] = floor or 0
+        if factors["expansion"].cap < math.inf:
+            table["expansion_cap"] = factors["expansion"].cap
+    return table
+
+
+def _size(parameters: Parameters) -> dict[str, Any]:
+    weights = {name: factor.weight for name, factor in _factors(parameters, "RES", _SIZES).items()}
+    _ignore_caps(parameters, "RES", *_SIZES)
+    return {"size": weights} if weights else {}
+
+
+def _points(parameters: Parameters) -> dict[str, Any]:
+    factors = _factors(parameters, "CRED", CREDENTIALS)
+    points: dict[str, dict[str, float]] = {}
+    for prefix, kind in CREDENTIALS.items():
+        for name, section in credential_sections(parameters, prefix).items():
+            if not (priority := section.get("PRIORITY", number)):  # to Maui, 0 is the DEFAULT's priority
+                continue
+            if kind in factors:
+                points.setdefault(kind, {})[name] = factors[kind].weight * min(priority, factors[kind].cap)
+            else:
+                section.ignore("PRIORITY", f"CREDWEIGHT × {prefix}WEIGHT is 0")
+    return {"points": points} if points else {}
+
+
+def _fair_share(parameters: Parameters) -> dict[str, Any]:
+    modes = {name + sign: (usage, bool(sign)) for name, usage in _USAGES.items() for sign in ("", "%")}
+    mode = parameters.choice("FSPOLICY", modes | {"[NONE]": None, "NONE": None})
+    factors, half_life = _factors(parameters, "FS", _FAIR_SHARE), _half_life(parameters)
+    targets = _targets(parameters, factors if mode else {})
+    if not (mode and targets):
+        for name in ("FSPOLICY", "FSDEPTH", "FSINTERVAL", "FSDECAY") if mode else ():
+            parameters.ignore(name, "no credential has both a fair-share weight and an FSTARGET")
+        return {}
+    parameters.notices.append(
+        f"FSDEPTH, FSINTERVAL and FSDECAY became a half-life of {half_life / HOUR:,.1f} hours, which"
+        " remembers usage for as long on average as Maui's windows do."
+    )
+    if parameters.get("FSPOLICY", str.upper) in ("UTILIZEDPS", "UTILIZEDPS%"):
+        parameters.notices.append("FSPOLICY UTILIZEDPS counts the cpus that jobs hold, as DEDICATEDPS does.")
+    table = {"targets": targets, "usage": mode[0], "relative_targets": mode[1], "half_life": half_life}
+    counting = {kind: factors[kind] for kind in targets}
+    weights = {kind: factor.weight for kind, factor in counting.items()}
+    return table | {"fair_share": weights} | _fair_share_cap(parameters, counting)
+
+
+def _fair_share_cap(parameters: Parameters, factors: dict[str, Factor]) -> dict[str, float]:
+    outer = _weight(parameters, "FS", 1)
+    cap = _cap(parameters, "FS") * outer if outer > 0 else math.inf
+    first, *others = factors.values()
+    if outer > 0 and first.weight > 0 and not others:
+        cap = min(cap, first.weight * first.cap)
+    else:
+        _ignore_caps(parameters, *_FAIR_SHARE, *(["FS"] if outer < 0 else []))
+    return {"fair_share_cap": cap} if cap < math.inf else {}
+
+
+def _targets(parameters: Parameters, factors: dict[str, Factor]) -> dict[str, dict[str, str]]:
+    targets: dict[str, dict[str, str]] = {}
+    for prefix, kind in CREDENTIALS.items():
+        for name, section in credential_sections(parameters, prefix).items():
+            written = section.get("FSTARGET", str) or ""
+            if written.endswith(("^", "%")):
+                section.ignore("FSTARGET", "past usage never bars a job")
+            elif kind not in factors:
+                section.ignore("FSTARGET", f"FSPOLICY is off, or FSWEIGHT × FS{prefix}WEIGHT is 0")
+            elif (target := section.get("FSTARGET", parse_target)) and target.percent:
+                targets.setdefault(kind, {})[name] = written
+    return targets
+
+
+def _half_life(parameters: Parameters) -> int:
+    """That which gives usage the same mean age. The newest window is half full on average."""
+    depth = parameters.get("FSDEPTH", lambda text: parse_count(text, MOST_WINDOWS)) or 8
+    interval = parameters.get("FSINTERVAL", seconds) or 12 * HOUR
+    decay = parameters.get("FSDECAY", positive)
+    if decay is not None and decay > 1:
+        raise parameters.error("FSDECAY", "it must be from 0 to 1")
+    weights = {age: (1.0 if decay is None else decay) ** age for age in range(1, depth)}
+    mean_age = (1 / 6 + sum(age * weight for age, weight in weights.items())) / (
+        1 / 2 + sum(weights.values())
+    )
+    return min(math.ceil(math.log(2) * mean_age * interval), LATEST_TIME)
+
+
+def _note_negative_priorities(parameters: Parameters, table: dict[str, Any]) -> None:
+    reason = "a priority may be negative, and its job still runs"
+    if parameters.get("ENABLENEGJOBPRIORITY", boolean) is False:
+        parameters.ignore("ENABLENEGJOBPRIORITY", reason)
+    if parameters.get("REJECTNEGPRIOJOBS", boolean):
+        parameters.ignore("REJECTNEGPRIOJOBS", reason)
+    points = [each for by_name in table.get("points", {}).values() for each in by_name.values()]
+    may_be_negative = "fair_share" in table or min([table["age"], *points]) < 0
+    if may_be_negative and "ENABLENEGJOBPRIORITY" not in parameters:
+        parameters.notices.append("Priorities may be negative here, as with ENABLENEGJOBPRIORITY TRUE.")
