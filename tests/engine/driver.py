@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from slotwise.engine.calendar import Clock
 from slotwise.engine.engine import Engine
-from slotwise.engine.jobs import Job
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER
 
@@ -68,7 +67,7 @@ class Driver:
         key = (id(ask.shapes), ask.owner)
         if key not in self._lines:
             self._lines[key] = self.engine.line(ask.shapes, ask.owner)
-        self.engine.submit(Job(number, self._lines[key], ask.rank, ask.tasks, ask.earliest))
+        self.engine.submit(number, self._lines[key], ask.rank, ask.tasks, max(ask.submit, ask.earliest))
 
     def _pass(self, now):
         for run in self.engine.schedule():

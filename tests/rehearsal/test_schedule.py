@@ -136,9 +136,9 @@ def test_overlapping_partitions_share_their_nodes(replay):
         ),
         ({"resource:fpga": 1}, "needs more fpga than the cluster has", "1; the nodes it may use have 0"),
         ({"cpus": 5, "nodes": 5}, "needs more nodes than there are", "5; 4 are large enough"),
-        ({"features": "new,ib"}, "matches no node", "no node has feature ib"),
-        ({"features": "new,old"}, "matches no node", "no node has feature new and feature old"),
-        ({"os": "aix"}, "matches no node", "no node has os aix"),
+        ({"features": "new,ib"}, "matches no node", "no node in service has feature ib"),
+        ({"features": "new,old"}, "matches no node", "no node in service has feature new and feature old"),
+        ({"os": "aix"}, "matches no node", "no node in service has os aix"),
         ({"reservation": "x"}, "names an unknown reservation", "the cluster has no reservation x"),
     ],
 )

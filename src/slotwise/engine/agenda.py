@@ -23,18 +23,22 @@ class Agenda:
         self.plans.append(plan)
         self._count(plan)
 
+    def remove(self, plan: Plan) -> None:
+        """Remove a lifted plan whose job starts some other way."""
+        self.plans.remove(plan)
+        self._planner.give_up(plan)
+        self._forget_twins()
+
     def withdraw(self, stirred: bool) -> None:
         """Return to the queue the plans that are outranked, or that the first one's move may displace."""
         plans, queue = self.plans, self._queue
         before = len(plans)
-        while plans and (
-            (stirred and len(plans) > 1) or (queue.lines and queue.first().precedes(plans[-1].job))
-        ):
+        while plans and ((stirred and len(plans) > 1) or (queue.lines and queue.outranks(plans[-1].job))):
             plan = plans.pop()
             self._planner.lift(plan)
             self._give_up(plan)
         if len(plans) < before:
-            self._recount()
+            self._forget_twins()
 
     def improve(self) -> None:
         """Move each plan in turn to its earliest start, while the others stay."""
@@ -80,8 +84,13 @@ class Agenda:
                 self._give_up(plan)  # it is refused when it reaches the front again
 
     def _give_up(self, plan: Plan) -> None:
-        self._planner.mark_freed(plan.seats)
+        self._planner.give_up(plan)
         self._queue.put_back(plan.job)
+
+    def _forget_twins(self) -> None:
+        for plan in self.plans:
+            plan.twins = 0
+        self._recount()
 
     def _recount(self) -> None:
         self.next_start, self._claims = FOREVER, 0

@@ -8,9 +8,10 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap, less
+from slotwise.engine.heap import Heap
 from slotwise.engine.jobs import NO_ROW, Line, Lines
 from slotwise.engine.queue import Queue
+from slotwise.engine.shortlist import Shortlist
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER
 
@@ -18,7 +19,7 @@ LOOKS: Final = 3
 
 
 class Candidates:
-    def __init__(self, queue: Queue, policy: Policy) -> None:
+    def __init__(self, queue: Queue, shortlist: Shortlist, policy: Policy) -> None:
         self._queue: Final = queue
         self._sieve: Final = queue.sieve
         self._by_cpus: Final = policy.backfill == "best-fit" and policy.backfill_metric != "seconds"
@@ -29,7 +30,7 @@ class Candidates:
         self._offered: i64 = 0
         self._last: Line | None = None
         self._by_size: Final[Heap[Line]] = Heap()
-        self._by_rank: Final[Heap[Line]] = Heap()
+        self._shortlist: Final = shortlist
 
     def gather(self) -> None:
         untried = self._queue.untried
@@ -50,20 +51,31 @@ class Candidates:
         self._offered += 1
         return self._look() if self._offered <= LOOKS else self._pop()
 
+    def keep_for_next_pass(self) -> None:
+        """The pass has stopped early, so the lines that it did not reach are still untried."""
+        self._by_size.size = 0
+        while self._shortlist.pop() is not None:
+            pass
+        for line in dict.fromkeys(self._lines.items[: self._lines.size]):
+            if _is_open(line):
+                self._queue.untried.push(line)
+
     def _look(self) -> Line | None:
         best: Line | None = None
-        best_size: i64 = 0
         for place in range(self._lines.size):
             line = self._lines.items[place]
-            if _is_open(line):
-                size = self._size(line)
-                if (
-                    best is None
-                    or size > best_size
-                    or (size == best_size and less(line.rank, line.number, best.rank, best.number))
-                ):
-                    best, best_size = line, size
+            if _is_open(line) and (best is None or self._is_better(line, best)):
+                best = line
         return best
+
+    def _is_better(self, line: Line, other: Line) -> bool:
+        if (
+            (self._by_cpus or self._by_seconds)
+            and line.tier == other.tier
+            and self._size(line) != self._size(other)
+        ):
+            return self._size(line) > self._size(other)
+        return self._queue.precedes(line, other)
 
     def _sift_again(self) -> None:
         anything = self._sieve.survey()
@@ -81,30 +93,26 @@ class Candidates:
         self._last = None
         for place in range(self._lines.size):
             line = self._lines.items[place]
-            if _is_open(line) and self._size(line):
-                self._by_size.push(-self._size(line), 0, line)
+            if _is_open(line) and (self._by_cpus or self._by_seconds):
+                self._by_size.push(line.tier, -self._size(line), line)
             elif _is_open(line):
-                self._by_rank.push(line.rank, line.number, line)
+                self._shortlist.add(line)
 
     def _pop(self) -> Line | None:
-        by_size, by_rank = self._by_size, self._by_rank
+        by_size, shortlist = self._by_size, self._shortlist
         if self._last is not None and _is_open(self._last):
-            by_rank.push(self._last.rank, self._last.number, self._last)
-        while by_rank.size or by_size.size:
-            size = by_size.key() if not by_rank.size else i64(FOREVER)
-            while by_size.size and by_size.key() == size:
-                by_rank.push(by_size.top().rank, by_size.top().number, by_size.top())
-                by_size.pop()
-            line, number = by_rank.top(), by_rank.tie()
-            by_rank.pop()
-            if line.number == number and _is_open(line):
-                self._last = line
-                return line
-        return None
+            shortlist.add(self._last)
+        while True:
+            self._last = shortlist.pop()
+            if self._last is None and by_size.size:
+                tier, size = by_size.key(), by_size.tie()
+                while by_size.key() == tier and by_size.tie() == size:
+                    shortlist.add(by_size.top())
+                    by_size.pop()
+            elif self._last is None or _is_open(self._last):
+                return self._last
 
     def _size(self, line: Line) -> i64:
-        if not self._by_cpus and not self._by_seconds:
-            return 0
         shape = line.shapes[0]
         cpus: i64 = 0
         for group in shape.groups:
@@ -118,4 +126,4 @@ class Candidates:
 
 def _is_open(line: Line) -> bool:
     """Whether it still has jobs and has not failed."""
-    return line.size > 0 and line.missing <= 0
+    return line.is_queued() and line.missing <= 0

@@ -17,9 +17,10 @@ from slotwise.engine.heap import Heap
 from slotwise.engine.territory import Atlas
 from slotwise.engine.timeline import Timeline
 from slotwise.errors import InputError
+from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner
 from slotwise.model.reservation import Access, Reservation, Weekly
-from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.resources import CPUS, FOREVER, round_up
 
 DAY: Final = 86_400
 LOOKAHEAD: Final = 16 * DAY
@@ -68,12 +69,16 @@ class Clock:
 class Entry:
     """A reservation in the engine's terms."""
 
-    def __init__(self, reservation: Reservation, atlas: Atlas, clock: Clock) -> None:
+    def __init__(self, reservation: Reservation, atlas: Atlas, clock: Clock, cycle: i64) -> None:
         self.reservation: Final = reservation
         self.members: Final = atlas.named(reservation.nodes)
         self.nodes: Final = atlas.territory(self.members).nodes
-        self.start: Final[i64] = -FOREVER if reservation.start is None else clock.seconds(reservation.start)
-        self.end: Final[i64] = FOREVER if reservation.end is None else clock.seconds(reservation.end)
+        self.start: Final[i64] = (
+            -FOREVER if reservation.start is None else -round_up(-clock.seconds(reservation.start), cycle)
+        )
+        self.end: Final[i64] = (
+            FOREVER if reservation.end is None else round_up(clock.seconds(reservation.end), cycle)
+        )
         self.laid_until: i64 = self.start
         self.shuts = vec[i64]()
         """A need with 1 for each gate that is held while it is in force."""
@@ -83,11 +88,12 @@ class Entry:
 
 
 class Calendar:
-    def __init__(
-        self, reservations: tuple[Reservation, ...], atlas: Atlas, clock: Clock, first: i64, bookable: bool
-    ) -> None:
+    def __init__(self, cluster: Cluster, atlas: Atlas, clock: Clock, first: i64, bookable: bool) -> None:
         """Gates are numbered from `first`. Without `bookable`, no job will name a reservation."""
-        self.entries: Final = [Entry(each, atlas, clock) for each in reservations]
+        reservations = cluster.reservations
+        self._cycle: Final[i64] = cluster.policy.cycle
+        self._first_slot: Final = atlas.first_slot
+        self.entries: Final = [Entry(each, atlas, clock, self._cycle) for each in reservations]
         self._cpus: Final = [node.resources.get(CPUS, 0) for node in atlas.nodes]
         self._clock: Final = clock
         self._first: Final = first
@@ -140,6 +146,8 @@ class Calendar:
 
     def cover(self, latest_start: i64) -> None:
         """Lay the recurrences that can matter to a job that starts by this time."""
+        if not self.entries:
+            return
         now = self._timelines[0].now
         latest_start = min(latest_start, now + FARTHEST)
         if latest_start > self._covered:
@@ -149,12 +157,13 @@ class Calendar:
 
     def _lay(self, entry: Entry, start: i64, until: i64) -> None:
         weekly = entry.reservation.weekly
-        until = entry.end if weekly is None else min(until, entry.end)
+        until = entry.end if weekly is None else min(round_up(until, self._cycle), entry.end)
         if start >= until:
             return
         entry.laid_until = until
         windows = self._clock.windows(weekly, start, until) if weekly else [(int(start), int(until))]
-        for opens, closes in windows:
+        for window in windows:
+            opens, closes = max(start, -round_up(-window[0], self._cycle)), round_up(window[1], self._cycle)
             self._free(entry, entry.shuts, start, opens)
             self._free(entry, entry.opens, opens, closes)
             start = closes
@@ -175,7 +184,11 @@ class Calendar:
             timeline.add(node, gates, cpus, start, end)
 
     def _cpus_of(self, entry: Entry, node: i64) -> i64:
-        return min(self._cpus[node], entry.reservation.cpus or self._cpus[node])
+        """A part of a machine is taken from its slots in their order."""
+        if entry.reservation.cpus is None:
+            return self._cpus[node]
+        earlier = sum(self._cpus[self._first_slot[node] : node])
+        return min(self._cpus[node], max(0, entry.reservation.cpus - earlier))
 
     def _need(self, gates: list[int]) -> vec[i64]:
         return vec[i64]([1 if resource in gates else 0 for resource in range(self._first + self.gates)])

@@ -29,6 +29,10 @@ class Heap(Generic[T]):
     def top(self) -> T:
         return self._items[self._entries[2]]
 
+    def item(self, place: i64) -> T:
+        """The items, in no useful order, are at the places below `size`."""
+        return self._items[self._entries[place * WIDTH + 2]]
+
     def push(self, key: i64, tie: i64, item: T) -> None:
         hole = self.size
         if hole == len(self._items):

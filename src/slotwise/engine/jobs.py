@@ -1,4 +1,4 @@
-"""Jobs as the engine keeps them: waiting in lines, then booked on nodes."""
+"""Jobs as the engine keeps them: waiting in lines, then running on nodes."""
 
 from bisect import bisect
 from typing import Final
@@ -18,19 +18,32 @@ NO_ROW: Final = -1
 class Job:
     """A rigid job, or an array of `tasks` equal ones that start one by one."""
 
-    def __init__(self, number: i64, line: "Line", rank: i64, tasks: i64, earliest: i64) -> None:
+    def __init__(self, number: i64, line: "Line", rank: i64, tasks: i64, eligible: i64) -> None:
         self.number: Final = number
         """Unique, and higher for jobs submitted later."""
         self.line: Final = line
         self.rank: Final = rank
-        """Lower ranks go first; equal ones go by number."""
-        self.earliest: Final = earliest
+        """Within a line, lower ranks go first; equal ones go by number."""
+        self.eligible: Final = eligible
         self.waiting: i64 = tasks
-        """Tasks that have neither started nor been given a start."""
-        self.started: i64 = 0
+        """Tasks that are neither running, finished nor planned."""
+        self._begun: i64 = 0
+        self._again = vec[i64]()
+        """The tasks that were preempted, of which the first `_resumed` have started again."""
+        self._resumed: i64 = 0
 
     def precedes(self, other: "Job") -> bool:
         return less(self.rank, self.number, other.rank, other.number)
+
+    def next_task(self) -> i64:
+        if self._resumed < len(self._again):
+            self._resumed += 1
+            return self._again[self._resumed - 1]
+        self._begun += 1
+        return self._begun - 1
+
+    def repeat(self, task: i64) -> None:
+        self._again = append(self._again, task)
 
 
 _NO_JOBS: Final[list[Job]] = []
@@ -45,33 +58,55 @@ class Line:
         self.owner: Final = owner
         self.options: Final = options
         self.plain: Final = len(options) == 1 and len(options[0].parts) == 1
-        self.missing: i64 = 0
-        """Room for at least this many units must be freed before it is worth trying again."""
-        self.possible_until: i64 = -FOREVER
-        """Until then it is known that reservations leave it a gap."""
-        self.row: i64 = NO_ROW
-        """Its place in the sieve, from the end of the first pass that leaves jobs waiting in it."""
-        self.least = vec[i64]()
-        """Its row of the sieve, kept for the next time."""
         self.size: i64 = 0
+        self.tasks: i64 = 0
         self.rank: i64 = FOREVER
         self.number: i64 = FOREVER
         """Those of its first job, or FOREVER."""
-        self.listed_rank: i64 = FOREVER
-        self.listed_number: i64 = FOREVER
-        """Its entry in the queue's heap, which may be that of an earlier job."""
         self._first: Job | None = None
         self._others = _NO_JOBS
         self._gone: i64 = 0
         """How many of the others, from the front, have moved on."""
 
+        # Kept by the sieve and the catalog
+        self.missing: i64 = 0
+        """Room for at least this many units must be freed before it is worth trying again."""
+        self.row: i64 = NO_ROW
+        self.least = vec[i64]()
+        self.possible_until: i64 = -FOREVER
+        """Until then it is known that reservations leave it a gap."""
+
+        # Kept by its ranking and the ranker
+        self.listed_rank: i64 = FOREVER
+        self.listed_number: i64 = FOREVER
+        self.shortlisted = False
+        self.points = 0.0
+        self.accounts = vec[i64]()
+
+        # Kept by the limits
+        self.charges = vec[i64]()
+        self.parked = False
+        """A limit keeps it out of the queue."""
+
+        # Kept by the shares and the preemptor
+        self.tier: i64 = 0
+        self.holding: i64 = 0
+        self.share: i64 = 0
+        """The dominant share of the cluster that one task takes."""
+        self.totals = vec[i64]()
+        self.held: i64 = 0
+        """For an array that shares with its user's other jobs: what its running tasks take."""
+        self.retry_at: i64 = -FOREVER
+        self.retry_after: i64 = 0
+        self.failed_at: i64 = -1
+
+    def is_queued(self) -> bool:
+        return self.size > 0 and not self.parked
+
     def first(self) -> Job:
         job = self._first
         assert job is not None
         return job
-
-    def precedes(self, job: Job) -> bool:
-        return less(self.rank, self.number, job.rank, job.number)
 
     def insert(self, job: Job) -> None:
         self.size += 1
@@ -80,7 +115,8 @@ class Line:
         elif self.size == 2:
             first = self.first()
             self._others, self._gone = [job if first.precedes(job) else first], 0
-            self._lead(first if first.precedes(job) else job)
+            if job.precedes(first):
+                self._lead(job)
         elif job.precedes(self.first()):
             self._others.insert(self._gone, self.first())
             self._lead(job)
@@ -131,13 +167,34 @@ def _place(job: Job) -> tuple[int, int]:
 
 @mypyc_attr(acyclic=True, free_list_len=1)
 class Run:
-    """A job, or one task of an array, that has started."""
+    """One attempt at a job, or at one task of an array."""
 
     def __init__(self, job: Job, option: Option, seats: vec[i64], start: i64, backfilled: bool) -> None:
         self.job: Final = job
-        self.task: Final = job.started
+        self.task: Final = job.next_task()
         self.option: Final = option
         self.seats: Final = seats
         self.start: Final = start
         self.backfilled: Final = backfilled
         """Whether it started ahead of a job that precedes it."""
+        self.over = False
+        """It has finished or been preempted."""
+        self.lifted = False
+        """It is off the timeline while the preemptor tries what that would free."""
+
+
+class Runs:
+    """Runs in the order in which they started. Those that are over are cleared out now and then."""
+
+    def __init__(self) -> None:
+        self.items: list[Run] = []
+        self._over: i64 = 0
+
+    def note_one_over(self) -> None:
+        self._over += 1
+        while self.items and self.items[-1].over and self._over:
+            self.items.pop()
+            self._over -= 1
+        if 2 * self._over > len(self.items):
+            self.items = [run for run in self.items if not run.over]
+            self._over = 0

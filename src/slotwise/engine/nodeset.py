@@ -48,12 +48,12 @@ class FreeIndex:
         self._grades: Final = vec[i64]([0] * (nodes * resources))
         self._sets: Final = vec[i64]([0] * (resources * len(GRADES) * self._words))
 
-    def sets_for(self, need: vec[i64], cpus: i64) -> vec[i64]:
+    def sets_for(self, need: vec[i64]) -> vec[i64]:
         """Handles on sets that each hold every node with the need free, and a few with less."""
         amounts = self._amounts
         handles = vec[i64](capacity=self.resources)
         for resource in range(self.resources):
-            amount = min(need[resource] if resource else cpus, LARGEST_AMOUNT)
+            amount = min(need[resource], LARGEST_AMOUNT)
             level: i64 = 0
             while amounts[level + 1] <= amount:
                 level += 1

@@ -11,7 +11,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from slotwise.engine.jobs import Job
 from slotwise.engine.preference import Busiest, Nearest, Preference
-from slotwise.engine.request import SEAT, Option, Part
+from slotwise.engine.request import Option, Part
 from slotwise.engine.search import Search
 from slotwise.engine.timeline import NO_NODE
 from slotwise.model.resources import FOREVER
@@ -48,8 +48,9 @@ class Planner:
         self._nearest: Final = Nearest(search.fit)
 
     def make(self, job: Job) -> Plan:
+        """For a job that does not fit now."""
         plan = Plan(job)
-        if not self._move_earlier(plan, vec[i64]()):
+        if not self._move_earlier(plan, vec[i64](), True):
             self._claim(plan)
         self.hold(plan)
         plan.seen = self._timeline.version
@@ -66,8 +67,8 @@ class Planner:
             if not claim:
                 self.lift(plan)
             left = plan.seats
-            if self._move_earlier(plan, plan.hopefuls):
-                self.mark_freed(left)
+            if self._move_earlier(plan, plan.hopefuls, False):
+                self._fit.mark_freed(left)
             self.hold(plan)
         elif claim:
             self.hold(plan)
@@ -79,20 +80,20 @@ class Planner:
     def lift(self, plan: Plan) -> None:
         self._add(plan, 1)
 
-    def mark_freed(self, seats: vec[i64]) -> None:
-        for seat in range(0, len(seats), SEAT):
-            self._timeline.mark_freed(seats[seat])
+    def give_up(self, plan: Plan) -> None:
+        """For a lifted plan."""
+        self._fit.mark_freed(plan.seats)
 
     def _add(self, plan: Plan, sign: i64) -> None:
         start = plan.start if plan.start < FOREVER else self._timeline.now
         self._fit.add(plan.option, plan.seats, sign, start, plan.option.end(plan.start))
 
-    def _move_earlier(self, plan: Plan, among: vec[i64]) -> bool:
+    def _move_earlier(self, plan: Plan, among: vec[i64], blocked: bool) -> bool:
         """Give a lifted plan an earlier start and its seats, if there is one."""
         search, line = self._search, plan.job.line
         moved = False
         for option in line.options:
-            start = search.earliest(option, among)
+            start = search.earliest(option, among, blocked)
             if start < plan.start:
                 preference = self._node_choice if start == self._timeline.now else self._busiest
                 plan.seats = search.seating.find(option, start, preference, search.useful)
@@ -108,7 +109,7 @@ class Planner:
 
     def _claim(self, plan: Plan) -> None:
         for option in plan.job.line.options:
-            start = self._bare.earliest(option, vec[i64]())
+            start = i64(FOREVER) if option.is_part else self._bare.earliest(option, vec[i64](), False)
             if start < FOREVER:
                 plan.option = option
                 plan.seats = self._bare.seating.find(option, start, self._nearest, vec[i64]())
@@ -121,7 +122,7 @@ class Planner:
         node = timeline.first_freed(plan.seen)
         while node != NO_NODE:
             # On its own seats, the plan itself holds whatever lies beyond its start.
-            enough = plan.start if _is_seated(plan.seats, node) else i64(FOREVER)
+            enough = plan.start if self._is_own(plan, node) else i64(FOREVER)
             for option in line.options:
                 for part in option.parts:
                     if not part.territory.has(node):
@@ -134,6 +135,11 @@ class Planner:
                         self._note(plan, _place_of(node, plan.hopefuls), node, room)
             node = timeline.next_freed(node, plan.seen)
         return gained and plan.hope >= plan.option.parts[0].units
+
+    def _is_own(self, plan: Plan, node: i64) -> bool:
+        return self._fit.is_seated(plan.seats, node) or (
+            plan.option.parts[0].whole and not plan.job.line.plain
+        )
 
     def _room_before(self, plan: Plan, option: Option, part: Part, node: i64, start: i64, enough: i64) -> i64:
         """The most units that a node could take at any start from this one until the plan's."""
@@ -166,13 +172,6 @@ def is_behind(plan: Plan, previous: Plan) -> bool:
         and plan.option.parts[0].units == 1
         and plan.seats[0] == previous.seats[0]
     )
-
-
-def _is_seated(seats: vec[i64], node: i64) -> bool:
-    seat: i64 = 0
-    while seat < len(seats) and seats[seat] != node:
-        seat += SEAT
-    return seat < len(seats)
 
 
 def _place_of(node: i64, nodes: vec[i64]) -> i64:

@@ -25,6 +25,9 @@ class Profile:
     def free_now(self, resource: i64) -> i64:
         return self._rows[resource + 1]
 
+    def next_change(self) -> i64:
+        return self._rows[self._width]
+
     def free_at_last(self, resource: i64) -> i64:
         """What is free once every hold with an end has ended."""
         return self._rows[self._last - self._width + resource + 1]

@@ -1,74 +1,188 @@
-"""The waiting jobs, in order."""
+"""The waiting jobs, tier by tier, and the accounts of those that have left the queue to run."""
 
 from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap, less
-from slotwise.engine.jobs import NO_ROW, Job, Line, Lines
+from slotwise.engine.heap import less
+from slotwise.engine.jobs import NO_ROW, Job, Line, Lines, Run
+from slotwise.engine.ledger import Ledger
+from slotwise.engine.limits import NO_COUNTER, Limits
+from slotwise.engine.ranker import Ranker
+from slotwise.engine.ranking import Tier
+from slotwise.engine.shared_tier import SharedTier
 from slotwise.engine.sieve import Sieve
-from slotwise.model.resources import FOREVER
 
 
 class Queue:
-    def __init__(self, sieve: Sieve) -> None:
+    def __init__(self, sieve: Sieve, limits: Limits, ranker: Ranker | None, ledger: Ledger | None) -> None:
+        """A plain queue, first come first served, needs neither a ranker nor a ledger."""
         self.sieve: Final = sieve
         self.lines: i64 = 0
         self.untried: Final = Lines()
-        """The lines that formed during this pass or before it, or that started a job in it."""
-        self._firsts: Final[Heap[Line]] = Heap()
-        """A line's entry is never later than its first job, and is put right on reaching the top."""
+        """The lines that may fit although nothing was freed for them."""
+        self.tiers: Final = [Tier()] if ledger is None else _tiers(ledger)
+        self.has_shares: Final = any(tier.is_shared for tier in self.tiers)
+        self._limits: Final = limits
+        self._ranker: Final = ranker
+        self._ledger: Final = ledger
+
+    def advance(self, now: i64) -> None:
+        if self._ledger is not None:
+            self._ledger.advance(now)
+        if self._ranker is not None:
+            self._ranker.advance(now)
+            if self._ranker.drifts and self.lines:
+                for tier in self.tiers:
+                    tier.rerank(self._ranker)
 
     def first(self) -> Line:
         """The line of the job that precedes all others. There must be one."""
-        firsts = self._firsts
-        while True:
-            line, number = firsts.top(), firsts.tie()
-            if number == line.number:
-                return line
-            firsts.pop()
-            if number == line.listed_number:
-                line.listed_rank = line.listed_number = FOREVER
-                self._list(line)
+        for tier in self.tiers:
+            if tier.lines:
+                return tier.first()
+        raise IndexError("the queue is empty")
+
+    def precedes(self, line: Line, other: Line) -> bool:
+        return (
+            self.tiers[line.tier].precedes(line, other) if line.tier == other.tier else line.tier < other.tier
+        )
+
+    def outranks(self, job: Job) -> bool:
+        """Whether a waiting job should have the plan that this one has. Shares alone take none away."""
+        for number in range(job.line.tier):
+            if self.tiers[number].lines:
+                return True
+        tier = self.tiers[job.line.tier]
+        if tier.is_shared or not tier.lines:
+            return False
+        line = tier.first()
+        return less(
+            line.rank, line.number, job.rank if self._ranker is None else self._ranker.rank(job), job.number
+        )
 
     def add(self, job: Job) -> None:
         line = job.line
-        if not line.size:
-            self.lines += 1
-            self.untried.push(line)
-            line.missing = 0
         line.insert(job)
-        self._list(line)
+        line.tasks += job.waiting
+        if not line.parked:
+            self._want(line, job.waiting)
+            if line.size == 1:
+                self._join(line)
+            self._rank(line)
+
+    def admits(self, line: Line) -> bool:
+        """Whether its limits leave room for a task. If not, the line is parked."""
+        counter = self._limits.short_counter(line) if len(line.charges) else i64(NO_COUNTER)
+        if counter == NO_COUNTER:
+            return True
+        self._limits.park(line, counter)
+        self._want(line, -line.tasks)
+        self._leave(line)
+        line.parked = True
+        return False
 
     def take(self, line: Line) -> Job:
-        """Take one task of the line's first job."""
+        """Take one task of the line's first job, to start it or plan it."""
         job = line.first()
         job.waiting -= 1
+        line.tasks -= 1
+        if len(line.charges):
+            self._limits.charge(line)
         if not job.waiting:
-            self.remove(line)
+            self._drop_first(line)
         return job
 
     def put_back(self, job: Job) -> None:
+        """Undo a `take`."""
+        self._release(job.line)
         job.waiting += 1
         if job.waiting == 1:
             self.add(job)
+        else:
+            job.line.tasks += 1
+            self._want(job.line, i64(not job.line.parked))
 
-    def remove(self, line: Line) -> None:
+    def refuse(self, line: Line) -> Job:
         """Remove the line's first job, with all its waiting tasks."""
-        line.remove_first()
-        if not line.size:
-            self.lines -= 1
-            if line.row != NO_ROW:
-                self.sieve.remove(line)
+        job = line.first()
+        line.tasks -= job.waiting
+        self._want(line, -job.waiting)
+        self._drop_first(line)
+        return job
+
+    def note_start(self, run: Run) -> None:
+        if self._ledger is not None:
+            self._ledger.start(run)
+        self._count(run.job.line, 1)
+
+    def note_end(self, run: Run, finished: bool) -> None:
+        """A run that has not finished goes back to the queue."""
+        run.over = True
+        if self._ledger is not None:
+            self._ledger.stop(run, finished)
+        self._count(run.job.line, -1)
+        if finished:
+            self._release(run.job.line)
+        else:
+            run.job.repeat(run.task)
+            self.put_back(run.job)
 
     def end_pass(self) -> None:
         self.sieve.end_pass()
-        while self.untried.size:
-            line = self.untried.pop()
-            if line.size and line.row == NO_ROW:
+        self.sieve_untried()
+        self.untried.size = 0
+
+    def sieve_untried(self) -> None:
+        for place in range(self.untried.size):
+            line = self.untried.items[place]
+            if line.row == NO_ROW and line.is_queued():
                 self.sieve.add(line)
 
-    def _list(self, line: Line) -> None:
-        if less(line.rank, line.number, line.listed_rank, line.listed_number):
-            line.listed_rank, line.listed_number = line.rank, line.number
-            self._firsts.push(line.rank, line.number, line)
+    def _release(self, line: Line) -> None:
+        self._want(line, -1)
+        if len(line.charges):
+            for parked in self._limits.refund(line):
+                parked.parked = False
+                self._want(parked, parked.tasks)
+                self._join(parked)
+                self._rank(parked)
+
+    def _count(self, line: Line, runs: i64) -> None:
+        if self._ranker is not None:
+            self._ranker.count(line, runs)
+            if self.has_shares and line.is_queued():
+                self._rank(line)
+
+    def _want(self, line: Line, tasks: i64) -> None:
+        if self._ledger is not None:
+            self._ledger.want(line, tasks)
+
+    def _drop_first(self, line: Line) -> None:
+        line.remove_first()
+        if not line.size:
+            self._leave(line)
+        elif self._ranker is not None:
+            self._rank(line)
+
+    def _rank(self, line: Line) -> None:
+        if self._ranker is not None:
+            line.rank = self._ranker.rank(line.first())
+        self.tiers[line.tier].note(line)
+
+    def _join(self, line: Line) -> None:
+        self.lines += 1
+        self.tiers[line.tier].count(line, 1)
+        self.untried.push(line)
+        line.missing = 0
+
+    def _leave(self, line: Line) -> None:
+        self.lines -= 1
+        self.tiers[line.tier].count(line, -1)
+        if line.row != NO_ROW:
+            self.sieve.remove(line)
+
+
+def _tiers(ledger: Ledger) -> list[Tier]:
+    members = [[c for c in ledger.classes if c.tier == tier] for tier in range(ledger.classes[-1].tier + 1)]
+    return [SharedTier(ledger, classes) if classes[0].preemptible else Tier() for classes in members]

@@ -1,11 +1,7 @@
-"""Why a job can never run, as a value with quantities. It is worked out only when asked for."""
+"""Why a job can never run, as a value with quantities."""
 
 from dataclasses import dataclass
 from typing import Literal
-
-from slotwise.engine.catalog import Catalog
-from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Shape, TaskGroup
-from slotwise.model.resources import FOREVER
 
 Cause = Literal[
     "unknown partition",
@@ -18,6 +14,9 @@ Cause = Literal[
     "too few nodes",
     "no layout",
     "no gap",
+    "no such size",
+    "not in class",
+    "over a limit",
 ]
 
 
@@ -28,77 +27,5 @@ class Refusal:
     """The partition, reservation, resource or requirement in question."""
     asked: int = 0
     available: int = 0
-
-
-def explain(catalog: Catalog, shape: Shape, owner: Owner) -> Refusal:
-    """The first obstacle to a shape for which the catalog has no option, or none any more."""
-    return _scope_obstacle(catalog, shape, owner) or _node_obstacle(catalog, shape, owner)
-
-
-def _scope_obstacle(catalog: Catalog, shape: Shape, owner: Owner) -> Refusal | None:
-    scope = shape.scope
-    partitions = catalog.atlas.partitions_for(scope.partition)
-    if scope.partition and not partitions:
-        return Refusal("unknown partition", scope.partition)
-    longest = max([partition.max_time or FOREVER for partition in partitions], default=FOREVER)
-    if longest < shape.limit < FOREVER:
-        return Refusal("limit too long", scope.partition or partitions[0].name, shape.limit, longest)
-    if scope.reservation and not catalog.entries_for(shape, owner):
-        names = [entry.reservation.name for entry in catalog.calendar.entries]
-        known = scope.reservation in names or (scope.reservation == ANY_RESERVATION and bool(names))
-        return Refusal("not admitted" if known else "unknown reservation", scope.reservation)
-    return None
-
-
-def _node_obstacle(catalog: Catalog, shape: Shape, owner: Owner) -> Refusal:
-    """Judges by the region that comes closest: the one with no obstacle, or else the largest."""
-    entries = catalog.entries_for(shape, owner) if shape.scope.reservation else []
-    regions = catalog.regions(shape.scope, entries[0] if entries else None)
-    obstacles = []
-    for region in sorted(regions, key=lambda each: -each.members.bit_count()):
-        if shape.limit == FOREVER or shape.limit <= region.max_time:
-            found = [_group_obstacle(catalog, group, region.members) for group in shape.groups]
-            if not any(found):
-                return Refusal("no gap" if catalog.calendar.entries else "no layout")
-            obstacles += [each for each in found if each]
-    return obstacles[0] if obstacles else Refusal("no such node", "the node set's attribute")
-
-
-def _group_obstacle(catalog: Catalog, group: TaskGroup, region: int) -> Refusal | None:
-    atlas = catalog.atlas
-    builds = atlas.builds(region & atlas.matching(group.nodes))
-    if not builds:
-        return Refusal("no such node", _unmet(catalog, group.nodes, region))
-    together = min(group.tasks_per_node, group.tasks) or 1
-    for resource, amount in group.per_task.items():
-        total = sum([count * has.get(resource, 0) for has, count in builds])
-        if amount * group.tasks > total:
-            return Refusal("more than there is", resource, amount * group.tasks, total)
-        largest = max([has.get(resource, 0) for has, _ in builds])
-        if amount * together > largest:
-            return Refusal("more than a node has", resource, amount * together, largest)
-    if not group.tasks_per_node:
-        room = sum([count * _tasks_on(has, group) for has, count in builds])
-        return Refusal("no layout", "tasks", group.tasks, room) if room < group.tasks else None
-    needed = -(-group.tasks // together)
-    enough = sum([count for has, count in builds if _tasks_on(has, group) >= together])
-    return Refusal("too few nodes", "nodes", needed, enough) if enough < needed else None
-
-
-def _tasks_on(has: dict[str, int], group: TaskGroup) -> int:
-    return min([has.get(name, 0) // amount for name, amount in group.per_task.items() if amount])
-
-
-def _unmet(catalog: Catalog, wanted: NodeFilter, region: int) -> str:
-    """A requirement that no node of the region meets, or else all of them together."""
-    each = [(f"feature {name}", NodeFilter(features=frozenset([name]))) for name in sorted(wanted.features)]
-    each += [(f"os {wanted.os}", NodeFilter(os=wanted.os))] if wanted.os else []
-    each += [(f"arch {wanted.arch}", NodeFilter(arch=wanted.arch))] if wanted.arch else []
-    each += [
-        (f"{c.resource} {c.operator} {c.amount}", NodeFilter(comparisons=(c,))) for c in wanted.comparisons
-    ]
-    each += [(f"host {min(wanted.hosts)}", NodeFilter(hosts=wanted.hosts))] if wanted.hosts else []
-    unmet = [words for words, alone in each if not region & catalog.atlas.matching(alone)]
-    if not region or not each:
-        return "a place in its partition, node set and reservation"
-    return unmet[0] if unmet else " and ".join([words for words, _ in each])
+    holder: str = ""
+    """Whose limit it is, or whose nodes, if not the whole cluster's."""

@@ -5,7 +5,6 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.engine.nodeset import FreeIndex
 from slotwise.engine.territory import Territory
 from slotwise.model.resources import FOREVER
 
@@ -18,18 +17,25 @@ class Part:
     """Equal units to seat within a territory. A unit is a task, or all the tasks that share a node."""
 
     def __init__(
-        self, units: i64, need: vec[i64], spread: bool, whole: bool, territory: Territory, index: FreeIndex
+        self,
+        units: i64,
+        need: vec[i64],
+        floor: vec[i64],
+        spread: bool,
+        whole: bool,
+        territory: Territory,
+        lookups: vec[i64],
     ) -> None:
         self.units: Final = units
         self.need: Final = need
+        self.floor: Final = floor
+        """No node with less free can take a unit."""
         self.most: Final[i64] = units if spread else i64(1)
         """How many units one node may take."""
         self.whole: Final = whole
-        """Whether it takes its nodes for itself."""
+        """Whether it takes its machines for itself."""
         self.territory: Final = territory
-        self.least_cpus: Final[i64] = max(need[0], territory.fewest_cpus) if whole else need[0]
-        """No node with fewer free can take a unit."""
-        self.lookups: Final = index.sets_for(need, self.least_cpus)
+        self.lookups: Final = lookups
         """Handles on the index's sets of the nodes that may have room."""
 
 
@@ -37,11 +43,15 @@ class Part:
 class Option:
     """One way to run a job: parts that start together on different nodes."""
 
-    def __init__(self, parts: list[Part], limit: i64, shape: i64) -> None:
+    def __init__(self, parts: list[Part], time_limit: i64, limit: i64, shape: i64, is_part: bool) -> None:
         self.parts: Final = parts
+        self.time_limit: Final = time_limit
         self.limit: Final = limit
+        """How long it holds its nodes: the time limit, rounded up to the policy's cycle."""
         self.shape: Final = shape
         """The index of the job's shape that it comes from."""
+        self.is_part: Final = is_part
+        """It is only a preference: a later option allows these nodes and more."""
 
     def end(self, start: i64) -> i64:
         return min(start + self.limit, FOREVER)

@@ -22,17 +22,22 @@ class Search:
         """When each node next has room for more than is counted on it."""
         self._counted: Final = vec[i64]([-1] * len(fit.timeline.profiles))
 
-    def earliest(self, option: Option, among: vec[i64]) -> i64:
-        """The earliest start, or FOREVER. `among`, unless empty, holds all the nodes that may have room."""
+    def earliest(self, option: Option, among: vec[i64], blocked: bool) -> i64:
+        """The earliest start, or FOREVER.
+
+        `among`, unless empty, holds all the nodes that may have room. `blocked` says that it is not now.
+        """
         now = self.fit.timeline.now
         if len(option.parts) == 1:
             part = option.parts[0]
-            return self._for_part(part, option, now, among if len(among) else part.territory.nodes)
+            return self._for_part(part, option, now, among if len(among) else part.territory.nodes, blocked)
         start = now
         while start < FOREVER:
             for part in option.parts:
                 start = (
-                    self._for_part(part, option, start, part.territory.nodes) if start < FOREVER else start
+                    self._for_part(part, option, start, part.territory.nodes, False)
+                    if start < FOREVER
+                    else start
                 )
             if start == FOREVER or len(self.seating.find(option, start, None, vec[i64]())):
                 break
@@ -40,11 +45,15 @@ class Search:
         self.useful = vec[i64]()
         return start
 
-    def _for_part(self, part: Part, option: Option, after: i64, nodes: vec[i64]) -> i64:
+    def _for_part(self, part: Part, option: Option, after: i64, nodes: vec[i64], blocked: bool) -> i64:
         growth = self._growth
         growth.size = 0
         before: i64 = FOREVER
+        changes = self.fit.timeline.next_change
+        waits_for_change = blocked and part.units == 1 and not part.whole
         for node in nodes:
+            if waits_for_change and changes[node] >= before:
+                continue
             time = self.fit.earliest(part, node, 1, option.limit, after, before, FOREVER)
             if time < FOREVER:
                 growth.push(time, node, None)

@@ -18,6 +18,7 @@ class Seating:
         self.fit: Final = fit
         self.missing: i64 = 0
         """After a failure, the units that found no room, where that is known; otherwise 1."""
+        self.short_part: i64 = 0
         self._ranked: Final[Heap[None]] = Heap()
         self._seats = vec[i64]()
         self._cutoff: i64 = 0
@@ -37,6 +38,7 @@ class Seating:
                 missing -= 1
             if missing:
                 self.missing = missing if len(option.parts) == 1 else i64(1)
+                self.short_part = index
                 return vec[i64]()
         return self._seats
 

@@ -26,7 +26,7 @@ class Sieve:
         self._node_kinds: Final = kinds
         self._resources: Final = resources
         self._width: Final = NEED + resources
-        self._lines: Final = Lines()
+        self.lines: Final = Lines()
         self._rows = vec[i64]([0] * self._width)
         self._seen: i64 = 0
         # The offer: for each resource the most that is free now, for how long, and what is left then.
@@ -39,8 +39,8 @@ class Sieve:
     def add(self, line: Line) -> None:
         if not len(line.least):
             line.least = self._least(line)
-        line.row = self._lines.size
-        self._lines.push(line)
+        line.row = self.lines.size
+        self.lines.push(line)
         row = line.row * self._width
         if row == len(self._rows):
             self._rows = extend(self._rows, self._rows[:])
@@ -56,17 +56,16 @@ class Sieve:
             for part in option.parts:
                 least[KINDS] |= part.territory.kinds
                 for resource in range(self._resources):
-                    amount = part.need[resource] if resource else part.least_cpus
-                    least[NEED + resource] = min(least[NEED + resource], amount)
+                    least[NEED + resource] = min(least[NEED + resource], part.floor[resource])
         return least
 
     def remove(self, line: Line) -> None:
-        last = self._lines.pop()
+        last = self.lines.pop()
         if last is not line:
             rows, width = self._rows, self._width
             for cell in range(width):
                 rows[line.row * width + cell] = rows[last.row * width + cell]
-            self._lines.items[line.row] = last
+            self.lines.items[line.row] = last
             last.row = line.row
         line.row = NO_ROW
 
@@ -101,11 +100,11 @@ class Sieve:
         """Add the lines that the last survey makes worth trying. Most are ruled out by their cpus."""
         rows, width = self._rows, self._width
         free, lasts, left = self._free[0], self._lasts[0], self._left[0]
-        for number in range(self._lines.size):
+        for number in range(self.lines.size):
             row = number * width
             cpus = free if rows[row + LIMIT] <= lasts else left
             if rows[row + NEED] <= cpus and self._is_offered(row):
-                line = self._lines.items[number]
+                line = self.lines.items[number]
                 if line.missing > 0 and self._credit(line):
                     woken.push(line)
 
@@ -129,6 +128,6 @@ class Sieve:
         units: i64 = 1
         if line.missing > self._nodes:
             part = line.options[0].parts[0]
-            units = min(part.most, self._free[0] // part.need[0])
+            units = part.most if part.whole else min(part.most, self._free[0] // part.need[0])
         line.missing -= units * self._nodes
         return line.missing <= 0

@@ -6,9 +6,10 @@ Sets of nodes are worked out here as long integers, once for each distinct filte
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Final
 
-from librt.vecs import vec
+from librt.vecs import extend, vec
 from mypy_extensions import i64
 
 from slotwise.engine.nodeset import BITS, has, to_words
@@ -47,16 +48,31 @@ class Territory:
 
 
 class Atlas:
-    """The cluster's available nodes, numbered in their order, and the sets that jobs name."""
+    """The slots of the cluster's available nodes, numbered in their order, and the sets that jobs name."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.nodes: Final = [node for node in cluster.nodes if node.available]
+        carved = [
+            (node, _slots(node, cluster, quantum)) for node, quantum in _quanta(cluster) if node.available
+        ]
+        self.nodes: Final = [slot for _, slots in carved for slot in slots]
+        self.is_carved: Final = any(node.slots for node, _ in carved)
+        self.machines: Final = [node.resources for node, slots in carved for _ in slots]
+        self.first_slot = vec[i64]()
+        self.slots = vec[i64]()
+        """For a machine's first slot, how many it has; for the others, 1."""
+        self._numbers: Final = {node.name: (number, 1) for number, node in enumerate(self.nodes)}
+        for node, slots in carved:
+            first = len(self.slots)
+            self._numbers[node.name] = (first, len(slots))
+            self.first_slot = extend(self.first_slot, [first] * len(slots))
+            self.slots = extend(self.slots, [1 if place else len(slots) for place in range(len(slots))])
         self.everywhere: Final = (1 << len(self.nodes)) - 1
+        self.first_slots: Final = members_of([self.first_slot[n] == n for n in range(len(self.nodes))])
         self.partitions: Final = {partition.name: partition for partition in cluster.partitions}
-        self._numbers: Final = {node.name: number for number, node in enumerate(self.nodes)}
         self._partitioned: Final = {name: self.named(each.nodes) for name, each in self.partitions.items()}
         self._defaults: Final = [each for each in cluster.partitions if each.default] or [*cluster.partitions]
-        self.kinds: Final = self._sort_into_kinds(cluster.partitions)
+        pools = [self.named(pool.nodes) for pool in cluster.sharing.pools]
+        self.kinds: Final = self._sort_into_kinds([*self._partitioned.values(), *pools])
         self._matches: Final[dict[object, int]] = {}
         self._alike: Final[dict[NodeSet, list[int]]] = {}
         self._territories: Final[dict[int, Territory]] = {}
@@ -78,7 +94,11 @@ class Atlas:
         return territory.builds
 
     def named(self, names: Iterable[str]) -> int:
-        return sum([1 << self._numbers[name] for name in names if name in self._numbers])
+        members = 0
+        for name in names:
+            first, count = self._numbers.get(name, (0, 0))
+            members |= ((1 << count) - 1) << first
+        return members
 
     def in_partition(self, partition: Partition) -> int:
         return self._partitioned[partition.name]
@@ -93,7 +113,7 @@ class Atlas:
         key = (wanted.features, wanted.os, wanted.arch, wanted.comparisons)
         members = self._matches.get(key)
         if members is None:
-            members = self._matches[key] = _members([_matches(node, wanted) for node in self.nodes])
+            members = self._matches[key] = members_of([_matches(node, wanted) for node in self.nodes])
         return members & self.named(wanted.hosts) if wanted.hosts else members
 
     def alike(self, node_set: NodeSet | None) -> list[int]:
@@ -104,20 +124,54 @@ class Atlas:
             values = [_values(node, node_set.attribute) for node in self.nodes]
             wanted = list(node_set.values) or sorted({value for each in values for value in each})
             if node_set.selection == "anyof":
-                self._alike[node_set] = [_members([not each.isdisjoint(wanted) for each in values])]
+                self._alike[node_set] = [members_of([not each.isdisjoint(wanted) for each in values])]
             else:
-                self._alike[node_set] = [_members([value in each for each in values]) for value in wanted]
+                self._alike[node_set] = [members_of([value in each for each in values]) for value in wanted]
         return self._alike[node_set]
 
-    def _sort_into_kinds(self, partitions: tuple[Partition, ...]) -> vec[i64]:
+    def _sort_into_kinds(self, sets: list[int]) -> vec[i64]:
         """A bit for each node, shared by the nodes that most filters cannot tell apart."""
         numbers: dict[object, int] = {}
         kinds: list[int] = []
-        for node in self.nodes:
-            inside = tuple([node.name in partition.nodes for partition in partitions])
+        flags = [bin(members)[:1:-1].ljust(len(self.nodes), "0") for members in sets]
+        for place, node in enumerate(self.nodes):
+            inside = "".join([each[place] for each in flags])
             number = numbers.setdefault((node.features, node.os, node.arch, inside), len(numbers))
             kinds.append(1 << number % BITS)
         return vec[i64](kinds)
+
+
+def _quanta(cluster: Cluster) -> list[tuple[Node, int]]:
+    sharing = cluster.sharing
+    pooled = {name: sharing.quantum_of(pool.name) for pool in sharing.pools for name in pool.nodes}
+    return [(node, pooled.get(node.name, sharing.memory_quantum)) for node in cluster.nodes]
+
+
+def _slots(node: Node, cluster: Cluster, quantum: int) -> list[Node]:
+    """A node's slots as nodes of their own. A slot without a cpu can take no job."""
+    alone = node.exclusive or cluster.policy.node_access != "shared"
+    if not node.slots:
+        plain = not quantum and alone == node.exclusive
+        return [
+            node if plain else replace(node, resources=_in_quanta(node.resources, quantum), exclusive=alone)
+        ]
+    return [
+        Node(
+            f"{slot.name}@{node.name}",
+            _in_quanta(slot.resources, quantum),
+            node.features,
+            node.os,
+            node.arch,
+            node.speed,
+            alone or not slot.partitionable,
+        )
+        for slot in node.slots
+        if slot.resources.get(CPUS)
+    ]
+
+
+def _in_quanta(resources: dict[str, int], quantum: int) -> dict[str, int]:
+    return resources | {MEMORY: resources.get(MEMORY, 0) // quantum * quantum} if quantum else resources
 
 
 def _matches(node: Node, wanted: NodeFilter) -> bool:
@@ -137,7 +191,7 @@ def _values(node: Node, attribute: str) -> frozenset[str]:
     return frozenset([str(node.resources.get(MEMORY, 0) if attribute == "memory" else round(node.speed))])
 
 
-def _members(flags: list[bool]) -> int:
+def members_of(flags: list[bool]) -> int:
     return int("0" + "".join(["1" if flag else "0" for flag in reversed(flags)]), 2)
 
 

@@ -10,7 +10,7 @@ from mypy_extensions import i64
 
 from slotwise.engine.nodeset import FreeIndex
 from slotwise.engine.profile import Profile
-from slotwise.model.resources import LARGEST_AMOUNT
+from slotwise.model.resources import FOREVER, LARGEST_AMOUNT
 
 NO_NODE: Final = -1
 
@@ -28,6 +28,8 @@ class Timeline:
         self.resources: Final = resources
         self.profiles: Final = vec[Profile]([Profile(capacity) for capacity in capacities])
         self.index: Final = FreeIndex(nodes, resources if nodes > FEW_NODES else 0)
+        self.next_change: Final = vec[i64]([FOREVER] * nodes)
+        """Until then nothing changes on a node."""
         self.slack: Final = vec[i64]([0] * nodes)
         """What each node has free now as one number, once `weigh_nodes` has been called."""
         self._weights = vec[i64]()
@@ -44,7 +46,9 @@ class Timeline:
 
     def add(self, node: i64, need: vec[i64], count: i64, start: i64, end: i64) -> None:
         """Free `count` needs on a node from start to end, or hold them if the count is negative."""
-        self.profiles[node].add(need, count, start, end, self.now)
+        profile = self.profiles[node]
+        profile.add(need, count, start, end, self.now)
+        self.next_change[node] = profile.next_change()
         if start <= self.now:
             self._reindex(node)
 

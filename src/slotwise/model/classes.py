@@ -53,3 +53,11 @@ class Sharing:
     allotments: dict[str, int] = field(default_factory=dict)
     """By user or ANYONE: the MB that they may hold in all classes that are never preempted."""
     memory_quantum: int = 0
+
+    def default_class(self) -> str:
+        """The class of jobs that name none that is known."""
+        ranked = sorted(self.classes, key=lambda each: (not each.default, each.policy != "FAIR_SHARE"))
+        return ranked[0].name if ranked else ""
+
+    def quantum_of(self, pool: str) -> int:
+        return next((p.memory_quantum for p in self.pools if p.name == pool), 0) or self.memory_quantum

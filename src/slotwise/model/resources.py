@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import i64
+
 CPUS: Final = "cpus"
 MEMORY: Final = "memory"
 DISK: Final = "disk"
@@ -22,3 +24,8 @@ LATEST_TIME: Final = 1 << 53
 
 LARGEST_AMOUNT: Final = 1 << 40
 """The largest amount of a resource that input may state."""
+
+
+def round_up(amount: i64, step: i64) -> i64:
+    """To a multiple of the step, unless that is 0. FOREVER stays as it is."""
+    return (amount + step - 1) // step * step if step and amount < FOREVER else amount

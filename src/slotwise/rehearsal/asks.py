@@ -14,8 +14,8 @@ from slotwise.model.job import NodeFilter, Owner, Scope
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.rehearsal.columns import to_vec
 from slotwise.rehearsal.modelled import resource_of
-from slotwise.rehearsal.native.layout import Placed, Terms
-from slotwise.rehearsal.native.loop import LAYOUT, Asks
+from slotwise.rehearsal.native.asks import LAYOUT, Asks
+from slotwise.rehearsal.native.layout import Layouts, Placed, Terms
 
 
 class AskReader:
@@ -29,7 +29,7 @@ class AskReader:
         # The engine caches by the identity of these two.
         self._filter, self._scope = cache(NodeFilter), cache(Scope)
 
-    def read(self, jobs: pl.DataFrame) -> tuple[Asks, vec[i64]]:
+    def read(self, jobs: pl.DataFrame, layouts: Layouts) -> tuple[Asks, vec[i64]]:
         """The distinct asks, and the index of each job's."""
         asks, ask_of_job = _distinct(jobs.select(*self._layout, *self._totals, *self._texts))
         terms, terms_of_ask = _distinct(asks.select(self._texts or pl.repeat(True, pl.len())))
@@ -42,7 +42,7 @@ class AskReader:
         )
         cells = numbers.select(pl.concat_arr(pl.all().cast(pl.Int64).fill_null(0)).explode()).to_series()
         listed = [self._terms(row) for row in terms.iter_rows(named=True)]
-        return Asks(listed, to_vec(cells), self.resources), to_vec(ask_of_job)
+        return Asks(listed, to_vec(cells), self.resources, layouts), to_vec(ask_of_job)
 
     def _terms(self, row: dict[str, Any]) -> Terms:
         said = {name: value for name, value in row.items() if value}

@@ -21,6 +21,7 @@ def to_series(values: vec[i64]) -> pl.Series:
     return unpack(bytes(values), pl.Int64, 8)
 
 
-def to_pairs(values: vec[i64], first: str, second: str) -> pl.DataFrame:
+def to_frame(values: vec[i64], *names: str) -> pl.DataFrame:
+    """From a flat table with a cell for each name in each row."""
     cells = to_series(values)
-    return pl.DataFrame({first: cells.gather_every(2), second: cells.gather_every(2, 1)})
+    return pl.DataFrame({name: cells.gather_every(len(names), place) for place, name in enumerate(names)})

@@ -36,7 +36,10 @@ def split_columns(jobs: pl.DataFrame, cluster: Cluster) -> tuple[list[str], list
     steers = _steering(jobs.columns, cluster)
     filled = [name for name in steers if name in jobs and _is_filled(jobs[name])]
     # Users have their table in every summary, and a pool's tasks are its cpus.
-    idle = [name for name in filled if not steers[name] and name not in ("user", "tasks")]
+    in_use = {"user", "tasks"}
+    if any(steers[name] for name in filled if name.startswith(RESOURCE_PREFIX + CLASS_SLOTS)):
+        in_use.add("class")
+    idle = [name for name in filled if not steers[name] and name not in in_use]
     return [name for name in filled if steers[name]], idle
 
 
@@ -51,7 +54,8 @@ def _steering(columns: list[str], cluster: Cluster) -> dict[str, bool]:
             else:
                 steers[column] = resource in stated or (has_nodes and resource not in SIZES)
     for column, entries in ACCESS_LISTS.items():
-        steers[column] = any(getattr(each.access, entries) for each in cluster.reservations)
+        listed = any(getattr(each.access, entries) for each in cluster.reservations)
+        steers[column] = listed or column in _credentials(cluster)
     return steers | {
         "cpus": True,
         "alternatives": True,
@@ -63,6 +67,23 @@ def _steering(columns: list[str], cluster: Cluster) -> dict[str, bool]:
         "node_memory_mb": MEMORY in stated,
         "node_disk_mb": DISK in stated,
     }
+
+
+def _credentials(cluster: Cluster) -> set[str]:
+    """Those by which the policy tells jobs apart."""
+    policy, priority = cluster.policy, cluster.policy.priority
+    kinds: set[str] = {limit.kind for limit in policy.limits}
+    if policy.order == "priority":
+        kinds |= {*priority.points, *(kind for kind, weight in priority.fair_share.items() if weight)}
+    if cluster.sharing.classes:
+        kinds |= {"user", "class"}
+    if (
+        policy.order == "share"
+        or cluster.sharing.allotments
+        or any(limit.per_user for limit in policy.limits)
+    ):
+        kinds.add("user")
+    return kinds
 
 
 def _is_filled(column: pl.Series) -> bool:

@@ -35,6 +35,8 @@ def ranks(jobs: pl.DataFrame, order: Order) -> pl.Series:
     if isinstance(order, str):
         order = pl.col(order)
     if not isinstance(order, pl.Expr):
+        if not callable(order):
+            raise InputError(f"an order is a column's name, a Polars expression or a function, not {order!r}")
         return _ranks_by_function(jobs, order)
     try:
         keys = jobs.with_columns(_key=order)["_key"]
@@ -47,5 +49,13 @@ def _ranks_by_function(jobs: pl.DataFrame, key: Callable[[JobRow], Any]) -> pl.S
     names = [name.removeprefix("job_") if name == "job_class" else name for name in JobRow._fields]
     rows = jobs.select(pl.col(name) if name in jobs else pl.lit(None).alias(name) for name in names)
     keys = list(map(key, map(JobRow._make, rows.iter_rows())))
-    ordered = sorted(range(len(keys)), key=lambda job: (keys[job] is None, keys[job]))
+    ordered = sorted(range(len(keys)), key=_nulls_last(keys).__getitem__)
     return pl.Series(ordered, dtype=pl.Int64).arg_sort()
+
+
+def _nulls_last(keys: list[Any]) -> list[Any]:
+    """None may be a key, or part of one that is a tuple."""
+    return [
+        tuple([(each is None, each) for each in key]) if isinstance(key, tuple) else ((key is None, key),)
+        for key in keys
+    ]

@@ -4,10 +4,9 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.errors import InputError
 from slotwise.formats.history import History, Skipped
-from slotwise.rehearsal.schedule import MOST_TASKS
 from slotwise.rehearsal.statistics import with_columns_or_null
+from slotwise.rehearsal.tasks import task_rows
 
 NO_START: Final = "no start time"
 
@@ -49,17 +48,8 @@ def recorded_schedule(history: History) -> pl.DataFrame:
             *([pl.col("cpu_seconds").alias("used_cpu_seconds")] if "cpu_seconds" in stated else []),
         )
     )
-    return _one_row_per_task(jobs.collect(), history.source)
-
-
-def _one_row_per_task(jobs: pl.DataFrame, source: str) -> pl.DataFrame:
-    """A record has one start, so all of an array's tasks are taken to have started then."""
-    if "array_size" not in jobs:
-        return jobs
-    sizes = jobs["array_size"].fill_null(1)
-    if sizes.cast(pl.Float64).sum() > MOST_TASKS:
-        raise InputError(f"the arrays have more than {MOST_TASKS:,} tasks in all", source)
-    return jobs.with_columns(task=pl.int_ranges(sizes)).explode("task").drop("array_size")
+    # A record has one start, so all of an array's tasks are taken to have started then.
+    return task_rows(jobs.collect(), history.source).drop("array_size", strict=False)
 
 
 def never_started(history: History) -> dict[str, Skipped]:

@@ -20,9 +20,9 @@ def word(refusal: Refusal) -> tuple[str, str]:
             "asks for more time than its partition allows",
             f"{asked} s; {subject} allows {there} s",
         ),
-        "no such node": ("matches no node", f"no node has {subject}"),
+        "no such node": ("matches no node", f"no node in service has {subject}"),
         "more than there is": (
-            f"needs more {subject} than the cluster has",
+            f"needs more {subject} than {refusal.holder or 'the cluster'} has",
             f"{asked}; the nodes it may use have {there}",
         ),
         "more than a node has": (
@@ -39,6 +39,15 @@ def word(refusal: Refusal) -> tuple[str, str]:
         "no gap": (
             "is kept out by reservations",
             "they leave no time that is long enough on the nodes it needs",
+        ),
+        "no such size": (
+            "matches no machine's size",
+            f"class {subject} takes only machines of exactly {asked} MB",
+        ),
+        "not in class": ("is not admitted to its class", f"its user is not among those of class {subject}"),
+        "over a limit": (
+            f"needs more {subject} than a limit allows",
+            f"{asked}; {refusal.holder} is {there}",
         ),
     }
     return words[refusal.cause]

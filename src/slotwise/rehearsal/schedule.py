@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 from librt.vecs import vec
@@ -13,25 +13,31 @@ from slotwise.engine.calendar import Clock
 from slotwise.engine.engine import Engine
 from slotwise.engine.refusal import Refusal
 from slotwise.errors import InputError
-from slotwise.formats.fields import unpack
 from slotwise.formats.history import History, Skipped
 from slotwise.model.cluster import Cluster, Node
-from slotwise.model.resources import CPUS, FOREVER
-from slotwise.rehearsal import refusals
+from slotwise.model.resources import CPUS, round_up
+from slotwise.rehearsal import outcome, refusals
 from slotwise.rehearsal.asks import AskReader
-from slotwise.rehearsal.columns import BATCH, to_pairs, to_series, to_vec
+from slotwise.rehearsal.columns import BATCH, to_vec
 from slotwise.rehearsal.modelled import split_columns
+from slotwise.rehearsal.native.layout import Layouts
 from slotwise.rehearsal.native.loop import NEVER, Loop
 from slotwise.rehearsal.order import JobRow, Order, ranks
+from slotwise.rehearsal.tasks import task_rows
 
 __all__ = ["JobRow", "Order", "Progress", "Schedule", "schedule"]
 
 Progress = Callable[[int, int], None]
 
-MOST_TASKS = 100_000_000
 STEP = 4096
 """Jobs between two reports of progress, and between two chances for Ctrl-C."""
-CARRIED = ("class", "account", "group", "qos", "partition", "memory_mb", "gpus")
+COLUMNS = (
+    *("job_id", "task", "user", "submit", "eligible", "start", "end", "cpus", "limit", "backfilled"),
+    *("class", "account", "group", "qos", "partition", "memory_mb", "gpus", "preemptions", "hosts"),
+)
+PREEMPTIONS = {"job_id": pl.String, "user": pl.String, "class": pl.String} | dict.fromkeys(
+    ("start", "end", "cpus"), pl.Int64
+)
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,10 @@ class Schedule:
     skipped: dict[str, Skipped]
     no_effect: tuple[str, ...]
     notices: tuple[str, ...]
+    shares: pl.DataFrame
+    """For each class that had work: its mean share of the cluster, and its due."""
+    preemptions: pl.DataFrame
+    """A row for each attempt that was preempted."""
 
 
 def schedule(
@@ -56,27 +66,65 @@ def schedule(
     if not cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
     jobs, oversized = _prepare(history, cluster)
+    jobs, reclassed = _in_classes(jobs, cluster)
     if order is not None:
         jobs = jobs.with_columns(rank=ranks(jobs, order))
+        if cluster.policy.order != "share":
+            cluster = replace(cluster, policy=replace(cluster.policy, order="fifo"))
     steering, idle = split_columns(jobs, cluster)
     reader = AskReader(steering, cluster)
-    rows = _task_rows(jobs, history)
+    rows = task_rows(jobs, history.source)
 
-    now = jobs["submit"].first() or 0
-    assert isinstance(now, int)
+    now = round_up(jobs["submit"][0] if len(jobs) else 0, cluster.policy.cycle)
     clock = Clock(history.epoch, cluster.timezone or history.timezone)
     engine = Engine(cluster, now, clock, reader.resources, "reservation" in steering)
     nodes = engine.atlas.nodes
     speeds = _speeds(nodes) if cluster.scale_run_times else []
     loop = Loop(engine, now, to_vec(rows["run"]), speeds, hosts and len(nodes) > 1)
     with _no_garbage_collection():
-        _feed(loop, jobs, reader, progress)
+        _feed(
+            loop,
+            jobs,
+            reader,
+            Layouts(nodes, engine.atlas.is_carved, bool(cluster.sharing.classes)),
+            progress,
+        )
 
-    rows = _with_outcome(rows, loop, nodes)
-    never_run = pl.concat([oversized, _never_run(rows, loop)])
+    if "user" not in rows:
+        rows = rows.with_columns(user=pl.lit(None, pl.String))
+    rows = outcome.with_hosts(outcome.with_times(rows, loop), loop, nodes)
+    preemptions = pl.DataFrame(schema=PREEMPTIONS)
+    if cluster.sharing.classes:
+        preemptions, counts = outcome.preemptions(rows, loop)
+        rows = rows.with_columns(counts)
+    never_run = pl.concat([oversized, outcome.never_run(rows, loop)]) if len(loop.refused) else oversized
     finished = rows.filter(pl.col("start") != NEVER) if len(loop.refused) else rows
-    notices = _notices(history, finished)
-    return Schedule(_columns(finished), never_run, refusals.tally(never_run), tuple(idle), notices)
+    return Schedule(
+        finished.select(name for name in COLUMNS if name in finished),
+        never_run,
+        refusals.tally(never_run) if len(never_run) else {},
+        tuple(idle),
+        reclassed + _notices(history, finished),
+        outcome.shares(finished, cluster.sharing, engine.ledger),
+        preemptions,
+    )
+
+
+def _in_classes(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, tuple[str, ...]]:
+    """Where the cluster has classes, every job is in one of them."""
+    known, default = [each.name for each in cluster.sharing.classes], cluster.sharing.default_class()
+    if not known:
+        return jobs, ()
+    given = (
+        jobs["class"].cast(pl.String)
+        if "class" in jobs
+        else pl.repeat(None, len(jobs), dtype=pl.String, eager=True)
+    )
+    unknown = given.filter(~given.is_in(known))
+    resolved = pl.when(given.is_in(known)).then(given).otherwise(pl.lit(default)).cast(pl.Categorical)
+    names = ", ".join(unknown.unique(maintain_order=True).head(5))
+    notice = f"Jobs in undefined classes ({names}) run in the default one, {default}: {len(unknown):,}."
+    return jobs.with_columns(resolved.alias("class")), (notice,) if len(unknown) else ()
 
 
 def _prepare(history: History, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -96,15 +144,6 @@ def _prepare(history: History, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataF
     return jobs if jobs["submit"].is_sorted() else jobs.sort("submit", maintain_order=True), oversized
 
 
-def _task_rows(jobs: pl.DataFrame, history: History) -> pl.DataFrame:
-    if "array_size" not in jobs:
-        return jobs
-    sizes = jobs["array_size"].fill_null(1)
-    if sizes.cast(pl.Float64).sum() > MOST_TASKS:
-        raise InputError(f"the arrays have more than {MOST_TASKS:,} tasks in all", history.source)
-    return jobs.with_columns(task=pl.int_ranges(sizes)).explode("task")
-
-
 def _speeds(nodes: list[Node]) -> list[float]:
     slowest = min((node.speed for node in nodes if node.speed), default=1.0)
     return [(node.speed or slowest) / slowest for node in nodes]
@@ -122,10 +161,12 @@ def _no_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _feed(loop: Loop, jobs: pl.DataFrame, reader: AskReader, progress: Progress | None) -> None:
+def _feed(
+    loop: Loop, jobs: pl.DataFrame, reader: AskReader, layouts: Layouts, progress: Progress | None
+) -> None:
     for start in range(0, len(jobs), BATCH):
         batch = jobs.slice(start, BATCH)
-        asks, ask = reader.read(batch)
+        asks, ask = reader.read(batch, layouts)
         optional = {"rank": 0, "array_size": 1, "earliest_start": 0}
         columns = [ask, to_vec(batch["submit"])]
         columns += [
@@ -134,51 +175,12 @@ def _feed(loop: Loop, jobs: pl.DataFrame, reader: AskReader, progress: Progress 
         for step in range(0, len(batch), STEP):
             loop.feed(asks, *(column[step : step + STEP] for column in columns))
             if progress:
-                progress(loop.begun, len(loop.runs))
+                progress(loop.finished, len(loop.runs))
     while loop.drain(STEP):
         if progress:
-            progress(loop.begun, len(loop.runs))
+            progress(loop.finished, len(loop.runs))
     if progress:
         progress(len(loop.runs), len(loop.runs))
-
-
-def _with_outcome(rows: pl.DataFrame, loop: Loop, nodes: list[Node]) -> pl.DataFrame:
-    start = to_series(loop.starts)
-    eligible = pl.max_horizontal("submit", "earliest_start") if "earliest_start" in rows else pl.col("submit")
-    backfilled = unpack(bytes(loop.backfilled), pl.UInt8, 1).cast(pl.Boolean)
-    rows = rows.with_columns(
-        eligible=eligible, start=start, end=start + to_series(loop.runs), backfilled=backfilled
-    )
-    if loop.reshaped:
-        index, cpus, limit = pl.DataFrame(loop.reshaped, orient="row")
-        rows = rows.with_columns(
-            rows["cpus"].clone().scatter(index, cpus),
-            rows["limit"].clone().scatter(index, limit.replace(FOREVER, None)),
-        )
-    rows = rows.drop("hosts", strict=False)
-    if len(loop.hosts):
-        seats = to_pairs(loop.hosts, "row", "node")
-        names = pl.Series([node.name for node in nodes]).gather(seats["node"])
-        joined = seats.with_columns(hosts=names).group_by("row").agg(pl.col("hosts").str.join(","))
-        place = pl.repeat(None, len(rows), dtype=pl.UInt32, eager=True)
-        place.scatter(joined["row"], pl.int_range(len(joined), dtype=pl.UInt32, eager=True))
-        rows = rows.with_columns(joined["hosts"].gather(place))
-    return rows
-
-
-def _never_run(rows: pl.DataFrame, loop: Loop) -> pl.DataFrame:
-    refused = to_pairs(loop.refused, "number", "refusal").sort("number")
-    missing = (rows["start"] == NEVER).arg_true()
-    job = refused["number"].search_sorted(missing.cast(pl.Int64), side="right").head(len(missing)) - 1
-    words = refusals.worded(loop.refusals)[refused["refusal"].gather(job)]
-    return rows.select("job_id", "line")[missing].hstack(words)
-
-
-def _columns(rows: pl.DataFrame) -> pl.DataFrame:
-    if "user" not in rows:
-        rows = rows.with_columns(user=pl.lit(None, pl.String))
-    wanted = ("job_id", "task", "user", "submit", "eligible", "start", "end", "cpus", "limit", "backfilled")
-    return rows.select(name for name in (*wanted, *CARRIED, "hosts") if name in rows)
 
 
 def _notices(history: History, finished: pl.DataFrame) -> tuple[str, ...]:

@@ -5,8 +5,9 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.model.cluster import Node
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
-from slotwise.model.resources import CPUS, GPUS, SIZES
+from slotwise.model.resources import CPUS, SIZES
 
 
 class Placed:
@@ -46,35 +47,69 @@ class Numbers:
         self.tasks_per_node: Final = tasks_per_node
 
 
-def shapes_for(numbers: Numbers, limit: i64, terms: Terms, one_node: bool) -> list[Shape]:
-    shapes = [Shape(_groups(numbers, terms, one_node), limit, terms.scope)]
-    for tasks, other_limit in terms.alternatives:
-        per_task = _per_task(numbers.totals, numbers.tasks or numbers.totals[CPUS])
-        totals = {name: amount * tasks for name, amount in per_task.items()}
-        other = Numbers(totals, 0, tasks, numbers.tasks_per_node)
-        shapes.append(Shape(_groups(other, terms, one_node), other_limit, terms.scope))
-    return shapes
+class Layouts:
+    def __init__(self, nodes: list[Node], is_carved: bool, has_classes: bool) -> None:
+        self._nodes: Final[i64] = len(nodes)
+        self._largest: Final[dict[str, int]] = {}
+        for node in nodes:
+            for name, amount in node.resources.items():
+                self._largest[name] = max(amount, self._largest.get(name, 0))
+        self._never_spreads: Final = is_carved or len(nodes) == 1
+        self._has_classes: Final = has_classes
 
+    def shapes(self, numbers: Numbers, limit: i64, terms: Terms) -> list[Shape]:
+        shapes = [Shape(self._groups(numbers, terms), limit, terms.scope)]
+        for tasks, other_limit in terms.alternatives:
+            per_task = _per_task(numbers.totals, numbers.tasks or numbers.totals[CPUS])
+            totals = {name: amount * tasks for name, amount in per_task.items()}
+            other = Numbers(totals, 0, tasks, numbers.tasks_per_node)
+            shapes.append(Shape(self._groups(other, terms), other_limit, terms.scope))
+        return shapes
 
-def _groups(numbers: Numbers, terms: Terms, one_node: bool) -> list[TaskGroup]:
-    totals, nodes, tasks, per_node = numbers.totals, numbers.nodes, numbers.tasks, numbers.tasks_per_node
-    if terms.groups:
-        return _spelled_out(terms.groups, _per_task(totals, _tasks_in(terms.groups)))
-    if tasks and terms.mentions:
-        pinned = _pinned(numbers, terms)
-        if pinned:
-            return pinned
-    if per_node:
-        tasks = tasks or (nodes * per_node if nodes else totals[CPUS])
-        return [TaskGroup(tasks, _per_task(totals, tasks), per_node, terms.on_hosts)]
-    if nodes and tasks > nodes and tasks % nodes:
-        fuller, each = tasks % nodes, tasks // nodes
-        uneven = [Placed(fuller, each + 1, terms.on_hosts), Placed(nodes - fuller, each, terms.on_hosts)]
-        return _spelled_out(uneven, _per_task(totals, tasks))
-    if nodes or one_node:
-        return _divided(totals, nodes or 1, 1, terms.on_hosts)
-    tasks = tasks or gcd(totals[CPUS], totals.get(GPUS, 0))
-    return [TaskGroup(tasks, _per_task(totals, tasks), 0, terms.on_hosts)]
+    def fallbacks(self, numbers: Numbers, terms: Terms) -> list[Numbers]:
+        """Other layouts for a job that states none, should its equal tasks be too large for the nodes."""
+        totals = numbers.totals
+        if (
+            numbers.nodes
+            or numbers.tasks
+            or numbers.tasks_per_node
+            or terms.groups
+            or self._is_one_task(totals)
+        ):
+            return []
+        others = [Numbers(totals, 0, gcd(*[total for name, total in totals.items() if name not in SIZES]), 0)]
+        nodes = self._fewest_nodes(totals)
+        while nodes <= min(self._nodes, totals[CPUS]):
+            others.append(Numbers(totals, nodes, 0, 0))
+            nodes += 1 + nodes // 2
+        return others
+
+    def _groups(self, numbers: Numbers, terms: Terms) -> list[TaskGroup]:
+        totals, nodes, tasks, per_node = numbers.totals, numbers.nodes, numbers.tasks, numbers.tasks_per_node
+        if terms.groups:
+            return _spelled_out(terms.groups, _per_task(totals, _tasks_in(terms.groups)))
+        if tasks and terms.mentions:
+            pinned = _pinned(numbers, terms)
+            if pinned:
+                return pinned
+        if per_node:
+            tasks = tasks or (nodes * per_node if nodes else i64(totals[CPUS]))
+            return [TaskGroup(tasks, _per_task(totals, tasks), per_node, terms.on_hosts)]
+        if nodes and tasks > nodes and tasks % nodes:
+            fuller, each = tasks % nodes, tasks // nodes
+            uneven = [Placed(fuller, each + 1, terms.on_hosts), Placed(nodes - fuller, each, terms.on_hosts)]
+            return _spelled_out(uneven, _per_task(totals, tasks))
+        if nodes or self._nodes == 1 or (not tasks and self._is_one_task(totals)):
+            return _divided(totals, max(nodes, 1), terms.on_hosts)
+        tasks = tasks or gcd(*totals.values())
+        return [TaskGroup(tasks, _per_task(totals, tasks), 0, terms.on_hosts)]
+
+    def _is_one_task(self, totals: dict[str, int]) -> bool:
+        """As in HTCondor, a job takes one slot; as in DUCC, a process takes its shares on one machine."""
+        return self._never_spreads or (self._has_classes and self._fewest_nodes(totals) == 1)
+
+    def _fewest_nodes(self, totals: dict[str, int]) -> i64:
+        return max([-(-total // max(1, self._largest.get(name, 0))) for name, total in totals.items()])
 
 
 def _pinned(numbers: Numbers, terms: Terms) -> list[TaskGroup]:
@@ -91,17 +126,17 @@ def _pinned(numbers: Numbers, terms: Terms) -> list[TaskGroup]:
     return _spelled_out(mentions, per_task) + rest
 
 
-def _divided(totals: dict[str, int], nodes: i64, per_node: i64, where: NodeFilter) -> list[TaskGroup]:
+def _divided(totals: dict[str, int], nodes: i64, where: NodeFilter) -> list[TaskGroup]:
     """One task a node. Where a count does not divide evenly, the first nodes take one more."""
     if nodes == 1:
-        return [TaskGroup(1, totals, per_node, where)]
+        return [TaskGroup(1, totals, 1, where)]
     most = _per_task(totals, nodes)
     fuller = {name: total % nodes for name, total in totals.items() if name not in SIZES and total % nodes}
     groups = []
     done = 0
     for upto in [*sorted(set(fuller.values())), int(nodes)]:
         each = {name: amount - (fuller.get(name, upto) < upto) for name, amount in most.items()}
-        groups.append(TaskGroup(upto - done, each, per_node, where))
+        groups.append(TaskGroup(upto - done, each, 1, where))
         done = upto
     return groups
 

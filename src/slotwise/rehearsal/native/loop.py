@@ -1,4 +1,4 @@
-"""The simulated clock: feeds arrivals and ends to the engine, and notes what it starts.
+"""The simulated clock: feeds arrivals and ends to the engine, and notes what becomes of each job.
 
 There is a row for each job or array task, in submit order. A job's number is its first row.
 """
@@ -10,74 +10,39 @@ from mypy_extensions import i64
 
 from slotwise.engine.engine import Engine
 from slotwise.engine.heap import Heap
-from slotwise.engine.jobs import Job, Line, Run
+from slotwise.engine.jobs import Line, Run
 from slotwise.engine.refusal import Refusal
 from slotwise.engine.request import SEAT
-from slotwise.model.resources import CPUS, FOREVER
-from slotwise.rehearsal.native.layout import Numbers, Terms, shapes_for
+from slotwise.errors import InputError
+from slotwise.model.resources import CPUS, FOREVER, round_up
+from slotwise.rehearsal.native.asks import Asks
 
 NEVER: Final = -1
 """The start of a row that could not run."""
-
-LAYOUT: Final = ("limit", "nodes", "tasks", "tasks_per_node")
-"""The numbers of an ask, before its totals."""
-
-
-class Asks:
-    """The distinct things that a batch of jobs asks for. Each becomes a line while jobs need it."""
-
-    def __init__(self, terms: list[Terms], numbers: vec[i64], resources: list[str]) -> None:
-        """`numbers` has a row for each ask: its count of jobs, its terms, LAYOUT, then the totals."""
-        self._terms: Final = terms
-        self._numbers: Final = numbers
-        self._resources: Final = resources
-        self._width: Final[i64] = 2 + len(LAYOUT) + len(resources)
-        self._lines: Final[list[Line | None]] = [None] * (len(numbers) // self._width)
-
-    def take(self, ask: i64, engine: Engine) -> Line:
-        row = ask * self._width
-        line = self._lines[ask]
-        if line is None:
-            line = self._lines[ask] = self._make(row, engine)
-        self._numbers[row] -= 1
-        if not self._numbers[row]:
-            self._lines[ask] = None
-        return line
-
-    def _make(self, row: i64, engine: Engine) -> Line:
-        cells = self._numbers
-        terms = self._terms[cells[row + 1]]
-        totals: dict[str, int] = {}
-        cell = row + 6
-        for name in self._resources:
-            if cells[cell]:
-                totals[name] = cells[cell]
-            cell += 1
-        numbers = Numbers(totals, cells[row + 3], cells[row + 4], cells[row + 5])
-        return engine.line(
-            shapes_for(numbers, cells[row + 2], terms, len(engine.atlas.nodes) == 1), terms.owner
-        )
 
 
 class Loop:
     def __init__(self, engine: Engine, now: i64, runs: vec[i64], speeds: list[float], hosts: bool) -> None:
         """`speeds`, if given, is how much faster than recorded each node runs a job."""
         self.runs: Final = runs
-        """Each row's run time: as recorded, then as replayed."""
+        """Each row's run time: as recorded, and once it has finished as replayed."""
         self.starts: Final = vec[i64]([NEVER] * len(runs))
         self.backfilled: Final = vec[bool]([False] * len(runs))
         self.refusals: Final[list[Refusal]] = []
         self.refused = vec[i64]()
         """Pairs: the number of a job that could not run, and the index of its refusal."""
+        self.preempted = vec[i64]()
+        """Triples: a row, and the start and end of an attempt that was preempted."""
         self.reshaped: Final[list[tuple[int, int, int]]] = []
         """The row, cpus and limit of each job that ran in another shape than its first."""
         self.hosts = vec[i64]()
         """Pairs: a row, and a node that it ran on."""
-        self.begun: i64 = 0
+        self.finished: i64 = 0
         self._engine: Final = engine
         self._speeds: Final = vec[float](speeds)
         self._notes_hosts: Final = hosts
         self._ends: Final[Heap[Run]] = Heap()
+        """By when the engine learns of each end; the tie is the run time."""
         self._explained: Final[dict[Line, int]] = {}
         self._now = now
         self._row: i64 = 0
@@ -86,19 +51,14 @@ class Loop:
         self, asks: Asks, ask: vec[i64], submit: vec[i64], rank: vec[i64], size: vec[i64], earliest: vec[i64]
     ) -> None:
         """Submit the next jobs. The last three columns are empty if no job uses them."""
+        engine = self._engine
         for job in range(len(submit)):
             if submit[job] > self._now:
-                self._run_until(submit[job], FOREVER)
+                self._run_until(round_up(submit[job], engine.cycle), FOREVER)
             tasks = size[job] if len(size) else i64(1)
-            line = asks.take(ask[job], self._engine)
-            self._engine.submit(
-                Job(
-                    self._row,
-                    line,
-                    rank[job] if len(rank) else i64(0),
-                    tasks,
-                    earliest[job] if len(earliest) else i64(0),
-                )
+            eligible = max(submit[job], earliest[job]) if len(earliest) else submit[job]
+            engine.submit(
+                self._row, asks.take(ask[job], engine), rank[job] if len(rank) else i64(0), tasks, eligible
             )
             self._row += tasks
 
@@ -116,37 +76,43 @@ class Loop:
                 self._begin(run)
             if engine.refused:
                 self._collect_refused()
+            if engine.preempted:
+                self._collect_preempted()
+            while len(self.preempted) and ends.size and ends.top().over:
+                ends.pop()
             self._now = min(time, min(ends.key(), engine.wake_time()))
             if self._now < FOREVER:
                 engine.advance(self._now)
                 while ends.key() == self._now:
-                    engine.finish(ends.top())
+                    self._end(ends.top(), ends.tie())
                     ends.pop()
 
     def _begin(self, run: Run) -> None:
-        row = run.job.number + run.task
-        seconds = self.runs[row]
-        self.begun += 1
+        seconds = self.runs[run.job.number + run.task]
         if run.option.shape:
-            seconds = self._reshape(run, row, seconds)
+            seconds = _in_other_shape(run, seconds)
         if len(self._speeds):
             slowest = min([self._speeds[run.seats[seat]] for seat in range(0, len(run.seats), SEAT)])
             seconds = max(i64(1), i64(float(seconds) / slowest + 0.5))
-        seconds = min(seconds, run.option.limit)
+        seconds = min(seconds, run.option.time_limit)
+        if run.start + seconds > FOREVER // 4:
+            raise InputError("the jobs' times add up to more than a replay can count, which is 2^59 seconds")
+        self._ends.push(round_up(run.start + seconds, self._engine.cycle), seconds, run)
+
+    def _end(self, run: Run, seconds: i64) -> None:
+        if run.over:
+            return
+        self._engine.finish(run)
+        row = run.job.number + run.task
         self.starts[row], self.runs[row], self.backfilled[row] = run.start, seconds, run.backfilled
-        self._ends.push(run.start + seconds, row, run)
+        self.finished += 1
+        if run.option.shape:
+            self.reshaped.append(
+                (row, _cpus(run, run.option.shape), run.job.line.shapes[run.option.shape].limit)
+            )
         if self._notes_hosts:
             for seat in range(0, len(run.seats), SEAT):
                 self.hosts = append(append(self.hosts, row), run.seats[seat])
-
-    def _reshape(self, run: Run, row: i64, seconds: int) -> i64:
-        """Another shape changes the run time as it changes the limit, or else keeps the cpu time."""
-        first, chosen = run.job.line.shapes[0], run.job.line.shapes[run.option.shape]
-        before, after = [sum([g.tasks * g.per_task[CPUS] for g in each.groups]) for each in (first, chosen)]
-        self.reshaped.append((row, after, chosen.limit))
-        if max(first.limit, chosen.limit) < FOREVER:
-            return max(1, min(seconds, int(first.limit)) * int(chosen.limit) // int(first.limit))
-        return max(1, seconds * int(before) // int(after))
 
     def _collect_refused(self) -> None:
         for job in self._engine.refused:
@@ -155,3 +121,22 @@ class Loop:
                 self.refusals.append(self._engine.refusal(job.line))
             self.refused = append(append(self.refused, job.number), self._explained[job.line])
         self._engine.refused.clear()
+
+    def _collect_preempted(self) -> None:
+        for run in self._engine.preempted:
+            self.preempted = append(
+                append(append(self.preempted, run.job.number + run.task), run.start), self._now
+            )
+        self._engine.preempted.clear()
+
+
+def _in_other_shape(run: Run, seconds: int) -> i64:
+    """Another shape changes the run time as it changes the limit, or else keeps the cpu time."""
+    first, chosen = int(run.job.line.shapes[0].limit), int(run.job.line.shapes[run.option.shape].limit)
+    if max(first, chosen) < FOREVER:
+        return max(1, min(seconds, first) * chosen // first)
+    return min(max(1, seconds * _cpus(run, 0) // _cpus(run, run.option.shape)), FOREVER)
+
+
+def _cpus(run: Run, shape: i64) -> int:
+    return sum([int(group.tasks) * group.per_task[CPUS] for group in run.job.line.shapes[shape].groups])

@@ -1,0 +1,108 @@
+"""Whose work a waiting task may take the place of, and in what order it is taken.
+
+A task may displace any fair-share work of a later tier. Within its tier it displaces only work of
+a class, user or job that stays better off than it now is. Each such step evens the shares out, so
+it is never undone.
+"""
+
+from collections.abc import Iterator
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import Line, Run
+from slotwise.engine.ledger import Ledger
+from slotwise.engine.shares import ClassShare, Holding, UserShare
+
+
+class Entitlement:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger: Final = ledger
+        self._preemptible: Final = vec[ClassShare]([each for each in ledger.classes if each.preemptible])
+
+    def may_find_any(self, line: Line) -> bool:
+        """A quick test that is false for most lines once the shares have settled."""
+        self._ledger.dues.refresh()
+        holding = self._ledger.holdings[line.holding]
+        user = holding.user
+        for each in self._preemptible:
+            if each is not user.job_class and self._may_take_from(each, each.smallest, user.job_class, line):
+                return True
+        own = user.job_class
+        if not own.preemptible:
+            return False
+        if own.richest - own.smallest > user.used:
+            own.richest = _richest_below(own.users, None).used
+            if own.richest - own.smallest > user.used:
+                return True
+        for other in user.holdings:
+            if other.array is not None and other.held() - other.array.share > holding.held():
+                return True
+        return False
+
+    def may_take(self, run: Run, line: Line) -> bool:
+        share = run.job.line.share
+        theirs, ours = self._ledger.holdings[run.job.line.holding], self._ledger.holdings[line.holding]
+        if theirs.user.job_class is not ours.user.job_class:
+            return self._may_take_from(theirs.user.job_class, share, ours.user.job_class, line)
+        if theirs.user is not ours.user:
+            return theirs.user.used - share > ours.user.used
+        return theirs is not ours and theirs.held() - share > ours.held()
+
+    def victims(self, line: Line) -> Iterator[Run]:
+        """The runs that a line may take: from the richest first, and of theirs the least invested."""
+        ours = self._ledger.holdings[line.holding].user
+        donors = [each for each in self._preemptible if each.used and each.tier >= line.tier]
+        donors.sort(
+            key=lambda each: (each is ours.job_class, -each.tier, -float(each.used) / max(each.due, 1.0))
+        )
+        for each in donors:
+            if each is not ours.job_class and not self._may_take_from(
+                each, each.smallest, ours.job_class, line
+            ):
+                continue
+            user = _richest_below(each.users, None)
+            while user.used > (ours.used if each is ours.job_class else i64(0)):
+                yield from self._runs_of(user, line)
+                user, richer = _richest_below(each.users, user), user
+                if user is richer:
+                    break
+        if ours.job_class.preemptible:
+            yield from self._runs_of(ours, line)
+
+    def _runs_of(self, user: UserShare, line: Line) -> Iterator[Run]:
+        for holding in sorted(user.holdings, key=_most_held) if len(user.holdings) > 1 else user.holdings:
+            runs = holding.runs.items
+            for place in range(len(runs) - 1, -1, -1):
+                run = runs[place]
+                if not run.over and not run.lifted:
+                    if self.may_take(run, line):
+                        yield run
+                    elif holding.array is not None:  # its other tasks are no different
+                        break
+
+    def _may_take_from(self, theirs: ClassShare, share: i64, ours: ClassShare, line: Line) -> bool:
+        if not theirs.used or theirs.tier != ours.tier:
+            return theirs.used > 0 and theirs.tier > ours.tier
+        left = float(theirs.used - share)
+        if left / theirs.weight >= float(ours.used + line.share) / ours.weight:
+            return True
+        stays_ahead = left * ours.due > float(ours.used) * theirs.due
+        if ours.deserves(line.share) and theirs.is_over_due(theirs.used + theirs.lifted):
+            return stays_ahead or (share <= line.share and theirs.is_over_due(theirs.used))
+        # Defragmentation: a class with nothing running may clear smaller tasks out of its way.
+        return stays_ahead and not ours.used and share < line.share and float(line.share) <= 2 * ours.due
+
+
+def _most_held(holding: Holding) -> int:
+    return -holding.held()
+
+
+def _richest_below(users: list[UserShare], richer: UserShare | None) -> UserShare:
+    """The next user down from a given one, or that one itself if it is the last."""
+    best: UserShare | None = None
+    for user in users:
+        if (richer is None or user.precedes(richer)) and (best is None or best.precedes(user)):
+            best = user
+    return best or richer or users[0]

@@ -1,0 +1,122 @@
+"""Limits on what may run at once: those of the policy, class caps, allotments and process counts.
+
+Each is a counter of what is left. A task is charged when it starts or is planned, so a plan never
+finds its limit used up. A line that a counter cannot pay for is parked until the counter rises.
+"""
+
+from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from slotwise.engine.classes import Classes, Rules
+from slotwise.engine.jobs import Line
+from slotwise.engine.measures import Measures
+from slotwise.engine.refusal import Refusal
+from slotwise.model.classes import ANYONE
+from slotwise.model.cluster import Cluster
+from slotwise.model.priority import NODES, credential
+from slotwise.model.resources import FOREVER, MEMORY
+
+NO_COUNTER: Final = -1
+
+
+class Bound:
+    def __init__(self, holder: str, measure: str, most: int) -> None:
+        self.holder: Final = holder
+        """Whose limit it is, in words. It also tells the counters apart."""
+        self.measure: Final = measure
+        self.most: Final = most
+
+
+class Limits:
+    def __init__(self, cluster: Cluster, classes: Classes, measures: Measures) -> None:
+        self._classes: Final = classes
+        self._measures: Final = measures
+        self._allotments: Final = cluster.sharing.allotments
+        self._pools: Final = classes.pool_capacities(measures.resources)
+        self._tables: Final[dict[tuple[str, bool], dict[str, dict[str, int]]]] = {}
+        for limit in cluster.policy.limits:
+            table = self._tables.setdefault((limit.kind, limit.per_user), {})
+            table.setdefault(limit.name, {}).update(limit.most)
+        self._counters: Final[dict[tuple[str, str], int]] = {}
+        self._left = vec[i64]()
+        self._parked: Final[dict[int, list[Line]]] = {}
+
+    def refusal(self, line: Line) -> Refusal | None:
+        """What keeps a line's jobs from running even alone."""
+        rules = self._classes.for_owner(line.owner)
+        if rules.given.users and line.owner.user not in rules.given.users:
+            return Refusal("not in class", rules.name)
+        for bound in self._bounds(line, rules) + self._per_job(rules):
+            asked = self._measures.of(line, bound.measure)
+            if asked > bound.most:
+                return Refusal("over a limit", bound.measure, asked, bound.most, bound.holder)
+        return None
+
+    def enrol(self, line: Line) -> None:
+        for bound in self._bounds(line, self._classes.for_owner(line.owner)):
+            key = (bound.holder, bound.measure)
+            if key not in self._counters:
+                self._counters[key] = self._open(bound)
+            self._add_charge(line, self._counters[key], bound)
+
+    def set_apart(self, line: Line) -> None:
+        """Hold an array's own line to its class's count of processes."""
+        for bound in self._per_job(self._classes.for_owner(line.owner)):
+            self._add_charge(line, self._open(bound), bound)
+
+    def short_counter(self, line: Line) -> i64:
+        for cell in range(0, len(line.charges), 2):
+            if self._left[line.charges[cell]] < line.charges[cell + 1]:
+                return line.charges[cell]
+        return NO_COUNTER
+
+    def park(self, line: Line, counter: i64) -> None:
+        self._parked.setdefault(counter, []).append(line)
+
+    def charge(self, line: Line) -> None:
+        for cell in range(0, len(line.charges), 2):
+            self._left[line.charges[cell]] -= line.charges[cell + 1]
+
+    def refund(self, line: Line) -> list[Line]:
+        """Returns the lines that were parked for the counters."""
+        freed: list[Line] = []
+        for cell in range(0, len(line.charges), 2):
+            counter = line.charges[cell]
+            self._left[counter] += line.charges[cell + 1]
+            if counter in self._parked:
+                freed += self._parked.pop(counter)
+        return freed
+
+    def _bounds(self, line: Line, rules: Rules) -> list[Bound]:
+        user, given = line.owner.user, rules.given
+        bounds = [Bound(f"the cap of class {rules.name}", *each) for each in given.cap.items()]
+        if given.cap_share:
+            holder = f"the {given.cap_share:.0%} cap of class {rules.name}"
+            pool = zip(self._measures.resources, self._pools[rules.pools[0]], strict=True)
+            bounds += [Bound(holder, name, int(total * given.cap_share + 1e-9)) for name, total in pool]
+        allotment = self._allotments.get(user, self._allotments.get(ANYONE))
+        if allotment is not None and not rules.is_shared:
+            bounds.append(Bound(f"the allotment of user {user}", MEMORY, allotment))
+        for (kind, per_user), table in self._tables.items():
+            name = credential(line.owner, kind)
+            if name:
+                holder = f"the limit of {kind} {name}" + (f" for user {user}" if per_user else "")
+                bounds += [
+                    Bound(holder, *each) for each in (table.get(ANYONE, {}) | table.get(name, {})).items()
+                ]
+        return bounds
+
+    def _per_job(self, rules: Rules) -> list[Bound]:
+        most = rules.given.max_processes
+        return [Bound(f"the limit for one job in class {rules.name}", NODES, most)] if most else []
+
+    def _open(self, bound: Bound) -> int:
+        self._left = append(self._left, min(bound.most, FOREVER))
+        return len(self._left) - 1
+
+    def _add_charge(self, line: Line, counter: i64, bound: Bound) -> None:
+        amount = min(self._measures.of(line, bound.measure), FOREVER)
+        if amount:
+            line.charges = append(append(line.charges, counter), amount)

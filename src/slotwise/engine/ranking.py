@@ -1,0 +1,97 @@
+"""Lines in order of rank, and the tiers that the queue is made of."""
+
+from typing import Final
+
+from mypy_extensions import i64
+
+from slotwise.engine.heap import Heap, less
+from slotwise.engine.jobs import Line, Lines
+from slotwise.engine.ranker import Ranker
+from slotwise.model.resources import FOREVER
+
+
+class Ranking:
+    """A line's entry in the heap is never later than the line, and is put right on reaching the top."""
+
+    def __init__(self) -> None:
+        self.lines: i64 = 0
+        self.shortlist: Final[Heap[Line]] = Heap()
+        """The lines that one phase of a pass has still to try."""
+        self._heap: Final[Heap[Line]] = Heap()
+        self._scratch: Final = Lines()
+
+    def first(self) -> Line:
+        heap = self._heap
+        while True:
+            line, rank, number = heap.top(), heap.key(), heap.tie()
+            if number == line.number and rank == line.rank and not line.parked:
+                return line
+            heap.pop()
+            if number == line.listed_number and rank == line.listed_rank:
+                line.listed_rank = line.listed_number = FOREVER
+                self._enter(line)
+
+    def note(self, line: Line) -> None:
+        """Call when a line joins, or moves up."""
+        self._enter(line)
+        if self._heap.size > 2 * self.lines + 64:
+            self.rebuild(None)
+
+    def rebuild(self, ranker: Ranker | None) -> None:
+        heap, lines = self._heap, self._scratch
+        for place in range(heap.size):
+            line = heap.item(place)
+            if line.listed_number != FOREVER:
+                line.listed_rank = line.listed_number = FOREVER
+                if line.is_queued():
+                    lines.push(line)
+        heap.size = 0
+        for place in range(lines.size):
+            line = lines.items[place]
+            if ranker is not None:
+                line.rank = ranker.rank(line.first())
+            self._enter(line)
+        lines.size = 0
+
+    def pop_shortlist(self) -> Line:
+        line = self.shortlist.top()
+        self.shortlist.pop()
+        return line
+
+    def _enter(self, line: Line) -> None:
+        if line.is_queued() and less(line.rank, line.number, line.listed_rank, line.listed_number):
+            line.listed_rank, line.listed_number = line.rank, line.number
+            self._heap.push(line.rank, line.number, line)
+
+
+class Tier:
+    """Lines that are served together, here by rank alone. `SharedTier` serves them by their shares."""
+
+    def __init__(self) -> None:
+        self.lines: i64 = 0
+        self.shortlisted: i64 = 0
+        self.is_shared = False
+        self._ranking: Final = Ranking()
+
+    def count(self, line: Line, change: i64) -> None:
+        """A line has joined (1) or left (-1)."""
+        self.lines += change
+        self._ranking.lines += change
+
+    def note(self, line: Line) -> None:
+        self._ranking.note(line)
+
+    def rerank(self, ranker: Ranker) -> None:
+        self._ranking.rebuild(ranker)
+
+    def first(self) -> Line:
+        return self._ranking.first()
+
+    def precedes(self, line: Line, other: Line) -> bool:
+        return less(line.rank, line.number, other.rank, other.number)
+
+    def shortlist(self, line: Line) -> None:
+        self._ranking.shortlist.push(line.rank, line.number, line)
+
+    def pop_shortlist(self) -> Line:
+        return self._ranking.pop_shortlist()

@@ -1,0 +1,66 @@
+"""When lines try to preempt.
+
+A line tries as soon as it arrives or leads the queue. All others try in a sweep, at most once a
+minute and only after something has changed. A line that finds nothing waits twice as long each time.
+"""
+
+from typing import Final
+
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import Line, Run
+from slotwise.engine.preemptor import Preemptor
+from slotwise.model.resources import FOREVER
+
+INTERVAL: Final = 60
+LONGEST_WAIT: Final = 3600
+MOST_ECHOES: Final = 8
+"""Sweeps that preemptions alone may cause in a row. This bounds any chain of them."""
+
+
+class Rebalancing:
+    def __init__(self, preemptor: Preemptor) -> None:
+        self.preemptor: Final = preemptor
+        self.next_sweep: i64 = FOREVER
+        self._last_sweep: i64 = -FOREVER
+        self._changes: i64 = 0
+        self._echoes: i64 = 0
+
+    def note_event(self) -> None:
+        """A job has arrived or ended."""
+        self._echoes = 0
+        self._note_change()
+
+    def begin_sweep(self, now: i64) -> bool:
+        if now < self.next_sweep:
+            return False
+        self.next_sweep, self._last_sweep = FOREVER, now
+        self._echoes += 1
+        return True
+
+    def may_try(self, line: Line, now: i64) -> bool:
+        if line.failed_at == self._changes or not self.preemptor.entitlement.may_find_any(line):
+            return False
+        if now < line.retry_at:
+            self._ask_for_sweep(line.retry_at)
+        return now >= line.retry_at
+
+    def victims_for(self, line: Line, now: i64) -> list[Run]:
+        victims = self.preemptor.victims_for(line) if self.may_try(line, now) else None
+        if victims:
+            line.retry_after = 0
+            self._note_change()
+            for run in victims:  # so that one pass cannot go round in a circle
+                run.job.line.retry_at = max(run.job.line.retry_at, now + 1)
+        elif victims is not None:
+            line.retry_after = min(max(2 * line.retry_after, INTERVAL), LONGEST_WAIT)
+            line.retry_at, line.failed_at = now + line.retry_after, self._changes
+        return victims or []
+
+    def _note_change(self) -> None:
+        self._changes += 1
+        self._ask_for_sweep(-FOREVER)
+
+    def _ask_for_sweep(self, time: i64) -> None:
+        if self._echoes < MOST_ECHOES:
+            self.next_sweep = min(self.next_sweep, max(time, self._last_sweep + INTERVAL))

@@ -1,0 +1,236 @@
+"""The pass. Tier by tier, each job in turn starts, preempts, is planned or is skipped."""
+
+from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from slotwise.engine.agenda import Agenda
+from slotwise.engine.backfill import Candidates
+from slotwise.engine.catalog import Catalog
+from slotwise.engine.jobs import NO_ROW, Job, Line, Run
+from slotwise.engine.planner import Planner
+from slotwise.engine.preference import Tightest
+from slotwise.engine.queue import Queue
+from slotwise.engine.rebalancing import Rebalancing
+from slotwise.engine.request import SEAT, Option
+from slotwise.engine.search import Search
+from slotwise.engine.shortlist import Shortlist
+from slotwise.model.policy import Policy
+from slotwise.model.resources import FOREVER
+
+
+class Scheduler:
+    def __init__(
+        self, policy: Policy, queue: Queue, search: Search, catalog: Catalog, rebalancing: Rebalancing | None
+    ) -> None:
+        self.refused: Final[list[Job]] = []
+        self.preempted: Final[list[Run]] = []
+        self.stirred = False
+        """Whether a run has ended, or a reservation has begun or ended, since the plans were reviewed."""
+        self.cut_short = False
+        """Whether the last pass stopped at the backfill depth."""
+        self._queue: Final = queue
+        self._catalog: Final = catalog
+        self._rebalancing: Final = rebalancing
+        self._fit: Final = search.fit
+        self._timeline: Final = search.fit.timeline
+        self._seating: Final = search.seating
+        self._node_choice: Final = Tightest(self._timeline) if policy.node_choice == "best-fit" else None
+        self._planner: Final = Planner(search, catalog.bare, self._node_choice)
+        self.agenda: Final = Agenda(self._planner, queue, catalog)
+        self._shortlist: Final = Shortlist(queue)
+        self._candidates: Final = Candidates(queue, self._shortlist, policy)
+        self._backfills: Final = policy.backfill != "none"
+        self._backfill_depth: Final[i64] = policy.backfill_depth or FOREVER
+        self._depth: Final[i64] = policy.reservation_depth if self._backfills else 0
+        self._keeps: Final = policy.keep_reservations
+        self._blocked: Line | None = None
+        self._overdue: Line | None = None
+        """A blocked leader of a shared tier. It is planned when another job would pass it."""
+        self._started = vec[Run]()
+        self._has_preempted = False
+
+    def run_pass(self) -> vec[Run]:
+        self._started = vec[Run]()
+        self._has_preempted = self.cut_short = False
+        if self.agenda.plans:
+            self._review_plans()
+        self.stirred = False
+        if self._queue.lines:
+            self._serve_in_order()
+        if self._rebalancing is not None:
+            self._rebalance(self._rebalancing)
+        if self._queue.lines and self._backfills:
+            self._backfill()
+        self._queue.end_pass()
+        if self.cut_short:
+            self._candidates.keep_for_next_pass()
+        return (
+            vec[Run]([run for run in self._started if not run.over]) if self._has_preempted else self._started
+        )
+
+    def stop(self, run: Run, finished: bool) -> None:
+        self._fit.add(run.option, run.seats, 1, self._timeline.now, run.option.end(run.start))
+        self._fit.mark_freed(run.seats)
+        self._queue.note_end(run, finished)
+        if self._rebalancing is not None:
+            self._rebalancing.preemptor.note_end(run)
+        self.stirred = True
+
+    def _review_plans(self) -> None:
+        if not self._keeps:
+            self.agenda.withdraw(self.stirred and not self._queue.has_shares)
+        self._start_due_plans()
+        if self.stirred:
+            self._catalog.calendar.cover(self._timeline.latest_end)
+            self.agenda.improve()
+            self._start_due_plans()
+
+    def _start_due_plans(self) -> None:
+        if self.agenda.next_start > self._timeline.now:
+            return
+        plan, place = self.agenda.pop_due(0)
+        while plan is not None:
+            for seat in range(0, len(plan.seats), SEAT):
+                self._timeline.catch_up(plan.seats[seat])
+            self._record(plan.job, plan.option, plan.seats, place > 0)
+            plan, place = self.agenda.pop_due(place)
+
+    def _serve_in_order(self) -> None:
+        """Start jobs while they fit, and plan for those that do not, as deep as the policy says."""
+        queue, plans = self._queue, self.agenda.plans
+        while queue.lines and (len(plans) < self._depth or not plans):
+            line = queue.first()
+            if not queue.admits(line):
+                continue
+            passes = len(plans) > 0
+            if (self._is_worth_trying(line) and self._start(line, passes)) or self._preempt(line, passes):
+                if line.size:
+                    queue.untried.push(line)
+            elif not line.is_queued() or len(plans) == self._depth > 0:
+                continue  # the overdue job's plan came first
+            elif not self._catalog.is_possible(line):
+                self.refused.append(queue.refuse(line))
+            elif self._depth and not queue.tiers[line.tier].is_shared:
+                self._plan(line)
+            else:
+                self._note_blocked(line)
+                return
+
+    def _note_blocked(self, line: Line) -> None:
+        self._blocked, overdue = line, self._overdue
+        if self._depth and (overdue is None or not overdue.is_queued() or line.tier < overdue.tier):
+            self._overdue = line
+
+    def _is_worth_trying(self, line: Line) -> bool:
+        """Without backfill, the line that blocks the queue is the only one that the sieve follows."""
+        if self._backfills or line is not self._blocked or line.missing <= 0 or line.row == NO_ROW:
+            return True
+        return self._queue.sieve.survey() and self._queue.sieve.wakes(line)
+
+    def _plan(self, line: Line) -> None:
+        self._catalog.calendar.cover(self._timeline.latest_end)
+        self.agenda.add(self._planner.make(self._queue.take(line)))
+
+    def _rebalance(self, rebalancing: Rebalancing) -> None:
+        """Let the lines behind the leader preempt what they are due."""
+        now, shortlist = self._timeline.now, self._shortlist
+        sweeping = rebalancing.begin_sweep(now)
+        if sweeping:
+            self._rebalance_plans(rebalancing)
+        if not self._backfills:
+            return
+        self._queue.sieve_untried()
+        lines = self._queue.sieve.lines if sweeping else self._queue.untried
+        for place in range(lines.size):
+            if lines.items[place].is_queued() and rebalancing.may_try(lines.items[place], now):
+                shortlist.add(lines.items[place])
+        while (line := shortlist.pop()) is not None:
+            if not rebalancing.may_try(line, now) or not self._queue.admits(line):
+                continue
+            if self._start(line, True) or self._preempt(line, True):
+                shortlist.add(line)
+                self._queue.untried.push(line)
+        self._queue.sieve_untried()
+
+    def _rebalance_plans(self, rebalancing: Rebalancing) -> None:
+        for plan in self.agenda.plans[:]:
+            line = plan.job.line
+            if rebalancing.may_try(line, self._timeline.now):
+                self._planner.lift(plan)
+                if self._clear_for(line, rebalancing):
+                    self.agenda.remove(plan)
+                    option, seats = self._find(line)
+                    self._fit.add(option, seats, -1, self._timeline.now, option.end(self._timeline.now))
+                    self._record(plan.job, option, seats, False)
+                else:
+                    self._planner.hold(plan)
+
+    def _backfill(self) -> None:
+        candidates, allowed = self._candidates, self._backfill_depth
+        candidates.gather()
+        while allowed and (line := candidates.next()) is not None:
+            if self._queue.admits(line) and self._start(line, True):
+                allowed -= 1
+        self.cut_short = not allowed
+
+    def _start(self, line: Line, passes: bool) -> bool:
+        """Start the line's first job if it fits now."""
+        option, seats = self._find(line)
+        if len(seats) and self._overdue is not None and self._plan_overdue(self._overdue, line):
+            if not self._queue.admits(line):
+                return False
+            option, seats = self._find(line)
+        if not len(seats):
+            line.missing = self._seating.missing if line.plain else i64(1)
+            return False
+        self._take(line, option, seats, passes)
+        return True
+
+    def _plan_overdue(self, overdue: Line, passer: Line) -> bool:
+        """Plans only when needed: among equal tasks, whoever is poorest takes the next place instead."""
+        self._overdue = None
+        if overdue is passer or not overdue.is_queued() or len(self.agenda.plans) >= self._depth:
+            return False
+        if passer.tier < overdue.tier or len(self._find(overdue)[1]):
+            return False
+        if not self._catalog.is_possible(overdue) or not self._queue.admits(overdue):
+            return False
+        self._plan(overdue)
+        return True
+
+    def _preempt(self, line: Line, passes: bool) -> bool:
+        if self._rebalancing is None or not line.is_queued() or not self._clear_for(line, self._rebalancing):
+            return False
+        option, seats = self._find(line)
+        self._take(line, option, seats, passes)
+        return True
+
+    def _clear_for(self, line: Line, rebalancing: Rebalancing) -> bool:
+        victims = rebalancing.victims_for(line, self._timeline.now)
+        for run in victims:
+            self.stop(run, False)
+            self._has_preempted = True
+            if run.start < self._timeline.now or run not in self._started:  # or it never began
+                self.preempted.append(run)
+        return len(victims) > 0
+
+    def _find(self, line: Line) -> tuple[Option, vec[i64]]:
+        for option in line.options:
+            seats = self._seating.find(option, self._timeline.now, self._node_choice, vec[i64]())
+            if len(seats):
+                return option, seats
+        return line.options[0], vec[i64]()
+
+    def _take(self, line: Line, option: Option, seats: vec[i64], passes: bool) -> None:
+        self._fit.add(option, seats, -1, self._timeline.now, option.end(self._timeline.now))
+        line.missing = 0
+        self._record(self._queue.take(line), option, seats, passes)
+
+    def _record(self, job: Job, option: Option, seats: vec[i64], passes: bool) -> None:
+        run = Run(job, option, seats, self._timeline.now, passes)
+        self._started = append(self._started, run)
+        self._queue.note_start(run)
+        if self._rebalancing is not None:
+            self._rebalancing.preemptor.note_start(run)

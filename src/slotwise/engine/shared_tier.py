@@ -1,0 +1,108 @@
+"""A tier of fair-share classes: the next task is that of whoever is furthest below their due."""
+
+from typing import Final
+
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import Line
+from slotwise.engine.ledger import Ledger
+from slotwise.engine.ranker import Ranker
+from slotwise.engine.ranking import Tier
+from slotwise.engine.shares import ClassShare, UserShare
+
+
+class SharedTier(Tier):
+    def __init__(self, ledger: Ledger, classes: list[ClassShare]) -> None:
+        super().__init__()
+        self.is_shared = True
+        self._ledger: Final = ledger
+        self._classes: Final = classes
+
+    def count(self, line: Line, change: i64) -> None:
+        user = self._user(line)
+        self.lines += change
+        user.ranking.lines += change
+        if change > 0:
+            user.job_class.grain = line.share
+        if not user.ranking.lines:
+            user.job_class.waiting.remove(user)
+        elif user.ranking.lines == change:
+            user.job_class.waiting.append(user)
+            self._ledger.give_turn(user)
+
+    def note(self, line: Line) -> None:
+        self._user(line).ranking.note(line)
+
+    def rerank(self, ranker: Ranker) -> None:
+        for each in self._classes:
+            for user in each.waiting:
+                user.ranking.rebuild(ranker)
+
+    def first(self) -> Line:
+        return _poorest(self._neediest(False).waiting).ranking.first()
+
+    def precedes(self, line: Line, other: Line) -> bool:
+        user, rival = self._user(line), self._user(other)
+        if user is rival:
+            return super().precedes(line, other)
+        if user.job_class is rival.job_class:
+            return user.precedes(rival)
+        self._ledger.dues.refresh()
+        return _is_needier(user.job_class, rival.job_class)
+
+    def shortlist(self, line: Line) -> None:
+        user = self._user(line)
+        if not user.ranking.shortlist.size:
+            user.job_class.shortlisted.append(user)
+        user.ranking.shortlist.push(line.rank, line.number, line)
+
+    def pop_shortlist(self) -> Line:
+        user = _poorest(self._neediest(True).shortlisted)
+        if user.ranking.shortlist.size == 1:
+            user.job_class.shortlisted.remove(user)
+        return user.ranking.pop_shortlist()
+
+    def _user(self, line: Line) -> UserShare:
+        return self._ledger.holdings[line.holding].user
+
+    def _neediest(self, shortlisted: bool) -> ClassShare:
+        best: ClassShare | None = None
+        for each in self._classes:
+            if each.shortlisted if shortlisted else each.waiting:
+                if best is not None:
+                    self._ledger.dues.refresh()
+                if best is None or _is_needier(each, best):
+                    best = each
+        assert best is not None
+        return best
+
+
+def _poorest(users: list[UserShare]) -> UserShare:
+    best = users[0]
+    used, turn = best.used, best.turn
+    for user in users:
+        if user.used <= used and (user.used < used or user.turn < turn):
+            best, used, turn = user, user.used, user.turn
+    return best
+
+
+def _is_needier(one: ClassShare, other: ClassShare) -> bool:
+    (band, need), (other_band, other_need) = _standing(one), _standing(other)
+    if band != other_band:
+        return band < other_band
+    if need != other_need:
+        return need < other_need
+    return one.weight > other.weight or (one.weight == other.weight and one.name < other.name)
+
+
+def _standing(each: ClassShare) -> tuple[i64, float]:
+    """First come the classes that are a whole task short, and last those that have their due.
+
+    Between them, the tasks that rounding leaves over go by credit, so even a class that is due a
+    fraction of a task has it for that fraction of the time.
+    """
+    if each.deserves(each.grain):
+        return 0, float(each.used) / each.due
+    if float(each.used) * (1 + 1e-9) < each.due:
+        return 1, -each.credit
+    return 2, float(each.used) / each.weight

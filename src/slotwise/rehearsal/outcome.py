@@ -1,0 +1,95 @@
+"""Turns what the compiled loop noted into tables."""
+
+import polars as pl
+
+from slotwise.engine.ledger import Ledger
+from slotwise.engine.measures import WHOLE
+from slotwise.formats.fields import unpack
+from slotwise.model.classes import Sharing
+from slotwise.model.cluster import Node
+from slotwise.model.resources import FOREVER
+from slotwise.rehearsal import refusals
+from slotwise.rehearsal.columns import to_frame, to_series
+from slotwise.rehearsal.native.loop import NEVER, Loop
+
+SHARES = {
+    "class": pl.String,
+    "policy": pl.String,
+    "priority": pl.Int64,
+    "weight": pl.Int64,
+    "jobs": pl.Int64,
+    "share": pl.Float64,
+    "due": pl.Float64,
+}
+
+
+def with_times(rows: pl.DataFrame, loop: Loop) -> pl.DataFrame:
+    start = to_series(loop.starts)
+    eligible = pl.max_horizontal("submit", "earliest_start") if "earliest_start" in rows else pl.col("submit")
+    backfilled = unpack(bytes(loop.backfilled), pl.UInt8, 1).cast(pl.Boolean)
+    rows = rows.with_columns(
+        eligible=eligible, start=start, end=start + to_series(loop.runs), backfilled=backfilled
+    )
+    if not loop.reshaped:
+        return rows
+    index, cpus, limit = pl.DataFrame(loop.reshaped, orient="row").sort("column_0")
+    return rows.with_columns(
+        rows["cpus"].clone().scatter(index, cpus),
+        rows["limit"].clone().scatter(index, limit.replace(FOREVER, None)),
+    )
+
+
+def with_hosts(rows: pl.DataFrame, loop: Loop, nodes: list[Node]) -> pl.DataFrame:
+    """Replaces the hosts that jobs asked for with those that they ran on."""
+    rows = rows.drop("hosts", strict=False)
+    if not len(loop.hosts):
+        return rows
+    seats = to_frame(loop.hosts, "row", "node")
+    runs = seats["row"].rle().struct.unnest()  # a row's seats stand together
+    names = pl.Series([node.name for node in nodes]).gather(seats["node"])
+    joined = seats.select(pl.col("row").rle_id().set_sorted(), hosts=names).group_by(
+        "row", maintain_order=True
+    )
+    hosts = joined.agg(pl.col("hosts").str.join(","))["hosts"]
+    place = pl.repeat(None, len(rows), dtype=pl.UInt32, eager=True)
+    place.scatter(runs["value"], pl.int_range(len(runs), dtype=pl.UInt32, eager=True))
+    return rows.with_columns(hosts.gather(place))
+
+
+def never_run(rows: pl.DataFrame, loop: Loop) -> pl.DataFrame:
+    refused = to_frame(loop.refused, "number", "refusal").sort("number")
+    missing = (rows["start"] == NEVER).arg_true()
+    job = refused["number"].search_sorted(missing.cast(pl.Int64), side="right").head(len(missing)) - 1
+    words = refusals.worded(loop.refusals)[refused["refusal"].gather(job)]
+    return rows.select("job_id", "line")[missing].hstack(words)
+
+
+def preemptions(rows: pl.DataFrame, loop: Loop) -> tuple[pl.DataFrame, pl.Series]:
+    """The attempts that were preempted, and how many each row had."""
+    attempts = to_frame(loop.preempted, "row", "start", "end")
+    whose = rows.select(name for name in ("job_id", "task", "user", "class") if name in rows)[attempts["row"]]
+    table = whose.hstack(attempts.drop("row")).with_columns(rows["cpus"].gather(attempts["row"]))
+    row, count = attempts["row"].value_counts()
+    return table, pl.zeros(len(rows), pl.UInt32, eager=True).scatter(row, count).alias("preemptions")
+
+
+def shares(finished: pl.DataFrame, sharing: Sharing, ledger: Ledger | None) -> pl.DataFrame:
+    if not sharing.classes or ledger is None or finished.is_empty():
+        return pl.DataFrame(schema=SHARES)
+    whole = WHOLE * finished.select(pl.col("end").max() - pl.col("submit").min()).item()
+    jobs = dict(finished["class"].value_counts().iter_rows())
+    given = {each.name: each for each in sharing.classes}
+    rows = [
+        (
+            each.name,
+            given[each.name].policy,
+            given[each.name].priority,
+            given[each.name].weight,
+            jobs[each.name],
+            each.used_seconds / whole,
+            each.due_seconds / whole if each.preemptible else None,
+        )
+        for each in ledger.classes
+        if each.name in jobs
+    ]
+    return pl.DataFrame(rows, SHARES, orient="row")
