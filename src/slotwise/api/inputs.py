@@ -10,6 +10,7 @@ from slotwise.errors import InputError
 from slotwise.formats.histories import history_from_frame, read_history
 from slotwise.formats.history import History, Purpose
 from slotwise.formats.source import StrPath
+from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node, pool
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, LARGEST_AMOUNT
@@ -53,13 +54,15 @@ class _NoFile:
         return replace(Cluster(default_nodes) if default_nodes else pool(default_cpus), policy=self.policy)
 
 
-def _read_file(path: StrPath | None, overrides: Mapping[str, str]) -> "ClusterFile | _NoFile":
+def _read_file(
+    path: StrPath | None, overrides: Mapping[str, str], classes: StrPath | None
+) -> "ClusterFile | _NoFile":
     preset = PRESETS.get(overrides.get("policy.name", "easy"))
-    if path is None and preset and overrides.keys() <= {"policy.name"}:
+    if path is None and classes is None and preset and overrides.keys() <= {"policy.name"}:
         return _NoFile(preset)
     from slotwise.formats.cluster_file import read_cluster_file
 
-    return read_cluster_file(path, overrides)
+    return read_cluster_file(path, overrides, classes)
 
 
 class Site:
@@ -71,9 +74,14 @@ class Site:
         procs: int | None = None,
         policy: str | None = None,
         settings: Settings | None = None,
+        classes: StrPath | None = None,
     ) -> None:
+        if isinstance(cluster, Cluster) and classes is not None:
+            raise InputError(
+                "a Cluster object has its classes in `sharing`; a file of classes needs a cluster file"
+            )
         overrides = _overrides(policy, settings or {})
-        self._file = _read_file(None if isinstance(cluster, Cluster) else cluster, overrides)
+        self._file = _read_file(None if isinstance(cluster, Cluster) else cluster, overrides, classes)
         self._config = self._file.config
         self.resource_trace = self._file.resource_trace
         self._stated: Cluster | None = None
@@ -154,7 +162,7 @@ class Site:
             )
         if self._config and (lack := self._config.lack_of_jobs()):
             assumed += (f"{lack}, so the jobs are generated. Give a HISTORY to replay your own.",)
-        return self._with_notices(history), cluster, assumed
+        return self._with_notices(_spread_over_classes(history, cluster.sharing)), cluster, assumed
 
     def _without_nodes(self, instead: str) -> tuple[str, ...]:
         lack = self._config.lack_of_nodes() if self._config else None
@@ -175,6 +183,17 @@ class Site:
     def _with_notices(self, history: History) -> History:
         of_config = self._config.parameters.notices if self._config else ()
         return replace(history, notices=(*self._file.notices, *of_config, *history.notices))
+
+
+def _spread_over_classes(example: History, sharing: Sharing) -> History:
+    """Deal the users out to the FAIR_SHARE classes that admit everyone."""
+    names = [each.name for each in sharing.classes if each.policy == "FAIR_SHARE" and not each.users]
+    if not names:
+        return example
+    turn = (example.jobs["user"].cast(pl.String).rank("dense") - 1) % len(names)
+    return replace(
+        example, jobs=example.jobs.with_columns(pl.Series("class", names, pl.Categorical).gather(turn))
+    )
 
 
 def _overrides(policy: str | None, settings: Settings) -> dict[str, str]:

@@ -21,6 +21,7 @@ def replay(
     *,
     cluster: ClusterSource | None = None,
     procs: int | None = None,
+    classes: StrPath | None = None,
     policy: str | None = None,
     settings: Settings | None = None,
     order: Order | None = None,
@@ -34,8 +35,8 @@ def replay(
     `progress` is called now and then with how many jobs are done, and how many there are.
     Without `hosts`, the jobs do not name their nodes, which saves time and memory.
     """
-    _check_jobs_out(jobs_out, history, cluster)
-    site = Site(cluster, procs, policy, settings)
+    _check_jobs_out(jobs_out, history, cluster, classes)
+    site = Site(cluster, procs, policy, settings, classes)
     source = site.history_source(history)
     _check_jobs_out(jobs_out, source, site.resource_trace)
     read, machine, assumed = site.for_replay(source)
@@ -46,6 +47,8 @@ def replay(
         jobs=replayed.jobs,
         summary=_summarize_and_write(replayed.jobs, machine, jobs_out),
         never_run=replayed.never_run,
+        shares=replayed.shares,
+        preemptions=replayed.preemptions,
         ignored=site.ignored(),
         skipped=merge_skipped(read.skipped, replayed.skipped),
         no_effect=tuple(dict.fromkeys((*read.no_effect, *replayed.no_effect))),

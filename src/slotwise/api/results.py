@@ -13,6 +13,7 @@ from slotwise.rehearsal.statistics import Summary
 
 if TYPE_CHECKING:
     from slotwise.formats.ignored import Ignored
+    from slotwise.rehearsal.class_figures import LostWork
     from slotwise.rehearsal.profile import Profile
 
 NEVER_RUN_IN_JSON: Final = 1000
@@ -77,6 +78,23 @@ class Replay(Measured):
     """The `job_id`, `line`, `reason` and `detail` of each job that the cluster could never run."""
     ignored: "tuple[Ignored, ...]"
     """The `parameter`, `value`, `line` and `reason` of all that a maui.cfg says in vain."""
+    shares: pl.DataFrame
+    """For each class that had work: its mean `share` of the cluster, and its `due`. Empty without classes."""
+    preemptions: pl.DataFrame
+    """A row for each attempt that was preempted."""
+
+    @property
+    def by_class(self) -> pl.DataFrame:
+        """`shares`, with each class's waits and preemptions."""
+        from slotwise.rehearsal.class_figures import by_class
+
+        return by_class(self.shares, self.jobs, self.preemptions)
+
+    @property
+    def lost_work(self) -> "LostWork":
+        from slotwise.rehearsal.class_figures import lost_work
+
+        return lost_work(self.preemptions, self.summary.cpu_seconds)
 
     @property
     def nearest_preset(self) -> tuple[str, tuple[str, ...]]:
@@ -95,6 +113,7 @@ class Replay(Measured):
         return "custom" if changes else name
 
     def to_dict(self) -> dict[str, Any]:
+        has_classes = bool(self.cluster.sharing.classes)
         return {
             **super().to_dict(),
             "policy": {
@@ -102,6 +121,8 @@ class Replay(Measured):
                 "based_on": self.nearest_preset[0],
                 **asdict(self.cluster.policy),
             },
+            "by_class": self.by_class.to_dicts() if has_classes else [],
+            "lost_work": asdict(self.lost_work) if has_classes else None,
             "ignored": [each._asdict() for each in self.ignored],
             "never_run": self.never_run.head(NEVER_RUN_IN_JSON).to_dicts(),
         }

@@ -28,6 +28,14 @@ _WAITS: Final[Columns] = {
     "p95_wait": ("95%", units.duration),
     "mean_bounded_slowdown": ("slowdown", units.ratio),
 }
+_SHARES: Final[Columns] = {
+    "jobs": _WAITS["jobs"],
+    "share": ("share", units.percent),
+    "due": ("due", units.percent),
+    "mean_wait": _WAITS["mean_wait"],
+    "p95_wait": _WAITS["p95_wait"],
+    "preemptions": ("preempted", units.count),
+}
 
 
 def add_overview(page: Page, result: "Measured", title: str) -> None:
@@ -74,6 +82,24 @@ def _machine(totals: Mapping[str, int | None]) -> str:
     memory = units.size(totals["memory_mb"]) if totals["memory_mb"] else ""
     gpus = units.counted(totals["gpus"], "GPU") if totals["gpus"] else ""
     return f"{units.counted(totals['nodes'], 'node')} ({', '.join(filter(None, (cpus, memory, gpus)))})"
+
+
+def add_classes(page: Page, result: "Replay") -> None:
+    if result.shares.is_empty():
+        return
+    page.heading("Each class's share of the cluster, against its due")
+    _add_table(
+        page, "class", [(_shortened(row["class"]), row) for row in result.by_class.to_dicts()], _SHARES
+    )
+    lost = result.lost_work
+    cost = f"{units.hours(lost.cpu_seconds)} cpu hours, {units.percent(lost.share)} of all work"
+    page.gap()
+    page.paragraph(
+        f"Lost to {units.counted(lost.count, 'preemption')}: {cost}."
+        if lost.count
+        else "Nothing was preempted.",
+        INDENT,
+    )
 
 
 def add_waits(page: Page, result: "Measured") -> None:

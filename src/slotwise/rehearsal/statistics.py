@@ -53,7 +53,7 @@ class Summary:
 
 def summarize(schedule: pl.DataFrame, cluster: Cluster | None) -> Summary:
     jobs = with_columns_or_null(schedule, {"user": pl.String, "memory_mb": pl.Int64, "gpus": pl.Int64})
-    figures = _figures()
+    figures = wait_figures()
     overall = jobs.select(**figures, **_overall_figures(), **_utilizations(cluster))
     return Summary(
         **overall.collect(engine=_ENGINE).row(0, named=True),
@@ -92,7 +92,7 @@ def power_of_two_above(amount: pl.Expr) -> pl.Expr:
     return pl.lit(2, pl.Int64).pow(64 - (amount - 1).bitwise_leading_zeros())
 
 
-def _figures() -> dict[str, pl.Expr]:
+def wait_figures() -> dict[str, pl.Expr]:
     slowdown = (WAIT + RUN) / RUN.clip(lower_bound=SLOWDOWN_BOUND)
     return {
         "jobs": pl.len(),

@@ -16,6 +16,9 @@ from slotwise.cli.terminal import show_json
 @options.cluster
 @options.procs
 @click.option(
+    "--classes", metavar="FILE", help="Classes that share the cluster: ducc.classes or slotwise.toml."
+)
+@click.option(
     "--policy", metavar="NAME", help="easy (the default), fcfs, conservative, fair-share, sjf or smallest."
 )
 @options.settings
@@ -34,6 +37,7 @@ def replay(json: bool, **arguments: Any) -> None:
       slotwise replay jobs.csv --procs 512 --jobs-out schedule.csv
       slotwise replay workload.trace --cluster slotwise.toml --json
       slotwise replay workload.trace --cluster maui.cfg --set BACKFILLPOLICY=BESTFIT
+      slotwise replay jobs.csv --cluster slotwise.toml --classes ducc.classes
       slotwise replay trace.swf.gz --policy fair-share --set limits.user.jobs=20
       slotwise replay trace.swf.gz --set policy.reservation_depth=4
     """
@@ -44,6 +48,7 @@ def replay(json: bool, **arguments: Any) -> None:
         return
     page = Page()
     summary.add_overview(page, result, f"replayed under {summary.policy_words(result)}")
+    summary.add_classes(page, result)
     summary.add_waits(page, result)
     summary.add_ignored(page, result)
     summary.add_account_of_input(page, result)

@@ -30,6 +30,8 @@ _SIZES: Final = {
     "WALLTIME": SECONDS,
 }
 _USAGES: Final = {"DEDICATEDPS": CPUS, "DEDICATEDPES": EQUIVALENTS, "UTILIZEDPS": CPUS}
+_NO_TARGET: Final = "0+"
+"""Maui leaves alone whoever has no target, as a floor of 0 does."""
 _NO_SUCH_CAP: Final = "Slotwise cannot cap this sum or factor"
 
 
@@ -155,7 +157,7 @@ def _targets(parameters: Parameters, factors: dict[str, Factor]) -> dict[str, di
             elif kind not in factors:
                 section.ignore("FSTARGET", f"FSPOLICY is off, or FSWEIGHT × FS{prefix}WEIGHT is 0")
             elif (target := section.get("FSTARGET", parse_target)) and target.percent:
-                targets.setdefault(kind, {})[name] = written
+                targets.setdefault(kind, {ANYONE: _NO_TARGET})[name] = written
     return targets
 
 
