@@ -43,7 +43,7 @@ PRESETS: Final = {
     "fcfs": Policy(reservation_depth=0, backfill="none"),
     "easy": Policy(),
     "conservative": Policy(reservation_depth=EVERY_JOB, keep_reservations=True),
-    "fair-share": Policy(order="priority", priority=Priority(fair_share={"user": 100.0})),
-    "sjf": Policy(order="shortest", starvation_guard=86_400),
-    "smallest": Policy(order="smallest", starvation_guard=86_400),
+    "fair-share": Policy(order="priority", priority=Priority(fair_share={"user": 300.0})),
+    "sjf": Policy(order="shortest", starvation_guard=2 * 86_400),
+    "smallest": Policy(order="smallest", starvation_guard=2 * 86_400),
 }
