@@ -47,6 +47,16 @@ def test_a_limit_holds_back_one_user():
     assert starts(history, procs=4, settings={"limits.user.jobs": 1}) == [0, 10, 0]
 
 
+def test_rules_that_cannot_apply_are_named():
+    settings = {"limits.user.nodes": 1, "policy.node_access": "single-job", "priority.fair_share.account": 1}
+    result = slotwise.replay(jobs(submit=0, run=10, cpus=1, user=list("aa")), procs=2, settings=settings)
+    assert result.summary.max_wait == 0
+    assert result.notices[:2] == (
+        "A pool has no nodes, so it does without node access single-job and limits on nodes.",
+        "No job names its account, so priorities and limits by account change nothing.",
+    )
+
+
 def test_in_a_maui_cfg_usage_counts_only_against_a_target(tmp_path):
     (tmp_path / "maui.cfg").write_text(
         "RMPOLLINTERVAL 1\nFSPOLICY DEDICATEDPS\nFSUSERWEIGHT 100\nUSERCFG[c] FSTARGET=5"

@@ -106,7 +106,7 @@ def test_many_short_windows_have_the_half_life_of_their_decay(load):
 
 def test_throttles(cfg):
     text = "USERCFG[DEFAULT] MAXJOB=2,4 MAXMEM=2G\nCLASSCFG[q] MAXWC=2:00:00 MAXNODEPERUSER=8 MAXPROC[USER]=9"
-    result = slotwise.replay(JOBS, cluster=cfg(text), procs=4, settings={"limits.user.cpus": 3})
+    result = slotwise.replay(JOBS, cluster=cfg(text), settings=FOUR_NODES | {"limits.user.cpus": 3})
     assert result.cluster.policy.limits == (
         Limit("user", "*", {"jobs": 4, "cpus": 3, "memory": 2048}),
         Limit("class", "q", {"seconds": 2 * HOUR}),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
+from slotwise.api.fitting import without_rules_for_nodes
 from slotwise.errors import InputError
 from slotwise.formats.histories import history_from_frame, read_history
 from slotwise.formats.history import History, Purpose
@@ -107,10 +108,8 @@ class Site:
     def for_replay(self, source: HistorySource | None) -> tuple[History, Cluster, tuple[str, ...]]:
         """The history or else an example, its cluster, and notices of what was assumed."""
         history, cluster, assumed = self._example() if source is None else self._sized(source)
-        if cluster.is_pool and cluster.policy.node_access != "shared":
-            assumed += (f"A pool has no nodes, so node access {cluster.policy.node_access} does not apply.",)
-            cluster = replace(cluster, policy=replace(cluster.policy, node_access="shared"))
-        return self._config.jobs.apply(history) if self._config else history, cluster, assumed
+        cluster, dropped = without_rules_for_nodes(cluster)
+        return self._config.jobs.apply(history) if self._config else history, cluster, assumed + dropped
 
     def cluster_for(self, history: History) -> tuple[Cluster | None, tuple[str, ...]]:
         """The cluster, if anything tells its size, and notices of what was assumed."""

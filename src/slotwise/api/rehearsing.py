@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
+from slotwise.api.fitting import absent_credentials
 from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Site
 from slotwise.api.outputs import check_output
 from slotwise.api.results import Replay, Stats, merge_skipped
@@ -41,6 +42,7 @@ def replay(
     _check_jobs_out(jobs_out, source, site.resource_trace)
     read, machine, assumed = site.for_replay(source)
     replayed = schedule(read, machine, order, progress, hosts)
+    assumed += tuple(absent_credentials(machine.policy, replayed.jobs))
     return Replay(
         history=read,
         cluster=machine,
