@@ -45,6 +45,9 @@ class Driver:
         self.running, self.starts, self.refused = [], [], []
         self.promises = []
         """For each pass, the planned starts as (job, start), in order."""
+        self.preemptions = []
+        """As (time, job)."""
+        self.after_pass = lambda now: None
         self._lines = {}
 
     def run(self):
@@ -70,7 +73,13 @@ class Driver:
         self.engine.submit(number, self._lines[key], ask.rank, ask.tasks, max(ask.submit, ask.earliest))
 
     def _pass(self, now):
-        for run in self.engine.schedule():
+        started = self.engine.schedule()
+        for run in self.engine.preempted:
+            self.running = [(end, other) for end, other in self.running if other is not run]
+            self.starts = [start for start in self.starts if start[:2] != (run.job.number, run.task)]
+            self.preemptions.append((now, run.job.number))
+        self.engine.preempted.clear()
+        for run in started:
             end = now + min(self.asks[run.job.number].run, run.option.limit)
             self.running.append((end, run))
             seats = sorted((node.name, need[0]) for node, need in self._needs(run))
@@ -79,18 +88,26 @@ class Driver:
         self.engine.refused.clear()
         self.promises.append([(plan.job.number, plan.start) for plan in self.engine.agenda.plans])
         self._check_nothing_is_overcommitted()
+        self.after_pass(now)
 
     def _needs(self, run):
         cells = list(run.seats)
         for node, units, part in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
             yield self.nodes[node], [amount * units for amount in run.option.parts[part].need]
 
+    def _machines(self, run):
+        return {node.name.rpartition("@")[2] for node, _ in self._needs(run)}
+
     def _check_nothing_is_overcommitted(self):
         used, tenants, alone = Counter(), Counter(), set()
+        machines = Counter(name for _, run in self.running for name in self._machines(run))
         for _, run in self.running:
+            if run.option.parts[0].whole and self.engine.atlas.is_carved:
+                assert all(machines[name] == 1 for name in self._machines(run))
+                continue
             for node, need in self._needs(run):
                 tenants[node.name] += 1
-                if node.exclusive or run.job.line.shapes[run.option.shape].scope.exclusive:
+                if node.exclusive or run.option.parts[0].whole:
                     alone.add(node.name)
                 for name, amount in zip(RESOURCES, need, strict=False):
                     used[node.name, name] += amount

@@ -225,8 +225,35 @@ class Naive:
     def holds(self):
         return self.running + self.plans
 
+    def totals(self, job):
+        sums = [
+            {r: sum(part.units * part.need.get(r, 0) for part in way.parts) for r in RESOURCES}
+            for way in self.ways[job]
+        ]
+        return {"jobs": 1} | {r: max(each[r] for each in sums) for r in RESOURCES}
+
     def order(self, job):
-        return self.asks[job].rank, job
+        ask, policy = self.asks[job], self.policy
+        eligible, cpus = max(ask.submit, ask.earliest), self.totals(job)["cpus"]
+        if 0 < policy.starvation_guard <= self.now - eligible:
+            return 0, eligible, job
+        limit = min(self.ways[job][0].limit, 100 * DAY)
+        keys = {"fifo": ask.rank, "shortest": limit, "smallest": cpus, "least-work": cpus * limit}
+        if policy.order == "priority":
+            weights = policy.priority
+            points = weights.age * (self.now - eligible) / 60 + weights.size["cpus"] * cpus
+            keys["priority"] = -(points + weights.points["user"].get(ask.owner.user, 0))
+        return 1, keys[policy.order], job
+
+    def within_limits(self, job, holds):
+        user = self.asks[job].owner.user
+        own = [job, *(hold.job for hold in holds if self.asks[hold.job].owner.user == user)]
+        limits = [limit.most for name in ("*", user) for limit in self.policy.limits if limit.name == name]
+        most = {measure: amount for limit in limits for measure, amount in limit.items()}
+        return all(sum(self.totals(each)[measure] for each in own) <= most[measure] for measure in most)
+
+    def eligible(self):
+        return [job for job in self.queue if self.within_limits(job, self.holds())]
 
     def best_plan(self, job):
         holds = self.holds()
@@ -284,7 +311,7 @@ class Naive:
         policy = self.policy
         depth = 0 if policy.backfill == "none" else policy.reservation_depth
         while self.plans and not policy.keep_reservations:
-            outranked = any(self.order(job) < self.order(self.plans[-1].job) for job in self.queue)
+            outranked = any(self.order(job) < self.order(self.plans[-1].job) for job in self.eligible())
             if not outranked and not (stirred and len(self.plans) > 1):
                 break
             self.queue.append(self.plans.pop().job)
@@ -292,8 +319,8 @@ class Naive:
         if stirred:
             self.improve_plans()
             self.start_due_plans()
-        while self.queue and (len(self.plans) < depth or not self.plans):
-            job = min(self.queue, key=self.order)
+        while self.eligible() and (len(self.plans) < depth or not self.plans):
+            job = min(self.eligible(), key=self.order)
             if self.try_start(job):
                 continue
             if not self.is_possible(job):
@@ -303,8 +330,11 @@ class Naive:
             else:
                 self.plans.append(self.best_plan(job))
             self.queue.remove(job)
+        allowed = policy.backfill_depth or FOREVER
         for job in sorted(self.queue, key=self.backfill_order) if policy.backfill != "none" else ():
-            self.try_start(job)
+            if allowed and self.within_limits(job, self.holds()):
+                allowed -= self.try_start(job)
+        return not allowed
 
     def backfill_order(self, job):
         shape = self.asks[job].shapes[0]
@@ -322,12 +352,14 @@ class Naive:
             for job, ask in enumerate(self.asks):
                 if ask.submit == self.now:
                     self.ways[job] = self.ways_of(ask)
+                    if self.ways[job] and not self.within_limits(job, []):
+                        self.ways[job] = []
                     self.refused += [] if self.ways[job] else [job]
                 if max(ask.submit, ask.earliest) == self.now and self.ways[job]:
                     self.queue += [job] * ask.tasks
-            self.one_pass(bool(ended) or any(last < edge <= self.now for edge in self.edges))
+            cut_short = self.one_pass(bool(ended) or any(last < edge <= self.now for edge in self.edges))
             times = [t for ask in self.asks for t in (ask.submit, ask.earliest)]
             times += [hold.real_end for hold in self.running] + [plan.start for plan in self.plans]
-            times += self.edges if self.queue or self.plans else []
+            times += [self.now + 1] * cut_short + self.edges if self.queue or self.plans else []
             last, self.now = self.now, min((time for time in times if time > self.now), default=FOREVER)
         return Outcome(sorted(self.starts), sorted(set(self.refused)))

@@ -5,6 +5,7 @@ import random
 from slotwise.model.cluster import Cluster, Node, Partition
 from slotwise.model.job import Comparison, NodeFilter, NodeSet, Owner, Scope, Shape, TaskGroup
 from slotwise.model.policy import EVERY_JOB, Policy
+from slotwise.model.priority import Limit, Priority
 from slotwise.model.reservation import Access, Reservation, Weekly
 from slotwise.model.resources import FOREVER
 from tests.engine.driver import Ask
@@ -32,7 +33,7 @@ def scenario(seed, jobs=30, nodes=8, policy=None):
     cluster = _cluster(dice, nodes, policy or _policy(dice))
     unlimited = dice.choice([0, 0, 0.3])
     menu = [_shapes(dice, cluster, unlimited) for _ in range(dice.randint(3, jobs))]
-    ranked = dice.chance(0.3)
+    ranked = dice.chance(0.3) and cluster.policy.order == "fifo" and not cluster.policy.starvation_guard
     submits = sorted(dice.randint(0, jobs // 2) * HOUR for _ in range(jobs))
     return cluster, [
         Ask(
@@ -54,7 +55,14 @@ def _policy(dice):
         keep_reservations=dice.chance(0.35),
         backfill=dice.choice(["none", "first-fit", "first-fit", "first-fit", "best-fit"]),
         backfill_metric=dice.choice(["cpus", "seconds", "cpu-seconds"]),
+        backfill_depth=dice.choice([0, 0, 0, 1, 2]),
         node_choice=dice.choice(["first-fit", "best-fit"]),
+        order=dice.choice(["fifo"] * 4 + ["shortest", "smallest", "least-work", "priority"]),
+        priority=Priority(age=1, size={"cpus": -30}, points={"user": {"ann": 120}}),
+        starvation_guard=dice.choice([0, 0, 5 * HOUR]),
+        limits=dice.choice(
+            [(), (), (Limit("user", "*", {"jobs": 2, "cpus": 9}), Limit("user", "ann", {"jobs": 3}))]
+        ),
     )
 
 

@@ -17,7 +17,7 @@ from slotwise.engine.fit import Fit
 from slotwise.engine.heap import Heap
 from slotwise.engine.jobs import Job, Line, Run
 from slotwise.engine.ledger import Ledger
-from slotwise.engine.limits import Limits
+from slotwise.engine.limits import NO_COUNTER, Limits
 from slotwise.engine.measures import Measures
 from slotwise.engine.obstacles import explain
 from slotwise.engine.preemptor import Preemptor
@@ -133,6 +133,15 @@ class Engine:
             if self._scheduler.cut_short:
                 time = min(time, now + 1)
         return round_up(time, self.cycle)
+
+    def waiting_lines(self) -> list[Line]:
+        """Between passes: the lines with jobs that have no plan, and that no limit is known to hold."""
+        lines = self._queue.sieve.lines
+        return list(lines.items[: lines.size])
+
+    def could_start(self, line: Line) -> bool:
+        """Whether a line's job fits now, within its limits and without delaying any plan."""
+        return self._limits.short_counter(line) == NO_COUNTER and len(self._scheduler.find(line)[1]) > 0
 
     def _enqueue(self, job: Job) -> None:
         self._queue.add(job)

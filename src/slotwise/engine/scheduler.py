@@ -161,7 +161,7 @@ class Scheduler:
                 self._planner.lift(plan)
                 if self._clear_for(line, rebalancing):
                     self.agenda.remove(plan)
-                    option, seats = self._find(line)
+                    option, seats = self.find(line)
                     self._fit.add(option, seats, -1, self._timeline.now, option.end(self._timeline.now))
                     self._record(plan.job, option, seats, False)
                 else:
@@ -177,11 +177,11 @@ class Scheduler:
 
     def _start(self, line: Line, passes: bool) -> bool:
         """Start the line's first job if it fits now."""
-        option, seats = self._find(line)
+        option, seats = self.find(line)
         if len(seats) and self._overdue is not None and self._plan_overdue(self._overdue, line):
             if not self._queue.admits(line):
                 return False
-            option, seats = self._find(line)
+            option, seats = self.find(line)
         if not len(seats):
             line.missing = self._seating.missing if line.plain else i64(1)
             return False
@@ -193,7 +193,7 @@ class Scheduler:
         self._overdue = None
         if overdue is passer or not overdue.is_queued() or len(self.agenda.plans) >= self._depth:
             return False
-        if passer.tier < overdue.tier or len(self._find(overdue)[1]):
+        if passer.tier < overdue.tier or len(self.find(overdue)[1]):
             return False
         if not self._catalog.is_possible(overdue) or not self._queue.admits(overdue):
             return False
@@ -203,7 +203,7 @@ class Scheduler:
     def _preempt(self, line: Line, passes: bool) -> bool:
         if self._rebalancing is None or not line.is_queued() or not self._clear_for(line, self._rebalancing):
             return False
-        option, seats = self._find(line)
+        option, seats = self.find(line)
         self._take(line, option, seats, passes)
         return True
 
@@ -216,7 +216,7 @@ class Scheduler:
                 self.preempted.append(run)
         return len(victims) > 0
 
-    def _find(self, line: Line) -> tuple[Option, vec[i64]]:
+    def find(self, line: Line) -> tuple[Option, vec[i64]]:
         for option in line.options:
             seats = self._seating.find(option, self._timeline.now, self._node_choice, vec[i64]())
             if len(seats):
