@@ -5,12 +5,13 @@ import tempfile
 from pathlib import Path
 
 import slotwise
-from bench import replay
+from bench import replay, sharing
 from bench.measure import REFERENCE
 
+COMMANDS = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
+# A command's peak memory starts at that of this process, so those that import Polars come last.
 BENCHMARKS = {
-    each.__name__: each
-    for each in (replay.traces, replay.small, replay.generated, replay.ricc_conservative, replay.library)
+    each.__name__: each for each in (*COMMANDS, replay.ricc_conservative, sharing.one_pass, replay.library)
 }
 
 if not slotwise.COMPILED:

@@ -1,4 +1,4 @@
-"""Writes a generated history and its cluster file: `python -m bench.generated JOBS FOLDER [--unique]`."""
+"""Writes a generated history and its cluster file: `python -m bench.generated JOBS FOLDER [KIND]`."""
 
 import sys
 from dataclasses import replace
@@ -30,8 +30,31 @@ def made_unique(history):
     return replace(history, jobs=jobs)
 
 
+def in_classes(history):
+    """500 users, each mostly in one fair-share class, and one job in fifty in a fixed one."""
+    user = pl.col("user").cast(pl.String).str.slice(4).cast(pl.Int64) % 500
+    fair = ["background", "low", "normal", "normal", "high", "weekly", "urgent", "standalone"]
+    is_fixed = (pl.col("job_id") % 50 == 0) & (pl.col("nodes") == 1)
+    chosen = (
+        pl.when(is_fixed).then(pl.lit("fixed")).otherwise((user % 8).replace_strict(dict(enumerate(fair))))
+    )
+    return replace(history, jobs=history.jobs.with_columns(chosen.alias("class"), user=user.cast(pl.String)))
+
+
+def in_arrays(history):
+    """As many tasks, in arrays of 200 that arrive faster than they can run."""
+    jobs = history.jobs.filter(nodes=1)
+    jobs = jobs.gather_every(len(jobs) * 200 // len(history.jobs)).head(len(history.jobs) // 200)
+    jobs = jobs.with_columns(
+        pl.col("submit") // 4, array_size=200, user=pl.format("user{}", pl.int_range(pl.len()))
+    )
+    return in_classes(replace(history, jobs=jobs))
+
+
+KINDS = {"--unique": made_unique, "--classes": in_classes, "--arrays": in_arrays}
+
 if __name__ == "__main__":
     history, cluster = generate(int(sys.argv[1]), NODES, LOAD, SEED)
     folder = Path(sys.argv[2])
-    write_history(made_unique(history) if "--unique" in sys.argv else history, folder / "jobs.csv")
+    write_history(KINDS[sys.argv[3]](history) if sys.argv[3:] else history, folder / "jobs.csv")
     (folder / "slotwise.toml").write_text(cluster_file(cluster))

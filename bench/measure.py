@@ -52,4 +52,4 @@ def report(what, value, unit, detail="", at_least=None, at_most=None):
         verdict = f"{'met' if value >= at_least else 'MISSED'}: at least {at_least:g}"
     if at_most is not None:
         verdict = f"{'met' if value <= at_most else 'MISSED'}: at most {at_most:g}"
-    print(f"{what:<58}{value:>8.2f} {unit:<10}{verdict:<22}{detail}", flush=True)
+    print(f"{what:<66}{value:>8.2f} {unit:<10}{verdict:<22}{detail}", flush=True)

@@ -59,7 +59,6 @@ def ricc_conservative(scratch):
 
 
 def library(scratch):
-    """Last, because a command's peak memory starts at that of the process that runs it."""
     import slotwise
     from slotwise.model.cluster import pool
     from slotwise.rehearsal.schedule import schedule

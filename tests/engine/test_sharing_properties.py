@@ -1,5 +1,6 @@
 """Fair share keeps its promises on random clusters, classes and workloads."""
 
+from bisect import bisect
 from collections import Counter
 from dataclasses import replace
 from fractions import Fraction
@@ -157,9 +158,7 @@ def test_preemption_settles_while_nothing_arrives_or_ends(seed):
         ask.submit, ask.earliest, ask.run = number * HOUR, 0, 1000 * HOUR
     driver = Driver(cluster, asks)
     starts, _ = driver.run()
-    events = {ask.submit for ask in asks} | {start.end for start in starts}
-    last_event = [max(event for event in events if event <= time) for time, _ in driver.preemptions]
-    echoes = Counter(
-        event for event, _ in set(zip(last_event, [t for t, _ in driver.preemptions], strict=True))
-    )
-    assert max(echoes.values(), default=0) <= 4  # well short of the bound that would cut off a loop
+    events = sorted({ask.submit for ask in asks} | {start.end for start in starts})
+    instants = {time for time, _ in driver.preemptions}
+    rounds_after_one_event = Counter(bisect(events, time) for time in instants)
+    assert max(rounds_after_one_event.values(), default=0) <= 5

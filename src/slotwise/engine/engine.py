@@ -17,7 +17,7 @@ from slotwise.engine.fit import Fit
 from slotwise.engine.heap import Heap
 from slotwise.engine.jobs import Job, Line, Run
 from slotwise.engine.ledger import Ledger
-from slotwise.engine.limits import NO_COUNTER, Limits
+from slotwise.engine.limits import Limits
 from slotwise.engine.measures import Measures
 from slotwise.engine.obstacles import explain
 from slotwise.engine.preemptor import Preemptor
@@ -67,7 +67,7 @@ class Engine:
 
         rebalancing: Rebalancing | None = None
         if self.ledger is not None and any(each.policy == "FAIR_SHARE" for each in classes):
-            rebalancing = Rebalancing(Preemptor(self.ledger, search.seating, self.atlas))
+            rebalancing = Rebalancing(Preemptor(self.ledger, self._limits, search.seating, self.atlas))
         self._rebalancing: Final = rebalancing
         self._scheduler: Final = Scheduler(policy, self._queue, search, self._catalog, rebalancing)
         self.agenda: Final = self._scheduler.agenda
@@ -104,8 +104,9 @@ class Engine:
 
     def submit(self, number: i64, line: Line, rank: i64, tasks: i64, eligible: i64) -> None:
         """`number` is unique and rising. `eligible` is the submit time, or a later earliest start."""
-        if tasks > 1 and self.ledger is not None and line.options:
-            line = self._line_for_array(line, tasks, self.ledger)
+        differs = (tasks > 1 and self.ledger is not None) or eligible > self._timeline.now
+        if differs and self._ranker is not None and line.options:
+            line = self._own_line(line, tasks)
         job = Job(number, line, rank, tasks, eligible)
         if not line.options:
             self.refused.append(job)
@@ -141,7 +142,7 @@ class Engine:
 
     def could_start(self, line: Line) -> bool:
         """Whether a line's job fits now, within its limits and without delaying any plan."""
-        return self._limits.short_counter(line) == NO_COUNTER and len(self._scheduler.find(line)[1]) > 0
+        return self._queue.is_within_limits(line) and len(self._scheduler.find(line)[1]) > 0
 
     def _enqueue(self, job: Job) -> None:
         self._queue.add(job)
@@ -156,13 +157,14 @@ class Engine:
         if self.ledger is not None:
             self.ledger.enrol(line)
 
-    def _line_for_array(self, common: Line, tasks: i64, ledger: Ledger) -> Line:
-        """An array has a share and a count of processes of its own, so it cannot queue behind another."""
+    def _own_line(self, common: Line, tasks: i64) -> Line:
+        """For an array, which has a share and a count of processes; and a job that starts to age later."""
         line = Line(common.shapes, common.owner, common.options)
         line.totals, line.share = common.totals, common.share
         self._enrol(line)
-        self._limits.set_apart(line)
-        ledger.set_apart(line, tasks)
+        if tasks > 1 and self.ledger is not None:
+            self._limits.set_apart(line)
+            self.ledger.set_apart(line, tasks)
         return line
 
 

@@ -1,8 +1,8 @@
 """Whose work a waiting task may take the place of, and in what order it is taken.
 
 A task may displace any fair-share work of a later tier. Within its tier it displaces only work of
-a class, user or job that stays better off than it now is. Each such step evens the shares out, so
-it is never undone.
+a class, user or job that stays better off than it now is, and only work that began before the last
+arrival or end. So preemptions cannot answer each other for ever.
 """
 
 from collections.abc import Iterator
@@ -18,6 +18,8 @@ from slotwise.engine.shares import ClassShare, Holding, UserShare
 
 class Entitlement:
     def __init__(self, ledger: Ledger) -> None:
+        self.events: i64 = 0
+        """How many jobs have arrived or ended."""
         self._ledger: Final = ledger
         self._preemptible: Final = vec[ClassShare]([each for each in ledger.classes if each.preemptible])
 
@@ -42,6 +44,10 @@ class Entitlement:
         return False
 
     def may_take(self, run: Run, line: Line) -> bool:
+        is_new = run.events == self.events and run.job.line.tier == line.tier
+        return not is_new and self._is_richer(run, line)
+
+    def _is_richer(self, run: Run, line: Line) -> bool:
         share = run.job.line.share
         theirs, ours = self._ledger.holdings[run.job.line.holding], self._ledger.holdings[line.holding]
         if theirs.user.job_class is not ours.user.job_class:
@@ -50,13 +56,13 @@ class Entitlement:
             return theirs.user.used - share > ours.user.used
         return theirs is not ours and theirs.held() - share > ours.held()
 
-    def victims(self, line: Line) -> Iterator[Run]:
+    def victims(self, line: Line, own_class: bool) -> Iterator[Run]:
         """The runs that a line may take: from the richest first, and of theirs the least invested."""
         ours = self._ledger.holdings[line.holding].user
         donors = [each for each in self._preemptible if each.used and each.tier >= line.tier]
-        donors.sort(
-            key=lambda each: (each is ours.job_class, -each.tier, -float(each.used) / max(each.due, 1.0))
-        )
+        if own_class:
+            donors = [each for each in donors if each is ours.job_class]
+        donors.sort(key=lambda each: (each is ours.job_class, -each.tier, -each.level(each.used)))
         for each in donors:
             if each is not ours.job_class and not self._may_take_from(
                 each, each.smallest, ours.job_class, line
@@ -79,16 +85,20 @@ class Entitlement:
                 if not run.over and not run.lifted:
                     if self.may_take(run, line):
                         yield run
-                    elif holding.array is not None:  # its other tasks are no different
+                    elif holding.array is not None and not self._is_richer(
+                        run, line
+                    ):  # its other tasks are no different
                         break
 
     def _may_take_from(self, theirs: ClassShare, share: i64, ours: ClassShare, line: Line) -> bool:
         if not theirs.used or theirs.tier != ours.tier:
             return theirs.used > 0 and theirs.tier > ours.tier
-        left = float(theirs.used - share)
-        if left / theirs.weight >= float(ours.used + line.share) / ours.weight:
+        left = theirs.level(theirs.used - share)
+        if left >= ours.level(ours.used + line.share):
             return True
-        stays_ahead = left * ours.due > float(ours.used) * theirs.due
+        if share >= line.share and not theirs.is_short(theirs.used - share) and ours.is_short(ours.used):
+            return True  # they keep their due, and the task that is left over evens things out
+        stays_ahead = left > ours.level(ours.used)
         if ours.deserves(line.share) and theirs.is_over_due(theirs.used + theirs.lifted):
             return stays_ahead or (share <= line.share and theirs.is_over_due(theirs.used))
         # Defragmentation: a class with nothing running may clear smaller tasks out of its way.

@@ -59,7 +59,6 @@ class Line:
         self.options: Final = options
         self.plain: Final = len(options) == 1 and len(options[0].parts) == 1
         self.size: i64 = 0
-        self.tasks: i64 = 0
         self.rank: i64 = FOREVER
         self.number: i64 = FOREVER
         """Those of its first job, or FOREVER."""
@@ -179,6 +178,8 @@ class Run:
         """Whether it started ahead of a job that precedes it."""
         self.over = False
         """It has finished or been preempted."""
+        self.events: i64 = 0
+        """How many jobs had arrived or ended when it began."""
         self.lifted = False
         """It is off the timeline while the preemptor tries what that would free."""
 

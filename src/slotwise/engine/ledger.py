@@ -52,7 +52,7 @@ class Ledger:
             each.credit = each.credit + short * seconds if each.waiting else 0.0
 
     def want(self, line: Line, tasks: i64) -> None:
-        """So many more of a line's tasks are running, planned or free to start."""
+        """So many more of a line's tasks are unfinished."""
         each = self.holdings[line.holding].user.job_class
         each.tasks += tasks
         each.demand = each.demand + float(tasks) * float(line.share) if each.tasks else 0.0

@@ -22,11 +22,12 @@ NO_COUNTER: Final = -1
 
 
 class Bound:
-    def __init__(self, holder: str, measure: str, most: int) -> None:
+    def __init__(self, holder: str, measure: str, most: int, is_cap: bool = False) -> None:
         self.holder: Final = holder
         """Whose limit it is, in words. It also tells the counters apart."""
         self.measure: Final = measure
         self.most: Final = most
+        self.is_cap: Final = is_cap
 
 
 class Limits:
@@ -41,6 +42,7 @@ class Limits:
             table.setdefault(limit.name, {}).update(limit.most)
         self._counters: Final[dict[tuple[str, str], int]] = {}
         self._left = vec[i64]()
+        self._caps: Final[set[int]] = set()
         self._parked: Final[dict[int, list[Line]]] = {}
 
     def refusal(self, line: Line) -> Refusal | None:
@@ -72,30 +74,35 @@ class Limits:
                 return line.charges[cell]
         return NO_COUNTER
 
-    def park(self, line: Line, counter: i64) -> None:
-        self._parked.setdefault(counter, []).append(line)
+    def is_held_by_cap_alone(self, line: Line) -> bool:
+        """A class's cap is shared within the class, so preempting there can make room under it."""
+        cells = range(0, len(line.charges), 2)
+        short = [line.charges[c] for c in cells if self._left[line.charges[c]] < line.charges[c + 1]]
+        return self._caps.issuperset(short)
 
-    def charge(self, line: Line) -> None:
+    def park(self, line: Line) -> None:
+        self._parked.setdefault(self.short_counter(line), []).append(line)
+
+    def charge(self, line: Line, tasks: i64 = 1) -> None:
         for cell in range(0, len(line.charges), 2):
-            self._left[line.charges[cell]] -= line.charges[cell + 1]
+            self._left[line.charges[cell]] -= tasks * line.charges[cell + 1]
 
     def refund(self, line: Line) -> list[Line]:
         """Returns the lines that were parked for the counters."""
+        self.charge(line, -1)
         freed: list[Line] = []
         for cell in range(0, len(line.charges), 2):
-            counter = line.charges[cell]
-            self._left[counter] += line.charges[cell + 1]
-            if counter in self._parked:
-                freed += self._parked.pop(counter)
+            if line.charges[cell] in self._parked:
+                freed += self._parked.pop(line.charges[cell])
         return freed
 
     def _bounds(self, line: Line, rules: Rules) -> list[Bound]:
         user, given = line.owner.user, rules.given
-        bounds = [Bound(f"the cap of class {rules.name}", *each) for each in given.cap.items()]
+        bounds = [Bound(f"the cap of class {rules.name}", key, most, True) for key, most in given.cap.items()]
         if given.cap_share:
             holder = f"the {given.cap_share:.0%} cap of class {rules.name}"
             pool = zip(self._measures.resources, self._pools[rules.pools[0]], strict=True)
-            bounds += [Bound(holder, name, int(total * given.cap_share + 1e-9)) for name, total in pool]
+            bounds += [Bound(holder, name, int(total * given.cap_share + 1e-9), True) for name, total in pool]
         allotment = self._allotments.get(user, self._allotments.get(ANYONE))
         if allotment is not None and not rules.is_shared:
             bounds.append(Bound(f"the allotment of user {user}", MEMORY, allotment))
@@ -114,6 +121,8 @@ class Limits:
 
     def _open(self, bound: Bound) -> int:
         self._left = append(self._left, min(bound.most, FOREVER))
+        if bound.is_cap:
+            self._caps.add(len(self._left) - 1)
         return len(self._left) - 1
 
     def _add_charge(self, line: Line, counter: i64, bound: Bound) -> None:

@@ -11,6 +11,7 @@ from mypy_extensions import i64
 from slotwise.engine.entitlement import Entitlement
 from slotwise.engine.jobs import Line, Run, Runs
 from slotwise.engine.ledger import Ledger
+from slotwise.engine.limits import NO_COUNTER, Limits
 from slotwise.engine.request import SEAT, Option, Part
 from slotwise.engine.seating import Seating
 from slotwise.engine.territory import Atlas
@@ -21,9 +22,10 @@ MOST_TRIALS: Final = 100
 
 
 class Preemptor:
-    def __init__(self, ledger: Ledger, seating: Seating, atlas: Atlas) -> None:
+    def __init__(self, ledger: Ledger, limits: Limits, seating: Seating, atlas: Atlas) -> None:
         self.entitlement: Final = Entitlement(ledger)
         self._ledger: Final = ledger
+        self._limits: Final = limits
         self._seating: Final = seating
         self._fit: Final = seating.fit
         self._timeline: Final = seating.fit.timeline
@@ -34,6 +36,7 @@ class Preemptor:
         self._visit: i64 = 0
 
     def note_start(self, run: Run) -> None:
+        run.events = self.entitlement.events
         if self._is_preemptible(run):
             for seat in range(0, len(run.seats), SEAT):
                 self._residents[self._machine[run.seats[seat]]].items.append(run)
@@ -43,8 +46,29 @@ class Preemptor:
             for seat in range(0, len(run.seats), SEAT):
                 self._residents[self._machine[run.seats[seat]]].note_one_over()
 
-    def victims_for(self, line: Line) -> list[Run]:
-        """Runs whose ends would let the line's first job start now, none of them needless; or none."""
+    def victims_for(self, line: Line, is_charged: bool) -> list[Run]:
+        """Runs whose ends would let a line's job start now, none of them needless; or none."""
+        for_cap = [] if is_charged else self._clear_under_cap(line)
+        victims = None if for_cap is None else self._victims_for_room(line)
+        self._restore(for_cap or [])
+        return [] if for_cap is None or victims is None else for_cap + victims
+
+    def _clear_under_cap(self, line: Line) -> list[Run] | None:
+        """Lifts runs of the line's own class until its cap leaves room for the job."""
+        limits = self._limits
+        lifted: list[Run] = []
+        if limits.short_counter(line) == NO_COUNTER:
+            return lifted
+        if limits.is_held_by_cap_alone(line):
+            for run in self.entitlement.victims(line, True):
+                self._lift(run, True)
+                lifted.append(run)
+                if limits.short_counter(line) == NO_COUNTER:
+                    return lifted
+        self._restore(lifted)
+        return None
+
+    def _victims_for_room(self, line: Line) -> list[Run] | None:
         for option in line.options:
             if not option.is_part:
                 victims: list[Run] = []
@@ -53,7 +77,7 @@ class Preemptor:
                     self._restore(victims)
                     return victims
                 self._restore(victims)
-        return []
+        return None
 
     def _clear_for(self, line: Line, option: Option, victims: list[Run]) -> bool:
         while not self._fits(option):
@@ -81,7 +105,7 @@ class Preemptor:
         best: list[Run] = []
         least_lost, choices, trials = 0.0, 0, 0
         self._visit += 1
-        for run in self.entitlement.victims(line):
+        for run in self.entitlement.victims(line, False):
             for seat in range(0, len(run.seats), SEAT):
                 node = self._machine[run.seats[seat]] if part.whole else run.seats[seat]
                 if self._visited[node] == self._visit or not part.territory.has(node):
@@ -170,6 +194,7 @@ class Preemptor:
         run.lifted = lifted
         self._fit.add(run.option, run.seats, sign, self._timeline.now, run.option.end(run.start))
         self._ledger.use(line, -sign)
+        self._limits.charge(line, -sign)
         self._ledger.holdings[line.holding].user.job_class.lifted += sign * line.share
 
     def _is_preemptible(self, run: Run) -> bool:

@@ -48,36 +48,39 @@ class Queue:
             self.tiers[line.tier].precedes(line, other) if line.tier == other.tier else line.tier < other.tier
         )
 
+    def may_hold_back(self, blocked: Line, passer: Line) -> bool:
+        """Within a shared tier, a user with nothing running may also hold back those who precede it."""
+        if self._ledger is not None and blocked.tier == passer.tier:
+            return not self._ledger.holdings[blocked.holding].user.used or self.precedes(blocked, passer)
+        return self.precedes(blocked, passer)
+
     def outranks(self, job: Job) -> bool:
         """Whether a waiting job should have the plan that this one has. Shares alone take none away."""
-        for number in range(job.line.tier):
-            if self.tiers[number].lines:
-                return True
-        tier = self.tiers[job.line.tier]
-        if tier.is_shared or not tier.lines:
-            return False
-        line = tier.first()
-        return less(
-            line.rank, line.number, job.rank if self._ranker is None else self._ranker.rank(job), job.number
-        )
+        for number in range(job.line.tier + 1):
+            tier = self.tiers[number]
+            if number == job.line.tier and tier.is_shared:
+                break
+            while tier.lines:
+                line = tier.first()
+                rank = job.rank if self._ranker is None else self._ranker.rank(job)
+                if number == job.line.tier and not less(line.rank, line.number, rank, job.number):
+                    return False
+                if self.admits(line):
+                    return True
+        return False
 
     def add(self, job: Job) -> None:
-        line = job.line
-        line.insert(job)
-        line.tasks += job.waiting
-        if not line.parked:
-            self._want(line, job.waiting)
-            if line.size == 1:
-                self._join(line)
-            self._rank(line)
+        self._want(job.line, job.waiting)
+        self._insert(job)
+
+    def is_within_limits(self, line: Line) -> bool:
+        return not len(line.charges) or self._limits.short_counter(line) == NO_COUNTER
 
     def admits(self, line: Line) -> bool:
         """Whether its limits leave room for a task. If not, the line is parked."""
-        counter = self._limits.short_counter(line) if len(line.charges) else i64(NO_COUNTER)
-        if counter == NO_COUNTER:
+        if self.is_within_limits(line):
             return True
-        self._limits.park(line, counter)
-        self._want(line, -line.tasks)
+        self._limits.park(line)
         self._leave(line)
         line.parked = True
         return False
@@ -86,7 +89,6 @@ class Queue:
         """Take one task of the line's first job, to start it or plan it."""
         job = line.first()
         job.waiting -= 1
-        line.tasks -= 1
         if len(line.charges):
             self._limits.charge(line)
         if not job.waiting:
@@ -95,18 +97,14 @@ class Queue:
 
     def put_back(self, job: Job) -> None:
         """Undo a `take`."""
-        self._release(job.line)
+        self._refund(job.line)
         job.waiting += 1
         if job.waiting == 1:
-            self.add(job)
-        else:
-            job.line.tasks += 1
-            self._want(job.line, i64(not job.line.parked))
+            self._insert(job)
 
     def refuse(self, line: Line) -> Job:
         """Remove the line's first job, with all its waiting tasks."""
         job = line.first()
-        line.tasks -= job.waiting
         self._want(line, -job.waiting)
         self._drop_first(line)
         return job
@@ -123,7 +121,8 @@ class Queue:
             self._ledger.stop(run, finished)
         self._count(run.job.line, -1)
         if finished:
-            self._release(run.job.line)
+            self._want(run.job.line, -1)
+            self._refund(run.job.line)
         else:
             run.job.repeat(run.task)
             self.put_back(run.job)
@@ -139,12 +138,18 @@ class Queue:
             if line.row == NO_ROW and line.is_queued():
                 self.sieve.add(line)
 
-    def _release(self, line: Line) -> None:
-        self._want(line, -1)
+    def _insert(self, job: Job) -> None:
+        line = job.line
+        line.insert(job)
+        if not line.parked:
+            if line.size == 1:
+                self._join(line)
+            self._rank(line)
+
+    def _refund(self, line: Line) -> None:
         if len(line.charges):
             for parked in self._limits.refund(line):
                 parked.parked = False
-                self._want(parked, parked.tasks)
                 self._join(parked)
                 self._rank(parked)
 

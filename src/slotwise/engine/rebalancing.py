@@ -14,8 +14,6 @@ from slotwise.model.resources import FOREVER
 
 INTERVAL: Final = 60
 LONGEST_WAIT: Final = 3600
-MOST_ECHOES: Final = 8
-"""Sweeps that preemptions alone may cause in a row. This bounds any chain of them."""
 
 
 class Rebalancing:
@@ -24,18 +22,16 @@ class Rebalancing:
         self.next_sweep: i64 = FOREVER
         self._last_sweep: i64 = -FOREVER
         self._changes: i64 = 0
-        self._echoes: i64 = 0
 
     def note_event(self) -> None:
         """A job has arrived or ended."""
-        self._echoes = 0
+        self.preemptor.entitlement.events += 1
         self._note_change()
 
     def begin_sweep(self, now: i64) -> bool:
         if now < self.next_sweep:
             return False
         self.next_sweep, self._last_sweep = FOREVER, now
-        self._echoes += 1
         return True
 
     def may_try(self, line: Line, now: i64) -> bool:
@@ -45,13 +41,11 @@ class Rebalancing:
             self._ask_for_sweep(line.retry_at)
         return now >= line.retry_at
 
-    def victims_for(self, line: Line, now: i64) -> list[Run]:
-        victims = self.preemptor.victims_for(line) if self.may_try(line, now) else None
+    def victims_for(self, line: Line, now: i64, is_charged: bool) -> list[Run]:
+        victims = self.preemptor.victims_for(line, is_charged) if self.may_try(line, now) else None
         if victims:
             line.retry_after = 0
             self._note_change()
-            for run in victims:  # so that one pass cannot go round in a circle
-                run.job.line.retry_at = max(run.job.line.retry_at, now + 1)
         elif victims is not None:
             line.retry_after = min(max(2 * line.retry_after, INTERVAL), LONGEST_WAIT)
             line.retry_at, line.failed_at = now + line.retry_after, self._changes
@@ -62,5 +56,4 @@ class Rebalancing:
         self._ask_for_sweep(-FOREVER)
 
     def _ask_for_sweep(self, time: i64) -> None:
-        if self._echoes < MOST_ECHOES:
-            self.next_sweep = min(self.next_sweep, max(time, self._last_sweep + INTERVAL))
+        self.next_sweep = min(self.next_sweep, max(time, self._last_sweep + INTERVAL))

@@ -102,14 +102,14 @@ class Scheduler:
         queue, plans = self._queue, self.agenda.plans
         while queue.lines and (len(plans) < self._depth or not plans):
             line = queue.first()
-            if not queue.admits(line):
-                continue
-            passes = len(plans) > 0
-            if (self._is_worth_trying(line) and self._start(line, passes)) or self._preempt(line, passes):
+            passes, allowed = len(plans) > 0, queue.is_within_limits(line)
+            if (allowed and self._is_worth_trying(line) and self._start(line, passes)) or self._preempt(
+                line, passes
+            ):
                 if line.size:
                     queue.untried.push(line)
-            elif not line.is_queued() or len(plans) == self._depth > 0:
-                continue  # the overdue job's plan came first
+            elif not line.is_queued() or not queue.admits(line) or len(plans) == self._depth > 0:
+                continue  # a limit holds it, or the overdue job's plan came first
             elif not self._catalog.is_possible(line):
                 self.refused.append(queue.refuse(line))
             elif self._depth and not queue.tiers[line.tier].is_shared:
@@ -147,9 +147,9 @@ class Scheduler:
             if lines.items[place].is_queued() and rebalancing.may_try(lines.items[place], now):
                 shortlist.add(lines.items[place])
         while (line := shortlist.pop()) is not None:
-            if not rebalancing.may_try(line, now) or not self._queue.admits(line):
+            if not rebalancing.may_try(line, now):
                 continue
-            if self._start(line, True) or self._preempt(line, True):
+            if (self._queue.is_within_limits(line) and self._start(line, True)) or self._preempt(line, True):
                 shortlist.add(line)
                 self._queue.untried.push(line)
         self._queue.sieve_untried()
@@ -159,7 +159,7 @@ class Scheduler:
             line = plan.job.line
             if rebalancing.may_try(line, self._timeline.now):
                 self._planner.lift(plan)
-                if self._clear_for(line, rebalancing):
+                if self._clear_for(line, rebalancing, True):
                     self.agenda.remove(plan)
                     option, seats = self.find(line)
                     self._fit.add(option, seats, -1, self._timeline.now, option.end(self._timeline.now))
@@ -193,7 +193,7 @@ class Scheduler:
         self._overdue = None
         if overdue is passer or not overdue.is_queued() or len(self.agenda.plans) >= self._depth:
             return False
-        if passer.tier < overdue.tier or len(self.find(overdue)[1]):
+        if not self._queue.may_hold_back(overdue, passer) or len(self.find(overdue)[1]):
             return False
         if not self._catalog.is_possible(overdue) or not self._queue.admits(overdue):
             return False
@@ -201,14 +201,18 @@ class Scheduler:
         return True
 
     def _preempt(self, line: Line, passes: bool) -> bool:
-        if self._rebalancing is None or not line.is_queued() or not self._clear_for(line, self._rebalancing):
+        if (
+            self._rebalancing is None
+            or not line.is_queued()
+            or not self._clear_for(line, self._rebalancing, False)
+        ):
             return False
         option, seats = self.find(line)
         self._take(line, option, seats, passes)
         return True
 
-    def _clear_for(self, line: Line, rebalancing: Rebalancing) -> bool:
-        victims = rebalancing.victims_for(line, self._timeline.now)
+    def _clear_for(self, line: Line, rebalancing: Rebalancing, is_planned: bool) -> bool:
+        victims = rebalancing.victims_for(line, self._timeline.now, is_planned)
         for run in victims:
             self.stop(run, False)
             self._has_preempted = True

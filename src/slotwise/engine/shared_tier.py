@@ -102,7 +102,7 @@ def _standing(each: ClassShare) -> tuple[i64, float]:
     fraction of a task has it for that fraction of the time.
     """
     if each.deserves(each.grain):
-        return 0, float(each.used) / each.due
-    if float(each.used) * (1 + 1e-9) < each.due:
+        return 0, each.level(each.used)
+    if each.is_short(each.used):
         return 1, -each.credit
-    return 2, float(each.used) / each.weight
+    return 2, each.level(each.used)

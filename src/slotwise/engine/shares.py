@@ -32,7 +32,7 @@ class ClassShare:
         self.tasks: i64 = 0
         self.demand = 0.0
         self.wanted: Final = vec[float]([0.0] * resources)
-        """Its tasks that run, are planned or may start: their count, their shares, their resources."""
+        """Its unfinished tasks: their count, their shares, their resources."""
         self.due = 0.0
         self.credit = 0.0
         """How long it has had less than its due, less how long it has had more, while it waited."""
@@ -55,6 +55,13 @@ class ClassShare:
 
     def is_over_due(self, used: i64) -> bool:
         return float(used) > self.due * ROUNDING
+
+    def is_short(self, used: i64) -> bool:
+        return float(used) * ROUNDING < self.due
+
+    def level(self, used: i64) -> float:
+        """An amount over its due. Where earlier tiers leave nothing due, the weights still count."""
+        return float(used) / (self.due + self.weight * 1e-6)
 
 
 class UserShare:
