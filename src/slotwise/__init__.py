@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from slotwise.api.inputs import read
     from slotwise.api.rehearsing import replay, stats
     from slotwise.api.results import Replay, Stats
+    from slotwise.api.slots import Slots, slots
     from slotwise.formats.history import History
     from slotwise.rehearsal.schedule import JobRow
 
@@ -29,11 +30,13 @@ __all__ = [
     "InputError",
     "JobRow",
     "Replay",
+    "Slots",
     "Stats",
     "classes",
     "convert",
     "read",
     "replay",
+    "slots",
     "stats",
 ]
 
@@ -43,11 +46,13 @@ _HOMES = {
     "History": "formats.history",
     "JobRow": "rehearsal.schedule",
     "Replay": "api.results",
+    "Slots": "api.slots",
     "Stats": "api.results",
     "classes": "api.classes",
     "convert": "api.conversion",
     "read": "api.inputs",
     "replay": "api.rehearsing",
+    "slots": "api.slots",
     "stats": "api.rehearsing",
 }
 

@@ -13,7 +13,7 @@ import slotwise
 from slotwise.cli import INTERRUPTED
 from slotwise.cli.terminal import warn
 
-COMMANDS: Final = ("replay", "stats", "convert", "classes")
+COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes")
 BAD_INPUT: Final = 2
 CLOSED_PIPE: Final = 141
 """What a shell reports for any other program whose reader went away."""

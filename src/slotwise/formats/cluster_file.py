@@ -127,7 +127,8 @@ class ClusterFile:
             self._add_trace(trace)
         for name, group in self._settings.nodes.items():
             set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
-            self._inventory.add_group(name, group, set_later)
+            self._inventory.add_group(name, group, set_later, Path(self._path or "").parent)
+        self.notices += tuple(self._inventory.notices)
         if self.config:
             nodes = self._inventory.nodes.values()
             self._inventory.nodes, self._partitions = self.config.nodes.apply(nodes, self._partitions)

@@ -1,17 +1,25 @@
 """`[nodes.NAME]` and `[partitions.NAME]`."""
 
 from collections.abc import Iterable, Mapping, Set
-from typing import Annotated, Final
+from pathlib import Path
+from typing import Annotated, Final, TypeVar
 
 import msgspec
 
 from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
-from slotwise.formats.settings.decoding import SettingError, advice, blame
-from slotwise.formats.settings.values import Amount, Duration, HostList, Names, Size
-from slotwise.model.cluster import Node, Partition
-from slotwise.model.resources import CPUS, DISK, GPUS, LARGEST_AMOUNT, MEMORY, SWAP
+from slotwise.formats.settings.decoding import SettingError, advice, blame, decode
+from slotwise.formats.settings.slots import SlotTable, carve_machine, parse_devices
+from slotwise.formats.settings.values import Duration, HostList, Names, Size
+from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Devices, Layout, Machine, how_many, numbered
+from slotwise.model.cluster import Node, Partition, Slot
+from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT
 
-_BUILT_IN: Final = (CPUS, MEMORY, DISK, SWAP, GPUS)
+_WHOLE_NODE: Final = {"slot": SlotTable(partitionable=True)}
+
+T = TypeVar("T")
+_Devices = Annotated[Devices, parse_devices]
+_Equipment = tuple[dict[str, int], tuple[Slot, ...]]
+"""A node's resources and slots. Equal nodes share them."""
 
 
 class NodeGroup(msgspec.Struct, frozen=True):
@@ -21,14 +29,21 @@ class NodeGroup(msgspec.Struct, frozen=True):
     memory: Size = 0
     disk: Size = 0
     swap: Size = 0
-    gpus: Amount = 0
-    resources: dict[str, Amount] = {}
+    gpus: _Devices = 0
+    resources: dict[str, _Devices] = {}
+    file_systems: dict[str, Size] = {}
+    slots: dict[str, SlotTable] = {}
+    htcondor_config: str | None = None
     features: Names = frozenset()
     os: str = ""
     arch: str = ""
     speed: Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)] = 0.0
     exclusive: bool = False
     available: bool = True
+
+
+class _Groups(msgspec.Struct, frozen=True):
+    nodes: dict[str, NodeGroup] = {}
 
 
 class PartitionTable(msgspec.Struct, frozen=True):
@@ -43,17 +58,19 @@ class Inventory:
     def __init__(self, nodes: Iterable[Node] = ()) -> None:
         self.nodes = {node.name: node for node in nodes}
         self._groups: dict[str, list[str]] = {}
+        self.notices: dict[str, None] = {}
 
-    def add_group(self, name: str, group: NodeGroup, overridden: Set[str]) -> None:
-        resources = _resources(name, group)
+    def add_group(self, name: str, group: NodeGroup, overridden: Set[str], folder: Path) -> None:
+        """`folder` is where the group's paths start from."""
         traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
         self._groups[name] = _host_names(name, group, overridden)
         if len(self.nodes) + len(self._groups[name]) > MOST_HOSTS:
             raise SettingError(("nodes", name), f"the cluster has more than {MOST_HOSTS:,} nodes")
-        for host in self._groups[name]:
-            if host in self.nodes:
-                raise SettingError(("nodes", name, "names"), f"there is already a node {host}")
-            self.nodes[host] = Node(host, resources, *traits)
+        for hosts, (resources, slots) in self._equipment(name, group, folder):
+            for host in hosts:
+                if host in self.nodes:
+                    raise SettingError(("nodes", name, "names"), f"there is already a node {host}")
+                self.nodes[host] = Node(host, resources, *traits, slots)
 
     def select(self, expression: str | None, *key: str) -> frozenset[str]:
         """The hosts that a list of groups and hosts stands for. No list is every host."""
@@ -63,6 +80,30 @@ class Inventory:
             return frozenset(
                 host for word in dict.fromkeys(expand_hosts(expression)) for host in self._hosts(word)
             )
+
+    def _equipment(self, name: str, group: NodeGroup, folder: Path) -> list[tuple[list[str], _Equipment]]:
+        hosts, devices = self._groups[name], _devices(name, group)
+        has_ids = any(isinstance(each, tuple) for each in devices.values())
+        if not (group.slots or group.htcondor_config or group.file_systems or has_ids):
+            amounts = {resource: getattr(group, resource) for resource in STANDARD}
+            amounts |= {resource: how_many(each) for resource, each in devices.items()}
+            return [(hosts, (_stated(amounts), ()))]
+        return [
+            (alike, self._to_schedule(name, layout)) for alike, layout in _layouts(name, group, hosts, folder)
+        ]
+
+    def _to_schedule(self, name: str, layout: Layout) -> _Equipment:
+        if layout.surprises:
+            first, *others = layout.surprises
+            problem = "; ".join((first.problem, first.fix, *(f"also {other}" for other in others)))
+            raise first.place.error(f"nodes.{name} cannot be scheduled on this layout: {problem}")
+        usable = [slot for slot in layout.slots if slot.amounts[CPUS] >= 1 and not slot.backfill]
+        if not usable:
+            raise SettingError(("nodes", name, "htcondor_config"), "it makes no slot that has a whole cpu")
+        self.notices |= dict.fromkeys(layout.notices)
+        if len(usable) < len(layout.slots):
+            self.notices[f"nodes.{name}: backfill slots and slots without a whole cpu take no jobs"] = None
+        return _stated(_lower_case(layout.totals)), tuple(map(_model_slot, usable))
 
     def _hosts(self, word: str) -> list[str]:
         if word in self._groups:
@@ -88,11 +129,49 @@ def make_partitions(
     return tuple(partitions.values())
 
 
-def _resources(name: str, group: NodeGroup) -> dict[str, int]:
-    for resource in filter(_BUILT_IN.__contains__, group.resources):
-        raise SettingError(("nodes", name, "resources", resource), f"write it as nodes.{name}.{resource}")
-    amounts = {resource: getattr(group, resource) for resource in _BUILT_IN} | group.resources
-    return {resource: amount for resource, amount in amounts.items() if amount}
+def group_layouts(tables: Mapping[str, object], folder: Path) -> list[tuple[str, list[str], Layout]]:
+    """Of a cluster file's node groups: the name, the hosts that are alike, and their layout."""
+    nodes = {key: table for key, table in tables.items() if key.lower() == "nodes"}
+    return [
+        (name, hosts, layout)
+        for name, group in decode(_Groups, nodes).nodes.items()
+        for hosts, layout in _layouts(name, group, _host_names(name, group, set()), folder)
+    ]
+
+
+def _layouts(name: str, group: NodeGroup, hosts: list[str], folder: Path) -> list[tuple[list[str], Layout]]:
+    devices = _lower_case(_devices(name, group))
+    machine = Machine(group.cpus, group.memory, group.disk, group.swap, devices, group.file_systems)
+    if group.htcondor_config is None:
+        return [(hosts, carve_machine(machine, group.slots or _WHOLE_NODE, ("nodes", name, "slots")))]
+    if group.slots:
+        raise SettingError(
+            ("nodes", name, "htcondor_config"), "the group has slots already; keep one of the two"
+        )
+    from slotwise.formats.htcondor.startd import startd_layouts
+
+    return startd_layouts(folder / group.htcondor_config, machine, hosts)
+
+
+def _model_slot(slot: CarvedSlot) -> Slot:
+    return Slot(slot.name, _stated(_lower_case(slot.amounts)), slot.partitionable, _lower_case(slot.ids))
+
+
+def _lower_case(by_resource: Mapping[str, T]) -> dict[str, T]:
+    return {resource.lower(): value for resource, value in by_resource.items()}
+
+
+def _stated(amounts: Mapping[str, float]) -> dict[str, int]:
+    return {resource: int(amount) for resource, amount in amounts.items() if amount}
+
+
+def _devices(name: str, group: NodeGroup) -> dict[str, Devices]:
+    for resource in group.resources:
+        if resource.lower() in (*STANDARD, GPUS):
+            raise SettingError(("nodes", name, "resources", resource), f"write it as nodes.{name}.{resource}")
+    return {
+        resource: devices for resource, devices in ({GPUS: group.gpus} | group.resources).items() if devices
+    }
 
 
 def _host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
@@ -105,5 +184,6 @@ def _host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
         raise SettingError(
             ("nodes", name, "count"), f"it is {group.count}, but names lists {len(listed)} nodes"
         )
-    stem = f"{name}-" if name[-1:].isdigit() else name  # so that v1's nodes are not taken for v's
-    return listed[: group.count] + [f"{stem}{number}" for number in range(len(listed) + 1, group.count + 1)]
+    return listed[: group.count] + [
+        numbered(name, number) for number in range(len(listed) + 1, group.count + 1)
+    ]

@@ -1,0 +1,135 @@
+"""`$INT(NAME)` and its kin. An argument is a macro's name, or else stands for itself.
+
+Each raises ValueError where the startd would stop.
+"""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from typing import Final
+
+from slotwise.formats.htcondor.classad import as_number, evaluate
+from slotwise.formats.htcondor.classad_values import spell
+from slotwise.formats.htcondor.text import shorten, split_list, substring
+
+Resolve = Callable[[str], str | None]
+"""Gives a macro's expanded value, or None if there is no such macro."""
+
+
+def _text(argument: str, resolve: Resolve) -> str:
+    value = resolve(argument)
+    return argument if value is None else value
+
+
+def _number(argument: str, resolve: Resolve) -> float:
+    text = _text(argument, resolve)
+    if (number := as_number(text)) is None:
+        advice = "; put the expression in a macro, and give that macro's name" if "(" in argument else ""
+        raise ValueError(f"{shorten(text)} is not a number{advice}")
+    return number
+
+
+def _formatted(pattern: str, value: float | str, conversions: str) -> str:
+    match = re.fullmatch(
+        rf"([^%]*%[-+ #0]*\d{{0,3}}(?:\.\d{{0,3}})?)l*([{conversions}](?:[^%]|%%)*)", pattern
+    )
+    if not match:
+        raise ValueError(f"{shorten(pattern)} is not a format for it")
+    return (match[1] + match[2]) % value
+
+
+def _int(body: str, resolve: Resolve) -> str:
+    name, _, pattern = body.partition(",")
+    return _formatted(pattern or "%d", int(_number(name, resolve)), "diuxXo")
+
+
+def _real(body: str, resolve: Resolve) -> str:
+    name, _, pattern = body.partition(",")
+    text = _formatted(pattern or "%.16G", _number(name, resolve), "eEfFgG")
+    return f"{text}.0" if pattern and "." not in text else text
+
+
+def _string(body: str, resolve: Resolve) -> str:
+    name, _, pattern = body.partition(",")
+    text = _text(name, resolve)
+    return _formatted(pattern or "%s", value if isinstance(value := evaluate(text), str) else text, "s")
+
+
+def _eval(body: str, resolve: Resolve) -> str:
+    value = evaluate(_text(body, resolve))
+    return "" if value is None else spell(value)
+
+
+def _env(body: str, _resolve: Resolve) -> str:
+    name, colon, default = body.partition(":")
+    return os.environ.get(name, default if colon else "UNDEFINED")
+
+
+def _substr(body: str, resolve: Resolve) -> str:
+    name, *bounds = body.split(",", 2)
+    if not bounds:
+        raise ValueError("it needs a macro's name and a start")
+    return substring(resolve(name) or "", *(int(_number(bound, resolve)) for bound in bounds))
+
+
+def _choice(body: str, resolve: Resolve) -> str:
+    selector, *items = (item.strip() for item in body.split(","))
+    if len(items) == 1:
+        items = split_list(resolve(items[0]) or "", ",")
+    if not 0 <= (index := int(_number(selector, resolve))) < len(items):
+        raise ValueError(f"there is no item {index} in a list of {len(items)}")
+    return items[index]
+
+
+def _random_choice(body: str, resolve: Resolve) -> str:
+    items = split_list(body, ",")
+    if len(items) == 1:
+        items = split_list(_text(items[0], resolve))
+    if not items:
+        raise ValueError("there is nothing to choose from")
+    return items[0]
+
+
+def _random_integer(body: str, _resolve: Resolve) -> str:
+    match = re.match(r"\s*(-?\d{1,18})\s*,\s*(-?\d{1,18})", body)
+    if not match or int(match[1]) > int(match[2]):
+        raise ValueError("it needs a lowest and a highest whole number")
+    return match[1]
+
+
+def _file_parts(letters: str, path: str) -> str:
+    """f is the full path, p its folder, d one level of that, n the name and x the extension."""
+    path = path.strip("\"'")
+    folder, slash, file = (posixpath.abspath(path) if "f" in letters else path).rpartition("/")
+    name, extension = posixpath.splitext(file)
+    if levels := letters.count("d"):
+        folder = "/".join(folder.split("/")[-levels:])
+    parts = {"pd": folder + slash, "n": name, "x": extension}
+    text = "".join([part for key, part in parts.items() if set(key) & set(letters)] or parts.values())
+    if "b" in letters:
+        text = text.removesuffix("/") if "x" not in letters else text.removeprefix(".")
+    quote = "" if "q" not in letters else "'" if "a" in letters else '"'
+    return quote + text + quote
+
+
+_FUNCTIONS: Final[Mapping[str, Callable[[str, Resolve], str]]] = {
+    "INT": _int,
+    "REAL": _real,
+    "STRING": _string,
+    "EVAL": _eval,
+    "ENV": _env,
+    "SUBSTR": _substr,
+    "CHOICE": _choice,
+    "RANDOM_CHOICE": _random_choice,
+    "RANDOM_INTEGER": _random_integer,
+    "BASENAME": lambda body, resolve: _file_parts("nx", _text(body, resolve)),
+    "DIRNAME": lambda body, resolve: _file_parts("p", _text(body, resolve)),
+}
+FUNCTION_NAMES: Final = "|".join((*_FUNCTIONS, "F(?i:[pnxdqabfwu]*)"))
+
+
+def apply_function(name: str, body: str, resolve: Resolve) -> str:
+    if name in _FUNCTIONS:
+        return _FUNCTIONS[name](body, resolve)
+    return _file_parts(name[1:].lower(), _text(body, resolve))

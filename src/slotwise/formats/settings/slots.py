@@ -1,0 +1,178 @@
+"""`[nodes.NAME.slots.TYPE]`: slots in real units, with exact arithmetic."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from fractions import Fraction
+from functools import partial
+from typing import Annotated, Final, NamedTuple
+
+import msgspec
+
+from slotwise.formats import carving
+from slotwise.formats.carving import AUTO, MOST_SLOTS, WORDS, Ask, Claim, Pool, Share, Shortfall
+from slotwise.formats.quantities import parse_size
+from slotwise.formats.settings.decoding import Key, SettingError, advice
+from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Devices, Layout, Machine, how_many, numbered
+from slotwise.model.resources import CPUS, DISK, GPUS, LARGEST_AMOUNT, MEMORY, SIZES, SWAP
+
+_NUMBER: Final = r"(\d{1,20}(?:\.\d{1,20})?)"
+_SHARES: Final = 'a share such as "25%" or "1/4", "auto" or "minimal"'
+
+
+class Wish(NamedTuple):
+    ask: Ask
+    ids: tuple[str, ...] = ()
+
+
+def parse_devices(value: object) -> Devices:
+    if not isinstance(value, list):
+        if not re.fullmatch(r"[0-9]{1,13}(\.0*)?", str(value)) or float(str(value)) > LARGEST_AMOUNT:
+            raise ValueError(f"expected a whole number or a list of device ids, not {value!r}")
+        return int(float(str(value)))
+    ids = tuple(map(str, value))
+    if not all(type(each) in (str, int) and re.fullmatch(r"[^\s,]+", str(each)) for each in value):
+        raise ValueError(f'expected device ids such as ["GPU-0", "GPU-1"], not {value!r}')
+    if len(set(ids)) < len(ids):
+        raise ValueError("an id is listed twice")
+    return ids
+
+
+def _share(value: object) -> Wish:
+    text = str(value).strip().lower()
+    if text in WORDS:
+        return Wish(WORDS[text])
+    if not (match := re.fullmatch(rf"{_NUMBER}\s*(?:%|/\s*{_NUMBER})", text)):
+        raise ValueError(f"expected {_SHARES}, not {value!r}")
+    part, whole = Fraction(match[1]), Fraction(match[2] or 100)
+    if part > whole or not whole:
+        raise ValueError(f"{value!r} is more than the whole machine")
+    return Wish(Share(part / whole))
+
+
+def _wish(value: object, is_size: bool = False) -> Wish:
+    if isinstance(value, list) and not is_size:
+        ids = parse_devices(value)
+        return Wish(how_many(ids), ids if isinstance(ids, tuple) else ())
+    if re.search("[%/]", str(value)) or str(value).strip().lower() in WORDS:
+        return _share(value)
+    with suppress(ValueError):
+        return Wish(parse_size(str(value)) if is_size else how_many(parse_devices(value)))
+    raise ValueError(
+        f"expected {'a size such as 4G' if is_size else 'a whole number'}, {_SHARES}, not {value!r}"
+    )
+
+
+_Count = Annotated[Wish, _wish]
+_Size = Annotated[Wish, partial(_wish, is_size=True)]
+
+
+class SlotTable(msgspec.Struct, frozen=True):
+    count: Annotated[int, msgspec.Meta(ge=0, le=MOST_SLOTS)] = 1
+    partitionable: bool = False
+    share: Annotated[Wish, _share] = Wish(AUTO)
+    cpus: _Count | None = None
+    memory: _Size | None = None
+    disk: _Size | None = None
+    swap: _Size | None = None
+    gpus: _Count | None = None
+    resources: dict[str, _Count] = {}
+    file_system: str | None = None
+
+
+def carve_machine(machine: Machine, tables: Mapping[str, SlotTable], key: Key) -> Layout:
+    """`key` leads to the tables in the file."""
+    if not 0 < sum(table.count for table in tables.values()) <= MOST_SLOTS:
+        raise SettingError(key, f"a node must have from 1 to {MOST_SLOTS:,} slots")
+    hardware = _Hardware(machine)
+    types = [_SlotType((*key, name), table, hardware) for name, table in tables.items()]
+    kinds = [kind for kind in types for _ in range(kind.table.count)]
+    try:
+        portions = carving.carve([kind.claims for kind in kinds])
+    except Shortfall as short:
+        kind = kinds[short.index]
+        problem = f"{numbered(kind.name, short.index + 1)} {short}"
+        raise SettingError(kind.key_of(short.pool.resource), problem) from None
+    picked = [kind.pick_devices() for kind in kinds]  # before any slot takes whichever comes first
+    slots = [
+        CarvedSlot(numbered(kind.name, number), kind.name, kind.table.partitionable, amounts, ids)
+        for number, (kind, amounts, own) in enumerate(zip(kinds, portions, picked, strict=True), 1)
+        for ids in [hardware.deal_devices(amounts, own)]
+    ]
+    return Layout(hardware.totals(), tuple(slots))
+
+
+class _Hardware:
+    def __init__(self, machine: Machine) -> None:
+        standard = {CPUS: machine.cpus, MEMORY: machine.memory, DISK: machine.disk, SWAP: machine.swap}
+        amounts = standard | {name: how_many(devices) for name, devices in machine.resources.items()}
+        self.pools = {name: _pool(name, amount or 0) for name, amount in amounts.items()}
+        self.file_systems = {name: _pool(DISK, size) for name, size in machine.file_systems.items()}
+        self.free = {name: list(ids) for name, ids in machine.resources.items() if isinstance(ids, tuple)}
+
+    def totals(self) -> dict[str, int]:
+        totals = {name: int(pool.total) for name, pool in self.pools.items()}
+        totals[DISK] += sum(int(pool.total) for pool in self.file_systems.values())
+        return totals
+
+    def deal_devices(
+        self, amounts: dict[str, float], picked: dict[str, tuple[str, ...]]
+    ) -> dict[str, tuple[str, ...]]:
+        return {
+            name: picked.get(name) or carving.take_devices(free, int(amounts[name]))
+            for name, free in self.free.items()
+            if amounts[name]
+        }
+
+
+class _SlotType:
+    def __init__(self, key: Key, table: SlotTable, hardware: _Hardware) -> None:
+        self._key, self.table, self._hardware = key, table, hardware
+        self.name = key[-1]
+        self._wishes = {name: wish for name in (*STANDARD, GPUS) if (wish := getattr(table, name))}
+        self._wishes |= {name.lower(): wish for name, wish in table.resources.items()}
+        for name, wish in self._wishes.items():
+            if name not in hardware.pools and wish.ask != 0:
+                raise SettingError(
+                    self.key_of(name), f"the nodes have no {name}; {advice(name, hardware.pools)}"
+                )
+        pools = hardware.pools | {DISK: self._file_system()}
+        self.claims = {pool: self._claim(pool) for pool in pools.values()}
+
+    def key_of(self, resource: str) -> Key:
+        if resource not in self._wishes:
+            return self._key
+        return (
+            (*self._key, resource) if resource in (*STANDARD, GPUS) else (*self._key, "resources", resource)
+        )
+
+    def pick_devices(self) -> dict[str, tuple[str, ...]]:
+        picked = {name: wish.ids for name, wish in self._wishes.items() if wish.ids}
+        for name, ids in picked.items():
+            taken = carving.take_devices(self._hardware.free.get(name, []), len(ids), set(ids).__contains__)
+            if missing := set(ids).difference(taken):
+                problem = f"{min(missing)} is not among the nodes' {name}, or another slot has it"
+                raise SettingError(self.key_of(name), problem)
+        return picked
+
+    def _file_system(self) -> Pool:
+        name, known = self.table.file_system, self._hardware.file_systems
+        if name is not None and name not in known:
+            raise SettingError(
+                (*self._key, "file_system"), f"the nodes have no {name}; {advice(name, known)}"
+            )
+        return self._hardware.pools[DISK] if name is None else known[name]
+
+    def _claim(self, pool: Pool) -> Claim:
+        """No job runs without a cpu and some memory."""
+        ask = self._wishes.get(pool.resource, self.table.share).ask
+        is_needed = pool.resource in (CPUS, MEMORY) and pool.total > 0
+        if is_needed and ask in (0, Share(0)):
+            raise SettingError(self.key_of(pool.resource), f"a slot needs some {pool.resource}")
+        return pool.claim(ask, int(is_needed))
+
+
+def _pool(resource: str, total: int) -> Pool:
+    if resource in SIZES:
+        return Pool(resource, total, carving.amounts_of(f"MB of {resource}"), carving.rounded_down)
+    return Pool(resource, total, carving.amounts_of(resource), carving.first_get_more)
