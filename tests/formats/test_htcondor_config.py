@@ -50,6 +50,7 @@ def test_the_real_startds_answer(name, lay_out):
         ("memory=2 GB, 10%", "`memory=2 GB` is 2 MB of memory", "write memory=2048"),
         ("cpus=1 # small", "0% of the disk", "line of its own"),
         ("cpus=4-2", "is 4 cpus", "$INT(MACRO)"),
+        ("cpus=1\rmemory=1", "carriage return", "line feeds"),
         ("memroy=25%", "is ignored", "write memory for memroy"),
     ],
 )

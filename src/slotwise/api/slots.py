@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from slotwise.errors import InputError
+from slotwise.formats.devices import Devices
 from slotwise.formats.quantities import parse_size
-from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Devices, Layout, Machine, Surprise
+from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Layout, Machine, Surprise
 from slotwise.model.resources import CPUS, SIZES
 
 Size = int | str
@@ -90,7 +91,7 @@ def slots(
 
 def _of_cluster_file(path: Path) -> Slots:
     from slotwise.formats.settings.document import Document
-    from slotwise.formats.settings.nodes import group_layouts
+    from slotwise.formats.settings.node_layouts import group_layouts
     from slotwise.formats.source import open_source
 
     with open_source(path) as source:

@@ -5,22 +5,11 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from slotwise.errors import InputError
+from slotwise.formats.devices import Devices
 from slotwise.model.resources import CPUS, SIZES
 
 STANDARD: Final = (CPUS, *SIZES)
 """What every machine has. All other resources are custom ones, GPUs among them."""
-
-Devices = int | tuple[str, ...]
-"""How many there are of a custom resource, or their ids."""
-
-
-def how_many(devices: Devices) -> int:
-    return devices if isinstance(devices, int) else len(devices)
-
-
-def numbered(stem: str, number: int) -> str:
-    """With a dash after a digit, so that v1's nodes or slots are not taken for v's."""
-    return f"{stem}-{number}" if stem[-1:].isdigit() else f"{stem}{number}"
 
 
 class Place(NamedTuple):

@@ -14,7 +14,7 @@ from slotwise.formats.htcondor.conditions import Conditionals, holds
 from slotwise.formats.htcondor.macros import Macros
 from slotwise.formats.htcondor.templates import is_template, template_settings
 from slotwise.formats.htcondor.text import SPACE, logical_lines, shorten, split_list
-from slotwise.formats.slot_layout import Place
+from slotwise.formats.slot_layout import Place, Surprise
 
 DEEPEST_INCLUDE: Final = 20
 MOST_FILES: Final = 10_000
@@ -104,7 +104,8 @@ class _Reader:
         except (OSError, ValueError) as error:
             if not required:
                 return ""
-            raise origin.error(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+            what = path if origin.path or self._files else "it"
+            raise origin.error(f"cannot read {what}: {getattr(error, 'strerror', error)}") from None
         self._files, self._bytes = self._files + 1, self._bytes + len(content)
         if self._files > MOST_FILES or self._bytes > MOST_BYTES:
             raise InputError(
@@ -114,6 +115,10 @@ class _Reader:
             raise InputError(
                 "the startd cannot read a byte order mark; save the file as UTF-8 without one", path, 1
             )
+        if lone := re.search(rb"\r[^\s]", content):
+            place = Place(str(path), content.count(b"\n", 0, lone.start()) + 1)
+            problem = "a carriage return alone ends no line, so the lines run together"
+            self._macros.surprises.append(Surprise(place, problem, "save the file with line feeds"))
         return content.decode(errors="replace")
 
     def _read_lines(self, lines: Lines, path: str) -> None:

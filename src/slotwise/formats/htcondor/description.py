@@ -2,11 +2,13 @@
 
 import math
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
 from slotwise.formats.carving import AUTO, MINIMAL, WORDS, Ask, Auto, Claim, Share, figure
 from slotwise.formats.htcondor import misreadings
+from slotwise.formats.htcondor.knobs import OWN_LINE
 from slotwise.formats.htcondor.misreadings import Misreading
 from slotwise.formats.htcondor.resources import Resources
 from slotwise.formats.htcondor.text import leading_number, shorten, split_list
@@ -31,24 +33,24 @@ class Description:
     """By custom resource, which of its devices will do."""
     is_minimal: bool = False
     """Such a slot may have less than one cpu."""
-    misreadings: list[Misreading] = field(default_factory=list, compare=False)
-    notices: list[str] = field(default_factory=list, compare=False)
+    misreadings: list[Misreading] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
 
 
 def read_description(text: str, resources: Resources) -> Description:
     """Raises ValueError where the startd would refuse it."""
-    meant = re.sub("#.*", "", text)
-    description = _Reader(resources).read(meant)
-    if meant == text:
-        return description
     try:
         actual = _Reader(resources).read(text)
     except ValueError as error:
-        raise ValueError(f"{error}; {misreadings.comment({}).fix}") from None
-    changed = {name: claim for name, claim in actual.claims.items() if claim != description.claims[name]}
-    actual.misreadings, actual.notices = description.misreadings, description.notices
-    if changed:
-        actual.misreadings.append(misreadings.comment(_in_words(changed, resources)))
+        raise ValueError(f"{error}; {OWN_LINE}" if "#" in text else error) from None
+    if "#" in text:
+        with suppress(ValueError):
+            meant = _Reader(resources).read(re.sub("#.*", "", text))
+            actual.misreadings, actual.notices = meant.misreadings, meant.notices
+            if changed := {
+                name: claim for name, claim in actual.claims.items() if claim != meant.claims[name]
+            }:
+                actual.misreadings.append(misreadings.comment(_in_words(changed, resources)))
     return actual
 
 

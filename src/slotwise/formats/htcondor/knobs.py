@@ -15,7 +15,7 @@ OWN_LINE: Final = "put the comment on a line of its own"
 class Knobs:
     def __init__(self, macros: Macros) -> None:
         self.macros = macros
-        self.surprises: list[Surprise] = []
+        self.surprises = macros.surprises
 
     def number(self, name: str) -> float | None:
         try:

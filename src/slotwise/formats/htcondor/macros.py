@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from slotwise.formats.htcondor.classad_functions import Unsupported
 from slotwise.formats.htcondor.macro_functions import FUNCTION_NAMES, apply_function
-from slotwise.formats.slot_layout import Place
+from slotwise.formats.slot_layout import Place, Surprise
 
 SUBSYSTEM: Final = "startd."
 LONGEST_VALUE: Final = 1 << 20
@@ -37,6 +37,7 @@ class Macros:
         self._written = 0
         self.consulted: set[str] = set()
         self.notices: list[str] = []
+        self.surprises: list[Surprise] = []
 
     def __iter__(self) -> Iterator[Macro]:
         """Those that were defined, by name."""

@@ -2,23 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
-from typing import Annotated, Final, TypeVar
+from typing import Annotated
 
 import msgspec
 
+from slotwise.formats.devices import Devices, how_many, parse_devices
 from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
-from slotwise.formats.settings.decoding import SettingError, advice, blame, decode
-from slotwise.formats.settings.slots import SlotTable, carve_machine, parse_devices
+from slotwise.formats.settings.decoding import SettingError, advice, blame
 from slotwise.formats.settings.values import Duration, HostList, Names, Size
-from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Devices, Layout, Machine, how_many, numbered
 from slotwise.model.cluster import Node, Partition, Slot
-from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT
+from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
 
-_WHOLE_NODE: Final = {"slot": SlotTable(partitionable=True)}
-
-T = TypeVar("T")
 _Devices = Annotated[Devices, parse_devices]
-_Equipment = tuple[dict[str, int], tuple[Slot, ...]]
+Equipment = tuple[dict[str, int], tuple[Slot, ...]]
 """A node's resources and slots. Equal nodes share them."""
 
 
@@ -32,7 +28,8 @@ class NodeGroup(msgspec.Struct, frozen=True):
     gpus: _Devices = 0
     resources: dict[str, _Devices] = {}
     file_systems: dict[str, Size] = {}
-    slots: dict[str, SlotTable] = {}
+    slots: dict[str, Annotated[object, lambda table: table]] = {}
+    """Decoded only when there are any, which spares other clusters the imports."""
     htcondor_config: str | None = None
     features: Names = frozenset()
     os: str = ""
@@ -40,10 +37,6 @@ class NodeGroup(msgspec.Struct, frozen=True):
     speed: Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)] = 0.0
     exclusive: bool = False
     available: bool = True
-
-
-class _Groups(msgspec.Struct, frozen=True):
-    nodes: dict[str, NodeGroup] = {}
 
 
 class PartitionTable(msgspec.Struct, frozen=True):
@@ -63,7 +56,7 @@ class Inventory:
     def add_group(self, name: str, group: NodeGroup, overridden: Set[str], folder: Path) -> None:
         """`folder` is where the group's paths start from."""
         traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
-        self._groups[name] = _host_names(name, group, overridden)
+        self._groups[name] = host_names(name, group, overridden)
         if len(self.nodes) + len(self._groups[name]) > MOST_HOSTS:
             raise SettingError(("nodes", name), f"the cluster has more than {MOST_HOSTS:,} nodes")
         for hosts, (resources, slots) in self._equipment(name, group, folder):
@@ -81,29 +74,16 @@ class Inventory:
                 host for word in dict.fromkeys(expand_hosts(expression)) for host in self._hosts(word)
             )
 
-    def _equipment(self, name: str, group: NodeGroup, folder: Path) -> list[tuple[list[str], _Equipment]]:
-        hosts, devices = self._groups[name], _devices(name, group)
+    def _equipment(self, name: str, group: NodeGroup, folder: Path) -> list[tuple[list[str], Equipment]]:
+        hosts, devices = self._groups[name], devices_of(name, group)
         has_ids = any(isinstance(each, tuple) for each in devices.values())
-        if not (group.slots or group.htcondor_config or group.file_systems or has_ids):
-            amounts = {resource: getattr(group, resource) for resource in STANDARD}
-            amounts |= {resource: how_many(each) for resource, each in devices.items()}
-            return [(hosts, (_stated(amounts), ()))]
-        return [
-            (alike, self._to_schedule(name, layout)) for alike, layout in _layouts(name, group, hosts, folder)
-        ]
+        if group.slots or group.htcondor_config or group.file_systems or has_ids:
+            from slotwise.formats.settings.node_layouts import layouts_of, to_schedule
 
-    def _to_schedule(self, name: str, layout: Layout) -> _Equipment:
-        if layout.surprises:
-            first, *others = layout.surprises
-            problem = "; ".join((first.problem, first.fix, *(f"also {other}" for other in others)))
-            raise first.place.error(f"nodes.{name} cannot be scheduled on this layout: {problem}")
-        usable = [slot for slot in layout.slots if slot.amounts[CPUS] >= 1 and not slot.backfill]
-        if not usable:
-            raise SettingError(("nodes", name, "htcondor_config"), "it makes no slot that has a whole cpu")
-        self.notices |= dict.fromkeys(layout.notices)
-        if len(usable) < len(layout.slots):
-            self.notices[f"nodes.{name}: backfill slots and slots without a whole cpu take no jobs"] = None
-        return _stated(_lower_case(layout.totals)), tuple(map(_model_slot, usable))
+            layouts = layouts_of(name, group, hosts, folder)
+            return [(alike, to_schedule(name, layout, self.notices)) for alike, layout in layouts]
+        amounts = {resource: getattr(group, resource) for resource in (CPUS, *SIZES)}
+        return [(hosts, (stated(amounts | {key: how_many(each) for key, each in devices.items()}), ()))]
 
     def _hosts(self, word: str) -> list[str]:
         if word in self._groups:
@@ -129,52 +109,25 @@ def make_partitions(
     return tuple(partitions.values())
 
 
-def group_layouts(tables: Mapping[str, object], folder: Path) -> list[tuple[str, list[str], Layout]]:
-    """Of a cluster file's node groups: the name, the hosts that are alike, and their layout."""
-    nodes = {key: table for key, table in tables.items() if key.lower() == "nodes"}
-    return [
-        (name, hosts, layout)
-        for name, group in decode(_Groups, nodes).nodes.items()
-        for hosts, layout in _layouts(name, group, _host_names(name, group, set()), folder)
-    ]
+def numbered(stem: str, number: int) -> str:
+    """With a dash after a digit, so that v1's nodes or slots are not taken for v's."""
+    return f"{stem}-{number}" if stem[-1:].isdigit() else f"{stem}{number}"
 
 
-def _layouts(name: str, group: NodeGroup, hosts: list[str], folder: Path) -> list[tuple[list[str], Layout]]:
-    devices = _lower_case(_devices(name, group))
-    machine = Machine(group.cpus, group.memory, group.disk, group.swap, devices, group.file_systems)
-    if group.htcondor_config is None:
-        return [(hosts, carve_machine(machine, group.slots or _WHOLE_NODE, ("nodes", name, "slots")))]
-    if group.slots:
-        raise SettingError(
-            ("nodes", name, "htcondor_config"), "the group has slots already; keep one of the two"
-        )
-    from slotwise.formats.htcondor.startd import startd_layouts
-
-    return startd_layouts(folder / group.htcondor_config, machine, hosts)
-
-
-def _model_slot(slot: CarvedSlot) -> Slot:
-    return Slot(slot.name, _stated(_lower_case(slot.amounts)), slot.partitionable, _lower_case(slot.ids))
-
-
-def _lower_case(by_resource: Mapping[str, T]) -> dict[str, T]:
-    return {resource.lower(): value for resource, value in by_resource.items()}
-
-
-def _stated(amounts: Mapping[str, float]) -> dict[str, int]:
+def stated(amounts: Mapping[str, float]) -> dict[str, int]:
     return {resource: int(amount) for resource, amount in amounts.items() if amount}
 
 
-def _devices(name: str, group: NodeGroup) -> dict[str, Devices]:
+def devices_of(name: str, group: NodeGroup) -> dict[str, Devices]:
     for resource in group.resources:
-        if resource.lower() in (*STANDARD, GPUS):
+        if resource.lower() in (CPUS, *SIZES, GPUS):
             raise SettingError(("nodes", name, "resources", resource), f"write it as nodes.{name}.{resource}")
     return {
         resource: devices for resource, devices in ({GPUS: group.gpus} | group.resources).items() if devices
     }
 
 
-def _host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
+def host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
     """Where `count` and `names` disagree, the one given as an override wins."""
     with blame("nodes", name, "names"):
         listed = expand_hosts(group.names or "")

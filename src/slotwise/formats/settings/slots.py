@@ -11,10 +11,12 @@ import msgspec
 
 from slotwise.formats import carving
 from slotwise.formats.carving import AUTO, MOST_SLOTS, WORDS, Ask, Claim, Pool, Share, Shortfall
+from slotwise.formats.devices import how_many, parse_devices
 from slotwise.formats.quantities import parse_size
 from slotwise.formats.settings.decoding import Key, SettingError, advice
-from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Devices, Layout, Machine, how_many, numbered
-from slotwise.model.resources import CPUS, DISK, GPUS, LARGEST_AMOUNT, MEMORY, SIZES, SWAP
+from slotwise.formats.settings.nodes import numbered
+from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Layout, Machine
+from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY, SIZES, SWAP
 
 _NUMBER: Final = r"(\d{1,20}(?:\.\d{1,20})?)"
 _SHARES: Final = 'a share such as "25%" or "1/4", "auto" or "minimal"'
@@ -23,19 +25,6 @@ _SHARES: Final = 'a share such as "25%" or "1/4", "auto" or "minimal"'
 class Wish(NamedTuple):
     ask: Ask
     ids: tuple[str, ...] = ()
-
-
-def parse_devices(value: object) -> Devices:
-    if not isinstance(value, list):
-        if not re.fullmatch(r"[0-9]{1,13}(\.0*)?", str(value)) or float(str(value)) > LARGEST_AMOUNT:
-            raise ValueError(f"expected a whole number or a list of device ids, not {value!r}")
-        return int(float(str(value)))
-    ids = tuple(map(str, value))
-    if not all(type(each) in (str, int) and re.fullmatch(r"[^\s,]+", str(each)) for each in value):
-        raise ValueError(f'expected device ids such as ["GPU-0", "GPU-1"], not {value!r}')
-    if len(set(ids)) < len(ids):
-        raise ValueError("an id is listed twice")
-    return ids
 
 
 def _share(value: object) -> Wish:

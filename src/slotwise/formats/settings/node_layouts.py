@@ -1,0 +1,70 @@
+"""A node group's layout, from its slot tables or an HTCondor config, and the model's slots for it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Final, TypeVar
+
+import msgspec
+
+from slotwise.formats.settings.decoding import SettingError, decode
+from slotwise.formats.settings.nodes import Equipment, NodeGroup, devices_of, host_names, stated
+from slotwise.formats.settings.slots import SlotTable, carve_machine
+from slotwise.formats.slot_layout import CarvedSlot, Layout, Machine
+from slotwise.model.cluster import Slot
+from slotwise.model.resources import CPUS
+
+T = TypeVar("T")
+
+_WHOLE_NODE: Final = {"slot": SlotTable(partitionable=True)}
+
+
+class _Groups(msgspec.Struct, frozen=True):
+    nodes: dict[str, NodeGroup] = {}
+
+
+def group_layouts(tables: Mapping[str, object], folder: Path) -> list[tuple[str, list[str], Layout]]:
+    """Of a cluster file's node groups: the name, the hosts that are alike, and their layout."""
+    nodes = {key: table for key, table in tables.items() if key.lower() == "nodes"}
+    return [
+        (name, hosts, layout)
+        for name, group in decode(_Groups, nodes).nodes.items()
+        for hosts, layout in layouts_of(name, group, host_names(name, group, set()), folder)
+    ]
+
+
+def layouts_of(name: str, group: NodeGroup, hosts: list[str], folder: Path) -> list[tuple[list[str], Layout]]:
+    devices = _lower_case(devices_of(name, group))
+    machine = Machine(group.cpus, group.memory, group.disk, group.swap, devices, group.file_systems)
+    if group.htcondor_config is None:
+        key = ("nodes", name, "slots")
+        tables = {kind: decode(SlotTable, table, (*key, kind)) for kind, table in group.slots.items()}
+        return [(hosts, carve_machine(machine, tables or _WHOLE_NODE, key))]
+    if group.slots:
+        raise SettingError(
+            ("nodes", name, "htcondor_config"), "the group has slots already; keep one of the two"
+        )
+    from slotwise.formats.htcondor.startd import startd_layouts
+
+    return startd_layouts(folder / group.htcondor_config, machine, hosts)
+
+
+def to_schedule(name: str, layout: Layout, notices: dict[str, None]) -> Equipment:
+    if layout.surprises:
+        first, *others = layout.surprises
+        problem = "; ".join((first.problem, first.fix, *(f"also {other}" for other in others)))
+        raise first.place.error(f"nodes.{name} cannot be scheduled on this layout: {problem}")
+    usable = [slot for slot in layout.slots if slot.amounts[CPUS] >= 1 and not slot.backfill]
+    if not usable:
+        raise SettingError(("nodes", name, "htcondor_config"), "it makes no slot that has a whole cpu")
+    notices |= dict.fromkeys(layout.notices)
+    if len(usable) < len(layout.slots):
+        notices[f"nodes.{name}: backfill slots and slots without a whole cpu take no jobs"] = None
+    return stated(_lower_case(layout.totals)), tuple(map(_model_slot, usable))
+
+
+def _model_slot(slot: CarvedSlot) -> Slot:
+    return Slot(slot.name, stated(_lower_case(slot.amounts)), slot.partitionable, _lower_case(slot.ids))
+
+
+def _lower_case(by_resource: Mapping[str, T]) -> dict[str, T]:
+    return {resource.lower(): value for resource, value in by_resource.items()}
