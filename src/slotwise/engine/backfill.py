@@ -9,13 +9,15 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.engine.heap import Heap
-from slotwise.engine.jobs import NO_ROW, Line, Lines
+from slotwise.engine.jobs import Line, Lines
 from slotwise.engine.queue import Queue
 from slotwise.engine.shortlist import Shortlist
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER
 
 LOOKS: Final = 3
+LONG_LIST: Final = 4096
+"""A list that is longer is sorted at once."""
 
 
 class Candidates:
@@ -28,6 +30,7 @@ class Candidates:
         self._untried: i64 = 0
         """So many lines at the front of the list may fit anywhere. The others need what was freed."""
         self._offered: i64 = 0
+        self._sorted_at: i64 = 0
         self._last: Line | None = None
         self._by_size: Final[Heap[Line]] = Heap()
         self._shortlist: Final = shortlist
@@ -40,6 +43,9 @@ class Candidates:
         self._untried = untried.size
         if self._sieve.survey():
             self._sieve.sift(self._lines)
+        if self._lines.size > LONG_LIST:
+            self._offered = LOOKS + 1
+            self._sort()
 
     def next(self) -> Line | None:
         """Call again after trying to start the line's first job."""
@@ -48,14 +54,16 @@ class Candidates:
                 self._sift_again()
             if self._offered == LOOKS:
                 self._sort()
+        elif self._offered - self._sorted_at > 16 + self._lines.size // 16:
+            self._sift_again()
+            self._sort()
         self._offered += 1
         return self._look() if self._offered <= LOOKS else self._pop()
 
     def keep_for_next_pass(self) -> None:
         """The pass has stopped early, so the lines that it did not reach are still untried."""
         self._by_size.size = 0
-        while self._shortlist.pop() is not None:
-            pass
+        self._shortlist.clear()
         for line in dict.fromkeys(self._lines.items[: self._lines.size]):
             if _is_open(line):
                 self._queue.untried.push(line)
@@ -82,7 +90,7 @@ class Candidates:
         lines, kept = self._lines, self._untried
         for place in range(self._untried, lines.size):
             line = lines.items[place]
-            if line.row != NO_ROW and anything and self._sieve.offers(line):
+            if _is_open(line) and anything and self._sieve.offers(line):
                 lines.items[kept] = line
                 kept += 1
             else:
@@ -90,7 +98,8 @@ class Candidates:
         lines.size = kept
 
     def _sort(self) -> None:
-        self._last = None
+        self._last, self._sorted_at, self._by_size.size = None, self._offered, 0
+        self._shortlist.clear()
         for place in range(self._lines.size):
             line = self._lines.items[place]
             if _is_open(line) and (self._by_cpus or self._by_seconds):

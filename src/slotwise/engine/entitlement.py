@@ -44,12 +44,12 @@ class Entitlement:
         return False
 
     def may_take(self, run: Run, line: Line) -> bool:
-        is_new = run.events == self.events and run.job.line.tier == line.tier
+        is_new = run.events == self.events and run.line.tier == line.tier
         return not is_new and self._is_richer(run, line)
 
     def _is_richer(self, run: Run, line: Line) -> bool:
-        share = run.job.line.share
-        theirs, ours = self._ledger.holdings[run.job.line.holding], self._ledger.holdings[line.holding]
+        share = run.line.share
+        theirs, ours = self._ledger.holdings[run.line.holding], self._ledger.holdings[line.holding]
         if theirs.user.job_class is not ours.user.job_class:
             return self._may_take_from(theirs.user.job_class, share, ours.user.job_class, line)
         if theirs.user is not ours.user:

@@ -62,6 +62,9 @@ class Line:
         self.rank: i64 = FOREVER
         self.number: i64 = FOREVER
         """Those of its first job, or FOREVER."""
+        self.own_rank: i64 = 0
+        self.eligible: i64 = 0
+        """Also the first job's, kept here so that ranking a long queue reads one object for each line."""
         self._first: Job | None = None
         self._others = _NO_JOBS
         self._gone: i64 = 0
@@ -78,9 +81,10 @@ class Line:
         # Kept by its ranking and the ranker
         self.listed_rank: i64 = FOREVER
         self.listed_number: i64 = FOREVER
-        self.shortlisted = False
+        self.rebuilt: i64 = 0
+        self.shortlisted: i64 = 0
         self.points = 0.0
-        self.accounts = vec[i64]()
+        self.payer: i64 = 0
 
         # Kept by the limits
         self.charges = vec[i64]()
@@ -139,6 +143,7 @@ class Line:
 
     def _lead(self, job: Job) -> None:
         self._first, self.rank, self.number = job, job.rank, job.number
+        self.own_rank, self.eligible = job.rank, job.eligible
 
 
 class Lines:
@@ -170,6 +175,7 @@ class Run:
 
     def __init__(self, job: Job, option: Option, seats: vec[i64], start: i64, backfilled: bool) -> None:
         self.job: Final = job
+        self.line: Final = job.line
         self.task: Final = job.next_task()
         self.option: Final = option
         self.seats: Final = seats

@@ -66,7 +66,7 @@ class Ledger:
         user.turn = self._turn
 
     def start(self, run: Run) -> None:
-        line = run.job.line
+        line = run.line
         holding = self.holdings[line.holding]
         each = holding.user.job_class
         self.use(line, 1)
@@ -77,7 +77,7 @@ class Ledger:
             holding.runs.items.append(run)
 
     def stop(self, run: Run, finished: bool) -> None:
-        line = run.job.line
+        line = run.line
         holding = self.holdings[line.holding]
         self.use(line, -1)
         self._hold(holding.user.job_class, line, -1.0)

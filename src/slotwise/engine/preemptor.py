@@ -16,9 +16,9 @@ from slotwise.engine.request import SEAT, Option, Part
 from slotwise.engine.seating import Seating
 from slotwise.engine.territory import Atlas
 
-MOST_CHOICES: Final = 16
-"""Where no single run is enough, this many nodes that can be cleared are compared."""
-MOST_TRIALS: Final = 100
+SMALL_CLUSTER: Final = 64
+FIRST_REACH: Final = 8
+"""On a larger cluster, a first attempt looks at so many nodes for each unit, those of the richest first."""
 
 
 class Preemptor:
@@ -29,11 +29,18 @@ class Preemptor:
         self._seating: Final = seating
         self._fit: Final = seating.fit
         self._timeline: Final = seating.fit.timeline
+        self._carved: Final = atlas.is_carved
         self._machine: Final = atlas.first_slot
         self._residents: Final = vec[Runs]([Runs() for _ in atlas.nodes])
         """The preemptible runs on each machine, kept under its first slot."""
         self._visited: Final = vec[i64]([0] * len(atlas.nodes))
         self._visit: i64 = 0
+        self._first_reach: Final[i64] = SMALL_CLUSTER if len(atlas.nodes) <= SMALL_CLUSTER else FIRST_REACH
+        self._reach: i64 = 0
+        self.looked_at: i64 = 0
+        """How many nodes the last attempt looked at."""
+        self.gave_up = False
+        """Whether the last attempt left some nodes unseen."""
 
     def note_start(self, run: Run) -> None:
         run.events = self.entitlement.events
@@ -46,8 +53,9 @@ class Preemptor:
             for seat in range(0, len(run.seats), SEAT):
                 self._residents[self._machine[run.seats[seat]]].note_one_over()
 
-    def victims_for(self, line: Line, is_charged: bool) -> list[Run]:
+    def victims_for(self, line: Line, is_charged: bool, effort: i64) -> list[Run]:
         """Runs whose ends would let a line's job start now, none of them needless; or none."""
+        self._reach, self.gave_up, self.looked_at = self._first_reach * effort, False, 0
         for_cap = [] if is_charged else self._clear_under_cap(line)
         victims = None if for_cap is None else self._victims_for_room(line)
         self._restore(for_cap or [])
@@ -103,46 +111,49 @@ class Preemptor:
     def _cheapest_gain(self, line: Line, option: Option, part: Part) -> list[Run]:
         """The runs to lift so that one node has room for another unit."""
         best: list[Run] = []
-        least_lost, choices, trials = 0.0, 0, 0
+        seen: i64 = 0
         self._visit += 1
         for run in self.entitlement.victims(line, False):
             for seat in range(0, len(run.seats), SEAT):
                 node = self._machine[run.seats[seat]] if part.whole else run.seats[seat]
                 if self._visited[node] == self._visit or not part.territory.has(node):
                     continue
-                self._visited[node] = self._visit
-                cleared, tried = self._clear_node(line, option, part, node, run)
+                if seen == self._reach or (best and 4 * seen >= self._reach):
+                    self.gave_up = True
+                    return best
+                self._visited[node], seen = self._visit, seen + 1
+                self.looked_at += 1
+                cleared = self._clear_node(line, option, part, node, run)
                 if len(cleared) == 1 and not best:
                     return cleared
-                lost = self._investment(cleared)
-                if cleared and (
-                    not best or lost < least_lost or (lost == least_lost and len(cleared) < len(best))
-                ):
-                    best, least_lost = cleared, lost
-                choices, trials = choices + bool(cleared), trials + tried
-                if choices == MOST_CHOICES or trials == MOST_TRIALS:
-                    return best
+                if cleared and (not best or self._investment(cleared) < self._investment(best)):
+                    best = cleared
         return best
 
-    def _clear_node(
-        self, line: Line, option: Option, part: Part, node: i64, first: Run
-    ) -> tuple[list[Run], bool]:
-        """The runs whose ends would add room on a node, if any would; and whether that took a trial."""
+    def _clear_node(self, line: Line, option: Option, part: Part, node: i64, first: Run) -> list[Run]:
+        """The runs whose ends would add room on a node, if any would."""
         room = self._room(option, part, node)
         if room == part.most:
-            return [], False
-        self._lift(first, True)
-        lifted = [first]
-        neighbours = [] if self._room(option, part, node) > room else self._neighbours(line, part, node)
-        for run in neighbours:
-            if not run.lifted and self.entitlement.may_take(run, line):
+            return []
+        if self._could_be_enough([first], part, node):
+            self._lift(first, True)
+            enough = self._room(option, part, node) > room
+            self._lift(first, False)
+            if enough:
+                return [first]
+        runs = self._with_neighbours(first, line, part, node)
+        lifted: list[Run] = []
+        for run in runs if len(runs) > 1 and self._could_be_enough(runs, part, node) else []:
+            if self.entitlement.may_take(run, line):  # its owner may have given enough by now
                 self._lift(run, True)
                 lifted.append(run)
                 if self._room(option, part, node) > room:
-                    break
-        if self._room(option, part, node) <= room:
-            self._restore(lifted)
-            return [], bool(neighbours)
+                    return self._fewest(lifted, option, part, node, room)
+        self._restore(lifted)
+        return []
+
+    def _fewest(self, lifted: list[Run], option: Option, part: Part, node: i64, room: i64) -> list[Run]:
+        """Put back lifted runs, and return those without which the node has no more room."""
         needed = [lifted.pop()]
         for run in reversed(lifted):
             self._lift(run, False)
@@ -150,32 +161,40 @@ class Preemptor:
                 self._lift(run, True)
                 needed.append(run)
         self._restore(needed)
-        return needed, True
+        return needed
 
-    def _neighbours(self, line: Line, part: Part, node: i64) -> list[Run]:
-        """What else could be taken from a node, in order; or nothing if all of it would not be enough."""
-        runs = []
+    def _with_neighbours(self, first: Run, line: Line, part: Part, node: i64) -> list[Run]:
+        """All that could be taken from a node: later tiers first, and the least invested of each."""
+        runs, mixed = [first], False
         for run in reversed(self._residents[self._machine[node]].items):
-            in_the_way = part.whole or run.option.parts[0].whole or self._fit.is_seated(run.seats, node)
-            if in_the_way and not run.over and not run.lifted and self.entitlement.may_take(run, line):
+            if run is first or run.over or run.lifted or not self.entitlement.may_take(run, line):
+                continue
+            if (
+                not self._carved
+                or part.whole
+                or run.option.parts[0].whole
+                or self._fit.is_seated(run.seats, node)
+            ):
                 runs.append(run)
+                mixed = mixed or run.line.tier != first.line.tier
+        return sorted(runs, key=_latest_tier) if mixed else runs
+
+    def _could_be_enough(self, runs: list[Run], part: Part, node: i64) -> bool:
+        """A sum, which is much quicker than a trial."""
+        if self._carved or self._fit.holds_whole(runs[0].option, node):
+            return True
         for resource in range(self._timeline.resources):
-            most = self._timeline.profiles[node].free_now(resource)
+            short = part.floor[resource] - self._timeline.profiles[node].free_now(resource)
             for run in runs:
-                most += (
-                    part.floor[resource]
-                    if self._fit.holds_whole(run.option, node)
-                    else run.job.line.totals[resource]
-                )
-            if most < part.floor[resource]:
-                return []
-        runs.sort(key=_latest_tier)
-        return runs
+                short -= run.line.totals[resource]
+            if short > 0:
+                return False
+        return True
 
     def _investment(self, runs: list[Run]) -> float:
         total = 0.0
         for run in runs:
-            total += float(run.job.line.share) * float(self._timeline.now - run.start)
+            total += float(run.line.share) * float(self._timeline.now - run.start + 1)
         return total
 
     def _room(self, option: Option, part: Part, node: i64) -> i64:
@@ -190,7 +209,7 @@ class Preemptor:
 
     def _lift(self, run: Run, lifted: bool) -> None:
         sign = i64(1) if lifted else i64(-1)
-        line = run.job.line
+        line = run.line
         run.lifted = lifted
         self._fit.add(run.option, run.seats, sign, self._timeline.now, run.option.end(run.start))
         self._ledger.use(line, -sign)
@@ -198,8 +217,8 @@ class Preemptor:
         self._ledger.holdings[line.holding].user.job_class.lifted += sign * line.share
 
     def _is_preemptible(self, run: Run) -> bool:
-        return self._ledger.holdings[run.job.line.holding].user.job_class.preemptible
+        return self._ledger.holdings[run.line.holding].user.job_class.preemptible
 
 
 def _latest_tier(run: Run) -> int:
-    return -run.job.line.tier
+    return -run.line.tier

@@ -112,17 +112,17 @@ class Queue:
     def note_start(self, run: Run) -> None:
         if self._ledger is not None:
             self._ledger.start(run)
-        self._count(run.job.line, 1)
+        self._count(run.line, 1)
 
     def note_end(self, run: Run, finished: bool) -> None:
         """A run that has not finished goes back to the queue."""
         run.over = True
         if self._ledger is not None:
             self._ledger.stop(run, finished)
-        self._count(run.job.line, -1)
+        self._count(run.line, -1)
         if finished:
-            self._want(run.job.line, -1)
-            self._refund(run.job.line)
+            self._want(run.line, -1)
+            self._refund(run.line)
         else:
             run.job.repeat(run.task)
             self.put_back(run.job)
@@ -172,7 +172,7 @@ class Queue:
 
     def _rank(self, line: Line) -> None:
         if self._ranker is not None:
-            line.rank = self._ranker.rank(line.first())
+            line.rank = self._ranker.rank_first(line)
         self.tiers[line.tier].note(line)
 
     def _join(self, line: Line) -> None:

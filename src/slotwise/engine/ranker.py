@@ -4,17 +4,17 @@ Every order but `fifo` and `share` is a weighted priority. All of a line's jobs 
 behalf of the same owner, so its oldest has the highest priority and only that one is ranked.
 """
 
+import math
 from typing import Final
 
-from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from slotwise.engine.fair_share import FairShare
 from slotwise.engine.jobs import Job, Line
 from slotwise.engine.measures import UNLIMITED_SECONDS, Measures
-from slotwise.engine.usage import Usage
 from slotwise.model.classes import ANYONE
 from slotwise.model.policy import Policy
-from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, SECONDS, Priority, Target, credential
+from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, SECONDS, Priority, credential
 from slotwise.model.resources import CPUS
 
 RANKS_PER_POINT: Final = 6000.0
@@ -44,20 +44,13 @@ class Ranker:
         self._expansion_cap: Final = _or_no_cap(priority.expansion_cap)
         self._fair_share_cap: Final = _or_no_cap(priority.fair_share_cap)
         self._shares: Final = any(priority.fair_share.values())
-        self._relative: Final = priority.relative_targets
         self._by_equivalents: Final = priority.usage == "equivalents"
         self.drifts: Final = bool(
             self._guard or self._shares or priority.expansion or priority.age_cap is not None
         )
         """Whether the order of two waiting jobs can change with time."""
         self._now = now
-        self._usage: Final = Usage(priority.half_life, now)
-        self._accounts: Final[dict[tuple[str, str], int]] = {}
-        # By account: the weight, the target, and the range to which the factor is held
-        self._weights = vec[float]([0.0])
-        self._targets = vec[float]([0.0])
-        self._lowest = vec[float]([0.0])
-        self._highest = vec[float]([0.0])
+        self._fair_share: Final = FairShare(priority, now)
 
     def enrol(self, line: Line) -> None:
         priority = self._priority
@@ -65,31 +58,31 @@ class Ranker:
             line.points += weight * self._measures.of(line, measure)
         for kind, points in priority.points.items():
             line.points += points.get(credential(line.owner, kind), points.get(ANYONE, 0.0))
-        for kind, weight in priority.fair_share.items():
-            name = credential(line.owner, kind)
-            if weight and name:
-                if (kind, name) not in self._accounts:
-                    targets = priority.targets.get(kind, {})
-                    target = targets.get(name) or targets.get(ANYONE) or Target(0.0)
-                    self._accounts[kind, name] = self._open_account(weight, target)
-                line.accounts = append(line.accounts, self._accounts[kind, name])
+        if self._shares:
+            line.payer = self._fair_share.payer(line.owner)
 
     def advance(self, now: i64) -> None:
         if self.drifts:  # otherwise ranks are all as of the first instant, and stay comparable
             self._now = now
         if self._shares:
-            self._usage.advance(now)
+            self._fair_share.advance(now)
 
     def count(self, line: Line, runs: i64) -> None:
         """A run has started (1) or ended (-1)."""
         if self._shares:
             size = i64(self._measures.of(line, EQUIVALENTS)) if self._by_equivalents else line.totals[0]
-            self._usage.change(line.accounts, float(runs * size))
+            self._fair_share.charge(line.payer, float(runs * size))
 
     def rank(self, job: Job) -> i64:
-        line, waited = job.line, self._now - job.eligible
+        return self._rank(job.line, job.rank, job.eligible)
+
+    def rank_first(self, line: Line) -> i64:
+        return self._rank(line, line.own_rank, line.eligible)
+
+    def _rank(self, line: Line, own_rank: i64, eligible: i64) -> i64:
+        waited = self._now - eligible
         if self._guard and waited >= self._guard:
-            return job.eligible - 2 * FARTHEST_RANK
+            return eligible - 2 * FARTHEST_RANK
         if line.held:
             return FARTHEST_RANK + line.held
         points = line.points + self._age * min(float(waited), self._age_cap)
@@ -98,26 +91,9 @@ class Ranker:
             factor = float(waited + limit) / float(max(limit, self._expansion_floor))
             points += self._expansion * min(factor, self._expansion_cap)
         if self._shares:
-            points += min(self._fair_share(line), self._fair_share_cap)
+            points += min(self._fair_share.points(line.payer), self._fair_share_cap)
         bound = float(FARTHEST_RANK // 2)
-        return job.rank + i64(min(max(0.5 - points * RANKS_PER_POINT, -bound), bound) // 1.0)
-
-    def _fair_share(self, line: Line) -> float:
-        points = 0.0
-        for account in line.accounts:
-            target = self._targets[account]
-            factor = target - self._usage.percent(account)
-            if self._relative:
-                factor = factor / target if target else 0.0
-            points += self._weights[account] * min(max(factor, self._lowest[account]), self._highest[account])
-        return points
-
-    def _open_account(self, weight: float, target: Target) -> i64:
-        self._weights = append(self._weights, float(weight))
-        self._targets = append(self._targets, float(target.percent))
-        self._lowest = append(self._lowest, 0.0 if target.bound == "floor" else -_or_no_cap(None))
-        self._highest = append(self._highest, 0.0 if target.bound == "ceiling" else _or_no_cap(None))
-        return self._usage.open_account()
+        return own_rank + math.floor(min(max(0.5 - points * RANKS_PER_POINT, -bound), bound))
 
 
 def _or_no_cap(cap: float | None) -> float:

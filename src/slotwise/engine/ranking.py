@@ -5,7 +5,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.engine.heap import Heap, less
-from slotwise.engine.jobs import Line, Lines
+from slotwise.engine.jobs import Line
 from slotwise.engine.ranker import Ranker
 from slotwise.model.resources import FOREVER
 
@@ -17,8 +17,9 @@ class Ranking:
         self.lines: i64 = 0
         self.shortlist: Final[Heap[Line]] = Heap()
         """The lines that one phase of a pass has still to try."""
-        self._heap: Final[Heap[Line]] = Heap()
-        self._scratch: Final = Lines()
+        self._heap: Heap[Line] = Heap()
+        self._spare: Heap[Line] = Heap()
+        self._rebuilds: i64 = 0
 
     def first(self) -> Line:
         heap = self._heap
@@ -38,20 +39,17 @@ class Ranking:
             self.rebuild(None)
 
     def rebuild(self, ranker: Ranker | None) -> None:
-        heap, lines = self._heap, self._scratch
-        for place in range(heap.size):
-            line = heap.item(place)
-            if line.listed_number != FOREVER:
+        old, self._heap, self._spare = self._heap, self._spare, self._heap
+        self._heap.size = 0
+        self._rebuilds += 1
+        for place in range(old.size):
+            line = old.item(place)
+            if line.rebuilt != self._rebuilds:
                 line.listed_rank = line.listed_number = FOREVER
-                if line.is_queued():
-                    lines.push(line)
-        heap.size = 0
-        for place in range(lines.size):
-            line = lines.items[place]
-            if ranker is not None:
-                line.rank = ranker.rank(line.first())
-            self._enter(line)
-        lines.size = 0
+                line.rebuilt = self._rebuilds
+                if ranker is not None and line.is_queued():
+                    line.rank = ranker.rank_first(line)
+                self._enter(line)
 
     def pop_shortlist(self) -> Line:
         line = self.shortlist.top()
@@ -95,3 +93,6 @@ class Tier:
 
     def pop_shortlist(self) -> Line:
         return self._ranking.pop_shortlist()
+
+    def clear_shortlist(self) -> None:
+        self._ranking.shortlist.size = 0

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 from slotwise.engine.agenda import Agenda
 from slotwise.engine.backfill import Candidates
 from slotwise.engine.catalog import Catalog
-from slotwise.engine.jobs import NO_ROW, Job, Line, Run
+from slotwise.engine.jobs import NO_ROW, Job, Line, Lines, Run
 from slotwise.engine.planner import Planner
 from slotwise.engine.preference import Tightest
 from slotwise.engine.queue import Queue
@@ -134,15 +134,19 @@ class Scheduler:
         self.agenda.add(self._planner.make(self._queue.take(line)))
 
     def _rebalance(self, rebalancing: Rebalancing) -> None:
-        """Let the lines behind the leader preempt what they are due."""
-        now, shortlist = self._timeline.now, self._shortlist
-        sweeping = rebalancing.begin_sweep(now)
+        """Let the jobs behind the leader preempt what they are due: new ones at once, others in sweeps."""
+        sweeping = rebalancing.begin_sweep(self._timeline.now)
         if sweeping:
             self._rebalance_plans(rebalancing)
-        if not self._backfills:
-            return
-        self._queue.sieve_untried()
-        lines = self._queue.sieve.lines if sweeping else self._queue.untried
+        if self._backfills:
+            self._let_preempt(self._queue.untried, rebalancing, False)
+            self._queue.sieve_untried()  # what is preempted may make room for lines that have failed
+            if sweeping and not rebalancing.must_stop_sweep():
+                self._let_preempt(self._queue.sieve.lines, rebalancing, True)
+                self._queue.sieve_untried()
+
+    def _let_preempt(self, lines: Lines, rebalancing: Rebalancing, sweeping: bool) -> None:
+        now, shortlist = self._timeline.now, self._shortlist
         for place in range(lines.size):
             if lines.items[place].is_queued() and rebalancing.may_try(lines.items[place], now):
                 shortlist.add(lines.items[place])
@@ -152,7 +156,8 @@ class Scheduler:
             if (self._queue.is_within_limits(line) and self._start(line, True)) or self._preempt(line, True):
                 shortlist.add(line)
                 self._queue.untried.push(line)
-        self._queue.sieve_untried()
+            elif sweeping and rebalancing.must_stop_sweep():
+                shortlist.clear()
 
     def _rebalance_plans(self, rebalancing: Rebalancing) -> None:
         for plan in self.agenda.plans[:]:

@@ -62,6 +62,11 @@ class SharedTier(Tier):
             user.job_class.shortlisted.remove(user)
         return user.ranking.pop_shortlist()
 
+    def clear_shortlist(self) -> None:
+        for each in self._classes:
+            while each.shortlisted:
+                each.shortlisted.pop().ranking.shortlist.size = 0
+
     def _user(self, line: Line) -> UserShare:
         return self._ledger.holdings[line.holding].user
 
@@ -87,7 +92,8 @@ def _poorest(users: list[UserShare]) -> UserShare:
 
 
 def _is_needier(one: ClassShare, other: ClassShare) -> bool:
-    (band, need), (other_band, other_need) = _standing(one), _standing(other)
+    band, need = _standing(one)
+    other_band, other_need = _standing(other)
     if band != other_band:
         return band < other_band
     if need != other_need:

@@ -11,6 +11,7 @@ from librt.vecs import extend, vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import NO_ROW, Line, Lines
+from slotwise.engine.profile import Profile
 from slotwise.engine.timeline import NO_NODE, Timeline
 from slotwise.model.resources import FOREVER
 
@@ -18,6 +19,9 @@ LIMIT: Final = 0
 KINDS: Final = 1
 NEED: Final = 2
 """The cells of a line's row: its shortest limit, its kinds of node, then its least need."""
+OFFER: Final = 3
+MOST_CHECKED: Final = 64
+"""With more freed nodes than this, only the best of their offers is looked at."""
 
 
 class Sieve:
@@ -29,10 +33,9 @@ class Sieve:
         self.lines: Final = Lines()
         self._rows = vec[i64]([0] * self._width)
         self._seen: i64 = 0
-        # The offer: for each resource the most that is free now, for how long, and what is left then.
-        self._free: Final = vec[i64]([0] * resources)
-        self._lasts: Final = vec[i64]([0] * resources)
-        self._left: Final = vec[i64]([0] * resources)
+        # An offer has, for each resource, what is free now, for how long, and what is left then.
+        # The first is the best of all the others, which are one for each freed node.
+        self._offers = vec[i64]([0] * (OFFER * resources))
         self._kinds: i64 = 0
         self._nodes: i64 = 0
 
@@ -76,22 +79,29 @@ class Sieve:
         self._kinds = self._nodes = 0
         if node == NO_NODE:
             return False
-        free, lasts, left = self._free, self._lasts, self._left
-        for resource in range(self._resources):
-            free[resource] = lasts[resource] = left[resource] = 0
+        for cell in range(OFFER * self._resources):
+            self._offers[cell] = 0
         while node != NO_NODE:
-            profile = timeline.profiles[node]
-            if profile.free_now(0) > 0:
+            if timeline.profiles[node].free_now(0) > 0:
                 self._kinds |= self._node_kinds[node]
                 self._nodes += 1
-                for resource in range(self._resources):
-                    time, level = profile.first_drop(resource)
-                    free[resource] = max(free[resource], profile.free_now(resource))
-                    left[resource] = max(left[resource], level)
-                    if time < FOREVER:
-                        lasts[resource] = max(lasts[resource], time - timeline.now)
+                self._note_offer(timeline.profiles[node])
             node = timeline.next_freed(node, since)
         return self._nodes > 0
+
+    def _note_offer(self, profile: Profile) -> None:
+        own = min(self._nodes, MOST_CHECKED) * OFFER * self._resources
+        if own == len(self._offers):
+            self._offers = extend(self._offers, self._offers[:])
+        offers = self._offers
+        for resource in range(self._resources):
+            time, level = profile.first_drop(resource)
+            best = OFFER * resource
+            offers[own + best] = profile.free_now(resource)
+            offers[own + best + 1] = time - self._timeline.now if time < FOREVER else i64(0)
+            offers[own + best + 2] = level
+            for cell in range(best, best + OFFER):
+                offers[cell] = max(offers[cell], offers[own + cell])
 
     def end_pass(self) -> None:
         self._seen = self._timeline.version
@@ -99,7 +109,7 @@ class Sieve:
     def sift(self, woken: Lines) -> None:
         """Add the lines that the last survey makes worth trying. Most are ruled out by their cpus."""
         rows, width = self._rows, self._width
-        free, lasts, left = self._free[0], self._lasts[0], self._left[0]
+        free, lasts, left = self._offers[0], self._offers[1], self._offers[2]
         for number in range(self.lines.size):
             row = number * width
             cpus = free if rows[row + LIMIT] <= lasts else left
@@ -116,18 +126,30 @@ class Sieve:
         return self._is_offered(line.row * self._width)
 
     def _is_offered(self, row: i64) -> bool:
-        limit = self._rows[row + LIMIT]
+        if not self._rows[row + KINDS] & self._kinds or not self._meets(row, 0):
+            return False
+        if self._nodes == 1 or self._nodes > MOST_CHECKED:
+            return True
+        offer: i64 = 1
+        while offer <= self._nodes and not self._meets(row, offer):
+            offer += 1
+        return offer <= self._nodes
+
+    def _meets(self, row: i64, offer: i64) -> bool:
+        rows, offers = self._rows, self._offers
+        cell = offer * OFFER * self._resources
         for resource in range(self._resources):
-            most = self._free[resource] if limit <= self._lasts[resource] else self._left[resource]
-            if self._rows[row + NEED + resource] > most:
+            most = offers[cell] if rows[row + LIMIT] <= offers[cell + 1] else offers[cell + 2]
+            if rows[row + NEED + resource] > most:
                 return False
-        return self._rows[row + KINDS] & self._kinds != 0
+            cell += OFFER
+        return True
 
     def _credit(self, line: Line) -> bool:
         """Count the most room that the freed nodes can have added, and say whether it is enough."""
         units: i64 = 1
         if line.missing > self._nodes:
             part = line.options[0].parts[0]
-            units = part.most if part.whole else min(part.most, self._free[0] // part.need[0])
+            units = part.most if part.whole else min(part.most, self._offers[0] // part.need[0])
         line.missing -= units * self._nodes
         return line.missing <= 0
