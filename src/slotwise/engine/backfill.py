@@ -70,10 +70,16 @@ class Candidates:
 
     def _look(self) -> Line | None:
         best: Line | None = None
-        for place in range(self._lines.size):
-            line = self._lines.items[place]
-            if _is_open(line) and (best is None or self._is_better(line, best)):
-                best = line
+        best_place: i64 = 0
+        tiers, by_size = self._queue.tiers, self._by_cpus or self._by_seconds
+        for number in range(self._lines.size):
+            line = self._lines.items[number]
+            if _is_open(line):
+                place = i64(0) if by_size else tiers[line.tier].rough_place(line)
+                if best is None or (
+                    (place <= best_place or line.tier != best.tier) and self._is_better(line, best)
+                ):
+                    best, best_place = line, place
         return best
 
     def _is_better(self, line: Line, other: Line) -> bool:

@@ -34,12 +34,14 @@ class Entitlement:
         own = user.job_class
         if not own.preemptible:
             return False
-        if own.richest - own.smallest > user.used:
+        if _stays_ahead(own.richest - own.smallest, user.used, line):
             own.richest = _richest_below(own.users, None).used
-            if own.richest - own.smallest > user.used:
+            if _stays_ahead(own.richest - own.smallest, user.used, line):
                 return True
         for other in user.holdings:
-            if other.array is not None and other.held() - other.array.share > holding.held():
+            if other.array is not None and _stays_ahead(
+                other.held() - other.array.share, holding.held(), line
+            ):
                 return True
         return False
 
@@ -53,8 +55,8 @@ class Entitlement:
         if theirs.user.job_class is not ours.user.job_class:
             return self._may_take_from(theirs.user.job_class, share, ours.user.job_class, line)
         if theirs.user is not ours.user:
-            return theirs.user.used - share > ours.user.used
-        return theirs is not ours and theirs.held() - share > ours.held()
+            return _stays_ahead(theirs.user.used - share, ours.user.used, line)
+        return theirs is not ours and _stays_ahead(theirs.held() - share, ours.held(), line)
 
     def victims(self, line: Line, own_class: bool) -> Iterator[Run]:
         """The runs that a line may take: from the richest first, and of theirs the least invested."""
@@ -69,7 +71,9 @@ class Entitlement:
             ):
                 continue
             user = _richest_below(each.users, None)
-            while user.used > (ours.used if each is ours.job_class else i64(0)):
+            while user.used and (
+                each is not ours.job_class or _stays_ahead(user.used - each.smallest, ours.used, line)
+            ):
                 yield from self._runs_of(user, line)
                 user, richer = _richest_below(each.users, user), user
                 if user is richer:
@@ -85,10 +89,8 @@ class Entitlement:
                 if not run.over and not run.lifted:
                     if self.may_take(run, line):
                         yield run
-                    elif holding.array is not None and not self._is_richer(
-                        run, line
-                    ):  # its other tasks are no different
-                        break
+                    elif holding.array is not None and not self._is_richer(run, line):
+                        break  # its other tasks are no different
 
     def _may_take_from(self, theirs: ClassShare, share: i64, ours: ClassShare, line: Line) -> bool:
         if not theirs.used or theirs.tier != ours.tier:
@@ -103,6 +105,11 @@ class Entitlement:
             return stays_ahead or (share <= line.share and theirs.is_over_due(theirs.used))
         # Defragmentation: a class with nothing running may clear smaller tasks out of its way.
         return stays_ahead and not ours.used and share < line.share and float(line.share) <= 2 * ours.due
+
+
+def _stays_ahead(left: i64, ours: i64, line: Line) -> bool:
+    """A task far larger than anyone's share waits for a plan, rather than stripping all the others."""
+    return left > ours and 2 * left >= ours + line.share
 
 
 def _most_held(holding: Holding) -> int:

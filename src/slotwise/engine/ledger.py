@@ -20,6 +20,8 @@ class Ledger:
         ]
         self.dues: Final = Dues(self.classes, classes.pool_capacities(measures.resources))
         self.holdings: Final[list[Holding]] = []
+        self.version: i64 = 0
+        """Rises with every change."""
         self._rules: Final = classes
         self._singles: Final[dict[tuple[int, str], int]] = {}
         self._vacant: Final[list[int]] = []
@@ -44,6 +46,7 @@ class Ledger:
 
     def advance(self, now: i64) -> None:
         self.dues.refresh()
+        self.version += 1
         seconds, self._now = float(now - self._now), now
         for each in self.classes:
             each.used_seconds += float(each.used) * seconds
@@ -55,6 +58,7 @@ class Ledger:
         """So many more of a line's tasks are unfinished."""
         each = self.holdings[line.holding].user.job_class
         each.tasks += tasks
+        self.version += 1
         each.demand = each.demand + float(tasks) * float(line.share) if each.tasks else 0.0
         for resource in range(len(line.totals)):
             wanted = each.wanted[resource] + float(tasks) * float(line.totals[resource])
@@ -92,6 +96,7 @@ class Ledger:
     def use(self, line: Line, tasks: i64) -> None:
         holding = self.holdings[line.holding]
         user, share = holding.user, tasks * line.share
+        self.version += 1
         user.used += share
         user.job_class.used += share
         user.job_class.richest = max(user.job_class.richest, user.used)

@@ -88,6 +88,10 @@ class Tier:
     def precedes(self, line: Line, other: Line) -> bool:
         return less(line.rank, line.number, other.rank, other.number)
 
+    def rough_place(self, line: Line) -> i64:
+        """A line never precedes one for which this is lower. It is quicker than `precedes`."""
+        return line.rank
+
     def shortlist(self, line: Line) -> None:
         self._ranking.shortlist.push(line.rank, line.number, line)
 

@@ -42,6 +42,7 @@ class Scheduler:
         self._shortlist: Final = Shortlist(queue)
         self._candidates: Final = Candidates(queue, self._shortlist, policy)
         self._backfills: Final = policy.backfill != "none"
+        self._first_fit: Final = policy.backfill == "first-fit"
         self._backfill_depth: Final[i64] = policy.backfill_depth or FOREVER
         self._depth: Final[i64] = policy.reservation_depth if self._backfills else 0
         self._keeps: Final = policy.keep_reservations
@@ -174,11 +175,27 @@ class Scheduler:
 
     def _backfill(self) -> None:
         candidates, allowed = self._candidates, self._backfill_depth
+        while allowed and self._leader_backfills():
+            allowed -= 1
         candidates.gather()
         while allowed and (line := candidates.next()) is not None:
             if self._queue.admits(line) and self._start(line, True):
                 allowed -= 1
         self.cut_short = not allowed
+
+    def _leader_backfills(self) -> bool:
+        """In a long queue of sharing users, the leader often takes all that was freed and spares a sift."""
+        queue = self._queue
+        if not queue.has_shares or not self._first_fit or not queue.lines or not self.agenda.plans:
+            return False
+        line = queue.first()
+        is_open = line.missing <= 0 or (
+            line.row != NO_ROW and queue.sieve.survey() and queue.sieve.offers(line)
+        )
+        if not is_open or not queue.admits(line) or not self._start(line, True):
+            return False
+        queue.untried.push(line)
+        return True
 
     def _start(self, line: Line, passes: bool) -> bool:
         """Start the line's first job if it fits now."""

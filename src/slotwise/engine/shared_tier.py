@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import Line
@@ -9,6 +10,7 @@ from slotwise.engine.ledger import Ledger
 from slotwise.engine.ranker import Ranker
 from slotwise.engine.ranking import Tier
 from slotwise.engine.shares import ClassShare, UserShare
+from slotwise.model.resources import LARGEST_AMOUNT
 
 
 class SharedTier(Tier):
@@ -16,7 +18,8 @@ class SharedTier(Tier):
         super().__init__()
         self.is_shared = True
         self._ledger: Final = ledger
-        self._classes: Final = classes
+        self._classes: Final = vec[ClassShare](classes)
+        self._assessed: i64 = -1
 
     def count(self, line: Line, change: i64) -> None:
         user = self._user(line)
@@ -24,6 +27,7 @@ class SharedTier(Tier):
         user.ranking.lines += change
         if change > 0:
             user.job_class.grain = line.share
+            self._assessed = -1
         if not user.ranking.lines:
             user.job_class.waiting.remove(user)
         elif user.ranking.lines == change:
@@ -47,8 +51,13 @@ class SharedTier(Tier):
             return super().precedes(line, other)
         if user.job_class is rival.job_class:
             return user.precedes(rival)
-        self._ledger.dues.refresh()
-        return _is_needier(user.job_class, rival.job_class)
+        self._assess()
+        return user.job_class.place < rival.job_class.place
+
+    def rough_place(self, line: Line) -> i64:
+        self._assess()
+        user = self._user(line)
+        return user.job_class.place * LARGEST_AMOUNT + user.used
 
     def shortlist(self, line: Line) -> None:
         user = self._user(line)
@@ -70,16 +79,28 @@ class SharedTier(Tier):
     def _user(self, line: Line) -> UserShare:
         return self._ledger.holdings[line.holding].user
 
+    def _assess(self) -> None:
+        """Put the classes in order, if anything has changed. They nearly are already."""
+        if self._assessed == self._ledger.version:
+            return
+        self._assessed = self._ledger.version
+        self._ledger.dues.refresh()
+        classes = self._classes
+        for last in range(len(classes)):
+            each, place = classes[last], last
+            each.band, each.need = _standing(each)
+            while place and _is_needier(each, classes[place - 1]):
+                classes[place] = classes[place - 1]
+                classes[place].place = place
+                place -= 1
+            classes[place], each.place = each, place
+
     def _neediest(self, shortlisted: bool) -> ClassShare:
-        best: ClassShare | None = None
+        self._assess()
         for each in self._classes:
-            if each.shortlisted if shortlisted else each.waiting:
-                if best is not None:
-                    self._ledger.dues.refresh()
-                if best is None or _is_needier(each, best):
-                    best = each
-        assert best is not None
-        return best
+            if len(each.shortlisted if shortlisted else each.waiting):
+                return each
+        raise IndexError("no class has a line")
 
 
 def _poorest(users: list[UserShare]) -> UserShare:
@@ -92,12 +113,10 @@ def _poorest(users: list[UserShare]) -> UserShare:
 
 
 def _is_needier(one: ClassShare, other: ClassShare) -> bool:
-    band, need = _standing(one)
-    other_band, other_need = _standing(other)
-    if band != other_band:
-        return band < other_band
-    if need != other_need:
-        return need < other_need
+    if one.band != other.band:
+        return one.band < other.band
+    if one.need != other.need:
+        return one.need < other.need
     return one.weight > other.weight or (one.weight == other.weight and one.name < other.name)
 
 

@@ -36,6 +36,10 @@ class ClassShare:
         self.due = 0.0
         self.credit = 0.0
         """How long it has had less than its due, less how long it has had more, while it waited."""
+        self.band: i64 = 0
+        self.need = 0.0
+        self.place: i64 = 0
+        """Its standing, and from that its place in its tier's order."""
         self.used_seconds = 0.0
         self.due_seconds = 0.0
         self.grain: i64 = 1

@@ -138,12 +138,12 @@ class Sieve:
     def _meets(self, row: i64, offer: i64) -> bool:
         rows, offers = self._rows, self._offers
         cell = offer * OFFER * self._resources
-        for resource in range(self._resources):
-            most = offers[cell] if rows[row + LIMIT] <= offers[cell + 1] else offers[cell + 2]
-            if rows[row + NEED + resource] > most:
-                return False
+        limit = rows[row + LIMIT]
+        short: i64 = 0
+        for need in range(row + NEED, row + self._width):  # without branches, which would be mispredicted
+            short |= (offers[cell] if limit <= offers[cell + 1] else offers[cell + 2]) - rows[need]
             cell += OFFER
-        return True
+        return short >= 0
 
     def _credit(self, line: Line) -> bool:
         """Count the most room that the freed nodes can have added, and say whether it is enough."""
