@@ -10,3 +10,7 @@ class InputError(ValueError):
         self.problem, self.path, self.line = problem, path, line
         place = ":".join(str(part) for part in (path, line) if part is not None)
         super().__init__(f"{place}: {problem}" if place else problem)
+
+
+class UnreachableError(RuntimeError):
+    """A cluster did not answer, or not in full. The command line exits with 3."""

@@ -1,0 +1,1 @@
+"""Live Slurm and HTCondor: takes a snapshot of one."""

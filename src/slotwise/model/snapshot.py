@@ -1,0 +1,81 @@
+"""One instant of any cluster. Every source makes one, and every view reads one.
+
+Times are Unix seconds. Node names are those of `Cluster.nodes`, or `slot@node` for a slot.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from slotwise.model.cluster import Cluster
+from slotwise.model.job import Owner, Shape
+
+WaitState = Literal["idle", "held", "dependent", "deferred"]
+
+
+@dataclass
+class RunningJob:
+    id: str
+    owner: Owner
+    start: int
+    end: int | None
+    """Its start plus its limit, which may have passed. None is no limit."""
+    holds: dict[str, dict[str, int]]
+    """By node, the resources that it holds. Empty where only `Snapshot.unexplained` can tell."""
+    partition: str = ""
+    submit: int = 0
+
+
+@dataclass
+class WaitingJob:
+    id: str
+    owner: Owner
+    submit: int
+    shapes: list[Shape]
+    """Equal jobs should share one list. The scope has its partition, with a shape for each if several."""
+    tasks: int = 1
+    """An array's tasks that have still to start."""
+    priority: float = 0.0
+    """The highest goes first."""
+    state: WaitState = "idle"
+    reason: str = ""
+    """The source's own word for why it waits, with particulars such as a dependency."""
+    earliest_start: int = 0
+    planned_start: int | None = None
+    planned_holds: dict[str, dict[str, int]] = field(default_factory=dict)
+    """Where its scheduler protects that start, with what is kept for it on each node."""
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """Something that the source does not show, and that may keep a job from starting."""
+
+    what: str
+    """A whole sentence."""
+    nodes: frozenset[str] = frozenset()
+    """Where it matters. Empty is everywhere."""
+    likely_taken: bool = False
+    """There is a sign that these nodes are kept for another job, so cautious answers leave them out."""
+
+
+@dataclass
+class Snapshot:
+    time: int
+    source: str
+    """slurm, htcondor, replay or maui."""
+    cluster: Cluster
+    running: list[RunningJob] = field(default_factory=list)
+    waiting: list[WaitingJob] = field(default_factory=list)
+    caller: Owner = field(default_factory=Owner)
+    """Who took it. Views ask on this identity's behalf unless told otherwise."""
+    name: str = ""
+    version: str = ""
+    """The cluster's name and its scheduler's version."""
+    unexplained: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By node, what is in use beyond the holds of `running`, until an unknown time."""
+    hidden: list[Hidden] = field(default_factory=list)
+    plans_known: bool = True
+    """Whether waiting jobs carry their plans. If not, views make them by the cluster's policy."""
+    plan_resolution: int = 0
+    """A planned start protects its nodes from the multiple of this many seconds before it."""
+    start_delay: int = 0
+    """How long the scheduler may take to start a job that fits. Advice leaves this much to spare."""

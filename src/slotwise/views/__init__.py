@@ -1,0 +1,1 @@
+"""What can be said from a snapshot: windows, starts, reasons and GLUE."""
