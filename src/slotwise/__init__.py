@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from slotwise.compiled import use_build_if_fresh
-from slotwise.errors import InputError
+from slotwise.errors import InputError, UnreachableError
 
 if TYPE_CHECKING:
     from slotwise.api.classes import Classes, classes
@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from slotwise.api.rehearsing import replay, stats
     from slotwise.api.results import Replay, Stats
     from slotwise.api.slots import Slots, slots
+    from slotwise.api.sources import snapshot
     from slotwise.formats.history import History
+    from slotwise.model.snapshot import Snapshot
     from slotwise.rehearsal.schedule import JobRow
 
 __version__ = "0.1.0"
@@ -31,12 +33,15 @@ __all__ = [
     "JobRow",
     "Replay",
     "Slots",
+    "Snapshot",
     "Stats",
+    "UnreachableError",
     "classes",
     "convert",
     "read",
     "replay",
     "slots",
+    "snapshot",
     "stats",
 ]
 
@@ -47,12 +52,14 @@ _HOMES = {
     "JobRow": "rehearsal.schedule",
     "Replay": "api.results",
     "Slots": "api.slots",
+    "Snapshot": "model.snapshot",
     "Stats": "api.results",
     "classes": "api.classes",
     "convert": "api.conversion",
     "read": "api.inputs",
     "replay": "api.rehearsing",
     "slots": "api.slots",
+    "snapshot": "api.sources",
     "stats": "api.rehearsing",
 }
 

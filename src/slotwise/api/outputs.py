@@ -4,13 +4,12 @@ import os
 from pathlib import Path
 
 from slotwise.errors import InputError
-from slotwise.formats.history import History
 from slotwise.formats.source import StrPath
 
 
 def check_output(output: StrPath, *inputs: object) -> None:
-    """Refuse a path that cannot be written, or that is one of the files among `inputs`."""
-    names = (each.source if isinstance(each, History) else each for each in inputs)
+    """Refuse a path that cannot be written, or that is one of the files among `inputs`, or the source of one."""
+    names = (getattr(each, "source", each) for each in inputs)
     try:
         problem = _problem(
             Path(output), [Path(name) for name in names if isinstance(name, str | os.PathLike)]

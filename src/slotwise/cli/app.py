@@ -15,6 +15,7 @@ from slotwise.cli.terminal import warn
 
 COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes")
 BAD_INPUT: Final = 2
+UNREACHABLE: Final = 3
 CLOSED_PIPE: Final = 141
 """What a shell reports for any other program whose reader went away."""
 
@@ -35,6 +36,9 @@ class _Commands(click.Group):
         except slotwise.InputError as error:
             warn(f"slotwise: {error}")
             ctx.exit(BAD_INPUT)
+        except slotwise.UnreachableError as error:
+            warn(f"slotwise: {error}")
+            ctx.exit(UNREACHABLE)
         except BrokenPipeError:
             ctx.exit(CLOSED_PIPE)
         except KeyboardInterrupt:

@@ -1,6 +1,11 @@
 """The arguments that several commands share."""
 
+from collections.abc import Callable
+from typing import Final, TypeVar
+
 import click
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 
 def _settings(
@@ -19,6 +24,12 @@ cluster = click.option(
     "--cluster", metavar="FILE", help="The cluster's nodes and policy: slotwise.toml or maui.cfg."
 )
 procs = click.option("--procs", type=int, metavar="N", help="A machine of one node with N cpus.")
+classes = click.option(
+    "--classes", metavar="FILE", help="Classes that share the cluster: ducc.classes or slotwise.toml."
+)
+policy = click.option(
+    "--policy", metavar="NAME", help="easy (the default), fcfs, conservative, fair-share, sjf or smallest."
+)
 settings = click.option(
     "--set",
     "settings",
@@ -29,3 +40,24 @@ settings = click.option(
 )
 jobs_out = click.option("--jobs-out", metavar="FILE", help="Write a row per job to a .csv or .parquet file.")
 json = click.option("--json", is_flag=True, help="Print one JSON document instead of the summary.")
+
+_SOURCE: Final = (
+    click.option(
+        "--from",
+        "source",
+        metavar="SOURCE",
+        help="slurm, htcondor, a saved snapshot or a history. The default is the scheduler that is here.",
+    ),
+    click.option("--ssh", metavar="HOST", help="Ask Slurm on another machine."),
+    click.option(
+        "--at", metavar="TIME", help="Where to stop a history's replay: seconds on its clock, or a date."
+    ),
+    *(cluster, procs, policy, classes, settings),
+)
+
+
+def source(command: Command) -> Command:
+    """The options that choose a snapshot, named as the arguments of `slotwise.snapshot`."""
+    for option in reversed(_SOURCE):
+        command = option(command)
+    return command

@@ -15,12 +15,8 @@ from slotwise.cli.terminal import show_json
 @click.argument("history", required=False)
 @options.cluster
 @options.procs
-@click.option(
-    "--classes", metavar="FILE", help="Classes that share the cluster: ducc.classes or slotwise.toml."
-)
-@click.option(
-    "--policy", metavar="NAME", help="easy (the default), fcfs, conservative, fair-share, sjf or smallest."
-)
+@options.classes
+@options.policy
 @options.settings
 @options.jobs_out
 @options.json
