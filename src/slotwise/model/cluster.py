@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 
 from slotwise.model.classes import Sharing
+from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import CPUS
@@ -35,6 +36,36 @@ class Node:
     """False for a node that is down or drained."""
     slots: tuple[Slot, ...] = ()
     """With none, the whole node is one partitionable slot."""
+    cpus_per_core: int = 1
+    """A job's cpus on this node are rounded up to a multiple of this."""
+    state: str = ""
+    """The source's own word for a node that is not available, with its reason."""
+
+
+@dataclass(frozen=True)
+class Admission:
+    """Who may use a partition. A job must pass every test, and an empty list allows all."""
+
+    users: frozenset[str] = frozenset()
+    groups: frozenset[str] = frozenset()
+    accounts: frozenset[str] = frozenset()
+    qos: frozenset[str] = frozenset()
+    denied_accounts: frozenset[str] = frozenset()
+    denied_qos: frozenset[str] = frozenset()
+
+    def obstacle(self, owner: Owner) -> str:
+        """The rule that keeps the owner out, such as "admits only the groups a, b". Empty if none does."""
+        for kind, allowed, held in (
+            ("users", self.users, frozenset([owner.user])),
+            ("groups", self.groups, owner.other_groups | {owner.group}),
+            ("accounts", self.accounts, frozenset([owner.account])),
+            ("QOS", self.qos, frozenset([owner.qos])),
+        ):
+            if allowed and allowed.isdisjoint(held):
+                return f"admits only the {kind} {', '.join(sorted(allowed))}"
+        if owner.account in self.denied_accounts:
+            return f"bars the account {owner.account}"
+        return f"bars the QOS {owner.qos}" if owner.qos in self.denied_qos else ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +77,24 @@ class Partition:
     max_time: int | None = None
     default: bool = False
     """A job that names no partition runs in a default one, or in any if none is."""
+    closed: str = ""
+    """Why it starts no new job, such as "is down". Empty if it is open."""
+    admission: Admission = field(default_factory=Admission)
+    min_nodes: int = 0
+    max_nodes: int | None = None
+    """Of one job."""
+    max_cpus_per_node: int | None = None
+    """Of all its jobs together."""
+    max_memory_per_node: int | None = None
+    max_memory_per_cpu: int | None = None
+    """A job that asks for more is given more cpus."""
+    default_memory_per_cpu: int = 0
+    default_memory_per_node: int = 0
+    """What a job gets that asks for no memory. FOREVER is all that the node has."""
+    exclusive: bool = False
+    """Each job gets whole nodes."""
+    tier: int = 0
+    """Jobs in a higher tier go first, whatever their priority."""
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Owner:
     job_class: str = ""
     qos: str = ""
     attributes: frozenset[str] = frozenset()
+    other_groups: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

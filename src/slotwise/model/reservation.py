@@ -24,6 +24,7 @@ class Access:
             limit <= self.max_time
             or owner.user in self.users
             or owner.group in self.groups
+            or not owner.other_groups.isdisjoint(self.groups)
             or owner.account in self.accounts
             or owner.job_class in self.classes
             or owner.qos in self.qos
@@ -55,3 +56,5 @@ class Reservation:
     cpus: int | None = None
     """How many of each node's cpus are set aside. None is the whole node."""
     access: Access = field(default_factory=Access)
+    by_name: bool = False
+    """As in Slurm, those whom it admits enter only with a job that names it."""
