@@ -13,7 +13,7 @@ import slotwise
 from slotwise.cli import INTERRUPTED
 from slotwise.cli.terminal import warn
 
-COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes")
+COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes", "snapshot")
 BAD_INPUT: Final = 2
 UNREACHABLE: Final = 3
 CLOSED_PIPE: Final = 141

@@ -140,6 +140,10 @@ class Engine:
         lines = self._queue.sieve.lines
         return list(lines.items[: lines.size])
 
+    def rank(self, job: Job) -> i64:
+        """Within a tier, lower ranks go first, and equal ones by number."""
+        return job.rank if self._ranker is None else self._ranker.rank(job)
+
     def could_start(self, line: Line) -> bool:
         """Whether a line's job fits now, within its limits and without delaying any plan."""
         return self._queue.is_within_limits(line) and len(self._scheduler.find(line)[1]) > 0

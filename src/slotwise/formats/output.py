@@ -5,10 +5,10 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, cast
 
-import polars as pl
 from isal import igzip
 
 from slotwise.errors import InputError
@@ -26,20 +26,28 @@ def format_by_suffix(path: StrPath, formats: Mapping[str, str]) -> str:
 
 
 @contextmanager
-def open_output(path: StrPath) -> Iterator[BinaryIO]:
+def open_output(path: StrPath, private: bool = False) -> Iterator[BinaryIO]:
+    """A private file is for its owner alone, from its first byte on."""
     target = Path(path)
     try:
-        with target.open("ab") if _is_stream(target) else _replacing(target.resolve()) as file:
+        with target.open("ab") if _is_stream(target) else _replacing(target.resolve(), private) as file:
             if target.suffix.lower() == ".gz":
                 with igzip.IGzipFile("", "wb", fileobj=file, mtime=0) as packed:  # type: ignore[no-untyped-call]
                     yield cast(BinaryIO, packed)
             else:
                 yield file
-    except (OSError, pl.exceptions.ComputeError) as error:
+    except _write_errors() as error:
         cause = _system_error(error)
         if isinstance(cause, BrokenPipeError) or not isinstance(cause, OSError):
             raise cause from None
         raise InputError(f"cannot write it: {cause.strerror or cause}", path) from None
+
+
+def _write_errors() -> tuple[type[Exception], ...]:
+    """Called only once something has failed, so that a snapshot is written without Polars."""
+    from polars.exceptions import ComputeError
+
+    return OSError, ComputeError
 
 
 def _system_error(error: Exception) -> Exception:
@@ -56,13 +64,14 @@ def _is_stream(path: Path) -> bool:
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[BinaryIO]:
+def _replacing(target: Path, private: bool) -> Iterator[BinaryIO]:
     draft = target.with_name(f".slotwise-{os.urandom(6).hex()}.tmp")
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
             if target.exists():
                 target.open("ab").close()  # a file that is write-protected stays as it is
-                shutil.copymode(target, draft)
+                if not private:
+                    shutil.copymode(target, draft)
             yield file
         draft.replace(target)
     finally:

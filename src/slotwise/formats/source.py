@@ -28,9 +28,12 @@ class Source:
         self.head = self._read(HEAD_SIZE).removeprefix(BOM_UTF8)
         """The first megabyte, by which a format is recognised."""
 
-    def read(self) -> bytes:
-        """The whole content, head included."""
-        return self.head + self._read(-1)
+    def read(self, most: int | None = None) -> bytes:
+        """The whole content, head included. More than `most` bytes are refused."""
+        content = self.head + self._read(-1 if most is None else most)
+        if most is not None and len(content) > most:
+            raise InputError(f"the file is larger than {most >> 20:,} MB", self.name)
+        return content
 
     def blocks(self, size: int = BLOCK_SIZE) -> Iterator[bytes]:
         """The whole content in pieces, each of which ends with a line feed."""

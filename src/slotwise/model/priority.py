@@ -6,6 +6,8 @@ from typing import Final, Literal
 from slotwise.model.job import Owner
 
 Credential = Literal["user", "group", "account", "class", "qos"]
+Bound = Literal["both", "floor", "ceiling"]
+UsageMeasure = Literal["cpus", "equivalents"]
 
 JOBS: Final = "jobs"
 NODES: Final = "nodes"
@@ -45,7 +47,7 @@ class Target:
     """The percentage of recent usage that a user, account or the like should have."""
 
     percent: float
-    bound: Literal["both", "floor", "ceiling"] = "both"
+    bound: Bound = "both"
     """A floor only raises priority, and a ceiling only lowers it."""
 
 
@@ -69,7 +71,7 @@ class Priority:
     """The fair-share factor is 1 - usage / target instead."""
     half_life: int = 7 * 86_400
     """Of usage. 0 never forgets."""
-    usage: Literal["cpus", "equivalents"] = "cpus"
+    usage: UsageMeasure = "cpus"
     # The most that the factor, before its weight, may be
     age_cap: float | None = None
     expansion_cap: float | None = None

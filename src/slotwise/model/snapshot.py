@@ -4,12 +4,15 @@ Times are Unix seconds. Node names are those of `Cluster.nodes`, or `slot@node` 
 """
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Final, Literal
 
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape
 
 WaitState = Literal["idle", "held", "dependent", "deferred"]
+
+LAST_INSTANT: Final = 220_000_000_000
+"""Near the year 9000, so that dates can still be counted from it."""
 
 
 @dataclass
@@ -79,3 +82,7 @@ class Snapshot:
     """A planned start protects its nodes from the multiple of this many seconds before it."""
     start_delay: int = 0
     """How long the scheduler may take to start a job that fits. Advice leaves this much to spare."""
+    node_centric: bool = False
+    """The site wants `showbf` to count nodes, not cpus."""
+    notices: list[str] = field(default_factory=list)
+    """Whole sentences on what was assumed in taking it."""

@@ -61,7 +61,7 @@ class AskReader:
             return self._filter(features | also, said.get("os", ""), said.get("arch", ""), comparisons, hosts)
 
         mentions = Counter(requests.parse_names(said.get("hosts", "")))
-        terms = Terms(_owner(said), scope, where(frozenset()))
+        terms = Terms(owner_of(said), scope, where(frozenset()))
         terms.on_hosts = where(frozenset(mentions))
         terms.host_cpus = sum(self._cpus.get(host, 0) for host in mentions)
         for count in set(mentions.values()):
@@ -74,13 +74,12 @@ class AskReader:
         return terms
 
 
-def _owner(said: dict[str, str]) -> Owner:
-    user, group, account, job_class, qos = (
-        str(said.get(name, "")) for name in ("user", "group", "account", "class", "qos")
+def owner_of(row: dict[str, Any]) -> Owner:
+    user, group, account, job_class, qos, attributes = (
+        "" if row.get(name) is None else str(row[name])
+        for name in ("user", "group", "account", "class", "qos", "attributes")
     )
-    return Owner(
-        user, group, account, job_class, qos, frozenset(requests.parse_names(said.get("attributes", "")))
-    )
+    return Owner(user, group, account, job_class, qos, frozenset(requests.parse_names(attributes)))
 
 
 def _distinct(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:

@@ -1,8 +1,6 @@
 """Replays a history on a cluster: columns go to the compiled loop, and a schedule comes back."""
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -14,6 +12,7 @@ from slotwise.engine.engine import Engine
 from slotwise.engine.refusal import Refusal
 from slotwise.errors import InputError
 from slotwise.formats.history import History, Skipped
+from slotwise.garbage import no_garbage_collection
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, round_up
 from slotwise.rehearsal import outcome, refusals
@@ -25,7 +24,7 @@ from slotwise.rehearsal.native.loop import NEVER, Loop
 from slotwise.rehearsal.order import JobRow, Order, ranks
 from slotwise.rehearsal.tasks import task_rows
 
-__all__ = ["JobRow", "Order", "Progress", "Schedule", "schedule"]
+__all__ = ["JobRow", "Order", "Progress", "Schedule", "Stage", "schedule"]
 
 Progress = Callable[[int, int], None]
 
@@ -55,6 +54,57 @@ class Schedule:
     """A row for each attempt that was preempted."""
 
 
+class Stage:
+    """A replay that is ready to begin: its jobs in submit order, its engine and its loop."""
+
+    def __init__(self, history: History, cluster: Cluster, hosts: bool, order: Order | None = None) -> None:
+        if not cluster.total(CPUS):
+            raise InputError("the cluster has no cpus available")
+        jobs, self.oversized = _prepare(history, cluster)
+        jobs, self.notices = _in_classes(jobs, cluster)
+        if order is not None:
+            jobs = jobs.with_columns(rank=ranks(jobs, order))
+            if cluster.policy.order != "share":
+                cluster = replace(cluster, policy=replace(cluster.policy, order="fifo"))
+        steering, self.no_effect = split_columns(jobs, cluster)
+        self.jobs, self.rows = jobs, task_rows(jobs, history.source)
+        self.reader = AskReader(steering, cluster)
+
+        now = round_up(jobs["submit"][0] if len(jobs) else 0, cluster.policy.cycle)
+        clock = Clock(history.epoch, cluster.timezone or history.timezone)
+        self.engine = Engine(cluster, now, clock, self.reader.resources, "reservation" in steering)
+        nodes = self.engine.atlas.nodes
+        speeds = _speeds(nodes) if cluster.scale_run_times else []
+        self.loop = Loop(self.engine, now, to_vec(self.rows["run"]), speeds, hosts and len(nodes) > 1)
+        self.layouts = Layouts(nodes, self.engine.atlas.is_carved, bool(cluster.sharing.classes))
+
+    def feed(self, jobs: pl.DataFrame, progress: Progress | None = None) -> None:
+        """Let the next of its jobs arrive."""
+        loop = self.loop
+        for start in range(0, len(jobs), BATCH):
+            batch = jobs.slice(start, BATCH)
+            asks, ask = self.reader.read(batch, self.layouts)
+            columns = [ask, to_vec(batch["submit"])]
+            columns += [
+                to_vec(batch[name].fill_null(usual)) if name in batch else vec[i64]()
+                for name, usual in {"rank": 0, "array_size": 1, "earliest_start": 0}.items()
+            ]
+            for step in range(0, len(batch), STEP):
+                loop.feed(asks, *(column[step : step + STEP] for column in columns))
+                if progress:
+                    progress(loop.finished, len(loop.runs))
+
+    def play(self, progress: Progress | None) -> None:
+        """From the first job's arrival to the last one's end."""
+        loop = self.loop
+        self.feed(self.jobs, progress)
+        while loop.drain(STEP):
+            if progress:
+                progress(loop.finished, len(loop.runs))
+        if progress:
+            progress(len(loop.runs), len(loop.runs))
+
+
 def schedule(
     history: History,
     cluster: Cluster,
@@ -63,36 +113,14 @@ def schedule(
     hosts: bool = True,
 ) -> Schedule:
     """With `hosts`, jobs on a cluster of several nodes get a column that names theirs."""
-    if not cluster.total(CPUS):
-        raise InputError("the cluster has no cpus available")
-    jobs, oversized = _prepare(history, cluster)
-    jobs, reclassed = _in_classes(jobs, cluster)
-    if order is not None:
-        jobs = jobs.with_columns(rank=ranks(jobs, order))
-        if cluster.policy.order != "share":
-            cluster = replace(cluster, policy=replace(cluster.policy, order="fifo"))
-    steering, idle = split_columns(jobs, cluster)
-    reader = AskReader(steering, cluster)
-    rows = task_rows(jobs, history.source)
+    stage = Stage(history, cluster, hosts, order)
+    with no_garbage_collection():
+        stage.play(progress)
 
-    now = round_up(jobs["submit"][0] if len(jobs) else 0, cluster.policy.cycle)
-    clock = Clock(history.epoch, cluster.timezone or history.timezone)
-    engine = Engine(cluster, now, clock, reader.resources, "reservation" in steering)
-    nodes = engine.atlas.nodes
-    speeds = _speeds(nodes) if cluster.scale_run_times else []
-    loop = Loop(engine, now, to_vec(rows["run"]), speeds, hosts and len(nodes) > 1)
-    with _no_garbage_collection():
-        _feed(
-            loop,
-            jobs,
-            reader,
-            Layouts(nodes, engine.atlas.is_carved, bool(cluster.sharing.classes)),
-            progress,
-        )
-
+    rows, loop, engine, oversized = stage.rows, stage.loop, stage.engine, stage.oversized
     if "user" not in rows:
         rows = rows.with_columns(user=pl.lit(None, pl.String))
-    rows = outcome.with_hosts(outcome.with_times(rows, loop), loop, nodes)
+    rows = outcome.with_hosts(outcome.with_times(rows, loop), loop, engine.atlas.nodes)
     preemptions = pl.DataFrame(schema=PREEMPTIONS)
     if cluster.sharing.classes:
         preemptions, counts = outcome.preemptions(rows, loop)
@@ -103,8 +131,8 @@ def schedule(
         finished.select(name for name in COLUMNS if name in finished),
         never_run,
         refusals.tally(never_run) if len(never_run) else {},
-        tuple(idle),
-        reclassed + _notices(history, finished),
+        tuple(stage.no_effect),
+        stage.notices + _notices(history, finished),
         outcome.shares(finished, cluster.sharing, engine.ledger),
         preemptions,
     )
@@ -147,40 +175,6 @@ def _prepare(history: History, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataF
 def _speeds(nodes: list[Node]) -> list[float]:
     slowest = min((node.speed for node in nodes if node.speed), default=1.0)
     return [(node.speed or slowest) / slowest for node in nodes]
-
-
-@contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """The engine leaves no cycles behind, and its many live objects make each collection slow."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-def _feed(
-    loop: Loop, jobs: pl.DataFrame, reader: AskReader, layouts: Layouts, progress: Progress | None
-) -> None:
-    for start in range(0, len(jobs), BATCH):
-        batch = jobs.slice(start, BATCH)
-        asks, ask = reader.read(batch, layouts)
-        optional = {"rank": 0, "array_size": 1, "earliest_start": 0}
-        columns = [ask, to_vec(batch["submit"])]
-        columns += [
-            to_vec(batch[n].fill_null(usual)) if n in batch else vec[i64]() for n, usual in optional.items()
-        ]
-        for step in range(0, len(batch), STEP):
-            loop.feed(asks, *(column[step : step + STEP] for column in columns))
-            if progress:
-                progress(loop.finished, len(loop.runs))
-    while loop.drain(STEP):
-        if progress:
-            progress(loop.finished, len(loop.runs))
-    if progress:
-        progress(len(loop.runs), len(loop.runs))
 
 
 def _notices(history: History, finished: pl.DataFrame) -> tuple[str, ...]:

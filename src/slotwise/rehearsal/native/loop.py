@@ -67,25 +67,46 @@ class Loop:
         self._run_until(FOREVER, instants)
         return self._now < FOREVER
 
+    def stop_after(self, time: i64) -> None:
+        """Make the passes up to and at a time, and let nothing later happen."""
+        while self._now <= time:
+            following = self._pass()
+            if following > time:
+                return
+            self._move_to(following)
+
+    def running(self) -> list[Run]:
+        runs = [self._ends.item(place) for place in range(self._ends.size)]
+        return [run for run in runs if not run.over]
+
     def _run_until(self, time: i64, instants: i64) -> None:
         """Make the passes before a time, and end the runs that end at it."""
-        engine, ends = self._engine, self._ends
         while self._now < time and instants:
             instants -= 1
-            for run in engine.schedule():
-                self._begin(run)
-            if engine.refused:
-                self._collect_refused()
-            if engine.preempted:
-                self._collect_preempted()
-            while len(self.preempted) and ends.size and ends.top().over:
+            following = self._pass()
+            self._move_to(min(time, following))
+
+    def _pass(self) -> i64:
+        """Make one, and say when the next is due unless a job arrives."""
+        engine, ends = self._engine, self._ends
+        for run in engine.schedule():
+            self._begin(run)
+        if engine.refused:
+            self._collect_refused()
+        if engine.preempted:
+            self._collect_preempted()
+        while len(self.preempted) and ends.size and ends.top().over:
+            ends.pop()
+        return min(ends.key(), engine.wake_time())
+
+    def _move_to(self, time: i64) -> None:
+        ends = self._ends
+        self._now = time
+        if time < FOREVER:
+            self._engine.advance(time)
+            while ends.key() == time:
+                self._end(ends.top(), ends.tie())
                 ends.pop()
-            self._now = min(time, min(ends.key(), engine.wake_time()))
-            if self._now < FOREVER:
-                engine.advance(self._now)
-                while ends.key() == self._now:
-                    self._end(ends.top(), ends.tie())
-                    ends.pop()
 
     def _begin(self, run: Run) -> None:
         seconds = self.runs[run.job.number + run.task]

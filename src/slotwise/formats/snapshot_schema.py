@@ -1,0 +1,278 @@
+"""The records of a saved snapshot. Each has the fields of its namesake in the model, in the same order.
+
+They are spelt out because compiled classes forget their fields' types, and because files outlive
+the model: within a version, a field may only be added, and needs a default.
+"""
+
+from datetime import datetime
+from typing import Annotated, Final
+
+from msgspec import Meta, Struct
+
+from slotwise.model.classes import ClassPolicy
+from slotwise.model.job import Operator, SetAttribute, SetSelection
+from slotwise.model.policy import Backfill, BackfillMetric, NodeAccess, NodeChoice, Ordering
+from slotwise.model.priority import Bound, Credential, UsageMeasure
+from slotwise.model.resources import FOREVER, LARGEST_AMOUNT, LATEST_TIME
+from slotwise.model.snapshot import LAST_INSTANT, WaitState
+
+Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
+Count = Annotated[int, Meta(ge=1, le=LARGEST_AMOUNT)]
+Time = Annotated[int, Meta(ge=-LATEST_TIME, le=FOREVER)]
+Seconds = Annotated[int, Meta(ge=0, le=FOREVER)]
+InWeeks = Annotated[int, Meta(ge=0, le=14 * 86_400)]
+Place = Annotated[int, Meta(ge=0)]
+"""An index into one of the document's tables."""
+Resources = dict[str, Amount]
+Names = frozenset[str]
+
+NONE: Final[Names] = frozenset()
+
+
+class Record(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Owner(Record):
+    user: str = ""
+    group: str = ""
+    account: str = ""
+    job_class: str = ""
+    qos: str = ""
+    attributes: Names = NONE
+
+
+class Slot(Record):
+    name: str
+    resources: Resources
+    partitionable: bool = False
+    ids: dict[str, tuple[str, ...]] = {}
+
+
+class Node(Record):
+    name: str
+    resources: Resources
+    features: Names = NONE
+    os: str = ""
+    arch: str = ""
+    speed: float = 0.0
+    exclusive: bool = False
+    available: bool = True
+    slots: tuple[Slot, ...] = ()
+
+
+class Access(Record):
+    users: Names = NONE
+    groups: Names = NONE
+    accounts: Names = NONE
+    classes: Names = NONE
+    qos: Names = NONE
+    attributes: Names = NONE
+    max_time: Seconds = 0
+
+
+class Partition(Record):
+    name: str
+    nodes: Names
+    max_time: Seconds | None = None
+    default: bool = False
+
+
+class Weekly(Record):
+    days: frozenset[Annotated[int, Meta(ge=0, le=6)]]
+    opens: InWeeks
+    closes: InWeeks
+
+
+class Reservation(Record):
+    name: str
+    nodes: Names
+    start: datetime | Time | None
+    end: datetime | Time | None
+    weekly: Weekly | None
+    cpus: Amount | None
+    access: Access
+
+
+class Limit(Record):
+    kind: Credential
+    name: str
+    most: dict[str, Seconds]
+    per_user: bool = False
+
+
+class Target(Record):
+    percent: float
+    bound: Bound
+
+
+class Priority(Record):
+    age: float
+    expansion: float
+    expansion_floor: Seconds
+    size: dict[str, float]
+    points: dict[Credential, dict[str, float]]
+    fair_share: dict[Credential, float]
+    targets: dict[Credential, dict[str, Target]]
+    relative_targets: bool
+    half_life: Seconds
+    usage: UsageMeasure
+    age_cap: float | None = None
+    expansion_cap: float | None = None
+    fair_share_cap: float | None = None
+
+
+class Policy(Record):
+    reservation_depth: Amount
+    keep_reservations: bool
+    backfill: Backfill
+    backfill_metric: BackfillMetric
+    backfill_depth: Amount
+    node_choice: NodeChoice
+    node_access: NodeAccess
+    order: Ordering
+    priority: Priority
+    starvation_guard: Seconds = 0
+    limits: tuple[Limit, ...] = ()
+    cycle: Amount = 0
+
+
+class NodePool(Record):
+    name: str
+    nodes: Names
+    parent: str
+    search_order: Time
+    memory_quantum: Amount
+
+
+class JobClass(Record):
+    name: str
+    policy: ClassPolicy
+    priority: Time
+    weight: Amount
+    nodepool: str = ""
+    default: bool = False
+    debug: str = ""
+    users: Names = NONE
+    max_processes: Amount = 0
+    cap: dict[str, Seconds] = {}
+    cap_share: float = 0.0
+    exact_size: bool = False
+
+
+class Sharing(Record):
+    classes: tuple[JobClass, ...] = ()
+    pools: tuple[NodePool, ...] = ()
+    allotments: dict[str, Seconds] = {}
+    memory_quantum: Amount = 0
+
+
+class Cluster(Record):
+    nodes: tuple[Node, ...]
+    partitions: tuple[Partition, ...]
+    reservations: tuple[Reservation, ...]
+    policy: Policy
+    timezone: str | None
+    scale_run_times: bool
+    is_pool: bool
+    sharing: Sharing
+
+
+class Comparison(Record):
+    resource: str
+    operator: Operator
+    amount: Amount
+
+
+class NodeFilter(Record):
+    features: Names = NONE
+    os: str = ""
+    arch: str = ""
+    comparisons: tuple[Comparison, ...] = ()
+    hosts: Names = NONE
+
+
+class NodeSet(Record):
+    selection: SetSelection
+    attribute: SetAttribute
+    values: tuple[str, ...] = ()
+
+
+class Scope(Record):
+    partition: str = ""
+    reservation: str = ""
+    node_set: NodeSet | None = None
+    exclusive: bool = False
+
+
+class TaskGroup(Record):
+    tasks: Count
+    per_task: Resources
+    tasks_per_node: Amount = 0
+    nodes: Place = 0
+
+
+class Shape(Record):
+    groups: Annotated[list[TaskGroup], Meta(min_length=1)]
+    limit: Seconds
+    scope: Place = 0
+
+
+class RunningJob(Record):
+    id: str
+    owner: Place
+    start: Time
+    end: Time | None
+    holds: dict[str, Resources]
+    partition: str = ""
+    submit: Time = 0
+
+
+class WaitingJob(Record):
+    id: str
+    owner: Place
+    submit: Time
+    shapes: Place
+    tasks: Amount = 1
+    priority: float = 0.0
+    state: WaitState = "idle"
+    reason: str = ""
+    earliest_start: Time = 0
+    planned_start: Time | None = None
+    planned_holds: dict[str, Resources] = {}
+
+
+class Hidden(Record):
+    what: str
+    nodes: Names = NONE
+    likely_taken: bool = False
+
+
+class Snapshot(Record):
+    time: Annotated[int, Meta(ge=0, le=LAST_INSTANT)]
+    source: str
+    cluster: Cluster
+    running: list[RunningJob]
+    waiting: list[WaitingJob]
+    caller: Owner
+    name: str = ""
+    version: str = ""
+    unexplained: dict[str, Resources] = {}
+    hidden: list[Hidden] = []
+    plans_known: bool = True
+    plan_resolution: Amount = 0
+    start_delay: Amount = 0
+    node_centric: bool = False
+    notices: list[str] = []
+
+
+class Document(Record):
+    """Jobs refer to the tables by place, so that what they share is stored once, and is shared again."""
+
+    format: str
+    version: int
+    snapshot: Snapshot
+    owners: list[Owner]
+    filters: list[NodeFilter]
+    scopes: list[Scope]
+    shapes: list[list[Shape]]

@@ -1,0 +1,155 @@
+"""Stops a replay at one instant, and tells what the engine then has running, waiting and planned."""
+
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+import polars as pl
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import Job, Run
+from slotwise.engine.planner import Plan
+from slotwise.engine.request import SEAT, Option
+from slotwise.formats.history import History
+from slotwise.garbage import no_garbage_collection
+from slotwise.model.cluster import Cluster
+from slotwise.model.resources import CPUS, FOREVER, round_up
+from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.rehearsal.asks import owner_of
+from slotwise.rehearsal.columns import to_series
+from slotwise.rehearsal.native.loop import NEVER
+from slotwise.rehearsal.schedule import Stage
+
+Row = dict[str, Any]
+
+
+def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
+    """Just after the pass at a time on the history's clock. The snapshot's own times are Unix seconds."""
+    stage = Stage(history, cluster, hosts=False)
+    cycle = cluster.policy.cycle
+    last_pass = time - time % (cycle or 1)
+    with no_garbage_collection():
+        stage.feed(stage.jobs.filter(pl.col("submit") <= last_pass))
+        stage.loop.stop_after(last_pass)
+        instant = _Instant(stage, time, history.epoch)
+        running, waiting = instant.running(), instant.waiting()
+    return Snapshot(
+        time + history.epoch,
+        "replay",
+        _in_unix_time(cluster, history),
+        running,
+        waiting,
+        start_delay=round_up(time, cycle) - time,
+        notices=list(stage.notices),
+    )
+
+
+def _in_unix_time(cluster: Cluster, history: History) -> Cluster:
+    def moved(moment: datetime | int | None) -> datetime | int | None:
+        return moment + history.epoch if isinstance(moment, int) else moment
+
+    reservations = (replace(r, start=moved(r.start), end=moved(r.end)) for r in cluster.reservations)
+    return replace(cluster, reservations=tuple(reservations), timezone=cluster.timezone or history.timezone)
+
+
+class _Instant:
+    def __init__(self, stage: Stage, time: int, epoch: int) -> None:
+        self._stage, self._time, self._epoch = stage, time, epoch
+        self._engine = stage.engine
+        self._resources = [CPUS, *(name for name in stage.reader.resources if name != CPUS)]
+        self._runs = sorted(stage.loop.running(), key=_row_of)
+
+    def running(self) -> list[RunningJob]:
+        rows = self._stage.rows[[_row_of(run) for run in self._runs]].iter_rows(named=True)
+        return [self._running(run, row) for run, row in zip(self._runs, rows, strict=True)]
+
+    def waiting(self) -> list[WaitingJob]:
+        """In the engine's order. Each planned task of an array stands apart from the rest of it."""
+        plans: dict[int, list[Plan]] = {}
+        for plan in self._engine.agenda.plans:
+            plans.setdefault(plan.job.number, []).append(plan)
+        queue = self._queue()
+        waiting = []
+        for place, (job, row) in enumerate(queue):
+            whole = self._waiting(job, row, priority=len(queue) - place)
+            planned = [self._planned(whole, plan) for plan in plans.get(job.number, ())]
+            whole.tasks -= len(planned)
+            waiting += [*planned, whole] if whole.tasks else planned
+        return waiting
+
+    def _queue(self) -> list[tuple[Job, Row]]:
+        """Made anew from the table, since the engine keeps no list, and between passes has not seen all."""
+        stage, engine = self._stage, self._engine
+        jobs = self._unstarted()
+        if jobs.is_empty():
+            return []
+        asks, ask = stage.reader.read(jobs, stage.layouts)
+        queue = []
+        for place, row in enumerate(jobs.iter_rows(named=True)):
+            eligible = max(row["submit"], row.get("earliest_start") or 0)
+            queue.append((Job(row["number"], asks.take(ask[place], engine), 0, row["left"], eligible), row))
+        possible = [each for each in queue if each[0].line.options]
+        return sorted(possible, key=lambda each: (each[0].line.tier, engine.rank(each[0])))
+
+    def _unstarted(self) -> pl.DataFrame:
+        """A row for each job that has arrived, with its `number` and the tasks that are `left` to start."""
+        rows, loop = self._stage.rows, self._stage.loop
+        number = pl.int_range(pl.len()) - (pl.col("task") if "task" in rows else 0)
+        left = rows.with_columns(number=number, row=pl.int_range(pl.len())).filter(
+            to_series(loop.starts) == NEVER,
+            pl.col("submit") <= self._time,
+            ~pl.col("row").is_in([_row_of(run) for run in self._runs]),
+            ~pl.col("number").is_in(list(loop.refused)[::2]),
+        )
+        return left.with_columns(left=pl.len().over("number")).unique("number", maintain_order=True)
+
+    def _running(self, run: Run, row: Row) -> RunningJob:
+        start, limit = run.start + self._epoch, run.option.time_limit
+        return RunningJob(
+            f"{row['job_id']}_{run.task}" if (row.get("array_size") or 1) > 1 else str(row["job_id"]),
+            owner_of(row),
+            start,
+            start + limit if limit < FOREVER else None,
+            self._holds(run.option, run.seats),
+            run.line.shapes[run.option.shape].scope.partition,
+            row["submit"] + self._epoch,
+        )
+
+    def _waiting(self, job: Job, row: Row, priority: float) -> WaitingJob:
+        earliest = row.get("earliest_start")
+        return WaitingJob(
+            str(row["job_id"]),
+            owner_of(row),
+            row["submit"] + self._epoch,
+            job.line.shapes,
+            job.waiting,
+            float(priority),
+            "deferred" if job.eligible > self._time else "idle",
+            earliest_start=earliest + self._epoch if earliest else 0,
+        )
+
+    def _planned(self, job: WaitingJob, plan: Plan) -> WaitingJob:
+        """A claim has holds, and no start."""
+        start = plan.start + self._epoch if plan.start < FOREVER else None
+        chosen = job.shapes[plan.option.shape]
+        shapes = sorted(job.shapes, key=lambda s: s is not chosen) if plan.option.shape else job.shapes
+        holds = self._holds(plan.option, plan.seats)
+        return replace(job, shapes=shapes, tasks=1, planned_start=start, planned_holds=holds)
+
+    def _holds(self, option: Option, seats: vec[i64]) -> dict[str, dict[str, int]]:
+        atlas = self._engine.atlas
+        holds = {}
+        for seat in range(0, len(seats), SEAT):
+            node, units, part = seats[seat], seats[seat + 1], option.parts[seats[seat + 2]]
+            if part.whole or atlas.nodes[node].exclusive:
+                slots = atlas.nodes[node : node + (atlas.slots[node] if part.whole else 1)]
+                holds |= {slot.name: dict(slot.resources) for slot in slots}
+            else:
+                needs = zip(self._resources, part.need, strict=False)  # the gates come after
+                holds[atlas.nodes[node].name] = {name: units * need for name, need in needs if need}
+        return holds
+
+
+def _row_of(run: Run) -> int:
+    return run.job.number + run.task
