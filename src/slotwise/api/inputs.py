@@ -85,7 +85,7 @@ class Site:
         self._file = _read_file(None if isinstance(cluster, Cluster) else cluster, overrides, classes)
         self._config = self._file.config
         self.resource_trace = self._file.resource_trace
-        self.is_node_centric = self._config is not None and self._config.is_node_centric
+        self.maui_parameters = self._config.parameters if self._config else None
         self._stated: Cluster | None = None
         if isinstance(cluster, Cluster):
             self._stated = self._with_policy(cluster, overrides)

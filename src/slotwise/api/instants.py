@@ -12,6 +12,7 @@ from slotwise.api.inputs import HistorySource, Site
 from slotwise.api.outputs import check_output
 from slotwise.errors import InputError
 from slotwise.formats.history import History
+from slotwise.formats.maui.config_showbf import is_node_centric, qos_access
 from slotwise.formats.quantities import parse_duration
 from slotwise.formats.source import StrPath
 from slotwise.formats.table.dates import AmbiguousError, Dates
@@ -34,7 +35,9 @@ def replay_until(
     if not 0 <= time + history.epoch <= LAST_INSTANT:
         raise InputError(f"--at {at} lies outside the years 1970 to 9000")
     snapshot = snapshot_at(history, cluster, time)
-    snapshot.caller, snapshot.node_centric = _caller(), site.is_node_centric
+    snapshot.caller = _caller()
+    if parameters := site.maui_parameters:
+        snapshot.node_centric, snapshot.qos_access = is_node_centric(parameters), qos_access(parameters)
     snapshot.notices[:0] = [*history.notices, *assumed, *_skipped(history)]
     if not (snapshot.running or snapshot.waiting):
         snapshot.notices += _outside(history, time)

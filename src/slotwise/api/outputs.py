@@ -8,7 +8,7 @@ from slotwise.formats.source import StrPath
 
 
 def check_output(output: StrPath, *inputs: object) -> None:
-    """Refuse a path that cannot be written, or that is one of the files among `inputs`, or the source of one."""
+    """Refuse a path that cannot be written, or that one of the `inputs` names or was read from."""
     names = (getattr(each, "source", each) for each in inputs)
     try:
         problem = _problem(

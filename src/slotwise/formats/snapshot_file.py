@@ -148,7 +148,9 @@ def _zone_name(snapshot: Snapshot) -> str | None:
 
 def _unpack(document: schema.Document) -> Snapshot:
     record = document.snapshot
-    running, waiting, zone = record.running, record.waiting, record.cluster.timezone
+    running: list[Any] = record.running  # their places are about to become what they refer to
+    waiting: list[Any] = record.waiting
+    zone = record.cluster.timezone
     record.running, record.waiting, record.cluster.timezone = [], [], None
     snapshot: Snapshot = _restored(record)
     _refuse_twins(snapshot.cluster)
@@ -157,9 +159,9 @@ def _unpack(document: schema.Document) -> Snapshot:
     try:
         shapes = [[_shape(shape, filters, scopes) for shape in each] for each in document.shapes]
         for stored in waiting:
-            stored.shapes = shapes[stored.shapes]  # type: ignore[assignment]
-        for owned in (*running, *waiting):
-            owned.owner = owners[owned.owner]
+            stored.shapes = shapes[stored.shapes]
+        for stored in (*running, *waiting):
+            stored.owner = owners[stored.owner]
     except IndexError:
         raise ValueError("a job refers to an owner, shape, filter or scope that is not there") from None
     snapshot.running = [RunningJob(*astuple(each)) for each in running]

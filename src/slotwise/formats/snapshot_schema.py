@@ -20,6 +20,8 @@ Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
 Count = Annotated[int, Meta(ge=1, le=LARGEST_AMOUNT)]
 Time = Annotated[int, Meta(ge=-LATEST_TIME, le=FOREVER)]
 Seconds = Annotated[int, Meta(ge=0, le=FOREVER)]
+Ceiling = Seconds
+"""An amount, or FOREVER for no bound."""
 InWeeks = Annotated[int, Meta(ge=0, le=14 * 86_400)]
 Place = Annotated[int, Meta(ge=0)]
 """An index into one of the document's tables."""
@@ -40,6 +42,7 @@ class Owner(Record):
     job_class: str = ""
     qos: str = ""
     attributes: Names = NONE
+    other_groups: Names = NONE
 
 
 class Slot(Record):
@@ -59,6 +62,8 @@ class Node(Record):
     exclusive: bool = False
     available: bool = True
     slots: tuple[Slot, ...] = ()
+    cpus_per_core: Count = 1
+    state: str = ""
 
 
 class Access(Record):
@@ -71,11 +76,31 @@ class Access(Record):
     max_time: Seconds = 0
 
 
+class Admission(Record, frozen=True):
+    users: Names = NONE
+    groups: Names = NONE
+    accounts: Names = NONE
+    qos: Names = NONE
+    denied_accounts: Names = NONE
+    denied_qos: Names = NONE
+
+
 class Partition(Record):
     name: str
     nodes: Names
     max_time: Seconds | None = None
     default: bool = False
+    closed: str = ""
+    admission: Admission = Admission()
+    min_nodes: Amount = 0
+    max_nodes: Amount | None = None
+    max_cpus_per_node: Amount | None = None
+    max_memory_per_node: Amount | None = None
+    max_memory_per_cpu: Amount | None = None
+    default_memory_per_cpu: Ceiling = 0
+    default_memory_per_node: Ceiling = 0
+    exclusive: bool = False
+    tier: Amount = 0
 
 
 class Weekly(Record):
@@ -92,12 +117,13 @@ class Reservation(Record):
     weekly: Weekly | None
     cpus: Amount | None
     access: Access
+    by_name: bool = False
 
 
 class Limit(Record):
     kind: Credential
     name: str
-    most: dict[str, Seconds]
+    most: dict[str, Ceiling]
     per_user: bool = False
 
 
@@ -155,7 +181,7 @@ class JobClass(Record):
     debug: str = ""
     users: Names = NONE
     max_processes: Amount = 0
-    cap: dict[str, Seconds] = {}
+    cap: dict[str, Ceiling] = {}
     cap_share: float = 0.0
     exact_size: bool = False
 
@@ -163,7 +189,7 @@ class JobClass(Record):
 class Sharing(Record):
     classes: tuple[JobClass, ...] = ()
     pools: tuple[NodePool, ...] = ()
-    allotments: dict[str, Seconds] = {}
+    allotments: dict[str, Ceiling] = {}
     memory_quantum: Amount = 0
 
 
@@ -263,6 +289,7 @@ class Snapshot(Record):
     plan_resolution: Amount = 0
     start_delay: Amount = 0
     node_centric: bool = False
+    qos_access: dict[str, Access] = {}
     notices: list[str] = []
 
 

@@ -8,6 +8,7 @@ from typing import Final, Literal
 
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape
+from slotwise.model.reservation import Access
 
 WaitState = Literal["idle", "held", "dependent", "deferred"]
 
@@ -84,5 +85,7 @@ class Snapshot:
     """How long the scheduler may take to start a job that fits. Advice leaves this much to spare."""
     node_centric: bool = False
     """The site wants `showbf` to count nodes, not cpus."""
+    qos_access: dict[str, Access] = field(default_factory=dict)
+    """Who may use each QOS that is not open to all."""
     notices: list[str] = field(default_factory=list)
     """Whole sentences on what was assumed in taking it."""

@@ -139,7 +139,7 @@ class _Instant:
 
     def _holds(self, option: Option, seats: vec[i64]) -> dict[str, dict[str, int]]:
         atlas = self._engine.atlas
-        holds = {}
+        holds: dict[str, dict[str, int]] = {}
         for seat in range(0, len(seats), SEAT):
             node, units, part = seats[seat], seats[seat + 1], option.parts[seats[seat + 2]]
             if part.whole or atlas.nodes[node].exclusive:

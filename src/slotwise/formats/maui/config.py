@@ -80,8 +80,6 @@ class MauiConfig:
         }
         self.tables: dict[str, Any] = {key: table for key, table in tables.items() if table}
         self._traces = {name: parameters.get(name, Path) for name in (RESOURCE_TRACE, WORKLOAD_TRACE)}
-        display = parameters.entries.get("DISPLAYFLAGS")  # not marked as used, since no replay reads it
-        self.is_node_centric = display is not None and "NODECENTRIC" in words(display.value.upper())
         self._lacks: dict[str, str] = {}
         parameters.choice("SIMJOBSUBMISSIONPOLICY", {"NORMAL": None})
         parameters.get("ENABLEMULTIREQJOBS", boolean)
