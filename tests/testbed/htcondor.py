@@ -44,7 +44,14 @@ class Pool:
 
     def running(self, schedd):
         return self.tool(
-            "condor_q", "-name", f"{schedd}@{HOST}", "-allusers", "-constraint", "JobStatus == 2", "-af", "Owner"
+            "condor_q",
+            "-name",
+            f"{schedd}@{HOST}",
+            "-allusers",
+            "-constraint",
+            "JobStatus == 2",
+            "-af",
+            "Owner",
         ).stdout.split()
 
     def signal(self, schedd, name):

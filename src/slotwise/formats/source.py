@@ -84,6 +84,17 @@ def open_source(path: StrPath) -> Iterator[Source]:
         yield Source(igzip.IGzipFile(fileobj=file, mode="rb") if packed else file, name)  # type: ignore[no-untyped-call]
 
 
+def read_text(path: StrPath, longest: int) -> str:
+    """A whole file of at most so many bytes."""
+    with open_source(path) as source:
+        content = bytearray()
+        for block in source.blocks():
+            content += block
+            if len(content) > longest:
+                raise InputError(f"it is larger than {longest >> 20} MB", source.name)
+        return source.decode(bytes(content))
+
+
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
     try:

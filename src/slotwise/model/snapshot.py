@@ -61,6 +61,19 @@ class Hidden:
     """There is a sign that these nodes are kept for another job, so cautious answers leave them out."""
 
 
+@dataclass(frozen=True)
+class Schedd:
+    """One of an HTCondor pool's job queues."""
+
+    name: str
+    settings: dict[str, str] = field(default_factory=dict)
+    """The limits and state that its site advertises for it, such as MaxCPUTime."""
+    silent: bool = False
+    """It did not list its jobs, so the snapshot lacks them."""
+    advertised_jobs: int = 0
+    """How many were idle or running when it last told the collector."""
+
+
 @dataclass
 class Snapshot:
     time: int
@@ -89,3 +102,6 @@ class Snapshot:
     """Who may use each QOS that is not open to all."""
     notices: list[str] = field(default_factory=list)
     """Whole sentences on what was assumed in taking it."""
+    schedds: list[Schedd] = field(default_factory=list)
+    queue_attribute: str = ""
+    """The attribute that gave each HTCondor job its class. With none, that is the name of its schedd."""

@@ -1,0 +1,80 @@
+"""Puts a pool's answers together as a snapshot, and says what the model cannot express."""
+
+import getpass
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Final
+
+from slotwise.clusters.htcondor.deadlines import Silence
+from slotwise.clusters.htcondor.native.jobs import Jobs
+from slotwise.clusters.htcondor.native.rows import Row, number, text
+from slotwise.clusters.htcondor.native.slots import Slots
+from slotwise.clusters.htcondor.queries import Answers
+from slotwise.formats.glue_settings import QUEUE_SETTINGS
+from slotwise.model.cluster import Cluster
+from slotwise.model.job import Owner
+from slotwise.model.policy import Policy
+from slotwise.model.snapshot import Hidden, Schedd, Snapshot
+
+NEGOTIATOR_INTERVAL: Final = 60
+NO_PROMISES: Final = Policy(reservation_depth=0)
+"""The negotiator starts whatever fits, and keeps no slot for a job that does not."""
+
+
+def snapshot_of(answers: Answers, queue_attribute: str) -> Snapshot:
+    slots = Slots(answers.slots)
+    jobs = Jobs(slots, answers.time, queue_attribute, answers.vo_attributes)
+    heard = {text(schedd, "Name"): rows for schedd, rows in answers.schedds if not isinstance(rows, Silence)}
+    uses = Counter(cluster for rows in heard.values() for cluster in {number(r, "ClusterId") for r in rows})
+    ambiguous = {cluster for cluster, schedds in uses.items() if schedds > 1}
+    for name, rows in heard.items():
+        jobs.add(name, rows, ambiguous)
+    return Snapshot(
+        answers.time,
+        "htcondor",
+        Cluster(slots.nodes(), policy=NO_PROMISES),
+        jobs.running,
+        jobs.waiting,
+        caller=Owner(getpass.getuser()),
+        name=text(answers.collectors[0], "Name").rpartition("@")[2] if answers.collectors else "",
+        version=_version([*answers.collectors, *(schedd for schedd, _ in answers.schedds)]),
+        unexplained=slots.unexplained,
+        hidden=list(_hidden(answers, slots, jobs)),
+        plans_known=False,
+        start_delay=NEGOTIATOR_INTERVAL,
+        schedds=[_schedd(row, text(row, "Name") not in heard) for row, _ in answers.schedds],
+        queue_attribute=queue_attribute,
+    )
+
+
+def _version(daemons: list[Row]) -> str:
+    found = re.search(r"\d+(\.\d+)+", " ".join(text(daemon, "CondorVersion") for daemon in daemons), re.ASCII)
+    return found[0] if found else ""
+
+
+def _schedd(row: Row, silent: bool) -> Schedd:
+    settings = {name: text(row, name) for name in QUEUE_SETTINGS if name in row}
+    jobs = number(row, "TotalIdleJobs") + number(row, "TotalRunningJobs")
+    return Schedd(text(row, "Name"), settings, silent, jobs)
+
+
+def _hidden(answers: Answers, slots: Slots, jobs: Jobs) -> Iterator[Hidden]:
+    for schedd, rows in answers.schedds:
+        if isinstance(rows, Silence):
+            yield Hidden(f"The schedd {text(schedd, 'Name')} did not list its jobs: {rows.cause}.")
+    for kind, ads in (("schedd", answers.schedds), ("slot", answers.slots)):
+        if not ads:
+            yield Hidden(f"The collector knows of no {kind}, perhaps because it has just started.")
+    if any(job.state == "idle" for job in jobs.waiting):
+        yield Hidden("HTCondor matches idle jobs by their Requirements and their users' priorities.")
+    if slots.selective:
+        yield Hidden("Some slots choose their jobs by a START expression.", _with_nodes(slots.selective))
+    if slots.refusing:
+        yield Hidden(
+            "Some slots start no job: START is false.", _with_nodes(slots.refusing), likely_taken=True
+        )
+
+
+def _with_nodes(slots: set[str]) -> frozenset[str]:
+    return frozenset(slots | {slot.partition("@")[2] for slot in slots})
