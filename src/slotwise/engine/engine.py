@@ -46,30 +46,31 @@ class Engine:
         self.cycle: Final[i64] = policy.cycle
         self._calendar: Final = Calendar(cluster, self.atlas, clock, len(names), bookable)
         search, bare = [_empty_search(self.atlas, names, self._calendar.gates, now) for _ in range(2)]
+        self.search: Final = search
         self._timeline: Final = search.fit.timeline
         self._bare_timeline: Final = bare.fit.timeline
         self._calendar.install([self._timeline, self._bare_timeline], now)
         self._has_calendar: Final = bool(cluster.reservations)
         self._classes: Final = Classes(cluster.sharing, self.atlas, policy.order == "share")
-        self._catalog: Final = Catalog(self.atlas, names, self._calendar, self._classes, bare, policy)
+        self.catalog: Final = Catalog(self.atlas, names, self._calendar, self._classes, bare, policy)
 
-        self._measures: Final = Measures(self.atlas, names)
-        self._limits: Final = Limits(cluster, self._classes, self._measures)
-        self._has_limits: Final = bool(classes or policy.limits or cluster.sharing.allotments)
+        self.measures: Final = Measures(self.atlas, names)
+        self.limits: Final = Limits(cluster, self._classes, self.measures)
+        self.has_limits: Final = bool(classes or policy.limits or cluster.sharing.allotments)
         shares = bool(classes) or policy.order == "share"
         ranks = shares or policy.order != "fifo" or policy.starvation_guard > 0
-        self.ledger: Final = Ledger(self._classes, self._measures, now) if shares else None
-        self._ranker: Final = Ranker(policy, self._measures, now) if ranks else None
+        self.ledger: Final = Ledger(self._classes, self.measures, now) if shares else None
+        self._ranker: Final = Ranker(policy, self.measures, now) if ranks else None
         sieve = Sieve(self._timeline, self.atlas.kinds, len(names) + self._calendar.gates)
-        self._queue: Final = Queue(sieve, self._limits, self._ranker, self.ledger)
+        self._queue: Final = Queue(sieve, self.limits, self._ranker, self.ledger)
         self._deferred: Final[Heap[Job]] = Heap()
         self._barred: Final[dict[Line, Refusal]] = {}
 
         rebalancing: Rebalancing | None = None
         if self.ledger is not None and any(each.policy == "FAIR_SHARE" for each in classes):
-            rebalancing = Rebalancing(Preemptor(self.ledger, self._limits, search.seating, self.atlas))
+            rebalancing = Rebalancing(Preemptor(self.ledger, self.limits, search.seating, self.atlas))
         self._rebalancing: Final = rebalancing
-        self._scheduler: Final = Scheduler(policy, self._queue, search, self._catalog, rebalancing)
+        self._scheduler: Final = Scheduler(policy, self._queue, search, self.catalog, rebalancing)
         self.agenda: Final = self._scheduler.agenda
         self.refused: Final = self._scheduler.refused
         """Jobs that can never run, for the caller to collect. Their `waiting` tasks are dropped."""
@@ -78,10 +79,10 @@ class Engine:
 
     def line(self, shapes: list[Shape], owner: Owner) -> Line:
         """A line for jobs that ask for one of these shapes. Reusing it for equal jobs saves time."""
-        line = Line(shapes, owner, self._catalog.options(shapes, owner))
-        if line.options and (self._has_limits or self._ranker is not None):
-            self._measures.weigh(line)
-            refusal = self._limits.refusal(line) if self._has_limits else None
+        line = Line(shapes, owner, self.catalog.options(shapes, owner))
+        if line.options and (self.has_limits or self._ranker is not None):
+            self.measures.weigh(line)
+            refusal = self.limits.refusal(line) if self.has_limits else None
             if refusal is not None:
                 line = Line(shapes, owner, [])
                 self._barred[line] = refusal
@@ -91,7 +92,7 @@ class Engine:
 
     def refusal(self, line: Line) -> Refusal:
         """Why a line's jobs are refused."""
-        return self._barred.get(line) or explain(self._catalog, line.shapes[0], line.owner)
+        return self._barred.get(line) or explain(self.catalog, line.shapes[0], line.owner)
 
     def advance(self, now: i64) -> None:
         self._timeline.now = self._bare_timeline.now = now
@@ -154,8 +155,8 @@ class Engine:
             self._rebalancing.note_event()
 
     def _enrol(self, line: Line) -> None:
-        if self._has_limits:
-            self._limits.enrol(line)
+        if self.has_limits:
+            self.limits.enrol(line)
         if self._ranker is not None:
             self._ranker.enrol(line)
         if self.ledger is not None:
@@ -167,7 +168,7 @@ class Engine:
         line.totals, line.share = common.totals, common.share
         self._enrol(line)
         if tasks > 1 and self.ledger is not None:
-            self._limits.set_apart(line)
+            self.limits.set_apart(line)
             self.ledger.set_apart(line, tasks)
         return line
 

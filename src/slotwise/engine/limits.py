@@ -63,10 +63,21 @@ class Limits:
                 self._counters[key] = self._open(bound)
             self._add_charge(line, self._counters[key], bound)
 
+    def standing(self, line: Line) -> list[tuple[Bound, int]]:
+        """Each bound on a line's jobs, with what is left of it."""
+        found: list[tuple[Bound, int]] = []
+        for bound in self._bounds(line, self._classes.for_owner(line.owner)):
+            counter = self._counters.get((bound.holder, bound.measure))
+            found.append((bound, bound.most if counter is None else self._left[counter]))
+        return found
+
     def set_apart(self, line: Line) -> None:
         """Hold an array's own line to its class's count of processes."""
         for bound in self._per_job(self._classes.for_owner(line.owner)):
             self._add_charge(line, self._open(bound), bound)
+
+    def left(self, counter: i64) -> i64:
+        return self._left[counter]
 
     def short_counter(self, line: Line) -> i64:
         for cell in range(0, len(line.charges), 2):

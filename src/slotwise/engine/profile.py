@@ -44,6 +44,11 @@ class Profile:
             row += width
         return FOREVER, level
 
+    def next_step(self, time: i64) -> i64:
+        """The first change after a time, or FOREVER if nothing falls any more."""
+        step = self._rows[self._row_at(time) + self._width]
+        return step if step <= self._last_drop else i64(FOREVER)
+
     def room(self, need: vec[i64], start: i64, end: i64, most: i64) -> i64:
         """How many times, up to `most`, the need stays free from start to end."""
         rows, width = self._rows, self._width

@@ -6,6 +6,7 @@ from typing import Literal
 Cause = Literal[
     "unknown partition",
     "unknown reservation",
+    "partition rule",
     "not admitted",
     "limit too long",
     "no such node",
@@ -28,4 +29,4 @@ class Refusal:
     asked: int = 0
     available: int = 0
     holder: str = ""
-    """Whose limit it is, or whose nodes, if not the whole cluster's."""
+    """Whose limit it is, or whose nodes, if not the whole cluster's. For a partition's rule, the rule."""

@@ -27,11 +27,12 @@ class Search:
 
         `among`, unless empty, holds all the nodes that may have room. `blocked` says that it is not now.
         """
-        now = self.fit.timeline.now
+        return self.earliest_from(option, self.fit.timeline.now, among, blocked)
+
+    def earliest_from(self, option: Option, start: i64, among: vec[i64], blocked: bool) -> i64:
         if len(option.parts) == 1:
             part = option.parts[0]
-            return self._for_part(part, option, now, among if len(among) else part.territory.nodes, blocked)
-        start = now
+            return self._for_part(part, option, start, among if len(among) else part.territory.nodes, blocked)
         while start < FOREVER:
             for part in option.parts:
                 start = (

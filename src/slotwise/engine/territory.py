@@ -93,10 +93,14 @@ class Atlas:
             territory.builds = [(dict(resources), count) for resources, count in counts.items()]
         return territory.builds
 
+    def span(self, name: str) -> tuple[int, int]:
+        """The first slot that a name stands for, and how many. A node out of service has none."""
+        return self._numbers.get(name, (0, 0))
+
     def named(self, names: Iterable[str]) -> int:
         members = 0
         for name in names:
-            first, count = self._numbers.get(name, (0, 0))
+            first, count = self.span(name)
             members |= ((1 << count) - 1) << first
         return members
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
 
 
@@ -23,6 +24,7 @@ class Access:
         return (
             limit <= self.max_time
             or owner.user in self.users
+            or (owner.user == ANYONE and bool(self.users or self.groups or self.accounts))
             or owner.group in self.groups
             or not owner.other_groups.isdisjoint(self.groups)
             or owner.account in self.accounts

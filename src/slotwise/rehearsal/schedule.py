@@ -15,7 +15,7 @@ from slotwise.formats.history import History, Skipped
 from slotwise.garbage import no_garbage_collection
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, round_up
-from slotwise.rehearsal import outcome, refusals
+from slotwise.rehearsal import outcome, refusals, wording
 from slotwise.rehearsal.asks import AskReader
 from slotwise.rehearsal.columns import BATCH, to_vec
 from slotwise.rehearsal.modelled import split_columns
@@ -163,7 +163,7 @@ def _prepare(history: History, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataF
     if "line" not in jobs:
         jobs = jobs.with_row_index("line", 1)
     size = cluster.total(CPUS)
-    reason, _ = refusals.word(Refusal("more than there is", CPUS))
+    reason, _ = wording.word(Refusal("more than there is", CPUS))
     oversized = jobs.clear().select("job_id", "line", reason=pl.lit(""), detail=pl.lit(""))
     if cluster.is_pool and "allocated_cpus" in jobs and (too_wide := jobs["allocated_cpus"] > size).any():
         detail = pl.format(f"it was given {{}}; the cluster has {size}", "allocated_cpus")

@@ -1,0 +1,46 @@
+"""A snapshot as the engine sees it. Windows, `when` and `why` all ask an outlook."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Final
+
+from slotwise.engine.board import Board
+from slotwise.engine.lineup import Forecast, promised
+from slotwise.model.classes import ANYONE
+from slotwise.model.job import Owner
+from slotwise.model.resources import FOREVER
+from slotwise.model.snapshot import Snapshot
+
+EVERYONE: Final = Owner(ANYONE)
+"""Maui's [ALL]: enters reservations that list users, groups or accounts, and is held to no one's limits."""
+
+
+class Outlook:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot: Final = snapshot
+
+    @cached_property
+    def board(self) -> Board:
+        """For promises: what fits here now delays no plan, however long overdue jobs stay."""
+        return promised(self.snapshot)
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        """For estimates."""
+        return Forecast(self.snapshot)
+
+    def hidden_on(self, nodes: Iterable[str]) -> tuple[str, ...]:
+        """What the source hides that matters on some of these nodes or slots."""
+        if not self.snapshot.hidden:
+            return ()
+        names = {each for name in nodes for each in (name, name.partition("@")[2])}
+        hidden = self.snapshot.hidden
+        return tuple(dict.fromkeys(h.what for h in hidden if not h.nodes or not names.isdisjoint(h.nodes)))
+
+
+def estimated_starts(snapshot: Snapshot) -> dict[str, int]:
+    """By id, when waiting jobs (or an array's next task) should start if all jobs run to their limits.
+
+    Jobs that are held, dependent or have no start in sight are left out.
+    """
+    return {job: start for job, start in Forecast(snapshot).starts.items() if start < FOREVER}
