@@ -274,6 +274,13 @@ class Hidden(Record):
     likely_taken: bool = False
 
 
+class Schedd(Record):
+    name: str
+    settings: dict[str, str] = {}
+    silent: bool = False
+    advertised_jobs: Ceiling = 0
+
+
 class Snapshot(Record):
     time: Annotated[int, Meta(ge=0, le=LAST_INSTANT)]
     source: str
@@ -291,6 +298,8 @@ class Snapshot(Record):
     node_centric: bool = False
     qos_access: dict[str, Access] = {}
     notices: list[str] = []
+    schedds: list[Schedd] = []
+    queue_attribute: str = ""
 
 
 class Document(Record):
