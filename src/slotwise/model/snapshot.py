@@ -59,6 +59,8 @@ class Hidden:
     """Where it matters. Empty is everywhere."""
     likely_taken: bool = False
     """There is a sign that these nodes are kept for another job, so cautious answers leave them out."""
+    after: int = 0
+    """It cannot matter to a job that ends by this time."""
 
 
 @dataclass(frozen=True)

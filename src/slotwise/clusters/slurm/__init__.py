@@ -1,0 +1,53 @@
+"""Slurm, as an ordinary user sees it through `scontrol`."""
+
+import shutil
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Final
+
+from slotwise.clusters.commands import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
+from slotwise.clusters.slurm.assembly import Answers, assemble
+from slotwise.errors import InputError
+from slotwise.model.snapshot import Snapshot
+
+# Jobs come before nodes: one that starts in between is then counted twice, rather than not at all.
+QUERIES: Final = {
+    "jobs-all.txt": "scontrol -a -o show job",
+    "nodes-detail.txt": "scontrol -d -o show node",
+    "partitions-all.txt": "scontrol -a -o show partition",
+    "reservations.txt": "scontrol -o show reservation",
+    "config.txt": "scontrol show config",
+}
+"""Each command, under the name of the file that holds its output in a recording."""
+
+_PREAMBLE: Final = """\
+unset SCONTROL_FEDERATION SCONTROL_SIBLING SLURM_JSON SLURM_YAML
+export SCONTROL_ALL=1 SCONTROL_FUTURE=1 SCONTROL_LOCAL=1
+export LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT={mark}%s"""
+
+
+def is_present() -> bool:
+    return shutil.which("scontrol") is not None
+
+
+def take_snapshot(ssh: str | None = None) -> Snapshot:
+    return snapshot_through(LOCAL_SHELL if ssh is None else remote_shell(ssh))
+
+
+def snapshot_through(shell: Sequence[str]) -> Snapshot:
+    """`shell` is a command that runs the script on its input where Slurm's commands are."""
+    mark = fresh_mark()
+    outputs = run_batch(shell, _PREAMBLE.format(mark=mark), [*QUERIES.values(), "command -p id"])
+    return assemble(Answers.decode(outputs), mark)
+
+
+def read_recorded(folder: str | PathLike[str]) -> Snapshot:
+    """From the outputs of QUERIES, with times in UTC, and of `id` if there is an id.txt."""
+    identity = Path(folder, "id.txt")
+    try:
+        outputs = [Path(folder, name).read_bytes() for name in QUERIES]
+        outputs.append(identity.read_bytes() if identity.exists() else b"")
+    except OSError as error:
+        raise InputError(error.strerror or "cannot be read", error.filename) from None
+    return assemble(Answers.decode(outputs), "")

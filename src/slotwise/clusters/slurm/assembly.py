@@ -1,0 +1,93 @@
+"""Puts Slurm's answers together as one snapshot. An answer that is not whole is never taken as empty."""
+
+import gc
+import re
+from collections.abc import Sequence
+from datetime import UTC
+from typing import NamedTuple, Self
+
+from slotwise.clusters.slurm import doubts, layout
+from slotwise.clusters.slurm.config import Config
+from slotwise.errors import UnreachableError
+from slotwise.formats.native.slurm_holds import reconcile
+from slotwise.formats.native.slurm_jobs import JobListing
+from slotwise.formats.native.slurm_nodes import NodeListing
+from slotwise.model.cluster import Cluster
+from slotwise.model.job import Owner
+from slotwise.model.snapshot import Snapshot
+
+
+class Answers(NamedTuple):
+    jobs: str
+    nodes: str
+    partitions: str
+    reservations: str
+    config: str
+    identity: str
+
+    @classmethod
+    def decode(cls, outputs: Sequence[bytes | memoryview]) -> Self:
+        # As UTF-8, one emoji in a job's name would make the largest text four times larger.
+        return cls(str(outputs[0], "latin-1"), *(str(each, "utf-8", "replace") for each in outputs[1:]))
+
+
+def assemble(answers: Answers, mark: str) -> Snapshot:
+    collecting = gc.isenabled()
+    gc.disable()  # it would walk the jobs again and again, and find nothing to free
+    try:
+        return _assemble(answers, mark)
+    except ValueError as error:
+        raise UnreachableError(f"Slurm's answer cannot be used: {error}") from None
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _assemble(answers: Answers, mark: str) -> Snapshot:
+    config = Config(answers.config, mark)
+    _require_listing(answers.jobs, "jobs", "JobId=", "No jobs in the system")
+    _require_listing(answers.nodes, "nodes", "NodeName=")
+    _require_listing(answers.partitions, "partitions", "PartitionName=")
+    _require_listing(answers.reservations, "reservations", "ReservationName=", "No reservations in the")
+    nodes = NodeListing(answers.nodes, "SOCKET" in config["SelectTypeParameters"].upper())
+    jobs = JobListing(answers.jobs, config.mark, config.now, nodes.nodes)
+    partitions = layout.records(answers.partitions, "Partition")
+    snapshot = Snapshot(
+        config.now,
+        "slurm",
+        _cluster(nodes, partitions, layout.records(answers.reservations, "Reservation"), config),
+        jobs.running,
+        jobs.waiting,
+        caller=_caller(answers.identity),
+        name=config["ClusterName"],
+        version=config["SLURM_VERSION"],
+        unexplained=reconcile(jobs.running, nodes.in_use, "jobs" not in config.words("PrivateData")),
+        plan_resolution=config.scheduler("bf_resolution", 60),
+        start_delay=config.start_delay,
+    )
+    snapshot.hidden = doubts.find(snapshot, config, nodes, partitions, jobs.expected)
+    return snapshot
+
+
+def _require_listing(text: str, what: str, *beginnings: str) -> None:
+    if not (text.startswith(beginnings) and text.endswith("\n")):
+        raise ValueError(f"the list of {what} is missing or cut short")
+
+
+def _cluster(
+    listing: NodeListing, partitions: dict[str, str], reservations: dict[str, str], config: Config
+) -> Cluster:
+    nodes = listing.nodes
+    parts = tuple(layout.partition(name, record, config) for name, record in partitions.items())
+    for part in parts:
+        if missing := part.nodes.difference(nodes):
+            raise ValueError(f"the list of nodes lacks {min(missing)}, of the partition {part.name}")
+    kept = (layout.reservations(name, record, nodes, config) for name, record in reservations.items())
+    return Cluster(tuple(nodes.values()), parts, tuple(each for some in kept for each in some), timezone=UTC)
+
+
+def _caller(identity: str) -> Owner:
+    """From the output of `id`, which gives a bare number for an id that has no name."""
+    listed = identity.partition(" context=")[0]
+    found = [name or number for number, name in re.findall(r"[=,](\d+)(?:\(([^)]*)\))?", listed)]
+    return Owner(found[0], found[1], other_groups=frozenset(found[2:])) if found[1:] else Owner()

@@ -1,0 +1,90 @@
+"""A real Slurm in a sandbox: n1-n4 with 8 cpus, and g1-g2 with 16 cpus and two GPUs."""
+
+import shlex
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+from slotwise.clusters.slurm import snapshot_through
+from tests.testbed.components import HOST, debian13, require_programs
+from tests.testbed.sandbox import Sandbox, wait_for
+
+VERSIONS = ("22.05", "24.11")
+NODES = ("n1", "n2", "n3", "n4", "g1", "g2")
+
+
+@contextmanager
+def start_slurm(folder, version, settings="", changes=None):
+    """`settings` are more lines for slurm.conf, and `changes` replaces text in it."""
+    if version == "22.05":
+        require_programs("slurmctld", "slurmd", "scontrol", "munged")
+    shutil.copytree(Path(__file__).with_name("slurm_files"), folder / "slurm")
+    conf = folder / "slurm/slurm.conf"
+    text = conf.read_text()
+    for old, new in (changes or {}).items():
+        text = text.replace(old, new)
+    conf.write_text(f"{text}{settings}\n")
+    with Sandbox(folder, HOST if version == "22.05" else debian13()) as sandbox:
+        sandbox.run("bash", "/srv/slurm/boot.sh", *NODES)
+        slurm = Slurm(sandbox)
+        slurm.wait_until_idle()
+        yield slurm
+
+
+class Slurm:
+    def __init__(self, sandbox):
+        self.sandbox = sandbox
+
+    def run(self, line, user="root"):
+        return self.sandbox.run(*shlex.split(line), user=user).stdout
+
+    def submit(self, user, flags, *more):
+        """A job that runs until it is cancelled. Returns its id."""
+        words = ["sbatch", "--parsable", "-o", "/dev/null", *shlex.split(flags), *more]
+        return self.sandbox.run(*words, "--wrap", "exec sleep 100000", user=user).stdout.strip()
+
+    def state(self, job):
+        return self.run(f"squeue -a -h -j {job} -o %T").strip()
+
+    def start(self, user, flags, *more):
+        job = self.submit(user, flags, *more)
+        wait_for(lambda: self.state(job) == "RUNNING", f"the start of sbatch {flags}")
+        return job
+
+    def cancel(self, job):
+        self.run(f"scancel {job}")
+        wait_for(lambda: not self.state(job), "a job to end")
+
+    def snapshot(self, user="carol", **environment):
+        exported = (f"{name}={value}" for name, value in environment.items())
+        return snapshot_through([*self.sandbox.inside(user), *exported, "sh"])
+
+    def wait_for_backfill(self):
+        """Until a whole cycle has seen every job. It counts no cycle when no job is eligible."""
+        target = self._cycles() + 2
+        eligible = "squeue -a -h -t PENDING -o %r"
+        idle = {"JobHeldUser", "Dependency", "BeginTime", "JobArrayTaskLimit", "PartitionTimeLimit"}
+
+        def is_done():
+            self.run("scontrol update partition=batch state=up")  # with no news, it would not run again
+            return self._cycles() >= target or set(self.run(eligible).split()) <= idle
+
+        wait_for(is_done, "backfill")
+
+    def wait_until_idle(self):
+        wait_for(lambda: set(self.run("sinfo -a -h -N -o %T").split()) == {"idle"}, "idle nodes")
+
+    def reset(self):
+        """No jobs, no reservations, and every node in service."""
+        if jobs := self.run("squeue -a -h -o %F").split():
+            self.run(f"scancel {' '.join(set(jobs))}")
+        wait_for(lambda: not self.run("squeue -a -h"), "an empty queue")
+        for line in self.run("scontrol -o show reservation").splitlines():
+            if line.startswith("ReservationName="):
+                self.run(f"scontrol delete {line.split()[0]}")
+        for node in set(self.run("sinfo -h -N -t drain -o %N").split()):
+            self.run(f"scontrol update nodename={node} state=undrain")
+
+    def _cycles(self):
+        backfilling = self.run("sdiag").partition("Backfilling stats")[2]
+        return int(backfilling.partition("Total cycles:")[2].split()[0])
