@@ -12,6 +12,7 @@ from slotwise.errors import InputError, UnreachableError
 if TYPE_CHECKING:
     from slotwise.api.classes import Classes, classes
     from slotwise.api.conversion import Conversion, convert
+    from slotwise.api.glue import Glue, glue
     from slotwise.api.inputs import read
     from slotwise.api.rehearsing import replay, stats
     from slotwise.api.results import Replay, Stats
@@ -28,6 +29,7 @@ __all__ = [
     "COMPILED",
     "Classes",
     "Conversion",
+    "Glue",
     "History",
     "InputError",
     "JobRow",
@@ -38,6 +40,7 @@ __all__ = [
     "UnreachableError",
     "classes",
     "convert",
+    "glue",
     "read",
     "replay",
     "slots",
@@ -48,6 +51,7 @@ __all__ = [
 _HOMES = {
     "Classes": "api.classes",
     "Conversion": "api.conversion",
+    "Glue": "api.glue",
     "History": "formats.history",
     "JobRow": "rehearsal.schedule",
     "Replay": "api.results",
@@ -56,6 +60,7 @@ _HOMES = {
     "Stats": "api.results",
     "classes": "api.classes",
     "convert": "api.conversion",
+    "glue": "api.glue",
     "read": "api.inputs",
     "replay": "api.rehearsing",
     "slots": "api.slots",

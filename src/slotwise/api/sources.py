@@ -42,7 +42,7 @@ def snapshot(
         check_output(out, None if live else source, cluster, classes)
     if at is None:
         _refuse_site(cluster=cluster, procs=procs, policy=policy, classes=classes, set=settings or None)
-        taken = _ask(live or _present(ssh), ssh) if live or source is None else _open(source)
+        taken = _ask(live or present_scheduler(ssh), ssh) if live or source is None else _open(source)
     elif live or isinstance(source, Snapshot) or _is_saved(source):
         raise InputError("--at goes with a history; other sources have a time of their own")
     else:
@@ -63,7 +63,7 @@ def _refuse_site(**options: object) -> None:
             raise InputError(f"--{name} describes the cluster of a replay: give --from HISTORY --at TIME")
 
 
-def _present(ssh: str | None) -> str:
+def present_scheduler(ssh: str | None) -> str:
     if ssh is not None:
         return "slurm"
     from slotwise.clusters import htcondor, slurm

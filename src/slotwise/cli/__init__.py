@@ -3,19 +3,26 @@
 import gc
 import io
 import sys
+from importlib import import_module
 
 INTERRUPTED = 130
 
 
 def main() -> None:
+    _start("slotwise.cli.app")
+
+
+def provide_glue() -> None:
+    _start("slotwise.cli.provider")
+
+
+def _start(program: str) -> None:
     # Imports make many objects and no garbage, so the default threshold only slows the start.
     gc.set_threshold(1_000_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        from slotwise.cli.app import run
-
-        run(sys.argv[1:])
+        import_module(program).run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     finally:

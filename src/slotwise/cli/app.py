@@ -4,6 +4,8 @@ Each command has a module of the same name in `commands`. Only the one that is a
 imported, and it imports the API when it runs, so help never waits for Polars.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Final
 
@@ -13,7 +15,7 @@ import slotwise
 from slotwise.cli import INTERRUPTED
 from slotwise.cli.terminal import warn
 
-COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes", "snapshot")
+COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes", "snapshot", "glue")
 BAD_INPUT: Final = 2
 UNREACHABLE: Final = 3
 CLOSED_PIPE: Final = 141
@@ -31,18 +33,24 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> None:
-        try:
+        with exit_codes(ctx, "slotwise"):
             super().invoke(ctx)
-        except slotwise.InputError as error:
-            warn(f"slotwise: {error}")
-            ctx.exit(BAD_INPUT)
-        except slotwise.UnreachableError as error:
-            warn(f"slotwise: {error}")
-            ctx.exit(UNREACHABLE)
-        except BrokenPipeError:
-            ctx.exit(CLOSED_PIPE)
-        except KeyboardInterrupt:
-            ctx.exit(INTERRUPTED)
+
+
+@contextmanager
+def exit_codes(ctx: click.Context, program: str) -> Iterator[None]:
+    try:
+        yield
+    except slotwise.InputError as error:
+        warn(f"{program}: {error}")
+        ctx.exit(BAD_INPUT)
+    except slotwise.UnreachableError as error:
+        warn(f"{program}: {error}")
+        ctx.exit(UNREACHABLE)
+    except BrokenPipeError:
+        ctx.exit(CLOSED_PIPE)
+    except KeyboardInterrupt:
+        ctx.exit(INTERRUPTED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

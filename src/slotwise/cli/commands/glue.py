@@ -1,0 +1,62 @@
+"""`slotwise glue`"""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import slotwise
+from slotwise.cli import options
+from slotwise.cli.terminal import show_json, show_text, warn
+
+if TYPE_CHECKING:
+    from slotwise.api.glue import Glue
+
+
+def _benchmarks(_context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+    try:
+        return {kind.strip(): float(value) for kind, _, value in (pair.partition("=") for pair in pairs)}
+    except ValueError:
+        raise click.BadParameter(f"write it as {option.metavar}, like hep-spec06=12.5") from None
+
+
+@click.command()
+@click.argument("config", required=False)
+@options.source
+@click.option("--site", metavar="NAME", help="The site's name in the grid. The default is the host.")
+@click.option("--host", metavar="NAME", help="What ids start with. The default is the cluster's name.")
+@click.option("--endpoint", metavar="URL", help="Where grid jobs are submitted.")
+@click.option(
+    "--vo", "vos", metavar="NAME", multiple=True, help="A VO with a share of each queue. Repeatable."
+)
+@click.option(
+    "--benchmark",
+    "benchmarks",
+    metavar="TYPE=VALUE",
+    multiple=True,
+    callback=_benchmarks,
+    help="The power of one cpu. Repeatable.",
+)
+@options.json
+def glue(json: bool, **arguments: Any) -> None:
+    """Publish a cluster as GLUE, for a grid's BDII.
+
+    It prints a complete GLUE 2.0 tree as LDIF. If CONFIG, a condor.conf, names static LDIF files, it
+    prints their changing attributes instead, as glite-info-dynamic-condor does.
+
+    \b
+    Examples:
+      slotwise glue
+      slotwise glue --site EXAMPLE --endpoint condor://ce.example.org:9619 --vo atlas --vo cms
+      slotwise glue /etc/lrms/condor.conf --from slurm
+    """
+    result = slotwise.glue(**arguments)
+    if json:
+        show_json(result.to_dict())
+    else:
+        show_ldif(result)
+
+
+def show_ldif(result: "Glue") -> None:
+    for notice in result.notices:
+        warn(f"note: {notice}")
+    show_text(result.ldif)

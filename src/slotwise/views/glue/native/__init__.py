@@ -1,0 +1,1 @@
+"""The loops over slots and jobs, which are compiled."""
