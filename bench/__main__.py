@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import slotwise
-from bench import replay, sharing
+from bench import live_slurm, replay, sharing
 from bench.measure import REFERENCE
 
 COMMANDS = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)

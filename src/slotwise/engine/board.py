@@ -124,11 +124,11 @@ class Board:
         if self.snapshot.source == "replay" and self.engine.has_limits:  # only this engine charges for plans
             self.charge(self.line(job.shapes, job.owner), end)
 
-    def leave_out(self, names: list[str], why: str) -> None:
-        nodes = self.slots_named(names)
+    def leave_out(self, names: list[str], why: str, after: i64) -> None:
+        nodes, start = self.slots_named(names), max(self.now, after)
         for node in nodes:
-            self._hold_whole(node, self.now, FOREVER)
-        self.bars.append(Bar("hidden", why, self.now, FOREVER, nodes))
+            self._hold_whole(node, start, FOREVER)
+        self.bars.append(Bar("hidden", why, start, FOREVER, nodes))
 
     def charge(self, line: Line, end: i64) -> None:
         if len(line.charges):

@@ -31,7 +31,7 @@ def promised(snapshot: Snapshot) -> Board:
         _Pass(board).run()
     for hidden in snapshot.hidden:
         if hidden.likely_taken:
-            board.leave_out(sorted(hidden.nodes), hidden.what)
+            board.leave_out(sorted(hidden.nodes), hidden.what, hidden.after)
     return board
 
 

@@ -60,7 +60,7 @@ class Hidden:
     likely_taken: bool = False
     """There is a sign that these nodes are kept for another job, so cautious answers leave them out."""
     after: int = 0
-    """It cannot matter to a job that ends by this time."""
+    """They are not taken before this time."""
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def _of_reservations(snapshot: Snapshot, listing: NodeListing) -> Iterator[Hidde
     for each in shown:
         if each.cpus is not None and isinstance(each.start, int) and each.start > snapshot.time:
             what = f"The reservation {each.name} will take certain cores, which may be those that are free."
-            yield Hidden(what, each.nodes, after=each.start)
+            yield Hidden(what, each.nodes)
 
 
 def _of_partitions(partitions: Iterable[Partition], records: dict[str, str]) -> Iterator[Hidden]:

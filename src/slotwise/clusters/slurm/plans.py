@@ -46,11 +46,13 @@ def _further_plans(
         fills = sum(min(job.tasks, depth) * len(job.planned_holds) for job in jobs) >= len(nodes)
         taken = nodes if fills else nodes & unnamed
         yield Hidden(what, taken, likely_taken=True, after=after)
-        yield Hidden(what, nodes - taken, after=after)
+        yield Hidden(what, nodes - taken)
         unnamed -= nodes
     for name, jobs in queue.roaming.items():
         what = f"Job {jobs[0].id} waits in several partitions, and Slurm shows its plan in only one."
-        yield Hidden(what, members[name], after=_soonest(jobs, members[name], snapshot))
+        nodes = _could_host(jobs, members[name], snapshot)
+        is_elsewhere = not all(nodes.issuperset(job.planned_holds) for job in jobs)
+        yield Hidden(what, nodes, likely_taken=is_elsewhere, after=_soonest(jobs, nodes, snapshot))
     yield Hidden("Slurm keeps some nodes for a job that it does not name.", unnamed, likely_taken=True)
 
 
