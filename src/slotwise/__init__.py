@@ -16,17 +16,20 @@ if TYPE_CHECKING:
     from slotwise.api.inputs import read
     from slotwise.api.rehearsing import replay, stats
     from slotwise.api.results import Replay, Stats
+    from slotwise.api.showbf import showbf
     from slotwise.api.slots import Slots, slots
     from slotwise.api.sources import snapshot
     from slotwise.formats.history import History
     from slotwise.model.snapshot import Snapshot
     from slotwise.rehearsal.schedule import JobRow
+    from slotwise.views.showbf import Backfill
 
 __version__ = "0.1.0"
 COMPILED = use_build_if_fresh()
 
 __all__ = [
     "COMPILED",
+    "Backfill",
     "Classes",
     "Conversion",
     "Glue",
@@ -43,12 +46,14 @@ __all__ = [
     "glue",
     "read",
     "replay",
+    "showbf",
     "slots",
     "snapshot",
     "stats",
 ]
 
 _HOMES = {
+    "Backfill": "views.showbf",
     "Classes": "api.classes",
     "Conversion": "api.conversion",
     "Glue": "api.glue",
@@ -63,6 +68,7 @@ _HOMES = {
     "glue": "api.glue",
     "read": "api.inputs",
     "replay": "api.rehearsing",
+    "showbf": "api.showbf",
     "slots": "api.slots",
     "snapshot": "api.sources",
     "stats": "api.rehearsing",

@@ -33,7 +33,7 @@ def snapshot(
     `source` is "slurm", "htcondor", a saved snapshot, or a history to replay until `at`.
     Without one, it is the scheduler that is present here, or Slurm on the host `ssh`.
     """
-    live = source.lower() if isinstance(source, str) and source.lower() in LIVE else None
+    live = _scheduler(source)
     if ssh is not None and (at is not None or (source is not None and live != "slurm")):
         raise InputError("--ssh reaches only Slurm; run other sources where they are")
     if out is not None:
@@ -55,6 +55,14 @@ def snapshot(
 
         write_snapshot(taken, out)
     return taken
+
+
+def is_file(source: object) -> bool:
+    return isinstance(source, str | os.PathLike) and not _scheduler(source)
+
+
+def _scheduler(source: object) -> str | None:
+    return source.lower() if isinstance(source, str) and source.lower() in LIVE else None
 
 
 def _refuse_site(**options: object) -> None:

@@ -12,17 +12,21 @@ def main() -> None:
     _start("slotwise.cli.app")
 
 
+def showbf() -> None:
+    _start("slotwise.cli.app", *([] if sys.argv[1:] == ["--version"] else ["showbf"]))
+
+
 def provide_glue() -> None:
     _start("slotwise.cli.provider")
 
 
-def _start(program: str) -> None:
+def _start(program: str, *command: str) -> None:
     # Imports make many objects and no garbage, so the default threshold only slows the start.
     gc.set_threshold(1_000_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        import_module(program).run(sys.argv[1:])
+        import_module(program).run([*command, *sys.argv[1:]])
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
     finally:

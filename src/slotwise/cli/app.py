@@ -15,7 +15,7 @@ import slotwise
 from slotwise.cli import INTERRUPTED
 from slotwise.cli.terminal import warn
 
-COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes", "snapshot", "glue")
+COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes", "showbf", "snapshot", "glue")
 BAD_INPUT: Final = 2
 UNREACHABLE: Final = 3
 CLOSED_PIPE: Final = 141

@@ -34,6 +34,10 @@ class Page:
     def item(self, text: str) -> None:
         self._lines += self._wrapped(text, f"{INDENT}- ", f"{INDENT}  ")
 
+    def verbatim(self, lines: Iterable[str]) -> None:
+        """Never wrapped, so that a picture stays whole and a command can be pasted."""
+        self._lines += map(printable, lines)
+
     def gap(self) -> None:
         if self._lines:
             self._lines.append("")

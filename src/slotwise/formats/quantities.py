@@ -1,4 +1,4 @@
-"""Durations and sizes as people type them. Both parsers raise ValueError with advice."""
+"""Durations and sizes as people type them. The parsers raise ValueError with advice."""
 
 import math
 import re
@@ -37,6 +37,13 @@ def parse_duration(text: str) -> int:
     if seconds > LATEST_TIME:
         raise ValueError(f"{text!r} is too long a duration")
     return seconds
+
+
+def parse_maui_duration(text: str) -> int:
+    """From Maui's `[[[DD:]HH:]MM:]SS`, or from Slotwise's own spellings."""
+    if not re.fullmatch(r"\d{1,9}(:\d{1,9}){1,3}", text):
+        return parse_duration(text)
+    return sum(int(n) * unit for n, unit in zip(text.split(":")[::-1], (1, MINUTE, HOUR, DAY), strict=False))
 
 
 def parse_size(text: str) -> int:

@@ -7,7 +7,7 @@ the model: within a version, a field may only be added, and needs a default.
 from datetime import datetime
 from typing import Annotated, Final
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from slotwise.model.classes import ClassPolicy
 from slotwise.model.job import Operator, SetAttribute, SetSelection
@@ -76,7 +76,7 @@ class Access(Record):
     max_time: Seconds = 0
 
 
-class Admission(Record, frozen=True):
+class Admission(Record):
     users: Names = NONE
     groups: Names = NONE
     accounts: Names = NONE
@@ -91,7 +91,7 @@ class Partition(Record):
     max_time: Seconds | None = None
     default: bool = False
     closed: str = ""
-    admission: Admission = Admission()
+    admission: Admission = field(default_factory=Admission)
     min_nodes: Amount = 0
     max_nodes: Amount | None = None
     max_cpus_per_node: Amount | None = None

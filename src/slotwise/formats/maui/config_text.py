@@ -8,7 +8,7 @@ from typing import Final, TypeVar
 
 from slotwise.errors import InputError
 from slotwise.formats.ignored import Ignored
-from slotwise.formats.quantities import DAY, HOUR, MINUTE, parse_duration
+from slotwise.formats.quantities import parse_maui_duration
 from slotwise.formats.settings.decoding import advice
 from slotwise.model.resources import LARGEST_AMOUNT
 
@@ -180,11 +180,7 @@ def positive(text: str) -> float:
     return number(text)
 
 
-def seconds(text: str) -> int:
-    """From Maui's `[[[DD:]HH:]MM:]SS`, or from Slotwise's own spellings."""
-    if not re.fullmatch(r"\d{1,9}(:\d{1,9}){1,3}", text):
-        return parse_duration(text)
-    return sum(int(n) * unit for n, unit in zip(text.split(":")[::-1], (1, MINUTE, HOUR, DAY), strict=False))
+seconds: Final = parse_maui_duration
 
 
 def boolean(text: str) -> bool:
