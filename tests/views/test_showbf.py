@@ -215,7 +215,7 @@ def test_a_terminal_also_gets_the_picture_and_the_flags(spawn, save):
     os.close(theirs)
     assert shown.decode().splitlines()[-7:-1] == [
         "Starts now in batch",
-        "  16 cpus │█████████████████████ 59m 30s",
+        "  16 cpus │█████████████████████ 00:59:30",
         "   8 cpus │███████████████████████████▶ no limit",
         "",
         "  sbatch --partition=batch --nodes=2 --ntasks=16 --time=0:59:00",

@@ -26,10 +26,8 @@ WINDOWS = r"(?:(?: *\d+|no) procs? available.*\n)+"
 
 def lines(*windows, unit="proc"):
     """From pairs of a count and a time, which is None for no limit."""
-    return "".join(
-        f"{count:3} {unit}{'s' * (count > 1)} available {f'for {time:>13}' if time else 'with no timelimit'}\n"
-        for count, time in windows
-    )
+    spans = [(count, f"for {time:>13}" if time else "with no timelimit") for count, time in windows]
+    return "".join(f"{count:3} {unit}{'s' * (count > 1)} available {span}\n" for count, span in spans)
 
 
 def rows(cpus, **times):
@@ -111,7 +109,7 @@ def administrative(made):
 
 
 def snapshot_of(folder):
-    """The cluster is read from maui.cfg and its resource trace, and all that happens on it from state.json."""
+    """The cluster is read from maui.cfg and its resource trace, and what happens on it from state.json."""
     state = json.loads((folder / "state.json").read_text())
     empty = slotwise.snapshot(cluster=folder / "maui.cfg", at=0)
     plans = {each["id"]: each for each in state["reservations"] if each["kind"] == "priority"}

@@ -272,6 +272,7 @@ class Hidden(Record):
     what: str
     nodes: Names = NONE
     likely_taken: bool = False
+    after: Time = 0
 
 
 class Schedd(Record):
