@@ -19,10 +19,14 @@ if TYPE_CHECKING:
     from slotwise.api.showbf import showbf
     from slotwise.api.slots import Slots, slots
     from slotwise.api.sources import snapshot
+    from slotwise.api.when import when
+    from slotwise.api.why import why
     from slotwise.formats.history import History
     from slotwise.model.snapshot import Snapshot
     from slotwise.rehearsal.schedule import JobRow
     from slotwise.views.showbf import Backfill
+    from slotwise.views.when import When
+    from slotwise.views.why import Why
 
 __version__ = "0.1.0"
 COMPILED = use_build_if_fresh()
@@ -41,6 +45,8 @@ __all__ = [
     "Snapshot",
     "Stats",
     "UnreachableError",
+    "When",
+    "Why",
     "classes",
     "convert",
     "glue",
@@ -50,6 +56,8 @@ __all__ = [
     "slots",
     "snapshot",
     "stats",
+    "when",
+    "why",
 ]
 
 _HOMES = {
@@ -63,6 +71,8 @@ _HOMES = {
     "Slots": "api.slots",
     "Snapshot": "model.snapshot",
     "Stats": "api.results",
+    "When": "views.when",
+    "Why": "views.why",
     "classes": "api.classes",
     "convert": "api.conversion",
     "glue": "api.glue",
@@ -72,6 +82,8 @@ _HOMES = {
     "slots": "api.slots",
     "snapshot": "api.sources",
     "stats": "api.rehearsing",
+    "when": "api.when",
+    "why": "api.why",
 }
 
 if not TYPE_CHECKING:  # a type checker that saw these would accept any misspelt name

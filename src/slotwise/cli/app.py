@@ -15,7 +15,18 @@ import slotwise
 from slotwise.cli import INTERRUPTED
 from slotwise.cli.terminal import warn
 
-COMMANDS: Final = ("replay", "stats", "convert", "slots", "classes", "showbf", "snapshot", "glue")
+COMMANDS: Final = (
+    "replay",
+    "stats",
+    "convert",
+    "slots",
+    "classes",
+    "showbf",
+    "snapshot",
+    "when",
+    "why",
+    "glue",
+)
 BAD_INPUT: Final = 2
 UNREACHABLE: Final = 3
 CLOSED_PIPE: Final = 141

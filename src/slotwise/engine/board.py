@@ -14,7 +14,7 @@ from slotwise.engine.refusal import Refusal
 from slotwise.engine.request import SEAT, Option, Part
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner, Shape
-from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.resources import CPUS, FOREVER, round_up
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 
 Holds = dict[str, dict[str, int]]
@@ -64,7 +64,7 @@ class Board:
         self._splits_nodes: Final = any(each.cpus is not None for each in cluster.reservations)
         self._lines: Final[dict[tuple[tuple[Shape, ...], Owner], Line]] = {}
         for job in snapshot.running:
-            self._run(job, FOREVER if job.end is None else job.end if job.end > self.now else overdue_end)
+            self._run(job, overdue_end)
         self._hold(snapshot.unexplained, _NOBODY, FOREVER, "", self.now, FOREVER)
         self._calendar.cover(self.fit.timeline.latest_end)
 
@@ -114,15 +114,22 @@ class Board:
     def keep_plan(self, job: WaitingJob) -> None:
         """Put the source's own plan for a job on the timeline. Holds without a start are a claim."""
         start: i64 = self.now if job.planned_start is None else max(job.planned_start, self.now)
-        limit: i64 = max([shape.limit for shape in job.shapes], default=FOREVER)
-        end = i64(FOREVER) if job.planned_start is None else min(start + limit, FOREVER)
-        self.starts[job.id] = FOREVER if job.planned_start is None else start
+        limit = self._limit_of(job.shapes[0]) if job.shapes else i64(FOREVER)
+        end = (
+            i64(FOREVER)
+            if job.planned_start is None
+            else min(start + round_up(limit, self.engine.cycle), FOREVER)
+        )
+        self.note_start(job.id, FOREVER if job.planned_start is None else start)
         if self.snapshot.plan_resolution:
             start = max(self.now, start - start % self.snapshot.plan_resolution)
         self._hold(job.planned_holds, job.owner, limit, "", start, end)
         self.bars.append(Bar("plan", job.id, start, end, self.slots_named(list(job.planned_holds))))
         if self.snapshot.source == "replay" and self.engine.has_limits:  # only this engine charges for plans
             self.charge(self.line(job.shapes, job.owner), end)
+
+    def note_start(self, job: str, start: i64) -> None:
+        self.starts[job] = min(start, self.starts.get(job, FOREVER))
 
     def leave_out(self, names: list[str], why: str, after: i64) -> None:
         nodes, start = self.slots_named(names), max(self.now, after)
@@ -155,6 +162,12 @@ class Board:
         bars = [bar for entry in closed for bar in self._next_occurrence(entry)]
         return sorted(bars + self.bars, key=lambda bar: bar.start)
 
+    def _limit_of(self, shape: Shape) -> i64:
+        if shape.limit < FOREVER:
+            return shape.limit
+        partitions = self.atlas.partitions_for(shape.scope.partition)
+        return max([each.max_time or FOREVER for each in partitions], default=FOREVER)
+
     def _next_occurrence(self, entry: Entry) -> list[Bar]:
         start, weekly = max(entry.start, self.now), entry.reservation.weekly
         if start >= entry.end:
@@ -173,8 +186,11 @@ class Board:
         territory = self.atlas.territory(sum([1 << int(n) for n in part.territory.nodes if n not in nodes]))
         return Part(part.units, part.need, part.floor, part.most > 1, part.whole, territory, part.lookups)
 
-    def _run(self, job: RunningJob, end: i64) -> None:
+    def _run(self, job: RunningJob, overdue_end: i64) -> None:
         limit: i64 = FOREVER if job.end is None else job.end - job.start
+        end: i64 = FOREVER if job.end is None else job.start + round_up(limit, self.engine.cycle)
+        if end <= self.now:
+            end = overdue_end
         self._hold(job.holds, job.owner, limit, job.partition, self.now, end)
         if self.engine.has_limits:
             self.charge(self._line_of_holds(job, limit), end)

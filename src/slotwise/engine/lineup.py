@@ -1,5 +1,6 @@
 """Puts a snapshot's waiting jobs on its board: as its scheduler protects them, or all as a forecast."""
 
+from bisect import bisect_left
 from typing import Final
 
 from librt.vecs import vec
@@ -51,7 +52,7 @@ def _keep_plans(board: Board) -> None:
 
 def _take(board: Board, job: WaitingJob, line: Line, option: Option, seats: vec[i64], start: i64) -> None:
     """Note a plan whose seats are held."""
-    board.starts.setdefault(job.id, start)
+    board.note_start(job.id, start)
     begins = start if start < FOREVER else board.now
     board.bars.append(Bar("plan", job.id, begins, option.end(start), nodes_in(seats)))
     board.charge(line, option.end(start))
@@ -72,12 +73,15 @@ class _Pass:
     def run(self) -> None:
         board = self._board
         for job in in_order(board.snapshot):
-            if job.state == "idle" and job.earliest_start <= board.now and job.id not in board.starts:
+            if job.state == "idle" and job.earliest_start <= board.now and not self._has_plan(job):
                 line, left = board.line(job.shapes, job.owner), job.tasks
                 while left and line.options and self._serve(job, line):
                     left -= 1
             if board.blocker:
                 return
+
+    def _has_plan(self, job: WaitingJob) -> bool:
+        return self._board.snapshot.plans_known and bool(job.planned_holds)
 
     def _serve(self, job: WaitingJob, line: Line) -> bool:
         board = self._board
@@ -122,15 +126,12 @@ class Forecast:
         self._latest: i64 = snapshot.time
         self._backlog = 0.0
         """The seconds that the cluster needs for the work that was not placed."""
-        self._ends: Final[dict[int, Heap[Line]]] = {}
-        self._refunded: Final[dict[int, int]] = {}
-        self._relieved: Final[dict[int, int]] = {}
-        """By a limit's counter: its jobs by their ends, what those counted out gave back, and when."""
+        self._refunds: Final[dict[int, _Refunds]] = {}
         self._noted: i64 = 0
         if snapshot.plans_known:
             _keep_plans(self.board)
         for job in in_order(snapshot):
-            self._add(job, job.tasks - (job.id in self.starts))
+            self._add(job, job.tasks - 1 if snapshot.plans_known and job.planned_holds else job.tasks)
 
     def start_of(self, line: Line, after: i64) -> i64:
         """For one more job, behind all the others. FOREVER if no start is in sight."""
@@ -147,7 +148,7 @@ class Forecast:
             tasks -= 1
         if tasks > 0:
             shape = job.shapes[0]
-            self.starts.setdefault(job.id, max(job.earliest_start, self._behind_backlog()))
+            board.note_start(job.id, max(job.earliest_start, self._behind_backlog()))
             cpus = sum([group.tasks * group.per_task[CPUS] for group in shape.groups])
             if shape.limit < FOREVER:
                 self._backlog += float(tasks) * float(cpus) * float(shape.limit) / self._cpus
@@ -170,6 +171,8 @@ class Forecast:
     def _earliest(self, line: Line, after: i64) -> tuple[Option, i64]:
         board = self.board
         best, start = line.options[0], i64(FOREVER)
+        if board.snapshot.cluster.policy.backfill == "none":
+            after = max(after, self._latest)
         if after < FOREVER:
             board.engine.catalog.calendar.cover(max(after, board.fit.timeline.latest_end))
             for option in line.options:
@@ -180,29 +183,34 @@ class Forecast:
 
     def _within_limits(self, line: Line) -> i64:
         """When enough of the jobs that share a line's limits will have ended."""
-        self._note_charges()
+        for end, charged in self.board.charged[self._noted :]:
+            self._noted += 1
+            for cell in range(0, len(charged.charges), 2):
+                self._refunds.setdefault(charged.charges[cell], _Refunds()).expect(
+                    end, charged.charges[cell + 1]
+                )
         time = self.board.now
         for cell in range(0, len(line.charges), 2):
-            counter, ends = line.charges[cell], self._ends.get(line.charges[cell])
-            short = line.charges[cell + 1] - self.board.engine.limits.left(counter)
-            while ends is not None and ends.size and self._refunded.get(counter, 0) < short:
-                self._refunded[counter] = self._refunded.get(counter, 0) + _charge_to(counter, ends.top())
-                self._relieved[counter] = ends.key()
-                ends.pop()
-            time = max(time, self._relieved.get(counter, time))
+            short = line.charges[cell + 1] - self.board.engine.limits.left(line.charges[cell])
+            if short > 0:
+                time = max(time, self._refunds[line.charges[cell]].time_of(short))
         return time
 
-    def _note_charges(self) -> None:
-        for end, line in self.board.charged[self._noted :]:
-            self._noted += 1
-            for cell in range(0, len(line.charges), 2):
-                if line.charges[cell] not in self._ends:
-                    self._ends[line.charges[cell]] = Heap()
-                self._ends[line.charges[cell]].push(end, self._noted, line)
 
+class _Refunds:
+    """What one limit gets back as jobs end."""
 
-def _charge_to(counter: i64, line: Line) -> i64:
-    cell: i64 = 0
-    while line.charges[cell] != counter:
-        cell += 2
-    return line.charges[cell + 1]
+    def __init__(self) -> None:
+        self._coming: Final[Heap[None]] = Heap()
+        self._totals: Final = [0]
+        self._times: Final = [0]
+
+    def expect(self, end: i64, amount: i64) -> None:
+        self._coming.push(end, amount, None)
+
+    def time_of(self, total: i64) -> i64:
+        while self._totals[-1] < total:
+            self._totals.append(self._totals[-1] + self._coming.tie())
+            self._times.append(max(self._times[-1], self._coming.key()))
+            self._coming.pop()
+        return self._times[bisect_left(self._totals, total)]

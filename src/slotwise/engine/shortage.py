@@ -16,15 +16,16 @@ class Shortage:
     def __init__(self, board: Board, unplanned: Board, option: Option, part: Part, owner: Owner) -> None:
         """`unplanned` has the same running jobs and reservations as `board`, and nothing else."""
         now, end = board.now, option.end(board.now)
-        need = part.need[: len(board.resources)]
+        resources = len(board.resources)
+        need = vec[i64]([part.need[column] if column < resources else 0 for column in range(len(part.need))])
         ungated = Part(part.units, need, part.floor, part.most > 1, part.whole, part.territory, part.lookups)
         self.part: Final = part
         self.idle_room: i64 = 0
         """The units that fit beside the running jobs."""
         self.room: i64 = 0
         """Those that also fit for long enough."""
-        self.free: Final = [0] * len(need)
-        self.most_free: Final = [0] * len(need)
+        self.free: Final = [0] * resources
+        self.most_free: Final = [0] * resources
         """Of each resource, on all the part's nodes and on the best of them."""
         reserved: set[int] = set()
         planned: set[int] = set()

@@ -6,6 +6,7 @@ from typing import Final
 
 from slotwise.engine.board import Board
 from slotwise.engine.lineup import Forecast, promised
+from slotwise.garbage import no_garbage_collection
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
@@ -22,12 +23,20 @@ class Outlook:
     @cached_property
     def board(self) -> Board:
         """For promises: what fits here now delays no plan, however long overdue jobs stay."""
-        return promised(self.snapshot)
+        with no_garbage_collection():
+            return promised(self.snapshot)
 
     @cached_property
     def forecast(self) -> Forecast:
         """For estimates."""
-        return Forecast(self.snapshot)
+        with no_garbage_collection():
+            return Forecast(self.snapshot)
+
+    @cached_property
+    def unplanned(self) -> Board:
+        """For explanations: only what runs, and reservations."""
+        with no_garbage_collection():
+            return Board(self.snapshot, FOREVER)
 
     def hidden_on(self, nodes: Iterable[str]) -> tuple[str, ...]:
         """What the source hides that matters on some of these nodes or slots."""
@@ -43,4 +52,4 @@ def estimated_starts(snapshot: Snapshot) -> dict[str, int]:
 
     Jobs that are held, dependent or have no start in sight are left out.
     """
-    return {job: start for job, start in Forecast(snapshot).starts.items() if start < FOREVER}
+    return {job: start for job, start in Outlook(snapshot).forecast.starts.items() if start < FOREVER}

@@ -1,58 +1,73 @@
 """Whether a job of a given shape starts now, or when, and what would start it now."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from slotwise.engine.jobs import Line
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER
+from slotwise.model.snapshot import Snapshot
 from slotwise.views.outlook import Outlook
 from slotwise.views.when_changes import Change, changes
 from slotwise.views.why_reasons import Reason, obstacles, refusals
 
 
-@dataclass(frozen=True)
-class When:
-    time: int
-    """Of the snapshot."""
-    starts_now: bool
-    certain: bool
-    """Nothing that the source hides can change `starts_now`. A later start is always an estimate."""
-    start: int | None
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    snapshot: Snapshot = field(repr=False, compare=False)
+    start: int | None = None
     """None if no start is in sight."""
     never: bool = False
     nodes: list[str] = field(default_factory=list)
-    """Where it fits now."""
+    """Where it fits now, runs, or is planned to."""
     reasons: list[Reason] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
+    """Each would make it fit now."""
     hidden: list[str] = field(default_factory=list)
     """What makes it uncertain."""
 
+    @property
+    def time(self) -> int:
+        return self.snapshot.time
+
     def to_dict(self) -> dict[str, Any]:
+        plain = {name: value for name, value in vars(self).items() if name != "snapshot"}
         reasons, found = [vars(each) for each in self.reasons], [each.to_dict() for each in self.changes]
-        return vars(self) | {"reasons": reasons, "changes": found}
+        return plain | {
+            "time": self.time,
+            "reasons": reasons,
+            "changes": found,
+            "notices": self.snapshot.notices,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class When(Advice):
+    starts_now: bool = False
+    certain: bool = True
+    """Nothing that the source hides can change `starts_now`. A later start is always an estimate."""
 
 
 def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None, after: int = 0) -> When:
     """For a new job that takes any one of the shapes. It goes behind the jobs that wait."""
-    owner = owner or outlook.snapshot.caller
-    board, now = outlook.board, outlook.snapshot.time
+    board, snapshot = outlook.board, outlook.snapshot
+    owner = owner or snapshot.caller
     line = board.line(shapes, owner)
     if not line.options:
-        reasons = refusals(outlook, shapes, owner)
-        never = all(each.never for each in reasons)
-        return When(now, False, True, None, never, [], reasons, changes(outlook, shapes[0], owner))
-    answer = _now(outlook, line)
-    if answer is not None and after <= now:
-        return answer
+        reasons, fixes = refusals(outlook, shapes, owner), changes(outlook, shapes[0], owner)
+        return When(
+            snapshot=snapshot, never=all(each.never for each in reasons), reasons=reasons, changes=fixes
+        )
+    fits = _now(outlook, line)
+    if fits and after <= snapshot.time:
+        return fits
     start = outlook.forecast.start_of(outlook.forecast.board.line(shapes, owner), after)
-    if answer is not None:
-        return When(now, False, True, start if start < FOREVER else None)
+    later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)
+    if fits:
+        return later
     hidden = list(outlook.hidden_on(board.names_for(line)))
     reasons, fixes = obstacles(outlook, shapes, owner), changes(outlook, shapes[0], owner)
-    return When(
-        now, False, not hidden, start if now < start < FOREVER else None, False, [], reasons, fixes, hidden
-    )
+    return replace(later, certain=not hidden, hidden=hidden, reasons=reasons, changes=fixes)
 
 
 def _now(outlook: Outlook, line: Line) -> When | None:
@@ -66,5 +81,12 @@ def _now(outlook: Outlook, line: Line) -> When | None:
             hidden = list(outlook.hidden_on(nodes))
             if spare < delay:
                 hidden.append(f"It only just fits, and the scheduler may take {delay} s to start it.")
-            return When(snapshot.time, True, not hidden, snapshot.time, nodes=nodes, hidden=hidden)
+            return When(
+                snapshot=snapshot,
+                starts_now=True,
+                start=snapshot.time,
+                certain=not hidden,
+                nodes=nodes,
+                hidden=hidden,
+            )
     return None

@@ -72,11 +72,10 @@ def obstacles(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reaso
     if board.blocker:
         text = f"Job {board.blocker} is first in the queue, and without backfill no job may pass it."
         found.append(Reason("queue", text, facts={"job": board.blocker}))
-    unplanned = Board(outlook.snapshot, FOREVER)
     for option in line.options:
         partition = line.shapes[option.shape].scope.partition
         for part in () if option.is_part else option.parts:
-            shortage = Shortage(board, unplanned, option, part, line.owner)
+            shortage = Shortage(board, outlook.unplanned, option, part, line.owner)
             if shortage.room < part.units:
                 found += _resources(board, shortage, f" in partition {partition}" if partition else "")
                 found += _bars(board, shortage)
@@ -163,11 +162,12 @@ def _resources(board: Board, shortage: Shortage, where: str) -> Iterator[Reason]
 def _bars(board: Board, shortage: Shortage) -> Iterator[Reason]:
     kinds: tuple[Kind, ...] = ("reservation", "plan", "hidden")
     for kind in kinds:
-        bars = [(bar, nodes) for bar, nodes in shortage.bars if bar.kind == kind]
+        soonest = {bar.name: (bar, nodes) for bar, nodes in reversed(shortage.bars) if bar.kind == kind}
+        bars = sorted(soonest.values(), key=lambda each: each[0].start)
         for bar, nodes in bars[:MOST_NAMED]:
             yield _bar(board.snapshot, bar, [board.atlas.nodes[node].name for node in nodes])
         if more := [bar.name for bar, _ in bars[MOST_NAMED:]]:
-            yield Reason(kind, f"Also in the way are the {kind}s of {listed(more)}.", facts={"names": more})
+            yield Reason(kind, f"Further {kind}s are in the way: {listed(more)}.", facts={"names": more})
 
 
 def _bar(snapshot: Snapshot, bar: Bar, nodes: list[str]) -> Reason:

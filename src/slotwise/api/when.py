@@ -1,0 +1,107 @@
+"""`slotwise.when`"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from slotwise.api.sources import snapshot
+from slotwise.errors import InputError
+from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
+from slotwise.formats.quantities import parse_duration, parse_size
+from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
+from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
+from slotwise.model.snapshot import Snapshot
+from slotwise.views import when as view
+from slotwise.views.outlook import Outlook
+
+MOST_ON_A_NODE = 1 << 32
+"""So that a job's total fits the engine's integers."""
+
+
+def when(
+    source: Any = None,
+    *,
+    time: int | str,
+    nodes: int | None = None,
+    cpus: int = 1,
+    memory: int | str | None = None,
+    gpus: int = 0,
+    partition: str | None = None,
+    nodelist: str | None = None,
+    features: str | Iterable[str] = (),
+    exclusive: bool = False,
+    reservation: str | None = None,
+    user: str | None = None,
+    account: str | None = None,
+    qos: str | None = None,
+    job_class: str | None = None,
+    **where: Any,
+) -> view.When:
+    """Whether a new job starts now, or when, and the smallest change that would start it now.
+
+    `cpus`, `memory` and `gpus` are per node. `source` and the other keywords are those of `snapshot`.
+    """
+    per_node = {CPUS: _number("cpus", cpus, 1), GPUS: _number("gpus", gpus, 0)}
+    if memory is not None:
+        per_node[MEMORY] = _number("memory", _parsed("memory", memory, parse_size), 1)
+    limit = _number("time", _parsed("time", time, parse_duration), 1, LATEST_TIME)
+    hosts = frozenset(_parsed("nodelist", nodelist, expand_hosts) or ())
+    count = _number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)
+    groups = _groups(count, per_node, _names(features), hosts)
+    shapes = [
+        Shape(groups, limit, Scope(p, reservation or "", None, exclusive))
+        for p in sorted(_names(partition or "")) or [""]
+    ]
+    taken = snapshot(source, **where)
+    owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
+    _check_names(taken, hosts, partition)
+    return view.when(Outlook(taken), shapes, owner)
+
+
+def _groups(
+    nodes: int, per_node: dict[str, int], features: frozenset[str], hosts: frozenset[str]
+) -> list[TaskGroup]:
+    """The listed nodes are used first, and any further ones may be anywhere."""
+    listed = min(nodes, len(hosts))
+    counts = ((listed, hosts), (nodes - listed, frozenset[str]()))
+    return [
+        TaskGroup(count, per_node, 1, NodeFilter(features, hosts=among)) for count, among in counts if count
+    ]
+
+
+def _owner(taken: Snapshot, **given: Any) -> Owner:
+    owner = taken.caller
+    if given["user"] not in (None, owner.user):  # their group and account are known only from their jobs
+        jobs = (job for jobs in (taken.running, taken.waiting) for job in jobs)
+        seen = next((job.owner for job in jobs if job.owner.user == given["user"]), Owner())
+        owner = Owner(group=seen.group, account=seen.account)
+    owner = replace(owner, **{name: value for name, value in given.items() if value is not None})
+    access = taken.qos_access.get(owner.qos)
+    if access is not None and not access.admits(owner, FOREVER):
+        raise InputError(f"{owner.user or 'this user'} may not use the QOS {owner.qos}")
+    return owner
+
+
+def _check_names(taken: Snapshot, hosts: frozenset[str], partition: str | None) -> None:
+    if unknown := hosts and hosts - {node.name for node in taken.cluster.nodes}:
+        raise InputError(f"--nodelist: the cluster has no node {min(unknown)}")
+    if partition and not taken.cluster.partitions:
+        raise InputError("--partition: the cluster has no partitions")
+
+
+def _names(given: str | Iterable[str]) -> frozenset[str]:
+    text = given if isinstance(given, str) else ",".join(given)
+    return frozenset(text.replace(",", " ").replace("&", " ").split())
+
+
+def _parsed(flag: str, value: Any, parse: Callable[[str], Any]) -> Any:
+    try:
+        return parse(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise InputError(f"--{flag}: {error}") from None
+
+
+def _number(flag: str, value: int, least: int, most: int = MOST_ON_A_NODE) -> int:
+    if not (isinstance(value, int) and least <= value <= most):
+        raise InputError(f"--{flag} must be a whole number from {least} to {most:,}, not {value!r}")
+    return value

@@ -1,0 +1,182 @@
+"""Why a job waits: every reason, when it should start, and what would start it sooner."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Final
+
+from slotwise.engine.lineup import in_order
+from slotwise.errors import InputError
+from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.views.outlook import Outlook
+from slotwise.views.when import Advice, When, when
+from slotwise.views.why_reasons import MOST_NAMED, Reason, listed, moment
+
+_RELEASE: Final = {"slurm": "scontrol release {}", "htcondor": "condor_release {}"}
+_ONLY_QUEUEING: Final = ("", "None", "Priority", "Resources", "BeginTime")
+"""Slurm's reasons that add nothing to those worked out here."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Why(Advice):
+    job: str
+    state: str
+    """running, idle, held, dependent or deferred."""
+    planned: bool = False
+    """Its scheduler protects its start."""
+    end: int | None = None
+    """Of a running job's limit."""
+    source_reason: str = ""
+
+
+def why(snapshot: Snapshot, job_id: str) -> Why:
+    job = _find(snapshot, job_id.strip())
+    if isinstance(job, RunningJob):
+        return Why(
+            snapshot=snapshot,
+            job=job.id,
+            state="running",
+            start=job.start,
+            end=job.end,
+            nodes=list(job.holds),
+        )
+    ahead = _ahead(snapshot, job)
+    answer = _fit(snapshot, job, ahead)
+    reasons = [*_own_reasons(snapshot, job), *answer.reasons]
+    if answer.reasons and not answer.never:
+        reasons += _queue(job, ahead)
+    knows_more = job.state == "idle" and job.reason not in _ONLY_QUEUEING
+    if knows_more or not reasons:
+        reasons.append(_scheduler(job))
+    never = any(each.never for each in reasons)
+    start = job.planned_start if job.planned_holds else answer.start or job.planned_start
+    if never or job.state in ("held", "dependent") or (knows_more and start == snapshot.time):
+        start = None
+    return Why(
+        snapshot=snapshot,
+        job=job.id,
+        state=job.state,
+        start=None if start is None else max(start, snapshot.time),
+        never=never,
+        planned=start is not None and bool(job.planned_holds),
+        nodes=list(job.planned_holds),
+        reasons=reasons,
+        changes=answer.changes,
+        hidden=answer.hidden,
+        source_reason=job.reason,
+    )
+
+
+def _find(snapshot: Snapshot, wanted: str) -> RunningJob | WaitingJob:
+    """An array's or cluster's number stands for its next waiting task, or else for a running one."""
+    jobs: list[RunningJob | WaitingJob] = [*snapshot.waiting, *snapshot.running]
+    whole = re.split(r"[_.](?=[^_.]*$)", wanted)[0]
+    related = [job for job in jobs if whole in job.id]
+    tasks = re.compile(rf"(.*#)?{re.escape(wanted)}([_.+].*)?")
+    rest = re.compile(rf"(.*#)?{re.escape(whole)}([_.].*)?")
+    found = (
+        [job for job in related if job.id == wanted]
+        or [job for job in related if tasks.fullmatch(job.id)]
+        or [job for job in related if isinstance(job, WaitingJob) and _has_task(job, rest, whole, wanted)]
+    )
+    if not found:
+        hidden = [each.what for each in snapshot.hidden if not each.nodes]
+        raise InputError(" ".join([f"no job {wanted} is waiting or running; it may have ended.", *hidden]))
+    return found[0]
+
+
+def _has_task(job: WaitingJob, array: re.Pattern[str], whole: str, wanted: str) -> bool:
+    """An array that lists no tasks is taken to have any."""
+    task = wanted[len(whole) + 1 :]
+    if not (array.fullmatch(job.id) and task.isdecimal()):
+        return False
+    spans = re.findall(r"(\d+)(?:-(\d+))?", job.id.partition("[")[2].partition("%")[0])
+    return (
+        any(int(a) <= int(task) <= int(b or a) for a, b in spans)
+        if spans
+        else job.tasks > 1 or job.id == whole
+    )
+
+
+def _ahead(snapshot: Snapshot, job: WaitingJob) -> list[WaitingJob]:
+    """Were it eligible."""
+    eligible = replace(job, state="idle")
+    order = in_order(
+        replace(snapshot, waiting=[eligible if each is job else each for each in snapshot.waiting])
+    )
+    return order[: next((place for place, each in enumerate(order) if each is eligible), 0)]
+
+
+def _fit(snapshot: Snapshot, job: WaitingJob, ahead: list[WaitingJob]) -> When:
+    """As a new job in its own place in the queue. Plans behind it count only where they are promises."""
+    if not job.shapes:
+        return When(snapshot=snapshot)
+    others = ahead
+    if snapshot.cluster.policy.keep_reservations or snapshot.source == "replay":
+        counted = {id(each) for each in [job, *ahead]}
+        others = ahead + [each for each in snapshot.waiting if each.planned_holds and id(each) not in counted]
+    hidden = [replace(each, likely_taken=False) for each in snapshot.hidden]  # perhaps by this very job
+    outlook = Outlook(replace(snapshot, waiting=others, hidden=hidden))
+    return when(outlook, job.shapes, job.owner, job.earliest_start)
+
+
+def _own_reasons(snapshot: Snapshot, job: WaitingJob) -> Iterator[Reason]:
+    if job.state == "held":
+        command = _RELEASE.get(snapshot.source, "").format(job.id.rpartition("#")[2].partition("_[")[0])
+        fix = "Ask an administrator to release it" if "Admin" in job.reason else "Release it"
+        text = f"It is held{f' ({job.reason})' if job.reason else ''}."
+        yield Reason("held", text, fix=f"{fix}: {command}" if command else f"{fix}.")
+    if job.state == "dependent":
+        yield _dependency(snapshot, job)
+    if job.earliest_start > snapshot.time:
+        text = f"It may not begin before {moment(snapshot, job.earliest_start)}."
+        fix = (
+            f"Let it begin: scontrol update JobId={job.id} StartTime=now"
+            if snapshot.source == "slurm"
+            else ""
+        )
+        yield Reason("begin", text, facts={"earliest_start": job.earliest_start}, fix=fix)
+
+
+def _dependency(snapshot: Snapshot, job: WaitingJob) -> Reason:
+    fix = (
+        f"Drop the dependency: scontrol update JobId={job.id} Dependency="
+        if snapshot.source == "slurm"
+        else ""
+    )
+    if "NeverSatisfied" in job.reason:
+        return Reason("dependency", f"It depends on what can no longer happen ({job.reason}).", True, fix=fix)
+    named = set(re.findall(r"(?<=:)\d+", job.reason))
+    states = [
+        f"Job {each.id} runs" + (f" until {moment(snapshot, each.end)} at the latest." if each.end else ".")
+        for each in snapshot.running
+        if each.id.partition("_")[0] in named
+    ]
+    states += [f"Job {each.id} waits too." for each in snapshot.waiting if each.id.partition("_")[0] in named]
+    text = " ".join(
+        [f"It waits for other jobs{f' ({job.reason})' if job.reason else ''}.", *states[:MOST_NAMED]]
+    )
+    return Reason("dependency", text, facts={"jobs": sorted(named)}, fix=fix)
+
+
+def _queue(job: WaitingJob, ahead: list[WaitingJob]) -> list[Reason]:
+    partitions = {shape.scope.partition for shape in job.shapes}
+    rivals = [each for each in ahead if each.state == "idle" and each.shapes[0].scope.partition in partitions]
+    if not rivals:
+        return []
+    count, names = sum(each.tasks for each in rivals), list(dict.fromkeys(each.id for each in rivals))
+    text = f"{count:,} {'job is' if count == 1 else 'jobs are'} ahead of it: {listed(names)}."
+    return [Reason("queue", text, facts={"ahead": count, "jobs": names[:MOST_NAMED]})]
+
+
+def _scheduler(job: WaitingJob) -> Reason:
+    """What only the scheduler knows, such as a limit that it does not show."""
+    if job.reason not in _ONLY_QUEUEING:
+        return Reason(
+            "scheduler", f"The scheduler's own reason is {job.reason}.", facts={"reason": job.reason}
+        )
+    if not job.shapes:
+        return Reason("scheduler", "The source does not show what it asks for.")
+    return Reason(
+        "scheduler", "Nothing that can be seen is in its way: the scheduler's next pass should start it."
+    )

@@ -1,0 +1,334 @@
+from dataclasses import replace
+from datetime import UTC
+
+import pytest
+
+import slotwise
+from slotwise.engine import lineup
+from slotwise.formats.snapshot_file import write_snapshot
+from slotwise.model.cluster import Admission, Cluster, Node, Partition, Slot
+from slotwise.model.job import Owner, Scope, Shape, TaskGroup
+from slotwise.model.policy import PRESETS, Policy
+from slotwise.model.priority import Limit
+from slotwise.model.reservation import Access, Reservation
+from slotwise.model.snapshot import Hidden, RunningJob, Snapshot, WaitingJob
+from slotwise.views.outlook import EVERYONE, Outlook, estimated_starts
+from slotwise.views.windows import WindowQuery, windows
+from slotwise.views.windows_by_node import offers
+
+NOW, HOUR = 1_800_000_000, 3600
+ANN, BOB = Owner("ann"), Owner("bob")
+WHOLE = {"cpus": 8, "memory": 8000}
+NAMES = frozenset(["n1", "n2", "n3"])
+NODES = tuple(Node(name, WHOLE | ({"gpus": 2} if name == "n3" else {})) for name in sorted(NAMES))
+
+
+def shapes(nodes, cpus, seconds, partition=""):
+    return [Shape([TaskGroup(nodes, {"cpus": cpus}, 1)], seconds, Scope(partition))]
+
+
+def empty(nodes=NODES, **cluster):
+    return Snapshot(NOW, "slurm", Cluster(nodes, timezone=UTC, **cluster), caller=ANN)
+
+
+def busy(**changes):
+    """n1 is full for two hours. Then job 2 takes n1 and n2, so n2 is free until then, and n3 for ever."""
+    running = [RunningJob("1", BOB, NOW - HOUR, NOW + 2 * HOUR, {"n1": WHOLE})]
+    plan = {"planned_start": NOW + 2 * HOUR, "planned_holds": {"n1": WHOLE, "n2": WHOLE}}
+    waiting = [WaitingJob("2", BOB, NOW - 60, shapes(2, 8, HOUR), priority=9, **plan)]
+    return replace(empty(), **{"running": running, "waiting": waiting} | changes)
+
+
+def sizes(snapshot, **query):
+    return [(each.cpus, each.seconds) for each in windows(Outlook(snapshot), WindowQuery(**query))]
+
+
+def kinds(answer):
+    return [reason.kind for reason in answer.reasons]
+
+
+def with_job(**job):
+    snapshot = busy()
+    snapshot.waiting.append(
+        WaitingJob(**{"id": "3", "owner": ANN, "submit": NOW, "shapes": shapes(3, 8, HOUR)} | job)
+    )
+    return snapshot
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ({}, [(16, 2 * HOUR), (8, None)]),
+        ({"min_seconds": 2 * HOUR}, [(16, 2 * HOUR), (8, None)]),
+        ({"min_seconds": 2 * HOUR + 1}, [(8, None)]),
+        ({"min_nodes": 2}, [(16, 2 * HOUR)]),
+        ({"min_cpus": 17}, []),
+        ({"memory_per_cpu": 3000}, [(4, 2 * HOUR), (2, None)]),
+        ({"memory_per_node": 8001}, []),
+        ({"gpus_per_node": 2}, [(8, None)]),
+        ({"gpus_per_cpu": 1}, [(2, None)]),
+    ],
+)
+def test_windows_answer_the_query(query, expected):
+    assert sizes(busy(), **query) == expected
+
+
+def test_a_plan_is_protected_from_its_rounded_start_less_the_delay():
+    assert sizes(busy(plan_resolution=1000, start_delay=30))[0] == (16, 7000 - 30)
+
+
+def test_plans_are_made_where_the_source_has_none():
+    waiting = [WaitingJob("2", BOB, NOW, shapes(3, 8, HOUR)), WaitingJob("3", BOB, NOW, shapes(1, 3, HOUR))]
+    assert sizes(busy(waiting=waiting, plans_known=False)) == [(13, 2 * HOUR)]
+    fcfs = busy(waiting=waiting, cluster=Cluster(NODES, policy=PRESETS["fcfs"]))
+    assert sizes(fcfs) == []
+    assert slotwise.when(fcfs, time=60).start == NOW + 3 * HOUR
+
+
+def test_an_overdue_job_is_not_counted_on_to_end():
+    snapshot = empty(NODES[:1])
+    snapshot.running = [RunningJob("1", BOB, 0, NOW - 1, {"n1": {"cpus": 4}})]
+    plan = {"planned_start": NOW + 600, "planned_holds": {"n1": {"cpus": 4}}}
+    snapshot.waiting = [WaitingJob("2", BOB, 0, shapes(1, 4, HOUR), **plan)]
+    assert sizes(snapshot) == [(4, 600)]
+    assert slotwise.when(snapshot, cpus=8, time=60).start == NOW + lineup.GRACE
+
+
+def test_reservations_admit_by_identity_or_by_length():
+    access = Access(users=frozenset(["bob"]), max_time=HOUR)
+    snapshot = empty(reservations=(Reservation("debug", frozenset(["n1"]), access=access),))
+    assert sizes(snapshot) == [(24, HOUR), (16, None)]
+    assert sizes(snapshot, owner=BOB) == sizes(snapshot, owner=EVERYONE) == [(24, None)]
+
+
+def test_a_reservation_that_must_be_named():
+    reservation = Reservation("mine", NAMES, NOW, NOW + HOUR, access=Access(frozenset(["ann"])), by_name=True)
+    snapshot = empty(reservations=(reservation,))
+    assert slotwise.when(snapshot, time=60).start == NOW + HOUR
+    assert slotwise.when(snapshot, time=60, reservation="mine").starts_now
+    assert slotwise.when(snapshot, time=60, reservation="mine", user="bob").never
+
+
+@pytest.mark.parametrize(
+    ("most", "expected"),
+    [
+        ({"cpus": 10}, [(2, None)]),
+        ({"jobs": 1}, []),
+        ({"nodes": 2}, [(8, None)]),
+        ({"cpu_seconds": 24 * HOUR + 1600}, [(16, 100), (8, 200), (1, 1600)]),
+    ],
+)
+def test_limits_cut_windows_down(most, expected):
+    cluster = Cluster(NODES, policy=Policy(limits=(Limit("user", "bob", most),)))
+    assert sizes(busy(cluster=cluster), owner=BOB) == expected
+    assert sizes(busy(cluster=cluster)) == sizes(busy())
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        ({"max_time": HOUR}, [(24, HOUR)]),
+        ({"max_nodes": 2}, [(16, None)]),
+        ({"min_nodes": 4}, []),
+        ({"max_cpus_per_node": 3}, [(9, None)]),
+        ({"default_memory_per_cpu": 2000}, [(12, None)]),
+        ({"default_memory_per_node": 5000}, [(24, None)]),
+        ({"default_memory_per_node": 9000}, []),
+        ({"closed": "is down"}, []),
+        ({"admission": Admission(users=frozenset(["bob"]))}, []),
+    ],
+)
+def test_partition_rules_bound_windows_and_jobs(rules, expected):
+    snapshot = empty(partitions=(Partition("p", NAMES, **rules),))
+    assert sizes(snapshot) == expected
+    assert slotwise.when(snapshot, nodes=3, cpus=8, time="2h").starts_now == (expected == [(24, None)])
+
+
+def test_nodes_that_are_likely_taken_are_left_out():
+    snapshot = busy(hidden=[Hidden("An array may hold n3.", frozenset(["n3"]), True)])
+    (window,) = windows(Outlook(snapshot), WindowQuery())
+    assert (window.free, window.hidden) == ({"n2": 8}, ("An array may hold n3.",))
+    answer = slotwise.when(snapshot, time="3h")
+    assert (answer.starts_now, answer.certain, kinds(answer)) == (False, False, ["plan", "hidden"])
+
+
+def test_a_start_is_certain_only_away_from_what_is_hidden():
+    snapshot = busy(hidden=[Hidden("Something.", frozenset(["n2"]))], start_delay=30)
+    assert [each.certain for each in windows(Outlook(snapshot), WindowQuery())] == [False, True]
+    assert [slotwise.when(snapshot, nodes=n, time="1h").certain for n in (1, 2)] == [True, False]
+    tight = slotwise.when(busy(start_delay=30), nodes=2, time="2h")
+    assert (tight.starts_now, tight.certain) == (True, False)
+
+
+def test_offers_name_what_is_in_the_way():
+    found = offers(Outlook(busy()), WindowQuery())
+    assert [(each.cause, each.blocker, each.blocked_in) for each in found] == [
+        ("busy", "", None),
+        ("plan", "2", 2 * HOUR),
+        ("", "", None),
+    ]
+    assert [(step.cpus, step.memory, step.gpus, step.seconds) for step in found[2].steps] == [
+        (8, 8000, 2, None)
+    ]
+
+
+def test_slots_count_as_their_machine():
+    slots = (Slot("slot1", {"cpus": 1}), Slot("slot2", {"cpus": 7}, True))
+    snapshot = replace(empty((Node("n1", {"cpus": 8}, slots=slots),)), unexplained={"slot2@n1": {"cpus": 2}})
+    (window,) = windows(Outlook(snapshot), WindowQuery())
+    assert (window.nodes, window.free) == (1, {"slot1@n1": 1, "slot2@n1": 5})
+
+
+def test_a_new_job_goes_behind_those_that_wait():
+    answer = slotwise.when(with_job(), nodes=3, cpus=8, time="1h")
+    assert answer.start == NOW + 4 * HOUR
+    assert answer.reasons[0].facts == {"subject": "cpus", "asked": 24, "available": 16, "short": 8}
+    assert [change.flags for change in answer.changes] == ["--nodes 2"]
+
+
+def test_changes_are_of_one_thing_if_that_is_enough():
+    assert [each.flags for each in slotwise.when(busy(), nodes=2, time="3h").changes] == [
+        "--time 02:00:00",
+        "--nodes 1",
+    ]
+    (change,) = slotwise.when(busy(), nodes=3, cpus=9, time="1h").changes
+    assert change.sbatch == "--nodes=2 --cpus-per-task=8"
+    partitions = (Partition("a", frozenset(["n1"]), default=True), Partition("b", frozenset(["n3"])))
+    snapshot = busy(cluster=Cluster(NODES, partitions))
+    assert [each.flags for each in slotwise.when(snapshot, time="1h").changes] == ["--partition b"]
+
+
+def test_listed_nodes_must_all_be_used():
+    assert not slotwise.when(busy(), nodelist="n[1,3]", time=60).starts_now
+    assert sorted(slotwise.when(busy(), nodelist="n3", nodes=2, time=60).nodes) == ["n2", "n3"]
+
+
+def test_what_a_drained_node_or_closed_partition_holds_up_is_not_never():
+    drained = slotwise.when(empty((*NODES[:2], replace(NODES[2], available=False))), gpus=1, time=60)
+    assert (drained.never, drained.start, drained.reasons[-1].facts) == (False, None, {"nodes": ["n3"]})
+    assert not slotwise.when(empty(partitions=(Partition("p", NAMES, closed="is down"),)), time=60).never
+    assert slotwise.when(empty(), gpus=3, time=60).never
+
+
+def test_estimates_wait_for_limits_and_begin_times():
+    cluster = Cluster(NODES, policy=Policy(limits=(Limit("user", "bob", {"jobs": 1}),)))
+    waiting = [WaitingJob(str(n), BOB, n, shapes(1, 1, HOUR)) for n in (2, 3)]
+    waiting.append(WaitingJob("4", ANN, 4, shapes(1, 1, HOUR), state="deferred", earliest_start=NOW + 99))
+    waiting.append(WaitingJob("5", ANN, 5, shapes(1, 1, HOUR), state="held"))
+    expected = {"2": NOW + 2 * HOUR, "3": NOW + 3 * HOUR, "4": NOW + 99}
+    assert estimated_starts(busy(cluster=cluster, waiting=waiting)) == expected
+
+
+def test_estimates_far_down_a_long_queue_stay_close():
+    job, count = shapes(1, 8, HOUR), 2 * lineup.MOST_PLANS
+    snapshot = replace(empty(), waiting=[WaitingJob(str(n), BOB, n, job) for n in range(count)])
+    starts = estimated_starts(snapshot)
+    assert all(abs(starts[str(n)] - NOW - n // 3 * HOUR) <= HOUR for n in range(count))
+
+
+@pytest.mark.parametrize(
+    ("job", "expected", "never", "start"),
+    [
+        ({}, ["resources", "queue"], False, NOW + 3 * HOUR),
+        ({"shapes": shapes(2, 8, 3 * HOUR)}, ["plan", "queue"], False, NOW + 3 * HOUR),
+        ({"shapes": shapes(4, 8, HOUR)}, ["request"], True, None),
+        ({"state": "held"}, ["held", "resources", "queue"], False, None),
+        (
+            {"state": "dependent", "reason": "DependencyNeverSatisfied"},
+            ["dependency", "resources", "queue"],
+            True,
+            None,
+        ),
+        ({"shapes": shapes(1, 1, 60), "earliest_start": NOW + 99}, ["begin"], False, NOW + 99),
+        ({"shapes": shapes(1, 1, 60)}, ["scheduler"], False, NOW),
+        ({"shapes": shapes(1, 1, 60), "reason": "QOSMaxJobsPerUserLimit"}, ["scheduler"], False, None),
+    ],
+)
+def test_why_gives_every_reason(job, expected, never, start):
+    answer = slotwise.why(3, with_job(**job))
+    assert (kinds(answer), answer.never, answer.start) == (expected, never, start)
+
+
+def test_a_job_is_not_in_its_own_way():
+    answer = slotwise.why(
+        "2", busy(running=[RunningJob("1", BOB, 0, NOW + 2 * HOUR, {"n1": WHOLE, "n3": WHOLE})])
+    )
+    assert (kinds(answer), answer.planned, answer.start) == (["resources"], True, NOW + 2 * HOUR)
+
+
+@pytest.mark.parametrize(
+    ("listed", "typed"), [("3_[4-9%2]", "3"), ("3_[4-9%2]", "3_5"), ("3.0", "3"), ("a.org#3.0", "3.0")]
+)
+def test_why_finds_a_job_as_people_name_it(listed, typed):
+    assert slotwise.why(typed, with_job(id=listed)).job == listed
+
+
+@pytest.mark.parametrize("typed", ["3_2", "33", "", "("])
+def test_why_says_when_there_is_no_such_job(typed):
+    with pytest.raises(slotwise.InputError, match="is waiting or running"):
+        slotwise.why(typed, with_job(id="3_[4-9%2]"))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    write_snapshot(with_job(state="dependent", reason="Dependency afterok:1\x1b"), tmp_path / "s.json")
+    return tmp_path / "s.json"
+
+
+def test_when_on_the_command_line(cli, saved):
+    assert cli("when", "--from", saved, "--nodes", 2, "--time", "3h").out == WHEN
+    document = cli("when", "--from", saved, "--mem", "4G", "--time", "3h", "--json").json
+    assert (document["starts_now"], document["certain"], document["start"]) == (True, True, NOW)
+
+
+def test_why_on_the_command_line(cli, saved):
+    assert cli("why", 3, "--from", saved).out == WHY
+    assert "Job 1 is not waiting: it has run on n1 for 1h 00m" in cli("why", 1, "--from", saved).out
+    assert cli("why", 3, "--from", saved, "--json").json["state"] == "dependent"
+
+
+def test_why_in_a_replay(cli, small_swf):
+    document = cli("why", 2, "--from", small_swf, "--at", 15, "--json").json
+    assert (document["start"], document["reasons"][0]["facts"]["short"]) == (1_000_000_100, 3)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--time soon", "--time 0", "--cpus 0", "--nodes -1", "--memory lots", "--nodelist n9", "--partition p"],
+)
+def test_when_names_a_bad_flag(cli, saved, flags):
+    outcome = cli("when", "--from", saved, "--time", "1h", *flags.split())
+    assert outcome.code == 2
+    assert flags.split()[0] in outcome.err
+
+
+def test_advice_needs_no_polars(spawn, saved):
+    process = spawn("why", "3", "--from", saved, python_flags=["-X", "importtime"])
+    out, imports = process.communicate()
+    assert b"Job 3" in out
+    assert b"polars" not in imports
+
+
+WHEN = """\
+It does not start now. It should start Fri 15 Jan 11:00 (in 03:00:00), if jobs
+run to their limits.
+  - The plan for job 2 takes n2 from Fri 15 Jan 10:00 (in 02:00:00), before the
+    job would end.
+
+It starts now with any one of these
+  --time 02:00:00
+  --nodes 1
+"""
+WHY = """\
+Job 3 waits, and no start is in sight.
+  - It waits for other jobs (Dependency afterok:1\\x1b). Job 1 runs until Fri 15
+    Jan 10:00 (in 02:00:00) at the latest.
+  - It needs 24 cpus and can have 16: 8 short.
+  - 1 job is ahead of it: 2.
+
+What to do
+  - Drop the dependency: scontrol update JobId=3 Dependency=
+
+It would fit now with
+  --nodes 2
+"""
