@@ -51,10 +51,6 @@ class Slurm:
         wait_for(lambda: self.state(job) == "RUNNING", f"the start of sbatch {flags}")
         return job
 
-    def cancel(self, job):
-        self.run(f"scancel {job}")
-        wait_for(lambda: not self.state(job), "a job to end")
-
     def snapshot(self, user="carol", **environment):
         exported = (f"{name}={value}" for name, value in environment.items())
         return snapshot_through([*self.sandbox.inside(user), *exported, "sh"])
@@ -73,17 +69,6 @@ class Slurm:
 
     def wait_until_idle(self):
         wait_for(lambda: set(self.run("sinfo -a -h -N -o %T").split()) == {"idle"}, "idle nodes")
-
-    def reset(self):
-        """No jobs, no reservations, and every node in service."""
-        if jobs := self.run("squeue -a -h -o %F").split():
-            self.run(f"scancel {' '.join(set(jobs))}")
-        wait_for(lambda: not self.run("squeue -a -h"), "an empty queue")
-        for line in self.run("scontrol -o show reservation").splitlines():
-            if line.startswith("ReservationName="):
-                self.run(f"scontrol delete {line.split()[0]}")
-        for node in set(self.run("sinfo -h -N -t drain -o %N").split()):
-            self.run(f"scontrol update nodename={node} state=undrain")
 
     def _cycles(self):
         backfilling = self.run("sdiag").partition("Backfilling stats")[2]

@@ -100,7 +100,7 @@ def megabytes(value: str) -> int:
 def generic_resources(value: str) -> dict[str, int]:
     """`gpu:a100:2(IDX:0-1)` counts as two `gpus`, and as two `gpus:a100`."""
     found: dict[str, int] = {}
-    for item in re.sub(r"\([A-Z]+:[^)]*\)|:\(null\)", "", value).split(",") if value else []:
+    for item in re.sub(r":?\([^)]*\)", "", value).split(",") if value else []:
         match = _GRES.fullmatch(item)
         if match is None or match[1] == "cpu":
             continue
