@@ -8,7 +8,14 @@ import slotwise
 from bench import live_slurm, replay, sharing
 from bench.measure import REFERENCE
 
-COMMANDS = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
+COMMANDS = (
+    live_slurm.showbf,
+    replay.traces,
+    replay.small,
+    replay.generated,
+    sharing.fair_share,
+    sharing.classes,
+)
 # A command's peak memory starts at that of this process, so those that import Polars come last.
 BENCHMARKS = {
     each.__name__: each for each in (*COMMANDS, replay.ricc_conservative, sharing.one_pass, replay.library)

@@ -114,6 +114,16 @@ def test_a_failed_or_silent_command_is_unreachable(tmp_path, monkeypatch, fault,
         take_snapshot()
 
 
+def test_the_caller_has_groups_and_a_default_account(tmp_path):
+    shutil.copytree(SCENARIOS / "gpus/24.11", tmp_path / "gpus")
+    (tmp_path / "gpus/id.txt").write_text(
+        "uid=2003(carol) gid=100(domain users) groups=7,8(lab) context=a:b:s0:c0,1\n"
+        "User Records\nUserName=carol(2003) DefAccount=physics DefWckey= AdminLevel=None\n"
+    )
+    expected = Owner("carol", "domain users", "physics", qos="normal", other_groups=frozenset(["7", "lab"]))
+    assert read_recorded(tmp_path / "gpus").caller == expected
+
+
 def test_a_recording_must_have_every_file(tmp_path):
     with pytest.raises(InputError, match=JOBS):
         read_recorded(tmp_path)

@@ -21,6 +21,9 @@ QUERIES: Final = {
 }
 """Each command, under the name of the file that holds its output in a recording."""
 
+# Only a site with accounting has default accounts.
+_IDENTITY: Final = """\
+command -p id && { scontrol -o show assoc_mgr "users=$(command -p id -un)" flags=users || true; }"""
 _PREAMBLE: Final = """\
 unset SCONTROL_FEDERATION SCONTROL_SIBLING SLURM_JSON SLURM_YAML
 export SCONTROL_ALL=1 SCONTROL_FUTURE=1 SCONTROL_LOCAL=1
@@ -38,7 +41,7 @@ def take_snapshot(ssh: str | None = None) -> Snapshot:
 def snapshot_through(shell: Sequence[str]) -> Snapshot:
     """`shell` is a command that runs the script on its input where Slurm's commands are."""
     mark = fresh_mark()
-    outputs = run_batch(shell, _PREAMBLE.format(mark=mark), [*QUERIES.values(), "command -p id"])
+    outputs = run_batch(shell, _PREAMBLE.format(mark=mark), [*QUERIES.values(), _IDENTITY])
     return assemble(Answers.decode(outputs), mark)
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 from slotwise.clusters.slurm import doubts, layout
 from slotwise.clusters.slurm.config import Config
 from slotwise.errors import UnreachableError
+from slotwise.formats.native.slurm_fields import field
 from slotwise.formats.native.slurm_holds import reconcile
 from slotwise.formats.native.slurm_jobs import JobListing
 from slotwise.formats.native.slurm_nodes import NodeListing
@@ -87,7 +88,13 @@ def _cluster(
 
 
 def _caller(identity: str) -> Owner:
-    """From the output of `id`, which gives a bare number for an id that has no name."""
-    listed = identity.partition(" context=")[0]
-    found = [name or number for number, name in re.findall(r"[=,](\d+)(?:\(([^)]*)\))?", listed)]
-    return Owner(found[0], found[1], other_groups=frozenset(found[2:])) if found[1:] else Owner()
+    """From the line of `id`, which gives a bare number for an id with no name, and Slurm's user record."""
+    ids = identity.partition("\n")[0].partition(" context=")[0]
+    found = [name or number for number, name in re.findall(r"[=,](\d+)(?:\(([^)]*)\))?", ids)]
+    if len(found) < 2:
+        return Owner()
+    user, group, *others = found
+    record = identity.partition(f"\nUserName={user}(")[2].partition("\n")[0]
+    account = field(record, " DefAccount=")
+    # Slurm does not show a user's default QOS here. Unless the site sets another, it is this one.
+    return Owner(user, group, account, qos="normal" if account else "", other_groups=frozenset(others))
