@@ -198,6 +198,11 @@ def test_changes_are_of_one_thing_if_that_is_enough():
     assert [each.flags for each in slotwise.when(snapshot, time="1h").changes] == ["--partition b"]
 
 
+def test_no_memory_stands_for_all_of_it():
+    snapshot = replace(empty(NODES[:1]), unexplained={"n1": {"cpus": 1, "memory": 1}})
+    assert [slotwise.when(snapshot, memory=size, time=60).starts_now for size in ("1M", "0")] == [True, False]
+
+
 def test_listed_nodes_must_all_be_used():
     assert not slotwise.when(busy(), nodelist="n[1,3]", time=60).starts_now
     assert sorted(slotwise.when(busy(), nodelist="n3", nodes=2, time=60).nodes) == ["n2", "n3"]

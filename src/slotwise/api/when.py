@@ -43,7 +43,8 @@ def when(
     """
     per_node = {CPUS: _number("cpus", cpus, 1), GPUS: _number("gpus", gpus, 0)}
     if memory is not None:
-        per_node[MEMORY] = _number("memory", _parsed("memory", memory, parse_size), 1)
+        per_node[MEMORY] = _number("memory", _parsed("memory", memory, parse_size), 0)
+        exclusive = exclusive or not per_node[MEMORY]  # as in Slurm, 0 is all of it
     limit = _number("time", _parsed("time", time, parse_duration), 1, LATEST_TIME)
     hosts = frozenset(_parsed("nodelist", nodelist, expand_hosts) or ())
     count = _number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)

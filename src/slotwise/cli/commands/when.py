@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @click.option("--time", "-t", required=True, metavar="DURATION", help="The time limit: 30m, 2h or 01:30:00.")
 @click.option("--nodes", "-N", type=int, metavar="N", help="The default is 1, or all of --nodelist.")
 @click.option("--cpus", "-c", type=int, default=1, metavar="N", help="On each node. The default is 1.")
-@click.option("--memory", "--mem", metavar="SIZE", help="On each node: 512M or 4G.")
+@click.option("--memory", "--mem", metavar="SIZE", help="On each node: 512M or 4G. 0 is all of it.")
 @click.option("--gpus", type=int, default=0, metavar="N", help="On each node.")
 @click.option("--partition", "-p", metavar="NAME", help="One, or several with commas.")
 @click.option("--nodelist", "-w", metavar="NODES", help="The nodes to use, such as n[01-04].")
