@@ -254,6 +254,36 @@ def test_why_gives_every_reason(job, expected, never, start):
     assert (kinds(answer), answer.never, answer.start) == (expected, never, start)
 
 
+@pytest.mark.parametrize(
+    ("reason", "never"),
+    [
+        ("QOSMaxCpuPerJobLimit", True),
+        ("QOSMinGRES", True),
+        ("AssocGrpCPUMinutesLimit", False),
+        ("Licenses", False),
+    ],
+)
+def test_why_tells_limits_on_one_job_from_those_that_pass(reason, never):
+    assert slotwise.why(3, with_job(shapes=shapes(1, 1, 60), reason=reason)).never == never
+
+
+def test_why_gives_the_command_that_shortens_a_job():
+    answer = slotwise.why(3, with_job(shapes=shapes(2, 8, 3 * HOUR)))
+    assert [each.command for each in answer.changes] == ["scontrol update JobId=3 TimeLimit=02:00:00", ""]
+
+
+def test_jobs_without_a_limit_are_named_when_no_start_is_in_sight():
+    answer = slotwise.when(busy(running=[RunningJob("1", BOB, 0, None, {"n1": WHOLE})]), nodes=3, time=60)
+    assert (answer.start, answer.never) == (None, False)
+    assert answer.reasons[-1].text == "Jobs with no time limit hold its nodes: 1."
+
+
+def test_a_pool_counts_only_cpus_and_says_so(small_swf):
+    answer = slotwise.when(small_swf, at=5, gpus=1, time=60)
+    assert answer.starts_now
+    assert "--gpus is left out" in answer.to_dict()["notices"][-1]
+
+
 def test_a_job_is_not_in_its_own_way():
     answer = slotwise.why(
         "2", busy(running=[RunningJob("1", BOB, 0, NOW + 2 * HOUR, {"n1": WHOLE, "n3": WHOLE})])
@@ -325,7 +355,8 @@ It starts now with any one of these
   --nodes 1
 """
 WHY = """\
-Job 3 waits, and no start is in sight.
+Job 3 waits. It should start Fri 15 Jan 11:00 (in 03:00:00), if jobs run to
+their limits.
   - It waits for other jobs (Dependency afterok:1\\x1b). Job 1 runs until Fri 15
     Jan 10:00 (in 02:00:00) at the latest.
   - It needs 24 cpus and can have 16: 8 short.

@@ -56,6 +56,7 @@ def when(
     taken = snapshot(source, **where)
     owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
     _check_names(taken, hosts, partition)
+    taken = replace(taken, notices=[*taken.notices, *_left_out(taken, per_node, _names(features))])
     return view.when(Outlook(taken), shapes, owner)
 
 
@@ -88,6 +89,18 @@ def _check_names(taken: Snapshot, hosts: frozenset[str], partition: str | None) 
         raise InputError(f"--nodelist: the cluster has no node {min(unknown)}")
     if partition and not taken.cluster.partitions:
         raise InputError("--partition: the cluster has no partitions")
+
+
+def _left_out(taken: Snapshot, per_node: dict[str, int], features: frozenset[str]) -> list[str]:
+    is_pool = taken.cluster.is_pool
+    unstated = {
+        MEMORY: per_node.get(MEMORY) and not taken.cluster.total(MEMORY),
+        GPUS: is_pool and per_node[GPUS],
+        "features": is_pool and features,
+    }
+    return [
+        f"The cluster states no {name}, so --{name} is left out." for name, is_so in unstated.items() if is_so
+    ]
 
 
 def _names(given: str | Iterable[str]) -> frozenset[str]:

@@ -19,7 +19,8 @@ def add_advice(page: Page, answer: "When | Why", heading: str) -> None:
         page.heading(heading + (" any one of these" if len(answer.changes) > 1 else ""))
     for change in answer.changes:
         is_sbatch = answer.snapshot.source == "slurm" and change.sbatch.replace("=", " ") != change.flags
-        page.paragraph(change.flags + (f"   (sbatch {change.sbatch})" if is_sbatch else ""), INDENT)
+        how = change.command or (f"sbatch {change.sbatch}" if is_sbatch else "")
+        page.paragraph(change.flags + (f"   ({how})" if how else ""), INDENT)
     if answer.hidden:
         page.heading("This is not certain")
     for sentence in answer.hidden:

@@ -9,7 +9,7 @@ from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
 from slotwise.views.outlook import Outlook
 from slotwise.views.when_changes import Change, changes
-from slotwise.views.why_reasons import Reason, obstacles, refusals
+from slotwise.views.why_reasons import Reason, endless, obstacles, refusals
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +67,8 @@ def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None, afte
         return later
     hidden = list(outlook.hidden_on(board.names_for(line)))
     reasons, fixes = obstacles(outlook, shapes, owner), changes(outlook, shapes[0], owner)
+    if start == FOREVER:
+        reasons += endless(snapshot, board.names_for(line))
     return replace(later, certain=not hidden, hidden=hidden, reasons=reasons, changes=fixes)
 
 

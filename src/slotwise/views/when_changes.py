@@ -32,9 +32,11 @@ class Change:
     """For `slotwise when`."""
     sbatch: str
     shape: Shape = field(repr=False, compare=False)
+    command: str = ""
+    """Makes the change to a job that already waits, where one can."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"values": self.values, "flags": self.flags, "sbatch": self.sbatch}
+        return {"values": self.values, "flags": self.flags, "sbatch": self.sbatch, "command": self.command}
 
 
 def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
@@ -130,11 +132,11 @@ def _change(old: Shape, new: Shape) -> Change:
     for name in (MEMORY, GPUS):
         if name in values and group.tasks_per_node:
             values[name] = group.per_task[name] * group.tasks_per_node
-    flags = " ".join(f"--{name.replace('_', '-')} {_typed(name, value)}" for name, value in values.items())
+    flags = " ".join(f"--{name.replace('_', '-')} {typed(name, value)}" for name, value in values.items())
     return Change(values, kept, flags, " ".join(_sbatch(name, values[name], group) for name in values), new)
 
 
-def _typed(name: str, value: int | str) -> str:
+def typed(name: str, value: int | str) -> str:
     return clock(int(value)) if name == "time" else f"{value}M" if name == MEMORY else str(value)
 
 
@@ -143,4 +145,4 @@ def _sbatch(name: str, value: int | str, group: TaskGroup) -> str:
         return f"--mem-per-cpu={max(1, int(value) // group.per_task[CPUS])}M"
     if name == GPUS and not group.tasks_per_node:
         return f"--gpus-per-task={value}"
-    return f"--{_SBATCH.get(name, name)}={_typed(name, value)}"
+    return f"--{_SBATCH.get(name, name)}={typed(name, value)}"

@@ -1,7 +1,6 @@
 """Why a job waits: every reason, when it should start, and what would start it sooner."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Final
 
@@ -10,11 +9,14 @@ from slotwise.errors import InputError
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 from slotwise.views.outlook import Outlook
 from slotwise.views.when import Advice, When, when
-from slotwise.views.why_reasons import MOST_NAMED, Reason, listed, moment
+from slotwise.views.when_changes import Change, typed
+from slotwise.views.why_reasons import MOST_NAMED, Reason, listed
+from slotwise.views.why_states import eligible_by, own_reasons, schedulers_reason
 
-_RELEASE: Final = {"slurm": "scontrol release {}", "htcondor": "condor_release {}"}
-_ONLY_QUEUEING: Final = ("", "None", "Priority", "Resources", "BeginTime")
-"""Slurm's reasons that add nothing to those worked out here."""
+_UPDATES: Final = {"time": "TimeLimit", "partition": "Partition"}
+_UNSEEN: Final = Reason(
+    "scheduler", "Nothing that can be seen is in its way: it should start in the next pass."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,17 +42,13 @@ def why(snapshot: Snapshot, job_id: str) -> Why:
             end=job.end,
             nodes=list(job.holds),
         )
-    ahead = _ahead(snapshot, job)
-    answer = _fit(snapshot, job, ahead)
-    reasons = [*_own_reasons(snapshot, job), *answer.reasons]
-    if answer.reasons and not answer.never:
-        reasons += _queue(job, ahead)
-    knows_more = job.state == "idle" and job.reason not in _ONLY_QUEUEING
-    if knows_more or not reasons:
-        reasons.append(_scheduler(job))
+    ahead, eligible, unseen = _ahead(snapshot, job), eligible_by(snapshot, job), schedulers_reason(job)
+    answer = _fit(snapshot, job, ahead, eligible or 0)
+    queue = _queue(job, ahead) if answer.reasons and not answer.never else []
+    reasons = [*own_reasons(snapshot, job), *answer.reasons, *queue, *unseen] or [_UNSEEN]
     never = any(each.never for each in reasons)
     start = job.planned_start if job.planned_holds else answer.start or job.planned_start
-    if never or job.state in ("held", "dependent") or (knows_more and start == snapshot.time):
+    if never or eligible is None or (unseen and start == snapshot.time):
         start = None
     return Why(
         snapshot=snapshot,
@@ -61,7 +59,7 @@ def why(snapshot: Snapshot, job_id: str) -> Why:
         planned=start is not None and bool(job.planned_holds),
         nodes=list(job.planned_holds),
         reasons=reasons,
-        changes=answer.changes,
+        changes=[_with_command(snapshot, job, each) for each in answer.changes],
         hidden=answer.hidden,
         source_reason=job.reason,
     )
@@ -107,7 +105,7 @@ def _ahead(snapshot: Snapshot, job: WaitingJob) -> list[WaitingJob]:
     return order[: next((place for place, each in enumerate(order) if each is eligible), 0)]
 
 
-def _fit(snapshot: Snapshot, job: WaitingJob, ahead: list[WaitingJob]) -> When:
+def _fit(snapshot: Snapshot, job: WaitingJob, ahead: list[WaitingJob], after: int) -> When:
     """As a new job in its own place in the queue. Plans behind it count only where they are promises."""
     if not job.shapes:
         return When(snapshot=snapshot)
@@ -117,46 +115,7 @@ def _fit(snapshot: Snapshot, job: WaitingJob, ahead: list[WaitingJob]) -> When:
         others = ahead + [each for each in snapshot.waiting if each.planned_holds and id(each) not in counted]
     hidden = [replace(each, likely_taken=False) for each in snapshot.hidden]  # perhaps by this very job
     outlook = Outlook(replace(snapshot, waiting=others, hidden=hidden))
-    return when(outlook, job.shapes, job.owner, job.earliest_start)
-
-
-def _own_reasons(snapshot: Snapshot, job: WaitingJob) -> Iterator[Reason]:
-    if job.state == "held":
-        command = _RELEASE.get(snapshot.source, "").format(job.id.rpartition("#")[2].partition("_[")[0])
-        fix = "Ask an administrator to release it" if "Admin" in job.reason else "Release it"
-        text = f"It is held{f' ({job.reason})' if job.reason else ''}."
-        yield Reason("held", text, fix=f"{fix}: {command}" if command else f"{fix}.")
-    if job.state == "dependent":
-        yield _dependency(snapshot, job)
-    if job.earliest_start > snapshot.time:
-        text = f"It may not begin before {moment(snapshot, job.earliest_start)}."
-        fix = (
-            f"Let it begin: scontrol update JobId={job.id} StartTime=now"
-            if snapshot.source == "slurm"
-            else ""
-        )
-        yield Reason("begin", text, facts={"earliest_start": job.earliest_start}, fix=fix)
-
-
-def _dependency(snapshot: Snapshot, job: WaitingJob) -> Reason:
-    fix = (
-        f"Drop the dependency: scontrol update JobId={job.id} Dependency="
-        if snapshot.source == "slurm"
-        else ""
-    )
-    if "NeverSatisfied" in job.reason:
-        return Reason("dependency", f"It depends on what can no longer happen ({job.reason}).", True, fix=fix)
-    named = set(re.findall(r"(?<=:)\d+", job.reason))
-    states = [
-        f"Job {each.id} runs" + (f" until {moment(snapshot, each.end)} at the latest." if each.end else ".")
-        for each in snapshot.running
-        if each.id.partition("_")[0] in named
-    ]
-    states += [f"Job {each.id} waits too." for each in snapshot.waiting if each.id.partition("_")[0] in named]
-    text = " ".join(
-        [f"It waits for other jobs{f' ({job.reason})' if job.reason else ''}.", *states[:MOST_NAMED]]
-    )
-    return Reason("dependency", text, facts={"jobs": sorted(named)}, fix=fix)
+    return when(outlook, job.shapes, job.owner, after)
 
 
 def _queue(job: WaitingJob, ahead: list[WaitingJob]) -> list[Reason]:
@@ -169,14 +128,9 @@ def _queue(job: WaitingJob, ahead: list[WaitingJob]) -> list[Reason]:
     return [Reason("queue", text, facts={"ahead": count, "jobs": names[:MOST_NAMED]})]
 
 
-def _scheduler(job: WaitingJob) -> Reason:
-    """What only the scheduler knows, such as a limit that it does not show."""
-    if job.reason not in _ONLY_QUEUEING:
-        return Reason(
-            "scheduler", f"The scheduler's own reason is {job.reason}.", facts={"reason": job.reason}
-        )
-    if not job.shapes:
-        return Reason("scheduler", "The source does not show what it asks for.")
-    return Reason(
-        "scheduler", "Nothing that can be seen is in its way: the scheduler's next pass should start it."
-    )
+def _with_command(snapshot: Snapshot, job: WaitingJob, change: Change) -> Change:
+    """Slurm lets a user shorten or move a job that waits."""
+    if snapshot.source != "slurm" or not change.values.keys() <= _UPDATES.keys():
+        return change
+    values = [f"{_UPDATES[name]}={typed(name, value)}" for name, value in change.values.items()]
+    return replace(change, command=f"scontrol update JobId={job.id} {' '.join(values)}")

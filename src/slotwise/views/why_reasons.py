@@ -83,6 +83,15 @@ def obstacles(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reaso
     return found or [Reason("resources", "Its parts do not all find room at once.")]
 
 
+def endless(snapshot: Snapshot, nodes: set[str]) -> list[Reason]:
+    """Why no start is in sight on these nodes."""
+    jobs = [job.id for job in snapshot.running if job.end is None and not nodes.isdisjoint(job.holds)]
+    unknown = sorted(nodes & snapshot.unexplained.keys())
+    found = [Reason("resources", f"Jobs with no time limit hold its nodes: {listed(jobs)}.")] if jobs else []
+    text = f"The source does not tell when what runs on {listed(unknown)} will end."
+    return [*found, Reason("resources", text)] if unknown else found
+
+
 def listed(names: list[str]) -> str:
     more = len(names) - MOST_NAMED
     return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
