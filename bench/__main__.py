@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import slotwise
-from bench import live_slurm, replay, sharing
+from bench import glue, live_slurm, replay, sharing
 from bench.measure import REFERENCE
 
 COMMANDS = (
@@ -15,6 +15,7 @@ COMMANDS = (
     replay.generated,
     sharing.fair_share,
     sharing.classes,
+    glue.glue,
 )
 # A command's peak memory starts at that of this process, so those that import Polars come last.
 BENCHMARKS = {

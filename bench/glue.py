@@ -35,16 +35,23 @@ def glue(scratch):
 
     config = scratch / "condor.conf"
     config.write_text((CASE / "condor.conf").read_text().replace("=static", f"={CASE}/static"))
-    for what, submissions, memory in (("in 100 submissions", 100, "512"), ("all unlike", 1, "1 + $(Process)")):
+    for what, submissions, memory in (
+        ("in 100 submissions", 100, "512"),
+        ("all unlike", 1, "1 + $(Process)"),
+    ):
         with htcondor_pool(scratch / str(submissions)) as pool:
             pool.tool("condor_off", "-daemon", "negotiator")  # which would compete for the processors
             for number in range(submissions):
                 requests = (f"request_cpus = {64 + number}", f"request_memory = {memory}")
-                pool.submit("long", "bob", JOBS // submissions, '+BatchQueue = "long"', '+VO = "cms"', *requests)
+                pool.submit(
+                    "long", "bob", JOBS // submissions, '+BatchQueue = "long"', '+VO = "cms"', *requests
+                )
             run([*pool.client(), sys.executable, "-c", ADVERTISE])
             wait_for(lambda pool=pool: len(pool.status("-af", "Name")) > SLOTS, "the slots")
             bare, ours = time_commands(
-                [*pool.client(), sys.executable, "-c", BARE_QUERIES], [*pool.client(), PROVIDER, config], rounds=9
+                [*pool.client(), sys.executable, "-c", BARE_QUERIES],
+                [*pool.client(), PROVIDER, config],
+                rounds=9,
             )
         ratio, detail = ours.seconds / bare.seconds, f"{ours.seconds:.2f} s against {bare.seconds:.2f} s"
         report(f"GLUE, 10,000 slots, 20,000 jobs {what}, over bare queries", ratio, "x", detail, at_most=2)

@@ -114,10 +114,15 @@ def test_a_dead_collector_gives_no_output(pool, tmp_path):
     assert "127.0.0.1:9799 did not answer" in done.stderr
 
 
-def test_a_hung_schedd_and_a_dead_one_are_closed(tmp_path):
+def test_a_long_queue_is_counted_beside_a_hung_schedd_and_a_dead_one(tmp_path):
     with htcondor_pool(tmp_path / "pool") as pool:
+        pool.submit("short", "alice", 400, "request_cpus = 64", '+vo = "atlas"')
+        pool.submit("short", "bob", 200, "request_cpus = 64", '+VO = strcat("c", "ms")', "hold = true")
+        pool.submit("short", "carol", 100, "request_cpus = 64", r'+VO = "\377"')
         pool.signal("long", "KILL")
         pool.signal("long_mem", "STOP")
         entries = parse(output(pool, *PROVIDER, config(tmp_path, "schedd-both", "query_timeout=8")))
     states = [element(entries, f"{name}@{HOST}")["GlueCEStateStatus"] for name in SCHEDDS]
     assert states == ["Production", "Closed", "Closed"]
+    assert jobs(element(entries, f"short@{HOST}")) == (0, 500, 500)
+    assert jobs(view(entries, f"short@{HOST}")) == (0, 400, 400)

@@ -20,9 +20,9 @@ def serve(monkeypatch, ads):
         def __init__(self, location):
             self._jobs = ads["jobs"].get(location["Name"])
 
-        def query(self, projection, opts=None):
+        def query(self, projection, limit=None, opts=None):
             if opts is None or self._jobs is None:
-                return _projected(self._jobs, projection)
+                return _projected(self._jobs and self._jobs[:limit], projection)
             named = [job | {"JobIds": f"{job['ClusterId']}.{job['ProcId']}"} for job in self._jobs]
             return _projected(named, [*projection, "JobIds", "JobCount"])
 

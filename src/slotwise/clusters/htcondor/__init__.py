@@ -19,7 +19,7 @@ class Query:
     timeout: int = 20
     """The seconds that each daemon has for its whole answer."""
     grouped: bool = False
-    """Has schedds fold equal jobs into arrays, which is quicker but loses their ids."""
+    """Lets schedds fold equal jobs into arrays, which is quicker but loses their ids."""
     environment: Mapping[str, str] = field(default_factory=dict)
     """CONDOR_CONFIG and _CONDOR_ settings, for this query alone."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from slotwise.clusters.htcondor.deadlines import Silence
-from slotwise.clusters.htcondor.native.jobs import Jobs
+from slotwise.clusters.htcondor.native.jobs import Jobs, clusters_of
 from slotwise.clusters.htcondor.native.rows import Row, number, text
 from slotwise.clusters.htcondor.native.slots import Slots
 from slotwise.clusters.htcondor.queries import Answers
@@ -26,7 +26,7 @@ def snapshot_of(answers: Answers, queue_attribute: str) -> Snapshot:
     slots = Slots(answers.slots)
     jobs = Jobs(slots, answers.time, queue_attribute, answers.vo_attributes)
     heard = {text(schedd, "Name"): rows for schedd, rows in answers.schedds if not isinstance(rows, Silence)}
-    uses = Counter(cluster for rows in heard.values() for cluster in {number(r, "ClusterId") for r in rows})
+    uses = Counter(cluster for rows in heard.values() for cluster in clusters_of(rows))
     ambiguous = {cluster for cluster, schedds in uses.items() if schedds > 1}
     for name, rows in heard.items():
         jobs.add(name, rows, ambiguous)

@@ -22,6 +22,7 @@ try:
 except ModuleNotFoundError:
     raise InputError("HTCondor needs its Python bindings: pip install 'slotwise[htcondor]'") from None
 
+_SAMPLE: Final = 300
 _DAEMON: Final = ["Name", "MyAddress", "CondorVersion"]
 _SCHEDD: Final = [*_DAEMON, "TotalIdleJobs", "TotalRunningJobs", *QUEUE_SETTINGS]
 
@@ -71,11 +72,17 @@ def _jobs(query: Query, schedd: Row) -> list[Row]:
     _configure(query)
     location = classad2.ClassAd({name: text(schedd, name) for name in _DAEMON})
     names = [*jobs.JOB_ATTRIBUTES, *_vo_attributes(query), *filter(None, [query.queue_attribute])]
-    if query.grouped:
-        ads = htcondor2.Schedd(location).query(projection=names, opts=htcondor2.QueryOpt.GroupBy)
+    ask_for = htcondor2.Schedd(location).query
+    if query.grouped and _worth_grouping(rows_of(ask_for(projection=names, limit=_SAMPLE), names)):
+        ads = ask_for(projection=names, opts=htcondor2.QueryOpt.GroupBy)
         return rows_of(ads, [*names, *jobs.GROUP_ATTRIBUTES])
     names += jobs.SINGLE_JOB_ATTRIBUTES
-    return rows_of(htcondor2.Schedd(location).query(projection=names), names)
+    return rows_of(ask_for(projection=names), names)
+
+
+def _worth_grouping(sample: list[Row]) -> bool:
+    """A schedd takes twice as long to send a group as to send a job."""
+    return len(sample) == _SAMPLE and len({tuple(row.items()) for row in sample}) < _SAMPLE * 0.9
 
 
 def _vo_attributes(query: Query) -> list[str]:

@@ -47,7 +47,7 @@ class Jobs:
         for row in rows:
             if number(row, "JobUniverse") in SLOTLESS_UNIVERSES:
                 continue
-            cluster = number(row, "ClusterId")
+            cluster = _cluster(row)
             name = text(row, "JobIds") or f"{cluster}.{number(row, 'ProcId')}"
             name = f"{schedd}#{name}" if cluster in ambiguous else name
             status = number(row, "JobStatus")
@@ -89,6 +89,16 @@ class Jobs:
             roles = frozenset([role] if role else [])
             self._owners[key] = Owner(user, group, account, queue, attributes=roles)
         return self._owners[key]
+
+
+def clusters_of(rows: list[Row]) -> set[int]:
+    return {_cluster(row) for row in rows}
+
+
+def _cluster(row: Row) -> int:
+    """A group has the ids of its jobs in place of its own, as in `7.0 ... 7.99`."""
+    first = text(row, "JobIds").partition(".")[0]
+    return int(first) if first.isdecimal() else number(row, "ClusterId")
 
 
 def _request(row: Row) -> dict[str, int]:

@@ -12,12 +12,12 @@ UNEVALUATED: Final = "Start"
 
 def rows_of(ads: list[Any], names: list[str]) -> list[Row]:
     """Numbers and text, under these spellings of the names. Other values are left out."""
-    spellings = {name.lower(): name for name in names}
+    spellings = {key: name for name in names for key in (name, name.lower())}
     rows: list[Row] = []
     for ad in ads:
         row: Row = {}
-        for key in ad.keys():  # noqa: SIM118 - quicker than iterating
-            name = spellings.get(key.lower())
+        for key in ad:
+            name = spellings.get(key) or spellings.get(key.lower())
             if name is not None:
                 value = _value(ad, name)
                 if value is not None:
