@@ -108,6 +108,12 @@ def test_a_saved_snapshot_has_every_job_in_its_slot_and_gives_the_same_tree(pool
         )
 
 
+def test_advice_on_a_pool_with_idle_jobs_is_uncertain(pool):
+    windows = json.loads(output(pool, *SLOTWISE, "showbf", "--from", "htcondor", "--json"))["windows"]
+    assert windows
+    assert not any(window["certain"] for window in windows)
+
+
 def test_a_dead_collector_gives_no_output(pool, tmp_path):
     done = pool.run(*PROVIDER, config(tmp_path, "attr-collector-down"))
     assert (done.returncode, done.stdout) == (3, "")

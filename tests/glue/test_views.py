@@ -10,6 +10,7 @@ from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.snapshot import RunningJob, Schedd, Snapshot, WaitingJob
 from slotwise.views.glue.rules import admits
 from tests.glue.reading import dangling_keys, element, jobs, one, parse, share
+from tests.testbed.recorded_pool import job, pool, serve, slot
 
 NOW = 10_000
 NODES = (Node("a", {"cpus": 4, "memory": 8000}), Node("b", {"cpus": 8, "memory": 8000}, available=False))
@@ -85,6 +86,22 @@ def test_names_stay_text_and_ids_stay_apart():
 
 def test_waits_come_from_the_engine_where_limits_allow():
     assert waits(slurm([running(4, NOW + 300)], [waiting("1", 50), waiting("2", 10)])) == (800, 1300)
+
+
+def test_each_task_of_an_array_has_a_wait_of_its_own():
+    assert waits(slurm([running(4, NOW + 300)], [replace(waiting("1", 50), tasks=2)])) == (800, 1300)
+
+
+def test_a_job_that_fits_and_has_not_started_is_judged_by_its_age():
+    assert waits(slurm([], [waiting("1", 5000)])) == (5000, 5000)
+
+
+def test_no_request_is_too_large_to_publish(monkeypatch):
+    huge = dict.fromkeys(
+        ["RequestCpus", "RequestMemory", "MinHosts", "MaxRuntime", "DeferralTime"], 2**63 - 1
+    )
+    serve(monkeypatch, pool([slot("a")], q=[job(1, **huge), job(2, **dict.fromkeys(huge, -1))]))
+    assert jobs(share(tree("htcondor"), "q@cm", "")) == (0, 2, 2)
 
 
 def test_waits_come_from_ages_where_a_job_has_no_limit():

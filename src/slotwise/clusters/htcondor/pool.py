@@ -1,6 +1,7 @@
 """Puts a pool's answers together as a snapshot, and says what the model cannot express."""
 
-import getpass
+import os
+import pwd
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -36,7 +37,7 @@ def snapshot_of(answers: Answers, queue_attribute: str) -> Snapshot:
         Cluster(slots.nodes(), policy=NO_PROMISES),
         jobs.running,
         jobs.waiting,
-        caller=Owner(getpass.getuser()),
+        caller=Owner(_user()),
         name=text(answers.collectors[0], "Name").rpartition("@")[2] if answers.collectors else "",
         version=_version([*answers.collectors, *(schedd for schedd, _ in answers.schedds)]),
         unexplained=slots.unexplained,
@@ -46,6 +47,13 @@ def snapshot_of(answers: Answers, queue_attribute: str) -> Snapshot:
         schedds=[_schedd(row, text(row, "Name") not in heard) for row, _ in answers.schedds],
         queue_attribute=queue_attribute,
     )
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # as in a container
+        return ""
 
 
 def _version(daemons: list[Row]) -> str:

@@ -7,9 +7,9 @@ from typing import Final
 from slotwise.formats.condor_conf import ProviderConfig
 from slotwise.formats.glue_settings import STATUS, parse_limit, parse_state
 from slotwise.model.snapshot import Schedd, Snapshot
-from slotwise.views.glue.native.counting import Capacity, Cohort, Load, capacities, loads
+from slotwise.views.glue.native.counting import Capacity, Cohort, Load, capacities
 from slotwise.views.glue.rules import admits
-from slotwise.views.glue.waits import Waits, starts_of, waits
+from slotwise.views.glue.waits import Waits, estimated_loads, waits
 
 CLOSED: Final = "Closed"
 WHOLE_CLUSTER: Final = "default"
@@ -34,7 +34,7 @@ class Queues:
         self.notices: list[str] = []
         self.nodes = capacities(snapshot)
         self.capacity = self._capacity_of(self.nodes)
-        self._cohorts = loads(snapshot, starts_of(snapshot))
+        self._cohorts = estimated_loads(snapshot)
         self.load = _total(self._cohorts.values())
         self._partitions = {each.name: each for each in snapshot.cluster.partitions}
         self._is_pool = snapshot.source == "htcondor"

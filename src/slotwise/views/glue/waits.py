@@ -1,9 +1,11 @@
 """How long a new job may expect to wait."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Final, NamedTuple
 
-from slotwise.model.snapshot import Snapshot
-from slotwise.views.glue.native.counting import Load
+from slotwise.model.snapshot import Snapshot, WaitingJob
+from slotwise.views.glue.native.counting import Cohort, Load, loads
 
 MOST_PLANNED: Final = 2_000
 """A BDII asks every few minutes, so a longer queue than this is judged by its jobs' ages."""
@@ -14,14 +16,25 @@ class Waits(NamedTuple):
     worst: int
 
 
-def starts_of(snapshot: Snapshot) -> dict[str, int]:
-    """The engine's estimates, by job, where time limits tell when the running jobs will have ended."""
-    waiting = sum(job.tasks for job in snapshot.waiting if job.state != "held")
-    if not 0 < waiting <= MOST_PLANNED or any(job.end is None for job in snapshot.running):
-        return {}
+def estimated_loads(snapshot: Snapshot) -> dict[Cohort, Load]:
+    """With the engine's estimates, where time limits tell when the running jobs will have ended."""
+    waiting = [job for job in snapshot.waiting if job.state != "held"]
+    too_many = sum(job.tasks for job in waiting) > MOST_PLANNED
+    if not waiting or too_many or any(job.end is None for job in snapshot.running):
+        return loads(snapshot, {})
     from slotwise.views.outlook import estimated_starts
 
-    return estimated_starts(snapshot)
+    apart = replace(snapshot, waiting=[task for job in waiting for task in _tasks(job)])
+    # A job that could start, and has not, waits for something that the engine does not see.
+    soon = snapshot.time + snapshot.start_delay
+    return loads(apart, {job: start for job, start in estimated_starts(apart).items() if start > soon})
+
+
+def _tasks(job: WaitingJob) -> Iterator[WaitingJob]:
+    """An array's plan is that of its next task."""
+    yield replace(job, tasks=1)
+    for task in range(1, job.tasks):
+        yield replace(job, id=f"{job.id}/{task}", tasks=1, planned_start=None, planned_holds={})
 
 
 def waits(own: Load, everyone: Load, free_slots: int) -> Waits:

@@ -17,6 +17,8 @@ RUNNING: Final = (2, 6, 7)
 SLOTLESS_UNIVERSES: Final = (7, 9, 12)
 """Scheduler, grid and local."""
 
+_MOST_HOSTS: Final = 1 << 20
+"""Keeps the total of any request within 64 bits."""
 _REQUESTS: Final = {resource: f"Request{name}" for resource, name in RESOURCES.items()}
 _LIMITS: Final = ["AllowedExecuteDuration", "AllowedJobDuration", "MaxRuntime"]
 _FQAN: Final = "x509UserProxyFirstFQAN"
@@ -64,7 +66,8 @@ class Jobs:
         return RunningJob(name, owner, start, end, holds, submit=number(row, "QDate", start))
 
     def _waiting(self, name: str, owner: Owner, row: Row) -> WaitingJob:
-        request, limit, hosts = _request(row), _limit(row), number(row, "MinHosts") or 1
+        request, limit = _request(row), _limit(row)
+        hosts = min(number(row, "MinHosts"), _MOST_HOSTS) or 1
         key = (limit, hosts, *request.items())
         if key not in self._shapes:
             self._shapes[key] = [Shape([TaskGroup(hosts, request)], limit)]
