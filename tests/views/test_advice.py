@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 from datetime import UTC
 
@@ -83,6 +84,17 @@ def test_plans_are_made_where_the_source_has_none():
     fcfs = busy(waiting=waiting, cluster=Cluster(NODES, policy=PRESETS["fcfs"]))
     assert sizes(fcfs) == []
     assert slotwise.when(fcfs, time=60).start == NOW + 3 * HOUR
+
+
+def test_nothing_is_promised_behind_more_plans_than_can_be_made():
+    waiting = [WaitingJob("2", BOB, NOW, shapes(3, 8, HOUR), tasks=10**8)]
+    cluster = Cluster(NODES, policy=PRESETS["conservative"])
+    assert sizes(busy(cluster=cluster, waiting=waiting, plans_known=False)) == []
+
+
+def test_a_change_keeps_to_a_partitions_least_nodes():
+    snapshot = busy(cluster=Cluster(NODES, (Partition("p", NAMES, min_nodes=2),)))
+    assert [each.flags for each in slotwise.when(snapshot, nodes=3, time=60).changes] == ["--nodes 2"]
 
 
 def test_an_overdue_job_is_not_counted_on_to_end():
@@ -306,8 +318,13 @@ def test_why_says_when_there_is_no_such_job(typed):
 
 @pytest.fixture
 def saved(tmp_path):
+    """Read two hours east of UTC, since a live cluster's times are shown by the reader's clock."""
     write_snapshot(with_job(state="dependent", reason="Dependency afterok:1\x1b"), tmp_path / "s.json")
-    return tmp_path / "s.json"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "EAST-2")
+        time.tzset()
+        yield tmp_path / "s.json"
+    time.tzset()
 
 
 def test_when_on_the_command_line(cli, saved):
@@ -345,9 +362,9 @@ def test_advice_needs_no_polars(spawn, saved):
 
 
 WHEN = """\
-It does not start now. It should start Fri 15 Jan 11:00 (in 03:00:00), if jobs
+It does not start now. It should start Fri 15 Jan 13:00 (in 03:00:00), if jobs
 run to their limits.
-  - The plan for job 2 takes n2 from Fri 15 Jan 10:00 (in 02:00:00), before the
+  - The plan for job 2 takes n2 from Fri 15 Jan 12:00 (in 02:00:00), before the
     job would end.
 
 It starts now with any one of these
@@ -355,10 +372,10 @@ It starts now with any one of these
   --nodes 1
 """
 WHY = """\
-Job 3 waits. It should start Fri 15 Jan 11:00 (in 03:00:00), if jobs run to
+Job 3 waits. It should start Fri 15 Jan 13:00 (in 03:00:00), if jobs run to
 their limits.
   - It waits for other jobs (Dependency afterok:1\\x1b). Job 1 runs until Fri 15
-    Jan 10:00 (in 02:00:00) at the latest.
+    Jan 12:00 (in 02:00:00) at the latest.
   - It needs 24 cpus and can have 16: 8 short.
   - 1 job is ahead of it: 2.
 

@@ -20,7 +20,7 @@ GRACE: Final = 60
 """A forecast gives a job that is past its limit this many seconds more."""
 NODE_VISITS: Final = 1_500_000
 MOST_PLANS: Final = 3_000
-"""With NODE_VISITS, bounds the tasks that a forecast places one by one."""
+"""With NODE_VISITS, bounds the tasks that are planned one by one."""
 
 
 def promised(snapshot: Snapshot) -> Board:
@@ -50,6 +50,10 @@ def _keep_plans(board: Board) -> None:
             board.keep_plan(job)
 
 
+def _affordable(board: Board) -> i64:
+    return min(MOST_PLANS, NODE_VISITS // max(1, len(board.atlas.nodes)))
+
+
 def _take(board: Board, job: WaitingJob, line: Line, option: Option, seats: vec[i64], start: i64) -> None:
     """Note a plan whose seats are held."""
     board.note_start(job.id, start)
@@ -68,6 +72,7 @@ class _Pass:
         self._planner: Final = Planner(board.search, board.engine.catalog.bare, self._choice)
         self._backfills: Final = policy.backfill != "none"
         self._depth: i64 = policy.reservation_depth
+        self._affordable: i64 = _affordable(board)
         self._stuck: Final[set[Line]] = set()
 
     def run(self) -> None:
@@ -94,7 +99,13 @@ class _Pass:
             board.blocker = job.id
         if not self._backfills or not self._depth:
             return False
-        self._depth -= 1
+        self._depth, self._affordable = self._depth - 1, self._affordable - 1
+        if self._affordable < 0:
+            self._depth = 0
+            board.leave_out(
+                list(board.numbers), "Too many jobs are owed a start to plan them all.", board.now
+            )
+            return False
         board.engine.catalog.calendar.cover(board.fit.timeline.latest_end)
         plan = self._planner.make(Job(0, line, 0, 1, board.now))
         _take(board, job, line, plan.option, plan.seats, plan.start)
@@ -121,7 +132,7 @@ class Forecast:
         self.board: Final = Board(snapshot, snapshot.time + GRACE)
         self.starts: Final = self.board.starts
         self._busiest: Final = Busiest(self.board.fit)
-        self._left: i64 = min(MOST_PLANS, NODE_VISITS // max(1, len(self.board.atlas.nodes)))
+        self._left: i64 = _affordable(self.board)
         self._cpus: Final = float(max(1, snapshot.cluster.total(CPUS)))
         self._latest: i64 = snapshot.time
         self._backlog = 0.0

@@ -1,6 +1,7 @@
 """A snapshot as the engine sees it. Windows, `when` and `why` all ask an outlook."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import cached_property
 from typing import Final
 
@@ -45,6 +46,12 @@ class Outlook:
         names = {each for name in nodes for each in (name, name.partition("@")[2])}
         hidden = self.snapshot.hidden
         return tuple(dict.fromkeys(h.what for h in hidden if not h.nodes or not names.isdisjoint(h.nodes)))
+
+
+def date_of(snapshot: Snapshot, time: int) -> datetime:
+    """For people to read: by their own clock on a live cluster, and otherwise by the cluster's."""
+    is_live = snapshot.source in ("slurm", "htcondor")
+    return datetime.fromtimestamp(time, None if is_live else snapshot.cluster.timezone or UTC)
 
 
 def estimated_starts(snapshot: Snapshot) -> dict[str, int]:

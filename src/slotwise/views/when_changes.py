@@ -1,9 +1,10 @@
 """The smallest changes that would start a job now. Each is found with the fit test, so each holds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
+from slotwise.engine.board import Board
 from slotwise.engine.intake import nodes_of
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
@@ -18,8 +19,6 @@ _SBATCH: Final = {
     "tasks": "ntasks",
     "tasks_per_node": "ntasks-per-node",
 }
-
-Starts = Callable[[Shape], bool]
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,51 @@ class Change:
 
 def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
     """Those of one thing, the smallest first; or, if there is none, one of several things."""
-    board = outlook.board
+    trials = _Trials(outlook.board, owner)
+    others = [name for name in outlook.board.atlas.partitions if name != shape.scope.partition]
+    moved = [Shape(shape.groups, shape.limit, replace(shape.scope, partition=name)) for name in others]
+    single = [each for each in moved if trials.starts(each)]
+    single += [each for name in _sizes(shape) if (each := trials.grown(shape, name, shape))]
+    found = single or [each for start in [shape, *moved] for each in trials.compromises(start)]
+    ranked = sorted((_change(shape, each) for each in found), key=lambda each: -each.kept)
+    return ranked if single else ranked[:1]
 
-    def starts(changed: Shape) -> bool:
-        return bool(board.seats_now(board.line([changed], owner), board.snapshot.start_delay, set()))
 
-    moved = [
-        Shape(shape.groups, shape.limit, replace(shape.scope, partition=p)) for p in board.atlas.partitions
-    ]
-    found = [each for each in moved if each.scope.partition != shape.scope.partition and starts(each)]
-    found += [each for name in _sizes(shape) if (each := _shrunk(shape, name, shape, starts))]
-    if not found:
-        found = [each for start in [shape, *moved] for each in _compromises(start, starts)]
-        return sorted((_change(shape, each) for each in found), key=lambda each: -each.kept)[:1]
-    return sorted((_change(shape, each) for each in found), key=lambda each: -each.kept)
+class _Trials:
+    def __init__(self, board: Board, owner: Owner) -> None:
+        self._board, self._owner = board, owner
+
+    def starts(self, shape: Shape) -> bool:
+        board = self._board
+        return bool(board.seats_now(board.line([shape], self._owner), board.snapshot.start_delay, set()))
+
+    def grown(self, shape: Shape, name: str, wanted: Shape) -> Shape | None:
+        """With as much of one thing as starts now. Times are whole minutes, as Slurm's are."""
+        least, most = self._least(wanted, name), _sizes(wanted)[name]
+        if self.starts(whole := _with(shape, name, most)):
+            return whole
+        if least >= most or not self.starts(_with(shape, name, least)):
+            return None
+        step = MINUTE if name == "time" else 1
+        steps = largest(least // step, most // step, lambda n: self.starts(_with(shape, name, n * step)))
+        return _with(shape, name, steps * step)
+
+    def compromises(self, wanted: Shape) -> Iterator[Shape]:
+        """From the least of everything, each thing in turn grows back. Each gets to go first."""
+        names, least = list(_sizes(wanted)), wanted
+        for name in names:
+            least = _with(least, name, self._least(wanted, name))
+        for first in range(len(names) if self.starts(least) else 0):
+            shape = least
+            for name in names[first:] + names[:first]:
+                shape = self.grown(shape, name, wanted) or shape
+            yield shape
+
+    def _least(self, shape: Shape, name: str) -> int:
+        """A job is of no use with a sliver of its memory."""
+        size, partitions = _sizes(shape)[name], self._board.atlas.partitions_for(shape.scope.partition)
+        nodes = min([each.min_nodes for each in partitions], default=0)
+        return min(size, {"time": MINUTE, "nodes": nodes, MEMORY: size // 16}.get(name) or 1)
 
 
 def clock(seconds: int) -> str:
@@ -86,37 +116,6 @@ def _with(shape: Shape, name: str, size: int) -> Shape:
     else:
         per_task = per_task | {name: size}
     return Shape([TaskGroup(tasks, per_task, per_node, group.nodes)], shape.limit, shape.scope)
-
-
-def _shrunk(shape: Shape, name: str, original: Shape, starts: Starts) -> Shape | None:
-    """The shape with as much of one thing as starts now. Times are whole minutes, as Slurm's are."""
-    most = _sizes(original)[name]
-    if starts(whole := _with(shape, name, most)):
-        return whole
-    step = MINUTE if name == "time" else 1
-    least = _least(original, name)
-    if least >= most or not starts(_with(shape, name, least)):
-        return None
-    size = largest(least // step, most // step, lambda count: starts(_with(shape, name, count * step)))
-    return _with(shape, name, size * step)
-
-
-def _least(shape: Shape, name: str) -> int:
-    """A job is of no use with a sliver of its memory."""
-    size = _sizes(shape)[name]
-    return min(size, MINUTE) if name == "time" else max(1, size // 16) if name == MEMORY else 1
-
-
-def _compromises(shape: Shape, starts: Starts) -> Iterator[Shape]:
-    """From the least of everything, each thing in turn grows back as far as it can; for each first thing."""
-    names, least = list(_sizes(shape)), shape
-    for name in names:
-        least = _with(least, name, _least(shape, name))
-    for first in range(len(names) if starts(least) else 0):
-        grown = least
-        for name in names[first:] + names[:first]:
-            grown = _shrunk(grown, name, shape, starts) or grown
-        yield grown
 
 
 def _change(old: Shape, new: Shape) -> Change:

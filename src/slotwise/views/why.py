@@ -14,9 +14,8 @@ from slotwise.views.why_reasons import MOST_NAMED, Reason, listed
 from slotwise.views.why_states import eligible_by, own_reasons, schedulers_reason
 
 _UPDATES: Final = {"time": "TimeLimit", "partition": "Partition"}
-_UNSEEN: Final = Reason(
-    "scheduler", "Nothing that can be seen is in its way: it should start in the next pass."
-)
+_FITS: Final = "Nothing that can be seen is in its way: it should start in the next pass."
+_UNSEEN: Final = "The source does not show what it asks for."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +44,8 @@ def why(snapshot: Snapshot, job_id: str) -> Why:
     ahead, eligible, unseen = _ahead(snapshot, job), eligible_by(snapshot, job), schedulers_reason(job)
     answer = _fit(snapshot, job, ahead, eligible or 0)
     queue = _queue(job, ahead) if answer.reasons and not answer.never else []
-    reasons = [*own_reasons(snapshot, job), *answer.reasons, *queue, *unseen] or [_UNSEEN]
+    reasons = [*own_reasons(snapshot, job), *answer.reasons, *queue, *unseen]
+    reasons = reasons or [Reason("scheduler", _FITS if job.shapes else _UNSEEN)]
     never = any(each.never for each in reasons)
     start = job.planned_start if job.planned_holds else answer.start or job.planned_start
     if never or eligible is None or (unseen and start == snapshot.time):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from typing import Any, Final, Literal
 
 from slotwise.engine.board import Bar, Board
@@ -15,7 +14,7 @@ from slotwise.model.priority import JOBS, NODES
 from slotwise.model.resources import CPUS, FOREVER, GPUS, SIZES
 from slotwise.model.snapshot import Snapshot
 from slotwise.rehearsal.wording import word
-from slotwise.views.outlook import Outlook
+from slotwise.views.outlook import Outlook, date_of
 from slotwise.views.when_changes import clock
 
 Kind = Literal[
@@ -98,13 +97,13 @@ def listed(names: list[str]) -> str:
 
 
 def moment(snapshot: Snapshot, time: int) -> str:
-    """By the cluster's clock, with how far off it is."""
+    """With how far off it is."""
     if time <= snapshot.time:
         return "now"
     wait = f"in {clock(time - snapshot.time)}"
     if time >= LAST_DATE:
         return wait
-    return f"{datetime.fromtimestamp(time, snapshot.cluster.timezone):%a %d %b %H:%M} ({wait})"
+    return f"{date_of(snapshot, time):%a %d %b %H:%M} ({wait})"
 
 
 def _mended(snapshot: Snapshot) -> Snapshot:
@@ -134,7 +133,7 @@ def _limits(board: Board, line: Line) -> Iterator[Reason]:
     for bound, left, asked in board.standing(line):
         if asked > max(left, 0):
             used, most = bound.most - left, _amount(bound.most, bound.measure)
-            text = f"It is held by {bound.holder}, {most}: {used:,} are in use and it needs {asked:,}."
+            text = f"It is held by {bound.holder}, {most}: it needs {asked:,}, with {used:,} in use."
             facts = {"subject": bound.measure, "limit": bound.most, "used": used, "asked": asked}
             yield Reason(
                 "limit", text, False, facts, "Wait for jobs under the same limit to end, or cancel one."
