@@ -137,7 +137,13 @@ def test_an_uncertain_answer_is_marked_and_says_what_is_hidden(cli, save):
     assert re.findall(r"(\d+) procs .*\(uncertain\)", out) == ["12"]
     assert "\nhidden: An array may hold g1.\n" in out
     assert re.findall(r"(\w+) .*\(uncertain\)", cli("showbf", "--from", path, "-S").out) == ["g1"]
+    assert "node g1 is available for 4:00:00 (uncertain)" in cli("showbf", "--from", path, "-v").out
     assert "hidden" not in cli("showbf", "--from", path, "-p", "batch").out
+
+
+def test_what_is_hidden_after_a_node_s_time_leaves_it_certain(cli, save):
+    path = save(hidden=[Hidden("Plans end after a day.", after=NOW + 86_400)])
+    assert re.findall(r"(\w+) .*\(uncertain\)", cli("showbf", "--from", path, "-S").out) == ["n2"]
 
 
 def test_a_limit_that_cuts_the_answer_is_named(cli, save):

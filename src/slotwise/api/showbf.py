@@ -20,7 +20,7 @@ from slotwise.views.windows import WindowQuery
 if TYPE_CHECKING:
     from slotwise.api.inputs import HistorySource
 
-_SIGNS: Final[dict[str, Operator]] = {"": ">=", "=": "=="} | {sign: sign for sign in get_args(Operator)}
+_SIGNS: Final[dict[str, Operator]] = {"": ">=", "=": "==", **{sign: sign for sign in get_args(Operator)}}
 
 
 def showbf(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
+from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
 from slotwise.views.outlook import Outlook
 from slotwise.views.windows import Survey, Window, WindowQuery, partitions_for, windows
@@ -60,6 +61,12 @@ class Backfill:
         from slotwise.views.windows_by_node import offers
 
         return offers(self.outlook, query)
+
+    def is_certain(self, node: str, seconds: int | None) -> bool:
+        """Whether nothing that is hidden can matter to a job of that length on a node or slot."""
+        snapshot, names = self.snapshot, {node, node.partition("@")[2]}
+        end = FOREVER if seconds is None else snapshot.time + snapshot.start_delay + seconds
+        return all(end <= h.after or (h.nodes and names.isdisjoint(h.nodes)) for h in snapshot.hidden)
 
     def sbatch(self, window: Window) -> str | None:
         """The flags of a job that fills a window. None where there is no such job, or no sbatch."""

@@ -49,8 +49,8 @@ def table_lines(answer: Backfill) -> Iterator[str]:
     for node in answer.offers(query):
         if node.steps:
             yield ""
-        mark = UNCERTAIN if node.steps and answer.outlook.hidden_on([node.name]) else ""
         for step in reversed(node.steps):
+            mark = "" if answer.is_certain(node.name, step.seconds) else UNCERTAIN
             sizes = (step.cpus, step.memory, step.disk, step.swap)
             yield row.format(node.name, *sizes, maui_duration(step.seconds), step.gpus) + mark
     yield from (*_hidden(answer), "")
@@ -102,7 +102,8 @@ def _reasons(answer: Backfill) -> Iterator[str]:
             homes = ",".join(each.name for each in cluster.partitions if not names.isdisjoint(each.nodes))
             reason = f"is unavailable (partition '{homes or '[NONE]'}')"
         else:
-            reason = _reason(node)
+            is_doubtful = node.steps and not answer.is_certain(node.name, node.steps[0].seconds)
+            reason = _reason(node) + (UNCERTAIN if is_doubtful else "")
         yield f"node {node.name} {reason}"
 
 
