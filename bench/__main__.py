@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import slotwise
-from bench import glue, live_slurm, replay, sharing
+from bench import glue, live_slurm, replay, sharing, snapshots
 from bench.measure import REFERENCE
 
 COMMANDS = (
@@ -15,6 +15,7 @@ COMMANDS = (
     replay.generated,
     sharing.fair_share,
     sharing.classes,
+    snapshots.saved_snapshots,
     glue.glue,
 )
 # A command's peak memory starts at that of this process, so those that import Polars come last.

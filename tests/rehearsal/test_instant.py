@@ -1,3 +1,4 @@
+import random
 from collections import Counter
 from datetime import UTC, datetime
 
@@ -86,3 +87,26 @@ def test_exclusive_nodes_are_held_whole_and_reservations_move_with_the_clock(sma
     taken = slotwise.snapshot(small_swf, at=0, cluster=cluster)
     assert taken.running[0].holds == {"a": node.resources}
     assert taken.cluster.reservations[0].start == EPOCH + 500
+
+
+@pytest.mark.parametrize("policy", ["fcfs", "easy", "conservative"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_job_shaped_to_a_window_starts_and_a_wider_one_waits(policy, seed):
+    dice = random.Random(seed)
+    runs = [dice.randint(20, 400) for _ in range(40)]
+    history = jobs(
+        submit=sorted(dice.sample(range(0, 4000, 2), 40)),
+        run=runs,
+        cpus=[dice.randint(1, 12) for _ in runs],
+        limit=[2 * run for run in runs],
+    )
+
+    def starts(time, cpus, limit):
+        probe = jobs(submit=[time], run=[1], cpus=[cpus], limit=[limit]).with_columns(job_id=pl.lit(99))
+        done = slotwise.replay(pl.concat([history, probe], how="vertical_relaxed"), procs=16, policy=policy)
+        return done.jobs.filter(job_id=99)["start"].to_list() == [time]
+
+    for time in range(101, 4000, 800):
+        found = slotwise.showbf(history, at=time, procs=16, policy=policy).windows
+        assert all(starts(time, each.cpus, each.seconds or 10**6) for each in found)
+        assert not starts(time, found[0].cpus + 1 if found else 1, 1)
