@@ -7,6 +7,7 @@ import pytest
 
 import slotwise
 from slotwise.rehearsal import schedule as schedule_module
+from tests.rehearsal.small import hosts, starts
 
 TWO_NODES = '[nodes.a]\nnames = "n[1-2]"\ncpus = 4\nmemory = "8G"\n'
 UNLIKE = """
@@ -27,28 +28,6 @@ os = "linux"
 """
 MONDAY = int(datetime(2024, 1, 8, tzinfo=UTC).timestamp())
 HOUR = 3600
-
-
-@pytest.fixture
-def replay(tmp_path):
-    """Each job is a dict over the defaults: one cpu for 100 s, submitted at 0."""
-
-    def call(cluster, *jobs, **options):
-        rows = [{"job_id": n, "submit": 0, "run": 100, "cpus": 1} | job for n, job in enumerate(jobs, 1)]
-        if isinstance(cluster, int):
-            return slotwise.replay(pl.DataFrame(rows), procs=cluster, **options)
-        (tmp_path / "slotwise.toml").write_text(cluster)
-        return slotwise.replay(pl.DataFrame(rows), cluster=tmp_path / "slotwise.toml", **options)
-
-    return call
-
-
-def starts(result):
-    return result.jobs["start"].to_list()
-
-
-def hosts(result):
-    return [sorted(names.split(",")) for names in result.jobs["hosts"]]
 
 
 @pytest.mark.parametrize(
@@ -110,6 +89,43 @@ def test_best_fit_takes_the_fullest_node(replay):
 )
 def test_where_a_job_runs(replay, job, expected):
     assert hosts(replay(UNLIKE, job)) == [expected]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {"cpus": 48, "memory_mb": 131072},
+        {"cpus": 96, "memory_mb": 262144},
+        {"cpus": 4, "resource:fpga": 1},
+        {"cpus": 9, "gpus": 8},
+        {"cpus": 95, "memory_mb": 1001},
+    ],
+)
+def test_totals_that_fit_the_cluster_run_however_they_divide(replay, job):
+    cluster = '[nodes.a]\ncount = 2\ncpus = 48\nmemory = "128G"\ngpus = 4\nresources.fpga = 1\n'
+    assert starts(replay(cluster, job)) == [0]
+
+
+def test_jobs_of_exactly_one_node_each_run_side_by_side(replay):
+    job = {"cpus": 48, "memory_mb": 131072}
+    assert starts(replay('[nodes.a]\ncount = 2\ncpus = 48\nmemory = "128G"\n', job, job)) == [0, 0]
+
+
+def test_a_refusal_names_the_partition_that_comes_closest(replay):
+    cluster = UNLIKE + '[partitions.small]\nnodes = "thin"\n[partitions.large]\nnodes = "gpu"\n'
+    assert replay(cluster, {"cpus": 20}).never_run.select("reason", "detail").rows() == [
+        ("needs more cpus than its partition has", "20; the nodes it may use have 16")
+    ]
+
+
+def test_times_beyond_counting_are_refused(replay):
+    with pytest.raises(slotwise.InputError, match="more than a replay can count"):
+        replay(1, *[{"run": 1 << 53}] * 600, policy="conservative")
+
+
+def test_a_key_may_hold_none(replay):
+    jobs = [{"user": None}, {"user": "b"}, {"user": "a"}]
+    assert starts(replay(1, *jobs, order=lambda job: (job.user, job.limit))) == [200, 100, 0]
 
 
 def test_an_exclusive_job_neither_joins_nor_is_joined(replay):
