@@ -46,7 +46,7 @@ class Driver:
         self.promises = []
         """For each pass, the planned starts as (job, start), in order."""
         self.preemptions = []
-        """As (time, job)."""
+        """As (time, job, task)."""
         self.after_pass = lambda now: None
         self._lines = {}
 
@@ -77,7 +77,7 @@ class Driver:
         for run in self.engine.preempted:
             self.running = [(end, other) for end, other in self.running if other is not run]
             self.starts = [start for start in self.starts if start[:2] != (run.job.number, run.task)]
-            self.preemptions.append((now, run.job.number))
+            self.preemptions.append((now, run.job.number, run.task))
         self.engine.preempted.clear()
         for run in started:
             end = now + min(self.asks[run.job.number].run, run.option.limit)

@@ -146,7 +146,7 @@ def test_no_room_idles_that_a_waiting_task_may_use_and_every_task_finishes_once(
     for job, ask in enumerate(asks):
         tasks = [start.task for start in starts if start.job == job]
         assert tasks == list(range(ask.tasks)) or job in refused
-    assert all(asks[job].owner.job_class in "abcd" for _, job in driver.preemptions)
+    assert all(asks[job].owner.job_class in "abcd" for _, job, _ in driver.preemptions)
     assert Driver(cluster, asks).run() == outcome
 
 
@@ -159,6 +159,5 @@ def test_preemption_settles_while_nothing_arrives_or_ends(seed):
     driver = Driver(cluster, asks)
     starts, _ = driver.run()
     events = sorted({ask.submit for ask in asks} | {start.end for start in starts})
-    instants = {time for time, _ in driver.preemptions}
-    rounds_after_one_event = Counter(bisect(events, time) for time in instants)
-    assert max(rounds_after_one_event.values(), default=0) <= 5
+    between_events = Counter((bisect(events, time), job, task) for time, job, task in driver.preemptions)
+    assert max(between_events.values(), default=0) <= 2  # once by its own tier, and once by an earlier one

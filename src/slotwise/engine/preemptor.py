@@ -144,7 +144,8 @@ class Preemptor:
         runs = self._with_neighbours(first, line, part, node)
         lifted: list[Run] = []
         for run in runs if len(runs) > 1 and self._could_be_enough(runs, part, node) else []:
-            if self.entitlement.may_take(run, line):  # its owner may have given enough by now
+            # A run on two slots is listed twice, and an owner may have given enough by now.
+            if not run.lifted and self.entitlement.may_take(run, line):
                 self._lift(run, True)
                 lifted.append(run)
                 if self._room(option, part, node) > room:

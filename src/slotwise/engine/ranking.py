@@ -85,6 +85,9 @@ class Tier:
     def first(self) -> Line:
         return self._ranking.first()
 
+    def first_beside(self, line: Line) -> Line:
+        return line
+
     def precedes(self, line: Line, other: Line) -> bool:
         return less(line.rank, line.number, other.rank, other.number)
 

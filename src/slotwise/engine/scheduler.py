@@ -42,7 +42,6 @@ class Scheduler:
         self._shortlist: Final = Shortlist(queue)
         self._candidates: Final = Candidates(queue, self._shortlist, policy)
         self._backfills: Final = policy.backfill != "none"
-        self._first_fit: Final = policy.backfill == "first-fit"
         self._backfill_depth: Final[i64] = policy.backfill_depth or FOREVER
         self._depth: Final[i64] = policy.reservation_depth if self._backfills else 0
         self._keeps: Final = policy.keep_reservations
@@ -150,12 +149,12 @@ class Scheduler:
         now, shortlist = self._timeline.now, self._shortlist
         for place in range(lines.size):
             if lines.items[place].is_queued() and rebalancing.may_try(lines.items[place], now):
-                shortlist.add(lines.items[place])
+                shortlist.add_with_rival(lines.items[place])
         while (line := shortlist.pop()) is not None:
             if not rebalancing.may_try(line, now):
                 continue
             if (self._queue.is_within_limits(line) and self._start(line, True)) or self._preempt(line, True):
-                shortlist.add(line)
+                shortlist.add_with_rival(line)
                 self._queue.untried.push(line)
             elif sweeping and rebalancing.must_stop_sweep():
                 shortlist.clear()
@@ -175,27 +174,11 @@ class Scheduler:
 
     def _backfill(self) -> None:
         candidates, allowed = self._candidates, self._backfill_depth
-        while allowed and self._leader_backfills():
-            allowed -= 1
         candidates.gather()
         while allowed and (line := candidates.next()) is not None:
             if self._queue.admits(line) and self._start(line, True):
                 allowed -= 1
         self.cut_short = not allowed
-
-    def _leader_backfills(self) -> bool:
-        """In a long queue of sharing users, the leader often takes all that was freed and spares a sift."""
-        queue = self._queue
-        if not queue.has_shares or not self._first_fit or not queue.lines or not self.agenda.plans:
-            return False
-        line = queue.first()
-        is_open = line.missing <= 0 or (
-            line.row != NO_ROW and queue.sieve.survey() and queue.sieve.offers(line)
-        )
-        if not is_open or not queue.admits(line) or not self._start(line, True):
-            return False
-        queue.untried.push(line)
-        return True
 
     def _start(self, line: Line, passes: bool) -> bool:
         """Start the line's first job if it fits now."""

@@ -19,6 +19,12 @@ class Shortlist:
             self._tiers[line.tier].shortlisted += 1
             self._tiers[line.tier].shortlist(line)
 
+    def add_with_rival(self, line: Line) -> None:
+        """Also the line that its user would serve first, which has the better right to what it wins."""
+        if line.is_queued():
+            self.add(line)
+            self.add(self._tiers[line.tier].first_beside(line))
+
     def clear(self) -> None:
         self._edition += 1
         for tier in self._tiers:
