@@ -51,7 +51,7 @@ def ideal(total, demands, weights):
     return shares
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS // 2), 592}))
 def test_equal_tasks_stay_within_one_of_the_ideal(seed):
     dice = Dice(seed)
     nodes, size = dice.randint(1, 8), dice.randint(1, 3)
@@ -130,7 +130,7 @@ def carved(node, dice):
     return replace(node, slots=tuple(Slot(f"slot{n}", half, dice.chance(0.5)) for n in (1, 2)))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 740, 1138}))  # these overdraw a node by a claim
 def test_no_room_idles_that_a_waiting_task_may_use_and_every_task_finishes_once(seed):
     cluster, asks = with_classes(seed)
     cluster = replace(cluster, policy=replace(cluster.policy, backfill="first-fit", backfill_depth=0))

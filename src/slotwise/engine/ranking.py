@@ -85,7 +85,7 @@ class Tier:
     def first(self) -> Line:
         return self._ranking.first()
 
-    def first_beside(self, line: Line) -> Line:
+    def first_beside(self, line: Line, in_class: bool) -> Line:
         return line
 
     def precedes(self, line: Line, other: Line) -> bool:

@@ -149,12 +149,15 @@ class Scheduler:
         now, shortlist = self._timeline.now, self._shortlist
         for place in range(lines.size):
             if lines.items[place].is_queued() and rebalancing.may_try(lines.items[place], now):
-                shortlist.add_with_rival(lines.items[place])
+                if sweeping:
+                    shortlist.add(lines.items[place])
+                else:
+                    shortlist.add_with_rivals(lines.items[place])
         while (line := shortlist.pop()) is not None:
             if not rebalancing.may_try(line, now):
                 continue
             if (self._queue.is_within_limits(line) and self._start(line, True)) or self._preempt(line, True):
-                shortlist.add_with_rival(line)
+                shortlist.add_with_rivals(line)
                 self._queue.untried.push(line)
             elif sweeping and rebalancing.must_stop_sweep():
                 shortlist.clear()

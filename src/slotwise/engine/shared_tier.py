@@ -45,8 +45,9 @@ class SharedTier(Tier):
     def first(self) -> Line:
         return _poorest(self._neediest(False).waiting).ranking.first()
 
-    def first_beside(self, line: Line) -> Line:
-        return self._user(line).ranking.first()
+    def first_beside(self, line: Line, in_class: bool) -> Line:
+        user = self._user(line)
+        return (_poorest(user.job_class.waiting) if in_class else user).ranking.first()
 
     def precedes(self, line: Line, other: Line) -> bool:
         user, rival = self._user(line), self._user(other)

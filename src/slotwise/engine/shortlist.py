@@ -19,11 +19,12 @@ class Shortlist:
             self._tiers[line.tier].shortlisted += 1
             self._tiers[line.tier].shortlist(line)
 
-    def add_with_rival(self, line: Line) -> None:
-        """Also the line that its user would serve first, which has the better right to what it wins."""
+    def add_with_rivals(self, line: Line) -> None:
+        """Also the lines that its user and its class would serve first: they have the better right."""
         if line.is_queued():
             self.add(line)
-            self.add(self._tiers[line.tier].first_beside(line))
+            self.add(self._tiers[line.tier].first_beside(line, False))
+            self.add(self._tiers[line.tier].first_beside(line, True))
 
     def clear(self) -> None:
         self._edition += 1

@@ -97,9 +97,9 @@ class Sieve:
         for resource in range(self._resources):
             time, level = profile.first_drop(resource)
             best = OFFER * resource
-            offers[own + best] = profile.free_now(resource)
+            offers[own + best] = max(0, profile.free_now(resource))  # a claim can hold more than is free
             offers[own + best + 1] = time - self._timeline.now if time < FOREVER else i64(0)
-            offers[own + best + 2] = level
+            offers[own + best + 2] = max(0, level)
             for cell in range(best, best + OFFER):
                 offers[cell] = max(offers[cell], offers[own + cell])
 
