@@ -2,7 +2,9 @@
 
 import gc
 import io
+import os
 import sys
+from contextlib import suppress
 
 INTERRUPTED = 130
 
@@ -18,5 +20,15 @@ def main() -> None:
         run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
-    finally:
-        gc.freeze()  # spares the collections at exit
+    except SystemExit as exit:
+        if not exit.code:
+            _leave_at_once()
+        raise
+
+
+def _leave_at_once() -> None:
+    """All files are closed by now, and taking Polars apart would cost another 15 ms."""
+    with suppress(OSError):  # the usual way out then reports it
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)

@@ -13,6 +13,9 @@ from slotwise.formats.source import Source
 BATCH: Final = 1 << 18
 """Rows are gathered to about this many, so that the cost of planning each later step does not count."""
 
+BLOCK_SIZE: Final = 1 << 18
+"""Small enough to stay in the cache from the read to the scan."""
+
 UNREADABLE: Final = "unreadable:"
 """Prefix of the columns that hold, as written, the fields that are no usable number."""
 
@@ -26,7 +29,7 @@ def read_fields(
     and come in `runs` of neighbours that tend to change together. Column `line` holds the line's
     number, and `fields` how many fields it has. The values of those that it lacks mean nothing.
     """
-    blocks, line = source.blocks(), 0
+    blocks, line = source.blocks(BLOCK_SIZE), 0
     for opening in blocks:
         names, columns = Texts(), {name: kinds.get(name, Labels)() for run in runs for name in run}
         scanner = FieldScanner(names, [[columns[name] for name in run] for run in runs], line)

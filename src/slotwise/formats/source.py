@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Final
@@ -17,7 +18,7 @@ StrPath = str | PathLike[str]
 
 GZIP_MAGIC: Final = b"\x1f\x8b"
 HEAD_SIZE: Final = 1 << 20
-BLOCK_SIZE: Final = 1 << 21
+BLOCK_SIZE: Final = 1 << 20
 LONGEST_LINE: Final = 1 << 24
 
 
@@ -36,7 +37,8 @@ class Source:
         """The whole content in pieces, each of which ends with a line feed."""
         ends_lines_with_cr = b"\n" not in self.head and b"\r" in self.head
         rest, piece = b"", self.head
-        pieces = self._read_ahead(size)
+        is_packed = isinstance(self._stream, igzip.IGzipFile)
+        pieces = self._read_ahead(size) if is_packed else iter(partial(self._read, size), b"")
         while piece:
             following = next(pieces, b"")
             if not following and not piece.endswith(b"\n"):

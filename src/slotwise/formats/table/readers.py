@@ -15,6 +15,9 @@ from slotwise.formats.table.formulas import unguard
 from slotwise.formats.table.header import FACTS, METADATA_PREFIX, Header, name_columns
 from slotwise.formats.table.jobs import JobTable
 
+CHUNK_SIZE = 1 << 23
+"""Each chunk costs many calls to Polars, so they are larger than the usual block."""
+
 
 def read_csv(source: Source, header: Header, purpose: Purpose, zone: tzinfo | None) -> History:
     names = name_columns(header.headings, source.name, header.line)
@@ -68,7 +71,7 @@ def _rows(source: Source, header: Header) -> Iterator[pl.DataFrame]:
 
 def _records(source: Source, header: Header) -> Iterator[Records]:
     rest, line = b"", 1
-    for block in source.blocks():
+    for block in source.blocks(CHUNK_SIZE):
         rest += block
         while line <= header.line and rest:
             rest, line = rest[rest.index(b"\n") + 1 :], line + 1
