@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
+from slotwise.formats.history import RESOURCE_PREFIX, History
+from slotwise.formats.resource_names import resource_name
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
@@ -25,6 +27,33 @@ def without_rules_for_nodes(cluster: Cluster) -> tuple[Cluster, tuple[str, ...]]
     return replace(cluster, policy=policy), (
         f"A pool has no nodes, so it does without {' and '.join(rules)}.",
     )
+
+
+def without_whole_machines(cluster: Cluster, jobs: pl.DataFrame) -> tuple[Cluster, tuple[str, ...]]:
+    """A RESERVE job would take all of a pool, however little it asks for."""
+    sharing = cluster.sharing
+    reserving = {each.name for each in sharing.classes if each.policy == "RESERVE"}
+    if not (cluster.is_pool and reserving):
+        return cluster, ()
+    named = jobs["class"].unique() if "class" in jobs else ()
+    if not (in_use := reserving & {*named, sharing.default_class()}):
+        return cluster, ()
+    classes = tuple(
+        replace(each, policy="FIXED_SHARE", exact_size=False) if each.name in in_use else each
+        for each in sharing.classes
+    )
+    return replace(cluster, sharing=replace(sharing, classes=classes)), (
+        f"A pool has no machines to reserve, so jobs in {', '.join(sorted(in_use))} hold only their cpus.",
+    )
+
+
+def spelt_as_in(cluster: Cluster, history: History) -> History:
+    """Readers give resources lower-case names, but a Cluster object may have any."""
+    if not any(column.startswith(RESOURCE_PREFIX) for column in history.jobs.columns):
+        return history
+    names = {name for node in cluster.nodes for name in node.resources}
+    columns = {RESOURCE_PREFIX + resource_name(name): RESOURCE_PREFIX + name for name in sorted(names)}
+    return replace(history, jobs=history.jobs.rename(columns, strict=False))
 
 
 def absent_credentials(policy: Policy, jobs: pl.DataFrame) -> Iterator[str]:

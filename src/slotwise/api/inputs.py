@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
+from os import PathLike
 from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
-from slotwise.api.fitting import without_rules_for_nodes
+from slotwise.api.fitting import spelt_as_in, without_rules_for_nodes, without_whole_machines
 from slotwise.errors import InputError
 from slotwise.formats.histories import history_from_frame, read_history
 from slotwise.formats.history import History, Purpose
 from slotwise.formats.source import StrPath
-from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node, pool
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, LARGEST_AMOUNT
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from slotwise.formats.cluster_file import ClusterFile
     from slotwise.formats.ignored import Ignored
 
-HistorySource = StrPath | pl.DataFrame | History
+HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
 ClusterSource = StrPath | Cluster
 Settings = Mapping[str, str | int | float | bool]
 """Keys of the cluster file, as in `{"policy.reservation_depth": 4}`."""
@@ -45,7 +46,7 @@ class _NoFile:
     """Stands in for a cluster file when a preset is all that was said, which spares importing its reader."""
 
     has_nodes = False
-    maui = config = resource_trace = None
+    maui = config = resource_trace = timezone = None
     notices = ()
 
     def __init__(self, policy: Policy) -> None:
@@ -101,15 +102,20 @@ class Site:
     def read(self, source: HistorySource, purpose: Purpose) -> History:
         if isinstance(source, History):
             return self._with_notices(source)
-        if isinstance(source, pl.DataFrame):
-            return self._with_notices(history_from_frame(source, purpose))
-        return self._with_notices(read_history(source, purpose, self._stated, self._file.maui))
+        zone = (self._stated or self._file).timezone
+        if isinstance(source, pl.DataFrame | pl.LazyFrame):
+            return self._with_notices(history_from_frame(source.lazy().collect(), purpose, zone))
+        if not isinstance(source, str | PathLike):
+            raise InputError(f"a history is a path, a Polars frame or a History, not {type(source).__name__}")
+        return self._with_notices(read_history(source, purpose, self._stated, self._file.maui, zone))
 
     def for_replay(self, source: HistorySource | None) -> tuple[History, Cluster, tuple[str, ...]]:
         """The history or else an example, its cluster, and notices of what was assumed."""
         history, cluster, assumed = self._example() if source is None else self._sized(source)
         cluster, dropped = without_rules_for_nodes(cluster)
-        return self._config.jobs.apply(history) if self._config else history, cluster, assumed + dropped
+        cluster, changed = without_whole_machines(cluster, history.jobs)
+        history = spelt_as_in(cluster, self._config.jobs.apply(history) if self._config else history)
+        return history, cluster, assumed + dropped + changed
 
     def cluster_for(self, history: History) -> tuple[Cluster | None, tuple[str, ...]]:
         """The cluster, if anything tells its size, and notices of what was assumed."""
@@ -148,11 +154,13 @@ class Site:
 
     def _example(self) -> tuple[History, Cluster, tuple[str, ...]]:
         """A generated history that keeps the stated cluster busy, or else the example's own."""
+        from slotwise.api.example_classes import OpenClasses
         from slotwise.rehearsal.example import generate, generate_for
 
         assumed: tuple[str, ...] = ()
         if cluster := self._stated:
-            history = generate_for(cluster.total(CPUS), EXAMPLE_JOBS, EXAMPLE_LOAD, seed=1)
+            cpus = OpenClasses(cluster).cpus or cluster.total(CPUS)
+            history = generate_for(cpus, EXAMPLE_JOBS, EXAMPLE_LOAD, seed=1)
         else:
             history, own = generate(EXAMPLE_JOBS, EXAMPLE_NODES, EXAMPLE_LOAD, seed=1)
             cluster, assumed = (
@@ -161,18 +169,18 @@ class Site:
             )
         if self._config and (lack := self._config.lack_of_jobs()):
             assumed += (f"{lack}, so the jobs are generated. Give a HISTORY to replay your own.",)
-        return self._with_notices(_spread_over_classes(history, cluster.sharing)), cluster, assumed
+        return self._with_notices(OpenClasses(cluster).deal(history)), cluster, assumed
 
     def _without_nodes(self, instead: str) -> tuple[str, ...]:
         lack = self._config.lack_of_nodes() if self._config else None
         return (f"{lack}. Without it, {instead}.",) if lack else ()
 
-    def _pool(self, procs: int) -> Cluster:
+    def _pool(self, procs: float) -> Cluster:
         if self._stated:
             raise InputError("the cluster has nodes of its own, so --procs cannot set its size")
-        if not 1 <= procs <= LARGEST_AMOUNT:
-            raise InputError(f"--procs must be from 1 to {LARGEST_AMOUNT:,}, not {procs}")
-        return self._file.cluster(procs)
+        if not isinstance(procs, Real) or procs % 1 or not 1 <= int(procs) <= LARGEST_AMOUNT:
+            raise InputError(f"--procs must be a whole number from 1 to {LARGEST_AMOUNT:,}, not {procs!r}")
+        return self._file.cluster(int(procs))
 
     def _with_policy(self, cluster: Cluster, overrides: Mapping[str, str]) -> Cluster:
         if others := [key for key in overrides if not key.startswith(("policy.", "priority.", "limits."))]:
@@ -182,17 +190,6 @@ class Site:
     def _with_notices(self, history: History) -> History:
         of_config = self._config.parameters.notices if self._config else ()
         return replace(history, notices=(*self._file.notices, *of_config, *history.notices))
-
-
-def _spread_over_classes(example: History, sharing: Sharing) -> History:
-    """Deal the users out to the FAIR_SHARE classes that admit everyone."""
-    names = [each.name for each in sharing.classes if each.policy == "FAIR_SHARE" and not each.users]
-    if not names:
-        return example
-    turn = (example.jobs["user"].cast(pl.String).rank("dense") - 1) % len(names)
-    return replace(
-        example, jobs=example.jobs.with_columns(pl.Series("class", names, pl.Categorical).gather(turn))
-    )
 
 
 def _overrides(policy: str | None, settings: Settings) -> dict[str, str]:

@@ -70,7 +70,7 @@ class ClusterFile:
         self.classes: ClassSettings | None = None
         with document.locating_errors():
             self._settings = decode(Settings, document.tables)
-            self.maui = self._settings.maui
+            self.maui, self.timezone = self._settings.maui, self._settings.timezone
             self.policy = make_policy(self._settings.policy, self._settings.priority, self._settings.limits)
             self.resource_trace = self._find_resource_trace()
             self._add_nodes(trace)

@@ -1,5 +1,6 @@
 """Reads and writes histories in every format. A format's module is imported only when it is needed."""
 
+from datetime import tzinfo
 from typing import TYPE_CHECKING, Final
 
 import polars as pl
@@ -25,10 +26,17 @@ _NOT_TEXT: Final = {
 
 
 def read_history(
-    path: StrPath, purpose: Purpose, cluster: Cluster | None = None, maui: "MauiOptions | None" = None
+    path: StrPath,
+    purpose: Purpose,
+    cluster: Cluster | None = None,
+    maui: "MauiOptions | None" = None,
+    zone: tzinfo | None = None,
 ) -> History:
-    """Read SWF, a Maui workload trace, or Slotwise's table as CSV or Parquet, whichever the content is."""
-    zone = cluster.timezone if cluster else None
+    """Read SWF, a Maui workload trace, or Slotwise's table as CSV or Parquet, whichever the content is.
+
+    A table's dates are in the cluster's zone, or in `zone` while the cluster is not yet known.
+    """
+    zone = cluster.timezone if cluster else zone
     with open_source(path) as source:
         if source.head.startswith(b"PAR1"):
             from slotwise.formats.table.readers import read_parquet
@@ -41,11 +49,11 @@ def read_history(
         return _read_trace(source, purpose, cluster, maui)
 
 
-def history_from_frame(frame: pl.DataFrame, purpose: Purpose) -> History:
+def history_from_frame(frame: pl.DataFrame, purpose: Purpose, zone: tzinfo | None = None) -> History:
     """Read a frame with the columns of Slotwise's table. Its rows are numbered from 1, as lines are."""
     from slotwise.formats.table.readers import read_frame
 
-    return read_frame(frame, purpose)
+    return read_frame(frame, purpose, zone)
 
 
 def write_history(history: History, path: StrPath, format: str | None = None) -> tuple[str, ...]:

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, NamedTuple, cast, get_args
 
+from slotwise.formats.hostlist import expand_hosts
+from slotwise.formats.quantities import parse_size
 from slotwise.model.job import Comparison, NodeSet, Operator, SetAttribute, SetSelection
-from slotwise.model.resources import CPUS, DISK, FOREVER, LARGEST_AMOUNT, LATEST_TIME, MEMORY
+from slotwise.model.resources import CPUS, DISK, FOREVER, LARGEST_AMOUNT, LATEST_TIME, MEMORY, SIZES
 
 
 class GroupRequest(NamedTuple):
@@ -27,12 +29,23 @@ def parse_names(text: str) -> list[str]:
 
 
 def parse_comparison(resource: str, text: str) -> Comparison:
-    """`>=1024`. An amount alone is a minimum."""
-    match = re.fullmatch(r"\s*(<=|>=|==|!=|<|>|=|)\s*(\d+)\s*", text)
-    if not match:
+    """`>=1024`, or for a size `>=16G`. An amount alone is a minimum."""
+    match = re.fullmatch(r"\s*(<=|>=|==|!=|<|>|=|)\s*(\d+|[\d.]+\s*[A-Za-z]+)\s*", text)
+    if not match or not (resource in SIZES or match[2].isdecimal()):
         raise ValueError(f"{text!r} is not a comparison such as >=1024")
     operator = {"": ">=", "=": "=="}.get(match[1], match[1])
-    return Comparison(resource, cast(Operator, operator), int(match[2]))
+    amount = int(match[2]) if match[2].isdecimal() else parse_size(match[2])
+    return Comparison(resource, cast(Operator, operator), amount)
+
+
+def plain_comparison(resource: str, text: str) -> str:
+    comparison = parse_comparison(resource, text)
+    return f"{comparison.operator}{comparison.amount}"
+
+
+def plain_hosts(text: str) -> str:
+    """`a1,a2,b` for `a[1-2],b`."""
+    return ",".join(expand_hosts(text)) if "[" in text else text
 
 
 def parse_node_set(text: str) -> NodeSet:
@@ -78,10 +91,15 @@ def _count(text: str, largest: int = LARGEST_AMOUNT) -> int:
 
 COMPARED: Final = {"node_cpus": CPUS, "node_memory_mb": MEMORY, "node_disk_mb": DISK}
 
+PLAIN_SPELLINGS: Final[dict[str, Callable[[str], str]]] = {
+    "hosts": plain_hosts,
+    **{column: partial(plain_comparison, resource) for column, resource in COMPARED.items()},
+}
+"""A history holds these columns without ranges and units, so that every writer can take them."""
+
 PARSERS: Final[dict[str, Callable[[str], object]]] = {
     "node_set": parse_node_set,
     "task_groups": parse_task_groups,
     "alternatives": parse_alternatives,
-    "hosts": parse_names,
-    **{column: partial(parse_comparison, resource) for column, resource in COMPARED.items()},
+    **PLAIN_SPELLINGS,
 }

@@ -4,7 +4,7 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.history import RESOURCE_PREFIX
+from slotwise.formats.history import RESOURCE_PREFIX, Purpose
 from slotwise.formats.maui.extensions import GENERIC
 from slotwise.formats.maui.facts import NOTICE, check_width, fact, prefixed
 from slotwise.formats.maui.options import MauiOptions
@@ -34,7 +34,9 @@ def settle_shapes(
     return _lay_out(_match_nodes(_merge_tasks(rows), options), cluster)
 
 
-def add_class_slots(jobs: pl.DataFrame, cluster: Cluster | None, sieve: Sieve) -> pl.DataFrame:
+def add_class_slots(
+    jobs: pl.DataFrame, purpose: Purpose, cluster: Cluster | None, sieve: Sieve
+) -> pl.DataFrame:
     """Turn `class_slots`, the slots that one task takes, into a resource for each class where it counts."""
     if "class_slots" not in jobs:
         return jobs
@@ -42,7 +44,9 @@ def add_class_slots(jobs: pl.DataFrame, cluster: Cluster | None, sieve: Sieve) -
     most = dict(jobs.group_by(name).agg(slots.max()).drop_nulls().iter_rows())
     resources = {resource for node in cluster.nodes for resource in node.resources} if cluster else set()
     served = [item.removeprefix(CLASS_SLOTS) for item in resources if item.startswith(CLASS_SLOTS)]
-    if cluster and served:
+    if purpose == "convert":  # any of them may run short, on whichever cluster replays the new file
+        counted = list(most)
+    elif purpose == "replay" and cluster and served:
         jobs = sieve.sift(jobs, [("no node serves its class", ~name.is_in(served), name)])
         counted = [item for item in served if item in most and _can_run_short(cluster, item, most[item])]
     else:

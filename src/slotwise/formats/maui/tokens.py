@@ -66,7 +66,7 @@ def parse_counted(text: str) -> dict[str, int]:
 
 def parse_generic_resources(text: str) -> dict[str, int]:
     """Counts by Slotwise's name for each resource."""
-    counts = {GPUS if name.lower() in ("gpu", GPUS) else name: n for name, n in parse_counted(text).items()}
+    counts = {GPUS if name == "gpu" else name: n for name, n in parse_counted(text.lower()).items()}
     if clash := counts.keys() & {CPUS, *SIZES}:
         raise ValueError(f"{min(clash)!r} cannot be a generic resource")
     return {name: count for name, count in counts.items() if count}

@@ -32,11 +32,11 @@ _RECORD_START: Final = re.compile(
     rb"(?:^|\r)[ \t]*[^\s#;]\S*(?:[ \t]+\S+){7}(?:[ \t]+-?\d+){4}(?:[ \t]+\S+){3}[ \t]+[<>=!]{1,2}[ \t]",
     re.MULTILINE,
 )
-_EMPTY_TRACE: Final = re.compile(rb"\s*VERSION[ \t]+\d+\s*#[ \t]*JobID")
+_EMPTY_TRACE: Final = re.compile(rb"(?:\s|#.*+)*+VERSION[ \t]+\d+(?:\s*#[ \t]*JobID|(?:\s|#.*+)*+\Z)")
 
 
 def looks_like_workload(head: bytes) -> bool:
-    """Whether some line begins as a record does, or the head is the one that Maui writes."""
+    """Whether some line begins as a record does, or the head is Maui's own or only states a version."""
     return bool(_EMPTY_TRACE.match(head) or (re.search(rb"[ \t][<>=!]", head) and _RECORD_START.search(head)))
 
 
@@ -46,7 +46,7 @@ def read_workload(source: Source, purpose: Purpose, cluster: Cluster | None, opt
     try:
         batches = [reader.convert(records) for records in read_records(source, reader.sieve)]
         jobs = _finish(batches)
-        jobs = add_class_slots(jobs, cluster if purpose == "replay" else None, reader.sieve)
+        jobs = add_class_slots(jobs, purpose, cluster, reader.sieve)
     except InputError as error:
         raise InputError(error.problem, source.name, error.line) from None
     notices = [_word_notice(words, tally) for words, tally in reader.notices.skipped.items()]

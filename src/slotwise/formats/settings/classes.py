@@ -18,6 +18,7 @@ from slotwise.formats.ducc.reader import read_ducc
 from slotwise.formats.ducc.resolver import PRIORITIES, resolve
 from slotwise.formats.ducc.text import is_toml, read_text
 from slotwise.formats.quantities import parse_size
+from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import Key, SettingError, advice, choose, decode
 from slotwise.formats.settings.document import Document
 from slotwise.formats.settings.nodes import Inventory
@@ -37,7 +38,7 @@ def _policy(value: object) -> str:
 def _cap(value: object) -> int | Percent | dict[str, int]:
     if not isinstance(value, dict):
         return parse_cap(str(value))
-    amounts = {name: _capped_amount(name, str(amount)) for name, amount in value.items()}
+    amounts = {name: _capped_amount(name, str(amount)) for name, amount in by_resource_name(value).items()}
     return {name: amount for name, amount in amounts.items() if amount}
 
 

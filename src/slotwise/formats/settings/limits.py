@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final
 import msgspec
 
 from slotwise.formats.quantities import parse_duration, parse_size
+from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import Key, decode, stated
 from slotwise.model.classes import ANYONE
 from slotwise.model.priority import CPU_SECONDS, SECONDS, Credential, Limit
@@ -48,7 +49,8 @@ class Amounts(msgspec.Struct, frozen=True):
 
     def most(self) -> dict[str, int]:
         amounts = {_MODEL_NAMES.get(name, name): amount for name, amount in stated(self).items()}
-        return self.resources | {name: amount for name, amount in amounts.items() if isinstance(amount, int)}
+        counts = {name: amount for name, amount in amounts.items() if isinstance(amount, int)}
+        return by_resource_name(self.resources) | counts
 
 
 class LimitTable(Amounts, frozen=True):

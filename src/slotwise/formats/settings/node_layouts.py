@@ -2,18 +2,17 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import Final
 
 import msgspec
 
+from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import SettingError, decode
 from slotwise.formats.settings.nodes import Equipment, NodeGroup, devices_of, host_names, stated
 from slotwise.formats.settings.slots import SlotTable, carve_machine
 from slotwise.formats.slot_layout import CarvedSlot, Layout, Machine
 from slotwise.model.cluster import Slot
 from slotwise.model.resources import CPUS
-
-T = TypeVar("T")
 
 _WHOLE_NODE: Final = {"slot": SlotTable(partitionable=True)}
 
@@ -33,7 +32,7 @@ def group_layouts(tables: Mapping[str, object], folder: Path) -> list[tuple[str,
 
 
 def layouts_of(name: str, group: NodeGroup, hosts: list[str], folder: Path) -> list[tuple[list[str], Layout]]:
-    devices = _lower_case(devices_of(name, group))
+    devices = devices_of(name, group)
     machine = Machine(group.cpus, group.memory, group.disk, group.swap, devices, group.file_systems)
     if group.htcondor_config is None:
         key = ("nodes", name, "slots")
@@ -59,12 +58,10 @@ def to_schedule(name: str, layout: Layout, notices: dict[str, None]) -> Equipmen
     notices |= dict.fromkeys(layout.notices)
     if len(usable) < len(layout.slots):
         notices[f"nodes.{name}: backfill slots and slots without a whole cpu take no jobs"] = None
-    return stated(_lower_case(layout.totals)), tuple(map(_model_slot, usable))
+    return stated(by_resource_name(layout.totals)), tuple(map(_model_slot, usable))
 
 
 def _model_slot(slot: CarvedSlot) -> Slot:
-    return Slot(slot.name, stated(_lower_case(slot.amounts)), slot.partitionable, _lower_case(slot.ids))
-
-
-def _lower_case(by_resource: Mapping[str, T]) -> dict[str, T]:
-    return {resource.lower(): value for resource, value in by_resource.items()}
+    return Slot(
+        slot.name, stated(by_resource_name(slot.amounts)), slot.partitionable, by_resource_name(slot.ids)
+    )

@@ -8,6 +8,7 @@ import msgspec
 
 from slotwise.formats.devices import Devices, how_many, parse_devices
 from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
+from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import SettingError, advice, blame
 from slotwise.formats.settings.values import Duration, HostList, Names, Size
 from slotwise.model.cluster import Node, Partition, Slot
@@ -122,9 +123,8 @@ def devices_of(name: str, group: NodeGroup) -> dict[str, Devices]:
     for resource in group.resources:
         if resource.lower() in (CPUS, *SIZES, GPUS):
             raise SettingError(("nodes", name, "resources", resource), f"write it as nodes.{name}.{resource}")
-    return {
-        resource: devices for resource, devices in ({GPUS: group.gpus} | group.resources).items() if devices
-    }
+    equipment = {GPUS: group.gpus} | by_resource_name(group.resources)
+    return {resource: devices for resource, devices in equipment.items() if devices}
 
 
 def host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:

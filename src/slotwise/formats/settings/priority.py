@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
+from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import SettingError, stated
 from slotwise.formats.settings.values import DurationOrOff
 from slotwise.model.priority import Credential, Priority, Target
@@ -54,7 +55,7 @@ class PriorityTable(msgspec.Struct, frozen=True):
     def refine(self, preset: Priority) -> Priority:
         changes: dict[str, Any] = stated(self)
         size = stated(self.size)
-        changes["size"] = size.pop("resources") | size
+        changes["size"] = by_resource_name(size.pop("resources")) | size
         for name in ("size", "points", "fair_share", "targets"):
             changes[name] = getattr(preset, name) | changes[name]
         if self.age_cap is not None:

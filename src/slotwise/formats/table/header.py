@@ -8,6 +8,8 @@ from typing import Final
 
 from slotwise.errors import InputError
 from slotwise.formats.history import COLUMNS, REQUIRED, RESOURCE_PREFIX
+from slotwise.formats.resource_names import resource_name
+from slotwise.model.resources import CPUS, GPUS, SIZES
 
 FACTS: Final = ("machine_cpus", "epoch", "timezone")
 """Columns that describe the whole history, since CSV has no other place for them."""
@@ -31,6 +33,7 @@ _SYNONYMS: Final = {
 }
 _EXACT: Final = {name.replace("_", ""): name for name in (*COLUMNS, *FACTS, "end")}
 _LOOSE: Final = {word: name for name, words in _SYNONYMS.items() for word in words}
+_BUILT_IN: Final = {CPUS: "cpus", GPUS: "gpus"} | {size: f"{size}_mb" for size in SIZES}
 _SEPARATORS: Final = ",;\t|"
 _SEARCHED_LINES: Final = 100
 MOST_COLUMNS: Final = 1000
@@ -92,7 +95,10 @@ def _meanings(headings: Sequence[str]) -> list[str | None]:
 
 def _resource(heading: str) -> str | None:
     match = re.fullmatch(rf"{RESOURCE_PREFIX}\s*(\S+)", heading.strip(), re.IGNORECASE)
-    return RESOURCE_PREFIX + match[1] if match else None
+    if not match:
+        return None
+    name = resource_name(match[1])
+    return _BUILT_IN.get(name, RESOURCE_PREFIX + name)
 
 
 def _missing(names: Sequence[str | None]) -> list[str]:

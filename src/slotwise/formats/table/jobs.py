@@ -9,7 +9,7 @@ import polars as pl
 from slotwise.errors import InputError
 from slotwise.formats.history import COLUMNS, REQUIRED, History, Purpose, join_chunks
 from slotwise.formats.quantities import parse_duration
-from slotwise.formats.requests import PARSERS
+from slotwise.formats.requests import PARSERS, PLAIN_SPELLINGS
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import DURATIONS, TIMES, Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
@@ -84,6 +84,7 @@ class JobTable:
         jobs = _fill_gaps(jobs)
         rules = [*_range_rules(jobs), *_syntax_rules(jobs), *_purpose_rules(jobs, self._purpose)]
         jobs = self.sieve.sift(jobs, rules)
+        jobs = jobs.with_columns(_spelt_plainly(jobs[name]) for name in PLAIN_SPELLINGS if name in jobs)
         return jobs.with_columns(job_ids(jobs["job_id"]))  # a row such as "Total" may have made them text
 
     def _parsed_facts(self) -> Iterator[tuple[str, Any]]:
@@ -111,6 +112,12 @@ def _fill_gaps(jobs: pl.DataFrame) -> pl.DataFrame:
         if column.name not in REQUIRED and gaps.any():
             jobs = jobs.with_columns(column.set(gaps.fill_null(False), None))
     return jobs
+
+
+def _spelt_plainly(column: pl.Series) -> pl.Series:
+    texts = column.cast(pl.String)
+    plain = {text: PLAIN_SPELLINGS[column.name](text) for text in texts.drop_nulls().unique()}
+    return texts.replace(plain).cast(column.dtype)
 
 
 def _quantities(jobs: pl.DataFrame) -> list[pl.Series]:

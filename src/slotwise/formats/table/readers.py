@@ -40,8 +40,8 @@ def read_parquet(source: Source, purpose: Purpose, zone: tzinfo | None) -> Histo
     return table.history([_numbered(table, frame, source.name)], "parquet")
 
 
-def read_frame(frame: pl.DataFrame, purpose: Purpose) -> History:
-    table = JobTable("frame", purpose, Cells(None))
+def read_frame(frame: pl.DataFrame, purpose: Purpose, zone: tzinfo | None) -> History:
+    table = JobTable("frame", purpose, Cells(zone))
     return table.history([_numbered(table, frame, "frame")], "frame")
 
 
