@@ -96,7 +96,12 @@ class Planner:
             start = search.earliest(option, among, blocked)
             if start < plan.start:
                 preference = self._node_choice if start == self._timeline.now else self._busiest
-                plan.seats = search.seating.find(option, start, preference, search.useful)
+                has_choice = not len(option.only_seat)
+                plan.seats = (
+                    search.seating.find(option, start, preference, search.useful)
+                    if has_choice
+                    else option.only_seat
+                )
                 plan.option, plan.start, moved = option, start, True
         plan.hopefuls, plan.rooms, plan.hope = vec[i64](), vec[i64](), 0
         part = plan.option.parts[0]
@@ -128,7 +133,7 @@ class Planner:
                     if not part.territory.has(node):
                         continue
                     room = self._room_before(plan, option, part, node, after, enough)
-                    if room and not line.plain:
+                    if room and (len(option.only_seat) or not line.plain):
                         return True
                     if room:
                         gained = True

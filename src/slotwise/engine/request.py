@@ -45,6 +45,9 @@ class Option:
 
     def __init__(self, parts: list[Part], time_limit: i64, limit: i64, shape: i64, is_part: bool) -> None:
         self.parts: Final = parts
+        is_single = len(parts) == 1 and parts[0].units == 1
+        self.only_seat: Final = parts[0].territory.only_seat if is_single else vec[i64]()
+        """Its seats, if there is nothing to choose."""
         self.time_limit: Final = time_limit
         self.limit: Final = limit
         """How long it holds its nodes: the time limit, rounded up to the policy's cycle."""

@@ -28,6 +28,10 @@ class Search:
         `among`, unless empty, holds all the nodes that may have room. `blocked` says that it is not now.
         """
         now = self.fit.timeline.now
+        if len(option.only_seat):
+            return self.fit.earliest(
+                option.parts[0], option.only_seat[0], 1, option.limit, now, FOREVER, FOREVER
+            )
         if len(option.parts) == 1:
             part = option.parts[0]
             return self._for_part(part, option, now, among if len(among) else part.territory.nodes, blocked)

@@ -29,6 +29,10 @@ class Seating:
 
     def find(self, option: Option, start: i64, preference: Preference | None, among: vec[i64]) -> vec[i64]:
         """Seats for every part, or none. `among`, unless empty, holds all the nodes that may have room."""
+        if len(option.only_seat):
+            self.missing, self.short_part = 1, 0
+            fits = self.fit.room(option.parts[0], option.only_seat[0], start, option.end(start))
+            return option.only_seat if fits else vec[i64]()
         self._seats = vec[i64]()
         self._start, self._end, self._preference = start, option.end(start), preference
         for index in range(len(option.parts)):

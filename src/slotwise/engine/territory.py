@@ -37,6 +37,8 @@ class Territory:
         self.words: Final = to_words(members, len(nodes))
         self.nodes: Final = vec[i64](_indices(members))
         self.fewest_cpus: Final[i64] = min([nodes[n].resources.get(CPUS, 0) for n in self.nodes], default=0)
+        self.only_seat: Final = vec[i64]([self.nodes[0], 1, 0]) if len(self.nodes) == 1 else vec[i64]()
+        """With one node, as in a pool, the seats of every job that has one unit."""
         self.builds: list[tuple[dict[str, int], int]] = []
         self.kinds: i64 = 0
         """The kinds of its nodes, as bits: a quick test of whether a node can be among them."""
