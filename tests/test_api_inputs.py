@@ -74,6 +74,14 @@ def test_resources_of_a_cluster_object_match_in_any_case():
     assert starts(jobs, cluster=Cluster((Node("a", {"cpus": 4, "FPGA": 1}),))) == [0, 100]
 
 
+def test_a_limit_on_what_the_cluster_lacks_is_named():
+    limits = {"limits.user.resources.fgpa": 1, "limits.user.memory": "1G", "limits.user.time": "9h"}
+    notices = slotwise.replay(JOBS, settings=TWO_NODES | limits).notices
+    assert [notice for notice in notices if "limits on" in notice] == [
+        "The cluster states no fgpa, so limits on fgpa change nothing."
+    ]
+
+
 def test_a_built_in_resource_is_not_a_custom_one():
     assert slotwise.read(JOBS.with_columns(pl.lit(1).alias("resource:GPUs"))).jobs["gpus"].to_list() == [1, 1]
 
@@ -92,6 +100,16 @@ def test_a_maui_trace_may_have_no_records(tmp_path, text):
     (tmp_path / "day").write_text(text)
     history = slotwise.read(tmp_path / "day")
     assert (history.format, history.jobs.height) == ("maui", 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [("# pools\nNodepool --default-- { }\n", "--classes"), ("SLOT_TYPE_1 = cpus=2\n", "htcondor_config")],
+)
+def test_another_file_given_as_the_cluster_is_named(tmp_path, text, advice):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(slotwise.InputError, match=advice):
+        slotwise.replay(JOBS, cluster=tmp_path / "file")
 
 
 def test_a_reserve_job_does_not_take_a_whole_pool():

@@ -118,7 +118,10 @@ def test_throttles(cfg):
 def test_nodes(load):
     cluster = load("SIMNODECOUNT 3\nNODECFG[DEFAULT] SPEED=1\nNODECFG[n2] PARTITION=east SPEED=1.5")
     assert [(node.name, node.speed) for node in cluster.nodes] == [("n1", 1), ("n2", 1.5), ("n3", 1)]
-    assert cluster.partitions == (Partition("DEFAULT", {"n1", "n3"}), Partition("east", {"n2"}))
+    assert cluster.partitions == (
+        Partition("DEFAULT", frozenset({"n1", "n3"})),
+        Partition("east", frozenset({"n2"})),
+    )
 
 
 @pytest.mark.parametrize(
@@ -126,23 +129,26 @@ def test_nodes(load):
     [
         (
             "PERIOD=INFINITY HOSTLIST=n1,n3 CLASSLIST=a-:b",
-            {"nodes": {"n1", "n3"}, "access": Access(classes={"a", "b"})},
+            {"nodes": frozenset({"n1", "n3"}), "access": Access(classes=frozenset({"a", "b"}))},
         ),
-        ("PERIOD=INFINITY HOSTLIST=^n[^1]$ TASKCOUNT=2", {"nodes": {"n3", "n4"}}),
+        ("PERIOD=INFINITY HOSTLIST=^n[^1]$ TASKCOUNT=2", {"nodes": frozenset({"n3", "n4"})}),
         (
             "PERIOD=INFINITY HOSTLIST=n[1-2] MAXTIME=30:00",
-            {"nodes": {"n1", "n2"}, "access": Access(max_time=1800)},
+            {"nodes": frozenset({"n1", "n2"}), "access": Access(max_time=1800)},
         ),
-        ("DAYS=MON,FRI STARTTIME=8:00:00 ENDTIME=17:00:00", {"weekly": Weekly({0, 4}, 8 * HOUR, 17 * HOUR)}),
+        (
+            "DAYS=MON,FRI STARTTIME=8:00:00 ENDTIME=17:00:00",
+            {"weekly": Weekly(frozenset({0, 4}), 8 * HOUR, 17 * HOUR)},
+        ),
         (
             "PERIOD=WEEK STARTTIME=5:18:00:00 ENDTIME=1:08:00:00",
-            {"weekly": Weekly({4}, 18 * HOUR, 80 * HOUR)},
+            {"weekly": Weekly(frozenset({4}), 18 * HOUR, 80 * HOUR)},
         ),
-        ("DEPTH=7", {"weekly": Weekly(set(range(7)), 0, 24 * HOUR)}),
+        ("DEPTH=7", {"weekly": Weekly(frozenset(range(7)), 0, 24 * HOUR)}),
     ],
 )
 def test_standing_reservations(load, attributes, expected):
-    everywhere = Reservation("r", {"n1", "n2", "n3", "n4"})
+    everywhere = Reservation("r", frozenset({"n1", "n2", "n3", "n4"}))
     assert load(f"SRCFG[r] {attributes}").reservations == (replace(everywhere, **expected),)
 
 

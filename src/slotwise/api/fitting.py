@@ -9,7 +9,7 @@ from slotwise.formats.history import RESOURCE_PREFIX, History
 from slotwise.formats.resource_names import resource_name
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import Policy
-from slotwise.model.priority import NODES
+from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
 
 
 def without_rules_for_nodes(cluster: Cluster) -> tuple[Cluster, tuple[str, ...]]:
@@ -54,6 +54,13 @@ def spelt_as_in(cluster: Cluster, history: History) -> History:
     names = {name for node in cluster.nodes for name in node.resources}
     columns = {RESOURCE_PREFIX + resource_name(name): RESOURCE_PREFIX + name for name in sorted(names)}
     return replace(history, jobs=history.jobs.rename(columns, strict=False))
+
+
+def absent_resources(cluster: Cluster) -> Iterator[str]:
+    limited = {name for limit in cluster.policy.limits for name in limit.most}
+    for name in sorted(limited - {JOBS, NODES, SECONDS, CPU_SECONDS, EQUIVALENTS}):
+        if not cluster.total(name):
+            yield f"The cluster states no {name}, so limits on {name} change nothing."
 
 
 def absent_credentials(policy: Policy, jobs: pl.DataFrame) -> Iterator[str]:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
-from slotwise.api.fitting import absent_credentials
+from slotwise.api.fitting import absent_credentials, absent_resources
 from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Site
 from slotwise.api.outputs import check_output
 from slotwise.api.results import Replay, Stats, merge_skipped
@@ -42,7 +42,7 @@ def replay(
     _check_jobs_out(jobs_out, source, site.resource_trace)
     read, machine, assumed = site.for_replay(source)
     replayed = schedule(read, machine, order, progress, hosts)
-    assumed += tuple(absent_credentials(machine.policy, replayed.jobs))
+    assumed += (*absent_credentials(machine.policy, replayed.jobs), *absent_resources(machine))
     return Replay(
         history=read,
         cluster=machine,

@@ -32,6 +32,12 @@ if TYPE_CHECKING:
 
 LARGEST_FILE: Final = 1 << 26
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
+_OTHER_FILES: Final = {
+    rb"(?m)^(Nodepool|Class)[ \t]+[\w-]": "this is a DUCC class file; give it to --classes",
+    rb"(?m)^(NUM_SLOTS|SLOT_TYPE_|MACHINE_RESOURCE_|use FEATURE)": (
+        "this is an HTCondor config; name it as the htcondor_config of a node group in slotwise.toml"
+    ),
+}
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -163,6 +169,9 @@ def _read(path: StrPath | None, overrides: Mapping[str, str]) -> ClusterFile:
     with open_source(path) as source:
         if not _is_plainly_toml(source.head) and (of_maui := _read_maui(source, overrides)):
             return of_maui
+        for sign, problem in _OTHER_FILES.items():
+            if re.search(sign, source.head):
+                raise InputError(problem, source.name)
         return ClusterFile(_overridden(Document(_text(source), source.name), overrides), path)
 
 
