@@ -55,6 +55,22 @@ def test_profile_matches_a_table_of_every_second(seed):
             level[:] = [level[0] - need[0], level[1] - need[1]]
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_long_profile_stays_right_as_holds_come_and_go(seed):
+    dice, one, profile = random.Random(seed), vec[i64]([1]), Profile(vec[i64]([1000]))
+    free, holds = [1000] * 4000, []
+    for _ in range(3000):
+        if len(holds) > 400 and dice.random() < 0.55:
+            (start, end), count = holds.pop(dice.randrange(len(holds))), 1
+        else:
+            holds.append((start := dice.randrange(3000), end := start + dice.randint(1, 900)))
+            count = -1
+        profile.add(one, count, start, end, 0)
+        free[start:end] = [level + count for level in free[start:end]]
+        time = dice.randrange(3900)
+        assert profile.room(one, time, time + 20, 1000) == min(free[time : time + 20])
+
+
 @pytest.mark.parametrize("seed", range(200))
 def test_groups_get_their_nodes_whenever_any_assignment_exists(seed):
     dice, names = random.Random(seed), ["a", "b", "c", "d", "e"]
