@@ -98,6 +98,15 @@ def test_a_class_may_limit_each_of_its_users(replay):
     assert starts(replay(FOUR + "[limits.class.debug]\nper_user = { jobs = 1 }", *jobs)) == [0, 100, 0, 0]
 
 
+@pytest.mark.parametrize("layout", [{}, {"tasks": 4}])
+def test_a_limit_on_nodes_keeps_a_job_from_spreading(replay, layout):
+    cluster = "[nodes.n]\ncount = 2\ncpus = 4\n[limits.user]\nnodes = 1\n"
+    assert hosts(replay(cluster, {"user": "b", "cpus": 3}, {"user": "a", "cpus": 4} | layout)) == [
+        ["n1"],
+        ["n2"],
+    ]
+
+
 def test_a_cycle_puts_starts_on_its_multiples_and_leaves_run_times_alone(replay):
     result = replay(ONE + "[policy]\ncycle = 60", {"submit": 5, "run": 70}, {"submit": 6, "run": 10})
     assert result.jobs.select("start", "end").rows() == [(60, 130), (180, 190)]

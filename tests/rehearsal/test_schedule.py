@@ -118,6 +118,12 @@ def test_a_refusal_names_the_partition_that_comes_closest(replay):
     ]
 
 
+@pytest.mark.parametrize("more", ["", "[reservations.r]\nstart = 500\nend = 600\n"])
+def test_uneven_groups_that_need_too_many_nodes_are_told_so(replay, more):
+    result = replay("[nodes.a]\ncpus = 4\n" + more, {"cpus": 3, "nodes": 2})
+    assert result.never_run["reason"].to_list() == ["needs more nodes than there are"]
+
+
 def test_times_beyond_counting_are_refused(replay):
     with pytest.raises(slotwise.InputError, match="more than a replay can count"):
         replay(1, *[{"run": 1 << 53}] * 600, policy="conservative")

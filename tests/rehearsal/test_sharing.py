@@ -240,3 +240,35 @@ def test_users_share_without_preemption_where_there_are_no_classes():
         {"a": 4},
         {"a": 2, "b": 2},
     ]
+
+
+TWO_CLASSES = (
+    '[classes.low]\npolicy = "fair-share"\nweight = 1\n[classes.high]\nparent = "low"\nweight = 400\n'
+)
+
+
+def on_eight_cpus(tmp_path, *jobs):
+    (tmp_path / "slotwise.toml").write_text('[nodes.n]\ncpus = 8\nmemory = "8G"\n' + TWO_CLASSES)
+    rows = [{"job_id": n, "run": 100, "class": "low", "user": "b"} | job for n, job in enumerate(jobs)]
+    return slotwise.replay(pl.DataFrame(rows), cluster=tmp_path / "slotwise.toml")
+
+
+@pytest.mark.parametrize(
+    ("cpus", "job_class", "start"),
+    [(1, "high", 10), (7, "high", 10), (8, "high", 10), (4, "low", 10), (5, "low", 9000)],
+)
+def test_one_large_job_yields_to_a_job_within_its_due(tmp_path, cpus, job_class, start):
+    large = {"submit": 0, "run": 9000, "cpus": 8, "user": "a"}
+    result = on_eight_cpus(tmp_path, large, {"submit": 10, "cpus": cpus, "class": job_class})
+    assert result.jobs["start"][1] == start
+
+
+def test_a_large_job_yields_only_once(tmp_path):
+    stream = [{"submit": 1000 * n, "cpus": 1, "class": "high"} for n in range(1, 30)]
+    result = on_eight_cpus(tmp_path, {"submit": 0, "run": 9000, "cpus": 8, "user": "a"}, *stream)
+    assert result.jobs.select("start", "preemptions").row(0) == (1100, 1)
+
+
+def test_a_class_that_fills_the_cluster_has_a_share_of_one(tmp_path):
+    jobs = [{"submit": 0, "cpus": cpus, "memory_mb": (8 - cpus) * GB} for cpus in (1, 7)]
+    assert on_eight_cpus(tmp_path, *jobs).shares.select("share", "due").row(0) == pytest.approx((1, 1))

@@ -3,6 +3,9 @@
 A task may displace any fair-share work of a later tier. Within its tier it displaces only work of
 a class, user or job that stays better off than it now is, and only work that began before the last
 arrival or end. So preemptions cannot answer each other for ever.
+
+If that finds nothing, a task that is within its due may *insist*, and take a large run although its
+owner is then worse off. That happens to a task only once, so a wide job cannot starve.
 """
 
 from collections.abc import Iterator
@@ -20,6 +23,9 @@ class Entitlement:
     def __init__(self, ledger: Ledger) -> None:
         self.events: i64 = 0
         """How many jobs have arrived or ended."""
+        self.insists = False
+        self.could_insist = False
+        """Whether a run was passed over that insisting would take."""
         self._ledger: Final = ledger
         self._preemptible: Final = vec[ClassShare]([each for each in ledger.classes if each.preemptible])
 
@@ -29,14 +35,14 @@ class Entitlement:
         holding = self._ledger.holdings[line.holding]
         user = holding.user
         for each in self._preemptible:
-            if each is not user.job_class and self._may_take_from(each, each.smallest, user.job_class, line):
+            if each is not user.job_class and self._may_ask(each, user.job_class, line):
                 return True
         own = user.job_class
         if not own.preemptible:
             return False
-        if _stays_ahead(own.richest - own.smallest, user.used, line):
+        if _is_rich(own.richest, user, line):
             own.richest = _richest_below(own.users, None).used
-            if _stays_ahead(own.richest - own.smallest, user.used, line):
+            if _is_rich(own.richest, user, line):
                 return True
         for other in user.holdings:
             if other.array is not None and _stays_ahead(
@@ -46,8 +52,26 @@ class Entitlement:
         return False
 
     def may_take(self, run: Run, line: Line) -> bool:
-        is_new = run.events == self.events and run.line.tier == line.tier
-        return not is_new and self._is_richer(run, line)
+        if run.events == self.events and run.line.tier == line.tier:
+            return False
+        if self._is_richer(run, line):
+            return True
+        if run.is_repeat or not self._is_over_due(run, line):
+            return False
+        self.could_insist = True
+        return self.insists
+
+    def _is_over_due(self, run: Run, line: Line) -> bool:
+        theirs, ours = self._ledger.holdings[run.line.holding].user, self._ledger.holdings[line.holding].user
+        own = ours.job_class
+        if theirs.job_class is not own:
+            return _is_owed(theirs.job_class, own, line)
+        if theirs is ours or 2 * (ours.used + line.share) > theirs.used + ours.used:
+            return False
+        return (ours.used + line.share) * own.active_users() <= own.used + own.lifted
+
+    def _may_ask(self, theirs: ClassShare, ours: ClassShare, line: Line) -> bool:
+        return self._may_take_from(theirs, theirs.smallest, ours, line) or _is_owed(theirs, ours, line)
 
     def _is_richer(self, run: Run, line: Line) -> bool:
         share = run.line.share
@@ -66,14 +90,10 @@ class Entitlement:
             donors = [each for each in donors if each is ours.job_class]
         donors.sort(key=lambda each: (each is ours.job_class, -each.tier, -each.level(each.used)))
         for each in donors:
-            if each is not ours.job_class and not self._may_take_from(
-                each, each.smallest, ours.job_class, line
-            ):
+            if each is not ours.job_class and not self._may_ask(each, ours.job_class, line):
                 continue
             user = _richest_below(each.users, None)
-            while user.used and (
-                each is not ours.job_class or _stays_ahead(user.used - each.smallest, ours.used, line)
-            ):
+            while user.used and (each is not ours.job_class or _is_rich(user.used, ours, line)):
                 yield from self._runs_of(user, line)
                 user, richer = _richest_below(each.users, user), user
                 if user is richer:
@@ -89,7 +109,7 @@ class Entitlement:
                 if not run.over and not run.lifted:
                     if self.may_take(run, line):
                         yield run
-                    elif holding.array is not None and not self._is_richer(run, line):
+                    elif holding.array is not None and run.events != self.events and not run.is_repeat:
                         break  # its other tasks are no different
 
     def _may_take_from(self, theirs: ClassShare, share: i64, ours: ClassShare, line: Line) -> bool:
@@ -105,6 +125,20 @@ class Entitlement:
             return stays_ahead or (share <= line.share and theirs.is_over_due(theirs.used))
         # Defragmentation: a class with nothing running may clear smaller tasks out of its way.
         return stays_ahead and not ours.used and share < line.share and float(line.share) <= 2 * ours.due
+
+
+def _is_owed(theirs: ClassShare, ours: ClassShare, line: Line) -> bool:
+    """A class with nothing running is owed even a task that is a little more than its due."""
+    if theirs.tier != ours.tier or not theirs.is_over_due(theirs.used):
+        return False
+    is_about_due = not ours.used and ours.level(line.share) < min(1.25, theirs.level(theirs.used))
+    return is_about_due or ours.deserves(line.share)
+
+
+def _is_rich(used: i64, ours: UserShare, line: Line) -> bool:
+    """Whether a user who holds this much might have to give something."""
+    left = used - ours.job_class.smallest
+    return _stays_ahead(left, ours.used, line) or 2 * (ours.used + line.share) <= used + ours.used
 
 
 def _stays_ahead(left: i64, ours: i64, line: Line) -> bool:

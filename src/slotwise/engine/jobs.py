@@ -35,8 +35,11 @@ class Job:
     def precedes(self, other: "Job") -> bool:
         return less(self.rank, self.number, other.rank, other.number)
 
+    def has_repeats(self) -> bool:
+        return self._resumed < len(self._again)
+
     def next_task(self) -> i64:
-        if self._resumed < len(self._again):
+        if self.has_repeats():
             self._resumed += 1
             return self._again[self._resumed - 1]
         self._begun += 1
@@ -176,6 +179,7 @@ class Run:
     def __init__(self, job: Job, option: Option, seats: vec[i64], start: i64, backfilled: bool) -> None:
         self.job: Final = job
         self.line: Final = job.line
+        self.is_repeat: Final = job.has_repeats()
         self.task: Final = job.next_task()
         self.option: Final = option
         self.seats: Final = seats

@@ -9,6 +9,7 @@ from slotwise.engine.dues import Dues
 from slotwise.engine.jobs import Line, Run
 from slotwise.engine.measures import Measures
 from slotwise.engine.shares import ClassShare, Holding, UserShare
+from slotwise.model.resources import CLASS_SLOTS
 
 
 class Ledger:
@@ -22,6 +23,7 @@ class Ledger:
         self.holdings: Final[list[Holding]] = []
         self.version: i64 = 0
         """Rises with every change."""
+        self._measures: Final = measures
         self._rules: Final = classes
         self._singles: Final[dict[tuple[int, str], int]] = {}
         self._vacant: Final[list[int]] = []
@@ -51,8 +53,17 @@ class Ledger:
         for each in self.classes:
             each.used_seconds += float(each.used) * seconds
             each.due_seconds += each.due * seconds
+            for resource in range(len(each.held)):
+                each.held_seconds[resource] += each.held[resource] * seconds
             short = min(max((each.due - float(each.used)) / float(each.grain), -1.0), 1.0)
             each.credit = each.credit + short * seconds if each.waiting else 0.0
+
+    def dominant_seconds(self, each: ClassShare) -> float:
+        """A class's largest share of any one resource, summed over time."""
+        totals = zip(each.held_seconds, self._measures.capacity, self._measures.resources, strict=True)
+        return max(
+            [held / total for held, total, name in totals if total and not name.startswith(CLASS_SLOTS)]
+        )
 
     def want(self, line: Line, tasks: i64) -> None:
         """So many more of a line's tasks are unfinished."""

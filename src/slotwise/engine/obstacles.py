@@ -45,6 +45,9 @@ def _node_obstacle(catalog: Catalog, shape: Shape, owner: Owner) -> Refusal:
                 _group_obstacle(catalog, _rounded(group, rules.quantum), region.members)
                 for group in shape.groups
             ]
+            needed = sum([-(-group.tasks // (group.tasks_per_node or group.tasks)) for group in shape.groups])
+            if not any(found) and needed > region.members.bit_count():
+                found = [Refusal("too few nodes", "nodes", needed, region.members.bit_count())]
             if not any(found):
                 return Refusal("no gap" if catalog.calendar.entries else "no layout")
             obstacles += [each for each in found if each]

@@ -56,6 +56,13 @@ class Preemptor:
     def victims_for(self, line: Line, is_charged: bool, effort: i64) -> list[Run]:
         """Runs whose ends would let a line's job start now, none of them needless; or none."""
         self._reach, self.gave_up, self.looked_at = self._first_reach * effort, False, 0
+        entitlement = self.entitlement
+        entitlement.insists = entitlement.could_insist = False
+        victims = self._victims(line, is_charged)
+        entitlement.insists = not victims and entitlement.could_insist
+        return self._victims(line, is_charged) if entitlement.insists else victims
+
+    def _victims(self, line: Line, is_charged: bool) -> list[Run]:
         for_cap = [] if is_charged else self._clear_under_cap(line)
         victims = None if for_cap is None else self._victims_for_room(line)
         self._restore(for_cap or [])

@@ -42,6 +42,7 @@ class ClassShare:
         """Its standing, and from that its place in its tier's order."""
         self.used_seconds = 0.0
         self.due_seconds = 0.0
+        self.held_seconds: Final = vec[float]([0.0] * resources)
         self.grain: i64 = 1
         """The share of the task that last joined its queue."""
         self.smallest: i64 = FOREVER
@@ -53,6 +54,12 @@ class ClassShare:
         self.users: Final[list[UserShare]] = []
         self.waiting: Final[list[UserShare]] = []
         self.shortlisted: Final[list[UserShare]] = []
+
+    def active_users(self) -> i64:
+        count: i64 = 0
+        for user in self.users:
+            count += i64(user.used > 0 or user.ranking.lines > 0)
+        return count
 
     def deserves(self, share: i64) -> bool:
         return float(self.used + share) <= self.due * ROUNDING

@@ -3,7 +3,6 @@
 import polars as pl
 
 from slotwise.engine.ledger import Ledger
-from slotwise.engine.measures import WHOLE
 from slotwise.formats.fields import unpack
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Node
@@ -76,7 +75,7 @@ def preemptions(rows: pl.DataFrame, loop: Loop) -> tuple[pl.DataFrame, pl.Series
 def shares(finished: pl.DataFrame, sharing: Sharing, ledger: Ledger | None) -> pl.DataFrame:
     if not sharing.classes or ledger is None or finished.is_empty():
         return pl.DataFrame(schema=SHARES)
-    whole = WHOLE * finished.select(pl.col("end").max() - pl.col("submit").min()).item()
+    span = finished.select(pl.col("end").max() - pl.col("submit").min()).item()
     jobs = dict(finished["class"].value_counts().iter_rows())
     given = {each.name: each for each in sharing.classes}
     rows = [
@@ -86,8 +85,8 @@ def shares(finished: pl.DataFrame, sharing: Sharing, ledger: Ledger | None) -> p
             given[each.name].priority,
             given[each.name].weight,
             jobs[each.name],
-            each.used_seconds / whole,
-            each.due_seconds / whole if each.preemptible else None,
+            share := ledger.dominant_seconds(each) / span,
+            share * each.due_seconds / each.used_seconds if each.preemptible else None,
         )
         for each in ledger.classes
         if each.name in jobs

@@ -42,7 +42,7 @@ def word(refusal: Refusal) -> tuple[str, str]:
         ),
         "no such size": (
             "matches no machine's size",
-            f"class {subject} takes only machines of exactly {asked} MB",
+            f"class {subject} takes only machines of the size asked for, {asked} MB in whole quanta",
         ),
         "not in class": ("is not admitted to its class", f"its user is not among those of class {subject}"),
         "over a limit": (

@@ -86,7 +86,7 @@ def schedule(
             loop,
             jobs,
             reader,
-            Layouts(nodes, engine.atlas.is_carved, bool(cluster.sharing.classes)),
+            Layouts(cluster, nodes),
             progress,
         )
 

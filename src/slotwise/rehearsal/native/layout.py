@@ -5,8 +5,9 @@ from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.model.cluster import Node
+from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
+from slotwise.model.priority import NODES
 from slotwise.model.resources import CPUS, SIZES
 
 
@@ -48,14 +49,22 @@ class Numbers:
 
 
 class Layouts:
-    def __init__(self, nodes: list[Node], is_carved: bool, has_classes: bool) -> None:
+    def __init__(self, cluster: Cluster, nodes: list[Node]) -> None:
+        """`nodes` are the engine's: the slots of the cluster's nodes."""
         self._nodes: Final[i64] = len(nodes)
         self._largest: Final[dict[str, int]] = {}
         for node in nodes:
             for name, amount in node.resources.items():
                 self._largest[name] = max(amount, self._largest.get(name, 0))
-        self._never_spreads: Final = is_carved or len(nodes) == 1
-        self._has_classes: Final = has_classes
+        self._never_spreads: Final = len(nodes) == 1 or any(node.slots for node in cluster.nodes)
+        self._has_classes: Final = bool(cluster.sharing.classes)
+        bounds = [each.most for each in cluster.policy.limits] + [
+            each.cap for each in cluster.sharing.classes
+        ]
+        self._counts_nodes: Final = cluster.policy.node_access != "single-task" and any(
+            NODES in each for each in bounds
+        )
+        """A limit on nodes needs to know beforehand how many a job takes."""
 
     def shapes(self, numbers: Numbers, limit: i64, terms: Terms) -> list[Shape]:
         shapes = [Shape(self._groups(numbers, terms), limit, terms.scope)]
@@ -69,18 +78,15 @@ class Layouts:
     def fallbacks(self, numbers: Numbers, terms: Terms) -> list[Numbers]:
         """Other layouts for a job that states none, should its equal tasks be too large for the nodes."""
         totals = numbers.totals
-        if (
-            numbers.nodes
-            or numbers.tasks
-            or numbers.tasks_per_node
-            or terms.groups
-            or self._is_one_task(totals)
-        ):
+        if numbers.nodes or numbers.tasks_per_node or terms.groups:
             return []
-        others = [Numbers(totals, 0, gcd(*[total for name, total in totals.items() if name not in SIZES]), 0)]
+        if not self._counts_nodes and (numbers.tasks or self._is_one_task(totals)):
+            return []
+        counts = [total for name, total in totals.items() if name not in SIZES]
+        others = [Numbers(totals, 0, numbers.tasks or gcd(*counts), 0)]
         nodes = self._fewest_nodes(totals)
-        while nodes <= min(self._nodes, totals[CPUS]):
-            others.append(Numbers(totals, nodes, 0, 0))
+        while nodes <= min(self._nodes, numbers.tasks or totals[CPUS]):
+            others.append(Numbers(totals, nodes, numbers.tasks, 0))
             nodes += 1 + nodes // 2
         return others
 
@@ -95,6 +101,8 @@ class Layouts:
         if per_node:
             tasks = tasks or (nodes * per_node if nodes else i64(totals[CPUS]))
             return [TaskGroup(tasks, _per_task(totals, tasks), per_node, terms.on_hosts)]
+        if self._counts_nodes and not nodes and not self._never_spreads:
+            nodes = min(self._fewest_nodes(totals), tasks or totals[CPUS])
         if nodes and tasks > nodes and tasks % nodes:
             fuller, each = tasks % nodes, tasks // nodes
             uneven = [Placed(fuller, each + 1, terms.on_hosts), Placed(nodes - fuller, each, terms.on_hosts)]
