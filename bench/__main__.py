@@ -8,11 +8,10 @@ import slotwise
 from bench import replay, sharing
 from bench.measure import REFERENCE
 
-COMMANDS = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
 # A command's peak memory starts at that of this process, so those that import Polars come last.
-BENCHMARKS = {
-    each.__name__: each for each in (*COMMANDS, replay.ricc_conservative, sharing.one_pass, replay.library)
-}
+USUAL = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
+SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
+BENCHMARKS = {each.__name__: each for each in (*USUAL, *SLOW, sharing.one_pass, replay.library)}
 
 if not slotwise.COMPILED:
     sys.exit("The engine is not compiled: run `make build`.")

@@ -51,7 +51,17 @@ def in_arrays(history):
     return in_classes(replace(history, jobs=jobs))
 
 
-KINDS = {"--unique": made_unique, "--classes": in_classes, "--arrays": in_arrays}
+def in_single_tasks(history):
+    """As many tasks, each submitted alone, at a load of 95%."""
+    tasks = pl.concat([history.jobs.filter(pl.col("memory_mb") <= 131072, nodes=1, gpus=0)] * 2)
+    work = pl.col("cpus") * pl.col("run")
+    stretch = tasks.head(len(history.jobs)).select(work.sum()).item() / history.jobs.select(work.sum()).item()
+    submit = (history.jobs["submit"] * stretch * LOAD / 0.95).cast(pl.Int64)
+    jobs = tasks.head(len(history.jobs)).with_columns(submit, history.jobs["job_id"])
+    return in_classes(replace(history, jobs=jobs))
+
+
+KINDS = {"--unique": made_unique, "--singles": in_single_tasks, "--wide": in_classes, "--arrays": in_arrays}
 
 if __name__ == "__main__":
     history, cluster = generate(int(sys.argv[1]), NODES, LOAD, SEED)

@@ -2,11 +2,10 @@
 
 import random
 import statistics
-import sys
 import time
 
-from bench.measure import REFERENCE, SLOTWISE, report, run, time_commands
-from bench.replay import BLUE, replay
+from bench.measure import REFERENCE, report, run, time_commands
+from bench.replay import BLUE, generated_inputs, replay
 
 CLASSES = REFERENCE / "ducc/cases/seed-r1522007/ducc.classes"
 
@@ -20,11 +19,15 @@ def fair_share(scratch):
 
 
 def classes(scratch):
-    for what, kind, target in (("in arrays", "--arrays", 10), ("as single and wide jobs", "--classes", 10)):
-        run([sys.executable, "-m", "bench.generated", 1_000_000, scratch, kind])
-        command = [SLOTWISE, "replay", scratch / "jobs.csv", "--cluster", scratch / "slotwise.toml"]
-        [cost] = time_commands([*command, "--classes", CLASSES], rounds=3)
-        report(f"1M tasks in DUCC's classes, {what}", cost.seconds, "s", at_most=target)
+    for what, kind in (("in arrays", "--arrays"), ("submitted one by one", "--singles")):
+        [cost] = time_commands([*generated_inputs(scratch, 1_000_000, kind), "--classes", CLASSES], rounds=3)
+        report(f"1M tasks in DUCC's classes, {what}", cost.seconds, "s", at_most=10)
+
+
+def wide_jobs_in_classes(scratch):
+    """Preempting wide jobs loses so much work that the cluster is overloaded, and the queue grows."""
+    cost = run([*generated_inputs(scratch, 1_000_000, "--wide"), "--classes", CLASSES])
+    report("1M jobs in DUCC's classes, half the load in wide ones", cost.seconds, "s")
 
 
 def one_pass(scratch):

@@ -51,11 +51,11 @@ class Candidates:
         """Call again after trying to start the line's first job."""
         if self._offered <= LOOKS:
             if self._offered and self._lines.size > self._untried + 1:
-                self._sift_again()
+                self._sieve.sift_again(self._lines, self._untried)
             if self._offered == LOOKS:
                 self._sort()
         elif self._offered - self._sorted_at > 16 + self._lines.size // 16:
-            self._sift_again()
+            self._sieve.sift_again(self._lines, self._untried)
             self._sort()
         self._offered += 1
         return self._look() if self._offered <= LOOKS else self._pop()
@@ -90,18 +90,6 @@ class Candidates:
         ):
             return self._size(line) > self._size(other)
         return self._queue.precedes(line, other)
-
-    def _sift_again(self) -> None:
-        anything = self._sieve.survey()
-        lines, kept = self._lines, self._untried
-        for place in range(self._untried, lines.size):
-            line = lines.items[place]
-            if _is_open(line) and anything and self._sieve.offers(line):
-                lines.items[kept] = line
-                kept += 1
-            else:
-                line.missing = max(line.missing, 1)
-        lines.size = kept
 
     def _sort(self) -> None:
         self._last, self._sorted_at, self._by_size.size = None, self._offered, 0

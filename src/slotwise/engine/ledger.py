@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.classes import Classes
@@ -20,7 +21,7 @@ class Ledger:
             for each in classes.in_order
         ]
         self.dues: Final = Dues(self.classes, classes.pool_capacities(measures.resources))
-        self.holdings: Final[list[Holding]] = []
+        self.holdings = vec[Holding]()
         self.version: i64 = 0
         """Rises with every change."""
         self._measures: Final = measures
@@ -125,5 +126,5 @@ class Ledger:
         if self._vacant:
             self.holdings[self._vacant[-1]] = holding
             return self._vacant.pop()
-        self.holdings.append(holding)
+        self.holdings = append(self.holdings, holding)
         return len(self.holdings) - 1

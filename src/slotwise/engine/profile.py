@@ -12,8 +12,6 @@ from mypy_extensions import i64
 
 from slotwise.model.resources import FOREVER
 
-LONG_SHIFT: Final = 256
-
 
 class Profile:
     def __init__(self, capacity: vec[i64]) -> None:
@@ -21,8 +19,6 @@ class Profile:
         self._width: Final[i64] = len(capacity) + 1
         self._rows = extend(append(extend(vec[i64]([-FOREVER]), capacity), FOREVER), capacity)
         self._last: i64 = self._width
-        self._repeats: i64 = 0
-        """About how many rows only repeat the one before."""
         self._last_drop: i64 = -FOREVER
         """No level falls after this time, so a search for the lowest one can stop there."""
 
@@ -118,8 +114,6 @@ class Profile:
                     cell += width
         self._merge(stop)
         self._merge(first)
-        if self._repeats * width * 8 > self._last:
-            self._remove_repeats()
 
     def expect_drop(self, time: i64) -> None:
         """Note a drop that comes from freeing only the front of a hold."""
@@ -149,55 +143,26 @@ class Profile:
         if self._rows[row] == time:
             return row
         width = self._width
-        gap = self._next_repeat(row) if self._repeats else self._last
-        if gap == self._last:
-            gap = self._last = self._last + width
-            if gap == len(self._rows):
-                self._rows = extend(self._rows, self._rows[:])
+        self._last += width
+        if self._last == len(self._rows):
+            self._rows = extend(self._rows, self._rows[:])
         rows = self._rows
-        cell = gap - 1
+        cell = self._last - 1
         while cell >= row:
             rows[cell + width] = rows[cell]
             cell -= 1
         rows[row + width] = time
         return row + width
 
-    def _next_repeat(self, row: i64) -> i64:
-        """The next row that a split can overwrite, or else the last."""
-        row += self._width
-        while row < self._last and not self._is_repeat(row):
-            row += self._width
-        if row < self._last:
-            self._repeats -= 1
-        return row
-
     def _merge(self, row: i64) -> None:
-        """Remove a row that only repeats the one before. Far from the end it is left for a split."""
-        if row == 0 or row >= self._last or not self._is_repeat(row):
+        """Remove a row that only repeats the one before."""
+        rows, width = self._rows, self._width
+        if row == 0 or row == self._last:
             return
-        if self._last - row < LONG_SHIFT:
-            self._remove(row, self._width)
-        else:
-            self._repeats += 1
-
-    def _is_repeat(self, row: i64) -> bool:
-        rows, width = self._rows, self._width
-        cell = row + 1
-        while cell < row + width and rows[cell] == rows[cell - width]:
-            cell += 1
-        return cell == row + width
-
-    def _remove_repeats(self) -> None:
-        rows, width = self._rows, self._width
-        kept: i64 = 0
-        row = width
-        while row <= self._last:
-            for cell in range(width):
-                rows[kept + width + cell] = rows[row + cell]
-            if row == self._last or not self._is_repeat(kept + width):
-                kept += width
-            row += width
-        self._last, self._repeats = kept, 0
+        for cell in range(row + 1, row + width):
+            if rows[cell] != rows[cell - width]:
+                return
+        self._remove(row, width)
 
     def _remove(self, row: i64, cells: i64) -> None:
         rows = self._rows

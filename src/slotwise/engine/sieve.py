@@ -120,10 +120,27 @@ class Sieve:
 
     def wakes(self, line: Line) -> bool:
         """The same test for one line."""
-        return self.offers(line) and self._credit(line)
+        return self._is_offered(line.row * self._width) and self._credit(line)
 
-    def offers(self, line: Line) -> bool:
-        return self._is_offered(line.row * self._width)
+    def sift_again(self, lines: Lines, kept: i64) -> None:
+        """After starts have used some of what was freed. The first `kept` lines stay as they are."""
+        self.survey()
+        cpus = self._offers[0] if self._nodes else i64(0)
+        rows, width, items = self._rows, self._width, lines.items
+        for place in range(kept, lines.size):
+            line = items[place]
+            row = line.row * width
+            if (
+                line.row != NO_ROW
+                and line.missing <= 0
+                and rows[row + NEED] <= cpus
+                and self._is_offered(row)
+            ):
+                items[kept] = line
+                kept += 1
+            else:
+                line.missing = max(line.missing, 1)
+        lines.size = kept
 
     def _is_offered(self, row: i64) -> bool:
         if not self._rows[row + KINDS] & self._kinds or not self._meets(row, 0):
