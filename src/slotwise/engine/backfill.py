@@ -2,6 +2,8 @@
 
 Usually the first start or two use up all that was freed. So the first few candidates are found by
 looking through the list and sifting it again, and only a list that outlasts that is sorted.
+Where many users share and a few nodes were freed, it is quicker still to make no list, and to ask
+the poorest users first.
 """
 
 from typing import Final
@@ -16,6 +18,8 @@ from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER
 
 LOOKS: Final = 3
+FEW_NODES: Final = 16
+MOST_ASKED: Final = 64
 LONG_LIST: Final = 4096
 """A list that is longer is sorted at once."""
 
@@ -26,6 +30,10 @@ class Candidates:
         self._sieve: Final = queue.sieve
         self._by_cpus: Final = policy.backfill == "best-fit" and policy.backfill_metric != "seconds"
         self._by_seconds: Final = policy.backfill == "best-fit" and policy.backfill_metric != "cpus"
+        self._may_ask: Final = (
+            queue.has_shares and policy.backfill == "first-fit" and not policy.backfill_depth
+        )
+        self._asks_left: i64 = 0
         self._lines: Final = Lines()
         self._untried: i64 = 0
         """So many lines at the front of the list may fit anywhere. The others need what was freed."""
@@ -41,14 +49,24 @@ class Candidates:
         for place in range(untried.size):
             self._lines.push(untried.items[place])
         self._untried = untried.size
+        self._asks_left = 0
         if self._sieve.survey():
-            self._sieve.sift(self._lines)
+            if self._may_ask and self._sieve.nodes <= FEW_NODES and untried.size <= MOST_ASKED:
+                self._asks_left = MOST_ASKED
+            else:
+                self._sieve.sift(self._lines)
         if self._lines.size > LONG_LIST:
             self._offered = LOOKS + 1
             self._sort()
 
     def next(self) -> Line | None:
         """Call again after trying to start the line's first job."""
+        if self._asks_left:
+            self._asks_left -= 1
+            if self._asks_left:
+                return self._ask()
+            if self._sieve.survey():
+                self._sieve.sift(self._lines)
         if self._offered <= LOOKS:
             if self._offered and self._lines.size > self._untried + 1:
                 self._sieve.sift_again(self._lines, self._untried)
@@ -67,6 +85,15 @@ class Candidates:
         for line in dict.fromkeys(self._lines.items[: self._lines.size]):
             if _is_open(line):
                 self._queue.untried.push(line)
+
+    def _ask(self) -> Line | None:
+        best = self._look()
+        if self._sieve.survey():
+            for tier in self._queue.tiers:
+                line = tier.first_woken(self._sieve) if tier.lines else None
+                if line is not None:
+                    return line if best is None or self._queue.precedes(line, best) else best
+        return best
 
     def _look(self) -> Line | None:
         best: Line | None = None

@@ -61,6 +61,13 @@ class Line:
         self.owner: Final = owner
         self.options: Final = options
         self.plain: Final = len(options) == 1 and len(options[0].parts) == 1
+        self.shortest: i64 = FOREVER
+        self.fewest_cpus: i64 = FOREVER
+        """The least limit, and the fewest cpus of one node, with which it could start."""
+        for option in options:
+            self.shortest = min(self.shortest, option.limit)
+            for part in option.parts:
+                self.fewest_cpus = min(self.fewest_cpus, part.floor[0])
         self.size: i64 = 0
         self.rank: i64 = FOREVER
         self.number: i64 = FOREVER
@@ -76,6 +83,8 @@ class Line:
         # Kept by the sieve and the catalog
         self.missing: i64 = 0
         """Room for at least this many units must be freed before it is worth trying again."""
+        self.credited: i64 = -1
+        """The timeline's version up to which that has been counted."""
         self.row: i64 = NO_ROW
         self.least = vec[i64]()
         self.possible_until: i64 = -FOREVER

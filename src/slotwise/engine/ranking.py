@@ -7,6 +7,7 @@ from mypy_extensions import i64
 from slotwise.engine.heap import Heap, less
 from slotwise.engine.jobs import Line
 from slotwise.engine.ranker import Ranker
+from slotwise.engine.sieve import Sieve
 from slotwise.model.resources import FOREVER
 
 
@@ -20,6 +21,9 @@ class Ranking:
         self._heap: Heap[Line] = Heap()
         self._spare: Heap[Line] = Heap()
         self._rebuilds: i64 = 0
+        self._fewest_cpus: i64 = 0
+        self._shortest: i64 = 0
+        """No line needs fewer cpus of a node, or has a shorter limit."""
 
     def first(self) -> Line:
         heap = self._heap
@@ -35,8 +39,29 @@ class Ranking:
     def note(self, line: Line) -> None:
         """Call when a line joins, or moves up."""
         self._enter(line)
-        if self._heap.size > 2 * self.lines + 64:
+        if self._heap.size > 2 * self.lines + 8:
             self.rebuild(None)
+
+    def count(self, line: Line, change: i64) -> None:
+        """A line has joined (1) or left (-1)."""
+        self.lines += change
+        self._bound(line)
+
+    def may_be_woken(self, sieve: Sieve) -> bool:
+        return self._fewest_cpus <= sieve.cpus_for(self._shortest)
+
+    def first_woken(self, sieve: Sieve) -> Line | None:
+        """The first of its lines that what was freed makes worth trying."""
+        best: Line | None = None
+        self._fewest_cpus = self._shortest = FOREVER
+        for place in range(self._heap.size):
+            line = self._heap.item(place)
+            if line.is_queued():
+                self._bound(line)
+                may_lead = best is None or less(line.rank, line.number, best.rank, best.number)
+                if may_lead and line.fewest_cpus <= sieve.cpus_for(line.shortest) and sieve.wakes(line):
+                    best = line
+        return best
 
     def rebuild(self, ranker: Ranker | None) -> None:
         old, self._heap, self._spare = self._heap, self._spare, self._heap
@@ -56,6 +81,10 @@ class Ranking:
         self.shortlist.pop()
         return line
 
+    def _bound(self, line: Line) -> None:
+        self._fewest_cpus = min(self._fewest_cpus, line.fewest_cpus)
+        self._shortest = min(self._shortest, line.shortest)
+
     def _enter(self, line: Line) -> None:
         if line.is_queued() and less(line.rank, line.number, line.listed_rank, line.listed_number):
             line.listed_rank, line.listed_number = line.rank, line.number
@@ -74,7 +103,7 @@ class Tier:
     def count(self, line: Line, change: i64) -> None:
         """A line has joined (1) or left (-1)."""
         self.lines += change
-        self._ranking.lines += change
+        self._ranking.count(line, change)
 
     def note(self, line: Line) -> None:
         self._ranking.note(line)
@@ -84,6 +113,9 @@ class Tier:
 
     def first(self) -> Line:
         return self._ranking.first()
+
+    def first_woken(self, sieve: Sieve) -> Line | None:
+        return self._ranking.first_woken(sieve) if self._ranking.may_be_woken(sieve) else None
 
     def first_beside(self, line: Line, in_class: bool) -> Line:
         return line

@@ -192,6 +192,7 @@ class Scheduler:
             option, seats = self.find(line)
         if not len(seats):
             line.missing = self._seating.missing if line.plain else i64(1)
+            self._queue.sieve.note_failure(line)
             return False
         self._take(line, option, seats, passes)
         return True

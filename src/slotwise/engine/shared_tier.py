@@ -10,6 +10,7 @@ from slotwise.engine.ledger import Ledger
 from slotwise.engine.ranker import Ranker
 from slotwise.engine.ranking import Tier
 from slotwise.engine.shares import ClassShare, UserShare
+from slotwise.engine.sieve import Sieve
 from slotwise.model.resources import LARGEST_AMOUNT
 
 
@@ -24,7 +25,7 @@ class SharedTier(Tier):
     def count(self, line: Line, change: i64) -> None:
         user = self._user(line)
         self.lines += change
-        user.ranking.lines += change
+        user.ranking.count(line, change)
         if change > 0:
             user.job_class.grain = line.share
             self._assessed = -1
@@ -44,6 +45,20 @@ class SharedTier(Tier):
 
     def first(self) -> Line:
         return _poorest(self._neediest(False).waiting).ranking.first()
+
+    def first_woken(self, sieve: Sieve) -> Line | None:
+        self._assess()
+        for each in self._classes:
+            best: Line | None = None
+            owner: UserShare | None = None
+            for user in each.waiting:
+                if (owner is None or user.precedes(owner)) and user.ranking.may_be_woken(sieve):
+                    line = user.ranking.first_woken(sieve)
+                    if line is not None:
+                        best, owner = line, user
+            if best is not None:
+                return best
+        return None
 
     def first_beside(self, line: Line, in_class: bool) -> Line:
         user = self._user(line)

@@ -37,7 +37,8 @@ class Sieve:
         # The first is the best of all the others, which are one for each freed node.
         self._offers = vec[i64]([0] * (OFFER * resources))
         self._kinds: i64 = 0
-        self._nodes: i64 = 0
+        self.nodes: i64 = 0
+        """How many freed nodes still have a cpu free, as of the last survey."""
 
     def add(self, line: Line) -> None:
         if not len(line.least):
@@ -53,9 +54,8 @@ class Sieve:
 
     def _least(self, line: Line) -> vec[i64]:
         least = vec[i64]([FOREVER] * self._width)
-        least[KINDS] = 0
+        least[LIMIT], least[KINDS] = line.shortest, 0
         for option in line.options:
-            least[LIMIT] = min(least[LIMIT], option.limit)
             for part in option.parts:
                 least[KINDS] |= part.territory.kinds
                 for resource in range(self._resources):
@@ -76,7 +76,7 @@ class Sieve:
         """Take stock of the nodes freed since the last pass, and say whether they offer anything."""
         timeline, since = self._timeline, self._seen
         node = timeline.first_freed(since)
-        self._kinds = self._nodes = 0
+        self._kinds = self.nodes = 0
         if node == NO_NODE:
             return False
         for cell in range(OFFER * self._resources):
@@ -84,13 +84,13 @@ class Sieve:
         while node != NO_NODE:
             if timeline.profiles[node].free_now(0) > 0:
                 self._kinds |= self._node_kinds[node]
-                self._nodes += 1
+                self.nodes += 1
                 self._note_offer(timeline.profiles[node])
             node = timeline.next_freed(node, since)
-        return self._nodes > 0
+        return self.nodes > 0
 
     def _note_offer(self, profile: Profile) -> None:
-        own = min(self._nodes, MOST_CHECKED) * OFFER * self._resources
+        own = min(self.nodes, MOST_CHECKED) * OFFER * self._resources
         if own == len(self._offers):
             self._offers = extend(self._offers, self._offers[:])
         offers = self._offers
@@ -115,17 +115,25 @@ class Sieve:
             cpus = free if rows[row + LIMIT] <= lasts else left
             if rows[row + NEED] <= cpus and self._is_offered(row):
                 line = self.lines.items[number]
-                if line.missing > 0 and self._credit(line):
+                if self._credit(line):
                     woken.push(line)
 
     def wakes(self, line: Line) -> bool:
         """The same test for one line."""
-        return self._is_offered(line.row * self._width) and self._credit(line)
+        return line.row != NO_ROW and self._is_offered(line.row * self._width) and self._credit(line)
+
+    def cpus_for(self, limit: i64) -> i64:
+        """The most cpus that a freed node offers for so long."""
+        return self._offers[0] if limit <= self._offers[1] else self._offers[2]
+
+    def note_failure(self, line: Line) -> None:
+        """What has been freed so far is of no use to it."""
+        line.credited = self._timeline.version
 
     def sift_again(self, lines: Lines, kept: i64) -> None:
         """After starts have used some of what was freed. The first `kept` lines stay as they are."""
         self.survey()
-        cpus = self._offers[0] if self._nodes else i64(0)
+        cpus = self._offers[0] if self.nodes else i64(0)
         rows, width, items = self._rows, self._width, lines.items
         for place in range(kept, lines.size):
             line = items[place]
@@ -145,12 +153,12 @@ class Sieve:
     def _is_offered(self, row: i64) -> bool:
         if not self._rows[row + KINDS] & self._kinds or not self._meets(row, 0):
             return False
-        if self._nodes == 1 or self._nodes > MOST_CHECKED:
+        if self.nodes == 1 or self.nodes > MOST_CHECKED:
             return True
         offer: i64 = 1
-        while offer <= self._nodes and not self._meets(row, offer):
+        while offer <= self.nodes and not self._meets(row, offer):
             offer += 1
-        return offer <= self._nodes
+        return offer <= self.nodes
 
     def _meets(self, row: i64, offer: i64) -> bool:
         rows, offers = self._rows, self._offers
@@ -164,9 +172,11 @@ class Sieve:
 
     def _credit(self, line: Line) -> bool:
         """Count the most room that the freed nodes can have added, and say whether it is enough."""
-        units: i64 = 1
-        if line.missing > self._nodes:
-            part = line.options[0].parts[0]
-            units = part.most if part.whole else min(part.most, self._offers[0] // part.need[0])
-        line.missing -= units * self._nodes
+        if line.credited != self._timeline.version:
+            line.credited = self._timeline.version
+            units: i64 = 1
+            if line.missing > self.nodes:
+                part = line.options[0].parts[0]
+                units = part.most if part.whole else min(part.most, self._offers[0] // part.need[0])
+            line.missing -= units * self.nodes
         return line.missing <= 0
