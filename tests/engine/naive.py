@@ -5,6 +5,7 @@ It shares only the model with the engine. Every question is answered from the li
 
 import operator
 from dataclasses import dataclass
+from fractions import Fraction
 from itertools import combinations
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Way(NamedTuple):
     exclusive: bool
     barred: set
     inside: object
+    alike: list
 
 
 @dataclass(eq=False)
@@ -67,7 +69,9 @@ class Naive:
         for shape in ask.shapes:
             found = [way for way in self.candidate_ways(shape, ask.owner) if self.earliest(way, []) < FOREVER]
             first_only = shape.scope.node_set and shape.scope.node_set.selection == "firstof"
-            ways += found[:1] if first_only else found
+            for way in found:
+                first = next(other for other in found if other.inside is way.inside)
+                ways += [way] if not first_only or way.alike is first.alike else []
         return ways
 
     def candidate_ways(self, shape, owner):
@@ -82,7 +86,7 @@ class Naive:
                     parts = [part for group in shape.groups for part in self.parts(group, nodes)]
                     parts.sort(key=lambda part: (part.most > 1, len(part.nodes)))
                     if limit <= max_time:
-                        yield Way(parts, limit, scope.exclusive, barred, inside)
+                        yield Way(parts, limit, scope.exclusive, barred, inside, alike)
 
     def partitions(self, name):
         every = self.cluster.partitions
@@ -241,7 +245,7 @@ class Naive:
         keys = {"fifo": ask.rank, "shortest": limit, "smallest": cpus, "least-work": cpus * limit}
         if policy.order == "priority":
             weights = policy.priority
-            points = weights.age * (self.now - eligible) / 60 + weights.size["cpus"] * cpus
+            points = Fraction(weights.age) * (self.now - eligible) / 60 + weights.size["cpus"] * cpus
             keys["priority"] = -(points + weights.points["user"].get(ask.owner.user, 0))
         return 1, keys[policy.order], job
 
@@ -358,7 +362,8 @@ class Naive:
                 if max(ask.submit, ask.earliest) == self.now and self.ways[job]:
                     self.queue += [job] * ask.tasks
             cut_short = self.one_pass(bool(ended) or any(last < edge <= self.now for edge in self.edges))
-            times = [t for ask in self.asks for t in (ask.submit, ask.earliest)]
+            times = [ask.submit for ask in self.asks]
+            times += [self.asks[job].earliest for job, ways in self.ways.items() if ways]
             times += [hold.real_end for hold in self.running] + [plan.start for plan in self.plans]
             times += [self.now + 1] * cut_short + self.edges if self.queue or self.plans else []
             last, self.now = self.now, min((time for time in times if time > self.now), default=FOREVER)
