@@ -8,20 +8,11 @@ import slotwise
 from bench import glue, live_slurm, replay, sharing, snapshots
 from bench.measure import REFERENCE
 
-COMMANDS = (
-    live_slurm.showbf,
-    replay.traces,
-    replay.small,
-    replay.generated,
-    sharing.fair_share,
-    sharing.classes,
-    snapshots.saved_snapshots,
-    glue.glue,
-)
 # A command's peak memory starts at that of this process, so those that import Polars come last.
-BENCHMARKS = {
-    each.__name__: each for each in (*COMMANDS, replay.ricc_conservative, sharing.one_pass, replay.library)
-}
+USUAL = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
+LIVE = (live_slurm.showbf, snapshots.saved_snapshots, glue.glue)
+SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
+BENCHMARKS = {each.__name__: each for each in (*USUAL, *LIVE, *SLOW, sharing.one_pass, replay.library)}
 
 if not slotwise.COMPILED:
     sys.exit("The engine is not compiled: run `make build`.")

@@ -51,7 +51,7 @@ def ideal(total, demands, weights):
     return shares
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 2))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS // 2), 592}))
 def test_equal_tasks_stay_within_one_of_the_ideal(seed):
     dice = Dice(seed)
     nodes, size = dice.randint(1, 8), dice.randint(1, 3)
@@ -130,7 +130,7 @@ def carved(node, dice):
     return replace(node, slots=tuple(Slot(f"slot{n}", half, dice.chance(0.5)) for n in (1, 2)))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 740, 1138}))  # these overdraw a node by a claim
 def test_no_room_idles_that_a_waiting_task_may_use_and_every_task_finishes_once(seed):
     cluster, asks = with_classes(seed)
     cluster = replace(cluster, policy=replace(cluster.policy, backfill="first-fit", backfill_depth=0))
@@ -146,7 +146,7 @@ def test_no_room_idles_that_a_waiting_task_may_use_and_every_task_finishes_once(
     for job, ask in enumerate(asks):
         tasks = [start.task for start in starts if start.job == job]
         assert tasks == list(range(ask.tasks)) or job in refused
-    assert all(asks[job].owner.job_class in "abcd" for _, job in driver.preemptions)
+    assert all(asks[job].owner.job_class in "abcd" for _, job, _ in driver.preemptions)
     assert Driver(cluster, asks).run() == outcome
 
 
@@ -159,6 +159,5 @@ def test_preemption_settles_while_nothing_arrives_or_ends(seed):
     driver = Driver(cluster, asks)
     starts, _ = driver.run()
     events = sorted({ask.submit for ask in asks} | {start.end for start in starts})
-    instants = {time for time, _ in driver.preemptions}
-    rounds_after_one_event = Counter(bisect(events, time) for time in instants)
-    assert max(rounds_after_one_event.values(), default=0) <= 5
+    between_events = Counter((bisect(events, time), job, task) for time, job, task in driver.preemptions)
+    assert max(between_events.values(), default=0) <= 2  # once by its own tier, and once by an earlier one

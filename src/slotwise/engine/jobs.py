@@ -35,8 +35,11 @@ class Job:
     def precedes(self, other: "Job") -> bool:
         return less(self.rank, self.number, other.rank, other.number)
 
+    def has_repeats(self) -> bool:
+        return self._resumed < len(self._again)
+
     def next_task(self) -> i64:
-        if self._resumed < len(self._again):
+        if self.has_repeats():
             self._resumed += 1
             return self._again[self._resumed - 1]
         self._begun += 1
@@ -58,6 +61,13 @@ class Line:
         self.owner: Final = owner
         self.options: Final = options
         self.plain: Final = len(options) == 1 and len(options[0].parts) == 1
+        self.shortest: i64 = FOREVER
+        self.fewest_cpus: i64 = FOREVER
+        """The least limit, and the fewest cpus of one node, with which it could start."""
+        for option in options:
+            self.shortest = min(self.shortest, option.limit)
+            for part in option.parts:
+                self.fewest_cpus = min(self.fewest_cpus, part.floor[0])
         self.size: i64 = 0
         self.rank: i64 = FOREVER
         self.number: i64 = FOREVER
@@ -73,6 +83,8 @@ class Line:
         # Kept by the sieve and the catalog
         self.missing: i64 = 0
         """Room for at least this many units must be freed before it is worth trying again."""
+        self.credited: i64 = -1
+        """The timeline's version up to which that has been counted."""
         self.row: i64 = NO_ROW
         self.least = vec[i64]()
         self.possible_until: i64 = -FOREVER
@@ -176,6 +188,7 @@ class Run:
     def __init__(self, job: Job, option: Option, seats: vec[i64], start: i64, backfilled: bool) -> None:
         self.job: Final = job
         self.line: Final = job.line
+        self.is_repeat: Final = job.has_repeats()
         self.task: Final = job.next_task()
         self.option: Final = option
         self.seats: Final = seats

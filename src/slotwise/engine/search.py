@@ -30,6 +30,10 @@ class Search:
         return self.earliest_from(option, self.fit.timeline.now, among, blocked)
 
     def earliest_from(self, option: Option, start: i64, among: vec[i64], blocked: bool) -> i64:
+        if len(option.only_seat):
+            return self.fit.earliest(
+                option.parts[0], option.only_seat[0], 1, option.limit, start, FOREVER, FOREVER
+            )
         if len(option.parts) == 1:
             part = option.parts[0]
             return self._for_part(part, option, start, among if len(among) else part.territory.nodes, blocked)

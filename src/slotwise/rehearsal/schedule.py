@@ -76,7 +76,7 @@ class Stage:
         nodes = self.engine.atlas.nodes
         speeds = _speeds(nodes) if cluster.scale_run_times else []
         self.loop = Loop(self.engine, now, to_vec(self.rows["run"]), speeds, hosts and len(nodes) > 1)
-        self.layouts = Layouts(nodes, self.engine.atlas.is_carved, bool(cluster.sharing.classes))
+        self.layouts = Layouts(cluster, nodes)
 
     def feed(self, jobs: pl.DataFrame, progress: Progress | None = None) -> None:
         """Let the next of its jobs arrive."""
