@@ -5,7 +5,6 @@ import polars as pl
 from slotwise.engine.ledger import Ledger
 from slotwise.formats.fields import unpack
 from slotwise.model.classes import Sharing
-from slotwise.model.cluster import Node
 from slotwise.model.resources import FOREVER
 from slotwise.rehearsal import refusals
 from slotwise.rehearsal.columns import to_frame, to_series
@@ -38,21 +37,14 @@ def with_times(rows: pl.DataFrame, loop: Loop) -> pl.DataFrame:
     )
 
 
-def with_hosts(rows: pl.DataFrame, loop: Loop, nodes: list[Node]) -> pl.DataFrame:
+def with_hosts(rows: pl.DataFrame, loop: Loop) -> pl.DataFrame:
     """Replaces the hosts that jobs asked for with those that they ran on."""
     rows = rows.drop("hosts", strict=False)
-    if not len(loop.hosts):
-        return rows
-    seats = to_frame(loop.hosts, "row", "node")
-    runs = seats["row"].rle().struct.unnest()  # a row's seats stand together
-    names = pl.Series([node.name for node in nodes]).gather(seats["node"])
-    joined = seats.select(pl.col("row").rle_id().set_sorted(), hosts=names).group_by(
-        "row", maintain_order=True
+    return (
+        rows.with_columns(hosts=pl.Series(loop.places).gather(to_series(loop.place_of)))
+        if len(loop.place_of)
+        else rows
     )
-    hosts = joined.agg(pl.col("hosts").str.join(","))["hosts"]
-    place = pl.repeat(None, len(rows), dtype=pl.UInt32, eager=True)
-    place.scatter(runs["value"], pl.int_range(len(runs), dtype=pl.UInt32, eager=True))
-    return rows.with_columns(hosts.gather(place))
 
 
 def never_run(rows: pl.DataFrame, loop: Loop) -> pl.DataFrame:

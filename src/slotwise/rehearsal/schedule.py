@@ -120,7 +120,7 @@ def schedule(
     rows, loop, engine, oversized = stage.rows, stage.loop, stage.engine, stage.oversized
     if "user" not in rows:
         rows = rows.with_columns(user=pl.lit(None, pl.String))
-    rows = outcome.with_hosts(outcome.with_times(rows, loop), loop, engine.atlas.nodes)
+    rows = outcome.with_hosts(outcome.with_times(rows, loop), loop)
     preemptions = pl.DataFrame(schema=PREEMPTIONS)
     if cluster.sharing.classes:
         preemptions, counts = outcome.preemptions(rows, loop)

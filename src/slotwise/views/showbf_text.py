@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime
 from itertools import groupby
 from typing import TYPE_CHECKING, Final
 
 from slotwise.model.classes import ANYONE
 from slotwise.model.resources import GPUS
+from slotwise.views.outlook import date_of
 from slotwise.views.showbf import Backfill
 from slotwise.views.windows import Window
 
@@ -66,8 +66,7 @@ def maui_duration(seconds: int | None) -> str:
 def _heading(answer: Backfill) -> str:
     snapshot, owner = answer.snapshot, answer.owner
     user, group = (EVERYONE if name == ANYONE else name for name in (owner.user, owner.group))
-    zone = snapshot.cluster.timezone or (None if snapshot.source in ("slurm", "htcondor") else UTC)
-    date = datetime.fromtimestamp(snapshot.time, zone).ctime()[:19]
+    date = date_of(snapshot, snapshot.time).ctime()[:19]
     partition = answer.partition or EVERY_PARTITION
     return f"backfill window (user: '{user}' group: '{group}' partition: {partition}) {date}"
 

@@ -35,12 +35,13 @@ class Loop:
         """Triples: a row, and the start and end of an attempt that was preempted."""
         self.reshaped: Final[list[tuple[int, int, int]]] = []
         """The row, cpus and limit of each job that ran in another shape than its first."""
-        self.hosts = vec[i64]()
-        """Pairs: a row, and a node that it ran on."""
+        self.places: Final = [node.name for node in engine.atlas.nodes]
+        """The name of each node, then the names of the nodes of each job that had several."""
+        self.place_of: Final = self.starts[:] if hosts else vec[i64]()
+        """For each row, its index in those."""
         self.finished: i64 = 0
         self._engine: Final = engine
         self._speeds: Final = vec[float](speeds)
-        self._notes_hosts: Final = hosts
         self._ends: Final[Heap[Run]] = Heap()
         """By when the engine learns of each end; the tie is the run time."""
         self._explained: Final[dict[Line, int]] = {}
@@ -131,9 +132,12 @@ class Loop:
             self.reshaped.append(
                 (row, _cpus(run, run.option.shape), run.job.line.shapes[run.option.shape].limit)
             )
-        if self._notes_hosts:
-            for seat in range(0, len(run.seats), SEAT):
-                self.hosts = append(append(self.hosts, row), run.seats[seat])
+        if len(self.place_of):
+            self.place_of[row] = run.seats[0] if len(run.seats) == SEAT else self._add_place(run.seats)
+
+    def _add_place(self, seats: vec[i64]) -> i64:
+        self.places.append(",".join([self.places[seats[seat]] for seat in range(0, len(seats), SEAT)]))
+        return len(self.places) - 1
 
     def _collect_refused(self) -> None:
         for job in self._engine.refused:
