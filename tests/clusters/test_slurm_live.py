@@ -76,7 +76,7 @@ def test_neither_users_text_nor_the_callers_settings_change_a_snapshot(version, 
             " StartTime=2020-01-01T00:00:00 Partition=mixed ReqNodeList=g1 NodeList= SchedNodeList=g[1-2]"
             " NumNodes=2 Command=\N{SNOWMAN}\nJobId=77 JobName=z"
         )
-        forger = slurm.submit("bob", "-H -t 5", "-J", forged, "--comment", forged)
+        forger = slurm.submit("bob", "-H -t 5", "-J", forged, "--comment", forged, "-A", "a UserId=b")
         slurm.submit("alice", "-N4 -t 120")
         slurm.sandbox.run(
             "scontrol", "update", "nodename=g2", "state=drain", "reason=fan State=IDLE\nNodeName=g9"

@@ -2,12 +2,14 @@
 
 import calendar
 import random
+import re
 import shutil
 import time
 
 import pytest
 
 from slotwise.clusters.slurm import QUERIES, is_present, read_recorded, take_snapshot
+from slotwise.clusters.slurm.assembly import Answers, assemble
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.native.slurm_fields import generic_resources, time_at
 from slotwise.formats.native.slurm_holds import reconcile
@@ -84,6 +86,28 @@ def test_a_cut_answer_is_never_a_smaller_cluster(altered, name, kept):
     text = (SCENARIOS / "maintenance/24.11" / name).read_text()
     with pytest.raises(UnreachableError):
         altered("maintenance", name, text, text[: int(len(text) * kept)])
+
+
+def marked(date):
+    return f"mark{time_at(date[0], 0, '')}"
+
+
+def test_no_text_of_one_job_changes_another():
+    folder, rng = SCENARIOS / "staircase/24.11", random.Random(3)
+    texts = [re.sub(r"\d{4}-\d\d-\d\dT\S+", marked, (folder / name).read_text()) for name in QUERIES]
+    words = [*(folder / JOBS).read_text().split(), *(f"\nJobId={n} JobName=" for n in range(9)), "\n", "\x1b"]
+    first, own, *rest = texts[0].splitlines(keepends=True)
+
+    def others(record):
+        snapshot = assemble(Answers("".join([first, record, *rest]), *texts[1:], ""), "mark")
+        assert (len(snapshot.running), len(snapshot.waiting)) == (2, 2)
+        plans = [(job.id, job.owner, job.planned_start, job.planned_holds) for job in snapshot.waiting]
+        return snapshot.running[0], sorted(plans)
+
+    for _ in range(300):
+        key = rng.choice([" JobName=", " Account=", " Command=", " StdOut="])
+        text = " ".join(rng.choices(words, [30 if "\n" in word else 1 for word in words], k=40))
+        assert others(own.replace(key, key + text)) == others(own), text
 
 
 def test_a_missing_node_is_noticed(altered):

@@ -15,6 +15,7 @@ from slotwise.model.resources import FOREVER, GPUS
 NO_TIME: Final = -1
 _NOTHING: Final = ("(null)", "N/A", "None", "none")
 _MOST_DIGITS: Final = 15
+_MOST_DEVICES: Final = 1 << 36
 _SIZE: Final = re.compile(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)")
 _DURATION: Final = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):(\d\d):(\d\d)")
 _GRES: Final = re.compile(
@@ -108,5 +109,5 @@ def generic_resources(value: str) -> dict[str, int]:
         name = GPUS if match[1] == "gpu" else match[1]
         for key in [name] if match[2] in (None, "no_consume") else [name, f"{name}:{match[2]}"]:
             if count:
-                found[key] = found.get(key, 0) + count
+                found[key] = min(found.get(key, 0) + count, _MOST_DEVICES)
     return found

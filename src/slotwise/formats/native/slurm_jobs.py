@@ -20,6 +20,7 @@ from slotwise.model.snapshot import RunningJob, WaitingJob, WaitState
 HEAD: Final = "JobId="
 _HOLDING: Final = frozenset(["RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"])
 _WAITING: Final = frozenset(["PENDING", "REQUEUED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD"])
+_ID: Final = re.compile(r"[0-9]+(?:_[0-9]+)?")
 _TASK_RANGE: Final = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 
 
@@ -43,6 +44,8 @@ class JobListing:
         # Places in the record at hand.
         self._head: i64 = 0
         self._user: i64 = 0
+        self._priority: i64 = 0
+        self._account: i64 = 0
         self._state: i64 = 0
         self._submit: i64 = 0
         self._end: i64 = 0
@@ -70,7 +73,8 @@ class JobListing:
             head: i64 = self._user
             while head > first:
                 head = self._head = max(first, self._text.rfind("\n" + HEAD, first, head) + 1)
-                if self._identify()[0] not in taken:
+                job_id = self._identify()[0]
+                if job_id not in taken and _ID.fullmatch(job_id):
                     break
             self._add()
 
@@ -85,7 +89,9 @@ class JobListing:
         text = self._text
         self._head, self._submit = head, submit
         self._state = self._before(" JobState=", head, submit)
-        self._user = self._before(" UserId=", head, self._state)
+        self._account = self._before(" Account=", head, self._state)
+        self._priority = self._before(" Priority=", head, self._account)
+        self._user = self._before(" UserId=", head, self._priority)
         end: i64 = text.find("\n", submit) + 1
         while 0 < end < len(text) and text[end : end + len(HEAD)] != HEAD:
             end = text.find("\n", end) + 1
@@ -130,10 +136,11 @@ class JobListing:
         placed = self._after(" NodeList=", partition)
         sizes = self._after(" NumNodes=", placed)
         job_id, tasks = self._identify()
-        priority = number_at(text, self._after(" Priority=", self._user) + len(" Priority="))
+        priority = number_at(text, self._priority + len(" Priority="))
         state, reason = self._wait()
         earliest = self._time(" EligibleTime=", eligible)
-        if not priority:
+        expected = self._time(" StartTime=", start)
+        if not priority and expected == NO_TIME:
             state = "held"
         elif earliest > self._now and state == "idle":
             state = "deferred"
@@ -142,7 +149,6 @@ class JobListing:
         job = WaitingJob(job_id, self._owner(), submit, shapes, tasks, float(priority), state, reason)
         if earliest > self._now:
             job.earliest_start = earliest
-        expected = self._time(" StartTime=", start)
         if expected != NO_TIME and state != "held":
             self._plan(job, expected, field(text[placed:sizes], " SchedNodeList="))
         self.waiting.append(job)
@@ -172,9 +178,7 @@ class JobListing:
 
     def _owner(self) -> Owner:
         text = self._text
-        account = self._before(" Account=", self._user, self._state)
-        key = word_at(text, self._user + 1, account)
-        key += word_at(text, self._user + len(key) + 2, account) + text[account : self._state]
+        key = text[self._user : self._priority] + text[self._account : self._state]
         owner = self._owners.get(key)
         if owner is None:
             record = text[self._user : self._state].encode("latin-1").decode(errors="replace")
