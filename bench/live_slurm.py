@@ -12,14 +12,15 @@ CPUS, MEMORY, PER_PARTITION, PLANNED = 64, 256_000, 2500, 500
 
 
 def showbf(scratch):
+    _measure("6 nodes", SMALL, scratch, 0.25)
     write_cluster(scratch / "large", nodes=10_000, jobs=100_000)
-    for what, folder, target in (
-        ("6 nodes", SMALL, 0.25),
-        ("10,000 nodes and 100,000 jobs", scratch / "large", 1),
-    ):
-        path = f"PATH={serve(folder, scratch / 'bin')}"
-        (cost,) = time_commands(["env", path, SLOTWISE, "showbf", "--from", "slurm"])
-        report(f"showbf on Slurm, {what}", cost.seconds, "s", f"{cost.megabytes:.0f} MB", at_most=target)
+    _measure("10,000 nodes and 100,000 jobs", scratch / "large", scratch, 1)
+
+
+def _measure(what, recording, scratch, target):
+    path = f"PATH={serve(recording, scratch / 'bin')}"
+    (cost,) = time_commands(["env", path, SLOTWISE, "showbf", "--from", "slurm"])
+    report(f"showbf on Slurm, {what}", cost.seconds, "s", f"{cost.megabytes:.0f} MB", at_most=target)
 
 
 def write_cluster(folder, nodes, jobs):

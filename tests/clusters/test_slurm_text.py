@@ -110,6 +110,18 @@ def test_no_text_of_one_job_changes_another():
         assert others(own.replace(key, key + text)) == others(own), text
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("NodeName=n4 CoreIDs=0-5", "", [({"n4"}, 6)]),
+        ("Nodes=n4", "Nodes=n[3-4]", [({"n3"}, None), ({"n4"}, 6)]),
+    ],
+)
+def test_reserved_cores_are_counted_node_by_node(altered, old, new, expected):
+    reservations = altered("core_reservation", RESERVATIONS, old, new).cluster.reservations
+    assert [(each.nodes, each.cpus) for each in reservations] == expected
+
+
 def test_a_missing_node_is_noticed(altered):
     last = (SCENARIOS / "gpus/24.11" / NODES).read_text().splitlines(keepends=True)[-1]
     with pytest.raises(UnreachableError, match="lacks n4"):

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 
 from slotwise.clusters.slurm.config import Config
-from slotwise.formats.native.slurm_fields import NO_TIME, duration, field, hosts, names, time_at
+from slotwise.formats.native.slurm_fields import NO_TIME, duration, field, hosts, names, number, time_at
 from slotwise.model.cluster import Admission, Node, Partition
 from slotwise.model.reservation import Access, Reservation
-from slotwise.model.resources import FOREVER
+from slotwise.model.resources import CPUS, FOREVER
 
 
 def records(text: str, kind: str) -> dict[str, str]:
@@ -72,10 +72,9 @@ def reservations(name: str, record: str, nodes: dict[str, Node], config: Config)
     start, end = (time_at(field(record, key), 0, config.mark) for key in (" StartTime=", " EndTime="))
     if start == NO_TIME:
         raise ValueError(f"the reservation {name} has no start")
-    cores = dict(re.findall(r" NodeName=(\S+) CoreIDs=([\d,-]+)", record))
     by_cpus: dict[int | None, list[str]] = defaultdict(list)
-    for host in filter(nodes.__contains__, hosts(field(record, " Nodes="))):
-        by_cpus[_count(cores[host]) * nodes[host].cpus_per_core if host in cores else None].append(host)
+    for host, cpus in _set_aside(record, nodes).items():
+        by_cpus[cpus].append(host)
     users, groups, accounts = (names(field(record, key)) for key in (" Users=", " Groups=", " Accounts="))
     access = Access(users, groups, accounts)
     until = None if end == NO_TIME else end
@@ -83,6 +82,16 @@ def reservations(name: str, record: str, nodes: dict[str, Node], config: Config)
         Reservation(name, frozenset(members), start, until, cpus=cpus, access=access, by_name=True)
         for cpus, members in by_cpus.items()
     ]
+
+
+def _set_aside(record: str, nodes: dict[str, Node]) -> dict[str, int | None]:
+    """By node, a reservation's cpus. None is all of them."""
+    members = [nodes[host] for host in hosts(field(record, " Nodes=")) if host in nodes]
+    total = number(record, " TRES=cpu=")
+    if len(members) == 1 and 0 < total < members[0].resources[CPUS]:  # 22.05 does not always list the cores
+        return {members[0].name: total}
+    cores = dict(re.findall(r" NodeName=(\S+) CoreIDs=([\d,-]+)", record))
+    return {node.name: _count(cores.get(node.name, "")) * node.cpus_per_core or None for node in members}
 
 
 def _count(ranges: str) -> int:
