@@ -30,6 +30,15 @@ for ad in collector.query(htcondor2.AdType.Schedd):
 
 
 def glue(scratch):
+    import pytest
+
+    try:
+        _compare(scratch)
+    except pytest.skip.Exception as missing:
+        print(f"GLUE is not measured: it {missing}")
+
+
+def _compare(scratch):
     from tests.testbed.htcondor import htcondor_pool
     from tests.testbed.sandbox import wait_for
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from slotwise.garbage import no_garbage_collection
 from slotwise.model.snapshot import Snapshot
 
 
@@ -36,4 +37,5 @@ def take_snapshot(query: Query | None = None) -> Snapshot:
     from slotwise.clusters.htcondor.queries import ask
 
     query = query or Query()
-    return snapshot_of(ask(query), query.queue_attribute)
+    with no_garbage_collection():
+        return snapshot_of(ask(query), query.queue_attribute)
