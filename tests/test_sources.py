@@ -12,6 +12,7 @@ def schedulers(monkeypatch):
     """Says which are present. Each answers with a snapshot that is named for how it was asked."""
 
     def install(*present):
+        monkeypatch.setenv("SLURM_CONF", "slurm.conf")
         for name, module in (("slurm", slurm), ("htcondor", htcondor)):
             monkeypatch.setattr(module, "is_present", lambda name=name: name in present)
             monkeypatch.setattr(
@@ -50,6 +51,29 @@ def test_none_or_several_need_a_choice(cli, schedulers, tmp_path, present, words
     assert outcome.code == 2
     assert words in outcome.err
     assert "--from" in outcome.err
+
+
+@pytest.mark.parametrize("sign", ["SLURM_CONF", "SLURM_CONF_SERVER", "a file", "its own build"])
+def test_a_bare_slurm_client_gives_way_to_htcondor(schedulers, monkeypatch, tmp_path, sign):
+    client, config = tmp_path / "scontrol", tmp_path / "slurm.conf"
+    client.touch(0o755)
+    schedulers("slurm", "htcondor")
+    monkeypatch.setattr("os.environ", {"PATH": str(tmp_path)})
+    monkeypatch.setattr(slurm, "PACKAGED_CLIENTS", (str(client),))
+    monkeypatch.setattr(slurm, "CONFIGS", (str(config),))
+    assert slotwise.snapshot().source == "htcondor"
+    with monkeypatch.context() as alone:
+        alone.setattr(htcondor, "is_present", lambda: False)
+        assert slotwise.snapshot().source == "slurm"
+
+    if sign == "a file":
+        config.touch()
+    elif sign == "its own build":
+        monkeypatch.setattr(slurm, "PACKAGED_CLIENTS", ())
+    else:
+        monkeypatch.setenv(sign, "somewhere")
+    with pytest.raises(slotwise.InputError, match="both"):
+        slotwise.snapshot()
 
 
 def test_a_silent_cluster_exits_with_3_and_spares_the_old_file(cli, monkeypatch, saved):

@@ -29,7 +29,7 @@ def advise(snapshot, probe):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_no_false_promise_is_certain_and_nearly_all_answers_are_right(version):
+def test_no_wrong_answer_is_certain_and_nearly_all_answers_are_right(version):
     answers = [
         (f"{path.parts[-3]}: {probe['args']}", probe["started"], advise(read_recorded(path.parent), probe))
         for path in sorted(SCENARIOS.glob(f"*/{version}/probes.json"))
@@ -37,6 +37,6 @@ def test_no_false_promise_is_certain_and_nearly_all_answers_are_right(version):
     ]
     wrong = [(what, answer) for what, started, answer in answers if answer.starts_now != started]
     assert len(answers) == 108
-    assert [what for what, answer in wrong if answer.starts_now and answer.certain] == []
+    assert [what for what, answer in wrong if answer.certain] == []
     assert len(wrong) <= 8, [what for what, _ in wrong]
     assert sum(answer.certain for *_, answer in answers) >= 90

@@ -164,6 +164,38 @@ def test_nodes_that_are_likely_taken_are_left_out():
     assert (answer.starts_now, answer.certain, kinds(answer)) == (False, False, ["plan", "hidden"])
 
 
+def test_a_job_that_ends_before_what_is_hidden_is_certain():
+    snapshot = busy(hidden=[Hidden("Something.", frozenset(["n2", "n3"]), after=NOW + 2 * HOUR)])
+    assert [each.certain for each in windows(Outlook(snapshot), WindowQuery())] == [True, False]
+    assert [slotwise.when(snapshot, time=2 * HOUR + more).certain for more in (0, 1)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("site", "behind_a_plan", "behind_a_job"),
+    [
+        ({}, True, True),
+        ({"first_come": False}, False, True),
+        ({"preempts": True}, False, False),
+        ({"cluster": Cluster(NODES, policy=PRESETS["sjf"])}, False, True),
+        ({"cluster": Cluster(NODES, policy=replace(PRESETS["sjf"], keep_reservations=True))}, True, True),
+    ],
+)
+def test_not_now_is_certain_only_if_the_job_cannot_get_ahead(site, behind_a_plan, behind_a_job):
+    answers = [slotwise.when(busy(**site), nodes=nodes, time="3h") for nodes in (2, 3)]
+    assert [(each.starts_now, each.certain) for each in answers] == [
+        (False, behind_a_plan),
+        (False, behind_a_job),
+    ]
+
+
+def test_a_higher_tier_may_get_ahead_of_a_plan():
+    tiers = (Partition("low", NAMES, default=True, tier=1), Partition("high", NAMES, tier=2))
+    snapshot = busy(cluster=Cluster(NODES, tiers))
+    snapshot.waiting[0].shapes = shapes(2, 8, HOUR, "low")
+    answers = [slotwise.when(snapshot, nodes=2, time="3h", partition=name) for name in ("low", "high")]
+    assert [each.certain for each in answers] == [True, False]
+
+
 def test_a_start_is_certain_only_away_from_what_is_hidden():
     snapshot = busy(hidden=[Hidden("Something.", frozenset(["n2"]))], start_delay=30)
     assert [each.certain for each in windows(Outlook(snapshot), WindowQuery())] == [False, True]

@@ -79,6 +79,8 @@ def present_scheduler(ssh: str | None) -> str:
     found = [name for name, each in zip(LIVE, (slurm, htcondor), strict=True) if each.is_present()]
     if not found:
         raise InputError(f"neither Slurm nor HTCondor is here. Which cluster? {_CHOICES}; or give --ssh HOST")
+    if len(found) > 1 and slurm.is_only_installed():
+        return "htcondor"
     if len(found) > 1:
         raise InputError("both Slurm and HTCondor are here. Which one? Give --from slurm or --from htcondor")
     return found[0]

@@ -301,6 +301,8 @@ class Snapshot(Record):
     notices: list[str] = []
     schedds: list[Schedd] = []
     queue_attribute: str = ""
+    first_come: bool = True
+    preempts: bool = False
 
 
 class Document(Record):

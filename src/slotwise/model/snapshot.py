@@ -107,3 +107,7 @@ class Snapshot:
     schedds: list[Schedd] = field(default_factory=list)
     queue_attribute: str = ""
     """The attribute that gave each HTCondor job its class. With none, that is the name of its schedd."""
+    first_come: bool = True
+    """The source's priorities rank a new job below all that wait."""
+    preempts: bool = False
+    """The source may stop running jobs to start a new one."""

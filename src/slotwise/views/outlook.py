@@ -11,7 +11,7 @@ from slotwise.garbage import no_garbage_collection
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.snapshot import Hidden, Snapshot
 
 EVERYONE: Final = Owner(ANYONE)
 """Maui's [ALL]: enters reservations that list users, groups or accounts, and is held to no one's limits."""
@@ -39,12 +39,17 @@ class Outlook:
         with no_garbage_collection():
             return Board(self.snapshot, FOREVER)
 
-    def hidden_on(self, nodes: Iterable[str]) -> tuple[str, ...]:
-        """What the source hides that matters on some of these nodes or slots."""
-        if not self.snapshot.hidden:
+    def hidden_within(self, seconds: int) -> list[Hidden]:
+        """What the source hides that could matter to a job of that length, if it started now."""
+        end = self.snapshot.time + self.snapshot.start_delay + seconds
+        return [each for each in self.snapshot.hidden if each.after < end]
+
+    def hidden_on(self, nodes: Iterable[str], seconds: int = FOREVER) -> tuple[str, ...]:
+        """Of that, what matters on some of these nodes or slots."""
+        hidden = self.hidden_within(seconds)
+        if not hidden:
             return ()
         names = {each for name in nodes for each in (name, name.partition("@")[2])}
-        hidden = self.snapshot.hidden
         return tuple(dict.fromkeys(h.what for h in hidden if not h.nodes or not names.isdisjoint(h.nodes)))
 
 

@@ -64,9 +64,7 @@ class Backfill:
 
     def is_certain(self, node: str, seconds: int | None) -> bool:
         """Whether nothing that is hidden can matter to a job of that length on a node or slot."""
-        snapshot, names = self.snapshot, {node, node.partition("@")[2]}
-        end = FOREVER if seconds is None else snapshot.time + snapshot.start_delay + seconds
-        return all(end <= h.after or (h.nodes and names.isdisjoint(h.nodes)) for h in snapshot.hidden)
+        return not self.outlook.hidden_on([node], FOREVER if seconds is None else seconds)
 
     def sbatch(self, window: Window) -> str | None:
         """The flags of a job that fills a window. None where there is no such job, or no sbatch."""

@@ -1,5 +1,6 @@
 """Whether a job of a given shape starts now, or when, and what would start it now."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -65,22 +66,47 @@ def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None, afte
     later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)
     if fits:
         return later
-    hidden = list(outlook.hidden_on(board.names_for(line)))
+    hidden = [*outlook.hidden_on(board.names_for(line)), *_ways_ahead(outlook, shapes, owner)]
     reasons, fixes = obstacles(outlook, shapes, owner), changes(outlook, shapes[0], owner)
     if start == FOREVER:
         reasons += endless(snapshot, board.names_for(line))
     return replace(later, certain=not hidden, hidden=hidden, reasons=reasons, changes=fixes)
 
 
+def _ways_ahead(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator[str]:
+    """How a job that does not fit behind the others might start all the same."""
+    snapshot = outlook.snapshot
+    if snapshot.preempts and snapshot.running:
+        yield "The scheduler preempts, so it may stop running jobs to start this one."
+    if _may_outrank(snapshot, outlook.board.line(shapes, owner)):
+        unplanned = outlook.unplanned
+        if unplanned.seats_now(unplanned.line(shapes, owner), 0, set()):
+            yield "Only waiting jobs are in its way. It starts now if its priority is higher than theirs."
+
+
+def _may_outrank(snapshot: Snapshot, line: Line) -> bool:
+    policy = snapshot.cluster.policy
+    if policy.keep_reservations:
+        return False
+    if not snapshot.first_come or policy.order != "fifo":
+        return True
+    tiers = {each.name: each.tier for each in snapshot.cluster.partitions}
+    own = max(tiers.get(shape.scope.partition, 0) for shape in line.shapes)
+    planned = (job.shapes[0] for job in snapshot.waiting if job.planned_holds and job.shapes)
+    return any(tiers.get(shape.scope.partition, own) < own for shape in planned)
+
+
 def _now(outlook: Outlook, line: Line) -> When | None:
     """Nodes on which nothing is hidden are tried first, since those make it certain."""
     board, snapshot = outlook.board, outlook.snapshot
-    doubtful = {node for each in snapshot.hidden for node in board.slots_named(list(each.nodes))}
+    seconds = max(option.limit for option in line.options)
+    doubts = outlook.hidden_within(seconds)
+    doubtful = {node for each in doubts for node in board.slots_named(list(each.nodes))}
     delay = snapshot.start_delay
     for spare, avoided in ((delay, doubtful), (delay, set()), (0, set())):
         if seats := board.seats_now(line, spare, avoided):
             nodes = [board.atlas.nodes[node].name for node in seats]
-            hidden = list(outlook.hidden_on(nodes))
+            hidden = list(outlook.hidden_on(nodes, seconds))
             if spare < delay:
                 hidden.append(f"It only just fits, and the scheduler may take {delay} s to start it.")
             return When(

@@ -11,6 +11,7 @@ from slotwise.model.cluster import Partition
 from slotwise.model.job import Comparison, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
 from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
+from slotwise.model.snapshot import Hidden
 from slotwise.views.outlook import Outlook
 
 
@@ -95,9 +96,9 @@ class Survey:
             found += self._within_limits(hole, most_nodes)
         least_nodes = max(1, query.min_nodes, self._partition.min_nodes)
         found = [each for each in found if each[0].nodes >= least_nodes and each[0].cpus >= query.min_cpus]
-        hidden, doubtful_until = self._outlook.hidden_on(self._partition.nodes), self._doubtful_until()
+        hidden = self._outlook.hidden_on(self._partition.nodes)
         return [
-            self._window(hole, hole.seconds > doubtful_until, hidden, limit, most_nodes)
+            self._window(hole, self._is_certain(hole.seconds), hidden, limit, most_nodes)
             for hole, limit in _undominated(found)
         ]
 
@@ -135,14 +136,19 @@ class Survey:
     def _widest(self, seconds: int, hole: Hole) -> int:
         return largest(1, hole.cpus, lambda cpus: not self.broken_limit(cpus, seconds))
 
-    def _doubtful_until(self) -> int:
-        """The longest step on a node where something is hidden."""
-        hidden, board = self._outlook.snapshot.hidden, self._outlook.board
-        if any(not each.nodes for each in hidden):
+    def _is_certain(self, seconds: int) -> bool:
+        """Whatever is hidden comes after such a window, or on nodes that do not last as long."""
+        return all(self._reach[each] < seconds for each in self._outlook.hidden_within(seconds))
+
+    @cached_property
+    def _reach(self) -> dict[Hidden, int]:
+        return {each: self._longest_step(each.nodes) for each in self._outlook.snapshot.hidden}
+
+    def _longest_step(self, names: frozenset[str]) -> int:
+        if not names:
             return FOREVER
-        doubtful = [node for each in hidden for node in board.slots_named(list(each.nodes))]
-        steps = self.holes.steps
-        return max([steps[node][-1].seconds for node in doubtful if node in steps], default=0)
+        steps, nodes = self.holes.steps, self._outlook.board.slots_named(list(names))
+        return max([steps[node][-1].seconds for node in nodes if node in steps], default=0)
 
     def _window(self, hole: Hole, certain: bool, hidden: tuple[str, ...], limit: str, nodes: int) -> Window:
         def free() -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Slurm, as an ordinary user sees it through `scontrol`."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from os import PathLike
@@ -29,9 +30,20 @@ unset SCONTROL_FEDERATION SCONTROL_SIBLING SLURM_JSON SLURM_YAML
 export SCONTROL_ALL=1 SCONTROL_FUTURE=1 SCONTROL_LOCAL=1
 export LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT={mark}%s"""
 
+PACKAGED_CLIENTS: Final = ("/usr/bin/scontrol", "/bin/scontrol")
+CONFIGS: Final = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
+"""Where a packaged client looks. The last is the cache of a configless site."""
+
 
 def is_present() -> bool:
     return shutil.which("scontrol") is not None
+
+
+def is_only_installed() -> bool:
+    """The client came with the system and names no cluster. One built elsewhere has paths of its own."""
+    if os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER"):
+        return False
+    return shutil.which("scontrol") in PACKAGED_CLIENTS and not any(map(os.path.exists, CONFIGS))
 
 
 def take_snapshot(ssh: str | None = None) -> Snapshot:

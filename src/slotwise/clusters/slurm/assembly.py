@@ -65,6 +65,8 @@ def _assemble(answers: Answers, mark: str) -> Snapshot:
         unexplained=reconcile(jobs.running, nodes.in_use, "jobs" not in config.words("PrivateData")),
         plan_resolution=config.scheduler("bf_resolution", 60),
         start_delay=config.start_delay,
+        first_come=config.is_first_come,
+        preempts=config.preempts,
     )
     snapshot.hidden = doubts.find(snapshot, config, nodes, partitions, jobs.expected)
     return snapshot

@@ -36,6 +36,19 @@ class Config:
         return self["SchedulerType"] == "sched/backfill" and self.scheduler("bf_interval", 30) > 0
 
     @property
+    def is_first_come(self) -> bool:
+        """Nothing but its age gives a job priority."""
+        if self["PriorityType"] != "priority/multifactor":
+            return True
+        factors = ("Assoc", "FairShare", "JobSize", "Partition", "QOS", "TRES")
+        is_weighted = any(self[f"PriorityWeight{each}"] not in ("", "0") for each in factors)
+        return not (is_weighted or self["PrioritySiteFactorPlugin"])
+
+    @property
+    def preempts(self) -> bool:
+        return self["PreemptType"] not in ("", "preempt/none")
+
+    @property
     def start_delay(self) -> int:
         """One turn of the scheduler, and a little for the turn itself."""
         usual = self.scheduler("bf_interval", 30) if self.backfills else self.scheduler("sched_interval", 60)
