@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -36,6 +37,16 @@ def small_swf(tmp_path):
     path = tmp_path / "small.swf"
     path.write_text(SMALL_SWF)
     return path
+
+
+@pytest.fixture
+def east_of_utc():
+    """By two hours. A live cluster's times are shown by the reader's clock."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "EAST-2")
+        time.tzset()
+        yield
+    time.tzset()
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import time
 from dataclasses import replace
 from datetime import UTC
 
@@ -188,6 +187,35 @@ def test_not_now_is_certain_only_if_the_job_cannot_get_ahead(site, behind_a_plan
     ]
 
 
+def test_a_waiting_job_s_rank_is_not_in_doubt():
+    snapshot = replace(with_job(shapes=shapes(2, 8, 3 * HOUR)), first_come=False)
+    answer = slotwise.why(3, snapshot)
+    assert (kinds(answer), answer.hidden) == (["plan", "queue"], [])
+
+
+def test_a_bare_time_on_slurm_is_said_to_be_seconds():
+    notes = [slotwise.when(empty(), time=given).to_dict()["notices"] for given in ("30", "30s", 30)]
+    assert notes == [["--time 30 is in seconds. For the minutes that sbatch would read, write 30m."], [], []]
+
+
+def test_an_htcondor_job_is_promised_only_one_slot():
+    pool = replace(empty(), source="htcondor")
+    assert [slotwise.when(pool, nodes=nodes, time="1h").certain for nodes in (1, 2)] == [True, False]
+    assert slotwise.showbf(pool).notices == ["These are totals of 3 slots. One job can have at most 8 procs."]
+
+
+def test_a_number_that_several_schedds_have_needs_the_schedd():
+    ids = {"a@h#1.0": "a", "a@h#1.1": "a", "b@h#1.0": "b", "2.0": "b"}
+    waiting = [WaitingJob(id, Owner(job_class=name), NOW, shapes(1, 1, HOUR)) for id, name in ids.items()]
+    pool = replace(empty(), source="htcondor", waiting=waiting)
+    found = [slotwise.why(job, pool).job for job in ("a#1", "b@h#1.0", "1.1", "b#2", "b@h#2.0")]
+    assert found == ["a@h#1.0", "b@h#1.0", "a@h#1.1", "2.0", "2.0"]
+    with pytest.raises(slotwise.InputError, match=r"Name one: a@h#1\.0, b@h#1\.0"):
+        slotwise.why("1.0", pool)
+    with pytest.raises(slotwise.InputError, match="no job a#2"):
+        slotwise.why("a#2", pool)
+
+
 def test_a_higher_tier_may_get_ahead_of_a_plan():
     tiers = (Partition("low", NAMES, default=True, tier=1), Partition("high", NAMES, tier=2))
     snapshot = busy(cluster=Cluster(NODES, tiers))
@@ -349,14 +377,9 @@ def test_why_says_when_there_is_no_such_job(typed):
 
 
 @pytest.fixture
-def saved(tmp_path):
-    """Read two hours east of UTC, since a live cluster's times are shown by the reader's clock."""
+def saved(tmp_path, east_of_utc):
     write_snapshot(with_job(state="dependent", reason="Dependency afterok:1\x1b"), tmp_path / "s.json")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TZ", "EAST-2")
-        time.tzset()
-        yield tmp_path / "s.json"
-    time.tzset()
+    return tmp_path / "s.json"
 
 
 def test_when_on_the_command_line(cli, saved):

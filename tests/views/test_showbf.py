@@ -63,9 +63,9 @@ def sizes(**asked):
     return [(each.partition, each.cpus, each.seconds) for each in slotwise.showbf(SLURM, **asked).windows]
 
 
-def test_each_partition_has_its_windows_and_gpus(cli, save):
+def test_each_partition_has_its_windows_and_gpus(cli, save, east_of_utc):
     assert cli("showbf", "--from", save()).out == (
-        "backfill window (user: 'ana' group: 'staff' partition: ALL) Mon Jan  8 10:10:00\n\n\n"
+        "backfill window (user: 'ana' group: 'staff' partition: ALL) Mon Jan  8 11:10:00\n\n\n"
         "partition batch:\n"
         " 16 procs available for      00:59:30\n"
         "  8 procs available with no timelimit\n\n"

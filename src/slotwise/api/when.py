@@ -56,7 +56,12 @@ def when(
     taken = snapshot(source, **where)
     owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
     _check_names(taken, hosts, partition)
-    taken = replace(taken, notices=[*taken.notices, *_left_out(taken, per_node, _names(features))])
+    notices = [*taken.notices, *_left_out(taken, per_node, _names(features))]
+    if taken.source == "slurm" and isinstance(time, str) and time.strip().isdecimal():
+        notices.append(
+            f"--time {limit} is in seconds. For the minutes that sbatch would read, write {limit}m."
+        )
+    taken = replace(taken, notices=notices)
     return view.when(Outlook(taken), shapes, owner)
 
 

@@ -55,7 +55,7 @@ class Backfill:
     def notices(self) -> list[str]:
         limits = [each.limited_by for each in self.windows] or self._spent_limits()
         cuts = [f"A limit cuts the answer: {limit}." for limit in dict.fromkeys(limits) if limit]
-        return [*self.snapshot.notices, *self._notices, *cuts, *self._bars()]
+        return [*self.snapshot.notices, *self._notices, *cuts, *self._bars(), *self._widest_slot()]
 
     def offers(self, query: WindowQuery) -> "list[NodeOffer]":
         from slotwise.views.windows_by_node import offers
@@ -105,6 +105,16 @@ class Backfill:
         query = self.query
         surveys = (Survey(self.outlook, query, each) for each in partitions_for(self.outlook, query))
         return [each.broken_limit(max(1, query.min_cpus), max(1, query.min_seconds)) for each in surveys]
+
+    def _widest_slot(self) -> list[str]:
+        """An HTCondor job stays in one slot, so it cannot fill a window of several."""
+        if self.snapshot.source != "htcondor" or not self.windows:
+            return []
+        free = self.windows[0].free
+        text = (
+            f"These are totals of {len(free):,} slots. One job can have at most {max(free.values())} procs."
+        )
+        return [text] if len(free) > 1 else []
 
     def _bars(self) -> list[str]:
         """Where no window is left, the partitions that would take no job of this identity."""

@@ -49,10 +49,19 @@ class When(Advice):
     """Nothing that the source hides can change `starts_now`. A later start is always an estimate."""
 
 
-def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None, after: int = 0) -> When:
-    """For a new job that takes any one of the shapes. It goes behind the jobs that wait."""
+def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> When:
+    """For a new job that takes any one of the shapes. Its priority is not known, so it is put last."""
+    owner = owner or outlook.snapshot.caller
+    answer = when_last(outlook, shapes, owner)
+    doubts = list(
+        _ways_to_wait(outlook, shapes) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
+    )
+    return replace(answer, certain=False, hidden=answer.hidden + doubts) if doubts else answer
+
+
+def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 0) -> When:
+    """For a job that goes behind all that wait."""
     board, snapshot = outlook.board, outlook.snapshot
-    owner = owner or snapshot.caller
     line = board.line(shapes, owner)
     if not line.options:
         reasons, fixes = refusals(outlook, shapes, owner), changes(outlook, shapes[0], owner)
@@ -66,19 +75,26 @@ def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None, afte
     later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)
     if fits:
         return later
-    hidden = [*outlook.hidden_on(board.names_for(line)), *_ways_ahead(outlook, shapes, owner)]
+    hidden = list(outlook.hidden_on(board.names_for(line)))
     reasons, fixes = obstacles(outlook, shapes, owner), changes(outlook, shapes[0], owner)
     if start == FOREVER:
         reasons += endless(snapshot, board.names_for(line))
     return replace(later, certain=not hidden, hidden=hidden, reasons=reasons, changes=fixes)
 
 
+def _ways_to_wait(outlook: Outlook, shapes: list[Shape]) -> Iterator[str]:
+    if outlook.snapshot.source == "htcondor" and sum(group.tasks for group in shapes[0].groups) > 1:
+        yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
+
+
 def _ways_ahead(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator[str]:
     """How a job that does not fit behind the others might start all the same."""
-    snapshot = outlook.snapshot
+    snapshot, line = outlook.snapshot, outlook.board.line(shapes, owner)
+    if not line.options:
+        return
     if snapshot.preempts and snapshot.running:
         yield "The scheduler preempts, so it may stop running jobs to start this one."
-    if _may_outrank(snapshot, outlook.board.line(shapes, owner)):
+    if _may_outrank(snapshot, line):
         unplanned = outlook.unplanned
         if unplanned.seats_now(unplanned.line(shapes, owner), 0, set()):
             yield "Only waiting jobs are in its way. It starts now if its priority is higher than theirs."

@@ -8,7 +8,7 @@ from slotwise.engine.lineup import in_order
 from slotwise.errors import InputError
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 from slotwise.views.outlook import Outlook
-from slotwise.views.when import Advice, When, when
+from slotwise.views.when import Advice, When, when_last
 from slotwise.views.when_changes import Change, typed
 from slotwise.views.why_reasons import MOST_NAMED, Reason, listed
 from slotwise.views.why_states import eligible_by, own_reasons, schedulers_reason
@@ -68,19 +68,43 @@ def why(snapshot: Snapshot, job_id: str) -> Why:
 def _find(snapshot: Snapshot, wanted: str) -> RunningJob | WaitingJob:
     """An array's or cluster's number stands for its next waiting task, or else for a running one."""
     jobs: list[RunningJob | WaitingJob] = [*snapshot.waiting, *snapshot.running]
+    schedd, _, number = wanted.rpartition("#") if snapshot.source == "htcondor" else ("", "", wanted)
+    if schedd:
+        jobs = [job for job in jobs if _is_of(job, schedd)]
+    found = _matching(jobs, number)
+    if not found:
+        raise InputError(_absence(snapshot, wanted))
+    by_schedd = {job.id.rpartition("#")[0]: job.id for job in reversed(found)}
+    if len(by_schedd) > 1:
+        raise InputError(
+            f"several schedds have a job {wanted}. Name one: {listed(sorted(by_schedd.values()))}"
+        )
+    return found[0]
+
+
+def _is_of(job: RunningJob | WaitingJob, schedd: str) -> bool:
+    """A schedd goes by `name@host` or by `name`. An id has it only where another schedd has that number."""
+    own = job.id.rpartition("#")[0] or job.owner.job_class
+    return schedd in (own, own.partition("@")[0]) or schedd.partition("@")[0] == own
+
+
+def _absence(snapshot: Snapshot, wanted: str) -> str:
+    text = f"no job {wanted} is waiting or running; it may have ended."
+    if snapshot.source == "replay":
+        return f"{text} It may also be yet to come, or be one that `slotwise replay` says can never run."
+    return " ".join([text, *(each.what for each in snapshot.hidden if not each.nodes)])
+
+
+def _matching(jobs: list[RunningJob | WaitingJob], wanted: str) -> list[RunningJob | WaitingJob]:
     whole = re.split(r"[_.](?=[^_.]*$)", wanted)[0]
     related = [job for job in jobs if whole in job.id]
     tasks = re.compile(rf"(.*#)?{re.escape(wanted)}([_.+].*)?")
     rest = re.compile(rf"(.*#)?{re.escape(whole)}([_.].*)?")
-    found = (
+    return (
         [job for job in related if job.id == wanted]
         or [job for job in related if tasks.fullmatch(job.id)]
         or [job for job in related if isinstance(job, WaitingJob) and _has_task(job, rest, whole, wanted)]
     )
-    if not found:
-        hidden = [each.what for each in snapshot.hidden if not each.nodes]
-        raise InputError(" ".join([f"no job {wanted} is waiting or running; it may have ended.", *hidden]))
-    return found[0]
 
 
 def _has_task(job: WaitingJob, array: re.Pattern[str], whole: str, wanted: str) -> bool:
@@ -115,7 +139,7 @@ def _fit(snapshot: Snapshot, job: WaitingJob, ahead: list[WaitingJob], after: in
         others = ahead + [each for each in snapshot.waiting if each.planned_holds and id(each) not in counted]
     hidden = [replace(each, likely_taken=False) for each in snapshot.hidden]  # perhaps by this very job
     outlook = Outlook(replace(snapshot, waiting=others, hidden=hidden))
-    return when(outlook, job.shapes, job.owner, after)
+    return when_last(outlook, job.shapes, job.owner, after)
 
 
 def _queue(job: WaitingJob, ahead: list[WaitingJob]) -> list[Reason]:
