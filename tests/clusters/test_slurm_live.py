@@ -105,11 +105,14 @@ def test_the_rules_of_nodes_and_partitions_are_read(version, tmp_path):
     settings = """
         PartitionName=owners Nodes=g1 Hidden=YES AllowGroups=bob PriorityTier=5 OverSubscribe=EXCLUSIVE
         PartitionName=small Nodes=n[1-2] MaxNodes=1 MaxCPUsPerNode=4 DefMemPerCPU=500 State=DOWN
+        PartitionName=crowded Nodes=n[1-3] OverSubscribe=FORCE:2
+        PartitionName=single Nodes=g1 OverSubscribe=FORCE:1
         NodeName=later CPUs=4 NodeAddr=127.0.0.1 Port=17007 State=FUTURE
         PartitionName=coming Nodes=later"""
     threads = "CoresPerSocket=8 ThreadsPerCore=2 CoreSpecCount=1 MemSpecLimit=4000 Features=fast,ib"
     with start_slurm(tmp_path, version, settings, {"CoresPerSocket=16": threads}) as slurm:
         slurm.start("bob", "-p owners --gres=gpu:a100:1 -t 60")
+        slurm.start("alice", "-p batch -w n1 -t 60")
         slurm.run("scontrol create reservation=two starttime=now duration=60 nodes=g2 corecnt=2 users=bob")
         snapshot = slurm.snapshot()
     nodes = {node.name: node for node in snapshot.cluster.nodes}
@@ -117,11 +120,13 @@ def test_the_rules_of_nodes_and_partitions_are_read(version, tmp_path):
     assert nodes["g1"].resources == {"cpus": 14, "memory": 60_000, "gpus": 2, "gpus:a100": 2}
     assert (nodes["g1"].features, nodes["g1"].cpus_per_core) == ({"fast", "ib"}, 2)
     assert not nodes["later"].available
-    assert [job.holds["g1"]["cpus"] for job in snapshot.running] == [14]
+    assert [job.holds["g1"]["cpus"] for job in snapshot.running if job.partition == "owners"] == [14]
     assert [(each.name, each.cpus) for each in snapshot.cluster.reservations] == [("two", 4)]
     assert parts["owners"].admission.obstacle(snapshot.caller) == "admits only the groups bob"
     assert (parts["owners"].exclusive, parts["owners"].tier, parts["owners"].max_time) == (True, 5, None)
     small = parts["small"]
+    for rule in ("MaxCPUsPerNode", "OverSubscribe"):
+        assert [each.nodes for each in snapshot.hidden if rule in each.what] == [{"n1"}]
     assert (small.closed, small.max_nodes, small.max_cpus_per_node) == ("is down", 1, 4)
     assert (small.default_memory_per_cpu, parts["batch"].default_memory_per_cpu) == (500, 1000)
 

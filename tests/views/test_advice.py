@@ -193,6 +193,12 @@ def test_a_waiting_job_s_rank_is_not_in_doubt():
     assert (kinds(answer), answer.hidden) == (["plan", "queue"], [])
 
 
+def test_memory_that_costs_cpus_is_not_certain():
+    snapshot = empty(partitions=(Partition("batch", NAMES, default=True, max_memory_per_cpu=1000),))
+    answers = [slotwise.when(snapshot, cpus=4, memory=memory, time="1h") for memory in (4000, 4001)]
+    assert [(each.starts_now, each.certain) for each in answers] == [(True, True), (True, False)]
+
+
 def test_a_bare_time_on_slurm_is_said_to_be_seconds():
     notes = [slotwise.when(empty(), time=given).to_dict()["notices"] for given in ("30", "30s", 30)]
     assert notes == [["--time 30 is in seconds. For the minutes that sbatch would read, write 30m."], [], []]

@@ -131,6 +131,13 @@ def test_every_node_has_a_reason(cli, save):
     ]
 
 
+@pytest.mark.parametrize(("memory", "tasks"), [(2000, 8), (2001, 4), (4001, 2)])
+def test_sbatch_flags_allow_for_the_cpus_that_memory_costs(memory, tasks):
+    capped = Partition("batch", frozenset(["n2"]), max_memory_per_cpu=2000)
+    answer = slotwise.showbf(replace(SLURM, cluster=Cluster(NODES, (capped,))), memory_per_cpu=memory)
+    assert f"--ntasks={tasks} " in answer.sbatch(answer.windows[0])
+
+
 def test_an_uncertain_answer_is_marked_and_says_what_is_hidden(cli, save):
     path = save(hidden=[Hidden("An array may hold g1.", frozenset(["g1"]))])
     out = cli("showbf", "--from", path).out

@@ -75,7 +75,7 @@ class Backfill:
         flags = {
             "partition": window.partition,
             "nodes": 0 if self.snapshot.cluster.is_pool else window.nodes,
-            "ntasks": window.cpus,
+            "ntasks": window.cpus // self._cpus_per_task(window.partition),
             "time": minutes and f"{minutes // 60}:{minutes % 60:02}:00",
             "mem-per-cpu": query.memory_per_cpu and f"{query.memory_per_cpu}M",
             "mem": query.memory_per_node and f"{query.memory_per_node}M",
@@ -97,6 +97,14 @@ class Backfill:
             "hidden": list(self.hidden),
             "notices": self.notices,
         }
+
+    def _cpus_per_task(self, partition: str) -> int:
+        """Slurm gives a task more cpus if it asks for more memory than one may have."""
+        caps = (
+            each.max_memory_per_cpu for each in self.snapshot.cluster.partitions if each.name == partition
+        )
+        most, asked = next(caps, None), self.query.memory_per_cpu
+        return -(-asked // most) if most and asked else 1
 
     def _spent_limits(self) -> list[str]:
         """Those that leave no room for the smallest job that was asked about."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from slotwise.engine.jobs import Line
 from slotwise.model.job import Owner, Shape
-from slotwise.model.resources import FOREVER
+from slotwise.model.resources import CPUS, FOREVER, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.views.outlook import Outlook
 from slotwise.views.when_changes import Change, changes
@@ -83,8 +83,14 @@ def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 
 
 
 def _ways_to_wait(outlook: Outlook, shapes: list[Shape]) -> Iterator[str]:
+    """How a job that fits might wait all the same."""
     if outlook.snapshot.source == "htcondor" and sum(group.tasks for group in shapes[0].groups) > 1:
         yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
+    for shape in shapes:
+        asked = shape.groups[0].per_task
+        for each in outlook.board.atlas.partitions_for(shape.scope.partition):
+            if each.max_memory_per_cpu and asked.get(MEMORY, 0) > asked[CPUS] * each.max_memory_per_cpu:
+                yield f"Its memory costs more cpus in {each.name}. With several tasks, Slurm may add more."
 
 
 def _ways_ahead(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator[str]:

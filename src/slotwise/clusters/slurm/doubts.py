@@ -7,6 +7,7 @@ from slotwise.clusters.slurm.config import Config
 from slotwise.clusters.slurm.plans import unseen_plans
 from slotwise.formats.native.slurm_fields import field
 from slotwise.formats.native.slurm_nodes import NodeListing
+from slotwise.formats.native.slurm_queue import held_outside
 from slotwise.model.cluster import Partition
 from slotwise.model.resources import CPUS
 from slotwise.model.snapshot import Hidden, Snapshot
@@ -41,6 +42,8 @@ def find(
         *_of_nodes(snapshot, nodes),
         *_of_reservations(snapshot, nodes),
         *_of_partitions(snapshot.cluster.partitions, partitions),
+        *_of_cpu_caps(snapshot),
+        *_of_shared_cpus(snapshot.cluster.partitions, partitions, nodes),
         *unseen_plans(snapshot, config, nodes.flagged("PLANNED"), expected),
     ]
     return found + [each for each in local if each.nodes]
@@ -97,3 +100,27 @@ def _of_partitions(partitions: Iterable[Partition], records: dict[str, str]) -> 
         for key, (harmless, meaning) in _PARTITION_RULES.items():
             if field(records[partition.name], key) not in ("", *harmless):
                 yield Hidden(f"The partition {partition.name} {meaning}.", partition.nodes)
+
+
+def _of_cpu_caps(snapshot: Snapshot) -> Iterator[Hidden]:
+    """Slurm 24.11 does this at times, though its manual counts only the partition's own jobs."""
+    for each in snapshot.cluster.partitions:
+        if each.max_cpus_per_node is not None:
+            shared = each.nodes.intersection(held_outside(snapshot.running, each.name))
+            yield Hidden(
+                f"Slurm may count other partitions' jobs against MaxCPUsPerNode of {each.name}.", shared
+            )
+
+
+def _of_shared_cpus(
+    partitions: Iterable[Partition], records: dict[str, str], listing: NodeListing
+) -> Iterator[Hidden]:
+    for each in partitions:
+        jobs_on_a_cpu = field(records[each.name], " OverSubscribe=").partition(":")[2]
+        if jobs_on_a_cpu not in ("", "1"):
+            what = (
+                f"Jobs in {each.name} may share cpus (OverSubscribe), but not a node with jobs that may not."
+            )
+            yield Hidden(
+                what, frozenset(name for name in each.nodes if listing.in_use.get(name, {}).get(CPUS))
+            )

@@ -56,3 +56,8 @@ def first_release(running: list[RunningJob], nodes: frozenset[str]) -> int:
         if job.end is not None and job.end < first and not nodes.isdisjoint(job.holds):
             first = job.end
     return first
+
+
+def held_outside(running: list[RunningJob], partition: str) -> set[str]:
+    """The nodes on which jobs of other partitions run."""
+    return {node for job in running if job.partition != partition for node in job.holds}
