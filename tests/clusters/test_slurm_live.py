@@ -107,6 +107,9 @@ def test_the_rules_of_nodes_and_partitions_are_read(version, tmp_path):
         PartitionName=small Nodes=n[1-2] MaxNodes=1 MaxCPUsPerNode=4 DefMemPerCPU=500 State=DOWN
         PartitionName=crowded Nodes=n[1-3] OverSubscribe=FORCE:2
         PartitionName=single Nodes=g1 OverSubscribe=FORCE:1
+        PreemptType=preempt/partition_prio
+        PreemptMode=CANCEL
+        PriorityWeightJobSize=10
         NodeName=later CPUs=4 NodeAddr=127.0.0.1 Port=17007 State=FUTURE
         PartitionName=coming Nodes=later"""
     threads = "CoresPerSocket=8 ThreadsPerCore=2 CoreSpecCount=1 MemSpecLimit=4000 Features=fast,ib"
@@ -124,6 +127,7 @@ def test_the_rules_of_nodes_and_partitions_are_read(version, tmp_path):
     assert [(each.name, each.cpus) for each in snapshot.cluster.reservations] == [("two", 4)]
     assert parts["owners"].admission.obstacle(snapshot.caller) == "admits only the groups bob"
     assert (parts["owners"].exclusive, parts["owners"].tier, parts["owners"].max_time) == (True, 5, None)
+    assert (snapshot.preempts, snapshot.first_come) == (True, False)
     small = parts["small"]
     for rule in ("MaxCPUsPerNode", "OverSubscribe"):
         assert [each.nodes for each in snapshot.hidden if rule in each.what] == [{"n1"}]
