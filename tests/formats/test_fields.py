@@ -2,7 +2,7 @@ import gzip
 import io
 import random
 import re
-from functools import partial, partialmethod
+from functools import partial
 from itertools import takewhile
 
 import polars as pl
@@ -51,7 +51,7 @@ def naive_value(name, word):
 def test_lines_that_nearly_repeat_are_split_as_a_naive_reader_does(monkeypatch, seed):
     monkeypatch.setattr("slotwise.formats.source.HEAD_SIZE", 500)
     monkeypatch.setattr("slotwise.formats.fields.BATCH", 70)
-    monkeypatch.setattr(Source, "blocks", partialmethod(Source.blocks, size=700))
+    monkeypatch.setattr("slotwise.formats.fields.BLOCK_SIZE", 700)
     rng, words, lines = random.Random(seed), ["1"] * 8, []
     for _ in range(300):
         words = [rng.choice(WORDS) if rng.random() < 0.15 or word == "#" else word for word in words]
