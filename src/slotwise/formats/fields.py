@@ -1,6 +1,7 @@
 """Files of white-space separated fields, as Polars columns."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Final
 
@@ -13,7 +14,7 @@ from slotwise.formats.source import Source
 BATCH: Final = 1 << 18
 """Rows are gathered to about this many, so that the cost of planning each later step does not count."""
 
-BLOCK_SIZE: Final = 1 << 18
+BLOCK_SIZE: Final = 1 << 20
 """Small enough to stay in the cache from the read to the scan."""
 
 UNREADABLE: Final = "unreadable:"
@@ -45,7 +46,9 @@ def read_fields(
 def _table(scanner: FieldScanner, columns: Mapping[str, Column]) -> pl.DataFrame:
     counts = {"line": scanner.lines, "fields": scanner.fields}
     table = {name: unpack(each.getvalue(), pl.UInt32, 4) for name, each in counts.items()}
-    table |= {name: _fill(_series(column), scanner.rows) for name, column in columns.items()}
+    with ThreadPoolExecutor(2) as both:  # each is mostly copying, for which Polars releases the GIL
+        filled = both.map(lambda column: _fill(_series(column), scanner.rows), columns.values())
+        table |= dict(zip(columns, filled, strict=True))
     for name, column in columns.items():
         if isinstance(column, Numbers) and (words := column.unreadable):
             empty = pl.Series(dtype=pl.String).extend_constant(None, scanner.rows)

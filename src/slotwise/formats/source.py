@@ -8,12 +8,13 @@ from contextlib import contextmanager
 from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeVar
 
 from isal import igzip, isal_zlib
 
 from slotwise.errors import InputError
 
+T = TypeVar("T")
 StrPath = str | PathLike[str]
 
 GZIP_MAGIC: Final = b"\x1f\x8b"
@@ -41,7 +42,8 @@ class Source:
         ends_lines_with_cr = b"\n" not in self.head and b"\r" in self.head
         rest, piece = b"", self.head
         is_packed = isinstance(self._stream, igzip.IGzipFile)
-        pieces = self._read_ahead(size) if is_packed else iter(partial(self._read, size), b"")
+        pieces = iter(partial(self._read, size), b"")
+        pieces = one_ahead(pieces) if is_packed else pieces
         while piece:
             following = next(pieces, b"")
             if not following and not piece.endswith(b"\n"):
@@ -62,17 +64,18 @@ class Source:
             line = first_line + block.count(b"\n", 0, error.start)
             raise InputError("this is not UTF-8 text; save the file as UTF-8", self.name, line) from None
 
-    def _read_ahead(self, size: int) -> Iterator[bytes]:
-        """Each piece is inflated while the caller works on the one before."""
-        with ThreadPoolExecutor(1) as beside:
-            coming = beside.submit(self._read, size)
-            while piece := coming.result():
-                coming = beside.submit(self._read, size)
-                yield piece
-
     def _read(self, size: int) -> bytes:
         with _reading(self.name):
             return self._stream.read(size)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes each item in another thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as beside:
+        coming = beside.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = beside.submit(next, items, None)
+            yield item
 
 
 @contextmanager

@@ -9,13 +9,13 @@ from slotwise.errors import InputError
 from slotwise.formats.fields import unpack
 from slotwise.formats.history import History, Purpose
 from slotwise.formats.native.delimited import CELL_END, RECORD_END, Records
-from slotwise.formats.source import LONGEST_LINE, Source
+from slotwise.formats.source import LONGEST_LINE, Source, one_ahead
 from slotwise.formats.table.cells import Cells
 from slotwise.formats.table.formulas import unguard
 from slotwise.formats.table.header import FACTS, METADATA_PREFIX, Header, name_columns
 from slotwise.formats.table.jobs import JobTable
 
-CHUNK_SIZE = 1 << 23
+CHUNK_SIZE = 1 << 22
 """Each chunk costs many calls to Polars, so they are larger than the usual block."""
 
 
@@ -24,7 +24,7 @@ def read_csv(source: Source, header: Header, purpose: Purpose, zone: tzinfo | No
     table = JobTable(source.name, purpose, Cells(zone, header.separator))
     example = pl.format(f"it has {{}}, and the header {len(names)}", "width")
     too_wide = [("more cells than columns", pl.col("width") > len(names), example)]
-    chunks = (table.sieve.sift(rows, too_wide).drop("width") for rows in _rows(source, header))
+    chunks = (table.sieve.sift(rows, too_wide).drop("width") for rows in one_ahead(_rows(source, header)))
     return table.history((table.take_known(rows, header.headings, names) for rows in chunks), "csv")
 
 
