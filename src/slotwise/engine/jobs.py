@@ -61,13 +61,10 @@ class Line:
         self.owner: Final = owner
         self.options: Final = options
         self.plain: Final = len(options) == 1 and len(options[0].parts) == 1
-        self.shortest: i64 = FOREVER
-        self.fewest_cpus: i64 = FOREVER
+        shortest, fewest_cpus = _least_of(options)
+        self.shortest: Final = shortest
+        self.fewest_cpus: Final = fewest_cpus
         """The least limit, and the fewest cpus of one node, with which it could start."""
-        for option in options:
-            self.shortest = min(self.shortest, option.limit)
-            for part in option.parts:
-                self.fewest_cpus = min(self.fewest_cpus, part.floor[0])
         self.size: i64 = 0
         self.rank: i64 = FOREVER
         self.number: i64 = FOREVER
@@ -175,6 +172,16 @@ class Lines:
     def pop(self) -> Line:
         self.size -= 1
         return self.items[self.size]
+
+
+def _least_of(options: list[Option]) -> tuple[i64, i64]:
+    limit: i64 = FOREVER
+    cpus: i64 = FOREVER
+    for option in options:
+        limit = min(limit, option.limit)
+        for part in option.parts:
+            cpus = min(cpus, part.floor[0])
+    return limit, cpus
 
 
 def _place(job: Job) -> tuple[int, int]:

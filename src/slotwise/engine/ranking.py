@@ -61,6 +61,8 @@ class Ranking:
                 may_lead = best is None or less(line.rank, line.number, best.rank, best.number)
                 if may_lead and line.fewest_cpus <= sieve.cpus_for(line.shortest) and sieve.wakes(line):
                     best = line
+        if self._heap.size > 2 * self.lines + 4:
+            self.rebuild(None)
         return best
 
     def rebuild(self, ranker: Ranker | None) -> None:

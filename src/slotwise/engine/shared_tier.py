@@ -49,15 +49,9 @@ class SharedTier(Tier):
     def first_woken(self, sieve: Sieve) -> Line | None:
         self._assess()
         for each in self._classes:
-            best: Line | None = None
-            owner: UserShare | None = None
-            for user in each.waiting:
-                if (owner is None or user.precedes(owner)) and user.ranking.may_be_woken(sieve):
-                    line = user.ranking.first_woken(sieve)
-                    if line is not None:
-                        best, owner = line, user
-            if best is not None:
-                return best
+            line = _first_woken_among(each.waiting, sieve)
+            if line is not None:
+                return line
         return None
 
     def first_beside(self, line: Line, in_class: bool) -> Line:
@@ -120,6 +114,30 @@ class SharedTier(Tier):
             if len(each.shortlisted if shortlisted else each.waiting):
                 return each
         raise IndexError("no class has a line")
+
+
+def _first_woken_among(users: list[UserShare], sieve: Sieve) -> Line | None:
+    """Looking through a user's lines is what costs, so the poorest that may have one is asked first."""
+    poorest: UserShare | None = None
+    for user in users:
+        if (poorest is None or user.precedes(poorest)) and user.ranking.may_be_woken(sieve):
+            poorest = user
+    if poorest is None:
+        return None
+    best = poorest.ranking.first_woken(sieve)
+    if best is not None:
+        return best
+    owner: UserShare | None = None
+    for user in users:
+        if (
+            user is not poorest
+            and (owner is None or user.precedes(owner))
+            and user.ranking.may_be_woken(sieve)
+        ):
+            line = user.ranking.first_woken(sieve)
+            if line is not None:
+                best, owner = line, user
+    return best
 
 
 def _poorest(users: list[UserShare]) -> UserShare:
