@@ -150,6 +150,7 @@ def test_overlapping_partitions_share_their_nodes(replay):
     ("job", "reason", "detail"),
     [
         ({"cpus": 25}, "needs more cpus than the cluster has", "25; the nodes it may use have 24"),
+        ({"cpus": 99, "nodes": 1}, "needs more cpus than any node has", "99 on one; the most is 8"),
         ({"cpus": 9, "nodes": 1}, "needs more cpus than any node has", "9 on one; the most is 8"),
         (
             {"memory_mb": 70000},

@@ -242,3 +242,8 @@ def test_the_program_showbf_needs_no_polars(save):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "16 procs available" in done.stdout
     assert "polars" not in done.stderr
+
+
+def test_on_slurm_a_class_and_another_partition_contradict():
+    with pytest.raises(slotwise.InputError, match="contradict"):
+        slotwise.showbf(SLURM, job_class="one", partition="other")

@@ -62,7 +62,9 @@ def showbf(
         raise InputError("give memory for each processor (-M) or for each node (--memory), not both")
     snapshot = sources.snapshot(source, **where)
     if snapshot.source == "slurm" and job_class:  # Slurm's partitions are Maui's classes
-        partition, job_class = partition or job_class, None
+        if partition not in (None, job_class):
+            raise InputError(f"on Slurm a class is a partition, so {job_class} and {partition} contradict")
+        partition, job_class = job_class, None
     owner = _identity(snapshot.caller, everyone, user, group)
     owner = replace(owner, account=account or owner.account, job_class=job_class or owner.job_class)
     owner, notices = _with_qos(snapshot, owner, qos)

@@ -72,9 +72,10 @@ def _group_obstacle(catalog: Catalog, group: TaskGroup, region: int) -> Refusal 
     together = min(group.tasks_per_node, group.tasks) or 1
     for resource, amount in group.per_task.items():
         total = sum([count * has.get(resource, 0) for has, count in builds])
-        if amount * group.tasks > total:
-            return Refusal("more than there is", resource, amount * group.tasks, total)
         largest = max([has.get(resource, 0) for has, _ in builds])
+        node_is_the_bar = group.tasks_per_node > 0 and largest < min(total, amount * together)
+        if amount * group.tasks > total and not node_is_the_bar:
+            return Refusal("more than there is", resource, amount * group.tasks, total)
         if amount * together > largest:
             return Refusal("more than a node has", resource, amount * together, largest)
     if not group.tasks_per_node:
