@@ -61,6 +61,10 @@ class Entitlement:
         self.could_insist = True
         return self.insists
 
+    def speaks_for_its_line(self, run: Run) -> bool:
+        """Whether, if it may not be taken, no other run of its line may."""
+        return run.events != self.events and not run.is_repeat
+
     def _is_over_due(self, run: Run, line: Line) -> bool:
         theirs, ours = self._ledger.holdings[run.line.holding].user, self._ledger.holdings[line.holding].user
         own = ours.job_class
@@ -109,7 +113,7 @@ class Entitlement:
                 if not run.over and not run.lifted:
                     if self.may_take(run, line):
                         yield run
-                    elif holding.array is not None and run.events != self.events and not run.is_repeat:
+                    elif holding.array is not None and self.speaks_for_its_line(run):
                         break  # its other tasks are no different
 
     def _may_take_from(self, theirs: ClassShare, share: i64, ours: ClassShare, line: Line) -> bool:

@@ -109,6 +109,8 @@ class Limits:
 
     def _bounds(self, line: Line, rules: Rules) -> list[Bound]:
         user, given = line.owner.user, rules.given
+        if rules.is_shared and not (self._tables or given.cap or given.cap_share):
+            return []
         bounds = [Bound(f"the cap of class {rules.name}", key, most, True) for key, most in given.cap.items()]
         if given.cap_share:
             holder = f"the {given.cap_share:.0%} cap of class {rules.name}"

@@ -174,8 +174,12 @@ class Preemptor:
     def _with_neighbours(self, first: Run, line: Line, part: Part, node: i64) -> list[Run]:
         """All that could be taken from a node: later tiers first, and the least invested of each."""
         runs, mixed = [first], False
+        refused: Line | None = None
         for run in reversed(self._residents[self._machine[node]].items):
-            if run is first or run.over or run.lifted or not self.entitlement.may_take(run, line):
+            if run is first or run.over or run.lifted or run.line is refused:
+                continue
+            if not self.entitlement.may_take(run, line):
+                refused = run.line if self.entitlement.speaks_for_its_line(run) else None
                 continue
             if (
                 not self._carved

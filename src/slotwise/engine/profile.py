@@ -19,6 +19,8 @@ class Profile:
         self._width: Final[i64] = len(capacity) + 1
         self._rows = extend(append(extend(vec[i64]([-FOREVER]), capacity), FOREVER), capacity)
         self._last: i64 = self._width
+        self.is_untidy = False
+        """Rows are left in place until `tidy`. When many holds move, one takes the row that another left."""
         self._last_drop: i64 = -FOREVER
         """No level falls after this time, so a search for the lowest one can stop there."""
 
@@ -117,8 +119,22 @@ class Profile:
                 while cell < stop:
                     rows[cell] += change
                     cell += width
-        self._merge(stop)
-        self._merge(first)
+        if not self.is_untidy:
+            self._merge(stop)
+            self._merge(first)
+
+    def tidy(self) -> None:
+        """Remove all the rows that only repeat the one before."""
+        rows, width = self._rows, self._width
+        kept: i64 = 0
+        row = width
+        while row <= self._last:
+            for cell in range(width):
+                rows[kept + width + cell] = rows[row + cell]
+            if row == self._last or not self._is_repeat(kept + width):
+                kept += width
+            row += width
+        self._last, self.is_untidy = kept, False
 
     def expect_drop(self, time: i64) -> None:
         """Note a drop that comes from freeing only the front of a hold."""
@@ -160,14 +176,15 @@ class Profile:
         return row + width
 
     def _merge(self, row: i64) -> None:
-        """Remove a row that only repeats the one before."""
+        if row != 0 and row != self._last and self._is_repeat(row):
+            self._remove(row, self._width)
+
+    def _is_repeat(self, row: i64) -> bool:
         rows, width = self._rows, self._width
-        if row == 0 or row == self._last:
-            return
-        for cell in range(row + 1, row + width):
-            if rows[cell] != rows[cell - width]:
-                return
-        self._remove(row, width)
+        cell = row + 1
+        while cell < row + width and rows[cell] == rows[cell - width]:
+            cell += 1
+        return cell == row + width
 
     def _remove(self, row: i64, cells: i64) -> None:
         rows = self._rows

@@ -19,6 +19,9 @@ from slotwise.engine.shortlist import Shortlist
 from slotwise.model.policy import Policy
 from slotwise.model.resources import FOREVER
 
+CROWD: Final = 100
+"""With this many plans to a node, its steps are tidied once after all have moved."""
+
 
 class Scheduler:
     def __init__(
@@ -84,8 +87,18 @@ class Scheduler:
         self._start_due_plans()
         if self.stirred:
             self._catalog.calendar.cover(self._timeline.latest_end)
-            self.agenda.improve()
+            self._improve_plans()
             self._start_due_plans()
+
+    def _improve_plans(self) -> None:
+        if len(self.agenda.plans) < CROWD * len(self._timeline.profiles):
+            self.agenda.improve()
+            return
+        for profile in self._timeline.profiles:
+            profile.is_untidy = True
+        self.agenda.improve()
+        for profile in self._timeline.profiles:
+            profile.tidy()
 
     def _start_due_plans(self) -> None:
         if self.agenda.next_start > self._timeline.now:
