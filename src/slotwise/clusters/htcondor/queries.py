@@ -20,7 +20,7 @@ try:
         import classad2
         import htcondor2
 except ModuleNotFoundError:
-    raise InputError("HTCondor needs its Python bindings: pip install 'slotwise[htcondor]'") from None
+    raise InputError("HTCondor needs its Python bindings: pip install htcondor") from None
 
 _SAMPLE: Final = 300
 _DAEMON: Final = ["Name", "MyAddress", "CondorVersion"]
