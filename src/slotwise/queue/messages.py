@@ -1,0 +1,115 @@
+"""What the server and a runner say to each other. Neither end does I/O with them; any ordered link will do.
+
+The server grants *seats*. A seat holds the resources of one task, and runs the tasks that it was given one
+after another. Short tasks go many to a seat, so that they share one decision and one write to disk.
+
+A link may break at any moment. The runner opens each new one with a `Hello`, which makes up for all that
+was lost: it lists the seats that it has, and repeats the reports that the server has not acknowledged.
+
+A runner outlives upgrades of the server, so a field may be added only with a default, and none removed.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Interruption = Literal["cancelled", "preempted"]
+Outcome = Literal["done", "failed", "timeout", "memory", "lost"] | Interruption
+"""`failed` is any exit but 0, or a command that could not be started. `lost` is the runner's end."""
+
+
+class Program(Struct, frozen=True):
+    """What a job's tasks have in common."""
+
+    job: int
+    command: list[bytes]
+    """Empty if each task has a line for the shell."""
+    directory: bytes
+    environment: dict[bytes, bytes]
+    """Complete, but for the variables that name the job, task, attempt and seat."""
+    limit: int | None = None
+    """Seconds for each task."""
+    memory: int = 0
+    """MB for each task's process tree. 0 is not enforced."""
+    grace: float = 10.0
+    """Seconds from TERM to KILL."""
+
+
+class Task(Struct, frozen=True, array_like=True, gc=False):
+    id: int
+    attempt: int
+    line: bytes = b""
+
+
+class Start(Struct, frozen=True, tag=True):
+    seat: int
+    """Higher than that of any earlier `Start`."""
+    program: Program
+    tasks: list[Task]
+    window: float
+    """The first task always starts. Those that have not after so many seconds are returned."""
+
+
+class Stop(Struct, frozen=True, tag=True):
+    """End the seat's running task, and return those that have not begun."""
+
+    seat: int
+    why: Interruption
+    spared: frozenset[int] = frozenset()
+    """A running task that is one of these goes on."""
+
+
+class Orders(Struct, frozen=True):
+    heard: int
+    """Reports up to this number are on disk."""
+    orders: list[Start | Stop] = []
+
+
+class Began(Struct, frozen=True, tag=True, array_like=True, gc=False):
+    """Left out for a task that has already ended when reports are sent."""
+
+    seat: int
+    task: int
+    time: float
+    pid: int
+    born: int
+    """The process's start in ticks since boot, which tells it from a later one with the same pid."""
+
+
+class Ended(Struct, frozen=True, tag=True, array_like=True, gc=False):
+    """The task's whole process tree is gone, and its output is written."""
+
+    seat: int
+    task: int
+    start: float
+    end: float
+    outcome: Outcome
+    code: int | None
+    """The exit status, or minus the signal. 126 and 127 are as in a shell."""
+    printed: bool
+    note: str = ""
+    """What went wrong, if the outcome and the code do not say."""
+
+
+class Returned(Struct, frozen=True, tag=True, array_like=True, gc=False):
+    """These never began. A seat is free once each of its tasks has ended or been returned."""
+
+    seat: int
+    tasks: list[int]
+
+
+Report = Began | Ended | Returned
+
+
+class Reports(Struct, frozen=True, tag=True):
+    first: int
+    """A runner numbers its reports from 1, without gaps."""
+    reports: list[Report]
+
+
+class Hello(Struct, frozen=True, tag=True):
+    runner: str
+    version: str
+    seats: list[int]
+    """Those with a task that is running or may yet begin."""
+    unheard: Reports

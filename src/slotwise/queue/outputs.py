@@ -1,0 +1,16 @@
+"""Where each attempt's output is kept. A stream to which nothing was written has no file."""
+
+from pathlib import Path
+from typing import Final, Literal
+
+Stream = Literal["out", "err"]
+STREAMS: Final[tuple[Stream, Stream]] = ("out", "err")
+_TASKS_PER_FOLDER: Final = 1000
+
+
+def job_folder(root: Path, job: int) -> Path:
+    return root / str(job)
+
+
+def output_path(root: Path, job: int, task: int, attempt: int, stream: Stream) -> Path:
+    return job_folder(root, job) / str(task - task % _TASKS_PER_FOLDER) / f"{task}.{attempt}.{stream}"

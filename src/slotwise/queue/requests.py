@@ -1,0 +1,282 @@
+"""What a client asks of the server, and what it is told.
+
+Identity is no part of a request: the server takes it from the socket. Commands, folders and environments
+are bytes, as the kernel has them. Times are Unix seconds, and sizes MB.
+"""
+
+from typing import Final, Literal
+
+from msgspec import Struct
+
+from slotwise.queue.messages import Outcome
+
+MOST_TASKS: Final = 10_000_000
+LARGEST_REQUEST: Final = 256 << 20
+LINES_PER_CHUNK: Final = 1024
+
+Span = tuple[int, int, int]
+"""The first, the last and the step of some task ids."""
+
+JobState = Literal["waiting", "held", "dependent", "running", "done", "failed", "cancelled"]
+ENDED: Final = ("done", "failed", "cancelled")
+
+
+class Spec(Struct, frozen=True, omit_defaults=True):
+    """What a job is. The store keeps it, so a field may be added only with a default."""
+
+    command: list[bytes] = []
+    """Empty for a file of lines, and for a reservation."""
+    directory: bytes = b"/"
+    name: str = ""
+    cpus: int = 1
+    memory: int = 0
+    gpus: int = 0
+    resources: dict[str, int] = {}
+    limit: int | None = None
+    job_class: str = ""
+    account: str = ""
+    array: list[Span] = []
+    """Rising. A job that is no array has the one task 0."""
+    max_running: int = 0
+    after: list[int] = []
+    """These must be done."""
+    after_any: list[int] = []
+    """These must have ended, in any way."""
+    retries: int = 0
+    at_most_once: bool = False
+    reserve: bool = False
+    file: bytes = b""
+    """The absolute path of the file that its lines came from."""
+
+
+class Target(Struct, frozen=True):
+    job: int
+    tasks: list[Span] = []
+    """Empty is all of them."""
+
+
+class Job(Struct, frozen=True):
+    """A job as `status` shows it. The command and directory are empty for another user's."""
+
+    id: int
+    name: str
+    user: str
+    state: JobState
+    reason: str
+    """Why it waits, or what its last failure was."""
+    command: list[str]
+    directory: str
+    job_class: str
+    cpus: int
+    memory_mb: int
+    gpus: int
+    limit: int | None
+    array: str
+    """Its task ids, as they are typed. Empty if it is no array."""
+    submit: float
+    start: float | None
+    end: float | None
+    exit_code: int | None
+    """Once it has ended: 0 if it is done, or else that of its last failure."""
+    tasks: int
+    waiting: int
+    running: int
+    done: int
+    failed: int
+    cancelled: int
+
+
+class Attempt(Struct, frozen=True, gc=False):
+    """One run of one task."""
+
+    serial: int
+    """Rises in the order in which attempts ended. 0 while it runs."""
+    job: int
+    task: int
+    attempt: int
+    node: str
+    start: float
+    end: float | None
+    outcome: Outcome | None
+    exit_code: int | None
+    printed: bool
+    note: str
+
+
+class Server(Struct, frozen=True):
+    pid: int
+    version: str
+    home: str
+    started: float
+    shared: bool
+    cluster_file: str | None
+    resources: dict[str, int]
+    in_use: dict[str, int]
+    waiting: int
+    running: int
+    """Tasks."""
+    runners: list[int]
+    """Their pids."""
+    notices: list[str]
+
+
+class Listing(Struct, frozen=True):
+    jobs: list[Job]
+    """By id."""
+    left_out: int = 0
+    notices: list[str] = []
+
+
+class Submitted(Struct, frozen=True):
+    job: int
+    already_done: int = 0
+    """Lines that an earlier run of the file finished."""
+    resumed: bool = False
+    serial: int = 0
+    """The attempts that end from now on have higher ones."""
+    notices: list[str] = []
+
+
+class Changed(Struct, frozen=True):
+    jobs: list[int]
+    """Those on which the request had an effect."""
+    tasks: int
+
+
+class Attempts(Struct, frozen=True):
+    ended: list[Attempt]
+    """By serial. If `more`, ask again after the last."""
+    more: bool
+    running: list[Attempt]
+    job: Job
+    output: bytes
+    """The folder that `outputs.output_path` starts from."""
+
+
+class Request(Struct, frozen=True, tag=True):
+    """Each may be repeated if its answer is lost."""
+
+
+class Submit(Request, frozen=True):
+    """Answered with `Submitted`."""
+
+    token: str
+    """A repeat with the same token adds nothing."""
+    spec: Spec
+    environment: dict[bytes, bytes] = {}
+    lines: list[bytes] = []
+    """One for each task, joined by newlines into chunks of LINES_PER_CHUNK."""
+    held: bool = False
+    debug: bool = False
+    resume: bool = False
+    """Go on from the caller's last run of the same file in the same directory, unless that is done."""
+
+
+class Status(Request, frozen=True):
+    """Answered with a `Listing` of these jobs, or with none of everyone's."""
+
+    jobs: list[int] = []
+    user: str | None = None
+    most_open: int | None = None
+    """The running ones go first, and then the oldest."""
+    most_ended: int | None = None
+    """The newest go first."""
+
+
+class Wait(Request, frozen=True):
+    """Answered with a `Listing` when these jobs have ended, or at the timeout."""
+
+    jobs: list[int]
+    timeout: float | None = None
+    started: bool = False
+    """It is enough that they have started."""
+
+
+class Outstanding(Request, frozen=True):
+    """Answered with `list[int]`: the caller's jobs that are open, or whose end no `Wait` has told."""
+
+
+class Change(Request, frozen=True):
+    """Answered with `Changed`. `hold` and `release` take whole jobs."""
+
+    verb: Literal["cancel", "hold", "release", "retry", "forget"]
+    targets: list[Target]
+    """With none, it is for all of the caller's jobs."""
+    ended_before: float | None = None
+    """Only for jobs that ended before this time."""
+
+
+class ListAttempts(Request, frozen=True):
+    """Answered with `Attempts`."""
+
+    target: Target
+    after: int = 0
+    which: Literal["all", "printed", "unsuccessful", "notable"] = "all"
+    """`notable` ones printed something or were unsuccessful."""
+
+
+class ListHistory(Request, frozen=True):
+    """Answered with `HistoryPage`."""
+
+    after: int = 0
+    """A job's id."""
+    after_task: int = -1
+
+
+class HistoryJob(Struct, frozen=True):
+    id: int
+    user: str
+    submit: float
+    eligible: float
+    """When its last hold or dependency ended."""
+    spec: Spec
+    """Without the command, directory and file."""
+
+
+class HistoryPage(Struct, frozen=True):
+    jobs: list[HistoryJob]
+    tasks: list[tuple[int, int, int, str, float, float, Outcome, int | None]]
+    """The last attempt of each: job, task, attempt, node, start, end, outcome and code. Empty at the end."""
+
+
+class TakeSnapshot(Request, frozen=True):
+    """Answered with `bytes`, in the format of a saved snapshot."""
+
+
+class Describe(Request, frozen=True):
+    """Answered with `Server`."""
+
+
+class Load(Request, frozen=True):
+    """Replace the configuration. Answered with `Server`."""
+
+    cluster: str | None = None
+    """An absolute path. If nothing at all is given, what was last loaded is read again."""
+    classes: str | None = None
+    settings: dict[str, str] = {}
+
+
+class Shutdown(Request, frozen=True):
+    """Answered with `Server`. Running tasks go on."""
+
+
+AnyRequest = (
+    Submit
+    | Status
+    | Wait
+    | Outstanding
+    | Change
+    | ListAttempts
+    | ListHistory
+    | TakeSnapshot
+    | Describe
+    | Load
+    | Shutdown
+)
+
+
+class Failure(Struct, frozen=True):
+    """In place of an answer."""
+
+    message: str
+    bad_input: bool
