@@ -113,3 +113,5 @@ class Hello(Struct, frozen=True, tag=True):
     seats: list[int]
     """Those with a task that is running or may yet begin."""
     unheard: Reports
+    final: bool = False
+    """In its last words: it ended by choice, so it never had the seats of which it says nothing."""

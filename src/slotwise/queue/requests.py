@@ -8,6 +8,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
+from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.messages import Outcome
 
 MOST_TASKS: Final = 10_000_000
@@ -280,3 +281,6 @@ class Failure(Struct, frozen=True):
 
     message: str
     bad_input: bool
+
+    def error(self) -> Exception:
+        return InputError(self.message) if self.bad_input else UnreachableError(self.message)

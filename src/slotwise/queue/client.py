@@ -1,0 +1,159 @@
+"""The client's end: asks the server, starts one if none runs, and asks again if it dies."""
+
+import os
+import socket
+import time
+from typing import Final, TypeVar
+
+from msgspec import Raw, msgpack
+
+from slotwise import __version__
+from slotwise.errors import InputError, UnreachableError
+from slotwise.queue import wire
+from slotwise.queue.home import Home
+from slotwise.queue.requests import LARGEST_REQUEST, Describe, Failure, Load, Request, Server, Shutdown, Wait
+
+Answer = TypeVar("Answer")
+
+PATIENCE: Final = 60.0
+"""Seconds for which a server may be starting, or silent on a request that does not wait."""
+RESTART_PATIENCE: Final = 15.0
+"""Seconds for which a shared server that has gone away is expected back."""
+_PAUSE: Final = 0.005
+
+
+class Connection:
+    """For one thread at a time."""
+
+    def __init__(self, home: Home) -> None:
+        self.home: Final = home
+        self._socket: socket.socket | None = None
+        self._pid = os.getpid()
+        self._was_served = False
+
+    def ask(self, request: Request, answer: type[Answer]) -> Answer:
+        message = _frame(request)
+        patience = None if isinstance(request, Wait) else PATIENCE
+        for _ in range(200):
+            if not self.is_running():
+                self._bring_up(None, False)
+            if (reply := self._exchange(message, patience)) is not None:
+                return _opened(reply, answer)
+        raise UnreachableError(f"the server keeps ending before it answers; see {self.home.log}")
+
+    def describe(self) -> Server | None:
+        """None if no server runs. It starts none."""
+        return self._ask_if_running(Describe())
+
+    def is_running(self) -> bool:
+        if self._pid != os.getpid():  # a child must not read its parent's answers
+            self._pid = os.getpid()
+            self.close()
+        if self._socket is None:
+            self._socket = self._connect()
+        return self._socket is not None
+
+    def start(self, load: Load, shared: bool = False) -> Server:
+        """Start a server that stays, or give the configuration to the one that runs."""
+        running = self.describe()
+        if running is None and self._bring_up(load, shared):
+            return self.ask(Describe(), Server)
+        if shared and not self.ask(Describe(), Server).shared:
+            raise InputError("a private server is running; end it first with: slotwise server stop")
+        return self.ask(load, Server)
+
+    def stop(self) -> Server | None:
+        server = self._ask_if_running(Shutdown())
+        if server is not None:
+            self._exchange(b"", PATIENCE)  # the connection closes as the process ends
+        return server
+
+    def close(self) -> None:
+        if self._socket is not None:
+            self._socket.close()
+            self._socket = None
+
+    def _ask_if_running(self, request: Request) -> Server | None:
+        for _ in range(2):  # the first connection may be to a server that has ended
+            if self.is_running() and (reply := self._exchange(_frame(request), PATIENCE)) is not None:
+                return _opened(reply, Server)
+        return None
+
+    def _connect(self) -> socket.socket | None:
+        try:
+            connection = wire.connect(self.home.socket)
+        except OSError as error:
+            raise UnreachableError(f"cannot reach the queue in {self.home.root}: {error.strerror}") from None
+        if connection is not None and wire.peer(connection)[1] not in (0, os.geteuid()):
+            connection.close()  # it would be sent the caller's environment
+            raise UnreachableError(f"the server in {self.home.root} is another user's")
+        self._was_served |= connection is not None
+        return connection
+
+    def _bring_up(self, load: Load | None, shared: bool) -> bool:
+        """Returns once there is a connection, and says whether it is to a server that this call started."""
+        from slotwise.queue.launch import launch_server
+
+        if self._was_served and self.home.is_shared() and os.geteuid() and self._comes_back():
+            return False
+        self.home.prepare(shared)
+        deadline = time.monotonic() + PATIENCE
+        while time.monotonic() < deadline:
+            lock = self.home.lock()
+            if lock is None:
+                time.sleep(_PAUSE)
+            else:
+                launch_server(self.home, lock, load)
+            if self.is_running():
+                return lock is not None
+        raise UnreachableError(f"the server did not start within {PATIENCE:.0f} s; see {self.home.log}")
+
+    def _comes_back(self) -> bool:
+        deadline = time.monotonic() + RESTART_PATIENCE
+        while not self.is_running() and time.monotonic() < deadline:
+            time.sleep(10 * _PAUSE)
+        return self.is_running()
+
+    def _exchange(self, message: bytes, patience: float | None) -> bytes | None:
+        """None if the server went away."""
+        assert self._socket is not None
+        reply = None
+        try:
+            self._socket.settimeout(patience)
+            self._socket.sendall(message, socket.MSG_NOSIGNAL)
+            reply = _read_message(self._socket)
+        except TimeoutError:
+            raise UnreachableError(f"the server has not answered for {PATIENCE:.0f} s") from None
+        except ConnectionError:
+            pass
+        finally:
+            if reply is None:  # also after Ctrl-C, or the next request would get this one's answer
+                self.close()
+        return reply
+
+
+def _frame(request: Request) -> bytes:
+    try:
+        message = wire.frame((__version__, request))
+    except (OverflowError, UnicodeError) as error:
+        raise InputError(f"cannot send this to the queue: {error}") from None
+    if len(message) > LARGEST_REQUEST:
+        raise InputError(f"a job and its lines may take {LARGEST_REQUEST >> 20} MB at most")
+    return message
+
+
+def _read_message(connection: socket.socket) -> bytes | None:
+    with connection.makefile("rb") as stream:
+        head = stream.read(wire.LENGTH.size)
+        if len(head) < wire.LENGTH.size:
+            return None
+        (length,) = wire.LENGTH.unpack(head)
+        body = stream.read(length)
+    return body if len(body) == length else None
+
+
+def _opened(reply: bytes, answer: type[Answer]) -> Answer:
+    failure, body = msgpack.decode(reply, type=tuple[Failure | None, Raw])
+    if failure is not None:
+        raise failure.error()
+    return msgpack.decode(body, type=answer)
