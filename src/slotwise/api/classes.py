@@ -75,8 +75,10 @@ def _through_cluster_file(
     path: Path, cluster: str | PathLike[str] | None, classes: Path | None, settings: Mapping[str, object]
 ) -> Classes:
     from slotwise.formats.cluster_file import read_cluster_file
+    from slotwise.queue.host import this_host
 
-    file = read_cluster_file(cluster, {key: str(value) for key, value in settings.items()}, classes)
+    overrides = {key: str(value) for key, value in settings.items()}
+    file = read_cluster_file(cluster, overrides, classes, this_host)
     if not (found := file.classes):
         return _result(path, Draft(), Sharing())
     if file.has_nodes:

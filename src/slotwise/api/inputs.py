@@ -63,8 +63,9 @@ def _read_file(
     if path is None and classes is None and preset and overrides.keys() <= {"policy.name"}:
         return _NoFile(preset)
     from slotwise.formats.cluster_file import read_cluster_file
+    from slotwise.queue.host import this_host
 
-    return read_cluster_file(path, overrides, classes)
+    return read_cluster_file(path, overrides, classes, this_host)
 
 
 class Site:

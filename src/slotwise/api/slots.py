@@ -93,13 +93,14 @@ def _of_cluster_file(path: Path) -> Slots:
     from slotwise.formats.settings.document import Document
     from slotwise.formats.settings.node_layouts import group_layouts
     from slotwise.formats.source import open_source
+    from slotwise.queue.host import this_host
 
     with open_source(path) as source:
         document = Document(source.decode(b"".join(source.blocks())), source.name)
     with document.locating_errors():
-        groups = tuple(Group(*each) for each in group_layouts(document.tables, path.parent))
+        groups = tuple(Group(*each) for each in group_layouts(document.tables, path.parent, this_host))
     if not groups:
-        raise InputError("there is no node group, such as [nodes.compute]", path)
+        raise InputError("there is no node group, such as [nodes.compute] or [local]", path)
     return Slots(groups)
 
 

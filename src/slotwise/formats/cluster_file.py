@@ -4,25 +4,28 @@ To add a table to the file, describe it as a Struct in settings/ and give it a f
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import tzinfo
 from os.path import exists
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Final
+from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple
 
 import msgspec
 
 from slotwise.errors import InputError
+from slotwise.formats.host import FindHost
 from slotwise.formats.maui.options import MauiOptions
-from slotwise.formats.settings.decoding import decode
+from slotwise.formats.settings.decoding import SettingError, decode
 from slotwise.formats.settings.document import Document
 from slotwise.formats.settings.limits import LimitTables
+from slotwise.formats.settings.local import LOCAL, LocalTable, QueueTable
 from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, make_partitions
 from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable, make_policy
 from slotwise.formats.settings.priority import PriorityTable
 from slotwise.formats.settings.reservations import ReservationTable, make_reservation
 from slotwise.formats.source import Source, StrPath, open_source
-from slotwise.formats.zones import parse_zone
+from slotwise.formats.zones import local_zone, parse_zone
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node, Partition, pool
 
@@ -42,6 +45,8 @@ _OTHER_FILES: Final = {
 
 class Settings(msgspec.Struct, frozen=True):
     nodes: dict[str, NodeGroup] = msgspec.field(default_factory=dict)
+    local: LocalTable | None = None
+    queue: QueueTable | None = None
     resource_trace: str | None = None
     partitions: dict[str, PartitionTable] = msgspec.field(default_factory=dict)
     reservations: dict[str, ReservationTable] = msgspec.field(default_factory=dict)
@@ -59,14 +64,19 @@ class Settings(msgspec.Struct, frozen=True):
     memory_quantum: Any = None
 
 
+class _Written(NamedTuple):
+    """A cluster file of any format, parsed."""
+
+    document: Document
+    path: StrPath | None
+    trace: Source | None = None
+    config: "MauiConfig | None" = None
+
+
 class ClusterFile:
-    def __init__(
-        self,
-        document: Document,
-        path: StrPath | None,
-        trace: Source | None = None,
-        config: "MauiConfig | None" = None,
-    ) -> None:
+    def __init__(self, written: _Written, find_host: FindHost | None, is_live: bool) -> None:
+        document, path, trace, config = written
+        self.locating_errors = document.locating_errors
         self._document, self._path = document, path
         self.config = config
         """The rest of what a maui.cfg says."""
@@ -75,20 +85,23 @@ class ClusterFile:
         self.notices: tuple[str, ...] = ()
         self.classes: ClassSettings | None = None
         with document.locating_errors():
-            self._settings = decode(Settings, document.tables)
-            self.maui, self.timezone = self._settings.maui, self._settings.timezone
-            self.policy = make_policy(self._settings.policy, self._settings.priority, self._settings.limits)
+            settings = self._settings = decode(Settings, document.tables)
+            self.maui, self.queue = settings.maui, settings.queue or QueueTable()
             self.resource_trace = self._find_resource_trace()
-            self._add_nodes(trace)
+            has_groups = bool(trace or self.resource_trace or settings.nodes)
+            self.local = settings.local or (LocalTable() if is_live and not has_groups else None)
+            self._apply_defaults(is_for_queue=bool(is_live or settings.local or settings.queue))
+            self._add_nodes(trace, find_host)
         self.notices += tuple(document.notices)
-        self.has_nodes = bool(trace or self.resource_trace or self._settings.nodes)
+        self.has_nodes = has_groups or bool(self._inventory.nodes)
+        self._needs_nodes = not (is_live and self.local)
 
     def cluster(self, default_cpus: int | None, default_nodes: tuple[Node, ...] = ()) -> Cluster:
         """The cluster described. If the file gives no nodes, it has these, or a pool of `default_cpus`."""
         settings, inventory = self._settings, self._inventory
         if not self.has_nodes:
             inventory = Inventory(default_nodes or (pool(default_cpus).nodes if default_cpus else ()))
-        if not inventory.nodes:
+        if not inventory.nodes and self._needs_nodes:
             raise InputError(
                 "the cluster has no nodes; give --procs N, or a --cluster file with nodes", self._path
             )
@@ -98,13 +111,20 @@ class ClusterFile:
                 make_partitions(settings.partitions, inventory, self._partitions),
                 tuple(make_reservation(*entry, inventory) for entry in settings.reservations.items()),
                 self.policy,
-                settings.timezone,
+                self.timezone,
                 settings.scale_run_times,
                 is_pool=not (self.has_nodes or default_nodes),
                 sharing=self.classes.sharing if self.classes else Sharing(),
             )
         placed = {name for name, table in settings.reservations.items() if table.nodes}
         return self.config.place_reservations(cluster, placed) if self.config else cluster
+
+    def _apply_defaults(self, is_for_queue: bool) -> None:
+        settings = self._settings
+        preset = "share" if is_for_queue else "easy"
+        self.policy = make_policy(settings.policy, settings.priority, settings.limits, preset)
+        is_on_local_time = is_for_queue and settings.reservations
+        self.timezone = settings.timezone or (local_zone() if is_on_local_time else None)
 
     def _find_resource_trace(self) -> Path | None:
         """A path in the file starts from the file's folder. One after --set starts from here, if it can."""
@@ -125,7 +145,7 @@ class ClusterFile:
             self.classes = read_classes(self._document, self._path, path, overrides, self._inventory)
             self.notices += self.classes.notices
 
-    def _add_nodes(self, trace: Source | None) -> None:
+    def _add_nodes(self, trace: Source | None, find_host: FindHost | None) -> None:
         if self.resource_trace:
             with open_source(self.resource_trace) as source:
                 self._add_trace(source)
@@ -133,11 +153,23 @@ class ClusterFile:
             self._add_trace(trace)
         for name, group in self._settings.nodes.items():
             set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
-            self._inventory.add_group(name, group, set_later, Path(self._path or "").parent)
+            self._inventory.add_group(("nodes", name), group, set_later, Path(self._path or "").parent)
+        if self.local and self.local.cpus != 0:
+            self._add_local(self.local, find_host)
         self.notices += tuple(self._inventory.notices)
         if self.config:
             nodes = self._inventory.nodes.values()
             self._inventory.nodes, self._partitions = self.config.nodes.apply(nodes, self._partitions)
+
+    def _add_local(self, local: LocalTable, find_host: FindHost | None) -> None:
+        if find_host is None:
+            raise SettingError((LOCAL,), "this machine is not known here; describe it as [nodes.NAME]")
+        host = find_host()
+        if host.name in self._inventory.nodes or LOCAL in self._settings.nodes:
+            raise SettingError((LOCAL,), "[nodes] describes this machine too; keep one of the two")
+        self._inventory.add_group((LOCAL,), local.on(host), set(), Path(self._path or "").parent)
+        if None in (local.cpus, local.memory, local.gpus):
+            self.notices += host.notices
 
     def _add_trace(self, trace: Source) -> None:
         from slotwise.formats.maui.resources import read_resources
@@ -147,14 +179,20 @@ class ClusterFile:
 
 
 def read_cluster_file(
-    path: StrPath | None, overrides: Mapping[str, str] = {}, classes: StrPath | None = None
+    path: StrPath | None,
+    overrides: Mapping[str, str] = {},
+    classes: StrPath | None = None,
+    find_host: FindHost | None = None,
+    is_live: bool = False,
 ) -> ClusterFile:
     """`overrides` has dotted keys, with values as they are typed after `--set KEY=`.
 
     `classes` is a ducc.classes or slotwise.toml whose classes and pools replace the cluster file's.
+    If the file `is_live`, it is read as the queue reads it: with no nodes, it has an empty `[local]`.
     """
     of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
-    file = _read(path, {key: text for key, text in overrides.items() if key not in of_classes})
+    with _opened(path, {key: text for key, text in overrides.items() if key not in of_classes}) as written:
+        file = ClusterFile(written, find_host, is_live)
     file.add_classes(classes, of_classes)
     return file
 
@@ -163,16 +201,21 @@ def _concerns_classes(dotted: str) -> bool:
     return dotted.partition(".")[0].strip("\"' ").lower().replace("-", "_") in CLASS_KEYS
 
 
-def _read(path: StrPath | None, overrides: Mapping[str, str]) -> ClusterFile:
+@contextmanager
+def _opened(path: StrPath | None, overrides: Mapping[str, str]) -> Iterator[_Written]:
     if path is None:
-        return ClusterFile(_overridden(Document(), overrides), None)
+        yield _Written(_overridden(Document(), overrides), None)
+        return
     with open_source(path) as source:
-        if not _is_plainly_toml(source.head) and (of_maui := _read_maui(source, overrides)):
-            return of_maui
-        for sign, problem in _OTHER_FILES.items():
-            if re.search(sign, source.head):
-                raise InputError(problem, source.name)
-        return ClusterFile(_overridden(Document(_text(source), source.name), overrides), path)
+        of_maui = None if _is_plainly_toml(source.head) else _read_maui(source, overrides)
+        yield of_maui or _Written(_read_toml(source, overrides), path)
+
+
+def _read_toml(source: Source, overrides: Mapping[str, str]) -> Document:
+    for sign, problem in _OTHER_FILES.items():
+        if re.search(sign, source.head):
+            raise InputError(problem, source.name)
+    return _overridden(Document(_text(source), source.name), overrides)
 
 
 def _is_plainly_toml(head: bytes) -> bool:
@@ -181,19 +224,19 @@ def _is_plainly_toml(head: bytes) -> bool:
     return bool(re.match(rb"""\[|[\w."'-]+\s*=""", first))
 
 
-def _read_maui(source: Source, overrides: Mapping[str, str]) -> ClusterFile | None:
+def _read_maui(source: Source, overrides: Mapping[str, str]) -> _Written | None:
     from slotwise.formats.maui.config import MauiConfig, looks_like_config
     from slotwise.formats.maui.resources import looks_like_resources
 
     if looks_like_resources(source.head):
-        return ClusterFile(_overridden(Document(), overrides), source.name, source)
+        return _Written(_overridden(Document(), overrides), source.name, source)
     if not looks_like_config(source.head):
         return None
     ours = {key: text for key, text in overrides.items() if _is_our_key(key)}
     config = MauiConfig(_text(source), source.name, {k: v for k, v in overrides.items() if k not in ours})
     document = Document(path=source.name)
     document.tables = config.tables
-    return ClusterFile(_overridden(document, ours), source.name, config=config)
+    return _Written(_overridden(document, ours), source.name, config=config)
 
 
 def _is_our_key(key: str) -> bool:

@@ -1,25 +1,28 @@
-"""Saves a snapshot as a versioned JSON document, and opens one."""
+"""Saves a snapshot as a versioned JSON document, and opens one.
+
+The queue's server imports this as it starts, and has no use for what opens files.
+"""
 
 from collections import Counter
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, tzinfo
 from operator import attrgetter
-from typing import Any, Final, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
 import msgspec
 from msgspec.structs import astuple
 
 from slotwise.errors import InputError
 from slotwise.formats import snapshot_schema as schema
-from slotwise.formats.output import open_output
-from slotwise.formats.source import Source, StrPath, open_source
-from slotwise.formats.zones import parse_zone
 from slotwise.garbage import no_garbage_collection
 from slotwise.model import classes, cluster, job, policy, priority, reservation
 from slotwise.model import snapshot as instant
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+
+if TYPE_CHECKING:
+    from slotwise.formats.source import Source, StrPath
 
 T = TypeVar("T")
 
@@ -40,23 +43,37 @@ class _Label(msgspec.Struct):
     version: object = None
 
 
-def is_snapshot(path: StrPath) -> bool:
+def is_snapshot(path: "StrPath") -> bool:
+    from slotwise.formats.source import open_source
+
     with open_source(path) as source:
         return _is_json(source)
 
 
-def write_snapshot(snapshot: Snapshot, path: StrPath) -> None:
+def write_snapshot(snapshot: Snapshot, path: "StrPath") -> None:
     """Only its owner may read the file, since it tells of other users' jobs."""
-    content = msgspec.json.encode(_Packer().document(snapshot), order="deterministic")
+    from slotwise.formats.output import open_output
+
+    content = encode_snapshot(snapshot)
     with open_output(path, private=True) as file:
         file.write(content + b"\n")
 
 
-def read_snapshot(path: StrPath) -> Snapshot:
+def read_snapshot(path: "StrPath") -> Snapshot:
+    from slotwise.formats.source import open_source
+
     with open_source(path) as source:
         if source.head.strip() and not _is_json(source):
             raise InputError("this is not a saved snapshot; if it is a history, give --at TIME", path)
         content = source.read(LARGEST_FILE)
+    return decode_snapshot(content, path)
+
+
+def encode_snapshot(snapshot: Snapshot) -> bytes:
+    return msgspec.json.encode(_Packer().document(snapshot), order="deterministic")
+
+
+def decode_snapshot(content: bytes, path: "StrPath | None" = None) -> Snapshot:
     try:
         with no_garbage_collection():
             return _unpack(_decode(content, path))
@@ -66,11 +83,28 @@ def read_snapshot(path: StrPath) -> Snapshot:
         raise InputError(f"the snapshot is damaged or was edited wrongly: {error}", path) from None
 
 
-def _is_json(source: Source) -> bool:
+def stored_cluster(described: cluster.Cluster, time: int = 0) -> schema.Cluster:
+    """A zone that has no name is stored as its offset at `time`."""
+    record = _stored(replace(described, timezone=None), schema.Cluster)
+    record.timezone = _zone_name(described.timezone, time)
+    return record
+
+
+def restored_cluster(record: schema.Cluster) -> cluster.Cluster:
+    described: cluster.Cluster = _restored(msgspec.structs.replace(record, timezone=None))
+    _refuse_twins(described)
+    if record.timezone is None:
+        return described
+    from slotwise.formats.zones import parse_zone
+
+    return replace(described, timezone=parse_zone(record.timezone))
+
+
+def _is_json(source: "Source") -> bool:
     return source.head.lstrip().startswith(b"{")
 
 
-def _decode(content: bytes, path: StrPath) -> schema.Document:
+def _decode(content: bytes, path: "StrPath | None") -> schema.Document:
     label = msgspec.json.decode(content, type=_Label)
     if label.format != FORMAT:
         raise InputError("this is JSON, but not a snapshot that `slotwise snapshot` saved", path)
@@ -103,9 +137,9 @@ class _Packer:
         self._shapes = _Table[list[Shape]]()
 
     def document(self, snapshot: Snapshot) -> schema.Document:
-        bare = replace(snapshot, cluster=replace(snapshot.cluster, timezone=None), running=[], waiting=[])
+        bare = replace(snapshot, cluster=cluster.Cluster(()), running=[], waiting=[])
         record = _stored(bare, schema.Snapshot)
-        record.cluster.timezone = _zone_name(snapshot)
+        record.cluster = stored_cluster(snapshot.cluster, snapshot.time)
         record.running = self._jobs(snapshot.running, schema.RunningJob)
         record.waiting = self._jobs(snapshot.waiting, schema.WaitingJob)
         for stored, waiting in zip(record.waiting, snapshot.waiting, strict=True):
@@ -138,23 +172,19 @@ def _stored(value: object, kind: type[T]) -> T:
         raise InputError(f"the snapshot cannot be saved: {error}") from None
 
 
-def _zone_name(snapshot: Snapshot) -> str | None:
+def _zone_name(zone: tzinfo | None, time: int) -> str | None:
     """Its name in the tz database, or else its offset at the time."""
-    zone = snapshot.cluster.timezone
     if zone is None:
         return None
-    return getattr(zone, "key", None) or datetime.fromtimestamp(snapshot.time, zone).isoformat()[19:25]
+    return getattr(zone, "key", None) or datetime.fromtimestamp(time, zone).isoformat()[19:25]
 
 
 def _unpack(document: schema.Document) -> Snapshot:
     record = document.snapshot
     running: list[Any] = record.running  # their places are about to become what they refer to
     waiting: list[Any] = record.waiting
-    zone = record.cluster.timezone
-    record.running, record.waiting, record.cluster.timezone = [], [], None
-    snapshot: Snapshot = _restored(record)
-    _refuse_twins(snapshot.cluster)
-    snapshot.cluster = replace(snapshot.cluster, timezone=None if zone is None else parse_zone(zone))
+    rest = msgspec.structs.replace(record, running=[], waiting=[], cluster=restored_cluster(record.cluster))
+    snapshot: Snapshot = _restored(rest)
     owners, filters, scopes = map(_restored, (document.owners, document.filters, document.scopes))
     try:
         shapes = [[_shape(shape, filters, scopes) for shape in each] for each in document.shapes]

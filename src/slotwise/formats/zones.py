@@ -1,7 +1,9 @@
 """Time zones as text: a name from the tz database, or a fixed offset."""
 
+import os
 import re
-from datetime import timedelta, timezone, tzinfo
+from datetime import datetime, timedelta, timezone, tzinfo
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 
@@ -15,3 +17,12 @@ def parse_zone(text: str) -> tzinfo:
         return ZoneInfo("UTC" if text.upper() == "UTC" else text)
     except (KeyError, ValueError, OSError):
         raise ValueError(f"{text!r} is not a time zone; write it like Europe/Stockholm or +01:00") from None
+
+
+def local_zone() -> tzinfo | None:
+    """This machine's, by name where it has one, so that it follows daylight saving."""
+    name = os.environ.get("TZ", "").lstrip(":") or str(Path("/etc/localtime").resolve())
+    try:
+        return parse_zone(name.rpartition("zoneinfo/")[2])
+    except ValueError:
+        return datetime.now().astimezone().tzinfo

@@ -22,7 +22,7 @@ class SettingError(Exception):
     """Whoever knows where the key was written turns this into an InputError."""
 
     def __init__(self, key: Key, problem: str) -> None:
-        super().__init__(f"{'.'.join(key)}: {problem}")
+        super().__init__(f"{'.'.join(key)}: {problem}" if key else problem)
         self.key, self.problem = key, problem
 
 

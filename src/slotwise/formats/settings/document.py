@@ -39,7 +39,7 @@ class Document:
         try:
             yield
         except SettingError as error:
-            if any(_shared(key, error.key) == min(len(key), len(error.key)) for key in self.overridden):
+            if any(0 < _shared(key, error.key) == min(len(key), len(error.key)) for key in self.overridden):
                 raise InputError(f"--set {error}") from None
             raise InputError(str(error), self._path, self._nearest_line(error.key)) from None
 

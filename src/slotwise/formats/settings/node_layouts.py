@@ -6,8 +6,10 @@ from typing import Final
 
 import msgspec
 
+from slotwise.formats.host import FindHost
 from slotwise.formats.resource_names import by_resource_name
-from slotwise.formats.settings.decoding import SettingError, decode
+from slotwise.formats.settings.decoding import Key, SettingError, decode
+from slotwise.formats.settings.local import LOCAL, LocalTable
 from slotwise.formats.settings.nodes import Equipment, NodeGroup, devices_of, host_names, stated
 from slotwise.formats.settings.slots import SlotTable, carve_machine
 from slotwise.formats.slot_layout import CarvedSlot, Layout, Machine
@@ -19,45 +21,50 @@ _WHOLE_NODE: Final = {"slot": SlotTable(partitionable=True)}
 
 class _Groups(msgspec.Struct, frozen=True):
     nodes: dict[str, NodeGroup] = {}
+    local: LocalTable | None = None
 
 
-def group_layouts(tables: Mapping[str, object], folder: Path) -> list[tuple[str, list[str], Layout]]:
+def group_layouts(
+    tables: Mapping[str, object], folder: Path, find_host: FindHost
+) -> list[tuple[str, list[str], Layout]]:
     """Of a cluster file's node groups: the name, the hosts that are alike, and their layout."""
-    nodes = {key: table for key, table in tables.items() if key.lower() == "nodes"}
+    found = decode(_Groups, {key: table for key, table in tables.items() if key.lower() in ("nodes", LOCAL)})
+    groups: dict[Key, NodeGroup] = {("nodes", name): group for name, group in found.nodes.items()}
+    if found.local and found.local.cpus != 0:
+        groups[(LOCAL,)] = found.local.on(find_host())
     return [
-        (name, hosts, layout)
-        for name, group in decode(_Groups, nodes).nodes.items()
-        for hosts, layout in layouts_of(name, group, host_names(name, group, set()), folder)
+        (key[-1], hosts, layout)
+        for key, group in groups.items()
+        for hosts, layout in layouts_of(key, group, host_names(key[-1], group, set()), folder)
     ]
 
 
-def layouts_of(name: str, group: NodeGroup, hosts: list[str], folder: Path) -> list[tuple[list[str], Layout]]:
-    devices = devices_of(name, group)
+def layouts_of(key: Key, group: NodeGroup, hosts: list[str], folder: Path) -> list[tuple[list[str], Layout]]:
+    devices = devices_of(key, group)
     machine = Machine(group.cpus, group.memory, group.disk, group.swap, devices, group.file_systems)
     if group.htcondor_config is None:
-        key = ("nodes", name, "slots")
+        key = (*key, "slots")
         tables = {kind: decode(SlotTable, table, (*key, kind)) for kind, table in group.slots.items()}
         return [(hosts, carve_machine(machine, tables or _WHOLE_NODE, key))]
     if group.slots:
-        raise SettingError(
-            ("nodes", name, "htcondor_config"), "the group has slots already; keep one of the two"
-        )
+        raise SettingError((*key, "htcondor_config"), "the group has slots already; keep one of the two")
     from slotwise.formats.htcondor.startd import startd_layouts
 
     return startd_layouts(folder / group.htcondor_config, machine, hosts)
 
 
-def to_schedule(name: str, layout: Layout, notices: dict[str, None]) -> Equipment:
+def to_schedule(key: Key, layout: Layout, notices: dict[str, None]) -> Equipment:
+    table = ".".join(key)
     if layout.surprises:
         first, *others = layout.surprises
         problem = "; ".join((first.problem, first.fix, *(f"also {other}" for other in others)))
-        raise first.place.error(f"nodes.{name} cannot be scheduled on this layout: {problem}")
+        raise first.place.error(f"{table} cannot be scheduled on this layout: {problem}")
     usable = [slot for slot in layout.slots if slot.amounts[CPUS] >= 1 and not slot.backfill]
     if not usable:
-        raise SettingError(("nodes", name, "htcondor_config"), "it makes no slot that has a whole cpu")
+        raise SettingError((*key, "htcondor_config"), "it makes no slot that has a whole cpu")
     notices |= dict.fromkeys(layout.notices)
     if len(usable) < len(layout.slots):
-        notices[f"nodes.{name}: backfill slots and slots without a whole cpu take no jobs"] = None
+        notices[f"{table}: backfill slots and slots without a whole cpu take no jobs"] = None
     return stated(by_resource_name(layout.totals)), tuple(map(_model_slot, usable))
 
 

@@ -9,7 +9,7 @@ import msgspec
 from slotwise.formats.devices import Devices, how_many, parse_devices
 from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.formats.resource_names import by_resource_name
-from slotwise.formats.settings.decoding import SettingError, advice, blame
+from slotwise.formats.settings.decoding import Key, SettingError, advice, blame
 from slotwise.formats.settings.values import Duration, HostList, Names, Size
 from slotwise.model.cluster import Node, Partition, Slot
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
@@ -54,16 +54,17 @@ class Inventory:
         self._groups: dict[str, list[str]] = {}
         self.notices: dict[str, None] = {}
 
-    def add_group(self, name: str, group: NodeGroup, overridden: Set[str], folder: Path) -> None:
-        """`folder` is where the group's paths start from."""
+    def add_group(self, key: Key, group: NodeGroup, overridden: Set[str], folder: Path) -> None:
+        """`key` is the group's table, and `folder` is where its paths start from."""
+        name = key[-1]
         traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
         self._groups[name] = host_names(name, group, overridden)
         if len(self.nodes) + len(self._groups[name]) > MOST_HOSTS:
-            raise SettingError(("nodes", name), f"the cluster has more than {MOST_HOSTS:,} nodes")
-        for hosts, (resources, slots) in self._equipment(name, group, folder):
+            raise SettingError(key, f"the cluster has more than {MOST_HOSTS:,} nodes")
+        for hosts, (resources, slots) in self._equipment(key, group, folder):
             for host in hosts:
                 if host in self.nodes:
-                    raise SettingError(("nodes", name, "names"), f"there is already a node {host}")
+                    raise SettingError((*key, "names"), f"there is already a node {host}")
                 self.nodes[host] = Node(host, resources, *traits, slots)
 
     def select(self, expression: str | None, *key: str) -> frozenset[str]:
@@ -75,16 +76,16 @@ class Inventory:
                 host for word in dict.fromkeys(expand_hosts(expression)) for host in self._hosts(word)
             )
 
-    def _equipment(self, name: str, group: NodeGroup, folder: Path) -> list[tuple[list[str], Equipment]]:
-        hosts, devices = self._groups[name], devices_of(name, group)
+    def _equipment(self, key: Key, group: NodeGroup, folder: Path) -> list[tuple[list[str], Equipment]]:
+        hosts, devices = self._groups[key[-1]], devices_of(key, group)
         has_ids = any(isinstance(each, tuple) for each in devices.values())
         if group.slots or group.htcondor_config or group.file_systems or has_ids:
             from slotwise.formats.settings.node_layouts import layouts_of, to_schedule
 
-            layouts = layouts_of(name, group, hosts, folder)
-            return [(alike, to_schedule(name, layout, self.notices)) for alike, layout in layouts]
+            layouts = layouts_of(key, group, hosts, folder)
+            return [(alike, to_schedule(key, layout, self.notices)) for alike, layout in layouts]
         amounts = {resource: getattr(group, resource) for resource in (CPUS, *SIZES)}
-        return [(hosts, (stated(amounts | {key: how_many(each) for key, each in devices.items()}), ()))]
+        return [(hosts, (stated(amounts | {name: how_many(each) for name, each in devices.items()}), ()))]
 
     def _hosts(self, word: str) -> list[str]:
         if word in self._groups:
@@ -119,10 +120,10 @@ def stated(amounts: Mapping[str, float]) -> dict[str, int]:
     return {resource: int(amount) for resource, amount in amounts.items() if amount}
 
 
-def devices_of(name: str, group: NodeGroup) -> dict[str, Devices]:
+def devices_of(key: Key, group: NodeGroup) -> dict[str, Devices]:
     for resource in group.resources:
         if resource.lower() in (CPUS, *SIZES, GPUS):
-            raise SettingError(("nodes", name, "resources", resource), f"write it as nodes.{name}.{resource}")
+            raise SettingError((*key, "resources", resource), f"write it as {'.'.join(key)}.{resource}")
     equipment = {GPUS: group.gpus} | by_resource_name(group.resources)
     return {resource: devices for resource, devices in equipment.items() if devices}
 

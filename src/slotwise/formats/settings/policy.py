@@ -32,7 +32,7 @@ def _depth(value: object) -> int:
 
 
 class PolicyTable(msgspec.Struct, frozen=True):
-    name: Annotated[str, lambda value: choose(value, PRESETS)] = "easy"
+    name: Annotated[str, lambda value: choose(value, PRESETS)] | None = None
     reservation_depth: Annotated[int, _depth] | None = None
     keep_reservations: bool | None = None
     backfill: Backfill | None = None
@@ -45,9 +45,11 @@ class PolicyTable(msgspec.Struct, frozen=True):
     cycle: DurationOrOff | None = None
 
 
-def make_policy(table: PolicyTable, priority: PriorityTable | None, limits: LimitTables) -> Policy:
+def make_policy(
+    table: PolicyTable, priority: PriorityTable | None, limits: LimitTables, default: str
+) -> Policy:
     changes = stated(table)
-    preset = PRESETS[changes.pop("name")]
+    preset = PRESETS[changes.pop("name", default)]
     if priority is not None:
         changes = {"order": "priority", "priority": priority.refine(preset.priority)} | changes
     return replace(preset, limits=make_limits(limits), **changes)

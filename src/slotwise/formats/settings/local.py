@@ -1,0 +1,53 @@
+"""`[local]`, which is this machine as a node, and `[queue]`."""
+
+from typing import Annotated, Final
+
+import msgspec
+
+from slotwise.formats.devices import Devices, parse_devices
+from slotwise.formats.host import Host
+from slotwise.formats.quantities import DAY, parse_duration
+from slotwise.formats.settings.decoding import stated
+from slotwise.formats.settings.nodes import NodeGroup
+from slotwise.formats.settings.values import Amount, Duration, Names, Size
+
+LOCAL: Final = "local"
+"""Also the name of the group, by which partitions, reservations and pools may refer to the node."""
+
+
+class LocalTable(msgspec.Struct, frozen=True):
+    """What is left out of cpus, memory and gpus is detected."""
+
+    cpus: Amount | None = None
+    memory: Size | None = None
+    gpus: Annotated[Devices, parse_devices] | None = None
+    disk: Size = 0
+    swap: Size = 0
+    resources: dict[str, Annotated[Devices, parse_devices]] = {}
+    file_systems: dict[str, Size] = {}
+    slots: dict[str, Annotated[object, lambda table: table]] = {}
+    htcondor_config: str | None = None
+    features: Names = frozenset()
+    exclusive: bool = False
+
+    def on(self, host: Host) -> NodeGroup:
+        detected = {"cpus": host.cpus, "memory": host.memory}
+        return NodeGroup(**detected | stated(self) | {"names": host.name, "gpus": self._gpus(host.gpus)})
+
+    def _gpus(self, detected: tuple[str, ...]) -> Devices:
+        if self.gpus is None:
+            return detected
+        is_some_of_them = isinstance(self.gpus, int) and self.gpus <= len(detected)
+        return detected[: self.gpus] if is_some_of_them else self.gpus
+
+
+def _grace(value: object) -> int:
+    if (seconds := parse_duration(str(value))) > DAY:
+        raise ValueError("it may be a day at most")
+    return seconds
+
+
+class QueueTable(msgspec.Struct, frozen=True):
+    grace: Annotated[int, _grace] | None = None
+    default_time: Duration | None = None
+    default_memory: Size = 0
