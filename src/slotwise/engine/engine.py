@@ -103,11 +103,13 @@ class Engine:
             self._enqueue(self._deferred.top())
             self._deferred.pop()
 
-    def submit(self, number: i64, line: Line, rank: i64, tasks: i64, eligible: i64) -> None:
-        """`number` is unique and rising. `eligible` is the submit time, or a later earliest start."""
-        differs = (tasks > 1 and self.ledger is not None) or eligible > self._timeline.now
-        if differs and self._ranker is not None and line.options:
-            line = self._own_line(line, tasks)
+    def submit(self, number: i64, line: Line, rank: i64, tasks: i64, eligible: i64, max_running: i64 = 0) -> None:
+        """`number` is unique and rising. `eligible` is the submit time, or a later earliest start.
+
+        At most `max_running` of the tasks run at a time, unless that is 0.
+        """
+        if tasks > 1 or eligible > self._timeline.now:
+            line = self._line_for(line, tasks, eligible, max_running)
         job = Job(number, line, rank, tasks, eligible)
         if not line.options:
             self.refused.append(job)
@@ -162,14 +164,20 @@ class Engine:
         if self.ledger is not None:
             self.ledger.enrol(line)
 
-    def _own_line(self, common: Line, tasks: i64) -> Line:
-        """For an array, which has a share and a count of processes; and a job that starts to age later."""
+    def _line_for(self, common: Line, tasks: i64, eligible: i64, max_running: i64) -> Line:
+        """An array with a share or a cap needs a line of its own, as does a job that starts to age later."""
+        shares, is_capped = tasks > 1 and self.ledger is not None, 0 < max_running < tasks
+        ages_later = eligible > self._timeline.now and self._ranker is not None
+        if not common.options or not (shares or is_capped or ages_later):
+            return common
         line = Line(common.shapes, common.owner, common.options)
         line.totals, line.share = common.totals, common.share
         self._enrol(line)
         if tasks > 1 and self.ledger is not None:
             self.limits.set_apart(line)
             self.ledger.set_apart(line, tasks)
+        if is_capped:
+            self.limits.cap(line, max_running)
         return line
 
 

@@ -15,7 +15,7 @@ from slotwise.engine.measures import Measures
 from slotwise.engine.refusal import Refusal
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster
-from slotwise.model.priority import NODES, credential
+from slotwise.model.priority import JOBS, NODES, credential
 from slotwise.model.resources import FOREVER, MEMORY
 
 NO_COUNTER: Final = -1
@@ -75,6 +75,11 @@ class Limits:
         """Hold an array's own line to its class's count of processes."""
         for bound in self._per_job(self._classes.for_owner(line.owner)):
             self._add_charge(line, self._open(bound), bound)
+
+    def cap(self, line: Line, tasks: i64) -> None:
+        """Let only so many tasks of an array's own line run at a time."""
+        bound = Bound("the cap of the array", JOBS, tasks)
+        self._add_charge(line, self._open(bound), bound)
 
     def left(self, counter: i64) -> i64:
         return self._left[counter]

@@ -64,6 +64,7 @@ class Node(Record):
     slots: tuple[Slot, ...] = ()
     cpus_per_core: Count = 1
     state: str = ""
+    ids: dict[str, tuple[str, ...]] = {}
 
 
 class Access(Record):

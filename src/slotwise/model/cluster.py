@@ -40,6 +40,8 @@ class Node:
     """A job's cpus on this node are rounded up to a multiple of this."""
     state: str = ""
     """The source's own word for a node that is not available, with its reason."""
+    ids: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The devices behind those resources that have ids. Slots list their own."""
 
 
 @dataclass(frozen=True)

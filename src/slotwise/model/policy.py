@@ -44,6 +44,7 @@ PRESETS: Final = {
     "easy": Policy(),
     "conservative": Policy(reservation_depth=EVERY_JOB, keep_reservations=True),
     "fair-share": Policy(order="priority", priority=Priority(fair_share={"user": 300.0})),
+    "share": Policy(order="share"),
     "sjf": Policy(order="shortest", starvation_guard=2 * 86_400),
     "smallest": Policy(order="smallest", starvation_guard=2 * 86_400),
 }

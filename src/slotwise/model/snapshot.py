@@ -80,7 +80,7 @@ class Schedd:
 class Snapshot:
     time: int
     source: str
-    """slurm, htcondor, replay or maui."""
+    """slurm, htcondor, queue, replay or maui."""
     cluster: Cluster
     running: list[RunningJob] = field(default_factory=list)
     waiting: list[WaitingJob] = field(default_factory=list)
