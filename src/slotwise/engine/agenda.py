@@ -40,6 +40,20 @@ class Agenda:
         if len(plans) < before:
             self._forget_twins()
 
+    def cancel(self, plan: Plan) -> None:
+        """Return one plan's task to the queue."""
+        self._planner.lift(plan)
+        self.remove(plan)
+        self._queue.put_back(plan.job)
+
+    def remake(self) -> None:
+        """Plan the same tasks anew and in the same order, since their starts cannot be kept."""
+        for plan in self.plans:
+            self._planner.lift(plan)
+            self._planner.give_up(plan)
+        self.plans[:] = [self._planner.make(plan.job, False) for plan in self.plans]
+        self._recount()
+
     def improve(self) -> None:
         """Move each plan in turn to its earliest start, while the others stay."""
         if self._claims:

@@ -61,6 +61,14 @@ class Catalog:
                     self._add_options(options, shape, number, owner, entry)
         return options
 
+    def imposed(self, shape: Shape, owner: Owner) -> Option:
+        """The option of a single task that already runs, whether or not the cluster has a place for it."""
+        parts: list[Part] = []
+        rules, gates = self.classes.for_owner(owner), self.calendar.barred(owner, shape.limit)
+        anywhere = self.atlas.territory(self.atlas.everywhere)
+        self._add_parts(parts, shape.groups[0], shape.scope, rules, anywhere, gates)
+        return Option(parts, shape.limit, round_up(shape.limit, self._cycle), 0, False)
+
     def entries_for(self, shape: Shape, owner: Owner) -> list[Entry]:
         """The reservations that the shape names and may enter."""
         return [

@@ -25,6 +25,7 @@ from slotwise.engine.queue import Queue
 from slotwise.engine.ranker import Ranker
 from slotwise.engine.rebalancing import Rebalancing
 from slotwise.engine.refusal import Refusal
+from slotwise.engine.request import SEAT, Option
 from slotwise.engine.scheduler import Scheduler
 from slotwise.engine.search import Search
 from slotwise.engine.sieve import Sieve
@@ -103,7 +104,9 @@ class Engine:
             self._enqueue(self._deferred.top())
             self._deferred.pop()
 
-    def submit(self, number: i64, line: Line, rank: i64, tasks: i64, eligible: i64, max_running: i64 = 0) -> None:
+    def submit(
+        self, number: i64, line: Line, rank: i64, tasks: i64, eligible: i64, max_running: i64 = 0
+    ) -> None:
         """`number` is unique and rising. `eligible` is the submit time, or a later earliest start.
 
         At most `max_running` of the tasks run at a time, unless that is 0.
@@ -150,6 +153,20 @@ class Engine:
     def could_start(self, line: Line) -> bool:
         """Whether a line's job fits now, within its limits and without delaying any plan."""
         return self._queue.is_within_limits(line) and len(self._scheduler.find(line)[1]) > 0
+
+    def holds(self, option: Option, seats: vec[i64]) -> dict[str, dict[str, int]]:
+        """By node, the resources that a run or a plan keeps from others."""
+        atlas = self.atlas
+        holds: dict[str, dict[str, int]] = {}
+        for seat in range(0, len(seats), SEAT):
+            node, units, part = seats[seat], seats[seat + 1], option.parts[seats[seat + 2]]
+            if part.whole or atlas.nodes[node].exclusive:
+                for slot in atlas.nodes[node : node + (atlas.slots[node] if part.whole else i64(1))]:
+                    holds[slot.name] = dict(slot.resources)
+            else:
+                needs = zip(self.measures.resources, list(part.need), strict=False)  # the gates come after
+                holds[atlas.nodes[node].name] = {name: units * need for name, need in needs if need}
+        return holds
 
     def _enqueue(self, job: Job) -> None:
         self._queue.add(job)

@@ -8,7 +8,9 @@ from mypy_extensions import i64
 from slotwise.engine.usage import Usage
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
-from slotwise.model.priority import Priority, Target, credential
+from slotwise.model.priority import Credential, Priority, Target, credential
+
+EVERYONE: Final = "everyone"
 
 
 class Aim:
@@ -55,15 +57,8 @@ class FairShare:
         priority = self._priority
         names = tuple([credential(owner, kind) for kind in priority.fair_share])
         if names not in self._numbers:
-            aims = []
-            for (kind, weight), name in zip(priority.fair_share.items(), names, strict=True):
-                if name and (kind, name) not in self._aims:
-                    targets = priority.targets.get(kind, {})
-                    target = targets.get(name) or targets.get(ANYONE) or Target(0.0)
-                    self._aims[kind, name] = Aim(
-                        self._usage.open_account(), weight, target, priority.relative_targets
-                    )
-                aims += [self._aims[kind, name]] if name else []
+            named = zip(priority.fair_share, names, strict=True)
+            aims = [self._aim(kind, name) for kind, name in named if name]
             self._numbers[names] = len(self._payers)
             self._payers = append(self._payers, Payer(aims))
         return self._numbers[names]
@@ -82,3 +77,28 @@ class FairShare:
             for aim in payer.aims:
                 payer.points += aim.points(self._usage)
         return payer.points
+
+    def past(self) -> dict[str, float]:
+        """The faded usage of EVERYONE, and under keys such as "user:ann"."""
+        used = {f"{kind}:{name}": self._usage.used(aim.account) for (kind, name), aim in self._aims.items()}
+        return used | {EVERYONE: self._usage.used(0)}
+
+    def inherit(self, past: dict[str, float], age: i64) -> None:
+        """Take over what `past` gave so many seconds ago."""
+        self._usage.inherit(0, past.get(EVERYONE, 0.0), age)
+        for kind in self._priority.fair_share:
+            for key, used in past.items():
+                if key.startswith(f"{kind}:"):
+                    self._usage.inherit(self._aim(kind, key.partition(":")[2]).account, used, age)
+        self._usage.advance(self._now)
+
+    def _aim(self, kind: Credential, name: str) -> Aim:
+        if (kind, name) not in self._aims:
+            priority = self._priority
+            targets = priority.targets.get(kind, {})
+            target = targets.get(name) or targets.get(ANYONE) or Target(0.0)
+            account = self._usage.open_account()
+            self._aims[kind, name] = Aim(
+                account, priority.fair_share[kind], target, priority.relative_targets
+            )
+        return self._aims[kind, name]

@@ -31,6 +31,8 @@ class Job:
         self._again = vec[i64]()
         """The tasks that were preempted, of which the first `_resumed` have started again."""
         self._resumed: i64 = 0
+        self.withdrawn = False
+        """It has left its line, whose list still has it."""
 
     def precedes(self, other: "Job") -> bool:
         return less(self.rank, self.number, other.rank, other.number)
@@ -46,6 +48,8 @@ class Job:
         return self._begun - 1
 
     def repeat(self, task: i64) -> None:
+        if not self.has_repeats():
+            self._again, self._resumed = vec[i64](), 0
         self._again = append(self._again, task)
 
 
@@ -76,6 +80,7 @@ class Line:
         self._others = _NO_JOBS
         self._gone: i64 = 0
         """How many of the others, from the front, have moved on."""
+        self._withdrawn: i64 = 0
 
         # Kept by the sieve and the catalog
         self.missing: i64 = 0
@@ -124,6 +129,9 @@ class Line:
         self.size += 1
         if self.size == 1:
             self._lead(job)
+        elif job.withdrawn:
+            job.withdrawn = False
+            self._withdrawn -= 1
         elif self.size == 2:
             first = self.first()
             self._others, self._gone = [job if first.precedes(job) else first], 0
@@ -142,6 +150,8 @@ class Line:
         if not self.size:
             self._first, self.rank, self.number = None, FOREVER, FOREVER
             return
+        if self._withdrawn:
+            self._skip_withdrawn()
         self._lead(self._others[self._gone])
         self._gone += 1
         if self.size == 1:
@@ -149,6 +159,34 @@ class Line:
         elif self._gone > self.size + 64:
             del self._others[: self._gone]
             self._gone = 0
+
+    def withdraw(self, job: Job) -> None:
+        """Remove a job other than the first. It is only marked, until half of the list is."""
+        job.withdrawn = True
+        self.size -= 1
+        self._withdrawn += 1
+        if self._withdrawn >= self.size:
+            self._sweep()
+
+    def clear(self) -> None:
+        """A line and its jobs refer to each other, and the garbage collector does not see them."""
+        self.size, self._first, self._others = 0, None, _NO_JOBS
+
+    def _skip_withdrawn(self) -> None:
+        if self._withdrawn >= self.size:
+            self._sweep()
+        while self._others[self._gone].withdrawn:
+            self._others[self._gone].withdrawn = False
+            self._gone += 1
+            self._withdrawn -= 1
+
+    def _sweep(self) -> None:
+        kept = []
+        for job in self._others[self._gone :]:
+            if not job.withdrawn:
+                kept.append(job)
+            job.withdrawn = False
+        self._others, self._gone, self._withdrawn = kept, 0, 0
 
     def _lead(self, job: Job) -> None:
         self._first, self.rank, self.number = job, job.rank, job.number
@@ -200,6 +238,8 @@ class Run:
         self.option: Final = option
         self.seats: Final = seats
         self.start: Final = start
+        self.end: i64 = option.end(start)
+        """Until then it holds its seats."""
         self.backfilled: Final = backfilled
         """Whether it started ahead of a job that precedes it."""
         self.over = False

@@ -102,8 +102,14 @@ class Ledger:
         if finished and holding.array is not None:
             holding.unfinished -= 1
             if not holding.unfinished:
-                holding.user.holdings.remove(holding)
-                self._vacant.append(line.holding)
+                self.close(line)
+
+    def close(self, line: Line) -> None:
+        """Give up the holding of a line that is done with, if it has its own."""
+        holding = self.holdings[line.holding]
+        if holding.array is line:
+            holding.user.holdings.remove(holding)
+            self._vacant.append(line.holding)
 
     def use(self, line: Line, tasks: i64) -> None:
         holding = self.holdings[line.holding]

@@ -43,6 +43,9 @@ class Limits:
         self._counters: Final[dict[tuple[str, str], int]] = {}
         self._left = vec[i64]()
         self._caps: Final[set[int]] = set()
+        self._private: Final[set[int]] = set()
+        """The counters that belong to one array each."""
+        self._vacant: Final[list[int]] = []
         self._parked: Final[dict[int, list[Line]]] = {}
 
     def refusal(self, line: Line) -> Refusal | None:
@@ -74,12 +77,15 @@ class Limits:
     def set_apart(self, line: Line) -> None:
         """Hold an array's own line to its class's count of processes."""
         for bound in self._per_job(self._classes.for_owner(line.owner)):
-            self._add_charge(line, self._open(bound), bound)
+            self._add_private(line, bound)
 
     def cap(self, line: Line, tasks: i64) -> None:
         """Let only so many tasks of an array's own line run at a time."""
-        bound = Bound("the cap of the array", JOBS, tasks)
-        self._add_charge(line, self._open(bound), bound)
+        self._add_private(line, Bound("the cap of the array", JOBS, tasks))
+
+    def close(self, line: Line) -> None:
+        """Let other arrays have the counters of a line that is done with."""
+        self._vacant.extend([counter for counter in list(line.charges)[::2] if counter in self._private])
 
     def left(self, counter: i64) -> i64:
         return self._left[counter]
@@ -142,6 +148,12 @@ class Limits:
         if bound.is_cap:
             self._caps.add(len(self._left) - 1)
         return len(self._left) - 1
+
+    def _add_private(self, line: Line, bound: Bound) -> None:
+        counter = self._vacant.pop() if self._vacant else self._open(bound)
+        self._left[counter] = min(bound.most, FOREVER)
+        self._private.add(counter)
+        self._add_charge(line, counter, bound)
 
     def _add_charge(self, line: Line, counter: i64, bound: Bound) -> None:
         amount = min(self._measures.of(line, bound.measure), FOREVER)

@@ -47,10 +47,10 @@ class Planner:
         self._busiest: Final = Busiest(search.fit)
         self._nearest: Final = Nearest(search.fit)
 
-    def make(self, job: Job) -> Plan:
-        """For a job that does not fit now."""
+    def make(self, job: Job, blocked: bool = True) -> Plan:
+        """`blocked` says that the job is known not to fit now."""
         plan = Plan(job)
-        if not self._move_earlier(plan, vec[i64](), True):
+        if not self._move_earlier(plan, vec[i64](), blocked):
             self._claim(plan)
         self.hold(plan)
         plan.seen = self._timeline.version

@@ -223,7 +223,7 @@ class Preemptor:
         sign = i64(1) if lifted else i64(-1)
         line = run.line
         run.lifted = lifted
-        self._fit.add(run.option, run.seats, sign, self._timeline.now, run.option.end(run.start))
+        self._fit.add(run.option, run.seats, sign, self._timeline.now, run.end)
         self._ledger.use(line, -sign)
         self._limits.charge(line, -sign)
         self._ledger.holdings[line.holding].user.job_class.lifted += sign * line.share

@@ -109,6 +109,26 @@ class Queue:
         self._drop_first(line)
         return job
 
+    def resize(self, job: Job, tasks: i64) -> None:
+        """Change how many of a job's tasks wait without a plan."""
+        line, before = job.line, job.waiting
+        self._want(line, tasks - before)
+        job.waiting = tasks
+        if tasks and not before:
+            self._insert(job)
+        elif before and not tasks:
+            if job is not line.first():
+                line.withdraw(job)
+            elif line.parked:
+                line.remove_first()
+            else:
+                self._drop_first(line)
+
+    def take_unqueued(self, line: Line) -> None:
+        """Account for a task that runs without having waited here."""
+        self._want(line, 1)
+        self._limits.charge(line)
+
     def note_start(self, run: Run) -> None:
         if self._ledger is not None:
             self._ledger.start(run)
@@ -150,8 +170,9 @@ class Queue:
         if len(line.charges):
             for parked in self._limits.refund(line):
                 parked.parked = False
-                self._join(parked)
-                self._rank(parked)
+                if parked.size:
+                    self._join(parked)
+                    self._rank(parked)
 
     def _count(self, line: Line, runs: i64) -> None:
         if self._ranker is not None:

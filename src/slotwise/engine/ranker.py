@@ -73,6 +73,10 @@ class Ranker:
             size = i64(self._measures.of(line, EQUIVALENTS)) if self._by_equivalents else line.totals[0]
             self._fair_share.charge(line.payer, float(runs * size))
 
+    def fair_share(self) -> FairShare | None:
+        """None if past usage does not count."""
+        return self._fair_share if self._shares else None
+
     def rank(self, job: Job) -> i64:
         return self._rank(job.line, job.rank, job.eligible)
 

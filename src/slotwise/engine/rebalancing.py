@@ -31,7 +31,7 @@ class Rebalancing:
     def note_event(self) -> None:
         """A job has arrived or ended."""
         self.preemptor.entitlement.events += 1
-        self._note_change()
+        self.note_change()
 
     def begin_sweep(self, now: i64) -> bool:
         if now < self.next_sweep:
@@ -58,7 +58,7 @@ class Rebalancing:
         victims = self.preemptor.victims_for(line, is_charged, max(1, 2 * line.retry_after // INTERVAL))
         if victims:
             line.retry_after = 0
-            self._note_change()
+            self.note_change()
             return victims
         line.retry_after = min(max(2 * line.retry_after, INTERVAL), LONGEST_WAIT)
         line.retry_at = now + line.retry_after
@@ -69,7 +69,7 @@ class Rebalancing:
             line.failed_at = self._changes
         return victims
 
-    def _note_change(self) -> None:
+    def note_change(self) -> None:
         self._changes += 1
         self._ask_for_sweep(-FOREVER)
 

@@ -73,12 +73,20 @@ class Scheduler:
             vec[Run]([run for run in self._started if not run.over]) if self._has_preempted else self._started
         )
 
+    def note_start(self, run: Run) -> None:
+        self._queue.note_start(run)
+        if self._rebalancing is not None:
+            self._rebalancing.preemptor.note_start(run)
+
     def stop(self, run: Run, finished: bool) -> None:
-        self._fit.add(run.option, run.seats, 1, self._timeline.now, run.option.end(run.start))
-        self._fit.mark_freed(run.seats)
+        self.vacate(run)
         self._queue.note_end(run, finished)
         if self._rebalancing is not None:
             self._rebalancing.preemptor.note_end(run)
+
+    def vacate(self, run: Run) -> None:
+        self._fit.add(run.option, run.seats, 1, self._timeline.now, run.end)
+        self._fit.mark_freed(run.seats)
         self.stirred = True
 
     def _review_plans(self) -> None:
@@ -257,6 +265,4 @@ class Scheduler:
     def _record(self, job: Job, option: Option, seats: vec[i64], passes: bool) -> None:
         run = Run(job, option, seats, self._timeline.now, passes)
         self._started = append(self._started, run)
-        self._queue.note_start(run)
-        if self._rebalancing is not None:
-            self._rebalancing.preemptor.note_start(run)
+        self.note_start(run)

@@ -51,6 +51,17 @@ class Usage:
     def percent(self, account: i64) -> float:
         return (self._past[account] + self._rate[account] * self._clock) * self._percent_per_unit
 
+    def used(self, account: i64) -> float:
+        """In size times seconds, faded to the last advance."""
+        return (self._past[account] + self._rate[account] * self._clock) / self._growth()
+
+    def inherit(self, account: i64, used: float, age: i64) -> None:
+        """Add what an account had used so many seconds ago. Advance afterwards."""
+        self._past[account] += used * math.exp(-self._decay * float(age)) * self._growth()
+
+    def _growth(self) -> float:
+        return 1 + self._decay * self._clock
+
     def _change(self, account: i64, rate: float) -> None:
         self._rate[account] += rate
         self._past[account] -= rate * self._clock

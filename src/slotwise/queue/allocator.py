@@ -1,0 +1,282 @@
+"""Turns what jobs want into grants of real resources, by the engine's decisions. It has no I/O or clock."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import Run
+from slotwise.engine.live import LiveEngine
+from slotwise.model.cluster import Cluster
+from slotwise.model.resources import FOREVER, round_up
+from slotwise.queue.demand import Ask, Demand, Lines, stated_resources
+from slotwise.queue.devices import Devices, Holds, Stock
+from slotwise.rehearsal.wording import word
+
+__all__ = ["Allocator", "Ask", "Decisions", "Grant"]
+
+MOST_PLANS = 500
+"""Every end reviews every plan, so a policy that plans all jobs could not take a large array."""
+LONGEST_STALL = 60
+"""If the clock steps back, time stands still for up to so many seconds. Further back, it starts anew."""
+AS_OF = "time"
+
+
+@dataclass(eq=False, slots=True)
+class Grant:
+    """Room for one task at a time of a job."""
+
+    job: int
+    node: str
+    """The machine."""
+    slot: str
+    """The same, or `slot@machine` if it is carved."""
+    devices: Devices
+    start: int
+
+
+class Decisions(NamedTuple):
+    granted: list[Grant]
+    preempted: list[Grant]
+    """Each is reported once. Stop it, release it, and want its tasks again."""
+
+
+@dataclass(slots=True)
+class Tenure:
+    """What stands behind a grant."""
+
+    demand: Demand
+    run: Run
+    holds: Holds
+    is_stopping: bool = False
+
+
+class Allocator:
+    def __init__(self, cluster: Cluster, now: int, usage: dict[str, float] | None = None) -> None:
+        """`usage` is what an earlier allocator's `usage` gave."""
+        self.demands: dict[int, Demand] = {}
+        self.tenures: dict[Grant, Tenure] = {}
+        self._changed: dict[int, Demand] = {}
+        """Those that the engine has still to hear of."""
+        self._usage = usage or {}
+        self._build(cluster, now)
+
+    def refusal(self, ask: Ask) -> str:
+        """Why it can never run here, or "". A cluster without cpus refuses nothing: jobs wait for some."""
+        refusal = self.lines.refusal(ask) if self.engine.measures.capacity[0] else None
+        return "" if refusal is None else "{} ({})".format(*word(refusal))
+
+    def want(self, job: int, ask: Ask, tasks: int) -> None:
+        """So many of the job's tasks wait now, beside those of its grants. A job's ask never changes."""
+        demand = self.demands.get(job)
+        if tasks != (demand.wanted if demand else 0):
+            demand = self._changed[job] = demand or self._open(job, ask)
+            demand.wanted = tasks
+
+    def adopt(self, job: int, ask: Ask, slot: str, devices: Devices, start: int) -> Grant:
+        """Take on a task that already runs, even if its slot is gone or too small, or its time is up."""
+        demand = self.demands.get(job) or self._open(job, ask)
+        demand.grants += 1
+        grant = Grant(job, self._stock.machine_of(slot), slot, devices, start)
+        self._seat(grant, demand, False)
+        return grant
+
+    def release(self, grant: Grant, now: int) -> None:
+        """Its processes are gone."""
+        self._move_to(now)
+        tenure = self.tenures.pop(grant)
+        demand = self._changed[grant.job] = tenure.demand
+        demand.grants -= 1
+        self._stock.add(grant.node, tenure.holds, grant.devices, 1)
+        if tenure.is_stopping:
+            demand.stopping -= 1
+            del self._stopping[grant]
+        else:
+            del self._grants[tenure.run]
+            self.engine.end(tenure.run)
+
+    def schedule(self, now: int) -> Decisions:
+        """Each grant lowers what its job wants by one."""
+        self._move_to(now)
+        self.settle()
+        preempted = self._make_pass() if self._is_time_for_pass() else []
+        return Decisions(self._hand_out(now) if self.held_back else [], preempted)
+
+    def wake_time(self) -> int | None:
+        """When to schedule again even if nothing happens."""
+        time = min(self.engine.wake_time(), self._next_pass)
+        return time if time < FOREVER else None
+
+    def reshape(self, cluster: Cluster, now: int) -> None:
+        """Go on with other nodes, classes or policy. Plans are made anew."""
+        if cluster != self.cluster:
+            self._move_to(now)
+            self._rebuild(cluster, now)
+
+    def usage(self) -> dict[str, float]:
+        """The faded past usage that a fair-share priority counts, as plain data."""
+        fair_share = self.engine.fair_share()
+        return self._usage if fair_share is None else fair_share.past() | {AS_OF: float(self._now)}
+
+    def in_use(self) -> dict[str, int]:
+        """What the grants hold together."""
+        total: Counter[str] = Counter()
+        for tenure in self.tenures.values():
+            for amounts in tenure.holds.values() or [tenure.demand.ask.resources]:
+                total.update(amounts)
+        return dict(+total)
+
+    def settle(self) -> None:
+        """Tell the engine what has changed. This waits until now so that changes can cancel out."""
+        for number, demand in self._changed.items():
+            tasks = demand.wanted + demand.stopping
+            if demand.held_back > tasks:
+                self._drop_held_back(demand, tasks)
+            self.engine.set_waiting(demand.job, tasks - demand.held_back)
+            if not demand.wanted and not demand.grants:
+                self.engine.close(demand.job)
+                self.lines.count(demand.line, -1)
+                del self.demands[number]
+        self._changed.clear()
+
+    def _build(self, cluster: Cluster, now: int) -> None:
+        self.cluster, self._now = cluster, now
+        policy = replace(cluster.policy, reservation_depth=min(cluster.policy.reservation_depth, MOST_PLANS))
+        self._cycle = policy.cycle
+        self._next_pass, self._last_pass = FOREVER, -FOREVER
+        self.engine = LiveEngine(replace(cluster, policy=policy), self._tick(), stated_resources(cluster))
+        self.lines = Lines(cluster, self.engine)
+        self.held_back: dict[Run, Demand] = {}
+        """Runs that have no grant yet, since what they displace has still to stop."""
+        self._stock = Stock(cluster, self.engine.atlas.nodes)
+        self._grants: dict[Run, Grant] = {}
+        self._stopping: dict[Grant, Demand] = {}
+        fair_share = self.engine.fair_share()
+        if fair_share is not None:
+            fair_share.inherit(self._usage, max(0, now - int(self._usage.get(AS_OF, now))))
+
+    def _rebuild(self, cluster: Cluster, now: int) -> None:
+        self._usage = self.usage()
+        self._build(cluster, now)
+        renewed = {}
+        for number, demand in self.demands.items():
+            demand.job.line.clear()
+            if demand.line not in renewed:
+                renewed[demand.line] = self.lines.line(demand.ask)
+            ask, line = demand.ask, renewed[demand.line]
+            self.lines.count(line, 1)
+            demand.line, demand.held_back = line, 0
+            demand.job = self.engine.open(number, line, ask.submit, ask.is_array, ask.max_running)
+        for grant, old in list(self.tenures.items()):
+            self._seat(grant, old.demand, old.run.is_repeat)
+            if old.is_stopping:
+                run = self.tenures[grant].run
+                self.engine.end(run)
+                self._mark_stopping(run)
+        self._changed = dict(sorted(self.demands.items()))
+
+    def _open(self, number: int, ask: Ask) -> Demand:
+        line = self.lines.line(ask)
+        self.lines.count(line, 1)
+        job = self.engine.open(number, line, ask.submit, ask.is_array, ask.max_running)
+        demand = self.demands[number] = Demand(ask, line, job)
+        return demand
+
+    def _seat(self, grant: Grant, demand: Demand, is_repeat: bool) -> None:
+        node, whole = self._place_of(grant, demand)
+        option = self.engine.catalog.imposed(self.lines.shape(demand.ask, whole), demand.ask.owner)
+        if node is not None and option.parts[0].whole:
+            node = self.engine.atlas.first_slot[node]
+        seats = vec[i64]([] if node is None else [node, 1, 0])
+        run = self.engine.adopt(demand.job, option, seats, round_up(grant.start, self._cycle), is_repeat)
+        self._enter(grant, Tenure(demand, run, self.engine.holds(option, seats)))
+
+    def _place_of(self, grant: Grant, demand: Demand) -> tuple[int | None, bool]:
+        """The engine's node for a task that runs, and whether it takes the whole machine.
+
+        If the machine has been carved anew, that is a slot with room for it, or else all of them.
+        """
+        atlas, whole = self.engine.atlas, demand.ask.whole_machine
+        first, count = atlas.span(grant.slot)
+        if count and atlas.nodes[first].name == grant.slot:
+            return first, whole
+        first, count = atlas.span(grant.node)
+        need = demand.line.shapes[0].groups[0].per_task
+        for node in range(first, first + count):
+            if count == 1 or self._stock.has(atlas.nodes[node].name, need, grant.devices):
+                return node, whole
+        return (first if count else None), True
+
+    def _enter(self, grant: Grant, tenure: Tenure) -> None:
+        self.tenures[grant], self._grants[tenure.run] = tenure, grant
+        self._stock.add(grant.node, tenure.holds, grant.devices, -1)
+
+    def _move_to(self, now: int) -> None:
+        if now > self._now:
+            self._now = now
+            self.engine.move_to(self._tick())
+        elif now < self._now - LONGEST_STALL:
+            self._rebuild(self.cluster, now)
+
+    def _tick(self) -> int:
+        """The engine's time, which under a policy with a cycle is a multiple of that."""
+        return self._now - self._now % (self._cycle or 1)
+
+    def _is_time_for_pass(self) -> bool:
+        if not self._cycle:
+            return True
+        due = min(self._next_pass, self.engine.wake_time(), round_up(self._now, self._cycle))
+        self._next_pass = max(due, self._last_pass + self._cycle)
+        if self._now < self._next_pass:
+            return False
+        self._next_pass, self._last_pass = FOREVER, self._tick()
+        return True
+
+    def _make_pass(self) -> list[Grant]:
+        """Returns the grants that it preempts."""
+        for run in self.engine.decide():
+            demand = self.held_back[run] = self.demands[run.job.number]
+            demand.held_back += 1
+        preempted = []
+        for run in self.engine.preempted:
+            if run in self.held_back:
+                self.held_back.pop(run).held_back -= 1
+            else:
+                preempted.append(self._mark_stopping(run))
+                self.demands[run.job.number].stopping += 1
+        self.engine.preempted.clear()
+        return preempted
+
+    def _mark_stopping(self, run: Run) -> Grant:
+        grant = self._grants.pop(run)
+        tenure = self.tenures[grant]
+        tenure.is_stopping, self._stopping[grant] = True, tenure.demand
+        return grant
+
+    def _hand_out(self, now: int) -> list[Grant]:
+        granted = []
+        for run, demand in list(self.held_back.items()):
+            holds = self.engine.holds(run.option, run.seats)
+            devices = self._stock.pick(holds) if demand.wanted else None
+            if devices is not None and (not self._stopping or self._is_within_limits(run)):
+                del self.held_back[run]
+                demand.held_back -= 1
+                demand.wanted -= 1
+                demand.grants += 1
+                slot = next(iter(holds))
+                granted.append(Grant(run.job.number, self._stock.machine_of(slot), slot, devices, now))
+                self._enter(granted[-1], Tenure(demand, run, holds))
+        return granted
+
+    def _is_within_limits(self, run: Run) -> bool:
+        if not len(run.line.charges):
+            return True
+        return self.engine.is_within_limits_beside(run, [each.job.line for each in self._stopping.values()])
+
+    def _drop_held_back(self, demand: Demand, kept: int) -> None:
+        for run in [run for run, each in self.held_back.items() if each is demand][kept:]:
+            del self.held_back[run]
+            self.engine.end(run)
+        demand.held_back = kept

@@ -1,0 +1,104 @@
+"""What the queue's jobs ask for, and the same in the engine's terms."""
+
+from dataclasses import dataclass
+
+from slotwise.engine.jobs import Job, Line
+from slotwise.engine.live import LiveEngine
+from slotwise.engine.refusal import Refusal
+from slotwise.model.cluster import Cluster
+from slotwise.model.job import ANYWHERE, Owner, Scope, Shape, TaskGroup
+from slotwise.model.resources import CPUS, FOREVER, SIZES
+
+WHOLE_MACHINE = Scope(exclusive=True)
+MOST_KEPT = 1024
+"""Lines are kept for equal jobs to come. Past so many, those without jobs are dropped."""
+
+Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool]
+
+
+@dataclass(frozen=True)
+class Ask:
+    """One task of a job. It runs on one node or slot."""
+
+    owner: Owner
+    resources: dict[str, int]
+    """With no entry of 0."""
+    limit: int | None
+    submit: int
+    is_array: bool
+    max_running: int = 0
+    whole_machine: bool = False
+
+
+class Demand:
+    """A job with tasks that wait or run."""
+
+    __slots__ = ("ask", "grants", "held_back", "job", "line", "stopping", "wanted")
+
+    def __init__(self, ask: Ask, line: Line, job: Job) -> None:
+        self.ask = ask
+        self.line = line
+        """The one for its kind of ask. An array's job is in a line of its own."""
+        self.job = job
+        self.wanted = 0
+        self.grants = 0
+        self.stopping = 0
+        """Its grants that were preempted. The engine has their tasks waiting again, as in a replay."""
+        self.held_back = 0
+        """Its tasks that the engine has started, and that have no grant yet."""
+
+
+def stated_resources(cluster: Cluster) -> list[str]:
+    stated = {name for node in cluster.nodes for name, amount in node.resources.items() if amount}
+    return [CPUS, *sorted(stated - {CPUS})]
+
+
+class Lines:
+    """One engine's line for each kind of ask."""
+
+    def __init__(self, cluster: Cluster, engine: LiveEngine) -> None:
+        self._engine = engine
+        self._is_pool = cluster.is_pool
+        self._stated = set(engine.measures.resources)
+        self._lines: dict[Kind, Line] = {}
+        self._jobs: dict[Line, int] = {}
+        """How many open jobs each has."""
+        self._prune_at = MOST_KEPT
+
+    def line(self, ask: Ask) -> Line:
+        kind = (ask.owner, tuple(ask.resources.items()), ask.limit, ask.whole_machine)
+        line = self._lines.get(kind)
+        if line is None:
+            if len(self._lines) >= self._prune_at:
+                self._prune()
+            shapes = [self.shape(ask, ask.whole_machine)]
+            line = Line(shapes, ask.owner, []) if self._lacking(ask) else self._engine.line(shapes, ask.owner)
+            self._lines[kind], self._jobs[line] = line, 0
+        return line
+
+    def count(self, line: Line, jobs: int) -> None:
+        self._jobs[line] += jobs
+
+    def shape(self, ask: Ask, whole_machine: bool) -> Shape:
+        """Without the resources that no node has."""
+        known = {CPUS: 1} | {name: amount for name, amount in ask.resources.items() if name in self._stated}
+        limit = FOREVER if ask.limit is None else ask.limit
+        return Shape([TaskGroup(1, known, 1)], limit, WHOLE_MACHINE if whole_machine else ANYWHERE)
+
+    def refusal(self, ask: Ask) -> Refusal | None:
+        if lacking := self._lacking(ask):
+            return Refusal("more than there is", lacking, ask.resources[lacking], 0)
+        line = self.line(ask)
+        return None if line.options and self._engine.catalog.is_possible(line) else self._engine.refusal(line)
+
+    def _lacking(self, ask: Ask) -> str:
+        """As in a replay, a size that no node states is left out, and on a pool all but cpus are."""
+        lacking = [name for name in ask.resources if name not in self._stated and name not in SIZES]
+        return lacking[0] if lacking and not self._is_pool else ""
+
+    def _prune(self) -> None:
+        for kind, line in list(self._lines.items()):
+            if not self._jobs[line]:
+                del self._lines[kind], self._jobs[line]
+                self._engine.forget(line)
+        self._prune_at = max(MOST_KEPT, 2 * len(self._lines))

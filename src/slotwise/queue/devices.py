@@ -1,0 +1,80 @@
+"""What is really free on each slot, and which devices. The engine counts preempted work as gone at once."""
+
+from collections import Counter
+
+from slotwise.model.cluster import Cluster, Node
+from slotwise.model.resources import GPUS
+
+Holds = dict[str, dict[str, int]]
+"""By slot, amounts of resources."""
+Devices = dict[str, tuple[str, ...]]
+
+
+class Stock:
+    def __init__(self, cluster: Cluster, slots: list[Node]) -> None:
+        """`slots` are the engine's nodes."""
+        self._free = {slot.name: Counter(slot.resources) for slot in slots}
+        self._ids: dict[str, Devices] = {}
+        self._machines: dict[str, str] = {}
+        self._spare: Counter[tuple[str, str, str]] = Counter()
+        """By machine, resource and id. A device that is listed twice takes two jobs."""
+        for node in cluster.nodes:
+            for slot, devices in _devices_by_slot(node).items():
+                self._ids[slot], self._machines[slot] = devices, node.name
+                self.add(node.name, {}, devices, 1)
+
+    def machine_of(self, slot: str) -> str:
+        """Also for a slot that is gone."""
+        return self._machines.get(slot) or slot.split("@", 1)[-1]
+
+    def add(self, machine: str, holds: Holds, devices: Devices, sign: int) -> None:
+        """Give back if the sign is 1, or take if it is -1."""
+        for slot, amounts in holds.items():
+            free = self._free[slot]
+            for resource, amount in amounts.items():
+                free[resource] += sign * amount
+        for resource, ids in devices.items():
+            for each in ids:
+                self._spare[machine, resource, each] += sign
+
+    def has(self, slot: str, resources: dict[str, int], devices: Devices) -> bool:
+        """Whether a slot has the amounts free, and these very devices are its own."""
+        owns = all(set(ids) <= set(self._ids[slot].get(name, ())) for name, ids in devices.items())
+        return owns and all(self._free[slot][name] >= amount for name, amount in resources.items())
+
+    def pick(self, holds: Holds) -> Devices | None:
+        """Free devices for these holds, or None if anything is not free."""
+        devices: Devices = {}
+        for slot, amounts in holds.items():
+            free, ids = self._free[slot], self._ids[slot]
+            for resource, amount in amounts.items():
+                if free[resource] < amount:
+                    return None
+                if resource in ids:
+                    spare = self._spare_ids(slot, resource)
+                    if len(spare) < min(amount, len(ids[resource])):
+                        return None
+                    devices[resource] = devices.get(resource, ()) + spare[:amount]
+        return devices
+
+    def _spare_ids(self, slot: str, resource: str) -> tuple[str, ...]:
+        machine, listed = self._machines[slot], Counter(self._ids[slot][resource])
+        spare = {each: min(times, self._spare[machine, resource, each]) for each, times in listed.items()}
+        return tuple(Counter(spare).elements())
+
+
+def _devices_by_slot(node: Node) -> dict[str, Devices]:
+    """A slot that counts devices without naming them gets the machine's next ones that no slot names."""
+    ids = {GPUS: tuple(map(str, range(node.resources.get(GPUS, 0))))} | node.ids
+    if not node.slots:
+        return {node.name: {resource: each for resource, each in ids.items() if each}}
+    named = {(resource, each) for slot in node.slots for resource in slot.ids for each in slot.ids[resource]}
+    left = {resource: [each for each in ids[resource] if (resource, each) not in named] for resource in ids}
+    found = {}
+    for slot in node.slots:
+        devices = dict(slot.ids)
+        for resource in left.keys() - devices.keys():
+            count = slot.resources.get(resource, 0)
+            devices[resource], left[resource] = tuple(left[resource][:count]), left[resource][count:]
+        found[f"{slot.name}@{node.name}"] = {resource: each for resource, each in devices.items() if each}
+    return found
