@@ -48,6 +48,7 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     reserve: bool = False
     file: bytes = b""
     """The absolute path of the file that its lines came from."""
+    umask: int = 0o022
 
 
 class Target(Struct, frozen=True):
@@ -152,6 +153,8 @@ class Attempts(Struct, frozen=True):
     job: Job
     output: bytes
     """The folder that `outputs.output_path` starts from."""
+    serial: int = 0
+    """The attempts that end from now on have higher ones."""
 
 
 class Request(Struct, frozen=True, tag=True):
@@ -214,6 +217,8 @@ class ListAttempts(Request, frozen=True):
     after: int = 0
     which: Literal["all", "printed", "unsuccessful", "notable"] = "all"
     """`notable` ones printed something or were unsuccessful."""
+    latest: bool = False
+    """Only those that no later attempt of the same task has followed."""
 
 
 class ListHistory(Request, frozen=True):
