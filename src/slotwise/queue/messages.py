@@ -33,6 +33,7 @@ class Program(Struct, frozen=True):
     """MB for each task's process tree. 0 is not enforced."""
     grace: float = 10.0
     """Seconds from TERM to KILL."""
+    umask: int = 0o022
 
 
 class Task(Struct, frozen=True, array_like=True, gc=False):
@@ -113,5 +114,8 @@ class Hello(Struct, frozen=True, tag=True):
     seats: list[int]
     """Those with a task that is running or may yet begin."""
     unheard: Reports
+    pid: int = 0
+    is_final: bool = False
+    """The runner saved this and exited, so a seat that it has not reported on never began."""
     final: bool = False
     """In its last words: it ended by choice, so it never had the seats of which it says nothing."""

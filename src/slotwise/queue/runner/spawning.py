@@ -1,0 +1,189 @@
+"""Starts a task's main process, in a session of its own.
+
+`posix_spawn` is the fastest way, but cannot set a directory, umask or limit. The runner has one thread, so it
+takes them on itself for the moment of the call.
+"""
+
+import errno
+import os
+import resource
+from contextlib import suppress
+from typing import Final, NoReturn
+
+from slotwise.queue.messages import Program, Task
+from slotwise.queue.runner.lines import Dialect
+from slotwise.queue.runner.processes import MARKER
+
+_SH: Final = b"/bin/sh"
+_DEFAULT_PATH: Final = b"/usr/local/bin:/usr/bin:/bin"
+_NOT_FOUND: Final = 127
+CANNOT_RUN: Final = 126
+_SHELL_MAY_KNOW_BETTER: Final = (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR)
+_PRIVATE: Final = 0o077
+
+
+class StartError(Exception):
+    def __init__(self, code: int, note: str) -> None:
+        self.code, self.note = code, note
+
+
+class Spawner:
+    """The runner's state as a parent. There is one in a process."""
+
+    def __init__(self) -> None:
+        null = os.open(os.devnull, os.O_RDONLY)
+        # The C library refuses descriptors above the task's limit, so pipes are passed through low ones.
+        self._streams = (null, os.dup(null), os.dup(null))
+        self._actions = [(os.POSIX_SPAWN_DUP2, low, target) for target, low in enumerate(self._streams)]
+        self._task_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+        self._own_limit = (self._task_limit[1], self._task_limit[1])
+        self.leave()
+
+    def enter(self, program: Program, out: int, err: int) -> None:
+        os.dup2(out, self._streams[1], inheritable=False)
+        os.dup2(err, self._streams[2], inheritable=False)
+        try:
+            os.chdir(program.directory)
+        except OSError as error:
+            note = f"cannot enter the directory {_shown(program.directory)}: {error.strerror}"
+            raise StartError(CANNOT_RUN, note) from None
+        os.umask(program.umask)
+
+    def leave(self) -> None:
+        os.chdir("/")
+        os.umask(_PRIVATE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._own_limit)
+
+    def spawn(self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], door: int | None) -> int:
+        """`door` is the open `cgroup.procs` of a cgroup for the process."""
+        if door is not None:
+            return self._fork(path, words, variables, door)
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._task_limit)
+        return os.posix_spawn(path, words, variables, file_actions=self._actions, setsid=True)
+
+    def _fork(self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], door: int) -> int:
+        reader, writer = os.pipe()
+        with os.fdopen(reader, "rb") as complaints:
+            try:
+                if not (pid := os.fork()):
+                    self._become(path, words, variables, door, writer)
+            finally:
+                os.close(writer)
+            if complaint := complaints.read():
+                os.waitpid(pid, 0)
+                raise OSError(complaint[0], os.strerror(complaint[0]))
+        return pid
+
+    def _become(
+        self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], door: int, complaints: int
+    ) -> NoReturn:
+        try:
+            os.write(door, b"0")
+            os.setsid()
+            for target, low in enumerate(self._streams):
+                os.dup2(low, target)
+            resource.setrlimit(resource.RLIMIT_NOFILE, self._task_limit)
+            os.execve(path, words, variables)
+        except (OSError, ValueError) as error:
+            os.write(complaints, bytes([getattr(error, "errno", errno.EINVAL)]))
+        finally:
+            os._exit(CANNOT_RUN)
+
+
+class Recipe:
+    """Starts the tasks of one seat, and remembers what they have in common."""
+
+    def __init__(self, spawner: Spawner, program: Program, marker: bytes) -> None:
+        self.program: Final = program
+        self.marker: Final = marker
+        self._spawner = spawner
+        self._variables = program.environment | {
+            b"PWD": _working_directory(program),
+            b"SLOTWISE_JOB_ID": b"%d" % program.job,
+            MARKER: marker,
+        }
+        self._dialect = Dialect({} if program.command else program.environment)
+        self._paths: dict[bytes, bytes | None] = {}
+
+    def start(self, task: Task, out: int, err: int, door: int | None) -> tuple[int, str]:
+        """The pid, and what to say if the process should exit with 126 or 127."""
+        self._variables[b"SLOTWISE_TASK_ID"] = b"%d" % task.id
+        self._variables[b"SLOTWISE_ATTEMPT"] = b"%d" % task.attempt
+        try:
+            self._spawner.enter(self.program, out, err)
+            if self.program.command:
+                return self._run_command(self.program.command, door), ""
+            return self._run_line(task.line, door)
+        except OSError as error:
+            code = _NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
+            raise StartError(code, self._explain((self.program.command or [b"sh"])[0], error)) from None
+        except ValueError as error:
+            raise StartError(CANNOT_RUN, f"cannot run the command: {error}") from None
+        finally:
+            self._spawner.leave()
+
+    def _run_command(self, words: list[bytes], door: int | None) -> int:
+        try:
+            return self._run(words, door)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+        return self._run([*self._shell(), b"-c", b'"$0" "$@"', *words], door)  # a script without #!
+
+    def _run_line(self, line: bytes, door: int | None) -> tuple[int, str]:
+        doubt = ""
+        if words := self._dialect.plain_words(line):
+            try:
+                return self._run(words, door), ""
+            except OSError as error:
+                if error.errno not in _SHELL_MAY_KNOW_BETTER:
+                    raise
+                doubt = "" if error.errno == errno.ENOEXEC else self._explain(words[0], error)
+        shell = [_SH] if not words and self._dialect.suits_any_shell(line) else self._shell()
+        return self._run([*shell, b"-c", b"--", line], door), doubt
+
+    def _shell(self) -> list[bytes]:
+        bash = self._find(b"bash") or _search(b"bash", _DEFAULT_PATH)
+        return [bash, b"--norc"] if bash else [_SH]  # bash reads .bashrc if it sees ssh's variables
+
+    def _run(self, words: list[bytes], door: int | None) -> int:
+        if not (path := self._find(words[0])):
+            raise FileNotFoundError(errno.ENOENT, "command not found")
+        return self._spawner.spawn(path, words, self._variables, door)
+
+    def _find(self, name: bytes) -> bytes | None:
+        if b"/" in name:
+            return name
+        if not self._paths.get(name):
+            self._paths[name] = _search(name, self._variables.get(b"PATH", _DEFAULT_PATH))
+        return self._paths[name]
+
+    def _explain(self, name: bytes, error: OSError) -> str:
+        path = self._find(name)
+        if error.errno == errno.ENOENT and path and os.access(path, os.F_OK):
+            return f"cannot run {_shown(name)}: the interpreter that it names is missing"
+        return f"cannot run {_shown(name)}: {error.strerror}"
+
+
+def _search(name: bytes, path: bytes) -> bytes | None:
+    """As in a shell, a file that may not be run is found only if there is no better one."""
+    places = ((folder or b".") + b"/" + name for folder in path.split(b":"))
+    forbidden = None
+    for place in filter(os.path.isfile, places):
+        if os.access(place, os.X_OK):
+            return place
+        forbidden = forbidden or place
+    return forbidden
+
+
+def _working_directory(program: Program) -> bytes:
+    """The submitter's spelling is kept if it is true, as a shell keeps it."""
+    stated = program.environment.get(b"PWD", program.directory)
+    with suppress(OSError, ValueError):
+        if stated == program.directory or os.path.samefile(stated, program.directory):  # noqa: PTH121
+            return stated
+    return program.directory
+
+
+def _shown(name: bytes) -> str:
+    return repr(name[:200].decode(errors="replace"))
