@@ -57,7 +57,7 @@ class Home:
         if not others:
             return []
         return [
-            f"Each host that mounts {self.root} has its own queue. There are others on {', '.join(others)}."
+            f"Each host has its own queue in {self.root}. There are others on {', '.join(others)}."
         ]
 
     def prepare(self, shared: bool = False) -> None:

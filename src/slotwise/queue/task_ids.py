@@ -25,7 +25,14 @@ def count(spans: list[Span]) -> int:
     return sum((last - first) // step + 1 for first, last, step in spans) or 1
 
 
+def includes(spans: list[Span], task: int) -> bool:
+    """No spans include every task."""
+    return not spans or any(task in as_range(span) for span in spans)
+
+
 class TaskIds:
+    __slots__ = ("_firsts", "_offsets", "_ranges")
+
     def __init__(self, spans: list[Span]) -> None:
         self._ranges = [as_range(span) for span in spans] or [range(1)]
         self._firsts = [each.start for each in self._ranges]
@@ -37,6 +44,10 @@ class TaskIds:
     def __getitem__(self, place: int) -> int:
         span = bisect_right(self._offsets, place) - 1
         return self._ranges[span][place - self._offsets[span]]
+
+    def place(self, task: int) -> int:
+        span = bisect_right(self._firsts, task) - 1
+        return self._offsets[span] + self._ranges[span].index(task)
 
     def places(self, spans: list[Span]) -> Iterator[range]:
         """Of those of these ids that it has. With no spans, all."""

@@ -1,0 +1,186 @@
+"""The queries on the store. Nothing else knows its tables."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Final
+
+from msgspec import json, msgpack, structs
+
+from slotwise.queue.messages import Outcome
+from slotwise.queue.progress import Progress
+from slotwise.queue.records import JobRecord, RunnerRecord, SeatRecord
+from slotwise.queue.requests import LINES_PER_CHUNK, Attempt, Span, Spec
+from slotwise.queue.store import Row, Store
+from slotwise.queue.task_ids import count
+
+_COLUMNS: Final = JobRecord.__struct_fields__[:-1]
+_SAVE_JOB: Final = (
+    f"INSERT INTO jobs VALUES ({', '.join('?' * len(_COLUMNS))}) ON CONFLICT (id) DO UPDATE SET "
+    + ", ".join(f"{name} = excluded.{name}" for name in ("token", "environment", *_COLUMNS[_COLUMNS.index("held") :]))
+)
+_AMONG: Final = "IN (SELECT value FROM json_each(?))"
+_ATTEMPT: Final = "serial, job, task, attempt, node, start, end, outcome, code, printed, note"
+_KINDS: Final = {
+    "all": "1",
+    "printed": "printed",
+    "unsuccessful": "outcome != 'done'",
+    "notable": "(printed OR outcome != 'done')",
+}
+_SPEC: Final = msgpack.Decoder(Spec)
+
+
+def digest(*parts: bytes) -> bytes:
+    total = hashlib.blake2b(digest_size=20)
+    for part in parts:
+        total.update(len(part).to_bytes(8))
+        total.update(part)
+    return total.digest()
+
+
+class Archive:
+    def __init__(self, store: Store) -> None:
+        self.store: Final = store
+        self.environment: Final = lru_cache(64)(self._environment)
+        self._chunk: Final = lru_cache(16)(self._read_chunk)
+
+    def next_number(self, name: str) -> int:
+        """None is given out twice, even if what had it is forgotten."""
+        number: int = (self.store.fact(name) or 0) + 1
+        self.store.set_fact(name, number)
+        return number
+
+    # Jobs
+
+    def add_job(self, job: JobRecord, lines: list[bytes]) -> None:
+        self.save_spec(job)
+        self.store.write_each("INSERT INTO lines VALUES (?, ?, ?)", ((job.id, *c) for c in enumerate(lines)))
+        self.save_job(job)
+
+    def save_spec(self, job: JobRecord) -> None:
+        self.store.write("REPLACE INTO specs VALUES (?, ?)", job.id, msgpack.encode(job.spec))
+
+    def save_job(self, job: JobRecord, progress: Progress | None = None) -> None:
+        self.store.write(_SAVE_JOB, *structs.astuple(job)[:-1])
+        changes = progress.take_changes() if progress else ()
+        self.store.write_each("REPLACE INTO progress VALUES (?, ?, ?)", ((job.id, *c) for c in changes))
+
+    def progress(self, job: JobRecord) -> Progress:
+        chunks = self.store.read("SELECT chunk, states FROM progress WHERE job = ?", job.id)
+        return Progress(count(job.spec.array), chunks)
+
+    def job(self, job: int) -> JobRecord | None:
+        return next(self._jobs("id = ?", job), None)
+
+    def job_with_token(self, token: str) -> JobRecord | None:
+        return next(self._jobs("token = ?", token), None)
+
+    def last_run(self, key: bytes) -> JobRecord | None:
+        return next(self._jobs("run_key = ? ORDER BY id DESC LIMIT 1", key), None)
+
+    def open_jobs(self) -> Iterator[JobRecord]:
+        return self._jobs("end IS NULL ORDER BY id")
+
+    def skipped_for(self, job: int) -> list[JobRecord]:
+        return list(self._jobs("skipped_for = ?", job))
+
+    def ended_jobs(self, user: str | None, most: int | None) -> tuple[list[JobRecord], int]:
+        """The latest, and how many there are in all."""
+        where, users = ("end IS NOT NULL", []) if user is None else ("end IS NOT NULL AND user = ?", [user])
+        (total,) = self.store.read(f"SELECT count(*) FROM jobs WHERE {where}", *users).fetchone()
+        latest = self._jobs(f"{where} ORDER BY end DESC LIMIT ?", *users, -1 if most is None else most)
+        return list(latest), total
+
+    def ids_of(self, uid: int, ended_before: float | None) -> list[int]:
+        query = "SELECT id FROM jobs WHERE uid = ?1 AND (?2 IS NULL OR end < ?2) ORDER BY id"
+        return [job for (job,) in self.store.read(query, uid, ended_before)]
+
+    def untold(self, uid: int) -> list[int]:
+        return sorted(job for (job,) in self.store.read("SELECT id FROM jobs WHERE uid = ? AND NOT told", uid))
+
+    def tell(self, jobs: list[int]) -> None:
+        self.store.write_each("UPDATE jobs SET told = 1 WHERE id = ?", ([job] for job in jobs))
+
+    def forget(self, jobs: list[int]) -> None:
+        self.store.write_each("DELETE FROM jobs WHERE id = ?", ([job] for job in jobs))
+        for table in ("specs", "lines", "progress", "attempts"):
+            self.store.write_each(f"DELETE FROM {table} WHERE job = ?", ([job] for job in jobs))
+        self.store.write("DELETE FROM environments WHERE digest NOT IN (SELECT environment FROM jobs)")
+
+    def keep_environment(self, variables: dict[bytes, bytes]) -> bytes:
+        encoded = msgpack.encode(variables)
+        key = digest(encoded)
+        self.store.write("INSERT OR IGNORE INTO environments VALUES (?, ?)", key, encoded)
+        return key
+
+    def line(self, job: int, place: int) -> bytes:
+        return self._chunk(job, place // LINES_PER_CHUNK)[place % LINES_PER_CHUNK]
+
+    # Attempts
+
+    def add_attempts(self, rows: Iterable[Row]) -> None:
+        """Each has the fields of an `Attempt` but its serial, and then the job's round."""
+        self.store.write_each("INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def last_attempts(self, job: int, tasks: list[int]) -> dict[int, int]:
+        query = f"SELECT task, max(attempt) FROM attempts WHERE job = ? AND task {_AMONG} GROUP BY task"
+        return dict(self.store.read(query, job, json.encode(tasks).decode()))
+
+    def outcomes(self, job: JobRecord, task: int) -> list[Outcome]:
+        """Since the job was last retried by hand."""
+        query = "SELECT outcome FROM attempts WHERE job = ? AND task = ? AND round = ?"
+        return [outcome for (outcome,) in self.store.read(query, job.id, task, job.round)]
+
+    def last_serial(self) -> int:
+        return int(self.store.read("SELECT ifnull(max(serial), 0) FROM attempts").fetchone()[0])
+
+    def attempts(self, job: int, spans: list[Span], after: int, which: str, most: int) -> list[Attempt]:
+        where = f"job = ? AND serial > ? AND {_KINDS[which]}"
+        rows: list[Any] = []
+        if not spans:
+            query = f"SELECT {_ATTEMPT} FROM attempts WHERE {where} ORDER BY serial LIMIT ?"
+            rows += self.store.read(query, job, after, most)
+        for first, last, step in spans:
+            query = f"""SELECT {_ATTEMPT} FROM attempts INDEXED BY attempts_by_task
+                WHERE {where} AND task BETWEEN ? AND ? AND (task - ?) % ? = 0 ORDER BY serial LIMIT ?"""
+            rows += self.store.read(query, job, after, first, last, first, step, most)
+        return [Attempt(*row[:-2], bool(row[-2]), row[-1]) for row in sorted(set(rows))[:most]]  # type: ignore[call-arg]
+
+    def finished_tasks(self, after_job: int, after_task: int, most: int) -> list[Any]:
+        """Each one's last attempt: with max(), SQLite takes the other columns from that row."""
+        query = """SELECT job, task, max(attempt), node, start, end, outcome, code FROM attempts
+            WHERE (job, task) > (?, ?) GROUP BY job, task ORDER BY job, task LIMIT ?"""
+        return self.store.read(query, after_job, after_task, most).fetchall()
+
+    # Seats and runners
+
+    def save(self, record: SeatRecord | RunnerRecord) -> None:
+        self.store.write(f"REPLACE INTO {_table(record)} VALUES (?, ?)", record.id, msgpack.encode(record))
+
+    def remove(self, record: SeatRecord | RunnerRecord) -> None:
+        self.store.write(f"DELETE FROM {_table(record)} WHERE id = ?", record.id)
+
+    def seats(self) -> list[SeatRecord]:
+        rows = self.store.read("SELECT record FROM seats ORDER BY id")
+        return [msgpack.decode(record, type=SeatRecord) for (record,) in rows]
+
+    def runners(self) -> list[RunnerRecord]:
+        rows = self.store.read("SELECT record FROM runners")
+        return [msgpack.decode(record, type=RunnerRecord) for (record,) in rows]
+
+    def _jobs(self, where: str, *values: object) -> Iterator[JobRecord]:
+        query = f"SELECT jobs.*, spec FROM jobs JOIN specs ON job = id WHERE {where}"
+        for *columns, spec in self.store.read(query, *values):
+            yield JobRecord(*columns, spec=_SPEC.decode(spec))  # type: ignore[misc]
+
+    def _environment(self, key: bytes) -> dict[bytes, bytes]:
+        (variables,) = self.store.read("SELECT variables FROM environments WHERE digest = ?", key).fetchone()
+        return msgpack.decode(variables, type=dict[bytes, bytes])
+
+    def _read_chunk(self, job: int, chunk: int) -> list[bytes]:
+        query = "SELECT text FROM lines WHERE job = ? AND chunk = ?"
+        return bytes(self.store.read(query, job, chunk).fetchone()[0]).split(b"\n")
+
+
+def _table(record: SeatRecord | RunnerRecord) -> str:
+    return "seats" if isinstance(record, SeatRecord) else "runners"

@@ -1,0 +1,131 @@
+"""The open jobs, and how one's end bears on those that follow it.
+
+Whoever changes a job touches it. `settle` then draws the conclusions, tells the allocator, and saves.
+"""
+
+from collections import defaultdict
+from typing import Final
+
+from slotwise.errors import InputError
+from slotwise.queue.allocator import Allocator
+from slotwise.queue.archive import Archive
+from slotwise.queue.entry import Entry, state_of
+from slotwise.queue.progress import CANCELLED, FAILED, WAITING
+from slotwise.queue.records import JobRecord
+from slotwise.queue.requests import Span
+
+
+class Book:
+    def __init__(self, archive: Archive, allocator: Allocator, now: float) -> None:
+        self.archive: Final = archive
+        self.open: Final = {job.id: Entry(job, archive.progress(job)) for job in list(archive.open_jobs())}
+        self.now = now
+        self._allocator: Final = allocator
+        self._touched: Final[dict[int, Entry]] = {}
+        self._followers: Final[defaultdict[int, set[int]]] = defaultdict(set)
+        for entry in self.open.values():
+            if entry.record.dependent:
+                self._follow(entry)
+            allocator.want(entry.record.id, entry.ask, entry.ready())
+        self._touched.clear()  # nothing has changed, and a full disk must not keep the queue from opening
+
+    def record(self, job: int) -> JobRecord:
+        if (record := self._find(job)) is None:
+            was_given = 0 < job <= (self.archive.store.fact("jobs") or 0)
+            raise InputError(f"job {job} has been forgotten" if was_given else f"there is no job {job}")
+        return record
+
+    def entry(self, record: JobRecord) -> Entry:
+        return self.open.get(record.id) or Entry(record, self.archive.progress(record))
+
+    def admit(self, entry: Entry) -> None:
+        """A new job, or one that had ended and has tasks to run again."""
+        record = entry.record
+        record.end, record.told, record.skipped_for, record.eligible = None, False, None, self.now
+        self.open[record.id] = entry
+        self._follow(entry)
+
+    def touch(self, entry: Entry) -> None:
+        self._touched[entry.record.id] = entry
+
+    def hold(self, entry: Entry, held: bool) -> int:
+        """Says how many tasks it concerns."""
+        record = entry.record
+        if record.end is not None or record.held == held or (held and not entry.progress.counts[WAITING]):
+            return 0
+        record.held = held
+        if not held and record.start is None:
+            record.eligible = self.now
+        self.touch(entry)
+        return entry.progress.counts[WAITING]
+
+    def cancel_waiting(self, entry: Entry, spans: list[Span]) -> int:
+        return self._move(entry, spans, WAITING, CANCELLED)
+
+    def retry(self, entry: Entry, spans: list[Span]) -> int:
+        """The failed and cancelled tasks wait again, and so do the jobs that were skipped for their sake."""
+        tasks = self._reopen(entry, spans)
+        revived = [entry] if tasks else []
+        while revived:
+            for record in self.archive.skipped_for(revived.pop().record.id):
+                if record.id not in self.open and self._reopen(follower := self.entry(record), []):
+                    revived.append(follower)
+        return tasks
+
+    def settle(self) -> None:
+        while self._touched:
+            job, entry = self._touched.popitem()
+            entry.tally()
+            self._allocator.want(job, entry.ask, entry.ready())
+            if entry.is_over() and job in self.open:
+                self._close(entry)
+            self.archive.save_job(entry.record, entry.progress)
+
+    def _find(self, job: int) -> JobRecord | None:
+        return self.open[job].record if job in self.open else self.archive.job(job)
+
+    def _move(self, entry: Entry, spans: list[Span], old: int, new: int) -> int:
+        if moved := sum(entry.progress.move(places, old, new) for places in entry.ids.places(spans)):
+            self.touch(entry)
+        return moved
+
+    def _reopen(self, entry: Entry, spans: list[Span]) -> int:
+        record = entry.record
+        if tasks := sum(self._move(entry, spans, state, WAITING) for state in (FAILED, CANCELLED)):
+            record.round += 1
+            if not entry.progress.counts[FAILED]:
+                record.code, record.reason = None, ""
+            if record.end is not None:
+                self.admit(entry)
+        return tasks
+
+    def _close(self, entry: Entry) -> None:
+        record = entry.record
+        record.end, record.held, record.dependent = self.now, False, False
+        del self.open[record.id]
+        for job in self._followers.pop(record.id, ()):
+            if job in self.open and record.id in self.open[job].blockers:
+                self._note_end(self.open[job], record)
+
+    def _follow(self, entry: Entry) -> None:
+        spec = entry.record.spec
+        earlier = [record for job in {*spec.after, *spec.after_any} if (record := self._find(job))]
+        if earlier:
+            entry.blockers = {record.id for record in earlier}
+        entry.record.dependent = bool(earlier)
+        self.touch(entry)
+        for record in earlier:
+            if record.end is None:
+                self._followers[record.id].add(entry.record.id)
+            else:
+                self._note_end(entry, record)
+
+    def _note_end(self, entry: Entry, earlier: JobRecord) -> None:
+        record, state = entry.record, state_of(earlier)
+        entry.blockers -= {earlier.id}
+        if state != "done" and earlier.id in record.spec.after and self.cancel_waiting(entry, []):
+            record.skipped_for = earlier.id
+            record.reason = f"job {earlier.id} {'failed' if state == 'failed' else 'was cancelled'}"
+        if not entry.blockers:
+            record.dependent, record.eligible = False, self.now
+        self.touch(entry)

@@ -1,0 +1,140 @@
+"""The server's links to the runners on this machine: starts them, finds them again, and buries them."""
+
+import logging
+import os
+import selectors
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Final
+
+from msgspec import DecodeError, msgpack
+
+from slotwise.queue import wire
+from slotwise.queue.dispatch import Dispatcher, Runner
+from slotwise.queue.home import Home
+from slotwise.queue.loop import Loop
+from slotwise.queue.messages import Hello, Reports
+from slotwise.queue.runner.launch import launch
+from slotwise.queue.runner.leftovers import end_leftovers
+from slotwise.queue.runner.will import last_words
+
+IDLE_TIME: Final = 60.0
+"""A runner with nothing to do is let go, so the next one has today's code and its user's present groups."""
+_MESSAGE: Final = msgpack.Decoder(Hello | Reports)
+_LARGEST_MESSAGE: Final = 64 << 20
+_log: Final = logging.getLogger(__name__)
+
+
+class Crew:
+    def __init__(self, home: Home, loop: Loop, dispatcher: Dispatcher) -> None:
+        self._home: Final = home
+        self._loop: Final = loop
+        self._dispatcher: Final = dispatcher
+        self._channels: Final[dict[Runner, wire.Channel]] = {}
+        self._burials: Final[dict[Runner, Future[str | None]]] = {}
+        self._has_litter = True
+
+    def tend(self, now: float) -> None:
+        """Before a pass: let the dispatcher know which runners there are."""
+        for runner in list(self._dispatcher.runners.values()):
+            if runner in self._burials:
+                self._finish_burial(runner)
+            elif runner not in self._channels:
+                self._link(runner)
+            elif not runner.seats and now >= runner.idle_since + IDLE_TIME:
+                self._loop.drop(self._channels.pop(runner))
+                self._dismiss(runner, None)
+
+    def send_orders(self) -> None:
+        """After the commit."""
+        for runner in self._dispatcher.runners.values():
+            if runner in self._channels:
+                if (orders := runner.take_orders()) is not None:
+                    self._loop.send(self._channels[runner], orders)
+            elif runner.is_new and runner not in self._burials and not runner.record.greeted:
+                self._start(runner)
+        if self._has_litter:
+            self._sweep()
+
+    def wake_time(self) -> float | None:
+        """At once if a runner has still to be linked or buried."""
+        runners = self._dispatcher.runners.values()
+        if any(runner not in self._channels and runner not in self._burials for runner in runners):
+            return 0.0
+        return min((r.idle_since + IDLE_TIME for r in self._channels if not r.seats), default=None)
+
+    def close(self) -> None:
+        for channel in self._channels.values():
+            self._loop.drop(channel)
+
+    def _start(self, runner: Runner) -> None:
+        record = runner.record
+        try:
+            output = self._home.prepare_output(record.uid)
+            launch(self._home.runners, record.id, output, record.uid if record.uid != os.geteuid() else None)
+        except OSError as error:
+            _log.error("Cannot start a runner: %s", error)
+
+    def _link(self, runner: Runner) -> None:
+        connection = wire.connect(self._home.runners / f"{runner.record.id}.sock")
+        if connection is None:
+            self._bury(runner)
+        else:
+            self._channels[runner] = channel = wire.Channel(connection, _LARGEST_MESSAGE)
+            self._loop.watch(channel, partial(self._listen, runner, channel))
+
+    def _listen(self, runner: Runner, channel: wire.Channel) -> None:
+        try:
+            for message in map(_MESSAGE.decode, channel.receive()):
+                if isinstance(message, Hello):
+                    self._dispatcher.greet(runner, message)
+                else:
+                    self._dispatcher.hear(runner, message)
+        except DecodeError as error:
+            _log.error("Runner %s cannot be understood: %s", runner.record.id, error)
+            self._loop.drop(self._channels.pop(runner))
+            self._bury(runner)
+            return
+        if channel.is_closed:
+            self._loop.drop(self._channels.pop(runner))
+            self._dispatcher.unlink(runner)
+
+    def _bury(self, runner: Runner) -> None:
+        """Its tasks may run again only when none of their processes is left."""
+        record = runner.record
+        self._dispatcher.unlink(runner)
+        if (words := last_words(self._home.runners, record.id)) is not None:
+            self._dispatcher.hear(runner, words.unheard)
+        if (words and words.final) or not (record.greeted or runner.is_new):
+            self._dismiss(runner, None)
+            return
+        loss = _loss(runner, self._dispatcher.boot, self._home)
+        _log.warning("Runner %s had %d seats when %s", record.id, len(runner.seats), loss)
+        known = [(seat.began.pid, seat.began.born) for seat in runner.seats.values() if seat.began]
+
+        def clear_up() -> str:
+            end_leftovers(record.id, record.uid, known, record.boot)
+            return loss
+
+        self._burials[runner] = self._loop.in_background(clear_up)
+
+    def _finish_burial(self, runner: Runner) -> None:
+        if self._burials[runner].done():
+            self._dismiss(runner, self._burials.pop(runner).result())
+
+    def _dismiss(self, runner: Runner, loss: str | None) -> None:
+        self._dispatcher.dismiss(runner, loss)
+        self._has_litter = True
+
+    def _sweep(self) -> None:
+        self._has_litter = False
+        for file in self._home.runners.iterdir():
+            if file.stem not in self._dispatcher.runners:
+                file.unlink(missing_ok=True)
+
+
+def _loss(runner: Runner, boot: str, home: Home) -> str:
+    if not runner.record.greeted:
+        return f"its runner could not start (see {home.log})"
+    return "its runner ended" if runner.record.boot == boot else "the machine restarted"

@@ -1,0 +1,38 @@
+"""The server as a background process: `launch.py` runs this module.
+
+It reads what to load from stdin. It closes stdout when it is ready, or writes there why it cannot start.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from msgspec import msgpack
+
+from slotwise.errors import InputError, UnreachableError
+from slotwise.queue.home import Home
+from slotwise.queue.requests import Failure, Load
+from slotwise.queue.server import Server
+
+
+def main(root: str, lock: str) -> None:
+    load = msgpack.decode(sys.stdin.buffer.read(), type=Load | None)
+    if os.fork():  # so that it is nobody's child to reap
+        os._exit(0)
+    os.set_inheritable(int(lock), False)
+    try:
+        server = Server(Home(Path(root)), load)
+    except Exception as error:
+        is_expected = isinstance(error, InputError | UnreachableError)
+        problem = str(error) if is_expected else f"the server could not start: {error!r}"
+        os.write(1, msgpack.encode(Failure(problem, isinstance(error, InputError))))
+        if is_expected:
+            return
+        raise
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    server.run()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,172 @@
+"""Answers each request, on behalf of the user who made it.
+
+A desk has all that the server knows, and can be made anew from the store at any moment.
+"""
+
+import os
+from pathlib import Path
+from typing import Final, assert_never
+
+from msgspec import msgpack
+
+from slotwise import __version__
+from slotwise.errors import InputError
+from slotwise.model.snapshot import WaitState
+from slotwise.queue import requests
+from slotwise.queue.accounts import owner_of
+from slotwise.queue.admission import Admission
+from slotwise.queue.allocator import Allocator, Ask
+from slotwise.queue.archive import Archive
+from slotwise.queue.book import Book
+from slotwise.queue.config import Config
+from slotwise.queue.dispatch import Dispatcher
+from slotwise.queue.home import Home
+from slotwise.queue.listings import Listings
+from slotwise.queue.outputs import job_folder
+from slotwise.queue.progress import WAITING
+from slotwise.queue.records import JobRecord
+from slotwise.queue.requests import Change, Changed, Listing, Load, Server, Span, Target, Wait
+from slotwise.queue.runner.leftovers import boot_id
+from slotwise.queue.settings import load_config
+from slotwise.queue.store import Store
+
+USAGE_INTERVAL: Final = 60.0
+"""Past usage is saved with the next change after so many seconds."""
+
+
+class Desk:
+    def __init__(self, home: Home, store: Store, config: Config, now: float) -> None:
+        self.allocator: Final = Allocator(config.cluster, int(now))
+        if usage := store.fact("usage"):
+            self.allocator.restore_usage(msgpack.decode(usage))
+        self.book: Final = Book(Archive(store), self.allocator, now)
+        self.dispatcher: Final = Dispatcher(self.book, self.allocator, config, boot_id())
+        self.trouble = ""
+        """Why nothing is being started."""
+        self.is_closing = False
+        self.rubbish: Final[list[Path]] = []
+        """Folders to delete after the commit."""
+        self._home: Final = home
+        self._store: Final = store
+        self._listings: Final = Listings(self.book, self.dispatcher, home)
+        self._started: Final = now
+        self._usage_saved = now
+
+    def answer(self, request: requests.AnyRequest, uid: int) -> object:
+        """A `Wait` is answered as things stand. `is_awaited` says when to ask."""
+        self.book.settle()
+        match request:
+            case requests.Submit():
+                return Admission(self.book, self.dispatcher).submit(request, uid)
+            case requests.Status():
+                return self._with_notices(self._listings.status(request, uid))
+            case requests.Wait():
+                return self._tell(request, uid)
+            case requests.Outstanding():
+                return self.book.archive.untold(uid)
+            case requests.Change():
+                return self._change(request, uid)
+            case requests.ListAttempts():
+                return self._listings.attempts(request, uid)
+            case requests.ListHistory():
+                return self._listings.history(request)
+            case requests.TakeSnapshot():
+                return self._snapshot(uid)
+            case requests.Load() | requests.Shutdown():
+                self._administer(request, uid)
+                return self._describe()
+            case requests.Describe():
+                return self._describe()
+            case _:
+                assert_never(request)
+
+    def is_awaited(self, job: int, started: bool) -> bool:
+        entry = self.book.open.get(job)
+        return entry is not None and not (started and entry.record.start)
+
+    def commit(self) -> None:
+        self.book.settle()
+        is_due = self._store.is_changed() and self.book.now > self._usage_saved + USAGE_INTERVAL
+        if (is_due or self.is_closing) and not self.trouble:
+            self._store.set_fact("usage", msgpack.encode(self.allocator.usage()))
+            self._usage_saved = self.book.now
+        self._store.commit()
+
+    def _tell(self, request: Wait, uid: int) -> Listing:
+        jobs = [self.book.record(job) for job in sorted(set(request.jobs))]
+        if not self.trouble and not any(job.end is None for job in jobs):
+            self.book.archive.tell([job.id for job in jobs if job.uid == uid and not job.told])
+        return self._with_notices(Listing([self._listings.job(job, uid) for job in jobs]))
+
+    def _with_notices(self, listing: Listing) -> Listing:
+        return Listing(listing.jobs, listing.left_out, self._notices())
+
+    def _notices(self) -> list[str]:
+        notices = self._home.notices() if self._home.is_remote else []
+        return [f"The queue is paused: {self.trouble}.", *notices] if self.trouble else notices
+
+    def _change(self, request: Change, uid: int) -> Changed:
+        """All targets are checked before any is changed."""
+        before = request.ended_before
+        targets = request.targets or [Target(job) for job in self.book.archive.ids_of(uid, before)]
+        jobs = {target.job: self._listings.owned(target, uid) for target in targets}
+        if request.verb in ("hold", "release", "forget") and any(target.tasks for target in targets):
+            raise InputError(f"{request.verb} takes whole jobs, not tasks")
+        if request.verb == "forget":
+            return self._forget([job for job in jobs.values() if job.end and job.end < (before or job.end + 1)])
+        counts = [(each.job, self._apply(request.verb, jobs[each.job], each.tasks)) for each in targets]
+        return Changed(sorted({job for job, tasks in counts if tasks}), sum(tasks for _, tasks in counts))
+
+    def _apply(self, verb: str, job: JobRecord, spans: list[Span]) -> int:
+        if verb == "retry":
+            is_open_to_it = job.failed or job.cancelled or job.id in self.book.open
+            return self.dispatcher.retry(self.book.entry(job), spans) if is_open_to_it else 0
+        if (entry := self.book.open.get(job.id)) is None:
+            return 0
+        return self.dispatcher.cancel(entry, spans) if verb == "cancel" else self.book.hold(entry, verb == "hold")
+
+    def _forget(self, jobs: list[JobRecord]) -> Changed:
+        self.book.archive.forget([job.id for job in jobs])
+        self.rubbish.extend(job_folder(self._home.output(job.uid), job.id) for job in jobs)
+        return Changed([job.id for job in jobs], sum(job.done + job.failed + job.cancelled for job in jobs))
+
+    def _administer(self, request: Load | requests.Shutdown, uid: int) -> None:
+        if uid not in (0, os.geteuid()):
+            raise InputError("only root can stop or configure the shared queue")
+        if isinstance(request, Load):
+            self.dispatcher.config = load_config(self._store, self._home, request)
+            self.allocator.reshape(self.dispatcher.config.cluster, int(self.book.now))
+            owner_of.cache_clear()
+        else:
+            self.is_closing = True
+
+    def _describe(self) -> Server:
+        config, runners = self.dispatcher.config, self.dispatcher.runners.values()
+        names = dict.fromkeys(name for node in config.cluster.nodes for name in node.resources)
+        return Server(
+            pid=os.getpid(),
+            version=__version__,
+            home=str(self._home.root),
+            started=self._started,
+            shared=self._home.is_shared(),
+            cluster_file=config.origin.cluster,
+            resources={name: config.cluster.total(name) for name in names},
+            in_use=self.allocator.in_use(),
+            waiting=sum(entry.progress.counts[WAITING] for entry in self.book.open.values()),
+            running=len(self.dispatcher.grants),
+            runners=[runner.pid for runner in runners if runner.pid and runner.is_linked],
+            notices=[*config.notices, *self._notices()],
+        )
+
+    def _snapshot(self, uid: int) -> bytes:
+        from slotwise.formats.snapshot_file import encode_snapshot
+        from slotwise.queue.picture import picture
+
+        jobs, grants = self.book.open, self.dispatcher.grants
+        labels = {grant: jobs[seat.job].label(seat.current().task) for grant, seat in grants.items()}
+        apart: list[tuple[int, Ask, int, WaitState, str]] = [
+            (job, entry.ask, waiting, "held" if entry.record.held else "dependent", self._listings.reason(entry))
+            for job, entry in jobs.items()
+            if (waiting := entry.progress.counts[WAITING]) and not entry.ready()
+        ]
+        return encode_snapshot(picture(self.allocator, int(self.book.now), owner_of(uid), labels, apart))

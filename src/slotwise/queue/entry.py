@@ -1,0 +1,99 @@
+"""A job as the server holds it, and as users are shown it."""
+
+import os
+from dataclasses import replace
+from typing import Final
+
+from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.queue.accounts import owner_of
+from slotwise.queue.allocator import Ask
+from slotwise.queue.progress import CANCELLED, DONE, FAILED, SEATED, WAITING, Progress
+from slotwise.queue.records import JobRecord, SeatRecord
+from slotwise.queue.requests import Job, JobState
+from slotwise.queue.task_ids import TaskIds, count, spell
+
+
+_NONE: Final[frozenset[int]] = frozenset()
+
+
+class Entry:
+    __slots__ = ("ask", "blockers", "ids", "pace", "progress", "record", "seats")
+
+    def __init__(self, record: JobRecord, progress: Progress) -> None:
+        self.record: Final = record
+        self.progress: Final = progress
+        self.ids: Final = TaskIds(record.spec.array)
+        self.ask = ask_of(record)
+        self.blockers: set[int] | frozenset[int] = _NONE
+        """The jobs whose end it waits for."""
+        self.seats: Final[dict[int, SeatRecord]] = {}
+        self.pace: float | None = None
+        """Seconds that its recent tasks took."""
+
+    def ready(self) -> int:
+        """How many tasks wait for resources alone."""
+        return 0 if self.record.held or self.blockers else self.progress.counts[WAITING]
+
+    def is_over(self) -> bool:
+        return not self.progress.counts[WAITING] and not self.progress.counts[SEATED]
+
+    def tally(self) -> None:
+        record, counts = self.record, self.progress.counts
+        record.done, record.failed, record.cancelled = counts[DONE], counts[FAILED], counts[CANCELLED]
+
+    def label(self, task: int) -> str:
+        return f"{self.record.id}_{task}" if self.record.spec.array else str(self.record.id)
+
+
+def ask_of(job: JobRecord) -> Ask:
+    spec = job.spec
+    amounts = {CPUS: spec.cpus, MEMORY: spec.memory, GPUS: spec.gpus, **spec.resources}
+    owner = owner_of(job.uid)
+    if spec.account or spec.job_class:
+        owner = replace(owner, account=spec.account, job_class=spec.job_class)
+    resources = {name: amount for name, amount in amounts.items() if amount}
+    return Ask(owner, resources, spec.limit, int(job.submit), bool(spec.array), spec.max_running, spec.reserve)
+
+
+def state_of(job: JobRecord, running: int = 0) -> JobState:
+    if job.end is not None:
+        return "failed" if job.failed else "cancelled" if job.cancelled else "done"
+    return "running" if running else "held" if job.held else "dependent" if job.dependent else "waiting"
+
+
+def shown(job: JobRecord, running: int, reason: str, in_full: bool) -> Job:
+    """Only its owner and root see it in full: a command or an error message may hold a secret."""
+    spec, state, tasks = job.spec, state_of(job, running), count(job.spec.array)
+    return Job(
+        id=job.id,
+        name=spec.name,
+        user=job.user,
+        state=state,
+        reason=reason or (job.reason if in_full and state != "done" else ""),
+        command=[_text(each) for each in spec.command] if in_full else [],
+        directory=_text(spec.directory) if in_full else "",
+        job_class=spec.job_class,
+        cpus=spec.cpus,
+        memory_mb=spec.memory,
+        gpus=spec.gpus,
+        limit=spec.limit,
+        array=spell(spec.array),
+        submit=job.submit,
+        start=job.start,
+        end=job.end,
+        exit_code=None if job.end is None else 0 if state == "done" else job.code,
+        tasks=tasks,
+        waiting=tasks - running - job.done - job.failed - job.cancelled,
+        running=running,
+        done=job.done,
+        failed=job.failed,
+        cancelled=job.cancelled,
+    )
+
+
+def default_name(command: list[bytes], file: bytes) -> str:
+    return _text(os.path.basename(command[0] if command else file)) or "commands"  # noqa: PTH119 - bytes
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="backslashreplace")

@@ -1,0 +1,55 @@
+"""What a runner needs to know to run a job's tasks on one seat."""
+
+import re
+from typing import Final
+
+from slotwise.model.resources import GPUS
+from slotwise.queue.messages import Program
+from slotwise.queue.records import JobRecord, SeatRecord
+
+THREAD_VARIABLES: Final = (
+    b"OMP_NUM_THREADS",
+    b"OPENBLAS_NUM_THREADS",
+    b"MKL_NUM_THREADS",
+    b"BLIS_NUM_THREADS",
+    b"NUMEXPR_NUM_THREADS",
+    b"NUMBA_NUM_THREADS",
+    b"POLARS_MAX_THREADS",
+    b"RAYON_NUM_THREADS",
+    b"JULIA_NUM_THREADS",
+    b"GOMAXPROCS",
+)
+_HOLD: Final = [b"/bin/sleep", b"2000000000"]
+"""A reservation is a task that does nothing, so it is granted, timed and cancelled as any other."""
+
+
+def program_for(
+    job: JobRecord, seat: SeatRecord, submitted: dict[bytes, bytes], hides_gpus: bool, grace: float
+) -> Program:
+    spec = job.spec
+    if spec.reserve:
+        return Program(job.id, _HOLD, b"/", {}, spec.limit, grace=grace)
+    environment = submitted | _threads(submitted, spec.cpus) | _devices(seat, hides_gpus)
+    environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
+    return Program(
+        job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, umask=spec.umask
+    )
+
+
+def _threads(submitted: dict[bytes, bytes], cpus: int) -> dict[bytes, bytes]:
+    """A lower count stays: the submitter may mean to fill the cpus with processes."""
+    wanted = submitted.get(b"OMP_NUM_THREADS", b"")
+    default = wanted if _is_within(wanted, cpus) else b"%d" % cpus
+    return {name: default for name in THREAD_VARIABLES if not _is_within(submitted.get(name, b""), cpus)}
+
+
+def _is_within(count: bytes, cpus: int) -> bool:
+    return count.isdigit() and len(count) < 10 and 0 < int(count) <= cpus
+
+
+def _devices(seat: SeatRecord, hides_gpus: bool) -> dict[bytes, bytes]:
+    lists = {name: ",".join(ids).encode() for name, ids in seat.devices.items()}
+    variables = {f"SLOTWISE_{re.sub('[^A-Z0-9]', '_', n.upper())}".encode(): ids for n, ids in lists.items()}
+    if GPUS in lists or hides_gpus:
+        variables[b"CUDA_VISIBLE_DEVICES"] = lists.get(GPUS, b"")
+    return variables

@@ -1,0 +1,243 @@
+"""The SQLite files: the store, which is synced at every commit, and a copy from which to repair it.
+
+Only the server opens them, and exclusively, so SQLite uses no shared memory. Both count their commits.
+A store that is behind its copy has lost some, which SQLite does not tell when its log is damaged.
+"""
+
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Final
+
+from slotwise.errors import UnreachableError
+from slotwise.queue.home import Home
+from slotwise.queue.schema import MIGRATIONS, VERSION
+
+Row = Sequence[Any]
+
+_SET_FACT: Final = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
+_DAMAGE: Final = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_log: Final = logging.getLogger(__name__)
+
+
+class Store:
+    def __init__(self, home: Home) -> None:
+        self._home: Final = home
+        self._writes: Final[list[tuple[str, list[Row]]]] = []
+        self._copy: sqlite3.Connection | None = None
+        try:
+            if not home.exists():
+                _create(home.store)
+            self._main: Final = self._open_main()
+            self._commits = _commits(self._main)
+            self._open_copy()
+        except (sqlite3.Error, OSError) as error:
+            raise UnreachableError(self.explain(error)) from None
+
+    def read(self, query: str, *values: object) -> sqlite3.Cursor:
+        return self._main.execute(query, values)
+
+    def write(self, statement: str, *values: object) -> None:
+        self.write_each(statement, [values])
+
+    def write_each(self, statement: str, rows: Iterable[Row]) -> None:
+        if rows := list(rows):
+            if not self._main.in_transaction:
+                self._main.execute("BEGIN")
+            self._main.executemany(statement, rows)
+            self._writes.append((statement, rows))
+
+    def fact(self, name: str) -> Any:
+        return next((value for (value,) in self.read("SELECT value FROM facts WHERE name = ?", name)), None)
+
+    def set_fact(self, name: str, value: object) -> None:
+        self.write(_SET_FACT, name, value)
+
+    def is_changed(self) -> bool:
+        return bool(self._writes)
+
+    def commit(self) -> None:
+        if self._writes:
+            self.set_fact("commits", self._commits + 1)
+            self._main.execute("COMMIT")
+            self._commits += 1
+            self._repeat_in_copy()
+            self._writes.clear()
+
+    def roll_back(self) -> None:
+        self._writes.clear()
+        self._main.rollback()
+
+    def has_room(self) -> bool:
+        """Whether a sizeable commit succeeds."""
+        try:
+            self.set_fact("probe", bytes(1 << 18))
+            self.commit()
+            self.set_fact("probe", None)
+            self.commit()
+        except sqlite3.Error:
+            self.roll_back()
+            return False
+        if self._copy is None:
+            self._renew_copy()
+        return True
+
+    def close(self) -> None:
+        for database in filter(None, (self._main, self._copy)):
+            database.close()
+
+    def explain(self, error: Exception) -> str:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if isinstance(error, _DamagedError) or code in _DAMAGE:
+            return (
+                f"the queue's store {self._home.store} is damaged ({error}), and has been left as it is. "
+                "To restore it from its copy, run: slotwise server repair"
+            )
+        cause = error.strerror if isinstance(error, OSError) else error
+        return (
+            f"cannot write to {self._home.folder} ({cause}). Is the disk or your quota full? "
+            "No accepted job is lost, and the queue goes on when there is room"
+        )
+
+    def _open_main(self) -> sqlite3.Connection:
+        database = _open_whole(self._home.store)
+        version = _version(database)
+        if version > VERSION:
+            raise UnreachableError(f"{self._home.store} was written by a later Slotwise; upgrade this one")
+        database.execute("PRAGMA synchronous = FULL")
+        _migrate(database)
+        return database
+
+    def _open_copy(self) -> None:
+        commits = None
+        with suppress(sqlite3.Error):
+            self._copy = _open(self._home.copy)
+            commits = _commits(self._copy)
+            if commits == self._commits and _version(self._copy) == VERSION:
+                return
+        if commits is not None and commits > self._commits:
+            raise _DamagedError("its last changes are missing")
+        self._renew_copy()
+
+    def _renew_copy(self) -> None:
+        self._drop_copy()
+        try:
+            _duplicate(self._main, self._home.copy)
+            self._copy = _open(self._home.copy)
+        except (sqlite3.Error, OSError) as error:
+            _log.warning("The store has no current copy: %s", error)
+
+    def _repeat_in_copy(self) -> None:
+        if self._copy is None:
+            return
+        try:
+            self._copy.execute("BEGIN")
+            for statement, rows in self._writes:
+                self._copy.executemany(statement, rows)
+            self._copy.execute("COMMIT")
+        except sqlite3.Error as error:
+            _log.warning("The store's copy cannot be written, and is made anew: %s", error)
+            self._renew_copy()
+
+    def _drop_copy(self) -> None:
+        if self._copy is not None:
+            self._copy.close()
+            self._copy = None
+
+
+class _DamagedError(sqlite3.DatabaseError):
+    pass
+
+
+def repair(home: Home) -> Path | None:
+    """Restore a damaged store from its copy, and say where the damaged one is kept. None if it is whole."""
+    with suppress(sqlite3.Error), closing(_open_whole(home.store)) as store:
+        if _commits(store) >= _commits_in(home.copy):
+            return None
+    kept = home.folder / time.strftime("damaged-%Y%m%d-%H%M%S")
+    try:
+        with closing(_open_whole(home.copy)) as copy:
+            kept.mkdir(0o700, exist_ok=True)
+            for file in home.folder.glob(home.store.name + "*"):
+                file.rename(kept / file.name)
+            _duplicate(copy, home.store)
+    except (sqlite3.Error, OSError) as error:
+        raise UnreachableError(
+            f"cannot restore the store from {home.copy} ({error}). To begin anew, move {home.folder} away; "
+            "it has the jobs' output too"
+        ) from None
+    return kept
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None)
+    database.executescript(
+        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000"
+    )
+    return database
+
+
+def _open_whole(path: Path) -> sqlite3.Connection:
+    if not path.exists() or not path.stat().st_size:
+        raise _DamagedError("it is missing or empty")
+    database = _open(path)
+    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+    if verdict != "ok" or not _version(database):
+        database.close()
+        raise _DamagedError("it is no store" if verdict == "ok" else verdict.splitlines()[-1])
+    return database
+
+
+def _create(path: Path) -> None:
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as empty:
+        _migrate(empty)
+        _duplicate(empty, path)
+
+
+def _duplicate(source: sqlite3.Connection, path: Path) -> None:
+    """The file appears whole or not at all, so an empty one is never mistaken for a new queue."""
+    draft = path.with_suffix(".new")
+    try:
+        draft.write_bytes(b"")
+        draft.chmod(0o600)
+        with closing(_open(draft)) as target:
+            target.execute("PRAGMA journal_mode = OFF")
+            source.backup(target)
+            target.execute("PRAGMA journal_mode = WAL")
+        _sync(draft)
+        Path(f"{path}-wal").unlink(missing_ok=True)
+        draft.rename(path)
+        _sync(path.parent)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _migrate(database: sqlite3.Connection) -> None:
+    for version in range(_version(database), VERSION):
+        database.executescript(f"BEGIN; {MIGRATIONS[version]}; PRAGMA user_version = {version + 1}; COMMIT")
+
+
+def _version(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _commits(database: sqlite3.Connection) -> int:
+    return int(database.execute("SELECT total(value) FROM facts WHERE name = 'commits'").fetchone()[0])
+
+
+def _commits_in(path: Path) -> int:
+    with suppress(sqlite3.Error), closing(_open(path)) as database:
+        return _commits(database)
+    return 0
