@@ -53,3 +53,13 @@ def report(what, value, unit, detail="", at_least=None, at_most=None):
     if at_most is not None:
         verdict = f"{'met' if value <= at_most else 'MISSED'}: at most {at_most:g}"
     print(f"{what:<66}{value:>8.2f} {unit:<10}{verdict:<22}{detail}", flush=True)
+
+
+def in_namespaces(module, *arguments):
+    """Runs a module with only loopback. All that it starts ends with it."""
+    namespaces = ["--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
+    as_root = ["--map-root-user"] if os.geteuid() else []
+    # The shell stays, to reap orphans.
+    script = 'PATH=$PATH:/usr/sbin ip link set lo up && "$@"; exit'
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    subprocess.run(["unshare", *as_root, *namespaces, "bash", "-c", script, "-", *command], cwd=ROOT, check=True)

@@ -30,7 +30,7 @@ class Book:
         self._touched.clear()  # nothing has changed, and a full disk must not keep the queue from opening
 
     def record(self, job: int) -> JobRecord:
-        if (record := self._find(job)) is None:
+        if (record := self.find(job)) is None:
             was_given = 0 < job <= (self.archive.store.fact("jobs") or 0)
             raise InputError(f"job {job} has been forgotten" if was_given else f"there is no job {job}")
         return record
@@ -81,7 +81,7 @@ class Book:
                 self._close(entry)
             self.archive.save_job(entry.record, entry.progress)
 
-    def _find(self, job: int) -> JobRecord | None:
+    def find(self, job: int) -> JobRecord | None:
         return self.open[job].record if job in self.open else self.archive.job(job)
 
     def _move(self, entry: Entry, spans: list[Span], old: int, new: int) -> int:
@@ -109,7 +109,7 @@ class Book:
 
     def _follow(self, entry: Entry) -> None:
         spec = entry.record.spec
-        earlier = [record for job in {*spec.after, *spec.after_any} if (record := self._find(job))]
+        earlier = [record for job in {*spec.after, *spec.after_any} if (record := self.find(job))]
         if earlier:
             entry.blockers = {record.id for record in earlier}
         entry.record.dependent = bool(earlier)

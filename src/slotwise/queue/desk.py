@@ -80,6 +80,9 @@ class Desk:
             case _:
                 assert_never(request)
 
+    def knows(self, jobs: list[int]) -> bool:
+        return all(map(self.book.find, jobs))
+
     def is_awaited(self, job: int, started: bool) -> bool:
         entry = self.book.open.get(job)
         return entry is not None and not (started and entry.record.start)

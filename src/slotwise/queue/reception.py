@@ -25,6 +25,7 @@ class Question:
         self.channel: Final = channel
         self.uid: Final = uid
         self.request: Final = request
+        self.is_new = True
         self.awaited: Final = sorted(request.jobs, reverse=True) if isinstance(request, Wait) else []
         """Those jobs of a `Wait` that have not been seen to end."""
         self.deadline: Final = _deadline(request)

@@ -129,6 +129,9 @@ class Server:
         request, awaited = question.request, question.awaited
         if not isinstance(request, Wait):
             return False
+        if question.is_new and not self._desk.knows(request.jobs):
+            return True
+        question.is_new = False
         while awaited and not self._desk.is_awaited(awaited[-1], request.started):
             awaited.pop()
         if not awaited:  # one that had ended may have been retried

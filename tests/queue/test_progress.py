@@ -1,0 +1,47 @@
+"""Task ids and states, against plain lists."""
+
+import random
+
+import pytest
+
+from slotwise.queue.progress import CANCELLED, SEATED, WAITING, Progress
+from slotwise.queue.task_ids import TaskIds, as_range, count, includes
+
+
+def some_spans(draw, most=4):
+    edges = sorted(draw.sample(range(3000), 2 * draw.randint(1, most)))
+    return [(first, last, draw.choice([1, 1, 2, 3, 10])) for first, last in zip(edges[::2], edges[1::2], strict=True)]
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_ids_and_places_agree_with_a_list(seed):
+    draw = random.Random(seed)
+    spans, wanted = some_spans(draw), some_spans(draw)
+    ids, listed = TaskIds(spans), [task for span in spans for task in as_range(span)]
+    assert [ids[place] for place in range(len(ids))] == listed
+    assert [ids.place(task) for task in listed] == list(range(count(spans)))
+    chosen = [listed[place] for places in ids.places(wanted) for place in places]
+    assert chosen == [task for task in listed if includes(wanted, task)]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_states_agree_with_a_list_and_survive_being_stored(seed):
+    draw, size = random.Random(seed), 3000
+    progress, plain, stored = Progress(size), [WAITING] * size, {}
+    for _ in range(40):
+        if draw.random() < 0.5:
+            most = draw.randint(0, 200)
+            expected = [place for place, state in enumerate(plain) if state == WAITING][:most]
+            assert progress.seat(most) == expected
+            changed, new = expected, SEATED
+        else:
+            places, (old, new) = as_range(some_spans(draw, 1)[0]), draw.sample(range(CANCELLED + 1), 2)
+            changed = [place for place in places if plain[place] == old]
+            assert progress.move(places, old, new) == len(changed)
+        for place in changed:
+            plain[place] = new
+        stored |= dict(progress.take_changes())
+        if draw.random() < 0.3:
+            progress = Progress(size, stored.items())
+        assert progress.counts == [plain.count(state) for state in range(CANCELLED + 1)]
+    assert [progress[place] for place in range(size)] == plain
