@@ -68,7 +68,12 @@ def _throughput():
     queues = {name: rate for name, rate in rates.items() if not name.startswith(("slotwise", "xargs"))}
     if queues:
         best = max(queues, key=queues.get)
-        report(f"slotwise run against the fastest queue, {best}", rates["slotwise run"] / queues[best], "x", at_least=2)
+        report(
+            f"slotwise run against the fastest queue, {best}",
+            rates["slotwise run"] / queues[best],
+            "x",
+            at_least=2,
+        )
     report("slotwise run against xargs, which keeps no record", rates["slotwise run"] / rates["xargs"], "x")
 
 
@@ -117,8 +122,10 @@ def _million():
     time.sleep(10)
     pid = json.loads(subprocess.check_output([SLOTWISE, "server", "status", "--json"]))["pid"]
     run([SLOTWISE, "cancel", "--all"])
-    peak = next(line for line in Path(f"/proc/{pid}/status").open() if line.startswith("VmHWM"))
-    report("The server's peak memory, after running it for 10 s", int(peak.split()[1]) / 1024, "MB", at_most=200)
+    peak = next(line for line in Path(f"/proc/{pid}/status").read_text().split("\n") if "VmHWM" in line)
+    report(
+        "The server's peak memory, after running it for 10 s", int(peak.split()[1]) / 1024, "MB", at_most=200
+    )
     time.sleep(1)
     before = _cpu_nanoseconds(pid)
     time.sleep(5)

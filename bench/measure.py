@@ -62,4 +62,6 @@ def in_namespaces(module, *arguments):
     # The shell stays, to reap orphans.
     script = 'PATH=$PATH:/usr/sbin ip link set lo up && "$@"; exit'
     command = [sys.executable, "-m", module, *map(str, arguments)]
-    subprocess.run(["unshare", *as_root, *namespaces, "bash", "-c", script, "-", *command], cwd=ROOT, check=True)
+    subprocess.run(
+        ["unshare", *as_root, *namespaces, "bash", "-c", script, "-", *command], cwd=ROOT, check=True
+    )

@@ -25,7 +25,9 @@ def test_a_hundred_kills_lose_no_task_and_repeat_none(rig):
     """Jobs are submitted all along, so the kills also fall around commits and answers."""
     rig.start("[local]\ncpus = 4\n")
     draw, kills, busy_kills = random.Random(5), 0, 0
-    script = "echo $SLOTWISE_JOB_ID.$SLOTWISE_TASK_ID >> ran; [ $((SLOTWISE_TASK_ID % 25)) != 0 ] || sleep 0.1"
+    script = (
+        "echo $SLOTWISE_JOB_ID.$SLOTWISE_TASK_ID >> ran; [ $((SLOTWISE_TASK_ID % 25)) != 0 ] || sleep 0.1"
+    )
     while kills < 100:
         server = rig.server()
         killer = threading.Timer(draw.choice([0.001, 0.003, 0.03, 0.1]) * draw.random(), kill, [server.pid])
@@ -34,7 +36,9 @@ def test_a_hundred_kills_lose_no_task_and_repeat_none(rig):
         killer.join()
         kills, busy_kills = kills + 1, busy_kills + (len(rig.lines("ran")) < 100 * (kills + 1))
     assert [rig.wait(job).done for job in range(1, 101)] == [100] * 100
-    assert Counter(rig.lines("ran")) == {f"{job}.{task}": 1 for job in range(1, 101) for task in range(1, 101)}
+    assert Counter(rig.lines("ran")) == {
+        f"{job}.{task}": 1 for job in range(1, 101) for task in range(1, 101)
+    }
     assert Counter(a.attempt for job in range(1, 101) for a in rig.attempts(job)) == {1: 10_000}
     assert busy_kills > 50
 

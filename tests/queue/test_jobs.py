@@ -171,13 +171,15 @@ def test_forgetting_removes_output_and_reuses_no_id(rig):
 def test_high_and_low_settle_at_four_to_one_and_preempted_tasks_finish_later(rig):
     classes = reference("ducc/cases/seed-r1522007/ducc.classes")
     rig.start("[local]\ncpus = 10\n", classes=str(classes))
-    script = "until [ -e go ]; do sleep 0.2; done"
+    script = "echo >> began; until [ -e go ]; do sleep 0.2; done"
     low = rig.submit(script, tasks=30, job_class="low")
-    until(lambda: rig.job(low).running == 10)
+    until(lambda: len(rig.lines("began")) == 10)
     high = rig.submit(script, tasks=30, job_class="high")
     until(lambda: (rig.job(high).running, rig.job(low).running) == (8, 2))
     preempted = {each.task for each in rig.attempts(low) if each.outcome == "preempted"}
     (rig.folder / "go").touch()
     assert (rig.wait(high).done, rig.wait(low).done, len(preempted)) == (30, 30, 8)
-    assert preempted <= {each.task for each in rig.attempts(low) if each.outcome == "done" and each.attempt > 1}
+    assert preempted <= {
+        each.task for each in rig.attempts(low) if each.outcome == "done" and each.attempt > 1
+    }
     assert most_at_once(rig.attempts(low) + rig.attempts(high)) == 10

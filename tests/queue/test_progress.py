@@ -10,7 +10,10 @@ from slotwise.queue.task_ids import TaskIds, as_range, count, includes
 
 def some_spans(draw, most=4):
     edges = sorted(draw.sample(range(3000), 2 * draw.randint(1, most)))
-    return [(first, last, draw.choice([1, 1, 2, 3, 10])) for first, last in zip(edges[::2], edges[1::2], strict=True)]
+    return [
+        (first, last, draw.choice([1, 1, 2, 3, 10]))
+        for first, last in zip(edges[::2], edges[1::2], strict=True)
+    ]
 
 
 @pytest.mark.parametrize("seed", range(50))

@@ -10,14 +10,16 @@ from msgspec import json, msgpack, structs
 from slotwise.queue.messages import Outcome
 from slotwise.queue.progress import Progress
 from slotwise.queue.records import JobRecord, RunnerRecord, SeatRecord
-from slotwise.queue.requests import LINES_PER_CHUNK, Attempt, Span, Spec
+from slotwise.queue.requests import LINES_PER_CHUNK, Attempt, ListAttempts, Spec
 from slotwise.queue.store import Row, Store
 from slotwise.queue.task_ids import count
 
 _COLUMNS: Final = JobRecord.__struct_fields__[:-1]
 _SAVE_JOB: Final = (
     f"INSERT INTO jobs VALUES ({', '.join('?' * len(_COLUMNS))}) ON CONFLICT (id) DO UPDATE SET "
-    + ", ".join(f"{name} = excluded.{name}" for name in ("token", "environment", *_COLUMNS[_COLUMNS.index("held") :]))
+    + ", ".join(
+        f"{name} = excluded.{name}" for name in ("token", "environment", *_COLUMNS[_COLUMNS.index("held") :])
+    )
 )
 _AMONG: Final = "IN (SELECT value FROM json_each(?))"
 _ATTEMPT: Final = "serial, job, task, attempt, node, start, end, outcome, code, printed, note"
@@ -27,6 +29,8 @@ _KINDS: Final = {
     "unsuccessful": "outcome != 'done'",
     "notable": "(printed OR outcome != 'done')",
 }
+_IS_LATEST: Final = """NOT EXISTS (SELECT 1 FROM attempts AS later
+    WHERE later.job = attempts.job AND later.task = attempts.task AND later.attempt > attempts.attempt)"""
 _SPEC: Final = msgpack.Decoder(Spec)
 
 
@@ -96,7 +100,9 @@ class Archive:
         return [job for (job,) in self.store.read(query, uid, ended_before)]
 
     def untold(self, uid: int) -> list[int]:
-        return sorted(job for (job,) in self.store.read("SELECT id FROM jobs WHERE uid = ? AND NOT told", uid))
+        return sorted(
+            job for (job,) in self.store.read("SELECT id FROM jobs WHERE uid = ? AND NOT told", uid)
+        )
 
     def tell(self, jobs: list[int]) -> None:
         self.store.write_each("UPDATE jobs SET told = 1 WHERE id = ?", ([job] for job in jobs))
@@ -134,8 +140,11 @@ class Archive:
     def last_serial(self) -> int:
         return int(self.store.read("SELECT ifnull(max(serial), 0) FROM attempts").fetchone()[0])
 
-    def attempts(self, job: int, spans: list[Span], after: int, which: str, most: int) -> list[Attempt]:
-        where = f"job = ? AND serial > ? AND {_KINDS[which]}"
+    def attempts(self, request: ListAttempts, most: int) -> list[Attempt]:
+        job, spans, after = request.target.job, request.target.tasks, request.after
+        where = (
+            f"job = ? AND serial > ? AND {_KINDS[request.which]} AND {_IS_LATEST if request.latest else 1}"
+        )
         rows: list[Any] = []
         if not spans:
             query = f"SELECT {_ATTEMPT} FROM attempts WHERE {where} ORDER BY serial LIMIT ?"

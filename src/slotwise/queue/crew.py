@@ -2,10 +2,9 @@
 
 import logging
 import os
-import selectors
-from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
+from subprocess import SubprocessError
 from typing import Final
 
 from msgspec import DecodeError, msgpack
@@ -15,9 +14,9 @@ from slotwise.queue.dispatch import Dispatcher, Runner
 from slotwise.queue.home import Home
 from slotwise.queue.loop import Loop
 from slotwise.queue.messages import Hello, Reports
-from slotwise.queue.runner.launch import launch
+from slotwise.queue.runner.last_words import last_words
+from slotwise.queue.runner.launch import launch, socket_path
 from slotwise.queue.runner.leftovers import end_leftovers
-from slotwise.queue.runner.will import last_words
 
 IDLE_TIME: Final = 60.0
 """A runner with nothing to do is let go, so the next one has today's code and its user's present groups."""
@@ -73,11 +72,11 @@ class Crew:
         try:
             output = self._home.prepare_output(record.uid)
             launch(self._home.runners, record.id, output, record.uid if record.uid != os.geteuid() else None)
-        except OSError as error:
+        except (OSError, SubprocessError) as error:
             _log.error("Cannot start a runner: %s", error)
 
     def _link(self, runner: Runner) -> None:
-        connection = wire.connect(self._home.runners / f"{runner.record.id}.sock")
+        connection = wire.connect(socket_path(self._home.runners, runner.record.id))
         if connection is None:
             self._bury(runner)
         else:
@@ -106,7 +105,7 @@ class Crew:
         self._dispatcher.unlink(runner)
         if (words := last_words(self._home.runners, record.id)) is not None:
             self._dispatcher.hear(runner, words.unheard)
-        if (words and words.final) or not (record.greeted or runner.is_new):
+        if (words and words.is_final) or not (record.greeted or runner.is_new):
             self._dismiss(runner, None)
             return
         loss = _loss(runner, self._dispatcher.boot, self._home)

@@ -36,9 +36,8 @@ USAGE_INTERVAL: Final = 60.0
 
 class Desk:
     def __init__(self, home: Home, store: Store, config: Config, now: float) -> None:
-        self.allocator: Final = Allocator(config.cluster, int(now))
-        if usage := store.fact("usage"):
-            self.allocator.restore_usage(msgpack.decode(usage))
+        usage = store.fact("usage")
+        self.allocator: Final = Allocator(config.cluster, int(now), usage and msgpack.decode(usage))
         self.book: Final = Book(Archive(store), self.allocator, now)
         self.dispatcher: Final = Dispatcher(self.book, self.allocator, config, boot_id())
         self.trouble = ""
@@ -116,7 +115,9 @@ class Desk:
         if request.verb in ("hold", "release", "forget") and any(target.tasks for target in targets):
             raise InputError(f"{request.verb} takes whole jobs, not tasks")
         if request.verb == "forget":
-            return self._forget([job for job in jobs.values() if job.end and job.end < (before or job.end + 1)])
+            return self._forget(
+                [job for job in jobs.values() if job.end and job.end < (before or job.end + 1)]
+            )
         counts = [(each.job, self._apply(request.verb, jobs[each.job], each.tasks)) for each in targets]
         return Changed(sorted({job for job, tasks in counts if tasks}), sum(tasks for _, tasks in counts))
 
@@ -126,7 +127,11 @@ class Desk:
             return self.dispatcher.retry(self.book.entry(job), spans) if is_open_to_it else 0
         if (entry := self.book.open.get(job.id)) is None:
             return 0
-        return self.dispatcher.cancel(entry, spans) if verb == "cancel" else self.book.hold(entry, verb == "hold")
+        return (
+            self.dispatcher.cancel(entry, spans)
+            if verb == "cancel"
+            else self.book.hold(entry, verb == "hold")
+        )
 
     def _forget(self, jobs: list[JobRecord]) -> Changed:
         self.book.archive.forget([job.id for job in jobs])
@@ -168,7 +173,13 @@ class Desk:
         jobs, grants = self.book.open, self.dispatcher.grants
         labels = {grant: jobs[seat.job].label(seat.current().task) for grant, seat in grants.items()}
         apart: list[tuple[int, Ask, int, WaitState, str]] = [
-            (job, entry.ask, waiting, "held" if entry.record.held else "dependent", self._listings.reason(entry))
+            (
+                job,
+                entry.ask,
+                waiting,
+                "held" if entry.record.held else "dependent",
+                self._listings.reason(entry),
+            )
             for job, entry in jobs.items()
             if (waiting := entry.progress.counts[WAITING]) and not entry.ready()
         ]

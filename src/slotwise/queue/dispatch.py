@@ -139,8 +139,10 @@ class Dispatcher:
                 self._give_back(seat, report.tasks)
         runner.record.heard = reports.first + len(reports.reports) - 1
         self._save_attempts()
-        for record in (runner.record, *(seat for seat in changed.values() if seat.tasks)):
-            self._archive.save(record)
+        self._archive.save(runner.record)
+        for seat in changed.values():
+            if seat.tasks:
+                self._archive.save(seat)
 
     def unlink(self, runner: Runner) -> None:
         """It gets no new seats unless it says hello again."""

@@ -12,7 +12,6 @@ from slotwise.queue.records import JobRecord, SeatRecord
 from slotwise.queue.requests import Job, JobState
 from slotwise.queue.task_ids import TaskIds, count, spell
 
-
 _NONE: Final[frozenset[int]] = frozenset()
 
 
@@ -52,7 +51,9 @@ def ask_of(job: JobRecord) -> Ask:
     if spec.account or spec.job_class:
         owner = replace(owner, account=spec.account, job_class=spec.job_class)
     resources = {name: amount for name, amount in amounts.items() if amount}
-    return Ask(owner, resources, spec.limit, int(job.submit), bool(spec.array), spec.max_running, spec.reserve)
+    return Ask(
+        owner, resources, spec.limit, int(job.submit), bool(spec.array), spec.max_running, spec.reserve
+    )
 
 
 def state_of(job: JobRecord, running: int = 0) -> JobState:

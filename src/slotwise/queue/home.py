@@ -56,9 +56,7 @@ class Home:
         )
         if not others:
             return []
-        return [
-            f"Each host has its own queue in {self.root}. There are others on {', '.join(others)}."
-        ]
+        return [f"Each host has its own queue in {self.root}. There are others on {', '.join(others)}."]
 
     def prepare(self, shared: bool = False) -> None:
         """Make the folders. A queue that has once been shared stays so."""

@@ -10,8 +10,7 @@ from msgspec import msgpack
 from slotwise.errors import UnreachableError
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Failure, Load
-
-SEAT_MARKER = "SLOTWISE_SEAT"
+from slotwise.queue.runner.processes import MARKER
 
 
 def launch_server(home: Home, lock: int, load: Load | None) -> None:
@@ -41,7 +40,7 @@ def launch_server(home: Home, lock: int, load: Load | None) -> None:
 
 def _environment() -> dict[str, str]:
     """A server that a task starts must not pass for one of that task's leftovers."""
-    environment = {name: value for name, value in os.environ.items() if name != SEAT_MARKER}
+    environment = {name: value for name, value in os.environ.items() if name != MARKER.decode()}
     if paths := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(p).absolute()) for p in paths.split(os.pathsep))
     return environment

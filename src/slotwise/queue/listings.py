@@ -71,7 +71,9 @@ class Listings:
         """Why it waits, unless that is only for its turn."""
         if entry.blockers:
             named = ", ".join(map(str, sorted(islice(entry.blockers, 5))))
-            return f"after job {named}" + (f" and {more} more" if (more := len(entry.blockers) - 5) > 0 else "")
+            return f"after job {named}" + (
+                f" and {more} more" if (more := len(entry.blockers) - 5) > 0 else ""
+            )
         if entry.seats:
             return "is being cancelled" if any(seat.doomed for seat in entry.seats.values()) else ""
         refusal = self._dispatcher.refusal(entry.ask) if entry.ready() else ""
@@ -79,11 +81,13 @@ class Listings:
 
     def attempts(self, request: ListAttempts, uid: int) -> Attempts:
         job, spans = self.owned(request.target, uid), request.target.tasks
-        ended = self._archive.attempts(job.id, spans, request.after, request.which, PAGE)
+        ended = self._archive.attempts(request, PAGE)
         seats = self._book.open[job.id].seats.values() if job.id in self._book.open else ()
         running = [attempt for seat in seats if includes(spans, (attempt := seat.current()).task)]
         output = os.fsencode(self._home.output(job.uid))
-        return Attempts(ended, len(ended) == PAGE, running, self.job(job, uid), output)
+        return Attempts(
+            ended, len(ended) == PAGE, running, self.job(job, uid), output, self._archive.last_serial()
+        )
 
     def history(self, request: ListHistory) -> HistoryPage:
         """A task that is to run again has no history yet."""

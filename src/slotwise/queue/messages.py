@@ -117,5 +117,3 @@ class Hello(Struct, frozen=True, tag=True):
     pid: int = 0
     is_final: bool = False
     """The runner saved this and exited, so a seat that it has not reported on never began."""
-    final: bool = False
-    """In its last words: it ended by choice, so it never had the seats of which it says nothing."""

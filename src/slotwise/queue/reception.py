@@ -78,7 +78,9 @@ class Reception:
         if not self._is_shared and uid != os.geteuid():
             return Failure("this queue is another user's, and private", False)
         if self.connections[uid] > MOST_CONNECTIONS:
-            return Failure(f"a user may have {MOST_CONNECTIONS:,} commands talking to the queue at a time", False)
+            return Failure(
+                f"a user may have {MOST_CONNECTIONS:,} commands talking to the queue at a time", False
+            )
         version = __version__
         try:
             version, body = _ENVELOPE.decode(message)
@@ -97,4 +99,6 @@ class Reception:
 
 
 def _deadline(request: AnyRequest) -> float | None:
-    return time.time() + request.timeout if isinstance(request, Wait) and request.timeout is not None else None
+    return (
+        time.time() + request.timeout if isinstance(request, Wait) and request.timeout is not None else None
+    )

@@ -13,6 +13,7 @@ import sqlite3
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError, UnreachableError
@@ -107,9 +108,9 @@ class Server:
     def _answer_one_by_one(self, now: float) -> None:
         """Those that only look then succeed, whatever becomes of the others."""
         for question in list(self._reception.questions.values()):
-            if not isinstance(question.request, Wait) or self._is_done_waiting(question, now):
-                if not self._attempt(partial(self._answer_alone, question)):
-                    self._reception.reply(question, Failure(self._desk.trouble, False))
+            is_due = not isinstance(question.request, Wait) or self._is_done_waiting(question, now)
+            if is_due and not self._attempt(partial(self._answer_alone, question)):
+                self._reception.reply(question, Failure(self._desk.trouble, False))
 
     def _answer_alone(self, question: Question) -> None:
         answer = self._answer(question)
@@ -145,7 +146,7 @@ class Server:
             self._reception.reply(question, answer)
         if folders := self._desk.rubbish[:]:
             self._desk.rubbish.clear()
-            self._loop.in_background(lambda: [shutil.rmtree(each, ignore_errors=True) for each in folders])
+            self._loop.in_background(partial(_delete, folders))
 
     def _attempt(self, work: Callable[[], None]) -> bool:
         try:
@@ -194,6 +195,11 @@ class Server:
         if not self._is_in_use():
             times.append(self._last_used + IDLE_TIME)
         return min((each for each in times if each is not None), default=None)
+
+
+def _delete(folders: list[Path]) -> None:
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _prepare_process() -> None:

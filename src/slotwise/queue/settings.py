@@ -1,6 +1,6 @@
 """Which configuration the server has: the one that it is given, or else the one that it last loaded.
 
-A file is stored as it was resolved. So a restart never loads an edit that nobody has asked for, or fails on one.
+A file is stored as it was resolved, so a restart never loads an edit unasked, or fails on one.
 """
 
 from slotwise.queue.config import Config, decode_config, encode_config, read_config

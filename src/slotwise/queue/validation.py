@@ -60,7 +60,10 @@ def _check_amounts(request: Submit) -> None:
 
 def _check_text(request: Submit) -> None:
     spec, environment = request.spec, request.environment
-    if max(map(len, (request.token, spec.name, spec.account, spec.job_class, *spec.resources))) > LONGEST_NAME:
+    if (
+        max(map(len, (request.token, spec.name, spec.account, spec.job_class, *spec.resources)))
+        > LONGEST_NAME
+    ):
         raise InputError(f"a name may have {LONGEST_NAME:,} characters at most")
     program = [spec.directory, spec.file, *spec.command, *environment, *environment.values()]
     if sum(map(len, program)) > LARGEST_PROGRAM:
