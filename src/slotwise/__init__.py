@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from slotwise.api.conversion import Conversion, convert
     from slotwise.api.glue import Glue, glue
     from slotwise.api.inputs import read
+    from slotwise.api.queue import Queue
     from slotwise.api.rehearsing import replay, stats
     from slotwise.api.results import Replay, Stats
     from slotwise.api.showbf import showbf
@@ -40,6 +41,7 @@ __all__ = [
     "History",
     "InputError",
     "JobRow",
+    "Queue",
     "Replay",
     "Slots",
     "Snapshot",
@@ -67,6 +69,7 @@ _HOMES = {
     "Glue": "api.glue",
     "History": "formats.history",
     "JobRow": "rehearsal.schedule",
+    "Queue": "api.queue",
     "Replay": "api.results",
     "Slots": "api.slots",
     "Snapshot": "model.snapshot",

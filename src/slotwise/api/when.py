@@ -1,9 +1,10 @@
 """`slotwise.when`"""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from slotwise.api.arguments import number, parsed
 from slotwise.api.sources import snapshot
 from slotwise.errors import InputError
 from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
@@ -13,9 +14,6 @@ from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.views import when as view
 from slotwise.views.outlook import Outlook
-
-MOST_ON_A_NODE = 1 << 32
-"""So that a job's total fits the engine's integers."""
 
 
 def when(
@@ -41,13 +39,13 @@ def when(
 
     `cpus`, `memory` and `gpus` are per node. `source` and the other keywords are those of `snapshot`.
     """
-    per_node = {CPUS: _number("cpus", cpus, 1), GPUS: _number("gpus", gpus, 0)}
+    per_node = {CPUS: number("cpus", cpus, 1), GPUS: number("gpus", gpus, 0)}
     if memory is not None:
-        per_node[MEMORY] = _number("memory", _parsed("memory", memory, parse_size), 0)
+        per_node[MEMORY] = number("memory", parsed("memory", memory, parse_size), 0)
         exclusive = exclusive or not per_node[MEMORY]  # as in Slurm, 0 is all of it
-    limit = _number("time", _parsed("time", time, parse_duration), 1, LATEST_TIME)
-    hosts = frozenset(_parsed("nodelist", nodelist, expand_hosts) or ())
-    count = _number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)
+    limit = number("time", parsed("time", time, parse_duration), 1, LATEST_TIME)
+    hosts = frozenset(parsed("nodelist", nodelist, expand_hosts) or ())
+    count = number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)
     groups = _groups(count, per_node, _names(features), hosts)
     shapes = [
         Shape(groups, limit, Scope(p, reservation or "", None, exclusive))
@@ -111,16 +109,3 @@ def _left_out(taken: Snapshot, per_node: dict[str, int], features: frozenset[str
 def _names(given: str | Iterable[str]) -> frozenset[str]:
     text = given if isinstance(given, str) else ",".join(given)
     return frozenset(text.replace(",", " ").replace("&", " ").split())
-
-
-def _parsed(flag: str, value: Any, parse: Callable[[str], Any]) -> Any:
-    try:
-        return parse(value) if isinstance(value, str) else value
-    except ValueError as error:
-        raise InputError(f"--{flag}: {error}") from None
-
-
-def _number(flag: str, value: int, least: int, most: int = MOST_ON_A_NODE) -> int:
-    if not (isinstance(value, int) and least <= value <= most):
-        raise InputError(f"--{flag} must be a whole number from {least} to {most:,}, not {value!r}")
-    return value

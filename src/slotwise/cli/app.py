@@ -1,7 +1,7 @@
 """Puts the commands together, and turns bad input into a message and an exit code.
 
-Each command has a module of the same name in `commands`. Only the one that is asked for is
-imported, and it imports the API when it runs, so help never waits for Polars.
+Each command has a module in `commands`, most of them of the same name. Only the one that is asked
+for is imported, and it imports the API when it runs, so help never waits for Polars.
 """
 
 from collections.abc import Iterator
@@ -15,17 +15,18 @@ import slotwise
 from slotwise.cli import INTERRUPTED
 from slotwise.cli.terminal import warn
 
-COMMANDS: Final = (
-    "replay",
-    "stats",
-    "convert",
-    "slots",
-    "classes",
-    "showbf",
-    "snapshot",
-    "when",
-    "why",
-    "glue",
+GROUPS: Final = {
+    "Run": (
+        *("run", "submit", "status", "wait", "logs", "cancel", "hold", "release", "retry", "forget"),
+        *("reserve", "server"),
+    ),
+    "Rehearse": ("replay", "stats", "convert"),
+    "Look": ("showbf", "when", "why", "snapshot", "glue"),
+    "Describe": ("slots", "classes"),
+}
+COMMANDS: Final = tuple(name for names in GROUPS.values() for name in names)
+_MODULES: Final = {"reserve": "submit"} | dict.fromkeys(
+    ("cancel", "hold", "release", "retry", "forget"), "changes"
 )
 BAD_INPUT: Final = 2
 UNREACHABLE: Final = 3
@@ -40,12 +41,22 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"slotwise.cli.commands.{cmd_name}"), cmd_name)
-        return command
+        return _load(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", _load(name).get_short_help_str(100)) for name in names])
 
     def invoke(self, ctx: click.Context) -> None:
         with exit_codes(ctx, "slotwise"):
             super().invoke(ctx)
+
+
+def _load(name: str) -> click.Command:
+    module = import_module(f"slotwise.cli.commands.{_MODULES.get(name, name)}")
+    command: click.Command = getattr(module, name)
+    return command
 
 
 @contextmanager
@@ -73,7 +84,9 @@ def exit_codes(ctx: click.Context, program: str) -> Iterator[None]:
 def _slotwise() -> None:
     """A batch scheduler that can be rehearsed.
 
-    To see it at work on a generated example, run: slotwise replay
+    \b
+    To run a job on this machine:   slotwise submit -- COMMAND
+    To replay a generated example:  slotwise replay
     """
 
 

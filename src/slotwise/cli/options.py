@@ -1,23 +1,28 @@
 """The arguments that several commands share."""
 
 from collections.abc import Callable
-from typing import Final, TypeVar
+from functools import partial, reduce
+from typing import Any, Final, TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
 
-def _settings(
-    _context: click.Context, _option: click.Parameter, assignments: tuple[str, ...]
+def assignments(
+    example: str, _context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, str]:
-    settings = {}
-    for assignment in assignments:
+    values = {}
+    for assignment in given:
         key, equals, value = assignment.partition("=")
         if not (key.strip() and equals):
-            raise click.BadParameter(f"{assignment!r} is not KEY=VALUE, such as policy.backfill=best-fit")
-        settings[key.strip()] = value.strip()
-    return settings
+            raise click.BadParameter(f"{assignment!r} is not {option.metavar}, such as {example}")
+        values[key.strip()] = value.strip()
+    return values
+
+
+def together(*several: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda so_far, option: option(so_far), reversed(several), command)
 
 
 cluster = click.option(
@@ -35,7 +40,7 @@ settings = click.option(
     "settings",
     metavar="KEY=VALUE",
     multiple=True,
-    callback=_settings,
+    callback=partial(assignments, "policy.backfill=best-fit"),
     help="Override one setting of the cluster file. Repeatable.",
 )
 jobs_out = click.option("--jobs-out", metavar="FILE", help="Write a row per job to a .csv or .parquet file.")
@@ -58,6 +63,4 @@ _SOURCE: Final = (
 
 def source(command: Command) -> Command:
     """The options that choose a snapshot, named as the arguments of `slotwise.snapshot`."""
-    for option in reversed(_SOURCE):
-        command = option(command)
-    return command
+    return together(*_SOURCE)(command)

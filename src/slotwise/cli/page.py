@@ -6,7 +6,7 @@ Rich's tables would add a twentieth to the time of a typical replay, and cut fig
 import os
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Final
 
 import click
@@ -49,15 +49,28 @@ class Page:
             shown = self._style(value.rjust(value_width), bold=True, color="cyan")
             self._lines.append(f"{INDENT}{name:{name_width}}  {shown}   {remark}".rstrip())
 
-    def table(self, header: Sequence[str], rows: Iterable[Sequence[str]], gap: int = 2) -> None:
-        """The first column holds names and is set left; the others hold figures and are set right."""
+    def table(
+        self,
+        header: Sequence[str],
+        rows: Iterable[Sequence[str]],
+        gap: int = 2,
+        left: Container[int] = (0,),
+        colors: Mapping[str, str] | None = None,
+    ) -> None:
+        """Columns of words are set `left`, and figures right. `colors` gives some cells' text a colour."""
         cells = [[printable(cell) for cell in row] for row in (header, *rows)]
         widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-        first, *others = (INDENT + (" " * gap).join(_padded(row, widths)).rstrip() for row in cells)
+        painted = {text: self._style(text, color=color) for text, color in (colors or {}).items()}
+        first, *others = (
+            INDENT + (" " * gap).join(_padded(row, widths, left, painted)).rstrip() for row in cells
+        )
         self._lines += [self._style(first, dim=True), *others]
 
+    def text(self) -> str:
+        return "\n".join(self._lines) + "\n"
+
     def show(self) -> None:
-        show_text("\n".join(self._lines) + "\n")
+        show_text(self.text())
 
     def _wrapped(self, text: str, first_indent: str, indent: str) -> list[str]:
         wrapper = textwrap.TextWrapper(
@@ -71,9 +84,12 @@ class Page:
         return click.style(text, fg=color, bold=bold, dim=dim) if self._styled else text
 
 
-def _padded(row: list[str], widths: list[int]) -> list[str]:
-    spaces = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
-    return [row[0] + spaces[0], *(space + cell for space, cell in zip(spaces[1:], row[1:], strict=True))]
+def _padded(
+    row: list[str], widths: list[int], left: Container[int], painted: dict[str, str]
+) -> Iterator[str]:
+    for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+        shown, space = painted.get(cell, cell), " " * (width - _width(cell))
+        yield shown + space if column in left else space + shown
 
 
 def _width(text: str) -> int:

@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final, TextIO
 
@@ -23,16 +24,32 @@ def warn(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def note(notice: str) -> None:
+    warn(f"note: {notice}")
+
+
 def show_json(document: dict[str, Any]) -> None:
     for notice in document.get("notices", ()):
-        warn(f"note: {notice}")
+        note(notice)
     show_text(json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
 def show_text(text: str) -> None:
-    stream = report_stream()
-    try:
+    with _writing(report_stream()) as stream:
         print(text, end="", file=stream, flush=True)
+
+
+def show_bytes(data: bytes, stream: TextIO) -> None:
+    """What a job printed, as it is."""
+    with _writing(stream):
+        stream.buffer.write(data)
+        stream.flush()
+
+
+@contextmanager
+def _writing(stream: TextIO) -> Iterator[TextIO]:
+    try:
+        yield stream
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or the flush at exit fails too
         if isinstance(error, BrokenPipeError):
