@@ -1,0 +1,133 @@
+"""The queue with real Unix users, a disk that fills, and a home that several hosts mount."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.testbed.components import require, require_programs
+from tests.testbed.installation import Slotwise, expose_slotwise
+from tests.testbed.sandbox import Sandbox, wait_for
+
+GATED = "until [ -e /srv/go ]; do sleep 0.05; done"
+UNIT = Path(__file__).parents[2] / "packaging/slotwise.service"
+
+
+@pytest.fixture
+def sandbox(tmp_path):
+    with Sandbox(tmp_path) as box:
+        expose_slotwise(box)
+        yield box
+
+
+@pytest.fixture
+def shared(sandbox):
+    root, alice, bob = (Slotwise(sandbox, "/srv/queue", user) for user in ("root", "alice", "bob"))
+    root("server", "start", "--shared", "--set", "local.cpus=4")
+    return root, alice, bob
+
+
+def test_each_job_runs_as_its_submitter_whatever_it_claims(sandbox, shared):
+    _, alice, bob = shared
+    script = "id -un; id -Gn; touch made; cat /srv/home/alice/secret"
+    sandbox.run("sh", "-c", "umask 077; echo hers > secret", user="alice")
+    hers, his = alice.submit(script), bob.submit(script, env={"LOGNAME": "alice"})
+    assert (alice("wait").returncode, bob("wait", check=False).returncode) == (0, 1)
+    assert (alice("logs", hers).stdout, bob("logs", his).stdout) == ("alice\nalice\nhers\n", "bob\nbob\n")
+    assert [(sandbox.folder / "home" / user / "made").stat().st_uid for user in ("alice", "bob")] == [2001, 2002]
+    assert [job["user"] for job in bob.json("status")["jobs"]] == ["alice", "bob"]
+
+
+def test_only_the_owner_and_root_see_into_a_job_or_change_it(sandbox, shared):
+    root, alice, bob = shared
+    job = alice.submit(f"echo $TOKEN; : password; {GATED}", env={"TOKEN": "t0ken"})
+    wait_for(lambda: alice("logs", job).stdout, "her output")
+    for verb in ("logs", "cancel", "hold", "retry", "forget"):
+        refused = bob(verb, job, check=False)
+        assert (refused.returncode, refused.stdout) == (2, "")
+        assert "belongs to alice" in refused.stderr
+    for verb in ("stop", "reload"):
+        assert "only root" in bob("server", verb, check=False).stderr
+    bob("cancel", "--all")
+    seen = bob("status", job, "--json").stdout + bob("history").stdout + bob("why", job, "--from", "queue").stdout
+    assert "password" not in seen
+    files = sandbox.run("find", "/srv/queue", "-type", "f").stdout.split()
+    assert not sandbox.run("cat", *files, user="bob", check=False).stdout
+    assert (root("logs", job).stdout, root.states()) == ("t0ken\n", ["running"])
+    root("cancel", job)
+    assert alice("wait", job, check=False).returncode == 1
+
+
+def test_two_users_share_the_machine_across_a_killed_server(sandbox, shared):
+    root, alice, bob = shared
+
+    def running():
+        return [job["running"] for job in root.json("status")["jobs"]]
+
+    alice.submit(f"[ $SLOTWISE_TASK_ID -gt 4 ] && sleep 1000; {GATED}", "--array", "1-100")
+    bob.submit("sleep 1000", "--array", "1-100")
+    sandbox.run("kill", "-9", root.json("server", "status")["pid"])
+    refused = bob("status", check=False)
+    assert (refused.returncode, "root must start it" in refused.stderr) == (3, True)
+    assert running() == [4, 0]
+    (sandbox.folder / "go").touch()
+    wait_for(lambda: running() == [2, 2], "equal shares")
+
+
+def test_a_private_queue_admits_nobody_else_and_listens_on_no_port(sandbox):
+    alice, bob = (Slotwise(sandbox, "/srv/home/alice", user) for user in ("alice", "bob"))
+    alice.submit(GATED)
+    assert bob("submit", "--", "true", check=False).returncode == 3
+    assert len(alice.states()) == 1
+    assert "only root" in Slotwise(sandbox, "/srv/home/bob", "bob")("server", "start", "--shared", check=False).stderr
+    assert not sandbox.run("ss", "--no-header", "--all", "--tcp", "--udp").stdout
+
+
+def test_a_full_disk_refuses_new_jobs_and_loses_nothing(sandbox):
+    sandbox.run("sh", "-c", "mkdir /srv/disk && mount -t tmpfs -o size=16m tmpfs /srv/disk")
+    slotwise = Slotwise(sandbox, "/srv/disk")
+    slotwise("server", "start", "--set", "local.cpus=2")
+    job = slotwise.submit(f"echo $SLOTWISE_TASK_ID >> /srv/ran; {GATED}", "--array", "1-50")
+    chatty = slotwise.submit("seq 100000", "--after", job)
+    wait_for((sandbox.folder / "ran").exists, "the first task")
+    sandbox.run("dd", "if=/dev/zero", "of=/srv/disk/ballast", "bs=4k", check=False)
+    refused = slotwise("submit", "--", "true", check=False)
+    assert (refused.returncode, refused.stdout, "full" in refused.stderr) == (3, "", True)
+    (sandbox.folder / "go").touch()
+    wait_for(lambda: "paused" in "".join(slotwise.json("status")["notices"]), "the notice")
+    sandbox.run("kill", "-9", slotwise.json("server", "status")["pid"])
+    assert "Traceback" not in slotwise("status", check=False).stderr
+    sandbox.run("rm", "/srv/disk/ballast")
+    slotwise("wait")
+    assert slotwise.states() == ["done", "done"]
+    assert sorted(map(int, (sandbox.folder / "ran").read_text().split())) == list(range(1, 51))
+    assert slotwise("logs", chatty).stdout.split()[-1] == "100000"
+
+
+def test_each_host_has_its_own_queue_in_a_home_that_is_not_local(sandbox):
+    """A FUSE mount stands for NFS, which needs a kernel module."""
+    require_programs("bindfs")
+    require(Path("/dev/fuse").exists(), "/dev/fuse")
+    sandbox.run("sh", "-c", "mkdir /srv/export /srv/mounted && bindfs /srv/export /srv/mounted")
+    slotwise = Slotwise(sandbox, "/srv/mounted")
+    first = slotwise.submit(f"{GATED}; echo one")
+    sandbox.run("hostname", "other")
+    second = slotwise.submit("echo two", "--wait")
+    assert (first, second, slotwise.states()) == ("1", "1", ["done"])
+    assert "others on head" in slotwise.json("status")["notices"][0]
+    sandbox.run("hostname", "head")
+    (sandbox.folder / "go").touch()
+    slotwise("wait")
+    assert slotwise("logs", first).stdout == "one\n"
+
+
+def test_the_units_commands_run_a_shared_queue(sandbox):
+    settings = dict(line.split("=", 1) for line in UNIT.read_text().splitlines() if "=" in line)
+    root, alice = Slotwise(sandbox, "/srv/queue"), Slotwise(sandbox, "/srv/queue", "alice")
+    with root.start(*settings["ExecStart"].split()[1:]) as server:
+        wait_for(lambda: not alice("server", "status", check=False).returncode, "the server")
+        job = alice.submit(GATED)
+        alice("wait", "--started", job)
+        root(*settings["ExecReload"].split()[1:])
+        sandbox.run("kill", root.json("server", "status")["pid"])
+        assert server.wait(60) == 0
+    assert root.states() == ["running"]
