@@ -149,7 +149,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", [*DAMAGE, "missing", "log"])
-def test_a_damaged_store_is_refused_and_repaired_whole(rig, damage):
+def test_a_damaged_store_is_refused_and_repaired_whole(rig, cli, damage):
     done = rig.wait(rig.submit("echo $SLOTWISE_TASK_ID >> ran", tasks=50))
     held = [rig.submit("true", held=True) for _ in range(5)]
     file = rig.home.store
@@ -165,7 +165,7 @@ def test_a_damaged_store_is_refused_and_repaired_whole(rig, damage):
     for _ in range(2):
         with pytest.raises(UnreachableError, match=r"is damaged.*slotwise server repair"):
             rig.submit("true")
-    assert repair(rig.home).is_dir()
+    assert cli("server", "repair", "--json").json["repaired"]
     assert [(job.id, job.state) for job in rig.jobs()] == [(done.id, "done"), *((j, "held") for j in held)]
     assert (len(rig.attempts(done.id)), len(rig.lines("ran"))) == (50, 50)
 

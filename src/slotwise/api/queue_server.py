@@ -54,6 +54,13 @@ class ServerControl:
         with self._link.connection() as connection:
             return connection.stop()
 
+    def repair(self) -> Path | None:
+        """Stop the server, and restore a damaged store. Says where that is kept, or None if it is whole."""
+        from slotwise.queue.store import repair
+
+        self.stop()
+        return repair(self._link.home)
+
 
 def _load(cluster: File, classes: File, settings: Mapping[str, object] | None) -> Load:
     cluster, classes = (None if path is None else str(Path(path).absolute()) for path in (cluster, classes))

@@ -155,6 +155,18 @@ class _DamagedError(sqlite3.DatabaseError):
 
 def repair(home: Home) -> Path | None:
     """Restore a damaged store from its copy, and say where the damaged one is kept. None if it is whole."""
+    if not home.exists():
+        return None
+    home.prepare()
+    if (lock := home.lock()) is None:
+        raise UnreachableError("a server is using the store; end it with: slotwise server stop")
+    try:
+        return _restore(home)
+    finally:
+        os.close(lock)
+
+
+def _restore(home: Home) -> Path | None:
     with suppress(sqlite3.Error), closing(_open_whole(home.store)) as store:
         if _commits(store) >= _commits_in(home.copy):
             return None

@@ -7,7 +7,7 @@ import click
 
 from slotwise.cli import job_options, job_words, options, units
 from slotwise.cli.page import INDENT, Page
-from slotwise.cli.terminal import show_json, show_text
+from slotwise.cli.terminal import printable, show_json, show_text
 
 if TYPE_CHECKING:
     from slotwise.queue.requests import Server
@@ -66,6 +66,19 @@ def stop(json: bool) -> None:
     else:
         going = f" Still running: {units.counted(stopped.running, 'task')}, which `slotwise cancel` ends."
         show_text(f"Stopped the server.{going * bool(stopped.running)}\n")
+
+
+@server.command()
+@options.json
+def repair(json: bool) -> None:
+    """Restore a damaged store from its copy. The damaged one is kept."""
+    kept = job_options.open_queue().server.repair()
+    if json:
+        show_json({"repaired": kept is not None, "kept": kept and str(kept)})
+    elif kept is None:
+        show_text("The store is not damaged.\n")
+    else:
+        show_text(f"Restored the store. The damaged one is in {printable(str(kept))}.\n")
 
 
 def _document(described: "Server | None") -> Any:
