@@ -266,7 +266,8 @@ class Naive:
         )
         if start == FOREVER:
             start, way = next((t, way) for way in self.ways[job] if (t := self.earliest(way, [])) < FOREVER)
-            return Hold(job, way, FOREVER, self.seats(way, [], start, lambda *seat: self.lack(way, *seat)))
+            seats = self.seats(way, [], start, lambda *seat: self.lack(way, *seat))
+            return self.staged(Hold(job, way, FOREVER, seats))
 
         def room_now(part, node, room):
             return self.room(way, part, holds, node, self.now, self.now + 1)
@@ -274,6 +275,17 @@ class Naive:
         return Hold(
             job, way, start, self.seats(way, holds, start, room_now if start > self.now else self.node_choice)
         )
+
+    def staged(self, claim):
+        """On one shared node, a claim takes devices, then memory, then cpus, each once it has the last."""
+        (name, *_), part = claim.seats[0], claim.way.parts[0]
+        node = next(node for node in self.nodes if node.name == name)
+        if len(claim.way.parts) > 1 or part.units > 1 or claim.way.exclusive or node.exclusive:
+            return claim
+        stage = {r: {"cpus": 2, "memory": 1}.get(r, 0) for r in part.need}
+        lacking = [r for r in part.need if self.free(self.holds(), node, FOREVER - 1, r) < part.need[r]]
+        need = {r: a for r, a in part.need.items() if all(stage[r] <= stage[other] for other in lacking)}
+        return Hold(claim.job, claim.way, FOREVER, [(name, 1, Part(1, need, 1, part.nodes))])
 
     def begin(self, hold):
         hold.real_end = self.now + min(self.asks[hold.job].run, hold.way.limit)
@@ -309,6 +321,8 @@ class Naive:
                 plans[index] = None
             elif (better := self.best_plan(plan.job)).start < plan.start:
                 plans[index] = better
+            elif plan.start == FOREVER:
+                plans[index] = self.staged(plan)
         self.plans = [plan for plan in plans if plan]
 
     def one_pass(self, stirred):

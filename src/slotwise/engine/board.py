@@ -15,7 +15,7 @@ from slotwise.engine.request import SEAT, Option, Part
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import CPUS, FOREVER, round_up
-from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.model.snapshot import OWN_SOURCES, RunningJob, Snapshot, WaitingJob
 
 Holds = dict[str, dict[str, int]]
 
@@ -125,7 +125,7 @@ class Board:
             start = max(self.now, start - start % self.snapshot.plan_resolution)
         self._hold(job.planned_holds, job.owner, limit, "", start, end)
         self.bars.append(Bar("plan", job.id, start, end, self.slots_named(list(job.planned_holds))))
-        if self.snapshot.source == "replay" and self.engine.has_limits:  # only this engine charges for plans
+        if self.snapshot.source in OWN_SOURCES and self.engine.has_limits:  # others do not charge for plans
             self.charge(self.line(job.shapes, job.owner), end)
 
     def note_start(self, job: str, start: i64) -> None:

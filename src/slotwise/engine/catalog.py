@@ -13,7 +13,12 @@ from slotwise.engine.search import Search
 from slotwise.engine.territory import CACHED, Atlas, Territory
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.policy import Policy
-from slotwise.model.resources import FOREVER, MEMORY, round_up
+from slotwise.model.resources import CPUS, FOREVER, MEMORY, SIZES, round_up
+
+DEVICE_STAGE: Final = 0
+SIZE_STAGE: Final = 1
+CPU_STAGE: Final = 2
+"""The order in which a claim takes resources. The fewer jobs need one, the less it costs to keep it idle."""
 
 
 class Region:
@@ -43,6 +48,7 @@ class Catalog:
         self.classes: Final = classes
         self.bare: Final = bare
         """Searches a timeline that has only the calendar on it."""
+        self.stages: Final = vec[i64]([_stage_of(name) for name in resources + [CPUS] * calendar.gates])
         self._numbers: Final = {name: number for number, name in enumerate(resources)}
         self._nothing: Final = vec[i64]([0] * (len(resources) + calendar.gates))
         self._cycle: Final[i64] = policy.cycle
@@ -193,6 +199,10 @@ class Catalog:
             territory = self.atlas.territory(region.members & self.atlas.matching(wanted))
             region.territories[wanted] = territory
         return territory
+
+
+def _stage_of(resource: str) -> int:
+    return CPU_STAGE if resource == CPUS else SIZE_STAGE if resource in SIZES else DEVICE_STAGE
 
 
 def _hardest_first(part: Part) -> tuple[bool, int]:

@@ -98,9 +98,10 @@ class Limits:
 
     def is_held_by_cap_alone(self, line: Line) -> bool:
         """A class's cap is shared within the class, so preempting there can make room under it."""
-        cells = range(0, len(line.charges), 2)
-        short = [line.charges[c] for c in cells if self._left[line.charges[c]] < line.charges[c + 1]]
-        return self._caps.issuperset(short)
+        return self._caps.issuperset(self._short_counters(line))
+
+    def is_held_privately(self, line: Line) -> bool:
+        return not self._private.isdisjoint(self._short_counters(line))
 
     def park(self, line: Line) -> None:
         self._parked.setdefault(self.short_counter(line), []).append(line)
@@ -117,6 +118,10 @@ class Limits:
             if line.charges[cell] in self._parked:
                 freed += self._parked.pop(line.charges[cell])
         return freed
+
+    def _short_counters(self, line: Line) -> list[int]:
+        cells = range(0, len(line.charges), 2)
+        return [line.charges[c] for c in cells if self._left[line.charges[c]] < line.charges[c + 1]]
 
     def _bounds(self, line: Line, rules: Rules) -> list[Bound]:
         user, given = line.owner.user, rules.given

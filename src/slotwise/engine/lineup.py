@@ -69,7 +69,7 @@ class _Pass:
         policy = board.snapshot.cluster.policy
         self._board: Final = board
         self._choice: Final = Tightest(board.fit.timeline) if policy.node_choice == "best-fit" else None
-        self._planner: Final = Planner(board.search, board.engine.catalog.bare, self._choice)
+        self._planner: Final = Planner(board.search, board.engine.catalog, self._choice)
         self._backfills: Final = policy.backfill != "none"
         self._depth: i64 = policy.reservation_depth
         self._affordable: i64 = _affordable(board)

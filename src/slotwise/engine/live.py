@@ -12,6 +12,7 @@ from mypy_extensions import i64
 from slotwise.engine.calendar import Clock
 from slotwise.engine.engine import Engine
 from slotwise.engine.fair_share import FairShare
+from slotwise.engine.intake import resources_of
 from slotwise.engine.jobs import Job, Line, Run
 from slotwise.engine.request import Option
 from slotwise.model.cluster import Cluster
@@ -19,8 +20,8 @@ from slotwise.model.resources import FOREVER
 
 
 class LiveEngine(Engine):
-    def __init__(self, cluster: Cluster, now: i64, resources: list[str]) -> None:
-        super().__init__(cluster, now, Clock(0, cluster.timezone), resources, False)
+    def __init__(self, cluster: Cluster, now: i64) -> None:
+        super().__init__(cluster, now, Clock(0, cluster.timezone), resources_of(cluster), False)
         self._limited: Final[set[Run]] = set()
         """The runs whose holds have an end."""
         self._first_end: i64 = FOREVER
@@ -113,6 +114,10 @@ class LiveEngine(Engine):
         for line in stopping:
             self.limits.charge(line, -1)
         return holds
+
+    def is_at_its_cap(self, job: Job) -> bool:
+        """Whether an array runs as many tasks as it or its class allows."""
+        return self.limits.is_held_privately(job.line)
 
     def fair_share(self) -> FairShare | None:
         return None if self._ranker is None else self._ranker.fair_share()

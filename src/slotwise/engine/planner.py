@@ -2,6 +2,7 @@
 
 A plan holds seats on the timeline, and keeps them until it can start earlier. If jobs without a
 limit leave it no start at all, it is a *claim*: it holds the nodes nearest to fitting from now on.
+A claim on one node grows in stages, so that a job that waits for a GPU keeps no cpus idle meanwhile.
 """
 
 from typing import Final
@@ -9,9 +10,10 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.engine.catalog import CPU_STAGE, Catalog
 from slotwise.engine.jobs import Job
 from slotwise.engine.preference import Busiest, Nearest, Preference
-from slotwise.engine.request import Option, Part
+from slotwise.engine.request import SEAT, Option, Part
 from slotwise.engine.search import Search
 from slotwise.engine.timeline import NO_NODE
 from slotwise.model.resources import FOREVER
@@ -24,6 +26,9 @@ class Plan:
         self.option = job.line.options[0]
         self.start: i64 = FOREVER
         """FOREVER for a claim."""
+        self.stage: i64 = CPU_STAGE
+        self.partial: Option | None = None
+        """What a claim holds in place of its option, before the last stage."""
         self.seats = vec[i64]()
         self.twins: i64 = 0
         """How many plans just after it are known to equal it. While it cannot move, nor can they."""
@@ -36,11 +41,15 @@ class Plan:
         self.hope: i64 = 0
         """The sum of those. An earlier start needs it to reach the job's units."""
 
+    def held(self) -> Option:
+        return self.option if self.start < FOREVER or self.partial is None else self.partial
+
 
 class Planner:
-    def __init__(self, search: Search, bare: Search, node_choice: Preference | None) -> None:
+    def __init__(self, search: Search, catalog: Catalog, node_choice: Preference | None) -> None:
         self._search: Final = search
-        self._bare: Final = bare
+        self._bare: Final = catalog.bare
+        self._stages: Final = catalog.stages
         self._fit: Final = search.fit
         self._timeline: Final = search.fit.timeline
         self._node_choice: Final = node_choice
@@ -52,6 +61,7 @@ class Planner:
         plan = Plan(job)
         if not self._move_earlier(plan, vec[i64](), blocked):
             self._claim(plan)
+            self._choose_stage(plan)
         self.hold(plan)
         plan.seen = self._timeline.version
         return plan
@@ -62,6 +72,8 @@ class Planner:
         `previous` is the plan that was improved just before, or this one.
         """
         claim = plan.start == FOREVER
+        if claim:
+            self._choose_stage(plan)
         after = previous.start if is_behind(plan, previous) else self._timeline.now
         if self._timeline.version > plan.seen and after < plan.start and self._may_start_earlier(plan, after):
             if not claim:
@@ -86,7 +98,7 @@ class Planner:
 
     def _add(self, plan: Plan, sign: i64) -> None:
         start = plan.start if plan.start < FOREVER else self._timeline.now
-        self._fit.add(plan.option, plan.seats, sign, start, plan.option.end(plan.start))
+        self._fit.add(plan.held(), plan.seats, sign, start, plan.option.end(plan.start))
 
     def _move_earlier(self, plan: Plan, among: vec[i64], blocked: bool) -> bool:
         """Give a lifted plan an earlier start and its seats, if there is one."""
@@ -119,6 +131,30 @@ class Planner:
                 plan.option = option
                 plan.seats = self._bare.seating.find(option, start, self._nearest, vec[i64]())
                 return
+
+    def _choose_stage(self, plan: Plan) -> None:
+        """A lifted claim is to hold the resources up to the first stage in which something lacks."""
+        option, part = plan.option, plan.option.parts[0]
+        if len(plan.seats) != SEAT or part.units > 1 or self._fit.holds_whole(option, plan.seats[0]):
+            return
+        stage: i64 = CPU_STAGE
+        profile = self._timeline.profiles[plan.seats[0]]
+        for resource in range(self._timeline.resources):
+            if part.need[resource] and profile.free_at_last(resource) < part.need[resource]:
+                stage = min(stage, self._stages[resource])
+        if stage < plan.stage:
+            self._fit.mark_freed(plan.seats)
+        if stage != plan.stage:
+            plan.stage, plan.partial = stage, None if stage == CPU_STAGE else self._up_to(stage, option)
+
+    def _up_to(self, stage: i64, option: Option) -> Option:
+        part = option.parts[0]
+        need = part.need[:]
+        for resource in range(len(need)):
+            if self._stages[resource] > stage:
+                need[resource] = 0
+        less = Part(1, need, need, False, False, part.territory, part.lookups)
+        return Option([less], option.time_limit, option.limit, option.shape, option.is_part)
 
     def _may_start_earlier(self, plan: Plan, after: i64) -> bool:
         """Looks only at the nodes freed since the plan was last checked."""

@@ -40,7 +40,7 @@ class Scheduler:
         self._timeline: Final = search.fit.timeline
         self._seating: Final = search.seating
         self._node_choice: Final = Tightest(self._timeline) if policy.node_choice == "best-fit" else None
-        self._planner: Final = Planner(search, catalog.bare, self._node_choice)
+        self._planner: Final = Planner(search, catalog, self._node_choice)
         self.agenda: Final = Agenda(self._planner, queue, catalog)
         self._shortlist: Final = Shortlist(queue)
         self._candidates: Final = Candidates(queue, self._shortlist, policy)

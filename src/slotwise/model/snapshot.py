@@ -12,6 +12,9 @@ from slotwise.model.reservation import Access
 
 WaitState = Literal["idle", "held", "dependent", "deferred"]
 
+OWN_SOURCES: Final = ("replay", "queue")
+"""Those that Slotwise's own engine schedules."""
+
 LAST_INSTANT: Final = 220_000_000_000
 """Near the year 9000, so that dates can still be counted from it."""
 

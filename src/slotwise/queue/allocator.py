@@ -11,7 +11,7 @@ from slotwise.engine.jobs import Run
 from slotwise.engine.live import LiveEngine
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, round_up
-from slotwise.queue.demand import Ask, Demand, Lines, stated_resources
+from slotwise.queue.demand import Ask, Demand, Lines
 from slotwise.queue.devices import Devices, Holds, Stock
 from slotwise.rehearsal.wording import word
 
@@ -146,7 +146,7 @@ class Allocator:
         policy = replace(cluster.policy, reservation_depth=min(cluster.policy.reservation_depth, MOST_PLANS))
         self._cycle = policy.cycle
         self._next_pass, self._last_pass = FOREVER, -FOREVER
-        self.engine = LiveEngine(replace(cluster, policy=policy), self._tick(), stated_resources(cluster))
+        self.engine = LiveEngine(replace(cluster, policy=policy), self._tick())
         self.lines = Lines(cluster, self.engine)
         self.held_back: dict[Run, Demand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
@@ -203,7 +203,7 @@ class Allocator:
         if count and atlas.nodes[first].name == grant.slot:
             return first, whole
         first, count = atlas.span(grant.node)
-        need = demand.line.shapes[0].groups[0].per_task
+        need = self.lines.shape(demand.ask, whole).groups[0].per_task
         for node in range(first, first + count):
             if count == 1 or self._stock.has(atlas.nodes[node].name, need, grant.devices):
                 return node, whole

@@ -48,11 +48,6 @@ class Demand:
         """Its tasks that the engine has started, and that have no grant yet."""
 
 
-def stated_resources(cluster: Cluster) -> list[str]:
-    stated = {name for node in cluster.nodes for name, amount in node.resources.items() if amount}
-    return [CPUS, *sorted(stated - {CPUS})]
-
-
 class Lines:
     """One engine's line for each kind of ask."""
 
@@ -71,8 +66,10 @@ class Lines:
         if line is None:
             if len(self._lines) >= self._prune_at:
                 self._prune()
-            shapes = [self.shape(ask, ask.whole_machine)]
-            line = Line(shapes, ask.owner, []) if self._lacking(ask) else self._engine.line(shapes, ask.owner)
+            if self._lacking(ask):
+                line = Line([_shape(ask.resources, ask.limit, ask.whole_machine)], ask.owner, [])
+            else:
+                line = self._engine.line([self.shape(ask, ask.whole_machine)], ask.owner)
             self._lines[kind], self._jobs[line] = line, 0
         return line
 
@@ -81,9 +78,8 @@ class Lines:
 
     def shape(self, ask: Ask, whole_machine: bool) -> Shape:
         """Without the resources that no node has."""
-        known = {CPUS: 1} | {name: amount for name, amount in ask.resources.items() if name in self._stated}
-        limit = FOREVER if ask.limit is None else ask.limit
-        return Shape([TaskGroup(1, known, 1)], limit, WHOLE_MACHINE if whole_machine else ANYWHERE)
+        known = {name: amount for name, amount in ask.resources.items() if name in self._stated}
+        return _shape(known, ask.limit, whole_machine)
 
     def refusal(self, ask: Ask) -> Refusal | None:
         if lacking := self._lacking(ask):
@@ -102,3 +98,8 @@ class Lines:
                 del self._lines[kind], self._jobs[line]
                 self._engine.forget(line)
         self._prune_at = max(MOST_KEPT, 2 * len(self._lines))
+
+
+def _shape(resources: dict[str, int], limit: int | None, whole_machine: bool) -> Shape:
+    groups = [TaskGroup(1, {CPUS: 1} | resources, 1)]
+    return Shape(groups, FOREVER if limit is None else limit, WHOLE_MACHINE if whole_machine else ANYWHERE)

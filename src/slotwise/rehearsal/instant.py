@@ -5,20 +5,17 @@ from datetime import datetime
 from typing import Any
 
 import polars as pl
-from librt.vecs import vec
-from mypy_extensions import i64
 
 from slotwise.engine.jobs import Job, Run
-from slotwise.engine.planner import Plan
-from slotwise.engine.request import SEAT, Option
 from slotwise.formats.history import History
 from slotwise.garbage import no_garbage_collection
 from slotwise.model.cluster import Cluster
-from slotwise.model.resources import CPUS, FOREVER, round_up
+from slotwise.model.resources import FOREVER, round_up
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 from slotwise.rehearsal.asks import owner_of
 from slotwise.rehearsal.columns import to_series
 from slotwise.rehearsal.native.loop import NEVER
+from slotwise.rehearsal.portrait import waiting_jobs
 from slotwise.rehearsal.schedule import Stage
 
 Row = dict[str, Any]
@@ -57,7 +54,6 @@ class _Instant:
     def __init__(self, stage: Stage, time: int, epoch: int) -> None:
         self._stage, self._time, self._epoch = stage, time, epoch
         self._engine = stage.engine
-        self._resources = [CPUS, *(name for name in stage.reader.resources if name != CPUS)]
         self._runs = sorted(stage.loop.running(), key=_row_of)
 
     def running(self) -> list[RunningJob]:
@@ -65,20 +61,9 @@ class _Instant:
         return [self._running(run, row) for run, row in zip(self._runs, rows, strict=True)]
 
     def waiting(self) -> list[WaitingJob]:
-        """In the engine's order. Each planned task of an array stands apart from the rest of it."""
-        plans: dict[int, list[Plan]] = {}
-        for plan in self._engine.agenda.plans:
-            plans.setdefault(plan.job.number, []).append(plan)
-        queue = self._queue()
-        waiting = []
-        for place, (job, row) in enumerate(queue):
-            whole = self._waiting(job, row, priority=len(queue) - place)
-            planned = [self._planned(whole, plan) for plan in plans.get(job.number, ())]
-            whole.tasks -= len(planned)
-            waiting += [*planned, whole] if whole.tasks else planned
-        return waiting
+        return waiting_jobs(self._engine, self._queue(), [], self._epoch)
 
-    def _queue(self) -> list[tuple[Job, Row]]:
+    def _queue(self) -> list[tuple[Job, WaitingJob]]:
         """Made anew from the table, since the engine keeps no list, and between passes has not seen all."""
         stage, engine = self._stage, self._engine
         jobs = self._unstarted()
@@ -88,9 +73,10 @@ class _Instant:
         queue = []
         for place, row in enumerate(jobs.iter_rows(named=True)):
             eligible = max(row["submit"], row.get("earliest_start") or 0)
-            queue.append((Job(row["number"], asks.take(ask[place], engine), 0, row["left"], eligible), row))
-        possible = [each for each in queue if each[0].line.options]
-        return sorted(possible, key=lambda each: (each[0].line.tier, engine.rank(each[0])))
+            job = Job(row["number"], asks.take(ask[place], engine), 0, row["left"], eligible)
+            if job.line.options:
+                queue.append((job, self._waiting(job, row)))
+        return queue
 
     def _unstarted(self) -> pl.DataFrame:
         """A row for each job that has arrived, with its `number` and the tasks that are `left` to start."""
@@ -111,12 +97,12 @@ class _Instant:
             owner_of(row),
             start,
             start + limit if limit < FOREVER else None,
-            self._holds(run.option, run.seats),
+            self._engine.holds(run.option, run.seats),
             run.line.shapes[run.option.shape].scope.partition,
             row["submit"] + self._epoch,
         )
 
-    def _waiting(self, job: Job, row: Row, priority: float) -> WaitingJob:
+    def _waiting(self, job: Job, row: Row) -> WaitingJob:
         earliest = row.get("earliest_start")
         return WaitingJob(
             str(row["job_id"]),
@@ -124,31 +110,9 @@ class _Instant:
             row["submit"] + self._epoch,
             job.line.shapes,
             job.waiting,
-            float(priority),
-            "deferred" if job.eligible > self._time else "idle",
+            state="deferred" if job.eligible > self._time else "idle",
             earliest_start=earliest + self._epoch if earliest else 0,
         )
-
-    def _planned(self, job: WaitingJob, plan: Plan) -> WaitingJob:
-        """A claim has holds, and no start."""
-        start = plan.start + self._epoch if plan.start < FOREVER else None
-        chosen = job.shapes[plan.option.shape]
-        shapes = sorted(job.shapes, key=lambda s: s is not chosen) if plan.option.shape else job.shapes
-        holds = self._holds(plan.option, plan.seats)
-        return replace(job, shapes=shapes, tasks=1, planned_start=start, planned_holds=holds)
-
-    def _holds(self, option: Option, seats: vec[i64]) -> dict[str, dict[str, int]]:
-        atlas = self._engine.atlas
-        holds: dict[str, dict[str, int]] = {}
-        for seat in range(0, len(seats), SEAT):
-            node, units, part = seats[seat], seats[seat + 1], option.parts[seats[seat + 2]]
-            if part.whole or atlas.nodes[node].exclusive:
-                slots = atlas.nodes[node : node + (atlas.slots[node] if part.whole else 1)]
-                holds |= {slot.name: dict(slot.resources) for slot in slots}
-            else:
-                needs = zip(self._resources, part.need, strict=False)  # the gates come after
-                holds[atlas.nodes[node].name] = {name: units * need for name, need in needs if need}
-        return holds
 
 
 def _row_of(run: Run) -> int:

@@ -55,7 +55,7 @@ class Outlook:
 
 def date_of(snapshot: Snapshot, time: int) -> datetime:
     """For people to read: by their own clock on a live cluster, and otherwise by the cluster's."""
-    is_live = snapshot.source in ("slurm", "htcondor")
+    is_live = snapshot.source in ("slurm", "htcondor", "queue")
     return datetime.fromtimestamp(time, None if is_live else snapshot.cluster.timezone or UTC)
 
 

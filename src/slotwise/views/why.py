@@ -6,7 +6,7 @@ from typing import Final
 
 from slotwise.engine.lineup import in_order
 from slotwise.errors import InputError
-from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.model.snapshot import OWN_SOURCES, RunningJob, Snapshot, WaitingJob
 from slotwise.views.outlook import Outlook
 from slotwise.views.when import Advice, When, when_last
 from slotwise.views.when_changes import Change, typed
@@ -134,7 +134,7 @@ def _fit(snapshot: Snapshot, job: WaitingJob, ahead: list[WaitingJob], after: in
     if not job.shapes:
         return When(snapshot=snapshot)
     others = ahead
-    if snapshot.cluster.policy.keep_reservations or snapshot.source == "replay":
+    if snapshot.cluster.policy.keep_reservations or snapshot.source in OWN_SOURCES:
         counted = {id(each) for each in [job, *ahead]}
         others = ahead + [each for each in snapshot.waiting if each.planned_holds and id(each) not in counted]
     hidden = [replace(each, likely_taken=False) for each in snapshot.hidden]  # perhaps by this very job

@@ -7,7 +7,11 @@ from typing import Final
 from slotwise.model.snapshot import Snapshot, WaitingJob
 from slotwise.views.why_reasons import MOST_NAMED, Reason, moment
 
-_RELEASE: Final = {"slurm": "scontrol release {}", "htcondor": "condor_release {}"}
+_RELEASE: Final = {
+    "slurm": "scontrol release {}",
+    "htcondor": "condor_release {}",
+    "queue": "slotwise release {}",
+}
 _ONLY_QUEUEING: Final = re.compile("|None|Priority|Resources|BeginTime|Nodes required for job .*")
 """Slurm's reasons that add nothing to those worked out here."""
 _SEE_LIMITS: Final = "See the limits with: sacctmgr show qos; sacctmgr show assoc"
@@ -24,7 +28,7 @@ _MEANINGS: Final = (
         False,
         _SEE_LIMITS,
     ),
-    ("JobArrayTaskLimit", "Its array already runs as many tasks as it may", False, ""),
+    ("JobArrayTaskLimit|at its cap", "Its array already runs as many tasks as it may", False, ""),
     ("Licenses", "It waits for a licence", False, "See them with: scontrol show licenses"),
     (".*", "The scheduler has its own reason", False, ""),
 )

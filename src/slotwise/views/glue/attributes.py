@@ -35,7 +35,9 @@ _GLUE2_LIMITS: Final = {
 
 
 def product(snapshot: Snapshot) -> str:
-    return {"htcondor": "condor", "replay": "slotwise"}.get(snapshot.source, snapshot.source)
+    return {"htcondor": "condor", "replay": "slotwise", "queue": "slotwise"}.get(
+        snapshot.source, snapshot.source
+    )
 
 
 def computing_element(queues: Queues, queue: Queue, static: Entry) -> Attributes:
