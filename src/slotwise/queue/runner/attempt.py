@@ -1,6 +1,7 @@
 """One run of one task: from its start until its whole tree is gone and its output is written."""
 
 import os
+import signal
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +17,7 @@ from slotwise.queue.runner.memory import MemoryWatch
 from slotwise.queue.runner.pipes import Pipe
 from slotwise.queue.runner.sinks import Sink
 from slotwise.queue.runner.spawning import CANNOT_RUN, Recipe, StartError
-from slotwise.queue.runner.trees import Forest, Tree
+from slotwise.queue.runner.trees import SETTLING, Forest, Tree
 
 _LINGER: Final = 0.2
 """Seconds for what a task leaves behind to end by itself, as the `tee` in `> >(tee log)` is about to."""
@@ -61,9 +62,9 @@ class Attempt:
         return Began(self._seat, self.task.id, self._start, self.tree.pid, born)
 
     def stop(self, why: Outcome, grace: float | None = None) -> None:
-        """End the task, without waiting for room for its output."""
-        self._is_hurried = True
+        """Output that has no room is dropped, but not to preempt a task that will never run again."""
         self._interrupt(why)
+        self._is_hurried |= why != "preempted" or self._verdict == why
         if grace is not None:
             self._shared.loop.call_in(grace, self._kill)
         self._shared.loop.call_in(0, self._review)
@@ -71,10 +72,7 @@ class Attempt:
     def review(self) -> None:
         """Move on, now that the main process has been reaped and strays have been traced."""
         if not self._shared.forest.is_gone(self.tree):
-            if self._is_warned:
-                self._shared.forest.warn_new_strays(self.tree)
-            else:
-                self._shared.loop.call_in(_LINGER, self._warn)
+            self._pursue()
         elif all([pipe.drain() for pipe in self._pipes]) or self._is_hurried:  # noqa: C419
             self._finish()
 
@@ -100,6 +98,14 @@ class Attempt:
             self._shared.forest.trace_strays()
             self.review()
 
+    def _pursue(self) -> None:
+        if self._shared.forest.is_unsure_of(self.tree):
+            self._shared.loop.call_in(SETTLING, self._review)
+        if self._is_warned:
+            self._shared.forest.warn_new_strays(self.tree)
+        else:
+            self._shared.loop.call_in(_LINGER, self._warn)
+
     def _time_out(self) -> None:
         self._interrupt("timeout")
 
@@ -115,8 +121,9 @@ class Attempt:
         if self.tree.code is not None:
             return True
         found = os.waitid(os.P_PID, self.tree.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-        # A machine that shuts down signals the tasks along with the runner, which is not their failure.
-        return found is not None and (why != "lost" or found.si_code == os.CLD_EXITED)
+        if found and why == "lost":  # a machine that shuts down signals the tasks along with the runner
+            return found.si_code == os.CLD_EXITED and found.si_status != 128 + signal.SIGTERM
+        return found is not None
 
     def _warn(self) -> None:
         if not self._is_warned:

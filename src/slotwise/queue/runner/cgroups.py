@@ -49,10 +49,14 @@ class Cell:
 
 def make_cell(home: Path | None, seat: int, megabytes: int) -> Cell | None:
     """None if the task's memory has to be watched instead."""
-    if home and megabytes:
-        with suppress(OSError):
-            return Cell(home / f"seat-{seat}", megabytes)
-    return None
+    if not home or not megabytes:
+        return None
+    folder = home / f"seat-{seat}"
+    try:
+        return Cell(folder, megabytes)
+    except OSError:
+        _remove(folder)
+        return None
 
 
 def claim_cgroup(runner: str, uid: int | None) -> Path | None:

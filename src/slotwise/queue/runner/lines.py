@@ -16,11 +16,15 @@ _BUILTINS_AND_KEYWORDS: Final = b"""
     umask unalias unset until wait while
 """
 _SHELL_WORDS: Final = frozenset(_BUILTINS_AND_KEYWORDS.split())
-_BASH_WORDS: Final = _SHELL_WORDS - {b":", b"echo", b"exit", b"false", b"true"}
+_BASH_WORDS: Final = _SHELL_WORDS - {b"echo", b"exit", b"false", b"true"}
 _LETTERS: Final = rb"\w@+=:,./ \t\x80-\xff-"
 _PLAIN: Final = re.compile(rb"[%" + _LETTERS + rb"]*")
 _PORTABLE: Final = re.compile(rb"(?:[;|&<>" + _LETTERS + rb"]|\$SLOTWISE_(?:JOB_ID|TASK_ID|ATTEMPT)\b)*+")
-_BASH_ONLY: Final = re.compile(rb"&>|\|&|<<|<&|>&(?![12]\b)|\+=|\becho\b[^;|]*[ \t]-|\b\d\d+[<>]")
+_BASH_ONLY: Final = re.compile(
+    rb"&>|\|&|<<|<&|>&(?![12]\b)|\+="
+    rb"|\b(echo|exit)\b[^;|]*[ \t]-|\b\d\d+[<>]|/dev/(tcp|udp)/"
+)
+_LONGEST_PORTABLE: Final = 2000
 _OPERATORS: Final = re.compile(rb"[;|&<> \t]+")
 
 
@@ -28,9 +32,9 @@ class Dialect:
     """How lines are read in one environment."""
 
     def __init__(self, environment: Mapping[bytes, bytes]) -> None:
-        exported = [name for name in environment if name.startswith(b"BASH_FUNC_")]
-        self._functions = {name.removeprefix(b"BASH_FUNC_").rstrip(b"%()") for name in exported}
-        self._is_customised = bool(exported) or b"BASH_ENV" in environment or b"SHELLOPTS" in environment
+        odd = [name for name in environment if not name.replace(b"_", b"a").isalnum()]  # dash drops these
+        self._functions = {name.removeprefix(b"BASH_FUNC_").rstrip(b"%()") for name in odd}
+        self._needs_bash = bool(odd) or b"BASH_ENV" in environment or b"SHELLOPTS" in environment
 
     def plain_words(self, line: bytes) -> list[bytes] | None:
         """The command, if a shell would do nothing but start it."""
@@ -40,6 +44,6 @@ class Dialect:
         return words if words[0] not in _SHELL_WORDS or words in ([b"true"], [b"false"]) else None
 
     def suits_any_shell(self, line: bytes) -> bool:
-        if self._is_customised or not _PORTABLE.fullmatch(line) or _BASH_ONLY.search(line):
+        if self._needs_bash or len(line) > _LONGEST_PORTABLE or not _PORTABLE.fullmatch(line):
             return False
-        return _BASH_WORDS.isdisjoint(_OPERATORS.split(line))
+        return not _BASH_ONLY.search(line) and _BASH_WORDS.isdisjoint(_OPERATORS.split(line))

@@ -11,6 +11,7 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Final
 
 from slotwise.queue.runner import processes
@@ -18,6 +19,9 @@ from slotwise.queue.runner.processes import Process
 
 _PR_SET_CHILD_SUBREAPER: Final = 36
 _GULP: Final = 1 << 16
+SETTLING: Final = 0.03
+"""Seconds for which a stray is looked at again, since none shows a marker in the midst of exec or exit."""
+_LONGEST_EXIT: Final = 2.0
 
 
 @dataclass(eq=False, slots=True)
@@ -43,6 +47,8 @@ class Forest:
         self._mains: dict[int, Tree] = {}
         self._suspects: dict[int, set[Tree]] = {}
         """For each stray, the trees that it may have come from."""
+        self._unsettled: dict[int, float] = {}
+        """When each stray that may yet show its origin was first seen."""
         lists = processes.KERNEL_LISTS_CHILDREN
         self._child_list = os.open("/proc/thread-self/children", os.O_RDONLY) if lists else None
 
@@ -60,6 +66,7 @@ class Forest:
         felled = []
         for pid, status in _exits():
             self._suspects.pop(pid, None)
+            self._unsettled.pop(pid, None)
             if tree := self._mains.pop(pid, None):
                 tree.code, tree.is_ending = os.waitstatus_to_exitcode(status), True
                 felled.append(tree)
@@ -68,11 +75,19 @@ class Forest:
     def trace_strays(self) -> None:
         """Call this before asking about any tree."""
         for pid in self._children():
-            if pid not in self._mains and not self._suspects.get(pid) and (stray := processes.look_up(pid)):
-                self._suspects[pid] = self._trace(stray)
+            if pid in self._mains or (self._suspects.get(pid) and pid not in self._unsettled):
+                continue
+            first_seen = self._unsettled.pop(pid, monotonic())
+            if stray := processes.look_up(pid):
+                self._place(stray, first_seen)
+
+    def is_unsure_of(self, tree: Tree) -> bool:
+        return any(tree in self._suspects[pid] for pid in self._unsettled)
 
     def is_gone(self, tree: Tree) -> bool:
-        return tree.code is not None and not (self._suspects and self._strays(tree))
+        return tree.code is not None and not (
+            self._suspects and (self._strays(tree) or self.is_unsure_of(tree))
+        )
 
     def members(self, tree: Tree) -> list[Process]:
         main = [tree.pid] if tree.code is None else []
@@ -117,15 +132,21 @@ class Forest:
             if tree in suspects and all(other is tree or other.is_ending for other in suspects)
         ]
 
-    def _trace(self, stray: Process) -> set[Tree]:
+    def _place(self, stray: Process, first_seen: float) -> None:
         older = {tree for tree in self._trees if tree.planted <= stray.born} or self._trees.copy()
+        traced = self._trace(stray, older)
+        self._suspects[stray.pid] = traced or older
+        if not traced and monotonic() - first_seen < (SETTLING if stray.resident else _LONGEST_EXIT):
+            self._unsettled[stray.pid] = first_seen
+
+    def _trace(self, stray: Process, older: set[Tree]) -> set[Tree]:
         if found := {tree for tree in older if stray.session == tree.pid or stray.session in tree.sessions}:
             return found
         marker = processes.marker_of(stray.pid)
         if found := {tree for tree in older if tree.marker == marker}:
             return found
         files = processes.open_files(stray.pid)
-        return {tree for tree in older if tree.pipes() & files} or older
+        return {tree for tree in older if tree.pipes() & files}
 
     def _children(self) -> list[int]:
         if self._child_list is None:

@@ -90,3 +90,10 @@ class Driver:
 
 def _task(report):
     return report.task if isinstance(report, Began | Ended) else None
+
+
+def fill(disk):
+    ballast = disk / "ballast"
+    with ballast.open("wb", buffering=0) as file:
+        file.write(bytes(2 << 20))
+    return ballast
