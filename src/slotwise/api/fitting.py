@@ -12,6 +12,23 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
 
 
+def with_rules_of(queue: Cluster, cluster: Cluster) -> Cluster:
+    """A queue's classes, partitions and reservations, where the cluster has none of its own."""
+    names = frozenset(node.name for node in cluster.nodes)
+    pools = (replace(each, nodes=each.nodes and names) for each in queue.sharing.pools)
+    sharing = replace(queue.sharing, pools=tuple(pools))
+    if not (own := cluster.sharing).classes:
+        quantum = own.memory_quantum or sharing.memory_quantum
+        own = replace(sharing, allotments=sharing.allotments | own.allotments, memory_quantum=quantum)
+    return replace(
+        cluster,
+        partitions=cluster.partitions or tuple(replace(each, nodes=names) for each in queue.partitions),
+        reservations=cluster.reservations or tuple(replace(each, nodes=names) for each in queue.reservations),
+        timezone=cluster.timezone or queue.timezone,
+        sharing=own,
+    )
+
+
 def without_rules_for_nodes(cluster: Cluster) -> tuple[Cluster, tuple[str, ...]]:
     """A pool is one node to the engine, on which such rules would let too little run."""
     policy = cluster.policy

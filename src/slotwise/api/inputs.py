@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
-from slotwise.api.fitting import spelt_as_in, without_rules_for_nodes, without_whole_machines
+from slotwise.api.fitting import spelt_as_in, with_rules_of, without_rules_for_nodes, without_whole_machines
 from slotwise.errors import InputError
 from slotwise.formats.histories import history_from_frame, read_history
 from slotwise.formats.history import History, Purpose
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from slotwise.formats.ignored import Ignored
 
 HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
+"""The text "queue" stands for the history of Slotwise's own queue."""
 ClusterSource = StrPath | Cluster
 Settings = Mapping[str, str | int | float | bool]
 """Keys of the cluster file, as in `{"policy.reservation_depth": 4}`."""
@@ -57,15 +58,15 @@ class _NoFile:
 
 
 def _read_file(
-    path: StrPath | None, overrides: Mapping[str, str], classes: StrPath | None
+    path: StrPath | None, overrides: Mapping[str, str], classes: StrPath | None, base: Cluster | None
 ) -> "ClusterFile | _NoFile":
     preset = PRESETS.get(overrides.get("policy.name", "easy"))
-    if path is None and classes is None and preset and overrides.keys() <= {"policy.name"}:
+    if path is None and classes is None and base is None and preset and overrides.keys() <= {"policy.name"}:
         return _NoFile(preset)
     from slotwise.formats.cluster_file import read_cluster_file
     from slotwise.queue.host import this_host
 
-    return read_cluster_file(path, overrides, classes, this_host)
+    return read_cluster_file(path, overrides, classes, this_host, base=base)
 
 
 class Site:
@@ -83,8 +84,14 @@ class Site:
             raise InputError(
                 "a Cluster object has its classes in `sharing`; a file of classes needs a cluster file"
             )
-        overrides = _overrides(policy, settings or {})
-        self._file = _read_file(None if isinstance(cluster, Cluster) else cluster, overrides, classes)
+        self._said = (cluster, procs, _overrides(policy, settings or {}), classes)
+        self._describe(None)
+
+    def _describe(self, base: Cluster | None) -> None:
+        """`base` is the cluster of the queue whose history is read, and counts where nothing else is said."""
+        cluster, procs, overrides, classes = self._said
+        path = None if isinstance(cluster, Cluster) else cluster
+        self._file = _read_file(path, overrides, classes, replace(base, nodes=()) if base and procs else base)
         self._config = self._file.config
         self.resource_trace = self._file.resource_trace
         self.maui_parameters = self._config.parameters if self._config else None
@@ -95,6 +102,8 @@ class Site:
             self._stated = self._file.cluster(1)
         if procs is not None:
             self._stated = self._pool(procs)
+        if base and cluster is None and self._stated:
+            self._stated = with_rules_of(base, self._stated)
 
     def history_source(self, given: HistorySource | None) -> HistorySource | None:
         """The one given, or else the one that a maui.cfg names."""
@@ -102,14 +111,24 @@ class Site:
         return named if given is None else given
 
     def read(self, source: HistorySource, purpose: Purpose) -> History:
+        history = self._read(source, purpose)
+        if history.cluster:
+            self._describe(history.cluster)
+        return self._with_notices(history)
+
+    def _read(self, source: HistorySource, purpose: Purpose) -> History:
         if isinstance(source, History):
-            return self._with_notices(source)
+            return source
+        if isinstance(source, str) and source.lower() == "queue":
+            from slotwise.api.queue_history import history
+
+            return history()
         zone = (self._stated or self._file).timezone
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
-            return self._with_notices(history_from_frame(source.lazy().collect(), purpose, zone))
+            return history_from_frame(source.lazy().collect(), purpose, zone)
         if not isinstance(source, str | PathLike):
             raise InputError(f"a history is a path, a Polars frame or a History, not {type(source).__name__}")
-        return self._with_notices(read_history(source, purpose, self._stated, self._file.maui, zone))
+        return read_history(source, purpose, self._stated, self._file.maui, zone)
 
     def for_replay(self, source: HistorySource | None) -> tuple[History, Cluster, tuple[str, ...]]:
         """The history or else an example, its cluster, and notices of what was assumed."""

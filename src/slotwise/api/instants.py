@@ -1,13 +1,11 @@
 """A snapshot of a replay, at the time that the caller names."""
 
-import getpass
-import grp
-import os
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 
 import polars as pl
 
+from slotwise.api.caller import caller
 from slotwise.api.inputs import HistorySource, Site
 from slotwise.api.outputs import check_output
 from slotwise.errors import InputError
@@ -16,7 +14,6 @@ from slotwise.formats.maui.config_showbf import is_node_centric, qos_access
 from slotwise.formats.quantities import parse_duration
 from slotwise.formats.source import StrPath
 from slotwise.formats.table.dates import AmbiguousError, Dates
-from slotwise.model.job import Owner
 from slotwise.model.snapshot import LAST_INSTANT, Snapshot
 from slotwise.rehearsal.instant import snapshot_at
 
@@ -35,7 +32,7 @@ def replay_until(
     if not 0 <= time + history.epoch <= LAST_INSTANT:
         raise InputError(f"--at {at} lies outside the years 1970 to 9000")
     snapshot = snapshot_at(history, cluster, time)
-    snapshot.caller = _caller()
+    snapshot.caller = caller()
     if parameters := site.maui_parameters:
         snapshot.node_centric, snapshot.qos_access = is_node_centric(parameters), qos_access(parameters)
     snapshot.notices[:0] = [*history.notices, *assumed, *_skipped(history)]
@@ -70,10 +67,3 @@ def _outside(history: History, time: int) -> list[str]:
     if first is None or first <= time <= last:
         return []
     return [f"The cluster is empty at {time}: on the history's clock, jobs arrive from {first} to {last}."]
-
-
-def _caller() -> Owner:
-    try:
-        return Owner(getpass.getuser(), grp.getgrgid(os.getgid()).gr_name)
-    except (KeyError, OSError):  # a container's user may have no name
-        return Owner(str(os.getuid()), str(os.getgid()))

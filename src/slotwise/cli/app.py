@@ -18,7 +18,7 @@ from slotwise.cli.terminal import warn
 GROUPS: Final = {
     "Run": (
         *("run", "submit", "status", "wait", "logs", "cancel", "hold", "release", "retry", "forget"),
-        *("reserve", "server"),
+        *("reserve", "history", "server"),
     ),
     "Rehearse": ("replay", "stats", "convert"),
     "Look": ("showbf", "when", "why", "snapshot", "glue"),

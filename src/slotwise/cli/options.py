@@ -33,7 +33,9 @@ classes = click.option(
     "--classes", metavar="FILE", help="Classes that share the cluster: ducc.classes or slotwise.toml."
 )
 policy = click.option(
-    "--policy", metavar="NAME", help="easy (the default), fcfs, conservative, fair-share, sjf or smallest."
+    "--policy",
+    metavar="NAME",
+    help="easy (the default), fcfs, conservative, fair-share, share, sjf or smallest.",
 )
 settings = click.option(
     "--set",
@@ -51,7 +53,7 @@ _SOURCE: Final = (
         "--from",
         "source",
         metavar="SOURCE",
-        help="slurm, htcondor, a saved snapshot or a history. The default is the scheduler that is here.",
+        help="slurm, htcondor, queue, a saved snapshot or a history. The default is what is here.",
     ),
     click.option("--ssh", metavar="HOST", help="Ask Slurm on another machine."),
     click.option(
@@ -59,6 +61,17 @@ _SOURCE: Final = (
     ),
     *(cluster, procs, policy, classes, settings),
 )
+
+
+history_source = click.option(
+    "--from", "source", metavar="queue", help="Take the history of Slotwise's own queue, with its cluster."
+)
+
+
+def one_history(history: str | None, source: str | None) -> str | None:
+    if history is not None and source is not None:
+        raise click.UsageError("give a HISTORY or --from, not both")
+    return history if source is None else source
 
 
 def source(command: Command) -> Command:

@@ -28,6 +28,7 @@ from slotwise.formats.source import Source, StrPath, open_source
 from slotwise.formats.zones import local_zone, parse_zone
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node, Partition, pool
+from slotwise.model.policy import PRESETS
 
 if TYPE_CHECKING:
     from slotwise.formats.maui.config import MauiConfig
@@ -74,7 +75,9 @@ class _Written(NamedTuple):
 
 
 class ClusterFile:
-    def __init__(self, written: _Written, find_host: FindHost | None, is_live: bool) -> None:
+    def __init__(
+        self, written: _Written, find_host: FindHost | None, is_live: bool, base: Cluster | None
+    ) -> None:
         document, path, trace, config = written
         self.locating_errors = document.locating_errors
         self._document, self._path = document, path
@@ -90,8 +93,11 @@ class ClusterFile:
             self.resource_trace = self._find_resource_trace()
             has_groups = bool(trace or self.resource_trace or settings.nodes)
             self.local = settings.local or (LocalTable() if is_live and not has_groups else None)
-            self._apply_defaults(is_for_queue=bool(is_live or settings.local or settings.queue))
+            is_for_queue = bool(is_live or settings.local or settings.queue or (base and not config))
+            self._apply_defaults(is_for_queue, base if path is None else None)
             self._add_nodes(trace, find_host)
+        if base and not (has_groups or self._inventory.nodes):
+            self._inventory.add_nodes(LOCAL, base.nodes)
         self.notices += tuple(document.notices)
         self.has_nodes = has_groups or bool(self._inventory.nodes)
         self._needs_nodes = not (is_live and self.local)
@@ -119,9 +125,9 @@ class ClusterFile:
         placed = {name for name, table in settings.reservations.items() if table.nodes}
         return self.config.place_reservations(cluster, placed) if self.config else cluster
 
-    def _apply_defaults(self, is_for_queue: bool) -> None:
+    def _apply_defaults(self, is_for_queue: bool, base: Cluster | None) -> None:
         settings = self._settings
-        preset = "share" if is_for_queue else "easy"
+        preset = base.policy if base else PRESETS["share" if is_for_queue else "easy"]
         self.policy = make_policy(settings.policy, settings.priority, settings.limits, preset)
         is_on_local_time = is_for_queue and settings.reservations
         self.timezone = settings.timezone or (local_zone() if is_on_local_time else None)
@@ -184,15 +190,17 @@ def read_cluster_file(
     classes: StrPath | None = None,
     find_host: FindHost | None = None,
     is_live: bool = False,
+    base: Cluster | None = None,
 ) -> ClusterFile:
     """`overrides` has dotted keys, with values as they are typed after `--set KEY=`.
 
     `classes` is a ducc.classes or slotwise.toml whose classes and pools replace the cluster file's.
     If the file `is_live`, it is read as the queue reads it: with no nodes, it has an empty `[local]`.
+    `base` is a queue's cluster: its nodes stand in for missing ones, and its policy for a missing file.
     """
     of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
     with _opened(path, {key: text for key, text in overrides.items() if key not in of_classes}) as written:
-        file = ClusterFile(written, find_host, is_live)
+        file = ClusterFile(written, find_host, is_live, base)
     file.add_classes(classes, of_classes)
     return file
 

@@ -7,16 +7,23 @@ from typing import Final, Literal
 
 import polars as pl
 
+from slotwise.model.cluster import Cluster
+
 Purpose = Literal["replay", "stats", "convert"]
 """Why a history is read. Formats differ by it in which records are usable, and in what has no effect."""
 
 REQUIRED: Final = ("job_id", "submit", "run", "cpus")
+
+MS: Final = 1000
+MILLISECONDS: Final = ("submit_ms", "run_ms", "start_ms", "earliest_start_ms")
+"""Each repeats a column more exactly, and counts only where `whole_seconds` agrees with that one."""
 
 RESOURCE_PREFIX: Final = "resource:"
 """An Int64 column `resource:fpga` holds each job's total of the custom resource `fpga`."""
 
 COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "job_id": pl.String,  # or Int64, when every id is a plain number
+    "task": pl.String,  # or Int64, likewise; the rows of one job that have one are an array
     "submit": pl.Int64,  # at least 0
     "run": pl.Int64,  # at least 1; as it really was, even beyond the limit
     "cpus": pl.Int64,  # at least 1; like every resource, the total of one job or array task
@@ -24,7 +31,9 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "limit_guessed": pl.Boolean,  # the record had none, and the run time stands in
     "start": pl.Int64,  # when it really started
     "earliest_start": pl.Int64,
+    "after": pl.String,  # "3,4": the earlier jobs that must have ended
     "array_size": pl.Int64,
+    "max_running": pl.Int64,  # of the array's tasks
     # Who
     "user": pl.String,
     "group": pl.String,
@@ -62,6 +71,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "cpu_seconds": pl.Float64,  # used, over all cpus
     "backfilled": pl.Boolean,
     "status": pl.String,  # completed, failed, cancelled, or the source's own word in lower case
+    **dict.fromkeys(MILLISECONDS, pl.Int64),
     "line": pl.UInt32,  # where the record stands in its file, from 1
 }
 """Only REQUIRED are always there, and never null. Null elsewhere means that the job does not say.
@@ -98,6 +108,14 @@ class History:
     epoch: int = 0
     """The Unix time of the history's time 0."""
     timezone: tzinfo | None = None
+    cluster: Cluster | None = None
+    """That of the queue from which it came. A file keeps only the node's resources."""
+
+
+def whole_seconds(name: str) -> pl.Expr:
+    """A column from its namesake in milliseconds. A run is the nearest second, but at least 1."""
+    exact = pl.col(f"{name}_ms")
+    return (((exact + MS // 2) // MS).clip(1) if name == "run" else exact // MS).alias(name)
 
 
 def join_chunks(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:

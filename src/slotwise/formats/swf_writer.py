@@ -22,7 +22,7 @@ def write_swf(history: History, file: BinaryIO) -> tuple[str, ...]:
     lost = [c.name for c in jobs.iter_columns() if c.name not in _HELD and c.null_count() < len(c)]
     if "limit" in jobs.columns and jobs["limit"].has_nulls():
         lost.append("the absence of a limit")
-    if jobs.height > history.jobs.height or not _is_numeric(jobs["job_id"]):
+    if jobs.height > history.jobs.height or "task" in jobs or not _is_numeric(jobs["job_id"]):
         jobs = jobs.with_columns(job_id=pl.int_range(1, pl.len() + 1))
         lost.append("job_id")
     named = [name for name in _LABELS if name in jobs.columns and not _is_numeric(jobs[name])]

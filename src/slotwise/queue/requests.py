@@ -237,6 +237,7 @@ class HistoryJob(Struct, frozen=True):
     """When its last hold or dependency ended."""
     spec: Spec
     """Without the command, directory and file."""
+    group: str = ""
 
 
 class HistoryPage(Struct, frozen=True):

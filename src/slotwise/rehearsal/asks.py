@@ -12,7 +12,7 @@ from slotwise.formats import requests
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import NodeFilter, Owner, Scope
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.rehearsal.columns import to_vec
+from slotwise.rehearsal.columns import rows_to_vec, to_vec
 from slotwise.rehearsal.modelled import resource_of
 from slotwise.rehearsal.native.asks import LAYOUT, Asks
 from slotwise.rehearsal.native.layout import Layouts, Placed, Terms
@@ -40,9 +40,8 @@ class AskReader:
             *(pl.col(name) if name in self._layout else pl.lit(0).alias(name) for name in LAYOUT[1:]),
             *self._totals,
         )
-        cells = numbers.select(pl.concat_arr(pl.all().cast(pl.Int64).fill_null(0)).explode()).to_series()
         listed = [self._terms(row) for row in terms.iter_rows(named=True)]
-        return Asks(listed, to_vec(cells), self.resources, layouts), to_vec(ask_of_job)
+        return Asks(listed, rows_to_vec(numbers), self.resources, layouts), to_vec(ask_of_job)
 
     def _terms(self, row: dict[str, Any]) -> Terms:
         said = {name: value for name, value in row.items() if value}

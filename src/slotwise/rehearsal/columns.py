@@ -17,6 +17,12 @@ def to_vec(column: pl.Series) -> vec[i64]:
     return values
 
 
+def rows_to_vec(table: pl.DataFrame) -> vec[i64]:
+    """A flat table, row after row. Nulls are 0."""
+    cells = pl.concat_arr(pl.all().cast(pl.Int64).fill_null(0)).explode()
+    return to_vec(table.select(cells).to_series()) if len(table) else vec[i64]()
+
+
 def to_series(values: vec[i64]) -> pl.Series:
     return unpack(bytes(values), pl.Int64, 8)
 

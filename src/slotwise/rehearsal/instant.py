@@ -17,6 +17,8 @@ from slotwise.rehearsal.columns import to_series
 from slotwise.rehearsal.native.loop import NEVER
 from slotwise.rehearsal.portrait import waiting_jobs
 from slotwise.rehearsal.schedule import Stage
+from slotwise.rehearsal.tasks import numbers_by_row
+from slotwise.rehearsal.ticks import in_ticks
 
 Row = dict[str, Any]
 
@@ -24,10 +26,10 @@ Row = dict[str, Any]
 def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
     """Just after the pass at a time on the history's clock. The snapshot's own times are Unix seconds."""
     stage = Stage(history, cluster, hosts=False)
-    cycle = cluster.policy.cycle
-    last_pass = time - time % (cycle or 1)
+    cycle, tick = cluster.policy.cycle, stage.loop.tick
+    last_pass = (time - time % (cycle or 1)) * tick
     with no_garbage_collection():
-        stage.feed(stage.jobs.filter(pl.col("submit") <= last_pass))
+        stage.feed(stage.jobs.filter(pl.col(in_ticks("submit", tick)) <= last_pass))
         stage.loop.stop_after(last_pass)
         instant = _Instant(stage, time, history.epoch)
         running, waiting = instant.running(), instant.waiting()
@@ -81,10 +83,9 @@ class _Instant:
     def _unstarted(self) -> pl.DataFrame:
         """A row for each job that has arrived, with its `number` and the tasks that are `left` to start."""
         rows, loop = self._stage.rows, self._stage.loop
-        number = pl.int_range(pl.len()) - (pl.col("task") if "task" in rows else 0)
-        left = rows.with_columns(number=number, row=pl.int_range(pl.len())).filter(
+        left = rows.with_columns(number=numbers_by_row(self._stage.jobs), row=pl.int_range(pl.len())).filter(
             to_series(loop.starts) == NEVER,
-            pl.col("submit") <= self._time,
+            pl.col(in_ticks("submit", loop.tick)) <= self._time * loop.tick,
             ~pl.col("row").is_in([_row_of(run) for run in self._runs]),
             ~pl.col("number").is_in(list(loop.refused)[::2]),
         )
@@ -92,8 +93,11 @@ class _Instant:
 
     def _running(self, run: Run, row: Row) -> RunningJob:
         start, limit = run.start + self._epoch, run.option.time_limit
+        has_own_id = "task" in self._stage.jobs and row["task"] is not None
         return RunningJob(
-            f"{row['job_id']}_{run.task}" if (row.get("array_size") or 1) > 1 else str(row["job_id"]),
+            f"{row['job_id']}_{row['task']}"
+            if has_own_id or (row.get("array_size") or 1) > 1
+            else str(row["job_id"]),
             owner_of(row),
             start,
             start + limit if limit < FOREVER else None,
@@ -103,14 +107,16 @@ class _Instant:
         )
 
     def _waiting(self, job: Job, row: Row) -> WaitingJob:
-        earliest = row.get("earliest_start")
+        earliest, gate = row.get("earliest_start"), self._stage.loop.gate
+        is_dependent = gate is not None and job.number in gate.dependent
         return WaitingJob(
             str(row["job_id"]),
             owner_of(row),
             row["submit"] + self._epoch,
             job.line.shapes,
             job.waiting,
-            state="deferred" if job.eligible > self._time else "idle",
+            state="dependent" if is_dependent else "deferred" if job.eligible > self._time else "idle",
+            reason=f"after job {row['after']}" if is_dependent else "",
             earliest_start=earliest + self._epoch if earliest else 0,
         )
 

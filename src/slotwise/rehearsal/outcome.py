@@ -9,6 +9,8 @@ from slotwise.model.resources import FOREVER
 from slotwise.rehearsal import refusals
 from slotwise.rehearsal.columns import to_frame, to_series
 from slotwise.rehearsal.native.loop import NEVER, Loop
+from slotwise.rehearsal.statistics import SPAN
+from slotwise.rehearsal.tasks import numbers_by_row
 
 SHARES = {
     "class": pl.String,
@@ -21,13 +23,18 @@ SHARES = {
 }
 
 
-def with_times(rows: pl.DataFrame, loop: Loop) -> pl.DataFrame:
-    start = to_series(loop.starts)
+def with_times(rows: pl.DataFrame, jobs: pl.DataFrame, loop: Loop) -> pl.DataFrame:
+    start, run = to_series(loop.starts), to_series(loop.runs)
+    end = start + run
+    if loop.tick > 1:
+        rows = rows.with_columns(start_ms=start, run_ms=run)
+        start, end = start // loop.tick, end // loop.tick
     eligible = pl.max_horizontal("submit", "earliest_start") if "earliest_start" in rows else pl.col("submit")
+    if loop.gate is not None and len(loop.gate.opened):
+        number, second = to_frame(loop.gate.opened, "number", "second")
+        eligible = pl.max_horizontal(eligible, numbers_by_row(jobs).replace_strict(number, second, default=0))
     backfilled = unpack(bytes(loop.backfilled), pl.UInt8, 1).cast(pl.Boolean)
-    rows = rows.with_columns(
-        eligible=eligible, start=start, end=start + to_series(loop.runs), backfilled=backfilled
-    )
+    rows = rows.with_columns(eligible=eligible, start=start, end=end, backfilled=backfilled)
     if not loop.reshaped:
         return rows
     index, cpus, limit = pl.DataFrame(loop.reshaped, orient="row").sort("column_0")
@@ -67,7 +74,7 @@ def preemptions(rows: pl.DataFrame, loop: Loop) -> tuple[pl.DataFrame, pl.Series
 def shares(finished: pl.DataFrame, sharing: Sharing, ledger: Ledger | None) -> pl.DataFrame:
     if not sharing.classes or ledger is None or finished.is_empty():
         return pl.DataFrame(schema=SHARES)
-    span = finished.select(pl.col("end").max() - pl.col("submit").min()).item()
+    span = finished.select(SPAN).item()
     jobs = dict(finished["class"].value_counts().iter_rows())
     given = {each.name: each for each in sharing.classes}
     rows = [
@@ -78,7 +85,7 @@ def shares(finished: pl.DataFrame, sharing: Sharing, ledger: Ledger | None) -> p
             given[each.name].weight,
             jobs[each.name],
             share := ledger.dominant_seconds(each) / span,
-            share * each.due_seconds / each.used_seconds if each.preemptible else None,
+            share * each.due_seconds / each.used_seconds if each.preemptible and each.used_seconds else None,
         )
         for each in ledger.classes
         if each.name in jobs

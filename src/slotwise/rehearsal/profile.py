@@ -74,7 +74,7 @@ def profile(schedule: pl.DataFrame) -> Profile:
 def _duration_bin(seconds: pl.Expr) -> pl.Expr:
     """The least of 2, 4, 8... minutes that holds the duration."""
     bins = (seconds + (SHORTEST_BIN - 1)) // SHORTEST_BIN
-    return (power_of_two_above(bins) * SHORTEST_BIN).alias("max_seconds")
+    return (power_of_two_above(bins.clip(1)) * SHORTEST_BIN).alias("max_seconds")
 
 
 def _figures() -> dict[str, pl.Expr]:

@@ -7,6 +7,7 @@ import polars as pl
 from slotwise.formats.history import History, Skipped
 from slotwise.rehearsal.statistics import with_columns_or_null
 from slotwise.rehearsal.tasks import task_rows
+from slotwise.rehearsal.ticks import with_milliseconds
 
 NO_START: Final = "no start time"
 
@@ -25,23 +26,30 @@ _CARRIED: Final = (
     "memory_mb",
     "gpus",
     "array_size",
+    "submit_ms",
+    "start_ms",
+    "run_ms",
 )
 
 
 def recorded_schedule(history: History) -> pl.DataFrame:
     """A row per job or array task that really started. `limit` is null where it was not stated."""
-    stated = history.jobs.columns
+    records, tick = with_milliseconds(history.jobs)
+    stated = records.columns
     start, allocated = pl.col("start"), pl.col("allocated_cpus")
+    is_fine = tick > 1 and "start" in stated
+    end = (pl.col("start_ms") + pl.col("run_ms")) // tick if is_fine else start + pl.col("run")
     jobs = (
-        with_columns_or_null(history.jobs, _OPTIONAL)
+        with_columns_or_null(records, _OPTIONAL)
         .filter(start.is_not_null())
         .select(
             "job_id",
+            *(["task"] if "task" in stated else []),
             "user",
             "submit",
             pl.max_horizontal("submit", "queued", "earliest_start").clip(upper_bound=start).alias("eligible"),
             start,
-            (start + pl.col("run")).alias("end"),
+            end.alias("end"),
             pl.when(allocated > 0).then(allocated).otherwise("cpus").alias("cpus"),
             pl.when(pl.col("limit_guessed").ne_missing(True)).then("limit").alias("limit"),
             *(name for name in _CARRIED if name in stated),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 from librt.vecs import vec
@@ -22,7 +23,11 @@ from slotwise.rehearsal.modelled import split_columns
 from slotwise.rehearsal.native.layout import Layouts
 from slotwise.rehearsal.native.loop import NEVER, Loop
 from slotwise.rehearsal.order import JobRow, Order, ranks
-from slotwise.rehearsal.tasks import task_rows
+from slotwise.rehearsal.tasks import jobs_and_rows
+from slotwise.rehearsal.ticks import in_ticks, with_milliseconds
+
+if TYPE_CHECKING:
+    from slotwise.rehearsal.native.gate import Gate
 
 __all__ = ["JobRow", "Order", "Progress", "Schedule", "Stage", "schedule"]
 
@@ -33,6 +38,7 @@ STEP = 4096
 COLUMNS = (
     *("job_id", "task", "user", "submit", "eligible", "start", "end", "cpus", "limit", "backfilled"),
     *("class", "account", "group", "qos", "partition", "memory_mb", "gpus", "preemptions", "hosts"),
+    *("submit_ms", "start_ms", "run_ms"),
 )
 PREEMPTIONS = {"job_id": pl.String, "user": pl.String, "class": pl.String} | dict.fromkeys(
     ("start", "end", "cpus"), pl.Int64
@@ -60,34 +66,37 @@ class Stage:
     def __init__(self, history: History, cluster: Cluster, hosts: bool, order: Order | None = None) -> None:
         if not cluster.total(CPUS):
             raise InputError("the cluster has no cpus available")
-        jobs, self.oversized = _prepare(history, cluster)
+        jobs, tick = with_milliseconds(history.jobs)
+        jobs, self.oversized = _prepare(jobs, cluster, tick)
         jobs, self.notices = _in_classes(jobs, cluster)
         if order is not None:
             jobs = jobs.with_columns(rank=ranks(jobs, order))
             if cluster.policy.order != "share":
                 cluster = replace(cluster, policy=replace(cluster.policy, order="fifo"))
         steering, self.no_effect = split_columns(jobs, cluster)
-        self.jobs, self.rows = jobs, task_rows(jobs, history.source)
+        self.jobs, self.rows = jobs_and_rows(jobs, steering, history.source)
         self.reader = AskReader(steering, cluster)
 
-        now = round_up(jobs["submit"][0] if len(jobs) else 0, cluster.policy.cycle)
+        now = round_up(jobs[in_ticks("submit", tick)][0] if len(jobs) else 0, cluster.policy.cycle * tick)
         clock = Clock(history.epoch, cluster.timezone or history.timezone)
-        self.engine = Engine(cluster, now, clock, self.reader.resources, "reservation" in steering)
+        self.engine = Engine(cluster, now // tick, clock, self.reader.resources, "reservation" in steering)
         nodes = self.engine.atlas.nodes
         speeds = _speeds(nodes) if cluster.scale_run_times else []
-        self.loop = Loop(self.engine, now, to_vec(self.rows["run"]), speeds, hosts and len(nodes) > 1)
+        runs, gate = to_vec(self.rows[in_ticks("run", tick)]), _gate(self.jobs, tick)
+        self.loop = Loop(self.engine, now, runs, speeds, hosts and len(nodes) > 1, tick, gate)
         self.layouts = Layouts(cluster, nodes)
 
     def feed(self, jobs: pl.DataFrame, progress: Progress | None = None) -> None:
         """Let the next of its jobs arrive."""
         loop = self.loop
+        optional = {"rank": 0, "array_size": 1, in_ticks("earliest_start", loop.tick): 0, "max_running": 0}
         for start in range(0, len(jobs), BATCH):
             batch = jobs.slice(start, BATCH)
             asks, ask = self.reader.read(batch, self.layouts)
-            columns = [ask, to_vec(batch["submit"])]
+            columns = [ask, to_vec(batch[in_ticks("submit", loop.tick)])]
             columns += [
                 to_vec(batch[name].fill_null(usual)) if name in batch else vec[i64]()
-                for name, usual in {"rank": 0, "array_size": 1, "earliest_start": 0}.items()
+                for name, usual in optional.items()
             ]
             for step in range(0, len(batch), STEP):
                 loop.feed(asks, *(column[step : step + STEP] for column in columns))
@@ -120,7 +129,7 @@ def schedule(
     rows, loop, engine, oversized = stage.rows, stage.loop, stage.engine, stage.oversized
     if "user" not in rows:
         rows = rows.with_columns(user=pl.lit(None, pl.String))
-    rows = outcome.with_hosts(outcome.with_times(rows, loop), loop)
+    rows = outcome.with_hosts(outcome.with_times(rows, stage.jobs, loop), loop)
     preemptions = pl.DataFrame(schema=PREEMPTIONS)
     if cluster.sharing.classes:
         preemptions, counts = outcome.preemptions(rows, loop)
@@ -155,11 +164,21 @@ def _in_classes(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, tup
     return jobs.with_columns(resolved.alias("class")), (notice,) if len(unknown) else ()
 
 
-def _prepare(history: History, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _gate(jobs: pl.DataFrame, tick: int) -> "Gate | None":
+    if tick == 1 and "after" not in jobs:
+        return None
+    from slotwise.rehearsal.dependencies import make_gate
+
+    return make_gate(jobs)
+
+
+def _prepare(jobs: pl.DataFrame, cluster: Cluster, tick: int) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The jobs in submit order, and those that really held more cpus than a pool has."""
-    jobs = history.jobs
     if "limit" not in jobs:
-        jobs = jobs.with_columns(limit="run")
+        longest = (
+            pl.when(pl.col("task").is_null()).then("run").otherwise(pl.max("run").over("job_id", "submit"))
+        )
+        jobs = jobs.with_columns(limit=longest if "task" in jobs else "run")
     if "line" not in jobs:
         jobs = jobs.with_row_index("line", 1)
     size = cluster.total(CPUS)
@@ -169,7 +188,8 @@ def _prepare(history: History, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataF
         detail = pl.format(f"it was given {{}}; the cluster has {size}", "allocated_cpus")
         oversized = jobs.filter(too_wide).select("job_id", "line", reason=pl.lit(reason), detail=detail)
         jobs = jobs.remove(too_wide)
-    return jobs if jobs["submit"].is_sorted() else jobs.sort("submit", maintain_order=True), oversized
+    submit = in_ticks("submit", tick)
+    return jobs if jobs[submit].is_sorted() else jobs.sort(submit, maintain_order=True), oversized
 
 
 def _speeds(nodes: list[Node]) -> list[float]:

@@ -18,6 +18,7 @@ SLOWDOWN_BOUND: Final = 10
 WAIT: Final = pl.col("start") - pl.col("eligible")
 RUN: Final = pl.col("end") - pl.col("start")
 WIDTH: Final = pl.col("cpus").cast(pl.Float64)
+SPAN: Final = (pl.col("end").max() - pl.col("submit").min()).clip(1)
 
 _ENGINE: Final = "in-memory"  # percentiles need whole columns, so streaming only adds to their cost
 _UTILIZATIONS: Final = {
@@ -129,5 +130,4 @@ def _utilizations(cluster: Cluster | None) -> dict[str, pl.Expr]:
 def _utilization(amount: pl.Expr, capacity: int) -> pl.Expr:
     if not capacity:
         return pl.lit(None)
-    span = pl.col("end").max() - pl.col("submit").min()
-    return pl.when(amount.count() > 0).then((amount.cast(pl.Float64) * RUN).sum() / span / float(capacity))
+    return pl.when(amount.count() > 0).then((amount.cast(pl.Float64) * RUN).sum() / SPAN / float(capacity))

@@ -13,6 +13,7 @@ from slotwise.cli.terminal import show_json
 
 @click.command()
 @click.argument("history", required=False)
+@options.history_source
 @options.cluster
 @options.procs
 @options.classes
@@ -20,7 +21,7 @@ from slotwise.cli.terminal import show_json
 @options.settings
 @options.jobs_out
 @options.json
-def replay(json: bool, **arguments: Any) -> None:
+def replay(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
     """Schedule a history again, and say what users would have waited.
 
     HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
@@ -30,6 +31,7 @@ def replay(json: bool, **arguments: Any) -> None:
     Examples:
       slotwise replay
       slotwise replay trace.swf.gz --policy conservative
+      slotwise replay --from queue --cluster new.toml
       slotwise replay jobs.csv --procs 512 --jobs-out schedule.csv
       slotwise replay workload.trace --cluster slotwise.toml --json
       slotwise replay workload.trace --cluster maui.cfg --set BACKFILLPOLICY=BESTFIT
@@ -37,6 +39,7 @@ def replay(json: bool, **arguments: Any) -> None:
       slotwise replay trace.swf.gz --policy fair-share --set limits.user.jobs=20
       slotwise replay trace.swf.gz --set policy.reservation_depth=4
     """
+    arguments["history"] = options.one_history(history, source)
     with ProgressBar("Replaying") as bar:
         result = slotwise.replay(**arguments, progress=bar.update, hosts=arguments["jobs_out"] is not None)
     if json:

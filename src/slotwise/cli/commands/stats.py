@@ -12,7 +12,8 @@ from slotwise.cli.terminal import show_json
 
 
 @click.command()
-@click.argument("history")
+@click.argument("history", required=False)
+@options.history_source
 @options.cluster
 @options.procs
 @options.settings
@@ -39,9 +40,13 @@ def stats(grid: profile.GridFigure, grid_by: profile.GridDuration, json: bool, *
     \b
     Examples:
       slotwise stats trace.swf.gz
+      slotwise stats --from queue
       slotwise stats workload.trace --procs 128 --grid wait
       slotwise stats jobs.parquet --cluster slotwise.toml --json
     """
+    arguments["history"] = options.one_history(arguments["history"], arguments.pop("source"))
+    if arguments["history"] is None:
+        raise click.UsageError("Missing argument 'HISTORY'. Give a file, or --from queue.")
     with ProgressBar("Measuring"):
         result = slotwise.stats(**arguments)
     if json:

@@ -8,7 +8,7 @@ from typing import BinaryIO, Final
 import polars as pl
 
 from slotwise.errors import InputError
-from slotwise.formats.history import RESOURCE_PREFIX, History
+from slotwise.formats.history import MILLISECONDS, RESOURCE_PREFIX, History
 from slotwise.formats.maui import layout
 from slotwise.formats.maui.facts import fact
 from slotwise.formats.maui.shapes import PER_TASK
@@ -55,6 +55,9 @@ def write_workload(history: History, file: BinaryIO) -> tuple[str, ...]:
 
 def _expand_arrays(history: History) -> pl.DataFrame:
     jobs = history.jobs
+    if "task" in jobs:
+        own_id = pl.concat_str("job_id", "task", separator=".", ignore_nulls=True)
+        jobs = jobs.with_columns(job_id=own_id).drop("task")
     if "array_size" not in jobs:
         return jobs
     sizes = jobs["array_size"].fill_null(1)
@@ -221,5 +224,6 @@ def _losses(jobs: pl.DataFrame) -> tuple[str, ...]:
     lost["hosts"] |= pl.col("lacks_tasks") & (pl.col("hosts").str.count_matches(",") < _TASKS)  # become pins
     lost["node_cpus"] = pl.col("node_cpus").is_not_null()
     lost["limit_guessed"] = pl.col("limit_guessed")
+    lost |= {name: pl.col(name).is_not_null() for name in ("after", "max_running", *MILLISECONDS)}
     found = jobs.select(**{name: condition.any() for name, condition in lost.items() if name in jobs})
     return tuple(name for name in jobs.columns if name in found and found[name].item())

@@ -67,6 +67,11 @@ class Inventory:
                     raise SettingError((*key, "names"), f"there is already a node {host}")
                 self.nodes[host] = Node(host, resources, *traits, slots)
 
+    def add_nodes(self, group: str, nodes: Iterable[Node]) -> None:
+        added = {node.name: node for node in nodes}
+        self._groups[group] = list(added)
+        self.nodes |= added
+
     def select(self, expression: str | None, *key: str) -> frozenset[str]:
         """The hosts that a list of groups and hosts stands for. No list is every host."""
         if expression is None:

@@ -19,6 +19,7 @@ from slotwise.model.policy import (
     Ordering,
     Policy,
 )
+from slotwise.model.priority import Limit
 
 PRESET_KEYS: Final = ("reservation_depth", "keep_reservations", "backfill", "order", "starvation_guard")
 """The keys in which presets differ."""
@@ -46,10 +47,20 @@ class PolicyTable(msgspec.Struct, frozen=True):
 
 
 def make_policy(
-    table: PolicyTable, priority: PriorityTable | None, limits: LimitTables, default: str
+    table: PolicyTable, priority: PriorityTable | None, limits: LimitTables, default: Policy
 ) -> Policy:
     changes = stated(table)
-    preset = PRESETS[changes.pop("name", default)]
+    preset = default
+    if name := changes.pop("name", None):
+        preset = replace(default, **{key: getattr(PRESETS[name], key) for key in (*PRESET_KEYS, "priority")})
     if priority is not None:
         changes = {"order": "priority", "priority": priority.refine(preset.priority)} | changes
-    return replace(preset, limits=make_limits(limits), **changes)
+    return replace(preset, limits=_laid_over(default.limits, make_limits(limits)), **changes)
+
+
+def _laid_over(old: tuple[Limit, ...], new: tuple[Limit, ...]) -> tuple[Limit, ...]:
+    merged: dict[tuple[str, str, bool], Limit] = {}
+    for limit in (*old, *new):
+        holder = (limit.kind, limit.name, limit.per_user)
+        merged[holder] = replace(limit, most=merged.get(holder, limit).most | limit.most)
+    return tuple(merged.values())

@@ -10,7 +10,7 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.history import COLUMNS
+from slotwise.formats.history import COLUMNS, MILLISECONDS
 from slotwise.formats.quantities import parse_duration, parse_size
 from slotwise.formats.table.dates import AmbiguousError, Dates, refuse_serial_dates
 
@@ -38,7 +38,9 @@ class Cells:
         """The column in its proper type, and which of its cells could not be read."""
         dtype = COLUMNS.get(column.name, pl.Int64)
         if dtype == pl.String:
-            values = job_ids(column) if column.name == "job_id" else _text(column).cast(pl.Categorical)
+            values = (
+                job_ids(column) if column.name in ("job_id", "task") else _text(column).cast(pl.Categorical)
+            )
             return values, values.is_null() & False
         column = column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum, pl.Null) else column
         if column.name == "submit" and column.dtype == pl.String and self._is_first_chunk:
@@ -118,7 +120,7 @@ def _rounded(numbers: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
         return numbers.set(~numbers.is_finite().fill_null(True), None)
     if numbers.name in DURATIONS + SIZES:
         numbers = numbers.ceil()
-    elif numbers.name not in TIMES:
+    elif numbers.name not in TIMES + MILLISECONDS:
         numbers = numbers.set((numbers != numbers.floor()).fill_null(False), None)
     return numbers.floor().cast(dtype, strict=False)
 

@@ -1,25 +1,32 @@
 """Makes a history of a table's rows: which rows are usable, and what their gaps mean."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import tzinfo
-from typing import Any, Final
+from typing import Final
 
 import polars as pl
 
 from slotwise.errors import InputError
-from slotwise.formats.history import COLUMNS, REQUIRED, History, Purpose, join_chunks
-from slotwise.formats.quantities import parse_duration
+from slotwise.formats.history import (
+    COLUMNS,
+    MILLISECONDS,
+    MS,
+    REQUIRED,
+    History,
+    Purpose,
+    join_chunks,
+    whole_seconds,
+)
 from slotwise.formats.requests import PARSERS, PLAIN_SPELLINGS
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import DURATIONS, TIMES, Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
+from slotwise.formats.table.facts import parse_facts
 from slotwise.formats.table.header import FACTS
-from slotwise.formats.zones import parse_zone
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")
-_ZERO_SAYS_NOTHING: Final = ("nodes", "tasks", "tasks_per_node", "allocated_cpus")
-_OUTCOMES: Final = ("start", "queued", "used_partition", "cpu_seconds", "backfilled", "status")
+_ZERO_SAYS_NOTHING: Final = ("nodes", "tasks", "tasks_per_node", "allocated_cpus", "max_running")
+_OUTCOMES: Final = ("start", "start_ms", "queued", "used_partition", "cpu_seconds", "backfilled", "status")
 _ABSENT: Final = {"job_id": "no job id", "submit": "no submit time", "run": "no run time", "cpus": "no cpus"}
 
 
@@ -51,12 +58,12 @@ class JobTable:
 
     def history(self, chunks: Iterable[pl.DataFrame], format: str) -> History:
         jobs = join_chunks(self._usable(self._typed(chunk)) for chunk in chunks)
-        facts = dict(self._parsed_facts())
+        facts = parse_facts(self.facts, self._source)
         idle = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
         return History(jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), **facts)
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        facts = dict(self._parsed_facts())
+        facts = parse_facts(self.facts, self._source)
         self._cells.dates.follow(facts.get("timezone"), facts.get("epoch", 0))
         typed, evidence, rules = [rows["line"]], [], list[Rule]()
         for column in rows.drop("line").iter_columns():
@@ -87,21 +94,14 @@ class JobTable:
         jobs = jobs.with_columns(_spelt_plainly(jobs[name]) for name in PLAIN_SPELLINGS if name in jobs)
         return jobs.with_columns(job_ids(jobs["job_id"]))  # a row such as "Total" may have made them text
 
-    def _parsed_facts(self) -> Iterator[tuple[str, Any]]:
-        for name, text in self.facts.items():
-            value: int | tzinfo
-            try:
-                value = parse_zone(text) if name == "timezone" else parse_duration(text)
-            except ValueError:
-                raise InputError(f"{name} cannot be {text!r}", self._source) from None
-            if value:
-                yield name, value
-
 
 def _fill_gaps(jobs: pl.DataFrame) -> pl.DataFrame:
     """As in SWF, -1 is no value, and the run time stands in for a limit of -1 or 0."""
     if "end" in jobs.columns:
         jobs = jobs.with_columns(run=pl.col("end") - pl.col("start")).drop("end")
+        if "run_ms" in jobs.columns:  # a short task may start and end within one second
+            is_close = (pl.col("run_ms") - pl.col("run") * MS).abs() < MS
+            jobs = jobs.with_columns(run=pl.when(is_close).then(whole_seconds("run")).otherwise("run"))
     if "limit" in jobs.columns and (guessed := jobs["limit"].is_in([-1, 0]).fill_null(False)).any():
         earlier = jobs.get_column("limit_guessed", default=guessed).fill_null(False)
         jobs = jobs.with_columns(
@@ -131,7 +131,7 @@ def _range_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
     for name in (column.name for column in _quantities(jobs)):
         value, example = pl.col(name), pl.concat_str(pl.lit(f"{name} is "), pl.col(name))
         yield _ABSENT.get(name, f"{name} out of range"), value < int(name in _AT_LEAST_ONE), example
-        largest = LATEST_TIME if name in TIMES + DURATIONS else LARGEST_AMOUNT
+        largest = LATEST_TIME if name in TIMES + DURATIONS + MILLISECONDS else LARGEST_AMOUNT
         yield f"{name} out of range", value > largest, example
 
 

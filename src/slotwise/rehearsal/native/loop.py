@@ -1,6 +1,7 @@
 """The simulated clock: feeds arrivals and ends to the engine, and notes what becomes of each job.
 
 There is a row for each job or array task, in submit order. A job's number is its first row.
+Times are in ticks, which are seconds unless the history is more exact. The engine is told whole seconds.
 """
 
 from typing import Final
@@ -16,14 +17,29 @@ from slotwise.engine.request import SEAT
 from slotwise.errors import InputError
 from slotwise.model.resources import CPUS, FOREVER, round_up
 from slotwise.rehearsal.native.asks import Asks
+from slotwise.rehearsal.native.gate import Arrival, Gate
 
 NEVER: Final = -1
 """The start of a row that could not run."""
 
 
 class Loop:
-    def __init__(self, engine: Engine, now: i64, runs: vec[i64], speeds: list[float], hosts: bool) -> None:
-        """`speeds`, if given, is how much faster than recorded each node runs a job."""
+    def __init__(
+        self,
+        engine: Engine,
+        now: i64,
+        runs: vec[i64],
+        speeds: list[float],
+        hosts: bool,
+        tick: i64,
+        gate: Gate | None,
+    ) -> None:
+        """`speeds`, if given, is how much faster than recorded each node runs a job.
+
+        `tick` is the ticks in a second. With more than one, or with dependencies, there must be a gate.
+        """
+        self.tick: Final = tick
+        self.gate: Final = gate
         self.runs: Final = runs
         """Each row's run time: as recorded, and once it has finished as replayed."""
         self.starts: Final = vec[i64]([NEVER] * len(runs))
@@ -32,7 +48,7 @@ class Loop:
         self.refused = vec[i64]()
         """Pairs: the number of a job that could not run, and the index of its refusal."""
         self.preempted = vec[i64]()
-        """Triples: a row, and the start and end of an attempt that was preempted."""
+        """Triples: a row, and the start and end of an attempt that was preempted, in seconds."""
         self.reshaped: Final[list[tuple[int, int, int]]] = []
         """The row, cpus and limit of each job that ran in another shape than its first."""
         self.places: Final = [node.name for node in engine.atlas.nodes]
@@ -45,22 +61,34 @@ class Loop:
         self._ends: Final[Heap[Run]] = Heap()
         """By when the engine learns of each end; the tie is the run time."""
         self._explained: Final[dict[Line, int]] = {}
+        self._cycle: Final[i64] = engine.cycle * tick
+        self._began: Final = self.starts[:] if tick > 1 else vec[i64]()
         self._now = now
         self._row: i64 = 0
 
     def feed(
-        self, asks: Asks, ask: vec[i64], submit: vec[i64], rank: vec[i64], size: vec[i64], earliest: vec[i64]
+        self,
+        asks: Asks,
+        ask: vec[i64],
+        submit: vec[i64],
+        rank: vec[i64],
+        size: vec[i64],
+        earliest: vec[i64],
+        cap: vec[i64],
     ) -> None:
-        """Submit the next jobs. The last three columns are empty if no job uses them."""
-        engine = self._engine
+        """Submit the next jobs. The last four columns are empty if no job uses them."""
+        engine, gate = self._engine, self.gate
         for job in range(len(submit)):
             if submit[job] > self._now:
-                self._run_until(round_up(submit[job], engine.cycle), FOREVER)
+                self._run_until(round_up(submit[job], self._cycle), FOREVER)
             tasks = size[job] if len(size) else i64(1)
             eligible = max(submit[job], earliest[job]) if len(earliest) else submit[job]
-            engine.submit(
-                self._row, asks.take(ask[job], engine), rank[job] if len(rank) else i64(0), tasks, eligible
-            )
+            line, own_rank = asks.take(ask[job], engine), rank[job] if len(rank) else i64(0)
+            most = cap[job] if len(cap) else i64(0)
+            if gate is None:
+                engine.submit(self._row, line, own_rank, tasks, eligible, most)
+            elif not gate.keeps(Arrival(self._row, line, own_rank, tasks, eligible, most), self._now):
+                engine.submit(self._row, line, own_rank, tasks, eligible // self.tick, most)
             self._row += tasks
 
     def drain(self, instants: i64) -> bool:
@@ -98,36 +126,52 @@ class Loop:
             self._collect_preempted()
         while len(self.preempted) and ends.size and ends.top().over:
             ends.pop()
-        return min(ends.key(), engine.wake_time())
+        gate, wake = self.gate, engine.wake_time()
+        if gate is None:
+            return min(ends.key(), wake)
+        return min(ends.key(), self._in_ticks(wake), round_up(gate.next_time(), self._cycle))
+
+    def _in_ticks(self, second: i64) -> i64:
+        return second * self.tick if second < FOREVER // self.tick else i64(FOREVER)
 
     def _move_to(self, time: i64) -> None:
-        ends = self._ends
+        ends, gate = self._ends, self.gate
         self._now = time
         if time < FOREVER:
-            self._engine.advance(time)
+            second = time if gate is None else time // self.tick
+            self._engine.advance(second)
             while ends.key() == time:
                 self._end(ends.top(), ends.tie())
                 ends.pop()
+            if gate is not None:
+                gate.let_through(self._engine, time, second)
 
     def _begin(self, run: Run) -> None:
-        seconds = self.runs[run.job.number + run.task]
+        row, now = run.job.number + run.task, self._now
+        ticks, limit = self.runs[row], run.option.time_limit
         if run.option.shape:
-            seconds = _in_other_shape(run, seconds)
+            ticks = _in_other_shape(run, ticks)
         if len(self._speeds):
             slowest = min([self._speeds[run.seats[seat]] for seat in range(0, len(run.seats), SEAT)])
-            seconds = max(i64(1), i64(float(seconds) / slowest + 0.5))
-        seconds = min(seconds, run.option.time_limit)
-        if run.start + seconds > FOREVER // 4:
+            ticks = max(i64(1), i64(float(ticks) / slowest + 0.5))
+        if len(self._began):
+            self._began[row] = now
+            limit = self._in_ticks(run.start + limit) - now  # the engine counts it from the whole second
+        ticks = min(ticks, limit)
+        if now + ticks > FOREVER // 4:
             raise InputError("the jobs' times add up to more than a replay can count, which is 2^59 seconds")
-        self._ends.push(round_up(run.start + seconds, self._engine.cycle), seconds, run)
+        self._ends.push(round_up(now + ticks, self._cycle), ticks, run)
 
-    def _end(self, run: Run, seconds: i64) -> None:
+    def _end(self, run: Run, ticks: i64) -> None:
         if run.over:
             return
         self._engine.finish(run)
         row = run.job.number + run.task
-        self.starts[row], self.runs[row], self.backfilled[row] = run.start, seconds, run.backfilled
+        self.starts[row] = self._began[row] if len(self._began) else run.start
+        self.runs[row], self.backfilled[row] = ticks, run.backfilled
         self.finished += 1
+        if self.gate is not None:
+            self.gate.note_end(run.job.number, 1, self._now)
         if run.option.shape:
             self.reshaped.append(
                 (row, _cpus(run, run.option.shape), run.job.line.shapes[run.option.shape].limit)
@@ -145,12 +189,14 @@ class Loop:
                 self._explained[job.line] = len(self.refusals)
                 self.refusals.append(self._engine.refusal(job.line))
             self.refused = append(append(self.refused, job.number), self._explained[job.line])
+            if self.gate is not None:
+                self.gate.note_end(job.number, job.waiting, self._now)
         self._engine.refused.clear()
 
     def _collect_preempted(self) -> None:
         for run in self._engine.preempted:
             self.preempted = append(
-                append(append(self.preempted, run.job.number + run.task), run.start), self._now
+                append(append(self.preempted, run.job.number + run.task), run.start), self._now // self.tick
             )
         self._engine.preempted.clear()
 

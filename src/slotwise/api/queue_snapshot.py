@@ -1,0 +1,30 @@
+"""A snapshot of Slotwise's own queue."""
+
+import os
+import time
+from contextlib import closing
+
+from slotwise.api.caller import caller
+from slotwise.formats.snapshot_file import decode_snapshot
+from slotwise.model.snapshot import Snapshot
+from slotwise.queue.client import Connection
+from slotwise.queue.home import Home
+from slotwise.queue.requests import Load, TakeSnapshot
+
+HomeSource = Home | str | os.PathLike[str] | None
+
+
+def find_home(home: HomeSource) -> Home:
+    return home if isinstance(home, Home) else Home.find(home)
+
+
+def queue_snapshot(home: Home) -> Snapshot:
+    """Looking makes no queue: where there is none yet, this is the one that `submit` would start."""
+    if not home.exists():
+        from slotwise.queue.config import read_config
+
+        config = read_config(Load())
+        notices = [f"There is no queue in {home.root} yet.", *config.notices]
+        return Snapshot(int(time.time()), "queue", config.cluster, caller=caller(), notices=notices)
+    with closing(Connection(home)) as connection:
+        return decode_snapshot(connection.ask(TakeSnapshot(), bytes))
