@@ -56,7 +56,11 @@ def glue(
 
     _check_site(endpoint, vos, benchmarks)
     taken = _snapshot(settings, source, source_options)
-    host = host or taken.name or (socket.gethostname() if taken.source == "htcondor" else taken.source)
+    host = (
+        host
+        or taken.name
+        or (socket.gethostname() if taken.source in ("htcondor", "queue") else taken.source)
+    )
     names = list(dict.fromkeys([vos] if isinstance(vos, str) else vos))
     queues = Queues(taken, settings)
     entries = tuple(Tree(queues, Site(site or host, host, endpoint or "", names, benchmarks)).entries())

@@ -20,7 +20,7 @@ _TASKS: Final = {
     "status": pl.String,
     "code": pl.Int64,
 }
-_JOBS: Final = {
+_JOBS: Final[dict[str, pl.DataType | type[pl.DataType]]] = {
     **dict.fromkeys(("job_id", "cpus", "memory_mb", "gpus", "limit", "max_running"), pl.Int64),
     **dict.fromkeys(("submit", "eligible"), pl.Float64),
     **dict.fromkeys(("user", "group", "account", "class"), pl.String),
@@ -32,7 +32,7 @@ _REACTION_MS: Final = 1000
 
 
 def history(home: HomeSource = None) -> History:
-    """A row for the last attempt of each task that has run. `home` is the queue's folder."""
+    """A row for the last attempt of each task that has run and ended. `home` is the queue's folder."""
     found = find_home(home)
     cluster = queue_snapshot(found).cluster
     jobs: dict[int, HistoryJob] = {}
@@ -40,8 +40,7 @@ def history(home: HomeSource = None) -> History:
     for page in _pages(found):
         jobs |= {job.id: job for job in page.jobs}
         chunks.append(pl.DataFrame(page.tasks, _TASKS, orient="row"))
-    tasks = pl.concat(chunks, rechunk=True).filter(pl.col("status") != "preempted")
-    tasks = tasks.with_columns(_milliseconds("start"), _milliseconds("end"))
+    tasks = pl.concat(chunks, rechunk=True).with_columns(_milliseconds("start"), _milliseconds("end"))
     table = _rows(tasks, _with_dependencies(_job_table(list(jobs.values())), tasks), cluster.total(CPUS))
     size = cluster.total(CPUS) or None
     return History(join_chunks([table]), "queue", "queue", machine_cpus=size, cluster=cluster)

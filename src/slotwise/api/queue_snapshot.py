@@ -18,8 +18,9 @@ def find_home(home: HomeSource) -> Home:
     return home if isinstance(home, Home) else Home.find(home)
 
 
-def queue_snapshot(home: Home) -> Snapshot:
+def queue_snapshot(folder: HomeSource = None) -> Snapshot:
     """Looking makes no queue: where there is none yet, this is the one that `submit` would start."""
+    home = find_home(folder)
     if not home.exists():
         from slotwise.queue.config import read_config
 

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from slotwise.api.inputs import ClusterSource, HistorySource, Settings
     from slotwise.formats.source import StrPath
 
-LIVE: Final = ("slurm", "htcondor")
-_CHOICES: Final = "--from takes slurm, htcondor, a saved snapshot, or a history with --at TIME"
+LIVE: Final = {"slurm": "Slurm", "htcondor": "HTCondor", "queue": "Slotwise's queue"}
+_CHOICES: Final = "--from takes slurm, htcondor, queue, a saved snapshot, or a history with --at TIME"
 
 
 def snapshot(
@@ -30,7 +30,7 @@ def snapshot(
 ) -> Snapshot:
     """One instant of a cluster, which is also saved if `out` names a file.
 
-    `source` is "slurm", "htcondor", a saved snapshot, or a history to replay until `at`.
+    `source` is "slurm", "htcondor", "queue", a saved snapshot, or a history to replay until `at`.
     Without one, it is the scheduler that is present here, or Slurm on the host `ssh`.
     """
     live = _scheduler(source)
@@ -75,14 +75,17 @@ def present_scheduler(ssh: str | None) -> str:
     if ssh is not None:
         return "slurm"
     from slotwise.clusters import htcondor, slurm
+    from slotwise.queue.home import Home
 
-    found = [name for name, each in zip(LIVE, (slurm, htcondor), strict=True) if each.is_present()]
+    signs = (slurm.is_present(), htcondor.is_present(), Home.find().exists())
+    found = [name for name, is_present in zip(LIVE, signs, strict=True) if is_present]
     if not found:
         raise InputError(f"neither Slurm nor HTCondor is here. Which cluster? {_CHOICES}; or give --ssh HOST")
-    if len(found) > 1 and slurm.is_only_installed():
-        return "htcondor"
+    if len(found) > 1 and "slurm" in found and slurm.is_only_installed():
+        found.remove("slurm")
     if len(found) > 1:
-        raise InputError("both Slurm and HTCondor are here. Which one? Give --from slurm or --from htcondor")
+        names, choices = " and ".join(LIVE[name] for name in found), " or --from ".join(found)
+        raise InputError(f"{'both ' * (len(found) == 2)}{names} are here. Which one? Give --from {choices}")
     return found[0]
 
 
@@ -91,6 +94,10 @@ def _ask(scheduler: str, ssh: str | None) -> Snapshot:
         from slotwise.clusters import slurm
 
         return slurm.take_snapshot(ssh)
+    if scheduler == "queue":
+        from slotwise.api.queue_snapshot import queue_snapshot
+
+        return queue_snapshot()
     from slotwise.clusters import htcondor
 
     return htcondor.take_snapshot()

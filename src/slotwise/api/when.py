@@ -19,7 +19,7 @@ from slotwise.views.outlook import Outlook
 def when(
     source: Any = None,
     *,
-    time: int | str,
+    time: int | str | None = None,
     nodes: int | None = None,
     cpus: int = 1,
     memory: int | str | None = None,
@@ -37,21 +37,26 @@ def when(
 ) -> view.When:
     """Whether a new job starts now, or when, and the smallest change that would start it now.
 
-    `cpus`, `memory` and `gpus` are per node. `source` and the other keywords are those of `snapshot`.
+    `cpus`, `memory` and `gpus` are per node. Only the queue needs no `time`.
+    `source` and the other keywords are those of `snapshot`.
     """
     per_node = {CPUS: number("cpus", cpus, 1), GPUS: number("gpus", gpus, 0)}
     if memory is not None:
         per_node[MEMORY] = number("memory", parsed("memory", memory, parse_size), 0)
         exclusive = exclusive or not per_node[MEMORY]  # as in Slurm, 0 is all of it
-    limit = number("time", parsed("time", time, parse_duration), 1, LATEST_TIME)
+    limit = None if time is None else number("time", parsed("time", time, parse_duration), 1, LATEST_TIME)
     hosts = frozenset(parsed("nodelist", nodelist, expand_hosts) or ())
     count = number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)
+    taken = snapshot(source, **where)
+    if limit is None and taken.source != "queue":
+        raise InputError("give the job's time limit, such as --time 2h")
+    if memory is None and taken.default_memory:
+        per_node[MEMORY] = taken.default_memory
     groups = _groups(count, per_node, _names(features), hosts)
     shapes = [
-        Shape(groups, limit, Scope(p, reservation or "", None, exclusive))
+        Shape(groups, limit or taken.default_time or FOREVER, Scope(p, reservation or "", None, exclusive))
         for p in sorted(_names(partition or "")) or [""]
     ]
-    taken = snapshot(source, **where)
     owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
     _check_names(taken, hosts, partition)
     notices = [*taken.notices, *_left_out(taken, per_node, _names(features))]

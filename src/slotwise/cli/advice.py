@@ -20,7 +20,8 @@ def add_advice(page: Page, answer: "When | Why", heading: str) -> None:
     for change in answer.changes:
         is_sbatch = answer.snapshot.source == "slurm" and change.sbatch.replace("=", " ") != change.flags
         how = change.command or (f"sbatch {change.sbatch}" if is_sbatch else "")
-        page.paragraph(change.flags + (f"   ({how})" if how else ""), INDENT)
+        flags = f"slotwise submit {change.submit}" if change.submit else change.flags
+        page.paragraph(flags + (f"   ({how})" if how else ""), INDENT)
     if answer.hidden:
         page.heading("This is not certain")
     for sentence in answer.hidden:

@@ -23,6 +23,7 @@ def add_holes(page: Page, answer: Backfill) -> None:
         page.verbatim(_bars(rows))
         page.gap()
         page.verbatim(f"{INDENT}sbatch {flags}" for each in rows if (flags := answer.sbatch(each)))
+        page.verbatim(f"{INDENT}slotwise submit {flags}" for each in rows if (flags := answer.submit(each)))
 
 
 def _spread(windows: list[Window]) -> list[Window]:

@@ -61,7 +61,8 @@ def read_config(origin: Load) -> Config:
 
 
 def encode_config(config: Config) -> bytes:
-    fields = msgspec.structs.asdict(config) | {"cluster": stored_cluster(config.cluster)}
+    fields = msgspec.structs.asdict(config)
+    fields["cluster"] = stored_cluster(config.cluster)
     return msgspec.json.encode(_Stored(VERSION, **fields), order="deterministic")
 
 

@@ -51,7 +51,7 @@ def _own(cluster: Cluster, host: Host, file: ClusterFile) -> tuple[Node, ...]:
 def _with_gpu_ids(node: Node, host: Host, file: ClusterFile, notices: list[str]) -> Node:
     """A count of GPUs stands for the first that this machine lets the queue use."""
     count = node.resources.get(GPUS, 0)
-    if not count or any(GPUS in part.ids for part in (node, *node.slots)):
+    if not count or GPUS in node.ids or any(GPUS in slot.ids for slot in node.slots):
         return node
     if not host.gpus:
         notices.append(f"No GPU was detected, so the {count:,} that the file states are numbered from 0.")

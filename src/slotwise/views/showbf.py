@@ -10,6 +10,7 @@ from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
 from slotwise.views.outlook import Outlook
+from slotwise.views.when_changes import clock
 from slotwise.views.windows import Survey, Window, WindowQuery, partitions_for, windows
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ class Backfill:
         """The flags of a job that fills a window. None where there is no such job, or no sbatch."""
         query, caller = self.query, self.snapshot.caller
         minutes = None if window.seconds is None else window.seconds // MINUTE  # sbatch would round up
-        if minutes == 0 or self.snapshot.source == "htcondor":
+        if minutes == 0 or self.snapshot.source in ("htcondor", "queue"):
             return None
         flags = {
             "partition": window.partition,
@@ -86,9 +87,28 @@ class Backfill:
         }
         return " ".join(f"--{name}={shlex.quote(str(value))}" for name, value in flags.items() if value)
 
+    def submit(self, window: Window) -> str | None:
+        """The same for `slotwise submit`, where the source is the queue. A job stays in one slot."""
+        if self.snapshot.source != "queue":
+            return None
+        query, cpus = self.query, max(window.free.values())
+        memory = query.memory_per_node or query.memory_per_cpu * cpus
+        flags = {
+            "cpus": cpus,
+            "time": window.seconds and clock(window.seconds),
+            "memory": memory and f"{memory}M",
+            "gpus": query.gpus_per_node,
+            "class": self.owner.job_class,
+            "account": self.owner.account,
+        }
+        return " ".join(f"--{name} {shlex.quote(str(value))}" for name, value in flags.items() if value)
+
     def to_dict(self, nodes: bool = False) -> dict[str, Any]:
         return {
-            "windows": [each.to_dict() | {"sbatch": self.sbatch(each)} for each in self.windows],
+            "windows": [
+                each.to_dict() | {"sbatch": self.sbatch(each), "submit": self.submit(each)}
+                for each in self.windows
+            ],
             **({"nodes": [asdict(each) for each in self.nodes]} if nodes else {}),
             "time": self.snapshot.time,
             "age": self.age,
@@ -115,8 +135,8 @@ class Backfill:
         return [each.broken_limit(max(1, query.min_cpus), max(1, query.min_seconds)) for each in surveys]
 
     def _widest_slot(self) -> list[str]:
-        """An HTCondor job stays in one slot, so it cannot fill a window of several."""
-        if self.snapshot.source != "htcondor" or not self.windows:
+        """A job of HTCondor or the queue stays in one slot, so it cannot fill a window of several."""
+        if self.snapshot.source not in ("htcondor", "queue") or not self.windows:
             return []
         free = self.windows[0].free
         text = (

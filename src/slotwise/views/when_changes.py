@@ -33,20 +33,27 @@ class Change:
     shape: Shape = field(repr=False, compare=False)
     command: str = ""
     """Makes the change to a job that already waits, where one can."""
+    submit: str = ""
+    """For `slotwise submit`, in place of `sbatch`, where the source is the queue."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"values": self.values, "flags": self.flags, "sbatch": self.sbatch, "command": self.command}
+        return {name: getattr(self, name) for name in ("values", "flags", "sbatch", "submit", "command")}
 
 
 def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
     """Those of one thing, the smallest first; or, if there is none, one of several things."""
     trials = _Trials(outlook.board, owner)
-    others = [name for name in outlook.board.atlas.partitions if name != shape.scope.partition]
+    is_queue = outlook.snapshot.source == "queue"  # whose jobs cannot choose a partition
+    others = [
+        name for name in outlook.board.atlas.partitions if name != shape.scope.partition and not is_queue
+    ]
     moved = [Shape(shape.groups, shape.limit, replace(shape.scope, partition=name)) for name in others]
     single = [each for each in moved if trials.starts(each)]
     single += [each for name in _sizes(shape) if (each := trials.grown(shape, name, shape))]
     found = single or [each for start in [shape, *moved] for each in trials.compromises(start)]
     ranked = sorted((_change(shape, each) for each in found), key=lambda each: -each.kept)
+    if is_queue:
+        ranked = [replace(each, sbatch="", submit=_submit(each.values)) for each in ranked]
     return ranked if single else ranked[:1]
 
 
@@ -137,6 +144,11 @@ def _change(old: Shape, new: Shape) -> Change:
 
 def typed(name: str, value: int | str) -> str:
     return clock(int(value)) if name == "time" else f"{value}M" if name == MEMORY else str(value)
+
+
+def _submit(values: dict[str, int | str]) -> str:
+    """The queue's jobs always take one node, so `submit` has no flag for their number."""
+    return " ".join(f"--{name} {typed(name, value)}" for name, value in values.items() if name != "nodes")
 
 
 def _sbatch(name: str, value: int | str, group: TaskGroup) -> str:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.option("--time", "-t", required=True, metavar="DURATION", help="The time limit: 30m, 2h or 01:30:00.")
+@click.option(
+    "--time", "-t", metavar="DURATION", help="The time limit: 30m, 2h or 01:30:00. Only the queue needs none."
+)
 @click.option("--nodes", "-N", type=int, metavar="N", help="The default is 1, or all of --nodelist.")
 @click.option("--cpus", "-c", type=int, default=1, metavar="N", help="On each node. The default is 1.")
 @click.option("--memory", "--mem", metavar="SIZE", help="On each node: 512M or 4G. 0 is all of it.")
@@ -40,6 +42,7 @@ def when(json: bool, **arguments: Any) -> None:
     Examples:
       slotwise when --nodes 4 --cpus 32 --time 2h
       slotwise when --gpus 2 --memory 64G --time 30m --partition gpu --ssh login
+      slotwise when --gpus 1 --from queue
       slotwise when --cpus 64 --time 1d --from history.swf --at 86400 --json
     """
     answer = slotwise.when(**arguments)

@@ -31,14 +31,15 @@ class LocalTable(msgspec.Struct, frozen=True):
     exclusive: bool = False
 
     def on(self, host: Host) -> NodeGroup:
-        detected = {"cpus": host.cpus, "memory": host.memory}
-        return NodeGroup(**detected | stated(self) | {"names": host.name, "gpus": self._gpus(host.gpus)})
+        keys = stated(self) | {"gpus": self._gpus(host.gpus)}
+        return msgspec.structs.replace(NodeGroup(host.cpus, names=host.name, memory=host.memory), **keys)
 
     def _gpus(self, detected: tuple[str, ...]) -> Devices:
         if self.gpus is None:
             return detected
-        is_some_of_them = isinstance(self.gpus, int) and self.gpus <= len(detected)
-        return detected[: self.gpus] if is_some_of_them else self.gpus
+        if isinstance(self.gpus, int) and self.gpus <= len(detected):
+            return detected[: self.gpus]
+        return self.gpus
 
 
 def _grace(value: object) -> int:
