@@ -12,6 +12,7 @@ from slotwise.formats.host import Host
 from slotwise.model.policy import PRESETS
 from slotwise.queue.config import class_for, decode_config, encode_config, read_config
 from slotwise.queue.requests import Load
+from tests.shared import reference
 
 BOX = Host("box", 8, 16_000, ("GPU-a", "GPU-b"), ("A limit was found.",))
 KEPT = Path(__file__).with_name("config-v1.json")
@@ -201,3 +202,13 @@ def test_with_no_file_no_reader_is_imported():
     code += "; import sys; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert {"polars", "tomllib", "isal", "slotwise.formats.cluster_file"}.isdisjoint(modules.split())
+
+
+@pytest.mark.parametrize("is_in_file", [True, False])
+def test_duccs_own_class_file_fits_this_machine(tmp_path, is_in_file):
+    seed = reference("ducc/cases/seed-r1522007/ducc.classes")
+    (tmp_path / "c.toml").write_text(f'classes = "{seed}"')
+    config = read_config(Load(str(tmp_path / "c.toml")) if is_in_file else Load(None, str(seed)))
+    assert [pool.nodes for pool in config.cluster.sharing.pools] == [{config.cluster.nodes[0].name}]
+    asked = [("", False, False), ("high", True, False), ("standalone", True, False), ("", False, True)]
+    assert [class_for(config, *each) for each in asked] == ["normal", "debug", "fixed", "reserve"]

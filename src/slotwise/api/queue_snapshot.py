@@ -29,3 +29,10 @@ def queue_snapshot(folder: HomeSource = None) -> Snapshot:
         return Snapshot(int(time.time()), "queue", config.cluster, caller=caller(), notices=notices)
     with closing(Connection(home)) as connection:
         return decode_snapshot(connection.ask(TakeSnapshot(), bytes))
+
+
+def job_defaults() -> tuple[int | None, int]:
+    """The time limit and memory that the running server gives a job which states none."""
+    with closing(Connection(Home.find())) as connection:
+        server = connection.describe()
+    return (server.default_time, server.default_memory) if server else (None, 0)

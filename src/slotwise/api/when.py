@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from slotwise.api.arguments import number, parsed
-from slotwise.api.sources import snapshot
+from slotwise.api.sources import is_file, snapshot
 from slotwise.errors import InputError
 from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.formats.quantities import parse_duration, parse_size
@@ -50,11 +50,11 @@ def when(
     taken = snapshot(source, **where)
     if limit is None and taken.source != "queue":
         raise InputError("give the job's time limit, such as --time 2h")
-    if memory is None and taken.default_memory:
-        per_node[MEMORY] = taken.default_memory
+    if taken.source == "queue" and not (is_file(source) or isinstance(source, Snapshot)):
+        limit, per_node = _with_queue_defaults(limit, per_node)
     groups = _groups(count, per_node, _names(features), hosts)
     shapes = [
-        Shape(groups, limit or taken.default_time or FOREVER, Scope(p, reservation or "", None, exclusive))
+        Shape(groups, limit or FOREVER, Scope(p, reservation or "", None, exclusive))
         for p in sorted(_names(partition or "")) or [""]
     ]
     owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
@@ -66,6 +66,13 @@ def when(
         )
     taken = replace(taken, notices=notices)
     return view.when(Outlook(taken), shapes, owner)
+
+
+def _with_queue_defaults(limit: int | None, amounts: dict[str, int]) -> tuple[int | None, dict[str, int]]:
+    from slotwise.api.queue_snapshot import job_defaults
+
+    default_time, default_memory = job_defaults()
+    return limit or default_time, ({MEMORY: default_memory} if default_memory else {}) | amounts
 
 
 def _groups(

@@ -120,6 +120,9 @@ class Server(Struct, frozen=True):
     runners: list[int]
     """Their pids."""
     notices: list[str]
+    default_time: int | None = None
+    default_memory: int = 0
+    """What a job gets that states none."""
 
 
 class Listing(Struct, frozen=True):

@@ -82,7 +82,8 @@ def eligible_by(snapshot: Snapshot, job: WaitingJob) -> int | None:
     running = [each for each in snapshot.running if each.id.partition("_")[0] in named]
     ends = [each.end for each in running if each.end is not None]
     also_waits = any(each.id.partition("_")[0] in named for each in snapshot.waiting)
-    if job.state == "held" or not ends or len(ends) < len(running) or also_waits:
+    names_only_some = job.reason.endswith(" more")
+    if job.state == "held" or not ends or len(ends) < len(running) or also_waits or names_only_some:
         return None
     return max(job.earliest_start, snapshot.time + 1, *ends)
 
@@ -98,4 +99,6 @@ def schedulers_reason(job: WaitingJob) -> list[Reason]:
 
 
 def _depends_on(job: WaitingJob) -> set[str]:
-    return set(re.findall(r"(?<=:)\d+", job.reason))
+    """From Slurm's `afterok:3`, or Slotwise's `after job 3, 4`."""
+    own = re.match(r"after job ([\d, ]+)", job.reason)
+    return set(re.findall(r"\d+", own[1]) if own else re.findall(r"(?<=:)\d+", job.reason))

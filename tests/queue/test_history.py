@@ -1,0 +1,144 @@
+"""The history of a real queue, and what `replay` and `stats` make of it."""
+
+import io
+import time
+
+import polars as pl
+import pytest
+
+import slotwise
+from slotwise.api.queue_history import history
+from slotwise.queue import requests
+from tests.queue.rig import until
+
+BOX = '[local]\ncpus = 4\nmemory = "8G"\nresources.licences = 2\n'
+UNTIL_TOLD = "T=$SLOTWISE_JOB_ID.${SLOTWISE_TASK_ID:-0}; mkfifo $T.fifo; read line < $T.fifo"
+WORKLOAD = (
+    {"cpus": 3, "limit": 1000},
+    {"cpus": 4, "limit": 3000},
+    {"cpus": 1, "limit": 5000},
+    {"cpus": 1, "limit": 200},
+    {"cpus": 2, "limit": 400, "after": [2]},
+    {"cpus": 1, "limit": 2000, "tasks": 3, "max_running": 2},
+    {"cpus": 3, "limit": 100},
+    {"cpus": 1},
+)
+TASKS = 10
+
+
+def end_one_at_a_time(rig):
+    """Each pause outlasts all the delays so far, which a replay has not, so no two events are a near tie."""
+    delays, since, ended = 0.0, min(job.submit for job in rig.jobs()), set()
+
+    def is_settled():
+        jobs = rig.jobs()
+        has_ended = sum(job.done for job in jobs) == len(ended)
+        return has_ended and len(list(rig.folder.glob("*.fifo"))) == sum(j.done + j.running for j in jobs)
+
+    while len(ended) < TASKS:
+        until(lambda: is_settled() and set(rig.folder.glob("*.fifo")) - ended)
+        delays += time.time() - since
+        time.sleep(delays + 0.02)
+        since, first = time.time(), min(set(rig.folder.glob("*.fifo")) - ended)
+        ended.add(first)
+        first.write_text("\n")
+    until(is_settled)
+
+
+def in_order_of_real_starts(replayed, real):
+    """The replayed starts."""
+    pairs = real.join(replayed, ["job_id", "task"], nulls_equal=True).sort("start_ms", "start_ms_right")
+    assert len(pairs) == len(real)
+    return pairs["start_ms_right"]
+
+
+@pytest.mark.parametrize(("policy", "rival"), [("share", "fcfs"), ("sjf", "easy"), ("conservative", "sjf")])
+def test_a_replay_of_its_own_history_starts_jobs_in_the_same_order(rig, cli, tmp_path, policy, rival):
+    rig.start(("" if policy == "share" else f'policy = "{policy}"\n') + BOX)
+    rig.wait(rig.submit("true"))  # the runner is up from now on
+    rig.change("forget", 1)
+    for job in WORKLOAD:
+        rig.submit(UNTIL_TOLD, **job | {"after": [each + 1 for each in job.get("after", [])]})
+    end_one_at_a_time(rig)
+
+    real = history().jobs
+    (tmp_path / "h.csv").write_text(cli("history").out)
+    from_file = slotwise.replay(tmp_path / "h.csv", cluster=tmp_path / "cluster.toml")
+    for replayed in (slotwise.replay("queue"), from_file):
+        assert replayed.policy_name == policy
+        assert replayed.jobs["backfilled"].any()
+        assert in_order_of_real_starts(replayed.jobs, real).is_sorted()
+    assert not in_order_of_real_starts(slotwise.replay("queue", policy=rival).jobs, real).is_sorted()
+
+
+def test_each_kind_of_job_has_its_row(rig):
+    rig.start(BOX)
+    held = rig.submit("exit 3", held=True, memory=100, resources={"licences": 1}, account="lab")
+    array = rig.submit("true", tasks=2, max_running=1, limit=60, after_any=[held])
+    never = rig.submit("true", held=True)
+    reservation = requests.Submit("token", requests.Spec(reserve=True, limit=1))
+    rig.wait(rig.ask(reservation, requests.Submitted).job)
+    rig.change("release", held)
+    rig.wait(array)
+    rig.change("cancel", never)
+
+    jobs = history().jobs
+    assert jobs.select("job_id", "task", "limit", "max_running", "after", "status", "exclusive").rows() == [
+        (1, None, None, None, None, "failed", None),
+        (2, 1, 60, 1, "1", "completed", None),
+        (2, 2, 60, 1, "1", "completed", None),
+        (4, None, 1, None, None, "completed", True),
+    ]
+    assert jobs.select("memory_mb", "resource:licences", "account").row(0) == (100, 1, "lab")
+    assert jobs["earliest_start"].is_not_null().to_list() == [True, False, False, False]
+    assert slotwise.stats("queue").jobs["cpus"].to_list() == [1, 1, 1, 4]
+    assert in_order_of_real_starts(slotwise.replay("queue").jobs, jobs).is_sorted()
+
+
+def test_many_short_tasks_take_as_long_as_they_did(rig):
+    rig.start()
+    job = rig.wait(rig.submit("true", tasks=500))
+    for summary in (slotwise.stats("queue").summary, slotwise.replay("queue").summary):
+        assert summary.jobs == 500
+        assert summary.last_end <= job.end + 1
+        assert summary.utilization <= 1
+
+
+def test_a_change_is_rehearsed_on_the_queues_own_cluster(rig, cli, tmp_path):
+    rig.start('policy = "sjf"\nlimits.user.jobs = 3\nclasses.only.policy = "fair-share"\n' + BOX)
+    rig.wait(rig.submit("true"))
+    own = slotwise.snapshot("queue").cluster
+    (tmp_path / "new.toml").write_text('policy = "fcfs"')
+    assert slotwise.replay("queue").cluster == own
+
+    refined = slotwise.replay("queue", settings={"policy.backfill": "none", "limits.user.cpus": 2}).cluster
+    assert (refined.policy.order, refined.policy.backfill) == ("shortest", "none")
+    assert [each.most for each in refined.policy.limits] == [{"jobs": 3, "cpus": 2}]
+    renamed = slotwise.replay("queue", policy="easy").cluster
+    assert (renamed.policy.order, renamed.policy.limits) == ("fifo", own.policy.limits)
+    assert refined.sharing == renamed.sharing == own.sharing
+
+    replaced = cli("replay", "--from", "queue", "--cluster", tmp_path / "new.toml", "--json").json
+    assert (replaced["policy"]["name"], replaced["machine"]["cpus"], replaced["by_class"]) == ("fcfs", 4, [])
+    assert cli("stats", "--from", "queue", "--json").json["machine"]["memory_mb"] == 8192
+
+
+def test_the_command_writes_each_format(rig, cli, tmp_path):
+    rig.start()
+    rig.wait(rig.submit("true", tasks=3))
+    printed = cli("history").out
+    assert pl.read_csv(io.StringIO(printed))["task"].to_list() == [1, 2, 3]
+    assert [row["task"] for row in cli("history", "--json").json["jobs"]] == [1, 2, 3]
+    assert "Wrote 3 tasks" in cli("history", tmp_path / "h.csv").out
+    assert (tmp_path / "h.csv").read_text() == printed
+    assert cli("history", tmp_path / "h.parquet", "--json").json["jobs"] == 3
+    assert cli("replay", tmp_path / "h.parquet", "--json").json["machine"]["cpus"] == 2
+    assert cli("history", tmp_path / "h.txt").code == 2
+    assert cli("replay", tmp_path / "h.csv", "--from", "queue").code == 2
+
+
+def test_asking_for_the_history_makes_no_queue(rig, cli):
+    assert cli("history").out.startswith("job_id,submit,run,cpus")
+    assert cli("replay", "--from", "queue", "--json").json["jobs"] == 0
+    assert cli("stats", "--from", "queue", "--json").json["jobs"] == 0
+    assert not rig.home.root.exists()
