@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -79,9 +80,14 @@ def test_a_failure_shows_in_wait_status_and_logs(cli):
     whole, one = cli("logs", 1), cli("logs", "1_3", "--stderr")
     assert (whole.out, whole.err[:18]) == ("out 1\nout 3\nout 5\n", "==> 1_1 <==\nerr 1\n")
     assert (one.out, one.err) == ("", "err 3\n")
-    with open(cli("logs", "1_5", "--json").json["logs"][0]["stdout"]) as file:  # noqa: PTH123
-        assert file.read() == "out 5\n"
+    assert Path(cli("logs", "1_5", "--json").json["logs"][0]["stdout"]).read_text() == "out 5\n"
     assert cli("retry").out == "Queued again: job 1\n"
+
+
+def test_logs_say_why_there_are_none(cli):
+    cli("submit", "--wait", "no-such-program")
+    assert "command not found" in cli("logs").err
+    assert "no attempt 2" in cli("logs", "--attempt", 2).err
 
 
 def test_changes_say_what_they_did(cli):

@@ -37,6 +37,12 @@ def test_a_second_run_does_only_what_failed(cli, rig, lines):
     assert "1 of 2 lines done" in resumed.err
 
 
+def test_more_at_once_than_there_are_cpus_gets_advice(cli, lines):
+    lines.write_text("true\n" * 5)
+    assert "cpus for 2 lines at once. For 4: " in cli("run", lines, "-j", 4).err
+    assert "note" not in cli("run", lines, "-j", 2).err
+
+
 def test_fresh_runs_every_line(cli, rig, lines):
     lines.write_text("echo 1 >> ran\necho no; false\n")
     cli("run", lines)

@@ -47,14 +47,13 @@ class Queue:
     """The queue in `home`, by default the one that the command line uses. Its server starts when needed.
 
     It holds no connection, so it needs no closing, and may be shared by threads and forked children.
-    What the server remarks on a submit goes to `on_notice`.
+    What the server remarks on a submit or a wait goes to `on_notice`.
     """
 
     def __init__(
         self, home: str | PathLike[str] | None = None, *, on_notice: Callable[[str], object] = warnings.warn
     ) -> None:
-        self._link: Final = Link(Home.find(home))
-        self._on_notice: Final = on_notice
+        self._link: Final = Link(Home.find(home), on_notice)
         self.server: Final = ServerControl(self._link)
 
     def submit(self, command: Command, *, array: Array | None = None, **options: Unpack[Options]) -> int:
@@ -64,7 +63,9 @@ class Queue:
     def submit_lines(self, commands: Lines, *, fresh: bool = False, **options: Unpack[Options]) -> Run:
         """Queue each line for a shell. Unless `fresh`, an unfinished run of the same file goes on."""
         request = specs.lines_request(self._link, commands, fresh, options)
-        return Run(self._link, request, self._submit(request))
+        run = Run(self._link, request, self._submit(request))
+        self._note_idle_cap(min(request.spec.max_running, len(run)), request.spec.cpus)
+        return run
 
     def run(self, commands: Lines, *, fresh: bool = False, **options: Unpack[Options]) -> Job:
         """`submit_lines`, and wait for the end. KeyboardInterrupt cancels the job."""
@@ -191,8 +192,15 @@ class Queue:
     def _submit(self, request: Submit) -> Submitted:
         answer = self._link.ask(request, Submitted)
         for notice in answer.notices:
-            self._on_notice(notice)
+            self._link.on_notice(notice)
         return answer
+
+    def _note_idle_cap(self, at_once: int, cpus: int) -> None:
+        """Other tools' -j raises the number of commands at once, and this one's can only lower it."""
+        server = self.server.status() if at_once > 1 else None
+        if server and 0 < (fitting := server.resources.get("cpus", 0) // cpus) < at_once:
+            advice = f"slotwise server start --set local.cpus={at_once * cpus}"
+            self._link.on_notice(f"The queue has cpus for {fitting} lines at once. For {at_once}: {advice}")
 
     def _outstanding(self) -> list[int]:
         return self._link.ask(Outstanding(), list[int]) if self._link.home.exists() else []

@@ -8,7 +8,7 @@ import os
 import pwd
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Final, Literal, TypeVar
 
@@ -26,6 +26,7 @@ from slotwise.queue.requests import (
     Span,
     Status,
     Target,
+    Wait,
 )
 
 Answer = TypeVar("Answer")
@@ -38,12 +39,14 @@ _JOBS: Final = r"\s*([0-9]{1,15})(?:-([0-9]{1,15}))?\s*"
 
 
 class Link:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, on_notice: Callable[[str], object]) -> None:
         self.home: Final = home
+        self.on_notice: Final = on_notice
+        self._told: list[str] = []
         self._threads: Final = threading.local()
 
-    def __reduce__(self) -> tuple[type["Link"], tuple[Home]]:
-        return Link, (self.home,)
+    def __reduce__(self) -> tuple[type["Link"], tuple[object, ...]]:
+        return Link, (self.home, self.on_notice)
 
     def connection(self) -> closing[Connection]:
         """A thread keeps its own, which remembers that there was a server and so waits for its return."""
@@ -56,6 +59,15 @@ class Link:
     def listing(self, request: Status) -> Listing:
         """Looking makes no queue where there is none."""
         return self.ask(request, Listing) if self.home.exists() else Listing([])
+
+    def wait(self, request: Wait) -> list[Job]:
+        """A notice, such as that the queue is paused, is passed on when it first appears."""
+        listing = self.ask(request, Listing)
+        for notice in listing.notices:
+            if notice not in self._told:
+                self.on_notice(notice)
+        self._told = listing.notices
+        return listing.jobs
 
     def pages(
         self, target: Target, which: Which = "all", after: int = 0, latest: bool = False

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple
 
-from slotwise.api.arguments import number
 from slotwise.api.queue_link import Link, Which
 from slotwise.errors import InputError
 from slotwise.queue import task_ids
@@ -49,7 +48,12 @@ def find_logs(link: Link, target: Target, attempt: int | None) -> list[Log]:
     """In task order: each task's last attempt, or the one with this number."""
     if attempt is None:
         return _last_logs(list(link.pages(target, "printed", latest=True)))
-    return _last_logs(list(link.pages(target, "printed")), number("attempt", attempt, 1))
+    logs = _last_logs(list(link.pages(target)), attempt)
+    if not logs:
+        raise InputError(
+            f"job {target.job} has had no attempt {attempt}{' at those tasks' * bool(target.tasks)}"
+        )
+    return [log for log in logs if log.attempt.printed or log.attempt.end is None]
 
 
 def _all_logs(pages: list[Attempts]) -> list[Log]:

@@ -13,7 +13,6 @@ from slotwise.queue.requests import (
     Change,
     Changed,
     Job,
-    Listing,
     Submit,
     Submitted,
     Target,
@@ -64,7 +63,7 @@ class Run:
         self._link.ask(Change("cancel", [Target(self.id)]), Changed)
 
     def _wait(self, timeout: float | None) -> Job:
-        return self._link.ask(Wait([self.id], timeout), Listing).jobs[0]
+        return self._link.wait(Wait([self.id], timeout))[0]
 
     def _is_final(self, attempt: Attempt) -> bool:
         return attempt.outcome == "done" or (

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from slotwise.api.queue_link import Link
-from slotwise.queue.requests import ENDED, Job, Listing, Wait
+from slotwise.queue.requests import ENDED, Job, Wait
 
 Progress = Callable[[list[Job]], object]
 
@@ -29,14 +29,12 @@ class Watch:
             asked = pending
             pending = self._look(asked, min(left, self._every))
         if len(asked) < len(jobs):  # an end counts as told only by a wait that found no job open
-            self._link.ask(Wait(jobs, 0), Listing)
+            self._link.wait(Wait(jobs, 0))
         return [self.seen[job] for job in jobs]
 
     def _look(self, jobs: list[int], timeout: float) -> list[int]:
         """Gives those that are still awaited."""
-        found = self._link.ask(
-            Wait(jobs, None if timeout == math.inf else timeout, self._started), Listing
-        ).jobs
+        found = self._link.wait(Wait(jobs, None if timeout == math.inf else timeout, self._started))
         self.seen |= {job.id: job for job in found}
         if self._progress:
             self._progress(list(self.seen.values()))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from slotwise.queue.requests import Attempt, Job, Listing
 
 COLORS: Final = {"running": "cyan", "done": "green", "failed": "red", "held": "yellow"}
-LEAST_WIDTH: Final = 16
+LEAST_ROOM: Final = 40
 
 
 def add_listing(page: Page, listing: "Listing") -> None:
@@ -25,7 +25,7 @@ def add_listing(page: Page, listing: "Listing") -> None:
     room = (
         page.width - sum(max(map(len, (name, *cells))) + 2 for name, cells in columns.items()) - len(INDENT)
     )
-    columns |= _texts(jobs, room)
+    columns["job"] = [_summary(job, max(room, LEAST_ROOM)) for job in jobs]
     left = [place for place, name in enumerate(columns) if name not in ("id", "tasks", "time")]
     page.table(list(columns), zip(*columns.values(), strict=True), left=left, colors=COLORS)
     if listing.left_out:
@@ -33,7 +33,7 @@ def add_listing(page: Page, listing: "Listing") -> None:
         page.paragraph(f"{units.counted(listing.left_out, 'more job')}; --all lists them.", INDENT)
 
 
-def add_job(page: Page, job: "Job", attempts: Sequence["Attempt"]) -> None:
+def add_job(page: Page, job: "Job", attempts: Sequence["Attempt"], is_cut: bool) -> None:
     page.heading(f"Job {job.id}: {job.state}" + (f" ({job.reason})" if job.reason else ""))
     facts = {
         "name": "" if words.is_unnamed(job) else job.name,
@@ -48,10 +48,13 @@ def add_job(page: Page, job: "Job", attempts: Sequence["Attempt"]) -> None:
         "ended": job.end and words.moment(job.end) + (f", after {words.elapsed(job)}" * bool(job.start)),
     }
     page.verbatim(f"{INDENT}{name:9}  {value}" for name, value in facts.items() if value)
+    attempts = sorted(attempts, key=lambda each: (each.task, each.attempt))
     if attempts:
         page.gap()
         rows = (_attempt_row(each, bool(job.array)) for each in attempts)
         page.table(("id", "attempt", "started", "time", "outcome"), rows, left=(0, 2, 4), colors=COLORS)
+    if is_cut:
+        page.paragraph("There are more, which --all lists.", INDENT)
     if job.failed and job.directory:
         page.gap()
         first = next((each for each in attempts if each.outcome != "done"), None)
@@ -68,22 +71,19 @@ def _columns(jobs: list["Job"]) -> dict[str, list[str]]:
         "state": [str(job.state) for job in jobs],
         "tasks": [f"{job.done:,}/{job.tasks:,}" if job.array else "" for job in jobs],
         "time": [words.elapsed(job) for job in jobs],
-        "needs": ["" if (needs := _needs(job, limit=False)) == "1 cpu" else needs for job in jobs],
+        "needs": [_needs(job, is_brief=True) for job in jobs],
     }
     alike = {name for name in ("user", "class") if len(set(columns[name])) == 1}
     return {name: cells for name, cells in columns.items() if any(cells) and name not in alike}
 
 
-def _texts(jobs: list["Job"], room: int) -> dict[str, list[str]]:
-    """The two columns that are cut to fit."""
-    titles = [printable(words.title(job)) for job in jobs]
-    remarks = [printable(_remark(job)) for job in jobs]
-    title_width = min(max(map(len, titles)), max(room - 2 - max(map(len, remarks)), room // 3, LEAST_WIDTH))
-    remark_width = max(room - 2 - title_width, 2 * LEAST_WIDTH)
-    return {
-        "job": [words.shortened(each, title_width) for each in titles],
-        "": [words.shortened(each, remark_width) for each in remarks],
-    }
+def _summary(job: "Job", room: int) -> str:
+    """Its title and a remark, cut to fit."""
+    title, remark = printable(words.title(job)), printable(_remark(job))
+    if not remark:
+        return words.shortened(title, room)
+    title = words.shortened(title, max(room - len(remark) - 3, room // 3))
+    return f"{title} ({words.shortened(remark, room - len(title) - 3)})"
 
 
 def _remark(job: "Job") -> str:
@@ -91,12 +91,12 @@ def _remark(job: "Job") -> str:
     return "; ".join(filter(None, (tally, job.reason if job.reason != job.state else "")))
 
 
-def _needs(job: "Job", limit: bool = True) -> str:
+def _needs(job: "Job", is_brief: bool = False) -> str:
     parts = (
-        units.counted(job.cpus, "cpu"),
+        (job.cpus > 1 or not is_brief) and units.counted(job.cpus, "cpu"),
         job.memory_mb and units.size(job.memory_mb),
         job.gpus and units.counted(job.gpus, "GPU"),
-        limit and job.limit and f"up to {units.duration(job.limit)}",
+        not is_brief and job.limit and f"up to {units.duration(job.limit)}",
     )
     return ", ".join(map(str, filter(None, parts)))
 

@@ -68,3 +68,10 @@ def job_ids(ids: Sequence[int]) -> str:
 
 def shortened(text: str, width: int) -> str:
     return text if len(text) <= width else text[: max(width - 3, 0)] + "..."
+
+
+def verdict(job: "Job") -> str:
+    """On one that did not succeed."""
+    verb = "failed" if job.state == "failed" else "was cancelled"
+    details = "; ".join(filter(None, (job.array and counts([job]), job.reason)))
+    return f"Job {job.id} {verb}" + (f": {details}" if details else ".")

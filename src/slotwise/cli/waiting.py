@@ -36,7 +36,7 @@ class Waiter:
                 return TIMED_OUT
         bad = [job for job in self.jobs if job.state in ("failed", "cancelled")]
         for job in bad[: job_words.MOST_NAMED]:
-            self._progress.say(_verdict(job))
+            self._progress.say(job_words.verdict(job))
         if bad[job_words.MOST_NAMED :]:
             self._progress.say(f"{len(bad):,} jobs in all did not succeed.")
         return FAILED if bad else 0
@@ -47,9 +47,3 @@ class Waiter:
             self._progress.say(f"Waiting for held {job_words.job_ids(held)}. To go on: slotwise release")
             self._held.update(held)
         self._progress.update(jobs)
-
-
-def _verdict(job: "Job") -> str:
-    verb = "failed" if job.state == "failed" else "was cancelled"
-    details = "; ".join(filter(None, (job.array and job_words.counts([job]), job.reason)))
-    return f"Job {job.id} {verb}" + (f": {details}" if details else ".")

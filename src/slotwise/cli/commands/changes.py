@@ -8,11 +8,11 @@ from slotwise.cli import job_options, job_words, options, units
 from slotwise.cli.terminal import show_json, show_text
 
 _WORDS: Final = {
-    "cancel": ("Cancelled", "no task is waiting or running"),
-    "hold": ("Held", "no task is free to start"),
-    "release": ("Released", "no job is held"),
-    "retry": ("Queued again", "no task has failed or been cancelled"),
-    "forget": ("Forgot", "no job has ended, or not long enough ago"),
+    "cancel": ("Cancelled", "waiting or running tasks"),
+    "hold": ("Held", "tasks that are free to start"),
+    "release": ("Released", "held jobs"),
+    "retry": ("Queued again", "failed or cancelled tasks"),
+    "forget": ("Forgot", "jobs that ended long enough ago"),
 }
 _ALL: Final = click.option("--all", is_flag=True, help="All of your jobs.")
 
@@ -83,7 +83,7 @@ def forget(**arguments: Any) -> None:
 def _change(verb: str, ids: tuple[str, ...], json: bool, **arguments: Any) -> None:
     queue = job_options.open_queue()
     changed = getattr(queue, verb)(ids or None, **arguments)
-    did, why_not = _WORDS[verb]
+    did, needed = _WORDS[verb]
     if json:
         show_json(job_words.document(changed))
     elif changed.jobs:
@@ -93,4 +93,4 @@ def _change(verb: str, ids: tuple[str, ...], json: bool, **arguments: Any) -> No
     else:
         jobs = queue.status(ids).jobs[: job_words.MOST_NAMED]
         states = "".join(f" Job {job.id} is {job.state}." for job in jobs)
-        show_text(f"Nothing to {verb}: {why_not}{' among those' * bool(ids)}.{states}\n")
+        show_text(f"Nothing to {verb}: found no {needed}.{states}\n")

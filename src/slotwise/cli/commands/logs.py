@@ -13,6 +13,7 @@ from slotwise.cli.terminal import show_json, warn
 if TYPE_CHECKING:
     from slotwise.api.queue_logs import Log, Piece
     from slotwise.queue.outputs import Stream
+    from slotwise.queue.requests import Job
 
 
 @click.command()
@@ -45,8 +46,15 @@ def logs(ids: tuple[str, ...], stdout: bool, stderr: bool, json: bool, **argumen
     jobs = queue.status(chosen).jobs
     arrays = {job.id for job in jobs if job.array}
     is_one = len(jobs) == 1 and (not arrays or (len(ids) == 1 and ids[0].partition("_")[2].isdecimal()))
-    if not _show(queue.read(chosen, streams=streams, **arguments), arrays, is_one) and sys.stderr.isatty():
-        warn("There is no output" + (" yet." if any(job.end is None for job in jobs) else "."))
+    if not _show(queue.read(chosen, streams=streams, **arguments), arrays, is_one):
+        _explain_silence(jobs[0])
+
+
+def _explain_silence(job: "Job") -> None:
+    if job.state == "failed":
+        warn(f"There is no output. {job_words.verdict(job)}")
+    elif sys.stderr.isatty():
+        warn("There is no output." if job.end else f"There is no output yet. Job {job.id} is {job.state}.")
 
 
 def _show(pieces: Iterator["Piece"], arrays: set[int], is_one: bool) -> bool:

@@ -46,7 +46,9 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
         job, failures = _watch(submitted, quiet, shows_output=not (quiet or json))
     _name_failures(submitted, failures)
     if not quiet or job.state != "done":
-        again = " The same command runs the rest." * (submitted.can_resume and job.state != "done")
+        again = " The same command runs the rest." * bool(
+            submitted.can_resume and job.start and job.state != "done"
+        )
         warn(f"Job {job.id}: {job_words.counts([job])} in {units.duration(time.monotonic() - began)}.{again}")
     if json:
         outcome = {"already_done": submitted.already_done, "failures": job_words.document(failures)}

@@ -64,8 +64,9 @@ def _table(queue: "Queue", user: str | None, whole: bool, rows: int) -> Page:
 
 def _details(queue: "Queue", ids: tuple[str, ...], whole: bool) -> Page:
     page = Page()
-    for job, attempts in queue.details(ids, most=None if whole else MOST_ATTEMPTS):
-        job_tables.add_job(page, job, attempts)
+    for job, attempts in queue.details(ids, most=None if whole else MOST_ATTEMPTS + 1):
+        shown = attempts if whole else attempts[:MOST_ATTEMPTS]
+        job_tables.add_job(page, job, shown, is_cut=len(shown) < len(attempts))
     return page
 
 
