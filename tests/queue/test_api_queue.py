@@ -130,6 +130,11 @@ def test_lines_may_be_a_list(queue):
         queue.run(["true", "true\ntrue"])
 
 
+def test_a_job_spells_only_so_many_ranges(queue):
+    job = queue.job(queue.submit("true", array=[n * n for n in range(1000)], hold=True))
+    assert (job.tasks, job.array.count(","), job.array[-4:]) == (1000, 100, ",...")
+
+
 def test_a_tail_is_right_wherever_the_pieces_are_cut(queue, monkeypatch):
     for text in ("a\n\nbcd\nefghi\n", "\nab\nc"):
         job = queue.submit(["printf", text])

@@ -80,6 +80,16 @@ def test_an_interrupted_run_resumes(cli, rig, lines, spawn, how, left):
     assert (again.communicate()[0], again.returncode, rig.lines("ran")) == (b"late\n", 0, ["1", "2"])
 
 
+def test_every_line_that_is_done_at_an_interruption_has_been_printed(rig, lines, spawn):
+    lines.write_text("echo $SLOTWISE_TASK_ID; sleep 0.01\n" * 5000)
+    process = spawn("run", lines, bufsize=0)
+    first = process.stdout.readline()
+    process.terminate()
+    rest, said = process.communicate()
+    assert (process.returncode, len((first + rest).split())) == (143, rig.job(1).done)
+    assert said == b"Cancelled job 1. The same command resumes it.\n"
+
+
 def test_a_terminal_shows_progress(rig, lines, spawn, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     lines.write_text(GATED)

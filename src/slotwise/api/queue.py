@@ -199,7 +199,9 @@ class Queue:
         """Other tools' -j raises the number of commands at once, and this one's can only lower it."""
         server = self.server.status() if at_once > 1 else None
         if server and 0 < (fitting := server.resources.get("cpus", 0) // cpus) < at_once:
-            advice = f"slotwise server start --set local.cpus={at_once * cpus}"
+            setting = f"local.cpus={at_once * cpus}"
+            file = server.cluster_file
+            advice = f"set {setting} in {file}" if file else f"slotwise server start --set {setting}"
             self._link.on_notice(f"The queue has cpus for {fitting} lines at once. For {at_once}: {advice}")
 
     def _outstanding(self) -> list[int]:

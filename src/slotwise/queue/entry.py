@@ -13,6 +13,8 @@ from slotwise.queue.requests import Job, JobState
 from slotwise.queue.task_ids import TaskIds, count, spell
 
 _NONE: Final[frozenset[int]] = frozenset()
+_MOST_SPANS: Final = 100
+"""A file's blank lines can make a million, and a job is shown several times a second."""
 
 
 class Entry:
@@ -78,7 +80,7 @@ def shown(job: JobRecord, running: int, reason: str, in_full: bool) -> Job:
         memory_mb=spec.memory,
         gpus=spec.gpus,
         limit=spec.limit,
-        array=spell(spec.array),
+        array=spell(spec.array[:_MOST_SPANS]) + ",..." * (len(spec.array) > _MOST_SPANS),
         submit=job.submit,
         start=job.start,
         end=job.end,

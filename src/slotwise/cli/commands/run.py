@@ -3,9 +3,8 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
 
 import click
 
@@ -39,11 +38,13 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
     """
     began, queue = time.monotonic(), job_options.open_queue()
     submitted = queue.submit_lines(sys.stdin.buffer if file == "-" else file, **arguments)
-    with _cancelled_by_signals(submitted):
+    with _Interruption(submitted) as interruption:
         if submitted.already_done or submitted.resumed:
             done = f"{submitted.already_done:,} of {units.counted(len(submitted), 'line')} done"
             warn(f"Resuming as job {submitted.id}, with {done}. --fresh would run them all.")
-        job, failures = _watch(submitted, quiet, shows_output=not (quiet or json))
+        job, failures = _watch(submitted, interruption, quiet, shows_output=not (quiet or json))
+    if interruption.signal:
+        sys.exit(128 + interruption.signal)
     _name_failures(submitted, failures)
     if not quiet or job.state != "done":
         again = " The same command runs the rest." * bool(
@@ -56,10 +57,13 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
     sys.exit(0 if job.state == "done" else FAILED)
 
 
-def _watch(submitted: "Run", quiet: bool, shows_output: bool) -> tuple["Job", list["Attempt"]]:
+def _watch(
+    submitted: "Run", interruption: "_Interruption", quiet: bool, shows_output: bool
+) -> tuple["Job", list["Attempt"]]:
     failures: dict[int, Attempt] = {}
     with JobProgress(quiet) as progress:
         for job, logs in submitted.watch():
+            interruption.heed(progress.say)
             for log in logs:
                 if log.attempt.outcome != "done":
                     failures[log.attempt.task] = log.attempt
@@ -78,20 +82,38 @@ def _name_failures(submitted: "Run", failures: list["Attempt"]) -> None:
         warn(f"{more} failed, which `slotwise status {submitted.id} --all` names.")
 
 
-@contextmanager
-def _cancelled_by_signals(submitted: "Run") -> Iterator[None]:
-    """A hangup is not one of them: the job outlives its terminal."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    except KeyboardInterrupt:
-        submitted.cancel()
-        again = "The same command" if submitted.can_resume else f"`slotwise retry {submitted.id}`"
-        warn(f"Cancelled job {submitted.id}. {again} resumes it.")
-        submitted.wait()
-        raise
-    except BrokenPipeError:
-        note(f"Job {submitted.id} goes on, though nothing reads its output.")
-        raise
-    finally:
-        signal.signal(signal.SIGTERM, before)
+class _Interruption:
+    """INT or TERM cancels the job, and the output of lines that still finish is printed. A second leaves.
+
+    A hangup is not caught: the job outlives its terminal.
+    """
+
+    def __init__(self, submitted: "Run") -> None:
+        self.signal = 0
+        self._submitted, self._has_cancelled = submitted, False
+
+    def __enter__(self) -> Self:
+        caught = [
+            each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) != signal.SIG_IGN
+        ]
+        self._before = {each: signal.signal(each, self._catch) for each in caught}
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        for each, handler in self._before.items():
+            signal.signal(each, handler)
+        self.heed(warn)
+        if kind is BrokenPipeError and not self.signal:
+            note(f"Job {self._submitted.id} goes on, though nothing reads its output.")
+
+    def heed(self, say: Callable[[str], None]) -> None:
+        if self.signal and not self._has_cancelled:
+            self._submitted.cancel()
+            self._has_cancelled, job = True, self._submitted.id
+            again = "The same command" if self._submitted.can_resume else f"`slotwise retry {job}`"
+            say(f"Cancelled job {job}. {again} resumes it.")
+
+    def _catch(self, number: int, _frame: object) -> None:
+        if self.signal:
+            raise KeyboardInterrupt
+        self.signal = number
