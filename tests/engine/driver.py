@@ -21,6 +21,7 @@ class Ask:
     rank: int = 0
     tasks: int = 1
     earliest: int = 0
+    max_running: int = 0
 
 
 class Start(NamedTuple):
@@ -70,7 +71,8 @@ class Driver:
         key = (id(ask.shapes), ask.owner)
         if key not in self._lines:
             self._lines[key] = self.engine.line(ask.shapes, ask.owner)
-        self.engine.submit(number, self._lines[key], ask.rank, ask.tasks, max(ask.submit, ask.earliest))
+        eligible = max(ask.submit, ask.earliest)
+        self.engine.submit(number, self._lines[key], ask.rank, ask.tasks, eligible, ask.max_running)
 
     def _pass(self, now):
         started = self.engine.schedule()

@@ -20,6 +20,7 @@ from slotwise.engine.ledger import Ledger
 from slotwise.engine.limits import Limits
 from slotwise.engine.measures import Measures
 from slotwise.engine.obstacles import explain
+from slotwise.engine.planner import Plan
 from slotwise.engine.preemptor import Preemptor
 from slotwise.engine.queue import Queue
 from slotwise.engine.ranker import Ranker
@@ -153,6 +154,10 @@ class Engine:
     def could_start(self, line: Line) -> bool:
         """Whether a line's job fits now, within its limits and without delaying any plan."""
         return self._queue.is_within_limits(line) and len(self._scheduler.find(line)[1]) > 0
+
+    def plans(self) -> list[Plan]:
+        """Between passes: all that a new job may be kept from delaying."""
+        return self.agenda.plans + self._scheduler.foresee_plans()
 
     def holds(self, option: Option, seats: vec[i64]) -> dict[str, dict[str, int]]:
         """By node, the resources that a run or a plan keeps from others."""

@@ -14,7 +14,7 @@ from slotwise.engine.planner import Planner
 from slotwise.engine.preference import Busiest, Tightest
 from slotwise.engine.request import Option
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.model.snapshot import Snapshot, WaitingJob
+from slotwise.model.snapshot import AT_ITS_CAP, Snapshot, WaitingJob
 
 GRACE: Final = 60
 """A forecast gives a job that is past its limit this many seconds more."""
@@ -39,6 +39,7 @@ def promised(snapshot: Snapshot) -> Board:
 def in_order(snapshot: Snapshot) -> list[WaitingJob]:
     """The jobs that only wait for resources or for their time, in their scheduler's order."""
     jobs = [job for job in snapshot.waiting if job.shapes and job.state in ("idle", "deferred")]
+    jobs = [job for job in jobs if job.reason != AT_ITS_CAP]
     tiers = {each.name: each.tier for each in snapshot.cluster.partitions}
     jobs.sort(key=lambda job: (-tiers.get(job.shapes[0].scope.partition, 0), -job.priority, job.submit))
     return jobs

@@ -28,12 +28,12 @@ class LiveEngine(Engine):
         """None of those ends sooner."""
         self._strays: Final[set[Run]] = set()
         """Runs of jobs that could not start here. They hold seats, and count in no share or limit."""
+        self.advance(now)
 
     def open(self, number: i64, line: Line, submit: i64, is_array: bool, max_running: i64) -> Job:
         """Jobs go in the order of their numbers, whenever they are opened."""
-        submit = min(submit, self._timeline.now)
         if is_array:
-            line = self._line_for(line, FOREVER, submit, max_running)
+            line = self._line_for(line, FOREVER, self._timeline.now, max_running)
         return Job(number, line, 0, 0, submit)
 
     def close(self, job: Job) -> None:

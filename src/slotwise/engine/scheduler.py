@@ -9,7 +9,7 @@ from slotwise.engine.agenda import Agenda
 from slotwise.engine.backfill import Candidates
 from slotwise.engine.catalog import Catalog
 from slotwise.engine.jobs import NO_ROW, Job, Line, Lines, Run
-from slotwise.engine.planner import Planner
+from slotwise.engine.planner import Plan, Planner
 from slotwise.engine.preference import Tightest
 from slotwise.engine.queue import Queue
 from slotwise.engine.rebalancing import Rebalancing
@@ -88,6 +88,17 @@ class Scheduler:
         self._fit.add(run.option, run.seats, 1, self._timeline.now, run.end)
         self._fit.mark_freed(run.seats)
         self.stirred = True
+
+    def foresee_plans(self) -> list[Plan]:
+        """Between passes: those that blocked leaders would get if a job came to pass them. None is held."""
+        plans = []
+        for line in dict.fromkeys([self._overdue, self._blocked] if self._overdue is not None else []):
+            is_waiting = line is not None and line.is_queued() and self._queue.is_within_limits(line)
+            if line is not None and is_waiting and self._is_owed_plan(line):
+                self._catalog.calendar.cover(self._timeline.latest_end)
+                plans.append(self._planner.make(line.first()))
+                self._planner.lift(plans[-1])
+        return plans
 
     def _review_plans(self) -> None:
         if not self._keeps:
@@ -207,7 +218,7 @@ class Scheduler:
     def _start(self, line: Line, passes: bool) -> bool:
         """Start the line's first job if it fits now."""
         option, seats = self.find(line)
-        if len(seats) and self._overdue is not None and self._plan_overdue(self._overdue, line):
+        if len(seats) and self._overdue is not None and self._plan_passed(self._overdue, line, passes):
             if not self._queue.admits(line):
                 return False
             option, seats = self.find(line)
@@ -218,17 +229,25 @@ class Scheduler:
         self._take(line, option, seats, passes)
         return True
 
-    def _plan_overdue(self, overdue: Line, passer: Line) -> bool:
+    def _plan_passed(self, overdue: Line, passer: Line, passes: bool) -> bool:
         """Plans only when needed: among equal tasks, whoever is poorest takes the next place instead."""
-        self._overdue = None
-        if overdue is passer or not overdue.is_queued() or len(self.agenda.plans) >= self._depth:
+        self._overdue, leader = None, self._blocked
+        if self._plan_before(overdue, passer):
+            return True
+        return passes and leader is not None and leader is not overdue and self._plan_before(leader, passer)
+
+    def _plan_before(self, line: Line, passer: Line) -> bool:
+        if line is passer or not line.is_queued() or not self._queue.may_hold_back(line, passer):
             return False
-        if not self._queue.may_hold_back(overdue, passer) or len(self.find(overdue)[1]):
+        if not self._is_owed_plan(line) or not self._queue.admits(line):
             return False
-        if not self._catalog.is_possible(overdue) or not self._queue.admits(overdue):
-            return False
-        self._plan(overdue)
+        self._plan(line)
         return True
+
+    def _is_owed_plan(self, line: Line) -> bool:
+        if len(self.agenda.plans) >= self._depth or len(self.find(line)[1]):
+            return False
+        return self._catalog.is_possible(line)
 
     def _preempt(self, line: Line, passes: bool) -> bool:
         if (

@@ -15,6 +15,9 @@ WaitState = Literal["idle", "held", "dependent", "deferred"]
 OWN_SOURCES: Final = ("replay", "queue")
 """Those that Slotwise's own engine schedules."""
 
+AT_ITS_CAP: Final = "at its cap"
+"""As a waiting array's reason: it runs as many tasks as it may, and so stands in no other job's way."""
+
 LAST_INSTANT: Final = 220_000_000_000
 """Near the year 9000, so that dates can still be counted from it."""
 

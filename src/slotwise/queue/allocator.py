@@ -106,7 +106,7 @@ class Allocator:
 
     def wake_time(self) -> int | None:
         """When to schedule again even if nothing happens."""
-        time = min(self.engine.wake_time(), self._next_pass)
+        time = self._next_pass if self._next_pass < FOREVER else self.engine.wake_time()
         return time if time < FOREVER else None
 
     def reshape(self, cluster: Cluster, now: int) -> None:

@@ -2,7 +2,7 @@
 
 from slotwise.model.job import Owner
 from slotwise.model.resources import round_up
-from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob, WaitState
+from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob, WaitState
 from slotwise.queue.allocator import Allocator, Grant, Tenure
 from slotwise.queue.demand import Ask, Demand
 from slotwise.rehearsal.portrait import waiting_jobs
@@ -49,7 +49,7 @@ def _running(label: str, grant: Grant, tenure: Tenure) -> RunningJob:
 
 def _idle(allocator: Allocator, demand: Demand) -> WaitingJob:
     ask, job = demand.ask, demand.job
-    reason = "at its cap" if ask.is_array and allocator.engine.is_at_its_cap(job) else ""
+    reason = AT_ITS_CAP if ask.is_array and allocator.engine.is_at_its_cap(job) else ""
     return WaitingJob(
         str(job.number), ask.owner, ask.submit, demand.line.shapes, demand.wanted, reason=reason
     )

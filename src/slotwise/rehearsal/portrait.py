@@ -22,7 +22,7 @@ def waiting_jobs(engine: Engine, queue: list[Entry], imminent: Iterable[Run], ep
     for run in imminent:
         holds = engine.holds(run.option, run.seats)
         promises.setdefault(run.job.number, []).append((run.start + epoch, run.option.shape, holds))
-    for plan in engine.agenda.plans:
+    for plan in engine.plans():
         start = plan.start + epoch if plan.start < FOREVER else None
         holds = engine.holds(plan.held(), plan.seats)
         promises.setdefault(plan.job.number, []).append((start, plan.option.shape, holds))
@@ -58,9 +58,9 @@ def _by_shares(ledger: Ledger, ranked: list[Entry]) -> list[Entry]:
         gained[owner] += job.line.share
         return owner.used + gained[owner] - job.line.share
 
-    def among_users(entry: Entry) -> tuple[int, int]:
+    def among_users(entry: Entry) -> tuple[int, int, int]:
         user = ledger.holdings[entry[0].line.holding].user
-        return (held(user, entry[0]), user.turn) if user.job_class.preemptible else (0, 0)
+        return (held(user, entry[0]), gained[user], user.turn) if user.job_class.preemptible else (0, 0, 0)
 
     def among_classes(entry: Entry) -> tuple[int, float]:
         each = ledger.holdings[entry[0].line.holding].user.job_class

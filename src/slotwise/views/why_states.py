@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from slotwise.model.snapshot import Snapshot, WaitingJob
+from slotwise.model.snapshot import AT_ITS_CAP, Snapshot, WaitingJob
 from slotwise.views.why_reasons import MOST_NAMED, Reason, moment
 
 _RELEASE: Final = {
@@ -28,7 +28,7 @@ _MEANINGS: Final = (
         False,
         _SEE_LIMITS,
     ),
-    ("JobArrayTaskLimit|at its cap", "Its array already runs as many tasks as it may", False, ""),
+    (f"JobArrayTaskLimit|{AT_ITS_CAP}", "Its array already runs as many tasks as it may", False, ""),
     ("Licenses", "It waits for a licence", False, "See them with: scontrol show licenses"),
     (".*", "The scheduler has its own reason", False, ""),
 )

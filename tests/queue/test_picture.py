@@ -1,0 +1,80 @@
+"""The views give right answers from the queue's own snapshot."""
+
+import slotwise
+from slotwise.model.job import Owner
+from slotwise.queue.allocator import Ask
+from slotwise.queue.picture import picture
+from tests.queue.allocating import NOON, Server, box, ducc_box
+
+
+def taken(server, apart=()):
+    labels = {grant: f"{grant.job}_{n}" for n, grant in enumerate(server.running)}
+    return picture(server.allocator, server.now, Owner("ann"), labels, list(apart))
+
+
+def texts(answer):
+    return [each.text for each in answer.reasons]
+
+
+def test_the_views_see_a_plan_and_the_hole_before_it():
+    server = Server(box(cpus=4, gpus=1))
+    server.submit(cpus=3, limit=600)
+    server.submit(cpus=4, limit=60)
+    server.schedule()
+    snapshot = taken(server)
+    assert [(each.cpus, each.seconds) for each in slotwise.showbf(snapshot).windows] == [(1, 600)]
+    assert slotwise.when(snapshot, time=600).starts_now
+    assert slotwise.when(snapshot, time=601).start == NOON + 660
+    assert (slotwise.why(1, snapshot).start, slotwise.why(1, snapshot).planned) == (NOON + 600, True)
+    assert slotwise.why(0, snapshot).state == "running"
+    ldif = slotwise.glue(snapshot, site="HERE", host="box.example.org").ldif
+    assert "GLUE2ComputingShareRunningJobs: 1\n" in ldif
+    assert "GLUE2ComputingShareWaitingJobs: 1\n" in ldif
+
+
+def test_a_claim_on_the_gpu_leaves_the_cpus_on_offer():
+    server = Server(box(cpus=2, gpus=1))
+    server.submit(2, gpus=1)
+    server.schedule()
+    assert slotwise.when(taken(server), time=600).starts_now
+    assert not slotwise.when(taken(server), time=600, gpus=1).starts_now
+
+
+def test_users_take_turns_in_the_order():
+    server = Server(box(cpus=1))
+    for user in ["ann"] * 3 + ["bob"] * 3:
+        server.submit(user=user)
+    server.schedule()
+    assert [job.id for job in taken(server).waiting] == ["3", "1", "4", "2", "5"]
+
+
+def test_classes_go_by_tier_and_then_by_weight():
+    server = Server(ducc_box(cpus=1))
+    server.submit(job_class="fixed")
+    server.schedule()
+    for name in ["low", "low", "high", "high", "high", "fixed"]:
+        server.submit(job_class=name)
+    server.schedule()
+    snapshot = taken(server)
+    classes = [job.owner.job_class for job in snapshot.waiting]
+    assert (classes[0], sorted(classes[1:3]), classes[3:]) == (
+        "fixed",
+        ["high", "low"],
+        ["high", "high", "low"],
+    )
+    assert not slotwise.when(snapshot, time=60, job_class="reserve").certain
+
+
+def test_why_names_a_cap_a_hold_a_dependency_and_a_refusal():
+    server = Server(box(cpus=4))
+    capped, impossible = server.submit(10, cap=1, limit=60), server.submit(gpus=1)
+    server.schedule()
+    ask = Ask(Owner("ann"), {"cpus": 1}, None, NOON, False)
+    snapshot = taken(server, [(7, ask, 1, "held", ""), (8, ask, 1, "dependent", "afterok:7")])
+    assert texts(slotwise.why(capped, snapshot)) == [
+        "Its array already runs as many tasks as it may: at its cap."
+    ]
+    assert slotwise.why(capped, snapshot).start is None
+    assert slotwise.why(impossible, snapshot).never
+    assert slotwise.why(7, snapshot).reasons[0].fix == "Release it: slotwise release 7"
+    assert texts(slotwise.why(8, snapshot)) == ["It waits for other jobs (afterok:7). Job 7 waits too."]
