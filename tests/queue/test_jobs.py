@@ -183,3 +183,10 @@ def test_high_and_low_settle_at_four_to_one_and_preempted_tasks_finish_later(rig
         each.task for each in rig.attempts(low) if each.outcome == "done" and each.attempt > 1
     }
     assert most_at_once(rig.attempts(low) + rig.attempts(high)) == 10
+
+
+def test_a_setting_adds_to_the_loaded_file_and_a_file_replaces_all(rig):
+    rig.start("[local]\ncpus = 3\nmemory = 100\n")
+    changed = rig.connection.start(requests.Load(settings={"local.cpus": "5"}))
+    assert changed.resources == {"cpus": 5, "memory": 100}
+    assert rig.start("[local]\ncpus = 3\nmemory = 200\n").resources == {"cpus": 3, "memory": 200}

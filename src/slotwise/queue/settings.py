@@ -15,12 +15,17 @@ def stored_config(store: Store, home: Home) -> Config:
 
 
 def load_config(store: Store, home: Home, load: Load) -> Config:
-    """A `Load` that names nothing stands for the last one, or else for slotwise.toml in the home folder."""
-    if load == Load() and (stored := store.fact("config")):
-        load = decode_config(stored).origin
-    elif load == Load() and (usual := home.root / "slotwise.toml").exists():
-        load = Load(str(usual))
+    """A `Load` with no cluster file adds to the last one."""
+    if load.cluster is None:
+        last = _last_load(store, home)
+        load = Load(last.cluster, load.classes or last.classes, last.settings | load.settings)
     config = read_config(load)
     if load != Load():
         store.set_fact("config", encode_config(config))
     return config
+
+
+def _last_load(store: Store, home: Home) -> Load:
+    last = decode_config(stored).origin if (stored := store.fact("config")) else Load()
+    usual = home.root / "slotwise.toml"
+    return Load(str(usual), last.classes, last.settings) if not last.cluster and usual.exists() else last
