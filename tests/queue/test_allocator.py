@@ -98,9 +98,10 @@ def test_conservative_backfill_takes_a_million_tasks():
 
 @pytest.mark.parametrize("order", [("low", "high"), ("high", "low")])
 @pytest.mark.parametrize("node", [{}, {"memory": 4000}, {"memory": 64_000}])
-@pytest.mark.parametrize("cpus", [5, 10])
-def test_duccs_high_and_low_settle_at_four_to_one_within_a_second(cpus, node, order):
-    server, jobs = Server(ducc_box(cpus=cpus, **node)), {}
+@pytest.mark.parametrize(("cpus", "quantum"), [(5, 0), (10, 0), (5, 15_360)])
+def test_duccs_high_and_low_settle_at_four_to_one_within_a_second(cpus, quantum, node, order):
+    cluster = ducc_box(cpus=cpus, **node)
+    server, jobs = Server(replace(cluster, sharing=replace(cluster.sharing, memory_quantum=quantum))), {}
     for name in order:
         jobs[name] = server.submit(1000, job_class=name)
         server.settle()

@@ -150,8 +150,8 @@ def _stays_ahead(left: i64, ours: i64, line: Line) -> bool:
     return left > ours and 2 * left >= ours + line.share
 
 
-def _most_held(holding: Holding) -> int:
-    return -holding.held()
+def _most_held(holding: Holding) -> tuple[int, int]:
+    return -holding.held(), holding.serial
 
 
 def _richest_below(users: list[UserShare], richer: UserShare | None) -> UserShare:

@@ -29,6 +29,7 @@ class Ledger:
         self._singles: Final[dict[tuple[int, str], int]] = {}
         self._vacant: Final[list[int]] = []
         self._turn: i64 = 0
+        self._arrays: i64 = 0
         self._now = now
 
     def enrol(self, line: Line) -> None:
@@ -37,14 +38,16 @@ class Ledger:
         if key not in self._singles:
             user = UserShare(self.classes[number])
             user.job_class.users.append(user)
-            self._singles[key] = self._open(Holding(user, None))
+            user.holdings.append(Holding(user, None, 0))
+            self._singles[key] = self._open(user.holdings[0])
         line.holding, line.tier = self._singles[key], self.classes[number].tier
 
     def set_apart(self, line: Line, tasks: i64) -> None:
         """Give an array's own line a holding, so that it shares with its user's other jobs."""
         user = self.holdings[line.holding].user
         if user.job_class.preemptible:
-            line.holding = self._open(Holding(user, line))
+            self._arrays += 1
+            line.holding = self._open(Holding(user, line, self._arrays))
             self.holdings[line.holding].unfinished = tasks
 
     def advance(self, now: i64) -> None:
@@ -85,6 +88,8 @@ class Ledger:
         line = run.line
         holding = self.holdings[line.holding]
         each = holding.user.job_class
+        if holding.array is not None and not line.held:
+            holding.user.holdings.append(holding)
         self.use(line, 1)
         self.give_turn(holding.user)
         self._hold(each, line, 1.0)
@@ -96,6 +101,8 @@ class Ledger:
         line = run.line
         holding = self.holdings[line.holding]
         self.use(line, -1)
+        if holding.array is not None and not line.held:
+            holding.user.holdings.remove(holding)
         self._hold(holding.user.job_class, line, -1.0)
         if holding.user.job_class.preemptible:
             holding.runs.note_one_over()
@@ -106,9 +113,7 @@ class Ledger:
 
     def close(self, line: Line) -> None:
         """Give up the holding of a line that is done with, if it has its own."""
-        holding = self.holdings[line.holding]
-        if holding.array is line:
-            holding.user.holdings.remove(holding)
+        if self.holdings[line.holding].array is line:
             self._vacant.append(line.holding)
 
     def use(self, line: Line, tasks: i64) -> None:
@@ -128,7 +133,6 @@ class Ledger:
             self.dues.stale = True
 
     def _open(self, holding: Holding) -> int:
-        holding.user.holdings.append(holding)
         if self._vacant:
             self.holdings[self._vacant[-1]] = holding
             return self._vacant.pop()

@@ -83,6 +83,7 @@ class UserShare:
         """When it last started a task or began to wait. Equal users take turns."""
         self.ranking: Final = Ranking()
         self.holdings: Final[list[Holding]] = []
+        """That of its single jobs, and those of its arrays that have runs."""
 
     def precedes(self, other: "UserShare") -> bool:
         return self.used < other.used or (self.used == other.used and self.turn < other.turn)
@@ -91,9 +92,11 @@ class UserShare:
 class Holding:
     """The runs of one array, or of all of a user's single jobs in a class."""
 
-    def __init__(self, user: UserShare, array: Line | None) -> None:
+    def __init__(self, user: UserShare, array: Line | None, serial: i64) -> None:
         self.user: Final = user
         self.array: Final = array
+        self.serial: Final = serial
+        """Higher for arrays that came later."""
         self.runs: Final = Runs()
         self.unfinished: i64 = 0
         """The array's tasks that have still to finish."""
