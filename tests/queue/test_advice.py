@@ -5,6 +5,8 @@ import pytest
 import slotwise
 from slotwise.api.sources import present_scheduler
 from slotwise.errors import InputError
+from tests.glue.reading import dangling_keys, jobs, one, parse
+from tests.testbed.slapd import slapd
 
 QUEUE = ("--from", "queue")
 
@@ -54,11 +56,17 @@ def test_a_saved_snapshot_answers_alike(busy, cli, tmp_path):
     assert slotwise.when(tmp_path / "now.json", cpus=4).start > saved["time"] + 3000
 
 
-def test_glue_counts_the_queues_jobs(busy):
-    values = {name: each.value(name) for each in slotwise.glue("queue").entries for name in each.attributes}
-    assert values["GLUE2ManagerProductName"] == "slotwise"
-    assert values["GLUE2ComputingManagerTotalSlots"] == "4"
-    assert values["GLUE2ComputingShareRunningJobs"] == "2"
+def test_glue_loads_into_a_directory_and_counts_the_jobs(busy, cli, tmp_path):
+    with slapd(tmp_path / "slapd") as directory:
+        directory.add("o=glue", cli("glue", *QUEUE).out)
+        stored = parse(directory.search("o=glue"))
+    assert not dangling_keys(stored)
+    manager = one(stored, "GLUE2ManagerID=")
+    assert (manager["GLUE2ManagerProductName"], manager["GLUE2ComputingManagerTotalSlots"]) == (
+        "slotwise",
+        "4",
+    )
+    assert jobs(one(stored, "GLUE2ShareID="))[0] == 2
 
 
 def test_looking_makes_no_queue(rig, cli):

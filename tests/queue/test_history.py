@@ -16,11 +16,11 @@ UNTIL_TOLD = "T=$SLOTWISE_JOB_ID.${SLOTWISE_TASK_ID:-0}; mkfifo $T.fifo; read li
 WORKLOAD = (
     {"cpus": 3, "limit": 1000},
     {"cpus": 4, "limit": 3000},
+    {"cpus": 3, "limit": 100},
     {"cpus": 1, "limit": 5000},
     {"cpus": 1, "limit": 200},
     {"cpus": 2, "limit": 400, "after": [2]},
     {"cpus": 1, "limit": 2000, "tasks": 3, "max_running": 2},
-    {"cpus": 3, "limit": 100},
     {"cpus": 1},
 )
 TASKS = 10
