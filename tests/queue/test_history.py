@@ -91,7 +91,9 @@ def test_each_kind_of_job_has_its_row(rig):
     ]
     assert jobs.select("memory_mb", "resource:licences", "account").row(0) == (100, 1, "lab")
     assert jobs["earliest_start"].is_not_null().to_list() == [True, False, False, False]
-    assert slotwise.stats("queue").jobs["cpus"].to_list() == [1, 1, 1, 4]
+    for result, whole in [(slotwise.stats("queue"), 4), (slotwise.replay("queue", procs=3), 3)]:
+        assert result.jobs["cpus"].to_list() == [1, 1, 1, whole]
+    assert slotwise.replay("queue").jobs["cpus"].to_list() == [1, 1, 1, 4]
     assert in_order_of_real_starts(slotwise.replay("queue").jobs, jobs).is_sorted()
 
 

@@ -67,6 +67,9 @@ class Stage:
         if not cluster.total(CPUS):
             raise InputError("the cluster has no cpus available")
         jobs, tick = with_milliseconds(history.jobs)
+        reserves = bool(history.cluster) and "exclusive" in jobs and len(cluster.nodes) == 1
+        if reserves and cluster.is_pool:
+            jobs = _holding_all(jobs, cluster)
         jobs, self.oversized = _prepare(jobs, cluster, tick)
         jobs, self.notices = _in_classes(jobs, cluster)
         if order is not None:
@@ -75,6 +78,8 @@ class Stage:
                 cluster = replace(cluster, policy=replace(cluster.policy, order="fifo"))
         steering, self.no_effect = split_columns(jobs, cluster)
         self.jobs, self.rows = jobs_and_rows(jobs, steering, history.source)
+        if reserves:
+            self.rows = _holding_all(self.rows, cluster)
         self.reader = AskReader(steering, cluster)
 
         now = round_up(jobs[in_ticks("submit", tick)][0] if len(jobs) else 0, cluster.policy.cycle * tick)
@@ -162,6 +167,12 @@ def _in_classes(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, tup
     names = ", ".join(unknown.unique(maintain_order=True).head(5))
     notice = f"Jobs in undefined classes ({names}) run in the default one, {default}: {len(unknown):,}."
     return jobs.with_columns(resolved.alias("class")), (notice,) if len(unknown) else ()
+
+
+def _holding_all(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
+    """A reservation in the queue holds every cpu of its machine, whatever size that has in the replay."""
+    cpus = pl.when("exclusive").then(cluster.total(CPUS)).otherwise("cpus")
+    return jobs.with_columns(cpus=cpus).drop("allocated_cpus", strict=False)
 
 
 def _gate(jobs: pl.DataFrame, tick: int) -> "Gate | None":
