@@ -8,6 +8,7 @@ from typing import Final, Literal
 import polars as pl
 
 from slotwise.model.cluster import Cluster
+from slotwise.model.resources import LARGEST_AMOUNT
 
 Purpose = Literal["replay", "stats", "convert"]
 """Why a history is read. Formats differ by it in which records are usable, and in what has no effect."""
@@ -116,6 +117,31 @@ def whole_seconds(name: str) -> pl.Expr:
     """A column from its namesake in milliseconds. A run is the nearest second, but at least 1."""
     exact = pl.col(f"{name}_ms")
     return (((exact + MS // 2) // MS).clip(1) if name == "run" else exact // MS).alias(name)
+
+
+def with_milliseconds(jobs: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """The jobs with every `_ms` column filled, or with none; and the ticks in a second.
+
+    The engine counts whole seconds, in a replay as in the queue. A finer clock only keeps the events
+    within a second in their order, and keeps short tasks short.
+    """
+    times = [time for name in MILLISECONDS if (time := name.removesuffix("_ms")) in jobs]
+    is_fine = "submit_ms" in jobs and "run_ms" in jobs and "alternatives" not in jobs
+    if not is_fine or jobs.select((pl.max_horizontal(times) > LARGEST_AMOUNT).any()).item():
+        return jobs.drop(MILLISECONDS, strict=False), 1
+    return jobs.with_columns(_in_milliseconds(jobs, name).alias(f"{name}_ms") for name in times), MS
+
+
+def in_ticks(name: str, tick: int) -> str:
+    """The column that has a time on the replay's clock."""
+    return name if tick == 1 else f"{name}_ms"
+
+
+def _in_milliseconds(jobs: pl.DataFrame, name: str) -> pl.Expr:
+    """Where the two disagree, someone has edited the seconds, and they count."""
+    if f"{name}_ms" not in jobs:
+        return pl.col(name) * MS
+    return pl.when(whole_seconds(name) == pl.col(name)).then(f"{name}_ms").otherwise(pl.col(name) * MS)
 
 
 def join_chunks(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from slotwise.engine.jobs import Job, Run
-from slotwise.formats.history import History
+from slotwise.formats.history import History, in_ticks
 from slotwise.garbage import no_garbage_collection
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, round_up
@@ -18,7 +18,6 @@ from slotwise.rehearsal.native.loop import NEVER
 from slotwise.rehearsal.portrait import waiting_jobs
 from slotwise.rehearsal.schedule import Stage
 from slotwise.rehearsal.tasks import numbers_by_row
-from slotwise.rehearsal.ticks import in_ticks
 
 Row = dict[str, Any]
 

@@ -4,10 +4,9 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.history import History, Skipped
+from slotwise.formats.history import History, Skipped, with_milliseconds
 from slotwise.rehearsal.statistics import with_columns_or_null
 from slotwise.rehearsal.tasks import task_rows
-from slotwise.rehearsal.ticks import with_milliseconds
 
 NO_START: Final = "no start time"
 

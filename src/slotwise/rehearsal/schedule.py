@@ -12,7 +12,7 @@ from slotwise.engine.calendar import Clock
 from slotwise.engine.engine import Engine
 from slotwise.engine.refusal import Refusal
 from slotwise.errors import InputError
-from slotwise.formats.history import History, Skipped
+from slotwise.formats.history import History, Skipped, in_ticks, with_milliseconds
 from slotwise.garbage import no_garbage_collection
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, round_up
@@ -24,7 +24,6 @@ from slotwise.rehearsal.native.layout import Layouts
 from slotwise.rehearsal.native.loop import NEVER, Loop
 from slotwise.rehearsal.order import JobRow, Order, ranks
 from slotwise.rehearsal.tasks import jobs_and_rows
-from slotwise.rehearsal.ticks import in_ticks, with_milliseconds
 
 if TYPE_CHECKING:
     from slotwise.rehearsal.native.gate import Gate

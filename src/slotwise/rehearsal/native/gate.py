@@ -45,11 +45,15 @@ class Gate:
             self._followers.setdefault(edges[at], []).append(follower)
             self._groups_awaited[follower] = self._groups_awaited.get(follower, 0) + 1
 
-    def keeps(self, job: Arrival, now: i64) -> bool:
-        if self._groups_awaited.get(job.number, 0):
-            self.dependent[job.number] = job
-        elif job.earliest > now:
-            self._timed.push(job.earliest, job.number, job)
+    def keeps(
+        self, number: i64, line: Line, rank: i64, tasks: i64, earliest: i64, cap: i64, now: i64
+    ) -> bool:
+        """Takes a job that has just been submitted, if it has to wait."""
+        job = Arrival(number, line, rank, tasks, earliest, cap)
+        if self._groups_awaited.get(number, 0):
+            self.dependent[number] = job
+        elif earliest > now:
+            self._timed.push(earliest, number, job)
         else:
             return False
         return True

@@ -4,7 +4,7 @@ There is a row for each job or array task, in submit order. A job's number is it
 Times are in ticks, which are seconds unless the history is more exact. The engine is told whole seconds.
 """
 
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
@@ -17,7 +17,9 @@ from slotwise.engine.request import SEAT
 from slotwise.errors import InputError
 from slotwise.model.resources import CPUS, FOREVER, round_up
 from slotwise.rehearsal.native.asks import Asks
-from slotwise.rehearsal.native.gate import Arrival, Gate
+
+if TYPE_CHECKING:
+    from slotwise.rehearsal.native.gate import Gate
 
 NEVER: Final = -1
 """The start of a row that could not run."""
@@ -32,7 +34,7 @@ class Loop:
         speeds: list[float],
         hosts: bool,
         tick: i64,
-        gate: Gate | None,
+        gate: "Gate | None",
     ) -> None:
         """`speeds`, if given, is how much faster than recorded each node runs a job.
 
@@ -87,7 +89,7 @@ class Loop:
             most = cap[job] if len(cap) else i64(0)
             if gate is None:
                 engine.submit(self._row, line, own_rank, tasks, eligible, most)
-            elif not gate.keeps(Arrival(self._row, line, own_rank, tasks, eligible, most), self._now):
+            elif not gate.keeps(self._row, line, own_rank, tasks, eligible, most, self._now):
                 engine.submit(self._row, line, own_rank, tasks, eligible // self.tick, most)
             self._row += tasks
 
