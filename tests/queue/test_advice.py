@@ -39,6 +39,18 @@ def test_when_needs_no_time_and_advises_submit(busy, cli):
     assert "sbatch" not in page
 
 
+def test_when_gives_a_job_the_queues_defaults(busy, monkeypatch):
+    monkeypatch.setattr("slotwise.api.queue_snapshot.job_defaults", lambda: (600, 1 << 30))
+    assert slotwise.when("queue").never
+    assert slotwise.when("queue", memory="1M").starts_now
+
+
+def test_when_refuses_a_class_that_submit_would(rig):
+    rig.start('[classes.only]\npolicy = "fair-share"')
+    with pytest.raises(InputError, match="no class other; choose from only"):
+        slotwise.when("queue", job_class="other")
+
+
 def test_why_knows_each_kind_of_wait(busy, cli):
     def why(job):
         return cli("why", job, *QUEUE, "--json").json

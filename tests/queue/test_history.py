@@ -118,6 +118,8 @@ def test_a_change_is_rehearsed_on_the_queues_own_cluster(rig, cli, tmp_path):
     assert [each.most for each in refined.policy.limits] == [{"jobs": 3, "cpus": 2}]
     renamed = slotwise.replay("queue", policy="easy").cluster
     assert (renamed.policy.order, renamed.policy.limits) == ("fifo", own.policy.limits)
+    (grown,) = slotwise.replay("queue", settings={"local.cpus": 8}).cluster.nodes
+    assert grown.resources == {"cpus": 8, "memory": 8192, "licences": 2}
     assert refined.sharing == renamed.sharing == own.sharing
 
     replaced = cli("replay", "--from", "queue", "--cluster", tmp_path / "new.toml", "--json").json

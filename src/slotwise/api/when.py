@@ -58,7 +58,7 @@ def when(
         for p in sorted(_names(partition or "")) or [""]
     ]
     owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
-    _check_names(taken, hosts, partition)
+    _check_names(taken, hosts, partition, job_class)
     notices = [*taken.notices, *_left_out(taken, per_node, _names(features))]
     if taken.source == "slurm" and isinstance(time, str) and time.strip().isdecimal():
         notices.append(
@@ -99,11 +99,16 @@ def _owner(taken: Snapshot, **given: Any) -> Owner:
     return owner
 
 
-def _check_names(taken: Snapshot, hosts: frozenset[str], partition: str | None) -> None:
+def _check_names(
+    taken: Snapshot, hosts: frozenset[str], partition: str | None, job_class: str | None
+) -> None:
     if unknown := hosts and hosts - {node.name for node in taken.cluster.nodes}:
         raise InputError(f"--nodelist: the cluster has no node {min(unknown)}")
     if partition and not taken.cluster.partitions:
         raise InputError("--partition: the cluster has no partitions")
+    classes = [each.name for each in taken.cluster.sharing.classes]
+    if taken.source == "queue" and job_class and classes and job_class not in classes:
+        raise InputError(f"--class: the queue has no class {job_class}; choose from {', '.join(classes)}")
 
 
 def _left_out(taken: Snapshot, per_node: dict[str, int], features: frozenset[str]) -> list[str]:

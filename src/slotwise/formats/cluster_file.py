@@ -126,10 +126,13 @@ class ClusterFile:
         return self.config.place_reservations(cluster, placed) if self.config else cluster
 
     def _apply_defaults(self, is_for_queue: bool, base: Cluster | None) -> None:
+        """`base` is what overrides change when there is no file."""
         settings = self._settings
         preset = base.policy if base else PRESETS["share" if is_for_queue else "easy"]
         self.policy = make_policy(settings.policy, settings.priority, settings.limits, preset)
         is_on_local_time = is_for_queue and settings.reservations
+        if self.local and base and base.nodes:
+            self.local = self.local.over(base.nodes[0])
         self.timezone = settings.timezone or (local_zone() if is_on_local_time else None)
 
     def _find_resource_trace(self) -> Path | None:

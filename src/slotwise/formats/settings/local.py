@@ -10,6 +10,8 @@ from slotwise.formats.quantities import DAY, parse_duration
 from slotwise.formats.settings.decoding import stated
 from slotwise.formats.settings.nodes import NodeGroup
 from slotwise.formats.settings.values import Amount, Duration, Names, Size
+from slotwise.model.cluster import Node
+from slotwise.model.resources import CPUS, GPUS, SIZES
 
 LOCAL: Final = "local"
 """Also the name of the group, by which partitions, reservations and pools may refer to the node."""
@@ -21,8 +23,8 @@ class LocalTable(msgspec.Struct, frozen=True):
     cpus: Amount | None = None
     memory: Size | None = None
     gpus: Annotated[Devices, parse_devices] | None = None
-    disk: Size = 0
-    swap: Size = 0
+    disk: Size | None = None
+    swap: Size | None = None
     resources: dict[str, Annotated[Devices, parse_devices]] = {}
     file_systems: dict[str, Size] = {}
     slots: dict[str, Annotated[object, lambda table: table]] = {}
@@ -33,6 +35,13 @@ class LocalTable(msgspec.Struct, frozen=True):
     def on(self, host: Host) -> NodeGroup:
         keys = stated(self) | {"gpus": self._gpus(host.gpus)}
         return msgspec.structs.replace(NodeGroup(host.cpus, names=host.name, memory=host.memory), **keys)
+
+    def over(self, node: Node) -> "LocalTable":
+        """With a node's amounts for those that it leaves out."""
+        custom = dict(node.resources)
+        standard = {name: custom.pop(name, 0) for name in (CPUS, GPUS, *SIZES)}
+        left_out = {name: amount for name, amount in standard.items() if getattr(self, name) is None}
+        return msgspec.structs.replace(self, resources=custom | self.resources, **left_out)
 
     def _gpus(self, detected: tuple[str, ...]) -> Devices:
         if self.gpus is None:

@@ -7,10 +7,11 @@ from typing import Any
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.quantities import parse_duration
+from slotwise.formats.resource_names import resource_name
 from slotwise.formats.zones import parse_zone
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import PRESETS
-from slotwise.model.resources import CPUS
+from slotwise.model.resources import CPUS, LARGEST_AMOUNT
 
 
 def facts_of(history: History) -> dict[str, str]:
@@ -39,8 +40,8 @@ def parse_facts(facts: Mapping[str, str], source: str) -> dict[str, Any]:
 
 def _queue_on(text: str) -> Cluster:
     """From `cpus=8 memory=16000`."""
-    amount = r"([^=]+)=([0-9]{1,12})\b"
-    resources = {name.strip().lower(): int(count) for name, count in re.findall(amount, text)}
-    if re.sub(amount, "", text).strip() or not resources.get(CPUS):
+    pairs = (each.rpartition("=") for each in re.split(r"(?<=[0-9])\s+", text.strip()))
+    resources = {resource_name(name): int(count) for name, _, count in pairs}
+    if not resources.get(CPUS) or not all(0 <= count <= LARGEST_AMOUNT for count in resources.values()):
         raise ValueError(text)
     return Cluster((Node("local", resources),), policy=PRESETS["share"])
