@@ -39,9 +39,10 @@ def test_when_needs_no_time_and_advises_submit(busy, cli):
     assert "sbatch" not in page
 
 
-def test_when_gives_a_job_the_queues_defaults(busy, monkeypatch):
-    monkeypatch.setattr("slotwise.api.queue_snapshot.job_defaults", lambda: (600, 1 << 30))
-    assert slotwise.when("queue").never
+def test_when_gives_a_job_the_queues_defaults(rig):
+    rig.start('[local]\ncpus = 2\nmemory = "4G"\n[queue]\ndefault_memory = "3G"')
+    rig.wait(rig.submit("sleep 100"), started=True)
+    assert not slotwise.when("queue").starts_now
     assert slotwise.when("queue", memory="1M").starts_now
 
 

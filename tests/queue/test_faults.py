@@ -14,7 +14,7 @@ import pytest
 from slotwise import UnreachableError
 from slotwise.queue import requests
 from slotwise.queue.client import Connection
-from slotwise.queue.store import repair
+from slotwise.queue.server.store import repair
 from tests.queue.rig import is_alive, kill, until
 
 QUICK = '[local]\ncpus = 2\n[queue]\ngrace = "1s"\n'

@@ -33,7 +33,10 @@ def test_each_job_runs_as_its_submitter_whatever_it_claims(sandbox, shared):
     hers, his = alice.submit(script), bob.submit(script, env={"LOGNAME": "alice"})
     assert (alice("wait").returncode, bob("wait", check=False).returncode) == (0, 1)
     assert (alice("logs", hers).stdout, bob("logs", his).stdout) == ("alice\nalice\nhers\n", "bob\nbob\n")
-    assert [(sandbox.folder / "home" / user / "made").stat().st_uid for user in ("alice", "bob")] == [2001, 2002]
+    assert [(sandbox.folder / "home" / user / "made").stat().st_uid for user in ("alice", "bob")] == [
+        2001,
+        2002,
+    ]
     assert [job["user"] for job in bob.json("status")["jobs"]] == ["alice", "bob"]
 
 
@@ -48,7 +51,11 @@ def test_only_the_owner_and_root_see_into_a_job_or_change_it(sandbox, shared):
     for verb in ("stop", "reload"):
         assert "only root" in bob("server", verb, check=False).stderr
     bob("cancel", "--all")
-    seen = bob("status", job, "--json").stdout + bob("history").stdout + bob("why", job, "--from", "queue").stdout
+    seen = (
+        bob("status", job, "--json").stdout
+        + bob("history").stdout
+        + bob("why", job, "--from", "queue").stdout
+    )
     assert "password" not in seen
     files = sandbox.run("find", "/srv/queue", "-type", "f").stdout.split()
     assert not sandbox.run("cat", *files, user="bob", check=False).stdout
@@ -78,7 +85,10 @@ def test_a_private_queue_admits_nobody_else_and_listens_on_no_port(sandbox):
     alice.submit(GATED)
     assert bob("submit", "--", "true", check=False).returncode == 3
     assert len(alice.states()) == 1
-    assert "only root" in Slotwise(sandbox, "/srv/home/bob", "bob")("server", "start", "--shared", check=False).stderr
+    assert (
+        "only root"
+        in Slotwise(sandbox, "/srv/home/bob", "bob")("server", "start", "--shared", check=False).stderr
+    )
     assert not sandbox.run("ss", "--no-header", "--all", "--tcp", "--udp").stdout
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slotwise.queue.progress import CANCELLED, SEATED, WAITING, Progress
+from slotwise.queue.server.progress import CANCELLED, SEATED, WAITING, Progress
 from slotwise.queue.task_ids import TaskIds, as_range, count, includes
 
 

@@ -40,7 +40,7 @@ class ServerControl:
         shared: bool = False,
     ) -> None:
         """Be the server, until it is stopped."""
-        from slotwise.queue.server import serve
+        from slotwise.queue.server.turns import serve
 
         serve(self._link.home, _load(cluster, classes, settings), shared)
 
@@ -56,7 +56,7 @@ class ServerControl:
 
     def repair(self) -> Path | None:
         """Stop the server, and restore a damaged store. Says where that is kept, or None if it is whole."""
-        from slotwise.queue.store import repair
+        from slotwise.queue.server.store import repair
 
         self.stop()
         return repair(self._link.home)

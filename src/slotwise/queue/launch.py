@@ -18,7 +18,7 @@ def launch_server(home: Home, lock: int, load: Load | None) -> None:
     try:
         with open(home.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
             ended = subprocess.run(
-                [sys.executable, "-P", "-m", "slotwise.queue.daemon", home.root, str(lock)],
+                [sys.executable, "-P", "-m", "slotwise.queue.server", home.root, str(lock)],
                 input=msgpack.encode(load),
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Final
 
 from slotwise.queue.messages import Ended, Outcome
-from slotwise.queue.progress import CANCELLED, DONE, FAILED, WAITING
-from slotwise.queue.records import FAULTS
 from slotwise.queue.requests import Spec
+from slotwise.queue.server.progress import CANCELLED, DONE, FAILED, WAITING
+from slotwise.queue.server.records import FAULTS
 
 MOST_LOSSES: Final = 5
 """A task whose runner dies under it this often may be the cause."""

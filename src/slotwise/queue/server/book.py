@@ -8,11 +8,11 @@ from typing import Final
 
 from slotwise.errors import InputError
 from slotwise.queue.allocator import Allocator
-from slotwise.queue.archive import Archive
-from slotwise.queue.entry import Entry, state_of
-from slotwise.queue.progress import CANCELLED, FAILED, WAITING
-from slotwise.queue.records import JobRecord
 from slotwise.queue.requests import Span
+from slotwise.queue.server.archive import Archive
+from slotwise.queue.server.entry import Entry, state_of
+from slotwise.queue.server.progress import CANCELLED, FAILED, WAITING
+from slotwise.queue.server.records import JobRecord
 
 
 class Book:

@@ -13,22 +13,22 @@ from slotwise import __version__
 from slotwise.errors import InputError
 from slotwise.model.snapshot import WaitState
 from slotwise.queue import requests
-from slotwise.queue.accounts import owner_of
-from slotwise.queue.admission import Admission
 from slotwise.queue.allocator import Allocator, Ask
-from slotwise.queue.archive import Archive
-from slotwise.queue.book import Book
 from slotwise.queue.config import Config
-from slotwise.queue.dispatch import Dispatcher
 from slotwise.queue.home import Home
-from slotwise.queue.listings import Listings
 from slotwise.queue.outputs import job_folder
-from slotwise.queue.progress import WAITING
-from slotwise.queue.records import JobRecord
 from slotwise.queue.requests import Change, Changed, Listing, Load, Server, Span, Target, Wait
 from slotwise.queue.runner.leftovers import boot_id
-from slotwise.queue.settings import load_config
-from slotwise.queue.store import Store
+from slotwise.queue.server.accounts import owner_of
+from slotwise.queue.server.admission import Admission
+from slotwise.queue.server.archive import Archive
+from slotwise.queue.server.book import Book
+from slotwise.queue.server.dispatch import Dispatcher
+from slotwise.queue.server.listings import Listings
+from slotwise.queue.server.progress import WAITING
+from slotwise.queue.server.records import JobRecord
+from slotwise.queue.server.settings import load_config
+from slotwise.queue.server.store import Store
 
 USAGE_INTERVAL: Final = 60.0
 """Past usage is saved with the next change after so many seconds."""
@@ -163,6 +163,8 @@ class Desk:
             waiting=sum(entry.progress.counts[WAITING] for entry in self.book.open.values()),
             running=len(self.dispatcher.grants),
             runners=[runner.pid for runner in runners if runner.pid and runner.is_linked],
+            default_time=config.default_time,
+            default_memory=config.default_memory,
             notices=[*config.notices, *self._notices()],
         )
 

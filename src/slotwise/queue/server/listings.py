@@ -7,12 +7,7 @@ from typing import Final
 from msgspec import structs
 
 from slotwise.errors import InputError
-from slotwise.queue.book import Book
-from slotwise.queue.dispatch import Dispatcher
-from slotwise.queue.entry import Entry, shown
 from slotwise.queue.home import Home
-from slotwise.queue.progress import DONE, FAILED
-from slotwise.queue.records import JobRecord
 from slotwise.queue.requests import (
     Attempts,
     HistoryJob,
@@ -24,8 +19,14 @@ from slotwise.queue.requests import (
     Status,
     Target,
 )
+from slotwise.queue.server.accounts import owner_of
+from slotwise.queue.server.book import Book
+from slotwise.queue.server.dispatch import Dispatcher
+from slotwise.queue.server.entry import Entry, shown
+from slotwise.queue.server.progress import DONE, FAILED
+from slotwise.queue.server.records import JobRecord
+from slotwise.queue.server.validation import check_spans
 from slotwise.queue.task_ids import includes, spell
-from slotwise.queue.validation import check_spans
 
 PAGE: Final = 20_000
 """Rows in one answer, which keeps the server from the runners for a few hundredths of a second."""
@@ -106,4 +107,4 @@ class Listings:
 
 def _for_history(job: JobRecord) -> HistoryJob:
     spec = structs.replace(job.spec, command=[], directory=b"/", file=b"")
-    return HistoryJob(job.id, job.user, job.submit, job.eligible, spec)
+    return HistoryJob(job.id, job.user, job.submit, job.eligible, spec, owner_of(job.uid).group)

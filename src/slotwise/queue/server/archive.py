@@ -8,10 +8,10 @@ from typing import Any, Final
 from msgspec import json, msgpack, structs
 
 from slotwise.queue.messages import Outcome
-from slotwise.queue.progress import Progress
-from slotwise.queue.records import JobRecord, RunnerRecord, SeatRecord
 from slotwise.queue.requests import LINES_PER_CHUNK, Attempt, ListAttempts, Spec
-from slotwise.queue.store import Row, Store
+from slotwise.queue.server.progress import Progress
+from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord
+from slotwise.queue.server.store import Row, Store
 from slotwise.queue.task_ids import count
 
 _COLUMNS: Final = JobRecord.__struct_fields__[:-1]

@@ -8,17 +8,17 @@ from typing import Final
 
 from slotwise.model.resources import GPUS
 from slotwise.queue.allocator import Allocator, Ask, Grant
-from slotwise.queue.book import Book
 from slotwise.queue.config import Config
-from slotwise.queue.entry import Entry
 from slotwise.queue.messages import Began, Ended, Hello, Orders, Reports, Start, Stop
-from slotwise.queue.programs import program_for
-from slotwise.queue.progress import CANCELLED, FAILED, WAITING
-from slotwise.queue.records import RunnerRecord, SeatRecord
 from slotwise.queue.requests import Span
-from slotwise.queue.store import Row
+from slotwise.queue.server.book import Book
+from slotwise.queue.server.entry import Entry
+from slotwise.queue.server.programs import program_for
+from slotwise.queue.server.progress import CANCELLED, FAILED, WAITING
+from slotwise.queue.server.records import RunnerRecord, SeatRecord
+from slotwise.queue.server.store import Row
+from slotwise.queue.server.verdicts import failure, next_state
 from slotwise.queue.task_ids import includes
-from slotwise.queue.verdicts import failure, next_state
 
 WINDOW: Final = 0.1
 """Seconds for which a seat starts tasks without a new decision. No job waits longer for its turn."""

@@ -18,14 +18,14 @@ from typing import Final
 
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.config import Config
-from slotwise.queue.crew import Crew
-from slotwise.queue.desk import Desk
 from slotwise.queue.home import Home
-from slotwise.queue.loop import Handler, Loop
-from slotwise.queue.reception import Question, Reception
 from slotwise.queue.requests import Failure, Load, Wait
-from slotwise.queue.settings import load_config, stored_config
-from slotwise.queue.store import Store
+from slotwise.queue.server.crew import Crew
+from slotwise.queue.server.desk import Desk
+from slotwise.queue.server.loop import Handler, Loop
+from slotwise.queue.server.reception import Question, Reception
+from slotwise.queue.server.settings import load_config, stored_config
+from slotwise.queue.server.store import Store
 
 PAUSE: Final = 1.0
 """Seconds between tries to go on after a failed turn."""

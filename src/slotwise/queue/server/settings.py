@@ -6,7 +6,7 @@ A file is stored as it was resolved, so a restart never loads an edit unasked, o
 from slotwise.queue.config import Config, decode_config, encode_config, read_config
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Load
-from slotwise.queue.store import Store
+from slotwise.queue.server.store import Store
 
 
 def stored_config(store: Store, home: Home) -> Config:

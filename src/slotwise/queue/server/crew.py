@@ -10,13 +10,13 @@ from typing import Final
 from msgspec import DecodeError, msgpack
 
 from slotwise.queue import wire
-from slotwise.queue.dispatch import Dispatcher, Runner
 from slotwise.queue.home import Home
-from slotwise.queue.loop import Loop
 from slotwise.queue.messages import Hello, Reports
 from slotwise.queue.runner.last_words import last_words
 from slotwise.queue.runner.launch import launch, socket_path
 from slotwise.queue.runner.leftovers import end_leftovers
+from slotwise.queue.server.dispatch import Dispatcher, Runner
+from slotwise.queue.server.loop import Loop
 
 IDLE_TIME: Final = 60.0
 """A runner with nothing to do is let go, so the next one has today's code and its user's present groups."""

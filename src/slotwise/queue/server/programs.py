@@ -5,7 +5,7 @@ from typing import Final
 
 from slotwise.model.resources import GPUS
 from slotwise.queue.messages import Program
-from slotwise.queue.records import JobRecord, SeatRecord
+from slotwise.queue.server.records import JobRecord, SeatRecord
 
 THREAD_VARIABLES: Final = (
     b"OMP_NUM_THREADS",

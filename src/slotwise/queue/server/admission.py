@@ -7,17 +7,17 @@ from typing import Final
 from msgspec import msgpack, structs
 
 from slotwise.errors import InputError
-from slotwise.queue.accounts import owner_of
-from slotwise.queue.archive import digest
-from slotwise.queue.book import Book
 from slotwise.queue.config import class_for
-from slotwise.queue.dispatch import Dispatcher
-from slotwise.queue.entry import Entry, ask_of, default_name, state_of
-from slotwise.queue.progress import DONE, Progress
-from slotwise.queue.records import JobRecord
 from slotwise.queue.requests import Spec, Submit, Submitted
+from slotwise.queue.server.accounts import owner_of
+from slotwise.queue.server.archive import digest
+from slotwise.queue.server.book import Book
+from slotwise.queue.server.dispatch import Dispatcher
+from slotwise.queue.server.entry import Entry, ask_of, default_name, state_of
+from slotwise.queue.server.progress import DONE, Progress
+from slotwise.queue.server.records import JobRecord
+from slotwise.queue.server.validation import check_submit
 from slotwise.queue.task_ids import count
-from slotwise.queue.validation import check_submit
 
 MOST_OPEN_JOBS: Final = 1_000_000
 

@@ -12,7 +12,7 @@ from msgspec import msgpack
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Failure, Load
-from slotwise.queue.server import Server
+from slotwise.queue.server.turns import Server
 
 
 def main(root: str, lock: str) -> None:

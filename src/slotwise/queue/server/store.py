@@ -15,7 +15,7 @@ from typing import Any, Final
 
 from slotwise.errors import UnreachableError
 from slotwise.queue.home import Home
-from slotwise.queue.schema import MIGRATIONS, VERSION
+from slotwise.queue.server.schema import MIGRATIONS, VERSION
 
 Row = Sequence[Any]
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Final
 
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.queue.accounts import owner_of
 from slotwise.queue.allocator import Ask
-from slotwise.queue.progress import CANCELLED, DONE, FAILED, SEATED, WAITING, Progress
-from slotwise.queue.records import JobRecord, SeatRecord
 from slotwise.queue.requests import Job, JobState
+from slotwise.queue.server.accounts import owner_of
+from slotwise.queue.server.progress import CANCELLED, DONE, FAILED, SEATED, WAITING, Progress
+from slotwise.queue.server.records import JobRecord, SeatRecord
 from slotwise.queue.task_ids import TaskIds, count, spell
 
 _NONE: Final[frozenset[int]] = frozenset()

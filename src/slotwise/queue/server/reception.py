@@ -11,8 +11,8 @@ from msgspec import DecodeError, Raw, msgpack
 from slotwise import __version__
 from slotwise.queue import wire
 from slotwise.queue.home import Home
-from slotwise.queue.loop import Loop
 from slotwise.queue.requests import LARGEST_REQUEST, AnyRequest, Describe, Failure, Shutdown, Wait
+from slotwise.queue.server.loop import Loop
 
 MOST_CONNECTIONS: Final = 4000
 """Of one user."""

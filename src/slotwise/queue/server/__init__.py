@@ -1,0 +1,1 @@
+"""The server: keeps the jobs, decides, and tells the runners. Start with `turns.py`."""
