@@ -10,13 +10,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from bench.measure import SLOTWISE, in_namespaces, report, run, time_calls, time_commands
 
 TASKS, PEER_TASKS = 20_000, 4_000
-"""Slotwise's time includes its start, and the peers' does not."""
+"""Each is timed from the first submission to the last end, with its server running."""
 NO_OP = "/bin/true"
 
 HYPERQUEUE = f"""
@@ -75,26 +76,31 @@ def _throughput():
             at_least=2,
         )
     report("slotwise run against xargs, which keeps no record", rates["slotwise run"] / rates["xargs"], "x")
+    if "task-spooler" in rates:
+        drained = _task_spooler(is_queued_first=True)
+        what = "slotwise run against task-spooler with its submissions not timed"
+        report(what, rates["slotwise run"] / drained, "x", f"{drained:,.0f} tasks/s")
 
 
 def _array():
     return TASKS / run([SLOTWISE, "submit", "--array", f"1-{TASKS}", "--wait", "--", NO_OP]).seconds
 
 
-def _task_spooler():
-    """The tasks are queued behind two that block, so submitting them is not timed. It holds about 900."""
+def _task_spooler(is_queued_first=False):
+    """It keeps no output. It holds about 900 tasks, so they go in several lots."""
     tasks, seconds = 800, 0.0
     with tempfile.TemporaryDirectory() as folder:
         variables = os.environ | {"TS_SOCKET": f"{folder}/socket", "TMPDIR": folder, "TS_SLOTS": "2"}
+        submit = f"for _ in $(seq {tasks}); do tsp -n {NO_OP}; done"
+        os.mkfifo(gate := Path(folder, "gate"))
 
         def tsp(script):
             subprocess.run(["sh", "-c", script], env=variables, stdout=subprocess.DEVNULL, check=True)
 
         for _ in range(PEER_TASKS // tasks):
-            os.mkfifo(gate := Path(folder, "gate"))
-            tsp(f"tsp -C; tsp -n -N 2 cat {gate}; for _ in $(seq {tasks}); do tsp -n {NO_OP}; done")
-            seconds += time_calls(lambda gate=gate: tsp(f": > {gate}; tsp -w"), rounds=1)[0]
-            gate.unlink()
+            tsp(f"tsp -C; tsp -n -N 2 cat {gate}; {submit}" if is_queued_first else "tsp -C")
+            timed = f": > {gate}" if is_queued_first else submit
+            seconds += time_calls(partial(tsp, f"{timed}; tsp -w"), rounds=1)[0]
         tsp("tsp -K")
     return PEER_TASKS / seconds
 
