@@ -30,6 +30,9 @@ class Home:
         self.socket: Final = self.folder / "server.sock"
         self.log: Final = self.folder / "server.log"
         self.runners: Final = self.folder / "runners"
+        self.pilots: Final = self.folder / "pilots"
+        """The factory's own."""
+        self.pilot_socket: Final = self.folder / "pilots.sock"
 
     @classmethod
     def find(cls, folder: str | os.PathLike[str] | None = None) -> "Home":

@@ -64,6 +64,10 @@ class Orders(Struct, frozen=True):
     heard: int
     """Reports up to this number are on disk."""
     orders: list[Start | Stop] = []
+    clock: float | None = None
+    """To a pilot: the last one that the server has had from it. Its lease runs from then."""
+    retire: bool = False
+    """To a pilot: the server has forgotten it. It kills what it still runs, and exits."""
 
 
 class Began(Struct, frozen=True, tag=True, array_like=True, gc=False):
@@ -99,13 +103,27 @@ class Returned(Struct, frozen=True, tag=True, array_like=True, gc=False):
     tasks: list[int]
 
 
-Report = Began | Ended | Returned
+class Printed(Struct, frozen=True, tag=True, array_like=True, gc=False):
+    """From a pilot, whose output goes home. It comes before the task's `Ended`."""
+
+    seat: int
+    task: int
+    stream: Literal["out", "err"]
+    offset: int
+    data: bytes
+
+
+Report = Began | Ended | Returned | Printed
 
 
 class Reports(Struct, frozen=True, tag=True):
     first: int
     """A runner numbers its reports from 1, without gaps."""
     reports: list[Report]
+    clock: float | None = None
+    """A pilot's own. It sends one, if need be with no report, several times in each lease."""
+    is_leaving: bool = False
+    """The pilot starts nothing more. With no seat left, it then waits a little for `retire`."""
 
 
 class Hello(Struct, frozen=True, tag=True):
@@ -117,3 +135,18 @@ class Hello(Struct, frozen=True, tag=True):
     pid: int = 0
     is_final: bool = False
     """The runner saved this and exited, so a seat that it has not reported on never began."""
+
+
+class Join(Struct, frozen=True, tag=True):
+    """A pilot opens each link with this in place of a bare `Hello`."""
+
+    hello: Hello
+    tag: str
+    host: str
+    resources: dict[str, int]
+    ids: dict[str, tuple[str, ...]]
+    seconds_left: float
+    """Until it ends its tasks, which is a little before the site ends it."""
+    lease: float
+    """With no answer for so many seconds, it kills its tasks and exits."""
+    shared_files: bool = True

@@ -270,6 +270,23 @@ class Shutdown(Request, frozen=True):
     """Answered with `Server`. Running tasks go on."""
 
 
+class Survey(Request, frozen=True):
+    """From the factory. Answered with `Supply`, as it is after these have taken effect."""
+
+    retire: list[str] = []
+    """The tags of pilots to let go, if they are still idle."""
+    ended: list[str] = []
+    """The tags of pilots whose site says that they have ended, and their processes with them."""
+    unfit: dict[int, str] = {}
+    """By job, why no pilot could run it."""
+
+
+class SwitchPilots(Request, frozen=True):
+    """Answered with `Server`. Off ends the factory and retires all pilots, until a `Submit` or a `Load`."""
+
+    on: bool
+
+
 AnyRequest = (
     Submit
     | Status
@@ -282,6 +299,8 @@ AnyRequest = (
     | Describe
     | Load
     | Shutdown
+    | Survey
+    | SwitchPilots
 )
 
 

@@ -1,0 +1,71 @@
+"""`[pilots]` and `[sites.NAME]`. The queue stores them, so a field may be added only with a default."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from slotwise.formats.settings.values import Amount, Duration, Size
+
+Count = Annotated[int, Meta(ge=1, le=1_000_000)]
+Hours = Annotated[float, Meta(gt=0, le=1e12)]
+
+
+class Site(Struct, frozen=True):
+    kind: Literal["slurm", "htcondor"]
+
+    # How to reach it
+    ssh: str | None = None
+    partition: str = ""
+    account: str = ""
+    qos: str = ""
+    grid_resource: str = ""
+    schedd: str = ""
+    options: tuple[str, ...] = ()
+    """More arguments for sbatch, or lines for HTCondor's submit description."""
+
+    # A pilot, which stays on one node
+    cpus: Count | None = None
+    """The most. With none, it is what the site's nodes have."""
+    min_cpus: Count = 1
+    memory: Size | None = None
+    """Of a pilot with the most cpus. With none, it is in proportion to the node's."""
+    gpus: Amount | None = None
+    walltime: Duration | None = None
+    """The longest. With none, it is 4 hours, or longer for tasks that need it, within the site's limit."""
+    setup: str = ""
+    """Shell lines that run before the payload."""
+    python: str = ""
+    shared_files: bool = True
+    """If not, tasks run in a scratch folder, with the pilot's environment under the job's own variables."""
+    warning_signal: str = ""
+    """Sent to tasks `warning_time` before the pilot ends them."""
+    warning_time: Duration = 120
+
+    # Hard limits
+    max_pilots: Amount = 4
+    max_queued: Count | None = None
+    """With none, it is `max_pilots`."""
+    max_core_hours: Hours | None = None
+    max_calls_per_minute: Count = 30
+    max_queue_time: Duration | None = None
+
+    size: Count | None = None
+    """The site's cpus in all, by which the rule `keep-queued` divides demand."""
+
+
+class PilotsTable(Struct, frozen=True):
+    contact: str = ""
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
+    """0 takes a free one once, and keeps it."""
+    rule: Literal["adaptive", "keep-queued"] = "adaptive"
+    idle_timeout: Duration = 60
+    lease: Duration = 600
+    """For so long a pilot that cannot reach the server keeps its tasks."""
+    max_pilots: Amount | None = None
+    max_core_hours: Hours | None = None
+    """Of all sites together."""
+
+
+class PilotSettings(Struct, frozen=True):
+    pilots: PilotsTable
+    sites: dict[str, Site]
