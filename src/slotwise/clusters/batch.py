@@ -1,16 +1,22 @@
 """What a factory needs of a batch system. Each call is one round trip, and may raise UnreachableError.
 
-A query that fails never passes for an empty queue. After a failed `submit`, the jobs may or may not exist.
+A query that fails never passes for an empty queue. After a failed `submit`, the jobs may or may not exist,
+unless the error is a `Refused`.
 """
 
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from slotwise.errors import UnreachableError
 from slotwise.model.snapshot import Snapshot
 
 Ending = Literal["completed", "failed", "cancelled", "timeout", "preempted", "node lost"]
 JobState = Literal["queued", "running", "held", "unknown"] | Ending
+
+
+class Refused(UnreachableError):
+    """The site said no, or was never asked: none of the jobs exists."""
 
 
 class Size(Struct, frozen=True, order=True):
