@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from slotwise.formats.settings.guests import DaskTable, FileTable, PoolTable, SwiftTable
 from slotwise.formats.settings.values import Amount, Duration, Size
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -53,6 +54,22 @@ class Site(Struct, frozen=True):
     """The site's cpus in all, by which the rule `keep-queued` divides demand."""
 
 
+class SiteTemplate(Site, frozen=True):
+    """What discovered sites have in common. Their own limits can only lower it."""
+
+    kind: Literal["htcondor"] = "htcondor"
+
+
+class DiscoveryTable(Struct, frozen=True):
+    source: str
+    """An LDIF file, or a BDII's ldap:// URL."""
+    vo: str
+    allow: tuple[str, ...] = ()
+    allow_file: str = ""
+    timeout: Duration = 60
+    site: SiteTemplate = SiteTemplate()
+
+
 class PilotsTable(Struct, frozen=True):
     contact: str = ""
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
@@ -64,6 +81,18 @@ class PilotsTable(Struct, frozen=True):
     max_pilots: Amount | None = None
     max_core_hours: Hours | None = None
     """Of all sites together."""
+    discovery: DiscoveryTable | None = None
+
+    # For others than the queue
+    demand: Literal["queue", "file", "htcondor", "dask"] = "queue"
+    payload: str = ""
+    """A shell command. With none, it is the worker that goes with the demand."""
+    send: tuple[str, ...] = ()
+    """Files that the payload finds in $SLOTWISE_SECRETS."""
+    file: FileTable | None = None
+    htcondor: PoolTable | None = None
+    dask: DaskTable | None = None
+    swift: SwiftTable | None = None
 
 
 class PilotSettings(Struct, frozen=True):

@@ -1,0 +1,64 @@
+"""The tables under `[pilots]` that describe a demand other than the queue's, and Swift's services."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from slotwise.formats.settings.values import Amount, Duration, Size
+
+Cpus = Annotated[int, Meta(ge=1, le=1_000_000)]
+
+
+class FileTable(Struct, frozen=True):
+    """The file holds the number of tasks that should run, those that already do included."""
+
+    path: str
+    cpus: Cpus = 1
+    memory: Size = 0
+    gpus: Amount = 0
+    time: Duration = 600
+    """Of one task, as are the resources."""
+    patience: Duration = 300
+    """For so long the last good number stands in for one that cannot be read."""
+
+
+class PoolTable(Struct, frozen=True):
+    collector: str
+    """HOST[:PORT], as both this machine and the pilots reach it."""
+    constraint: str = ""
+    token_file: str = ""
+    password_file: str = ""
+    time: Duration = 600
+    """What a job is taken to need if it does not say."""
+    config: tuple[str, ...] = ()
+    """More lines for the glidein's HTCondor configuration."""
+    timeout: Duration = 20
+
+
+class DaskTable(Struct, frozen=True):
+    address: str = ""
+    scheduler_file: str = ""
+    tls_ca_file: str = ""
+    tls_cert: str = ""
+    tls_key: str = ""
+    threads: Cpus = 1
+    """Of each worker. A pilot starts as many workers as its cpus allow."""
+    memory: Size = 0
+    """That a worker needs."""
+    time: Duration = 600
+    """The least that a worker should live."""
+    options: tuple[str, ...] = ()
+    """More arguments for `dask worker`."""
+    timeout: Duration = 20
+
+
+class SwiftTable(Struct, frozen=True):
+    service: str = (
+        "coaster-service -nosec -passive -portfile {service_port_file} -localportfile {worker_port_file}"
+    )
+    timeout: Duration = 60
+    sites_file: str = "sites.xml"
+    work_directory: str = ""
+    """With none, it is swift_scratch in the site's data folder if GLUE gives one, or else in /tmp."""
+    profile: dict[str, str] = {}
+    """By `NAMESPACE.KEY`, laid over the usual ones. An empty value leaves one out."""
