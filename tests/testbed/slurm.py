@@ -18,17 +18,21 @@ def start_slurm(folder, version, settings="", changes=None):
     """`settings` are more lines for slurm.conf, and `changes` replaces text in it."""
     if version == "22.05":
         require_programs("slurmctld", "slurmd", "scontrol", "munged")
+    configure(folder, settings, changes)
+    with Sandbox(folder, HOST if version == "22.05" else debian13()) as sandbox:
+        sandbox.run("bash", "/srv/slurm/boot.sh", *NODES)
+        slurm = Slurm(sandbox)
+        slurm.wait_until_idle()
+        yield slurm
+
+
+def configure(folder, settings, changes):
     shutil.copytree(Path(__file__).with_name("slurm_files"), folder / "slurm")
     conf = folder / "slurm/slurm.conf"
     text = conf.read_text()
     for old, new in (changes or {}).items():
         text = text.replace(old, new)
     conf.write_text(f"{text}{settings}\n")
-    with Sandbox(folder, HOST if version == "22.05" else debian13()) as sandbox:
-        sandbox.run("bash", "/srv/slurm/boot.sh", *NODES)
-        slurm = Slurm(sandbox)
-        slurm.wait_until_idle()
-        yield slurm
 
 
 class Slurm:
