@@ -33,6 +33,7 @@ from slotwise.model.policy import PRESETS
 if TYPE_CHECKING:
     from slotwise.formats.maui.config import MauiConfig
     from slotwise.formats.settings.classes import ClassSettings
+    from slotwise.formats.settings.pilots import PilotSettings
 
 LARGEST_FILE: Final = 1 << 26
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
@@ -63,6 +64,9 @@ class Settings(msgspec.Struct, frozen=True):
     allotment: Any = None
     allotments: Any = None
     memory_quantum: Any = None
+    # and likewise settings/pilot_tables.py
+    pilots: Any = None
+    sites: Any = None
 
 
 class _Written(NamedTuple):
@@ -96,6 +100,7 @@ class ClusterFile:
             is_for_queue = bool(is_live or settings.local or settings.queue or (base and not config))
             self._apply_defaults(is_for_queue, base if path is None else None)
             self._add_nodes(trace, find_host)
+            self.pilots = self._read_pilots()
         if base and not (has_groups or self._inventory.nodes):
             self._inventory.add_nodes(LOCAL, base.nodes)
         self.notices += tuple(document.notices)
@@ -134,6 +139,14 @@ class ClusterFile:
         if self.local and base and base.nodes:
             self.local = self.local.over(base.nodes[0])
         self.timezone = settings.timezone or (local_zone() if is_on_local_time else None)
+
+    def _read_pilots(self) -> "PilotSettings | None":
+        settings = self._settings
+        if settings.pilots is None and settings.sites is None:
+            return None
+        from slotwise.formats.settings.pilot_tables import read_pilots
+
+        return read_pilots(settings.pilots or {}, settings.sites or {}, Path(self._path or "").parent)
 
     def _find_resource_trace(self) -> Path | None:
         """A path in the file starts from the file's folder. One after --set starts from here, if it can."""

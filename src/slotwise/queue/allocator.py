@@ -13,6 +13,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, round_up
 from slotwise.queue.demand import Ask, Demand, Lines
 from slotwise.queue.devices import Devices, Holds, Stock
+from slotwise.queue.lifetimes import Lifetimes
 from slotwise.rehearsal.wording import word
 
 __all__ = ["Allocator", "Ask", "Decisions", "Grant"]
@@ -61,6 +62,7 @@ class Allocator:
         self._changed: dict[int, Demand] = {}
         """Those that the engine has still to hear of."""
         self._usage = usage or {}
+        self._ends: dict[str, int] = {}
         self._build(cluster, now)
 
     def refusal(self, ask: Ask) -> str:
@@ -69,8 +71,11 @@ class Allocator:
         return "" if refusal is None else "{} ({})".format(*word(refusal))
 
     def want(self, job: int, ask: Ask, tasks: int) -> None:
-        """So many of the job's tasks wait now, beside those of its grants. A job's ask never changes."""
+        """So many of the job's tasks wait now, beside those of its grants."""
         demand = self.demands.get(job)
+        if demand and demand.ask is not ask:
+            differs = ask != (demand.ask if self._ends else replace(demand.ask, seconds=ask.seconds))
+            demand.ask, self._is_stale = ask, self._is_stale or differs
         if tasks != (demand.wanted if demand else 0):
             demand = self._changed[job] = demand or self._open(job, ask)
             demand.wanted = tasks
@@ -100,6 +105,8 @@ class Allocator:
     def schedule(self, now: int) -> Decisions:
         """Each grant lowers what its job wants by one."""
         self._move_to(now)
+        if self._is_stale or now > self._lifetimes.good_until:
+            self._rebuild(self.cluster, now)
         self.settle()
         preempted = self._make_pass() if self._is_time_for_pass() else []
         return Decisions(self._hand_out(now) if self.held_back else [], preempted)
@@ -107,18 +114,33 @@ class Allocator:
     def wake_time(self) -> int | None:
         """When to schedule again even if nothing happens."""
         time = self._next_pass if self._next_pass < FOREVER else self.engine.wake_time()
+        if self.demands and self._lifetimes.good_until < FOREVER:
+            time = min(time, self._lifetimes.good_until + 1)
         return time if time < FOREVER else None
 
-    def reshape(self, cluster: Cluster, now: int) -> None:
-        """Go on with other nodes, classes or policy. Plans are made anew."""
-        if cluster != self.cluster:
+    def reshape(self, cluster: Cluster, now: int, ends: dict[str, int] | None = None) -> None:
+        """Go on with other nodes, classes or policy. Plans are made anew.
+
+        A node with an end gets only tasks that can finish by then.
+        """
+        if cluster != self.cluster or (ends or {}) != self._ends:
             self._move_to(now)
+            self._ends = ends or {}
             self._rebuild(cluster, now)
 
     def usage(self) -> dict[str, float]:
         """The faded past usage that a fair-share priority counts, as plain data."""
         fair_share = self.engine.fair_share()
         return self._usage if fair_share is None else fair_share.past() | {AS_OF: float(self._now)}
+
+    def within_limits(self, job: int, tasks: int, taken: Counter[int]) -> int:
+        """How many of these the policy's limits let start, beside those `taken`, to which they are added."""
+        charges = list(self.demands[job].line.charges) if job in self.demands else []
+        costs = dict(zip(charges[::2], charges[1::2], strict=True))
+        rooms = [(self.engine.limits.left(each) - taken[each]) // cost for each, cost in costs.items()]
+        tasks = max(min([tasks, *rooms]), 0)
+        taken.update({each: tasks * cost for each, cost in costs.items()})
+        return tasks
 
     def in_use(self) -> dict[str, int]:
         """What the grants hold together."""
@@ -147,7 +169,8 @@ class Allocator:
         self._cycle = policy.cycle
         self._next_pass, self._last_pass = FOREVER, -FOREVER
         self.engine = LiveEngine(replace(cluster, policy=policy), self._tick())
-        self.lines = Lines(cluster, self.engine)
+        self._lifetimes, self._is_stale = Lifetimes(cluster, self._ends, now), False
+        self.lines = Lines(cluster, self.engine, self._lifetimes)
         self.held_back: dict[Run, Demand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
         self._stock = Stock(cluster, self.engine.atlas.nodes)
@@ -160,12 +183,9 @@ class Allocator:
     def _rebuild(self, cluster: Cluster, now: int) -> None:
         self._usage = self.usage()
         self._build(cluster, now)
-        renewed = {}
         for number, demand in self.demands.items():
             demand.job.line.clear()
-            if demand.line not in renewed:
-                renewed[demand.line] = self.lines.line(demand.ask)
-            ask, line = demand.ask, renewed[demand.line]
+            ask, line = demand.ask, self.lines.line(demand.ask)
             self.lines.count(line, 1)
             demand.line, demand.held_back = line, 0
             demand.job = self.engine.open(number, line, ask.submit, ask.is_array, ask.max_running)
@@ -215,7 +235,7 @@ class Allocator:
 
     def _move_to(self, now: int) -> None:
         if now > self._now:
-            self._now = now
+            self._now = self._lifetimes.now = now
             self.engine.move_to(self._tick())
         elif now < self._now - LONGEST_STALL:
             self._rebuild(self.cluster, now)

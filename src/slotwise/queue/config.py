@@ -11,6 +11,7 @@ import msgspec
 from slotwise.errors import InputError
 from slotwise.formats import snapshot_schema as schema
 from slotwise.formats.host import Host
+from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.formats.snapshot_file import restored_cluster, stored_cluster
 from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node
@@ -32,6 +33,8 @@ class Config(msgspec.Struct, frozen=True):
     notices: tuple[str, ...] = ()
     origin: Load = Load()
     """What was read."""
+    pilots: PilotSettings | None = None
+    """If the queue has sites."""
 
 
 class _Label(msgspec.Struct):
@@ -47,6 +50,7 @@ class _Stored(_Label):
     default_memory: int
     notices: tuple[str, ...]
     origin: Load
+    pilots: PilotSettings | None = None
 
 
 def read_config(origin: Load) -> Config:
@@ -55,9 +59,9 @@ def read_config(origin: Load) -> Config:
         return Config(Cluster((_whole(host),), policy=PRESETS["share"]), notices=host.notices)
     from slotwise.queue.config_file import read_for_queue
 
-    cluster, table, notices = read_for_queue(origin, host)
+    cluster, table, notices, pilots = read_for_queue(origin, host)
     grace = GRACE if table.grace is None else float(table.grace)
-    return Config(cluster, grace, table.default_time, table.default_memory, notices, origin)
+    return Config(cluster, grace, table.default_time, table.default_memory, notices, origin, pilots)
 
 
 def encode_config(config: Config) -> bytes:

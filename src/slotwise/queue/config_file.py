@@ -1,7 +1,10 @@
 """Cuts a cluster file down to this machine, and refuses what the queue could not honour."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
+from slotwise.errors import InputError
+from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.formats.carving import take_devices
 from slotwise.formats.cluster_file import ClusterFile, read_cluster_file
 from slotwise.formats.host import Host
@@ -12,8 +15,8 @@ from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.requests import Load
 
 
-def read_for_queue(origin: Load, host: Host) -> tuple[Cluster, QueueTable, tuple[str, ...]]:
-    """The cluster, the `[queue]` table and notices."""
+def read_for_queue(origin: Load, host: Host) -> tuple[Cluster, QueueTable, tuple[str, ...], PilotSettings | None]:
+    """The cluster, the `[queue]` table, notices, and the pilots if they are the queue's."""
     file = read_cluster_file(origin.cluster, origin.settings, origin.classes, lambda: host, is_live=True)
     notices = list(file.notices)
     with file.locating_errors():
@@ -29,7 +32,12 @@ def read_for_queue(origin: Load, host: Host) -> tuple[Cluster, QueueTable, tuple
         notices.append(f"The queue runs on this machine only, and leaves out {others:,} of the file's nodes.")
     if _has_rules_for_qos(cluster):
         notices.append("The queue's jobs have no QOS, so rules for a QOS have no effect.")
-    return cluster, file.queue, tuple(notices)
+    pilots = file.pilots if file.pilots and file.pilots.pilots.demand == "queue" else None
+    if pilots and not find_spec("distributed"):
+        raise InputError("sites need Dask; in Slotwise's folder, run: pip install '.[pilots]'", origin.cluster)
+    if file.pilots and not pilots:
+        notices.append("The sites serve another demand than the queue's: run `slotwise pilots run`.")
+    return cluster, file.queue, tuple(notices), pilots
 
 
 def _own(cluster: Cluster, host: Host, file: ClusterFile) -> tuple[Node, ...]:

@@ -6,14 +6,15 @@ from slotwise.engine.jobs import Job, Line
 from slotwise.engine.live import LiveEngine
 from slotwise.engine.refusal import Refusal
 from slotwise.model.cluster import Cluster
-from slotwise.model.job import ANYWHERE, Owner, Scope, Shape, TaskGroup
+from slotwise.model.job import ANY_NODE, ANYWHERE, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, SIZES
+from slotwise.queue.lifetimes import Lifetimes
 
 WHOLE_MACHINE = Scope(exclusive=True)
 MOST_KEPT = 1024
 """Lines are kept for equal jobs to come. Past so many, those without jobs are dropped."""
 
-Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool]
+Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool, int]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Ask:
     is_array: bool
     max_running: int = 0
     whole_machine: bool = False
+    seconds: int = 0
+    """What a node that has an end must have left: the limit, or else an estimate."""
 
 
 class Demand:
@@ -51,8 +54,9 @@ class Demand:
 class Lines:
     """One engine's line for each kind of ask."""
 
-    def __init__(self, cluster: Cluster, engine: LiveEngine) -> None:
+    def __init__(self, cluster: Cluster, engine: LiveEngine, lifetimes: Lifetimes) -> None:
         self._engine = engine
+        self._lifetimes = lifetimes
         self._is_pool = cluster.is_pool
         self._stated = set(engine.measures.resources)
         self._lines: dict[Kind, Line] = {}
@@ -61,25 +65,26 @@ class Lines:
         self._prune_at = MOST_KEPT
 
     def line(self, ask: Ask) -> Line:
-        kind = (ask.owner, tuple(ask.resources.items()), ask.limit, ask.whole_machine)
+        kind = (ask.owner, tuple(ask.resources.items()), ask.limit, ask.whole_machine, ask.seconds)
         line = self._lines.get(kind)
         if line is None:
             if len(self._lines) >= self._prune_at:
                 self._prune()
-            if self._lacking(ask):
+            nodes = self._lifetimes.nodes_for(FOREVER if ask.whole_machine else ask.seconds)
+            if nodes is None or self._lacking(ask):
                 line = Line([_shape(ask.resources, ask.limit, ask.whole_machine)], ask.owner, [])
             else:
-                line = self._engine.line([self.shape(ask, ask.whole_machine)], ask.owner)
+                line = self._engine.line([self.shape(ask, ask.whole_machine, nodes)], ask.owner)
             self._lines[kind], self._jobs[line] = line, 0
         return line
 
     def count(self, line: Line, jobs: int) -> None:
         self._jobs[line] += jobs
 
-    def shape(self, ask: Ask, whole_machine: bool) -> Shape:
+    def shape(self, ask: Ask, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
         """Without the resources that no node has."""
         known = {name: amount for name, amount in ask.resources.items() if name in self._stated}
-        return _shape(known, ask.limit, whole_machine)
+        return _shape(known, ask.limit, whole_machine, nodes)
 
     def refusal(self, ask: Ask) -> Refusal | None:
         if lacking := self._lacking(ask):
@@ -100,6 +105,6 @@ class Lines:
         self._prune_at = max(MOST_KEPT, 2 * len(self._lines))
 
 
-def _shape(resources: dict[str, int], limit: int | None, whole_machine: bool) -> Shape:
-    groups = [TaskGroup(1, {CPUS: 1} | resources, 1)]
+def _shape(resources: dict[str, int], limit: int | None, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
+    groups = [TaskGroup(1, {CPUS: 1} | resources, 1, nodes)]
     return Shape(groups, FOREVER if limit is None else limit, WHOLE_MACHINE if whole_machine else ANYWHERE)

@@ -36,7 +36,7 @@ class Crew:
 
     def tend(self, now: float) -> None:
         """Before a pass: let the dispatcher know which runners there are."""
-        for runner in list(self._dispatcher.runners.values()):
+        for runner in self._runners():
             if runner in self._burials:
                 self._finish_burial(runner)
             elif runner not in self._channels:
@@ -47,7 +47,7 @@ class Crew:
 
     def send_orders(self) -> None:
         """After the commit."""
-        for runner in self._dispatcher.runners.values():
+        for runner in self._runners():
             if runner in self._channels:
                 if (orders := runner.take_orders()) is not None:
                     self._loop.send(self._channels[runner], orders)
@@ -58,7 +58,7 @@ class Crew:
 
     def wake_time(self) -> float | None:
         """At once if a runner has still to be linked or buried."""
-        runners = self._dispatcher.runners.values()
+        runners = self._runners()
         if any(runner not in self._channels and runner not in self._burials for runner in runners):
             return 0.0
         return min((r.idle_since + IDLE_TIME for r in self._channels if not r.seats), default=None)
@@ -66,6 +66,9 @@ class Crew:
     def close(self) -> None:
         for channel in self._channels.values():
             self._loop.drop(channel)
+
+    def _runners(self) -> list[Runner]:
+        return [runner for runner in self._dispatcher.runners.values() if runner.record.pilot is None]
 
     def _start(self, runner: Runner) -> None:
         record = runner.record

@@ -24,6 +24,8 @@ from slotwise.queue.server.admission import Admission
 from slotwise.queue.server.archive import Archive
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher
+from slotwise.queue.server.fleet import Fleet
+from slotwise.queue.server.survey import survey
 from slotwise.queue.server.listings import Listings
 from slotwise.queue.server.progress import WAITING
 from slotwise.queue.server.records import JobRecord
@@ -40,6 +42,7 @@ class Desk:
         self.allocator: Final = Allocator(config.cluster, int(now), usage and msgpack.decode(usage))
         self.book: Final = Book(Archive(store), self.allocator, now)
         self.dispatcher: Final = Dispatcher(self.book, self.allocator, config, boot_id())
+        self.fleet: Final = Fleet(self.book, self.dispatcher, self.allocator)
         self.trouble = ""
         """Why nothing is being started."""
         self.is_closing = False
@@ -56,7 +59,9 @@ class Desk:
         self.book.settle()
         match request:
             case requests.Submit():
-                return Admission(self.book, self.dispatcher).submit(request, uid)
+                submitted = Admission(self.book, self.dispatcher).submit(request, uid)
+                self.fleet.switch(True)
+                return submitted
             case requests.Status():
                 return self._with_notices(self._listings.status(request, uid))
             case requests.Wait():
@@ -71,7 +76,10 @@ class Desk:
                 return self._listings.history(request)
             case requests.TakeSnapshot():
                 return self._snapshot(uid)
-            case requests.Load() | requests.Shutdown():
+            case requests.Survey():
+                self._check_admin(uid)
+                return survey(request, self.book, self.dispatcher, self.fleet, self.allocator)
+            case requests.Load() | requests.Shutdown() | requests.SwitchPilots():
                 self._administer(request, uid)
                 return self._describe()
             case requests.Describe():
@@ -138,19 +146,26 @@ class Desk:
         self.rubbish.extend(job_folder(self._home.output(job.uid), job.id) for job in jobs)
         return Changed([job.id for job in jobs], sum(job.done + job.failed + job.cancelled for job in jobs))
 
-    def _administer(self, request: Load | requests.Shutdown, uid: int) -> None:
+    def _check_admin(self, uid: int) -> None:
         if uid not in (0, os.geteuid()):
             raise InputError("only root can stop or configure the shared queue")
+
+    def _administer(self, request: Load | requests.Shutdown | requests.SwitchPilots, uid: int) -> None:
+        self._check_admin(uid)
         if isinstance(request, Load):
             self.dispatcher.config = load_config(self._store, self._home, request)
-            self.allocator.reshape(self.dispatcher.config.cluster, int(self.book.now))
             owner_of.cache_clear()
+            self.fleet.switch(True)
+            self.fleet.tend()
+        elif isinstance(request, requests.SwitchPilots):
+            self.fleet.switch(request.on)
         else:
             self.is_closing = True
 
     def _describe(self) -> Server:
         config, runners = self.dispatcher.config, self.dispatcher.runners.values()
-        names = dict.fromkeys(name for node in config.cluster.nodes for name in node.resources)
+        cluster = self.allocator.cluster
+        names = dict.fromkeys(name for node in cluster.nodes for name in node.resources)
         return Server(
             pid=os.getpid(),
             version=__version__,
@@ -158,11 +173,11 @@ class Desk:
             started=self._started,
             shared=self._home.is_shared(),
             cluster_file=config.origin.cluster,
-            resources={name: config.cluster.total(name) for name in names},
+            resources={name: cluster.total(name) for name in names},
             in_use=self.allocator.in_use(),
             waiting=sum(entry.progress.counts[WAITING] for entry in self.book.open.values()),
             running=len(self.dispatcher.grants),
-            runners=[runner.pid for runner in runners if runner.pid and runner.is_linked],
+            runners=[runner.pid for runner in runners if runner.pid and runner.is_linked and not runner.record.pilot],
             default_time=config.default_time,
             default_memory=config.default_memory,
             notices=[*config.notices, *self._notices()],

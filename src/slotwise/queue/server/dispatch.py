@@ -9,13 +9,14 @@ from typing import Final
 from slotwise.model.resources import GPUS
 from slotwise.queue.allocator import Allocator, Ask, Grant
 from slotwise.queue.config import Config
-from slotwise.queue.messages import Began, Ended, Hello, Orders, Reports, Start, Stop
+from slotwise.queue.messages import Began, Ended, Hello, Orders, Reports, Returned, Start, Stop
 from slotwise.queue.requests import Span
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.entry import Entry
 from slotwise.queue.server.programs import program_for
 from slotwise.queue.server.progress import CANCELLED, FAILED, WAITING
-from slotwise.queue.server.records import RunnerRecord, SeatRecord
+from slotwise.queue.server.records import FAULTS, RunnerRecord, SeatRecord
+from slotwise.queue.server.sites import refusal_by_sites
 from slotwise.queue.server.store import Row
 from slotwise.queue.server.verdicts import failure, next_state
 from slotwise.queue.task_ids import includes
@@ -39,12 +40,16 @@ class Runner:
         self.idle_since = now
         self.outbox: Final[list[Start | Stop]] = []
         self.acknowledged = 0
+        self.clock: float | None = None
+        """A pilot's, until it is echoed."""
 
     def take_orders(self) -> Orders | None:
         """Call after the commit."""
-        if not self.is_linked or (not self.outbox and self.acknowledged == self.record.heard):
+        has_news = self.outbox or self.acknowledged != self.record.heard or self.clock is not None
+        if not (self.is_linked and has_news):
             return None
-        orders, self.acknowledged = Orders(self.record.heard, self.outbox[:]), self.record.heard
+        orders = Orders(self.record.heard, self.outbox[:], self.clock)
+        self.acknowledged, self.clock = self.record.heard, None
         self.outbox.clear()
         return orders
 
@@ -61,12 +66,33 @@ class Dispatcher:
         self._grant_of: Final[dict[int, Grant]] = {}
         self._in_service: Final = {(r.record.node, r.record.uid): r for r in self.runners.values()}
         self._attempts: Final[list[Row]] = []
+        self._ends: list[tuple[Runner, int, Ended]] = []
+        self.unfit: dict[int, str] = {}
+        """By job, why the factory can get no pilot for it."""
         for seat in self._archive.seats():
             ask = book.open[seat.job].ask
             self._add(seat, allocator.adopt(seat.job, ask, seat.slot, seat.devices, int(seat.start)))
 
     def refusal(self, ask: Ask) -> str:
-        return self._allocator.refusal(ask)
+        """Why it could never run, here or on a pilot."""
+        pilots = self.config.pilots
+        if ask.whole_machine and not self.config.cluster.nodes:
+            return "no job runs on this machine, so there is nothing to reserve"
+        if pilots is None or ask.whole_machine:
+            return self._allocator.refusal(ask)
+        is_refused_here = not self.config.cluster.nodes or self._allocator.refusal(ask)
+        return refusal_by_sites(pilots, ask) if is_refused_here else ""
+
+    def take_ends(self) -> list[tuple[Runner, int, Ended]]:
+        """Where there are pilots: each with its runner and job, since the last call."""
+        ends, self._ends = self._ends, []
+        return ends
+
+    def interrupt(self, runner: Runner) -> None:
+        """Its tasks are to run elsewhere."""
+        for seat in runner.seats.values():
+            seat.preempted = True
+            self._stop(seat)
 
     def schedule(self) -> None:
         self._book.settle()
@@ -135,7 +161,7 @@ class Dispatcher:
                 self._end(seat, report)
             elif isinstance(report, Began):
                 seat.began = report
-            else:
+            elif isinstance(report, Returned):
                 self._give_back(seat, report.tasks)
         runner.record.heard = reports.first + len(reports.reports) - 1
         self._save_attempts()
@@ -195,7 +221,8 @@ class Dispatcher:
     def _send_start(self, seat: SeatRecord) -> None:
         job, config = self._book.open[seat.job].record, self.config
         environment = self._archive.environment(job.environment)
-        program = program_for(job, seat, environment, config.cluster.total(GPUS) > 0, config.grace)
+        hides_gpus = bool(self.runners[seat.runner].record.pilot or config.cluster.total(GPUS))
+        program = program_for(job, seat, environment, hides_gpus, config.grace)
         tasks = [
             seat.task(task, b"" if program.command else self._archive.line(job.id, place))
             for task, (place, _) in seat.tasks.items()
@@ -220,9 +247,12 @@ class Dispatcher:
             job.reason = (f"task {task}: " if job.spec.array else "") + failure(job.spec, ended)
         attempt = (job.id, task, seat.tasks[task][1], seat.node, ended.start, ended.end, outcome, ended.code)
         self._attempts.append((*attempt, ended.printed, ended.note, job.round))
-        if outcome != "lost":
-            seconds = max(ended.end - ended.start, 1e-4)
-            entry.pace = seconds if entry.pace is None else 0.8 * entry.pace + 0.2 * seconds
+        if outcome == "done" or outcome in FAULTS or (outcome == "preempted" and not seat.preempted):
+            entry.note_time(max(ended.end - ended.start, 1e-4), outcome == "preempted")
+        runner = self.runners[seat.runner]
+        runner.record.tasks_run += 1
+        if self.config.pilots is not None:
+            self._ends.append((runner, job.id, ended))
         self._unseat(entry, seat, task, state)
 
     def _give_back(self, seat: SeatRecord, tasks: list[int]) -> None:
@@ -254,4 +284,4 @@ def _more_for_batch(entry: Entry, new_seats: int) -> int:
     if entry.pace is None or entry.record.spec.at_most_once:
         return 0
     fair_part = entry.progress.counts[WAITING] // (2 * (len(entry.seats) + new_seats))
-    return min(int(0.7 * WINDOW / entry.pace), fair_part, LARGEST_BATCH - 1)
+    return min(int(0.7 * WINDOW / entry.pace.usual), fair_part, LARGEST_BATCH - 1)

@@ -8,6 +8,7 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.allocator import Ask
 from slotwise.queue.requests import Job, JobState
 from slotwise.queue.server.accounts import owner_of
+from slotwise.queue.server.pace import FIRST_GUESS, Pace
 from slotwise.queue.server.progress import CANCELLED, DONE, FAILED, SEATED, WAITING, Progress
 from slotwise.queue.server.records import JobRecord, SeatRecord
 from slotwise.queue.task_ids import TaskIds, count, spell
@@ -28,8 +29,21 @@ class Entry:
         self.blockers: set[int] | frozenset[int] = _NONE
         """The jobs whose end it waits for."""
         self.seats: Final[dict[int, SeatRecord]] = {}
-        self.pace: float | None = None
-        """Seconds that its recent tasks took."""
+        self.pace: Pace | None = None
+
+    def note_time(self, seconds: float, was_cut_short: bool) -> None:
+        """A task that its pilot's end cut short says only that tasks take longer than that."""
+        if was_cut_short:
+            seconds *= 1.25
+            if seconds <= self.ask.seconds:
+                return
+        if self.pace is None:
+            self.pace = Pace(seconds)
+        left = self.progress.counts[WAITING] + self.progress.counts[SEATED]
+        self.pace.note(seconds, max(0.2, 1 / left) if was_cut_short else 0.2)
+        allowance, known = self.pace.allowance(), self.ask.seconds
+        if self.ask.limit is None and (was_cut_short or not 0.7 * known <= allowance <= 1.1 * known):
+            self.ask = replace(self.ask, seconds=allowance)
 
     def ready(self) -> int:
         """How many tasks wait for resources alone."""
@@ -53,9 +67,8 @@ def ask_of(job: JobRecord) -> Ask:
     if spec.account or spec.job_class:
         owner = replace(owner, account=spec.account, job_class=spec.job_class)
     resources = {name: amount for name, amount in amounts.items() if amount}
-    return Ask(
-        owner, resources, spec.limit, int(job.submit), bool(spec.array), spec.max_running, spec.reserve
-    )
+    seconds, is_array = spec.limit or FIRST_GUESS, bool(spec.array)
+    return Ask(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds)
 
 
 def state_of(job: JobRecord, running: int = 0) -> JobState:

@@ -78,7 +78,7 @@ class Listings:
         if entry.seats:
             return "is being cancelled" if any(seat.doomed for seat in entry.seats.values()) else ""
         refusal = self._dispatcher.refusal(entry.ask) if entry.ready() else ""
-        return refusal and f"cannot run: {refusal}"
+        return f"cannot run: {refusal}" if refusal else self._dispatcher.unfit.get(entry.record.id, "")
 
     def attempts(self, request: ListAttempts, uid: int) -> Attempts:
         job, spans = self.owned(request.target, uid), request.target.tasks

@@ -4,6 +4,7 @@ import selectors
 import signal
 import socket
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -33,6 +34,17 @@ class Loop:
     def accept_on(self, listener: socket.socket, handler: Handler) -> None:
         listener.setblocking(False)
         self._selector.register(listener, selectors.EVENT_READ, (None, handler))
+
+    def accept(self, listener: socket.socket) -> socket.socket | None:
+        try:
+            return listener.accept()[0]
+        except OSError:
+            time.sleep(0.01)  # out of descriptors: it waits in the backlog, and the loop must not spin
+            return None
+
+    def stop_accepting(self, listener: socket.socket) -> None:
+        self._selector.unregister(listener)
+        listener.close()
 
     def watch(self, channel: Channel, handler: Handler) -> None:
         self._selector.register(channel.socket, selectors.EVENT_READ, (channel, handler))

@@ -52,10 +52,7 @@ class Reception:
         self._loop.send(channel, (answer, None) if isinstance(answer, Failure) else (None, answer))
 
     def _accept(self) -> None:
-        try:
-            connection, _ = self._listener.accept()
-        except OSError:
-            time.sleep(0.01)  # out of descriptors: it waits in the backlog, and the loop must not spin
+        if (connection := self._loop.accept(self._listener)) is None:
             return
         channel, (_, uid) = wire.Channel(connection, LARGEST_REQUEST), wire.peer(connection)
         self.connections[uid] += 1

@@ -65,6 +65,15 @@ class SeatRecord(Struct, omit_defaults=True):
         return Attempt(0, self.job, task, attempt, self.node, start, None, None, None, False, "")
 
 
+class PilotRecord(Struct, frozen=True):
+    tag: str
+    host: str
+    resources: dict[str, int]
+    ids: dict[str, tuple[str, ...]]
+    end: float
+    lease: float
+
+
 class RunnerRecord(Struct, omit_defaults=True):
     id: str
     uid: int
@@ -73,6 +82,8 @@ class RunnerRecord(Struct, omit_defaults=True):
     greeted: bool = False
     """It has said hello, so it may have been sent tasks."""
     heard: int = 0
+    tasks_run: int = 0
+    pilot: PilotRecord | None = None
 
 
 FAULTS: Final[tuple[Outcome, ...]] = ("failed", "timeout", "memory")

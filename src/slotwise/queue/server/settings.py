@@ -3,6 +3,7 @@
 A file is stored as it was resolved, so a restart never loads an edit unasked, or fails on one.
 """
 
+from slotwise.errors import InputError
 from slotwise.queue.config import Config, decode_config, encode_config, read_config
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Load
@@ -11,7 +12,9 @@ from slotwise.queue.server.store import Store
 
 def stored_config(store: Store, home: Home) -> Config:
     stored = store.fact("config")
-    return decode_config(stored) if stored else load_config(store, home, Load())
+    config = decode_config(stored) if stored else load_config(store, home, Load())
+    _refuse_shared_pilots(config, home)
+    return config
 
 
 def load_config(store: Store, home: Home, load: Load) -> Config:
@@ -20,9 +23,19 @@ def load_config(store: Store, home: Home, load: Load) -> Config:
         last = _last_load(store, home)
         load = Load(last.cluster, load.classes or last.classes, last.settings | load.settings)
     config = read_config(load)
+    _refuse_shared_pilots(config, home)
     if load != Load():
         store.set_fact("config", encode_config(config))
     return config
+
+
+def _refuse_shared_pilots(config: Config, home: Home) -> None:
+    if config.pilots is not None and home.is_shared():
+        raise InputError(
+            "a shared queue cannot have sites, since whoever holds a pilot's key can run code in its server. "
+            "Use them from a queue of your own",
+            config.origin.cluster,
+        )
 
 
 def _last_load(store: Store, home: Home) -> Load:

@@ -19,9 +19,11 @@ from typing import Final
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.config import Config
 from slotwise.queue.home import Home
-from slotwise.queue.requests import Failure, Load, Wait
+from slotwise.queue.requests import Failure, Load, Survey, Wait
 from slotwise.queue.server.crew import Crew
 from slotwise.queue.server.desk import Desk
+from slotwise.queue.server.dock import Dock
+from slotwise.queue.server.supervisor import Supervisor
 from slotwise.queue.server.loop import Handler, Loop
 from slotwise.queue.server.reception import Question, Reception
 from slotwise.queue.server.settings import load_config, stored_config
@@ -50,6 +52,7 @@ class Server:
         self._home: Final = home
         self._store: Final = Store(home)
         self._loop: Final = Loop()
+        self._supervisor: Final = Supervisor(home, self._loop)
         self._stays = load is not None
         self._resume_at = self._last_used = time.time()
         try:
@@ -65,7 +68,8 @@ class Server:
         handlers: list[Handler] = []
         while True:
             self._turn(handlers)
-            if self._desk.is_closing:
+            self._supervise()
+            if self._desk.is_closing and not self._supervisor.is_running():
                 break
             wake = self._wake_time()
             handlers = self._loop.wait(None if wake is None else max(wake - time.time(), 0))
@@ -77,6 +81,14 @@ class Server:
         self._config = config
         self._desk = Desk(self._home, self._store, config, time.time())
         self._crew = Crew(self._home, self._loop, self._desk.dispatcher)
+        self._dock = Dock(self._home, self._loop, self._desk.dispatcher, self._desk.fleet)
+
+    def _supervise(self) -> None:
+        """When pilots are switched off, the service stays until those in touch have handed in their tasks."""
+        fleet, pilots = self._desk.fleet, self._config.pilots
+        is_needed = fleet.is_on or any(runner.is_linked for runner in fleet.pilots)
+        is_wanted = pilots is not None and is_needed and not self._desk.is_closing
+        self._supervisor.keep(pilots if is_wanted else None, time.time())
 
     def _close(self) -> None:
         self._desk.is_closing = True
@@ -98,11 +110,17 @@ class Server:
         for handler in handlers:
             handler()
         self._crew.tend(now)
-        answers = self._answers(lambda question: not isinstance(question.request, Wait))
-        self._desk.dispatcher.schedule()
+        self._desk.fleet.tend()
+        answers = self._answers(lambda question: not isinstance(question.request, Wait | Survey))
+        if not self._desk.is_closing:
+            self._desk.dispatcher.schedule()
+        answers += self._answers(lambda question: isinstance(question.request, Survey))
         answers += self._answers(lambda question: self._is_done_waiting(question, now))
         self._desk.commit()
         self._crew.send_orders()
+        self._dock.send_orders()
+        if self._desk.dispatcher.config.pilots is not None:
+            self._dock.open()
         self._publish(answers)
 
     def _answer_one_by_one(self, now: float) -> None:
@@ -151,7 +169,7 @@ class Server:
     def _attempt(self, work: Callable[[], None]) -> bool:
         try:
             work()
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             self._pause(self._store.explain(error))
         except Exception as error:  # one request must not end everyone's queue
             _log.exception("A turn failed")
@@ -166,6 +184,7 @@ class Server:
         is_closing = self._desk.is_closing
         self._store.roll_back()
         self._crew.close()
+        self._dock.close()
         self._open_desk(self._config)
         self._desk.trouble, self._resume_at = trouble, time.time() + PAUSE
         self._desk.is_closing = is_closing and not self._reception.questions
@@ -184,15 +203,17 @@ class Server:
 
     def _is_in_use(self) -> bool:
         desk = self._desk
-        return self._stays or bool(desk.book.open or self._reception.connections.total())
+        clients = self._reception.connections.total() - self._supervisor.is_running()
+        return self._stays or bool(desk.book.open or desk.fleet.pilots) or clients > 0
 
     def _wake_time(self) -> float | None:
         times = [question.deadline for question in self._reception.questions.values()]
+        times.append(self._supervisor.wake_time)
         if self._desk.trouble:
             times.append(self._resume_at)
-        else:
-            times += [self._desk.allocator.wake_time(), self._crew.wake_time()]
-        if not self._is_in_use():
+        elif not self._desk.is_closing:
+            times += [self._desk.allocator.wake_time(), self._crew.wake_time(), self._desk.fleet.wake_time()]
+        if not (self._is_in_use() or self._desk.is_closing):
             times.append(self._last_used + IDLE_TIME)
         return min((each for each in times if each is not None), default=None)
 

@@ -1,0 +1,159 @@
+"""The pilots that have joined: each is a runner with a lease, and a node with an end.
+
+A pilot's tasks run elsewhere only when it can no longer have them: it has said so, its site has, or its
+lease is over. By then it has killed them itself.
+"""
+
+import os
+from dataclasses import replace
+from typing import Final
+
+from slotwise.model.cluster import Cluster, Node
+from slotwise.queue.allocator import Allocator
+from slotwise.queue.messages import Join, Reports
+from slotwise.queue.server.black_holes import BlackHoles
+from slotwise.queue.server.book import Book
+from slotwise.queue.server.dispatch import Dispatcher, Runner
+from slotwise.queue.server.records import PilotRecord, RunnerRecord
+
+LEASE_MARGIN: Final = 5.0
+"""For the pilot to kill its tasks."""
+PAST_ITS_END: Final = 300.0
+"""By then its site has ended it too."""
+
+
+class Fleet:
+    def __init__(self, book: Book, dispatcher: Dispatcher, allocator: Allocator) -> None:
+        self.pilots: Final = {r: r.record.pilot for r in dispatcher.runners.values() if r.record.pilot}
+        self.is_on = not book.archive.store.fact("pilots off")
+        self._black_holes: dict[str, str] = {}
+        self._book: Final = book
+        self._dispatcher: Final = dispatcher
+        self._allocator: Final = allocator
+        self._watch: Final = BlackHoles()
+        self._heard_at: Final = dict.fromkeys(self.pilots, book.now)
+        self._leaving: Final[set[Runner]] = set()
+        self._ended: Final[set[Runner]] = set()
+        self._shaped_for: tuple[object, ...] = ()
+
+    def join(self, join: Join) -> Runner | None:
+        """None if it is to go: it was given up, or pilots are off."""
+        hello, node = join.hello, f"{join.host.replace('@', '.')}:{join.tag}"
+        runner = self._dispatcher.runners.get(hello.runner)
+        if runner is None:
+            is_taken = any(each.record.node == node for each in self.pilots)
+            if hello.seats or hello.unheard.reports or hello.unheard.first > 1 or is_taken or not self.is_on:
+                return None
+            end = self._book.now + join.seconds_left
+            pilot = PilotRecord(join.tag, join.host, join.resources, join.ids, end, join.lease)
+            runner = Runner(RunnerRecord(hello.runner, os.geteuid(), node, "", pilot=pilot), self._book.now)
+            self._dispatcher.runners[hello.runner], self.pilots[runner] = runner, pilot
+        self._dispatcher.greet(runner, hello)
+        self._renew(runner, hello.unheard)
+        return runner
+
+    def hear(self, runner: Runner, reports: Reports) -> None:
+        self._dispatcher.hear(runner, reports)
+        self._renew(runner, reports)
+
+    def note_ended(self, tags: set[str]) -> None:
+        """By their sites' word, which counts only once the link is down too."""
+        self._ended.update(runner for runner, pilot in self.pilots.items() if pilot.tag in tags)
+
+    def retire_if_idle(self, tags: set[str]) -> None:
+        self._leaving.update(r for r, pilot in self.pilots.items() if pilot.tag in tags and not r.seats)
+
+    def switch(self, is_on: bool) -> None:
+        if is_on != self.is_on:
+            self.is_on = is_on
+            self._book.archive.store.set_fact("pilots off", not is_on)
+        for runner in () if is_on else self.pilots:
+            self._leaving.add(runner)
+            self._dispatcher.interrupt(runner)
+
+    def take_black_holes(self) -> dict[str, str]:
+        """Those found since the last call, by the tags of the pilots that were on them."""
+        found, self._black_holes = self._black_holes, {}
+        return found
+
+    def takes_tasks(self, runner: Runner) -> bool:
+        is_trusted = self.pilots[runner].host not in self._watch.suspects
+        return self.is_on and runner.is_linked and runner not in self._leaving and is_trusted
+
+    def tend(self) -> None:
+        """Before a pass."""
+        self._judge_hosts()
+        for runner in list(self.pilots):
+            if runner in self._leaving and not runner.seats:
+                self._dismiss(runner, None)
+            elif self._book.now >= self._expiry(runner) or (runner in self._ended and not runner.is_linked):
+                self._dismiss(runner, "its pilot was lost")
+        working = [runner for runner in self.pilots if self.takes_tasks(runner)]
+        if (shaped_for := (self._dispatcher.config, *working)) != self._shaped_for:
+            self._shaped_for = shaped_for
+            pilots = {runner.record.node: self.pilots[runner] for runner in working}
+            nodes = [Node(name, pilot.resources, ids=pilot.ids) for name, pilot in pilots.items()]
+            ends = {name: int(pilot.end) for name, pilot in pilots.items()}
+            self._allocator.reshape(_with(self._dispatcher.config.cluster, nodes), int(self._book.now), ends)
+
+    def wake_time(self) -> float | None:
+        soon = [self._book.now + 1] if self._watch.suspects else []
+        return min([*map(self._expiry, self.pilots), *soon], default=None)
+
+    def _renew(self, runner: Runner, reports: Reports) -> None:
+        self._heard_at[runner] = self._book.now
+        if reports.clock is not None:
+            runner.clock = reports.clock
+        if reports.is_leaving:
+            self._leaving.add(runner)
+
+    def _expiry(self, runner: Runner) -> float:
+        pilot = self.pilots[runner]
+        return min(self._heard_at[runner] + pilot.lease + LEASE_MARGIN, pilot.end + PAST_ITS_END)
+
+    def _dismiss(self, runner: Runner, loss: str | None) -> None:
+        self._dispatcher.dismiss(runner, loss)
+        del self.pilots[runner], self._heard_at[runner]
+        self._leaving.discard(runner)
+        self._ended.discard(runner)
+
+    def _judge_hosts(self) -> None:
+        book, watch = self._book, self._watch
+        for runner, job, ended in self._dispatcher.take_ends():
+            pilot, task = runner.record.pilot, (job, ended.task)
+            host = pilot.host if pilot else ""
+            if ended.outcome == "done" and (convicted := watch.note_success(host, task)):
+                self._abandon_host(convicted)
+            elif ended.outcome == "failed":
+                self._run_again(watch.note_failure(host, task, ended.end - ended.start, book.now, bool(pilot)))
+        if watch.suspects:
+            hosts = {pilot.host for runner, pilot in self.pilots.items() if runner not in self._leaving}
+            watch.review(hosts | ({""} if self._dispatcher.config.cluster.nodes else set()), book.open, book.now)
+
+    def _abandon_host(self, host: str) -> None:
+        for runner, pilot in self.pilots.items():
+            if pilot.host == host:
+                self._black_holes[pilot.tag] = host
+                self._leaving.add(runner)
+
+    def _run_again(self, tasks: list[tuple[int, int]]) -> None:
+        for job, task in tasks:
+            record = self._book.find(job)
+            if record is not None and not record.spec.at_most_once and not record.cancelled:
+                self._book.retry(self._book.entry(record), [(task, task, 1)])
+
+
+def _with(cluster: Cluster, pilots: list[Node]) -> Cluster:
+    """Pilots go where jobs go by default: in those partitions, and in the first pool that has no parent."""
+    if not pilots:
+        return cluster
+    names = frozenset(node.name for node in pilots)
+    usual = [each for each in cluster.partitions if each.default] or cluster.partitions
+    top = next((pool for pool in cluster.sharing.pools if not pool.parent), None)
+    pools = tuple(replace(p, nodes=p.nodes | names) if p is top else p for p in cluster.sharing.pools)
+    return replace(
+        cluster,
+        nodes=(*cluster.nodes, *pilots),
+        partitions=tuple(replace(p, nodes=p.nodes | names) if p in usual else p for p in cluster.partitions),
+        sharing=replace(cluster.sharing, pools=pools),
+    )
