@@ -63,6 +63,8 @@ class Allocator:
         """Those that the engine has still to hear of."""
         self._usage = usage or {}
         self._ends: dict[str, int] = {}
+        self._is_stale = False
+        """A job's ask has changed, which the engine learns by being built anew."""
         self._build(cluster, now)
 
     def refusal(self, ask: Ask) -> str:

@@ -4,18 +4,20 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from slotwise.errors import InputError
-from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.formats.carving import take_devices
 from slotwise.formats.cluster_file import ClusterFile, read_cluster_file
 from slotwise.formats.host import Host
 from slotwise.formats.settings.decoding import SettingError
 from slotwise.formats.settings.local import LOCAL, QueueTable
+from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.requests import Load
 
 
-def read_for_queue(origin: Load, host: Host) -> tuple[Cluster, QueueTable, tuple[str, ...], PilotSettings | None]:
+def read_for_queue(
+    origin: Load, host: Host
+) -> tuple[Cluster, QueueTable, tuple[str, ...], PilotSettings | None]:
     """The cluster, the `[queue]` table, notices, and the pilots if they are the queue's."""
     file = read_cluster_file(origin.cluster, origin.settings, origin.classes, lambda: host, is_live=True)
     notices = list(file.notices)
@@ -34,7 +36,9 @@ def read_for_queue(origin: Load, host: Host) -> tuple[Cluster, QueueTable, tuple
         notices.append("The queue's jobs have no QOS, so rules for a QOS have no effect.")
     pilots = file.pilots if file.pilots and file.pilots.pilots.demand == "queue" else None
     if pilots and not find_spec("distributed"):
-        raise InputError("sites need Dask; in Slotwise's folder, run: pip install '.[pilots]'", origin.cluster)
+        raise InputError(
+            "sites need Dask; in Slotwise's folder, run: pip install '.[pilots]'", origin.cluster
+        )
     if file.pilots and not pilots:
         notices.append("The sites serve another demand than the queue's: run `slotwise pilots run`.")
     return cluster, file.queue, tuple(notices), pilots

@@ -105,6 +105,8 @@ class Lines:
         self._prune_at = max(MOST_KEPT, 2 * len(self._lines))
 
 
-def _shape(resources: dict[str, int], limit: int | None, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
+def _shape(
+    resources: dict[str, int], limit: int | None, whole_machine: bool, nodes: NodeFilter = ANY_NODE
+) -> Shape:
     groups = [TaskGroup(1, {CPUS: 1} | resources, 1, nodes)]
     return Shape(groups, FOREVER if limit is None else limit, WHOLE_MACHINE if whole_machine else ANYWHERE)

@@ -35,7 +35,9 @@ class BlackHoles:
             self._close(accused)
         return accused if accused != host else None
 
-    def note_failure(self, host: str, task: TaskId, seconds: float, now: float, is_pilot: bool) -> list[TaskId]:
+    def note_failure(
+        self, host: str, task: TaskId, seconds: float, now: float, is_pilot: bool
+    ) -> list[TaskId]:
         """The tasks that are to run again, as the failure may be the host's."""
         if host in self.suspects:
             return self._try_elsewhere(host, [task])

@@ -25,12 +25,12 @@ from slotwise.queue.server.archive import Archive
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher
 from slotwise.queue.server.fleet import Fleet
-from slotwise.queue.server.survey import survey
 from slotwise.queue.server.listings import Listings
 from slotwise.queue.server.progress import WAITING
 from slotwise.queue.server.records import JobRecord
 from slotwise.queue.server.settings import load_config
 from slotwise.queue.server.store import Store
+from slotwise.queue.server.survey import survey
 
 USAGE_INTERVAL: Final = 60.0
 """Past usage is saved with the next change after so many seconds."""
@@ -177,7 +177,11 @@ class Desk:
             in_use=self.allocator.in_use(),
             waiting=sum(entry.progress.counts[WAITING] for entry in self.book.open.values()),
             running=len(self.dispatcher.grants),
-            runners=[runner.pid for runner in runners if runner.pid and runner.is_linked and not runner.record.pilot],
+            runners=[
+                runner.pid
+                for runner in runners
+                if runner.pid and runner.is_linked and not runner.record.pilot
+            ],
             default_time=config.default_time,
             default_memory=config.default_memory,
             notices=[*config.notices, *self._notices()],

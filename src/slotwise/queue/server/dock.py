@@ -101,6 +101,6 @@ class Dock:
                 root, attempt = self._home.output(runner.record.uid), seat.tasks[report.task][1]
                 path = output_path(root, seat.job, report.task, attempt, report.stream)
                 path.parent.mkdir(parents=True, exist_ok=True)
-                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                     file.seek(report.offset)
                     file.write(report.data)

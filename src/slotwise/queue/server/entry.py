@@ -68,7 +68,9 @@ def ask_of(job: JobRecord) -> Ask:
         owner = replace(owner, account=spec.account, job_class=spec.job_class)
     resources = {name: amount for name, amount in amounts.items() if amount}
     seconds, is_array = spec.limit or FIRST_GUESS, bool(spec.array)
-    return Ask(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds)
+    return Ask(
+        owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds
+    )
 
 
 def state_of(job: JobRecord, running: int = 0) -> JobState:

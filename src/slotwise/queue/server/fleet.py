@@ -125,10 +125,14 @@ class Fleet:
             if ended.outcome == "done" and (convicted := watch.note_success(host, task)):
                 self._abandon_host(convicted)
             elif ended.outcome == "failed":
-                self._run_again(watch.note_failure(host, task, ended.end - ended.start, book.now, bool(pilot)))
+                self._run_again(
+                    watch.note_failure(host, task, ended.end - ended.start, book.now, bool(pilot))
+                )
         if watch.suspects:
             hosts = {pilot.host for runner, pilot in self.pilots.items() if runner not in self._leaving}
-            watch.review(hosts | ({""} if self._dispatcher.config.cluster.nodes else set()), book.open, book.now)
+            watch.review(
+                hosts | ({""} if self._dispatcher.config.cluster.nodes else set()), book.open, book.now
+            )
 
     def _abandon_host(self, host: str) -> None:
         for runner, pilot in self.pilots.items():

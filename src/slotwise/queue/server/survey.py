@@ -26,7 +26,9 @@ def survey(request: Survey, book: Book, dispatcher: Dispatcher, fleet: Fleet, al
     cluster = dispatcher.config.cluster
     local = {name: cluster.total(name) for node in cluster.nodes for name in node.resources}
     members = [_member(runner, book, fleet) for runner in fleet.pilots]
-    return Supply(_needs(book, dispatcher, allocator) if fleet.is_on else [], members, local, fleet.take_black_holes())
+    return Supply(
+        _needs(book, dispatcher, allocator) if fleet.is_on else [], members, local, fleet.take_black_holes()
+    )
 
 
 def _needs(book: Book, dispatcher: Dispatcher, allocator: Allocator) -> list[Need]:

@@ -23,11 +23,11 @@ from slotwise.queue.requests import Failure, Load, Survey, Wait
 from slotwise.queue.server.crew import Crew
 from slotwise.queue.server.desk import Desk
 from slotwise.queue.server.dock import Dock
-from slotwise.queue.server.supervisor import Supervisor
 from slotwise.queue.server.loop import Handler, Loop
 from slotwise.queue.server.reception import Question, Reception
 from slotwise.queue.server.settings import load_config, stored_config
 from slotwise.queue.server.store import Store
+from slotwise.queue.server.supervisor import Supervisor
 
 PAUSE: Final = 1.0
 """Seconds between tries to go on after a failed turn."""

@@ -1,0 +1,25 @@
+"""Reads `[pilots]` and `[sites]` together."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from slotwise.formats.settings.decoding import SettingError, decode
+from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+
+MOST_SITES = 1000
+
+
+class _Tables(Struct):
+    pilots: PilotsTable
+    sites: dict[str, Site]
+
+
+def read_pilots(pilots: object, sites: object, folder: Path) -> PilotSettings | None:
+    """None if there is no site. Relative paths start from `folder`."""
+    tables = decode(_Tables, {"pilots": pilots, "sites": sites})
+    if len(tables.sites) > MOST_SITES:
+        raise SettingError(("sites",), f"there may be {MOST_SITES:,} at most")
+    if not (tables.sites or tables.pilots.discovery):
+        return None
+    return PilotSettings(tables.pilots, tables.sites)
