@@ -1,0 +1,39 @@
+"""What a site's pilots, present and past, say of how it starts them."""
+
+from typing import Final
+
+from slotwise.pilots.facts import Pilot, SiteView
+
+PATIENCE: Final = 120
+"""Seconds in which a batch system starts a job that has room: a few of its scheduling cycles."""
+DISTRUST: Final = 300
+"""For so long after a pilot has missed its hole, and twice as long after each further miss."""
+RECENT: Final = 20
+
+
+def is_waiting(pilot: Pilot) -> bool:
+    return pilot.state in ("queued", "unknown") and pilot.member is None and pilot.started is None
+
+
+def expected_wait(site: SiteView, now: float) -> float:
+    """The time that its recent pilots have queued, for each that started. An untried site seems quick."""
+    pilots = site.past[-RECENT:] + site.pilots
+    waited = sum(_wait(pilot, now) for pilot in pilots)
+    return (waited + PATIENCE) / (sum(pilot.started is not None for pilot in pilots) + 1)
+
+
+def has_true_holes(site: SiteView, now: float) -> bool:
+    """A site can show holes that it does not grant, under limits or priorities that cannot be seen."""
+    shaped = [pilot for pilot in site.past[-RECENT:] + site.pilots if pilot.for_hole]
+    granted = max((pilot.submitted for pilot in shaped if _was_prompt(pilot)), default=-1.0)
+    missed = {each.submitted for each in shaped if each.submitted > granted and _wait(each, now) >= PATIENCE}
+    return not missed or now >= max(missed) + PATIENCE + DISTRUST * 2 ** min(len(missed) - 1, 4)
+
+
+def _was_prompt(pilot: Pilot) -> bool:
+    return pilot.started is not None and pilot.started - pilot.submitted < PATIENCE
+
+
+def _wait(pilot: Pilot, now: float) -> float:
+    until = next(time for time in (pilot.started, pilot.ended, now) if time is not None)
+    return max(0, until - pilot.submitted)
