@@ -53,6 +53,11 @@ class Site(Struct, frozen=True):
     size: Count | None = None
     """The site's cpus in all, by which the rule `keep-queued` divides demand."""
 
+    # For `pilots simulate`
+    history: str = ""
+    """The jobs of the site's own users. With none, they are generated."""
+    policy: str = "easy"
+
 
 class SiteTemplate(Site, frozen=True):
     """What discovered sites have in common. Their own limits can only lower it."""
