@@ -81,7 +81,7 @@ from slotwise.queue.runner.core import Core
 from slotwise.queue.runner.loop import Loop
 
 class Sink:
-    def open(self, job, task, stream):
+    def open(self, seat, job, task, stream):
         core.abandon(grace=0)
         return open(1, "wb", 0, closefd=False)
 

@@ -61,13 +61,17 @@ class Attempt:
         born = main.born if main else self.tree.planted
         return Began(self._seat, self.task.id, self._start, self.tree.pid, born)
 
-    def stop(self, why: Outcome, grace: float | None = None) -> None:
+    def stop(self, why: Outcome, grace: float | None = None, note: str = "") -> None:
         """Output that has no room is dropped, but not to preempt a task that will never run again."""
-        self._interrupt(why)
+        self._interrupt(why, note)
         self._is_hurried |= why != "preempted" or self._verdict == why
         if grace is not None:
             self._shared.loop.call_in(grace, self._kill)
         self._shared.loop.call_in(0, self._review)
+
+    def offer_output(self) -> None:
+        for pipe in self._pipes:
+            pipe.offer_again()
 
     def review(self) -> None:
         """Move on, now that the main process has been reaped and strays have been traced."""
@@ -79,7 +83,7 @@ class Attempt:
     def _spawn(self, recipe: Recipe) -> tuple[int, str]:
         try:
             for stream in STREAMS:
-                open_outlet = partial(self._shared.sink.open, self._program.job, self.task, stream)
+                open_outlet = partial(self._shared.sink.open, self._seat, self._program.job, self.task, stream)
                 self._pipes.append(Pipe(self._shared.loop, open_outlet, self._review))
             out, err = self._pipes
             return recipe.start(self.task, out.inlet, err.inlet, self._cell.door if self._cell else None)

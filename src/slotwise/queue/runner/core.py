@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-from slotwise.queue.messages import Ended, Report, Returned, Start, Stop
+from slotwise.queue.messages import Ended, Outcome, Report, Returned, Start, Stop
 from slotwise.queue.runner.attempt import Attempt, Facilities
 from slotwise.queue.runner.loop import Callback, Loop
 from slotwise.queue.runner.memory import MemoryWatch
@@ -44,6 +44,7 @@ class Core:
         self._runner, self._loop, self._report = runner, loop, report
         self._spawner, self._forest = Spawner(), Forest()
         self._shared = Facilities(loop, self._forest, MemoryWatch(loop, self._forest), sink, cgroup)
+        self.helpers: Final = self._forest.helpers
         self._seats: dict[int, _Seat] = {}
         self._running: dict[Tree, Attempt] = {}
         self._ending: list[Attempt] = []
@@ -62,12 +63,34 @@ class Core:
                 if seat.attempt and seat.attempt.task.id not in order.spared:
                     seat.attempt.stop(order.why)
 
-    def abandon(self, grace: float | None = None) -> None:
-        """End every task as `lost`, and return the rest. `grace` shortens their own; 0 kills them now."""
+    def abandon(self, grace: float | None = None, why: Outcome = "lost", note: str = "") -> None:
+        """End every task, and return the rest. `grace` shortens their own; 0 kills them now."""
         for seat in self._seats.values():
             self._return_waiting(seat)
             if seat.attempt:
-                seat.attempt.stop("lost", grace)
+                seat.attempt.stop(why, grace, note)
+
+    def forewarn(self, number: int) -> list[tuple[int, int]]:
+        """Signal the running tasks, and return the rest. Gives the seat and id of those signalled."""
+        self._forest.trace_strays()
+        warned = []
+        for seat in self._seats.values():
+            self._return_waiting(seat)
+            if seat.attempt and not seat.attempt.tree.is_ending:
+                self._forest.send(seat.attempt.tree, number)
+                warned.append((seat.number, seat.attempt.task.id))
+        return warned
+
+    def tell(self, report: Report, is_urgent: bool) -> None:
+        """Send a report in order with the core's own."""
+        self._gathered.append(report)
+        self._loop.call_in(0 if is_urgent else _GATHERING, self._flush)
+
+    def offer_output(self) -> None:
+        """The sink has room again."""
+        for seat in self._seats.values():
+            if seat.attempt:
+                seat.attempt.offer_output()
 
     def _open(self, order: Start) -> None:
         recipe = Recipe(self._spawner, order.program, f"{self._runner}:{order.seat}".encode())

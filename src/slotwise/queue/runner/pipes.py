@@ -42,6 +42,10 @@ class Pipe:
             self._pump()
         return not self._held
 
+    def offer_again(self) -> None:
+        if self._held:
+            self._loop.call_in(0, self._retry)
+
     def close(self) -> None:
         if self._held:
             self.loss = self._obstacle

@@ -15,7 +15,7 @@ class Outlet(Protocol):
 
 
 class Sink(Protocol):
-    def open(self, job: int, task: Task, stream: Stream) -> Outlet:
+    def open(self, seat: int, job: int, task: Task, stream: Stream) -> Outlet:
         """Called at the stream's first byte. It may fail as `Outlet.write` does."""
 
 
@@ -23,7 +23,7 @@ class FileSink:
     def __init__(self, root: Path) -> None:
         self._root = root
 
-    def open(self, job: int, task: Task, stream: Stream) -> Outlet:
+    def open(self, seat: int, job: int, task: Task, stream: Stream) -> Outlet:
         """The runner's umask keeps the files and folders private."""
         path = output_path(self._root, job, task.id, task.attempt, stream)
         try:

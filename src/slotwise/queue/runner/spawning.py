@@ -18,6 +18,7 @@ _SH: Final = b"/bin/sh"
 _DEFAULT_PATH: Final = b"/usr/local/bin:/usr/bin:/bin"
 _NOT_FOUND: Final = 127
 CANNOT_RUN: Final = 126
+NO_DIRECTORY: Final = "cannot enter the directory"
 _SHELL_MAY_KNOW_BETTER: Final = (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR)
 _PRIVATE: Final = 0o077
 
@@ -45,7 +46,7 @@ class Spawner:
         try:
             os.chdir(program.directory)
         except OSError as error:
-            note = f"cannot enter the directory {_shown(program.directory)}: {error.strerror}"
+            note = f"{NO_DIRECTORY} {_shown(program.directory)}: {error.strerror}"
             raise StartError(CANNOT_RUN, note) from None
         os.umask(program.umask)
 

@@ -43,6 +43,8 @@ class Tree:
 class Forest:
     def __init__(self) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        self.helpers: Final[set[int]] = set()
+        """The runner's children that belong to no task, until they are reaped."""
         self._trees: set[Tree] = set()
         self._mains: dict[int, Tree] = {}
         self._suspects: dict[int, set[Tree]] = {}
@@ -65,6 +67,7 @@ class Forest:
         """The trees whose main process has exited since the last call."""
         felled = []
         for pid, status in _exits():
+            self.helpers.discard(pid)
             self._suspects.pop(pid, None)
             self._unsettled.pop(pid, None)
             if tree := self._mains.pop(pid, None):
@@ -75,7 +78,8 @@ class Forest:
     def trace_strays(self) -> None:
         """Call this before asking about any tree."""
         for pid in self._children():
-            if pid in self._mains or (self._suspects.get(pid) and pid not in self._unsettled):
+            is_placed = self._suspects.get(pid) and pid not in self._unsettled
+            if is_placed or pid in self._mains or pid in self.helpers:
                 continue
             first_seen = self._unsettled.pop(pid, monotonic())
             if stray := processes.look_up(pid):
@@ -97,12 +101,16 @@ class Forest:
 
     def warn(self, tree: Tree) -> None:
         """Send TERM, and CONT for those that are stopped."""
+        tree.warned = {member.identity for member in self.send(tree, signal.SIGTERM, signal.SIGCONT)}
+
+    def send(self, tree: Tree, *signals: int) -> list[Process]:
+        """Each member gets them once. Returns the members."""
         members = self.members(tree)
-        has_group = self._signal_group(tree, signal.SIGTERM, signal.SIGCONT)
+        has_group = self._signal_group(tree, *signals)
         for member in members:
             if not (has_group and member.group == tree.pid):
-                processes.send(member, signal.SIGTERM, signal.SIGCONT)
-        tree.warned = {member.identity for member in members}
+                processes.send(member, *signals)
+        return members
 
     def warn_new_strays(self, tree: Tree) -> None:
         """They escaped `warn` by being born during it. What a living process starts to tidy up is spared."""

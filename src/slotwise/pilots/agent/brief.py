@@ -1,0 +1,35 @@
+"""What a pilot is told on its command line, and how it speaks in its output."""
+
+import os
+from contextlib import suppress
+from typing import Final, Literal
+
+from msgspec import Struct
+
+Step = Literal["python", "imports", "reached", "tls", "joined"]
+PROBE_PREFIX: Final = "slotwise-probe:"
+
+
+class Brief(Struct, frozen=True, omit_defaults=True):
+    address: str
+    cpus: int
+    seconds: int
+    lease: float
+    patience: float
+    """Seconds for which a pilot with nothing to run or report tries to reach the server."""
+    memory: int = 0
+    gpus: int = 0
+    shared_files: bool = True
+    warning_signal: str = ""
+    warning_time: float = 0
+    is_probe: bool = False
+
+
+def margin(seconds: float) -> float:
+    """How long before the end of its walltime a pilot ends its tasks."""
+    return min(max(seconds / 20, 10), 60, seconds / 4)
+
+
+def say(line: str) -> None:
+    with suppress(OSError):  # a full disk must not end the tasks
+        os.write(1, f"{line}\n".encode(errors="replace"))

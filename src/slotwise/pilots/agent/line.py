@@ -1,0 +1,116 @@
+"""The pilot's end of one session: a carrier process, and two sockets to it.
+
+One socket leads, in effect, to the server. On the other the carrier gives `News`, and is told which tasks
+to end if the pilot should die.
+"""
+
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from msgspec import Struct, json, msgpack
+
+from slotwise.pilots.agent.brief import Step
+from slotwise.queue import wire
+from slotwise.queue.runner.loop import Loop
+
+
+class Errand(Struct, frozen=True):
+    address: str
+    key: str
+    runner: str
+    scratch: str
+    pause: float = 0
+    """Seconds before the carrier begins."""
+    is_first: bool = True
+    """The server has never answered, so a wrong key or version is no passing trouble."""
+
+
+class News(Struct, frozen=True):
+    step: Step
+    failure: str = ""
+    """Empty if the step has been passed."""
+    is_hopeless: bool = False
+
+
+class Line:
+    def __init__(
+        self,
+        loop: Loop,
+        helpers: set[int],
+        errand: Errand,
+        on_news: Callable[[News], None],
+        on_message: Callable[[bytes], None],
+        on_end: Callable[[], None],
+    ) -> None:
+        """`helpers` holds the carrier's pid until it has been reaped."""
+        self._loop, self._helpers, self._on_end = loop, helpers, on_end
+        (data, far_data), (control, far_control) = socket.socketpair(), socket.socketpair()
+        with far_data, far_control:
+            self._pid = _spawn(errand, far_data, far_control)
+        helpers.add(self._pid)
+        self._data, self._control = wire.Channel(data), wire.Channel(control)
+        self._open = [self._data, self._control]
+        loop.watch(data.fileno(), partial(self._converse, self._data, on_message))
+        loop.watch(
+            control.fileno(),
+            partial(self._converse, self._control, lambda news: on_news(msgpack.decode(news, type=News))),
+        )
+
+    def send(self, message: object) -> None:
+        self._send(self._data, message)
+
+    def entrust(self, tasks: list[tuple[int, int]]) -> None:
+        """The pid and birth of each task that runs."""
+        self._send(self._control, tasks)
+
+    def close(self) -> None:
+        if self._pid in self._helpers:
+            os.kill(self._pid, signal.SIGKILL)  # first, or it would take the closing for the pilot's death
+        for channel in self._open.copy():
+            self._drop(channel)
+
+    def _send(self, channel: wire.Channel, message: object) -> None:
+        if channel in self._open:
+            channel.send(message)
+            if channel.unsent:
+                self._loop.watch_for_room(channel.socket.fileno(), True)
+
+    def _converse(self, channel: wire.Channel, on_message: Callable[[bytes], None]) -> None:
+        if channel.unsent:
+            channel.flush()
+            self._loop.watch_for_room(channel.socket.fileno(), bool(channel.unsent))
+        for message in channel.receive():
+            on_message(message)
+        if channel.is_closed and channel in self._open:
+            self._drop(channel)
+            if not self._open:
+                self._on_end()
+
+    def _drop(self, channel: wire.Channel) -> None:
+        self._open.remove(channel)
+        self._loop.forget(channel.socket.fileno())
+        channel.socket.close()
+
+
+_SEARCH_PATH: Final = os.pathsep.join(map(os.path.abspath, sys.path))
+"""Taken before the core leaves the directory."""
+
+
+def _spawn(errand: Errand, *sockets: socket.socket) -> int:
+    """It hears no signal but KILL, since it has the last reports to carry when the site ends the job."""
+    for each in sockets:
+        each.set_inheritable(True)
+    arguments = [json.encode(errand).decode(), *(str(each.fileno()) for each in sockets)]
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("DASK_")}
+    return os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-P", "-m", "slotwise.pilots.agent.carrier", *arguments],
+        variables | {"PYTHONPATH": _SEARCH_PATH, "OPENBLAS_NUM_THREADS": "1"},
+        setsid=True,
+        setsigmask=signal.valid_signals(),
+    )

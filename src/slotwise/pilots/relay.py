@@ -1,0 +1,88 @@
+"""Joins each session of a pilot to a connection of its own to the server. It reads none of what it carries."""
+
+import asyncio
+from collections.abc import Coroutine
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Final
+
+from distributed import Client, Queue, Scheduler, SchedulerPlugin
+
+from slotwise.pilots.transport import END, PARCEL, UP, VERSIONS
+from slotwise.queue import wire
+
+_MOST_HOLDS: Final = 6
+"""Dask counts two for each `await Queue(...)`, and a pilot that has died gives back none."""
+
+
+class Relay(SchedulerPlugin):
+    def __init__(self, server_socket: Path | None) -> None:
+        self._server_socket = server_socket
+        self._client: asyncio.Future[Client] = asyncio.Future()
+        self._inboxes: dict[str, asyncio.Queue[bytes]] = {}
+        """By session. One that has ended has none."""
+        self._sessions: dict[str, str] = {}
+        """By worker."""
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def serve(self, client: Client) -> None:
+        self._client.set_result(client)
+        up = await self._queue(UP)
+        while True:
+            session, data = await up.get()
+            self._deliver(session, data)
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        session = self._sessions[worker] = str(scheduler.workers[worker].name)
+        inbox = self._inboxes[session] = asyncio.Queue()
+        self._begin(self._attend(session, inbox))
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
+        self._deliver(self._sessions.pop(worker, ""), END)
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        self._deliver(client, END)
+        self._begin(self._discard_queue(client))  # it may have made it with no worker, or after losing it
+
+    def _deliver(self, session: str, data: bytes) -> None:
+        if inbox := self._inboxes.get(session):
+            inbox.put_nowait(data)
+
+    def _begin(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _attend(self, session: str, inbox: asyncio.Queue[bytes]) -> None:
+        with suppress(OSError, KeyError):  # Dask's word for a queue that is gone
+            down = await self._queue(session)
+            await down.put(VERSIONS)
+            first = await inbox.get()
+            if first and self._server_socket and (connection := wire.connect(self._server_socket)):
+                reader, writer = await asyncio.open_unix_connection(sock=connection, limit=PARCEL)
+                self._begin(self._carry_down(session, reader, down))
+                with closing(writer):
+                    writer.write(first)
+                    while data := await inbox.get():  # the pilot sends only so much ahead of the answers
+                        writer.write(data)
+        del self._inboxes[session]
+        await self._discard_queue(session)
+
+    async def _carry_down(self, session: str, reader: asyncio.StreamReader, down: Queue) -> None:
+        with suppress(OSError, KeyError):
+            while data := await reader.read(PARCEL):
+                await down.put(data)
+            await down.put(END)  # the pilot hangs up when it has had the server's last words
+            return
+        self._deliver(session, END)
+
+    async def _discard_queue(self, session: str) -> None:
+        with suppress(OSError, KeyError):
+            down = await self._queue(session)
+            await down.put(END)  # or the scheduler would wait on it for ever, on the pilot's behalf
+            for _ in range(_MOST_HOLDS):
+                down.close()
+
+    async def _queue(self, name: str) -> Queue:
+        queue: Queue = await Queue(name, await self._client)
+        return queue
