@@ -1,4 +1,4 @@
-"""Joins each session of a pilot to a connection of its own to the server. It reads none of what it carries."""
+"""Joins each session of a pilot to its own connection to the server. It reads none of what it carries."""
 
 import asyncio
 from collections.abc import Coroutine

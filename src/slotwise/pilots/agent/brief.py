@@ -26,8 +26,8 @@ class Brief(Struct, frozen=True, omit_defaults=True):
 
 
 def margin(seconds: float) -> float:
-    """How long before the end of its walltime a pilot ends its tasks."""
-    return min(max(seconds / 20, 10), 60, seconds / 4)
+    """How long before the end of its walltime a pilot ends its tasks. They get half as grace."""
+    return min(seconds / 6, 30)
 
 
 def say(line: str) -> None:

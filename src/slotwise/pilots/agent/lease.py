@@ -1,7 +1,7 @@
 """For how long a pilot may keep its tasks.
 
 The server counts the lease from when it last heard the pilot's clock, and the pilot from when it read that
-clock. So the pilot's lease ends first, however long messages take and whatever time each machine thinks it is.
+clock. So the pilot's lease ends first, however long messages take and whatever each machine's clock says.
 """
 
 import math

@@ -27,8 +27,6 @@ from slotwise.queue.runner.loop import Loop, shrug_off
 
 _TICK: Final = 1.0
 """The loop's timers stand still while the machine is suspended, so the clock is read this often."""
-_LONGEST_GRACE: Final = 15.0
-"""Half of what Slurm allows by default between TERM and KILL."""
 _DELIVERY, _FAREWELL, _KILLING = 10.0, 2.0, 5.0
 _MEANT_FOR_TASKS: Final = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -163,7 +161,7 @@ class Pilot:
         if not self._uplink.was_answered and clock() >= self._grant.end:
             self._cut_off(self._uplink.trouble, 1)
         self._leave()
-        grace = min(margin(self._brief.seconds) / 2, _LONGEST_GRACE)
+        grace = margin(self._brief.seconds) / 2
         self._core.abandon(grace, "preempted", PILOT_ENDED)
         self._exit_due = min(self._exit_due, clock() + grace + _DELIVERY)
 

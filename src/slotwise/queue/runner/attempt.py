@@ -83,7 +83,9 @@ class Attempt:
     def _spawn(self, recipe: Recipe) -> tuple[int, str]:
         try:
             for stream in STREAMS:
-                open_outlet = partial(self._shared.sink.open, self._seat, self._program.job, self.task, stream)
+                open_outlet = partial(
+                    self._shared.sink.open, self._seat, self._program.job, self.task, stream
+                )
                 self._pipes.append(Pipe(self._shared.loop, open_outlet, self._review))
             out, err = self._pipes
             return recipe.start(self.task, out.inlet, err.inlet, self._cell.door if self._cell else None)

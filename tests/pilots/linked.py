@@ -1,0 +1,154 @@
+"""A real server, hub and pilots, with the test in the place of the batch system."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from slotwise.clusters.batch import Size
+from slotwise.formats.settings.pilots import PilotsTable, Site
+from slotwise.pilots.agent import agent_command
+from slotwise.pilots.keys import hub_address_and_secrets
+from slotwise.queue import requests
+from slotwise.queue.outputs import output_path
+from slotwise.queue.runner import processes
+from slotwise.queue.supply import Supply
+from tests.queue.rig import Rig, until
+from tests.testbed.components import SYSTEM_PATH, require_namespaces
+
+CONTACT = "127.0.0.1"
+_CLONE_NEWNET = 0x40000000
+_CLUSTER = f"""
+local.cpus = 0
+pilots.contact = "{CONTACT}"
+sites.none = {{kind = "slurm", max_pilots = 0}}
+"""
+_HUB = f"""
+import sys, pathlib
+from slotwise.pilots.hub import Hub
+with Hub(pathlib.Path(sys.argv[1]), {CONTACT!r}, 0, pathlib.Path(sys.argv[2])):
+    print(flush=True)
+    sys.stdin.read()
+"""
+_WITH_DIAL = """
+import pathlib, runpy, sys
+from slotwise.pilots.agent import lease
+true_clock = lease.clock
+lease.clock = lambda: true_clock() + float(pathlib.Path(sys.argv[1]).read_text())
+runpy.run_module("slotwise.pilots.agent", run_name="__main__")
+"""
+
+
+@contextmanager
+def private_network():
+    """This thread, and all that it starts, has only a loopback of its own."""
+    require_namespaces()
+    libc = ctypes.CDLL(None)
+    with Path("/proc/thread-self/ns/net").open() as outside:
+        assert libc.unshare(_CLONE_NEWNET) == 0
+        try:
+            subprocess.run(["ip", "link", "set", "lo", "up"], env={"PATH": SYSTEM_PATH}, check=True)
+            yield
+        finally:
+            assert libc.setns(outside.fileno(), _CLONE_NEWNET) == 0
+
+
+class Agent(subprocess.Popen):
+    def __init__(self, folder, tag, script, secrets, variables):
+        self.tag, self.log = tag, folder / f"{tag}.log"
+        (keys := folder / f"{tag}.secrets").mkdir()
+        for name, secret in secrets.items():
+            (keys / name).write_bytes(secret)
+        (temporary := folder / "tmp").mkdir(exist_ok=True)
+        own = {"SLOTWISE_PILOT": tag, "SLOTWISE_SECRETS": str(keys), "TMPDIR": str(temporary)}
+        with self.log.open("w") as log:
+            super().__init__(["sh", "-c", script], env=os.environ | own | variables, stdout=log, stderr=log)
+
+    def ending(self):
+        """Its exit status and output."""
+        return self.wait(90), self.log.read_text()
+
+    def carrier(self):
+        for pid in processes.children(self.pid):
+            with suppress(OSError):
+                if b"agent.carrier" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                    return pid
+        return None
+
+
+class Harbour:
+    """Sends out pilots that dial the hub whose keys are in `keys`."""
+
+    def __init__(self, folder):
+        self.folder, self.keys, self.agents = folder, folder / "keys", []
+        self.address, self.secrets = hub_address_and_secrets(self.keys, CONTACT, 0)
+
+    def send(self, secrets=None, variables=None, lease=600, size=None, probe=False, has_dial=False, **site):
+        site, table = Site("slurm", **site), PilotsTable(lease=lease)
+        script = agent_command(self.address, site, table, size or Size(2, 3600), probe)
+        if has_dial:
+            self.set_dial(0)
+            script = script.replace("-m slotwise.pilots.agent", f"-c '{_WITH_DIAL}' {self.folder / 'dial'}")
+        tag = f"test-{len(self.agents)}"
+        self.agents.append(Agent(self.folder, tag, script, secrets or self.secrets, variables or {}))
+        return self.agents[-1]
+
+    def set_dial(self, seconds):
+        """Puts the clock of pilots that have a dial so far ahead, as a suspension does."""
+        (self.folder / "dial.new").write_text(str(seconds))
+        (self.folder / "dial.new").rename(self.folder / "dial")
+
+    def recall(self):
+        for agent in self.agents:
+            agent.terminate()
+        for agent in self.agents:
+            agent.wait(90)
+
+
+class LinkedQueue(Rig, Harbour):
+    """The hub is a process apart from the server's own, so that the test decides when it runs."""
+
+    def __init__(self, folder):
+        Rig.__init__(self, folder)
+        Harbour.__init__(self, folder)
+        self.start(_CLUSTER)
+        self.start_hub()
+
+    def start_hub(self):
+        command = [sys.executable, "-c", _HUB, self.keys, self.home.pilot_socket]
+        self.hub = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self.hub.stdout.readline()
+
+    def kill_hub(self):
+        with self.hub:
+            self.hub.kill()
+
+    def member(self, agent):
+        members = self.ask(requests.Survey(), Supply).members
+        return next((each for each in members if each.tag == agent.tag and each.takes_tasks), None)
+
+    def joined(self, **options):
+        agent = self.send(**options)
+        until(lambda: self.member(agent) or agent.poll() is not None, "the pilot")
+        assert agent.poll() is None, agent.ending()
+        return agent
+
+    def output_file(self, job, stream="out"):
+        last = self.attempts(job)[-1]
+        return output_path(self.home.output(os.getuid()), job, last.task, last.attempt, stream)
+
+    def pid_in(self, name):
+        return int(until(lambda: self.lines(name), name)[-1])
+
+    def clear(self):
+        """Leaves no job and no pilot."""
+        self.ask(requests.Change("cancel", []), requests.Changed)
+        self.recall()
+        self.ask(requests.Survey(ended=[agent.tag for agent in self.agents]), Supply)
+
+    def close(self):
+        self.clear()
+        self.kill_hub()
+        super().close()
