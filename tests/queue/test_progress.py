@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slotwise.queue.server.progress import CANCELLED, SEATED, WAITING, Progress
+from slotwise.queue.server.progress import SEATED, SKIPPED, WAITING, Progress
 from slotwise.queue.task_ids import TaskIds, as_range, count, includes
 
 
@@ -38,7 +38,7 @@ def test_states_agree_with_a_list_and_survive_being_stored(seed):
             assert progress.seat(most) == expected
             changed, new = expected, SEATED
         else:
-            places, (old, new) = as_range(some_spans(draw, 1)[0]), draw.sample(range(CANCELLED + 1), 2)
+            places, (old, new) = as_range(some_spans(draw, 1)[0]), draw.sample(range(SKIPPED + 1), 2)
             changed = [place for place in places if plain[place] == old]
             assert progress.move(places, old, new) == len(changed)
         for place in changed:
@@ -46,5 +46,5 @@ def test_states_agree_with_a_list_and_survive_being_stored(seed):
         stored |= dict(progress.take_changes())
         if draw.random() < 0.3:
             progress = Progress(size, stored.items())
-        assert progress.counts == [plain.count(state) for state in range(CANCELLED + 1)]
+        assert progress.counts == [plain.count(state) for state in range(SKIPPED + 1)]
     assert [progress[place] for place in range(size)] == plain

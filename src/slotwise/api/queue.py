@@ -116,7 +116,10 @@ class Queue:
         deadline = math.inf if allowed is None else time.monotonic() + allowed
         watch = Watch(self._link, deadline, started, progress, every)
         if jobs is not None:
-            return watch.wait(self._link.whole_jobs(jobs, "wait"))
+            named = self._link.whole_jobs(jobs, "wait")
+            if not started and (own := self._link.enclosing_job()) and own in named:
+                raise InputError(f"job {own} cannot wait for itself")
+            return watch.wait(named)
         while fresh := [job for job in self._outstanding() if job not in watch.seen]:
             watch.wait(fresh)  # those may submit others
         return list(watch.seen.values())
@@ -205,7 +208,8 @@ class Queue:
             self._link.on_notice(f"The queue has cpus for {fitting} lines at once. For {at_once}: {advice}")
 
     def _outstanding(self) -> list[int]:
-        return self._link.ask(Outstanding(), list[int]) if self._link.home.exists() else []
+        request = Outstanding(self._link.enclosing_job())
+        return self._link.ask(request, list[int]) if self._link.home.exists() else []
 
     def _targets(self, jobs: Ids | None) -> list[Target]:
         return self._link.targets(self._link.latest_job() if jobs is None else jobs)

@@ -20,6 +20,7 @@ from slotwise.queue.requests import (
     MOST_TASKS,
     AnyRequest,
     Attempts,
+    FindJobs,
     Job,
     ListAttempts,
     Listing,
@@ -83,8 +84,7 @@ class Link:
         named = [each for given in _several(ids) for each in _parse_id(given)]
         if named and not self.home.exists():
             raise InputError("there is no such job: nothing has been submitted to this queue")
-        known = self.listing(Status()).jobs if any(isinstance(each, range) for each in named) else []
-        return [target for each in named for target in _expanded(each, known)]
+        return [target for each in named for target in self._expanded(each)]
 
     def whole_jobs(self, ids: Ids, verb: str) -> list[int]:
         targets = self.targets(ids)
@@ -93,10 +93,22 @@ class Link:
         return list(dict.fromkeys(each.job for each in targets))
 
     def latest_job(self) -> int:
-        jobs = self.listing(Status(user=caller(), most_ended=1)).jobs
+        jobs = self.ask(FindJobs(latest=True), list[int]) if self.home.exists() else []
         if not jobs:
             raise InputError("you have no jobs")
-        return jobs[-1].id
+        return jobs[0]
+
+    def enclosing_job(self) -> int:
+        """The job of this queue in which the caller runs, or 0."""
+        job, home = os.environ.get("SLOTWISE_JOB_ID", ""), os.environ.get("SLOTWISE_HOME")
+        return int(job) if re.fullmatch("[0-9]{1,15}", job) and home == str(self.home.root) else 0
+
+    def _expanded(self, named: Target | range) -> list[Target]:
+        if isinstance(named, Target):
+            return [named]
+        if found := self.ask(FindJobs(named.start, named.stop - 1), list[int]):
+            return [Target(job) for job in found]
+        raise InputError(f"there is no job from {named.start} to {named.stop - 1}")
 
 
 def caller() -> str:
@@ -135,11 +147,3 @@ def _parse_jobs(item: str, text: str) -> Target | range:
 
 def _not_an_id(text: str) -> InputError:
     return InputError(f"{text!r} is not an id; write a job as 12, jobs as 12-20, tasks as 12_3 or 12_1-10")
-
-
-def _expanded(named: Target | range, known: list[Job]) -> list[Target]:
-    if isinstance(named, Target):
-        return [named]
-    if found := [Target(job.id) for job in known if job.id in named]:
-        return found
-    raise InputError(f"there is no job from {named.start} to {named.stop - 1}")

@@ -80,7 +80,9 @@ def reservation_request(link: Link, options: Options) -> Submit:
 def seconds(flag: str, duration: Duration, least: int = 0) -> int:
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
     value = math.ceil(value) if isinstance(value, float) and math.isfinite(value) else value
-    return number(flag, parsed(flag, value, parse_duration), least, LATEST_TIME)
+    if (found := parsed(flag, value, parse_duration)) == 0 < least:
+        raise InputError(f"--{flag} must be longer than 0; leave it out for none")
+    return number(flag, found, least, LATEST_TIME)
 
 
 def _request(link: Link, options: Options) -> Submit:
@@ -105,7 +107,7 @@ def _request(link: Link, options: Options) -> Submit:
         at_most_once=bool(options.get("at_most_once")),
     )
     moved = {"PWD": os.fsdecode(directory)} if options.get("cwd") else {}
-    environment = _environment({**moved, **options.get("env", {})})
+    environment = _environment({"SLOTWISE_HOME": str(link.home.root), **moved, **options.get("env", {})})
     held, debug = bool(options.get("hold")), bool(options.get("debug"))
     return Submit(os.urandom(16).hex(), spec, environment, held=held, debug=debug)
 

@@ -40,6 +40,6 @@ def _start(program: str, *command: str) -> None:
 def _leave_at_once() -> None:
     """All files are closed by now, and taking Polars apart would cost another 15 ms."""
     with suppress(OSError):  # the usual way out then reports it
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
         os._exit(0)

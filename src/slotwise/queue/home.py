@@ -103,6 +103,13 @@ class Home:
             ) from None
         return descriptor
 
+    def is_locked_by(self, descriptor: int) -> bool:
+        """False once the folder has been deleted or moved, though a new one may be in its place."""
+        try:
+            return os.path.samestat(os.fstat(descriptor), (self.folder / "server.lock").stat())
+        except FileNotFoundError:
+            return False
+
     def _check_owner(self) -> None:
         if self.folder.lstat().st_uid == os.geteuid():
             return

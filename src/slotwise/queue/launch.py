@@ -10,7 +10,7 @@ from msgspec import msgpack
 from slotwise.errors import UnreachableError
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Failure, Load
-from slotwise.queue.runner.processes import MARKER
+from slotwise.queue.runner.processes import MARKER, NO_TASK
 
 
 def launch_server(home: Home, lock: int, load: Load | None) -> None:
@@ -40,7 +40,7 @@ def launch_server(home: Home, lock: int, load: Load | None) -> None:
 
 def _environment() -> dict[str, str]:
     """A server that a task starts must not pass for one of that task's leftovers."""
-    environment = {name: value for name, value in os.environ.items() if name != MARKER.decode()}
+    environment = {**os.environ, MARKER.decode(): NO_TASK.decode()}
     if paths := environment.get("PYTHONPATH"):
         environment["PYTHONPATH"] = os.pathsep.join(str(Path(p).absolute()) for p in paths.split(os.pathsep))
     return environment

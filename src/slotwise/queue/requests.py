@@ -202,6 +202,18 @@ class Wait(Request, frozen=True):
 class Outstanding(Request, frozen=True):
     """Answered with `list[int]`: the caller's jobs that are open, or whose end no `Wait` has told."""
 
+    within: int = 0
+    """The job from which it is asked. Only later ones count, and none that follows it."""
+
+
+class FindJobs(Request, frozen=True):
+    """Answered with `list[int]`: the ids in a range that have a job."""
+
+    first: int = 1
+    last: int = 1 << 62
+    latest: bool = False
+    """Only the caller's last."""
+
 
 class Change(Request, frozen=True):
     """Answered with `Changed`. `hold` and `release` take whole jobs."""
@@ -292,6 +304,7 @@ AnyRequest = (
     | Status
     | Wait
     | Outstanding
+    | FindJobs
     | Change
     | ListAttempts
     | ListHistory

@@ -44,7 +44,7 @@ def test_a_task_held_up_by_a_full_disk_can_be_cancelled(launched, small_disk):
 
 
 def test_output_that_can_never_be_written_does_not_hold_a_task_up(runner):
-    runner.output.write_text("not a folder")
+    (runner.output / "1").write_text("not a folder")
     ended = runner.run("seq 100000")
     assert (ended.outcome, ended.printed, ended.note) == (
         "done",

@@ -166,4 +166,4 @@ def test_a_long_batch_leaves_no_descriptor_or_file(runner):
     runner.run(*["true"] * 300)
     assert [report.task for report in runner.reports if isinstance(report, Ended)] == list(range(300))
     assert len(processes.open_files(runner.pid)) <= before + 2
-    assert not runner.output.exists()
+    assert not any(runner.output.iterdir())

@@ -37,6 +37,8 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
       ls *.log | sed 's/^/gzip /' | slotwise run - -j 4
     """
     began, queue = time.monotonic(), job_options.open_queue()
+    if file == "-" and sys.stdin is None:
+        raise click.UsageError("the standard input is closed")
     submitted = queue.submit_lines(sys.stdin.buffer if file == "-" else file, **arguments)
     with _Interruption(submitted) as interruption:
         if submitted.already_done or submitted.resumed:
@@ -70,7 +72,7 @@ def _watch(
                 for piece in log.read() if shows_output else ():
                     progress.show(piece)
             progress.update([job])
-    return job, [failures[line] for line in sorted(failures)]
+    return job, [failures[line] for line in sorted(failures) if job.state != "done"]
 
 
 def _name_failures(submitted: "Run", failures: list["Attempt"]) -> None:

@@ -8,7 +8,7 @@ from typing import Final
 
 from slotwise.queue import wire
 from slotwise.queue.runner.last_words import last_words_path
-from slotwise.queue.runner.processes import MARKER
+from slotwise.queue.runner.processes import MARKER, NO_TASK
 
 _DETACHED: Final = ("/bin/sh", "-c", '"$@" &', "sh")
 """The shell exits at once, so the runner is no child of the server's."""
@@ -34,7 +34,7 @@ def launch(folder: Path, runner_id: str, output: Path, uid: int | None) -> None:
             stdout=subprocess.DEVNULL,
             stderr=log,
             cwd="/",
-            env={name: value for name, value in os.environb.items() if name != MARKER},
+            env={**os.environb, MARKER: NO_TASK},
             pass_fds=descriptors,
             start_new_session=True,
             check=True,

@@ -12,6 +12,8 @@ from typing import Final, NamedTuple
 
 MARKER: Final = b"SLOTWISE_SEAT"
 """The variable, set to RUNNER:SEAT, by which a task's processes are known wherever they move."""
+NO_TASK: Final = b"none"
+"""The marker of the queue's own processes, which a task may happen to start."""
 TICKS_PER_SECOND: Final = os.sysconf("SC_CLK_TCK")
 KERNEL_LISTS_CHILDREN: Final = os.access("/proc/thread-self/children", os.R_OK)
 _PAGE: Final = os.sysconf("SC_PAGE_SIZE")

@@ -1,5 +1,6 @@
 """Where the tasks' output goes."""
 
+import os
 from pathlib import Path
 from typing import Protocol
 
@@ -21,7 +22,9 @@ class Sink(Protocol):
 
 class FileSink:
     def __init__(self, root: Path) -> None:
-        self._root = root
+        """It keeps to this very folder: a queue made anew in its place must not get an old task's output."""
+        root.mkdir(parents=True, exist_ok=True)
+        self._root = Path(f"/proc/self/fd/{os.open(root, os.O_PATH)}")
 
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> Outlet:
         """The runner's umask keeps the files and folders private."""

@@ -141,6 +141,9 @@ class Forest:
         ]
 
     def _place(self, stray: Process, first_seen: float) -> None:
+        if processes.marker_of(stray.pid) == processes.NO_TASK:
+            self._suspects[stray.pid] = set()
+            return
         older = {tree for tree in self._trees if tree.planted <= stray.born} or self._trees.copy()
         traced = self._trace(stray, older)
         self._suspects[stray.pid] = traced or older

@@ -21,7 +21,7 @@ def main(root: str, lock: str) -> None:
         os._exit(0)
     os.set_inheritable(int(lock), False)
     try:
-        server = Server(Home(Path(root)), load)
+        server = Server(Home(Path(root)), int(lock), load)
     except Exception as error:
         is_expected = isinstance(error, InputError | UnreachableError)
         problem = str(error) if is_expected else f"the server could not start: {error!r}"

@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import chain
 from typing import Final
 
-from msgspec import msgpack, structs
+from msgspec import structs
 
 from slotwise.errors import InputError
 from slotwise.queue.config import class_for
@@ -36,16 +36,21 @@ class Admission:
             return Submitted(known.id)
         draft = self._draft(request, token, uid)
         earlier = self._unfinished_run(draft) if request.resume else None
+        has_same_lines = earlier is not None and earlier.lines_digest == draft.lines_digest
+        if earlier is not None and earlier.end is None and not has_same_lines:
+            raise InputError(
+                f"job {earlier.id} is still running an earlier version of this file. "
+                "Wait for it or cancel it, and only the rest will run; or give --fresh to run all now"
+            )
         draft.environment = self._archive.keep_environment(request.environment)
-        if earlier is not None and earlier.lines_digest == draft.lines_digest:
+        if earlier and has_same_lines and (earlier.end is None or earlier.spec.array == draft.spec.array):
             return self._resume(self._book.entry(earlier), draft)
-        return self._add(draft, request.lines, earlier if earlier and earlier.end is not None else None)
+        return self._add(draft, request.lines, earlier)
 
     def _draft(self, request: Submit, token: str, uid: int) -> JobRecord:
-        """Nothing is refused after this, so a refusal changes nothing."""
         spec = self._with_defaults(request)
         run_key = digest(str(uid).encode(), spec.directory, spec.file) if spec.file else None
-        lines = digest(msgpack.encode(spec.array), *request.lines) if spec.file else None
+        lines = digest(*request.lines) if spec.file else None
         user, now = owner_of(uid).user, self._book.now
         draft = JobRecord(0, token, uid, user, now, b"", run_key, lines, request.held, spec=spec)
         for job in chain(spec.after, spec.after_any):
@@ -67,8 +72,9 @@ class Admission:
         )
 
     def _unfinished_run(self, draft: JobRecord) -> JobRecord | None:
+        """One that was done while nobody watched counts, or a lost terminal would have all run twice."""
         last = self._archive.last_run(draft.run_key) if draft.run_key else None
-        return last if last is not None and state_of(last) != "done" else None
+        return last if last is not None and not (last.told and state_of(last) == "done") else None
 
     def _resume(self, entry: Entry, draft: JobRecord) -> Submitted:
         record, notices = entry.record, []
@@ -92,7 +98,10 @@ class Admission:
         self._archive.add_job(record, lines)
         self._book.admit(entry)
         notices = [f"Job {record.id} will not run: {record.reason}."] if record.skipped_for else []
-        done = entry.progress.counts[DONE]
+        if (done := entry.progress.counts[DONE]) and edited is not None:
+            notices.append(
+                f"The output of the lines that are done is that of job {edited.id}, or of one before it."
+            )
         return Submitted(record.id, done, done > 0, self._archive.last_serial(), notices)
 
     def _carry_over(self, earlier: Entry, entry: Entry, lines: list[bytes]) -> None:

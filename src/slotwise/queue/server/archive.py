@@ -8,7 +8,7 @@ from typing import Any, Final
 from msgspec import json, msgpack, structs
 
 from slotwise.queue.messages import Outcome
-from slotwise.queue.requests import LINES_PER_CHUNK, Attempt, ListAttempts, Spec
+from slotwise.queue.requests import LINES_PER_CHUNK, Attempt, FindJobs, ListAttempts, Spec
 from slotwise.queue.server.progress import Progress
 from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord
 from slotwise.queue.server.store import Row, Store
@@ -98,6 +98,12 @@ class Archive:
     def ids_of(self, uid: int, ended_before: float | None) -> list[int]:
         query = "SELECT id FROM jobs WHERE uid = ?1 AND (?2 IS NULL OR end < ?2) ORDER BY id"
         return [job for (job,) in self.store.read(query, uid, ended_before)]
+
+    def find(self, request: FindJobs, uid: int) -> list[int]:
+        query = "SELECT id FROM jobs WHERE id BETWEEN ? AND ? AND (uid = ? OR NOT ?) ORDER BY id DESC LIMIT ?"
+        most = 1 if request.latest else -1
+        rows = self.store.read(query, request.first, request.last, uid, request.latest, most)
+        return sorted(job for (job,) in rows)
 
     def untold(self, uid: int) -> list[int]:
         return sorted(

@@ -11,7 +11,7 @@ from slotwise.queue.allocator import Allocator
 from slotwise.queue.requests import Span
 from slotwise.queue.server.archive import Archive
 from slotwise.queue.server.entry import Entry, state_of
-from slotwise.queue.server.progress import CANCELLED, FAILED, WAITING
+from slotwise.queue.server.progress import CANCELLED, FAILED, SKIPPED, WAITING
 from slotwise.queue.server.records import JobRecord
 
 
@@ -60,17 +60,32 @@ class Book:
         return entry.progress.counts[WAITING]
 
     def cancel_waiting(self, entry: Entry, spans: list[Span]) -> int:
-        return self._move(entry, spans, WAITING, CANCELLED)
+        """Those that were skipped too, which a retry of the earlier job then leaves alone."""
+        return self._move(entry, spans, WAITING, CANCELLED) + self._move(entry, spans, SKIPPED, CANCELLED)
 
     def retry(self, entry: Entry, spans: list[Span]) -> int:
         """The failed and cancelled tasks wait again, and so do the jobs that were skipped for their sake."""
-        tasks = self._reopen(entry, spans)
+        if entry.record.skipped_for and not self.find(entry.record.skipped_for):
+            return 0  # what it needs has failed, and can no longer be retried
+        tasks = self._reopen(entry, spans, (FAILED, CANCELLED, SKIPPED))
         revived = [entry] if tasks else []
         while revived:
             for record in self.archive.skipped_for(revived.pop().record.id):
-                if record.id not in self.open and self._reopen(follower := self.entry(record), []):
+                if record.id not in self.open and self._reopen(
+                    follower := self.entry(record), [], (SKIPPED,)
+                ):
                     revived.append(follower)
         return tasks
+
+    def followers(self, job: int) -> set[int]:
+        """The open jobs that wait for one, directly or not."""
+        found: set[int] = set()
+        fresh = [job]
+        while fresh:
+            later = self._followers.get(fresh.pop(), set()) - found
+            fresh += later
+            found |= later
+        return found
 
     def settle(self) -> None:
         while self._touched:
@@ -86,12 +101,13 @@ class Book:
 
     def _move(self, entry: Entry, spans: list[Span], old: int, new: int) -> int:
         if moved := sum(entry.progress.move(places, old, new) for places in entry.ids.places(spans)):
+            entry.last_end = None
             self.touch(entry)
         return moved
 
-    def _reopen(self, entry: Entry, spans: list[Span]) -> int:
+    def _reopen(self, entry: Entry, spans: list[Span], states: tuple[int, ...]) -> int:
         record = entry.record
-        if tasks := sum(self._move(entry, spans, state, WAITING) for state in (FAILED, CANCELLED)):
+        if tasks := sum(self._move(entry, spans, state, WAITING) for state in states):
             record.round += 1
             if not entry.progress.counts[FAILED]:
                 record.code, record.reason = None, ""
@@ -101,7 +117,8 @@ class Book:
 
     def _close(self, entry: Entry) -> None:
         record = entry.record
-        record.end, record.held, record.dependent = self.now, False, False
+        record.end, record.dependent = entry.last_end or self.now, False
+        record.held = record.held and record.skipped_for is not None
         del self.open[record.id]
         for job in self._followers.pop(record.id, ()):
             if job in self.open and record.id in self.open[job].blockers:
@@ -123,7 +140,7 @@ class Book:
     def _note_end(self, entry: Entry, earlier: JobRecord) -> None:
         record, state = entry.record, state_of(earlier)
         entry.blockers -= {earlier.id}
-        if state != "done" and earlier.id in record.spec.after and self.cancel_waiting(entry, []):
+        if state != "done" and earlier.id in record.spec.after and self._move(entry, [], WAITING, SKIPPED):
             record.skipped_for = earlier.id
             record.reason = f"job {earlier.id} {'failed' if state == 'failed' else 'was cancelled'}"
         if not entry.blockers:

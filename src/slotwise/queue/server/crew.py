@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from concurrent.futures import Future
 from functools import partial
 from subprocess import SubprocessError
@@ -15,6 +16,7 @@ from slotwise.queue.messages import Hello, Reports
 from slotwise.queue.runner.last_words import last_words
 from slotwise.queue.runner.launch import launch, socket_path
 from slotwise.queue.runner.leftovers import end_leftovers
+from slotwise.queue.runner.processes import user_of
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.loop import Loop
 
@@ -62,6 +64,12 @@ class Crew:
         if any(runner not in self._channels and runner not in self._burials for runner in runners):
             return 0.0
         return min((r.idle_since + IDLE_TIME for r in self._channels if not r.seats), default=None)
+
+    def end_tasks(self) -> None:
+        """For a queue that has been deleted, whose tasks nobody could see or cancel."""
+        for runner in self._channels:
+            if runner.pid and user_of(runner.pid) == runner.record.uid:
+                os.kill(runner.pid, signal.SIGTERM)
 
     def close(self) -> None:
         for channel in self._channels.values():

@@ -67,7 +67,10 @@ class Desk:
             case requests.Wait():
                 return self._tell(request, uid)
             case requests.Outstanding():
-                return self.book.archive.untold(uid)
+                barred = self.book.followers(request.within)
+                return [j for j in self.book.archive.untold(uid) if j > request.within and j not in barred]
+            case requests.FindJobs():
+                return self.book.archive.find(request, uid)
             case requests.Change():
                 return self._change(request, uid)
             case requests.ListAttempts():
@@ -133,8 +136,9 @@ class Desk:
         if verb == "retry":
             is_open_to_it = job.failed or job.cancelled or job.id in self.book.open
             return self.dispatcher.retry(self.book.entry(job), spans) if is_open_to_it else 0
-        if (entry := self.book.open.get(job.id)) is None:
+        if job.id not in self.book.open and job.skipped_for is None:
             return 0
+        entry = self.book.entry(job)
         return (
             self.dispatcher.cancel(entry, spans)
             if verb == "cancel"

@@ -251,6 +251,7 @@ class Dispatcher:
             entry.note_time(max(ended.end - ended.start, 1e-4), outcome == "preempted")
         runner = self.runners[seat.runner]
         runner.record.tasks_run += 1
+        entry.last_end = max(entry.last_end or 0, seat.start, min(ended.end, self._book.now))
         if self.config.pilots is not None:
             self._ends.append((runner, job.id, ended))
         self._unseat(entry, seat, task, state)

@@ -9,27 +9,30 @@ from slotwise.queue.allocator import Ask
 from slotwise.queue.requests import Job, JobState
 from slotwise.queue.server.accounts import owner_of
 from slotwise.queue.server.pace import FIRST_GUESS, Pace
-from slotwise.queue.server.progress import CANCELLED, DONE, FAILED, SEATED, WAITING, Progress
+from slotwise.queue.server.progress import CANCELLED, DONE, FAILED, SEATED, SKIPPED, WAITING, Progress
 from slotwise.queue.server.records import JobRecord, SeatRecord
 from slotwise.queue.task_ids import TaskIds, count, spell
 
+_ONE_TASK: Final = TaskIds([])
 _NONE: Final[frozenset[int]] = frozenset()
 _MOST_SPANS: Final = 100
 """A file's blank lines can make a million, and a job is shown several times a second."""
 
 
 class Entry:
-    __slots__ = ("ask", "blockers", "ids", "pace", "progress", "record", "seats")
+    __slots__ = ("ask", "blockers", "ids", "last_end", "pace", "progress", "record", "seats")
 
     def __init__(self, record: JobRecord, progress: Progress) -> None:
         self.record: Final = record
         self.progress: Final = progress
-        self.ids: Final = TaskIds(record.spec.array)
+        self.ids: Final = TaskIds(record.spec.array) if record.spec.array else _ONE_TASK
         self.ask = ask_of(record)
         self.blockers: set[int] | frozenset[int] = _NONE
         """The jobs whose end it waits for."""
         self.seats: Final[dict[int, SeatRecord]] = {}
         self.pace: Pace | None = None
+        self.last_end: float | None = None
+        """Of its tasks, if that is the last that has happened to it."""
 
     def note_time(self, seconds: float, was_cut_short: bool) -> None:
         """A task that its pilot's end cut short says only that tasks take longer than that."""
@@ -54,7 +57,8 @@ class Entry:
 
     def tally(self) -> None:
         record, counts = self.record, self.progress.counts
-        record.done, record.failed, record.cancelled = counts[DONE], counts[FAILED], counts[CANCELLED]
+        record.done, record.failed = counts[DONE], counts[FAILED]
+        record.cancelled = counts[CANCELLED] + counts[SKIPPED]
 
     def label(self, task: int) -> str:
         return f"{self.record.id}_{task}" if self.record.spec.array else str(self.record.id)

@@ -19,6 +19,8 @@ THREAD_VARIABLES: Final = (
     b"JULIA_NUM_THREADS",
     b"GOMAXPROCS",
 )
+_OUR_COUNTS: Final = b"SLOTWISE_THREADS"
+"""Names those that the queue has set, so that a job submitted by a job does not take them for a choice."""
 _HOLD: Final = [b"/bin/sleep", b"2000000000"]
 """A reservation is a task that does nothing, so it is granted, timed and cancelled as any other."""
 
@@ -29,7 +31,8 @@ def program_for(
     spec = job.spec
     if spec.reserve:
         return Program(job.id, _HOLD, b"/", {}, spec.limit, grace=grace)
-    environment = submitted | _threads(submitted, spec.cpus) | _devices(seat, hides_gpus)
+    threads = _threads(submitted, spec.cpus)
+    environment = submitted | threads | {_OUR_COUNTS: b" ".join(threads)} | _devices(seat, hides_gpus)
     environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
     return Program(
         job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, umask=spec.umask
@@ -38,9 +41,11 @@ def program_for(
 
 def _threads(submitted: dict[bytes, bytes], cpus: int) -> dict[bytes, bytes]:
     """A lower count stays: the submitter may mean to fill the cpus with processes."""
-    wanted = submitted.get(b"OMP_NUM_THREADS", b"")
+    inherited = submitted.get(_OUR_COUNTS, b"").split()
+    chosen = {name: submitted.get(name, b"") for name in THREAD_VARIABLES if name not in inherited}
+    wanted = chosen.get(b"OMP_NUM_THREADS", b"")
     default = wanted if _is_within(wanted, cpus) else b"%d" % cpus
-    return {name: default for name in THREAD_VARIABLES if not _is_within(submitted.get(name, b""), cpus)}
+    return {name: default for name in THREAD_VARIABLES if not _is_within(chosen.get(name, b""), cpus)}
 
 
 def _is_within(count: bytes, cpus: int) -> bool:

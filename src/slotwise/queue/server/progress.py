@@ -8,6 +8,8 @@ SEATED: Final = 1
 DONE: Final = 2
 FAILED: Final = 3
 CANCELLED: Final = 4
+SKIPPED: Final = 5
+"""Cancelled because an earlier job did not succeed."""
 
 CHUNK: Final = 512
 """So many are stored together."""
@@ -22,7 +24,7 @@ class Progress:
         for chunk, states in chunks:
             self._reach(chunk * CHUNK + len(states))
             self._states[chunk * CHUNK : chunk * CHUNK + len(states)] = states
-        self.counts: Final = [self._states.count(state) for state in range(CANCELLED + 1)]
+        self.counts: Final = [self._states.count(state) for state in range(SKIPPED + 1)]
         self.counts[WAITING] += size - len(self._states)
         self._first_waiting = 0
         self._changed: tuple[int, ...] | set[int] = ()  # most jobs wait, and an empty set is large

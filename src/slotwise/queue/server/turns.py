@@ -40,16 +40,17 @@ _log: Final = logging.getLogger(__name__)
 def serve(home: Home, load: Load, shared: bool) -> None:
     """Be the server until it is stopped."""
     home.prepare(shared)
-    if home.lock() is None:
+    if (lock := home.lock()) is None:
         raise InputError(f"a server is already running in {home.root}")
-    Server(home, load).run()
+    Server(home, lock, load).run()
 
 
 class Server:
-    def __init__(self, home: Home, load: Load | None) -> None:
-        """The caller holds the lock. With no `load`, it was started on demand."""
+    def __init__(self, home: Home, lock: int, load: Load | None) -> None:
+        """With no `load`, it was started on demand."""
         _prepare_process()
         self._home: Final = home
+        self._lock: Final = lock
         self._store: Final = Store(home)
         self._loop: Final = Loop()
         self._supervisor: Final = Supervisor(home, self._loop)
@@ -67,6 +68,9 @@ class Server:
     def run(self) -> None:
         handlers: list[Handler] = []
         while True:
+            if not self._home.is_locked_by(self._lock):
+                self._crew.end_tasks()
+                return  # whatever is at the home's path now is another server's
             self._turn(handlers)
             self._supervise()
             if self._desk.is_closing and not self._supervisor.is_running():
