@@ -1,1 +1,1 @@
-"""Live Slurm and HTCondor: takes a snapshot of one."""
+"""Live Slurm and HTCondor: takes a snapshot of one, and runs pilots on it."""

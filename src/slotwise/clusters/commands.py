@@ -10,6 +10,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
+from pathlib import Path
 from typing import IO, Final
 
 from slotwise.errors import InputError, UnreachableError
@@ -30,13 +31,18 @@ def fresh_mark() -> str:
     return "m" + os.urandom(6).hex()
 
 
-def run_batch(shell: Sequence[str], preamble: str, commands: Sequence[str]) -> list[memoryview]:
-    """The output of each command, in order. The first that fails ends the batch."""
+def run_batch(
+    shell: Sequence[str], preamble: str, commands: Sequence[str], unattended_in: Path | None = None
+) -> list[memoryview]:
+    """The output of each command, in order. The first that fails ends the batch.
+
+    No error quotes the preamble. With `unattended_in`, the shell starts in that folder and cannot prompt.
+    """
     mark = fresh_mark()
     # The first mark sets the answers apart from whatever a login prints.
     steps = [preamble, f"echo {mark}", *(f"{each} </dev/null || exit; echo {mark}" for each in commands)]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        failure = _run(shell, "\n".join([*steps, ""]), output, errors)
+        failure = _run(shell, "\n".join([*steps, ""]), output, errors, unattended_in)
         answers = _split(output, f"{mark}\n".encode(), len(commands) + 1)
         if failure or len(answers) <= len(commands):
             culprit = commands[min(len(answers), len(commands)) - 1] if answers else shell[0]
@@ -47,14 +53,21 @@ def run_batch(shell: Sequence[str], preamble: str, commands: Sequence[str]) -> l
     return answers[1:]
 
 
-def _run(shell: Sequence[str], script: str, output: IO[bytes], errors: IO[bytes]) -> str:
+def _run(shell: Sequence[str], script: str, output: IO[bytes], errors: IO[bytes], folder: Path | None) -> str:
     """What went wrong, if anything. Large output reaches a file much faster than it crosses a pipe."""
-    seconds = _timeout()
+    seconds = time_limit()
     # ssh stays in the terminal's group, where it may ask for a password.
-    group = None if shell[0] == "ssh" else 0
+    is_apart = shell[0] != "ssh" or folder is not None
+    env = os.environ | {"SSH_ASKPASS_REQUIRE": "never"} if folder else None
     try:
         process = subprocess.Popen(
-            shell, stdin=subprocess.PIPE, stdout=output, stderr=errors, process_group=group
+            shell,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=errors,
+            start_new_session=is_apart,
+            cwd=folder,
+            env=env,
         )
     except OSError as error:
         return f"could not be run: {error.strerror}"
@@ -66,14 +79,14 @@ def _run(shell: Sequence[str], script: str, output: IO[bytes], errors: IO[bytes]
     finally:
         if is_late := process.returncode is None:
             with suppress(ProcessLookupError):
-                (os.kill if group is None else os.killpg)(process.pid, signal.SIGKILL)
+                (os.killpg if is_apart else os.kill)(process.pid, signal.SIGKILL)
             waiter.join()
     if is_late:
         return f"gave no answer in {seconds:g} s ({TIMEOUT_VARIABLE} sets the limit)"
     return "failed" if process.returncode else ""
 
 
-def _timeout() -> float:
+def time_limit() -> float:
     text = os.environ.get(TIMEOUT_VARIABLE) or str(USUAL_TIMEOUT)
     if not re.fullmatch(r"\d{1,6}(\.\d+)?", text) or not float(text):
         raise InputError(f"{TIMEOUT_VARIABLE} must be a number of seconds, not {text!r}")

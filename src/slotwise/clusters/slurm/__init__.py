@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Final
@@ -52,8 +53,13 @@ def take_snapshot(ssh: str | None = None) -> Snapshot:
 
 def snapshot_through(shell: Sequence[str]) -> Snapshot:
     """`shell` is a command that runs the script on its input where Slurm's commands are."""
+    return snapshot_by(partial(run_batch, shell))
+
+
+def snapshot_by(run: Callable[[str, Sequence[str]], list[memoryview]]) -> Snapshot:
+    """`run` takes a preamble and commands, as `run_batch` does."""
     mark = fresh_mark()
-    outputs = run_batch(shell, _PREAMBLE.format(mark=mark), [*QUERIES.values(), _IDENTITY])
+    outputs = run(_PREAMBLE.format(mark=mark), [*QUERIES.values(), _IDENTITY])
     return assemble(Answers.decode(outputs), mark)
 
 

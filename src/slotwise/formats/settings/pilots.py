@@ -1,10 +1,15 @@
 """`[pilots]` and `[sites.NAME]`. The queue stores them, so a field may be added only with a default."""
 
+import re
+import signal
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from slotwise.formats.settings.decoding import SettingError, blame
 from slotwise.formats.settings.guests import DaskTable, FileTable, PoolTable, SwiftTable
+from slotwise.formats.settings.site_options import sbatch_options, submit_options
 from slotwise.formats.settings.values import Amount, Duration, Size
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -23,6 +28,8 @@ class Site(Struct, frozen=True):
     schedd: str = ""
     options: tuple[str, ...] = ()
     """More arguments for sbatch, or lines for HTCondor's submit description."""
+    folder: str = ""
+    """Where the pilots' keys and output are kept at the site. With none, it is ~/.slotwise-pilots."""
 
     # A pilot, which stays on one node
     cpus: Count | None = None
@@ -103,3 +110,44 @@ class PilotsTable(Struct, frozen=True):
 class PilotSettings(Struct, frozen=True):
     pilots: PilotsTable
     sites: dict[str, Site]
+
+
+def check_site(name: str, site: Site) -> None:
+    """Raises SettingError for what the keys' types alone let through."""
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
+        problem = "a site's name is up to 100 letters, digits, _, - and ., and starts with a letter or digit"
+        raise SettingError(("sites", name), problem)
+    for key, problem in _problems(site):
+        raise SettingError(("sites", name, key), problem)
+    with blame("sites", name, "options"):
+        (sbatch_options if site.kind == "slurm" else submit_options)(site.options)
+
+
+def _problems(site: Site) -> Iterator[tuple[str, str]]:
+    for key in ("partition", "account", "qos", "grid_resource", "schedd", "folder", "python"):
+        text = getattr(site, key)
+        if not text.isprintable() or text.isspace() or text.rstrip().endswith("\\"):
+            yield key, f"expected one line of text, not {text!r}"
+    for key in ("grid_resource", "schedd") if site.kind == "slurm" else ("qos",):
+        if getattr(site, key):
+            yield key, f"a site of the kind {site.kind} has none"
+    if site.kind == "htcondor" and site.partition and not site.grid_resource:
+        yield "partition", 'HTCondor has none; choose machines with options = ["requirements = ..."]'
+    if site.ssh is not None and not (re.fullmatch(r"[^\s-]\S*", site.ssh) and site.ssh.isprintable()):
+        yield "ssh", f"expected HOST or USER@HOST, not {site.ssh!r}; ssh's options belong in ~/.ssh/config"
+    if site.cpus and site.min_cpus > site.cpus:
+        yield "min_cpus", f"it is more than cpus, which is {site.cpus}"
+    if site.warning_signal and not _is_catchable(site.warning_signal):
+        yield (
+            "warning_signal",
+            f"expected a signal that tasks can catch, such as USR1, not {site.warning_signal!r}",
+        )
+    if site.warning_signal and site.walltime and site.warning_time >= site.walltime:
+        yield "warning_time", "it must be shorter than walltime"
+
+
+def _is_catchable(name: str) -> bool:
+    return f"SIG{name.upper().removeprefix('SIG')}" in signal.Signals.__members__.keys() - {
+        "SIGKILL",
+        "SIGSTOP",
+    }

@@ -1,0 +1,172 @@
+"""Slurm as a BatchSystem: sbatch, squeue and scancel."""
+
+import math
+import re
+import shlex
+from collections import defaultdict
+from functools import cached_property
+from typing import Final
+
+from slotwise.clusters.batch import BatchJob, Refused, Submission
+from slotwise.clusters.commands import fresh_mark
+from slotwise.clusters.site_files import SCRIPT_HEAD, SiteFiles, Verdict, attempt, digest, emit, store
+from slotwise.clusters.slurm import snapshot_by
+from slotwise.clusters.slurm.listing import has_ended, output_format, read_listing
+from slotwise.errors import UnreachableError
+from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.site_options import sbatch_options
+from slotwise.model.snapshot import Snapshot
+
+ARRAY_SIZE: Final = 20
+"""Backfill looks at no more of one array's tasks in a cycle, unless the site raises bf_max_job_array_resv."""
+
+# All but those that say where the cluster is and who asks.
+_CLEAN_ENVIRONMENT: Final = r"""
+for name in $(env | sed -nE 's/^((SBATCH|SQUEUE|SCANCEL|SINFO|SLURM)_[A-Za-z0-9_]*)=.*/\1/p'); do
+  case $name in SLURM_CONF|SLURM_CONF_SERVER|SLURM_JWT|SLURM_SACK_*) ;; *) unset "$name";; esac
+done
+"""
+_ANSWER_LOST: Final = re.compile(
+    r"timed out|zero bytes|(send|receive|shutdown) failure|connection reset|broken pipe|unexpected message"
+    r"|message (send|receive)|insane message|socket",
+    re.IGNORECASE,
+)
+_WRAPPER: Final = """\
+export SLOTWISE_PILOT={factory}-$(($1 + ${{SLURM_ARRAY_TASK_ID:-0}})) SLOTWISE_SECRETS="$2"
+shift 2; cd
+"""
+
+
+class SlurmSite:
+    def __init__(self, files: SiteFiles, site: Site) -> None:
+        self._files, self._site, self._options = files, site, sbatch_options(site.options)
+        self._prefix = f"slotwise.{files.site}.{files.factory}-"
+        self._array_size = ARRAY_SIZE
+
+    def submit(self, submission: Submission) -> dict[str, str]:
+        try:
+            return self._submit(submission, self._array_size)
+        except _ArrayRefused as refusal:
+            # A limit on submitted jobs also refuses a whole array where some single jobs would pass.
+            if "array" in str(refusal).lower():
+                self._array_size = 1
+            return self._submit(submission, 1)
+
+    def jobs(self) -> list[BatchJob]:
+        mark = fresh_mark()
+        settings = f"export SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 SQUEUE_FORMAT='{output_format(mark)}'"
+        listing = self._ask(settings, 'squeue --all --noheader --states=all --user="$(id -u)"')
+        return read_listing(listing, mark, self._prefix, self._files.factory)
+
+    def cancel(self, tags: list[str], only_queued: bool = False) -> None:
+        # Ids are asked for afresh: one that is remembered may since have been given to another job.
+        wanted = set(tags)
+        jobs = [job for job in self.jobs() if job.tag in wanted and not has_ended(job)] if tags else []
+        if ids := [job.id for job in jobs if not (only_queued and job.state == "running")]:
+            words = ["scancel", "--quiet", *(["--state=PENDING"] if only_queued else []), *ids]
+            verdict = Verdict.read(self._ask(attempt("run_scancel", shlex.join(words)), "run_scancel"))
+            if verdict.status and verdict.said:
+                raise verdict.error("scancel")
+
+    def output(self, tags: list[str]) -> dict[str, str]:
+        """A file is named for the first number of its array and the task's index."""
+        names = {
+            self._files.tag(number): [f"{number - i}+{i}.out" for i in range(min(number + 1, ARRAY_SIZE))]
+            for number in self._files.numbers(tags)
+        }
+        return self._files.collect(names)
+
+    def snapshot(self) -> Snapshot:
+        run = self._files.connection.run
+        return snapshot_by(lambda preamble, commands: run(_CLEAN_ENVIRONMENT + preamble, commands))
+
+    def close(self, clean: bool = False) -> None:
+        self._files.close(clean)
+
+    def _ask(self, preamble: str, command: str) -> str:
+        return self._files.connection.ask(_CLEAN_ENVIRONMENT + preamble, command)[0]
+
+    def _submit(self, submission: Submission, array_size: int) -> dict[str, str]:
+        numbers = self._files.numbers(submission.tags)
+        groups = [numbers[start : start + array_size] for start in range(0, len(numbers), array_size)]
+        verdict = Verdict.read(
+            self._ask(attempt("run_sbatch", self._script(submission, groups)), "run_sbatch")
+        )
+        jobs = re.findall(r"^(?:Submitted batch job )?([0-9]+)(?:;\S+)?$", verdict.said, re.MULTILINE)
+        if verdict.status or len(jobs) != len(groups):
+            is_definite = bool(verdict.status) and not jobs and not _ANSWER_LOST.search(verdict.said)
+            error = verdict.error("sbatch", is_definite)
+            if isinstance(error, Refused) and len(groups[0]) > 1:
+                raise _ArrayRefused(error)
+            raise error
+        return {
+            self._files.tag(number): f"{job}_{index}" if len(group) > 1 else job
+            for job, group in zip(jobs, groups, strict=True)
+            for index, number in enumerate(group)
+        }
+
+    def _script(self, submission: Submission, groups: list[list[int]]) -> str:
+        secrets, archive = self._files.pack(submission.secrets)
+        wrapper = _WRAPPER.format(factory=self._files.factory)
+        script = (SCRIPT_HEAD + wrapper + submission.script).encode()
+        name = f"pilot-{digest(script)}.sh"
+        unpack = f"mkdir -m 700 new.$$ && {emit(archive)} | tar -xmof - -C new.$$ && mv new.$$ {secrets}"
+        steps = [
+            self._files.enter(),
+            f"{{ [ -d {secrets} ] || {{ {unpack}; }}; }}",
+            store(name, script),
+        ]
+        common = shlex.join(self._arguments(submission))
+        for first, *others in groups:
+            own = f"--array=0-{len(others)} --output={first}+%a.out" if others else f"--output={first}+0.out"
+            steps.append(
+                f'sbatch {common} --job-name={self._prefix}{first} {own} {name} {first} "$PWD/{secrets}"'
+            )
+        return " &&\n".join(steps)
+
+    def _arguments(self, submission: Submission) -> list[str]:
+        site, size, options = self._site, submission.size, self._options
+        excluded = [options.get("exclude", ""), *self._nodes_of(submission.avoid)]
+        values = {
+            "partition": site.partition,
+            "account": site.account,
+            "qos": site.qos,
+            "cpus-per-task": size.cpus,
+            "time": math.ceil(size.seconds / 60),
+            "mem": size.memory
+            and not any(name.startswith("mem-per") for name in options)
+            and f"{size.memory}M",
+            "gres": self._gres(size.gpus),
+            "exclude": ",".join(filter(None, excluded)),
+        }
+        ours = [f"--{name}={value}" for name, value in values.items() if value]
+        return [*site.options, "--parsable", "--no-requeue", "--nodes=1", "--ntasks=1", *ours]
+
+    def _gres(self, gpus: int) -> str:
+        """Beside those in the options, unless they ask for GPUs in their own way."""
+        given = self._options.get("gres", "")
+        if not gpus or "gpu" in given or any(name.startswith("gpus") for name in self._options):
+            return ""
+        return f"{given},gpu:{gpus}".lstrip(",")
+
+    def _nodes_of(self, hosts: frozenset[str]) -> list[str]:
+        """sbatch refuses a name that is no node's, and a host may call itself otherwise than Slurm does."""
+        found = (self._nodes.get(host) or self._nodes.get(host.partition(".")[0]) for host in hosts)
+        return sorted({node for node in found if node})
+
+    @cached_property
+    def _nodes(self) -> dict[str, str]:
+        """By its own name, and by its host's if it has that host to itself."""
+        try:
+            listing = self._ask("", "sinfo --all --noheader --Node --format='%N %n'")
+        except UnreachableError as error:
+            raise Refused(error) from None
+        by_host = defaultdict(set)
+        for node, host in re.findall(r"^(\S+) (\S+)$", listing, re.MULTILINE):
+            by_host[host].add(node)
+        alone = {host: min(nodes) for host, nodes in by_host.items() if len(nodes) == 1}
+        return alone | {node: node for nodes in by_host.values() for node in nodes}
+
+
+class _ArrayRefused(Refused):
+    pass

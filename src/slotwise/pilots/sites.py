@@ -1,0 +1,173 @@
+"""From a site's settings to its batch system, and from its snapshot to the pilots that fit there."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Final
+
+from slotwise.clusters.batch import BatchSystem, Size
+from slotwise.clusters.connection import SshConnection, connect
+from slotwise.clusters.htcondor.pilots import CondorSite
+from slotwise.clusters.site_files import SiteFiles
+from slotwise.clusters.slurm.pilots import SlurmSite
+from slotwise.formats.native.slurm_fields import hosts
+from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.site_options import sbatch_options
+from slotwise.model.cluster import Node, Partition
+from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
+from slotwise.model.snapshot import Snapshot
+from slotwise.pilots.facts import Hole
+from slotwise.views.outlook import Outlook
+from slotwise.views.windows import Survey, WindowQuery
+
+WEEK: Final = 7 * 86400
+MINUTE: Final = 60
+"""Slurm rounds a time limit up to these."""
+
+
+def open_site(name: str, site: Site, factory: str, folder: Path) -> BatchSystem:
+    """Nothing is asked of the site yet. `folder` is a private local one, the same as for `log_in`."""
+    files = SiteFiles(connect(folder, site.ssh), name, site, factory)
+    return SlurmSite(files, site) if site.kind == "slurm" else CondorSite(files, site)
+
+
+def log_in(name: str, site: Site, folder: Path) -> None:
+    """Opens the site's ssh connection from a terminal, so that a password or code is typed once."""
+    if site.ssh:
+        SshConnection(folder, site.ssh).log_in()
+
+
+def log_out(site: Site, folder: Path) -> None:
+    if site.ssh:
+        SshConnection(folder, site.ssh).log_out()
+
+
+def largest(site: Site, snapshot: Snapshot | None) -> tuple[Size, int]:
+    """What a pilot may be, and the site's cpus in all."""
+    partitions = _partitions(site, snapshot) if snapshot else []
+    limit = max((each.max_time or FOREVER for each in partitions), default=FOREVER)
+    seconds = min(site.walltime or FOREVER, limit)
+    seconds = WEEK if seconds == FOREVER else seconds
+    rooms = _rooms(snapshot, partitions) if snapshot else Counter()
+    if not rooms:
+        cpus = site.cpus or site.min_cpus
+        return Size(cpus, seconds, site.memory or 0, site.gpus or 0), site.size or cpus * max(
+            site.max_pilots, 1
+        )
+    room = _usual_room(site, rooms)
+    cpus = max(min(site.cpus or room.cpus, room.cpus), site.min_cpus)
+    memory = min(site.memory, room.memory or FOREVER) if site.memory else room.memory * cpus // room.cpus
+    gpus = room.gpus if site.gpus is None else site.gpus
+    total = site.size or sum(each.cpus * count for each, count in rooms.items())
+    return Size(cpus, seconds, min(memory, _most_memory(partitions, cpus)), gpus), total
+
+
+def holes(site: Site, snapshot: Snapshot) -> list[Hole]:
+    """The pilots that would start now and delay no planned job, the widest first. One node's may overlap."""
+    most, partitions = largest(site, snapshot)[0], _partitions(site, snapshot)
+    found: Counter[Size] = Counter()
+    for (free, is_whole), nodes in Counter(_free(site, snapshot, partitions, most)).items():
+        for size, count in _pilots_in(free, most, is_whole):
+            if size.cpus >= site.min_cpus and size.seconds >= MINUTE:
+                memory = min(size.memory, _most_memory(partitions, size.cpus))
+                found[Size(size.cpus, size.seconds, memory, size.gpus)] += count * nodes
+    return [Hole(size, count) for size, count in sorted(found.items(), reverse=True)]
+
+
+def _partitions(site: Site, snapshot: Snapshot) -> list[Partition]:
+    """Those that its pilots go to, each with only the nodes that the options allow."""
+    cluster = snapshot.cluster
+    allowed = frozenset(node.name for node in _allowed_nodes(site, cluster.nodes))
+    if not cluster.partitions:
+        return [Partition("", allowed)]
+    chosen = [each for each in cluster.partitions if each.name in site.partition.split(",")]
+    if not site.partition:
+        chosen = [each for each in cluster.partitions if each.default] or list(cluster.partitions)
+    return [replace(each, nodes=each.nodes & allowed) for each in chosen]
+
+
+def _allowed_nodes(site: Site, nodes: tuple[Node, ...]) -> list[Node]:
+    options = sbatch_options(site.options) if site.kind == "slurm" else {}
+    excluded, listed = (set(hosts(options.get(name, ""))) for name in ("exclude", "nodelist"))
+    constraint = options.get("constraint", "")
+    is_plain = re.fullmatch(r"[\w.:-]+([&,|][\w.:-]+)*", constraint)
+    choices = [set(re.split("[&,]", each)) for each in constraint.split("|")] if is_plain else [set()]
+    named = (node for node in nodes if node.name not in excluded and (not listed or node.name in listed))
+    return [node for node in named if any(features <= node.features for features in choices)]
+
+
+def _rooms(snapshot: Snapshot, partitions: list[Partition]) -> Counter[Size]:
+    """The sizes of its nodes or slots, with how many there are of each."""
+    members = [node for node in snapshot.cluster.nodes if any(node.name in each.nodes for each in partitions)]
+    most_cpus = max((each.max_cpus_per_node or FOREVER for each in partitions), default=FOREVER)
+    parts = [
+        resources
+        for node in [each for each in members if each.available] or members
+        for resources in [slot.resources for slot in node.slots] or [node.resources]
+    ]
+    counts = Counter((each.get(CPUS, 0), each.get(MEMORY, 0), each.get(GPUS, 0)) for each in parts)
+    rooms: Counter[Size] = Counter()
+    for (cpus, memory, gpus), count in counts.items():
+        if cpus:  # a Slurm that was not told a node's memory says 1 MB
+            rooms[Size(min(cpus, most_cpus), 0, memory if memory > 1 else 0, gpus)] += count
+    return rooms
+
+
+def _usual_room(site: Site, rooms: Counter[Size]) -> Size:
+    """Of those as large as the settings, the kind with most cpus in all. A rare giant is no measure."""
+    fitting = [each for each in rooms if each.gpus >= (site.gpus or 0)] or list(rooms)
+    wanted = site.cpus or site.min_cpus
+    ample = [each for each in fitting if each.cpus >= wanted and each.memory >= (site.memory or 0)]
+    return max(ample, key=lambda each: (each.cpus * rooms[each], each)) if ample else max(fitting)
+
+
+def _most_memory(partitions: list[Partition], cpus: int) -> int:
+    """For more, Slurm would refuse the pilot or add cpus to it."""
+    limits = [
+        min(each.max_memory_per_node or FOREVER, (each.max_memory_per_cpu or FOREVER) * cpus)
+        for each in partitions
+    ]
+    return max(limits, default=FOREVER)
+
+
+def _free(
+    site: Site, snapshot: Snapshot, partitions: list[Partition], most: Size
+) -> Iterator[tuple[Size, bool]]:
+    """Each step of each node's free room, and whether one job takes all of it."""
+    outlook, caller = Outlook(snapshot), snapshot.caller
+    owner = replace(caller, account=site.account or caller.account, qos=site.qos or caller.qos)
+    seen: set[int] = set()
+    for partition in partitions:
+        # Asking for some memory keeps the partition's default from narrowing the holes.
+        query = WindowQuery(owner, partition.name, memory_per_node=min(most.memory, 1))
+        survey = Survey(
+            outlook, query, replace(partition, max_time=min(partition.max_time or FOREVER, most.seconds))
+        )
+        for number in survey.holes.steps.keys() - seen:
+            node = outlook.board.atlas.nodes[number]
+            if node.name in partition.nodes or node.name.rpartition("@")[2] in partition.nodes:
+                seen.add(number)
+                for step in survey.holes.steps[number]:
+                    memory = survey.holes.free(step).get(MEMORY, 0) if most.memory else 0
+                    seconds = (
+                        step.seconds if step.seconds == most.seconds else step.seconds // MINUTE * MINUTE
+                    )
+                    yield Size(step.cpus, seconds, memory, step.gpus), node.exclusive or partition.exclusive
+
+
+def _pilots_in(free: Size, most: Size, is_whole: bool) -> Iterator[tuple[Size, int]]:
+    """As many of the largest as fit, and one in what they leave. They share memory by their cpus."""
+    full, rest = divmod(min(free.cpus, most.cpus) if is_whole else free.cpus, most.cpus)
+    gpus = min(most.gpus, free.gpus)
+    with_gpus = min(full, free.gpus // gpus) if gpus else 0
+    gpus_left = min(gpus, free.gpus - with_gpus * gpus)
+    for cpus, each, count in (
+        (most.cpus, gpus, with_gpus),
+        (most.cpus, 0, full - with_gpus),
+        (rest, gpus_left, 1),
+    ):
+        if cpus and count:
+            memory = free.memory * cpus // (full * most.cpus + rest)
+            yield Size(cpus, free.seconds, min(most.memory, memory), each), count
