@@ -1,6 +1,6 @@
 """The tables under `[pilots]` that describe a demand other than the queue's, and Swift's services."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -10,9 +10,12 @@ Cpus = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
 class FileTable(Struct, frozen=True):
-    """The file holds the number of tasks that should run, those that already do included."""
+    """The file says how many should run, those that already do included."""
 
     path: str
+    unit: Literal["tasks", "pilots"] = "tasks"
+    shrink: bool = False
+    """Whether running pilots, busy or not, are cancelled when the number falls but stays above 0."""
     cpus: Cpus = 1
     memory: Size = 0
     gpus: Amount = 0
@@ -30,6 +33,8 @@ class PoolTable(Struct, frozen=True):
     password_file: str = ""
     time: Duration = 600
     """What a job is taken to need if it does not say."""
+    idle_timeout: Duration = 300
+    """Longer than the pool's negotiator takes to make a match."""
     config: tuple[str, ...] = ()
     """More lines for the glidein's HTCondor configuration."""
     timeout: Duration = 20
@@ -57,8 +62,12 @@ class SwiftTable(Struct, frozen=True):
         "coaster-service -nosec -passive -portfile {service_port_file} -localportfile {worker_port_file}"
     )
     timeout: Duration = 60
+    worker: str = "worker.pl"
+    """A file, or a program on the PATH. It is sent with each pilot."""
     sites_file: str = "sites.xml"
     work_directory: str = ""
     """With none, it is swift_scratch in the site's data folder if GLUE gives one, or else in /tmp."""
+    gridftp: dict[str, str] = {}
+    """URLs, by site."""
     profile: dict[str, str] = {}
     """By `NAMESPACE.KEY`, laid over the usual ones. An empty value leaves one out."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from slotwise.formats.settings.decoding import SettingError, decode
+from slotwise.formats.settings.guest_checks import anchored, check_guests
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 
 MOST_SITES = 1000
@@ -22,4 +23,5 @@ def read_pilots(pilots: object, sites: object, folder: Path) -> PilotSettings | 
         raise SettingError(("sites",), f"there may be {MOST_SITES:,} at most")
     if not (tables.sites or tables.pilots.discovery):
         return None
-    return PilotSettings(tables.pilots, tables.sites)
+    check_guests(tables.pilots)
+    return PilotSettings(anchored(tables.pilots, folder), tables.sites)

@@ -70,6 +70,7 @@ class SiteTemplate(Site, frozen=True):
     """What discovered sites have in common. Their own limits can only lower it."""
 
     kind: Literal["htcondor"] = "htcondor"
+    shared_files: bool = False
 
 
 class DiscoveryTable(Struct, frozen=True):
