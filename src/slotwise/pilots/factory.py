@@ -1,0 +1,191 @@
+"""The factory's decisions, a step at a time. It has no thread or clock of its own: see `running`."""
+
+from typing import Final
+
+from msgspec.structs import replace
+
+from slotwise.errors import InputError, UnreachableError
+from slotwise.formats.settings.pilots import PilotSettings, Site
+from slotwise.pilots import limits
+from slotwise.pilots.calls import World
+from slotwise.pilots.customer import Customer
+from slotwise.pilots.facts import Pilot, Plan, SiteView, Situation
+from slotwise.pilots.ledger import Ledger
+from slotwise.pilots.rules import RULES
+from slotwise.pilots.steward import MOMENT, Steward
+from slotwise.queue.requests import Survey
+from slotwise.queue.supply import Supply
+
+
+class Factory:
+    def __init__(self, settings: PilotSettings, ledger: Ledger, customer: Customer, world: World) -> None:
+        self.table: Final = settings.pilots
+        self.ledger: Final = ledger
+        self.stewards: Final[dict[str, Steward]] = {}
+        """By the prefix of their tags."""
+        self.supply: Supply | None = None
+        """None while the demand is not known."""
+        self.trouble = ""
+        self.reasons: dict[str, str] = {}
+        self.unfit: dict[int, str] = {}
+        """By a need's index."""
+        self._customer: Final = customer
+        self._world: Final = world
+        self._news = Survey()
+        self._known_since = 0.0
+        self._waiting_since: float | None = None
+        self.use_sites(settings.sites)
+
+    def use_sites(self, sites: dict[str, Site]) -> None:
+        """All others in the ledger are cleared of pilots."""
+        wanted = [self.ledger.enrol(name, site) for name, site in sites.items()]
+        for prefix in self.ledger.entries.accounts:
+            if prefix not in self.stewards:
+                steward = Steward(self.ledger, prefix, self._world, self._customer, self.table.idle_timeout)
+                self.stewards[prefix] = steward
+            self.stewards[prefix].is_leaving = prefix not in wanted
+
+    def step(self, now: float) -> None:
+        self._hear(now)
+        if self.supply is not None:
+            self._plan(self.supply, now)
+        self._act(now)
+
+    def begin_to_pause(self, now: float) -> None:
+        """Idle pilots are let go first, so that none is cancelled just as it gets a task."""
+        idle = [each.tag for each in self.pilots() if each.member and each.member.idle_since is not None]
+        self._news = replace(self._news, retire=idle)
+        self._hear(now)
+
+    def step_to_pause(self, now: float) -> bool:
+        """Cancel those that have no work, and leave the rest to the next factory. True once that is done."""
+        self._hear(now)
+        for steward in self.stewards.values():
+            for record in list(steward.roll.pilots.values()):
+                if record.tag not in steward.roll.members:
+                    steward.roll.dismiss(record, "the factory stopped", only_if_queued=self.supply is None)
+        self._act(now)
+        records = (each for steward in self.stewards.values() for each in steward.roll.pilots.values())
+        return all(each.cancelled for each in records if each.dismissal)
+
+    def step_to_stop(self, now: float) -> bool:
+        """Cancel all, and clean the sites. True once nothing is left."""
+        for steward in self.stewards.values():
+            steward.is_leaving = True
+            steward.roll.members = {}
+            steward.line.hear(now)
+            steward.roll.pass_time(now)
+        self._act(now)
+        return not any(each.account.is_used for each in self.stewards.values())
+
+    def pilots(self) -> list[Pilot]:
+        rolls = (steward.roll for steward in self.stewards.values())
+        return [roll.as_pilot(record) for roll in rolls for record in roll.pilots.values()]
+
+    def _hear(self, now: float) -> None:
+        for steward in self.stewards.values():
+            steward.line.hear(now)
+        self._survey(now)
+        for steward in self.stewards.values():
+            if self.supply is not None:
+                steward.roll.untold.clear()
+                steward.roll.hear_customer(self.supply, self._known_since, now)
+            steward.roll.pass_time(now)
+
+    def _survey(self, now: float) -> None:
+        ended = sorted(tag for steward in self.stewards.values() for tag in steward.roll.untold)
+        if self.supply is None:
+            self._known_since = now
+        try:
+            self.supply = self._customer.survey(replace(self._news, ended=ended), self.pilots())
+            self.trouble, self._news = "", replace(self._news, retire=[])
+        except (InputError, UnreachableError) as error:
+            self.supply, self.trouble = None, f"The demand is not known: {error}"
+
+    def _act(self, now: float) -> None:
+        for prefix, steward in list(self.stewards.items()):
+            steward.act(now)
+            if steward.is_leaving and not (steward.account.is_used or steward.line.call):
+                del self.stewards[prefix], self.ledger.entries.accounts[prefix]
+        try:
+            self.ledger.save()
+        except OSError as error:
+            self.trouble = f"Cannot write the ledger in {self.ledger.folder}: {error.strerror}"
+
+    def _plan(self, supply: Supply, now: float) -> None:
+        stewards = {each.account.name: each for each in self.stewards.values() if not each.is_leaving}
+        has_demand = bool(supply.needs or supply.pilots_wanted)
+        open_sites = [each for each in stewards.values() if has_demand and each.account.settings.max_pilots]
+        is_early = self._is_early([each.prepare(now) for each in open_sites], now)
+        situation = self._situation(supply, list(stewards.values()), now)
+        plan = limits.enforce(situation, RULES[self.table.rule](situation))
+        for order in [] if is_early else plan.submit:
+            stewards[order.site].accept(order, now)
+        self._withdraw(plan)
+        self.reasons = {name: self._reason(each, plan, has_demand, now) for name, each in stewards.items()}
+        if all(each.extent or each.account.health.trouble() for each in open_sites):
+            self.unfit = self._unfit(situation, plan, open_sites)
+        needs = supply.needs
+        by_job = {job: why for index, why in self.unfit.items() if index < len(needs) for job in needs[index].jobs}
+        self._news = Survey(plan.retire, unfit=by_job)
+
+    def _is_early(self, are_learning: list[bool], now: float) -> bool:
+        """Otherwise all the work would go to the site that answers first."""
+        if not any(are_learning):
+            self._waiting_since = None
+            return False
+        self._waiting_since = self._waiting_since or now
+        return now < self._waiting_since + MOMENT
+
+    def _withdraw(self, plan: Plan) -> None:
+        for roll in (steward.roll for steward in self.stewards.values()):
+            for tag in roll.pilots.keys() & plan.cancel:
+                roll.dismiss(roll.pilots[tag], "the rule has no use for it", only_if_queued=True)
+            for tag in () if self._customer.pilots_join else roll.pilots.keys() & plan.retire:
+                roll.dismiss(roll.pilots[tag], "the rule has no use for it")
+
+    def _situation(self, supply: Supply, stewards: list[Steward], now: float) -> Situation:
+        """Pilots at sites that the rule is not shown count against the limits all the same."""
+        table, pilots = self.table, self.pilots()
+        views = [view for each in stewards if (view := self._view(each, pilots, now))]
+        if table.max_pilots is not None:
+            unshown = len(pilots) - sum(len(view.pilots) for view in views)
+            table = replace(table, max_pilots=max(table.max_pilots - unshown, 0))
+        left = limits.budget(table.max_core_hours, pilots, sum(self.ledger.entries.spent.values()))
+        joins = self._customer.pilots_join
+        return Situation(now, table, supply.needs, views, supply.local, left, joins, supply.pilots_wanted)
+
+    def _view(self, steward: Steward, pilots: list[Pilot], now: float) -> SiteView | None:
+        account, roll, site = steward.account, steward.roll, steward.account.settings
+        largest = steward.extent.largest if steward.extent else account.largest
+        if largest is None:
+            return None
+        namesakes = [each for each in pilots if each.site == account.name]
+        return SiteView(
+            account.name,
+            site,
+            largest,
+            steward.extent.cpus if steward.extent else site.size or largest.cpus,
+            steward.holes(now),
+            [each for each in namesakes if each.tag in roll.pilots],
+            [roll.as_pilot(each) for each in account.past],
+            min(steward.room(now)[0], limits.room(site, namesakes, self.table, len(pilots))),
+            limits.budget(site.max_core_hours, namesakes, self.ledger.entries.spent.get(account.name, 0)),
+        )
+
+    def _reason(self, steward: Steward, plan: Plan, has_demand: bool, now: float) -> str:
+        said = plan.reasons.get(steward.account.name, "" if has_demand else "No pilot is needed.")
+        return f"{said} {steward.room(now)[1] * has_demand}".strip()
+
+    def _unfit(self, situation: Situation, plan: Plan, stewards: list[Steward]) -> dict[int, str]:
+        """With the needs that only a failing site could serve."""
+        failing = {each.account.name: why for each in stewards if (why := each.account.health.trouble())}
+        if not failing:
+            return plan.unfit
+        why = "; ".join(f"the site {name} is failing: {error}" for name, error in failing.items())
+        why += ". See `slotwise pilots status`"
+        working = [each for each in situation.sites if each.name not in failing and each.settings.max_pilots]
+        rest = RULES[self.table.rule](replace(situation, sites=working)).unfit if working else None
+        stranded = dict.fromkeys(range(len(situation.needs)) if rest is None else rest, why)
+        are_all_seen = failing.keys() <= {each.name for each in situation.sites}
+        return stranded | plan.unfit if are_all_seen else stranded
