@@ -27,6 +27,8 @@ class Factory:
         """None while the demand is not known."""
         self.trouble = ""
         self.reasons: dict[str, str] = {}
+        self.deeds: list[str] = []
+        """The reasons for what the last step did."""
         self.unfit: dict[int, str] = {}
         """By a need's index."""
         self._customer: Final = customer
@@ -122,6 +124,10 @@ class Factory:
         for order in [] if is_early else plan.submit:
             stewards[order.site].accept(order, now)
         self._withdraw(plan)
+        going = {*plan.cancel, *plan.retire}
+        acting = {each.site for each in plan.submit if not is_early}
+        acting.update(view.name for view in situation.sites if any(each.tag in going for each in view.pilots))
+        self.deeds = [f"{name}: {why}" for name, why in plan.reasons.items() if name in acting]
         self.reasons = {name: self._reason(each, plan, has_demand, now) for name, each in stewards.items()}
         if all(each.extent or each.account.health.trouble() for each in open_sites):
             self.unfit = self._unfit(situation, plan, open_sites)

@@ -1,0 +1,61 @@
+"""The queue as a factory's customer: its server tells the demand, and its pilots run the agent."""
+
+from contextlib import ExitStack
+from typing import Final
+
+from slotwise.clusters.batch import Size
+from slotwise.errors import InputError, UnreachableError
+from slotwise.formats.settings.pilots import PilotsTable, Site
+from slotwise.pilots.agent import agent_command
+from slotwise.pilots.customer import Payload
+from slotwise.pilots.facts import Pilot
+from slotwise.queue.client import Connection
+from slotwise.queue.home import Home
+from slotwise.queue.requests import Load, Survey
+from slotwise.queue.supply import Supply
+
+
+class QueueCustomer:
+    """`is_unknown` says that no pilot is out that would dial the hub where it last was."""
+
+    pilots_join: Final = True
+
+    def __init__(self, home: Home, table: PilotsTable, is_unknown: bool) -> None:
+        self._home: Final = home
+        self._table: Final = table
+        self._is_unknown: Final = is_unknown
+        self._server: Final = _ToRunningServer(home)
+        self._opened: Final = ExitStack()
+        self.address = ""
+        self._secrets: dict[str, bytes] = {}
+
+    def start(self) -> None:
+        require_dask()
+        from slotwise.pilots.hub import Hub
+
+        home, table = self._home, self._table
+        hub = Hub(home.pilots, table.contact, table.port, home.pilot_socket, self._is_unknown)
+        self._opened.enter_context(hub)
+        self.address, self._secrets = hub.address, hub.secrets
+
+    def survey(self, news: Survey, pilots: list[Pilot]) -> Supply:
+        return self._server.ask(news, Supply)
+
+    def payload(self, name: str, site: Site, size: Size) -> Payload:
+        return Payload(f"{site.setup}\n{agent_command(self.address, site, self._table, size)}", self._secrets)
+
+    def close(self) -> None:
+        self._server.close()
+        self._opened.close()
+
+
+class _ToRunningServer(Connection):
+    def _bring_up(self, load: Load | None, shared: bool) -> bool:
+        raise UnreachableError("the queue's server does not run")
+
+
+def require_dask() -> None:
+    from importlib.util import find_spec
+
+    if not (find_spec("distributed") and find_spec("cryptography")):
+        raise InputError("pilots need Dask; in Slotwise's folder, run: pip install '.[pilots]'")

@@ -1,0 +1,192 @@
+"""What `pilots status` shows. It comes from the ledger and the factory's last word, so none need be running."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from slotwise.clusters.batch import Size
+from slotwise.formats.settings.pilots import PilotSettings, PilotsTable
+from slotwise.pilots.ledger import Account, Entries, Record, holder, read_entries, write_privately
+from slotwise.queue.supply import Member, Need, Supply
+
+SHOWN_PAST: Final = 10
+_FILE: Final = "report.json"
+
+
+class Word(Struct):
+    """What a factory knows beside its ledger."""
+
+    settings: PilotSettings | None = None
+    is_stopping: bool = False
+    supply: Supply | None = None
+    reasons: dict[str, str] = {}
+    unfit: dict[int, str] = {}
+    error: str = ""
+    notices: list[str] = []
+
+
+class Demand(Struct, frozen=True):
+    need: Need
+    unfit: str = ""
+    """Why no pilot can run these tasks."""
+
+
+class PilotStatus(Struct, frozen=True):
+    tag: str
+    id: str
+    state: str
+    size: Size
+    host: str
+    submitted: float
+    started: float | None
+    ended: float | None
+    for_hole: bool
+    busy_cpus: int | None
+    remark: str
+    fault: str
+    output: str | None
+
+
+class Usage(Struct, frozen=True):
+    used: float
+    most: float | None
+
+
+class SiteStatus(Struct, frozen=True):
+    name: str
+    kind: str
+    reason: str
+    pilots: list[PilotStatus]
+    ended: list[PilotStatus]
+    """The latest, and the last that failed."""
+    limits: dict[str, Usage]
+    """By the name of the setting. Core-hours include the whole walltime of pilots that have not ended."""
+    error: str
+    faults: int
+    retry_at: float | None
+    avoided: dict[str, str]
+    """By host, why."""
+
+
+class PilotsStatus(Struct, frozen=True):
+    folder: str
+    pid: int | None
+    """Of the factory, if it runs."""
+    demand: list[Demand] | None = None
+    """None if it is not known."""
+    pilots_wanted: int | None = None
+    cpus: int = 0
+    free_cpus: int = 0
+    """Of the pilots that have joined."""
+    sites: list[SiteStatus] = []
+    limits: dict[str, Usage] = {}
+    budget_since: float | None = None
+    error: str = ""
+    notices: list[str] = []
+
+
+def leave_word(folder: Path, word: Word) -> None:
+    with suppress(OSError):
+        write_privately(folder / _FILE, msgspec.json.encode(word))
+
+
+def last_word(folder: Path) -> Word:
+    try:
+        return msgspec.json.decode((folder / _FILE).read_bytes(), type=Word)
+    except (OSError, ValueError):
+        return Word()
+
+
+def read_status(folder: Path) -> PilotsStatus:
+    word, pid, now = last_word(folder), holder(folder), time.time()
+    if pid is None:
+        word = Word(word.settings, error=word.error)
+    entries = read_entries(folder)
+    supply = word.supply or Supply([], [])
+    members = {each.tag: each for each in supply.members}
+    demand = [Demand(need, word.unfit.get(index, "")) for index, need in enumerate(supply.needs)]
+    table = word.settings.pilots if word.settings else PilotsTable()
+    return PilotsStatus(
+        str(folder),
+        pid,
+        demand if word.supply else None,
+        supply.pilots_wanted,
+        sum(each.resources.get("cpus", 0) for each in supply.members),
+        sum(each.free.get("cpus", 0) for each in supply.members),
+        [_site(each, entries, word, members, now) for each in entries.accounts.values()] if entries else [],
+        _limits_of_all(entries, table) if entries else {},
+        entries.since if entries else None,
+        word.error,
+        word.notices,
+    )
+
+
+def _site(account: Account, entries: Entries, word: Word, members: dict[str, Member], now: float) -> SiteStatus:
+    health, site, records = account.health, account.settings, list(account.pilots.values())
+    last_failed = [each for each in account.past if each.fault][-1:]
+    past = [each for each in account.past if each in last_failed or each in account.past[-SHOWN_PAST:]]
+    retry_at = max(health.paused_until, health.silent_until)
+    limits = {
+        "max_pilots": Usage(len(records), site.max_pilots),
+        "max_queued": Usage(sum(each.state != "running" for each in records), site.max_queued),
+        "max_core_hours": Usage(_hours(entries.spent.get(account.name, 0), records), site.max_core_hours),
+        "max_calls_per_minute": Usage(sum(each > now - 60 for each in account.calls), site.max_calls_per_minute),
+    }
+    return SiteStatus(
+        account.name,
+        site.kind,
+        word.reasons.get(account.name, ""),
+        [_pilot(each, members.get(each.tag)) for each in records],
+        [_pilot(each, None) for each in past],
+        limits,
+        health.trouble(),
+        health.faults,
+        retry_at if retry_at > now else None,
+        {host: health.suspects[host].why for host in health.avoided(now)},
+    )
+
+
+def _limits_of_all(entries: Entries, table: PilotsTable) -> dict[str, Usage]:
+    records = [each for account in entries.accounts.values() for each in account.pilots.values()]
+    return {
+        "max_pilots": Usage(len(records), table.max_pilots),
+        "max_core_hours": Usage(_hours(sum(entries.spent.values()), records), table.max_core_hours),
+    }
+
+
+def _hours(spent: float, records: list[Record]) -> float:
+    return round((spent + sum(each.size.cpus * each.size.seconds for each in records)) / 3600, 3)
+
+
+def _pilot(record: Record, member: Member | None) -> PilotStatus:
+    return PilotStatus(
+        record.tag,
+        record.id,
+        record.ending or record.state,
+        record.size,
+        record.host or (member.host if member else ""),
+        record.submitted,
+        record.started,
+        record.ended,
+        record.for_hole,
+        member.resources.get("cpus", 0) - member.free.get("cpus", 0) if member else None,
+        _remark(record, member),
+        record.fault,
+        record.output,
+    )
+
+
+def _remark(record: Record, member: Member | None) -> str:
+    if record.fault:
+        return record.fault
+    if record.dismissal:
+        return f"{'cancelled' if record.ended else 'being cancelled'}, as {record.dismissal}"
+    if member:
+        return "" if member.takes_tasks else "takes no tasks now"
+    if record.missing and not record.ended:
+        return "the site does not list it"
+    return "leaving" if record.left and not record.ended else record.reason

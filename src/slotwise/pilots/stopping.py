@@ -1,0 +1,76 @@
+"""Takes every pilot of a ledger off its site, and makes sure that it has gone."""
+
+import time
+from typing import Final
+
+from msgspec import Struct
+
+from slotwise.clusters.batch import Size
+from slotwise.errors import UnreachableError
+from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+from slotwise.pilots.customer import Payload
+from slotwise.pilots.facts import Pilot
+from slotwise.pilots.factory import Factory
+from slotwise.pilots.ledger import Ledger
+from slotwise.pilots.running import TICK, RealWorld
+from slotwise.pilots.steward import Steward
+from slotwise.queue.requests import Survey
+from slotwise.queue.supply import Supply
+
+TRIES: Final = 3
+
+
+class Stopped(Struct, frozen=True):
+    cancelled: int = 0
+    left: dict[str, str] = {}
+    """By site, why something may still be there."""
+    ended: list[str] = []
+    """The tags of those whose sites say that they have ended."""
+    notices: list[str] = []
+
+
+class Nobody:
+    """The customer of a factory that only clears up."""
+
+    pilots_join = False
+
+    def start(self) -> None: ...
+
+    def survey(self, news: Survey, pilots: list[Pilot]) -> Supply:
+        return Supply([], [])
+
+    def payload(self, name: str, site: Site, size: Size) -> Payload:
+        raise UnreachableError("the factory is stopping")
+
+    def close(self) -> None: ...
+
+
+def stop_all(ledger: Ledger, world: RealWorld, timeout: float) -> Stopped:
+    """Each site is tried afresh, as the user may just have logged in."""
+    for account in ledger.entries.accounts.values():
+        account.health.note_answer()
+        for record in account.pilots.values():
+            record.cancel_at, record.cancels = 0, 0
+    return wind_up(Factory(PilotSettings(PilotsTable(), {}), ledger, Nobody(), world), world, timeout)
+
+
+def wind_up(factory: Factory, world: RealWorld, timeout: float) -> Stopped:
+    deadline, stewards = time.monotonic() + timeout, list(factory.stewards.values())
+    tags: set[str] = set()
+    while not factory.step_to_stop(time.time()):
+        tags.update(each.tag for each in factory.pilots())
+        hopeless = (each.account.health.silences >= TRIES for each in factory.stewards.values())
+        if time.monotonic() > deadline or all(hopeless):
+            break
+        world.wait(TICK / 4)
+    left = {each.account.name: _remains(each) for each in stewards if each.account.is_used}
+    ended = sorted(tag for each in stewards for tag in each.roll.untold)
+    return Stopped(len(tags) - len(factory.pilots()), left, ended)
+
+
+def _remains(steward: Steward) -> str:
+    account = steward.account
+    why = account.health.silence or ("it does not answer" if steward.line.call else "the time ran out")
+    ids = [each.id or each.tag for each in account.pilots.values()]
+    more = f" and {len(ids) - 10:,} more" * (len(ids) > 10)
+    return f"{why}; " + (f"these may remain: {', '.join(ids[:10])}{more}" if ids else "files may remain")
