@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from slotwise.api.conversion import Conversion, convert
     from slotwise.api.glue import Glue, glue
     from slotwise.api.inputs import read
+    from slotwise.api.pilots import Pilots
     from slotwise.api.queue import Queue
     from slotwise.api.rehearsing import replay, stats
     from slotwise.api.results import Replay, Stats
@@ -41,6 +42,7 @@ __all__ = [
     "History",
     "InputError",
     "JobRow",
+    "Pilots",
     "Queue",
     "Replay",
     "Slots",
@@ -69,6 +71,7 @@ _HOMES = {
     "Glue": "api.glue",
     "History": "formats.history",
     "JobRow": "rehearsal.schedule",
+    "Pilots": "api.pilots",
     "Queue": "api.queue",
     "Replay": "api.results",
     "Slots": "api.slots",

@@ -20,6 +20,7 @@ GROUPS: Final = {
         *("run", "submit", "status", "wait", "logs", "cancel", "hold", "release", "retry", "forget"),
         *("reserve", "history", "server"),
     ),
+    "Grow": ("pilots",),
     "Rehearse": ("replay", "stats", "convert"),
     "Look": ("showbf", "when", "why", "snapshot", "glue"),
     "Describe": ("slots", "classes"),

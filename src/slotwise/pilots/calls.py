@@ -34,7 +34,7 @@ class Extent(Struct, frozen=True):
 class World(Protocol):
     """All that a factory needs of sites and threads."""
 
-    def open(self, site: Site, prefix: str) -> BatchSystem: ...
+    def open(self, name: str, site: Site, prefix: str) -> BatchSystem: ...
 
     def extent(self, site: Site, snapshot: Snapshot | None) -> Extent: ...
 
@@ -67,6 +67,9 @@ class Line:
         account.calls = [min(each, now) for each in account.calls if each > now - MINUTE]
         return len(account.calls) < account.settings.max_calls_per_minute
 
+    def has_recent_calls(self, now: float) -> bool:
+        return any(each > now - MINUTE for each in self._account.calls)
+
     def is_free(self, now: float) -> bool:
         return self.call is None and now >= self._account.health.silent_until and self.is_within_rate(now)
 
@@ -91,14 +94,9 @@ class Line:
             self._account.health.note_answer()
             call.succeed(answer, now)
 
-    def close(self) -> None:
-        if self._system is not None and self.call is None:
-            with suppress(UnreachableError):
-                self._system.close()
-
     def _open(self) -> BatchSystem:
         if self._system is None:
-            self._system = self._world.open(self._account.settings, self._prefix)
+            self._system = self._world.open(self._account.name, self._account.settings, self._prefix)
         return self._system
 
     def _note(self, call: Call, outcome: str, now: float) -> None:

@@ -45,7 +45,7 @@ class Factory:
             if prefix not in self.stewards:
                 steward = Steward(self.ledger, prefix, self._world, self._customer, self.table.idle_timeout)
                 self.stewards[prefix] = steward
-            self.stewards[prefix].is_leaving = prefix not in wanted
+            self.stewards[prefix].roll.is_leaving = prefix not in wanted
 
     def step(self, now: float) -> None:
         self._hear(now)
@@ -73,7 +73,7 @@ class Factory:
     def step_to_stop(self, now: float) -> bool:
         """Cancel all, and clean the sites. True once nothing is left."""
         for steward in self.stewards.values():
-            steward.is_leaving = True
+            steward.roll.is_leaving = True
             steward.roll.members = {}
             steward.line.hear(now)
             steward.roll.pass_time(now)
@@ -107,7 +107,8 @@ class Factory:
     def _act(self, now: float) -> None:
         for prefix, steward in list(self.stewards.items()):
             steward.act(now)
-            if steward.is_leaving and not (steward.account.is_used or steward.line.call):
+            is_clear = steward.roll.is_leaving and not (steward.account.is_used or steward.line.call)
+            if is_clear and not steward.line.has_recent_calls(now):
                 del self.stewards[prefix], self.ledger.entries.accounts[prefix]
         try:
             self.ledger.save()
@@ -115,8 +116,8 @@ class Factory:
             self.trouble = f"Cannot write the ledger in {self.ledger.folder}: {error.strerror}"
 
     def _plan(self, supply: Supply, now: float) -> None:
-        stewards = {each.account.name: each for each in self.stewards.values() if not each.is_leaving}
-        has_demand = bool(supply.needs or supply.pilots_wanted)
+        stewards = {each.account.name: each for each in self.stewards.values() if not each.roll.is_leaving}
+        has_demand = bool(supply.needs)
         open_sites = [each for each in stewards.values() if has_demand and each.account.settings.max_pilots]
         is_early = self._is_early([each.prepare(now) for each in open_sites], now)
         situation = self._situation(supply, list(stewards.values()), now)
@@ -159,7 +160,7 @@ class Factory:
             table = replace(table, max_pilots=max(table.max_pilots - unshown, 0))
         left = limits.budget(table.max_core_hours, pilots, sum(self.ledger.entries.spent.values()))
         joins = self._customer.pilots_join
-        return Situation(now, table, supply.needs, views, supply.local, left, joins, supply.pilots_wanted)
+        return Situation(now, table, supply.needs, views, supply.local, left, joins)
 
     def _view(self, steward: Steward, pilots: list[Pilot], now: float) -> SiteView | None:
         account, roll, site = steward.account, steward.roll, steward.account.settings

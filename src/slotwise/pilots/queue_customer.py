@@ -1,6 +1,7 @@
 """The queue as a factory's customer: its server tells the demand, and its pilots run the agent."""
 
 from contextlib import ExitStack
+from importlib.util import find_spec
 from typing import Final
 
 from slotwise.clusters.batch import Size
@@ -42,7 +43,7 @@ class QueueCustomer:
         return self._server.ask(news, Supply)
 
     def payload(self, name: str, site: Site, size: Size) -> Payload:
-        return Payload(f"{site.setup}\n{agent_command(self.address, site, self._table, size)}", self._secrets)
+        return Payload(setting_up(site) + agent_command(self.address, site, self._table, size), self._secrets)
 
     def close(self) -> None:
         self._server.close()
@@ -54,8 +55,12 @@ class _ToRunningServer(Connection):
         raise UnreachableError("the queue's server does not run")
 
 
-def require_dask() -> None:
-    from importlib.util import find_spec
+def setting_up(site: Site) -> str:
+    """Shell lines that end the script if the site's `setup` fails."""
+    verdict = '[ $? = 0 ] || { echo "slotwise: the last command of the set-up failed"; exit 1; }'
+    return f"{site.setup}\n{verdict}\n" if site.setup else ""
 
+
+def require_dask() -> None:
     if not (find_spec("distributed") and find_spec("cryptography")):
         raise InputError("pilots need Dask; in Slotwise's folder, run: pip install '.[pilots]'")

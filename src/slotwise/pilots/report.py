@@ -21,7 +21,11 @@ class Word(Struct):
     """What a factory knows beside its ledger."""
 
     settings: PilotSettings | None = None
+    file: str = ""
+    """That a `pilots run` serves."""
     is_stopping: bool = False
+    failed: float | None = None
+    """When `error` ended it."""
     supply: Supply | None = None
     reasons: dict[str, str] = {}
     unfit: dict[int, str] = {}
@@ -78,7 +82,6 @@ class PilotsStatus(Struct, frozen=True):
     """Of the factory, if it runs."""
     demand: list[Demand] | None = None
     """None if it is not known."""
-    pilots_wanted: int | None = None
     cpus: int = 0
     free_cpus: int = 0
     """Of the pilots that have joined."""
@@ -104,7 +107,7 @@ def last_word(folder: Path) -> Word:
 def read_status(folder: Path) -> PilotsStatus:
     word, pid, now = last_word(folder), holder(folder), time.time()
     if pid is None:
-        word = Word(word.settings, error=word.error)
+        word = Word(word.settings, error=word.error if word.failed else "")
     entries = read_entries(folder)
     supply = word.supply or Supply([], [])
     members = {each.tag: each for each in supply.members}
@@ -114,7 +117,6 @@ def read_status(folder: Path) -> PilotsStatus:
         str(folder),
         pid,
         demand if word.supply else None,
-        supply.pilots_wanted,
         sum(each.resources.get("cpus", 0) for each in supply.members),
         sum(each.free.get("cpus", 0) for each in supply.members),
         [_site(each, entries, word, members, now) for each in entries.accounts.values()] if entries else [],

@@ -1,7 +1,7 @@
 """What is known of one site's pilots, from the site's word, their own links and the clock.
 
 A pilot counts against the limits until there is evidence that it has ended, and a list that lacks it is
-not enough. One that stays missing is cancelled, and written off once the site has accepted that.
+not enough. It also takes the pilot's own leaving, the end of its time, or a cancel that explains the gap.
 """
 
 from typing import Final
@@ -9,6 +9,7 @@ from typing import Final
 from slotwise.clusters.batch import BatchJob, Size
 from slotwise.pilots.endings import ENDINGS, FINAL_ENDINGS, INFANCY, VANISHED, YOUTH, fault_in
 from slotwise.pilots.facts import Pilot
+from slotwise.pilots.health import doubling
 from slotwise.pilots.ledger import Ledger, Record
 from slotwise.queue.supply import Member, Supply
 
@@ -22,7 +23,7 @@ OVERTIME: Final = 300.0
 PATIENCE: Final = 300.0
 """For which a pilot may be missing."""
 SHORT_PATIENCE: Final = 30.0
-"""For one that the site never confirmed, or was told to cancel."""
+"""For one that the site never confirmed."""
 USUAL_WALLTIME: Final = 4 * 3600
 
 
@@ -30,7 +31,12 @@ class Roll:
     def __init__(self, ledger: Ledger, prefix: str, pilots_join: bool, idle_timeout: float) -> None:
         self.account: Final = ledger.entries.accounts[prefix]
         self.pilots: Final = self.account.pilots
+        self.is_leaving = False
+        """All that the factory has at the site is to go."""
         self.members: dict[str, Member] = {}
+        """Those whose own links show that they live."""
+        self._described: dict[str, Member] = {}
+        """Also those that a customer only supposes to be at work."""
         self.untold: Final = {each.tag for each in self.account.past if each.ending in FINAL_ENDINGS}
         """Endings that the customer has yet to hear of."""
         self.changed = 0.0
@@ -52,9 +58,10 @@ class Roll:
             self._ledger.note_tag(job.tag)
             if job.state not in ENDINGS:
                 self._note_alive(self.pilots.get(job.tag) or self._adopt(job.tag, now), job, now)
+        is_whole = all(tag in listed for tag, each in self.pilots.items() if each.id)
         for record in [each for each in self.pilots.values() if each.is_sent]:
             if (found := listed.get(record.tag)) is None:
-                self._note_missing(record, now)
+                self._note_missing(record, is_whole, now)
             elif found.state in ENDINGS and not self._is_in_touch(record.tag):
                 self._note_ending(record, found, now)
         over = (tag for tag, job in listed.items() if job.state in FINAL_ENDINGS and tag not in self.pilots)
@@ -63,7 +70,8 @@ class Roll:
     def hear_customer(self, supply: Supply, known_since: float, now: float) -> None:
         """The customer has answered without a break since `known_since`."""
         were = {tag: each.takes_tasks for tag, each in self.members.items()}
-        self.members = {each.tag: each for each in supply.members if self._owns(each.tag)}
+        self._described = {each.tag: each for each in supply.members if self._owns(each.tag)}
+        self.members = self._described if self._pilots_join else {}
         if were != {tag: each.takes_tasks for tag, each in self.members.items()}:
             self.changed = now
         for tag in self.members.keys() - self.pilots.keys():
@@ -79,7 +87,7 @@ class Roll:
 
     def pass_time(self, now: float) -> None:
         for record in list(self.pilots.values()):
-            begun = record.started or (record.cancelled if record.missing else None)
+            begun = record.started or record.missing
             if begun is None or record.tag in self.members:
                 continue
             if now > max(begun + record.size.seconds, record.seen or 0) + OVERTIME:
@@ -95,7 +103,7 @@ class Roll:
     def as_pilot(self, record: Record) -> Pilot:
         is_going = bool(record.dismissal or record.left)
         facts = (record.for_hole, record.state, record.started, record.ended, is_going)
-        member = self.members.get(record.tag)
+        member = self._described.get(record.tag)
         return Pilot(record.tag, self.account.name, record.size, record.submitted, *facts, member)
 
     def _owns(self, tag: str) -> bool:
@@ -156,9 +164,9 @@ class Roll:
         self.account.health.note_working(record.host, now)
 
     def _note_member(self, record: Record, now: float) -> None:
-        record.state, record.started, record.left = "running", record.started or now, None
-        if record.only_if_queued:
+        if record.only_if_queued or record.left or not record.worked:
             _repeal(record)
+        record.state, record.started, record.left = "running", record.started or now, None
         if not record.worked:
             self._note_working(record, now)
 
@@ -170,19 +178,28 @@ class Roll:
         elif record.state == "running" and now > max(record.started or now, known_since) + TIME_TO_JOIN:
             self._condemn(record, f"ran for {TIME_TO_JOIN / 60:.0f} minutes and never joined", now)
 
-    def _note_missing(self, record: Record, now: float) -> None:
+    def _note_missing(self, record: Record, is_list_whole: bool, now: float) -> None:
         record.missing = record.missing or now
         if record.tag in self.members:
             return
         record.state = "unknown"
-        if record.left or (record.cancelled and not record.only_if_queued):
+        doubts = doubling(SHORT_PATIENCE, PATIENCE, max(self.account.health.faults, 1))
+        if self._is_accounted_for(record, is_list_whole, now - record.missing):
             self._end(record, VANISHED, now, now)
-        elif now >= record.missing + (PATIENCE if record.id and not record.dismissal else SHORT_PATIENCE):
-            if record.id and not record.dismissal and not record.worked:
+        elif now >= record.missing + (PATIENCE if record.id else doubts) and not record.dismissal:
+            if record.id and not record.worked:
                 self._blame(record, "vanished from the site's queue", now)
-            may_be_busy = bool(record.id) and not self._pilots_join
-            if not (may_be_busy and record.started):
-                self.dismiss(record, "the site does not list it", only_if_queued=may_be_busy)
+            self.dismiss(record, "the site does not list it", only_if_queued=True)
+
+    def _is_accounted_for(self, record: Record, is_list_whole: bool, missing_for: float) -> bool:
+        """Whether there is a reason for it to be missing."""
+        if record.left or record.cancelled is None:
+            return bool(record.left)
+        if self.is_leaving:
+            return not record.only_if_queued
+        if not record.id:
+            return is_list_whole
+        return record.cancelled <= (record.missing or 0) and missing_for >= PATIENCE
 
     def _note_ending(self, record: Record, job: BatchJob, now: float) -> None:
         record.id, record.host, record.reason = job.id, job.host or record.host, job.reason

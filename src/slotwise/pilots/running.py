@@ -21,7 +21,7 @@ from slotwise.pilots.calls import Extent, words_of
 from slotwise.pilots.customer import Customer
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.ledger import Ledger
-from slotwise.pilots.report import Word, leave_word
+from slotwise.pilots.report import Word, last_word, leave_word
 
 TICK: Final = 1.0
 TIME_TO_PAUSE: Final = 8.0
@@ -30,15 +30,20 @@ MOST_NOTICES: Final = 50
 
 
 class RealWorld:
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
+        self.folder: Final = folder
+        """The factory's own."""
         self.is_ending = False
         self._bell: Final = queue.SimpleQueue[None]()  # unlike an Event, a signal's handler may use it
 
-    def open(self, site: Site, prefix: str) -> BatchSystem:
-        return sites.open_site(site, prefix)
+    def open(self, name: str, site: Site, prefix: str) -> BatchSystem:
+        return sites.open_site(name, site, prefix, self.folder)
 
     def extent(self, site: Site, snapshot: Snapshot | None) -> Extent:
-        raise NotImplementedError
+        largest, cpus = sites.largest(site, snapshot)
+        if snapshot is None:
+            return Extent(largest, cpus)
+        return Extent(largest, cpus, sites.holes(site, snapshot), _nodes(site, snapshot))
 
     def launch(self, work: Callable[[], Any]) -> Future[Any]:
         """The thread is a daemon, so that a site that hangs cannot keep the process from ending."""
@@ -78,10 +83,10 @@ class RealWorld:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
-    def take_ledger(self, folder: Path, patience: float) -> Ledger | None:
+    def take_ledger(self, patience: float) -> Ledger | None:
         """None if another factory keeps it."""
         deadline = time.monotonic() + patience
-        while (ledger := Ledger.open(folder, time.time())) is None:
+        while (ledger := Ledger.open(self.folder, time.time())) is None:
             if self.is_ending or time.monotonic() > deadline:
                 return None
             self.wait(0.05)
@@ -92,13 +97,14 @@ class Shift:
     """One factory's time at work. What is worth knowing goes to `say`, and to `pilots status`."""
 
     def __init__(
-        self, settings: PilotSettings, ledger: Ledger, world: RealWorld, say: Callable[[str], object]
+        self, settings: PilotSettings, ledger: Ledger, world: RealWorld, say: Callable[[str], object], file: str = ""
     ) -> None:
         self._settings: Final = settings
         self._ledger: Final = ledger
         self._world: Final = world
         self._say: Final = say
-        self._word = Word(settings)
+        last = last_word(ledger.folder)  # a failure to start stays in sight while it is tried again
+        self._word = Word(settings, file, error=last.error if last.failed else "")
         self._said: set[str] = set()
         self._notices: Final[list[str]] = []
         self._discovery: Future[PilotSettings] | None = None
@@ -111,18 +117,15 @@ class Shift:
             self._say(text)
 
     def discover(self) -> PilotSettings:
-        if not self._settings.pilots.discovery:
-            return self._settings
-        from slotwise.pilots.discovery import with_discovered
-
-        return with_discovered(self._settings, self._ledger.folder, self.notice)
+        return with_all_sites(self._settings, self._ledger.folder, self.notice)
 
     @contextmanager
     def telling_failure(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            leave_word(self._ledger.folder, Word(self._settings, error=f"The factory failed: {words_of(error)}"))
+            why = f"The factory failed: {words_of(error)}"
+            leave_word(self._ledger.folder, Word(self._settings, failed=time.time(), error=why))
             raise
 
     def work(self, settings: PilotSettings, customer: Customer) -> Factory:
@@ -155,7 +158,7 @@ class Shift:
 
     def _publish(self, factory: Factory) -> None:
         facts = (factory.supply, factory.reasons, factory.unfit, factory.trouble)
-        if (word := Word(self._settings, False, *facts, list(self._notices))) != self._word:
+        if (word := Word(self._settings, self._word.file, False, None, *facts, list(self._notices))) != self._word:
             leave_word(self._ledger.folder, word)
             self._word = word
         accounts = self._ledger.entries.accounts.values()
@@ -165,3 +168,18 @@ class Shift:
             if line not in self._said:
                 self._say(line)
         self._said = set(news)
+
+
+def with_all_sites(settings: PilotSettings, folder: Path, say: Callable[[str], None]) -> PilotSettings:
+    if not settings.pilots.discovery:
+        return settings
+    from slotwise.pilots.discovery import with_discovered
+
+    return with_discovered(settings, folder, say)
+
+
+def _nodes(site: Site, snapshot: Snapshot) -> frozenset[str]:
+    cluster, names = snapshot.cluster, site.partition.split(",")
+    chosen = [each for each in cluster.partitions if (each.name in names if site.partition else each.default)]
+    usable = (node.name for node in cluster.nodes if node.available)
+    return frozenset(name for name in usable if not chosen or any(name in each.nodes for each in chosen))

@@ -27,12 +27,13 @@ _log: Final = logging.getLogger("slotwise.pilots")
 def main() -> int:
     logging.basicConfig(format="%(asctime)s pilots: %(message)s")
     _log.setLevel(logging.INFO)
-    home, world = Home(Path(sys.argv[1])), RealWorld()
+    home = Home(Path(sys.argv[1]))
+    world = RealWorld(home.pilots)
     with world.ended_by_signals():
         settings = _read_settings()
         threading.Thread(target=_end_with_server, daemon=True).start()
         try:
-            if ledger := world.take_ledger(home.pilots, math.inf):
+            if ledger := world.take_ledger(math.inf):
                 _serve(home, settings, ledger, world)
         except (InputError, UnreachableError) as error:
             _log.error("%s", error)

@@ -9,7 +9,7 @@ from slotwise.clusters.batch import MOST_CANCELLED, BatchJob, BatchSystem, Refus
 from slotwise.pilots.calls import Call, Extent, Line, World, words_of
 from slotwise.pilots.customer import Customer
 from slotwise.pilots.facts import Hole, Order
-from slotwise.pilots.health import doubling
+from slotwise.pilots.health import Health, doubling
 from slotwise.pilots.ledger import Ledger, Record
 from slotwise.pilots.roll import Roll
 
@@ -31,8 +31,6 @@ class Steward:
         self.roll: Final = Roll(ledger, prefix, customer.pilots_join, idle_timeout)
         self.account: Final = self.roll.account
         self.line: Final = Line(self.account, prefix, world, ledger.folder / "calls.log")
-        self.is_leaving = False
-        """All that the factory has at the site is to go."""
         self.extent: Extent | None = None
         self._ledger: Final = ledger
         self._prefix: Final = prefix
@@ -103,8 +101,8 @@ class Steward:
         health = self.account.health
         avoids_in_vain = health.is_probing and not health.avoided(now)
         for record in list(self.roll.pilots.values()):
-            if self.is_leaving:
-                self.roll.dismiss(record, "the site is no longer used")
+            if self.roll.is_leaving:
+                self.roll.dismiss(record, "its site was stopped")
             elif not record.is_sent and (self._must_look or now > record.submitted + 2 * MOMENT):
                 self.roll.dismiss(record, "its plan is out of date")
             elif record.avoids_hosts and record.state == "queued" and avoids_in_vain:
@@ -116,7 +114,7 @@ class Steward:
             return self._cancel(dismissed, now)
         if unsent := self._unsent():
             return self._submit(unsent, now)
-        if self.is_leaving and account.is_used and not account.pilots:
+        if self.roll.is_leaving and account.is_used and not account.pilots:
             return self._look() if self._must_look or self._has_acted else self._clean()
         if self._is_output_due():
             return self._collect()
@@ -146,8 +144,8 @@ class Steward:
 
     def _time_between_looks(self, now: float) -> float:
         pilots = self.roll.pilots.values()
-        if self.is_leaving or any(each.cancelled and each.cancelled > self._looked for each in pilots):
-            return self._pace(1) if not self._has_acted else 0
+        if any(each.cancelled and each.cancelled >= self._looked for each in pilots) and self._has_acted:
+            return 0
         longest = 60 if all(each.state == "running" for each in pilots) else 30
         return max(min((now - self.roll.changed) / 4, longest), self._pace(1 / 2), 1)
 
@@ -248,7 +246,7 @@ class Steward:
 
     def _is_output_due(self) -> bool:
         account = self.account
-        if self.is_leaving or not account.uncollected:
+        if self.roll.is_leaving or not account.uncollected:
             return False
         is_wanted = any(each.fault and each.tag in account.uncollected for each in account.past)
         return is_wanted or not account.pilots or len(account.uncollected) >= COLLECTED_AT_ONCE
@@ -269,7 +267,7 @@ class Steward:
 
     def _clean(self) -> Call:
         def succeed(_: None, now: float) -> None:
-            self.account.is_used, self.account.uncollected = False, []
+            self.account.is_used, self.account.uncollected, self.account.health = False, [], Health()
 
         return Call("clean", lambda system: system.close(clean=True), succeed, self._note_silence)
 

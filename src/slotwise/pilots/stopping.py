@@ -1,9 +1,12 @@
 """Takes every pilot of a ledger off its site, and makes sure that it has gone."""
 
 import time
+from contextlib import closing
+from pathlib import Path
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slotwise.clusters.batch import Size
 from slotwise.errors import UnreachableError
@@ -11,7 +14,9 @@ from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.facts import Pilot
 from slotwise.pilots.factory import Factory
-from slotwise.pilots.ledger import Ledger
+from slotwise.pilots.ledger import Ledger, holder, read_entries
+from slotwise.pilots.report import last_word
+from slotwise.pilots.sites import log_out
 from slotwise.pilots.running import TICK, RealWorld
 from slotwise.pilots.steward import Steward
 from slotwise.queue.requests import Survey
@@ -45,6 +50,24 @@ class Nobody:
     def close(self) -> None: ...
 
 
+def stop_folder(folder: Path, timeout: float, renew_budget: bool) -> Stopped:
+    """Its factory, if it has one, has been told to end, and may take some of the pilots along."""
+    world, entries = RealWorld(folder), read_entries(folder)
+    accounts = list(entries.accounts.values()) if entries else []
+    if (ledger := world.take_ledger(timeout)) is None:
+        raise UnreachableError(f"the factory (pid {holder(folder)}) has not ended in {timeout:g} s")
+    with closing(ledger):
+        if settings := last_word(folder).settings:  # if the ledger was lost, these are searched
+            for name, site in settings.sites.items():
+                ledger.enrol(name, site)
+        stopped = stop_all(ledger, world, timeout)
+        if renew_budget:
+            ledger.renew_budget(time.time())
+            ledger.save()
+    gone = sum(len(each.pilots) for each in accounts if each.name not in stopped.left)
+    return replace(stopped, cancelled=max(gone, stopped.cancelled))
+
+
 def stop_all(ledger: Ledger, world: RealWorld, timeout: float) -> Stopped:
     """Each site is tried afresh, as the user may just have logged in."""
     for account in ledger.entries.accounts.values():
@@ -59,11 +82,15 @@ def wind_up(factory: Factory, world: RealWorld, timeout: float) -> Stopped:
     tags: set[str] = set()
     while not factory.step_to_stop(time.time()):
         tags.update(each.tag for each in factory.pilots())
-        hopeless = (each.account.health.silences >= TRIES for each in factory.stewards.values())
+        hopeless = (each.account.health.silences >= TRIES for each in stewards if each.account.is_used)
         if time.monotonic() > deadline or all(hopeless):
             break
         world.wait(TICK / 4)
     left = {each.account.name: _remains(each) for each in stewards if each.account.is_used}
+    hosts_in_use = {each.account.settings.ssh for each in stewards if each.account.is_used}
+    for site in (each.account.settings for each in stewards):
+        if site.ssh not in hosts_in_use:
+            log_out(site, world.folder)
     ended = sorted(tag for each in stewards for tag in each.roll.untold)
     return Stopped(len(tags) - len(factory.pilots()), left, ended)
 
