@@ -28,7 +28,9 @@ def check_page(results: "list[Checked]") -> Page:
         verdict = f"fails at the step: {each.failed}" if each.failed else "works"
         page.heading(f"{each.site} {verdict}")
         if each.passed:
-            page.paragraph(f"Passed: {', '.join(each.passed)}{f' (on {each.host})' * bool(each.host)}", INDENT)
+            page.paragraph(
+                f"Passed: {', '.join(each.passed)}{f' (on {each.host})' * bool(each.host)}", INDENT
+            )
         _quote(page, each.said)
         for advice in filter(None, (each.fix, each.left)):
             page.paragraph(advice, INDENT)

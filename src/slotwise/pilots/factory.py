@@ -133,7 +133,9 @@ class Factory:
         if all(each.extent or each.account.health.trouble() for each in open_sites):
             self.unfit = self._unfit(situation, plan, open_sites)
         needs = supply.needs
-        by_job = {job: why for index, why in self.unfit.items() if index < len(needs) for job in needs[index].jobs}
+        by_job = {
+            job: why for index, why in self.unfit.items() if index < len(needs) for job in needs[index].jobs
+        }
         self._news = Survey(plan.retire, unfit=by_job)
 
     def _is_early(self, are_learning: list[bool], now: float) -> bool:

@@ -1,4 +1,4 @@
-"""What `pilots status` shows. It comes from the ledger and the factory's last word, so none need be running."""
+"""What `pilots status` shows: the ledger and the factory's last word, so none need be running."""
 
 import time
 from contextlib import suppress
@@ -127,7 +127,9 @@ def read_status(folder: Path) -> PilotsStatus:
     )
 
 
-def _site(account: Account, entries: Entries, word: Word, members: dict[str, Member], now: float) -> SiteStatus:
+def _site(
+    account: Account, entries: Entries, word: Word, members: dict[str, Member], now: float
+) -> SiteStatus:
     health, site, records = account.health, account.settings, list(account.pilots.values())
     last_failed = [each for each in account.past if each.fault][-1:]
     past = [each for each in account.past if each in last_failed or each in account.past[-SHOWN_PAST:]]
@@ -136,7 +138,9 @@ def _site(account: Account, entries: Entries, word: Word, members: dict[str, Mem
         "max_pilots": Usage(len(records), site.max_pilots),
         "max_queued": Usage(sum(each.state != "running" for each in records), site.max_queued),
         "max_core_hours": Usage(_hours(entries.spent.get(account.name, 0), records), site.max_core_hours),
-        "max_calls_per_minute": Usage(sum(each > now - 60 for each in account.calls), site.max_calls_per_minute),
+        "max_calls_per_minute": Usage(
+            sum(each > now - 60 for each in account.calls), site.max_calls_per_minute
+        ),
     }
     return SiteStatus(
         account.name,

@@ -97,7 +97,12 @@ class Shift:
     """One factory's time at work. What is worth knowing goes to `say`, and to `pilots status`."""
 
     def __init__(
-        self, settings: PilotSettings, ledger: Ledger, world: RealWorld, say: Callable[[str], object], file: str = ""
+        self,
+        settings: PilotSettings,
+        ledger: Ledger,
+        world: RealWorld,
+        say: Callable[[str], object],
+        file: str = "",
     ) -> None:
         self._settings: Final = settings
         self._ledger: Final = ledger
@@ -158,7 +163,9 @@ class Shift:
 
     def _publish(self, factory: Factory) -> None:
         facts = (factory.supply, factory.reasons, factory.unfit, factory.trouble)
-        if (word := Word(self._settings, self._word.file, False, None, *facts, list(self._notices))) != self._word:
+        if (
+            word := Word(self._settings, self._word.file, False, None, *facts, list(self._notices))
+        ) != self._word:
             leave_word(self._ledger.folder, word)
             self._word = word
         accounts = self._ledger.entries.accounts.values()

@@ -262,7 +262,11 @@ class Steward:
                     record.output = outputs.get(record.tag, "")[-MOST_OUTPUT:]
 
         return Call(
-            "output", lambda system: system.output(tags), succeed, lambda _, now: succeed({}, now), _range(tags)
+            "output",
+            lambda system: system.output(tags),
+            succeed,
+            lambda _, now: succeed({}, now),
+            _range(tags),
         )
 
     def _clean(self) -> Call:

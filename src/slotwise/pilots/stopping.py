@@ -12,12 +12,12 @@ from slotwise.clusters.batch import Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.customer import Payload
-from slotwise.pilots.facts import Pilot
 from slotwise.pilots.factory import Factory
+from slotwise.pilots.facts import Pilot
 from slotwise.pilots.ledger import Ledger, holder, read_entries
 from slotwise.pilots.report import last_word
-from slotwise.pilots.sites import log_out
 from slotwise.pilots.running import TICK, RealWorld
+from slotwise.pilots.sites import log_out
 from slotwise.pilots.steward import Steward
 from slotwise.queue.requests import Survey
 from slotwise.queue.supply import Supply
