@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from slotwise.api.conversion import Conversion, convert
     from slotwise.api.glue import Glue, glue
     from slotwise.api.inputs import read
+    from slotwise.api.pilot_simulation import PilotSimulation, simulate_pilots
     from slotwise.api.pilots import Pilots
     from slotwise.api.queue import Queue
     from slotwise.api.rehearsing import replay, stats
@@ -42,6 +43,7 @@ __all__ = [
     "History",
     "InputError",
     "JobRow",
+    "PilotSimulation",
     "Pilots",
     "Queue",
     "Replay",
@@ -57,6 +59,7 @@ __all__ = [
     "read",
     "replay",
     "showbf",
+    "simulate_pilots",
     "slots",
     "snapshot",
     "stats",
@@ -72,6 +75,7 @@ _HOMES = {
     "History": "formats.history",
     "JobRow": "rehearsal.schedule",
     "Pilots": "api.pilots",
+    "PilotSimulation": "api.pilot_simulation",
     "Queue": "api.queue",
     "Replay": "api.results",
     "Slots": "api.slots",
@@ -85,6 +89,7 @@ _HOMES = {
     "read": "api.inputs",
     "replay": "api.rehearsing",
     "showbf": "api.showbf",
+    "simulate_pilots": "api.pilot_simulation",
     "slots": "api.slots",
     "snapshot": "api.sources",
     "stats": "api.rehearsing",

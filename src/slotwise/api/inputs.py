@@ -84,7 +84,7 @@ class Site:
             raise InputError(
                 "a Cluster object has its classes in `sharing`; a file of classes needs a cluster file"
             )
-        self._said = (cluster, procs, _overrides(policy, settings or {}), classes)
+        self._said = (cluster, procs, as_overrides(policy, settings or {}), classes)
         self._describe(None)
 
     def _describe(self, base: Cluster | None) -> None:
@@ -213,7 +213,7 @@ class Site:
         return replace(history, notices=(*self._file.notices, *of_config, *history.notices))
 
 
-def _overrides(policy: str | None, settings: Settings) -> dict[str, str]:
+def as_overrides(policy: str | None, settings: Settings) -> dict[str, str]:
     """Spelt as they would be typed after --set."""
     typed = {
         key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in settings.items()

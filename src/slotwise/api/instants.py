@@ -28,7 +28,7 @@ def replay_until(
         check_output(out, source, site.resource_trace)
     history, cluster, assumed = site.for_replay(source)
     zone = cluster.timezone or history.timezone or UTC
-    time = _on_clock(at, history.epoch, zone)
+    time = on_clock(at, history.epoch, zone)
     if not 0 <= time + history.epoch <= LAST_INSTANT:
         raise InputError(f"--at {at} lies outside the years 1970 to 9000")
     snapshot = snapshot_at(history, cluster, time)
@@ -41,7 +41,7 @@ def replay_until(
     return snapshot
 
 
-def _on_clock(at: int | str | datetime, epoch: int, zone: tzinfo) -> int:
+def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo) -> int:
     """A number that is past the history's epoch is a Unix time, as no history lasts for decades."""
     if isinstance(at, datetime):
         return int(at.replace(tzinfo=at.tzinfo or zone).timestamp()) - epoch

@@ -1,0 +1,1 @@
+"""Runs a rule against sites that the engine replays from their histories."""

@@ -1,0 +1,165 @@
+"""A site in a simulation: a pool of cpus on which a history goes on, with pilots as ordinary jobs."""
+
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from typing import Final, NamedTuple
+
+import polars as pl
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.clusters.batch import Size
+from slotwise.engine.jobs import Job, Line, Run
+from slotwise.engine.live import LiveEngine
+from slotwise.formats.history import History
+from slotwise.model.cluster import Cluster
+from slotwise.model.job import Owner, Shape, TaskGroup
+from slotwise.model.resources import CPUS, FOREVER
+from slotwise.rehearsal.schedule import schedule
+
+PILOT_USER: Final = "the pilots' owner"
+BATCH: Final = 1024
+
+
+class Arrival(NamedTuple):
+    submit: int
+    start: int
+    """In the replay without pilots."""
+    run: int
+    cpus: int
+    limit: int
+    user: str
+
+
+class Past:
+    """A history that has been replayed once, so that a site can be taken up at any date."""
+
+    def __init__(self, history: History, cluster: Cluster) -> None:
+        self.cluster, self.cpus = cluster, cluster.total(CPUS)
+        jobs = schedule(history, cluster, hosts=False).jobs
+        self._jobs = jobs.select(
+            submit="eligible" if "eligible" in jobs else "submit",
+            start="start",
+            run=(pl.col("end") - pl.col("start")).clip(1),
+            cpus="cpus",
+            limit=pl.col("limit").cast(pl.Int64).fill_null(FOREVER).clip(1),
+            user=pl.col("user").cast(pl.String).fill_null(""),
+        ).sort("submit", maintain_order=True)
+        self.first, self.last = self._jobs.select(a=pl.min("submit"), b=pl.max("submit")).fill_null(0).row(0)
+
+    def unfinished(self, time: int) -> Iterator[Arrival]:
+        jobs = self._jobs.filter(pl.col("start") + pl.col("run") > time)
+        return map(Arrival._make, jobs.iter_rows(buffer_size=BATCH))
+
+
+class ReplayedSite:
+    """Its clock reads 0 at the date at which it is taken up."""
+
+    def __init__(self, past: Past, date: int) -> None:
+        self.starts: list[tuple[str, int]] = []
+        """The tag and time of pilots that have started, for the caller to collect."""
+        self.passes = 0
+        self._date, self._now, self._cpus = date, date, past.cpus
+        self._backfills = past.cluster.policy.backfill != "none"
+        self._engine = LiveEngine(past.cluster, date)
+        self._lines: dict[tuple[int, int, str], Line] = {}
+        self._ends: list[tuple[int, int, Run]] = []
+        self._submitted = 0
+        self._own: dict[Job, Arrival] = {}
+        self._waits: list[tuple[int, int]] = []
+        self._queued: dict[Job, tuple[str, int]] = {}
+        self._pilots: dict[str, Job | Run] = {}
+        self._arrivals = past.unfinished(date)
+        self._next = next(self._arrivals, None)
+        self._admit()
+        self._due = date
+
+    def advance(self, time: int) -> None:
+        """Make every pass up to and at a time."""
+        time += self._date
+        while self._due <= time:
+            self.passes += 1
+            self._move_to(self._due)
+            self._admit()
+            for run in self._engine.decide():
+                self._begin(run)
+            arrival = self._next.submit if self._next else FOREVER
+            self._due = min(arrival, self._ends[0][0] if self._ends else FOREVER, self._engine.wake_time())
+        self._move_to(time)
+
+    def submit(self, tag: str, size: Size, run: int) -> None:
+        job = self._pilots[tag] = self._open(size.cpus, size.seconds, PILOT_USER, self._now)
+        self._queued[job] = (tag, run)
+        self._engine.set_waiting(job, 1)
+        self._due = self._now
+
+    def remove(self, tag: str) -> None:
+        """Withdraw a queued pilot, or end a running one before its time."""
+        pilot = self._pilots.pop(tag)
+        if isinstance(pilot, Run):
+            self._end(pilot)
+        else:
+            del self._queued[pilot]
+            self._engine.set_waiting(pilot, 0)
+            self._engine.close(pilot)
+        self._due = self._now
+
+    def holes(self) -> list[tuple[int, int]]:
+        """The cpus that stay free, by limits and plans, and for how long. The widest are first."""
+        if not self._backfills and (self._own or self._queued):
+            return []
+        profile, one = self._engine.search.fit.timeline.profiles[0], vec[i64]([1])
+        holes: list[tuple[int, int]] = []
+        until = self._now
+        while until < FOREVER and (cpus := profile.room(one, self._now, until + 1, FOREVER)):
+            until = profile.next_step(until)
+            if holes and holes[-1][0] == cpus:
+                holes.pop()
+            holes.append((cpus, until - self._now))
+        return holes
+
+    def waits(self, until: int) -> list[int]:
+        """Of the users' jobs that waited at the date, or arrived up to a time. The site runs on for them."""
+        last = self._date + until
+        self.advance(max(until, self._now - self._date))
+        while self._due < FOREVER and any(each.submit <= last for each in self._own.values()):
+            self.advance(self._due - self._date + 3600)
+        return [wait for submit, wait in self._waits if submit <= last]
+
+    def _move_to(self, time: int) -> None:
+        self._now = time
+        self._engine.move_to(time)
+        while self._ends and self._ends[0][0] <= time:
+            self._end(heappop(self._ends)[2])
+
+    def _admit(self) -> None:
+        while (arrival := self._next) and arrival.submit <= self._now:
+            job = self._open(arrival.cpus, arrival.limit, arrival.user, arrival.submit)
+            if arrival.start <= self._date:
+                option = job.line.options[0]
+                run = self._engine.adopt(job, option, option.only_seat, arrival.start, False)
+                heappush(self._ends, (arrival.start + arrival.run, job.number, run))
+            else:
+                self._own[job] = arrival
+                self._engine.set_waiting(job, 1)
+            self._next = next(self._arrivals, None)
+
+    def _open(self, cpus: int, limit: int, user: str, submit: int) -> Job:
+        if (key := (cpus, limit, user)) not in self._lines:
+            self._lines[key] = self._engine.line([Shape([TaskGroup(cpus, {CPUS: 1})], limit)], Owner(user))
+        self._submitted += 1
+        return self._engine.open(self._submitted, self._lines[key], submit, False, 0)
+
+    def _begin(self, run: Run) -> None:
+        if arrival := self._own.pop(run.job, None):
+            seconds = arrival.run
+            self._waits.append((arrival.submit, self._now - arrival.submit))
+        else:
+            tag, seconds = self._queued.pop(run.job)
+            self._pilots[tag] = run
+            self.starts.append((tag, self._now - self._date))
+        heappush(self._ends, (self._now + seconds, run.job.number, run))
+
+    def _end(self, run: Run) -> None:
+        if not run.over:
+            self._engine.end(run)
