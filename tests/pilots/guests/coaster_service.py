@@ -1,13 +1,13 @@
 """Stands in for Swift's coaster service: tells two ports, and notes each worker that dials the second.
 
-Usage: coaster_service.py SITE SERVICE_PORT_FILE WORKER_PORT_FILE
+Usage: coaster_service.py SERVICE_PORT_FILE WORKER_PORT_FILE
 """
 
 import socket
 import sys
 from pathlib import Path
 
-site, *files = sys.argv[1:]
+files = sys.argv[1:]
 listeners = [socket.create_server(("127.0.0.1", 0)) for _ in files]
 for name, listener in zip(files, listeners, strict=True):
     Path(name).write_text(str(listener.getsockname()[1]))

@@ -10,14 +10,14 @@ from slotwise.pilots.rules.backlog import Backlog, resources_of
 from slotwise.queue.supply import Member, Need, Supply
 
 
-class Idleness:
-    """Since when each pilot has been idle without a break."""
+class Spells:
+    """Since when each of some things has been so without a break."""
 
     def __init__(self) -> None:
         self._since: dict[str, float] = {}
 
-    def note(self, idle: list[str], now: float) -> dict[str, float]:
-        self._since = {tag: self._since.get(tag, now) for tag in idle}
+    def note(self, names: list[str], now: float) -> dict[str, float]:
+        self._since = {name: self._since.get(name, now) for name in names}
         return self._since
 
 
@@ -26,7 +26,7 @@ class Headcount:
         """Unless it `shrinks`, none is idle while there is any demand, since any may be the one at work."""
         self._shrinks = shrinks
         self._offer = offer or (lambda pilot: resources_of(pilot.size))
-        self._idleness = Idleness()
+        self._idleness = Spells()
 
     def supply(self, demand: list[Need], pilots: list[Pilot], now: float) -> Supply:
         """`demand` includes the work that runs."""
@@ -36,7 +36,12 @@ class Headcount:
         running.sort(key=lambda pilot: pilot.submitted)
         spare = [pilot.tag for pilot in running if not backlog.serve(self._offer(pilot), float("inf"))]
         idle = self._idleness.note(spare if may_leave else [], now)
-        members = [member_of(pilot, now, idle.get(pilot.tag)) for pilot in running]
+        # Only the idle are members, for the rule to retire. Of the others the site alone can tell.
+        members = [
+            replace(member_of(each, now, idle[each.tag]), takes_tasks=False)
+            for each in running
+            if each.tag in idle
+        ]
         return Supply([replace(need, tasks=tasks) for need, tasks in backlog.waiting], members)
 
 

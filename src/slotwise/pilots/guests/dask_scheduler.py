@@ -18,7 +18,7 @@ from slotwise.formats.source import read_text
 from slotwise.model.resources import CPUS, MEMORY
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.facts import Pilot
-from slotwise.pilots.guests.counting import Headcount, Idleness, member_of
+from slotwise.pilots.guests.counting import Headcount, Spells, member_of
 from slotwise.pilots.guests.polling import Polled
 from slotwise.pilots.guests.scripts import files_to_send, payload_of
 from slotwise.pilots.rules.backlog import at_once, resources_of
@@ -57,7 +57,7 @@ class DaskGuest:
         self.pilots_join = not table.payload
         self._tls = {"tls-ca-file": dask.tls_ca_file, "tls-cert": dask.tls_cert, "tls-key": dask.tls_key}
         self._view = Polled(lambda: self._call(self._look), 2)
-        self._idleness, self._headcount = Idleness(), Headcount(shrinks=False)
+        self._idleness, self._headcount = Spells(), Headcount(shrinks=False)
         self._address = dask.address
 
     def start(self) -> None:

@@ -25,6 +25,10 @@ def script(pool: PoolTable, constraint: str, site: str, size: Size) -> str:
     return f"settings={shlex.quote(config)}\n{files(__package__).joinpath('glidein.sh').read_text()}"
 
 
+def update_interval(pool: PoolTable) -> int:
+    return max(1, min(60, pool.idle_timeout // 4))
+
+
 def _slot(size: Size) -> list[str]:
     share = f"$(DETECTED_MEMORY) * min({{{size.cpus}, $(DETECTED_CORES)}}) / $(DETECTED_CORES)"
     return [
@@ -51,7 +55,7 @@ def _policy(pool: PoolTable, constraint: str, site: str) -> list[str]:
         f"START = {WORK} && ({of_job}) && time() + $(JOB_TIME) <= $({END})",
         "IS_OWNER = false",
         f"STARTD_NOCLAIM_SHUTDOWN = {pool.idle_timeout}",
-        f"UPDATE_INTERVAL = {max(1, min(60, pool.idle_timeout // 4))}",
+        f"UPDATE_INTERVAL = {update_interval(pool)}",
         f"STARTD.DAEMON_SHUTDOWN_FAST = time() > $({END})",
         "MASTER.DAEMON_SHUTDOWN_FAST = STARTD_StartTime =?= 0",
     ]

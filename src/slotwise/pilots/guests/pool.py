@@ -16,7 +16,7 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.facts import Pilot
 from slotwise.pilots.guests import glidein
-from slotwise.pilots.guests.counting import Headcount, Idleness
+from slotwise.pilots.guests.counting import Headcount, Spells
 from slotwise.pilots.guests.polling import Polled
 from slotwise.pilots.guests.pool_queries import REQUESTS, ask, one_line
 from slotwise.pilots.guests.scripts import files_to_send, payload_of
@@ -34,7 +34,8 @@ class PoolGuest:
         self._keys = {glidein.TOKEN: pool.token_file, glidein.PASSWORD: pool.password_file}
         self._constraint = one_line(pool.constraint or "true")
         self._ads = Polled(self._ask, INTERVAL)
-        self._idleness, self._headcount = Idleness(), Headcount(shrinks=False)
+        self._idleness, self._headcount = Spells(), Headcount(shrinks=False)
+        self._updates = Spells()
         self._silent: set[str] = set()
 
     def start(self) -> None:
@@ -50,7 +51,10 @@ class PoolGuest:
         idle = self._idleness.note(
             [pilot.tag for pilot, slot in joined if not number(slot, "NumDynamicSlots")], now
         )
-        return Supply(needs, [_member(pilot, slot, idle.get(pilot.tag)) for pilot, slot in joined])
+        fresh = self._fresh(slots, now)
+        return Supply(
+            needs, [_member(each, slot, idle.get(each.tag), each.tag in fresh) for each, slot in joined]
+        )
 
     def payload(self, name: str, site: Site, size: Size) -> Payload:
         script = glidein.script(self._pool, self._constraint, name, size)
@@ -59,6 +63,13 @@ class PoolGuest:
 
     def close(self) -> None:
         pass
+
+    def _fresh(self, slots: dict[str, Row], now: float) -> set[str]:
+        """A collector keeps a killed glidein's ad for a quarter of an hour, and its clock may differ."""
+        updates = {f"{tag} {text(slot, 'LastHeardFrom')}": tag for tag, slot in slots.items()}
+        since = self._updates.note(list(updates), now)
+        patience = 3 * (glidein.update_interval(self._pool) + INTERVAL)
+        return {tag for update, tag in updates.items() if now - since[update] < patience}
 
     def _ask(self) -> tuple[list[Need], dict[str, Row]]:
         states = "JobStatus == 1" if self.pilots_join else "(JobStatus == 1 || JobStatus == 2)"
@@ -88,8 +99,8 @@ def needs_of(groups: list[Row], usual_time: int) -> list[Need]:
     return [Need(dict(resources), tasks, seconds) for (resources, seconds), tasks in counts.items()]
 
 
-def _member(pilot: Pilot, slot: Row, idle_since: float | None) -> Member:
+def _member(pilot: Pilot, slot: Row, idle_since: float | None, is_fresh: bool) -> Member:
     free = dict.fromkeys((CPUS, MEMORY, GPUS), 0) | amounts(slot, RESOURCES)
-    is_open = text(slot, "State") != "Drained"
+    is_open = is_fresh and text(slot, "State") != "Drained"
     end = number(slot, glidein.END)
     return Member(pilot.tag, text(slot, "Machine"), resources_of(pilot.size), free, end, idle_since, is_open)

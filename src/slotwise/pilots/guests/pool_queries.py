@@ -13,7 +13,7 @@ from slotwise.pilots.guests.glidein import END, LIMITS, TAG
 
 REQUESTS: Final = {resource: f"Request{name}" for resource, name in RESOURCES.items()}
 _SCHEDD: Final = ["Name", "MyAddress", "CondorVersion"]
-_SLOT: Final = [TAG, END, "Machine", "State", "NumDynamicSlots", *RESOURCES.values()]
+_SLOT: Final = [TAG, END, "Machine", "LastHeardFrom", "State", "NumDynamicSlots", *RESOURCES.values()]
 _JOB: Final = [*REQUESTS.values(), *LIMITS]
 
 
