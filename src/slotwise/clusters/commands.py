@@ -42,7 +42,7 @@ def run_batch(
     # The first mark sets the answers apart from whatever a login prints.
     steps = [preamble, f"echo {mark}", *(f"{each} </dev/null || exit; echo {mark}" for each in commands)]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        failure = _run(shell, "\n".join([*steps, ""]), output, errors, unattended_in)
+        failure = _run(shell, "\n".join([*steps, "exit", ""]), output, errors, unattended_in)
         answers = _split(output, f"{mark}\n".encode(), len(commands) + 1)
         if failure or len(answers) <= len(commands):
             culprit = commands[min(len(answers), len(commands)) - 1] if answers else shell[0]

@@ -22,6 +22,8 @@ from slotwise.formats.settings.pilots import Site
 
 USUAL_FOLDER: Final = ".slotwise-pilots"
 OUTPUT_BYTES: Final = 8192
+_KILLED: Final = range(128, 193)
+"""The statuses of a command that a signal ended."""
 
 SCRIPT_HEAD: Final = """\
 #!/bin/sh
@@ -40,10 +42,10 @@ class Verdict:
     @classmethod
     def read(cls, answer: str) -> "Verdict":
         said, _, status = answer.rstrip("\n").rpartition("\n")
-        return cls(int(status) if status.isdecimal() else 255, said.strip())
+        return cls(int(status) if status.isdecimal() else _KILLED.start, said.strip())
 
     def error(self, command: str, is_definite: bool = False) -> UnreachableError:
-        kind = Refused if is_definite and self.status < 128 else UnreachableError
+        kind = Refused if is_definite and self.status not in _KILLED else UnreachableError
         return kind(f"`{command}` failed: {' '.join(self.said.split())[-600:] or f'status {self.status}'}")
 
 

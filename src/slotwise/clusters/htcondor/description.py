@@ -68,9 +68,10 @@ def _grid(site: Site, size: Size, requirements: str) -> dict[str, object]:
     settings |= {"batch_queue": site.partition, "batch_project": site.account, "batch_runtime": size.seconds}
     if kind != "condor":
         return settings | {"+NodeNumber": size.cpus, "+SMPGranularity": size.cpus}
+    gpus = " && TARGET.GPUs >= RequestGPUs" if size.gpus else ""
     return settings | {
         "+remote_JobUniverse": 5,
-        "+remote_Requirements": f"{requirements} && {_FITS}",
+        "+remote_Requirements": f"{requirements} && {_FITS}{gpus}",
         "+remote_PeriodicRemove": _removal(size),
         "+remote_ShouldTransferFiles": '"YES"',
         "+remote_WhenToTransferOutput": '"ON_EXIT"',

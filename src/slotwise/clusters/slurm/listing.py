@@ -35,21 +35,23 @@ def has_ended(job: BatchJob) -> bool:
 
 
 def read_listing(text: str, mark: str, prefix: str, factory: str) -> list[BatchJob]:
-    """The jobs named `prefix` and a number. An array's name has the number of its first task."""
+    """The jobs named `prefix` and a number. An array's name has the number of its first task, and a +."""
     *records, rest = text.split(f"{mark}.")
     rows = [record.split(f"{mark}|")[1:] for record in records]
     if rest.strip() or any(len(row) != len(FIELDS) for row in rows):
         raise UnreachableError(f"`squeue` gave an answer that is not a list of jobs: {text.strip()[-200:]!r}")
-    ours = re.compile(rf"{re.escape(prefix)}([0-9]{{1,18}})")
+    ours = re.compile(rf"{re.escape(prefix)}([0-9]{{1,18}})\+?")
     return [
         job for row in rows if (name := ours.fullmatch(row[-1])) for job in _jobs(row, factory, int(name[1]))
     ]
 
 
 def _jobs(row: list[str], factory: str, first: int) -> Iterator[BatchJob]:
-    job, indices, word, host, start, end, reason, _ = row
+    job, indices, word, host, start, end, reason, name = row
     if not job.isdecimal():
         raise UnreachableError(f"`squeue` gave {job!r} as a job's id")
+    if name.endswith("+") and indices == "N/A":
+        return  # what is left of an array whose waiting tasks were cancelled; it does not say which
     state = _STATES.get(word, "unknown")
     if state == "queued" and "held" in reason.lower():
         state = "held"

@@ -27,10 +27,15 @@ for name in $(env | sed -nE 's/^((SBATCH|SQUEUE|SCANCEL|SINFO|SLURM)_[A-Za-z0-9_
 done
 """
 _ANSWER_LOST: Final = re.compile(
-    r"timed out|zero bytes|(send|receive|shutdown) failure|connection reset|broken pipe|unexpected message"
-    r"|message (send|receive)|insane message|socket",
+    r"timed out|zero bytes|(send|receive|shutdown) failure|connection (reset|closed)|broken pipe"
+    r"|unexpected message|message (send|receive)|insane message|socket",
     re.IGNORECASE,
 )
+# Not `scancel --state=PENDING`: given one waiting task, that of Slurm 22.05 cancels its whole array.
+_CANCEL_QUEUED: Final = """\
+waiting=$(squeue --all --noheader --array --states=PENDING --user="$(id -u)" --format=%i) || exit
+chosen=$(printf '%s\\n' "$waiting" | grep -Fx "$(printf '%s\\n' {ids})")
+[ -z "$chosen" ] || scancel --quiet $chosen"""
 _WRAPPER: Final = """\
 export SLOTWISE_PILOT={factory}-$(($1 + ${{SLURM_ARRAY_TASK_ID:-0}})) SLOTWISE_SECRETS="$2"
 shift 2; cd
@@ -62,9 +67,9 @@ class SlurmSite:
         # Ids are asked for afresh: one that is remembered may since have been given to another job.
         wanted = set(tags)
         jobs = [job for job in self.jobs() if job.tag in wanted and not has_ended(job)] if tags else []
-        if ids := [job.id for job in jobs if not (only_queued and job.state == "running")]:
-            words = ["scancel", "--quiet", *(["--state=PENDING"] if only_queued else []), *ids]
-            verdict = Verdict.read(self._ask(attempt("run_scancel", shlex.join(words)), "run_scancel"))
+        if ids := " ".join(job.id for job in jobs):
+            script = (_CANCEL_QUEUED if only_queued else "scancel --quiet {ids}").format(ids=ids)
+            verdict = Verdict.read(self._ask(attempt("run_scancel", script), "run_scancel"))
             if verdict.status and verdict.said:
                 raise verdict.error("scancel")
 
@@ -115,13 +120,13 @@ class SlurmSite:
             self._files.enter(),
             f"{{ [ -d {secrets} ] || {{ {unpack}; }}; }}",
             store(name, script),
+            "here=$(pwd | sed 's/%/%%/g')",  # Slurm would take it for a pattern
         ]
         common = shlex.join(self._arguments(submission))
         for first, *others in groups:
-            own = f"--array=0-{len(others)} --output={first}+%a.out" if others else f"--output={first}+0.out"
-            steps.append(
-                f'sbatch {common} --job-name={self._prefix}{first} {own} {name} {first} "$PWD/{secrets}"'
-            )
+            array, index = (f"+ --array=0-{len(others)}", "%a") if others else ("", "0")
+            own = f'--job-name={self._prefix}{first}{array} --output="$here/{first}+{index}.out"'
+            steps.append(f'sbatch {common} {own} {name} {first} "$PWD/{secrets}"')
         return " &&\n".join(steps)
 
     def _arguments(self, submission: Submission) -> list[str]:
