@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from slotwise.pilots.stopping import Stopped
 
 TIME_TO_START: Final = 30.0
+TIME_TO_SPEAK: Final = 3.0
 _NO_SITES: Final = "add a [sites.NAME] table with its kind, slurm or htcondor"
 
 
@@ -69,7 +70,18 @@ class Pilots:
         return serve_guest(settings, self._folder, self._say, str(self._file))
 
     def status(self) -> PilotsStatus:
-        status = read_status(self._folder)
+        """It starts no server. A factory that is just starting is waited for."""
+        folder, settings = self._folder, None
+        with closing(Connection(self._home)) as server:
+            running = server.describe()
+        if self._file or running:
+            with suppress(InputError):
+                settings = self._settings()
+        is_expected = running and settings and self._file is None and settings.pilots.demand == "queue"
+        deadline = time.monotonic() + TIME_TO_SPEAK
+        while time.monotonic() < deadline and _is_starting(folder, bool(is_expected)):
+            time.sleep(0.05)
+        status = read_status(folder, settings)
         return replace(status, notices=[*status.notices, *self._other_runs()])
 
     def stop(self, *, timeout: float = 120, renew_budget: bool = False) -> "Stopped":
@@ -181,6 +193,13 @@ class Pilots:
 
     def _say(self, notice: str) -> None:
         self._on_notice(notice)
+
+
+def _is_starting(folder: Path, is_expected: bool) -> bool:
+    word = last_word(folder)
+    if holder(folder):
+        return not (word.supply or word.error)
+    return is_expected and not (word.is_stopping or word.error)
 
 
 def _check_timeout(seconds: float) -> None:

@@ -51,7 +51,7 @@ def status_page(status: "PilotsStatus") -> Page:
     page.heading(f"The factory is running (pid {status.pid})" if status.pid else "No factory is running")
     for line in filter(None, (status.error, *status.notices)):
         page.item(line)
-    if not (status.pid or status.sites or status.error):
+    if not (status.pid or status.error):
         page.paragraph("`slotwise pilots run --cluster FILE` starts one for the sites in a file.", INDENT)
     if status.demand is not None:
         _demand(page, status.demand)

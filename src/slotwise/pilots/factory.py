@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.pilots import limits
-from slotwise.pilots.calls import World
+from slotwise.pilots.calls import LONGEST_ERROR, World
 from slotwise.pilots.customer import Customer
 from slotwise.pilots.facts import Pilot, Plan, SiteView, Situation
 from slotwise.pilots.ledger import Ledger
@@ -130,12 +130,12 @@ class Factory:
         acting.update(view.name for view in situation.sites if any(each.tag in going for each in view.pilots))
         self.deeds = [f"{name}: {why}" for name, why in plan.reasons.items() if name in acting]
         self.reasons = {name: self._reason(each, plan, has_demand, now) for name, each in stewards.items()}
-        if all(each.extent or each.account.health.trouble() for each in open_sites):
-            self.unfit = self._unfit(situation, plan, open_sites)
-        needs = supply.needs
-        by_job = {
-            job: why for index, why in self.unfit.items() if index < len(needs) for job in needs[index].jobs
-        }
+        is_known = all(each.extent or each.account.health.trouble() for each in open_sites)
+        self.unfit = self._unfit(situation, plan, open_sites) if is_known else {}
+        if is_known and not (is_early or plan.submit or self.pilots()):  # as when the budget is spent
+            held_back = " ".join(f"{name}: {why}" for name, why in self.reasons.items()).rstrip(".")
+            self.unfit = dict.fromkeys(range(len(supply.needs)), held_back[:LONGEST_ERROR]) | self.unfit
+        by_job = {job: why for index, why in self.unfit.items() for job in supply.needs[index].jobs}
         self._news = Survey(plan.retire, unfit=by_job)
 
     def _is_early(self, are_learning: list[bool], now: float) -> bool:

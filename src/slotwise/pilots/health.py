@@ -56,6 +56,7 @@ class Health(Struct, omit_defaults=True):
         """The site is spared if its node is at fault, and can be avoided."""
         if host:
             self._suspect(host, error, submitted, now)
+            self.worked.pop(host, None)
         works_elsewhere = any(other != host and when >= submitted for other, when in self.worked.items())
         if not ((is_the_node or works_elsewhere) and host in self.avoided(now)):
             self.fail(error, submitted, now)

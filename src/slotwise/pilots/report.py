@@ -104,22 +104,28 @@ def last_word(folder: Path) -> Word:
         return Word()
 
 
-def read_status(folder: Path) -> PilotsStatus:
+def read_status(folder: Path, settings: PilotSettings | None = None) -> PilotsStatus:
+    """The sites of `settings` are shown even if no factory has used them."""
     word, pid, now = last_word(folder), holder(folder), time.time()
     if pid is None:
         word = Word(word.settings, error=word.error if word.failed else "")
     entries = read_entries(folder)
+    settings = word.settings if pid and word.settings else settings or word.settings
+    accounts = list(entries.accounts.values()) if entries else []
+    unused = settings.sites.keys() - {each.name for each in accounts} if settings else set()
+    accounts += [Account(name, settings.sites[name]) for name in sorted(unused) if settings]
+    spent = entries.spent if entries else {}
     supply = word.supply or Supply([], [])
     members = {each.tag: each for each in supply.members}
     demand = [Demand(need, word.unfit.get(index, "")) for index, need in enumerate(supply.needs)]
-    table = word.settings.pilots if word.settings else PilotsTable()
+    table = settings.pilots if settings else PilotsTable()
     return PilotsStatus(
         str(folder),
         pid,
         demand if word.supply else None,
         sum(each.resources.get("cpus", 0) for each in supply.members),
         sum(each.free.get("cpus", 0) for each in supply.members),
-        [_site(each, entries, word, members, now) for each in entries.accounts.values()] if entries else [],
+        [_site(each, spent.get(each.name, 0), word, members, now) for each in accounts],
         _limits_of_all(entries, table) if entries else {},
         entries.since if entries else None,
         word.error,
@@ -128,7 +134,7 @@ def read_status(folder: Path) -> PilotsStatus:
 
 
 def _site(
-    account: Account, entries: Entries, word: Word, members: dict[str, Member], now: float
+    account: Account, spent: float, word: Word, members: dict[str, Member], now: float
 ) -> SiteStatus:
     health, site, records = account.health, account.settings, list(account.pilots.values())
     last_failed = [each for each in account.past if each.fault][-1:]
@@ -137,7 +143,7 @@ def _site(
     limits = {
         "max_pilots": Usage(len(records), site.max_pilots),
         "max_queued": Usage(sum(each.state != "running" for each in records), site.max_queued),
-        "max_core_hours": Usage(_hours(entries.spent.get(account.name, 0), records), site.max_core_hours),
+        "max_core_hours": Usage(_hours(spent, records), site.max_core_hours),
         "max_calls_per_minute": Usage(
             sum(each > now - 60 for each in account.calls), site.max_calls_per_minute
         ),

@@ -8,6 +8,7 @@ from typing import Final
 from slotwise.clusters.batch import MOST_CANCELLED, BatchJob, BatchSystem, Refused, Submission
 from slotwise.pilots.calls import Call, Extent, Line, World, words_of
 from slotwise.pilots.customer import Customer
+from slotwise.pilots.endings import YOUTH
 from slotwise.pilots.facts import Hole, Order
 from slotwise.pilots.health import Health, doubling
 from slotwise.pilots.ledger import Ledger, Record
@@ -20,6 +21,7 @@ MOMENT: Final = 5.0
 """For so long a plan waits for a site's answer, and a site's pilots wait to be sent."""
 HOLES_LAST: Final = 90.0
 MOST_OUTPUT: Final = 2000
+OUTPUTS_KEPT: Final = 10
 COLLECTED_AT_ONCE: Final = 20
 MEASURING_TRIES: Final = 3
 
@@ -36,9 +38,9 @@ class Steward:
         self._prefix: Final = prefix
         self._world: Final = world
         self._customer: Final = customer
-        self._looked = self._measured = -math.inf
+        self._asked = self._looked = self._measured = -math.inf
         self._must_look = True
-        """Before anything is submitted: after a start, and after a submission whose answer was lost."""
+        """Before anything is submitted, as after a start or a submission whose answer was lost."""
         self._has_acted = False
         """Since the last look."""
         self._holes_until = 0.0
@@ -77,6 +79,7 @@ class Steward:
 
     def prepare(self, now: float) -> bool:
         """There is demand, so learn what a plan needs. Says whether that is worth waiting for."""
+        self._must_look |= any(self._has_left_young(each) for each in self.roll.pilots.values())
         if self.line.is_free(now) and not (self._unsent() or self._to_cancel(now)):
             if self.extent is None:
                 self._start(self._measure(), now)
@@ -132,11 +135,16 @@ class Steward:
         except OSError as error:
             call.fail(Refused(f"cannot write the ledger in {self._ledger.folder}: {error.strerror}"), now)
 
+    def _has_left_young(self, record: Record) -> bool:
+        """It may have died, and is not replaced before the site has been asked."""
+        return record.left is not None and self._asked < record.left < (record.started or 0) + YOUTH
+
     def _unsent(self) -> list[Record]:
         return [each for each in self.roll.pilots.values() if not each.is_sent]
 
     def _note_silence(self, error: Exception, now: float) -> None:
         self.account.health.note_silence(words_of(error), now)
+        self._must_look = True
 
     def _pace(self, share: float) -> float:
         """The seconds between calls of a kind that may take this share of the site's rate."""
@@ -153,6 +161,7 @@ class Steward:
         def succeed(jobs: list[BatchJob], now: float) -> None:
             before = len(self.roll.pilots)
             self._looked, self._must_look, self._has_acted = now, False, False
+            self._asked = self.line.since
             self.roll.hear_site(jobs, now)
             if len(self.roll.pilots) < before:
                 self._measured = -math.inf
@@ -176,7 +185,7 @@ class Steward:
         def fail(error: Exception, now: float) -> None:
             """A site whose nodes cannot be read may still take pilots."""
             self._note_silence(error, now)
-            self._measured, self._must_look = now, True
+            self._measured = now
             self._failed_measures += 1
             if self.extent is None and self._failed_measures >= MEASURING_TRIES:
                 unseen = self._world.extent(site, None)
@@ -260,6 +269,8 @@ class Steward:
             for record in account.past:
                 if record.tag in tags and (record.fault or record.ending == "failed"):
                     record.output = outputs.get(record.tag, "")[-MOST_OUTPUT:]
+            for record in [each for each in account.past if each.output][:-OUTPUTS_KEPT]:
+                record.output = None
 
         return Call(
             "output",
