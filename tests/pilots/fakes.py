@@ -32,7 +32,7 @@ class Job:
 
 
 class FakeSite:
-    """Like Slurm's, its cancel finds the jobs in its own list, and so does nothing while that lies."""
+    """Like Slurm's, its cancel finds the jobs in its own list, and so does nothing once that has lied."""
 
     def __init__(self, rig, **settings):
         self.rig = rig
@@ -42,6 +42,7 @@ class FakeSite:
         self.starts = self.joins = self.obeys = True
         self.holds = self.is_clean = False
         self.distort = lambda jobs: jobs
+        self.last_listing = []
         self.failing = {}
         """By verb: "refuses", "is silent", "acts silently" or "hangs"."""
 
@@ -87,12 +88,14 @@ class FakeSite:
         return self._call("submit", act)
 
     def jobs(self):
-        return self._call("jobs", self._listing)
+        self.last_listing = self._call("jobs", self._listing)
+        return self.last_listing
 
     def cancel(self, tags, only_queued=False):
         def act():
             assert len(tags) <= MOST_CANCELLED
-            listed = {job.tag for job in self._listing()} & {*tags}
+            listed = {job.tag for job in self._listing() or self.last_listing}
+            listed &= {*tags}
             for job in self.live(*(("queued", "held") if only_queued else ())):
                 if job.tag in listed and self.obeys:
                     self.finish(job, "cancelled")

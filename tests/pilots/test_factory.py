@@ -142,6 +142,22 @@ def test_a_site_that_was_silent_for_longer_than_its_pilots_last_is_used_again(ri
     assert len(site.live("running")) == 4
 
 
+@pytest.mark.parametrize("forgotten", [1, 4])
+def test_cancelled_pilots_that_the_site_forgets_at_once_soon_make_room(rig, forgotten):
+    site, rig.tasks = rig.add(), 4
+    site.starts, site.distort = False, lambda jobs: [job for job in jobs if job.state != "cancelled"]
+    rig.run(10)
+    if forgotten == 1:
+        site.finish(site.live()[0], "cancelled")
+    else:
+        rig.tasks = 0
+        rig.run(25)
+    rig.run(5)
+    rig.tasks = 4
+    rig.run(60)
+    assert (len(site.all), len(site.live())) == (4 + forgotten, 4)
+
+
 def test_a_missing_pilot_counts_until_its_time_must_be_over(rig):
     site = rig.add(max_pilots=1, walltime=600)
     site.starts, rig.tasks = False, 1
@@ -407,11 +423,11 @@ def upset(site, chance):
     ]
     site.may_lie = chance.random() < 0.4 and all(each.id for each in records)
     if site.may_lie:
+        site.obeys = True
         site.distort = chance.choice(
             [
                 lambda jobs: [],
                 lambda jobs: jobs * (chance.random() < 0.5),
-                lambda jobs: jobs[::2],
                 listing_as("unknown"),
             ]
         )

@@ -1,7 +1,8 @@
 """What is known of one site's pilots, from the site's word, their own links and the clock.
 
-A pilot counts against the limits until there is evidence that it has ended, and a list that lacks it is
-not enough. It also takes the pilot's own leaving, the end of its time, or a cancel that explains the gap.
+A pilot counts against the limits until there is evidence that it has ended, and an empty list is none:
+sites give those when they are unwell. It then takes the pilot's own leaving, the end of its time, or a
+cancel that explains the gap.
 """
 
 from typing import Final
@@ -23,7 +24,8 @@ OVERTIME: Final = 300.0
 PATIENCE: Final = 300.0
 """For which a pilot may be missing."""
 SHORT_PATIENCE: Final = 30.0
-"""For one that the site never confirmed."""
+"""For one that the site never confirmed, or leaves out of a list of others."""
+SECOND_LOOK: Final = 10.0
 USUAL_WALLTIME: Final = 4 * 3600
 
 
@@ -58,10 +60,10 @@ class Roll:
             self._ledger.note_tag(job.tag)
             if job.state not in ENDINGS:
                 self._note_alive(self.pilots.get(job.tag) or self._adopt(job.tag, now), job, now)
-        is_whole = all(tag in listed for tag, each in self.pilots.items() if each.id)
+        is_doubted = not listed and any(each.id for each in self.pilots.values())
         for record in [each for each in self.pilots.values() if each.is_sent]:
             if (found := listed.get(record.tag)) is None:
-                self._note_missing(record, is_whole, now)
+                self._note_missing(record, bool(listed), is_doubted, now)
             elif found.state in ENDINGS and not self._is_in_touch(record.tag):
                 self._note_ending(record, found, now)
         over = (tag for tag, job in listed.items() if job.state in FINAL_ENDINGS and tag not in self.pilots)
@@ -178,28 +180,33 @@ class Roll:
         elif record.state == "running" and now > max(record.started or now, known_since) + TIME_TO_JOIN:
             self._condemn(record, f"ran for {TIME_TO_JOIN / 60:.0f} minutes and never joined", now)
 
-    def _note_missing(self, record: Record, is_list_whole: bool, now: float) -> None:
+    def _note_missing(self, record: Record, lists_others: bool, is_doubted: bool, now: float) -> None:
         record.missing = record.missing or now
         if record.tag in self.members:
             return
         record.state = "unknown"
-        doubts = doubling(SHORT_PATIENCE, PATIENCE, max(self.account.health.faults, 1))
-        if self._is_accounted_for(record, is_list_whole, now - record.missing):
+        if self._has_gone(record, lists_others, is_doubted, now - record.missing):
             self._end(record, VANISHED, now, now)
-        elif now >= record.missing + (PATIENCE if record.id else doubts) and not record.dismissal:
+        elif now >= record.missing + self._patience(record) and not record.dismissal:
             if record.id and not record.worked:
                 self._blame(record, "vanished from the site's queue", now)
             self.dismiss(record, "the site does not list it", only_if_queued=True)
 
-    def _is_accounted_for(self, record: Record, is_list_whole: bool, missing_for: float) -> bool:
-        """Whether there is a reason for it to be missing."""
-        if record.left or record.cancelled is None:
-            return bool(record.left)
+    def _has_gone(self, record: Record, lists_others: bool, is_doubted: bool, missing_for: float) -> bool:
+        if record.left or (lists_others and (record.cancelled or missing_for >= SHORT_PATIENCE)):
+            return True
+        if record.cancelled is None:
+            return False
         if self.is_leaving:
             return not record.only_if_queued
         if not record.id:
-            return is_list_whole
-        return record.cancelled <= (record.missing or 0) and missing_for >= PATIENCE
+            return not is_doubted
+        went_when_told = (record.seen or 0) <= record.cancelled <= (record.missing or 0)
+        return went_when_told and missing_for >= SECOND_LOOK
+
+    def _patience(self, record: Record) -> float:
+        faults = max(self.account.health.faults, 1)
+        return PATIENCE if record.id else doubling(SHORT_PATIENCE, PATIENCE, faults)
 
     def _note_ending(self, record: Record, job: BatchJob, now: float) -> None:
         record.id, record.host, record.reason = job.id, job.host or record.host, job.reason
