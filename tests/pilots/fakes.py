@@ -69,7 +69,9 @@ class FakeSite:
 
     def spent(self):
         started = (job for job in self.all.values() if job.start)
-        return sum(job.size.cpus * min((job.end or self.rig.now) - job.start, job.size.seconds) for job in started)
+        return sum(
+            job.size.cpus * min((job.end or self.rig.now) - job.start, job.size.seconds) for job in started
+        )
 
     def count(self, verb):
         return sum(each == verb for _, each in self.calls)

@@ -17,7 +17,7 @@ CONDOR = '[sites.pool]\nkind = "htcondor"\ncpus = 1\nmax_pilots = 1\nmax_calls_p
 
 @pytest.fixture(scope="module")
 def sites(tmp_path_factory):
-    with grid(tmp_path_factory.mktemp("grid"), nodes=1, cpus=8) as started:
+    with grid(tmp_path_factory.mktemp("grid"), ssh=True, nodes=1, cpus=8) as started:
         yield started
 
 
@@ -82,7 +82,7 @@ def test_check_leaves_nothing_when_it_is_interrupted(sites, slotwise, cluster):
 
 
 def test_a_site_that_cannot_be_reached_exits_with_3(slotwise, cluster):
-    file = cluster(HEAD + CONDOR + 'ssh = "127.0.0.1"')
+    file = cluster(HEAD + CONDOR + 'ssh = "127.0.0.2"')
     done = slotwise("pilots", "check", "--cluster", file, check=False)
     assert (done.returncode, done.stdout.splitlines()[0]) == (3, "pool fails at the step: log in")
 
@@ -119,6 +119,15 @@ def test_a_failing_site_shows_its_pilots_output_and_recovers(sites, slotwise, cl
     wait_for(lambda: "campus is failing" in slotwise("status", "--json").stdout, "the job's reason")
     (sites.folder / "mended").touch()
     slotwise("wait", job)
+
+
+def test_stop_names_a_site_that_it_cannot_reach(sites, slotwise, cluster):
+    slotwise("server", "start", "--cluster", cluster(HEAD + CONDOR + 'ssh = "head"\nsetup = "sleep 600"'))
+    slotwise.submit("true")
+    wait_for(sites.condor_jobs, "a pilot")
+    slotwise("server", "stop")
+    done = slotwise("pilots", "stop", "--timeout", "2", check=False, env={"SLOTWISE_TIMEOUT": "0.001"})
+    assert (done.returncode, "pool: " in done.stdout) == (3, True)
 
 
 def test_a_service_that_cannot_start_says_why(slotwise, cluster):

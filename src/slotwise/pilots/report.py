@@ -133,9 +133,7 @@ def read_status(folder: Path, settings: PilotSettings | None = None) -> PilotsSt
     )
 
 
-def _site(
-    account: Account, spent: float, word: Word, members: dict[str, Member], now: float
-) -> SiteStatus:
+def _site(account: Account, spent: float, word: Word, members: dict[str, Member], now: float) -> SiteStatus:
     health, site, records = account.health, account.settings, list(account.pilots.values())
     last_failed = [each for each in account.past if each.fault][-1:]
     past = [each for each in account.past if each in last_failed or each in account.past[-SHOWN_PAST:]]

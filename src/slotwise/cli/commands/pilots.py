@@ -8,6 +8,7 @@ import click
 
 import slotwise
 from slotwise.cli import job_words, options
+from slotwise.cli.commands.pilot_simulate import simulate
 from slotwise.cli.terminal import show_json, warn
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ _common: Final = options.together(
 )
 
 
-@click.group()
+@click.group(commands=[simulate])
 def pilots() -> None:
     """Grow the queue over Slurm and HTCondor sites.
 
