@@ -20,7 +20,8 @@ from slotwise.pilots.discovery import sources, with_discovered
 source, folder, seconds, sources.LONGEST = *sys.argv[1:3], *map(int, sys.argv[3:])
 table, notices = DiscoveryTable(source, "atlas", ("*",), timeout=seconds), []
 try:
-    found = with_discovered(PilotSettings(PilotsTable(discovery=table), {}), pathlib.Path(folder), notices.append)
+    settings = PilotSettings(PilotsTable(discovery=table), {})
+    found = with_discovered(settings, pathlib.Path(folder), notices.append)
     print(json.dumps([msgspec.to_builtins(found.sites), notices]))
 except UnreachableError as error:
     print(json.dumps([None, [str(error)]]))

@@ -238,3 +238,26 @@ def test_slotwises_own_glue_is_discovered_without_an_endpoint_or_a_vo(source, ex
             print(name, site.kind, site.ssh, site.partition + site.grid_resource)
     """
     assert sites.slotwise().python(code, source).splitlines() == [expected]
+
+
+def test_the_queues_job_runs_at_a_discovered_site(sites):
+    slotwise = sites.slotwise(home="/srv/home/alice/grown")
+    (sites.home / "own.ldif").write_text(slotwise("glue", "--from", "slurm", "--host", HOST).stdout)
+    (sites.home / "queue.toml").write_text(f"""
+        [local]
+        cpus = 0
+        [pilots]
+        contact = "127.0.0.1"
+        [pilots.discovery]
+        source = "own.ldif"
+        vo = "any"
+        allow = ["{HOST}"]
+        site.python = "{sys.executable}"
+    """)
+    slotwise("server", "start", "--cluster", "queue.toml")
+    try:
+        slotwise.submit("true")
+        wait_for(lambda: slotwise.states() == ["done"], "the job's end")
+    finally:
+        slotwise("pilots", "stop")
+        slotwise("server", "stop")
