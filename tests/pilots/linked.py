@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -81,13 +82,13 @@ class Agent(subprocess.Popen):
 class Harbour:
     """Sends out pilots that dial the hub whose keys are in `keys`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, contact=CONTACT):
         self.folder, self.keys, self.agents = folder, folder / "keys", []
-        self.address, self.secrets = hub_address_and_secrets(self.keys, CONTACT, 0)
+        self.address, self.secrets = hub_address_and_secrets(self.keys, contact, 0)
 
     def send(self, secrets=None, variables=None, lease=600, size=None, probe=False, has_dial=False, **site):
         site, table = Site("slurm", **site), PilotsTable(lease=lease)
-        script = agent_command(self.address, site, table, size or Size(2, 3600), probe)
+        script = f"{site.setup}\n{agent_command(self.address, site, table, size or Size(2, 3600), probe)}"
         if has_dial:
             self.set_dial(0)
             script = script.replace("-m slotwise.pilots.agent", f"-c '{_WITH_DIAL}' {self.folder / 'dial'}")
@@ -103,6 +104,7 @@ class Harbour:
     def recall(self):
         for agent in self.agents:
             agent.terminate()
+            agent.send_signal(signal.SIGCONT)
         for agent in self.agents:
             agent.wait(90)
 

@@ -114,20 +114,20 @@ def test_a_task_and_its_output_survive_the_loss_of_hub_carrier_and_server(queue)
     assert peak_megabytes(agent.pid) < 100
 
 
-def test_a_pilot_kills_its_tasks_when_its_lease_ends_and_before_they_run_again(queue):
+@pytest.mark.parametrize("stuck", ["link", "pilot"])
+def test_a_pilot_kills_its_tasks_when_its_lease_ends_and_before_they_run_again(queue, stuck):
     """https://github.com/dask/distributed/issues/1759"""
     first = queue.joined(lease=5)
-    hold = "trap '' TERM; echo $$ >> holder; [ $SLOTWISE_PILOT != %s ] || exec sleep 600" % first.tag  # noqa: UP031
-    job = queue.request(hold)
-    job.spec.command[:0] = [b"flock", b"--nonblock", b"lock"]
-    job = queue.ask(job, requests.Submitted).job
-    holder = queue.pid_in("holder")
-    os.kill(first.carrier(), signal.SIGSTOP)
+    hold = f"trap '' TERM; echo $$ > {stuck}; [ $SLOTWISE_PILOT != {first.tag} ] || exec sleep 600"
+    job = queue.submit(f"exec 9> lock; flock --nonblock 9 || exit; {hold}")
+    holder = queue.pid_in(stuck)
+    os.kill(first.carrier() if stuck == "link" else first.pid, signal.SIGSTOP)
     queue.joined()
 
     code, output = first.ending()
-    assert (code, "lease of 5 s ended" in output, is_alive(holder)) == (1, True, False)
+    assert (code, "lease of 5 s ended" in output) == ((1, True) if stuck == "link" else (-9, False))
     queue.wait(job)
+    assert not is_alive(holder)
     assert outcomes(queue, job) == ["lost", "done"]
 
 

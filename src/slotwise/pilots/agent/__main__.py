@@ -22,7 +22,8 @@ def main() -> int:
         sys.exit(f"slotwise: this pilot was not started by a factory of the same version: {error}")
     place = os.environ.get("_CONDOR_SCRATCH_DIR")
     with TemporaryDirectory(prefix="slotwise-", dir=place, ignore_cleanup_errors=True) as scratch:
-        errand = Errand(brief.address, str(key), f"{tag}.{os.urandom(4).hex()}", scratch)
+        runner = f"{tag}.{os.urandom(4).hex()}"  # a site may run a job twice
+        errand = Errand(brief.address, str(key), runner, scratch, os.getpid())
         return Probe(errand).run() if brief.is_probe else Pilot(brief, tag, errand).run()
 
 

@@ -21,6 +21,7 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     gpus: int = 0
     shared_files: bool = True
     warning_signal: str = ""
+    """As `signal.Signals` names it."""
     warning_time: float = 0
     is_probe: bool = False
 

@@ -1,61 +1,82 @@
-"""The pilot's child, which holds one session with the hub and exits when that ends.
+"""The pilot's child, which holds one session with the hub. The pilot kills it when that ends.
 
-It also watches over the pilot: if that is killed, it ends the tasks, so that none outlives its lease.
+It also watches over the pilot. If that dies, or hangs past its lease as on a file server that is gone, it
+ends the tasks.
 """
 
 import asyncio
 import os
+import select
 import shutil
+import signal
 import socket
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
+from typing import Final, NoReturn
 
 from msgspec import json, msgpack
 
-from slotwise.pilots.agent.line import Errand, News
+from slotwise.pilots.agent.brief import say
+from slotwise.pilots.agent.lease import clock
+from slotwise.pilots.agent.line import Charge, Errand, News
 from slotwise.queue import wire
 from slotwise.queue.runner.leftovers import boot_id, end_leftovers
 
+_OVERDUE: Final = 1.5
+"""Seconds past the lease that the pilot has to act by itself."""
+_LONGEST_WAIT: Final = 60.0
 
-def main(stated: str, data: str, control: str) -> NoReturn:
-    errand, pilot = json.decode(stated, type=Errand), socket.socket(fileno=int(control))
-    watcher = threading.Thread(target=_watch, args=(errand, pilot))
+
+def main(stated: str, *descriptors: str) -> None:
+    errand = json.decode(stated, type=Errand)
+    data, control = (socket.socket(fileno=int(each)) for each in descriptors)
+    channel = wire.Channel(control)
+    watcher = threading.Thread(target=_watch, args=(errand, channel))
     watcher.start()
-
-    def tell(news: News) -> None:
-        with suppress(OSError):
-            pilot.sendall(wire.frame(news))
-
     time.sleep(errand.pause)
+    try:
+        _carry(errand, data, channel.send)
+    except Exception as error:
+        channel.send(News("joined", f"the process that runs Dask failed: {error!r}"))
+    for each in (data, control):
+        with suppress(OSError):
+            each.shutdown(socket.SHUT_WR)
+    watcher.join()
+
+
+def _carry(errand: Errand, data: socket.socket, tell: Callable[[News], None]) -> None:
     try:
         from slotwise.pilots.agent.session import Session
     except Exception as error:
         advice = "Install Slotwise there with `pip install '.[pilots]'` in a clone"
         tell(News("imports", f"{sys.executable} cannot import Dask: {error}. {advice}", errand.is_first))
-    else:
-        tell(News("imports"))
-        # The loop is not closed, since Dask would take long to part from a scheduler that is gone.
-        asyncio.new_event_loop().run_until_complete(
-            Session(errand, socket.socket(fileno=int(data)), tell).hold()
-        )
-    for descriptor in (data, control):  # a living pilot answers with KILL
-        with suppress(OSError):
-            socket.fromfd(int(descriptor), socket.AF_UNIX, socket.SOCK_STREAM).shutdown(socket.SHUT_WR)
-    watcher.join()
-    os._exit(1)
+        return
+    tell(News("imports"))
+    # The loop is not closed, since Dask would take long to part from a scheduler that is gone.
+    asyncio.new_event_loop().run_until_complete(Session(errand, data, tell).hold())
 
 
-def _watch(errand: Errand, pilot: socket.socket) -> NoReturn:
-    tasks = []
-    with suppress(OSError, ValueError), pilot.makefile("rb") as stream:
-        while length := stream.read(wire.LENGTH.size):
-            tasks = msgpack.decode(stream.read(*wire.LENGTH.unpack(length)), type=list[tuple[int, int]])
-    end_leftovers(errand.runner, os.getuid(), tasks, boot_id())
+def _watch(errand: Errand, pilot: wire.Channel) -> NoReturn:
+    charge = _last_charge(pilot)
+    if not pilot.is_closed and os.getppid() == errand.pid:
+        os.kill(errand.pid, signal.SIGKILL)
+    end_leftovers(errand.runner, os.getuid(), charge.tasks, boot_id())
+    say(f"slotwise: the pilot {'was killed' if pilot.is_closed else 'hung'}, and its tasks have been ended")
     shutil.rmtree(errand.scratch, ignore_errors=True)
     os._exit(1)
+
+
+def _last_charge(pilot: wire.Channel) -> Charge:
+    charge, poll = Charge(), select.poll()
+    poll.register(pilot.socket, select.POLLIN)
+    while not pilot.is_closed and (left := charge.lease_end + _OVERDUE - clock()) > 0:
+        poll.poll(1000 * min(left, _LONGEST_WAIT))
+        for message in pilot.receive():
+            charge = msgpack.decode(message, type=Charge)
+    return charge
 
 
 if __name__ == "__main__":

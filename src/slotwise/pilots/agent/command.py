@@ -2,11 +2,13 @@
 
 import re
 import shlex
+import signal
 import sys
 from typing import TYPE_CHECKING, Final
 
 from msgspec import json
 
+from slotwise.errors import InputError
 from slotwise.pilots.agent.brief import PROBE_PREFIX, Brief, Step
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ def agent_command(address: str, site: "Site", table: "PilotsTable", size: "Size"
         size.memory,
         size.gpus,
         site.shared_files,
-        site.warning_signal,
+        site.warning_signal and _signal_name(site.warning_signal),
         site.warning_time,
         probe,
     )
@@ -48,6 +50,14 @@ def _python(site: "Site") -> str:
         return '"' + re.sub(r"^~(?=/)", "$HOME", re.sub(r'["`\\]', r"\\\g<0>", site.python)) + '"'
     is_here = site.shared_files and not (site.ssh or site.grid_resource)
     return shlex.quote(sys.executable) if is_here else "python3"
+
+
+def _signal_name(stated: str) -> str:
+    word = stated.strip().upper().removeprefix("SIG")
+    for each in signal.Signals:
+        if word in (each.name.removeprefix("SIG"), str(each.value)):
+            return each.name
+    raise InputError(f"warning_signal: there is no signal {stated!r}. USR1 is the usual one")
 
 
 def _check(step: Step, command: str) -> str:

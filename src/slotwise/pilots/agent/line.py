@@ -1,9 +1,9 @@
 """The pilot's end of one session: a carrier process, and two sockets to it.
 
-One socket leads, in effect, to the server. On the other the carrier gives `News`, and is told which tasks
-to end if the pilot should die.
+One socket leads, in effect, to the server. On the other the carrier gives `News`, and gets its `Charge`.
 """
 
+import math
 import os
 import signal
 import socket
@@ -24,6 +24,8 @@ class Errand(Struct, frozen=True):
     key: str
     runner: str
     scratch: str
+    pid: int
+    """The pilot's."""
     pause: float = 0
     """Seconds before the carrier begins."""
     is_first: bool = True
@@ -35,6 +37,14 @@ class News(Struct, frozen=True):
     failure: str = ""
     """Empty if the step has been passed."""
     is_hopeless: bool = False
+
+
+class Charge(Struct, frozen=True):
+    """What the carrier needs to end the tasks if the pilot should die or hang."""
+
+    tasks: list[tuple[int, int]] = []
+    """The pid and birth of each."""
+    lease_end: float = math.inf
 
 
 class Line:
@@ -64,9 +74,8 @@ class Line:
     def send(self, message: object) -> None:
         self._send(self._data, message)
 
-    def entrust(self, tasks: list[tuple[int, int]]) -> None:
-        """The pid and birth of each task that runs."""
-        self._send(self._control, tasks)
+    def entrust(self, charge: Charge) -> None:
+        self._send(self._control, charge)
 
     def close(self) -> None:
         if self._pid in self._helpers:

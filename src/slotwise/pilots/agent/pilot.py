@@ -35,7 +35,7 @@ class Pilot:
     def __init__(self, brief: Brief, tag: str, errand: Errand) -> None:
         self._brief, self._tag, self._grant = brief, tag, find_grant(brief, os.environ)
         self._surroundings = Surroundings(os.environb, None if brief.shared_files else Path(errand.scratch))
-        self._loop, self._link = Loop(), Link(errand.runner, os.getpid())
+        self._loop, self._link = Loop(), Link(errand.runner, errand.pid)
         self._lease, self._inquest = Lease(brief.lease), Inquest()
         self._sink: Homeward = Homeward(lambda report, is_urgent: self._core.tell(report, is_urgent))
         self._core = Core(errand.runner, self._loop, self._sink, self._report)
@@ -67,6 +67,7 @@ class Pilot:
             self._end("its time is up")
         if self._uplink.is_open and now >= self._lease.next_beat:
             self._send([])
+        self._uplink.note_lease(self._lease.end)
         dues = (self._lease.end, self._lease.next_beat, self._warning_due, self._grant.end, self._exit_due)
         self._loop.call_in(min([_TICK, *(due - now for due in dues if due > now)]), self._tick)
 
@@ -90,8 +91,10 @@ class Pilot:
 
     def _join(self) -> Join:
         now, hello, grant = clock(), self._link.hello(), self._grant
+        hello = replace(hello, unheard=self._stamped(hello.unheard))
+        self._uplink.note_lease(self._lease.end)
         return Join(
-            replace(hello, unheard=self._stamped(hello.unheard)),
+            hello,
             self._tag,
             grant.host,
             grant.resources,
@@ -144,8 +147,7 @@ class Pilot:
 
     def _warn(self) -> None:
         self._leave()
-        name = self._brief.warning_signal.upper().removeprefix("SIG")
-        number = int(name) if name.isdecimal() else signal.Signals[f"SIG{name}"]
+        number = signal.Signals[self._brief.warning_signal]
         self._inquest.note_warning(number, self._core.forewarn(number))
 
     def _terminate(self) -> None:

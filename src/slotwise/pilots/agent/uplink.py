@@ -1,5 +1,6 @@
 """Keeps a pilot linked: one session after another, each opened with a `Join`."""
 
+import math
 from collections.abc import Callable
 from typing import Final
 
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 
 from slotwise.pilots.agent.brief import say
 from slotwise.pilots.agent.lease import clock
-from slotwise.pilots.agent.line import Errand, Line, News
+from slotwise.pilots.agent.line import Charge, Errand, Line, News
 from slotwise.queue.messages import Began, Ended, Join, Orders, Report, Reports
 from slotwise.queue.runner.loop import Loop
 
@@ -33,6 +34,7 @@ class Uplink:
         self.last_contact: float | None = None
         """When the server last answered or, if it never has, when dialling began."""
         self._tasks: dict[int, tuple[int, int]] = {}
+        self._lease_end = math.inf
         self._line: Line | None = None
         self._dial()
 
@@ -53,8 +55,13 @@ class Uplink:
                 self._tasks[report.seat] = report.pid, report.born
             elif isinstance(report, Ended):
                 self._tasks.pop(report.seat, None)
-        if self._line and not self._tasks.items() <= before.items():
-            self._line.entrust(list(self._tasks.values()))
+        if not self._tasks.items() <= before.items():
+            self._charge()
+
+    def note_lease(self, end: float) -> None:
+        if end != self._lease_end:
+            self._lease_end = end
+            self._charge()
 
     def close(self) -> None:
         if self._line:
@@ -68,8 +75,11 @@ class Uplink:
         except OSError as error:
             self.trouble = f"cannot start the process that runs Dask: {error.strerror}"
             self._loop.call_in(_LONGEST_PAUSE, self._dial)
-        else:
-            self._line.entrust(list(self._tasks.values()))
+        self._charge()
+
+    def _charge(self) -> None:
+        if self._line:
+            self._line.entrust(Charge(list(self._tasks.values()), self._lease_end))
 
     def _redial(self) -> None:
         """The next carrier does most of the pausing, so that the tasks are not left unwatched."""

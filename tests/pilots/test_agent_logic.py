@@ -1,0 +1,136 @@
+"""The parts of a pilot that need no process, with times that the test states."""
+
+import random
+import signal
+import time
+
+import pytest
+
+from slotwise import InputError
+from slotwise.clusters.batch import Size
+from slotwise.formats.settings.pilots import PilotsTable, Site
+from slotwise.pilots.agent import agent_command
+from slotwise.pilots.agent.brief import Brief
+from slotwise.pilots.agent.grant import find_grant
+from slotwise.pilots.agent.homeward import WINDOW, Homeward
+from slotwise.pilots.agent.inquest import Inquest
+from slotwise.pilots.agent.lease import Lease, clock
+from slotwise.pilots.agent.surroundings import Surroundings
+from slotwise.queue.messages import Ended, Program, Reports, Returned, Task
+
+
+def ended(code, start=0.0, end=100.0, task=0):
+    return Ended(1, task, start, end, "failed" if code else "done", code, False)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_lease_ends_no_later_than_the_server_thinks_whatever_the_delays(seed):
+    draw, lease = random.Random(seed), Lease(60)
+    ups, downs, heard = [lease.stamp(0)], [], 0
+    for now in range(1, 2000):
+        if now >= lease.next_beat:
+            ups.append(lease.stamp(now))
+        if ups and draw.random() < 0.15 and not lease.is_over(now):
+            downs.append(ups.pop(0))
+            heard = now
+        if downs and draw.random() < 0.15:
+            lease.renew(downs.pop(0), now)
+        assert lease.end <= heard + 60
+
+
+def test_a_lease_runs_from_the_echoed_clock_and_is_never_revived():
+    lease = Lease(60)
+    assert not lease.is_over(1e9)
+    lease.stamp(100)
+    lease.renew(lease.stamp(130), 150)
+    for stale in (100, None, 500):
+        lease.renew(stale, 151)
+    assert (lease.is_over(189), lease.is_over(190)) == (False, True)
+    lease.renew(lease.stamp(189), 191)
+    assert lease.is_over(191)
+
+
+@pytest.mark.parametrize(
+    ("end", "terminated", "outcome"),
+    [
+        (ended(-15), 101.9, "preempted"),
+        (ended(143), 101.9, "preempted"),
+        (ended(-15), 102.1, "failed"),
+        (ended(1), 100.2, "preempted"),
+        (ended(1), 100.3, "failed"),
+        (ended(0), 100.2, "preempted"),
+        (ended(0, start=99), 100.1, "done"),
+        (ended(0, start=99.999), 99.9995, "preempted"),
+        (ended(127, start=100), 99, "failed"),
+    ],
+)
+def test_an_end_close_to_the_pilots_is_put_down_to_that(end, terminated, outcome):
+    inquest = Inquest()
+    inquest.admit([end])
+    inquest.note_termination(terminated)
+    assert [each.outcome for each in inquest.release(terminated)] == [outcome]
+
+
+def test_a_short_success_is_not_held_and_others_keep_their_order():
+    inquest, reports = Inquest(), [ended(0, start=99.99), ended(-15), Returned(1, [2])]
+    inquest.admit(reports)
+    assert (inquest.release(100), inquest.wait(100)) == (reports[:1], 2)
+    assert (inquest.release(102), inquest.wait(102)) == (reports[1:], None)
+
+
+@pytest.mark.parametrize(("number", "of_success"), [(signal.SIGUSR1, "done"), (signal.SIGTERM, "preempted")])
+def test_a_warned_task_that_fails_runs_again(number, of_success):
+    inquest = Inquest()
+    inquest.note_warning(number, [(1, 0), (1, 1)])
+    inquest.admit([ended(3), ended(0, task=1), ended(3, task=2)])
+    assert [each.outcome for each in inquest.release(200)] == ["preempted", of_success, "failed"]
+
+
+def test_output_waits_until_the_server_has_taken_what_came_before():
+    told = []
+    sink = Homeward(lambda report, _: told.append(report))
+    outlet, half = sink.open(1, 1, Task(0, 1), "out"), memoryview(bytes(WINDOW // 2))
+    outlet.write(half)
+    outlet.write(half)
+    with pytest.raises(BlockingIOError):
+        outlet.write(half)
+    sink.note_sent(Reports(5, told))
+    assert (sink.note_heard(4), sink.note_heard(5)) == (False, True)
+    outlet.write(half)
+    assert [report.offset for report in told] == [0, WINDOW // 2, WINDOW]
+
+
+def test_a_grant_follows_the_sites_word(tmp_path):
+    (ad := tmp_path / "ad").write_text('Machine = "w3.example.org"\nMemory = 1234\nTotalMemory = 9999\n')
+    brief = Brief("", 2, 120, 600, 30, gpus=1)
+    grant = find_grant(brief, {"_CONDOR_MACHINE_AD": str(ad), "CUDA_VISIBLE_DEVICES": "3,4", "PATH": ""})
+    assert grant[:3] == ("w3.example.org", {"cpus": 2, "memory": 1234, "gpus": 1}, {"gpus": ("3",)})
+    assert grant.end < clock() + 100
+
+    slurm = {"SLURM_MEM_PER_CPU": "100", "SLURM_JOB_END_TIME": f"{time.time() + 7200:.0f}"}
+    grant = find_grant(Brief("", 2, 3600, 600, 30), slurm)
+    assert (grant.resources["memory"], round((grant.end - clock()) / 30)) == (200, 239)
+
+
+def test_what_is_stale_in_the_submitters_environment_gives_way(tmp_path):
+    own = {b"TMPDIR": b"/node", b"PATH": b"/site", b"SLURM_CPUS_PER_TASK": b"8", b"SLOTWISE_SECRETS": b"/s"}
+    stated = {b"TMPDIR": b"/no/such", b"TMP": b"/", b"PATH": b"/mine", b"_CONDOR_SLOT": b"1", b"A": b"b"}
+    program = Program(7, [], b"/work", stated | {b"CUDA_VISIBLE_DEVICES": b"0"})
+    both = {b"TMPDIR": b"/node", b"SLURM_CPUS_PER_TASK": b"1", b"A": b"b", b"CUDA_VISIBLE_DEVICES": b""}
+
+    shared = Surroundings(own, None).fit(program)
+    assert (shared.directory, shared.environment) == (b"/work", both | {b"TMP": b"/", b"PATH": b"/mine"})
+    apart = Surroundings(own, tmp_path).fit(program)
+    assert apart.directory == bytes(tmp_path / "job-7")
+    assert apart.environment == both | {b"PATH": b"/site", b"HOME": bytes(tmp_path)}
+
+
+def test_the_command_takes_the_sites_python_and_refuses_an_unknown_signal():
+    def command(**site):
+        return agent_command("tls://h:1", Site("slurm", **site), PilotsTable(), Size(1, 60))
+
+    assert command(ssh="far").startswith("exec python3 ")
+    assert command(python='~/a "b"/python').startswith('exec "$HOME/a \\"b\\"/python" ')
+    assert command(warning_signal="sigusr1") == command(warning_signal="10")
+    with pytest.raises(InputError, match="no signal 'SOON'"):
+        command(warning_signal="SOON")

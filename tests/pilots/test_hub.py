@@ -1,0 +1,176 @@
+"""The hub with real Dask, and the test in the place of the server."""
+
+import http.client
+import socket
+import stat
+from urllib.parse import urlsplit
+
+import dask.config
+import psutil
+import pytest
+from msgspec import msgpack
+
+from slotwise import InputError, UnreachableError
+from slotwise.pilots import relay
+from slotwise.pilots.hub import Hub, hub_address_and_secrets
+from slotwise.queue import wire
+from slotwise.queue.messages import Join, Orders
+from tests.pilots.linked import CONTACT, Harbour, private_network
+from tests.queue.rig import kill, until
+
+STEPS = ["python", "imports", "reached", "tls", "joined"]
+LAX = {
+    "distributed.scheduler.preload": ["raise SystemExit"],
+    "distributed.worker.preload": ["raise SystemExit"],
+    "distributed.comm.require-encryption": False,
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def network():
+    with private_network():
+        yield
+
+
+@pytest.fixture
+def harbour(tmp_path):
+    made = Harbour(tmp_path)
+    yield made
+    made.recall()
+
+
+@pytest.fixture
+def server(tmp_path):
+    with wire.listen(tmp_path / "socket") as listener:
+        listener.settimeout(90)
+        yield listener
+
+
+@pytest.fixture
+def hub(harbour):
+    with dask.config.set(LAX), Hub(harbour.keys, CONTACT, 0, harbour.folder / "socket") as made:
+        yield made
+
+
+def accept(server):
+    """The connection, and the `Join` that opens it."""
+    connection, _ = server.accept()
+    connection.settimeout(90)
+    with connection.makefile("rb") as stream:
+        return connection, msgpack.decode(stream.read(*wire.LENGTH.unpack(stream.read(4))), type=Join)
+
+
+def listeners(pid=None):
+    sockets = psutil.Process(pid).net_connections("inet")
+    return {tuple(each.laddr) for each in sockets if each.status == "LISTEN"}
+
+
+def http_status(address, path):
+    """None if it does not speak HTTP."""
+    connection = http.client.HTTPConnection(*address, timeout=60)
+    try:
+        connection.request("GET", path)
+        return connection.getresponse().status
+    except (ConnectionError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()
+
+
+def probe_lines(harbour, **options):
+    code, output = harbour.send(probe=True, **options).ending()
+    return code, [line.removeprefix("slotwise-probe: ") for line in output.splitlines()]
+
+
+def test_keys_and_port_are_private_and_kept(tmp_path):
+    first = hub_address_and_secrets(folder := tmp_path / "keys", CONTACT, 0)
+    assert hub_address_and_secrets(folder, CONTACT, 0) == first
+    assert hub_address_and_secrets(folder, "::1", 4321) == ("tls://[::1]:4321", first[1])
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())]
+    assert modes == [0o700, 0o600, 0o600]
+
+
+def test_a_port_that_pilots_may_dial_is_not_given_up(harbour):
+    port = urlsplit(harbour.address).port
+    with socket.create_server((CONTACT, port)):
+        for stated in (0, port):
+            with pytest.raises(UnreachableError, match=f"port {port} of {CONTACT}.* is taken"):
+                Hub(harbour.keys, CONTACT, stated, None)
+        assert Hub(harbour.keys, CONTACT, 0, None, may_move=True).address != harbour.address
+
+
+def test_a_contact_that_is_not_this_machine_and_a_spoilt_key_are_named(harbour):
+    with pytest.raises(InputError, match="`contact`"):
+        Hub(harbour.keys, "192.0.2.1", 0, None)
+    (harbour.keys / "pilot.pem").write_text("spoilt")
+    with pytest.raises(InputError, match=r"pilot\.pem: this is no key"), Hub(harbour.keys, CONTACT, 0, None):
+        pass
+
+
+def test_only_tls_is_served_and_all_else_listens_on_loopback_with_no_routes(tmp_path, server):
+    harbour = Harbour(tmp_path, "127.0.0.7")
+    lax = {"DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "['distributed.http.health']"}
+    with dask.config.set(LAX), Hub(harbour.keys, "127.0.0.7", 0, tmp_path / "socket"):
+        agent = harbour.send(variables=lax)
+        with accept(server)[0]:
+            contact = ("127.0.0.7", urlsplit(harbour.address).port)
+            others = (listeners() | listeners(agent.carrier())) - {contact}
+            assert (contact in listeners(), listeners(agent.pid)) == (True, set())
+            assert all(host.startswith("127.") and host != contact[0] for host, _ in others)
+            for path in ("/", "/health", "/json/identity.json"):
+                assert http_status(contact, path) is None
+                assert sorted(str(http_status(each, path)) for each in others) == ["404", "404", "None"]
+            harbour.recall()
+
+
+def test_each_session_has_a_connection_and_leaves_no_queue(harbour, server, hub, capfd):
+    agent = harbour.send()
+    connection, first = accept(server)
+    connection.close()
+    connection, second = accept(server)
+    with connection:
+        kill(agent.carrier())
+        while connection.recv(1000):
+            pass
+    connection, third = accept(server)
+    with connection:
+        connection.sendall(wire.frame(Orders(0, retire=True)))
+    assert first.hello.runner == second.hello.runner == third.hello.runner
+    assert agent.ending()[0] == 0
+    until(lambda: list(hub.scheduler.extensions["queues"].queues) == [relay.UP] and not hub.scheduler.workers)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_probe_tells_each_step(harbour, hub):
+    assert probe_lines(harbour) == (0, STEPS)
+
+
+def test_a_probe_names_the_step_that_fails(harbour):
+    code, (line,) = probe_lines(harbour, python="~/no such/python")
+    assert (code, line.startswith("failed python: "), "~" in line) == (1, True, False)
+    (harbour.folder / "distributed.py").write_text("raise ImportError('it is not here')")
+    code, (*passed, line) = probe_lines(harbour, setup=f"export PYTHONPATH={harbour.folder}:$PYTHONPATH")
+    assert (code, passed) == (1, STEPS[:1])
+    assert line.startswith("failed imports: ")
+    assert "it is not here" in line
+    refused = f"failed reached: cannot reach {harbour.address}: connection refused"
+    assert probe_lines(harbour) == (1, [*STEPS[:2], refused])
+
+
+def test_a_pilot_with_another_key_is_refused(harbour, hub):
+    _, secrets = hub_address_and_secrets(harbour.folder / "other", CONTACT, 0)
+    code, output = harbour.send(secrets=secrets).ending()
+    assert (code, "the hub has another key" in output, hub.scheduler.workers) == (1, True, {})
+
+
+def test_a_pilot_of_another_version_says_so(harbour, hub, monkeypatch):
+    monkeypatch.setattr(relay, "VERSIONS", "Slotwise 9 with Dask 8")
+    code, output = harbour.send().ending()
+    assert (code, "the server has Slotwise 9 with Dask 8" in output) == (1, True)
+
+
+def test_a_pilot_that_never_reaches_the_hub_gives_up_and_says_why(harbour):
+    agent, ahead = harbour.send(has_dial=True), iter(range(100_000))
+    until(lambda: harbour.set_dial(next(ahead) / 4) or agent.poll() is not None)
+    code, output = agent.ending()
+    assert (code, "connection refused" in output) == (1, True)
