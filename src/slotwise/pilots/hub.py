@@ -19,6 +19,7 @@ from slotwise.pilots.relay import Relay
 __all__ = ["Hub", "hub_address_and_secrets"]
 
 _CLOSING: Final = 5.0
+_RELAY_CONNECTIONS: Final = 8
 _NEEDLESS_TIMERS: Final = ("idle-timeout", "no-workers-timeout")
 
 
@@ -57,15 +58,20 @@ class Hub:
         relay = Relay(self._server_socket)
         try:
             self.scheduler = await self._open(relay)
-            inside = self.scheduler.listeners[-1].contact_address
-            client = await Client(inside, asynchronous=True, set_as_default=False)
+            client = await Client(
+                self.scheduler.address,
+                security=self.scheduler.security,
+                asynchronous=True,
+                set_as_default=False,
+                connection_limit=_RELAY_CONNECTIONS,
+            )
         except Exception as error:
             self._started.set_exception(error)
             return
-        serving = asyncio.create_task(relay.serve(client))
+        relay.open(client)
         self._started.set_result(None)
         await asyncio.wrap_future(self._stop)
-        serving.cancel()
+        await relay.stop()
         with suppress(OSError):
             await client.close()
         await self.scheduler.close()
@@ -81,5 +87,4 @@ class Hub:
         for name in _NEEDLESS_TIMERS:
             scheduler.periodic_callbacks.pop(name, None)
         await scheduler
-        await scheduler.listen("inproc://")  # the relay's own way in, which is no socket
         return scheduler

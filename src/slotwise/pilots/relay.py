@@ -24,13 +24,17 @@ class Relay(SchedulerPlugin):
         self._sessions: dict[str, str] = {}
         """By worker."""
         self._tasks: set[asyncio.Task[None]] = set()
+        self._is_stopped = False
 
-    async def serve(self, client: Client) -> None:
+    def open(self, client: Client) -> None:
         self._client.set_result(client)
-        up = await self._queue(UP)
-        while True:
-            session, data = await up.get()
-            self._deliver(session, data)
+        self._begin(self._sort())
+
+    async def stop(self) -> None:
+        self._is_stopped = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         session = self._sessions[worker] = str(scheduler.workers[worker].name)
@@ -44,11 +48,22 @@ class Relay(SchedulerPlugin):
         self._deliver(client, END)
         self._begin(self._discard_queue(client))  # it may have made it with no worker, or after losing it
 
+    async def _sort(self) -> None:
+        up = await self._queue(UP)
+        while True:
+            self._deliver(*await up.get())
+            if len(self._inboxes) > 1:  # one call then takes all that has come meanwhile
+                for session, data in await up.get(batch=True):
+                    self._deliver(session, data)
+
     def _deliver(self, session: str, data: bytes) -> None:
         if inbox := self._inboxes.get(session):
             inbox.put_nowait(data)
 
     def _begin(self, work: Coroutine[None, None, None]) -> None:
+        if self._is_stopped:
+            work.close()
+            return
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
