@@ -5,12 +5,18 @@ import tempfile
 from pathlib import Path
 
 import slotwise
-from bench import dispatch, glue, live_slurm, replay, sharing, snapshots
+from bench import dispatch, glue, live_slurm, pilot_throughput, replay, sharing, snapshots
 from bench.measure import REFERENCE
 
 # A command's peak memory starts at that of this process, so those that import Polars come last.
 USUAL = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
-LIVE = (dispatch.queue, live_slurm.showbf, snapshots.saved_snapshots, glue.glue)
+LIVE = (
+    dispatch.queue,
+    pilot_throughput.through_pilots,
+    live_slurm.showbf,
+    snapshots.saved_snapshots,
+    glue.glue,
+)
 SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
 BENCHMARKS = {each.__name__: each for each in (*USUAL, *LIVE, *SLOW, sharing.one_pass, replay.library)}
 

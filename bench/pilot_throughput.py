@@ -83,7 +83,7 @@ with distributed.LocalCluster(n_workers=0, dashboard_address=None) as cluster, c
 """
 
 
-def pilot_throughput(scratch):
+def through_pilots(scratch):
     peers = {"Dask, 1 worker of 2 threads": (DASK, 1), "Dask, 2 workers": (DASK, 2)}
     if find_spec("parsl"):
         peers["Parsl"] = (PARSL,)
@@ -105,4 +105,4 @@ def _rate(sites, code, *arguments):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        pilot_throughput(Path(folder))
+        through_pilots(Path(folder))
