@@ -19,7 +19,6 @@ from slotwise.pilots.relay import Relay
 __all__ = ["Hub", "hub_address_and_secrets"]
 
 _CLOSING: Final = 5.0
-_RELAY_CONNECTIONS: Final = 8
 _NEEDLESS_TIMERS: Final = ("idle-timeout", "no-workers-timeout")
 
 
@@ -63,7 +62,6 @@ class Hub:
                 security=self.scheduler.security,
                 asynchronous=True,
                 set_as_default=False,
-                connection_limit=_RELAY_CONNECTIONS,
             )
         except Exception as error:
             self._started.set_exception(error)

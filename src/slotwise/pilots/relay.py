@@ -11,6 +11,8 @@ from distributed import Client, Queue, Scheduler, SchedulerPlugin
 from slotwise.pilots.transport import END, PARCEL, UP, VERSIONS
 from slotwise.queue import wire
 
+_CALLS_AT_ONCE: Final = 4
+"""Each takes a connection. At its own limit, Dask closes and reopens them all the time."""
 _MOST_HOLDS: Final = 6
 """Dask counts two for each `await Queue(...)`, and a pilot that has died gives back none."""
 
@@ -24,6 +26,7 @@ class Relay(SchedulerPlugin):
         self._sessions: dict[str, str] = {}
         """By worker."""
         self._tasks: set[asyncio.Task[None]] = set()
+        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
         self._is_stopped = False
 
     def open(self, client: Client) -> None:
@@ -71,7 +74,7 @@ class Relay(SchedulerPlugin):
     async def _attend(self, session: str, inbox: asyncio.Queue[bytes]) -> None:
         with suppress(OSError, KeyError):  # Dask's word for a queue that is gone
             down = await self._queue(session)
-            await down.put(VERSIONS)
+            await self._put(down, VERSIONS)
             first = await inbox.get()
             if first and self._server_socket and (connection := wire.connect(self._server_socket)):
                 reader, writer = await asyncio.open_unix_connection(sock=connection, limit=PARCEL)
@@ -86,18 +89,23 @@ class Relay(SchedulerPlugin):
     async def _carry_down(self, session: str, reader: asyncio.StreamReader, down: Queue) -> None:
         with suppress(OSError, KeyError):
             while data := await reader.read(PARCEL):
-                await down.put(data)
-            await down.put(END)  # the pilot hangs up when it has had the server's last words
+                await self._put(down, data)
+            await self._put(down, END)  # the pilot hangs up when it has had the server's last words
             return
         self._deliver(session, END)
 
     async def _discard_queue(self, session: str) -> None:
         with suppress(OSError, KeyError):
             down = await self._queue(session)
-            await down.put(END)  # or the scheduler would wait on it for ever, on the pilot's behalf
+            await self._put(down, END)  # or the scheduler would wait on it for ever, on the pilot's behalf
             for _ in range(_MOST_HOLDS):
                 down.close()
 
     async def _queue(self, name: str) -> Queue:
-        queue: Queue = await Queue(name, await self._client)
+        async with self._calls:
+            queue: Queue = await Queue(name, await self._client)
         return queue
+
+    async def _put(self, queue: Queue, message: str | bytes) -> None:
+        async with self._calls:
+            await queue.put(message)
