@@ -65,8 +65,6 @@ class Situation(Struct, frozen=True):
     """What is left of the budget of all sites together."""
     pilots_join: bool = True
     """If not, the payload is of another kind, and `needs` are what the running pilots have left unserved."""
-    pilots_wanted: int | None = None
-    """A demand for so many pilots in all, running ones included. It takes the place of `needs`."""
 
 
 class Order(Struct, frozen=True):

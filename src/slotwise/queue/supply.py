@@ -15,6 +15,8 @@ class Need(Struct, frozen=True):
     """Seconds that such tasks have really taken, if any has ended."""
     jobs: tuple[int, ...] = ()
     """The first few."""
+    is_limit: bool = False
+    """Whether `seconds` is a limit, which no task outlasts."""
 
 
 class Member(Struct, frozen=True):

@@ -47,6 +47,10 @@ class Backlog:
     def total(self, resource: str) -> int:
         return sum(need.resources.get(resource, 0) * tasks for need, tasks in self.waiting)
 
+    def cpus(self, widest: int) -> int:
+        """That the tasks would take all at once, where a whole pilot has so many."""
+        return max(self.total(CPUS), self.total(WHOLE_PILOT) * widest, 1)
+
     def load(self, resources: Resources, seconds: float) -> "Backlog":
         """The tasks that would start at once on so much, with so much time left."""
         free, taken = dict(resources), []

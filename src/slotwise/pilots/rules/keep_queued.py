@@ -44,8 +44,6 @@ def keep_queued(situation: Situation) -> Plan:
 
 
 def _demand(situation: Situation, backlog: Backlog, running: int) -> int:
-    if situation.pilots_wanted is not None:
-        return situation.pilots_wanted
     members = [pilot.member for site in situation.sites for pilot in site.pilots if pilot.member]
     busy = sum(member.idle_since is None for member in members) if situation.pilots_join else running
     offers = [resources_of(site.largest) for site in situation.sites]

@@ -10,12 +10,10 @@ from msgspec.structs import replace
 from slotwise.clusters.batch import Size
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.pilots import limits
-from slotwise.pilots.facts import Hole, Order, SiteView, Situation
-from slotwise.pilots.rules import shapes
+from slotwise.pilots.facts import Order, Pilot, SiteView, Situation
+from slotwise.pilots.rules import holes, shapes
 from slotwise.pilots.rules.backlog import Backlog, resources_of
 
-MARGIN: Final = 60
-"""Taken off a hole, which shrinks while the site's answer ages and until its scheduler's next cycle."""
 SHORTEST_ORDINARY: Final = 1800
 
 
@@ -31,9 +29,6 @@ class Orders:
     def at(self, site: SiteView) -> list[Order]:
         return [order for order in self.all() if order.site == site.name]
 
-    def count(self, site: SiteView) -> int:
-        return sum(order.count for order in self.at(site))
-
     def add(self, site: SiteView, size: Size, for_hole: bool = False) -> bool:
         """One pilot, if the limits allow it."""
         if is_allowed := self.allowance.take(site.name, size, 1) > 0:
@@ -42,20 +37,29 @@ class Orders:
 
     def for_holes(self, site: SiteView, backlog: Backlog) -> Iterator[Size]:
         """Sizes that start now, the best first, for a backlog that the caller serves meanwhile."""
-        full, taken = shapes.ordinary(site, self._demand), 0
-        holes = [(_within(hole, full), hole) for hole in site.holes or []]
-        for bounds, hole in sorted(holes, key=lambda each: (-each[0].cpus, -each[0].seconds)):
+        taken = 0
+        for bounds, hole in holes.usable(site, self._demand):
             # Holes may overlap, so the cpus that have been taken from one are taken from all.
             while taken + bounds.cpus <= hole.size.cpus * hole.count:
-                size = self._sized(site, bounds, backlog)
-                if size is None:
+                size = self._sized(site, holes.for_a_while(site, bounds, backlog), backlog)
+                if size is None or not self._deserves_a_place(site, size, backlog):
                     break
                 taken += hole.size.cpus
                 yield size
 
     def for_queue(self, site: SiteView, backlog: Backlog) -> Size | None:
         full = shapes.ordinary(site, self._demand)
-        return self._sized(site, replace(full, seconds=min(full.seconds, self._time_to_finish())), backlog)
+        seconds = full.seconds if site.holes is None else min(full.seconds, self._time_to_finish())
+        return self._sized(site, replace(full, seconds=seconds), backlog)
+
+    def rivals(self, site: SiteView) -> list[Pilot]:
+        """The pilots whose going would make room at a site, oldest first. None would if it is unwell."""
+        in_all = [pilot for each in self._situation.sites for pilot in each.pilots]
+        if site.room < limits.room(site.settings, site.pilots, self._situation.settings, len(in_all)):
+            return []
+        own_room = limits.room(site.settings, site.pilots) - sum(order.count for order in self.at(site))
+        pilots = in_all if own_room > self.allowance.pilots_in_all else site.pilots
+        return sorted(pilots, key=lambda pilot: pilot.submitted)
 
     def obstacle(self, site: SiteView) -> str:
         """Why a site gets no pilot that it could use."""
@@ -72,19 +76,29 @@ class Orders:
             f"max_core_hours leaves {self.allowance.core_seconds(site.name) / 3600:,.2f}, too few for a pilot"
         )
 
+    def _deserves_a_place(self, site: SiteView, size: Size, backlog: Backlog) -> bool:
+        """Any hole does while the limits leave enough places, or while nothing else would run at the site."""
+        widest, places = site.largest.cpus, self.allowance.pilots(site.name)
+        is_first = not (
+            self.at(site) or any(each.state == "running" or each.for_hole for each in site.pilots)
+        )
+        return is_first or backlog.cpus(widest) <= places * widest or holes.is_worth(site, size, backlog)
+
     def _sized(self, site: SiteView, bounds: Size, backlog: Backlog) -> Size | None:
         size = shapes.trimmed(site, bounds, backlog, self._least_cpus(site))
-        budget = self.allowance.core_seconds(site.name)
-        if size is None or budget == math.inf:
+        if size is None or self.allowance.core_seconds(site.name) == math.inf:
             return size
-        pilots = max(1, min(self.allowance.pilots(site.name), math.ceil(backlog.total(CPUS) / size.cpus)))
+        return shapes.trimmed(site, self._affordable(site, size, backlog), backlog, self._least_cpus(site))
+
+    def _affordable(self, site: SiteView, size: Size, backlog: Backlog) -> Size:
+        """The budget is shared among the pilots still to come, by making them shorter, and then narrower."""
+        budget = self.allowance.core_seconds(site.name)
+        pilots = max(1, min(self.allowance.pilots(site.name), math.ceil(backlog.cpus(size.cpus) / size.cpus)))
         load = backlog.load(resources_of(size), shapes.usable(size.seconds))
-        least = shapes.walltime_for(min(need.seconds for need, _ in load.waiting))
-        enough = shapes.walltime_for(max(need.seconds for need, _ in load.waiting))
-        shared = max(shapes.whole_minutes(budget / pilots / size.cpus), enough if enough <= budget else least)
-        seconds = min(size.seconds, shared)
-        affordable = replace(size, cpus=min(size.cpus, int(budget // seconds)), seconds=seconds)
-        return shapes.trimmed(site, affordable, backlog, self._least_cpus(site))
+        times = [shapes.walltime_for(need.seconds) for need, _ in load.waiting] or [size.seconds]
+        least = max((seconds for seconds in times if seconds <= budget), default=min(times))
+        seconds = min(size.seconds, max(shapes.whole_minutes(budget / pilots / size.cpus), least))
+        return replace(size, cpus=min(size.cpus, int(budget // seconds)), seconds=seconds)
 
     def _least_cpus(self, site: SiteView) -> int:
         """Tasks that come one by one must not fill `max_pilots` with narrow pilots, so each is wider."""
@@ -94,17 +108,11 @@ class Orders:
 
     def _time_to_finish(self) -> int:
         """A walltime in which the waiting work should be done, since shorter jobs start sooner."""
-        waiting = self._demand.waiting
-        if not waiting or any(need.usual is None for need, _ in waiting):
+        waiting, sites = self._demand.waiting, self._situation.sites
+        if not all(need.is_limit for need, _ in waiting):
             return FOREVER
-        work = sum(need.resources.get(CPUS, 1) * (need.usual or 0) * tasks for need, tasks in waiting)
-        ceiling = max(site.settings.max_pilots * site.largest.cpus for site in self._situation.sites)
-        seconds = work / max(1, ceiling) + 1.25 * max(need.seconds for need, _ in waiting)
-        return max(SHORTEST_ORDINARY, shapes.walltime_for(seconds))
-
-
-def _within(hole: Hole, full: Size) -> Size:
-    room = hole.size
-    memory = min(room.memory or full.memory, full.memory or room.memory)
-    seconds = min(full.seconds, shapes.whole_minutes(room.seconds - MARGIN))
-    return Size(min(room.cpus, full.cpus), seconds, memory, min(room.gpus, full.gpus))
+        work = sum(need.resources.get(CPUS, 1) * (need.usual or need.seconds) * n for need, n in waiting)
+        ceiling = sum(site.settings.max_pilots * site.largest.cpus for site in sites) or 1
+        # Twice the time at full strength, as some of the pilots will still be waiting.
+        seconds = shapes.whole_minutes(2 * work / ceiling) + shapes.ample(need for need, _ in waiting)
+        return max(SHORTEST_ORDINARY, seconds)

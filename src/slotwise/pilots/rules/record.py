@@ -6,6 +6,8 @@ from slotwise.pilots.facts import Pilot, SiteView
 
 PATIENCE: Final = 120
 """Seconds in which a batch system starts a job that has room: a few of its scheduling cycles."""
+FRESH: Final = 60
+"""An ordinary pilot that has waited for so long is unlikely to start in the next moment."""
 DISTRUST: Final = 300
 """For so long after a pilot has missed its hole, and twice as long after each further miss."""
 RECENT: Final = 20
@@ -35,5 +37,5 @@ def _was_prompt(pilot: Pilot) -> bool:
 
 
 def _wait(pilot: Pilot, now: float) -> float:
-    until = next(time for time in (pilot.started, pilot.ended, now) if time is not None)
+    until = (pilot.ended or now) if pilot.started is None else pilot.started
     return max(0, until - pilot.submitted)

@@ -1,12 +1,14 @@
 """How wide and how long a pilot may be at a site, and which tasks no pilot could run."""
 
 import math
+from collections.abc import Iterable
 from typing import Final
 
 from msgspec.structs import replace
 
 from slotwise.clusters.batch import Size
 from slotwise.model.resources import CPUS, GPUS, MEMORY, SIZES
+from slotwise.pilots.agent.brief import margin
 from slotwise.pilots.facts import SiteView, Situation
 from slotwise.pilots.rules.backlog import WHOLE_PILOT, Backlog, amount, at_once, resources_of
 from slotwise.pilots.rules.wording import span
@@ -15,22 +17,26 @@ from slotwise.queue.supply import Need
 MINUTE: Final = 60
 ORDINARY_WALLTIME: Final = 4 * 3600
 START_UP: Final = 15
-WIND_DOWN: Final = 30
 
 
 def usable(walltime: float) -> float:
     """The seconds of it in which tasks can run."""
-    return walltime - START_UP - min(WIND_DOWN, walltime / 6)
+    return walltime - START_UP - margin(walltime)
 
 
 def walltime_for(seconds: float) -> int:
     """The shortest of which so much is usable."""
-    longest = math.ceil((seconds + START_UP + WIND_DOWN) / MINUTE) * MINUTE
+    longest = math.ceil((seconds + START_UP + margin(math.inf)) / MINUTE) * MINUTE
     return longest - MINUTE if usable(longest - MINUTE) >= seconds else longest
 
 
 def whole_minutes(seconds: float) -> int:
     return int(seconds // MINUTE) * MINUTE
+
+
+def ample(needs: Iterable[Need]) -> int:
+    """A walltime with a quarter to spare, so that a pilot that is slow to start up still gets its task."""
+    return walltime_for(1.25 * max((need.seconds for need in needs), default=0))
 
 
 def greatest(site: SiteView) -> Size:
@@ -43,9 +49,7 @@ def ordinary(site: SiteView, backlog: Backlog) -> Size:
     most = greatest(site)
     if site.settings.walltime:
         return most
-    # A quarter more, or a pilot that is slow to start up would never be given the task that it came for.
-    needed = [need.seconds * 1.25 for need, _ in backlog.waiting if fits(need, most)]
-    seconds = max(ORDINARY_WALLTIME, walltime_for(max(needed, default=0)))
+    seconds = max(ORDINARY_WALLTIME, ample(need for need, _ in backlog.waiting if fits(need, most)))
     return replace(most, seconds=min(most.seconds, seconds))
 
 
@@ -68,10 +72,6 @@ def trimmed(site: SiteView, bounds: Size, backlog: Backlog, least_cpus: int) -> 
 def sort_out(situation: Situation) -> tuple[Backlog, dict[int, str]]:
     """The tasks that some site's pilot could run, and by index why the other needs are left out."""
     sizes = {site.name: greatest(site) for site in situation.sites}
-    if situation.pilots_wanted is not None:
-        shortest = min([10 * MINUTE, *(int(usable(size.seconds)) for size in sizes.values())])
-        wanted = Need({WHOLE_PILOT: 1}, situation.pilots_wanted, shortest)
-        return Backlog([(wanted, wanted.tasks)]), {}
     unfit = {
         index: "; ".join(_obstacle(need, name, size) for name, size in sizes.items()) or "there is no site"
         for index, need in enumerate(situation.needs)

@@ -122,8 +122,8 @@ class _Post:
         self.ended.append(self.live.pop(pilot.tag))
         self.spent += limits.core_seconds(pilot)
 
-    def outcome(self, until: int, weighs_users: bool) -> SiteOutcome:
-        waits = self.site.waits(until) if weighs_users else []
+    def outcome(self, until: int) -> SiteOutcome:
+        waits = self.site.waits(until)
         means = (fmean(waits), fmean(self.venue.undisturbed.waits(until))) if waits else (None, None)
         started = sum(pilot.started is not None for pilot in self.ended)
         return SiteOutcome(self.venue.name, len(self.ended), started, self.spent / 3600, len(waits), *means)
@@ -146,7 +146,7 @@ class Trial:
         self._plan = Plan()
         self._now = self._last_look = self._last_pilot = self._submitted = 0
 
-    def run(self, weighs_users: bool = True) -> Outcome:
+    def run(self) -> Outcome:
         while not self._is_over():
             self._plan = Plan() if self._may_rest() else self._decide()
             for tag in self._plan.retire:
@@ -155,7 +155,7 @@ class Trial:
             self._move_to(self._now + (LATENCY if is_acting else POLL - self._now % POLL))
         for pilot in [*self._live.values()]:
             self._end(pilot, self._now)
-        return self._outcome(weighs_users)
+        return self._outcome()
 
     def _is_over(self) -> bool:
         if self._workforce.done == self._campaign.tasks:
@@ -224,7 +224,7 @@ class Trial:
         self._workforce.workers.pop(pilot.tag, None)
         self._posts[pilot.site].end(self._live.pop(pilot.tag), time)
 
-    def _outcome(self, weighs_users: bool) -> Outcome:
+    def _outcome(self) -> Outcome:
         workforce, posts = self._workforce, self._posts.values()
         finish = workforce.last_end if workforce.done == self._campaign.tasks else None
         bound = workforce.all_work / max(1, self._ceiling)
@@ -236,7 +236,7 @@ class Trial:
             None if finish is None else finish - bound,
             (sum(post.spent for post in posts) - workforce.work) / 3600,
             (held - workforce.work) / 3600,
-            [post.outcome(max(DAY, self._last_pilot), weighs_users) for post in posts],
+            [post.outcome(max(DAY, self._last_pilot)) for post in posts],
             "" if finish else self._why_unfinished(),
         )
 

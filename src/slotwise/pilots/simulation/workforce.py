@@ -55,7 +55,8 @@ class Workforce:
 
     def needs(self) -> list[Need]:
         usual = self._pace.usual if self._pace else None
-        need = Need({CPUS: self._campaign.cpus}, len(self._waiting), self._seconds(), usual)
+        cpus, is_limit = self._campaign.cpus, self._campaign.limit is not None
+        need = Need({CPUS: cpus}, len(self._waiting), self._seconds(), usual, is_limit=is_limit)
         return [need] if self._waiting else []
 
     def expect(self, worker: Worker) -> None:
