@@ -52,7 +52,7 @@ class Record(Struct, omit_defaults=True):
     """Why it is to be cancelled."""
     only_if_queued: bool = False
     cancelled: float | None = None
-    """When the site last accepted that."""
+    """When the site first accepted that."""
     cancel_at: float = 0.0
     cancels: int = 0
 

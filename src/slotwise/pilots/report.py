@@ -193,7 +193,7 @@ def _pilot(record: Record, member: Member | None) -> PilotStatus:
 def _remark(record: Record, member: Member | None) -> str:
     if record.fault:
         return record.fault
-    if record.dismissal:
+    if record.dismissal and record.ending != "completed":
         return f"{'cancelled' if record.ended else 'being cancelled'}, as {record.dismissal}"
     if member:
         return "" if member.takes_tasks else "takes no tasks now"

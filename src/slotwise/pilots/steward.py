@@ -242,7 +242,7 @@ class Steward:
             for record in (each for each in batch if each.dismissal and each.only_if_queued == only_queued):
                 record.cancels += 1
                 record.cancel_at = now + max(doubling(5, 600, record.cancels), self._pace(1 / 3))
-                if is_accepted and not (record.cancelled and record.missing):
+                if is_accepted and record.cancelled is None:
                     record.cancelled = now
 
         def fail(error: Exception, now: float) -> None:
