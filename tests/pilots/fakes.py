@@ -4,6 +4,8 @@ from collections import Counter
 from concurrent.futures import Future
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from slotwise.clusters.batch import MOST_CANCELLED, BatchJob, Refused, Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
@@ -32,7 +34,7 @@ class Job:
 
 
 class FakeSite:
-    """Like Slurm's, its cancel finds the jobs in its own list, and so does nothing once that has lied."""
+    """Like Slurm's, its cancel finds the jobs in its own list, and so does nothing while that lies."""
 
     def __init__(self, rig, **settings):
         self.rig = rig
@@ -42,7 +44,6 @@ class FakeSite:
         self.starts = self.joins = self.obeys = True
         self.holds = self.is_clean = False
         self.distort = lambda jobs: jobs
-        self.last_listing = []
         self.failing = {}
         """By verb: "refuses", "is silent", "acts silently" or "hangs"."""
 
@@ -90,13 +91,12 @@ class FakeSite:
         return self._call("submit", act)
 
     def jobs(self):
-        self.last_listing = self._call("jobs", self._listing)
-        return self.last_listing
+        return self._call("jobs", self._listing)
 
     def cancel(self, tags, only_queued=False):
         def act():
             assert len(tags) <= MOST_CANCELLED
-            listed = {job.tag for job in self._listing() or self.last_listing}
+            listed = {job.tag for job in self._listing()}
             listed &= {*tags}
             for job in self.live(*(("queued", "held") if only_queued else ())):
                 if job.tag in listed and self.obeys:
@@ -229,3 +229,7 @@ def most_within(seconds, times):
     """The most of these times that any span of so many seconds holds."""
     counts = Counter(times)
     return max((sum(n for t, n in counts.items() if 0 <= t - first < seconds) for first in counts), default=0)
+
+
+def listing_as(state):
+    return lambda jobs: [replace(job, state=state) for job in jobs]

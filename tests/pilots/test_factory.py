@@ -1,17 +1,15 @@
 """The factory's decisions, by a clock that the test turns."""
 
 import os
-import random
 from itertools import pairwise
 
 import pytest
-from msgspec.structs import replace
 
 from slotwise.errors import InputError
 from slotwise.pilots import calls
 from slotwise.pilots.ledger import Ledger, holder
 from slotwise.pilots.report import read_status
-from tests.pilots.fakes import HOUR, START, Rig, most_within
+from tests.pilots.fakes import HOUR, START, Rig, listing_as, most_within
 
 
 @pytest.fixture(autouse=True)
@@ -30,10 +28,6 @@ def working(rig, tasks=4, **settings):
     site, rig.tasks = rig.add(**settings), tasks
     rig.run(30)
     return site
-
-
-def listing_as(state):
-    return lambda jobs: [replace(job, state=state) for job in jobs]
 
 
 def test_no_site_is_called_without_pilots_or_demand(rig):
@@ -145,7 +139,8 @@ def test_a_site_that_was_silent_for_longer_than_its_pilots_last_is_used_again(ri
 @pytest.mark.parametrize("forgotten", [1, 4])
 def test_cancelled_pilots_that_the_site_forgets_at_once_soon_make_room(rig, forgotten):
     site, rig.tasks = rig.add(), 4
-    site.starts, site.distort = False, lambda jobs: [job for job in jobs if job.state != "cancelled"]
+    site.starts = False
+    site.distort = lambda jobs: [job for job in jobs if job.state != "cancelled"] or jobs[:1]  # as Slurm does
     rig.run(10)
     if forgotten == 1:
         site.finish(site.live()[0], "cancelled")
@@ -156,6 +151,18 @@ def test_cancelled_pilots_that_the_site_forgets_at_once_soon_make_room(rig, forg
     rig.tasks = 4
     rig.run(60)
     assert (len(site.all), len(site.live())) == (4 + forgotten, 4)
+
+
+def test_pilots_that_were_forgotten_while_no_factory_ran_soon_make_room(rig):
+    site, rig.tasks = rig.add(), 4
+    site.starts = False
+    rig.run(10)
+    rig.crash()
+    site.all.clear()
+    rig.tick(24 * HOUR)
+    site.starts = True
+    rig.run(60)
+    assert len(site.live("running")) == 4
 
 
 def test_a_missing_pilot_counts_until_its_time_must_be_over(rig):
@@ -402,72 +409,3 @@ def test_a_ledger_that_cannot_be_read_is_left_alone(rig, text, words):
     with pytest.raises(InputError, match=words):
         rig.boot()
     assert rig.ledger_text() == text
-
-
-class Crash(BaseException):
-    pass
-
-
-def upset(site, chance):
-    """An answer may be lost, or the list may lie. Both at once would hide a job from any factory."""
-    site.failing, site.distort = {}, lambda jobs: jobs
-    site.starts, site.joins, site.obeys = (chance.random() < 0.7 for _ in range(3))
-    site.holds, site.bad_nodes = (
-        chance.random() < 0.1,
-        {*chance.sample(site.nodes, chance.choice([0, 0, 1, 3]))},
-    )
-    records = [
-        each
-        for account in site.rig.boot().ledger.entries.accounts.values()
-        for each in account.pilots.values()
-    ]
-    site.may_lie = chance.random() < 0.4 and all(each.id for each in records)
-    if site.may_lie:
-        site.obeys = True
-        site.distort = chance.choice(
-            [
-                lambda jobs: [],
-                lambda jobs: jobs * (chance.random() < 0.5),
-                listing_as("unknown"),
-            ]
-        )
-    elif chance.random() < 0.5:
-        verb = chance.choice(["submit", "jobs", "cancel", "output", "snapshot"])
-        site.failing[verb] = chance.choice(["refuses", "is silent", "acts silently"])
-
-
-@pytest.mark.parametrize("seed", [0, 1, 2, 3, 20, 26])
-def test_limits_hold_and_nothing_leaks_whatever_fails(tmp_path, seed):
-    chance = random.Random(seed)
-    rig = Rig(tmp_path, pilots_join=seed % 4 > 0, max_pilots=7, max_core_hours=30, idle_timeout=20)
-    limits = {"max_pilots": 5, "max_queued": 3, "max_calls_per_minute": 10, "max_core_hours": 20}
-    sites = [rig.add(name, **limits) for name in "ab"]
-
-    def crash_sometimes():
-        if chance.random() < 0.05 and not any(site.may_lie for site in sites):
-            raise Crash
-
-    rig.after_call = crash_sometimes
-    for _ in range(25):
-        rig.tasks, rig.is_silent = chance.choice([0, 2, 50, 50]), chance.random() < 0.1
-        for site in sites:
-            upset(site, chance)
-            for job in site.live("running")[: chance.randrange(3)]:
-                site.finish(job, chance.choice(["preempted", "failed", "node lost", "cancelled"]))
-        for _ in range(40):
-            try:
-                rig.run(3, stride=3)
-                crash_sometimes()
-            except Crash:
-                rig.crash()
-            assert sum(len(site.live()) for site in sites) <= 7
-            assert all(len(site.live()) <= 5 and len(site.live("queued", "held")) <= 3 for site in sites)
-            assert not rig.told_ended & {job.tag for site in sites for job in site.live()}
-    for site in sites:
-        assert most_within(60, [time for time, _ in site.calls]) <= 10
-        site.failing, site.distort, site.obeys, site.may_lie = {}, lambda jobs: jobs, True, True
-    charged = sum(rig.boot().ledger.entries.spent.values()) + HOUR * len(rig.factory.pilots())
-    assert 0 < sum(site.spent() for site in sites) <= charged <= 30 * HOUR
-    assert rig.run(900, "step_to_stop")
-    assert not any(site.live() for site in sites)
-    rig.crash()

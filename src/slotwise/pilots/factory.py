@@ -10,7 +10,7 @@ from slotwise.pilots import limits
 from slotwise.pilots.calls import LONGEST_ERROR, World
 from slotwise.pilots.customer import Customer
 from slotwise.pilots.facts import Pilot, Plan, SiteView, Situation
-from slotwise.pilots.ledger import Ledger
+from slotwise.pilots.ledger import Ledger, Record
 from slotwise.pilots.rules import RULES
 from slotwise.pilots.steward import MOMENT, Steward
 from slotwise.queue.requests import Survey
@@ -68,7 +68,7 @@ class Factory:
                     steward.roll.dismiss(record, "the factory stopped", only_if_queued=self.supply is None)
         self._act(now)
         records = (each for steward in self.stewards.values() for each in steward.roll.pilots.values())
-        return all(each.cancelled for each in records if each.dismissal)
+        return all(_is_settled(each) for each in records if each.dismissal)
 
     def step_to_stop(self, now: float) -> bool:
         """Cancel all, and clean the sites. True once nothing is left."""
@@ -198,3 +198,8 @@ class Factory:
         stranded = dict.fromkeys(range(len(situation.needs)) if rest is None else rest, why)
         are_all_seen = failing.keys() <= {each.name for each in situation.sites}
         return stranded | plan.unfit if are_all_seen else stranded
+
+
+def _is_settled(record: Record) -> bool:
+    """One that is listed after its cancel is watched further, as the site soon forgets how it ended."""
+    return bool(record.cancelled and (record.left or record.missing))

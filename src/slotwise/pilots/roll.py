@@ -1,8 +1,7 @@
 """What is known of one site's pilots, from the site's word, their own links and the clock.
 
 A pilot counts against the limits until there is evidence that it has ended, and an empty list is none:
-sites give those when they are unwell. It then takes the pilot's own leaving, the end of its time, or a
-cancel that explains the gap.
+sites give those when they are unwell. It then takes the pilot's own leaving, or the end of its time.
 """
 
 from typing import Final
@@ -25,7 +24,6 @@ PATIENCE: Final = 300.0
 """For which a pilot may be missing."""
 SHORT_PATIENCE: Final = 30.0
 """For one that the site never confirmed, or leaves out of a list of others."""
-SECOND_LOOK: Final = 10.0
 USUAL_WALLTIME: Final = 4 * 3600
 
 
@@ -89,7 +87,8 @@ class Roll:
 
     def pass_time(self, now: float) -> None:
         for record in list(self.pilots.values()):
-            begun = record.started or record.missing
+            is_lost = record.missing is not None and now >= record.missing + SHORT_PATIENCE
+            begun = record.started or ((record.seen or record.submitted) if is_lost else None)
             if begun is None or record.tag in self.members:
                 continue
             if now > max(begun + record.size.seconds, record.seen or 0) + OVERTIME:
@@ -199,10 +198,7 @@ class Roll:
             return False
         if self.is_leaving:
             return not record.only_if_queued
-        if not record.id:
-            return not is_doubted
-        went_when_told = (record.seen or 0) <= record.cancelled <= (record.missing or 0)
-        return went_when_told and missing_for >= SECOND_LOOK
+        return not (record.id or is_doubted)
 
     def _patience(self, record: Record) -> float:
         faults = max(self.account.health.faults, 1)
