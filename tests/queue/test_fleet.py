@@ -334,3 +334,8 @@ def test_whatever_befalls_pilots_each_task_is_done_once_and_never_runs_twice_at_
     for job in jobs:
         attempts = world.ask(requests.ListAttempts(requests.Target(job))).ended
         assert sorted(each.task for each in attempts if each.outcome == "done") == list(range(1, 16))
+
+
+def test_a_sites_bad_setting_is_refused_with_its_line(tmp_path):
+    with pytest.raises(InputError, match=r"c\.toml:7: sites\.campus\.warning_signal"):
+        World(tmp_path, SITE + 'warning_signal = "NOPE"\n')

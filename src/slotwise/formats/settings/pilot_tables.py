@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from slotwise.formats.settings.decoding import SettingError, decode
 from slotwise.formats.settings.guest_checks import anchored, check_guests
-from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site, check_site
 
 MOST_SITES = 1000
 
@@ -23,5 +23,7 @@ def read_pilots(pilots: object, sites: object, folder: Path) -> PilotSettings | 
         raise SettingError(("sites",), f"there may be {MOST_SITES:,} at most")
     if not (tables.sites or tables.pilots.discovery):
         return None
+    for name, site in tables.sites.items():
+        check_site(name, site)
     check_guests(tables.pilots)
     return PilotSettings(anchored(tables.pilots, folder), tables.sites)
