@@ -8,6 +8,13 @@ import slotwise
 from bench import dispatch, glue, live_slurm, pilot_throughput, replay, sharing, snapshots
 from bench.measure import REFERENCE
 
+
+def pilot_rules(_scratch):
+    from bench.pilots import rules
+
+    rules()
+
+
 # A command's peak memory starts at that of this process, so those that import Polars come last.
 USUAL = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
 LIVE = (
@@ -18,7 +25,9 @@ LIVE = (
     glue.glue,
 )
 SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
-BENCHMARKS = {each.__name__: each for each in (*USUAL, *LIVE, *SLOW, sharing.one_pass, replay.library)}
+BENCHMARKS = {
+    each.__name__: each for each in (*USUAL, *LIVE, *SLOW, sharing.one_pass, replay.library, pilot_rules)
+}
 
 if not slotwise.COMPILED:
     sys.exit("The engine is not compiled: run `make build`.")

@@ -32,7 +32,9 @@ def started(tag, age=0, size=ORDINARY, waited=0):
 def ended(tag, waited, ran=None, ago=0, **facts):
     """With no time that it `ran`, it never started."""
     start = NOW - ago - (ran or 0)
-    return Pilot(tag, "", ORDINARY, start - waited, state="ended", started=ran and start, ended=NOW - ago, **facts)
+    return Pilot(
+        tag, "", ORDINARY, start - waited, state="ended", started=ran and start, ended=NOW - ago, **facts
+    )
 
 
 def joined(tag, idle=None, left=HOUR, takes_tasks=True, size=ORDINARY, **free):

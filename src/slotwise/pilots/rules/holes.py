@@ -11,7 +11,7 @@ from slotwise.pilots.rules.backlog import Backlog
 
 MARGIN: Final = 60
 """Taken off a hole, which shrinks while the site's answer ages and until its scheduler's next cycle."""
-LONGEST_NARROW: Final = 7200
+LONGEST_NARROW: Final = 3600
 DRAINING: Final = 0.35
 """The part of a task's time for which a cpu stands idle at a pilot's end."""
 DUTY: Final = 0.4

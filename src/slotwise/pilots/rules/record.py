@@ -1,5 +1,6 @@
 """What a site's pilots, present and past, say of how it starts them."""
 
+from itertools import pairwise
 from typing import Final
 
 from slotwise.pilots.facts import Pilot, SiteView
@@ -29,7 +30,9 @@ def has_true_holes(site: SiteView, now: float) -> bool:
     shaped = [pilot for pilot in site.past[-RECENT:] + site.pilots if pilot.for_hole]
     granted = max((pilot.submitted for pilot in shaped if _was_prompt(pilot)), default=-1.0)
     missed = {each.submitted for each in shaped if each.submitted > granted and _wait(each, now) >= PATIENCE}
-    return not missed or now >= max(missed) + PATIENCE + DISTRUST * 2 ** min(len(missed) - 1, 4)
+    # Pilots that were submitted close together are one mistake.
+    repeats = sum(later - earlier >= PATIENCE for earlier, later in pairwise(sorted(missed)))
+    return not missed or now >= max(missed) + PATIENCE + DISTRUST * 2 ** min(repeats, 4)
 
 
 def _was_prompt(pilot: Pilot) -> bool:

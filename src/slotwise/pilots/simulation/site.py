@@ -71,8 +71,8 @@ class ReplayedSite:
         self._pilots: dict[str, Job | Run] = {}
         self._arrivals = past.unfinished(date)
         self._next = next(self._arrivals, None)
-        self._admit()
         self._due = date
+        self.advance(0)
 
     def advance(self, time: int) -> None:
         """Make every pass up to and at a time."""

@@ -1,0 +1,109 @@
+import polars as pl
+import pytest
+
+import slotwise
+from slotwise.model.cluster import pool
+from slotwise.pilots.simulation.site import Past, ReplayedSite
+from slotwise.rehearsal.example import generate_for
+
+HOUR = 3600
+
+
+def history(*jobs):
+    """Each job is a submit time, cpus, a run time and a limit."""
+    rows = [(number, *job) for number, job in enumerate(jobs, 1)]
+    return pl.DataFrame(rows, ["job_id", "submit", "cpus", "run", "limit"], orient="row")
+
+
+def simulate(jobs, size=16, settings=None, **campaign):
+    stated = {"sites.a.size": size, "sites.a.cpus": 8} | (settings or {})
+    campaign = {"tasks": 8, "run_time": 600, "spread": 0, "limit": 600, "at": 100} | campaign
+    return slotwise.simulate_pilots(histories={"a": jobs}, settings=stated, **campaign).rules
+
+
+@pytest.mark.parametrize("part", [0.2, 0.5, 0.8])
+def test_a_site_taken_up_at_a_date_goes_on_as_its_replay_does(part):
+    jobs = generate_for(64, 2000, 0.9, seed=3)
+    past = Past(jobs, pool(64))
+    date = int(past.last * part)
+    replayed = slotwise.replay(jobs, procs=64).jobs.filter(
+        pl.col("start") > date, pl.col("submit") <= date + 90_000
+    )
+    assert sorted(ReplayedSite(past, date).waits(90_000)) == sorted(replayed["start"] - replayed["submit"])
+
+
+def test_on_an_empty_site_a_task_waits_only_for_its_pilot_to_start_up():
+    outcome = simulate(history((0, 1, 1, 1), (HOUR, 1, 1, 1)))["adaptive"]
+    assert (outcome.finish, outcome.lower_bound, outcome.delay) == (630, 300, 330)
+    assert outcome.idle_core_hours == pytest.approx(8 * (15 + 60) / HOUR)
+
+
+def test_a_shaped_pilot_starts_in_a_hole_where_an_ordinary_one_waits_and_delays_no_plan():
+    outcomes = simulate(history((0, 8, HOUR, HOUR), (1, 16, HOUR, HOUR), (9 * HOUR, 1, 1, 1)))
+    assert outcomes["adaptive"].finish == 630
+    assert outcomes["keep-queued"].finish == 2 * HOUR - 100 + 615
+    (site,) = outcomes["adaptive"].sites
+    assert site.users_wait == site.users_wait_without_pilots == (HOUR - 1) / 2
+
+
+def test_a_rule_sees_limits_and_not_run_times_so_pilots_can_delay_users():
+    jobs = history((0, 8, 200, HOUR), (1, 16, HOUR, HOUR), (9 * HOUR, 1, 1, 1))
+    (site,) = simulate(jobs)["adaptive"].sites
+    assert (site.users_wait, site.users_wait_without_pilots) == (789 / 2, 199 / 2)
+
+
+def test_tasks_without_a_limit_that_are_cut_short_run_again():
+    jobs = history((0, 8, 500, 500), (1, 16, HOUR, HOUR), (9 * HOUR, 1, 1, 1))
+    outcome = simulate(jobs, limit=None)["adaptive"]
+    assert outcome.tasks_done == 8
+    assert outcome.finish > HOUR
+    assert outcome.idle_core_hours > 8 * 250 / HOUR
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"cpus": 9}, "No pilot can run them: a task needs 9 cpus, and a pilot at a has at most 8."),
+        ({"tasks": 99, "settings": {"sites.a.max_core_hours": 3}}, "too few for a pilot."),
+    ],
+)
+def test_a_campaign_that_cannot_finish_says_why(change, reason):
+    outcome = simulate(history((0, 1, 1, 1), (HOUR, 1, 1, 1)), **change)["adaptive"]
+    assert outcome.finish is None
+    assert outcome.reason.endswith(reason)
+    assert outcome.sites[0].core_hours <= 3
+
+
+def test_a_cluster_file_needs_no_history(cli, tmp_path):
+    file = tmp_path / "slotwise.toml"
+    file.write_text('[local]\ncpus = 0\n[sites.campus]\nkind = "slurm"\nmax_pilots = 4\n')
+    shown = cli("pilots", "simulate", "--cluster", file, "--tasks", 100)
+    assert shown.code == 0
+    assert all(words in shown.out for words in ("4 × 16 cpus", "keep-queued", "campus has no history"))
+
+
+def test_a_history_is_found_beside_the_cluster_file(cli, small_swf):
+    file = small_swf.with_name("slotwise.toml")
+    file.write_text('[sites.a]\nkind = "slurm"\nhistory = "small.swf"\npolicy = "fcfs"\n')
+    result = cli("pilots", "simulate", "--cluster", file, "--tasks", 4, "--rule", "adaptive", "--json").json
+    assert (result["ceiling"], result["sites"][0]["policy"]) == (4, "fcfs")
+    assert [outcome["tasks_done"] for outcome in result["rules"].values()] == [4]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--tasks", 0), "--tasks must be from 1"),
+        (("--spread", "nan"), "--spread must be"),
+        (("--run-time", "soon"), "--run-time: 'soon' is not a duration"),
+        (("--time", "5m"), "would kill tasks"),
+        (("--rule", "best"), "there is no rule 'best'"),
+        (("--at", "900d"), "lies outside the history of a"),
+        (("--set", "sites.a.policy=lottery"), "sites.a.policy must be one of"),
+        (("--history", "b=missing.swf"), "missing.swf"),
+    ],
+)
+def test_bad_arguments_are_named(cli, small_swf, arguments, message):
+    shown = cli("pilots", "simulate", "--history", f"a={small_swf}", *arguments)
+    assert shown.code == 2
+    assert message in shown.err
