@@ -66,15 +66,15 @@ def _compare(what, case, other_shapes):
     delay, idle = _show("adaptive", case.trials(lambda: RULES["adaptive"]))
     _show("keep-queued", case.trials(lambda: RULES["keep-queued"]))
     ordinary = {name: case.trials(peer) for name, peer in PEERS.items()}
-    best_delay, its_idle, best = min((*_show(name, outcomes), name) for name, outcomes in ordinary.items())
+    delays, idles = zip(*(_show(name, outcomes) for name, outcomes in ordinary.items()), strict=True)
     in_hindsight = []
     for name, peer in PEERS.items():
         tried = {ORDINARY: ordinary[name]} | {shape: case.trials(peer, shape) for shape in other_shapes}
         (cpus, minutes), outcomes = min(tried.items(), key=lambda each: _median(each[1], "delay"))
         in_hindsight.append(_show(f"{name}, best: {cpus} cpus, {minutes} min", outcomes)[0])
-    report(f"{what}: delay against the best peer's", delay / best_delay, "x", best, at_most=0.5)
-    report(f"{what}: idle core-hours against its", idle / its_idle, "x", at_most=1)
-    report(f"{what}: delay against the best in hindsight", delay / min(in_hindsight), "x")
+    report(f"{what}: delay against the best peer's", delay / min(delays), "x", at_most=0.5)
+    report(f"{what}: idle against the least of any peer", idle / min(idles), "x", at_most=1)
+    report(f"{what}: delay against the best shape's", delay / min(in_hindsight), "x")
 
 
 def _median(outcomes, figure):
