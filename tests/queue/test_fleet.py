@@ -132,6 +132,7 @@ def test_demand_is_only_what_could_start(world):
         60,
         (first,),
     )
+    assert need.is_limit
     world.ask(requests.Change("cancel", []))
     assert world.survey().needs == []
 

@@ -40,7 +40,8 @@ def _needs(book: Book, dispatcher: Dispatcher, allocator: Allocator) -> list[Nee
         caps = filter(None, (entry.ask.max_running, classes.get(entry.ask.owner.job_class)))
         tasks = min([entry.ready(), *(cap - len(entry.seats) for cap in caps)])
         if (tasks := allocator.within_limits(entry.record.id, tasks, taken)) > 0:
-            alike.setdefault((*entry.ask.resources.items(), entry.ask.seconds), []).append((entry, tasks))
+            kind = (*entry.ask.resources.items(), entry.ask.seconds, entry.ask.limit)
+            alike.setdefault(kind, []).append((entry, tasks))
     return [_need(each) for each in alike.values()]
 
 
@@ -49,7 +50,8 @@ def _need(jobs: list[tuple[Entry, int]]) -> Need:
     timed = [(entry.pace.usual, tasks) for entry, tasks in jobs if entry.pace]
     usual = sum(seconds * tasks for seconds, tasks in timed) / sum(n for _, n in timed) if timed else None
     named = tuple(entry.record.id for entry, _ in jobs[:NAMED_JOBS])
-    return Need({CPUS: 1} | ask.resources, sum(tasks for _, tasks in jobs), ask.seconds, usual, named)
+    total = sum(tasks for _, tasks in jobs)
+    return Need({CPUS: 1} | ask.resources, total, ask.seconds, usual, named, is_limit=ask.limit is not None)
 
 
 def _member(runner: Runner, book: Book, fleet: Fleet) -> Member:
