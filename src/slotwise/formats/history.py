@@ -69,6 +69,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "queued": pl.Int64,  # when it became eligible, where that is not `submit`
     "allocated_cpus": pl.Int64,
     "used_partition": pl.String,
+    "used_hosts": pl.String,  # "n[1-2],g7": a host list in Slurm's notation
     "cpu_seconds": pl.Float64,  # used, over all cpus
     "backfilled": pl.Boolean,
     "status": pl.String,  # completed, failed, cancelled, or the source's own word in lower case

@@ -26,7 +26,10 @@ from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")
 _ZERO_SAYS_NOTHING: Final = ("nodes", "tasks", "tasks_per_node", "allocated_cpus", "max_running")
-_OUTCOMES: Final = ("start", "start_ms", "queued", "used_partition", "cpu_seconds", "backfilled", "status")
+_OUTCOMES: Final = (
+    *("start", "start_ms", "queued", "used_partition", "used_hosts"),
+    *("cpu_seconds", "backfilled", "status"),
+)
 _ABSENT: Final = {"job_id": "no job id", "submit": "no submit time", "run": "no run time", "cpus": "no cpus"}
 
 
