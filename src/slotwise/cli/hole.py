@@ -4,9 +4,9 @@ from itertools import groupby
 from typing import Final
 
 from slotwise.cli.page import INDENT, Page
-from slotwise.cli.units import counted
 from slotwise.views.showbf import Backfill
 from slotwise.views.showbf_text import maui_duration
+from slotwise.views.units import counted
 from slotwise.views.windows import Window
 
 WIDTH: Final = 28

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Final, Self
 
-from slotwise.cli import job_words, units
+from slotwise.cli import job_words
 from slotwise.cli.progress import PATIENCE
 from slotwise.cli.terminal import printable, show_bytes, warn
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise.api.queue_logs import Piece

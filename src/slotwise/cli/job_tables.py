@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from slotwise.cli import job_words as words
-from slotwise.cli import units
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.terminal import printable
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise.queue.requests import Attempt, Job, Listing

@@ -3,8 +3,9 @@
 import time
 from typing import TYPE_CHECKING, Final
 
-from slotwise.cli import job_words, units
+from slotwise.cli import job_words
 from slotwise.cli.page import INDENT, Page
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise.pilots.check import Checked

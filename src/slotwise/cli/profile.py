@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Final, Literal
 
-from slotwise.cli import units
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.summary import Columns, Row, add_by_name, size_name
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise.api.results import Stats

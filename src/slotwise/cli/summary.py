@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Final
 
-from slotwise.cli import units
 from slotwise.cli.page import INDENT, Page
+from slotwise.views import units
 
 if TYPE_CHECKING:
     import polars as pl

@@ -4,8 +4,9 @@ from typing import Any, Final
 
 import click
 
-from slotwise.cli import job_options, job_words, options, units
+from slotwise.cli import job_options, job_words, options
 from slotwise.cli.terminal import show_json, show_text
+from slotwise.views import units
 
 _WORDS: Final = {
     "cancel": ("Cancelled", "waiting or running tasks"),

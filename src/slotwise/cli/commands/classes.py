@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any, Final
 import click
 
 import slotwise
-from slotwise.cli import options, units
+from slotwise.cli import options
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.terminal import show_json
 from slotwise.model.classes import ANYONE, JobClass, NodePool
 from slotwise.model.resources import SIZES
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise import Classes

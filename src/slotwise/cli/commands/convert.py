@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 import slotwise
-from slotwise.cli import options, summary, units
+from slotwise.cli import options, summary
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.progress import ProgressBar
 from slotwise.cli.terminal import show_json
+from slotwise.views import units
 
 
 @click.command()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slotwise.cli.terminal import printable, report_stream, show_json, show_text
-from slotwise.cli.units import counted
+from slotwise.views.units import counted
 
 if TYPE_CHECKING:
     from slotwise import History

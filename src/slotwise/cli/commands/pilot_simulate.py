@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import slotwise
-from slotwise.cli import options, units
+from slotwise.cli import options
 from slotwise.cli.page import Page
 from slotwise.cli.progress import ProgressBar
 from slotwise.cli.terminal import show_json
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise.api.pilot_simulation import PilotSimulation

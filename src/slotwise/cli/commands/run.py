@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from slotwise.cli import job_options, job_words, options, units
+from slotwise.cli import job_options, job_words, options
 from slotwise.cli.job_progress import JobProgress
 from slotwise.cli.terminal import note, show_json, warn
 from slotwise.cli.waiting import FAILED
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise.api.queue_runs import Run

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Any, Final
 
 import click
 
-from slotwise.cli import job_options, job_words, options, units
+from slotwise.cli import job_options, job_words, options
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.terminal import printable, show_json, show_text
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise.queue.requests import Server

@@ -7,7 +7,7 @@ import click
 import slotwise
 from slotwise.cli import options
 from slotwise.cli.terminal import printable, report_stream, show_json, show_text, warn
-from slotwise.cli.units import duration
+from slotwise.views.units import duration
 
 
 @click.command()

@@ -8,12 +8,13 @@ import click
 
 import slotwise
 from slotwise.api.slots import Group, Slots
-from slotwise.cli import options, units
+from slotwise.cli import options
 from slotwise.cli.page import Page
 from slotwise.cli.terminal import show_json
 from slotwise.formats.carving import figure
 from slotwise.formats.slot_layout import CarvedSlot, Layout
 from slotwise.model.resources import MEMORY, SIZES
+from slotwise.views import units
 
 
 def _pairs(_context: click.Context, option: click.Parameter, assignments: tuple[str, ...]) -> dict[str, str]:

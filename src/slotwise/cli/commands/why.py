@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import slotwise
-from slotwise.cli import options, units
+from slotwise.cli import options
 from slotwise.cli.advice import add_advice
 from slotwise.cli.page import Page
 from slotwise.cli.terminal import show_json
+from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise import Why

@@ -1,6 +1,6 @@
 import pytest
 
-from slotwise.cli import units
+from slotwise.views import units
 
 
 @pytest.mark.parametrize(
