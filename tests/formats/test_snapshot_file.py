@@ -14,12 +14,12 @@ from msgspec import inspect as types
 from slotwise import InputError
 from slotwise.formats import snapshot_file, snapshot_schema
 from slotwise.formats.snapshot_file import read_snapshot, write_snapshot
-from slotwise.model import classes, cluster, job, policy, priority, reservation, snapshot
+from slotwise.model import classes, cluster, job, policy, priority, reservation, slurm, snapshot
 
 SAMPLE = Path(__file__).with_name("snapshot_v1.json")
 MODEL = {
     name: kind
-    for module in (classes, cluster, job, policy, priority, reservation, snapshot)
+    for module in (classes, cluster, job, policy, priority, reservation, slurm, snapshot)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and kind.__module__ == module.__name__
 }

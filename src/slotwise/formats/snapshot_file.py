@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 from slotwise.errors import InputError
 from slotwise.formats import snapshot_schema as schema
 from slotwise.garbage import no_garbage_collection
-from slotwise.model import classes, cluster, job, policy, priority, reservation
+from slotwise.model import classes, cluster, job, policy, priority, reservation, slurm
 from slotwise.model import snapshot as instant
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS
@@ -33,7 +33,7 @@ LARGEST_FILE: Final = 1 << 30
 _NAMESAKES: Final[dict[type, type]] = {
     record: getattr(module, record.__name__)
     for record in schema.Record.__subclasses__()
-    for module in (classes, cluster, job, policy, priority, reservation, instant)
+    for module in (classes, cluster, job, policy, priority, reservation, slurm, instant)
     if hasattr(module, record.__name__)
 }
 

@@ -14,6 +14,7 @@ from slotwise.model.job import Operator, SetAttribute, SetSelection
 from slotwise.model.policy import Backfill, BackfillMetric, NodeAccess, NodeChoice, Ordering
 from slotwise.model.priority import Bound, Credential, UsageMeasure
 from slotwise.model.resources import FOREVER, LARGEST_AMOUNT, LATEST_TIME
+from slotwise.model.slurm import ResetPeriod
 from slotwise.model.snapshot import LAST_INSTANT, WaitState
 
 Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
@@ -65,6 +66,7 @@ class Node(Record):
     cpus_per_core: Count = 1
     state: str = ""
     ids: dict[str, tuple[str, ...]] = {}
+    weight: Amount = 1
 
 
 class Access(Record):
@@ -149,6 +151,81 @@ class Priority(Record):
     fair_share_cap: float | None = None
 
 
+class Association(Record):
+    account: str
+    user: str
+    parent: str
+    shares: Annotated[int, Meta(ge=-1, le=LARGEST_AMOUNT)]
+    priority: Amount = 0
+    default_qos: str = ""
+    together: dict[str, Ceiling] = {}
+    per_user: dict[str, Ceiling] = {}
+    per_job: dict[str, Ceiling] = {}
+
+
+class Qos(Record):
+    name: str
+    priority: Amount = 0
+    usage_factor: float = 1.0
+    together: dict[str, Ceiling] = {}
+    per_user: dict[str, Ceiling] = {}
+    per_account: dict[str, Ceiling] = {}
+    per_job: dict[str, Ceiling] = {}
+    overrides_partition: bool = False
+    no_reserve: bool = False
+
+
+class PartitionPolicy(Record):
+    job_factor: Amount = 1
+    billing: dict[str, float] = {}
+    qos: str = ""
+    least_loaded: bool = False
+
+
+class Multifactor(Record):
+    age: Amount
+    association: Amount
+    fair_share: Amount
+    job_size: Amount
+    partition: Amount
+    qos: Amount
+    resources: dict[str, float]
+    max_age: Seconds
+    favor_small: bool
+    half_life: Seconds
+    reset_period: ResetPeriod
+    calc_period: Count
+    dampening: Count
+    flags: tuple[str, ...]
+
+
+class Passes(Record):
+    backfill: bool
+    sched_interval: Amount
+    default_queue_depth: Amount
+    partition_job_depth: Amount
+    batch_sched_delay: Amount
+    bf_interval: Count
+    bf_window: Count
+    bf_resolution: Count
+    bf_max_job_test: Count
+    bf_max_job_user: Amount
+    bf_max_job_part: Amount
+    bf_max_job_start: Amount
+    bf_min_age_reserve: Amount
+    bf_min_prio_reserve: Amount
+
+
+class SlurmPolicy(Record):
+    priority: Multifactor
+    passes: Passes
+    partitions: dict[str, PartitionPolicy]
+    associations: tuple[Association, ...]
+    qos: tuple[Qos, ...]
+    enforces_limits: bool
+    least_loaded: bool
+
+
 class Policy(Record):
     reservation_depth: Amount
     keep_reservations: bool
@@ -162,6 +239,7 @@ class Policy(Record):
     starvation_guard: Seconds = 0
     limits: tuple[Limit, ...] = ()
     cycle: Amount = 0
+    slurm: SlurmPolicy | None = None
 
 
 class NodePool(Record):

@@ -42,6 +42,8 @@ class Node:
     """The source's own word for a node that is not available, with its reason."""
     ids: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The devices behind those resources that have ids. Slots list their own."""
+    weight: int = 1
+    """Slurm's policy takes nodes of a lower weight first."""
 
 
 @dataclass(frozen=True)

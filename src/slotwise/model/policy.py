@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal
 
 from slotwise.model.priority import Limit, Priority
+from slotwise.model.slurm import SlurmPolicy
 
 EVERY_JOB: Final = 1 << 40
 """The reservation depth at which every waiting job has a reservation."""
@@ -37,6 +38,8 @@ class Policy:
     limits: tuple[Limit, ...] = ()
     cycle: int = 0
     """Passes happen only at multiples of this many seconds. 0 is at every event."""
+    slurm: SlurmPolicy | None = None
+    """Slurm's rules. They take the place of all else here but `limits` and `node_access`."""
 
 
 PRESETS: Final = {

@@ -1,0 +1,161 @@
+"""Slurm's own policy, as slurm.conf and its accounting database state it. The defaults are Slurm's.
+
+Times are in seconds. Limits have the keys of `Limit.most`: a resource, JOBS, NODES, SECONDS (a wall
+time) or BILLING. Weights are by resource, NODES or BILLING, and those of memory are per MB.
+"""
+
+from dataclasses import dataclass, field
+from typing import Final, Literal
+
+ROOT: Final = "root"
+"""The account at the top of the tree."""
+PARENT_SHARES: Final = -1
+"""Fairshare=parent."""
+BILLING: Final = "billing"
+"""What a job is charged for each second, by its partition's TRESBillingWeights."""
+
+ResetPeriod = Literal["none", "daily", "weekly", "monthly", "quarterly", "yearly"]
+
+
+@dataclass(frozen=True)
+class Association:
+    """A row of `sacctmgr show assoc`: an account, or a user in one.
+
+    A job whose association is not listed gets one, with one share and no limit of its own.
+    """
+
+    account: str
+    user: str = ""
+    parent: str = ROOT
+    """ParentName, of an account."""
+    shares: int = 1
+    priority: int = 0
+    """0 takes the parent's."""
+    default_qos: str = ""
+    """Empty takes the parent's."""
+    together: dict[str, int] = field(default_factory=dict)
+    """GrpJobs and GrpTRES: of all the running jobs at or below it."""
+    per_user: dict[str, int] = field(default_factory=dict)
+    """MaxJobs. Like `per_job`, it holds for each user below that does not state its own."""
+    per_job: dict[str, int] = field(default_factory=dict)
+    """MaxTRES and MaxWall."""
+
+
+@dataclass(frozen=True)
+class Qos:
+    """A row of `sacctmgr show qos`."""
+
+    name: str
+    priority: int = 0
+    usage_factor: float = 1.0
+    together: dict[str, int] = field(default_factory=dict)
+    """GrpJobs and GrpTRES."""
+    per_user: dict[str, int] = field(default_factory=dict)
+    """MaxJobsPerUser and MaxTRESPerUser."""
+    per_account: dict[str, int] = field(default_factory=dict)
+    """MaxJobsPerAccount and MaxTRESPerAccount."""
+    per_job: dict[str, int] = field(default_factory=dict)
+    """MaxTRES and MaxWall."""
+    overrides_partition: bool = False
+    """Flags=OverPartQOS."""
+    no_reserve: bool = False
+    """Flags=NoReserve: backfill makes no plan for its jobs."""
+
+
+@dataclass(frozen=True)
+class PartitionPolicy:
+    """What a PartitionName line says beyond `Partition`, which has its PriorityTier."""
+
+    job_factor: int = 1
+    """PriorityJobFactor."""
+    billing: dict[str, float] = field(default_factory=dict)
+    """TRESBillingWeights. With none, a job is charged its cpus."""
+    qos: str = ""
+    """QOS: its limits hold for the partition's jobs."""
+    least_loaded: bool = False
+    """LLN."""
+
+
+@dataclass(frozen=True)
+class Multifactor:
+    """PriorityType=priority/multifactor. With no weight, it is the order of priority/basic."""
+
+    age: int = 0
+    """PriorityWeightAge."""
+    association: int = 0
+    """PriorityWeightAssoc."""
+    fair_share: int = 0
+    """PriorityWeightFairshare."""
+    job_size: int = 0
+    """PriorityWeightJobSize."""
+    partition: int = 0
+    """PriorityWeightPartition."""
+    qos: int = 0
+    """PriorityWeightQOS."""
+    resources: dict[str, float] = field(default_factory=dict)
+    """PriorityWeightTRES. Each is times the job's part of its partition's total, whatever the unit."""
+    max_age: int = 7 * 86_400
+    """PriorityMaxAge."""
+    favor_small: bool = False
+    """PriorityFavorSmall."""
+    half_life: int = 7 * 86_400
+    """PriorityDecayHalfLife. 0 never forgets."""
+    reset_period: ResetPeriod = "none"
+    """PriorityUsageResetPeriod."""
+    calc_period: int = 300
+    """PriorityCalcPeriod."""
+    dampening: int = 1
+    """FairShareDampeningFactor, of the classic formula."""
+    flags: tuple[str, ...] = ()
+    """PriorityFlags: those of PRIORITY_FLAGS."""
+
+
+PRIORITY_FLAGS: Final = frozenset(
+    [
+        "SMALL_RELATIVE_TO_TIME",
+        "NO_FAIR_TREE",
+        "MAX_TRES",
+        "NO_NORMAL_ALL",
+        "NO_NORMAL_ASSOC",
+        "NO_NORMAL_PART",
+        "NO_NORMAL_QOS",
+        "NO_NORMAL_TRES",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Passes:
+    """SchedulerType and SchedulerParameters. Each field but the first has its parameter's name."""
+
+    backfill: bool = True
+    """False for sched/builtin."""
+    sched_interval: int = 60
+    """0 for Slurm's -1, which turns the main scheduler off."""
+    default_queue_depth: int = 100
+    partition_job_depth: int = 0
+    batch_sched_delay: int = 3
+    bf_interval: int = 30
+    bf_window: int = 86_400
+    """In seconds, where slurm.conf has minutes."""
+    bf_resolution: int = 60
+    bf_max_job_test: int = 500
+    bf_max_job_user: int = 0
+    bf_max_job_part: int = 0
+    bf_max_job_start: int = 0
+    bf_min_age_reserve: int = 0
+    bf_min_prio_reserve: int = 0
+    """In these five, 0 is no bound."""
+
+
+@dataclass(frozen=True)
+class SlurmPolicy:
+    priority: Multifactor = field(default_factory=Multifactor)
+    passes: Passes = field(default_factory=Passes)
+    partitions: dict[str, PartitionPolicy] = field(default_factory=dict)
+    associations: tuple[Association, ...] = ()
+    qos: tuple[Qos, ...] = ()
+    enforces_limits: bool = True
+    """AccountingStorageEnforce has `limits`, `safe` or `all`."""
+    least_loaded: bool = False
+    """SelectTypeParameters=CR_LLN."""
