@@ -11,14 +11,29 @@ from tests.testbed.sandbox import Sandbox, wait_for
 
 VERSIONS = ("22.05", "24.11")
 NODES = ("n1", "n2", "n3", "n4", "g1", "g2")
+ACCOUNTING = """AccountingStorageType=accounting_storage/slurmdbd
+AccountingStorageHost=127.0.0.1
+AccountingStorageTRES=gres/gpu,gres/gpu:a100
+"""
+ACCOUNTS = (
+    "add account physics,biology",
+    "add user alice,carol account=physics",
+    "add user bob account=biology",
+)
 
 
 @contextmanager
-def start_slurm(folder, version, settings="", changes=None):
-    """`settings` are more lines for slurm.conf, and `changes` replaces text in it."""
+def start_slurm(folder, version, settings="", changes=None, accounts=None):
+    """`settings` are more lines for slurm.conf, and `changes` replaces text in it.
+
+    With `accounts`, which are commands for sacctmgr such as ACCOUNTS, 22.05 keeps a database for sacct.
+    """
     if version == "22.05":
         require_programs("slurmctld", "slurmd", "scontrol", "munged")
-    configure(folder, settings, changes)
+    configure(folder, settings if accounts is None else ACCOUNTING + settings, changes)
+    if accounts is not None:
+        require_programs("slurmdbd", "mariadbd", "mariadb")
+        (folder / "slurm/accounts").write_text("\n".join(accounts))
     with Sandbox(folder, HOST if version == "22.05" else debian13()) as sandbox:
         sandbox.run("bash", "/srv/slurm/boot.sh", *NODES)
         slurm = Slurm(sandbox)

@@ -10,6 +10,7 @@ echo "CgroupPlugin=$plugin" > /etc/slurm/cgroup.conf
 mkdir /run/munge
 mungekey --create --keyfile /run/munge/key
 munged --force --key-file=/run/munge/key --log-file=/run/munge/log --seed-file=/run/munge/seed
+if [ -e /srv/slurm/accounts ]; then bash /srv/slurm/accounting.sh; fi
 slurmctld -c -i
 until scontrol ping | grep -q UP; do sleep 0.1; done
 for node in "$@"; do
