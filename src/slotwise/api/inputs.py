@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from datetime import datetime
 from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Final
@@ -26,6 +27,8 @@ HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
 ClusterSource = StrPath | Cluster
 Settings = Mapping[str, str | int | float | bool]
 """Keys of the cluster file, as in `{"policy.reservation_depth": 4}`."""
+Since = int | str | datetime
+"""When a history starts: a date, seconds on its clock, a duration before its end, or "all"."""
 
 EXAMPLE_JOBS: Final = 50_000
 EXAMPLE_NODES: Final = 64
@@ -38,9 +41,10 @@ def read(
     purpose: Purpose = "replay",
     cluster: ClusterSource | None = None,
     settings: Settings | None = None,
+    since: Since | None = None,
 ) -> History:
     """Read a history once, to look at its jobs or to use it many times."""
-    return Site(cluster, settings=settings).read(history, purpose)
+    return Site(cluster, settings=settings, since=since).read(history, purpose)
 
 
 class _NoFile:
@@ -79,12 +83,14 @@ class Site:
         policy: str | None = None,
         settings: Settings | None = None,
         classes: StrPath | None = None,
+        since: Since | None = None,
     ) -> None:
         if isinstance(cluster, Cluster) and classes is not None:
             raise InputError(
                 "a Cluster object has its classes in `sharing`; a file of classes needs a cluster file"
             )
         self._said = (cluster, procs, as_overrides(policy, settings or {}), classes)
+        self._since = since
         self._describe(None)
 
     def _describe(self, base: Cluster | None) -> None:
@@ -114,6 +120,10 @@ class Site:
         history = self._read(source, purpose)
         if history.cluster:
             self._describe(history.cluster)
+        if self._since is not None or history.since is not None or history.may_be_cut:
+            from slotwise.api.opening import with_opening
+
+            history = with_opening(history, self._since, purpose, (self._stated or self._file).timezone)
         return self._with_notices(history)
 
     def _read(self, source: HistorySource, purpose: Purpose) -> History:

@@ -31,6 +31,8 @@ def replay_until(
     time = on_clock(at, history.epoch, zone)
     if not 0 <= time + history.epoch <= LAST_INSTANT:
         raise InputError(f"--at {at} lies outside the years 1970 to 9000")
+    if history.since is not None and time < history.since:
+        raise InputError(f"--at {at} is before the history starts, at {history.since} on its clock")
     snapshot = snapshot_at(history, cluster, time)
     snapshot.caller = caller()
     if parameters := site.maui_parameters:
@@ -41,7 +43,7 @@ def replay_until(
     return snapshot
 
 
-def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo) -> int:
+def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo, flag: str = "--at") -> int:
     """A number that is past the history's epoch is a Unix time, as no history lasts for decades."""
     if isinstance(at, datetime):
         return int(at.replace(tzinfo=at.tzinfo or zone).timestamp()) - epoch
@@ -51,9 +53,9 @@ def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo) -> int:
     try:
         unix: int | None = Dates(zone).parse(pl.Series([str(at).strip()])).item()
     except AmbiguousError as error:
-        raise InputError(f"--at {error}") from None
+        raise InputError(f"{flag} {error}") from None
     if unix is None:
-        raise InputError(f"--at {at!r} is not a time; write it like 86400, 2d or '2024-01-08 09:10'")
+        raise InputError(f"{flag} {at!r} is not a time; write it like 86400, 2d or '2024-01-08 09:10'")
     return unix - epoch
 
 

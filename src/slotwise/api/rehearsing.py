@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 
 from slotwise.api.fitting import absent_credentials, absent_resources
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Site
+from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site
 from slotwise.api.outputs import check_output
 from slotwise.api.results import Replay, Stats, merge_skipped
 from slotwise.formats.histories import TABLE_SUFFIXES, write_table
@@ -14,7 +14,7 @@ from slotwise.formats.output import format_by_suffix
 from slotwise.formats.source import StrPath
 from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.schedule import Order, schedule
-from slotwise.rehearsal.statistics import Summary, summarize
+from slotwise.rehearsal.statistics import Summary, measured, summarize
 
 
 def replay(
@@ -25,6 +25,7 @@ def replay(
     classes: StrPath | None = None,
     policy: str | None = None,
     settings: Settings | None = None,
+    since: Since | None = None,
     order: Order | None = None,
     jobs_out: StrPath | None = None,
     progress: Callable[[int, int], None] | None = None,
@@ -37,7 +38,7 @@ def replay(
     Without `hosts`, the jobs do not name their nodes, which saves time and memory.
     """
     _check_jobs_out(jobs_out, history, cluster, classes)
-    site = Site(cluster, procs, policy, settings, classes)
+    site = Site(cluster, procs, policy, settings, classes, since)
     source = site.history_source(history)
     _check_jobs_out(jobs_out, source, site.resource_trace)
     read, machine, assumed = site.for_replay(source)
@@ -64,6 +65,7 @@ def stats(
     cluster: ClusterSource | None = None,
     procs: int | None = None,
     settings: Settings | None = None,
+    since: Since | None = None,
     jobs_out: StrPath | None = None,
 ) -> Stats:
     """Measure the schedule that a history records. The cluster matters only for utilization."""
@@ -71,7 +73,7 @@ def stats(
     from slotwise.rehearsal.recorded import never_started, recorded_schedule
 
     _check_jobs_out(jobs_out, history, cluster)
-    site = Site(cluster, procs, settings=settings)
+    site = Site(cluster, procs, settings=settings, since=since)
     _check_jobs_out(jobs_out, site.resource_trace)
     read = site.read(history, "stats")
     machine, assumed = site.cluster_for(read)
@@ -81,7 +83,7 @@ def stats(
         cluster=machine,
         jobs=jobs,
         summary=_summarize_and_write(jobs, machine, jobs_out),
-        profile=profile(jobs),
+        profile=profile(measured(jobs)),
         skipped=merge_skipped(read.skipped, never_started(read)),
         no_effect=read.no_effect,
         notices=(*read.notices, *assumed),

@@ -45,6 +45,9 @@ settings = click.option(
     callback=partial(assignments, "policy.backfill=best-fit"),
     help="Override one setting of the cluster file. Repeatable.",
 )
+since = click.option(
+    "--since", metavar="TIME", help="When the history starts: a date, a duration before its end, or all."
+)
 jobs_out = click.option("--jobs-out", metavar="FILE", help="Write a row per job to a .csv or .parquet file.")
 json = click.option("--json", is_flag=True, help="Print one JSON document instead of the summary.")
 

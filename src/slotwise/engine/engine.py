@@ -122,6 +122,20 @@ class Engine:
         else:
             self._enqueue(job)
 
+    def start_at_once(self, number: i64, line: Line) -> Run | None:
+        """Start a job if there is room, whatever the queue and the limits say. It counts in both."""
+        if not line.options:
+            return None
+        option, seats = self._scheduler.find(line)
+        if not len(seats):
+            return None
+        now = self._timeline.now
+        run = Run(Job(number, line, 0, 0, now), option, seats, now, False)
+        self.search.fit.add(option, seats, -1, now, run.end)
+        self._queue.take_unqueued(line)
+        self._scheduler.note_start(run)
+        return run
+
     def finish(self, run: Run) -> None:
         self._scheduler.stop(run, True)
         if self._rebalancing is not None:

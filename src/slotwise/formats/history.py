@@ -112,6 +112,10 @@ class History:
     timezone: tzinfo | None = None
     cluster: Cluster | None = None
     """That of the queue from which it came. A file keeps only the node's resources."""
+    since: int | None = None
+    """The start of the period that it covers, if it also has earlier jobs that lasted until then."""
+    may_be_cut: bool = False
+    """Its format is one that is exported by period, so its jobs are searched for such a start."""
 
 
 def whole_seconds(name: str) -> pl.Expr:

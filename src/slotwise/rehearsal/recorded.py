@@ -5,7 +5,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.formats.history import History, Skipped, with_milliseconds
-from slotwise.rehearsal.statistics import with_columns_or_null
+from slotwise.rehearsal.statistics import CARRIED, with_columns_or_null
 from slotwise.rehearsal.tasks import task_rows
 
 NO_START: Final = "no start time"
@@ -15,7 +15,7 @@ _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
     "user": pl.String,
     "limit_guessed": pl.Boolean,
 }
-_CARRIED: Final = (
+_COPIED: Final = (
     "backfilled",
     "class",
     "account",
@@ -28,12 +28,17 @@ _CARRIED: Final = (
     "submit_ms",
     "start_ms",
     "run_ms",
+    CARRIED,
 )
 
 
 def recorded_schedule(history: History) -> pl.DataFrame:
     """A row per job or array task that really started. `limit` is null where it was not stated."""
     records, tick = with_milliseconds(history.jobs)
+    if history.since is not None:
+        from slotwise.rehearsal.opening import carried
+
+        records = records.with_columns(carried(records, history.since))
     stated = records.columns
     start, allocated = pl.col("start"), pl.col("allocated_cpus")
     is_fine = tick > 1 and "start" in stated
@@ -51,7 +56,7 @@ def recorded_schedule(history: History) -> pl.DataFrame:
             end.alias("end"),
             pl.when(allocated > 0).then(allocated).otherwise("cpus").alias("cpus"),
             pl.when(pl.col("limit_guessed").ne_missing(True)).then("limit").alias("limit"),
-            *(name for name in _CARRIED if name in stated),
+            *(name for name in _COPIED if name in stated),
             *([pl.col("cpu_seconds").alias("used_cpu_seconds")] if "cpu_seconds" in stated else []),
         )
     )

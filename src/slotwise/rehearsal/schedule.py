@@ -23,6 +23,7 @@ from slotwise.rehearsal.modelled import split_columns
 from slotwise.rehearsal.native.layout import Layouts
 from slotwise.rehearsal.native.loop import NEVER, Loop
 from slotwise.rehearsal.order import JobRow, Order, ranks
+from slotwise.rehearsal.statistics import CARRIED
 from slotwise.rehearsal.tasks import jobs_and_rows
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ STEP = 4096
 COLUMNS = (
     *("job_id", "task", "user", "submit", "eligible", "start", "end", "cpus", "limit", "backfilled"),
     *("class", "account", "group", "qos", "partition", "memory_mb", "gpus", "preemptions", "hosts"),
-    *("submit_ms", "start_ms", "run_ms"),
+    *("submit_ms", "start_ms", "run_ms", CARRIED),
 )
 PREEMPTIONS = {"job_id": pl.String, "user": pl.String, "class": pl.String} | dict.fromkeys(
     ("start", "end", "cpus"), pl.Int64
@@ -76,12 +77,20 @@ class Stage:
             if cluster.policy.order != "share":
                 cluster = replace(cluster, policy=replace(cluster.policy, order="fifo"))
         steering, self.no_effect = split_columns(jobs, cluster)
-        self.jobs, self.rows = jobs_and_rows(jobs, steering, history.source)
+        first = jobs[in_ticks("submit", tick)][0] if len(jobs) else 0
+        now = self.began = round_up(
+            first if history.since is None else history.since, cluster.policy.cycle * tick
+        )
+        apart = []
+        if history.since is not None:
+            from slotwise.rehearsal import carrying
+
+            jobs, apart = carrying.running_first(jobs, history.since, now, history.source), [carrying.ALONE]
+        self.jobs, self.rows = jobs_and_rows(jobs, steering + apart, history.source)
         if reserves:
             self.rows = _holding_all(self.rows, cluster)
         self.reader = AskReader(steering, cluster)
 
-        now = round_up(jobs[in_ticks("submit", tick)][0] if len(jobs) else 0, cluster.policy.cycle * tick)
         clock = Clock(history.epoch, cluster.timezone or history.timezone)
         self.engine = Engine(cluster, now // tick, clock, self.reader.resources, "reservation" in steering)
         nodes = self.engine.atlas.nodes
@@ -89,10 +98,14 @@ class Stage:
         runs, gate = to_vec(self.rows[in_ticks("run", tick)]), _gate(self.jobs, tick)
         self.loop = Loop(self.engine, now, runs, speeds, hosts and len(nodes) > 1, tick, gate)
         self.layouts = Layouts(cluster, nodes)
+        if history.since is not None:
+            self.notices += carrying.seat(self, steering, cluster)
 
     def feed(self, jobs: pl.DataFrame, progress: Progress | None = None) -> None:
         """Let the next of its jobs arrive."""
         loop = self.loop
+        if CARRIED in jobs:
+            jobs = jobs.filter(pl.col(CARRIED).ne_missing("running"))
         optional = {"rank": 0, "array_size": 1, in_ticks("earliest_start", loop.tick): 0, "max_running": 0}
         for start in range(0, len(jobs), BATCH):
             batch = jobs.slice(start, BATCH)
@@ -134,6 +147,10 @@ def schedule(
     if "user" not in rows:
         rows = rows.with_columns(user=pl.lit(None, pl.String))
     rows = outcome.with_hosts(outcome.with_times(rows, stage.jobs, loop), loop)
+    if history.since is not None:
+        from slotwise.rehearsal.carrying import as_begun
+
+        rows = as_begun(rows, stage.began)
     preemptions = pl.DataFrame(schema=PREEMPTIONS)
     if cluster.sharing.classes:
         preemptions, counts = outcome.preemptions(rows, loop)

@@ -20,6 +20,9 @@ RUN: Final = pl.col("end") - pl.col("start")
 WIDTH: Final = pl.col("cpus").cast(pl.Float64)
 SPAN: Final = (pl.col("end").max() - pl.col("submit").min()).clip(1)
 
+CARRIED: Final = "carried"
+"""A column that is `running` or `waiting` for the jobs from before a history's opening."""
+
 _ENGINE: Final = "in-memory"  # percentiles need whole columns, so streaming only adds to their cost
 _UTILIZATIONS: Final = {
     "utilization": ("cpus", CPUS),
@@ -53,14 +56,30 @@ class Summary:
 
 
 def summarize(schedule: pl.DataFrame, cluster: Cluster | None) -> Summary:
-    jobs = with_columns_or_null(schedule, {"user": pl.String, "memory_mb": pl.Int64, "gpus": pl.Int64})
+    optional: dict[str, type[pl.DataType]] = {"user": pl.String, "memory_mb": pl.Int64, "gpus": pl.Int64}
+    jobs = with_columns_or_null(measured(schedule), optional)
     figures = wait_figures()
-    overall = jobs.select(**figures, **_overall_figures(), **_utilizations(cluster))
+    overall = jobs.select(**figures, **_overall_figures())
+    use = with_columns_or_null(_within_period(schedule), optional).select(**_utilizations(cluster))
     return Summary(
         **overall.collect(engine=_ENGINE).row(0, named=True),
+        **use.collect(engine=_ENGINE).row(0, named=True),
         by_size=per_size(jobs, figures).collect(engine=_ENGINE),
         by_user=per_name(jobs, "user", figures).collect(engine=_ENGINE),
     )
+
+
+def measured(schedule: pl.DataFrame) -> pl.DataFrame:
+    """Without the jobs from before the opening, which are there only because they took long."""
+    return schedule.filter(pl.col(CARRIED).is_null()) if CARRIED in schedule else schedule
+
+
+def _within_period(schedule: pl.DataFrame) -> pl.DataFrame:
+    """With nothing before the first submit of a job that is measured."""
+    if CARRIED not in schedule:
+        return schedule
+    first = pl.col("submit").filter(pl.col(CARRIED).is_null()).min()
+    return schedule.with_columns(pl.col("submit", "start", "end").clip(first))
 
 
 def with_columns_or_null(schedule: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:

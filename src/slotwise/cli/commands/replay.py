@@ -14,6 +14,7 @@ from slotwise.cli.terminal import show_json
 @click.command()
 @click.argument("history", required=False)
 @options.history_source
+@options.since
 @options.cluster
 @options.procs
 @options.classes

@@ -20,6 +20,7 @@ def facts_of(history: History) -> dict[str, str]:
         "machine_cpus": history.machine_cpus,
         "epoch": history.epoch,
         "timezone": history.timezone,
+        "since": history.since,
         "queue_node": len(nodes) == 1 and " ".join(f"{name}={n}" for name, n in nodes[0].resources.items()),
     }
     return {name: str(value) for name, value in facts.items() if value}

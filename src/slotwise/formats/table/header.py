@@ -11,7 +11,7 @@ from slotwise.formats.history import COLUMNS, REQUIRED, RESOURCE_PREFIX
 from slotwise.formats.resource_names import resource_name
 from slotwise.model.resources import CPUS, GPUS, SIZES
 
-FACTS: Final = ("machine_cpus", "epoch", "timezone", "queue_node")
+FACTS: Final = ("machine_cpus", "epoch", "timezone", "since", "queue_node")
 """Columns that describe the whole history, since CSV has no other place for them."""
 
 METADATA_PREFIX: Final = "slotwise."

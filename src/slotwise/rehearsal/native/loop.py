@@ -93,6 +93,23 @@ class Loop:
                 engine.submit(self._row, line, own_rank, tasks, eligible // self.tick, most)
             self._row += tasks
 
+    def adopt_rows(self, asks: Asks, ask: vec[i64], rows: vec[i64]) -> vec[i64]:
+        """Start jobs that were already running, and return those that find no room. They precede all fed."""
+        unseated = vec[i64]()
+        for job in range(len(rows)):
+            self._row = max(self._row, rows[job] + 1)
+            run = self._engine.start_at_once(rows[job], asks.take(ask[job], self._engine))
+            if run is None:
+                unseated = append(unseated, rows[job])
+            else:
+                self._begin(run)
+        return unseated
+
+    def queue_rows(self, asks: Asks, ask: vec[i64], rows: vec[i64], eligible: vec[i64]) -> None:
+        """Submit jobs that could not be adopted."""
+        for job in range(len(rows)):
+            self._engine.submit(rows[job], asks.take(ask[job], self._engine), 0, 1, eligible[job])
+
     def drain(self, instants: i64) -> bool:
         """Go on for a while after the last job has arrived, and say whether there is more to do."""
         self._run_until(FOREVER, instants)

@@ -1,0 +1,67 @@
+"""Settles when a history starts: as the caller says, as its file says, or as its jobs show."""
+
+import re
+from dataclasses import replace
+from datetime import UTC, datetime, tzinfo
+from typing import Final
+
+import polars as pl
+
+from slotwise.errors import InputError
+from slotwise.formats.history import History, Purpose
+from slotwise.formats.quantities import parse_duration
+from slotwise.model.snapshot import LAST_INSTANT
+from slotwise.rehearsal.opening import carried, find_opening, opened_at
+
+WHOLE: Final = "all"
+"""As `since`: the history is whole, and begins on an empty cluster."""
+
+
+def with_opening(
+    history: History, since: int | str | datetime | None, purpose: Purpose, zone: tzinfo | None
+) -> History:
+    zone = zone or history.timezone or UTC
+    if str(since).strip().lower() == WHOLE:
+        return replace(history, since=None, may_be_cut=False)
+    time = history.since if since is None else _on_clock(since, history, zone)
+    if time is None and (time := find_opening(history.jobs)) is None:
+        return replace(history, may_be_cut=False)
+    is_found = since is None and history.since is None
+    opened = replace(opened_at(history, time), may_be_cut=False)
+    if len(history.jobs) and not (opened.jobs["submit"] >= time).any():
+        raise InputError(f"no job was submitted since {_date(history, time, zone)}", history.source or None)
+    states = opened.jobs.select(carried(opened.jobs, time)).to_series()
+    if not states.count():
+        return replace(opened, since=None)
+    notice = (
+        f"The history starts at {_date(history, time, zone)}"
+        + (", since earlier jobs are there only if they lasted until then" if is_found else "")
+        + f". Then {(states == 'running').sum():,} were running and {(states == 'waiting').sum():,} waiting."
+        + (" They keep their places." if purpose == "replay" else "")
+        + ("" if purpose == "convert" else " They count in utilization from then on, and in no other figure.")
+        + (f" Give --since TIME for another start, or --since {WHOLE} for none." if is_found else "")
+    )
+    return replace(opened, notices=tuple(dict.fromkeys((*opened.notices, notice))))
+
+
+def _on_clock(since: int | str | datetime, history: History, zone: tzinfo) -> int:
+    """A duration with a unit counts back from the last submit."""
+    from slotwise.api.instants import on_clock
+
+    if isinstance(since, str) and re.fullmatch(r"(?i)\s*([\d.]+\s*[a-z]+\s*)+", since):
+        try:
+            last: int = history.jobs.select(pl.max("submit").fill_null(0)).item()
+            return max(0, last - parse_duration(since))
+        except ValueError as error:
+            raise InputError(f"--since: {error}") from None
+    time = on_clock(since, history.epoch, zone, "--since")
+    if not 0 <= time + history.epoch <= LAST_INSTANT:
+        raise InputError(f"--since {since} lies outside the years 1970 to 9000")
+    return time
+
+
+def _date(history: History, time: int, zone: tzinfo) -> str:
+    unix = time + history.epoch
+    if not 10 * 365 * 86_400 < unix <= LAST_INSTANT:
+        return f"second {time:,}"
+    return f"{datetime.fromtimestamp(unix, zone):%Y-%m-%d %H:%M:%S %Z}"
