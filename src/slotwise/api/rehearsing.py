@@ -15,6 +15,7 @@ from slotwise.formats.source import StrPath
 from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.schedule import Order, schedule
 from slotwise.rehearsal.statistics import Summary, measured, summarize
+from slotwise.rehearsal.trust import measure_trust
 
 
 def replay(
@@ -52,6 +53,7 @@ def replay(
         never_run=replayed.never_run,
         shares=replayed.shares,
         preemptions=replayed.preemptions,
+        trust=measure_trust(replayed.jobs, replayed.records),
         ignored=site.ignored(),
         skipped=merge_skipped(read.skipped, replayed.skipped),
         no_effect=tuple(dict.fromkeys((*read.no_effect, *replayed.no_effect))),

@@ -10,6 +10,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.rehearsal.statistics import Summary
+from slotwise.rehearsal.trust import Trust
 
 if TYPE_CHECKING:
     from slotwise.formats.ignored import Ignored
@@ -53,18 +54,10 @@ class Measured(Result):
 
     @property
     def machine(self) -> dict[str, int | None]:
-        """The totals of the nodes in service. Those that are not stated are None."""
-        cluster = self.cluster or Cluster(())
-        nodes = 0 if cluster.is_pool else sum(node.available for node in cluster.nodes)
-        totals = {
-            "cpus": cluster.total(CPUS),
-            "memory_mb": cluster.total(MEMORY),
-            "gpus": cluster.total(GPUS),
-        }
-        return {name: total or None for name, total in {"nodes": nodes, **totals}.items()}
+        return machine_of(self.cluster or Cluster(()))
 
     def to_dict(self) -> dict[str, Any]:
-        figures = _plain(self.summary)
+        figures = plain(self.summary)
         if self.summary.jobs:
             figures["first_submit"] += self.history.epoch
             figures["last_end"] += self.history.epoch
@@ -82,6 +75,8 @@ class Replay(Measured):
     """For each class that had work: its mean `share` of the cluster, and its `due`. Empty without classes."""
     preemptions: pl.DataFrame
     """A row for each attempt that was preempted."""
+    trust: Trust | None
+    """The simulated waits against the real ones. None if the history has no start times."""
 
     @property
     def by_class(self) -> pl.DataFrame:
@@ -121,6 +116,7 @@ class Replay(Measured):
                 "based_on": self.nearest_preset[0],
                 **asdict(self.cluster.policy),
             },
+            "trust": self.trust and self.trust.to_dict(),
             "by_class": self.by_class.to_dicts() if has_classes else [],
             "lost_work": asdict(self.lost_work) if has_classes else None,
             "ignored": [each._asdict() for each in self.ignored],
@@ -133,7 +129,18 @@ class Stats(Measured):
     profile: "Profile"
 
     def to_dict(self) -> dict[str, Any]:
-        return {**super().to_dict(), "profile": _plain(self.profile)}
+        return {**super().to_dict(), "profile": plain(self.profile)}
+
+
+def machine_of(cluster: Cluster) -> dict[str, int | None]:
+    """The totals of the nodes in service. Those that are not stated are None."""
+    nodes = 0 if cluster.is_pool else sum(node.available for node in cluster.nodes)
+    totals = {
+        "cpus": cluster.total(CPUS),
+        "memory_mb": cluster.total(MEMORY),
+        "gpus": cluster.total(GPUS),
+    }
+    return {name: total or None for name, total in {"nodes": nodes, **totals}.items()}
 
 
 def merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:
@@ -152,7 +159,7 @@ def _differences(preset: Policy, policy: Policy) -> tuple[str, ...]:
     )
 
 
-def _plain(figures: "Summary | Profile") -> dict[str, Any]:
+def plain(figures: "Summary | Profile") -> dict[str, Any]:
     return {
         name: value.to_dicts() if isinstance(value, pl.DataFrame) else value
         for name, value in vars(figures).items()

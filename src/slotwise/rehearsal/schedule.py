@@ -58,6 +58,8 @@ class Schedule:
     """For each class that had work: its mean share of the cluster, and its due."""
     preemptions: pl.DataFrame
     """A row for each attempt that was preempted."""
+    records: pl.DataFrame
+    """For each row of `jobs`, what the history says of it."""
 
 
 class Stage:
@@ -165,6 +167,7 @@ def schedule(
         stage.notices + _notices(history, finished),
         outcome.shares(finished, cluster.sharing, engine.ledger),
         preemptions,
+        stage.rows.filter(rows["start"] != NEVER) if len(loop.refused) else stage.rows,
     )
 
 

@@ -118,8 +118,8 @@ def wait_figures() -> dict[str, pl.Expr]:
         "jobs": pl.len(),
         "cpu_seconds": (WIDTH * RUN).sum(),
         "mean_wait": WAIT.mean(),
-        "median_wait": _wait_percentile(50),
-        "p95_wait": _wait_percentile(95),
+        "median_wait": percentile(WAIT, 50),
+        "p95_wait": percentile(WAIT, 95),
         "max_wait": WAIT.max(),
         "mean_bounded_slowdown": slowdown.clip(lower_bound=1).mean(),
     }
@@ -127,16 +127,16 @@ def wait_figures() -> dict[str, pl.Expr]:
 
 def _overall_figures() -> dict[str, pl.Expr]:
     return {
-        "p90_wait": _wait_percentile(90),
-        "p99_wait": _wait_percentile(99),
+        "p90_wait": percentile(WAIT, 90),
+        "p99_wait": percentile(WAIT, 99),
         "first_submit": pl.col("submit").min(),
         "last_end": pl.col("end").max(),
     }
 
 
-def _wait_percentile(percent: int) -> pl.Expr:
+def percentile(wait: pl.Expr, percent: int) -> pl.Expr:
     """By nearest rank, so it is a wait that some job really had."""
-    return WAIT.quantile(percent / 100, "equiprobable").cast(pl.Int64)
+    return wait.quantile(percent / 100, "equiprobable").cast(pl.Int64)
 
 
 def _utilizations(cluster: Cluster | None) -> dict[str, pl.Expr]:
