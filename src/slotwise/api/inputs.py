@@ -133,6 +133,12 @@ class Site:
             from slotwise.api.queue_history import history
 
             return history()
+        if isinstance(source, str) and source.lower() == "htcondor":
+            from slotwise.api.opening import is_whole, unix_time
+            from slotwise.clusters.htcondor.history import fetch_history
+
+            since, self._since = unix_time(self._since), self._since if is_whole(self._since) else None
+            return fetch_history(since, purpose)
         zone = (self._stated or self._file).timezone
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
             return history_from_frame(source.lazy().collect(), purpose, zone)

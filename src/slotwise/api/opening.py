@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from datetime import UTC, datetime, tzinfo
+from time import time as now
 from typing import Final
 
 import polars as pl
@@ -10,6 +11,7 @@ import polars as pl
 from slotwise.errors import InputError
 from slotwise.formats.history import History, Purpose
 from slotwise.formats.quantities import parse_duration
+from slotwise.formats.zones import local_zone
 from slotwise.model.snapshot import LAST_INSTANT
 from slotwise.rehearsal.opening import carried, find_opening, opened_at
 
@@ -21,9 +23,10 @@ def with_opening(
     history: History, since: int | str | datetime | None, purpose: Purpose, zone: tzinfo | None
 ) -> History:
     zone = zone or history.timezone or UTC
-    if str(since).strip().lower() == WHOLE:
+    if is_whole(since):
         return replace(history, since=None, may_be_cut=False)
-    time = history.since if since is None else _on_clock(since, history, zone)
+    last: int = history.jobs.select(pl.max("submit").fill_null(0)).item()
+    time = history.since if since is None else _on_clock(since, last, history.epoch, zone)
     if time is None and (time := find_opening(history.jobs)) is None:
         return replace(history, may_be_cut=False)
     is_found = since is None and history.since is None
@@ -44,18 +47,28 @@ def with_opening(
     return replace(opened, notices=tuple(dict.fromkeys((*opened.notices, notice))))
 
 
-def _on_clock(since: int | str | datetime, history: History, zone: tzinfo) -> int:
-    """A duration with a unit counts back from the last submit."""
+def unix_time(since: int | str | datetime | None) -> int | None:
+    """For a history that is yet to be fetched: dates are local, and durations count back from now."""
+    if since is None or is_whole(since):
+        return None
+    return _on_clock(since, int(now()), 0, local_zone() or UTC)
+
+
+def is_whole(since: object) -> bool:
+    return str(since).strip().lower() == WHOLE
+
+
+def _on_clock(since: int | str | datetime, end: int, epoch: int, zone: tzinfo) -> int:
+    """A duration with a unit counts back from the end."""
     from slotwise.api.instants import on_clock
 
     if isinstance(since, str) and re.fullmatch(r"(?i)\s*([\d.]+\s*[a-z]+\s*)+", since):
         try:
-            last: int = history.jobs.select(pl.max("submit").fill_null(0)).item()
-            return max(0, last - parse_duration(since))
+            return max(0, end - parse_duration(since))
         except ValueError as error:
             raise InputError(f"--since: {error}") from None
-    time = on_clock(since, history.epoch, zone, "--since")
-    if not 0 <= time + history.epoch <= LAST_INSTANT:
+    time = on_clock(since, epoch, zone, "--since")
+    if not 0 <= time + epoch <= LAST_INSTANT:
         raise InputError(f"--since {since} lies outside the years 1970 to 9000")
     return time
 

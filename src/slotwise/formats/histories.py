@@ -42,6 +42,11 @@ def read_history(
             from slotwise.formats.table.readers import read_parquet
 
             return read_parquet(source, purpose, zone)
+        if b"qdate" in source.head[: 1 << 16].lower():
+            from slotwise.formats.condor_history import read_condor_history
+
+            if history := read_condor_history(source, purpose):
+                return history
         if (header := find_header(source.head)) and not header.missing:
             from slotwise.formats.table.readers import read_csv
 
@@ -97,6 +102,10 @@ def _read_trace(
 
     if looks_like_workload(source.head):
         return read_workload(source, purpose, cluster, maui or MauiOptions())
+    from slotwise.formats.condor_history.attributes import why_no_history
+
+    if problem := why_no_history(source.head):
+        raise InputError(problem, source.name)
     if header := find_header(source.head):
         name_columns(header.headings, source.name, header.line)  # refuses, and says what is missing
     raise InputError(_why_unrecognised(source.head), source.name)

@@ -38,12 +38,22 @@ class Answers:
 
 
 def ask(query: Query) -> Answers:
-    [daemons] = call_all([partial(_daemons, query)], query.timeout)
-    collectors, schedds = _heard(daemons, query)
+    collectors, schedds = find_daemons(query)
     questions = [partial(_slots, query), *(partial(_jobs, query, schedd) for schedd in schedds)]
     slots, *queues = call_all(questions, query.timeout)
     answered = list(zip(schedds, queues, strict=True))
     return Answers(int(time.time()), collectors, _heard(slots, query), answered, _vo_attributes(query))
+
+
+def find_daemons(query: Query) -> tuple[list[Row], list[Row]]:
+    """The collectors and the schedds."""
+    [daemons] = call_all([partial(_daemons, query)], query.timeout)
+    collectors, schedds = _heard(daemons, query)
+    return collectors, schedds
+
+
+def schedd_at(schedd: Row) -> Any:
+    return htcondor2.Schedd(classad2.ClassAd({name: text(schedd, name) for name in _DAEMON}))
 
 
 def _heard(answer: Any, query: Query) -> Any:
@@ -70,9 +80,8 @@ def _ads(query: Query, kind: Any, names: list[str]) -> list[Row]:
 
 def _jobs(query: Query, schedd: Row) -> list[Row]:
     _configure(query)
-    location = classad2.ClassAd({name: text(schedd, name) for name in _DAEMON})
     names = [*jobs.JOB_ATTRIBUTES, *_vo_attributes(query), *filter(None, [query.queue_attribute])]
-    ask_for = htcondor2.Schedd(location).query
+    ask_for = schedd_at(schedd).query
     if query.grouped and _worth_grouping(rows_of(ask_for(projection=names, limit=_SAMPLE), names)):
         ads = ask_for(projection=names, opts=htcondor2.QueryOpt.GroupBy)
         return rows_of(ads, [*names, *jobs.GROUP_ATTRIBUTES])

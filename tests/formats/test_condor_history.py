@@ -1,0 +1,168 @@
+"""Every shape of `condor_history` gives the same jobs, and all else of HTCondor's is refused with advice."""
+
+import gzip
+import json
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import slotwise
+from slotwise.errors import InputError
+from slotwise.formats.condor_history import shapes
+from tests.shared import reference
+
+CAPTURES = reference("htcondor/captures")
+SIBLINGS = ("condor_history.json", "condor_history.jsonl", "condor_history.long", "history.raw")
+OTHERS = {"lapis-jobs.json.gz": 3, "lapis-jobs.txt.gz": 16}
+REFUSED = {
+    "condor_history.txt": "summary",
+    "condor_history_empty.json": "no jobs",
+    "condor_q.json": "condor_q",
+    "condor_status.json": "condor_status",
+    "condor_status_schedd.json": "condor_status",
+    "events.log": "event log",
+}
+AD = {"ClusterId": 1, "ProcId": 0, "Owner": '"ann"', "QDate": 1000, "JobStatus": 4, "RequestCpus": 1}
+AD |= {
+    "JobStartDate": 1010,
+    "JobCurrentStartDate": 1010,
+    "CompletionDate": 1110,
+    "RemoteWallClockTime": 100.0,
+}
+
+
+def jobs_of(path):
+    return slotwise.read(path, since="all").jobs.drop("line")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def ads(*changes):
+        texts = ("".join(f"{name} = {value}\n" for name, value in (AD | each).items()) for each in changes)
+        (tmp_path / "ads").write_text("\n".join(texts))
+        return slotwise.read(tmp_path / "ads")
+
+    return ads
+
+
+@pytest.mark.parametrize("path", sorted(CAPTURES.iterdir()), ids=lambda path: path.name)
+def test_each_capture_is_read_like_its_siblings_or_refused(path):
+    if path.name in SIBLINGS:
+        assert_frame_equal(jobs_of(path), jobs_of(CAPTURES / "history.raw"))
+    elif path.name in OTHERS:
+        assert slotwise.replay(path, procs=8, since="all").summary.jobs == OTHERS[path.name]
+    else:
+        with pytest.raises(InputError, match=f"{REFUSED[path.name]}.*`condor_history -long > history.txt`"):
+            slotwise.read(path)
+
+
+def test_the_captured_jobs():
+    history = slotwise.read(CAPTURES / "history.raw")
+    jobs, first = history.jobs, 1798881629
+    assert jobs.select("job_id", "task", "user", "account", "run", "cpus", "memory_mb", "status").rows() == [
+        *[(1, task, "alice", "physics", 3, 1, 128, "completed") for task in range(3)],
+        (2, None, "bob", None, 2, 1, 128, "failed"),
+        (3, None, "bob", None, 6, 4, 4096, "completed"),
+        (4, None, "carol", None, 14, 1, 128, "completed"),
+        (5, None, "alice", None, 1, 1, 128, "cancelled"),
+        (7, None, "bob", None, 10, 1, 128, "completed"),
+    ]
+    assert (jobs["start"] - first).to_list() == [0, 0, 0, 5, 6, 8, 5, 6]
+    assert (jobs["queued"] - first).to_list() == [None] * 5 + [6, None, 6]
+    assert jobs["line"].to_list() == [120, 1, 239, 543, 661, 907, 358, 779]
+    assert set(jobs["used_hosts"]) == {"cm.example.org"}
+    assert {reason: each.count for reason, each in history.skipped.items()} == {"never ran": 4}
+
+
+@pytest.mark.parametrize("separator", [" ", "\t", ", ", ";"])
+def test_columns_give_the_same_jobs(tmp_path, separator):
+    ads = json.loads((CAPTURES / "condor_history.json").read_text())
+    names = [name for name in shapes.BY_LOWER_CASE.values() if name != "MemoryUsage"]
+    rows = [names, *([str(ad.get(name, "undefined")) for name in names] for ad in ads)]
+    (tmp_path / "af").write_text("".join(separator.join(row) + "\r\n" for row in rows))
+    assert_frame_equal(jobs_of(tmp_path / "af"), jobs_of(CAPTURES / "history.raw"))
+
+
+@pytest.mark.parametrize("name", SIBLINGS)
+def test_blocks_may_end_anywhere(tmp_path, monkeypatch, name):
+    whole = slotwise.read(CAPTURES / name).jobs
+    monkeypatch.setattr("slotwise.formats.source.HEAD_SIZE", 4000)
+    monkeypatch.setattr(shapes, "_BLOCK", 5003)
+    monkeypatch.setattr(shapes, "_ADS_AT_ONCE", 5)
+    (tmp_path / "packed").write_bytes(gzip.compress((CAPTURES / name).read_bytes().replace(b"\n", b"\r\n")))
+    assert_frame_equal(slotwise.read(tmp_path / "packed").jobs, whole)
+
+
+USUAL_MEMORY = "ifthenelse(MemoryUsage =!= undefined,MemoryUsage,(ImageSize + 1023) / 1024)"
+USED = {"MemoryUsage": "((ResidentSetSize + 1023) / 1024)", "ResidentSetSize": 300_000}
+
+
+@pytest.mark.parametrize(
+    ("ad", "column", "value"),
+    [
+        ({"RequestMemory": USUAL_MEMORY, "ImageSize": 2048}, "memory_mb", 2),
+        ({"RequestMemory": USUAL_MEMORY, **USED}, "memory_mb", 293),
+        (
+            {
+                "RequestMemory": USUAL_MEMORY,
+                **USED,
+                "MemoryProvisioned": 128,
+                "LastRemoteHost": '"slot1_4@a"',
+            },
+            "memory_mb",
+            128,
+        ),
+        ({"RequestMemory": "2000 * MY.RequestCpus", "RequestCpus": 4}, "memory_mb", 8000),
+        ({"RequestMemory": "TARGET.Memory", "MemoryProvisioned": 4096}, "memory_mb", 4096),
+        ({"RequestDisk": "DiskUsage", "DiskUsage": 2049}, "disk_mb", 3),
+        ({"requestgpus": 2}, "gpus", 2),
+        ({"AccountingGroup": '"group_cms.prod.ann"'}, "account", "group_cms.prod"),
+        ({"MaxWallTimeMins": 10}, "limit", 600),
+        ({"MaxRuntime": 10}, "limit", 100),
+        ({}, "limit", None),
+        ({"JobUniverse": 11, "MaxHosts": 3, "RequestCpus": 2}, "cpus", 6),
+        ({"DeferralTime": 1005}, "earliest_start", 1005),
+        ({"JobStatus": 3, "CompletionDate": 0, "EnteredCurrentStatus": 9000}, "run", 100),
+        ({"CompletionDate": 1010, "RemoteWallClockTime": 0}, "run", 1),
+        ({"ExitBySignal": "true"}, "status", "failed"),
+    ],
+)
+def test_what_an_ad_means(read, ad, column, value):
+    assert read(ad).jobs[column].to_list() == [value]
+
+
+@pytest.mark.parametrize(
+    ("ad", "reason"),
+    [
+        ({"JobStatus": 2}, "still in the queue"),
+        ({"JobUniverse": 7}, "ran outside the pool's slots"),
+        ({"QDate": "soon"}, "unreadable QDate"),
+        ({"RequestCpus": 1e30}, "a request out of range"),
+        ({}, "repeats another ad"),
+    ],
+)
+def test_every_ad_is_a_job_or_is_counted(read, ad, reason):
+    history = read({}, ad)
+    assert len(history.jobs) == 1
+    assert {name: (each.count, each.first_line) for name, each in history.skipped.items()} == {
+        reason: (1, 12)
+    }
+
+
+def test_a_request_that_cannot_be_evaluated_is_named(read):
+    assert "RequestMemory cannot be evaluated" in read({"RequestMemory": "(" * 500}).notices[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("Owner QDate\nann 1000\n", "how long jobs ran"),
+        ('[{"QDate": 1000}, {"QD', "one whole JSON list"),
+        ('{"QDate": 1000}\n{"QD', ":2: this is not an ad"),
+        ("ClusterId = 1\nOwner = 2\n", "without QDate"),
+    ],
+)
+def test_what_cannot_be_replayed_gets_the_command(tmp_path, text, problem):
+    (tmp_path / "ads").write_text(text)
+    with pytest.raises(InputError, match=f"{problem}.*condor_history -long"):
+        slotwise.read(tmp_path / "ads")
