@@ -51,7 +51,7 @@ class _NoFile:
     """Stands in for a cluster file when a preset is all that was said, which spares importing its reader."""
 
     has_nodes = False
-    maui = config = resource_trace = timezone = None
+    maui = config = slurm = resource_trace = timezone = None
     notices = ()
 
     def __init__(self, policy: Policy) -> None:
@@ -99,7 +99,7 @@ class Site:
         path = None if isinstance(cluster, Cluster) else cluster
         self._file = _read_file(path, overrides, classes, replace(base, nodes=()) if base and procs else base)
         self._config = self._file.config
-        self.resource_trace = self._file.resource_trace
+        self.resource_trace, self.slurm = self._file.resource_trace, self._file.slurm
         self.maui_parameters = self._config.parameters if self._config else None
         self._stated: Cluster | None = None
         if isinstance(cluster, Cluster):
@@ -152,6 +152,11 @@ class Site:
         cluster, dropped = without_rules_for_nodes(cluster)
         cluster, changed = without_whole_machines(cluster, history.jobs)
         history = spelt_as_in(cluster, self._config.jobs.apply(history) if self._config else history)
+        if self.slurm:
+            from slotwise.api.slurm_fitting import fitted
+
+            history, cluster, moved = fitted(self.slurm, history, cluster)
+            changed += moved
         return history, cluster, assumed + dropped + changed
 
     def cluster_for(self, history: History) -> tuple[Cluster | None, tuple[str, ...]]:
@@ -173,6 +178,8 @@ class Site:
 
     def ignored(self) -> "tuple[Ignored, ...]":
         """What the cluster file says in vain. Some of it is known only once the cluster is made."""
+        if self.slurm:
+            return self.slurm.ignored()
         return self._config.parameters.ignored() if self._config else ()
 
     def _sized(self, source: HistorySource) -> tuple[History, Cluster, tuple[str, ...]]:

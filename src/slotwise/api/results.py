@@ -95,6 +95,8 @@ class Replay(Measured):
     def nearest_preset(self) -> tuple[str, tuple[str, ...]]:
         """The preset that the policy is most like, and the settings in which it differs."""
         policy = self.cluster.policy
+        if policy.slurm:
+            return "slurm", ()
         differences = {
             name: _differences(preset, policy)
             for name, preset in PRESETS.items()

@@ -1,7 +1,7 @@
 """The arguments that several commands share."""
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, Final, TypeVar
 
 import click
@@ -25,8 +25,31 @@ def together(*several: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return lambda command: reduce(lambda so_far, option: option(so_far), reversed(several), command)
 
 
+def _settings(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    return {
+        **context.meta.get(__name__, {}),
+        **assignments("policy.backfill=best-fit", context, option, given),
+    }
+
+
+def _setting_as_option(name: str, description: str) -> Callable[[Command], Command]:
+    """`--NAME FILE` is short for `--set NAME=FILE`."""
+
+    def keep(context: click.Context, _option: click.Parameter, path: str | None) -> None:
+        if path is not None:
+            context.meta.setdefault(__name__, {})[name] = path
+
+    return click.option(
+        f"--{name}", metavar="FILE", is_eager=True, expose_value=False, callback=keep, help=description
+    )
+
+
 cluster = click.option(
-    "--cluster", metavar="FILE", help="The cluster's nodes and policy: slotwise.toml or maui.cfg."
+    "--cluster", metavar="FILE", help="The cluster's nodes and policy: slotwise.toml, slurm.conf or maui.cfg."
+)
+accounting = together(
+    _setting_as_option("associations", "With slurm.conf: the output of `sacctmgr -P show assoc`, or a dump."),
+    _setting_as_option("qos", "With slurm.conf: the output of `sacctmgr -P show qos`."),
 )
 procs = click.option("--procs", type=int, metavar="N", help="A machine of one node with N cpus.")
 classes = click.option(
@@ -42,7 +65,7 @@ settings = click.option(
     "settings",
     metavar="KEY=VALUE",
     multiple=True,
-    callback=partial(assignments, "policy.backfill=best-fit"),
+    callback=_settings,
     help="Override one setting of the cluster file. Repeatable.",
 )
 since = click.option(

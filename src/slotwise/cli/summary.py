@@ -1,7 +1,7 @@
 """Words the parts that the reports of a replay, of real history and of a conversion share."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Final
 
 from slotwise.cli.page import INDENT, Page
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from slotwise.api.results import Measured, Replay, Result
+    from slotwise.formats.ignored import Ignored
 
 Row = Mapping[str, Any]
 Columns = Mapping[str, tuple[str, units.Formatter]]
@@ -56,6 +57,8 @@ def add_overview(page: Page, result: "Measured", title: str) -> None:
 
 def policy_words(result: "Replay") -> str:
     name, changes = result.nearest_preset
+    if name == "slurm":
+        return "Slurm's policy"
     own = ", ".join(change.replace("_", " ") for change in changes)
     return f"the {name} policy" + (f", with its own {own}" if own else "")
 
@@ -142,15 +145,25 @@ def _shortened(name: str | None) -> str:
 
 
 def add_ignored(page: Page, result: "Replay") -> None:
-    by_reason: dict[str, list[str]] = {}
+    """What cannot change a schedule is only counted."""
+    by_reason: dict[str, dict[str, list[Ignored]]] = {}
     for each in result.ignored:
-        place = "--set" if each.line is None else f"line {each.line}"
-        by_reason.setdefault(each.reason, []).append(f"{each.parameter} ({place})")
-    if by_reason:
+        if each.matters:
+            by_reason.setdefault(each.reason, {}).setdefault(each.parameter, []).append(each)
+    if result.ignored:
         page.heading("Ignored in the cluster file")
-    for reason, names in by_reason.items():
+    for reason, by_name in by_reason.items():
+        names = [f"{name} ({_places(alike)})" for name, alike in by_name.items()]
         more = f" and {len(names) - MOST_IGNORED:,} more, which --json lists" if names[MOST_IGNORED:] else ""
         page.item(f"{', '.join(names[:MOST_IGNORED])}{more}: {reason}")
+    if harmless := sum(not each.matters for each in result.ignored):
+        page.item(f"{units.counted(harmless, 'setting')} that cannot change a schedule, which --json lists")
+
+
+def _places(alike: "list[Ignored]") -> str:
+    first, *others = alike
+    place = "--set" if first.line is None else f"{Path(first.file).name} line {first.line}".lstrip()
+    return f"{place} and {len(others):,} more" if others else place
 
 
 def add_account_of_input(page: Page, result: "Result") -> None:

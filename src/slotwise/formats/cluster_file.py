@@ -1,4 +1,4 @@
-"""Reads what `--cluster` and `--set` give: slotwise.toml, maui.cfg or a Maui resource trace, and overrides.
+"""Reads what `--cluster` and `--set` give: a cluster file of any format, and overrides.
 
 To add a table to the file, describe it as a Struct in settings/ and give it a field in `Settings`.
 """
@@ -34,9 +34,15 @@ if TYPE_CHECKING:
     from slotwise.formats.maui.config import MauiConfig
     from slotwise.formats.settings.classes import ClassSettings
     from slotwise.formats.settings.pilots import PilotSettings
+    from slotwise.formats.slurm_conf.config import SlurmConf
 
 LARGEST_FILE: Final = 1 << 26
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
+_SLURM_LINE: Final = (
+    rb"(?im)(?:^|\r)[ \t]*(?:(?:NodeName|PartitionName|ClusterName|SlurmctldHost|ControlMachine"
+    rb"|(?:Scheduler|Select|Priority)Type|SchedulerParameters|PriorityWeight\w+)[ \t]*="
+    rb"|Include[ \t]+[^\s:=]+\s*$)"
+)
 _OTHER_FILES: Final = {
     rb"(?m)^(Nodepool|Class)[ \t]+[\w-]": "this is a DUCC class file; give it to --classes",
     rb"(?m)^(NUM_SLOTS|SLOT_TYPE_|MACHINE_RESOURCE_|use FEATURE)": (
@@ -76,13 +82,14 @@ class _Written(NamedTuple):
     path: StrPath | None
     trace: Source | None = None
     config: "MauiConfig | None" = None
+    slurm: "SlurmConf | None" = None
 
 
 class ClusterFile:
     def __init__(
         self, written: _Written, find_host: FindHost | None, is_live: bool, base: Cluster | None
     ) -> None:
-        document, path, trace, config = written
+        document, path, trace, config, self.slurm = written
         self.locating_errors = document.locating_errors
         self._document, self._path = document, path
         self.config = config
@@ -95,9 +102,13 @@ class ClusterFile:
             settings = self._settings = decode(Settings, document.tables)
             self.maui, self.queue = settings.maui, settings.queue or QueueTable()
             self.resource_trace = self._find_resource_trace()
-            has_groups = bool(trace or self.resource_trace or settings.nodes)
+            has_groups = bool(
+                trace or self.resource_trace or settings.nodes or (self.slurm and self.slurm.nodes)
+            )
             self.local = settings.local or (LocalTable() if is_live and not has_groups else None)
-            is_for_queue = bool(is_live or settings.local or settings.queue or (base and not config))
+            is_for_queue = bool(
+                is_live or settings.local or settings.queue or (base and not (config or self.slurm))
+            )
             self._apply_defaults(is_for_queue, base if path is None else None)
             self._add_nodes(trace, find_host)
             self.pilots = self._read_pilots()
@@ -166,6 +177,12 @@ class ClusterFile:
 
             self.classes = read_classes(self._document, self._path, path, overrides, self._inventory)
             self.notices += self.classes.notices
+        if self.slurm:
+            from slotwise.formats.slurm_conf.replacement import governing
+
+            has_classes = bool(self.classes and self.classes.sharing.classes)
+            self.policy, notices = governing(self.slurm, self.policy, self._document.overridden, has_classes)
+            self.notices += (*self.slurm.notices, *notices)
 
     def _add_nodes(self, trace: Source | None, find_host: FindHost | None) -> None:
         if self.resource_trace:
@@ -173,6 +190,8 @@ class ClusterFile:
                 self._add_trace(source)
         elif trace:
             self._add_trace(trace)
+        elif self.slurm:
+            self._inventory, self._partitions = Inventory(self.slurm.nodes), self.slurm.partitions
         for name, group in self._settings.nodes.items():
             set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
             self._inventory.add_group(("nodes", name), group, set_later, Path(self._path or "").parent)
@@ -231,8 +250,26 @@ def _opened(path: StrPath | None, overrides: Mapping[str, str]) -> Iterator[_Wri
         yield _Written(_overridden(Document(), overrides), None)
         return
     with open_source(path) as source:
+        if _looks_like_slurm(source.head):
+            yield _read_slurm(source, overrides)
+            return
         of_maui = None if _is_plainly_toml(source.head) else _read_maui(source, overrides)
         yield of_maui or _Written(_read_toml(source, overrides), path)
+
+
+def _looks_like_slurm(head: bytes) -> bool:
+    """No line of Slurm's opens with a bracket, as TOML's tables do."""
+    return not re.search(rb"(?m)^\[[\w.\"'-]+\]", head) and bool(re.search(_SLURM_LINE, head))
+
+
+def _read_slurm(source: Source, overrides: Mapping[str, str]) -> _Written:
+    from slotwise.formats.slurm_conf.config import SlurmConf
+
+    tables = set(Settings.__struct_fields__) - {"nodes", "partitions"}
+    ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
+    slurm = SlurmConf(_text(source), source.name, {k: v for k, v in overrides.items() if k not in ours})
+    ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
+    return _Written(_overridden(Document(path=source.name), ours), source.name, slurm=slurm)
 
 
 def _read_toml(source: Source, overrides: Mapping[str, str]) -> Document:
@@ -279,6 +316,8 @@ def _text(source: Source) -> str:
 
 def _overridden(document: Document, overrides: Mapping[str, str]) -> Document:
     """`policy = "easy"` is short for its name. A name in the overrides replaces the file's preset."""
+    if exports := overrides.keys() & {"associations", "qos"}:
+        raise InputError(f"--{min(exports)} goes with --cluster slurm.conf")
     policy: Any = document.tables.get("policy", {})
     overrides = {"policy.name" if key == "policy" else key: text for key, text in overrides.items()}
     if isinstance(policy, str):

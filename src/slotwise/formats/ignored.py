@@ -9,3 +9,7 @@ class Ignored(NamedTuple):
     line: int | None
     """None if it came from --set."""
     reason: str
+    file: str = ""
+    """Where the line is, if not in the cluster file itself."""
+    matters: bool = True
+    """False if heeding it could not change a schedule."""

@@ -75,6 +75,9 @@ def _credentials(cluster: Cluster) -> set[str]:
     kinds: set[str] = {limit.kind for limit in policy.limits}
     if policy.order == "priority":
         kinds |= {*priority.points, *(kind for kind, weight in priority.fair_share.items() if weight)}
+    for rules in (partition.admission for partition in cluster.partitions):
+        tests = {"user": rules.users, "account": rules.accounts | rules.denied_accounts}
+        kinds |= {kind for kind, names in (tests | {"qos": rules.qos | rules.denied_qos}).items() if names}
     if cluster.sharing.classes:
         kinds |= {"user", "class"}
     if (

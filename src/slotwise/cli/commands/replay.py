@@ -16,6 +16,7 @@ from slotwise.cli.terminal import show_json
 @options.history_source
 @options.since
 @options.cluster
+@options.accounting
 @options.procs
 @options.classes
 @options.policy
@@ -35,6 +36,7 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
       slotwise replay --from queue --cluster new.toml
       slotwise replay jobs.csv --procs 512 --jobs-out schedule.csv
       slotwise replay workload.trace --cluster slotwise.toml --json
+      slotwise replay sacct.txt --cluster slurm.conf --set nodes.batch=+20
       slotwise replay workload.trace --cluster maui.cfg --set BACKFILLPOLICY=BESTFIT
       slotwise replay jobs.csv --cluster slotwise.toml --classes ducc.classes
       slotwise replay trace.swf.gz --policy fair-share --set limits.user.jobs=20

@@ -4,10 +4,11 @@ import re
 from collections import defaultdict
 
 from slotwise.clusters.slurm.config import Config
-from slotwise.formats.native.slurm_fields import NO_TIME, duration, field, hosts, names, number, time_at
-from slotwise.model.cluster import Admission, Node, Partition
+from slotwise.formats.native.slurm_fields import NO_TIME, field, hosts, names, number, time_at
+from slotwise.formats.slurm_partition import make_partition
+from slotwise.model.cluster import Node, Partition
 from slotwise.model.reservation import Access, Reservation
-from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.resources import CPUS
 
 
 def records(text: str, kind: str) -> dict[str, str]:
@@ -19,52 +20,8 @@ def records(text: str, kind: str) -> dict[str, str]:
 
 
 def partition(name: str, record: str, config: Config) -> Partition:
-    max_time = duration(field(record, " MaxTime="))
-    default_per_cpu, default_per_node = _memory_rule("Def", record, config)
-    max_per_cpu, max_per_node = _memory_rule("Max", record, config)
-    counts_memory = "MEMORY" in config["SelectTypeParameters"].upper()
-    return Partition(
-        name,
-        frozenset(hosts(field(record, " Nodes="))),
-        max_time=None if max_time == FOREVER else max_time,
-        default=field(record, " Default=") == "YES",
-        closed=_closure(record),
-        admission=_admission(record),
-        min_nodes=_amount(field(record, " MinNodes=")) or 0,
-        max_nodes=_amount(field(record, " MaxNodes=")),
-        max_cpus_per_node=_amount(field(record, " MaxCPUsPerNode=")),
-        max_memory_per_node=max_per_node or None,
-        max_memory_per_cpu=max_per_cpu or None,
-        default_memory_per_cpu=default_per_cpu if counts_memory else 0,
-        default_memory_per_node=(default_per_node or FOREVER) if counts_memory and not default_per_cpu else 0,
-        exclusive=field(record, " OverSubscribe=") == "EXCLUSIVE" or config["SelectType"] == "select/linear",
-        tier=_amount(field(record, " PriorityTier=")) or 0,
-    )
-
-
-def _amount(value: str) -> int | None:
-    return int(value) if value.isdecimal() else None
-
-
-def _memory_rule(kind: str, record: str, config: Config) -> tuple[int, int]:
-    """Per cpu and per node: the partition's own, or else the cluster's."""
-    keys = (f"{kind}MemPerCPU", f"{kind}MemPerNode")
-    own = [_amount(field(record, f" {key}=")) or 0 for key in keys]
-    per_cpu, per_node = own if any(own) else [_amount(config[key]) or 0 for key in keys]
-    return per_cpu, per_node
-
-
-def _closure(record: str) -> str:
-    state = field(record, " State=")
-    if state != "UP":
-        return "is draining" if state == "DRAIN" else f"is {state.lower()}"
-    return "takes only jobs that name a reservation" if field(record, " ReqResv=") == "YES" else ""
-
-
-def _admission(record: str) -> Admission:
-    keys = ("AllowGroups", "AllowAccounts", "AllowQos", "DenyAccounts", "DenyQos")
-    users = names("root" if field(record, " RootOnly=") == "YES" else "")
-    return Admission(users, *(names(field(record, f" {key}=")) - {"ALL"} for key in keys))
+    members = frozenset(hosts(field(record, " Nodes=")))
+    return make_partition(name, members, lambda key: field(record, f" {key}="), config.__getitem__)
 
 
 def reservations(name: str, record: str, nodes: dict[str, Node], config: Config) -> list[Reservation]:
