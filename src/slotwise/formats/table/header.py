@@ -47,7 +47,7 @@ class Header:
 
     @property
     def missing(self) -> list[str]:
-        return _missing(_meanings(self.headings))
+        return _missing(meanings(self.headings))
 
 
 def find_header(head: bytes) -> Header | None:
@@ -65,7 +65,7 @@ def name_columns(headings: Sequence[str], source: str, line: int | None = None) 
     """The column that each heading stands for, or None where it is unknown."""
     if len(headings) > MOST_COLUMNS:
         raise InputError(f"the table has more than {MOST_COLUMNS} columns", source, line)
-    names = _meanings(headings)
+    names = meanings(headings)
     if missing := _missing(names):
         problem = f"the table has no column {' or '.join(missing)}; it needs {', '.join(REQUIRED)}"
         raise InputError(problem, source, line)
@@ -85,7 +85,7 @@ def _candidates(head: bytes) -> Iterator[Header]:
                 yield Header([cell.strip() for cell in cells], separator, number)
 
 
-def _meanings(headings: Sequence[str]) -> list[str | None]:
+def meanings(headings: Sequence[str]) -> list[str | None]:
     """A synonym counts only where the column's own name is absent."""
     keys = [re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", heading.lower()) for heading in headings]
     exact = [_resource(heading) or _EXACT.get(key) for heading, key in zip(headings, keys, strict=True)]

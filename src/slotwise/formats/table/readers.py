@@ -24,7 +24,7 @@ def read_csv(source: Source, header: Header, purpose: Purpose, zone: tzinfo | No
     table = JobTable(source.name, purpose, Cells(zone, header.separator))
     example = pl.format(f"it has {{}}, and the header {len(names)}", "width")
     too_wide = [("more cells than columns", pl.col("width") > len(names), example)]
-    chunks = (table.sieve.sift(rows, too_wide).drop("width") for rows in one_ahead(_rows(source, header)))
+    chunks = (table.sieve.sift(rows, too_wide).drop("width") for rows in one_ahead(text_rows(source, header)))
     return table.history((table.take_known(rows, header.headings, names) for rows in chunks), "csv")
 
 
@@ -50,7 +50,7 @@ def _numbered(table: JobTable, frame: pl.DataFrame, source: str) -> pl.DataFrame
     return rows.with_row_index("line", offset=1)
 
 
-def _rows(source: Source, header: Header) -> Iterator[pl.DataFrame]:
+def text_rows(source: Source, header: Header) -> Iterator[pl.DataFrame]:
     """The rows below the header as text, then their `line` and `width`."""
     headings = chr(CELL_END).join(map(str, range(len(header.headings)))) + chr(RECORD_END)
     for records in _records(source, header):

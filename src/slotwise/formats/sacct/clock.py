@@ -1,0 +1,78 @@
+"""Turns the times on a wall clock, which sacct prints without a zone, into Unix times."""
+
+from datetime import tzinfo
+from typing import Final
+from zoneinfo import ZoneInfo
+
+import polars as pl
+
+from slotwise.formats.quantities import DAY, HOUR, MINUTE
+from slotwise.formats.sacct.fields import TIMES
+from slotwise.formats.zones import local_zone
+
+_QUARTER: Final = 15 * MINUTE
+_CHANGING_ZONES: Final = (
+    *("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York", "America/Chicago"),
+    *("America/Denver", "America/Los_Angeles", "Australia/Sydney", "Pacific/Auckland", "America/Santiago"),
+)
+_BOTH: Final = ("earliest", "latest")
+_MISCOUNT: Final = pl.col("end") - pl.col("start") - pl.col("elapsed")
+
+
+def zone_shown_by(rows: pl.DataFrame) -> tzinfo | None:
+    """A job that runs through a change of clocks ends an hour off its elapsed time, which tells the zone."""
+    local = rows.filter("start_is_local")
+    if not (off := local.select((_MISCOUNT.abs() == HOUR).sum()).item()):
+        return None
+    long = local.filter((pl.col("elapsed") >= MINUTE) & (_MISCOUNT.abs().is_in([0, HOUR])))
+    zones = [zone for zone in (local_zone(), *map(ZoneInfo, _CHANGING_ZONES)) if zone]
+    left = [in_unix_time(long, zone).select((_MISCOUNT != 0).sum()).item() for zone in zones]
+    return zones[left.index(min(left))] if min(left) < off else None
+
+
+def in_unix_time(rows: pl.DataFrame, zone: tzinfo) -> pl.DataFrame:
+    """An hour comes twice each autumn. Its first reading counts, unless the job's other times rule it out."""
+    second = {}
+    for name in TIMES:
+        early, late = _readings(rows[name], zone)
+        is_local = rows[f"{name}_is_local"]
+        second[name] = late.zip_with(is_local, rows[name])
+        rows = rows.with_columns(early.zip_with(is_local, rows[name]).alias(name))
+    if all(second[name].equals(rows[name]) for name in TIMES):
+        return rows
+    is_second = {
+        "submit": _follows_a_later_one(second["submit"]),
+        "eligible": pl.col("eligible") < pl.col("submit"),
+        "start": (pl.col("start") < pl.max_horizontal("submit", "eligible")) | (_MISCOUNT == HOUR),
+        "end": (pl.col("end") < pl.col("start")) | (_MISCOUNT == -HOUR),
+    }
+    for name, condition in is_second.items():
+        rows = rows.with_columns(pl.when(condition).then(second[name]).otherwise(name).alias(name))
+    return rows
+
+
+def _follows_a_later_one(second: pl.Series) -> pl.Expr:
+    """Ids rise with time, so the clock was put back where the submit times of rising ids fall."""
+    submit = pl.col("submit")
+    is_twice = (submit != second) & (submit == submit.min().over("job_id", submit // DAY))
+    doubtful = pl.when(is_twice).then(submit)
+    has_fallen = (doubtful < doubtful.cum_max() - MINUTE).fill_null(False).cum_max()
+    return has_fallen.over((submit + DAY // 4) // (7 * DAY), order_by="job_id")
+
+
+def _readings(times: pl.Series, zone: tzinfo) -> tuple[pl.Series, pl.Series]:
+    """The earlier and the later. Zones change on the quarter hour, so each of those is looked up once."""
+    if (fixed := zone.utcoffset(None)) is not None:
+        return (times - int(fixed.total_seconds()),) * 2
+    quarter = times // _QUARTER * _QUARTER
+    distinct = quarter.drop_nulls().unique().sort()
+    moments = pl.from_epoch(distinct, "s").dt
+    early, late = (
+        moments.replace_time_zone(str(zone), ambiguous=which, non_existent="null").dt.epoch("s") - distinct
+        for which in _BOTH
+    )
+    first, second = (
+        times + quarter.replace_strict(distinct, offsets.forward_fill().backward_fill(), default=None)
+        for offsets in (early, late)
+    )
+    return first, second

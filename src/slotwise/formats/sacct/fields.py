@@ -1,0 +1,64 @@
+"""sacct's field names in lower case, which of them a history needs, and the command that exports those."""
+
+from collections.abc import Collection
+from typing import Final
+
+EXPORTED: Final = (
+    "JobID,User,Group,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,TimelimitRaw,State,"
+    "NNodes,NCPUS,ReqMem,AllocTRES,NodeList,Flags"
+)
+"""None of these is written by a job's owner, so none can hold a separator or a line break."""
+
+OPTIONS: Final = "-a -X -D -P --noconvert"
+COMMAND: Final = f"SLURM_TIME_FORMAT=%s sacct {OPTIONS} -S now-30days -E now -o {EXPORTED} > jobs.txt"
+
+XDMOD: Final = (
+    *("jobid", "jobidraw", "cluster", "partition", "qos", "account", "group", "gid", "user", "uid"),
+    *("submit", "eligible", "start", "end", "elapsed", "exitcode", "state", "nnodes", "ncpus", "reqcpus"),
+    *("reqmem", "reqtres", "alloctres", "timelimit", "nodelist", "jobname"),
+)
+
+TIMES: Final = ("submit", "eligible", "start", "end")
+NAMES: Final = ("user", "group", "account", "qos", "partition", "cluster", "reservation")
+
+SOURCES: Final = {
+    "id": ("jobid", "jobidraw"),
+    **{name: (name,) for name in (*TIMES, *NAMES, "state", "nodelist", "flags", "totalcpu", "reqmem")},
+    "user": ("user", "uid"),
+    "group": ("group", "gid"),
+    "elapsed": ("elapsedraw", "elapsed"),
+    "limit": ("timelimitraw", "timelimit"),
+    "cpus": ("alloccpus", "ncpus", "reqcpus"),
+    "nodes": ("allocnodes", "nnodes", "reqnodes"),
+    "tres": ("alloctres", "reqtres"),
+    "gres": ("allocgres", "reqgres"),
+}
+"""For each fact, the fields that tell it, the best first."""
+
+FREE_TEXT: Final = frozenset(
+    ("jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra", "workdir")
+) | {"submitline", "stdin", "stdout", "stderr", "wckey", "mcslabel", "licenses"}
+"""sacct escapes nothing, so these may hold separators and line breaks."""
+
+KNOWN: Final = FREE_TEXT.union(XDMOD, *SOURCES.values(), ("maxrss", "cputime", "cputimeraw", "priority"))
+
+_NEEDS: Final = {
+    "JobID": [{"jobid"}, {"jobidraw"}],
+    "Submit": [{"submit"}, {"eligible"}],
+    "Start and End": [{"start", "end"}, {"elapsed"}, {"elapsedraw"}],
+    "NCPUS": [{name} for name in (*SOURCES["cpus"], *SOURCES["tres"])],
+}
+
+
+def wanted(fields: Collection[str]) -> list[str]:
+    """The best field that an export has for each fact."""
+    best = (next((name for name in names if name in fields), None) for names in SOURCES.values())
+    return [name for name in best if name]
+
+
+def lacking(fields: Collection[str]) -> list[str]:
+    return [need for need, ways in _NEEDS.items() if not any(way.issubset(fields) for way in ways)]
+
+
+def export_again(problem: str) -> str:
+    return f"{problem}. Export the history with:\n{COMMAND}"

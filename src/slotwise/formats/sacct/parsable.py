@@ -1,0 +1,100 @@
+"""Cuts the rows of `sacct -P` into cells. Nothing is escaped, so a cell may hold separators and line breaks.
+
+Most rows have just as many separators as the header. The rest are matched against what each field can hold.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+import polars as pl
+
+from slotwise.formats.sacct.fields import FREE_TEXT, SOURCES, TIMES, wanted
+from slotwise.formats.sacct.layout import Layout
+from slotwise.formats.sacct.lines import TEXT, records
+from slotwise.formats.sieve import Sieve
+
+_BARS: Final = pl.col("separators")
+_TRES: Final = r"(?:(?:billing=[\w.]+,)?cpu=[\w.]+(?:,(?:[d-z]|bb/)[\w/:.-]*=[\w.]+)*)?"
+"""Names come in the alphabet's order, which shows where one list ends if commas separate the cells too."""
+_SHAPES: Final = {
+    **dict.fromkeys(SOURCES["id"], r"\d+(?:_\[[\d,:%.-]*\]?|[_+]\d+)?(?:\.[\w+.-]+)?"),
+    **dict.fromkeys(TIMES, r"(?:\d[\dTZ:/. +-]{7,}(?:[AP]M)?|(?i:none|unknown))?"),
+    **dict.fromkeys((*SOURCES["cpus"], *SOURCES["nodes"], "elapsedraw", "uid", "gid"), r"[\d.]*[KM]?"),
+    **dict.fromkeys(("elapsed", "totalcpu", "exitcode"), r"[\d:.-]*|INVALID"),
+    **dict.fromkeys(SOURCES["limit"], r"[\d:-]*|(?i:unlimited|partition_limit|invalid)"),
+    **dict.fromkeys(SOURCES["tres"], _TRES),
+    "state": r"[A-Za-z_]+(?: by -?\d+)?",
+    "reqmem": r"[\d.]*[KMGTP]?[cn?]?",
+    "nodelist": r"(?:[\w. -]|\[[\d,-]+\])*(?:,[A-Za-z](?:[\w.-]|\[[\d,-]+\])*)*",
+    "flags": r"(?:(?:Sched|Start)\w+(?:,(?:Sched|Start)\w+)*|\w*)",
+}
+
+
+class Parsable:
+    def __init__(self, layout: Layout, sieve: Sieve, source: str) -> None:
+        self._fields, self._separator = layout.fields, layout.separator
+        self._sieve, self._source = sieve, source
+        self._places = {name: layout.fields.index(name) for name in wanted(layout.fields)}
+        self._full = len(layout.fields) - 1
+        free = [place for place, name in enumerate(layout.fields) if name in FREE_TEXT]
+        self._first_free = free[0] if free else None
+
+    def rows(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        separators = TEXT.str.count_matches(self._separator, literal=True)
+        counted = (lines.with_columns(separators=separators) for lines in chunks)
+        return map(self._cells, records(counted, self._opens, self._source))
+
+    def _opens(self, lines: pl.DataFrame) -> pl.Series:
+        is_whole = lines["separators"] >= self._full
+        if self._first_free is None or is_whole.all():
+            return is_whole | True
+        anchors = [
+            place for place in range(self._first_free) if self._fields[place] in (*SOURCES["id"], *TIMES)
+        ]
+        if anchors:
+            opening = self._pattern(self._fields[: anchors[0] + 1], "") + pl.escape_regex(self._separator)
+            begins = lines["text"].str.contains(opening)
+            return begins | (is_whole & ~(begins & ~is_whole).shift(fill_value=False))
+        # Nothing marks a row's beginning, so short lines are joined until they have separators enough.
+        before = (_BARS.cum_sum() - _BARS).over(pl.lit(is_whole).cum_sum(), is_whole) // self._full
+        follows = pl.lit(is_whole).shift() & ((_BARS > 0) | (self._first_free == 0))
+        return lines.select(is_whole | follows | (before > before.shift())).to_series().fill_null(True)
+
+    def _cells(self, rows: pl.DataFrame) -> pl.DataFrame:
+        last = max(self._places.values())
+        ends_freely = self._first_free is not None and self._first_free > last
+        is_plain = rows["separators"] >= self._full if ends_freely else rows["separators"] == self._full
+        plain = rows if is_plain.all() else rows.filter(is_plain)
+        parts = plain["text"].str.split_exact(self._separator, last).struct.unnest()
+        cells = pl.DataFrame([plain["line"], *(parts[:, at].alias(name) for name, at in self._places.items())])
+        if len(plain) < len(rows):
+            cells = pl.concat([cells, self._matched(rows.filter(~is_plain))]).sort("line")
+        if rows["text"].str.contains(r'["\x20]').any():
+            cells = cells.with_columns(pl.exclude("line").str.strip_chars(' "'))
+        return cells
+
+    def _matched(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """A row counts only if its cells are the same whether free text takes as much as it can, or as little."""
+        ending = f"(?:{pl.escape_regex(self._separator)})*$"
+        least, most = (TEXT.str.extract_groups(self._pattern(self._fields, x) + ending) for x in (".*?", ".*"))
+        has_choices = len(FREE_TEXT.intersection(self._fields)) > 1
+        rows = rows.with_columns(least=least, **({"most": most} if has_choices else {}))
+        has_no_match = pl.col("least").struct[0].is_null()
+        rules = [
+            ("fewer cells than columns", has_no_match & (_BARS < self._full), TEXT),
+            ("more cells than columns", has_no_match, TEXT),
+        ]
+        if has_choices:
+            rules.append(("cells that cannot be told apart", pl.col("least") != pl.col("most"), TEXT))
+        return self._sieve.sift(rows, rules).select("line", pl.col("least").struct.field(*self._places))
+
+    def _pattern(self, fields: tuple[str, ...], free_text: str) -> str:
+        other = f"[^{pl.escape_regex(self._separator[0])}\n]*"
+        cells = []
+        for place, name in enumerate(fields):
+            shape = free_text if name in FREE_TEXT else _SHAPES.get(name, other)
+            shape = other if shape == _TRES and self._separator != "," else shape
+            group = f"?P<{name}>" if self._places.get(name) == place else "?:"
+            cells.append(f'"?({group}{shape})"?')
+        pattern = "(?s)^" + pl.escape_regex(self._separator).join(cells)
+        return pattern.replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]")  # Unicode's classes are huge

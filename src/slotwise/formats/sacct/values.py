@@ -1,0 +1,160 @@
+"""Gives the cells of sacct's rows their types, and sets aside the steps and what cannot be read."""
+
+from collections.abc import Iterator
+from typing import Final
+
+import polars as pl
+
+from slotwise.errors import InputError
+from slotwise.formats.quantities import MINUTE, parse_duration
+from slotwise.formats.sacct import amounts
+from slotwise.formats.sacct.fields import NAMES, SOURCES, TIMES, export_again
+from slotwise.formats.sieve import Rule, Sieve
+from slotwise.formats.table.cells import attempt
+from slotwise.formats.table.dates import AmbiguousError, Dates, refuse_serial_dates
+from slotwise.model.resources import LARGEST_AMOUNT
+
+NO_VALUE: Final = 0xFFFFFFFE
+"""Slurm's own, for any 32-bit number. One more is infinity."""
+
+_CELL: Final = pl.col("cell")
+_FACT_OF: Final = {field: fact for fact, fields in SOURCES.items() for field in fields}
+_BLANK: Final = ("", "none", "unknown", "n/a", "invalid", "unlimited", "infinite", "partition_limit")
+_STATUS: Final = {"out_of_memory": "memory", "out_of_me": "memory", "configuri": "configuring"}
+_CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "nodes", "reqmem")
+_MAY_BE_CUT: Final = ("line", "state", "nodelist", "flags", "totalcpu", "reservation")
+
+
+class Values:
+    def __init__(self, source: str, sieve: Sieve) -> None:
+        self.steps = 0
+        self._source, self._sieve = source, sieve
+        self._dates = Dates(None)
+
+    def typed(self, cells: pl.DataFrame, may_be_cut: bool = False) -> pl.DataFrame:
+        """A column for each fact in SOURCES that the rows tell, or several where a cell holds several."""
+        cells = self._without_steps(cells)
+        if may_be_cut:
+            cells = self._uncut(cells)
+        columns, rules = [cells["line"]], list[Rule]()
+        for column in cells.drop("line").iter_columns():
+            fact = _FACT_OF[column.name]
+            values = self._convert(column, fact, cells["line"])
+            columns += values.get_columns()
+            if fact in (*_CHECKED, "id") and (unread := _unread(column, values[:, 0], fact)).any():
+                columns.append(column.zip_with(unread, column.clear(len(column))).alias(f"unread {fact}"))
+                example = pl.format(f"{column.name} is '{{}}'", f"unread {fact}")
+                rules.append((f"unreadable {column.name}", pl.col(f"unread {fact}").is_not_null(), example))
+        return self._sieve.sift(pl.DataFrame(columns), rules).drop(pl.col("^unread .*$"))
+
+    def _without_steps(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """A step has no owner. A spreadsheet saves the step 3.0 as 3, and pandas the job 3 as 3.0."""
+        job = pl.col("jobid" if "jobid" in cells else "jobidraw")
+        is_step = job.str.contains(r"^\d+([_+]\d+)?[.,]")
+        if owned := [name for name in ("user", "partition", *SOURCES["limit"]) if name in cells]:
+            has_owner = pl.any_horizontal(pl.col(owned) != "")
+            is_step = pl.when(has_owner).then(is_step & ~job.str.ends_with(".0")).otherwise(
+                is_step | (job == pl.when(has_owner).then(job).forward_fill()).fill_null(False)
+            )
+        found = cells.select(is_step).to_series()
+        self.steps += int(found.sum())
+        return cells.filter(~found) if found.any() else cells
+
+    def _uncut(self, cells: pl.DataFrame) -> pl.DataFrame:
+        """At a fixed width, sacct ends a cell that is too long with a plus."""
+        for column in cells.drop(_MAY_BE_CUT, strict=False).iter_columns():
+            is_cut = column.str.ends_with("+") & ~column.str.contains("_[", literal=True)
+            if is_cut.any():
+                problem = f"sacct has cut the {column.name} {column.filter(is_cut)[0]!r} short to fit its column"
+                raise InputError(export_again(problem), self._source, cells["line"].filter(is_cut)[0])
+        lists = pl.col("^(nodelist|flags|totalcpu)$")
+        return cells.with_columns(pl.when(~lists.str.ends_with("+")).then(lists))
+
+    def _convert(self, column: pl.Series, fact: str, lines: pl.Series) -> pl.DataFrame:
+        if fact == "id":
+            return _ids(column)
+        if fact in TIMES:
+            try:
+                return self._times(column)
+            except AmbiguousError as error:
+                line = lines.filter(column == error.cell)[0]
+                raise InputError(export_again(f"{fact} {error}"), self._source, line) from None
+        if fact == "nodelist":
+            return column.to_frame()
+        if column.name in ("elapsedraw", "alloccpus", "ncpus", "nnodes"):
+            plain = column.cast(pl.UInt32, strict=False)
+            if not plain.has_nulls():
+                return plain.cast(pl.Int64).to_frame(fact)
+        distinct = column.drop_nulls().unique()
+        values = distinct.to_frame("cell").select(**dict(_readings(column.name, fact, distinct)))
+        return values[column.cast(pl.Enum(distinct)).to_physical()]
+
+    def _times(self, column: pl.Series) -> pl.DataFrame:
+        """Seconds since 1970, by the clock on the wall where `is_local` says so."""
+        times = column.cast(pl.Int64, strict=False)
+        is_local = times.is_null()
+        if is_local.any():
+            iso = column.str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, time_unit="ms", cache=False)
+            times = times.fill_null(iso.dt.epoch("s"))
+            if len(rest := _unread(column, times, column.name).arg_true()):
+                spelt = column.gather(rest)
+                refuse_serial_dates(spelt)
+                times.scatter(rest, self._dates.parse(spelt))
+                is_local.scatter(rest, ~spelt.str.contains(r":\d\d ?(Z|UTC|GMT|[+-]\d\d:?\d\d)$"))
+        found = pl.DataFrame({column.name: times.set(~times.is_between(0, NO_VALUE + 1).fill_null(True), None)})
+        return found.with_columns(is_local.alias(f"{column.name}_is_local"))
+
+
+def _ids(column: pl.Series) -> pl.DataFrame:
+    """`6_1` is a task of job 6. `21+1` is a part of a heterogeneous job, and its own id is 22."""
+    ids = column.cast(pl.Int64, strict=False)
+    task, is_part = ids.clear(len(ids)), pl.repeat(False, len(ids), eager=True)
+    if len(rest := ids.is_null().arg_true()):
+        text = column.gather(rest).str.strip_suffix(".0").str.replace(r"_\[.*", "")
+        is_part.scatter(rest, parts := text.str.contains("+", literal=True))
+        halves = text.str.replace("+", "_", literal=True).str.splitn("_", 2).struct.unnest()
+        first, second = halves.cast(pl.Int64, strict=False)
+        first = first.set(second.is_null() & halves[:, 1].is_not_null(), None)
+        ids.scatter(rest, (first + second).zip_with(parts, first))
+        task.scatter(rest, second.set(parts, None))
+    return pl.DataFrame({"job_id": ids, "task": task, "is_part": is_part})
+
+
+def _readings(field: str, fact: str, distinct: pl.Series) -> Iterator[tuple[str, pl.Expr]]:
+    if fact in NAMES:
+        name = _CELL.str.replace(",.*", "") if fact == "partition" else _CELL
+        yield fact, pl.when(~_CELL.is_in(["", "(null)"])).then(name).cast(pl.Categorical)
+    elif fact == "state":
+        word = _CELL.str.to_lowercase().str.extract("^([a-z_]+)")
+        yield "status", word.replace(_STATUS).cast(pl.Categorical)
+    elif fact in ("elapsed", "limit"):
+        yield fact, _duration(field, distinct)
+    elif fact == "tres":
+        for name, amount in amounts.trackable(_CELL).items():
+            yield name if field == "alloctres" else name.replace("tres", "asked"), amount
+    elif fact == "reqmem":
+        yield from amounts.requested_memory(_CELL).items()
+    elif fact == "gres":
+        yield field, amounts.generic_gpus(_CELL)
+    elif fact == "flags":
+        yield "backfilled", pl.when(_CELL != "").then(_CELL.str.contains("(?i)backfill"))
+    elif fact == "totalcpu":
+        yield "cpu_seconds", amounts.seconds(_CELL).replace(0, None)  # with -X it is always 0
+    else:
+        yield fact, amounts.count(_CELL)
+
+
+def _duration(field: str, distinct: pl.Series) -> pl.Expr:
+    if field.endswith("raw"):
+        return amounts.count(_CELL) * (MINUTE if field == "timelimitraw" else 1)
+    found = distinct.to_frame("cell").select(amounts.seconds(_CELL).cast(pl.Int64, strict=False)).to_series()
+    rest = found.is_null().arg_true()
+    found.scatter(rest, pl.Series([attempt(parse_duration, text) for text in distinct[rest]], dtype=pl.Int64))
+    return pl.when(found <= LARGEST_AMOUNT).then(found)
+
+
+def _unread(column: pl.Series, values: pl.Series, fact: str) -> pl.Series:
+    unread = values.is_null() & column.is_not_null()
+    if fact != "id" and len(places := unread.arg_true()):
+        unread.scatter(places, ~column.gather(places).str.to_lowercase().is_in(_BLANK))
+    return unread
