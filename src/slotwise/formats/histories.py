@@ -47,6 +47,11 @@ def read_history(
 
             if history := read_condor_history(source, purpose):
                 return history
+        if _may_be_slurm(source.head):
+            from slotwise.formats.sacct.reader import read_slurm
+
+            if history := read_slurm(source, zone):
+                return history
         if (header := find_header(source.head)) and not header.missing:
             from slotwise.formats.table.readers import read_csv
 
@@ -88,6 +93,13 @@ def write_table(frame: pl.DataFrame, path: StrPath) -> None:
     format = format_by_suffix(path, TABLE_SUFFIXES)
     with open_output(path) as file:
         write_rows(frame, file, format)
+
+
+def _may_be_slurm(head: bytes) -> bool:
+    """A quick look, which spares other formats the import of its reader."""
+    signs = (b"jobid", b"elapsed", b"ncpus", b'"jobs"', b'"meta"', b"|", b"  completed ")
+    opening = head[: 1 << 16].lower()
+    return not opening.startswith(b"; ") and any(sign in opening for sign in signs)
 
 
 def _read_trace(

@@ -30,7 +30,9 @@ def jobcomp_rows(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame]:
     if b" SubmitTime=" not in source.head:
         raise InputError(export_again("this jobcomp log is too old to have submit times"), source.name)
     job = pl.coalesce(pl.format("{}_{}", "array", "task"), pl.format("{}+{}", "leader", "offset"), "id")
-    for rows in records(numbered_lines(source), lambda lines: lines["text"].str.contains(OPENING), source.name):
+    for rows in records(
+        numbered_lines(source), lambda lines: lines["text"].str.contains(OPENING), source.name
+    ):
         rows = rows.with_columns(TEXT.str.extract_groups(_RECORD).alias("cells")).unnest("cells")
         rows = sieve.sift(rows, [("not a whole jobcomp record", pl.col("id").is_null(), TEXT)])
         yield rows.with_columns(

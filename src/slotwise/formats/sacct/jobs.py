@@ -79,7 +79,9 @@ def _on_one_clock(rows: pl.DataFrame, zone: tzinfo | None) -> tuple[pl.DataFrame
 
 def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
     """Elapsed leaves out the time for which a job was suspended, and another had its cpus."""
-    exported = pl.max_horizontal(_SUBMIT.max(), _END.max(), _START.filter(_STATUS.ne_missing("pending")).max())
+    exported = pl.max_horizontal(
+        _SUBMIT.max(), _END.max(), _START.filter(_STATUS.ne_missing("pending")).max()
+    )
     rows = rows.with_columns(
         submit=pl.coalesce("submit", "eligible"),
         start=_START if has_starts else _END - pl.col("elapsed"),
@@ -136,7 +138,9 @@ def _merged(rows: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
     end, first = _START.fill_null(0) + _RUN, _START.min().over(key)
     repeats = rows.filter(is_repeated).sort(end, ~pl.col("is_running"), -pl.col("line").cast(pl.Int64))
     repeats = repeats.with_columns(start=first, run=_RUN + (_START - first).fill_null(0))
-    kept = sieve.sift(repeats.with_columns(stays=pl.struct(key).is_last_distinct()), [(REPEATED, ~pl.col("stays"), _JOB)])
+    kept = sieve.sift(
+        repeats.with_columns(stays=pl.struct(key).is_last_distinct()), [(REPEATED, ~pl.col("stays"), _JOB)]
+    )
     return pl.concat([rows.filter(~is_repeated), kept.drop("stays")]).sort("line")
 
 
@@ -148,7 +152,9 @@ def _notices(rows: pl.DataFrame) -> Iterator[str]:
         "Parts of heterogeneous jobs count as separate jobs": pl.col("is_part"),
         "Jobs that started before their submit time count as submitted at their start": _START < _SUBMIT,
     }
-    for words, count in rows.select(**{words: case.sum() for words, case in cases.items()}).row(0, named=True).items():
+    for words, count in (
+        rows.select(**{words: case.sum() for words, case in cases.items()}).row(0, named=True).items()
+    ):
         if count:
             yield f"{words}: {count:,}."
 

@@ -119,4 +119,6 @@ def _cells(jobs: pl.DataFrame) -> pl.DataFrame:
 
 def _member(whole: str, mark: str, place: str) -> pl.Expr:
     leader, number = pl.col(whole).struct["job_id"], pl.col(whole).struct[place]
-    return pl.when(leader > 0, number.is_between(0, NO_VALUE - 1)).then(pl.format(f"{{}}{mark}{{}}", leader, number))
+    return pl.when(leader > 0, number.is_between(0, NO_VALUE - 1)).then(
+        pl.format(f"{{}}{mark}{{}}", leader, number)
+    )

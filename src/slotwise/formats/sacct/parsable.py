@@ -66,7 +66,9 @@ class Parsable:
         is_plain = rows["separators"] >= self._full if ends_freely else rows["separators"] == self._full
         plain = rows if is_plain.all() else rows.filter(is_plain)
         parts = plain["text"].str.split_exact(self._separator, last).struct.unnest()
-        cells = pl.DataFrame([plain["line"], *(parts[:, at].alias(name) for name, at in self._places.items())])
+        cells = pl.DataFrame(
+            [plain["line"], *(parts[:, at].alias(name) for name, at in self._places.items())]
+        )
         if len(plain) < len(rows):
             cells = pl.concat([cells, self._matched(rows.filter(~is_plain))]).sort("line")
         if rows["text"].str.contains(r'["\x20]').any():
@@ -76,7 +78,9 @@ class Parsable:
     def _matched(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A row counts only if its cells are the same whether free text takes as much as it can, or as little."""
         ending = f"(?:{pl.escape_regex(self._separator)})*$"
-        least, most = (TEXT.str.extract_groups(self._pattern(self._fields, x) + ending) for x in (".*?", ".*"))
+        least, most = (
+            TEXT.str.extract_groups(self._pattern(self._fields, x) + ending) for x in (".*?", ".*")
+        )
         has_choices = len(FREE_TEXT.intersection(self._fields)) > 1
         rows = rows.with_columns(least=least, **({"most": most} if has_choices else {}))
         has_no_match = pl.col("least").struct[0].is_null()
@@ -86,7 +90,7 @@ class Parsable:
         ]
         if has_choices:
             rules.append(("cells that cannot be told apart", pl.col("least") != pl.col("most"), TEXT))
-        return self._sieve.sift(rows, rules).select("line", pl.col("least").struct.field(*self._places))
+        return self._sieve.sift(rows, rules).unnest("least").select("line", *self._places)
 
     def _pattern(self, fields: tuple[str, ...], free_text: str) -> str:
         other = f"[^{pl.escape_regex(self._separator[0])}\n]*"

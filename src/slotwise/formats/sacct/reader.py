@@ -45,7 +45,9 @@ def read_slurm(source: Source, zone: tzinfo | None) -> History | None:
     else:
         return None
     history = make_history(pl.concat(typed, how="diagonal"), sieve, source.name, format, zone)
-    steps = (f"Job steps are parts of their jobs, and add nothing: {values.steps:,}.",) if values.steps else ()
+    steps = (
+        (f"Job steps are parts of their jobs, and add nothing: {values.steps:,}.",) if values.steps else ()
+    )
     return replace(history, notices=history.notices + steps)
 
 
@@ -58,9 +60,15 @@ def _is_own_table(layout: Layout, head: bytes) -> bool:
     return bool(layout.separator) and not has_slurm_fields and not re.search(_SLURM_SPELLINGS, head)
 
 
-def _typed_rows(source: Source, first: Layout, above: int, values: Values, sieve: Sieve) -> list[pl.DataFrame]:
+def _typed_rows(
+    source: Source, first: Layout, above: int, values: Values, sieve: Sieve
+) -> list[pl.DataFrame]:
     _require_fields(first, source.name, above)
-    typed = [values.typed(pl.DataFrame(schema={"line": pl.UInt32} | dict.fromkeys(wanted(first.fields), pl.String)))]
+    typed = [
+        values.typed(
+            pl.DataFrame(schema={"line": pl.UInt32} | dict.fromkeys(wanted(first.fields), pl.String))
+        )
+    ]
     if _is_quoted(first, source.head, above):
         return typed + list(map(values.typed, _quoted_rows(source, first, above, sieve)))
     for layout, parts in groupby(_by_header(source, first, above), key=lambda part: part[0]):
@@ -112,7 +120,13 @@ def _quoted_rows(source: Source, layout: Layout, above: int, sieve: Sieve) -> It
     from slotwise.formats.table.readers import text_rows
 
     cells = {name: pl.nth(layout.fields.index(name)).fill_null("") for name in wanted(layout.fields)}
-    too_wide = ("more cells than columns", pl.col("width") > len(layout.fields), pl.format("it has {}", "width"))
+    too_wide = (
+        "more cells than columns",
+        pl.col("width") > len(layout.fields),
+        pl.format("it has {}", "width"),
+    )
     for rows in text_rows(source, Header(list(layout.fields), layout.separator, above)):
         rows = sieve.sift(rows, [too_wide]).select("line", **cells)
-        yield rows.remove(pl.all_horizontal(pl.col(name).str.to_lowercase().str.ends_with(name) for name in cells))
+        yield rows.remove(
+            pl.all_horizontal(pl.col(name).str.to_lowercase().str.ends_with(name) for name in cells)
+        )

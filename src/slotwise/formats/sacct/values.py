@@ -53,8 +53,10 @@ class Values:
         is_step = job.str.contains(r"^\d+([_+]\d+)?[.,]")
         if owned := [name for name in ("user", "partition", *SOURCES["limit"]) if name in cells]:
             has_owner = pl.any_horizontal(pl.col(owned) != "")
-            is_step = pl.when(has_owner).then(is_step & ~job.str.ends_with(".0")).otherwise(
-                is_step | (job == pl.when(has_owner).then(job).forward_fill()).fill_null(False)
+            is_step = (
+                pl.when(has_owner)
+                .then(is_step & ~job.str.ends_with(".0"))
+                .otherwise(is_step | (job == pl.when(has_owner).then(job).forward_fill()).fill_null(False))
             )
         found = cells.select(is_step).to_series()
         self.steps += int(found.sum())
@@ -65,7 +67,9 @@ class Values:
         for column in cells.drop(_MAY_BE_CUT, strict=False).iter_columns():
             is_cut = column.str.ends_with("+") & ~column.str.contains("_[", literal=True)
             if is_cut.any():
-                problem = f"sacct has cut the {column.name} {column.filter(is_cut)[0]!r} short to fit its column"
+                problem = (
+                    f"sacct has cut the {column.name} {column.filter(is_cut)[0]!r} short to fit its column"
+                )
                 raise InputError(export_again(problem), self._source, cells["line"].filter(is_cut)[0])
         lists = pl.col("^(nodelist|flags|totalcpu)$")
         return cells.with_columns(pl.when(~lists.str.ends_with("+")).then(lists))
@@ -101,7 +105,9 @@ class Values:
                 refuse_serial_dates(spelt)
                 times.scatter(rest, self._dates.parse(spelt))
                 is_local.scatter(rest, ~spelt.str.contains(r":\d\d ?(Z|UTC|GMT|[+-]\d\d:?\d\d)$"))
-        found = pl.DataFrame({column.name: times.set(~times.is_between(0, NO_VALUE + 1).fill_null(True), None)})
+        found = pl.DataFrame(
+            {column.name: times.set(~times.is_between(0, NO_VALUE + 1).fill_null(True), None)}
+        )
         return found.with_columns(is_local.alias(f"{column.name}_is_local"))
 
 
