@@ -3,9 +3,11 @@
 It shares only the model with the engine. Every question is answered from the list of holds.
 """
 
+import math
 import operator
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -61,6 +63,7 @@ class Naive:
         self.edges = sorted({t for each in self.windows.values() for w in each if w[0] < w[1] for t in w})
         self.now, self.ways, self.queue, self.running, self.plans = 0, {}, [], [], []
         self.starts, self.refused = [], []
+        self.ended, self.leader, self.due = [], None, FOREVER
 
     # What a job asks for
 
@@ -236,12 +239,32 @@ class Naive:
         ]
         return {"jobs": 1} | {r: max(each[r] for each in sums) for r in RESOURCES}
 
+    def limit(self, job):
+        return min(self.ways[job][0].limit, 100 * DAY)
+
+    def seconds(self, job):
+        """The limit, or the geometric mean of it and two running geometric means of the user's runs."""
+
+        def habit(job):
+            return (
+                self.asks[job].owner.user,
+                self.totals(job)["cpus"].bit_length(),
+                self.limit(job).bit_length(),
+            )
+
+        logs = [math.log(self.limit(job))]
+        for alike in (1, 3) if self.policy.predict_run_times else ():
+            runs = [h.real_end - h.start for h in self.ended if habit(h.job)[:alike] == habit(job)[:alike]]
+            usual = reduce(lambda old, new: (old + new) / 2, [math.log(max(r, 10)) for r in runs] or logs[:1])
+            logs.append(min(logs[0], usual))
+        return round(math.exp(sum(logs) / len(logs)))
+
     def order(self, job):
         ask, policy = self.asks[job], self.policy
         eligible, cpus = max(ask.submit, ask.earliest), self.totals(job)["cpus"]
         if 0 < policy.starvation_guard <= self.now - eligible:
             return 0, eligible, job
-        limit = min(self.ways[job][0].limit, 100 * DAY)
+        limit = self.seconds(job)
         keys = {"fifo": ask.rank, "shortest": limit, "smallest": cpus, "least-work": cpus * limit}
         if policy.order == "priority":
             weights = policy.priority
@@ -290,6 +313,7 @@ class Naive:
     def begin(self, hold):
         hold.real_end = self.now + min(self.asks[hold.job].run, hold.way.limit)
         self.running.append(hold)
+        self.leader = None if hold.job == self.leader else self.leader
         seats = sorted((name, units * part.need["cpus"]) for name, units, part in hold.seats)
         task = sum(start.job == hold.job for start in self.starts)
         self.starts.append(Start(hold.job, task, self.now, hold.real_end, seats))
@@ -325,9 +349,25 @@ class Naive:
                 plans[index] = self.staged(plan)
         self.plans = [plan for plan in plans if plan]
 
+    def express_lane(self):
+        longest, plans = self.policy.express_limit, self.plans
+        if plans:
+            self.due = min(plans[0].start, self.due if plans[0].job == self.leader else FOREVER)
+            longest = min(longest, self.due + longest - self.now) if plans[0].start < FOREVER else 0
+        self.leader, self.plans, before = plans[0].job if plans else None, [], len(self.starts)
+        for job in sorted(self.queue, key=lambda job: (self.totals(job)["cpus"] * self.seconds(job), job)):
+            if all(way.limit <= longest for way in self.ways[job]):
+                _ = self.within_limits(job, self.running + plans) and self.try_start(job)
+        if len(self.starts) > before:
+            self.queue += [plan.job for plan in plans]
+        else:
+            self.plans = plans
+
     def one_pass(self, stirred):
         policy = self.policy
         depth = 0 if policy.backfill == "none" else policy.reservation_depth
+        if policy.express_limit and depth and not policy.keep_reservations:
+            self.express_lane()
         while self.plans and not policy.keep_reservations:
             outranked = any(self.order(job) < self.order(self.plans[-1].job) for job in self.eligible())
             if not outranked and not (stirred and len(self.plans) > 1):
@@ -355,6 +395,10 @@ class Naive:
         return not allowed
 
     def backfill_order(self, job):
+        if self.policy.backfill == "smallest-first":
+            cpus, seconds = self.totals(job)["cpus"], self.seconds(job)
+            size = {"cpus": cpus, "seconds": seconds, "cpu-seconds": cpus * seconds}
+            return size[self.policy.backfill_metric], self.order(job)
         shape = self.asks[job].shapes[0]
         cpus = sum(group.tasks * group.per_task["cpus"] for group in shape.groups)
         size = {"cpus": cpus, "seconds": shape.limit, "cpu-seconds": min(cpus * shape.limit, FOREVER)}
@@ -367,6 +411,7 @@ class Naive:
         while self.now < FOREVER:
             ended = [hold for hold in self.running if hold.real_end == self.now]
             self.running = [hold for hold in self.running if hold not in ended]
+            self.ended += ended
             for job, ask in enumerate(self.asks):
                 if ask.submit == self.now:
                     self.ways[job] = self.ways_of(ask)

@@ -28,8 +28,10 @@ class Candidates:
     def __init__(self, queue: Queue, shortlist: Shortlist, policy: Policy) -> None:
         self._queue: Final = queue
         self._sieve: Final = queue.sieve
-        self._by_cpus: Final = policy.backfill == "best-fit" and policy.backfill_metric != "seconds"
-        self._by_seconds: Final = policy.backfill == "best-fit" and policy.backfill_metric != "cpus"
+        self._smallest_first: Final = policy.backfill == "smallest-first"
+        by_size = self._smallest_first or policy.backfill == "best-fit"
+        self._by_cpus: Final = by_size and policy.backfill_metric != "seconds"
+        self._by_seconds: Final = by_size and policy.backfill_metric != "cpus"
         self._may_ask: Final = (
             queue.has_shares and policy.backfill == "first-fit" and not policy.backfill_depth
         )
@@ -143,6 +145,11 @@ class Candidates:
                 return self._last
 
     def _size(self, line: Line) -> i64:
+        """The largest goes first."""
+        if self._smallest_first and self._by_cpus:
+            return -line.work() if self._by_seconds else -line.totals[0]
+        if self._smallest_first:
+            return -line.seconds
         shape = line.shapes[0]
         cpus: i64 = 0
         for group in shape.groups:

@@ -61,6 +61,7 @@ class Engine:
         self.has_limits: Final = bool(classes or policy.limits or cluster.sharing.allotments)
         shares = bool(classes) or policy.order == "share"
         ranks = shares or policy.order != "fifo" or policy.starvation_guard > 0
+        ranks = ranks or policy.backfill == "smallest-first" or policy.express_limit > 0  # they need sizes
         self.ledger: Final = Ledger(self._classes, self.measures, now) if shares else None
         self._ranker: Final = Ranker(policy, self.measures, now) if ranks else None
         sieve = Sieve(self._timeline, self.atlas.kinds, len(names) + self._calendar.gates)

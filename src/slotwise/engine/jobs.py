@@ -99,6 +99,15 @@ class Line:
         self.shortlisted: i64 = 0
         self.points = 0.0
         self.payer: i64 = 0
+        self.seconds: i64 = 0
+        """How long its jobs count as: their limit, or a prediction."""
+        self.points_a_second = 0.0
+
+        # Kept by the predictor and the express lane
+        self.user_habit: i64 = 0
+        self.own_habit: i64 = 0
+        self.limit_root = 0.0
+        self.express_failed: i64 = -1
 
         # Kept by the limits
         self.charges = vec[i64]()
@@ -119,6 +128,11 @@ class Line:
 
     def is_queued(self) -> bool:
         return self.size > 0 and not self.parked
+
+    def work(self) -> i64:
+        """Cpus times `seconds`."""
+        cpus = self.totals[0]
+        return cpus * self.seconds if self.seconds < FOREVER // cpus else i64(FOREVER)
 
     def first(self) -> Job:
         job = self._first

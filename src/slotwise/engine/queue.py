@@ -32,9 +32,13 @@ class Queue:
             self._ledger.advance(now)
         if self._ranker is not None:
             self._ranker.advance(now)
-            if self._ranker.drifts and self.lines:
-                for tier in self.tiers:
-                    tier.rerank(self._ranker)
+            if self._ranker.drifts and not self._ranker.predicts:
+                self._rerank(self._ranker)
+
+    def begin_pass(self) -> None:
+        """Predictions wait until now, to learn from the runs that have ended at this instant."""
+        if self._ranker is not None and self._ranker.predicts:
+            self._rerank(self._ranker)
 
     def first(self) -> Line:
         """The line of the job that precedes all others. There must be one."""
@@ -141,6 +145,8 @@ class Queue:
             self._ledger.stop(run, finished)
         self._count(run.line, -1)
         if finished:
+            if self._ranker is not None:
+                self._ranker.note_finish(run)
             self._want(run.line, -1)
             self._refund(run.line)
         else:
@@ -157,6 +163,11 @@ class Queue:
             line = self.untried.items[place]
             if line.row == NO_ROW and line.is_queued():
                 self.sieve.add(line)
+
+    def _rerank(self, ranker: Ranker) -> None:
+        if self.lines:
+            for tier in self.tiers:
+                tier.rerank(ranker)
 
     def _insert(self, job: Job) -> None:
         line = job.line

@@ -10,8 +10,9 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.engine.fair_share import FairShare
-from slotwise.engine.jobs import Job, Line
-from slotwise.engine.measures import UNLIMITED_SECONDS, Measures
+from slotwise.engine.jobs import Job, Line, Run
+from slotwise.engine.measures import Measures
+from slotwise.engine.prediction import Predictor
 from slotwise.model.classes import ANYONE
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, SECONDS, Priority, credential
@@ -45,7 +46,10 @@ class Ranker:
         self._fair_share_cap: Final = _or_no_cap(priority.fair_share_cap)
         self._shares: Final = any(priority.fair_share.values())
         self._by_equivalents: Final = priority.usage == "equivalents"
-        self.drifts: Final = bool(
+        self._predictor: Final = Predictor() if policy.predict_run_times else None
+        self.predicts: Final = policy.predict_run_times
+        """Whether the end of a run can change the order."""
+        self.drifts: Final = self.predicts or bool(
             self._guard or self._shares or priority.expansion or priority.age_cap is not None
         )
         """Whether the order of two waiting jobs can change with time."""
@@ -54,8 +58,14 @@ class Ranker:
 
     def enrol(self, line: Line) -> None:
         priority = self._priority
+        line.seconds = self._measures.of(line, SECONDS)
         for measure, weight in priority.size.items():
-            line.points += weight * self._measures.of(line, measure)
+            if self.predicts and measure in (SECONDS, CPU_SECONDS):
+                line.points_a_second += weight * (1.0 if measure == SECONDS else float(line.totals[0]))
+            else:
+                line.points += weight * self._measures.of(line, measure)
+        if self._predictor is not None:
+            self._predictor.enrol(line)
         for kind, points in priority.points.items():
             line.points += points.get(credential(line.owner, kind), points.get(ANYONE, 0.0))
         if self._shares:
@@ -73,6 +83,10 @@ class Ranker:
             size = i64(self._measures.of(line, EQUIVALENTS)) if self._by_equivalents else line.totals[0]
             self._fair_share.charge(line.payer, float(runs * size))
 
+    def note_finish(self, run: Run) -> None:
+        if self._predictor is not None:
+            self._predictor.learn(run.line, self._now - run.start)
+
     def fair_share(self) -> FairShare | None:
         """None if past usage does not count."""
         return self._fair_share if self._shares else None
@@ -84,15 +98,17 @@ class Ranker:
         return self._rank(line, line.own_rank, line.eligible)
 
     def _rank(self, line: Line, own_rank: i64, eligible: i64) -> i64:
+        if self._predictor is not None:
+            line.seconds = self._predictor.seconds(line)
         waited = self._now - eligible
         if self._guard and waited >= self._guard:
             return eligible - 2 * FARTHEST_RANK
         if line.held:
             return FARTHEST_RANK + line.held
         points = line.points + self._age * min(float(waited), self._age_cap)
+        points += line.points_a_second * float(line.seconds)
         if self._expansion:
-            limit = min(line.options[0].time_limit, UNLIMITED_SECONDS)
-            factor = float(waited + limit) / float(max(limit, self._expansion_floor))
+            factor = float(waited + line.seconds) / float(max(line.seconds, self._expansion_floor))
             points += self._expansion * min(factor, self._expansion_cap)
         if self._shares:
             points += min(self._fair_share.points(line.payer), self._fair_share_cap)

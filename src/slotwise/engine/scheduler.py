@@ -8,6 +8,7 @@ from mypy_extensions import i64
 from slotwise.engine.agenda import Agenda
 from slotwise.engine.backfill import Candidates
 from slotwise.engine.catalog import Catalog
+from slotwise.engine.express import Express
 from slotwise.engine.jobs import NO_ROW, Job, Line, Lines, Run
 from slotwise.engine.planner import Plan, Planner
 from slotwise.engine.preference import Tightest
@@ -48,6 +49,9 @@ class Scheduler:
         self._backfill_depth: Final[i64] = policy.backfill_depth or FOREVER
         self._depth: Final[i64] = policy.reservation_depth if self._backfills else 0
         self._keeps: Final = policy.keep_reservations
+        has_lane = policy.express_limit > 0 and self._depth > 0 and not self._keeps
+        lane = Express(policy.express_limit, queue, self.agenda, self._planner, self._timeline)
+        self._express: Final = lane if has_lane else None
         self._blocked: Line | None = None
         self._overdue: Line | None = None
         """A blocked leader of a shared tier. It is planned when another job would pass it."""
@@ -57,6 +61,9 @@ class Scheduler:
     def run_pass(self) -> vec[Run]:
         self._started = vec[Run]()
         self._has_preempted = self.cut_short = False
+        self._queue.begin_pass()
+        if self._express is not None and self._express.open():
+            self._serve_express(self._express)
         if self.agenda.plans:
             self._review_plans()
         self.stirred = False
@@ -75,6 +82,8 @@ class Scheduler:
 
     def note_start(self, run: Run) -> None:
         self._queue.note_start(run)
+        if self._express is not None:
+            self._express.note_start(run)
         if self._rebalancing is not None:
             self._rebalancing.preemptor.note_start(run)
 
@@ -99,6 +108,16 @@ class Scheduler:
                 plans.append(self._planner.make(line.first()))
                 self._planner.lift(plans[-1])
         return plans
+
+    def _serve_express(self, express: Express) -> None:
+        while (line := express.next()) is not None:
+            option, seats = self.find(line)
+            if len(seats):
+                self._take(line, option, seats, len(self.agenda.plans) > 0 or line is not self._queue.first())
+                express.note_taken(line)
+            else:
+                express.note_failure(line)
+        express.close()
 
     def _review_plans(self) -> None:
         if not self._keeps:

@@ -21,7 +21,7 @@ from slotwise.formats.settings.document import Document
 from slotwise.formats.settings.limits import LimitTables
 from slotwise.formats.settings.local import LOCAL, LocalTable, QueueTable
 from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, make_partitions
-from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable, make_policy
+from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable, check_express_lane, make_policy
 from slotwise.formats.settings.priority import PriorityTable
 from slotwise.formats.settings.reservations import ReservationTable, make_reservation
 from slotwise.formats.source import Source, StrPath, open_source
@@ -128,6 +128,7 @@ class ClusterFile:
                 "the cluster has no nodes; give --procs N, or a --cluster file with nodes", self._path
             )
         with self._document.locating_errors():
+            check_express_lane(self.policy, bool(self.classes and self.classes.sharing.classes))
             cluster = Cluster(
                 tuple(inventory.nodes.values()),
                 make_partitions(settings.partitions, inventory, self._partitions),

@@ -237,6 +237,8 @@ class Policy(Record):
     order: Ordering
     priority: Priority
     starvation_guard: Seconds = 0
+    predict_run_times: bool = False
+    express_limit: Seconds = 0
     limits: tuple[Limit, ...] = ()
     cycle: Amount = 0
     slurm: SlurmPolicy | None = None

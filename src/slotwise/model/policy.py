@@ -9,7 +9,7 @@ from slotwise.model.slurm import SlurmPolicy
 EVERY_JOB: Final = 1 << 40
 """The reservation depth at which every waiting job has a reservation."""
 
-Backfill = Literal["none", "first-fit", "best-fit"]
+Backfill = Literal["none", "first-fit", "best-fit", "smallest-first"]
 BackfillMetric = Literal["cpus", "seconds", "cpu-seconds"]
 Ordering = Literal["fifo", "priority", "shortest", "smallest", "least-work", "expansion", "share"]
 NodeAccess = Literal["shared", "single-job", "single-task"]
@@ -24,7 +24,7 @@ class Policy:
     """Whether such a start is a promise, or is given anew to whoever leads the queue."""
     backfill: Backfill = "first-fit"
     backfill_metric: BackfillMetric = "cpus"
-    """What best-fit backfill takes the most of."""
+    """What best-fit backfill takes the most of, and smallest-first the least."""
     backfill_depth: int = 0
     """The most jobs that one pass may backfill. 0 is any number."""
     node_choice: NodeChoice = "first-fit"
@@ -35,6 +35,10 @@ class Policy:
     """For the order `priority`."""
     starvation_guard: int = 0
     """Jobs that have waited this long go first, oldest first. 0 is no guard."""
+    predict_run_times: bool = False
+    """Orders go by a guess from each user's past runs, in place of the limit. Plans still use limits."""
+    express_limit: int = 0
+    """Jobs with no longer a limit go first if they fit, and may put a reservation off by this much."""
     limits: tuple[Limit, ...] = ()
     cycle: int = 0
     """Passes happen only at multiples of this many seconds. 0 is at every event."""

@@ -82,6 +82,7 @@ def _credentials(cluster: Cluster) -> set[str]:
         kinds |= {"user", "class"}
     if (
         policy.order == "share"
+        or policy.predict_run_times
         or cluster.sharing.allotments
         or any(limit.per_user for limit in policy.limits)
     ):

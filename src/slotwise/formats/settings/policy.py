@@ -5,7 +5,7 @@ from typing import Annotated, Final
 
 import msgspec
 
-from slotwise.formats.settings.decoding import choose, stated
+from slotwise.formats.settings.decoding import SettingError, choose, stated
 from slotwise.formats.settings.limits import LimitTables, make_limits
 from slotwise.formats.settings.priority import PriorityTable
 from slotwise.formats.settings.values import Amount, DurationOrOff
@@ -21,8 +21,11 @@ from slotwise.model.policy import (
 )
 from slotwise.model.priority import Limit
 
-PRESET_KEYS: Final = ("reservation_depth", "keep_reservations", "backfill", "order", "starvation_guard")
-"""The keys in which presets differ."""
+PRESET_KEYS: Final = (
+    *("reservation_depth", "keep_reservations", "backfill", "order", "starvation_guard"),
+    *("predict_run_times", "express_limit"),
+)
+"""The keys that a preset decides."""
 
 
 def _depth(value: object) -> int:
@@ -43,6 +46,8 @@ class PolicyTable(msgspec.Struct, frozen=True):
     node_access: NodeAccess | None = None
     order: Ordering | None = None
     starvation_guard: DurationOrOff | None = None
+    predict_run_times: bool | None = None
+    express_limit: DurationOrOff | None = None
     cycle: DurationOrOff | None = None
 
 
@@ -56,6 +61,20 @@ def make_policy(
     if priority is not None:
         changes = {"order": "priority", "priority": priority.refine(preset.priority)} | changes
     return replace(preset, limits=_laid_over(default.limits, make_limits(limits)), **changes)
+
+
+def check_express_lane(policy: Policy, has_classes: bool) -> None:
+    conflicts = {
+        "it would break the promises of keep_reservations": policy.keep_reservations,
+        "without a reservation, short jobs could starve the first in line": (
+            policy.backfill == "none" or not policy.reservation_depth
+        ),
+        "it would overrule the classes": has_classes,
+        'it would overrule the shares of order = "share"': policy.order == "share",
+    }
+    for reason, applies in conflicts.items():
+        if policy.express_limit and applies:
+            raise SettingError(("policy", "express_limit"), f"cannot be used here: {reason}")
 
 
 def _laid_over(old: tuple[Limit, ...], new: tuple[Limit, ...]) -> tuple[Limit, ...]:
