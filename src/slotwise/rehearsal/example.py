@@ -5,7 +5,6 @@ cpu time, and the kinds that need scarce nodes have well under those nodes' shar
 """
 
 import math
-import random
 from typing import NamedTuple
 
 import polars as pl
@@ -14,6 +13,7 @@ from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.rehearsal.dice import Dice
 
 GB = 1024
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -46,12 +46,12 @@ def generate(jobs: int, nodes: int, load: float, seed: int) -> tuple[History, Cl
     if jobs < 1 or nodes < FEWEST_NODES or load <= 0:
         raise InputError(f"an example needs a job, {FEWEST_NODES} nodes and a load above 0")
     cluster = _cluster(nodes)
-    return _history(_jobs(jobs, cluster.total(CPUS), load, _Dice(seed))), cluster
+    return _history(_jobs(jobs, cluster.total(CPUS), load, Dice(seed))), cluster
 
 
 def generate_for(cpus: int, jobs: int, load: float, seed: int) -> History:
     """A history for any machine with this many cpus. Its nodes are unknown, so jobs ask for cpus alone."""
-    return _history(_jobs(jobs, max(cpus, 1), load, _Dice(seed)).drop("memory_mb", "gpus", "nodes"))
+    return _history(_jobs(jobs, max(cpus, 1), load, Dice(seed)).drop("memory_mb", "gpus", "nodes"))
 
 
 def _history(jobs: pl.DataFrame) -> History:
@@ -84,27 +84,7 @@ def _requests(nodes: int) -> dict[Request, float]:
     return {request: share / len(kind) / request.cpus for share, kind in kinds for request in kind}
 
 
-class _Dice:
-    """Random columns from arithmetic alone, since Polars' own may change between its versions."""
-
-    def __init__(self, seed: int) -> None:
-        self._salts = random.Random(seed)
-
-    def uniform(self, keys: pl.Series) -> pl.Series:
-        """A number in (0, 1] for each key, equal for equal keys."""
-        bits = keys + pl.Series([self._salts.getrandbits(64)], dtype=pl.UInt64)
-        for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-            bits = (bits ^ (bits // (1 << 31))) * pl.Series([multiplier], dtype=pl.UInt64)
-        return (bits // (1 << 11) + 1) / (1 << 53)
-
-    def choose(self, keys: pl.Series, weights: list[float]) -> pl.Series:
-        """An index into `weights` for each key."""
-        edges = pl.Series(weights, dtype=pl.Float64).cum_sum()
-        throws: pl.Series = self.uniform(keys) * edges[-1]
-        return edges.search_sorted(throws, side="left")
-
-
-def _jobs(count: int, cpus: int, load: float, dice: _Dice) -> pl.DataFrame:
+def _jobs(count: int, cpus: int, load: float, dice: Dice) -> pl.DataFrame:
     nodes = round(cpus / MEAN_NODE_CPUS)
     job = pl.int_range(1, count + 1, dtype=pl.UInt64, eager=True)
     opens_burst = dice.uniform(job) < 1 / MEAN_BURST
@@ -140,7 +120,7 @@ def _submit_times(gaps: pl.Series, span: float) -> pl.Series:
     return (even - swing * (DAILY_SWING / radians)).cast(pl.Int64)
 
 
-def _users(burst: pl.Series, count: int, dice: _Dice) -> pl.Series:
+def _users(burst: pl.Series, count: int, dice: Dice) -> pl.Series:
     """By Zipf's law: the second user submits half as much as the first."""
     ranks = range(1, count + 1)
     names = pl.Series([f"user{rank:02}" for rank in ranks], dtype=pl.Categorical)

@@ -1,0 +1,126 @@
+"""Tells a scenario's differences from noise, given pairs of replays with the same arrival times.
+
+A schedule is chaotic: one job that just fits changes many after it. The spread of a difference over
+the shakes measures that. For mean waits, each block of time adds its own evidence on the spread.
+"""
+
+from typing import Final, Literal, NamedTuple
+
+import polars as pl
+
+from slotwise.rehearsal.groups import BLOCKS, EVERYONE
+from slotwise.rehearsal.student import critical_t
+from slotwise.rehearsal.trials import FIGURES, OF_GROUPS, Reading
+
+Verdict = Literal["better", "worse", "same"]
+"""`same` is no difference beyond noise."""
+
+RISK: Final = 0.05
+"""Of calling noise a difference: for each overall figure, and for all of a scenario's groups together."""
+LEAST_OVERALL: Final = 0.02
+LEAST_IN_GROUP: Final = 0.1
+"""Smaller relative changes are not called differences, however steady."""
+FEWEST_IN_GROUP: Final = 10
+"""What befalls fewer jobs is luck, even if no shake undoes it."""
+
+
+class Change(NamedTuple):
+    """One figure of a scenario against the baseline's, over the jobs that run in both."""
+
+    baseline: float
+    scenario: float
+    """These two are of the replays with the true arrival times."""
+    difference: float
+    """The scenario less the baseline, on average over all replays, in the figure's own unit."""
+    low: float
+    high: float
+    """The 95% interval of that."""
+    relative: float | None
+    relative_low: float | None
+    relative_high: float | None
+    """The same three as parts of the baseline's figure. None if that is 0."""
+    verdict: Verdict
+
+
+def overall_changes(before: list[Reading], after: list[Reading], spreads: pl.DataFrame) -> dict[str, Change]:
+    """The readings are in the order of the shakes. There is no change to tell of if there is no job."""
+    if before[0].cells.is_empty():
+        return {}
+    rows = [
+        (name, old.figures[name], new.figures[name])
+        for name in FIGURES[1:]
+        for old, new in zip(before, after, strict=True)
+    ]
+    pairs = pl.DataFrame(rows, {"name": pl.String, "old": pl.Float64, "new": pl.Float64}, orient="row")
+    others = pairs.group_by("name", maintain_order=True).agg(*_spread(), degrees=pl.len() - 1.0)
+    mean = spreads.filter(group=EVERYONE).with_columns(name=pl.lit(FIGURES[0])).select(others.columns)
+    judged = _judged(mean.vstack(others), len(before), RISK, LEAST_OVERALL)
+    return {name: Change(*change) for name, *change in judged.select("name", *Change._fields).iter_rows()}
+
+
+def group_changes(
+    before: list[Reading], after: list[Reading], spreads: pl.DataFrame, names: pl.DataFrame
+) -> pl.DataFrame:
+    """Each group's interval is widened for the number of groups that could be named (Bonferroni)."""
+    old, new = before[0].groups, after[0].groups
+    assert old is not None and new is not None
+    old = old.select("group", *(pl.col(name).alias(f"baseline_{name}") for name in OF_GROUPS))
+    groups = names.join(new, "group").join(old, "group").join(spreads, "group").remove(group=EVERYONE)
+    is_large = pl.col("jobs") >= FEWEST_IN_GROUP
+    risk = RISK / max(1, groups.select(is_large.sum()).item())
+    judged = _judged(groups.sort("group"), len(before), risk, LEAST_IN_GROUP)
+    figures = (f"{side}{name}" for name in OF_GROUPS for side in ("baseline_", ""))
+    verdict = pl.when(is_large).then("verdict").otherwise(pl.lit("same"))
+    return judged.select("by", "name", "jobs", *figures, *Change._fields[2:-1], verdict)
+
+
+def mean_spreads(before: list[Reading], after: list[Reading]) -> pl.DataFrame:
+    """How the change in each group's mean wait varies over the shakes.
+
+    If blocks are independent, their variances add up, and the sum has more degrees of freedom than the
+    shakes alone (Satterthwaite). If the whole varies more than that, blocks move together, and count for less.
+    """
+    cells = _stacked(before, "old").join(_stacked(after, "new"), ["cell", "shake"]).sort("cell", "shake")
+    cells = cells.with_columns(group=(pl.col("cell") // BLOCKS).cast(pl.Int64))
+    cells = cells.with_columns(pl.col("old", "new") / pl.sum("jobs").over("group", "shake"))
+    wholes = cells.group_by("group", "shake", maintain_order=True).agg(pl.sum("old", "new"))
+    blocks = cells.group_by("group", "cell", maintain_order=True).agg(part=(pl.col("new") - pl.col("old")).var())
+    parts = blocks.group_by("group").agg(parts=pl.sum("part"), squares=(pl.col("part") ** 2).sum())
+    variance = pl.max_horizontal("variance", "parts")
+    independent = (pl.col("parts") ** 3 / pl.col("squares") / variance).fill_nan(1).clip(1, BLOCKS)
+    spreads = wholes.group_by("group").agg(*_spread()).join(parts, "group")
+    return spreads.with_columns(variance=variance, degrees=independent * (len(before) - 1))
+
+
+def _stacked(readings: list[Reading], name: str) -> pl.DataFrame:
+    shakes = (each.cells.with_columns(shake=shake) for shake, each in enumerate(readings))
+    return pl.concat(shakes).rename({"wait": name})
+
+
+def _spread() -> list[pl.Expr]:
+    """Over rows that have a figure's `old` and `new` value in each shake."""
+    change = pl.col("new") - pl.col("old")
+    return [
+        pl.first("old").alias("baseline"),
+        pl.first("new").alias("scenario"),
+        pl.mean("old").alias("usual"),
+        change.mean().alias("difference"),
+        change.var().fill_null(0).alias("variance"),
+    ]
+
+
+def _judged(spreads: pl.DataFrame, pairs: int, risk: float, least: float) -> pl.DataFrame:
+    """A difference is beyond noise, is not negligible, and also shows with the true arrival times."""
+    degrees = spreads["degrees"].cast(pl.Int64)
+    critical = {each: critical_t(each, risk) for each in degrees.unique()}
+    t = degrees.replace_strict(critical, return_dtype=pl.Float64)
+    margin, difference, usual = (pl.col("variance") / pairs).sqrt() * t, pl.col("difference"), pl.col("usual")
+    bounds = {"": difference, "_low": difference - margin, "_high": difference + margin}
+    agrees = difference * (pl.col("scenario") - pl.col("baseline")) > 0
+    is_real = (difference.abs() > pl.max_horizontal(margin, least * usual)) & agrees
+    return spreads.with_columns(
+        low=bounds["_low"],
+        high=bounds["_high"],
+        **{f"relative{end}": pl.when(usual > 0).then(bound / usual) for end, bound in bounds.items()},
+        verdict=pl.when(~is_real).then(pl.lit("same")).when(difference < 0).then(pl.lit("better")).otherwise(pl.lit("worse")),
+    )
