@@ -11,6 +11,8 @@ from slotwise.errors import InputError, UnreachableError
 
 if TYPE_CHECKING:
     from slotwise.api.classes import Classes, classes
+    from slotwise.api.comparing import compare
+    from slotwise.api.comparison import Comparison
     from slotwise.api.conversion import Conversion, convert
     from slotwise.api.glue import Glue, glue
     from slotwise.api.inputs import read
@@ -38,6 +40,7 @@ __all__ = [
     "COMPILED",
     "Backfill",
     "Classes",
+    "Comparison",
     "Conversion",
     "Glue",
     "History",
@@ -54,6 +57,7 @@ __all__ = [
     "When",
     "Why",
     "classes",
+    "compare",
     "convert",
     "glue",
     "read",
@@ -70,6 +74,7 @@ __all__ = [
 _HOMES = {
     "Backfill": "views.showbf",
     "Classes": "api.classes",
+    "Comparison": "api.comparison",
     "Conversion": "api.conversion",
     "Glue": "api.glue",
     "History": "formats.history",
@@ -84,6 +89,7 @@ _HOMES = {
     "When": "views.when",
     "Why": "views.why",
     "classes": "api.classes",
+    "compare": "api.comparing",
     "convert": "api.conversion",
     "glue": "api.glue",
     "read": "api.inputs",

@@ -7,31 +7,16 @@ import polars as pl
 
 from slotwise.api.results import Replay, Result, machine_of, plain
 from slotwise.model.cluster import Cluster
+from slotwise.rehearsal.differences import Change, Verdict
 from slotwise.rehearsal.statistics import Summary
 from slotwise.rehearsal.trust import Trust
+from slotwise.views import units
+from slotwise.views.comparison import change_words, group_words, interval_words
 
-Verdict = Literal["better", "worse", "same"]
-"""`same` is no difference beyond noise."""
+__all__ = ["Change", "Comparison", "Scenario", "Trust", "Unmatched"]
 
 GROUPS_IN_JSON: Final = 1000
-
-
-class Change(NamedTuple):
-    """One figure of a scenario against the baseline's, over the jobs that run in both."""
-
-    baseline: float
-    scenario: float
-    """These two are of the replays with the true arrival times."""
-    difference: float
-    """The scenario less the baseline, on average over all replays, in the figure's own unit."""
-    low: float
-    high: float
-    """The 95% interval of that."""
-    relative: float | None
-    relative_low: float | None
-    relative_high: float | None
-    """The same three as parts of the baseline's figure. None if that is 0."""
-    verdict: Verdict
+_NOT_IN_JSON: Final = ("by_size", "by_user", "first_submit", "last_end")
 
 
 class Unmatched(NamedTuple):
@@ -78,6 +63,34 @@ class Scenario:
         lost = pl.col("difference") * pl.col("jobs")
         return self.groups.filter(verdict="worse").sort(lost, descending=True, maintain_order=True)
 
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on the jobs that run on one side only."""
+        sides = {"can no longer run": self.stranded, "can run only here": self.admitted}
+        sentences = [
+            f"{units.counted(jobs, 'job')} ({units.hours(work)} cpu hours) {fate}"
+            + (f", such as {reason}." if reason else ".")
+            for fate, (jobs, work, reason) in sides.items()
+            if jobs
+        ]
+        return [*sentences, "Changes are over the jobs that run on both sides."] if sentences else []
+
+    @property
+    def effect(self) -> str:
+        """What it does to the mean wait, and to whom, in plain sentences."""
+        if not (mean := self.changes.get("mean_wait")):
+            return "No job runs both in the baseline and in the scenario."
+        size = f"{change_words(mean._asdict())}, likely {interval_words(mean._asdict())}"
+        effect = f"goes from {units.duration(mean.baseline)} to {units.duration(mean.scenario)}"
+        if mean.verdict == "same":
+            effect = "does not clearly change"
+        sentences = [f"The mean wait {effect} ({size})."]
+        if len(losers := self.losers):
+            more = f" and {units.counted(len(losers) - 2, 'more group')}" if len(losers) > 2 else ""
+            names = map(group_words, losers.head(2).to_dicts())
+            sentences.append(f"Waits grow for {(', ' if more else ' and ').join(names)}{more}.")
+        return " ".join([*sentences, *self.caveats])
+
     def to_dict(self) -> dict[str, Any]:
         figures = plain(self.summary)
         kinds = self.groups.partition_by("by", as_dict=True, include_key=False)
@@ -85,6 +98,7 @@ class Scenario:
             "name": self.name,
             "settings": self.settings,
             "verdict": self.verdict,
+            "effect": self.effect,
             "machine": machine_of(self.cluster),
             "load": self.load,
             **{name: value for name, value in figures.items() if name not in _NOT_IN_JSON},
@@ -95,9 +109,6 @@ class Scenario:
             "admitted": self.admitted._asdict(),
             "notices": list(self.notices),
         }
-
-
-_NOT_IN_JSON: Final = ("by_size", "by_user", "first_submit", "last_end")
 
 
 @dataclass(frozen=True)
@@ -120,10 +131,24 @@ class Comparison(Result):
         better = (each for each in self.scenarios if each.verdict == "better")
         return min(better, key=lambda each: each.changes["mean_wait"].difference, default=None)
 
+    @property
+    def answer(self) -> str:
+        """That of the best scenario or the only one, with a warning if the baseline is far from reality."""
+        if len(self.scenarios) == 1:
+            answer = self.scenarios[0].effect
+        elif self.best:
+            answer = f"The best scenario is {self.best.name}. {self.best.effect}"
+        else:
+            answer = "No scenario clearly shortens the mean wait while running all the baseline's jobs."
+        if self.trust and self.trust.level == "poor":
+            answer += " The baseline is far from what really happened, so take this as a hint."
+        return answer
+
     def to_dict(self) -> dict[str, Any]:
         baseline = self.baseline.to_dict()
         return {
             **super().to_dict(),
+            "answer": self.answer,
             "best": self.best and self.best.name,
             "scenarios": [each.to_dict() for each in self.scenarios],
             "baseline": baseline,

@@ -51,7 +51,7 @@ class _NoFile:
     """Stands in for a cluster file when a preset is all that was said, which spares importing its reader."""
 
     has_nodes = False
-    maui = config = slurm = resource_trace = timezone = None
+    maui = config = slurm = resource_trace = timezone = settings = None
     notices = ()
 
     def __init__(self, policy: Policy) -> None:
@@ -99,6 +99,7 @@ class Site:
         path = None if isinstance(cluster, Cluster) else cluster
         self._file = _read_file(path, overrides, classes, replace(base, nodes=()) if base and procs else base)
         self._config = self._file.config
+        self.settings, self.has_nodes = self._file.settings, self._file.has_nodes
         self.resource_trace, self.slurm = self._file.resource_trace, self._file.slurm
         self.maui_parameters = self._config.parameters if self._config else None
         self._stated: Cluster | None = None
@@ -117,7 +118,7 @@ class Site:
         return named if given is None else given
 
     def read(self, source: HistorySource, purpose: Purpose) -> History:
-        history = self._read(source, purpose)
+        history = self.load(source, purpose)
         if history.cluster:
             self._describe(history.cluster)
         if self._since is not None or history.since is not None or history.may_be_cut:
@@ -126,7 +127,8 @@ class Site:
             history = with_opening(history, self._since, purpose, (self._stated or self._file).timezone)
         return self._with_notices(history)
 
-    def _read(self, source: HistorySource, purpose: Purpose) -> History:
+    def load(self, source: HistorySource, purpose: Purpose) -> History:
+        """The history as its source gives it, which several sites can then read."""
         if isinstance(source, History):
             return source
         if isinstance(source, str) and source.lower() == "queue":

@@ -10,6 +10,7 @@ from slotwise.views import units
 if TYPE_CHECKING:
     import polars as pl
 
+    from slotwise.api.comparison import Trust
     from slotwise.api.results import Measured, Replay, Result
     from slotwise.formats.ignored import Ignored
 
@@ -49,7 +50,7 @@ def add_overview(page: Page, result: "Measured", title: str) -> None:
     left_out = sum(records.count for records in result.skipped.values())
     page.paragraph(
         f"{units.counted(summary.jobs, 'job')} over {units.duration(summary.last_end - summary.first_submit)}"
-        f" on {_machine(result.machine)}" + (f"; {left_out:,} skipped" if left_out else "")
+        f" on {machine_words(result.machine)}" + (f"; {left_out:,} skipped" if left_out else "")
     )
     page.gap()
     page.figures(_headlines(result))
@@ -78,7 +79,7 @@ def _headlines(result: "Measured") -> list[tuple[str, str, str]]:
     ]
 
 
-def _machine(totals: Mapping[str, int | None]) -> str:
+def machine_words(totals: Mapping[str, int | None]) -> str:
     cpus = units.counted(totals["cpus"] or 0, "cpu")
     if not totals["nodes"]:
         return cpus
@@ -87,13 +88,31 @@ def _machine(totals: Mapping[str, int | None]) -> str:
     return f"{units.counted(totals['nodes'], 'node')} ({', '.join(filter(None, (cpus, memory, gpus)))})"
 
 
+def add_trust(page: Page, trust: "Trust | None") -> None:
+    if trust is None:
+        return
+    page.heading(f"Against what really happened ({units.counted(trust.jobs, 'job')}): {trust.level}")
+    rows = [
+        [name, units.duration(real), units.duration(simulated), units.change(error)]
+        for name, real, simulated, error in zip(
+            ("mean", "median", "95%"), trust.real, trust.simulated, trust.errors.values(), strict=True
+        )
+    ]
+    if len(partitions := trust.by_partition) > 1:
+        rows += [
+            [f"mean in {shortened(name)}", *map(units.duration, means), units.change(error)]
+            for name, _, *means, error in partitions.head(MOST_NAMES).iter_rows()
+        ]
+    page.table(["wait", "real", "simulated", "error"], rows)
+    page.gap()
+    page.paragraph(trust.verdict, INDENT)
+
+
 def add_classes(page: Page, result: "Replay") -> None:
     if result.shares.is_empty():
         return
     page.heading("Each class's share of the cluster, against its due")
-    _add_table(
-        page, "class", [(_shortened(row["class"]), row) for row in result.by_class.to_dicts()], _SHARES
-    )
+    _add_table(page, "class", [(shortened(row["class"]), row) for row in result.by_class.to_dicts()], _SHARES)
     lost = result.lost_work
     cost = f"{units.hours(lost.cpu_seconds)} cpu hours, {units.percent(lost.share)} of all work"
     page.gap()
@@ -121,7 +140,7 @@ def add_by_name(page: Page, heading: str, frame: "pl.DataFrame", columns: Column
         heading + (f" (the {MOST_NAMES} heaviest of {len(frame):,})" if len(frame) > MOST_NAMES else "")
     )
     _add_table(
-        page, kind, [(_shortened(row[kind]), row) for row in frame.head(MOST_NAMES).to_dicts()], columns
+        page, kind, [(shortened(row[kind]), row) for row in frame.head(MOST_NAMES).to_dicts()], columns
     )
 
 
@@ -137,7 +156,7 @@ def size_name(row: Row) -> str:
     return str(most) if least == most else f"{least}-{most}"
 
 
-def _shortened(name: str | None) -> str:
+def shortened(name: str | None) -> str:
     if name is None:
         return "(none)"
     kept = (LONGEST_NAME - 2) // 2

@@ -99,7 +99,7 @@ class ClusterFile:
         self.notices: tuple[str, ...] = ()
         self.classes: ClassSettings | None = None
         with document.locating_errors():
-            settings = self._settings = decode(Settings, document.tables)
+            settings = self._settings = self.settings = decode(Settings, document.tables)
             self.maui, self.queue = settings.maui, settings.queue or QueueTable()
             self.resource_trace = self._find_resource_trace()
             has_groups = bool(

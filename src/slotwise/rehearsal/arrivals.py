@@ -56,7 +56,9 @@ def in_submit_order(history: History) -> History:
     """Which keeps the order of jobs whose times come to be equal."""
     jobs, tick = with_milliseconds(history.jobs)
     submit = in_ticks("submit", tick)
-    return history if jobs[submit].is_sorted() else replace(history, jobs=jobs.sort(submit, maintain_order=True))
+    return (
+        history if jobs[submit].is_sorted() else replace(history, jobs=jobs.sort(submit, maintain_order=True))
+    )
 
 
 def _moved(history: History, move: Callable[[pl.Expr, int], pl.Expr]) -> History:

@@ -78,13 +78,15 @@ def mean_spreads(before: list[Reading], after: list[Reading]) -> pl.DataFrame:
     """How the change in each group's mean wait varies over the shakes.
 
     If blocks are independent, their variances add up, and the sum has more degrees of freedom than the
-    shakes alone (Satterthwaite). If the whole varies more than that, blocks move together, and count for less.
+    shakes alone (Satterthwaite). If the whole varies more, blocks move together and count for less.
     """
     cells = _stacked(before, "old").join(_stacked(after, "new"), ["cell", "shake"]).sort("cell", "shake")
     cells = cells.with_columns(group=(pl.col("cell") // BLOCKS).cast(pl.Int64))
     cells = cells.with_columns(pl.col("old", "new") / pl.sum("jobs").over("group", "shake"))
     wholes = cells.group_by("group", "shake", maintain_order=True).agg(pl.sum("old", "new"))
-    blocks = cells.group_by("group", "cell", maintain_order=True).agg(part=(pl.col("new") - pl.col("old")).var())
+    blocks = cells.group_by("group", "cell", maintain_order=True).agg(
+        part=(pl.col("new") - pl.col("old")).var()
+    )
     parts = blocks.group_by("group").agg(parts=pl.sum("part"), squares=(pl.col("part") ** 2).sum())
     variance = pl.max_horizontal("variance", "parts")
     independent = (pl.col("parts") ** 3 / pl.col("squares") / variance).fill_nan(1).clip(1, BLOCKS)
@@ -122,5 +124,9 @@ def _judged(spreads: pl.DataFrame, pairs: int, risk: float, least: float) -> pl.
         low=bounds["_low"],
         high=bounds["_high"],
         **{f"relative{end}": pl.when(usual > 0).then(bound / usual) for end, bound in bounds.items()},
-        verdict=pl.when(~is_real).then(pl.lit("same")).when(difference < 0).then(pl.lit("better")).otherwise(pl.lit("worse")),
+        verdict=pl.when(~is_real)
+        .then(pl.lit("same"))
+        .when(difference < 0)
+        .then(pl.lit("better"))
+        .otherwise(pl.lit("worse")),
     )

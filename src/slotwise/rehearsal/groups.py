@@ -17,7 +17,9 @@ EVERYONE: Final = 0
 """The number of the group that has all jobs."""
 
 _MOST: Final = power_of_two_above(pl.col("cpus"))
-_SIZE: Final = pl.when(_MOST > 2).then(pl.format("{}-{}", _MOST // 2 + 1, _MOST)).otherwise(_MOST.cast(pl.String))
+_SIZE: Final = (
+    pl.when(_MOST > 2).then(pl.format("{}-{}", _MOST // 2 + 1, _MOST)).otherwise(_MOST.cast(pl.String))
+)
 
 
 class Groups(NamedTuple):

@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count, islice
 
@@ -34,7 +33,7 @@ def commonest(cluster: Cluster, nodes: list[Node]) -> list[Node]:
 
 
 def with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
-    """The copies join each partition, node pool and reservation that has all of the nodes that they are like."""
+    """The copies join each partition, node pool and reservation that has all of `alike`."""
     model, names = alike[-1], {node.name for node in alike}
     taken = {node.name for node in cluster.nodes}
     free = (name for number in count(1) if (name := f"{_stem(model.name)}-new{number}") not in taken)
@@ -47,16 +46,20 @@ def with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
     pools = (replace(each, nodes=each.nodes and grown(each.nodes)) for each in cluster.sharing.pools)
     return replace(
         cluster,
-        nodes=(*cluster.nodes[:place], *(replace(model, name=name) for name in added), *cluster.nodes[place:]),
+        nodes=(
+            *cluster.nodes[:place],
+            *(replace(model, name=name) for name in added),
+            *cluster.nodes[place:],
+        ),
         partitions=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.partitions),
         reservations=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.reservations),
         sharing=replace(cluster.sharing, pools=tuple(pools)),
     )
 
 
-def without(cluster: Cluster, nodes: Iterable[Node]) -> Cluster:
-    """They are taken out of service, so that whatever names them stays valid."""
-    gone = {node.name for node in nodes}
+def without(cluster: Cluster, candidates: list[Node], fewer: int) -> Cluster:
+    """The first candidates are taken out of service, so that whatever names them stays valid."""
+    gone = set(islice(dict.fromkeys(node.name for node in candidates), fewer))
     kept = (replace(node, available=False) if node.name in gone else node for node in cluster.nodes)
     return replace(cluster, nodes=tuple(kept))
 

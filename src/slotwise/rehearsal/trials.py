@@ -93,7 +93,8 @@ def _read(jobs: pl.DataFrame, cells: pl.DataFrame, shake: int) -> Reading:
     figures = jobs.select(**{name: known[name] for name in FIGURES}).row(0, named=True)
     placed = jobs.hstack(cells[jobs[RECORD]])
     sums = pl.concat(
-        placed.group_by(cell=kind).agg(jobs=pl.len(), wait=WAIT.cast(pl.Float64).sum()) for kind in cells.columns
+        placed.group_by(cell=kind).agg(jobs=pl.len(), wait=WAIT.cast(pl.Float64).sum())
+        for kind in cells.columns
     )
     if shake:
         return Reading(figures, sums, None)

@@ -77,6 +77,12 @@ def percent(share: float) -> str:
 
 
 @_or_unknown
+def change(share: float) -> str:
+    """With its sign: +12%, -0.4%, 0%."""
+    return "0%" if abs(share) < 0.0005 else f"{share:+,.{1 if abs(share) < 0.0995 else 0}%}"
+
+
+@_or_unknown
 def size(megabytes: float) -> str:
     unit, scale = next(
         (each for each in (("TB", 1 << 20), ("GB", 1 << 10)) if megabytes >= each[1]), ("MB", 1)

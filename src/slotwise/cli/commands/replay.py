@@ -50,6 +50,7 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
         return
     page = Page()
     summary.add_overview(page, result, f"replayed under {summary.policy_words(result)}")
+    summary.add_trust(page, result.trust)
     summary.add_classes(page, result)
     summary.add_waits(page, result)
     summary.add_ignored(page, result)

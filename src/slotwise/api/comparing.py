@@ -1,0 +1,132 @@
+"""Replays a history under several scenarios, and holds each against the baseline."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Final
+
+import polars as pl
+
+from slotwise.api.arguments import number
+from slotwise.api.comparison import Comparison, Scenario, Unmatched
+from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides
+from slotwise.api.rehearsing import replay
+from slotwise.api.scenarios import Draft, Options, ScenarioSource, Setup, blaming, draft, set_up
+from slotwise.errors import InputError
+from slotwise.formats.history import History
+from slotwise.formats.source import StrPath
+from slotwise.rehearsal.contest import Contest, Finding
+from slotwise.rehearsal.crew import Crew, crew_size
+from slotwise.rehearsal.groups import RECORD
+from slotwise.rehearsal.tasks import job_sizes
+from slotwise.rehearsal.trials import Account, Records
+
+MOST_SCENARIOS: Final = 200
+MOST_SHAKES: Final = 1000
+USUAL_SHAKES: Final = (3, 19)
+JOBS_A_SIDE: Final = 1_000_000
+"""By default, each side's replays have about this many jobs in all."""
+
+
+def compare(
+    history: HistorySource,
+    vs: ScenarioSource | Iterable[ScenarioSource],
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    classes: StrPath | None = None,
+    policy: str | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    shakes: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+) -> Comparison:
+    """Say what each scenario would change, and for whom. The baseline is what `replay` does.
+
+    A scenario is a text such as "nodes=+20 policy=sjf", or a dict of the same.
+    `shakes` is how many more replays each side has, with slightly moved arrival times, to measure noise.
+    `progress` is called now and then with how many replays are done, and how many there are.
+    """
+    drafts = _drafts(vs)
+    number("seed", seed, 0)
+    if shakes is not None:
+        number("shakes", shakes, 1, MOST_SHAKES)
+    options = Options(cluster, procs, None, as_overrides(policy, settings or {}), classes, since)
+    loaded = Site(*options).load(history, "replay")
+    numbered = replace(loaded, jobs=loaded.jobs.with_row_index(RECORD))
+    setups = _set_up_all(numbered, options, drafts)
+    jobs = int(job_sizes(setups[0].side.history.jobs).sum())
+    shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
+    contest = Contest([each.side for each in setups], len(loaded.jobs), shakes, seed)
+    with Crew(contest.experiment, crew_size(jobs)) as crew:
+        baseline = replay(loaded, **options._asdict(), hosts=False)
+        findings = contest.run(crew, progress)
+    known = set(map(_gist, (*baseline.notices, *setups[0].notices)))
+    return Comparison(
+        history=baseline.history,
+        skipped=baseline.skipped,
+        no_effect=baseline.no_effect,
+        notices=baseline.notices,
+        baseline=baseline,
+        scenarios=tuple(
+            _scenario(*each, numbered, known) for each in zip(drafts, setups[1:], findings, strict=True)
+        ),
+        shakes=shakes,
+        shake_seconds=contest.experiment.shake_seconds,
+        seed=seed,
+    )
+
+
+def _drafts(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[Draft]:
+    sources = list(vs) if isinstance(vs, Iterable) and not isinstance(vs, str | Mapping) else [vs]
+    if not 1 <= len(sources) <= MOST_SCENARIOS:
+        raise InputError(
+            f"give from 1 to {MOST_SCENARIOS} scenarios, as in --vs 'policy=sjf' --vs 'load=1.2'"
+        )
+    drafts = [draft(source) for source in sources]
+    named: dict[str, Draft] = {}
+    for each in drafts:
+        if named.setdefault(each.name, each) != each:
+            raise InputError(f"two scenarios are named {each.name}")
+    return drafts
+
+
+def _set_up_all(history: History, options: Options, drafts: list[Draft]) -> list[Setup]:
+    """The baseline is the first."""
+    setups = [set_up(history, options, {})]
+    for each in drafts:
+        with blaming(each.name):
+            setups.append(set_up(history, options, each.settings))
+    return setups
+
+
+def _scenario(draft: Draft, setup: Setup, finding: Finding, history: History, known: set[str]) -> Scenario:
+    notices = dict.fromkeys((*setup.notices, *finding.account.notices))
+    return Scenario(
+        name=draft.name,
+        settings=draft.settings,
+        cluster=setup.side.cluster,
+        load=setup.side.load,
+        summary=finding.account.summary,
+        changes=finding.changes,
+        groups=finding.groups,
+        stranded=_unmatched(history, finding.stranded, finding.account),
+        admitted=_unmatched(history, finding.admitted, finding.baseline),
+        notices=tuple(each for each in notices if _gist(each) not in known),
+    )
+
+
+def _gist(notice: str) -> str:
+    """Without the count at its end."""
+    return notice.rstrip("0123456789,.")
+
+
+def _unmatched(history: History, records: Records, refuser: Account) -> Unmatched:
+    if not records:
+        return Unmatched(0, 0.0, "")
+    jobs = history.jobs[list(records)]
+    sizes = job_sizes(jobs)
+    work = (jobs["cpus"].cast(pl.Float64) * jobs["run"] * sizes).sum()
+    first = refuser.never_run.filter(pl.col("job_id") == jobs["job_id"][0])
+    reason = "job {job_id}: {reason}; {detail}".format(**first.row(0, named=True)) if len(first) else ""
+    return Unmatched(int(sizes.sum()), float(work), reason)

@@ -1,0 +1,175 @@
+"""Turns each scenario into the history, cluster and load that are replayed for it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os.path import expanduser
+from typing import Any, Final, NamedTuple
+
+from slotwise.api.fitting import absent_credentials, absent_resources
+from slotwise.api.inputs import ClusterSource, Since, Site, as_overrides
+from slotwise.api.relative import changed, is_relative, look_up, number
+from slotwise.errors import InputError
+from slotwise.formats.history import History
+from slotwise.formats.hostlist import MOST_HOSTS
+from slotwise.formats.scenario_text import parse_scenario
+from slotwise.formats.settings.decoding import advice
+from slotwise.formats.settings.nodes import NodeGroup, host_names
+from slotwise.formats.source import StrPath
+from slotwise.model.cluster import Cluster
+from slotwise.model.resources import CPUS
+from slotwise.rehearsal import resizing
+from slotwise.rehearsal.trials import Side
+
+ScenarioSource = str | Mapping[str, Any]
+"""As typed after --vs, or the same keys and values in a dict."""
+
+LOADS: Final = (0.01, 100)
+_OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes")
+_NODE_COUNT: Final = re.compile(r"(?i)nodes(?:\.([^.]+)(?:\.count)?)?")
+
+
+class Options(NamedTuple):
+    """What `replay` would be given, in the order in which Site takes it."""
+
+    cluster: ClusterSource | None
+    procs: int | None
+    policy: None
+    settings: dict[str, str]
+    """The policy's name is among them."""
+    classes: StrPath | None
+    since: Since | None
+
+
+class Draft(NamedTuple):
+    name: str
+    settings: dict[str, str]
+
+
+class Setup(NamedTuple):
+    side: Side
+    notices: tuple[str, ...]
+
+
+def draft(source: ScenarioSource) -> Draft:
+    if not isinstance(source, str | Mapping):
+        raise InputError(f"a scenario is a text such as 'policy=sjf' or a dict, not {type(source).__name__}")
+    with blaming(str(source)):
+        typed = parse_scenario(source) if isinstance(source, str) else as_overrides(None, source)
+    settings = {key.lower() if key.lower() in _OWN_KEYS else key: value for key, value in typed.items()}
+    name = settings.pop("name", "") or " ".join(f"{key}={value}" for key, value in settings.items())
+    if not settings:
+        raise InputError("a scenario needs a change, as in --vs 'policy=sjf' or --vs 'nodes=+20'")
+    return Draft(name, settings)
+
+
+@contextmanager
+def blaming(scenario: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"--vs {scenario[:200]!r}: {str(error).removeprefix('--set ')}") from None
+
+
+def set_up(history: History, baseline: Options, settings: Mapping[str, str]) -> Setup:
+    """First come other files and plain values, then relative ones, then counts of nodes."""
+    given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
+    load = _load(given.pop("load", "1"))
+    options = _with_files(baseline, given.pop("cluster", None), given.pop("classes", None))
+    counts = {key: given.pop(key) for key in list(given) if _NODE_COUNT.fullmatch(key)}
+    procs = given.pop("procs", None)
+    relative = {key: given.pop(key) for key in list(given) if is_relative(given[key])}
+    options = options._replace(settings=options.settings | given)
+    if counts or procs is not None or relative:
+        site = Site(*options)
+        _, cluster, _ = site.for_replay(history)
+        found = {key: _absolute(site, cluster, key, value) for key, value in relative.items()}
+        found |= _take_group_counts(site, counts)
+        options = options._replace(settings=options.settings | found)
+        if procs is not None:
+            options = options._replace(procs=_procs(cluster, procs))
+    return _set_up(history, Site(*options), counts, load)
+
+
+def _set_up(history: History, site: Site, counts: Mapping[str, str], load: float) -> Setup:
+    history, cluster, assumed = site.for_replay(history)
+    for key, value in counts.items():
+        cluster = _resized(cluster, key, value)
+    if not cluster.total(CPUS):
+        raise InputError("the cluster has no cpus available")
+    ignored = (f"{each.parameter} is ignored: {each.reason}." for each in site.ignored() if each.line is None)
+    absent = (*absent_credentials(cluster.policy, history.jobs), *absent_resources(cluster))
+    return Setup(Side(history, cluster, load), (*history.notices, *assumed, *absent, *ignored))
+
+
+def _load(value: str) -> float:
+    if is_relative(value, is_count=True):
+        load = changed("load", 1.0, value)
+    else:
+        load = number("load", value.rstrip("x%")) / (100 if value.endswith("%") else 1)
+    if not LOADS[0] <= load <= LOADS[1]:
+        raise InputError(f"load must be from {LOADS[0]} to {LOADS[1]} times the history's, not {load:g}")
+    return load
+
+
+def _with_files(options: Options, cluster: str | None, classes: str | None) -> Options:
+    """A file with nodes also replaces the baseline's --procs."""
+    if "" in (cluster, classes):
+        raise InputError(f"{'cluster' if cluster == '' else 'classes'}= needs the name of a file")
+    if cluster is not None:
+        path = expanduser(cluster)  # noqa: PTH111 - never raises
+        has_nodes = options.procs and Site(path).has_nodes
+        options = options._replace(cluster=path, procs=None if has_nodes else options.procs)
+    return options if classes is None else options._replace(classes=expanduser(classes))  # noqa: PTH111
+
+
+def _absolute(site: Site, cluster: Cluster, key: str, value: str) -> str:
+    in_force = {"policy": cluster.policy, "priority": cluster.policy.priority}
+    for present in (look_up(in_force, key), look_up(site.settings, key)):
+        if isinstance(present, int | float) and not isinstance(present, bool):
+            return str(changed(key, present, value))
+    raise InputError(f"{key} has no number in the baseline for {value} to start from; give the new value")
+
+
+def _count(key: str, present: int, value: str) -> int:
+    count = changed(key, present, value) if is_relative(value, is_count=True) else number(key, value)
+    if count < 0 or count % 1:
+        raise InputError(f"{key}={value} would leave {count:,} of {present:,}")
+    return int(count)
+
+
+def _procs(cluster: Cluster, value: str) -> int:
+    if not cluster.is_pool:
+        raise InputError("the cluster has nodes, so procs cannot set its size; write nodes=+20 or nodes=+10%")
+    return _count("procs", cluster.total(CPUS), value)
+
+
+def _take_group_counts(site: Site, counts: dict[str, str]) -> dict[str, str]:
+    """Moves those that concern a group of the cluster file into settings."""
+    settings = {}
+    for key in list(counts):
+        name = _group_name(key)
+        if name and isinstance(group := look_up(site.settings, f"nodes.{name}"), NodeGroup):
+            present = len(host_names(name, group, set()))
+            settings[f"nodes.{name}.count"] = str(_count(key, present, counts.pop(key)))
+    return settings
+
+
+def _group_name(key: str) -> str:
+    return [*key.split("."), ""][1].strip("\"'")
+
+
+def _resized(cluster: Cluster, key: str, value: str) -> Cluster:
+    if cluster.is_pool:
+        raise InputError("the machine is a pool of cpus with no nodes; write procs=+640 or procs=+10%")
+    name = _group_name(key)
+    if not (nodes := resizing.nodes_called(cluster, name)):
+        known = resizing.names_of_nodes(cluster)[:20]
+        raise InputError(f"{key}: no partition or nodes in service are called {name}; {advice(name, known)}")
+    more = _count(key, len(nodes), value) - len(nodes)
+    if len(cluster.nodes) + more > MOST_HOSTS:
+        raise InputError(f"{key}: the cluster would have more than {MOST_HOSTS:,} nodes")
+    alike = resizing.commonest(cluster, nodes)
+    if more >= 0:
+        return resizing.with_copies(cluster, alike, more)
+    return resizing.without(cluster, [*reversed(alike), *reversed(nodes)], -more)
