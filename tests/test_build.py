@@ -68,7 +68,10 @@ def test_a_wheel_holds_the_compiled_engine(tmp_path):
 
 
 def test_without_a_compiler_the_wheel_runs_interpreted(tmp_path):
-    assert engine_in(unpacked_wheel(tmp_path, CC="false")) == (False, 1 << 61)
+    site = unpacked_wheel(tmp_path, CC="false")
+    assert engine_in(site) == (False, 1 << 61)
+    page = "slotwise/views/report/page"
+    assert {each.name for each in (site / page).iterdir()} == {each.name for each in (ROOT / "src" / page).iterdir()}
 
 
 def test_the_interpreted_engine_gives_the_same_schedule(tmp_path):

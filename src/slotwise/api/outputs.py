@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from slotwise.errors import InputError
+from slotwise.formats.output import format_by_suffix
 from slotwise.formats.source import StrPath
 
 
@@ -18,6 +19,13 @@ def check_output(output: StrPath, *inputs: object) -> None:
         problem = error.strerror
     if problem:
         raise InputError(f"cannot write it: {problem}", output)
+
+
+def check_report(report: StrPath | None, *inputs: object) -> None:
+    """Its suffix is checked so that `--report jobs.csv`, typed as if it were a flag, loses no history."""
+    if report is not None:
+        check_output(report, *inputs)
+        format_by_suffix(report, {".html": "html", ".htm": "html"})
 
 
 def _problem(path: Path, inputs: list[Path]) -> str | None:

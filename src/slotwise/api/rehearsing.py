@@ -7,7 +7,7 @@ import polars as pl
 
 from slotwise.api.fitting import absent_credentials, absent_resources
 from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site
-from slotwise.api.outputs import check_output
+from slotwise.api.outputs import check_output, check_report
 from slotwise.api.results import Replay, Stats, merge_skipped
 from slotwise.formats.histories import TABLE_SUFFIXES, write_table
 from slotwise.formats.output import format_by_suffix
@@ -29,6 +29,7 @@ def replay(
     since: Since | None = None,
     order: Order | None = None,
     jobs_out: StrPath | None = None,
+    report: StrPath | None = None,
     progress: Callable[[int, int], None] | None = None,
     hosts: bool = True,
 ) -> Replay:
@@ -38,14 +39,14 @@ def replay(
     `progress` is called now and then with how many jobs are done, and how many there are.
     Without `hosts`, the jobs do not name their nodes, which saves time and memory.
     """
-    _check_jobs_out(jobs_out, history, cluster, classes)
+    _check_outputs(jobs_out, report, history, cluster, classes)
     site = Site(cluster, procs, policy, settings, classes, since)
     source = site.history_source(history)
-    _check_jobs_out(jobs_out, source, site.resource_trace)
+    _check_outputs(jobs_out, report, source, site.resource_trace)
     read, machine, assumed = site.for_replay(source)
     replayed = schedule(read, machine, order, progress, hosts)
     assumed += (*absent_credentials(machine.policy, replayed.jobs), *absent_resources(machine))
-    return Replay(
+    result = Replay(
         history=read,
         cluster=machine,
         jobs=replayed.jobs,
@@ -59,6 +60,11 @@ def replay(
         no_effect=tuple(dict.fromkeys((*read.no_effect, *replayed.no_effect))),
         notices=tuple(dict.fromkeys((*read.notices, *assumed, *replayed.notices))),
     )
+    if report is not None:
+        from slotwise.api.reports.schedules import write_replay
+
+        write_replay(result, report, source, cluster, classes)
+    return result
 
 
 def stats(
@@ -69,18 +75,19 @@ def stats(
     settings: Settings | None = None,
     since: Since | None = None,
     jobs_out: StrPath | None = None,
+    report: StrPath | None = None,
 ) -> Stats:
     """Measure the schedule that a history records. The cluster matters only for utilization."""
     from slotwise.rehearsal.profile import profile
     from slotwise.rehearsal.recorded import never_started, recorded_schedule
 
-    _check_jobs_out(jobs_out, history, cluster)
+    _check_outputs(jobs_out, report, history, cluster)
     site = Site(cluster, procs, settings=settings, since=since)
-    _check_jobs_out(jobs_out, site.resource_trace)
+    _check_outputs(jobs_out, report, site.resource_trace)
     read = site.read(history, "stats")
     machine, assumed = site.cluster_for(read)
     jobs = recorded_schedule(read)
-    return Stats(
+    result = Stats(
         history=read,
         cluster=machine,
         jobs=jobs,
@@ -90,9 +97,15 @@ def stats(
         no_effect=read.no_effect,
         notices=(*read.notices, *assumed),
     )
+    if report is not None:
+        from slotwise.api.reports.schedules import write_stats
+
+        write_stats(result, report, history, cluster)
+    return result
 
 
-def _check_jobs_out(jobs_out: StrPath | None, *inputs: object) -> None:
+def _check_outputs(jobs_out: StrPath | None, report: StrPath | None, *inputs: object) -> None:
+    check_report(report, *inputs)
     if jobs_out is not None:
         check_output(jobs_out, *inputs)
         format_by_suffix(jobs_out, TABLE_SUFFIXES)

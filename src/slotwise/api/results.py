@@ -105,6 +105,14 @@ class Replay(Measured):
         return min(differences.items(), key=lambda item: len(item[1]))
 
     @property
+    def policy_words(self) -> str:
+        name, changes = self.nearest_preset
+        if name == "slurm":
+            return "Slurm's policy"
+        own = ", ".join(change.replace("_", " ") for change in changes)
+        return f"the {name} policy" + (f", with its own {own}" if own else "")
+
+    @property
     def policy_name(self) -> str:
         name, changes = self.nearest_preset
         return "custom" if changes else name

@@ -38,12 +38,8 @@ def show_comparison(result: "Comparison", details: bool) -> None:
 def _add_answer(page: Page, result: "Comparison") -> None:
     baseline = result.baseline
     scenarios = units.counted(len(result.scenarios), "scenario")
-    page.heading(
-        f"{PurePath(result.history.source).name}: {scenarios} against {summary.policy_words(baseline)}"
-    )
-    page.paragraph(
-        f"{units.counted(baseline.summary.jobs, 'job')} on {summary.machine_words(baseline.machine)}"
-    )
+    page.heading(f"{PurePath(result.history.source).name}: {scenarios} against {baseline.policy_words}")
+    page.paragraph(f"{units.counted(baseline.summary.jobs, 'job')} on {units.machine(baseline.machine)}")
     page.gap()
     page.paragraph(result.answer)
     page.gap()
@@ -76,7 +72,7 @@ def _row(scenario: "Scenario") -> list[str]:
 def _add_scenario(page: Page, result: "Comparison", scenario: "Scenario", in_full: bool) -> None:
     remarks = [*scenario.caveats, *scenario.notices]
     if (machine := machine_of(scenario.cluster)) != result.baseline.machine and in_full:
-        remarks.insert(0, f"The machine has {summary.machine_words(machine)}.")
+        remarks.insert(0, f"The machine has {units.machine(machine)}.")
     if not (in_full or remarks or len(scenario.losers)):
         return
     page.heading(scenario.name)

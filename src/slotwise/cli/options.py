@@ -72,6 +72,9 @@ since = click.option(
     "--since", metavar="TIME", help="When the history starts: a date, a duration before its end, or all."
 )
 jobs_out = click.option("--jobs-out", metavar="FILE", help="Write a row per job to a .csv or .parquet file.")
+report = click.option(
+    "--report", metavar="FILE.html", help="Also write a report with charts, as one file that opens offline."
+)
 json = click.option("--json", is_flag=True, help="Print one JSON document instead of the summary.")
 
 _SOURCE: Final = (

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Final, Literal
 
 from slotwise.cli.page import INDENT, Page
-from slotwise.cli.summary import Columns, Row, add_by_name, size_name
+from slotwise.cli.summary import Columns, Row, add_by_name
 from slotwise.views import units
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def add_grid(page: Page, result: "Stats", figure: GridFigure, duration: GridDura
     bins = list(
         dict.fromkeys(sorted((cell["max_seconds"] for cell in cells), key=lambda most: most or 1 << 64))
     )
-    names_width = len(INDENT) + max(len("cpus"), *(len(size_name(cell)) for cell in cells))
+    names_width = len(INDENT) + max(len("cpus"), *(len(units.size_name(cell)) for cell in cells))
     per_block = (page.width - names_width) // _CELL_WIDTH
     page.heading(f"{GRIDS[figure][0]} by size and {'time limit' if by_limit else 'run time'} (up to)")
     for first in range(0, len(bins), per_block):
@@ -92,7 +92,7 @@ def _add_block(page: Page, cells: Sequence[Row], bins: list[int | None], figure:
     _, column, write = GRIDS[figure]
     header = ["cpus", *(units.brief_duration(most) if most else "none" for most in bins)]
     rows = []
-    for size, of_size in groupby(cells, size_name):
+    for size, of_size in groupby(cells, units.size_name):
         written = {cell["max_seconds"]: write(cell[column]) for cell in of_size}
         rows.append([size, *(written.get(most, ".").rjust(_CELL_WIDTH - 1) for most in bins)])
     page.table(header, rows, gap=1)

@@ -50,18 +50,10 @@ def add_overview(page: Page, result: "Measured", title: str) -> None:
     left_out = sum(records.count for records in result.skipped.values())
     page.paragraph(
         f"{units.counted(summary.jobs, 'job')} over {units.duration(summary.last_end - summary.first_submit)}"
-        f" on {machine_words(result.machine)}" + (f"; {left_out:,} skipped" if left_out else "")
+        f" on {units.machine(result.machine)}" + (f"; {left_out:,} skipped" if left_out else "")
     )
     page.gap()
     page.figures(_headlines(result))
-
-
-def policy_words(result: "Replay") -> str:
-    name, changes = result.nearest_preset
-    if name == "slurm":
-        return "Slurm's policy"
-    own = ", ".join(change.replace("_", " ") for change in changes)
-    return f"the {name} policy" + (f", with its own {own}" if own else "")
 
 
 def _headlines(result: "Measured") -> list[tuple[str, str, str]]:
@@ -77,15 +69,6 @@ def _headlines(result: "Measured") -> list[tuple[str, str, str]]:
         ("Bounded slowdown", units.ratio(summary.mean_bounded_slowdown), "on average"),
         ("Utilization", units.percent(summary.utilization), ", ".join(["of cpus", *shares])),
     ]
-
-
-def machine_words(totals: Mapping[str, int | None]) -> str:
-    cpus = units.counted(totals["cpus"] or 0, "cpu")
-    if not totals["nodes"]:
-        return cpus
-    memory = units.size(totals["memory_mb"]) if totals["memory_mb"] else ""
-    gpus = units.counted(totals["gpus"], "GPU") if totals["gpus"] else ""
-    return f"{units.counted(totals['nodes'], 'node')} ({', '.join(filter(None, (cpus, memory, gpus)))})"
 
 
 def add_trust(page: Page, trust: "Trust | None") -> None:
@@ -127,7 +110,9 @@ def add_classes(page: Page, result: "Replay") -> None:
 def add_waits(page: Page, result: "Measured") -> None:
     if result.summary.jobs:
         page.heading("Waits by size")
-        _add_table(page, "cpus", [(size_name(row), row) for row in result.summary.by_size.to_dicts()], _WAITS)
+        _add_table(
+            page, "cpus", [(units.size_name(row), row) for row in result.summary.by_size.to_dicts()], _WAITS
+        )
         add_by_name(page, "Waits by user", result.summary.by_user, _WAITS)
 
 
@@ -149,11 +134,6 @@ def _add_table(page: Page, kind: str, rows: Iterable[tuple[str, Row]], columns: 
         [kind, *(heading for heading, _ in columns.values())],
         [[name, *(write(row[figure]) for figure, (_, write) in columns.items())] for name, row in rows],
     )
-
-
-def size_name(row: Row) -> str:
-    least, most = row["min_cpus"], row["max_cpus"]
-    return str(most) if least == most else f"{least}-{most}"
 
 
 def shortened(name: str | None) -> str:

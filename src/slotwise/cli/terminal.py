@@ -12,7 +12,7 @@ import click
 
 from slotwise.errors import InputError
 
-_OUTPUT_PARAMETERS: Final = ("out", "jobs_out")
+_OUTPUT_PARAMETERS: Final = ("out", "jobs_out", "report")
 
 
 def printable(text: str) -> str:

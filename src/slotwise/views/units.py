@@ -1,8 +1,8 @@
 """Quantities as people like to read them. One that is not known is a dash."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Final
+from typing import Any, Final
 
 UNKNOWN: Final = "-"
 
@@ -34,6 +34,13 @@ def brief_duration(seconds: float) -> str:
         if seconds < 100 * size:
             return brief(seconds / size) + unit
     return brief(seconds / 86400) + "d"
+
+
+def round_duration(seconds: int) -> str:
+    """In the largest unit that divides it: 90s, 10m, 12h, 3d."""
+    return next(
+        (f"{seconds // size}{unit}" for unit, size, _, _ in _PAIRS if not seconds % size), f"{seconds}s"
+    )
 
 
 @_or_unknown
@@ -92,3 +99,17 @@ def size(megabytes: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def machine(totals: Mapping[str, int | None]) -> str:
+    cpus = counted(totals["cpus"] or 0, "cpu")
+    if not totals["nodes"]:
+        return cpus
+    memory = size(totals["memory_mb"]) if totals["memory_mb"] else ""
+    gpus = counted(totals["gpus"], "GPU") if totals["gpus"] else ""
+    return f"{counted(totals['nodes'], 'node')} ({', '.join(filter(None, (cpus, memory, gpus)))})"
+
+
+def size_name(row: Mapping[str, Any]) -> str:
+    least, most = row["min_cpus"], row["max_cpus"]
+    return str(most) if least == most else f"{least}-{most}"

@@ -22,6 +22,7 @@ from slotwise.cli.terminal import show_json
 @options.policy
 @options.settings
 @options.jobs_out
+@options.report
 @options.json
 def replay(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
     """Schedule a history again, and say what users would have waited.
@@ -33,6 +34,7 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
     Examples:
       slotwise replay
       slotwise replay trace.swf.gz --policy conservative
+      slotwise replay trace.swf.gz --report replay.html
       slotwise replay --from queue --cluster new.toml
       slotwise replay jobs.csv --procs 512 --jobs-out schedule.csv
       slotwise replay workload.trace --cluster slotwise.toml --json
@@ -49,7 +51,7 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
         show_json(result.to_dict())
         return
     page = Page()
-    summary.add_overview(page, result, f"replayed under {summary.policy_words(result)}")
+    summary.add_overview(page, result, f"replayed under {result.policy_words}")
     summary.add_trust(page, result.trust)
     summary.add_classes(page, result)
     summary.add_waits(page, result)

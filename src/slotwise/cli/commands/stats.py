@@ -32,6 +32,7 @@ from slotwise.cli.terminal import show_json
     help="The duration that makes the grid's columns.",
 )
 @options.jobs_out
+@options.report
 @options.json
 def stats(grid: profile.GridFigure, grid_by: profile.GridDuration, json: bool, **arguments: Any) -> None:
     """Say what really happened, with the profiler's figures.

@@ -1,0 +1,1 @@
+"""What each command's HTML report says. Nothing here is imported unless a report is asked for."""

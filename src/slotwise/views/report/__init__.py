@@ -1,0 +1,1 @@
+"""The HTML report: sections made from schedules, and the one file that holds them."""

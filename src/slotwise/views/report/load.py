@@ -1,0 +1,58 @@
+"""The section on utilization and the length of the queue over time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import polars as pl
+
+from slotwise.model.cluster import Cluster
+from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.views import units
+from slotwise.views.report.blocks import Chart, Section, Text
+from slotwise.views.report.clock import Clock
+
+STEPS: Final = 240
+_RESOURCES: Final = {"cpus": ("cpus", CPUS), "GPUs": ("gpus", GPUS), "memory": ("memory_mb", MEMORY)}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One schedule, under the name that it has in legends."""
+
+    name: str
+    jobs: pl.DataFrame
+    cluster: Cluster | None
+    is_reference: bool = False
+    """The others are held against it."""
+
+
+def load_section(runs: Sequence[Run], clock: Clock) -> Section:
+    step = clock.step(STEPS)
+    resources = list(_RESOURCES) if sum(not run.is_reference for run in runs) == 1 else ["cpus"]
+    lines = [_lines(run, ["cpus"] if run.is_reference else resources, clock, step) for run in runs]
+    chart = Chart(
+        "load",
+        "Utilization and waiting jobs over time",
+        {"clock": clock.for_charts(), "step": step, "runs": lines},
+    )
+    remark = (
+        f"Each step is the mean of {units.round_duration(step)}, so shorter peaks look lower than they were."
+    )
+    return Section("Utilization and queue", [chart, Text(remark, "quiet")])
+
+
+def _lines(run: Run, resources: list[str], clock: Clock, step: int) -> dict[str, Any]:
+    used = {}
+    for name in resources:
+        column, resource = _RESOURCES[name]
+        if run.cluster and (total := run.cluster.total(resource)) and column in run.jobs:
+            share = clock.averages(run.jobs, "start", "end", pl.col(column) / total, step)
+            used[name] = share.round(3).to_list()
+    waiting = clock.averages(run.jobs, "eligible", "start", pl.lit(1), step)
+    return {
+        "name": run.name,
+        "reference": run.is_reference,
+        "used": used,
+        "waiting": waiting.round(2).to_list(),
+    }

@@ -1,0 +1,90 @@
+// The charts of load, of waits and of differences.
+
+function withColours(runs) {
+  const others = runs.filter((run) => !run.reference);
+  return runs.map((run) => ({
+    ...run,
+    colour: run.reference ? REFERENCE : COLOURS[others.indexOf(run) % COLOURS.length],
+  }));
+}
+
+function load(plot, { clock, step, runs }) {
+  const scale = timeScale(clock);
+  const line = (values, name, color, more) => ({
+    ...stairs(scale, values, step, 0, clock.span),
+    name: label(name),
+    legendgroup: color,
+    line: { color, width: 1.4, shape: "hv" },
+    fillcolor: `${color}26`,
+    ...more,
+  });
+  const traces = withColours(runs).flatMap((run) => {
+    const fill = (runs.length === 1 || run.reference) && "tozeroy";
+    const { cpus = [], ...others } = run.used;
+    const named = (resource) => (runs.length === 1 ? resource : `${run.name}, ${resource}`);
+    const name = Object.keys(others).length ? named("cpus") : run.name;
+    return [
+      line(cpus, name, run.colour, { fill }),
+      ...Object.entries(others).map(([resource, used], index) => line(used, named(resource), COLOURS[index + 1])),
+      line(run.waiting, run.name, run.colour, { fill, yaxis: "y2", showlegend: false }),
+    ];
+  });
+  return Plotly.newPlot(plot, traces, layout(450, {
+    showlegend: traces.length > 2,
+    hovermode: "x unified",
+    xaxis: { ...scale.axis(), anchor: "y2" },
+    yaxis: axis({ domain: [0.54, 0.95], tickformat: ".0%", rangemode: "tozero" }),
+    yaxis2: axis({ domain: [0, 0.42], rangemode: "tozero", hoverformat: ",.1f" }),
+    annotations: [heading("In use", 0.95), heading("Jobs waiting", 0.42)],
+  }), CONFIG);
+}
+
+function waits(plot, { runs }) {
+  const longest = Math.max(60, ...runs.map((run) => run.wait.at(-1)));
+  const traces = withColours(runs).map((run) => {
+    const [before, share] = run.wait[0] > 1 ? [[1], [0]] : [[], []];
+    const x = [...before, ...run.wait, longest];
+    return {
+      x,
+      y: [...share, ...run.share, 1],
+      text: x.map(duration),
+      name: label(run.name),
+      mode: "lines",
+      line: { color: run.colour, width: 2.2, shape: "hv" },
+      hovertemplate: "%{y:.1%} within %{text}",
+    };
+  });
+  const tickvals = [1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 60 * 86400];
+  return Plotly.newPlot(plot, traces, layout(320, {
+    showlegend: runs.length > 1,
+    xaxis: axis({ type: "log", tickvals, ticktext: tickvals.map(duration) }),
+    yaxis: axis({ domain: [0, 0.92], tickformat: ".0%", range: [0, 1.02] }),
+    annotations: [heading("Jobs that started within…", 0.92)],
+  }), CONFIG);
+}
+
+function differences(plot, { title, rows }) {
+  const tones = { good: "#14743f", bad: "#b8321f" };
+  const traces = rows.map(({ change, low, high, tone, words }, index) => {
+    const color = tones[tone] ?? REFERENCE;
+    return {
+      x: [change],
+      y: [index],
+      error_x: { array: [high - change], arrayminus: [change - low], color, thickness: 2.5, width: 5 },
+      mode: "markers",
+      marker: { color, size: 10 },
+      hovertext: plain(words),
+      hoverinfo: "text",
+    };
+  });
+  const names = rows.map(({ name }, y) => ({
+    text: label(name), xref: "paper", x: 0, y, yshift: 15, xanchor: "left", showarrow: false, font: { color: INK },
+  }));
+  return Plotly.newPlot(plot, traces, layout(70 + 40 * rows.length, {
+    showlegend: false,
+    margin: { l: 2, r: 10, t: 26, b: 30 },
+    xaxis: axis({ tickformat: "+.0%", rangemode: "tozero", zeroline: true, zerolinecolor: INK }),
+    yaxis: axis({ range: [rows.length - 0.6, -0.8], dtick: 1, showticklabels: false }),
+    annotations: [heading(title, 1), ...names],
+  }), CONFIG);
+}
