@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import slotwise
-from bench import dispatch, glue, live_slurm, pilot_throughput, replay, sharing, snapshots
+from bench import dispatch, glue, live_slurm, pilot_throughput, replay, reports, sharing, snapshots
 from bench.measure import REFERENCE
 
 
@@ -16,7 +16,7 @@ def pilot_rules(_scratch):
 
 
 # A command's peak memory starts at that of this process, so those that import Polars come last.
-USUAL = (replay.traces, replay.small, replay.generated, sharing.fair_share, sharing.classes)
+USUAL = (replay.traces, replay.small, replay.generated, reports.html, sharing.fair_share, sharing.classes)
 LIVE = (
     dispatch.queue,
     pilot_throughput.through_pilots,

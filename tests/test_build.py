@@ -71,7 +71,9 @@ def test_without_a_compiler_the_wheel_runs_interpreted(tmp_path):
     site = unpacked_wheel(tmp_path, CC="false")
     assert engine_in(site) == (False, 1 << 61)
     page = "slotwise/views/report/page"
-    assert {each.name for each in (site / page).iterdir()} == {each.name for each in (ROOT / "src" / page).iterdir()}
+    assert {each.name for each in (site / page).iterdir()} == {
+        each.name for each in (ROOT / "src" / page).iterdir()
+    }
 
 
 def test_the_interpreted_engine_gives_the_same_schedule(tmp_path):

@@ -1,0 +1,13 @@
+"""What `--report` adds to a replay, and the size of its file."""
+
+from bench.measure import report, time_commands
+from bench.replay import generated_inputs
+
+
+def html(scratch):
+    page = scratch / "report.html"
+    for name, jobs, rounds in (("1M", 1_000_000, 3), ("10M", 10_000_000, 1)):
+        replay = generated_inputs(scratch, jobs)
+        without, with_report = time_commands(replay, [*replay, "--report", page], rounds=rounds)
+        report(f"The report of {name} jobs, time added", with_report.seconds - without.seconds, "s")
+        report(f"The report of {name} jobs, size", page.stat().st_size / 1e6, "MB", at_most=8)

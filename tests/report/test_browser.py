@@ -1,0 +1,95 @@
+"""Reports in real Chromium."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import combinations
+
+import pytest
+
+import slotwise
+from slotwise.rehearsal.example import generate
+from tests.report.reading import HOSTILE, hostile_history
+
+SCHEDULE = "[data-kind=schedule]"
+PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
+
+
+def drawn(page):
+    """The kinds of the charts that show some data."""
+    marks = page.locator(".js-line, .point")
+    return [each.get_attribute("data-kind") for each in page.locator("figure", has=marks).all()]
+
+
+def caption(page):
+    return page.inner_text(f"{SCHEDULE} figcaption")
+
+
+def plotted(page, what):
+    return page.eval_on_selector(f"{SCHEDULE} .plot", f"plot => plot.{what}")
+
+
+def area(page):
+    page.locator(SCHEDULE).scroll_into_view_if_needed()
+    return page.locator(f"{SCHEDULE} .nsewdrag").bounding_box()
+
+
+def test_the_schedule_zooms_from_all_cpus_to_single_jobs(browse, tmp_path):
+    history, cluster = generate(3000, 16, 0.9, 1)
+    slotwise.replay(replace(history, epoch=1_700_000_000), cluster=cluster, report=tmp_path / "out.html")
+    page = browse(tmp_path / "out.html", timezone_id="Asia/Tokyo")
+    assert drawn(page) == ["load", "waits", "schedule"]
+    assert "held by all jobs" in caption(page)
+    whole, box = plotted(page, "layout.xaxis.range"), area(page)
+
+    page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 100)
+    page.mouse.down()
+    page.mouse.move(box["x"] + box["width"] * 0.33, box["y"] + 100, steps=3)
+    page.mouse.up()
+    page.wait_for_selector(f"{SCHEDULE} figcaption:has-text('Every job in view')")
+    first, last = (seconds(each) for each in whole)
+    part = [(seconds(each) - first) / (last - first) for each in plotted(page, "layout.xaxis.range")]
+    assert part == pytest.approx([0.3, 0.33], abs=0.003)
+
+    boxes = [each for band in plotted(page, "data") for each in boxes_of(band)]
+    assert len(boxes) > 50
+    assert max(top for *_, top in boxes) <= cluster.total("cpus")
+    assert not [(a, b) for a, b in combinations(boxes, 2) if overlap(a[:2], b[:2]) and overlap(a[2:], b[2:])]
+
+    page.click("button[name=all]")
+    assert plotted(page, "layout.xaxis.range") == whole
+    page.fill("input", "1234")
+    page.press("input", "Enter")
+    assert "Found for “1234”: 1." in caption(page)
+
+
+def seconds(date):
+    return datetime.fromisoformat(date).replace(tzinfo=UTC).timestamp()
+
+
+def boxes_of(band):
+    for base, length, middle, height in zip(band["base"], band["x"], band["y"], band["width"], strict=True):
+        yield seconds(base), seconds(base) + length / 1000, middle - height / 2, middle + height / 2
+
+
+def overlap(one, other):
+    return min(one[1], other[1]) - max(one[0], other[0]) > 0.01
+
+
+def test_hostile_names_are_shown_and_do_nothing(browse, tmp_path):
+    slotwise.stats(hostile_history(), report=tmp_path / "out.html")
+    page = browse(tmp_path / "out.html")
+    assert drawn(page) == ["load", "waits", "schedule"]
+    box = area(page)
+    for place, name in enumerate(HOSTILE):
+        page.mouse.move(box["x"] + box["width"] * (place + 0.5) / 4, box["y"] + box["height"] / 2)
+        page.locator(".hovertext", has_text=f"Job {name} of {name}").wait_for()
+    assert page.locator("img, svg a").count() == 0
+    assert page.evaluate("window.hacked") is None
+
+
+def test_without_javascript_the_answer_and_the_tables_show(browse, tmp_path):
+    slotwise.replay(hostile_history(), procs=4, report=tmp_path / "out.html")
+    page = browse(tmp_path / "out.html", java_script_enabled=False, **PHONE)
+    shown = page.inner_text("body")
+    assert all(words in shown for words in ("would wait 2m 30s", "By account", "with JavaScript", *HOSTILE))
+    assert "Zoom in" not in shown

@@ -1,0 +1,144 @@
+"""What a report says without JavaScript, and how it is written."""
+
+import random
+
+import polars as pl
+import pytest
+
+import slotwise
+from slotwise.api.reports.common import Discretion
+from slotwise.model.policy import Policy
+from slotwise.model.priority import Priority, Target
+from slotwise.model.slurm import PARENT_SHARES, Association, Multifactor, SlurmPolicy
+from slotwise.views.report import schedule
+from slotwise.views.report.clock import Clock
+from slotwise.views.report.dues import dues
+from tests.report.reading import HOSTILE, Read, hostile_history
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out.html"
+
+
+def test_a_replay_gives_its_answer_first_and_its_account_last(cli, small_swf, out):
+    assert cli("replay", small_swf, "--report", out, "--json").json["mean_wait"] == 30
+    read = Read(out)
+    order = [
+        "3 jobs over 2m 30s (9 Sep 2001) on 4 cpus; 2 skipped",
+        "jobs would wait 30s on average, with the cpus 88% busy",
+        "really 1m 13s, and is 30s when replayed",
+        "Each step is the mean of 1s",
+        "1 record: no run time (first at line 6",
+    ]
+    places = [read.text.index(words) for words in order]
+    assert places == sorted(places)
+    assert ["Simulated", "66.7%", "30s", "0s", "1m 30s", "1m 30s", "1.60"] in read.rows
+    assert ["1", "62.3%", "2", "0s", "0s"] in read.rows
+    assert read.charts["schedule"]["jobs"]["wait"] == [0, 0, 90]
+
+
+def test_stats_reports_what_happened(cli, small_swf, out):
+    assert cli("stats", small_swf, "--report", out).code == 0
+    read = Read(out)
+    assert "Jobs waited 1m 13s on average" in read.text
+    [waits] = read.charts["waits"]["runs"]
+    assert (waits["wait"], waits["share"]) == ([1, 90, 130], [0.33333, 0.66667, 1])
+    [load] = read.charts["load"]["runs"]
+    assert (load["used"]["cpus"][50], load["waiting"][50]) == (0.75, 2)
+
+
+def test_without_real_starts_it_says_so(out):
+    slotwise.replay(hostile_history().drop("start"), procs=4, report=out)
+    assert "How far to trust this: not checked" in Read(out).text
+
+
+def test_without_jobs_it_says_why(out):
+    slotwise.replay(hostile_history(), procs=1, report=out)
+    assert "No job ran" in Read(out).text
+    assert "4 records" in Read(out).text
+
+
+def test_names_stay_text(out):
+    slotwise.replay(hostile_history(), procs=4, report=out)
+    read = Read(out)
+    assert {row[0] for row in read.rows} >= set(HOSTILE)
+    assert "img" not in read.tags
+    assert read.source.count("<script") == 3
+
+
+@pytest.mark.parametrize("command", ["replay", "stats"])
+@pytest.mark.parametrize(
+    ("name", "problem"),
+    [("jobs.html", "also an input"), ("jobs.csv", "must end in"), ("no/out.html", "there is no folder")],
+)
+def test_the_path_is_checked_before_the_history_is_read(cli, tmp_path, command, name, problem):
+    files = [tmp_path / "jobs.html", tmp_path / "jobs.csv"]
+    for file in files:
+        file.write_text("not a history")
+    outcome = cli(command, files[0], "--report", tmp_path / name)
+    assert outcome.code == 2
+    assert problem in outcome.err
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["not a history"] * 2
+
+
+def test_no_folder_is_named(tmp_path, small_swf, out):
+    history = slotwise.read(small_swf)
+    noted = slotwise.History(history.jobs, history.source, notices=(f"See {tmp_path}/a/b.conf.",))
+    slotwise.replay(noted, procs=4, report=out)
+    assert "See b.conf." in Read(out).text
+    assert tmp_path.name not in Read(out).source
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("cluster=/etc/slurm/new.conf load=1.2", "cluster=new.conf load=1.2"),
+        ("my site/2024/slurm.conf, line 3: a/b", "slurm.conf, line 3: a/b"),
+        ("names ~/x/y and '../up/z'", "names y and 'z'"),
+        ("priority/multifactor in Europe/Oslo, 3/4/2024", "priority/multifactor in Europe/Oslo, 3/4/2024"),
+    ],
+)
+def test_only_paths_are_cut(text, left):
+    assert Discretion("my site/slurm.conf")(text) == left
+
+
+def test_the_heaviest_jobs_that_fit_are_kept(monkeypatch, out):
+    monkeypatch.setattr(schedule, "MOST_BYTES", 5000)
+    dice = random.Random(1)
+    jobs = pl.DataFrame({"job_id": [dice.randbytes(20).hex() for _ in range(1000)], "run": range(1, 1001)})
+    slotwise.stats(jobs.with_columns(submit=0, start=0, cpus=1), report=out)
+    chart = Read(out).charts["schedule"]
+    kept = chart["jobs"]["run"]
+    assert 100 < len(kept) < 250
+    assert min(kept) == 1001 - len(kept)
+    assert f"{len(kept)} heaviest of 1,000 jobs, which used {sum(kept) / 500_500:.1%}" in Read(out).text
+    assert sum(chart["bands"][0]["cpus"]) == 500_500
+
+
+@pytest.mark.parametrize("step", [1, 7, 60, 1000])
+def test_averages_are_those_of_every_second(step):
+    dice = random.Random(step)
+    spells = [
+        (start := dice.randint(0, 300), start + dice.randint(0, 99), dice.randint(1, 9)) for _ in range(50)
+    ]
+    jobs = pl.DataFrame(spells, ["start", "end", "cpus"], orient="row")
+    held = [sum(cpus for start, end, cpus in spells if start <= second < end) for second in range(20, 350)]
+    parts = [held[first : first + step] for first in range(0, len(held), step)]
+    averages = Clock(20, 350, None).averages(jobs, "start", "end", pl.col("cpus"), step)
+    assert averages.to_list() == pytest.approx([sum(part) / len(part) for part in parts])
+
+
+def test_dues_are_targets_or_slurms_shares():
+    assert dues(Policy(priority=Priority(targets={"user": {"a": Target(25)}})), "user", ["a"]) == {"a": 0.25}
+    tree = (
+        Association("science", shares=3),
+        Association("idle", shares=50),
+        Association("lab", parent="science", shares=PARENT_SHARES),
+        Association("physics", parent="lab", shares=2),
+        Association("biology", parent="science"),
+        Association("biology", "ann", shares=9),
+    )
+    policy = Policy(slurm=SlurmPolicy(Multifactor(fair_share=1), associations=tree))
+    owed = dues(policy, "account", ["physics", "biology", "unlisted"])
+    assert owed == pytest.approx({"physics": 0.5, "biology": 0.25, "unlisted": 0.25})
