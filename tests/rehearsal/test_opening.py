@@ -7,11 +7,15 @@ import pytest
 
 import slotwise
 from slotwise.errors import InputError
+from slotwise.model.cluster import Cluster, Node
 from slotwise.rehearsal.example import generate_for
 from slotwise.rehearsal.opening import find_opening
 
 COLUMNS = ["job_id", "submit", "start", "run", "limit", "cpus", "user", "used_hosts"]
-TWO_NODES = {"nodes.n.count": 2, "nodes.n.cpus": 8}
+
+
+def nodes(name="n", count=2):
+    return Cluster(tuple(Node(f"{name}{number + 1}", {"cpus": 8}) for number in range(count)))
 
 
 def history(*rows):
@@ -46,7 +50,7 @@ CUT = history(
 
 
 def test_running_jobs_keep_their_nodes_and_times():
-    result = slotwise.replay(CUT, settings=TWO_NODES, since=1000)
+    result = slotwise.replay(CUT, cluster=nodes(), since=1000)
     assert places(result) == {
         1: (500, 1500, "n2"),
         2: (900, 1100, "n1"),
@@ -60,18 +64,18 @@ def test_running_jobs_keep_their_nodes_and_times():
 
 @pytest.mark.parametrize("measure", [slotwise.replay, slotwise.stats])
 def test_earlier_jobs_count_only_in_the_periods_utilization(measure):
-    summary = measure(CUT, settings=TWO_NODES, since=1000).summary
+    summary = measure(CUT, cluster=nodes(), since=1000).summary
     assert (summary.jobs, summary.mean_wait, summary.first_submit) == (1, 140, 1010)
     assert summary.utilization == pytest.approx((490 * 8 + 90 * 4 + 50 * 8 + 500 * 8) / (640 * 16))
 
 
 def test_a_limit_does_not_unseat_them():
-    result = slotwise.replay(CUT, settings=TWO_NODES | {"limits.user.jobs": 1}, since=1000)
+    result = slotwise.replay(CUT, cluster=nodes(), settings={"limits.user.jobs": 1}, since=1000)
     assert result.jobs["start"].head(2).to_list() == [500, 900]
 
 
 def test_on_other_nodes_they_go_where_they_fit():
-    result = slotwise.replay(CUT, settings={"nodes.m.count": 2, "nodes.m.cpus": 8}, since=1000)
+    result = slotwise.replay(CUT, cluster=nodes("m"), since=1000)
     assert places(result)[1] == (500, 1500, "m1")
     assert any("go where they fit: 2." in notice for notice in result.notices)
 
@@ -88,7 +92,7 @@ def test_a_job_may_lie_unevenly_on_its_nodes():
         (2, 0, 0, 100, 100, 7, "bo", "n2"),
         (3, 60, 60, 10, 10, 8, "bo", "n1"),
     )
-    result = slotwise.replay(jobs, settings=TWO_NODES | {"nodes.n.count": 3}, since=50)
+    result = slotwise.replay(jobs, cluster=nodes(count=3), since=50)
     assert places(result) == {1: (0, 100, "n2,n3"), 2: (0, 100, "n2"), 3: (60, 70, "n1")}
 
 
@@ -106,7 +110,7 @@ def test_part_of_an_array_may_be_running():
     jobs = history(
         *[(1, 0, start, 100, 100, 8, "ann", None) for start in (0, 0, 100)], (2, 60, 100, 9, 9, 8, "bo", None)
     )
-    result = slotwise.replay(jobs.with_columns(task=pl.Series([1, 2, 3, None])), settings=TWO_NODES, since=50)
+    result = slotwise.replay(jobs.with_columns(task=pl.Series([1, 2, 3, None])), cluster=nodes(), since=50)
     assert result.jobs.select("task", "start").rows() == [(1, 0), (2, 0), (3, 100), (None, 100)]
 
 

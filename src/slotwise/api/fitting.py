@@ -1,5 +1,6 @@
 """Says where a policy speaks of what the cluster or the history does not have."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,6 +11,13 @@ from slotwise.formats.resource_names import resource_name
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
+
+_PSEUDONYMS = {
+    "partition": r"partition_[0-9a-f]{8}",
+    "reservation": r"reservation_[0-9a-f]{8}",
+    "features": r"feature_[0-9a-f]{8}",
+    "hosts": r"host[a-z]{5}[0-9]{7}",
+}
 
 
 def with_rules_of(queue: Cluster, cluster: Cluster) -> Cluster:
@@ -71,6 +79,23 @@ def spelt_as_in(cluster: Cluster, history: History) -> History:
     names = {name for node in cluster.nodes for name in node.resources}
     columns = {RESOURCE_PREFIX + resource_name(name): RESOURCE_PREFIX + name for name in sorted(names)}
     return replace(history, jobs=history.jobs.rename(columns, strict=False))
+
+
+def without_pseudonyms(cluster: Cluster, history: History) -> tuple[History, tuple[str, ...]]:
+    """The names of an anonymized history mean nothing to a real cluster, where no job could then run."""
+    jobs = history.jobs
+    if cluster.is_pool or not (columns := [name for name in _PSEUDONYMS if name in jobs]):
+        return history, ()
+    known = {each.name for each in cluster.partitions} | {each.name for each in cluster.reservations}
+    known = known.union(*({node.name, *node.features} for node in cluster.nodes))
+    firsts = {name: str(jobs[name].drop_nulls().first()).split(",")[0] for name in columns}
+    unknown = [n for n, first in firsts.items() if first not in known and re.fullmatch(_PSEUDONYMS[n], first)]
+    if not unknown:
+        return history, ()
+    notice = (
+        f"The cluster does not know the anonymized names, so jobs run without their {', '.join(unknown)}."
+    )
+    return replace(history, jobs=jobs.drop(unknown)), (notice,)
 
 
 def absent_resources(cluster: Cluster) -> Iterator[str]:

@@ -5,11 +5,18 @@ from dataclasses import replace
 from datetime import datetime
 from numbers import Real
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
-from slotwise.api.fitting import spelt_as_in, with_rules_of, without_rules_for_nodes, without_whole_machines
+from slotwise.api.fitting import (
+    spelt_as_in,
+    with_rules_of,
+    without_pseudonyms,
+    without_rules_for_nodes,
+    without_whole_machines,
+)
 from slotwise.errors import InputError
 from slotwise.formats.histories import history_from_frame, read_history
 from slotwise.formats.history import History, Purpose
@@ -21,6 +28,7 @@ from slotwise.model.resources import CPUS, LARGEST_AMOUNT
 if TYPE_CHECKING:
     from slotwise.formats.cluster_file import ClusterFile
     from slotwise.formats.ignored import Ignored
+    from slotwise.rehearsal.inferred import Tables
 
 HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
 """The text "queue" stands for the history of Slotwise's own queue."""
@@ -62,15 +70,25 @@ class _NoFile:
 
 
 def _read_file(
-    path: StrPath | None, overrides: Mapping[str, str], classes: StrPath | None, base: Cluster | None
+    path: StrPath | None,
+    overrides: Mapping[str, str],
+    classes: StrPath | None,
+    base: Cluster | None,
+    inferred: "Tables | None",
 ) -> "ClusterFile | _NoFile":
     preset = PRESETS.get(overrides.get("policy.name", "easy"))
-    if path is None and classes is None and base is None and preset and overrides.keys() <= {"policy.name"}:
+    if (
+        path is None
+        and classes is None
+        and not (base or inferred)
+        and preset
+        and overrides.keys() <= {"policy.name"}
+    ):
         return _NoFile(preset)
     from slotwise.formats.cluster_file import read_cluster_file
     from slotwise.queue.host import this_host
 
-    return read_cluster_file(path, overrides, classes, this_host, base=base)
+    return read_cluster_file(path, overrides, classes, this_host, base=base, inferred=inferred)
 
 
 class Site:
@@ -91,13 +109,31 @@ class Site:
             )
         self._said = (cluster, procs, as_overrides(policy, settings or {}), classes)
         self._since = since
-        self._describe(None)
+        self._unsettled: InputError | None = None
+        """Why the settings of nodes fail on their own. They may yet change nodes that are inferred."""
+        try:
+            self._describe(None)
+        except InputError as error:
+            self._put_off(error)
 
-    def _describe(self, base: Cluster | None) -> None:
+    def _put_off(self, error: InputError) -> None:
+        said = cluster, procs, overrides, classes = self._said
+        others = {key: text for key, text in overrides.items() if not key.startswith("nodes.")}
+        self._said, self._unsettled = (cluster, procs, others, classes), error
+        try:
+            self._describe(None)
+        except InputError:
+            raise error from None
+        self._said = said
+        if self._stated or others == overrides:
+            raise error
+
+    def _describe(self, base: Cluster | None, inferred: "Tables | None" = None) -> None:
         """`base` is the cluster of the queue whose history is read, and counts where nothing else is said."""
         cluster, procs, overrides, classes = self._said
         path = None if isinstance(cluster, Cluster) else cluster
-        self._file = _read_file(path, overrides, classes, replace(base, nodes=()) if base and procs else base)
+        under = replace(base, nodes=()) if base and procs else base
+        self._file = _read_file(path, overrides, classes, under, inferred)
         self._config = self._file.config
         self.settings, self.has_nodes = self._file.settings, self._file.has_nodes
         self.resource_trace, self.slurm = self._file.resource_trace, self._file.slurm
@@ -121,6 +157,7 @@ class Site:
         history = self.load(source, purpose)
         if history.cluster:
             self._describe(history.cluster)
+            self._unsettled = None
         if self._since is not None or history.since is not None or history.may_be_cut:
             from slotwise.api.opening import with_opening
 
@@ -153,16 +190,26 @@ class Site:
         history, cluster, assumed = self._example() if source is None else self._sized(source)
         cluster, dropped = without_rules_for_nodes(cluster)
         cluster, changed = without_whole_machines(cluster, history.jobs)
+        history, unknown = without_pseudonyms(cluster, history)
         history = spelt_as_in(cluster, self._config.jobs.apply(history) if self._config else history)
         if self.slurm:
             from slotwise.api.slurm_fitting import fitted
 
             history, cluster, moved = fitted(self.slurm, history, cluster)
             changed += moved
-        return history, cluster, assumed + dropped + changed
+        return history, cluster, assumed + dropped + changed + unknown
 
     def cluster_for(self, history: History) -> tuple[Cluster | None, tuple[str, ...]]:
         """The cluster, if anything tells its size, and notices of what was assumed."""
+        if "used_hosts" in history.jobs and self._may_infer(history):
+            from slotwise.api.inferring import check_groups, infer_cluster, notice_of
+
+            if tables := infer_cluster(history):
+                check_groups(self._said[2], tables)
+                self._describe(None, tables)
+                return self._stated, (notice_of(tables),)
+        if self._unsettled:
+            raise self._unsettled
         if self._stated:
             return self._stated, ()
         if history.machine_cpus:
@@ -177,6 +224,15 @@ class Site:
             )
             return self._file.cluster(peak), (notice,)
         return None, ()
+
+    def _may_infer(self, history: History) -> bool:
+        """Groups that only the settings describe join the inferred ones. A file must be readable again."""
+        cluster, procs, overrides, _ = self._said
+        if procs or history.machine_cpus or history.cluster or isinstance(cluster, Cluster):
+            return False
+        if cluster is None:
+            return not any(key.startswith(("local", "resource_trace")) for key in overrides)
+        return not (self._stated or self._config or self.slurm) and Path(cluster).is_file()
 
     def ignored(self) -> "tuple[Ignored, ...]":
         """What the cluster file says in vain. Some of it is known only once the cluster is made."""
@@ -203,6 +259,8 @@ class Site:
         from slotwise.api.example_classes import OpenClasses
         from slotwise.rehearsal.example import generate, generate_for
 
+        if self._unsettled:
+            raise self._unsettled
         assumed: tuple[str, ...] = ()
         if cluster := self._stated:
             cpus = OpenClasses(cluster).cpus or cluster.total(CPUS)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from slotwise.formats.maui.config import MauiConfig
     from slotwise.formats.settings.classes import ClassSettings
     from slotwise.formats.settings.pilots import PilotSettings
+    from slotwise.formats.settings.writing import NamedTables
     from slotwise.formats.slurm_conf.config import SlurmConf
 
 LARGEST_FILE: Final = 1 << 26
@@ -227,15 +228,18 @@ def read_cluster_file(
     find_host: FindHost | None = None,
     is_live: bool = False,
     base: Cluster | None = None,
+    inferred: "NamedTables | None" = None,
 ) -> ClusterFile:
     """`overrides` has dotted keys, with values as they are typed after `--set KEY=`.
 
     `classes` is a ducc.classes or slotwise.toml whose classes and pools replace the cluster file's.
     If the file `is_live`, it is read as the queue reads it: with no nodes, it has an empty `[local]`.
     `base` is a queue's cluster: its nodes stand in for missing ones, and its policy for a missing file.
+    `inferred` tables lie under those that are written.
     """
     of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
     with _opened(path, {key: text for key, text in overrides.items() if key not in of_classes}) as written:
+        written.document.underlay(inferred or {})
         file = ClusterFile(written, find_host, is_live, base)
     file.add_classes(classes, of_classes)
     return file

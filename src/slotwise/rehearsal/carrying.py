@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
-from slotwise.formats.hostlist import expand_hosts
+from slotwise.formats.host_columns import hosts_in
 from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.asks import AskReader
 from slotwise.rehearsal.columns import to_series, to_vec
@@ -86,7 +86,7 @@ def _on_their_hosts(
     if cluster.is_pool or "used_hosts" not in running:
         return
     lists = running["used_hosts"].cast(pl.String)
-    names = {text: ",".join(dict.fromkeys(_hosts(text))) or None for text in lists.drop_nulls().unique()}
+    names = {text: ",".join(dict.fromkeys(hosts_in(text))) or None for text in lists.drop_nulls().unique()}
     if not any(names.values()):
         return
     jobs = running.with_columns(hosts=lists.replace_strict(names, default=None)).drop_nulls("hosts")
@@ -96,13 +96,6 @@ def _on_their_hosts(
     ]
     yield jobs.sort("nodes", maintain_order=True), [*columns, "hosts", "nodes"]
     yield jobs, [*columns, "hosts", "tasks"]
-
-
-def _hosts(text: str) -> list[str]:
-    try:
-        return expand_hosts(text)
-    except ValueError:
-        return []
 
 
 def _adopt(stage: "Stage", jobs: pl.DataFrame, columns: list[str], cluster: Cluster) -> pl.Series:

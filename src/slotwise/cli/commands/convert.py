@@ -18,9 +18,18 @@ from slotwise.views import units
 @click.option(
     "--to",
     "format",
-    type=click.Choice(["swf", "maui", "csv", "parquet"], case_sensitive=False),
+    type=click.Choice(["swf", "maui", "csv", "parquet", "toml"], case_sensitive=False),
     help="The format, whatever the suffix.",
 )
+@click.option("--anonymize", is_flag=True, help="Replace every name, id and date, to share the history.")
+@click.option(
+    "--keep",
+    metavar="KINDS",
+    multiple=True,
+    callback=lambda _context, _option, given: ",".join(given).lower().replace(",", " ").split(),
+    help="What not to replace: partition, qos, class, feature, resource, host or dates.",
+)
+@options.since
 @options.cluster
 @options.settings
 @options.json
@@ -28,13 +37,16 @@ def convert(json: bool, **arguments: Any) -> None:
     """Write a history as SWF, a Maui trace, CSV or Parquet.
 
     HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
-    The suffix of OUT names the format to write.
+    The suffix of OUT names the format to write. With .toml, it gets
+    the cluster that is inferred from where the jobs ran.
 
     \b
     Examples:
       slotwise convert trace.swf.gz jobs.parquet
       slotwise convert workload.trace jobs.csv
       slotwise convert jobs.csv workload --to maui
+      slotwise convert sacct.txt shared.parquet --anonymize
+      slotwise convert sacct.txt slotwise.toml
     """
     with ProgressBar("Converting"):
         result = slotwise.convert(**arguments)
@@ -42,7 +54,8 @@ def convert(json: bool, **arguments: Any) -> None:
         show_json(result.to_dict())
         return
     page = Page()
-    page.heading(f"Wrote {units.counted(len(result.history.jobs), 'job')} to {result.out}")
+    jobs = units.counted(len(result.history.jobs), "job")
+    page.heading(f"Wrote {'the cluster inferred from ' * result.is_cluster}{jobs} to {result.out}")
     if result.lost:
         page.heading("Left out, since the format cannot hold them")
         page.paragraph(", ".join(result.lost), INDENT)

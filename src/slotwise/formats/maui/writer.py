@@ -224,6 +224,8 @@ def _losses(jobs: pl.DataFrame) -> tuple[str, ...]:
     lost["hosts"] |= pl.col("lacks_tasks") & (pl.col("hosts").str.count_matches(",") < _TASKS)  # become pins
     lost["node_cpus"] = pl.col("node_cpus").is_not_null()
     lost["limit_guessed"] = pl.col("limit_guessed")
-    lost |= {name: pl.col(name).is_not_null() for name in ("after", "max_running", *MILLISECONDS)}
+    lost |= {
+        name: pl.col(name).is_not_null() for name in ("after", "max_running", "used_hosts", *MILLISECONDS)
+    }
     found = jobs.select(**{name: condition.any() for name, condition in lost.items() if name in jobs})
     return tuple(name for name in jobs.columns if name in found and found[name].item())

@@ -34,6 +34,16 @@ class Document:
             table[key[-1]] = _parse(f"v = {text}", f"--set {dotted}")["v"] if is_toml else text.strip()
             self.overridden.append(key)
 
+    def underlay(self, tables: Mapping[str, Any], under: dict[str, Any] | None = None) -> None:
+        """Add the keys that are not written. Tables come in the order of those added."""
+        written = self.tables if under is None else under
+        own = written.copy()
+        written.clear()
+        written |= dict(tables) | own
+        for key in tables.keys() & own.keys():
+            if isinstance(tables[key], dict) and isinstance(own[key], dict):
+                self.underlay(tables[key], own[key])
+
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
         try:

@@ -143,6 +143,6 @@ def host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
         raise SettingError(
             ("nodes", name, "count"), f"it is {group.count}, but names lists {len(listed)} nodes"
         )
-    return listed[: group.count] + [
-        numbered(name, number) for number in range(len(listed) + 1, group.count + 1)
-    ]
+    taken = set(listed)
+    more = (numbered(name, number) for number in range(len(listed) + 1, len(listed) + group.count + 1))
+    return [*listed, *(host for host in more if host not in taken)][: group.count]

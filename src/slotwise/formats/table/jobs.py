@@ -63,6 +63,8 @@ class JobTable:
         jobs = join_chunks(self._usable(self._typed(chunk)) for chunk in chunks)
         facts = parse_facts(self.facts, self._source)
         idle = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
+        if "since" in facts:  # the jobs before it keep their starts
+            idle = [name for name in idle if name != "start"]
         return History(jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), **facts)
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
