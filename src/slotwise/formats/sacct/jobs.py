@@ -53,6 +53,7 @@ def make_history(rows: pl.DataFrame, sieve: Sieve, source: str, format: str, zon
         ("Reservation",) if rows["reservation"].count() else (),
         tuple(notices),
         timezone=zone,
+        may_be_cut=True,
     )
 
 
