@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from slotwise.api.showbf import showbf
     from slotwise.api.slots import Slots, slots
     from slotwise.api.sources import snapshot
+    from slotwise.api.tuner import tune
+    from slotwise.api.tuning import Tuning
     from slotwise.api.when import when
     from slotwise.api.why import why
     from slotwise.formats.history import History
@@ -53,6 +55,7 @@ __all__ = [
     "Slots",
     "Snapshot",
     "Stats",
+    "Tuning",
     "UnreachableError",
     "When",
     "Why",
@@ -67,6 +70,7 @@ __all__ = [
     "slots",
     "snapshot",
     "stats",
+    "tune",
     "when",
     "why",
 ]
@@ -86,6 +90,7 @@ _HOMES = {
     "Slots": "api.slots",
     "Snapshot": "model.snapshot",
     "Stats": "api.results",
+    "Tuning": "api.tuning",
     "When": "views.when",
     "Why": "views.why",
     "classes": "api.classes",
@@ -99,6 +104,7 @@ _HOMES = {
     "slots": "api.slots",
     "snapshot": "api.sources",
     "stats": "api.rehearsing",
+    "tune": "api.tuner",
     "when": "api.when",
     "why": "api.why",
 }

@@ -32,12 +32,14 @@ def with_opening(
     is_found = since is None and history.since is None
     opened = replace(opened_at(history, time), may_be_cut=False)
     if len(history.jobs) and not (opened.jobs["submit"] >= time).any():
-        raise InputError(f"no job was submitted since {_date(history, time, zone)}", history.source or None)
+        raise InputError(
+            f"no job was submitted since {date_words(history, time, zone)}", history.source or None
+        )
     states = opened.jobs.select(carried(opened.jobs, time)).to_series()
     if not states.count():
         return replace(opened, since=None)
     notice = (
-        f"The history starts at {_date(history, time, zone)}"
+        f"The history starts at {date_words(history, time, zone)}"
         + (", since earlier jobs are there only if they lasted until then" if is_found else "")
         + f". Then {(states == 'running').sum():,} were running and {(states == 'waiting').sum():,} waiting."
         + (" They keep their places." if purpose == "replay" else "")
@@ -73,7 +75,7 @@ def _on_clock(since: int | str | datetime, end: int, epoch: int, zone: tzinfo) -
     return time
 
 
-def _date(history: History, time: int, zone: tzinfo) -> str:
+def date_words(history: History, time: int, zone: tzinfo) -> str:
     unix = time + history.epoch
     if not 10 * 365 * 86_400 < unix <= LAST_INSTANT:
         return f"second {time:,}"

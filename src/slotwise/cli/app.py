@@ -21,7 +21,7 @@ GROUPS: Final = {
         *("reserve", "history", "server"),
     ),
     "Grow": ("pilots",),
-    "Rehearse": ("replay", "stats", "compare", "convert"),
+    "Rehearse": ("replay", "stats", "compare", "tune", "convert"),
     "Look": ("showbf", "when", "why", "snapshot", "glue"),
     "Describe": ("slots", "classes"),
 }

@@ -80,16 +80,16 @@ def _add_scenario(page: Page, result: "Comparison", scenario: "Scenario", in_ful
         page.paragraph(remark, INDENT)
     if not scenario.changes:
         return
-    _add_losers(page, scenario.losers)
+    add_losers(page, scenario.losers)
     if in_full:
         page.gap()
-        _add_figures(page, result, scenario)
+        add_figures(page, result, scenario)
         for groups in scenario.groups.partition_by("by"):
             page.gap()
             _add_groups(page, groups)
 
 
-def _add_losers(page: Page, losers: pl.DataFrame) -> None:
+def add_losers(page: Page, losers: pl.DataFrame) -> None:
     page.paragraph("Who waits longer:" if len(losers) else "No group waits clearly longer.", INDENT)
     for group in losers.head(MOST_LOSERS).to_dicts():
         waits = f"from {units.duration(group['baseline_mean_wait'])} to {units.duration(group['mean_wait'])}"
@@ -98,7 +98,7 @@ def _add_losers(page: Page, losers: pl.DataFrame) -> None:
         page.item(f"{len(losers) - MOST_LOSERS:,} more, which --json lists")
 
 
-def _add_figures(page: Page, result: "Comparison", scenario: "Scenario") -> None:
+def add_figures(page: Page, result: "Comparison", scenario: "Scenario", name: str = "scenario") -> None:
     rows = []
     for figure, change in scenario.changes.items():
         write = units.duration if figure.endswith("wait") else units.ratio
@@ -106,7 +106,7 @@ def _add_figures(page: Page, result: "Comparison", scenario: "Scenario") -> None
         rows.append([FIGURES[figure], write(change.baseline), write(change.scenario), *words])
     use = (units.percent(each.summary.utilization) for each in (result.baseline, scenario))
     page.table(
-        ["", "baseline", "scenario", "change", "95% interval", "verdict"],
+        ["", "baseline", name, "change", "95% interval", "verdict"],
         [*rows, ["utilization", *use, "", "", ""]],
         left=(0, 5),
         colors=_COLORS,

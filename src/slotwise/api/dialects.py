@@ -1,0 +1,58 @@
+"""Each kind of cluster file has its own settings to search, and its own way to write them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Final, NamedTuple
+
+import polars as pl
+
+from slotwise.api.inputs import Site
+from slotwise.api.scenarios import Options
+from slotwise.formats.slurm_conf.spelling import conf_lines
+from slotwise.rehearsal.trials import Side
+from slotwise.rehearsal.tuning.search import Choice, Space
+from slotwise.rehearsal.tuning.spaces import maui_space, own_space, ranks_people, slurm_space
+
+_OF_SLURM: Final = (
+    "The weights of fair share, QOS and partitions were left alone. Slurm's passes take no time in a replay:"
+    " watch `sdiag` after widening bf_window or deepening bf_max_job_test."
+)
+_OF_MAUI: Final = (
+    "Only Maui's own backfill, reservations and expansion factor were searched. Add --policy easy to search"
+    " Slotwise's policies on the same nodes."
+)
+_OF_PEOPLE: Final = (
+    "The order was left alone, since it says who is owed what. Add --policy easy to search orders too."
+)
+
+
+class Dialect(NamedTuple):
+    file: str
+    space: Space
+    lines: Callable[[Choice], list[str]]
+    notices: tuple[str, ...]
+
+
+def dialect_of(options: Options, baseline: Side, longest: int, allowance: float) -> Dialect:
+    """`longest` is the baseline's longest wait. A policy of Slotwise's that overrides the file's wins."""
+    site, policy = Site(*options), baseline.cluster.policy
+    if policy.slurm:
+        jobs = baseline.history.jobs
+        limit = jobs.select(pl.max("limit" if "limit" in jobs else "run")).item() or 0
+        space = slurm_space(policy.slurm, longest, limit)
+        return Dialect("slurm.conf", space, partial(conf_lines, conf=site.slurm), (_OF_SLURM,))
+    if site.maui_parameters and not any(key.startswith(("policy", "priority")) for key in options.settings):
+        return Dialect("maui.cfg", maui_space(policy), _maui_lines, (_OF_MAUI,))
+    space = own_space(baseline.cluster, longest, allowance)
+    return Dialect("slotwise.toml", space, _toml_lines, (_OF_PEOPLE,) if ranks_people(policy) else ())
+
+
+def _maui_lines(settings: Choice) -> list[str]:
+    return [f"{key:20}{value}" for key, value in settings.items()]
+
+
+def _toml_lines(settings: Choice) -> list[str]:
+    def written(value: str) -> str:
+        return value if value.isdecimal() or value in ("true", "false") else f'"{value}"'
+
+    return ["[policy]", *(f"{key.removeprefix('policy.')} = {written(v)}" for key, v in settings.items())]

@@ -1,0 +1,163 @@
+"""Chooses a policy on the earlier half of a history, and tests it on the later half.
+
+Each half is replayed as a history of its own, so that nothing of the later one reaches the choice:
+not even the size of a machine that has to be inferred.
+"""
+
+from collections.abc import Callable
+from typing import Any, Final, NamedTuple
+
+from slotwise.api.comparing import compare
+from slotwise.api.comparison import Comparison, Scenario
+from slotwise.api.dialects import Dialect, dialect_of
+from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides
+from slotwise.api.outputs import check_output
+from slotwise.api.rehearsing import replay
+from slotwise.api.scenarios import Options, set_up
+from slotwise.api.tuning import Trial, Tuning
+from slotwise.errors import InputError
+from slotwise.formats.histories import TABLE_SUFFIXES, write_history
+from slotwise.formats.history import History
+from slotwise.formats.output import format_by_suffix
+from slotwise.formats.source import StrPath
+from slotwise.model.cluster import Cluster
+from slotwise.model.policy import PRESETS
+from slotwise.rehearsal.crew import Crew, crew_size
+from slotwise.rehearsal.schedule import schedule
+from slotwise.rehearsal.tuning.halves import halve
+from slotwise.rehearsal.tuning.scores import Judge, Marks, marks_of
+from slotwise.rehearsal.tuning.search import Choice, Search
+
+Progress = Callable[[int, int], None]
+
+FINALISTS: Final = 3
+SHAKES: Final = 4
+MOST_ALLOWANCE: Final = 100
+_SEARCH, _FINAL, _TEST = (0, 60), (60, 85), (85, 100)
+"""The percentages of the progress that each stage covers."""
+
+
+class _Half(NamedTuple):
+    history: History
+    options: Options
+
+    def compare(self, choices: list[Choice], **arguments: Any) -> Comparison:
+        return compare(self.history, choices, **self.options._asdict(), **arguments)
+
+
+def tune(
+    history: HistorySource,
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    classes: StrPath | None = None,
+    policy: str | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    longest_wait: float = 1.25,
+    later_out: StrPath | None = None,
+    progress: Progress | None = None,
+) -> Tuning:
+    """Find the policy with the least bounded slowdown. The baseline is what `replay` does.
+
+    `longest_wait` is how many times the baseline's longest wait is acceptable.
+    `later_out` is a CSV or Parquet file to write the later half to.
+    `progress` is called now and then with how much is done, and how much there is.
+    """
+    if not (isinstance(longest_wait, int | float) and 1 <= longest_wait <= MOST_ALLOWANCE):
+        raise InputError(f"--longest-wait must be from 1 to {MOST_ALLOWANCE} times, not {longest_wait!r}")
+    if later_out is not None:
+        check_output(later_out, history, cluster, classes)
+        format_by_suffix(later_out, TABLE_SUFFIXES)
+    options = Options(cluster, procs, None, _overrides(cluster, policy, settings), classes, None)
+    whole = Site(*options._replace(since=since)).read(history, "replay")
+    halves = halve(whole)
+    if later_out is not None:
+        write_history(halves.later, later_out)
+    found = _choose(_Half(halves.earlier, options), longest_wait, progress)
+    later, choice = _Half(halves.later, options), found.settings
+    tested = later.compare([choice | {"name": "tuned"}], progress=_part(progress, _TEST)) if choice else None
+    best = replay(
+        later.history, **options._replace(settings=options.settings | choice)._asdict(), hosts=False
+    )
+    baseline = tested.baseline if tested else best
+    return Tuning(
+        history=whole,
+        skipped=baseline.skipped,
+        no_effect=baseline.no_effect,
+        notices=tuple(dict.fromkeys((*baseline.notices, *found.dialect.notices))),
+        baseline=baseline,
+        best=best,
+        settings=choice,
+        paste=tuple(found.dialect.lines(choice)) if choice else (),
+        paste_into=found.dialect.file,
+        split=halves.split,
+        comparison=tested,
+        longest_wait=longest_wait,
+        earlier=found.baseline,
+        tried=found.tried,
+    )
+
+
+def _overrides(cluster: ClusterSource | None, policy: str | None, settings: Settings | None) -> Choice:
+    """Settings replace the whole policy of a Cluster object, so it must be one that they can restate."""
+    overrides = as_overrides(policy, settings or {})
+    if overrides or not isinstance(cluster, Cluster):
+        return overrides
+    for name, preset in PRESETS.items():
+        if preset == cluster.policy:
+            return {"policy.name": name}
+    raise InputError("to tune a Cluster object, give its policy as `policy` and `settings`, or use a file")
+
+
+class _Found(NamedTuple):
+    settings: Choice
+    dialect: Dialect
+    baseline: Trial
+    tried: tuple[Trial, ...]
+
+
+def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> _Found:
+    with Crew(earlier, crew_size(len(earlier.history.jobs))) as crew:
+        judge = Judge(_measure(earlier, {}), allowance)
+        side = set_up(*earlier, {}).side
+        dialect = dialect_of(earlier.options, side, judge.baseline.longest, allowance)
+        search = Search(judge, lambda choices: crew.map(_measure, choices))
+        if judge.baseline.longest:
+            search.walk(dialect.space, _part(progress, _SEARCH))
+    finalists = search.finalists(FINALISTS)
+    choice = _winner(earlier, finalists, judge, progress) if finalists else {}
+    tried = tuple(_trial(each.settings, each.marks) for each in search.ranked())
+    return _Found(choice, dialect, _trial({}, judge.baseline), tried)
+
+
+def _measure(half: _Half, choice: Choice) -> Marks:
+    history, cluster, _ = set_up(*half, choice).side
+    return marks_of(schedule(history, cluster, hosts=False).jobs)
+
+
+def _winner(earlier: _Half, finalists: list[Choice], judge: Judge, progress: Progress | None) -> Choice:
+    """Luck in the search does not carry over to replays with shaken arrivals."""
+    final = earlier.compare(finalists, shakes=SHAKES, progress=_part(progress, _FINAL))
+    scores = [judge.final_score(*_growths(each)) for each in final.scenarios]
+    score, place = min((score, place) for place, score in enumerate(scores))
+    return finalists[place] if score < 0 else {}
+
+
+def _growths(scenario: Scenario) -> tuple[float, float]:
+    """Of the slowdown and the longest wait, over all shakes. A gain within noise is none."""
+    slowdown, longest = (scenario.changes[name] for name in ("mean_bounded_slowdown", "max_wait"))
+    gain = slowdown.relative if slowdown.verdict == "better" else 0
+    return 1 + (gain or 0), 1 + (longest.relative or 0)
+
+
+def _trial(settings: Choice, marks: Marks) -> Trial:
+    return Trial(settings, marks.slowdown, marks.mean_wait, marks.longest)
+
+
+def _part(progress: Progress | None, stage: tuple[int, int]) -> Progress:
+    def report(done: int, total: int) -> None:
+        if progress:
+            progress(stage[0] + (stage[1] - stage[0]) * done // max(total, 1), _TEST[1])
+
+    return report

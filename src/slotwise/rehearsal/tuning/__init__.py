@@ -1,0 +1,1 @@
+"""Searches for a better policy on the earlier half of a history."""
