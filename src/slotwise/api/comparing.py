@@ -9,6 +9,7 @@ import polars as pl
 from slotwise.api.arguments import number
 from slotwise.api.comparison import Comparison, Scenario, Unmatched
 from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides
+from slotwise.api.outputs import check_report
 from slotwise.api.rehearsing import replay
 from slotwise.api.scenarios import Draft, Options, ScenarioSource, Setup, blaming, draft, set_up
 from slotwise.errors import InputError
@@ -18,7 +19,7 @@ from slotwise.rehearsal.contest import Contest, Finding
 from slotwise.rehearsal.crew import Crew, crew_size
 from slotwise.rehearsal.groups import RECORD
 from slotwise.rehearsal.tasks import job_sizes
-from slotwise.rehearsal.trials import Account, Records
+from slotwise.rehearsal.trials import Account, Records, Trial
 
 MOST_SCENARIOS: Final = 200
 MOST_SHAKES: Final = 1000
@@ -39,6 +40,7 @@ def compare(
     since: Since | None = None,
     shakes: int | None = None,
     seed: int = 0,
+    report: StrPath | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Comparison:
     """Say what each scenario would change, and for whom. The baseline is what `replay` does.
@@ -52,7 +54,11 @@ def compare(
     if shakes is not None:
         number("shakes", shakes, 1, MOST_SHAKES)
     options = Options(cluster, procs, None, as_overrides(policy, settings or {}), classes, since)
-    loaded = Site(*options).load(history, "replay")
+    site = Site(*options)
+    files = (each.settings.get(key) for each in drafts for key in ("cluster", "classes"))
+    inputs = (history, cluster, classes, site.resource_trace, *files)
+    check_report(report, *inputs)
+    loaded = site.load(history, "replay")
     numbered = replace(loaded, jobs=loaded.jobs.with_row_index(RECORD))
     setups = _set_up_all(numbered, options, drafts)
     jobs = int(job_sizes(setups[0].side.history.jobs).sum())
@@ -62,7 +68,7 @@ def compare(
         baseline = replay(loaded, **options._asdict(), hosts=False)
         findings = contest.run(crew, progress)
     known = set(map(_gist, (*baseline.notices, *setups[0].notices)))
-    return Comparison(
+    result = Comparison(
         history=baseline.history,
         skipped=baseline.skipped,
         no_effect=baseline.no_effect,
@@ -75,6 +81,13 @@ def compare(
         shake_seconds=contest.experiment.shake_seconds,
         seed=seed,
     )
+    if report is not None:
+        from slotwise.api.reports.comparison import write_comparison
+
+        write_comparison(
+            result, report, lambda place: contest.experiment.replay(Trial(place + 1, 0)), *inputs
+        )
+    return result
 
 
 def _drafts(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[Draft]:

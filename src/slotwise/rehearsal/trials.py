@@ -75,10 +75,12 @@ class Experiment:
             self._latest = {key: shaken(history, self.shake_seconds, seed) if trial.shake else history}
         return self._latest[key]
 
+    def replay(self, trial: Trial) -> Schedule:
+        return schedule(self.history(trial), self.sides[trial.side].cluster, hosts=False)
+
 
 def run_trial(experiment: Experiment, trial: Trial) -> Outcome:
-    history, cluster = experiment.history(trial), experiment.sides[trial.side].cluster
-    replayed = schedule(history, cluster, hosts=False)
+    replayed, cluster = experiment.replay(trial), experiment.sides[trial.side].cluster
     jobs = measured(replayed.jobs.with_columns(replayed.records[RECORD]))
     jobs = jobs.select(RECORD, "eligible", "start", "end", "cpus")
     readings = [

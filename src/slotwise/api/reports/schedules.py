@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import polars as pl
-
 from slotwise.api.reports import common
 from slotwise.api.results import Measured, Replay, Stats
 from slotwise.formats.source import StrPath
@@ -37,7 +35,7 @@ def write_stats(result: Stats, path: StrPath, *inputs: object) -> None:
 
 
 def _replay(result: Replay, account: Section) -> Report:
-    run = Run("Simulated", result.jobs, result.cluster)
+    run = Run("Simulated", result.jobs, result.cluster, by_class=result.by_class)
     real = (
         [Run("Real", recorded_schedule(result.history), result.cluster, is_reference=True)]
         if result.trust
@@ -48,8 +46,8 @@ def _replay(result: Replay, account: Section) -> Report:
         _figures(result.summary),
         common.trust_callout(result.trust),
     ]
-    load, waits, *others = sections(result, [*real, run], run, result.by_class)
-    parts = [load, waits, _against_real(result.trust), *others, account]
+    load, waits, *others = sections(result, [*real, run], run)
+    parts = [load, waits, against_real(result.trust), *others, account]
     headline = f"Under {result.policy_words}, {_headline(result.summary, 'would wait')}"
     return Report("replay", common.title_of(result), common.scope_of(result), headline, answer, parts)
 
@@ -66,14 +64,12 @@ def _stats(result: Stats, account: Section) -> Report:
     return Report("stats", common.title_of(result), common.scope_of(result), headline, answer, parts)
 
 
-def sections(
-    result: Measured, runs: Sequence[Run], chosen: Run, by_class: pl.DataFrame | None = None
-) -> list[Section]:
+def sections(result: Measured, runs: Sequence[Run], chosen: Run) -> list[Section]:
     """The charts hold the `runs` side by side, and what has room for only one shows the `chosen`."""
     clock = common.clock_of(result, runs)
     alone = [
         grid_section(chosen.jobs),
-        shares_section(chosen.jobs, chosen.cluster, by_class),
+        shares_section(chosen),
         schedule_section(chosen, clock),
     ]
     named = [replace(each, subject=chosen.name) for each in alone] if len(runs) > 1 else alone
@@ -129,7 +125,7 @@ def _figures(summary: Summary) -> Figures:
     )
 
 
-def _against_real(trust: Trust | None) -> Section:
+def against_real(trust: Trust | None) -> Section:
     blocks: list[Block] = []
     if trust:
         sizes = trust.by_size.to_dicts()

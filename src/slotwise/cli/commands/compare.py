@@ -25,6 +25,7 @@ from slotwise.cli.terminal import show_json
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Shake them another way.")
 @click.option("--details", is_flag=True, help="Give each scenario's tables, however many there are.")
+@options.report
 @options.json
 def compare(history: str | None, source: str | None, details: bool, json: bool, **arguments: Any) -> None:
     """Say what more nodes, another policy or more load would do, and who would lose.

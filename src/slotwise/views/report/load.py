@@ -8,6 +8,8 @@ import polars as pl
 
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.rehearsal.class_figures import by_class
+from slotwise.rehearsal.schedule import Schedule
 from slotwise.views import units
 from slotwise.views.report.blocks import Chart, Section, Text
 from slotwise.views.report.clock import Clock
@@ -25,6 +27,13 @@ class Run:
     cluster: Cluster | None
     is_reference: bool = False
     """The others are held against it."""
+    by_class: pl.DataFrame | None = None
+    """The shares and dues that the engine kept, where classes share the cluster."""
+
+    @classmethod
+    def of(cls, name: str, schedule: Schedule, cluster: Cluster) -> "Run":
+        classes = by_class(schedule.shares, schedule.jobs, schedule.preemptions)
+        return cls(name, schedule.jobs, cluster, by_class=classes)
 
 
 def load_section(runs: Sequence[Run], clock: Clock) -> Section:

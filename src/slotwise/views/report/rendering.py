@@ -4,6 +4,7 @@ Plotly and the charts' data are gzipped, which saves two thirds of the size and 
 out of the scripts.
 """
 
+import re
 from base64 import b64encode
 
 import msgspec
@@ -37,4 +38,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["kind"] = lambda block: type(block).__name__.lower()
+    templates.filters["around_durations"] = re.compile(
+        r"(\d+[dhm] \d\d[hms])"
+    ).split  # to keep each on a line
     return templates

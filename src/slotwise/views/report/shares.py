@@ -5,21 +5,19 @@ from typing import Any, Final
 
 import polars as pl
 
-from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.statistics import measured, per_name, wait_figures
 from slotwise.views import units
 from slotwise.views.report.blocks import Block, Cell, Section, Table, Text, name_of
 from slotwise.views.report.dues import dues
+from slotwise.views.report.load import Run
 
 MOST_NAMES: Final = 12
 _KINDS: Final = ("class", "account", "group", "partition", "qos", "user")
 _FIGURES: Final = ("jobs", "cpu_seconds", "mean_wait", "p95_wait")
 
 
-def shares_section(
-    jobs: pl.DataFrame, cluster: Cluster | None, by_class: pl.DataFrame | None = None
-) -> Section:
-    """`by_class` has the shares and dues that the engine kept, where classes share the cluster."""
+def shares_section(run: Run) -> Section:
+    jobs, cluster, by_class = run.jobs, run.cluster, run.by_class
     blocks: list[Block] = []
     kinds = [kind for kind in _KINDS if kind in jobs]
     if by_class is not None and len(by_class):

@@ -64,27 +64,33 @@ function waits(plot, { runs }) {
 }
 
 function differences(plot, { title, rows }) {
-  const tones = { good: "#14743f", bad: "#b8321f" };
-  const traces = rows.map(({ change, low, high, tone, words }, index) => {
-    const color = tones[tone] ?? REFERENCE;
-    return {
-      x: [change],
-      y: [index],
-      error_x: { array: [high - change], arrayminus: [change - low], color, thickness: 2.5, width: 5 },
-      mode: "markers",
-      marker: { color, size: 10 },
-      hovertext: plain(words),
-      hoverinfo: "text",
-    };
-  });
-  const names = rows.map(({ name }, y) => ({
-    text: label(name), xref: "paper", x: 0, y, yshift: 15, xanchor: "left", showarrow: false, font: { color: INK },
-  }));
-  return Plotly.newPlot(plot, traces, layout(70 + 40 * rows.length, {
-    showlegend: false,
-    margin: { l: 2, r: 10, t: 26, b: 30 },
-    xaxis: axis({ tickformat: "+.0%", rangemode: "tozero", zeroline: true, zerolinecolor: INK }),
-    yaxis: axis({ range: [rows.length - 0.6, -0.8], dtick: 1, showticklabels: false }),
+  const tones = { good: "#6cbf8f", bad: "#e88f82" };
+  const bars = {
+    type: "bar",
+    orientation: "h",
+    x: rows.map(({ change }) => change),
+    width: 0.42,
+    marker: { color: rows.map(({ tone }) => tones[tone] ?? "#c5cdd7") },
+    error_x: {
+      array: rows.map(({ change, high }) => high - change),
+      arrayminus: rows.map(({ change, low }) => change - low),
+      color: INK,
+      thickness: 1.4,
+    },
+    hovertext: rows.map(({ words }) => words),
+    hoverinfo: "text",
+  };
+  // Beside the axis where there is room, and else above each bar.
+  const isWide = plot.clientWidth > 600;
+  const place = isWide ? { xanchor: "right", xshift: -8 } : { xanchor: "left", yshift: 17 };
+  const names = rows.map(({ name }, y) => (
+    { text: label(name), xref: "paper", x: 0, y, showarrow: false, font: { color: INK }, ...place }
+  ));
+  const indent = isWide ? 16 + 7 * Math.max(...rows.map(({ name }) => Math.min(name.length, LONGEST_LABEL))) : 2;
+  return Plotly.newPlot(plot, [bars], layout(64 + (isWide ? 30 : 40) * rows.length, {
+    margin: { l: indent, r: 10, t: 26, b: 30 },
+    xaxis: axis({ tickformat: "+.1~%", labelalias: { "+0%": "0" }, zeroline: true, zerolinecolor: INK }),
+    yaxis: axis({ range: [rows.length - 0.5, isWide ? -0.5 : -0.8], visible: false }),
     annotations: [heading(title, 1), ...names],
   }), CONFIG);
 }

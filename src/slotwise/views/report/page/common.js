@@ -7,8 +7,10 @@ const CONFIG = { displayModeBar: false, responsive: true, showTips: false, doubl
 // On a touch screen a drag must scroll the page.
 const CAN_DRAG = !matchMedia("(pointer: coarse)").matches;
 
+const LONGEST_LABEL = 40;
+
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-const label = (name) => plain(name.length > 44 ? `${name.slice(0, 43)}…` : name);
+const label = (name) => plain(name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL)}…` : name);
 const count = (number) => number.toLocaleString("en");
 
 function duration(seconds) {

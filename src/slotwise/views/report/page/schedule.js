@@ -1,7 +1,7 @@
 // The schedule: boxes where few enough jobs are in view, and the cpus that they held where not.
 
 const BAND_COLOURS = ["#c4dbf4", "#74a9e0", "#f3cd68", "#e8853a", "#b8321f"];
-const MOST_BOXES = 2500, MOST_STEPS = 400, SHORTEST_VIEW = 4, SCHEDULE_HEIGHT = 460;
+const MOST_BOXES = 2500, PIXELS_A_STEP = 4, SHORTEST_VIEW = 4, SCHEDULE_HEIGHT = 460;
 // A view of fewer steps says too little from afar, so it shows its heaviest jobs however many there are.
 const FEWEST_STEPS = 40;
 
@@ -68,7 +68,7 @@ class Schedule {
   // Each band's mean cpus over the view, in steps that are few enough to draw.
   held() {
     const first = Math.floor(this.from / this.step), steps = Math.ceil(this.to / this.step) - first;
-    const merged = Math.ceil(steps / MOST_STEPS);
+    const merged = Math.ceil((steps * PIXELS_A_STEP) / this.plot.clientWidth);
     const means = this.bands.map(({ cpus }) => Array.from({ length: Math.ceil(steps / merged) }, (_, index) => {
       const part = cpus.slice(first + index * merged, first + (index + 1) * merged);
       return part.reduce((a, b) => a + b) / part.length;

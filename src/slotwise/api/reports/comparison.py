@@ -1,0 +1,217 @@
+"""The report of `compare`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Final
+
+import polars as pl
+
+from slotwise.api.comparison import Comparison, Scenario
+from slotwise.api.reports import common
+from slotwise.api.reports.schedules import against_real, sections
+from slotwise.api.results import machine_of
+from slotwise.formats.source import StrPath
+from slotwise.rehearsal.schedule import Schedule
+from slotwise.views import units
+from slotwise.views.comparison import FIGURES, VERDICTS, change_words, group_words, interval_words
+from slotwise.views.report.blocks import (
+    Block,
+    Cell,
+    Chart,
+    Items,
+    Report,
+    Section,
+    Table,
+    Text,
+    Tone,
+    name_of,
+)
+from slotwise.views.report.load import Run
+from slotwise.views.report.shares import MOST_NAMES
+
+MOST_IN_DETAIL: Final = 5
+MOST_LOSERS: Final = 3
+
+_TONES: Final[dict[str, Tone]] = {"better": "good", "worse": "bad", "same": "", "incomparable": "doubt"}
+_BASELINE: Final = "Baseline"
+
+
+def write_comparison(
+    result: Comparison, path: StrPath, replayed: Callable[[int], Schedule], *inputs: object
+) -> None:
+    """`replayed` gives the schedule of a scenario, by its place."""
+    discreet = common.Discretion(*inputs)
+    scenarios = tuple(replace(each, name=name_of(discreet(each.name))) for each in result.scenarios)
+    result = replace(result, scenarios=scenarios)
+    assumed = [f"{each.name}: {notice}" for each in scenarios for notice in each.notices]
+    account = common.account_section(result, discreet, result.baseline, assumed)
+    if result.baseline.summary.jobs:
+        common.write(_report(result, replayed, account), path)
+    else:
+        common.write(common.without_jobs("compare", result, account), path)
+
+
+def _report(result: Comparison, replayed: Callable[[int], Schedule], account: Section) -> Report:
+    baseline = result.baseline
+    ranked = sorted(result.scenarios, key=_rank)
+    detailed = [each for each in ranked if each.changes][:MOST_IN_DETAIL]
+    runs = [Run(_BASELINE, baseline.jobs, baseline.cluster, is_reference=True)]
+    if detailed:
+        place = next(place for place, each in enumerate(result.scenarios) if each is detailed[0])
+        runs.append(Run.of(detailed[0].name, replayed(place), detailed[0].cluster))
+    parts = [
+        _details(result, detailed),
+        *sections(baseline, runs, runs[-1]),
+        against_real(result.trust),
+        account,
+    ]
+    scope = f"{common.scope_of(baseline)}. The baseline is {baseline.policy_words}."
+    headline = _headline(result, ranked[0])
+    return Report("compare", common.title_of(result), scope, headline, _answer(result, ranked), parts)
+
+
+def _rank(scenario: Scenario) -> tuple[bool, bool, float]:
+    """The best is first, and those with nothing to compare are last."""
+    mean = scenario.changes.get("mean_wait")
+    return mean is None, scenario.verdict != "better", mean.difference if mean else 0
+
+
+def _headline(result: Comparison, first: Scenario) -> str:
+    if first.verdict != "better" and len(result.scenarios) > 1:
+        return "No scenario clearly shortens the mean wait."
+    if first.verdict == "incomparable":
+        return f"With {first.name}, the jobs that can run are not the same."
+    if first.verdict == "same":
+        return f"With {first.name}, the mean wait does not clearly change."
+    mean = first.changes["mean_wait"]
+    way = "falls" if first.verdict == "better" else "rises"
+    waits = f"from {units.duration(mean.baseline)} to {units.duration(mean.scenario)}"
+    return f"With {first.name}, the mean wait {way} {waits}."
+
+
+def _answer(result: Comparison, ranked: list[Scenario]) -> list[Block]:
+    method = (
+        "Waits are those of a replay with the true arrival times. Changes and their 95% intervals also draw"
+        f" on {units.counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
+        f" {units.round_duration(result.shake_seconds)}. The intervals measure that noise, not the model's error."
+    )
+    return [
+        Text(result.answer),
+        *_differences(ranked),
+        _overview(result, ranked),
+        Items("Who waits longer on average", [f"{each.name}: {_losers(each)}" for each in ranked]),
+        common.trust_callout(result.trust),
+        Text(method, "quiet"),
+    ]
+
+
+def _differences(ranked: list[Scenario]) -> list[Chart]:
+    rows = [
+        {
+            "name": each.name,
+            "change": mean.relative,
+            "low": max(-1, mean.relative_low or 0),
+            "high": mean.relative_high,
+            "tone": _TONES[each.verdict],
+            "words": _in_words(mean._asdict()),
+        }
+        for each in ranked
+        if (mean := each.changes.get("mean_wait")) and mean.relative is not None
+    ]
+    data = {"title": "Change in the mean wait", "rows": rows}
+    return [Chart("differences", "Each scenario's change in the mean wait", data)] if rows else []
+
+
+def _overview(result: Comparison, ranked: list[Scenario]) -> Table:
+    summary = result.baseline.summary
+    others = (units.duration(summary.p95_wait), units.percent(summary.utilization))
+    rows: list[list[str | Cell]] = [[_BASELINE, units.duration(summary.mean_wait), "", "", *others]]
+    for each in ranked:
+        machine, mean = machine_of(each.cluster), each.changes.get("mean_wait")
+        rows.append(
+            [
+                Cell(each.name, "" if machine == result.baseline.machine else units.machine(machine)),
+                units.duration(each.summary.mean_wait),
+                Cell(VERDICTS[each.verdict], tone=_TONES[each.verdict] or "quiet"),
+                _in_words(mean._asdict()) if mean else units.UNKNOWN,
+                units.duration(each.summary.p95_wait),
+                units.percent(each.summary.utilization),
+            ]
+        )
+    return Table("", ["", "mean wait", "verdict", "change (95% interval)", "95% wait", "utilization"], rows)
+
+
+def _losers(scenario: Scenario) -> str:
+    losers = scenario.losers
+    named = [
+        f"{name_of(group_words(group))} ({units.duration(group['baseline_mean_wait'])}"
+        f" → {units.duration(group['mean_wait'])})"
+        for group in losers.head(MOST_LOSERS).to_dicts()
+    ]
+    if len(losers) > MOST_LOSERS:
+        named.append(f"and {units.counted(len(losers) - MOST_LOSERS, 'more group')}")
+    words = f"{', '.join(named)}." if named else "no group, beyond noise."
+    return " ".join([words, *scenario.caveats])
+
+
+def _details(result: Comparison, scenarios: list[Scenario]) -> Section:
+    title = "Who gains and who loses"
+    if not scenarios:
+        return Section(title, [])
+    kinds = scenarios[0].groups["by"].unique(maintain_order=True)
+    remark = (
+        "Green and red are changes beyond noise, and brackets hold 95% intervals."
+        " The baseline's figures are over the jobs that also run in the first scenario."
+    )
+    blocks: list[Block] = [
+        _figures(scenarios),
+        *(_groups(kind, scenarios) for kind in kinds),
+        Text(remark, "quiet"),
+    ]
+    left_out = len(scenarios) < len(result.scenarios)
+    return Section(title, blocks, f"the first {len(scenarios)} scenarios" if left_out else "")
+
+
+def _figures(scenarios: list[Scenario]) -> Table:
+    rows: list[list[str | Cell]] = []
+    for figure, name in FIGURES.items():
+        write = units.duration if figure.endswith("wait") else units.ratio
+        changes = [each.changes[figure] for each in scenarios]
+        cells = (_changed(write(change.scenario), change._asdict()) for change in changes)
+        rows.append([name, write(changes[0].baseline), *cells])
+    return Table("All jobs", ["", _BASELINE, *(each.name for each in scenarios)], rows)
+
+
+def _groups(kind: str, scenarios: Sequence[Scenario]) -> Table:
+    """Every size; of other groups those with most jobs, and those that lose most."""
+    groups = [each.groups.filter(by=kind).rows_by_key("name", named=True, unique=True) for each in scenarios]
+    losers = pl.concat(each.losers.filter(by=kind).head(MOST_LOSERS)["name"] for each in scenarios).to_list()
+    shown = [
+        name for place, name in enumerate(groups[0]) if kind == "size" or place < MOST_NAMES or name in losers
+    ]
+    rows: list[list[str | Cell]] = [
+        [
+            name_of(name),
+            units.count(groups[0][name]["jobs"]),
+            units.duration(groups[0][name]["baseline_mean_wait"]),
+            *(_of_group(each[name]) if name in each else "" for each in groups),
+        ]
+        for name in shown
+    ]
+    some = f" ({len(shown)} of {len(groups[0]):,})" if len(shown) < len(groups[0]) else ""
+    header = ["cpus" if kind == "size" else kind, "jobs", _BASELINE, *(each.name for each in scenarios)]
+    return Table(f"Mean wait by {kind}{some}", header, rows)
+
+
+def _of_group(group: Mapping[str, Any]) -> Cell:
+    remark = "" if group["verdict"] == "same" else change_words(group)
+    return Cell(units.duration(group["mean_wait"]), remark, _TONES[group["verdict"]])
+
+
+def _changed(value: str, change: Mapping[str, Any]) -> Cell:
+    is_still = change["low"] == change["high"] == 0
+    return Cell(value, "" if is_still else _in_words(change), _TONES[change["verdict"]])
+
+
+def _in_words(change: Mapping[str, Any]) -> str:
+    return f"{change_words(change)} ({interval_words(change)})"
