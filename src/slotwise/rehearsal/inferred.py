@@ -19,13 +19,15 @@ Tables = dict[str, dict[str, dict[str, Any]]]
 ENOUGH: Final = 0.9
 """The share of jobs that must say where they ran."""
 
+_TELLING: Final = r"^(submit|start|run|cpus|memory_mb|gpus|resource:.*|used_hosts|(used_)?partition|features)$"
 _latest: list[tuple[pl.DataFrame, int | None, Tables | None]] = []
 
 
 def infer_cluster(history: History) -> Tables | None:
     """None if the history says too little. The latest answer is kept, since each scenario asks again."""
-    if not (_latest and _latest[0][0] is history.jobs and _latest[0][1] == history.since):
-        _latest[:] = [(history.jobs, history.since, _infer(history.jobs, history.since))]
+    jobs, since = history.jobs.select(pl.col(_TELLING)), history.since
+    if not (_latest and _latest[0][1] == since and _latest[0][0].equals(jobs)):
+        _latest[:] = [(jobs, since, _infer(jobs, since))]
     return _latest[0][2]
 
 
