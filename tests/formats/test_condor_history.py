@@ -137,6 +137,7 @@ def test_what_an_ad_means(read, ad, column, value):
         ({"JobStatus": 2}, "still in the queue"),
         ({"JobUniverse": 7}, "ran outside the pool's slots"),
         ({"QDate": "soon"}, "unreadable QDate"),
+        ({"QDate": 1_790_000_000_000}, "a time out of range"),
         ({"RequestCpus": 1e30}, "a request out of range"),
         ({}, "repeats another ad"),
     ],
@@ -147,6 +148,19 @@ def test_every_ad_is_a_job_or_is_counted(read, ad, reason):
     assert {name: (each.count, each.first_line) for name, each in history.skipped.items()} == {
         reason: (1, 12)
     }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'QDate,RemoteWallClockTime\n"1,000","2,100.0"',
+        "QDate;RemoteWallClockTime\n1000;2100,0",
+        "QDate = 1000\rRemoteWallClockTime = 2100\r",
+    ],
+)
+def test_other_ways_to_save_it(tmp_path, text):
+    (tmp_path / "ads").write_text(text)
+    assert jobs_of(tmp_path / "ads").select("submit", "run").rows() == [(1000, 2100)]
 
 
 def test_a_request_that_cannot_be_evaluated_is_named(read):

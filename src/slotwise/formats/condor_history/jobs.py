@@ -11,6 +11,7 @@ from slotwise.formats.condor_history.requests import amounts, number
 from slotwise.formats.history import History, Purpose, join_chunks
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
+from slotwise.model.snapshot import LAST_INSTANT
 
 REMOVED: Final = 3
 COMPLETED: Final = 4
@@ -100,7 +101,7 @@ def _rules() -> Iterator[Rule]:
     yield "ran outside the pool's slots", col("JobUniverse").is_in(OFF_THE_POOL), _NAME
     yield "never ran", never_ran & ~has_completed, _NAME
     yield "no run time", col("run").is_null() | (col("run") < 0), _NAME
-    yield "a time out of range", pl.max_horizontal("QDate", "start", "run", "limit") > LATEST_TIME, _NAME
+    yield "a time out of range", pl.max_horizontal("QDate", "start", "run", "limit") > LAST_INSTANT, _NAME
     largest = pl.max_horizontal(*REQUESTS) * col("MaxHosts").fill_null(1)
     yield "a request out of range", (largest > LARGEST_AMOUNT) | (pl.min_horizontal(*REQUESTS) < 0), _NAME
     yield "repeats another ad", col("repeats"), _NAME

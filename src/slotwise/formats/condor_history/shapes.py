@@ -24,14 +24,14 @@ _HEADER: Final = r"(?im)^.*(?<![^\s,;|\"])QDate(?![^\s,;|\"]).*$"
 
 
 def ads_of(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame] | None:
-    head = source.head.lstrip()
+    head = source.head.lstrip().replace(b"\r", b"\n")
     if re.match(rb'\[\s*\{\s*"', head):
         return _json_list(source)
     if re.match(rb'\{[ \t]*"', head):
         return _json_lines(source)
     if re.search(rb"(?im)^[ \t]*QDate[ \t]*=[^;\n]*$", head):
         return long_ads(source.blocks(_BLOCK))
-    header = re.search(_HEADER, head[: 1 << 16].decode(errors="replace").replace("\r", "\n"))
+    header = re.search(_HEADER, head[: 1 << 16].decode(errors="replace"))
     named = BY_LOWER_CASE.keys() & re.findall(r"\w+", header[0].lower()) if header else set()
     is_header = header and "=" not in header[0] and named - {"qdate", "user"}
     return _columns(source, header[0].strip(), sieve) if header and is_header else None
@@ -144,10 +144,19 @@ def _named_cells(headings: list[str], separator: str) -> dict[str, pl.Expr]:
         for place, name in enumerate(headings)
     }
     named = {BY_LOWER_CASE[name]: cell for name, cell in cells.items() if name in BY_LOWER_CASE}
+    named |= {name: _plain_number(cell, separator) for name, cell in named.items() if name not in TEXTS}
     if "id" in cells:  # from -af:j
         parts = cells["id"].str.split_exact(".", 1).struct
         return {"ClusterId": parts[0], "ProcId": parts[1]} | named
     return named
+
+
+def _plain_number(cell: pl.Expr, separator: str) -> pl.Expr:
+    """A spreadsheet may have saved it, with decimal commas between semicolons or else thousands set off."""
+    if separator == ";":
+        return cell.str.replace(r"^(\d+),(\d{1,2}|\d{4,})$", "$1.$2")
+    is_grouped = cell.str.contains(r"^\d{1,3}(,\d{3})+(\.\d+)?$")
+    return pl.when(is_grouped).then(cell.str.replace_all(",", "")).otherwise(cell)
 
 
 def _lines(block: bytes, first: int, strips: str | None = None) -> pl.DataFrame:
