@@ -11,7 +11,7 @@ from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from pathlib import Path
 
 STAMP = "compiled.stamp"
-PATTERNS = ("model/*.py", "engine/*.py", "*/native/*.py", "*/*/native/*.py")
+PATTERNS = ("model/*.py", "engine/*.py", "engine/slurm/*.py", "*/native/*.py", "*/*/native/*.py")
 
 
 def sources(package: Path) -> list[Path]:

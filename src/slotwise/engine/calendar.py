@@ -36,33 +36,33 @@ class Clock:
     """Relates the engine's seconds to dates."""
 
     def __init__(self, epoch: int = 0, zone: tzinfo | None = None) -> None:
-        self._epoch: Final = epoch
+        self.epoch: Final = epoch
         self._zone: Final = zone or UTC
 
     def seconds(self, moment: datetime | int) -> int:
         if isinstance(moment, int):
             return moment
-        return int(moment.replace(tzinfo=moment.tzinfo or self._zone).timestamp()) - self._epoch
+        return int(moment.replace(tzinfo=moment.tzinfo or self._zone).timestamp()) - self.epoch
 
     def windows(self, weekly: Weekly, start: int, end: int) -> list[tuple[int, int]]:
         """The recurrences between two times, cut to them, in order and apart."""
         found: list[tuple[int, int]] = []
-        day, last = self._date(start) - timedelta(days=8), self._date(end)
+        day, last = self.day_of(start) - timedelta(days=8), self.day_of(end)
         while day <= last:
             if day.weekday() in weekly.days:
-                opens = max(self._at(day, weekly.opens), found[-1][1] if found else start)
-                closes = min(self._at(day, weekly.closes), end)
+                opens = max(self.at(day, weekly.opens), found[-1][1] if found else start)
+                closes = min(self.at(day, weekly.closes), end)
                 if opens < closes:
                     found.append((opens, closes))
             day += timedelta(days=1)
         return found
 
-    def _date(self, seconds: int) -> date:
-        if seconds + self._epoch > LAST_DATE:
+    def day_of(self, seconds: int) -> date:
+        if seconds + self.epoch > LAST_DATE:
             raise InputError("standing reservations need dates, and these times lie beyond the year 9999")
-        return datetime.fromtimestamp(seconds + self._epoch, self._zone).date()
+        return datetime.fromtimestamp(seconds + self.epoch, self._zone).date()
 
-    def _at(self, day: date, offset: int) -> int:
+    def at(self, day: date, offset: int) -> int:
         return self.seconds(datetime.combine(day, time()) + timedelta(seconds=offset))
 
 

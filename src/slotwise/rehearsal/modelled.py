@@ -78,6 +78,8 @@ def _credentials(cluster: Cluster) -> set[str]:
     for rules in (partition.admission for partition in cluster.partitions):
         tests = {"user": rules.users, "account": rules.accounts | rules.denied_accounts}
         kinds |= {kind for kind, names in (tests | {"qos": rules.qos | rules.denied_qos}).items() if names}
+    if policy.slurm is not None:
+        kinds |= {"user", "account", "qos"}
     if cluster.sharing.classes:
         kinds |= {"user", "class"}
     if (

@@ -15,7 +15,9 @@ from slotwise.errors import InputError
 from slotwise.formats.history import History, Skipped, in_ticks, with_milliseconds
 from slotwise.garbage import no_garbage_collection
 from slotwise.model.cluster import Cluster, Node
+from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, round_up
+from slotwise.model.slurm import Multifactor
 from slotwise.rehearsal import outcome, refusals, wording
 from slotwise.rehearsal.asks import AskReader
 from slotwise.rehearsal.columns import BATCH, to_vec
@@ -77,7 +79,7 @@ class Stage:
         if order is not None:
             jobs = jobs.with_columns(rank=ranks(jobs, order))
             if cluster.policy.order != "share":
-                cluster = replace(cluster, policy=replace(cluster.policy, order="fifo"))
+                cluster = replace(cluster, policy=_without_order(cluster.policy))
         steering, self.no_effect = split_columns(jobs, cluster)
         first = jobs[in_ticks("submit", tick)][0] if len(jobs) else 0
         now = self.began = round_up(
@@ -94,7 +96,9 @@ class Stage:
         self.reader = AskReader(steering, cluster)
 
         clock = Clock(history.epoch, cluster.timezone or history.timezone)
-        self.engine = Engine(cluster, now // tick, clock, self.reader.resources, "reservation" in steering)
+        self.engine = _engine_for(cluster)(
+            cluster, now // tick, clock, self.reader.resources, "reservation" in steering
+        )
         nodes = self.engine.atlas.nodes
         speeds = _speeds(nodes) if cluster.scale_run_times else []
         runs, gate = to_vec(self.rows[in_ticks("run", tick)]), _gate(self.jobs, tick)
@@ -169,6 +173,19 @@ def schedule(
         preemptions,
         stage.rows.filter(rows["start"] != NEVER) if len(loop.refused) else stage.rows,
     )
+
+
+def _without_order(policy: Policy) -> Policy:
+    slurm = policy.slurm and replace(policy.slurm, priority=Multifactor())
+    return replace(policy, order="fifo", slurm=slurm)
+
+
+def _engine_for(cluster: Cluster) -> type[Engine]:
+    if cluster.policy.slurm is None:
+        return Engine
+    from slotwise.engine.slurm.engine import SlurmEngine
+
+    return SlurmEngine
 
 
 def _in_classes(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, tuple[str, ...]]:

@@ -1,0 +1,56 @@
+"""When Slurm's two schedulers run. Each waits for news, and for its interval to have passed."""
+
+from typing import Final
+
+from mypy_extensions import i64
+
+from slotwise.model.resources import FOREVER, round_up
+from slotwise.model.slurm import Passes
+
+
+class Timer:
+    def __init__(self, interval: i64, now: i64) -> None:
+        self.due: i64 = FOREVER
+        self.last = now
+        self._interval: Final = min(interval, FOREVER)
+
+    def ask(self, now: i64) -> None:
+        """No pass is made while no job waits, so one that was due is taken as made."""
+        if self.due < now:
+            self.last, self.due = self.due, FOREVER
+        self.due = min(self.due, max(now, self.last + self._interval), FOREVER)
+
+    def ask_in_step(self, now: i64) -> None:
+        """For a pass that Slurm makes whether or not there is news."""
+        self.due = min(self.last + round_up(max(1, now - self.last), self._interval), FOREVER)
+
+    def take(self, now: i64) -> bool:
+        if self.due != now:
+            return False
+        self.last, self.due = now, FOREVER
+        return True
+
+
+class Timers:
+    def __init__(self, passes: Passes, now: i64) -> None:
+        has_main = passes.sched_interval > 0 or not passes.backfill
+        self.short: Final = Timer(passes.batch_sched_delay if has_main else FOREVER, now)
+        """The main scheduler, as deep as default_queue_depth."""
+        self.full: Final = Timer(max(1, passes.sched_interval) if has_main else FOREVER, now)
+        self.backfill: Final = Timer(passes.bf_interval if passes.backfill else FOREVER, now)
+
+    def note_job(self, now: i64) -> None:
+        """One has arrived or ended."""
+        self.short.ask(now)
+        self.backfill.ask(now)
+
+    def note_change(self, now: i64) -> None:
+        """Of priorities or reservations."""
+        self.full.ask_in_step(now)
+        self.backfill.ask(now)
+
+    def next_time(self, now: i64) -> i64:
+        time: i64 = FOREVER
+        for due in (self.short.due, self.full.due, self.backfill.due):
+            time = min(time, due) if due > now else time
+        return time
