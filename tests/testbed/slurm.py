@@ -23,8 +23,8 @@ ACCOUNTS = (
 
 
 @contextmanager
-def start_slurm(folder, version, settings="", changes=None, accounts=None):
-    """`settings` are more lines for slurm.conf, and `changes` replaces text in it.
+def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes=NODES):
+    """`settings` are more lines for slurm.conf, and `changes` replaces text in it and in gres.conf.
 
     With `accounts`, which are commands for sacctmgr such as ACCOUNTS, 22.05 keeps a database for sacct.
     """
@@ -35,7 +35,7 @@ def start_slurm(folder, version, settings="", changes=None, accounts=None):
         require_programs("slurmdbd", "mariadbd", "mariadb")
         (folder / "slurm/accounts").write_text("\n".join(accounts))
     with Sandbox(folder, HOST if version == "22.05" else debian13()) as sandbox:
-        sandbox.run("bash", "/srv/slurm/boot.sh", *NODES)
+        sandbox.run("bash", "/srv/slurm/boot.sh", *nodes)
         slurm = Slurm(sandbox)
         slurm.wait_until_idle()
         yield slurm
@@ -43,11 +43,12 @@ def start_slurm(folder, version, settings="", changes=None, accounts=None):
 
 def configure(folder, settings, changes):
     shutil.copytree(Path(__file__).with_name("slurm_files"), folder / "slurm")
-    conf = folder / "slurm/slurm.conf"
-    text = conf.read_text()
-    for old, new in (changes or {}).items():
-        text = text.replace(old, new)
-    conf.write_text(f"{text}{settings}\n")
+    for name, more in (("slurm.conf", settings), ("gres.conf", "")):
+        conf = folder / "slurm" / name
+        text = conf.read_text()
+        for old, new in (changes or {}).items():
+            text = text.replace(old, new)
+        conf.write_text(f"{text}{more}\n")
 
 
 class Slurm:

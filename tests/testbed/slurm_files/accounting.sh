@@ -2,6 +2,7 @@
 # Starts MariaDB and slurmdbd inside a sandbox, and gives sacctmgr each line of /srv/slurm/accounts.
 set -euo pipefail
 install -d -o slurm /run/mysqld /run/db
+export TMPDIR=/run/mysqld  # sandboxes share /tmp, and have the same process ids
 server=(--no-defaults --user=slurm --datadir=/run/db --innodb-use-native-aio=0 --innodb-log-file-size=8M)
 mariadb-install-db "${server[@]}" --skip-test-db > /srv/log/mariadb.log
 mariadbd "${server[@]}" --bind-address=127.0.0.1 --skip-grant-tables &>> /srv/log/mariadb.log < /dev/null &
