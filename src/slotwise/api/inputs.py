@@ -143,6 +143,11 @@ class Site:
             self._stated = self._with_policy(cluster, overrides)
         elif self._file.has_nodes:
             self._stated = self._file.cluster(1)
+        self._resized: tuple[str, ...] = ()
+        if self.slurm and self._stated:
+            from slotwise.api.slurm_nodes import with_counts
+
+            self._stated, self._resized = with_counts(self._stated, self.slurm.counts)
         if procs is not None:
             self._stated = self._pool(procs)
         if base and cluster is None and self._stated:
@@ -293,7 +298,7 @@ class Site:
 
     def _with_notices(self, history: History) -> History:
         of_config = self._config.parameters.notices if self._config else ()
-        return replace(history, notices=(*self._file.notices, *of_config, *history.notices))
+        return replace(history, notices=(*self._file.notices, *of_config, *self._resized, *history.notices))
 
 
 def as_overrides(policy: str | None, settings: Settings) -> dict[str, str]:

@@ -42,7 +42,7 @@ def replay(
     _check_outputs(jobs_out, report, history, cluster, classes)
     site = Site(cluster, procs, policy, settings, classes, since)
     source = site.history_source(history)
-    _check_outputs(jobs_out, report, source, site.resource_trace)
+    _check_outputs(jobs_out, report, source, site.resource_trace, *(site.slurm.paths if site.slurm else ()))
     read, machine, assumed = site.for_replay(source)
     replayed = schedule(read, machine, order, progress, hosts)
     assumed += (*absent_credentials(machine.policy, replayed.jobs), *absent_resources(machine))

@@ -3,21 +3,29 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Final
+from functools import cached_property
+from typing import Any, Final
 
 import polars as pl
 
-from slotwise.formats.history import RESOURCE_PREFIX, History
+from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
 from slotwise.formats.hostlist import expand_hosts
 from slotwise.formats.requests import parse_names
 from slotwise.formats.slurm_conf.accounting import ancestors
 from slotwise.formats.slurm_conf.config import SlurmConf
-from slotwise.model.cluster import Admission, Cluster, Partition
+from slotwise.model.cluster import Cluster, Partition
 from slotwise.model.resources import GPUS
+from slotwise.model.slurm import ROOT
 
 MOST_NAMED: Final = 5
 SAMPLE: Final = 200
 """How many of a lost partition's host lists are looked at."""
+_BOUNDS: Final = {
+    "MaxTime": ("max_time", "limit", max),
+    "MaxNodes": ("max_nodes", "nodes", max),
+    "MinNodes": ("min_nodes", "nodes", min),
+}
+"""Each with its field of a partition, its column of a history, and the side on which it bounds that."""
 _PARTITION: Final = pl.col("partition").cast(pl.String)
 
 
@@ -28,11 +36,15 @@ def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History
     if cluster.partitions:
         fitting.move_from_lost_partitions()
         fitting.give_default_times()
+    if cluster.policy.slurm is None:
+        fitting.give_whole_nodes()
     fitting.drop_lost_hosts()
     fitting.drop_lost_resources()
-    partitions = tuple(replace(each, admission=fitting.admission(each)) for each in cluster.partitions)
-    notices = tuple(dict.fromkeys(fitting.notices))
-    return replace(history, jobs=fitting.jobs), replace(cluster, partitions=partitions), notices
+    for partition in cluster.partitions:
+        fitting.turn_away(partition)
+    cluster = replace(cluster, partitions=tuple(map(fitting.stretched, cluster.partitions)))
+    history = replace(history, jobs=fitting.jobs, skipped=history.skipped | fitting.skipped)
+    return history, cluster, tuple(fitting.notices)
 
 
 class _Fitting:
@@ -42,6 +54,7 @@ class _Fitting:
         self._default = next((each.name for each in cluster.partitions if each.default), None)
         self.jobs = jobs
         self.notices: list[str] = []
+        self.skipped: dict[str, Skipped] = {}
 
     def move_from_lost_partitions(self) -> None:
         moves = {}
@@ -78,11 +91,21 @@ class _Fitting:
         """A job that ran longer than DefaultTime plainly had another limit, and gets MaxTime."""
         if not (self._conf.default_times and "limit" in self.jobs and self.jobs["limit"].has_nulls()):
             return
-        named = _PARTITION if "partition" in self.jobs else pl.lit(None, pl.String)
-        usual = named.fill_null(self._default or "").replace_strict(self._conf.default_times, default=None)
+        usual = self._home().replace_strict(self._conf.default_times, default=None, return_dtype=pl.Int64)
         self.jobs = self.jobs.with_columns(
             pl.col("limit").fill_null(pl.when(usual >= pl.col("run")).then(usual))
         )
+
+    def give_whole_nodes(self) -> None:
+        """Only Slurm's policy looks at a partition's rules, but this one decides how much fits."""
+        if whole := [each.name for each in self._cluster.partitions if each.exclusive]:
+            is_whole = pl.lit(True) if len(whole) == len(self._partitions) else self._home().is_in(whole)
+            asked = pl.col("exclusive").fill_null(False) if "exclusive" in self.jobs else False
+            self.jobs = self.jobs.with_columns(exclusive=is_whole | asked)
+
+    def _home(self) -> pl.Expr:
+        named = _PARTITION if "partition" in self.jobs else pl.lit(None, pl.String)
+        return named.fill_null(self._default or "")
 
     def drop_lost_hosts(self) -> None:
         present = {node.name for node in self._cluster.nodes if node.available}
@@ -100,43 +123,63 @@ class _Fitting:
             self.notices.append(f"No node has {names}, so jobs do without.")
             self.jobs = self.jobs.drop(lost)
 
-    def admission(self, partition: Partition) -> Admission:
-        """Only what the history can tell is held against a job."""
-        rules = partition.admission
-        if rules.groups:
-            self.notices.append("AllowGroups is not enforced: a history does not list a user's other groups.")
-        return Admission(
-            rules.users if self._is_always_told("user") else frozenset(),
-            frozenset(),
-            self._allowed_accounts(partition) if self._is_always_told("account") else frozenset(),
-            rules.qos if self._is_always_told("qos") else frozenset(),
-            self._with_subaccounts(rules.denied_accounts),
-            rules.denied_qos,
-        )
+    def stretched(self, partition: Partition) -> Partition:
+        """Jobs that really ran there beyond its limits had leave, from a QOS, an admin or an older file."""
+        seen = self._extremes.get(partition.name, {})
+        changes: dict[str, Any] = {}
+        for key, (field, _, pick) in _BOUNDS.items():
+            bound, extreme = getattr(partition, field), seen.get(key)
+            is_broken = bound and extreme and pick(bound, extreme) != bound
+            if is_broken and (partition.name, key) not in self._conf.typed:
+                changes[field] = extreme
+                self.notices.append(
+                    f"Some jobs really ran in {partition.name} outside its {key}, so they are let in. To"
+                    f" refuse them, give the limit as --set partitions.{partition.name}.{key}."
+                )
+        if "max_time" in changes:
+            usual = pl.when(partition.name == _PARTITION).then(partition.max_time)
+            self.jobs = self.jobs.with_columns(pl.col("limit").fill_null(usual))
+        return replace(partition, **changes)
 
-    def _allowed_accounts(self, partition: Partition) -> frozenset[str]:
-        allowed = self._with_subaccounts(partition.admission.accounts)
-        if not allowed or self._conf.policy.associations or partition.name in self._conf.restricted:
-            return allowed
-        ran = (
-            self.jobs.filter(partition.name == _PARTITION) if "partition" in self.jobs else self.jobs.clear()
+    @cached_property
+    def _extremes(self) -> dict[str, dict[str, Any]]:
+        """By partition and key of _BOUNDS, among the jobs that really started."""
+        if not {"start", "partition"} <= {*self.jobs.columns}:
+            return {}
+        figures = (
+            (pl.max(column) if pick is max else pl.min(column)).alias(key)
+            for key, (_, column, pick) in _BOUNDS.items()
+            if column in self.jobs
         )
-        if others := set(ran["account"].unique().cast(pl.String)) - allowed:
-            self.notices.append(
-                f"{partition.name} does not allow {_some(sorted(others))}, whose jobs ran there. With no"
-                " associations to tell, these are taken to be subaccounts of an allowed one."
-            )
-        return allowed | others
+        ran = self.jobs.lazy().filter(pl.col("start").is_not_null()).group_by(_PARTITION).agg(figures)
+        return {row["partition"]: row for row in ran.collect().iter_rows(named=True)}
+
+    def turn_away(self, partition: Partition) -> None:
+        """Jobs that really ran had been admitted, so only a rule from --set is held against them."""
+        rules, barred = partition.admission, []
+        for key, column, names in (
+            ("AllowAccounts", "account", self._with_subaccounts(rules.accounts)),
+            ("DenyAccounts", "account", self._with_subaccounts(rules.denied_accounts)),
+            ("AllowQos", "qos", rules.qos),
+            ("DenyQos", "qos", rules.denied_qos),
+            ("RootOnly", "user", rules.users),
+        ):
+            holds = "start" not in self.jobs or (partition.name, key) in self._conf.typed
+            if names and holds and column in self.jobs:
+                is_named = pl.col(column).cast(pl.String).str.to_lowercase().is_in(sorted(names))
+                barred.append(is_named if key.startswith("Deny") else ~is_named)
+        is_barred = (pl.any_horizontal(False, *barred) & (partition.name == self._home())).fill_null(False)
+        if barred and len(found := self.jobs.filter(is_barred)):
+            line = found["line"][0] if "line" in found else 0
+            self.skipped[f"has no access to the partition {partition.name}"] = Skipped(len(found), line)
+            self.jobs = self.jobs.filter(~is_barred)
 
     def _with_subaccounts(self, accounts: frozenset[str]) -> frozenset[str]:
         if not accounts:
             return accounts
         parents = {each.account: each.parent for each in self._conf.policy.associations if not each.user}
-        below = (name for name in parents if "root" in accounts or accounts & {*ancestors(name, parents)})
+        below = (name for name in parents if ROOT in accounts or accounts & {*ancestors(name, parents)})
         return accounts.union(below)
-
-    def _is_always_told(self, column: str) -> bool:
-        return column in self.jobs and not self.jobs[column].has_nulls()
 
     def _distinct(self, column: str) -> list[str]:
         found = self.jobs[column].drop_nulls().unique().cast(pl.String) if column in self.jobs else ()

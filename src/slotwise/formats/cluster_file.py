@@ -100,7 +100,9 @@ class ClusterFile:
         self.notices: tuple[str, ...] = ()
         self.classes: ClassSettings | None = None
         with document.locating_errors():
-            settings = self._settings = self.settings = decode(Settings, document.tables)
+            settings = self._settings = decode(Settings, document.tables)
+            self.settings: object = settings
+            """Where a relative value finds the present one."""
             self.maui, self.queue = settings.maui, settings.queue or QueueTable()
             self.resource_trace = self._find_resource_trace()
             has_groups = bool(
@@ -179,12 +181,17 @@ class ClusterFile:
 
             self.classes = read_classes(self._document, self._path, path, overrides, self._inventory)
             self.notices += self.classes.notices
+
+    def choose_policy(self) -> None:
+        """Slurm's own, unless overrides or classes take its place."""
         if self.slurm:
             from slotwise.formats.slurm_conf.replacement import governing
+            from slotwise.formats.slurm_conf.spelling import numbers_of
 
             has_classes = bool(self.classes and self.classes.sharing.classes)
             self.policy, notices = governing(self.slurm, self.policy, self._document.overridden, has_classes)
             self.notices += (*self.slurm.notices, *notices)
+            self.settings = msgspec.structs.asdict(self._settings) | numbers_of(self.slurm.policy)
 
     def _add_nodes(self, trace: Source | None, find_host: FindHost | None) -> None:
         if self.resource_trace:
@@ -242,6 +249,7 @@ def read_cluster_file(
         written.document.underlay(inferred or {})
         file = ClusterFile(written, find_host, is_live, base)
     file.add_classes(classes, of_classes)
+    file.choose_policy()
     return file
 
 

@@ -15,6 +15,7 @@ from slotwise.cli.terminal import show_json
 @click.option("--vs", metavar="'KEY=VALUE ...'", multiple=True, help="A scenario. Repeatable.")
 @options.history_source
 @options.cluster
+@options.accounting
 @options.procs
 @options.classes
 @options.policy

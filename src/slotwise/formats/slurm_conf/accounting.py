@@ -32,7 +32,6 @@ ASSOCIATION_KEYS: Final = (
     *(key for key in LIMIT_KEYS if not key.endswith(("PU", "PA"))),
 )
 QOS_KEYS: Final = ("Priority", "UsageFactor", "Flags", *LIMIT_KEYS)
-_EXEMPTING_FLAGS: Final = ("partitiontimelimit", "partitionmaxnodes", "partitionminnodes", "relative")
 _DUMPED_PARENT: Final = str((1 << 31) - 1)
 
 
@@ -98,7 +97,22 @@ class Accounting:
         if (name, "") not in self.associations and "associations" in self.paths:
             accounts = [account for account, user in self.associations if not user]
             raise InputError(f"--set: there is no account {name}; {advice(name, accounts[:1000])}")
-        self.associations[name, ""] = self.associations.get((name, ""), Record()) | settings
+        old = self.associations.get((name, ""), Record())
+        self._forget_inherited(name, Record(filter(None, (old.find(each.key) for each in settings))))
+        self.associations[name, ""] = old | settings
+
+    def _forget_inherited(self, account: str, old: Record) -> None:
+        """A table repeats an account's Max limits in each row below it, which would hide a change to them."""
+        inherited = {(each.key.lower(), each.value) for each in old if each.key.lower().startswith("max")}
+        parents = {
+            name: record.get("ParentName", _lowered, ROOT)
+            for (name, user), record in self.associations.items()
+            if not user
+        }
+        for key, record in self.associations.items() if inherited else ():
+            if account == ROOT or account in ancestors(key[0], parents):
+                own = (each for each in record if (each.key.lower(), each.value) not in inherited)
+                self.associations[key] = Record(own)
 
     def change_user(self, name: str, settings: list[Setting]) -> None:
         if not (own := [key for key in self.associations if key[1] == name]):
@@ -131,7 +145,7 @@ def ancestors(account: str, parents: Mapping[str, str]) -> Iterator[str]:
 
 
 def _name(record: Record, key: str) -> str:
-    if not (name := record.get(key, lambda text: text.strip().lower(), "")):
+    if not (name := record.get(key, _lowered, "")):
         first = next(iter(record))
         raise InputError(f"the row has no {key}", first.path, first.line)
     return name
@@ -141,18 +155,18 @@ def _association(account: str, user: str, record: Record) -> Association:
     return Association(
         account,
         user,
-        record.get("ParentName", lambda text: text.strip().lower(), ROOT),
+        record.get("ParentName", _lowered, ROOT),
         record.get("Fairshare", _shares, 1),
         record.get("Priority", _number, 0),
-        record.get("DefaultQOS", lambda text: text.strip().lower(), ""),
+        record.get("DefaultQOS", _lowered, ""),
         *(_limits(record, name) for name in ("together", "per_user", "per_job")),
     )
 
 
 def _qos(name: str, record: Record) -> Qos:
     flags = record.get("Flags", lambda text: values.items(text.lower()), [])
-    if any(flag in flags for flag in _EXEMPTING_FLAGS):
-        record.pass_over("Flags", "a partition's limits hold for every QOS, and no limit is relative")
+    if "relative" in flags:
+        record.pass_over("Flags", "limits are read as amounts, even where they are relative")
     return Qos(
         name,
         record.get("Priority", _number, 0),
@@ -164,6 +178,10 @@ def _qos(name: str, record: Record) -> Qos:
         overrides_partition="overpartqos" in flags,
         no_reserve="noreserve" in flags,
     )
+
+
+def _lowered(text: str) -> str:
+    return text.strip().lower()
 
 
 def _number(text: str) -> int:

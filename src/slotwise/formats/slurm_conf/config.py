@@ -6,16 +6,14 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError
-from slotwise.formats.hostlist import expand_hosts
 from slotwise.formats.ignored import Ignored
-from slotwise.formats.settings.decoding import advice
 from slotwise.formats.slurm_conf import policy, reasons, shown, values
 from slotwise.formats.slurm_conf.accounting import Accounting
-from slotwise.formats.slurm_conf.nodes import LAYOUT, Hosts, Selection, natural
+from slotwise.formats.slurm_conf.layout import Layout
+from slotwise.formats.slurm_conf.nodes import Selection, natural
 from slotwise.formats.slurm_conf.overrides import Overrides
-from slotwise.formats.slurm_conf.partitions import Partitions, laid_over
+from slotwise.formats.slurm_conf.partitions import laid_over
 from slotwise.formats.slurm_conf.records import Record, Setting
-from slotwise.formats.slurm_conf.resizing import Fleet
 from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
 from slotwise.formats.slurm_conf.text import Reader, Statement
 from slotwise.model.cluster import Node
@@ -30,17 +28,18 @@ class SlurmConf:
         self.notices: list[str] = []
         self._overrides = overrides = Overrides(typed)
         self._settings: list[Setting] = []
-        self._hosts, self._partitions = Hosts(), Partitions()
+        layout = Layout(self.notices)
+        self._hosts, self._partitions, self.counts = layout.hosts, layout.partitions, layout.counts
         reader = Reader(Path(path).parent, self.notices)
         self._read(shown.statements(text, path) if shown.is_shown(text) else reader.statements(text, path))
-        self._change_layout()
+        layout.settle(overrides)
         self.lists = {key: self._list(key) for key in policy.LISTS}
         self.lists["SchedulerParameters"] |= overrides.scheduler
         selection = self._selection()
         self.nodes = self._nodes(selection)
         self.partitions = self._partitions.build(self._config, selection) if self.nodes else ()
         self.default_times, self.alternates = self._partitions.default_times(), self._partitions.alternates()
-        self.restricted = self._partitions.restricted()
+        self.typed = self._partitions.typed()
         name = self._config.get("ClusterName", str.lower, "")
         self._accounting = Accounting(Path(path).parent, name, overrides.files, self.notices)
         self.paths = (*reader.paths, *self._accounting.paths.values())
@@ -81,79 +80,6 @@ class SlurmConf:
         if {"name", "autodetect"} & {each.key.lower() for each in settings}:
             raise InputError("this is a line of gres.conf; give slurm.conf instead", head.path, head.line)
         self._hosts.define(head, settings)
-
-    def _change_layout(self) -> None:
-        """A partition may name a new kind of node, and a group of nodes may be named by its partition."""
-        hosts, partitions, scoped = self._hosts, self._partitions, self._overrides.scoped
-        for head, *rest in self._overrides.lines:
-            self._apply_line(head, rest)
-        groups = dict(scoped["nodes"])
-        invented = [name for name, settings in scoped["nodes"].items() if self._invent(name, settings)]
-        for name, settings in scoped["partitions"].items():
-            self._change_partition(name, settings)
-        partitions.find_members(hosts)
-        for name, settings in groups.items():
-            if name in invented:
-                self._place(hosts.sets[name])
-            else:
-                self._change_group(name, settings)
-
-    def _apply_line(self, head: Setting, settings: list[Setting]) -> None:
-        hosts = self._hosts
-        if head.key.lower() == "partitionname":
-            self._change_partition(head.value, settings)
-        elif head.key.lower() == "downnodes":
-            hosts.take_down(head, settings)
-        elif (names := head.read(expand_hosts)) and names[0] in hosts.records:
-            hosts.amend(head.read(hosts.select), settings)
-        else:
-            hosts.define(head, settings)
-            self._overrides.scoped["nodes"].setdefault(head.value, [])
-            hosts.sets[head.value] = names
-
-    def _invent(self, name: str, settings: list[Setting]) -> bool:
-        record = Record(settings)
-        if not settings:
-            return True
-        if name in self._partitions.records or not any(key in record for key in LAYOUT):
-            return False
-        fleet = Fleet(self._hosts, self._partitions, self.notices)
-        if _found(fleet, name):
-            return False
-        fleet.invent(name, [*record.without("count")], record.find("count") or Setting("count", "1"))
-        return True
-
-    def _place(self, names: list[str]) -> None:
-        """New nodes that no partition names go into the default one."""
-        members, records = self._partitions.members, self._partitions.records
-        defaults = [name for name in members if records[name].get("Default", values.boolean, False)]
-        if names and members and not any(names[0] in each for each in members.values()):
-            chosen = (defaults or [*members])[0]
-            members[chosen] += names
-            self.notices.append(f"No partition names the new node {names[0]}, so its kind is in {chosen}.")
-
-    def _change_partition(self, name: str, settings: list[Setting]) -> None:
-        partitions = self._partitions
-        if name.upper() == "DEFAULT":
-            raise InputError("--set: name a partition, since DEFAULT would change none")
-        if name in partitions.records:
-            partitions.amend(name, settings)
-        elif any(each.key in ("Nodes", "Alternate", "State") for each in settings):
-            partitions.define(Setting("PartitionName", name), settings)
-        else:
-            raise InputError(f"--set: there is no partition {name}; {advice(name, partitions.records)}")
-
-    def _change_group(self, name: str, settings: list[Setting]) -> None:
-        record = Record(settings)
-        fleet = Fleet(self._hosts, self._partitions, self.notices)
-        if not (group := _found(fleet, name)):
-            raise InputError(f"--set nodes.{name}: {fleet.unknown(name)}")
-        if changes := [*record.without("count")]:
-            self._hosts.amend(group, changes)
-            fleet = Fleet(self._hosts, self._partitions, self.notices)
-        if count := record.find("count"):
-            count.key = f"nodes.{name}.count"
-            fleet.resize(group, count)
 
     def _list(self, key: str) -> Record:
         whole = self._config.find(key)
@@ -217,8 +143,3 @@ class SlurmConf:
                 f"No QOS were given, so all are equal and have no limits. {where}: {COMMANDS['qos']}"
             )
         return tuple(lacks)
-
-
-def _found(fleet: Fleet, group: str) -> list[str]:
-    with Setting(f"nodes.{group}", "").blamed():
-        return fleet.find(group)

@@ -100,7 +100,8 @@ def _node(record: Record, selection: Selection) -> Node:
     cpus, grain = _cpus(record, selection.by_socket)
     memory = record.get("RealMemory", values.megabytes, 1)
     if (kept := record.get("MemSpecLimit", values.megabytes, 0)) and kept >= memory:
-        raise record.settings["memspeclimit"].error(f"it leaves none of the node's {memory:,} MB")
+        record.pass_over("MemSpecLimit", "it leaves no memory, so Slurm resets it", matters=False)
+        kept = 0
     sizes = {
         CPUS: cpus,
         MEMORY: memory - kept if selection.counts_memory else 0,
@@ -131,7 +132,8 @@ def _cpus(record: Record, by_socket: bool) -> tuple[int, int]:
     """Those that jobs may use, and how many of them are handed out together."""
     cpus, boards, sockets, per_board, cores, threads = (record.get(key, values.count, 0) for key in LAYOUT)
     boards, cores, threads = boards or 1, cores or 1, threads or 1
-    sockets = boards * per_board or max(sockets or cpus // (cores * threads), boards)
+    implied, rest = divmod(cpus, cores * threads)
+    sockets = boards * per_board or max(sockets or (0 if rest else implied), boards)
     cores *= sockets
     if cpus not in (sockets, cores, cores * threads):
         record.pass_over("CPUs", "it matches no count of sockets, cores or threads, so Slurm resets it")

@@ -87,6 +87,9 @@ class Partitions:
         own = {key: str(record.get(key, parse, _DEFAULTS.get(key, ""))) for key, parse in _SHOWN.items()}
         if own["OverSubscribe"] == "FORCE":
             record.pass_over("OverSubscribe", "no cpu is given to two jobs at once")
+        if own["AllowGroups"] not in ("", "ALL"):
+            is_typed = not record.settings["allowgroups"].line
+            record.pass_over("AllowGroups", "a history does not list a user's groups", matters=is_typed)
         for kind in ("Accounts", "Qos"):
             if own[f"Allow{kind}"] not in ("", "ALL"):
                 record.pass_over(f"Deny{kind}", f"Slurm heeds Allow{kind} instead", matters=False)
@@ -110,10 +113,9 @@ class Partitions:
         times = {name: each.get("DefaultTime", values.seconds, None) for name, each in self.records.items()}
         return {name: time for name, time in times.items() if time}
 
-    def restricted(self) -> set[str]:
-        """Those whose AllowAccounts comes from --set, and so was not in force when the jobs ran."""
-        rules = {name: record.find("AllowAccounts") for name, record in self.records.items()}
-        return {name for name, rule in rules.items() if rule and rule.line is None}
+    def typed(self) -> set[tuple[str, str]]:
+        """The partitions and keys that --set has changed."""
+        return {(name, each.key) for name, record in self.records.items() for each in record if not each.line}
 
     def alternates(self) -> dict[str, str]:
         """Where the jobs of a partition that takes none go instead."""
@@ -129,9 +131,12 @@ class Partitions:
 
 
 def laid_over(record: Record, settings: list[Setting]) -> Record:
-    """Memory by the cpu displaces memory by the node, and the reverse. Priority stands for its two heirs."""
+    """The old key Priority stands for its two heirs. Memory by the node beats memory by the cpu in a file."""
     later = Record(settings)
-    rivals = (MEMORY_KEYS[place ^ 1] for place, key in enumerate(MEMORY_KEYS) if key in later)
     old = later.find("Priority")
     heirs = [old.part(key, old.read(str)) for key in ("PriorityTier", "PriorityJobFactor")] if old else []
-    return record.without(*rivals) | heirs | later
+    merged = record | heirs | later
+    for per_cpu, per_node in (MEMORY_KEYS[:2], MEMORY_KEYS[2:]):
+        if (rival := merged.find(per_cpu)) and per_node in merged:
+            merged = merged.without(per_cpu if rival.line or per_node in later else per_node)
+    return merged

@@ -11,8 +11,8 @@ from slotwise.model.priority import Limit
 from slotwise.model.slurm import ROOT, SlurmPolicy
 
 _REPLACED: Final = (
-    "Slotwise's own policy takes the place of Slurm's priorities, partition tiers and passes. Of Slurm's"
-    " limits, it keeps the Grp limits on each account's own jobs, and a QOS's Grp and per-user limits."
+    "Slotwise's own policy takes the place of Slurm's. It keeps each partition's nodes, MaxTime and"
+    " whole-node rule, the Grp limits on each account's own jobs, and a QOS's Grp and per-user limits."
 )
 
 

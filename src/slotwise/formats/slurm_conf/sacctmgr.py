@@ -28,11 +28,7 @@ _SPELLINGS: Final = {
 }
 _ENTRY: Final = re.compile(r"\s*(Cluster|Parent|Account|User|QOS)\s+-\s+(.*)", re.IGNORECASE)
 # A colon also stands within gres/gpu:a100=2 and 04:00:00
-_SEPARATOR: Final = re.compile(
-    r"""'[^']*'|"[^"]*"|(:)(?=(?:Grp|Max|Min|Fair|Share|Def|Desc|Org|QOS|Admin|Coord|Part|Prio|WCKey|Comment"""
-    r"|Flags|Preempt|Usage|Grace|Limit)[a-z]*[+-]?=)",
-    re.IGNORECASE,
-)
+_SEPARATOR: Final = re.compile(r"""(?i)'[^']*'|"[^"]*"|gres/[\w.-]+:[\w.-]+=|(:)(?=[a-z]+[+-]?=)""")
 
 
 class Row(NamedTuple):

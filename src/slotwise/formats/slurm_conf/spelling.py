@@ -27,6 +27,11 @@ def settings_of(slurm: SlurmPolicy) -> dict[str, str]:
     }
 
 
+def numbers_of(slurm: SlurmPolicy) -> dict[str, int]:
+    """Those of the present values that are whole numbers, under keys in lower case."""
+    return {key.lower(): int(value) for key, value in settings_of(slurm).items() if value.isdecimal()}
+
+
 def with_settings(slurm: SlurmPolicy, settings: Mapping[str, str]) -> SlurmPolicy:
     """The policy with other values for keys of `settings_of`, without reading any file again."""
     typed = Overrides(settings)

@@ -95,7 +95,7 @@ class Reader:
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Without comments, and with continuations joined. Each has the number of its first line."""
     pieces: list[str] = []
-    for number, whole in enumerate([*text.split("\n"), ""], 1):
+    for number, whole in enumerate([*re.split(r"\r?\n|\r", text), ""], 1):
         line = re.split(r"(?<!\\)#", whole, maxsplit=1)[0].replace("\\#", "#").rstrip()
         pieces.append(line.removesuffix("\\"))
         if not line.endswith("\\"):

@@ -1,0 +1,94 @@
+"""What Slotwise makes of slurm.conf and sacctmgr's exports, beside what a real Slurm makes of them."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
+from slotwise.model.slurm import PARENT_SHARES, Association, Qos
+from tests.testbed.components import HOST, debian13, require_programs
+from tests.testbed.sandbox import Sandbox
+from tests.testbed.slurm import ACCOUNTS, VERSIONS, Slurm, configure, start_slurm
+
+TRICKY = r"""
+nodename=DEFAULT RealMemory = 4000  # a comment
+NodeName=a[08-11] Sockets=2 CoresPerSocket=4 \
+    ThreadsPerCore=2 Feature="fast,ib" weight=5
+NodeName=b1 CPUs=8 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 MemSpecLimit=500
+NodeName=b2 CPUs=12 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2
+NodeName=b3 Procs=24 CoresPerSocket=6 ThreadsPerCore=2
+NodeName=b4 Boards=2 SocketsPerBoard=2 CoresPerSocket=3
+NodeName=b5 Boards=2 Sockets=4 CoresPerSocket=3
+NodeName=b6 CPUs=7 ThreadsPerCore=2
+NodeName=b7 CPUs=16 Sockets=2
+NodeName=b9 CPUs=6 MemSpecLimit=4000
+NodeName=c1 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CoreSpecCount=2 TmpDisk=100
+NodeName=c2 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CpuSpecList=0,1,4-5
+NodeName=DEFAULT CPUs=4 Features=old
+NodeName=r[1-2]x[1,3] Gres=gpu:v100:2,gpu:k80:1,bandwidth:lustre:4K
+NodeSet=quick Feature=fast
+NodeSet=some Nodes=b[1-3]
+PartitionName=DEFAULT MaxTime=1-12 DefMemPerNode=900 PriorityTier=3
+PartitionName=one Nodes=quick,some,c1 MaxTime=90:30 MinNodes=2 MaxNodes=4 Default=yes AllowQos=high
+partitionname=two nodes=ALL OverSubscribe=EXCLUSIVE DefMemPerCPU=100 MaxCPUsPerNode=4 MaxMemPerNode=3000
+PartitionName=three Nodes="" MaxTime=infinite State=drain Priority=7 AllowAccounts=a,b
+PartitionName=four Nodes=r1x[1,3] Shared=EXCLUSIVE MaxTime=2-3:4 DenyAccounts=x RootOnly=YES
+"""
+CHANGES = {
+    "GresTypes=gpu": "GresTypes=gpu,bandwidth",
+    "NodeName=DEFAULT Sockets=1 ThreadsPerCore=1\n": "",
+    "SelectTypeParameters=CR_Core_Memory": "SelectTypeParameters=cr_core_memory",
+}
+
+
+def built(cluster):
+    return {node.name: (node.resources, node.features, node.cpus_per_core) for node in cluster.nodes}
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_nodes_and_partitions_are_those_of_slurmctld(tmp_path, version):
+    require_programs("slurmctld", "scontrol", "munged")
+    configure(tmp_path, "Include more-%c.conf", CHANGES)
+    (tmp_path / "slurm/more-demo.conf").write_text(
+        re.sub(r"(NodeName=[a-z]\S+)", r"\1 NodeAddr=127.0.0.1", TRICKY)
+    )
+    with Sandbox(tmp_path, HOST if version == "22.05" else debian13()) as sandbox:
+        sandbox.run("bash", "/srv/slurm/boot.sh")
+        real = Slurm(sandbox).snapshot().cluster
+        shown = (Slurm(sandbox).run(f"scontrol -a show {each}") for each in ("config", "node", "partition"))
+        (tmp_path / "shown.txt").write_text("".join(shown))
+    for name in ("slurm/slurm.conf", "shown.txt"):
+        ours = read_cluster_file(tmp_path / name).cluster(None)
+        assert built(ours) == built(real)
+        assert ours.partitions == real.partitions
+        assert ours.policy.slurm.passes.bf_interval == 1
+
+
+def test_every_export_of_sacctmgr_gives_the_same_tree(tmp_path):
+    accounts = (
+        *ACCOUNTS,
+        "add qos high Priority=10 MaxTRESPerUser=cpu=8,node=1 MaxWall=90 Flags=OverPartQOS",
+        "add account theory parent=physics fairshare=20 GrpTRES=mem=1536,cpu=2 MaxWall=1-00:30:00",
+        "add user bob account=theory fairshare=parent MaxJobs=3",
+    )
+    with start_slurm(tmp_path, "22.05", "AccountingStorageEnforce=limits", accounts=accounts) as slurm:
+        for command in COMMANDS.values():
+            asked, _, name = command.partition(" > ")
+            (tmp_path / "slurm" / name).write_text(slurm.run(asked))
+        (tmp_path / "tree").write_text(slurm.run("sacctmgr -p show assoc tree"))
+        slurm.run("sacctmgr dump demo file=/srv/dump")
+    policies = [
+        read_cluster_file(tmp_path / "slurm/slurm.conf", named).policy.slurm
+        for named in ({}, {"associations": str(tmp_path / "tree")}, {"associations": str(tmp_path / "dump")})
+    ]
+    together, per_job = {"memory": 1536, "cpus": 2}, {"seconds": 88_200}
+    for policy in policies:
+        found = {(each.account, each.user): each for each in policy.associations}
+        assert found["theory", ""] == Association("theory", "", "physics", 20, 0, "", together, {}, per_job)
+        bob = Association("theory", "bob", shares=PARENT_SHARES, per_user={"jobs": 3})
+        assert replace(found["theory", "bob"], per_job={}) == bob
+        assert len(found) == 9
+    limits = {"per_user": {"cpus": 8, "nodes": 1}, "per_job": {"seconds": 5400}}
+    assert policies[0].qos == (Qos("normal"), Qos("high", 10, **limits, overrides_partition=True))

@@ -1,0 +1,370 @@
+"""slurm.conf as a cluster. tests/clusters/test_slurm_conf_live.py holds it against a real Slurm."""
+
+import polars as pl
+import pytest
+
+import slotwise
+from slotwise.api.inputs import Site
+from slotwise.api.scenarios import Options, set_up
+from slotwise.errors import InputError
+from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.formats.slurm_conf import values
+from slotwise.formats.slurm_conf.spelling import conf_lines, settings_of, with_settings
+from slotwise.model.priority import Limit
+from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Passes, SlurmPolicy
+from slotwise.queue.config_file import read_for_queue
+from slotwise.queue.host import this_host
+from slotwise.queue.requests import Load
+
+CONF = """\
+ClusterName=demo
+SelectType=select/cons_tres
+NodeName=n[1-4] CPUs=8 RealMemory=32000
+NodeName=g[01-02] CPUs=16 RealMemory=64000 Gres=gpu:a100:2 Features=ib
+PartitionName=batch Nodes=n[1-4] Default=YES MaxTime=1-0 DefMemPerCPU=100
+PartitionName=gpu Nodes=g[01-02] DefaultTime=10 DefMemPerCPU=100
+"""
+ASSOCIATIONS = """\
+Cluster|Account|User|Par Name|Share|MaxJobs|GrpTRES|GrpTRESMins
+demo|root|||1|||
+demo|science||root|30|4|cpu=16|cpu=100
+demo|physics||science|parent|4||
+demo|physics|alice||2|4||
+other|physics|bob||9|||
+"""
+
+
+@pytest.fixture
+def conf(tmp_path):
+    def write(more="", base=CONF, **beside):
+        for name, text in beside.items():
+            (tmp_path / f"{name}.txt").write_text(text)
+        (tmp_path / "slurm.conf").write_bytes(f"{base}{more}\n".encode())
+        return tmp_path / "slurm.conf"
+
+    return write
+
+
+def jobs(**columns):
+    count = len(next(iter(columns.values()), [0]))
+    usual = {"job_id": range(count), "submit": [0] * count, "run": [60] * count, "cpus": [1] * count}
+    return pl.DataFrame(usual | columns)
+
+
+def cluster_of(path, settings=None):
+    return Site(path, settings=settings).for_replay(jobs())[1]
+
+
+def sizes(cluster):
+    in_service = {node.name for node in cluster.nodes if node.available}
+    return {each.name: len(each.nodes & in_service) for each in cluster.partitions}
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    {
+        "30": 1800,
+        "1:30": 120,
+        "1:00:00": 3600,
+        "2-3": 183_600,
+        "1-0:5": 86_700,
+        "infinite": None,
+        "2h": 7200,
+    }.items(),
+)
+def test_times(text, seconds):
+    assert values.seconds(text) == seconds
+    assert values.seconds(values.clock(seconds)) == seconds
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace("=", " = ").replace("\n", "\t# a = b\n\n"),
+        lambda text: text.replace(" CPUs", " \\\n  procs").replace("NodeName", "NODENAME"),
+        lambda text: text.replace("Features=ib", 'feature="ib"'),
+        lambda text: "\n".join(reversed(text.splitlines()[:4])) + "\n" + text.split("\n", 4)[4],
+    ],
+)
+def test_spellings_agree(conf, change):
+    assert cluster_of(conf()) == cluster_of(conf(base=change(CONF)))
+
+
+def test_nodes_come_by_weight_and_may_be_down(conf):
+    more = (
+        'NodeName=n10 Weight=1\nNodeName=a Weight=9 State=FUTURE\nDownNodes=n[2-3] State=DRAIN Reason="a b"'
+    )
+    nodes = cluster_of(conf(more)).nodes
+    assert [node.name for node in nodes] == ["g01", "g02", "n1", "n2", "n3", "n4", "n10", "a"]
+    assert {node.name: node.state for node in nodes if not node.available} == {
+        "n2": "drain",
+        "n3": "drain",
+        "a": "future",
+    }
+    assert nodes[0].resources == {"cpus": 16, "memory": 64_000, "gpus": 2, "gpus:a100": 2}
+
+
+@pytest.mark.parametrize(
+    ("more", "has_memory", "is_exclusive", "grain"),
+    [
+        ("", True, False, 2),
+        ("SelectTypeParameters=CR_CPU", False, False, 2),
+        ("SelectTypeParameters=CR_Socket_Memory,CR_LLN", True, False, 8),
+        ("SelectType=select/linear", False, True, 2),
+    ],
+)
+def test_select_type(conf, more, has_memory, is_exclusive, grain):
+    cluster = cluster_of(conf(f"NodeName=a Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 RealMemory=9\n{more}"))
+    assert ("memory" in cluster.nodes[0].resources) == has_memory
+    assert (cluster.partitions[0].exclusive, cluster.nodes[0].cpus_per_core) == (is_exclusive, grain)
+    assert cluster.policy.slurm.least_loaded == ("LLN" in more)
+
+
+def test_includes_are_found_in_a_copy_of_the_folder(conf, tmp_path):
+    (tmp_path / "demo.d").mkdir()
+    for name in "ab":
+        (tmp_path / f"demo.d/{name}.conf").write_text(f"NodeName={name}\nLicenses=x:1")
+    site = Site(conf("include /no/such/slurm/%c.d/*.conf"))
+    assert [node.name for node in site.slurm.nodes[:2]] == ["a", "b"]
+    assert [(each.file, each.line) for each in site.ignored()] == [
+        (str(tmp_path / f"demo.d/{n}.conf"), 2) for n in "ab"
+    ]
+
+
+def test_policy(conf):
+    path = conf(
+        "PriorityWeightAge=1000 PriorityWeightFairshare=10K\nPriorityWeightTRES=CPU=5,GRES/gpu=7\n"
+        "PriorityDecayHalfLife=14-0\nPriorityFlags=no_fair_tree,MAX_TRES\nPriorityUsageResetPeriod=MONTHLY\n"
+        "SchedulerParameters=bf_window=2880,bf_continue,BF_MAX_JOB_USER=5,bf_resolution=0\n"
+        'PartitionName=x Priority=4 QOS=Long TRESBillingWeights="CPU=1.0,Mem=0.25G,GRES/gpu:a100=2"'
+    )
+    slurm = cluster_of(path).policy.slurm
+    weights = {"age": 1000, "fair_share": 10_240, "resources": {"cpus": 5, "gpus": 7}}
+    decay = {"half_life": 14 * 86_400, "reset_period": "monthly"}
+    assert slurm.priority == Multifactor(**weights, **decay, flags=("MAX_TRES", "NO_FAIR_TREE"))
+    assert slurm.passes == Passes(bf_window=172_800, bf_max_job_user=5)
+    assert slurm.partitions["x"] == PartitionPolicy(
+        4, {"cpus": 1, "memory": 0.25 / 1024, "gpus:a100": 2}, "long"
+    )
+    plain = cluster_of(path, {"PriorityType": "priority/basic", "bf_interval": -1}).policy.slurm
+    assert (plain.priority, plain.passes.backfill) == (Multifactor(), False)
+
+
+def test_settings_go_back_into_lines(conf):
+    path = conf("SchedulerParameters=bf_continue,bf_window=60\nPriorityFlags=ACCRUE_ALWAYS,MAX_TRES")
+    site = Site(path)
+    changes = {"PriorityWeightAge": "7", "PriorityFlags": "NO_FAIR_TREE", "bf_window": "2880"}
+    lines = conf_lines(changes, site.slurm)
+    assert lines[-2:] == [
+        "PriorityFlags=NO_FAIR_TREE,ACCRUE_ALWAYS",
+        "SchedulerParameters=bf_continue,bf_window=2880",
+    ]
+    changed = with_settings(site.slurm.policy, changes)
+    assert changed == Site(path, settings=changes).slurm.policy == Site(conf("\n".join(lines))).slurm.policy
+    assert with_settings(SlurmPolicy(), settings_of(changed)).passes == changed.passes
+    assert with_settings(SlurmPolicy(), settings_of(changed)).priority == changed.priority
+
+
+@pytest.mark.parametrize("delimiter", "|,;\t")
+def test_associations_are_found_beside_the_file(conf, delimiter):
+    site = Site(conf("AccountingStorageEnforce=safe", associations=ASSOCIATIONS.replace("|", delimiter)))
+    _, science, physics, alice = site.slurm.policy.associations
+    assert (science.shares, science.together, science.per_user) == (30, {"cpus": 16}, {"jobs": 4})
+    assert (physics.parent, physics.shares, alice.user) == ("science", PARENT_SHARES, "alice")
+    assert [(each.parameter, each.line) for each in site.ignored() if each.matters] == [("GrpTRESMins", 3)]
+
+
+def test_a_change_to_an_account_reaches_its_users(conf):
+    path = conf("AccountingStorageEnforce=limits", associations=ASSOCIATIONS)
+    associations = Site(path, settings={"accounts.science.MaxJobs": 9}).slurm.policy.associations
+    assert [each.per_user for each in associations] == [{}, {"jobs": 9}, {}, {}]
+
+
+def test_a_dump_with_qos(conf, cli, small_swf, tmp_path):
+    (tmp_path / "dump").write_text(
+        "QOS - 'high':Description='a:b=c':MaxTRESPerUser=gres/gpu:a100=2,cpu=1K:Priority=5\n"
+        "Cluster - 'demo':Classification=x:Fairshare=1\nParent - root\nUser - 'bob':Fairshare=3\n"
+    )
+    policy = cli(
+        "replay", small_swf, "--cluster", conf(), "--associations", tmp_path / "dump", "--json"
+    ).json["policy"]
+    assert policy["name"] == "slurm"
+    assert policy["slurm"]["qos"][0]["per_user"] == {"gpus:a100": 2, "cpus": 1024}
+    assert [(each["user"], each["shares"]) for each in policy["slurm"]["associations"]] == [
+        ("", 1),
+        ("bob", 3),
+    ]
+
+
+def test_missing_exports_get_their_commands(conf):
+    notices = slotwise.replay(jobs(), cluster=conf("PriorityWeightFairshare=1 PriorityWeightQOS=1")).notices
+    assert sum("sacctmgr -P show" in notice for notice in notices) == 2
+    assert not any("sacctmgr" in notice for notice in slotwise.replay(jobs(), cluster=conf()).notices)
+
+
+def test_a_policy_of_slotwise_takes_the_place_of_slurms(conf):
+    path = conf("AccountingStorageEnforce=limits", associations=ASSOCIATIONS)
+    policy = cluster_of(path, {"policy": "sjf"}).policy
+    assert (policy.slurm, policy.order) == (None, "shortest")
+    assert policy.limits == (Limit("account", "science", {"cpus": 16}),)
+    assert cluster_of(path, {"policy": "slurm", "limits.user.jobs": 2}).policy.slurm
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"nodes": "+20"}, {"batch": 24, "gpu": 2}),
+        ({"nodes.gpu": "+20"}, {"batch": 4, "gpu": 22}),
+        ({"nodes.ib.count": "5"}, {"batch": 4, "gpu": 5}),
+        ({"nodes.n2.count": "-50%"}, {"batch": 2, "gpu": 2}),
+        ({"nodes.n1.State": "DOWN"}, {"batch": 3, "gpu": 2}),
+        ({"DownNodes": "n[1-2]"}, {"batch": 2, "gpu": 2}),
+        ({"NodeName": "m[1-3] CPUs=4"}, {"batch": 7, "gpu": 2}),
+        (
+            {"nodes.big.cpus": 64, "nodes.big.count": 3, "partitions.gpu.nodes": "big,g01"},
+            {"batch": 4, "gpu": 4},
+        ),
+        ({"PartitionName": "all Nodes=ALL"}, {"batch": 4, "gpu": 2, "all": 6}),
+    ],
+)
+def test_more_and_fewer_nodes(conf, settings, expected):
+    assert sizes(cluster_of(conf(), settings)) == expected
+
+
+def test_scoped_settings_in_both_spellings(conf):
+    slurms = {"partitions.batch.MaxTime": 90, "nodes.g.RealMemory": 2048, "nodes.g.Gres": "gpu:4"}
+    ours = {"partitions.batch.max_time": "90m", "nodes.gpu.memory": "2G", "nodes.gpu.gpus": 4}
+    cluster = cluster_of(conf(), slurms)
+    assert cluster == cluster_of(conf(), ours)
+    assert cluster.partitions[0].max_time == 5400
+    assert cluster.nodes[0].resources == {"cpus": 16, "memory": 2048, "gpus": 4}
+
+
+def test_the_summary_names_only_what_could_matter(conf, cli, small_swf):
+    path = conf("SlurmdPort=1\nPreemptMode=OFF\nPreemptType=preempt/qos\nPriorityWeigthAge=5")
+    out = " ".join(cli("replay", small_swf, "--cluster", path).out.split())
+    assert "PreemptType (line 9): no job is preempted" in out
+    assert "did you mean PriorityWeightAge?" in out
+    assert "2 settings that cannot change a schedule" in out
+    assert "SlurmdPort" not in out
+
+
+def test_jobs_of_lost_partitions_move(conf):
+    history = jobs(
+        partition=["a", "b", "c", "x,gpu"],
+        used_hosts=["g01", "z1", None, None],
+        gpus=[0, 0, 1, 0],
+        hosts=[None, "z1", None, None],
+    )
+    replay = slotwise.replay(history, cluster=conf())
+    assert replay.jobs["partition"].to_list() == ["gpu", "batch", "gpu", "gpu"]
+    chosen = {"partitions.b.Alternate": "gpu", "partitions.a.State": "DOWN"}
+    assert (
+        slotwise.replay(history, cluster=conf(), settings=chosen).jobs["partition"].to_list() == ["gpu"] * 3
+    )
+
+
+def test_only_jobs_that_really_ran_get_past_max_time(conf):
+    history = jobs(partition=["batch", "batch", "gpu"], limit=[200_000, None, None], start=[0, 0, 0])
+    assert slotwise.replay(history, cluster=conf()).jobs["limit"].to_list() == [200_000, 86_400, 600]
+    assert len(slotwise.replay(history.drop("start"), cluster=conf()).never_run) == 1
+    assert (
+        len(slotwise.replay(history, cluster=conf(), settings={"partitions.batch.MaxTime": "1-0"}).never_run)
+        == 1
+    )
+
+
+def test_access_is_not_held_against_jobs_that_really_ran(conf):
+    path = conf(
+        "PartitionName=p Nodes=ALL AllowAccounts=science AllowGroups=wheel", associations=ASSOCIATIONS
+    )
+    history = jobs(partition=["p", "p", "p", "batch"], account=["physics", "arts", None, "arts"])
+    replay = slotwise.replay(history, cluster=path)
+    assert replay.jobs["account"].to_list() == ["physics", None, "arts"]
+    assert replay.skipped["has no access to the partition p"].count == 1
+    ran = history.with_columns(start=0)
+    assert len(slotwise.replay(ran, cluster=path).jobs) == 4
+    assert (
+        len(slotwise.replay(ran, cluster=path, settings={"partitions.batch.DenyAccounts": "arts"}).jobs) == 3
+    )
+
+
+def test_whole_nodes_stay_whole_under_another_policy(conf):
+    replay = slotwise.replay(jobs(cpus=[1] * 5), cluster=conf("SelectType=linear"), policy="easy")
+    assert replay.jobs["start"].to_list() == [0, 0, 0, 0, 60]
+
+
+def test_a_scenario_may_be_relative(conf):
+    baseline = Options(conf("PriorityWeightAge=100"), None, None, {}, None, None)
+    changes = {"PriorityWeightAge": "+50%", "nodes.gpu": "+20"}
+    cluster = set_up(slotwise.read(jobs()), baseline, changes).side.cluster
+    assert (cluster.policy.slurm.priority.age, sizes(cluster)["gpu"]) == (150, 22)
+
+
+@pytest.mark.parametrize(
+    ("line", "problem"),
+    [
+        ("NodeName=n1", "already a node n1"),
+        ("NodeName=x[3-1]", "rising ranges"),
+        ("NodeName=x[1-9999][1-9999]", "more than 1,000,000"),
+        ("NodeName=x CPUs=many", "whole number"),
+        ("NodeName=x CPUs=2 CoreSpecCount=2", "0 cpus"),
+        ("NodeName=x Gres=gpu:a:b:c", "not a resource"),
+        ('NodeName=x Features="a b', "quotes do not match"),
+        ("NodeName=g1 Name=gpu File=/dev/nvidia0", "gres.conf"),
+        ("PartitionName=p Nodes=nosuch", "no node or NodeSet nosuch"),
+        ("PartitionName=p MaxTime=soon", "not a time"),
+        ("PartitionName=gpu", "already a partition"),
+        ("SchedulerParameters=bf_window=wide", "bf_window"),
+        ("PriorityWeightTRES=cpu", "such as cpu=4"),
+        ("Include slurm.conf", "includes itself"),
+        ("Include nodes.conf", "no file nodes.conf"),
+        ("hello", "expected Key=value"),
+    ],
+)
+def test_errors_have_their_line(conf, line, problem):
+    with pytest.raises(InputError, match=rf"slurm.conf:7: .*{problem}"):
+        Site(conf(line))
+
+
+@pytest.mark.parametrize(
+    ("table", "problem"),
+    [
+        ("   Cluster    Account\n---------- ----------\n", "1: .*sacctmgr -P show assoc"),
+        ("Account|Share\na|1|2\n", "2: the row has 3 fields"),
+        ("Account|Share\na|lots\n", "2: Fairshare"),
+        ("Account|ParentName\na|b\nb|a\n", "2: .*under itself"),
+    ],
+)
+def test_bad_exports(conf, table, problem):
+    with pytest.raises(InputError, match=f"associations.txt:{problem}"):
+        Site(conf(associations=table))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "problem"),
+    [
+        ("PriorityWeigthAge", 1, "did you mean PriorityWeightAge"),
+        ("PreemptType", "preempt/qos", "would change nothing"),
+        ("MaxTime", 5, "partitions.NAME.KEY"),
+        ("partitions.bach.MaxTime", 5, "did you mean batch"),
+        ("nodes.gpus", "+1", "did you mean gpu"),
+        ("nodes.gpu", "-3", "-1 of 2 nodes"),
+        ("bf_window", 0, "at least 1"),
+    ],
+)
+def test_bad_overrides(conf, key, value, problem):
+    with pytest.raises(InputError, match=f"^--set.*{problem}"):
+        Site(conf(), settings={key: value})
+
+
+def test_a_site_of_pilots_is_not_taken_for_slurm_conf(conf):
+    path = conf(base='[nodes.a]\ncpus = 1\nos = """\nClusterName=x\n"""')
+    assert read_cluster_file(path).slurm is None
+
+
+def test_the_queue_refuses_it(conf):
+    with pytest.raises(InputError, match=r"slurm.conf can be replayed"):
+        read_for_queue(Load(cluster=str(conf())), this_host())
