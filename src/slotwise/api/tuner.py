@@ -11,7 +11,7 @@ from slotwise.api.comparing import compare
 from slotwise.api.comparison import Comparison, Scenario
 from slotwise.api.dialects import Dialect, dialect_of
 from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides
-from slotwise.api.outputs import check_output
+from slotwise.api.outputs import check_output, check_report
 from slotwise.api.rehearsing import replay
 from slotwise.api.scenarios import Options, set_up
 from slotwise.api.tuning import Trial, Tuning
@@ -24,7 +24,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
 from slotwise.rehearsal.crew import Crew, crew_size
 from slotwise.rehearsal.schedule import schedule
-from slotwise.rehearsal.tuning.halves import halve
+from slotwise.rehearsal.tuning.halves import Halves, halve
 from slotwise.rehearsal.tuning.scores import Judge, Marks, marks_of
 from slotwise.rehearsal.tuning.search import Choice, Search
 
@@ -56,6 +56,7 @@ def tune(
     since: Since | None = None,
     longest_wait: float = 1.25,
     later_out: StrPath | None = None,
+    report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Tuning:
     """Find the policy with the least bounded slowdown. The baseline is what `replay` does.
@@ -66,6 +67,7 @@ def tune(
     """
     if not (isinstance(longest_wait, int | float) and 1 <= longest_wait <= MOST_ALLOWANCE):
         raise InputError(f"--longest-wait must be from 1 to {MOST_ALLOWANCE} times, not {longest_wait!r}")
+    check_report(report, history, cluster, classes)
     if later_out is not None:
         check_output(later_out, history, cluster, classes)
         format_by_suffix(later_out, TABLE_SUFFIXES)
@@ -74,6 +76,17 @@ def tune(
     halves = halve(whole)
     if later_out is not None:
         write_history(halves.later, later_out)
+    result = _tuned(whole, halves, options, longest_wait, progress)
+    if report is not None:
+        from slotwise.api.reports.tuning import write_tuning
+
+        write_tuning(result, report, history, cluster, classes)
+    return result
+
+
+def _tuned(
+    whole: History, halves: Halves, options: Options, longest_wait: float, progress: Progress | None
+) -> Tuning:
     found = _choose(_Half(halves.earlier, options), longest_wait, progress)
     later, choice = _Half(halves.later, options), found.settings
     tested = later.compare([choice | {"name": "tuned"}], progress=_part(progress, _TEST)) if choice else None

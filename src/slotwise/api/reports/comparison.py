@@ -32,8 +32,9 @@ from slotwise.views.report.shares import MOST_NAMES
 MOST_IN_DETAIL: Final = 5
 MOST_LOSERS: Final = 3
 
-_TONES: Final[dict[str, Tone]] = {"better": "good", "worse": "bad", "same": "", "incomparable": "doubt"}
-_BASELINE: Final = "Baseline"
+TONES: Final[dict[str, Tone]] = {"better": "good", "worse": "bad", "same": "", "incomparable": "doubt"}
+BASELINE: Final = "Baseline"
+LOSERS: Final = "Who waits longer on average"
 
 
 def write_comparison(
@@ -55,12 +56,13 @@ def _report(result: Comparison, replayed: Callable[[int], Schedule], account: Se
     baseline = result.baseline
     ranked = sorted(result.scenarios, key=_rank)
     detailed = [each for each in ranked if each.changes][:MOST_IN_DETAIL]
-    runs = [Run(_BASELINE, baseline.jobs, baseline.cluster, is_reference=True)]
+    runs = [Run(BASELINE, baseline.jobs, baseline.cluster, is_reference=True)]
     if detailed:
         place = next(place for place, each in enumerate(result.scenarios) if each is detailed[0])
         runs.append(Run.of(detailed[0].name, replayed(place), detailed[0].cluster))
+    some = f"{len(detailed)} of {len(ranked)} scenarios" if len(detailed) < len(ranked) else ""
     parts = [
-        _details(result, detailed),
+        replace(details(detailed), subject=some),
         *sections(baseline, runs, runs[-1]),
         against_real(result.trust),
         account,
@@ -93,13 +95,13 @@ def _answer(result: Comparison, ranked: list[Scenario]) -> list[Block]:
     method = (
         "Waits are those of a replay with the true arrival times. Changes and their 95% intervals also draw"
         f" on {units.counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
-        f" {units.round_duration(result.shake_seconds)}. The intervals measure that noise, not the model's error."
+        f" {units.duration(result.shake_seconds)}. The intervals measure that noise, not the model's error."
     )
     return [
         Text(result.answer),
         *_differences(ranked),
         _overview(result, ranked),
-        Items("Who waits longer on average", [f"{each.name}: {_losers(each)}" for each in ranked]),
+        Items(LOSERS, [f"{each.name}: {losers_in_words(each)}" for each in ranked]),
         common.trust_callout(result.trust),
         Text(method, "quiet"),
     ]
@@ -112,7 +114,7 @@ def _differences(ranked: list[Scenario]) -> list[Chart]:
             "change": mean.relative,
             "low": max(-1, mean.relative_low or 0),
             "high": mean.relative_high,
-            "tone": _TONES[each.verdict],
+            "tone": TONES[each.verdict],
             "words": _in_words(mean._asdict()),
         }
         for each in ranked
@@ -125,14 +127,14 @@ def _differences(ranked: list[Scenario]) -> list[Chart]:
 def _overview(result: Comparison, ranked: list[Scenario]) -> Table:
     summary = result.baseline.summary
     others = (units.duration(summary.p95_wait), units.percent(summary.utilization))
-    rows: list[list[str | Cell]] = [[_BASELINE, units.duration(summary.mean_wait), "", "", *others]]
+    rows: list[list[str | Cell]] = [[BASELINE, units.duration(summary.mean_wait), "", "", *others]]
     for each in ranked:
         machine, mean = machine_of(each.cluster), each.changes.get("mean_wait")
         rows.append(
             [
                 Cell(each.name, "" if machine == result.baseline.machine else units.machine(machine)),
                 units.duration(each.summary.mean_wait),
-                Cell(VERDICTS[each.verdict], tone=_TONES[each.verdict] or "quiet"),
+                Cell(VERDICTS[each.verdict], tone=TONES[each.verdict] or "quiet"),
                 _in_words(mean._asdict()) if mean else units.UNKNOWN,
                 units.duration(each.summary.p95_wait),
                 units.percent(each.summary.utilization),
@@ -141,7 +143,7 @@ def _overview(result: Comparison, ranked: list[Scenario]) -> Table:
     return Table("", ["", "mean wait", "verdict", "change (95% interval)", "95% wait", "utilization"], rows)
 
 
-def _losers(scenario: Scenario) -> str:
+def losers_in_words(scenario: Scenario) -> str:
     losers = scenario.losers
     named = [
         f"{name_of(group_words(group))} ({units.duration(group['baseline_mean_wait'])}"
@@ -154,32 +156,34 @@ def _losers(scenario: Scenario) -> str:
     return " ".join([words, *scenario.caveats])
 
 
-def _details(result: Comparison, scenarios: list[Scenario]) -> Section:
+def details(scenarios: list[Scenario]) -> Section:
     title = "Who gains and who loses"
     if not scenarios:
         return Section(title, [])
     kinds = scenarios[0].groups["by"].unique(maintain_order=True)
-    remark = (
-        "Green and red are changes beyond noise, and brackets hold 95% intervals."
-        " The baseline's figures are over the jobs that also run in the first scenario."
-    )
+    remark = "Green and red are changes beyond noise, and brackets hold 95% intervals."
+    if any(each.caveats for each in scenarios):
+        remark += " The baseline's figures are over the jobs that also run in the first scenario."
     blocks: list[Block] = [
         _figures(scenarios),
         *(_groups(kind, scenarios) for kind in kinds),
         Text(remark, "quiet"),
     ]
-    left_out = len(scenarios) < len(result.scenarios)
-    return Section(title, blocks, f"the first {len(scenarios)} scenarios" if left_out else "")
+    return Section(title, blocks)
+
+
+def writer_of(figure: str) -> units.Formatter:
+    return units.duration if figure.endswith("wait") else units.ratio
 
 
 def _figures(scenarios: list[Scenario]) -> Table:
     rows: list[list[str | Cell]] = []
     for figure, name in FIGURES.items():
-        write = units.duration if figure.endswith("wait") else units.ratio
+        write = writer_of(figure)
         changes = [each.changes[figure] for each in scenarios]
         cells = (_changed(write(change.scenario), change._asdict()) for change in changes)
         rows.append([name, write(changes[0].baseline), *cells])
-    return Table("All jobs", ["", _BASELINE, *(each.name for each in scenarios)], rows)
+    return Table("All jobs", ["", BASELINE, *(each.name for each in scenarios)], rows)
 
 
 def _groups(kind: str, scenarios: Sequence[Scenario]) -> Table:
@@ -199,18 +203,18 @@ def _groups(kind: str, scenarios: Sequence[Scenario]) -> Table:
         for name in shown
     ]
     some = f" ({len(shown)} of {len(groups[0]):,})" if len(shown) < len(groups[0]) else ""
-    header = ["cpus" if kind == "size" else kind, "jobs", _BASELINE, *(each.name for each in scenarios)]
+    header = ["cpus" if kind == "size" else kind, "jobs", BASELINE, *(each.name for each in scenarios)]
     return Table(f"Mean wait by {kind}{some}", header, rows)
 
 
 def _of_group(group: Mapping[str, Any]) -> Cell:
     remark = "" if group["verdict"] == "same" else change_words(group)
-    return Cell(units.duration(group["mean_wait"]), remark, _TONES[group["verdict"]])
+    return Cell(units.duration(group["mean_wait"]), remark, TONES[group["verdict"]])
 
 
 def _changed(value: str, change: Mapping[str, Any]) -> Cell:
     is_still = change["low"] == change["high"] == 0
-    return Cell(value, "" if is_still else _in_words(change), _TONES[change["verdict"]])
+    return Cell(value, "" if is_still else _in_words(change), TONES[change["verdict"]])
 
 
 def _in_words(change: Mapping[str, Any]) -> str:

@@ -43,7 +43,7 @@ def _replay(result: Replay, account: Section) -> Report:
     )
     answer = [
         Text(_waits_in_words(result.summary) + _preemptions(result)),
-        _figures(result.summary),
+        summary_figures(result.summary),
         common.trust_callout(result.trust),
     ]
     load, waits, *others = sections(result, [*real, run], run)
@@ -56,7 +56,7 @@ def _stats(result: Stats, account: Section) -> Report:
     run = Run("Real", result.jobs, result.cluster)
     answer = [
         Text(_waits_in_words(result.summary) + _habits(result)),
-        _figures(result.summary),
+        summary_figures(result.summary),
         Text("These are the times that the history records. Nothing here is simulated.", "quiet"),
     ]
     headline = _headline(result.summary, "waited").capitalize()
@@ -111,7 +111,7 @@ def _habits(result: Stats) -> str:
     return "".join(words.format(share) for words, share in habits.items() if share is not None)
 
 
-def _figures(summary: Summary) -> Figures:
+def summary_figures(summary: Summary) -> Figures:
     others = {"memory": summary.memory_utilization, "GPUs": summary.gpu_utilization}
     also = [f"{share:.0%} of {name}" for name, share in others.items() if share is not None]
     return Figures(

@@ -28,6 +28,7 @@ from slotwise.cli.terminal import show_json
     help="How many times the present longest wait is acceptable: 1.25 by default.",
 )
 @click.option("--later-out", metavar="FILE", help="Write the later half to a .csv or .parquet file.")
+@options.report
 @options.json
 def tune(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
     """Find a better policy, and test it on jobs that the search never saw.
