@@ -5,7 +5,18 @@ import tempfile
 from pathlib import Path
 
 import slotwise
-from bench import dispatch, glue, histories, live_slurm, pilot_throughput, replay, reports, sharing, snapshots
+from bench import (
+    dispatch,
+    glue,
+    histories,
+    live_slurm,
+    pilot_throughput,
+    replay,
+    reports,
+    sacct,
+    sharing,
+    snapshots,
+)
 from bench.measure import REFERENCE
 
 
@@ -25,7 +36,7 @@ LIVE = (
     glue.glue,
 )
 SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
-HISTORIES = (histories.condor_history, histories.inferring)
+HISTORIES = (sacct.sacct, histories.condor_history, histories.inferring)
 BENCHMARKS = {
     each.__name__: each
     for each in (*USUAL, *LIVE, *SLOW, *HISTORIES, sharing.one_pass, replay.library, pilot_rules)

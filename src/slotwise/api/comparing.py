@@ -8,7 +8,7 @@ import polars as pl
 
 from slotwise.api.arguments import number
 from slotwise.api.comparison import Comparison, Scenario, Unmatched
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides
+from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides, fetched
 from slotwise.api.outputs import check_report
 from slotwise.api.rehearsing import replay
 from slotwise.api.scenarios import Draft, Options, ScenarioSource, Setup, blaming, draft, set_up
@@ -38,6 +38,8 @@ def compare(
     policy: str | None = None,
     settings: Settings | None = None,
     since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
     shakes: int | None = None,
     seed: int = 0,
     report: StrPath | None = None,
@@ -53,6 +55,7 @@ def compare(
     number("seed", seed, 0)
     if shakes is not None:
         number("shakes", shakes, 1, MOST_SHAKES)
+    history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     options = Options(cluster, procs, None, as_overrides(policy, settings or {}), classes, since)
     site = Site(*options)
     files = (each.settings.get(key) for each in drafts for key in ("cluster", "classes"))

@@ -35,6 +35,8 @@ def convert(
     cluster: ClusterSource | None = None,
     settings: Settings | None = None,
     since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
     anonymize: bool = False,
     keep: Collection[str] = (),
 ) -> Conversion:
@@ -47,7 +49,9 @@ def convert(
         raise InputError("--keep goes with --anonymize")
     check_output(out, history, cluster)
     format = format or format_by_suffix(out, HISTORY_SUFFIXES | {".toml": "toml"})
-    converted = read(history, purpose="convert", cluster=cluster, settings=settings, since=since)
+    converted = read(
+        history, purpose="convert", cluster=cluster, settings=settings, since=since, until=until, ssh=ssh
+    )
     if anonymize:
         from slotwise.formats.anonymizing import anonymized
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, TypeVar
 
 import polars as pl
 
@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from slotwise.rehearsal.inferred import Tables
 
 HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
-"""The text "queue" stands for the history of Slotwise's own queue."""
+"""The texts "queue", "slurm" and "htcondor" stand for the history of that scheduler."""
+Given = TypeVar("Given", bound=HistorySource | None)
 ClusterSource = StrPath | Cluster
 Settings = Mapping[str, str | int | float | bool]
 """Keys of the cluster file, as in `{"policy.reservation_depth": 4}`."""
@@ -50,9 +51,31 @@ def read(
     cluster: ClusterSource | None = None,
     settings: Settings | None = None,
     since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
 ) -> History:
     """Read a history once, to look at its jobs or to use it many times."""
+    history, cluster, since = fetched(history, cluster, None, since, until, ssh)
     return Site(cluster, settings=settings, since=since).read(history, purpose)
+
+
+def fetched(
+    history: Given,
+    cluster: ClusterSource | None,
+    procs: int | None,
+    since: Since | None,
+    until: Since | None,
+    ssh: str | None,
+) -> tuple[Given | History, ClusterSource | None, Since | None]:
+    """The history, cluster and `since` to go on with. They change only for "slurm", which gives all three."""
+    if not (isinstance(history, str) and history.lower() == "slurm"):
+        if until is not None or ssh is not None:
+            raise InputError(f"{'--until' if ssh is None else '--ssh'} goes with --from slurm")
+        return history, cluster, since
+    from slotwise.api.slurm_history import from_slurm
+
+    jobs, config = from_slurm(since, until, ssh, with_config=cluster is None and procs is None)
+    return jobs, config or cluster, None
 
 
 class _NoFile:

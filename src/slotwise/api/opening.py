@@ -49,18 +49,20 @@ def with_opening(
     return replace(opened, notices=tuple(dict.fromkeys((*opened.notices, notice))))
 
 
-def unix_time(since: int | str | datetime | None) -> int | None:
-    """For a history that is yet to be fetched: dates are local, and durations count back from now."""
+def unix_time(
+    since: int | str | datetime | None, flag: str = "--since", end: int | None = None
+) -> int | None:
+    """For a history yet to be fetched: dates are local, and durations count back from `end` or now."""
     if since is None or is_whole(since):
         return None
-    return _on_clock(since, int(now()), 0, local_zone() or UTC)
+    return _on_clock(since, end or int(now()), 0, local_zone() or UTC, flag)
 
 
 def is_whole(since: object) -> bool:
     return str(since).strip().lower() == WHOLE
 
 
-def _on_clock(since: int | str | datetime, end: int, epoch: int, zone: tzinfo) -> int:
+def _on_clock(since: int | str | datetime, end: int, epoch: int, zone: tzinfo, flag: str = "--since") -> int:
     """A duration with a unit counts back from the end."""
     from slotwise.api.instants import on_clock
 
@@ -68,10 +70,10 @@ def _on_clock(since: int | str | datetime, end: int, epoch: int, zone: tzinfo) -
         try:
             return max(0, end - parse_duration(since))
         except ValueError as error:
-            raise InputError(f"--since: {error}") from None
-    time = on_clock(since, epoch, zone, "--since")
+            raise InputError(f"{flag}: {error}") from None
+    time = on_clock(since, epoch, zone, flag)
     if not 0 <= time + epoch <= LAST_INSTANT:
-        raise InputError(f"--since {since} lies outside the years 1970 to 9000")
+        raise InputError(f"{flag} {since} lies outside the years 1970 to 9000")
     return time
 
 

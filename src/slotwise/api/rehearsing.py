@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import polars as pl
 
 from slotwise.api.fitting import absent_credentials, absent_resources
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site
+from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, fetched
 from slotwise.api.outputs import check_output, check_report
 from slotwise.api.results import Replay, Stats, merge_skipped
 from slotwise.formats.histories import TABLE_SUFFIXES, write_table
@@ -27,6 +27,8 @@ def replay(
     policy: str | None = None,
     settings: Settings | None = None,
     since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
     order: Order | None = None,
     jobs_out: StrPath | None = None,
     report: StrPath | None = None,
@@ -40,6 +42,7 @@ def replay(
     Without `hosts`, the jobs do not name their nodes, which saves time and memory.
     """
     _check_outputs(jobs_out, report, history, cluster, classes)
+    history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     site = Site(cluster, procs, policy, settings, classes, since)
     source = site.history_source(history)
     _check_outputs(jobs_out, report, source, site.resource_trace, *(site.slurm.paths if site.slurm else ()))
@@ -74,6 +77,8 @@ def stats(
     procs: int | None = None,
     settings: Settings | None = None,
     since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
     jobs_out: StrPath | None = None,
     report: StrPath | None = None,
 ) -> Stats:
@@ -82,6 +87,7 @@ def stats(
     from slotwise.rehearsal.recorded import never_started, recorded_schedule
 
     _check_outputs(jobs_out, report, history, cluster)
+    history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     site = Site(cluster, procs, settings=settings, since=since)
     _check_outputs(jobs_out, report, site.resource_trace)
     read = site.read(history, "stats")

@@ -92,8 +92,15 @@ _SOURCE: Final = (
 )
 
 
-history_source = click.option(
-    "--from", "source", metavar="queue", help="Take the history of Slotwise's own queue, with its cluster."
+fetching = together(
+    click.option("--until", metavar="TIME", help="With slurm: when the history ends. The default is now."),
+    click.option("--ssh", metavar="HOST", help="With slurm: ask on another machine."),
+)
+history_source = together(
+    click.option(
+        "--from", "source", metavar="SOURCE", help="Fetch the history of slurm, htcondor or Slotwise's queue."
+    ),
+    fetching,
 )
 
 

@@ -32,17 +32,22 @@ def fresh_mark() -> str:
 
 
 def run_batch(
-    shell: Sequence[str], preamble: str, commands: Sequence[str], unattended_in: Path | None = None
+    shell: Sequence[str],
+    preamble: str,
+    commands: Sequence[str],
+    unattended_in: Path | None = None,
+    patience: int = 1,
 ) -> list[memoryview]:
     """The output of each command, in order. The first that fails ends the batch.
 
     No error quotes the preamble. With `unattended_in`, the shell starts in that folder and cannot prompt.
+    The batch may take `patience` times the usual time limit.
     """
     mark = fresh_mark()
     # The first mark sets the answers apart from whatever a login prints.
     steps = [preamble, f"echo {mark}", *(f"{each} </dev/null || exit; echo {mark}" for each in commands)]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-        failure = _run(shell, "\n".join([*steps, "exit", ""]), output, errors, unattended_in)
+        failure = _run(shell, "\n".join([*steps, "exit", ""]), output, errors, unattended_in, patience)
         answers = _split(output, f"{mark}\n".encode(), len(commands) + 1)
         if failure or len(answers) <= len(commands):
             culprit = commands[min(len(answers), len(commands)) - 1] if answers else shell[0]
@@ -53,9 +58,16 @@ def run_batch(
     return answers[1:]
 
 
-def _run(shell: Sequence[str], script: str, output: IO[bytes], errors: IO[bytes], folder: Path | None) -> str:
+def _run(
+    shell: Sequence[str],
+    script: str,
+    output: IO[bytes],
+    errors: IO[bytes],
+    folder: Path | None,
+    patience: int,
+) -> str:
     """What went wrong, if anything. Large output reaches a file much faster than it crosses a pipe."""
-    seconds = time_limit()
+    seconds = time_limit() * patience
     # ssh stays in the terminal's group, where it may ask for a password.
     is_apart = shell[0] != "ssh" or folder is not None
     env = os.environ | {"SSH_ASKPASS_REQUIRE": "never"} if folder else None

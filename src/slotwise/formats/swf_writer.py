@@ -19,6 +19,8 @@ MOST_RECORDS: Final = 100_000_000
 def write_swf(history: History, file: BinaryIO) -> tuple[str, ...]:
     """Returns what SWF cannot hold. Names become numbers, and an array becomes a record for each task."""
     jobs = _one_row_per_task(history)
+    if "as_allocated" in jobs and "queued" in jobs:  # SWF has one arrival, and waits count from it
+        jobs = jobs.with_columns(submit=pl.coalesce("queued", "submit")).sort("submit", maintain_order=True)
     lost = [c.name for c in jobs.iter_columns() if c.name not in _HELD and c.null_count() < len(c)]
     if "limit" in jobs.columns and jobs["limit"].has_nulls():
         lost.append("the absence of a limit")

@@ -19,7 +19,9 @@ Tables = dict[str, dict[str, dict[str, Any]]]
 ENOUGH: Final = 0.9
 """The share of jobs that must say where they ran."""
 
-_TELLING: Final = r"^(submit|start|run|cpus|memory_mb|gpus|resource:.*|used_hosts|(used_)?partition|features)$"
+_TELLING: Final = (
+    r"^(submit|start|run|cpus|memory_mb|gpus|resource:.*|used_hosts|(used_)?partition|features)$"
+)
 _latest: list[tuple[pl.DataFrame, int | None, Tables | None]] = []
 
 

@@ -226,6 +226,10 @@ def _prepare(jobs: pl.DataFrame, cluster: Cluster, tick: int) -> tuple[pl.DataFr
             pl.when(pl.col("task").is_null()).then("run").otherwise(pl.max("run").over("job_id", "submit"))
         )
         jobs = jobs.with_columns(limit=longest if "task" in jobs else "run")
+    if "as_allocated" in jobs:
+        from slotwise.rehearsal.allocations import as_allocated
+
+        jobs = as_allocated(jobs, cluster)
     if "line" not in jobs:
         jobs = jobs.with_row_index("line", 1)
     size = cluster.total(CPUS)
@@ -248,6 +252,12 @@ def _notices(history: History, finished: pl.DataFrame) -> tuple[str, ...]:
     notices = []
     if "limit" not in history.jobs:
         notices.append("The history has no time limits, so each job's run time stands in for its limit.")
+    if {"as_allocated", "limit"}.issubset(history.jobs.columns):
+        is_late = pl.col("as_allocated") & (pl.col("run") > pl.col("limit"))
+        if late := history.jobs.select(is_late.sum()).item():
+            notices.append(
+                f"Jobs that ran past their limit get a longer one, where the rules allow: {late:,}."
+            )
     if cut := (finished["run"] > finished["limit"]).sum():
         notices.append(f"Jobs that ran past their limit end at it here: {cut:,}.")
     return tuple(notices)

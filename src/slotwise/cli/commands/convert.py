@@ -30,13 +30,15 @@ from slotwise.views import units
     help="What not to replace: partition, qos, class, feature, resource, host or dates.",
 )
 @options.since
+@options.fetching
 @options.cluster
 @options.settings
 @options.json
 def convert(json: bool, **arguments: Any) -> None:
     """Write a history as SWF, a Maui trace, CSV or Parquet.
 
-    HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
+    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
+    SWF, Maui, CSV or Parquet file. It may be gzipped.
     The suffix of OUT names the format to write. With .toml, it gets
     the cluster that is inferred from where the jobs ran.
 

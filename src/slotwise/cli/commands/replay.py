@@ -27,7 +27,8 @@ from slotwise.cli.terminal import show_json
 def replay(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
     """Schedule a history again, and say what users would have waited.
 
-    HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
+    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
+    SWF, Maui, CSV or Parquet file. It may be gzipped.
     Without one, a generated example is replayed.
 
     \b
@@ -35,6 +36,7 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
       slotwise replay
       slotwise replay trace.swf.gz --policy conservative
       slotwise replay trace.swf.gz --report replay.html
+      slotwise replay --from slurm --since 90d
       slotwise replay --from queue --cluster new.toml
       slotwise replay jobs.csv --procs 512 --jobs-out schedule.csv
       slotwise replay workload.trace --cluster slotwise.toml --json

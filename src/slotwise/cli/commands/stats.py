@@ -37,11 +37,13 @@ from slotwise.cli.terminal import show_json
 def stats(grid: profile.GridFigure, grid_by: profile.GridDuration, json: bool, **arguments: Any) -> None:
     """Say what really happened, with the profiler's figures.
 
-    HISTORY is an SWF, Maui, CSV or Parquet file, which may be gzipped.
+    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
+    SWF, Maui, CSV or Parquet file. It may be gzipped.
 
     \b
     Examples:
       slotwise stats trace.swf.gz
+      slotwise stats --from slurm --since 2025-01-01 --ssh login
       slotwise stats --from queue
       slotwise stats workload.trace --procs 128 --grid wait
       slotwise stats jobs.parquet --cluster slotwise.toml --json

@@ -31,7 +31,7 @@ def megabytes(text: pl.Expr) -> pl.Expr:
 
 
 def requested_memory(text: pl.Expr) -> dict[str, pl.Expr]:
-    """ReqMem is the job's total since Slurm 21.08. Before, it ended in `c` for each cpu or `n` for each node."""
+    """ReqMem is the job's total since Slurm 21.08. Before, it ended in `c`, per cpu, or `n`, per node."""
     size, per = megabytes(text), text.str.to_lowercase().str.extract("([cn])$")
     is_flagged = size.is_between(_PER_CPU, 2 * _PER_CPU) & per.is_not_null()
     return {

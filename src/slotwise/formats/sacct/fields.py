@@ -7,7 +7,7 @@ EXPORTED: Final = (
     "JobID,User,Group,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,TimelimitRaw,State,"
     "NNodes,NCPUS,ReqMem,AllocTRES,NodeList,Flags"
 )
-"""None of these is written by a job's owner, so none can hold a separator or a line break."""
+"""Names and comments are left out, since they may hold separators and line breaks."""
 
 OPTIONS: Final = "-a -X -D -P --noconvert"
 COMMAND: Final = f"SLURM_TIME_FORMAT=%s sacct {OPTIONS} -S now-30days -E now -o {EXPORTED} > jobs.txt"
@@ -45,7 +45,7 @@ KNOWN: Final = FREE_TEXT.union(XDMOD, *SOURCES.values(), ("maxrss", "cputime", "
 _NEEDS: Final = {
     "JobID": [{"jobid"}, {"jobidraw"}],
     "Submit": [{"submit"}, {"eligible"}],
-    "Start and End": [{"start", "end"}, {"elapsed"}, {"elapsedraw"}],
+    "Elapsed": [{"start", "end"}, {"elapsed"}, {"elapsedraw"}],
     "NCPUS": [{name} for name in (*SOURCES["cpus"], *SOURCES["tres"])],
 }
 

@@ -65,8 +65,7 @@ def _require_one_cluster(rows: pl.DataFrame, source: str) -> None:
 
 def _on_one_clock(rows: pl.DataFrame, zone: tzinfo | None) -> tuple[pl.DataFrame, tzinfo | None, list[str]]:
     notices = []
-    is_local = rows.select(pl.coalesce("submit", "eligible").is_not_null() & pl.col("submit_is_local"))
-    if not is_local.to_series().any():
+    if not any((rows[name].is_not_null() & rows[f"{name}_is_local"]).any() for name in TIMES):
         return rows, zone, []
     if len(rows) > 1 and rows.select((pl.col(*TIMES) % MINUTE).max()).max_horizontal().item() == 0:
         notices.append("No time has seconds, as when a spreadsheet drops them. Waits are whole minutes.")
@@ -167,6 +166,7 @@ def _columns(rows: pl.DataFrame, carried: list[str]) -> pl.DataFrame:
         *("job_id", "task", "start", "cpus", "nodes", "memory_mb", "gpus", "status", "line", *carried),
         submit=submit,
         run=_RUN.clip(1),
+        as_allocated=True,
         earliest_start=held_until,
         queued=held_until,
         used_hosts=pl.when(pl.col("nodelist") != "").then("nodelist"),

@@ -26,6 +26,13 @@ _TELLING: Final = {
     "jobid": r"\d\S*",
     "state": "[A-Z].*",
 }
+_UNUSABLE: Final = {
+    rb"\s*\d[\w.+]*(\||  )[^\n]*\b(COMPLETED|FAILED|CANCELLED|TIMEOUT|RUNNING|PENDING)\b": (
+        "this looks like the output of sacct, but no header names its columns"
+    ),
+    rb"\s*JobId=\d+ .*JobName=": "this is the output of scontrol, which forgets jobs soon after they end",
+    rb"\s*JOBID +PARTITION ": "this is the output of squeue, which lists no past jobs",
+}
 
 
 @dataclass(frozen=True)
@@ -62,10 +69,9 @@ def find_layout(head: bytes) -> tuple[Layout, int] | None:
     return None
 
 
-def looks_headerless(head: bytes) -> bool:
-    """Whether these are sacct's rows, in an order that nothing tells."""
-    states = rb"\b(COMPLETED|FAILED|CANCELLED|TIMEOUT|RUNNING|PENDING)\b"
-    return bool(re.match(rb"\s*\d[\w.+]*(\||  +)[^\n]*" + states, head[:LONGEST_HEADER]))
+def why_unusable(head: bytes) -> str | None:
+    """For other output of Slurm's, which may be taken for a history."""
+    return next((why for sign, why in _UNUSABLE.items() if re.match(sign, head[:LONGEST_HEADER])), None)
 
 
 def _headerless(line: str) -> Layout | None:

@@ -16,12 +16,14 @@ from slotwise.formats.sieve import Sieve
 _BARS: Final = pl.col("separators")
 _TRES: Final = r"(?:(?:billing=[\w.]+,)?cpu=[\w.]+(?:,(?:[d-z]|bb/)[\w/:.-]*=[\w.]+)*)?"
 """Names come in the alphabet's order, which shows where one list ends if commas separate the cells too."""
+_CLOCKS: Final = ("elapsed", "suspended", "cputime", "totalcpu", "usercpu", "systemcpu", "exitcode")
 _SHAPES: Final = {
     **dict.fromkeys(SOURCES["id"], r"\d+(?:_\[[\d,:%.-]*\]?|[_+]\d+)?(?:\.[\w+.-]+)?"),
-    **dict.fromkeys(TIMES, r"(?:\d[\dTZ:/. +-]{7,}(?:[AP]M)?|(?i:none|unknown))?"),
+    **dict.fromkeys(TIMES, r"\d[\dTZ:/. +-]{7,}(?:[AP]M)?|(?i:none|unknown)"),
     **dict.fromkeys((*SOURCES["cpus"], *SOURCES["nodes"], "elapsedraw", "uid", "gid"), r"[\d.]*[KM]?"),
-    **dict.fromkeys(("elapsed", "totalcpu", "exitcode"), r"[\d:.-]*|INVALID"),
-    **dict.fromkeys(SOURCES["limit"], r"[\d:-]*|(?i:unlimited|partition_limit|invalid)"),
+    **dict.fromkeys(_CLOCKS, r"(?:[\d-]+:[\d:.]+|INVALID)?"),
+    "timelimit": r"(?:[\d-]+:[\d:]+|(?i:unlimited|partition_limit|invalid))?",
+    "timelimitraw": r"\d*|(?i:unlimited|partition_limit|invalid)",
     **dict.fromkeys(SOURCES["tres"], _TRES),
     "state": r"[A-Za-z_]+(?: by -?\d+)?",
     "reqmem": r"[\d.]*[KMGTP]?[cn?]?",
@@ -36,8 +38,9 @@ class Parsable:
         self._sieve, self._source = sieve, source
         self._places = {name: layout.fields.index(name) for name in wanted(layout.fields)}
         self._full = len(layout.fields) - 1
+        self._end = f"(?:{pl.escape_regex(layout.separator)})*$"
         free = [place for place, name in enumerate(layout.fields) if name in FREE_TEXT]
-        self._first_free = free[0] if free else None
+        self._first_free, self._last_free = (free[0], free[-1]) if free else (None, None)
 
     def rows(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         separators = TEXT.str.count_matches(self._separator, literal=True)
@@ -45,17 +48,29 @@ class Parsable:
         return map(self._cells, records(counted, self._opens, self._source))
 
     def _opens(self, lines: pl.DataFrame) -> pl.Series:
+        """An id or a time before all free text shows where a row begins, and one after it where it ends."""
         is_whole = lines["separators"] >= self._full
-        if self._first_free is None or is_whole.all():
+        if self._first_free is None or self._last_free is None or is_whole.all():
             return is_whole | True
-        anchors = [
-            place for place in range(self._first_free) if self._fields[place] in (*SOURCES["id"], *TIMES)
-        ]
-        if anchors:
-            opening = self._pattern(self._fields[: anchors[0] + 1], "") + pl.escape_regex(self._separator)
-            begins = lines["text"].str.contains(opening)
+        anchors = [place for place, name in enumerate(self._fields) if name in (*SOURCES["id"], *TIMES)]
+        separator, begins = pl.escape_regex(self._separator), is_whole & False
+        if anchors[0] < self._first_free:
+            begins = lines["text"].str.contains(
+                f"^{self._pattern(self._fields[: anchors[0] + 1])}{separator}"
+            )
+        if anchors[-1] > self._last_free:
+            ending = f"{separator}{self._pattern(self._fields[self._last_free + 1 :])}{self._end}"
+            ends = is_whole & is_whole.shift(-1, fill_value=False)
+            doubtful = (~ends).arg_true()
+            ends.scatter(doubtful, lines["text"].gather(doubtful).str.contains(ending))
+            is_stray = (lines["separators"] < self._first_free) & ends.shift(fill_value=True)
+            return (ends | is_stray).shift(fill_value=True) | (begins & is_whole)
+        if anchors[0] < self._first_free:
             return begins | (is_whole & ~(begins & ~is_whole).shift(fill_value=False))
-        # Nothing marks a row's beginning, so short lines are joined until they have separators enough.
+        return self._opens_by_count(lines, is_whole)
+
+    def _opens_by_count(self, lines: pl.DataFrame, is_whole: pl.Series) -> pl.Series:
+        """Short lines are joined until they have separators enough."""
         before = (_BARS.cum_sum() - _BARS).over(pl.lit(is_whole).cum_sum(), is_whole) // self._full
         follows = pl.lit(is_whole).shift() & ((_BARS > 0) | (self._first_free == 0))
         return lines.select(is_whole | follows | (before > before.shift())).to_series().fill_null(True)
@@ -76,23 +91,21 @@ class Parsable:
         return cells
 
     def _matched(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A row counts only if its cells are the same whether free text takes as much as it can, or as little."""
-        ending = f"(?:{pl.escape_regex(self._separator)})*$"
-        least, most = (
-            TEXT.str.extract_groups(self._pattern(self._fields, x) + ending) for x in (".*?", ".*")
-        )
+        """A row counts only if its cells are the same whether free text takes the most or the least."""
+        patterns = (f"(?s)^{self._pattern(self._fields, text)}{self._end}" for text in (".*?", ".*"))
+        least, most = map(TEXT.str.extract_groups, patterns)
         has_choices = len(FREE_TEXT.intersection(self._fields)) > 1
         rows = rows.with_columns(least=least, **({"most": most} if has_choices else {}))
         has_no_match = pl.col("least").struct[0].is_null()
         rules = [
-            ("fewer cells than columns", has_no_match & (_BARS < self._full), TEXT),
+            ("fewer cells than columns", has_no_match & (self._full > _BARS), TEXT),
             ("more cells than columns", has_no_match, TEXT),
         ]
         if has_choices:
             rules.append(("cells that cannot be told apart", pl.col("least") != pl.col("most"), TEXT))
         return self._sieve.sift(rows, rules).unnest("least").select("line", *self._places)
 
-    def _pattern(self, fields: tuple[str, ...], free_text: str) -> str:
+    def _pattern(self, fields: tuple[str, ...], free_text: str = "") -> str:
         other = f"[^{pl.escape_regex(self._separator[0])}\n]*"
         cells = []
         for place, name in enumerate(fields):
@@ -100,5 +113,5 @@ class Parsable:
             shape = other if shape == _TRES and self._separator != "," else shape
             group = f"?P<{name}>" if self._places.get(name) == place else "?:"
             cells.append(f'"?({group}{shape})"?')
-        pattern = "(?s)^" + pl.escape_regex(self._separator).join(cells)
+        pattern = pl.escape_regex(self._separator).join(cells)
         return pattern.replace(r"\w", "[[:word:]]").replace(r"\d", "[0-9]")  # Unicode's classes are huge

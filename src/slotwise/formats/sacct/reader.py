@@ -15,7 +15,7 @@ from slotwise.formats.sacct.fields import KNOWN, export_again, lacking, wanted
 from slotwise.formats.sacct.fixed_width import FixedWidth
 from slotwise.formats.sacct.jobcomp import OPENING, jobcomp_rows
 from slotwise.formats.sacct.jobs import make_history
-from slotwise.formats.sacct.layout import Layout, find_layout, looks_headerless, parse_header
+from slotwise.formats.sacct.layout import Layout, find_layout, parse_header, why_unusable
 from slotwise.formats.sacct.lines import TEXT, numbered_lines
 from slotwise.formats.sacct.parsable import Parsable
 from slotwise.formats.sacct.values import Values
@@ -39,8 +39,7 @@ def read_slurm(source: Source, zone: tzinfo | None) -> History | None:
         typed, format = list(map(values.typed, jobcomp_rows(source, sieve))), "jobcomp"
     elif (found := find_layout(source.head)) and not _is_own_table(found[0], source.head):
         typed = _typed_rows(source, *found, values, sieve)
-    elif not found and looks_headerless(source.head):
-        problem = "this looks like the output of sacct, but no header names its columns"
+    elif not found and (problem := why_unusable(source.head)):
         raise InputError(export_again(problem), source.name)
     else:
         return None
@@ -49,6 +48,12 @@ def read_slurm(source: Source, zone: tzinfo | None) -> History | None:
         (f"Job steps are parts of their jobs, and add nothing: {values.steps:,}.",) if values.steps else ()
     )
     return replace(history, notices=history.notices + steps)
+
+
+def history_of_cells(cells: pl.DataFrame, source: str) -> History:
+    """From rows that are cut already: `line`, and text under sacct's field names in lower case."""
+    sieve = Sieve()
+    return make_history(Values(source, sieve).typed(cells), sieve, source, "sacct", None)
 
 
 def _is_own_table(layout: Layout, head: bytes) -> bool:
@@ -85,7 +90,7 @@ def _require_fields(layout: Layout, source: str, line: int) -> None:
     if len(layout.fields) > MOST_COLUMNS:
         raise InputError(f"the export has more than {MOST_COLUMNS} columns", source, line)
     if missing := lacking(layout.fields):
-        problem = f"this export of sacct cannot be replayed, since it lacks {' and '.join(missing)}"
+        problem = f"this export of sacct cannot be replayed, since it has no column {' or '.join(missing)}"
         raise InputError(export_again(problem), source, line)
 
 

@@ -1,0 +1,90 @@
+"""Asks Slurm for the jobs of a period, and for the configuration under which to replay them.
+
+It is one shell or ssh connection, in which sacct asks for a week at a time, one after the other.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Final
+
+import polars as pl
+
+from slotwise.clusters.commands import fresh_mark, run_batch
+from slotwise.errors import UnreachableError
+from slotwise.formats.history import History
+from slotwise.formats.quantities import DAY, WEEK
+from slotwise.formats.sacct.fields import EXPORTED, wanted
+from slotwise.formats.sacct.reader import history_of_cells
+from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
+
+CONFIG: Final = "slurm.conf"
+
+_FIELDS: Final = EXPORTED.lower().split(",")
+_PREAMBLE: Final = """\
+unset SACCT_FORMAT SACCT_FEDERATION SCONTROL_FEDERATION SLURM_CLUSTERS SLURM_JSON SLURM_YAML
+export LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s"""
+_FILES: Final = {
+    CONFIG: "scontrol show config && scontrol -a show node && scontrol -a show partition",
+    **{name: query for query, _, name in (each.partition(" > ") for each in COMMANDS.values())},
+}
+_DATABASE_SETTINGS: Final = "sacctmgr show config"
+
+
+@dataclass(frozen=True)
+class Fetched:
+    history: History
+    files: dict[str, bytes]
+    """By name, those parts of the configuration that Slurm would show."""
+
+
+def fetch_history(shell: Sequence[str], since: int, until: int, with_config: bool) -> Fetched:
+    """`shell` runs the script on its input where Slurm's commands are. Times are Unix times."""
+    try:
+        return _fetch(shell, range(since, until, WEEK), with_config)
+    except UnreachableError as error:
+        if "Too wide of a date range" not in str(error):  # the site's MaxQueryTimeRange
+            raise
+    return _fetch(shell, range(since, until, DAY // 2), with_config)
+
+
+def _fetch(shell: Sequence[str], starts: range, with_config: bool) -> Fetched:
+    mark, files = fresh_mark(), _FILES if with_config else {}
+    periods = [_query(start, min(start + starts.step, starts.stop), mark) for start in starts]
+    optional = [_if_allowed(command) for command in (_DATABASE_SETTINGS, *files.values())]
+    answers = run_batch(shell, _PREAMBLE, [*periods, *optional], patience=len(periods) + 1)
+    settings, *contents = map(bytes, answers[len(periods) :])
+    cells = pl.concat(_cells(answer, mark) for answer in answers[: len(periods)])
+    # A job is in the answer for each period in which it waited or ran.
+    cells = cells.unique(("jobid", "submit"), keep="last", maintain_order=True)
+    history = history_of_cells(cells.with_row_index("line", 1), "slurm")
+    history = replace(history, since=starts.start, notices=(*_doubts(settings), *history.notices))
+    return Fetched(history, {name: text for name, text in zip(files, contents, strict=True) if text.strip()})
+
+
+def _query(start: int, end: int, mark: str) -> str:
+    first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S}" for time in (start, end))
+    return f"sacct -a -X -D -n -p --local --noconvert --delimiter={mark} -S {first} -E {last} -o {EXPORTED}"
+
+
+def _if_allowed(command: str) -> str:
+    """All of its output or none."""
+    return f'{{ said=$({command}) && printf "%s\\n" "$said" || true; }}'
+
+
+def _cells(answer: memoryview, mark: str) -> pl.DataFrame:
+    """Only the mark counts, since an account is whatever its user typed where Slurm enforces none."""
+    cells = pl.Series([str(answer, errors="replace")]).str.split(mark).explode()
+    if len(cells) % len(_FIELDS) != 1 or cells[-1].strip():
+        raise UnreachableError("`sacct` did not answer in the form that was asked for")
+    columns = {name: cells[:-1].gather_every(len(_FIELDS), _FIELDS.index(name)) for name in wanted(_FIELDS)}
+    return pl.DataFrame(columns).with_columns(pl.col("jobid").str.strip_chars())
+
+
+def _doubts(settings: bytes) -> Iterator[str]:
+    if re.search(rb"(?m)^PrivateData *=.*\bjobs\b", settings):
+        yield (
+            "This Slurm has PrivateData=jobs. Unless you are its operator or admin, other users' jobs are"
+            " missing, and the cluster seems emptier than it was."
+        )

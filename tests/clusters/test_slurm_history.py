@@ -1,0 +1,113 @@
+"""`--from slurm`, and what `sacct` itself prints, on a real Slurm with accounting."""
+
+import sys
+import time
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import slotwise
+from slotwise.clusters.slurm.history import fetch_history
+from slotwise.errors import InputError, UnreachableError
+from slotwise.formats.quantities import DAY
+from slotwise.formats.sacct.fields import COMMAND, EXPORTED
+from tests.testbed.installation import Slotwise, expose_slotwise
+from tests.testbed.sandbox import wait_for
+from tests.testbed.slurm import ACCOUNTS, start_slurm
+
+ODD = "x|y\n99|mallory"
+HELD = [(1, "alice", 3, 2, None), (2, "bob", 1, 1, 2), (3, "carol", 24, 2, 2)]
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with start_slurm(tmp_path_factory.mktemp("slurm"), "22.05", accounts=ACCOUNTS) as slurm:
+        slurm.start("alice", "-N2 -n3 -t5", "-J", ODD, "-A", ODD)
+        slurm.start("bob", "-p mixed -w g1 --gres=gpu:2 -t5")
+        slurm.start("carol", "-p mixed -w n4,g2 --exclusive -t5")
+        slurm.submit("bob", "-N4 --exclusive -a 1-9")
+        wait_for(lambda: slurm.run("sacct -a -X -n -o State").count("RUNNING") == 3, "the accounting")
+        wait_for(lambda: "PENDING" in slurm.run("sacct -a -X -n -o State"), "the pending array")
+        yield slurm
+
+
+def held(history):
+    return history.jobs.select("job_id", "user", "cpus", "nodes", "gpus").rows()
+
+
+def test_a_job_comes_once_whatever_its_user_typed(slurm):
+    now = int(time.time())
+    fetched = fetch_history([*slurm.sandbox.inside("carol"), "sh"], now - 20 * DAY, now + 9 * DAY, False)
+    assert held(fetched.history) == HELD
+    assert fetched.history.jobs["account"].to_list() == [ODD, "biology", "physics"]
+    assert {reason: each.count for reason, each in fetched.history.skipped.items()} == {"still pending": 1}
+
+
+def test_from_slurm_takes_the_nodes_and_policy_too(slurm):
+    expose_slotwise(slurm.sandbox)
+    code = """
+        import slotwise
+        result = slotwise.replay("slurm", since="2d", settings={"bf_window": 60})
+        print(len(result.jobs), len(result.cluster.nodes), result.cluster.policy.slurm.passes.bf_window)
+        print(*sorted({each.account for each in result.cluster.policy.slurm.associations} - {"root"}))
+    """
+    said = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code)
+    assert said.split() == ["3", "6", "3600", "biology", "physics"]
+
+
+def test_what_sacct_prints_reads_alike(slurm, tmp_path):
+    only = "-u bob,carol"
+    fields = ",".join(f"{name}%90" for name in EXPORTED.split(","))
+    commands = [COMMAND.partition(">")[0], "sacct -P -o ALL", f"sacct -o {fields}", "sacct --json"]
+    histories = []
+    for command in commands:
+        (tmp_path / "jobs").write_text(slurm.sandbox.run("sh", "-c", f"{command} {only}").stdout)
+        jobs = slotwise.read(tmp_path / "jobs").jobs.filter(pl.col("job_id") > 1)
+        histories.append(
+            jobs.drop("run", "line", "cpu_seconds", strict=False).cast({pl.Categorical: pl.String})
+        )
+    assert histories[0].select("job_id", "user", "cpus", "nodes", "gpus").rows() == HELD[1:]
+    for other in histories[1:]:
+        assert_frame_equal(other, histories[0])
+
+
+def sacct_that(script, folder):
+    """A shell whose only command of Slurm's is this one."""
+    (folder / "sacct").write_text(f"#!{sys.executable}\nimport sys\n{script}\n")
+    (folder / "sacct").chmod(0o755)
+    return ["/usr/bin/env", f"PATH={folder}", "/bin/sh"]
+
+
+def test_a_site_that_allows_only_short_periods(tmp_path):
+    script = f"""
+from datetime import datetime
+start, end = (datetime.fromisoformat(sys.argv[sys.argv.index(flag) + 1]) for flag in ("-S", "-E"))
+if (end - start).days:
+    sys.exit("sacct: error: slurmdbd: Too wide of a date range in query")
+print(start.hour, file=open("{tmp_path}/asked", "a"))
+"""
+    fetched = fetch_history(sacct_that(script, tmp_path), 0, DAY + 1, True)
+    assert (tmp_path / "asked").read_text().split() == ["0", "12", "0"]
+    assert fetched.history.jobs.is_empty()
+    assert not fetched.files
+
+
+def test_a_wrapper_that_changes_the_output(tmp_path):
+    with pytest.raises(UnreachableError, match="did not answer in the form"):
+        fetch_history(sacct_that("print('1|ann')", tmp_path), 0, DAY, False)
+
+
+@pytest.mark.parametrize(
+    ("history", "options", "problem"),
+    [
+        ("slurm", {"since": "all"}, "asks for a period"),
+        ("slurm", {"since": "2020-02-01", "until": "2020-01-01"}, "before --until"),
+        ("slurm", {"since": "1980-01-01"}, "at most 3,660 days"),
+        ("slurm", {"until": "3 parsecs"}, "--until"),
+        ("jobs.txt", {"ssh": "login"}, "--ssh goes with --from slurm"),
+    ],
+)
+def test_periods_that_cannot_be_fetched(history, options, problem):
+    with pytest.raises(InputError, match=problem):
+        slotwise.stats(history, **options)
