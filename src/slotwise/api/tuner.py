@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 from slotwise.api.comparing import compare
 from slotwise.api.comparison import Comparison, Scenario
 from slotwise.api.dialects import Dialect, dialect_of
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides
+from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides, fetched
 from slotwise.api.outputs import check_output, check_report
 from slotwise.api.rehearsing import replay
 from slotwise.api.scenarios import Options, set_up
@@ -54,6 +54,8 @@ def tune(
     policy: str | None = None,
     settings: Settings | None = None,
     since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
     longest_wait: float = 1.25,
     later_out: StrPath | None = None,
     report: StrPath | None = None,
@@ -71,6 +73,7 @@ def tune(
     if later_out is not None:
         check_output(later_out, history, cluster, classes)
         format_by_suffix(later_out, TABLE_SUFFIXES)
+    history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     options = Options(cluster, procs, None, _overrides(cluster, policy, settings), classes, None)
     whole = Site(*options._replace(since=since)).read(history, "replay")
     halves = halve(whole)
