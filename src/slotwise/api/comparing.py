@@ -23,9 +23,9 @@ from slotwise.rehearsal.trials import Account, Records, Trial
 
 MOST_SCENARIOS: Final = 200
 MOST_SHAKES: Final = 1000
-USUAL_SHAKES: Final = (3, 19)
-JOBS_A_SIDE: Final = 1_000_000
-"""By default, each side's replays have about this many jobs in all."""
+USUAL_SHAKES: Final = (2, 19)
+JOBS_A_SIDE: Final = 900_000
+"""By default, each side's replays have at most this many jobs in all."""
 
 
 def compare(

@@ -33,6 +33,17 @@ def changed(key: str, present: float, value: str) -> float:
     return present + step if sign == "+" else present - step
 
 
+def new_count(key: str, present: int, value: str) -> int:
+    count = changed(key, present, value) if is_relative(value, is_count=True) else number(key, value)
+    if count % 1:
+        raise InputError(f"{key}: {value} is not a whole number")
+    if count < 0:
+        raise InputError(f"{key}: there are only {present:,}")
+    if count == present and re.fullmatch(r"[+-].*[1-9].*%", value):
+        raise InputError(f"{key}: {value} of {present:,} rounds to none")
+    return int(count)
+
+
 def number(key: str, text: str, with_units: Callable[[str], int] | None = None) -> float:
     try:
         if re.fullmatch(r"\d{1,18}(\.\d*)?|\.\d+", text):

@@ -1,24 +1,20 @@
 """Turns each scenario into the history, cluster and load that are replayed for it."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os.path import expanduser
 from typing import Any, Final, NamedTuple
 
+from slotwise.api import node_counts
 from slotwise.api.fitting import absent_credentials, absent_resources
 from slotwise.api.inputs import ClusterSource, Since, Site, as_overrides
-from slotwise.api.relative import changed, is_relative, look_up, number
+from slotwise.api.relative import changed, is_relative, look_up, new_count, number
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.formats.hostlist import MOST_HOSTS
 from slotwise.formats.scenario_text import parse_scenario
-from slotwise.formats.settings.decoding import advice
-from slotwise.formats.settings.nodes import NodeGroup, host_names
 from slotwise.formats.source import StrPath
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS
-from slotwise.rehearsal import resizing
 from slotwise.rehearsal.trials import Side
 
 ScenarioSource = str | Mapping[str, Any]
@@ -26,7 +22,6 @@ ScenarioSource = str | Mapping[str, Any]
 
 LOADS: Final = (0.01, 100)
 _OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes")
-_NODE_COUNT: Final = re.compile(r"(?i)nodes(?:\.([^.]+)(?:\.count)?)?")
 
 
 class Options(NamedTuple):
@@ -54,6 +49,8 @@ class Setup(NamedTuple):
 def draft(source: ScenarioSource) -> Draft:
     if not isinstance(source, str | Mapping):
         raise InputError(f"a scenario is a text such as 'policy=sjf' or a dict, not {type(source).__name__}")
+    if isinstance(source, Mapping) and any(isinstance(each, Cluster | None) for each in source.values()):
+        raise InputError("a scenario's values are texts, numbers or paths")
     with blaming(str(source)):
         typed = parse_scenario(source) if isinstance(source, str) else as_overrides(None, source)
     settings = {key.lower() if key.lower() in _OWN_KEYS else key: value for key, value in typed.items()}
@@ -72,29 +69,29 @@ def blaming(scenario: str) -> Iterator[None]:
 
 
 def set_up(history: History, baseline: Options, settings: Mapping[str, str]) -> Setup:
-    """First come other files and plain values, then relative ones, then counts of nodes."""
+    """First come other files and plain values. Relative values and counts start from what those give."""
     given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
     load = _load(given.pop("load", "1"))
-    options = _with_files(baseline, given.pop("cluster", None), given.pop("classes", None))
-    counts = {key: given.pop(key) for key in list(given) if _NODE_COUNT.fullmatch(key)}
+    filed = _with_files(baseline, given.pop("cluster", None), given.pop("classes", None))
+    counts = {key: given.pop(key) for key in list(given) if node_counts.is_key(key)}
     procs = given.pop("procs", None)
     relative = {key: given.pop(key) for key in list(given) if is_relative(given[key])}
-    options = options._replace(settings=options.settings | given)
+    options = filed._replace(settings=filed.settings | given)
     if counts or procs is not None or relative:
         site = Site(*options)
         _, cluster, _ = site.for_replay(history)
         found = {key: _absolute(site, cluster, key, value) for key, value in relative.items()}
-        found |= _take_group_counts(site, counts)
-        options = options._replace(settings=options.settings | found)
-        if procs is not None:
-            options = options._replace(procs=_procs(cluster, procs))
+        of_file, counts = node_counts.as_settings(counts, site, cluster, Site(*filed))
+        procs_then = options.procs if procs is None else _procs(cluster, procs)
+        options = options._replace(settings=options.settings | found | of_file, procs=procs_then)
     return _set_up(history, Site(*options), counts, load)
 
 
 def _set_up(history: History, site: Site, counts: Mapping[str, str], load: float) -> Setup:
     history, cluster, assumed = site.for_replay(history)
     for key, value in counts.items():
-        cluster = _resized(cluster, key, value)
+        cluster, notices = node_counts.resized(cluster, key, value)
+        assumed += notices
     if not cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
     ignored = (f"{each.parameter} is ignored: {each.reason}." for each in site.ignored() if each.line is None)
@@ -124,52 +121,20 @@ def _with_files(options: Options, cluster: str | None, classes: str | None) -> O
 
 
 def _absolute(site: Site, cluster: Cluster, key: str, value: str) -> str:
-    in_force = {"policy": cluster.policy, "priority": cluster.policy.priority}
+    policy = cluster.policy
+    in_force: dict[str, object] = {"policy": policy, "priority": policy.priority}
+    if policy.slurm:
+        from slotwise.formats.slurm_conf.spelling import settings_of
+
+        numbers = {k.lower(): int(text) for k, text in settings_of(policy.slurm).items() if text.isdecimal()}
+        in_force = {**numbers, "schedulerparameters": numbers}
     for present in (look_up(in_force, key), look_up(site.settings, key)):
         if isinstance(present, int | float) and not isinstance(present, bool):
             return str(changed(key, present, value))
     raise InputError(f"{key} has no number in the baseline for {value} to start from; give the new value")
 
 
-def _count(key: str, present: int, value: str) -> int:
-    count = changed(key, present, value) if is_relative(value, is_count=True) else number(key, value)
-    if count < 0 or count % 1:
-        raise InputError(f"{key}={value} would leave {count:,} of {present:,}")
-    return int(count)
-
-
 def _procs(cluster: Cluster, value: str) -> int:
     if not cluster.is_pool:
         raise InputError("the cluster has nodes, so procs cannot set its size; write nodes=+20 or nodes=+10%")
-    return _count("procs", cluster.total(CPUS), value)
-
-
-def _take_group_counts(site: Site, counts: dict[str, str]) -> dict[str, str]:
-    """Moves those that concern a group of the cluster file into settings."""
-    settings = {}
-    for key in list(counts):
-        name = _group_name(key)
-        if name and isinstance(group := look_up(site.settings, f"nodes.{name}"), NodeGroup):
-            present = len(host_names(name, group, set()))
-            settings[f"nodes.{name}.count"] = str(_count(key, present, counts.pop(key)))
-    return settings
-
-
-def _group_name(key: str) -> str:
-    return [*key.split("."), ""][1].strip("\"'")
-
-
-def _resized(cluster: Cluster, key: str, value: str) -> Cluster:
-    if cluster.is_pool:
-        raise InputError("the machine is a pool of cpus with no nodes; write procs=+640 or procs=+10%")
-    name = _group_name(key)
-    if not (nodes := resizing.nodes_called(cluster, name)):
-        known = resizing.names_of_nodes(cluster)[:20]
-        raise InputError(f"{key}: no partition or nodes in service are called {name}; {advice(name, known)}")
-    more = _count(key, len(nodes), value) - len(nodes)
-    if len(cluster.nodes) + more > MOST_HOSTS:
-        raise InputError(f"{key}: the cluster would have more than {MOST_HOSTS:,} nodes")
-    alike = resizing.commonest(cluster, nodes)
-    if more >= 0:
-        return resizing.with_copies(cluster, alike, more)
-    return resizing.without(cluster, [*reversed(alike), *reversed(nodes)], -more)
+    return new_count("procs", cluster.total(CPUS), value)

@@ -24,10 +24,22 @@ def parse_scenario(text: str) -> dict[str, str]:
     rest = _after_gap(text[named.end() :] if named else text)
     while rest:
         key, value, rest = _first_setting(rest)
-        if key in settings:
+        if _continues_line(last := next(reversed(settings), ""), key):
+            settings[last] += f' {key}="{value}"'
+        elif key in settings:
             raise InputError(f"{key} is given twice; each scenario needs a --vs of its own")
-        settings[key] = value
+        else:
+            settings[key] = value
     return settings
+
+
+def _continues_line(last: str, key: str) -> bool:
+    """As CPUs does in `NodeName=new[1-20] CPUs=64`, which is one setting of slurm.conf."""
+    if last.lower() not in ("nodename", "partitionname", "downnodes") or not key[0].isupper():
+        return False
+    from slotwise.formats.slurm_conf import nodes, partitions
+
+    return key.lower() in map(str.lower, (*nodes.KEYS, *partitions.KEYS))
 
 
 def _first_setting(text: str) -> tuple[str, str, str]:

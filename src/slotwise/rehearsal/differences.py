@@ -20,6 +20,8 @@ RISK: Final = 0.05
 LEAST_OVERALL: Final = 0.02
 LEAST_IN_GROUP: Final = 0.1
 """Smaller relative changes are not called differences, however steady."""
+LEAST_OF_RUN, LEAST_SECONDS = 0.001, 10
+"""Nor are changes in a wait that are below both this part of the mean run time and these seconds."""
 FEWEST_IN_GROUP: Final = 10
 """What befalls fewer jobs is luck, even if no shake undoes it."""
 
@@ -54,7 +56,10 @@ def overall_changes(before: list[Reading], after: list[Reading], spreads: pl.Dat
     pairs = pl.DataFrame(rows, {"name": pl.String, "old": pl.Float64, "new": pl.Float64}, orient="row")
     others = pairs.group_by("name", maintain_order=True).agg(*_spread(), degrees=pl.len() - 1.0)
     mean = spreads.filter(group=EVERYONE).with_columns(name=pl.lit(FIGURES[0])).select(others.columns)
-    judged = _judged(mean.vstack(others), len(before), RISK, LEAST_OVERALL)
+    least = pl.max_horizontal(
+        LEAST_OVERALL * pl.col("usual"), pl.col("name").str.ends_with("wait") * _least_wait(before[0])
+    )
+    judged = _judged(mean.vstack(others), len(before), RISK, least)
     return {name: Change(*change) for name, *change in judged.select("name", *Change._fields).iter_rows()}
 
 
@@ -68,7 +73,8 @@ def group_changes(
     groups = names.join(new, "group").join(old, "group").join(spreads, "group").remove(group=EVERYONE)
     is_large = pl.col("jobs") >= FEWEST_IN_GROUP
     risk = RISK / max(1, groups.select(is_large.sum()).item())
-    judged = _judged(groups.sort("group"), len(before), risk, LEAST_IN_GROUP)
+    least = (LEAST_IN_GROUP * pl.col("usual")).clip(_least_wait(before[0]))
+    judged = _judged(groups.sort("group"), len(before), risk, least)
     figures = (f"{side}{name}" for name in OF_GROUPS for side in ("baseline_", ""))
     verdict = pl.when(is_large).then("verdict").otherwise(pl.lit("same"))
     return judged.select("by", "name", "jobs", *figures, *Change._fields[2:-1], verdict)
@@ -88,10 +94,16 @@ def mean_spreads(before: list[Reading], after: list[Reading]) -> pl.DataFrame:
         part=(pl.col("new") - pl.col("old")).var()
     )
     parts = blocks.group_by("group").agg(parts=pl.sum("part"), squares=(pl.col("part") ** 2).sum())
-    variance = pl.max_horizontal("variance", "parts")
-    independent = (pl.col("parts") ** 3 / pl.col("squares") / variance).fill_nan(1).clip(1, BLOCKS)
+    own, variance = len(before) - 1, pl.max_horizontal("variance", "parts")
+    # The square of a variance that is estimated from few shakes is too large, which the 2s allow for.
+    of_blocks = pl.col("parts") ** 2 / pl.col("squares") * (own + 2) - 2
+    degrees = (of_blocks * pl.col("parts") / variance).fill_nan(own).clip(own, own * BLOCKS)
     spreads = wholes.group_by("group").agg(*_spread()).join(parts, "group")
-    return spreads.with_columns(variance=variance, degrees=independent * (len(before) - 1))
+    return spreads.with_columns(variance=variance, degrees=degrees)
+
+
+def _least_wait(reading: Reading) -> float:
+    return min(LEAST_SECONDS, LEAST_OF_RUN * (reading.figures["mean_run"] or 0))
 
 
 def _stacked(readings: list[Reading], name: str) -> pl.DataFrame:
@@ -111,7 +123,7 @@ def _spread() -> list[pl.Expr]:
     ]
 
 
-def _judged(spreads: pl.DataFrame, pairs: int, risk: float, least: float) -> pl.DataFrame:
+def _judged(spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr) -> pl.DataFrame:
     """A difference is beyond noise, is not negligible, and also shows with the true arrival times."""
     degrees = spreads["degrees"].cast(pl.Int64)
     critical = {each: critical_t(each, risk) for each in degrees.unique()}
@@ -119,7 +131,7 @@ def _judged(spreads: pl.DataFrame, pairs: int, risk: float, least: float) -> pl.
     margin, difference, usual = (pl.col("variance") / pairs).sqrt() * t, pl.col("difference"), pl.col("usual")
     bounds = {"": difference, "_low": difference - margin, "_high": difference + margin}
     agrees = difference * (pl.col("scenario") - pl.col("baseline")) > 0
-    is_real = (difference.abs() > pl.max_horizontal(margin, least * usual)) & agrees
+    is_real = (difference.abs() > pl.max_horizontal(margin, least)) & agrees
     return spreads.with_columns(
         low=bounds["_low"],
         high=bounds["_high"],

@@ -10,7 +10,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.arrivals import shaken, under_load
 from slotwise.rehearsal.groups import BLOCKS, RECORD
 from slotwise.rehearsal.schedule import Schedule, schedule
-from slotwise.rehearsal.statistics import WAIT, Summary, measured, percentile, summarize, wait_figures
+from slotwise.rehearsal.statistics import RUN, WAIT, Summary, measured, percentile, summarize, wait_figures
 
 FIGURES: Final = ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
 OF_GROUPS: Final = ("mean_wait", "median_wait", "p95_wait")
@@ -92,7 +92,7 @@ def run_trial(experiment: Experiment, trial: Trial) -> Outcome:
 
 def _read(jobs: pl.DataFrame, cells: pl.DataFrame, shake: int) -> Reading:
     known = wait_figures() | {"p99_wait": percentile(WAIT, 99)}
-    figures = jobs.select(**{name: known[name] for name in FIGURES}).row(0, named=True)
+    figures = jobs.select(**{name: known[name] for name in FIGURES}, mean_run=RUN.mean()).row(0, named=True)
     placed = jobs.hstack(cells[jobs[RECORD]])
     sums = pl.concat(
         placed.group_by(cell=kind).agg(jobs=pl.len(), wait=WAIT.cast(pl.Float64).sum())

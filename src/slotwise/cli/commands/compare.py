@@ -22,7 +22,7 @@ from slotwise.cli.terminal import show_json
 @options.settings
 @options.since
 @click.option(
-    "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 3 to 19, by the history's size."
+    "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 2 to 19, by the history's size."
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Shake them another way.")
 @click.option("--details", is_flag=True, help="Give each scenario's tables, however many there are.")
