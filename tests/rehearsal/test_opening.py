@@ -74,6 +74,15 @@ def test_a_limit_does_not_unseat_them():
     assert result.jobs["start"].head(2).to_list() == [500, 900]
 
 
+def test_they_keep_their_places_under_slurms_policy(tmp_path):
+    lines = ["ClusterName=c", "SelectType=select/cons_tres", "PriorityType=priority/multifactor"]
+    lines += ["PriorityWeightAge=1000", "NodeName=n[1-2] CPUs=8", "PartitionName=p Nodes=ALL Default=YES"]
+    (tmp_path / "slurm.conf").write_text("\n".join(lines))
+    found = places(slotwise.replay(CUT, cluster=tmp_path / "slurm.conf", since=1000))
+    assert [found[1], found[2]] == [(500, 1500, "n2"), (900, 1100, "n1")]
+    assert 1100 <= found[3][0] < found[4][0]
+
+
 def test_on_other_nodes_they_go_where_they_fit():
     result = slotwise.replay(CUT, cluster=nodes("m"), since=1000)
     assert places(result)[1] == (500, 1500, "m1")

@@ -67,10 +67,16 @@ def fetched(
     until: Since | None,
     ssh: str | None,
 ) -> tuple[Given | History, ClusterSource | None, Since | None]:
-    """The history, cluster and `since` to go on with. They change only for "slurm", which gives all three."""
-    if not (isinstance(history, str) and history.lower() == "slurm"):
-        if until is not None or ssh is not None:
-            raise InputError(f"{'--until' if ssh is None else '--ssh'} goes with --from slurm")
+    """The history, cluster and `since` to go on with. They change only for "slurm" and "htcondor"."""
+    scheduler = history.lower() if isinstance(history, str) else None
+    if scheduler != "slurm" and (until is not None or ssh is not None):
+        raise InputError(f"{'--until' if ssh is None else '--ssh'} goes with --from slurm")
+    if scheduler == "htcondor":
+        from slotwise.api.opening import is_whole, unix_time
+        from slotwise.clusters.htcondor.history import fetch_history
+
+        return fetch_history(unix_time(since)), cluster, since if is_whole(since) else None
+    if scheduler != "slurm":
         return history, cluster, since
     from slotwise.api.slurm_history import from_slurm
 
@@ -200,12 +206,6 @@ class Site:
             from slotwise.api.queue_history import history
 
             return history()
-        if isinstance(source, str) and source.lower() == "htcondor":
-            from slotwise.api.opening import is_whole, unix_time
-            from slotwise.clusters.htcondor.history import fetch_history
-
-            since, self._since = unix_time(self._since), self._since if is_whole(self._since) else None
-            return fetch_history(since, purpose)
         zone = (self._stated or self._file).timezone
         if isinstance(source, pl.DataFrame | pl.LazyFrame):
             return history_from_frame(source.lazy().collect(), purpose, zone)

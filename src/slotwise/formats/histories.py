@@ -45,7 +45,7 @@ def read_history(
         if b"qdate" in source.head[: 1 << 16].lower():
             from slotwise.formats.condor_history import read_condor_history
 
-            if history := read_condor_history(source, purpose):
+            if history := read_condor_history(source):
                 return history
         if _may_be_slurm(source.head):
             from slotwise.formats.sacct.reader import read_slurm

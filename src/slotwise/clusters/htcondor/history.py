@@ -15,14 +15,14 @@ from slotwise.errors import UnreachableError
 from slotwise.formats.condor_history.attributes import ATTRIBUTES
 from slotwise.formats.condor_history.jobs import history_of
 from slotwise.formats.condor_history.shapes import long_ads
-from slotwise.formats.history import History, Purpose
+from slotwise.formats.history import History
 from slotwise.formats.sieve import Sieve
 
 USUAL_MOST_ADS: Final = 10_000
 """The default of HISTORY_HELPER_MAX_HISTORY, past which a schedd stops without a word."""
 
 
-def fetch_history(since: int | None, purpose: Purpose) -> History:
+def fetch_history(since: int | None) -> History:
     """The jobs that ended at or after a Unix time. A silent schedd is an error, as its jobs used the pool."""
     _, schedds = find_daemons(Query())
     if not schedds:
@@ -38,7 +38,7 @@ def fetch_history(since: int | None, purpose: Purpose) -> History:
                 " For more, run `condor_history -long > history.txt` on its machine."
             )
     blocks = (("\n".join(ads) + "\n").encode() for ads in answers if ads)
-    history = history_of(long_ads(blocks), Sieve(), "htcondor", purpose)
+    history = history_of(long_ads(blocks), Sieve(), "htcondor")
     is_whole = since is not None and not cut and history.jobs.select(pl.min("submit") < since).item()
     return replace(history, since=since if is_whole else None, notices=(*cut, *history.notices))
 

@@ -8,7 +8,7 @@ import polars as pl
 from slotwise.errors import InputError
 from slotwise.formats.condor_history.attributes import ADVICE, ATTRIBUTES, PLAIN, REQUESTS, TEXTS
 from slotwise.formats.condor_history.requests import amounts, number
-from slotwise.formats.history import History, Purpose, join_chunks
+from slotwise.formats.history import History, join_chunks
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 from slotwise.model.snapshot import LAST_INSTANT
@@ -27,7 +27,7 @@ _NAME: Final = pl.format(
 col = pl.col
 
 
-def history_of(chunks: Iterable[pl.DataFrame], sieve: Sieve, source: str, purpose: Purpose) -> History:
+def history_of(chunks: Iterable[pl.DataFrame], sieve: Sieve, source: str) -> History:
     """The jobs are in the order of their submission, whichever way the ads came."""
     ads = pl.concat([_typed(chunk, sieve) for chunk in chunks])
     _refuse_useless(ads, source)
@@ -36,8 +36,7 @@ def history_of(chunks: Iterable[pl.DataFrame], sieve: Sieve, source: str, purpos
     ads = sieve.sift(_with_last_attempt(ads), list(_rules()))
     ads = ads.sort("QDate", "ClusterId", "ProcId", "line")
     jobs = join_chunks([ads.select("line", **_identity(), **_times(), **_size(), **_outcome())])
-    notices = tuple(_notices(ads)) if purpose != "convert" else ()
-    return History(jobs, source, "htcondor", sieve.skipped, notices=notices, may_be_cut=True)
+    return History(jobs, source, "htcondor", sieve.skipped, notices=tuple(_notices(ads)), may_be_cut=True)
 
 
 def _typed(chunk: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
