@@ -38,6 +38,16 @@ def lowest(word: i64) -> i64:
     return _PLACES[(word & -word) % 67]
 
 
+def members(words: vec[i64]) -> vec[i64]:
+    found = vec[i64]()
+    for word in range(len(words)):
+        bits = words[word]
+        while bits:
+            found = append(found, word * BITS + lowest(bits))
+            bits &= bits - 1
+    return found
+
+
 class FreeIndex:
     """For each resource and grade, the set of nodes that have at least that much free now."""
 

@@ -30,6 +30,16 @@ class Profile:
     def next_change(self) -> i64:
         return self._rows[self._width]
 
+    def last_change(self, time: i64) -> i64:
+        """At or before a time."""
+        return self._rows[self._row_at(time)]
+
+    def change_after(self, time: i64) -> i64:
+        return self._rows[self._row_at(time) + self._width]
+
+    def free_at(self, resource: i64, time: i64) -> i64:
+        return self._rows[self._row_at(time) + resource + 1]
+
     def free_at_last(self, resource: i64) -> i64:
         """What is free once every hold with an end has ended."""
         return self._rows[self._last - self._width + resource + 1]
@@ -48,7 +58,7 @@ class Profile:
 
     def next_step(self, time: i64) -> i64:
         """The first change after a time, or FOREVER if nothing falls any more."""
-        step = self._rows[self._row_at(time) + self._width]
+        step = self.change_after(time)
         return step if step <= self._last_drop else i64(FOREVER)
 
     def room(self, need: vec[i64], start: i64, end: i64, most: i64) -> i64:

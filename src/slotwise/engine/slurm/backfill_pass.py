@@ -6,13 +6,12 @@ when none of those is left.
 
 from typing import Final
 
-from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import Job
 from slotwise.engine.slurm.cohorts import Area, Cohort, Cohorts
 from slotwise.engine.slurm.main_pass import Seniority
-from slotwise.engine.slurm.slate import Slate
+from slotwise.engine.slurm.plans import Plans
 from slotwise.engine.slurm.starter import Starter
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Passes
@@ -23,11 +22,11 @@ ARRAY_PLANS: Final = 20
 
 class BackfillPass:
     def __init__(
-        self, passes: Passes, cohorts: Cohorts, starter: Starter, slate: Slate, areas: list[Area]
+        self, passes: Passes, cohorts: Cohorts, starter: Starter, plans: Plans, areas: list[Area]
     ) -> None:
         self._cohorts: Final = cohorts
         self._starter: Final = starter
-        self._slate: Final = slate
+        self._plans: Final = plans
         self._areas: Final = areas
         self._seniority: Final = Seniority(passes, cohorts)
         self._depth: Final[i64] = passes.bf_max_job_test
@@ -37,7 +36,6 @@ class BackfillPass:
         self._tried: Final[dict[str, int]] = {}
         self._listed: Final[list[Cohort]] = []
         self._jobs: Final[list[Job]] = []
-        self._nowhere: Final = vec[i64]([0] * len(areas[0].words))
 
     def run(self, now: i64) -> None:
         self._list(now)
@@ -50,16 +48,17 @@ class BackfillPass:
             if last < place:
                 break
             cohort, job = listed[place], self._jobs[place]
-            if self._may_start(cohort) and self._start(cohort, has_waiter):
+            if self._may_start(cohort):
+                self._start(cohort, has_waiter)
                 starts -= 1
                 if job.waiting >= ARRAY_PLANS:  # its next task takes its place
                     continue
             elif cohort.may_plan and self._seniority.admits(cohort, job, now):
                 has_waiter = True
                 if self._starter.is_within_limits(cohort):
-                    self._slate.plan(cohort)
+                    self._plans.make(cohort)
             place += 1
-        self._slate.wipe()
+        self._plans.slate.wipe()
         self._cohorts.end_walk()
 
     def _list(self, now: i64) -> None:
@@ -92,12 +91,12 @@ class BackfillPass:
     def _may_start(self, cohort: Cohort) -> bool:
         """Once it may not, it may not for the rest of the pass."""
         if cohort.may_start:
-            cohort.may_start = self._starter.is_within_limits(cohort) and self._slate.has_room(cohort)
+            starter = self._starter
+            cohort.may_start = (
+                starter.is_within_limits(cohort) and len(starter.find(cohort, self._plans.slate)[1]) > 0
+            )
         return cohort.may_start
 
-    def _start(self, cohort: Cohort, passes: bool) -> bool:
-        option, seats = self._starter.find(cohort, self._nowhere)
-        cohort.may_start = len(seats) > 0
-        if cohort.may_start:
-            self._starter.start(cohort, self._cohorts.take(cohort), option, seats, passes)
-        return cohort.may_start
+    def _start(self, cohort: Cohort, passes: bool) -> None:
+        option, seats = self._starter.find(cohort, self._plans.slate)
+        self._starter.start(cohort, self._cohorts.take(cohort), option, seats, passes)

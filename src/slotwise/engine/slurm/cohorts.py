@@ -11,9 +11,11 @@ from mypy_extensions import i64
 
 from slotwise.engine.heap import Heap, less
 from slotwise.engine.jobs import Job, Line
+from slotwise.engine.request import Option, Part
 from slotwise.engine.slurm.accounts import Member
 from slotwise.engine.slurm.allowances import Charge
 from slotwise.engine.slurm.periods import Periods
+from slotwise.engine.slurm.ripening import Ripenings
 from slotwise.model.slurm import Multifactor
 
 HIGHEST_PRIORITY: Final = (1 << 32) - 1
@@ -27,8 +29,6 @@ class Area:
         self.tier: Final = tier
         self.least_loaded: Final = least_loaded
         self.cohorts: i64 = 0
-        self.ends: Final[list[int]] = []
-        """When its running jobs reach their limits, in order."""
         self.is_blocked = False
         self.tried: i64 = 0
 
@@ -36,8 +36,12 @@ class Area:
 class Cohort:
     """A line, with what Slurm's rules make of it."""
 
-    def __init__(self, line: Line, area: Area, member: Member, charges: list[Charge]) -> None:
+    def __init__(
+        self, line: Line, area: Area, member: Member, charges: list[Charge], ripenings: Ripenings
+    ) -> None:
         self.line: Final = line
+        self.planned: Final = _in_one_part(line.options[0])
+        self.ripening: Final = ripenings.of(self.planned.parts[0])
         self.area: Final = area
         self.member: Final = member
         self.charges: Final = charges
@@ -185,6 +189,16 @@ class Cohorts:
             previous = cohort
         if not is_sorted:
             self.in_order.sort(key=_sort_key)
+
+
+def _in_one_part(option: Option) -> Option:
+    """Slurm spreads a job unevenly where that helps, so each node is planned for the smallest share."""
+    if len(option.parts) == 1:
+        return option
+    least = min(option.parts, key=lambda part: part.need[0])
+    units = sum([int(part.units) for part in option.parts])
+    part = Part(units, least.need, least.floor, least.most > 1, least.whole, least.territory, least.lookups)
+    return Option([part], option.time_limit, option.limit, option.shape, False)
 
 
 def _precedes(cohort: Cohort, other: Cohort) -> bool:

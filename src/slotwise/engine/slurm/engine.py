@@ -18,8 +18,9 @@ from slotwise.engine.slurm.cohorts import Area, Cohort, Cohorts
 from slotwise.engine.slurm.factors import Factors
 from slotwise.engine.slurm.main_pass import MainPass
 from slotwise.engine.slurm.periods import Periods
+from slotwise.engine.slurm.plans import Plans
+from slotwise.engine.slurm.ripening import Ripenings
 from slotwise.engine.slurm.selection import Selection
-from slotwise.engine.slurm.slate import Slate
 from slotwise.engine.slurm.starter import Starter
 from slotwise.engine.slurm.timers import Timers
 from slotwise.model.classes import Sharing
@@ -53,6 +54,7 @@ class SlurmEngine(Engine):
         self._allowances: Final = Allowances(self.measures)
         self._periods: Final = Periods(policy.priority, self.accounts, clock, now)
         self._cohorts: Final = Cohorts(policy.priority, self._periods)
+        self._ripenings: Final = Ripenings(self._timeline)
         self._cohort_of: Final[dict[Line, Cohort]] = {}
 
         passes, areas, selection = (
@@ -62,8 +64,8 @@ class SlurmEngine(Engine):
         )
         self._starter: Final = Starter(self.search, selection, self.limits, self._periods)
         self._main: Final = MainPass(passes, self._cohorts, self._starter, areas)
-        slate = Slate(passes, self.search, selection, clock.epoch)
-        self._backfill: Final = BackfillPass(passes, self._cohorts, self._starter, slate, areas)
+        plans = Plans(passes, self.search, selection, self._starter.ends, clock.epoch)
+        self._backfill: Final = BackfillPass(passes, self._cohorts, self._starter, plans, areas)
         self._timers: Final = Timers(passes, now)
         self._depth: Final[i64] = passes.default_queue_depth or FOREVER
 
@@ -103,7 +105,7 @@ class SlurmEngine(Engine):
         now, time = self._timeline.now, self._deferred.key()
         if not self._cohorts.in_order:
             return time
-        if self._cohorts.drifts and self._starter.running:
+        if self._cohorts.drifts and self._starter.ends:
             time = min(time, self._periods.next_after(now))
         return min(time, self._calendar.next_change(), self._timers.next_time(now))
 
@@ -161,7 +163,9 @@ class SlurmEngine(Engine):
             charges = self._allowances.charges(line, billing, member, self._binding(qos, partition))
         if isinstance(charges, Refusal):
             return charges
-        cohort = self._cohort_of[line] = Cohort(line, self._areas[partition], member, charges)
+        cohort = self._cohort_of[line] = Cohort(
+            line, self._areas[partition], member, charges, self._ripenings
+        )
         cohort.points = sum(self.factors.points(line, member, qos, partition).values(), 0.0)
         cohort.cost, cohort.may_plan = billing * qos.usage_factor, not qos.no_reserve
         cohort.may_block = not shape.scope.reservation and not shape.groups[0].nodes.hosts

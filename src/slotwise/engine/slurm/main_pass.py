@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import Job
 from slotwise.engine.slurm.cohorts import Area, Cohort, Cohorts
+from slotwise.engine.slurm.slate import Slate
 from slotwise.engine.slurm.starter import Starter
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Passes
@@ -33,7 +33,7 @@ class MainPass:
         self._areas: Final = areas
         self._seniority: Final = Seniority(passes, cohorts)
         self._per_partition: Final[i64] = passes.partition_job_depth or FOREVER
-        self._closed: Final = vec[i64]([0] * len(areas[0].words))
+        self._closed: Final = Slate(len(areas[0].words))
         self._open_areas: i64 = 0
 
     def run(self, now: i64, depth: i64) -> bool:
@@ -59,8 +59,7 @@ class MainPass:
         for area in self._areas:
             area.is_blocked, area.tried = False, 0
             self._open_areas += 1 if area.cohorts else 0
-        for word in range(len(self._closed)):
-            self._closed[word] = 0
+        self._closed.wipe()
 
     def _start(self, cohort: Cohort, now: i64) -> bool:
         starter = self._starter
@@ -77,8 +76,7 @@ class MainPass:
 
     def _block(self, area: Area) -> None:
         self._shut(area)
-        for word in range(len(self._closed)):
-            self._closed[word] |= area.words[word]
+        self._closed.close_for_good(area.words)
 
     def _shut(self, area: Area) -> None:
         self._open_areas -= 0 if area.is_blocked else 1

@@ -13,7 +13,7 @@ from slotwise.engine.preference import Preference
 from slotwise.engine.request import Option, Part
 from slotwise.engine.search import Search
 from slotwise.engine.territory import Atlas
-from slotwise.model.resources import FOREVER, LARGEST_AMOUNT
+from slotwise.model.resources import FOREVER
 
 
 class Lightest(Preference):
@@ -65,8 +65,8 @@ class Selection:
         for node in among:
             room = self._fit.room(part, node, start, end)
             if room:
-                times = self._profiles[node].room(part.need, start, start + 1, LARGEST_AMOUNT)
-                self._nodes[found], self._rooms[found], self._cpus[found] = node, room, times * part.need[0]
+                self._nodes[found], self._rooms[found] = node, room
+                self._cpus[found] = self._profiles[node].free_at(0, start)
                 found += 1
                 total += room
         self._found = found

@@ -1,84 +1,90 @@
-"""The plans of one backfill pass. Each closes its nodes on the timeline, in steps of bf_resolution."""
+"""The nodes that one pass has closed to the jobs still to come, in slices of time."""
 
-from bisect import bisect_right
 from typing import Final
 
-from librt.vecs import append, vec
+from librt.vecs import append, extend, vec
 from mypy_extensions import i64
 
-from slotwise.engine.request import SEAT, Option
-from slotwise.engine.search import Search
-from slotwise.engine.slurm.cohorts import Cohort
-from slotwise.engine.slurm.selection import Selection
+from slotwise.engine.nodeset import BITS
+from slotwise.engine.request import SEAT
 from slotwise.model.resources import FOREVER
-from slotwise.model.slurm import Passes
-
-FIRST_GLANCE: Final = 30
 
 
 class Slate:
-    def __init__(self, passes: Passes, search: Search, selection: Selection, epoch: i64) -> None:
-        self._search: Final = search
-        self._timeline: Final = search.fit.timeline
-        self._selection: Final = selection
-        self._window: Final[i64] = passes.bf_window
-        self._resolution: Final[i64] = passes.bf_resolution
-        self._epoch: Final = epoch
-        self._cpu: Final = vec[i64]([1])
-        self._closures = vec[i64]()
-        """Triples: a node, and from when until when."""
-
-    def has_room(self, cohort: Cohort) -> bool:
-        """Whether a job could start now."""
-        for option in cohort.line.options:
-            if len(self._search.seating.find(option, self._timeline.now, None, vec[i64]())):
-                return True
-        return False
-
-    def plan(self, cohort: Cohort) -> None:
-        """For a job that has no room now. One that cannot start within the window gets no plan."""
-        horizon, option = self._timeline.now + self._window, cohort.line.options[0]
-        if cohort.not_before > horizon:
-            return
-        start = cohort.not_before = self._search.earliest_from(option, cohort.not_before, vec[i64](), True)
-        if start > horizon:
-            return
-        seen = self._as_seen(start, cohort.area.ends)
-        if seen > horizon:
-            return
-        if not self._book(cohort, option, seen):
-            self._book(cohort, option, start)
+    def __init__(self, words: i64) -> None:
+        self._words: Final = words
+        self._begins = vec[i64]([-FOREVER, FOREVER])
+        self._rows = vec[i64]([0, 0])
+        """Where each slice has its words in `_closed`."""
+        self._closed = vec[i64]([0] * words)
+        self._slices: i64 = 1
 
     def wipe(self) -> None:
-        closures = self._closures
-        for cell in range(0, len(closures), 3):
-            self._add(closures[cell], 1, closures[cell + 1], closures[cell + 2])
-        self._closures = vec[i64]()
+        self._slices, self._begins[1] = 1, FOREVER
+        for word in range(self._words):
+            self._closed[word] = 0
 
-    def _as_seen(self, start: i64, ends: list[int]) -> i64:
-        """Slurm looks ahead in steps that double, and takes the last end in the first step that has room."""
-        place = bisect_right(ends, start)
-        if not place or ends[place - 1] != start:
-            return start
-        origin = self._rounded(ends[0], FIRST_GLANCE) + FIRST_GLANCE
-        glance: i64 = FIRST_GLANCE
-        while origin + glance < start:
-            glance *= 2
-        return ends[bisect_right(ends, origin + glance) - 1]
-
-    def _book(self, cohort: Cohort, option: Option, start: i64) -> bool:
-        seats = self._selection.find(option, start, option.parts[0].territory.nodes, cohort.area.least_loaded)
-        # A job may not even end at the second at which a plan begins.
-        opens = self._rounded(start, self._resolution) - 1
-        closes = self._rounded(option.end(start), self._resolution)
+    def close(self, seats: vec[i64], start: i64, end: i64) -> None:
+        first = self._split(start)
+        past = self._split(end) if end < FOREVER else self._slices
+        closed, rows = self._closed, self._rows
         for seat in range(0, len(seats), SEAT):
-            if closes > opens + 1:
-                self._closures = append(append(append(self._closures, seats[seat]), opens), closes)
-                self._add(seats[seat], -1, opens, closes)
-        return len(seats) > 0
+            word, bit = seats[seat] // BITS, i64(1) << (seats[seat] % BITS)
+            for place in range(first, past):
+                closed[rows[place] + word] |= bit
 
-    def _add(self, node: i64, sign: i64, start: i64, end: i64) -> None:
-        self._timeline.add(node, self._cpu, sign * self._timeline.profiles[node].capacity[0], start, end)
+    def close_for_good(self, nodes: vec[i64]) -> None:
+        for cell in range(self._slices * self._words):
+            self._closed[cell] |= nodes[cell % self._words]
 
-    def _rounded(self, time: i64, step: i64) -> i64:
-        return time - (time + self._epoch) % step if time < FOREVER else time
+    def narrow(self, nodes: vec[i64], start: i64, last: i64) -> bool:
+        """Take out of a set those that are closed at any time from start to last. Say if some are left."""
+        closed, begins, place = self._closed, self._begins, self._place_at(start)
+        left: i64 = 1
+        while left and place < self._slices and begins[place] <= last:
+            left, row = i64(0), self._rows[place]
+            for word in range(self._words):
+                nodes[word] &= ~closed[row + word]
+                left |= nodes[word]
+            place += 1
+        return left != 0
+
+    def next_opening(self, nodes: vec[i64], start: i64, last: i64) -> i64:
+        """When one of some nodes next opens, or FOREVER. Slurm looks only one slice beyond `last`."""
+        closed, rows, place = self._closed, self._rows, self._place_at(start)
+        while place + 1 < self._slices:
+            before, after = rows[place], rows[place + 1]
+            for word in range(self._words):
+                if nodes[word] & closed[before + word] & ~closed[after + word]:
+                    return self._begins[place + 1]
+            if self._begins[place] > last:
+                break
+            place += 1
+        return FOREVER
+
+    def _place_at(self, time: i64) -> i64:
+        low: i64 = 0
+        count = self._slices
+        while count > 1:
+            half = count >> 1
+            low = low + half if self._begins[low + half] <= time else low
+            count -= half
+        return low
+
+    def _split(self, time: i64) -> i64:
+        """The slice that begins at a time, made if there is none."""
+        place, row = self._place_at(time), self._slices * self._words
+        if self._begins[place] == time:
+            return place
+        if row == len(self._closed):
+            self._closed = extend(self._closed, self._closed[: self._words])
+            self._begins, self._rows = append(self._begins, 0), append(self._rows, 0)
+        begins, rows, moved = self._begins, self._rows, self._slices
+        for word in range(self._words):
+            self._closed[row + word] = self._closed[rows[place] + word]
+        while moved > place:
+            begins[moved + 1], rows[moved + 1] = begins[moved], rows[moved]
+            moved -= 1
+        begins[place + 1], rows[place + 1] = time, row
+        self._slices += 1
+        return place + 1

@@ -8,23 +8,26 @@ from mypy_extensions import i64
 
 from slotwise.engine.jobs import Job, Run
 from slotwise.engine.limits import NO_COUNTER, Limits
-from slotwise.engine.nodeset import BITS, lowest
+from slotwise.engine.nodeset import members, words_for
 from slotwise.engine.request import Option
 from slotwise.engine.search import Search
 from slotwise.engine.slurm.cohorts import Cohort
 from slotwise.engine.slurm.periods import Periods
 from slotwise.engine.slurm.selection import Selection
+from slotwise.engine.slurm.slate import Slate
 
 
 class Starter:
     def __init__(self, search: Search, selection: Selection, limits: Limits, periods: Periods) -> None:
         self.started = vec[Run]()
-        self.running: i64 = 0
+        self.ends: Final[list[int]] = []
+        """When the running jobs reach their limits, in order."""
         self._fit: Final = search.fit
         self._timeline: Final = search.fit.timeline
         self._selection: Final = selection
         self._limits: Final = limits
         self._periods: Final = periods
+        self._nodes: Final = vec[i64]([0] * words_for(len(search.fit.timeline.profiles)))
 
     def has_too_many_jobs(self, cohort: Cohort) -> bool:
         """Slurm tests counts of jobs before it looks for nodes, and other limits after."""
@@ -42,10 +45,10 @@ class Starter:
                 return False
         return self._limits.short_counter(cohort.line) == NO_COUNTER
 
-    def find(self, cohort: Cohort, closed: vec[i64]) -> tuple[Option, vec[i64]]:
-        """Seats for now, off some nodes, or none."""
+    def find(self, cohort: Cohort, slate: Slate) -> tuple[Option, vec[i64]]:
+        """Seats for now on nodes that stay open, or none."""
         for option in cohort.line.options:
-            among = self._with_room(option, closed)
+            among = self._with_room(option, slate)
             for charge in cohort.charges:
                 if charge.is_of_nodes and charge.is_short():
                     among = vec[i64]([node for node in among if node in charge.allowance.jobs_on])
@@ -57,34 +60,32 @@ class Starter:
     def start(self, cohort: Cohort, job: Job, option: Option, seats: vec[i64], passes: bool) -> Run:
         run = Run(job, option, seats, self._timeline.now, passes)
         self.started = append(self.started, run)
-        insort(cohort.area.ends, run.end)
+        insort(self.ends, run.end)
         self._account(cohort, run, 1)
         return run
 
     def stop(self, cohort: Cohort, run: Run) -> None:
         run.over = True
-        cohort.area.ends.pop(bisect_left(cohort.area.ends, run.end))
+        self.ends.pop(bisect_left(self.ends, run.end))
         self._account(cohort, run, -1)
 
     def _account(self, cohort: Cohort, run: Run, sign: i64) -> None:
         now = self._timeline.now
         self._fit.add(run.option, run.seats, -sign, now, run.end)
-        self.running += sign
+        self._fit.mark_freed(run.seats)  # ripenings follow starts too
         self._limits.charge(cohort.line, sign)
         self._periods.charge(cohort.member, float(sign) * cohort.cost, now)
         for charge in cohort.charges:
             charge.pay(run.seats, sign)
 
-    def _with_room(self, option: Option, closed: vec[i64]) -> vec[i64]:
+    def _with_room(self, option: Option, slate: Slate) -> vec[i64]:
         """The open nodes that may have room."""
-        found = vec[i64]()
-        part = option.parts[0]
-        lookups = part.lookups if len(option.parts) == 1 else vec[i64]()
-        word, nodes = self._timeline.index.next_word(part.territory.words, lookups, 0)
-        while nodes:
-            nodes &= ~closed[word]
-            while nodes:
-                found = append(found, word * BITS + lowest(nodes))
-                nodes &= nodes - 1
-            word, nodes = self._timeline.index.next_word(part.territory.words, lookups, word + 1)
-        return found
+        nodes, now = self._nodes, self._timeline.now
+        for word in range(len(nodes)):
+            nodes[word] = 0
+        for part in option.parts:
+            word, bits = self._timeline.index.next_word(part.territory.words, part.lookups, 0)
+            while bits:
+                nodes[word] |= bits
+                word, bits = self._timeline.index.next_word(part.territory.words, part.lookups, word + 1)
+        return members(nodes) if slate.narrow(nodes, now, option.end(now)) else vec[i64]()
