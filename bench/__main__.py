@@ -6,6 +6,7 @@ from pathlib import Path
 
 import slotwise
 from bench import (
+    comparing,
     dispatch,
     glue,
     histories,
@@ -39,7 +40,16 @@ SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
 HISTORIES = (sacct.sacct, histories.condor_history, histories.inferring)
 BENCHMARKS = {
     each.__name__: each
-    for each in (*USUAL, *LIVE, *SLOW, *HISTORIES, sharing.one_pass, replay.library, pilot_rules)
+    for each in (
+        *USUAL,
+        *LIVE,
+        *SLOW,
+        *HISTORIES,
+        comparing.comparing,
+        sharing.one_pass,
+        replay.library,
+        pilot_rules,
+    )
 }
 
 if not slotwise.COMPILED:

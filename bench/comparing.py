@@ -1,7 +1,5 @@
 """Twenty scenarios on a quarter of a million jobs, with the default shakes."""
 
-import polars as pl
-
 import slotwise
 from bench.measure import SLOTWISE, report, time_commands
 from bench.replay import BLUE, generated_inputs
@@ -21,6 +19,8 @@ def scenarios(size):
 
 def longer_blue(scratch):
     """SDSC-BLUE, and then its beginning again."""
+    import polars as pl
+
     history = slotwise.read(BLUE)
     jobs = history.jobs.select("job_id", "submit", "start", "run", "cpus", "limit", "user", "class")
     again = jobs.with_columns(

@@ -15,7 +15,12 @@ def one_after_another(real_waits, **columns):
 
 @pytest.mark.parametrize(
     ("factor", "level", "words"),
-    [(1, "good", "matches"), (1.1, "good", "9% below"), (0.8, "fair", "25% above"), (4, "poor", "75% below")],
+    [
+        (1, "good", "matches"),
+        (1.1, "good", "9.1% below"),
+        (0.8, "fair", "25% above"),
+        (4, "poor", "75% below"),
+    ],
 )
 def test_the_error_and_its_level(factor, level, words):
     trust = slotwise.replay(one_after_another([int(n * 1000 * factor) for n in range(5)]), procs=1).trust

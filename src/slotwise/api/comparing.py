@@ -1,6 +1,6 @@
 """Replays a history under several scenarios, and holds each against the baseline."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Final
 
@@ -18,8 +18,9 @@ from slotwise.formats.source import StrPath
 from slotwise.rehearsal.contest import Contest, Finding
 from slotwise.rehearsal.crew import Crew, crew_size
 from slotwise.rehearsal.groups import RECORD
+from slotwise.rehearsal.schedule import Progress
 from slotwise.rehearsal.tasks import job_sizes
-from slotwise.rehearsal.trials import Account, Records, Trial
+from slotwise.rehearsal.trials import Account, Experiment, Records, Trial
 
 MOST_SCENARIOS: Final = 200
 MOST_SHAKES: Final = 1000
@@ -43,7 +44,7 @@ def compare(
     shakes: int | None = None,
     seed: int = 0,
     report: StrPath | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Comparison:
     """Say what each scenario would change, and for whom. The baseline is what `replay` does.
 
@@ -62,6 +63,22 @@ def compare(
     inputs = (history, cluster, classes, site.resource_trace, *files)
     check_report(report, *inputs)
     loaded = site.load(history, "replay")
+    result, experiment = _compare(loaded, options, drafts, shakes, seed, progress)
+    if report is not None:
+        from slotwise.api.reports.comparison import write_comparison
+
+        write_comparison(result, report, lambda place: experiment.replay(Trial(place + 1, 0)), *inputs)
+    return result
+
+
+def _compare(
+    loaded: History,
+    options: Options,
+    drafts: list[Draft],
+    shakes: int | None,
+    seed: int,
+    progress: Progress | None,
+) -> tuple[Comparison, Experiment]:
     numbered = replace(loaded, jobs=loaded.jobs.with_row_index(RECORD))
     setups = _set_up_all(numbered, options, drafts)
     jobs = int(job_sizes(setups[0].side.history.jobs).sum())
@@ -74,7 +91,7 @@ def compare(
     result = Comparison(
         history=baseline.history,
         skipped=baseline.skipped,
-        no_effect=baseline.no_effect,
+        no_effect=tuple(name for name in baseline.no_effect if name not in contest.experiment.cells),
         notices=baseline.notices,
         baseline=baseline,
         scenarios=tuple(
@@ -84,13 +101,7 @@ def compare(
         shake_seconds=contest.experiment.shake_seconds,
         seed=seed,
     )
-    if report is not None:
-        from slotwise.api.reports.comparison import write_comparison
-
-        write_comparison(
-            result, report, lambda place: contest.experiment.replay(Trial(place + 1, 0)), *inputs
-        )
-    return result
+    return result, contest.experiment
 
 
 def _drafts(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[Draft]:

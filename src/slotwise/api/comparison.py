@@ -80,11 +80,12 @@ class Scenario:
         """What it does to the mean wait, and to whom, in plain sentences."""
         if not (mean := self.changes.get("mean_wait")):
             return "No job runs both in the baseline and in the scenario."
-        size = f"{change_words(mean._asdict())}, likely {interval_words(mean._asdict())}"
+        size = f"over all replays {change_words(mean._asdict())}, likely {interval_words(mean._asdict())}"
         effect = f"goes from {units.duration(mean.baseline)} to {units.duration(mean.scenario)}"
         if mean.verdict == "same":
             effect = "does not clearly change"
-        sentences = [f"The mean wait {effect} ({size})."]
+        is_exact = not (mean.low or mean.high)
+        sentences = ["The mean wait does not change." if is_exact else f"The mean wait {effect} ({size})."]
         if len(losers := self.losers):
             more = f" and {units.counted(len(losers) - 2, 'more group')}" if len(losers) > 2 else ""
             names = map(group_words, losers.head(2).to_dicts())

@@ -19,6 +19,7 @@ from slotwise.model.resources import CPUS, GPUS
 from slotwise.rehearsal import resizing
 from slotwise.views import units
 
+MOST_NAMED: Final = 8
 _NOUNS: Final = {CPUS: "cpu", GPUS: "GPU"}
 _KEY: Final = re.compile(r"(?i)nodes(?:\.count|\.([^.]+)(?:\.count)?)?")
 
@@ -59,8 +60,19 @@ def resized(cluster: Cluster, key: str, value: str) -> tuple[Cluster, tuple[str,
         return resizing.without(cluster, candidates, -more), (notice,)
     model = alike[-1]
     has = [units.counted(model.resources[k], noun) for k, noun in _NOUNS.items() if model.resources.get(k)]
-    notice = f"Added {units.counted(more, 'node')} like {model.name}, with {' and '.join(has)}."
+    homes = " and ".join(each.name for each in cluster.partitions if model.name in each.nodes)
+    notice = f"Added {units.counted(more, 'node')} like {model.name}, with {' and '.join(has)}"
+    notice += f", in {homes}." if homes else "."
     return resizing.with_copies(cluster, alike, more), (notice,) if more else ()
+
+
+def hints(settings: Mapping[str, str], cluster: Cluster) -> tuple[str, ...]:
+    """The commonest nodes need not be those that jobs wait for."""
+    nodes = resizing.nodes_called(cluster, "") if {"nodes", "nodes.count"} & settings.keys() else []
+    if not nodes or resizing.commonest(cluster, nodes) == nodes:
+        return ()
+    names = ", ".join(resizing.names_of_nodes(cluster)[:MOST_NAMED])
+    return (f"`nodes` changes the commonest kind. For another, write nodes.NAME with one of: {names}.",)
 
 
 def _name(key: str) -> str:

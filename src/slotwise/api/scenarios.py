@@ -84,7 +84,8 @@ def set_up(history: History, baseline: Options, settings: Mapping[str, str]) -> 
         of_file, counts = node_counts.as_settings(counts, site, cluster, Site(*filed))
         procs_then = options.procs if procs is None else _procs(cluster, procs)
         options = options._replace(settings=options.settings | found | of_file, procs=procs_then)
-    return _set_up(history, Site(*options), counts, load)
+    side, notices = _set_up(history, Site(*options), counts, load)
+    return Setup(side, notices + node_counts.hints(settings, side.cluster))
 
 
 def _set_up(history: History, site: Site, counts: Mapping[str, str], load: float) -> Setup:

@@ -72,7 +72,7 @@ class Trust(NamedTuple):
             gap = "The simulated mean wait matches the real one."
         else:
             side = "above" if error > 0 else "below"
-            gap = f"The simulated mean wait is {abs(error):,.0%} {side} the real one."
+            gap = f"The simulated mean wait is {abs(error):,.{1 if abs(error) < 0.0995 else 0}%} {side} the real one."
         caveat = " So few jobs are thin evidence." if self.jobs < FEW_JOBS else ""
         return f"{gap} {_ADVICE[self.level]}{caveat}"
 
@@ -124,10 +124,11 @@ def _figures(column: str) -> list[pl.Expr]:
 
 def _level(real: Waits, simulated: Waits, jobs: pl.DataFrame) -> Level:
     slack = max(1, NEGLIGIBLE * jobs.select(RUN.mean()).item())
-    pairs = [sorted((real.mean_wait, simulated.mean_wait)), sorted((real.p95_wait, simulated.p95_wait))]
+    pairs = [(real.mean_wait, simulated.mean_wait), (real.p95_wait, simulated.p95_wait)]
     for level, factors in LEVELS.items():
         if all(
-            high <= max(low * most, low + slack) for (low, high), most in zip(pairs, factors, strict=True)
+            max(pair) <= max(min(pair) * most, min(pair) + slack)
+            for pair, most in zip(pairs, factors, strict=True)
         ):
             return level
     return "poor"
