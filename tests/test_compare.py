@@ -40,7 +40,9 @@ def _alone(monkeypatch):
 
 @pytest.fixture(scope="module")
 def real_changes():
-    return slotwise.compare(JOBS, ["procs=+25%", "load=1.15", "policy=smallest", "policy=easy"], procs=64)
+    return slotwise.compare(
+        JOBS, ["procs=+25%", "load=1.15", "policy=smallest", "policy=easy"], procs=64, shakes=9
+    )
 
 
 def test_real_changes_are_called(real_changes):

@@ -55,11 +55,15 @@ def overall_changes(before: list[Reading], after: list[Reading], spreads: pl.Dat
     ]
     pairs = pl.DataFrame(rows, {"name": pl.String, "old": pl.Float64, "new": pl.Float64}, orient="row")
     others = pairs.group_by("name", maintain_order=True).agg(*_spread(), degrees=pl.len() - 1.0)
-    mean = spreads.filter(group=EVERYONE).with_columns(name=pl.lit(FIGURES[0])).select(others.columns)
+    mean = spreads.filter(group=EVERYONE).with_columns(
+        name=pl.lit(FIGURES[0]),
+        baseline=before[0].figures[FIGURES[0]],
+        scenario=after[0].figures[FIGURES[0]],
+    )
     least = pl.max_horizontal(
         LEAST_OVERALL * pl.col("usual"), pl.col("name").str.ends_with("wait") * _least_wait(before[0])
     )
-    judged = _judged(mean.vstack(others), len(before), RISK, least)
+    judged = _judged(mean.select(others.columns).vstack(others), len(before), RISK, least)
     return {name: Change(*change) for name, *change in judged.select("name", *Change._fields).iter_rows()}
 
 
@@ -98,7 +102,7 @@ def mean_spreads(before: list[Reading], after: list[Reading]) -> pl.DataFrame:
     # The square of a variance that is estimated from few shakes is too large, which the 2s allow for.
     of_blocks = pl.col("parts") ** 2 / pl.col("squares") * (own + 2) - 2
     degrees = (of_blocks * pl.col("parts") / variance).fill_nan(own).clip(own, own * BLOCKS)
-    spreads = wholes.group_by("group").agg(*_spread()).join(parts, "group")
+    spreads = wholes.group_by("group", maintain_order=True).agg(*_spread()).join(parts, "group")
     return spreads.with_columns(variance=variance, degrees=degrees)
 
 
@@ -125,6 +129,8 @@ def _spread() -> list[pl.Expr]:
 
 def _judged(spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr) -> pl.DataFrame:
     """A difference is beyond noise, is not negligible, and also shows with the true arrival times."""
+    # Polars adds in no fixed order, and the last digits should not show it.
+    spreads = spreads.with_columns(pl.col("usual", "difference", "variance", "degrees").round_sig_figs(9))
     degrees = spreads["degrees"].cast(pl.Int64)
     critical = {each: critical_t(each, risk) for each in degrees.unique()}
     t = degrees.replace_strict(critical, return_dtype=pl.Float64)

@@ -72,7 +72,8 @@ class Trust(NamedTuple):
             gap = "The simulated mean wait matches the real one."
         else:
             side = "above" if error > 0 else "below"
-            gap = f"The simulated mean wait is {abs(error):,.{1 if abs(error) < 0.0995 else 0}%} {side} the real one."
+            digits = 1 if abs(error) < 0.0995 else 0
+            gap = f"The simulated mean wait is {abs(error):,.{digits}%} {side} the real one."
         caveat = " So few jobs are thin evidence." if self.jobs < FEW_JOBS else ""
         return f"{gap} {_ADVICE[self.level]}{caveat}"
 
