@@ -55,6 +55,7 @@ class SlurmEngine(Engine):
         self._periods: Final = Periods(policy.priority, self.accounts, clock, now)
         self._cohorts: Final = Cohorts(policy.priority, self._periods)
         self._ripenings: Final = Ripenings(self._timeline)
+        self._arrived: Final[list[Job]] = []
         self._cohort_of: Final[dict[Line, Cohort]] = {}
 
         passes, areas, selection = (
@@ -99,6 +100,8 @@ class SlurmEngine(Engine):
             self._heed_reservations(now)
         if self._cohorts.in_order:
             self._make_passes(now)
+        if self._arrived:
+            self._let_in(now)
         return self._starter.started
 
     def wake_time(self) -> i64:
@@ -113,8 +116,14 @@ class SlurmEngine(Engine):
         return self._cohorts.rank(self._cohort(job.line), job)
 
     def _enqueue(self, job: Job) -> None:
-        self._cohorts.add(self._cohort(job.line), job)
-        self._timers.note_job(self._timeline.now)
+        self._arrived.append(job)
+
+    def _let_in(self, now: i64) -> None:
+        """A pass has mostly been made by the time that a job arrives in its second."""
+        for job in self._arrived:
+            self._cohorts.add(self._cohort(job.line), job)
+        self._arrived.clear()
+        self._timers.note_job(now + 1)
 
     def _make_passes(self, now: i64) -> None:
         timers = self._timers

@@ -1,8 +1,8 @@
 """Where and when backfill plans a job, by the steps that Slurm takes.
 
 It tries now, and then each time at which an earlier plan ends, with the nodes that are open for the
-job's whole limit from then. Running jobs are taken off those in batches until there is room, so a
-plan is often later than it need be, and leaves more to backfill.
+job's whole limit from then. As it looks ahead in batches, a plan is often later than it need be, and
+leaves more to backfill.
 """
 
 from typing import Final

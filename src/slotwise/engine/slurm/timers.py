@@ -12,17 +12,23 @@ class Timer:
     def __init__(self, interval: i64, now: i64) -> None:
         self.due: i64 = FOREVER
         self.last = now
-        self._interval: Final = min(interval, FOREVER)
+        self._interval: Final = interval
 
     def ask(self, now: i64) -> None:
         """No pass is made while no job waits, so one that was due is taken as made."""
         if self.due < now:
             self.last, self.due = self.due, FOREVER
-        self.due = min(self.due, max(now, self.last + self._interval), FOREVER)
+        if self._interval < FOREVER:
+            self.due = min(self.due, max(now, self.last + self._interval))
 
     def ask_in_step(self, now: i64) -> None:
         """For a pass that Slurm makes whether or not there is news."""
-        self.due = min(self.last + round_up(max(1, now - self.last), self._interval), FOREVER)
+        if self._interval < FOREVER:
+            due = self.last + round_up(max(1, now - self.last), self._interval)
+            self.due = due if self.due < now else min(self.due, due)
+
+    def due_after(self, now: i64) -> i64:
+        return self.due if self.due > now else i64(FOREVER)
 
     def take(self, now: i64) -> bool:
         if self.due != now:
@@ -34,7 +40,9 @@ class Timer:
 class Timers:
     def __init__(self, passes: Passes, now: i64) -> None:
         has_main = passes.sched_interval > 0 or not passes.backfill
-        self.short: Final = Timer(passes.batch_sched_delay if has_main else FOREVER, now)
+        self.short: Final = Timer(
+            passes.batch_sched_delay if has_main else FOREVER, now - passes.batch_sched_delay
+        )
         """The main scheduler, as deep as default_queue_depth."""
         self.full: Final = Timer(max(1, passes.sched_interval) if has_main else FOREVER, now)
         self.backfill: Final = Timer(passes.bf_interval if passes.backfill else FOREVER, now)
@@ -50,7 +58,4 @@ class Timers:
         self.backfill.ask(now)
 
     def next_time(self, now: i64) -> i64:
-        time: i64 = FOREVER
-        for due in (self.short.due, self.full.due, self.backfill.due):
-            time = min(time, due) if due > now else time
-        return time
+        return min(self.short.due_after(now), self.full.due_after(now), self.backfill.due_after(now))
