@@ -52,6 +52,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "tasks": pl.Int64,  # the totals divide into this many equal tasks
     "tasks_per_node": pl.Int64,  # wins over `nodes`
     "exclusive": pl.Boolean,
+    "asked_cpus": pl.Int64,  # where it was given more, such as whole nodes; Slurm's priority goes by these
     "as_allocated": pl.Boolean,  # it held this: `run` may pass `limit`, and its nodes may differ in size
     "task_groups": pl.String,  # "2:ppn=4:fast+n7:ppn=2": counts or hosts; their tasks add up to `tasks`
     "alternatives": pl.String,  # "8@1800,16@900": other task counts, each with its limit ("8@" for none)

@@ -310,6 +310,7 @@ class Scope(Record):
     reservation: str = ""
     node_set: NodeSet | None = None
     exclusive: bool = False
+    asked_cpus: Amount = 0
 
 
 class TaskGroup(Record):

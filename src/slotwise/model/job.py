@@ -67,6 +67,8 @@ class Scope:
     node_set: NodeSet | None = None
     exclusive: bool = False
     """The job shares its nodes with no other."""
+    asked_cpus: int = 0
+    """What it asked for, if its groups hold the more that it was given."""
 
 
 ANY_NODE: Final = NodeFilter()

@@ -47,7 +47,11 @@ class AskReader:
         said = {name: value for name, value in row.items() if value}
         node_set = requests.parse_node_set(said["node_set"]) if "node_set" in said else None
         scope = self._scope(
-            said.get("partition", ""), said.get("reservation", ""), node_set, "exclusive" in said
+            said.get("partition", ""),
+            said.get("reservation", ""),
+            node_set,
+            "exclusive" in said,
+            said.get("asked_cpus", 0),
         )
         features = frozenset(requests.parse_names(said.get("features", "")))
         comparisons = tuple(

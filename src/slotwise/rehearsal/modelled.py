@@ -36,7 +36,7 @@ def split_columns(jobs: pl.DataFrame, cluster: Cluster) -> tuple[list[str], list
     steers = _steering(jobs.columns, cluster)
     filled = [name for name in steers if name in jobs and _is_filled(jobs[name])]
     # Users have their table in every summary, and a pool's tasks are its cpus.
-    in_use = {"user", "tasks"}
+    in_use = {"user", "tasks", "asked_cpus"}
     if any(steers[name] for name in filled if name.startswith(RESOURCE_PREFIX + CLASS_SLOTS)):
         in_use.add("class")
     idle = [name for name in filled if not steers[name] and name not in in_use]
@@ -45,6 +45,7 @@ def split_columns(jobs: pl.DataFrame, cluster: Cluster) -> tuple[list[str], list
 
 def _steering(columns: list[str], cluster: Cluster) -> dict[str, bool]:
     nodes, has_nodes = cluster.nodes, not cluster.is_pool
+    slurm = cluster.policy.slurm
     stated = {name for node in nodes for name, amount in node.resources.items() if amount}
     steers = dict.fromkeys(LAYOUT + PLACE, has_nodes)
     for column in columns:
@@ -59,6 +60,7 @@ def _steering(columns: list[str], cluster: Cluster) -> dict[str, bool]:
     return steers | {
         "cpus": True,
         "alternatives": True,
+        "asked_cpus": slurm is not None and bool(slurm.priority.resources),
         "tasks": has_nodes or "alternatives" in columns,
         "reservation": has_nodes or bool(cluster.reservations),
         "partition": bool(cluster.partitions),

@@ -24,7 +24,7 @@ from slotwise.engine.slurm.selection import Selection
 from slotwise.engine.slurm.starter import Starter
 from slotwise.engine.slurm.timers import Timers
 from slotwise.model.classes import Sharing
-from slotwise.model.cluster import Admission, Cluster, Partition
+from slotwise.model.cluster import Cluster, Partition
 from slotwise.model.job import Owner, Shape
 from slotwise.model.policy import Policy
 from slotwise.model.resources import FOREVER, MEMORY
@@ -190,8 +190,8 @@ class SlurmEngine(Engine):
 
 
 def _for_a_history(cluster: Cluster, knows_memory: bool) -> Cluster:
-    """A history's jobs were admitted once. If it tells no memory at all, no default stands in."""
-    partitions = [replace(each, admission=Admission()) for each in cluster.partitions]
+    """If a history tells no memory at all, no default stands in."""
+    partitions = list(cluster.partitions)
     if not knows_memory:
         partitions = [
             replace(each, default_memory_per_cpu=0, default_memory_per_node=0) for each in partitions

@@ -58,12 +58,13 @@ class Factors:
         return priority / (1 if self._is_raw(kind) else max(1, self._highest[kind]))
 
     def _part(self, line: Line, resource: str, partition: str) -> float:
-        """Of the partition's total."""
-        totals = self._totals.get(partition, {})
-        asked, total = float(self._measures.of(line, resource)), float(totals.get(resource, 0))
+        """Of the partition's total. It goes by the request, though the job may get whole nodes."""
+        totals, weights = self._totals.get(partition, {}), self._rules.get(partition, _USUAL).billing
+        amounts = {name: self._measures.of(line, name) for name in [CPUS, resource, *weights]}
+        amounts[CPUS] = line.shapes[0].scope.asked_cpus or amounts[CPUS]
+        asked, total = float(amounts[resource]), float(totals.get(resource, 0))
         if resource == BILLING:
-            asked = self.billing(line, partition)
-            total = self._billed(totals, self._rules.get(partition, _USUAL).billing)
+            asked, total = self._billed(amounts, weights), self._billed(totals, weights)
         return asked if self._is_raw("TRES") else asked / total if total else 0.0
 
     def _size(self, line: Line) -> float:

@@ -5,7 +5,7 @@ from typing import Final
 
 EXPORTED: Final = (
     "JobID,User,Group,Account,Partition,QOS,Submit,Eligible,Start,End,ElapsedRaw,TimelimitRaw,State,"
-    "NNodes,NCPUS,ReqMem,AllocTRES,NodeList,Flags"
+    "NNodes,NCPUS,ReqCPUS,ReqMem,AllocTRES,NodeList,Flags"
 )
 """Names and comments are left out, since they may hold separators and line breaks."""
 
@@ -30,6 +30,7 @@ SOURCES: Final = {
     "limit": ("timelimitraw", "timelimit"),
     "cpus": ("alloccpus", "ncpus", "reqcpus"),
     "nodes": ("allocnodes", "nnodes", "reqnodes"),
+    "reqcpus": ("reqcpus", "reqtres"),
     "tres": ("alloctres", "reqtres"),
     "gres": ("allocgres", "reqgres"),
 }
@@ -53,7 +54,7 @@ _NEEDS: Final = {
 def wanted(fields: Collection[str]) -> list[str]:
     """The best field that an export has for each fact."""
     best = (next((name for name in names if name in fields), None) for names in SOURCES.values())
-    return [name for name in best if name]
+    return [name for name in dict.fromkeys(best) if name]
 
 
 def lacking(fields: Collection[str]) -> list[str]:

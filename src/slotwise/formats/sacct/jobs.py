@@ -21,7 +21,7 @@ _AMOUNTS: Final = [
     f"{kind}_{name}" for kind in ("tres", "asked") for name in ("cpus", "nodes", "memory", "gpus")
 ]
 _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
-    **dict.fromkeys((*TIMES, "elapsed", "limit", "cpus", "nodes", "reqmem", *_AMOUNTS), pl.Int64),
+    **dict.fromkeys((*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqmem", *_AMOUNTS), pl.Int64),
     **dict.fromkeys(("allocgres", "reqgres"), pl.Int64),
     **dict.fromkeys(("per_cpu", "per_node", *(f"{name}_is_local" for name in TIMES)), pl.Boolean),
     **dict.fromkeys(("status", "cluster", "reservation"), pl.Categorical),
@@ -96,7 +96,8 @@ def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
 
 def _with_allocation(rows: pl.DataFrame) -> pl.DataFrame:
     rows = rows.with_columns(
-        cpus=pl.coalesce("tres_cpus", "cpus", "asked_cpus"),
+        cpus=pl.coalesce("tres_cpus", "cpus", "reqcpus", "asked_cpus"),
+        asked_cpus=pl.coalesce("reqcpus", "asked_cpus"),
         nodes=pl.coalesce("tres_nodes", "nodes", "asked_nodes"),
     )
     nodes = pl.col("nodes").fill_null(1)
@@ -167,6 +168,7 @@ def _columns(rows: pl.DataFrame, carried: list[str]) -> pl.DataFrame:
         submit=submit,
         run=_RUN.clip(1),
         as_allocated=True,
+        asked_cpus=pl.when(pl.col("asked_cpus").is_between(1, _CPUS, "left")).then("asked_cpus"),
         earliest_start=held_until,
         queued=held_until,
         used_hosts=pl.when(pl.col("nodelist") != "").then("nodelist"),

@@ -21,7 +21,7 @@ _CELL: Final = pl.col("cell")
 _FACT_OF: Final = {field: fact for fact, fields in SOURCES.items() for field in fields}
 _BLANK: Final = ("", "none", "unknown", "n/a", "invalid", "unlimited", "infinite", "partition_limit")
 _STATUS: Final = {"out_of_memory": "memory", "out_of_me": "memory", "configuri": "configuring"}
-_CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "nodes", "reqmem")
+_CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqmem")
 _MAY_BE_CUT: Final = ("line", "state", "nodelist", "flags", "totalcpu", "reservation")
 
 
