@@ -92,6 +92,11 @@ def test_next_to_no_change_is_seldom_called_one():
     assert sum(len(each.losers) > 0 for each in scenarios) <= 3
 
 
+def test_a_near_tie_for_the_best_is_told():
+    result = slotwise.compare(JOBS, ["a: procs=80", "b: procs=80 load=1.0001"], procs=64, shakes=2)
+    assert "may be as good" in result.answer
+
+
 def test_it_is_repeatable_and_seeded():
     one, same, other = (slotwise.compare(JOBS, "procs=70", procs=64, shakes=2, seed=n) for n in (1, 1, 2))
     assert one.to_dict() == same.to_dict()

@@ -116,6 +116,12 @@ def test_inferred_nodes():
         assert side(text, jobs=jobs).cluster.total("cpus") == 24 * 8
 
 
+def test_a_queues_machine_takes_another_size():
+    history = slotwise.History(slotwise.read(JOBS).jobs, cluster=Cluster(CPU[:1]))
+    assert side("procs=+50%", jobs=history).cluster.total("cpus") == 12
+    assert side("nodes=+1", jobs=history).cluster.total("cpus") == 16
+
+
 def test_slurms_own_settings():
     cluster = side("PriorityWeightAge=+50% NodeName=x[1-2] CPUs=16 bf_window=+60", "slurm.conf").cluster
     assert (cluster.policy.slurm.priority.age, cluster.policy.slurm.passes.bf_window) == (1500, 90_000)

@@ -138,12 +138,20 @@ class Comparison(Result):
         if len(self.scenarios) == 1:
             answer = self.scenarios[0].effect
         elif self.best:
-            answer = f"The best scenario is {self.best.name}. {self.best.effect}"
+            rivals = " and ".join(each.name for each in self._rivals(self.best)[:2])
+            close = f", though {rivals} may be as good" if rivals else ""
+            answer = f"The best scenario is {self.best.name}{close}. {self.best.effect}"
         else:
             answer = "No scenario clearly shortens the mean wait while running all the baseline's jobs."
         if self.trust and self.trust.level == "poor":
             answer += " The baseline is far from what really happened, so take this as a hint."
         return answer
+
+    def _rivals(self, best: Scenario) -> list[Scenario]:
+        """The other better ones whose intervals overlap its own, the nearest first."""
+        others = [each for each in self.scenarios if each.verdict == "better" and each is not best]
+        close = (each for each in others if each.changes["mean_wait"].low <= best.changes["mean_wait"].high)
+        return sorted(close, key=lambda each: each.changes["mean_wait"].difference)
 
     def to_dict(self) -> dict[str, Any]:
         baseline = self.baseline.to_dict()

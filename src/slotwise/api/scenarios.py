@@ -82,7 +82,7 @@ def set_up(history: History, baseline: Options, settings: Mapping[str, str]) -> 
         _, cluster, _ = site.for_replay(history)
         found = {key: _absolute(site, cluster, key, value) for key, value in relative.items()}
         of_file, counts = node_counts.as_settings(counts, site, cluster, Site(*filed))
-        procs_then = options.procs if procs is None else _procs(cluster, procs)
+        procs_then = options.procs if procs is None else _procs(cluster, history, procs)
         options = options._replace(settings=options.settings | found | of_file, procs=procs_then)
     side, notices = _set_up(history, Site(*options), counts, load)
     return Setup(side, notices + node_counts.hints(settings, side.cluster))
@@ -135,7 +135,8 @@ def _absolute(site: Site, cluster: Cluster, key: str, value: str) -> str:
     raise InputError(f"{key} has no number in the baseline for {value} to start from; give the new value")
 
 
-def _procs(cluster: Cluster, value: str) -> int:
-    if not cluster.is_pool:
+def _procs(cluster: Cluster, history: History, value: str) -> int:
+    """As in a replay, a queue's own machine can be given another size."""
+    if not (cluster.is_pool or (history.cluster and history.cluster.nodes == cluster.nodes)):
         raise InputError("the cluster has nodes, so procs cannot set its size; write nodes=+20 or nodes=+10%")
     return new_count("procs", cluster.total(CPUS), value)
