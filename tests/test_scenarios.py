@@ -1,6 +1,8 @@
 """What a scenario's words do to the cluster, for each way to describe one."""
 
+import pickle
 import re
+from dataclasses import replace
 
 import polars as pl
 import pytest
@@ -8,6 +10,9 @@ import pytest
 import slotwise
 from slotwise.api.scenarios import Options, draft, set_up
 from slotwise.model.cluster import Cluster, Node, Partition
+from slotwise.rehearsal.contest import Contest
+from slotwise.rehearsal.groups import RECORD
+from slotwise.rehearsal.trials import Trial, run_trial
 
 JOBS = pl.DataFrame({"job_id": [1, 2], "submit": [0, 1], "run": 100, "cpus": 4})
 FILES = {
@@ -170,3 +175,14 @@ def test_a_bad_scenario_is_named_before_any_runs(monkeypatch, text, cluster, pro
     monkeypatch.delattr("slotwise.api.comparing.Crew")
     with pytest.raises(slotwise.InputError, match=re.escape(problem)):
         slotwise.compare(JOBS, ["policy=sjf", text], cluster=cluster, procs=None if cluster else 8)
+
+
+@pytest.mark.parametrize("cluster", FILES)
+def test_another_process_can_take_the_trials(cluster):
+    jobs = pl.DataFrame({"job_id": range(30), "submit": 0, "run": 500, "cpus": 8, "partition": "batch"})
+    numbered = jobs.with_row_index(RECORD)
+    history = replace(slotwise.read(jobs), jobs=numbered)
+    experiment = Contest([side("nodes=+5", cluster, jobs=history)], len(jobs), 1, 0).experiment
+    outcome = pickle.loads(pickle.dumps(run_trial(pickle.loads(pickle.dumps(experiment)), Trial(0, 0))))
+    expected = slotwise.replay(jobs, cluster=cluster, settings={"nodes.cpu.count": 15}).summary
+    assert outcome.readings[0].figures["mean_wait"] == expected.mean_wait > 0
