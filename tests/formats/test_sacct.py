@@ -271,7 +271,13 @@ def test_a_job_keeps_its_cpus_past_its_limit_as_far_as_its_partition_allows(save
 
 
 @pytest.mark.parametrize(
-    "held", ["cpu=40,mem=4001M,node=3", "cpu=23,node=3", "cpu=40,gres/gpu=4,mem=9G,node=3"]
+    "held",
+    [
+        "cpu=40,mem=4001M,node=3",
+        "cpu=23,node=3",
+        "cpu=39,mem=24000M,node=3",
+        "cpu=40,gres/gpu=4,mem=9G,node=3",
+    ],
 )
 def test_a_job_runs_on_the_unequal_nodes_that_it_had(save, held):
     sizes = {"a": (16, 2), "b": (16, 2), "c": (8, 0)}

@@ -40,7 +40,7 @@ class Parsable:
         self._full = len(layout.fields) - 1
         self._end = f"(?:{pl.escape_regex(layout.separator)})*$"
         free = [place for place, name in enumerate(layout.fields) if name in FREE_TEXT]
-        self._first_free, self._last_free = (free[0], free[-1]) if free else (None, None)
+        self._first_free, self._last_free = min(free, default=None), max(free, default=None)
 
     def rows(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         separators = TEXT.str.count_matches(self._separator, literal=True)

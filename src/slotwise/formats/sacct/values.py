@@ -45,7 +45,7 @@ class Values:
                 columns.append(column.zip_with(unread, column.clear(len(column))).alias(f"unread {fact}"))
                 example = pl.format(f"{column.name} is '{{}}'", f"unread {fact}")
                 rules.append((f"unreadable {column.name}", pl.col(f"unread {fact}").is_not_null(), example))
-        return self._sieve.sift(pl.DataFrame(columns), rules).drop(pl.col("^unread .*$"))
+        return self._sieve.sift(pl.DataFrame(columns), rules).drop("^unread .*$")
 
     def _without_steps(self, cells: pl.DataFrame) -> pl.DataFrame:
         """A step has no owner. A spreadsheet saves the step 3.0 as 3, and pandas the job 3 as 3.0."""
@@ -128,8 +128,8 @@ def _ids(column: pl.Series) -> pl.DataFrame:
 
 def _readings(field: str, fact: str, distinct: pl.Series) -> Iterator[tuple[str, pl.Expr]]:
     if fact in NAMES:
-        name = _CELL.str.replace(",.*", "") if fact == "partition" else _CELL
-        yield fact, pl.when(~_CELL.is_in(["", "(null)"])).then(name).cast(pl.Categorical)
+        first = _CELL.str.replace(",.*", "") if fact == "partition" else _CELL
+        yield fact, pl.when(~_CELL.is_in(["", "(null)"])).then(first).cast(pl.Categorical)
     elif fact == "state":
         word = _CELL.str.to_lowercase().str.extract("^([a-z_]+)")
         yield "status", word.replace(_STATUS).cast(pl.Categorical)

@@ -51,4 +51,8 @@ class Asks:
             for each in self._layouts.fallbacks(numbers, terms)
         ]
         usable = [other for other in others if other.options]
+        if others and not usable and (shapes := self._layouts.uneven(numbers, limit, terms)):
+            uneven = engine.line(shapes, terms.owner)
+            if uneven.options:
+                return uneven
         return (usable or others or [line])[0]

@@ -9,6 +9,7 @@ from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
 from slotwise.model.resources import CPUS, SIZES
+from slotwise.rehearsal.native.filling import filling
 
 
 class Placed:
@@ -52,6 +53,8 @@ class Layouts:
     def __init__(self, cluster: Cluster, nodes: list[Node]) -> None:
         """`nodes` are the engine's: the slots of the cluster's nodes."""
         self._nodes: Final[i64] = len(nodes)
+        self._available: Final = [node for node in nodes if node.available]
+        self._members: Final = {each.name: each.nodes for each in cluster.partitions}
         self._largest: Final[dict[str, int]] = {}
         for node in nodes:
             for name, amount in node.resources.items():
@@ -89,6 +92,13 @@ class Layouts:
             others.append(Numbers(totals, nodes, numbers.tasks, 0))
             nodes += 1 + nodes // 2
         return others
+
+    def uneven(self, numbers: Numbers, limit: i64, terms: Terms) -> list[Shape]:
+        """For a job that none of its `fallbacks` fits."""
+        names = self._members.get(terms.scope.partition)
+        nodes = [node for node in self._available if names is None or node.name in names]
+        groups = [] if numbers.tasks else filling(numbers.totals, nodes, terms.on_hosts)
+        return [Shape(groups, limit, terms.scope)] if groups else []
 
     def _groups(self, numbers: Numbers, terms: Terms) -> list[TaskGroup]:
         totals, nodes, tasks, per_node = numbers.totals, numbers.nodes, numbers.tasks, numbers.tasks_per_node
