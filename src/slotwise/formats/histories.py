@@ -97,7 +97,7 @@ def write_table(frame: pl.DataFrame, path: StrPath) -> None:
 
 def _may_be_slurm(head: bytes) -> bool:
     """A quick look, which spares other formats the import of its reader."""
-    signs = (b"jobid", b"elapsed", b"ncpus", b'"jobs"', b'"meta"', b"|", b"  completed ")
+    signs = (b"jobid", b"elapsed", b"ncpus", b"tres", b'"jobs"', b'"meta"', b"|", b"  completed ")
     opening = head[: 1 << 16].lower()
     return not opening.startswith(b"; ") and any(sign in opening for sign in signs)
 

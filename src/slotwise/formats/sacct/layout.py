@@ -50,7 +50,7 @@ def parse_header(text: str) -> Layout | None:
     between = re.search(r"[A-Za-z]\"? *([^\w\s\"%]+|[\t\x1c-\x1f]) *\"?[A-Za-z]", text)
     separator = between[1] if between else ""
     cells = text.split(separator) if separator else text.split()
-    fields = tuple(cell.strip(' "').partition("%")[0].lower() for cell in cells)
+    fields = tuple(re.sub(r'[ "_]|%.*', "", cell).lower() for cell in cells)
     are_words = all(re.fullmatch(r"[\w +()/:-]*", field) for field in fields)
     if not are_words or len(KNOWN.intersection(fields)) < max(2, len(set(fields)) // 8):
         return None

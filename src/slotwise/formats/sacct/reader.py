@@ -24,6 +24,7 @@ from slotwise.formats.source import Source, one_ahead
 from slotwise.formats.table.header import MOST_COLUMNS, Header, meanings
 
 _JSON: Final = rb'\s*\{\s*"(jobs|meta|errors|warnings)"\s*:'
+_ONLY_SLURMS: Final = frozenset(("jobidraw", "alloctres", "reqtres", "reqmem", "nnodes", "nodelist"))
 _SLURM_SPELLINGS: Final = rb"\d-\d\dT\d\d:\d\d:\d\d(?![Z+.-])|\b\d{10}\b|\d\.batch|\b(None|Unknown)\b"
 
 
@@ -58,8 +59,10 @@ def history_of_cells(cells: pl.DataFrame, source: str) -> History:
 
 def _is_own_table(layout: Layout, head: bytes) -> bool:
     """Slotwise's table takes some of sacct's field names as synonyms."""
+    if not lacking(layout.fields) and not _ONLY_SLURMS.isdisjoint(layout.fields):
+        return False
     names = dict(zip(layout.fields, meanings(layout.fields), strict=True))
-    if any(name and field not in KNOWN for field, name in names.items()):
+    if "job_id" in layout.header or any(name and field not in KNOWN for field, name in names.items()):
         return bool(layout.separator)
     has_slurm_fields = any(field in KNOWN and not name for field, name in names.items())
     return bool(layout.separator) and not has_slurm_fields and not re.search(_SLURM_SPELLINGS, head)
@@ -98,7 +101,7 @@ def _by_header(source: Source, layout: Layout, above: int) -> Iterator[tuple[Lay
     """The lines below each header, for exports may have been joined, and need not have the same columns."""
     for lines in numbered_lines(source):
         lines = lines.filter(pl.col("line") > above) if len(lines) and lines["line"][0] <= above else lines
-        candidates = lines.with_row_index().filter(TEXT.str.contains("(?i-u)jobid"))
+        candidates = lines.with_row_index().filter(TEXT.str.contains("(?i-u)job[ _]?id"))
         layouts = {text: found for text in candidates["text"].unique() if (found := _header_in(text))}
         done = 0
         for index, line, text in candidates.filter(TEXT.is_in(list(layouts))).iter_rows():

@@ -50,7 +50,7 @@ class Values:
     def _without_steps(self, cells: pl.DataFrame) -> pl.DataFrame:
         """A step has no owner. A spreadsheet saves the step 3.0 as 3, and pandas the job 3 as 3.0."""
         job = pl.col("jobid" if "jobid" in cells else "jobidraw")
-        is_step = job.str.contains(r"^\d+([_+]\d+)?[.,]")
+        is_step = job.str.contains(r"^\d+([_+]\d+)?[.,](\d*(\+\d*)?|[A-Za-z]\S*)$")
         if owned := [name for name in ("user", "partition", *SOURCES["limit"]) if name in cells]:
             has_owner = pl.any_horizontal(pl.col(owned) != "")
             is_step = (
