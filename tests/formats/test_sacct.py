@@ -18,8 +18,17 @@ from slotwise.model.cluster import Cluster, Node, Partition
 
 T = 1_700_000_040
 JOB = {
-    **{"JobID": 7, "JobName": "a", "User": "ann", "Partition": "batch", "Submit": T, "Eligible": T},
-    **{"Start": T + 5, "End": T + 65, "Timelimit": "01:00:00", "State": "COMPLETED", "NCPUS": 2},
+    "JobID": 7,
+    "JobName": "a",
+    "User": "ann",
+    "Partition": "batch",
+    "Submit": T,
+    "Eligible": T,
+    "Start": T + 5,
+    "End": T + 65,
+    "Timelimit": "01:00:00",
+    "State": "COMPLETED",
+    "NCPUS": 2,
 }
 PAIR = [
     JOB | {"ReqTRES": "cpu=1,mem=1G", "AllocTRES": "billing=2,cpu=2,mem=4G,node=2", "NodeList": "n[1,3],g1"},
@@ -236,8 +245,13 @@ def test_cut_cells_that_lose_nothing(read):
 def test_json_before_numbers_were_wrapped(read):
     time = {"submission": T, "eligible": T, "start": T + 5, "end": T + 65, "elapsed": 60, "limit": 0xFFFFFFFE}
     job = {
-        **{"job_id": 9, "user": None, "association": {"user": "ann"}, "state": {"current": "COMPLETED"}},
-        **{"time": time, "array": {"job_id": 7, "task_id": 0}, "het": {"job_id": 0, "job_offset": None}},
+        "job_id": 9,
+        "user": None,
+        "association": {"user": "ann"},
+        "state": {"current": "COMPLETED"},
+        "time": time,
+        "array": {"job_id": 7, "task_id": 0},
+        "het": {"job_id": 0, "job_offset": None},
         "tres": {"allocated": [{"type": "cpu", "name": None, "id": 1, "count": 2}]},
     }
     never = job | {"time": time | {"start": 0xFFFFFFFE}, "state": {"current": "CANCELLED"}}
