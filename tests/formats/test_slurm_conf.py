@@ -296,6 +296,12 @@ def test_whole_nodes_stay_whole_under_another_policy(conf):
     assert replay.jobs["start"].to_list() == [0, 0, 0, 0, 60]
 
 
+def test_the_example_fits_the_default_partition(conf):
+    history, _, _ = Site(conf()).for_replay(None)
+    work = (history.jobs["cpus"] * history.jobs["run"]).sum()
+    assert work / history.jobs["submit"].max() < 32
+
+
 def test_a_scenario_may_be_relative(conf):
     baseline = Options(conf("PriorityWeightAge=100"), None, None, {}, None, None)
     changes = {"PriorityWeightAge": "+50%", "nodes.gpu": "+20"}
@@ -352,7 +358,7 @@ def test_bad_exports(conf, table, problem):
         ("partitions.bach.MaxTime", 5, "did you mean batch"),
         ("nodes.gpus", "+1", "did you mean gpu"),
         ("nodes.gpu", "-3", "-1 of 2 nodes"),
-        ("bf_window", 0, "at least 1"),
+        ("bf_window", 0, "from 1 to 43,200"),
     ],
 )
 def test_bad_overrides(conf, key, value, problem):

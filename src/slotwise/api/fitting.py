@@ -11,6 +11,7 @@ from slotwise.formats.resource_names import resource_name
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
+from slotwise.model.resources import CPUS
 
 _PSEUDONYMS = {
     "partition": r"partition_[0-9a-f]{8}",
@@ -70,6 +71,13 @@ def without_whole_machines(cluster: Cluster, jobs: pl.DataFrame) -> tuple[Cluste
     return replace(cluster, sharing=replace(sharing, classes=classes)), (
         f"A pool has no machines to reserve, so jobs in {', '.join(sorted(in_use))} hold only their cpus.",
     )
+
+
+def cpus_by_default(cluster: Cluster) -> int:
+    """Those open to a job that names no partition."""
+    names = {name for each in cluster.partitions if each.default for name in each.nodes}
+    cpus = sum(node.resources[CPUS] for node in cluster.nodes if node.available and node.name in names)
+    return cpus or cluster.total(CPUS)
 
 
 def spelt_as_in(cluster: Cluster, history: History) -> History:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Final, TypeVar
 import polars as pl
 
 from slotwise.api.fitting import (
+    cpus_by_default,
     spelt_as_in,
     with_rules_of,
     without_pseudonyms,
@@ -291,7 +292,9 @@ class Site:
             raise self._unsettled
         assumed: tuple[str, ...] = ()
         if cluster := self._stated:
-            cpus = OpenClasses(cluster).cpus or cluster.total(CPUS)
+            cpus = OpenClasses(cluster).cpus or (
+                cpus_by_default(cluster) if self.slurm else cluster.total(CPUS)
+            )
             history = generate_for(cpus, EXAMPLE_JOBS, EXAMPLE_LOAD, seed=1)
         else:
             history, own = generate(EXAMPLE_JOBS, EXAMPLE_NODES, EXAMPLE_LOAD, seed=1)

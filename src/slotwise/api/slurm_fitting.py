@@ -13,7 +13,7 @@ from slotwise.formats.hostlist import expand_hosts
 from slotwise.formats.requests import parse_names
 from slotwise.formats.slurm_conf.accounting import ancestors
 from slotwise.formats.slurm_conf.config import SlurmConf
-from slotwise.model.cluster import Cluster, Partition
+from slotwise.model.cluster import Admission, Cluster, Partition
 from slotwise.model.resources import GPUS
 from slotwise.model.slurm import ROOT
 
@@ -42,7 +42,8 @@ def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History
     fitting.drop_lost_resources()
     for partition in cluster.partitions:
         fitting.turn_away(partition)
-    cluster = replace(cluster, partitions=tuple(map(fitting.stretched, cluster.partitions)))
+    opened = (replace(fitting.stretched(each), admission=Admission()) for each in cluster.partitions)
+    cluster = replace(cluster, partitions=tuple(opened))
     history = replace(history, jobs=fitting.jobs, skipped=history.skipped | fitting.skipped)
     return history, cluster, tuple(fitting.notices)
 

@@ -55,11 +55,13 @@ class Accounting:
         self._add_associations([row.record for row in rows if row.kind == "associations"], cluster)
 
     def _add_associations(self, records: list[Record], cluster: str) -> None:
-        clusters = {each.get("Cluster", str.lower, "") for each in records}
+        clusters = {each.get("Cluster", _lowered, "") for each in records}
         if len(clusters) > 1 and cluster not in clusters:
             problem = f"it has the clusters {', '.join(sorted(clusters))}; choose with --set ClusterName=NAME"
             raise InputError(problem, self.paths["associations"])
-        own = [r for r in records if len(clusters) == 1 or r.get("Cluster", str.lower, "") == cluster]
+        if cluster and len(clusters) == 1 and (other := min(clusters)) not in ("", cluster):
+            self._notices.append(f"The associations are those of the cluster {other}, not of {cluster}.")
+        own = [r for r in records if len(clusters) == 1 or r.get("Cluster", _lowered, "") == cluster]
         for record in sorted(own, key=lambda each: "Partition" in each):
             key = (_name(record, "Account"), record.get("User", str.strip, ""))
             if self.associations.setdefault(key, record) is not record:
@@ -132,6 +134,10 @@ class Accounting:
             if len(list(ancestors(account, parents))) > DEEPEST_ACCOUNT:
                 problem = f"{account} is under itself, or more than {DEEPEST_ACCOUNT} accounts deep"
                 raise self.associations[account, ""].settings["parentname"].error(problem)
+        if orphans := sorted({*parents.values()} - {ROOT, *parents}):
+            self._notices.append(
+                f"The parent {orphans[0]} has no association, so it has one share under root."
+            )
         return associations, tuple(_qos(name, record) for name, record in self.qos.items())
 
 
@@ -164,7 +170,7 @@ def _association(account: str, user: str, record: Record) -> Association:
 
 
 def _qos(name: str, record: Record) -> Qos:
-    flags = record.get("Flags", lambda text: values.items(text.lower()), [])
+    flags = values.items(record.get("Flags", _lowered, ""))
     if "relative" in flags:
         record.pass_over("Flags", "limits are read as amounts, even where they are relative")
     return Qos(

@@ -131,9 +131,7 @@ class SlurmConf:
         priority, has_limits = self.policy.priority, self.policy.enforces_limits
         where = f"Run this beside {Path(self.path).name}"
         lacks = []
-        if "associations" not in self._accounting.paths and (
-            priority.fair_share or priority.association or has_limits
-        ):
+        if not self._accounting.associations and (priority.fair_share or priority.association or has_limits):
             lacks.append(
                 "No associations were given, so accounts, and users within each, have equal shares and no"
                 f" limits. {where}: {COMMANDS['associations']}"

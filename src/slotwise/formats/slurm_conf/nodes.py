@@ -70,8 +70,8 @@ class Hosts:
 
     def define_set(self, head: Setting, settings: list[Setting]) -> None:
         record = Record(settings)
-        listed = record.get("Nodes", self.select, [])
-        self.sets[head.read(str)] = listed + record.get("Features", self.with_feature, [])
+        listed = record.get("Nodes", self.select, list[str]())
+        self.sets[head.read(str)] = listed + record.get("Features", self.with_feature, list[str]())
 
     def with_feature(self, feature: str) -> list[str]:
         have = {each for each in set(self.records.values()) if feature in _features(each)}
@@ -110,7 +110,8 @@ def _node(record: Record, selection: Selection) -> Node:
     state = record.get("State", _state, "UNKNOWN")
     return Node(
         "",
-        {name: amount for name, amount in sizes.items() if amount} | record.get("Gres", _gres, {}),
+        {name: amount for name, amount in sizes.items() if amount}
+        | record.get("Gres", _gres, dict[str, int]()),
         _features(record),
         available=state not in _OUT_OF_SERVICE,
         cpus_per_core=grain,
@@ -125,7 +126,7 @@ def _weight(text: str) -> int:
 
 
 def _features(record: Record) -> frozenset[str]:
-    return frozenset(record.get("Features", values.items, []))
+    return frozenset(record.get("Features", values.items, list[str]()))
 
 
 def _cpus(record: Record, by_socket: bool) -> tuple[int, int]:

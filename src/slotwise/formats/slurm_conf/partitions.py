@@ -84,7 +84,8 @@ class Partitions:
         return tuple(self._partition(name, record, usual) for name, record in self.records.items())
 
     def _partition(self, name: str, record: Record, usual: dict[str, str]) -> Partition:
-        own = {key: str(record.get(key, parse, _DEFAULTS.get(key, ""))) for key, parse in _SHOWN.items()}
+        stated = {key: found.read(parse) for key, parse in _SHOWN.items() if (found := record.find(key))}
+        own = dict.fromkeys(_SHOWN, "") | _DEFAULTS | {key: str(value) for key, value in stated.items()}
         if own["OverSubscribe"] == "FORCE":
             record.pass_over("OverSubscribe", "no cpu is given to two jobs at once")
         if own["AllowGroups"] not in ("", "ALL"):

@@ -20,7 +20,13 @@ WEIGHTS: Final = {
     "PriorityWeightQOS": "qos",
 }
 SCHEDULER_PARAMETERS: Final = tuple(each.name for each in fields(Passes) if each.name != "backfill")
-_POSITIVE: Final = ("sched_interval", "bf_interval", "bf_window", "bf_resolution", "bf_max_job_test")
+_LARGEST: Final = {
+    "bf_interval": 10_800,
+    "bf_window": 43_200,
+    "bf_resolution": 3600,
+    "bf_max_job_test": 1_000_000,
+}
+"""Slurm takes these only from 1 to so many."""
 _OF_BACKFILL: Final = "SchedulerType is sched/builtin, which does not backfill"
 _reset_period: Final = values.one_of(*get_args(ResetPeriod), "now")
 
@@ -82,7 +88,7 @@ def passes(config: Record, parameters: Record, base: Passes) -> Passes:
     backfill = kind == "sched/backfill" if kind else base.backfill
     stated: dict[str, Any] = {}
     for each in parameters:
-        name = each.key.lower()
+        name = each.key.lower().replace("max_job_bf", "bf_max_job_test")  # its old name
         if name.startswith("bf_") and not backfill:
             each.pass_over(_OF_BACKFILL, matters=not each.line)
         elif name in SCHEDULER_PARAMETERS:
@@ -91,6 +97,7 @@ def passes(config: Record, parameters: Record, base: Passes) -> Passes:
 
 
 def _parameter(name: str, setting: Setting) -> Mapping[str, int]:
+    unit = MINUTE if name == "bf_window" else 1
     if setting.read(str) == "-1" and name in ("bf_interval", "sched_interval"):
         return {"backfill": False} if name == "bf_interval" else {name: 0}
     if (
@@ -99,13 +106,14 @@ def _parameter(name: str, setting: Setting) -> Mapping[str, int]:
     ):
         number = setting.read(parse_duration)
     else:
-        number = setting.read(values.count) * (MINUTE if name == "bf_window" else 1)
+        number = setting.read(values.count) * unit
     if number == 0 and name == "sched_interval":
         return {name: 1}
-    if number == 0 and name in _POSITIVE:
+    if name in _LARGEST and not unit <= number <= _LARGEST[name] * unit:
+        problem = f"Slurm takes it only from 1 to {_LARGEST[name]:,}"
         if setting.line is None:
-            raise setting.error("it must be at least 1")
-        setting.pass_over("it is out of range, so Slurm takes its default", matters=False)
+            raise setting.error(problem)
+        setting.pass_over(f"{problem}, and uses its default instead")
         return {}
     return {name: number}
 

@@ -16,14 +16,14 @@ MODELLED: Final = (
 )
 UNKNOWN: Final = "Slotwise does not know it"
 _MODELLED: Final = {key.lower(): key for key in MODELLED}
-_OFF: Final = re.compile(r"(?i)(\w+/)?(none|off|no|0|cluster|default|flat|unlimited|n/a|00:00:00)?")
+_OFF: Final = re.compile(r"(?i)(\w+/)?(none|off|no|0|cluster|default|flat|unlimited|infinite|n/a|00:00:00)?")
 _COULD_MATTER: Final = {
     "Preempt(Type|Mode|Parameters)?|preempt_.*": "no job is preempted or suspended",
     "TopologyPlugin|Topology|ExclusiveTopo": "the network's topology plays no part in placing jobs",
     "Licenses|bf_licenses": "licences are not counted",
     "JobSubmitPlugins|CliFilterPlugins": "plugins are not run, so jobs stay as the history recorded them",
     "Resv(OverRun|Prolog|Epilog)": "reservations are not in slurm.conf, so none is replayed",
-    "(Suspend|Resume)Program|SuspendTime|NodeFeaturesPlugins|MaxNodeCount": "nodes are always there and up",
+    "(Suspend|Resume)Program|SuspendTime|NodeFeaturesPlugins": "nodes are always there and up",
     "BurstBufferType": "burst buffers are not counted",
     "ExclusiveUser|MCSPlugin": "jobs of different users may share a node",
     "PrioritySiteFactorPlugin|DEPTH_OBLIVIOUS|ACCRUE_ALWAYS|INCR_ONLY|CALCULATE_RUNNING|MAX_TRES_GRES": (
@@ -45,7 +45,7 @@ _HARMLESS: Final = re.compile(
     r"|Min|Mpi|Namespace|NEXT_|Node|Over|Org|Plug|Port|Power|Preempt|PrEp|Priority(Param|Site)|Private|Proc"
     r"|Prolog|Propagate|Reason|Reboot|Reconfig|Requeue|Restricted|Resume|Return|Route|Salloc|Sbcast|Sched|Scron"
     r"|Slurm|Srun|StateSave|Suspend|Switch|Task|TCP|TLS|Tmp|Topology|Track|Tree|Unkill|Use|VSize|Wait|WCKey|X11"
-    r"|Admin|Par|QOS|Cluster|Lineage|Cgroup|Constrain).*|ID|LFT|RGT|[a-z]+_\w+"
+    r"|Admin|Par|QOS|Cluster|Lineage|Cgroup|Constrain|Deny|PMIx).*|ID|LFT|RGT|[a-z]+_\w+"
 )
 """The beginnings of Slurm's other parameters, of any version."""
 
@@ -73,7 +73,8 @@ def _by_name(key: str) -> tuple[str, bool]:
             return reason, True
     if key.lower() in _MODELLED:
         return "another setting takes its place", False
-    if _HARMLESS.fullmatch(key) and not get_close_matches(key.lower(), _MODELLED, 1, 0.9):
+    is_misspelt = not key.lower().endswith("gpu") and get_close_matches(key.lower(), _MODELLED, 1, 0.9)
+    if _HARMLESS.fullmatch(key) and not is_misspelt:
         return "it has no bearing on when the recorded jobs start", False
     near = get_close_matches(key.lower(), _MODELLED, 1, 0.8)
     return f"{UNKNOWN}{f'; did you mean {_MODELLED[near[0]]}?' if near else ''}", True

@@ -17,7 +17,7 @@ _TRES: Final = {"cpu": CPUS, "mem": MEMORY, "node": "nodes", "gpu": GPUS}
 
 def count(text: str) -> int:
     """A K multiplies by 1024, as in Slurm."""
-    match = re.fullmatch(r"([0-9]{1,13})([kK]?)", text)
+    match = re.fullmatch(r"([0-9]{1,13})(?:\.0*)?([kK]?)", text)
     if not match or (number := int(match[1]) << 10 * len(match[2])) > LARGEST_AMOUNT:
         raise ValueError(f"expected a whole number up to {LARGEST_AMOUNT:,}, not {text!r}")
     return number
@@ -33,7 +33,7 @@ def megabytes(text: str) -> int:
 
 
 def real(text: str) -> float:
-    if not re.fullmatch(r"[-+]?([0-9]{1,13}\.?[0-9]*|\.[0-9]+)([eE]-?[0-9])?", text):
+    if not re.fullmatch(r"[-+]?([0-9]{1,13}\.?[0-9]*|\.[0-9]+)([eE][-+]?0?[0-9])?", text):
         raise ValueError(f"expected a number, not {text!r}")
     return float(text)
 
