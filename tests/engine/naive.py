@@ -259,10 +259,18 @@ class Naive:
             logs.append(min(logs[0], usual))
         return round(math.exp(sum(logs) / len(logs)))
 
+    def guard(self):
+        most, ratio = self.policy.starvation_guard, self.policy.guard_ratio
+        if not ratio:
+            return most
+        past = [(start.start, self.asks[start.job]) for start in self.starts if start.start < self.now]
+        longest = max((start - max(ask.submit, ask.earliest) for start, ask in past), default=0)
+        return min(max(math.ceil(most / 4), int(ratio * longest)), most)
+
     def order(self, job):
         ask, policy = self.asks[job], self.policy
         eligible, cpus = max(ask.submit, ask.earliest), self.totals(job)["cpus"]
-        if 0 < policy.starvation_guard <= self.now - eligible:
+        if 0 < self.guard() <= self.now - eligible:
             return 0, eligible, job
         limit = self.seconds(job)
         keys = {"fifo": ask.rank, "shortest": limit, "smallest": cpus, "least-work": cpus * limit}

@@ -1,4 +1,4 @@
-"""Prediction, smallest-first backfill and the express lane."""
+"""Prediction, a guard that grows, smallest-first backfill and the express lane."""
 
 from dataclasses import replace
 
@@ -31,6 +31,7 @@ def test_agrees_with_the_naive_scheduler(seed):
     dice, asks = Dice(seed), without_ranks(asks)
     policy = replace(
         cluster.policy,
+        guard_ratio=dice.choice([0, 0.4]),
         predict_run_times=dice.chance(0.6),
         express_limit=dice.choice([0, 2 * HOUR, 6 * HOUR]),
         backfill=dice.choice([cluster.policy.backfill, "smallest-first"]),
@@ -61,6 +62,17 @@ def test_smallest_first_backfill_leaves_the_reservation_with_the_oldest():
     asks = [ask(0, 100, 1, 100), ask(0, 10, 1, 10), ask(1, 50, 2, 50), ask(2, 80, 1, 80), ask(3, 20, 1, 20)]
     assert starts(2, asks) == [0, 0, 100, 10, 150]
     assert starts(2, asks, backfill="smallest-first", backfill_metric="seconds") == [0, 0, 100, 150, 10]
+
+
+def test_a_guard_with_a_ratio_is_short_until_some_job_has_waited_long():
+    def wide_goes_first(first_wait):
+        past = [ask(0, first_wait, 2, 900), ask(0, 1, 2, 900), ask(1000, 150, 2, 900)]
+        asks = [*past, ask(1001, 9, 2, 9), ask(1140, 9, 1, 9)]
+        *_, wide, narrow = starts(2, asks, order="smallest", starvation_guard=400, guard_ratio=0.5)
+        return wide < narrow
+
+    assert wide_goes_first(first_wait=290)
+    assert not wide_goes_first(first_wait=310)
 
 
 def test_a_stream_of_express_jobs_puts_a_reservation_off_by_the_limit_at_most():

@@ -53,6 +53,6 @@ def _maui_lines(settings: Choice) -> list[str]:
 
 def _toml_lines(settings: Choice) -> list[str]:
     def written(value: str) -> str:
-        return value if value.isdecimal() or value in ("true", "false") else f'"{value}"'
+        return value if value.replace(".", "").isdecimal() or value in ("true", "false") else f'"{value}"'
 
     return ["[policy]", *(f"{key.removeprefix('policy.')} = {written(v)}" for key, v in settings.items())]

@@ -136,6 +136,8 @@ class Queue:
     def note_start(self, run: Run) -> None:
         if self._ledger is not None:
             self._ledger.start(run)
+        if self._ranker is not None:
+            self._ranker.note_start(run)
         self._count(run.line, 1)
 
     def note_end(self, run: Run, finished: bool) -> None:

@@ -37,7 +37,10 @@ class Ranker:
         priority = policy.priority if policy.order == "priority" else ORDERS[policy.order]
         self._priority: Final = priority
         self._measures: Final = measures
-        self._guard: Final[i64] = policy.starvation_guard
+        self._longest_guard: Final[i64] = policy.starvation_guard
+        self._guard_ratio: Final = float(policy.guard_ratio)
+        self._guard: i64 = (self._longest_guard + 3) // 4 if self._guard_ratio else self._longest_guard
+        self._longest_wait: i64 = 0
         self._age: Final = float(priority.age) / 60
         self._age_cap: Final = _or_no_cap(priority.age_cap) * 60
         self._expansion: Final = float(priority.expansion)
@@ -74,6 +77,9 @@ class Ranker:
     def advance(self, now: i64) -> None:
         if self.drifts:  # otherwise ranks are all as of the first instant, and stay comparable
             self._now = now
+        if self._guard < self._longest_guard:
+            grown = i64(self._guard_ratio * float(self._longest_wait))
+            self._guard = min(max(self._guard, grown), self._longest_guard)
         if self._shares:
             self._fair_share.advance(now)
 
@@ -82,6 +88,9 @@ class Ranker:
         if self._shares:
             size = i64(self._measures.of(line, EQUIVALENTS)) if self._by_equivalents else line.totals[0]
             self._fair_share.charge(line.payer, float(runs * size))
+
+    def note_start(self, run: Run) -> None:
+        self._longest_wait = max(self._longest_wait, run.start - run.job.eligible)
 
     def note_finish(self, run: Run) -> None:
         if self._predictor is not None:

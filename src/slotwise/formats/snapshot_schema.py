@@ -237,6 +237,7 @@ class Policy(Record):
     order: Ordering
     priority: Priority
     starvation_guard: Seconds = 0
+    guard_ratio: float = 0.0
     predict_run_times: bool = False
     express_limit: Seconds = 0
     limits: tuple[Limit, ...] = ()

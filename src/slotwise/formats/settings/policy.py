@@ -23,7 +23,7 @@ from slotwise.model.priority import Limit
 
 PRESET_KEYS: Final = (
     *("reservation_depth", "keep_reservations", "backfill", "order", "starvation_guard"),
-    *("predict_run_times", "express_limit"),
+    *("guard_ratio", "predict_run_times", "express_limit"),
 )
 """The keys that a preset decides."""
 
@@ -46,6 +46,7 @@ class PolicyTable(msgspec.Struct, frozen=True):
     node_access: NodeAccess | None = None
     order: Ordering | None = None
     starvation_guard: DurationOrOff | None = None
+    guard_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     predict_run_times: bool | None = None
     express_limit: DurationOrOff | None = None
     cycle: DurationOrOff | None = None

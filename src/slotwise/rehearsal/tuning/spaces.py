@@ -15,9 +15,10 @@ from slotwise.model.slurm import Multifactor, SlurmPolicy
 from slotwise.rehearsal.tuning.search import Choice, Space, Step
 
 ORDERS: Final = ("least-work", "shortest", "smallest", "expansion", "fifo")
-GUARDS: Final = (1.2, 0.4, 0.8, 1.6, 2.2)
-"""Times the extra wait that is allowed. A guard adds about a third of itself to the longest wait."""
-LANES: Final = (1 / 64, 0, 1 / 128, 1 / 32, 1 / 16)
+GUARDS: Final = (2.4, 1.2, 0.4)
+RATIOS: Final = (1.6, 1.0, 2.0)
+"""Both are times the allowance for a longer wait. A guard adds about a third of itself to the longest."""
+LANES: Final = (1 / 64, 0, 1 / 128, 1 / 32)
 LEAST_ROOM: Final = 0.1
 LARGEST_WEIGHT: Final = 1_000_000_000
 """Slurm sums its weights in 32 bits."""
@@ -33,8 +34,11 @@ _RELATIVE: Final = "SMALL_RELATIVE_TO_TIME"
 
 def own_space(cluster: Cluster, longest: int, allowance: float) -> Space:
     """The first change of each step is the start: it is what does best on most public traces."""
-    policy, room = cluster.policy, longest * max(allowance - 1, LEAST_ROOM)
-    guards = _step("policy.starvation_guard", *(_written(room * part) for part in GUARDS))
+    policy, room = cluster.policy, max(allowance - 1, LEAST_ROOM)
+    guards = _step("policy.starvation_guard", *(_written(longest * room * part) for part in GUARDS))
+    ratios = _step(
+        "policy.guard_ratio", *(round(room * part, 2) if room * part < 1 else 0 for part in RATIOS)
+    )
     lanes = _step("policy.express_limit", *(_written(longest * part) for part in LANES))
     sizes = _step("policy.backfill_metric", "cpu-seconds", "seconds", "cpus")
     backfills = [{"policy.backfill": "smallest-first"} | size for size in sizes]
@@ -43,10 +47,14 @@ def own_space(cluster: Cluster, longest: int, allowance: float) -> Space:
     depths = [
         {**each, "policy.keep_reservations": "false"} for each in _step("policy.reservation_depth", 1, 2, 4)
     ]
-    steps = [_step("policy.order", *ORDERS), guards, lanes, backfills, predictions, depths, guards]
+    steps = [_step("policy.order", *ORDERS), guards, ratios, lanes, backfills, predictions, depths]
     if ranks_people(policy):
         backfills.insert(0, backfills.pop(len(sizes)))
-        steps = [backfills, predictions, depths] if policy.order == "share" else steps[2:-1]
+        steps = (
+            [backfills, predictions, depths]
+            if policy.order == "share"
+            else [lanes, backfills, predictions, depths]
+        )
     if cluster.sharing.classes:
         steps = [step for step in steps if step is not lanes]
     return Space({key: value for step in steps for key, value in step[0].items()}, steps, {})
