@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, NamedTuple
 
-import polars as pl
-
 from slotwise.api.inputs import Site
 from slotwise.api.scenarios import Options
 from slotwise.formats.slurm_conf.spelling import conf_lines
@@ -36,14 +34,14 @@ class Dialect(NamedTuple):
 def dialect_of(options: Options, baseline: Side, longest: int, allowance: float) -> Dialect:
     """`longest` is the baseline's longest wait. A policy of Slotwise's that overrides the file's wins."""
     site, policy = Site(*options), baseline.cluster.policy
+    jobs = baseline.history.jobs
+    limits = jobs["limit" if "limit" in jobs else "run"]
     if policy.slurm:
-        jobs = baseline.history.jobs
-        limit = jobs.select(pl.max("limit" if "limit" in jobs else "run")).item() or 0
-        space = slurm_space(policy.slurm, longest, limit)
+        space = slurm_space(policy.slurm, limits, longest)
         return Dialect("slurm.conf", space, partial(conf_lines, conf=site.slurm), (_OF_SLURM,))
     if site.maui_parameters and not any(key.startswith(("policy", "priority")) for key in options.settings):
         return Dialect("maui.cfg", maui_space(policy), _maui_lines, (_OF_MAUI,))
-    space = own_space(baseline.cluster, longest, allowance)
+    space = own_space(baseline.cluster, limits, longest, allowance)
     return Dialect("slotwise.toml", space, _toml_lines, (_OF_PEOPLE,) if ranks_people(policy) else ())
 
 

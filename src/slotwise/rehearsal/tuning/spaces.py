@@ -6,6 +6,8 @@ Times are parts of the baseline's longest wait, so the same search suits minutes
 import math
 from typing import Final
 
+import polars as pl
+
 from slotwise.formats.quantities import DAY, HOUR, MINUTE
 from slotwise.formats.slurm_conf.spelling import settings_of
 from slotwise.formats.slurm_conf.values import clock
@@ -32,14 +34,14 @@ _ROUND: Final = (
 _RELATIVE: Final = "SMALL_RELATIVE_TO_TIME"
 
 
-def own_space(cluster: Cluster, longest: int, allowance: float) -> Space:
+def own_space(cluster: Cluster, limits: pl.Series, longest: int, allowance: float) -> Space:
     """The first change of each step is the start: it is what does best on most public traces."""
     policy, room = cluster.policy, max(allowance - 1, LEAST_ROOM)
     guards = _step("policy.starvation_guard", *(_written(longest * room * part) for part in GUARDS))
     ratios = _step(
         "policy.guard_ratio", *(round(room * part, 2) if room * part < 1 else 0 for part in RATIOS)
     )
-    lanes = _step("policy.express_limit", *(_written(longest * part) for part in LANES))
+    lanes = _step("policy.express_limit", *map(_written, _lanes(limits, longest, room)))
     sizes = _step("policy.backfill_metric", "cpu-seconds", "seconds", "cpus")
     backfills = [{"policy.backfill": "smallest-first"} | size for size in sizes]
     backfills += _step("policy.backfill", "first-fit", "best-fit")
@@ -60,13 +62,23 @@ def own_space(cluster: Cluster, longest: int, allowance: float) -> Space:
     return Space({key: value for step in steps for key, value in step[0].items()}, steps, {})
 
 
+def _lanes(limits: pl.Series, longest: int, room: float) -> list[int]:
+    """A lane that no job could use is none. The last is for the shortest quarter, if there is room."""
+    if not limits.count():
+        return [0]
+    least, quarter = (limits.quantile(part, "lower") or 0 for part in (0, 0.25))
+    lanes = [_round(longest * part) if part else 0 for part in LANES]
+    lanes += [each for each in _ROUND if quarter <= each <= longest * room][:1]
+    return [each if each >= least else 0 for each in lanes]
+
+
 def ranks_people(policy: Policy) -> bool:
     """Whether the order says who is owed what, which no measure of waiting can improve on."""
     by_name = any(policy.priority.fair_share.values()) or bool(policy.priority.points)
     return policy.order == "share" or (policy.order == "priority" and by_name)
 
 
-def slurm_space(slurm: SlurmPolicy, longest: int, longest_limit: int) -> Space:
+def slurm_space(slurm: SlurmPolicy, limits: pl.Series, longest: int) -> Space:
     """Passes take no time in a replay, so none is made more frequent, or deeper than is usual."""
     present, priority, passes = settings_of(slurm), slurm.priority, slurm.passes
     age = priority.age or max(priority.fair_share, 10_000)
@@ -75,7 +87,7 @@ def slurm_space(slurm: SlurmPolicy, longest: int, longest_limit: int) -> Space:
         hidden = {key: present.pop(key) for key in [*present] if key.startswith("Priority")}
         start = {"PriorityType": "priority/multifactor"} | hidden | start
     sizes = _slurm_sizes(priority, age)
-    window = min(math.ceil(longest_limit / DAY), 30) * DAY // MINUTE
+    window = min(math.ceil((limits.quantile(1) or 0) / DAY), 30) * DAY // MINUTE
     steps = [
         sizes,
         _step("bf_min_age_reserve", 0, *(_round(longest * part) for part in (0.1, 0.2, 0.4))),
