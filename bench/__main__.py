@@ -17,6 +17,7 @@ from bench import (
     sacct,
     sharing,
     snapshots,
+    tuning,
 )
 from bench.measure import REFERENCE
 
@@ -46,6 +47,7 @@ BENCHMARKS = {
         *SLOW,
         *HISTORIES,
         comparing.comparing,
+        tuning.tuning,
         sharing.one_pass,
         replay.library,
         pilot_rules,

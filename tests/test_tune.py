@@ -114,7 +114,9 @@ def test_equal_jobs_leave_nothing_to_gain():
 def test_an_order_that_says_who_is_owed_what_stays(policy):
     result = slotwise.tune(crowded(120), procs=16, policy=policy)
     assert result.tried
-    assert not any({"policy.order", "policy.starvation_guard"} & each.settings.keys() for each in result.tried)
+    assert not any(
+        {"policy.order", "policy.starvation_guard"} & each.settings.keys() for each in result.tried
+    )
 
 
 def test_halves_go_by_submit_order_and_leave_out_what_was_carried_over():
