@@ -62,4 +62,4 @@ def lacking(fields: Collection[str]) -> list[str]:
 
 
 def export_again(problem: str) -> str:
-    return f"{problem}. Export the history with:\n{COMMAND}"
+    return f"{problem}. Export the history with: {COMMAND}"

@@ -102,18 +102,15 @@ def _by_header(source: Source, layout: Layout, above: int) -> Iterator[tuple[Lay
     for lines in numbered_lines(source):
         lines = lines.filter(pl.col("line") > above) if len(lines) and lines["line"][0] <= above else lines
         candidates = lines.with_row_index().filter(TEXT.str.contains("(?i-u)job[ _]?id"))
-        layouts = {text: found for text in candidates["text"].unique() if (found := _header_in(text))}
+        # A job's name or command may mention the field too, but its row has times.
+        candidates = candidates.remove(TEXT.str.contains("[0-9]{2}:[0-9]{2}|[0-9]{10}"))
+        layouts = {text: found for text in candidates["text"].unique() if (found := parse_header(text))}
         done = 0
         for index, line, text in candidates.filter(TEXT.is_in(list(layouts))).iter_rows():
             yield layout, lines[done:index]
             layout, done = layouts[text], index + 1
             _require_fields(layout, source.name, line)
         yield layout, lines[done:]
-
-
-def _header_in(text: str) -> Layout | None:
-    """A job's name or command may mention the fields too, but its row has numbers."""
-    return None if re.search(r"\d\d:\d\d|\d{10}", text) else parse_header(text)
 
 
 def _is_quoted(layout: Layout, head: bytes, above: int) -> bool:
