@@ -23,7 +23,7 @@ HELD = [(1, "alice", 3, 2, None), (2, "bob", 1, 1, 2), (3, "carol", 24, 2, 2)]
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
     with start_slurm(tmp_path_factory.mktemp("slurm"), "22.05", accounts=ACCOUNTS) as slurm:
-        slurm.start("alice", "-N2 -n3 -t5", "-J", ODD, "-A", ODD)
+        slurm.start("alice", "-N2 -n3 -t5", "-J", ODD)
         slurm.start("bob", "-p mixed -w g1 --gres=gpu:2 -t5")
         slurm.start("carol", "-p mixed -w n4,g2 --exclusive -t5")
         slurm.submit("bob", "-N4 --exclusive -a 1-9")
@@ -36,11 +36,10 @@ def held(history):
     return history.jobs.select("job_id", "user", "cpus", "nodes", "gpus").rows()
 
 
-def test_a_job_comes_once_whatever_its_user_typed(slurm):
+def test_a_job_comes_once_however_many_weeks_it_spans(slurm):
     now = int(time.time())
     fetched = fetch_history([*slurm.sandbox.inside("carol"), "sh"], now - 20 * DAY, now + 9 * DAY, False)
     assert held(fetched.history) == HELD
-    assert fetched.history.jobs["account"].to_list() == [ODD, "biology", "physics"]
     assert {reason: each.count for reason, each in fetched.history.skipped.items()} == {"still pending": 1}
 
 
@@ -91,6 +90,17 @@ print(start.hour, file=open("{tmp_path}/asked", "a"))
     assert (tmp_path / "asked").read_text().split() == ["0", "12", "0"]
     assert fetched.history.jobs.is_empty()
     assert not fetched.files
+
+
+def test_no_account_can_break_a_row(tmp_path):
+    job = {"JobID": "1", "Account": ODD, "Submit": "5", "Start": "6", "ElapsedRaw": "7", "NCPUS": "8"}
+    cells = [job.get(name, "") for name in EXPORTED.split(",")]
+    script = f"""
+mark = next(word for word in sys.argv if word.startswith("--delimiter=")).partition("=")[2]
+print(*{cells!r}, "", sep=mark)
+"""
+    history = fetch_history(sacct_that(script, tmp_path), 0, DAY, False).history
+    assert history.jobs.select("job_id", "account", "run", "cpus").rows() == [(1, ODD, 7, 8)]
 
 
 def test_a_wrapper_that_changes_the_output(tmp_path):

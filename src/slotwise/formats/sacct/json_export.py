@@ -24,6 +24,7 @@ class _Job(Struct, gc=False):
     state: dict[str, Any]
     array: dict[str, Any] | None = None
     het: dict[str, Any] | None = None
+    required: dict[str, Any] | None = None
     association: dict[str, Any] | None = None
     reservation: dict[str, Any] | None = None
     flags: list[str] | None = None
@@ -55,6 +56,7 @@ _SCHEMA: Final = pl.Struct(
         "state": pl.Struct({"current": pl.String}),
         "array": _numbers("job_id", "task_id"),
         "het": _numbers("job_id", "job_offset"),
+        "required": _numbers("CPUs"),
         "association": pl.Struct({"user": pl.String}),
         "reservation": pl.Struct({"name": pl.String}),
         "flags": pl.List(pl.String),
@@ -111,6 +113,7 @@ def _cells(jobs: pl.DataFrame) -> pl.DataFrame:
         timelimitraw=time["limit"],
         state=pl.col("state").struct["current"],
         alloctres=allocated.list.join(","),
+        reqcpus=pl.col("required").struct["CPUs"],
         nodelist="nodes",
         flags=pl.col("flags").list.join(","),
         reservation=pl.col("reservation").struct["name"],
