@@ -76,15 +76,20 @@ def overlap(one, other):
 
 
 def test_hostile_names_are_shown_and_do_nothing(browse, tmp_path):
-    slotwise.stats(hostile_history(), report=tmp_path / "out.html")
+    scenarios = [{"name": name, "policy": "fcfs"} for name in HOSTILE[::-1]]
+    slotwise.compare(hostile_history(), scenarios, procs=4, shakes=1, report=tmp_path / "out.html")
     page = browse(tmp_path / "out.html")
-    assert drawn(page) == ["load", "waits", "schedule"]
+    assert drawn(page) == ["differences", "load", "waits", "schedule"]
+    assert HOSTILE[-1] in page.locator(".legendtext").all_text_contents()
+    assert HOSTILE[1] in page.locator(".annotation-text").all_text_contents()
     box = area(page)
     for place, name in enumerate(HOSTILE):
         page.mouse.move(box["x"] + box["width"] * (place + 0.5) / 4, box["y"] + box["height"] / 2)
         page.locator(".hovertext", has_text=f"Job {name} of {name}").wait_for()
     assert page.locator("img, svg a").count() == 0
     assert page.evaluate("window.hacked") is None
+    page.set_viewport_size(PHONE["viewport"])
+    page.wait_for_function("() => document.documentElement.scrollWidth === innerWidth")
 
 
 def test_without_javascript_the_answer_and_the_tables_show(browse, tmp_path):

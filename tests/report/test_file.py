@@ -21,6 +21,13 @@ def out(tmp_path):
     return tmp_path / "out.html"
 
 
+def short_behind_long():
+    """Twenty times, two long jobs arrive and then a short one."""
+    submit = [job // 3 * 9000 + job % 3 * 100 for job in range(60)]
+    jobs = {"job_id": range(60), "submit": submit, "run": [1000, 900, 10] * 20}
+    return pl.DataFrame(jobs).with_columns(cpus=4, limit="run")
+
+
 def test_a_replay_gives_its_answer_first_and_its_account_last(cli, small_swf, out):
     assert cli("replay", small_swf, "--report", out, "--json").json["mean_wait"] == 30
     read = Read(out)
@@ -48,6 +55,38 @@ def test_stats_reports_what_happened(cli, small_swf, out):
     assert (load["used"]["cpus"][50], load["waiting"][50]) == (0.75, 2)
 
 
+def test_a_comparison_leads_with_the_best_and_names_who_loses(cli, tmp_path, out):
+    jobs = short_behind_long()
+    jobs.write_csv(tmp_path / "jobs.csv")
+    (tmp_path / "sjf.toml").write_text('[policy]\nname = "sjf"\n')
+    scenarios = ["--vs", "procs=2", "--vs", f"cluster={tmp_path}/sjf.toml", "--vs", "procs=12"]
+    assert (
+        cli("compare", tmp_path / "jobs.csv", "--procs", 4, *scenarios, "--shakes", 3, "--report", out).code
+        == 0
+    )
+    read = Read(out)
+    assert "With procs=12, the mean wait falls from 14m 27s to 0s" in read.text
+    assert "procs=2: no group, beyond noise. 60 jobs" in read.text
+    assert [row["name"] for row in read.charts["differences"]["rows"]] == ["procs=12", "cluster=sjf.toml"]
+    assert read.charts["schedule"]["cpus"] == 12
+    assert tmp_path.name not in read.source
+
+
+def test_a_tuning_gives_the_lines_to_paste(out):
+    result = slotwise.tune(short_behind_long(), procs=4, longest_wait=2, report=out)
+    read = Read(out)
+    assert result.paste
+    assert "\n".join(result.paste) in read.text
+    assert read.text.index(result.answer) < read.text.index(result.method)
+    assert len(read.charts["schedule"]["jobs"]["id"]) == result.best.summary.jobs
+
+
+def test_a_tuning_that_finds_nothing_says_so(cli, tmp_path, out):
+    hostile_history().write_csv(tmp_path / "jobs.csv")
+    assert cli("tune", tmp_path / "jobs.csv", "--procs", 99, "--report", out).code == 0
+    assert "Nothing that was tried beats the present policy" in Read(out).text
+
+
 def test_without_real_starts_it_says_so(out):
     slotwise.replay(hostile_history().drop("start"), procs=4, report=out)
     assert "How far to trust this: not checked" in Read(out).text
@@ -67,7 +106,7 @@ def test_names_stay_text(out):
     assert read.source.count("<script") == 3
 
 
-@pytest.mark.parametrize("command", ["replay", "stats"])
+@pytest.mark.parametrize("command", ["replay", "stats", "tune", "compare --vs load=2"])
 @pytest.mark.parametrize(
     ("name", "problem"),
     [("jobs.html", "also an input"), ("jobs.csv", "must end in"), ("no/out.html", "there is no folder")],
@@ -76,7 +115,7 @@ def test_the_path_is_checked_before_the_history_is_read(cli, tmp_path, command, 
     files = [tmp_path / "jobs.html", tmp_path / "jobs.csv"]
     for file in files:
         file.write_text("not a history")
-    outcome = cli(command, files[0], "--report", tmp_path / name)
+    outcome = cli(*command.split(), files[0], "--report", tmp_path / name)
     assert outcome.code == 2
     assert problem in outcome.err
     assert [file.read_text() for file in tmp_path.iterdir()] == ["not a history"] * 2

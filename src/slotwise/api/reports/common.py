@@ -77,7 +77,7 @@ def without_jobs(command: str, result: Result, account: Section) -> Report:
     return Report(command, title_of(result), "", "No job ran, so there is nothing to measure.", [], [account])
 
 
-def trust_callout(trust: Trust | None) -> Callout:
+def trust_callout(trust: Trust | None, replayed: str = "when replayed") -> Callout:
     if trust is None:
         words = (
             "The history has no real start times, so the replay cannot be held against what happened."
@@ -86,8 +86,8 @@ def trust_callout(trust: Trust | None) -> Callout:
         return Callout("How far to trust this: not checked", words)
     simulated, real = (units.duration(waits.mean_wait) for waits in (trust.simulated, trust.real))
     words = (
-        f"Over {units.counted(trust.jobs, 'job')}, the mean wait was really {real}, and is {simulated} when"
-        f" replayed. {trust.verdict}"
+        f"Over {units.counted(trust.jobs, 'job')}, the mean wait was really {real}, and is {simulated}"
+        f" {replayed}. {trust.verdict}"
     )
     return Callout(f"How far to trust this: {trust.level}", words, _TONES[trust.level])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Final
 
 import polars as pl
@@ -102,7 +103,7 @@ def _answer(result: Comparison, ranked: list[Scenario]) -> list[Block]:
         *_differences(ranked),
         _overview(result, ranked),
         Items(LOSERS, [f"{each.name}: {losers_in_words(each)}" for each in ranked]),
-        common.trust_callout(result.trust),
+        common.trust_callout(result.trust, "in the baseline"),
         Text(method, "quiet"),
     ]
 
@@ -161,7 +162,10 @@ def details(scenarios: list[Scenario]) -> Section:
     if not scenarios:
         return Section(title, [])
     kinds = scenarios[0].groups["by"].unique(maintain_order=True)
-    remark = "Green and red are changes beyond noise, and brackets hold 95% intervals."
+    remark = (
+        "Green and red are changes beyond noise, and brackets hold 95% intervals. A change is the mean over"
+        " replays with shaken arrivals, so it may differ a little from that between the two figures."
+    )
     if any(each.caveats for each in scenarios):
         remark += " The baseline's figures are over the jobs that also run in the first scenario."
     blocks: list[Block] = [
@@ -198,18 +202,21 @@ def _groups(kind: str, scenarios: Sequence[Scenario]) -> Table:
             name_of(name),
             units.count(groups[0][name]["jobs"]),
             units.duration(groups[0][name]["baseline_mean_wait"]),
-            *(_of_group(each[name]) if name in each else "" for each in groups),
+            *chain.from_iterable(_of_group(each.get(name)) for each in groups),
         ]
         for name in shown
     ]
     some = f" ({len(shown)} of {len(groups[0]):,})" if len(shown) < len(groups[0]) else ""
-    header = ["cpus" if kind == "size" else kind, "jobs", BASELINE, *(each.name for each in scenarios)]
+    names = chain.from_iterable((each.name, "") for each in scenarios)
+    header = ["cpus" if kind == "size" else kind, "jobs", BASELINE, *names]
     return Table(f"Mean wait by {kind}{some}", header, rows)
 
 
-def _of_group(group: Mapping[str, Any]) -> Cell:
-    remark = "" if group["verdict"] == "same" else change_words(group)
-    return Cell(units.duration(group["mean_wait"]), remark, TONES[group["verdict"]])
+def _of_group(group: Mapping[str, Any] | None) -> tuple[str, Cell]:
+    if group is None:
+        return units.UNKNOWN, Cell("")
+    change = "" if group["verdict"] == "same" else change_words(group)
+    return units.duration(group["mean_wait"]), Cell(change, tone=TONES[group["verdict"]])
 
 
 def _changed(value: str, change: Mapping[str, Any]) -> Cell:

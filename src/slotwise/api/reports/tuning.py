@@ -42,15 +42,16 @@ def _report(result: Tuning, account: Section) -> Report:
         parts.append(comparison.details([replace(scenario, name=_TUNED)]))
     else:
         answer.append(summary_figures(baseline.summary))
-    answer.append(common.trust_callout(baseline.trust))
+    answer.append(common.trust_callout(baseline.trust, "in the baseline"))
     parts += [*sections(baseline, runs, runs[-1]), _search(result), against_real(baseline.trust), account]
     scope = f"The later half: {common.scope_of(baseline)}. The baseline is {baseline.policy_words}."
     return Report("tune", common.title_of(result), scope, _headline(result), answer, parts)
 
 
 def _headline(result: Tuning) -> str:
-    if result.verdict == "better":
-        cut = f"New settings cut slowdown by {1 - (result.ratio('mean_bounded_slowdown') or 0):.0%}"
+    if result.scenario and result.verdict == "better":
+        change = result.scenario.changes["mean_bounded_slowdown"].relative or 0
+        cut = f"New settings cut slowdown by about {-change:.0%}"
         if result.exceeds_longest_wait:
             return f"{cut}, but the longest wait grows by more than was allowed."
         return f"{cut}, on jobs that the search never saw."

@@ -40,10 +40,10 @@ function load(plot, { clock, step, runs }) {
 }
 
 function waits(plot, { runs }) {
-  const longest = Math.max(60, ...runs.map((run) => run.wait.at(-1)));
+  const end = 1.2 * Math.max(60, ...runs.map((run) => run.wait.at(-1)));
   const traces = withColours(runs).map((run) => {
     const [before, share] = run.wait[0] > 1 ? [[1], [0]] : [[], []];
-    const x = [...before, ...run.wait, longest];
+    const x = [...before, ...run.wait, end];
     return {
       x,
       y: [...share, ...run.share, 1],
