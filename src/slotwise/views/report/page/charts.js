@@ -54,11 +54,12 @@ function waits(plot, { runs }) {
       hovertemplate: "%{y:.1%} within %{text}",
     };
   });
+  const lowest = Math.max(0, Math.floor(10 * Math.min(...traces.map(({ y }) => y[0])) - 0.1) / 10);
   const tickvals = [1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 60 * 86400];
   return Plotly.newPlot(plot, traces, layout(320, {
     showlegend: runs.length > 1,
     xaxis: axis({ type: "log", tickvals, ticktext: tickvals.map(duration) }),
-    yaxis: axis({ domain: [0, 0.92], tickformat: ".0%", range: [0, 1.02] }),
+    yaxis: axis({ domain: [0, 0.92], tickformat: ".0%", range: [lowest, 1 + (1 - lowest) / 50] }),
     annotations: [heading("Jobs that started within…", 0.92)],
   }), CONFIG);
 }
