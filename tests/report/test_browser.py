@@ -55,6 +55,10 @@ def test_the_schedule_zooms_from_all_cpus_to_single_jobs(browse, tmp_path):
     assert max(top for *_, top in boxes) <= cluster.total("cpus")
     assert not [(a, b) for a, b in combinations(boxes, 2) if overlap(a[:2], b[:2]) and overlap(a[2:], b[2:])]
 
+    page.click("button[name=later]")
+    assert (seconds(plotted(page, "layout.xaxis.range")[0]) - first) / (last - first) == pytest.approx(
+        0.315, abs=0.003
+    )
     page.click("button[name=all]")
     assert plotted(page, "layout.xaxis.range") == whole
     page.fill("input", "1234")

@@ -35,7 +35,7 @@ def test_a_replay_gives_its_answer_first_and_its_account_last(cli, small_swf, ou
         "3 jobs over 2m 30s (9 Sep 2001) on 4 cpus; 2 skipped",
         "jobs would wait 30s on average, with the cpus 88% busy",
         "really 1m 13s, and is 30s when replayed",
-        "Each step is the mean of 1s",
+        "Each step is the mean over 1s",
         "1 record: no run time (first at line 6",
     ]
     places = [read.text.index(words) for words in order]
@@ -85,6 +85,26 @@ def test_a_tuning_that_finds_nothing_says_so(cli, tmp_path, out):
     hostile_history().write_csv(tmp_path / "jobs.csv")
     assert cli("tune", tmp_path / "jobs.csv", "--procs", 99, "--report", out).code == 0
     assert "Nothing that was tried beats the present policy" in Read(out).text
+
+
+def test_jobs_from_before_the_start_count_in_use_but_not_in_waits(small_swf, out):
+    result = slotwise.stats(small_swf, since=15, report=out)
+    charts = Read(out).charts
+    assert (result.summary.jobs, charts["waits"]["runs"][0]["wait"]) == (1, [130])
+    assert charts["load"]["runs"][0]["used"]["cpus"][0] == 0.75
+
+
+def test_classes_are_held_against_their_dues(tmp_path, out):
+    table = '[classes.{}]\npolicy = "FAIR_SHARE"\nweight = {}\n'
+    (tmp_path / "classes.toml").write_text(table.format("a", 3) + table.format("b", 1))
+    jobs = pl.DataFrame({"job_id": range(8), "class": list("aaabaaab")}).with_columns(
+        submit=0, run=50, cpus=1
+    )
+    slotwise.replay(jobs, procs=4, classes=tmp_path / "classes.toml", report=out)
+    assert [row[:3] for row in Read(out).rows if row[0] in "ab"] == [
+        ["a", "75.0%", "75.0%"],
+        ["b", "25.0%", "25.0%"],
+    ]
 
 
 def test_without_real_starts_it_says_so(out):

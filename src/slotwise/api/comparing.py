@@ -56,6 +56,7 @@ def compare(
     number("seed", seed, 0)
     if shakes is not None:
         number("shakes", shakes, 1, MOST_SHAKES)
+    check_report(report, history, cluster, classes)
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     options = Options(cluster, procs, None, as_overrides(policy, settings or {}), classes, since)
     site = Site(*options)

@@ -212,11 +212,11 @@ def _groups(kind: str, scenarios: Sequence[Scenario]) -> Table:
     return Table(f"Mean wait by {kind}{some}", header, rows)
 
 
-def _of_group(group: Mapping[str, Any] | None) -> tuple[str, Cell]:
+def _of_group(group: Mapping[str, Any] | None) -> tuple[Cell, Cell]:
     if group is None:
-        return units.UNKNOWN, Cell("")
+        return Cell(units.UNKNOWN), Cell("")
     change = "" if group["verdict"] == "same" else change_words(group)
-    return units.duration(group["mean_wait"]), Cell(change, tone=TONES[group["verdict"]])
+    return Cell(units.duration(group["mean_wait"])), Cell(change, tone=TONES[group["verdict"]])
 
 
 def _changed(value: str, change: Mapping[str, Any]) -> Cell:

@@ -41,7 +41,7 @@ def _replay(result: Replay, account: Section) -> Report:
         if result.trust
         else []
     )
-    answer = [
+    answer: list[Block] = [
         Text(_waits_in_words(result.summary) + _preemptions(result)),
         summary_figures(result.summary),
         common.trust_callout(result.trust),
@@ -54,7 +54,7 @@ def _replay(result: Replay, account: Section) -> Report:
 
 def _stats(result: Stats, account: Section) -> Report:
     run = Run("Real", result.jobs, result.cluster)
-    answer = [
+    answer: list[Block] = [
         Text(_waits_in_words(result.summary) + _habits(result)),
         summary_figures(result.summary),
         Text("These are the times that the history records. Nothing here is simulated.", "quiet"),
@@ -88,7 +88,7 @@ def _waits_in_words(summary: Summary) -> str:
     words = f"At least half of the jobs started {half}"
     if summary.p95_wait and summary.jobs >= 20:
         words += f", and 19 in 20 within {units.duration(summary.p95_wait)}"
-    if len(summary.by_size) == 1:
+    if summary.by_size["mean_wait"].n_unique() == 1:
         return f"{words}."
     worst = summary.by_size.sort("mean_wait").row(-1, named=True)
     size = "1 cpu" if worst["max_cpus"] == 1 else f"{units.size_name(worst)} cpus"
@@ -138,8 +138,8 @@ def against_real(trust: Trust | None) -> Section:
 
 
 def _errors(by: str, kind: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> Table:
-    waits = ("real_mean_wait", "simulated_mean_wait")
-    longest = max(row[wait] for _, row in rows for wait in waits) or 1
+    real, simulated = "real_mean_wait", "simulated_mean_wait"
+    longest = max(max(row[real], row[simulated]) for _, row in rows) or 1
     return Table(
         f"Mean wait by {by}",
         [kind, "jobs", "real", "simulated", "error"],
@@ -147,10 +147,8 @@ def _errors(by: str, kind: str, rows: Sequence[tuple[str, dict[str, Any]]]) -> T
             [
                 name,
                 units.count(row["jobs"]),
-                *(
-                    Cell(units.duration(row[wait]), bar=row[wait] / longest, tone=tone)
-                    for wait, tone in zip(waits, ("quiet", ""), strict=True)
-                ),
+                Cell(units.duration(row[real]), bar=row[real] / longest, tone="quiet"),
+                Cell(units.duration(row[simulated]), bar=row[simulated] / longest),
                 units.change(row["error"]),
             ]
             for name, row in rows

@@ -45,9 +45,7 @@ def load_section(runs: Sequence[Run], clock: Clock) -> Section:
         "Utilization and waiting jobs over time",
         {"clock": clock.for_charts(), "step": step, "runs": lines},
     )
-    remark = (
-        f"Each step is the mean of {units.round_duration(step)}, so shorter peaks look lower than they were."
-    )
+    remark = f"Each step is the mean over {units.round_duration(step)}, which flattens shorter peaks."
     if any(max(shares) > 1 for line in lines for shares in line["used"].values()):
         remark += " Above 100%, jobs really held more than the stated machine has."
     return Section("Utilization and queue", [chart, Text(remark, "quiet")])

@@ -22,7 +22,7 @@ function load(plot, { clock, step, runs }) {
     const fill = (runs.length === 1 || run.reference) && "tozeroy";
     const { cpus = [], ...others } = run.used;
     const named = (resource) => (runs.length === 1 ? resource : `${run.name}, ${resource}`);
-    const name = Object.keys(others).length ? named("cpus") : run.name;
+    const name = runs.some(({ used }) => Object.keys(used).length > 1) ? named("cpus") : run.name;
     return [
       line(cpus, name, run.colour, { fill }),
       ...Object.entries(others).map(([resource, used], index) => line(used, named(resource), COLOURS[index + 1])),
@@ -34,7 +34,7 @@ function load(plot, { clock, step, runs }) {
     hovermode: "x unified",
     xaxis: { ...scale.axis(), anchor: "y2" },
     yaxis: axis({ domain: [0.54, 0.95], tickformat: ".0%", rangemode: "tozero" }),
-    yaxis2: axis({ domain: [0, 0.42], rangemode: "tozero", hoverformat: ",.1f" }),
+    yaxis2: axis({ domain: [0, 0.42], rangemode: "tozero", autorangeoptions: { include: 1 }, hoverformat: ",.1f" }),
     annotations: [heading("In use", 0.95), heading("Jobs waiting", 0.42)],
   }), CONFIG);
 }

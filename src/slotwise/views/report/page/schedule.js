@@ -88,7 +88,7 @@ class Schedule {
       hovertemplate: "%{y:,.0f} cpus",
     }));
     const how = CAN_DRAG ? "Drag across the chart" : "Zoom in";
-    return [traces, `The cpus held by all jobs, as means of ${duration(step)}. ${how} to see single jobs.`];
+    return [traces, `The cpus held by all jobs, as means over ${duration(step)}. ${how} to see single jobs.`];
   }
 
   fromNear(inView) {
