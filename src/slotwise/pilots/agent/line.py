@@ -82,6 +82,8 @@ class Line:
             os.kill(self._pid, signal.SIGKILL)  # first, or it would take the closing for the pilot's death
         for channel in self._open.copy():
             self._drop(channel)
+        for channel in (self._data, self._control):
+            channel.socket.close()
 
     def _send(self, channel: wire.Channel, message: object) -> None:
         if channel in self._open:
@@ -101,9 +103,9 @@ class Line:
                 self._on_end()
 
     def _drop(self, channel: wire.Channel) -> None:
+        """Its socket stays open for as long as the carrier lives, which would otherwise end the tasks."""
         self._open.remove(channel)
         self._loop.forget(channel.socket.fileno())
-        channel.socket.close()
 
 
 _SEARCH_PATH: Final = os.pathsep.join(map(os.path.abspath, sys.path))
