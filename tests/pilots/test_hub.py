@@ -1,5 +1,6 @@
 """The hub with real Dask, and the test in the place of the server."""
 
+import asyncio
 import http.client
 import socket
 import stat
@@ -8,6 +9,8 @@ from urllib.parse import urlsplit
 import dask.config
 import psutil
 import pytest
+from distributed import utils
+from distributed.comm import inproc
 from msgspec import msgpack
 
 from slotwise import InputError, UnreachableError
@@ -174,3 +177,20 @@ def test_a_pilot_that_never_reaches_the_hub_gives_up_and_says_why(harbour):
     until(lambda: harbour.set_dial(next(ahead) / 4) or agent.poll() is not None)
     code, output = agent.ending()
     assert (code, "connection refused" in output) == (1, True)
+
+
+def test_the_hub_looks_up_no_route_to_the_outside(harbour, monkeypatch):
+    asked = set()
+    monkeypatch.setattr(inproc.global_manager, "_ip", None)
+    monkeypatch.setattr(utils, "_get_ip", lambda host, *_, **__: asked.add(host) or CONTACT)
+    with Hub(harbour.keys, CONTACT, 0, None):
+        assert asked <= {CONTACT}
+
+
+def test_a_pilot_may_leave_as_the_relays_client_closes(hub):
+    async def discard():
+        (plugin,) = (each for each in hub.scheduler.plugins.values() if isinstance(each, relay.Relay))
+        await (await plugin._client).rpc.close()
+        await plugin._discard_queue("session")
+
+    assert asyncio.run_coroutine_threadsafe(discard(), hub.scheduler.loop.asyncio_loop).exception(60) is None

@@ -15,6 +15,8 @@ _CALLS_AT_ONCE: Final = 4
 """Each takes a connection. At its own limit, Dask closes and reopens them all the time."""
 _MOST_HOLDS: Final = 6
 """Dask counts two for each `await Queue(...)`, and a pilot that has died gives back none."""
+_GONE: Final = (OSError, KeyError, RuntimeError)
+"""What Dask raises for a connection, a queue and a client that have been closed."""
 
 
 class Relay(SchedulerPlugin):
@@ -72,7 +74,7 @@ class Relay(SchedulerPlugin):
         task.add_done_callback(self._tasks.discard)
 
     async def _attend(self, session: str, inbox: asyncio.Queue[bytes]) -> None:
-        with suppress(OSError, KeyError):  # Dask's word for a queue that is gone
+        with suppress(*_GONE):
             down = await self._queue(session)
             await self._put(down, VERSIONS)
             first = await inbox.get()
@@ -87,7 +89,7 @@ class Relay(SchedulerPlugin):
         await self._discard_queue(session)
 
     async def _carry_down(self, session: str, reader: asyncio.StreamReader, down: Queue) -> None:
-        with suppress(OSError, KeyError):
+        with suppress(*_GONE):
             while data := await reader.read(PARCEL):
                 await self._put(down, data)
             await self._put(down, END)  # the pilot hangs up when it has had the server's last words
@@ -95,7 +97,7 @@ class Relay(SchedulerPlugin):
         self._deliver(session, END)
 
     async def _discard_queue(self, session: str) -> None:
-        with suppress(OSError, KeyError):
+        with suppress(*_GONE):
             down = await self._queue(session)
             await self._put(down, END)  # or the scheduler would wait on it for ever, on the pilot's behalf
             for _ in range(_MOST_HOLDS):

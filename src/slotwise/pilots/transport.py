@@ -8,11 +8,13 @@ then `END`.
 import logging
 import ssl
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 from typing import Final
 
 import dask.config
 import distributed
+from distributed.comm import inproc
 from distributed.versions import VersionMismatchWarning
 
 from slotwise import __version__
@@ -21,7 +23,7 @@ UP: Final = "slotwise-up"
 END: Final = b""
 PARCEL: Final = 1 << 20
 """The most bytes in one message."""
-VERSIONS: Final = f"Slotwise {__version__} with Dask {distributed.__version__}"
+VERSIONS: Final = f"Slotwise {__version__} with Dask {version('distributed')}"
 
 _SETTINGS: Final = {
     "scheduler.http.routes": [],
@@ -50,6 +52,8 @@ def configure() -> None:
     kept = {name: dask.config.get(name) for name in _FOR_OTHER_CLUSTERS}
     dask.config.refresh(paths=[], env={})
     dask.config.set(kept | {f"distributed.{name}": value for name, value in _SETTINGS.items()})
+    # To name its in-process listeners, Dask would otherwise look up the route to a public address.
+    inproc.global_manager._ip = "127.0.0.1"
     warnings.simplefilter("ignore", VersionMismatchWarning)
     for name in list(logging.root.manager.loggerDict):
         if name.partition(".")[0] in ("distributed", "tornado"):  # to them, each pilot's end is an error
