@@ -14,10 +14,9 @@ from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
 from slotwise.pilots.agent.brief import PROBE_PREFIX
 from slotwise.pilots.calls import Call, Line, words_of
-from slotwise.pilots.customer import Payload
+from slotwise.pilots.customer import Payload, setting_up
 from slotwise.pilots.endings import ENDINGS
 from slotwise.pilots.ledger import Account
-from slotwise.pilots.queue_customer import setting_up
 from slotwise.pilots.running import RealWorld
 
 Answer = TypeVar("Answer")

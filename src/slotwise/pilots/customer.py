@@ -38,3 +38,9 @@ class Customer(Protocol):
     def payload(self, name: str, site: Site, size: Size) -> Payload: ...
 
     def close(self) -> None: ...
+
+
+def setting_up(site: Site) -> str:
+    """Shell lines that end the script if the site's `setup` fails."""
+    verdict = '[ $? = 0 ] || { echo "slotwise: the last command of the set-up failed"; exit 1; }'
+    return f"{site.setup}\n{verdict}\n" if site.setup else ""

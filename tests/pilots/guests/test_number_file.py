@@ -107,3 +107,10 @@ def test_placeholders_stay_text_in_any_quoting(words, expected):
 def test_tables_that_do_not_go_together(text, problem, tmp_path):
     with pytest.raises(InputError, match=rf"slotwise.toml:\d+: .*{problem}"):
         settings_of(tmp_path, SITE + text)
+
+
+def test_no_payload_runs_after_a_set_up_that_failed():
+    table, site = PilotsTable(payload="echo ran"), Site("slurm", setup="false")
+    script = payload_of(table, "a", site, Size(1, 600), "", {}, {}).script
+    done = subprocess.run(["sh", "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "slotwise: the last command of the set-up failed\n")

@@ -143,12 +143,12 @@ class DaskGuest:
         async def ask() -> T:
             if dask.tls_cert:
                 keys = {"tls_client_cert": dask.tls_cert, "tls_client_key": dask.tls_key or None}
-                security = Security(require_encryption=True, tls_ca_file=dask.tls_ca_file, **keys)  # type: ignore[no-untyped-call]
+                security = Security(require_encryption=True, tls_ca_file=dask.tls_ca_file, **keys)
             else:
-                security = Security()  # type: ignore[no-untyped-call]
+                security = Security()
             full = address if "://" in address else f"{'tls' if dask.tls_cert else 'tcp'}://{address}"
-            arguments = security.get_connection_args("client")  # type: ignore[no-untyped-call]
-            async with rpc(full, timeout=dask.timeout / 2, connection_args=arguments) as scheduler:  # type: ignore[no-untyped-call]
+            arguments = security.get_connection_args("client")
+            async with rpc(full, timeout=dask.timeout / 2, connection_args=arguments) as scheduler:
                 return await question(scheduler)
 
         try:

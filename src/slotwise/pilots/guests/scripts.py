@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from slotwise.clusters.batch import Size
 from slotwise.errors import InputError
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots.customer import Payload
+from slotwise.pilots.customer import Payload, setting_up
 from slotwise.pilots.rules.shapes import START_UP, usable
 
 LARGEST_SENT: Final = 1 << 20
@@ -35,7 +35,7 @@ def payload_of(
     lines = [
         *exports(known),
         f'export SLOTWISE_TAG="$SLOTWISE_PILOT" SLOTWISE_END=$(($(date +%s) + {lifetime(size)}))',
-        site.setup,
+        setting_up(site),
         filled(table.payload, [*known, "tag", "end", "secrets"]) or worker,
     ]
     return Payload("\n".join([*lines, ""]), files)
