@@ -8,7 +8,7 @@ from slotwise.clusters.htcondor.listing import read_logs, read_queue, read_slots
 from slotwise.clusters.slurm.listing import read_listing
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
-from slotwise.pilots.sites import holes
+from slotwise.pilots.sites import holes, usable_hosts
 
 
 def row(state="RUNNING", indices="N/A", reason="None", name="p.f-10", host="n1", job="7"):
@@ -114,11 +114,32 @@ def test_a_static_slot_is_a_hole_for_one_pilot():
             "batch slurm $(x)",
             ["grid_resource = batch slurm $(DOLLAR)(x)", "batch_runtime = 601", "batch_queue = a&b"],
         ),
-        ("condor ce ce:9619", ["+maxWallTime = 11", "+xcount = 4", "+maxMemory = 8"]),
-        ("ARC ce", ["<QueueName>a&amp;b</QueueName><WallTime>601</WallTime>", "<NumberOfSlots>4<"]),
+        (
+            "condor ce ce:9619",
+            ["+maxWallTime = 11", "+xcount = 4", "+maxMemory = 8", '+remote_queue = "a&b"'],
+        ),
+        ("ARC ce", ["<QueueName>a&amp;b</QueueName><WallTime>601</WallTime>"]),
     ],
 )
 def test_a_grid_resource_is_told_the_pilots_shape(resource, lines):
     site = Site("htcondor", grid_resource=resource, partition="a&b")
     description = describe(site, Submission(["f-1"], Size(4, 601, 8), ""), "run.sh", "keys.tar", {})
     assert [line for line in lines if line not in description] == []
+
+
+def test_arc_is_not_told_the_slots_that_htcondor_adds_itself():
+    site = Site("htcondor", grid_resource="arc ce")
+    description = describe(site, Submission(["f-1"], Size(4, 601, 8), ""), "run.sh", "keys.tar", {})
+    assert "request_cpus = 4" in description and "Slot" not in description.replace("Slotwise", "")
+
+
+def test_the_hosts_that_may_be_avoided_are_machines_and_not_slots():
+    listing = "".join(f"{slot} Unclaimed false 4 400 0 4 400 0\n" for slot in ("s1@a", "s2@a", "s1@b"))
+    assert usable_hosts(Site("htcondor"), read_slots(listing)) == {"a", "b"}
+
+
+def test_an_idle_grid_job_that_has_run_is_left_to_bring_its_output():
+    site = Site("htcondor", grid_resource="condor ce ce:9619")
+    description = describe(site, Submission(["f-1"], Size(4, 601, 8), ""), "run.sh", "keys.tar", {})
+    removals = [line.split()[0] for line in description.splitlines() if "JobStatus == 1" in line]
+    assert removals == ["+remote_PeriodicRemove"]

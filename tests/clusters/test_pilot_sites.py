@@ -168,6 +168,15 @@ def test_one_query_lists_all_pilots(sites, open_site, kind, command):
     assert (sites.folder / f"home/alice/{command}.calls").read_text() == "\n"
 
 
+def test_cleaning_cancels_the_pilots_that_squeue_hides_and_no_other_job(sites, open_site):
+    bystander = sites.slurm.submit("alice", "--hold")
+    site = open_site("slurm", env=shim(sites, "squeue", "true"))
+    site.cancel([*site.start(4, size=WHOLE_NODE), *site.start()])
+    assert len(sites.slurm_jobs()) == 6
+    site.close(True)
+    wait_for(lambda: [job.split()[0] for job in sites.slurm_jobs()] == [bystander], "the pilots to go")
+
+
 def test_an_old_slurm_gets_single_jobs_where_an_array_is_too_large(tmp_path):
     with start_slurm(tmp_path, "22.05", "MaxArraySize=4") as slurm:
         expose_slotwise(slurm.sandbox)
@@ -240,11 +249,12 @@ def test_a_held_pilot_says_why(open_site, kind):
 
 def test_htcondor_ends_a_pilot_at_its_walltime_and_never_restarts_an_evicted_one(sites, open_site):
     site = open_site("htcondor", schedd=HOST)
-    (short,) = site.start(size=Size(1, 3, 100))
+    (short,) = site.start(script="echo last words; exec sleep 1000", size=Size(1, 3, 100))
     ((evicted, job),) = site.start(script="echo >> /srv/home/alice/runs; exec sleep 1000").items()
     wait_for((sites.folder / "home/alice/runs").exists, "the start")
     sites.run("condor_vacate_job", job, user="alice")
     assert [site.wait(tag, *ENDINGS).state for tag in (short, evicted)] == ["timeout", "preempted"]
+    assert site.output([short]) == {short: "last words\n"}
     assert (sites.folder / "home/alice/runs").read_text() == "\n"
 
 
@@ -258,7 +268,7 @@ def test_htcondor_takes_options_as_text_and_avoids_hosts(sites, open_site):
 
 
 @pytest.mark.parametrize("ssh", [None, "head"])
-def test_a_pools_free_room_is_seen_with_the_bindings_or_without(open_site, ssh):
+def test_a_pools_free_room_is_seen_here_and_through_ssh(open_site, ssh):
     site = open_site("htcondor", ssh=ssh, walltime=3600)
     site.start(size=Size(3, 600, 1024))
 

@@ -43,7 +43,7 @@ class RealWorld:
         largest, cpus = sites.largest(site, snapshot)
         if snapshot is None:
             return Extent(largest, cpus)
-        return Extent(largest, cpus, sites.holes(site, snapshot), _nodes(site, snapshot))
+        return Extent(largest, cpus, sites.holes(site, snapshot), sites.usable_hosts(site, snapshot))
 
     def launch(self, work: Callable[[], Any]) -> Future[Any]:
         """The thread is a daemon, so that a site that hangs cannot keep the process from ending."""
@@ -183,10 +183,3 @@ def with_all_sites(settings: PilotSettings, folder: Path, say: Callable[[str], N
     from slotwise.pilots.discovery import with_discovered
 
     return with_discovered(settings, folder, say)
-
-
-def _nodes(site: Site, snapshot: Snapshot) -> frozenset[str]:
-    cluster, names = snapshot.cluster, site.partition.split(",")
-    chosen = [each for each in cluster.partitions if (each.name in names if site.partition else each.default)]
-    usable = (node.name for node in cluster.nodes if node.available)
-    return frozenset(name for name in usable if not chosen or any(name in each.nodes for each in chosen))

@@ -76,6 +76,13 @@ def holes(site: Site, snapshot: Snapshot) -> list[Hole]:
     return [Hole(size, count) for size, count in sorted(found.items(), reverse=True)]
 
 
+def usable_hosts(site: Site, snapshot: Snapshot) -> frozenset[str]:
+    """Those on which its pilots may run. HTCondor's slots are named SLOT@HOST."""
+    allowed = {name for partition in _partitions(site, snapshot) for name in partition.nodes}
+    names = (node.name for node in snapshot.cluster.nodes if node.available and node.name in allowed)
+    return frozenset(name.rpartition("@")[2] for name in names)
+
+
 def _partitions(site: Site, snapshot: Snapshot) -> list[Partition]:
     """Those that its pilots go to, each with only the nodes that the options allow."""
     cluster = snapshot.cluster

@@ -1,5 +1,6 @@
 """The submit description of a batch of pilots. File names are relative to the site's private folder."""
 
+import json
 import math
 import re
 from html import escape
@@ -31,7 +32,8 @@ def describe(site: Site, submission: Submission, script: str, secrets: str, own:
         "when_to_transfer_output": "ON_EXIT",
         "transfer_input_files": inputs,
         "transfer_output_files": '""',
-        "periodic_remove": _removal(size),
+        # A grid job that was too short to be seen running stays idle while its output is fetched.
+        "periodic_remove": _overdue(size) if site.grid_resource else _removal(size),
         "submit_event_notes": f"{WALLTIME_NOTE} {size.seconds}",
     }
     lines = [
@@ -46,8 +48,12 @@ def _literal(value: str) -> str:
 
 def _removal(size: Size) -> str:
     """Past its walltime, or back in the queue after an eviction."""
+    return f"({_overdue(size)}) || (JobStatus == 1 && !({_NEVER_STARTED}))"
+
+
+def _overdue(size: Size) -> str:
     age = "time() - (JobCurrentStartExecutingDate ?: EnteredCurrentStatus)"
-    return f"(JobStatus == 2 && {age} > {size.seconds}) || (JobStatus == 1 && !({_NEVER_STARTED}))"
+    return f"JobStatus == 2 && {age} > {size.seconds}"
 
 
 def _requirements(avoid: frozenset[str], given: str) -> str:
@@ -57,7 +63,12 @@ def _requirements(avoid: frozenset[str], given: str) -> str:
 
 
 def _vanilla(site: Site, requirements: str) -> dict[str, object]:
-    return {"universe": "vanilla", "requirements": requirements, "accounting_group": site.account}
+    return {
+        "universe": "vanilla",
+        "requirements": requirements,
+        "accounting_group": site.account,
+        "stream_output": "true",  # or that of a pilot that is removed would be lost
+    }
 
 
 def _grid(site: Site, size: Size, requirements: str) -> dict[str, object]:
@@ -79,19 +90,15 @@ def _grid(site: Site, size: Size, requirements: str) -> dict[str, object]:
         "+xcount": size.cpus,
         "+maxMemory": size.memory,
         "+maxWallTime": math.ceil(size.seconds / 60),
+        "+remote_queue": site.partition and json.dumps(site.partition, ensure_ascii=False),
     }
 
 
 def _arc_resources(site: Site, size: Size) -> str:
-    """In ARC's job description language, where memory is in bytes for each slot."""
+    """In ARC's job description language, where memory is in bytes for each slot. HTCondor adds the slots."""
     elements = {
         "QueueName": escape(site.partition),
         "WallTime": size.seconds,
         "IndividualPhysicalMemory": size.memory * 2**20 // size.cpus,
-        "SlotRequirement": _xml({"NumberOfSlots": size.cpus, "SlotsPerHost": size.cpus}),
     }
-    return _xml(elements)
-
-
-def _xml(elements: dict[str, object]) -> str:
     return "".join(f"<{name}>{value}</{name}>" for name, value in elements.items() if value)

@@ -1,6 +1,6 @@
 """Pilots as `condor_q` lists them, and as their event logs tell of them once they have left the queue.
 
-Also slots as `condor_status` lists them, where the bindings cannot be used.
+Also slots as `condor_status` lists them.
 """
 
 import re

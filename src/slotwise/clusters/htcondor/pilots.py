@@ -2,11 +2,9 @@
 
 import re
 import shlex
-from importlib.util import find_spec
 from typing import Final
 
 from slotwise.clusters.batch import BatchJob, Submission
-from slotwise.clusters.htcondor import take_snapshot
 from slotwise.clusters.htcondor.description import NUMBER, describe
 from slotwise.clusters.htcondor.listing import (
     ATTRIBUTES,
@@ -76,8 +74,7 @@ class CondorSite:
     def snapshot(self) -> Snapshot | None:
         if self._site.grid_resource:
             return None
-        if not self._site.ssh and find_spec("htcondor2"):
-            return take_snapshot()
+        # Not by the bindings, which need a fork: the factory has threads, a lock and a port to hand down.
         return read_slots(self._files.connection.ask("", READ_SLOTS)[0])
 
     def close(self, clean: bool = False) -> None:

@@ -36,6 +36,11 @@ _CANCEL_QUEUED: Final = """\
 waiting=$(squeue --all --noheader --array --states=PENDING --user="$(id -u)" --format=%i) || exit
 chosen=$(printf '%s\\n' "$waiting" | grep -Fx "$(printf '%s\\n' {ids})")
 [ -z "$chosen" ] || scancel --quiet $chosen"""
+_NAMES: Final = "job-names"
+_CANCEL_BY_NAME: Final = f"""\
+for name in $(tail -n 100 {_NAMES} 2>/dev/null); do
+  scancel --quiet --user="$(id -u)" --name="$name" || exit
+done"""
 _WRAPPER: Final = """\
 export SLOTWISE_PILOT={factory}-$(($1 + ${{SLURM_ARRAY_TASK_ID:-0}})) SLOTWISE_SECRETS="$2"
 shift 2; cd
@@ -47,6 +52,8 @@ class SlurmSite:
         self._files, self._site, self._options = files, site, sbatch_options(site.options)
         self._prefix = f"slotwise.{files.site}.{files.factory}-"
         self._array_size = ARRAY_SIZE
+        self._has_missed = False
+        """A cancel has been asked for a pilot that squeue did not list, perhaps wrongly."""
 
     def submit(self, submission: Submission) -> dict[str, str]:
         try:
@@ -66,12 +73,10 @@ class SlurmSite:
     def cancel(self, tags: list[str], only_queued: bool = False) -> None:
         # Ids are asked for afresh: one that is remembered may since have been given to another job.
         wanted = set(tags)
-        jobs = [job for job in self.jobs() if job.tag in wanted and not has_ended(job)] if tags else []
-        if ids := " ".join(job.id for job in jobs):
-            script = (_CANCEL_QUEUED if only_queued else "scancel --quiet {ids}").format(ids=ids)
-            verdict = Verdict.read(self._ask(attempt("run_scancel", script), "run_scancel"))
-            if verdict.status and verdict.said:
-                raise verdict.error("scancel")
+        jobs = [job for job in self.jobs() if job.tag in wanted] if tags else []
+        self._has_missed |= wanted != {job.tag for job in jobs}
+        if ids := " ".join(job.id for job in jobs if not has_ended(job)):
+            self._cancel((_CANCEL_QUEUED if only_queued else "scancel --quiet {ids}").format(ids=ids))
 
     def output(self, tags: list[str]) -> dict[str, str]:
         """A file is named for the first number of its array and the task's index."""
@@ -86,7 +91,14 @@ class SlurmSite:
         return snapshot_by(lambda preamble, commands: run(_CLEAN_ENVIRONMENT + preamble, commands))
 
     def close(self, clean: bool = False) -> None:
+        if clean and self._has_missed:
+            self._cancel(self._files.visit(_CANCEL_BY_NAME))
         self._files.close(clean)
+
+    def _cancel(self, script: str) -> None:
+        verdict = Verdict.read(self._ask(attempt("run_scancel", script), "run_scancel"))
+        if verdict.status and verdict.said:
+            raise verdict.error("scancel")
 
     def _ask(self, preamble: str, command: str) -> str:
         return self._files.connection.ask(_CLEAN_ENVIRONMENT + preamble, command)[0]
@@ -124,8 +136,10 @@ class SlurmSite:
         ]
         common = shlex.join(self._arguments(submission))
         for first, *others in groups:
-            array, index = (f"+ --array=0-{len(others)}", "%a") if others else ("", "0")
-            own = f'--job-name={self._prefix}{first}{array} --output="$here/{first}+{index}.out"'
+            job_name = f"{self._prefix}{first}{'+' * bool(others)}"
+            array, index = (f" --array=0-{len(others)}", "%a") if others else ("", "0")
+            own = f'--job-name={job_name}{array} --output="$here/{first}+{index}.out"'
+            steps.append(f"(umask 077; echo {job_name} >> {_NAMES})")
             steps.append(f'sbatch {common} {own} {name} {first} "$PWD/{secrets}"')
         return " &&\n".join(steps)
 
