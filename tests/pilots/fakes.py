@@ -206,7 +206,7 @@ class Rig:
         if self.is_silent:
             raise UnreachableError("no answer")
         self.told_ended |= {*news.ended}
-        self.unfit = news.unfit
+        self.unfit, self.has_one_host = news.unfit, news.has_one_host
         running = [job for site in self.sites.values() for job in site.live("running")]
         members, waiting = [], self.tasks
         for job in running:

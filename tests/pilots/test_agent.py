@@ -3,6 +3,7 @@
 import hashlib
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -64,7 +65,7 @@ def test_tasks_run_once_with_what_was_granted_and_the_pilot_goes_when_retired(qu
 
 
 def test_output_and_status_come_home_from_a_site_that_shares_no_files(queue):
-    queue.joined(shared_files=False, variables={"HOME": "/pilot"})
+    queue.joined(shared_files=False, python=sys.executable, variables={"HOME": "/pilot"})
     submitted = {b"HOME": b"/submitter", b"PATH": b"/nowhere", b"OWN": b"kept"}
     job = queue.submit("pwd; echo $HOME $OWN; echo oh >&2; exit 3", environment=submitted)
     queue.wait(job)

@@ -136,6 +136,8 @@ def test_a_service_that_cannot_start_says_why(slotwise, cluster):
     assert done.returncode == 3
     assert "port 80" in done.stderr
     assert "port 80" in slotwise.json("pilots", "status")["error"]
+    slotwise.submit("true")
+    wait_for(lambda: "port 80" in slotwise.json("status")["jobs"][0]["reason"], "the job's reason")
 
 
 @pytest.mark.parametrize("ending", ["stop", "interrupt"])

@@ -44,10 +44,10 @@ def test_no_site_is_called_without_pilots_or_demand(rig):
     assert len(site.calls) == calls
 
 
-def test_pilots_go_in_one_submission(rig):
+def test_pilots_are_submitted_in_bulk(rig):
     """https://github.com/dask/dask-jobqueue/issues/196"""
     site = working(rig, tasks=50, max_pilots=50)
-    assert [count for _, count in site.submissions] == [50]
+    assert [count for _, count in site.submissions] == [49, 1]
 
 
 def test_one_query_serves_all_pilots_and_grows_rare(rig):
@@ -200,6 +200,26 @@ def test_a_submission_is_looked_for_before_it_is_repeated(rig, failure):
     assert len(site.all) == len(site.live("running")) == 4
 
 
+@pytest.mark.parametrize("limit", [{"max_pilots": 2}, {"max_pilots": 4}, {"max_pilots": 9, "max_queued": 4}])
+def test_limits_hold_when_an_answer_is_lost_and_the_site_then_lists_nothing(rig, limit):
+    site, rig.tasks = rig.add(**limit), 50
+    site.starts, site.failing["submit"], site.distort = False, "acts silently", lambda jobs: []
+    rig.run(4)
+    site.failing.clear()
+    rig.run(1500, stride=5)
+    assert len(site.all) == min(limit.values())
+
+
+@pytest.mark.parametrize("limit", [{"max_pilots": 1}, {"max_pilots": 4}, {"max_core_hours": 2}])
+def test_a_site_recovers_from_many_submissions_that_never_arrived(rig, limit):
+    site, rig.tasks = rig.add(**limit), 50
+    site.failing["submit"] = "is silent"
+    rig.run(900, stride=3)
+    site.failing.clear()
+    rig.run(700, stride=2)
+    assert site.live("running") and len(site.live()) == len(rig.account().pilots)
+
+
 @pytest.mark.parametrize("verb", ["snapshot", "jobs", "submit"])
 def test_a_site_that_hangs_does_not_stall_another(rig, verb):
     rig.add("stuck").failing[verb] = "hangs"
@@ -219,7 +239,7 @@ def test_stopping_cancels_pilots_that_never_registered(rig):
     site.starts, site.failing["submit"], rig.tasks = False, "acts silently", 4
     rig.run(3)
     rig.crash()
-    assert len(site.live()) == 4
+    assert len(site.live()) == 3
     assert rig.run(20, "step_to_stop")
     assert (site.live(), site.is_clean) == ([], True)
 
@@ -311,6 +331,16 @@ def test_the_only_node_is_never_avoided(rig):
     site.bad_nodes = set()
     rig.run(60)
     assert site.live("running") and not any(job.avoid for job in site.all.values())
+
+
+@pytest.mark.parametrize(
+    ("nodes", "pilots", "is_one"), [(1, 4, True), (3, 1, True), (2, 2, False), (0, 2, False)]
+)
+def test_the_queue_is_told_if_its_tasks_have_no_second_host(rig, nodes, pilots, is_one):
+    site, rig.tasks = rig.add(max_pilots=pilots), 4
+    site.nodes = site.nodes[:nodes]
+    rig.run(10)
+    assert rig.has_one_host == is_one
 
 
 def test_a_black_hole_is_avoided_without_a_pause(rig):

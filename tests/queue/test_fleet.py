@@ -282,6 +282,15 @@ def test_tasks_that_fail_everywhere_fail_and_cost_no_host(world, hosts):
     assert (any(pilot.is_retired() for pilot in pilots), world.survey().black_holes) == (False, {})
 
 
+def test_where_there_can_be_no_other_host_failing_tasks_run_once_and_without_a_pause(world):
+    world.survey(has_one_host=True)
+    world.pilot()
+    job, began = world.submit(20), world.now
+    run_out(world, lambda *_: "failed")
+    assert len(world.ask(requests.ListAttempts(requests.Target(job))).ended) == 20
+    assert world.now < began + 5
+
+
 def test_a_job_is_refused_only_if_no_site_could_take_it(tmp_path):
     """https://github.com/It4innovations/hyperqueue/issues/248"""
     world = World(tmp_path, SITE + 'cpus = 8\nwalltime = "30m"\n')
@@ -292,6 +301,17 @@ def test_a_job_is_refused_only_if_no_site_could_take_it(tmp_path):
     for spec, message in (({"cpus": 9}, "at most 8 cpus"), ({"limit": 3600}, "lasts 1,800 s")):
         with pytest.raises(InputError, match=f"a pilot at campus.*{message}"):
             world.submit(**spec)
+
+
+def test_a_waiting_job_says_that_pilots_are_off(world):
+    job = world.submit()
+    world.ask(requests.SwitchPilots(False))
+    world.survey()
+    assert "pilots are off" in world.job(job).reason
+    world.restart()
+    assert "pilots are off" in world.job(job).reason
+    world.submit()
+    assert world.job(job).reason == ""
 
 
 def test_a_shared_queue_refuses_sites(tmp_path):

@@ -136,7 +136,9 @@ class Factory:
             held_back = " ".join(f"{name}: {why}" for name, why in self.reasons.items()).rstrip(".")
             self.unfit = dict.fromkeys(range(len(supply.needs)), held_back[:LONGEST_ERROR]) | self.unfit
         by_job = {job: why for index, why in self.unfit.items() for job in supply.needs[index].jobs}
-        self._news = Survey(plan.retire, unfit=by_job)
+        self._news = Survey(
+            plan.retire, unfit=by_job, has_one_host=sum(map(_most_hosts, stewards.values())) < 2
+        )
 
     def _is_early(self, are_learning: list[bool], now: float) -> bool:
         """Otherwise all the work would go to the site that answers first."""
@@ -170,6 +172,12 @@ class Factory:
         if largest is None:
             return None
         namesakes = [each for each in pilots if each.site == account.name]
+        room = limits.room(site, namesakes, self.table, len(pilots))
+        spent = self.ledger.entries.spent
+        budget = limits.budget(site.max_core_hours, namesakes, spent.get(account.name, 0))
+        in_all = limits.budget(self.table.max_core_hours, pilots, sum(spent.values()))
+        cost = max(map(limits.core_seconds, namesakes), default=0)
+        roll.is_full = not room or any(left is not None and left < cost for left in (budget, in_all))
         return SiteView(
             account.name,
             site,
@@ -178,8 +186,8 @@ class Factory:
             steward.holes(now),
             [each for each in namesakes if each.tag in roll.pilots],
             [roll.as_pilot(each) for each in account.past],
-            min(steward.room(now)[0], limits.room(site, namesakes, self.table, len(pilots))),
-            limits.budget(site.max_core_hours, namesakes, self.ledger.entries.spent.get(account.name, 0)),
+            min(steward.room(now)[0], roll.at_once(room)),
+            budget,
         )
 
     def _reason(self, steward: Steward, plan: Plan, has_demand: bool, now: float) -> str:
@@ -198,6 +206,12 @@ class Factory:
         stranded = dict.fromkeys(range(len(situation.needs)) if rest is None else rest, why)
         are_all_seen = failing.keys() <= {each.name for each in situation.sites}
         return stranded | plan.unfit if are_all_seen else stranded
+
+
+def _most_hosts(steward: Steward) -> int:
+    """On which a site's pilots can be at once."""
+    pilots = steward.account.settings.max_pilots
+    return min(len(steward.account.health.nodes) or pilots, pilots)
 
 
 def _is_settled(record: Record) -> bool:

@@ -1,6 +1,6 @@
 """The queue as a factory's customer: its server tells the demand, and its pilots run the agent."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
 from typing import Final
 
@@ -8,7 +8,7 @@ from slotwise.clusters.batch import Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent import agent_command
-from slotwise.pilots.customer import Payload
+from slotwise.pilots.customer import Payload, setting_up
 from slotwise.pilots.facts import Pilot
 from slotwise.queue.client import Connection
 from slotwise.queue.home import Home
@@ -55,10 +55,10 @@ class _ToRunningServer(Connection):
         raise UnreachableError("the queue's server does not run")
 
 
-def setting_up(site: Site) -> str:
-    """Shell lines that end the script if the site's `setup` fails."""
-    verdict = '[ $? = 0 ] || { echo "slotwise: the last command of the set-up failed"; exit 1; }'
-    return f"{site.setup}\n{verdict}\n" if site.setup else ""
+def tell_failure(home: Home, error: Exception) -> None:
+    """Or the jobs would wait with no word of why."""
+    with suppress(UnreachableError), closing(_ToRunningServer(home)) as server:
+        server.ask(Survey(trouble=f"the pilots' factory cannot start: {error}"), Supply)
 
 
 def require_dask() -> None:

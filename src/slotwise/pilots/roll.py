@@ -33,6 +33,8 @@ class Roll:
         self.pilots: Final = self.account.pilots
         self.is_leaving = False
         """All that the factory has at the site is to go."""
+        self.is_full = False
+        """The limits leave no room for a pilot to test the site with."""
         self.members: dict[str, Member] = {}
         """Those whose own links show that they live."""
         self._described: dict[str, Member] = {}
@@ -100,6 +102,15 @@ class Roll:
         elif not record.dismissal or (record.only_if_queued and not only_if_queued):
             _repeal(record)
             record.dismissal, record.only_if_queued = why, only_if_queued
+
+    def at_once(self, room: int) -> int:
+        """The last place is kept until the site has confirmed a pilot.
+
+        If an answer is lost, a pilot in that place shows whether the site's empty list is true.
+        """
+        records = self.pilots.values()
+        is_only_hope = room == 1 and all(each.dismissal for each in records)
+        return room if is_only_hope or any(each.id for each in records) else max(room - 1, 0)
 
     def as_pilot(self, record: Record) -> Pilot:
         is_going = bool(record.dismissal or record.left)
@@ -198,7 +209,10 @@ class Roll:
             return False
         if self.is_leaving:
             return not record.only_if_queued
-        return not (record.id or is_doubted)
+        if record.id or is_doubted or not self.is_full:
+            return False
+        self.is_full = False  # one place is enough, and the next list with a pilot in it settles the rest
+        return True
 
     def _patience(self, record: Record) -> float:
         faults = max(self.account.health.faults, 1)

@@ -17,7 +17,7 @@ from msgspec import DecodeError, msgpack
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.pilots.ledger import Ledger
-from slotwise.pilots.queue_customer import QueueCustomer
+from slotwise.pilots.queue_customer import QueueCustomer, tell_failure
 from slotwise.pilots.running import RealWorld, Shift
 from slotwise.queue.home import Home
 
@@ -37,6 +37,7 @@ def main() -> int:
                 _serve(home, settings, ledger, world)
         except (InputError, UnreachableError) as error:
             _log.error("%s", error)
+            tell_failure(home, error)
             return 1
     return 0
 

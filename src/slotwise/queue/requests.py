@@ -291,6 +291,10 @@ class Survey(Request, frozen=True):
     """The tags of pilots whose site says that they have ended, and their processes with them."""
     unfit: dict[int, str] = {}
     """By job, why no pilot could run it."""
+    trouble: str = ""
+    """Why no job gets a pilot."""
+    has_one_host: bool = False
+    """Pilots can never be on two hosts at once."""
 
 
 class SwitchPilots(Request, frozen=True):

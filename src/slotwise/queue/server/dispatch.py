@@ -69,6 +69,8 @@ class Dispatcher:
         self._ends: list[tuple[Runner, int, Ended]] = []
         self.unfit: dict[int, str] = {}
         """By job, why the factory can get no pilot for it."""
+        self.trouble = ""
+        """Why it can get none for any job."""
         for seat in self._archive.seats():
             ask = book.open[seat.job].ask
             self._add(seat, allocator.adopt(seat.job, ask, seat.slot, seat.devices, int(seat.start)))

@@ -20,12 +20,15 @@ LEASE_MARGIN: Final = 5.0
 """For the pilot to kill its tasks."""
 PAST_ITS_END: Final = 300.0
 """By then its site has ended it too."""
+_OFF: Final = "pilots are off until the next submit or `slotwise pilots run`"
 
 
 class Fleet:
     def __init__(self, book: Book, dispatcher: Dispatcher, allocator: Allocator) -> None:
         self.pilots: Final = {r: r.record.pilot for r in dispatcher.runners.values() if r.record.pilot}
         self.is_on = not book.archive.store.fact("pilots off")
+        self.has_one_host = False
+        """With no other on which to try its tasks, a host is never suspected."""
         self._black_holes: dict[str, str] = {}
         self._book: Final = book
         self._dispatcher: Final = dispatcher
@@ -35,6 +38,7 @@ class Fleet:
         self._leaving: Final[set[Runner]] = set()
         self._ended: Final[set[Runner]] = set()
         self._shaped_for: tuple[object, ...] = ()
+        self.note_obstacles({}, "")
 
     def join(self, join: Join) -> Runner | None:
         """None if it is to go: it was given up, or pilots are off."""
@@ -60,6 +64,10 @@ class Fleet:
         """By their sites' word, which counts only once the link is down too."""
         self._ended.update(runner for runner, pilot in self.pilots.items() if pilot.tag in tags)
 
+    def note_obstacles(self, unfit: dict[int, str], trouble: str) -> None:
+        """What waiting jobs are told: by job, and for all others."""
+        self._dispatcher.unfit, self._dispatcher.trouble = (unfit, trouble) if self.is_on else ({}, _OFF)
+
     def retire_if_idle(self, tags: set[str]) -> None:
         self._leaving.update(r for r, pilot in self.pilots.items() if pilot.tag in tags and not r.seats)
 
@@ -67,6 +75,7 @@ class Fleet:
         if is_on != self.is_on:
             self.is_on = is_on
             self._book.archive.store.set_fact("pilots off", not is_on)
+            self.note_obstacles({}, "")
         for runner in () if is_on else self.pilots:
             self._leaving.add(runner)
             self._dispatcher.interrupt(runner)
@@ -119,12 +128,13 @@ class Fleet:
 
     def _judge_hosts(self) -> None:
         book, watch = self._book, self._watch
+        has_choice = bool(self._dispatcher.config.cluster.nodes) or not self.has_one_host
         for runner, job, ended in self._dispatcher.take_ends():
             pilot, task = runner.record.pilot, (job, ended.task)
             host = pilot.host if pilot else ""
             if ended.outcome == "done" and (convicted := watch.note_success(host, task)):
                 self._abandon_host(convicted)
-            elif ended.outcome == "failed":
+            elif ended.outcome == "failed" and has_choice:
                 self._run_again(
                     watch.note_failure(host, task, ended.end - ended.start, book.now, bool(pilot))
                 )

@@ -78,7 +78,10 @@ class Listings:
         if entry.seats:
             return "is being cancelled" if any(seat.doomed for seat in entry.seats.values()) else ""
         refusal = self._dispatcher.refusal(entry.ask) if entry.ready() else ""
-        return f"cannot run: {refusal}" if refusal else self._dispatcher.unfit.get(entry.record.id, "")
+        if refusal:
+            return f"cannot run: {refusal}"
+        has_sites = self._dispatcher.config.pilots is not None
+        return self._dispatcher.unfit.get(entry.record.id, self._dispatcher.trouble) if has_sites else ""
 
     def attempts(self, request: ListAttempts, uid: int) -> Attempts:
         job, spans = self.owned(request.target, uid), request.target.tasks

@@ -21,8 +21,9 @@ NAMED_JOBS: Final = 50
 def survey(request: Survey, book: Book, dispatcher: Dispatcher, fleet: Fleet, allocator: Allocator) -> Supply:
     fleet.note_ended(set(request.ended))
     fleet.retire_if_idle(set(request.retire))
+    fleet.has_one_host = request.has_one_host
     fleet.tend()
-    dispatcher.unfit = request.unfit
+    fleet.note_obstacles(request.unfit, request.trouble)
     cluster = dispatcher.config.cluster
     local = {name: cluster.total(name) for node in cluster.nodes for name in node.resources}
     members = [_member(runner, book, fleet) for runner in fleet.pilots]
