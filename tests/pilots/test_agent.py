@@ -180,6 +180,7 @@ def test_a_pilot_warns_its_tasks_then_takes_no_more_and_ends_them_before_its_wal
 
 def test_an_idle_pilot_exits_when_the_server_stays_away(queue):
     agent = queue.joined(has_dial=True)
+    until(lambda: "joined the queue" in agent.log.read_text())  # the server knows it first
     queue.kill_hub()
     until(lambda: "is lost" in agent.log.read_text())
     queue.set_dial(61)
