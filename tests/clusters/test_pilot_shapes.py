@@ -103,7 +103,6 @@ def test_holes_offer_every_free_cpu_and_nothing_that_is_in_use(seed):
         ("slurm", "warning_signal", "USR3"),
         *(("slurm", "options", (each,)) for each in ("-Jx", "--time=5", "fast", "--constraint fast", "--")),
         ("htcondor", "qos", "high"),
-        ("htcondor", "partition", "short"),
         ("htcondor", "grid_resource", " "),
         *(("htcondor", "options", (each,)) for each in ("queue 5", "a = b\nqueue", "a = b\\", "Log = x")),
     ],

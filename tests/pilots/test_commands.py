@@ -87,6 +87,12 @@ def test_a_site_that_cannot_be_reached_exits_with_3(slotwise, cluster):
     assert (done.returncode, done.stdout.splitlines()[0]) == (3, "pool fails at the step: log in")
 
 
+def test_check_follows_the_settings_that_the_queue_was_given(slotwise, cluster):
+    slotwise("server", "start", "--cluster", cluster(HEAD + SLURM), "--set", "sites.campus.partition=nowhere")
+    slotwise("pilots", "stop")
+    assert "nowhere" in slotwise("pilots", "check", check=False).stdout
+
+
 def test_the_queue_grows_shows_its_pilots_and_stops_without_a_server(sites, slotwise, cluster):
     other = sites.run("sbatch", "--parsable", "--hold", "--wrap=true", user="alice").stdout.strip()
     slotwise("pilots", "run", "--cluster", cluster(HEAD + SLURM))

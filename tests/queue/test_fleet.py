@@ -314,6 +314,11 @@ def test_a_waiting_job_says_that_pilots_are_off(world):
     assert world.job(job).reason == ""
 
 
+def test_a_partition_at_an_htcondor_site_is_ignored_with_a_notice(tmp_path):
+    world = World(tmp_path, SITE.replace("slurm", "htcondor") + 'partition = "batch"\n')
+    assert "sites.campus.partition is ignored" in " ".join(world.ask(requests.Describe()).notices)
+
+
 def test_a_shared_queue_refuses_sites(tmp_path):
     (tmp_path / "home/queue").mkdir(parents=True)
     (tmp_path / "home/queue/shared").touch()

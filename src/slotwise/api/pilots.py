@@ -122,7 +122,7 @@ class Pilots:
             raise
 
     def _settings(self) -> PilotSettings:
-        file = self._file or self._loaded_file()
+        file, overrides = (self._file, {}) if self._file else self._loaded()
         word = last_word(self._home.pilots)
         if self._file is None and word.settings and not word.is_stopping and holder(self._home.pilots):
             return word.settings
@@ -131,15 +131,17 @@ class Pilots:
         from slotwise.formats.cluster_file import read_cluster_file
         from slotwise.queue.host import this_host
 
-        if settings := read_cluster_file(file, find_host=this_host, is_live=True).pilots:
+        if settings := read_cluster_file(file, overrides, find_host=this_host, is_live=True).pilots:
             return settings
         raise InputError(f"it has no sites; {_NO_SITES}", file)
 
-    def _loaded_file(self) -> str | None:
+    def _loaded(self) -> tuple[str | None, dict[str, str]]:
+        """The queue's cluster file, and the settings that override it."""
         if not (self._home.exists() or (self._home.root / "slotwise.toml").exists()):
-            return None
+            return None, {}
         with closing(Connection(self._home)) as server:
-            return server.ask(Describe(), Server).cluster_file
+            described = server.ask(Describe(), Server)
+        return described.cluster_file, described.settings
 
     def _switch_on(self, settings: PilotSettings) -> PilotsStatus:
         """It returns once the factory works with these settings, or has failed to."""

@@ -144,9 +144,11 @@ class ClusterFile:
         settings = self._settings
         if settings.pilots is None and settings.sites is None:
             return None
-        from slotwise.formats.settings.pilot_tables import read_pilots
+        from slotwise.formats.settings.pilot_tables import notices_of, read_pilots
 
-        return read_pilots(settings.pilots or {}, settings.sites or {}, Path(self._path or "").parent)
+        pilots = read_pilots(settings.pilots or {}, settings.sites or {}, Path(self._path or "").parent)
+        self.notices += tuple(notices_of(pilots) if pilots else ())
+        return pilots
 
     def _find_resource_trace(self) -> Path | None:
         """A path in the file starts from the file's folder. One after --set starts from here, if it can."""

@@ -123,6 +123,8 @@ class Server(Struct, frozen=True):
     default_time: int | None = None
     default_memory: int = 0
     """What a job gets that states none."""
+    settings: dict[str, str] = {}
+    """Those that override the cluster file's."""
 
 
 class Listing(Struct, frozen=True):

@@ -27,3 +27,12 @@ def read_pilots(pilots: object, sites: object, folder: Path) -> PilotSettings | 
         check_site(name, site)
     check_guests(tables.pilots)
     return PilotSettings(anchored(tables.pilots, folder), tables.sites)
+
+
+def notices_of(settings: PilotSettings) -> list[str]:
+    return [
+        f"sites.{name}.partition is ignored, as HTCondor has none. "
+        'To choose machines, use options = ["requirements = ..."].'
+        for name, site in settings.sites.items()
+        if site.kind == "htcondor" and site.partition and not site.grid_resource
+    ]

@@ -132,8 +132,6 @@ def _problems(site: Site) -> Iterator[tuple[str, str]]:
     for key in ("grid_resource", "schedd") if site.kind == "slurm" else ("qos",):
         if getattr(site, key):
             yield key, f"a site of the kind {site.kind} has none"
-    if site.kind == "htcondor" and site.partition and not site.grid_resource:
-        yield "partition", 'HTCondor has none; choose machines with options = ["requirements = ..."]'
     if site.ssh is not None and not (re.fullmatch(r"[^\s-]\S*", site.ssh) and site.ssh.isprintable()):
         yield "ssh", f"expected HOST or USER@HOST, not {site.ssh!r}; ssh's options belong in ~/.ssh/config"
     if site.cpus and site.min_cpus > site.cpus:

@@ -186,6 +186,7 @@ class Desk:
                 for runner in runners
                 if runner.pid and runner.is_linked and not runner.record.pilot
             ],
+            settings=config.origin.settings,
             default_time=config.default_time,
             default_memory=config.default_memory,
             notices=[*config.notices, *self._notices()],
