@@ -123,6 +123,8 @@ class Server(Struct, frozen=True):
     default_time: int | None = None
     default_memory: int = 0
     """What a job gets that states none."""
+    settings: dict[str, str] = {}
+    """Those that override the cluster file's."""
 
 
 class Listing(Struct, frozen=True):
@@ -291,6 +293,10 @@ class Survey(Request, frozen=True):
     """The tags of pilots whose site says that they have ended, and their processes with them."""
     unfit: dict[int, str] = {}
     """By job, why no pilot could run it."""
+    trouble: str = ""
+    """Why no job gets a pilot."""
+    has_one_host: bool = False
+    """Pilots can never be on two hosts at once."""
 
 
 class SwitchPilots(Request, frozen=True):
