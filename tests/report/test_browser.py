@@ -64,6 +64,10 @@ def test_the_schedule_zooms_from_all_cpus_to_single_jobs(browse, tmp_path):
     page.fill("input", "1234")
     page.press("input", "Enter")
     assert "Found for “1234”: 1." in caption(page)
+    page.fill("input", "")
+    page.press("input", "Enter")
+    page.dblclick(f"{SCHEDULE} .nsewdrag", force=True)
+    page.wait_for_selector(f"{SCHEDULE} figcaption:has-text('held by all jobs')", timeout=20_000)
 
 
 def seconds(date):

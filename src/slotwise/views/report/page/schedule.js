@@ -105,7 +105,8 @@ class Schedule {
   findings(inView) {
     if (!this.sought) return "";
     const found = inView.filter((job) => this.isSought(job)).length;
-    return ` Found for “${this.sought}”: ${found ? count(found) : "none"}.`;
+    const among = this.complete ? "" : ", among the jobs in this file";
+    return ` Found for “${this.sought}”${among}: ${found ? count(found) : "none"}.`;
   }
 
   // Those that are sought go first.
