@@ -167,10 +167,13 @@ def details(scenarios: list[Scenario]) -> Section:
         " replays with shaken arrivals, so it may differ a little from that between the two figures."
     )
     if any(each.caveats for each in scenarios):
-        remark += " The baseline's figures are over the jobs that also run in the first scenario."
+        remark += (
+            " Amber is a scenario that runs other jobs. The baseline's figures are over the jobs that also"
+            " run in the first scenario."
+        )
     blocks: list[Block] = [
         _figures(scenarios),
-        *(_groups(kind, scenarios) for kind in kinds),
+        *(_groups(kind, scenarios) for kind in kinds if len(scenarios[0].groups.filter(by=kind)) > 1),
         Text(remark, "quiet"),
     ]
     return Section(title, blocks)
@@ -185,7 +188,10 @@ def _figures(scenarios: list[Scenario]) -> Table:
     for figure, name in FIGURES.items():
         write = writer_of(figure)
         changes = [each.changes[figure] for each in scenarios]
-        cells = (_changed(write(change.scenario), change._asdict()) for change in changes)
+        cells = (
+            _changed(write(change.scenario), change._asdict(), each.verdict == "incomparable")
+            for each, change in zip(scenarios, changes, strict=True)
+        )
         rows.append([name, write(changes[0].baseline), *cells])
     return Table("All jobs", ["", BASELINE, *(each.name for each in scenarios)], rows)
 
@@ -219,9 +225,10 @@ def _of_group(group: Mapping[str, Any] | None) -> tuple[Cell, Cell]:
     return Cell(units.duration(group["mean_wait"])), Cell(change, tone=TONES[group["verdict"]])
 
 
-def _changed(value: str, change: Mapping[str, Any]) -> Cell:
+def _changed(value: str, change: Mapping[str, Any], is_incomparable: bool) -> Cell:
     is_still = change["low"] == change["high"] == 0
-    return Cell(value, "" if is_still else _in_words(change), TONES[change["verdict"]])
+    tone = TONES["incomparable" if is_incomparable else change["verdict"]]
+    return Cell(value, "" if is_still else _in_words(change), tone)
 
 
 def _in_words(change: Mapping[str, Any]) -> str:
