@@ -265,7 +265,7 @@ class Naive:
             return most
         past = [(start.start, self.asks[start.job]) for start in self.starts if start.start < self.now]
         longest = max((start - max(ask.submit, ask.earliest) for start, ask in past), default=0)
-        return min(max(math.ceil(most / 4), int(ratio * longest)), most)
+        return min(max(math.ceil(most / 16), int(ratio * longest)), most)
 
     def order(self, job):
         ask, policy = self.asks[job], self.policy

@@ -39,7 +39,7 @@ class Ranker:
         self._measures: Final = measures
         self._longest_guard: Final[i64] = policy.starvation_guard
         self._guard_ratio: Final = float(policy.guard_ratio)
-        self._guard: i64 = (self._longest_guard + 3) // 4 if self._guard_ratio else self._longest_guard
+        self._guard: i64 = (self._longest_guard + 15) // 16 if self._guard_ratio else self._longest_guard
         self._longest_wait: i64 = 0
         self._age: Final = float(priority.age) / 60
         self._age_cap: Final = _or_no_cap(priority.age_cap) * 60

@@ -36,7 +36,7 @@ class Policy:
     starvation_guard: int = 0
     """Jobs that have waited this long go first, oldest first. 0 is no guard."""
     guard_ratio: float = 0.0
-    """If not 0, the guard is this part of the longest wait so far: from a quarter of its value to all."""
+    """If not 0, the guard is this part of the longest wait so far: from a 16th of its value to all."""
     predict_run_times: bool = False
     """Orders go by a guess from each user's past runs, in place of the limit. Plans still use limits."""
     express_limit: int = 0
