@@ -9,7 +9,7 @@ demo: build
 	$(BIN)/slotwise replay
 
 test: build lint
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -39,6 +39,8 @@ extensions = mypycify(
     ["--config-file=", "--follow-imports=skip", *map(str, compiled["sources"](PACKAGE))],
     group_name="slotwise.native",
     strict_dunder_typing=True,
+    opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
+    debug_level=os.environ.get("MYPYC_DEBUG_LEVEL", "1"),
 )
 for extension in extensions:
     extension.optional = True

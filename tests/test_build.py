@@ -64,7 +64,8 @@ def test_an_edit_sets_the_build_aside(tmp_path):
 
 
 def test_a_wheel_holds_the_compiled_engine(tmp_path):
-    assert engine_in(unpacked_wheel(tmp_path)) == (True, 1 << 61)
+    site = unpacked_wheel(tmp_path, MYPYC_OPT_LEVEL="0", MYPYC_DEBUG_LEVEL="0")  # for a quick build
+    assert engine_in(site) == (True, 1 << 61)
 
 
 def test_without_a_compiler_the_wheel_runs_interpreted(tmp_path):
