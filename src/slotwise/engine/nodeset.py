@@ -39,7 +39,7 @@ def lowest(word: i64) -> i64:
 
 
 def members(words: vec[i64]) -> vec[i64]:
-    found = vec[i64]()
+    found = vec[i64](capacity=BITS)
     for word in range(len(words)):
         bits = words[word]
         while bits:

@@ -30,13 +30,6 @@ class Profile:
     def next_change(self) -> i64:
         return self._rows[self._width]
 
-    def last_change(self, time: i64) -> i64:
-        """At or before a time."""
-        return self._rows[self._row_at(time)]
-
-    def change_after(self, time: i64) -> i64:
-        return self._rows[self._row_at(time) + self._width]
-
     def free_at(self, resource: i64, time: i64) -> i64:
         return self._rows[self._row_at(time) + resource + 1]
 
@@ -58,7 +51,7 @@ class Profile:
 
     def next_step(self, time: i64) -> i64:
         """The first change after a time, or FOREVER if nothing falls any more."""
-        step = self.change_after(time)
+        step = self._rows[self._row_at(time) + self._width]
         return step if step <= self._last_drop else i64(FOREVER)
 
     def room(self, need: vec[i64], start: i64, end: i64, most: i64) -> i64:

@@ -59,11 +59,6 @@ class Usage:
         """Add what an account had used so many seconds ago. Advance afterwards."""
         self._past[account] += used * math.exp(-self._decay * float(age)) * self._growth()
 
-    def clear(self) -> None:
-        """Forget all that was used up to the last advance."""
-        for account in range(len(self._past)):
-            self._past[account] = -self._rate[account] * self._clock
-
     def _growth(self) -> float:
         return 1 + self._decay * self._clock
 

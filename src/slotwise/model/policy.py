@@ -1,10 +1,12 @@
 """A policy says who goes first, who is promised a start, and who may jump the queue."""
 
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import TYPE_CHECKING, Final, Literal
 
 from slotwise.model.priority import Limit, Priority
-from slotwise.model.slurm import SlurmPolicy
+
+if TYPE_CHECKING:
+    from slotwise.model.slurm import SlurmPolicy
 
 EVERY_JOB: Final = 1 << 40
 """The reservation depth at which every waiting job has a reservation."""
@@ -44,7 +46,7 @@ class Policy:
     limits: tuple[Limit, ...] = ()
     cycle: int = 0
     """Passes happen only at multiples of this many seconds. 0 is at every event."""
-    slurm: SlurmPolicy | None = None
+    slurm: "SlurmPolicy | None" = None
     """Slurm's rules. They take the place of all else here but `limits` and `node_access`."""
 
 

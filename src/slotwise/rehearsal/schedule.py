@@ -17,7 +17,6 @@ from slotwise.garbage import no_garbage_collection
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, round_up
-from slotwise.model.slurm import Multifactor
 from slotwise.rehearsal import outcome, refusals, wording
 from slotwise.rehearsal.asks import AskReader
 from slotwise.rehearsal.columns import BATCH, to_vec
@@ -176,6 +175,8 @@ def schedule(
 
 
 def _without_order(policy: Policy) -> Policy:
+    from slotwise.model.slurm import Multifactor
+
     slurm = policy.slurm and replace(policy.slurm, priority=Multifactor())
     return replace(policy, order="fifo", slurm=slurm)
 

@@ -6,7 +6,6 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from slotwise.engine.usage import Usage
 from slotwise.model.job import Owner
 from slotwise.model.slurm import PARENT_SHARES, ROOT, Association, SlurmPolicy
 
@@ -14,14 +13,11 @@ from slotwise.model.slurm import PARENT_SHARES, ROOT, Association, SlurmPolicy
 class Member:
     """An account, or a user in one."""
 
-    def __init__(self, given: Association, parent: "Member | None", number: i64) -> None:
+    def __init__(self, given: Association, parent: "Member | None") -> None:
         self.given: Final = given
         self.is_user: Final = bool(given.user)
         self.shares: Final[i64] = given.shares
-        self.number: Final = number
-        """Its account in `Usage`."""
         self.lineage: Final[list[Member]] = [self] + ([] if parent is None else parent.lineage)
-        self.numbers: Final = vec[i64]([each.number for each in self.lineage])
         self.priority: Final[int] = given.priority or (0 if parent is None else parent.priority)
         self.default_qos: Final[str] = given.default_qos or ("" if parent is None else parent.default_qos)
         self.rivals = vec[Member]()
@@ -29,17 +25,26 @@ class Member:
         self.level = 0.0
         self.factor = 1.0
 
+        # Kept by the periods
+        self.used = 0.0
+        """When this period began."""
+        self.accrued = 0.0
+        """By the jobs that have started or ended since."""
+        self.steady = 0.0
+        self.joining = 0.0
+        """The cost of each second of the running jobs that started before it, and in it."""
+
 
 class Accounts:
-    def __init__(self, policy: SlurmPolicy, now: i64) -> None:
-        self.usage: Final = Usage(policy.priority.half_life, now)
+    def __init__(self, policy: SlurmPolicy) -> None:
         self._is_classic: Final = "NO_FAIR_TREE" in policy.priority.flags
         self._dampening: Final = float(policy.priority.dampening)
         self._given: Final = {(each.account, each.user): each for each in policy.associations}
         self._homes: Final = {each.user: each.account for each in reversed(policy.associations) if each.user}
         root = self._given.pop((ROOT, ""), Association(ROOT))
-        self._root: Final = Member(root, None, self.usage.open_account())
+        self._root: Final = Member(root, None)
         self.members: Final = {(ROOT, ""): self._root}
+        self.everyone = vec[Member]([self._root])
         self._users: i64 = 0
         self._passed: i64 = 0
         self._rank: i64 = 0
@@ -64,7 +69,8 @@ class Accounts:
             # Taken out, so that accounts that are each other's parents end at the root.
             given = self._given.pop((account, user), Association(account, user))
             parent = self._member(account if user else given.parent or ROOT, "")
-            member = self.members[account, user] = Member(given, parent, self.usage.open_account())
+            member = self.members[account, user] = Member(given, parent)
+            self.everyone = append(self.everyone, member)
             self._users += 1 if user else 0
             if user or given.shares != PARENT_SHARES:
                 above = [each for each in parent.lineage if each.shares != PARENT_SHARES] or [self._root]
@@ -94,14 +100,14 @@ class Accounts:
     def _level(self, member: Member) -> float:
         if not member.shares:
             return 0.0
-        used = self.usage.percent(member.number)
-        return float(member.shares) / used if used > 0 and member.shares != PARENT_SHARES else math.inf
+        is_served = member.used > 0 and member.shares != PARENT_SHARES
+        return float(member.shares) / member.used if is_served else math.inf
 
     def _weigh_classically(self, account: Member, share: float, effective: float) -> None:
         total = float(sum([max(each.shares, 0) for each in account.rivals]))
         for member in account.rivals:
             part = 1.0 if member.shares == PARENT_SHARES else float(member.shares) / max(total, 1.0)
-            used = self.usage.percent(member.number) / 100
+            used = member.used / self._root.used if self._root.used > 0 else 0.0
             if account is not self._root:
                 used += (effective - used) * part
             member.factor = math.pow(2, -used / (share * part) / self._dampening) if share * part else 0.0

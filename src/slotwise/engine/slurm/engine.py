@@ -14,6 +14,7 @@ from slotwise.engine.refusal import Refusal
 from slotwise.engine.slurm.accounts import Accounts
 from slotwise.engine.slurm.allowances import Allowances, Charge
 from slotwise.engine.slurm.backfill_pass import BackfillPass
+from slotwise.engine.slurm.batches import Batches
 from slotwise.engine.slurm.cohorts import Area, Cohort, Cohorts
 from slotwise.engine.slurm.factors import Factors
 from slotwise.engine.slurm.main_pass import MainPass
@@ -49,7 +50,7 @@ class SlurmEngine(Engine):
         self._areas.setdefault(
             "", Area(self.atlas.territory(self.atlas.everywhere).words, 0, policy.least_loaded)
         )
-        self.accounts: Final = Accounts(policy, now)
+        self.accounts: Final = Accounts(policy)
         self.factors: Final = Factors(policy, self.accounts, self.atlas, self.measures)
         self._allowances: Final = Allowances(self.measures)
         self._periods: Final = Periods(policy.priority, self.accounts, clock, now)
@@ -63,9 +64,10 @@ class SlurmEngine(Engine):
             list(self._areas.values()),
             Selection(self.search, self.atlas),
         )
-        self._starter: Final = Starter(self.search, selection, self.limits, self._periods)
+        self._batches: Final = Batches(clock.epoch)
+        self._starter: Final = Starter(self.search, selection, self.limits, self._periods, self._batches)
         self._main: Final = MainPass(passes, self._cohorts, self._starter, areas)
-        plans = Plans(passes, self.search, selection, self._starter.ends, clock.epoch)
+        plans = Plans(passes, self.search, selection, self._batches, clock.epoch)
         self._backfill: Final = BackfillPass(passes, self._cohorts, self._starter, plans, areas)
         self._timers: Final = Timers(passes, now)
         self._depth: Final[i64] = passes.default_queue_depth or FOREVER
@@ -108,7 +110,7 @@ class SlurmEngine(Engine):
         now, time = self._timeline.now, self._deferred.key()
         if not self._cohorts.in_order:
             return time
-        if self._cohorts.drifts and self._starter.ends:
+        if self._cohorts.drifts and self._batches.runs:
             time = min(time, self._periods.next_after(now))
         return min(time, self._calendar.next_change(), self._timers.next_time(now))
 

@@ -23,10 +23,10 @@ from slotwise.model.slurm import Passes
 
 class Plans:
     def __init__(
-        self, passes: Passes, search: Search, selection: Selection, ends: list[int], epoch: i64
+        self, passes: Passes, search: Search, selection: Selection, batches: Batches, epoch: i64
     ) -> None:
         words = words_for(len(search.fit.timeline.profiles))
-        self._batches: Final = Batches(search.fit.timeline, ends, epoch)
+        self._batches: Final = batches
         self.slate: Final = Slate(words)
         self._search: Final = search
         self._timeline: Final = search.fit.timeline
@@ -81,7 +81,7 @@ class Plans:
         for word in range(len(nodes)):
             nodes[word] = option.parts[0].territory.words[word]
         self.slate.narrow(nodes, since, option.end(since))
-        return members(nodes)
+        return nodes
 
     def _book(self, seats: vec[i64], start: i64, end: i64) -> bool:
         """Unless another plan is in the way."""

@@ -1,6 +1,5 @@
 """Starts and ends runs, and keeps their accounts. Both of Slurm's schedulers go through it."""
 
-from bisect import bisect_left, insort
 from typing import Final
 
 from librt.vecs import append, vec
@@ -11,6 +10,7 @@ from slotwise.engine.limits import NO_COUNTER, Limits
 from slotwise.engine.nodeset import members, words_for
 from slotwise.engine.request import Option
 from slotwise.engine.search import Search
+from slotwise.engine.slurm.batches import Batches
 from slotwise.engine.slurm.cohorts import Cohort
 from slotwise.engine.slurm.periods import Periods
 from slotwise.engine.slurm.selection import Selection
@@ -18,10 +18,11 @@ from slotwise.engine.slurm.slate import Slate
 
 
 class Starter:
-    def __init__(self, search: Search, selection: Selection, limits: Limits, periods: Periods) -> None:
+    def __init__(
+        self, search: Search, selection: Selection, limits: Limits, periods: Periods, batches: Batches
+    ) -> None:
         self.started = vec[Run]()
-        self.ends: Final[list[int]] = []
-        """When the running jobs reach their limits, in order."""
+        self._batches: Final = batches
         self._fit: Final = search.fit
         self._timeline: Final = search.fit.timeline
         self._selection: Final = selection
@@ -60,13 +61,15 @@ class Starter:
     def start(self, cohort: Cohort, job: Job, option: Option, seats: vec[i64], passes: bool) -> Run:
         run = Run(job, option, seats, self._timeline.now, passes)
         self.started = append(self.started, run)
-        insort(self.ends, run.end)
+        self._batches.add(run)
+        self._periods.note_start(cohort.member, cohort.cost, run.start)
         self._account(cohort, run, 1)
         return run
 
     def stop(self, cohort: Cohort, run: Run) -> None:
         run.over = True
-        self.ends.pop(bisect_left(self.ends, run.end))
+        self._batches.remove(run)
+        self._periods.note_end(cohort.member, cohort.cost, run.start, self._timeline.now)
         self._account(cohort, run, -1)
 
     def _account(self, cohort: Cohort, run: Run, sign: i64) -> None:
@@ -74,7 +77,6 @@ class Starter:
         self._fit.add(run.option, run.seats, -sign, now, run.end)
         self._fit.mark_freed(run.seats)  # ripenings follow starts too
         self._limits.charge(cohort.line, sign)
-        self._periods.charge(cohort.member, float(sign) * cohort.cost, now)
         for charge in cohort.charges:
             charge.pay(run.seats, sign)
 
