@@ -22,6 +22,13 @@ from bench import (
 from bench.measure import REFERENCE
 
 
+def slurm_policy(_scratch):
+    from bench.slurm_fidelity import speed, waits
+
+    waits()
+    speed()
+
+
 def pilot_rules(_scratch):
     from bench.pilots import rules
 
@@ -51,6 +58,7 @@ BENCHMARKS = {
         sharing.one_pass,
         replay.library,
         pilot_rules,
+        slurm_policy,
     )
 }
 

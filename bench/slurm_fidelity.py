@@ -1,0 +1,39 @@
+"""Replays under Slurm's policy: how near they come to a real Slurm, and how long a year takes."""
+
+import time
+from dataclasses import replace
+
+import polars as pl
+
+from bench.measure import report
+from slotwise.model.policy import Policy
+from slotwise.model.slurm import Multifactor, SlurmPolicy
+from slotwise.rehearsal.example import generate
+from slotwise.rehearsal.schedule import schedule
+from tests.testbed.slurm_runs import RUNS, WORKLOADS, mean_waits
+
+WEIGHTS = Multifactor(age=1000, fair_share=10_000, job_size=1000)
+
+
+def waits():
+    for workload in WORKLOADS:
+        runs = [mean_waits(workload, run) for run in RUNS]
+        spread = 100 * (max(each.real for each in runs) / min(each.real for each in runs) - 1)
+        for run, (real, replayed) in zip(RUNS, runs, strict=True):
+            detail = f"{replayed:.1f} s against {real:.1f} s; the real runs differ by {spread:.1f}%"
+            error = 100 * abs(replayed / real - 1)
+            what = f"error in the mean wait of real Slurm, {workload}, run {run}"
+            report(what, error, "%", detail, at_most=round(max(5, spread), 1))
+
+
+def speed(jobs=300_000, nodes=200, load=0.85):
+    history, cluster = generate(jobs, nodes, load, seed=7)
+    account = pl.col("user").cast(pl.String).str.slice(-1)
+    history = replace(history, jobs=history.jobs.with_columns(account=account))
+    began = time.process_time()
+    played = schedule(history, replace(cluster, policy=Policy(slurm=SlurmPolicy(WEIGHTS))), hosts=False).jobs
+    seconds, span = time.process_time() - began, played["submit"].max() - played["submit"].min()
+    detail = f"{span / 86_400:.0f} days, {(played['start'] - played['submit']).sum() / span:.0f} jobs waiting"
+    report(
+        f"Slurm's policy, {jobs:,} jobs on {nodes} nodes at a load of {load:.0%}", seconds, "CPU s", detail
+    )
