@@ -10,7 +10,7 @@ import slotwise
 from slotwise.model.cluster import pool
 from slotwise.model.policy import Policy
 from slotwise.rehearsal.tuning.halves import halve
-from slotwise.rehearsal.tuning.scores import Judge, Marks
+from slotwise.rehearsal.tuning.scores import Judge, Marks, mean_marks
 
 FIGURES = ("jobs", "mean_wait", "max_wait", "mean_bounded_slowdown", "utilization")
 FILES = {
@@ -35,6 +35,16 @@ def crowded(jobs=240, seed=1):
 
 def figures(document):
     return [document[name] for name in FIGURES]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_replays():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("slotwise.api.tuner.JOBS_A_POLICY", 100)
+        patch.setattr("slotwise.api.tuner.FINALISTS", 1)
+        patch.setattr("slotwise.api.comparing.USUAL_SHAKES", (3, 3))
+        patch.setattr("slotwise.rehearsal.crew.PATIENCE", 60)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -132,6 +142,18 @@ def test_neither_starving_nor_refusing_jobs_wins():
     assert judge.score(halved) < judge.score(halved._replace(slowdowns=[1, 40])) < judge.score(baseline) == 0
     assert judge.score(halved._replace(longest=2000, longests=[2000, 500])) > 0
     assert judge.score(halved._replace(jobs=99)) > 0
+
+
+def test_shaken_replays_are_averaged_period_by_period():
+    replays = [Marks(100, 60, 10, 1000, [10, 10], [1000, 500]), Marks(99, 40, 3, 600, [2, 4], [200, 600])]
+    assert mean_marks(replays) == Marks(99, 50, 6.5, 800, [6, 7], [600, 550])
+
+
+def test_a_gain_in_one_period_alone_is_none():
+    baseline = Marks(100, 60, 10, 1000, [10, 10], [1000, 500])
+    judge = Judge(baseline, 1.25)
+    assert judge.gain(baseline._replace(slowdown=5.5, slowdowns=[1, 10]), baseline) == 0
+    assert judge.gain(baseline._replace(slowdown=9, slowdowns=[9, 9]), baseline) == pytest.approx(0.105, 0.01)
 
 
 @pytest.mark.parametrize(

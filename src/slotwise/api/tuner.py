@@ -5,6 +5,8 @@ not even the size of a machine that has to be inferred.
 """
 
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import Any, Final, NamedTuple
 
 from slotwise.api.comparing import compare
@@ -22,16 +24,21 @@ from slotwise.formats.output import format_by_suffix
 from slotwise.formats.source import StrPath
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
+from slotwise.rehearsal.arrivals import shake_seconds, shaken
 from slotwise.rehearsal.crew import Crew, crew_size
 from slotwise.rehearsal.schedule import schedule
 from slotwise.rehearsal.tuning.halves import Halves, halve
-from slotwise.rehearsal.tuning.scores import Judge, Marks, marks_of
+from slotwise.rehearsal.tuning.scores import Judge, Marks, marks_of, mean_marks
 from slotwise.rehearsal.tuning.search import Choice, Search
 
 Progress = Callable[[int, int], None]
 
 FINALISTS: Final = 3
 SHAKES: Final = 4
+JOBS_A_POLICY: Final = 250_000
+"""The search replays a short history several times for each policy, up to SHAKES times and this many jobs."""
+FIRST_SEED: Final = 1000
+"""The final's shakes have seeds below it."""
 MOST_ALLOWANCE: Final = 100
 _SEARCH, _FINAL, _TEST = (0, 60), (60, 85), (85, 100)
 """The percentages of the progress that each stage covers."""
@@ -135,10 +142,11 @@ class _Found(NamedTuple):
 
 def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> _Found:
     with Crew(earlier, crew_size(len(earlier.history.jobs))) as crew:
-        judge = Judge(_measure(earlier, {}), allowance)
+        measure = partial(_measure, crew, min(max(JOBS_A_POLICY // len(earlier.history.jobs), 1), SHAKES))
+        judge = Judge(measure([{}])[0], allowance)
         side = set_up(*earlier, {}).side
-        dialect = dialect_of(earlier.options, side, judge.baseline.longest, allowance)
-        search = Search(judge, lambda choices: crew.map(_measure, choices))
+        dialect = dialect_of(earlier.options, side, round(judge.baseline.longest), allowance)
+        search = Search(judge, measure)
         if judge.baseline.longest:
             search.walk(dialect.space, _part(progress, _SEARCH))
     finalists = search.finalists(FINALISTS)
@@ -147,24 +155,29 @@ def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> _Fou
     return _Found(choice, dialect, _trial({}, judge.baseline), tried)
 
 
-def _measure(half: _Half, choice: Choice) -> Marks:
+def _measure(crew: Crew[_Half], replays: int, choices: list[Choice]) -> list[Marks]:
+    marks = crew.map(_replay, product(choices, range(replays)))
+    return [mean_marks(marks[first : first + replays]) for first in range(0, len(marks), replays)]
+
+
+def _replay(half: _Half, task: tuple[Choice, int]) -> Marks:
+    choice, shake = task
     history, cluster, _ = set_up(*half, choice).side
+    if shake:
+        history = shaken(history, shake_seconds(history), FIRST_SEED + shake)
     return marks_of(schedule(history, cluster, hosts=False).jobs)
 
 
 def _winner(earlier: _Half, finalists: list[Choice], judge: Judge, progress: Progress | None) -> Choice:
     """Luck in the search does not carry over to replays with shaken arrivals."""
-    final = earlier.compare(finalists, shakes=SHAKES, progress=_part(progress, _FINAL))
-    scores = [judge.final_score(*_growths(each)) for each in final.scenarios]
-    score, place = min((score, place) for place, score in enumerate(scores))
-    return finalists[place] if score < 0 else {}
+    finals = earlier.compare(finalists, shakes=SHAKES, progress=_part(progress, _FINAL))
+    passed = (each for each, final in zip(finalists, finals.scenarios, strict=True) if _holds(final, judge))
+    return next(passed, {})
 
 
-def _growths(scenario: Scenario) -> tuple[float, float]:
-    """Of the slowdown and the longest wait, over all shakes. A gain within noise is none."""
+def _holds(scenario: Scenario, judge: Judge) -> bool:
     slowdown, longest = (scenario.changes[name] for name in ("mean_bounded_slowdown", "max_wait"))
-    gain = slowdown.relative if slowdown.verdict == "better" else 0
-    return 1 + (gain or 0), 1 + (longest.relative or 0)
+    return slowdown.verdict == "better" and judge.allows(1 + (longest.relative or 0))
 
 
 def _trial(settings: Choice, marks: Marks) -> Trial:

@@ -16,12 +16,12 @@ Verdict = Literal["kept", "better", "same", "worse"]
 
 @dataclass(frozen=True)
 class Trial:
-    """A policy's figures on the earlier half."""
+    """A policy's figures on the earlier half, as means over the replays that the search made of it."""
 
     settings: dict[str, str]
     mean_bounded_slowdown: float
     mean_wait: float
-    max_wait: int
+    max_wait: float
 
 
 @dataclass(frozen=True)

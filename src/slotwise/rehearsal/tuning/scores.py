@@ -24,9 +24,9 @@ class Marks(NamedTuple):
     jobs: int
     mean_wait: float
     slowdown: float
-    longest: int
+    longest: float
     slowdowns: list[float]
-    longests: list[int]
+    longests: list[float]
     """The last two are by period."""
 
 
@@ -40,6 +40,13 @@ def marks_of(schedule: pl.DataFrame) -> Marks:
     count, wait, slowdown, longest = jobs.select(**figures).row(0)
     slowdowns, longests = periods["mean_bounded_slowdown"].to_list(), periods["max_wait"].to_list()
     return Marks(count, wait, slowdown, longest, slowdowns, longests)
+
+
+def mean_marks(replays: list[Marks]) -> Marks:
+    """If the replays differ in the jobs that they ran, the fewest count."""
+    jobs, waits, slowdown, longest, slowdowns, longests = zip(*replays, strict=True)
+    by_period = ([*map(fmean, zip(*each, strict=False))] for each in (slowdowns, longests))
+    return Marks(min(jobs), fmean(waits), fmean(slowdown), fmean(longest), *by_period)
 
 
 class Judge(NamedTuple):
@@ -59,15 +66,17 @@ class Judge(NamedTuple):
         excess = max(0, tail - self._part(FREE_PART)) + max(0, longest - self._part(USABLE_PART))
         return slowdown + WAIT_PRICE * excess
 
-    def final_score(self, slowdown: float, longest: float) -> float:
-        """The same from two ratios to the baseline, which are means over several replays."""
-        tail = math.log(max(longest, 1))
-        if tail > self._part(USABLE_PART):
-            return math.inf
-        return math.log(slowdown) + WAIT_PRICE * max(0, tail - self._part(FREE_PART))
+    def gain(self, new: Marks, old: Marks) -> float:
+        """By how much the score falls, at the least, whichever period's slowdown is left out."""
+        periods = range(len(self.baseline.slowdowns) if len(self.baseline.slowdowns) > 1 else 0)
+        judges = [(self._replace(baseline=_without(self.baseline, each)), each) for each in periods]
+        gains = [
+            judge.score(_without(old, each)) - judge.score(_without(new, each)) for judge, each in judges
+        ]
+        return min([self.score(old) - self.score(new), *gains])
 
-    def allows(self, longest: float, of_baseline: float) -> bool:
-        return _growth(longest, of_baseline) <= self._part(USABLE_PART)
+    def allows(self, times_longest: float) -> bool:
+        return times_longest <= 1 + USABLE_PART * (self.allowance - 1)
 
     def _part(self, part: float) -> float:
         return math.log1p(part * (self.allowance - 1))
@@ -75,3 +84,9 @@ class Judge(NamedTuple):
 
 def _growth(new: float, old: float) -> float:
     return math.log(max(new, 1) / max(old, 1))
+
+
+def _without(marks: Marks, period: int) -> Marks:
+    """Periods have equally many jobs, so the mean of their means is that of the whole."""
+    others = [each for place, each in enumerate(marks.slowdowns) if place != period] or marks.slowdowns
+    return marks._replace(slowdown=fmean(others), slowdowns=others)

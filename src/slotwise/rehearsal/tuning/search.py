@@ -43,9 +43,8 @@ class Search:
         [self._best] = self._try([space.changed({}, space.start)])
         for done, step in enumerate(space.steps, 1):
             tried = self._try([space.changed(self._best.settings, change) for change in step])
-            rival = min(tried, key=lambda each: each.score, default=self._best)
-            if rival.score < self._best.score - LEAST_GAIN:
-                self._best = rival
+            better = (each for each in tried if self._judge.gain(each.marks, self._best.marks) > LEAST_GAIN)
+            self._best = min(better, key=lambda each: each.score, default=self._best)
             progress(done, len(space.steps))
 
     def ranked(self) -> list[Tried]:
@@ -57,7 +56,7 @@ class Search:
         ordered = [self._best, *(each for each in self.ranked() if each is not self._best)]
         good = (each for each in ordered if each.score < -LEAST_GAIN)
         longest = self._judge.baseline.longest
-        return [each.settings for each in good if self._judge.allows(each.marks.longest, longest)][:most]
+        return [each.settings for each in good if self._judge.allows(each.marks.longest / longest)][:most]
 
     def _try(self, choices: list[Choice]) -> list[Tried]:
         new = {_key(each): each for each in choices if _key(each) not in self._tried}

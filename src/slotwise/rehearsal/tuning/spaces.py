@@ -17,10 +17,13 @@ from slotwise.model.slurm import Multifactor, SlurmPolicy
 from slotwise.rehearsal.tuning.search import Choice, Space, Step
 
 ORDERS: Final = ("least-work", "shortest", "smallest", "expansion", "fifo")
-GUARDS: Final = (2.4, 1.2, 0.4)
-RATIOS: Final = (1.6, 1.0, 2.0)
-"""Both are times the allowance for a longer wait. A guard adds about a third of itself to the longest."""
-LANES: Final = (1 / 64, 0, 1 / 128, 1 / 32)
+GUARD: Final = 2.4
+"""The most that a growing guard may reach, since a later jam may well be worse."""
+RATIOS: Final = (1.6, 1.2, 0.8)
+"""Times the room for a longer wait. A guard adds about a third of itself to the longest."""
+STEEPEST_RATIO: Final = 0.6
+ROOM_FOR_FIXED_GUARD: Final = 0.5
+LANES: Final = (1 / 32, 1 / 64, 1 / 128, 0)
 LEAST_ROOM: Final = 0.1
 LARGEST_WEIGHT: Final = 1_000_000_000
 """Slurm sums its weights in 32 bits."""
@@ -29,7 +32,7 @@ _UNITS: Final = {"d": DAY, "h": HOUR, "m": MINUTE, "s": 1}
 _ROUND: Final = (
     *(count * unit for unit in (1, MINUTE) for count in (1, 2, 3, 5, 10, 15, 20, 30, 45)),
     *(count * HOUR for count in (1, 2, 3, 4, 6, 8, 10, 12, 15, 18, 21, 24, 30, 36, 42, 48, 60, 72, 84)),
-    *(count * DAY for count in (4, 5, 6, 7, 10, 14, 21, 28, 42, 60, 90)),
+    *(count * DAY for count in (4, 5, 6, 7, 8, 10, 12, 14, 17, 21, 28, 42, 60, 90)),
 )
 _RELATIVE: Final = "SMALL_RELATIVE_TO_TIME"
 
@@ -37,10 +40,7 @@ _RELATIVE: Final = "SMALL_RELATIVE_TO_TIME"
 def own_space(cluster: Cluster, limits: pl.Series, longest: int, allowance: float) -> Space:
     """The first change of each step is the start: it is what does best on most public traces."""
     policy, room = cluster.policy, max(allowance - 1, LEAST_ROOM)
-    guards = _step("policy.starvation_guard", *(_written(longest * room * part) for part in GUARDS))
-    ratios = _step(
-        "policy.guard_ratio", *(round(room * part, 2) if room * part < 1 else 0 for part in RATIOS)
-    )
+    guards = _guards(longest, room)
     lanes = _step("policy.express_limit", *map(_written, _lanes(limits, longest, room)))
     sizes = _step("policy.backfill_metric", "cpu-seconds", "seconds", "cpus")
     backfills = [{"policy.backfill": "smallest-first"} | size for size in sizes]
@@ -49,7 +49,7 @@ def own_space(cluster: Cluster, limits: pl.Series, longest: int, allowance: floa
     depths = [
         {**each, "policy.keep_reservations": "false"} for each in _step("policy.reservation_depth", 1, 2, 4)
     ]
-    steps = [_step("policy.order", *ORDERS), guards, ratios, lanes, backfills, predictions, depths]
+    steps = [_step("policy.order", *ORDERS), lanes, guards, backfills, predictions, depths]
     if ranks_people(policy):
         backfills.insert(0, backfills.pop(len(sizes)))
         steps = (
@@ -60,6 +60,17 @@ def own_space(cluster: Cluster, limits: pl.Series, longest: int, allowance: floa
     if cluster.sharing.classes:
         steps = [step for step in steps if step is not lanes]
     return Space({key: value for step in steps for key, value in step[0].items()}, steps, {})
+
+
+def _guards(longest: int, room: float) -> Step:
+    """A fixed guard suits only jams of the size seen, so it is offered only where there is much room."""
+    guards = [(longest * GUARD, min(round(room * part, 2), STEEPEST_RATIO)) for part in RATIOS]
+    if room >= ROOM_FOR_FIXED_GUARD:
+        guards += [(longest * room * part, 0) for part in (1, 2)]
+    return [
+        {"policy.starvation_guard": _written(seconds), "policy.guard_ratio": str(ratio)}
+        for seconds, ratio in guards
+    ]
 
 
 def _lanes(limits: pl.Series, longest: int, room: float) -> list[int]:
