@@ -112,6 +112,12 @@ def test_an_idle_machine_keeps_its_policy(cli, tmp_path):
     assert "Keep the present policy. No job waits" in cli("tune", tmp_path / "jobs.csv", "--procs", 999).out
 
 
+def test_a_gain_that_rests_on_knowing_run_times_is_flagged(tuned):
+    notices = slotwise.tune(crowded(60).drop("limit"), procs=8).notices
+    assert any("Expect a smaller gain" in each for each in notices)
+    assert not tuned.notices
+
+
 def test_equal_jobs_leave_nothing_to_gain():
     equal = crowded(60).with_columns(run=2000, limit=2000, cpus=8)
     result = slotwise.tune(equal, procs=16)

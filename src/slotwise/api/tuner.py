@@ -108,7 +108,7 @@ def _tuned(
         history=whole,
         skipped=baseline.skipped,
         no_effect=baseline.no_effect,
-        notices=tuple(dict.fromkeys((*baseline.notices, *found.dialect.notices))),
+        notices=tuple(dict.fromkeys((*baseline.notices, *found.dialect.notices, *_foresight(whole, choice)))),
         baseline=baseline,
         best=best,
         settings=choice,
@@ -119,6 +119,16 @@ def _tuned(
         longest_wait=longest_wait,
         earlier=found.baseline,
         tried=found.tried,
+    )
+
+
+def _foresight(history: History, choice: Choice) -> tuple[str, ...]:
+    jobs = history.jobs
+    guessed = jobs["limit_guessed"].sum() if "limit_guessed" in jobs else 0
+    if not choice or ("limit" in jobs and 2 * guessed < len(jobs)):
+        return ()
+    return (
+        "Run times stand in for most limits, so the tuned policy knew them ahead. Expect a smaller gain.",
     )
 
 

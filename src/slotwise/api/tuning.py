@@ -104,6 +104,8 @@ class Tuning(Result):
         )
 
     def _why_kept(self) -> str:
+        if not self.baseline.summary.jobs:
+            return "No job of the later half can run on this cluster, so nothing can be tested."
         if not self.earlier.max_wait:
             return "No job waits in the earlier half, so there is nothing to improve."
         return (

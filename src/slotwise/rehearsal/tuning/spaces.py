@@ -19,7 +19,7 @@ from slotwise.rehearsal.tuning.search import Choice, Space, Step
 ORDERS: Final = ("least-work", "shortest", "smallest", "expansion", "fifo")
 GUARD: Final = 2.4
 """The most that a growing guard may reach, since a later jam may well be worse."""
-RATIOS: Final = (1.6, 1.2, 0.8)
+RATIOS: Final = (1.2, 0.8)
 """Times the room for a longer wait. A guard adds about a third of itself to the longest."""
 STEEPEST_RATIO: Final = 0.6
 ROOM_FOR_FIXED_GUARD: Final = 0.5
