@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import slotwise
 from bench.measure import REFERENCE, report
+from bench.pilot_ideal import ideal_delay
 from bench.pilot_peers import GlideinWms, HyperQueue, Original
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.model.cluster import pool
@@ -22,7 +23,12 @@ TRACES = {"SDSC-BLUE": 128, "CTC-SP2": 64, "KTH-SP2": 32}
 CEILINGS = {"by site": 1, "shared": 2}
 """How many times its part one site may hold."""
 CAMPAIGNS = {"small": Campaign(500, 600, 0.5, 1200), "large": Campaign(10_000, 600, 0.5, 1200)}
-PEERS = {"original": Original, "HyperQueue": HyperQueue, "glideinWMS": GlideinWms}
+PEERS = {
+    "keep-queued": lambda: RULES["keep-queued"],
+    "original": Original,
+    "HyperQueue": HyperQueue,
+    "glideinWMS": GlideinWms,
+}
 
 ORDINARY = (16, 240)
 """A pilot's cpus and minutes: the peers' fixed shape, and the most that the default rule may ask for."""
@@ -47,6 +53,10 @@ class Case(NamedTuple):
         sites = ([self._venue(name, date, *shape) for name in TRACES] for date in self.dates)
         return [Trial(venues, table, self.campaign, make_rule()).run() for venues in sites]
 
+    def ideal_delay(self):
+        sites = ([self._venue(name, date, *ORDINARY) for name in TRACES] for date in self.dates)
+        return statistics.median(ideal_delay(venues, self.campaign, sum(TRACES.values())) for venues in sites)
+
     def _venue(self, name, date, cpus, minutes):
         past, pilots = self.pasts[name], self.leeway * TRACES[name] // cpus
         site = Site("slurm", cpus=cpus, walltime=minutes * 60, max_pilots=pilots)
@@ -64,7 +74,6 @@ def rules(dates=REPORTED_DATES, other_shapes=OTHER_SHAPES):
 def _compare(what, case, other_shapes):
     print(f"\n{what:<36}{HEADER}")
     delay, idle = _show("adaptive", case.trials(lambda: RULES["adaptive"]))
-    _show("keep-queued", case.trials(lambda: RULES["keep-queued"]))
     ordinary = {name: case.trials(peer) for name, peer in PEERS.items()}
     delays, idles = zip(*(_show(name, outcomes) for name, outcomes in ordinary.items()), strict=True)
     in_hindsight = []
@@ -72,6 +81,9 @@ def _compare(what, case, other_shapes):
         tried = {ORDINARY: ordinary[name]} | {shape: case.trials(peer, shape) for shape in other_shapes}
         (cpus, minutes), outcomes = min(tried.items(), key=lambda each: _median(each[1], "delay"))
         in_hindsight.append(_show(f"{name}, best: {cpus} cpus, {minutes} min", outcomes)[0])
+    ideal = case.ideal_delay() / 60
+    print(f"  {'ideal':<34}{ideal:9.1f}")
+    report(f"{what}: the ideal's delay against the best peer's", ideal / min(delays), "x")
     report(f"{what}: delay against the best peer's", delay / min(delays), "x", at_most=0.5)
     report(f"{what}: idle against the least of any peer", idle / min(idles), "x", at_most=1)
     report(f"{what}: delay against the best shape's", delay / min(in_hindsight), "x")

@@ -145,6 +145,40 @@ def test_a_sliver_takes_a_scarce_place_only_if_nothing_else_runs():
     assert submitted(decide([tasks(99)], site(joined("1"), holes=[hole(1, 9 * HOUR)]))) == [("a", 3, 8, 240)]
 
 
+@pytest.mark.parametrize(
+    ("waiting", "waited", "first"),
+    [(999, 60, (3, 8, 240)), (999, 20 * HOUR, (1, 4, 60)), (99, 60, (1, 4, 60))],
+)
+def test_half_a_pilot_takes_a_scarce_place_if_the_queue_is_slow_or_the_work_short(waiting, waited, first):
+    here = site(joined("1"), holes=[hole(4, 9 * HOUR)], past=[ended("0", waited, 99)])
+    assert submitted(decide([tasks(waiting)], here)) == [("a", *first)]
+
+
+def test_a_pilot_of_nearly_full_width_keeps_its_hole_for_the_whole_walltime():
+    assert submitted(decide([tasks(999)], site(joined("1"), holes=[hole(7, 9 * HOUR)]))) == [("a", 1, 7, 240)]
+
+
+@pytest.mark.parametrize("start", [{}, {"state": "running", "started": NOW - 5}])
+@pytest.mark.parametrize(("shown", "taken"), [(1, 0), (2, 1)])
+def test_a_hole_that_is_still_on_show_is_not_taken_twice(start, shown, taken):
+    here = site(queued("1", 25, for_hole=True, **start), holes=[hole(8, HOUR, shown)])
+    assert sum(order.count for order in decide([tasks(99)], here).submit if order.for_hole) == taken
+
+
+@pytest.mark.parametrize(
+    ("need", "cancelled"),
+    [
+        (tasks(1, gpus=1), []),
+        (tasks(1, gpus=2), ["1"]),
+        (tasks(1), ["1"]),
+        (Need({WHOLE_PILOT: 1}, 1, 60), []),
+    ],
+)
+def test_a_queued_pilot_goes_if_no_task_could_use_its_gpus(need, cancelled):
+    here = site(queued("1", 99, Size(8, HOUR, 0, 1)), largest=Size(8, HOUR, 0, 2))
+    assert decide([tasks(99), need], here).cancel == cancelled
+
+
 def test_the_youngest_stuck_pilot_makes_room_for_a_hole_once():
     stuck = [queued("old", HOUR), queued("young", 200)]
     assert decide([tasks(99)], site(*stuck, holes=[hole(8, HOUR)], max_pilots=2)).cancel == ["young"]

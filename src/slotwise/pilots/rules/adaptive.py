@@ -10,7 +10,7 @@ from typing import Final
 from slotwise.clusters.batch import Size
 from slotwise.model.resources import CPUS
 from slotwise.pilots.facts import Pilot, Plan, SiteView, Situation
-from slotwise.pilots.rules import holes, record, removals, shapes
+from slotwise.pilots.rules import record, removals, shapes
 from slotwise.pilots.rules.backlog import WHOLE_PILOT, Backlog, resources_of
 from slotwise.pilots.rules.orders import Orders
 from slotwise.pilots.rules.record import FRESH, PATIENCE
@@ -57,6 +57,7 @@ class _Round:
         self._retire |= removals.of_no_use(site, self._demand, self._now)
         self._retire |= removals.idle_too_long(site, self._situation)
         self._cancel |= removals.expired(site, self._now)
+        self._cancel |= removals.with_needless_gpus(site, self._demand)
         if queued := removals.queued_at(site):
             self._cancel_missed(site, queued)
             self._cancel_surplus(queued)
@@ -120,7 +121,7 @@ class _Round:
                 pass
             elif leaving:
                 leaving -= 1
-            elif stuck and holes.is_worth(site, size, backlog, waited=self._now - stuck[-1].submitted):
+            elif stuck and self._orders.is_worth(site, size, backlog, self._now - stuck[-1].submitted):
                 self._cancel[stuck.pop().tag] = "to make room for one that can start now"
             else:
                 return

@@ -14,9 +14,12 @@ MARGIN: Final = 60
 LONGEST_NARROW: Final = 3600
 DRAINING: Final = 0.35
 """The part of a task's time for which a cpu stands idle at a pilot's end."""
-DUTY: Final = 0.4
-"""The part of the time for which a place works if it is given to ordinary pilots, which must queue."""
-SENIORITY: Final = 0.1
+DUTY: Final = 0.7
+"""At best, the part of the time for which a place works if it is given to ordinary pilots, which queue."""
+LAST_DUTY: Final = 0.25
+LAST_ROUNDS: Final = 6
+"""With no more tasks than this for each cpu of the ceiling, a queued pilot may well come too late."""
+SENIORITY: Final = 0.03
 """The seconds of work that a second already spent in the queue is worth."""
 
 
@@ -29,17 +32,23 @@ def usable(site: SiteView, backlog: Backlog) -> list[tuple[Size, Hole]]:
 
 
 def for_a_while(site: SiteView, bounds: Size, backlog: Backlog) -> Size:
-    """A pilot that is narrower than the work could use gives up its place early, for a wider one."""
-    if bounds.cpus >= _useful_cpus(site, backlog):
+    """A pilot that is much narrower than the work could use gives up its place early, for a wider one."""
+    if bounds.cpus >= DUTY * _useful_cpus(site, backlog):
         return bounds
     enough = max(LONGEST_NARROW, shapes.ample(need for need, _ in backlog.waiting))
     return replace(bounds, seconds=min(bounds.seconds, enough))
 
 
-def is_worth(site: SiteView, size: Size, backlog: Backlog, waited: float = 0) -> bool:
+def ordinary_duty(wait: float, rounds: float) -> float:
+    """What a hole must beat, where pilots wait for so long and so many rounds of tasks are left."""
+    at_best = DUTY if rounds > LAST_ROUNDS else LAST_DUTY
+    return min(at_best, shapes.ORDINARY_WALLTIME / (shapes.ORDINARY_WALLTIME + wait))
+
+
+def is_worth(site: SiteView, size: Size, backlog: Backlog, duty: float, waited: float = 0) -> bool:
     """Whether it would do more work than an ordinary pilot in its place, which has queued for so long."""
     working = shapes.usable(size.seconds) - DRAINING * min(need.seconds for need, _ in backlog.waiting)
-    return working * size.cpus / _useful_cpus(site, backlog) >= DUTY * size.seconds + SENIORITY * waited
+    return working * size.cpus / _useful_cpus(site, backlog) >= duty * size.seconds + SENIORITY * waited
 
 
 def _useful_cpus(site: SiteView, backlog: Backlog) -> int:

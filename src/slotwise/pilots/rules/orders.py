@@ -11,7 +11,7 @@ from slotwise.clusters.batch import Size
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.pilots import limits
 from slotwise.pilots.facts import Order, Pilot, SiteView, Situation
-from slotwise.pilots.rules import holes, shapes
+from slotwise.pilots.rules import holes, record, shapes
 from slotwise.pilots.rules.backlog import Backlog, resources_of
 
 SHORTEST_ORDINARY: Final = 1800
@@ -21,6 +21,7 @@ class Orders:
     def __init__(self, situation: Situation, demand: Backlog) -> None:
         self.allowance = limits.Allowance(situation)
         self._situation, self._demand = situation, demand
+        self._ceiling = sum(site.settings.max_pilots * site.largest.cpus for site in situation.sites) or 1
         self._counts: Counter[tuple[str, Size, bool]] = Counter()
 
     def all(self) -> list[Order]:
@@ -37,7 +38,7 @@ class Orders:
 
     def for_holes(self, site: SiteView, backlog: Backlog) -> Iterator[Size]:
         """Sizes that start now, the best first, for a backlog that the caller serves meanwhile."""
-        taken = 0
+        taken = record.cpus_entering_holes(site, self._situation.now)
         for bounds, hole in holes.usable(site, self._demand):
             # Holes may overlap, so the cpus that have been taken from one are taken from all.
             while taken + bounds.cpus <= hole.size.cpus * hole.count:
@@ -51,6 +52,12 @@ class Orders:
         full = shapes.ordinary(site, self._demand)
         seconds = full.seconds if site.holes is None else min(full.seconds, self._time_to_finish())
         return self._sized(site, replace(full, seconds=seconds), backlog)
+
+    def is_worth(self, site: SiteView, size: Size, backlog: Backlog, waited: float = 0) -> bool:
+        """Whether a pilot in a hole makes better use of a place than one that has queued for so long."""
+        rounds = backlog.cpus(site.largest.cpus) / self._ceiling
+        duty = holes.ordinary_duty(record.expected_wait(site, self._situation.now), rounds)
+        return holes.is_worth(site, size, backlog, duty, waited)
 
     def rivals(self, site: SiteView) -> list[Pilot]:
         """The pilots whose going would make room at a site, oldest first. None would if it is unwell."""
@@ -82,7 +89,7 @@ class Orders:
         is_first = not (
             self.at(site) or any(each.state == "running" or each.for_hole for each in site.pilots)
         )
-        return is_first or backlog.cpus(widest) <= places * widest or holes.is_worth(site, size, backlog)
+        return is_first or backlog.cpus(widest) <= places * widest or self.is_worth(site, size, backlog)
 
     def _sized(self, site: SiteView, bounds: Size, backlog: Backlog) -> Size | None:
         size = shapes.trimmed(site, bounds, backlog, self._least_cpus(site))
@@ -108,11 +115,10 @@ class Orders:
 
     def _time_to_finish(self) -> int:
         """A walltime in which the waiting work should be done, since shorter jobs start sooner."""
-        waiting, sites = self._demand.waiting, self._situation.sites
+        waiting = self._demand.waiting
         if not all(need.is_limit for need, _ in waiting):
             return FOREVER
         work = sum(need.resources.get(CPUS, 1) * (need.usual or need.seconds) * n for need, n in waiting)
-        ceiling = sum(site.settings.max_pilots * site.largest.cpus for site in sites) or 1
         # Twice the time at full strength, as some of the pilots will still be waiting.
-        seconds = shapes.whole_minutes(2 * work / ceiling) + shapes.ample(need for need, _ in waiting)
+        seconds = shapes.whole_minutes(2 * work / self._ceiling) + shapes.ample(need for need, _ in waiting)
         return max(SHORTEST_ORDINARY, seconds)

@@ -12,6 +12,8 @@ FRESH: Final = 60
 DISTRUST: Final = 300
 """For so long after a pilot has missed its hole, and twice as long after each further miss."""
 RECENT: Final = 20
+STALE: Final = 15
+"""For so long after a pilot has started, the site's holes may date from before it did."""
 
 
 def is_waiting(pilot: Pilot) -> bool:
@@ -33,6 +35,12 @@ def has_true_holes(site: SiteView, now: float) -> bool:
     # Pilots that were submitted close together are one mistake.
     repeats = sum(later - earlier >= PATIENCE for earlier, later in pairwise(sorted(missed)))
     return not missed or now >= max(missed) + PATIENCE + DISTRUST * 2 ** min(repeats, 4)
+
+
+def cpus_entering_holes(site: SiteView, now: float) -> int:
+    """A hole stays on show until the site's scheduler has seen the pilot that was sent into it."""
+    sent = (pilot for pilot in site.pilots if pilot.for_hole and now - pilot.submitted < PATIENCE)
+    return sum(pilot.size.cpus for pilot in sent if pilot.started is None or now - pilot.started < STALE)
 
 
 def _was_prompt(pilot: Pilot) -> bool:

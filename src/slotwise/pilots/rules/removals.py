@@ -1,7 +1,9 @@
 """The pilots that should go whatever else is decided, each with its cause. A busy one is never among them."""
 
+from slotwise.model.resources import GPUS
 from slotwise.pilots.facts import Pilot, SiteView, Situation
-from slotwise.pilots.rules.backlog import Backlog, at_once, resources_of
+from slotwise.pilots.rules.backlog import WHOLE_PILOT, Backlog, at_once, resources_of
+from slotwise.pilots.rules.shapes import fits
 from slotwise.pilots.rules.wording import span
 
 
@@ -19,6 +21,16 @@ def expired(site: SiteView, now: float) -> dict[str, str]:
         return {}
     cause = f"queued for over {span(limit)} (max_queue_time)"
     return {pilot.tag: cause for pilot in queued_at(site) if now - pilot.submitted >= limit}
+
+
+def with_needless_gpus(site: SiteView, backlog: Backlog) -> dict[str, str]:
+    """Other tasks would fit such a queued pilot, but it would wait for GPUs only to leave them idle."""
+    users = [need for need, _ in backlog.waiting if need.resources.get(GPUS) or WHOLE_PILOT in need.resources]
+    return {
+        pilot.tag: "with GPUs that no waiting task could use"
+        for pilot in (queued_at(site) if backlog else [])
+        if pilot.size.gpus and not any(fits(need, pilot.size) for need in users)
+    }
 
 
 def idle_too_long(site: SiteView, situation: Situation) -> dict[str, str]:
