@@ -13,6 +13,8 @@ from slotwise.rehearsal.schedule import schedule
 from tests.testbed.slurm_runs import RUNS, WORKLOADS, mean_waits
 
 WEIGHTS = Multifactor(age=1000, fair_share=10_000, job_size=1000)
+STRETCH = 14
+"""Makes the generated jobs last a year."""
 
 
 def waits():
@@ -29,7 +31,9 @@ def waits():
 def speed(jobs=300_000, nodes=200, load=0.85):
     history, cluster = generate(jobs, nodes, load, seed=7)
     account = pl.col("user").cast(pl.String).str.slice(-1)
-    history = replace(history, jobs=history.jobs.with_columns(account=account))
+    history = replace(
+        history, jobs=history.jobs.with_columns(pl.col("submit", "run", "limit") * STRETCH, account=account)
+    )
     began = time.process_time()
     played = schedule(history, replace(cluster, policy=Policy(slurm=SlurmPolicy(WEIGHTS))), hosts=False).jobs
     seconds, span = time.process_time() - began, played["submit"].max() - played["submit"].min()

@@ -206,12 +206,17 @@ def test_an_order_of_ones_own_takes_the_place_of_the_priorities(replay):
     assert order(replay(cluster, *jobs, order="run")) == [1, 3, 2]
 
 
+def test_a_run_of_any_length_is_replayed(replay):
+    cluster = site(cpus=1, priority=Multifactor(age=100, fair_share=100))
+    assert starts(replay(cluster, {"run": 1 << 45}, {})) == [1, (1 << 45) + 1]
+
+
 def random_job(dice):
     nodes = dice.choice((1, 1, 1, 2, 3))
     job = {
         "submit": dice.randrange(2000),
         "run": dice.randint(1, 600),
-        "limit": dice.choice((600, 900, HOUR)),
+        "limit": dice.choice((600, 900, HOUR, None)),
     }
     job |= {"cpus": nodes * dice.randint(1, 4), "nodes": nodes, "user": dice.choice("abc")}
     return job | {"array_size": dice.choice((1, 1, 1, 30)), "max_running": dice.choice((0, 0, 2))}

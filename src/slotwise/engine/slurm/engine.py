@@ -59,11 +59,8 @@ class SlurmEngine(Engine):
         self._arrived: Final[list[Job]] = []
         self._cohort_of: Final[dict[Line, Cohort]] = {}
 
-        passes, areas, selection = (
-            policy.passes,
-            list(self._areas.values()),
-            Selection(self.search, self.atlas),
-        )
+        passes, areas = policy.passes, list(self._areas.values())
+        selection = Selection(self.search, self.atlas)
         self._batches: Final = Batches(clock.epoch)
         self._starter: Final = Starter(self.search, selection, self.limits, self._periods, self._batches)
         self._main: Final = MainPass(passes, self._cohorts, self._starter, areas)
@@ -111,7 +108,7 @@ class SlurmEngine(Engine):
         if not self._cohorts.in_order:
             return time
         if self._cohorts.drifts and self._batches.runs:
-            time = min(time, self._periods.next_after(now))
+            time = min(time, self._periods.next_after(self._timers.next_review(now)))
         return min(time, self._calendar.next_change(), self._timers.next_time(now))
 
     def rank(self, job: Job) -> i64:

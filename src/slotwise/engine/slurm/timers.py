@@ -7,6 +7,8 @@ from mypy_extensions import i64
 from slotwise.model.resources import FOREVER, round_up
 from slotwise.model.slurm import Passes
 
+LULL: Final = 86_400
+
 
 class Timer:
     def __init__(self, interval: i64, now: i64) -> None:
@@ -46,9 +48,16 @@ class Timers:
         """The main scheduler, as deep as default_queue_depth."""
         self.full: Final = Timer(max(1, passes.sched_interval) if has_main else FOREVER, now)
         self.backfill: Final = Timer(passes.bf_interval if passes.backfill else FOREVER, now)
+        self._last_job = now
+
+    def next_review(self, now: i64) -> i64:
+        """Of priorities. In a long lull they grow ever rarer, so that no run is too long to replay."""
+        quiet = now - self._last_job
+        return now + quiet if quiet > LULL else now
 
     def note_job(self, now: i64) -> None:
         """One has arrived or ended."""
+        self._last_job = now
         self.short.ask(now)
         self.backfill.ask(now)
 
