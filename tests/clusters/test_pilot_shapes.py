@@ -72,6 +72,15 @@ def test_a_hole_ends_before_a_reservation_and_holds_several_pilots():
     assert len(offered(seen, cpus=4, min_cpus=3)) == 2
 
 
+def test_an_avoided_node_has_no_holes():
+    seen, site = snapshot([node("a"), node("b")]), Site("slurm")
+    assert [[hole.count for hole in holes(site, seen, bad)] for bad in ([], ["a"], ["a", "b"])] == [
+        [2],
+        [1],
+        [],
+    ]
+
+
 def test_a_partition_that_takes_no_such_pilot_has_no_holes():
     guarded = snapshot([node("a")], admission=Admission(accounts=frozenset({"physics"})))
     assert offered(guarded, account="physics") == [(Size(16, WEEK, 64000), 1)]

@@ -185,7 +185,7 @@ class Rig:
     def open(self, name, site, prefix):
         return self.sites[name]
 
-    def extent(self, site, snapshot):
+    def extent(self, site, snapshot, avoided=()):
         nodes = frozenset(snapshot.nodes if snapshot else ())
         return Extent(Size(site.cpus, site.walltime), 100, None, nodes)
 

@@ -1,7 +1,7 @@
 """The calls to one site: one at a time, within its rate, and each in the log."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
@@ -36,7 +36,7 @@ class World(Protocol):
 
     def open(self, name: str, site: Site, prefix: str) -> BatchSystem: ...
 
-    def extent(self, site: Site, snapshot: Snapshot | None) -> Extent: ...
+    def extent(self, site: Site, snapshot: Snapshot | None, avoided: Collection[str] = ()) -> Extent: ...
 
     def launch(self, work: Callable[[], Any]) -> Future[Any]: ...
 

@@ -4,7 +4,7 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,11 +39,11 @@ class RealWorld:
     def open(self, name: str, site: Site, prefix: str) -> BatchSystem:
         return sites.open_site(name, site, prefix, self.folder)
 
-    def extent(self, site: Site, snapshot: Snapshot | None) -> Extent:
+    def extent(self, site: Site, snapshot: Snapshot | None, avoided: Collection[str] = ()) -> Extent:
         largest, cpus = sites.largest(site, snapshot)
         if snapshot is None:
             return Extent(largest, cpus)
-        return Extent(largest, cpus, sites.holes(site, snapshot), sites.usable_hosts(site, snapshot))
+        return Extent(largest, cpus, sites.holes(site, snapshot, avoided), sites.usable_hosts(site, snapshot))
 
     def launch(self, work: Callable[[], Any]) -> Future[Any]:
         """The thread is a daemon, so that a site that hangs cannot keep the process from ending."""

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Final
@@ -64,9 +64,11 @@ def largest(site: Site, snapshot: Snapshot | None) -> tuple[Size, int]:
     return Size(cpus, seconds, min(memory, _most_memory(partitions, cpus)), gpus), total
 
 
-def holes(site: Site, snapshot: Snapshot) -> list[Hole]:
+def holes(site: Site, snapshot: Snapshot, avoided: Collection[str] = ()) -> list[Hole]:
     """The pilots that would start now and delay no planned job, the widest first. One node's may overlap."""
     most, partitions = largest(site, snapshot)[0], _partitions(site, snapshot)
+    shunned = {node.name for node in snapshot.cluster.nodes if node.name.rpartition("@")[2] in avoided}
+    partitions = [replace(each, nodes=each.nodes - shunned) for each in partitions]
     found: Counter[Size] = Counter()
     for (free, is_whole), nodes in Counter(_free(site, snapshot, partitions, most)).items():
         for size, count in _pilots_in(free, most, is_whole):

@@ -82,11 +82,11 @@ class Steward:
         self._must_look |= any(self._has_left_young(each) for each in self.roll.pilots.values())
         if self.line.is_free(now) and not (self._unsent() or self._to_cancel(now)):
             if self.extent is None:
-                self._start(self._measure(), now)
+                self._start(self._measure(now), now)
             elif self._must_look:
                 self._start(self._look(), now)
             elif self._wants_measuring(now):
-                self._start(self._measure(), now)
+                self._start(self._measure(now), now)
         call = self.line.call
         is_learning = call and (call.verb != "query" or self._must_look) and not self.account.health.silence
         return bool(is_learning and now < self.line.since + MOMENT)
@@ -174,8 +174,8 @@ class Steward:
         pause = max(min((now - self.roll.changed) / 4, 60), 15, self._pace(1 / 4))
         return bool(has_queued or has_room) and now >= self._measured + pause
 
-    def _measure(self) -> Call:
-        site = self.account.settings
+    def _measure(self, now: float) -> Call:
+        site, avoided = self.account.settings, self.account.health.avoided(now)
 
         def succeed(extent: Extent, now: float) -> None:
             self.extent, self.account.largest = extent, extent.largest
@@ -191,7 +191,9 @@ class Steward:
                 unseen = self._world.extent(site, None)
                 self.extent = Extent(self.account.largest or unseen.largest, unseen.cpus)
 
-        return Call("snapshot", lambda system: self._world.extent(site, system.snapshot()), succeed, fail)
+        return Call(
+            "snapshot", lambda system: self._world.extent(site, system.snapshot(), avoided), succeed, fail
+        )
 
     def _submit(self, unsent: list[Record], now: float) -> Call:
         account, health = self.account, self.account.health
