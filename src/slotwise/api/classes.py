@@ -6,6 +6,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from slotwise.errors import InputError
 from slotwise.formats.ducc.draft import Draft
 from slotwise.formats.ducc.reader import read_ducc
 from slotwise.formats.ducc.resolver import resolve
@@ -79,6 +80,8 @@ def _through_cluster_file(
 
     overrides = {key: str(value) for key, value in settings.items()}
     file = read_cluster_file(cluster, overrides, classes, this_host)
+    if file.slurm and classes is None:
+        raise InputError("this is a slurm.conf, which has no classes; give it to --cluster", path)
     if not (found := file.classes):
         return _result(path, Draft(), Sharing())
     if file.has_nodes:

@@ -290,6 +290,8 @@ class Site:
 
         if self._unsettled:
             raise self._unsettled
+        if self._since is not None:
+            raise InputError("--since goes with a HISTORY or --from, not with the generated example")
         assumed: tuple[str, ...] = ()
         if cluster := self._stated:
             cpus = OpenClasses(cluster).cpus or (

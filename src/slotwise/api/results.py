@@ -93,7 +93,7 @@ class Replay(Measured):
 
     @property
     def nearest_preset(self) -> tuple[str, tuple[str, ...]]:
-        """The preset that the policy is most like, and the settings in which it differs."""
+        """The preset that the policy is most like, or in a tie the default, and where it differs."""
         policy = self.cluster.policy
         if policy.slurm:
             return "slurm", ()
@@ -102,7 +102,7 @@ class Replay(Measured):
             for name, preset in PRESETS.items()
             if policy.priority.fair_share or not preset.priority.fair_share
         }
-        return min(differences.items(), key=lambda item: len(item[1]))
+        return min(differences.items(), key=lambda item: (len(item[1]), item[0] != "easy"))
 
     @property
     def policy_words(self) -> str:

@@ -44,6 +44,16 @@ class _Commands(click.Group):
             return None
         return _load(cmd_name)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] == "help":
+            args = [*args[1:], "--help"]
+        try:
+            return super().resolve_command(ctx, args)
+        except click.NoSuchCommand as error:  # Click suggests only commands that are loaded
+            raise click.NoSuchCommand(error.command_name, possibilities=COMMANDS, ctx=ctx) from None
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in GROUPS.items():
             with formatter.section(title):
@@ -88,6 +98,8 @@ def _slotwise() -> None:
     \b
     To run a job on this machine:   slotwise submit -- COMMAND
     To replay a generated example:  slotwise replay
+    To ask what if, on a Slurm:     slotwise compare --from slurm --vs nodes=+20
+    For flags and examples:         slotwise COMMAND --help
     """
 
 

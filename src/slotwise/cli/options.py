@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import reduce
+from os.path import exists
 from typing import Any, Final, TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., None])
+_SCHEDULERS: Final = ("slurm", "htcondor", "queue")
 
 
 def assignments(
@@ -75,7 +77,7 @@ jobs_out = click.option("--jobs-out", metavar="FILE", help="Write a row per job 
 report = click.option(
     "--report", metavar="FILE.html", help="Also write a report with charts, as one file that opens offline."
 )
-json = click.option("--json", is_flag=True, help="Print one JSON document instead of the summary.")
+json = click.option("--json", is_flag=True, help="Print one JSON document instead of text.")
 
 _SOURCE: Final = (
     click.option(
@@ -92,22 +94,25 @@ _SOURCE: Final = (
 )
 
 
-fetching = together(
+history_source = together(
+    click.option("--from", "source", metavar="SOURCE", help="In place of HISTORY: slurm, htcondor or queue."),
     click.option("--until", metavar="TIME", help="With slurm: when the history ends. The default is now."),
     click.option("--ssh", metavar="HOST", help="With slurm: ask on another machine."),
-)
-history_source = together(
-    click.option(
-        "--from", "source", metavar="SOURCE", help="Fetch the history of slurm, htcondor or Slotwise's queue."
-    ),
-    fetching,
 )
 
 
 def one_history(history: str | None, source: str | None) -> str | None:
     if history is not None and source is not None:
         raise click.UsageError("give a HISTORY or --from, not both")
+    if source is not None and source.lower() not in _SCHEDULERS and not exists(source):  # noqa: PTH110 - never raises
+        raise click.UsageError(f"--from takes slurm, htcondor or queue, not {source!r}")
     return history if source is None else source
+
+
+def required_history(history: str | None, source: str | None) -> str:
+    if (named := one_history(history, source)) is None:
+        raise click.UsageError("Missing argument 'HISTORY'. Give a file, or --from slurm, htcondor or queue.")
+    return named
 
 
 def source(command: Command) -> Command:

@@ -44,7 +44,9 @@ _SLURM_LINE: Final = (
     rb"|(?:Scheduler|Select|Priority)Type|SchedulerParameters|PriorityWeight\w+)[ \t]*="
     rb"|Include[ \t]+[^\s:=]+\s*$)"
 )
+_SLURM_KEY: Final = r"(?i)(Priority[A-Z]{4,}|(Scheduler|Select)(Type|Parameters)|bf_\w+|(Node|Partition)Name)"
 _OTHER_FILES: Final = {
+    rb"(?i)\AJobID(Raw)?\b": "this is the output of sacct; give it as the HISTORY",
     rb"(?m)^(Nodepool|Class)[ \t]+[\w-]": "this is a DUCC class file; give it to --classes",
     rb"(?m)^(NUM_SLOTS|SLOT_TYPE_|MACHINE_RESOURCE_|use FEATURE)": (
         "this is an HTCondor config; name it as the htcondor_config of a node group in slotwise.toml"
@@ -265,14 +267,14 @@ def _opened(path: StrPath | None, overrides: Mapping[str, str]) -> Iterator[_Wri
         yield _Written(_overridden(Document(), overrides), None)
         return
     with open_source(path) as source:
-        if _looks_like_slurm(source.head):
+        if looks_like_slurm(source.head):
             yield _read_slurm(source, overrides)
             return
         of_maui = None if _is_plainly_toml(source.head) else _read_maui(source, overrides)
         yield of_maui or _Written(_read_toml(source, overrides), path)
 
 
-def _looks_like_slurm(head: bytes) -> bool:
+def looks_like_slurm(head: bytes) -> bool:
     """No line of Slurm's opens with a bracket, as TOML's tables do."""
     return not re.search(rb"(?m)^\[[\w.\"'-]+\]", head) and bool(re.search(_SLURM_LINE, head))
 
@@ -333,6 +335,8 @@ def _overridden(document: Document, overrides: Mapping[str, str]) -> Document:
     """`policy = "easy"` is short for its name. A name in the overrides replaces the file's preset."""
     if exports := overrides.keys() & {"associations", "qos"}:
         raise InputError(f"--{min(exports)} goes with --cluster slurm.conf")
+    if of_slurm := [key for key in overrides if re.fullmatch(_SLURM_KEY, key)]:
+        raise InputError(f"--set {of_slurm[0]}: this key is Slurm's, so it goes with --cluster slurm.conf")
     policy: Any = document.tables.get("policy", {})
     overrides = {"policy.name" if key == "policy" else key: text for key, text in overrides.items()}
     if isinstance(policy, str):

@@ -124,6 +124,7 @@ def _read_trace(
 
 
 def _why_unrecognised(head: bytes) -> str:
+    from slotwise.formats.cluster_file import looks_like_slurm
     from slotwise.formats.maui.resources import looks_like_resources
 
     if not head.strip():
@@ -133,7 +134,10 @@ def _why_unrecognised(head: bytes) -> str:
             return problem
     if looks_like_resources(head):
         return "this is a Maui resource trace, which describes a cluster; give it to --cluster"
+    if looks_like_slurm(head):
+        return "this is a slurm.conf, which describes a cluster; give it to --cluster, beside a history"
     return (
-        "this is not a history: its lines have neither SWF's 18 fields nor Maui's 44, and no header "
-        f"names the columns {', '.join(REQUIRED)} with commas, semicolons, tabs or bars between them"
+        "this is not a history: it is no output of sacct or condor_history, its lines have neither SWF's "
+        f"18 fields nor Maui's 44, and no header names the columns {', '.join(REQUIRED)} with commas, "
+        "semicolons, tabs or bars between them"
     )

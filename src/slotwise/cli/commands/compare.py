@@ -31,21 +31,21 @@ from slotwise.cli.terminal import show_json
 def compare(history: str | None, source: str | None, details: bool, json: bool, **arguments: Any) -> None:
     """Say what more nodes, another policy or more load would do, and who would lose.
 
-    The baseline is what `slotwise replay` does with the same options. A scenario changes any key
-    of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load. Numbers may be
-    relative, as in +20 or -10%.
+    The baseline is what `slotwise replay` does with the same HISTORY and options. A scenario
+    changes any key of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load.
+    Numbers may be relative, as in +20 or -10%.
 
     \b
     Examples:
       slotwise compare trace.swf.gz --vs policy=sjf --vs procs=+10%
       slotwise compare jobs.txt --cluster slurm.conf --vs nodes=+20 --vs nodes.gpu=+2
       slotwise compare jobs.csv --cluster slotwise.toml --vs 'next year: load=1.2 nodes.cpu.count=+20'
+      slotwise compare --from slurm --since 90d --vs PriorityWeightAge=5000 --report what-if.html
       slotwise compare --from queue --vs cluster=new.toml --json
     """
-    if (named := options.one_history(history, source)) is None:
-        raise click.UsageError("give a HISTORY or --from")
+    history = options.required_history(history, source)
     with ProgressBar("Comparing") as bar:
-        result = slotwise.compare(named, **arguments, progress=bar.update)
+        result = slotwise.compare(history, **arguments, progress=bar.update)
     if json:
         show_json(result.to_dict())
         return

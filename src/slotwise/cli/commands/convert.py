@@ -13,8 +13,9 @@ from slotwise.views import units
 
 
 @click.command()
-@click.argument("history")
-@click.argument("out")
+@click.argument("history", required=False)
+@click.argument("out", required=False, metavar="OUT")
+@options.history_source
 @click.option(
     "--to",
     "format",
@@ -30,11 +31,10 @@ from slotwise.views import units
     help="What not to replace: partition, qos, class, feature, resource, host or dates.",
 )
 @options.since
-@options.fetching
 @options.cluster
 @options.settings
 @options.json
-def convert(json: bool, **arguments: Any) -> None:
+def convert(history: str | None, out: str | None, source: str | None, json: bool, **arguments: Any) -> None:
     """Write a history as SWF, a Maui trace, CSV or Parquet.
 
     HISTORY is the output of sacct or condor_history, a jobcomp log, or an
@@ -49,9 +49,15 @@ def convert(json: bool, **arguments: Any) -> None:
       slotwise convert jobs.csv workload --to maui
       slotwise convert sacct.txt shared.parquet --anonymize
       slotwise convert sacct.txt slotwise.toml
+      slotwise convert --from slurm --since 365d jobs.parquet
     """
+    if source is not None and out is None:
+        history, out = None, history
+    history = options.required_history(history, source)
+    if out is None:
+        raise click.UsageError("Missing argument 'OUT'.")
     with ProgressBar("Converting"):
-        result = slotwise.convert(**arguments)
+        result = slotwise.convert(history, out, **arguments)
     if json:
         show_json(result.to_dict())
         return

@@ -25,7 +25,8 @@ def server() -> None:
 
 
 @server.command()
-@options.together(options.cluster, options.classes, options.settings)
+@click.option("--cluster", metavar="FILE", help="A slotwise.toml: this machine, the policy and any sites.")
+@options.together(options.classes, options.settings)
 @click.option("--shared", is_flag=True, help="Serve every user of this machine. Only root may.")
 @click.option("--foreground", is_flag=True, help="Be the server, as under systemd.")
 @options.json

@@ -48,9 +48,7 @@ def stats(grid: profile.GridFigure, grid_by: profile.GridDuration, json: bool, *
       slotwise stats workload.trace --procs 128 --grid wait
       slotwise stats jobs.parquet --cluster slotwise.toml --json
     """
-    arguments["history"] = options.one_history(arguments["history"], arguments.pop("source"))
-    if arguments["history"] is None:
-        raise click.UsageError("Missing argument 'HISTORY'. Give a file, or --from queue.")
+    arguments["history"] = options.required_history(arguments["history"], arguments.pop("source"))
     with ProgressBar("Measuring"):
         result = slotwise.stats(**arguments)
     if json:

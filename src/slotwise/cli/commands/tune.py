@@ -42,10 +42,9 @@ def tune(history: str | None, source: str | None, json: bool, **arguments: Any) 
       slotwise tune jobs.txt --cluster slurm.conf
       slotwise tune jobs.csv --cluster slotwise.toml --longest-wait 1.5 --json
     """
-    if (named := options.one_history(history, source)) is None:
-        raise click.UsageError("give a HISTORY or --from")
+    history = options.required_history(history, source)
     with ProgressBar("Tuning") as bar:
-        result = slotwise.tune(named, **arguments, progress=bar.update)
+        result = slotwise.tune(history, **arguments, progress=bar.update)
     if json:
         show_json(result.to_dict())
         return
