@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-COMPILED := $(wildcard $(addprefix src/slotwise/,model/*.py engine/*.py */native/*.py */*/native/*.py))
+COMPILED := $(wildcard $(addprefix src/slotwise/,model/*.py engine/*.py engine/slurm/*.py */native/*.py */*/native/*.py))
 STAMP := src/slotwise/compiled.stamp
 
 .PHONY: demo test lint bench build clean
