@@ -41,7 +41,7 @@ def in_unix_time(rows: pl.DataFrame, zone: tzinfo) -> pl.DataFrame:
     if all(second[name].equals(rows[name]) for name in TIMES):
         return rows
     is_second = {
-        "submit": _follows_a_later_one(second["submit"]),
+        "submit": _follows_a_later_one(rows, second["submit"]),
         "eligible": pl.col("eligible") < pl.col("submit"),
         "start": (pl.col("start") < pl.max_horizontal("submit", "eligible")) | (_MISCOUNT == HOUR),
         "end": (pl.col("end") < pl.col("start")) | (_MISCOUNT == -HOUR),
@@ -51,13 +51,15 @@ def in_unix_time(rows: pl.DataFrame, zone: tzinfo) -> pl.DataFrame:
     return rows
 
 
-def _follows_a_later_one(second: pl.Series) -> pl.Expr:
+def _follows_a_later_one(rows: pl.DataFrame, second: pl.Series) -> pl.Expr:
     """Ids rise with time, so the clock was put back where the submit times of rising ids fall."""
     submit = pl.col("submit")
-    is_twice = (submit != second) & (submit == submit.min().over("job_id", submit // DAY))
-    doubtful = pl.when(is_twice).then(submit)
-    has_fallen = (doubtful < doubtful.cum_max() - MINUTE).fill_null(False).cum_max()
-    return has_fallen.over((submit + DAY // 4) // (7 * DAY), order_by="job_id")
+    twice = rows.select("job_id", "submit").with_row_index().filter(submit != second)
+    twice = twice.sort("submit").with_columns(night=(submit.diff() > DAY).fill_null(False).cum_sum())
+    doubtful = pl.when(submit == submit.min().over("job_id", "night")).then(submit)
+    has_fallen = (pl.col("doubtful") < pl.col("doubtful").cum_max() - MINUTE).fill_null(False).cum_max()
+    later = twice.with_columns(doubtful=doubtful).sort("job_id").filter(has_fallen.over("night"))
+    return pl.lit(pl.repeat(False, len(rows), eager=True).scatter(later["index"], True))
 
 
 def _readings(times: pl.Series, zone: tzinfo) -> tuple[pl.Series, pl.Series]:
