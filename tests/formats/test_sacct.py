@@ -203,6 +203,40 @@ def test_a_job_that_slurm_lost_ends_at_its_limit(read):
     assert read([lost]).jobs["run"].to_list() == [3600]
 
 
+def test_a_job_that_slurm_lost_long_ago_does_not_stretch_the_history(read):
+    long_ago = dict.fromkeys(("Submit", "Eligible", "Start"), T - 10**7)
+    history = read([JOB | long_ago | {"JobID": 1, "State": "RUNNING", "End": "Unknown"}, JOB])
+    assert history.jobs["job_id"].to_list() == [7]
+    assert counts(history) == {"lost by Slurm before the export's period": 1}
+
+
+def test_nodes_are_counted_in_their_list(read):
+    jobs = [JOB | {"NodeList": "n[1,3-5],g1"}, JOB | {"JobID": 8, "NodeList": "n1"}]
+    assert read(jobs).jobs["nodes"].to_list() == [5, 1]
+
+
+def test_columns_whose_lack_changes_the_figures_are_named(read):
+    bare = {name: JOB[name] for name in ("JobID", "Submit", "Start", "End", "State")} | {"ReqCPUS": 3}
+    history = read([bare | {"ReqMem": "1G"}])
+    assert history.jobs["cpus"].to_list() == [3]
+    lacking = [notice.split()[4] for notice in history.notices]
+    assert lacking == ["Eligible,", "AllocTRES,", "NCPUS,", "NNodes,"]
+    assert not read(PAIR).notices
+
+
+@pytest.mark.parametrize("zone", ["America/Chicago", "Europe/Berlin", "Australia/Sydney"])
+def test_years_of_local_times(read, zone):
+    zone, submits = ZoneInfo(zone), range(T, T + 730 * 86_400, 20_000)
+    hours = range(T - T % 3600, submits[-1], 3600)
+    changes = [t for t in hours if local(t, zone, "%z") != local(t - 3600, zone, "%z")]
+    submits = sorted({*submits[::20], *(t + off for t in changes for off in range(-5000, 5000, 700))})
+    times = ({"Submit": t, "Eligible": t, "Start": t + 9, "End": t + 2009} for t in submits)
+    jobs = [JOB | each | {"JobID": n, "ElapsedRaw": 2000} for n, each in enumerate(times)]
+    found = read([with_text_times(job, zone) for job in jobs]).jobs
+    off = found["submit"][0] - T  # Chicago changes its clocks as New York does
+    assert found.select(pl.col("submit", "start") - off).rows() == [(t, t + 9) for t in submits]
+
+
 @pytest.mark.parametrize("is_told", [True, False])
 @pytest.mark.parametrize("change", [1_698_541_200, 1_711_846_800])
 def test_times_through_a_change_of_clocks(read, change, is_told):

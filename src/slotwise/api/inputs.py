@@ -56,7 +56,7 @@ def read(
     ssh: str | None = None,
 ) -> History:
     """Read a history once, to look at its jobs or to use it many times."""
-    history, cluster, since = fetched(history, cluster, None, since, until, ssh)
+    history, cluster, since = fetched(history, cluster, None, since, until, ssh, with_config=False)
     return Site(cluster, settings=settings, since=since).read(history, purpose)
 
 
@@ -67,6 +67,7 @@ def fetched(
     since: Since | None,
     until: Since | None,
     ssh: str | None,
+    with_config: bool = True,
 ) -> tuple[Given | History, ClusterSource | None, Since | None]:
     """The history, cluster and `since` to go on with. They change only for "slurm" and "htcondor"."""
     scheduler = history.lower() if isinstance(history, str) else None
@@ -81,7 +82,7 @@ def fetched(
         return history, cluster, since
     from slotwise.api.slurm_history import from_slurm
 
-    jobs, config = from_slurm(since, until, ssh, with_config=cluster is None and procs is None)
+    jobs, config = from_slurm(since, until, ssh, with_config and cluster is None and procs is None)
     return jobs, config or cluster, None
 
 

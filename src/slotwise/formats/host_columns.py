@@ -35,6 +35,20 @@ def split_lists(lists: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
     return pieces, distinct.with_columns(hosts).explode("host").drop_nulls()
 
 
+def count_hosts(lists: pl.Series) -> pl.Series:
+    """Null for a list that names none."""
+    distinct = lists.drop_nulls().unique()
+    pieces, hosts = split_lists(distinct)
+    counts = pieces.join(hosts.group_by("piece").len(), "piece").group_by("list").agg(pl.sum("len"))
+    return lists.replace_strict(
+        distinct.gather(counts["list"]), counts["len"], default=None, return_dtype=pl.Int64
+    )
+
+
+def first_host(lists: pl.Expr) -> pl.Expr:
+    return lists.str.replace_all(r"\[(\d+)[^\]]*\]", "${1}").str.extract("^([^,]*)")
+
+
 def hosts_in(expression: str) -> list[str]:
     """None of a list that cannot be read: where a job ran is never worth losing the job for."""
     with suppress(ValueError):

@@ -28,7 +28,7 @@ SOURCES: Final = {
     "group": ("group", "gid"),
     "elapsed": ("elapsedraw", "elapsed"),
     "limit": ("timelimitraw", "timelimit"),
-    "cpus": ("alloccpus", "ncpus", "reqcpus"),
+    "cpus": ("alloccpus", "ncpus"),
     "nodes": ("allocnodes", "nnodes", "reqnodes"),
     "reqcpus": ("reqcpus", "reqtres"),
     "tres": ("alloctres", "reqtres"),
@@ -47,7 +47,7 @@ _NEEDS: Final = {
     "JobID": [{"jobid"}, {"jobidraw"}],
     "Submit": [{"submit"}, {"eligible"}],
     "Elapsed": [{"start", "end"}, {"elapsed"}, {"elapsedraw"}],
-    "NCPUS": [{name} for name in (*SOURCES["cpus"], *SOURCES["tres"])],
+    "NCPUS": [{name} for name in (*SOURCES["cpus"], "reqcpus", *SOURCES["tres"])],
 }
 
 

@@ -8,6 +8,7 @@ import polars as pl
 
 from slotwise.errors import InputError
 from slotwise.formats.history import History, join_chunks
+from slotwise.formats.host_columns import count_hosts
 from slotwise.formats.quantities import DAY, MINUTE
 from slotwise.formats.sacct.clock import in_unix_time, zone_shown_by
 from slotwise.formats.sacct.fields import TIMES
@@ -16,6 +17,8 @@ from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.resources import LARGEST_AMOUNT
 
 REPEATED: Final = "repeated in an overlapping export"
+STALE: Final = "lost by Slurm before the export's period"
+"""A job that never got an end is in every later export, and would stretch it back to its own time."""
 
 _AMOUNTS: Final = [
     f"{kind}_{name}" for kind in ("tres", "asked") for name in ("cpus", "nodes", "memory", "gpus")
@@ -44,7 +47,7 @@ def make_history(rows: pl.DataFrame, sieve: Sieve, source: str, format: str, zon
     rows, zone, notices = _on_one_clock(rows, zone)
     rows = _with_allocation(_with_times(rows, "start" in told))
     rows = _merged(sieve.sift(rows, _rules("start" in told)), sieve)
-    notices += _notices(rows)
+    notices += (*_notices(rows), *_lacks(told, rows))
     return History(
         join_chunks([_columns(rows, [name for name in _CARRIED if name in told])]),
         source,
@@ -91,7 +94,11 @@ def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
     )
     # Slurm's database sometimes misses a job's end, and then counts on for ever.
     is_runaway = (_END.is_null() & pl.col("is_running") & (_RUN > _LIMIT + DAY)).fill_null(False)
-    return rows.with_columns(is_runaway=is_runaway, run=pl.when(is_runaway).then(_LIMIT).otherwise(_RUN))
+    return rows.with_columns(
+        is_runaway=is_runaway,
+        is_stale=is_runaway & (_END.min() > _START + _LIMIT),
+        run=pl.when(is_runaway).then(_LIMIT).otherwise(_RUN),
+    )
 
 
 def _with_allocation(rows: pl.DataFrame) -> pl.DataFrame:
@@ -100,6 +107,8 @@ def _with_allocation(rows: pl.DataFrame) -> pl.DataFrame:
         asked_cpus=pl.coalesce("reqcpus", "asked_cpus"),
         nodes=pl.coalesce("tres_nodes", "nodes", "asked_nodes"),
     )
+    if rows["nodes"].null_count() == len(rows) and rows["nodelist"].count():
+        rows = rows.with_columns(nodes=count_hosts(rows["nodelist"]))
     nodes = pl.col("nodes").fill_null(1)
     times = pl.when("per_cpu").then(_CPUS).when("per_node").then(nodes).otherwise(1)
     requested = (pl.col("reqmem").cast(pl.Float64) * times).clip(0, LARGEST_AMOUNT).cast(pl.Int64)
@@ -124,6 +133,7 @@ def _rules(has_starts: bool) -> list[Rule]:
         ("no run time", _RUN.is_null(), _JOB),
         ("ended before it started", _RUN < 0, _JOB),
         ("no cpus", _CPUS.is_null(), _JOB),
+        (STALE, pl.col("is_stale"), _JOB),
     ]
 
 
@@ -158,6 +168,19 @@ def _notices(rows: pl.DataFrame) -> Iterator[str]:
     ):
         if count:
             yield f"{words}: {count:,}."
+
+
+def _lacks(told: list[str], rows: pl.DataFrame) -> Iterator[str]:
+    """An export can do without these, but its figures then mean something else."""
+    if "eligible" not in told and "start" in told:
+        yield "The export has no Eligible, so waits count from Submit and include holds and dependencies."
+    if {"tres_gpus", "asked_gpus", "allocgres", "reqgres"}.isdisjoint(told):
+        unknown = "GPUs" if "reqmem" in told else "memory or GPUs"
+        yield f"The export has no AllocTRES, so no job holds {unknown}."
+    if {"tres_cpus", "cpus"}.isdisjoint(told):
+        yield "The export has no NCPUS, so jobs hold the cpus that they asked for, even if they got more."
+    if not rows["nodes"].count() and len(rows):
+        yield "The export has no NNodes, so a job's cpus may be on any number of nodes."
 
 
 def _columns(rows: pl.DataFrame, carried: list[str]) -> pl.DataFrame:

@@ -17,10 +17,11 @@ _BARS: Final = pl.col("separators")
 _TRES: Final = r"(?:(?:billing=[\w.]+,)?cpu=[\w.]+(?:,(?:[d-z]|bb/)[\w/:.-]*=[\w.]+)*)?"
 """Names come in the alphabet's order, which shows where one list ends if commas separate the cells too."""
 _CLOCKS: Final = ("elapsed", "suspended", "cputime", "totalcpu", "usercpu", "systemcpu", "exitcode")
+_COUNTS: Final = (*SOURCES["cpus"], *SOURCES["nodes"], "reqcpus", "elapsedraw", "uid", "gid")
 _SHAPES: Final = {
     **dict.fromkeys(SOURCES["id"], r"\d+(?:_\[[\d,:%.-]*\]?|[_+]\d+)?(?:\.[\w+.-]+)?"),
     **dict.fromkeys(TIMES, r"\d[\dTZ:/. +-]{7,}(?:[AP]M)?|(?i:none|unknown)"),
-    **dict.fromkeys((*SOURCES["cpus"], *SOURCES["nodes"], "elapsedraw", "uid", "gid"), r"[\d.]*[KM]?"),
+    **dict.fromkeys(_COUNTS, r"[\d.]*[KM]?"),
     **dict.fromkeys(_CLOCKS, r"(?:[\d-]+:[\d:.]+|INVALID)?"),
     "timelimit": r"(?:[\d-]+:[\d:]+|(?i:unlimited|partition_limit|invalid))?",
     "timelimitraw": r"\d*|(?i:unlimited|partition_limit|invalid)",

@@ -26,10 +26,8 @@ from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")
 _ZERO_SAYS_NOTHING: Final = ("nodes", "tasks", "tasks_per_node", "allocated_cpus", "max_running")
-_OUTCOMES: Final = (
-    *("start", "start_ms", "queued", "used_partition", "used_hosts"),
-    *("cpu_seconds", "backfilled", "status"),
-)
+_OUTCOMES: Final = ("cpu_seconds", "backfilled", "status")
+"""When and where jobs really ran is of use even to a replay, for its error and its nodes."""
 _ABSENT: Final = {"job_id": "no job id", "submit": "no submit time", "run": "no run time", "cpus": "no cpus"}
 
 
@@ -63,8 +61,6 @@ class JobTable:
         jobs = join_chunks(self._usable(self._typed(chunk)) for chunk in chunks)
         facts = parse_facts(self.facts, self._source)
         idle = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
-        if "since" in facts:  # the jobs before it keep their starts
-            idle = [name for name in idle if name != "start"]
         return History(jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), **facts)
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
