@@ -291,6 +291,63 @@ def test_access_is_not_held_against_jobs_that_really_ran(conf):
     )
 
 
+RULES = ["State=DOWN", "ReqResv=YES", "MaxNodes=1", "MinNodes=3", "MaxCPUsPerNode=2", "MaxMemPerNode=4000"]
+WIDE = jobs(partition=["p"], cpus=[8], nodes=[2], memory_mb=[16_000])
+
+
+@pytest.mark.parametrize("policy", [None, "easy"])
+@pytest.mark.parametrize("rule", RULES)
+def test_a_rule_yields_only_to_jobs_that_really_broke_it(conf, rule, policy):
+    path, ran = conf(f"PartitionName=p Nodes=ALL {rule}"), WIDE.with_columns(start=0)
+    typed = dict([f"partitions.p.{rule}".split("=")])
+    assert len(slotwise.replay(ran, cluster=path, policy=policy).jobs) == 1
+    for history, settings in ((WIDE, None), (ran, typed)):
+        replay = slotwise.replay(history, cluster=path, policy=policy, settings=settings)
+        assert [("turned away" in why, each.count) for why, each in replay.skipped.items()] == [(True, 1)]
+
+
+@pytest.mark.parametrize("policy", [None, "easy"])
+def test_rules_for_memory_hold_under_any_policy(conf, policy):
+    def starts(history, **settings):
+        return slotwise.replay(history, cluster=path, policy=policy, settings=settings).jobs["start"].max()
+
+    path = conf("PartitionName=p Nodes=n1 DefMemPerCPU=20000\nPartitionName=q Nodes=n1 MaxMemPerCPU=1000")
+    assert starts(jobs(partition=["p"] * 3, memory_mb=[None, None, 1])) >= 60
+    greedy = jobs(partition=["q"] * 2, memory_mb=[5000] * 2, nodes=[1] * 2)
+    assert starts(greedy) >= 60
+    assert starts(greedy.with_columns(start=0)) < 60
+    assert starts(greedy.with_columns(start=0), MaxMemPerCPU=1000) >= 60
+
+
+def test_a_scenario_says_why_it_turns_jobs_away(conf):
+    vs = "policy=easy partitions.p.MaxNodes=1"
+    result = slotwise.compare(WIDE, vs, cluster=conf("PartitionName=p Nodes=ALL"), shakes=1)
+    assert result.scenarios[0].stranded.reason == "job 0: is turned away by the partition p"
+
+
+def test_jobs_that_name_no_partition_go_where_they_ran(conf):
+    history = jobs(used_hosts=["g[01-02]", "n1,g01", "z", "z"], gpus=[0, 0, 1, 0], start=[0] * 4)
+    assert slotwise.replay(history, cluster=conf()).jobs["partition"].to_list() == ["gpu", "batch"] * 2
+
+
+@pytest.mark.parametrize("policy", [None, "easy"])
+def test_an_account_that_is_locked_now_keeps_its_past_jobs(conf, policy):
+    path = conf("AccountingStorageEnforce=limits", associations="Account|GrpJobs|GrpTRES\nold|0|cpu=1\n")
+    ran = jobs(account=["old"] * 2, start=[0, 60])
+    assert slotwise.replay(ran, cluster=path, policy=policy).jobs["start"].max() >= 60
+    assert slotwise.replay(ran.drop("start"), cluster=path, policy=policy).jobs.is_empty()
+    typed = {"accounts.old.GrpJobs": 0}
+    assert slotwise.replay(ran, cluster=path, policy=policy, settings=typed).jobs.is_empty()
+
+
+def test_what_the_exports_leave_out_is_named(conf):
+    path = conf(associations=ASSOCIATIONS, qos="Name|Priority\nhigh|5\nlow|1\nTotal|6\n")
+    replay = slotwise.replay(jobs(account=["physics", "arts"], qos=["high", "gone"]), cluster=path)
+    assert [each.name for each in replay.cluster.policy.slurm.qos] == ["high", "low"]
+    for words in ("other clusters (other) are left out: 1.", "the account arts;", "the qos gone;"):
+        assert words in " ".join(replay.notices)
+
+
 def test_whole_nodes_stay_whole_under_another_policy(conf):
     replay = slotwise.replay(jobs(cpus=[1] * 5), cluster=conf("SelectType=linear"), policy="easy")
     assert replay.jobs["start"].to_list() == [0, 0, 0, 0, 60]

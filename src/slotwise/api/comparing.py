@@ -138,8 +138,8 @@ def _scenario(draft: Draft, setup: Setup, finding: Finding, history: History, kn
         summary=finding.account.summary,
         changes=finding.changes,
         groups=finding.groups,
-        stranded=_unmatched(history, finding.stranded, finding.account),
-        admitted=_unmatched(history, finding.admitted, finding.baseline),
+        stranded=_unmatched(history, finding.stranded, finding.account, setup.side.history),
+        admitted=_unmatched(history, finding.admitted, finding.baseline, history),
         notices=tuple(each for each in notices if _gist(each) not in known),
     )
 
@@ -149,12 +149,17 @@ def _gist(notice: str) -> str:
     return notice.rstrip("0123456789,.")
 
 
-def _unmatched(history: History, records: Records, refuser: Account) -> Unmatched:
+def _unmatched(history: History, records: Records, refuser: Account, fitted: History) -> Unmatched:
+    """Most are refused in the replay, but some already when the history is `fitted` to the cluster."""
     if not records:
         return Unmatched(0, 0.0, "")
     jobs = history.jobs[list(records)]
     sizes = job_sizes(jobs)
     work = (jobs["cpus"].cast(pl.Float64) * jobs["run"] * sizes).sum()
     first = refuser.never_run.filter(pl.col("job_id") == jobs["job_id"][0])
-    reason = "job {job_id}: {reason}; {detail}".format(**first.row(0, named=True)) if len(first) else ""
-    return Unmatched(int(sizes.sum()), float(work), reason)
+    reasons = ["job {job_id}: {reason}; {detail}".format(**row) for row in first.head(1).to_dicts()]
+    line = jobs["line"][0] if "line" in jobs else 0
+    reasons += [
+        f"job {jobs['job_id'][0]}: {why}" for why, n in fitted.skipped.items() if n.first_line == line
+    ]
+    return Unmatched(int(sizes.sum()), float(work), next(iter(reasons), ""))

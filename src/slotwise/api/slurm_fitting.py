@@ -8,8 +8,10 @@ from typing import Any, Final
 
 import polars as pl
 
+from slotwise.api.slurm_locks import without_locks
+from slotwise.api.slurm_rules import BOUNDS, breaks_a_rule, with_memory_rules
 from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
-from slotwise.formats.hostlist import expand_hosts
+from slotwise.formats.host_columns import first_host, hosts_in
 from slotwise.formats.requests import parse_names
 from slotwise.formats.slurm_conf.accounting import ancestors
 from slotwise.formats.slurm_conf.config import SlurmConf
@@ -20,12 +22,6 @@ from slotwise.model.slurm import ROOT
 MOST_NAMED: Final = 5
 SAMPLE: Final = 200
 """How many of a lost partition's host lists are looked at."""
-_BOUNDS: Final = {
-    "MaxTime": ("max_time", "limit", max),
-    "MaxNodes": ("max_nodes", "nodes", max),
-    "MinNodes": ("min_nodes", "nodes", min),
-}
-"""Each with its field of a partition, its column of a history, and the side on which it bounds that."""
 _PARTITION: Final = pl.col("partition").cast(pl.String)
 
 
@@ -34,6 +30,7 @@ def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History
         return history, cluster, ()
     fitting = _Fitting(conf, history.jobs, cluster)
     if cluster.partitions:
+        fitting.find_unnamed_partitions()
         fitting.move_from_lost_partitions()
         fitting.give_default_times()
     if cluster.policy.slurm is None:
@@ -42,8 +39,15 @@ def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History
     fitting.drop_lost_resources()
     for partition in cluster.partitions:
         fitting.turn_away(partition)
-    opened = (replace(fitting.stretched(each), admission=Admission()) for each in cluster.partitions)
-    cluster = replace(cluster, partitions=tuple(opened))
+    opened = (fitting.reopened(fitting.stretched(each)) for each in cluster.partitions)
+    cluster = replace(cluster, partitions=tuple(replace(each, admission=Admission()) for each in opened))
+    for partition in cluster.partitions if cluster.policy.slurm is None else ():
+        fitting.apply_rules(partition)
+    if "start" in history.jobs:
+        policy, lifted = without_locks(conf, cluster.policy)
+        cluster = replace(cluster, policy=policy)
+        fitting.notices += lifted
+    fitting.name_strangers()
     history = replace(history, jobs=fitting.jobs, skipped=history.skipped | fitting.skipped)
     return history, cluster, tuple(fitting.notices)
 
@@ -56,6 +60,26 @@ class _Fitting:
         self.jobs = jobs
         self.notices: list[str] = []
         self.skipped: dict[str, Skipped] = {}
+
+    def find_unnamed_partitions(self) -> None:
+        """Jobs that really ran were somewhere, even if the export or anonymizing left out where."""
+        partitions = sorted(self._cluster.partitions, key=lambda each: (not each.closed, each.default))
+        if "start" not in self.jobs or self._distinct("partition") or len(partitions) == 1:
+            return
+        clues = []
+        if "used_hosts" in self.jobs:
+            homes = {host: each.name for each in partitions for host in each.nodes}
+            host = first_host(pl.col("used_hosts").cast(pl.String))
+            clues.append(host.replace_strict(homes, default=None, return_dtype=pl.String))
+        with_gpus = {node.name for node in self._cluster.nodes if GPUS in node.resources}
+        if "gpus" in self.jobs and (able := [each.name for each in partitions if with_gpus & each.nodes]):
+            clues.append(pl.when(pl.col("gpus") > 0).then(pl.lit(able[-1])))
+        if clues:
+            self.jobs = self.jobs.with_columns(partition=pl.coalesce(*clues, pl.lit(self._default)))
+            self.notices.append(
+                "Jobs name no partition, so each goes to one with the node that it ran on, else to one with"
+                " GPUs if it needs any, else to the default."
+            )
 
     def move_from_lost_partitions(self) -> None:
         moves = {}
@@ -77,7 +101,7 @@ class _Fitting:
         """The open partition with most of the nodes that its jobs ran on, or with GPUs if they need them."""
         jobs = self.jobs.filter(lost == _PARTITION)
         used = jobs["used_hosts"].drop_nulls().tail(SAMPLE) if "used_hosts" in jobs else ()
-        hosts = Counter(host for written in used for host in _hosts(written))
+        hosts = Counter(host for written in used for host in hosts_in(written))
         needs_gpus = "gpus" in jobs and bool(jobs["gpus"].max())
         with_gpus = {node.name for node in self._cluster.nodes if needs_gpus and GPUS in node.resources}
 
@@ -124,11 +148,22 @@ class _Fitting:
             self.notices.append(f"No node has {names}, so jobs do without.")
             self.jobs = self.jobs.drop(lost)
 
+    def name_strangers(self) -> None:
+        """An export of another cluster, or an anonymized history, would leave the policy idle."""
+        policy = self._conf.policy
+        for column, known, fate in (
+            ("account", {each.account for each in policy.associations}, "has one share and no limits"),
+            ("qos", {each.name for each in policy.qos}, "has no priority and no limits"),
+        ):
+            is_exported = ("qos" if column == "qos" else "associations") in self._conf.exported
+            if is_exported and (unknown := [name for name in self._distinct(column) if name not in known]):
+                self.notices.append(f"sacctmgr's export lacks the {column} {_some(unknown)}; each {fate}.")
+
     def stretched(self, partition: Partition) -> Partition:
         """Jobs that really ran there beyond its limits had leave, from a QOS, an admin or an older file."""
         seen = self._extremes.get(partition.name, {})
         changes: dict[str, Any] = {}
-        for key, (field, _, pick) in _BOUNDS.items():
+        for key, (field, _, pick) in BOUNDS.items():
             bound, extreme = getattr(partition, field), seen.get(key)
             is_broken = bound and extreme and pick(bound, extreme) != bound
             if is_broken and (partition.name, key) not in self._conf.typed:
@@ -138,21 +173,29 @@ class _Fitting:
                     f" refuse them, give the limit as --set partitions.{partition.name}.{key}."
                 )
         if "max_time" in changes:
-            usual = pl.when(partition.name == _PARTITION).then(partition.max_time)
+            usual = pl.when(partition.name == self._home()).then(partition.max_time)
             self.jobs = self.jobs.with_columns(pl.col("limit").fill_null(usual))
         return replace(partition, **changes)
 
+    def reopened(self, partition: Partition) -> Partition:
+        """It may be down for the day, or retired. Reservations, which ReqResv asks for, are not known."""
+        is_typed = any((partition.name, key) in self._conf.typed for key in ("State", "ReqResv"))
+        if is_typed or not (partition.closed and partition.name in self._extremes):
+            return partition
+        self.notices.append(
+            f"The partition {partition.name} {partition.closed}, but jobs really ran there, so it is open. To"
+            f" leave them out, give --set partitions.{partition.name}.State=DOWN."
+        )
+        return replace(partition, closed="")
+
     @cached_property
     def _extremes(self) -> dict[str, dict[str, Any]]:
-        """By partition and key of _BOUNDS, among the jobs that really started."""
-        if not {"start", "partition"} <= {*self.jobs.columns}:
+        """By partition and key of BOUNDS, among the jobs that really started."""
+        if "start" not in self.jobs:
             return {}
-        figures = (
-            (pl.max(column) if pick is max else pl.min(column)).alias(key)
-            for key, (_, column, pick) in _BOUNDS.items()
-            if column in self.jobs
-        )
-        ran = self.jobs.lazy().filter(pl.col("start").is_not_null()).group_by(_PARTITION).agg(figures)
+        figures = {key: bound.extreme() for key, bound in BOUNDS.items() if bound.is_told_by(self.jobs)}
+        started = self.jobs.lazy().filter(pl.col("start").is_not_null())
+        ran = started.with_columns(partition=self._home()).group_by("partition").agg(**figures)
         return {row["partition"]: row for row in ran.collect().iter_rows(named=True)}
 
     def turn_away(self, partition: Partition) -> None:
@@ -169,10 +212,18 @@ class _Fitting:
             if names and holds and column in self.jobs:
                 is_named = pl.col(column).cast(pl.String).str.to_lowercase().is_in(sorted(names))
                 barred.append(is_named if key.startswith("Deny") else ~is_named)
-        is_barred = (pl.any_horizontal(False, *barred) & (partition.name == self._home())).fill_null(False)
-        if barred and len(found := self.jobs.filter(is_barred)):
-            line = found["line"][0] if "line" in found else 0
-            self.skipped[f"has no access to the partition {partition.name}"] = Skipped(len(found), line)
+        self._skip(partition, barred, f"has no access to the partition {partition.name}")
+
+    def apply_rules(self, partition: Partition) -> None:
+        """Only Slurm's policy looks at them itself, and another must face the same jobs."""
+        self.jobs = with_memory_rules(self.jobs, partition, partition.name == self._home())
+        broken = breaks_a_rule(partition, self.jobs)
+        self._skip(partition, broken, f"is turned away by the partition {partition.name}")
+
+    def _skip(self, partition: Partition, tests: list[pl.Expr], reason: str) -> None:
+        is_barred = (pl.any_horizontal(False, *tests) & (partition.name == self._home())).fill_null(False)
+        if tests and len(found := self.jobs.filter(is_barred)):
+            self.skipped[reason] = Skipped(len(found), found["line"][0] if "line" in found else 0)
             self.jobs = self.jobs.filter(~is_barred)
 
     def _with_subaccounts(self, accounts: frozenset[str]) -> frozenset[str]:
@@ -185,13 +236,6 @@ class _Fitting:
     def _distinct(self, column: str) -> list[str]:
         found = self.jobs[column].drop_nulls().unique().cast(pl.String) if column in self.jobs else ()
         return sorted(filter(None, found))
-
-
-def _hosts(written: str) -> list[str]:
-    try:
-        return expand_hosts(written)
-    except ValueError:
-        return []
 
 
 def _some(names: Iterable[str]) -> str:

@@ -1,1 +1,1 @@
-"""Reads slurm.conf, with gres.conf and the exports of sacctmgr, as a cluster and its policy."""
+"""Reads slurm.conf, with the exports of sacctmgr, as a cluster and its policy."""

@@ -62,6 +62,10 @@ class Accounting:
         if cluster and len(clusters) == 1 and (other := min(clusters)) not in ("", cluster):
             self._notices.append(f"The associations are those of the cluster {other}, not of {cluster}.")
         own = [r for r in records if len(clusters) == 1 or r.get("Cluster", _lowered, "") == cluster]
+        if len(clusters) > 1:
+            others = ", ".join(sorted(name or "none" for name in clusters - {cluster})[:5])
+            count = len(records) - len(own)
+            self._notices.append(f"Associations of other clusters ({others}) are left out: {count:,}.")
         for record in sorted(own, key=lambda each: "Partition" in each):
             key = (_name(record, "Account"), record.get("User", str.strip, ""))
             if self.associations.setdefault(key, record) is not record:

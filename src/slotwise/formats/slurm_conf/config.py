@@ -39,11 +39,12 @@ class SlurmConf:
         self.nodes = self._nodes(selection)
         self.partitions = self._partitions.build(self._config, selection) if self.nodes else ()
         self.default_times, self.alternates = self._partitions.default_times(), self._partitions.alternates()
-        self.typed = self._partitions.typed()
+        self.typed = self._partitions.typed(overrides.config)
         name = self._config.get("ClusterName", str.lower, "")
         self._accounting = Accounting(Path(path).parent, name, overrides.files, self.notices)
         self.paths = (*reader.paths, *self._accounting.paths.values())
         """Every file that was read."""
+        self.exported = frozenset(self._accounting.paths)
         self._change_accounting()
         self.policy = self._policy()
         self.policy_notices = self._lacking_exports()
@@ -52,6 +53,10 @@ class SlurmConf:
     def ignored(self) -> tuple[Ignored, ...]:
         settings = (*self._settings, *self._accounting.settings, *self._overrides.settings)
         return reasons.passed_over(settings, self.path)
+
+    def is_changed(self, scope: str, name: str) -> bool:
+        """Whether --set speaks of this one of the `qos`, `accounts` or `users`."""
+        return name.lower() in map(str.lower, self._overrides.scoped[scope])
 
     def _read(self, statements: Iterable[Statement]) -> None:
         config: list[Setting] = []

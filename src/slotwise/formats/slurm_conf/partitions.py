@@ -114,9 +114,10 @@ class Partitions:
         times = {name: each.get("DefaultTime", values.seconds, None) for name, each in self.records.items()}
         return {name: time for name, time in times.items() if time}
 
-    def typed(self) -> set[tuple[str, str]]:
+    def typed(self, for_all: list[Setting]) -> set[tuple[str, str]]:
         """The partitions and keys that --set has changed."""
-        return {(name, each.key) for name, record in self.records.items() for each in record if not each.line}
+        records = self.records.items()
+        return {(name, each.key) for name, record in records for each in (*record, *for_all) if not each.line}
 
     def alternates(self) -> dict[str, str]:
         """Where the jobs of a partition that takes none go instead."""

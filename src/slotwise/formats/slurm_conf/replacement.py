@@ -11,8 +11,8 @@ from slotwise.model.priority import Limit
 from slotwise.model.slurm import ROOT, SlurmPolicy
 
 _REPLACED: Final = (
-    "Slotwise's own policy takes the place of Slurm's. It keeps each partition's nodes, MaxTime and"
-    " whole-node rule, the Grp limits on each account's own jobs, and a QOS's Grp and per-user limits."
+    "Slotwise's own policy takes the place of Slurm's. It keeps each partition's nodes and its rules for"
+    " a job, the Grp limits on each account's own jobs, and a QOS's Grp and per-user limits."
 )
 
 
@@ -22,9 +22,13 @@ def governing(
     """The policy, and notices. `own` is what the overrides alone would give."""
     keys = [tuple(part.lower().replace("-", "_") for part in key) for key in overridden]
     if has_classes or any(key[0] in ("policy", "priority") and key[-1] != "node_access" for key in keys):
-        kept = tuple(_limits(conf.policy)) if conf.policy.enforces_limits else ()
+        kept = kept_limits(conf.policy)
         return replace(own, limits=(*kept, *own.limits)), (_REPLACED,)
     return replace(own, slurm=conf.policy), conf.policy_notices
+
+
+def kept_limits(slurm: SlurmPolicy) -> tuple[Limit, ...]:
+    return tuple(_limits(slurm)) if slurm.enforces_limits else ()
 
 
 def _limits(slurm: SlurmPolicy) -> Iterator[Limit]:

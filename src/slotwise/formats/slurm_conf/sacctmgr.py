@@ -26,6 +26,8 @@ _SPELLINGS: Final = {
     "acct": "Account",
     "defqos": "DefaultQOS",
 }
+_TOTAL: Final = re.compile(r"(Grand )?(Totals?|TOTALS?|Sum|SUM):?")
+"""A spreadsheet's last row. sacctmgr's own names are in lower case."""
 _ENTRY: Final = re.compile(r"\s*(Cluster|Parent|Account|User|QOS)\s+-\s+(.*)", re.IGNORECASE)
 # A colon also stands within gres/gpu:a100=2 and 04:00:00
 _SEPARATOR: Final = re.compile(r"""(?i)'[^']*'|"[^"]*"|gres/[\w.-]+:[\w.-]+=|(:)(?=[a-z]+[+-]?=)""")
@@ -57,7 +59,7 @@ def _table(lines: list[str], path: str, kind: Kind) -> Iterator[Row]:
         keys = [key_of(cell) for cell in next(reader)]
         for cells in reader:
             line = start + reader.line_num
-            if not "".join(cells).strip() or cells[0].startswith("#"):
+            if not "".join(cells).strip() or cells[0].startswith("#") or _TOTAL.fullmatch(cells[0]):
                 continue
             if len(cells) < len(keys) - (not keys[-1]) or "".join(cells[len(keys) :]).strip():
                 raise InputError(f"the row has {len(cells)} fields, and the header {len(keys)}", path, line)

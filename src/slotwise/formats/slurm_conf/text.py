@@ -1,4 +1,4 @@
-"""The syntax that slurm.conf and gres.conf share: comments, continuations, quotes and Include."""
+"""The syntax of slurm.conf: comments, continuations, quotes and Include."""
 
 import re
 from collections.abc import Iterator
