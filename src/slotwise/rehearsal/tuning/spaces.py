@@ -16,7 +16,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.slurm import Multifactor, SlurmPolicy
 from slotwise.rehearsal.tuning.search import Choice, Space, Step
 
-ORDERS: Final = ("least-work", "shortest", "smallest", "expansion", "fifo")
+ORDERS: Final = ("shortest", "least-work", "smallest", "expansion", "fifo")
 GUARD: Final = 2.4
 """The most that a growing guard may reach, since a later jam may well be worse."""
 RATIOS: Final = (1.2, 0.8)
@@ -38,7 +38,7 @@ _RELATIVE: Final = "SMALL_RELATIVE_TO_TIME"
 
 
 def own_space(cluster: Cluster, limits: pl.Series, longest: int, allowance: float) -> Space:
-    """The first change of each step is the start: it is what does best on most public traces."""
+    """The first change of each step is the start: a choice that has held up on the public traces."""
     policy, room = cluster.policy, max(allowance - 1, LEAST_ROOM)
     guards = _guards(longest, room)
     lanes = _step("policy.express_limit", *map(_written, _lanes(limits, longest, room)))
