@@ -237,6 +237,20 @@ def test_years_of_local_times(read, zone):
     assert found.select(pl.col("submit", "start") - off).rows() == [(t, t + 9) for t in submits]
 
 
+def test_a_job_that_seems_to_end_before_it_starts_shows_the_zone(read):
+    change = 1_698_541_200
+    short = JOB | dict.fromkeys(("Submit", "Eligible", "Start"), change - 60) | {"End": change + 60}
+    jobs = [short, short | {"JobID": 8, "End": change + 7200}]
+    history = read([with_text_times(job, ZoneInfo("Europe/Berlin")) for job in jobs])
+    assert history.jobs["run"].to_list() == [120, 7260]
+
+
+def test_a_job_that_must_spread_over_other_nodes_is_counted(save):
+    cluster = Cluster(tuple(Node(f"n{n}", {"cpus": 4}) for n in range(4)))
+    replay = slotwise.replay(save([JOB | {"NCPUS": 16, "NNodes": 2}]), cluster=cluster)
+    assert "Jobs that no longer fit on as many nodes as they had may take any number: 1." in replay.notices
+
+
 @pytest.mark.parametrize("is_told", [True, False])
 @pytest.mark.parametrize("change", [1_698_541_200, 1_711_846_800])
 def test_times_through_a_change_of_clocks(read, change, is_told):

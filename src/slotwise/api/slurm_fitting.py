@@ -216,7 +216,7 @@ class _Fitting:
 
     def apply_rules(self, partition: Partition) -> None:
         """Only Slurm's policy looks at them itself, and another must face the same jobs."""
-        self.jobs = with_memory_rules(self.jobs, partition, partition.name == self._home())
+        self.jobs = with_memory_rules(self.jobs, partition, self._home() == partition.name)
         broken = breaks_a_rule(partition, self.jobs)
         self._skip(partition, broken, f"is turned away by the partition {partition.name}")
 

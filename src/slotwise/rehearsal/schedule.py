@@ -75,6 +75,7 @@ class Stage:
             jobs = _holding_all(jobs, cluster)
         jobs, self.oversized = _prepare(jobs, cluster, tick)
         jobs, self.notices = _in_classes(jobs, cluster)
+        self.notices += _spread(history.jobs, jobs)
         if order is not None:
             jobs = jobs.with_columns(rank=ranks(jobs, order))
             if cluster.policy.order != "share":
@@ -242,6 +243,12 @@ def _prepare(jobs: pl.DataFrame, cluster: Cluster, tick: int) -> tuple[pl.DataFr
         jobs = jobs.remove(too_wide)
     submit = in_ticks("submit", tick)
     return jobs if jobs[submit].is_sorted() else jobs.sort(submit, maintain_order=True), oversized
+
+
+def _spread(given: pl.DataFrame, prepared: pl.DataFrame) -> tuple[str, ...]:
+    count = prepared["nodes"].null_count() - given["nodes"].null_count() if "nodes" in given else 0
+    notice = f"Jobs that no longer fit on as many nodes as they had may take any number: {count:,}."
+    return (notice,) if count > 0 else ()
 
 
 def _speeds(nodes: list[Node]) -> list[float]:

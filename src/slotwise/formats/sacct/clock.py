@@ -20,13 +20,21 @@ _MISCOUNT: Final = pl.col("end") - pl.col("start") - pl.col("elapsed")
 
 
 def zone_shown_by(rows: pl.DataFrame) -> tzinfo | None:
-    """A job that runs through a change of clocks ends an hour off its elapsed time, which tells the zone."""
+    """A job that runs through a change of clocks ends an hour off its elapsed time, which tells the zone.
+
+    Without elapsed times, only the short jobs that seem to end before they start tell it.
+    """
     local = rows.filter("start_is_local")
-    if not (off := local.select((_MISCOUNT.abs() == HOUR).sum()).item()):
+    if local["elapsed"].count():
+        is_off = _MISCOUNT != 0
+        telling = local.filter((pl.col("elapsed") >= MINUTE) & (_MISCOUNT.abs().is_in([0, HOUR])))
+    else:
+        is_off = (pl.col("start") - pl.col("end")).is_between(1, HOUR)
+        telling = local.filter(is_off)
+    if not (off := telling.select(is_off.sum()).item()):
         return None
-    long = local.filter((pl.col("elapsed") >= MINUTE) & (_MISCOUNT.abs().is_in([0, HOUR])))
     zones = [zone for zone in (local_zone(), *map(ZoneInfo, _CHANGING_ZONES)) if zone]
-    left = [in_unix_time(long, zone).select((_MISCOUNT != 0).sum()).item() for zone in zones]
+    left = [in_unix_time(telling, zone).select(is_off.sum()).item() for zone in zones]
     return zones[left.index(min(left))] if min(left) < off else None
 
 
