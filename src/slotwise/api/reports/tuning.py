@@ -42,7 +42,7 @@ def _report(result: Tuning, account: Section) -> Report:
         parts.append(comparison.details([replace(scenario, name=_TUNED)]))
     else:
         answer.append(summary_figures(baseline.summary))
-    answer.append(common.trust_callout(baseline.trust, "in the baseline"))
+    answer.append(common.trust_callout(baseline.trust, "in the baseline, which starts on an empty cluster"))
     parts += [*sections(baseline, runs, runs[-1]), _search(result), against_real(baseline.trust), account]
     scope = f"The later half: {common.scope_of(baseline)}. The baseline is {baseline.policy_words}."
     return Report("tune", common.title_of(result), scope, _headline(result), answer, parts)
