@@ -359,6 +359,14 @@ def test_the_example_fits_the_default_partition(conf):
     assert work / history.jobs["submit"].max() < 32
 
 
+def test_the_example_does_not_swamp_whole_nodes(conf):
+    settings = {"SelectType": "select/linear", "partitions.batch.MaxTime": 60}
+    example = Site(conf(), settings=settings).for_replay(None)[0].jobs
+    node_seconds = ((example["cpus"] / 8).ceil() * example["run"]).sum()
+    assert node_seconds / 4 / example["submit"].max() == pytest.approx(0.9, abs=0.02)
+    assert example["limit"].max() == 3600
+
+
 def test_a_scenario_may_be_relative(conf):
     baseline = Options(conf("PriorityWeightAge=100"), None, None, {}, None, None)
     changes = {"PriorityWeightAge": "+50%", "nodes.gpu": "+20"}

@@ -80,6 +80,19 @@ def cpus_by_default(cluster: Cluster) -> int:
     return cpus or cluster.total(CPUS)
 
 
+def suited_to_default(cluster: Cluster, example: History) -> History:
+    """Generated jobs within the default partition's MaxTime, and as far apart as keeps their load."""
+    usual = next((each for each in cluster.partitions if each.default), None)
+    nodes = [n for n in cluster.nodes if n.available and (usual is None or n.name in usual.nodes)]
+    is_whole = usual.exclusive if usual else all(node.exclusive for node in nodes)
+    grain = max((n.resources[CPUS] if is_whole else n.cpus_per_core for n in nodes), default=1)
+    longest = usual.max_time if usual else None
+    jobs = example.jobs.with_columns(pl.col("run", "limit").clip(1, longest))
+    held = (-(-jobs["cpus"] // grain) * grain).dot(jobs["run"]) or 1
+    asked = example.jobs["cpus"].dot(example.jobs["run"]) or 1
+    return replace(example, jobs=jobs.with_columns((pl.col("submit") * (held / asked)).cast(pl.Int64)))
+
+
 def spelt_as_in(cluster: Cluster, history: History) -> History:
     """Readers give resources lower-case names, but a Cluster object may have any."""
     if not any(column.startswith(RESOURCE_PREFIX) for column in history.jobs.columns):

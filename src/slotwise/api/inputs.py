@@ -13,6 +13,7 @@ import polars as pl
 from slotwise.api.fitting import (
     cpus_by_default,
     spelt_as_in,
+    suited_to_default,
     with_rules_of,
     without_pseudonyms,
     without_rules_for_nodes,
@@ -299,6 +300,7 @@ class Site:
                 cpus_by_default(cluster) if self.slurm else cluster.total(CPUS)
             )
             history = generate_for(cpus, EXAMPLE_JOBS, EXAMPLE_LOAD, seed=1)
+            history = suited_to_default(cluster, history) if self.slurm else history
         else:
             history, own = generate(EXAMPLE_JOBS, EXAMPLE_NODES, EXAMPLE_LOAD, seed=1)
             cluster, assumed = (
