@@ -210,6 +210,22 @@ def test_a_job_that_slurm_lost_long_ago_does_not_stretch_the_history(read):
     assert counts(history) == {"lost by Slurm before the export's period": 1}
 
 
+@pytest.mark.parametrize("name", ["a", "a b", "a|b"])
+def test_commas_in_lists_shift_no_cell_when_the_name_comes_last(read, name):
+    moved = [{key: cell for key, cell in job.items() if key != "JobName"} | {"JobName": name} for job in PAIR]
+    assert read(table(moved, ",")).jobs.to_dicts() == read(PAIR).jobs.to_dicts()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_bare_commas_between_columns_in_any_order(read, seed):
+    jobs = [job | {"Comment": "c", "WorkDir": "/h"} for job in PAIR]
+    names = random.Random(seed).sample(list(jobs[0]), len(jobs[0]))
+    if seed == 0:
+        names = list(dict.fromkeys(["NodeList", "Partition", "AllocTRES", *names]))
+    shuffled = [{name: job[name] for name in names} for job in jobs]
+    assert read(table(shuffled, ",")).jobs.to_dicts() == read(PAIR).jobs.to_dicts()
+
+
 def test_nodes_are_counted_in_their_list(read):
     jobs = [JOB | {"NodeList": "n[1,3-5],g1"}, JOB | {"JobID": 8, "NodeList": "n1"}]
     assert read(jobs).jobs["nodes"].to_list() == [5, 1]

@@ -8,7 +8,7 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.sacct.fields import FREE_TEXT, SOURCES, TIMES, wanted
+from slotwise.formats.sacct.fields import FREE_TEXT, NAMES, SOURCES, TIMES, wanted
 from slotwise.formats.sacct.layout import Layout
 from slotwise.formats.sacct.lines import TEXT, records
 from slotwise.formats.sieve import Sieve
@@ -79,6 +79,7 @@ class Parsable:
     def _cells(self, rows: pl.DataFrame) -> pl.DataFrame:
         last = max(self._places.values())
         ends_freely = self._first_free is not None and self._first_free > last
+        ends_freely &= self._separator != ","  # lists have commas too
         is_plain = rows["separators"] >= self._full if ends_freely else rows["separators"] == self._full
         plain = rows if is_plain.all() else rows.filter(is_plain)
         parts = plain["text"].str.split_exact(self._separator, last).struct.unnest()
@@ -86,10 +87,20 @@ class Parsable:
             [plain["line"], *(parts[:, at].alias(name) for name, at in self._places.items())]
         )
         if len(plain) < len(rows):
-            cells = pl.concat([cells, self._matched(rows.filter(~is_plain))]).sort("line")
+            cells = pl.concat([cells, *self._uneven(rows.filter(~is_plain))]).sort("line")
         if rows["text"].str.contains(r'["\x20]').any():
             cells = cells.with_columns(pl.exclude("line").str.strip_chars(' "'))
         return cells
+
+    def _uneven(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Where lists account for all the extra commas, free text is taken to have none."""
+        if self._separator == ",":
+            pattern = f"^{self._pattern(self._fields, '[^,]*')}{self._end}"
+            found = rows.select("line", TEXT.str.extract_groups(pattern).struct.unnest())
+            is_found = found[:, 1].is_not_null()
+            yield found.filter(is_found).select("line", *self._places)
+            rows = rows.filter(~is_found)
+        yield self._matched(rows)
 
     def _matched(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A row counts only if its cells are the same whether free text takes the most or the least."""
@@ -112,6 +123,7 @@ class Parsable:
         for place, name in enumerate(fields):
             shape = free_text if name in FREE_TEXT else _SHAPES.get(name, other)
             shape = other if shape == _TRES and self._separator != "," else shape
+            shape = "[^,=\n]*" if name in NAMES and self._separator == "," else shape  # not a list's item
             group = f"?P<{name}>" if self._places.get(name) == place else "?:"
             cells.append(f'"?({group}{shape})"?')
         pattern = pl.escape_regex(self._separator).join(cells)
