@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import slotwise
+from slotwise.compiled import FOLDERS
 
 ROOT = Path(__file__).parents[1]
 SHOW = "import slotwise, slotwise.engine.heap as h; print(slotwise.COMPILED, h.__file__, h.Heap().key())"
@@ -88,3 +89,8 @@ def test_the_interpreted_engine_gives_the_same_schedule(tmp_path):
     ]
     assert outputs[0] == outputs[1]
     assert outputs[0].count(b"\n") > 3000
+
+
+def test_every_native_folder_is_compiled():
+    package = Path(slotwise.__file__).parent
+    assert {str(folder.relative_to(package)) for folder in package.rglob("native")} <= set(FOLDERS)

@@ -11,11 +11,15 @@ from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from pathlib import Path
 
 STAMP = "compiled.stamp"
-PATTERNS = ("model/*.py", "engine/*.py", "engine/slurm/*.py", "*/native/*.py", "*/*/native/*.py")
+FOLDERS = (
+    *("clusters/htcondor/native", "engine", "engine/slurm", "formats/native"),
+    *("model", "rehearsal/native", "views/glue/native"),
+)
+"""Named in full, since every command would pay for a search."""
 
 
 def sources(package: Path) -> list[Path]:
-    found = (path for pattern in PATTERNS for path in package.glob(pattern))
+    found = (path for folder in FOLDERS for path in (package / folder).glob("*.py"))
     return sorted(path for path in found if path.name != "__init__.py")
 
 

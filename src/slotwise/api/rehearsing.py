@@ -49,15 +49,18 @@ def replay(
     read, machine, assumed = site.for_replay(source)
     replayed = schedule(read, machine, order, progress, hosts)
     assumed += (*absent_credentials(machine.policy, replayed.jobs), *absent_resources(machine))
+    with ThreadPoolExecutor(1) as beside:
+        trust = beside.submit(measure_trust, replayed.jobs.clone(), replayed.records)
+        summary = _summarize_and_write(replayed.jobs, machine, jobs_out)
     result = Replay(
         history=read,
         cluster=machine,
         jobs=replayed.jobs,
-        summary=_summarize_and_write(replayed.jobs, machine, jobs_out),
+        summary=summary,
         never_run=replayed.never_run,
         shares=replayed.shares,
         preemptions=replayed.preemptions,
-        trust=measure_trust(replayed.jobs, replayed.records),
+        trust=trust.result(),
         ignored=site.ignored(),
         skipped=merge_skipped(read.skipped, replayed.skipped),
         no_effect=tuple(dict.fromkeys((*read.no_effect, *replayed.no_effect))),
