@@ -32,6 +32,7 @@ def files(tmp_path, small_swf, monkeypatch):
         ("replay small.swf --set bf_window=60", "goes with --cluster slurm.conf"),
         ("compare small.swf --vs PriorityWeightAge=5", "goes with --cluster slurm.conf"),
         ("classes slurm.conf", "has no classes"),
+        ("slots slurm.conf", "has no slots"),
     ],
 )
 def test_a_mistake_is_told_the_way_out(cli, typed, advice):

@@ -80,6 +80,8 @@ def slots(
         {name: _devices(name, devices) for name, devices in resources.items()},
         {folder: _size(folder, size) for folder, size in file_systems.items()},
     )
+    if path.name.lower() == "slurm.conf":  # its lines are also valid in an HTCondor config
+        raise InputError("this is a slurm.conf, which has no slots; give it to --cluster", path)
     if path.suffix.lower() != ".toml":
         from slotwise.formats.htcondor.startd import startd_layout
 
