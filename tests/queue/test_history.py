@@ -59,6 +59,7 @@ def test_a_replay_of_its_own_history_starts_jobs_in_the_same_order(rig, cli, tmp
     rig.change("forget", 1)
     for job in WORKLOAD:
         rig.submit(UNTIL_TOLD, **job | {"after": [each + 1 for each in job.get("after", [])]})
+        time.sleep(0.002)  # a history counts milliseconds, and two submits in one are a tie
     end_one_at_a_time(rig)
 
     real = history().jobs
