@@ -31,6 +31,7 @@ def files(tmp_path, small_swf, monkeypatch):
         ("replay small.swf --cluster sacct.txt", "give it as the HISTORY"),
         ("replay small.swf --set bf_window=60", "goes with --cluster slurm.conf"),
         ("compare small.swf --vs PriorityWeightAge=5", "goes with --cluster slurm.conf"),
+        ("compare small.swf --vs nodez=+20", "did you mean nodes?"),
         ("classes slurm.conf", "has no classes"),
         ("slots slurm.conf", "has no slots"),
     ],

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from os.path import expanduser
 from typing import Any, Final, NamedTuple
 
@@ -132,7 +133,9 @@ def _absolute(site: Site, cluster: Cluster, key: str, value: str) -> str:
     for present in (look_up(in_force, key), look_up(site.settings, key)):
         if isinstance(present, int | float) and not isinstance(present, bool):
             return str(changed(key, present, value))
-    raise InputError(f"{key} has no number in the baseline for {value} to start from; give the new value")
+    near = get_close_matches(key.lower(), {"nodes", "procs", "load"} - {key.lower()}, n=1)
+    advice = f"did you mean {near[0]}?" if near else "check the key, or give the new value"
+    raise InputError(f"{key} has no number in the baseline for {value} to start from; {advice}")
 
 
 def _procs(cluster: Cluster, history: History, value: str) -> int:
