@@ -18,6 +18,11 @@ class Cost(NamedTuple):
     megabytes: float
 
 
+def commands(count):
+    """Distinct commands that do nothing, so that no program gains from a repeated one."""
+    return [["/bin/true", str(number)] for number in range(count)]
+
+
 def run(command):
     started = time.perf_counter()
     process = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL)
@@ -28,9 +33,9 @@ def run(command):
     return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
 
 
-def time_commands(*commands, rounds=5):
+def time_commands(*programs, rounds=5):
     """The median cost of each. They take turns, so that a busy moment hurts them alike."""
-    costs = [[run(command) for command in commands] for _ in range(rounds)]
+    costs = [[run(command) for command in programs] for _ in range(rounds)]
     return [Cost(*map(statistics.median, zip(*each, strict=True))) for each in zip(*costs, strict=True)]
 
 

@@ -1,12 +1,16 @@
 import json
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import chdir
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
 from slotwise.cli.app import run
+from tests.isolation import isolate
 
 # On four cpus, EASY lets job 3 pass job 2, and FCFS does not. Job 4 has no run time, and 5 is too wide.
 SMALL_SWF = """\
@@ -18,6 +22,20 @@ SMALL_SWF = """\
 4 30 0 -1 1 -1 -1 1 60 -1 1 1 1 -1 -1 -1 -1 -1
 5 40 -1 10 9 -1 -1 9 60 -1 1 1 1 -1 -1 -1 -1 -1
 """
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config):
+    """Runs before any test module is imported, so fixtures of every scope are isolated too."""
+    folder = tempfile.TemporaryDirectory(prefix="slotwise-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    isolate(Path(folder.name))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _empty_working_folder(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("cwd")):
+        yield
 
 
 @dataclass
