@@ -47,7 +47,7 @@ class Page:
         name_width, value_width = (max(len(row[column]) for row in rows) for column in (0, 1))
         for name, value, remark in rows:
             shown = self._style(value.rjust(value_width), bold=True, color="cyan")
-            self._lines.append(f"{INDENT}{name:{name_width}}  {shown}   {remark}".rstrip())
+            self._lines.append(f"{INDENT}{name:{name_width}}  {shown}   {printable(remark)}".rstrip())
 
     def table(
         self,

@@ -18,6 +18,8 @@ from typing import IO, Any, Final, Generic, Self, TypeVar
 
 import polars as pl
 
+from slotwise.formats.host import physical_memory
+
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -27,13 +29,15 @@ PATIENCE: Final = 0.3
 """Seconds before other processes start, which is about what starting them takes."""
 BYTES_A_PROCESS: Final = 150 << 20
 BYTES_A_JOB: Final = 600
+ASSUMED_MEMORY: Final = 8192
+"""In MB, where the system does not tell."""
 
 _PROGRAM: Final = "import sys; sys.path[:] = sys.argv[1:]; from slotwise.rehearsal.crew import serve; serve()"
 
 
 def crew_size(jobs: int) -> int:
     """A process for each core that may be used, as far as half the memory holds a replay for each."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    memory = (physical_memory() or ASSUMED_MEMORY) << 20
     # Polars has already allowed for affinity and for a container's quota.
     return max(1, min(pl.thread_pool_size(), memory // 2 // (BYTES_A_PROCESS + BYTES_A_JOB * jobs)))
 

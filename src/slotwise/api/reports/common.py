@@ -110,10 +110,9 @@ def account_section(
 
 
 def _skipped(result: Result) -> Iterator[str]:
+    """Without the examples, since a record may hold a job's name or command."""
     for reason, records in sorted(result.skipped.items(), key=lambda item: -item[1].count):
-        example = f": {records.example}" if records.example else ""
-        where = f"first at line {records.first_line}{example}"
-        yield f"{units.counted(records.count, 'record')}: {reason} ({where})"
+        yield f"{units.counted(records.count, 'record')}: {reason} (first at line {records.first_line})"
 
 
 def _ignored(ignored: Iterable[Ignored]) -> list[str]:
