@@ -55,6 +55,9 @@ class World:
     def job(self, job):
         return self.ask(requests.Status([job])).jobs[0]
 
+    def attempts(self, job):
+        return self.ask(requests.ListAttempts(requests.Target(job))).ended
+
     def survey(self, **told):
         return self.ask(requests.Survey(**told))
 
@@ -261,24 +264,24 @@ def run_out(world, outcome_of):
 
 
 @pytest.mark.parametrize("as_array", [True, False])
-def test_a_black_hole_is_left_and_costs_no_task(world, as_array):
+def test_a_black_hole_is_left_after_a_few_tasks(world, as_array):
     """https://github.com/glideinWMS/glideinwms/issues/331"""
     hole = world.pilot("bad")
     jobs = [world.submit(40)] if as_array else [world.submit() for _ in range(40)]
     world.pilot("good")
     run_out(world, lambda pilot, _: "failed" if pilot is hole else "done")
-    assert sum(world.job(job).done for job in jobs) == 40
+    assert sum(world.job(job).done for job in jobs) == 35
+    assert sum(len(world.attempts(job)) for job in jobs) == 40
     assert (hole.is_retired(), world.survey().black_holes) == (True, {hole.tag: "bad"})
 
 
 @pytest.mark.parametrize("hosts", [1, 2, 9])
 def test_tasks_that_fail_everywhere_fail_and_cost_no_host(world, hosts):
     pilots = [world.pilot(f"n{number}") for number in range(hosts)]
-    job = world.submit(100)
+    job, began = world.submit(100), world.now
     run_out(world, lambda *_: "failed")
-    attempts = world.ask(requests.ListAttempts(requests.Target(job))).ended
-    assert world.job(job).failed == 100
-    assert len(attempts) <= 100 + 5 * hosts
+    assert (world.job(job).failed, len(world.attempts(job))) == (100, 100)
+    assert world.now < began + 5
     assert (any(pilot.is_retired() for pilot in pilots), world.survey().black_holes) == (False, {})
 
 
@@ -287,8 +290,22 @@ def test_where_there_can_be_no_other_host_failing_tasks_run_once_and_without_a_p
     world.pilot()
     job, began = world.submit(20), world.now
     run_out(world, lambda *_: "failed")
-    assert len(world.ask(requests.ListAttempts(requests.Target(job))).ended) == 20
+    assert len(world.attempts(job)) == 20
     assert world.now < began + 5
+
+
+def test_a_job_that_has_failed_stays_ended(world):
+    world.survey()
+    first, jobs = world.pilot("n1"), []
+    for _ in range(12):
+        jobs.append(world.submit())
+        first.finish("failed")
+        world.turn(30)
+        first.say()
+        world.turn(30)
+        first.finish("failed")
+    world.pilot("n2")
+    assert [(world.job(job).state, len(world.attempts(job))) for job in jobs] == [("failed", 1)] * 12
 
 
 def test_a_job_is_refused_only_if_no_site_could_take_it(tmp_path):
@@ -358,7 +375,7 @@ def test_whatever_befalls_pilots_each_task_is_done_once_and_never_runs_twice_at_
         )
         assert max(running.values(), default=1) == 1
     for job in jobs:
-        attempts = world.ask(requests.ListAttempts(requests.Target(job))).ended
+        attempts = world.attempts(job)
         assert sorted(each.task for each in attempts if each.outcome == "done") == list(range(1, 16))
 
 

@@ -11,7 +11,7 @@ from typing import Final
 from slotwise.model.cluster import Cluster, Node
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.messages import Join, Reports
-from slotwise.queue.server.black_holes import BlackHoles
+from slotwise.queue.server.black_holes import BlackHoles, Running
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.records import PilotRecord, RunnerRecord
@@ -20,6 +20,8 @@ LEASE_MARGIN: Final = 5.0
 """For the pilot to kill its tasks."""
 PAST_ITS_END: Final = 300.0
 """By then its site has ended it too."""
+_HERE: Final = ""
+"""The server's own machine. Its tasks are compared with the pilots', but it is never closed."""
 _OFF: Final = "pilots are off until the next submit or `slotwise pilots run`"
 
 
@@ -27,13 +29,14 @@ class Fleet:
     def __init__(self, book: Book, dispatcher: Dispatcher, allocator: Allocator) -> None:
         self.pilots: Final = {r: r.record.pilot for r in dispatcher.runners.values() if r.record.pilot}
         self.is_on = not book.archive.store.fact("pilots off")
-        self.has_one_host = False
-        """With no other on which to try its tasks, a host is never suspected."""
+        self.expects_another_host = False
+        """Tasks that keep failing on the only host then wait a little for it."""
         self._black_holes: dict[str, str] = {}
         self._book: Final = book
         self._dispatcher: Final = dispatcher
         self._allocator: Final = allocator
         self._watch: Final = BlackHoles()
+        self._closed: set[str] = set()
         self._heard_at: Final = dict.fromkeys(self.pilots, book.now)
         self._leaving: Final[set[Runner]] = set()
         self._ended: Final[set[Runner]] = set()
@@ -86,7 +89,7 @@ class Fleet:
         return found
 
     def takes_tasks(self, runner: Runner) -> bool:
-        is_trusted = self.pilots[runner].host not in self._watch.suspects
+        is_trusted = self.pilots[runner].host not in self._closed
         return self.is_on and runner.is_linked and runner not in self._leaving and is_trusted
 
     def tend(self) -> None:
@@ -106,8 +109,8 @@ class Fleet:
             self._allocator.reshape(_with(self._dispatcher.config.cluster, nodes), int(self._book.now), ends)
 
     def wake_time(self) -> float | None:
-        soon = [self._book.now + 1] if self._watch.suspects else []
-        return min([*map(self._expiry, self.pilots), *soon], default=None)
+        times = [*map(self._expiry, self.pilots), self._watch.wake_time(self._book.now)]
+        return min(filter(None, times), default=None)
 
     def _renew(self, runner: Runner, reports: Reports) -> None:
         self._heard_at[runner] = self._book.now
@@ -128,21 +131,24 @@ class Fleet:
 
     def _judge_hosts(self) -> None:
         book, watch = self._book, self._watch
-        has_choice = bool(self._dispatcher.config.cluster.nodes) or not self.has_one_host
         for runner, job, ended in self._dispatcher.take_ends():
-            pilot, task = runner.record.pilot, (job, ended.task)
-            host = pilot.host if pilot else ""
-            if ended.outcome == "done" and (convicted := watch.note_success(host, task)):
-                self._abandon_host(convicted)
-            elif ended.outcome == "failed" and has_choice:
-                self._run_again(
-                    watch.note_failure(host, task, ended.end - ended.start, book.now, bool(pilot))
-                )
-        if watch.suspects:
-            hosts = {pilot.host for runner, pilot in self.pilots.items() if runner not in self._leaving}
-            watch.review(
-                hosts | ({""} if self._dispatcher.config.cluster.nodes else set()), book.open, book.now
-            )
+            if ended.outcome == "done":
+                watch.note_success(_host(runner), job, ended.end - ended.start, book.now)
+            elif ended.outcome == "failed":
+                watch.note_failure(_host(runner), job, ended.end - ended.start, book.now)
+        if not (watch.failing() or self._closed):
+            return
+        hosts = {_host(runner) for runner in self.pilots if runner not in self._leaving}
+        hosts.update([_HERE] if self._dispatcher.config.cluster.nodes else [])
+        running = (
+            Running(_host(runner), seat.job, seat.start)
+            for runner in self._dispatcher.runners.values()
+            for seat in runner.seats.values()
+        )
+        is_work_waiting = any(entry.ready() for entry in book.open.values())
+        for host in watch.review(hosts, running, is_work_waiting, book.now, self.expects_another_host):
+            self._abandon_host(host)
+        self._closed = watch.closed()
 
     def _abandon_host(self, host: str) -> None:
         for runner, pilot in self.pilots.items():
@@ -150,11 +156,9 @@ class Fleet:
                 self._black_holes[pilot.tag] = host
                 self._leaving.add(runner)
 
-    def _run_again(self, tasks: list[tuple[int, int]]) -> None:
-        for job, task in tasks:
-            record = self._book.find(job)
-            if record is not None and not record.spec.at_most_once and not record.cancelled:
-                self._book.retry(self._book.entry(record), [(task, task, 1)])
+
+def _host(runner: Runner) -> str:
+    return runner.record.pilot.host if runner.record.pilot else _HERE
 
 
 def _with(cluster: Cluster, pilots: list[Node]) -> Cluster:

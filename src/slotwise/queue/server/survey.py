@@ -21,7 +21,7 @@ NAMED_JOBS: Final = 50
 def survey(request: Survey, book: Book, dispatcher: Dispatcher, fleet: Fleet, allocator: Allocator) -> Supply:
     fleet.note_ended(set(request.ended))
     fleet.retire_if_idle(set(request.retire))
-    fleet.has_one_host = request.has_one_host
+    fleet.expects_another_host = not request.has_one_host
     fleet.tend()
     fleet.note_obstacles(request.unfit, request.trouble)
     cluster = dispatcher.config.cluster
