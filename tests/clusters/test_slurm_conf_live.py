@@ -8,9 +8,9 @@ import pytest
 from slotwise.formats.cluster_file import read_cluster_file
 from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
 from slotwise.model.slurm import PARENT_SHARES, Association, Qos
-from tests.testbed.components import HOST, debian13, require_programs
+from tests.testbed.components import require_programs
 from tests.testbed.sandbox import Sandbox
-from tests.testbed.slurm import ACCOUNTS, VERSIONS, Slurm, configure, start_slurm
+from tests.testbed.slurm import ACCOUNTS, VERSIONS, Slurm, configure, root_of, start_slurm
 
 TRICKY = r"""
 nodename=DEFAULT RealMemory = 4000  # a comment
@@ -54,7 +54,7 @@ def test_nodes_and_partitions_are_those_of_slurmctld(tmp_path, version):
     (tmp_path / "slurm/more-demo.conf").write_text(
         re.sub(r"(NodeName=[a-z]\S+)", r"\1 NodeAddr=127.0.0.1", TRICKY)
     )
-    with Sandbox(tmp_path, HOST if version == "22.05" else debian13()) as sandbox:
+    with Sandbox(tmp_path, root_of(version)) as sandbox:
         sandbox.run("bash", "/srv/slurm/boot.sh")
         real = Slurm(sandbox).snapshot().cluster
         shown = (Slurm(sandbox).run(f"scontrol -a show {each}") for each in ("config", "node", "partition"))

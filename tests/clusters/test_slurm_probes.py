@@ -8,7 +8,7 @@ import pytest
 import slotwise
 from slotwise.clusters.slurm import read_recorded
 from tests.shared import reference
-from tests.testbed.slurm import VERSIONS
+from tests.testbed.slurm import RECORDED_VERSIONS
 
 SCENARIOS = reference("slurm/scenarios")
 
@@ -28,7 +28,7 @@ def advise(snapshot, probe):
     )
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", RECORDED_VERSIONS)
 def test_no_wrong_answer_is_certain_and_nearly_all_answers_are_right(version):
     answers = [
         (f"{path.parts[-3]}: {probe['args']}", probe["started"], advise(read_recorded(path.parent), probe))

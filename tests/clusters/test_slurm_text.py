@@ -17,7 +17,7 @@ from slotwise.model.job import Owner
 from slotwise.model.snapshot import RunningJob
 from tests.shared import reference
 from tests.testbed.recordings import serve
-from tests.testbed.slurm import VERSIONS
+from tests.testbed.slurm import RECORDED_VERSIONS
 
 SCENARIOS = reference("slurm/scenarios")
 JOBS, NODES, PARTITIONS, RESERVATIONS, CONFIG = QUERIES
@@ -35,7 +35,7 @@ def altered(tmp_path):
     return read
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", RECORDED_VERSIONS)
 def test_gpus_are_held_asked_for_and_planned_by_whole_nodes(version):
     snapshot = read_recorded(SCENARIOS / "gpus" / version)
     (waiting,) = snapshot.waiting
@@ -45,7 +45,7 @@ def test_gpus_are_held_asked_for_and_planned_by_whole_nodes(version):
     assert (snapshot.hidden, snapshot.unexplained, snapshot.plan_resolution) == ([], {}, 60)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", RECORDED_VERSIONS)
 def test_jobs_that_are_not_eligible_have_no_plan(version):
     snapshot = read_recorded(SCENARIOS / "ineligible_pending" / version)
     found = [(job.id, job.state, job.tasks, job.planned_start) for job in snapshot.waiting]

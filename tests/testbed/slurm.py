@@ -1,5 +1,6 @@
 """A real Slurm in a sandbox: n1-n4 with 8 cpus, and g1-g2 with 16 cpus and two GPUs."""
 
+import os
 import shlex
 import shutil
 from contextlib import contextmanager
@@ -9,7 +10,12 @@ from slotwise.clusters.slurm import snapshot_through
 from tests.testbed.components import HOST, debian13, require_programs
 from tests.testbed.sandbox import Sandbox, wait_for
 
-VERSIONS = ("22.05", "24.11")
+RECORDED_VERSIONS = ("22.05", "24.11")
+"""Those of the scenarios in the shared folder."""
+NEWEST_ROOT = os.environ.get("SLOTWISE_TEST_NEWEST_SLURM")
+"""A root with Debian unstable's Slurm. Where one is named, the live tests run against it too."""
+VERSIONS = (*RECORDED_VERSIONS, "26.05") if NEWEST_ROOT else RECORDED_VERSIONS
+WITH_DATABASE = tuple(version for version in VERSIONS if version != "24.11")
 NODES = ("n1", "n2", "n3", "n4", "g1", "g2")
 ACCOUNTING = """AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
@@ -23,10 +29,11 @@ ACCOUNTS = (
 
 
 @contextmanager
-def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes=NODES):
+def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes=NODES, second_cluster=False):
     """`settings` are more lines for slurm.conf, and `changes` replaces text in it and in gres.conf.
 
-    With `accounts`, which are commands for sacctmgr such as ACCOUNTS, 22.05 keeps a database for sacct.
+    With `accounts`, which are commands for sacctmgr such as ACCOUNTS, a database is kept for sacct.
+    A `second_cluster` shares it. That is `far`, whose partition `remote` has the node f1 with 4 cpus.
     """
     if version == "22.05":
         require_programs("slurmctld", "slurmd", "scontrol", "munged")
@@ -34,11 +41,17 @@ def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes
     if accounts is not None:
         require_programs("slurmdbd", "mariadbd", "mariadb")
         (folder / "slurm/accounts").write_text("\n".join(accounts))
-    with Sandbox(folder, HOST if version == "22.05" else debian13()) as sandbox:
+    with Sandbox(folder, root_of(version)) as sandbox:
         sandbox.run("bash", "/srv/slurm/boot.sh", *nodes)
         slurm = Slurm(sandbox)
         slurm.wait_until_idle()
+        if second_cluster:
+            sandbox.run("bash", "/srv/slurm/second_cluster.sh")
         yield slurm
+
+
+def root_of(version):
+    return HOST if version == "22.05" else debian13() if version == "24.11" else Path(NEWEST_ROOT)
 
 
 def configure(folder, settings, changes):
@@ -88,7 +101,7 @@ class Slurm:
         wait_for(is_done, "backfill")
 
     def wait_until_idle(self):
-        wait_for(lambda: set(self.run("sinfo -a -h -N -o %T").split()) == {"idle"}, "idle nodes")
+        wait_for(lambda: set(self.run("sinfo -a -h -N -o %T").split()) - {"idle~"} == {"idle"}, "idle nodes")
 
     def _cycles(self):
         backfilling = self.run("sdiag").partition("Backfilling stats")[2]

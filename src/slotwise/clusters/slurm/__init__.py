@@ -10,6 +10,7 @@ from typing import Final
 
 from slotwise.clusters.commands import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
 from slotwise.clusters.slurm.assembly import Answers, assemble
+from slotwise.clusters.slurm.cluster_name import cluster_in_environment, cluster_preamble
 from slotwise.errors import InputError
 from slotwise.model.snapshot import Snapshot
 
@@ -53,13 +54,13 @@ def take_snapshot(ssh: str | None = None) -> Snapshot:
 
 def snapshot_through(shell: Sequence[str]) -> Snapshot:
     """`shell` is a command that runs the script on its input where Slurm's commands are."""
-    return snapshot_by(partial(run_batch, shell))
+    return snapshot_by(partial(run_batch, shell), cluster_in_environment())
 
 
-def snapshot_by(run: Callable[[str, Sequence[str]], list[memoryview]]) -> Snapshot:
+def snapshot_by(run: Callable[[str, Sequence[str]], list[memoryview]], cluster: str = "") -> Snapshot:
     """`run` takes a preamble and commands, as `run_batch` does."""
     mark = fresh_mark()
-    outputs = run(_PREAMBLE.format(mark=mark), [*QUERIES.values(), _IDENTITY])
+    outputs = run(cluster_preamble(cluster) + _PREAMBLE.format(mark=mark), [*QUERIES.values(), _IDENTITY])
     return assemble(Answers.decode(outputs), mark)
 
 

@@ -12,6 +12,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.clusters.commands import fresh_mark, run_batch
+from slotwise.clusters.slurm.cluster_name import SACCT_OPTION, cluster_in_environment, cluster_preamble
 from slotwise.errors import UnreachableError
 from slotwise.formats.history import History
 from slotwise.formats.quantities import DAY, WEEK
@@ -23,7 +24,7 @@ CONFIG: Final = "slurm.conf"
 
 _FIELDS: Final = EXPORTED.lower().split(",")
 _PREAMBLE: Final = """\
-unset SACCT_FORMAT SACCT_FEDERATION SCONTROL_FEDERATION SLURM_CLUSTERS SLURM_JSON SLURM_YAML
+unset SACCT_FORMAT SACCT_FEDERATION SCONTROL_FEDERATION SLURM_JSON SLURM_YAML
 export LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s"""
 _FILES: Final = {
     CONFIG: "scontrol show config && scontrol -a show node && scontrol -a show partition",
@@ -53,7 +54,8 @@ def _fetch(shell: Sequence[str], starts: range, with_config: bool) -> Fetched:
     mark, files = fresh_mark(), _FILES if with_config else {}
     periods = [_query(start, min(start + starts.step, starts.stop), mark) for start in starts]
     optional = [_if_allowed(command) for command in (_DATABASE_SETTINGS, *files.values())]
-    answers = run_batch(shell, _PREAMBLE, [*periods, *optional], patience=len(periods) + 1)
+    preamble = cluster_preamble(cluster_in_environment()) + _PREAMBLE
+    answers = run_batch(shell, preamble, [*periods, *optional], patience=len(periods) + 1)
     settings, *contents = map(bytes, answers[len(periods) :])
     cells = pl.concat(_cells(answer, mark) for answer in answers[: len(periods)])
     # A job is in the answer for each period in which it waited or ran.
@@ -65,7 +67,8 @@ def _fetch(shell: Sequence[str], starts: range, with_config: bool) -> Fetched:
 
 def _query(start: int, end: int, mark: str) -> str:
     first, last = (f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%S}" for time in (start, end))
-    return f"sacct -a -X -D -n -p --local --noconvert --delimiter={mark} -S {first} -E {last} -o {EXPORTED}"
+    form = f"-n -p --noconvert --delimiter={mark} -o {EXPORTED}"
+    return f"sacct -a -X -D --local {SACCT_OPTION} -S {first} -E {last} {form}"
 
 
 def _if_allowed(command: str) -> str:

@@ -11,7 +11,7 @@ FIELDS: Final = "FKTNSerj"
 """The array's or job's id, index, state, node, start, end, reason and name."""
 
 _WORDS: Final[dict[JobState, str]] = {
-    "queued": "PENDING REQUEUED REQUEUE_FED",
+    "queued": "PENDING REQUEUED REQUEUE_FED EXPEDITING",
     "held": "REQUEUE_HOLD RESV_DEL_HOLD SPECIAL_EXIT",
     "running": "RUNNING CONFIGURING COMPLETING SUSPENDED STOPPED SIGNALING STAGE_OUT RESIZING POWER_UP_NODE",
     "completed": "COMPLETED",
