@@ -41,6 +41,8 @@ def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes
     if accounts is not None:
         require_programs("slurmdbd", "mariadbd", "mariadb")
         (folder / "slurm/accounts").write_text("\n".join(accounts))
+        if version != "22.05":  # slurmdbd dies with the client library of MariaDB 11.8.9
+            shutil.copy(next(Path("/usr/lib").glob("*/libmariadb.so.3")), folder / "slurm")
     with Sandbox(folder, root_of(version)) as sandbox:
         sandbox.run("bash", "/srv/slurm/boot.sh", *nodes)
         slurm = Slurm(sandbox)
