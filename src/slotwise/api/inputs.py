@@ -38,6 +38,8 @@ Given = TypeVar("Given", bound=HistorySource | None)
 ClusterSource = StrPath | Cluster
 Settings = Mapping[str, str | int | float | bool]
 """Keys of the cluster file, as in `{"policy.reservation_depth": 4}`."""
+Columns = Mapping[str, str]
+"""The heading of a table under which each of Slotwise's columns stands, as in `{"cpus": "np"}`."""
 Since = int | str | datetime
 """When a history starts: a date, seconds on its clock, a duration before its end, or "all"."""
 
@@ -134,13 +136,14 @@ class Site:
         settings: Settings | None = None,
         classes: StrPath | None = None,
         since: Since | None = None,
+        columns: Columns | None = None,
     ) -> None:
         if isinstance(cluster, Cluster) and classes is not None:
             raise InputError(
                 "a Cluster object has its classes in `sharing`; a file of classes needs a cluster file"
             )
         self._said = (cluster, procs, as_overrides(policy, settings or {}), classes)
-        self._since = since
+        self._since, self._columns = since, columns or {}
         self._unsettled: InputError | None = None
         """Why the settings of nodes fail on their own. They may yet change nodes that are inferred."""
         try:

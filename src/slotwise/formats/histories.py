@@ -1,5 +1,6 @@
 """Reads and writes histories in every format. A format's module is imported only when it is needed."""
 
+import re
 from datetime import tzinfo
 from typing import TYPE_CHECKING, Final
 
@@ -18,10 +19,20 @@ if TYPE_CHECKING:
 TABLE_SUFFIXES: Final = {".csv": "csv", ".parquet": "parquet"}
 HISTORY_SUFFIXES: Final = {".swf": "swf", **TABLE_SUFFIXES, ".trace": "maui", ".maui": "maui"}
 
-_NOT_TEXT: Final = {
-    (b"\xff\xfe", b"\xfe\xff"): "it is UTF-16 text; save it as UTF-8",
-    (b"PK\x03\x04",): "it is a zip archive or a workbook; unpack it, or save it as CSV",
-    (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "it is compressed, but not by gzip; unpack it first",
+_OTHER_SCHEDULERS: Final = {
+    "an accounting log of PBS or Torque": rb"\d\d/\d\d/\d{4} [\d:.]{8,};(?:[A-Za-z]|[0-9a-f]{2,4});",
+    "the output of PBS's or Torque's qstat": (
+        rb'Job Id: \d\S*\s+Job_Name = |Job [iI][dD] +(?:Name +User|Username +Queue)|\s*"pbs_version" ?:'
+        rb"|.{0,99}<Job_Id>"
+    ),
+    "an accounting or event log of LSF (lsb.acct, lsb.events)": rb'"(?:JOB|MBD|EVENT)_\w+" "\d',
+    "the output of LSF's bjobs, bhist or bacct": (
+        rb"JOBID +USER +(?:STAT|JOB_NAME) |Job <\d+(?:\[\d+\])?>, |Accounting information about jobs that"
+    ),
+    "an accounting file of Grid Engine (SGE)": (
+        rb'(?:[^:\n]*:){5}\d+:[^:\n]*:-?\d+(?::\d+){3}:|\d{10,16}:(?:acct|new_job|job_log):|\{"job_number":'
+    ),
+    "the output of Grid Engine's (SGE's) qacct or qstat": rb"=+\r?\nqname |job-ID +prior ",
 }
 
 
@@ -109,6 +120,10 @@ def _read_trace(
 
     if looks_like_swf(source.head):
         return read_swf(source, purpose)
+    for what, sign in _OTHER_SCHEDULERS.items():
+        if re.search(b"(?m)^(?:%b)" % sign, source.head[: 1 << 12]):
+            advice = f"make a CSV table of it, with the columns {', '.join(REQUIRED)}"
+            raise InputError(f"this is {what}, which Slotwise does not read; {advice}", source.name)
     from slotwise.formats.maui.options import MauiOptions
     from slotwise.formats.maui.workload import looks_like_workload, read_workload
 
@@ -129,9 +144,6 @@ def _why_unrecognised(head: bytes) -> str:
 
     if not head.strip():
         return "the file is empty"
-    for magic, problem in _NOT_TEXT.items():
-        if head.startswith(magic):
-            return problem
     if looks_like_resources(head):
         return "this is a Maui resource trace, which describes a cluster; give it to --cluster"
     if looks_like_slurm(head):

@@ -7,6 +7,7 @@ from typing import Final, Literal
 
 import polars as pl
 
+from slotwise.errors import InputError
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import LARGEST_AMOUNT
 
@@ -14,6 +15,9 @@ Purpose = Literal["replay", "stats", "convert"]
 """Why a history is read. Formats differ by it in which records are usable, and in what has no effect."""
 
 REQUIRED: Final = ("job_id", "submit", "run", "cpus")
+
+MOST_TASKS: Final = 10_000_000
+"""That rows with an `array_size` may stand for, in all. It is the size of the queue's largest array."""
 
 MS: Final = 1000
 MILLISECONDS: Final = ("submit_ms", "run_ms", "start_ms", "earliest_start_ms")
@@ -91,7 +95,7 @@ class Skipped:
     count: int
     first_line: int
     example: str = ""
-    """What was wrong with the first one, with its value."""
+    """What was wrong with the first one: a field's value or its job's id, never the record's text."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,15 @@ class History:
     """The start of the period that it covers, if it also has earlier jobs that lasted until then."""
     may_be_cut: bool = False
     """Its format is one that is exported by period, so its jobs are searched for such a start."""
+
+
+def array_sizes(jobs: pl.DataFrame, source: str) -> pl.Series:
+    """How many tasks each row stands for, for a caller that is about to make a row of each."""
+    sizes = jobs["array_size"].fill_null(1)
+    if sizes.filter(sizes > 1).cast(pl.Float64).sum() > MOST_TASKS:
+        line = jobs["line"][sizes.arg_max() or 0] if "line" in jobs else None
+        raise InputError(f"the arrays have more than {MOST_TASKS:,} tasks in all", source, line)
+    return sizes
 
 
 def whole_seconds(name: str) -> pl.Expr:

@@ -7,10 +7,15 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.hostlist import expand_hosts
+from slotwise.errors import InputError
+from slotwise.formats.hostlist import MOST_HOSTS, count_listed, expand_hosts
 
 FAMILY: Final = r"^([^0-9]*)"
 """What the names of nodes that were bought together tend to share."""
+
+FREE_MENTIONS: Final = 2 * MOST_HOSTS
+MENTIONS_A_LIST: Final = 1000
+"""Lists may name so many hosts on average, beyond FREE_MENTIONS in all."""
 
 _ONE_BRACKET: Final = (
     r"^(?P<before>[^\[\]]*)\[(?P<span>\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\](?P<after>[^\[\]]*)$"
@@ -23,23 +28,55 @@ def split_lists(lists: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
 
     A piece is a name or one range of names. Lists share most of theirs, so few need to be expanded.
     """
-    items = lists.str.extract_all(r"(?:[^,\s\[]|\[[^\[\]]*\]?)+").alias("item").to_frame()
+    pieces = _pieces(lists)
+    _require_few(pieces, len(lists))
+    distinct = pieces.select(pl.col("piece").unique())
+    hosts = pl.Series("host", [hosts_in(piece) for piece in distinct["piece"]], pl.List(pl.String))
+    named = distinct.with_columns(hosts).explode("host").drop_nulls()
+    if len(named) > MOST_HOSTS and named["host"].n_unique() > MOST_HOSTS:
+        raise InputError(f"the jobs' host lists name more than {MOST_HOSTS:,} nodes")
+    return pieces, named
+
+
+def require_few_hosts(lists: pl.Series) -> None:
+    """Refuses lists that would be too many names, if each were expanded."""
+    _require_few(_pieces(lists), len(lists))
+
+
+def _require_few(pieces: pl.DataFrame, lists: int) -> None:
+    if (mentions := int(_sizes(pieces).sum())) > FREE_MENTIONS + MENTIONS_A_LIST * lists:
+        raise InputError(
+            f"the jobs' host lists expand to {mentions:,} names. A cluster may have {MOST_HOSTS:,} nodes,"
+            f" and lists may name {MENTIONS_A_LIST:,} each on average, beyond {FREE_MENTIONS:,} in all"
+        )
+
+
+def _sizes(pieces: pl.DataFrame) -> pl.Series:
+    distinct = pieces["piece"].unique()
+    sizes = distinct.to_frame().with_columns(len=pl.Series(map(_size, distinct), dtype=pl.Int64))
+    return pieces.join(sizes, "piece", "left", maintain_order="left")["len"]
+
+
+def _size(piece: str) -> int:
+    with suppress(ValueError):
+        return count_listed(piece)
+    return 0
+
+
+def _pieces(lists: pl.Series) -> pl.DataFrame:
+    items = lists.cast(pl.String).str.extract_all(r"(?:[^,\s\[]|\[[^\[\]]*\]?)+").alias("item").to_frame()
     items = items.with_row_index("list").explode("item").drop_nulls()
     parts = items.with_columns(pl.col("item").str.extract_groups(_ONE_BRACKET).struct.unnest())
     spans = parts.with_columns(pl.col("span").str.split(",")).explode("span")
-    pieces = spans.select(
-        "list", piece=pl.coalesce(pl.format("{}[{}]{}", *_PIECE), "item").cast(pl.Categorical)
-    )
-    distinct = pieces.select(pl.col("piece").unique())
-    hosts = pl.Series("host", [hosts_in(piece) for piece in distinct["piece"]], pl.List(pl.String))
-    return pieces, distinct.with_columns(hosts).explode("host").drop_nulls()
+    piece = pl.coalesce(pl.format("{}[{}]{}", *_PIECE), "item")
+    return spans.select("list", piece=piece.cast(pl.Categorical))
 
 
 def count_hosts(lists: pl.Series) -> pl.Series:
     """Null for a list that names none."""
     distinct = lists.drop_nulls().unique()
-    pieces, hosts = split_lists(distinct)
-    counts = pieces.join(hosts.group_by("piece").len(), "piece").group_by("list").agg(pl.sum("len"))
+    pieces = _pieces(distinct)
+    counts = pieces.with_columns(_sizes(pieces)).filter(pl.col("len") > 0).group_by("list").agg(pl.sum("len"))
     return lists.replace_strict(
         distinct.gather(counts["list"]), counts["len"], default=None, return_dtype=pl.Int64
     )

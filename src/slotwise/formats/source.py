@@ -1,14 +1,19 @@
-"""An input file, read once from start to end, so that pipes work. Gzip is undone on the way."""
+"""An input file, read once from start to end, so that pipes work. Gzip is undone on the way.
+
+Other packing and other encodings are refused by name, and so is gzip that expands as no real file does.
+"""
 
 import io
+import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 from isal import igzip, isal_zlib
 
@@ -21,29 +26,66 @@ GZIP_MAGIC: Final = b"\x1f\x8b"
 HEAD_SIZE: Final = 1 << 20
 BLOCK_SIZE: Final = 1 << 20
 LONGEST_LINE: Final = 1 << 24
+LARGEST_READ: Final = 1 << 34
+"""Of a file that is held in memory whole."""
+MOST_EXPANSION: Final = 200
+"""Real histories shrink 5 to 100 times in gzip, and repeated rows or blanks up to 1,000 times."""
+FREE_EXPANSION: Final = 1 << 24
+"""So many bytes may come of any gzip file, however small."""
+
+_AS_UTF8: Final = "save it as UTF-8"
+_UNPACK: Final = "unpack it first, since only gzip is read"
+_AS_TABLE: Final = "save the table as CSV or Parquet"
+_UNREADABLE: Final = {
+    rb"\xff\xfe\0\0|\0\0\xfe\xff|(?:[^\0]\0\0\0){4}|(?:\0\0\0[^\0]){4}": f"UTF-32 text; {_AS_UTF8}",
+    rb"\xff\xfe|\xfe\xff|(?:[^\0]\0){6}|(?:\0[^\0]){6}": f"UTF-16 text; {_AS_UTF8}",
+    rb"PK\x03\x04": "a zip archive or a workbook (xlsx, ods); unpack it, or save it as CSV",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook (xls); save it as CSV",
+    rb"BZh[1-9]1AY&SY": f"compressed by bzip2; {_UNPACK}",
+    rb"\xfd7zXZ": f"compressed by xz; {_UNPACK}",
+    rb"\x28\xb5\x2f\xfd": f"compressed by zstd; {_UNPACK}",
+    rb"\x04\x22\x4d\x18": f"compressed by lz4; {_UNPACK}",
+    rb"\x1f\x9d": f"packed by compress (.Z); {_UNPACK}",
+    rb"7z\xbc\xaf": f"a 7z archive; {_UNPACK}",
+    rb"\x1f\x8b": "compressed by gzip twice; unpack it once",
+    rb".{257}ustar(?:\0|  \0)": "a tar archive; unpack it first",
+    rb"SQLite format 3\0": f"an SQLite database; {_AS_TABLE}",
+    rb".{8}DUCK.\0": f"a DuckDB database; {_AS_TABLE}",
+    rb"ARROW1\0|FEA1\0": f"an Arrow or Feather file; {_AS_TABLE}",
+    rb"\x89HDF": f"an HDF5 file; {_AS_TABLE}",
+    rb"\x80[\x02-\x05]": f"a Python pickle; {_AS_TABLE}",
+}
+_PLAIN_OPENING: Final = bytes((*b"\t\n\r", *range(32, 127)))
 
 
 class Source:
-    def __init__(self, stream: io.BufferedIOBase, name: str) -> None:
-        self._stream = stream
+    def __init__(self, stream: io.BufferedIOBase, name: str, packed: "_Counted | None" = None) -> None:
+        """`packed` is the gzip file that `stream` unpacks."""
+        self._stream, self._packed = stream, packed
         self.name = name
+        self._size = 0
         self.head = self._read(HEAD_SIZE).removeprefix(BOM_UTF8)
         """The first megabyte, by which a format is recognised."""
+        if self.head[:300].translate(None, _PLAIN_OPENING):
+            for sign, what in _UNREADABLE.items():
+                if re.match(sign, self.head, re.DOTALL):
+                    raise InputError(f"it is {what}", name, 1 if what.startswith("UTF") else None)
 
-    def read(self, most: int | None = None) -> bytes:
+    def read(self, most: int = LARGEST_READ) -> bytes:
         """The whole content, head included. More than `most` bytes are refused."""
-        content = self.head + self._read(-1 if most is None else most)
-        if most is not None and len(content) > most:
-            raise InputError(f"the file is larger than {most >> 20:,} MB", self.name)
-        return content
+        content = io.BytesIO()
+        for piece in chain([self.head], iter(partial(self._read, BLOCK_SIZE), b"")):
+            content.write(piece)
+            if content.tell() > most:
+                raise InputError(f"the file is larger than {most >> 20:,} MB", self.name)
+        return content.getvalue()
 
     def blocks(self, size: int = BLOCK_SIZE) -> Iterator[bytes]:
         """The whole content in pieces, each of which ends with a line feed."""
         ends_lines_with_cr = b"\n" not in self.head and b"\r" in self.head
         rest, piece = b"", self.head
-        is_packed = isinstance(self._stream, igzip.IGzipFile)
         pieces = iter(partial(self._read, size), b"")
-        pieces = one_ahead(pieces) if is_packed else pieces
+        pieces = one_ahead(pieces) if self._packed else pieces
         while piece:
             following = next(pieces, b"")
             if not following and not piece.endswith(b"\n"):
@@ -66,7 +108,24 @@ class Source:
 
     def _read(self, size: int) -> bytes:
         with _reading(self.name):
-            return self._stream.read(size)
+            piece = self._stream.read(size)
+        self._size += len(piece)
+        if self._packed and self._size > FREE_EXPANSION + MOST_EXPANSION * self._packed.size:
+            problem = f"the gzip data expands more than {MOST_EXPANSION} times, which is the limit"
+            raise InputError(f"{problem}; if the file is what you meant, unpack it first", self.name)
+        return piece
+
+
+class _Counted(io.RawIOBase):
+    """A file that counts the bytes read from it, as a pipe cannot tell its place."""
+
+    def __init__(self, file: io.BufferedIOBase) -> None:
+        self._file, self.size = file, 0
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._file.readinto(memoryview(buffer)[: 1 << 16])  # what is read ahead counts too
+        self.size += count
+        return count
 
 
 def one_ahead(items: Iterator[T]) -> Iterator[T]:
@@ -85,8 +144,8 @@ def open_source(path: StrPath) -> Iterator[Source]:
         file = Path(path).open("rb")  # noqa: SIM115 - the caller's errors must not pass through _reading
     with file:
         with _reading(name):
-            packed = file.peek(2).startswith(GZIP_MAGIC)
-        yield Source(igzip.IGzipFile(fileobj=file, mode="rb") if packed else file, name)  # type: ignore[no-untyped-call]
+            packed = _Counted(file) if file.peek(2).startswith(GZIP_MAGIC) else None
+        yield Source(igzip.IGzipFile(fileobj=packed, mode="rb") if packed else file, name, packed)  # type: ignore[no-untyped-call]
 
 
 def read_text(path: StrPath, longest: int) -> str:

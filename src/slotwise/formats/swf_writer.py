@@ -4,8 +4,7 @@ from typing import BinaryIO, Final
 
 import polars as pl
 
-from slotwise.errors import InputError
-from slotwise.formats.history import History
+from slotwise.formats.history import History, array_sizes
 from slotwise.formats.swf import STATUS_WORDS
 
 _LABELS: Final = ("user", "group", "class", "used_partition")
@@ -13,7 +12,6 @@ _HELD: Final = (
     *("job_id", "submit", "run", "cpus", "limit", "limit_guessed", "start", "memory_mb"),
     *("allocated_cpus", "cpu_seconds", "status", "line", *_LABELS),
 )
-MOST_RECORDS: Final = 100_000_000
 
 
 def write_swf(history: History, file: BinaryIO) -> tuple[str, ...]:
@@ -41,9 +39,7 @@ def _one_row_per_task(history: History) -> pl.DataFrame:
     jobs = history.jobs
     if "array_size" not in jobs.columns:
         return jobs
-    sizes = jobs["array_size"].fill_null(1)
-    if sizes.cast(pl.Float64).sum() > MOST_RECORDS:
-        raise InputError(f"its arrays would make more than {MOST_RECORDS:,} SWF records", history.source)
+    sizes = array_sizes(jobs, history.source)
     return jobs[pl.select(pl.int_range(jobs.height).repeat_by(sizes).explode()).to_series().drop_nulls()]
 
 

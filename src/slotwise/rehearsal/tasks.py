@@ -2,19 +2,15 @@
 
 import polars as pl
 
-from slotwise.errors import InputError
+from slotwise.formats.history import array_sizes
 
-MOST_TASKS = 100_000_000
 _ALIKE = ("job_id", "submit", "limit", "earliest_start", "earliest_start_ms", "after", "max_running")
 
 
 def task_rows(jobs: pl.DataFrame, source: str) -> pl.DataFrame:
     if "array_size" not in jobs:
         return jobs
-    sizes = job_sizes(jobs)
-    if sizes.cast(pl.Float64).sum() > MOST_TASKS:
-        raise InputError(f"the arrays have more than {MOST_TASKS:,} tasks in all", source)
-    rows = jobs.with_columns(place=pl.int_ranges(sizes)).explode("place")
+    rows = jobs.with_columns(place=pl.int_ranges(array_sizes(jobs, source))).explode("place")
     task = pl.when(pl.col("array_size") > 1).then("place").otherwise("task") if "task" in jobs else "place"
     return rows.with_columns(task=task).drop("place")
 

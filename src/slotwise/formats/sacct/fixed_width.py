@@ -43,7 +43,7 @@ class FixedWidth:
         return pl.all_horizontal(*gaps, reaches_the_end)
 
     def _cells(self, rows: pl.DataFrame) -> pl.DataFrame:
-        rows = self._sieve.sift(rows, [("not in the header's columns", ~self._is_aligned(TEXT), TEXT)])
+        rows = self._sieve.sift(rows, [("not in the header's columns", ~self._is_aligned(TEXT), "")])
         spans = dict(zip(self._fields, self._spans, strict=False))
         cells = {
             name: TEXT.str.slice(start, end - start).str.replace_all(_FILLER, "", literal=True)

@@ -34,7 +34,7 @@ def jobcomp_rows(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame]:
         numbered_lines(source), lambda lines: lines["text"].str.contains(OPENING), source.name
     ):
         rows = rows.with_columns(TEXT.str.extract_groups(_RECORD).alias("cells")).unnest("cells")
-        rows = sieve.sift(rows, [("not a whole jobcomp record", pl.col("id").is_null(), TEXT)])
+        rows = sieve.sift(rows, [("not a whole jobcomp record", pl.col("id").is_null(), "")])
         yield rows.with_columns(
             pl.col("state").replace("PENDING", "REQUEUED"),  # the state that it has gone back to
             pl.col("cluster").replace("unknown", ""),

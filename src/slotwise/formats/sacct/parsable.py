@@ -110,11 +110,11 @@ class Parsable:
         rows = rows.with_columns(least=least, **({"most": most} if has_choices else {}))
         has_no_match = pl.col("least").struct[0].is_null()
         rules = [
-            ("fewer cells than columns", has_no_match & (self._full > _BARS), TEXT),
-            ("more cells than columns", has_no_match, TEXT),
+            ("fewer cells than columns", has_no_match & (self._full > _BARS), ""),
+            ("more cells than columns", has_no_match, ""),
         ]
         if has_choices:
-            rules.append(("cells that cannot be told apart", pl.col("least") != pl.col("most"), TEXT))
+            rules.append(("cells that cannot be told apart", pl.col("least") != pl.col("most"), ""))
         return self._sieve.sift(rows, rules).unnest("least").select("line", *self._places)
 
     def _pattern(self, fields: tuple[str, ...], free_text: str = "") -> str:

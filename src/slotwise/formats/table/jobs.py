@@ -16,6 +16,7 @@ from slotwise.formats.history import (
     join_chunks,
     whole_seconds,
 )
+from slotwise.formats.host_columns import require_few_hosts
 from slotwise.formats.requests import PARSERS, PLAIN_SPELLINGS
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import DURATIONS, TIMES, Cells, attempt, job_ids
@@ -90,6 +91,8 @@ class JobTable:
 
     def _usable(self, jobs: pl.DataFrame) -> pl.DataFrame:
         jobs = _fill_gaps(jobs)
+        if "hosts" in jobs:
+            require_few_hosts(jobs["hosts"].unique())
         rules = [*_range_rules(jobs), *_syntax_rules(jobs), *_purpose_rules(jobs, self._purpose)]
         jobs = self.sieve.sift(jobs, rules)
         jobs = jobs.with_columns(_spelt_plainly(jobs[name]) for name in PLAIN_SPELLINGS if name in jobs)

@@ -10,6 +10,7 @@ from slotwise.formats.fields import unpack
 from slotwise.formats.history import History, Purpose
 from slotwise.formats.native.delimited import CELL_END, RECORD_END, Records
 from slotwise.formats.source import LONGEST_LINE, Source, one_ahead
+from slotwise.formats.table import parquet
 from slotwise.formats.table.cells import Cells
 from slotwise.formats.table.formulas import unguard
 from slotwise.formats.table.header import FACTS, METADATA_PREFIX, Header, name_columns
@@ -29,12 +30,7 @@ def read_csv(source: Source, header: Header, purpose: Purpose, zone: tzinfo | No
 
 
 def read_parquet(source: Source, purpose: Purpose, zone: tzinfo | None) -> History:
-    content = source.read()
-    try:
-        frame, metadata = pl.read_parquet(content), pl.read_parquet_metadata(content)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        raise InputError(f"the Parquet data is cut short or damaged: {error}", source.name) from None
-    del content
+    frame, metadata = parquet.read_parquet(source)
     table = JobTable(source.name, purpose, Cells(zone))
     table.facts = {fact: metadata[key] for fact in FACTS if (key := METADATA_PREFIX + fact) in metadata}
     return table.history([_numbered(table, frame, source.name)], "parquet")
