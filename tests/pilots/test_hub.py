@@ -4,6 +4,7 @@ import asyncio
 import http.client
 import socket
 import stat
+import subprocess
 from urllib.parse import urlsplit
 
 import dask.config
@@ -15,11 +16,12 @@ from msgspec import msgpack
 
 from slotwise import InputError, UnreachableError
 from slotwise.pilots import relay
-from slotwise.pilots.hub import Hub, hub_address_and_secrets
+from slotwise.pilots.hub import Hub, HubError, hub_address_and_secrets
 from slotwise.queue import wire
 from slotwise.queue.messages import Join, Orders
 from tests.pilots.linked import CONTACT, Harbour, private_network
 from tests.queue.rig import kill, until
+from tests.testbed.components import SYSTEM_PATH
 
 STEPS = ["python", "imports", "reached", "tls", "joined"]
 LAX = {
@@ -187,10 +189,53 @@ def test_the_hub_looks_up_no_route_to_the_outside(harbour, monkeypatch):
         assert asked <= {CONTACT}
 
 
-def test_a_pilot_may_leave_as_the_relays_client_closes(hub):
-    async def discard():
-        (plugin,) = (each for each in hub.scheduler.plugins.values() if isinstance(each, relay.Relay))
-        await (await plugin._client).rpc.close()
-        await plugin._discard_queue("session")
+def address(verb, host):
+    subprocess.run(["ip", "addr", verb, f"{host}/32", "dev", "lo"], env={"PATH": SYSTEM_PATH}, check=True)
 
-    assert asyncio.run_coroutine_threadsafe(discard(), hub.scheduler.loop.asyncio_loop).exception(60) is None
+
+def test_the_hub_serves_again_after_its_address_was_lost_with_all_connections(tmp_path, server):
+    address("add", host := "10.9.9.1")
+    harbour = Harbour(tmp_path, host)
+    with Hub(harbour.keys, host, 0, tmp_path / "socket") as hub:
+        harbour.send()
+        connection, first = accept(server)
+        address("del", host)
+        for comm in list(hub.scheduler._comms):  # as TCP's time-outs do in the end
+            hub.scheduler.loop.add_callback(comm.abort)
+        with connection:
+            while connection.recv(1000):
+                pass
+        address("add", host)
+        kill(harbour.agents[0].carrier())
+        connection, second = accept(server)
+        with connection:
+            connection.sendall(wire.frame(Orders(0, retire=True)))
+        assert (first.hello.runner, harbour.agents[0].ending()[0]) == (second.hello.runner, 0)
+        hub.check()
+
+
+def failure_of(hub):
+    try:
+        hub.check()
+    except HubError as error:
+        return str(error)
+    return None
+
+
+def test_a_background_task_that_fails_is_noticed(hub):
+    nonsense = hub.scheduler.extensions["queues"].put(relay.UP, data=7)
+    asyncio.run_coroutine_threadsafe(nonsense, hub.scheduler.loop.asyncio_loop).result(60)
+    assert "TypeError" in until(lambda: failure_of(hub))
+
+
+def test_a_scheduler_that_closes_is_noticed(hub):
+    hub.scheduler.loop.add_callback(hub.scheduler.close)
+    assert "has closed" in until(lambda: failure_of(hub))
+
+
+def test_a_contact_that_moves_to_another_address_is_noticed(harbour, monkeypatch):
+    answers = iter([{CONTACT}, set(), {CONTACT}, {"127.0.0.9"}])
+    monkeypatch.setattr("slotwise.pilots.hub.own_addresses", lambda _: next(answers))
+    monkeypatch.setattr("slotwise.pilots.hub.CONTACT_PERIOD", 0)
+    with Hub(harbour.keys, CONTACT, 0, None) as hub:
+        assert "new address, 127.0.0.9" in until(lambda: failure_of(hub))

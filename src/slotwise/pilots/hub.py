@@ -4,22 +4,28 @@ import asyncio
 import resource
 import ssl
 import threading
+from collections.abc import Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
 from pathlib import Path
 from typing import Final, Self
+from urllib.parse import urlsplit
 
-from distributed import Client, Scheduler
+from distributed import Scheduler
 
 from slotwise.errors import InputError, UnreachableError
 from slotwise.pilots import transport
-from slotwise.pilots.keys import KEY_FILE, claim_port, hub_address_and_secrets
+from slotwise.pilots.keys import KEY_FILE, claim_port, hub_address_and_secrets, own_addresses
 from slotwise.pilots.relay import Relay
 
-__all__ = ["Hub", "hub_address_and_secrets"]
+__all__ = ["Hub", "HubError", "hub_address_and_secrets"]
 
+CONTACT_PERIOD: Final = 15.0
 _CLOSING: Final = 5.0
 _NEEDLESS_TIMERS: Final = ("idle-timeout", "no-workers-timeout")
+
+
+class HubError(Exception):
+    """The hub no longer serves. A new one will, and the pilots find it."""
 
 
 class Hub:
@@ -33,6 +39,8 @@ class Hub:
         self._key, self._server_socket = folder / KEY_FILE, server_socket
         self._started: Future[None] = Future()
         self._stop: Future[None] = Future()
+        self._failure: Future[str] = Future()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="hub", daemon=True)
 
     def __enter__(self) -> Self:
@@ -53,26 +61,54 @@ class Hub:
         self._stop.set_result(None)
         self._thread.join(_CLOSING)
 
+    def check(self) -> None:
+        """Raises HubError if it no longer serves."""
+        if self._failure.done():
+            raise HubError(self._failure.result())
+
     async def _run(self) -> None:
-        relay = Relay(self._server_socket)
         try:
-            self.scheduler = await self._open(relay)
-            client = await Client(
-                self.scheduler.address,
-                security=self.scheduler.security,
-                asynchronous=True,
-                set_as_default=False,
-            )
+            self.scheduler = await self._open(Relay(self._server_socket, self._begin))
         except Exception as error:
             self._started.set_exception(error)
             return
-        relay.open(client)
+        self._begin(self._watch_scheduler())
+        self._begin(self._watch_contact())
         self._started.set_result(None)
         await asyncio.wrap_future(self._stop)
-        await relay.stop()
-        with suppress(OSError):
-            await client.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         await self.scheduler.close()
+
+    def _begin(self, work: Coroutine[None, None, None]) -> None:
+        """Every background task starts here, so that none can fail unnoticed."""
+        if self._stop.done():
+            work.close()
+            return
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._note_end)
+
+    def _note_end(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+            why = str(error) if isinstance(error, HubError) else f"the hub failed: {error!r}"
+            self._failure.set_result(why)
+
+    async def _watch_scheduler(self) -> None:
+        await self.scheduler.finished()
+        raise HubError("the hub's Dask scheduler has closed")
+
+    async def _watch_contact(self) -> None:
+        """A listener outlasts the loss of its address, but does not follow a name to a new one."""
+        host, before = urlsplit(self.address).hostname or "", set[str]()
+        while True:
+            addresses = await asyncio.to_thread(own_addresses, host)
+            if before and not addresses <= before:
+                raise HubError(f"{host} has a new address, {min(addresses - before)}")
+            before = before or addresses
+            await asyncio.sleep(CONTACT_PERIOD)
 
     async def _open(self, relay: Relay) -> Scheduler:
         scheduler = Scheduler(

@@ -49,6 +49,17 @@ def claim_port(folder: Path, contact: str, port: int, may_move: bool) -> None:
     (folder / _PORT_FILE).unlink()
 
 
+def own_addresses(host: str) -> set[str]:
+    """Those of its addresses that this machine has now."""
+    found = set()
+    with suppress(OSError):
+        for family, *_, address in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM):
+            with suppress(OSError), socket.socket(family) as trial:
+                trial.bind(address)
+                found.add(str(address[0]))
+    return found
+
+
 def _kept_port(folder: Path, host: str) -> int:
     def choose() -> bytes:
         return b"%d\n" % next(port for port in random.sample(_PORTS, len(_PORTS)) if _is_free(host, port))

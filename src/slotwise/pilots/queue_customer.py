@@ -1,5 +1,6 @@
 """The queue as a factory's customer: its server tells the demand, and its pilots run the agent."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
 from typing import Final
@@ -27,6 +28,7 @@ class QueueCustomer:
         self._is_unknown: Final = is_unknown
         self._server: Final = _ToRunningServer(home)
         self._opened: Final = ExitStack()
+        self._check_hub: Callable[[], None] = lambda: None
         self.address = ""
         self._secrets: dict[str, bytes] = {}
 
@@ -36,10 +38,12 @@ class QueueCustomer:
 
         home, table = self._home, self._table
         hub = Hub(home.pilots, table.contact, table.port, home.pilot_socket, self._is_unknown)
-        self._opened.enter_context(hub)
+        self._check_hub = self._opened.enter_context(hub).check
         self.address, self._secrets = hub.address, hub.secrets
 
     def survey(self, news: Survey, pilots: list[Pilot]) -> Supply:
+        """A hub that has failed ends the factory, which the server then starts again."""
+        self._check_hub()
         return self._server.ask(news, Supply)
 
     def payload(self, name: str, site: Site, size: Size) -> Payload:

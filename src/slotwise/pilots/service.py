@@ -39,6 +39,9 @@ def main() -> int:
             _log.error("%s", error)
             tell_failure(home, error)
             return 1
+        except Exception:  # it must reach `os._exit`
+            _log.exception("The factory failed, and starts again")
+            return 1
     return 0
 
 

@@ -7,6 +7,7 @@ import math
 import os
 import signal
 import socket
+import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -114,14 +115,18 @@ _SEARCH_PATH: Final = os.pathsep.join(map(os.path.abspath, sys.path))
 
 def _spawn(errand: Errand, *sockets: socket.socket) -> int:
     """It hears no signal but KILL, since it has the last reports to carry when the site ends the job."""
-    for each in sockets:
-        each.set_inheritable(True)
-    arguments = [json.encode(errand).decode(), *(str(each.fileno()) for each in sockets)]
+    descriptors = [each.fileno() for each in sockets]
+    arguments = [json.encode(errand).decode(), *map(str, descriptors)]
     variables = {name: value for name, value in os.environ.items() if not name.startswith("DASK_")}
-    return os.posix_spawn(
-        sys.executable,
-        [sys.executable, "-P", "-m", "slotwise.pilots.agent.carrier", *arguments],
-        variables | {"PYTHONPATH": _SEARCH_PATH, "OPENBLAS_NUM_THREADS": "1"},
-        setsid=True,
-        setsigmask=signal.valid_signals(),
-    )
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        carrier = subprocess.Popen(
+            [sys.executable, "-P", "-m", "slotwise.pilots.agent.carrier", *arguments],
+            env=variables | {"PYTHONPATH": _SEARCH_PATH, "OPENBLAS_NUM_THREADS": "1"},
+            pass_fds=descriptors,
+            start_new_session=True,
+        )
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    carrier.returncode = 0  # the runner's core reaps all children
+    return carrier.pid

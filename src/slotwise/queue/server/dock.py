@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+from contextlib import suppress
 from functools import partial
 from typing import Final
 
@@ -100,7 +101,8 @@ class Dock:
             if isinstance(report, Printed) and seat is not None and report.task in seat.tasks:
                 root, attempt = self._home.output(runner.record.uid), seat.tasks[report.task][1]
                 path = output_path(root, seat.job, report.task, attempt, report.stream)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
-                    file.seek(report.offset)
-                    file.write(report.data)
+                with suppress(*[OSError] * (report.task in seat.doomed)):  # `cancel` works on a full disk
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+                        file.seek(report.offset)
+                        file.write(report.data)
