@@ -29,8 +29,17 @@ def make_partition(name: str, nodes: frozenset[str], own: Shown, config: Shown) 
         max_memory_per_cpu=max_per_cpu or None,
         default_memory_per_cpu=default_per_cpu if counts_memory else 0,
         default_memory_per_node=(default_per_node or FOREVER) if counts_memory and not default_per_cpu else 0,
-        exclusive=own("OverSubscribe") == "EXCLUSIVE" or config("SelectType") == "select/linear",
+        exclusive=_gives_whole_nodes(own) or config("SelectType") == "select/linear",
         tier=_amount(own("PriorityTier")) or 0,
+    )
+
+
+def _gives_whole_nodes(own: Shown) -> bool:
+    """Slurm 26.05 has Exclusive in the place of the other two."""
+    return (
+        own("Exclusive") in ("NODE", "TOPO")
+        or own("OverSubscribe") == "EXCLUSIVE"
+        or own("ExclusiveTopo") == "YES"
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.clusters.commands import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
+from slotwise.clusters.slurm import squeue
 from slotwise.clusters.slurm.assembly import Answers, assemble
 from slotwise.clusters.slurm.cluster_name import cluster_in_environment, cluster_preamble
 from slotwise.errors import InputError
@@ -54,14 +55,27 @@ def take_snapshot(ssh: str | None = None) -> Snapshot:
 
 def snapshot_through(shell: Sequence[str]) -> Snapshot:
     """`shell` is a command that runs the script on its input where Slurm's commands are."""
-    return snapshot_by(partial(run_batch, shell), cluster_in_environment())
+    return snapshot_by(partial(run_batch, shell), cluster_in_environment(), "ssh" in shell)
 
 
-def snapshot_by(run: Callable[[str, Sequence[str]], list[memoryview]], cluster: str = "") -> Snapshot:
-    """`run` takes a preamble and commands, as `run_batch` does."""
+def snapshot_by(
+    run: Callable[[str, Sequence[str]], list[memoryview]], cluster: str = "", is_remote: bool = False
+) -> Snapshot:
+    """`run` takes a preamble and commands, as `run_batch` does.
+
+    squeue is seldom needed, but if the shell `is_remote` it is asked at once, to spare a second login.
+    """
     mark = fresh_mark()
-    outputs = run(cluster_preamble(cluster) + _PREAMBLE.format(mark=mark), [*QUERIES.values(), _IDENTITY])
-    return assemble(Answers.decode(outputs), mark)
+    preamble = cluster_preamble(cluster) + _PREAMBLE.format(mark=mark)
+    commands = [*QUERIES.values(), _IDENTITY]
+    spare = [squeue.query(mark)] if is_remote else []
+    outputs = run(preamble, commands + spare)
+    at_hand = dict(zip(spare, outputs[len(commands) :], strict=True))
+
+    def ask(command: str) -> str:
+        return str(at_hand[command] if command in at_hand else run(preamble, [command])[0], "latin-1")
+
+    return assemble(Answers.decode(outputs[: len(commands)]), mark, ask)
 
 
 def read_recorded(folder: str | PathLike[str]) -> Snapshot:

@@ -2,20 +2,25 @@
 
 import gc
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
-from typing import NamedTuple, Self
+from typing import Final, NamedTuple, Self
 
-from slotwise.clusters.slurm import doubts, layout
+from slotwise.clusters.slurm import cloud, doubts, layout, squeue, unknowns
 from slotwise.clusters.slurm.config import Config
 from slotwise.errors import UnreachableError
 from slotwise.formats.native.slurm_fields import field
 from slotwise.formats.native.slurm_holds import reconcile
 from slotwise.formats.native.slurm_jobs import JobListing
 from slotwise.formats.native.slurm_nodes import NodeListing
-from slotwise.model.cluster import Cluster
+from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.resources import CPUS
+from slotwise.model.snapshot import Hidden, Snapshot
+
+Ask = Callable[[str], str]
+"""Runs one more command, and gives its output as Latin-1."""
+_UNLISTED: Final = "not listed: Slurm hides cloud nodes that are powered down"
 
 
 class Answers(NamedTuple):
@@ -32,11 +37,11 @@ class Answers(NamedTuple):
         return cls(str(outputs[0], "latin-1"), *(str(each, "utf-8", "replace") for each in outputs[1:]))
 
 
-def assemble(answers: Answers, mark: str) -> Snapshot:
+def assemble(answers: Answers, mark: str, ask: Ask = lambda _: "") -> Snapshot:
     collecting = gc.isenabled()
     gc.disable()  # it would walk the jobs again and again, and find nothing to free
     try:
-        return _assemble(answers, mark)
+        return _assemble(answers, mark, ask)
     except ValueError as error:
         raise UnreachableError(f"Slurm's answer cannot be used: {error}") from None
     finally:
@@ -44,19 +49,27 @@ def assemble(answers: Answers, mark: str) -> Snapshot:
             gc.enable()
 
 
-def _assemble(answers: Answers, mark: str) -> Snapshot:
+def _assemble(answers: Answers, mark: str, ask: Ask) -> Snapshot:
     config = Config(answers.config, mark)
     _require_listing(answers.jobs, "jobs", "JobId=", "No jobs in the system")
-    _require_listing(answers.nodes, "nodes", "NodeName=")
+    if not cloud.hides_nodes(config["SLURM_VERSION"]) or answers.nodes.strip():
+        _require_listing(answers.nodes, "nodes", "NodeName=", "No nodes in the system")
     _require_listing(answers.partitions, "partitions", "PartitionName=")
     _require_listing(answers.reservations, "reservations", "ReservationName=", "No reservations in the")
-    nodes = NodeListing(answers.nodes, "SOCKET" in config["SelectTypeParameters"].upper())
-    jobs = JobListing(answers.jobs, config.mark, config.now, nodes.nodes)
+    nodes = _nodes(answers, config, ask)
+    jobs = JobListing(
+        answers.jobs,
+        config.mark,
+        config.now,
+        nodes.nodes,
+        lambda: squeue.read_rows(ask(squeue.query(mark)), mark) if config.mark else {},
+    )
     partitions = layout.records(answers.partitions, "Partition")
+    reservations = layout.records(answers.reservations, "Reservation")
     snapshot = Snapshot(
         config.now,
         "slurm",
-        _cluster(nodes, partitions, layout.records(answers.reservations, "Reservation"), config),
+        _cluster(nodes, partitions, reservations, config),
         jobs.running,
         jobs.waiting,
         caller=_caller(answers.identity),
@@ -68,8 +81,33 @@ def _assemble(answers: Answers, mark: str) -> Snapshot:
         first_come=config.is_first_come,
         preempts=config.preempts,
     )
-    snapshot.hidden = doubts.find(snapshot, config, nodes, partitions, jobs.expected)
+    unknown, notices = unknowns.find(
+        snapshot.cluster, config, nodes.unknowns, jobs.unknowns, partitions, reservations
+    )
+    known = doubts.find(snapshot, config, nodes, partitions, jobs.expected)
+    snapshot.hidden = [*known, *unknown, *_of_unlisted(snapshot.cluster)]
+    snapshot.notices = [*notices, *_of_unchecked(jobs.unchecked)]
     return snapshot
+
+
+def _nodes(answers: Answers, config: Config, ask: Ask) -> NodeListing:
+    text = answers.nodes
+    if cloud.hides_nodes(config["SLURM_VERSION"]) and (names := cloud.unlisted(text, answers.partitions)):
+        text += cloud.records(names, ask)
+    return NodeListing(text, "SOCKET" in config["SelectTypeParameters"].upper())
+
+
+def _of_unlisted(cluster: Cluster) -> Iterator[Hidden]:
+    if names := frozenset(node.name for node in cluster.nodes if node.state == _UNLISTED):
+        yield Hidden("Slurm does not show its cloud nodes that are powered down, which a job may get.", names)
+
+
+def _of_unchecked(ids: list[str]) -> Iterator[str]:
+    if ids:
+        yield (
+            f"The text of job {ids[0]} looks like Slurm's own fields, and squeue did not tell them apart."
+            " That job's id, owner or request may be misread."
+        )
 
 
 def _require_listing(text: str, what: str, *beginnings: str) -> None:
@@ -83,8 +121,10 @@ def _cluster(
     nodes = listing.nodes
     parts = tuple(layout.partition(name, record, config) for name, record in partitions.items())
     for part in parts:
-        if missing := part.nodes.difference(nodes):
-            raise ValueError(f"the list of nodes lacks {min(missing)}, of the partition {part.name}")
+        missing = sorted(part.nodes.difference(nodes))
+        if missing and not cloud.hides_nodes(config["SLURM_VERSION"]):
+            raise ValueError(f"the list of nodes lacks {missing[0]}, of the partition {part.name}")
+        nodes |= {name: Node(name, {CPUS: 0}, available=False, state=_UNLISTED) for name in missing}
     kept = (layout.reservations(name, record, nodes, config) for name, record in reservations.items())
     return Cluster(tuple(nodes.values()), parts, tuple(each for some in kept for each in some), timezone=UTC)
 

@@ -11,7 +11,10 @@ _UNSET: Final = ("(null)", "none", "NONE")
 
 class Config:
     def __init__(self, text: str, mark: str) -> None:
-        self._settings = dict(re.findall(r"^(\w+) *= (.*?)\s*$", text, re.MULTILINE))
+        own = re.split(r"\n[A-Z][\w ]* Configuration:?\n", text)[0]
+        self._settings = dict(re.findall(r"^(\w+) *= ?(.*?) *$", own, re.MULTILINE))
+        self.own_keys = tuple(self._settings)
+        """Those of slurm.conf. The settings of plugins follow them, under headings."""
         heading = text.partition(_HEADING)[2].partition("\n")[0]
         self.mark = mark if heading.startswith(mark) else ""
         """What stands before each time. A wrapper around scontrol may have dropped it."""
@@ -25,7 +28,7 @@ class Config:
         return "" if value in _UNSET else value
 
     def words(self, name: str) -> set[str]:
-        return set(filter(None, self[name].lower().split(",")))
+        return set(self[name].lower().replace(",", " ").split())
 
     def scheduler(self, parameter: str, default: int) -> int:
         found = re.search(rf"(?:^|,){parameter}=(-?\d+)", self["SchedulerParameters"], re.IGNORECASE)

@@ -22,12 +22,21 @@ _PARTITION_RULES: Final = {
     " MaxCPUsPerSocket=": (("UNLIMITED",), "limits the cpus in use on each socket"),
     " ExclusiveUser=": (("NO",), "gives each node to one user at a time"),
     " ExclusiveTopo=": (("NO",), "gives each part of the network to one job at a time"),
+    " Exclusive=": (("NO", "NODE"), "gives each node to one user, or a part of the network to one job"),
+    " Topology=": ((), "places jobs by the network's layout"),
     " SelectTypeParameters=": (("NONE",), "has its own unit of allocation"),
     " JobDefaults=": ((), "adds cpus or memory to jobs that ask for GPUs"),
     " DenyAccounts=": ((), "bars some accounts, and Slurm chooses a job's account if it names none"),
     " DenyQos=": ((), "bars some QOS, and Slurm chooses a job's QOS if it names none"),
 }
 """By field: the values that are harmless, and what any other means."""
+_BY_LAYOUT: Final = "Slurm places jobs by the network's layout, so free nodes may not serve one job together."
+_NODE_RULES: Final = {
+    "GresDrain": "Some nodes have devices that are drained.",
+    "RestrictedCoresPerGPU": "Some nodes keep cores for jobs that use their GPUs.",
+    "Topology": _BY_LAYOUT,
+}
+_FLAT: Final = ("", "topology/none", "topology/default", "topology/flat")
 
 
 def find(
@@ -57,14 +66,15 @@ def _of_the_site(config: Config) -> Iterator[str]:
         yield "The site's submit filter may change or refuse a job."
     if config["JobDefaults"]:
         yield "Slurm adds cpus or memory to jobs that ask for GPUs (JobDefaults)."
-    if config["TopologyPlugin"] in ("topology/tree", "topology/block"):
-        yield "Slurm places jobs by the network's layout, so free nodes may not serve one job together."
+    if config["TopologyPlugin"] not in _FLAT:
+        yield _BY_LAYOUT
 
 
 def _of_nodes(snapshot: Snapshot, listing: NodeListing) -> Iterator[Hidden]:
+    yield from (Hidden(what, frozenset(listing.having[key])) for key, what in _NODE_RULES.items())
     yield Hidden(
         "Some nodes are powered down or due to restart, so a job there would wait for them to boot.",
-        listing.flagged("POWERED_DOWN", "POWERING_UP", "POWER_DOWN", "REBOOT_REQUESTED"),
+        listing.flagged("POWERED_DOWN", "POWERING_UP", "POWER_UP", "POWER_DOWN", "REBOOT_REQUESTED"),
     )
     yield Hidden("Some nodes are still clearing up after a job.", listing.flagged("COMPLETING"))
     yield Hidden(

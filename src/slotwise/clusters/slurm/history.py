@@ -12,6 +12,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.clusters.commands import fresh_mark, run_batch
+from slotwise.clusters.slurm import cloud
 from slotwise.clusters.slurm.cluster_name import SACCT_OPTION, cluster_in_environment, cluster_preamble
 from slotwise.errors import UnreachableError
 from slotwise.formats.history import History
@@ -25,7 +26,7 @@ CONFIG: Final = "slurm.conf"
 _FIELDS: Final = EXPORTED.lower().split(",")
 _PREAMBLE: Final = """\
 unset SACCT_FORMAT SACCT_FEDERATION SCONTROL_FEDERATION SLURM_JSON SLURM_YAML
-export LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s"""
+export SCONTROL_FUTURE=1 LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s"""
 _FILES: Final = {
     CONFIG: "scontrol show config && scontrol -a show node && scontrol -a show partition",
     **{name: query for query, _, name in (each.partition(" > ") for each in COMMANDS.values())},
@@ -62,7 +63,17 @@ def _fetch(shell: Sequence[str], starts: range, with_config: bool) -> Fetched:
     cells = cells.unique(("jobid", "submit"), keep="last", maintain_order=True)
     history = history_of_cells(cells.with_row_index("line", 1), "slurm")
     history = replace(history, since=starts.start, notices=(*_doubts(settings), *history.notices))
-    return Fetched(history, {name: text for name, text in zip(files, contents, strict=True) if text.strip()})
+    shown = {name: text for name, text in zip(files, contents, strict=True) if text.strip()}
+    if CONFIG in shown:
+        shown[CONFIG] += _cloud_nodes(shell, preamble, shown[CONFIG].decode(errors="replace")).encode()
+    return Fetched(history, shown)
+
+
+def _cloud_nodes(shell: Sequence[str], preamble: str, listing: str) -> str:
+    version = re.search(r"(?m)^SLURM_VERSION *= (\S+)", listing)
+    if not (version and cloud.hides_nodes(version[1]) and (names := cloud.unlisted(listing, listing))):
+        return ""
+    return cloud.records(names, lambda command: str(run_batch(shell, preamble, [command])[0], "latin-1"))
 
 
 def _query(start: int, end: int, mark: str) -> str:

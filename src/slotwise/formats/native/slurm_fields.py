@@ -101,7 +101,7 @@ def megabytes(value: str) -> int:
 def generic_resources(value: str) -> dict[str, int]:
     """`gpu:a100:2(IDX:0-1)` counts as two `gpus`, and as two `gpus:a100`."""
     found: dict[str, int] = {}
-    for item in re.sub(r":?\([^)]*\)", "", value).split(",") if value else []:
+    for item in _gres_items(value):
         match = _GRES.fullmatch(item)
         if match is None or match[1] == "cpu":
             continue
@@ -111,3 +111,12 @@ def generic_resources(value: str) -> dict[str, int]:
             if count:
                 found[key] = min(found.get(key, 0) + count, _MOST_DEVICES)
     return found
+
+
+def is_gres(value: str) -> bool:
+    """Whether `generic_resources` can read all of it."""
+    return all(_GRES.fullmatch(item) for item in _gres_items(value))
+
+
+def _gres_items(value: str) -> list[str]:
+    return re.sub(r":?\([^)]*\)", "", value).split(",") if value else []

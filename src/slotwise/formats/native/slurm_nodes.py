@@ -4,7 +4,9 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.formats.native.slurm_fields import field, generic_resources, names, number, word_at
+from slotwise.formats.native.slurm_fields import field, generic_resources, is_gres, names, number_at, word_at
+from slotwise.formats.native.slurm_unknowns import FREE_TEXT, KeyCheck, Unknowns, keys_in, odd_keys
+from slotwise.formats.slurm_vocabulary import NODE_FIELDS
 from slotwise.model.cluster import Node
 from slotwise.model.resources import CPUS, DISK, MEMORY
 
@@ -14,9 +16,24 @@ _HARMLESS: Final = frozenset(
     [
         *("PLANNED", "RESERVED", "MAINTENANCE", "MAINT", "CLOUD", "DYNAMIC", "DYNAMIC_NORM"),
         *("DYNAMIC_FUTURE", "POWERED_DOWN", "POWERING_UP", "POWER_DOWN", "REBOOT_REQUESTED"),
+        "POWER_UP",
     ]
 )
-"""Any other flag, such as DRAIN or one that a later Slurm brings, rules a node out."""
+_OUT_OF_SERVICE: Final = frozenset(
+    [
+        *("DOWN", "ERROR", "FUTURE", "UNKNOWN", "BLOCKED", "DRAIN", "FAIL", "INVALID_REG", "NOT_RESPONDING"),
+        *("REBOOT_ISSUED", "RESUME", "POWERING_DOWN"),
+    ]
+)
+"""These rule a node out. So does a flag that is not known."""
+_ALWAYS: Final = frozenset(
+    [
+        *("CoresPerSocket", "CPUAlloc", "CPUTot", "CPULoad", "AvailableFeatures", "ActiveFeatures", "Gres"),
+        *("RealMemory", "AllocMem", "FreeMem", "Sockets", "Boards", "State", "ThreadsPerCore", "TmpDisk"),
+        *("Weight", "Owner", "MCS_label", "BootTime", "SlurmdStartTime"),
+    ]
+)
+_NOTED: Final = ("GresDrain", "RestrictedCoresPerGPU", "Topology")
 
 
 class NodeListing:
@@ -27,6 +44,14 @@ class NodeListing:
         """The names of the available nodes under each whole state, such as IDLE+PLANNED."""
         self.claimed: dict[str, str] = {}
         """The user or security label that has a node to itself."""
+        self.having: dict[str, list[str]] = {key: [] for key in _NOTED}
+        """The names of the nodes that have a value for one of these keys."""
+        self.unknowns: Final = Unknowns()
+        self._name = ""
+        self._check = KeyCheck(NODE_FIELDS, _ALWAYS, FREE_TEXT)
+        self._odd_keys_of_end: dict[str, list[str]] = {}
+        self._known_gres: dict[str, bool] = {}
+        self._known_states: dict[str, bool] = {}
         self._by_socket = by_socket
         self._resources: dict[tuple[int, int, int, str], dict[str, int]] = {}
         self._features: dict[str, frozenset[str]] = {}
@@ -48,6 +73,7 @@ class NodeListing:
             return
         # Reasons and comments come last, and must not be taken for fields.
         record = line[: line.find(" CfgTRES=")]
+        self._name = name
         state, features = field(record, " State="), field(record, " AvailableFeatures=")
         if features not in self._features:
             self._features[features] = names(features)
@@ -64,6 +90,41 @@ class NodeListing:
         if usable:
             self.by_state.setdefault(state, []).append(name)
         self._note_use(name, record)
+        self._note_the_rest(line, len(record), state)
+
+    def _note_the_rest(self, line: str, split: i64, state: str) -> None:
+        end = line[split:]
+        if end not in self._odd_keys_of_end:
+            self._odd_keys_of_end[end] = odd_keys(keys_in(end), NODE_FIELDS, FREE_TEXT)
+        for key in self._check.odd_keys(line, len(HEAD), split) + self._odd_keys_of_end[end]:
+            if key not in NODE_FIELDS:
+                self.unknowns.add_field(key, field(line, f" {key}="), [self._name])
+        if state not in self._known_states:
+            self._known_states[state] = (
+                not frozenset(state.split("+")) - _WORKING - _HARMLESS - _OUT_OF_SERVICE
+            )
+        if not self._known_states[state]:
+            self.unknowns.add_value("State", state, [self._name])
+        for key, having in self.having.items():
+            if field(line, f" {key}="):
+                having.append(self._name)
+
+    def _number(self, record: str, key: str) -> i64:
+        at: i64 = record.find(key)
+        if at < 0:
+            return 0
+        at += len(key)
+        if not (value := word_at(record, at, len(record))).isdecimal():
+            self.unknowns.add_value(key.strip(" ="), value, [self._name])
+        return number_at(record, at)
+
+    def _gres_text(self, record: str, key: str) -> str:
+        value = field(record, key)
+        if value not in self._known_gres:
+            self._known_gres[value] = is_gres(value)
+        if not self._known_gres[value]:
+            self.unknowns.add_value(key.strip(" ="), value, [self._name])
+        return value
 
     def _is_usable(self, state: str) -> bool:
         if state not in self._usable:
@@ -72,12 +133,12 @@ class NodeListing:
         return self._usable[state]
 
     def _built_with(self, record: str) -> dict[str, int]:
-        cpus = number(record, " CPUEfctv=")
+        cpus = self._number(record, " CPUEfctv=")
         if not cpus:  # before 22.05
-            kept = number(record, " CoreSpecCount=") * number(record, " ThreadsPerCore=")
-            cpus = number(record, " CPUTot=") - kept
-        memory = number(record, " RealMemory=") - number(record, " MemSpecLimit=")
-        disk, gres = number(record, " TmpDisk="), field(record, " Gres=")
+            kept = self._number(record, " CoreSpecCount=") * self._number(record, " ThreadsPerCore=")
+            cpus = self._number(record, " CPUTot=") - kept
+        memory = self._number(record, " RealMemory=") - self._number(record, " MemSpecLimit=")
+        disk, gres = self._number(record, " TmpDisk="), self._gres_text(record, " Gres=")
         key = (int(cpus), int(memory), int(disk), gres)
         if key not in self._resources:
             sizes: dict[str, int] = {CPUS: cpus, MEMORY: memory}
@@ -87,13 +148,15 @@ class NodeListing:
         return self._resources[key]
 
     def _grain(self, record: str) -> i64:
-        sockets = max(number(record, " Sockets="), i64(1))
-        parts = sockets if self._by_socket else sockets * max(number(record, " CoresPerSocket="), i64(1))
-        return max(number(record, " CPUTot=") // parts, i64(1))
+        sockets = max(self._number(record, " Sockets="), i64(1))
+        parts = (
+            sockets if self._by_socket else sockets * max(self._number(record, " CoresPerSocket="), i64(1))
+        )
+        return max(self._number(record, " CPUTot=") // parts, i64(1))
 
     def _note_use(self, name: str, record: str) -> None:
-        cpus, memory = number(record, " CPUAlloc="), number(record, " AllocMem=")
-        gres = field(record, " GresUsed=")
+        cpus, memory = self._number(record, " CPUAlloc="), self._number(record, " AllocMem=")
+        gres = self._gres_text(record, " GresUsed=")
         if gres not in self._gres:
             self._gres[gres] = generic_resources(gres)
         if cpus or memory or self._gres[gres]:
