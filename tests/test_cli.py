@@ -25,7 +25,7 @@ def test_replay_json(cli, small_swf):
     document = cli("replay", small_swf, "--json").json
     assert (document["jobs"], document["mean_wait"], document["max_wait"]) == (3, 30, 90)
     assert document["mean_bounded_slowdown"] == pytest.approx((1 + 2.8 + 1) / 3)
-    assert document["utilization"] == pytest.approx(530 / (4 * 150))
+    assert document["utilization"] == pytest.approx(330 / (4 * 100))
     assert (document["first_submit"], document["last_end"]) == (1_000_000_000, 1_000_000_150)
     assert list(document["skipped"].values()) == [1, 1]
     assert sorted(each["first_line"] for each in document["skipped_details"].values()) == [6, 7]

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import polars as pl
 import pytest
@@ -9,6 +10,8 @@ from click.testing import CliRunner
 
 import slotwise
 from slotwise.cli.app import _slotwise
+from slotwise.views.comparison import change_words, wait_words
+from tests.report.reading import Read
 
 
 def workload(seed, count=1200):
@@ -87,7 +90,7 @@ def test_next_to_no_change_is_seldom_called_one():
         for seed in range(10)
         for each in slotwise.compare(workload(seed), nudges, procs=64, shakes=3).scenarios
     ]
-    assert sum(abs(each.changes["mean_wait"].relative) > 0.005 for each in scenarios) > 10
+    assert sum(abs(each.changes["mean_wait"].mean_relative) > 0.005 for each in scenarios) > 10
     assert sum(each.verdict != "same" for each in scenarios) <= 3
     assert sum(len(each.losers) > 0 for each in scenarios) <= 3
 
@@ -161,3 +164,42 @@ def test_the_command(tmp_path):
     assert (scenario["name"], scenario["settings"]) == ("small first", {"policy": "smallest"})
     assert len(scenario["by_account"]) == 31
     assert document["trust"]["level"] == "poor"
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_change_agrees_with_its_two_figures(seed):
+    scenarios = ["load=1.01", "policy=conservative", "procs=31"]
+    for scenario in slotwise.compare(workload(seed, 150), scenarios, procs=64, shakes=2).scenarios:
+        groups = scenario.groups.with_columns(baseline="baseline_mean_wait", scenario="mean_wait")
+        for change in (*(each._asdict() for each in scenario.changes.values()), *groups.to_dicts()):
+            old, new = change["baseline"], change["scenario"]
+            assert -old <= change["low"] <= change["difference"] == new - old <= change["high"]
+            if old:
+                assert change["relative"] == pytest.approx(new / old - 1)
+                assert change["relative_low"] <= change["relative"] <= change["relative_high"]
+            sides = {"better": change["high"] < 0, "worse": change["low"] > 0, "same": True}
+            assert sides[change["verdict"]]
+
+
+def test_where_other_jobs_run_the_change_has_its_own_baseline_beside_it(cli, tmp_path):
+    JOBS.head(200).write_csv(path := tmp_path / "jobs.csv")
+    words = ("compare", path, "--procs", 64, "--vs", "procs=80", "--vs", "procs=31", "--shakes", 1)
+    mean = cli(*words, "--json").json["scenarios"][1]["changes"]["mean_wait"]
+    old, new = wait_words(mean["baseline"]), wait_words(mean["scenario"])
+    page = cli(*words, "--report", tmp_path / "out.html").out
+    assert re.search(
+        rf"procs=31 +{new} +{re.escape(change_words(mean))} .*\n +baseline, same jobs +{old} ", page
+    )
+    rows = Read(tmp_path / "out.html").rows
+    assert ["procs=31", "31 cpus", new, f"from {old} for the same jobs"] in [row[:4] for row in rows]
+    assert next(row for row in rows if row[0] == "mean wait" and new in row)[-1].endswith(f" from {old}")
+
+
+def test_short_waits_are_written_finely_enough_to_show_their_change():
+    assert [wait_words(each) for each in (0, 0.25, 2.449, 45, 59.7)] == [
+        "0s",
+        "0.25s",
+        "2.45s",
+        "45s",
+        "1m 00s",
+    ]

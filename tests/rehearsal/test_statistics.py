@@ -47,8 +47,10 @@ def test_figures_agree_with_plain_arithmetic(seed, scale):
     rows, summary = jobs.to_dicts(), summarize(jobs, pool(50_000))
     expected = naive(rows)
     assert {name: getattr(summary, name) for name in expected} == pytest.approx(expected)
-    span = jobs["end"].max() - jobs["submit"].min()
-    assert summary.utilization == pytest.approx(expected["cpu_seconds"] / (50_000 * span))
+    start, end = jobs["start"].min(), max(jobs["submit"].max(), sorted(jobs["end"])[(len(jobs) - 1) // 2])
+    held = sum(row["cpus"] * max(0, min(row["end"], end) - row["start"]) for row in rows)
+    assert (summary.utilization_start, summary.utilization_end) == pytest.approx((start, end))
+    assert summary.utilization == pytest.approx(held / (50_000 * (end - start)))
     for group in summary.by_user.to_dicts():
         user = group.pop("user")
         assert group == pytest.approx(naive([row for row in rows if row["user"] == user]))
@@ -68,7 +70,8 @@ def test_sizes_are_binned_by_powers_of_two():
 def test_memory_and_gpus_are_measured_against_the_nodes_in_service():
     resources = {"cpus": 4, "memory": 1000, "gpus": 2}
     cluster = Cluster((Node("up", resources), Node("down", resources, available=False)))
-    jobs = schedule((0, 0, 0, 50, 4), (0, 0, 50, 100, 2), memory_mb=[100, 500], gpus=[1, None])
+    jobs = schedule((0, 0, 0, 50, 4), (0, 0, 50, 100, 2), (100, 100, 100, 900, 1))
+    jobs = jobs.with_columns(memory_mb=pl.Series([100, 500, 1]), gpus=pl.Series([1, None, 2]))
     summary = summarize(jobs, cluster)
     shares = (summary.utilization, summary.memory_utilization, summary.gpu_utilization)
     assert shares == pytest.approx((0.75, 0.3, 0.25))

@@ -33,7 +33,7 @@ def test_a_replay_gives_its_answer_first_and_its_account_last(cli, small_swf, ou
     read = Read(out)
     order = [
         "3 jobs over 2m 30s (9 Sep 2001) on 4 cpus; 2 skipped",
-        "jobs would wait 30s on average, with the cpus 88% busy",
+        "jobs would wait 30s on average, with the cpus 82% busy",
         "really 1m 13s, and is 30s when replayed",
         "Each step is the mean over 1s",
         "1 record: no run time (first at line 6",

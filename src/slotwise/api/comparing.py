@@ -8,7 +8,16 @@ import polars as pl
 
 from slotwise.api.arguments import number
 from slotwise.api.comparison import Comparison, Scenario, Unmatched
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides, fetched
+from slotwise.api.inputs import (
+    ClusterSource,
+    Columns,
+    HistorySource,
+    Settings,
+    Since,
+    Site,
+    as_overrides,
+    fetched,
+)
 from slotwise.api.outputs import check_report
 from slotwise.api.rehearsing import replay
 from slotwise.api.scenarios import Draft, Options, ScenarioSource, Setup, blaming, draft, set_up
@@ -41,6 +50,7 @@ def compare(
     since: Since | None = None,
     until: Since | None = None,
     ssh: str | None = None,
+    columns: Columns | None = None,
     shakes: int | None = None,
     seed: int = 0,
     report: StrPath | None = None,
@@ -59,7 +69,7 @@ def compare(
     check_report(report, history, cluster, classes)
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     options = Options(cluster, procs, None, as_overrides(policy, settings or {}), classes, since)
-    site = Site(*options)
+    site = Site(*options, columns=columns)
     files = (each.settings.get(key) for each in drafts for key in ("cluster", "classes"))
     inputs = (history, cluster, classes, site.resource_trace, *files)
     check_report(report, *inputs)

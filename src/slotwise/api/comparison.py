@@ -5,18 +5,18 @@ from typing import Any, Final, Literal, NamedTuple
 
 import polars as pl
 
-from slotwise.api.results import Replay, Result, machine_of, plain
+from slotwise.api.results import TIMES, Replay, Result, machine_of, plain
 from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.differences import Change, Verdict
 from slotwise.rehearsal.statistics import Summary
 from slotwise.rehearsal.trust import Trust
 from slotwise.views import units
-from slotwise.views.comparison import change_words, group_words, interval_words
+from slotwise.views.comparison import change_words, group_words, interval_words, is_still, wait_words
 
 __all__ = ["Change", "Comparison", "Scenario", "Trust", "Unmatched"]
 
 GROUPS_IN_JSON: Final = 1000
-_NOT_IN_JSON: Final = ("by_size", "by_user", "first_submit", "last_end")
+_NOT_IN_JSON: Final = ("by_size", "by_user", *TIMES)
 
 
 class Unmatched(NamedTuple):
@@ -64,6 +64,11 @@ class Scenario:
         return self.groups.filter(verdict="worse").sort(lost, descending=True, maintain_order=True)
 
     @property
+    def runs_other_jobs(self) -> bool:
+        """If so, its changes are over fewer jobs than its summary or the baseline's."""
+        return bool(self.stranded.jobs or self.admitted.jobs)
+
+    @property
     def caveats(self) -> list[str]:
         """Sentences on the jobs that run on one side only."""
         sides = {"can no longer run": self.stranded, "can run only here": self.admitted}
@@ -80,12 +85,13 @@ class Scenario:
         """What it does to the mean wait, and to whom, in plain sentences."""
         if not (mean := self.changes.get("mean_wait")):
             return "No job runs both in the baseline and in the scenario."
-        size = f"over all replays {change_words(mean._asdict())}, likely {interval_words(mean._asdict())}"
-        effect = f"goes from {units.duration(mean.baseline)} to {units.duration(mean.scenario)}"
-        if mean.verdict == "same":
-            effect = "does not clearly change"
-        is_exact = not (mean.low or mean.high)
-        sentences = ["The mean wait does not change." if is_exact else f"The mean wait {effect} ({size})."]
+        size = f"{change_words(mean._asdict())}, likely {interval_words(mean._asdict())}"
+        effect = f"goes from {wait_words(mean.baseline)} to {wait_words(mean.scenario)} ({size})"
+        if is_still(mean._asdict()):
+            effect = "does not change"
+        elif mean.verdict == "same":
+            effect = f"does not clearly change: it {effect}"
+        sentences = [f"The mean wait {effect}."]
         if len(losers := self.losers):
             more = f" and {units.counted(len(losers) - 2, 'more group')}" if len(losers) > 2 else ""
             names = map(group_words, losers.head(2).to_dicts())

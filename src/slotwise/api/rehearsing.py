@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import polars as pl
 
 from slotwise.api.fitting import absent_credentials, absent_resources
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, fetched
+from slotwise.api.inputs import ClusterSource, Columns, HistorySource, Settings, Since, Site, fetched
 from slotwise.api.outputs import check_output, check_report
 from slotwise.api.results import Replay, Stats, merge_skipped
 from slotwise.formats.histories import TABLE_SUFFIXES, write_table
 from slotwise.formats.output import format_by_suffix
 from slotwise.formats.source import StrPath
-from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.schedule import Order, schedule
 from slotwise.rehearsal.statistics import Summary, measured, summarize
 from slotwise.rehearsal.trust import measure_trust
@@ -29,6 +29,7 @@ def replay(
     since: Since | None = None,
     until: Since | None = None,
     ssh: str | None = None,
+    columns: Columns | None = None,
     order: Order | None = None,
     jobs_out: StrPath | None = None,
     report: StrPath | None = None,
@@ -43,15 +44,15 @@ def replay(
     """
     _check_outputs(jobs_out, report, history, cluster, classes)
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
-    site = Site(cluster, procs, policy, settings, classes, since)
+    site = Site(cluster, procs, policy, settings, classes, since, columns)
     source = site.history_source(history)
     _check_outputs(jobs_out, report, source, site.resource_trace, *(site.slurm.paths if site.slurm else ()))
     read, machine, assumed = site.for_replay(source)
     replayed = schedule(read, machine, order, progress, hosts)
     assumed += (*absent_credentials(machine.policy, replayed.jobs), *absent_resources(machine))
     with ThreadPoolExecutor(1) as beside:
-        trust = beside.submit(measure_trust, replayed.jobs.clone(), replayed.records)
-        summary = _summarize_and_write(replayed.jobs, machine, jobs_out)
+        trust = beside.submit(measure_trust, replayed.jobs.clone(), replayed.records.clone())
+        summary = _summarize_and_write(partial(replayed.summary, machine), replayed.jobs, jobs_out)
     result = Replay(
         history=read,
         cluster=machine,
@@ -82,6 +83,7 @@ def stats(
     since: Since | None = None,
     until: Since | None = None,
     ssh: str | None = None,
+    columns: Columns | None = None,
     jobs_out: StrPath | None = None,
     report: StrPath | None = None,
 ) -> Stats:
@@ -91,7 +93,7 @@ def stats(
 
     _check_outputs(jobs_out, report, history, cluster)
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
-    site = Site(cluster, procs, settings=settings, since=since)
+    site = Site(cluster, procs, settings=settings, since=since, columns=columns)
     _check_outputs(jobs_out, report, site.resource_trace)
     read = site.read(history, "stats")
     machine, assumed = site.cluster_for(read)
@@ -100,7 +102,7 @@ def stats(
         history=read,
         cluster=machine,
         jobs=jobs,
-        summary=_summarize_and_write(jobs, machine, jobs_out),
+        summary=_summarize_and_write(partial(summarize, jobs, machine), jobs, jobs_out),
         profile=profile(measured(jobs)),
         skipped=merge_skipped(read.skipped, never_started(read)),
         no_effect=read.no_effect,
@@ -120,10 +122,13 @@ def _check_outputs(jobs_out: StrPath | None, report: StrPath | None, *inputs: ob
         format_by_suffix(jobs_out, TABLE_SUFFIXES)
 
 
-def _summarize_and_write(jobs: pl.DataFrame, cluster: Cluster | None, jobs_out: StrPath | None) -> Summary:
+def _summarize_and_write(
+    measure: Callable[[], Summary], jobs: pl.DataFrame, jobs_out: StrPath | None
+) -> Summary:
     """Side by side, since Polars releases the GIL for both."""
     with ThreadPoolExecutor(1) as beside:
-        summary = beside.submit(summarize, jobs.clone(), cluster)
+        written = jobs.clone()  # Polars needs a frame of its own in each thread
+        summary = beside.submit(measure)
         if jobs_out is not None:
-            write_table(jobs, jobs_out)
+            write_table(written, jobs_out)
         return summary.result()

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from slotwise.rehearsal.profile import Profile
 
 NEVER_RUN_IN_JSON: Final = 1000
+TIMES: Final = ("first_submit", "last_end", "utilization_start", "utilization_end")
+"""The figures of a summary that are on the history's own clock."""
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,7 @@ class Measured(Result):
     def to_dict(self) -> dict[str, Any]:
         figures = plain(self.summary)
         if self.summary.jobs:
-            figures["first_submit"] += self.history.epoch
-            figures["last_end"] += self.history.epoch
+            figures |= {name: figures[name] + self.history.epoch for name in TIMES}
         return {**super().to_dict(), "machine": self.machine, **figures}
 
 

@@ -12,7 +12,16 @@ from typing import Any, Final, NamedTuple
 from slotwise.api.comparing import compare
 from slotwise.api.comparison import Comparison, Scenario
 from slotwise.api.dialects import Dialect, dialect_of
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, Site, as_overrides, fetched
+from slotwise.api.inputs import (
+    ClusterSource,
+    Columns,
+    HistorySource,
+    Settings,
+    Since,
+    Site,
+    as_overrides,
+    fetched,
+)
 from slotwise.api.outputs import check_output, check_report
 from slotwise.api.rehearsing import replay
 from slotwise.api.scenarios import Options, set_up
@@ -63,6 +72,7 @@ def tune(
     since: Since | None = None,
     until: Since | None = None,
     ssh: str | None = None,
+    columns: Columns | None = None,
     longest_wait: float = 1.25,
     later_out: StrPath | None = None,
     report: StrPath | None = None,
@@ -82,7 +92,7 @@ def tune(
         format_by_suffix(later_out, TABLE_SUFFIXES)
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     options = Options(cluster, procs, None, _overrides(cluster, policy, settings), classes, None)
-    whole = Site(*options._replace(since=since)).read(history, "replay")
+    whole = Site(*options._replace(since=since), columns=columns).read(history, "replay")
     halves = halve(whole)
     if later_out is not None:
         write_history(halves.later, later_out)
@@ -187,7 +197,7 @@ def _winner(earlier: _Half, finalists: list[Choice], judge: Judge, progress: Pro
 
 def _holds(scenario: Scenario, judge: Judge) -> bool:
     slowdown, longest = (scenario.changes[name] for name in ("mean_bounded_slowdown", "max_wait"))
-    return slowdown.verdict == "better" and judge.allows(1 + (longest.relative or 0))
+    return slowdown.verdict == "better" and judge.allows(1 + (longest.mean_relative or 0))
 
 
 def _trial(settings: Choice, marks: Marks) -> Trial:

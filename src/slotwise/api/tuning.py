@@ -56,24 +56,30 @@ class Tuning(Result):
         change = self.scenario.changes.get("mean_bounded_slowdown")
         return change.verdict if change else "same"
 
+    def _figures(self, figure: str) -> tuple[float | None, float | None]:
+        """Under the baseline and under the choice, over the jobs that run under both."""
+        if self.scenario and (change := self.scenario.changes.get(figure)):
+            return change.baseline, change.scenario
+        return getattr(self.baseline.summary, figure), getattr(self.best.summary, figure)
+
     def ratio(self, figure: str) -> float | None:
         """One of the summary's figures under the choice, over the baseline's. None if that is 0."""
-        new, old = (getattr(each.summary, figure) for each in (self.best, self.baseline))
+        old, new = self._figures(figure)
         return new / old if old and new is not None else None
 
     @property
     def exceeds_longest_wait(self) -> bool:
         """Whether the later half's longest wait went beyond what was allowed."""
-        return (self.best.summary.max_wait or 0) > self.longest_wait * (self.baseline.summary.max_wait or 0)
+        old, new = self._figures("max_wait")
+        return (new or 0) > self.longest_wait * (old or 0)
 
     @property
     def answer(self) -> str:
         """In a few plain sentences."""
         if self.verdict == "kept":
             return f"Keep the present policy. {self._why_kept()}"
-        old, new = self.baseline.summary, self.best.summary
-        slowdowns = " to ".join(units.ratio(each.mean_bounded_slowdown) for each in (old, new))
-        waits = " to ".join(units.duration(each.max_wait) for each in (old, new))
+        slowdowns = " to ".join(map(units.ratio, self._figures("mean_bounded_slowdown")))
+        waits = " to ".join(map(units.duration, self._figures("max_wait")))
         opening = {
             "better": "The settings found hold up on the later half",
             "same": "The settings found make no clear difference on the later half",

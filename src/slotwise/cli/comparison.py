@@ -1,5 +1,6 @@
 """Lays out a comparison: the answer, each scenario in turn, and how far to trust it."""
 
+from collections.abc import Iterator
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Final
 
@@ -9,7 +10,16 @@ from slotwise.api.results import machine_of
 from slotwise.cli import summary
 from slotwise.cli.page import INDENT, Page
 from slotwise.views import units
-from slotwise.views.comparison import FIGURES, VERDICTS, change_words, group_words, interval_words
+from slotwise.views.comparison import (
+    FIGURES,
+    VERDICTS,
+    change_words,
+    group_words,
+    interval_words,
+    verdict_words,
+    wait_words,
+    writer_of,
+)
 
 if TYPE_CHECKING:
     from slotwise.api.comparison import Comparison, Scenario
@@ -18,6 +28,7 @@ MOST_IN_FULL: Final = 3
 """With more scenarios, the tables of groups are given only on request."""
 MOST_LOSERS: Final = 5
 LONGEST_NAME: Final = 32
+_WAITS: Final = ("mean_wait", "median_wait", "p95_wait")
 _COLORS: Final = {VERDICTS["better"]: "green", VERDICTS["worse"]: "red", VERDICTS["incomparable"]: "yellow"}
 
 
@@ -43,30 +54,34 @@ def _add_answer(page: Page, result: "Comparison") -> None:
     page.gap()
     page.paragraph(result.answer)
     page.gap()
-    figures = baseline.summary
-    waits = map(units.duration, (figures.median_wait, figures.p95_wait))
+    waits = (wait_words(getattr(baseline.summary, figure)) for figure in _WAITS)
     page.table(
         ["", "mean wait", "change", "95% interval", "median", "95%", "verdict", "losers"],
-        [
-            ["baseline", units.duration(figures.mean_wait), "", "", *waits, "", ""],
-            *map(_row, result.scenarios),
-        ],
+        [_plain_row("baseline", *waits), *(row for each in result.scenarios for row in _rows(each))],
         left=(0, 6),
         colors=_COLORS,
     )
 
 
-def _row(scenario: "Scenario") -> list[str]:
-    figures, mean = scenario.summary, scenario.changes.get("mean_wait")
-    name = scenario.name
-    return [
+def _plain_row(name: str, mean: str, median: str, p95: str) -> list[str]:
+    return [name, mean, "", "", median, p95, "", ""]
+
+
+def _rows(scenario: "Scenario") -> Iterator[list[str]]:
+    """Where other jobs run, a second row has the baseline's waits that the change starts from."""
+    name, mean = scenario.name, scenario.changes.get("mean_wait")
+    changes = [scenario.changes[figure] for figure in _WAITS] if mean else []
+    waits = [each.scenario for each in changes] or [getattr(scenario.summary, figure) for figure in _WAITS]
+    yield [
         name if len(name) <= LONGEST_NAME else f"{name[:10]}..{name[12 - LONGEST_NAME :]}",
-        units.duration(figures.mean_wait),
+        wait_words(waits[0]),
         *(words(mean._asdict()) if mean else units.UNKNOWN for words in (change_words, interval_words)),
-        *map(units.duration, (figures.median_wait, figures.p95_wait)),
-        VERDICTS[scenario.verdict],
+        *map(wait_words, waits[1:]),
+        verdict_words(scenario.verdict, mean and mean._asdict()),
         units.count(len(scenario.losers)),
     ]
+    if mean and scenario.runs_other_jobs:
+        yield _plain_row("  baseline, same jobs", *(wait_words(each.baseline) for each in changes))
 
 
 def _add_scenario(page: Page, result: "Comparison", scenario: "Scenario", in_full: bool) -> None:
@@ -92,7 +107,7 @@ def _add_scenario(page: Page, result: "Comparison", scenario: "Scenario", in_ful
 def add_losers(page: Page, losers: pl.DataFrame) -> None:
     page.paragraph("Who waits longer:" if len(losers) else "No group waits clearly longer.", INDENT)
     for group in losers.head(MOST_LOSERS).to_dicts():
-        waits = f"from {units.duration(group['baseline_mean_wait'])} to {units.duration(group['mean_wait'])}"
+        waits = f"from {wait_words(group['baseline_mean_wait'])} to {wait_words(group['mean_wait'])}"
         page.item(f"{group_words(group)} ({units.counted(group['jobs'], 'job')}): mean wait {waits}")
     if len(losers) > MOST_LOSERS:
         page.item(f"{len(losers) - MOST_LOSERS:,} more, which --json lists")
@@ -101,8 +116,8 @@ def add_losers(page: Page, losers: pl.DataFrame) -> None:
 def add_figures(page: Page, result: "Comparison", scenario: "Scenario", name: str = "scenario") -> None:
     rows = []
     for figure, change in scenario.changes.items():
-        write = units.duration if figure.endswith("wait") else units.ratio
-        words = [change_words(change._asdict()), interval_words(change._asdict()), VERDICTS[change.verdict]]
+        write, fields = writer_of(figure), change._asdict()
+        words = [change_words(fields), interval_words(fields), verdict_words(change.verdict, fields)]
         rows.append([FIGURES[figure], write(change.baseline), write(change.scenario), *words])
     use = (units.percent(each.summary.utilization) for each in (result.baseline, scenario))
     page.table(
@@ -122,7 +137,7 @@ def _add_groups(page: Page, groups: pl.DataFrame) -> None:
             units.count(group["jobs"]),
             *(
                 " -> ".join(units.brief_duration(group[side + figure]) for side in ("baseline_", ""))
-                for figure in ("mean_wait", "median_wait", "p95_wait")
+                for figure in _WAITS
             ),
             "" if group["verdict"] == "same" else f"{VERDICTS[group['verdict']]}",
         ]
@@ -137,7 +152,7 @@ def _add_groups(page: Page, groups: pl.DataFrame) -> None:
 def _add_method(page: Page, result: "Comparison", in_full: bool) -> None:
     page.heading("How it was measured")
     page.paragraph(
-        "Waits are those of `slotwise replay`. Changes and intervals also draw on"
+        "Waits and changes are those of `slotwise replay`. Intervals and verdicts also draw on"
         f" {units.counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
         f" {units.duration(result.shake_seconds)}."
         + (

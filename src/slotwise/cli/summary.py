@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Final
 
 from slotwise.cli.page import INDENT, Page
 from slotwise.views import units
+from slotwise.views.utilization import utilization_remark
 
 if TYPE_CHECKING:
     import polars as pl
@@ -59,16 +60,18 @@ def add_overview(page: Page, result: "Measured", title: str) -> None:
 def _headlines(result: "Measured") -> list[tuple[str, str, str]]:
     summary = result.summary
     tail = {"90%": summary.p90_wait, "95%": summary.p95_wait, "99%": summary.p99_wait}
-    others = {"memory": summary.memory_utilization, "GPUs": summary.gpu_utilization}
     percentiles = ", ".join(f"{name} {units.duration(wait)}" for name, wait in tail.items())
-    shares = [f"{units.percent(share)} of {name}" for name, share in others.items() if share is not None]
-    return [
+    rows = [
         ("Mean wait", units.duration(summary.mean_wait), ""),
         ("Median wait", units.duration(summary.median_wait), percentiles),
         ("Longest wait", units.duration(summary.max_wait), ""),
         ("Bounded slowdown", units.ratio(summary.mean_bounded_slowdown), "on average"),
-        ("Utilization", units.percent(summary.utilization), ", ".join(["of cpus", *shares])),
+        ("Utilization", units.percent(summary.utilization), utilization_remark(summary)),
     ]
+    start, end = summary.utilization_start or 0, summary.utilization_end or 0
+    if summary.utilization is not None and (start, end) != (summary.first_submit, summary.last_end):
+        rows.append(("  measured over", units.duration(end - start), "without lead-in and draining tail"))
+    return rows
 
 
 def add_trust(page: Page, trust: "Trust | None") -> None:

@@ -14,6 +14,7 @@ from slotwise.rehearsal.dice import Dice
 
 LONGEST_SHAKE: Final = 600
 SHAKE_OF_RUN: Final = 0.1
+_ARRIVAL: Final = ("submit", "earliest_start")
 
 
 def shake_seconds(history: History) -> int:
@@ -33,7 +34,7 @@ def under_load(history: History, load: float) -> History:
         late = time - origin * tick
         return pl.when(late > 0).then(origin * tick + (late / load).cast(pl.Int64)).otherwise(time)
 
-    return _moved(history, squeezed)
+    return _moved(history, squeezed, (*_ARRIVAL, "start"))  # real starts mark the end of the lead-in
 
 
 def shaken(history: History, most: int, seed: int) -> History:
@@ -49,7 +50,7 @@ def shaken(history: History, most: int, seed: int) -> History:
         # Two seconds must not become one, or their milliseconds could turn them round.
         place = submit.rle_id().cast(pl.Int64)
         delay = (submit + delay - place).cum_max() + place - submit
-    return _moved(history, lambda time, tick: time + delay * tick)
+    return _moved(history, lambda time, tick: time + delay * tick, _ARRIVAL)
 
 
 def in_submit_order(history: History) -> History:
@@ -61,9 +62,9 @@ def in_submit_order(history: History) -> History:
     )
 
 
-def _moved(history: History, move: Callable[[pl.Expr, int], pl.Expr]) -> History:
+def _moved(history: History, move: Callable[[pl.Expr, int], pl.Expr], times: tuple[str, ...]) -> History:
     jobs, tick = with_milliseconds(history.jobs)
-    names = [name for name in ("submit", "earliest_start") if name in jobs]
+    names = [name for name in times if name in jobs]
     columns = [in_ticks(name, tick) for name in names]
     jobs = jobs.with_columns(move(pl.col(column), tick).alias(column) for column in columns)
     if tick > 1:

@@ -2,6 +2,9 @@
 
 A schedule is chaotic: one job that just fits changes many after it. The spread of a difference over
 the shakes measures that. For mean waits, each block of time adds its own evidence on the spread.
+
+The change that is stated is that between the two replays with the true arrival times, so that it agrees
+with their figures. The shakes give its interval and its verdict.
 """
 
 from typing import Final, Literal, NamedTuple
@@ -33,15 +36,17 @@ class Change(NamedTuple):
     scenario: float
     """These two are of the replays with the true arrival times."""
     difference: float
-    """The scenario less the baseline, on average over all replays, in the figure's own unit."""
+    """The scenario less the baseline, in the figure's own unit."""
     low: float
     high: float
-    """The 95% interval of that."""
+    """The 95% interval of the mean difference over all pairs of replays, widened to contain `difference`."""
     relative: float | None
     relative_low: float | None
     relative_high: float | None
     """The same three as parts of the baseline's figure. None if that is 0."""
     verdict: Verdict
+    mean_relative: float | None
+    """The mean difference over all pairs, as a part of the baseline's mean. It varies less by chance."""
 
 
 def overall_changes(before: list[Reading], after: list[Reading], spreads: pl.DataFrame) -> dict[str, Change]:
@@ -78,10 +83,11 @@ def group_changes(
     is_large = pl.col("jobs") >= FEWEST_IN_GROUP
     risk = RISK / max(1, groups.select(is_large.sum()).item())
     least = (LEAST_IN_GROUP * pl.col("usual")).clip(_least_wait(before[0]))
+    groups = groups.with_columns(baseline="baseline_mean_wait", scenario="mean_wait")
     judged = _judged(groups.sort("group"), len(before), risk, least)
     figures = (f"{side}{name}" for name in OF_GROUPS for side in ("baseline_", ""))
     verdict = pl.when(is_large).then("verdict").otherwise(pl.lit("same"))
-    return judged.select("by", "name", "jobs", *figures, *Change._fields[2:-1], verdict)
+    return judged.with_columns(verdict).select("by", "name", "jobs", *figures, *Change._fields[2:])
 
 
 def mean_spreads(before: list[Reading], after: list[Reading]) -> pl.DataFrame:
@@ -122,7 +128,7 @@ def _spread() -> list[pl.Expr]:
         pl.first("old").alias("baseline"),
         pl.first("new").alias("scenario"),
         pl.mean("old").alias("usual"),
-        change.mean().alias("difference"),
+        change.mean().alias("mean"),
         change.var().fill_null(0).alias("variance"),
     ]
 
@@ -130,18 +136,22 @@ def _spread() -> list[pl.Expr]:
 def _judged(spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr) -> pl.DataFrame:
     """A difference is beyond noise, is not negligible, and also shows with the true arrival times."""
     # Polars adds in no fixed order, and the last digits should not show it.
-    spreads = spreads.with_columns(pl.col("usual", "difference", "variance", "degrees").round_sig_figs(9))
+    spreads = spreads.with_columns(pl.col("usual", "mean", "variance", "degrees").round_sig_figs(9))
     degrees = spreads["degrees"].cast(pl.Int64)
     critical = {each: critical_t(each, risk) for each in degrees.unique()}
     t = degrees.replace_strict(critical, return_dtype=pl.Float64)
-    margin, difference, usual = (pl.col("variance") / pairs).sqrt() * t, pl.col("difference"), pl.col("usual")
-    bounds = {"": difference, "_low": difference - margin, "_high": difference + margin}
-    agrees = difference * (pl.col("scenario") - pl.col("baseline")) > 0
-    is_real = (difference.abs() > pl.max_horizontal(margin, least)) & agrees
+    margin, mean = (pl.col("variance") / pairs).sqrt() * t, pl.col("mean")
+    baseline, difference = pl.col("baseline"), pl.col("scenario") - pl.col("baseline")
+    low = pl.min_horizontal((mean - margin).clip(-baseline), difference)  # no figure falls below 0
+    high = pl.max_horizontal(mean + margin, difference)
+    is_real = (low * high > 0) & (mean * difference > 0) & (mean.abs() > least) & (difference.abs() > least)
+    bounds = {"": difference, "_low": low, "_high": high}
     return spreads.with_columns(
-        low=bounds["_low"],
-        high=bounds["_high"],
-        **{f"relative{end}": pl.when(usual > 0).then(bound / usual) for end, bound in bounds.items()},
+        difference=difference,
+        low=low,
+        high=high,
+        **{f"relative{end}": pl.when(baseline > 0).then(bound / baseline) for end, bound in bounds.items()},
+        mean_relative=pl.when(pl.col("usual") > 0).then(mean / pl.col("usual")),
         verdict=pl.when(~is_real)
         .then(pl.lit("same"))
         .when(difference < 0)

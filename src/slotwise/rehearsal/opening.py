@@ -31,6 +31,20 @@ def find_opening(jobs: pl.DataFrame) -> int | None:
     return first_end - 1 if _waited_for_nothing(jobs) or _chance_of_no_end(jobs, first_end) < CHANCE else None
 
 
+def lead_in_end(jobs: pl.DataFrame) -> int | None:
+    """The first real start, if it came long after the first submit and before most of the others.
+
+    A history that is cut by start time begins with the few jobs that had waited long. A replay runs those
+    at once on an otherwise empty cluster, at a time that the history does not cover.
+    """
+    if "start" not in jobs:
+        return None
+    first = pl.min("start")
+    is_late = (first - pl.min("submit") > LONGEST_IDLE_WAIT) & ((pl.col("submit") < first).mean() < 0.5)
+    time: int | None = jobs.select(pl.when(is_late).then(first)).item()
+    return time
+
+
 def _waited_for_nothing(jobs: pl.DataFrame) -> bool:
     eligible = pl.max_horizontal(name for name in ("submit", "queued", "earliest_start") if name in jobs)
     started = jobs.select("start", eligible=eligible).drop_nulls()

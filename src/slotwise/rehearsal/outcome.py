@@ -9,7 +9,7 @@ from slotwise.model.resources import FOREVER
 from slotwise.rehearsal import refusals
 from slotwise.rehearsal.columns import to_frame, to_series
 from slotwise.rehearsal.native.loop import NEVER, Loop
-from slotwise.rehearsal.statistics import SPAN
+from slotwise.rehearsal.statistics import AMOUNTS, SPAN
 from slotwise.rehearsal.tasks import numbers_by_row
 
 SHARES = {
@@ -66,7 +66,8 @@ def preemptions(rows: pl.DataFrame, loop: Loop) -> tuple[pl.DataFrame, pl.Series
     """The attempts that were preempted, and how many each row had."""
     attempts = to_frame(loop.preempted, "row", "start", "end")
     whose = rows.select(name for name in ("job_id", "task", "user", "class") if name in rows)[attempts["row"]]
-    table = whose.hstack(attempts.drop("row")).with_columns(rows["cpus"].gather(attempts["row"]))
+    held = rows.select(name for name in AMOUNTS.values() if name in rows)[attempts["row"]]
+    table = whose.hstack(attempts.drop("row")).hstack(held)
     row, count = attempts["row"].value_counts()
     return table, pl.zeros(len(rows), pl.UInt32, eager=True).scatter(row, count).alias("preemptions")
 

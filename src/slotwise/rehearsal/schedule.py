@@ -23,8 +23,9 @@ from slotwise.rehearsal.columns import BATCH, to_vec
 from slotwise.rehearsal.modelled import split_columns
 from slotwise.rehearsal.native.layout import Layouts
 from slotwise.rehearsal.native.loop import NEVER, Loop
+from slotwise.rehearsal.opening import lead_in_end
 from slotwise.rehearsal.order import JobRow, Order, ranks
-from slotwise.rehearsal.statistics import CARRIED
+from slotwise.rehearsal.statistics import CARRIED, Summary, summarize
 from slotwise.rehearsal.tasks import jobs_and_rows
 
 if TYPE_CHECKING:
@@ -61,6 +62,9 @@ class Schedule:
     """A row for each attempt that was preempted."""
     records: pl.DataFrame
     """For each row of `jobs`, what the history says of it."""
+
+    def summary(self, cluster: Cluster) -> Summary:
+        return summarize(self.jobs, cluster, self.preemptions, lead_in_end(self.records))
 
 
 class Stage:

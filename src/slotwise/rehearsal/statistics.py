@@ -2,6 +2,9 @@
 
 A schedule is a frame with a row per job, and at least `submit`, `eligible`, `start`, `end` and
 `cpus`. Products are floats, which cannot overflow. A figure that cannot be known is None.
+
+Utilization covers the time in which jobs could arrive and run. It leaves out the lead-in before any job
+starts and the tail in which the cluster drains, since both come from where the history was cut.
 """
 
 from dataclasses import dataclass
@@ -24,11 +27,8 @@ CARRIED: Final = "carried"
 """A column that is `running` or `waiting` for the jobs from before a history's opening."""
 
 _ENGINE: Final = "in-memory"  # percentiles need whole columns, so streaming only adds to their cost
-_UTILIZATIONS: Final = {
-    "utilization": ("cpus", CPUS),
-    "memory_utilization": ("memory_mb", MEMORY),
-    "gpu_utilization": ("gpus", GPUS),
-}
+AMOUNTS: Final = {CPUS: "cpus", MEMORY: "memory_mb", GPUS: "gpus"}
+"""The column that says how much of each resource a job holds."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,14 @@ class Summary:
     mean_bounded_slowdown: float | None
     cpu_seconds: float
     utilization: float | None
+    """The share of the cpus that jobs held, preempted attempts included."""
     memory_utilization: float | None
     gpu_utilization: float | None
+    lost_utilization: float | None
+    """The part of `utilization` that preempted attempts held."""
+    utilization_start: int | None
+    utilization_end: int | None
+    """The period that those four cover."""
     first_submit: int | None
     last_end: int | None
     by_size: pl.DataFrame
@@ -55,15 +61,27 @@ class Summary:
     """The heaviest user first."""
 
 
-def summarize(schedule: pl.DataFrame, cluster: Cluster | None) -> Summary:
-    optional: dict[str, type[pl.DataType]] = {"user": pl.String, "memory_mb": pl.Int64, "gpus": pl.Int64}
-    jobs = with_columns_or_null(measured(schedule), optional)
+def summarize(
+    schedule: pl.DataFrame,
+    cluster: Cluster | None,
+    preemptions: pl.DataFrame | None = None,
+    lead_in_end: int | None = None,
+) -> Summary:
+    """`lead_in_end` is when the real cluster first ran a job, which a replay's schedule does not show."""
+    jobs = with_columns_or_null(measured(schedule), {"user": pl.String})
     figures = wait_figures()
     overall = jobs.select(**figures, **_overall_figures())
-    use = with_columns_or_null(_within_period(schedule), optional).select(**_utilizations(cluster))
+    lost = schedule.clear() if preemptions is None else preemptions
+    start, end = _period(schedule, lost, lead_in_end) or (None, None)
+    finished, preempted = (_held(attempts, cluster, start, end) for attempts in (schedule, lost))
     return Summary(
         **overall.collect(engine=_ENGINE).row(0, named=True),
-        **use.collect(engine=_ENGINE).row(0, named=True),
+        utilization=_total(CPUS, finished, preempted),
+        memory_utilization=_total(MEMORY, finished, preempted),
+        gpu_utilization=_total(GPUS, finished, preempted),
+        lost_utilization=preempted.get(CPUS, 0.0) if CPUS in finished else None,
+        utilization_start=start,
+        utilization_end=end,
         by_size=per_size(jobs, figures).collect(engine=_ENGINE),
         by_user=per_name(jobs, "user", figures).collect(engine=_ENGINE),
     )
@@ -72,14 +90,6 @@ def summarize(schedule: pl.DataFrame, cluster: Cluster | None) -> Summary:
 def measured(schedule: pl.DataFrame) -> pl.DataFrame:
     """Without the jobs from before the opening, which are there only because they took long."""
     return schedule.filter(pl.col(CARRIED).is_null()) if CARRIED in schedule else schedule
-
-
-def _within_period(schedule: pl.DataFrame) -> pl.DataFrame:
-    """With nothing before the first submit of a job that is measured."""
-    if CARRIED not in schedule:
-        return schedule
-    first = pl.col("submit").filter(pl.col(CARRIED).is_null()).min()
-    return schedule.with_columns(pl.col("submit", "start", "end").clip(first))
 
 
 def with_columns_or_null(schedule: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
@@ -139,14 +149,37 @@ def percentile(wait: pl.Expr, percent: int) -> pl.Expr:
     return wait.quantile(percent / 100, "equiprobable").cast(pl.Int64)
 
 
-def _utilizations(cluster: Cluster | None) -> dict[str, pl.Expr]:
-    return {
-        figure: _utilization(pl.col(column), cluster.total(resource) if cluster else 0)
-        for figure, (column, resource) in _UTILIZATIONS.items()
+def _period(schedule: pl.DataFrame, lost: pl.DataFrame, lead_in_end: int | None) -> tuple[int, int] | None:
+    """From the first start to the last submit, which is the same time on a cluster of any size.
+
+    Jobs that arrive in one burst span next to no time, so the period lasts until half of them have ended.
+    """
+    jobs = measured(schedule)
+    if jobs.is_empty():
+        return None
+    first_submit, last_submit, ended = jobs.select(
+        first=pl.min("submit"), last=pl.max("submit"), ended=(pl.col("end") <= pl.max("submit")).mean()
+    ).row(0)
+    first_start = pl.concat(each.select("start") for each in (schedule, lost)).min().item()
+    start: int = max(first_submit, first_start, lead_in_end or first_submit)
+    end = last_submit if ended >= 0.5 else jobs.select(percentile(pl.col("end"), 50)).item()
+    return start, max(end, start + 1)
+
+
+def _held(
+    attempts: pl.DataFrame, cluster: Cluster | None, start: int | None, end: int | None
+) -> dict[str, float]:
+    """The mean share that they held of each resource that both they and the cluster state."""
+    if cluster is None or start is None or end is None:
+        return {}
+    seconds = pl.col("end").clip(start, end) - pl.col("start").clip(start, end)
+    shares = {
+        resource: (pl.col(column).cast(pl.Float64) * seconds).sum() / float(total * (end - start))
+        for resource, column in AMOUNTS.items()
+        if column in attempts and attempts[column].count() and (total := cluster.total(resource))
     }
+    return attempts.select(**shares).row(0, named=True) if shares else {}
 
 
-def _utilization(amount: pl.Expr, capacity: int) -> pl.Expr:
-    if not capacity:
-        return pl.lit(None)
-    return pl.when(amount.count() > 0).then((amount.cast(pl.Float64) * RUN).sum() / SPAN / float(capacity))
+def _total(resource: str, finished: dict[str, float], preempted: dict[str, float]) -> float | None:
+    return finished[resource] + preempted.get(resource, 0.0) if resource in finished else None

@@ -10,7 +10,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.arrivals import shaken, under_load
 from slotwise.rehearsal.groups import BLOCKS, RECORD
 from slotwise.rehearsal.schedule import Schedule, schedule
-from slotwise.rehearsal.statistics import RUN, WAIT, Summary, measured, percentile, summarize, wait_figures
+from slotwise.rehearsal.statistics import RUN, WAIT, Summary, measured, percentile, wait_figures
 
 FIGURES: Final = ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
 OF_GROUPS: Final = ("mean_wait", "median_wait", "p95_wait")
@@ -107,5 +107,5 @@ def _read(jobs: pl.DataFrame, cells: pl.DataFrame, shake: int) -> Reading:
 
 def _account(replayed: Schedule, cluster: Cluster, records: int) -> Account:
     is_missing = pl.repeat(True, records, eager=True).scatter(replayed.records[RECORD], False)
-    summary = summarize(replayed.jobs, cluster)
+    summary = replayed.summary(cluster)
     return Account(summary, tuple(is_missing.arg_true()), replayed.never_run, replayed.notices)

@@ -19,6 +19,25 @@ VERDICTS: Final = {
     "same": "no clear change",
     "incomparable": "other jobs run",
 }
+NO_CHANGE: Final = "no change"
+"""In place of `same`, where no replay differs at all."""
+
+
+def is_still(change: Mapping[str, Any]) -> bool:
+    return bool(change["low"] == change["high"] == 0)
+
+
+def verdict_words(verdict: str, change: Mapping[str, Any] | None) -> str:
+    return NO_CHANGE if verdict == "same" and change and is_still(change) else VERDICTS[verdict]
+
+
+def wait_words(seconds: float | None) -> str:
+    """With the fractions of a second that a change between two short waits needs."""
+    return f"{round(seconds, 3):.3g}s" if seconds and seconds < 59.5 else units.duration(seconds)
+
+
+def writer_of(figure: str) -> units.Formatter:
+    return wait_words if figure.endswith("wait") else units.ratio
 
 
 def change_words(change: Mapping[str, Any]) -> str:
@@ -31,7 +50,7 @@ def change_words(change: Mapping[str, Any]) -> str:
 def interval_words(change: Mapping[str, Any]) -> str:
     if change["relative"] is None:
         return f"{_signed_duration(change['low'])} to {_signed_duration(change['high'])}"
-    return f"{units.change(max(-1, change['relative_low']))} to {units.change(change['relative_high'])}"
+    return f"{units.change(change['relative_low'])} to {units.change(change['relative_high'])}"
 
 
 def group_words(group: Mapping[str, Any]) -> str:
@@ -42,4 +61,4 @@ def group_words(group: Mapping[str, Any]) -> str:
 
 
 def _signed_duration(seconds: float) -> str:
-    return ("" if not round(seconds) else "+" if seconds > 0 else "-") + units.duration(abs(seconds))
+    return ("" if not round(seconds, 3) else "+" if seconds > 0 else "-") + wait_words(abs(seconds))

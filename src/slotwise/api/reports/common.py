@@ -53,6 +53,10 @@ def title_of(result: Result) -> str:
     return PurePath(result.history.source).name or "history"
 
 
+def run_of(name: str, result: Replay, is_reference: bool = False) -> Run:
+    return Run(name, result.jobs, result.cluster, is_reference, result.by_class, result.preemptions)
+
+
 def clock_of(result: Measured, runs: Iterable[Run]) -> Clock:
     zone = (result.cluster.timezone if result.cluster else None) or result.history.timezone
     return Clock.spanning((run.jobs for run in runs), result.history.epoch, zone)

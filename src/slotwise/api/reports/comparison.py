@@ -7,14 +7,23 @@ from typing import Any, Final
 
 import polars as pl
 
-from slotwise.api.comparison import Comparison, Scenario
+from slotwise.api.comparison import Change, Comparison, Scenario
 from slotwise.api.reports import common
 from slotwise.api.reports.schedules import against_real, sections
 from slotwise.api.results import machine_of
 from slotwise.formats.source import StrPath
 from slotwise.rehearsal.schedule import Schedule
 from slotwise.views import units
-from slotwise.views.comparison import FIGURES, VERDICTS, change_words, group_words, interval_words
+from slotwise.views.comparison import (
+    FIGURES,
+    change_words,
+    group_words,
+    interval_words,
+    is_still,
+    verdict_words,
+    wait_words,
+    writer_of,
+)
 from slotwise.views.report.blocks import (
     Block,
     Cell,
@@ -57,7 +66,7 @@ def _report(result: Comparison, replayed: Callable[[int], Schedule], account: Se
     baseline = result.baseline
     ranked = sorted(result.scenarios, key=_rank)
     detailed = [each for each in ranked if each.changes][:MOST_IN_DETAIL]
-    runs = [Run(BASELINE, baseline.jobs, baseline.cluster, is_reference=True)]
+    runs = [common.run_of(BASELINE, baseline, is_reference=True)]
     if detailed:
         place = next(place for place, each in enumerate(result.scenarios) if each is detailed[0])
         runs.append(Run.of(detailed[0].name, replayed(place), detailed[0].cluster))
@@ -84,17 +93,18 @@ def _headline(result: Comparison, first: Scenario) -> str:
         return "No scenario clearly shortens the mean wait."
     if first.verdict == "incomparable":
         return f"With {first.name}, the jobs that can run are not the same."
-    if first.verdict == "same":
-        return f"With {first.name}, the mean wait does not clearly change."
     mean = first.changes["mean_wait"]
+    if first.verdict == "same":
+        clearly = "" if is_still(mean._asdict()) else "clearly "
+        return f"With {first.name}, the mean wait does not {clearly}change."
     way = "falls" if first.verdict == "better" else "rises"
-    waits = f"from {units.duration(mean.baseline)} to {units.duration(mean.scenario)}"
+    waits = f"from {wait_words(mean.baseline)} to {wait_words(mean.scenario)}"
     return f"With {first.name}, the mean wait {way} {waits}."
 
 
 def _answer(result: Comparison, ranked: list[Scenario]) -> list[Block]:
     method = (
-        "Waits are those of a replay with the true arrival times. Changes and their 95% intervals also draw"
+        "Waits and changes are those of replays with the true arrival times. Intervals and verdicts also draw"
         f" on {units.counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
         f" {units.duration(result.shake_seconds)}. The intervals measure that noise, not the model's error."
     )
@@ -113,7 +123,7 @@ def _differences(ranked: list[Scenario]) -> list[Chart]:
         {
             "name": each.name,
             "change": mean.relative,
-            "low": max(-1, mean.relative_low or 0),
+            "low": mean.relative_low,
             "high": mean.relative_high,
             "tone": TONES[each.verdict],
             "words": _in_words(mean._asdict()),
@@ -127,28 +137,37 @@ def _differences(ranked: list[Scenario]) -> list[Chart]:
 
 def _overview(result: Comparison, ranked: list[Scenario]) -> Table:
     summary = result.baseline.summary
-    others = (units.duration(summary.p95_wait), units.percent(summary.utilization))
-    rows: list[list[str | Cell]] = [[BASELINE, units.duration(summary.mean_wait), "", "", *others]]
+    others = (wait_words(summary.p95_wait), units.percent(summary.utilization))
+    rows: list[list[str | Cell]] = [[BASELINE, wait_words(summary.mean_wait), "", "", *others]]
     for each in ranked:
         machine, mean = machine_of(each.cluster), each.changes.get("mean_wait")
         rows.append(
             [
                 Cell(each.name, "" if machine == result.baseline.machine else units.machine(machine)),
-                units.duration(each.summary.mean_wait),
-                Cell(VERDICTS[each.verdict], tone=TONES[each.verdict] or "quiet"),
+                _wait(each, "mean_wait"),
+                Cell(
+                    verdict_words(each.verdict, mean and mean._asdict()), tone=TONES[each.verdict] or "quiet"
+                ),
                 _in_words(mean._asdict()) if mean else units.UNKNOWN,
-                units.duration(each.summary.p95_wait),
+                _wait(each, "p95_wait"),
                 units.percent(each.summary.utilization),
             ]
         )
     return Table("", ["", "mean wait", "verdict", "change (95% interval)", "95% wait", "utilization"], rows)
 
 
+def _wait(scenario: Scenario, figure: str) -> Cell:
+    if not (change := scenario.changes.get(figure)):
+        return Cell(wait_words(getattr(scenario.summary, figure)))
+    start = f"from {wait_words(change.baseline)} for the same jobs" if scenario.runs_other_jobs else ""
+    return Cell(wait_words(change.scenario), start)
+
+
 def losers_in_words(scenario: Scenario) -> str:
     losers = scenario.losers
     named = [
-        f"{name_of(group_words(group))} ({units.duration(group['baseline_mean_wait'])}"
-        f" → {units.duration(group['mean_wait'])})"
+        f"{name_of(group_words(group))} ({wait_words(group['baseline_mean_wait'])}"
+        f" → {wait_words(group['mean_wait'])})"
         for group in losers.head(MOST_LOSERS).to_dicts()
     ]
     if len(losers) > MOST_LOSERS:
@@ -162,14 +181,11 @@ def details(scenarios: list[Scenario]) -> Section:
     if not scenarios:
         return Section(title, [])
     kinds = scenarios[0].groups["by"].unique(maintain_order=True)
-    remark = (
-        "Green and red are changes beyond noise, and brackets hold 95% intervals. A change is the mean over"
-        " replays with shaken arrivals, so it may differ a little from that between the two figures."
-    )
+    remark = "Green and red are changes beyond noise, and brackets hold 95% intervals."
     if any(each.caveats for each in scenarios):
         remark += (
             " Amber is a scenario that runs other jobs. The baseline's figures are over the jobs that also"
-            " run in the first scenario."
+            " run in the first scenario. A change that starts from another figure says so."
         )
     blocks: list[Block] = [
         _figures(scenarios),
@@ -179,17 +195,13 @@ def details(scenarios: list[Scenario]) -> Section:
     return Section(title, blocks)
 
 
-def writer_of(figure: str) -> units.Formatter:
-    return units.duration if figure.endswith("wait") else units.ratio
-
-
 def _figures(scenarios: list[Scenario]) -> Table:
     rows: list[list[str | Cell]] = []
     for figure, name in FIGURES.items():
         write = writer_of(figure)
         changes = [each.changes[figure] for each in scenarios]
         cells = (
-            _changed(write(change.scenario), change._asdict(), each.verdict == "incomparable")
+            _changed(write, change, changes[0].baseline, each.verdict == "incomparable")
             for each, change in zip(scenarios, changes, strict=True)
         )
         rows.append([name, write(changes[0].baseline), *cells])
@@ -207,8 +219,10 @@ def _groups(kind: str, scenarios: Sequence[Scenario]) -> Table:
         [
             name_of(name),
             units.count(groups[0][name]["jobs"]),
-            units.duration(groups[0][name]["baseline_mean_wait"]),
-            *chain.from_iterable(_of_group(each.get(name)) for each in groups),
+            wait_words(groups[0][name]["baseline_mean_wait"]),
+            *chain.from_iterable(
+                _of_group(each.get(name), groups[0][name]["baseline_mean_wait"]) for each in groups
+            ),
         ]
         for name in shown
     ]
@@ -218,17 +232,25 @@ def _groups(kind: str, scenarios: Sequence[Scenario]) -> Table:
     return Table(f"Mean wait by {kind}{some}", header, rows)
 
 
-def _of_group(group: Mapping[str, Any] | None) -> tuple[Cell, Cell]:
+def _of_group(group: Mapping[str, Any] | None, baseline: float) -> tuple[Cell, Cell]:
     if group is None:
         return Cell(units.UNKNOWN), Cell("")
-    change = "" if group["verdict"] == "same" else change_words(group)
-    return Cell(units.duration(group["mean_wait"])), Cell(change, tone=TONES[group["verdict"]])
+    start = _other_start(wait_words, group["baseline_mean_wait"], baseline)
+    change = "" if group["verdict"] == "same" else change_words(group) + start
+    return Cell(wait_words(group["mean_wait"])), Cell(change, tone=TONES[group["verdict"]])
 
 
-def _changed(value: str, change: Mapping[str, Any], is_incomparable: bool) -> Cell:
-    is_still = change["low"] == change["high"] == 0
-    tone = TONES["incomparable" if is_incomparable else change["verdict"]]
-    return Cell(value, "" if is_still else _in_words(change), tone)
+def _changed(write: units.Formatter, change: Change, baseline: float, is_incomparable: bool) -> Cell:
+    fields, start = change._asdict(), _other_start(write, change.baseline, baseline)
+    tone = TONES["incomparable" if is_incomparable else change.verdict]
+    return Cell(
+        write(change.scenario), "" if is_still(fields) and not start else _in_words(fields) + start, tone
+    )
+
+
+def _other_start(write: units.Formatter, own: float, shown: float) -> str:
+    """A scenario that runs other jobs has a baseline of its own."""
+    return "" if write(own) == write(shown) else f" from {write(own)}"
 
 
 def _in_words(change: Mapping[str, Any]) -> str:

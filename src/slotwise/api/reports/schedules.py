@@ -16,6 +16,7 @@ from slotwise.views.report.load import Run, load_section
 from slotwise.views.report.schedule import schedule_section
 from slotwise.views.report.shares import MOST_NAMES, shares_section
 from slotwise.views.report.waits import grid_section, waits_section
+from slotwise.views.utilization import utilization_remark
 
 
 def write_replay(result: Replay, path: StrPath, *inputs: object) -> None:
@@ -35,7 +36,7 @@ def write_stats(result: Stats, path: StrPath, *inputs: object) -> None:
 
 
 def _replay(result: Replay, account: Section) -> Report:
-    run = Run("Simulated", result.jobs, result.cluster, by_class=result.by_class)
+    run = common.run_of("Simulated", result)
     real = (
         [Run("Real", recorded_schedule(result.history), result.cluster, is_reference=True)]
         if result.trust
@@ -73,11 +74,13 @@ def sections(result: Measured, runs: Sequence[Run], chosen: Run) -> list[Section
         schedule_section(chosen, clock),
     ]
     named = [replace(each, subject=chosen.name) for each in alone] if len(runs) > 1 else alone
-    return [load_section(runs, clock), waits_section(runs), *named]
+    return [load_section(runs, clock, result.summary), waits_section(runs), *named]
 
 
 def _headline(summary: Summary, verb: str) -> str:
     busy = "" if summary.utilization is None else f", with the cpus {summary.utilization:.0%} busy"
+    if summary.lost_utilization:
+        busy += f" ({summary.lost_utilization:.0%} with work that was preempted)"
     return f"jobs {verb} {units.duration(summary.mean_wait)} on average{busy}."
 
 
@@ -112,15 +115,15 @@ def _habits(result: Stats) -> str:
 
 
 def summary_figures(summary: Summary) -> Figures:
-    others = {"memory": summary.memory_utilization, "GPUs": summary.gpu_utilization}
-    also = [f"{share:.0%} of {name}" for name, share in others.items() if share is not None]
     return Figures(
         {
             "Mean wait": Cell(units.duration(summary.mean_wait)),
             "Median wait": Cell(units.duration(summary.median_wait)),
             "95% start within": Cell(units.duration(summary.p95_wait)),
             "Longest wait": Cell(units.duration(summary.max_wait)),
-            "Utilization": Cell(units.percent(summary.utilization), ", ".join(["of cpus", *also])),
+            "Utilization": Cell(
+                units.percent(summary.utilization), utilization_remark(summary, units.brief_percent)
+            ),
         }
     )
 

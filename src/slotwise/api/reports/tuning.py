@@ -9,9 +9,8 @@ from slotwise.api.reports.schedules import against_real, sections, summary_figur
 from slotwise.api.tuning import Tuning
 from slotwise.formats.source import StrPath
 from slotwise.views import units
-from slotwise.views.comparison import FIGURES
+from slotwise.views.comparison import FIGURES, writer_of
 from slotwise.views.report.blocks import Block, Cell, Code, Figures, Items, Report, Section, Table, Text
-from slotwise.views.report.load import Run
 
 MOST_TRIALS: Final = 8
 _HEADLINE_FIGURES: Final = ("mean_bounded_slowdown", "mean_wait", "p95_wait", "max_wait")
@@ -28,11 +27,11 @@ def write_tuning(result: Tuning, path: StrPath, *inputs: object) -> None:
 
 def _report(result: Tuning, account: Section) -> Report:
     baseline, best, scenario = result.baseline, result.best, result.scenario
-    runs = [Run(comparison.BASELINE, baseline.jobs, baseline.cluster, bool(scenario), baseline.by_class)]
+    runs = [common.run_of(comparison.BASELINE, baseline, bool(scenario))]
     answer: list[Block] = [Text(result.answer)]
     parts = []
     if scenario and scenario.changes:
-        runs.append(Run(_TUNED, best.jobs, best.cluster, by_class=best.by_class))
+        runs.append(common.run_of(_TUNED, best))
         title = "What was tried" if result.verdict == "worse" else "Settings to paste"
         answer += [
             _figures(scenario),
@@ -63,7 +62,7 @@ def _headline(result: Tuning) -> str:
 def _figures(scenario: Scenario) -> Figures:
     cells = {}
     for figure in _HEADLINE_FIGURES:
-        change, write = scenario.changes[figure], comparison.writer_of(figure)
+        change, write = scenario.changes[figure], writer_of(figure)
         remark = f"from {write(change.baseline)}"
         cells[FIGURES[figure].capitalize()] = Cell(
             write(change.scenario), remark, comparison.TONES[change.verdict]

@@ -35,6 +35,7 @@ def schedule_section(run: Run, clock: Clock) -> Section:
         "cpus": run.cluster.total(CPUS) if run.cluster else 0,
         "step": step,
         "bands": _bands(run.jobs, clock, step),
+        "lost": _lost(run.preemptions, clock, step),
         "jobs": msgspec.Raw(packed),
         "complete": len(kept) == len(run.jobs),
     }
@@ -56,6 +57,13 @@ def _bands(jobs: pl.DataFrame, clock: Clock, step: int) -> list[dict[str, Any]]:
         {"name": f"waited {name}", "most": most, "cpus": cpus.round(2).to_list()}
         for (name, most), cpus in zip(_BANDS.items(), held, strict=True)
     ]
+
+
+def _lost(preemptions: pl.DataFrame, clock: Clock, step: int) -> list[float]:
+    """The cpus that preempted attempts held. Empty if there were none."""
+    if preemptions.is_empty():
+        return []
+    return clock.averages(preemptions, "start", "end", WIDTH, step).round(2).to_list()
 
 
 def _as_many_as_fit(jobs: pl.DataFrame, clock: Clock) -> tuple[pl.DataFrame, bytes]:

@@ -8,7 +8,7 @@ function withColours(runs) {
   }));
 }
 
-function load(plot, { clock, step, runs }) {
+function load(plot, { clock, step, runs, period }) {
   const scale = timeScale(clock);
   const line = (values, name, color, more) => ({
     ...stairs(scale, values, step, 0, clock.span),
@@ -26,10 +26,16 @@ function load(plot, { clock, step, runs }) {
     return [
       line(cpus, name, run.colour, { fill }),
       ...Object.entries(others).map(([resource, used], index) => line(used, named(resource), COLOURS[index + 1])),
+      ...(run.lost.length && !run.reference ? [line(run.lost, named("cpus lost to preemption"), LOST, { fill: "tozeroy" })] : []),
       line(run.waiting, run.name, run.colour, { fill, yaxis: "y2", showlegend: false }),
     ];
   });
+  const shade = ([from, to]) => ({
+    type: "rect", layer: "below", fillcolor: "#eef1f5", line: { width: 0 },
+    x0: scale.place(from), x1: scale.place(to), yref: "y domain", y0: 0, y1: 1,
+  });
   return Plotly.newPlot(plot, traces, layout(450, {
+    shapes: [[0, period[0]], [period[1], clock.span]].filter(([from, to]) => from < to).map(shade),
     showlegend: traces.length > 2,
     hovermode: "x unified",
     xaxis: { ...scale.axis(), anchor: "y2" },

@@ -1,6 +1,6 @@
 // What the charts share: colours, the time axis, and words that Plotly takes for no markup.
 
-const INK = "#18222f", QUIET = "#5d6b7c", LINE = "#e6eaef", REFERENCE = "#8b97a6";
+const INK = "#18222f", QUIET = "#5d6b7c", LINE = "#e6eaef", REFERENCE = "#8b97a6", LOST = "#7d3c98";
 const COLOURS = ["#1f62b8", "#e07b1a", "#1d9467", "#a24bb5", "#c9372c", "#17a2b8", "#7a6a1f", "#e05c9a"];
 const UNITS = [["days", 86400], ["hours", 3600], ["minutes", 60], ["seconds", 1]];
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, typesetMath: false, doubleClick: "reset" };

@@ -9,6 +9,8 @@ class Schedule {
   constructor(plot, data) {
     Object.assign(this, data, { plot, scale: timeScale(data.clock), span: data.clock.span, sought: "" });
     const { jobs } = this;
+    const bands = this.bands.map((band, number) => ({ ...band, colour: BAND_COLOURS[number] }));
+    this.layers = this.lost.length ? [...bands, { name: "preempted", cpus: this.lost, colour: LOST }] : bands;
     let time = 0;
     jobs.start = jobs.gap.map((gap) => (time += gap));
     jobs.end = jobs.start.map((start, job) => start + Math.max(jobs.run[job], 0.5));
@@ -65,11 +67,11 @@ class Schedule {
     }), { ...CONFIG, doubleClick: false });
   }
 
-  // Each band's mean cpus over the view, in steps that are few enough to draw.
+  // Each layer's mean cpus over the view, in steps that are few enough to draw.
   held() {
     const first = Math.floor(this.from / this.step), steps = Math.ceil(this.to / this.step) - first;
     const merged = Math.ceil((steps * PIXELS_A_STEP) / this.plot.clientWidth);
-    const means = this.bands.map(({ cpus }) => Array.from({ length: Math.ceil(steps / merged) }, (_, index) => {
+    const means = this.layers.map(({ cpus }) => Array.from({ length: Math.ceil(steps / merged) }, (_, index) => {
       const part = cpus.slice(first + index * merged, first + (index + 1) * merged);
       return part.reduce((a, b) => a + b) / part.length;
     }));
@@ -79,12 +81,12 @@ class Schedule {
 
   fromAfar() {
     const { step, means, line } = this.held();
-    const traces = this.bands.map(({ name }, band) => ({
-      ...line(means[band]),
+    const traces = this.layers.map(({ name, colour }, layer) => ({
+      ...line(means[layer]),
       name,
       stackgroup: "cpus",
-      line: { width: 0, shape: "hv", color: BAND_COLOURS[band] },
-      fillcolor: BAND_COLOURS[band],
+      line: { width: 0, shape: "hv", color: colour },
+      fillcolor: colour,
       hovertemplate: "%{y:,.0f} cpus",
     }));
     const how = CAN_DRAG ? "Drag across the chart" : "Zoom in";
@@ -99,7 +101,8 @@ class Schedule {
     const isAll = this.complete && shown.length === inView.length;
     const jobs = `${count(shown.length)} job${shown.length === 1 ? "" : "s"}`;
     const caption = isAll ? `Every job in view: ${jobs}.` : `The heaviest in view: ${jobs}. Grey is what all jobs held.`;
-    return [isAll ? traces : [this.backdrop(), ...traces], caption + this.findings(inView)];
+    const lost = isAll && this.lost.length ? " Grey is what all jobs held, with preempted attempts." : "";
+    return [isAll && !lost ? traces : [this.backdrop(), ...traces], caption + lost + this.findings(inView)];
   }
 
   findings(inView) {
