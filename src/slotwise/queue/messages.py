@@ -15,7 +15,7 @@ from msgspec import Struct
 
 Interruption = Literal["cancelled", "preempted"]
 Outcome = Literal["done", "failed", "timeout", "memory", "lost"] | Interruption
-"""`failed` is any exit but 0, or a command that could not be started. `lost` is the runner's end."""
+"""`failed` is any exit but 0, a failure to start, or dropped output. `lost` is the runner's end."""
 
 
 class Program(Struct, frozen=True):
@@ -34,6 +34,10 @@ class Program(Struct, frozen=True):
     grace: float = 10.0
     """Seconds from TERM to KILL."""
     umask: int = 0o022
+    limits: bytes = b""
+    """The submitter's encoded `Limits`. With none, tasks have the runner's."""
+    node_memory: int = 0
+    """The MB that the queue has on the node. If there are any, the runner reports `Usage`."""
 
 
 class Task(Struct, frozen=True, array_like=True, gc=False):
@@ -55,9 +59,12 @@ class Stop(Struct, frozen=True, tag=True):
     """End the seat's running task, and return those that have not begun."""
 
     seat: int
-    why: Interruption
+    why: Interruption | Literal["memory"]
     spared: frozenset[int] = frozenset()
     """A running task that is one of these goes on."""
+    note: str = ""
+    grace: float | None = None
+    """In place of the program's."""
 
 
 class Orders(Struct, frozen=True):
@@ -94,6 +101,9 @@ class Ended(Struct, frozen=True, tag=True, array_like=True, gc=False):
     printed: bool
     note: str = ""
     """What went wrong, if the outcome and the code do not say."""
+    stdout_bytes: int | None = None
+    stderr_bytes: int | None = None
+    """What was written of each stream. None is unknown."""
 
 
 class Returned(Struct, frozen=True, tag=True, array_like=True, gc=False):
@@ -124,6 +134,13 @@ class Reports(Struct, frozen=True, tag=True):
     """A pilot's own. It sends one, if need be with no report, several times in each lease."""
     is_leaving: bool = False
     """The pilot starts nothing more. With no seat left, it then waits a little for `retire`."""
+
+
+class Usage(Struct, frozen=True, tag=True):
+    """The memory that tasks now use. It is no report: one that is lost is soon outdated."""
+
+    tasks: list[tuple[int, int, int]]
+    """Of each: its seat, its id, and MB."""
 
 
 class Hello(Struct, frozen=True, tag=True):

@@ -5,6 +5,8 @@ from typing import Final, Literal
 
 Stream = Literal["out", "err"]
 STREAMS: Final[tuple[Stream, Stream]] = ("out", "err")
+DROPPED: Final = "some output was dropped"
+"""In the note of an attempt whose output could not all be written."""
 _TASKS_PER_FOLDER: Final = 1000
 
 

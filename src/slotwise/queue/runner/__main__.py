@@ -26,7 +26,8 @@ def main(runner: str, output: str, listening: str, last_words: str, user: str = 
     if uid is not None:
         _become(uid)
     listener = socket.socket(fileno=int(listening))
-    Front(runner, listener, Testament(int(last_words)), FileSink(Path(output)), cgroup).serve()
+    sink = FileSink(Path(output), is_shared=uid is not None)
+    Front(runner, listener, Testament(int(last_words)), sink, cgroup).serve()
 
 
 def _become(uid: int) -> None:

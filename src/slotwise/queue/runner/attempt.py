@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from slotwise.queue.messages import Began, Ended, Outcome, Task
-from slotwise.queue.outputs import STREAMS
+from slotwise.queue.outputs import DROPPED, STREAMS
 from slotwise.queue.runner import processes
 from slotwise.queue.runner.cgroups import Cell, make_cell
 from slotwise.queue.runner.loop import Loop
-from slotwise.queue.runner.memory import MemoryWatch
+from slotwise.queue.runner.memory import MemoryWatch, Watched
 from slotwise.queue.runner.pipes import Pipe
 from slotwise.queue.runner.sinks import Sink
 from slotwise.queue.runner.spawning import CANNOT_RUN, Recipe, StartError
@@ -43,7 +43,9 @@ class Attempt:
         self._shared, self._seat, self._program, self._on_end = shared, seat, recipe.program, on_end
         self._verdict: Outcome | None = None
         self._note = ""
-        self._is_warned = self._is_hurried = False
+        self._is_warned = False
+        self._hurried_by: Outcome | None = None
+        """Why its end does not wait for room for its output."""
         self._repeat = _FIRST_REPEAT
         self._pipes: list[Pipe] = []
         self._cell: Cell | None = make_cell(shared.cgroup, seat, recipe.program.memory)
@@ -53,8 +55,8 @@ class Attempt:
         shared.forest.add(self.tree)
         if self._program.limit is not None:
             shared.loop.call_in(self._program.limit, self._time_out)
-        if self._program.memory and not self._cell:
-            shared.memory.add(self.tree, self._program.memory, self._overflow)
+        limit = 0 if self._cell else self._program.memory
+        shared.memory.add(self.tree, Watched(seat, task.id, limit, self._overflow))
 
     def began(self) -> Began:
         main = processes.look_up(self.tree.pid) if self.tree.code is None else None
@@ -64,7 +66,8 @@ class Attempt:
     def stop(self, why: Outcome, grace: float | None = None, note: str = "") -> None:
         """Output that has no room is dropped, but not to preempt a task that will never run again."""
         self._interrupt(why, note)
-        self._is_hurried |= why != "preempted" or self._verdict == why
+        if why != "preempted" or self._verdict == why:
+            self._hurried_by = why
         if grace is not None:
             self._shared.loop.call_in(grace, self._kill)
         self._shared.loop.call_in(0, self._review)
@@ -77,7 +80,7 @@ class Attempt:
         """Move on, now that the main process has been reaped and strays have been traced."""
         if not self._shared.forest.is_gone(self.tree):
             self._pursue()
-        elif all([pipe.drain() for pipe in self._pipes]) or self._is_hurried:  # noqa: C419
+        elif all([pipe.drain() for pipe in self._pipes]) or self._hurried_by:  # noqa: C419
             self._finish()
 
     def _spawn(self, recipe: Recipe) -> tuple[int, str]:
@@ -86,7 +89,7 @@ class Attempt:
                 open_outlet = partial(
                     self._shared.sink.open, self._seat, self._program.job, self.task, stream
                 )
-                self._pipes.append(Pipe(self._shared.loop, open_outlet, self._review))
+                self._pipes.append(Pipe(self._shared.loop, open_outlet, self._review, self._print_too_much))
             out, err = self._pipes
             return recipe.start(self.task, out.inlet, err.inlet, self._cell.door if self._cell else None)
         except StartError:
@@ -114,6 +117,10 @@ class Attempt:
 
     def _time_out(self) -> None:
         self._interrupt("timeout")
+
+    def _print_too_much(self) -> None:
+        """As the kernel ends a program that passes its limit on a file's size."""
+        self._interrupt("failed")
 
     def _overflow(self, used: int) -> None:
         self._interrupt("memory", f"used {used} MB, and stated {self._program.memory} MB")
@@ -155,13 +162,14 @@ class Attempt:
         self._release()
         out, err = self._pipes
         self._pipes.clear()  # they refer back to this attempt
-        outcome = self._verdict or ("failed" if code else "done")
-        printed, note = out.has_printed or err.has_printed, self._final_note(out.loss or err.loss)
-        self._on_end(Ended(self._seat, self.task.id, self._start, time.time(), outcome, code, printed, note))
+        loss, written = out.loss or err.loss, (out.written, err.written)
+        outcome = self._verdict or ("failed" if code else (self._hurried_by or "failed") if loss else "done")
+        ending = (outcome, code, any(written), self._final_note(loss))
+        self._on_end(Ended(self._seat, self.task.id, self._start, time.time(), *ending, *written))
 
     def _final_note(self, loss: str) -> str:
         note = self._note or (self._doubt if self.tree.code in (126, 127) else "")
-        return "; ".join(filter(None, (note, f"some output was dropped: {loss}"))) if loss else note
+        return "; ".join(filter(None, (note, f"{DROPPED}: {loss}"))) if loss else note
 
     def _release(self) -> None:
         for pipe in self._pipes:

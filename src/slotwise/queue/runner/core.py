@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
-from slotwise.queue.messages import Ended, Outcome, Report, Returned, Start, Stop
+from slotwise.queue.messages import Ended, Outcome, Report, Returned, Start, Stop, Usage
 from slotwise.queue.runner.attempt import Attempt, Facilities
 from slotwise.queue.runner.loop import Callback, Loop
 from slotwise.queue.runner.memory import MemoryWatch
@@ -40,10 +40,12 @@ class Core:
         sink: Sink,
         report: Callable[[list[Report]], None],
         cgroup: Path | None = None,
+        tell_usage: Callable[[Usage], None] | None = None,
     ) -> None:
         self._runner, self._loop, self._report = runner, loop, report
         self._spawner, self._forest = Spawner(), Forest()
-        self._shared = Facilities(loop, self._forest, MemoryWatch(loop, self._forest), sink, cgroup)
+        self.memory: Final = MemoryWatch(loop, self._forest, tell_usage)
+        self._shared = Facilities(loop, self._forest, self.memory, sink, cgroup)
         self.helpers: Final = self._forest.helpers
         self._seats: dict[int, _Seat] = {}
         self._running: dict[Tree, Attempt] = {}
@@ -61,7 +63,7 @@ class Core:
             elif seat := self._seats.get(order.seat):
                 self._return_waiting(seat)
                 if seat.attempt and seat.attempt.task.id not in order.spared:
-                    seat.attempt.stop(order.why)
+                    seat.attempt.stop(order.why, order.grace, order.note)
 
     def abandon(self, grace: float | None = None, why: Outcome = "lost", note: str = "") -> None:
         """End every task, and return the rest. `grace` shortens their own; 0 kills them now."""
@@ -93,6 +95,7 @@ class Core:
                 seat.attempt.offer_output()
 
     def _open(self, order: Start) -> None:
+        self.memory.capacity = order.program.node_memory
         recipe = Recipe(self._spawner, order.program, f"{self._runner}:{order.seat}".encode())
         seat = self._seats[order.seat] = _Seat(order, recipe, self._return_waiting)
         if len(order.tasks) > 1:

@@ -33,7 +33,7 @@ class Front:
         self._listener, self._testament = listener, testament
         self._loop = Loop()
         self._link = Link(runner, os.getpid())
-        self._core = Core(runner, self._loop, sink, self._report, cgroup)
+        self._core = Core(runner, self._loop, sink, self._report, cgroup, self._send)
         self._channel: wire.Channel | None = None
         self._is_closing = self._is_done = False
 
@@ -59,6 +59,7 @@ class Front:
         self._channel = wire.Channel(connection)
         self._loop.watch(connection.fileno(), self._converse)
         self._send(self._link.hello())
+        self._core.memory.tell_again()
         if not self._is_closing:
             self._loop.cancel(self._save)
 

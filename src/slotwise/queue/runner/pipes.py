@@ -17,12 +17,15 @@ _BUFFER: Final = memoryview(bytearray(1 << 20))
 class Pipe:
     """The runner keeps the inlet open too: the output ends when the tree is gone, whoever else holds it."""
 
-    def __init__(self, loop: Loop, open_outlet: Callable[[], Outlet], on_room: Callback) -> None:
+    def __init__(
+        self, loop: Loop, open_outlet: Callable[[], Outlet], on_room: Callback, on_excess: Callback
+    ) -> None:
         self._source, self.inlet = os.pipe()
-        self.has_printed = False
+        self.written = 0
         self.loss = ""
         """Why output was dropped."""
         self._loop, self._open_outlet, self._on_room = loop, open_outlet, on_room
+        self._on_excess = on_excess
         self._outlet: Outlet | None = None
         self._held = b""
         self._obstacle = ""
@@ -50,6 +53,8 @@ class Pipe:
         if self._held:
             self.loss = self._obstacle
             self._loop.cancel(self._retry)
+        if self.loss:
+            self._loop.cancel(self._on_excess)
         self._loop.forget(self._source)
         os.close(self._source)
         os.close(self.inlet)
@@ -78,12 +83,14 @@ class Pipe:
         try:
             self._outlet = self._outlet or self._open_outlet()
             while data:
-                data = data[self._outlet.write(data) :]
-                self.has_printed = True
+                taken = self._outlet.write(data)
+                data, self.written = data[taken:], self.written + taken
         except OSError as error:
             if error.errno in _PASSING:
                 self._held, self._obstacle = bytes(data), str(error.strerror)
                 self._loop.call_in(_RETRY, self._retry)
             else:
                 self.loss = str(error.strerror)
+                if error.errno == errno.EFBIG:
+                    self._loop.call_in(0, self._on_excess)
         return not self._held

@@ -1,10 +1,9 @@
-"""What /proc says of processes, and signals that cannot reach a reused pid.
+"""What /proc says of processes and of memory, and signals that pass over a reused pid.
 
 Any process may go while it is being read, so each reader has an answer for one that is not there.
 """
 
 import os
-import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -84,24 +83,29 @@ def open_files(pid: int) -> set[str]:
     return targets
 
 
-def own_memory(pid: int) -> int:
-    """Bytes that the kernel cannot just drop, with a page that is shared divided among its sharers."""
-    rollup = _read(f"/proc/{pid}/smaps_rollup")
-    if rollup:
-        return 1024 * sum(_figure(rollup, name) or 0 for name in (b"Pss_Anon", b"Pss_Shmem"))
-    status = _read(f"/proc/{pid}/status")  # all that a process shows if it forbids tracing
-    return 1024 * sum(_figure(status, name) or 0 for name in (b"RssAnon", b"RssShmem"))
+def own_memory(pid: int, divides_shared: bool) -> int:
+    """Bytes that the kernel cannot just drop. To divide a page among its sharers takes far longer."""
+    rollup = _read(f"/proc/{pid}/smaps_rollup") if divides_shared else b""
+    if b"Pss_Anon" in rollup:  # not before Linux 5.3, nor of a process that forbids tracing
+        return _bytes(rollup, b"Pss_Anon", b"Pss_Shmem")
+    return _bytes(_read(f"/proc/{pid}/status"), b"RssAnon", b"RssShmem")
+
+
+def available_memory() -> int:
+    """Bytes that the machine can still find. ZFS gives up its cache too, which the kernel does not count."""
+    cache = _read("/proc/spl/kstat/zfs/arcstats").partition(b"\nsize ")[2].split()
+    return _bytes(_read("/proc/meminfo"), b"MemAvailable", b"SwapFree") + (int(cache[1]) if cache else 0)
 
 
 def send(process: Process, *signals: int) -> None:
-    with suppress(OSError):
-        handle = os.pidfd_open(process.pid)
-        try:
-            if (current := look_up(process.pid)) and current.born == process.born:
-                for number in signals:
-                    signal.pidfd_send_signal(handle, number)
-        finally:
-            os.close(handle)
+    if (current := look_up(process.pid)) and current.born == process.born:
+        with suppress(OSError):
+            for number in signals:
+                os.kill(process.pid, number)
+
+
+def _bytes(text: bytes, *names: bytes) -> int:
+    return 1024 * sum(_figure(text, name) or 0 for name in names)
 
 
 def _figure(text: bytes, name: bytes) -> int | None:

@@ -1,11 +1,23 @@
 """Where the tasks' output goes."""
 
+import errno
 import os
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from io import FileIO
 from pathlib import Path
-from typing import Protocol
+from typing import Final, Protocol
 
+from slotwise.queue.disk import Disk
 from slotwise.queue.messages import Task
 from slotwise.queue.outputs import Stream, output_path
+
+_BLOCK: Final = 4096
+"""What a file takes of the disk, however little it holds."""
+_MOST_UNCHECKED: Final = 16 << 20
+_SMALL_JOB: Final = 64
+"""A job that has printed less than this part of the room that is left goes on, whatever its user's do."""
 
 
 class Outlet(Protocol):
@@ -21,16 +33,55 @@ class Sink(Protocol):
 
 
 class FileSink:
-    def __init__(self, root: Path) -> None:
+    """Writes output to files, and never takes the last of the disk.
+
+    In a shared queue, a user may take only half of the room that is left once it is scarce.
+    """
+
+    def __init__(self, root: Path, is_shared: bool = False) -> None:
         """It keeps to this very folder: a queue made anew in its place must not get an old task's output."""
         root.mkdir(parents=True, exist_ok=True)
         self._root = Path(f"/proc/self/fd/{os.open(root, os.O_PATH)}")
+        self._is_shared = is_shared
+        self._unchecked = 0
+        """Bytes that may be written before the disk is looked at again."""
+        self._scarce_bytes: Counter[int] = Counter()
+        """By job, what it has written since room became scarce."""
 
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> Outlet:
         """The runner's umask keeps the files and folders private."""
+        self._take_room(job, _BLOCK)
         path = output_path(self._root, job, task.id, task.attempt, stream)
         try:
-            return path.open("wb", buffering=0)
+            file = FileIO(path, "w")
         except FileNotFoundError:
             path.parent.mkdir(parents=True, exist_ok=True)
-            return path.open("wb", buffering=0)
+            file = FileIO(path, "w")
+        return _File(file, partial(self._take_room, job))
+
+    def _take_room(self, job: int, size: int) -> None:
+        self._unchecked -= size
+        if self._unchecked >= 0:
+            return
+        disk = Disk.of(self._root)
+        if size > disk.room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if not self._is_shared or disk.plenty:
+            self._unchecked = min((disk.plenty or disk.room) // 16, _MOST_UNCHECKED)
+            self._scarce_bytes.clear()
+        elif self._scarce_bytes.total() > disk.room and self._scarce_bytes[job] > disk.room // _SMALL_JOB:
+            raise OSError(errno.EFBIG, "it would fill the disk that all users share")
+        else:
+            self._scarce_bytes[job] += size
+
+
+class _File:
+    def __init__(self, file: FileIO, take_room: Callable[[int], None]) -> None:
+        self._file, self._take_room = file, take_room
+
+    def write(self, data: memoryview, /) -> int:
+        self._take_room(len(data))
+        return self._file.write(data)
+
+    def close(self) -> None:
+        self._file.close()

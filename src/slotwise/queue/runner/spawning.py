@@ -1,16 +1,19 @@
 """Starts a task's main process, in a session of its own.
 
 `posix_spawn` is the fastest way, but cannot set a directory, umask or limit. The runner has one thread, so it
-takes them on itself for the moment of the call.
+takes them on itself for the moment of the call. For what it could not undo, it forks.
 """
 
 import errno
 import os
 import resource
+import subprocess
 from contextlib import suppress
-from typing import Final, NoReturn
+from functools import lru_cache, partial
+from typing import Final, NamedTuple
 
 from slotwise.queue.messages import Program, Task
+from slotwise.queue.rlimits import Limits, Rlimit, set_rlimits
 from slotwise.queue.runner.lines import Dialect
 from slotwise.queue.runner.processes import MARKER
 
@@ -21,11 +24,28 @@ CANNOT_RUN: Final = 126
 NO_DIRECTORY: Final = "cannot enter the directory"
 _SHELL_MAY_KNOW_BETTER: Final = (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR)
 _PRIVATE: Final = 0o077
+_HARMLESS: Final = (
+    resource.RLIMIT_CORE,
+    resource.RLIMIT_MEMLOCK,
+    resource.RLIMIT_NOFILE,
+    resource.RLIMIT_STACK,
+)
+"""The soft limits that the runner can bear for a moment."""
 
 
 class StartError(Exception):
     def __init__(self, code: int, note: str) -> None:
         self.code, self.note = code, note
+
+
+class _Change(NamedTuple):
+    """From the runner's limits to a task's."""
+
+    rlimits: dict[int, Rlimit]
+    nice: int
+    """How much nicer."""
+    undoing: dict[int, Rlimit] | None
+    """None if the runner could not take them on and shed them again."""
 
 
 class Spawner:
@@ -36,8 +56,13 @@ class Spawner:
         # The C library refuses descriptors above the task's limit, so pipes are passed through low ones.
         self._streams = (null, os.dup(null), os.dup(null))
         self._actions = [(os.POSIX_SPAWN_DUP2, low, target) for target, low in enumerate(self._streams)]
-        self._task_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
-        self._own_limit = (self._task_limit[1], self._task_limit[1])
+        self._inherited = Limits.own()
+        most_files = self._inherited.rlimits[resource.RLIMIT_NOFILE][1]
+        set_rlimits({resource.RLIMIT_NOFILE: (most_files, most_files)})
+        self._own = Limits.own()
+        self._change_to = lru_cache(64)(self._find_change)
+        self._can_setsid = True
+        """Whether `posix_spawn` can. Pythons that are built for old systems, as conda's are, lack that."""
         self.leave()
 
     def enter(self, program: Program, out: int, err: int) -> None:
@@ -53,42 +78,67 @@ class Spawner:
     def leave(self) -> None:
         os.chdir("/")
         os.umask(_PRIVATE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, self._own_limit)
 
-    def spawn(self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], door: int | None) -> int:
+    def spawn(
+        self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], limits: bytes, door: int | None
+    ) -> int:
         """`door` is the open `cgroup.procs` of a cgroup for the process."""
-        if door is not None:
-            return self._fork(path, words, variables, door)
-        resource.setrlimit(resource.RLIMIT_NOFILE, self._task_limit)
-        return os.posix_spawn(path, words, variables, file_actions=self._actions, setsid=True)
-
-    def _fork(self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], door: int) -> int:
-        reader, writer = os.pipe()
-        with os.fdopen(reader, "rb") as complaints:
+        change = self._change_to(limits)
+        if door is None and change.undoing is not None:
+            set_rlimits(change.rlimits)
             try:
-                if not (pid := os.fork()):
-                    self._become(path, words, variables, door, writer)
+                return self._spawn_quickly(path, words, variables)
+            except OSError as error:
+                if error.errno not in (errno.EMFILE, errno.EBADF):  # the task's limit is too low for us
+                    raise
             finally:
-                os.close(writer)
-            if complaint := complaints.read():
-                os.waitpid(pid, 0)
-                raise OSError(complaint[0], os.strerror(complaint[0]))
-        return pid
+                set_rlimits(change.undoing)
+        return self._popen(path, words, variables, partial(_prepare_child, change, door))
 
-    def _become(
-        self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], door: int, complaints: int
-    ) -> NoReturn:
+    def _spawn_quickly(self, path: bytes, words: list[bytes], variables: dict[bytes, bytes]) -> int:
+        if self._can_setsid:
+            try:
+                return os.posix_spawn(path, words, variables, file_actions=self._actions, setsid=True)
+            except NotImplementedError:
+                self._can_setsid = False
+        return self._popen(path, words, variables, None)
+
+    def _popen(
+        self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], prepare: "partial[None] | None"
+    ) -> int:
+        stdin, stdout, stderr = self._streams
         try:
-            os.write(door, b"0")
-            os.setsid()
-            for target, low in enumerate(self._streams):
-                os.dup2(low, target)
-            resource.setrlimit(resource.RLIMIT_NOFILE, self._task_limit)
-            os.execve(path, words, variables)
-        except (OSError, ValueError) as error:
-            os.write(complaints, bytes([getattr(error, "errno", errno.EINVAL)]))
-        finally:
-            os._exit(CANNOT_RUN)
+            process = subprocess.Popen(
+                words,
+                executable=path,
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                env=variables,
+                close_fds=False,
+                start_new_session=True,
+                preexec_fn=prepare,
+            )
+        except subprocess.SubprocessError:
+            raise PermissionError(errno.EPERM, "its limits or its cgroup could not be set") from None
+        process.returncode = 0  # or it would reap the task when it is collected
+        return process.pid
+
+    def _find_change(self, limits: bytes) -> _Change:
+        own = self._own
+        wanted = (Limits.decode(limits) if limits else self._inherited).within(self._inherited)
+        rlimits = {each: limit for each, limit in wanted.rlimits.items() if limit != own.rlimits[each]}
+        undoing = {each: own.rlimits[each] for each in rlimits}
+        is_harmless = all(each in _HARMLESS and rlimits[each][1] == undoing[each][1] for each in rlimits)
+        nice = wanted.nice - own.nice
+        return _Change(rlimits, nice, undoing if is_harmless and not nice else None)
+
+
+def _prepare_child(change: _Change, door: int | None) -> None:
+    if door is not None:
+        os.write(door, b"0")
+    os.nice(change.nice)
+    set_rlimits(change.rlimits)
 
 
 class Recipe:
@@ -150,7 +200,7 @@ class Recipe:
     def _run(self, words: list[bytes], door: int | None) -> int:
         if not (path := self._find(words[0])):
             raise FileNotFoundError(errno.ENOENT, "command not found")
-        return self._spawner.spawn(path, words, self._variables, door)
+        return self._spawner.spawn(path, words, self._variables, self.program.limits, door)
 
     def _find(self, name: bytes) -> bytes | None:
         if b"/" in name:
