@@ -294,6 +294,46 @@ def test_where_there_can_be_no_other_host_failing_tasks_run_once_and_without_a_p
     assert world.now < began + 5
 
 
+@pytest.mark.parametrize("tasks", [0, 3, 40])
+@pytest.mark.parametrize("cpus", [1, 4])
+def test_one_retry_saves_every_task_from_a_black_hole(world, tasks, cpus):
+    hole = world.pilot("bad", cpus=cpus)
+    world.pilot("good")
+    job = world.submit(tasks, retries=1)
+    run_out(world, lambda pilot, _: "failed" if pilot is hole else "done")
+    assert world.job(job).state == "done"
+
+
+def test_a_retry_by_hand_goes_to_another_host(world):
+    pilots, job = [world.pilot("n1"), world.pilot("n2")], world.submit()
+    first, other = sorted(pilots, key=lambda pilot: not pilot.running)
+    first.finish("failed")
+    world.turn(100)
+    world.ask(requests.Change("retry", [requests.Target(job)]))
+    assert (first.tasks(), other.tasks()) == ([], [(job, 0)])
+
+
+def test_a_retry_waits_only_a_minute_for_a_busy_host_and_not_at_all_for_one_that_is_too_small(world):
+    world.pilot("busy", cpus=2)
+    world.submit(cpus=2)
+    pilot, job = world.pilot("n1", cpus=3), world.submit(retries=1)
+    pilot.finish("failed")
+    assert (pilot.tasks(), world.desk.fleet.wake_time()) == ([], world.now + 60)
+    world.turn(60)
+    assert pilot.tasks() == [(job, 0)]
+    pilot.finish()
+    large = world.submit(cpus=3, retries=1)
+    pilot.finish("failed")
+    assert pilot.tasks() == [(large, 0)]
+
+
+def test_a_host_whose_last_task_failed_gets_no_batch(world):
+    pilot = world.pilot()
+    world.submit(1000)
+    pilot.finish("failed")
+    assert [len(tasks) for _, tasks, _ in pilot.running.values()] == [1]
+
+
 def test_a_job_that_has_failed_stays_ended(world):
     world.survey()
     first, jobs = world.pilot("n1"), []

@@ -14,7 +14,7 @@ WHOLE_MACHINE = Scope(exclusive=True)
 MOST_KEPT = 1024
 """Lines are kept for equal jobs to come. Past so many, those without jobs are dropped."""
 
-Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool, int]
+Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool, int, frozenset[str]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Ask:
     whole_machine: bool = False
     seconds: int = 0
     """What a node that has an end must have left: the limit, or else an estimate."""
+    avoided: frozenset[str] = frozenset()
+    """Nodes that it is not to go to for now."""
 
 
 class Demand:
@@ -65,12 +67,19 @@ class Lines:
         self._prune_at = MOST_KEPT
 
     def line(self, ask: Ask) -> Line:
-        kind = (ask.owner, tuple(ask.resources.items()), ask.limit, ask.whole_machine, ask.seconds)
+        kind = (
+            ask.owner,
+            tuple(ask.resources.items()),
+            ask.limit,
+            ask.whole_machine,
+            ask.seconds,
+            ask.avoided,
+        )
         line = self._lines.get(kind)
         if line is None:
             if len(self._lines) >= self._prune_at:
                 self._prune()
-            nodes = self._lifetimes.nodes_for(FOREVER if ask.whole_machine else ask.seconds)
+            nodes = self._lifetimes.nodes_for(FOREVER if ask.whole_machine else ask.seconds, ask.avoided)
             if nodes is None or self._lacking(ask):
                 line = Line([_shape(ask.resources, ask.limit, ask.whole_machine)], ask.owner, [])
             else:

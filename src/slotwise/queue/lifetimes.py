@@ -12,15 +12,15 @@ class Lifetimes:
         """Afterwards, a node has too little time left for a filter that names it."""
         self._ends = ends
         self._lasting = frozenset(node.name for node in cluster.nodes if node.name not in ends)
-        self._filters: dict[int, NodeFilter | None] = {}
+        self._filters: dict[tuple[int, frozenset[str]], NodeFilter | None] = {}
 
-    def nodes_for(self, seconds: int) -> NodeFilter | None:
+    def nodes_for(self, seconds: int, avoided: frozenset[str]) -> NodeFilter | None:
         """Those with so much time left. None if there are none."""
         if not self._ends:
             return ANY_NODE
-        if seconds not in self._filters:
+        if (seconds, avoided) not in self._filters:
             ends = {name: end for name, end in self._ends.items() if end - seconds >= self.now}
             self.good_until = min([self.good_until, *(end - seconds for end in ends.values())])
-            hosts = self._lasting.union(ends)
-            self._filters[seconds] = NodeFilter(hosts=hosts) if hosts else None
-        return self._filters[seconds]
+            hosts = self._lasting.union(ends) - avoided
+            self._filters[seconds, avoided] = NodeFilter(hosts=hosts) if hosts else None
+        return self._filters[seconds, avoided]

@@ -130,6 +130,7 @@ class Desk:
                 [job for job in jobs.values() if job.end and job.end < (before or job.end + 1)]
             )
         counts = [(each.job, self._apply(request.verb, jobs[each.job], each.tasks)) for each in targets]
+        self.fleet.tend()
         return Changed(sorted({job for job, tasks in counts if tasks}), sum(tasks for _, tasks in counts))
 
     def _apply(self, verb: str, job: JobRecord, spans: list[Span]) -> int:

@@ -71,6 +71,10 @@ class Dispatcher:
         """By job, why the factory can get no pilot for it."""
         self.trouble = ""
         """Why it can get none for any job."""
+        self.passed_over: dict[tuple[int, str], list[int]] = {}
+        """By job and node, the places of the tasks that last failed there."""
+        self.failing: set[str] = set()
+        """The nodes whose last task failed. They get no batches."""
         for seat in self._archive.seats():
             ask = book.open[seat.job].ask
             self._add(seat, allocator.adopt(seat.job, ask, seat.slot, seat.devices, int(seat.start)))
@@ -102,10 +106,14 @@ class Dispatcher:
         for seat in map(self.grants.__getitem__, preempted):
             seat.preempted = True
             self._stop(seat)
-        firsts = [self._book.open[grant.job].progress.seat(1) for grant in granted]
+        firsts = [
+            self._book.open[g.job].progress.seat_first(self.passed_over.get((g.job, g.node), ()))
+            for g in granted
+        ]
         for grant, first in zip(granted, firsts, strict=True):
             entry = self._book.open[grant.job]
-            self._seat(entry, grant, first + entry.progress.seat(_more_for_batch(entry, len(granted))))
+            more = 0 if grant.node in self.failing else _more_for_batch(entry, len(granted))
+            self._seat(entry, grant, first + entry.progress.seat(more))
         self._book.settle()
 
     # What users ask

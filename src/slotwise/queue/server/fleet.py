@@ -9,12 +9,14 @@ from dataclasses import replace
 from typing import Final
 
 from slotwise.model.cluster import Cluster, Node
+from slotwise.model.resources import FOREVER
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.messages import Join, Reports
 from slotwise.queue.server.black_holes import BlackHoles, Running
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher, Runner
-from slotwise.queue.server.records import PilotRecord, RunnerRecord
+from slotwise.queue.server.records import FAULTS, PilotRecord, RunnerRecord
+from slotwise.queue.server.retries import Retries, Worker
 
 LEASE_MARGIN: Final = 5.0
 """For the pilot to kill its tasks."""
@@ -36,6 +38,7 @@ class Fleet:
         self._dispatcher: Final = dispatcher
         self._allocator: Final = allocator
         self._watch: Final = BlackHoles()
+        self._retries: Final = Retries(book)
         self._closed: set[str] = set()
         self._heard_at: Final = dict.fromkeys(self.pilots, book.now)
         self._leaving: Final[set[Runner]] = set()
@@ -107,9 +110,15 @@ class Fleet:
             nodes = [Node(name, pilot.resources, ids=pilot.ids) for name, pilot in pilots.items()]
             ends = {name: int(pilot.end) for name, pilot in pilots.items()}
             self._allocator.reshape(_with(self._dispatcher.config.cluster, nodes), int(self._book.now), ends)
+        if self._retries.failures:
+            self._dispatcher.passed_over = self._retries.steer(self._workers(working))
 
     def wake_time(self) -> float | None:
-        times = [*map(self._expiry, self.pilots), self._watch.wake_time(self._book.now)]
+        times = [
+            *map(self._expiry, self.pilots),
+            self._watch.wake_time(self._book.now),
+            self._retries.wake_time,
+        ]
         return min(filter(None, times), default=None)
 
     def _renew(self, runner: Runner, reports: Reports) -> None:
@@ -129,14 +138,24 @@ class Fleet:
         self._leaving.discard(runner)
         self._ended.discard(runner)
 
+    def _workers(self, working: list[Runner]) -> list[Worker]:
+        here = [
+            Worker(each.name, _HERE, each.resources, FOREVER)
+            for each in self._dispatcher.config.cluster.nodes
+        ]
+        pilots = ((runner.record.node, self.pilots[runner]) for runner in working)
+        return here + [Worker(node, pilot.host, pilot.resources, pilot.end) for node, pilot in pilots]
+
     def _judge_hosts(self) -> None:
         book, watch = self._book, self._watch
         for runner, job, ended in self._dispatcher.take_ends():
+            if ended.outcome in FAULTS:
+                self._retries.note_failure(job, ended.task, _host(runner))
             if ended.outcome == "done":
                 watch.note_success(_host(runner), job, ended.end - ended.start, book.now)
             elif ended.outcome == "failed":
                 watch.note_failure(_host(runner), job, ended.end - ended.start, book.now)
-        if not (watch.failing() or self._closed):
+        if not (watch.failing() or self._closed or self._dispatcher.failing):
             return
         hosts = {_host(runner) for runner in self.pilots if runner not in self._leaving}
         hosts.update([_HERE] if self._dispatcher.config.cluster.nodes else [])
@@ -149,6 +168,7 @@ class Fleet:
         for host in watch.review(hosts, running, is_work_waiting, book.now, self.expects_another_host):
             self._abandon_host(host)
         self._closed = watch.closed()
+        self._dispatcher.failing = {r.record.node for r in self.pilots if _host(r) in watch.failing()}
 
     def _abandon_host(self, host: str) -> None:
         for runner, pilot in self.pilots.items():

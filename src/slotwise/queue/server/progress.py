@@ -1,6 +1,6 @@
 """The state of each of a job's tasks, in a byte. Those beyond the bytes that are kept are waiting."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Final
 
 WAITING: Final = 0
@@ -48,6 +48,17 @@ class Progress:
             self[place] = SEATED
             places.append(place)
         return places
+
+    def seat_first(self, last: Collection[int]) -> list[int]:
+        """As `seat(1)`, but the places in `last` come after all others."""
+        if not last or len(last := [p for p in last if self[p] == WAITING]) == self.counts[WAITING]:
+            return self.seat(1)
+        for place in last:
+            self[place] = SEATED
+        first = self.seat(1)
+        for place in last:
+            self[place] = WAITING
+        return first
 
     def move(self, places: range, old: int, new: int) -> int:
         """Change those that are in one state, and say how many were."""
