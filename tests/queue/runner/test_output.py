@@ -1,5 +1,5 @@
-import os
 
+from slotwise.queue.disk import Disk
 from slotwise.queue.messages import Ended, Stop
 from tests.queue.runner.driver import eventually, fill, is_alive
 
@@ -36,7 +36,7 @@ def test_a_full_disk_holds_a_task_up_and_loses_nothing(launched, small_disk):
 def test_a_task_held_up_by_a_full_disk_can_be_cancelled(launched, small_disk):
     runner = launched(output=small_disk / "output")
     seat = runner.start("yes")
-    eventually(lambda: os.statvfs(small_disk).f_bavail == 0)
+    eventually(lambda: Disk.of(small_disk).room < 1 << 16)
     runner.run("true")
     runner.send(Stop(seat, "cancelled"))
     ended = runner.wait(Ended, seat)
