@@ -1,4 +1,3 @@
-
 from slotwise.queue.disk import Disk
 from slotwise.queue.messages import Ended, Stop
 from tests.queue.runner.driver import eventually, fill, is_alive
@@ -43,11 +42,11 @@ def test_a_task_held_up_by_a_full_disk_can_be_cancelled(launched, small_disk):
     assert (ended.outcome, ended.note) == ("cancelled", "some output was dropped: No space left on device")
 
 
-def test_output_that_can_never_be_written_does_not_hold_a_task_up(runner):
+def test_output_that_can_never_be_written_fails_a_task_without_holding_it_up(runner):
     (runner.output / "1").write_text("not a folder")
     ended = runner.run("seq 100000")
     assert (ended.outcome, ended.printed, ended.note) == (
-        "done",
+        "failed",
         False,
         "some output was dropped: Not a directory",
     )
