@@ -101,3 +101,19 @@ def test_calls_that_hang_or_crash_do_not_cost_the_others_their_answers():
     numbers = range(AT_ONCE + 2)
     calls = [lambda: time.sleep(600), lambda: os._exit(1), *(lambda n=n: n for n in numbers)]
     assert call_all(calls, 3) == [Silence("no answer in 3 s"), Silence("the bindings crashed"), *numbers]
+
+
+@pytest.mark.parametrize(
+    ("slot_ad", "job_ad", "named"),
+    [
+        ({"State": "Napping"}, {}, "State Napping"),
+        ({"SlotType": "Elastic"}, {}, "SlotType Elastic"),
+        ({}, {"JobStatus": 9}, "JobStatus 9"),
+        ({}, {"JobUniverse": 15}, "JobUniverse 15"),
+    ],
+)
+def test_a_value_that_a_newer_version_adds_is_named_and_doubted(take, slot_ad, job_ad, named):
+    taken = take(pool([slot("a") | slot_ad], q=[job(1, status=5) | job_ad]))
+    assert named in taken.notices[0]
+    assert ["does not know" in each.what for each in taken.hidden] == [True]
+    assert bool(taken.unexplained) == bool(slot_ad)

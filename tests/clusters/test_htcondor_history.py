@@ -1,7 +1,9 @@
 """`--from htcondor`, and what `condor_history` itself prints, on a real pool."""
 
 import json
+import re
 import sys
+import time
 
 import polars as pl
 import pytest
@@ -60,3 +62,27 @@ def test_every_shape_gives_the_same_jobs(pool, tmp_path, shape):
     long, other = (slotwise.read(tmp_path / name).jobs.drop("line") for name in ("long", "other"))
     assert len(long) == 2
     assert_frame_equal(other, long)
+
+
+def test_since_finds_jobs_behind_one_that_stayed_in_the_queue(tmp_path):
+    with htcondor_pool(tmp_path / "pool") as pool:
+        schedd = ("-name", f"short@{HOST}")
+
+        def completions():
+            dates = pool.tool("condor_q", *schedd, "-allusers", "-af", "CompletionDate").stdout.split()
+            return [int(date) for date in dates if date.isdecimal() and int(date)]
+
+        pool.submit("short", "alice", 1, "arguments = 0", "leave_in_queue = JobStatus == 4")
+        since = wait_for(completions, "the first job")[0] + 1
+        wait_for(lambda: time.time() > since, "the next second")
+        pool.submit("short", "bob", 2, "arguments = 0")
+        pool.submit("short", "carol", 1, "arguments = 0", "leave_in_queue = true")
+        wait_for(
+            lambda: len(completions()) == 2 == len(printed(pool, "short", "-af", "Owner").split()), "more"
+        )
+        pool.tool("condor_rm", *schedd, "1", user="alice")
+        wait_for(lambda: "alice" in printed(pool, "short", "-af", "Owner"), "the first job to leave")
+        script = "import slotwise; print(*slotwise.read('htcondor', since={}).jobs['user', 'status'].rows())"
+        recent, whole = (pool.run(sys.executable, "-c", script.format(each)).stdout for each in (since, None))
+    assert re.findall(r"\w+", recent)[::2] == ["bob", "bob", "carol"]
+    assert re.findall(r"\w+", whole)[:2] == ["alice", "completed"]

@@ -2,13 +2,15 @@
 
 import gzip
 import json
+import random
+import re
 
 import pytest
 from polars.testing import assert_frame_equal
 
 import slotwise
 from slotwise.errors import InputError
-from slotwise.formats.condor_history import shapes
+from slotwise.formats.condor_history import read_condor_folder, shapes
 from tests.shared import reference
 
 CAPTURES = reference("htcondor/captures")
@@ -125,6 +127,16 @@ USED = {"MemoryUsage": "((ResidentSetSize + 1023) / 1024)", "ResidentSetSize": 3
         ({"JobStatus": 3, "CompletionDate": 0, "EnteredCurrentStatus": 9000}, "run", 100),
         ({"CompletionDate": 1010, "RemoteWallClockTime": 0}, "run", 1),
         ({"ExitBySignal": "true"}, "status", "failed"),
+        (
+            {"JobStatus": 3, "LastJobStatus": 4, "ExitCode": 0, "EnteredCurrentStatus": 9000},
+            "status",
+            "completed",
+        ),
+        (
+            {"JobStatus": 3, "LastJobStatus": 2, "ExitCode": 0, "EnteredCurrentStatus": 9000},
+            "status",
+            "cancelled",
+        ),
     ],
 )
 def test_what_an_ad_means(read, ad, column, value):
@@ -135,6 +147,7 @@ def test_what_an_ad_means(read, ad, column, value):
     ("ad", "reason"),
     [
         ({"JobStatus": 2}, "still in the queue"),
+        ({"JobStatus": 8}, "an unknown JobStatus"),
         ({"JobUniverse": 7}, "ran outside the pool's slots"),
         ({"QDate": "soon"}, "unreadable QDate"),
         ({"QDate": 1_790_000_000_000}, "a time out of range"),
@@ -180,3 +193,67 @@ def test_what_cannot_be_replayed_gets_the_command(tmp_path, text, problem):
     (tmp_path / "ads").write_text(text)
     with pytest.raises(InputError, match=f"{problem}.*condor_history -long"):
         slotwise.read(tmp_path / "ads")
+
+
+def per_job_files():
+    return re.split(r"(?m)^\*\*\*.*\n", (CAPTURES / "history.raw").read_text())[:-1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ads_that_run_together_are_cut_where_each_begins(tmp_path, monkeypatch, seed):
+    """Only some ads have an AcctGroup, which comes first in them."""
+    ads = per_job_files()
+    random.Random(seed).shuffle(ads)
+    (tmp_path / "all").write_text("".join(ads), newline="\r\n" if seed == 1 else "\n")
+    if seed > 1:
+        monkeypatch.setattr("slotwise.formats.source.HEAD_SIZE", 4000)
+        monkeypatch.setattr(shapes, "_BLOCK", 2503 * seed)
+    history = slotwise.read(tmp_path / "all", since="all")
+    assert_frame_equal(history.jobs.drop("line"), jobs_of(CAPTURES / "history.raw"))
+    firsts = {1 + "".join(ads[:place]).count("\n") for place in range(len(ads))}
+    assert set(history.jobs["line"]) < firsts
+
+
+def test_unsorted_ads_that_run_together_are_cut_at_a_repeated_attribute(tmp_path):
+    ads = (AD | {"ClusterId": number, "JobCurrentStartDate": 1000 + number} for number in (1, 2, 3))
+    (tmp_path / "all").write_text("".join(f"{name} = {value}\n" for ad in ads for name, value in ad.items()))
+    assert jobs_of(tmp_path / "all").select("job_id", "start").rows() == [(1, 1001), (2, 1002), (3, 1003)]
+
+
+def test_a_folder_of_files_for_each_job_or_of_rotations(tmp_path):
+    for number, ad in enumerate(per_job_files()):
+        (tmp_path / f"history.{number}.0").write_text(ad)
+    (tmp_path / "history.20270102T000000.gz").write_bytes(
+        gzip.compress((CAPTURES / "history.raw").read_bytes())
+    )
+    (tmp_path / "job_queue.log").write_text("103 1.0 QDate 5\n")
+    assert_frame_equal(read_condor_folder(tmp_path).jobs.drop("line"), jobs_of(CAPTURES / "history.raw"))
+    (tmp_path / "history.csv").write_text("submit,run,cpus\n")
+    with pytest.raises(InputError, match=r"history\.csv: this is not one of HTCondor's"):
+        read_condor_folder(tmp_path)
+
+
+def test_json_of_several_schedds_or_from_jq(tmp_path):
+    ads = json.loads((CAPTURES / "condor_history.json").read_text())
+    for documents in ([[], ads[:5], [], ads[5:]], ads):
+        (tmp_path / "all").write_text("\n".join(json.dumps(each, indent=2) for each in documents))
+        assert_frame_equal(jobs_of(tmp_path / "all"), jobs_of(CAPTURES / "history.raw"))
+
+
+def test_joined_columns_are_read_by_their_own_headers(tmp_path):
+    (tmp_path / "all").write_text("QDate RemoteWallClockTime\n1000 5\nRemoteWallClockTime\tQDate\n7\t2000\n")
+    assert jobs_of(tmp_path / "all").select("submit", "run").rows() == [(1000, 5), (2000, 7)]
+
+
+def test_jobs_in_a_second_form_are_not_lost_in_silence(tmp_path):
+    (tmp_path / "all").write_text('QDate = 1\nRemoteWallClockTime = 2\n\n{"QDate": 3}\n')
+    with pytest.raises(InputError, match=r"all:4: .* another form"):
+        slotwise.read(tmp_path / "all")
+
+
+def test_an_ad_of_a_running_job_does_not_hide_that_of_its_end(read):
+    assert read({"JobStatus": 2}, {}).jobs["line"].to_list() == [12]
+
+
+def test_an_unknown_universe_is_named(read):
+    assert "unknown JobUniverse (15)" in read({"JobUniverse": 15}).notices[0]

@@ -1,8 +1,8 @@
-"""Asks every schedd of a pool for the jobs that have left its queue."""
+"""Asks every schedd of a pool for the jobs that have ended."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Final
+from typing import Any, Final, NamedTuple
 
 import polars as pl
 
@@ -16,10 +16,19 @@ from slotwise.formats.condor_history.attributes import ATTRIBUTES
 from slotwise.formats.condor_history.jobs import history_of
 from slotwise.formats.condor_history.shapes import long_ads
 from slotwise.formats.history import History
+from slotwise.formats.htcondor.job_codes import COMPLETED, REMOVED
 from slotwise.formats.sieve import Sieve
 
 USUAL_MOST_ADS: Final = 10_000
 """The default of HISTORY_HELPER_MAX_HISTORY, past which a schedd stops without a word."""
+_OLDEST: Final = 100
+"""If none of the oldest ads that a schedd sent is wanted, neither are those that it kept back."""
+
+
+class _Answer(NamedTuple):
+    ads: list[str]
+    cut_at: int
+    """How many the schedd sent, if it may have more that are wanted."""
 
 
 def fetch_history(since: int | None) -> History:
@@ -32,19 +41,32 @@ def fetch_history(since: int | None) -> History:
     for schedd, answer in zip(schedds, answers, strict=True):
         if isinstance(answer, Silence):
             raise UnreachableError(f"HTCondor: {text(schedd, 'Name')} gave no history: {answer.cause}")
-        if len(answer) and len(answer) % USUAL_MOST_ADS == 0:
+        if answer.cut_at:
             cut.append(
-                f"{text(schedd, 'Name')} sent {len(answer):,} jobs, perhaps all that it sends from afar."
+                f"{text(schedd, 'Name')} sent {answer.cut_at:,} jobs, perhaps all that it sends from afar."
                 " For more, run `condor_history -long > history.txt` on its machine."
             )
-    blocks = (("\n".join(ads) + "\n").encode() for ads in answers if ads)
-    history = history_of(long_ads(blocks), Sieve(), "htcondor")
+    blocks = (("\n".join(answer.ads) + "\n").encode() for answer in answers)
+    history = history_of(long_ads(blocks, "htcondor"), Sieve(), "htcondor")
     is_whole = since is not None and not cut and history.jobs.select(pl.min("submit") < since).item()
     return replace(history, since=since if is_whole else None, notices=(*cut, *history.notices))
 
 
-def _ads(schedd: Row, since: int | None) -> list[str]:
-    """A schedd reads from its newest job backwards, until one is as `since` says."""
-    older = None if since is None else f"EnteredCurrentStatus < {since}"
-    ads = schedd_at(schedd).history("true", list(ATTRIBUTES), -1, older)
-    return [ad.printOld().strip("\n") + "\n" for ad in ads]
+def _ads(schedd: Row, since: int | None) -> _Answer:
+    """The history is in the order in which jobs left the queue, which may be long after they ended.
+
+    So no ad tells that those before it are older, and all are read. Some ended jobs have not left yet.
+    """
+    daemon, names = schedd_at(schedd), list(ATTRIBUTES)
+    staying = daemon.query(f"JobStatus == {COMPLETED} || JobStatus == {REMOVED}", names)
+    left = daemon.history("true", names, -1)
+    is_cut = len(left) % USUAL_MOST_ADS == 0 and any(_is_since(ad, since) for ad in left[-_OLDEST:])
+    known = {ad.get("GlobalJobId") for ad in left}
+    ads = [*left, *(ad for ad in staying if ad.get("GlobalJobId") not in known)]
+    texts = [ad.printOld().strip("\n") + "\n" for ad in ads if _is_since(ad, since)]
+    return _Answer(texts, len(left) if is_cut else 0)
+
+
+def _is_since(ad: Any, since: int | None) -> bool:
+    dates = (ad.get(name) for name in ("CompletionDate", "EnteredCurrentStatus"))
+    return since is None or next((date >= since for date in dates if type(date) is int and date > 0), True)

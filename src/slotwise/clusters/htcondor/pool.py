@@ -21,6 +21,7 @@ from slotwise.model.snapshot import Hidden, Schedd, Snapshot
 NEGOTIATOR_INTERVAL: Final = 60
 NO_PROMISES: Final = Policy(reservation_depth=0)
 """The negotiator starts whatever fits, and keeps no slot for a job that does not."""
+_OF_UNKNOWN: Final = "Such a slot counts as taken, such a status as ended, such a universe as vanilla."
 
 
 def snapshot_of(answers: Answers, queue_attribute: str) -> Snapshot:
@@ -31,6 +32,7 @@ def snapshot_of(answers: Answers, queue_attribute: str) -> Snapshot:
     ambiguous = {cluster for cluster, schedds in uses.items() if schedds > 1}
     for name, rows in heard.items():
         jobs.add(name, rows, ambiguous)
+    unknown = ", ".join(sorted(slots.unknown | jobs.unknown)[:10])
     return Snapshot(
         answers.time,
         "htcondor",
@@ -42,6 +44,7 @@ def snapshot_of(answers: Answers, queue_attribute: str) -> Snapshot:
         version=_version([*answers.collectors, *(schedd for schedd, _ in answers.schedds)]),
         unexplained=slots.unexplained,
         hidden=list(_hidden(answers, slots, jobs)),
+        notices=[f"Slotwise does not know HTCondor's {unknown}. {_OF_UNKNOWN}"] if unknown else [],
         plans_known=False,
         start_delay=NEGOTIATOR_INTERVAL,
         schedds=[_schedd(row, text(row, "Name") not in heard) for row, _ in answers.schedds],
@@ -74,6 +77,8 @@ def _hidden(answers: Answers, slots: Slots, jobs: Jobs) -> Iterator[Hidden]:
     for kind, ads in (("schedd", answers.schedds), ("slot", answers.slots)):
         if not ads:
             yield Hidden(f"The collector knows of no {kind}, perhaps because it has just started.")
+    if slots.unknown or jobs.unknown:
+        yield Hidden("Some slots or jobs have a state or kind that Slotwise does not know.")
     if any(job.state == "idle" for job in jobs.waiting):
         yield Hidden("HTCondor matches idle jobs by their Requirements and their users' priorities.")
     if slots.selective:

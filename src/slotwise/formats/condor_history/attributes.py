@@ -21,7 +21,16 @@ OPERANDS: Final = (
 )
 """What an expression may refer to. Each may itself refer to later ones."""
 PLAIN: Final = (
-    *("ClusterId", "ProcId", "JobStatus", "JobUniverse", "ExitCode", "MaxHosts", "ServerTime"),
+    *(
+        "ClusterId",
+        "ProcId",
+        "JobStatus",
+        "LastJobStatus",
+        "JobUniverse",
+        "ExitCode",
+        "MaxHosts",
+        "ServerTime",
+    ),
     *("QDate", "JobMaterializeDate", "DeferralTime", "JobStartDate", "JobCurrentStartDate", "LastVacateTime"),
     *("CompletionDate", "EnteredCurrentStatus", "RemoteWallClockTime", "LastRemoteWallClockTime"),
     *("RemoteUserCpu", "RemoteSysCpu", "NumJobStarts", "NumHolds"),

@@ -9,15 +9,21 @@ from slotwise.errors import InputError
 from slotwise.formats.condor_history.attributes import ADVICE, ATTRIBUTES, PLAIN, REQUESTS, TEXTS
 from slotwise.formats.condor_history.requests import amounts, number
 from slotwise.formats.history import History, join_chunks
+from slotwise.formats.htcondor.job_codes import (
+    COMPLETED,
+    HELD,
+    IDLE,
+    PARALLEL,
+    REMOVED,
+    RUNNING,
+    SLOTLESS,
+    STATUSES,
+    UNIVERSES,
+)
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 from slotwise.model.snapshot import LAST_INSTANT
 
-REMOVED: Final = 3
-COMPLETED: Final = 4
-PARALLEL: Final = 11
-OFF_THE_POOL: Final = (7, 9, 12)
-"""The scheduler, grid and local universes."""
 UNFINISHED: Final = "still in the queue"
 
 _TIMES: Final = ("QDate", "JobStartDate", "JobCurrentStartDate", "CompletionDate", "RemoteWallClockTime")
@@ -31,7 +37,8 @@ def history_of(chunks: Iterable[pl.DataFrame], sieve: Sieve, source: str) -> His
     """The jobs are in the order of their submission, whichever way the ads came."""
     ads = pl.concat([_typed(chunk, sieve) for chunk in chunks])
     _refuse_useless(ads, source)
-    identity = pl.struct("GlobalJobId", "ClusterId", "ProcId", "QDate", "JobStartDate")
+    has_ended = col("JobStatus").is_in([REMOVED, COMPLETED])  # condor_q's ad of a job does not hide its last
+    identity = pl.struct("GlobalJobId", "ClusterId", "ProcId", "QDate", "JobStartDate", has_ended)
     ads = ads.with_columns(repeats=col("ProcId").is_not_null() & ~identity.is_first_distinct())
     ads = sieve.sift(_with_last_attempt(ads), list(_rules()))
     ads = ads.sort("QDate", "ClusterId", "ProcId", "line")
@@ -62,7 +69,7 @@ def _typed(chunk: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
 def _refuse_useless(ads: pl.DataFrame, source: str) -> None:
     if ads.is_empty():
         return
-    has_ended = ads["JobStatus"].is_in([REMOVED, COMPLETED]).fill_null(True)
+    has_ended = ~ads["JobStatus"].is_in([IDLE, HELD, *RUNNING]).fill_null(False)
     ends = ("RemoteWallClockTime", "LastRemoteWallClockTime", "CompletionDate", "EnteredCurrentStatus")
     if not has_ended.any() or (not has_ended.all() and not ads["ServerTime"].has_nulls()):
         problem = "these are condor_q's jobs, which have not ended"
@@ -95,9 +102,10 @@ def _with_last_attempt(ads: pl.DataFrame) -> pl.DataFrame:
 def _rules() -> Iterator[Rule]:
     has_completed = ((col("JobStatus") == COMPLETED) | (col("CompletionDate") > 0)).fill_null(False)
     never_ran = (col("NumJobStarts") == 0) | (col("run").fill_null(0) == 0)
+    yield "an unknown JobStatus", ~col("JobStatus").is_in(STATUSES), col("JobStatus")
     yield UNFINISHED, ~col("JobStatus").is_in([REMOVED, COMPLETED]), _NAME
     yield "no submit time", _date("QDate").is_null(), _NAME
-    yield "ran outside the pool's slots", col("JobUniverse").is_in(OFF_THE_POOL), _NAME
+    yield "ran outside the pool's slots", col("JobUniverse").is_in(SLOTLESS), _NAME
     yield "never ran", never_ran & ~has_completed, _NAME
     yield "no run time", col("run").is_null() | (col("run") < 0), _NAME
     yield "a time out of range", pl.max_horizontal("QDate", "start", "run", "limit") > LAST_INSTANT, _NAME
@@ -159,8 +167,13 @@ def _size() -> dict[str, pl.Expr]:
 
 
 def _outcome() -> dict[str, pl.Expr]:
+    """A job that completed, was left in the queue and was then removed has the status of a removed one."""
+    has_exited = (col("CompletionDate") > 0) & (col("ExitCode").is_not_null() | col("was_killed"))
+    was_left = has_exited & (col("LastJobStatus") == COMPLETED).fill_null(
+        col("CompletionDate") < col("EnteredCurrentStatus")
+    )
     status = (
-        pl.when(col("JobStatus") == REMOVED)
+        pl.when((col("JobStatus") == REMOVED) & ~was_left.fill_null(False))
         .then(pl.lit("cancelled"))
         .when(col("was_killed") | (col("ExitCode") != 0))
         .then(pl.lit("failed"))
@@ -183,6 +196,9 @@ def _notices(ads: pl.DataFrame) -> Iterator[str]:
         )
     if held := (ads["NumHolds"] > 0).sum():
         yield f"Jobs that were held become eligible at their real start, as no ad dates a release: {held:,}."
+    if len(new := ads["JobUniverse"].filter(~ads["JobUniverse"].is_in(UNIVERSES))):
+        named = ", ".join(map(str, new.unique().sort().head(5)))
+        yield f"Jobs of an unknown JobUniverse ({named}) count as vanilla ones: {len(new):,}."
     if len(ads) and not ads["states cpus"].any():
         yield "No ad has RequestCpus, so each job is taken to have one cpu."
     for column, name in REQUESTS.items():

@@ -5,6 +5,7 @@ Strings are without their quotes, expressions are as ClassAds write them, and wh
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Final
 
 import msgspec
@@ -15,40 +16,48 @@ from slotwise.formats.condor_history.attributes import ADVICE, BY_LOWER_CASE, TE
 from slotwise.formats.sieve import Sieve
 from slotwise.formats.source import LONGEST_LINE, Source
 
+MOST_HEADERS: Final = 100
+
 _BLOCK: Final = 1 << 24
 _ADS_AT_ONCE: Final = 8192
 _NAMES: Final = "|".join(BY_LOWER_CASE)
 _BETWEEN_ADS: Final = r"\n(?:\*\*\*[^\n]*|[ \t\r]*)\n"
+_IN_EVERY_AD: Final = ("qdate", "clusterid")
 _NO_VALUE: Final = ("", "undefined", "UNDEFINED", "None", "error", "[?]", "[??]")
 _HEADER: Final = r"(?im)^.*(?<![^\s,;|\"])QDate(?![^\s,;|\"]).*$"
 
 
 def ads_of(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame] | None:
     head = source.head.lstrip().replace(b"\r", b"\n")
-    if re.match(rb'\[\s*\{\s*"', head):
+    if re.match(rb'(?:\[\s*\]\s*)*+\[\s*\{\s*"|\{[ \t]*\n\s*"', head):
         return _json_list(source)
     if re.match(rb'\{[ \t]*"', head):
         return _json_lines(source)
     if re.search(rb"(?im)^[ \t]*QDate[ \t]*=[^;\n]*$", head):
-        return long_ads(source.blocks(_BLOCK))
+        return long_ads(source.blocks(_BLOCK), source.name)
     header = re.search(_HEADER, head[: 1 << 16].decode(errors="replace"))
-    named = BY_LOWER_CASE.keys() & re.findall(r"\w+", header[0].lower()) if header else set()
-    is_header = header and "=" not in header[0] and named - {"qdate", "user"}
-    return _columns(source, header[0].strip(), sieve) if header and is_header else None
+    return _columns(source, sieve) if header and _is_header(header[0]) else None
 
 
-def long_ads(blocks: Iterable[bytes]) -> Iterator[pl.DataFrame]:
-    """`Name = value` lines, with an empty line or a `***` line after each ad."""
+def _is_header(line: str) -> bool:
+    named = BY_LOWER_CASE.keys() & re.findall(r"\w+", line.lower())
+    return "=" not in line and bool(named - {"qdate", "user"})
+
+
+def long_ads(blocks: Iterable[bytes], source: str) -> Iterator[pl.DataFrame]:
+    """`Name = value` lines, with an empty line, a `***` line or nothing after each ad."""
     rest, line = "\n", 1
     for block in blocks:
         ads = _split_ads(rest + block.decode(errors="replace"))
-        rest, whole = ads[-1], ads.head(-1)
+        rest, whole = ads[-1], _one_each(ads.head(-1))
+        if len(rest) > _BLOCK:
+            *ended, rest = _cut_apart(rest, is_whole=False)
+            whole.append(pl.Series(ended, dtype=pl.String))
         if len(rest) > LONGEST_LINE:
-            raise InputError(f"an ad is longer than {LONGEST_LINE >> 20} MB; {ADVICE}")
-        lengths = whole.str.count_matches("\n", literal=True).cast(pl.Int64)
-        yield _attributes(whole, lengths.cum_sum() - lengths + line)
-        line += int(lengths.sum())
-    yield _attributes(pl.Series([rest]), pl.Series([line]))
+            raise InputError(f"an ad is longer than {LONGEST_LINE >> 20} MB; {ADVICE}", source, line)
+        yield _attributes(whole, line, source)
+        line += int(whole.str.count_matches("\n", literal=True).sum())
+    yield _attributes(_one_each(pl.Series([rest])), line, source)
 
 
 def _split_ads(text: str) -> pl.Series:
@@ -56,8 +65,53 @@ def _split_ads(text: str) -> pl.Series:
     return pl.Series([text]).str.replace_all(_BETWEEN_ADS, "\n\0\n").str.split("\0").explode()
 
 
-def _attributes(ads: pl.Series, lines: pl.Series) -> pl.DataFrame:
+def _one_each(texts: pl.Series) -> pl.Series:
+    """The files of a PER_JOB_HISTORY_DIR end with no separator, so `cat` runs their ads together."""
+    counts = (texts.str.count_matches(rf"(?i-u)\n[ \t]*{name}[ \t]*=") for name in _IN_EVERY_AD)
+    if not any((count > 1).any() for count in counts):
+        return texts
+    return pl.Series([ad for text in texts for ad in _cut_apart(text, is_whole=True)])
+
+
+def _cut_apart(text: str, is_whole: bool) -> list[str]:
+    """HTCondor sorts an ad's attributes, so an ad begins where the order starts again.
+
+    In any other order, it begins with an attribute that the ad before it has already.
+    """
+    found = list(re.finditer(r"\n[ \t]*(\w+)[ \t]*=", text))
+    names = [match[1] for match in found]
+    lower = [name.lower() for name in names]
+    firsts = _sorted_runs(names, lower, is_whole) or _sorted_runs(lower, lower, is_whole) or _repeats(lower)
+    cuts = [0, *(found[first].start() for first in firsts[1:]), len(text)]
+    return [text[start:end] for start, end in pairwise(cuts)]
+
+
+def _sorted_runs(keys: list[str], names: list[str], is_whole: bool) -> list[int] | None:
+    """Where each run of rising keys begins, if every run is an ad."""
+    firsts = [0, *(place for place, (key, following) in enumerate(pairwise(keys), 1) if following <= key)]
+    runs = pairwise([*firsts, len(keys)] if is_whole else firsts)
+    return firsts if all("qdate" in names[start:end] for start, end in runs) else None
+
+
+def _repeats(names: list[str]) -> list[int]:
+    firsts, seen = [0], set[str]()
+    for place, name in enumerate(names):
+        if name in seen and not seen.isdisjoint(_IN_EVERY_AD):
+            firsts.append(place)
+            seen.clear()
+        seen.add(name)
+    return firsts
+
+
+def _attributes(ads: pl.Series, first_line: int, source: str) -> pl.DataFrame:
+    lengths = ads.str.count_matches("\n", literal=True).cast(pl.Int64)
+    lines = lengths.cum_sum() - lengths + first_line
     pairs = ads.str.extract_all(rf"(?i-u:\n[ \t]*(?:{_NAMES})[ \t]*=)[^\n]*")
+    is_bare = pairs.list.len() == 0
+    if len(others := lines.filter(is_bare).filter(ads.filter(is_bare).str.contains(r"(?i)\bQDate\b"))):
+        raise InputError(
+            "the jobs from here on are in another form; export all with -long", source, others[0]
+        )
     cells = (
         pl.DataFrame({"line": lines.cast(pl.UInt32), "pair": pairs})
         .explode("pair")
@@ -78,14 +132,30 @@ def _attributes(ads: pl.Series, lines: pl.Series) -> pl.DataFrame:
 
 
 def _json_list(source: Source) -> Iterator[pl.DataFrame]:
-    """Its ads are numbered from 1, in place of lines."""
+    """One list, or several, or what `jq` prints of one. Its ads are numbered from 1, in place of lines."""
     try:
-        ads = msgspec.json.decode(source.read(), type=list[msgspec.Raw])
+        ads = _json_items(source.read())
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"this is not one whole JSON list ({error}); {ADVICE}", source.name) from None
     for first in range(0, len(ads), _ADS_AT_ONCE):
         lines = b"\0".join(ads[first : first + _ADS_AT_ONCE]).translate(bytes.maketrans(b"\n\r\0", b"  \n"))
         yield _json_ads(lines, first + 1, source.name)
+
+
+def _json_items(text: bytes) -> list[msgspec.Raw]:
+    try:
+        return msgspec.json.decode(text, type=list[msgspec.Raw])
+    except msgspec.DecodeError:
+        # No string holds a line feed, so these brackets are between two documents.
+        documents = re.sub(rb"([]}])[ \t\r]*+\n\s*+(?=[\[{])", rb"\1,", text)
+        items = msgspec.json.decode(b"[%b]" % documents, type=list[msgspec.Raw])
+    return [
+        ad
+        for item in items
+        for ad in (
+            msgspec.json.decode(item, type=list[msgspec.Raw]) if memoryview(item)[:1] == b"[" else [item]
+        )
+    ]
 
 
 def _json_lines(source: Source) -> Iterator[pl.DataFrame]:
@@ -119,23 +189,36 @@ def _json_ads(block: bytes, first_line: int, source: str) -> pl.DataFrame:
     return _without_undefined(cells.select("line", *columns))
 
 
-def _columns(source: Source, header: str, sieve: Sieve) -> Iterator[pl.DataFrame]:
-    """As `-af:h` prints them, with spaces between them or with `,` or `t` among its options."""
+def _columns(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame]:
+    """As `-af:h` prints them. Exports may be joined, and each row is read by the last header before it."""
+    header, line, text = None, 1, pl.col("text")
+    for block in source.blocks(_BLOCK):
+        rows = _lines(block, line, strips=" \r").filter(text.str.contains(r"\w"))
+        line += block.count(b"\n")
+        candidates = rows["text"].filter(rows["text"].str.contains("(?i)QDate")).unique()
+        is_header = text.is_in([each for each in candidates if re.match(_HEADER, each) and _is_header(each)])
+        rows = rows.with_columns(header=pl.when(is_header).then(text.str.strip_chars()))
+        rows = rows.with_columns(pl.col("header").forward_fill().fill_null(pl.lit(header, pl.String)))
+        header = rows["header"][-1] if len(rows) else header
+        tables = rows.filter(~is_header).drop_nulls("header").partition_by("header")
+        if len(tables) > MOST_HEADERS:
+            raise InputError(f"there are more than {MOST_HEADERS} different headers; {ADVICE}", source.name)
+        yield from (_table(table, table["header"][0], sieve) for table in tables)
+    yield pl.DataFrame(schema={"line": pl.UInt32})
+
+
+def _table(rows: pl.DataFrame, header: str, sieve: Sieve) -> pl.DataFrame:
+    """The cells have spaces between them, or what `,` or `t` among the options gives."""
     separator = next((each for each in "\t,;|" if each in header), None)
     headings = [heading.strip(' "').lower() for heading in header.split(separator)]
     text = pl.col("text")
     cell = rf'\s*"[^"]*"\s*[{separator}]|[^{separator}]*[{separator}]'
     split = (text + separator).str.extract_all(cell) if separator else text.str.extract_all(r'"[^"]*"|\S+')
-    count, line, has_begun = pl.col("cells").list.len(), 1, False
     uneven = f"not {len(headings)} columns" + ("" if separator else "; -af:ht keeps values with spaces apart")
-    for block in source.blocks(_BLOCK):
-        rows = _lines(block, line, strips=" \r" if separator else None)
-        line += block.count(b"\n")
-        is_header = text.str.strip_chars() == header
-        rows = rows.filter(~is_header, has_begun | is_header.cum_max(), text.str.contains(r"\w"))
-        rows = sieve.sift(rows.with_columns(cells=split), [(uneven, count != len(headings), text)])
-        has_begun = True
-        yield _without_undefined(rows.select("line", **_named_cells(headings, separator or "")))
+    rows = sieve.sift(
+        rows.with_columns(cells=split), [(uneven, pl.col("cells").list.len() != len(headings), text)]
+    )
+    return _without_undefined(rows.select("line", **_named_cells(headings, separator or "")))
 
 
 def _named_cells(headings: list[str], separator: str) -> dict[str, pl.Expr]:

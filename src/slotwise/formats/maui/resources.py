@@ -60,7 +60,7 @@ def read_resources(
 ) -> tuple[tuple[Node, ...], tuple[Partition, ...], tuple[str, ...]]:
     """The nodes, the partitions that their features name, and notices on all that was left out."""
     reader = _Reader(options)
-    for line, version, fields in _split_lines(source.read().decode(errors="replace")):
+    for line, version, fields in _split_lines(source.read(1 << 28).decode(errors="replace")):
         reader.add(line, version, fields)
     reader.drop_nodes_without_class()
     if not reader.nodes:

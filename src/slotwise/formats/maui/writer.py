@@ -7,8 +7,7 @@ from typing import BinaryIO, Final
 
 import polars as pl
 
-from slotwise.errors import InputError
-from slotwise.formats.history import MILLISECONDS, RESOURCE_PREFIX, History
+from slotwise.formats.history import MILLISECONDS, RESOURCE_PREFIX, History, array_sizes
 from slotwise.formats.maui import layout
 from slotwise.formats.maui.facts import fact
 from slotwise.formats.maui.shapes import PER_TASK
@@ -18,7 +17,6 @@ from slotwise.formats.requests import parse_task_groups
 from slotwise.model.job import ANY_RESERVATION
 from slotwise.model.resources import CLASS_SLOTS
 
-MOST_RECORDS: Final = 50_000_000
 BATCH: Final = 1 << 18
 
 _CLASS_SLOTS: Final = RESOURCE_PREFIX + CLASS_SLOTS
@@ -60,9 +58,7 @@ def _expand_arrays(history: History) -> pl.DataFrame:
         jobs = jobs.with_columns(job_id=own_id).drop("task")
     if "array_size" not in jobs:
         return jobs
-    sizes = jobs["array_size"].fill_null(1)
-    if sizes.cast(pl.Float64).sum() > MOST_RECORDS:
-        raise InputError(f"the arrays have more than {MOST_RECORDS:,} tasks in all", history.source)
+    sizes = array_sizes(jobs, history.source)
     task_id = pl.when(pl.col("array_size") > 1).then(pl.format("{}.{}", "job_id", "task"))
     tasks = jobs.with_columns(task=pl.int_ranges(sizes)).explode("task")
     return tasks.with_columns(job_id=task_id.otherwise(pl.col("job_id").cast(pl.String)))

@@ -6,16 +6,10 @@ from typing import Final
 
 from slotwise.clusters.htcondor.native.rows import Row, number, text
 from slotwise.clusters.htcondor.native.slots import RESOURCES, Slots, amounts
+from slotwise.formats.htcondor.job_codes import HELD, IDLE, RUNNING, SLOTLESS, STATUSES, UNIVERSES
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.model.snapshot import RunningJob, WaitingJob
-
-IDLE: Final = 1
-HELD: Final = 5
-RUNNING: Final = (2, 6, 7)
-"""One that transfers its output or is suspended still has its slot."""
-SLOTLESS_UNIVERSES: Final = (7, 9, 12)
-"""Scheduler, grid and local."""
 
 _MOST_HOSTS: Final = 1 << 20
 """Keeps the total of any request within 64 bits."""
@@ -37,6 +31,8 @@ class Jobs:
     def __init__(self, slots: Slots, now: int, queue_attribute: str, vo_attributes: list[str]) -> None:
         self.running: list[RunningJob] = []
         self.waiting: list[WaitingJob] = []
+        self.unknown: set[str] = set()
+        """The values that HTCondor 25 does not have, each after its attribute's name."""
         self._slots = slots
         self._now = now
         self._queue_attribute = queue_attribute
@@ -47,8 +43,11 @@ class Jobs:
     def add(self, schedd: str, rows: list[Row], ambiguous: set[int]) -> None:
         """The ids in the `ambiguous` clusters, which other schedds have too, start with the schedd's name."""
         for row in rows:
-            if number(row, "JobUniverse") in SLOTLESS_UNIVERSES:
+            universe = number(row, "JobUniverse")
+            if universe in SLOTLESS:
                 continue
+            if universe and universe not in UNIVERSES:
+                self.unknown.add(f"JobUniverse {universe}")
             cluster = _cluster(row)
             name = text(row, "JobIds") or f"{cluster}.{number(row, 'ProcId')}"
             name = f"{schedd}#{name}" if cluster in ambiguous else name
@@ -58,6 +57,8 @@ class Jobs:
                     self.running.append(self._running(name, self._owner(schedd, row), row))
             elif status in (IDLE, HELD):
                 self.waiting.append(self._waiting(name, self._owner(schedd, row), row))
+            elif status not in STATUSES:
+                self.unknown.add(f"JobStatus {status}")
 
     def _running(self, name: str, owner: Owner, row: Row) -> RunningJob:
         start, limit = number(row, "JobCurrentStartDate", self._now), _limit(row)

@@ -12,11 +12,13 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 RESOURCES: Final = {CPUS: "Cpus", MEMORY: "Memory", GPUS: "GPUs"}
 _TOTALS: Final = {resource: f"TotalSlot{name}" for resource, name in RESOURCES.items()}
 SLOT_ATTRIBUTES: Final = [
-    *["Name", "SlotType", "State", "Start", "BackfillSlot", "OpSys", "Arch"],
+    *["Name", "SlotType", "State", "Activity", "SlotBrokenReason", "Start", "BackfillSlot", "OpSys", "Arch"],
     *RESOURCES.values(),
     *_TOTALS.values(),
 ]
 _OPEN_STATES: Final = ("Unclaimed", "Backfill")
+_STATES: Final = (*_OPEN_STATES, "Owner", "Matched", "Claimed", "Preempting", "Drained", "Shutdown", "Delete")
+_TYPES: Final = ("Static", "Partitionable", "Dynamic", "")
 
 
 class Slots:
@@ -26,6 +28,8 @@ class Slots:
         self.selective: set[str] = set()
         self.refusing: set[str] = set()
         """The slots whose START is an expression, and those where it is false."""
+        self.unknown: set[str] = set()
+        """The values that HTCondor 25 does not have, each after its attribute's name."""
         self._slots: dict[str, Slot] = {}
         self._dynamic: dict[str, dict[str, int]] = {}
         self._startds: dict[str, list[Slot]] = {}
@@ -66,7 +70,14 @@ class Slots:
             self._startds[startd] = []
             self._platforms[startd] = (text(row, "OpSys").lower(), text(row, "Arch").lower())
         self._startds[startd].append(slot)
-        used = _less(slot.resources, left) if text(row, "State") in _OPEN_STATES else slot.resources
+        state, kind = text(row, "State"), text(row, "SlotType")
+        if state not in _STATES:
+            self.unknown.add(f"State {state}")
+        if kind not in _TYPES:
+            self.unknown.add(f"SlotType {kind}")
+        is_broken = text(row, "Activity") == "Broken" or "SlotBrokenReason" in row
+        is_open = state in _OPEN_STATES and kind in _TYPES and not is_broken
+        used = _less(slot.resources, left) if is_open else slot.resources
         if used:
             self.unexplained[name] = used
         start = row.get("Start", True)
