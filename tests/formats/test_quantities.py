@@ -39,5 +39,5 @@ def test_nonsense_is_refused(parse, text):
 
 
 def test_a_clock_of_two_parts_is_ambiguous():
-    with pytest.raises(ValueError, match="10:30:00 or 00:10:30"):
+    with pytest.raises(ValueError, match="10h30m or 10m30s"):
         parse_duration("10:30")

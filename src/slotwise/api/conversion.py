@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from os import fspath
 from typing import Any
 
-from slotwise.api.inputs import ClusterSource, HistorySource, Settings, Since, read
+from slotwise.api.inputs import ClusterSource, Columns, HistorySource, Settings, Since, read
 from slotwise.api.outputs import check_output
 from slotwise.api.results import Result
 from slotwise.errors import InputError
@@ -37,6 +37,7 @@ def convert(
     since: Since | None = None,
     until: Since | None = None,
     ssh: str | None = None,
+    columns: Columns | None = None,
     anonymize: bool = False,
     keep: Collection[str] = (),
 ) -> Conversion:
@@ -50,7 +51,14 @@ def convert(
     check_output(out, history, cluster)
     format = format or format_by_suffix(out, HISTORY_SUFFIXES | {".toml": "toml"})
     converted = read(
-        history, purpose="convert", cluster=cluster, settings=settings, since=since, until=until, ssh=ssh
+        history,
+        purpose="convert",
+        cluster=cluster,
+        settings=settings,
+        since=since,
+        until=until,
+        ssh=ssh,
+        columns=columns,
     )
     if anonymize:
         from slotwise.formats.anonymizing import anonymized

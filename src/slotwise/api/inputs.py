@@ -6,7 +6,7 @@ from datetime import datetime
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import polars as pl
 
@@ -47,6 +47,8 @@ EXAMPLE_JOBS: Final = 50_000
 EXAMPLE_NODES: Final = 64
 EXAMPLE_LOAD: Final = 0.9
 
+_NO_TABLE: Final = "--column goes with a HISTORY that is a table: CSV, Parquet or a data frame"
+
 
 def read(
     history: HistorySource,
@@ -57,10 +59,11 @@ def read(
     since: Since | None = None,
     until: Since | None = None,
     ssh: str | None = None,
+    columns: Columns | None = None,
 ) -> History:
     """Read a history once, to look at its jobs or to use it many times."""
     history, cluster, since = fetched(history, cluster, None, since, until, ssh, with_config=False)
-    return Site(cluster, settings=settings, since=since).read(history, purpose)
+    return Site(cluster, settings=settings, since=since, columns=columns).read(history, purpose)
 
 
 def fetched(
@@ -206,18 +209,21 @@ class Site:
 
     def load(self, source: HistorySource, purpose: Purpose) -> History:
         """The history as its source gives it, which several sites can then read."""
+        is_queue = isinstance(source, str) and source.lower() == "queue"
+        if self._columns and (is_queue or isinstance(source, History)):
+            raise InputError(_NO_TABLE)
         if isinstance(source, History):
             return source
-        if isinstance(source, str) and source.lower() == "queue":
+        if is_queue:
             from slotwise.api.queue_history import history
 
             return history()
         zone = (self._stated or self._file).timezone
-        if isinstance(source, pl.DataFrame | pl.LazyFrame):
-            return history_from_frame(source.lazy().collect(), purpose, zone)
-        if not isinstance(source, str | PathLike):
-            raise InputError(f"a history is a path, a Polars frame or a History, not {type(source).__name__}")
-        return read_history(source, purpose, self._stated, self._file.maui, zone)
+        if isinstance(source, str | PathLike):
+            read = read_history(source, purpose, self._stated, self._file.maui, zone, self._columns)
+        else:
+            read = history_from_frame(_as_frame(source), purpose, zone, self._columns)
+        return _with_losses_told(read)
 
     def for_replay(self, source: HistorySource | None) -> tuple[History, Cluster, tuple[str, ...]]:
         """The history or else an example, its cluster, and notices of what was assumed."""
@@ -297,6 +303,8 @@ class Site:
             raise self._unsettled
         if self._since is not None:
             raise InputError("--since goes with a HISTORY or --from, not with the generated example")
+        if self._columns:
+            raise InputError(_NO_TABLE)
         assumed: tuple[str, ...] = ()
         if cluster := self._stated:
             cpus = OpenClasses(cluster).cpus or (
@@ -333,6 +341,43 @@ class Site:
     def _with_notices(self, history: History) -> History:
         of_config = self._config.parameters.notices if self._config else ()
         return replace(history, notices=(*self._file.notices, *of_config, *self._resized, *history.notices))
+
+
+def _as_frame(source: object) -> pl.DataFrame:
+    """pandas, Arrow and DuckDB hand over their tables through Arrow's stream interface."""
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy().collect()
+    if not hasattr(source, "__arrow_c_stream__"):
+        raise InputError(f"a history is a path, a data frame or a History, not {type(source).__name__}")
+    try:
+        return pl.Series(_Stream(source)).struct.unnest()
+    except (ImportError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"the {type(source).__name__} cannot be read as a table: {error}") from None
+
+
+class _Stream:
+    """Hides all else of a frame, since Polars would drop the index of one that it knows for pandas'."""
+
+    def __init__(self, frame: Any) -> None:
+        self.__arrow_c_stream__ = frame.__arrow_c_stream__
+
+
+def _with_losses_told(history: History) -> History:
+    """Where most records are gone, that is the cause of whatever a command goes on to find."""
+    lost = sum(each.count for each in history.skipped.values())
+    if lost <= len(history.jobs):
+        return history
+    reason, most = max(history.skipped.items(), key=lambda item: item[1].count)
+    example = f" ({most.example})" if most.example else ""
+    if history.jobs.is_empty():
+        share = "every record" if most.count == lost else f"{most.count:,} of {lost:,} records"
+        problem = f"no record is a usable job. This one is skipped, like {share}: {reason}{example}"
+        raise InputError(problem, history.source, most.first_line)
+    notice = (
+        f"Most records were skipped, {lost:,} of {lost + len(history.jobs):,}, so the figures leave out most"
+        f" of the work. The commonest reason is: {reason}, first at line {most.first_line}."
+    )
+    return replace(history, notices=(notice, *history.notices))
 
 
 def as_overrides(policy: str | None, settings: Settings) -> dict[str, str]:

@@ -9,7 +9,7 @@ from slotwise.errors import InputError
 from slotwise.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from slotwise.api.inputs import ClusterSource, HistorySource, Settings
+    from slotwise.api.inputs import ClusterSource, Columns, HistorySource, Settings
     from slotwise.formats.source import StrPath
 
 LIVE: Final = {"slurm": "Slurm", "htcondor": "HTCondor", "queue": "Slotwise's queue"}
@@ -26,6 +26,7 @@ def snapshot(
     policy: str | None = None,
     classes: "StrPath | None" = None,
     settings: "Settings | None" = None,
+    columns: "Columns | None" = None,
     out: "StrPath | None" = None,
 ) -> Snapshot:
     """One instant of a cluster, which is also saved if `out` names a file.
@@ -42,6 +43,8 @@ def snapshot(
         check_output(out, None if live else source, cluster, classes)
     if at is None:
         _refuse_site(cluster=cluster, procs=procs, policy=policy, classes=classes, set=settings or None)
+        if columns:
+            raise InputError("--column goes with a table of jobs: give --from HISTORY --at TIME")
         taken = _ask(live or present_scheduler(ssh), ssh) if live or source is None else _open(source)
     elif live or isinstance(source, Snapshot) or _is_saved(source):
         raise InputError("--at goes with a history; other sources have a time of their own")
@@ -49,7 +52,9 @@ def snapshot(
         from slotwise.api.inputs import Site
         from slotwise.api.instants import replay_until
 
-        taken = replay_until(source, Site(cluster, procs, policy, settings, classes), at, out)
+        taken = replay_until(
+            source, Site(cluster, procs, policy, settings, classes, columns=columns), at, out
+        )
     if out is not None:
         from slotwise.formats.snapshot_file import write_snapshot
 

@@ -1,7 +1,7 @@
 """The arguments that several commands share."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from os.path import exists
 from typing import Any, Final, TypeVar
 
@@ -73,6 +73,14 @@ settings = click.option(
 since = click.option(
     "--since", metavar="TIME", help="When the history starts: a date, a duration before its end, or all."
 )
+columns = click.option(
+    "--column",
+    "columns",
+    metavar="NAME=HEADING",
+    multiple=True,
+    callback=partial(assignments, "cpus=processors or limit=walltime:min"),
+    help="Which of a table's columns is NAME, such as cpus or limit. Repeatable.",
+)
 jobs_out = click.option("--jobs-out", metavar="FILE", help="Write a row per job to a .csv or .parquet file.")
 report = click.option(
     "--report", metavar="FILE.html", help="Also write a report with charts, as one file that opens offline."
@@ -90,7 +98,7 @@ _SOURCE: Final = (
     click.option(
         "--at", metavar="TIME", help="Where to stop a history's replay: seconds on its clock, or a date."
     ),
-    *(cluster, procs, policy, classes, settings),
+    *(cluster, procs, policy, classes, settings, columns),
 )
 
 
@@ -98,6 +106,7 @@ history_source = together(
     click.option("--from", "source", metavar="SOURCE", help="In place of HISTORY: slurm, htcondor or queue."),
     click.option("--until", metavar="TIME", help="With slurm: when the history ends. The default is now."),
     click.option("--ssh", metavar="HOST", help="With slurm: ask on another machine."),
+    columns,
 )
 
 

@@ -1,7 +1,9 @@
 """Reads and writes histories in every format. A format's module is imported only when it is needed."""
 
 import re
+from collections.abc import Mapping
 from datetime import tzinfo
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 import polars as pl
@@ -10,7 +12,8 @@ from slotwise.errors import InputError
 from slotwise.formats.history import REQUIRED, History, Purpose
 from slotwise.formats.output import format_by_suffix, open_output
 from slotwise.formats.source import Source, StrPath, open_source
-from slotwise.formats.table.header import find_header, name_columns
+from slotwise.formats.table.header import Header, find_header
+from slotwise.formats.table.naming import missing_columns, name_columns, proper_names
 from slotwise.model.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -42,18 +45,20 @@ def read_history(
     cluster: Cluster | None = None,
     maui: "MauiOptions | None" = None,
     zone: tzinfo | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> History:
-    """Read SWF, a Maui workload trace, or Slotwise's table as CSV or Parquet, whichever the content is.
+    """Read a history in any format, whichever the content is. With `columns`, it is a table.
 
     A table's dates are in the cluster's zone, or in `zone` while the cluster is not yet known.
     """
-    zone = cluster.timezone if cluster else zone
+    zone, given = cluster.timezone if cluster else zone, proper_names(columns or {})
     with open_source(path) as source:
         if source.head.startswith(b"PAR1"):
-            from slotwise.formats.table.readers import read_parquet
+            from slotwise.formats.table.parquet import read_parquet
 
-            return read_parquet(source, purpose, zone)
-        if b"qdate" in source.head[: 1 << 16].lower():
+            frame, metadata = read_parquet(source)
+            return history_from_frame(frame, purpose, zone, given, source.name, metadata)
+        if not given and b"qdate" in source.head[: 1 << 16].lower():
             from slotwise.formats.condor_history import read_condor_history
 
             if history := read_condor_history(source):
@@ -61,20 +66,38 @@ def read_history(
         if _may_be_slurm(source.head):
             from slotwise.formats.sacct.reader import read_slurm
 
-            if history := read_slurm(source, zone):
+            if history := read_slurm(source, zone, bool(given)):
                 return history
-        if (header := find_header(source.head)) and not header.missing:
+        header = find_header(source.head, partial(missing_columns, given=given))
+        if header and (given or not missing_columns(header.headings, given)):
             from slotwise.formats.table.readers import read_csv
 
-            return read_csv(source, header, purpose, zone)
-        return _read_trace(source, purpose, cluster, maui)
+            naming = name_columns(header.headings, given, source.name, header.line)
+            return read_csv(source, header, naming, purpose, zone)
+        if given:
+            problem = "--column names the headings of a CSV or Parquet table, and no line here has them"
+            raise InputError(problem, source.name)
+        return _read_trace(source, header, purpose, cluster, maui)
 
 
-def history_from_frame(frame: pl.DataFrame, purpose: Purpose, zone: tzinfo | None = None) -> History:
-    """Read a frame with the columns of Slotwise's table. Its rows are numbered from 1, as lines are."""
+def history_from_frame(
+    frame: pl.DataFrame,
+    purpose: Purpose,
+    zone: tzinfo | None = None,
+    columns: Mapping[str, str] | None = None,
+    source: str = "frame",
+    metadata: Mapping[str, str] | None = None,
+) -> History:
+    """Read a table of jobs, or sacct's. Its rows are numbered from 1, as lines are."""
     from slotwise.formats.table.readers import read_frame
 
-    return read_frame(frame, purpose, zone)
+    given = proper_names(columns or {})
+    if "cpus" not in frame:
+        from slotwise.formats.sacct.reader import read_slurm_frame
+
+        if history := read_slurm_frame(frame, source, zone, bool(given)):
+            return history
+    return read_frame(frame, source, metadata, name_columns(frame.columns, given, source), purpose, zone)
 
 
 def write_history(history: History, path: StrPath, format: str | None = None) -> tuple[str, ...]:
@@ -114,7 +137,11 @@ def _may_be_slurm(head: bytes) -> bool:
 
 
 def _read_trace(
-    source: Source, purpose: Purpose, cluster: Cluster | None, maui: "MauiOptions | None"
+    source: Source,
+    header: Header | None,
+    purpose: Purpose,
+    cluster: Cluster | None,
+    maui: "MauiOptions | None",
 ) -> History:
     from slotwise.formats.swf import looks_like_swf, read_swf
 
@@ -133,8 +160,8 @@ def _read_trace(
 
     if problem := why_no_history(source.head):
         raise InputError(problem, source.name)
-    if header := find_header(source.head):
-        name_columns(header.headings, source.name, header.line)  # refuses, and says what is missing
+    if header:
+        name_columns(header.headings, {}, source.name, header.line)  # refuses, and says what is missing
     raise InputError(_why_unrecognised(source.head), source.name)
 
 
@@ -151,5 +178,5 @@ def _why_unrecognised(head: bytes) -> str:
     return (
         "this is not a history: it is no output of sacct or condor_history, its lines have neither SWF's "
         f"18 fields nor Maui's 44, and no header names the columns {', '.join(REQUIRED)} with commas, "
-        "semicolons, tabs or bars between them"
+        "semicolons, tabs or bars between them. For a table with other headings, give --column NAME=HEADING"
     )

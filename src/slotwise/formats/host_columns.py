@@ -82,6 +82,11 @@ def count_hosts(lists: pl.Series) -> pl.Series:
     )
 
 
+def from_python_list(lists: pl.Expr) -> pl.Expr:
+    """`a,b` for `['a', 'b']`, as pandas saves a list in CSV."""
+    return lists.str.replace_all(r"^\[\]$|^\['|'\]$|'(,) '", "${1}").replace("", None)
+
+
 def first_host(lists: pl.Expr) -> pl.Expr:
     return lists.str.replace_all(r"\[(\d+)[^\]]*\]", "${1}").str.extract("^([^,]*)")
 

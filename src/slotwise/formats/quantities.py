@@ -63,8 +63,12 @@ def _seconds(text: str) -> Fraction | int:
     if clock := re.fullmatch(_CLOCK, text) or re.fullmatch(_DAYS_AND_HOURS, text):
         parts = zip(clock.groups(), (DAY, HOUR, MINUTE, 1), strict=True)
         return sum(Fraction(amount or 0) * unit for amount, unit in parts)
-    if re.fullmatch(r"\d+:\d\d", text):
-        raise ValueError(f"{text!r} could be hours or minutes; write {text}:00 or 00:{text}")
+    if pair := re.fullmatch(r"(\d{1,9}):(\d\d)", text):
+        readings = (
+            "".join(f"{int(n)}{unit}" for n, unit in zip(pair.groups(), units, strict=True) if int(n)) or "0"
+            for units in ("hm", "ms")
+        )
+        raise ValueError(f"{text!r} could be hours or minutes; write {' or '.join(readings)}")
     terms = re.findall(_TERM, text) if re.fullmatch(f"(?:{_TERM})+", text) else []
     if not terms or any(unit not in _SECONDS for _, unit in terms):
         raise ValueError(f"{text!r} is not a duration; write it like 90s, 30m, 2h, 1d or 01:30:00")

@@ -4,7 +4,33 @@ import os
 import re
 from datetime import datetime, timedelta, timezone, tzinfo
 from pathlib import Path
+from typing import Final
 from zoneinfo import ZoneInfo
+
+from slotwise.formats.quantities import DAY
+
+CHANGING_ZONES: Final = (
+    *("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York", "America/Chicago"),
+    *("America/Denver", "America/Los_Angeles", "Australia/Sydney", "Pacific/Auckland", "America/Santiago"),
+)
+"""One for each common rule of daylight saving."""
+
+READ_AS_UTC: Final = (
+    "The times name no zone, and are read as UTC. If the site's clocks changed in this period, a wait"
+    " through the change is an hour off: give --set timezone=NAME."
+)
+
+
+def changes_clock(zone: tzinfo, first: int, last: int) -> bool:
+    """Whether it does between two times on its wall clock, in seconds since 1970."""
+    if not 0 <= first <= last < 1 << 32:
+        return False
+    times = (*range(first, min(last, first + 400 * DAY), 30 * DAY), last)
+    return len({zone.utcoffset(datetime(1970, 1, 1) + timedelta(seconds=time)) for time in times}) > 1
+
+
+def clocks_may_change(first: int, last: int) -> bool:
+    return any(changes_clock(ZoneInfo(name), first, last) for name in CHANGING_ZONES)
 
 
 def parse_zone(text: str) -> tzinfo:

@@ -8,18 +8,39 @@ import polars as pl
 
 from slotwise.formats.quantities import DAY, HOUR, MINUTE
 from slotwise.formats.sacct.fields import TIMES
-from slotwise.formats.zones import local_zone
+from slotwise.formats.zones import CHANGING_ZONES, READ_AS_UTC, changes_clock, clocks_may_change, local_zone
 
 _QUARTER: Final = 15 * MINUTE
-_CHANGING_ZONES: Final = (
-    *("Europe/Berlin", "Europe/London", "Europe/Helsinki", "America/New_York", "America/Chicago"),
-    *("America/Denver", "America/Los_Angeles", "Australia/Sydney", "Pacific/Auckland", "America/Santiago"),
-)
 _BOTH: Final = ("earliest", "latest")
 _MISCOUNT: Final = pl.col("end") - pl.col("start") - pl.col("elapsed")
 
 
-def zone_shown_by(rows: pl.DataFrame) -> tzinfo | None:
+def likely_zone(rows: pl.DataFrame) -> tuple[tzinfo | None, str]:
+    """For times that name none, with a notice. A zone matters only if its clocks changed in their period."""
+    other = "so they are read in it. Give --set timezone=NAME for another."
+    if zone := _zone_shown_by(rows):
+        return zone, f"The times name no zone. Their clock changes as that of {zone} does, {other}"
+    times = pl.concat(rows[name].filter(rows[f"{name}_is_local"]) for name in TIMES)
+    first, last = times.to_frame().select(first=pl.all().min(), last=pl.all().max()).row(0)
+    zone = local_zone()
+    if zone and changes_clock(zone, first, last) and not _rules_out(rows, times, zone):
+        return (
+            zone,
+            f"The times name no zone. This machine's, {zone}, changed its clocks in their period, {other}",
+        )
+    return None, READ_AS_UTC if clocks_may_change(first, last) else ""
+
+
+def _rules_out(rows: pl.DataFrame, times: pl.Series, zone: tzinfo) -> bool:
+    """Something happened in the hour that the zone leaves out, or a job ran through its change unchanged."""
+    quarters = pl.from_epoch((times.drop_nulls() // _QUARTER * _QUARTER).unique(), "s").dt
+    if quarters.replace_time_zone(str(zone), ambiguous="earliest", non_existent="null").has_nulls():
+        return True
+    exact = rows.filter(_MISCOUNT == 0)
+    return bool(in_unix_time(exact, zone).select((_MISCOUNT != 0).any()).item())
+
+
+def _zone_shown_by(rows: pl.DataFrame) -> tzinfo | None:
     """A job that runs through a change of clocks ends an hour off its elapsed time, which tells the zone.
 
     Without elapsed times, only the short jobs that seem to end before they start tell it.
@@ -33,7 +54,7 @@ def zone_shown_by(rows: pl.DataFrame) -> tzinfo | None:
         telling = local.filter(is_off)
     if not (off := telling.select(is_off.sum()).item()):
         return None
-    zones = [zone for zone in (local_zone(), *map(ZoneInfo, _CHANGING_ZONES)) if zone]
+    zones = [zone for zone in (local_zone(), *map(ZoneInfo, CHANGING_ZONES)) if zone]
     left = [in_unix_time(telling, zone).select(is_off.sum()).item() for zone in zones]
     return zones[left.index(min(left))] if min(left) < off else None
 

@@ -22,8 +22,9 @@ TIMES: Final = ("submit", "eligible", "start", "end")
 NAMES: Final = ("user", "group", "account", "qos", "partition", "cluster", "reservation")
 
 SOURCES: Final = {
-    "id": ("jobid", "jobidraw"),
-    **{name: (name,) for name in (*TIMES, *NAMES, "state", "nodelist", "flags", "totalcpu", "reqmem")},
+    "id": ("jobidslurm", "jobid", "jobidraw"),
+    **{name: (name,) for name in (*TIMES, *NAMES, "state", "nodelist", "flags", "totalcpu")},
+    "reqmem": ("allocmem", "reqmem"),
     "user": ("user", "uid"),
     "group": ("group", "gid"),
     "elapsed": ("elapsedraw", "elapsed"),
@@ -32,9 +33,23 @@ SOURCES: Final = {
     "nodes": ("allocnodes", "nnodes", "reqnodes"),
     "reqcpus": ("reqcpus", "reqtres"),
     "tres": ("alloctres", "reqtres"),
-    "gres": ("allocgres", "reqgres"),
+    "gres": ("allocgres", "reqgres", "ngpus"),
 }
-"""For each fact, the fields that tell it, the best first."""
+"""For each fact, the fields that tell it, the best first. JobIDSlurm, AllocMem and NGpus are slurm2sql's."""
+
+IN_DATABASE: Final = {
+    **{f"time{name}": name for name in TIMES},
+    "idjob": "jobidraw",
+    "iduser": "uid",
+    "idgroup": "gid",
+    "timelimit": "timelimitraw",
+    "tresalloc": "alloctres",
+    "tresreq": "reqtres",
+    "cpusreq": "reqcpus",
+    "nodesalloc": "allocnodes",
+    "flags": "flagbits",
+}
+"""The columns of slurmdbd's job table, which some data sets publish, as sacct's fields."""
 
 FREE_TEXT: Final = frozenset(
     ("jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra", "workdir")

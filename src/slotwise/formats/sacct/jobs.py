@@ -10,8 +10,10 @@ from slotwise.errors import InputError
 from slotwise.formats.history import History, join_chunks
 from slotwise.formats.host_columns import count_hosts
 from slotwise.formats.quantities import DAY, MINUTE
-from slotwise.formats.sacct.clock import in_unix_time, zone_shown_by
+from slotwise.formats.sacct.clock import in_unix_time, likely_zone
 from slotwise.formats.sacct.fields import TIMES
+from slotwise.formats.sacct.states import ENDED, KNOWN, RUNNING
+from slotwise.formats.sacct.units import in_usual_units
 from slotwise.formats.sacct.values import NO_VALUE
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.resources import LARGEST_AMOUNT
@@ -33,10 +35,12 @@ _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
 _CARRIED: Final = ("user", "group", "account", "qos", "partition", "backfilled", "cpu_seconds", "limit")
 _SUBMIT, _START, _END, _RUN, _LIMIT = map(pl.col, ("submit", "start", "end", "run", "limit"))
 _STATUS, _CPUS = pl.col("status"), pl.col("cpus")
+_IS_SILENT: Final = ~_STATUS.is_in(["pending", *RUNNING, *ENDED]).fill_null(False)
+"""The state does not say whether the job waits, runs or has ended."""
 _JOB: Final = pl.format("job {}", "job_id")
 
 
-def make_history(rows: pl.DataFrame, sieve: Sieve, source: str, format: str, zone: tzinfo | None) -> History:
+def make_history(rows: pl.DataFrame, sieve: Sieve, source: str, zone: tzinfo | None) -> History:
     told = rows.columns
     rows = rows.with_columns(pl.lit(None, dtype).alias(n) for n, dtype in _OPTIONAL.items() if n not in told)
     _require_one_cluster(rows, source)
@@ -45,13 +49,14 @@ def make_history(rows: pl.DataFrame, sieve: Sieve, source: str, format: str, zon
         pl.col("^.*_is_local$").fill_null(False),
     )
     rows, zone, notices = _on_one_clock(rows, zone)
+    rows, units = in_usual_units(rows)
     rows = _with_allocation(_with_times(rows, "start" in told))
     rows = _merged(sieve.sift(rows, _rules("start" in told)), sieve)
-    notices += (*_notices(rows), *_lacks(told, rows))
+    notices += (*units, *_notices(rows), *_lacks(told, rows))
     return History(
         join_chunks([_columns(rows, [name for name in _CARRIED if name in told])]),
         source,
-        format,
+        "sacct",
         sieve.skipped,
         ("Reservation",) if rows["reservation"].count() else (),
         tuple(notices),
@@ -72,16 +77,19 @@ def _on_one_clock(rows: pl.DataFrame, zone: tzinfo | None) -> tuple[pl.DataFrame
         return rows, zone, []
     if len(rows) > 1 and rows.select((pl.col(*TIMES) % MINUTE).max()).max_horizontal().item() == 0:
         notices.append("No time has seconds, as when a spreadsheet drops them. Waits are whole minutes.")
-    if zone is None and (zone := zone_shown_by(rows)):
-        notices.append(
-            f"The times name no zone. Their clock changes as that of {zone} does, so they are read in it."
-            " Give --set timezone=NAME for another."
-        )
+    if zone is None:
+        zone, notice = likely_zone(rows)
+        notices += filter(None, [notice])
     return in_unix_time(rows, zone) if zone else rows, zone, notices
 
 
 def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
     """Elapsed leaves out the time for which a job was suspended, and another had its cpus."""
+    has_run = (_END > _START) & pl.col("elapsed").ne_missing(0)  # and is back in the queue
+    is_requeued = (_STATUS == "pending") & has_run
+    rows = rows.with_columns(
+        status=pl.when(is_requeued).then(pl.lit("requeued", pl.Categorical)).otherwise(_STATUS)
+    )
     exported = pl.max_horizontal(
         _SUBMIT.max(), _END.max(), _START.filter(_STATUS.ne_missing("pending")).max()
     )
@@ -90,7 +98,9 @@ def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
         start=_START if has_starts else _END - pl.col("elapsed"),
         limit=pl.when(_LIMIT.is_between(1, NO_VALUE * MINUTE - 1)).then(_LIMIT),
         run=pl.coalesce("elapsed", _END - _START, exported - _START),
-        is_running=_STATUS.is_in(["running", "suspended"]).fill_null(_START.is_not_null() & _END.is_null()),
+        is_running=pl.when(_IS_SILENT)
+        .then(_START.is_not_null() & _END.is_null())
+        .otherwise(_STATUS.is_in(RUNNING)),
     )
     # Slurm's database sometimes misses a job's end, and then counts on for ever.
     is_runaway = (_END.is_null() & pl.col("is_running") & (_RUN > _LIMIT + DAY)).fill_null(False)
@@ -122,8 +132,9 @@ def _rules(has_starts: bool) -> list[Rule]:
     """Before Slurm 22.05, a job that was cancelled in the queue started and ended at that moment."""
     has_no_nodes = pl.col("nodelist").is_in(["None assigned", "(null)"]) | (pl.col("nodes") == 0)
     is_unstarted = has_no_nodes | (_CPUS == 0) | ((_RUN == 0) & (_STATUS == "cancelled"))
-    is_unstarted |= _START.is_null() if has_starts else (_RUN == 0) & _STATUS.is_null()
-    is_pending = (_STATUS == "pending") | (_STATUS.is_null() & is_unstarted & _END.is_null())
+    is_unstarted |= _START.is_null() if has_starts else (_RUN == 0) & _IS_SILENT
+    is_unstarted |= _IS_SILENT & _STATUS.is_not_null() & _END.is_null() & (_RUN <= 0)  # a start only expected
+    is_pending = (_STATUS == "pending") | (_IS_SILENT & is_unstarted & _END.is_null())
     return [
         ("still pending", is_pending, _JOB),
         ("cancelled before it started", is_unstarted & (_STATUS == "cancelled"), _JOB),
@@ -168,6 +179,9 @@ def _notices(rows: pl.DataFrame) -> Iterator[str]:
     ):
         if count:
             yield f"{words}: {count:,}."
+    if unknown := sorted(set(rows["status"].drop_nulls().unique()) - set(KNOWN)):
+        states = ", ".join(state[:30].upper() for state in unknown[:5])
+        yield f"Jobs in a state that Slotwise does not know count by their times: {states}."
 
 
 def _lacks(told: list[str], rows: pl.DataFrame) -> Iterator[str]:

@@ -64,11 +64,16 @@ _SCHEMA: Final = pl.Struct(
     }
 )
 _AS_IN_OLD_VERSIONS: Final = {
+    r'"current":\[\]': '"current":null',
     r'\{"infinite":false,"number":(-?\d+),"set":true\}': "${1}",
     r'\{"infinite":\w+,"number":[^,]+,"set":\w+\}': "null",
+    r'"current":\[[^\]]*("(?:REQUEUED|RESIZING|REVOKED)")[^\]]*\]': '"current":${1}',
     r'"current":\[("\w+")[^\]]*\]': '"current":${1}',
 }
-"""Since 23.02 a number may be wrapped, and since 23.11 a state is a list."""
+"""Since 23.02 a number may be wrapped, and since 23.11 a state is a list: its base, and then flags.
+
+The flags that end a run come before the base, as in the text that sacct prints.
+"""
 
 
 def json_rows(source: Source) -> Iterator[pl.DataFrame]:

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from slotwise.formats.sacct.fields import EXPORTED, KNOWN, TIMES, XDMOD
+from slotwise.formats.sacct.fields import EXPORTED, IN_DATABASE, KNOWN, TIMES, XDMOD
 
 SEARCHED_LINES: Final = 100
 LONGEST_HEADER: Final = 1 << 14
@@ -42,6 +42,8 @@ class Layout:
     """Empty for fixed width."""
     header: str = ""
     """At a fixed width, the same fields may be set out differently."""
+    is_database: bool = False
+    """It is slurmdbd's own table."""
 
 
 def parse_header(text: str) -> Layout | None:
@@ -49,12 +51,17 @@ def parse_header(text: str) -> Layout | None:
     text = text[:LONGEST_HEADER].strip("\ufeff\r").removeprefix("#")
     between = re.search(r"[A-Za-z]\"? *([^\w\s\"%]+|[\t\x1c-\x1f]) *\"?[A-Za-z]", text)
     separator = between[1] if between else ""
-    cells = text.split(separator) if separator else text.split()
-    fields = tuple(re.sub(r'[ "_]|%.*', "", cell).lower() for cell in cells)
+    return layout_of(text.split(separator) if separator else text.split(), separator, text)
+
+
+def layout_of(headings: list[str], separator: str, header: str) -> Layout | None:
+    fields = tuple(re.sub(r'[ "_]|%.*', "", cell).lower() for cell in headings)
+    if is_database := "idjob" in fields and "timesubmit" in fields:
+        fields = tuple(IN_DATABASE.get(field, field) for field in fields)
     are_words = all(re.fullmatch(r"[\w +()/:-]*", field) for field in fields)
     if not are_words or len(KNOWN.intersection(fields)) < max(2, len(set(fields)) // 8):
         return None
-    return Layout(fields, separator, text)
+    return Layout(fields, separator, header, is_database)
 
 
 def find_layout(head: bytes) -> tuple[Layout, int] | None:

@@ -13,6 +13,10 @@ from slotwise.formats.sacct.layout import Layout
 from slotwise.formats.sacct.lines import TEXT, records
 from slotwise.formats.sieve import Sieve
 
+MOST_NAMES: Final = 5000
+
+_LABELS: Final = (*NAMES, "uid", "gid", "state", "flags", "nodelist")
+"""A job can be replayed without these."""
 _BARS: Final = pl.col("separators")
 _TRES: Final = r"(?:(?:billing=[\w.]+,)?cpu=[\w.]+(?:,(?:[d-z]|bb/)[\w/:.-]*=[\w.]+)*)?"
 """Names come in the alphabet's order, which shows where one list ends if commas separate the cells too."""
@@ -27,7 +31,7 @@ _SHAPES: Final = {
     "timelimitraw": r"\d*|(?i:unlimited|partition_limit|invalid)",
     **dict.fromkeys(SOURCES["tres"], _TRES),
     "state": r"[A-Za-z_]+(?: by -?\d+)?",
-    "reqmem": r"[\d.]*[KMGTP]?[cn?]?",
+    "reqmem": r"[\d.]*(?: ?[KMGTP]i?B?)?[cn?]?",
     "nodelist": r"(?:[\w. -]|\[[\d,-]+\])*(?:,[A-Za-z](?:[\w.-]|\[[\d,-]+\])*)*",
     "flags": r"(?:(?:Sched|Start)\w+(?:,(?:Sched|Start)\w+)*|\w*)",
 }
@@ -37,6 +41,8 @@ class Parsable:
     def __init__(self, layout: Layout, sieve: Sieve, source: str) -> None:
         self._fields, self._separator = layout.fields, layout.separator
         self._sieve, self._source = sieve, source
+        self.in_doubt = 0
+        """How many rows have lost a name or a state that could not be told from the free text beside it."""
         self._places = {name: layout.fields.index(name) for name in wanted(layout.fields)}
         self._full = len(layout.fields) - 1
         self._end = f"(?:{pl.escape_regex(layout.separator)})*$"
@@ -87,12 +93,12 @@ class Parsable:
             [plain["line"], *(parts[:, at].alias(name) for name, at in self._places.items())]
         )
         if len(plain) < len(rows):
-            cells = pl.concat([cells, *self._uneven(rows.filter(~is_plain))]).sort("line")
+            cells = pl.concat([cells, *self._uneven(rows.filter(~is_plain), cells)]).sort("line")
         if rows["text"].str.contains(r'["\x20]').any():
             cells = cells.with_columns(pl.exclude("line").str.strip_chars(' "'))
         return cells
 
-    def _uneven(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    def _uneven(self, rows: pl.DataFrame, plain: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Where lists account for all the extra commas, free text is taken to have none."""
         if self._separator == ",":
             pattern = f"^{self._pattern(self._fields, '[^,]*')}{self._end}"
@@ -100,12 +106,11 @@ class Parsable:
             is_found = found[:, 1].is_not_null()
             yield found.filter(is_found).select("line", *self._places)
             rows = rows.filter(~is_found)
-        yield self._matched(rows)
+        yield self._matched(rows, plain)
 
-    def _matched(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """A row counts only if its cells are the same whether free text takes the most or the least."""
-        patterns = (f"(?s)^{self._pattern(self._fields, text)}{self._end}" for text in (".*?", ".*"))
-        least, most = map(TEXT.str.extract_groups, patterns)
+    def _matched(self, rows: pl.DataFrame, plain: pl.DataFrame) -> pl.DataFrame:
+        """A cell counts only if it is the same whether free text takes the most or the least."""
+        least, most = self._readings({})
         has_choices = len(FREE_TEXT.intersection(self._fields)) > 1
         rows = rows.with_columns(least=least, **({"most": most} if has_choices else {}))
         has_no_match = pl.col("least").struct[0].is_null()
@@ -113,17 +118,49 @@ class Parsable:
             ("fewer cells than columns", has_no_match & (self._full > _BARS), ""),
             ("more cells than columns", has_no_match, ""),
         ]
-        if has_choices:
-            rules.append(("cells that cannot be told apart", pl.col("least") != pl.col("most"), ""))
-        return self._sieve.sift(rows, rules).unnest("least").select("line", *self._places)
+        rows = self._sieve.sift(rows, rules)
+        if has_choices and not (is_clear := rows["least"] == rows["most"]).all():
+            return pl.concat([self._cut(rows.filter(is_clear)), self._settled(rows.filter(~is_clear), plain)])
+        return self._cut(rows)
 
-    def _pattern(self, fields: tuple[str, ...], free_text: str = "") -> str:
+    def _cut(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.unnest("least").select("line", *self._places)
+
+    def _settled(self, rows: pl.DataFrame, plain: pl.DataFrame) -> pl.DataFrame:
+        """Names are taken to be among those of the `plain` rows. One that stays in doubt is left out."""
+        least, most = pl.col("least").struct, pl.col("most").struct
+        labels = [name for name in self._places if name in _LABELS]
+        seen = {
+            name: "|".join(map(pl.escape_regex, plain[name].unique(maintain_order=True).head(MOST_NAMES)))
+            for name in labels
+            if rows.select((least[name] != most[name]).any()).item()
+        }
+        narrowed = dict(zip(("least", "most"), self._readings(seen if len(plain) else {}), strict=True))
+        rows = rows.with_columns(
+            pl.when(each.struct[0].is_not_null()).then(each).otherwise(name).alias(name)
+            for name, each in narrowed.items()
+        )
+        differs = pl.any_horizontal(least[name] != most[name] for name in self._places if name not in labels)
+        rows = self._sieve.sift(rows, [("cells that cannot be told apart", differs, "")])
+        self.in_doubt += int((rows["least"] != rows["most"]).sum())
+        agreed = (pl.when(least[name] == most[name]).then(least[name]).fill_null("") for name in self._places)
+        return rows.select("line", *agreed)
+
+    def _readings(self, shapes: dict[str, str]) -> Iterator[pl.Expr]:
+        """The cells if free text takes the least, and if it takes the most."""
+        for text in (".*?", ".*"):
+            yield TEXT.str.extract_groups(f"(?s)^{self._pattern(self._fields, text, shapes)}{self._end}")
+
+    def _pattern(
+        self, fields: tuple[str, ...], free_text: str = "", shapes: dict[str, str] | None = None
+    ) -> str:
         other = f"[^{pl.escape_regex(self._separator[0])}\n]*"
         cells = []
         for place, name in enumerate(fields):
             shape = free_text if name in FREE_TEXT else _SHAPES.get(name, other)
-            shape = other if shape == _TRES and self._separator != "," else shape
+            shape = f"(?:{other}={other})?" if shape == _TRES and self._separator != "," else shape
             shape = "[^,=\n]*" if name in NAMES and self._separator == "," else shape  # not a list's item
+            shape = (shapes or {}).get(name, shape)
             group = f"?P<{name}>" if self._places.get(name) == place else "?:"
             cells.append(f'"?({group}{shape})"?')
         pattern = pl.escape_regex(self._separator).join(cells)

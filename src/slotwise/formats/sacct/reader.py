@@ -15,57 +15,115 @@ from slotwise.formats.sacct.fields import KNOWN, export_again, lacking, wanted
 from slotwise.formats.sacct.fixed_width import FixedWidth
 from slotwise.formats.sacct.jobcomp import OPENING, jobcomp_rows
 from slotwise.formats.sacct.jobs import make_history
-from slotwise.formats.sacct.layout import Layout, find_layout, parse_header, why_unusable
+from slotwise.formats.sacct.layout import Layout, find_layout, layout_of, parse_header, why_unusable
 from slotwise.formats.sacct.lines import TEXT, numbered_lines
 from slotwise.formats.sacct.parsable import Parsable
 from slotwise.formats.sacct.values import Values
 from slotwise.formats.sieve import Sieve
 from slotwise.formats.source import Source, one_ahead
 from slotwise.formats.table.header import MOST_COLUMNS, Header, meanings
+from slotwise.formats.table.naming import missing_columns
 
 _JSON: Final = rb'\s*\{\s*"(jobs|meta|errors|warnings)"\s*:'
-_ONLY_SLURMS: Final = frozenset(("jobidraw", "alloctres", "reqtres", "reqmem", "nnodes", "nodelist"))
+_NEVER_IN_TABLES: Final = frozenset(("jobidraw", "alloctres", "reqtres"))
+_ONLY_SLURMS: Final = _NEVER_IN_TABLES | {"reqmem", "nnodes", "nodelist"}
+_RARE_IN_TABLES: Final = frozenset(("eligible", "elapsedraw", "timelimitraw", "alloccpus"))
 _SLURM_SPELLINGS: Final = rb"\d-\d\dT\d\d:\d\d:\d\d(?![Z+.-])|\b\d{10}\b|\d\.batch|\b(None|Unknown)\b"
 
 
-def read_slurm(source: Source, zone: tzinfo | None) -> History | None:
-    """None if the content is something else, of which nothing has then been read."""
+def read_slurm(source: Source, zone: tzinfo | None, has_columns: bool = False) -> History | None:
+    """None if the content is something else, of which nothing has then been read.
+
+    `has_columns` says that the caller has named a table's columns.
+    """
     sieve = Sieve()
     values, format = Values(source.name, sieve), "sacct"
-    if re.match(_JSON, source.head):
+    found = None if (is_json := re.match(_JSON, source.head)) else find_layout(source.head)
+    if found and not _is_table(found[0], source.head, has_columns, source.name):
+        return _history(
+            _typed_rows(source, *found, values, sieve), values, sieve, source.name, zone, found[0]
+        )
+    if found or has_columns:
+        return None
+    if is_json:
         from slotwise.formats.sacct.json_export import json_rows
 
         typed = list(map(values.typed, json_rows(source)))
-    elif re.search(OPENING.encode(), source.head, re.MULTILINE) and not find_layout(source.head):
+    elif re.search(OPENING.encode(), source.head, re.MULTILINE):
         typed, format = list(map(values.typed, jobcomp_rows(source, sieve))), "jobcomp"
-    elif (found := find_layout(source.head)) and not _is_own_table(found[0], source.head):
-        typed = _typed_rows(source, *found, values, sieve)
-    elif not found and (problem := why_unusable(source.head)):
+    elif problem := why_unusable(source.head):
         raise InputError(export_again(problem), source.name)
     else:
         return None
-    history = make_history(pl.concat(typed, how="diagonal"), sieve, source.name, format, zone)
-    steps = (
-        (f"Job steps are parts of their jobs, and add nothing: {values.steps:,}.",) if values.steps else ()
-    )
-    return replace(history, notices=history.notices + steps)
+    return replace(_history(typed, values, sieve, source.name, zone), format=format)
+
+
+def read_slurm_frame(
+    frame: pl.DataFrame, source: str, zone: tzinfo | None, has_columns: bool
+) -> History | None:
+    """None unless its columns are sacct's."""
+    from slotwise.formats.sacct.frames import frame_cells
+
+    layout = layout_of(frame.columns, ",", ",".join(frame.columns))
+    head = frame.head(1000).select(pl.col(pl.String, pl.Int64)).write_csv().encode()
+    if not layout or _is_table(layout, head, has_columns, source):
+        return None
+    is_plainly_slurms = not (_NEVER_IN_TABLES | _RARE_IN_TABLES).isdisjoint(layout.fields)
+    if "job_id" in frame and _has_own_columns(layout) and not is_plainly_slurms:
+        return None
+    _require_fields(layout, source, None)
+    sieve = Sieve()
+    values = Values(source, sieve)
+    return _history([values.typed(frame_cells(frame, layout, source))], values, sieve, source, zone, layout)
 
 
 def history_of_cells(cells: pl.DataFrame, source: str) -> History:
     """From rows that are cut already: `line`, and text under sacct's field names in lower case."""
     sieve = Sieve()
-    return make_history(Values(source, sieve).typed(cells), sieve, source, "sacct", None)
+    return make_history(Values(source, sieve).typed(cells), sieve, source, None)
 
 
-def _is_own_table(layout: Layout, head: bytes) -> bool:
-    """Slotwise's table takes some of sacct's field names as synonyms."""
-    if not lacking(layout.fields) and not _ONLY_SLURMS.isdisjoint(layout.fields):
+def _history(
+    typed: list[pl.DataFrame],
+    values: Values,
+    sieve: Sieve,
+    source: str,
+    zone: tzinfo | None,
+    layout: Layout | None = None,
+) -> History:
+    history = make_history(pl.concat(typed, how="diagonal"), sieve, source, zone)
+    counts = {
+        "Job steps are parts of their jobs, and add nothing": values.steps,
+        "Jobs without a name or state that could not be told from the free text beside it": values.in_doubt,
+    }
+    notices = [f"{words}: {count:,}." for words, count in counts.items() if count]
+    if layout and layout.is_database:
+        notices.append("Slurm's database has only numbers for GPUs and other GRES, so no job holds any.")
+    return replace(history, notices=(*history.notices, *notices))
+
+
+def _is_table(layout: Layout, head: bytes, has_columns: bool, source: str) -> bool:
+    """Tables of jobs have some of sacct's field names too."""
+    if lacking(layout.fields):
+        if layout.separator and (has_columns or not missing_columns(layout.fields, {})):
+            return True
+    elif has_columns:
+        if _NEVER_IN_TABLES.isdisjoint(layout.fields) and b".batch" not in head and layout.separator:
+            return True
+        raise InputError("these are sacct's own columns, which --column cannot change", source)
+    elif not _ONLY_SLURMS.isdisjoint(layout.fields):
         return False
-    names = dict(zip(layout.fields, meanings(layout.fields), strict=True))
-    if "job_id" in layout.header or any(name and field not in KNOWN for field, name in names.items()):
+    if _has_own_columns(layout) or ("job_id" in layout.header and _RARE_IN_TABLES.isdisjoint(layout.fields)):
         return bool(layout.separator)
+    names = dict(zip(layout.fields, meanings(layout.fields), strict=True))
     has_slurm_fields = any(field in KNOWN and not name for field, name in names.items())
     return bool(layout.separator) and not has_slurm_fields and not re.search(_SLURM_SPELLINGS, head)
+
+
+def _has_own_columns(layout: Layout) -> bool:
+    """Some that Slotwise's table has, and sacct has not."""
+    pairs = zip(layout.fields, meanings(layout.fields), strict=True)
+    return any(name and field not in KNOWN for field, name in pairs)
 
 
 def _typed_rows(
@@ -86,10 +144,11 @@ def _typed_rows(
             typed.append(values.typed(cells, may_be_cut=not layout.separator))
         for reason, found in apart.skipped.items():
             sieve.add(reason, found)
+        values.in_doubt += cutter.in_doubt if isinstance(cutter, Parsable) else 0
     return typed
 
 
-def _require_fields(layout: Layout, source: str, line: int) -> None:
+def _require_fields(layout: Layout, source: str, line: int | None) -> None:
     if len(layout.fields) > MOST_COLUMNS:
         raise InputError(f"the export has more than {MOST_COLUMNS} columns", source, line)
     if missing := lacking(layout.fields):

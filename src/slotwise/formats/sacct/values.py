@@ -6,9 +6,11 @@ from typing import Final
 import polars as pl
 
 from slotwise.errors import InputError
+from slotwise.formats.host_columns import from_python_list
 from slotwise.formats.quantities import MINUTE, parse_duration
 from slotwise.formats.sacct import amounts
 from slotwise.formats.sacct.fields import NAMES, SOURCES, TIMES, export_again
+from slotwise.formats.sacct.states import status_of
 from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import attempt
 from slotwise.formats.table.dates import AmbiguousError, Dates, refuse_serial_dates
@@ -19,15 +21,19 @@ NO_VALUE: Final = 0xFFFFFFFE
 
 _CELL: Final = pl.col("cell")
 _FACT_OF: Final = {field: fact for fact, fields in SOURCES.items() for field in fields}
-_BLANK: Final = ("", "none", "unknown", "n/a", "invalid", "unlimited", "infinite", "partition_limit")
-_STATUS: Final = {"out_of_memory": "memory", "out_of_me": "memory", "configuri": "configuring"}
+_BLANK: Final = (
+    *("", "none", "unknown", "n/a", "invalid", "unlimited", "infinite", "partition_limit"),
+    *("na", "nan", "nat", "null", "#n/a"),  # from other programs
+)
 _CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqmem")
+_REWRITTEN: Final = r"^[\d.]+$|^\d+:\d\d$"
+"""Durations that sacct does not print so, and whose unit is therefore in doubt."""
 _MAY_BE_CUT: Final = ("line", "state", "nodelist", "flags", "totalcpu", "reservation")
 
 
 class Values:
     def __init__(self, source: str, sieve: Sieve) -> None:
-        self.steps = 0
+        self.steps = self.in_doubt = 0
         self._source, self._sieve = source, sieve
         self._dates = Dates(None)
 
@@ -39,7 +45,11 @@ class Values:
         columns, rules = [cells["line"]], list[Rule]()
         for column in cells.drop("line").iter_columns():
             fact = _FACT_OF[column.name]
-            values = self._convert(column, fact, cells["line"])
+            try:
+                values = self._convert(column, fact)
+            except AmbiguousError as error:
+                line = cells["line"].filter(column == error.cell)[0]
+                raise InputError(export_again(f"{column.name} {error}"), self._source, line) from None
             columns += values.get_columns()
             if fact in (*_CHECKED, "id") and (unread := _unread(column, values[:, 0], fact)).any():
                 columns.append(column.zip_with(unread, column.clear(len(column))).alias(f"unread {fact}"))
@@ -48,14 +58,14 @@ class Values:
         return self._sieve.sift(pl.DataFrame(columns), rules).drop("^unread .*$")
 
     def _without_steps(self, cells: pl.DataFrame) -> pl.DataFrame:
-        """A step has no owner. A spreadsheet saves the step 3.0 as 3, and pandas the job 3 as 3.0."""
-        job = pl.col("jobid" if "jobid" in cells else "jobidraw")
+        """A step has no owner. A spreadsheet saves the step 3.0 as 3, and the job 3000 as 3.000 or 3000.0."""
+        job = pl.col(next(name for name in SOURCES["id"] if name in cells))
         is_step = job.str.contains(r"^\d+([_+]\d+)?[.,](\d*(\+\d*)?|[A-Za-z]\S*)$")
         if owned := [name for name in ("user", "partition", *SOURCES["limit"]) if name in cells]:
             has_owner = pl.any_horizontal(pl.col(owned) != "")
             is_step = (
                 pl.when(has_owner)
-                .then(is_step & ~job.str.ends_with(".0"))
+                .then(is_step & ~job.str.contains(r"[.,](0{1,2}|\d{3})$"))
                 .otherwise(is_step | (job == pl.when(has_owner).then(job).forward_fill()).fill_null(False))
             )
         found = cells.select(is_step).to_series()
@@ -74,23 +84,21 @@ class Values:
         lists = pl.col("^(nodelist|flags|totalcpu)$")
         return cells.with_columns(pl.when(~lists.str.ends_with("+")).then(lists))
 
-    def _convert(self, column: pl.Series, fact: str, lines: pl.Series) -> pl.DataFrame:
+    def _convert(self, column: pl.Series, fact: str) -> pl.DataFrame:
         if fact == "id":
             return _ids(column)
         if fact in TIMES:
-            try:
-                return self._times(column)
-            except AmbiguousError as error:
-                line = lines.filter(column == error.cell)[0]
-                raise InputError(export_again(f"{fact} {error}"), self._source, line) from None
+            return self._times(column)
         if fact == "nodelist":
-            return column.to_frame()
+            hosts = column.to_frame()
+            return hosts.select(from_python_list(pl.all())) if column.str.starts_with("[").any() else hosts
         if column.name in ("elapsedraw", "alloccpus", "ncpus", "nnodes"):
             plain = column.cast(pl.UInt32, strict=False)
             if not plain.has_nulls():
                 return plain.cast(pl.Int64).to_frame(fact)
         distinct = column.drop_nulls().unique()
-        values = distinct.to_frame("cell").select(**dict(_readings(column.name, fact, distinct)))
+        texts = amounts.plain_numbers(distinct) if fact in _CHECKED or column.name == "ngpus" else distinct
+        values = texts.to_frame("cell").select(**dict(_readings(column.name, fact, texts)))
         return values[column.cast(pl.Enum(distinct)).to_physical()]
 
     def _times(self, column: pl.Series) -> pl.DataFrame:
@@ -103,12 +111,22 @@ class Values:
             if len(rest := _unread(column, times, column.name).arg_true()):
                 spelt = column.gather(rest)
                 refuse_serial_dates(spelt)
-                times.scatter(rest, self._dates.parse(spelt))
-                is_local.scatter(rest, ~spelt.str.contains(r":\d\d ?(Z|UTC|GMT|[+-]\d\d:?\d\d)$"))
+                unix = _unix_times(spelt)
+                times.scatter(rest, unix.fill_null(self._dates.parse(spelt)) if unix.has_nulls() else unix)
+                has_zone = spelt.str.contains(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$")
+                is_local.scatter(rest, ~has_zone & unix.is_null())
         found = pl.DataFrame(
             {column.name: times.set(~times.is_between(0, NO_VALUE + 1).fill_null(True), None)}
         )
         return found.with_columns(is_local.alias(f"{column.name}_is_local"))
+
+
+def _unix_times(cells: pl.Series) -> pl.Series:
+    """With decimals, as pandas and slurm2sql save them, or with marks between the thousands."""
+    digits = cells.str.replace(r"^(\d{10}|0)[.,]\d*$", "${1}")
+    joined = digits.str.replace(r"[.,]0{1,2}$", "").str.replace_all(r"\D", "")
+    is_grouped = digits.str.contains(amounts.GROUPED) & (joined.str.len_bytes() == 10)
+    return joined.zip_with(is_grouped, digits).cast(pl.Int64, strict=False)
 
 
 def _ids(column: pl.Series) -> pl.DataFrame:
@@ -116,7 +134,10 @@ def _ids(column: pl.Series) -> pl.DataFrame:
     ids = column.cast(pl.Int64, strict=False)
     task, is_part = ids.clear(len(ids)), pl.repeat(False, len(ids), eager=True)
     if len(rest := ids.is_null().arg_true()):
-        text = column.gather(rest).str.strip_suffix(".0").str.replace(r"_\[.*", "")
+        text = column.gather(rest)
+        if text.str.contains(r"[^\d_+]").any():
+            text = text.str.replace(r"[.,]0{1,2}$|_\[.*", "")
+            text = text.str.replace_all(r"\D", "").zip_with(text.str.contains(amounts.GROUPED), text)
         is_part.scatter(rest, parts := text.str.contains("+", literal=True))
         halves = text.str.replace("+", "_", literal=True).str.splitn("_", 2).struct.unnest()
         first, second = halves.cast(pl.Int64, strict=False)
@@ -129,23 +150,28 @@ def _ids(column: pl.Series) -> pl.DataFrame:
 def _readings(field: str, fact: str, distinct: pl.Series) -> Iterator[tuple[str, pl.Expr]]:
     if fact in NAMES:
         first = _CELL.str.replace(",.*", "") if fact == "partition" else _CELL
-        yield fact, pl.when(~_CELL.is_in(["", "(null)"])).then(first).cast(pl.Categorical)
+        first = first.str.strip_suffix(".0") if field in ("uid", "gid") else first
+        yield fact, pl.when(~_CELL.is_in(["", "(null)", "NULL"])).then(first).cast(pl.Categorical)
     elif fact == "state":
-        word = _CELL.str.to_lowercase().str.extract("^([a-z_]+)")
-        yield "status", word.replace(_STATUS).cast(pl.Categorical)
+        yield "status", status_of(_CELL)
     elif fact in ("elapsed", "limit"):
         yield fact, _duration(field, distinct)
+        if not field.endswith("raw") and distinct.str.contains(_REWRITTEN).any():
+            yield f"{fact}_is_rewritten", _CELL.str.contains(_REWRITTEN)
     elif fact == "tres":
         for name, amount in amounts.trackable(_CELL).items():
             yield name if field == "alloctres" else name.replace("tres", "asked"), amount
     elif fact == "reqmem":
         yield from amounts.requested_memory(_CELL).items()
     elif fact == "gres":
-        yield field, amounts.generic_gpus(_CELL)
+        yield (
+            ("allocgres", amounts.count(_CELL)) if field == "ngpus" else (field, amounts.generic_gpus(_CELL))
+        )
     elif fact == "flags":
         yield "backfilled", pl.when(_CELL != "").then(_CELL.str.contains("(?i)backfill"))
     elif fact == "totalcpu":
-        yield "cpu_seconds", amounts.seconds(_CELL).replace(0, None)  # with -X it is always 0
+        used = pl.coalesce(amounts.seconds(_CELL), _CELL.cast(pl.Float64, strict=False).fill_nan(None))
+        yield "cpu_seconds", used.replace(0, None)  # with -X it is always 0
     else:
         yield fact, amounts.count(_CELL)
 

@@ -13,10 +13,9 @@ import polars as pl
 from slotwise.formats.history import COLUMNS, MILLISECONDS
 from slotwise.formats.quantities import parse_duration, parse_size
 from slotwise.formats.table.dates import AmbiguousError, Dates, refuse_serial_dates
+from slotwise.formats.table.header import DURATIONS, SIZES, TIMES
 
-TIMES: Final = ("submit", "start", "end", "earliest_start", "queued")
-DURATIONS: Final = ("run", "limit", "cpu_seconds")
-SIZES: Final = ("memory_mb", "disk_mb", "swap_mb")
+DECIMALS_OR_THOUSANDS: Final = "could have decimals or a mark between the thousands; write it with neither"
 
 _NO_VALUE: Final = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown")
 _NO_LIMIT: Final = ("unlimited", "infinite", "infinity", "inf", "partition_limit")
@@ -34,8 +33,8 @@ class Cells:
         # Spreadsheets separate by semicolons where the decimal mark is a comma. Tabs tell nothing.
         self._unclear_marks = {",": "", ";": ".,"}.get(separator, ",")
 
-    def convert(self, column: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """The column in its proper type, and which of its cells could not be read."""
+    def convert(self, column: pl.Series, unit: float = 1) -> tuple[pl.Series, pl.Series]:
+        """The column in its proper type, and which cells could not be read. Bare numbers count in `unit`."""
         dtype = COLUMNS.get(column.name, pl.Int64)
         if dtype == pl.String:
             values = (
@@ -46,30 +45,35 @@ class Cells:
         if column.name == "submit" and column.dtype == pl.String and self._is_first_chunk:
             self._is_first_chunk = False
             refuse_serial_dates(column)
-        values = _truths(column) if dtype == pl.Boolean else self._numbers(column, dtype)
+        values = _truths(column) if dtype == pl.Boolean else self._numbers(column, dtype, unit)
         unread = values.is_null() & column.is_not_null()
         if unread.any():
             blanks = _NO_VALUE + _NO_LIMIT if column.name == "limit" else _NO_VALUE
             unread &= ~_text(column).str.to_lowercase().is_in(blanks).fill_null(True)
         return values.alias(column.name), unread
 
-    def _numbers(self, column: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
+    def _numbers(self, column: pl.Series, dtype: type[pl.DataType], unit: float) -> pl.Series:
         if column.dtype == pl.String:
             plain = column.cast(pl.Int64 if "." in self._unclear_marks else dtype, strict=False)
+            values = _rounded(plain, dtype, unit)
             if plain.null_count() == column.null_count():
-                return _rounded(plain, dtype)
-            return _rounded(plain, dtype).fill_null(self._spelled_out(column, plain.is_null(), dtype))
+                return values
+            return values.fill_null(self._spelled_out(column, plain.is_null(), dtype, unit))
         if column.dtype in (pl.Datetime, pl.Date) and column.name in TIMES:
             return self.dates.seconds(column)
         if column.dtype == pl.Duration and column.name in TIMES + DURATIONS:
             return _rounded(column.dt.total_microseconds() / 1e6, dtype)
+        if column.dtype == pl.Time and column.name in DURATIONS:  # as DuckDB takes 01:30:00
+            return _rounded(column.to_physical() / 1e9, dtype)
         if column.dtype.is_numeric():
-            return _rounded(column, dtype)
+            return _rounded(column, dtype, unit)
         return pl.Series(dtype=dtype).extend_constant(None, len(column))
 
-    def _spelled_out(self, column: pl.Series, wanted: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
+    def _spelled_out(
+        self, column: pl.Series, wanted: pl.Series, dtype: type[pl.DataType], unit: float
+    ) -> pl.Series:
         cells = column.filter(wanted).drop_nulls().unique(maintain_order=True)
-        values = _rounded(self._decimals(cells), dtype)
+        values = _rounded(self._decimals(cells), dtype, unit)
         rest = values.is_null().arg_true()
         if column.name in TIMES:
             values.scatter(rest, self.dates.parse(cells.gather(rest).str.strip_chars()))
@@ -106,19 +110,21 @@ def _is_decimal_mark(mark: str, cells: pl.Series, text: pl.Series) -> bool:
     if (text.str.contains(rf"^\d+[{mark}]\d+$") & ~unclear).any():
         return True
     if unclear.any():
-        advice = "could have decimals or a mark between the thousands; write it with neither"
-        raise AmbiguousError(cells.filter(unclear)[0], advice)
+        raise AmbiguousError(cells.filter(unclear)[0], DECIMALS_OR_THOUSANDS)
     return False
 
 
-def _rounded(numbers: pl.Series, dtype: type[pl.DataType]) -> pl.Series:
-    """Times round down, durations and sizes up, and a count must be whole already."""
+def _rounded(numbers: pl.Series, dtype: type[pl.DataType], unit: float = 1) -> pl.Series:
+    """Times round down, durations and sizes up, and a count must be whole already, unless it has a unit."""
+    if unit != 1:
+        numbers = numbers.cast(pl.Float64)
+        numbers = (numbers * unit).round(4).zip_with(numbers != -1, numbers)  # -1 is no value
     if numbers.dtype.is_integer():
         return numbers.cast(dtype, strict=False)
     numbers = numbers.cast(pl.Float64)
     if dtype == pl.Float64:
         return numbers.set(~numbers.is_finite().fill_null(True), None)
-    if numbers.name in DURATIONS + SIZES:
+    if numbers.name in DURATIONS + SIZES or (unit != 1 and numbers.name == "cpus"):
         numbers = numbers.ceil()
     elif numbers.name not in TIMES + MILLISECONDS:
         numbers = numbers.set((numbers != numbers.floor()).fill_null(False), None)

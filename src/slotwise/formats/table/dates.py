@@ -36,6 +36,8 @@ class Dates:
     def __init__(self, zone: tzinfo | None) -> None:
         self._zone = zone
         self._epoch = 0
+        self.assumed_utc = False
+        """Whether a date without a zone has been taken for UTC."""
         self._slashed: tuple[str, ...] = ()
         """Whether the day or the month comes first, once the file has shown it."""
 
@@ -58,7 +60,10 @@ class Dates:
     def _unix_seconds(self, moments: pl.Series) -> pl.Series:
         """A date without a zone is in the cluster's, or else the table's, or else in UTC."""
         moments = moments.cast(pl.Datetime) if moments.dtype == pl.Date else moments
-        if self._zone is None or getattr(moments.dtype, "time_zone", None):
+        if getattr(moments.dtype, "time_zone", None):
+            return moments.dt.epoch("s")
+        if self._zone is None:
+            self.assumed_utc |= moments.count() > 0
             return moments.dt.epoch("s")
         if offset := self._zone.utcoffset(None):
             return moments.dt.epoch("s") - int(offset.total_seconds())

@@ -1,18 +1,22 @@
-"""Finds a table's header among title lines, and tells which column each heading means."""
+"""Finds a table's header among title lines, and tells which of Slotwise's names each heading is."""
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from slotwise.errors import InputError
 from slotwise.formats.history import COLUMNS, REQUIRED, RESOURCE_PREFIX
 from slotwise.formats.resource_names import resource_name
-from slotwise.model.resources import CPUS, GPUS, SIZES
+from slotwise.model.resources import CPUS, GPUS
+from slotwise.model.resources import SIZES as RESOURCE_SIZES
 
 FACTS: Final = ("machine_cpus", "epoch", "timezone", "since", "queue_node")
 """Columns that describe the whole history, since CSV has no other place for them."""
+
+TIMES: Final = ("submit", "start", "end", "earliest_start", "queued")
+DURATIONS: Final = ("run", "limit", "cpu_seconds", "wait")
+SIZES: Final = ("memory_mb", "disk_mb", "swap_mb")
 
 METADATA_PREFIX: Final = "slotwise."
 """Parquet keeps the same facts in its metadata, under this prefix."""
@@ -33,7 +37,7 @@ _SYNONYMS: Final = {
 }
 _EXACT: Final = {name.replace("_", ""): name for name in (*COLUMNS, *FACTS, "end")}
 _LOOSE: Final = {word: name for name, words in _SYNONYMS.items() for word in words}
-_BUILT_IN: Final = {CPUS: "cpus", GPUS: "gpus"} | {size: f"{size}_mb" for size in SIZES}
+_BUILT_IN: Final = {CPUS: "cpus", GPUS: "gpus"} | {size: f"{size}_mb" for size in RESOURCE_SIZES}
 _SEPARATORS: Final = ",;\t|"
 _SEARCHED_LINES: Final = 100
 MOST_COLUMNS: Final = 1000
@@ -45,34 +49,16 @@ class Header:
     separator: str
     line: int
 
-    @property
-    def missing(self) -> list[str]:
-        return _missing(meanings(self.headings))
 
-
-def find_header(head: bytes) -> Header | None:
+def find_header(head: bytes, missing: Callable[[list[str]], list[str]]) -> Header | None:
     """The first line that names every required column, or else the one that names most, if two or more."""
     best, fewest = None, len(REQUIRED) - 1
     for header in _candidates(head):
-        if (missing := len(header.missing)) < fewest:
-            best, fewest = header, missing
+        if (count := len(missing(header.headings))) < fewest:
+            best, fewest = header, count
         if not fewest:
             break
     return best
-
-
-def name_columns(headings: Sequence[str], source: str, line: int | None = None) -> list[str | None]:
-    """The column that each heading stands for, or None where it is unknown."""
-    if len(headings) > MOST_COLUMNS:
-        raise InputError(f"the table has more than {MOST_COLUMNS} columns", source, line)
-    names = meanings(headings)
-    if missing := _missing(names):
-        problem = f"the table has no column {' or '.join(missing)}; it needs {', '.join(REQUIRED)}"
-        raise InputError(problem, source, line)
-    for name in filter(None, names):
-        if names.count(name) > 1:
-            raise InputError(f"more than one column stands for {name}", source, line)
-    return names
 
 
 def _candidates(head: bytes) -> Iterator[Header]:
@@ -87,10 +73,18 @@ def _candidates(head: bytes) -> Iterator[Header]:
 
 def meanings(headings: Sequence[str]) -> list[str | None]:
     """A synonym counts only where the column's own name is absent."""
-    keys = [re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", heading.lower()) for heading in headings]
-    exact = [_resource(heading) or _EXACT.get(key) for heading, key in zip(headings, keys, strict=True)]
+    exact = own_names(headings)
     free = {word: name for word, name in _LOOSE.items() if name not in exact}
-    return [name or free.get(key) for name, key in zip(exact, keys, strict=True)]
+    return [name or free.get(key_of(heading)) for name, heading in zip(exact, headings, strict=True)]
+
+
+def own_names(headings: Sequence[str]) -> list[str | None]:
+    return [_resource(heading) or _EXACT.get(key_of(heading)) for heading in headings]
+
+
+def key_of(heading: str) -> str:
+    """What is left of a heading without its letter case, its marks, and a unit of seconds."""
+    return re.sub(r"[(\[](s|secs?|seconds)[)\]]|[\W_]", "", heading.lower())
 
 
 def _resource(heading: str) -> str | None:
@@ -101,6 +95,7 @@ def _resource(heading: str) -> str | None:
     return _BUILT_IN.get(name, RESOURCE_PREFIX + name)
 
 
-def _missing(names: Sequence[str | None]) -> list[str]:
+def lacking(names: Sequence[str | None]) -> list[str]:
+    """The required columns that are not among these."""
     derived = ["run"] if "start" in names and "end" in names else []
     return [name for name in REQUIRED if name not in names and name not in derived]

@@ -1,6 +1,6 @@
 """Makes a history of a table's rows: which rows are usable, and what their gaps mean."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 import polars as pl
@@ -19,10 +19,13 @@ from slotwise.formats.history import (
 from slotwise.formats.host_columns import require_few_hosts
 from slotwise.formats.requests import PARSERS, PLAIN_SPELLINGS
 from slotwise.formats.sieve import Rule, Sieve
-from slotwise.formats.table.cells import DURATIONS, TIMES, Cells, attempt, job_ids
+from slotwise.formats.table.cells import Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
 from slotwise.formats.table.facts import parse_facts
-from slotwise.formats.table.header import FACTS
+from slotwise.formats.table.foreign import as_own_table, require_usual_units
+from slotwise.formats.table.header import DURATIONS, FACTS, TIMES
+from slotwise.formats.table.naming import Naming
+from slotwise.formats.zones import READ_AS_UTC, clocks_may_change
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")
@@ -33,36 +36,59 @@ _ABSENT: Final = {"job_id": "no job id", "submit": "no submit time", "run": "no 
 
 
 class JobTable:
-    """Takes chunks whose columns have their proper names, with `line` among them."""
+    """Takes chunks that have the table's columns in their order, and then `line`."""
 
-    def __init__(self, source: str, purpose: Purpose, cells: Cells) -> None:
+    def __init__(self, source: str, purpose: Purpose, cells: Cells, naming: Naming) -> None:
         self.sieve = Sieve()
         self.facts: dict[str, str] = {}
-        self._source, self._purpose, self._cells = source, purpose, cells
+        self._source, self._purpose, self._cells, self._naming = source, purpose, cells, naming
+        has_run = not naming.is_foreign and any(column.name == "run" for column in naming.columns)
+        idle = ("line", "end") if has_run else ("line",)
+        self._columns = {column.name: column for column in naming.columns if column.name not in idle}
         self._unknown: dict[str, None] = {}
-
-    def take_known(
-        self, rows: pl.DataFrame, headings: Sequence[str], names: Sequence[str | None]
-    ) -> pl.DataFrame:
-        """Rename the first columns of `rows` by `names`, and put aside those that describe no job."""
-        known = []
-        for column, heading, name in zip(rows.iter_columns(), headings, names, strict=False):
-            if name == "line" or (name == "end" and "run" in names):
-                name = None
-            if name and name not in FACTS:
-                known.append(column.alias(name))
-            elif column.null_count() < len(column):
-                if name:
-                    self.facts.setdefault(name, str(column.drop_nulls()[0]))
-                else:
-                    self._unknown[heading or "a column without a name"] = None
-        return pl.DataFrame([*known, *rows.get_columns()[len(names) :]])
+        self._notices: list[str] = []
+        self._is_checked = not naming.is_foreign
 
     def history(self, chunks: Iterable[pl.DataFrame], format: str) -> History:
-        jobs = join_chunks(self._usable(self._typed(chunk)) for chunk in chunks)
+        jobs = join_chunks(self._usable(self._typed(self._known(chunk))) for chunk in chunks)
         facts = parse_facts(self.facts, self._source)
         idle = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
-        return History(jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), **facts)
+        notices = (*self._notices, *self._assumptions(jobs, facts.get("epoch", 0)))
+        return History(
+            jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), notices, **facts
+        )
+
+    def _known(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The columns that describe jobs, under their proper names. The others are put aside."""
+        known = [rows[:, -1].alias("line")]
+        for column in list(self._columns.values()):
+            cells = rows[:, column.place]
+            if column.name in FACTS:
+                if cells.count():
+                    self.facts.setdefault(column.name, str(cells.drop_nulls()[0]))
+            elif column.needs_unit and _has_bare_numbers(cells):
+                del self._columns[column.name]
+                self._notices.append(
+                    f"{self._naming.headings[column.place]} is not read, since its numbers have no unit."
+                    f" Give it one, as with {self._naming.flag(column, 'MB')}."
+                )
+            else:
+                known.append(cells.alias(column.name))
+        places = {column.place for column in self._columns.values()}
+        for place, heading in enumerate(self._naming.headings):
+            if place not in places and rows[:, place].count():
+                self._unknown[heading or "a column without a name"] = None
+        return pl.DataFrame(known)
+
+    def _assumptions(self, jobs: pl.DataFrame, epoch: int) -> Iterator[str]:
+        naming = self._naming
+        if unread := {c.name: c for c in naming.unread if naming.headings[c.place] in self._unknown}:
+            flags = (naming.flag(column, "MB" * column.needs_unit) for column in unread.values())
+            yield f"Slotwise's own table has no use for other names. To read them, give {' '.join(flags)}."
+        if self._cells.dates.assumed_utc and len(jobs):
+            last = pl.max_horizontal(pl.col("^(submit|start)$").max())
+            if clocks_may_change(*jobs.select(pl.min("submit") + epoch, last=last + epoch).row(0)):
+                yield READ_AS_UTC
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
         facts = parse_facts(self.facts, self._source)
@@ -79,8 +105,9 @@ class JobTable:
         return self.sieve.sift(pl.DataFrame(typed + evidence), rules)[:, : len(typed)]
 
     def _convert(self, column: pl.Series, lines: pl.Series) -> tuple[pl.Series, pl.Series]:
+        named = self._columns[column.name]
         try:
-            return self._cells.convert(column)
+            return self._cells.convert(column, 1 if named.is_per_cpu else named.unit or 1)
         except AmbiguousError as error:
             line = lines.filter(column == error.cell)[0]
             raise InputError(f"{column.name} {error}", self._source, line) from None
@@ -90,7 +117,10 @@ class JobTable:
             ) from None
 
     def _usable(self, jobs: pl.DataFrame) -> pl.DataFrame:
-        jobs = _fill_gaps(jobs)
+        if not self._is_checked and len(jobs):
+            self._is_checked = True
+            require_usual_units(jobs, self._naming, self._source)
+        jobs = _fill_gaps(as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
         if "hosts" in jobs:
             require_few_hosts(jobs["hosts"].unique())
         rules = [*_range_rules(jobs), *_syntax_rules(jobs), *_purpose_rules(jobs, self._purpose)]
@@ -99,8 +129,15 @@ class JobTable:
         return jobs.with_columns(job_ids(jobs["job_id"]))  # a row such as "Total" may have made them text
 
 
+def _has_bare_numbers(cells: pl.Series) -> bool:
+    return not cells.dtype.is_nested() and (cells.cast(pl.String).cast(pl.Float64, strict=False) > 0).any()
+
+
 def _fill_gaps(jobs: pl.DataFrame) -> pl.DataFrame:
     """As in SWF, -1 is no value, and the run time stands in for a limit of -1 or 0."""
+    if "wait" in jobs.columns:
+        start = pl.when(pl.col("wait") >= 0).then(pl.col("submit") + pl.col("wait"))
+        jobs = (jobs if "start" in jobs else jobs.with_columns(start=start)).drop("wait")
     if "end" in jobs.columns:
         jobs = jobs.with_columns(run=pl.col("end") - pl.col("start")).drop("end")
         if "run_ms" in jobs.columns:  # a short task may start and end within one second

@@ -1,6 +1,6 @@
-"""Reads Slotwise's table from CSV, Parquet or a frame."""
+"""Reads a table of jobs from CSV or a frame."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import tzinfo
 
 import polars as pl
@@ -10,40 +10,40 @@ from slotwise.formats.fields import unpack
 from slotwise.formats.history import History, Purpose
 from slotwise.formats.native.delimited import CELL_END, RECORD_END, Records
 from slotwise.formats.source import LONGEST_LINE, Source, one_ahead
-from slotwise.formats.table import parquet
 from slotwise.formats.table.cells import Cells
 from slotwise.formats.table.formulas import unguard
-from slotwise.formats.table.header import FACTS, METADATA_PREFIX, Header, name_columns
+from slotwise.formats.table.header import FACTS, METADATA_PREFIX, Header
 from slotwise.formats.table.jobs import JobTable
+from slotwise.formats.table.naming import Naming
 
 CHUNK_SIZE = 1 << 22
 """Each chunk costs many calls to Polars, so they are larger than the usual block."""
 
 
-def read_csv(source: Source, header: Header, purpose: Purpose, zone: tzinfo | None) -> History:
-    names = name_columns(header.headings, source.name, header.line)
-    table = JobTable(source.name, purpose, Cells(zone, header.separator))
-    example = pl.format(f"it has {{}}, and the header {len(names)}", "width")
-    too_wide = [("more cells than columns", pl.col("width") > len(names), example)]
+def read_csv(
+    source: Source, header: Header, naming: Naming, purpose: Purpose, zone: tzinfo | None
+) -> History:
+    table = JobTable(source.name, purpose, Cells(zone, header.separator), naming)
+    example = pl.format(f"it has {{}}, and the header {len(header.headings)}", "width")
+    too_wide = [("more cells than columns", pl.col("width") > len(header.headings), example)]
     chunks = (table.sieve.sift(rows, too_wide).drop("width") for rows in one_ahead(text_rows(source, header)))
-    return table.history((table.take_known(rows, header.headings, names) for rows in chunks), "csv")
+    return table.history(chunks, "csv")
 
 
-def read_parquet(source: Source, purpose: Purpose, zone: tzinfo | None) -> History:
-    frame, metadata = parquet.read_parquet(source)
-    table = JobTable(source.name, purpose, Cells(zone))
-    table.facts = {fact: metadata[key] for fact in FACTS if (key := METADATA_PREFIX + fact) in metadata}
-    return table.history([_numbered(table, frame, source.name)], "parquet")
-
-
-def read_frame(frame: pl.DataFrame, purpose: Purpose, zone: tzinfo | None) -> History:
-    table = JobTable("frame", purpose, Cells(zone))
-    return table.history([_numbered(table, frame, "frame")], "frame")
-
-
-def _numbered(table: JobTable, frame: pl.DataFrame, source: str) -> pl.DataFrame:
-    rows = table.take_known(frame, frame.columns, name_columns(frame.columns, source))
-    return rows.with_row_index("line", offset=1)
+def read_frame(
+    frame: pl.DataFrame,
+    source: str,
+    metadata: Mapping[str, str] | None,
+    naming: Naming,
+    purpose: Purpose,
+    zone: tzinfo | None,
+) -> History:
+    """`metadata` is that of the Parquet file from which it came, if any."""
+    table = JobTable(source, purpose, Cells(zone), naming)
+    stated = metadata or {}
+    table.facts = {fact: stated[key] for fact in FACTS if (key := METADATA_PREFIX + fact) in stated}
+    numbered = frame.select(pl.all().name.prefix("_"), line=pl.int_range(1, pl.len() + 1, dtype=pl.UInt32))
+    return table.history([numbered], "frame" if metadata is None else "parquet")
 
 
 def text_rows(source: Source, header: Header) -> Iterator[pl.DataFrame]:
