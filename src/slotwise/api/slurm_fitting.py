@@ -11,13 +11,14 @@ import polars as pl
 from slotwise.api.slurm_locks import without_locks
 from slotwise.api.slurm_rules import BOUNDS, breaks_a_rule, with_memory_rules
 from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
-from slotwise.formats.host_columns import first_host, hosts_in
+from slotwise.formats.host_columns import first_host, hosts_in, require_few_hosts
 from slotwise.formats.requests import parse_names
 from slotwise.formats.slurm_conf.accounting import ancestors
 from slotwise.formats.slurm_conf.config import SlurmConf
 from slotwise.model.cluster import Admission, Cluster, Partition
-from slotwise.model.resources import GPUS
-from slotwise.model.slurm import ROOT
+from slotwise.model.priority import NODES
+from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY
+from slotwise.model.slurm import BILLING, ROOT
 
 MOST_NAMED: Final = 5
 SAMPLE: Final = 200
@@ -26,6 +27,11 @@ _PARTITION: Final = pl.col("partition").cast(pl.String)
 
 
 def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History, Cluster, tuple[str, ...]]:
+    held = _held(history.jobs)
+    conf.pass_over_resources(held)
+    for scope, column in (("qos", "qos"), ("accounts", "account")):
+        names = history.jobs[column].drop_nulls().unique().cast(pl.String) if column in history.jobs else ()
+        conf.pass_over_strangers(scope, {name.lower() for name in names})
     if not conf.nodes:
         return history, cluster, ()
     fitting = _Fitting(conf, history.jobs, cluster)
@@ -47,9 +53,17 @@ def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History
         policy, lifted = without_locks(conf, cluster.policy)
         cluster = replace(cluster, policy=policy)
         fitting.notices += lifted
+        fitting.name_idle_devices(held)
     fitting.name_strangers()
     history = replace(history, jobs=fitting.jobs, skipped=history.skipped | fitting.skipped)
     return history, cluster, tuple(fitting.notices)
+
+
+def _held(jobs: pl.DataFrame) -> set[str]:
+    """The resources of which some job holds any. Memory may yet come from a partition's default."""
+    columns = [name for name in jobs.columns if name == GPUS or name.startswith(RESOURCE_PREFIX)]
+    named = {name.removeprefix(RESOURCE_PREFIX) for name in columns if jobs[name].max()}
+    return named | {CPUS, MEMORY, NODES, BILLING}
 
 
 class _Fitting:
@@ -100,7 +114,8 @@ class _Fitting:
     def _successor(self, lost: str) -> str:
         """The open partition with most of the nodes that its jobs ran on, or with GPUs if they need them."""
         jobs = self.jobs.filter(lost == _PARTITION)
-        used = jobs["used_hosts"].drop_nulls().tail(SAMPLE) if "used_hosts" in jobs else ()
+        used = jobs.get_column("used_hosts", default=pl.Series(dtype=pl.String)).drop_nulls().tail(SAMPLE)
+        require_few_hosts(used)
         hosts = Counter(host for written in used for host in hosts_in(written))
         needs_gpus = "gpus" in jobs and bool(jobs["gpus"].max())
         with_gpus = {node.name for node in self._cluster.nodes if needs_gpus and GPUS in node.resources}
@@ -147,6 +162,21 @@ class _Fitting:
             names = _some(column.removeprefix(RESOURCE_PREFIX) for column in lost)
             self.notices.append(f"No node has {names}, so jobs do without.")
             self.jobs = self.jobs.drop(lost)
+
+    def name_idle_devices(self, held: set[str]) -> None:
+        """Slurm records only the resources in AccountingStorageTRES, which lacks GPUs by default."""
+        present = {name for node in self._cluster.nodes for name in node.resources}
+        idle = sorted(name for name in present - held - {DISK} if ":" not in name)
+        if GPUS in idle:
+            self.notices.append(
+                "Nodes have GPUs, but no job in the history holds one, so no job waits for a GPU. Slurm"
+                " records them only where AccountingStorageTRES has gres/gpu."
+            )
+        if others := [name for name in idle if name != GPUS]:
+            self.notices.append(
+                f"Nodes have {_some(others)}, but no job is known to hold any, so none waits for it. Of"
+                " Slurm's generic resources, only GPUs are read from sacct."
+            )
 
     def name_strangers(self) -> None:
         """An export of another cluster, or an anonymized history, would leave the policy idle."""

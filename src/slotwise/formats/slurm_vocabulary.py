@@ -121,6 +121,23 @@ CONFIG_KEYS: Final = _any_case(
     UnkillableStepTimeout UrlParserType UsePAM VSizeFactor WaitTime X11Parameters
     """
 )
+NODE_KEYS: Final = _any_case(
+    """
+    BcastAddr Boards CoreSpecCount CoresPerSocket CPUs CPUSpecList CpuBind Features Gres GresConf MemSpecLimit
+    NodeAddr NodeHostname Parameters Port RealMemory Reason RestrictedCoresPerGPU Sockets SocketsPerBoard
+    State SuspendTime ThreadsPerCore TmpDisk Topology TRESWeights Weight
+    """
+)
+PARTITION_KEYS: Final = _any_case(" ".join([*PARTITION_FIELDS, "DefCpuPerGPU", "DefMemPerGPU", "Priority"]))
+LINES: Final = {
+    "nodename": NODE_KEYS,
+    "partitionname": PARTITION_KEYS,
+    "nodeset": _any_case("Features Nodes"),
+    "downnodes": _any_case("Reason State"),
+    "frontendname": _any_case("AllowGroups AllowUsers DenyGroups DenyUsers FrontendAddr Port Reason State"),
+    "poweraction": _any_case("Location Program"),
+}
+"""The keys that begin a line with keys of its own, and those keys."""
 SCHEDULER_PARAMETERS: Final = _any_case(
     """
     Ignore_NUMA allow_zero_lic assoc_limit_continue assoc_limit_stop batch_sched_delay bb_array_stage_cnt
@@ -169,3 +186,25 @@ PLUGINS: Final = {
         f"select/{each}" for each in ("cons_tres", "cons_res", "linear", "cray_aries", "cray")
     ),
 }
+
+# What sacctmgr exports, with the spelling of `slurm_conf.sacctmgr.key_of`.
+ACCOUNTING_KEYS: Final = _any_case(
+    """
+    Account AdminLevel Classification Cluster Comment Coordinator CoordAccounts DefAcct DefaultAccount
+    DefaultQOS DefaultWCKey DefWCKey Descr Description Fairshare Flags GraceTime GrpCPUMins GrpCPURunMins
+    GrpCPUs GrpJobs GrpJobsAccrue GrpMem GrpNodes GrpSubmit GrpSubmitJobs GrpTRES GrpTRESMins GrpTRESRunMins
+    GrpWall ID LFT LimitFactor Lineage MaxCPUMins MaxCPURunMinsPU MaxCPUs MaxCPUsPU MaxJobs MaxJobsAccrue
+    MaxJobsAccruePA MaxJobsAccruePU MaxJobsPA MaxJobsPU MaxNodes MaxNodesPU MaxSubmit MaxSubmitJobs
+    MaxSubmitJobsPA MaxSubmitJobsPU MaxSubmitPA MaxSubmitPU MaxTRES MaxTRESMins MaxTRESPA MaxTRESPerNode
+    MaxTRESPU MaxTRESRunMins MaxTRESRunMinsPA MaxTRESRunMinsPU MaxWall MinCPUs MinPrioThres MinPrioThresh
+    MinPrioThreshold MinTRES Name Org Organization ParentID ParentName ParID Partition Preempt
+    PreemptExemptTime PreemptMode Priority QOS QOSLevel QOSRAW RGT UsageFactor UsageThres UsageThreshold User
+    WCKeys
+    """
+)
+QOS_FLAGS: Final = _any_case(
+    """
+    DenyOnLimit EnforceUsageThreshold NoDecay NoReserve NotSet OverPartQOS PartitionMaxNodes PartitionMinNodes
+    PartitionTimeLimit Relative RequiresReservation UsageFactorSafe
+    """
+)

@@ -33,7 +33,7 @@ def reservations(name: str, record: str, nodes: dict[str, Node], config: Config)
     for host, cpus in _set_aside(record, nodes).items():
         by_cpus[cpus].append(host)
     users, groups, accounts = (names(field(record, key)) for key in (" Users=", " Groups=", " Accounts="))
-    access = Access(users, groups, accounts)
+    access = Access(users, groups, accounts, qos=names(field(record, " QOS=")))
     until = None if end == NO_TIME else end
     return [
         Reservation(name, frozenset(members), start, until, cpus=cpus, access=access, by_name=True)

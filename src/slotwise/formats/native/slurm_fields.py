@@ -19,7 +19,7 @@ _MOST_DEVICES: Final = 1 << 36
 _SIZE: Final = re.compile(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)")
 _DURATION: Final = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):(\d\d):(\d\d)")
 _GRES: Final = re.compile(
-    r"(?:gres[:/])?([\w.-]+)(?::(?!\d+[KMGTP]?$)([^:=]+))?(?::no_consume)?(?:[:=](\d{1,12})([KMGTP]?))?"
+    r"(?:gres[:/])?([\w.-]+)(?::(?!\d+[KMGTP]?$)([^:=]+))?(?::no_consume)?(?:[:=](\d{1,20})([KMGTP]?))?"
 )
 
 

@@ -1,5 +1,6 @@
 """Associations and QOS, from the exports that are named or that lie beside slurm.conf."""
 
+import re
 from collections.abc import Iterator, Mapping
 from os.path import isfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from slotwise.formats.settings.decoding import advice
 from slotwise.formats.slurm_conf import values
 from slotwise.formats.slurm_conf.records import Record, Setting
 from slotwise.formats.slurm_conf.sacctmgr import COMMANDS, Kind, read_rows
+from slotwise.formats.slurm_vocabulary import QOS_FLAGS
 from slotwise.model.priority import JOBS, NODES, SECONDS
 from slotwise.model.resources import CPUS, MEMORY
 from slotwise.model.slurm import PARENT_SHARES, ROOT, Association, Qos
@@ -32,6 +34,11 @@ ASSOCIATION_KEYS: Final = (
     *(key for key in LIMIT_KEYS if not key.endswith(("PU", "PA"))),
 )
 QOS_KEYS: Final = ("Priority", "UsageFactor", "Flags", *LIMIT_KEYS)
+_ONE_ASSOCIATION: Final = "a user has one association in an account, for all partitions"
+_FOR_ALL_PARTITIONS: Final = "the association's share and limits are held against the user in every partition"
+_HEEDED_FLAGS: Final = ("overpartqos", "noreserve")
+_WEIGHTY_FLAGS: Final = ("nodecay", "requiresreservation")
+"""Of the others, those that bear on when a job starts which Slurm has admitted."""
 _DUMPED_PARENT: Final = str((1 << 31) - 1)
 
 
@@ -68,8 +75,8 @@ class Accounting:
             self._notices.append(f"Associations of other clusters ({others}) are left out: {count:,}.")
         for record in sorted(own, key=lambda each: "Partition" in each):
             key = (_name(record, "Account"), record.get("User", str.strip, ""))
-            if self.associations.setdefault(key, record) is not record:
-                record.pass_over("Partition", "a user has one association in an account, for all partitions")
+            is_first = self.associations.setdefault(key, record) is record
+            record.pass_over("Partition", _FOR_ALL_PARTITIONS if is_first else _ONE_ASSOCIATION)
         if own and not any("ParentName" in each for each in own):
             self._find_parents()
         for each in {*records} - {*self.associations.values()}:
@@ -175,8 +182,15 @@ def _association(account: str, user: str, record: Record) -> Association:
 
 def _qos(name: str, record: Record) -> Qos:
     flags = values.items(record.get("Flags", _lowered, ""))
+    is_typed = "Flags" in record and not record.settings["flags"].line
     if "relative" in flags:
         record.pass_over("Flags", "limits are read as amounts, even where they are relative")
+    elif odd := [flag for flag in flags if flag not in QOS_FLAGS]:
+        record.pass_over("Flags", f"Slotwise does not know the flag {odd[0]}")
+    elif odd := [
+        flag for flag in flags if flag not in _HEEDED_FLAGS and (is_typed or flag in _WEIGHTY_FLAGS)
+    ]:
+        record.pass_over("Flags", f"the flag {odd[0]} is not modelled")
     return Qos(
         name,
         record.get("Priority", _number, 0),
@@ -194,12 +208,19 @@ def _lowered(text: str) -> str:
     return text.strip().lower()
 
 
+def _decimal(text: str) -> str:
+    """sacctmgr writes no octal numbers, so zeros in front are a spreadsheet's."""
+    return re.sub("^0+(?=[0-9])", "", text.strip())
+
+
 def _number(text: str) -> int:
-    return values.most(text.strip()) or 0
+    return values.most(_decimal(text)) or 0
 
 
 def _shares(text: str) -> int:
-    return PARENT_SHARES if text.strip().lower() in ("parent", _DUMPED_PARENT) else values.count(text.strip())
+    return (
+        PARENT_SHARES if text.strip().lower() in ("parent", _DUMPED_PARENT) else values.count(_decimal(text))
+    )
 
 
 def _limits(record: Record, field: str) -> dict[str, int]:
@@ -218,7 +239,7 @@ def _amount(name: str, text: str) -> int | None:
         return values.seconds(text)
     is_size = text[-1:] in "KMGTP" or (name == MEMORY and text != "-1")
     if not is_size:
-        return values.most(text)
+        return values.most(_decimal(text))
     return values.megabytes(text) if name == MEMORY else round(values.real(text[:-1]) * _power(text[-1]))
 
 

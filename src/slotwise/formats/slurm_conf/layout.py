@@ -28,7 +28,7 @@ class Layout:
         self._new_kinds: list[list[str]] = []
         self._notices = notices
 
-    def settle(self, overrides: Overrides) -> None:
+    def settle(self, overrides: Overrides, may_lack: bool) -> None:
         """A partition may name a new kind of node, and a group may be a partition. Hence the order."""
         for head, *rest in overrides.lines:
             self._apply_line(head, rest)
@@ -37,7 +37,7 @@ class Layout:
             self._invent(name, groups.pop(name))
         for name, settings in overrides.scoped["partitions"].items():
             self._change_partition(name, settings)
-        self.partitions.find_members(self.hosts)
+        self.partitions.find_members(self.hosts, may_lack)
         for names in self._new_kinds:
             self._place(names)
         for name, record in groups.items():

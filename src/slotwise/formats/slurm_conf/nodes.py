@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import Final, NamedTuple
 
-from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
+from slotwise.formats.hostlist import MOST_HOSTS, count_listed, expand_hosts
 from slotwise.formats.native.slurm_fields import generic_resources
 from slotwise.formats.settings.decoding import advice
 from slotwise.formats.slurm_conf import values
@@ -18,8 +19,18 @@ KEYS: Final = (
     *("RealMemory", "MemSpecLimit", "CoreSpecCount", "CpuSpecList", "TmpDisk", "Gres", "Features"),
     *("Weight", "State"),
 )
-_OUT_OF_SERVICE: Final = ("DOWN", "DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "FUTURE")
-_state: Final = values.one_of("UNKNOWN", "IDLE", "CLOUD", "ALLOCATED", "BUSY", "UP", *_OUT_OF_SERVICE)
+MOST_SELECTED: Final = 5_000_000
+"""Nodes, counted once for each partition, NodeSet and DownNodes line that has them."""
+MOST_KEYS: Final = 200
+MEMORY_NOT_COUNTED: Final = (
+    "SelectTypeParameters has no _Memory, or no node has a RealMemory, so memory is not counted"
+)
+_OUT_OF_SERVICE: Final = ("DOWN", "DRAIN", "FAIL", "FUTURE", "ERROR")
+_state: Final = values.state_among(
+    "UNKNOWN", "IDLE", "CLOUD", "ALLOCATED", "MIXED", "EXTERNAL", "BUSY", "UP", *_OUT_OF_SERVICE
+)
+_BY_FEATURE: Final = re.compile(r"feature\{([^{}]*)\}")
+_MOST_CPU_IDS: Final = 1 << 16
 
 
 class Selection(NamedTuple):
@@ -36,10 +47,13 @@ class Hosts:
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
         self.sets: dict[str, list[str]] = {}
+        self.unlisted: dict[str, None] = {}
+        """The nodes that were named, and passed over since no line defines them."""
         self._default = Record()
+        self._selected = 0
 
     def define(self, head: Setting, settings: list[Setting]) -> None:
-        record = self._default | settings
+        record = few_keys(self._default | settings, head)
         if head.read(str.upper) == "DEFAULT":
             self._default = record
             return
@@ -66,29 +80,45 @@ class Hosts:
             self.records[name] = amended[old]
 
     def take_down(self, head: Setting, settings: list[Setting]) -> None:
-        self.amend(head.read(self.select), [Record(settings).find("State") or head.part("State", "DOWN")])
+        names = head.read(lambda text: self.select(text, may_lack=bool(head.line)))
+        self.amend(names, [Record(settings).find("State") or head.part("State", "DOWN")])
 
     def define_set(self, head: Setting, settings: list[Setting]) -> None:
         record = Record(settings)
-        listed = record.get("Nodes", self.select, list[str]())
+        listed = record.get("Nodes", lambda text: self.select(text, may_lack=True), list[str]())
         self.sets[head.read(str)] = listed + record.get("Features", self.with_feature, list[str]())
 
     def with_feature(self, feature: str) -> list[str]:
         have = {each for each in set(self.records.values()) if feature in _features(each)}
-        return [name for name, record in self.records.items() if record in have]
+        found = [name for name, record in self.records.items() if record in have]
+        self._count(max(len(found), len(self.records) // 20))
+        return found
 
-    def select(self, expression: str) -> list[str]:
+    def select(self, expression: str, may_lack: bool = False) -> list[str]:
         """The nodes that a list of nodes, node sets or ALL stands for."""
         chosen: dict[str, None] = {}
-        for word in dict.fromkeys(expand_hosts(expression)):
+        for feature in _BY_FEATURE.findall(expression):
+            chosen |= dict.fromkeys(self.with_feature(feature))
+        listed = _BY_FEATURE.sub("", expression)
+        self._count(count_listed(listed))
+        for word in dict.fromkeys(expand_hosts(listed)):
             if word in self.records:
                 chosen[word] = None
             elif word in self.sets or word.upper() == "ALL":
-                chosen |= dict.fromkeys(self.sets.get(word, self.records))
+                members = self.sets.get(word, self.records)
+                self._count(len(members))
+                chosen |= dict.fromkeys(members)
+            elif may_lack:
+                self.unlisted[word] = None
             else:
-                known = [*self.sets, *self.records][:20]
+                known = [*self.sets, *islice(self.records, 20)][:20]
                 raise ValueError(f"there is no node or NodeSet {word}; {advice(word, known)}")
         return list(chosen)
+
+    def _count(self, selected: int) -> None:
+        self._selected += selected
+        if self._selected > MOST_SELECTED or len(self.unlisted) > MOST_HOSTS:
+            raise ValueError(f"partitions and sets of nodes may hold {MOST_SELECTED:,} nodes in all")
 
     def build(self, selection: Selection) -> dict[str, Node]:
         """By name, a node like it. Those of one Record share one, which has no name."""
@@ -96,16 +126,26 @@ class Hosts:
         return {name: built[record] for name, record in self.records.items()}
 
 
+def few_keys(record: Record, head: Setting) -> Record:
+    """Each line gets a copy of those of DEFAULT."""
+    if len(record.settings) > MOST_KEYS:
+        raise head.error(f"a line may have {MOST_KEYS} keys at most")
+    return record
+
+
 def _node(record: Record, selection: Selection) -> Node:
     cpus, grain = _cpus(record, selection.by_socket)
-    memory = record.get("RealMemory", values.megabytes, 1)
-    if (kept := record.get("MemSpecLimit", values.megabytes, 0)) and kept >= memory:
+    memory = record.get("RealMemory", values.memory, 1)
+    if (kept := record.get("MemSpecLimit", values.memory, 0)) and kept >= memory:
         record.pass_over("MemSpecLimit", "it leaves no memory, so Slurm resets it", matters=False)
         kept = 0
+    for each in filter(None, map(record.find, ("RealMemory", "MemSpecLimit"))):
+        if not (selection.counts_memory or each.line):
+            each.pass_over(MEMORY_NOT_COUNTED)
     sizes = {
         CPUS: cpus,
         MEMORY: memory - kept if selection.counts_memory else 0,
-        DISK: record.get("TmpDisk", values.megabytes, 0),
+        DISK: record.get("TmpDisk", values.memory, 0),
     }
     state = record.get("State", _state, "UNKNOWN")
     return Node(
@@ -134,14 +174,14 @@ def _cpus(record: Record, by_socket: bool) -> tuple[int, int]:
     cpus, boards, sockets, per_board, cores, threads = (record.get(key, values.count, 0) for key in LAYOUT)
     boards, cores, threads = boards or 1, cores or 1, threads or 1
     implied, rest = divmod(cpus, cores * threads)
-    sockets = boards * per_board or max(sockets or (0 if rest else implied), boards)
+    sockets = boards * per_board or sockets or (0 if rest else implied) or boards
     cores *= sockets
     if cpus not in (sockets, cores, cores * threads):
         record.pass_over("CPUs", "it matches no count of sockets, cores or threads, so Slurm resets it")
         cpus = cores * threads
     per_core = max(cpus // cores, 1)
-    kept = record.get("CoreSpecCount", values.count, 0) * per_core
-    kept = kept or per_core * record.get("CpuSpecList", lambda ids: _cores_among(ids, per_core), 0)
+    listed = record.get("CpuSpecList", lambda ids: _cores_among(ids, per_core), 0)
+    kept = per_core * (listed or record.get("CoreSpecCount", values.count, 0))
     if not kept < cpus <= LARGEST_AMOUNT:
         cause = next(filter(None, map(record.find, ("CoreSpecCount", "CpuSpecList", *LAYOUT))))
         raise cause.error(f"the node would have {cpus - kept:,} cpus for jobs")
@@ -149,18 +189,25 @@ def _cpus(record: Record, by_socket: bool) -> tuple[int, int]:
 
 
 def _cores_among(cpu_ids: str, per_core: int) -> int:
+    if count_listed(f"[{cpu_ids}]") > _MOST_CPU_IDS:
+        raise ValueError(f"it may list {_MOST_CPU_IDS:,} cpus at most")
     return len({int(each) // per_core for each in expand_hosts(f"[{cpu_ids}]")})
 
 
 def _gres(text: str) -> dict[str, int]:
     found: dict[str, int] = {}
     for item in values.items(re.sub(r"\([^()]*\)", "", text.lower())):
-        amounts = generic_resources(re.sub(r":\d+[kmgtp]$", lambda count: count[0].upper(), item))
+        amounts = generic_resources(re.sub(r":(\d+)([kmgtp])(i?b)?$", _plain_count, item))
         if not (amounts or item.endswith(":0")):
             raise ValueError(f"{item!r} is not a resource such as gpu:2 or gpu:a100:4")
         for name, amount in amounts.items():
             found[name] = 1 << 32 if ":no_consume" in item else found.get(name, 0) + amount
     return found
+
+
+def _plain_count(count: re.Match[str]) -> str:
+    """K and KiB are 1,024, and KB is 1,000."""
+    return f":{int(count[1]) * (1000 if count[3] == 'b' else 1024) ** ' kmgtp'.index(count[2])}"
 
 
 def natural(name: str) -> list[str | int]:

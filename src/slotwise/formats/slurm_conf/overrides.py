@@ -9,7 +9,7 @@ from slotwise.errors import InputError
 from slotwise.formats.quantities import parse_duration
 from slotwise.formats.settings.decoding import advice
 from slotwise.formats.slurm_conf import accounting, nodes, partitions, policy, reasons, values
-from slotwise.formats.slurm_conf.records import Setting
+from slotwise.formats.slurm_conf.records import UNKNOWN, Setting
 from slotwise.formats.slurm_conf.sacctmgr import key_of
 from slotwise.formats.slurm_conf.text import Statement, statement
 
@@ -36,7 +36,10 @@ class Overrides:
         self.files: dict[str, str] = {}
         self.scoped: dict[str, dict[str, list[Setting]]] = {scope: defaultdict(list) for scope in _SCOPES}
         for key, value in typed.items():
+            first = len(self.settings)
             self._add(key.strip(), value.strip())
+            for each in self.settings[first:]:
+                each.typed_key = key
 
     def _add(self, key: str, value: str) -> None:
         first, _, rest = key.partition(".")
@@ -74,7 +77,7 @@ class Overrides:
             reason, _ = reasons.explain(Setting(key, "yes"))
             if key.lower() in map(str.lower, reasons.MODELLED):
                 reason = "it does not apply here; a partition's is partitions.NAME.KEY, and so on"
-            elif reason.startswith(reasons.UNKNOWN):
+            elif reason.startswith(UNKNOWN):
                 reason = f"there is no such key; {advice(key, by_letters.values())}"
             else:
                 reason = f"it would change nothing: {reason}"

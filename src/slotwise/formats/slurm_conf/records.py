@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Final, TypeVar
 
 from slotwise.errors import InputError
 
 T = TypeVar("T")
+
+UNKNOWN: Final = "Slotwise does not know it"
 
 
 @dataclass(eq=False, slots=True)
@@ -17,6 +19,8 @@ class Setting:
     path: str | None = None
     line: int | None = None
     """None if it came from --set."""
+    typed_key: str = ""
+    """The key of --set from which it came."""
     is_used: bool = False
     reason: str = ""
     """Why it is passed over, where its name alone does not tell."""
@@ -45,7 +49,7 @@ class Setting:
 
     def part(self, key: str, value: str) -> "Setting":
         """One item of this setting's list."""
-        return Setting(key, value, self.path, self.line)
+        return Setting(key, value, self.path, self.line, self.typed_key)
 
 
 class Record:

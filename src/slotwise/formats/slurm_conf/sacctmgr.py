@@ -6,18 +6,36 @@ from collections.abc import Iterator
 from typing import Final, Literal, NamedTuple
 
 from slotwise.errors import InputError
-from slotwise.formats.slurm_conf.records import Record, Setting
+from slotwise.formats.slurm_conf.records import UNKNOWN, Record, Setting
 from slotwise.formats.slurm_conf.text import MOST_TEXT
+from slotwise.formats.slurm_vocabulary import ACCOUNTING_KEYS
 from slotwise.formats.source import read_text
 from slotwise.model.slurm import ROOT
 
 Kind = Literal["associations", "qos"]
 
-COMMANDS: Final[dict[Kind, str]] = {
-    "associations": "sacctmgr -P show assoc format=Cluster,Account,User,Partition,ParentName,Share,Priority,"
-    "DefaultQOS,GrpJobs,GrpTRES,MaxJobs,MaxTRES,MaxWall > associations.txt",
-    "qos": "sacctmgr -P show qos > qos.txt",
+_OF_BOTH: Final = (
+    "GrpJobs,GrpJobsAccrue,GrpSubmit,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpWall,"
+    "MaxTRES,MaxTRESMins,MaxTRESPerNode,MaxWall,MinPrioThreshold"
+)
+_COLUMNS: Final[dict[Kind, str]] = {
+    "associations": "Cluster,Account,User,Partition,ParentName,Share,Priority,DefaultQOS,"
+    f"{_OF_BOTH},MaxJobs,MaxJobsAccrue,MaxSubmit",
+    "qos": f"Name,Priority,Flags,Preempt,PreemptMode,UsageFactor,UsageThres,LimitFactor,{_OF_BOTH},MinTRES,"
+    + ",".join(
+        f"{limit}P{holder}"
+        for limit in ("MaxJobs", "MaxJobsAccrue", "MaxSubmitJobs", "MaxTRES", "MaxTRESRunMins")
+        for holder in "UA"
+    ),
 }
+"""Every limit, so that one which is not modelled can be named. sacctmgr's usual columns lack several."""
+COMMANDS: Final[dict[Kind, str]] = {
+    "associations": f"sacctmgr -P show assoc format={_COLUMNS['associations']} > associations.txt",
+    "qos": f"sacctmgr -P show qos format={_COLUMNS['qos']} > qos.txt",
+}
+MOST_ROWS: Final = 500_000
+MOST_CELLS: Final = 3_000_000
+"""That are not empty."""
 _NAMING: Final[dict[Kind, str]] = {"associations": "Account", "qos": "Name"}
 _SPELLINGS: Final = {
     **dict.fromkeys(("share", "shares"), "Fairshare"),
@@ -47,9 +65,21 @@ def key_of(written: str) -> str:
 
 
 def read_rows(path: str, kind: Kind) -> list[Row]:
-    lines = read_text(path, MOST_TEXT).split("\n")
+    text = read_text(path, MOST_TEXT)
+    problem = f"an export may have {MOST_ROWS:,} rows, and {MOST_CELLS:,} values in them"
+    if text.count("\n") > MOST_ROWS:
+        raise InputError(problem, path)
+    lines = text.split("\n")
     is_dump = any(_ENTRY.fullmatch(line.rstrip()) for line in lines[:200])
-    return list(_dump(lines, path) if is_dump else _table(lines, path, kind))
+    rows, cells = [], 0
+    for row in _dump(lines, path) if is_dump else _table(lines, path, kind):
+        rows.append(row)
+        if (cells := cells + len(row.record.settings)) > MOST_CELLS:
+            raise InputError(problem, path)
+        for each in row.record:
+            if each.key.lower() not in ACCOUNTING_KEYS:
+                each.pass_over(UNKNOWN)
+    return rows
 
 
 def _table(lines: list[str], path: str, kind: Kind) -> Iterator[Row]:

@@ -4,38 +4,84 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
+from slotwise.errors import InputError
+from slotwise.formats.native.slurm_unknowns import FREE_TEXT, keys_in, odd_keys
 from slotwise.formats.slurm_conf import nodes, partitions
-from slotwise.formats.slurm_conf.records import Setting
-from slotwise.formats.slurm_conf.text import Statement
+from slotwise.formats.slurm_conf.records import UNKNOWN, Setting
+from slotwise.formats.slurm_conf.text import Statement, require_few
+from slotwise.formats.slurm_vocabulary import NODE_FIELDS, PARTITION_FIELDS
 
-_NOTHING: Final = ("(null)", "N/A", "NONE", "Partition_Limit")
+_NOTHING: Final = ("", "(null)", "N/A", "NONE", "Partition_Limit")
+_NAMED: Final = (
+    *("PreemptMode", "ExclusiveUser", "MaxCPUsPerSocket", "SelectTypeParameters", "Topology"),
+    "RestrictedCoresPerGPU",
+)
+"""These are not modelled, but could change a schedule."""
 _KEPT: Final = {
-    "NodeName": {key: key for key in nodes.KEYS if key not in ("State", "SocketsPerBoard")}
+    "NodeName": {key: key for key in (*nodes.KEYS, *_NAMED) if key != "SocketsPerBoard"}
     | {"CPUTot": "CPUs", "AvailableFeatures": "Features", "CPUSpecList": "CpuSpecList"},
-    "PartitionName": {key: key for key in (*partitions.KEYS, "PreemptMode", "ExclusiveUser")}
-    | {"QoS": "QOS"},
+    "PartitionName": {key: key for key in (*partitions.KEYS, *_NAMED)} | {"QoS": "QOS"},
 }
-"""A node's state is that of one moment, and says nothing of a history."""
+_FIELDS: Final = {"NodeName": NODE_FIELDS, "PartitionName": PARTITION_FIELDS}
+_NEEDED: Final = {"NodeName": ("CPUTot", "RealMemory"), "PartitionName": ("Nodes", "State")}
+_FIELDS_A_SETTING: Final = 3
+"""Most fields of a listing are dropped, so it may have more."""
+_HEAD: Final = re.compile(r" (NodeName|PartitionName)=(\S+)")
+_SETTING: Final = re.compile(r" (\w+)(?:\[\d+\])? += *(.*)")
+_SECTION: Final = re.compile(r" (Configuration data as of .*|[A-Z][\w ]* Configuration:?)")
 
 
 def is_shown(text: str) -> bool:
     return bool(
-        re.search(r"(?m)^Configuration data as of |^SLURM_VERSION +=| CPUTot=\d| TotalNodes=\d", text)
+        re.search(r"(?m)^[ \t]*(Configuration data as of |SLURM_VERSION +=)|\s(CPUTot|TotalNodes)=\d", text)
     )
 
 
 def statements(text: str, path: str) -> Iterator[Statement]:
-    record: Statement = []
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        if record and not line.startswith(" "):
-            yield record
+    """A record runs to the next one. Pasting may have changed its indentation, or put empty lines in it."""
+    require_few(max(text.count("\n"), text.count("\r")), text.count("=") // _FIELDS_A_SETTING, path)
+    record: list[tuple[int, str]] = []
+    is_of_plugin = False
+    for number, whole in enumerate(re.split(r"\r?\n|\r", text), 1):
+        line = " " + " ".join(whole.split())
+        setting, section = _SETTING.fullmatch(line), _SECTION.fullmatch(line)
+        if record and (setting or section or _HEAD.match(line)):
+            yield _record(record, path)
             record = []
-        if found := re.fullmatch(r"(\w+) += *(.*)", line.rstrip()):
-            value = re.sub(r"(?<=\d) (sec|min|usec)$", "", found[2])
-            yield [Setting(found[1], "" if value in _NOTHING else value, path, number)]
-        elif found := re.match(r"(NodeName|PartitionName)=(\S+)", line):
-            record = [Setting(found[1], found[2], path, number)]
-        if record:
-            kept = _KEPT[record[0].key]
-            pairs = re.findall(r" (\w+)=(\S*)", re.split(" (?:Reason|Comment|Extra)=", line)[0])
-            record += [Setting(kept[k], v, path, number) for k, v in pairs if k in kept and v not in _NOTHING]
+        if section:
+            is_of_plugin = "data as of" not in line
+        elif setting and not is_of_plugin:
+            value = re.sub(r"(?<=\d) (sec|min|usec)$", "", setting[2])
+            yield [Setting(setting[1], "" if value in _NOTHING else value, path, number)]
+        elif record or _HEAD.match(line):
+            record.append((number, line))
+    if record:
+        yield _record(record, path)
+
+
+def _record(lines: list[tuple[int, str]], path: str) -> Statement:
+    first, opening = lines[0]
+    kind, _, name = opening.split()[0].partition("=")
+    known, kept = _FIELDS[kind], _KEPT[kind]
+    record = [Setting(kind, name, path, first)]
+    seen: set[str] = set()
+    for number, line in lines:
+        unknown = set(odd_keys(keys_in(line), known, FREE_TEXT)) - known
+        # An admin's reason or comment may look like fields.
+        facts = re.sub(r" (?:Reason|Comment|Extra)=.*?(?= (?:Topology|InstanceId)=|$)", "", line)
+        for key, value in re.findall(r" ([\w:/]+)=(\S*)", facts):
+            if key in seen and key in _NEEDED[kind]:
+                raise InputError(f"{key} comes twice for {name}; is a {kind} line missing?", path, number)
+            seen.add(key)
+            if key in unknown:
+                record.append(Setting(key, value, path, number, reason=UNKNOWN))
+            elif key in kept and value not in _NOTHING and not _is_of_the_moment(kind, key, value):
+                record.append(Setting(kept[key], value, path, number))
+    if missing := [key for key in _NEEDED[kind] if key not in seen]:
+        raise InputError(f"the record of {name} has no {missing[0]}; is the listing cut short?", path, first)
+    return record
+
+
+def _is_of_the_moment(kind: str, key: str, value: str) -> bool:
+    """A node's state says nothing of a history, unless the node is yet to come."""
+    return (kind, key) == ("NodeName", "State") and not value.startswith("FUTURE")

@@ -12,13 +12,17 @@ from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY
 _ENDLESS: Final = ("unlimited", "infinite", "-1")
 _YES: Final = ("yes", "up", "true", "1")
 _NO: Final = ("no", "down", "false", "0")
+_COUNT: Final = re.compile(r"(?i)\+?(?:0x([0-9a-f]{1,11})|0([0-7]{1,14})|([0-9]{1,13})(?:\.0*)?)(k?)")
 _TRES: Final = {"cpu": CPUS, "mem": MEMORY, "node": "nodes", "gpu": GPUS}
 
 
 def count(text: str) -> int:
-    """A K multiplies by 1024, as in Slurm."""
-    match = re.fullmatch(r"([0-9]{1,13})(?:\.0*)?([kK]?)", text)
-    if not match or (number := int(match[1]) << 10 * len(match[2])) > LARGEST_AMOUNT:
+    """As in Slurm, a K multiplies by 1024, and 0x and a leading 0 stand for the bases 16 and 8."""
+    match = _COUNT.fullmatch(text)
+    if match:
+        hexadecimal, octal, decimal, kilo = match.groups()
+        number = int(hexadecimal or octal or decimal, 16 if hexadecimal else 8 if octal else 10)
+    if not match or (number := number << 10 * len(kilo)) > LARGEST_AMOUNT:
         raise ValueError(f"expected a whole number up to {LARGEST_AMOUNT:,}, not {text!r}")
     return number
 
@@ -30,6 +34,11 @@ def most(text: str) -> int | None:
 def megabytes(text: str) -> int:
     """0 for no limit."""
     return 0 if text.lower() in _ENDLESS else parse_size(text)
+
+
+def memory(text: str) -> int:
+    """Megabytes as slurm.conf has them, where 64K is 65,536 of them. Other units are Slotwise's addition."""
+    return count(text) if _COUNT.fullmatch(text) else megabytes(text)
 
 
 def real(text: str) -> float:
@@ -48,7 +57,8 @@ def seconds(text: str) -> int | None:
     """Rounded up to whole minutes, or None for UNLIMITED. A bare number is minutes, and 1:30 is 90 s."""
     if text.lower() in _ENDLESS:
         return None
-    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", text)
+    whole = re.sub(r"^([0-9]+-)$", r"\g<1>0", text)
+    match = re.fullmatch(r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})", whole)
     if match:
         parts = [int(part) for part in match[2].split(":")]
         units = (HOUR, MINUTE, 1) if match[1] or len(parts) == 3 else (MINUTE, 1)
@@ -69,7 +79,8 @@ def clock(duration: int | None) -> str:
 
 
 def items(text: str) -> list[str]:
-    return [item for part in text.split(",") if (item := part.strip())]
+    """Each may have quotes of its own."""
+    return [item for part in text.split(",") if (item := part.strip().strip('"'))]
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
@@ -82,6 +93,14 @@ def one_of(*choices: str) -> Callable[[str], str]:
         return meant[text.lower()]
 
     return choose
+
+
+def state_among(*choices: str) -> Callable[[str], str]:
+    """Slurm looks only at how a state begins, so DRAINED is DRAIN."""
+    choose = one_of(*choices)
+    return lambda text: (
+        next((each for each in choices if text.upper().startswith(each)), None) or choose(text)
+    )
 
 
 def tres(text: str) -> dict[str, str]:
@@ -99,7 +118,8 @@ def tres(text: str) -> dict[str, str]:
 def weights(text: str) -> dict[str, float]:
     """Per unit, which for memory is a megabyte: `mem=0.25G` is a quarter for each gigabyte."""
     found = {}
-    for name, value in tres(text).items():
+    for name, written in tres(text).items():
+        value = re.sub(r"(?i)(?<=[KMGTP])i?B$", "", written)
         unit = value[-1] if value[-1] in "KMGTPkmgtp" else ""
         power = " KMGTP".index(unit.upper()) - (2 if name == MEMORY else 0) if unit else 0
         found[name] = real(value.removesuffix(unit)) / 1024.0**power
