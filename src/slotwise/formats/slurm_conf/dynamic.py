@@ -21,7 +21,7 @@ def add_nodes(inferred: Inferred, hosts: Hosts, partitions: Partitions, sets: se
     open_to_them = [
         name
         for name, record in partitions.records.items()
-        if not hosts.records or any(_admits_any(word, sets) for word in record.get("Nodes", values.items, []))
+        if not hosts.records or _admits_any(record.get("Nodes", str, ""), sets)
     ]
     is_only_source, added = not hosts.records, []
     used = inferred.get("partitions", {})
@@ -43,8 +43,8 @@ def add_nodes(inferred: Inferred, hosts: Hosts, partitions: Partitions, sets: se
     )
 
 
-def _admits_any(word: str, sets: set[str]) -> bool:
-    return word.upper() == "ALL" or word in sets or word.startswith("feature{")
+def _admits_any(nodes: str, sets: set[str]) -> bool:
+    return "feature{" in nodes or any(word.upper() == "ALL" or word in sets for word in values.items(nodes))
 
 
 def _record(table: Mapping[str, Any]) -> Record:
