@@ -1,5 +1,6 @@
 """Reads and writes histories in every format. A format's module is imported only when it is needed."""
 
+import os
 import re
 from collections.abc import Mapping
 from datetime import tzinfo
@@ -52,6 +53,10 @@ def read_history(
     A table's dates are in the cluster's zone, or in `zone` while the cluster is not yet known.
     """
     zone, given = cluster.timezone if cluster else zone, proper_names(columns or {})
+    if os.path.isdir(path) and not given:  # noqa: PTH112 - never raises
+        from slotwise.formats.condor_history import read_condor_folder
+
+        return read_condor_folder(path)
     with open_source(path) as source:
         if source.head.startswith(b"PAR1"):
             from slotwise.formats.table.parquet import read_parquet
