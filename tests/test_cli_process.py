@@ -1,5 +1,6 @@
 """What only a real process shows: signals, pipes, terminals and imports."""
 
+import json
 import os
 import pty
 import signal
@@ -101,3 +102,24 @@ def test_a_preset_on_an_swf_file_imports_no_settings(spawn, small_swf):
     assert b"slotwise.formats.swf" in imports
     unneeded = (b"msgspec", b"cluster_file", b"rehearsal.profile", b"jinja2", b"plotly")
     assert not [name for name in unneeded if name in imports]
+
+
+@pytest.mark.parametrize("python_flags", [[], ["-u"]])
+def test_a_pipe_that_does_not_block_gets_all_of_the_output(spawn, tmp_path, python_flags):
+    rows = "".join(f"{n},0,1,1,user{n}\n" for n in range(2000))
+    (path := tmp_path / "jobs.csv").write_text(f"job_id,submit,run,cpus,user\n{rows}")
+    ours, theirs = os.pipe()
+    os.set_blocking(theirs, False)
+    process = spawn("replay", path, "--procs", "1", "--json", stdout=theirs, python_flags=python_flags)
+    os.close(theirs)
+    with os.fdopen(ours, "rb") as pipe:
+        assert len(json.load(pipe)["by_user"]) == 2000
+    assert process.wait() == 0
+
+
+def test_a_closed_output_is_an_error(spawn, small_swf):
+    process = spawn("replay", small_swf, preexec_fn=lambda: os.close(1))
+    assert (process.communicate()[1], process.returncode) == (
+        b"slotwise: cannot write the output: it is closed\n",
+        2,
+    )

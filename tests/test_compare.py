@@ -65,6 +65,17 @@ def test_no_change_is_exactly_none(real_changes):
     same = real_changes.scenarios[3]
     assert {(each.low, each.high, each.verdict) for each in same.changes.values()} == {(0, 0, "same")}
     assert set(same.groups["verdict"]) == {"same"}
+    assert (same.effect, "the same cluster, policy and jobs" in same.notices[0]) == (
+        "The mean wait does not change.",
+        True,
+    )
+
+
+def test_a_limit_that_never_binds_is_no_change_at_all(cli, tmp_path):
+    JOBS.head(100).write_csv(path := tmp_path / "jobs.csv")
+    page = cli("compare", path, "--procs", 64, "--vs", "limits.account.jobs=999", "--shakes", 1).out
+    assert "no change" in page
+    assert "clear" not in page.replace("No group waits clearly longer", "")
 
 
 def test_unshaken_figures_are_replays(real_changes):
@@ -128,10 +139,10 @@ def test_jobs_that_run_only_in_the_scenario_are_left_out_of_its_changes():
     assert scenario.groups.filter(by="size")["jobs"].sum() == len(JOBS) - scenario.admitted.jobs
 
 
-@pytest.mark.parametrize(("procs", "other"), [(1, 2), (2, 1), (1, 1)])
+@pytest.mark.parametrize(("procs", "other"), [(1, "procs=2"), (2, "procs=1"), (1, "policy=sjf")])
 def test_a_side_may_run_no_job(tmp_path, procs, other):
     JOBS.filter(cpus=2).head(3).write_csv(path := tmp_path / "jobs.csv")
-    words = ["compare", str(path), "--procs", str(procs), "--vs", f"procs={other}", "--shakes", "1"]
+    words = ["compare", str(path), "--procs", str(procs), "--vs", other, "--shakes", "1"]
     assert "No job runs both" in CliRunner().invoke(_slotwise, words).stdout
     assert json.loads(CliRunner().invoke(_slotwise, [*words, "--json"]).stdout)["best"] is None
 

@@ -3,6 +3,7 @@
 import pickle
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -186,3 +187,118 @@ def test_another_process_can_take_the_trials(cluster):
     outcome = pickle.loads(pickle.dumps(run_trial(pickle.loads(pickle.dumps(experiment)), Trial(0, 0))))
     expected = slotwise.replay(jobs, cluster=cluster, settings={"nodes.cpu.count": 15}).summary
     assert outcome.readings[0].figures["mean_wait"] == expected.mean_wait > 0
+
+
+MAUI = "BACKFILLPOLICY FIRSTFIT\nRESERVATIONPOLICY CURRENTHIGHEST\n"
+CLASSES = """
+[classes.base]
+policy = "FAIR_SHARE"
+abstract = true
+[classes.normal]
+parent = "base"
+default = true
+[classes.idle]
+parent = "base"
+[classes.fixed]
+policy = "FIXED_SHARE"
+"""
+NAMED = JOBS.with_columns(
+    pl.Series("class", ["normal", "fixed"]), user=pl.lit("alice"), partition=pl.lit("batch")
+)
+
+
+def compared(text, cluster):
+    """`cluster` is a file, or None for a pool."""
+    Path("maui.cfg").write_text(MAUI)
+    Path("classes.toml").write_text(FILES["slotwise.toml"] + CLASSES)
+    procs = 8 if cluster in (None, "maui.cfg") else None
+    return slotwise.compare(NAMED, ["load=2", text], cluster=cluster, procs=procs, shakes=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "cluster", "problem"),
+    [
+        ("policy.backfill_metric=seconds", None, "only best-fit and smallest-first"),
+        ("policy=fcfs policy.reservation_depth=4", None, "there is no backfill"),
+        ("policy=fcfs policy.backfill_depth=4 procs=+1", None, "there is no backfill"),
+        ("policy.reservation_depth=0 policy.keep_reservations=true", None, "no job gets one"),
+        ("policy.starvation_guard=1d", None, "fifo already"),
+        ("policy.order=shortest policy.guard_ratio=0.5", None, "no starvation_guard"),
+        ("policy.predict_run_times=true", None, "ranks jobs by their time"),
+        ("policy.node_choice=best-fit", None, "only one node"),
+        ("policy.node_access=single-job", None, "A pool has no nodes"),
+        ("limits.user.nodes=1", None, "A pool has no nodes"),
+        ("policy.order=smallest priority.age=5", None, "the order is smallest"),
+        ("priority.half_life=1d", None, "fair share has no weight"),
+        ("priority.expansion_cap=5", None, "expansion has no weight"),
+        ("priority.fair_share.account=5", None, "no job names its account"),
+        ("priority.points.user.alcie=5", None, "did you mean alice?"),
+        ("priority.size.gpus=5", "slotwise.toml", "no job asks for gpus"),
+        ("limits.user.bob.jobs=1", None, "no job has the user bob"),
+        ("limits.qos.jobs=1", "slurm.conf", "no job names its qos"),
+        ("limits.user.resources.licence=1", None, "the cluster states no licence"),
+        ("limits.user.memory=1G", "slotwise.toml", "no job asks for memory"),
+        ("nodes.gpu=+2", "slotwise.toml", "in no partition that a job uses"),
+        ("nodes.accel=+2", "slurm.conf", "in no partition that a job uses"),
+        ("nodes.big.cpus=64 nodes.big.count=2", "slotwise.toml", "in no partition that a job uses"),
+        ("nodes.cpu.memory=1T", "slotwise.toml", "no job asks for what it changes"),
+        ("nodes.cpu.features=ib load=1.5", "slotwise.toml", "no job asks for what it changes"),
+        ("partitions.accel.max_time=1h", "slotwise.toml", "no job runs in that partition"),
+        ("partitions.accel.MaxNodes=1", "slurm.conf", "no job runs in that partition"),
+        ("policy=easy PriorityWeightAge=5", "slurm.conf", "takes the place of Slurm's"),
+        ("reservations.r.start=2030-01-01 reservations.r.duration=1d", "slotwise.toml", "outside the time"),
+        ("timezone=Europe/Oslo", None, "only reservations"),
+        ("scale_run_times=true", "slotwise.toml", "no node is faster"),
+        ("queue.default_time=1h", None, "as they are submitted"),
+        ("maui.repair=false", None, "how the history is read"),
+        ("classes.idle.weight=5", "classes.toml", "no job is in that class"),
+        ("classes.fixed.weight=5", "classes.toml", "only for FAIR_SHARE"),
+        ("classes.normal.debug=fixed", "classes.toml", "no job is debugged"),
+        ("allotments.bob=1G", "classes.toml", "no job has the user bob"),
+        ("RESDEPTH=8", "maui.cfg", "RESDEPTH is ignored"),
+        ("BACKFILLPOLICY=PREEMPT", "maui.cfg", "BACKFILLPOLICY is ignored"),
+        ("BACKFILLMETRIC=SECONDS", "maui.cfg", "only best-fit"),
+        ("USERCFG[alice]=MAXIJOB=2", "maui.cfg", "only running jobs are limited"),
+        ("USERCFG[bob]=MAXJOB=2", "maui.cfg", "no job has the user bob"),
+        ("SIMFLAGS=IGNHOSTLIST", "maui.cfg", "how the history is read"),
+    ],
+)
+def test_a_setting_that_the_replay_would_ignore_is_refused(monkeypatch, text, cluster, problem):
+    monkeypatch.delattr("slotwise.api.comparing.Crew")
+    with pytest.raises(slotwise.InputError, match=re.escape(problem)):
+        compared(text, cluster)
+
+
+@pytest.mark.parametrize(
+    ("text", "cluster"),
+    [
+        ("policy=fcfs", "maui.cfg"),
+        ("policy.backfill=none policy.reservation_depth=0", None),
+        ("policy.backfill=best-fit policy.backfill_metric=seconds", None),
+        ("policy=sjf policy.predict_run_times=true policy.guard_ratio=0.3", None),
+        ("policy=fair-share priority.half_life=1d priority.targets.user.alice=50", None),
+        ("limits.user.alice.jobs=1 limits.class.cpus=4", None),
+        ("nodes.cpu.cpus=16 nodes.cpu.memory=1T", "slotwise.toml"),
+        ("nodes.big.cpus=64 nodes.big.count=2 partitions.batch.nodes=cpu,big", "slotwise.toml"),
+        ("partitions.batch.max_time=1m", "slotwise.toml"),
+        ("reservations.r.start=50 reservations.r.duration=1d", "slotwise.toml"),
+        ("DefMemPerCPU=4000 PriorityWeightAge=5", "slurm.conf"),
+        ("classes.base.weight=5", "classes.toml"),
+        ("classes=classes.toml", "slotwise.toml"),
+        ("BACKFILLPOLICY=BESTFIT BACKFILLMETRIC=SECONDS", "maui.cfg"),
+    ],
+)
+def test_a_setting_that_it_uses_is_replayed(text, cluster):
+    result = compared(text, cluster)
+    assert result.scenarios[1].cluster != result.baseline.cluster
+
+
+@pytest.mark.parametrize("text", ["policy=easy", "procs=+0", "load=1", "policy.reservation_depth=1"])
+def test_the_baseline_alone_is_no_scenario(text):
+    with pytest.raises(slotwise.InputError, match="the same cluster, policy and jobs"):
+        slotwise.compare(JOBS, text, procs=8)
+
+
+def test_more_load_needs_time_between_arrivals():
+    with pytest.raises(slotwise.InputError, match="one instant"):
+        slotwise.compare(JOBS.with_columns(submit=0), "load=2", procs=8)

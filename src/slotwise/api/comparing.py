@@ -20,7 +20,16 @@ from slotwise.api.inputs import (
 )
 from slotwise.api.outputs import check_report
 from slotwise.api.rehearsing import replay
-from slotwise.api.scenarios import Draft, Options, ScenarioSource, Setup, blaming, draft, set_up
+from slotwise.api.scenarios import (
+    Draft,
+    Options,
+    ScenarioSource,
+    Setup,
+    blaming,
+    draft,
+    refuse_ignored,
+    set_up,
+)
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.source import StrPath
@@ -36,6 +45,7 @@ MOST_SHAKES: Final = 1000
 USUAL_SHAKES: Final = (2, 19)
 JOBS_A_SIDE: Final = 900_000
 """By default, each side's replays have at most this many jobs in all."""
+_RESTATES: Final = "the replay has the same cluster, policy and jobs as the baseline"
 
 
 def compare(
@@ -74,7 +84,7 @@ def compare(
     inputs = (history, cluster, classes, site.resource_trace, *files)
     check_report(report, *inputs)
     loaded = site.load(history, "replay")
-    result, experiment = _compare(loaded, options, drafts, shakes, seed, progress)
+    result, experiment = compare_drafts(loaded, options, drafts, shakes, seed, progress, is_typed=True)
     if report is not None:
         from slotwise.api.reports.comparison import write_comparison
 
@@ -82,16 +92,20 @@ def compare(
     return result
 
 
-def _compare(
+def compare_drafts(
     loaded: History,
     options: Options,
     drafts: list[Draft],
     shakes: int | None,
     seed: int,
     progress: Progress | None,
+    is_typed: bool = False,
 ) -> tuple[Comparison, Experiment]:
+    """Scenarios that a user typed are refused if the replay would ignore them."""
     numbered = replace(loaded, jobs=loaded.jobs.with_row_index(RECORD))
     setups = _set_up_all(numbered, options, drafts)
+    if is_typed:
+        _refuse_ignored(numbered, options, drafts, setups)
     jobs = int(job_sizes(setups[0].side.history.jobs).sum())
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
     contest = Contest([each.side for each in setups], len(loaded.jobs), shakes, seed)
@@ -106,7 +120,8 @@ def _compare(
         notices=baseline.notices,
         baseline=baseline,
         scenarios=tuple(
-            _scenario(*each, numbered, known) for each in zip(drafts, setups[1:], findings, strict=True)
+            _scenario(*each, numbered, known, setups[0])
+            for each in zip(drafts, setups[1:], findings, strict=True)
         ),
         shakes=shakes,
         shake_seconds=contest.experiment.shake_seconds,
@@ -138,8 +153,22 @@ def _set_up_all(history: History, options: Options, drafts: list[Draft]) -> list
     return setups
 
 
-def _scenario(draft: Draft, setup: Setup, finding: Finding, history: History, known: set[str]) -> Scenario:
-    notices = dict.fromkeys((*setup.notices, *finding.account.notices))
+def _refuse_ignored(history: History, options: Options, drafts: list[Draft], setups: list[Setup]) -> None:
+    """A scenario may restate the baseline only as one of a range, such as every policy."""
+    baseline, *others = setups
+    for each, setup in zip(drafts, others, strict=True):
+        with blaming(each.name):
+            refuse_ignored(history, options, baseline, each.settings, setup)
+    if all(each.side.is_same(baseline.side) for each in others):
+        with blaming(drafts[0].name):
+            raise InputError(f"it would change nothing: {_RESTATES}")
+
+
+def _scenario(
+    draft: Draft, setup: Setup, finding: Finding, history: History, known: set[str], baseline: Setup
+) -> Scenario:
+    restates = [f"{_RESTATES.capitalize()}."] if setup.side.is_same(baseline.side) else []
+    notices = dict.fromkeys((*restates, *setup.notices, *finding.account.notices))
     return Scenario(
         name=draft.name,
         settings=draft.settings,

@@ -13,6 +13,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
 from slotwise.model.resources import CPUS
 
+NO_NODES = "A pool has no nodes"
 _PSEUDONYMS = {
     "partition": r"partition_[0-9a-f]{8}",
     "reservation": r"reservation_[0-9a-f]{8}",
@@ -50,9 +51,7 @@ def without_rules_for_nodes(cluster: Cluster) -> tuple[Cluster, tuple[str, ...]]
         for limit in policy.limits
     )
     policy = replace(policy, node_access="shared", limits=tuple(limit for limit in limits if limit.most))
-    return replace(cluster, policy=policy), (
-        f"A pool has no nodes, so it does without {' and '.join(rules)}.",
-    )
+    return replace(cluster, policy=policy), (f"{NO_NODES}, so it does without {' and '.join(rules)}.",)
 
 
 def without_whole_machines(cluster: Cluster, jobs: pl.DataFrame) -> tuple[Cluster, tuple[str, ...]]:

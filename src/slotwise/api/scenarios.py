@@ -1,15 +1,17 @@
 """Turns each scenario into the history, cluster and load that are replayed for it."""
 
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from os.path import expanduser
 from typing import Any, Final, NamedTuple
 
 from slotwise.api import node_counts
-from slotwise.api.fitting import absent_credentials, absent_resources
+from slotwise.api.fitting import NO_NODES, absent_credentials, absent_resources
 from slotwise.api.inputs import ClusterSource, Since, Site, as_overrides
 from slotwise.api.relative import changed, is_relative, look_up, new_count, number
+from slotwise.api.unused_settings import unused_change
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.scenario_text import parse_scenario
@@ -23,6 +25,13 @@ ScenarioSource = str | Mapping[str, Any]
 
 LOADS: Final = (0.01, 100)
 _OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes")
+_WHOLE_KEYS: Final = ("cluster", "classes", "policy", "policy.name")
+_OUTSIDE_REPLAY: Final = {
+    "queue": "it applies to jobs as they are submitted, and a replay takes them as they ran",
+    **dict.fromkeys(("pilots", "sites"), "a replay has no pilots; use `slotwise pilots simulate`"),
+    "maui": "it says how the history is read, which is done once; give it to --set",
+}
+_OF_SLURMS_POLICY: Final = r"(?i)Priority[A-Z]|FairShareD|Sched|bf_|batch_sched|default_queue|partition_job"
 
 
 class Options(NamedTuple):
@@ -45,6 +54,10 @@ class Draft(NamedTuple):
 class Setup(NamedTuple):
     side: Side
     notices: tuple[str, ...]
+    ignored: tuple[str, ...]
+    """Sentences on the settings that never reached the cluster."""
+    reading: object
+    """How its maui.cfg would have the history read."""
 
 
 def draft(source: ScenarioSource) -> Draft:
@@ -85,8 +98,31 @@ def set_up(history: History, baseline: Options, settings: Mapping[str, str]) -> 
         of_file, counts = node_counts.as_settings(counts, site, cluster, Site(*filed))
         procs_then = options.procs if procs is None else _procs(cluster, history, procs)
         options = options._replace(settings=options.settings | found | of_file, procs=procs_then)
-    side, notices = _set_up(history, Site(*options), counts, load)
-    return Setup(side, notices + node_counts.hints(settings, side.cluster))
+    setup = _set_up(history, Site(*options), counts, load)
+    return setup._replace(notices=setup.notices + node_counts.hints(settings, setup.side.cluster))
+
+
+def refuse_ignored(
+    history: History, options: Options, baseline: Setup, settings: Mapping[str, str], setup: Setup
+) -> None:
+    """Refuse a scenario with a setting that the replay would not use."""
+    for key in settings:
+        if reason := _OUTSIDE_REPLAY.get(key.partition(".")[0].lower()):
+            raise InputError(f"{key} would change nothing: {reason}")
+        if re.match(_OF_SLURMS_POLICY, key) and setup.side.cluster.policy.slurm is None:
+            raise InputError(f"{key} would change nothing: another policy takes the place of Slurm's")
+    # A file or a preset may hold anything, as the baseline's may. What is typed beside them is checked.
+    whole = {key: value for key, value in settings.items() if key in _WHOLE_KEYS}
+    if whole == settings:
+        return
+    if whole:
+        with suppress(InputError):
+            baseline = set_up(history, options, whole)
+    if setup.reading != baseline.reading:
+        raise InputError(f"it would change nothing: {_OUTSIDE_REPLAY['maui']}")
+    ignored = [each for each in setup.ignored if each not in baseline.ignored]
+    if problem := next(iter(ignored), None) or unused_change(baseline.side, setup.side):
+        raise InputError(problem.removesuffix("."))
 
 
 def _set_up(history: History, site: Site, counts: Mapping[str, str], load: float) -> Setup:
@@ -96,9 +132,13 @@ def _set_up(history: History, site: Site, counts: Mapping[str, str], load: float
         assumed += notices
     if not cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
-    ignored = (f"{each.parameter} is ignored: {each.reason}." for each in site.ignored() if each.line is None)
+    typed = [each for each in site.ignored() if each.line is None]
+    ignored = [f"{each.parameter} is ignored: {each.reason}." for each in typed]
     absent = (*absent_credentials(cluster.policy, history.jobs), *absent_resources(cluster))
-    return Setup(Side(history, cluster, load), (*history.notices, *assumed, *absent, *ignored))
+    notices = (*history.notices, *assumed, *absent, *ignored)
+    ignored += [notice for notice in assumed if notice.startswith(NO_NODES)]
+    reading = look_up(site.settings, "maui") if site.maui_parameters else None
+    return Setup(Side(history, cluster, load), notices, tuple(ignored), reading)
 
 
 def _load(value: str) -> float:

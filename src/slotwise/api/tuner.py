@@ -7,9 +7,9 @@ not even the size of a machine that has to be inferred.
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
-from slotwise.api.comparing import compare
+from slotwise.api.comparing import compare_drafts
 from slotwise.api.comparison import Comparison, Scenario
 from slotwise.api.dialects import Dialect, dialect_of
 from slotwise.api.inputs import (
@@ -24,7 +24,7 @@ from slotwise.api.inputs import (
 )
 from slotwise.api.outputs import check_output, check_report
 from slotwise.api.rehearsing import replay
-from slotwise.api.scenarios import Options, set_up
+from slotwise.api.scenarios import Options, draft, set_up
 from slotwise.api.tuning import Trial, Tuning
 from slotwise.errors import InputError
 from slotwise.formats.histories import TABLE_SUFFIXES, write_history
@@ -57,8 +57,8 @@ class _Half(NamedTuple):
     history: History
     options: Options
 
-    def compare(self, choices: list[Choice], **arguments: Any) -> Comparison:
-        return compare(self.history, choices, **self.options._asdict(), **arguments)
+    def compare(self, choices: list[Choice], progress: Progress, shakes: int | None = None) -> Comparison:
+        return compare_drafts(self.history, self.options, list(map(draft, choices)), shakes, 0, progress)[0]
 
 
 def tune(

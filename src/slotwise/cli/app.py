@@ -80,6 +80,9 @@ def exit_codes(ctx: click.Context, program: str) -> Iterator[None]:
     except slotwise.UnreachableError as error:
         warn(f"{program}: {error}")
         ctx.exit(UNREACHABLE)
+    except MemoryError:
+        warn(f"{program}: there is not enough memory for this input")
+        ctx.exit(BAD_INPUT)
     except BrokenPipeError:
         ctx.exit(CLOSED_PIPE)
     except KeyboardInterrupt:

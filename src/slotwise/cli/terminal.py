@@ -35,15 +35,47 @@ def show_json(document: dict[str, Any]) -> None:
 
 
 def show_text(text: str) -> None:
-    with _writing(report_stream()) as stream:
-        print(text, end="", file=stream, flush=True)
+    stream = report_stream()
+    if hasattr(stream, "buffer"):
+        show_bytes(text.encode(stream.encoding, stream.errors or "strict"), stream)
+    else:  # a caller has put a StringIO in its place
+        stream.write(text)
 
 
-def show_bytes(data: bytes, stream: TextIO) -> None:
-    """What a job printed, as it is."""
-    with _writing(stream):
-        stream.buffer.write(data)
-        stream.flush()
+def show_bytes(data: bytes, stream: TextIO | None) -> None:
+    """All of it, as it is. An unbuffered or non-blocking stream may take only a part at a time."""
+    with _writing(_opened(stream)) as stream:
+        _flush(stream)
+        rest = memoryview(data)
+        while rest:
+            try:
+                written = stream.buffer.write(rest)
+            except BlockingIOError as error:
+                written = error.characters_written
+            if not written:
+                _wait_for_room(stream)
+            rest = rest[written or 0 :]
+        _flush(stream)
+
+
+def _flush(stream: TextIO) -> None:
+    while True:
+        try:
+            return stream.flush()
+        except BlockingIOError:
+            _wait_for_room(stream)
+
+
+def _wait_for_room(stream: TextIO) -> None:
+    import select
+
+    select.select([], [stream], [])
+
+
+def _opened(stream: TextIO | None) -> TextIO:
+    if stream is None:
+        raise InputError("cannot write the output: it is closed")
+    return stream
 
 
 @contextmanager
@@ -59,10 +91,10 @@ def _writing(stream: TextIO) -> Iterator[TextIO]:
 
 def report_stream() -> TextIO:
     """Stdout, unless the command writes a file there, which the report would spoil."""
-    context = click.get_current_context(silent=True)
+    stdout, context = _opened(sys.stdout), click.get_current_context(silent=True)
     paths = [context.params.get(name) for name in _OUTPUT_PARAMETERS] if context else []
     for path in filter(None, paths):
         with suppress(OSError):
-            if os.path.samestat(Path(path).stat(), os.fstat(sys.stdout.fileno())) and path != os.devnull:
+            if os.path.samestat(Path(path).stat(), os.fstat(stdout.fileno())) and path != os.devnull:
                 return sys.stderr
-    return sys.stdout
+    return stdout

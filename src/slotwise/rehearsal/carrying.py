@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
-from slotwise.formats.host_columns import hosts_in
+from slotwise.formats.host_columns import hosts_in, require_few_hosts
 from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.asks import AskReader
 from slotwise.rehearsal.columns import to_series, to_vec
@@ -86,6 +86,7 @@ def _on_their_hosts(
     if cluster.is_pool or "used_hosts" not in running:
         return
     lists = running["used_hosts"].cast(pl.String)
+    require_few_hosts(lists)
     names = {text: ",".join(dict.fromkeys(hosts_in(text))) or None for text in lists.drop_nulls().unique()}
     if not any(names.values()):
         return

@@ -9,13 +9,21 @@ from typing import NamedTuple
 
 import polars as pl
 
-from slotwise.formats.history import History
 from slotwise.rehearsal.arrivals import in_submit_order, shake_seconds
 from slotwise.rehearsal.crew import Crew
 from slotwise.rehearsal.differences import Change, group_changes, mean_spreads, overall_changes
 from slotwise.rehearsal.groups import find_groups
 from slotwise.rehearsal.schedule import Progress
-from slotwise.rehearsal.trials import Account, Experiment, Reading, Records, Side, Trial, run_trial
+from slotwise.rehearsal.trials import (
+    Account,
+    Experiment,
+    Reading,
+    Records,
+    Side,
+    Trial,
+    is_same_history,
+    run_trial,
+)
 
 
 class Finding(NamedTuple):
@@ -36,7 +44,7 @@ class Contest:
         ordered = in_submit_order(baseline)
         sides = [
             side._replace(
-                history=ordered if _is_same(side.history, baseline) else in_submit_order(side.history)
+                history=ordered if is_same_history(side.history, baseline) else in_submit_order(side.history)
             )
             for side in sides
         ]
@@ -77,10 +85,6 @@ class Contest:
         spreads = mean_spreads(before, after)
         groups = group_changes(before, after, spreads, self._names)
         return Finding(baseline, account, overall_changes(before, after, spreads), groups, stranded, admitted)
-
-
-def _is_same(one: History, other: History) -> bool:
-    return one.since == other.since and (one.jobs is other.jobs or one.jobs.equals(other.jobs))
 
 
 def _less(records: Records, others: Records) -> Records:

@@ -34,7 +34,7 @@ def resource_of(column: str) -> str | None:
 def split_columns(jobs: pl.DataFrame, cluster: Cluster) -> tuple[list[str], list[str]]:
     """Of the filled columns that can steer a replay: those that do here, and those that do not."""
     steers = _steering(jobs.columns, cluster)
-    filled = [name for name in steers if name in jobs and _is_filled(jobs[name])]
+    filled = [name for name in steers if name in jobs and is_filled(jobs[name])]
     # Users have their table in every summary, and a pool's tasks are its cpus.
     in_use = {"user", "tasks", "asked_cpus"}
     if any(steers[name] for name in filled if name.startswith(RESOURCE_PREFIX + CLASS_SLOTS)):
@@ -94,7 +94,7 @@ def _credentials(cluster: Cluster) -> set[str]:
     return kinds
 
 
-def _is_filled(column: pl.Series) -> bool:
+def is_filled(column: pl.Series) -> bool:
     if column.dtype.is_numeric() or column.dtype == pl.Boolean:
         return bool(column.max())
     return column.null_count() < len(column)

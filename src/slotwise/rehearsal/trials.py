@@ -26,6 +26,13 @@ class Side(NamedTuple):
     cluster: Cluster
     load: float = 1.0
 
+    def is_same(self, other: "Side") -> bool:
+        return self[1:] == other[1:] and is_same_history(self.history, other.history)
+
+
+def is_same_history(one: History, other: History) -> bool:
+    return one.since == other.since and (one.jobs is other.jobs or one.jobs.equals(other.jobs))
+
 
 class Trial(NamedTuple):
     side: int
