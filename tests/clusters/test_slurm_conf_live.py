@@ -1,7 +1,9 @@
 """What Slotwise makes of slurm.conf and sacctmgr's exports, beside what a real Slurm makes of them."""
 
 import re
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +12,7 @@ from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
 from slotwise.model.slurm import PARENT_SHARES, Association, Qos
 from tests.testbed.components import require_programs
 from tests.testbed.sandbox import Sandbox
-from tests.testbed.slurm import ACCOUNTS, VERSIONS, Slurm, configure, root_of, start_slurm
+from tests.testbed.slurm import ACCOUNTS, VERSIONS, WITH_DATABASE, Slurm, configure, root_of, start_slurm
 
 TRICKY = r"""
 nodename=DEFAULT RealMemory = 4000  # a comment
@@ -26,6 +28,12 @@ NodeName=b7 CPUs=16 Sockets=2
 NodeName=b9 CPUs=6 MemSpecLimit=4000
 NodeName=c1 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CoreSpecCount=2 TmpDisk=100
 NodeName=c2 Sockets=2 CoresPerSocket=4 ThreadsPerCore=2 CpuSpecList=0,1,4-5
+NodeName=d1 CPUs=0x10 RealMemory=64k Weight+=010 TmpDisk=+5 Features=a\#b,c\d
+NodeName=d2 Sockets=2 CoresPerSocket=4 CoreSpecCount=3 CpuSpecList=0 Gres=bandwidth:2KB
+NodeName=d3 Boards=4 Sockets=2 CoresPerSocket=2
+DownNodes=d3,nosuch State=drained
+CommunicationParameters="NoInAddrAny","NoCtldInAddrAny"
+PartitionName=five Nodes=d[1-2] MaxTime=5- State=Drained Priority=9 PriorityTier=2 Alternate=nosuch
 NodeName=DEFAULT CPUs=4 Features=old
 NodeName=r[1-2]x[1,3] Gres=gpu:v100:2,gpu:k80:1,bandwidth:lustre:4K
 NodeSet=quick Feature=fast
@@ -36,6 +44,10 @@ partitionname=two nodes=ALL OverSubscribe=EXCLUSIVE DefMemPerCPU=100 MaxCPUsPerN
 PartitionName=three Nodes="" MaxTime=infinite State=drain Priority=7 AllowAccounts=a,b
 PartitionName=four Nodes=r1x[1,3] Shared=EXCLUSIVE MaxTime=2-3:4 DenyAccounts=x RootOnly=YES
 """
+UNMODELLED = (
+    "GrpTRESRunMins=cpu=7 GrpTRESMins=cpu=7 GrpWall=7 GrpJobsAccrue=7 MaxTRESPerNode=cpu=7 MaxTRESMins=cpu=7"
+    " MinPrioThresh=7"
+)
 CHANGES = {
     "GresTypes=gpu": "GresTypes=gpu,bandwidth",
     "NodeName=DEFAULT Sockets=1 ThreadsPerCore=1\n": "",
@@ -60,20 +72,26 @@ def test_nodes_and_partitions_are_those_of_slurmctld(tmp_path, version):
         shown = (Slurm(sandbox).run(f"scontrol -a show {each}") for each in ("config", "node", "partition"))
         (tmp_path / "shown.txt").write_text("".join(shown))
     for name in ("slurm/slurm.conf", "shown.txt"):
-        ours = read_cluster_file(tmp_path / name).cluster(None)
+        file = read_cluster_file(tmp_path / name)
+        ours = file.cluster(None)
         assert built(ours) == built(real)
         assert ours.partitions == real.partitions
+        assert not [each for each in file.slurm.ignored() if "does not know" in each.reason]
         assert ours.policy.slurm.passes.bf_interval == 1
 
 
-def test_every_export_of_sacctmgr_gives_the_same_tree(tmp_path):
+@pytest.mark.parametrize("version", WITH_DATABASE)
+def test_every_export_of_sacctmgr_gives_the_same_tree_and_has_every_limit(tmp_path, version):
     accounts = (
         *ACCOUNTS,
         "add qos high Priority=10 MaxTRESPerUser=cpu=8,node=1 MaxWall=90 Flags=OverPartQOS",
         "add account theory parent=physics fairshare=20 GrpTRES=mem=1536,cpu=2 MaxWall=1-00:30:00",
         "add user bob account=theory fairshare=parent MaxJobs=3",
+        f"modify user carol set {UNMODELLED} MaxJobsAccrue=7",
+        f"modify qos high set {UNMODELLED} MaxJobsAccruePU=7 MaxJobsAccruePA=7 LimitFactor=2 UsageThreshold=1"
+        " MaxTRESRunMinsPU=cpu=7 MaxTRESRunMinsPA=cpu=7",
     )
-    with start_slurm(tmp_path, "22.05", "AccountingStorageEnforce=limits", accounts=accounts) as slurm:
+    with start_slurm(tmp_path, version, "AccountingStorageEnforce=limits", accounts=accounts) as slurm:
         for command in COMMANDS.values():
             asked, _, name = command.partition(" > ")
             (tmp_path / "slurm" / name).write_text(slurm.run(asked))
@@ -83,6 +101,10 @@ def test_every_export_of_sacctmgr_gives_the_same_tree(tmp_path):
         read_cluster_file(tmp_path / "slurm/slurm.conf", named).policy.slurm
         for named in ({}, {"associations": str(tmp_path / "tree")}, {"associations": str(tmp_path / "dump")})
     ]
+    ignored = read_cluster_file(tmp_path / "slurm/slurm.conf").slurm.ignored()
+    named = Counter(Path(each.file).name for each in ignored if each.matters)
+    assert named == {"associations.txt": 8, "qos.txt": 13}
+    assert not [each for each in ignored if "does not know" in each.reason]
     together, per_job = {"memory": 1536, "cpus": 2}, {"seconds": 88_200}
     for policy in policies:
         found = {(each.account, each.user): each for each in policy.associations}

@@ -8,27 +8,37 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import slotwise
+from slotwise.clusters.slurm import snapshot_through
 from slotwise.clusters.slurm.history import fetch_history
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.quantities import DAY
 from slotwise.formats.sacct.fields import COMMAND, EXPORTED
 from tests.testbed.installation import Slotwise, expose_slotwise
 from tests.testbed.sandbox import wait_for
-from tests.testbed.slurm import ACCOUNTS, start_slurm
+from tests.testbed.slurm import ACCOUNTS, WITH_DATABASE, start_slurm
 
 ODD = "x|y\n99|mallory"
 HELD = [(1, "alice", 3, 2, None), (2, "bob", 1, 1, 2), (3, "carol", 24, 2, 2)]
 
 
-@pytest.fixture(scope="module")
-def slurm(tmp_path_factory):
-    with start_slurm(tmp_path_factory.mktemp("slurm"), "22.05", accounts=ACCOUNTS) as slurm:
+ABSENT_NODES = """
+NodeName=later State=FUTURE
+NodeName=c1 CoresPerSocket=4 RealMemory=9000 State=CLOUD
+PartitionName=coming Nodes=later,c1"""
+
+
+@pytest.fixture(scope="module", params=WITH_DATABASE)
+def slurm(tmp_path_factory, request):
+    folder = tmp_path_factory.mktemp("slurm")
+    with start_slurm(folder, request.param, ABSENT_NODES, accounts=ACCOUNTS, second_cluster=True) as slurm:
+        slurm.submit("bob", "-M far -n3 -t5")
         slurm.start("alice", "-N2 -n3 -t5", "-J", ODD)
         slurm.start("bob", "-p mixed -w g1 --gres=gpu:2 -t5")
         slurm.start("carol", "-p mixed -w n4,g2 --exclusive -t5")
         slurm.submit("bob", "-N4 --exclusive -a 1-9")
         wait_for(lambda: slurm.run("sacct -a -X -n -o State").count("RUNNING") == 3, "the accounting")
         wait_for(lambda: "PENDING" in slurm.run("sacct -a -X -n -o State"), "the pending array")
+        wait_for(lambda: "RUNNING" in slurm.run("sacct -a -X -n -M far -o State"), "the other cluster's job")
         yield slurm
 
 
@@ -48,11 +58,38 @@ def test_from_slurm_takes_the_nodes_and_policy_too(slurm):
     code = """
         import slotwise
         result = slotwise.replay("slurm", since="2d", settings={"bf_window": 60})
+        print(result.cluster.total("cpus"), *(node.name for node in result.cluster.nodes if not node.available))
         print(len(result.jobs), len(result.cluster.nodes), result.cluster.policy.slurm.passes.bf_window)
         print(*sorted({each.account for each in result.cluster.policy.slurm.associations} - {"root"}))
     """
     said = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code)
-    assert said.split() == ["3", "6", "3600", "biology", "physics"]
+    assert said.split() == ["68", "later", "3", "8", "3600", "biology", "physics"]
+
+
+def test_every_command_asks_the_one_cluster_that_is_named(slurm):
+    expose_slotwise(slurm.sandbox)
+    code = """
+        import os, slotwise
+        os.environ["SLURM_CLUSTERS"] = "far"
+        replay, snapshot = slotwise.replay("slurm", since="2d"), slotwise.snapshot("slurm")
+        print(*replay.jobs["cpus"], *(node.name for node in replay.cluster.nodes))
+        print(*{each.account for each in replay.cluster.policy.slurm.associations} - {"root"})
+        print(snapshot.name, snapshot.caller.account, *(job.holds["f1"]["cpus"] for job in snapshot.running))
+    """
+    said = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code)
+    assert said.split() == ["3", "f1", "visitors", "far", "visitors", "3"]
+
+
+@pytest.mark.parametrize("names", ["demo,far", "all", "ALL"])
+def test_several_clusters_are_refused_here_and_at_the_far_end(names, monkeypatch):
+    remote = ["/usr/bin/env", f"SLURM_CLUSTERS={names}", "/bin/sh"]
+    for ask in (lambda: fetch_history(remote, 0, DAY, False), lambda: snapshot_through(remote)):
+        monkeypatch.delenv("SLURM_CLUSTERS", raising=False)
+        with pytest.raises(UnreachableError, match="must name one cluster"):
+            ask()
+        monkeypatch.setenv("SLURM_CLUSTERS", names)
+        with pytest.raises(InputError, match="must name one cluster"):
+            ask()
 
 
 def test_what_sacct_prints_reads_alike(slurm, tmp_path):

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+import slotwise
 from slotwise.errors import UnreachableError
 from slotwise.views.outlook import Outlook
 from slotwise.views.windows import WindowQuery, windows
@@ -94,7 +95,7 @@ def test_neither_users_text_nor_the_callers_settings_change_a_snapshot(version, 
     assert abs(snapshot.time - time.time()) < 300
     assert (running.id, running.end - running.start) == (first, 3600)
     assert (held.owner.user, held.state, held.planned_holds, held.shapes[0].limit) == ("bob", "held", {}, 300)
-    assert held.id in (forger, "77")
+    assert held.id == forger
     assert (planned.id, planned.owner.user) == (str(victim), "alice")
     assert sorted(planned.planned_holds) == ["n1", "n2", "n3", "n4"]
     assert abs(planned.planned_start - running.end) <= 60
@@ -129,10 +130,42 @@ def test_the_rules_of_nodes_and_partitions_are_read(version, tmp_path):
     assert (parts["owners"].exclusive, parts["owners"].tier, parts["owners"].max_time) == (True, 5, None)
     assert (snapshot.preempts, snapshot.first_come) == (True, False)
     small = parts["small"]
+    assert snapshot.notices == []
     for rule in ("MaxCPUsPerNode", "OverSubscribe"):
         assert [each.nodes for each in snapshot.hidden if rule in each.what] == [{"n1"}]
     assert (small.closed, small.max_nodes, small.max_cpus_per_node) == ("is down", 1, 4)
     assert (small.default_memory_per_cpu, parts["batch"].default_memory_per_cpu) == (500, 1000)
+
+
+def test_memory_and_cpus_for_each_gpu_and_ways_of_sharing(version, tmp_path):
+    asked = {
+        "--gres=gpu:2 --mem-per-gpu=31500": {"cpus": 1, "memory": 63_000, "gpus": 2},
+        "-N2 --gpus=4 --mem-per-gpu=3G --cpus-per-gpu=2": {"cpus": 4, "memory": 6144, "gpus": 2},
+        "--gpus-per-socket=2 --sockets-per-node=1": {"cpus": 1, "memory": 1000, "gpus": 2},
+        "-n40": {"cpus": 1, "memory": 1000},
+    }
+    whole = {"": False, "--exclusive": True, "--exclusive=user": False, "--oversubscribe": False}
+    with start_slurm(tmp_path, version) as slurm:
+        ids = {flags: slurm.submit("bob", f"-H -p mixed -t 5 {flags}") for flags in (*asked, *whole)}
+        shapes = {job.id: job.shapes[0] for job in slurm.snapshot().waiting}
+    assert {flags: shapes[ids[flags]].groups[0].per_task for flags in asked} == asked
+    assert {flags: shapes[ids[flags]].scope.exclusive for flags in whole} == whole
+
+
+def test_cloud_nodes_that_are_powered_down_have_their_size_and_make_answers_uncertain(version, tmp_path):
+    settings = """
+        NodeName=c[1-2] CoresPerSocket=4 RealMemory=9000 Features=rented State=CLOUD
+        NodeName=c3 CoresPerSocket=32 RealMemory=90000 State=CLOUD
+        PartitionName=cloud Nodes=c[1-3]"""
+    with start_slurm(tmp_path, version, settings) as slurm:
+        snapshot = slurm.snapshot()
+    nodes = {node.name: node for node in snapshot.cluster.nodes}
+    assert (nodes["c2"].resources, nodes["c2"].features) == ({"cpus": 4, "memory": 9000}, {"rented"})
+    answers = [
+        slotwise.when(snapshot, time=600, cpus=cpus, partition=partition)
+        for partition, cpus in (("batch", 8), ("cloud", 32))
+    ]
+    assert [(each.starts_now, each.certain) for each in answers] == [(True, True), (True, False)]
 
 
 def test_a_stopped_controller_is_unreachable(version, tmp_path):

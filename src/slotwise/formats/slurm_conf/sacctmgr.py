@@ -16,7 +16,7 @@ Kind = Literal["associations", "qos"]
 
 _OF_BOTH: Final = (
     "GrpJobs,GrpJobsAccrue,GrpSubmit,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpWall,"
-    "MaxTRES,MaxTRESMins,MaxTRESPerNode,MaxWall,MinPrioThreshold"
+    "MaxTRES,MaxTRESMins,MaxTRESPerNode,MaxWall,MinPrioThresh"
 )
 _COLUMNS: Final[dict[Kind, str]] = {
     "associations": "Cluster,Account,User,Partition,ParentName,Share,Priority,DefaultQOS,"
