@@ -47,7 +47,7 @@ class Sandbox:
     def inside(self, user="root"):
         """The words that run a command in the sandbox's root, in the user's home."""
         enter = ["nsenter", "-t", self.pid, "--net", "--mount", "--uts", "--pid", "--root", "--wd"]
-        become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
+        become = ["/usr/bin/setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
         home = "/srv" if user == "root" else f"/srv/home/{user}"
         return [*enter, *become, "env", "-C", home, f"PATH={SYSTEM_PATH}", f"HOME={home}", f"USER={user}"]
 
