@@ -63,8 +63,11 @@ def built(cluster):
 def test_nodes_and_partitions_are_those_of_slurmctld(tmp_path, version):
     require_programs("slurmctld", "scontrol", "munged")
     configure(tmp_path, "Include more-%c.conf", CHANGES)
-    (tmp_path / "slurm/more-demo.conf").write_text(
-        re.sub(r"(NodeName=[a-z]\S+)", r"\1 NodeAddr=127.0.0.1", TRICKY)
+    tricky = (
+        re.sub(" (AllowQos|AllowAccounts|DenyAccounts)=\\S+", "", TRICKY) if version == "26.05" else TRICKY
+    )
+    (tmp_path / "slurm/more-demo.conf").write_text(  # 26.05 takes no QOS or account without a database
+        re.sub(r"(NodeName=[a-z]\S+)", r"\1 NodeAddr=127.0.0.1", tricky)
     )
     with Sandbox(tmp_path, root_of(version)) as sandbox:
         sandbox.run("bash", "/srv/slurm/boot.sh")

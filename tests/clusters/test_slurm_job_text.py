@@ -24,7 +24,19 @@ PLAIN = "-H -p mixed -t 5 -e /dev/null --mail-type=END"
 
 def facts(job, carrier):
     owner = replace(job.owner, account="") if carrier == "--account=" else job.owner
-    return owner, job.shapes, job.tasks, job.priority, job.state, job.reason
+    (shape,) = job.shapes
+    (group,) = shape.groups
+    return (
+        owner,
+        shape.limit,
+        shape.scope,
+        group.tasks,
+        group.per_task,
+        job.tasks,
+        job.priority,
+        job.state,
+        job.reason,
+    )
 
 
 @pytest.mark.parametrize("version", VERSIONS)
