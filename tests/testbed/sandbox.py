@@ -49,7 +49,16 @@ class Sandbox:
         enter = ["nsenter", "-t", self.pid, "--net", "--mount", "--uts", "--pid", "--root", "--wd"]
         become = ["/usr/bin/setpriv", f"--reuid={user}", f"--regid={user}", "--init-groups"]
         home = "/srv" if user == "root" else f"/srv/home/{user}"
-        return [*enter, *become, "env", "-C", home, f"PATH={SYSTEM_PATH}", f"HOME={home}", f"USER={user}"]
+        return [
+            *enter,
+            *become,
+            "/usr/bin/env",
+            "-C",
+            home,
+            f"PATH={SYSTEM_PATH}",
+            f"HOME={home}",
+            f"USER={user}",
+        ]
 
     def beside(self):
         """The words that run one of the host's programs, such as Slotwise, on the sandbox's network."""
