@@ -58,7 +58,7 @@ def test_from_slurm_takes_the_nodes_and_policy_too(slurm):
     code = """
         import slotwise
         result = slotwise.replay("slurm", since="2d", settings={"bf_window": 60})
-        print(result.cluster.total("cpus"), *(node.name for node in result.cluster.nodes if not node.available))
+        print(result.cluster.total("cpus"), *(n.name for n in result.cluster.nodes if not n.available))
         print(len(result.jobs), len(result.cluster.nodes), result.cluster.policy.slurm.passes.bf_window)
         print(*sorted({each.account for each in result.cluster.policy.slurm.associations} - {"root"}))
     """

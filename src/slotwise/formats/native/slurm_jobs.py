@@ -44,6 +44,7 @@ _ALWAYS: Final = frozenset(
         *("AllocNode:Sid", "ReqNodeList", "ExcNodeList", "NodeList", "Command", "WorkDir"),
     ]
 )
+_MAIL_USER: Final = re.compile(r" MailUser=(.*) MailType=")
 _ID: Final = re.compile(r"[0-9]+(?:_[0-9]+)?")
 _TASK_RANGE: Final = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 
@@ -171,7 +172,8 @@ class JobListing:
                 cells = row.cells
                 owner, priority = _owner_in(cells), number_at(cells["PriorityLong"], 0)
                 request = self._request(self._sizes_without(cells), row.devices)
-                odd = [key for key in odd if not any(f"{key}=" in cell for cell in cells.values())]
+                texts = " ".join([*cells.values(), *_MAIL_USER.findall(text, self._sizes, self._end)])
+                odd = [key for key in odd if f"{key}=" not in texts]
             elif is_garbled:
                 self.unchecked.append(self._identify()[0])
             for key in [] if is_garbled else odd:
