@@ -11,7 +11,7 @@ from tests.testbed.grid import HOST, grid
 from tests.testbed.installation import SOURCES, expose_slotwise
 from tests.testbed.sandbox import wait_for
 from tests.testbed.site_driver import drivers
-from tests.testbed.slurm import start_slurm
+from tests.testbed.slurm import ACCOUNTS, start_slurm
 
 BOTH = pytest.mark.parametrize("kind", ["slurm", "htcondor"])
 WHOLE_NODE = Size(8, 600, 100)
@@ -171,10 +171,39 @@ def test_one_query_lists_all_pilots(sites, open_site, kind, command):
 def test_cleaning_cancels_the_pilots_that_squeue_hides_and_no_other_job(sites, open_site):
     bystander = sites.slurm.submit("alice", "--hold")
     site = open_site("slurm", env=shim(sites, "squeue", "true"))
-    site.cancel([*site.start(4, size=WHOLE_NODE), *site.start()])
-    assert len(sites.slurm_jobs()) == 6
+    tags = [*site.start(4, size=WHOLE_NODE), *site.start()]
+    wait_for(lambda: len(sites.slurm.run("squeue -h -t RUNNING").splitlines()) == 2, "full nodes")
+    site.cancel(tags, True)
+    wait_for(lambda: len(sites.slurm_jobs()) == 3, "the queued pilots to go")
     site.close(True)
     wait_for(lambda: [job.split()[0] for job in sites.slurm_jobs()] == [bystander], "the pilots to go")
+
+
+@BOTH
+def test_cleaning_keeps_and_names_what_is_not_the_factorys(sites, open_site, kind):
+    site = open_site(kind, folder=f"kept-{kind}")
+    (tag,) = site.start(script="true", secrets={"key": b"hush"})
+    site.wait(tag, "completed")
+    (folder,) = (sites.folder / f"home/alice/kept-{kind}").iterdir()
+    for name in ("result_1.out", "secrets-of-life"):
+        (folder / name).touch()
+    assert site.close(True) == [f"/srv/home/alice/kept-{kind}/{folder.name}"]
+    assert sorted(each.name for each in folder.iterdir()) == ["result_1.out", "secrets-of-life"]
+
+
+def test_pilots_are_submitted_listed_and_cancelled_on_the_cluster_that_is_named(tmp_path):
+    with start_slurm(tmp_path, "22.05", accounts=ACCOUNTS, second_cluster=True) as slurm:
+        expose_slotwise(slurm.sandbox)
+        alone = SimpleNamespace(sandbox=slurm.sandbox, run=slurm.sandbox.run, slurm=slurm, has_htcondor=False)
+        with drivers(alone) as open_site:
+            site = open_site("slurm", env={"PYTHONPATH": SOURCES}, options=("-M", "far"))
+            assert site.room()[1] == 4
+            running, queued = site.start(2, size=Size(4, 600, 100))
+            assert (site.wait(running, "running").host, slurm.run("squeue -h")) == ("f1", "")
+            site.cancel([running, queued], True)
+            assert [tag for tag, state in site.states().items() if state != "cancelled"] == [running]
+            site.cancel([running])
+            site.wait(running, "cancelled")
 
 
 def test_an_old_slurm_gets_single_jobs_where_an_array_is_too_large(tmp_path):
@@ -199,6 +228,7 @@ def test_slurm_gets_the_pilots_shape_whatever_the_environment_says(sites, open_s
         "SCANCEL_NAME": "x",
         "SLURM_ARRAY_TASK_ID": "5",
         "SLURM_CLUSTERS": "far",
+        "SBATCH_CLUSTERS": "far",
         "SLURM_TIME_FORMAT": "%H",
     }
     site = open_site("slurm", env=env, options=("--comment", "a 'b' $c"))

@@ -34,7 +34,7 @@ class Job:
 
 
 class FakeSite:
-    """Like Slurm's, its cancel finds the jobs in its own list, and so does nothing while that lies."""
+    """Like Slurm's, its cancel finds running jobs in its own list, and so spares them while that lies."""
 
     def __init__(self, rig, **settings):
         self.rig = rig
@@ -97,7 +97,7 @@ class FakeSite:
         def act():
             assert len(tags) <= MOST_CANCELLED
             listed = {job.tag for job in self._listing()}
-            listed &= {*tags}
+            listed = {*listed, *(job.tag for job in self.live("queued"))} & {*tags}
             for job in self.live(*(("queued", "held") if only_queued else ())):
                 if job.tag in listed and self.obeys:
                     self.finish(job, "cancelled")
@@ -112,6 +112,7 @@ class FakeSite:
 
     def close(self, clean=False):
         self._call("close", lambda: setattr(self, "is_clean", clean))
+        return []
 
     def _listing(self):
         known = (job for job in self.all.values() if job.end is None or job.end > self.rig.now - 300)

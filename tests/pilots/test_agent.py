@@ -56,7 +56,7 @@ def test_tasks_run_once_with_what_was_granted_and_the_pilot_goes_when_retired(qu
         "echo $SLOTWISE_TASK_ID $SLURM_JOB_ID $SLURM_NTASKS >> ran", tasks=300, environment=stale
     )
     queue.wait(job)
-    assert sorted(queue.lines("ran")) == sorted(f"{task} 2" for task in range(1, 301))
+    assert sorted(queue.lines("ran")) == sorted(map(str, range(1, 301)))
     assert outcomes(queue, job) == ["done"] * 300
 
     queue.ask(requests.Survey(retire=[agent.tag]), Supply)
@@ -74,6 +74,27 @@ def test_output_and_status_come_home_from_a_site_that_shares_no_files(queue):
     assert variables == "/pilot kept"
     assert queue.output_file(job, "err").read_text() == "oh\n"
     assert [(each.outcome, each.exit_code) for each in queue.attempts(job)] == [("failed", 3)]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_files_that_tasks_write_outlast_their_pilot_and_are_named(queue, tmp_path, ending):
+    agent = queue.joined(shared_files=False, python=sys.executable, variables={"HOME": str(tmp_path)})
+    writer, idler = queue.submit("echo 42 > result"), queue.submit("true")
+    queue.wait(writer)
+    queue.wait(idler)
+    carrier = agent.carrier()
+    agent.send_signal(ending)
+    agent.ending()
+    until(lambda: not is_alive(carrier))
+    (folder,) = tmp_path.glob(".slotwise-pilots/files/*/*")
+    assert (folder / "result").read_text() == "42\n"
+    assert queue.attempts(writer)[0].note.endswith(f":{folder}")
+    assert queue.attempts(idler)[0].note == ""
+
+
+def test_a_pilot_that_is_not_told_its_gpus_fails_and_says_so(queue):
+    code, output = queue.send(size=Size(1, 3600, gpus=1)).ending()
+    assert (code, "asked for GPUs" in output) == (1, True)
 
 
 def test_a_missing_directory_fails_with_advice(queue):

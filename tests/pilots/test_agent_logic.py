@@ -2,7 +2,9 @@
 
 import random
 import signal
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -11,11 +13,13 @@ from slotwise.clusters.batch import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent import agent_command
 from slotwise.pilots.agent.brief import Brief
+from slotwise.pilots.agent.gpus import Gpus, granted_gpus
 from slotwise.pilots.agent.grant import find_grant
 from slotwise.pilots.agent.homeward import WINDOW, Homeward
 from slotwise.pilots.agent.inquest import Inquest
 from slotwise.pilots.agent.lease import Lease, clock
 from slotwise.pilots.agent.surroundings import Surroundings
+from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.queue.messages import Ended, Program, Reports, Returned, Task
 
 
@@ -104,7 +108,7 @@ def test_a_grant_follows_the_sites_word(tmp_path):
     (ad := tmp_path / "ad").write_text('Machine = "w3.example.org"\nMemory = 1234\nTotalMemory = 9999\n')
     brief = Brief("", 2, 120, 600, 30, gpus=1)
     grant = find_grant(brief, {"_CONDOR_MACHINE_AD": str(ad), "CUDA_VISIBLE_DEVICES": "3,4", "PATH": ""})
-    assert grant[:3] == ("w3.example.org", {"cpus": 2, "memory": 1234, "gpus": 1}, {"gpus": ("3",)})
+    assert (*grant[:2], grant.gpus.ids) == ("w3.example.org", {"cpus": 2, "memory": 1234, "gpus": 1}, ("3",))
     assert grant.end < clock() + 100
 
     slurm = {"SLURM_MEM_PER_CPU": "100", "SLURM_JOB_END_TIME": f"{time.time() + 7200:.0f}"}
@@ -116,13 +120,72 @@ def test_what_is_stale_in_the_submitters_environment_gives_way(tmp_path):
     own = {b"TMPDIR": b"/node", b"PATH": b"/site", b"SLURM_CPUS_PER_TASK": b"8", b"SLOTWISE_SECRETS": b"/s"}
     stated = {b"TMPDIR": b"/no/such", b"TMP": b"/", b"PATH": b"/mine", b"_CONDOR_SLOT": b"1", b"A": b"b"}
     program = Program(7, [], b"/work", stated | {b"CUDA_VISIBLE_DEVICES": b"0"})
-    both = {b"TMPDIR": b"/node", b"SLURM_CPUS_PER_TASK": b"1", b"A": b"b", b"CUDA_VISIBLE_DEVICES": b""}
+    both = {b"TMPDIR": b"/node", b"A": b"b", b"CUDA_VISIBLE_DEVICES": b""}
 
-    shared = Surroundings(own, None).fit(program)
+    shared = Surroundings(own, tmp_path, None, Gpus({})).fit(program)
     assert (shared.directory, shared.environment) == (b"/work", both | {b"TMP": b"/", b"PATH": b"/mine"})
-    apart = Surroundings(own, tmp_path).fit(program)
+    apart = Surroundings(own, tmp_path, TaskFiles(tmp_path), Gpus({})).fit(program)
     assert apart.directory == bytes(tmp_path / "job-7")
     assert apart.environment == both | {b"PATH": b"/site", b"HOME": bytes(tmp_path)}
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+def test_only_srun_sees_the_pilots_own_job(tmp_path, is_shared):
+    (srun := tmp_path / "srun").write_text(
+        '#!/bin/sh\necho "$SLURM_JOB_ID $SLURM_CPUS_PER_TASK $SLURM_ARRAY_TASK_ID $*"'
+    )
+    srun.chmod(0o755)
+    names = b"SLURM_JOB_ID SLURM_ARRAY_TASK_ID SLURM_SUBMIT_DIR SLURM_CPUS_PER_TASK SLURM_JWT SLURMD_NODENAME"
+    names += b" _CONDOR_SCRATCH_DIR _CONDOR_JOB_AD BATCH_SYSTEM PBS_JOBID LSB_JOBID"
+    names += b" SGE_TASK_ID JOB_ID TF_NUM_THREADS"
+    own = dict.fromkeys(names.split(), b"7'") | {b"PATH": bytes(tmp_path), b"SLURM_CONF": b"/conf"}
+    surroundings = Surroundings(own, tmp_path, None if is_shared else TaskFiles(tmp_path), Gpus({}))
+    seen = surroundings.fit(Program(1, [], b"/", {b"SLOTWISE_CPUS": b"2"})).environment
+    assert own.keys() & seen.keys() == {b"PATH", b"SLURM_CONF"}
+    assert subprocess.check_output(["/bin/sh", "-c", "srun a"], env=seen) == b"7' 2  a\n"
+
+
+CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
+
+
+@pytest.mark.parametrize(
+    ("granted", "is_amd", "of_second"),
+    [
+        ({ROCR: "2,5"}, False, {ROCR: "5"}),
+        ({HIP: "2,5"}, True, {HIP: "5"}),
+        ({"ZE_AFFINITY_MASK": "0.1,1.0"}, False, {"ZE_AFFINITY_MASK": "1.0"}),
+        ({CUDA: "2,5", ROCR: "2,5"}, False, {CUDA: "5", ROCR: "5"}),
+        ({CUDA: "2,5", ROCR: "2,5"}, True, {CUDA: "0", ROCR: "5"}),
+        ({"SLURM_JOB_GPUS": "2,5"}, False, {CUDA: "5"}),
+        ({"_CONDOR_AssignedGPUs": "CUDA2,CUDA5"}, False, {CUDA: "5"}),
+    ],
+)
+def test_a_task_sees_its_share_of_the_granted_cards(tmp_path, monkeypatch, granted, is_amd, of_second):
+    monkeypatch.setattr("slotwise.pilots.agent.gpus._AMD_DRIVER", tmp_path if is_amd else tmp_path / "no")
+    monkeypatch.setattr("slotwise.pilots.agent.gpus._NVIDIA_DRIVER", tmp_path / "no")
+    gpus = granted_gpus(2, granted | {"PATH": ""})
+
+    def seen(**stated):
+        variables = {name.encode(): value.encode() for name, value in stated.items()}
+        fitted = Surroundings({}, tmp_path, None, gpus).fit(Program(1, [], b"/", variables)).environment
+        return {name.decode(): value.decode() for name, value in fitted.items() if name != b"SLOTWISE_GPUS"}
+
+    assert seen(SLOTWISE_GPUS=gpus.ids[1], **{CUDA: gpus.ids[1], HIP: "9"}) == of_second
+    assert seen() == dict.fromkeys([CUDA, *of_second], "")
+
+
+def test_no_card_is_invented():
+    assert granted_gpus(2, {"PATH": ""}).ids == ()
+    assert granted_gpus(2, {"PATH": "", ROCR: "3"}).ids == ("3",)
+
+
+def test_tasks_files_go_where_the_site_does_not_clear_them(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setattr("pwd.getpwuid", lambda _: type("Entry", (), {"pw_dir": str(home)}))
+    in_condor = {"HOME": str(tmp_path), "_CONDOR_SCRATCH_DIR": str(tmp_path)}
+    assert TaskFiles.make("", "p", in_condor).root == home / ".slotwise-pilots/files/p"
+    assert TaskFiles.make("~/x", "p", {"HOME": str(home)}).root == home / "x/files/p"
+    assert TaskFiles.make(str(tmp_path), "p", {}).root == Path(tmp_path, "files/p")
 
 
 def test_the_command_takes_the_sites_python_and_refuses_an_unknown_signal():

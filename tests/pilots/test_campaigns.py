@@ -2,6 +2,7 @@
 
 import csv
 import io
+import sys
 from collections import Counter
 
 from tests.testbed.grid import grid
@@ -38,7 +39,7 @@ def test_2000_tasks_finish_over_two_sites_though_a_pilot_is_cancelled_and_the_se
     home = tmp_path / "home/alice"
     # The first tasks hold their seats until all have been taken, so that every pilot has a part in it.
     script = """
-        echo "$SLOTWISE_TASK_ID ${SLURM_JOB_ID:-condor}" >> began
+        echo "$SLOTWISE_TASK_ID $SLOTWISE_PILOT" >> began
         [ $SLOTWISE_TASK_ID -gt 6 ] || until [ -e go ]; do sleep 0.2; done
         [ $SLOTWISE_TASK_ID != 1000 ] || until [ -e on ]; do sleep 0.2; done
         echo $SLOTWISE_TASK_ID >> ended; echo result $SLOTWISE_TASK_ID"""
@@ -48,8 +49,9 @@ def test_2000_tasks_finish_over_two_sites_though_a_pilot_is_cancelled_and_the_se
         job = slotwise.submit(script, "--array", "1-2000")
         wait_for(lambda: len(lines(home / "began")) == 6, "six seats", MINUTES)
         places = dict(line.split() for line in lines(home / "began"))
-        victim = max(set(places.values()) - {"condor"})
-        sites.run("scancel", victim, user="alice")
+        by_site = {each["name"]: each["pilots"] for each in slotwise.json("pilots", "status")["sites"]}
+        victim = by_site["campus"][-1]["tag"]
+        sites.run("scancel", by_site["campus"][-1]["id"], user="alice")
         wait_for(lambda: len(lines(home / "began")) == 8, "a pilot in its place", MINUTES)
 
         for gate in ("go", "on"):
@@ -64,7 +66,7 @@ def test_2000_tasks_finish_over_two_sites_though_a_pilot_is_cancelled_and_the_se
         assert slotwise("logs", job).stdout.splitlines() == [f"result {task}" for task in tasks]
         starts = Counter(line.split()[0] for line in lines(home / "began"))
         assert {task for task in starts if starts[task] > 1} == {t for t in places if places[t] == victim}
-        assert "condor" in places.values()
+        assert by_site["pool"][0]["tag"] in places.values()
         wait_for(lambda: [each.split()[0] for each in sites.jobs()] == [bystander], "empty queues", MINUTES)
 
 
@@ -80,7 +82,7 @@ def test_a_shaped_pilot_starts_in_a_hole_where_a_fixed_one_waits_and_delays_nobo
         assert promised.strip() != "N/A"
 
         slotwise = start(sites, '[sites.campus]\nkind = "slurm"\npartition = "batch"\n')
-        script = "echo $SLURM_CPUS_ON_NODE $(squeue -h -j $SLURM_JOB_ID -o '%N %e')"
+        script = "squeue -h -u alice -t RUNNING -o '%C %N %e'"
         job = slotwise.submit(script, "--array", "1-50", "--time", "2m", "--wait")
         (seen,) = set(slotwise("logs", job).stdout.splitlines())
         cpus, node, end = seen.split()
@@ -91,3 +93,22 @@ def test_a_shaped_pilot_starts_in_a_hole_where_a_fixed_one_waits_and_delays_nobo
 
         slotwise("pilots", "stop")
         assert len(sites.slurm_jobs()) == 4
+
+
+def test_tasks_see_neither_the_pilots_job_nor_secrets_and_their_files_are_kept(tmp_path):
+    with grid(tmp_path, htcondor=False) as sites:
+        site = '[sites.far]\nkind = "slurm"\ncpus = 1\nmax_pilots = 1\nshared_files = false\n'
+        site += f'python = "{sys.executable}"\n'
+        (sites.folder / "slotwise.toml").write_text(NO_LOCAL + site)
+        slotwise, secret = sites.slotwise(), {"CLOUD_KEY": "made-up"}
+        slotwise("pilots", "run", "--cluster", "/srv/slotwise.toml", env=secret)
+        script = "env > seen; tr '\\0' '\\n' < /proc/$PPID/environ > of-pilot; srun printenv SLURM_JOB_ID"
+        slotwise("submit", "--wait", "--", "sh", "-c", script, env=secret)
+        (pilot,) = slotwise.json("pilots", "status")["sites"][0]["pilots"]
+        assert slotwise("logs", "1").stdout.strip() == pilot["id"]
+
+        stopped = slotwise.json("pilots", "stop")
+        (seen,) = tmp_path.glob("home/alice/.slotwise-pilots/files/*/job-1/seen")
+        assert seen.parts[-3] in " ".join(stopped["notices"])
+        assert [line for line in lines(seen) if line.startswith("SLURM") and "SLURM_CONF" not in line] == []
+        assert "made-up" not in seen.read_text() + seen.with_name("of-pilot").read_text()

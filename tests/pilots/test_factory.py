@@ -204,10 +204,48 @@ def test_a_submission_is_looked_for_before_it_is_repeated(rig, failure):
 def test_limits_hold_when_an_answer_is_lost_and_the_site_then_lists_nothing(rig, limit):
     site, rig.tasks = rig.add(**limit), 50
     site.starts, site.failing["submit"], site.distort = False, "acts silently", lambda jobs: []
+    site.obeys = False
     rig.run(4)
     site.failing.clear()
     rig.run(1500, stride=5)
     assert len(site.all) == min(limit.values())
+
+
+@pytest.mark.parametrize("limit", [{"max_pilots": 1}, {"max_pilots": 4}, {"max_pilots": 9, "max_queued": 2}])
+@pytest.mark.parametrize("obeys", [True, False])
+def test_limits_hold_when_every_answer_is_lost_and_the_site_lists_nothing(rig, limit, obeys):
+    """Only a site that also accepts a cancellation and ignores it can get one more."""
+    site, rig.tasks = rig.add(**limit), 50
+    site.starts, site.obeys, site.failing["submit"], site.distort = (
+        False,
+        obeys,
+        "acts silently",
+        lambda jobs: [],
+    )
+    for _ in range(30):
+        rig.crash()
+        rig.run(100, stride=5)
+        assert len(site.live()) <= min(limit.values()) + (not obeys)
+    assert len(site.all) == min(limit.values()) + 1
+    assert "never confirmed" in rig.factory.reasons["campus"]
+    assert all("never confirmed" in each.remark for each in read_status(rig.folder).sites[0].pilots)
+
+
+def test_a_queued_pilot_that_cannot_be_cancelled_counts_however_long_it_is_missing(rig):
+    site, rig.tasks = rig.add(max_pilots=1, walltime=600), 50
+    site.starts, site.failing["cancel"], site.distort = False, "is silent", lambda jobs: []
+    rig.run(3 * HOUR, stride=20)
+    assert len(site.all) == 1
+
+
+@pytest.mark.parametrize("limit", [{"max_pilots": 1}, {"max_pilots": 4}, {"max_core_hours": 2}])
+def test_a_site_soon_recovers_from_a_submission_that_never_arrived(rig, limit):
+    site, rig.tasks = rig.add(**limit), 50
+    site.failing["submit"] = "is silent"
+    rig.run(4)
+    site.failing.clear()
+    rig.run(120)
+    assert site.live("running") and len(site.live()) == len(rig.account().pilots)
 
 
 @pytest.mark.parametrize("limit", [{"max_pilots": 1}, {"max_pilots": 4}, {"max_core_hours": 2}])
@@ -216,7 +254,7 @@ def test_a_site_recovers_from_many_submissions_that_never_arrived(rig, limit):
     site.failing["submit"] = "is silent"
     rig.run(900, stride=3)
     site.failing.clear()
-    rig.run(700, stride=2)
+    rig.run(HOUR, stride=10)
     assert site.live("running") and len(site.live()) == len(rig.account().pilots)
 
 

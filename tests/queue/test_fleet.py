@@ -8,6 +8,7 @@ from collections import Counter
 import pytest
 
 from slotwise import InputError
+from slotwise.formats.settings.pilots import site_mark
 from slotwise.queue import requests
 from slotwise.queue.home import Home
 from slotwise.queue.messages import Ended, Hello, Join, Reports, Returned, Start, Stop
@@ -48,9 +49,9 @@ class World:
         self.turn()
         return answer
 
-    def submit(self, tasks=0, held=False, **spec):
+    def submit(self, tasks=0, held=False, environment=None, **spec):
         described = requests.Spec([b"true"], array=[(1, tasks, 1)] if tasks else [], **spec)
-        return self.ask(requests.Submit(uuid.uuid4().hex, described, held=held)).job
+        return self.ask(requests.Submit(uuid.uuid4().hex, described, environment or {}, held=held)).job
 
     def job(self, job):
         return self.ask(requests.Status([job])).jobs[0]
@@ -84,9 +85,10 @@ class Pilot:
         return self.runner not in self.world.desk.fleet.pilots
 
     def take_orders(self):
-        orders = self.runner.take_orders() if self.runner else None
+        orders = self.world.desk.fleet.take_orders(self.runner) if not self.is_retired() else None
         for order in orders.orders if orders else ():
             if isinstance(order, Start):
+                self.environment = order.program.environment
                 self.running[order.seat] = (order.program.job, order.tasks, self.world.now)
             elif isinstance(order, Stop):
                 self.stops.append(order.why)
@@ -358,6 +360,29 @@ def test_a_job_is_refused_only_if_no_site_could_take_it(tmp_path):
     for spec, message in (({"cpus": 9}, "at most 8 cpus"), ({"limit": 3600}, "lasts 1,800 s")):
         with pytest.raises(InputError, match=f"a pilot at campus.*{message}"):
             world.submit(**spec)
+
+
+@pytest.mark.parametrize(
+    ("setting", "sent"),
+    [
+        ("", {b"CLOUD_KEY", b"HF_TOKEN"}),
+        ('ssh = "far"', set()),
+        ("shared_files = false", set()),
+        ('ssh = "far"\nsend_variables = ["HF_*"]', {b"HF_TOKEN"}),
+    ],
+)
+def test_secrets_go_to_a_remote_site_only_if_it_names_them(tmp_path, setting, sent):
+    world = World(tmp_path, SITE + setting)
+    secrets, mark = (
+        {b"CLOUD_KEY": b"made-up", b"HF_TOKEN": b"made-up"},
+        site_mark("campus", world.config.pilots.sites["campus"]),
+    )
+    world.pilots.append(pilot := Pilot(world, f"sw0{mark}-1", "n1", 3600, {"cpus": 1}))
+    pilot.join()
+    job = world.submit(environment=secrets | {b"SEED": b"1"})
+    assert pilot.environment.keys() & {b"SEED", *secrets} == {b"SEED", *sent}
+    pilot.finish("failed")
+    assert ("CLOUD_KEY" in " ".join(world.desk.fleet.remote_jobs.notices([world.job(job)]))) == bool(setting)
 
 
 def test_a_waiting_job_says_that_pilots_are_off(world):

@@ -1,6 +1,7 @@
 """`slotwise.Pilots`: check, run, watch and stop the pilots of the queue or of a cluster file."""
 
 import hashlib
+import json
 import os
 import signal
 import sys
@@ -105,7 +106,7 @@ class Pilots:
                 stopped = stop_folder(self._folder, timeout, renew_budget)
             if is_queue:
                 self._release(server, stopped.ended, was_serving)
-        return replace(stopped, notices=self._other_runs())
+        return replace(stopped, notices=[*stopped.notices, *self._other_runs()])
 
     @cached_property
     def _folder(self) -> Path:
@@ -152,8 +153,12 @@ class Pilots:
             if self._file is None:
                 server.ask(SwitchPilots(True), Server)
             else:
-                server.start(Load(str(self._file)))
-        while time.time() < began + TIME_TO_START:
+                cluster = settings.pilots.slurm_cluster
+                is_needed = cluster or (cluster is not None and server.is_running())  # in another environment
+                own = {"pilots.slurm_cluster": json.dumps(cluster)} if is_needed else {}
+                server.start(Load(str(self._file), settings=own))
+        deadline = time.monotonic() + TIME_TO_START
+        while time.monotonic() < deadline:
             word = last_word(folder)
             if word.failed is not None and word.failed >= began:
                 raise UnreachableError(word.error)

@@ -62,7 +62,10 @@ class BatchSystem(Protocol):
         """With those that ended lately, as far as the site still tells."""
 
     def cancel(self, tags: list[str], only_queued: bool = False) -> None:
-        """At most MOST_CANCELLED. With `only_queued`, one that has started meanwhile is spared."""
+        """At most MOST_CANCELLED. With `only_queued`, one that has started meanwhile is spared.
+
+        Queued ones are cancelled even if `jobs` leaves them out.
+        """
 
     def output(self, tags: list[str]) -> dict[str, str]:
         """The end of what each printed. It then deletes their files."""
@@ -70,8 +73,8 @@ class BatchSystem(Protocol):
     def snapshot(self) -> Snapshot | None:
         """None where the site's nodes cannot be seen, as behind a grid resource."""
 
-    def close(self, clean: bool = False) -> None:
-        """With `clean`, also remove the secrets and all else that it has left at the site."""
+    def close(self, clean: bool = False) -> list[str]:
+        """With `clean`, also remove its own files from the site. It returns the folders that hold others."""
 
 
 MOST_CANCELLED = 100

@@ -18,10 +18,13 @@ from typing import Final
 from slotwise.clusters.batch import Refused
 from slotwise.clusters.connection import Connection
 from slotwise.errors import UnreachableError
-from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.pilots import TASK_FILES, USUAL_FOLDER, Site
 
-USUAL_FOLDER: Final = ".slotwise-pilots"
 OUTPUT_BYTES: Final = 8192
+_OWN_FILES: Final = (
+    r"\./(secrets-[0-9a-f]{16}(\.tar)?|pilot-[0-9a-f]{16}\.sh|new\.[0-9]+|job-names|pilots\.sub"
+    r"|[0-9]+\+[0-9]+\.out|[0-9]+\.(out|log))"
+)
 _KILLED: Final = range(128, 193)
 """The statuses of a command that a signal ended."""
 
@@ -111,14 +114,19 @@ class SiteFiles:
         answers = self.connection.ask(f"take_output() {self.visit(take)}", *commands) if files else []
         return dict(zip(files, answers, strict=True))
 
-    def close(self, clean: bool) -> None:
+    def close(self, clean: bool) -> list[str]:
+        """Only the factory's own files are removed. It returns the folders that hold others."""
         if not clean:
-            return
-        parent = f"rmdir {self._base} 2>/dev/null" if self._is_usual else ""
+            return []
+        own = f"find . -maxdepth 1 -regextype posix-extended -regex '{_OWN_FILES}' -exec rm -rf {{}} +"
+        tasks = f"{self._base}/{TASK_FILES}"
+        script = f"""clean_up() {{ {self.visit(own)} || return
+            for f in {self._path} {tasks}/{self.factory}-*; do
+              [ ! -d "$f" ] || rmdir "$f" 2>/dev/null || printf '%s\\n' "$f"
+            done
+            rmdir {tasks} {self._base if self._is_usual else ""} 2>/dev/null; true; }}"""
         try:
-            self.connection.ask(
-                f"clean_up() {{ rm -rf {self._path} || return; {parent}\ntrue; }}", "clean_up"
-            )
+            return self.connection.ask(script, "clean_up")[0].splitlines()
         finally:
             self.connection.close()
 

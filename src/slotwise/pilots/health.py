@@ -30,6 +30,9 @@ class Health(Struct, omit_defaults=True):
     """It gets one pilot at a time, until one works."""
     error: str = ""
 
+    has_written_off: bool = False
+    """A pilot that it never confirmed has been given up, and it has listed none since."""
+
     silences: int = 0
     """Calls in a row that got no answer."""
     silent_until: float = 0.0

@@ -5,7 +5,6 @@ The factory's id has a file of its own, so that its pilots can still be found if
 
 import fcntl
 import os
-import zlib
 from pathlib import Path
 from typing import Final
 
@@ -14,7 +13,7 @@ from msgspec import Struct
 
 from slotwise.clusters.batch import Size
 from slotwise.errors import InputError, UnreachableError
-from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.pilots import Site, site_mark
 from slotwise.pilots.facts import PilotState
 from slotwise.pilots.health import Health
 
@@ -133,9 +132,8 @@ class Ledger:
             raise UnreachableError(f"cannot keep the pilots' ledger in {folder}: {error.strerror}") from None
 
     def enrol(self, name: str, site: Site) -> str:
-        """The prefix of a site's tags. Two sites on one cluster differ in it, as does a site that moves."""
-        place = "\0".join((name, site.kind, site.ssh or "", site.schedd))
-        prefix = f"{self.id}{zlib.crc32(place.encode()) & 0xFFFFFF:06x}"
+        """The prefix of a site's tags."""
+        prefix = self.id + site_mark(name, site)
         account = self.entries.accounts.setdefault(prefix, Account(name, site, self._was_lost))
         if account.settings != site:  # the change may be the cure
             account.settings, account.largest, account.health = site, None, Health()

@@ -193,6 +193,8 @@ def _pilot(record: Record, member: Member | None) -> PilotStatus:
 def _remark(record: Record, member: Member | None) -> str:
     if record.fault:
         return record.fault
+    if record.is_sent and not (record.id or record.started or record.state == "queued"):
+        return "the site never confirmed it" + ", and has accepted its cancellation" * bool(record.cancelled)
     if record.dismissal and record.ending != "completed":
         return f"{'cancelled' if record.ended else 'being cancelled'}, as {record.dismissal}"
     if member:

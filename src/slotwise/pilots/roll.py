@@ -25,6 +25,7 @@ PATIENCE: Final = 300.0
 SHORT_PATIENCE: Final = 30.0
 """For one that the site never confirmed, or leaves out of a list of others."""
 USUAL_WALLTIME: Final = 4 * 3600
+_UNLISTED: Final = "the site does not list it"
 
 
 class Roll:
@@ -60,6 +61,7 @@ class Roll:
             self._ledger.note_tag(job.tag)
             if job.state not in ENDINGS:
                 self._note_alive(self.pilots.get(job.tag) or self._adopt(job.tag, now), job, now)
+        self.account.health.has_written_off &= not listed
         is_doubted = not listed and any(each.id for each in self.pilots.values())
         for record in [each for each in self.pilots.values() if each.is_sent]:
             if (found := listed.get(record.tag)) is None:
@@ -93,8 +95,14 @@ class Roll:
             begun = record.started or ((record.seen or record.submitted) if is_lost else None)
             if begun is None or record.tag in self.members:
                 continue
-            if now > max(begun + record.size.seconds, record.seen or 0) + OVERTIME:
+            if now <= max(begun + record.size.seconds, record.seen or 0) + OVERTIME:
+                continue
+            if self._pilots_join and not (record.id or record.started):
+                record.waited = now  # it would have joined, had it run
+            if record.started or record.cancelled:
                 self._end(record, VANISHED, now, now)
+            else:  # it may still be queued
+                self.dismiss(record, _UNLISTED, only_if_queued=True)
 
     def dismiss(self, record: Record, why: str, only_if_queued: bool = False) -> None:
         if not record.is_sent:
@@ -196,11 +204,14 @@ class Roll:
             return
         record.state = "unknown"
         if self._has_gone(record, lists_others, is_doubted, now - record.missing):
+            if not (record.id or record.started):
+                record.waited = now  # it never arrived, and costs nothing
             self._end(record, VANISHED, now, now)
         elif now >= record.missing + self._patience(record) and not record.dismissal:
-            if record.id and not record.worked:
+            if not record.id:
+                self.dismiss(record, _UNLISTED, only_if_queued=True)
+            elif not record.worked:
                 self._blame(record, "vanished from the site's queue", now)
-            self.dismiss(record, "the site does not list it", only_if_queued=True)
 
     def _has_gone(self, record: Record, lists_others: bool, is_doubted: bool, missing_for: float) -> bool:
         if record.left or (lists_others and (record.cancelled or missing_for >= SHORT_PATIENCE)):
@@ -209,9 +220,12 @@ class Roll:
             return False
         if self.is_leaving:
             return not record.only_if_queued
-        if record.id or is_doubted or not self.is_full:
+        health = self.account.health
+        if record.id or is_doubted or not self.is_full or health.has_written_off:
             return False
-        self.is_full = False  # one place is enough, and the next list with a pilot in it settles the rest
+        health.has_written_off = (
+            True  # one place is enough: the next list with a pilot in it settles the rest
+        )
         return True
 
     def _patience(self, record: Record) -> float:

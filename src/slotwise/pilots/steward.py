@@ -34,6 +34,8 @@ class Steward:
         self.account: Final = self.roll.account
         self.line: Final = Line(self.account, prefix, world, ledger.folder / "calls.log")
         self.extent: Extent | None = None
+        self.kept: list[str] = []
+        """The folders at the site that its cleaning has left, as tasks wrote files there."""
         self._ledger: Final = ledger
         self._prefix: Final = prefix
         self._world: Final = world
@@ -67,6 +69,11 @@ class Steward:
             return 0, "It has had max_calls_per_minute."
         if (left := self.submission_budget() - self.submitted_lately(now)) <= 0:
             return 0, "It has had as many submissions as it may in 10 minutes."
+        if health.has_written_off and self.roll.is_full:
+            return (
+                0,
+                "Pilots that it never confirmed count until their walltime is over, or `pilots stop`.",
+            )
         if not health.is_probing:
             return min(left, MOST_SUBMITTED), ""
         probes = [each for each in self.roll.pilots.values() if each.submitted > health.failed]
@@ -284,7 +291,8 @@ class Steward:
         )
 
     def _clean(self) -> Call:
-        def succeed(_: None, now: float) -> None:
+        def succeed(folders: list[str], now: float) -> None:
+            self.kept = folders
             self.account.is_used, self.account.uncollected, self.account.health = False, [], Health()
 
         return Call("clean", lambda system: system.close(clean=True), succeed, self._note_silence)

@@ -92,7 +92,12 @@ def wind_up(factory: Factory, world: RealWorld, timeout: float) -> Stopped:
         if site.ssh not in hosts_in_use:
             log_out(site, world.folder)
     ended = sorted(tag for each in stewards for tag in each.roll.untold)
-    return Stopped(len(tags) - len(factory.pilots()), left, ended)
+    kept = [
+        f"{each.account.name}: files that tasks wrote are kept in {folder}"
+        for each in stewards
+        for folder in each.kept
+    ]
+    return Stopped(len(tags) - len(factory.pilots()), left, ended, kept)
 
 
 def _remains(steward: Steward) -> str:

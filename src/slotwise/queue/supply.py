@@ -1,6 +1,11 @@
 """What the server tells a factory: the work that waits, and the pilots that have joined."""
 
+from typing import Final
+
 from msgspec import Struct
+
+FILES_KEPT: Final = "its files are in "
+"""Starts a pilot's note on a task that ran where no file system is shared, before HOST:FOLDER."""
 
 
 class Need(Struct, frozen=True):

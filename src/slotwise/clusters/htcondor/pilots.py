@@ -77,8 +77,8 @@ class CondorSite:
         # Not by the bindings, which need a fork: the factory has threads, a lock and a port to hand down.
         return read_slots(self._files.connection.ask("", READ_SLOTS)[0])
 
-    def close(self, clean: bool = False) -> None:
-        self._files.close(clean)
+    def close(self, clean: bool = False) -> list[str]:
+        return self._files.close(clean)
 
     def _attempt(self, name: str, body: str) -> Verdict:
         preamble = self._preamble + attempt(f"run_{name}", body)

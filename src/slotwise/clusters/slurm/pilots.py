@@ -1,8 +1,10 @@
 """Slurm as a BatchSystem: sbatch, squeue and scancel."""
 
 import math
+import os
 import re
 import shlex
+from bisect import bisect
 from collections import defaultdict
 from functools import cached_property
 from typing import Final
@@ -11,8 +13,10 @@ from slotwise.clusters.batch import BatchJob, Refused, Submission
 from slotwise.clusters.commands import fresh_mark
 from slotwise.clusters.site_files import SCRIPT_HEAD, SiteFiles, Verdict, attempt, digest, emit, store
 from slotwise.clusters.slurm import snapshot_by
+from slotwise.clusters.slurm.cluster_name import cluster_preamble
 from slotwise.clusters.slurm.listing import has_ended, output_format, read_listing
 from slotwise.errors import UnreachableError
+from slotwise.formats.settings.pilot_secrets import withheld
 from slotwise.formats.settings.pilots import Site
 from slotwise.formats.settings.site_options import sbatch_options
 from slotwise.model.snapshot import Snapshot
@@ -23,12 +27,12 @@ ARRAY_SIZE: Final = 20
 # All but those that say where the cluster is and who asks.
 _CLEAN_ENVIRONMENT: Final = r"""
 for name in $(env | sed -nE 's/^((SBATCH|SQUEUE|SCANCEL|SINFO|SLURM)_[A-Za-z0-9_]*)=.*/\1/p'); do
-  case $name in SLURM_CONF|SLURM_CONF_SERVER|SLURM_JWT|SLURM_SACK_*) ;; *) unset "$name";; esac
+  case $name in SLURM_CLUSTERS|SLURM_CONF|SLURM_CONF_SERVER|SLURM_JWT|SLURM_SACK_*) ;; *) unset "$name";; esac
 done
 """
 _ANSWER_LOST: Final = re.compile(
-    r"timed out|zero bytes|(send|receive|shutdown) failure|connection (reset|closed)|broken pipe"
-    r"|unexpected message|message (send|receive)|insane message|socket",
+    r"^$|timed? ?out|authentication|zero bytes|(send|receive|shutdown) failure|broken pipe"
+    r"|connection (reset|closed)|unexpected message|message (send|receive)|insane message|socket",
     re.IGNORECASE,
 )
 # Not `scancel --state=PENDING`: given one waiting task, that of Slurm 22.05 cancels its whole array.
@@ -37,12 +41,14 @@ waiting=$(squeue --all --noheader --array --states=PENDING --user="$(id -u)" --f
 chosen=$(printf '%s\\n' "$waiting" | grep -Fx "$(printf '%s\\n' {ids})")
 [ -z "$chosen" ] || scancel --quiet $chosen"""
 _NAMES: Final = "job-names"
-_CANCEL_BY_NAME: Final = f"""\
-for name in $(tail -n 100 {_NAMES} 2>/dev/null); do
-  scancel --quiet --user="$(id -u)" --name="$name" || exit
+_CANCEL_BY_NAME: Final = """\
+for name in {names}; do
+  scancel --quiet --user="$(id -u)" {option} --name="$name" || exit
 done"""
 _WRAPPER: Final = """\
 export SLOTWISE_PILOT={factory}-$(($1 + ${{SLURM_ARRAY_TASK_ID:-0}})) SLOTWISE_SECRETS="$2"
+unset SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID SLURM_ARRAY_TASK_COUNT SLURM_ARRAY_TASK_MAX
+unset SLURM_ARRAY_TASK_MIN SLURM_ARRAY_TASK_STEP SLURM_SUBMIT_DIR
 shift 2; cd
 """
 
@@ -52,6 +58,8 @@ class SlurmSite:
         self._files, self._site, self._options = files, site, sbatch_options(site.options)
         self._prefix = f"slotwise.{files.site}.{files.factory}-"
         self._array_size = ARRAY_SIZE
+        # A local site's cluster was settled when its settings were read.
+        self._preamble = _CLEAN_ENVIRONMENT + "unset SLURM_CLUSTERS\n" * (not site.ssh)
         self._has_missed = False
         """A cancel has been asked for a pilot that squeue did not list, perhaps wrongly."""
 
@@ -72,11 +80,12 @@ class SlurmSite:
 
     def cancel(self, tags: list[str], only_queued: bool = False) -> None:
         # Ids are asked for afresh: one that is remembered may since have been given to another job.
-        wanted = set(tags)
-        jobs = [job for job in self.jobs() if job.tag in wanted] if tags else []
-        self._has_missed |= wanted != {job.tag for job in jobs}
-        if ids := " ".join(job.id for job in jobs if not has_ended(job)):
+        wanted, listed = set(tags), self.jobs() if tags else []
+        if ids := " ".join(job.id for job in listed if job.tag in wanted and not has_ended(job)):
             self._cancel((_CANCEL_QUEUED if only_queued else "scancel --quiet {ids}").format(ids=ids))
+        if missed := wanted - {job.tag for job in listed}:
+            self._has_missed = True
+            self._cancel_unlisted(self._files.numbers(missed), self._files.numbers(job.tag for job in listed))
 
     def output(self, tags: list[str]) -> dict[str, str]:
         """A file is named for the first number of its array and the task's index."""
@@ -88,20 +97,39 @@ class SlurmSite:
 
     def snapshot(self) -> Snapshot:
         run = self._files.connection.run
-        return snapshot_by(lambda preamble, commands: run(_CLEAN_ENVIRONMENT + preamble, commands))
+        return snapshot_by(
+            lambda preamble, commands: run(self._preamble + preamble, commands), self._site.cluster
+        )
 
-    def close(self, clean: bool = False) -> None:
+    def close(self, clean: bool = False) -> list[str]:
         if clean and self._has_missed:
-            self._cancel(self._files.visit(_CANCEL_BY_NAME))
-        self._files.close(clean)
+            latest = f"$(tail -n 100 {_NAMES} 2>/dev/null)"
+            self._cancel(self._files.visit(_CANCEL_BY_NAME.format(names=latest, option="")))
+        return self._files.close(clean)
+
+    def _cancel_unlisted(self, missed: list[int], listed: list[int]) -> None:
+        """By name, which an array's tasks share. If squeue shows one of them, it is right about the rest."""
+        known = self._ask(
+            f"read_names() {self._files.visit(f'[ ! -f {_NAMES} ] || cat {_NAMES}')}", "read_names"
+        )
+        found = re.finditer(rf"^{re.escape(self._prefix)}([0-9]{{1,18}})\+?$", known, re.MULTILINE)
+        names = {int(each[1]): each[0] for each in found}
+        firsts = sorted(names)
+        doubted, shown = (
+            {firsts[place - 1] for number in numbers if (place := bisect(firsts, number))}
+            for numbers in (missed, listed)
+        )
+        if chosen := [names[first] for first in sorted(doubted - shown)]:
+            self._cancel(_CANCEL_BY_NAME.format(names=" ".join(chosen), option="--state=PENDING"))
 
     def _cancel(self, script: str) -> None:
         verdict = Verdict.read(self._ask(attempt("run_scancel", script), "run_scancel"))
-        if verdict.status and verdict.said:
+        if verdict.status and (verdict.said or verdict.status > 1):
             raise verdict.error("scancel")
 
     def _ask(self, preamble: str, command: str) -> str:
-        return self._files.connection.ask(_CLEAN_ENVIRONMENT + preamble, command)[0]
+        preamble = self._preamble + cluster_preamble(self._site.cluster) + preamble
+        return self._files.connection.ask(preamble, command)[0]
 
     def _submit(self, submission: Submission, array_size: int) -> dict[str, str]:
         numbers = self._files.numbers(submission.tags)
@@ -129,6 +157,7 @@ class SlurmSite:
         name = f"pilot-{digest(script)}.sh"
         unpack = f"mkdir -m 700 new.$$ && {emit(archive)} | tar -xmof - -C new.$$ && mv new.$$ {secrets}"
         steps = [
+            self._hide_secrets(),
             self._files.enter(),
             f"{{ [ -d {secrets} ] || {{ {unpack}; }}; }}",
             store(name, script),
@@ -142,6 +171,16 @@ class SlurmSite:
             steps.append(f"(umask 077; echo {job_name} >> {_NAMES})")
             steps.append(f'sbatch {common} {own} {name} {first} "$PWD/{secrets}"')
         return " &&\n".join(steps)
+
+    def _hide_secrets(self) -> str:
+        """A command that keeps sbatch from passing on those in this process's environment."""
+        site = self._site
+        names = (
+            withheld(os.environb, [*site.send_variables, "SLURM_*"])
+            if site.is_remote and not site.ssh
+            else []
+        )
+        return " ".join(["unset", *(name.decode() for name in names if re.fullmatch(rb"[A-Za-z_]\w*", name))])
 
     def _arguments(self, submission: Submission) -> list[str]:
         site, size, options = self._site, submission.size, self._options

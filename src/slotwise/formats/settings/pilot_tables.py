@@ -1,12 +1,15 @@
 """Reads `[pilots]` and `[sites]` together."""
 
+import os
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slotwise.formats.settings.decoding import SettingError, decode
 from slotwise.formats.settings.guest_checks import anchored, check_guests
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site, check_site
+from slotwise.formats.settings.site_options import one_cluster
 
 MOST_SITES = 1000
 
@@ -26,7 +29,20 @@ def read_pilots(pilots: object, sites: object, folder: Path) -> PilotSettings | 
     for name, site in tables.sites.items():
         check_site(name, site)
     check_guests(tables.pilots)
-    return PilotSettings(anchored(tables.pilots, folder), tables.sites)
+    return _with_cluster(anchored(tables.pilots, folder), tables.sites)
+
+
+def _with_cluster(table: PilotsTable, sites: dict[str, Site]) -> PilotSettings:
+    """It goes into the sites' options, so that a server that starts from another shell finds its pilots."""
+    unnamed = [
+        name for name, site in sites.items() if site.kind == "slurm" and not (site.ssh or site.cluster)
+    ]
+    cluster = os.environ.get("SLURM_CLUSTERS", "") if table.slurm_cluster is None else table.slurm_cluster
+    if not unnamed:
+        return PilotSettings(table, sites)
+    option = [f"--clusters={cluster}"] if one_cluster(cluster, "SLURM_CLUSTERS") else []
+    named = {name: replace(sites[name], options=(*sites[name].options, *option)) for name in unnamed}
+    return PilotSettings(replace(table, slurm_cluster=cluster), sites | named)
 
 
 def notices_of(settings: PilotSettings) -> list[str]:

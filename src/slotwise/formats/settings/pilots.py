@@ -2,18 +2,22 @@
 
 import re
 import signal
+import zlib
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
 from slotwise.formats.settings.decoding import SettingError, blame
 from slotwise.formats.settings.guests import DaskTable, FileTable, PoolTable, SwiftTable
-from slotwise.formats.settings.site_options import sbatch_options, submit_options
+from slotwise.formats.settings.site_options import cluster_in, submit_options
 from slotwise.formats.settings.values import Amount, Duration, Size
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Hours = Annotated[float, Meta(gt=0, le=1e12)]
+USUAL_FOLDER: Final = ".slotwise-pilots"
+TASK_FILES: Final = "files"
+"""In a site's folder, where tasks run if no file system is shared."""
 
 
 class Site(Struct, frozen=True):
@@ -45,6 +49,8 @@ class Site(Struct, frozen=True):
     python: str = ""
     shared_files: bool = True
     """If not, tasks run in a scratch folder, with the pilot's environment under the job's own variables."""
+    send_variables: tuple[str, ...] = ()
+    """Shell patterns for the variables that go to a remote site although they look like secrets."""
     warning_signal: str = ""
     """Sent to tasks `warning_time` before the pilot ends them."""
     warning_time: Duration = 120
@@ -64,6 +70,16 @@ class Site(Struct, frozen=True):
     history: str = ""
     """The jobs of the site's own users. With none, they are generated."""
     policy: str = "easy"
+
+    @property
+    def is_remote(self) -> bool:
+        """Its nodes are not known to be as private as this machine."""
+        return bool(self.ssh or self.grid_resource or not self.shared_files)
+
+    @property
+    def cluster(self) -> str:
+        """Of Slurm's, if its options name one."""
+        return cluster_in(self.options) if self.kind == "slurm" else ""
 
 
 class SiteTemplate(Site, frozen=True):
@@ -95,6 +111,8 @@ class PilotsTable(Struct, frozen=True):
     max_core_hours: Hours | None = None
     """Of all sites together."""
     discovery: DiscoveryTable | None = None
+    slurm_cluster: str | None = None
+    """For the Slurm sites without ssh that name none. With None, it is what SLURM_CLUSTERS names."""
 
     # For others than the queue
     demand: Literal["queue", "file", "htcondor", "dask"] = "queue"
@@ -113,6 +131,12 @@ class PilotSettings(Struct, frozen=True):
     sites: dict[str, Site]
 
 
+def site_mark(name: str, site: Site) -> str:
+    """The end of the prefix of a site's tags. It changes with the site's name and place."""
+    place = "\0".join((name, site.kind, site.ssh or "", site.schedd or site.cluster))
+    return f"{zlib.crc32(place.encode()) & 0xFFFFFF:06x}"
+
+
 def check_site(name: str, site: Site) -> None:
     """Raises SettingError for what the keys' types alone let through."""
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
@@ -121,7 +145,7 @@ def check_site(name: str, site: Site) -> None:
     for key, problem in _problems(site):
         raise SettingError(("sites", name, key), problem)
     with blame("sites", name, "options"):
-        (sbatch_options if site.kind == "slurm" else submit_options)(site.options)
+        (cluster_in if site.kind == "slurm" else submit_options)(site.options)
 
 
 def _problems(site: Site) -> Iterator[tuple[str, str]]:

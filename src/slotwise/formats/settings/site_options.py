@@ -4,6 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
+from slotwise.errors import InputError
+
+ONLY_ONE: Final = "must name one cluster, since Slotwise works on one at a time"
+
 _SHORT: Final = {
     "A": "account", "a": "array", "C": "constraint", "c": "cpus-per-task", "D": "chdir", "e": "error",
     "G": "gpus", "H": "hold", "Q": "quiet",
@@ -15,7 +19,7 @@ _KEYS: Final = {
     "mem": "memory", "request_cpus": "cpus", "request_memory": "memory", "grid_resource": "grid_resource",
 }  # fmt: skip
 _SBATCH_OWN: Final = frozenset((
-    "array", "chdir", "cluster", "clusters", "error", "job-name", "nodes", "ntasks", "output", "quiet",
+    "array", "chdir", "error", "job-name", "nodes", "ntasks", "output", "quiet",
     "requeue", "test-only", "time-min", "wait", "wrap",
 ))  # fmt: skip
 _SUBMIT_OWN: Final = frozenset((
@@ -41,6 +45,19 @@ def sbatch_options(options: Sequence[str]) -> dict[str, str]:
         else:
             raise ValueError(f'expected one argument of sbatch, such as "--constraint=fast", not {word!r}')
     return found
+
+
+def cluster_in(options: Sequence[str]) -> str:
+    """The one that sbatch's options name, if any."""
+    found = sbatch_options(options)
+    return one_cluster(found.get("clusters") or found.get("cluster", ""), "--clusters")
+
+
+def one_cluster(name: str, where: str) -> str:
+    """The name, which may be empty. `where` is what gave it."""
+    if name.lower() == "all" or re.search(r"[,\s]", name):
+        raise InputError(f"{where} is {name!r}, but it {ONLY_ONE}")
+    return name
 
 
 def submit_options(options: Sequence[str]) -> dict[str, str]:

@@ -24,6 +24,8 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     """As `signal.Signals` names it."""
     warning_time: float = 0
     is_probe: bool = False
+    folder: str = ""
+    """The site's."""
 
 
 def margin(seconds: float) -> float:

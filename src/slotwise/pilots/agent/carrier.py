@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Final, NoReturn
 
 from msgspec import json, msgpack
@@ -22,6 +23,7 @@ from msgspec import json, msgpack
 from slotwise.pilots.agent.brief import say
 from slotwise.pilots.agent.lease import clock
 from slotwise.pilots.agent.line import Charge, Errand, News
+from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.queue import wire
 from slotwise.queue.runner.leftovers import boot_id, end_leftovers
 
@@ -66,6 +68,8 @@ def _watch(errand: Errand, pilot: wire.Channel) -> NoReturn:
     end_leftovers(errand.runner, os.getuid(), charge.tasks, boot_id())
     say(f"slotwise: the pilot {'was killed' if pilot.is_closed else 'hung'}, and its tasks have been ended")
     shutil.rmtree(errand.scratch, ignore_errors=True)
+    if errand.files:
+        TaskFiles(Path(errand.files)).remove_empty()
     os._exit(1)
 
 

@@ -33,6 +33,7 @@ def agent_command(address: str, site: "Site", table: "PilotsTable", size: "Size"
         site.warning_signal and _signal_name(site.warning_signal),
         site.warning_time,
         probe,
+        site.folder,
     )
     python = _python(site)
     checks = [
@@ -48,8 +49,7 @@ def _python(site: "Site") -> str:
     """The site's shell expands ~ and variables in a stated path."""
     if site.python:
         return '"' + re.sub(r"^~(?=/)", "$HOME", re.sub(r'["`\\]', r"\\\g<0>", site.python)) + '"'
-    is_here = site.shared_files and not (site.ssh or site.grid_resource)
-    return shlex.quote(sys.executable) if is_here else "python3"
+    return "python3" if site.is_remote else shlex.quote(sys.executable)
 
 
 def _signal_name(stated: str) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.pilots.agent.brief import Brief, margin
+from slotwise.pilots.agent.gpus import Gpus, granted_gpus
 from slotwise.pilots.agent.lease import clock
 from slotwise.queue.machine import detect
 from slotwise.queue.runner import processes
@@ -18,7 +19,7 @@ from slotwise.queue.runner import processes
 class Grant(NamedTuple):
     host: str
     resources: dict[str, int]
-    ids: dict[str, tuple[str, ...]]
+    gpus: Gpus
     end: float
     """When the pilot ends its tasks, by the lease's clock."""
 
@@ -26,12 +27,12 @@ class Grant(NamedTuple):
 def find_grant(brief: Brief, environment: Mapping[str, str]) -> Grant:
     ad = _machine_ad(environment)
     host = ad.get("Machine") or environment.get("SLURMD_NODENAME") or os.uname().nodename
-    machine = detect(environment if brief.gpus else {"CUDA_VISIBLE_DEVICES": ""})
+    machine = detect({"CUDA_VISIBLE_DEVICES": ""})
     memory = brief.memory or _stated_memory(brief, ad, environment) or min(machine.memory, _share(brief))
-    gpus = machine.gpus[: brief.gpus] or tuple(map(str, range(brief.gpus)))
-    resources = {CPUS: brief.cpus, MEMORY: memory} | ({GPUS: len(gpus)} if gpus else {})
+    gpus = granted_gpus(brief.gpus, environment)
+    resources = {CPUS: brief.cpus, MEMORY: memory} | ({GPUS: len(gpus.ids)} if gpus.ids else {})
     end = _walltime_end(brief, environment) - margin(brief.seconds)
-    return Grant(host, resources, {GPUS: gpus} if gpus else {}, end)
+    return Grant(host, resources, gpus, end)
 
 
 def _machine_ad(environment: Mapping[str, str]) -> dict[str, str]:

@@ -31,6 +31,8 @@ class Errand(Struct, frozen=True):
     """Seconds before the carrier begins."""
     is_first: bool = True
     """The server has never answered, so a wrong key or version is no passing trouble."""
+    files: str = ""
+    """The root of the tasks' folders, where none are shared."""
 
 
 class News(Struct, frozen=True):

@@ -12,18 +12,21 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from slotwise.model.resources import GPUS
 from slotwise.pilots.agent.brief import Brief, margin, say
-from slotwise.pilots.agent.grant import find_grant
+from slotwise.pilots.agent.grant import Grant
 from slotwise.pilots.agent.homeward import Homeward
 from slotwise.pilots.agent.inquest import PILOT_ENDED, Inquest
 from slotwise.pilots.agent.lease import Lease, clock
 from slotwise.pilots.agent.line import Errand
 from slotwise.pilots.agent.surroundings import Surroundings
+from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent.uplink import Uplink
-from slotwise.queue.messages import Join, Orders, Report, Reports, Returned, Start
+from slotwise.queue.messages import Ended, Join, Orders, Report, Reports, Returned, Start
 from slotwise.queue.runner.core import Core
 from slotwise.queue.runner.link import Link
 from slotwise.queue.runner.loop import Loop, shrug_off
+from slotwise.queue.supply import FILES_KEPT
 
 _TICK: Final = 1.0
 """The loop's timers stand still while the machine is suspended, so the clock is read this often."""
@@ -32,9 +35,12 @@ _MEANT_FOR_TASKS: Final = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Pilot:
-    def __init__(self, brief: Brief, tag: str, errand: Errand) -> None:
-        self._brief, self._tag, self._grant = brief, tag, find_grant(brief, os.environ)
-        self._surroundings = Surroundings(os.environb, None if brief.shared_files else Path(errand.scratch))
+    def __init__(self, brief: Brief, tag: str, errand: Errand, grant: Grant) -> None:
+        self._brief, self._tag, self._grant = brief, tag, grant
+        self._files = TaskFiles(Path(errand.files)) if errand.files else None
+        self._jobs: dict[int, int] = {}
+        """By seat, where tasks run in the pilot's own folders."""
+        self._surroundings = Surroundings(os.environb, Path(errand.scratch), self._files, grant.gpus)
         self._loop, self._link = Loop(), Link(errand.runner, errand.pid)
         self._lease, self._inquest = Lease(brief.lease), Inquest()
         self._sink: Homeward = Homeward(lambda report, is_urgent: self._core.tell(report, is_urgent))
@@ -98,7 +104,7 @@ class Pilot:
             self._tag,
             grant.host,
             grant.resources,
-            grant.ids,
+            {GPUS: grant.gpus.ids} if grant.gpus.ids else {},
             max(grant.end - now, 0),
             self._brief.lease,
             self._brief.shared_files,
@@ -114,7 +120,11 @@ class Pilot:
             elif self._is_leaving or message.retire:
                 self._report([Returned(order.seat, [task.id for task in order.tasks])])
             else:
+                if self._files:
+                    self._jobs[order.seat] = order.program.job
                 self._core.obey([replace(order, program=self._surroundings.fit(order.program))])
+        if not self._link.has_seats:
+            self._jobs.clear()
         if self._sink.note_heard(message.heard):
             self._core.offer_output()
         if message.retire:
@@ -128,9 +138,15 @@ class Pilot:
     def _release(self) -> None:
         now = time.time()
         if reports := self._inquest.release(now):
-            self._send(reports)
+            self._send([self._with_files(self._files, each) for each in reports] if self._files else reports)
         if (wait := self._inquest.wait(now)) is not None:
             self._loop.call_in(wait, self._release)
+
+    def _with_files(self, files: TaskFiles, report: Report) -> Report:
+        job = self._jobs.get(report.seat, 0)
+        if isinstance(report, Ended) and not report.note and files.holds_files(job):
+            return replace(report, note=f"{FILES_KEPT}{self._grant.host}:{files.folder_for(job)}")
+        return report
 
     def _send(self, reports: list[Report]) -> None:
         message = self._link.record(reports)

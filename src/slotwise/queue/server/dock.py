@@ -43,7 +43,7 @@ class Dock:
             if runner is not None and runner not in self._fleet.pilots:
                 self._links[channel] = None
                 self._loop.send(channel, Orders(runner.record.heard, retire=True))
-            elif runner is not None and (orders := runner.take_orders()) is not None:
+            elif runner is not None and (orders := self._fleet.take_orders(runner)) is not None:
                 self._loop.send(channel, orders)
         while self._unwanted:
             self._loop.send(self._unwanted.pop(), Orders(0, retire=True))

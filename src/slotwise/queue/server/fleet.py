@@ -8,14 +8,17 @@ import os
 from dataclasses import replace
 from typing import Final
 
+from msgspec import structs
+
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import FOREVER
 from slotwise.queue.allocator import Allocator
-from slotwise.queue.messages import Join, Reports
+from slotwise.queue.messages import Join, Orders, Reports
 from slotwise.queue.server.black_holes import BlackHoles, Running
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.records import FAULTS, PilotRecord, RunnerRecord
+from slotwise.queue.server.remote_jobs import RemoteJobs
 from slotwise.queue.server.retries import Retries, Worker
 
 LEASE_MARGIN: Final = 5.0
@@ -33,6 +36,7 @@ class Fleet:
         self.is_on = not book.archive.store.fact("pilots off")
         self.expects_another_host = False
         """Tasks that keep failing on the only host then wait a little for it."""
+        self.remote_jobs: Final = RemoteJobs()
         self._black_holes: dict[str, str] = {}
         self._book: Final = book
         self._dispatcher: Final = dispatcher
@@ -58,13 +62,19 @@ class Fleet:
             pilot = PilotRecord(join.tag, join.host, join.resources, join.ids, end, join.lease)
             runner = Runner(RunnerRecord(hello.runner, os.geteuid(), node, "", pilot=pilot), self._book.now)
             self._dispatcher.runners[hello.runner], self.pilots[runner] = runner, pilot
-        self._dispatcher.greet(runner, hello)
+        unheard = self.remote_jobs.note_files(hello.unheard, runner.seats)
+        self._dispatcher.greet(runner, structs.replace(hello, unheard=unheard))
         self._renew(runner, hello.unheard)
         return runner
 
     def hear(self, runner: Runner, reports: Reports) -> None:
-        self._dispatcher.hear(runner, reports)
+        self._dispatcher.hear(runner, self.remote_jobs.note_files(reports, runner.seats))
         self._renew(runner, reports)
+
+    def take_orders(self, runner: Runner) -> Orders | None:
+        """Call after the commit."""
+        orders, settings = runner.take_orders(), self._dispatcher.config.pilots
+        return orders and self.remote_jobs.without_secrets(orders, self.pilots[runner].tag, settings)
 
     def note_ended(self, tags: set[str]) -> None:
         """By their sites' word, which counts only once the link is down too."""
