@@ -122,7 +122,7 @@ class JobTable:
             require_usual_units(jobs, self._naming, self._source)
         jobs = _fill_gaps(as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
         if "hosts" in jobs:
-            require_few_hosts(jobs["hosts"].unique())
+            require_few_hosts(jobs["hosts"])
         rules = [*_range_rules(jobs), *_syntax_rules(jobs), *_purpose_rules(jobs, self._purpose)]
         jobs = self.sieve.sift(jobs, rules)
         jobs = jobs.with_columns(_spelt_plainly(jobs[name]) for name in PLAIN_SPELLINGS if name in jobs)

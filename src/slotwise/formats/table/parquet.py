@@ -37,11 +37,17 @@ def read_parquet(source: Source) -> tuple[pl.DataFrame, dict[str, str]]:
         frame = pl.read_parquet(content)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, LookupError) as error:
         raise InputError(f"the Parquet data is cut short or damaged: {error}", source.name) from None
-    # A text that many rows repeat is stored once, in the file and so far in memory.
-    texts = (column.cast(pl.String) for column in frame.select(pl.col(pl.String, pl.Categorical)))
-    if sum(int(text.str.len_bytes().cast(pl.Int64).sum()) for text in texts) > room:
+    if sum(map(_text_size, frame)) > room:
         raise too_large
     return frame, metadata
+
+
+def _text_size(column: pl.Series) -> int:
+    """A text that many rows repeat is stored once, in the file and so far in memory."""
+    if column.dtype in (pl.Categorical, pl.Enum):
+        texts, counts = column.alias("text").value_counts()
+        return int((texts.cast(pl.String).str.len_bytes().cast(pl.Int64) * counts).sum())
+    return int(column.str.len_bytes().cast(pl.Int64).sum()) if column.dtype == pl.String else 0
 
 
 def _stated_size(content: bytes) -> tuple[int, int]:

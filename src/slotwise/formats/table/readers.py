@@ -18,6 +18,8 @@ from slotwise.formats.table.naming import Naming
 
 CHUNK_SIZE = 1 << 22
 """Each chunk costs many calls to Polars, so they are larger than the usual block."""
+CELLS_A_BYTE = 4
+"""A row may leave out its last cells, but each still takes memory."""
 
 
 def read_csv(
@@ -50,7 +52,10 @@ def text_rows(source: Source, header: Header) -> Iterator[pl.DataFrame]:
     """The rows below the header as text, then their `line` and `width`."""
     headings = chr(CELL_END).join(map(str, range(len(header.headings)))) + chr(RECORD_END)
     for records in _records(source, header):
-        text = records.text.getvalue()
+        text, lines = records.text.getvalue(), unpack(records.lines.getvalue(), pl.UInt32, 4)
+        if len(lines) * len(header.headings) > CELLS_A_BYTE * (len(text) + (1 << 20)):
+            problem = f"the rows from here on have far fewer cells than the header's {len(header.headings)}"
+            raise InputError(problem, source.name, lines[0])
         rows = pl.read_csv(
             headings.encode() + text,
             separator=chr(CELL_END),
@@ -60,7 +65,7 @@ def text_rows(source: Source, header: Header) -> Iterator[pl.DataFrame]:
             truncate_ragged_lines=True,
         )
         yield (unguard(rows) if b"'" in text else rows).with_columns(
-            line=unpack(records.lines.getvalue(), pl.UInt32, 4),
+            line=lines,
             width=unpack(records.widths.getvalue(), pl.UInt32, 4),
         )
 
