@@ -7,7 +7,6 @@ import pytest
 import slotwise
 from slotwise import InputError
 from slotwise.formats.cluster_file import read_cluster_file
-from slotwise.formats.ducc import patterns
 
 BASE = "Nodepool top { }\nClass normal { policy = FAIR_SHARE; nodepool = top; default = true }\n"
 SUBPOOL = "Nodepool sub { parent = top; nodefile = sub.nodes }\n"
@@ -203,7 +202,7 @@ def test_two_patterns_may_not_claim_one_node(bind):
 
 
 def test_a_slow_pattern_is_stopped(bind, monkeypatch):
-    monkeypatch.setattr(patterns, "SECONDS_ALLOWED", 0.2)
+    monkeypatch.setattr("slotwise.formats.patterns.SECONDS_ALLOWED", 0.2)
     with pytest.raises(InputError, match=r"sub\.regex: the pattern is not done"):
         bind("a" * 60, BASE + PATTERN_POOL, sub_regex="(a+)+b")
 

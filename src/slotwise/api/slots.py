@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from slotwise.errors import InputError
 from slotwise.formats.devices import Devices
+from slotwise.formats.htcondor.versions import parse_version
 from slotwise.formats.quantities import parse_size
 from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Layout, Machine, Surprise
 from slotwise.model.resources import CPUS, SIZES
@@ -63,11 +64,13 @@ def slots(
     swap: Size | None = None,
     resources: Mapping[str, int | str | Sequence[str]] = {},
     file_systems: Mapping[str, Size] = {},
+    htcondor_version: str | None = None,
 ) -> Slots:
-    """The slots that condor_startd 23.9 makes of a config, or those of a `.toml` cluster file.
+    """The slots that condor_startd makes of a config, or those of a `.toml` cluster file.
 
     The machine is this one, but for what is stated. A resource is a count or its devices' ids.
-    Raises InputError where the startd would refuse to start.
+    Without `htcondor_version`, it is 23.9 unless the config has signs of a later one, and then 25.14.
+    Raises InputError where the startd would not make the slots.
     """
     path = Path(config)
     if cpus is not None and cpus < 1:
@@ -79,6 +82,7 @@ def slots(
         None if swap is None else _size("swap", swap),
         {name: _devices(name, devices) for name, devices in resources.items()},
         {folder: _size(folder, size) for folder, size in file_systems.items()},
+        htcondor_version=None if htcondor_version is None else _version(htcondor_version),
     )
     if path.name.lower() == "slurm.conf":  # its lines are also valid in an HTCondor config
         raise InputError("this is a slurm.conf, which has no slots; give it to --cluster", path)
@@ -92,18 +96,24 @@ def slots(
 
 
 def _of_cluster_file(path: Path) -> Slots:
-    from slotwise.formats.settings.document import Document
+    from slotwise.formats.settings.document import LARGEST_FILE, Document
     from slotwise.formats.settings.node_layouts import group_layouts
-    from slotwise.formats.source import open_source
+    from slotwise.formats.source import read_text
     from slotwise.queue.host import this_host
 
-    with open_source(path) as source:
-        document = Document(source.decode(b"".join(source.blocks())), source.name)
+    document = Document(read_text(path, LARGEST_FILE), str(path))
     with document.locating_errors():
         groups = tuple(Group(*each) for each in group_layouts(document.tables, path.parent, this_host))
     if not groups:
         raise InputError("there is no node group, such as [nodes.compute] or [local]", path)
     return Slots(groups)
+
+
+def _version(text: str) -> tuple[int, ...]:
+    try:
+        return parse_version(text)
+    except ValueError as error:
+        raise InputError(str(error)) from None
 
 
 def _size(name: str, size: Size, least: int = 0) -> int:

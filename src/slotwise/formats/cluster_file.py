@@ -17,7 +17,7 @@ from slotwise.errors import InputError
 from slotwise.formats.host import FindHost
 from slotwise.formats.maui.options import MauiOptions
 from slotwise.formats.settings.decoding import SettingError, decode
-from slotwise.formats.settings.document import Document
+from slotwise.formats.settings.document import LARGEST_FILE, Document
 from slotwise.formats.settings.limits import LimitTables
 from slotwise.formats.settings.local import LOCAL, LocalTable, QueueTable
 from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, make_partitions
@@ -37,7 +37,6 @@ if TYPE_CHECKING:
     from slotwise.formats.settings.writing import NamedTables
     from slotwise.formats.slurm_conf.config import SlurmConf
 
-LARGEST_FILE: Final = 1 << 26
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
 _SLURM_LINE: Final = (
     rb"(?im)(?:^|\r)[ \t]*(?:(?:NodeName|PartitionName|ClusterName|SlurmctldHost|ControlMachine"

@@ -46,6 +46,8 @@ class Machine:
     file_systems: Mapping[str, int] = field(default_factory=dict)
     """Those besides `disk`: mount point or name, and size."""
     host: str | None = None
+    htcondor_version: tuple[int, ...] | None = None
+    """None leaves it to be told from the config."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ class Layout:
     notices: tuple[str, ...] = ()
     depends_on_host: bool = False
     """The config used the machine's name, so another machine of the same size may differ."""
+    startd: str = ""
+    """For an HTCondor config, the version that it was read for."""
 
     def unassigned(self) -> dict[str, float]:
         slots = [slot for slot in self.slots if not slot.backfill]

@@ -49,12 +49,17 @@ def _pairs(_context: click.Context, option: click.Parameter, assignments: tuple[
     callback=_pairs,
     help="A file system of its own that holds execute directories. Repeatable.",
 )
+@click.option(
+    "--htcondor-version",
+    metavar="VERSION",
+    help="Such as 25.0.3. The default is 23.9, or 25.14 for a config with signs of a later version.",
+)
 @options.json
 def slots(json: bool, **arguments: Any) -> None:
     """Show how a config carves a machine into slots.
 
-    CONFIG is an HTCondor config, which gives what condor_startd 23.9 would make of it or why it would
-    refuse to start, or else a slotwise.toml. No command in it is run. The machine is this one, but for
+    CONFIG is an HTCondor config, which gives what condor_startd would make of it or why it cannot,
+    or else a slotwise.toml. No command in it is run. The machine is this one, but for
     what the options state.
 
     \b
@@ -78,7 +83,7 @@ def _add_group(page: Page, group: Group) -> None:
     layout = group.layout
     count = units.counted(len(layout.slots), "slot")
     if group.name is None:
-        page.heading(count)
+        page.heading(f"{count}, in {layout.startd}")
     else:
         page.heading(f"{group.name}: {count} a node, on {_span(group.hosts) or 'no nodes'}")
     if layout.slots:

@@ -59,8 +59,10 @@ def _value(expression: str) -> float | None:
     from slotwise.formats.htcondor.classad import as_number
     from slotwise.formats.htcondor.classad_functions import Unsupported
 
+    if len(expression) >= LONGEST or "regexp" in expression.lower():  # its text is not among the operands
+        return None
     try:
-        value = as_number(expression) if len(expression) < LONGEST else None
+        value = as_number(expression)
     except Unsupported:
         return None
     return None if value is None else float(value)

@@ -153,7 +153,7 @@ def _json_items(text: bytes) -> list[msgspec.Raw]:
         ad
         for item in items
         for ad in (
-            msgspec.json.decode(item, type=list[msgspec.Raw]) if memoryview(item)[:1] == b"[" else [item]
+            msgspec.json.decode(item, type=list[msgspec.Raw]) if memoryview(item)[0] == ord("[") else [item]
         )
     ]
 

@@ -6,7 +6,7 @@ from typing import Final
 
 from slotwise.formats.ducc.draft import Draft, Stanza
 from slotwise.formats.ducc.node_files import short_name
-from slotwise.formats.ducc.patterns import matching
+from slotwise.formats.ducc.patterns import matching_hosts
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Node
 from slotwise.model.resources import MEMORY
@@ -76,7 +76,8 @@ class _Hosts:
     def matched(self, pool: Stanza) -> Claims:
         if "pattern" in pool.values and "nodes" not in pool.values:
             spellings = {name: {name, short_name(name), self._in_full(name)} for name in self._names}
-            found = matching(pool.values["pattern"], set().union(*spellings.values()), pool.places["pattern"])
+            names = set().union(*spellings.values())
+            found = matching_hosts(pool.values["pattern"], names, pool.places["pattern"])
             yield from ((name, "pattern") for name in self._names if spellings[name] & found)
 
     def _in_full(self, name: str) -> str:

@@ -1,23 +1,16 @@
 """The patterns of `.regex` node files, which are written for Java."""
 
 import re
-import sys
 import warnings
 from collections.abc import Collection
 from typing import Final
 
 from slotwise.formats.ducc.draft import Place
+from slotwise.formats.patterns import matching
 
 LONGEST_PATTERN: Final = 100_000
-SECONDS_ALLOWED: Final = 2.0
-NAMES_PER_EXTRA_SECOND: Final = 20_000
 
 _RANGES: Final = {"Digit": "0-9", "Lower": "a-z", "Upper": "A-Z", "Alpha": "a-zA-Z", "Alnum": "a-zA-Z0-9"}
-_MATCHER: Final = """
-import re, sys
-pattern, *names = sys.stdin.read().split("\\n")
-print(*filter(re.compile(pattern).fullmatch, names), sep="\\n")
-"""
 
 
 def from_java(pattern: str, place: Place) -> str:
@@ -32,19 +25,11 @@ def from_java(pattern: str, place: Place) -> str:
     return translated
 
 
-def matching(pattern: str, names: Collection[str], place: Place) -> set[str]:
-    """A match cannot be interrupted, and may take years, so it runs in a process that can be ended."""
-    import subprocess
-
-    seconds = SECONDS_ALLOWED + len(names) / NAMES_PER_EXTRA_SECOND
-    command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _MATCHER]
+def matching_hosts(pattern: str, names: Collection[str], place: Place) -> set[str]:
     try:
-        found = subprocess.check_output(
-            command, input="\n".join([pattern, *names]), encoding="utf-8", timeout=seconds
-        )
-    except (subprocess.TimeoutExpired, subprocess.CalledProcessError):
-        place.refuse(f"the pattern is not done after {seconds:.0f} s; avoid nested repeats such as (a+)+")
-    return set(found.split("\n"))
+        return matching(pattern, names, "fullmatch")
+    except TimeoutError as error:
+        place.refuse(str(error))
 
 
 def _translated(pattern: str) -> str:

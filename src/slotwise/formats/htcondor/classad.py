@@ -32,25 +32,26 @@ _BINDING: Final = {symbol: level for level, symbols in enumerate(_LEVELS, 1) for
 _CONSTANTS: Final[dict[str, Value]] = {"true": True, "false": False, "error": ERROR}
 
 
-def evaluate(text: str) -> Value | None:
+def evaluate(text: str, has_tight_elvis: bool = False) -> Value | None:
     """None if the text is no expression."""
     try:
-        return _Parser(text).whole()
+        return _Parser(text, has_tight_elvis).whole()
     except SyntaxError:
         return None
 
 
-def as_number(text: str) -> float | None:
+def as_number(text: str, has_tight_elvis: bool = False) -> float | None:
     if re.fullmatch(r"\s*[-+]?[0-9]{1,18}\s*", text):
         return int(text)
-    value = evaluate(text)
+    value = evaluate(text, has_tight_elvis)
     return value + 0 if isinstance(value, int | float) and abs(value) < 2**63 else None
 
 
 class _Parser:
     """Evaluates as it reads: no expression has an effect, so a branch not taken does no harm."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, has_tight_elvis: bool) -> None:
+        self._binding = _BINDING | {"?:": len(_LEVELS) + 1} if has_tight_elvis else _BINDING
         self._tokens: list[str] = ["", *filter(None, reversed(re.findall(_TOKEN, text)))]
         self._depth = 0
 
@@ -72,7 +73,7 @@ class _Parser:
 
     def _operation(self, weakest: int) -> Value:
         value = self._operand()
-        while (level := _BINDING.get(self._tokens[-1].lower(), 0)) >= weakest:
+        while (level := self._binding.get(self._tokens[-1].lower(), 0)) >= weakest:
             value = binary(self._tokens.pop().lower(), value, self._operation(level + 1))
         return value
 

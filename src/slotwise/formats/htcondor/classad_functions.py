@@ -7,6 +7,9 @@ from typing import Any, Final
 
 from slotwise.formats.htcondor.classad_values import ERROR, UNDEFINED, Value, binary, choose, guarded, spell
 from slotwise.formats.htcondor.text import leading_number, substring
+from slotwise.formats.patterns import matching
+
+LONGEST_TEXT: Final = 1 << 20
 
 
 def _real(value: Any) -> float:
@@ -49,9 +52,18 @@ def _compare(left: str, right: str) -> int:
 
 def _regexp(pattern: str, text: str, options: str = "") -> Value:
     try:
-        return bool(re.search(pattern, text, re.IGNORECASE if "i" in options.lower() else 0))
-    except re.error:
+        return bool(matching(("(?i)" if "i" in options.lower() else "") + pattern, [text], "search"))
+    except (re.error, RecursionError):
         return ERROR
+    except TimeoutError as error:
+        raise Unsupported(f"regexp(): {error}") from None
+
+
+def _join(glue: str, *values: Any) -> str:
+    items = values[0] if isinstance(values[0], list) else values
+    if len(glue) * len(items) > LONGEST_TEXT:
+        raise Unsupported(f"join() makes a text of more than {LONGEST_TEXT >> 20} MB")
+    return glue.join(map(spell, items))
 
 
 def _is(kind: type) -> Callable[[Value], bool]:
@@ -88,7 +100,7 @@ _STRICT: Final[Mapping[str, Callable[..., Value]]] = {
     "size": len,
     "member": lambda value, values: any(binary("==", value, each) is True for each in values),
     "strcat": lambda *values: "".join(map(spell, values)),
-    "join": lambda glue, *values: glue.join(map(spell, values[0] if _is(list)(values[0]) else values)),
+    "join": _join,
     "substr": substring,
     "toupper": lambda value: spell(value).upper(),
     "tolower": lambda value: spell(value).lower(),

@@ -7,9 +7,9 @@ from typing import Final
 from slotwise.formats.htcondor.macros import Macros
 from slotwise.formats.htcondor.templates import is_template
 from slotwise.formats.htcondor.text import shorten
+from slotwise.formats.htcondor.versions import OLDEST, Version
 from slotwise.formats.slot_layout import Place
 
-VERSION: Final = (23, 9, 6)
 DEEPEST: Final = 63
 
 _TRUTHS: Final = {"true": True, "yes": True, "t": True, "false": False, "no": False, "f": False}
@@ -79,9 +79,10 @@ def _is_met(text: str, macros: Macros) -> bool:
     if re.fullmatch(_NUMBER, text):
         return float(text) != 0
     if match := re.fullmatch(r"defined(?:\s+use\s+(\w+)(?::(\w*))?|\s+([\w./]+))?", text):
-        return is_template(match[1], match[2] or "") if match[1] else _is_defined(match[3] or "", macros)
+        category, template, name = match.groups("")
+        return is_template(category, template, macros) if category else _is_defined(name, macros)
     if match := re.fullmatch(r"version(?=.*\s)\s*(!?)([<=>]=?)\s*v?(\d{1,9}(?:\.\d{1,9}){1,2})", text):
-        return _version_is(match[2], tuple(map(int, match[3].split(".")))) != bool(match[1])
+        return _version_is(match[2], tuple(map(int, match[3].split("."))), macros) != bool(match[1])
     raise ValueError(
         f"{shorten(text)} is no condition for `if`, which takes true, false, a number, `defined NAME` or"
         " `version >= 23.9`; put an expression in a macro and write `if $INT(MACRO)`"
@@ -92,8 +93,10 @@ def _is_defined(word: str, macros: Macros) -> bool:
     return bool(word in _TRUTHS or re.fullmatch(_NUMBER, word) or macros.raw(word))
 
 
-def _version_is(comparison: str, version: tuple[int, ...]) -> bool:
+def _version_is(comparison: str, version: Version, macros: Macros) -> bool:
     if version[0] < 6:
         raise ValueError("no version of HTCondor is below 6")
-    own = VERSION[: len(version)]
+    macros.tests_version = True
+    macros.knows_newer |= version > OLDEST
+    own = macros.release.version[: len(version)]
     return ("=" if own == version else "<" if own < version else ">") in comparison

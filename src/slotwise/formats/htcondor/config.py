@@ -4,22 +4,31 @@ A command is never run. A notice names each one whose output is therefore missin
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
+from io import BytesIO
+from os.path import realpath
 from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError
 from slotwise.formats.htcondor.conditions import Conditionals, holds
+from slotwise.formats.htcondor.copies import Locator
 from slotwise.formats.htcondor.macros import Macros
 from slotwise.formats.htcondor.templates import is_template, template_settings
 from slotwise.formats.htcondor.text import SPACE, logical_lines, shorten, split_list
+from slotwise.formats.patterns import matching
 from slotwise.formats.slot_layout import Place, Surprise
+from slotwise.formats.source import GZIP_MAGIC, Source
 
 DEEPEST_INCLUDE: Final = 20
 MOST_FILES: Final = 10_000
 MOST_BYTES: Final = 1 << 24
 """Of all files together."""
+APPENDS_SINCE: Final = (25, 8)
+
+_TOO_MUCH: Final = f"a config may have {MOST_FILES:,} files and {MOST_BYTES >> 20} MB at most"
 
 # Words between the name and the operator are options of `include` and `use`. Elsewhere they are ignored.
 _STATEMENT: Final = re.compile(r"(?as)([^\s=:]*+)(?:\s([^=:@]*+))?(=|:|@=)\s*(.*)")
@@ -28,9 +37,12 @@ _IGNORED_FILES: Final = r"^[.#]|~$|\.(pl|py|sh|rpmsave|rpmnew|dpkg-old|dpkg-dist
 Lines = Iterator[tuple[int, str]]
 
 
-def read_config(path: Path, macros: Macros) -> None:
-    """Defines the macros of a config file, or of a folder of them such as config.d."""
-    reader = _Reader(macros, path.parent)
+def read_config(path: Path, macros: Macros, texts: dict[Path, bytes]) -> None:
+    """Defines the macros of a config file, or of a folder of them such as config.d.
+
+    `texts` keeps the files for a second reading, which a pipe would not allow.
+    """
+    reader = _Reader(macros, path, texts)
     for file in reader.files_in(path) if _is_folder(path) else [path]:
         reader.read(file, Place())
     folders = reader.read_local_folders()
@@ -40,21 +52,28 @@ def read_config(path: Path, macros: Macros) -> None:
 
 
 class _Reader:
-    def __init__(self, macros: Macros, root: Path) -> None:
-        self._macros, self._root = macros, root
-        self._depth = self._files = self._bytes = 0
+    def __init__(self, macros: Macros, config: Path, texts: dict[Path, bytes]) -> None:
+        self._macros, self._config, self._texts = macros, config, texts
+        self._locator = Locator(config, macros.notices)
+        self._reading: list[str] = []
+        self._files = self._bytes = 0
 
     def read(self, path: Path, origin: Place, required: bool = True) -> None:
-        if self._depth == DEEPEST_INCLUDE:
+        if len(self._reading) == DEEPEST_INCLUDE:
             raise origin.error(f"includes are nested {DEEPEST_INCLUDE} deep; does a file include itself?")
-        self._depth += 1
-        self._read_lines(logical_lines(self._text(path, origin, required)), str(path))
-        self._depth -= 1
+        text = self._text(self._locator.followed(path, self._reading), origin, required)
+        self._reading.append(realpath(path) if text else "")
+        self._read_lines(logical_lines(text), str(path))
+        self._reading.pop()
 
     def read_local_folders(self, unless: str = "") -> str:
         listed, place = self._macros.value("LOCAL_CONFIG_DIR"), self._macros.place("LOCAL_CONFIG_DIR")
-        for folder in split_list(listed) if listed != unless else ():
-            for file in self.files_in(self._located(folder, place)):
+        names = split_list(listed) if listed != unless else []
+        if len(names) > MOST_FILES:
+            raise place.error(_TOO_MUCH)
+        for folder in self._locator.locate_all(names, place, self._reading):
+            is_read = _is_folder(folder) and folder.samefile(self._config)
+            for file in () if is_read else self.files_in(folder):
                 self.read(file, place, self._local_files_are_required())
         return listed
 
@@ -75,21 +94,24 @@ class _Reader:
         """`AUTO_USE_FEATURE_GPUs = CONDITION`. The startd passes over one that is faulty."""
         for name, _, place in self._macros:
             match = re.fullmatch("(?i)AUTO_USE_([a-z]+)_(.+)", name)
-            if match and is_template(match[1], match[2]):
+            if match and is_template(match[1], match[2], self._macros):
                 with suppress(ValueError):
                     if holds(self._macros.value(name), self._macros, place):
                         self._use(match[1], match[2], place)
 
     def files_in(self, folder: Path) -> list[Path]:
         knob = "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP"
-        pattern = _IGNORED_FILES if self._macros.find(knob) is None else self._macros.value(knob) or "$^"
         try:
-            ignored = re.compile(pattern)
-            return sorted(
-                file for file in folder.iterdir() if not (ignored.search(file.name) or file.is_dir())
-            )
-        except re.error as error:
+            names = sorted(file.name for file in folder.iterdir() if not file.is_dir())
+            if self._macros.find(knob) is None:
+                ignored = set(filter(re.compile(_IGNORED_FILES).search, names))
+            else:
+                ignored = matching(self._macros.value(knob) or "$^", names, "search")
+            return [folder / name for name in names if name not in ignored]
+        except (re.error, RecursionError, OverflowError) as error:
             raise self._macros.place(knob).error(f"{knob} is no regular expression: {error}") from None
+        except TimeoutError as error:
+            raise self._macros.place(knob).error(f"{knob}: {error}") from None
         except (OSError, ValueError):
             self._macros.notices.append(f"the folder {folder} cannot be read here, so it was passed over")
             return []
@@ -99,19 +121,21 @@ class _Reader:
 
     def _text(self, path: Path, origin: Place, required: bool) -> str:
         try:
-            with path.open("rb") as file:
-                content = file.read(MOST_BYTES + 1 - self._bytes)
+            if path not in self._texts:
+                with path.open("rb") as file:
+                    self._texts[path] = file.read(MOST_BYTES + 1)
+            content = self._texts[path]
         except (OSError, ValueError) as error:
-            if not required:
-                return ""
-            what = path if origin.path or self._files else "it"
-            raise origin.error(f"cannot read {what}: {getattr(error, 'strerror', error)}") from None
+            what, content = path if origin.path or self._files else "it", b""
+            if required:
+                raise origin.error(f"cannot read {what}: {getattr(error, 'strerror', error)}") from None
         self._files, self._bytes = self._files + 1, self._bytes + len(content)
         if self._files > MOST_FILES or self._bytes > MOST_BYTES:
-            raise InputError(
-                f"a config may have {MOST_FILES:,} files and {MOST_BYTES >> 20} MB at most", path
-            )
-        if content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+            raise InputError(_TOO_MUCH, path)
+        if content.startswith(GZIP_MAGIC):
+            raise InputError("the startd cannot read gzip; unpack the file", path)
+        Source(BytesIO(content.removeprefix(BOM_UTF8)), str(path))  # refuses UTF-16 and archives by name
+        if content.startswith(BOM_UTF8):
             raise InputError(
                 "the startd cannot read a byte order mark; save the file as UTF-8 without one", path, 1
             )
@@ -153,7 +177,19 @@ class _Reader:
             self._macros.notices.append(place.note(self._macros.expand(text, place)))
         else:
             text = _block(text, following) if operator == "@=" else text
-            self._define(self._macros.expand(name, place), text, place)
+            name = self._macros.expand(name, place)
+            self._define(name, self._appended(name, options.lstrip(), text, place), place)
+
+    def _appended(self, name: str, options: str, text: str, place: Place) -> str:
+        """`NAME += TEXT` puts a space between the two, and `+,=` or the like puts that sign."""
+        if not (match := re.fullmatch(r"\+([,;&|*]?)", options)):
+            return text
+        self._macros.knows_newer = True
+        if self._macros.release.version < APPENDS_SINCE:
+            problem = f"{self._macros.release} takes `{options}=` for `=`"
+            self._macros.surprises.append(Surprise(place, problem, f"write {name} = $({name}) ..."))
+            return text
+        return (match[1] or " ").join(filter(None, (self._macros.raw(name) and f"$({name})", text)))
 
     def _define(self, name: str, text: str, place: Place) -> None:
         if not re.fullmatch(r"[\w./]+", name, re.ASCII):
@@ -161,7 +197,7 @@ class _Reader:
         self._macros.define(name, text, place)
 
     def _use(self, category: str, uses: str, place: Place) -> None:
-        for name, text in template_settings(category, uses):
+        for name, text in template_settings(category, uses, self._macros, place):
             self._define(name, text, place)
 
     def _include(self, options: list[str], source: str, place: Place) -> None:
@@ -187,9 +223,7 @@ class _Reader:
         self._macros.notices.append(place.note(f"{shorten(command)} was not run, so what it sets is missing"))
 
     def _located(self, name: str, place: Place) -> Path:
-        """The startd's working folder is unknown, so a relative name is first sought beside its mention."""
-        beside = (Path(place.path).parent if place.path else self._root) / name
-        return Path(name) if _exists(Path(name)) and not _exists(beside) else beside
+        return self._locator.locate(name, place, self._reading)
 
 
 def _block(tag: str, following: Lines) -> str:

@@ -12,7 +12,7 @@ from slotwise.formats.htcondor.knobs import OWN_LINE
 from slotwise.formats.htcondor.misreadings import Misreading
 from slotwise.formats.htcondor.resources import Resources
 from slotwise.formats.htcondor.text import leading_number, shorten, split_list
-from slotwise.model.resources import CPUS, DISK, MEMORY, SWAP
+from slotwise.model.resources import CPUS, DISK, LARGEST_AMOUNT, MEMORY, SWAP
 
 ANY_AT_ALL: Final = math.ulp(0)
 
@@ -31,6 +31,8 @@ class Description:
     claims: dict[str, Claim] = field(default_factory=dict)
     constraints: dict[str, str] = field(default_factory=dict)
     """By custom resource, which of its devices will do."""
+    least_disk_kb: int = 0
+    """Its disk in KB, where that is more than the share in `claims`."""
     is_minimal: bool = False
     """Such a slot may have less than one cpu."""
     misreadings: list[Misreading] = field(default_factory=list)
@@ -56,14 +58,15 @@ def read_description(text: str, resources: Resources) -> Description:
 
 class _Reader:
     def __init__(self, resources: Resources) -> None:
-        self._resources = resources
+        self._resources, self._is_new = resources, resources.release.has_new_slot_rules
         self._custom_names = {name.lower(): name for name in resources.custom}
         self._result = Description()
         self._default: Ask = AUTO
         self._default_word = ""
 
     def read(self, text: str) -> Description:
-        items = split_list(text, "\n") if "\n" in text else split_list(text)
+        separators = "\n" if "\n" in text else "," if self._is_new and "," in text else ", \t\r"
+        items = split_list(text, separators)
         for item, following in zip(items, [*items[1:], ""], strict=False):
             if "=" in item:
                 self._read_named(item, following)
@@ -92,7 +95,9 @@ class _Reader:
         if resource is None:
             self._pass_over(name, item, ask, is_amount)
             return
-        if is_amount and resource in (DISK, SWAP):
+        if self._is_new and resource in (MEMORY, DISK, SWAP):
+            ask = self._sized(resource, value, ask)
+        elif is_amount and resource in (DISK, SWAP):
             raise ValueError(
                 f"{shorten(item)}: the startd takes {resource} only as a share, such as 25% or 1/4"
             )
@@ -100,7 +105,23 @@ class _Reader:
         if constraint and resource in self._resources.custom:
             self._result.constraints[resource] = constraint
         outcome = _in_words({resource: claim}, self._resources)[resource]
-        self._result.misreadings += misreadings.of_value(name, resource, value, following, outcome)
+        if self._is_new and is_amount and resource in (DISK, SWAP):
+            kb = _in_unit(resource, value)
+            self._result.misreadings += misreadings.of_size(name, value, following, kb, "K")
+        elif self._is_new and is_amount and resource == MEMORY:
+            kb = _in_unit(resource, value) << 10
+            self._result.misreadings += misreadings.of_size(name, value, following, kb, "M")
+        else:
+            self._result.misreadings += misreadings.of_value(name, resource, value, following, outcome)
+
+    def _sized(self, resource: str, value: str, ask: Ask) -> Ask:
+        """Disk and swap are still kept as shares. A disk that is named has at least 1 MB."""
+        amount = _in_unit(resource, value) if isinstance(ask, float) else 0
+        if resource == DISK:
+            self._result.least_disk_kb = 0 if isinstance(ask, Auto) else max(amount, 1024)
+        if not isinstance(ask, float):
+            return ask
+        return {MEMORY: amount, DISK: 0, SWAP: amount / max(self._resources.swap << 10, 1)}[resource] + 0.0
 
     def _resource(self, name: str) -> str | None:
         standard = (resource for full, resource in _NAMES.items() if full.startswith(name.lower()))
@@ -153,6 +174,13 @@ def _ask(value: str) -> Ask:
             raise ValueError(f"{shorten(value)} is no fraction; write it like 1/4, without spaces")
         number /= -denominator
     return Share(min(-number, 1e100)) if number < 0 else abs(number)  # the startd keeps a share as a negative
+
+
+def _in_unit(resource: str, value: str) -> int:
+    """Memory in MB, and the others in KB. A fraction is dropped first, and a smaller unit is ignored."""
+    number, rest = leading_number(value)
+    power = "KMGT".find(rest.lstrip()[:1].upper() or "?") - (resource == MEMORY)
+    return int(min(number, LARGEST_AMOUNT)) << 10 * max(power, 0)
 
 
 def _in_words(claims: dict[str, Claim], resources: Resources) -> dict[str, str]:

@@ -1,12 +1,17 @@
 """What the startd would find out about its machine: as stated, or else from this one."""
 
 import os
+import platform
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Final, NamedTuple
 
+from slotwise.errors import InputError
+from slotwise.formats.host import physical_memory
 from slotwise.formats.htcondor.macros import Macros
+from slotwise.formats.htcondor.versions import Release, spell_version
 from slotwise.formats.slot_layout import Machine, Place
 
 _DEFAULTS: Final = {
@@ -32,10 +37,10 @@ class FileSystem(NamedTuple):
     free_kb: int
 
 
-def starting_macros(machine: Machine, config: Path) -> Macros:
+def starting_macros(machine: Machine, config: Path, release: Release) -> Macros:
     """What is defined before the first line. Stated figures act as lines at the top of the config."""
-    system = os.uname()
-    host = machine.host or system.nodename
+    system = platform.uname()
+    host = machine.host or system.node
     macros = Macros(
         {
             "DETECTED_CPUS": "$(DETECTED_CORES)",
@@ -48,10 +53,12 @@ def starting_macros(machine: Machine, config: Path) -> Macros:
             "HOSTNAME": host.partition(".")[0],
             "FULL_HOSTNAME": host,
             "ARCH": system.machine.replace("x86_64", "X86_64"),
-            "OPSYS": system.sysname.upper(),
+            "OPSYS": system.system.upper(),
             "CONFIG_ROOT": str(config.absolute().parent),
+            "CONDOR_VERSION": spell_version(release.version),
             **_DEFAULTS,
-        }
+        },
+        release,
     )
     for name, devices in machine.resources.items():
         # The comma keeps a lone id such as 0 from being read as a count.
@@ -61,9 +68,9 @@ def starting_macros(machine: Machine, config: Path) -> Macros:
 
 
 def detected_memory(machine: Machine) -> int:
-    if machine.memory is not None:
-        return machine.memory
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+    if (memory := physical_memory() if machine.memory is None else machine.memory) is None:
+        raise InputError("this system does not tell its memory; give --memory")
+    return memory
 
 
 def detected_swap(machine: Machine) -> int:
@@ -88,8 +95,7 @@ def file_system_of(folder: str, machine: Machine) -> FileSystem:
 
 
 def _local_file_system(folder: Path, stated_size: int | None) -> FileSystem:
-    blocks = os.statvfs(folder)
-    free_kb = blocks.f_bavail * blocks.f_frsize >> 10 if stated_size is None else stated_size << 10
+    free_kb = shutil.disk_usage(folder).free >> 10 if stated_size is None else stated_size << 10
     return FileSystem(str(folder.stat().st_dev), free_kb)
 
 

@@ -19,7 +19,7 @@ class Knobs:
 
     def number(self, name: str) -> float | None:
         try:
-            return as_number(self.macros.value(name))
+            return as_number(self.macros.value(name), self.macros.release.has_tight_elvis)
         except Unsupported as error:
             raise self.macros.place(name).error(f"{name}: {error}") from None
 

@@ -7,24 +7,27 @@ import os
 import posixpath
 import re
 from collections.abc import Callable, Mapping
-from typing import Final
+from typing import Final, NamedTuple
 
 from slotwise.formats.htcondor.classad import as_number, evaluate
 from slotwise.formats.htcondor.classad_values import spell
 from slotwise.formats.htcondor.text import shorten, split_list, substring
 
-Resolve = Callable[[str], str | None]
-"""Gives a macro's expanded value, or None if there is no such macro."""
+
+class Scope(NamedTuple):
+    resolve: Callable[[str], str | None]
+    """Gives a macro's expanded value, or None if there is no such macro."""
+    has_tight_elvis: bool
 
 
-def _text(argument: str, resolve: Resolve) -> str:
-    value = resolve(argument)
+def _text(argument: str, scope: Scope) -> str:
+    value = scope.resolve(argument)
     return argument if value is None else value
 
 
-def _number(argument: str, resolve: Resolve) -> float:
-    text = _text(argument, resolve)
-    if (number := as_number(text)) is None:
+def _number(argument: str, scope: Scope) -> float:
+    text = _text(argument, scope)
+    if (number := as_number(text, scope.has_tight_elvis)) is None:
         advice = "; put the expression in a macro, and give that macro's name" if "(" in argument else ""
         raise ValueError(f"{shorten(text)} is not a number{advice}")
     return number
@@ -39,59 +42,60 @@ def _formatted(pattern: str, value: float | str, conversions: str) -> str:
     return (match[1] + match[2]) % value
 
 
-def _int(body: str, resolve: Resolve) -> str:
+def _int(body: str, scope: Scope) -> str:
     name, _, pattern = body.partition(",")
-    return _formatted(pattern or "%d", int(_number(name, resolve)), "diuxXo")
+    return _formatted(pattern or "%d", int(_number(name, scope)), "diuxXo")
 
 
-def _real(body: str, resolve: Resolve) -> str:
+def _real(body: str, scope: Scope) -> str:
     name, _, pattern = body.partition(",")
-    text = _formatted(pattern or "%.16G", _number(name, resolve), "eEfFgG")
+    text = _formatted(pattern or "%.16G", _number(name, scope), "eEfFgG")
     return f"{text}.0" if pattern and "." not in text else text
 
 
-def _string(body: str, resolve: Resolve) -> str:
+def _string(body: str, scope: Scope) -> str:
     name, _, pattern = body.partition(",")
-    text = _text(name, resolve)
-    return _formatted(pattern or "%s", value if isinstance(value := evaluate(text), str) else text, "s")
+    text = _text(name, scope)
+    value = evaluate(text, scope.has_tight_elvis)
+    return _formatted(pattern or "%s", value if isinstance(value, str) else text, "s")
 
 
-def _eval(body: str, resolve: Resolve) -> str:
-    value = evaluate(_text(body, resolve))
+def _eval(body: str, scope: Scope) -> str:
+    value = evaluate(_text(body, scope), scope.has_tight_elvis)
     return "" if value is None else spell(value)
 
 
-def _env(body: str, _resolve: Resolve) -> str:
+def _env(body: str, _scope: Scope) -> str:
     name, colon, default = body.partition(":")
     return os.environ.get(name, default if colon else "UNDEFINED")
 
 
-def _substr(body: str, resolve: Resolve) -> str:
+def _substr(body: str, scope: Scope) -> str:
     name, *bounds = body.split(",", 2)
     if not bounds:
         raise ValueError("it needs a macro's name and a start")
-    return substring(resolve(name) or "", *(int(_number(bound, resolve)) for bound in bounds))
+    return substring(scope.resolve(name) or "", *(int(_number(bound, scope)) for bound in bounds))
 
 
-def _choice(body: str, resolve: Resolve) -> str:
+def _choice(body: str, scope: Scope) -> str:
     selector, *items = (item.strip() for item in body.split(","))
     if len(items) == 1:
-        items = split_list(resolve(items[0]) or "", ",")
-    if not 0 <= (index := int(_number(selector, resolve))) < len(items):
+        items = split_list(scope.resolve(items[0]) or "", ",")
+    if not 0 <= (index := int(_number(selector, scope))) < len(items):
         raise ValueError(f"there is no item {index} in a list of {len(items)}")
     return items[index]
 
 
-def _random_choice(body: str, resolve: Resolve) -> str:
+def _random_choice(body: str, scope: Scope) -> str:
     items = split_list(body, ",")
     if len(items) == 1:
-        items = split_list(_text(items[0], resolve))
+        items = split_list(_text(items[0], scope))
     if not items:
         raise ValueError("there is nothing to choose from")
     return items[0]
 
 
-def _random_integer(body: str, _resolve: Resolve) -> str:
+def _random_integer(body: str, _scope: Scope) -> str:
     match = re.match(r"\s*(-?\d{1,18})\s*,\s*(-?\d{1,18})", body)
     if not match or int(match[1]) > int(match[2]):
         raise ValueError("it needs a lowest and a highest whole number")
@@ -113,7 +117,7 @@ def _file_parts(letters: str, path: str) -> str:
     return quote + text + quote
 
 
-_FUNCTIONS: Final[Mapping[str, Callable[[str, Resolve], str]]] = {
+_FUNCTIONS: Final[Mapping[str, Callable[[str, Scope], str]]] = {
     "INT": _int,
     "REAL": _real,
     "STRING": _string,
@@ -123,13 +127,13 @@ _FUNCTIONS: Final[Mapping[str, Callable[[str, Resolve], str]]] = {
     "CHOICE": _choice,
     "RANDOM_CHOICE": _random_choice,
     "RANDOM_INTEGER": _random_integer,
-    "BASENAME": lambda body, resolve: _file_parts("nx", _text(body, resolve)),
-    "DIRNAME": lambda body, resolve: _file_parts("p", _text(body, resolve)),
+    "BASENAME": lambda body, scope: _file_parts("nx", _text(body, scope)),
+    "DIRNAME": lambda body, scope: _file_parts("p", _text(body, scope)),
 }
 FUNCTION_NAMES: Final = "|".join((*_FUNCTIONS, "F(?i:[pnxdqabfwu]*)"))
 
 
-def apply_function(name: str, body: str, resolve: Resolve) -> str:
+def apply_function(name: str, body: str, scope: Scope) -> str:
     if name in _FUNCTIONS:
-        return _FUNCTIONS[name](body, resolve)
-    return _file_parts(name[1:].lower(), _text(body, resolve))
+        return _FUNCTIONS[name](body, scope)
+    return _file_parts(name[1:].lower(), _text(body, scope))

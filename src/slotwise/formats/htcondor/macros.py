@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
 from slotwise.formats.htcondor.classad_functions import Unsupported
-from slotwise.formats.htcondor.macro_functions import FUNCTION_NAMES, apply_function
+from slotwise.formats.htcondor.macro_functions import FUNCTION_NAMES, Scope, apply_function
+from slotwise.formats.htcondor.versions import Release
 from slotwise.formats.slot_layout import Place, Surprise
 
 SUBSYSTEM: Final = "startd."
@@ -31,7 +32,11 @@ class Macro(NamedTuple):
 
 
 class Macros:
-    def __init__(self, defaults: Mapping[str, str]) -> None:
+    def __init__(self, defaults: Mapping[str, str], release: Release) -> None:
+        self.release = release
+        self.tests_version = False
+        self.knows_newer = False
+        """The config names a version, template or operator that came after the oldest startd."""
         self._defaults = {name.lower(): Macro(name, text, Place()) for name, text in defaults.items()}
         self._defined: dict[str, Macro] = {}
         self._written = 0
@@ -101,7 +106,9 @@ class Macros:
             return None if text is None else self._expand(text, place)
 
         try:
-            return apply_function(match["function"], match["body"], resolve)
+            return apply_function(
+                match["function"], match["body"], Scope(resolve, self.release.has_tight_elvis)
+            )
         except (ValueError, Unsupported) as error:
             raise place.error(f"${match['function']}(): {error}") from None
 

@@ -50,6 +50,22 @@ def of_value(name: str, resource: str, value: str, following: str, outcome: str)
         yield Misreading(f"`{name}={value}` is a share of the machine, not a division", _fix(value))
 
 
+def of_size(name: str, value: str, following: str, kb: int, unit: str) -> Iterator[Misreading]:
+    """For a startd that knows units, and made `kb` of the value. A bare number is in `unit`."""
+    written = f"{value} {following}" if re.fullmatch("(?i)[kmgt]i?b?", following) else value
+    outcome = f"{shorten(f'{name}={written}')} is {kb >> 10:,} MB"
+    try:
+        megabytes = parse_size(written + unit if _is_number(written) else written)
+    except ValueError:
+        if not _is_number(value):
+            yield Misreading(
+                outcome, _fix(value) or "write a size such as 2G, or put commas between all items"
+            )
+        return
+    if abs(megabytes - kb / 1024) >= 1:
+        yield Misreading(outcome, f"write {name}={megabytes}M")
+
+
 def intended_name(name: str, known: Sequence[str]) -> str | None:
     """The resource that an unknown name is a slip for. GPUs are often asked of machines that have none."""
     from difflib import get_close_matches
@@ -77,7 +93,7 @@ def _fix(value: str) -> str:
     if "$(" in value:
         return "define the macro, since a default cannot hold signs such as % or ="
     if "=" in value or "," in value:
-        return "give each resource its own line of a block, or part them with commas on one line"
+        return "give each resource its own line of a block, or part them all with commas on one line"
     if re.search(r"[\d)]\s*[-+*/]\s*[\d(]", value):
         return "work it out in a macro, and write $INT(MACRO)"
     return ""

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import filterfalse
 from typing import Final
 
 from slotwise.formats.carving import Pool, amounts_of, exactly, figure, first_get_more, rounded_down
@@ -43,8 +44,11 @@ class Resources:
         self._knobs, self._machine = knobs, machine
         self._scratch: dict[str, Scratch] = {}
         self._folders: dict[str, Scratch] = {}
+        self.release = knobs.macros.release
         self.swap = detected_swap(machine)
         self.custom = _custom_resources(knobs)
+        if knobs.number(knob := "STARTD_ENFORCE_DISK_LIMITS"):
+            knobs.notice(knob, "the slots' disk comes from an LVM volume group; state its size with --disk")
         pools = [
             Pool(CPUS, _cpus(knobs), amounts_of(CPUS), exactly, _as_double, _take_cpus),
             Pool(MEMORY, _memory(knobs, machine), amounts_of("MB of memory"), rounded_down, _as_c_int),
@@ -148,16 +152,16 @@ def _custom(knobs: Knobs, name: str) -> Custom:
         return Custom(0, is_unknown=True)
     amount, ids = _amount_and_ids(knobs, knob)
     offline, offline_ids = _amount_and_ids(knobs, f"OFFLINE_{knob}")
-    online = tuple(sorted(ids - offline_ids))
+    online = tuple(filterfalse(set(offline_ids).__contains__, ids))
     return Custom(len(online) if ids else max(amount, 0) - offline, online, is_discovered=bool(command))
 
 
-def _amount_and_ids(knobs: Knobs, knob: str) -> tuple[float, set[str]]:
+def _amount_and_ids(knobs: Knobs, knob: str) -> tuple[float, list[str]]:
     text = knobs.macros.value(knob)
     number, rest = leading_number(text)
     if (amount := number if not rest.strip() else knobs.number(knob)) is not None:
-        return min(amount, LARGEST_AMOUNT), set()
-    ids = set(split_list(text))
+        return min(amount, LARGEST_AMOUNT), []
+    ids = split_list(text) if knobs.macros.release.has_new_slot_rules else sorted(set(split_list(text)))
     if "#" in text or re.fullmatch(r"(?i)[\d.]+\s*[kmgt]i?b?", text):
         fix = OWN_LINE if "#" in text else "write a number without a unit"
         knobs.surprise(

@@ -1,44 +1,53 @@
-"""The slots that condor_startd 23.9 makes of a config, or why it refuses to start."""
+"""The slots that condor_startd makes of a config, or why it cannot."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from slotwise.errors import InputError
-from slotwise.formats.carving import Claim, Pool, Shortfall, carve, figure, take_devices
+from slotwise.formats.carving import Auto, Claim, Pool, Shortfall, carve, figure, take_devices
 from slotwise.formats.htcondor.classad import evaluate
 from slotwise.formats.htcondor.classad_functions import Unsupported
 from slotwise.formats.htcondor.config import read_config
 from slotwise.formats.htcondor.detection import starting_macros
 from slotwise.formats.htcondor.knobs import Knobs
+from slotwise.formats.htcondor.macros import Macros
 from slotwise.formats.htcondor.resources import Resources, Scratch
 from slotwise.formats.htcondor.slot_types import SlotType, read_slot_types
 from slotwise.formats.htcondor.text import shorten
+from slotwise.formats.htcondor.versions import (
+    HOW_TO_STATE,
+    NEWEST,
+    OLDEST,
+    Release,
+    release_of,
+    spell_version,
+)
 from slotwise.formats.slot_layout import CarvedSlot, Layout, Machine, Surprise
 from slotwise.model.resources import CPUS, DISK, SWAP
 
+MOST_NAMED_HOSTS: Final = 50_000
+"""For a config that uses the host's name, and so is read for each."""
+_GOES_ON_SINCE: Final = (24, 2)
+"""From this version on, a startd that cannot make a slot marks it as broken or leaves it out."""
+
+
+class _Reading(NamedTuple):
+    outcome: Layout | InputError
+    macros: Macros
+
 
 def startd_layout(config: Path, machine: Machine) -> Layout:
-    """Raises InputError where the startd would not start, with any surprise that may be the cause."""
-    knobs = Knobs(starting_macros(machine, config))
-    try:
-        read_config(config, knobs.macros)
-        startd = _Startd(knobs, Resources(knobs, machine))
-        slots = startd.slots()
-    except InputError as error:
-        remarks = "".join(
-            f". Note {remark}" for remark in _distinct([*knobs.surprises, *knobs.macros.notices])
-        )
-        raise InputError(error.problem + remarks, error.path or config, error.line) from None
-    return Layout(
-        startd.resources.totals(),
-        slots,
-        tuple(dict.fromkeys(knobs.surprises)),
-        _distinct(knobs.macros.notices),
-        depends_on_host=not knobs.macros.consulted.isdisjoint(("hostname", "full_hostname")),
-    )
+    """Raises InputError where the startd would fail, with any surprise that may be the cause."""
+    reading, other = _readings(config, machine)
+    remarks = tuple(_on_versions(reading, other, is_stated=machine.htcondor_version is not None))
+    outcome, macros = reading
+    if isinstance(outcome, InputError):
+        notes = _distinct([*macros.surprises, *macros.notices, *remarks])
+        raise InputError(". Note ".join((outcome.problem, *notes)), outcome.path or config, outcome.line)
+    return replace(outcome, notices=(*outcome.notices, *remarks))
 
 
 def startd_layouts(config: Path, machine: Machine, hosts: list[str]) -> list[tuple[list[str], Layout]]:
@@ -48,6 +57,10 @@ def startd_layouts(config: Path, machine: Machine, hosts: list[str]) -> list[tup
         layout = startd_layout(config, replace(machine, host=host))
         if not layout.depends_on_host:
             return [(hosts, layout)]
+        if len(hosts) > MOST_NAMED_HOSTS:
+            raise InputError(
+                f"it uses the host's name, so may have {MOST_NAMED_HOSTS:,} nodes at most", config
+            )
         if layouts and layouts[-1][1] == layout:
             layouts[-1][0].append(host)
         else:
@@ -55,10 +68,71 @@ def startd_layouts(config: Path, machine: Machine, hosts: list[str]) -> list[tup
     return layouts
 
 
+def _readings(config: Path, machine: Machine) -> tuple[_Reading, _Reading | None]:
+    """The one that counts, and one that may be right in its place."""
+    texts: dict[Path, bytes] = {}
+    if version := machine.htcondor_version:
+        release = release_of(version)
+        rival = release._replace(has_new_slot_rules=not release.has_new_slot_rules)
+        is_between = OLDEST[:2] < version[:2] < NEWEST[:2]
+        reading = _read(config, machine, release, texts)
+        return reading, _read(config, machine, rival, texts) if is_between else None
+    old, new = (_read(config, machine, release_of(each), texts) for each in (OLDEST, NEWEST))
+    return (new, old) if old.macros.knows_newer else (old, new)
+
+
+def _read(config: Path, machine: Machine, release: Release, texts: dict[Path, bytes]) -> _Reading:
+    macros = starting_macros(machine, config, release)
+    try:
+        read_config(config, macros, texts)
+        knobs = Knobs(macros)
+        startd = _Startd(knobs, Resources(knobs, machine))
+        slots = startd.slots()
+    except InputError as error:
+        return _Reading(error, macros)
+    surprises, notices = tuple(dict.fromkeys(macros.surprises)), _distinct(macros.notices)
+    uses_name = not macros.consulted.isdisjoint(("hostname", "full_hostname"))
+    layout = Layout(startd.resources.totals(), slots, surprises, notices, uses_name, str(release))
+    return _Reading(layout, macros)
+
+
+def _on_versions(reading: _Reading, other: _Reading | None, is_stated: bool) -> Iterator[str]:
+    release, macros = reading.macros.release, reading.macros
+    difference = _difference(reading.outcome, other.outcome) if other else ""
+    if other and not is_stated and (difference or macros.tests_version):
+        rival = f", but {other.macros.release} {difference}" if difference else " for `if version`"
+        if not (macros.knows_newer and isinstance(other.outcome, InputError)) or macros.tests_version:
+            yield f"{release} was assumed{rival}; {HOW_TO_STATE}"
+    elif difference:
+        known = f"{spell_version(OLDEST)} and {spell_version(NEWEST)}"
+        like = spell_version(NEWEST if release.has_new_slot_rules else OLDEST)
+        yield f"the startds {known} differ on this config, and {release} is taken to be like {like}"
+    elif not OLDEST[:2] <= release.version[:2] <= NEWEST[:2]:
+        yield f"Slotwise knows the startds from {spell_version(OLDEST)} to {spell_version(NEWEST)} only"
+
+
+def _difference(outcome: Layout | InputError, other: Layout | InputError) -> str:
+    if isinstance(other, InputError):
+        return "" if isinstance(outcome, InputError) else "refuses this config"
+    if isinstance(outcome, InputError):
+        return "accepts this config"
+    return "" if _shape(outcome) == _shape(other) else "makes other slots"
+
+
+def _shape(layout: Layout) -> list[CarvedSlot]:
+    """With the disk as a rounded share, since the free space changes between two readings."""
+    disk = max(layout.totals[DISK], 1)
+    return [
+        replace(slot, amounts=slot.amounts | {DISK: round(slot.amounts[DISK] / disk, 3), SWAP: 0})
+        for slot in layout.slots
+    ]
+
+
 class _Plan(NamedTuple):
     number: int
     type: SlotType
     scratch: Scratch
+    release: Release
 
     @property
     def name(self) -> str:
@@ -66,11 +140,15 @@ class _Plan(NamedTuple):
 
     def claims(self, pools: dict[str, Pool]) -> dict[Pool, Claim]:
         own = pools | {DISK: self.scratch.pool}
-        return {own[name]: claim for name, claim in self.type.description.claims.items()}
+        claims = dict(self.type.description.claims)
+        if not isinstance(share := claims[DISK], Auto):
+            claims[DISK] = max(share, self.type.description.least_disk_kb / max(self.scratch.free_kb, 1024))
+        return {own[name]: claim for name, claim in claims.items()}
 
     def refusal(self, problem: str) -> InputError:
         kind = f" (type {self.type.number})" if self.type.number else ""
-        return self.type.place.error(f"the startd would not start: {self.name}{kind} {problem}")
+        what = "start" if self.release.version < _GOES_ON_SINCE else "make all slots"
+        return self.type.place.error(f"the startd would not {what}: {self.name}{kind} {problem}")
 
 
 class _Startd:
@@ -79,7 +157,8 @@ class _Startd:
 
     def slots(self) -> tuple[CarvedSlot, ...]:
         types = [kind for kind in read_slot_types(self._knobs, self.resources) for _ in range(kind.count)]
-        plans = [_Plan(number, kind, self.resources.scratch(number)) for number, kind in enumerate(types, 1)]
+        scratch, release = self.resources.scratch, self.resources.release
+        plans = [_Plan(number, kind, scratch(number), release) for number, kind in enumerate(types, 1)]
         slots: dict[int, CarvedSlot] = {}
         for backfill in (False, True):  # backfill slots get the machine again
             slots |= self._carve([plan for plan in plans if plan.type.backfill == backfill], backfill)

@@ -7,7 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
+from slotwise.formats.htcondor.macros import Macros
 from slotwise.formats.htcondor.text import shorten, split_list
+from slotwise.formats.htcondor.versions import HOW_TO_STATE, NEWEST, spell_version
+from slotwise.formats.slot_layout import Place
 
 _NAMES: Final = {
     "feature": """
@@ -30,21 +33,40 @@ _NAMES: Final = {
     "experimental": "collectornode had hadfixedport hadreplication hadsharedport",
     "upgrade": "discard discard_vmware discardif discardifx discardx",
 }
+_ADDED: Final = {
+    (23, 10): """
+        security:recommended security:recommended_v24_0 feature:policy_hours_to_start policy:desktop_hours
+        policy:desktop_idle""",
+    (24, 1): "feature:defaultcheckpointdestination",
+    (24, 13): "feature:pelicanretrypolicy",
+    (25, 8): "feature:assignprojectname feature:librarian feature:metricd",
+}
+"""Those after 23.9, by the first version that may have them."""
+_SINCE: Final = {name: version for version, names in _ADDED.items() for name in names.split()}
 
 
-def is_template(category: str, name: str = "") -> bool:
+def is_template(category: str, name: str, macros: Macros) -> bool:
+    """Without a name, whether there is such a category."""
+    if since := _SINCE.get(f"{category}:{name}".lower()):
+        macros.knows_newer = True
+        return macros.release.version >= since
     names = _NAMES.get(category.lower(), "").split()
     return name.lower() in names if name else bool(names)
 
 
-def template_settings(category: str, uses: str) -> Iterator[tuple[str, str]]:
-    """The macros that a `use` line defines. Raises ValueError for an unknown template."""
-    if not is_template(category):
+def template_settings(category: str, uses: str, macros: Macros, place: Place) -> Iterator[tuple[str, str]]:
+    """The macros that a `use` line defines. Raises ValueError for a template that the startd lacks."""
+    is_later = macros.release.version[:2] > NEWEST[:2]
+    if not (is_later or is_template(category, "", macros)):
         raise ValueError(f"{shorten(category)} is no category of templates; choose from {', '.join(_NAMES)}")
     for name, arguments in _calls(uses):
-        if not is_template(category, name):
-            raise ValueError(f"HTCondor 23.9 has no template {category}:{name}{_nearest(category, name)}")
-        yield from _settings(name.lower(), split_list(arguments, ",")).items()
+        if is_template(category, name, macros):
+            yield from _settings(name.lower(), split_list(arguments, ",")).items()
+        elif is_later:
+            notice = f"Slotwise does not know the template {category}:{name}, so what it sets is missing"
+            macros.notices.append(place.note(notice))
+        else:
+            raise ValueError(f"{macros.release} has no template {category}:{name}; {_advice(category, name)}")
 
 
 def _settings(name: str, arguments: list[str]) -> dict[str, str]:
@@ -87,8 +109,12 @@ def _calls(uses: str) -> Iterator[tuple[str, str]]:
         yield name, ""
 
 
-def _nearest(category: str, name: str) -> str:
+def _advice(category: str, name: str) -> str:
     from difflib import get_close_matches
 
-    near = get_close_matches(name.lower(), _NAMES[category.lower()].split(), n=1)
-    return f"; did you mean {near[0]}?" if near else ""
+    if since := _SINCE.get(f"{category}:{name}".lower()):
+        return f"it came with {spell_version(since)} or later"
+    added = [each.partition(":")[2] for each in _SINCE if each.startswith(category.lower())]
+    if near := get_close_matches(name.lower(), [*_NAMES[category.lower()].split(), *added], n=1):
+        return f"did you mean {near[0]}?"
+    return f"if one after {spell_version(NEWEST)} has, {HOW_TO_STATE}"

@@ -12,6 +12,7 @@ from slotwise.formats.settings.decoding import Key, SettingError
 _PART: Final = r"""[\w-]+|\*|"[^"]*"|'[^']*'"""
 _DOTTED: Final = rf"\s*((?:{_PART})(?:\s*\.\s*(?:{_PART}))*)\s*"
 LONGEST_KEY: Final = 32
+LARGEST_FILE: Final = 1 << 26
 
 
 class Document:

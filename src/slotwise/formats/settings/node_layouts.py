@@ -1,6 +1,7 @@
 """A node group's layout, from its slot tables or an HTCondor config, and the model's slots for it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
@@ -50,6 +51,7 @@ def layouts_of(key: Key, group: NodeGroup, hosts: list[str], folder: Path) -> li
         raise SettingError((*key, "htcondor_config"), "the group has slots already; keep one of the two")
     from slotwise.formats.htcondor.startd import startd_layouts
 
+    machine = replace(machine, htcondor_version=group.htcondor_version)
     return startd_layouts(folder / group.htcondor_config, machine, hosts)
 
 

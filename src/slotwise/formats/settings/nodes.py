@@ -8,6 +8,7 @@ import msgspec
 
 from slotwise.formats.devices import Devices, how_many, parse_devices
 from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
+from slotwise.formats.htcondor.versions import parse_version
 from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import Key, SettingError, advice, blame
 from slotwise.formats.settings.values import Duration, HostList, Names, Size
@@ -15,6 +16,7 @@ from slotwise.model.cluster import Node, Partition, Slot
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
 
 _Devices = Annotated[Devices, parse_devices]
+HtcondorVersion = Annotated[tuple[int, ...], parse_version]
 Equipment = tuple[dict[str, int], tuple[Slot, ...]]
 """A node's resources and slots. Equal nodes share them."""
 
@@ -32,6 +34,7 @@ class NodeGroup(msgspec.Struct, frozen=True):
     slots: dict[str, Annotated[object, lambda table: table]] = {}
     """Decoded only when there are any, which spares other clusters the imports."""
     htcondor_config: str | None = None
+    htcondor_version: HtcondorVersion | None = None
     features: Names = frozenset()
     os: str = ""
     arch: str = ""

@@ -1,0 +1,109 @@
+"""Finds the files that a config names. A copy of a machine's config still has the original's paths."""
+
+import os
+from collections.abc import Collection, Sequence
+from itertools import product
+from os.path import exists, isfile, islink, realpath
+from pathlib import Path
+from typing import Final, NamedTuple
+
+from slotwise.formats.slot_layout import Place
+
+# ruff: noqa: PTH110, PTH113, PTH114, PTH115 - unlike Path's methods, these never raise
+
+_MAIN: Final = "condor_config"
+_LONGEST_TAIL: Final = 8
+_OF_PACKAGES: Final = (Path("/usr/share"), Path("/usr/lib"), Path("/usr/libexec"))
+
+
+class _Copy(NamedTuple):
+    folder: Path
+    tail: Path
+    origin: Path
+    """The folder on the original machine that `folder` stands for."""
+
+    @property
+    def path(self) -> Path:
+        return self.folder / self.tail
+
+
+class Locator:
+    def __init__(self, config: Path, notices: list[str]) -> None:
+        self._root, self._notices = config.parent, notices
+        self._mains = {_MAIN, config.name} if isfile(config) else {_MAIN}
+        self._originals: dict[str, Path] = {}
+        """By its real path, what a file here stands for. None stands for two."""
+        self._origins: dict[Path, Path] = {}
+        """The folders of which copies were read, and those copies."""
+
+    def locate_all(self, names: Sequence[str], place: Place, reading: Collection[str]) -> list[Path]:
+        """Of several folders called config.d, the copy is of the likeliest, or else of the last."""
+
+        def likelihood(name: str) -> tuple[bool, ...]:
+            path = Path(name)
+            is_known = self._in_known_origin(path) is not None
+            return self._is_here(name), is_known, self._has_main(path.parent), "etc" in path.parts
+
+        found = {name: self.locate(name, place, reading) for name in sorted(names, key=likelihood)[::-1]}
+        return [found[name] for name in names]
+
+    def locate(self, name: str, place: Place, reading: Collection[str]) -> Path:
+        """`reading` has the real paths of the files that are open."""
+        path = Path(name)
+        if path.root:
+            return self._absolute(path, place, reading)
+        # The startd's working folder is unknown, so a relative name is first sought beside its mention.
+        beside = (Path(place.path).parent if place.path else self._root) / name
+        return path if exists(path) and not exists(beside) else beside
+
+    def followed(self, path: Path, reading: Collection[str]) -> Path:
+        """A copied link still points into the original."""
+        target = Path(os.readlink(path)) if islink(path) else Path()
+        return self._absolute(target, Place(str(path)), reading) if target.root else path
+
+    def _absolute(self, path: Path, place: Place, reading: Collection[str]) -> Path:
+        if "\0" in str(path):
+            return path
+        if self._is_here(path):
+            self._originals.setdefault(realpath(path), path)
+            return path
+        open_configs = filter(self._has_main, (Path(file).parent for file in reading))
+        if exists(path) and any(map(path.is_relative_to, open_configs)):
+            return path  # this machine's config was included whole, and names its own files
+        copy = self._in_known_origin(path) or self._copy_of(path, reading)
+        if copy and (not exists(path) or self._has_main(copy.origin)):
+            self._originals[realpath(copy.path)] = path
+            self._origins[copy.origin] = copy.folder
+            if exists(copy.path):
+                self._notices.append(place.note(f"{copy.path} was read in place of {path}"))
+            return copy.path
+        if exists(path) and (copy or any(map(self._has_main, path.parents))):
+            instead = f", and not {copy.path}" if copy else ", since there is no copy of it"
+            self._notices.append(place.note(f"this machine's own {path} was read{instead}"))
+        return path
+
+    def _in_known_origin(self, path: Path) -> _Copy | None:
+        """What was left out of a folder's copy is absent, whatever this machine has."""
+        for origin, folder in self._origins.items():
+            if path.is_relative_to(origin) and origin != origin.parent:
+                return _Copy(folder, path.relative_to(origin), origin)
+        return None
+
+    def _copy_of(self, path: Path, reading: Collection[str]) -> _Copy | None:
+        """The longest end of the path that is in the config's folder, or else in one of the three above."""
+        above = [each for each in Path(realpath(self._root)).parents[:3] if each != each.parent]
+        for folder, start in product([self._root, *above], range(1, len(path.parts))[-_LONGEST_TAIL:]):
+            copy = _Copy(folder, Path(*path.parts[start:]), Path(*path.parts[:start]))
+            is_packaged = any(map(copy.origin.is_relative_to, _OF_PACKAGES))
+            is_likely = folder == self._root or len(copy.tail.parts) > 1 or isfile(folder / _MAIN)
+            real = realpath(copy.path)
+            is_free = real not in (*reading, realpath(path)) and self._originals.get(real, path) == path
+            if is_likely and is_free and not is_packaged and exists(real):
+                return copy
+        return None
+
+    def _is_here(self, path: Path | str) -> bool:
+        return "\0" not in str(path) and Path(realpath(path)).is_relative_to(realpath(self._root))
+
+    def _has_main(self, folder: Path) -> bool:
+        return any(isfile(folder / name) for name in self._mains)

@@ -1,0 +1,41 @@
+"""The versions of HTCondor whose startds Slotwise follows, and the one that a config is read for."""
+
+import re
+from typing import Final, NamedTuple
+
+Version = tuple[int, ...]
+
+OLDEST: Final[Version] = (23, 9, 6)
+NEWEST: Final[Version] = (25, 14, 1)
+"""Slotwise was compared with these two startds."""
+HOW_TO_STATE: Final = "state the version with --htcondor-version, or as a node group's htcondor_version"
+
+
+class Release(NamedTuple):
+    version: Version
+    has_new_slot_rules: bool
+    """As in NEWEST: sizes have units, commas part a slot type's items, and device ids stay as listed."""
+
+    @property
+    def has_tight_elvis(self) -> bool:
+        """In a ClassAd expression, `?:` binds before all other operators, where it used to bind last."""
+        return self.version[:2] > OLDEST[:2]
+
+    def __str__(self) -> str:
+        return f"HTCondor {spell_version(self.version)}"
+
+
+def release_of(version: Version) -> Release:
+    return Release(version, version >= (25,))
+
+
+def parse_version(value: object) -> Version:
+    """25 is 25.0.0. A number is refused, since TOML reads 25.10 as 25.1."""
+    text = str(value).strip()
+    if isinstance(value, float) or not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,2}", text):
+        raise ValueError(f'{value!r} is no version of HTCondor; write it as text, like "25.0.3"')
+    return (*map(int, text.split(".")), 0, 0)[:3]
+
+
+def spell_version(version: Version) -> str:
+    return ".".join(map(str, version))
