@@ -248,8 +248,9 @@ def read_cluster_file(
     `inferred` tables lie under those that are written.
     """
     of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
-    with _opened(path, {key: text for key, text in overrides.items() if key not in of_classes}) as written:
-        written.document.underlay(inferred or {})
+    others = {key: text for key, text in overrides.items() if key not in of_classes}
+    with _opened(path, others, inferred) as written:
+        written.document.underlay({} if written.slurm else inferred or {})
         file = ClusterFile(written, find_host, is_live, base)
     file.add_classes(classes, of_classes)
     file.choose_policy()
@@ -261,13 +262,15 @@ def _concerns_classes(dotted: str) -> bool:
 
 
 @contextmanager
-def _opened(path: StrPath | None, overrides: Mapping[str, str]) -> Iterator[_Written]:
+def _opened(
+    path: StrPath | None, overrides: Mapping[str, str], inferred: "NamedTables | None"
+) -> Iterator[_Written]:
     if path is None:
         yield _Written(_overridden(Document(), overrides), None)
         return
     with open_source(path) as source:
         if looks_like_slurm(source.head):
-            yield _read_slurm(source, overrides)
+            yield _read_slurm(source, overrides, inferred)
             return
         of_maui = None if _is_plainly_toml(source.head) else _read_maui(source, overrides)
         yield of_maui or _Written(_read_toml(source, overrides), path)
@@ -278,12 +281,13 @@ def looks_like_slurm(head: bytes) -> bool:
     return not re.search(rb"(?m)^\[[\w.\"'-]+\]", head) and bool(re.search(_SLURM_LINE, head))
 
 
-def _read_slurm(source: Source, overrides: Mapping[str, str]) -> _Written:
+def _read_slurm(source: Source, overrides: Mapping[str, str], inferred: "NamedTables | None") -> _Written:
     from slotwise.formats.slurm_conf.config import SlurmConf
 
     tables = set(Settings.__struct_fields__) - {"nodes", "partitions"}
     ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
-    slurm = SlurmConf(_text(source), source.name, {k: v for k, v in overrides.items() if k not in ours})
+    its = {key: text for key, text in overrides.items() if key not in ours}
+    slurm = SlurmConf(_text(source), source.name, its, inferred)
     ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
     return _Written(_overridden(Document(path=source.name), ours), source.name, slurm=slurm)
 
