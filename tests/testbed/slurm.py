@@ -29,8 +29,9 @@ ACCOUNTS = (
 
 
 @contextmanager
-def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes=NODES, second_cluster=False):
+def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes=NODES, second_cluster=False, files=None):
     """`settings` are more lines for slurm.conf, and `changes` replaces text in it and in gres.conf.
+    `files` are the texts of more files beside them, by name.
 
     With `accounts`, which are commands for sacctmgr such as ACCOUNTS, a database is kept for sacct.
     A `second_cluster` shares it. That is `far`, whose partition `remote` has the node f1 with 4 cpus.
@@ -38,6 +39,8 @@ def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes
     if version == "22.05":
         require_programs("slurmctld", "slurmd", "scontrol", "munged")
     configure(folder, settings if accounts is None else ACCOUNTING + settings, changes)
+    for name, text in (files or {}).items():
+        (folder / "slurm" / name).write_text(text)
     if accounts is not None:
         require_programs("slurmdbd", "mariadbd", "mariadb")
         (folder / "slurm/accounts").write_text("\n".join(accounts))
