@@ -8,6 +8,7 @@ from slotwise.api.inputs import Site
 from slotwise.api.scenarios import Options, set_up
 from slotwise.errors import InputError
 from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.formats.scenario_text import parse_scenario
 from slotwise.formats.slurm_conf import values
 from slotwise.formats.slurm_conf.spelling import conf_lines, settings_of, with_settings
 from slotwise.model.priority import Limit
@@ -439,3 +440,214 @@ def test_a_site_of_pilots_is_not_taken_for_slurm_conf(conf):
 def test_the_queue_refuses_it(conf):
     with pytest.raises(InputError, match=r"slurm.conf can be replayed"):
         read_for_queue(Load(cluster=str(conf())), this_host())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'AuthInfo="cred_expire=600","ttl=900"',
+        'MailProg="/bin/a',
+        "DebugFlags+=Backfill",
+        "SlurmctldLogFile=/a\\#b\\\\",
+        "PowerAction=on Location=slurmd Program=/bin/true",
+        "PriorityDecayHalfLife=INFINITE",
+        "SchedulerParameters=bf_max_job_user=-1,bf_interval=30.5",
+        "NodeSet=none Nodes=gone[1-2]",
+        "DownNodes=gone",
+    ],
+)
+def test_what_slurm_takes_is_taken(conf, line):
+    site = Site(conf(f"{line}\nNodeName=z CPUs=2 Gres=scratch:1600000000000"))
+    assert sum(node.resources["cpus"] for node in site.slurm.nodes) == 66
+    assert not [each for each in site.ignored() if "does not know" in each.reason]
+
+
+def test_a_list_is_read_as_slurm_reads_it(conf):
+    path = conf('SchedulerParameters="bf_window=2d","bf_window=90",bf_resolution=5')
+    assert cluster_of(path).policy.slurm.passes == Passes(bf_window=120, bf_resolution=5)
+    assert sizes(cluster_of(conf("PartitionName=f Nodes=feature{ib},n1")))["f"] == 3
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_whole", "is_named"),
+    [
+        *((rule, True, False) for rule in ("Exclusive=NODE", "OverSubscribe=EXCLUSIVE", "Shared=exclusive")),
+        *((rule, False, True) for rule in ("Exclusive=user", "ExclusiveUser=YES", "OverSubscribe=YES:2")),
+        *((rule, True, True) for rule in ("Exclusive=TOPO", "ExclusiveTopo=YES")),
+        *((rule, False, False) for rule in ("Exclusive=NO", "ExclusiveUser=NO", "OverSubscribe=FORCE:1")),
+    ],
+)
+def test_every_spelling_of_exclusivity(conf, rule, is_whole, is_named):
+    path = conf(f"PartitionName=p Nodes=ALL {rule}")
+    site = Site(path)
+    assert (site.slurm.partitions[-1].exclusive, any(e.matters for e in site.ignored())) == (
+        is_whole,
+        is_named,
+    )
+    for key in ("Exclusive", "OverSubscribe"):
+        assert not cluster_of(path, {f"partitions.p.{key}": "NO"}).partitions[-1].exclusive
+
+
+def test_the_defaults_of_an_older_slurm(conf):
+    weighted = CONF.replace("cons_tres", "cons_res") + "PriorityWeightAge=5"
+    old = Site(conf(base=weighted))
+    assert old.slurm.policy.priority == Multifactor()
+    assert [each.parameter for each in old.ignored() if each.matters] == ["PriorityWeightAge"]
+    assert Site(conf("\nPriorityType=priority/multifactor", weighted)).slurm.policy.priority.age == 5
+    unclear = slotwise.replay(jobs(), cluster=conf("PriorityWeightAge=5"))
+    assert any("PriorityType=priority/basic" in notice for notice in unclear.notices)
+    without = conf("SlurmctldPlugstack=x", CONF.replace("SelectType=select/cons_tres", ""))
+    assert cluster_of(without).partitions[0].exclusive
+
+
+@pytest.mark.parametrize("included", ["nodes.conf", "conf.d/*.conf"])
+def test_a_copy_reads_its_own_files_where_the_original_exists(tmp_path, included):
+    for folder, count in (("live", 4), ("copy", 24)):
+        (path := tmp_path / folder / included.replace("*", "a")).parent.mkdir(parents=True)
+        path.write_text(f"NodeName=n[1-{count}]")
+        (tmp_path / folder / "slurm.conf").write_text(f"ClusterName=x\nInclude {tmp_path}/live/{included}")
+    assert [len(Site(tmp_path / f"{each}/slurm.conf").slurm.nodes) for each in ("live", "copy")] == [4, 24]
+
+
+def test_a_file_elsewhere_is_not_taken_for_its_namesake(conf, tmp_path):
+    (tmp_path / "shared").mkdir()
+    (tmp_path / "shared/extra.txt").write_text("NodeName=right")
+    site = Site(conf(f"Include {tmp_path}/shared/extra.txt", extra="NodeName=wrong"))
+    assert site.slurm.nodes[-1].name == "right"
+
+
+LISTING = """\
+Configuration data as of 2024-05-06T12:00:00
+SelectType              = select/cons_tres
+NodeName=n1 CoresPerSocket=8
+   CPUAlloc=0 CPUTot=8
+   RealMemory=32000 Sockets=1 State=DOWN
+   Reason=moved CPUTot=2 Rack=7 [root@2024-05-06T11:00:00]
+
+NodeName=n2 CoresPerSocket=8
+   CPUAlloc=0 CPUTot=8
+   RealMemory=32000 Sockets=1 State=FUTURE
+
+PartitionName=p
+   Nodes=n[1-4]
+   State=UP TotalNodes=4
+"""
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        str,
+        lambda text: text.replace("NodeName=n2", " NodeName=n2"),
+        lambda text: text.replace("\n", "\n\t"),
+        lambda text: text.replace("\n   ", "\n"),
+        lambda text: text.replace("\n", "\r\n\r\n").replace(" ", "\N{NO-BREAK SPACE}"),
+    ],
+)
+def test_a_listing_may_be_pasted_and_may_hide_nodes(conf, change):
+    site = Site(conf(base=change(LISTING)))
+    found = [(node.name, node.resources, node.available) for node in site.slurm.nodes]
+    assert found == [(name, {"cpus": 8, "memory": 32_000}, name == "n1") for name in ("n1", "n2")]
+    assert "left out: 2, such as n3" in site.slurm.notices[0]
+    assert not any(each.matters for each in site.ignored())
+
+
+@pytest.mark.parametrize(
+    ("lost", "problem"),
+    [("NodeName=n2 CoresPerSocket=8", "CPUTot comes twice"), ("   State=UP TotalNodes=4", "has no State")],
+)
+def test_a_listing_that_has_lost_a_line(conf, lost, problem):
+    with pytest.raises(InputError, match=problem):
+        Site(conf(base=LISTING.replace(lost, "")))
+
+
+def test_devices_that_the_history_does_not_tell_of_are_named(conf):
+    qos = "Name|MaxTRESPU\nnormal|gres/gpu:a100=1\n"
+    path = conf("NodeName=s Gres=shard:4\nAccountingStorageEnforce=limits", qos=qos)
+    without, with_gpus = (
+        slotwise.replay(jobs(start=[0], gpus=[n], partition=["gpu"]), cluster=path) for n in (0, 1)
+    )
+    assert [sum("gres/gpu." in each for each in replay.notices) for replay in (without, with_gpus)] == [1, 0]
+    assert any("Nodes have shard" in each for each in with_gpus.notices)
+    assert [each.parameter for each in with_gpus.ignored if each.matters] == ["MaxTRESPU"]
+
+
+def test_an_association_of_one_partition_is_named(conf):
+    site = Site(conf(associations="Account|User|Partition|Share\na|||1\na|ann|gpu|2\n"))
+    assert [(each.parameter, each.line) for each in site.ignored() if each.matters] == [("Partition", 3)]
+
+
+def unused(path, scenario):
+    site = Site(path, settings=parse_scenario(scenario))
+    cluster = site.for_replay(jobs(account=["physics"]))[1]
+    return site.slurm.unused(cluster.policy)
+
+
+@pytest.mark.parametrize(
+    ("of_file", "scenario"),
+    [
+        *(("", f"partitions.batch.{each}") for each in ("OverSubscribe=FORCE:2", "OverSubscribe=YES")),
+        *(("", f"partitions.batch.{each}") for each in ("Exclusive=USER", "AllowGroups=a", "QOS=long")),
+        *(("", f"partitions.batch.{each}") for each in ("PriorityJobFactor=9", "TRESBillingWeights=cpu=2")),
+        ("", "PartitionName=p Nodes=ALL OverSubscribe=FORCE"),
+        ("PartitionName=p Nodes=ALL OverSubscribe=FORCE:2", "partitions.p.OverSubscribe=NO"),
+        *(("", f"SchedulerParameters={each}") for each in ("bf_busy_nodes", "bf_window=60,novel=1")),
+        *(("", each) for each in ("PriorityFlags=ACCRUE_ALWAYS", "PriorityFlags=NO_FAIR_TREE")),
+        *(("", each) for each in ("PriorityMaxAge=1-0", "PriorityFavorSmall=YES", "PriorityCalcPeriod=1")),
+        ("", "SelectTypeParameters=CR_Core_Memory,CR_Pack_Nodes"),
+        ("", "AccountingStorageEnforce=qos"),
+        ("PriorityWeightFairshare=1", "FairShareDampeningFactor=5"),
+        ("PriorityWeightFairshare=1", "accounts.nobody.Fairshare=5"),
+        ("PriorityType=priority/basic", "PriorityWeightAge=5"),
+        ("SchedulerType=sched/builtin", "bf_window=60"),
+        ("SchedulerParameters=bf_interval=-1", "bf_window=60"),
+        *(("SelectTypeParameters=CR_Core", each) for each in ("nodes.gpu.RealMemory=9", "DefMemPerCPU=9")),
+        *(
+            ("", each)
+            for each in ("qos.normal.Priority=5", "qos.normal.MaxJobsPU=5", "qos.normal.Flags=NoDecay")
+        ),
+        ("AccountingStorageEnforce=limits", "qos.normal.GrpTRES=license/x=1"),
+        *(("", f"policy=easy {each}") for each in ("bf_window=60", "partitions.gpu.PriorityTier=5")),
+        ("AccountingStorageEnforce=limits", "policy=easy accounts.physics.MaxJobs=1"),
+    ],
+)
+def test_a_setting_that_the_model_ignores_is_found(conf, of_file, scenario):
+    assert list(unused(conf(of_file), scenario)) == [list(parse_scenario(scenario))[-1]]
+
+
+@pytest.mark.parametrize(
+    ("of_file", "scenario"),
+    [
+        (
+            "",
+            "partitions.batch.OverSubscribe=EXCLUSIVE nodes.gpu.RealMemory=9 nodes.gpu.count=3 bf_window=60",
+        ),
+        ("", "PriorityWeightAge=5 PriorityMaxAge=1-0 PriorityDecayHalfLife=7-0 PriorityFlags="),
+        ("", "PriorityWeightFairshare=5 accounts.physics.Fairshare=2 PriorityFlags=NO_FAIR_TREE,MAX_TRES"),
+        ("", "AccountingStorageEnforce=associations,limits qos.normal.MaxJobsPU=5"),
+        ("SchedulerParameters=bf_continue,defer", "SchedulerParameters=bf_continue,defer,bf_window=60"),
+        (
+            "AccountingStorageEnforce=limits",
+            "policy=easy accounts.physics.GrpJobs=1 partitions.gpu.MaxTime=5",
+        ),
+    ],
+)
+def test_a_setting_that_the_model_uses_is_not(conf, of_file, scenario):
+    assert unused(conf(of_file), scenario) == {}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("NodeName=h[1-20000]\n" + "".join(f"PartitionName=p{n} Nodes=ALL\n" for n in range(900)), "in all"),
+        ("NodeName=h[1-20000]\n" + "".join(f"NodeSet=s{n} Nodes=ALL\n" for n in range(900)), "in all"),
+        ("NodeName=DEFAULT " + " ".join(f"k{n}=1" for n in range(900)), "200 keys"),
+        ("NodeName=h CPUs=4 CpuSpecList=0-999998", "cpus at most"),
+        ("Include twice.txt\n" * 40, "included 1,000 times"),
+        ("\n" * 1_000_001, "1,000,000 lines"),
+    ],
+    ids=range(6),
+)
+def test_a_small_file_cannot_grow_without_bound(conf, text, problem):
+    with pytest.raises(InputError, match=problem):
+        Site(conf(text, twice="Include leaf.txt\n" * 40, leaf="KillWait=1"))

@@ -47,6 +47,7 @@ def save_listings(slurm, folder):
     folder.mkdir(parents=True)
     for name, command in QUERIES.items():
         (folder / name).write_text(slurm.run(command, user="carol"))
+    (folder / "topoconf.txt").write_text(slurm.run("scontrol show topoconf", user="carol"))
 
 
 def starts(slurm, partition):
@@ -73,6 +74,7 @@ def record_sharing(scratch):
 
 def record_ring(scratch):
     with start_slurm(scratch / "ring", VERSIONS[-1], files={"topology.yaml": TOPOLOGIES}) as slurm:
+        assert slurm.snapshot().hidden
         save_listings(slurm, FOLDER / "ring")
 
 

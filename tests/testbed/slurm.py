@@ -29,7 +29,9 @@ ACCOUNTS = (
 
 
 @contextmanager
-def start_slurm(folder, version, settings="", changes=None, accounts=None, nodes=NODES, second_cluster=False, files=None):
+def start_slurm(
+    folder, version, settings="", changes=None, accounts=None, nodes=NODES, second_cluster=False, files=None
+):
     """`settings` are more lines for slurm.conf, and `changes` replaces text in it and in gres.conf.
     `files` are the texts of more files beside them, by name.
 

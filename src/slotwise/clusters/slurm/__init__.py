@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.clusters.commands import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
-from slotwise.clusters.slurm import squeue
+from slotwise.clusters.slurm import squeue, topology
 from slotwise.clusters.slurm.assembly import Answers, assemble
 from slotwise.clusters.slurm.cluster_name import cluster_in_environment, cluster_preamble
 from slotwise.errors import InputError
@@ -63,12 +63,12 @@ def snapshot_by(
 ) -> Snapshot:
     """`run` takes a preamble and commands, as `run_batch` does.
 
-    squeue is seldom needed, but if the shell `is_remote` it is asked at once, to spare a second login.
+    Some commands are seldom needed. If the shell `is_remote`, they run at once, to spare a second login.
     """
     mark = fresh_mark()
     preamble = cluster_preamble(cluster) + _PREAMBLE.format(mark=mark)
     commands = [*QUERIES.values(), _IDENTITY]
-    spare = [squeue.query(mark)] if is_remote else []
+    spare = [squeue.query(mark), topology.QUERY] if is_remote else []
     outputs = run(preamble, commands + spare)
     at_hand = dict(zip(spare, outputs[len(commands) :], strict=True))
 
@@ -79,11 +79,12 @@ def snapshot_by(
 
 
 def read_recorded(folder: str | PathLike[str]) -> Snapshot:
-    """From the outputs of QUERIES, with times in UTC, and of `id` if there is an id.txt."""
-    identity = Path(folder, "id.txt")
+    """From the outputs of QUERIES, with times in UTC, and from any id.txt and topoconf.txt."""
+    optional = (Path(folder, name) for name in ("id.txt", "topoconf.txt"))
     try:
         outputs = [Path(folder, name).read_bytes() for name in QUERIES]
-        outputs.append(identity.read_bytes() if identity.exists() else b"")
+        identity, topologies = (path.read_bytes() if path.exists() else b"" for path in optional)
     except OSError as error:
         raise InputError(error.strerror or "cannot be read", error.filename) from None
-    return assemble(Answers.decode(outputs), "")
+    told = {topology.QUERY: topologies.decode("latin-1")}
+    return assemble(Answers.decode([*outputs, identity]), "", lambda command: told.get(command, ""))

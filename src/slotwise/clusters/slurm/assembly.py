@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC
 from typing import Final, NamedTuple, Self
 
-from slotwise.clusters.slurm import cloud, doubts, layout, squeue, unknowns
+from slotwise.clusters.slurm import cloud, doubts, layout, squeue, topology, unknowns
 from slotwise.clusters.slurm.config import Config
 from slotwise.errors import UnreachableError
 from slotwise.formats.native.slurm_fields import field
@@ -84,7 +84,8 @@ def _assemble(answers: Answers, mark: str, ask: Ask) -> Snapshot:
     unknown, notices = unknowns.find(
         snapshot.cluster, config, nodes.unknowns, jobs.unknowns, partitions, reservations
     )
-    known = doubts.find(snapshot, config, nodes, partitions, jobs.expected)
+    in_file = topology.plugins(ask(topology.QUERY)) if topology.may_have_file(snapshot.version) else []
+    known = doubts.find(snapshot, config, nodes, partitions, jobs.expected, in_file)
     snapshot.hidden = [*known, *unknown, *_of_unlisted(snapshot.cluster)]
     snapshot.notices = [*notices, *_of_unchecked(jobs.unchecked)]
     return snapshot

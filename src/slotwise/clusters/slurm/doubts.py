@@ -45,8 +45,9 @@ def find(
     nodes: NodeListing,
     partitions: dict[str, str],
     expected: dict[str, int],
+    topologies: list[str],
 ) -> list[Hidden]:
-    found = [Hidden(what) for what in _of_the_site(config)]
+    found = [Hidden(what) for what in _of_the_site(config, topologies)]
     local = [
         *_of_nodes(snapshot, nodes),
         *_of_reservations(snapshot, nodes),
@@ -58,7 +59,7 @@ def find(
     return found + [each for each in local if each.nodes]
 
 
-def _of_the_site(config: Config) -> Iterator[str]:
+def _of_the_site(config: Config, topologies: list[str]) -> Iterator[str]:
     yield from (what for kind, what in _PRIVATE.items() if kind in config.words("PrivateData"))
     if config.words("AccountingStorageEnforce") & {"associations", "limits", "qos", "safe"}:
         yield "Slurm enforces the limits of accounts and QOS, which this answer does not allow for."
@@ -66,7 +67,7 @@ def _of_the_site(config: Config) -> Iterator[str]:
         yield "The site's submit filter may change or refuse a job."
     if config["JobDefaults"]:
         yield "Slurm adds cpus or memory to jobs that ask for GPUs (JobDefaults)."
-    if config["TopologyPlugin"] not in _FLAT:
+    if topologies or config["TopologyPlugin"] not in _FLAT:
         yield _BY_LAYOUT
 
 

@@ -12,7 +12,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.clusters.commands import fresh_mark, run_batch
-from slotwise.clusters.slurm import cloud
+from slotwise.clusters.slurm import cloud, topology
 from slotwise.clusters.slurm.cluster_name import SACCT_OPTION, cluster_in_environment, cluster_preamble
 from slotwise.errors import UnreachableError
 from slotwise.formats.history import History
@@ -23,12 +23,14 @@ from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
 
 CONFIG: Final = "slurm.conf"
 
+_TOPOLOGIES: Final = "topology.yaml"
 _FIELDS: Final = EXPORTED.lower().split(",")
 _PREAMBLE: Final = """\
 unset SACCT_FORMAT SACCT_FEDERATION SCONTROL_FEDERATION SLURM_JSON SLURM_YAML
 export SCONTROL_FUTURE=1 LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s"""
 _FILES: Final = {
     CONFIG: "scontrol show config && scontrol -a show node && scontrol -a show partition",
+    _TOPOLOGIES: topology.QUERY,
     **{name: query for query, _, name in (each.partition(" > ") for each in COMMANDS.values())},
 }
 _DATABASE_SETTINGS: Final = "sacctmgr show config"
@@ -64,6 +66,8 @@ def _fetch(shell: Sequence[str], starts: range, with_config: bool) -> Fetched:
     history = history_of_cells(cells.with_row_index("line", 1), "slurm")
     history = replace(history, since=starts.start, notices=(*_doubts(settings), *history.notices))
     shown = {name: text for name, text in zip(files, contents, strict=True) if text.strip()}
+    if not topology.plugins(shown.get(_TOPOLOGIES, b"").decode("latin-1")):
+        shown.pop(_TOPOLOGIES, None)
     if CONFIG in shown:
         shown[CONFIG] += _cloud_nodes(shell, preamble, shown[CONFIG].decode(errors="replace")).encode()
     return Fetched(history, shown)

@@ -92,7 +92,7 @@ def _of_config(config: Config, nodes: list[str]) -> Unknowns:
         if key.lower() not in known.CONFIG_KEYS:
             unknowns.add_field(key, config[key], nodes)
     for key, words in (known.LISTS | {"PrivateData": _PRIVATE_DATA}).items():
-        if odd := sorted(word for word in config.words(key) if word.partition("=")[0] not in words):
+        if odd := sorted(word for word in config.words(key) if _name_of(word) not in words):
             unknowns.add_value(key, ",".join(odd), nodes)
     for key, plugins in known.PLUGINS.items():
         if config[key] and config[key] not in plugins:
@@ -100,3 +100,8 @@ def _of_config(config: Config, nodes: list[str]) -> Unknowns:
     for key in (key for key in _AMOUNTS if not re.fullmatch(r"\d*|UNLIMITED", config[key])):
         unknowns.add_value(key, config[key], nodes)
     return unknowns
+
+
+def _name_of(word: str) -> str:
+    """That of a parameter whose value has a known form. Any other is left whole."""
+    return re.sub(r"=([\d:-]+|min|avg|max)$", "", word)

@@ -45,6 +45,7 @@ _ALWAYS: Final = frozenset(
     ]
 )
 _MAIL_USER: Final = re.compile(r" MailUser=(.*) MailType=")
+_NEXT_KEY: Final = re.compile(r" \w+=")
 _ID: Final = re.compile(r"[0-9]+(?:_[0-9]+)?")
 _TASK_RANGE: Final = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
 
@@ -313,7 +314,7 @@ class JobListing:
         if owner is None:
             record = _decoded(text[self._user : self._state])
             user, group = [record.partition(each)[2].partition("(")[0] for each in (" UserId=", " GroupId=")]
-            account = record.partition(" Account=")[2].partition(" QOS=")[0]
+            account = _NEXT_KEY.split(record.partition(" Account=")[2], 1)[0]
             owner = Owner(user, group, "" if account == "(null)" else account, qos=field(record, " QOS="))
             self._owners[key] = owner
         return owner

@@ -30,7 +30,7 @@ class Unknowns:
     def add_field(self, key: str, value: str, places: Iterable[str]) -> None:
         """One that is switched off bears on nothing."""
         if is_unset(value):
-            self.examples.setdefault(key, f"{key}={value}")
+            self.examples.setdefault(key, f"{key}={value}" if value else key)
         else:
             self.add_value(key, value, places)
 
