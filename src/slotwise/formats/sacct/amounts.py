@@ -26,7 +26,7 @@ def plain_numbers(cells: pl.Series) -> pl.Series:
 
     The cells are those of one column, which together show whether `2.000` has decimals.
     """
-    if not cells.str.contains(r"^\d[\d.,'\u2019\s]*[.,'\u2019\se]\+?\d+$").any():
+    if not cells.str.contains(r"^\d[\d.,'\u2019\s]*[.,'\u2019\seE]\+?\d+$").any():
         return cells
     is_grouped, is_round = cells.str.contains(GROUPED), cells.str.contains(r"^[1-9]\d{0,2}[.,]000$")
     if cells.str.contains(r"^(0|\d{4,})[.,]\d{3}$").any():

@@ -48,11 +48,19 @@ class Parsable:
         self._end = f"(?:{pl.escape_regex(layout.separator)})*$"
         free = [place for place, name in enumerate(layout.fields) if name in FREE_TEXT]
         self._first_free, self._last_free = min(free, default=None), max(free, default=None)
+        between = layout.fields[min(free, default=0) : max(free, default=0)]
+        self._seen = {
+            name: dict[str, None]() for name in self._places if name in between and name in (*NAMES, "state")
+        }
+        self._unclear: list[pl.DataFrame] = []
 
     def rows(self, chunks: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Those that have several readings come last, when the others have shown which names there are."""
         separators = TEXT.str.count_matches(self._separator, literal=True)
         counted = (lines.with_columns(separators=separators) for lines in chunks)
-        return map(self._cells, records(counted, self._opens, self._source))
+        yield from map(self._cells, records(counted, self._opens, self._source))
+        if self._unclear:
+            yield self._settled(pl.concat(self._unclear))
 
     def _opens(self, lines: pl.DataFrame) -> pl.Series:
         """An id or a time before all free text shows where a row begins, and one after it where it ends."""
@@ -92,13 +100,15 @@ class Parsable:
         cells = pl.DataFrame(
             [plain["line"], *(parts[:, at].alias(name) for name, at in self._places.items())]
         )
+        for name, seen in self._seen.items():
+            seen |= dict.fromkeys(cells[name].unique().head(MOST_NAMES - len(seen)))
         if len(plain) < len(rows):
-            cells = pl.concat([cells, *self._uneven(rows.filter(~is_plain), cells)]).sort("line")
+            cells = pl.concat([cells, *self._uneven(rows.filter(~is_plain))]).sort("line")
         if rows["text"].str.contains(r'["\x20]').any():
             cells = cells.with_columns(pl.exclude("line").str.strip_chars(' "'))
         return cells
 
-    def _uneven(self, rows: pl.DataFrame, plain: pl.DataFrame) -> Iterator[pl.DataFrame]:
+    def _uneven(self, rows: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Where lists account for all the extra commas, free text is taken to have none."""
         if self._separator == ",":
             pattern = f"^{self._pattern(self._fields, '[^,]*')}{self._end}"
@@ -106,9 +116,9 @@ class Parsable:
             is_found = found[:, 1].is_not_null()
             yield found.filter(is_found).select("line", *self._places)
             rows = rows.filter(~is_found)
-        yield self._matched(rows, plain)
+        yield self._matched(rows)
 
-    def _matched(self, rows: pl.DataFrame, plain: pl.DataFrame) -> pl.DataFrame:
+    def _matched(self, rows: pl.DataFrame) -> pl.DataFrame:
         """A cell counts only if it is the same whether free text takes the most or the least."""
         least, most = self._readings({})
         has_choices = len(FREE_TEXT.intersection(self._fields)) > 1
@@ -120,27 +130,24 @@ class Parsable:
         ]
         rows = self._sieve.sift(rows, rules)
         if has_choices and not (is_clear := rows["least"] == rows["most"]).all():
-            return pl.concat([self._cut(rows.filter(is_clear)), self._settled(rows.filter(~is_clear), plain)])
-        return self._cut(rows)
-
-    def _cut(self, rows: pl.DataFrame) -> pl.DataFrame:
+            self._unclear.append(rows.filter(~is_clear))
+            rows = rows.filter(is_clear)
         return rows.unnest("least").select("line", *self._places)
 
-    def _settled(self, rows: pl.DataFrame, plain: pl.DataFrame) -> pl.DataFrame:
-        """Names are taken to be among those of the `plain` rows. One that stays in doubt is left out."""
+    def _settled(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Names are taken to be among those of the plain rows. One that stays in doubt is left out."""
         least, most = pl.col("least").struct, pl.col("most").struct
-        labels = [name for name in self._places if name in _LABELS]
-        seen = {
-            name: "|".join(map(pl.escape_regex, plain[name].unique(maintain_order=True).head(MOST_NAMES)))
-            for name in labels
-            if rows.select((least[name] != most[name]).any()).item()
+        shapes = {
+            name: "|".join(map(pl.escape_regex, seen))
+            for name, seen in self._seen.items()
+            if seen and rows.select((least[name] != most[name]).any()).item()
         }
-        narrowed = dict(zip(("least", "most"), self._readings(seen if len(plain) else {}), strict=True))
+        narrowed = dict(zip(("least", "most"), self._readings(shapes), strict=True))
         rows = rows.with_columns(
             pl.when(each.struct[0].is_not_null()).then(each).otherwise(name).alias(name)
             for name, each in narrowed.items()
         )
-        differs = pl.any_horizontal(least[name] != most[name] for name in self._places if name not in labels)
+        differs = pl.any_horizontal(least[name] != most[name] for name in self._places if name not in _LABELS)
         rows = self._sieve.sift(rows, [("cells that cannot be told apart", differs, "")])
         self.in_doubt += int((rows["least"] != rows["most"]).sum())
         agreed = (pl.when(least[name] == most[name]).then(least[name]).fill_null("") for name in self._places)

@@ -91,7 +91,8 @@ def _history(
     zone: tzinfo | None,
     layout: Layout | None = None,
 ) -> History:
-    history = make_history(pl.concat(typed, how="diagonal"), sieve, source, zone)
+    rows = pl.concat(typed, how="diagonal")
+    history = make_history(rows if rows["line"].is_sorted() else rows.sort("line"), sieve, source, zone)
     counts = {
         "Job steps are parts of their jobs, and add nothing": values.steps,
         "Jobs without a name or state that could not be told from the free text beside it": values.in_doubt,

@@ -28,6 +28,7 @@ _BLANK: Final = (
 _CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqmem")
 _REWRITTEN: Final = r"^[\d.]+$|^\d+:\d\d$"
 """Durations that sacct does not print so, and whose unit is therefore in doubt."""
+_REMEMBERED: Final = 1000
 _MAY_BE_CUT: Final = ("line", "state", "nodelist", "flags", "totalcpu", "reservation")
 
 
@@ -36,6 +37,7 @@ class Values:
         self.steps = self.in_doubt = 0
         self._source, self._sieve = source, sieve
         self._dates = Dates(None)
+        self._earlier: dict[str, pl.Series] = {}
 
     def typed(self, cells: pl.DataFrame, may_be_cut: bool = False) -> pl.DataFrame:
         """A column for each fact in SOURCES that the rows tell, or several where a cell holds several."""
@@ -97,9 +99,15 @@ class Values:
             if not plain.has_nulls():
                 return plain.cast(pl.Int64).to_frame(fact)
         distinct = column.drop_nulls().unique()
-        texts = amounts.plain_numbers(distinct) if fact in _CHECKED or column.name == "ngpus" else distinct
+        texts = self._plain(distinct) if fact in _CHECKED or column.name == "ngpus" else distinct
         values = texts.to_frame("cell").select(**dict(_readings(column.name, fact, texts)))
         return values[column.cast(pl.Enum(distinct)).to_physical()]
+
+    def _plain(self, distinct: pl.Series) -> pl.Series:
+        """Some of a field's earlier cells go along, since they may show what its marks mean."""
+        together = pl.concat([distinct, self._earlier.get(distinct.name, distinct.clear())])
+        self._earlier[distinct.name] = together.tail(_REMEMBERED)
+        return amounts.plain_numbers(together).head(len(distinct))
 
     def _times(self, column: pl.Series) -> pl.DataFrame:
         """Seconds since 1970, by the clock on the wall where `is_local` says so."""
@@ -124,6 +132,9 @@ class Values:
 def _unix_times(cells: pl.Series) -> pl.Series:
     """With decimals, as pandas and slurm2sql save them, or with marks between the thousands."""
     digits = cells.str.replace(r"^(\d{10}|0)[.,]\d*$", "${1}")
+    digits = digits.str.replace(
+        r"^(\d)[.,](\d{9})\d*[eE]\+?0?9$", "${1}${2}"
+    )  # fewer digits have lost the time
     joined = digits.str.replace(r"[.,]0{1,2}$", "").str.replace_all(r"\D", "")
     is_grouped = digits.str.contains(amounts.GROUPED) & (joined.str.len_bytes() == 10)
     return joined.zip_with(is_grouped, digits).cast(pl.Int64, strict=False)
@@ -150,7 +161,7 @@ def _ids(column: pl.Series) -> pl.DataFrame:
 def _readings(field: str, fact: str, distinct: pl.Series) -> Iterator[tuple[str, pl.Expr]]:
     if fact in NAMES:
         first = _CELL.str.replace(",.*", "") if fact == "partition" else _CELL
-        first = first.str.strip_suffix(".0") if field in ("uid", "gid") else first
+        first = first.str.strip_suffix(".0") if field in ("uid", "gid") else first.str.normalize("NFC")
         yield fact, pl.when(~_CELL.is_in(["", "(null)", "NULL"])).then(first).cast(pl.Categorical)
     elif fact == "state":
         yield "status", status_of(_CELL)

@@ -37,9 +37,7 @@ class Cells:
         """The column in its proper type, and which cells could not be read. Bare numbers count in `unit`."""
         dtype = COLUMNS.get(column.name, pl.Int64)
         if dtype == pl.String:
-            values = (
-                job_ids(column) if column.name in ("job_id", "task") else _text(column).cast(pl.Categorical)
-            )
+            values = job_ids(column) if column.name in ("job_id", "task") else _labels(column)
             return values, values.is_null() & False
         column = column.cast(pl.String) if column.dtype in (pl.Categorical, pl.Enum, pl.Null) else column
         if column.name == "submit" and column.dtype == pl.String and self._is_first_chunk:
@@ -138,6 +136,15 @@ def _text(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():  # pandas makes floats of whole numbers when one is missing
         text = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return text.replace("", None) if (text == "").any() else text
+
+
+def _labels(column: pl.Series) -> pl.Series:
+    """An accent is the same whether it is part of its letter or follows it, as on macOS."""
+    labels = _text(column).cast(pl.Categorical)
+    distinct = labels.unique().cast(pl.String)
+    if distinct.str.normalize("NFC").equals(distinct):
+        return labels
+    return labels.cast(pl.String).str.normalize("NFC").cast(pl.Categorical)
 
 
 def job_ids(column: pl.Series) -> pl.Series:

@@ -32,6 +32,7 @@ _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")
 _ZERO_SAYS_NOTHING: Final = ("nodes", "tasks", "tasks_per_node", "allocated_cpus", "max_running")
 _OUTCOMES: Final = ("cpu_seconds", "backfilled", "status")
 """When and where jobs really ran is of use even to a replay, for its error and its nodes."""
+_SUMMARIES: Final = r"(?i)^(grand |sub)?(totals?|sum|average|mean):?$"
 _ABSENT: Final = {"job_id": "no job id", "submit": "no submit time", "run": "no run time", "cpus": "no cpus"}
 
 
@@ -123,7 +124,12 @@ class JobTable:
         jobs = _fill_gaps(as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
         if "hosts" in jobs:
             require_few_hosts(jobs["hosts"])
-        rules = [*_range_rules(jobs), *_syntax_rules(jobs), *_purpose_rules(jobs, self._purpose)]
+        rules = [
+            *_range_rules(jobs),
+            *_syntax_rules(jobs),
+            *_summary_rules(jobs),
+            *_purpose_rules(jobs, self._purpose),
+        ]
         jobs = self.sieve.sift(jobs, rules)
         jobs = jobs.with_columns(_spelt_plainly(jobs[name]) for name in PLAIN_SPELLINGS if name in jobs)
         return jobs.with_columns(job_ids(jobs["job_id"]))  # a row such as "Total" may have made them text
@@ -181,6 +187,19 @@ def _syntax_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
         texts = jobs[name].drop_nulls().unique()
         if wrong := [text for text in texts if attempt(PARSERS[name], text) is None]:
             yield f"unreadable {name}", pl.col(name).is_in(wrong), pl.format(f"{name} is {{}}", name)
+
+
+def _summary_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
+    """A spreadsheet's row of totals or means would be a job, since an id may be any text."""
+    if jobs["job_id"].dtype == pl.String:
+        job = pl.col("job_id")
+        is_word = ~job.str.contains("[0-9]")
+        is_named = job.str.contains(_SUMMARIES) & (is_word.sum() == job.str.contains(_SUMMARIES).sum())
+        adds_up = (2 * pl.col(name) == pl.sum(name) for name in ("submit", "cpus"))
+        is_sum = is_word & (is_word.sum() == 1) & (pl.len() > 2) & pl.all_horizontal(adds_up)
+        found = jobs.select((is_named & ~is_word.all()) | (is_sum & (pl.col("submit") > 0))).to_series()
+        if found.any():
+            yield "a row of totals", pl.col("line").is_in(jobs["line"].filter(found).implode()), ""
 
 
 def _purpose_rules(jobs: pl.DataFrame, purpose: Purpose) -> Iterator[Rule]:
