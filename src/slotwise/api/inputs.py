@@ -245,9 +245,12 @@ class Site:
             from slotwise.api.inferring import check_groups, infer_cluster, notice_of
 
             if tables := infer_cluster(history):
-                check_groups(self._said[2], tables)
+                check_groups({} if self.slurm else self._said[2], tables)
                 self._describe(None, tables)
-                return self._stated, (notice_of(tables),)
+                notices = (
+                    (*self.slurm.inferred_notices, *self._resized) if self.slurm else (notice_of(tables),)
+                )
+                return self._stated, notices
         if self._unsettled:
             raise self._unsettled
         if self._stated:
@@ -272,7 +275,8 @@ class Site:
             return False
         if cluster is None:
             return not any(key.startswith(("local", "resource_trace")) for key in overrides)
-        return not (self._stated or self._config or self.slurm) and Path(cluster).is_file()
+        lacks_nodes = self.slurm.may_gain_nodes if self.slurm else not (self._stated or self._config)
+        return lacks_nodes and Path(cluster).is_file()
 
     def ignored(self) -> "tuple[Ignored, ...]":
         """What the cluster file says in vain. Some of it is known only once the cluster is made."""
