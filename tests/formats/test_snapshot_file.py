@@ -124,6 +124,13 @@ def test_version_1_still_opens():
     assert waiting.planned_holds["n1"] == {"cpus": 4}
 
 
+def test_every_field_of_version_1_is_kept():
+    """The first release wrote this sample, with its fields drawn at random."""
+    path = SAMPLE.with_name("snapshot_v1_full.json")
+    again = snapshot_file.encode_snapshot(read_snapshot(path))
+    assert json.loads(again) | {"version": 1} == json.loads(path.read_bytes())
+
+
 def test_the_file_is_private_even_if_the_one_before_was_not(tmp_path):
     path = tmp_path / "s.json"
     path.write_text("old")

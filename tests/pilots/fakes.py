@@ -207,7 +207,7 @@ class Rig:
         if self.is_silent:
             raise UnreachableError("no answer")
         self.told_ended |= {*news.ended}
-        self.unfit, self.has_one_host = news.unfit, news.has_one_host
+        self.unfit, self.has_one_host, self.told_trouble = news.unfit, news.has_one_host, news.trouble
         running = [job for site in self.sites.values() for job in site.live("running")]
         members, waiting = [], self.tasks
         for job in running:

@@ -376,9 +376,24 @@ def test_the_only_node_is_never_avoided(rig):
 )
 def test_the_queue_is_told_if_its_tasks_have_no_second_host(rig, nodes, pilots, is_one):
     site, rig.tasks = rig.add(max_pilots=pilots), 4
-    site.nodes = site.nodes[:nodes]
+    site.nodes, site.starts = site.nodes[:nodes], False
     rig.run(10)
     assert rig.has_one_host == is_one
+    assert rig.told_trouble == f"waits for a pilot; queued or starting: {pilots} at campus"
+    site.nodes, site.starts = site.nodes or ["n1"], True
+    rig.run(10)
+    assert (rig.has_one_host, rig.told_trouble) == (True, "")
+
+
+def test_a_pause_does_not_grow_when_the_clock_is_set_back_between_factories(rig):
+    site, rig.tasks = rig.add(), 4
+    site.failing["submit"] = "refuses"
+    rig.run(60)
+    rig.crash()
+    rig.now -= 24 * HOUR
+    site.failing.clear()
+    rig.run(400)
+    assert len(site.live("running")) == 4
 
 
 def test_a_black_hole_is_avoided_without_a_pause(rig):

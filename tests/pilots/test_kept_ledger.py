@@ -7,8 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.pilots import Site, site_mark
 from slotwise.pilots.ledger import Ledger
+from slotwise.queue.config import decode_config, encode_config
 from tests.pilots.fakes import HOUR, START
 
 KEPT = Path(__file__).with_name("ledger-v1.json")
@@ -33,3 +34,10 @@ def test_a_ledger_of_version_1_opens_whole(tmp_path):
     assert [each.state for each in account.pilots.values()] == ["running", "running", "queued"]
     assert (ledger.entries.spent, account.health.avoided(START + 60)) == ({"campus": 2}, ["n1"])
     assert ledger.new_tags(prefix, 1) == [f"{prefix}-6"]
+
+
+def test_stored_sites_of_version_1_open_whole_and_keep_their_tags():
+    kept = KEPT.with_name("config-v1.json").read_bytes()
+    config = decode_config(kept)
+    assert holds(json.loads(encode_config(config))["pilots"], json.loads(kept)["pilots"])
+    assert [site_mark(*each) for each in config.pilots.sites.items()] == ["a5cb20", "1e3af6"]

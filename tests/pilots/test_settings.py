@@ -57,3 +57,9 @@ def test_several_clusters_are_refused(monkeypatch, several):
     monkeypatch.setenv("SLURM_CLUSTERS", several)
     with pytest.raises(InputError, match="must name one cluster"):
         site()
+
+
+def test_swifts_service_opens_no_port_unless_it_is_written():
+    table = {"demand": "file", "file": {"path": "n"}, "swift": {"timeout": 5}}
+    with pytest.raises(SettingError, match="it needs `service`"):
+        site(table)

@@ -69,6 +69,7 @@ def simulate_pilots(
     cpus: int = 1,
     at: int | str | datetime | None = None,
     settings: inputs.Settings | None = None,
+    columns: inputs.Columns | None = None,
 ) -> PilotSimulation:
     """`histories` are by site, and add the sites that the file lacks. With no `rules`, all are tried.
 
@@ -85,7 +86,7 @@ def simulate_pilots(
         source = histories.get(
             name, site.history and Path(cluster or "").parent / Path(site.history).expanduser()
         )
-        history, machine = _site(name, site, source, seed, notices)
+        history, machine = _site(name, site, source, seed, notices, columns)
         past = Past(history, machine)
         venue = Venue(name, site, past, _date(name, history, past, at))
         venues.append(venue)
@@ -144,7 +145,12 @@ def _settings(
 
 
 def _site(
-    name: str, site: Site, source: inputs.HistorySource, seed: int, notices: list[str]
+    name: str,
+    site: Site,
+    source: inputs.HistorySource,
+    seed: int,
+    notices: list[str],
+    columns: inputs.Columns | None,
 ) -> tuple[History, Cluster]:
     """Its history, and a pool of its cpus under its policy."""
     if site.policy not in PRESETS:
@@ -154,7 +160,7 @@ def _site(
         history = generate_for(cpus, EXAMPLE_JOBS, EXAMPLE_LOAD, seed)
         notices.append(f"{name} has no history, so its users' jobs are generated, for {cpus:,} cpus.")
     else:
-        history, machine, assumed = inputs.Site(None, site.size).for_replay(source)
+        history, machine, assumed = inputs.Site(None, site.size, columns=columns).for_replay(source)
         cpus = machine.total(CPUS)
         notices += [f"{name}: {notice}" for notice in (*history.notices, *assumed)]
     return history, Cluster(pool(cpus).nodes, policy=PRESETS[site.policy], is_pool=True)

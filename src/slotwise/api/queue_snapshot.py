@@ -23,12 +23,22 @@ def queue_snapshot(folder: HomeSource = None) -> Snapshot:
     home = find_home(folder)
     if not home.exists():
         from slotwise.queue.config import read_config
+        from slotwise.queue.server.sites import pilot_sites
 
-        config = read_config(Load())
+        usual = home.root / "slotwise.toml"
+        config = read_config(Load(str(usual) if usual.exists() else None))
+        sites = pilot_sites(config.pilots) if config.pilots else []
         notices = [f"There is no queue in {home.root} yet.", *config.notices]
-        return Snapshot(int(time.time()), "queue", config.cluster, caller=caller(), notices=notices)
+        return Snapshot(
+            int(time.time()), "queue", config.cluster, caller=caller(), notices=notices, pilot_sites=sites
+        )
     with closing(Connection(home)) as connection:
-        return decode_snapshot(connection.ask(TakeSnapshot(), bytes))
+        taken = decode_snapshot(connection.ask(TakeSnapshot(), bytes))
+    if taken.pilot_sites:
+        from slotwise.pilots.report import as_last_seen
+
+        taken.pilot_sites = as_last_seen(taken.pilot_sites, home.pilots)
+    return taken
 
 
 def job_defaults() -> tuple[int | None, int]:

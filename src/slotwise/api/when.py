@@ -64,7 +64,7 @@ def when(
         notices.append(
             f"--time {limit} is in seconds. For the minutes that sbatch would read, write {limit}m."
         )
-    taken = replace(taken, notices=notices)
+    taken = replace(taken, notices=notices, pilot_sites=[] if hosts else taken.pilot_sites)
     return view.when(Outlook(taken), shapes, owner)
 
 
@@ -114,7 +114,7 @@ def _check_names(
 def _left_out(taken: Snapshot, per_node: dict[str, int], features: frozenset[str]) -> list[str]:
     is_pool = taken.cluster.is_pool
     unstated = {
-        MEMORY: per_node.get(MEMORY) and not taken.cluster.total(MEMORY),
+        MEMORY: per_node.get(MEMORY) and not (taken.cluster.total(MEMORY) or taken.pilot_sites),
         GPUS: is_pool and per_node[GPUS],
         "features": is_pool and features,
     }

@@ -365,6 +365,14 @@ class Schedd(Record):
     advertised_jobs: Ceiling = 0
 
 
+class PilotSite(Record):
+    name: str
+    most: Resources = {}
+    seconds: Seconds | None = None
+    coming: Amount = 0
+    obstacle: str = ""
+
+
 class Snapshot(Record):
     time: Annotated[int, Meta(ge=0, le=LAST_INSTANT)]
     source: str
@@ -386,6 +394,8 @@ class Snapshot(Record):
     queue_attribute: str = ""
     first_come: bool = True
     preempts: bool = False
+    node_ends: dict[str, Time] = {}
+    pilot_sites: list[PilotSite] = []
 
 
 class Document(Record):

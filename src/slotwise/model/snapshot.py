@@ -9,6 +9,7 @@ from typing import Final, Literal
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape
 from slotwise.model.reservation import Access
+from slotwise.model.resources import CPUS, GPUS, MEMORY
 
 WaitState = Literal["idle", "held", "dependent", "deferred"]
 
@@ -82,6 +83,31 @@ class Schedd:
     """How many were idle or running when it last told the collector."""
 
 
+@dataclass(frozen=True)
+class PilotSite:
+    """A site from which pilots can bring the queue more nodes."""
+
+    name: str
+    most: dict[str, int] = field(default_factory=dict)
+    """A pilot's cpus, memory and GPUs, as far as they are known."""
+    seconds: int | None = None
+    """A task's limit must be shorter."""
+    coming: int = 0
+    """Its pilots that are queued or starting."""
+    obstacle: str = ""
+    """Why no more are sent now."""
+
+    def misfit(self, resources: dict[str, int], limit: int | None) -> str:
+        """Why no pilot here could run such a task, as words to follow "a pilot". Empty if one may."""
+        for name, amount in resources.items():
+            has = self.most.get(name, amount if name in (CPUS, MEMORY, GPUS) else 0)
+            if amount > has:
+                return f"has at most {has:,} {'MB of memory' if name == MEMORY else name}, not {amount:,}"
+        if limit and self.seconds and limit >= self.seconds:
+            return f"lasts {self.seconds:,} s, which is too short for a limit of {limit:,} s"
+        return ""
+
+
 @dataclass
 class Snapshot:
     time: int
@@ -117,3 +143,6 @@ class Snapshot:
     """The source's priorities rank a new job below all that wait."""
     preempts: bool = False
     """The source may stop running jobs to start a new one."""
+    node_ends: dict[str, int] = field(default_factory=dict)
+    """By the node of a pilot, when its tasks must have ended."""
+    pilot_sites: list[PilotSite] = field(default_factory=list)

@@ -14,6 +14,7 @@ from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
 from slotwise.pilots.agent.brief import PROBE_PREFIX
 from slotwise.pilots.calls import Call, Line, words_of
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload, setting_up
 from slotwise.pilots.endings import ENDINGS
 from slotwise.pilots.ledger import Account
@@ -178,10 +179,10 @@ class Probe:
         def fail(error: Exception, now: float) -> None:
             outcome.set_exception(error if isinstance(error, Refused) else UnreachableError(words_of(error)))
 
-        while not self._line.is_within_rate(time.time()):
+        while not self._line.is_within_rate(steady_time()):
             time.sleep(0.5)
-        self._line.start(Call(verb, perform, succeed, fail, self._tag), time.time(), lambda: None)
+        self._line.start(Call(verb, perform, succeed, fail, self._tag), steady_time(), lambda: None)
         while not outcome.done():
             time.sleep(0.02)
-            self._line.hear(time.time())
+            self._line.hear(steady_time())
         return outcome.result()

@@ -136,8 +136,13 @@ class Factory:
             held_back = " ".join(f"{name}: {why}" for name, why in self.reasons.items()).rstrip(".")
             self.unfit = dict.fromkeys(range(len(supply.needs)), held_back[:LONGEST_ERROR]) | self.unfit
         by_job = {job: why for index, why in self.unfit.items() for job in supply.needs[index].jobs}
+        coming = {name: count for name, each in stewards.items() if (count := each.account.coming())}
+        waits = ", ".join(f"{count:,} at {name}" for name, count in coming.items())
         self._news = Survey(
-            plan.retire, unfit=by_job, has_one_host=sum(map(_most_hosts, stewards.values())) < 2
+            plan.retire,
+            unfit=by_job,
+            trouble=waits and f"waits for a pilot; queued or starting: {waits}",
+            has_one_host=not coming or sum(map(_most_hosts, stewards.values())) < 2,
         )
 
     def _is_early(self, are_learning: list[bool], now: float) -> bool:

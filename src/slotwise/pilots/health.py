@@ -83,6 +83,11 @@ class Health(Struct, omit_defaults=True):
         self.silence = error
         self.silent_until = now + doubling(FIRST_SILENCE, LONGEST_SILENCE, self.silences)
 
+    def bound_pauses(self, now: float) -> None:
+        self.failed = min(self.failed, now)
+        self.paused_until = min(self.paused_until, now + LONGEST_PAUSE)
+        self.silent_until = min(self.silent_until, now + LONGEST_SILENCE)
+
     def note_answer(self) -> None:
         self.silences, self.silent_until, self.silence = 0, 0.0, ""
 

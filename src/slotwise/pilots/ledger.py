@@ -81,6 +81,10 @@ class Account(Struct, omit_defaults=True):
     """The latest of each, by time."""
     health: Health = msgspec.field(default_factory=Health)
 
+    def coming(self) -> int:
+        """How many pilots the site has confirmed that have yet to work."""
+        return sum(bool(p.id) and not (p.worked or p.dismissal or p.missing) for p in self.pilots.values())
+
 
 class _Label(Struct):
     version: int
@@ -108,6 +112,9 @@ class Ledger:
         self._saved = b""
         found = read_entries(folder)
         self.entries: Final = found or Entries(VERSION, now)
+        for account in self.entries.accounts.values():  # the clock may have been set back
+            account.submissions = [(min(time, now), count) for time, count in account.submissions]
+            account.health.bound_pauses(now)
         self._was_lost: Final = found is None and (folder / "id").exists()
         if self._was_lost:
             self.entries.number = int(now) % 10**8  # past any tag that a server may remember

@@ -1,20 +1,24 @@
 """The queue as a factory's customer: its server tells the demand, and its pilots run the agent."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from importlib.util import find_spec
 from typing import Final
 
+from msgspec.structs import replace
+
 from slotwise.clusters.batch import Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent import agent_command
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload, setting_up
 from slotwise.pilots.facts import Pilot
 from slotwise.queue.client import Connection
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Load, Survey
-from slotwise.queue.supply import Supply
+from slotwise.queue.supply import Member, Supply
 
 
 class QueueCustomer:
@@ -44,7 +48,8 @@ class QueueCustomer:
     def survey(self, news: Survey, pilots: list[Pilot]) -> Supply:
         """A hub that has failed ends the factory, which the server then starts again."""
         self._check_hub()
-        return self._server.ask(news, Supply)
+        supply, step = self._server.ask(news, Supply), round(steady_time() - time.time())
+        return replace(supply, members=[_shifted(each, step) for each in supply.members]) if step else supply
 
     def payload(self, name: str, site: Site, size: Size) -> Payload:
         return Payload(setting_up(site) + agent_command(self.address, site, self._table, size), self._secrets)
@@ -57,6 +62,13 @@ class QueueCustomer:
 class _ToRunningServer(Connection):
     def _bring_up(self, load: Load | None, shared: bool) -> bool:
         raise UnreachableError("the queue's server does not run")
+
+
+def _shifted(member: Member, seconds: float) -> Member:
+    """The server's times follow the machine's clock when that is set, and the factory's do not."""
+    return replace(
+        member, end=member.end + seconds, idle_since=member.idle_since and member.idle_since + seconds
+    )
 
 
 def tell_failure(home: Home, error: Exception) -> None:

@@ -1,5 +1,6 @@
 """What `pilots status` shows: the ledger and the factory's last word, so none need be running."""
 
+import dataclasses
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,10 @@ from msgspec import Struct
 
 from slotwise.clusters.batch import Size
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable
+from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.model.snapshot import PilotSite
 from slotwise.pilots.ledger import Account, Entries, Record, holder, read_entries, write_privately
+from slotwise.pilots.rules.shapes import usable
 from slotwise.queue.supply import Member, Need, Supply
 
 SHOWN_PAST: Final = 10
@@ -131,6 +135,36 @@ def read_status(folder: Path, settings: PilotSettings | None = None) -> PilotsSt
         word.error,
         word.notices,
     )
+
+
+def as_last_seen(sites: list[PilotSite], folder: Path) -> list[PilotSite]:
+    """With what the factory has learned of them, beside what their settings say."""
+    word, entries = last_word(folder), read_entries(folder)
+    settings = word.settings if entries and not word.is_stopping else None
+    if word.failed:
+        return [dataclasses.replace(each, obstacle=each.obstacle or word.error) for each in sites]
+    if settings is None or entries is None:
+        return sites
+    accounts = {each.name: each for each in entries.accounts.values()}
+    return [
+        _as_last_seen(site, accounts[site.name], entries, settings.pilots) if site.name in accounts else site
+        for site in sites
+    ]
+
+
+def _as_last_seen(site: PilotSite, account: Account, entries: Entries, table: PilotsTable) -> PilotSite:
+    most, seconds = site.most, site.seconds
+    if largest := account.largest:
+        most = {CPUS: largest.cpus, GPUS: largest.gpus} | ({MEMORY: largest.memory} if largest.memory else {})
+        seconds = int(usable(min(largest.seconds, seconds or largest.seconds))) + 1
+    own = _site(account, entries.spent.get(account.name, 0), Word(), {}, time.time()).limits
+    del own["max_calls_per_minute"]
+    limits = [*own.items(), *_limits_of_all(entries, table).items()]
+    reached = (
+        f"{name} is reached" for name, each in limits if each.most is not None and each.used >= each.most
+    )
+    obstacle = site.obstacle or account.health.trouble() or next(reached, "")
+    return PilotSite(site.name, most, seconds, account.coming(), obstacle)
 
 
 def _site(account: Account, spent: float, word: Word, members: dict[str, Member], now: float) -> SiteStatus:

@@ -18,6 +18,7 @@ from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.snapshot import Snapshot
 from slotwise.pilots import sites
 from slotwise.pilots.calls import Extent, words_of
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Customer
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.ledger import Ledger
@@ -86,7 +87,7 @@ class RealWorld:
     def take_ledger(self, patience: float) -> Ledger | None:
         """None if another factory keeps it."""
         deadline = time.monotonic() + patience
-        while (ledger := Ledger.open(self.folder, time.time())) is None:
+        while (ledger := Ledger.open(self.folder, steady_time())) is None:
             if self.is_ending or time.monotonic() > deadline:
                 return None
             self.wait(0.05)
@@ -138,7 +139,7 @@ class Shift:
         factory = Factory(settings, self._ledger, customer, self._world)
         while not self._world.is_ending:
             self._follow_discovery(factory)
-            factory.step(time.time())
+            factory.step(steady_time())
             self._publish(factory)
             self._world.wait(TICK)
         leave_word(self._ledger.folder, replace(self._word, is_stopping=True))
@@ -146,8 +147,8 @@ class Shift:
 
     def pause(self, factory: Factory) -> None:
         deadline = time.monotonic() + TIME_TO_PAUSE
-        factory.begin_to_pause(time.time())
-        while not factory.step_to_pause(time.time()) and time.monotonic() < deadline:
+        factory.begin_to_pause(steady_time())
+        while not factory.step_to_pause(steady_time()) and time.monotonic() < deadline:
             self._world.wait(TICK / 4)
 
     def _follow_discovery(self, factory: Factory) -> None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from slotwise.clusters.batch import Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.facts import Pilot
@@ -62,7 +63,7 @@ def stop_folder(folder: Path, timeout: float, renew_budget: bool) -> Stopped:
                 ledger.enrol(name, site)
         stopped = stop_all(ledger, world, timeout)
         if renew_budget:
-            ledger.renew_budget(time.time())
+            ledger.renew_budget(steady_time())
             ledger.save()
     gone = sum(len(each.pilots) for each in accounts if each.name not in stopped.left)
     return replace(stopped, cancelled=max(gone, stopped.cancelled))
@@ -80,7 +81,7 @@ def stop_all(ledger: Ledger, world: RealWorld, timeout: float) -> Stopped:
 def wind_up(factory: Factory, world: RealWorld, timeout: float) -> Stopped:
     deadline, stewards = time.monotonic() + timeout, list(factory.stewards.values())
     tags: set[str] = set()
-    while not factory.step_to_stop(time.time()):
+    while not factory.step_to_stop(steady_time()):
         tags.update(each.tag for each in factory.pilots())
         hopeless = (each.account.health.silences >= TRIES for each in stewards if each.account.is_used)
         if time.monotonic() > deadline or all(hopeless):

@@ -1,7 +1,7 @@
 """The queue at one instant, as the snapshot that `showbf`, `when`, `why` and `glue` read."""
 
-from slotwise.model.job import Owner
-from slotwise.model.resources import round_up
+from slotwise.model.job import Owner, Shape, TaskGroup
+from slotwise.model.resources import CPUS, FOREVER, round_up
 from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob, WaitState
 from slotwise.queue.allocator import Allocator, Grant, Tenure
 from slotwise.queue.demand import Ask, Demand
@@ -26,7 +26,7 @@ def picture(
     queue = [(each.job, _idle(allocator, each)) for each in allocator.demands.values() if each.wanted]
     waiting = waiting_jobs(allocator.engine, queue, allocator.held_back, 0)
     for job, ask, tasks, state, reason in apart:
-        shapes = allocator.lines.line(ask).shapes
+        shapes = _shapes(allocator, ask)
         waiting.append(WaitingJob(str(job), ask.owner, ask.submit, shapes, tasks, 0.0, state, reason))
     return Snapshot(
         now,
@@ -50,6 +50,12 @@ def _running(label: str, grant: Grant, tenure: Tenure) -> RunningJob:
 def _idle(allocator: Allocator, demand: Demand) -> WaitingJob:
     ask, job = demand.ask, demand.job
     reason = AT_ITS_CAP if ask.is_array and allocator.engine.is_at_its_cap(job) else ""
-    return WaitingJob(
-        str(job.number), ask.owner, ask.submit, demand.line.shapes, demand.wanted, reason=reason
-    )
+    shapes = _shapes(allocator, ask)
+    return WaitingJob(str(job.number), ask.owner, ask.submit, shapes, demand.wanted, reason=reason)
+
+
+def _shapes(allocator: Allocator, ask: Ask) -> list[Shape]:
+    """The engine's leave out the sizes that no node states, which a pilot that is yet to come needs."""
+    if allocator.cluster.nodes:
+        return allocator.lines.line(ask).shapes
+    return [Shape([TaskGroup(1, {CPUS: 1} | ask.resources, 1)], ask.limit or FOREVER)]

@@ -10,6 +10,7 @@ from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
 from slotwise.views.outlook import Outlook
+from slotwise.views.pilot_outlook import pilot_notices, with_ends_reserved
 from slotwise.views.when_changes import clock
 from slotwise.views.windows import Survey, Window, WindowQuery, partitions_for, windows
 
@@ -30,7 +31,7 @@ class Backfill:
         """The one that was asked for. Empty is all."""
         self.age: Final = age
         """In seconds, of a saved snapshot."""
-        self.outlook: Final = Outlook(snapshot)
+        self.outlook: Final = Outlook(with_ends_reserved(snapshot))
         self._notices: Final = notices
 
     def __repr__(self) -> str:
@@ -56,7 +57,14 @@ class Backfill:
     def notices(self) -> list[str]:
         limits = [each.limited_by for each in self.windows] or self._spent_limits()
         cuts = [f"A limit cuts the answer: {limit}." for limit in dict.fromkeys(limits) if limit]
-        return [*self.snapshot.notices, *self._notices, *cuts, *self._bars(), *self._widest_slot()]
+        return [
+            *self.snapshot.notices,
+            *self._notices,
+            *cuts,
+            *self._bars(),
+            *self._widest_slot(),
+            *pilot_notices(self.snapshot),
+        ]
 
     def offers(self, query: WindowQuery) -> "list[NodeOffer]":
         from slotwise.views.windows_by_node import offers

@@ -9,6 +9,7 @@ from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import CPUS, FOREVER, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.views.outlook import Outlook
+from slotwise.views.pilot_outlook import lasting, pilot_reasons
 from slotwise.views.when_changes import Change, changes
 from slotwise.views.why_reasons import Reason, endless, obstacles, refusals
 
@@ -26,6 +27,10 @@ class Advice:
     """Each would make it fit now."""
     hidden: list[str] = field(default_factory=list)
     """What makes it uncertain."""
+
+    @property
+    def waits_for_pilot(self) -> bool:
+        return not self.never and any(each.kind == "pilots" for each in self.reasons)
 
     @property
     def time(self) -> int:
@@ -61,12 +66,50 @@ def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> W
 
 def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 0) -> When:
     """For a job that goes behind all that wait."""
+    snapshot = outlook.snapshot
+    if not (snapshot.pilot_sites or snapshot.node_ends):
+        return _on_present_nodes(outlook, shapes, owner, after)
+    if usable := lasting(snapshot, shapes, max(after, snapshot.time)):
+        answer = _on_present_nodes(outlook, usable, owner, after)
+    else:
+        text = "No pilot that runs has enough time left for it."
+        answer = When(
+            snapshot=snapshot, never=True, reasons=[Reason("pilots", text)] * bool(snapshot.node_ends)
+        )
+    if not (answer.never or answer.reasons):
+        return answer
+    if answer.start and not _has_room_then(outlook, lasting(snapshot, shapes, answer.start), owner):
+        answer = replace(answer, start=None)
+    return _with_pilots(answer, pilot_reasons(snapshot, shapes[0]))
+
+
+def _has_room_then(outlook: Outlook, shapes: list[Shape], owner: Owner) -> bool:
+    return bool(shapes and outlook.board.line(shapes, owner).options)
+
+
+def _with_pilots(answer: When, offers: list[Reason]) -> When:
+    """What the present nodes lack is no bar if a pilot may bring it."""
+    if not offers:
+        only_one = Reason(
+            "request", "A job on a pilot takes part of one node, and cannot choose features.", True
+        )
+        return answer if answer.reasons else replace(answer, reasons=[only_one])
+    if all(each.never for each in offers):
+        return replace(answer, reasons=answer.reasons + offers) if answer.never else answer
+    reasons = [each for each in answer.reasons if not (each.never and each.kind == "request")] + offers
+    never = any(each.never for each in reasons)
+    doubt = [] if never else ["A pilot may bring room sooner. When its site will start one is not known."]
+    return replace(answer, never=never, reasons=reasons, hidden=answer.hidden + doubt * bool(answer.start))
+
+
+def _on_present_nodes(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int) -> When:
     board, snapshot = outlook.board, outlook.snapshot
     line = board.line(shapes, owner)
     if not line.options:
         reasons, fixes = refusals(outlook, shapes, owner), changes(outlook, shapes[0], owner)
+        never, hidden = all(each.never for each in reasons), _hidden_out_of_service(snapshot)
         return When(
-            snapshot=snapshot, never=all(each.never for each in reasons), reasons=reasons, changes=fixes
+            snapshot=snapshot, never=never, reasons=reasons, changes=fixes, certain=not hidden, hidden=hidden
         )
     fits = _now(outlook, line)
     if fits and after <= snapshot.time:
@@ -75,11 +118,19 @@ def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 
     later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)
     if fits:
         return later
-    hidden = list(outlook.hidden_on(board.names_for(line)))
+    hidden = list(
+        dict.fromkeys([*outlook.hidden_on(board.names_for(line)), *_hidden_out_of_service(snapshot)])
+    )
     reasons, fixes = obstacles(outlook, shapes, owner), changes(outlook, shapes[0], owner)
     if start == FOREVER:
         reasons += endless(snapshot, board.names_for(line))
     return replace(later, certain=not hidden, hidden=hidden, reasons=reasons, changes=fixes)
+
+
+def _hidden_out_of_service(snapshot: Snapshot) -> list[str]:
+    """Such nodes may in truth serve."""
+    out = {node.name for node in snapshot.cluster.nodes if not node.available}
+    return [each.what for each in snapshot.hidden if each.nodes and each.nodes <= out]
 
 
 def _ways_to_wait(outlook: Outlook, shapes: list[Shape]) -> Iterator[str]:

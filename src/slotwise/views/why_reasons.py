@@ -30,6 +30,7 @@ Kind = Literal[
     "plan",
     "hidden",
     "queue",
+    "pilots",
     "scheduler",
 ]
 

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 @click.option(
     "--at", metavar="TIME", help="The start: a time on each history's clock, or a date. Default: the middle."
 )
+@options.columns
 @options.settings
 @options.json
 def simulate(json: bool, **arguments: Any) -> None:

@@ -63,6 +63,8 @@ def _verdict(answer: "When") -> str:
         return f"It {verb} now. There is room on {listed(answer.nodes)}."
     if answer.never:
         return "It can never start."
+    if answer.start is None and answer.waits_for_pilot:
+        return "It does not start now. It would wait for a pilot."
     if answer.start is None:
         return "It does not start now, and no start is in sight."
     start = moment(answer.snapshot, answer.start)

@@ -60,7 +60,8 @@ def _waiting(answer: "Why") -> str:
     if answer.never:
         return "can never start as it is"
     if answer.start is None:
-        return "waits, and no start is in sight"
+        is_only_cause = answer.waits_for_pilot and answer.state == "idle"
+        return "waits for a pilot" if is_only_cause else "waits, and no start is in sight"
     start = moment(answer.snapshot, answer.start)
     if answer.planned:
         return f"waits. It is planned for {start} on {listed(answer.nodes)}"

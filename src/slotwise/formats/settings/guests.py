@@ -58,9 +58,8 @@ class DaskTable(Struct, frozen=True):
 
 
 class SwiftTable(Struct, frozen=True):
-    service: str = (
-        "coaster-service -nosec -passive -portfile {service_port_file} -localportfile {worker_port_file}"
-    )
+    service: str = ""
+    """It has no default, as a coaster service lets in any worker that reaches its port."""
     timeout: Duration = 60
     worker: str = "worker.pl"
     """A file, or a program on the PATH. It is sent with each pilot."""

@@ -5,7 +5,6 @@ import json
 import math
 import shlex
 import sys
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple, TypeVar
@@ -16,6 +15,7 @@ from slotwise.formats.settings.guests import DaskTable
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.formats.source import read_text
 from slotwise.model.resources import CPUS, MEMORY
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.facts import Pilot
 from slotwise.pilots.guests.counting import Headcount, Spells, member_of
@@ -67,7 +67,7 @@ class DaskGuest:
     def survey(self, news: Survey, pilots: list[Pilot]) -> Supply:
         if news.retire and self.pilots_join:
             self._call(lambda scheduler: self._retire(scheduler, news.retire))
-        view, now = self._view(), time.time()
+        view, now = self._view(), steady_time()
         self._address = view.address
         if not self.pilots_join:
             return self._headcount.supply([self._need(view.threads)], pilots, now)
@@ -110,13 +110,17 @@ class DaskGuest:
             f'--name "$SLOTWISE_TAG{_AFTER_TAG}" --nworkers {workers} --nthreads {self._dask.threads}',
             f"--memory-limit {size.memory // workers}MiB" if size.memory else "",
             f'--lifetime "$((SLOTWISE_END - $(date +%s)))s" --death-timeout {DEATH_TIMEOUT} --no-dashboard',
+            "--dashboard-address 127.0.0.1:0",  # with no dashboard, a worker still serves HTTP
             *(f'--{option} "$SLOTWISE_SECRETS/{option}"' for option, path in self._tls.items() if path),
             *map(shlex.quote, self._dask.options),
         ]
         return f"exec {' '.join(filter(None, words))}"
 
     async def _look(self, scheduler: Any) -> _View:
-        workers = (await scheduler.identity(n_workers=-1))["workers"]
+        identity = await scheduler.identity()
+        if identity.get("n_workers", 0) > len(identity["workers"]):  # newer ones list only a few unless asked
+            identity = await scheduler.identity(n_workers=-1)
+        workers = identity["workers"]
         target = await scheduler.adaptive_target()
         spare = set(await scheduler.workers_to_close()) if target < len(workers) else set()
         # The target is in workers of the average size, and in threads while there are none.

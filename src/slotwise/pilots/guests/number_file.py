@@ -2,7 +2,6 @@
 
 import os
 import re
-import time
 from collections.abc import Callable
 from typing import Final
 
@@ -12,6 +11,7 @@ from slotwise.formats.settings.guests import FileTable
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.formats.source import open_source
 from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.facts import Pilot
 from slotwise.pilots.guests.counting import Headcount
@@ -80,7 +80,7 @@ class FileGuest:
         files_to_send(self._table, {})
 
     def survey(self, news: Survey, pilots: list[Pilot]) -> Supply:
-        now = time.time()
+        now = steady_time()
         return self._headcount.supply([need_of(self._file, self._number.value(now))], pilots, now)
 
     def payload(self, name: str, site: Site, size: Size) -> Payload:

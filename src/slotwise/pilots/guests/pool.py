@@ -1,6 +1,5 @@
 """An HTCondor pool: its idle jobs are the demand, and pilots join it as glideins."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Final
@@ -13,6 +12,7 @@ from slotwise.errors import UnreachableError
 from slotwise.formats.settings.guests import PoolTable
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.facts import Pilot
 from slotwise.pilots.guests import glidein
@@ -44,7 +44,7 @@ class PoolGuest:
 
     def survey(self, news: Survey, pilots: list[Pilot]) -> Supply:
         """Nothing is done to retire a glidein: it leaves by itself, as only it knows that it is idle."""
-        (needs, slots), now = self._ads(), time.time()
+        (needs, slots), now = self._ads(), steady_time()
         if not self.pilots_join:
             return self._headcount.supply(needs, pilots, now)
         joined = [(pilot, slots[pilot.tag]) for pilot in pilots if pilot.tag in slots]

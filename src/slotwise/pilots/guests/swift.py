@@ -16,6 +16,7 @@ from slotwise.clusters.batch import Refused, Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.resources import CPUS
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload
 from slotwise.pilots.discovery import discovered
 from slotwise.pilots.discovery.offers import Offer
@@ -67,7 +68,7 @@ class SwiftGuest:
         for name in list(self._ports):
             self._attend(name, self._services[name].check)
         self._check_any()
-        now = time.time()
+        now = steady_time()
         wanted = Need({CPUS: 1}, self._number.value(now), 0)
         supply = self._headcount.supply([wanted], [each for each in pilots if each.site in self._ports], now)
         each, whole = max(map(self._counts_for, self._ports)), replace(self._file, unit="pilots")

@@ -12,6 +12,7 @@ from msgspec import structs
 
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import FOREVER
+from slotwise.model.snapshot import Snapshot
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.messages import Join, Orders, Reports
 from slotwise.queue.server.black_holes import BlackHoles, Running
@@ -20,6 +21,7 @@ from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.records import FAULTS, PilotRecord, RunnerRecord
 from slotwise.queue.server.remote_jobs import RemoteJobs
 from slotwise.queue.server.retries import Retries, Worker
+from slotwise.queue.server.sites import pilot_sites
 
 LEASE_MARGIN: Final = 5.0
 """For the pilot to kill its tasks."""
@@ -100,6 +102,13 @@ class Fleet:
         """Those found since the last call, by the tags of the pilots that were on them."""
         found, self._black_holes = self._black_holes, {}
         return found
+
+    def add_to(self, snapshot: Snapshot) -> None:
+        """When its nodes end, and where more may come from."""
+        working = filter(self.takes_tasks, self.pilots)
+        snapshot.node_ends = {runner.record.node: int(self.pilots[runner].end) for runner in working}
+        if settings := self._dispatcher.config.pilots:
+            snapshot.pilot_sites = pilot_sites(settings, "" if self.is_on else _OFF)
 
     def takes_tasks(self, runner: Runner) -> bool:
         is_trusted = self.pilots[runner].host not in self._closed

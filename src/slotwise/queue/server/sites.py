@@ -1,24 +1,25 @@
-"""What the settings alone say that no site's pilot can run."""
+"""What the settings alone say of the pilots that each site can run."""
 
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.model.snapshot import PilotSite
 from slotwise.queue.demand import Ask
+
+
+def pilot_sites(settings: PilotSettings, obstacle: str = "") -> list[PilotSite]:
+    discovery = settings.pilots.discovery
+    sites = settings.sites | ({"a discovered site": discovery.site} if discovery else {})
+    return [PilotSite(name, _most(site), site.walltime, 0, obstacle) for name, site in sites.items()]
 
 
 def refusal_by_sites(settings: PilotSettings, ask: Ask) -> str:
     """Empty if some site may do, or if sites are discovered."""
-    obstacles = {name: _obstacle(site, ask) for name, site in settings.sites.items()}
-    if settings.pilots.discovery or not all(obstacles.values()):
+    misfits = {site.name: site.misfit(ask.resources, ask.limit) for site in pilot_sites(settings)}
+    if settings.pilots.discovery or not all(misfits.values()):
         return ""
-    return "; ".join(f"a pilot at {name} {obstacle}" for name, obstacle in obstacles.items())
+    return "; ".join(f"a pilot at {name} {misfit}" for name, misfit in misfits.items())
 
 
-def _obstacle(site: Site, ask: Ask) -> str:
-    most = {CPUS: site.cpus, MEMORY: site.memory, GPUS: site.gpus}
-    for name, amount in ask.resources.items():
-        if (has := most.get(name, 0)) is not None and amount > has:
-            unit = "MB of memory" if name == MEMORY else name
-            return f"has at most {has:,} {unit}, not {amount:,}"
-    if ask.limit and site.walltime and ask.limit >= site.walltime:
-        return f"lasts {site.walltime:,} s, which is too short for a limit of {ask.limit:,} s"
-    return ""
+def _most(site: Site) -> dict[str, int]:
+    stated = {CPUS: site.cpus, MEMORY: site.memory, GPUS: site.gpus}
+    return {name: amount for name, amount in stated.items() if amount is not None}
