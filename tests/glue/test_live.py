@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from slotwise.formats.ldif_entries import Entry, format_entries
+from tests.glue.egi_profile import complaints
 from tests.glue.reading import dangling_keys, element, jobs, one, parse, share, view
 from tests.shared import reference
 from tests.testbed.htcondor import HOST, SCHEDDS, htcondor_pool
@@ -67,7 +68,9 @@ def output(pool, *command):
 @pytest.mark.parametrize(("case", "at"), [("schedd-both", f"@{HOST}"), ("attr-both", "")])
 def test_the_provider_has_the_originals_lines_and_loads_when_merged(case, at, pool, directory, tmp_path):
     ours = parse(output(pool, *PROVIDER, config(tmp_path, case)))
-    for dn, attributes in parse((GLUE / "cases" / case / "stdout.ldif").read_text()).items():
+    version = pool.tool("condor_version").stdout.split()[1]
+    recorded = (GLUE / "cases" / case / "stdout.ldif").read_text().replace("23.9.6", version)
+    for dn, attributes in parse(recorded).items():
         for name, values in attributes.items():
             if not (name.startswith("GLUE2ComputingShare") and ("=long_mem" in dn or name.endswith("Time"))):
                 assert ours[dn][name] == values, (dn, name)
@@ -80,16 +83,26 @@ def test_the_provider_has_the_originals_lines_and_loads_when_merged(case, at, po
     for suffix in SUFFIXES:
         directory.add(suffix, format_entries(each for each in merged if each.dn.endswith(suffix)))
     waiting = parse(directory.search("o=grid", "(&(objectClass=GlueCE)(GlueCEStateWaitingJobs=7))"))
-    assert element(waiting, f"long_mem{at}")["GlueCEInfoLRMSVersion"].startswith("23.9")
+    assert element(waiting, f"long_mem{at}")["GlueCEInfoLRMSVersion"] == version
 
 
 def test_the_complete_tree_loads(pool, directory):
     site = ("--host", "ce.example.org", "--vo", "atlas", "--vo", "cms", "--vo", ODD_NAME)
+    site += (
+        "--location",
+        "place=Genève",
+        "--location",
+        "latitude=46.23",
+        "--contact",
+        "general=a@example.org",
+    )
+    site += ("--endpoint", "condor://ce.example.org:9619", "--os", "Debian=13", "--swap", "0")
     tree = output(pool, *SLOTWISE, "glue", "--from", "htcondor", *site, "--benchmark", "hep-spec06=12.5")
     directory.add("o=glue", tree)
     stored = parse(directory.search("o=glue"))
     assert len(stored) == len(parse(tree))
     assert not dangling_keys(stored)
+    assert not complaints(stored)
     assert jobs(share(stored, f"long@{HOST}", "cms_")) == (1, 5, 6)
     assert share(stored, f"long@{HOST}", "cms_")["GLUE2ComputingShareUsedSlots"] == "2"
     assert one(stored, "GLUE2ManagerID=")["GLUE2ComputingManagerTotalLogicalCPUs"] == "8"

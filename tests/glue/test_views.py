@@ -1,14 +1,17 @@
 """GLUE from snapshots that the tests build, and from a replay."""
 
+import re
 from dataclasses import replace
 
 import pytest
 
 import slotwise
+from slotwise.formats.ldif_entries import format_entries, read_entries
 from slotwise.model.cluster import Cluster, Node, Partition, Slot
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.snapshot import RunningJob, Schedd, Snapshot, WaitingJob
 from slotwise.views.glue.rules import admits
+from tests.glue.egi_profile import complaints
 from tests.glue.reading import dangling_keys, element, jobs, one, parse, share
 from tests.testbed.recorded_pool import job, pool, serve, slot
 
@@ -180,7 +183,68 @@ def test_a_replay_gives_a_tree_as_ldif_or_json(cli, small_swf):
     assert (jobs(default), default["GLUE2ComputingShareEstimatedWorstWaitingTime"]) == ((1, 1, 2), "85")
 
 
-@pytest.mark.parametrize("options", [("--benchmark", "x"), ("--benchmark", "x=nan"), ("--endpoint", "host")])
+FACTS = {
+    "endpoint": "https://ce.example.org/arex",
+    "location": {"place": "Umeå", "Country": "Sweden", "latitude": 63.82, "longitude": "20.3"},
+    "contacts": {"general": "grid@example.org", "security": "https://example.org/csirt"},
+    "os": ("Debian", "13"),
+    "platform": "x86_64",
+    "swap": "2G",
+}
+
+
+def test_the_sites_facts_make_a_tree_that_meets_egis_profile():
+    published = slotwise.glue(replace(slurm([running(3)]), version="24.11.5"), host="ce.example.org", **FACTS)
+    entries = parse(published.ldif)
+    main = share(entries, "main", "")
+    limits = ("DefaultWallTime", "DefaultCPUTime", "MaxSlotsPerJob", "MaxMainMemory", "MaxVirtualMemory")
+    assert [int(main[f"GLUE2ComputingShare{name}"]) for name in limits] == [7200, 7200, 4, 8000, 10048]
+    assert one(entries, "GLUE2LocationID")["GLUE2LocationPlace"] == "Umeå"
+    assert (
+        one(entries, "GLUE2ContactID=ce.example.org_Contact_g")["GLUE2ContactDetail"]
+        == "mailto:grid@example.org"
+    )
+    assert (complaints(entries), dangling_keys(entries), published.notices) == (set(), set(), ())
+
+
+def test_facts_that_were_not_stated_are_named_and_left_out():
+    published = slotwise.glue(slurm(), os=("Debian", "13"))
+    assert re.findall(r"--\w+", published.notices[0]) == [
+        "--location",
+        "--contact",
+        "--endpoint",
+        "--platform",
+        "--swap",
+    ]
+    assert {"no Location", "no Contact", "no ComputingShareMaxVirtualMemory"} < complaints(
+        parse(published.ldif)
+    )
+    assert "GLUE2GroupID=resource,o=glue" in parse(published.ldif)
+
+
+def test_no_control_character_is_written_raw(tmp_path):
+    name = "a\x1b[2J\x07\x7f\tb "
+    ldif = slotwise.glue(replace(slurm(), name=name, version=name), vos=[name]).ldif
+    assert one(parse(ldif), "GLUE2ServiceID")["GLUE2EntityName"] == name
+    (tmp_path / "static").write_text("dn: GLUE2ManagerId=\x1b[2J,o=glue\n")
+    assert (ldif + format_entries(read_entries(tmp_path / "static"))).replace("\n", "").isprintable()
+
+
+def test_a_dn_that_is_slow_to_refuse_is_refused_at_once(tmp_path):
+    (tmp_path / "static").write_text(f"dn: a=b{'+a=b' * 200},\n")
+    with pytest.raises(slotwise.InputError, match=r"static:1: .* no distinguished name"):
+        read_entries(tmp_path / "static")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *[("--benchmark", "x"), ("--benchmark", "x=nan"), ("--endpoint", "host"), ("--os", "Debian")],
+        *[("--location", "latitude=91"), ("--location", "town=Bern"), ("--contact", "general=nobody")],
+        *[("--contact", "boss=a@example.org"), ("--swap", "much"), ("--vo", "\udcff")],
+    ],
+    ids=ascii,
+)
 def test_a_bad_description_of_the_site_is_refused(options, cli, small_swf):
     done = cli("glue", "--from", small_swf, "--at", "15", *options)
     assert (done.code, done.out) == (2, "")

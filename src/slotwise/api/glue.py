@@ -1,18 +1,19 @@
 """Publishes a cluster as GLUE."""
 
-import math
 import socket
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from slotwise import __version__
+from slotwise.api.slots import size_of
 from slotwise.api.sources import present_scheduler, snapshot
 from slotwise.clusters import htcondor
 from slotwise.errors import InputError
 from slotwise.formats.condor_conf import ProviderConfig, read_provider_config
 from slotwise.formats.ldif_entries import Entry, format_entries, read_entries
 from slotwise.formats.source import StrPath
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.snapshot import OWN_SOURCES, Snapshot
 from slotwise.views.glue.queues import Queues
 from slotwise.views.glue.updates import Updates
 
@@ -41,30 +42,54 @@ def glue(
     endpoint: str | None = None,
     vos: Sequence[str] = (),
     benchmarks: Mapping[str, float] = {},
+    location: Mapping[str, str | float] = {},
+    contacts: Mapping[str, str] = {},
+    os: tuple[str, str] | None = None,
+    platform: str | None = None,
+    swap: int | str | None = None,
     **source_options: Any,
 ) -> Glue:
     """A complete GLUE 2.0 tree, or the updates for the static LDIF files that a condor.conf names.
 
-    `source` and the other options are those of `snapshot`. The rest describe the site in a complete tree.
+    `source` and the other options are those of `snapshot`. The rest describe the site in a complete tree:
+    `os` is a name and a version, and `swap` is each node's, in MB or as text such as "8G".
     """
     settings = ProviderConfig() if config is None else read_provider_config(config, needs_static=False)
     if settings.static_files:
-        if site or host or endpoint or vos or benchmarks:
+        if any((site, host, endpoint, vos, benchmarks, location, contacts, os, platform, swap is not None)):
             raise InputError("its static files describe the site, so leave out --site and the like", config)
         return _updates(settings, source, source_options)
-    from slotwise.views.glue.tree import Site, Tree
+    from slotwise.views.glue.site import Site, contact_uri
+    from slotwise.views.glue.tree import Tree
 
-    _check_site(endpoint, vos, benchmarks)
+    if os is not None and (isinstance(os, str) or len(os) != 2):
+        raise InputError(f"the system is a name and a version, such as ('Debian', '13'), not {os!r}")
+    facts = Site(
+        site or "",
+        host or "",
+        endpoint or "",
+        list(dict.fromkeys([vos] if isinstance(vos, str) else vos)),
+        benchmarks,
+        {key.lower(): str(value).strip() for key, value in location.items()},
+        {kind.lower(): contact_uri(text.strip()) for kind, text in contacts.items()},
+        *(os or ("", "")),
+        platform or "",
+        None if swap is None else size_of("swap", swap),
+    )
+    facts.check()
     taken = _snapshot(settings, source, source_options)
     host = (
         host
         or taken.name
         or (socket.gethostname() if taken.source in ("htcondor", "queue") else taken.source)
     )
-    names = list(dict.fromkeys([vos] if isinstance(vos, str) else vos))
+    if taken.source in OWN_SOURCES and not taken.version:
+        taken = replace(taken, version=__version__)
     queues = Queues(taken, settings)
-    entries = tuple(Tree(queues, Site(site or host, host, endpoint or "", names, benchmarks)).entries())
-    return Glue(entries, (*taken.notices, *queues.notices))
+    tree = Tree(queues, replace(facts, name=site or host, host=host))
+    entries, missing = tuple(tree.entries()), tree.missing_facts()
+    lacks = [f"EGI's profile requires facts that were not stated: {', '.join(missing)}."] if missing else []
+    return Glue(entries, (*taken.notices, *queues.notices, *lacks))
 
 
 def provide(config: StrPath) -> Glue:
@@ -102,13 +127,3 @@ def _query(config: ProviderConfig) -> htcondor.Query:
         grouped=True,
         environment=config.environment,
     )
-
-
-def _check_site(endpoint: str | None, vos: Sequence[str], benchmarks: Mapping[str, float]) -> None:
-    if endpoint and "://" not in endpoint:
-        raise InputError(f"the endpoint {endpoint!r} is no URL; write it like condor://ce.example.org:9619")
-    if not all(name.strip() for name in (*vos, *benchmarks)):
-        raise InputError("a VO or benchmark has an empty name")
-    for kind, value in benchmarks.items():
-        if not 0 < value < math.inf:
-            raise InputError(f"the benchmark {kind} must be a positive number, not {value}")

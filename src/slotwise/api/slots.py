@@ -77,11 +77,11 @@ def slots(
         raise InputError(f"a machine has at least 1 cpu, not {cpus}")
     machine = Machine(
         cpus,
-        None if memory is None else _size("memory", memory, least=1),
-        None if disk is None else _size("disk", disk),
-        None if swap is None else _size("swap", swap),
+        None if memory is None else size_of("memory", memory, least=1),
+        None if disk is None else size_of("disk", disk),
+        None if swap is None else size_of("swap", swap),
         {name: _devices(name, devices) for name, devices in resources.items()},
-        {folder: _size(folder, size) for folder, size in file_systems.items()},
+        {folder: size_of(folder, size) for folder, size in file_systems.items()},
         htcondor_version=None if htcondor_version is None else _version(htcondor_version),
     )
     if path.name.lower() == "slurm.conf":  # its lines are also valid in an HTCondor config
@@ -116,7 +116,7 @@ def _version(text: str) -> tuple[int, ...]:
         raise InputError(str(error)) from None
 
 
-def _size(name: str, size: Size, least: int = 0) -> int:
+def size_of(name: str, size: Size, least: int = 0) -> int:
     try:
         megabytes = parse_size(str(size))
     except ValueError as error:

@@ -10,6 +10,8 @@ QUEUE_SETTINGS: Final[tuple[str, ...]] = (
     *MINUTES,
     "MaxMainMemory",
     "MaxVirtualMemory",
+    "GuaranteedMainMemory",
+    "GuaranteedVirtualMemory",
     "MaxSlotsPerJob",
     STATUS,
 )

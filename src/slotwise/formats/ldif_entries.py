@@ -39,6 +39,19 @@ class Name(NamedTuple):
     parent: str
 
 
+class _Parser(LDIFParser):  # type: ignore[misc]
+    def _check_dn(self, _earlier: str | None, dn: str) -> None:
+        """The library's own pattern takes exponential time on some DNs."""
+        if dn and not all("=" in part for part in re.sub(r'\\.|"[^"]*"', "", dn).split(",")):
+            raise ValueError(f"{dn[:80]!r} is no distinguished name")
+
+
+class _Writer(LDIFWriter):  # type: ignore[misc]
+    def _unparse_attr(self, name: str, value: str) -> None:
+        is_plain = value.isprintable() and not value.endswith(" ")
+        super()._unparse_attr(name, value if is_plain else value.encode(errors="replace"))
+
+
 def entry(dn: str, attributes: Mapping[str, Value]) -> Entry:
     """Without the attributes that have no value, which LDAP would refuse."""
     present = {name: value for name, value in attributes.items() if value not in (None, "", [])}
@@ -60,7 +73,7 @@ def read_entries(path: StrPath) -> list[Entry]:
     for block in re.split(r"(?im)^(?=dn:)", read_text(path, LONGEST)):
         text = re.sub(r"(?i)\Adn:", "dn:", re.sub(r"(?m)^[ \t\r]*\n", "", block + "\n"))
         try:
-            for dn, attributes in LDIFParser(io.BytesIO(text.encode())).parse():
+            for dn, attributes in _Parser(io.BytesIO(text.encode())).parse():
                 if dn:
                     entries.append(
                         Entry(dn, {name: list(map(str, each)) for name, each in attributes.items()})
@@ -73,9 +86,9 @@ def read_entries(path: StrPath) -> list[Entry]:
 
 
 def format_entries(entries: Iterable[Entry]) -> str:
-    """A value that could pass for another line is written in base64."""
+    """A value that could pass for another line, or that a terminal would obey, is written in base64."""
     output = io.BytesIO()
-    writer = LDIFWriter(output, cols=_UNFOLDED)
+    writer = _Writer(output, cols=_UNFOLDED)
     for each in entries:
         writer.unparse(each.dn, each.attributes)
     return output.getvalue().decode()

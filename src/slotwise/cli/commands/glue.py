@@ -6,17 +6,22 @@ import click
 
 import slotwise
 from slotwise.cli import options
+from slotwise.cli.pairs import pairs
 from slotwise.cli.terminal import show_json, show_text, warn
 
 if TYPE_CHECKING:
     from slotwise.api.glue import Glue
 
 
-def _benchmarks(_context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+def _benchmarks(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
     try:
-        return {kind.strip(): float(value) for kind, _, value in (pair.partition("=") for pair in pairs)}
+        return {kind: float(value) for kind, value in pairs(context, option, texts).items()}
     except ValueError:
         raise click.BadParameter(f"write it as {option.metavar}, like hep-spec06=12.5") from None
+
+
+def _system(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, str] | None:
+    return None if text is None else pairs(context, option, (text,)).popitem()
 
 
 @click.command()
@@ -36,6 +41,24 @@ def _benchmarks(_context: click.Context, option: click.Parameter, pairs: tuple[s
     callback=_benchmarks,
     help="The power of one cpu. Repeatable.",
 )
+@click.option(
+    "--location",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=pairs,
+    help="The site's address, place, postcode, country, latitude or longitude. Repeatable.",
+)
+@click.option(
+    "--contact",
+    "contacts",
+    metavar="TYPE=ADDRESS",
+    multiple=True,
+    callback=pairs,
+    help="An email address or URL for general, security, sysadmin or usersupport. Repeatable.",
+)
+@click.option("--os", metavar="NAME=VERSION", callback=_system, help="The nodes' system, like Debian=13.")
+@click.option("--platform", metavar="NAME", help="Of nodes whose source does not tell it, like amd64.")
+@click.option("--swap", metavar="SIZE", help="The swap space of each node whose source does not tell it.")
 @options.json
 def glue(json: bool, **arguments: Any) -> None:
     """Publish a cluster as GLUE, for a grid's BDII.

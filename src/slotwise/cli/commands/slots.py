@@ -10,21 +10,12 @@ import slotwise
 from slotwise.api.slots import Group, Slots
 from slotwise.cli import options
 from slotwise.cli.page import Page
+from slotwise.cli.pairs import pairs
 from slotwise.cli.terminal import show_json
 from slotwise.formats.carving import figure
 from slotwise.formats.slot_layout import CarvedSlot, Layout
 from slotwise.model.resources import MEMORY, SIZES
 from slotwise.views import units
-
-
-def _pairs(_context: click.Context, option: click.Parameter, assignments: tuple[str, ...]) -> dict[str, str]:
-    pairs = {}
-    for assignment in assignments:
-        name, _, value = (part.strip() for part in assignment.partition("="))
-        if not (name and value) or name in pairs:
-            raise click.BadParameter(f"write {assignment!r} as {option.metavar}, once for each name")
-        pairs[name] = value
-    return pairs
 
 
 @click.command()
@@ -38,7 +29,7 @@ def _pairs(_context: click.Context, option: click.Parameter, assignments: tuple[
     "resources",
     metavar="NAME=COUNT|ID,ID",
     multiple=True,
-    callback=_pairs,
+    callback=pairs,
     help="A custom resource, or what an inventory command would find. Repeatable.",
 )
 @click.option(
@@ -46,7 +37,7 @@ def _pairs(_context: click.Context, option: click.Parameter, assignments: tuple[
     "file_systems",
     metavar="FOLDER=SIZE",
     multiple=True,
-    callback=_pairs,
+    callback=pairs,
     help="A file system of its own that holds execute directories. Repeatable.",
 )
 @click.option(

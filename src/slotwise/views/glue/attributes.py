@@ -31,6 +31,8 @@ _GLUE2_LIMITS: Final = {
     "GLUE2ComputingShareMaxMainMemory": "MaxMainMemory",
     "GLUE2ComputingShareMaxSlotsPerJob": "MaxSlotsPerJob",
     "GLUE2ComputingShareMaxVirtualMemory": "MaxVirtualMemory",
+    "GLUE2ComputingShareGuaranteedMainMemory": "GuaranteedMainMemory",
+    "GLUE2ComputingShareGuaranteedVirtualMemory": "GuaranteedVirtualMemory",
 }
 
 
@@ -90,6 +92,18 @@ def share(queues: Queues, queue: Queue, rules: Sequence[str], static: Entry = NO
         "GLUE2ComputingShareEstimatedAverageWaitingTime": waits.average,
         "GLUE2ComputingShareEstimatedWorstWaitingTime": waits.worst,
     }
+
+
+def mandatory_limits(queue: Queue, swap: int | None) -> Attributes:
+    """What EGI's profile requires of a share, as it follows from the nodes and the limits that are set."""
+    names = ("DefaultWallClockTime", "DefaultCPUTime", "MaxSlotsPerJob", "MaxMainMemory")
+    limits: dict[str, int | None] = {
+        name: queue.limits.get(name) or _implied(queue, name) or None for name in names
+    }
+    memory = max(limits["MaxMainMemory"] or 0, queue.capacity.largest_memory)
+    limits["MaxVirtualMemory"] = memory + swap if memory and swap is not None else None
+    limits |= {"GuaranteedMainMemory": 0, "GuaranteedVirtualMemory": 0}
+    return {attribute: limits[name] for attribute, name in _GLUE2_LIMITS.items() if name in limits}
 
 
 def _limits(queue: Queue, names: dict[str, str], static: Entry) -> dict[str, int]:

@@ -1,35 +1,27 @@
 """A complete GLUE 2.0 tree. Ids are made of names and hardware alone, so they stay the same between runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Final, NamedTuple
 from urllib.parse import quote
 
 from slotwise.formats.ldif_entries import Entry, entry
 from slotwise.model.cluster import Node
-from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.model.resources import CPUS, GPUS, MEMORY, SWAP
 from slotwise.views.glue import attributes
 from slotwise.views.glue.attributes import Attributes
-from slotwise.views.glue.queues import CLOSED, Queues
+from slotwise.views.glue.native.counting import Capacity
+from slotwise.views.glue.queues import CLOSED, Queue, Queues
+from slotwise.views.glue.site import LOCATION, Site
 
 VALIDITY: Final = 3600
 _ROOT: Final = "o=glue"
-_GROUP: Final = f"GLUE2GroupID=resource,{_ROOT}"
 _CAPABILITY: Final = "executionmanagement.jobexecution"
 _PLATFORMS: Final = {"x86_64": "amd64", "intel": "i386", "ppc64le": "powerpc"}
 _INTERFACES: Final = {"condor": "org.opensciencegrid.htcondorce", "https": "org.nordugrid.arcrest"}
-
-
-@dataclass(frozen=True)
-class Site:
-    """What no scheduler knows."""
-
-    name: str
-    host: str
-    endpoint: str
-    vos: Sequence[str]
-    benchmarks: Mapping[str, float]
+_SERVICE_TYPES: Final = {"condor": _INTERFACES["condor"], "https": "org.nordugrid.arex"}
+_OS_FAMILIES: Final = {"win": "windows", "mac": "macosx", "osx": "macosx", "sol": "solaris", "sun": "solaris"}
 
 
 class _Hardware(NamedTuple):
@@ -46,7 +38,10 @@ class Tree:
         self._created = datetime.fromtimestamp(self._snapshot.time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self._service = f"{_word(site.host)}_ComputingElement"
         self._manager, self._endpoint = f"{self._service}_Manager", f"{self._service}_Endpoint"
-        self._under_service = f"GLUE2ServiceID={self._service},{_GROUP}"
+        self._domain = f"GLUE2DomainID={_word(site.name)},{_ROOT}"
+        # A site's own BDII has its services under its domain. That of one service has them at the top.
+        self._group = f"GLUE2GroupID=resource,{self._domain if site.location or site.contacts else _ROOT}"
+        self._under_service = f"GLUE2ServiceID={self._service},{self._group}"
         self._kinds: dict[_Hardware, list[Node]] = {}
         for node in self._snapshot.cluster.nodes:
             amounts = (node.resources.get(name, 0) for name in (CPUS, MEMORY, GPUS))
@@ -55,8 +50,8 @@ class Tree:
     def entries(self) -> Iterator[Entry]:
         """Parents come before their children."""
         yield entry(_ROOT, {"objectClass": "organization", "o": "glue"})
-        yield entry(_GROUP, {"objectClass": "GLUE2Group", "GLUE2GroupID": "resource"})
-        yield self._entity("Domain", "AdminDomain", _word(self._site.name), _ROOT, {})
+        yield from self._domain_entries()
+        yield entry(self._group, {"objectClass": "GLUE2Group", "GLUE2GroupID": "resource"})
         yield self._service_entry()
         yield from self._endpoint_entries()
         yield self._manager_entry()
@@ -64,6 +59,32 @@ class Tree:
             yield from self._environment_entries(hardware)
         for name in self._queues.names:
             yield from self._share_entries(name)
+
+    def missing_facts(self) -> list[str]:
+        """What EGI's profile requires and nobody has stated, each with the way to state it."""
+        site, kinds = self._site, self._kinds
+        is_known = {
+            "a location (--location)": site.location,
+            "a contact (--contact)": site.contacts,
+            "the endpoint (--endpoint)": site.endpoint,
+            "the nodes' system (--os)": site.os_name and site.os_version,
+            "their platform (--platform)": site.platform or all(each.arch for each in kinds),
+            "their swap space (--swap)": all(self._swap(nodes) is not None for nodes in kinds.values()),
+            "their memory (from the source)": kinds and all(each.memory for each in kinds),
+            "the scheduler's version (from the source)": self._snapshot.version,
+        }
+        return [fact for fact, known in is_known.items() if not known]
+
+    def _domain_entries(self) -> Iterator[Entry]:
+        name = _word(self._site.name)
+        yield self._entity("Domain", "AdminDomain", name, _ROOT, {})
+        if self._site.location:
+            own: Attributes = {LOCATION[key]: text for key, text in self._site.location.items()}
+            own["GLUE2LocationDomainForeignKey"] = name
+            yield self._entity("Location", "Location", f"{name}_Location", self._domain, own)
+        for kind, uri in self._site.contacts.items():
+            own = {"GLUE2ContactDetail": uri, "GLUE2ContactType": kind, "GLUE2ContactDomainForeignKey": name}
+            yield self._entity("Contact", "Contact", f"{name}_Contact_{kind}", self._domain, own)
 
     def _entity(self, base: str, kind: str, id: str, parent: str, own: Attributes) -> Entry:
         common: Attributes = {
@@ -78,7 +99,7 @@ class Tree:
         shares = len(self._queues.names) * max(len(self._site.vos), 1)
         own: Attributes = {
             "GLUE2EntityName": self._snapshot.name,
-            "GLUE2ServiceType": self._interface(),
+            "GLUE2ServiceType": _SERVICE_TYPES.get(self._scheme(), "CE"),
             "GLUE2ServiceCapability": _CAPABILITY,
             "GLUE2ServiceQualityLevel": "production",
             "GLUE2ServiceComplexity": f"endpointType=1, share={shares}, resource={len(self._kinds)}",
@@ -89,7 +110,7 @@ class Tree:
             own["GLUE2ComputingServiceTotalJobs"] = load.running + load.waiting
             own["GLUE2ComputingServiceRunningJobs"] = load.running
             own["GLUE2ComputingServiceWaitingJobs"] = load.waiting
-        return self._entity("Service", "ComputingService", self._service, _GROUP, own)
+        return self._entity("Service", "ComputingService", self._service, self._group, own)
 
     def _endpoint_entries(self) -> Iterator[Entry]:
         closed = all(self._queues[name].state == CLOSED for name in self._queues.names)
@@ -128,13 +149,15 @@ class Tree:
     def _environment_entries(self, hardware: _Hardware) -> Iterator[Entry]:
         nodes, id = self._kinds[hardware], self._environment_id(hardware)
         available = [self._queues.nodes[node.name] for node in nodes if node.available]
+        platform, swap = hardware.arch or self._site.platform or "UNDEFINEDVALUE", self._swap(nodes)
         own: Attributes = {
             "GLUE2EntityOtherInfo": f"GPUs={hardware.gpus}" if hardware.gpus else None,
-            "GLUE2ExecutionEnvironmentPlatform": _PLATFORMS.get(
-                hardware.arch, hardware.arch or "UNDEFINEDVALUE"
-            ),
-            "GLUE2ExecutionEnvironmentOSFamily": hardware.os.lower() or "linux",
+            "GLUE2ExecutionEnvironmentPlatform": _PLATFORMS.get(platform.lower(), platform),
+            "GLUE2ExecutionEnvironmentOSFamily": _OS_FAMILIES.get(hardware.os.lower()[:3], "linux"),
+            "GLUE2ExecutionEnvironmentOSName": self._site.os_name,
+            "GLUE2ExecutionEnvironmentOSVersion": self._site.os_version,
             "GLUE2ExecutionEnvironmentMainMemorySize": hardware.memory,
+            "GLUE2ExecutionEnvironmentVirtualMemorySize": None if swap is None else hardware.memory + swap,
             "GLUE2ExecutionEnvironmentPhysicalCPUs": _cores(nodes[0]),
             "GLUE2ExecutionEnvironmentLogicalCPUs": hardware.cpus,
             "GLUE2ExecutionEnvironmentCPUTimeScalingFactor": 1,
@@ -159,11 +182,15 @@ class Tree:
             yield self._entity("Benchmark", "Benchmark", f"{id}_{_word(kind)}", environment.dn, own)
 
     def _share_entries(self, name: str) -> Iterator[Entry]:
-        environments = self._environments_of(name)
+        kinds = self._kinds_of(name)
+        environments = list(map(self._environment_id, kinds))
+        queue, swap = self._queues[name], self._swap([node for kind in kinds for node in self._kinds[kind]])
+        limits = attributes.mandatory_limits(queue if queue.capacity.slots else _when_up(queue, kinds), swap)
         for vos in [[vo] for vo in self._site.vos] or [[]]:
             own: Attributes = {
                 "GLUE2ComputingShareMappingQueue": name,
-                **attributes.share(self._queues, self._queues[name], _rules(vos)),
+                **limits,
+                **attributes.share(self._queues, queue, _rules(vos)),
                 "GLUE2ShareServiceForeignKey": self._service,
                 "GLUE2ShareEndpointForeignKey": self._endpoint,
                 "GLUE2ShareResourceForeignKey": environments,
@@ -186,10 +213,10 @@ class Tree:
         }
         return self._entity("Policy", kind, f"{id}_Policy", parent.dn, own)
 
-    def _environments_of(self, queue: str) -> list[str]:
+    def _kinds_of(self, queue: str) -> list[_Hardware]:
         hosts = next((each.nodes for each in self._snapshot.cluster.partitions if each.name == queue), None)
         return [
-            self._environment_id(hardware)
+            hardware
             for hardware, nodes in sorted(self._kinds.items())
             if hosts is None or any(node.name in hosts for node in nodes)
         ]
@@ -199,11 +226,26 @@ class Tree:
         return f"{self._service}_{_word(arch or 'any')}:{_word(os or 'any')}:{cpus}cpu:{memory}MB:{gpus}gpu"
 
     def _interface(self) -> str:
-        scheme = self._site.endpoint.partition("://")[0].lower()
-        return _INTERFACES.get(scheme, f"org.slotwise.{self._snapshot.source}")
+        return _INTERFACES.get(self._scheme(), f"org.slotwise.{self._snapshot.source}")
+
+    def _scheme(self) -> str:
+        return self._site.endpoint.partition("://")[0].lower()
+
+    def _swap(self, nodes: Sequence[Node]) -> int | None:
+        """The least that any of them has."""
+        amounts = [node.resources.get(SWAP, self._site.swap) for node in nodes]
+        return None if None in amounts else min((amount or 0 for amount in amounts), default=0)
 
     def _silent(self) -> str:
         return ", ".join(each.name for each in self._snapshot.schedds if each.silent)
+
+
+def _when_up(queue: Queue, kinds: Sequence[_Hardware]) -> Queue:
+    """A queue whose nodes are all down, with the room of its largest."""
+    capacity = Capacity()
+    capacity.slots = max((each.cpus for each in kinds), default=0)
+    capacity.largest_memory = max((each.memory for each in kinds), default=0)
+    return replace(queue, capacity=capacity)
 
 
 def _word(name: str) -> str:
