@@ -296,7 +296,12 @@ def _read_toml(source: Source, overrides: Mapping[str, str]) -> Document:
     for sign, problem in _OTHER_FILES.items():
         if re.search(sign, source.head):
             raise InputError(problem, source.name)
-    return _overridden(Document(_text(source), source.name), overrides)
+    document = Document(_text(source), source.name)
+    if not document.tables:
+        raise InputError(
+            "it is empty, or has only comments; describe the cluster or leave the file out", source.name
+        )
+    return _overridden(document, overrides)
 
 
 def _is_plainly_toml(head: bytes) -> bool:
