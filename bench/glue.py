@@ -19,13 +19,15 @@ ads = [
 ]
 htcondor2.Collector().advertise([classad2.ClassAd(ad) for ad in ads], "UPDATE_STARTD_AD")
 """
-# Only the attributes that the original script reads, and nothing done with them.
+# Only the attributes that the original script reads, and nothing done with them. The provider lets the
+# schedd group equal jobs, so these are timed both ways, and the faster counts.
 BARE_QUERIES = """
-import htcondor2
+import htcondor2, sys
+how = getattr(htcondor2.QueryOpt, sys.argv[1])
 collector = htcondor2.Collector()
 collector.query(htcondor2.AdType.Startd, projection=["SlotType", "State", "Cpus", "TotalSlotCpus"])
 for ad in collector.query(htcondor2.AdType.Schedd):
-    htcondor2.Schedd(ad).query("JobStatus == 1 || JobStatus == 2", ["BatchQueue", "JobStatus"])
+    htcondor2.Schedd(ad).query("JobStatus == 1 || JobStatus == 2", ["BatchQueue", "JobStatus"], opts=how)
 """
 
 
@@ -57,10 +59,15 @@ def _compare(scratch):
                 )
             run([*pool.client(), sys.executable, "-c", ADVERTISE])
             wait_for(lambda pool=pool: len(pool.status("-af", "Name")) > SLOTS, "the slots")
-            bare, ours = time_commands(
-                [*pool.client(), sys.executable, "-c", BARE_QUERIES],
+            *both, ours = time_commands(
+                *(
+                    [*pool.client(), sys.executable, "-c", BARE_QUERIES, how]
+                    for how in ("Default", "GroupBy")
+                ),
                 [*pool.client(), PROVIDER, config],
                 rounds=9,
             )
-        ratio, detail = ours.seconds / bare.seconds, f"{ours.seconds:.2f} s against {bare.seconds:.2f} s"
+        singly, grouped = (each.seconds for each in both)
+        ratio = ours.seconds / min(singly, grouped)
+        detail = f"{ours.seconds:.2f} s against {singly:.2f} s, or {grouped:.2f} s grouped"
         report(f"GLUE, 10,000 slots, 20,000 jobs {what}, over bare queries", ratio, "x", detail, at_most=2)

@@ -1,21 +1,27 @@
 """Reading `condor_history`, inferring nodes and anonymizing."""
 
+import re
+
 from bench.measure import REFERENCE, SLOTWISE, report, time_commands
 
 JOBS = 1_000_000
 COPIES = 10_000
-CAPTURED_SUBMIT = 1798881629
 
 
 def condor_history(scratch):
     for name in ("condor_history.long", "condor_history.jsonl"):
         ads = (REFERENCE / "htcondor/captures" / name).read_text()
         with (scratch / name).open("w") as file:
-            file.writelines(
-                ads.replace(str(CAPTURED_SUBMIT), str(CAPTURED_SUBMIT - n)) for n in range(COPIES)
-            )
+            file.writelines(_other_jobs(ads, number) for number in range(COPIES))
         [timing] = time_commands([SLOTWISE, "convert", scratch / name, scratch / "jobs.parquet"], rounds=3)
-        report(f"{name}, read", len(ads) * COPIES / 1e6 / timing.seconds, "MB/s")
+        report(f"{name}, read", (scratch / name).stat().st_size / 1e6 / timing.seconds, "MB/s")
+
+
+def _other_jobs(ads, number):
+    """The captured jobs with ids, times and owners of their own, as in a real history."""
+    ads = re.sub(r'(ClusterId(?: =|":) |org#)(\d+)', lambda id: f"{id[1]}{int(id[2]) + 100 * number}", ads)
+    ads = re.sub(r"\b1798\d{6}\b", lambda time: str(int(time[0]) - 60 * number), ads)
+    return re.sub("alice|bob|carol", lambda owner: f"{owner[0]}{number % 200}", ads)
 
 
 def inferring(scratch):

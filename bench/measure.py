@@ -16,6 +16,7 @@ SLOTWISE = str(Path(sys.executable).with_name("slotwise"))
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def commands(count):
@@ -30,7 +31,7 @@ def run(command):
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         sys.exit(f"failed: {process.args}")
-    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
+    return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024, usage.ru_utime + usage.ru_stime)
 
 
 def time_commands(*programs, rounds=5):

@@ -1,6 +1,6 @@
 """Replay, beside the naive reference scheduler, which is faster than every outside simulator measured."""
 
-import gzip
+import csv
 import sys
 
 from bench.measure import REFERENCE, SLOTWISE, report, run, time_calls, time_commands
@@ -14,16 +14,34 @@ def replay(trace, scratch, *flags):
     return [SLOTWISE, "replay", trace, "--jobs-out", scratch / "schedule.csv", *flags]
 
 
+def _starts(path):
+    """A digest, since commands inherit the peak memory of this process."""
+    with path.open() as file:
+        return sum(hash((row["job_id"], row["start"])) for row in csv.DictReader(file))
+
+
 def traces(scratch):
+    """The oracle writes its schedule to a file too, and the two must be the same."""
+    theirs, to_file = scratch / "oracle.csv", ["sh", "-c", 'exec "$@" > "$0"']
     oracle, easy, ricc, conservative = time_commands(
-        [sys.executable, REFERENCE / "replay/oracle.py", "easy", BLUE],
+        [*to_file, theirs, sys.executable, REFERENCE / "replay/oracle.py", "easy", BLUE],
         replay(BLUE, scratch),
         replay(RICC, scratch),
         replay(BLUE, scratch, "--policy", "conservative"),
     )
+    run(replay(BLUE, scratch))
+    if _starts(theirs) != _starts(scratch / "schedule.csv"):
+        sys.exit("the oracle's schedule differs")
     times = f"{easy.seconds:.3f} s against {oracle.seconds:.2f} s"
     report(
         "EASY on SDSC-BLUE, speed over the oracle's", oracle.seconds / easy.seconds, "x", times, at_least=6
+    )
+    times = f"{easy.cpu_seconds:.3f} s against {oracle.cpu_seconds:.2f} s"
+    report(
+        "The same in CPU time, as the oracle has one thread",
+        oracle.cpu_seconds / easy.cpu_seconds,
+        "x",
+        times,
     )
     per_job = (ricc.seconds / RICC_JOBS) / (easy.seconds / BLUE_JOBS)
     report("EASY on RICC, cost per job over SDSC-BLUE's", per_job, "x", f"{ricc.seconds:.2f} s", at_most=2)
@@ -47,7 +65,7 @@ def generated_inputs(scratch, jobs, *flags):
 def generated(scratch):
     [million] = time_commands(generated_inputs(scratch, 1_000_000), rounds=3)
     report("1M generated jobs on 2,000 nodes at 90% load", million.seconds, "s", at_most=5)
-    [unique] = time_commands(generated_inputs(scratch, 1_000_000, "--unique"), rounds=1)
+    [unique] = time_commands(generated_inputs(scratch, 1_000_000, "--unique"), rounds=3)
     report("The same, with hardly two jobs alike", unique.seconds, "s")
     ten = run(generated_inputs(scratch, 10_000_000))
     report("10M jobs, time over 1M's", ten.seconds / million.seconds, "x", f"{ten.seconds:.1f} s", at_most=11)
@@ -68,9 +86,8 @@ def library(scratch):
     report("The engine alone, columns in and out", BLUE_JOBS / engine / 1e6, "M jobs/s", at_least=1)
 
     files = [scratch / f"blue.{suffix}" for suffix in ("swf", "trace", "csv")]
-    files[0].write_bytes(gzip.decompress(BLUE.read_bytes()))
-    for path in files[1:]:
+    for path in files:  # the SWF too, or it would have records that the others lack
         slotwise.convert(BLUE, path)
-    swf, maui, csv = time_calls(*(lambda path=path: slotwise.read(path) for path in files))
+    swf, maui, table = time_calls(*(lambda path=path: slotwise.read(path) for path in files))
     report("Reading Maui, time over SWF's", maui / swf, "x", f"{maui:.3f} s against {swf:.3f} s", at_most=3)
-    report("Reading CSV, time over SWF's", csv / swf, "x", f"{csv:.3f} s", at_most=3)
+    report("Reading CSV, time over SWF's", table / swf, "x", f"{table:.3f} s", at_most=3)

@@ -8,6 +8,9 @@ from statistics import geometric_mean
 from bench.measure import REFERENCE, SLOTWISE, report
 
 TRACES = ("KTH-SP2", "CTC-SP2", "SDSC-BLUE", "HPC2N", "ALCF-Theta")
+"""These were looked at while the search was designed."""
+HELD_OUT = "RICC"
+"""LLNL-Thunder will not do: most of its jobs have no limit, so a policy would know their run times."""
 
 
 def tuning(_scratch):
@@ -19,6 +22,13 @@ def tuning(_scratch):
         detail = ", ".join(f"{trace} {ratio:.2f}" for trace, ratio in zip(TRACES, ratios, strict=True))
         report(f"Tuned {what}", figure(ratios), "x", detail, at_most=target)
     report("Tune SDSC-BLUE", seconds[TRACES.index("SDSC-BLUE")], "s", at_most=45)
+    slowdown, longest, _ = _tune(HELD_OUT)
+    report(
+        f"Tuned bounded slowdown over EASY's, held out: {HELD_OUT}",
+        slowdown,
+        "x",
+        f"longest wait {longest:.2f}x",
+    )
 
 
 def _tune(trace):
