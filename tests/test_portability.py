@@ -8,7 +8,7 @@ import sys
 import pytest
 
 WINDOWS = r"""
-import os, select, signal, socket, sys, time
+import os, platform, select, signal, socket, sys, time
 import selectors, subprocess, shutil, pathlib  # these choose their ways as they are imported
 
 for module in "pwd grp fcntl resource termios tty pty syslog".split():
@@ -22,8 +22,9 @@ LACKS = {
     select: "epoll",
     time: "tzset clock_gettime",
 }
-usage = shutil.disk_usage(".")
-shutil.disk_usage = lambda path: usage  # Windows has another way than statvfs
+# Windows answers these in ways of its own.
+usage, system = shutil.disk_usage("."), platform.uname()
+shutil.disk_usage, platform.uname = lambda path: usage, lambda: system
 for module, names in LACKS.items():
     for name in names.split():
         module.__dict__.pop(name, None)
@@ -32,6 +33,7 @@ def no_proc(event, arguments):
     if event in ("open", "os.listdir", "os.scandir") and str(arguments[0]).startswith(("/proc", "/sys")):
         raise FileNotFoundError(2, "No such file or directory", arguments[0])
 sys.addaudithook(no_proc)
+os.stat = lambda path, stat=os.stat, **options: no_proc("open", [path]) or stat(path, **options)
 """
 
 COMMANDS = [
@@ -80,6 +82,7 @@ def on_windows(tmp_path):
         (tmp_path / name).write_text(text)
     path = os.pathsep.join(filter(None, (str(tmp_path), os.environ.get("PYTHONPATH"))))
     environment = os.environ | {"PYTHONPATH": path, "PYTHONIOENCODING": "cp1252:backslashreplace"}
+    environment["POLARS_SKIP_CPU_CHECK"] = "1"  # which would take the path for Linux
 
     def call(*arguments):
         command = [sys.executable, *arguments]

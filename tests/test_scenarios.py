@@ -3,6 +3,7 @@
 import pickle
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -245,7 +246,8 @@ def compared(text, cluster):
         ("nodes.cpu.features=ib load=1.5", "slotwise.toml", "no job asks for what it changes"),
         ("partitions.accel.max_time=1h", "slotwise.toml", "no job runs in that partition"),
         ("partitions.accel.MaxNodes=1", "slurm.conf", "no job runs in that partition"),
-        ("policy=easy PriorityWeightAge=5", "slurm.conf", "takes the place of Slurm's"),
+        ("policy=easy PriorityWeightAge=5", "slurm.conf", "another takes its place"),
+        ("partitions.batch.OverSubscribe=FORCE:2", "slurm.conf", "would change nothing"),
         ("reservations.r.start=2030-01-01 reservations.r.duration=1d", "slotwise.toml", "outside the time"),
         ("timezone=Europe/Oslo", None, "only reservations"),
         ("scale_run_times=true", "slotwise.toml", "no node is faster"),
@@ -302,3 +304,16 @@ def test_the_baseline_alone_is_no_scenario(text):
 def test_more_load_needs_time_between_arrivals():
     with pytest.raises(slotwise.InputError, match="one instant"):
         slotwise.compare(JOBS.with_columns(submit=0), "load=2", procs=8)
+
+
+@pytest.mark.parametrize("command", [slotwise.replay, slotwise.tune, partial(slotwise.compare, vs="load=2")])
+def test_a_slurm_setting_that_is_ignored_is_refused_in_the_baseline_too(command):
+    with pytest.raises(slotwise.InputError, match="OverSubscribe=FORCE:2 would change nothing"):
+        command(JOBS, cluster="slurm.conf", settings={"partitions.batch.OverSubscribe": "FORCE:2"})
+
+
+def test_a_scenario_may_set_aside_what_the_baseline_sets():
+    result = slotwise.compare(
+        JOBS, "policy=easy", cluster="slurm.conf", settings={"PriorityWeightAge": 5}, shakes=1
+    )
+    assert result.scenarios[0].cluster.policy.slurm is None

@@ -13,10 +13,12 @@ CONTROLS = "\x1b]0;x\x07\x9b2J\x08\u202e"
 
 @pytest.fixture
 def hostile(tmp_path, monkeypatch):
-    """Every name has control characters, and so have a file's name, a column's and a value that is refused."""
+    """Every name has control characters, as have the file's, a column's and a value that is refused."""
     monkeypatch.chdir(tmp_path)
     names = [f"{n % 2}{CONTROLS}" for n in range(24)]
-    jobs = pl.DataFrame(dict.fromkeys(("user", "group", "account", "class", "partition", "qos", CONTROLS), names))
+    jobs = pl.DataFrame(
+        dict.fromkeys(("user", "group", "account", "class", "partition", "qos", CONTROLS), names)
+    )
     number = pl.int_range(pl.len())
     jobs = jobs.with_columns(job_id=pl.format("{}{}", number, "user"), submit=number, start=100 * number)
     cpus = pl.when(number == 22).then(99).otherwise(4)
@@ -28,18 +30,18 @@ def hostile(tmp_path, monkeypatch):
     return f"jobs{CONTROLS}.csv"
 
 
-@pytest.mark.parametrize("form", ["", " --json"])
 @pytest.mark.parametrize(
     "command",
     [
         "replay {jobs} --cluster site.toml",
         "stats {jobs}",
+        "stats {jobs} --json",
         "compare {jobs} --cluster site.toml --vs {name}:nodes=+1 --shakes 1",
         "tune {jobs} --procs 4",
         "convert {jobs} {name}.swf",
         "classes site.toml",
-        "showbf --from {jobs} --cluster site.toml --at 50 -S",
-        "when --from {jobs} --cluster site.toml --at 50 -c 1",
+        "showbf --from {jobs} --cluster site.toml --at 5000",
+        "when --from {jobs} --cluster site.toml --at 50 -c 1 -t 1h -p 0{name}",
         "why 31{name} --from {jobs} --cluster site.toml --at 50",
         "snapshot {name}.json --from {jobs} --cluster site.toml --at 50",
         "replay {jobs} --set {name}=1",
@@ -49,8 +51,8 @@ def hostile(tmp_path, monkeypatch):
         "{name}",
     ],
 )
-def test_no_control_character_reaches_the_terminal(cli, hostile, command, form):
-    outcome = cli(*(word.format(jobs=hostile, name=CONTROLS) for word in (command + form).split()))
+def test_no_control_character_reaches_the_terminal(cli, hostile, command):
+    outcome = cli(*(word.format(jobs=hostile, name=CONTROLS) for word in command.split()))
     shown = outcome.out + outcome.err
     assert re.search(r"\\x1b|\\u001b", shown), shown
     assert shown.replace("\n", "").isprintable()

@@ -19,7 +19,7 @@ from slotwise.api.inputs import (
     fetched,
 )
 from slotwise.api.outputs import check_report
-from slotwise.api.rehearsing import replay
+from slotwise.api.rehearsing import refuse_unused
 from slotwise.api.scenarios import (
     Draft,
     Options,
@@ -28,6 +28,7 @@ from slotwise.api.scenarios import (
     blaming,
     draft,
     refuse_ignored,
+    replay_with,
     set_up,
 )
 from slotwise.errors import InputError
@@ -110,7 +111,7 @@ def compare_drafts(
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
     contest = Contest([each.side for each in setups], len(loaded.jobs), shakes, seed)
     with Crew(contest.experiment, crew_size(jobs)) as crew:
-        baseline = replay(loaded, **options._asdict(), hosts=False)
+        baseline = replay_with(loaded, options)
         findings = contest.run(crew, progress)
     known = set(map(_gist, (*baseline.notices, *setups[0].notices)))
     result = Comparison(
@@ -156,6 +157,7 @@ def _set_up_all(history: History, options: Options, drafts: list[Draft]) -> list
 def _refuse_ignored(history: History, options: Options, drafts: list[Draft], setups: list[Setup]) -> None:
     """A scenario may restate the baseline only as one of a range, such as every policy."""
     baseline, *others = setups
+    refuse_unused(baseline.unused)
     for each, setup in zip(drafts, others, strict=True):
         with blaming(each.name):
             refuse_ignored(history, options, baseline, each.settings, setup)

@@ -10,9 +10,12 @@ from slotwise.api.fitting import absent_credentials, absent_resources
 from slotwise.api.inputs import ClusterSource, Columns, HistorySource, Settings, Since, Site, fetched
 from slotwise.api.outputs import check_output, check_report
 from slotwise.api.results import Replay, Stats, merge_skipped
+from slotwise.errors import InputError
 from slotwise.formats.histories import TABLE_SUFFIXES, write_table
+from slotwise.formats.history import History
 from slotwise.formats.output import format_by_suffix
 from slotwise.formats.source import StrPath
+from slotwise.model.cluster import Cluster
 from slotwise.rehearsal.schedule import Order, schedule
 from slotwise.rehearsal.statistics import Summary, measured, summarize
 from slotwise.rehearsal.trust import measure_trust
@@ -48,12 +51,32 @@ def replay(
     source = site.history_source(history)
     _check_outputs(jobs_out, report, source, site.resource_trace, *(site.slurm.paths if site.slurm else ()))
     read, machine, assumed = site.for_replay(source)
+    refuse_unused(unused_in_slurm(site, machine))
+    result = replay_on(site, read, machine, assumed, order, jobs_out, progress, hosts)
+    if report is not None:
+        from slotwise.api.reports.schedules import write_replay
+
+        write_replay(result, report, source, cluster, classes)
+    return result
+
+
+def replay_on(
+    site: Site,
+    read: History,
+    machine: Cluster,
+    assumed: tuple[str, ...],
+    order: Order | None = None,
+    jobs_out: StrPath | None = None,
+    progress: Callable[[int, int], None] | None = None,
+    hosts: bool = False,
+) -> Replay:
+    """Replay what `site.for_replay` gave."""
     replayed = schedule(read, machine, order, progress, hosts)
     assumed += (*absent_credentials(machine.policy, replayed.jobs), *absent_resources(machine))
     with ThreadPoolExecutor(1) as beside:
         trust = beside.submit(measure_trust, replayed.jobs.clone(), replayed.records.clone())
         summary = _summarize_and_write(partial(replayed.summary, machine), replayed.jobs, jobs_out)
-    result = Replay(
+    return Replay(
         history=read,
         cluster=machine,
         jobs=replayed.jobs,
@@ -67,11 +90,16 @@ def replay(
         no_effect=tuple(dict.fromkeys((*read.no_effect, *replayed.no_effect))),
         notices=tuple(dict.fromkeys((*read.notices, *assumed, *replayed.notices))),
     )
-    if report is not None:
-        from slotwise.api.reports.schedules import write_replay
 
-        write_replay(result, report, source, cluster, classes)
-    return result
+
+def unused_in_slurm(site: Site, machine: Cluster) -> dict[str, str]:
+    """By key of the settings, why a replay under the site's slurm.conf ignores it."""
+    return site.slurm.unused(machine.policy) if site.slurm else {}
+
+
+def refuse_unused(unused: dict[str, str]) -> None:
+    for key, reason in unused.items():
+        raise InputError(f"--set {key}: {reason}")
 
 
 def stats(

@@ -1,6 +1,5 @@
 """Turns each scenario into the history, cluster and load that are replayed for it."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
@@ -10,7 +9,9 @@ from typing import Any, Final, NamedTuple
 from slotwise.api import node_counts
 from slotwise.api.fitting import NO_NODES, absent_credentials, absent_resources
 from slotwise.api.inputs import ClusterSource, Since, Site, as_overrides
+from slotwise.api.rehearsing import refuse_unused, replay_on, unused_in_slurm
 from slotwise.api.relative import changed, is_relative, look_up, new_count, number
+from slotwise.api.results import Replay
 from slotwise.api.unused_settings import unused_change
 from slotwise.errors import InputError
 from slotwise.formats.history import History
@@ -31,7 +32,6 @@ _OUTSIDE_REPLAY: Final = {
     **dict.fromkeys(("pilots", "sites"), "a replay has no pilots; use `slotwise pilots simulate`"),
     "maui": "it says how the history is read, which is done once; give it to --set",
 }
-_OF_SLURMS_POLICY: Final = r"(?i)Priority[A-Z]|FairShareD|Sched|bf_|batch_sched|default_queue|partition_job"
 
 
 class Options(NamedTuple):
@@ -56,6 +56,8 @@ class Setup(NamedTuple):
     notices: tuple[str, ...]
     ignored: tuple[str, ...]
     """Sentences on the settings that never reached the cluster."""
+    unused: dict[str, str]
+    """By key, why its slurm.conf makes no use of a setting."""
     reading: object
     """How its maui.cfg would have the history read."""
 
@@ -102,6 +104,12 @@ def set_up(history: History, baseline: Options, settings: Mapping[str, str]) -> 
     return setup._replace(notices=setup.notices + node_counts.hints(settings, setup.side.cluster))
 
 
+def replay_with(history: History, options: Options) -> Replay:
+    """What `replay` gives, but that no setting is refused as unused."""
+    site = Site(*options)
+    return replay_on(site, *site.for_replay(history))
+
+
 def refuse_ignored(
     history: History, options: Options, baseline: Setup, settings: Mapping[str, str], setup: Setup
 ) -> None:
@@ -109,8 +117,7 @@ def refuse_ignored(
     for key in settings:
         if reason := _OUTSIDE_REPLAY.get(key.partition(".")[0].lower()):
             raise InputError(f"{key} would change nothing: {reason}")
-        if re.match(_OF_SLURMS_POLICY, key) and setup.side.cluster.policy.slurm is None:
-            raise InputError(f"{key} would change nothing: another policy takes the place of Slurm's")
+    refuse_unused({key: reason for key, reason in setup.unused.items() if key in settings})
     # A file or a preset may hold anything, as the baseline's may. What is typed beside them is checked.
     whole = {key: value for key, value in settings.items() if key in _WHOLE_KEYS}
     if whole == settings:
@@ -132,13 +139,15 @@ def _set_up(history: History, site: Site, counts: Mapping[str, str], load: float
         assumed += notices
     if not cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
-    typed = [each for each in site.ignored() if each.line is None]
+    typed = [each for each in site.ignored() if each.line is None and not site.slurm]
     ignored = [f"{each.parameter} is ignored: {each.reason}." for each in typed]
     absent = (*absent_credentials(cluster.policy, history.jobs), *absent_resources(cluster))
     notices = (*history.notices, *assumed, *absent, *ignored)
     ignored += [notice for notice in assumed if notice.startswith(NO_NODES)]
     reading = look_up(site.settings, "maui") if site.maui_parameters else None
-    return Setup(Side(history, cluster, load), notices, tuple(ignored), reading)
+    return Setup(
+        Side(history, cluster, load), notices, tuple(ignored), unused_in_slurm(site, cluster), reading
+    )
 
 
 def _load(value: str) -> float:

@@ -23,8 +23,8 @@ from slotwise.api.inputs import (
     fetched,
 )
 from slotwise.api.outputs import check_output, check_report
-from slotwise.api.rehearsing import replay
-from slotwise.api.scenarios import Options, draft, set_up
+from slotwise.api.rehearsing import refuse_unused
+from slotwise.api.scenarios import Options, draft, replay_with, set_up
 from slotwise.api.tuning import Trial, Tuning
 from slotwise.errors import InputError
 from slotwise.formats.histories import TABLE_SUFFIXES, write_history
@@ -110,9 +110,7 @@ def _tuned(
     found = _choose(_Half(halves.earlier, options), longest_wait, progress)
     later, choice = _Half(halves.later, options), found.settings
     tested = later.compare([choice | {"name": "tuned"}], progress=_part(progress, _TEST)) if choice else None
-    best = replay(
-        later.history, **options._replace(settings=options.settings | choice)._asdict(), hosts=False
-    )
+    best = replay_with(later.history, options._replace(settings=options.settings | choice))
     baseline = tested.baseline if tested else best
     return Tuning(
         history=whole,
@@ -161,18 +159,24 @@ class _Found(NamedTuple):
 
 
 def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> _Found:
+    setup = set_up(*earlier, {})
+    refuse_unused(setup.unused)
     with Crew(earlier, crew_size(len(earlier.history.jobs))) as crew:
         measure = partial(_measure, crew, min(max(JOBS_A_POLICY // len(earlier.history.jobs), 1), SHAKES))
         judge = Judge(measure([{}])[0], allowance)
-        side = set_up(*earlier, {}).side
-        dialect = dialect_of(earlier.options, side, round(judge.baseline.longest), allowance)
+        dialect = dialect_of(earlier.options, setup.side, round(judge.baseline.longest), allowance)
         search = Search(judge, measure)
         if judge.baseline.longest:
             search.walk(dialect.space, _part(progress, _SEARCH))
     finalists = search.finalists(FINALISTS)
     choice = _winner(earlier, finalists, judge, progress) if finalists else {}
-    tried = tuple(_trial(each.settings, each.marks) for each in search.ranked())
-    return _Found(choice, dialect, _trial({}, judge.baseline), tried)
+    # What is chosen is given to --set, which refuses a key that the others have made idle.
+    unused = set_up(*earlier, choice).unused
+    needed = {key: value for key, value in choice.items() if key not in unused}
+    tried = (
+        _trial(needed if each.settings == choice else each.settings, each.marks) for each in search.ranked()
+    )
+    return _Found(needed, dialect, _trial({}, judge.baseline), tuple(tried))
 
 
 def _measure(crew: Crew[_Half], replays: int, choices: list[Choice]) -> list[Marks]:

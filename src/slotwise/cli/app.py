@@ -13,7 +13,7 @@ import click
 
 import slotwise
 from slotwise.cli import INTERRUPTED
-from slotwise.cli.terminal import warn
+from slotwise.cli.terminal import printable, warn
 
 GROUPS: Final = {
     "Run": (
@@ -74,6 +74,10 @@ def _load(name: str) -> click.Command:
 def exit_codes(ctx: click.Context, program: str) -> Iterator[None]:
     try:
         yield
+    except click.UsageError as error:  # it may quote the name of a file that the shell filled in
+        if error.message.replace("\n", "").isprintable():
+            raise
+        raise click.UsageError(printable(error.format_message()), error.ctx) from None
     except slotwise.InputError as error:
         warn(f"{program}: {error}")
         ctx.exit(BAD_INPUT)

@@ -62,7 +62,7 @@ class Crew(Generic[Shared]):
         with self._hiring:
             self._over.set()
         for process in self._processes:
-            process.kill()
+            process.terminate()
         for _thread in self._threads:
             self._tasks.put(None)
         for thread in self._threads:
