@@ -16,6 +16,7 @@ import pytest
 import slotwise
 from slotwise.errors import InputError
 from slotwise.formats import source
+from slotwise.formats.host_columns import split_lists
 from slotwise.formats.hostlist import count_listed, expand_hosts
 from slotwise.formats.source import open_source
 
@@ -148,7 +149,7 @@ def test_an_array_of_too_many_tasks_is_refused_with_its_line(save, tmp_path, out
 @pytest.mark.parametrize("hosts", ["h{}x[1-999999]", "h[{}-999999]", "h[1-999990],a{}"])
 def test_host_lists_are_bounded_in_total(save, column, hosts):
     rows = "".join(f'{job},{job},10,1,{job},"{hosts.format(job)}"\n' for job in range(300))
-    with pytest.raises(InputError, match="1,000,000 nodes"):
+    with pytest.raises(InputError, match=r"jobs: .*1,000,000 nodes"):
         slotwise.replay(save(f"job_id,submit,run,cpus,start,{column}\n{rows}"))
 
 
@@ -159,11 +160,13 @@ def test_a_list_is_counted_as_it_expands():
         firsts = [draw.randrange(120) for _ in range(draw.randint(1, 3))]
         return "[" + ",".join(f"{first:02}-{first + draw.randrange(4)}" for first in firsts) + "]"
 
-    for _ in range(100):
+    for _ in range(40):
         items = (
             "n" + "x".join(bracket() for _ in range(draw.randrange(3))) for _ in range(draw.randrange(4))
         )
         text = ",".join(items)
+        pieces, hosts = split_lists(pl.Series([text]))
         assert count_listed(text) == len(expand_hosts(text))
+        assert sorted(pieces.join(hosts, "piece")["host"]) == sorted(expand_hosts(text))
     with pytest.raises(ValueError, match="more than 1,000,000"):
         expand_hosts("h" + "[1-999999]" * 50)

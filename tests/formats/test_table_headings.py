@@ -153,7 +153,13 @@ def test_slotwises_own_table_keeps_its_meaning_beside_published_headings(save):
     )
     assert job_of(history) == {"job_id": 1, "submit": 0, "run": 5, "cpus": 1}
     assert history.no_effect == ("walltime", "queue", "wait", "num_gpus")
-    assert "--column gpus=num_gpus" in history.notices[0]
+    assert history.notices[0].endswith("limit=walltime --column partition=queue --column gpus=num_gpus.")
+
+
+def test_slurms_steps_are_no_jobs_under_other_headings(save):
+    rows = "".join(f"{job},{T},60,5,2\n" for job in ("1", "1.batch", "1.0", "2_1"))
+    history = slotwise.read(save(f"JobID,SubmitTime,ElapsedRaw,TimelimitRaw,AllocCPUS\n{rows}"))
+    assert history.jobs.select("job_id", "limit").rows() == [("1", 300), ("2_1", 300)]
 
 
 OWN_WORDS = "Title\nnr;Eingang;Dauer;Knoten;limit\n1;0;2;4;x\n2;10;00:02:00;4;y\n"

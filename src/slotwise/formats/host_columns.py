@@ -8,7 +8,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.errors import InputError
-from slotwise.formats.hostlist import MOST_HOSTS, count_listed, expand_hosts
+from slotwise.formats.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
 
 FAMILY: Final = r"^([^0-9]*)"
 """What the names of nodes that were bought together tend to share."""
@@ -20,6 +20,9 @@ MENTIONS_A_LIST: Final = 1000
 _ONE_BRACKET: Final = (
     r"^(?P<before>[^\[\]]*)\[(?P<span>\d{1,9}(?:-\d{1,9})?(?:,\d{1,9}(?:-\d{1,9})?)*)\](?P<after>[^\[\]]*)$"
 )
+_ONE_RANGE: Final = (
+    r"^(?P<before>[^\[\]]*)\[(?P<first>[0-9]{1,9})(?:-(?P<last>[0-9]{1,9}))?\](?P<after>[^\[\]]*)$"
+)
 _PIECE: Final = ("before", "span", "after")
 
 
@@ -29,32 +32,51 @@ def split_lists(lists: pl.Series) -> tuple[pl.DataFrame, pl.DataFrame]:
     A piece is a name or one range of names. Lists share most of theirs, so few need to be expanded.
     """
     pieces = _pieces(lists)
-    _require_few(pieces, len(lists))
-    distinct = pieces.select(pl.col("piece").unique())
-    hosts = pl.Series("host", [hosts_in(piece) for piece in distinct["piece"]], pl.List(pl.String))
-    named = distinct.with_columns(hosts).explode("host").drop_nulls()
+    distinct = _measured(pieces)
+    _require_few(pieces.join(distinct.select("piece", "len"), "piece"), len(lists))
+    numbers = pl.int_ranges(pl.col("first").cast(pl.Int64), pl.col("last") + 1)
+    name = pl.col("number").cast(pl.String).str.zfill(pl.col("first").str.len_bytes())
+    ranges = distinct.filter("is_range").with_columns(number=numbers).explode("number")
+    others = distinct.filter(~pl.col("is_range")).select("piece")
+    hosts = pl.Series("host", [hosts_in(piece) for piece in others["piece"]], pl.List(pl.String))
+    named = pl.concat(
+        [
+            ranges.select("piece", host=pl.concat_str("before", name, "after")),
+            others.with_columns(hosts).explode("host").drop_nulls(),
+        ]
+    )
     if len(named) > MOST_HOSTS and named["host"].n_unique() > MOST_HOSTS:
         raise InputError(f"the jobs' host lists name more than {MOST_HOSTS:,} nodes")
     return pieces, named
 
 
-def require_few_hosts(lists: pl.Series) -> None:
+def require_few_hosts(lists: pl.Series, source: str | None = None) -> None:
     """Refuses lists that would be too many names, if each were expanded."""
-    _require_few(_pieces(lists), len(lists))
+    pieces = _pieces(lists)
+    _require_few(pieces.join(_measured(pieces), "piece"), len(lists), source)
 
 
-def _require_few(pieces: pl.DataFrame, lists: int) -> None:
-    if (mentions := int(_sizes(pieces).sum())) > FREE_MENTIONS + MENTIONS_A_LIST * lists:
+def _require_few(pieces: pl.DataFrame, lists: int, source: str | None = None) -> None:
+    if (mentions := int(pieces["len"].sum())) > FREE_MENTIONS + MENTIONS_A_LIST * lists:
         raise InputError(
             f"the jobs' host lists expand to {mentions:,} names. A cluster may have {MOST_HOSTS:,} nodes,"
-            f" and lists may name {MENTIONS_A_LIST:,} each on average, beyond {FREE_MENTIONS:,} in all"
+            f" and lists may name {MENTIONS_A_LIST:,} each on average, beyond {FREE_MENTIONS:,} in all",
+            source,
         )
 
 
-def _sizes(pieces: pl.DataFrame) -> pl.Series:
-    distinct = pieces["piece"].unique()
-    sizes = distinct.to_frame().with_columns(len=pl.Series(map(_size, distinct), dtype=pl.Int64))
-    return pieces.join(sizes, "piece", "left", maintain_order="left")["len"]
+def _measured(pieces: pl.DataFrame) -> pl.DataFrame:
+    """Each distinct `piece` with the `len` of its names. Most are one range, which needs no parser."""
+    text = pl.col("piece").cast(pl.String)
+    distinct = pieces.select(pl.col("piece").unique())
+    distinct = distinct.with_columns(text.str.extract_groups(_ONE_RANGE).struct.unnest())
+    distinct = distinct.with_columns(last=pl.coalesce("last", "first").cast(pl.Int64))
+    size = pl.col("last") - pl.col("first").cast(pl.Int64) + 1
+    is_range = size.is_between(1, MOST_HOSTS) & (text.str.len_bytes() < LONGEST_NAME)
+    distinct = distinct.with_columns(len=size, is_range=is_range.fill_null(False))
+    others = (~distinct["is_range"]).arg_true()
+    sizes = pl.Series(map(_size, distinct["piece"].gather(others)), dtype=pl.Int64)
+    return distinct.with_columns(distinct["len"].scatter(others, sizes))
 
 
 def _size(piece: str) -> int:
@@ -76,7 +98,9 @@ def count_hosts(lists: pl.Series) -> pl.Series:
     """Null for a list that names none."""
     distinct = lists.drop_nulls().unique()
     pieces = _pieces(distinct)
-    counts = pieces.with_columns(_sizes(pieces)).filter(pl.col("len") > 0).group_by("list").agg(pl.sum("len"))
+    counts = (
+        pieces.join(_measured(pieces).filter(pl.col("len") > 0), "piece").group_by("list").agg(pl.sum("len"))
+    )
     return lists.replace_strict(
         distinct.gather(counts["list"]), counts["len"], default=None, return_dtype=pl.Int64
     )

@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import polars as pl
 
+from slotwise.errors import InputError
 from slotwise.formats.history import RESOURCE_PREFIX, History
 from slotwise.formats.host_columns import fold_hosts
 from slotwise.rehearsal.node_sizes import LABELS, node_sizes
@@ -29,7 +30,10 @@ def infer_cluster(history: History) -> Tables | None:
     """None if the history says too little. The latest answer is kept, since each scenario asks again."""
     jobs, since = history.jobs.select(pl.col(_TELLING)), history.since
     if not (_latest and _latest[0][1] == since and _latest[0][0].equals(jobs)):
-        _latest[:] = [(jobs, since, _infer(jobs, since))]
+        try:
+            _latest[:] = [(jobs, since, _infer(jobs, since))]
+        except InputError as error:  # the host lists are too long
+            raise InputError(error.problem, history.source or None) from None
     return _latest[0][2]
 
 

@@ -7,6 +7,7 @@ import polars as pl
 from slotwise.errors import InputError
 from slotwise.formats.host_columns import from_python_list
 from slotwise.formats.quantities import DAY, MINUTE
+from slotwise.formats.sieve import Rule
 from slotwise.formats.table.header import TIMES
 from slotwise.formats.table.naming import Naming
 
@@ -49,6 +50,16 @@ def require_usual_units(jobs: pl.DataFrame, naming: Naming, source: str) -> None
                     f" unit, as with {naming.flag(column, likely)} or {naming.flag(column, 's')}",
                     source,
                 )
+
+
+def step_rules(jobs: pl.DataFrame) -> list[Rule]:
+    """sacct's rows may come under other headings. `1.0` is a step where some row is `1.batch`."""
+    if (
+        jobs["job_id"].dtype == pl.String
+        and jobs["job_id"].str.contains(r"^\d[\d_+]*\.(batch|extern)$").any()
+    ):
+        return [("a step of a Slurm job", pl.col("job_id").str.contains(r"^\d[\d_+]*\.\w+$"), "")]
+    return []
 
 
 def as_own_table(jobs: pl.DataFrame, naming: Naming) -> pl.DataFrame:

@@ -18,6 +18,9 @@ TIMES: Final = ("submit", "start", "end", "earliest_start", "queued")
 DURATIONS: Final = ("run", "limit", "cpu_seconds", "wait")
 SIZES: Final = ("memory_mb", "disk_mb", "swap_mb")
 
+WALLTIME: Final = "walltime"
+"""Stands for a name while it is open whether the heading means `run` or `limit`."""
+
 METADATA_PREFIX: Final = "slotwise."
 """Parquet keeps the same facts in its metadata, under this prefix."""
 

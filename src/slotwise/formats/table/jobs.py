@@ -22,7 +22,7 @@ from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
 from slotwise.formats.table.facts import parse_facts
-from slotwise.formats.table.foreign import as_own_table, require_usual_units
+from slotwise.formats.table.foreign import as_own_table, require_usual_units, step_rules
 from slotwise.formats.table.header import DURATIONS, FACTS, TIMES
 from slotwise.formats.table.naming import Naming
 from slotwise.formats.zones import READ_AS_UTC, clocks_may_change
@@ -85,7 +85,7 @@ class JobTable:
         naming = self._naming
         if unread := {c.name: c for c in naming.unread if naming.headings[c.place] in self._unknown}:
             flags = (naming.flag(column, "MB" * column.needs_unit) for column in unread.values())
-            yield f"Slotwise's own table has no use for other names. To read them, give {' '.join(flags)}."
+            yield f"Some columns are not read, since their names are not Slotwise's. Give {' '.join(flags)}."
         if self._cells.dates.assumed_utc and len(jobs):
             last = pl.max_horizontal(pl.col("^(submit|start)$").max())
             if clocks_may_change(*jobs.select(pl.min("submit") + epoch, last=last + epoch).row(0)):
@@ -121,9 +121,11 @@ class JobTable:
         if not self._is_checked and len(jobs):
             self._is_checked = True
             require_usual_units(jobs, self._naming, self._source)
-        jobs = _fill_gaps(as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
+        if self._naming.is_foreign:
+            jobs = as_own_table(self.sieve.sift(jobs, step_rules(jobs)), self._naming)
+        jobs = _fill_gaps(jobs)
         if "hosts" in jobs:
-            require_few_hosts(jobs["hosts"])
+            require_few_hosts(jobs["hosts"], self._source)
         rules = [
             *_range_rules(jobs),
             *_syntax_rules(jobs),

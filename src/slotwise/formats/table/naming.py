@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 from slotwise.errors import InputError
 from slotwise.formats.history import COLUMNS, MILLISECONDS, REQUIRED
-from slotwise.formats.table.header import MOST_COLUMNS, key_of, lacking, meanings, own_names
+from slotwise.formats.table.header import MOST_COLUMNS, WALLTIME, key_of, lacking, meanings, own_names
 
 MOST_LISTED: Final = 30
 _STAND_INS: Final = ("allocated_cpus", "asked_cpus")
@@ -62,7 +62,7 @@ def missing_columns(headings: Sequence[str], given: Mapping[str, str]) -> list[s
     names = meanings(headings)
     if lacking(names) and len(headings) <= MOST_COLUMNS:
         names += [column.name for _, column in _published(headings)]
-        names += ["run"] * ("walltime" in names)
+        names += ["run"] * (WALLTIME in names)
         names += [name for name, text in given.items() if _place(text, headings) is not None]
     return lacking([*names, *(["cpus"] if set(names) & set(_STAND_INS) else [])])
 
@@ -94,6 +94,7 @@ def _naming(headings: Sequence[str], given: Mapping[str, str]) -> Naming:
     columns = _best(ranked, headings, False)
     names, places = taken | {each.name for each in columns}, {each.place for each in columns}
     unread = [] if len(places) == len(headings) else [column for _, column in _published(headings)]
+    unread = [each._replace(name="limit") if each.name == WALLTIME else each for each in unread]
     steering = {"limit", "start", "gpus", "nodes", "memory_mb", "user", "account", "partition"} - names
     return Naming(
         headings, columns, unread=[c for c in unread if c.place not in places and c.name in steering]
@@ -139,8 +140,6 @@ def _place(text: str, headings: Sequence[str]) -> int | None:
 
 def _walltime_settled(ranked: list[tuple[int, Column]], headings: Sequence[str]) -> list[tuple[int, Column]]:
     """Some tables call the time asked for so, and others the time used. It is whichever the table lacks."""
-    from slotwise.formats.table.published import WALLTIME
-
     open_names = [name for name in ("run", "limit") if all(column.name != name for _, column in ranked)]
     others = [each for each in ranked if each[1].name != WALLTIME]
     walltimes = [column for _, column in ranked if column.name == WALLTIME]

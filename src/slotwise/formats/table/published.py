@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
 from slotwise.formats.quantities import DAY, HOUR, MINUTE
-from slotwise.formats.table.header import DURATIONS, SIZES, TIMES, key_of
+from slotwise.formats.table.header import DURATIONS, SIZES, TIMES, WALLTIME, key_of
 
 
 class Meaning(NamedTuple):
@@ -20,9 +20,6 @@ class Meaning(NamedTuple):
     """What a bare number counts, in the column's own unit. None if nothing says so."""
     is_per_cpu: bool = False
 
-
-WALLTIME: Final = "walltime"
-"""Stands for a name while it is open whether the heading means `run` or `limit`."""
 
 _SECONDS: Final = {
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 0.001),
@@ -134,6 +131,7 @@ _DATA_SETS: Final[dict[tuple[str, ...], dict[str, Meaning | None]]] = {
         "deletiontime": Meaning("end"),
         "podphase": Meaning("status"),
     },
+    ("timelimitraw",): {"timelimitraw": Meaning("limit", 0, MINUTE)},  # sacct
     ("localjobid",): {"walltime": Meaning("run")},  # Open XDMoD
 }
 
