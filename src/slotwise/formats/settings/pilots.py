@@ -48,7 +48,7 @@ class Site(Struct, frozen=True):
     """Shell lines that run before the payload."""
     python: str = ""
     shared_files: bool = True
-    """If not, tasks run in a scratch folder, with the pilot's environment under the job's own variables."""
+    """If not, tasks run in a folder there, with the pilot's environment under the job's own variables."""
     send_variables: tuple[str, ...] = ()
     """Shell patterns for the variables that go to a remote site although they look like secrets."""
     warning_signal: str = ""
