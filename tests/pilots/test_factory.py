@@ -229,6 +229,9 @@ def test_limits_hold_when_every_answer_is_lost_and_the_site_lists_nothing(rig, l
     assert len(site.all) == min(limit.values()) + 1
     assert "never confirmed" in rig.factory.reasons["campus"]
     assert all("never confirmed" in each.remark for each in read_status(rig.folder).sites[0].pilots)
+    site.starts = True
+    rig.run(10)
+    assert site.live("running")
 
 
 def test_a_queued_pilot_that_cannot_be_cancelled_counts_however_long_it_is_missing(rig):

@@ -208,10 +208,10 @@ class Roll:
                 record.waited = now  # it never arrived, and costs nothing
             self._end(record, VANISHED, now, now)
         elif now >= record.missing + self._patience(record) and not record.dismissal:
-            if not record.id:
-                self.dismiss(record, _UNLISTED, only_if_queued=True)
-            elif not record.worked:
+            if record.id and not record.worked:
                 self._blame(record, "vanished from the site's queue", now)
+            elif not (record.id or self.account.health.has_written_off):  # or it may as well start
+                self.dismiss(record, _UNLISTED, only_if_queued=True)
 
     def _has_gone(self, record: Record, lists_others: bool, is_doubted: bool, missing_for: float) -> bool:
         if record.left or (lists_others and (record.cancelled or missing_for >= SHORT_PATIENCE)):
