@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from slotwise.compiled import use_build_if_fresh
-from slotwise.errors import InputError, UnreachableError
+from slotwise.errors import InputError, OutputError, UnreachableError
 
 if TYPE_CHECKING:
     from slotwise.api.classes import Classes, classes
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from slotwise.views.when import When
     from slotwise.views.why import Why
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 COMPILED = use_build_if_fresh()
 
 __all__ = [
@@ -48,6 +48,7 @@ __all__ = [
     "History",
     "InputError",
     "JobRow",
+    "OutputError",
     "PilotSimulation",
     "Pilots",
     "Queue",

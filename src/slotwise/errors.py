@@ -14,3 +14,7 @@ class InputError(ValueError):
 
 class UnreachableError(RuntimeError):
     """A cluster did not answer, or not in full. The command line exits with 3."""
+
+
+class OutputError(RuntimeError):
+    """Some of what a task printed was dropped, or has been lost since. The command line exits with 1."""

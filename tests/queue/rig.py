@@ -1,7 +1,6 @@
 """A real queue in a folder, driven through its requests."""
 
 import os
-import select
 import signal
 import time
 import uuid
@@ -32,10 +31,8 @@ def is_alive(pid):
 def kill(pid, how=signal.SIGKILL):
     """Returns when the process has ended."""
     with suppress(ProcessLookupError):
-        process = os.pidfd_open(pid)
-        signal.pidfd_send_signal(process, how)
-        select.select([process], [], [], 60)
-        os.close(process)
+        os.kill(pid, how)
+    until(lambda: not is_alive(pid), f"the end of process {pid}")
 
 
 class Rig:
@@ -80,6 +77,13 @@ class Rig:
     def server(self):
         return self.ask(requests.Describe(), requests.Server)
 
+    def kill_for_good(self, how=signal.SIGKILL):
+        """The server, which then stays away until a request. Returns it as it was."""
+        server = self.server()
+        self.home.socket.unlink()  # which tells its watchdog that it was stopped
+        kill(server.pid, how)
+        return server
+
     def lines(self, name):
         path = self.folder / name
         return path.read_text().splitlines() if path.exists() else []
@@ -89,5 +93,5 @@ class Rig:
         if self.home.exists() and (self.connection.describe() or any(self.home.runners.iterdir())):
             self.ask(requests.Change("cancel", []), requests.Changed)
             self.ask(requests.Wait(self.ask(requests.Outstanding(), list[int]), 30), requests.Listing)
-            self.connection.stop()
+        self.connection.stop()
         self.connection.close()

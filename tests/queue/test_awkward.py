@@ -46,7 +46,9 @@ def test_a_run_that_ended_unseen_is_reported_once_before_it_starts_anew(rig, que
 
 def test_a_server_that_a_task_starts_outlives_it_and_has_the_whole_machine(rig, queue, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
-    queue.submit(["sh", "-c", f"echo > began; {GATED}; {SLOTWISE} submit --gpus 2 --after 1 touch next"])
+    queue.submit(
+        ["sh", "-c", f"echo > began; {GATED}; {SLOTWISE} submit --gpus 2 --after 1 touch next"], gpus=0
+    )
     until(lambda: rig.lines("began"))
     kill(rig.server().pid)
     (rig.folder / "go").touch()

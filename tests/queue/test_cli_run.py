@@ -77,7 +77,7 @@ def test_an_interrupted_run_resumes(cli, rig, lines, spawn, how, left):
     again = spawn("run", lines, "-j", "1")
     assert b"2 of 3 lines done" in again.stderr.readline()
     (rig.folder / "go").touch()
-    assert (again.communicate()[0], again.returncode, rig.lines("ran")) == (b"late\n", 0, ["1", "2"])
+    assert (again.communicate()[0], again.returncode, rig.lines("ran")) == (b"ready\nlate\n", 0, ["1", "2"])
 
 
 def test_every_line_that_is_done_at_an_interruption_has_been_printed(rig, lines, spawn):

@@ -47,8 +47,7 @@ def test_a_hundred_kills_lose_no_task_and_repeat_none(rig):
 def test_a_job_that_ends_while_no_server_runs_keeps_its_exit_status(rig, how):
     job = rig.submit(f"{GATED}; echo bye; exit 7")
     until(lambda: rig.lines("pids"))
-    server = rig.server()
-    kill(server.pid, how)
+    server = rig.kill_for_good(how)
     (rig.folder / "go").touch()
     until(lambda: not is_alive(server.runners[0]), "the runner to save its results and leave")
     assert (rig.wait(job).state, rig.job(job).exit_code, len(rig.lines("pids"))) == ("failed", 7, 1)
@@ -154,7 +153,7 @@ def test_a_damaged_store_is_refused_and_repaired_whole(rig, cli, damage):
     held = [rig.submit("true", held=True) for _ in range(5)]
     file = rig.home.store
     if damage == "log":
-        kill(rig.server().pid)
+        rig.kill_for_good()
         file = file.with_name(f"{file.name}-wal")
     else:
         rig.connection.stop()
@@ -194,11 +193,42 @@ def test_a_store_of_a_later_version_is_left_alone(rig):
     assert rig.home.store.read_bytes() == before
 
 
-def test_a_client_of_another_version_can_only_look_at_the_server_and_stop_it(rig, monkeypatch):
+def test_a_client_of_an_earlier_version_can_only_look_at_the_server_and_stop_it(rig, monkeypatch):
     pid = rig.server().pid
     with monkeypatch.context() as patch:
-        patch.setattr("slotwise.queue.client.__version__", "99")
+        patch.setattr("slotwise.queue.client.__version__", "0.0.1")
         with pytest.raises(UnreachableError, match="slotwise server stop"):
             rig.jobs()
         assert Connection(rig.home).stop().pid == pid
     assert rig.server().pid != pid
+
+
+def test_a_client_of_a_later_version_replaces_a_private_server(rig, monkeypatch):
+    job, pid = rig.submit(GATED), rig.server().pid
+    with monkeypatch.context() as patch:
+        patch.setattr("slotwise.queue.client.__version__", "99")
+        with pytest.raises(UnreachableError):  # the new one is no later, here
+            rig.jobs()
+    assert (rig.server().pid != pid, rig.job(job).state) == (True, "running")
+
+
+def test_a_dead_server_comes_back_with_nobody_asking(rig):
+    rig.start("[local]\ncpus = 1\n")
+    rig.submit("echo >> ran; until [ -e go$SLOTWISE_TASK_ID ]; do sleep 0.02; done", tasks=3)
+    for task in (1, 2):
+        until(lambda: len(rig.lines("ran")) == task)  # noqa: B023
+        kill(rig.connection.describe().pid)
+        (rig.folder / f"go{task}").touch()
+    assert until(lambda: len(rig.lines("ran")) == 3)
+
+
+@pytest.mark.parametrize("was_killed", [False, True])
+def test_a_stopped_server_stays_away(rig, was_killed):
+    rig.submit("true", held=True)
+    pid = rig.server().pid
+    (watchdog,) = rig.lines(f"/proc/{pid}/task/{pid}/children")[0].split()
+    if was_killed:
+        kill(pid)
+    rig.connection.stop()
+    until(lambda: not is_alive(watchdog))
+    assert rig.connection.describe() is None

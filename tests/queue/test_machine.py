@@ -2,7 +2,6 @@ import os
 
 import pytest
 
-from slotwise.queue import machine
 from slotwise.queue.machine import detect
 
 TWO_GPUS = "GPU 0: NVIDIA A100 (UUID: GPU-aa11)\nGPU 1: NVIDIA A100 (UUID: GPU-ab22)\n"
@@ -71,9 +70,11 @@ def with_smi(folder, script, **variables):
         (None, "0,2,-1,1", "0 2", 1),
         (None, "0,0,1,", "0 1", 0),
         (None, "all", "", 1),
-        *((TWO_GPUS, none, "", 0) for none in ("", "-1", "NoDevFiles")),
-        (TWO_GPUS, "1,2,0", "1", 1),
-        (TWO_GPUS, "GPU-ab,GPU-a", "GPU-ab", 1),
+        *((TWO_GPUS, none, "", 1) for none in ("", "-1", "NoDevFiles")),
+        (TWO_GPUS, "1,2,0", "GPU-ab22", 2),
+        (TWO_GPUS, "GPU-ab,GPU-a", "GPU-ab22", 2),
+        (TWO_GPUS, "1,GPU-AB2,00", "GPU-ab22 GPU-aa11", 0),
+        (TWO_GPUS + SPLIT, "1,MIG-c2", "MIG-c1 MIG-c2", 1),
     ],
 )
 def test_gpus(tmp_path, listing, inherited, gpus, notices):
@@ -87,7 +88,7 @@ def test_gpus(tmp_path, listing, inherited, gpus, notices):
 )
 def test_a_broken_nvidia_smi_is_a_notice(tmp_path, monkeypatch, script, notice):
     if "sleep" in script:
-        monkeypatch.setattr(machine, "_PATIENCE", 0.05)
+        monkeypatch.setattr("slotwise.queue.gpus.PATIENCE", 0.05)
     found = with_smi(tmp_path, script)
     assert found.gpus == ()
     assert notice in found.notices[0]

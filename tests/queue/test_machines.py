@@ -73,6 +73,8 @@ def test_two_users_share_the_machine_across_a_killed_server(sandbox, shared):
     alice.submit(f"[ $SLOTWISE_TASK_ID -gt 4 ] && sleep 1000; {GATED}", "--array", "1-100")
     bob.submit("sleep 1000", "--array", "1-100")
     sandbox.run("kill", "-9", root.json("server", "status")["pid"])
+    assert bob.states() == ["running", "waiting"]
+    root("server", "stop")
     refused = bob("status", check=False)
     assert (refused.returncode, "root must start it" in refused.stderr) == (3, True)
     assert running() == [4, 0]
@@ -141,3 +143,63 @@ def test_the_units_commands_run_a_shared_queue(sandbox):
         sandbox.run("kill", root.json("server", "status")["pid"])
         assert server.wait(60) == 0
     assert root.states() == ["running"]
+
+
+def small_disk(sandbox):
+    sandbox.run("sh", "-c", "mkdir /srv/disk && mount -t tmpfs -o size=32m tmpfs /srv/disk")
+    return "/srv/disk"
+
+
+@pytest.mark.parametrize("server", ["fresh", "restarted", "gone"])
+def test_cancel_and_forget_work_on_a_disk_that_another_has_filled(sandbox, server):
+    slotwise = Slotwise(sandbox, small_disk(sandbox))
+    old = slotwise.submit("head -c 8000000 /dev/zero", "--wait")
+    if server == "restarted":
+        slotwise("server", "stop")
+    chatty, held = (
+        slotwise.submit("echo $$ > /srv/pid; exec yes"),
+        slotwise.submit("true", "--hold", "--array", "1-9999"),
+    )
+    wait_for(lambda: "tasks wait when they print" in str(slotwise.json("status")), "the disk to fill")
+    if server == "gone":
+        slotwise("server", "stop")
+    for verb, job in (
+        ("cancel", held),
+        ("cancel", chatty),
+        ("wait", chatty),
+        ("forget", old),
+        ("forget", chatty),
+    ):
+        sandbox.run("sh", "-c", "cat /dev/zero >> /srv/disk/ballast", check=False) if verb != "wait" else None
+        assert slotwise(verb, job, check=False).returncode == (verb == "wait")
+    assert sandbox.run("sh", "-c", "kill -0 $(cat /srv/pid)", check=False).returncode == 1
+    wait_for(lambda: not slotwise("submit", "--wait", "echo", check=False).returncode, "the queue to go on")
+    assert slotwise.states() == ["cancelled", "done"]
+
+
+def test_one_user_cannot_stop_a_shared_queue_by_filling_its_disk(sandbox):
+    home = small_disk(sandbox)
+    root, alice, bob = (Slotwise(sandbox, home, user) for user in ("root", "alice", "bob"))
+    root("server", "start", "--shared", "--set", "local.cpus=3")
+    quiet = alice.submit(f"{GATED}; echo spared")
+    flood = alice.submit("yes", "--array", "1-20")
+    assert "would fill the disk" in alice("wait", flood, check=False).stderr
+    (sandbox.folder / "go").touch()
+    his = bob.submit("seq 100000", "--wait")
+    alice("wait", quiet)
+    assert (bob("logs", his).stdout.split()[-1], alice("logs", quiet).stdout) == ("100000", "spared\n")
+    sandbox.run("sh", "-c", "seq -f 'echo %g' 1000000 > c.txt", user="alice")
+    assert "too full for a job" in alice("run", "c.txt", check=False).stderr
+
+
+def test_a_users_reservation_of_a_shared_machine_is_bounded(sandbox, shared):
+    root, alice, bob = shared
+    assert "14,400 s at most" in alice("reserve", "--time", "5h", check=False).stderr
+    held = alice.json("reserve", "--wait")
+    assert (held["limit"], "one reservation" in alice("reserve", check=False).stderr) == (14_400, True)
+    root("cancel", held["id"])
+    root("server", "start", "--set", "queue.max_reserve=1s")
+    alice("reserve", "--wait")
+    bob("wait", "--started", bob.submit(GATED))
+    assert "did not come free within 1 s" in alice("reserve", "--wait", check=False).stderr
+    assert root.json("reserve")["limit"] is None

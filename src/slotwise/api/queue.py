@@ -60,16 +60,24 @@ class Queue:
         """Queue a program and its arguments, which no shell reads. The job is on disk when its id returns."""
         return self._submit(specs.command_request(self._link, command, array, options)).job
 
-    def submit_lines(self, commands: Lines, *, fresh: bool = False, **options: Unpack[Options]) -> Run:
-        """Queue each line for a shell. Unless `fresh`, an unfinished run of the same file goes on."""
-        request = specs.lines_request(self._link, commands, fresh, options)
+    def submit_lines(
+        self, commands: Lines, *, fresh: bool = False, resume: bool = False, **options: Unpack[Options]
+    ) -> Run:
+        """Queue each line for a shell.
+
+        Unless `fresh`, an unfinished run of the same file goes on: with `resume` the last, or else the last
+        one that had this environment.
+        """
+        request = specs.lines_request(self._link, commands, fresh, resume, options)
         run = Run(self._link, request, self._submit(request))
         self._note_idle_cap(min(request.spec.max_running, len(run)), request.spec.cpus)
         return run
 
-    def run(self, commands: Lines, *, fresh: bool = False, **options: Unpack[Options]) -> Job:
+    def run(
+        self, commands: Lines, *, fresh: bool = False, resume: bool = False, **options: Unpack[Options]
+    ) -> Job:
         """`submit_lines`, and wait for the end. KeyboardInterrupt cancels the job."""
-        run = self.submit_lines(commands, fresh=fresh, **options)
+        run = self.submit_lines(commands, fresh=fresh, resume=resume, **options)
         try:
             return run.wait()
         except KeyboardInterrupt:
@@ -141,7 +149,7 @@ class Queue:
         return [log for target in self._targets(jobs) for log in find_logs(self._link, target, attempt)]
 
     def output(self, jobs: Ids | None = None, stream: Stream = "out", *, attempt: int | None = None) -> str:
-        """All that the tasks wrote to "out" or "err", in task order."""
+        """All that the tasks wrote to "out" or "err", in task order. Any loss raises OutputError."""
         return "".join(log.text(stream) for log in self.logs(jobs, attempt=attempt))
 
     def read(
@@ -153,15 +161,20 @@ class Queue:
         tail: int | None = None,
         follow: bool = False,
     ) -> Iterator[Piece]:
-        """The output in pieces of bounded size. `follow` goes on through retries until the job ends."""
+        """The output in pieces of bounded size. `follow` goes on through retries until the job ends.
+
+        If any was dropped or lost, OutputError is raised after all the rest.
+        """
         tail = tail and number("tail", tail, 0)
         if follow and attempt is not None:
             raise InputError("--follow goes from one attempt to the next, so it takes no --attempt")
+        reader = Reader(streams)
         for target in self._targets(jobs):
             if follow:
-                yield from Reader(streams).follow(self._link, target, tail)
+                yield from reader.follow(self._link, target, tail)
             else:
-                yield from Reader(streams).read(find_logs(self._link, target, attempt), tail)
+                yield from reader.read(find_logs(self._link, target, attempt), tail)
+        reader.check()
 
     def cancel(self, jobs: Ids | None = None, *, all: bool = False) -> Changed:
         """End jobs or tasks. Those that run get TERM, and KILL after a grace."""

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple
 
 from slotwise.api.queue_link import Link, Which
-from slotwise.errors import InputError
+from slotwise.errors import InputError, OutputError
 from slotwise.queue import task_ids
-from slotwise.queue.outputs import STREAMS, Stream, output_path
+from slotwise.queue.outputs import DROPPED, STREAMS, Stream, output_path
 from slotwise.queue.requests import ENDED, Attempt, Attempts, Target
 
 PIECE: Final = 1 << 18
 FOLLOW_EVERY: Final = 0.1
+_MOST_NAMED: Final = 10
 
 
 class Piece(NamedTuple):
@@ -30,13 +31,35 @@ class Log(NamedTuple):
 
     def path(self, stream: Stream = "out") -> Path:
         """There is a file only if something was written to the stream."""
-        return output_path(self.folder, self.attempt.job, self.attempt.task, self.attempt.attempt, stream)
+        attempt = self.attempt
+        return output_path(
+            self.folder, *(attempt.origin or (attempt.job, attempt.task, attempt.attempt)), stream
+        )
+
+    def damage(self, streams: Sequence[Stream] = STREAMS) -> str:
+        """Why these streams are not all that the task printed, or ""."""
+        attempt = self.attempt
+        if DROPPED in attempt.note:
+            return attempt.note[attempt.note.index(DROPPED) :]
+        if attempt.outcome == "lost" and attempt.stdout_bytes is None:
+            return "a crash cut it short"
+        if attempt.printed and attempt.stdout_bytes is None:  # from a release that kept no sizes
+            return "" if any(self.path(each).exists() for each in STREAMS) else "its files are missing"
+        for stream in streams:
+            written = (attempt.stdout_bytes if stream == "out" else attempt.stderr_bytes) or 0
+            if written and (kept := _size(self.path(stream))) != written:
+                return f"its std{stream} had {written:,} bytes, and " + (
+                    f"now has {kept:,}" if kept else "is missing"
+                )
+        return ""
 
     def text(self, stream: Stream = "out") -> str:
         return b"".join(piece.data for piece in self.read([stream])).decode(errors="replace")
 
     def read(self, streams: Sequence[Stream] = STREAMS) -> Iterator[Piece]:
-        return Reader(streams).read([self])
+        """Raises OutputError at the end, if that was not all."""
+        yield from (reader := Reader(streams)).read([self])
+        reader.check()
 
 
 def logs_of(page: Attempts, attempts: list[Attempt]) -> list[Log]:
@@ -53,7 +76,9 @@ def find_logs(link: Link, target: Target, attempt: int | None) -> list[Log]:
         raise InputError(
             f"job {target.job} has had no attempt {attempt}{' at those tasks' * bool(target.tasks)}"
         )
-    return [log for log in logs if log.attempt.printed or log.attempt.end is None]
+    return [
+        log for log in logs if log.attempt.printed or log.attempt.end is None or DROPPED in log.attempt.note
+    ]
 
 
 def _all_logs(pages: list[Attempts]) -> list[Log]:
@@ -70,17 +95,29 @@ class Reader:
 
     def __init__(self, streams: Sequence[Stream] = STREAMS) -> None:
         self._streams = streams
-        self._places: dict[tuple[int, int, Stream], int] = {}
+        self._places: dict[tuple[int, int, int, Stream], int] = {}
+        self._damage: dict[tuple[int, int], str] = {}
+        """By job and task, that of the last attempt that was read."""
 
     def read(self, logs: list[Log], tail: int | None = None) -> Iterator[Piece]:
         for log in logs:
             for stream in self._streams:
-                key = (log.attempt.task, log.attempt.attempt, stream)
+                key = (log.attempt.job, log.attempt.task, log.attempt.attempt, stream)
                 for place, data in _pieces(log.path(stream), self._places.pop(key, 0), tail):
                     if log.attempt.end is None:
                         self._places[key] = place
                     if data:
                         yield Piece(log.attempt, stream, data)
+            self._damage.pop(task := (log.attempt.job, log.attempt.task), None)
+            if damage := log.damage(self._streams):
+                self._damage[task] = damage
+
+    def check(self) -> None:
+        """Raises OutputError unless all that has been read was whole."""
+        named = [f"job {job}, task {task}: {damage}" for (job, task), damage in self._damage.items()]
+        if named:
+            more = f"; and {len(named) - _MOST_NAMED:,} more" * (len(named) > _MOST_NAMED)
+            raise OutputError(f"the output is incomplete: {'; '.join(named[:_MOST_NAMED])}{more}")
 
     def follow(self, link: Link, target: Target, tail: int | None) -> Iterator[Piece]:
         """From each task's last attempt on, until the job or the chosen tasks have ended."""
@@ -103,6 +140,13 @@ def _is_over(target: Target, page: Attempts, outcomes: Sequence[str | None]) -> 
     if not target.tasks or page.running or len(outcomes) < task_ids.count(target.tasks):
         return False
     return not page.job.waiting or set(outcomes) <= {"done", "cancelled"}
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except OSError:
+        return 0
 
 
 def _pieces(path: Path, start: int, tail: int | None) -> Iterator[tuple[int, bytes]]:

@@ -20,7 +20,8 @@ from slotwise.formats.arrays import LARGEST_ID, as_ranges, parse_ranges
 from slotwise.formats.quantities import parse_duration, parse_size
 from slotwise.formats.resource_names import resource_name
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME, SIZES
-from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Span, Spec, Submit
+from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Span, Spec, Submit, View
+from slotwise.queue.rlimits import Limits
 
 Word = str | bytes | PathLike[str]
 Command = Word | Sequence[Word | int | float]
@@ -35,7 +36,7 @@ class Options(TypedDict, total=False):
     cpus: int
     memory: int | str | None
     """MB, or a size such as "4G"."""
-    gpus: int
+    gpus: int | None
     resources: Mapping[str, int | str]
     time: Duration | None
     job_class: str | None
@@ -61,7 +62,9 @@ def command_request(link: Link, command: Command, array: Array | None, options: 
     return replace(request, spec=replace(request.spec, command=words, array=spans, max_running=cap))
 
 
-def lines_request(link: Link, commands: Lines, fresh: bool, options: Options) -> Submit:
+def lines_request(link: Link, commands: Lines, fresh: bool, resume: bool, options: Options) -> Submit:
+    if fresh and resume:
+        raise InputError("give --fresh or --resume, but not both")
     request = _request(link, options)
     numbers, lines = _read(commands)
     path = Path(commands) if isinstance(commands, str | PathLike) else None
@@ -69,12 +72,16 @@ def lines_request(link: Link, commands: Lines, fresh: bool, options: Options) ->
     spec = replace(request.spec, file=file, array=as_spans(as_ranges(numbers)))
     starts = range(0, len(lines), LINES_PER_CHUNK)
     chunks = [b"\n".join(lines[start : start + LINES_PER_CHUNK]) for start in starts]
-    return replace(request, spec=spec, lines=chunks, resume=bool(file) and not fresh)
+    return replace(request, spec=spec, lines=chunks, resume=bool(file) and not fresh, resumes_any=resume)
 
 
 def reservation_request(link: Link, options: Options) -> Submit:
     request = _request(link, options)
-    return replace(request, spec=replace(request.spec, reserve=True), environment={})
+    return replace(request, spec=replace(request.spec, reserve=True, limits=b""), environment={})
+
+
+def note_on_bare_time(limit: int) -> str:
+    return f"--time {limit} is in seconds. For the minutes that sbatch would read, write {limit}m."
 
 
 def seconds(flag: str, duration: Duration, least: int = 0) -> int:
@@ -92,10 +99,11 @@ def _request(link: Link, options: Options) -> Submit:
     spec = Spec(
         directory=directory,
         umask=_umask(),
+        limits=Limits.own().encode(),
         name=_text(options.get("name")),
         cpus=number("cpus", options.get("cpus", 1), 1),
         memory=number("memory", parsed("memory", options.get("memory") or 0, parse_size), 0, LARGEST_AMOUNT),
-        gpus=number("gpus", options.get("gpus", 0), 0),
+        gpus=number("gpus", options.get("gpus") or 0, 0),
         resources=dict(_resource(*each) for each in options.get("resources", {}).items()),
         limit=None if time is None else seconds("time", time, least=1),
         job_class=_text(options.get("job_class")),
@@ -109,7 +117,18 @@ def _request(link: Link, options: Options) -> Submit:
     moved = {"PWD": os.fsdecode(directory)} if options.get("cwd") else {}
     environment = _environment({"SLOTWISE_HOME": str(link.home.root), **moved, **options.get("env", {})})
     held, debug = bool(options.get("hold")), bool(options.get("debug"))
-    return Submit(os.urandom(16).hex(), spec, environment, held=held, debug=debug)
+    if isinstance(time, str) and time.strip().isdecimal():
+        link.on_notice(note_on_bare_time(int(time)))
+    states_gpus = options.get("gpus") is not None
+    return Submit(
+        os.urandom(16).hex(),
+        spec,
+        environment,
+        held=held,
+        debug=debug,
+        states_gpus=states_gpus,
+        view=View.own(),
+    )
 
 
 def _directory(cwd: str | PathLike[str] | None) -> bytes:

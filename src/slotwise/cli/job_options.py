@@ -16,7 +16,7 @@ job_class = click.option("--class", "job_class", metavar="NAME", help="The job's
 _EACH_TASK: Final = (
     click.option("--cpus", "-c", type=int, default=1, metavar="N", help="For each task. The default is 1."),
     click.option("--memory", "--mem", metavar="SIZE", help="512M or 4G. A task that uses more is ended."),
-    click.option("--gpus", type=int, default=0, metavar="N", help="They are named in CUDA_VISIBLE_DEVICES."),
+    click.option("--gpus", type=int, metavar="N", help="Named in CUDA_VISIBLE_DEVICES. The default is none."),
     click.option(
         "--resource",
         "resources",

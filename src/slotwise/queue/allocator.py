@@ -1,8 +1,9 @@
 """Turns what jobs want into grants of real resources, by the engine's decisions. It has no I/O or clock."""
 
 from collections import Counter
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from librt.vecs import vec
 from mypy_extensions import i64
@@ -10,19 +11,26 @@ from mypy_extensions import i64
 from slotwise.engine.jobs import Run
 from slotwise.engine.live import LiveEngine
 from slotwise.model.cluster import Cluster
-from slotwise.model.resources import FOREVER, round_up
+from slotwise.model.resources import FOREVER, GPUS, round_up
 from slotwise.queue.demand import Ask, Demand, Lines
-from slotwise.queue.devices import Devices, Holds, Stock
+from slotwise.queue.devices import Devices, Holds, Stock, without_gpus
 from slotwise.queue.lifetimes import Lifetimes
 from slotwise.rehearsal.wording import word
 
-__all__ = ["Allocator", "Ask", "Decisions", "Grant"]
+__all__ = ["Allocator", "Ask", "Decisions", "Grant", "Readiness"]
 
 MOST_PLANS = 500
 """Every end reviews every plan, so a policy that plans all jobs could not take a large array."""
 LONGEST_STALL = 60
 """If the clock steps back, time stands still for up to so many seconds. Further back, it starts anew."""
 AS_OF = "time"
+
+Readiness = Literal["now", "soon", "later"]
+"""When a task that has room may really start. For `later`, its job yields all other room."""
+Choice = tuple[tuple[str, ...], int]
+"""Some GPUs, and how many of them a task needs."""
+ReadinessCheck = Callable[[int, str, Devices], Readiness]
+"""Is given the job, the machine and the devices."""
 
 
 @dataclass(eq=False, slots=True)
@@ -65,11 +73,20 @@ class Allocator:
         self._ends: dict[str, int] = {}
         self._is_stale = False
         """A job's ask has changed, which the engine learns by being built anew."""
+        self.withheld_gpus: Collection[str] = ()
+        """Those of the lasting nodes that no task is to get for now."""
+        self._last_gpus: Collection[str] = ()
+        self._taken_choices: set[Choice] = set()
+        """Those of which too few GPUs are free. Their jobs ask for nothing until one is released."""
+        self._whole: Lines | None = None
+        """The lines with no GPU withheld, which say what can never run."""
         self._build(cluster, now)
 
     def refusal(self, ask: Ask) -> str:
         """Why it can never run here, or "". A cluster without cpus refuses nothing: jobs wait for some."""
-        refusal = self.lines.refusal(ask) if self.engine.measures.capacity[0] else None
+        if self._whole is None:
+            self._whole = Lines(self.cluster, self._new_engine(self.cluster), self._lifetimes)
+        refusal = self._whole.refusal(ask) if self.engine.measures.capacity[0] else None
         return "" if refusal is None else "{} ({})".format(*word(refusal))
 
     def want(self, job: int, ask: Ask, tasks: int) -> None:
@@ -97,6 +114,13 @@ class Allocator:
         demand = self._changed[grant.job] = tenure.demand
         demand.grants -= 1
         self._stock.add(grant.node, tenure.holds, grant.devices, 1)
+        if self.withheld_gpus and any(each in self.withheld_gpus for each in grant.devices.get(GPUS, ())):
+            self._is_stale = True
+        if self._taken_choices and GPUS in grant.devices:
+            self._changed |= {
+                number: each for number, each in self.demands.items() if self.lacks_chosen_gpus(each)
+            }
+            self._taken_choices.clear()
         if tenure.is_stopping:
             demand.stopping -= 1
             del self._stopping[grant]
@@ -104,14 +128,28 @@ class Allocator:
             del self._grants[tenure.run]
             self.engine.end(tenure.run)
 
-    def schedule(self, now: int) -> Decisions:
+    def schedule(self, now: int, readiness: ReadinessCheck = lambda *_: "now") -> Decisions:
         """Each grant lowers what its job wants by one."""
         self._move_to(now)
         if self._is_stale or now > self._lifetimes.good_until:
             self._rebuild(self.cluster, now)
-        self.settle()
-        preempted = self._make_pass() if self._is_time_for_pass() else []
-        return Decisions(self._hand_out(now) if self.held_back else [], preempted)
+        decisions = Decisions([], [])
+        while True:
+            self.settle()
+            decisions.preempted.extend(self._make_pass() if self._is_time_for_pass() else [])
+            decisions.granted.extend(self._hand_out(now, readiness) if self.held_back else [])
+            if not self._changed:
+                return decisions
+
+    def withhold(self, gpus: Collection[str], last: Collection[str], now: int) -> None:
+        """Go on as though these GPUs were not there, and give out the `last` only for want of others."""
+        self._last_gpus = last
+        if set(gpus) != set(self.withheld_gpus):
+            self._move_to(now)
+            self.withheld_gpus, self._is_stale = gpus, True
+
+    def lacks_chosen_gpus(self, demand: Demand) -> bool:
+        return bool(self._taken_choices) and _choice(demand.ask) in self._taken_choices
 
     def wake_time(self) -> int | None:
         """When to schedule again even if nothing happens."""
@@ -155,7 +193,8 @@ class Allocator:
     def settle(self) -> None:
         """Tell the engine what has changed. This waits until now so that changes can cancel out."""
         for number, demand in self._changed.items():
-            tasks = demand.wanted + demand.stopping
+            most = 0 if self.lacks_chosen_gpus(demand) else 1 if demand.is_put_off else demand.wanted
+            tasks = min(demand.wanted, most) + demand.stopping
             if demand.held_back > tasks:
                 self._drop_held_back(demand, tasks)
             self.engine.set_waiting(demand.job, tasks - demand.held_back)
@@ -167,20 +206,33 @@ class Allocator:
 
     def _build(self, cluster: Cluster, now: int) -> None:
         self.cluster, self._now = cluster, now
-        policy = replace(cluster.policy, reservation_depth=min(cluster.policy.reservation_depth, MOST_PLANS))
-        self._cycle = policy.cycle
+        self._cycle = cluster.policy.cycle
+        self._taken_choices.clear()
         self._next_pass, self._last_pass = FOREVER, -FOREVER
-        self.engine = LiveEngine(replace(cluster, policy=policy), self._tick())
+        usable = self._without_withheld(cluster) if self.withheld_gpus else cluster
+        self.engine = self._new_engine(usable)
         self._lifetimes, self._is_stale = Lifetimes(cluster, self._ends, now), False
-        self.lines = Lines(cluster, self.engine, self._lifetimes)
+        self.lines = Lines(usable, self.engine, self._lifetimes)
+        self._whole = self.lines if usable is cluster else None
         self.held_back: dict[Run, Demand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
-        self._stock = Stock(cluster, self.engine.atlas.nodes)
+        self._stock = Stock(usable, self.engine.atlas.nodes)
         self._grants: dict[Run, Grant] = {}
         self._stopping: dict[Grant, Demand] = {}
         fair_share = self.engine.fair_share()
         if fair_share is not None:
             fair_share.inherit(self._usage, max(0, now - int(self._usage.get(AS_OF, now))))
+
+    def _new_engine(self, cluster: Cluster) -> LiveEngine:
+        policy = replace(cluster.policy, reservation_depth=min(cluster.policy.reservation_depth, MOST_PLANS))
+        return LiveEngine(replace(cluster, policy=policy), self._tick())
+
+    def _without_withheld(self, cluster: Cluster) -> Cluster:
+        """A GPU that a task still holds goes when that ends."""
+        held = {each for g in self.tenures if g.node not in self._ends for each in g.devices.get(GPUS, ())}
+        gone = set(self.withheld_gpus) - held
+        nodes = (node if node.name in self._ends else without_gpus(node, gone) for node in cluster.nodes)
+        return replace(cluster, nodes=tuple(nodes))
 
     def _rebuild(self, cluster: Cluster, now: int) -> None:
         self._usage = self.usage()
@@ -277,20 +329,41 @@ class Allocator:
         tenure.is_stopping, self._stopping[grant] = True, tenure.demand
         return grant
 
-    def _hand_out(self, now: int) -> list[Grant]:
+    def _hand_out(self, now: int, readiness: ReadinessCheck) -> list[Grant]:
         granted = []
         for run, demand in list(self.held_back.items()):
             holds = self.engine.holds(run.option, run.seats)
-            devices = self._stock.pick(holds) if demand.wanted else None
-            if devices is not None and (not self._stopping or self._is_within_limits(run)):
+            devices = self._stock.pick(holds, self._last_gpus) if demand.wanted else None
+            if devices is None or (self._stopping and not self._is_within_limits(run)):
+                continue
+            if demand.ask.chosen_gpus and (devices := self._pick_chosen(demand.ask, holds, devices)) is None:
+                continue
+            slot = next(iter(holds))
+            grant = Grant(run.job.number, self._stock.machine_of(slot), slot, devices, now)
+            when = readiness(grant.job, grant.node, devices)
+            if when != "soon" and demand.is_put_off != (when == "later"):
+                demand.is_put_off, self._changed[grant.job] = when == "later", demand
+            if when == "now":
                 del self.held_back[run]
                 demand.held_back -= 1
                 demand.wanted -= 1
                 demand.grants += 1
-                slot = next(iter(holds))
-                granted.append(Grant(run.job.number, self._stock.machine_of(slot), slot, devices, now))
-                self._enter(granted[-1], Tenure(demand, run, holds))
+                granted.append(grant)
+                self._enter(grant, Tenure(demand, run, holds))
         return granted
+
+    def _pick_chosen(self, ask: Ask, holds: Holds, any_free: Devices) -> Devices | None:
+        chosen, count = choice = _choice(ask)
+        there = {each for slot in holds for each in self._stock.ids_on(slot, GPUS)} - set(self.withheld_gpus)
+        if len(there.intersection(chosen)) < count:
+            return any_free
+        devices = self._stock.pick(holds, self._last_gpus, chosen)
+        if devices is None and choice not in self._taken_choices:
+            self._taken_choices.add(choice)
+            self._changed |= {
+                number: each for number, each in self.demands.items() if _choice(each.ask) == choice
+            }
+        return devices
 
     def _is_within_limits(self, run: Run) -> bool:
         if not len(run.line.charges):
@@ -302,3 +375,7 @@ class Allocator:
             del self.held_back[run]
             self.engine.end(run)
         demand.held_back = kept
+
+
+def _choice(ask: Ask) -> Choice:
+    return ask.chosen_gpus, ask.resources.get(GPUS, 0)

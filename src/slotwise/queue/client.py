@@ -3,15 +3,29 @@
 import os
 import socket
 import time
+from contextlib import suppress
 from typing import Final, TypeVar
 
 from msgspec import Raw, msgpack
+from msgspec.structs import replace
 
 from slotwise import __version__
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue import wire
 from slotwise.queue.home import Home
-from slotwise.queue.requests import LARGEST_REQUEST, Describe, Failure, Load, Request, Server, Shutdown, Wait
+from slotwise.queue.requests import (
+    LARGEST_REQUEST,
+    Describe,
+    Failure,
+    Load,
+    Request,
+    Server,
+    ServerTooLimitedError,
+    Shutdown,
+    Submit,
+    View,
+    Wait,
+)
 
 Answer = TypeVar("Answer")
 
@@ -20,6 +34,9 @@ PATIENCE: Final = 60.0
 RESTART_PATIENCE: Final = 15.0
 """Seconds for which a shared server that has gone away is expected back."""
 _PAUSE: Final = 0.005
+_RIGHT_OF_WAY: Final = 0.25
+"""Seconds for whoever stopped the server to start the next, before a command that was waiting does."""
+_MOST_REPLACEMENTS: Final = 3
 
 
 class Connection:
@@ -30,16 +47,27 @@ class Connection:
         self._socket: socket.socket | None = None
         self._pid = os.getpid()
         self._was_served = False
+        self._takes_over = False
+        """The next server that this starts goes on as the last one was."""
 
     def ask(self, request: Request, answer: type[Answer]) -> Answer:
-        message = _frame(request)
-        patience = None if isinstance(request, Wait) else PATIENCE
-        for _ in range(200):
-            if not self.is_running():
-                self._bring_up(None, False)
-            if (reply := self._exchange(message, patience)) is not None:
-                return _opened(reply, answer)
-        raise UnreachableError(f"the server keeps ending before it answers; see {self.home.log}")
+        """A private server is replaced if it is of an earlier release, or too limited for a job."""
+        for _ in range(_MOST_REPLACEMENTS):
+            try:
+                offer = replace(request, may_replace_server=True) if isinstance(request, Submit) else request
+                return _opened(self._reply_to(offer), answer)
+            except UnreachableError as error:
+                if not (isinstance(error, ServerTooLimitedError) or self._is_outdated(error)):
+                    raise
+            self.stop()
+            self.take_over()
+        return _opened(self._reply_to(request), answer)
+
+    def take_over(self) -> None:
+        """Unless a server runs, start one that goes on as the last one was."""
+        if not self.is_running():
+            self._takes_over = True
+            self._bring_up(None, False)
 
     def describe(self) -> Server | None:
         """None if no server runs. It starts none."""
@@ -55,7 +83,7 @@ class Connection:
 
     def start(self, load: Load, shared: bool = False) -> Server:
         """Start a server that stays, or give the configuration to the one that runs."""
-        running = self.describe()
+        running, load = self.describe(), replace(load, view=View.own(is_pinned=True))
         if running is None and self._bring_up(load, shared):
             return self.ask(Describe(), Server)
         if shared and not self.ask(Describe(), Server).shared:
@@ -66,12 +94,41 @@ class Connection:
         server = self._ask_if_running(Shutdown())
         if server is not None:
             self._exchange(b"", PATIENCE)  # the connection closes as the process ends
+        else:
+            self._call_off_revival()
         return server
 
     def close(self) -> None:
         if self._socket is not None:
             self._socket.close()
             self._socket = None
+
+    def _reply_to(self, request: Request) -> bytes:
+        patience = None if isinstance(request, Wait) else PATIENCE
+        began = time.monotonic()
+        for _ in range(200):
+            if not self.is_running():
+                self._bring_up(None, False)
+            if (reply := self._exchange(_frame(request), patience)) is not None:
+                return reply
+            self._takes_over = self.home.socket.exists()  # a server that is stopped removes it
+            if not self._takes_over:
+                time.sleep(_RIGHT_OF_WAY)
+            if isinstance(request, Wait) and request.timeout is not None:
+                now = time.monotonic()
+                request, began = replace(request, timeout=max(request.timeout - (now - began), 0)), now
+        raise UnreachableError(f"the server keeps ending before it answers; see {self.home.log}")
+
+    def _is_outdated(self, error: UnreachableError) -> bool:
+        server = self.describe() if str(error).startswith("the server is Slotwise") else None
+        return server is not None and not server.shared and _release(server.version) < _release(__version__)
+
+    def _call_off_revival(self) -> None:
+        """A server that has just died would be brought back."""
+        with suppress(UnreachableError):
+            if self.home.socket.exists() and (lock := self.home.lock()) is not None:
+                self.home.socket.unlink(missing_ok=True)
+                os.close(lock)
 
     def _ask_if_running(self, request: Request) -> Server | None:
         for _ in range(2):  # the first connection may be to a server that has ended
@@ -94,7 +151,8 @@ class Connection:
         """Returns once there is a connection, and says whether it is to a server that this call started."""
         from slotwise.queue.launch import launch_server
 
-        if self._was_served and self.home.is_shared() and os.geteuid() and self._comes_back():
+        is_expected_back = self._was_served or os.path.exists(self.home.socket)  # noqa: PTH110 - never raises
+        if is_expected_back and self.home.is_shared() and os.geteuid() and self._comes_back():
             return False
         self.home.prepare(shared)
         deadline = time.monotonic() + PATIENCE
@@ -103,8 +161,9 @@ class Connection:
             if lock is None:
                 time.sleep(_PAUSE)
             else:
-                launch_server(self.home, lock, load)
+                launch_server(self.home, lock, load, self._takes_over)
             if self.is_running():
+                self._takes_over = False
                 return lock is not None
         raise UnreachableError(f"the server did not start within {PATIENCE:.0f} s; see {self.home.log}")
 
@@ -130,6 +189,10 @@ class Connection:
             if reply is None:  # also after Ctrl-C, or the next request would get this one's answer
                 self.close()
         return reply
+
+
+def _release(version: str) -> list[int]:
+    return [int(each) for each in version.split(".") if each.isdecimal()]
 
 
 def _frame(request: Request) -> bytes:

@@ -22,6 +22,7 @@ from slotwise.queue.requests import Load
 
 VERSION: Final = 1
 GRACE: Final = 10.0
+MAX_RESERVE: Final = 4 * 3600
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -35,6 +36,9 @@ class Config(msgspec.Struct, frozen=True):
     """What was read."""
     pilots: PilotSettings | None = None
     """If the queue has sites."""
+    max_reserve: int = MAX_RESERVE
+    """Seconds for which a user of a shared queue may hold the machine, or wait for it."""
+    avoids_busy_gpus: bool = True
 
 
 class _Label(msgspec.Struct):
@@ -51,6 +55,8 @@ class _Stored(_Label):
     notices: tuple[str, ...]
     origin: Load
     pilots: PilotSettings | None = None
+    max_reserve: int = MAX_RESERVE
+    avoids_busy_gpus: bool = True
 
 
 def read_config(origin: Load) -> Config:
@@ -61,7 +67,8 @@ def read_config(origin: Load) -> Config:
 
     cluster, table, notices, pilots = read_for_queue(origin, host)
     grace = GRACE if table.grace is None else float(table.grace)
-    return Config(cluster, grace, table.default_time, table.default_memory, notices, origin, pilots)
+    rules = (table.max_reserve or MAX_RESERVE, table.avoid_busy_gpus)
+    return Config(cluster, grace, table.default_time, table.default_memory, notices, origin, pilots, *rules)
 
 
 def encode_config(config: Config) -> bytes:

@@ -1,5 +1,6 @@
 """Cuts a cluster file down to this machine, and refuses what the queue could not honour."""
 
+import os
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -12,6 +13,8 @@ from slotwise.formats.settings.local import LOCAL, QueueTable
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import GPUS, MEMORY
+from slotwise.queue.devices import Devices
+from slotwise.queue.gpus import identify, list_cards
 from slotwise.queue.requests import Load
 
 
@@ -64,8 +67,10 @@ def _own(cluster: Cluster, host: Host, file: ClusterFile) -> tuple[Node, ...]:
 def _with_gpu_ids(node: Node, host: Host, file: ClusterFile, notices: list[str]) -> Node:
     """A count of GPUs stands for the first that this machine lets the queue use."""
     count = node.resources.get(GPUS, 0)
-    if not count or GPUS in node.ids or any(GPUS in slot.ids for slot in node.slots):
+    if not count:
         return node
+    if named := [each for ids in (node.ids, *(s.ids for s in node.slots)) for each in ids.get(GPUS, ())]:
+        return node if set(named) <= set(host.gpus) else _with_uuids(node, named, file)
     if not host.gpus:
         notices.append(f"No GPU was detected, so the {count:,} that the file states are numbered from 0.")
         return node
@@ -79,6 +84,26 @@ def _with_gpu_ids(node: Node, host: Host, file: ClusterFile, notices: list[str])
     taken = [take_devices(free, slot.resources.get(GPUS, 0)) for slot in node.slots]
     slots = tuple(replace(s, ids=s.ids | {GPUS: ids}) for s, ids in zip(node.slots, taken, strict=True))
     return replace(node, slots=slots) if slots else replace(node, ids=node.ids | {GPUS: host.gpus[:count]})
+
+
+def _with_uuids(node: Node, named: list[str], file: ClusterFile) -> Node:
+    """However the file spells them, so that one card is never taken for two."""
+    key, cards = (LOCAL, GPUS) if file.local else ("nodes",), list_cards(os.environ, [])
+    spellings: dict[str, str] = {}
+    for spelling in named:
+        if len(found := identify(spelling, cards)) != 1:
+            problem = f"is split; choose from {', '.join(found)}" if found else "is not on this machine"
+            raise SettingError(key, f"the GPU {spelling!r} {problem}; `nvidia-smi -L` lists those that are")
+        if (first := spellings.setdefault(found[0], spelling)) != spelling:
+            raise SettingError(key, f"{first!r} and {spelling!r} are the same GPU")
+    uuids = {spelling: uuid for uuid, spelling in spellings.items()}
+
+    def renamed(ids: Devices) -> Devices:
+        return ids | {GPUS: tuple(uuids[each] for each in ids[GPUS])} if GPUS in ids else ids
+
+    return replace(
+        node, ids=renamed(node.ids), slots=tuple(replace(s, ids=renamed(s.ids)) for s in node.slots)
+    )
 
 
 def _on_nodes(cluster: Cluster, nodes: tuple[Node, ...]) -> Cluster:

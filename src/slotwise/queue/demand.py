@@ -33,12 +33,14 @@ class Ask:
     """What a node that has an end must have left: the limit, or else an estimate."""
     avoided: frozenset[str] = frozenset()
     """Nodes that it is not to go to for now."""
+    chosen_gpus: tuple[str, ...] = ()
+    """It waits for these, unless too many of them are withheld."""
 
 
 class Demand:
     """A job with tasks that wait or run."""
 
-    __slots__ = ("ask", "grants", "held_back", "job", "line", "stopping", "wanted")
+    __slots__ = ("ask", "grants", "held_back", "is_put_off", "job", "line", "stopping", "wanted")
 
     def __init__(self, ask: Ask, line: Line, job: Job) -> None:
         self.ask = ask
@@ -51,6 +53,8 @@ class Demand:
         """Its grants that were preempted. The engine has their tasks waiting again, as in a replay."""
         self.held_back = 0
         """Its tasks that the engine has started, and that have no grant yet."""
+        self.is_put_off = False
+        """Its next task has room but may not start yet, so it asks for no more."""
 
 
 class Lines:

@@ -1,13 +1,17 @@
 """What is really free on each slot, and which devices. The engine counts preempted work as gone at once."""
 
 from collections import Counter
+from collections.abc import Collection, Container
+from dataclasses import replace
+from typing import TypeVar
 
-from slotwise.model.cluster import Cluster, Node
+from slotwise.model.cluster import Cluster, Node, Slot
 from slotwise.model.resources import GPUS
 
 Holds = dict[str, dict[str, int]]
 """By slot, amounts of resources."""
 Devices = dict[str, tuple[str, ...]]
+Place = TypeVar("Place", Node, Slot)
 
 
 class Stock:
@@ -37,13 +41,19 @@ class Stock:
             for each in ids:
                 self._spare[machine, resource, each] += sign
 
+    def ids_on(self, slot: str, resource: str) -> tuple[str, ...]:
+        return self._ids[slot].get(resource, ())
+
     def has(self, slot: str, resources: dict[str, int], devices: Devices) -> bool:
         """Whether a slot has the amounts free, and these very devices are its own."""
         owns = all(set(ids) <= set(self._ids[slot].get(name, ())) for name, ids in devices.items())
         return owns and all(self._free[slot][name] >= amount for name, amount in resources.items())
 
-    def pick(self, holds: Holds) -> Devices | None:
-        """Free devices for these holds, or None if anything is not free."""
+    def pick(self, holds: Holds, last: Container[str], only: Collection[str] = ()) -> Devices | None:
+        """Free devices for these holds, or None if anything is not free.
+
+        The `last` are taken for want of others. If there are any `only`, the GPUs are among those.
+        """
         devices: Devices = {}
         for slot, amounts in holds.items():
             free, ids = self._free[slot], self._ids[slot]
@@ -51,7 +61,9 @@ class Stock:
                 if free[resource] < amount:
                     return None
                 if resource in ids:
-                    spare = self._spare_ids(slot, resource)
+                    spare = tuple(sorted(self._spare_ids(slot, resource), key=last.__contains__))
+                    if only and resource == GPUS:
+                        spare = tuple(each for each in spare if each in only)
                     if len(spare) < min(amount, len(ids[resource])):
                         return None
                     devices[resource] = devices.get(resource, ()) + spare[:amount]
@@ -61,6 +73,25 @@ class Stock:
         machine, listed = self._machines[slot], Counter(self._ids[slot][resource])
         spare = {each: min(times, self._spare[machine, resource, each]) for each, times in listed.items()}
         return tuple(Counter(spare).elements())
+
+
+def gpu_ids(node: Node) -> list[str]:
+    return [each for devices in _devices_by_slot(node).values() for each in devices.get(GPUS, ())]
+
+
+def without_gpus(node: Node, gone: Collection[str]) -> Node:
+    by_slot = _devices_by_slot(node)
+    slots = tuple(
+        _without(slot, by_slot[f"{slot.name}@{node.name}"].get(GPUS, ()), gone) for slot in node.slots
+    )
+    return replace(_without(node, tuple(gpu_ids(node)), gone), slots=slots)
+
+
+def _without(place: Place, ids: tuple[str, ...], gone: Collection[str]) -> Place:
+    kept = tuple(each for each in ids if each not in gone)
+    count = place.resources.get(GPUS, 0) - (len(ids) - len(kept))
+    resources = {name: amount for name, amount in (place.resources | {GPUS: count}).items() if amount}
+    return replace(place, resources=resources, ids=place.ids | {GPUS: kept})
 
 
 def _devices_by_slot(node: Node) -> dict[str, Devices]:

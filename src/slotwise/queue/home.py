@@ -27,6 +27,7 @@ class Home:
         self.folder: Final = root / (f"queue@{os.uname().nodename}" if self.is_remote else "queue")
         self.store: Final = self.folder / "store.sqlite"
         self.copy: Final = self.folder / "copy.sqlite"
+        self.spare: Final = self.folder / "spare"
         self.socket: Final = self.folder / "server.sock"
         self.log: Final = self.folder / "server.log"
         self.runners: Final = self.folder / "runners"

@@ -13,12 +13,12 @@ from slotwise.queue.requests import Failure, Load
 from slotwise.queue.runner.processes import MARKER, NO_TASK
 
 
-def launch_server(home: Home, lock: int, load: Load | None) -> None:
+def launch_server(home: Home, lock: int, load: Load | None, takes_over: bool) -> None:
     """The server inherits the lock. With no `load` it goes on as last configured, and leaves when idle."""
     try:
         with open(home.log, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
             ended = subprocess.run(
-                [sys.executable, "-P", "-m", "slotwise.queue.server", home.root, str(lock)],
+                [sys.executable, "-P", "-m", "slotwise.queue.server", home.root, str(lock), "1" * takes_over],
                 input=msgpack.encode(load),
                 stdout=subprocess.PIPE,
                 stderr=log,

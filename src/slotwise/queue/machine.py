@@ -1,21 +1,13 @@
 """What this process may use of the machine: its cpus, memory and GPUs."""
 
 import os
-import re
-import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
-from typing import Final
 
 from slotwise.queue.control_groups import own_cgroups
-
-_PATIENCE: Final = 20.0
-"""Seconds for nvidia-smi, which may first have to wake every GPU."""
-_LISTED: Final = re.compile(r"\(UUID: ((GPU|MIG)-[^\s)]+)\)")
-_DEVICE_ID: Final = re.compile(r"[0-9]{1,9}|(GPU|MIG)-\S+")
+from slotwise.queue.gpus import visible_gpus
 
 
 @dataclass(frozen=True)
@@ -32,7 +24,7 @@ def detect(environment: Mapping[str, str] = os.environ, proc: Path = Path("/proc
     cpus = min([len(os.sched_getaffinity(0)), *_cpu_quotas(proc)])
     memory = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_memory_limits(proc)])
     notices: list[str] = []
-    return Machine(cpus, memory >> 20, _gpus(environment, notices), tuple(notices))
+    return Machine(cpus, memory >> 20, visible_gpus(environment, notices), tuple(notices))
 
 
 def _cpu_quotas(proc: Path) -> Iterator[int]:
@@ -60,50 +52,3 @@ def _numbers(folder: Path, *names: str) -> list[int]:
     with suppress(OSError, ValueError):
         return [int(word) for name in names for word in (folder / name).read_bytes().split()]
     return []
-
-
-def _gpus(environment: Mapping[str, str], notices: list[str]) -> tuple[str, ...]:
-    inherited = environment.get("CUDA_VISIBLE_DEVICES")
-    if inherited is None:
-        return _usable(_listed(environment, notices))
-    entries = [entry.strip() for entry in inherited.split(",")]
-    # CUDA reads up to the first entry that names no device.
-    ids = [str(int(each)) if each.isdigit() else each for each in takewhile(_DEVICE_ID.fullmatch, entries)]
-    if ids and (listed := _listed(environment, notices)):
-        ids = list(takewhile(lambda each: _exists(each, listed), ids))
-    if unread := [entry for entry in entries[len(ids) :] if entry not in ("", "-1", "NoDevFiles")]:
-        notices.append(f"CUDA_VISIBLE_DEVICES is ignored from {entries[len(ids)] or unread[0]!r} on.")
-    return tuple(dict.fromkeys(ids))
-
-
-def _listed(environment: Mapping[str, str], notices: list[str]) -> list[str]:
-    """UUIDs, since CUDA and nvidia-smi number the devices in different orders."""
-    try:
-        listing = subprocess.run(
-            ["nvidia-smi", "-L"],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PATIENCE,
-        )
-    except FileNotFoundError:
-        return []
-    except (OSError, subprocess.TimeoutExpired) as error:
-        notices.append(f"nvidia-smi could not list the GPUs: {error}")
-        return []
-    text = (listing.stdout + listing.stderr).decode(errors="replace")
-    if listing.returncode and "No devices" not in text:
-        notices.append(f"nvidia-smi exited with {listing.returncode}: {text.strip()[:200]!r}")
-    return [match[1] for match in _LISTED.finditer(text)]
-
-
-def _usable(listed: list[str]) -> tuple[str, ...]:
-    """A GPU that is split into MIG instances, which are listed after it, can be used only through them."""
-    followed = zip(listed, [*listed[1:], ""], strict=False)
-    return tuple(each for each, after in followed if each.startswith("MIG-") or not after.startswith("MIG-"))
-
-
-def _exists(device: str, listed: list[str]) -> bool:
-    if device.isdigit():
-        return int(device) < len(_usable(listed))
-    return device.startswith("MIG-GPU-") or sum(each.startswith(device) for each in listed) == 1

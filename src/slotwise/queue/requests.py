@@ -4,6 +4,7 @@ Identity is no part of a request: the server takes it from the socket. Commands,
 are bytes, as the kernel has them. Times are Unix seconds, and sizes MB.
 """
 
+import os
 from typing import Final, Literal
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from slotwise.queue.messages import Outcome
 MOST_TASKS: Final = 10_000_000
 LARGEST_REQUEST: Final = 256 << 20
 LINES_PER_CHUNK: Final = 1024
+_OF_BATCH_JOBS: Final = (b"SLURM_JOB_ID", b"_CONDOR_JOB_AD", b"PBS_JOBID", b"LSB_JOBID", b"SGE_TASK_ID")
 
 Span = tuple[int, int, int]
 """The first, the last and the step of some task ids."""
@@ -49,6 +51,44 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     file: bytes = b""
     """The absolute path of the file that its lines came from."""
     umask: int = 0o022
+    limits: bytes = b""
+    """The submitter's encoded `Limits`."""
+    chosen_gpus: tuple[str, ...] = ()
+    """Those to which the submitter's CUDA_VISIBLE_DEVICES keeps it, if that is fewer than the queue has."""
+
+
+class View(Struct, frozen=True):
+    """What one process may use of the machine."""
+
+    cpus: list[int]
+    gpus: str | None
+    """Its CUDA_VISIBLE_DEVICES."""
+    path: bytes
+    """Where it finds nvidia-smi."""
+    is_pinned: bool = False
+    """The queue is to have no more than this."""
+    is_allotted: bool = False
+    """A batch system has given it these GPUs, and the machine's others are not its own."""
+
+    @classmethod
+    def own(cls, is_pinned: bool = False) -> "View":
+        gpus = os.environb.get(b"CUDA_VISIBLE_DEVICES")
+        visible = None if gpus is None else gpus.decode(errors="replace")
+        is_allotted = not os.environb.keys().isdisjoint(_OF_BATCH_JOBS)
+        return cls(
+            sorted(os.sched_getaffinity(0)), visible, os.environb.get(b"PATH", b""), is_pinned, is_allotted
+        )
+
+
+class Delivery(Struct, frozen=True):
+    """How far `run` has written a job's output to one file or pipe."""
+
+    serial: int
+    """Of the last attempt."""
+    destination: str
+    size: int
+    checksum: int
+    """Of the last bytes before `size`."""
 
 
 class Target(Struct, frozen=True):
@@ -103,6 +143,11 @@ class Attempt(Struct, frozen=True, gc=False):
     exit_code: int | None
     printed: bool
     note: str
+    stdout_bytes: int | None = None
+    stderr_bytes: int | None = None
+    """What it wrote of each stream. None is unknown."""
+    origin: tuple[int, int, int] | None = None
+    """For attempt 0: the job, task and attempt that did this line before its file was edited."""
 
 
 class Server(Struct, frozen=True):
@@ -142,6 +187,7 @@ class Submitted(Struct, frozen=True):
     serial: int = 0
     """The attempts that end from now on have higher ones."""
     notices: list[str] = []
+    delivered: Delivery | None = None
 
 
 class Changed(Struct, frozen=True):
@@ -178,7 +224,13 @@ class Submit(Request, frozen=True):
     held: bool = False
     debug: bool = False
     resume: bool = False
-    """Go on from the caller's last run of the same file in the same directory, unless that is done."""
+    """Go on from the caller's last run of the same file, directory and environment, unless that is done."""
+    resumes_any: bool = False
+    """Whatever its environment was."""
+    states_gpus: bool = True
+    view: View | None = None
+    may_replace_server: bool = False
+    """The client would start a new server, if this one cannot give the job its limits."""
 
 
 class Status(Request, frozen=True):
@@ -199,6 +251,16 @@ class Wait(Request, frozen=True):
     timeout: float | None = None
     started: bool = False
     """It is enough that they have started."""
+    tells: bool = True
+    """Whether the answer counts as telling the caller of their end."""
+
+
+class NoteDelivery(Request, frozen=True):
+    """From `run`. Answered with None."""
+
+    job: int
+    delivered: Delivery | None
+    """None says that the reader has gone, and wants no more."""
 
 
 class Outstanding(Request, frozen=True):
@@ -278,6 +340,8 @@ class Load(Request, frozen=True):
     """An absolute path. If nothing at all is given, what was last loaded is read again."""
     classes: str | None = None
     settings: dict[str, str] = {}
+    view: View | None = None
+    """Through which to detect the machine. None is the last one."""
 
 
 class Shutdown(Request, frozen=True):
@@ -294,9 +358,9 @@ class Survey(Request, frozen=True):
     unfit: dict[int, str] = {}
     """By job, why no pilot could run it."""
     trouble: str = ""
-    """Why no job gets a pilot."""
+    """Why jobs wait for a pilot."""
     has_one_host: bool = False
-    """Pilots can never be on two hosts at once."""
+    """No pilot is on its way to a second host."""
 
 
 class SwitchPilots(Request, frozen=True):
@@ -309,6 +373,7 @@ AnyRequest = (
     Submit
     | Status
     | Wait
+    | NoteDelivery
     | Outstanding
     | FindJobs
     | Change
@@ -323,11 +388,22 @@ AnyRequest = (
 )
 
 
+class ServerTooLimitedError(UnreachableError):
+    """A server that the submitter started could give the job its limits, and this one cannot."""
+
+
 class Failure(Struct, frozen=True):
     """In place of an answer."""
 
     message: str
     bad_input: bool
+    wants_new_server: bool = False
+
+    @classmethod
+    def of(cls, error: Exception) -> "Failure":
+        return cls(str(error), isinstance(error, InputError), isinstance(error, ServerTooLimitedError))
 
     def error(self) -> Exception:
+        if self.wants_new_server:
+            return ServerTooLimitedError(self.message)
         return InputError(self.message) if self.bad_input else UnreachableError(self.message)

@@ -66,6 +66,12 @@ class Limits(NamedTuple):
         names = {name for name, each in RESOURCES.items() if each in cut}
         return names | {NICE} if granted.nice > self.nice else names
 
+    def covers(self, other: "Limits") -> bool:
+        """Whether a child of this process could have all that a child of the other could."""
+        return self.nice <= other.nice and all(
+            self.rlimits.get(each, limit)[1] >= limit[1] for each, limit in other.rlimits.items()
+        )
+
     def for_a_pilot(self) -> "Limits":
         """Without those by which a site protects its login nodes, and which its other nodes lack."""
         kept = {each: limit for each, limit in self.rlimits.items() if each not in _OF_LOGIN_NODES}
@@ -85,9 +91,11 @@ def lift_limits(is_service: bool) -> None:
                 set_rlimits({each: (limit, limit)})
     soft, hard = _get(resource.RLIMIT_NOFILE)
     set_rlimits({resource.RLIMIT_NOFILE: (max(soft, min(hard, _MOST_FILES)), hard)})
-    if not is_service and os.getpriority(os.PRIO_PROCESS, 0) > 0:
+    if not is_service:
         with suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, 0, 0)
+            os.setpriority(os.PRIO_PROCESS, 0, min(os.getpriority(os.PRIO_PROCESS, 0), 0))
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _get(which: int) -> Rlimit:

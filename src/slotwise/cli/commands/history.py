@@ -1,10 +1,11 @@
 """`slotwise history`"""
 
+import re
 from typing import TYPE_CHECKING
 
 import click
 
-from slotwise.cli.terminal import printable, report_stream, show_json, show_text
+from slotwise.cli.terminal import printable, show_json, show_text
 from slotwise.views.units import counted
 
 if TYPE_CHECKING:
@@ -30,7 +31,9 @@ def history(out: str | None, json: bool) -> None:
     if out is not None:
         _save(out, json)
     elif json:
-        show_text(f'{{"jobs": {queue_history.history().jobs.write_json()}}}\n')
+        jobs = queue_history.history().jobs.write_json()  # which escapes only the first 32 controls
+        jobs = re.sub("[\x7f-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", jobs)
+        show_text(f'{{"jobs": {jobs}}}\n')
     else:
         _print(queue_history.history())
 
@@ -50,4 +53,4 @@ def _print(found: "History") -> None:
     from slotwise.formats.table.writers import csv_blocks
 
     for block in csv_blocks(found):
-        show_text("\n".join(map(printable, block.split("\n"))) if report_stream().isatty() else block)
+        show_text("\n".join(map(printable, block.split("\n"))))

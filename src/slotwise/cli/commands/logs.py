@@ -9,6 +9,8 @@ import click
 from slotwise.cli import job_options, job_words, options
 from slotwise.cli.job_progress import JobProgress
 from slotwise.cli.terminal import show_json, warn
+from slotwise.cli.waiting import FAILED
+from slotwise.errors import OutputError
 
 if TYPE_CHECKING:
     from slotwise.api.queue_logs import Log, Piece
@@ -46,8 +48,12 @@ def logs(ids: tuple[str, ...], stdout: bool, stderr: bool, json: bool, **argumen
     jobs = queue.status(chosen).jobs
     arrays = {job.id for job in jobs if job.array}
     is_one = len(jobs) == 1 and (not arrays or (len(ids) == 1 and ids[0].partition("_")[2].isdecimal()))
-    if not _show(queue.read(chosen, streams=streams, **arguments), arrays, is_one):
-        _explain_silence(jobs[0])
+    try:
+        if not _show(queue.read(chosen, streams=streams, **arguments), arrays, is_one):
+            _explain_silence(jobs[0])
+    except OutputError as error:
+        warn(f"slotwise: {error}")
+        sys.exit(FAILED)
 
 
 def _explain_silence(job: "Job") -> None:
@@ -74,4 +80,4 @@ def _show(pieces: Iterator["Piece"], arrays: set[int], is_one: bool) -> bool:
 def _entry(log: "Log") -> dict[str, object]:
     paths = {"stdout": log.path("out"), "stderr": log.path("err")}
     found = {name: str(path) if path.exists() else None for name, path in paths.items()}
-    return {**job_words.document(log.attempt), **found}
+    return {**job_words.document(log.attempt), **found, "damage": log.damage()}

@@ -4,6 +4,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import click
@@ -12,6 +13,7 @@ from slotwise.cli import job_options, job_words, options
 from slotwise.cli.job_progress import JobProgress
 from slotwise.cli.terminal import note, show_json, warn
 from slotwise.cli.waiting import FAILED
+from slotwise.errors import OutputError
 from slotwise.views import units
 
 if TYPE_CHECKING:
@@ -23,13 +25,15 @@ if TYPE_CHECKING:
 @click.argument("file")
 @job_options.job
 @click.option("--fresh", is_flag=True, help="Run every line, even if an earlier run finished some.")
+@click.option("--resume", is_flag=True, help="Go on with the last run, even if it had another environment.")
 @click.option("--quiet", "-q", is_flag=True, help="Print only failures. `slotwise logs` has the output.")
 @options.json
 def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
     """Run each line of a file as a shell command, and wait.
 
     FILE may be - for stdin. Each line's output is printed whole as it ends. After a failure or
-    an interruption, the same command runs only the lines that are not done.
+    an interruption, the same command in the same environment runs only the lines that are not
+    done, and prints the output of all.
 
     \b
     Examples:
@@ -45,10 +49,14 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
         if submitted.already_done or submitted.resumed:
             done = f"{submitted.already_done:,} of {units.counted(len(submitted), 'line')} done"
             warn(f"Resuming as job {submitted.id}, with {done}. --fresh would run them all.")
-        job, failures = _watch(submitted, interruption, quiet, shows_output=not (quiet or json))
+        job, failures, lost = _watch(submitted, interruption, quiet, shows_output=not (quiet or json))
     if interruption.signal:
         sys.exit(128 + interruption.signal)
     _name_failures(submitted, failures)
+    for line in list(lost)[: job_words.MOST_NAMED]:
+        warn(
+            f"line {line} is done, but its output is incomplete: {lost[line]}. --fresh runs all lines again."
+        )
     if not quiet or job.state != "done":
         again = " The same command runs the rest." * bool(
             submitted.can_resume and job.start and job.state != "done"
@@ -57,23 +65,35 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
     if json:
         outcome = {"already_done": submitted.already_done, "failures": job_words.document(failures)}
         show_json(job_words.document(job) | outcome)
-    sys.exit(0 if job.state == "done" else FAILED)
+    sys.exit(0 if job.state == "done" and not lost else FAILED)
 
 
 def _watch(
     submitted: "Run", interruption: "_Interruption", quiet: bool, shows_output: bool
-) -> tuple["Job", list["Attempt"]]:
+) -> tuple["Job", list["Attempt"], dict[int, str]]:
+    """Gives the ended job, its failures, and by line what has become of output that is not whole."""
     failures: dict[int, Attempt] = {}
+    lost: dict[int, str] = {}
     with JobProgress(quiet) as progress:
-        for job, logs in submitted.watch():
+        for job, logs in submitted.watch(_descriptor_of_stdout() if shows_output else None):
             interruption.heed(progress.say)
             for log in logs:
+                with suppress(OutputError):
+                    for piece in log.read() if shows_output else ():
+                        progress.show(piece)
                 if log.attempt.outcome != "done":
                     failures[log.attempt.task] = log.attempt
-                for piece in log.read() if shows_output else ():
-                    progress.show(piece)
+                elif damage := log.damage():
+                    lost[log.attempt.task] = damage
             progress.update([job])
-    return job, [failures[line] for line in sorted(failures) if job.state != "done"]
+    return job, [failures[line] for line in sorted(failures) if job.state != "done"], lost
+
+
+def _descriptor_of_stdout() -> int | None:
+    try:
+        return sys.stdout.fileno()
+    except (AttributeError, OSError):  # it is closed, or no file
+        return None
 
 
 def _name_failures(submitted: "Run", failures: list["Attempt"]) -> None:
@@ -107,6 +127,7 @@ class _Interruption:
             signal.signal(each, handler)
         self.heed(warn)
         if kind is BrokenPipeError and not self.signal:
+            self._submitted.abandon()
             note(f"Job {self._submitted.id} goes on, though nothing reads its output.")
 
     def heed(self, say: Callable[[str], None]) -> None:

@@ -36,7 +36,7 @@ def submit(command: tuple[str, ...], wait: bool, json: bool, **arguments: Any) -
 
 
 @click.command()
-@click.option("--time", "-t", metavar="DURATION", help="How long to hold it. The default is until cancelled.")
+@click.option("--time", "-t", metavar="DURATION", help="How long to hold it. By default, as long as you may.")
 @click.option("--memory", "--mem", metavar="SIZE", help="The machine must have this much.")
 @job_options.job_class
 @job_options.name

@@ -8,7 +8,7 @@ from slotwise.formats.devices import Devices, parse_devices
 from slotwise.formats.host import Host
 from slotwise.formats.quantities import DAY, parse_duration
 from slotwise.formats.settings.decoding import stated
-from slotwise.formats.settings.nodes import NodeGroup
+from slotwise.formats.settings.nodes import HtcondorVersion, NodeGroup
 from slotwise.formats.settings.values import Amount, Duration, Names, Size
 from slotwise.model.cluster import Node
 from slotwise.model.resources import CPUS, GPUS, SIZES
@@ -29,6 +29,7 @@ class LocalTable(msgspec.Struct, frozen=True):
     file_systems: dict[str, Size] = {}
     slots: dict[str, Annotated[object, lambda table: table]] = {}
     htcondor_config: str | None = None
+    htcondor_version: HtcondorVersion | None = None
     features: Names = frozenset()
     exclusive: bool = False
 
@@ -61,3 +62,5 @@ class QueueTable(msgspec.Struct, frozen=True):
     grace: Annotated[int, _grace] | None = None
     default_time: Duration | None = None
     default_memory: Size = 0
+    max_reserve: Duration | None = None
+    avoid_busy_gpus: bool = True

@@ -13,15 +13,18 @@ from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Failure, Load
 from slotwise.queue.server.turns import Server
+from slotwise.queue.watchdog import start_watchdog
 
 
-def main(root: str, lock: str) -> None:
+def main(root: str, lock: str, takes_over: str = "") -> None:
     load = msgpack.decode(sys.stdin.buffer.read(), type=Load | None)
     if os.fork():  # so that it is nobody's child to reap
         os._exit(0)
     os.set_inheritable(int(lock), False)
+    home = Home(Path(root))
     try:
-        server = Server(Home(Path(root)), int(lock), load)
+        server = Server(home, int(lock), load, bool(takes_over))
+        _watchdog = start_watchdog(home)
     except Exception as error:
         is_expected = isinstance(error, InputError | UnreachableError)
         problem = str(error) if is_expected else f"the server could not start: {error!r}"

@@ -8,7 +8,8 @@ from typing import Any, Final
 from msgspec import json, msgpack, structs
 
 from slotwise.queue.messages import Outcome
-from slotwise.queue.requests import LINES_PER_CHUNK, Attempt, FindJobs, ListAttempts, Spec
+from slotwise.queue.outputs import DROPPED
+from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Attempt, FindJobs, ListAttempts, Spec, Target
 from slotwise.queue.server.progress import Progress
 from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord
 from slotwise.queue.server.store import Row, Store
@@ -23,9 +24,10 @@ _SAVE_JOB: Final = (
 )
 _AMONG: Final = "IN (SELECT value FROM json_each(?))"
 _ATTEMPT: Final = "serial, job, task, attempt, node, start, end, outcome, code, printed, note"
+_OUTPUT: Final = "stdout_bytes, stderr_bytes, origin"
 _KINDS: Final = {
     "all": "1",
-    "printed": "printed",
+    "printed": f"(printed OR instr(note, '{DROPPED}'))",
     "unsuccessful": "outcome != 'done'",
     "notable": "(printed OR outcome != 'done')",
 }
@@ -79,14 +81,19 @@ class Archive:
     def job_with_token(self, token: str) -> JobRecord | None:
         return next(self._jobs("token = ?", token), None)
 
-    def last_run(self, key: bytes) -> JobRecord | None:
-        return next(self._jobs("run_key = ? ORDER BY id DESC LIMIT 1", key), None)
+    def runs(self, key: bytes) -> Iterator[JobRecord]:
+        """From the latest, back to the first that was not seen to succeed."""
+        first = "SELECT min(id) FROM jobs WHERE run_key = ?1 AND (NOT told OR failed OR cancelled)"
+        return self._jobs(f"run_key = ?1 AND id >= ({first}) ORDER BY id DESC", key)
 
     def open_jobs(self) -> Iterator[JobRecord]:
         return self._jobs("end IS NULL ORDER BY id")
 
     def skipped_for(self, job: int) -> list[JobRecord]:
         return list(self._jobs("skipped_for = ?", job))
+
+    def skipped(self) -> list[JobRecord]:
+        return list(self._jobs("skipped_for IS NOT NULL"))
 
     def ended_jobs(self, user: str | None, most: int | None) -> tuple[list[JobRecord], int]:
         """The latest, and how many there are in all."""
@@ -131,8 +138,28 @@ class Archive:
     # Attempts
 
     def add_attempts(self, rows: Iterable[Row]) -> None:
-        """Each has the fields of an `Attempt` but its serial, and then the job's round."""
-        self.store.write_each("INSERT INTO attempts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        """Each has the fields of an `Attempt` but its serial, with the job's round after the note."""
+        self.store.write_each(f"INSERT INTO attempts VALUES (NULL{', ?' * 14})", rows)
+
+    def carry_output(self, old: int, new: int, tasks: dict[int, int], delivered: int) -> int:
+        """Give the tasks of a new job, as attempt 0, the output of those of an old one that are done.
+
+        Returns the serial that stands for `delivered` among the new attempts.
+        """
+        done = self.attempts(ListAttempts(Target(old), which="printed", latest=True), MOST_TASKS)
+        kept = [each for each in done if each.task in tasks]
+        rows = [
+            (
+                *(new, tasks[a.task], 0, a.node, a.start, a.end, a.outcome, a.exit_code, True, a.note, 0),
+                *(a.stdout_bytes, a.stderr_bytes, msgpack.encode(a.origin or (old, a.task, a.attempt))),
+            )
+            for a in kept
+        ]
+        cut = sum(each.serial <= delivered for each in kept)
+        self.add_attempts(rows[:cut])
+        serial = self.last_serial()
+        self.add_attempts(rows[cut:])
+        return serial
 
     def last_attempts(self, job: int, tasks: list[int]) -> dict[int, int]:
         query = f"SELECT task, max(attempt) FROM attempts WHERE job = ? AND task {_AMONG} GROUP BY task"
@@ -153,18 +180,18 @@ class Archive:
         )
         rows: list[Any] = []
         if not spans:
-            query = f"SELECT {_ATTEMPT} FROM attempts WHERE {where} ORDER BY serial LIMIT ?"
+            query = f"SELECT {_ATTEMPT}, {_OUTPUT} FROM attempts WHERE {where} ORDER BY serial LIMIT ?"
             rows += self.store.read(query, job, after, most)
         for first, last, step in spans:
-            query = f"""SELECT {_ATTEMPT} FROM attempts INDEXED BY attempts_by_task
+            query = f"""SELECT {_ATTEMPT}, {_OUTPUT} FROM attempts INDEXED BY attempts_by_task
                 WHERE {where} AND task BETWEEN ? AND ? AND (task - ?) % ? = 0 ORDER BY serial LIMIT ?"""
             rows += self.store.read(query, job, after, first, last, first, step, most)
-        return [Attempt(*row[:-2], bool(row[-2]), row[-1]) for row in sorted(set(rows))[:most]]  # type: ignore[call-arg]
+        return [_attempt(*row) for row in sorted(set(rows))[:most]]
 
     def finished_tasks(self, after_job: int, after_task: int, most: int) -> list[Any]:
         """Each one's last attempt: with max(), SQLite takes the other columns from that row."""
         query = """SELECT job, task, max(attempt), node, start, end, outcome, code FROM attempts
-            WHERE (job, task) > (?, ?) GROUP BY job, task ORDER BY job, task LIMIT ?"""
+            WHERE (job, task) > (?, ?) AND attempt GROUP BY job, task ORDER BY job, task LIMIT ?"""
         return self.store.read(query, after_job, after_task, most).fetchall()
 
     # Seats and runners
@@ -195,6 +222,12 @@ class Archive:
     def _read_chunk(self, job: int, chunk: int) -> list[bytes]:
         query = "SELECT text FROM lines WHERE job = ? AND chunk = ?"
         return bytes(self.store.read(query, job, chunk).fetchone()[0]).split(b"\n")
+
+
+def _attempt(*row: Any) -> Attempt:
+    *first, printed, note, stdout_bytes, stderr_bytes, origin = row
+    origin = origin and tuple(msgpack.decode(origin))
+    return Attempt(*first, bool(printed), note, stdout_bytes, stderr_bytes, origin)  # type: ignore[call-arg]
 
 
 def _table(record: SeatRecord | RunnerRecord) -> str:

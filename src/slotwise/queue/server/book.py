@@ -23,7 +23,11 @@ class Book:
         self._allocator: Final = allocator
         self._touched: Final[dict[int, Entry]] = {}
         self._followers: Final[defaultdict[int, set[int]]] = defaultdict(set)
+        self.wanting_gpus: Final[dict[int, Entry]] = {}
+        self.reservations: Final[dict[int, Entry]] = {}
+        """Both are of the open jobs."""
         for entry in self.open.values():
+            self._index(entry)
             if entry.record.dependent:
                 self._follow(entry)
             allocator.want(entry.record.id, entry.ask, entry.ready())
@@ -43,6 +47,7 @@ class Book:
         record = entry.record
         record.end, record.told, record.skipped_for, record.eligible = None, False, None, self.now
         self.open[record.id] = entry
+        self._index(entry)
         self._follow(entry)
 
     def touch(self, entry: Entry) -> None:
@@ -67,15 +72,20 @@ class Book:
         """The failed and cancelled tasks wait again, and so do the jobs that were skipped for their sake."""
         if entry.record.skipped_for and not self.find(entry.record.skipped_for):
             return 0  # what it needs has failed, and can no longer be retried
-        tasks = self._reopen(entry, spans, (FAILED, CANCELLED, SKIPPED))
-        revived = [entry] if tasks else []
-        while revived:
-            for record in self.archive.skipped_for(revived.pop().record.id):
-                if record.id not in self.open and self._reopen(
-                    follower := self.entry(record), [], (SKIPPED,)
-                ):
-                    revived.append(follower)
+        skipped = self._skipped_after(entry.record.id)
+        if tasks := self._reopen(entry, spans, (FAILED, CANCELLED, SKIPPED)):
+            for record in skipped:
+                self._reopen(self.entry(record), [], (SKIPPED,))
         return tasks
+
+    def forget(self, jobs: list[JobRecord]) -> None:
+        """A job that needs one which did not succeed stays skipped, whatever else is retried."""
+        unsuccessful = {job.id for job in jobs if state_of(job) != "done"}
+        for record in self.archive.skipped() if unsuccessful else ():
+            if needed := unsuccessful.intersection(record.spec.after):
+                record.skipped_for = min(needed)
+                self.archive.save_job(record)
+        self.archive.forget([job.id for job in jobs])
 
     def followers(self, job: int) -> set[int]:
         """The open jobs that wait for one, directly or not."""
@@ -99,6 +109,21 @@ class Book:
     def find(self, job: int) -> JobRecord | None:
         return self.open[job].record if job in self.open else self.archive.job(job)
 
+    def _skipped_after(self, job: int) -> list[JobRecord]:
+        """Directly or not. They come by id, so each comes after all that it follows."""
+        found = self.archive.skipped_for(job)
+        for record in found:
+            found += self.archive.skipped_for(record.id)
+        return sorted(
+            (record for record in found if record.id not in self.open), key=lambda record: record.id
+        )
+
+    def _index(self, entry: Entry) -> None:
+        if entry.record.spec.gpus:
+            self.wanting_gpus[entry.record.id] = entry
+        if entry.record.spec.reserve:
+            self.reservations[entry.record.id] = entry
+
     def _move(self, entry: Entry, spans: list[Span], old: int, new: int) -> int:
         if moved := sum(entry.progress.move(places, old, new) for places in entry.ids.places(spans)):
             entry.last_end = None
@@ -120,6 +145,8 @@ class Book:
         record.end, record.dependent = entry.last_end or self.now, False
         record.held = record.held and record.skipped_for is not None
         del self.open[record.id]
+        self.wanting_gpus.pop(record.id, None)
+        self.reservations.pop(record.id, None)
         for job in self._followers.pop(record.id, ()):
             if job in self.open and record.id in self.open[job].blockers:
                 self._note_end(self.open[job], record)

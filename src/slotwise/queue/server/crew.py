@@ -12,7 +12,7 @@ from msgspec import DecodeError, msgpack
 
 from slotwise.queue import wire
 from slotwise.queue.home import Home
-from slotwise.queue.messages import Hello, Reports
+from slotwise.queue.messages import Hello, Reports, Usage
 from slotwise.queue.runner.last_words import last_words
 from slotwise.queue.runner.launch import launch, socket_path
 from slotwise.queue.runner.leftovers import end_leftovers
@@ -22,7 +22,7 @@ from slotwise.queue.server.loop import Loop
 
 IDLE_TIME: Final = 60.0
 """A runner with nothing to do is let go, so the next one has today's code and its user's present groups."""
-_MESSAGE: Final = msgpack.Decoder(Hello | Reports)
+_MESSAGE: Final = msgpack.Decoder(Hello | Reports | Usage)
 _LARGEST_MESSAGE: Final = 64 << 20
 _log: Final = logging.getLogger(__name__)
 
@@ -99,6 +99,8 @@ class Crew:
             for message in map(_MESSAGE.decode, channel.receive()):
                 if isinstance(message, Hello):
                     self._dispatcher.greet(runner, message)
+                elif isinstance(message, Usage):
+                    self._dispatcher.monitor.hear(runner, message)
                 else:
                     self._dispatcher.hear(runner, message)
         except DecodeError as error:

@@ -4,12 +4,12 @@ It does no I/O but through the archive. Its orders wait in each runner's `outbox
 """
 
 import secrets
-from typing import Final
+from typing import Final, Protocol
 
-from slotwise.model.resources import GPUS
-from slotwise.queue.allocator import Allocator, Ask, Grant
+from slotwise.queue.allocator import Allocator, Ask, Grant, Readiness
 from slotwise.queue.config import Config
-from slotwise.queue.messages import Began, Ended, Hello, Orders, Reports, Returned, Start, Stop
+from slotwise.queue.devices import Devices
+from slotwise.queue.messages import Began, Ended, Hello, Orders, Reports, Returned, Start, Stop, Usage
 from slotwise.queue.requests import Span
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.entry import Entry
@@ -54,7 +54,28 @@ class Runner:
         return orders
 
 
+class Monitor(Protocol):
+    """What knows this machine as it really is."""
+
+    def begin_pass(self) -> None: ...
+
+    def readiness(self, job: int, node: str, devices: Devices) -> Readiness: ...
+
+    def passed_over(self, grant: Grant) -> list[int]:
+        """The places of the job's tasks that should rather run on other devices."""
+
+    def takes_batches(self, grant: Grant) -> bool: ...
+
+    def hear(self, runner: Runner, usage: Usage) -> None: ...
+
+    def note_end(self, seat: SeatRecord, ended: Ended) -> None: ...
+
+    def reason(self, entry: Entry) -> str: ...
+
+
 class Dispatcher:
+    monitor: Monitor
+
     def __init__(self, book: Book, allocator: Allocator, config: Config, boot: str) -> None:
         self.config = config
         self.runners: Final = {each.id: Runner(each, book.now) for each in book.archive.runners()}
@@ -63,6 +84,8 @@ class Dispatcher:
         self._archive: Final = book.archive
         self._allocator: Final = allocator
         self.boot: Final = boot
+        self.inheritance = 0
+        """What a runner that started now would have from the server. One with another gets no new seats."""
         self._grant_of: Final[dict[int, Grant]] = {}
         self._in_service: Final = {(r.record.node, r.record.uid): r for r in self.runners.values()}
         self._attempts: Final[list[Row]] = []
@@ -89,6 +112,22 @@ class Dispatcher:
         is_refused_here = not self.config.cluster.nodes or self._allocator.refusal(ask)
         return refusal_by_sites(pilots, ask) if is_refused_here else ""
 
+    def is_local(self, node: str) -> bool:
+        return any(each.name == node for each in self.config.cluster.nodes)
+
+    def local_seats(self) -> list[SeatRecord]:
+        return [
+            seat for each in self.runners.values() if not each.record.pilot for seat in each.seats.values()
+        ]
+
+    def is_cancelling(self) -> bool:
+        return any(seat.doomed for seat in self.grants.values())
+
+    def rename_devices(self, seat: SeatRecord, devices: Devices) -> None:
+        """Call before the allocator is reshaped to the new names."""
+        seat.devices = self._grant_of[seat.id].devices = devices
+        self._archive.save(seat)
+
     def take_ends(self) -> list[tuple[Runner, int, Ended]]:
         """Where there are pilots: each with its runner and job, since the last call."""
         ends, self._ends = self._ends, []
@@ -102,17 +141,18 @@ class Dispatcher:
 
     def schedule(self) -> None:
         self._book.settle()
-        granted, preempted = self._allocator.schedule(int(self._book.now))
+        self.monitor.begin_pass()
+        granted, preempted = self._allocator.schedule(int(self._book.now), self.monitor.readiness)
         for seat in map(self.grants.__getitem__, preempted):
             seat.preempted = True
             self._stop(seat)
         firsts = [
-            self._book.open[g.job].progress.seat_first(self.passed_over.get((g.job, g.node), ()))
-            for g in granted
+            self._book.open[grant.job].progress.seat_first(self._passed_over(grant)) for grant in granted
         ]
         for grant, first in zip(granted, firsts, strict=True):
             entry = self._book.open[grant.job]
-            more = 0 if grant.node in self.failing else _more_for_batch(entry, len(granted))
+            takes_batches = grant.node not in self.failing and self.monitor.takes_batches(grant)
+            more = _more_for_batch(entry, len(granted)) if takes_batches else 0
             self._seat(entry, grant, first + entry.progress.seat(more))
         self._book.settle()
 
@@ -203,6 +243,9 @@ class Dispatcher:
 
     # Seats
 
+    def _passed_over(self, grant: Grant) -> list[int]:
+        return list({*self.passed_over.get((grant.job, grant.node), ()), *self.monitor.passed_over(grant)})
+
     def _seat(self, entry: Entry, grant: Grant, places: list[int]) -> None:
         job, ids = entry.record, [entry.ids[place] for place in places]
         tried = self._archive.last_attempts(job.id, ids)
@@ -218,8 +261,9 @@ class Dispatcher:
         self._send_start(seat)
 
     def _runner_for(self, node: str, uid: int) -> Runner:
-        if (node, uid) not in self._in_service:
-            record = RunnerRecord(secrets.token_hex(8), uid, node, self.boot)
+        known = self._in_service.get((node, uid))
+        if known is None or not (known.record.pilot or known.record.inheritance == self.inheritance):
+            record = RunnerRecord(secrets.token_hex(8), uid, node, self.boot, inheritance=self.inheritance)
             self._in_service[node, uid] = self.runners[record.id] = Runner(record, self._book.now, True)
             self._archive.save(record)
         return self._in_service[node, uid]
@@ -231,8 +275,7 @@ class Dispatcher:
     def _send_start(self, seat: SeatRecord) -> None:
         job, config = self._book.open[seat.job].record, self.config
         environment = self._archive.environment(job.environment)
-        hides_gpus = bool(self.runners[seat.runner].record.pilot or config.cluster.total(GPUS))
-        program = program_for(job, seat, environment, hides_gpus, config.grace)
+        program = program_for(job, seat, environment, config, bool(self.runners[seat.runner].record.pilot))
         tasks = [
             seat.task(task, b"" if program.command else self._archive.line(job.id, place))
             for task, (place, _) in seat.tasks.items()
@@ -256,7 +299,9 @@ class Dispatcher:
             job.code = ended.code
             job.reason = (f"task {task}: " if job.spec.array else "") + failure(job.spec, ended)
         attempt = (job.id, task, seat.tasks[task][1], seat.node, ended.start, ended.end, outcome, ended.code)
-        self._attempts.append((*attempt, ended.printed, ended.note, job.round))
+        output = (ended.stdout_bytes, ended.stderr_bytes, None)
+        self._attempts.append((*attempt, ended.printed, ended.note, job.round, *output))
+        self.monitor.note_end(seat, ended)
         if outcome == "done" or outcome in FAULTS or (outcome == "preempted" and not seat.preempted):
             entry.note_time(max(ended.end - ended.start, 1e-4), outcome == "preempted")
         runner = self.runners[seat.runner]

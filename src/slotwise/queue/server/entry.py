@@ -20,7 +20,7 @@ _MOST_SPANS: Final = 100
 
 
 class Entry:
-    __slots__ = ("ask", "blockers", "ids", "last_end", "pace", "progress", "record", "seats")
+    __slots__ = ("ask", "blockers", "ids", "last_end", "pace", "progress", "recent_memory", "record", "seats")
 
     def __init__(self, record: JobRecord, progress: Progress) -> None:
         self.record: Final = record
@@ -31,6 +31,8 @@ class Entry:
         """The jobs whose end it waits for."""
         self.seats: Final[dict[int, SeatRecord]] = {}
         self.pace: Pace | None = None
+        self.recent_memory = 0
+        """The most MB that its tasks have used, halved at each later end."""
         self.last_end: float | None = None
         """Of its tasks, if that is the last that has happened to it."""
 
@@ -73,7 +75,8 @@ def ask_of(job: JobRecord) -> Ask:
     resources = {name: amount for name, amount in amounts.items() if amount}
     seconds, is_array = spec.limit or FIRST_GUESS, bool(spec.array)
     return Ask(
-        owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds
+        *(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds),
+        chosen_gpus=spec.chosen_gpus,
     )
 
 

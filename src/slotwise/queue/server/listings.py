@@ -80,6 +80,8 @@ class Listings:
         refusal = self._dispatcher.refusal(entry.ask) if entry.ready() else ""
         if refusal:
             return f"cannot run: {refusal}"
+        if reason := entry.ready() and self._dispatcher.monitor.reason(entry):
+            return reason
         has_sites = self._dispatcher.config.pilots is not None
         return self._dispatcher.unfit.get(entry.record.id, self._dispatcher.trouble) if has_sites else ""
 

@@ -3,8 +3,10 @@
 import re
 from typing import Final
 
-from slotwise.model.resources import GPUS
+from slotwise.model.resources import GPUS, MEMORY
+from slotwise.queue.config import Config
 from slotwise.queue.messages import Program
+from slotwise.queue.rlimits import Limits
 from slotwise.queue.server.records import JobRecord, SeatRecord
 
 THREAD_VARIABLES: Final = (
@@ -26,16 +28,22 @@ _HOLD: Final = [b"/bin/sleep", b"2000000000"]
 
 
 def program_for(
-    job: JobRecord, seat: SeatRecord, submitted: dict[bytes, bytes], hides_gpus: bool, grace: float
+    job: JobRecord, seat: SeatRecord, submitted: dict[bytes, bytes], config: Config, is_on_pilot: bool
 ) -> Program:
-    spec = job.spec
+    spec, grace = job.spec, config.grace
     if spec.reserve:
         return Program(job.id, _HOLD, b"/", {}, spec.limit, grace=grace)
+    hides_gpus = is_on_pilot or bool(config.cluster.total(GPUS))
     threads = _threads(submitted, spec.cpus)
-    environment = submitted | threads | {_OUR_COUNTS: b" ".join(threads)} | _devices(seat, hides_gpus)
+    environment = (
+        submitted | threads | {_OUR_COUNTS: b" ".join(threads)} | _devices(seat, hides_gpus, is_on_pilot)
+    )
     environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
+    limits = Limits.decode(spec.limits).for_a_pilot().encode() if spec.limits and is_on_pilot else spec.limits
     return Program(
-        job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, umask=spec.umask
+        *(job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, spec.umask),
+        limits=limits,
+        node_memory=0 if is_on_pilot else config.cluster.total(MEMORY),
     )
 
 
@@ -52,9 +60,11 @@ def _is_within(count: bytes, cpus: int) -> bool:
     return count.isdigit() and len(count) < 10 and 0 < int(count) <= cpus
 
 
-def _devices(seat: SeatRecord, hides_gpus: bool) -> dict[bytes, bytes]:
+def _devices(seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool) -> dict[bytes, bytes]:
     lists = {name: ",".join(ids).encode() for name, ids in seat.devices.items()}
     variables = {f"SLOTWISE_{re.sub('[^A-Z0-9]', '_', n.upper())}".encode(): ids for n, ids in lists.items()}
     if GPUS in lists or hides_gpus:
         variables[b"CUDA_VISIBLE_DEVICES"] = lists.get(GPUS, b"")
+    if not is_on_pilot and lists.get(GPUS, b"")[:1].isdigit():  # so that a number means one card to all jobs
+        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
     return variables

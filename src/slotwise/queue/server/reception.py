@@ -29,6 +29,7 @@ class Question:
         self.awaited: Final = sorted(request.jobs, reverse=True) if isinstance(request, Wait) else []
         """Those jobs of a `Wait` that have not been seen to end."""
         self.deadline: Final = _deadline(request)
+        """By the monotonic clock."""
 
 
 class Reception:
@@ -97,5 +98,7 @@ class Reception:
 
 def _deadline(request: AnyRequest) -> float | None:
     return (
-        time.time() + request.timeout if isinstance(request, Wait) and request.timeout is not None else None
+        time.monotonic() + request.timeout
+        if isinstance(request, Wait) and request.timeout is not None
+        else None
     )

@@ -37,6 +37,10 @@ class JobRecord(Struct, gc=False):
     cancelled: int = 0
     code: int | None = None
     reason: str = ""
+    delivered: bytes | None = None
+    """An encoded `Delivery`."""
+    abandoned: bool = False
+    """What read the output of its `run` went away."""
     spec: Spec = Spec()
 
 
@@ -84,6 +88,8 @@ class RunnerRecord(Struct, omit_defaults=True):
     heard: int = 0
     tasks_run: int = 0
     pilot: PilotRecord | None = None
+    inheritance: int = 0
+    """A checksum of the limits and cpus that it has from the server that started it."""
 
 
 FAULTS: Final[tuple[Outcome, ...]] = ("failed", "timeout", "memory")

@@ -34,5 +34,12 @@ MIGRATIONS: Final = (
     CREATE TABLE runners (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE seats (id INTEGER PRIMARY KEY, record BLOB NOT NULL);
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN delivered BLOB;
+    ALTER TABLE jobs ADD COLUMN abandoned INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE attempts ADD COLUMN stdout_bytes INTEGER;
+    ALTER TABLE attempts ADD COLUMN stderr_bytes INTEGER;
+    ALTER TABLE attempts ADD COLUMN origin BLOB;
+    """,
 )
 VERSION: Final = len(MIGRATIONS)

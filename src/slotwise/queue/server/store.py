@@ -2,6 +2,8 @@
 
 Only the server opens them, and exclusively, so SQLite uses no shared memory. Both count their commits.
 A store that is behind its copy has lost some, which SQLite does not tell when its log is damaged.
+
+A spare file holds room that is given up when the disk is full, so that jobs can be cancelled and forgotten.
 """
 
 import logging
@@ -21,6 +23,7 @@ Row = Sequence[Any]
 
 _SET_FACT: Final = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
 _DAMAGE: Final = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_SPARE, _PIECE = 2 << 20, 256 << 10
 _log: Final = logging.getLogger(__name__)
 
 
@@ -29,6 +32,9 @@ class Store:
         self._home: Final = home
         self._writes: Final[list[tuple[str, list[Row]]]] = []
         self._copy: sqlite3.Connection | None = None
+        self.is_short_of_room = False
+        """It has drawn on its spare room, which new jobs must not take."""
+        self._checkpointed = -1
         try:
             if not home.exists():
                 _create(home.store)
@@ -37,6 +43,8 @@ class Store:
             self._open_copy()
         except (sqlite3.Error, OSError) as error:
             raise UnreachableError(self.explain(error)) from None
+        with suppress(OSError):
+            self._fill_spare()
 
     def read(self, query: str, *values: object) -> sqlite3.Cursor:
         return self._main.execute(query, values)
@@ -73,18 +81,38 @@ class Store:
         self._main.rollback()
 
     def has_room(self) -> bool:
-        """Whether a sizeable commit succeeds."""
+        """Whether the spare room is whole, and a sizeable commit succeeds beside it."""
         try:
+            self._fill_spare()
             self.set_fact("probe", bytes(1 << 18))
             self.commit()
             self.set_fact("probe", None)
             self.commit()
-        except sqlite3.Error:
+        except (sqlite3.Error, OSError):
             self.roll_back()
             return False
+        self.is_short_of_room = False
         if self._copy is None:
             self._renew_copy()
         return True
+
+    def make_room(self) -> bool:
+        """For a commit that has failed: reuse the log, or give up some spare room, or at last the copy."""
+        self.is_short_of_room = True
+        with suppress(sqlite3.Error):
+            if self._checkpointed != self._commits:
+                self._main.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+                self._checkpointed = self._commits
+                return True
+        with suppress(OSError):
+            if size := self._home.spare.stat().st_size:
+                os.truncate(self._home.spare, max(size - _PIECE, 0))
+                return True
+        self._drop_copy()
+        files = list(self._home.folder.glob(self._home.copy.name + "*"))
+        for file in files:
+            file.unlink()
+        return bool(files)
 
     def close(self) -> None:
         for database in filter(None, (self._main, self._copy)):
@@ -102,6 +130,11 @@ class Store:
             f"cannot write to {self._home.folder} ({cause}). Is the disk or your quota full? "
             "No accepted job is lost, and the queue goes on when there is room"
         )
+
+    def _fill_spare(self) -> None:
+        """With bytes that no file system can compress."""
+        with self._home.spare.open("ab") as spare:
+            spare.write(os.urandom(max(_SPARE - spare.tell(), 0)))
 
     def _open_main(self) -> sqlite3.Connection:
         database = _open_whole(self._home.store)

@@ -6,7 +6,6 @@ When a turn fails, as on a full disk, it does what a restart would: forgets all 
 
 import logging
 import os
-import resource
 import shutil
 import signal
 import sqlite3
@@ -16,16 +15,20 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
+from msgspec import structs
+
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.config import Config
 from slotwise.queue.home import Home
-from slotwise.queue.requests import Failure, Load, Survey, Wait
+from slotwise.queue.requests import Change, Failure, Load, Survey, View, Wait
+from slotwise.queue.rlimits import lift_limits
+from slotwise.queue.server.clock import Clock
 from slotwise.queue.server.crew import Crew
 from slotwise.queue.server.desk import Desk
 from slotwise.queue.server.dock import Dock
 from slotwise.queue.server.loop import Handler, Loop
 from slotwise.queue.server.reception import Question, Reception
-from slotwise.queue.server.settings import load_config, stored_config
+from slotwise.queue.server.settings import load_config, stored_config, stored_view
 from slotwise.queue.server.store import Store
 from slotwise.queue.server.supervisor import Supervisor
 
@@ -33,33 +36,38 @@ PAUSE: Final = 1.0
 """Seconds between tries to go on after a failed turn."""
 IDLE_TIME: Final = 3600.0
 """A server that started on demand ends after so long with no job and no client."""
-_MOST_FILES: Final = 16_384
 _log: Final = logging.getLogger(__name__)
 
 
 def serve(home: Home, load: Load, shared: bool) -> None:
-    """Be the server until it is stopped."""
+    """Be the server until it is stopped, as a service that its manager restarts."""
     home.prepare(shared)
     if (lock := home.lock()) is None:
         raise InputError(f"a server is already running in {home.root}")
-    Server(home, lock, load).run()
+    Server(home, lock, structs.replace(load, view=View.own(is_pinned=True)), is_service=True).run()
 
 
 class Server:
-    def __init__(self, home: Home, lock: int, load: Load | None) -> None:
-        """With no `load`, it was started on demand."""
-        _prepare_process()
+    def __init__(
+        self, home: Home, lock: int, load: Load | None, takes_over: bool = False, is_service: bool = False
+    ) -> None:
+        """With no `load`, it was started on demand, or `takes_over` from one that died or gave way."""
+        _prepare_process(is_service)
         self._home: Final = home
         self._lock: Final = lock
+        self._is_service: Final = is_service
+        self._clock: Final = Clock()
         self._store: Final = Store(home)
         self._loop: Final = Loop()
         self._supervisor: Final = Supervisor(home, self._loop)
-        self._stays = load is not None
-        self._resume_at = self._last_used = time.time()
+        self._resume_at = self._relink_at = self._last_used = self._clock.now()
+        self._reservation_ends: float | None = None
+        self._is_disk_at_fault = False
         try:
-            config = load_config(self._store, home, load) if load else stored_config(self._store, home)
-            self._store.commit()
-            self._open_desk(config)
+            self._open_desk(self._first_config(load, takes_over))
+            self._stays = bool(
+                load or home.is_shared() or (takes_over and stored_view(self._store).is_pinned)
+            )
             self._reception: Final = Reception(home, self._loop)
         except (sqlite3.Error, OSError) as error:
             raise UnreachableError(self._store.explain(error)) from None
@@ -75,15 +83,27 @@ class Server:
             self._supervise()
             if self._desk.is_closing and not self._supervisor.is_running():
                 break
-            wake = self._wake_time()
-            handlers = self._loop.wait(None if wake is None else max(wake - time.time(), 0))
-        self._reception.close()
+            handlers = self._loop.wait(self._seconds_to_sleep())
         self._home.socket.unlink(missing_ok=True)
+        self._reception.close()
         self._store.close()
+
+    def _first_config(self, load: Load | None, takes_over: bool) -> Config:
+        store, home = self._store, self._home
+        while True:
+            try:
+                config = load_config(store, home, load) if load else stored_config(store, home, takes_over)
+                store.commit()
+            except sqlite3.OperationalError:
+                store.roll_back()
+                if not store.make_room():
+                    raise
+            else:
+                return config
 
     def _open_desk(self, config: Config) -> None:
         self._config = config
-        self._desk = Desk(self._home, self._store, config, time.time())
+        self._desk = Desk(self._home, self._store, config, self._clock.now(), self._is_service)
         self._crew = Crew(self._home, self._loop, self._desk.dispatcher)
         self._dock = Dock(self._home, self._loop, self._desk.dispatcher, self._desk.fleet)
 
@@ -92,23 +112,34 @@ class Server:
         fleet, pilots = self._desk.fleet, self._config.pilots
         is_needed = fleet.is_on or any(runner.is_linked for runner in fleet.pilots)
         is_wanted = pilots is not None and is_needed and not self._desk.is_closing
-        self._supervisor.keep(pilots if is_wanted else None, time.time())
+        self._supervisor.keep(pilots if is_wanted else None, time.monotonic())
 
     def _close(self) -> None:
         self._desk.is_closing = True
 
     def _turn(self, handlers: list[Handler]) -> None:
-        now = self._desk.book.now = time.time()
-        if self._desk.trouble and now >= self._resume_at:
+        if step := self._clock.catch_up():
+            self._attempt(partial(self._move_times, step))
+            handlers = []  # of links that have been closed; what else is ready will be so again
+        now = self._desk.book.now = self._clock.now()
+        if (self._desk.trouble or self._store.is_short_of_room) and now >= self._resume_at:
             self._try_to_resume(now)
-        if self._desk.trouble:
-            for handler in handlers:
-                handler()
-        else:
+        if not self._desk.trouble:
             self._attempt(partial(self._work, handlers, now))
+        elif not self._attempt(partial(self._finish_cancelling, handlers, now)):
+            self._relink_at = now if self._is_disk_at_fault and self._store.make_room() else now + PAUSE
         if self._desk.trouble:
-            self._answer_one_by_one(now)
+            self._answer_one_by_one()
         self._note_use(now)
+
+    def _move_times(self, step: float) -> None:
+        """The machine's clock has been set. A pilot keeps the time that it had left, and its lease."""
+        self._resume_at, self._relink_at, self._last_used = 0.0, 0.0, self._last_used + step
+        for runner, pilot in self._desk.fleet.pilots.items():
+            runner.record.pilot = structs.replace(pilot, end=pilot.end + step)
+            self._desk.book.archive.save(runner.record)
+        self._store.commit()
+        self._reopen_desk()
 
     def _work(self, handlers: list[Handler], now: float) -> None:
         for handler in handlers:
@@ -117,22 +148,41 @@ class Server:
         self._desk.fleet.tend()
         answers = self._answers(lambda question: not isinstance(question.request, Wait | Survey))
         if not self._desk.is_closing:
+            self._reservation_ends = self._desk.expire_reservations()
             self._desk.dispatcher.schedule()
+            self._desk.monitor.gpus.start_look(self._loop.in_background)
         answers += self._answers(lambda question: isinstance(question.request, Survey))
-        answers += self._answers(lambda question: self._is_done_waiting(question, now))
+        answers += self._answers(lambda question: self._is_done_waiting(question))
+        self._commit_and_order(True)
+        self._publish(answers)
+
+    def _finish_cancelling(self, handlers: list[Handler], now: float) -> None:
+        """While the queue is paused, runners are linked only to end the tasks that have been cancelled."""
+        for handler in handlers:
+            handler()
+        is_due = self._desk.dispatcher.is_cancelling() and now >= self._relink_at
+        if is_due:
+            self._crew.tend(now)
+        self._commit_and_order(is_due)
+
+    def _commit_and_order(self, admits_pilots: bool) -> None:
         self._desk.commit()
         self._crew.send_orders()
         self._dock.send_orders()
-        if self._desk.dispatcher.config.pilots is not None:
+        if admits_pilots and self._desk.dispatcher.config.pilots is not None:
             self._dock.open()
-        self._publish(answers)
 
-    def _answer_one_by_one(self, now: float) -> None:
+    def _answer_one_by_one(self) -> None:
         """Those that only look then succeed, whatever becomes of the others."""
         for question in list(self._reception.questions.values()):
-            is_due = not isinstance(question.request, Wait) or self._is_done_waiting(question, now)
-            if is_due and not self._attempt(partial(self._answer_alone, question)):
-                self._reception.reply(question, Failure(self._desk.trouble, False))
+            request = question.request
+            if isinstance(request, Wait) and not self._is_done_waiting(question):
+                continue
+            frees_room = isinstance(request, Change) and request.verb in ("cancel", "forget", "hold")
+            while not self._attempt(partial(self._answer_alone, question)):
+                if not (frees_room and self._is_disk_at_fault and self._store.make_room()):
+                    self._reception.reply(question, Failure(self._desk.trouble, False))
+                    break
 
     def _answer_alone(self, question: Question) -> None:
         answer = self._answer(question)
@@ -145,10 +195,10 @@ class Server:
     def _answer(self, question: Question) -> object:
         try:
             return self._desk.answer(question.request, question.uid)
-        except InputError as error:
-            return Failure(str(error), True)
+        except (InputError, UnreachableError) as error:
+            return Failure.of(error)
 
-    def _is_done_waiting(self, question: Question, now: float) -> bool:
+    def _is_done_waiting(self, question: Question) -> bool:
         request, awaited = question.request, question.awaited
         if not isinstance(request, Wait):
             return False
@@ -159,7 +209,7 @@ class Server:
             awaited.pop()
         if not awaited:  # one that had ended may have been retried
             awaited += [job for job in request.jobs if self._desk.is_awaited(job, request.started)]
-        return not awaited or (question.deadline is not None and now >= question.deadline)
+        return not awaited or (question.deadline is not None and time.monotonic() >= question.deadline)
 
     def _publish(self, answers: list[tuple[Question, object]]) -> None:
         self._config = self._desk.dispatcher.config
@@ -174,24 +224,29 @@ class Server:
         try:
             work()
         except (sqlite3.Error, OSError) as error:
-            self._pause(self._store.explain(error))
+            self._pause(self._store.explain(error), True)
         except Exception as error:  # one request must not end everyone's queue
             _log.exception("A turn failed")
-            self._pause(f"the server met a fault of its own ({error!r}); see {self._home.log}")
+            self._pause(f"the server met a fault of its own ({error!r}); see {self._home.log}", False)
         else:
             return True
         return False
 
-    def _pause(self, trouble: str) -> None:
-        """The runners keep their reports, and repeat them when they are linked again."""
+    def _pause(self, trouble: str, is_disk_at_fault: bool) -> None:
         _log.error("Paused: %s", trouble)
-        is_closing = self._desk.is_closing
         self._store.roll_back()
+        self._reopen_desk()
+        self._desk.trouble, self._resume_at = trouble, self._clock.now() + PAUSE
+        self._desk.is_closing &= not self._reception.questions
+        self._is_disk_at_fault = is_disk_at_fault
+
+    def _reopen_desk(self) -> None:
+        """The runners keep their reports, and repeat them when they are linked again."""
+        earlier = self._desk
         self._crew.close()
         self._dock.close()
         self._open_desk(self._config)
-        self._desk.trouble, self._resume_at = trouble, time.time() + PAUSE
-        self._desk.is_closing = is_closing and not self._reception.questions
+        self._desk.trouble, self._desk.is_closing = earlier.trouble, earlier.is_closing
 
     def _try_to_resume(self, now: float) -> None:
         self._resume_at = now + PAUSE
@@ -210,16 +265,25 @@ class Server:
         clients = self._reception.connections.total() - self._supervisor.is_running()
         return self._stays or bool(desk.book.open or desk.fleet.pilots) or clients > 0
 
-    def _wake_time(self) -> float | None:
-        times = [question.deadline for question in self._reception.questions.values()]
-        times.append(self._supervisor.wake_time)
-        if self._desk.trouble:
-            times.append(self._resume_at)
-        elif not self._desk.is_closing:
-            times += [self._desk.allocator.wake_time(), self._crew.wake_time(), self._desk.fleet.wake_time()]
-        if not (self._is_in_use() or self._desk.is_closing):
+    def _seconds_to_sleep(self) -> float | None:
+        deadlines = [question.deadline for question in self._reception.questions.values()]
+        waits = [
+            each - time.monotonic() for each in (*deadlines, self._supervisor.wake_time) if each is not None
+        ]
+        waits += [each - self._clock.now() for each in self._wake_times() if each is not None]
+        return max(min(waits), 0) if waits else None
+
+    def _wake_times(self) -> list[float | None]:
+        desk, times = self._desk, []
+        if desk.trouble:
+            relink = self._crew.wake_time() if desk.dispatcher.is_cancelling() else None
+            times += [self._resume_at, None if relink is None else max(relink, self._relink_at)]
+        elif not desk.is_closing:
+            parts = (desk.allocator, self._crew, desk.fleet, desk.monitor.memory, desk.monitor.gpus)
+            times += [self._reservation_ends, *(each.wake_time() for each in parts)]
+        if not (self._is_in_use() or desk.is_closing):
             times.append(self._last_used + IDLE_TIME)
-        return min((each for each in times if each is not None), default=None)
+        return times
 
 
 def _delete(folders: list[Path]) -> None:
@@ -227,9 +291,8 @@ def _delete(folders: list[Path]) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _prepare_process() -> None:
+def _prepare_process(is_service: bool) -> None:
     os.umask(0o077)
     logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
     logging.raiseExceptions = False  # the log may be on the disk that is full
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _MOST_FILES)), hard))
+    lift_limits(is_service)
