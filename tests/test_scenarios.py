@@ -257,6 +257,7 @@ def compared(text, cluster):
         ("classes.fixed.weight=5", "classes.toml", "only for FAIR_SHARE"),
         ("classes.normal.debug=fixed", "classes.toml", "no job is debugged"),
         ("allotments.bob=1G", "classes.toml", "no job has the user bob"),
+        ("cluster=./slurm.conf", "slurm.conf", "in nothing that is modelled"),
         ("RESDEPTH=8", "maui.cfg", "RESDEPTH is ignored"),
         ("BACKFILLPOLICY=PREEMPT", "maui.cfg", "BACKFILLPOLICY is ignored"),
         ("BACKFILLMETRIC=SECONDS", "maui.cfg", "only best-fit"),
@@ -317,3 +318,9 @@ def test_a_scenario_may_set_aside_what_the_baseline_sets():
         JOBS, "policy=easy", cluster="slurm.conf", settings={"PriorityWeightAge": 5}, shakes=1
     )
     assert result.scenarios[0].cluster.policy.slurm is None
+
+
+@pytest.mark.parametrize("policy", ["fair-share", "share"])
+def test_a_policy_that_goes_by_user_needs_users(policy):
+    with pytest.raises(slotwise.InputError, match="no job names its user"):
+        slotwise.compare(JOBS, f"policy={policy}", procs=8)

@@ -82,7 +82,7 @@ def test_preempted_work_counts_and_is_shown(cli, tmp_path):
     assert [document[f"{kind}utilization"] for kind in ("", "memory_", "lost_")] == [1, 0.5, 0.25]
     assert "100.0%   of cpus (25.0% preempted)" in cli(*words, "--report", tmp_path / "out.html").out
     read = Read(tmp_path / "out.html")
-    assert "100% busy (25% with work that was preempted)" in read.text
+    assert "100% busy, of which 25 points are lost to preemption" in read.text
     load = read.charts["load"]
     assert (set(load["runs"][0]["used"]["cpus"]), load["period"]) == ({1}, [0, 200])
     assert (sum(load["runs"][0]["lost"]), sum(read.charts["schedule"]["lost"])) == (50, 200)

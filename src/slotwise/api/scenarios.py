@@ -26,7 +26,6 @@ ScenarioSource = str | Mapping[str, Any]
 
 LOADS: Final = (0.01, 100)
 _OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes")
-_WHOLE_KEYS: Final = ("cluster", "classes", "policy", "policy.name")
 _OUTSIDE_REPLAY: Final = {
     "queue": "it applies to jobs as they are submitted, and a replay takes them as they ran",
     **dict.fromkeys(("pilots", "sites"), "a replay has no pilots; use `slotwise pilots simulate`"),
@@ -118,13 +117,18 @@ def refuse_ignored(
         if reason := _OUTSIDE_REPLAY.get(key.partition(".")[0].lower()):
             raise InputError(f"{key} would change nothing: {reason}")
     refuse_unused({key: reason for key, reason in setup.unused.items() if key in settings})
-    # A file or a preset may hold anything, as the baseline's may. What is typed beside them is checked.
-    whole = {key: value for key, value in settings.items() if key in _WHOLE_KEYS}
-    if whole == settings:
+    files = {key: value for key, value in settings.items() if key in ("cluster", "classes")}
+    is_other_file = any(path != str(getattr(options, key)) for key, path in files.items())
+    if is_other_file and setup.side.is_same(baseline.side):
+        raise InputError(
+            "it would change nothing: the file differs from the baseline's in nothing that is modelled"
+        )
+    # A file may hold anything, as the baseline's may. What is typed beside it is checked.
+    if files == settings:
         return
-    if whole:
+    if files:
         with suppress(InputError):
-            baseline = set_up(history, options, whole)
+            baseline = set_up(history, options, files)
     if setup.reading != baseline.reading:
         raise InputError(f"it would change nothing: {_OUTSIDE_REPLAY['maui']}")
     ignored = [each for each in setup.ignored if each not in baseline.ignored]

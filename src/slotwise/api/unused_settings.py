@@ -112,6 +112,8 @@ def _policy(demand: _Demand) -> Iterator[_Setting]:
         "guard_ratio": (policy.starvation_guard, "there is no starvation_guard"),
         "predict_run_times": (ranks_by_time, "nothing in the policy ranks jobs by their time"),
     }
+    if policy.order == "share":
+        yield "policy.order", policy.order, demand.lacks_name("user")
     for name, (is_used, reason) in needs.items():
         if (value := getattr(policy, name)) and value != getattr(Policy(), name):
             yield f"policy.{name}", value, "" if is_used else reason

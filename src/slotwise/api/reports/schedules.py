@@ -80,7 +80,7 @@ def sections(result: Measured, runs: Sequence[Run], chosen: Run) -> list[Section
 def _headline(summary: Summary, verb: str) -> str:
     busy = "" if summary.utilization is None else f", with the cpus {summary.utilization:.0%} busy"
     if summary.lost_utilization:
-        busy += f" ({summary.lost_utilization:.0%} with work that was preempted)"
+        busy += f", of which {100 * summary.lost_utilization:.0f} points are lost to preemption"
     return f"jobs {verb} {units.duration(summary.mean_wait)} on average{busy}."
 
 
