@@ -55,6 +55,13 @@ def test_a_job_that_no_pilot_could_run_never_starts(world, asked, words):
     assert (answer.never, words in texts(answer)) == (True, True)
 
 
+def test_no_pilot_lifts_a_limit_of_the_policy(tmp_path):
+    snapshot = look(World(tmp_path, SITE + '[limits.user."*"]\ncpus = 5\n'))
+    assert not slotwise.when(snapshot, cpus=5).never
+    over = slotwise.when(snapshot, cpus=6)
+    assert (over.never, [each.kind for each in over.reasons]) == (True, ["limit"])
+
+
 def test_nothing_is_promised_beyond_a_pilots_end(world):
     world.pilot(seconds=3600, cpus=2, memory=1000)
     assert slotwise.when(look(world), time="59m").starts_now

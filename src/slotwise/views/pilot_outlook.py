@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import Final
 
-from slotwise.model.job import Shape, TaskGroup
+from slotwise.model.cluster import Cluster, Node
+from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import PilotSite, Snapshot
+from slotwise.views.outlook import Outlook
 from slotwise.views.units import counted
-from slotwise.views.why_reasons import Reason
+from slotwise.views.why_reasons import Reason, refusals
 
 _STATUS: Final = "See `slotwise pilots status`."
 
@@ -40,7 +42,7 @@ def with_ends_reserved(snapshot: Snapshot) -> Snapshot:
     return replace(snapshot, cluster=replace(cluster, reservations=(*cluster.reservations, *ends)))
 
 
-def pilot_reasons(snapshot: Snapshot, shape: Shape) -> list[Reason]:
+def pilot_reasons(snapshot: Snapshot, shape: Shape, owner: Owner) -> list[Reason]:
     """What the sites offer a job that does not start now. All say `never` if none could run it."""
     group, *others = shape.groups
     if others or group.tasks > 1 or group.nodes.features or shape.scope.exclusive or not snapshot.pilot_sites:
@@ -52,7 +54,15 @@ def pilot_reasons(snapshot: Snapshot, shape: Shape) -> list[Reason]:
         return [
             Reason("pilots", f"A pilot at {n} {why}.", True, {"site": n}, fix) for n, why in misfits.items()
         ]
-    return [_offer(site) for site in snapshot.pilot_sites if not misfits[site.name]]
+    offers = [_offer(site) for site in snapshot.pilot_sites if not misfits[site.name]]
+    return _beyond_limits(snapshot, Shape([TaskGroup(1, group.per_task, 1)], shape.limit), owner) or offers
+
+
+def _beyond_limits(snapshot: Snapshot, shape: Shape, owner: Owner) -> list[Reason]:
+    """The policy's limits that it would break even on a pilot of its own."""
+    alone = Cluster((Node("pilot", shape.groups[0].per_task),), policy=snapshot.cluster.policy)
+    outlook = Outlook(Snapshot(snapshot.time, snapshot.source, alone))
+    return [] if outlook.board.line([shape], owner).options else refusals(outlook, [shape], owner)
 
 
 def pilot_notices(snapshot: Snapshot) -> list[str]:

@@ -80,7 +80,7 @@ def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 
         return answer
     if answer.start and not _has_room_then(outlook, lasting(snapshot, shapes, answer.start), owner):
         answer = replace(answer, start=None)
-    return _with_pilots(answer, pilot_reasons(snapshot, shapes[0]))
+    return _with_pilots(answer, pilot_reasons(snapshot, shapes[0], owner))
 
 
 def _has_room_then(outlook: Outlook, shapes: list[Shape], owner: Owner) -> bool:
@@ -95,7 +95,11 @@ def _with_pilots(answer: When, offers: list[Reason]) -> When:
         )
         return answer if answer.reasons else replace(answer, reasons=[only_one])
     if all(each.never for each in offers):
-        return replace(answer, reasons=answer.reasons + offers) if answer.never else answer
+        return (
+            replace(answer, reasons=answer.reasons + [each for each in offers if each not in answer.reasons])
+            if answer.never
+            else answer
+        )
     reasons = [each for each in answer.reasons if not (each.never and each.kind == "request")] + offers
     never = any(each.never for each in reasons)
     doubt = [] if never else ["A pilot may bring room sooner. When its site will start one is not known."]

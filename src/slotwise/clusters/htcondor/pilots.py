@@ -19,7 +19,9 @@ from slotwise.formats.settings.pilots import Site
 from slotwise.model.snapshot import Snapshot
 
 GRID: Final = 9
-_ANSWER_LOST: Final = re.compile(r"failed to commit(?!.*ERROR)|timed out|timeout", re.IGNORECASE | re.DOTALL)
+_ANSWER_LOST: Final = re.compile(
+    r"^$|failed to commit(?!.*ERROR)|timed out|timeout|connection (reset|closed)", re.IGNORECASE | re.DOTALL
+)
 _WRAPPER: Final = """\
 exec 2>&1
 export PATH="${{PATH:-/usr/local/bin:/usr/bin:/bin}}" HOME="${{HOME:-$PWD}}"
