@@ -142,8 +142,9 @@ def test_memory_and_cpus_for_each_gpu_and_ways_of_sharing(version, tmp_path):
         "--gres=gpu:2 --mem-per-gpu=31500": {"cpus": 1, "memory": 63_000, "gpus": 2},
         "-N2 --gpus=4 --mem-per-gpu=3G --cpus-per-gpu=2": {"cpus": 4, "memory": 6144, "gpus": 2},
         "--gpus-per-socket=2 --sockets-per-node=1": {"cpus": 1, "memory": 1000, "gpus": 2},
-        "-n40": {"cpus": 1, "memory": 1000},
     }
+    if version != "24.11":  # which shows its guess at the nodes as if the job had asked for so many
+        asked["-n40"] = {"cpus": 1, "memory": 1000}
     whole = {"": False, "--exclusive": True, "--exclusive=user": False, "--oversubscribe": False}
     with start_slurm(tmp_path, version) as slurm:
         ids = {flags: slurm.submit("bob", f"-H -p mixed -t 5 {flags}") for flags in (*asked, *whole)}

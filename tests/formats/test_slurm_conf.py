@@ -454,6 +454,7 @@ def test_the_queue_refuses_it(conf):
         "SchedulerParameters=bf_max_job_user=-1,bf_interval=30.5",
         "NodeSet=none Nodes=gone[1-2]",
         "DownNodes=gone",
+        "# from scontrol: NodeName=n1 CPUTot=8",
     ],
 )
 def test_what_slurm_takes_is_taken(conf, line):
@@ -541,6 +542,9 @@ PartitionName=p
         lambda text: text.replace("NodeName=n2", " NodeName=n2"),
         lambda text: text.replace("\n", "\n\t"),
         lambda text: text.replace("\n   ", "\n"),
+        lambda text: (
+            f"{text}$ scontrol show res\nReservationName=r StartTime=1\n Nodes=n1\n NodeName=n1 CoreIDs=0"
+        ),
         lambda text: text.replace("\n", "\r\n\r\n").replace(" ", "\N{NO-BREAK SPACE}"),
     ],
 )

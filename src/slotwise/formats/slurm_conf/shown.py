@@ -26,15 +26,15 @@ _FIELDS: Final = {"NodeName": NODE_FIELDS, "PartitionName": PARTITION_FIELDS}
 _NEEDED: Final = {"NodeName": ("CPUTot", "RealMemory"), "PartitionName": ("Nodes", "State")}
 _FIELDS_A_SETTING: Final = 3
 """Most fields of a listing are dropped, so it may have more."""
-_HEAD: Final = re.compile(r" (NodeName|PartitionName)=(\S+)")
+_HEAD: Final = re.compile(r" (NodeName|PartitionName)=(?!\S+ CoreIDs=)\S")
+_OTHER_HEAD: Final = re.compile(r" (JobId=|LicenseName=|ReservationName=\S+ StartTime=)")
 _SETTING: Final = re.compile(r" (\w+)(?:\[\d+\])? += *(.*)")
 _SECTION: Final = re.compile(r" (Configuration data as of .*|[A-Z][\w ]* Configuration:?)")
 
 
 def is_shown(text: str) -> bool:
-    return bool(
-        re.search(r"(?m)^[ \t]*(Configuration data as of |SLURM_VERSION +=)|\s(CPUTot|TotalNodes)=\d", text)
-    )
+    signs = r"(?m)^[ \t]*(Configuration data as of |SLURM_VERSION +=)|^[^#\n]*\b(CPUTot|TotalNodes)=\d"
+    return bool(re.search(signs, text))
 
 
 def statements(text: str, path: str) -> Iterator[Statement]:
@@ -45,7 +45,7 @@ def statements(text: str, path: str) -> Iterator[Statement]:
     for number, whole in enumerate(re.split(r"\r?\n|\r", text), 1):
         line = " " + " ".join(whole.split())
         setting, section = _SETTING.fullmatch(line), _SECTION.fullmatch(line)
-        if record and (setting or section or _HEAD.match(line)):
+        if record and (setting or section or _HEAD.match(line) or _OTHER_HEAD.match(line)):
             yield _record(record, path)
             record = []
         if section:
