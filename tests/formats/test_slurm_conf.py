@@ -1,5 +1,7 @@
 """slurm.conf as a cluster. tests/clusters/test_slurm_conf_live.py holds it against a real Slurm."""
 
+from pathlib import Path
+
 import polars as pl
 import pytest
 
@@ -10,6 +12,7 @@ from slotwise.errors import InputError
 from slotwise.formats.cluster_file import read_cluster_file
 from slotwise.formats.scenario_text import parse_scenario
 from slotwise.formats.slurm_conf import values
+from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
 from slotwise.formats.slurm_conf.spelling import conf_lines, settings_of, with_settings
 from slotwise.model.priority import Limit
 from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Passes, SlurmPolicy
@@ -655,3 +658,22 @@ def test_a_setting_that_the_model_uses_is_not(conf, of_file, scenario):
 def test_a_small_file_cannot_grow_without_bound(conf, text, problem):
     with pytest.raises(InputError, match=problem):
         Site(conf(text, twice="Include leaf.txt\n" * 40, leaf="KillWait=1"))
+
+
+def test_nodes_that_register_themselves_are_inferred_into_their_partitions(conf):
+    pods = "MaxNodeCount=64\nNodeSet=pods Feature=pod\nPartitionName=p Nodes=pods MaxTime=30"
+    columns = {"used_hosts": ["w-0", "w-1", "retired1"], "partition": ["p", "p", "batch"], "start": [0] * 3}
+    history = jobs(cpus=[8] * 3, **columns)
+    mixed = slotwise.replay(history, cluster=conf(pods), settings={"nodes.w": "+1"})
+    assert (sizes(mixed.cluster), mixed.cluster.partitions[-1].max_time) == (
+        {"batch": 4, "gpu": 2, "p": 3},
+        1800,
+    )
+    assert sum("inferred from where jobs ran: w (2 × 8 cpus)" in notice for notice in mixed.notices) == 1
+    alone = slotwise.replay(history.head(2), cluster=conf(pods, base="ClusterName=x\n"))
+    assert (sizes(alone.cluster), alone.cluster.policy.slurm is not None) == ({"p": 2}, True)
+
+
+def test_the_manual_exports_every_limit():
+    manual = (Path(__file__).parents[2] / "docs/slurm-conf.md").read_text()
+    assert all(command in manual for command in COMMANDS.values())

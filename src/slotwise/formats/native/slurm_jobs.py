@@ -161,7 +161,7 @@ class JobListing:
         state = word_at(text, self._state + len(" JobState="), self._end)
         if state in _ENDED:
             return
-        self._partition = self._after(" Partition=", self._after(" EndTime=", self._submit))
+        self._partition = self._after(" Partition=", self._submit)
         self._placed = self._after(" NodeList=", self._partition)
         self._sizes = self._after(" NumNodes=", self._placed)
         request, odd = self._read_request()

@@ -47,6 +47,7 @@ class NodeListing:
         self.having: dict[str, list[str]] = {key: [] for key in _NOTED}
         """The names of the nodes that have a value for one of these keys."""
         self.unknowns: Final = Unknowns()
+        self._noted = [f" {key}=" for key in _NOTED if f" {key}=" in text]
         self._name = ""
         self._check = KeyCheck(NODE_FIELDS, _ALWAYS, FREE_TEXT)
         self._odd_keys_of_end: dict[str, list[str]] = {}
@@ -105,9 +106,9 @@ class NodeListing:
             )
         if not self._known_states[state]:
             self.unknowns.add_value("State", state, [self._name])
-        for key, having in self.having.items():
-            if field(line, f" {key}="):
-                having.append(self._name)
+        for key in self._noted:
+            if field(line, key):
+                self.having[key.strip(" =")].append(self._name)
 
     def _number(self, record: str, key: str) -> i64:
         at: i64 = record.find(key)

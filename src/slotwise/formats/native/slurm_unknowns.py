@@ -100,6 +100,6 @@ class _Layout:
 
     def is_in(self, text: str, start: i64, end: i64) -> bool:
         for key in self._sought:  # noqa: SIM110 - a generator is slow when compiled
-            if text.find(key, start, end) < 0:
+            if text.rfind(key, start, end) < 0:  # most of them come late
                 return False
         return True

@@ -60,7 +60,7 @@ def explain(setting: Setting) -> tuple[str, bool]:
         return setting.reason, setting.matters
     reason, matters = _by_name(setting.key)
     is_lock = setting.key.lower().startswith(("grp", "max")) and not setting.value.strip("0:")
-    if matters and _OFF.fullmatch(setting.value) and not is_lock:
+    if matters and _OFF.fullmatch(setting.value.strip()) and not is_lock:
         return "it is switched off", False
     return reason, matters
 
