@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+import slotwise
 from slotwise.clusters.slurm import QUERIES, is_present, read_recorded, take_snapshot
 from slotwise.clusters.slurm.assembly import Answers, assemble
 from slotwise.errors import InputError, UnreachableError
@@ -126,6 +127,14 @@ def test_a_missing_node_is_noticed(altered):
     last = (SCENARIOS / "gpus/24.11" / NODES).read_text().splitlines(keepends=True)[-1]
     with pytest.raises(UnreachableError, match="lacks n4"):
         altered("gpus", NODES, last, "")
+
+
+def test_a_node_that_an_old_slurm_hides_makes_a_refusal_uncertain(tmp_path):
+    shutil.copytree(SCENARIOS / "time_min_idle/22.05", tmp_path / "site", copy_function=shutil.copyfile)
+    path = tmp_path / "site" / NODES
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    answers = [slotwise.when(read_recorded(path.parent), time=600, nodes=nodes) for nodes in (3, 4)]
+    assert [(each.starts_now, each.certain) for each in answers] == [(True, True), (False, False)]
 
 
 def test_the_commands_give_what_their_recording_does(tmp_path, monkeypatch):

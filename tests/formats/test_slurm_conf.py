@@ -664,14 +664,16 @@ def test_nodes_that_register_themselves_are_inferred_into_their_partitions(conf)
     pods = "MaxNodeCount=64\nNodeSet=pods Feature=pod\nPartitionName=p Nodes=pods MaxTime=30"
     columns = {"used_hosts": ["w-0", "w-1", "retired1"], "partition": ["p", "p", "batch"], "start": [0] * 3}
     history = jobs(cpus=[8] * 3, **columns)
-    mixed = slotwise.replay(history, cluster=conf(pods), settings={"nodes.w": "+1"})
+    mixed = slotwise.replay(history, cluster=conf(pods))
     assert (sizes(mixed.cluster), mixed.cluster.partitions[-1].max_time) == (
-        {"batch": 4, "gpu": 2, "p": 3},
+        {"batch": 4, "gpu": 2, "p": 2},
         1800,
     )
     assert sum("inferred from where jobs ran: w (2 × 8 cpus)" in notice for notice in mixed.notices) == 1
-    alone = slotwise.replay(history.head(2), cluster=conf(pods, base="ClusterName=x\n"))
-    assert (sizes(alone.cluster), alone.cluster.policy.slurm is not None) == ({"p": 2}, True)
+    alone = slotwise.replay(
+        history.head(2), cluster=conf(pods, base="ClusterName=x\n"), settings={"nodes.w": "+1"}
+    )
+    assert (sizes(alone.cluster), alone.cluster.policy.slurm is not None) == ({"p": 3}, True)
 
 
 def test_the_manual_exports_every_limit():
