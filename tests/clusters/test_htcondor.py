@@ -117,3 +117,8 @@ def test_a_value_that_a_newer_version_adds_is_named_and_doubted(take, slot_ad, j
     assert named in taken.notices[0]
     assert ["does not know" in each.what for each in taken.hidden] == [True]
     assert bool(taken.unexplained) == bool(slot_ad)
+
+
+def test_a_broken_slot_is_not_free(take):
+    taken = take(pool([slot("a", SlotBrokenReason="Not enough Disk (1024 short)")], q=[]))
+    assert taken.unexplained == {"slot1@a": {"cpus": 1, "memory": 1000}}

@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import re
+from pathlib import Path
 
 import pytest
 from polars.testing import assert_frame_equal
@@ -116,6 +117,7 @@ USED = {"MemoryUsage": "((ResidentSetSize + 1023) / 1024)", "ResidentSetSize": 3
         ),
         ({"RequestMemory": "2000 * MY.RequestCpus", "RequestCpus": 4}, "memory_mb", 8000),
         ({"RequestMemory": "TARGET.Memory", "MemoryProvisioned": 4096}, "memory_mb", 4096),
+        ({"Owner": '"ann"\0'}, "user", "ann"),
         ({"RequestDisk": "DiskUsage", "DiskUsage": 2049}, "disk_mb", 3),
         ({"requestgpus": 2}, "gpus", 2),
         ({"AccountingGroup": '"group_cms.prod.ann"'}, "account", "group_cms.prod"),
@@ -167,6 +169,7 @@ def test_every_ad_is_a_job_or_is_counted(read, ad, reason):
     "text",
     [
         'QDate,RemoteWallClockTime\n"1,000","2,100.0"',
+        "QDate\tRemoteWallClockTime\n1000\t2100\t\n",
         "QDate;RemoteWallClockTime\n1000;2100,0",
         "QDate = 1000\rRemoteWallClockTime = 2100\r",
     ],
@@ -176,8 +179,12 @@ def test_other_ways_to_save_it(tmp_path, text):
     assert jobs_of(tmp_path / "ads").select("submit", "run").rows() == [(1000, 2100)]
 
 
-def test_a_request_that_cannot_be_evaluated_is_named(read):
-    assert "RequestMemory cannot be evaluated" in read({"RequestMemory": "(" * 500}).notices[0]
+@pytest.mark.parametrize(
+    "expression", ["(" * 500, "ImageSize + " * 300 + "1", 'regexp("(a+)+$", "aa!")'], ids=range(3)
+)
+def test_a_request_that_cannot_be_evaluated_is_named(read, expression):
+    ad = {"RequestMemory": expression, "ImageSize": "1 + " * 9999 + "1"}
+    assert "RequestMemory cannot be evaluated" in read(ad).notices[0]
 
 
 @pytest.mark.parametrize(
@@ -257,3 +264,13 @@ def test_an_ad_of_a_running_job_does_not_hide_that_of_its_end(read):
 
 def test_an_unknown_universe_is_named(read):
     assert "unknown JobUniverse (15)" in read({"JobUniverse": 15}).notices[0]
+
+
+def test_what_htcondor_25_wrote_for_each_job():
+    """Three files of a real schedd's PER_JOB_HISTORY_DIR, joined. Job 2 completed and was removed later."""
+    jobs = jobs_of(Path(__file__).with_name("condor_25_per_job.txt"))
+    assert jobs.select("job_id", "user", "account", "cpus", "memory_mb", "status").rows() == [
+        (2, "alice", None, 1, 512, "completed"),
+        (4, "alice", "physics", 2, 512, "completed"),
+        (5, "carol", None, 1, 512, "failed"),
+    ]

@@ -20,7 +20,7 @@ from slotwise.formats.settings.decoding import SettingError, decode
 from slotwise.formats.settings.document import LARGEST_FILE, Document
 from slotwise.formats.settings.limits import LimitTables
 from slotwise.formats.settings.local import LOCAL, LocalTable, QueueTable
-from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, make_partitions
+from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, check_sizes, make_partitions
 from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable, check_express_lane, make_policy
 from slotwise.formats.settings.priority import PriorityTable
 from slotwise.formats.settings.reservations import ReservationTable, make_reservation
@@ -204,6 +204,7 @@ class ClusterFile:
             self._add_trace(trace)
         elif self.slurm:
             self._inventory, self._partitions = Inventory(self.slurm.nodes), self.slurm.partitions
+        check_sizes(self._settings.nodes)
         for name, group in self._settings.nodes.items():
             set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
             self._inventory.add_group(("nodes", name), group, set_later, Path(self._path or "").parent)

@@ -56,7 +56,7 @@ def read_provider_config(path: StrPath, needs_static: bool) -> ProviderConfig:
         file.attribute("vo_attribute", required=False),
         file.timeout(),
         {name: file.text(name) for name in file.variables if re.match("_?CONDOR_|_condor_", name)},
-        tuple(file.text("queues").split()),
+        file.queues(),
         file.queue_settings(),
     )
 
@@ -79,6 +79,11 @@ class _File:
         if (required or self.text(name)) and not re.fullmatch(r"[A-Za-z_]\w*", self.text(name), re.ASCII):
             raise self._error(name, "must be the name of a job attribute")
         return self.text(name)
+
+    def queues(self) -> tuple[str, ...]:
+        if re.search("[(),]", self.text("queues")):
+            raise self._error("queues", "must be names with spaces between them, as in (short long)")
+        return tuple(self.text("queues").split())
 
     def timeout(self) -> int:
         text = self.text("query_timeout") or str(ProviderConfig.timeout)

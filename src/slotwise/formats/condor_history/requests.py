@@ -48,9 +48,11 @@ def _evaluated(ads: pl.DataFrame, name: str, known: pl.Series) -> pl.Series:
     rows = ads.filter(is_open)
     for operand in OPERANDS:
         if operand != name:
-            parts = text.str.replace_all(rf"(?i)(^|[^\w.])(?:MY\.)?{operand}\b", "${1}\0")
+            marked = text.str.replace_all(rf"(?i)(^|[^\w.])(?:MY\.)?{operand}\b", "${1}\0")
             value = pl.format("({})", pl.col(operand).fill_null("undefined"))
-            rows = rows.with_columns(parts.str.split("\0").list.join(value).str.head(LONGEST).alias(name))
+            growth = marked.str.count_matches("\0").cast(pl.Int64) * value.str.len_bytes()
+            parts = pl.when(growth < LONGEST).then(marked).otherwise(pl.lit("error")).str.split("\0")
+            rows = rows.with_columns(parts.list.join(value).str.head(LONGEST).alias(name))
     values = {expression: _value(expression) for expression in rows[name].unique()}
     return known.scatter(is_open.arg_true(), rows[name].replace_strict(values, return_dtype=pl.Float64))
 

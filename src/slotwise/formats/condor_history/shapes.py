@@ -48,7 +48,7 @@ def long_ads(blocks: Iterable[bytes], source: str) -> Iterator[pl.DataFrame]:
     """`Name = value` lines, with an empty line, a `***` line or nothing after each ad."""
     rest, line = "\n", 1
     for block in blocks:
-        ads = _split_ads(rest + block.decode(errors="replace"))
+        ads = _split_ads(rest + block.decode(errors="replace").replace("\0", ""))
         rest, whole = ads[-1], _one_each(ads.head(-1))
         if len(rest) > _BLOCK:
             *ended, rest = _cut_apart(rest, is_whole=False)
@@ -215,8 +215,10 @@ def _table(rows: pl.DataFrame, header: str, sieve: Sieve) -> pl.DataFrame:
     cell = rf'\s*"[^"]*"\s*[{separator}]|[^{separator}]*[{separator}]'
     split = (text + separator).str.extract_all(cell) if separator else text.str.extract_all(r'"[^"]*"|\S+')
     uneven = f"not {len(headings)} columns" + ("" if separator else "; -af:ht keeps values with spaces apart")
+    count = pl.col("cells").list.len()
+    ends_with_separator = (count == len(headings) + 1) & text.str.ends_with(separator or "\n")
     rows = sieve.sift(
-        rows.with_columns(cells=split), [(uneven, pl.col("cells").list.len() != len(headings), text)]
+        rows.with_columns(cells=split), [(uneven, (count != len(headings)) & ~ends_with_separator, text)]
     )
     return _without_undefined(rows.select("line", **_named_cells(headings, separator or "")))
 

@@ -10,6 +10,8 @@ from slotwise.model.resources import LARGEST_AMOUNT, MEMORY
 
 GB: Final = 1024
 DEEPEST: Final = 100
+MOST_USERS: Final = 2_000_000
+"""In the lists of all classes together, inherited ones too."""
 PRIORITIES: Final[dict[ClassPolicy, int]] = {"FAIR_SHARE": 10, "FIXED_SHARE": 5, "RESERVE": 1}
 """Each policy, with the priority of a class that states none."""
 
@@ -27,8 +29,11 @@ def resolve(draft: Draft) -> Sharing:
     pools = _pools(draft)
     stanzas = inherited(draft.classes)
     usable = {stanza.name: stanza for stanza in stanzas if not stanza.values.get("abstract")}
+    users = 0
     for stanza in stanzas:
         _check_class(stanza, usable)
+        if (users := users + len(stanza.values.get("users", ()))) > MOST_USERS:
+            stanza.place.refuse(f"the classes may list {MOST_USERS:,} users in all")
     _check_defaults(usable)
     classes = tuple(_job_class(stanza, pools, draft) for stanza in usable.values())
     return Sharing(classes, tuple(pools.values()), dict(draft.allotments), draft.memory_quantum)

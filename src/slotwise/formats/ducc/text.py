@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
 
 from slotwise.errors import InputError
+from slotwise.formats.source import open_source
 
 LARGEST_FILE: Final = 1 << 24
 
@@ -32,16 +33,11 @@ def is_file(path: Path) -> bool:
 
 def read_text(path: Path) -> str:
     """Like Java, it lets bytes that are not UTF-8 pass, since they are mostly in comments."""
-    try:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            text = file.read(LARGEST_FILE + 1)
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read it: {getattr(error, 'strerror', error)}", path) from None
-    if "\0" in text:
+    with open_source(path) as source:
+        content = source.read(LARGEST_FILE)
+    if b"\0" in content:
         raise InputError("this is not UTF-8 text; save the file as UTF-8", path)
-    if len(text) > LARGEST_FILE:
-        raise InputError(f"the file may have {LARGEST_FILE >> 20} MB at most", path)
-    return text
+    return re.sub(r"\r\n?", "\n", content.decode(errors="replace"))
 
 
 def without_comment(text: str) -> str:

@@ -31,6 +31,7 @@ class Locator:
     def __init__(self, config: Path, notices: list[str]) -> None:
         self._root, self._notices = config.parent, notices
         self._mains = {_MAIN, config.name} if isfile(config) else {_MAIN}
+        self._located: dict[str, Path] = {}
         self._originals: dict[str, Path] = {}
         """By its real path, what a file here stands for. None stands for two."""
         self._origins: dict[Path, Path] = {}
@@ -51,7 +52,9 @@ class Locator:
         """`reading` has the real paths of the files that are open."""
         path = Path(name)
         if path.root:
-            return self._absolute(path, place, reading)
+            if name not in self._located:
+                self._located[name] = self._absolute(path, place, reading)
+            return self._located[name]
         # The startd's working folder is unknown, so a relative name is first sought beside its mention.
         beside = (Path(place.path).parent if place.path else self._root) / name
         return path if exists(path) and not exists(beside) else beside
@@ -94,11 +97,13 @@ class Locator:
         above = [each for each in Path(realpath(self._root)).parents[:3] if each != each.parent]
         for folder, start in product([self._root, *above], range(1, len(path.parts))[-_LONGEST_TAIL:]):
             copy = _Copy(folder, Path(*path.parts[start:]), Path(*path.parts[:start]))
+            if not exists(copy.path):
+                continue
             is_packaged = any(map(copy.origin.is_relative_to, _OF_PACKAGES))
             is_likely = folder == self._root or len(copy.tail.parts) > 1 or isfile(folder / _MAIN)
             real = realpath(copy.path)
             is_free = real not in (*reading, realpath(path)) and self._originals.get(real, path) == path
-            if is_likely and is_free and not is_packaged and exists(real):
+            if is_likely and is_free and not is_packaged:
                 return copy
         return None
 

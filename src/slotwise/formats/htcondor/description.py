@@ -15,6 +15,7 @@ from slotwise.formats.htcondor.text import leading_number, shorten, split_list
 from slotwise.model.resources import CPUS, DISK, LARGEST_AMOUNT, MEMORY, SWAP
 
 ANY_AT_ALL: Final = math.ulp(0)
+MOST_ITEMS: Final = 200
 
 _NAMES: Final = {
     "cpus": CPUS,
@@ -67,6 +68,8 @@ class _Reader:
     def read(self, text: str) -> Description:
         separators = "\n" if "\n" in text else "," if self._is_new and "," in text else ", \t\r"
         items = split_list(text, separators)
+        if len(items) > MOST_ITEMS:
+            raise ValueError(f"it may have {MOST_ITEMS} items at most")
         for item, following in zip(items, [*items[1:], ""], strict=False):
             if "=" in item:
                 self._read_named(item, following)

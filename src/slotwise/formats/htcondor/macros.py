@@ -13,7 +13,7 @@ SUBSYSTEM: Final = "startd."
 LONGEST_VALUE: Final = 1 << 20
 MOST_SUBSTITUTIONS: Final = 20_000
 """In one value."""
-MOST_TEXT: Final = 1 << 30
+MOST_TEXT: Final = 1 << 27
 """The characters that all substitutions together may write."""
 
 # A default may hold few characters. With any other, such as % or =, the reference stays as it is.

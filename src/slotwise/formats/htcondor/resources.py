@@ -20,6 +20,8 @@ from slotwise.model.resources import CPUS, DISK, LARGEST_AMOUNT, MEMORY, SWAP
 
 SLACK: Final = 1e-6
 MOST_RESOURCES: Final = 100
+MOST_IDS: Final = 10_000
+"""Of one resource."""
 
 _RESERVED_NAMES: Final = ("cpu", "cpus", "disk", "swap", "mem", "memory", "ram")
 
@@ -158,6 +160,8 @@ def _custom(knobs: Knobs, name: str) -> Custom:
 
 def _amount_and_ids(knobs: Knobs, knob: str) -> tuple[float, list[str]]:
     text = knobs.macros.value(knob)
+    if len(re.findall(r"[^\s,]+", text)) > MOST_IDS:
+        raise knobs.macros.place(knob).error(f"a resource may have {MOST_IDS:,} ids at most")
     number, rest = leading_number(text)
     if (amount := number if not rest.strip() else knobs.number(knob)) is not None:
         return min(amount, LARGEST_AMOUNT), []
@@ -167,4 +171,6 @@ def _amount_and_ids(knobs: Knobs, knob: str) -> tuple[float, list[str]]:
         knobs.surprise(
             knob, f"{shorten(text)} is read as a list of device ids, and counts as {len(ids)}", fix
         )
+    if re.search(r"[^\S\0-\x7f]", text):
+        knobs.surprise(knob, "a no-break space is read as part of an id", "write a plain space")
     return len(ids), ids

@@ -50,17 +50,18 @@ def startd_layout(config: Path, machine: Machine) -> Layout:
     return replace(outcome, notices=(*outcome.notices, *remarks))
 
 
-def startd_layouts(config: Path, machine: Machine, hosts: list[str]) -> list[tuple[list[str], Layout]]:
+def startd_layouts(
+    config: Path, machine: Machine, hosts: list[str], most_slots: int
+) -> list[tuple[list[str], Layout]]:
     """For machines of one size. The config is read once for all, unless it uses their names."""
     layouts: list[tuple[list[str], Layout]] = []
     for host in hosts:
         layout = startd_layout(config, replace(machine, host=host))
         if not layout.depends_on_host:
             return [(hosts, layout)]
-        if len(hosts) > MOST_NAMED_HOSTS:
-            raise InputError(
-                f"it uses the host's name, so may have {MOST_NAMED_HOSTS:,} nodes at most", config
-            )
+        if len(hosts) > MOST_NAMED_HOSTS or len(hosts) * len(layout.slots) > most_slots:
+            most = f"{MOST_NAMED_HOSTS:,} nodes and {most_slots:,} slots"
+            raise InputError(f"it uses the host's name, so it may be applied to {most} at most", config)
         if layouts and layouts[-1][1] == layout:
             layouts[-1][0].append(host)
         else:

@@ -11,7 +11,7 @@ from slotwise.formats.maui.config_jobs import JobSettings
 from slotwise.formats.maui.config_limits import limits_table
 from slotwise.formats.maui.config_nodes import NodeSettings
 from slotwise.formats.maui.config_priority import priority_table
-from slotwise.formats.maui.config_reservations import StandingReservation
+from slotwise.formats.maui.config_reservations import standing_reservations
 from slotwise.formats.maui.config_text import Parameters, boolean, seconds, words
 from slotwise.formats.maui.tokens import parse_count
 from slotwise.model.cluster import Cluster
@@ -68,8 +68,7 @@ class MauiConfig:
         self.parameters = parameters = Parameters(text, path, overrides)
         self.nodes = NodeSettings(parameters)
         self.jobs = JobSettings(parameters)
-        sections = parameters.sections("SRCFG")
-        self._reservations = {name: StandingReservation(section) for name, section in sections.items()}
+        self._reservations = standing_reservations(parameters.sections("SRCFG"))
         tables = {
             "policy": _policy_table(parameters),
             "priority": priority_table(parameters),

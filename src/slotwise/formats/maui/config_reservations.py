@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
-from slotwise.formats.hostlist import expand_hosts
+from slotwise.formats.hostlist import count_listed, expand_hosts
 from slotwise.formats.maui.config_text import Section, seconds, words
 from slotwise.formats.maui.tokens import parse_count
 from slotwise.formats.quantities import DAY, HOUR, MINUTE, WEEK
@@ -16,6 +16,9 @@ from slotwise.formats.settings.reservations import span_of_days
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import CPUS
+
+MOST_LISTED: Final = 3_000_000
+"""The names that all HOSTLISTs together may stand for."""
 
 _PERIODS: Final = {"DAY": DAY, "DAILY": DAY, "WEEK": WEEK, "WEEKLY": WEEK, "INFINITY": 0, "INFINITE": 0}
 _WEEK: Final = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
@@ -28,6 +31,17 @@ _LISTS: Final = {
     "QOSLIST": "qos",
     "JOBATTRLIST": "attributes",
 }
+
+
+def standing_reservations(sections: Mapping[str, Section]) -> dict[str, "StandingReservation"]:
+    listed = 0
+    for section in sections.values():
+        for item in section.get("HOSTLIST", _items) or ():
+            with suppress(ValueError):
+                listed += count_listed(item.strip("^$"))
+        if listed > MOST_LISTED:
+            raise section.error("HOSTLIST", f"the lists may have {MOST_LISTED:,} hosts in all")
+    return {name: StandingReservation(section) for name, section in sections.items()}
 
 
 class StandingReservation:
@@ -135,8 +149,11 @@ def _matching(expressions: str, names: set[str]) -> set[str]:
     """Each item is a name, a host list such as n[01-16], or else a regular expression."""
     if expressions.strip("[]").upper() == "ALL":
         return names
-    items = re.findall(r"(?:[^,:|\[(]|\[[^\]]*\]?|\([^)]*\)?)+", expressions)
-    return {name for item in items for name in _matching_item(item, names)}
+    return {name for item in _items(expressions) for name in _matching_item(item, names)}
+
+
+def _items(expressions: str) -> list[str]:
+    return re.findall(r"(?:[^,:|\[(]|\[[^\]]*\]?|\([^)]*\)?)+", expressions)
 
 
 def _matching_item(item: str, names: set[str]) -> Iterable[str]:

@@ -11,7 +11,15 @@ from slotwise.formats.host import FindHost
 from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import Key, SettingError, decode
 from slotwise.formats.settings.local import LOCAL, LocalTable
-from slotwise.formats.settings.nodes import Equipment, NodeGroup, devices_of, host_names, stated
+from slotwise.formats.settings.nodes import (
+    MOST_SLOTS,
+    Equipment,
+    NodeGroup,
+    check_sizes,
+    devices_of,
+    host_names,
+    stated,
+)
 from slotwise.formats.settings.slots import SlotTable, carve_machine
 from slotwise.formats.slot_layout import CarvedSlot, Layout, Machine
 from slotwise.model.cluster import Slot
@@ -30,6 +38,7 @@ def group_layouts(
 ) -> list[tuple[str, list[str], Layout]]:
     """Of a cluster file's node groups: the name, the hosts that are alike, and their layout."""
     found = decode(_Groups, {key: table for key, table in tables.items() if key.lower() in ("nodes", LOCAL)})
+    check_sizes(found.nodes)
     groups: dict[Key, NodeGroup] = {("nodes", name): group for name, group in found.nodes.items()}
     if found.local and found.local.cpus != 0:
         groups[(LOCAL,)] = found.local.on(find_host())
@@ -52,7 +61,7 @@ def layouts_of(key: Key, group: NodeGroup, hosts: list[str], folder: Path) -> li
     from slotwise.formats.htcondor.startd import startd_layouts
 
     machine = replace(machine, htcondor_version=group.htcondor_version)
-    return startd_layouts(folder / group.htcondor_config, machine, hosts)
+    return startd_layouts(folder / group.htcondor_config, machine, hosts, MOST_SLOTS)
 
 
 def to_schedule(key: Key, layout: Layout, notices: dict[str, None]) -> Equipment:

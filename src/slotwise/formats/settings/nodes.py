@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Final
 
 import msgspec
 
 from slotwise.formats.devices import Devices, how_many, parse_devices
-from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
+from slotwise.formats.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
 from slotwise.formats.htcondor.versions import parse_version
 from slotwise.formats.resource_names import by_resource_name
-from slotwise.formats.settings.decoding import Key, SettingError, advice, blame
+from slotwise.formats.settings.decoding import Key, SettingError, advice, blame, decode
 from slotwise.formats.settings.values import Duration, HostList, Names, Size
 from slotwise.model.cluster import Node, Partition, Slot
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
+
+MOST_SLOTS: Final = 2_000_000
+MOST_MEMBERS: Final = 20_000_000
+"""Of all partitions, reservations and nodepools together."""
 
 _Devices = Annotated[Devices, parse_devices]
 HtcondorVersion = Annotated[tuple[int, ...], parse_version]
@@ -56,15 +60,18 @@ class Inventory:
         self.nodes = {node.name: node for node in nodes}
         self._groups: dict[str, list[str]] = {}
         self.notices: dict[str, None] = {}
+        self._selections: dict[str | None, frozenset[str]] = {}
+        self._slots = self._members = 0
 
     def add_group(self, key: Key, group: NodeGroup, overridden: Set[str], folder: Path) -> None:
         """`key` is the group's table, and `folder` is where its paths start from."""
         name = key[-1]
         traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
         self._groups[name] = host_names(name, group, overridden)
-        if len(self.nodes) + len(self._groups[name]) > MOST_HOSTS:
-            raise SettingError(key, f"the cluster has more than {MOST_HOSTS:,} nodes")
+        _check_totals(key, len(self.nodes) + len(self._groups[name]), 0)
         for hosts, (resources, slots) in self._equipment(key, group, folder):
+            self._slots += len(hosts) * len(slots)
+            _check_totals(key, 0, self._slots)
             for host in hosts:
                 if host in self.nodes:
                     raise SettingError((*key, "names"), f"there is already a node {host}")
@@ -77,12 +84,19 @@ class Inventory:
 
     def select(self, expression: str | None, *key: str) -> frozenset[str]:
         """The hosts that a list of groups and hosts stands for. No list is every host."""
-        if expression is None:
-            return frozenset(self.nodes)
         with blame(*key):
-            return frozenset(
-                host for word in dict.fromkeys(expand_hosts(expression)) for host in self._hosts(word)
-            )
+            if expression not in self._selections:
+                words = dict.fromkeys(expand_hosts(expression or ""))
+                hosts = (
+                    self.nodes
+                    if expression is None
+                    else (each for word in words for each in self._hosts(word))
+                )
+                self._selections[expression] = frozenset(hosts)
+            self._members += len(self._selections[expression])
+            if self._members > MOST_MEMBERS:
+                raise ValueError(f"partitions, reservations and pools may list {MOST_MEMBERS:,} nodes in all")
+        return self._selections[expression]
 
     def _equipment(self, key: Key, group: NodeGroup, folder: Path) -> list[tuple[list[str], Equipment]]:
         hosts, devices = self._groups[key[-1]], devices_of(key, group)
@@ -103,6 +117,34 @@ class Inventory:
         raise ValueError(
             f"there is no node or group {word}; {advice(word, self._groups or list(self.nodes)[:20])}"
         )
+
+
+def check_sizes(groups: Mapping[str, NodeGroup]) -> None:
+    """Refuses too many nodes or slots before any is made."""
+    nodes = slots = 0
+    for name, group in groups.items():
+        key = ("nodes", name)
+        if len(name) > LONGEST_NAME:
+            raise SettingError(("nodes",), f"a group's name may have {LONGEST_NAME} characters at most")
+        with blame(*key, "names"):
+            listed = count_listed(group.names or "")
+        count = listed or 1 if group.count is None else min(group.count, listed or group.count)
+        nodes, slots = nodes + count, slots + count * _slots_of_a_node(key, group)
+        _check_totals(key, nodes, slots)
+
+
+def _slots_of_a_node(key: Key, group: NodeGroup) -> int:
+    if not group.slots:
+        return 0
+    from slotwise.formats.settings.slots import SlotTable
+
+    return sum(decode(SlotTable, table, (*key, "slots", kind)).count for kind, table in group.slots.items())
+
+
+def _check_totals(key: Key, nodes: int, slots: int) -> None:
+    for count, most, what in ((nodes, MOST_HOSTS, "nodes"), (slots, MOST_SLOTS, "slots")):
+        if count > most:
+            raise SettingError(key, f"the cluster has more than {most:,} {what}")
 
 
 def make_partitions(
