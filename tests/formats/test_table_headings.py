@@ -95,6 +95,17 @@ PUBLISHED = {
         f"7,{T}.0,8,3600.0,{T + 30}.0,600.0,{T + 630}.0,30.0,0-7",
         {"limit": 3600},
     ),
+    "PBS's attributes": (
+        "jobid,qtime,start,end,Resource_List.ncpus,Resource_List.walltime,"
+        "resources_used.walltime,Resource_List.mem",
+        f"7,{T},{T + 30},{T + 630},8,01:00:00,00:10:00,4gb",
+        {"limit": 3600, "memory_mb": 4096},
+    ),
+    "Grid Engine's fields": (
+        "job_number,owner,submission_time,start_time,end_time,ru_wallclock,slots,qname",
+        f"7,u,{T},{T + 30},{T + 630},600,8,all.q",
+        {"user": "u", "partition": "all.q"},
+    ),
     "units in the headings": (
         "JobNumber,submit_ms,Wait (min),RuntimeHours,numCores,time_limit_min,mem_gb",
         f"7,{T}000,0.5,0.1666666666,8,60,1.5",
@@ -191,6 +202,7 @@ def test_every_command_that_reads_a_history_takes_column(cli, save, tmp_path):
 @pytest.mark.parametrize(
     ("text", "columns", "problem"),
     [
+        ("a,b,c,d\n1,0,5,1\n", {"submit": "b"}, "no column job_id or run or cpus"),
         (OWN_WORDS, {"nr": "job_id"}, "before the = stands one of Slotwise's columns"),
         (OWN_WORDS, COLUMNS | {"user": "Name"}, "no such column, only nr, Eingang"),
         (OWN_WORDS, COLUMNS | {"run": "Dauer:GB"}, "a time's unit is"),

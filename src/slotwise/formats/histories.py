@@ -73,14 +73,14 @@ def read_history(
 
             if history := read_slurm(source, zone, bool(given)):
                 return history
-        header = find_header(source.head, partial(missing_columns, given=given))
+        header = find_header(source.head, partial(missing_columns, given=given), 1 if given else 2)
         if header and (given or not missing_columns(header.headings, given)):
             from slotwise.formats.table.readers import read_csv
 
             naming = name_columns(header.headings, given, source.name, header.line)
             return read_csv(source, header, naming, purpose, zone)
         if given:
-            problem = "--column names the headings of a CSV or Parquet table, and no line here has them"
+            problem = "--column names the headings of a CSV or Parquet table, but no line here has them"
             raise InputError(problem, source.name)
         return _read_trace(source, header, purpose, cluster, maui)
 

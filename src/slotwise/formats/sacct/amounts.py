@@ -88,7 +88,7 @@ def seconds(text: pl.Expr) -> pl.Expr:
 
 def trackable(text: pl.Expr) -> dict[str, pl.Expr]:
     """From `cpu=4,gres/gpu:a100=2,gres/gpu=2,mem=8G,node=1`, where both entries are the same two GPUs."""
-    text = text.str.to_lowercase()
+    text = text.str.to_lowercase().str.replace_all(" ", "", literal=True)
 
     def amount(name: str) -> pl.Expr:
         return text.str.extract(f"(?:^|,)(?:{name}|{_NUMBERED.get(name, name)})=([^,]*)")

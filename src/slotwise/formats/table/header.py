@@ -53,9 +53,9 @@ class Header:
     line: int
 
 
-def find_header(head: bytes, missing: Callable[[list[str]], list[str]]) -> Header | None:
-    """The first line that names every required column, or else the one that names most, if two or more."""
-    best, fewest = None, len(REQUIRED) - 1
+def find_header(head: bytes, missing: Callable[[list[str]], list[str]], least: int = 2) -> Header | None:
+    """The first line that names every required column, or else the one that names most, if `least`."""
+    best, fewest = None, len(REQUIRED) + 1 - least
     for header in _candidates(head):
         if (count := len(missing(header.headings))) < fewest:
             best, fewest = header, count

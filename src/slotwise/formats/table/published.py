@@ -59,14 +59,15 @@ _PATTERNS: Final = {
     "submit": (
         _moment("submit|submitted|submission|sub|arrival|arrive"),
         f"(?:queued|creation|created|create){_AT}|ctime",
+        "qtime",
     ),
     "start": (_moment("start|started|starting|begin"),),
     "end": (_moment("end|ended|ending|finish|finished|completion"),),
-    "queued": (_moment("eligible"),),
+    "queued": (_moment("eligible"), "etime"),
     "wait": ("wait|waittime|waitingtime|queuewait|queuedwait",),
     "run": (
         "(?:job|actual)?(?:run|runtime|runningtime|executiontime|exectime)|elapsed(?:time|raw)?",
-        f"{_either_side('(?:used|resourcesused|actual)', _WALL)}|wallduration",
+        f"{_either_side('(?:used|resourcesused|actual)', _WALL)}|wallduration|ruwallclock",
         "(?:job)?duration",
     ),
     "limit": (
@@ -74,7 +75,7 @@ _PATTERNS: Final = {
         _either_side(_ASKED, f"(?:time|runtime|{_WALL})"),
     ),
     WALLTIME: (_WALL,),
-    "cpus": (_counted(_CPUS),),
+    "cpus": (_counted(_CPUS), _counted("slots")),
     "allocated_cpus": (f"(?!cpuused|usedcpu$)(?:{_counted(_CPUS, _GIVEN)})",),
     "asked_cpus": (_counted(f"(?:{_CPUS}|resources)", _ASKED),),
     "nodes": (_counted("nodes?", _GIVEN), f"(?!node$)(?:{_counted('nodes?')})", _counted("nodes?", _ASKED)),
@@ -85,7 +86,7 @@ _PATTERNS: Final = {
     "user": ("username|usr|owner", "(?:user|username)(?:id|hash|genid)|uid|iduser"),
     "group": ("groupname", "groupid|gid|idgroup"),
     "account": ("(?:account|project)(?:name)?", "(?:account|project)(?:name)?(?:id|hash|genid)"),
-    "partition": ("partitionname", "queue|queuename"),
+    "partition": ("partitionname", "queue|queuename|qname"),
     "status": ("(?:job|final|exit)?state|jobstatus",),
     "used_hosts": ("nodelist|hostlist",),
 }
@@ -132,6 +133,7 @@ _DATA_SETS: Final[dict[tuple[str, ...], dict[str, Meaning | None]]] = {
         "podphase": Meaning("status"),
     },
     ("timelimitraw",): {"timelimitraw": Meaning("limit", 0, MINUTE)},  # sacct
+    ("timesubmit", "timelimit"): {"timelimit": Meaning("limit", 0, MINUTE)},  # a part of slurmdbd's table
     ("localjobid",): {"walltime": Meaning("run")},  # Open XDMoD
 }
 
