@@ -141,7 +141,7 @@ def test_short_rows_below_a_wide_header_are_refused(save):
 @pytest.mark.parametrize("out", [None, "out.swf", "out.maui"])
 def test_an_array_of_too_many_tasks_is_refused_with_its_line(save, tmp_path, out):
     path = save("job_id,submit,run,cpus,array_size\n1,0,1,1,5\n2,0,1,1,99999999\n")
-    with pytest.raises(InputError, match=r"jobs:3: the arrays have more than 10,000,000 tasks"):
+    with pytest.raises(InputError, match=r"jobs:3: the arrays have more than 5,000,000 tasks"):
         slotwise.convert(path, tmp_path / out) if out else slotwise.replay(path, procs=1)
 
 

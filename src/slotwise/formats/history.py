@@ -16,8 +16,8 @@ Purpose = Literal["replay", "stats", "convert"]
 
 REQUIRED: Final = ("job_id", "submit", "run", "cpus")
 
-MOST_TASKS: Final = 10_000_000
-"""That rows with an `array_size` may stand for, in all. It is the size of the queue's largest array."""
+MOST_TASKS: Final = 5_000_000
+"""That rows with an `array_size` may stand for, in all. Slurm's largest array has 4 million."""
 
 MS: Final = 1000
 MILLISECONDS: Final = ("submit_ms", "run_ms", "start_ms", "earliest_start_ms")
