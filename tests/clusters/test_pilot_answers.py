@@ -99,6 +99,14 @@ def test_a_pilot_whose_machine_vanished_is_lost():
     assert job.state == "node lost"
 
 
+@pytest.mark.parametrize(("end", "state"), [("01:10:01", "timeout"), ("01:05:00", "preempted")])
+def test_a_walltime_is_known_from_a_log_of_htcondor_25_which_has_no_note(end, state):
+    overdue = "time() - (JobCurrentStartExecutingDate ?: EnteredCurrentStatus) > 600"
+    removal = f"The job attribute PeriodicRemove expression '(JobStatus == 2 && {overdue})' evaluated to TRUE"
+    (job,) = log(("001", "2027-01-01 01:00:00", ""), ("009", f"2027-01-01 {end}", removal))
+    assert job.state == state
+
+
 def test_a_static_slot_is_a_hole_for_one_pilot():
     listing = (
         "s1@a Unclaimed false 4 400 0 4 400 0\ns2@a Claimed false 4 400 0 4 400 0\ns@b Owner true undefined\n"

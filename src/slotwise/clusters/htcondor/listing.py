@@ -117,9 +117,13 @@ def _ending(log: dict[int, Event], reason: str) -> Ending:
 
 
 def _has_used_its_time(log: dict[int, Event]) -> bool:
-    walltime = re.search(rf"{WALLTIME_NOTE} ([0-9]+)", log[SUBMITTED].text) if SUBMITTED in log else None
+    """HTCondor 25 leaves the note out of the log, but the expression that removed the job has it too."""
+    texts = "\n".join(log[code].text for code in (SUBMITTED, REMOVED) if code in log)
+    walltime = re.search(rf"(?:{WALLTIME_NOTE}|EnteredCurrentStatus\) >) ([0-9]+)", texts)
     start, end = log[STARTED].time if STARTED in log else None, (log.get(EVICTED) or log[REMOVED]).time
-    return bool(walltime and start and end and end - start >= int(walltime[1]) - _CLOCK_SLACK)
+    return STARTED not in log or bool(
+        walltime and start and end and end - start >= int(walltime[1]) - _CLOCK_SLACK
+    )
 
 
 def _time(stamp: str, zone: str) -> int | None:
