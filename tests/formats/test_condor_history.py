@@ -274,3 +274,7 @@ def test_what_htcondor_25_wrote_for_each_job():
         (4, "alice", "physics", 2, 512, "completed"),
         (5, "carol", None, 1, 512, "failed"),
     ]
+
+
+def test_an_attribute_that_one_ad_repeats_has_its_last_value(read):
+    assert read({"requestcpus": 2, "RequestGPUs": 1}).jobs.select("cpus", "gpus").rows() == [(2, 1)]

@@ -252,3 +252,15 @@ def test_salomon_replays(monkeypatch, name, key):
     result = slotwise.replay("workload/it4i-example.trace", cluster=f"cfg/{name}.cfg", settings=settings)
     assert (result.machine["nodes"], result.skipped, result.cluster.policy.order) == (1008, {}, "priority")
     assert result.jobs["hosts"].str.split(",").list.len().to_list() == [2, 4]
+
+
+def test_a_copied_folder_uses_its_own_trace(tmp_path):
+    node = (
+        "COMPUTENODE AVAILABLE 0 {} PBS1 0 1 1 4 1 1 1 LINUX x [NONE] [b:1] [NONE] 1 [NONE] [NONE] [NONE]\n"
+    )
+    for name in ("live", "copy"):
+        (tmp_path / name / "traces").mkdir(parents=True)
+        (tmp_path / name / "traces/nodes").write_text(node.format(name))
+        (tmp_path / name / "maui.cfg").write_text(f"SIMRESOURCETRACEFILE {tmp_path}/live/traces/nodes\n")
+    for name in ("live", "copy"):
+        assert read_cluster_file(tmp_path / name / "maui.cfg").cluster(1).nodes[0].name == name

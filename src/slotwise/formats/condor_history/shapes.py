@@ -49,15 +49,15 @@ def long_ads(blocks: Iterable[bytes], source: str) -> Iterator[pl.DataFrame]:
     rest, line = "\n", 1
     for block in blocks:
         ads = _split_ads(rest + block.decode(errors="replace").replace("\0", ""))
-        rest, whole = ads[-1], _one_each(ads.head(-1))
+        rest, whole = ads[-1], ads.head(-1)
         if len(rest) > _BLOCK:
             *ended, rest = _cut_apart(rest, is_whole=False)
             whole.append(pl.Series(ended, dtype=pl.String))
         if len(rest) > LONGEST_LINE:
             raise InputError(f"an ad is longer than {LONGEST_LINE >> 20} MB; {ADVICE}", source, line)
-        yield _attributes(whole, line, source)
-        line += int(whole.str.count_matches("\n", literal=True).sum())
-    yield _attributes(_one_each(pl.Series([rest])), line, source)
+        table, line = _attributes(whole, line, source)
+        yield table
+    yield _attributes(pl.Series([rest]), line, source)[0]
 
 
 def _split_ads(text: str) -> pl.Series:
@@ -65,22 +65,17 @@ def _split_ads(text: str) -> pl.Series:
     return pl.Series([text]).str.replace_all(_BETWEEN_ADS, "\n\0\n").str.split("\0").explode()
 
 
-def _one_each(texts: pl.Series) -> pl.Series:
-    """The files of a PER_JOB_HISTORY_DIR end with no separator, so `cat` runs their ads together."""
-    counts = (texts.str.count_matches(rf"(?i-u)\n[ \t]*{name}[ \t]*=") for name in _IN_EVERY_AD)
-    if not any((count > 1).any() for count in counts):
-        return texts
-    return pl.Series([ad for text in texts for ad in _cut_apart(text, is_whole=True)])
-
-
 def _cut_apart(text: str, is_whole: bool) -> list[str]:
-    """HTCondor sorts an ad's attributes, so an ad begins where the order starts again.
+    """The files of a PER_JOB_HISTORY_DIR end with no separator, so `cat` runs their ads together.
 
-    In any other order, it begins with an attribute that the ad before it has already.
+    HTCondor sorts an ad's attributes, so an ad begins where the order starts again. In any other order,
+    it begins with an attribute that the ad before it has already.
     """
     found = list(re.finditer(r"\n[ \t]*(\w+)[ \t]*=", text))
     names = [match[1] for match in found]
     lower = [name.lower() for name in names]
+    if all(lower.count(name) < 2 for name in _IN_EVERY_AD):
+        return [text]
     firsts = _sorted_runs(names, lower, is_whole) or _sorted_runs(lower, lower, is_whole) or _repeats(lower)
     cuts = [0, *(found[first].start() for first in firsts[1:]), len(text)]
     return [text[start:end] for start, end in pairwise(cuts)]
@@ -103,7 +98,10 @@ def _repeats(names: list[str]) -> list[int]:
     return firsts
 
 
-def _attributes(ads: pl.Series, first_line: int, source: str) -> pl.DataFrame:
+def _attributes(
+    ads: pl.Series, first_line: int, source: str, is_cut: bool = False
+) -> tuple[pl.DataFrame, int]:
+    """With the number of the next line. A text in which an attribute repeats has several ads."""
     lengths = ads.str.count_matches("\n", literal=True).cast(pl.Int64)
     lines = lengths.cum_sum() - lengths + first_line
     pairs = ads.str.extract_all(rf"(?i-u:\n[ \t]*(?:{_NAMES})[ \t]*=)[^\n]*")
@@ -123,12 +121,16 @@ def _attributes(ads: pl.Series, first_line: int, source: str) -> pl.DataFrame:
     cells = cells.with_columns(
         pl.col("name").replace_strict(names, return_dtype=pl.String), pl.col("value").str.strip_chars()
     )
+    next_line = first_line + int(lengths.sum())
     if cells.is_empty():
-        return cells.select("line")
+        return cells.select("line"), next_line
     table = cells.pivot("name", index="line", values="value", aggregate_function="last")
+    if not is_cut and sum(table.drop("line").count().row(0)) < len(cells):
+        single = pl.Series([ad for text in ads for ad in _cut_apart(text, is_whole=True)])
+        return _attributes(single, first_line, source, is_cut=True)
     texts = pl.col([name for name in TEXTS if name in table])
     quoted = texts.str.extract(r'^("[^"]*"|[^\s"(]*)$').str.strip_chars('"')  # -af:l prints no quotes
-    return _without_undefined(table.with_columns(quoted))
+    return _without_undefined(table.with_columns(quoted)), next_line
 
 
 def _json_list(source: Source) -> Iterator[pl.DataFrame]:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError
+from slotwise.formats.copies import Locator
 from slotwise.formats.htcondor.conditions import Conditionals, holds
-from slotwise.formats.htcondor.copies import Locator
 from slotwise.formats.htcondor.macros import Macros
 from slotwise.formats.htcondor.templates import is_template, template_settings
 from slotwise.formats.htcondor.text import SPACE, logical_lines, shorten, split_list
@@ -54,7 +54,7 @@ def read_config(path: Path, macros: Macros, texts: dict[Path, bytes]) -> None:
 class _Reader:
     def __init__(self, macros: Macros, config: Path, texts: dict[Path, bytes]) -> None:
         self._macros, self._config, self._texts = macros, config, texts
-        self._locator = Locator(config, macros.notices)
+        self._locator = Locator(config, "condor_config", macros.notices)
         self._reading: list[str] = []
         self._files = self._bytes = 0
 

@@ -7,6 +7,7 @@ from os.path import exists
 from pathlib import Path
 from typing import Any, Final
 
+from slotwise.formats.copies import Locator
 from slotwise.formats.maui.config_jobs import JobSettings
 from slotwise.formats.maui.config_limits import limits_table
 from slotwise.formats.maui.config_nodes import NodeSettings
@@ -14,6 +15,7 @@ from slotwise.formats.maui.config_priority import priority_table
 from slotwise.formats.maui.config_reservations import standing_reservations
 from slotwise.formats.maui.config_text import Parameters, boolean, seconds, words
 from slotwise.formats.maui.tokens import parse_count
+from slotwise.formats.slot_layout import Place
 from slotwise.model.cluster import Cluster
 
 RESOURCE_TRACE: Final = "SIMRESOURCETRACEFILE"
@@ -80,6 +82,7 @@ class MauiConfig:
         self.tables: dict[str, Any] = {key: table for key, table in tables.items() if table}
         self._traces = {name: parameters.get(name, Path) for name in (RESOURCE_TRACE, WORKLOAD_TRACE)}
         self._lacks: dict[str, str] = {}
+        self._locator = Locator(Path(path), "maui.cfg", parameters.notices)
         parameters.choice("SIMJOBSUBMISSIONPOLICY", {"NORMAL": None})
         parameters.get("ENABLEMULTIREQJOBS", boolean)
         parameters.refuse_unknown_overrides()
@@ -106,6 +109,8 @@ class MauiConfig:
             return None
         if (line := self.parameters.entries[name].line) is None:
             return written
+        if written.root and exists(written):  # noqa: PTH110 - never raises
+            return self._locator.locate(str(written), Place(), ())
         found = next(filter(exists, (self._folder / written, self._folder / written.name)), None)
         if found is None:
             self.parameters.ignore(name, "there is no such file")

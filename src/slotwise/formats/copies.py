@@ -11,7 +11,6 @@ from slotwise.formats.slot_layout import Place
 
 # ruff: noqa: PTH110, PTH113, PTH114, PTH115 - unlike Path's methods, these never raise
 
-_MAIN: Final = "condor_config"
 _LONGEST_TAIL: Final = 8
 _OF_PACKAGES: Final = (Path("/usr/share"), Path("/usr/lib"), Path("/usr/libexec"))
 
@@ -28,9 +27,11 @@ class _Copy(NamedTuple):
 
 
 class Locator:
-    def __init__(self, config: Path, notices: list[str]) -> None:
+    def __init__(self, config: Path, main: str, notices: list[str]) -> None:
+        """`main` is the usual name of a machine's config."""
+        self._main = main
         self._root, self._notices = config.parent, notices
-        self._mains = {_MAIN, config.name} if isfile(config) else {_MAIN}
+        self._mains = {main, config.name} if isfile(config) else {main}
         self._located: dict[str, Path] = {}
         self._originals: dict[str, Path] = {}
         """By its real path, what a file here stands for. None stands for two."""
@@ -100,7 +101,7 @@ class Locator:
             if not exists(copy.path):
                 continue
             is_packaged = any(map(copy.origin.is_relative_to, _OF_PACKAGES))
-            is_likely = folder == self._root or len(copy.tail.parts) > 1 or isfile(folder / _MAIN)
+            is_likely = folder == self._root or len(copy.tail.parts) > 1 or isfile(folder / self._main)
             real = realpath(copy.path)
             is_free = real not in (*reading, realpath(path)) and self._originals.get(real, path) == path
             if is_likely and is_free and not is_packaged:
