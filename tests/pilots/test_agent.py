@@ -14,6 +14,7 @@ from slotwise.queue import requests
 from slotwise.queue.supply import Supply
 from tests.pilots.linked import LinkedQueue, private_network
 from tests.queue.rig import is_alive, kill, until
+from tests.testbed.conda import conda_python
 
 WAIT_FOR_GO = "until [ -e go{0} ]; do sleep 0.05; done"
 
@@ -90,6 +91,15 @@ def test_files_that_tasks_write_outlast_their_pilot_and_are_named(queue, tmp_pat
     assert (folder / "result").read_text() == "42\n"
     assert queue.attempts(writer)[0].note.endswith(f":{folder}")
     assert queue.attempts(idler)[0].note == ""
+    assert str(folder) in " ".join(queue.ask(requests.Status([writer]), requests.Listing).notices)
+
+
+def test_a_pilot_runs_tasks_and_ends_their_trees_under_condas_python(queue, tmp_path):
+    queue.joined(python=str(conda_python(tmp_path)))
+    job = queue.submit("setsid sleep 600 & echo $! > under-conda; readlink /proc/$PPID/exe")
+    queue.wait(job)
+    assert (outcomes(queue, job), is_alive(queue.pid_in("under-conda"))) == (["done"], False)
+    assert queue.output_file(job).read_text().strip() == str((tmp_path / "bin/python").resolve())
 
 
 def test_a_pilot_that_is_not_told_its_gpus_fails_and_says_so(queue):

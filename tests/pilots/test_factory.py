@@ -1,12 +1,14 @@
 """The factory's decisions, by a clock that the test turns."""
 
 import os
+import time
 from itertools import pairwise
 
 import pytest
 
 from slotwise.errors import InputError
 from slotwise.pilots import calls
+from slotwise.pilots.clock import steady_time
 from slotwise.pilots.ledger import Ledger, holder
 from slotwise.pilots.report import read_status
 from tests.pilots.fakes import HOUR, START, Rig, listing_as, most_within
@@ -386,6 +388,12 @@ def test_the_queue_is_told_if_its_tasks_have_no_second_host(rig, nodes, pilots, 
     site.nodes, site.starts = site.nodes or ["n1"], True
     rig.run(10)
     assert (rig.has_one_host, rig.told_trouble) == (True, "")
+
+
+def test_the_factorys_time_does_not_follow_a_step_of_the_clock(monkeypatch):
+    before = steady_time()
+    monkeypatch.setattr(time, "time", lambda: before + 24 * HOUR)
+    assert before <= steady_time() < before + HOUR
 
 
 def test_a_pause_does_not_grow_when_the_clock_is_set_back_between_factories(rig):

@@ -4,7 +4,7 @@ import pytest
 
 import slotwise
 from slotwise.formats.settings.pilots import PilotSettings
-from slotwise.formats.snapshot_file import decode_snapshot, encode_snapshot
+from slotwise.formats.snapshot_file import decode_snapshot
 from slotwise.model.snapshot import PilotSite
 from slotwise.pilots.report import Word, as_last_seen, leave_word
 from slotwise.queue import requests
@@ -20,9 +20,7 @@ def world(tmp_path):
 
 
 def look(world):
-    snapshot = decode_snapshot(world.ask(requests.TakeSnapshot()))
-    world.desk.fleet.add_to(snapshot)
-    return decode_snapshot(encode_snapshot(snapshot))
+    return decode_snapshot(world.ask(requests.TakeSnapshot()))
 
 
 def texts(answer):

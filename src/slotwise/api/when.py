@@ -61,9 +61,9 @@ def when(
     _check_names(taken, hosts, partition, job_class)
     notices = [*taken.notices, *_left_out(taken, per_node, _names(features))]
     if taken.source == "slurm" and isinstance(time, str) and time.strip().isdecimal():
-        notices.append(
-            f"--time {limit} is in seconds. For the minutes that sbatch would read, write {limit}m."
-        )
+        from slotwise.api.queue_specs import note_on_bare_time
+
+        notices.append(note_on_bare_time(int(time)))
     taken = replace(taken, notices=notices, pilot_sites=[] if hosts else taken.pilot_sites)
     return view.when(Outlook(taken), shapes, owner)
 

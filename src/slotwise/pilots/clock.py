@@ -1,12 +1,7 @@
 """A factory's time: Unix seconds that run steadily, whatever is done to the machine's clock."""
 
-import time
 from typing import Final
 
-from slotwise.pilots.agent.lease import clock
+from slotwise.queue.server.clock import Clock
 
-_BOOT: Final = time.time() - clock()
-
-
-def steady_time() -> float:
-    return _BOOT + clock()
+steady_time: Final = Clock().now

@@ -117,7 +117,8 @@ class Roll:
         If an answer is lost, a pilot in that place shows whether the site's empty list is true.
         """
         records = self.pilots.values()
-        is_only_hope = room == 1 and all(each.dismissal for each in records)
+        are_given_up = self.account.health.has_written_off or all(each.dismissal for each in records)
+        is_only_hope = room == 1 and are_given_up
         return room if is_only_hope or any(each.id for each in records) else max(room - 1, 0)
 
     def as_pilot(self, record: Record) -> Pilot:

@@ -89,6 +89,8 @@ def endless(snapshot: Snapshot, nodes: set[str]) -> list[Reason]:
     unknown = sorted(nodes & snapshot.unexplained.keys())
     found = [Reason("resources", f"Jobs with no time limit hold its nodes: {listed(jobs)}.")] if jobs else []
     text = f"The source does not tell when what runs on {listed(unknown)} will end."
+    if snapshot.source == "queue":
+        text = f"More is in use on {listed(unknown)} than the queue has granted, and its end is not known."
     return [*found, Reason("resources", text)] if unknown else found
 
 

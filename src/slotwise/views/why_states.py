@@ -92,6 +92,8 @@ def schedulers_reason(job: WaitingJob) -> list[Reason]:
     """What only the scheduler knows, such as a limit that it does not show."""
     if job.state != "idle" or _ONLY_QUEUEING.fullmatch(job.reason):
         return []
+    if job.reason.startswith("waits for "):  # the queue's own words
+        return [Reason("resources", f"It {job.reason}.", facts={"reason": job.reason})]
     meaning, never, fix = next(
         rest for pattern, *rest in _MEANINGS if re.fullmatch(pattern, job.reason, re.S)
     )
