@@ -649,11 +649,13 @@ def test_a_setting_that_the_model_uses_is_not(conf, of_file, scenario):
         ("NodeName=h[1-20000]\n" + "".join(f"PartitionName=p{n} Nodes=ALL\n" for n in range(900)), "in all"),
         ("NodeName=h[1-20000]\n" + "".join(f"NodeSet=s{n} Nodes=ALL\n" for n in range(900)), "in all"),
         ("NodeName=DEFAULT " + " ".join(f"k{n}=1" for n in range(900)), "200 keys"),
+        ("NodeName=h[1-999999]", "more than 200,000 nodes"),
+        ("NodeSet=s Nodes=h[1-999999]", "more than 200,000 nodes"),
         ("NodeName=h CPUs=4 CpuSpecList=0-999998", "cpus at most"),
         ("Include twice.txt\n" * 40, "included 1,000 times"),
         ("\n" * 1_000_001, "1,000,000 lines"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_small_file_cannot_grow_without_bound(conf, text, problem):
     with pytest.raises(InputError, match=problem):

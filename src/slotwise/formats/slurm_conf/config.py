@@ -42,12 +42,7 @@ class SlurmConf:
         self._read(shown.statements(text, path) if is_shown else reader.statements(text, path))
         self.may_gain_nodes = not self._hosts.records or (not is_shown and self._has_room())
         """Whether nodes register themselves, so that it need not name them all."""
-        by_feature = {head.value for head, *rest in self._node_lines if "Features" in Record(rest)}
-        self.inferred_notices = (
-            dynamic.add_nodes(inferred, self._hosts, self._partitions, by_feature) if inferred else ()
-        )
-        for head, *rest in self._node_lines:
-            (self._hosts.define_set if head.key.lower() == "nodeset" else self._hosts.take_down)(head, rest)
+        self.inferred_notices = self._complete_nodes(inferred)
         layout.settle(overrides, may_lack=is_shown or self.may_gain_nodes)
         self._name_unlisted(is_shown)
         self.lists = {key: self._list(key) for key in policy.LISTS}
@@ -134,6 +129,17 @@ class SlurmConf:
                 config += line
         self._of_file = Record(config)
         self._config = laid_over(self._of_file, self._overrides.config)
+
+    def _complete_nodes(self, inferred: dynamic.Inferred | None) -> tuple[str, ...]:
+        """Adds the dynamic nodes, of which it returns a notice, and then the sets and states."""
+        lists = [Record(line).find("Nodes") or line[0] for line in self._node_lines]
+        lists += filter(None, (each.find("Nodes") for each in self._partitions.records.values()))
+        self._hosts.require_few(lists)
+        by_feature = {head.value for head, *rest in self._node_lines if "Features" in Record(rest)}
+        notices = dynamic.add_nodes(inferred, self._hosts, self._partitions, by_feature) if inferred else ()
+        for head, *rest in self._node_lines:
+            (self._hosts.define_set if head.key.lower() == "nodeset" else self._hosts.take_down)(head, rest)
+        return notices
 
     def _has_room(self) -> bool:
         most = self._config.find("MaxNodeCount")

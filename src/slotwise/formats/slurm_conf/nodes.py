@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Final, NamedTuple
 
-from slotwise.formats.hostlist import MOST_HOSTS, count_listed, expand_hosts
+from slotwise.formats.hostlist import count_listed, expand_hosts
 from slotwise.formats.native.slurm_fields import generic_resources
 from slotwise.formats.settings.decoding import advice
 from slotwise.formats.slurm_conf import values
@@ -19,12 +19,15 @@ KEYS: Final = (
     *("RealMemory", "MemSpecLimit", "CoreSpecCount", "CpuSpecList", "TmpDisk", "Gres", "Features"),
     *("Weight", "State"),
 )
+MOST_NODES: Final = 200_000
+"""Slurm itself takes 65,536."""
 MOST_SELECTED: Final = 5_000_000
 """Nodes, counted once for each partition, NodeSet and DownNodes line that has them."""
 MOST_KEYS: Final = 200
 MEMORY_NOT_COUNTED: Final = (
     "SelectTypeParameters has no _Memory, or no node has a RealMemory, so memory is not counted"
 )
+_TOO_MANY: Final = f"partitions and sets of nodes may hold {MOST_SELECTED:,} nodes in all"
 _OUT_OF_SERVICE: Final = ("DOWN", "DRAIN", "FAIL", "FUTURE", "ERROR")
 _state: Final = values.state_among(
     "UNKNOWN", "IDLE", "CLOUD", "ALLOCATED", "MIXED", "EXTERNAL", "BUSY", "UP", *_OUT_OF_SERVICE
@@ -57,17 +60,21 @@ class Hosts:
         if head.read(str.upper) == "DEFAULT":
             self._default = record
             return
+        self._require_room(head.read(count_listed), head)
         if not (names := head.read(expand_hosts)):
             raise head.error("the line names no node")
         self.add(names, record, head)
 
     def add(self, names: list[str], record: Record, cause: Setting) -> None:
-        if len(self.records) + len(names) > MOST_HOSTS:
-            raise cause.error(f"the cluster has more than {MOST_HOSTS:,} nodes")
+        self._require_room(len(names), cause)
         for name in names:
             if name in self.records:
                 raise cause.error(f"there is already a node {name}")
             self.records[name] = record
+
+    def _require_room(self, more: int, cause: Setting) -> None:
+        if len(self.records) + more > MOST_NODES:
+            raise cause.error(f"the cluster has more than {MOST_NODES:,} nodes")
 
     def amend(self, names: Iterable[str], settings: list[Setting]) -> None:
         """Settings from --set that state CPUs alone, or the layout alone, displace the other."""
@@ -100,7 +107,9 @@ class Hosts:
         for feature in _BY_FEATURE.findall(expression):
             chosen |= dict.fromkeys(self.with_feature(feature))
         listed = _BY_FEATURE.sub("", expression)
-        self._count(count_listed(listed))
+        if (count := count_listed(listed)) + len(self.unlisted) > MOST_NODES:
+            raise ValueError(f"it names more than {MOST_NODES:,} nodes")
+        self._count(count)
         for word in dict.fromkeys(expand_hosts(listed)):
             if word in self.records:
                 chosen[word] = None
@@ -115,10 +124,19 @@ class Hosts:
                 raise ValueError(f"there is no node or NodeSet {word}; {advice(word, known)}")
         return list(chosen)
 
+    def require_few(self, lists: Iterable[Setting]) -> None:
+        """Refuses at once what `select` would refuse only after much work."""
+        total = 0
+        for each in lists:
+            with each.blamed():
+                total += len(self.records) if each.value.upper() == "ALL" else count_listed(each.value)
+                if total > MOST_SELECTED:
+                    raise ValueError(_TOO_MANY)
+
     def _count(self, selected: int) -> None:
         self._selected += selected
-        if self._selected > MOST_SELECTED or len(self.unlisted) > MOST_HOSTS:
-            raise ValueError(f"partitions and sets of nodes may hold {MOST_SELECTED:,} nodes in all")
+        if self._selected > MOST_SELECTED:
+            raise ValueError(_TOO_MANY)
 
     def build(self, selection: Selection) -> dict[str, Node]:
         """By name, a node like it. Those of one Record share one, which has no name."""
