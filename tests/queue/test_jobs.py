@@ -190,3 +190,12 @@ def test_a_setting_adds_to_the_loaded_file_and_a_file_replaces_all(rig):
     changed = rig.connection.start(requests.Load(settings={"local.cpus": "5"}))
     assert changed.resources == {"cpus": 5, "memory": 100}
     assert rig.start("[local]\ncpus = 3\nmemory = 200\n").resources == {"cpus": 3, "memory": 200}
+
+
+def test_a_later_job_passes_an_array_where_one_task_fits_at_a_time(rig):
+    rig.start("[local]\ncpus = 1\n")
+    script = "echo $SLOTWISE_JOB_ID >> ran; until [ -e go ]; do sleep 0.02; done; sleep 0.1"
+    jobs = [rig.submit(script, tasks=tasks) for tasks in (3, 3, 0)]
+    (rig.folder / "go").touch()
+    assert [rig.wait(job).state for job in jobs] == ["done"] * 3
+    assert rig.lines("ran") == ["1", "2", "3", "1", "2", "1", "2"]

@@ -122,6 +122,8 @@ class Line:
         self.totals = vec[i64]()
         self.held: i64 = 0
         """For an array that shares with its user's other jobs: what its running tasks take."""
+        self.turn: i64 = 0
+        """For such an array: when it last started a task, if none of its others ran then."""
         self.retry_at: i64 = -FOREVER
         self.retry_after: i64 = 0
         self.failed_at: i64 = -1

@@ -92,6 +92,8 @@ class Ledger:
             holding.user.holdings.append(holding)
         self.use(line, 1)
         self.give_turn(holding.user)
+        if holding.array is not None:
+            line.turn = self._turn if line.held == line.share else i64(0)
         self._hold(each, line, 1.0)
         each.smallest = min(each.smallest, line.share)
         if each.preemptible:

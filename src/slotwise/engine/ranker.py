@@ -114,6 +114,8 @@ class Ranker:
             return eligible - 2 * FARTHEST_RANK
         if line.held:
             return FARTHEST_RANK + line.held
+        if line.turn:  # or, where one task fits at a time, it would never let a later job pass
+            return FARTHEST_RANK // 2 + line.turn
         points = line.points + self._age * min(float(waited), self._age_cap)
         points += line.points_a_second * float(line.seconds)
         if self._expansion:
