@@ -1,4 +1,6 @@
-"""The queue: no-op commands on two slots beside its peers, and what a command and a server cost.
+"""The queue: short commands on two slots beside its peers, and what a command and a server cost.
+
+Every tool gets the same distinct commands, and is timed from the first submission to the last end.
 
 It runs in private network and process namespaces, since HyperQueue listens on every address.
 """
@@ -6,6 +8,7 @@ It runs in private network and process namespaces, since HyperQueue listens on e
 import json
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,20 +17,22 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from bench.measure import SLOTWISE, in_namespaces, report, run, time_calls, time_commands
+from bench.measure import SLOTWISE, commands, in_namespaces, report, run, time_calls, time_commands
 
-TASKS, PEER_TASKS = 20_000, 4_000
-"""Each is timed from the first submission to the last end, with its server running."""
+TASKS, ROUNDS = 8_000, 5
 NO_OP = "/bin/true"
+SPOOLER_LOT = 800
+"""task-spooler holds about 900 tasks."""
 
-HYPERQUEUE = f"""
+HYPERQUEUE = """
 import sys, time
 from hyperqueue import Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
+streams = {} if sys.argv[1] == "True" else {"stdout": None, "stderr": None}
 with LocalCluster(worker_config=WorkerConfig(cores=2)) as cluster:
     client, job = cluster.client(), Job()
-    for _ in range({PEER_TASKS}):
-        job.program([{NO_OP!r}], stdout=None, stderr=None)
+    for line in open("commands.txt"):
+        job.program(line.split(), **streams)
     time.sleep(1)
     started = time.perf_counter()
     client.wait_for_jobs([client.submit(job)])
@@ -43,80 +48,76 @@ def measure(scratch):
     os.chdir(scratch)
     os.environ["SLOTWISE_HOME"] = str(scratch / "home")
     run([SLOTWISE, "server", "start", "--set", "local.cpus=2"])
-    _throughput()
+    _throughput("No output", commands(TASKS), False)
+    _throughput("A line of output", [["/bin/echo", *rest] for _, *rest in commands(TASKS)], True)
     _commands()
     _million()
 
 
-def _throughput():
-    Path("ours.txt").write_text(f"{NO_OP}\n" * TASKS)
-    Path("theirs.txt").write_text(f"{NO_OP}\n" * PEER_TASKS)
+def _throughput(case, work, prints):
+    """Where the commands print, each tool keeps their output or passes it on."""
+    lines = [" ".join(command) for command in work]
+    Path("commands.txt").write_text("".join(f"{line}\n" for line in lines))
+    Path("arguments.txt").write_text("".join(f"{command[1]}\n" for command in work))
     tools = {
-        "slotwise run": lambda: TASKS / run([SLOTWISE, "run", "ours.txt"]).seconds,
-        "slotwise submit --array": _array,
-        "xargs": lambda: TASKS / run(["xargs", "-P2", "-n1", "-a", "ours.txt", NO_OP]).seconds,
-        "task-spooler": _task_spooler if shutil.which("tsp") else None,
-        "GNU parallel": _parallel if shutil.which("parallel") else None,
-        "HyperQueue": _hyperqueue if find_spec("hyperqueue") else None,
+        "slotwise run": lambda: run([SLOTWISE, "run", "commands.txt"]).seconds,
+        "xargs": lambda: run(["xargs", "-P2", "-n1", "-a", "arguments.txt", work[0][0]]).seconds,
     }
-    for name in [name for name, tool in tools.items() if tool is None]:
-        print(f"{name} is not installed, and is left out")
-        del tools[name]
-    rounds = [{name: tool() for name, tool in tools.items()} for _ in range(3)]
-    rates = {name: sorted(each[name] for each in rounds)[1] for name in tools}
-    for name, rate in rates.items():
-        report(f"No-op commands on 2 slots: {name}", rate, "tasks/s")
-    queues = {name: rate for name, rate in rates.items() if not name.startswith(("slotwise", "xargs"))}
-    if queues:
-        best = max(queues, key=queues.get)
-        report(
-            f"slotwise run against the fastest queue, {best}",
-            rates["slotwise run"] / queues[best],
-            "x",
-            at_least=2,
+    if shutil.which("tsp"):
+        tools["task-spooler"] = partial(_task_spooler, lines, prints, False)
+        tools["task-spooler, submissions not timed"] = partial(_task_spooler, lines, prints, True)
+    if shutil.which("parallel"):
+        tools["GNU parallel"] = lambda: (
+            run(["parallel", "-j2", "--joblog", "log", "-a", "commands.txt"]).seconds
         )
-    report("slotwise run against xargs, which keeps no record", rates["slotwise run"] / rates["xargs"], "x")
-    if "task-spooler" in rates:
-        drained = _task_spooler(is_queued_first=True)
-        what = "slotwise run against task-spooler with its submissions not timed"
-        report(what, rates["slotwise run"] / drained, "x", f"{drained:,.0f} tasks/s")
+    if find_spec("hyperqueue"):
+        tools["HyperQueue"] = partial(_hyperqueue, prints)
+    for name in {"task-spooler", "GNU parallel", "HyperQueue"} - tools.keys():
+        print(f"{name} is not installed, and is left out")
+    seconds = {name: [] for name in tools}
+    for turn in range(ROUNDS):
+        for name, tool in tools.items():
+            if not (turn and name in ("GNU parallel", "HyperQueue")):  # they are slow, and far behind
+                seconds[name].append(tool())
+    rates = {name: len(lines) / statistics.median(each) for name, each in seconds.items()}
+    ours = rates.pop("slotwise run")
+    report(f"{case}: slotwise run on 2 slots", ours, "tasks/s")
+    queues = rates.keys() & {"task-spooler", "GNU parallel", "HyperQueue"}
+    for name, rate in rates.items():
+        target = 2 if name == max(queues, key=rates.get, default=None) else None
+        report(f"{case}: against {name}", ours / rate, "x", f"{rate:,.0f} tasks/s", at_least=target)
 
 
-def _array():
-    return TASKS / run([SLOTWISE, "submit", "--array", f"1-{TASKS}", "--wait", "--", NO_OP]).seconds
-
-
-def _task_spooler(is_queued_first=False):
-    """It keeps no output. It holds about 900 tasks, so they go in several lots."""
-    tasks, seconds = 800, 0.0
-    with tempfile.TemporaryDirectory() as folder:
+def _task_spooler(lines, keeps_output, is_queued_first):
+    seconds = 0.0
+    with tempfile.TemporaryDirectory(dir=".") as folder:
         variables = os.environ | {"TS_SOCKET": f"{folder}/socket", "TMPDIR": folder, "TS_SLOTS": "2"}
-        submit = f"for _ in $(seq {tasks}); do tsp -n {NO_OP}; done"
         os.mkfifo(gate := Path(folder, "gate"))
 
         def tsp(script):
             subprocess.run(["sh", "-c", script], env=variables, stdout=subprocess.DEVNULL, check=True)
 
-        for _ in range(PEER_TASKS // tasks):
+        for first in range(0, len(lines), SPOOLER_LOT):
+            submit = "; ".join(
+                f"tsp {'' if keeps_output else '-n'} {each}" for each in lines[first:][:SPOOLER_LOT]
+            )
             tsp(f"tsp -C; tsp -n -N 2 cat {gate}; {submit}" if is_queued_first else "tsp -C")
             timed = f": > {gate}" if is_queued_first else submit
             seconds += time_calls(partial(tsp, f"{timed}; tsp -w"), rounds=1)[0]
         tsp("tsp -K")
-    return PEER_TASKS / seconds
+    return seconds
 
 
-def _parallel():
-    return PEER_TASKS / run(["parallel", "-j2", "--joblog", "joblog", "-a", "theirs.txt"]).seconds
-
-
-def _hyperqueue():
-    done = subprocess.run([sys.executable, "-c", HYPERQUEUE], capture_output=True, check=True)
-    return PEER_TASKS / float(done.stdout.split()[-1])
+def _hyperqueue(keeps_output):
+    done = subprocess.run(
+        [sys.executable, "-c", HYPERQUEUE, str(keeps_output)], capture_output=True, check=True
+    )
+    return float(done.stdout.split()[-1])
 
 
 def _commands():
-    commands = ([SLOTWISE, "submit", "--", NO_OP], [SLOTWISE, "status"], [sys.executable, "-c", "pass"])
-    *costs, python = time_commands(*commands, rounds=21)
+    timed = ([SLOTWISE, "submit", "--", NO_OP], [SLOTWISE, "status"], [sys.executable, "-c", "pass"])
+    *costs, python = time_commands(*timed, rounds=21)
     for name, cost in zip(("submit", "status"), costs, strict=True):
         detail = f"{cost.seconds / python.seconds:.1f}x a bare Python"
         report(f"slotwise {name}", 1000 * cost.seconds, "ms", detail, at_most=120)

@@ -40,4 +40,5 @@ def test_a_store_of_version_1_opens_whole(tmp_path, monkeypatch):
     ran = [(each.task, each.node, each.outcome) for each in (*attempts.ended, *attempts.running)]
     assert ran == [(1, "n1:f-0", "done"), (2, "n1:f-0", None)]
     assert [(each.tag, each.lease) for each in desk.fleet.pilots.values()] == [("f-0", 600)]
+    assert (attempts.ended[0].stdout_bytes, attempts.ended[0].origin) == (None, None)
     assert config.pilots.sites["campus"].kind == "slurm"
