@@ -71,7 +71,7 @@ def gpu_ids(config):
     return tuple(each for part in (node, *node.slots) for each in part.ids.get("gpus", ()))
 
 
-@pytest.mark.parametrize("text", [None, "", "[local]", "[queue]"])
+@pytest.mark.parametrize("text", [None, "[policy]", "[local]", "[queue]"])
 def test_the_default_is_the_whole_machine_shared(load, text):
     config = read_config(Load()) if text is None else load(text)
     (node,) = config.cluster.nodes
@@ -194,7 +194,7 @@ def test_a_missing_class_names_the_choices(load):
     with pytest.raises(InputError, match="normal has no debug class"):
         class_for(config, "", True, False)
     with pytest.raises(InputError, match="has no classes"):
-        class_for(load(""), "", True, False)
+        class_for(load("[local]"), "", True, False)
 
 
 def test_with_no_file_no_reader_is_imported():

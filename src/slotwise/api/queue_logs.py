@@ -36,6 +36,10 @@ class Log(NamedTuple):
             self.folder, *(attempt.origin or (attempt.job, attempt.task, attempt.attempt)), stream
         )
 
+    def written(self, stream: Stream) -> int | None:
+        """Bytes. None while it runs, or if that is not known."""
+        return self.attempt.stdout_bytes if stream == "out" else self.attempt.stderr_bytes
+
     def damage(self, streams: Sequence[Stream] = STREAMS) -> str:
         """Why these streams are not all that the task printed, or ""."""
         attempt = self.attempt
@@ -46,7 +50,7 @@ class Log(NamedTuple):
         if attempt.printed and attempt.stdout_bytes is None:  # from a release that kept no sizes
             return "" if any(self.path(each).exists() for each in STREAMS) else "its files are missing"
         for stream in streams:
-            written = (attempt.stdout_bytes if stream == "out" else attempt.stderr_bytes) or 0
+            written = self.written(stream)
             if written and (kept := _size(self.path(stream))) != written:
                 return f"its std{stream} had {written:,} bytes, and " + (
                     f"now has {kept:,}" if kept else "is missing"
@@ -101,7 +105,7 @@ class Reader:
 
     def read(self, logs: list[Log], tail: int | None = None) -> Iterator[Piece]:
         for log in logs:
-            for stream in self._streams:
+            for stream in (each for each in self._streams if log.written(each) != 0):
                 key = (log.attempt.job, log.attempt.task, log.attempt.attempt, stream)
                 for place, data in _pieces(log.path(stream), self._places.pop(key, 0), tail):
                     if log.attempt.end is None:

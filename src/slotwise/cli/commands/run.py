@@ -4,7 +4,6 @@ import signal
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import click
@@ -17,6 +16,7 @@ from slotwise.errors import OutputError
 from slotwise.views import units
 
 if TYPE_CHECKING:
+    from slotwise.api.queue_logs import Log
     from slotwise.api.queue_runs import Run
     from slotwise.queue.requests import Attempt, Job
 
@@ -78,15 +78,23 @@ def _watch(
         for job, logs in submitted.watch(_descriptor_of_stdout() if shows_output else None):
             interruption.heed(progress.say)
             for log in logs:
-                with suppress(OutputError):
-                    for piece in log.read() if shows_output else ():
-                        progress.show(piece)
+                damage = _show(log, progress) if shows_output else submitted.resumed and log.damage()
                 if log.attempt.outcome != "done":
                     failures[log.attempt.task] = log.attempt
-                elif damage := log.damage():
+                elif damage:
                     lost[log.attempt.task] = damage
             progress.update([job])
     return job, [failures[line] for line in sorted(failures) if job.state != "done"], lost
+
+
+def _show(log: "Log", progress: JobProgress) -> str:
+    """Says why that was not all, if it was not."""
+    try:
+        for piece in log.read():
+            progress.show(piece)
+    except OutputError:
+        return log.damage()
+    return ""
 
 
 def _descriptor_of_stdout() -> int | None:

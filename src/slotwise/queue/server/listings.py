@@ -77,13 +77,13 @@ class Listings:
             )
         if entry.seats:
             return "is being cancelled" if any(seat.doomed for seat in entry.seats.values()) else ""
-        refusal = self._dispatcher.refusal(entry.ask) if entry.ready() else ""
-        if refusal:
+        if not entry.ready():
+            return ""
+        if refusal := self._dispatcher.refusal(entry.ask):
             return f"cannot run: {refusal}"
-        if reason := entry.ready() and self._dispatcher.monitor.reason(entry):
-            return reason
         has_sites = self._dispatcher.config.pilots is not None
-        return self._dispatcher.unfit.get(entry.record.id, self._dispatcher.trouble) if has_sites else ""
+        of_sites = self._dispatcher.unfit.get(entry.record.id, self._dispatcher.trouble) if has_sites else ""
+        return self._dispatcher.monitor.reason(entry) or of_sites
 
     def attempts(self, request: ListAttempts, uid: int) -> Attempts:
         job, spans = self.owned(request.target, uid), request.target.tasks
