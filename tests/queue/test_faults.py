@@ -8,13 +8,14 @@ import sys
 import threading
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
 from slotwise import UnreachableError
 from slotwise.queue import requests
 from slotwise.queue.client import Connection
-from slotwise.queue.server.store import repair
+from slotwise.queue.server.store import Store, repair
 from tests.queue.rig import is_alive, kill, until
 
 QUICK = '[local]\ncpus = 2\n[queue]\ngrace = "1s"\n'
@@ -232,3 +233,12 @@ def test_a_stopped_server_stays_away(rig, was_killed):
     rig.connection.stop()
     until(lambda: not is_alive(watchdog))
     assert rig.connection.describe() is None
+
+
+@pytest.mark.parametrize("code", ["FULL", "CORRUPT", "IOERR_WRITE"])
+def test_only_a_full_disk_may_cost_the_store_its_copy(rig, code):
+    error = sqlite3.OperationalError()
+    error.sqlite_errorcode = getattr(sqlite3, f"SQLITE_{code}")
+    rig.home.prepare()
+    with closing(Store(rig.home)) as store:
+        assert store.is_full(error) == (code == "FULL")

@@ -6,9 +6,11 @@ A store that is behind its copy has lost some, which SQLite does not tell when i
 A spare file holds room that is given up when the disk is full, so that jobs can be cancelled and forgotten.
 """
 
+import errno
 import logging
 import os
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -96,8 +98,20 @@ class Store:
             self._renew_copy()
         return True
 
+    def is_full(self, error: Exception) -> bool:
+        """Whether this came of a lack of room. SQLite takes a full quota for any other fault of the disk."""
+        code = _code(error)
+        if code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+            try:
+                with tempfile.TemporaryFile(dir=self._home.folder) as probe:
+                    probe.write(os.urandom(_PIECE))
+                    os.fsync(probe.fileno())
+            except OSError as refusal:
+                error = refusal
+        return code == sqlite3.SQLITE_FULL or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+
     def make_room(self) -> bool:
-        """For a commit that has failed: reuse the log, or give up some spare room, or at last the copy."""
+        """On a full disk: reuse the log, or give up some spare room, or at last the copy."""
         self.is_short_of_room = True
         with suppress(sqlite3.Error):
             if self._checkpointed != self._commits:
@@ -119,8 +133,7 @@ class Store:
             database.close()
 
     def explain(self, error: Exception) -> str:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if isinstance(error, _DamagedError) or code in _DAMAGE:
+        if isinstance(error, _DamagedError) or _code(error) in _DAMAGE:
             return (
                 f"the queue's store {self._home.store} is damaged ({error}), and has been left as it is. "
                 "To restore it from its copy, run: slotwise server repair"
@@ -184,6 +197,10 @@ class Store:
 
 class _DamagedError(sqlite3.DatabaseError):
     pass
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
 def repair(home: Home) -> Path | None:

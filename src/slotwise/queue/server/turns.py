@@ -62,7 +62,7 @@ class Server:
         self._supervisor: Final = Supervisor(home, self._loop)
         self._resume_at = self._relink_at = self._last_used = self._clock.now()
         self._reservation_ends: float | None = None
-        self._is_disk_at_fault = False
+        self._is_disk_full = False
         try:
             self._open_desk(self._first_config(load, takes_over))
             self._stays = bool(
@@ -94,9 +94,9 @@ class Server:
             try:
                 config = load_config(store, home, load) if load else stored_config(store, home, takes_over)
                 store.commit()
-            except sqlite3.OperationalError:
+            except sqlite3.Error as error:
                 store.roll_back()
-                if not store.make_room():
+                if not (store.is_full(error) and store.make_room()):
                     raise
             else:
                 return config
@@ -127,7 +127,7 @@ class Server:
         if not self._desk.trouble:
             self._attempt(partial(self._work, handlers, now))
         elif not self._attempt(partial(self._finish_cancelling, handlers, now)):
-            self._relink_at = now if self._is_disk_at_fault and self._store.make_room() else now + PAUSE
+            self._relink_at = now if self._is_disk_full and self._store.make_room() else now + PAUSE
         if self._desk.trouble:
             self._answer_one_by_one()
         self._note_use(now)
@@ -152,7 +152,7 @@ class Server:
             self._desk.dispatcher.schedule()
             self._desk.monitor.gpus.start_look(self._loop.in_background)
         answers += self._answers(lambda question: isinstance(question.request, Survey))
-        answers += self._answers(lambda question: self._is_done_waiting(question))
+        answers += self._answers(self._is_done_waiting)
         self._commit_and_order(True)
         self._publish(answers)
 
@@ -180,7 +180,7 @@ class Server:
                 continue
             frees_room = isinstance(request, Change) and request.verb in ("cancel", "forget", "hold")
             while not self._attempt(partial(self._answer_alone, question)):
-                if not (frees_room and self._is_disk_at_fault and self._store.make_room()):
+                if not (frees_room and self._is_disk_full and self._store.make_room()):
                     self._reception.reply(question, Failure(self._desk.trouble, False))
                     break
 
@@ -224,7 +224,7 @@ class Server:
         try:
             work()
         except (sqlite3.Error, OSError) as error:
-            self._pause(self._store.explain(error), True)
+            self._pause(self._store.explain(error), self._store.is_full(error))
         except Exception as error:  # one request must not end everyone's queue
             _log.exception("A turn failed")
             self._pause(f"the server met a fault of its own ({error!r}); see {self._home.log}", False)
@@ -232,13 +232,13 @@ class Server:
             return True
         return False
 
-    def _pause(self, trouble: str, is_disk_at_fault: bool) -> None:
+    def _pause(self, trouble: str, is_disk_full: bool) -> None:
         _log.error("Paused: %s", trouble)
         self._store.roll_back()
         self._reopen_desk()
         self._desk.trouble, self._resume_at = trouble, self._clock.now() + PAUSE
         self._desk.is_closing &= not self._reception.questions
-        self._is_disk_at_fault = is_disk_at_fault
+        self._is_disk_full = is_disk_full
 
     def _reopen_desk(self) -> None:
         """The runners keep their reports, and repeat them when they are linked again."""
