@@ -240,17 +240,18 @@ def read_cluster_file(
     is_live: bool = False,
     base: Cluster | None = None,
     inferred: "NamedTables | None" = None,
+    slurm_version: str = "",
 ) -> ClusterFile:
     """`overrides` has dotted keys, with values as they are typed after `--set KEY=`.
 
     `classes` is a ducc.classes or slotwise.toml whose classes and pools replace the cluster file's.
     If the file `is_live`, it is read as the queue reads it: with no nodes, it has an empty `[local]`.
     `base` is a queue's cluster: its nodes stand in for missing ones, and its policy for a missing file.
-    `inferred` tables lie under those that are written.
+    `inferred` tables lie under those that are written. `slurm_version` chooses a slurm.conf's defaults.
     """
     of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
     others = {key: text for key, text in overrides.items() if key not in of_classes}
-    with _opened(path, others, inferred) as written:
+    with _opened(path, others, inferred, slurm_version) as written:
         written.document.underlay({} if written.slurm else inferred or {})
         file = ClusterFile(written, find_host, is_live, base)
     file.add_classes(classes, of_classes)
@@ -264,14 +265,14 @@ def _concerns_classes(dotted: str) -> bool:
 
 @contextmanager
 def _opened(
-    path: StrPath | None, overrides: Mapping[str, str], inferred: "NamedTables | None"
+    path: StrPath | None, overrides: Mapping[str, str], inferred: "NamedTables | None", slurm_version: str
 ) -> Iterator[_Written]:
     if path is None:
         yield _Written(_overridden(Document(), overrides), None)
         return
     with open_source(path) as source:
         if looks_like_slurm(source.head):
-            yield _read_slurm(source, overrides, inferred)
+            yield _read_slurm(source, overrides, inferred, slurm_version)
             return
         of_maui = None if _is_plainly_toml(source.head) else _read_maui(source, overrides)
         yield of_maui or _Written(_read_toml(source, overrides), path)
@@ -282,13 +283,15 @@ def looks_like_slurm(head: bytes) -> bool:
     return not re.search(rb"(?m)^\[[\w.\"'-]+\]", head) and bool(re.search(_SLURM_LINE, head))
 
 
-def _read_slurm(source: Source, overrides: Mapping[str, str], inferred: "NamedTables | None") -> _Written:
+def _read_slurm(
+    source: Source, overrides: Mapping[str, str], inferred: "NamedTables | None", version: str
+) -> _Written:
     from slotwise.formats.slurm_conf.config import SlurmConf
 
     tables = set(Settings.__struct_fields__) - {"nodes", "partitions"}
     ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
     its = {key: text for key, text in overrides.items() if key not in ours}
-    slurm = SlurmConf(_text(source), source.name, its, inferred)
+    slurm = SlurmConf(_text(source), source.name, its, inferred, version)
     ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
     return _Written(_overridden(Document(path=source.name), ours), source.name, slurm=slurm)
 

@@ -27,8 +27,14 @@ _ALIASES: Final = {"procs": "CPUs", "feature": "Features", "shared": "OverSubscr
 
 class SlurmConf:
     def __init__(
-        self, text: str, path: str, typed: Mapping[str, str] = {}, inferred: dynamic.Inferred | None = None
+        self,
+        text: str,
+        path: str,
+        typed: Mapping[str, str] = {},
+        inferred: dynamic.Inferred | None = None,
+        version: str = "",
     ) -> None:
+        """`version` is that of the Slurm which has this file, if it is known. Some defaults depend on it."""
         self.path = path
         self.notices: list[str] = []
         self._overrides = overrides = Overrides(typed)
@@ -39,7 +45,12 @@ class SlurmConf:
         self._hosts, self._partitions, self.counts = layout.hosts, layout.partitions, layout.counts
         reader = Reader(Path(path).parent, self.notices)
         is_shown = shown.is_shown(text)
-        self._read(shown.statements(text, path) if is_shown else reader.statements(text, path))
+        self._read(shown.statements(text, path) if is_shown else reader.statements(text, path), version)
+        self.assumes_version = not (
+            policy.VERSION in self._config
+            or ("SelectType" in self._config and "PriorityType" in self._config)
+        )
+        """Whether it leaves to a default what depends on the version, which is not known."""
         self.may_gain_nodes = not self._hosts.records or (not is_shown and self._has_room())
         """Whether nodes register themselves, so that it need not name them all."""
         self.inferred_notices = self._complete_nodes(inferred)
@@ -110,8 +121,8 @@ class SlurmConf:
         """Whether --set speaks of this one of the `qos`, `accounts` or `users`."""
         return name.lower() in map(str.lower, self._overrides.scoped[scope])
 
-    def _read(self, statements: Iterable[Statement]) -> None:
-        config: list[Setting] = []
+    def _read(self, statements: Iterable[Statement], version: str) -> None:
+        config = [Setting(policy.VERSION, version)] if version else []
         for line in statements:
             self._settings += line
             head, *rest = line
@@ -181,7 +192,7 @@ class SlurmConf:
             self.notices.append(
                 f"SelectType is not set, and {sign} is of a Slurm before 23.11, so jobs get whole nodes."
             )
-        else:
+        elif self.assumes_version:
             self.notices.append(
                 "SelectType is not set, so jobs share nodes, as in Slurm 23.11 and later. For an older Slurm,"
                 " give --set SelectType=select/linear."
@@ -222,7 +233,7 @@ class SlurmConf:
         """With no weight the two types agree."""
         weights = (self._of_file.find(key) for key in (*policy.WEIGHTS, "PriorityWeightTRES"))
         is_weighted = any(each and each.value != "0" and not each.reason for each in weights)
-        if is_weighted and "PriorityType" not in self._config:
+        if is_weighted and self.assumes_version and "PriorityType" not in self._config:
             yield (
                 "PriorityType is not set, so the weights hold, as in Slurm 23.11 and later. For an older"
                 " Slurm, give --set PriorityType=priority/basic."

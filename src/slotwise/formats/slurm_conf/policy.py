@@ -29,8 +29,9 @@ _LARGEST: Final = {
 }
 """Slurm takes these only from 1 to so many."""
 _OF_BACKFILL: Final = "backfill is off, by SchedulerType=sched/builtin or bf_interval=-1"
+VERSION: Final = "SLURM_VERSION"
 _BEFORE_23_11: Final = {
-    "SLURM_VERSION": r"(1\d|2[0-2])\..*|23\.02.*",
+    VERSION: r"(1\d|2[0-2])\..*|23\.02.*",
     "SelectType": "(select/)?(cons_res|cray)",
     **dict.fromkeys(("AccountingStorageLoc", "AccountingStoreJobComment", "SallocDefaultCommand"), ".*"),
     **dict.fromkeys(("CacheGroups", "CheckpointType", "JobCheckpointDir", "MemLimitEnforce"), ".*"),
@@ -72,7 +73,7 @@ def sign_of_age(config: Record) -> str:
     """A setting that only a Slurm before 23.11 takes, whose defaults differ. Empty if there is none."""
     for key, old in _BEFORE_23_11.items():
         if (found := config.find(key)) and re.fullmatch(old, found.value, re.IGNORECASE):
-            return f"{found.key}={found.value}"
+            return f"version {found.value}" if key == VERSION else f"{found.key}={found.value}"
     return ""
 
 
