@@ -32,7 +32,9 @@ def set_clock(rig, monkeypatch):
 
 @pytest.mark.parametrize("seconds", [-86_400, 86_400])
 def test_a_step_changes_no_timeout_and_ends_no_task(rig, set_clock, seconds):
-    job = rig.submit("echo > began; until [ -e go ]; do sleep 0.02; done", limit=3600)
+    rig.start("[local]\ncpus = 2\ngpus = 1\n")
+    job = rig.submit("echo > began; until [ -e go ]; do sleep 0.02; done", limit=3600, gpus=1)
+    second = rig.submit("true", gpus=1)
     until(lambda: rig.lines("began"))
     began = time.monotonic()
     threading.Timer(0.2, set_clock, [seconds]).start()
@@ -41,5 +43,5 @@ def test_a_step_changes_no_timeout_and_ends_no_task(rig, set_clock, seconds):
     assert (waited.state, 1.0 <= time.monotonic() - began < 50) == ("running", True)
     later = rig.submit("true")
     (rig.folder / "go").touch()
-    assert (rig.wait(job).state, len(rig.attempts(job))) == ("done", 1)
+    assert (rig.wait(job).state, len(rig.attempts(job)), rig.wait(second).state) == ("done", 1, "done")
     assert rig.wait(later).submit == pytest.approx(time.time() + seconds, abs=100)

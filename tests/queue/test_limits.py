@@ -80,6 +80,13 @@ def test_a_first_command_on_one_cpu_binds_nobody(rig):
     assert rig.lines("seen") == [str(len(cpus))]
 
 
+def test_a_first_commands_low_priorities_bind_nobody(alice):
+    show = "ionice; chrt -p $$ | cut -d: -f2; cat /proc/self/oom_score_adj"
+    alice(f"ionice -c3 chrt -b 0 choom -n 900 -- {sys.executable} -m slotwise submit --wait true")
+    job = alice(f"slotwise submit --wait sh -c '{show}' > /dev/null; slotwise logs").stdout
+    assert ("idle" in job, "BATCH" in job, job.split()[-1]) == (False, False, "0")
+
+
 def test_what_a_parent_cannot_give():
     files, space = resource.RLIMIT_NOFILE, resource.RLIMIT_AS
     parent = Limits({files: (64, 4096), space: (1 << 30, 1 << 30)}, 5)

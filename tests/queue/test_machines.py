@@ -145,8 +145,10 @@ def test_the_units_commands_run_a_shared_queue(sandbox):
     assert root.states() == ["running"]
 
 
-def small_disk(sandbox):
-    sandbox.run("sh", "-c", "mkdir /srv/disk && mount -t tmpfs -o size=32m tmpfs /srv/disk")
+def small_disk(sandbox, files=300):
+    sandbox.run(
+        "sh", "-c", f"mkdir /srv/disk && mount -t tmpfs -o size=32m,nr_inodes={files} tmpfs /srv/disk"
+    )
     return "/srv/disk"
 
 
@@ -177,19 +179,51 @@ def test_cancel_and_forget_work_on_a_disk_that_another_has_filled(sandbox, serve
     assert slotwise.states() == ["cancelled", "done"]
 
 
-def test_one_user_cannot_stop_a_shared_queue_by_filling_its_disk(sandbox):
+@pytest.mark.parametrize(("script", "tasks"), [("yes", 20), ("echo", 400)])
+def test_one_user_cannot_stop_a_shared_queue_by_filling_its_disk(sandbox, script, tasks):
     home = small_disk(sandbox)
     root, alice, bob = (Slotwise(sandbox, home, user) for user in ("root", "alice", "bob"))
     root("server", "start", "--shared", "--set", "local.cpus=3")
     quiet = alice.submit(f"{GATED}; echo spared")
-    flood = alice.submit("yes", "--array", "1-20")
+    flood = alice.submit(script, "--array", f"1-{tasks}")
     assert "would fill the disk" in alice("wait", flood, check=False).stderr
     (sandbox.folder / "go").touch()
     his = bob.submit("seq 100000", "--wait")
     alice("wait", quiet)
     assert (bob("logs", his).stdout.split()[-1], alice("logs", quiet).stdout) == ("100000", "spared\n")
     sandbox.run("sh", "-c", "seq -f 'echo %g' 1000000 > c.txt", user="alice")
-    assert "too full for a job" in alice("run", "c.txt", check=False).stderr
+    assert "too full for this job" in alice("run", "c.txt", check=False).stderr
+
+
+FLOOD = """
+import slotwise, sys
+queue = slotwise.Queue()
+try:
+    for n in range(2000):
+        queue.submit(["yes"] if sys.argv[1] == "yes" else ["true", "x" * 40_000], hold=sys.argv[1] != "yes")
+        if n == 300 and sys.argv[1] == "yes":
+            break
+except slotwise.UnreachableError as error:
+    print(error)
+"""
+
+
+@pytest.mark.parametrize("kind", ["yes", "large"])
+def test_one_user_cannot_stop_a_shared_queue_with_many_jobs(sandbox, kind):
+    home = small_disk(sandbox, 100_000)
+    root, alice, bob = (Slotwise(sandbox, home, user) for user in ("root", "alice", "bob"))
+    root("server", "start", "--shared")
+    if "too full" not in alice.python(FLOOD, kind):
+        alice("wait", check=False)
+    assert bob("logs", bob.submit("echo his", "--wait")).stdout == "his\n"
+
+
+def test_a_queue_whose_store_filled_the_disk_goes_on_once_its_jobs_are_forgotten(sandbox):
+    slotwise = Slotwise(sandbox, small_disk(sandbox))
+    assert "full" in slotwise.python(FLOOD, "large")
+    slotwise("cancel", "--all")
+    slotwise("forget", "--all")
+    wait_for(lambda: not slotwise("submit", "--wait", "echo", check=False).returncode, "the queue to go on")
 
 
 def test_a_users_reservation_of_a_shared_machine_is_bounded(sandbox, shared):

@@ -83,6 +83,14 @@ def test_a_resumed_run_leaves_each_lines_output_once(rig, shell, script):
     assert slotwise.Queue().history().jobs.filter(status="completed", task=1).height == 1
 
 
+def test_a_resumed_run_repeats_what_went_only_to_stderr(rig, shell):
+    shell(
+        "for _ in 1 2; do slotwise run c.txt > out 2> err; touch mended; done",
+        "echo one >&2\ntest -e mended\n",
+    )
+    assert "one" in rig.lines("err")
+
+
 def test_a_run_that_ended_unwatched_is_printed_whole(rig, shell):
     queue = slotwise.Queue()
     (rig.folder / "c.txt").write_text("echo $SLOTWISE_TASK_ID | tee -a ran\n" * 3)

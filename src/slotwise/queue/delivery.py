@@ -21,7 +21,7 @@ def delivery(descriptor: int, serial: int, size: int | None = None) -> Delivery 
         if path.readlink().name.startswith("pipe:"):
             return Delivery(serial, name, 0, 0)
         size = found.st_size if size is None else size
-        if stat.S_ISREG(found.st_mode) and size <= found.st_size:
+        if stat.S_ISREG(found.st_mode) and 0 < size <= found.st_size:
             with path.open("rb") as file:
                 start = file.seek(max(size - _CHECKED, 0))
                 return Delivery(serial, name, size, zlib.crc32(file.read(size - start)))

@@ -7,6 +7,7 @@ only what it has itself.
 import os
 import resource
 from contextlib import suppress
+from pathlib import Path
 from typing import Final, NamedTuple
 
 from msgspec import msgpack
@@ -92,10 +93,22 @@ def lift_limits(is_service: bool) -> None:
     soft, hard = _get(resource.RLIMIT_NOFILE)
     set_rlimits({resource.RLIMIT_NOFILE: (max(soft, min(hard, _MOST_FILES)), hard)})
     if not is_service:
-        with suppress(PermissionError):
-            os.setpriority(os.PRIO_PROCESS, 0, min(os.getpriority(os.PRIO_PROCESS, 0), 0))
-        with suppress(OSError):
-            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        _reset_priorities()
+
+
+def _reset_priorities() -> None:
+    """Of cpu, disk and memory, as far as this process may."""
+    import subprocess  # only a server needs it
+
+    with suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, 0, min(os.getpriority(os.PRIO_PROCESS, 0), 0))
+    with suppress(OSError):
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+    with suppress(OSError):
+        subprocess.run(["ionice", "-t", "-c0", "-p", str(os.getpid())], capture_output=True, check=False)
+    with suppress(OSError):
+        score = Path("/proc/self/oom_score_adj")
+        score.write_text(str(min(int(score.read_text()), 0)))
 
 
 def _get(which: int) -> Rlimit:

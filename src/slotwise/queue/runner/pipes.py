@@ -5,10 +5,11 @@ import os
 from collections.abc import Callable
 from typing import Final
 
+from slotwise.queue.disk import NO_ROOM
 from slotwise.queue.runner.loop import Callback, Loop
 from slotwise.queue.runner.sinks import Outlet
 
-_PASSING: Final = (errno.ENOSPC, errno.EDQUOT, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+_PASSING: Final = (*NO_ROOM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _RETRY: Final = 0.25
 _BUFFER: Final = memoryview(bytearray(1 << 20))
 """As large as a user may make a pipe, so that one read empties it."""

@@ -9,15 +9,11 @@ from io import FileIO
 from pathlib import Path
 from typing import Final, Protocol
 
-from slotwise.queue.disk import Disk
+from slotwise.queue.disk import BLOCK, Disk
 from slotwise.queue.messages import Task
 from slotwise.queue.outputs import Stream, output_path
 
-_BLOCK: Final = 4096
-"""What a file takes of the disk, however little it holds."""
 _MOST_UNCHECKED: Final = 16 << 20
-_SMALL_JOB: Final = 64
-"""A job that has printed less than this part of the room that is left goes on, whatever its user's do."""
 
 
 class Outlet(Protocol):
@@ -43,6 +39,7 @@ class FileSink:
         root.mkdir(parents=True, exist_ok=True)
         self._root = Path(f"/proc/self/fd/{os.open(root, os.O_PATH)}")
         self._is_shared = is_shared
+        self._per_file = BLOCK
         self._unchecked = 0
         """Bytes that may be written before the disk is looked at again."""
         self._scarce_bytes: Counter[int] = Counter()
@@ -50,7 +47,7 @@ class FileSink:
 
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> Outlet:
         """The runner's umask keeps the files and folders private."""
-        self._take_room(job, _BLOCK)
+        self._take_room(job, self._per_file)
         path = output_path(self._root, job, task.id, task.attempt, stream)
         try:
             file = FileIO(path, "w")
@@ -64,15 +61,20 @@ class FileSink:
         if self._unchecked >= 0:
             return
         disk = Disk.of(self._root)
+        self._per_file = disk.per_file
         if size > disk.room:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if not self._is_shared or disk.plenty:
             self._unchecked = min((disk.plenty or disk.room) // 16, _MOST_UNCHECKED)
             self._scarce_bytes.clear()
-        elif self._scarce_bytes.total() > disk.room and self._scarce_bytes[job] > disk.room // _SMALL_JOB:
+        elif disk.is_hogged(self._scarce_bytes.total(), 4 if self._is_quiet(job, disk) else 1):
             raise OSError(errno.EFBIG, "it would fill the disk that all users share")
         else:
             self._scarce_bytes[job] += size
+
+    def _is_quiet(self, job: int, disk: Disk) -> bool:
+        """Such a job should not suffer for another of its user's."""
+        return self._scarce_bytes[job] <= max(disk.room // 64, 3 * disk.per_file)
 
 
 class _File:

@@ -27,7 +27,7 @@ from slotwise.queue.server.validation import check_submit
 from slotwise.queue.task_ids import count
 
 MOST_OPEN_JOBS: Final = 1_000_000
-_SMALL_REQUEST: Final = 64 << 10
+_JOB_BYTES, _TASK_BYTES = 500, 50
 _COPIES: Final = 4
 """Of a request on disk: in the store, its copy, and the log of each."""
 
@@ -135,9 +135,17 @@ class Admission:
             raise InputError(
                 "you have as many open jobs as the shared queue has room left; an array counts as one"
             )
-        size = sum(map(len, chain(request.lines, request.spec.command, *request.environment.items())))
-        if size > _SMALL_REQUEST and _COPIES * size > Disk.of(self._home.folder).room // 2:
-            raise UnreachableError(f"the disk of the shared queue is too full for a job of {size >> 10:,} KB")
+        texts = chain(request.lines, request.spec.command, *request.environment.items())
+        size = _COPIES * (sum(map(len, texts)) + _JOB_BYTES + _TASK_BYTES * count(request.spec.array))
+        disk, taken = Disk.of(self._home.folder), self._book.scarce_bytes
+        if size <= disk.plenty:
+            taken.clear()
+        elif disk.is_hogged(taken[self._uid] + size - disk.plenty):
+            raise UnreachableError(
+                "the disk of the shared queue is too full for this job; `slotwise forget` frees room"
+            )
+        else:
+            taken[self._uid] += size
 
     def _check_limits(self, spec: Spec, may_replace: bool) -> None:
         if not spec.limits:

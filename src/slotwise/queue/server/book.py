@@ -3,7 +3,7 @@
 Whoever changes a job touches it. `settle` then draws the conclusions, tells the allocator, and saves.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Final
 
 from slotwise.errors import InputError
@@ -23,6 +23,8 @@ class Book:
         self._allocator: Final = allocator
         self._touched: Final[dict[int, Entry]] = {}
         self._followers: Final[defaultdict[int, set[int]]] = defaultdict(set)
+        self.scarce_bytes: Final[Counter[int]] = Counter()
+        """By uid, what its jobs have added to the store since room on the disk became scarce."""
         self.wanting_gpus: Final[dict[int, Entry]] = {}
         self.reservations: Final[dict[int, Entry]] = {}
         """Both are of the open jobs."""
@@ -86,6 +88,8 @@ class Book:
                 record.skipped_for = min(needed)
                 self.archive.save_job(record)
         self.archive.forget([job.id for job in jobs])
+        for uid in {job.uid for job in jobs}:
+            self.scarce_bytes[uid] //= 2
 
     def followers(self, job: int) -> set[int]:
         """The open jobs that wait for one, directly or not."""

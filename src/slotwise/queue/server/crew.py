@@ -11,6 +11,7 @@ from typing import Final
 from msgspec import DecodeError, msgpack
 
 from slotwise.queue import wire
+from slotwise.queue.disk import NO_ROOM
 from slotwise.queue.home import Home
 from slotwise.queue.messages import Hello, Reports, Usage
 from slotwise.queue.runner.last_words import last_words
@@ -84,6 +85,8 @@ class Crew:
             output = self._home.prepare_output(record.uid)
             launch(self._home.runners, record.id, output, record.uid if record.uid != os.geteuid() else None)
         except (OSError, SubprocessError) as error:
+            if getattr(error, "errno", 0) in NO_ROOM:
+                raise  # the queue pauses, and the tasks lose nothing
             _log.error("Cannot start a runner: %s", error)
 
     def _link(self, runner: Runner) -> None:

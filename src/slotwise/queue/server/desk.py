@@ -41,7 +41,6 @@ from slotwise.queue.server.survey import survey
 
 USAGE_INTERVAL: Final = 60.0
 """Past usage is saved with the next change after so many seconds."""
-_LITTLE_ROOM: Final = 1 << 20
 
 
 class Desk:
@@ -167,7 +166,7 @@ class Desk:
     def _notices(self) -> list[str]:
         notices = self._home.notices() if self._home.is_remote else []
         notices += [f"{each}." for each in self.monitor.gpus.closed().values()]
-        if self.dispatcher.grants and not self.trouble and Disk.of(self._home.folder).room < _LITTLE_ROOM:
+        if self.dispatcher.grants and not self.trouble and Disk.of(self._home.folder).is_full:
             notices.append(f"The disk of {self._home.folder} is full, so tasks wait when they print.")
         return [f"The queue is paused: {self.trouble}.", *notices] if self.trouble else notices
 

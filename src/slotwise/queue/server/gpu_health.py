@@ -59,7 +59,7 @@ class GpuHealth:
     def readiness(self, entry: Entry, cards: tuple[str, ...]) -> Readiness:
         """Of a task that would start on these cards of this machine."""
         now = self._book.now
-        is_fresh = now <= self._seen_at + FRESH and min(entry.record.eligible, now) <= self._seen_from
+        is_fresh = now <= self._seen_at + FRESH and not self._seen_from < entry.record.eligible <= now
         if self._dispatcher.config.avoids_busy_gpus and not is_fresh:
             self._wants_look = True
             return "soon"

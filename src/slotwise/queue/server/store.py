@@ -6,7 +6,6 @@ A store that is behind its copy has lost some, which SQLite does not tell when i
 A spare file holds room that is given up when the disk is full, so that jobs can be cancelled and forgotten.
 """
 
-import errno
 import logging
 import os
 import sqlite3
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from slotwise.errors import UnreachableError
+from slotwise.queue.disk import NO_ROOM
 from slotwise.queue.home import Home
 from slotwise.queue.server.schema import MIGRATIONS, VERSION
 
@@ -36,7 +36,7 @@ class Store:
         self._copy: sqlite3.Connection | None = None
         self.is_short_of_room = False
         """It has drawn on its spare room, which new jobs must not take."""
-        self._checkpointed = -1
+        self._checkpointed = self._compacted = -1
         try:
             if not home.exists():
                 _create(home.store)
@@ -85,6 +85,7 @@ class Store:
     def has_room(self) -> bool:
         """Whether the spare room is whole, and a sizeable commit succeeds beside it."""
         try:
+            self._compact()
             self._fill_spare()
             self.set_fact("probe", bytes(1 << 18))
             self.commit()
@@ -108,7 +109,7 @@ class Store:
                     os.fsync(probe.fileno())
             except OSError as refusal:
                 error = refusal
-        return code == sqlite3.SQLITE_FULL or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+        return code == sqlite3.SQLITE_FULL or getattr(error, "errno", 0) in NO_ROOM
 
     def make_room(self) -> bool:
         """On a full disk: reuse the log, or give up some spare room, or at last the copy."""
@@ -143,6 +144,15 @@ class Store:
             f"cannot write to {self._home.folder} ({cause}). Is the disk or your quota full? "
             "No accepted job is lost, and the queue goes on when there is room"
         )
+
+    def _compact(self) -> None:
+        """Forgotten jobs leave free pages, which only this gives back to the disk."""
+        free, pages = (self.read(f"PRAGMA {name}_count").fetchone()[0] for name in ("freelist", "page"))
+        if self._compacted != self._commits and free > max(pages // 4, 256):
+            self._compacted = self._commits
+            for statement in ("PRAGMA wal_checkpoint(TRUNCATE)", "VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"):
+                self._main.execute(statement).fetchall()
+            self._renew_copy()
 
     def _fill_spare(self) -> None:
         """With bytes that no file system can compress."""
