@@ -168,6 +168,19 @@ def test_one_query_lists_all_pilots(sites, open_site, kind, command):
     assert (sites.folder / f"home/alice/{command}.calls").read_text() == "\n"
 
 
+@pytest.mark.parametrize(("kind", "command"), [("slurm", "squeue"), ("htcondor", "condor_q")])
+def test_a_pilot_that_never_arrived_is_told_from_one_that_the_list_hides(sites, open_site, kind, command):
+    site = open_site(kind, env=shim(sites, command, "true"))
+    tags, lost = [*site.start(2, size=WHOLE_NODE), *site.start()], f"{site.factory}-900"
+    assert site.absent([*tags, lost]) == {lost}
+    open_site(kind, factory=site.factory).cancel(tags)
+
+
+def test_a_silent_scontrol_shows_no_pilot_to_be_absent(sites, open_site):
+    site = open_site("slurm", env=shim(sites, "scontrol", "true"))
+    assert site.absent([f"{site.factory}-1"]) == set()
+
+
 def test_cleaning_cancels_the_pilots_that_squeue_hides_and_no_other_job(sites, open_site):
     bystander = sites.slurm.submit("alice", "--hold")
     site = open_site("slurm", env=shim(sites, "squeue", "true"))

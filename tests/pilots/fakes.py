@@ -41,7 +41,7 @@ class FakeSite:
         self.settings = Site("slurm", **({"cpus": 1, "walltime": HOUR} | settings))
         self.all, self.calls, self.submissions = {}, [], []
         self.nodes, self.bad_nodes = ["n1", "n2", "n3"], set()
-        self.starts = self.joins = self.obeys = True
+        self.starts = self.joins = self.obeys = self.has_second_source = True
         self.holds = self.is_clean = False
         self.distort = lambda jobs: jobs
         self.failing = {}
@@ -92,6 +92,11 @@ class FakeSite:
 
     def jobs(self):
         return self._call("jobs", self._listing)
+
+    def absent(self, tags):
+        if not self.has_second_source:
+            raise UnreachableError("scontrol: not found")
+        return {*tags} - self.all.keys()
 
     def cancel(self, tags, only_queued=False):
         def act():

@@ -129,6 +129,16 @@ def test_what_is_stale_in_the_submitters_environment_gives_way(tmp_path):
     assert apart.environment == both | {b"PATH": b"/site", b"HOME": bytes(tmp_path)}
 
 
+def test_a_batch_systems_variables_that_the_submitter_set_stay_unless_it_was_a_job_itself(tmp_path):
+    def seen(stated):
+        own = {b"SLURM_ARRAY_TASK_ID": b"0"}
+        return Surroundings(own, tmp_path, None, Gpus({})).fit(Program(1, [], b"/", stated)).environment
+
+    stated = {b"SLURM_ARRAY_TASK_ID": b"3", b"SGE_TASK_ID": b"3", b"PBS_EXEC": b"/opt"}
+    assert stated.items() <= seen(stated).items()
+    assert not stated.keys() & seen(stated | {b"SLURM_JOB_ID": b"9"}).keys()
+
+
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_only_srun_sees_the_pilots_own_job(tmp_path, is_shared):
     (srun := tmp_path / "srun").write_text(

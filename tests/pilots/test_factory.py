@@ -244,9 +244,10 @@ def test_a_queued_pilot_that_cannot_be_cancelled_counts_however_long_it_is_missi
 
 
 @pytest.mark.parametrize("limit", [{"max_pilots": 1}, {"max_pilots": 4}, {"max_core_hours": 2}])
-def test_a_site_soon_recovers_from_a_submission_that_never_arrived(rig, limit):
+@pytest.mark.parametrize("has_second_source", [True, False])
+def test_a_site_soon_recovers_from_a_submission_that_never_arrived(rig, limit, has_second_source):
     site, rig.tasks = rig.add(**limit), 50
-    site.failing["submit"] = "is silent"
+    site.failing["submit"], site.has_second_source = "is silent", has_second_source
     rig.run(4)
     site.failing.clear()
     rig.run(120)
@@ -254,12 +255,13 @@ def test_a_site_soon_recovers_from_a_submission_that_never_arrived(rig, limit):
 
 
 @pytest.mark.parametrize("limit", [{"max_pilots": 1}, {"max_pilots": 4}, {"max_core_hours": 2}])
-def test_a_site_recovers_from_many_submissions_that_never_arrived(rig, limit):
+@pytest.mark.parametrize(("has_second_source", "seconds"), [(True, 350), (False, HOUR)])
+def test_a_site_recovers_from_many_submissions_that_never_arrived(rig, limit, has_second_source, seconds):
     site, rig.tasks = rig.add(**limit), 50
-    site.failing["submit"] = "is silent"
+    site.failing["submit"], site.has_second_source = "is silent", has_second_source
     rig.run(900, stride=3)
     site.failing.clear()
-    rig.run(HOUR, stride=10)
+    rig.run(seconds, stride=10)
     assert site.live("running") and len(site.live()) == len(rig.account().pilots)
 
 

@@ -12,9 +12,16 @@ from slotwise.formats.settings.pilots import site_mark
 
 SECRET_NAMES = """CLOUD_KEY AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID GITHUB_TOKEN PGPASSWORD MYSQL_PWD
     DB_PASS SSHPASS openai_api_key WANDB_APIKEY SENTRY_DSN GH_PAT SLURM_JWT NPM_AUTH AZURE_CREDENTIALS
-    BW_SESSION API_KEY2"""
+    BW_SESSION API_KEY2 OP_SESSION_my SLACK_WEBHOOK_URL DBPASS GITHUB_TOKEN_RO SQL_CONN_STR KEY"""
 SECRET_VALUES = [
     "postgres://me:made-up@db/x",
+    "redis://:made/up@cache:6379",
+    "https://" + "0a" * 16 + "@sentry/1",
+    "me:made-up@proxy:3128",
+    "Driver=x;Uid=me;Pwd=made-up",
+    "--user me --password made-up",
+    '{"api_key": "made-up"}',
+    "sk-" + "0a" * 16,
     "-----BEGIN EC PRIVATE KEY-----",
     "Server=db;Password=made-up",
     "Authorization: Bearer made-up-made-up",
@@ -25,7 +32,10 @@ SECRET_VALUES = [
 ]
 PLAIN = """PWD=/a OLDPWD=/b MAX_TOKENS=many TOKENIZERS_PARALLELISM=x KEYBOARD=us MONKEY=a AUTHOR=me PASSES=two
     SORT_KEY=3 USE_AUTH=false SSH_KEY_FILE=/k URL=https://host:8080/a@b GIT=git@host:a/b
-    MODEL=sk-learn-random-forest-baseline
+    MODEL=sk-learn-random-forest-baseline-2 KEY_COLUMN=id SORT_KEY2=0 BATCH_KEY=donor EOS_TOKEN=</s> PASS=2
+    SESSION=ses-01 TOKEN_TYPE=word PRIVATE_DATA=/data OS_AUTH_URL=https://host/v3 SSH_AUTH_SOCK=/tmp/agent
+    GOOGLE_APPLICATION_CREDENTIALS=/home/me/gcp.json XDG_SESSION_ID=c2 DESKTOP_SESSION=gnome PASS_RATE=0.5
+    SECRETOME=human
     COMMIT=0123456789abcdef0123456789abcdef01234567 EMPTY_TOKEN= SLOTWISE_GPUS=GPU-0a1b2c3d-0000-0000"""
 
 
@@ -33,6 +43,9 @@ def test_secrets_are_known_by_name_or_by_value_unless_named():
     secrets = dict.fromkeys(SECRET_NAMES.encode().split(), b"made-up") | {b"ROOT_PASSWORD": b"1234"}
     secrets |= {b"V%d" % number: value.encode() for number, value in enumerate(SECRET_VALUES)}
     plain = dict(each.split(b"=") for each in PLAIN.encode().split())
+    plain |= {b"ARGS": b"--max_token=512 --pad_token=<pad>"}
+    plain |= {b"BASH_FUNC_get_secret%%": b'() { local token=$1 password="$2"; curl https://$u:$p@host; }'}
+    secrets |= {b"BASH_FUNC_db%%": b"() { mysql --password=made-up; }", b"API_URL": b"http://me:made-up@host"}
     assert withheld(secrets | plain, []) == sorted(secrets)
     assert withheld(secrets, ["*"]) == []
 
@@ -57,9 +70,3 @@ def test_several_clusters_are_refused(monkeypatch, several):
     monkeypatch.setenv("SLURM_CLUSTERS", several)
     with pytest.raises(InputError, match="must name one cluster"):
         site()
-
-
-def test_swifts_service_opens_no_port_unless_it_is_written():
-    table = {"demand": "file", "file": {"path": "n"}, "swift": {"timeout": 5}}
-    with pytest.raises(SettingError, match="it needs `service`"):
-        site(table)

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from slotwise import InputError
+from slotwise import InputError, __version__
 from slotwise.formats.settings.pilots import site_mark
 from slotwise.queue import requests
 from slotwise.queue.home import Home
@@ -75,8 +75,8 @@ class Pilot:
         self.running, self.stops = {}, []
         """By seat: the job, the tasks and the start."""
 
-    def join(self):
-        hello = Hello(self.tag, "", list(self.running), Reports(self.said + 1, []))
+    def join(self, version=__version__):
+        hello = Hello(self.tag, version, list(self.running), Reports(self.said + 1, []))
         join = Join(hello, self.tag, self.host, self.resources, {}, self.end - self.world.now, LEASE)
         self.runner = self.world.desk.fleet.join(join)
         self.world.turn()
@@ -215,6 +215,16 @@ def test_a_pilot_keeps_its_tasks_across_a_restart(world):
     assert pilot.tasks() == [(job, 1)]
     pilot.finish()
     assert (pilot.tasks(), world.job(job).done) == ([(job, 2)], 1)
+
+
+def test_a_pilot_from_before_an_upgrade_finishes_its_task_and_gets_no_more(world):
+    pilot, job = world.pilot(), world.submit(2)
+    world.restart()
+    pilot.join("0.1.0")
+    assert (pilot.tasks(), pilot.stops) == ([(job, 1)], [])
+    pilot.finish()
+    assert pilot.is_retired()
+    assert (world.job(job).done, world.pilot().tasks()) == (1, [(job, 2)])
 
 
 def test_a_sites_word_ends_a_pilot_only_once_its_link_is_down(world):
@@ -381,7 +391,7 @@ def test_secrets_go_to_a_remote_site_only_if_it_names_them(tmp_path, setting, se
     pilot.join()
     job = world.submit(environment=secrets | {b"SEED": b"1"})
     assert pilot.environment.keys() & {b"SEED", *secrets} == {b"SEED", *sent}
-    pilot.finish("failed")
+    pilot.finish()
     assert ("CLOUD_KEY" in " ".join(world.desk.fleet.remote_jobs.notices([world.job(job)]))) == bool(setting)
 
 

@@ -61,6 +61,9 @@ class BatchSystem(Protocol):
     def jobs(self) -> list[BatchJob]:
         """With those that ended lately, as far as the site still tells."""
 
+    def absent(self, tags: list[str]) -> set[str]:
+        """Those that a second source, beside `jobs`, positively shows not to be there. It changes nothing."""
+
     def cancel(self, tags: list[str], only_queued: bool = False) -> None:
         """At most MOST_CANCELLED. With `only_queued`, one that has started meanwhile is spared.
 

@@ -24,6 +24,8 @@ PATIENCE: Final = 300.0
 """For which a pilot may be missing."""
 SHORT_PATIENCE: Final = 30.0
 """For one that the site never confirmed, or leaves out of a list of others."""
+TIME_TO_ARRIVE: Final = 20.0
+"""For a submission that got no answer. It is less than SHORT_PATIENCE, so that asking precedes cancelling."""
 USUAL_WALLTIME: Final = 4 * 3600
 _UNLISTED: Final = "the site does not list it"
 
@@ -55,7 +57,17 @@ class Roll:
             elif not record.id and record.state == "queued":
                 record.state = "unknown"
 
-    def hear_site(self, jobs: list[BatchJob], now: float) -> None:
+    def doubted(self, now: float) -> list[str]:
+        """Those that the site never confirmed, and has had time to take in."""
+        return [
+            tag
+            for tag, each in self.pilots.items()
+            if each.missing and now >= each.missing + TIME_TO_ARRIVE
+            if not (each.id or each.started or each.cancelled)
+        ]
+
+    def hear_site(self, jobs: list[BatchJob], absent: set[str], now: float) -> None:
+        """`absent` are those of `doubted` that a second source lacks too."""
         listed = {job.tag: job for job in sorted(jobs, key=lambda job: job.state not in ENDINGS)}
         for job in listed.values():
             self._ledger.note_tag(job.tag)
@@ -65,7 +77,7 @@ class Roll:
         is_doubted = not listed and any(each.id for each in self.pilots.values())
         for record in [each for each in self.pilots.values() if each.is_sent]:
             if (found := listed.get(record.tag)) is None:
-                self._note_missing(record, bool(listed), is_doubted, now)
+                self._note_missing(record, record.tag in absent, bool(listed), is_doubted, now)
             elif found.state in ENDINGS and not self._is_in_touch(record.tag):
                 self._note_ending(record, found, now)
         over = (tag for tag, job in listed.items() if job.state in FINAL_ENDINGS and tag not in self.pilots)
@@ -199,13 +211,16 @@ class Roll:
         elif record.state == "running" and now > max(record.started or now, known_since) + TIME_TO_JOIN:
             self._condemn(record, f"ran for {TIME_TO_JOIN / 60:.0f} minutes and never joined", now)
 
-    def _note_missing(self, record: Record, lists_others: bool, is_doubted: bool, now: float) -> None:
+    def _note_missing(
+        self, record: Record, is_absent: bool, lists_others: bool, is_doubted: bool, now: float
+    ) -> None:
         record.missing = record.missing or now
         if record.tag in self.members:
             return
         record.state = "unknown"
-        if self._has_gone(record, lists_others, is_doubted, now - record.missing):
-            if not (record.id or record.started):
+        if is_absent or self._has_gone(record, lists_others, is_doubted, now - record.missing):
+            may_have_run = not self._pilots_join and now > record.missing + 2 * PATIENCE
+            if not (record.id or record.started or may_have_run):
                 record.waited = now  # it never arrived, and costs nothing
             self._end(record, VANISHED, now, now)
         elif now >= record.missing + self._patience(record) and not record.dismissal:
@@ -224,9 +239,7 @@ class Roll:
         health = self.account.health
         if record.id or is_doubted or not self.is_full or health.has_written_off:
             return False
-        health.has_written_off = (
-            True  # one place is enough: the next list with a pilot in it settles the rest
-        )
+        health.has_written_off = True  # one is enough: the next list with a pilot in it settles the rest
         return True
 
     def _patience(self, record: Record) -> float:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import Final
 
 from slotwise.clusters.batch import MOST_CANCELLED, BatchJob, BatchSystem, Refused, Submission
+from slotwise.errors import UnreachableError
 from slotwise.pilots.calls import Call, Extent, Line, World, words_of
 from slotwise.pilots.customer import Customer
 from slotwise.pilots.endings import YOUTH
@@ -91,7 +92,7 @@ class Steward:
             if self.extent is None:
                 self._start(self._measure(now), now)
             elif self._must_look:
-                self._start(self._look(), now)
+                self._start(self._look(now), now)
             elif self._wants_measuring(now):
                 self._start(self._measure(now), now)
         call = self.line.call
@@ -125,11 +126,11 @@ class Steward:
         if unsent := self._unsent():
             return self._submit(unsent, now)
         if self.roll.is_leaving and account.is_used and not account.pilots:
-            return self._look() if self._must_look or self._has_acted else self._clean()
+            return self._look(now) if self._must_look or self._has_acted else self._clean()
         if self._is_output_due():
             return self._collect()
         if account.pilots and now >= self._looked + self._time_between_looks(now):
-            return self._look()
+            return self._look(now)
         return None
 
     def _start(self, call: Call, now: float) -> None:
@@ -164,16 +165,24 @@ class Steward:
         longest = 60 if all(each.state == "running" for each in pilots) else 30
         return max(min((now - self.roll.changed) / 4, longest), self._pace(1 / 2), 1)
 
-    def _look(self) -> Call:
-        def succeed(jobs: list[BatchJob], now: float) -> None:
+    def _look(self, now: float) -> Call:
+        doubted = self.roll.doubted(now)
+
+        def perform(system: BatchSystem) -> tuple[list[BatchJob], set[str]]:
+            jobs = system.jobs()
+            with suppress(UnreachableError):
+                return jobs, system.absent(doubted) if doubted and not jobs else set()
+            return jobs, set()
+
+        def succeed(answer: tuple[list[BatchJob], set[str]], now: float) -> None:
             before = len(self.roll.pilots)
             self._looked, self._must_look, self._has_acted = now, False, False
             self._asked = self.line.since
-            self.roll.hear_site(jobs, now)
+            self.roll.hear_site(*answer, now)
             if len(self.roll.pilots) < before:
                 self._measured = -math.inf
 
-        return Call("query", lambda system: system.jobs(), succeed, self._note_silence)
+        return Call("query", perform, succeed, self._note_silence)
 
     def _wants_measuring(self, now: float) -> bool:
         has_queued = any(each.state == "queued" for each in self.roll.pilots.values())

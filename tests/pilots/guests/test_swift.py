@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 
 from slotwise.clusters.batch import Refused, Size
-from slotwise.errors import UnreachableError
+from slotwise.errors import InputError, UnreachableError
 from slotwise.pilots.discovery import with_discovered
 from slotwise.pilots.guests import customer_for
 from slotwise.queue.requests import Survey
@@ -44,6 +44,14 @@ def swift(folder, sites, more="", timeout=60):
         lambda name: guest.payload(name, settings.sites[name], Size(4, 600)).script,
     )
     return closing(guest)
+
+
+def test_a_file_with_no_service_opens_but_starts_none(tmp_path):
+    text = '[sites.a]\nkind = "slurm"\n[pilots]\ndemand = "file"\nfile.path = "n"\nswift.timeout = 5\n'
+    guest = customer_for(settings_of(tmp_path, text), tmp_path, print)
+    with closing(guest), pytest.raises(InputError, match="needs `service`"):
+        guest.start()
+    assert not (tmp_path / "services").exists()
 
 
 def pools(folder):

@@ -57,6 +57,13 @@ class CondorSite:
         listed = {job.id: job for job in read_queue(queue) if self._files.number(job.tag) is not None}
         return list((listed | {job.id: job for job in read_logs(logs, self._files.factory)}).values())
 
+    def absent(self, tags: list[str]) -> set[str]:
+        """By their logs, in which the schedd notes each job that it takes."""
+        numbers = " ".join(map(str, self._files.numbers(tags)))
+        unlogged = self._files.visit(f'for n in {numbers}; do [ -s "$n.log" ] || echo "$n"; done')
+        answer = self._files.connection.ask(f"find_unlogged() {unlogged}", "find_unlogged")[0]
+        return {self._files.tag(int(each)) for each in answer.split() if each.isdecimal()}
+
     def cancel(self, tags: list[str], only_queued: bool = False) -> None:
         if names := ",".join(map(self._files.tag, self._files.numbers(tags))):
             waiting = " && (JobStatus == 1 || JobStatus == 5)" if only_queued else ""

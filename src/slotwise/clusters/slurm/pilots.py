@@ -78,6 +78,15 @@ class SlurmSite:
         listing = self._ask(settings, 'squeue --all --noheader --states=all --user="$(id -u)"')
         return read_listing(listing, mark, self._prefix, self._files.factory)
 
+    def absent(self, tags: list[str]) -> set[str]:
+        """By scontrol, which says so when it has no jobs. An array is taken to be as large as any."""
+        shown = self._ask("", "scontrol --all --oneliner show job")
+        if not re.search(r"^(JobId=[0-9]|No jobs in the system)", shown, re.MULTILINE):
+            return set()
+        names = re.findall(rf" JobName={re.escape(self._prefix)}([0-9]{{1,18}})(\+?)", shown)
+        present = {int(first) + index for first, more in names for index in range(ARRAY_SIZE if more else 1)}
+        return {self._files.tag(number) for number in self._files.numbers(tags) if number not in present}
+
     def cancel(self, tags: list[str], only_queued: bool = False) -> None:
         # Ids are asked for afresh: one that is remembered may since have been given to another job.
         wanted, listed = set(tags), self.jobs() if tags else []

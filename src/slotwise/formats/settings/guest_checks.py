@@ -12,11 +12,6 @@ from slotwise.formats.settings.guests import DaskTable, PoolTable, SwiftTable
 from slotwise.formats.settings.pilots import PilotsTable
 
 _DEMANDS: Final = ("file", "htcondor", "dask")
-_NO_SERVICE: Final = (
-    "it needs `service`, since Slotwise opens no port to others unasked. Where all who reach this machine "
-    'are trusted, write: service = "coaster-service -nosec -passive -portfile {service_port_file} '
-    '-localportfile {worker_port_file}"'
-)
 _PATHS: Final = {
     "discovery": ("source", "allow_file"),
     "file": ("path",),
@@ -89,8 +84,6 @@ def _check_dask(dask: DaskTable) -> None:
 def _check_swift(swift: SwiftTable, table: PilotsTable) -> None:
     if not table.file:
         raise SettingError(("pilots", "swift"), 'it needs demand = "file" under [pilots]')
-    if not swift.service:
-        raise SettingError(("pilots", "swift"), _NO_SERVICE)
     for key in swift.profile:
         if not re.fullmatch(r"\w+\.[\w.-]+", key):
             raise SettingError(("pilots", "swift", "profile", key), 'write it like "globus.jobsPerNode"')

@@ -19,6 +19,8 @@ from slotwise.queue.messages import Program
 
 _SLURM: Final = (b"SLURM_", b"SLURMD_")
 _FAMILIES_OF_A_BATCH_JOB: Final = (*_SLURM, b"_CONDOR_", b"_condor_", b"_CHIRP_", b"PBS_", b"LSB_", b"SGE_")
+_SIGNS_OF_A_BATCH_JOB: Final = b"SLURM_JOB_ID _CONDOR_SLOT PBS_JOBID LSB_JOBID SGE_O_WORKDIR".split()
+"""A submitter that has none of these has set any variable of those families on purpose."""
 _OF_A_BATCH_JOB: Final = frozenset([b"BATCH_SYSTEM", b"SLOTWISE_SECRETS", *map(str.encode, VARIABLES)])
 _OF_THE_PILOTS_JOB: Final = frozenset(
     b"ENVIRONMENT JOB_ID JOB_NAME NSLOTS NHOSTS NCPUS PE_HOSTFILE SRUN_DEBUG CUBACORES OMP_THREAD_LIMIT"
@@ -58,6 +60,8 @@ class Surroundings:
 
     def fit(self, program: Program) -> Program:
         stated = program.environment
+        if any(name in stated for name in _SIGNS_OF_A_BATCH_JOB):
+            stated = {name: value for name, value in stated.items() if not _is_of_a_batch_job(name)}
         variables = self._own | {name: value for name, value in stated.items() if self._holds(name, value)}
         variables |= self._gpus.variables(stated.get(b"SLOTWISE_GPUS", b""))
         if self._commands:
@@ -67,7 +71,7 @@ class Surroundings:
 
     def _holds(self, name: bytes, value: bytes) -> bool:
         """Whether a variable of the submitter's is still true here."""
-        if _is_of_a_batch_job(name) or name in _OF_THE_NODE:
+        if name in _OF_A_BATCH_JOB or name in _OF_THE_NODE:
             return False
         if self._files:
             return name not in _OF_A_MACHINE and not name.startswith(_FAMILIES_OF_A_MACHINE)

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from slotwise.clusters.batch import Refused, Size
-from slotwise.errors import UnreachableError
+from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.resources import CPUS
 from slotwise.pilots.clock import steady_time
@@ -30,6 +30,11 @@ from slotwise.queue.requests import Survey
 from slotwise.queue.supply import Need, Supply
 
 _SLOTS: Final = "globus.jobsPerNode"
+_NO_SERVICE: Final = (
+    "[pilots.swift] needs `service`, since Slotwise opens no port to others unasked. Where all who reach "
+    'this machine are trusted, write: service = "coaster-service -nosec -passive '
+    '-portfile {service_port_file} -localportfile {worker_port_file}"'
+)
 _WORKER: Final = """export WORKER_LOGGING_LEVEL="${WORKER_LOGGING_LEVEL:-INFO}"
 exec perl "$SLOTWISE_SECRETS/worker.pl" "$SLOTWISE_CONTACT" "$SLOTWISE_SITE" "${TMPDIR:-/tmp}"
 """
@@ -53,6 +58,8 @@ class SwiftGuest:
         self._failures: dict[str, str] = {}
 
     def start(self) -> None:
+        if not self._swift.service:
+            raise InputError(_NO_SERVICE)
         files_to_send(self._table, self._files)
         for name in (name for name, site in self._sites.items() if site.max_pilots):
             folder = self._folder.absolute() / "services" / f"site-{quote(name, safe='')}"

@@ -10,6 +10,7 @@ from typing import Final
 
 from msgspec import structs
 
+from slotwise import __version__
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
@@ -67,6 +68,8 @@ class Fleet:
         unheard = self.remote_jobs.note_files(hello.unheard, runner.seats)
         self._dispatcher.greet(runner, structs.replace(hello, unheard=unheard))
         self._renew(runner, hello.unheard)
+        if hello.version != __version__:  # it began before an upgrade, and only finishes what it has
+            self._leaving.add(runner)
         return runner
 
     def hear(self, runner: Runner, reports: Reports) -> None:

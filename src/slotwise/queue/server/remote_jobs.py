@@ -50,8 +50,8 @@ class RemoteJobs:
             found.append(
                 f"Tasks left files at a site that shares none with this machine, in {_some(folders)}."
             )
-        failed = {job.id for job in jobs if job.failed}
-        if names := {name for (job, _), each in self._withheld.items() if job in failed for name in each}:
+        ran = {job.id for job in jobs if job.end or job.failed}  # one that lacks a variable may still succeed
+        if names := {name for (job, _), each in self._withheld.items() if job in ran for name in each}:
             listed = _some(sorted(map(os.fsdecode, names)))
             found.append(
                 f"Variables that look like secrets did not go to remote sites: {listed}. "
