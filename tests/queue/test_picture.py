@@ -1,9 +1,12 @@
 """The views give right answers from the queue's own snapshot."""
 
+import pytest
+
 import slotwise
+from slotwise.model.cluster import Cluster, Node, Slot
 from slotwise.model.job import Owner
 from slotwise.queue.allocator import Ask
-from slotwise.queue.picture import picture
+from slotwise.queue.picture import add_unbooked, picture
 from tests.queue.allocating import NOON, Server, box, ducc_box
 
 
@@ -30,6 +33,22 @@ def test_the_views_see_a_plan_and_the_hole_before_it():
     ldif = slotwise.glue(snapshot, site="HERE", host="box.example.org").ldif
     assert "GLUE2ComputingShareRunningJobs: 1\n" in ldif
     assert "GLUE2ComputingShareWaitingJobs: 1\n" in ldif
+
+
+@pytest.mark.parametrize("is_carved", [False, True])
+def test_what_is_in_use_beyond_the_books_takes_only_that_much_of_the_machine(is_carved):
+    has = {"cpus": 4, "memory": 1000, "gpus": 4}
+    machine = Node("box", has, slots=(Slot("slot1", has, partitionable=True),) * is_carved)
+
+    def when(in_use, **asked):
+        snapshot = taken(Server(Cluster((machine,))))
+        add_unbooked(snapshot, machine, in_use, ["0"])
+        return slotwise.when(snapshot, **asked)
+
+    fitting, tight = when(400, gpus=3, memory=600), when(1200)
+    assert (fitting.starts_now, fitting.certain, tight.starts_now, tight.certain) == (True, True, True, False)
+    assert texts(when(400, gpus=4))[0].startswith("It needs 4 gpus on one node and can have 3")
+    assert not (when(400, memory=601).starts_now or when(400, memory=601).never)
 
 
 def test_a_claim_on_the_gpu_leaves_the_cpus_on_offer():

@@ -1,10 +1,15 @@
 """The queue at one instant, as the snapshot that `showbf`, `when`, `why` and `glue` read."""
 
+from collections import Counter
+from collections.abc import Collection
+
+from slotwise.model.cluster import Node
 from slotwise.model.job import Owner, Shape, TaskGroup
-from slotwise.model.resources import CPUS, FOREVER, round_up
-from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob, WaitState
+from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY, round_up
+from slotwise.model.snapshot import AT_ITS_CAP, Hidden, RunningJob, Snapshot, WaitingJob, WaitState
 from slotwise.queue.allocator import Allocator, Grant, Tenure
 from slotwise.queue.demand import Ask, Demand
+from slotwise.queue.devices import without_gpus
 from slotwise.rehearsal.portrait import waiting_jobs
 
 
@@ -39,6 +44,23 @@ def picture(
         first_come=not cluster.sharing.classes,
         preempts=any(each.policy == "FAIR_SHARE" for each in cluster.sharing.classes),
     )
+
+
+def add_unbooked(snapshot: Snapshot, machine: Node, memory: int, idle_gpus: Collection[str]) -> None:
+    """Notes the memory in use beyond what jobs stated, and the idle cards that get no task, slot by slot."""
+    usable = without_gpus(machine, idle_gpus)
+    slots = {f"{a.name}@{machine.name}": (a, b) for a, b in zip(machine.slots, usable.slots, strict=True)}
+    left, spare = memory, 0
+    for name, (whole, rest) in slots.items() if slots else [(machine.name, (machine, usable))]:
+        held = sum((Counter(job.holds.get(name, {})) for job in snapshot.running), Counter[str]())
+        free = Counter(whole.resources) - held
+        gpus = whole.resources.get(GPUS, 0) - rest.resources.get(GPUS, 0)
+        if taken := +Counter({MEMORY: min(left, free[MEMORY]), GPUS: gpus}):
+            snapshot.unexplained[name] = dict(taken)
+        left, spare = left - taken[MEMORY], spare + free[MEMORY]
+    if memory and spare - memory < machine.resources.get(MEMORY, 0) // 10:
+        text = "Running jobs leave little memory, so even a job that states none may have to wait."
+        snapshot.hidden.append(Hidden(text, frozenset([machine.name])))
 
 
 def _running(label: str, grant: Grant, tenure: Tenure) -> RunningJob:

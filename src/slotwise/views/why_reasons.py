@@ -90,7 +90,10 @@ def endless(snapshot: Snapshot, nodes: set[str]) -> list[Reason]:
     found = [Reason("resources", f"Jobs with no time limit hold its nodes: {listed(jobs)}.")] if jobs else []
     text = f"The source does not tell when what runs on {listed(unknown)} will end."
     if snapshot.source == "queue":
-        text = f"More is in use on {listed(unknown)} than the queue has granted, and its end is not known."
+        taken = ", ".join(
+            _amount(n, name) for node in unknown for name, n in snapshot.unexplained[node].items()
+        )
+        text = f"More is taken than the queue has granted, with no known end: {taken}."
     return [*found, Reason("resources", text)] if unknown else found
 
 
