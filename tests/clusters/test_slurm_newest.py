@@ -114,6 +114,33 @@ def test_a_new_value_is_named_and_doubted(name):
         assert any("zq" in each.what.lower() for each in snapshot.hidden), f"{key}={value}"
 
 
+def test_a_word_that_an_older_slurm_ignores_is_only_named():
+    older = re.sub(r"(SLURM_VERSION *= )\S+", r"\g<1>24.05.3", TEXTS[CONFIG])
+    snapshot = read(CONFIG, re.sub(r"(SchedulerParameters *= )", r"\1default_gbytes,", older))
+    assert "default_gbytes" in snapshot.notices[0]
+    assert snapshot.hidden == read().hidden
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        (NODES, "State", "DOWN*+DRAIN"),
+        (NODES, "State", "IDLE+PERFCTRS"),
+        (NODES, "Gres", "gpu:3090:8(S:0-1),gpu:1g.10gb+me:1,scratch:no_consume:1500G"),
+        (NODES, "GresUsed", "gpu:(null):0(IDX:N/A),shard:a100:0(0/8,0/8),mps:0"),
+        (PARTITIONS, "PreemptMode", "GANG,UNKNOWN"),
+        (PARTITIONS, "OverSubscribe", "FORCE:1"),
+        (RESERVATIONS, "Flags", ""),
+        (RESERVATIONS, "Flags", "MAINT,IGNORE_JOBS,SPEC_NODES,PURGE_COMP=00:05:00"),
+        (JOBS, "MinMemoryCPU", "1.50G"),
+    ],
+)
+def test_what_production_sites_show_is_known(name, key, value):
+    text, count = re.subn(rf" {key}=\S*", f" {key}={value}", TEXTS[name])
+    assert count
+    assert read(name, text).notices == []
+
+
 def test_a_new_rule_of_one_partition_leaves_the_others_certain():
     snapshot = read(PARTITIONS, TEXTS[PARTITIONS].replace("MaxTime=04:00:00", "MaxTime=04:00:00 Quota=2"))
     (doubt,) = (each for each in snapshot.hidden if "Quota" in each.what)

@@ -6,6 +6,8 @@ it in silence. To support a new Slurm, add its words here, and a rule for each t
 
 from typing import Final
 
+NEWEST_VERSION: Final = "26.05"
+
 
 def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())

@@ -27,7 +27,7 @@ _OF_PARTITIONS: Final = {
     "State": "UP|DOWN|DRAIN|INACTIVE",
     "OverSubscribe": r"NO|EXCLUSIVE|(YES|FORCE)(:\d+)?",
     "Exclusive": "NO|NODE|USER|TOPO",
-    "PreemptMode": "(?i)((OFF|CANCEL|GANG|REQUEUE|SUSPEND|WITHIN|PRIORITY),?)+",
+    "PreemptMode": "(?i)((OFF|CANCEL|GANG|REQUEUE|SUSPEND|WITHIN|PRIORITY|UNKNOWN),?)+",
 }
 _OF_RESERVATIONS: Final = {
     "State": "ACTIVE|INACTIVE",
@@ -93,7 +93,9 @@ def _of_config(config: Config, nodes: list[str]) -> Unknowns:
             unknowns.add_field(key, config[key], nodes)
     for key, words in (known.LISTS | {"PrivateData": _PRIVATE_DATA}).items():
         if odd := sorted(word for word in config.words(key) if _name_of(word) not in words):
-            unknowns.add_value(key, ",".join(odd), nodes)
+            # Slurm prints this list as it was written, with the misspelt and obsolete words that it ignores.
+            is_ignored = key == "SchedulerParameters" and config["SLURM_VERSION"] < known.NEWEST_VERSION
+            unknowns.add_value(key, ",".join(odd), () if is_ignored else nodes)
     for key, plugins in known.PLUGINS.items():
         if config[key] and config[key] not in plugins:
             unknowns.add_value(key, config[key], nodes)

@@ -49,6 +49,14 @@ def number_at(text: str, at: i64) -> i64:
     return value
 
 
+def is_number_at(text: str, at: i64) -> bool:
+    """Whether the word there is all digits."""
+    first = at
+    while at < len(text) and 0 <= i64(ord(text[at])) - ZERO <= 9:
+        at += 1
+    return at > first and (at == len(text) or ord(text[at]) == ord(" "))
+
+
 def number(record: str, key: str) -> i64:
     """The digits with which the key's value begins, or 0."""
     at: i64 = record.find(key)

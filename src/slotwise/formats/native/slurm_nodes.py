@@ -4,7 +4,15 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.formats.native.slurm_fields import field, generic_resources, is_gres, names, number_at, word_at
+from slotwise.formats.native.slurm_fields import (
+    field,
+    generic_resources,
+    is_gres,
+    is_number_at,
+    names,
+    number_at,
+    word_at,
+)
 from slotwise.formats.native.slurm_unknowns import FREE_TEXT, KeyCheck, Unknowns, keys_in, odd_keys
 from slotwise.formats.slurm_vocabulary import NODE_FIELDS
 from slotwise.model.cluster import Node
@@ -22,7 +30,7 @@ _HARMLESS: Final = frozenset(
 _OUT_OF_SERVICE: Final = frozenset(
     [
         *("DOWN", "ERROR", "FUTURE", "UNKNOWN", "BLOCKED", "DRAIN", "FAIL", "INVALID_REG", "NOT_RESPONDING"),
-        *("REBOOT_ISSUED", "RESUME", "POWERING_DOWN"),
+        *("REBOOT_ISSUED", "RESUME", "POWERING_DOWN", "PERFCTRS"),
     ]
 )
 """These rule a node out. So does a flag that is not known."""
@@ -101,9 +109,8 @@ class NodeListing:
             if key not in NODE_FIELDS:
                 self.unknowns.add_field(key, field(line, f" {key}="), [self._name])
         if state not in self._known_states:
-            self._known_states[state] = (
-                not frozenset(state.split("+")) - _WORKING - _HARMLESS - _OUT_OF_SERVICE
-            )
+            words = frozenset(state.replace("*", "").split("+"))  # before 22.05, `*` was NOT_RESPONDING
+            self._known_states[state] = not words - _WORKING - _HARMLESS - _OUT_OF_SERVICE
         if not self._known_states[state]:
             self.unknowns.add_value("State", state, [self._name])
         for key in self._noted:
@@ -115,8 +122,8 @@ class NodeListing:
         if at < 0:
             return 0
         at += len(key)
-        if not (value := word_at(record, at, len(record))).isdecimal():
-            self.unknowns.add_value(key.strip(" ="), value, [self._name])
+        if not is_number_at(record, at):
+            self.unknowns.add_value(key.strip(" ="), word_at(record, at, len(record)), [self._name])
         return number_at(record, at)
 
     def _gres_text(self, record: str, key: str) -> str:

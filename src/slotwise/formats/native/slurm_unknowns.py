@@ -89,7 +89,7 @@ class KeyCheck:
         odd = odd_keys(keys, self._known, self._free_text)
         is_all_keys = len(set(keys)) == count == len(keys)
         if is_all_keys and len(layouts) < _MOST_LAYOUTS and (odd or self._known.issuperset(keys)):
-            layouts.append(_Layout([f" {key}=" for key in keys if key not in self._always], odd))
+            layouts.append(_Layout([f" {key}=" for key in reversed(keys) if key not in self._always], odd))
         return odd
 
 
@@ -99,7 +99,9 @@ class _Layout:
         self.odd: Final = odd
 
     def is_in(self, text: str, start: i64, end: i64) -> bool:
-        for key in self._sought:  # noqa: SIM110 - a generator is slow when compiled
-            if text.rfind(key, start, end) < 0:  # most of them come late
+        """The keys are sought from the last to the first, so the text is passed over once."""
+        for key in self._sought:
+            end = text.rfind(key, start, end)
+            if end < 0:
                 return False
         return True
