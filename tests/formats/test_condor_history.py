@@ -86,6 +86,13 @@ def test_columns_give_the_same_jobs(tmp_path, separator):
     assert_frame_equal(jobs_of(tmp_path / "af"), jobs_of(CAPTURES / "history.raw"))
 
 
+def test_a_row_that_is_skipped_is_not_quoted(tmp_path):
+    rows = ["QDate RemoteWallClockTime Cmd", "1700000000 90 true", "1700000000 90 login --token abc"]
+    (tmp_path / "af").write_text("\n".join(rows))
+    (skipped,) = slotwise.read(tmp_path / "af").skipped.values()
+    assert (skipped.first_line, skipped.example) == (3, "it has 5")
+
+
 @pytest.mark.parametrize("name", SIBLINGS)
 def test_blocks_may_end_anywhere(tmp_path, monkeypatch, name):
     whole = slotwise.read(CAPTURES / name).jobs

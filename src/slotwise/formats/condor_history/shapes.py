@@ -219,9 +219,8 @@ def _table(rows: pl.DataFrame, header: str, sieve: Sieve) -> pl.DataFrame:
     uneven = f"not {len(headings)} columns" + ("" if separator else "; -af:ht keeps values with spaces apart")
     count = pl.col("cells").list.len()
     ends_with_separator = (count == len(headings) + 1) & text.str.ends_with(separator or "\n")
-    rows = sieve.sift(
-        rows.with_columns(cells=split), [(uneven, (count != len(headings)) & ~ends_with_separator, text)]
-    )
+    rule = (uneven, (count != len(headings)) & ~ends_with_separator, pl.format("it has {}", count))
+    rows = sieve.sift(rows.with_columns(cells=split), [rule])
     return _without_undefined(rows.select("line", **_named_cells(headings, separator or "")))
 
 
