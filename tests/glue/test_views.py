@@ -207,6 +207,15 @@ def test_the_sites_facts_make_a_tree_that_meets_egis_profile():
     assert (complaints(entries), dangling_keys(entries), published.notices) == (set(), set(), ())
 
 
+def test_a_share_offers_one_job_no_more_than_its_partition_allows():
+    nodes = tuple(Node(name, {"cpus": 4, "memory": 8000}) for name in "abc")
+    partition = Partition("main", frozenset("abc"), max_nodes=2, max_memory_per_node=3000)
+    snapshot = replace(slurm(), cluster=Cluster(nodes, (partition,)))
+    main = share(parse(slotwise.glue(snapshot, host="ce.example.org", **FACTS).ldif), "main", "")
+    limits = ("MaxSlotsPerJob", "MaxMainMemory", "MaxVirtualMemory", "MaxRunningJobs")
+    assert [int(main[f"GLUE2ComputingShare{name}"]) for name in limits] == [8, 3000, 5048, 12]
+
+
 def test_facts_that_were_not_stated_are_named_and_left_out():
     published = slotwise.glue(slurm(), os=("Debian", "13"))
     assert re.findall(r"--\w+", published.notices[0]) == [

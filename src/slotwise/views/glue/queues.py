@@ -36,7 +36,7 @@ class Queues:
         self.capacity = self._capacity_of(self.nodes)
         self._cohorts = estimated_loads(snapshot)
         self.load = _total(self._cohorts.values())
-        self._partitions = {each.name: each for each in snapshot.cluster.partitions}
+        self.partitions = {each.name: each for each in snapshot.cluster.partitions}
         self._is_pool = snapshot.source == "htcondor"
         self.names = self._names()
         self._known = {*self.names, *published}
@@ -52,7 +52,7 @@ class Queues:
         if queue.cohorts is None:
             return None
         own = _total(load for cohort, load in queue.cohorts.items() if admits(rules, *cohort[2:]))
-        rivals = _total(queue.cohorts.values()) if queue.name in self._partitions else self.load
+        rivals = _total(queue.cohorts.values()) if queue.name in self.partitions else self.load
         return own, waits(own, rivals if rivals.running else self.load, queue.capacity.free_slots)
 
     def _names(self) -> list[str]:
@@ -60,7 +60,7 @@ class Queues:
             return list(self._config.queues) or sorted({cohort[1] for cohort in self._cohorts} - {""})
         if self._is_pool:
             return [schedd.name for schedd in self.snapshot.schedds]
-        return list(self._partitions) or [WHOLE_CLUSTER]
+        return list(self.partitions) or [WHOLE_CLUSTER]
 
     def _in_pool(self, name: str) -> Queue:
         if self.snapshot.queue_attribute:
@@ -90,13 +90,13 @@ class Queues:
 
     def _in_cluster(self, name: str) -> Queue:
         settings = self._config.settings_of(name, self._known)
-        if not self._partitions:
+        if not self.partitions:
             whole = name == WHOLE_CLUSTER or len(self._known - {WHOLE_CLUSTER}) == 1
             cohorts = {cohort: load for cohort, load in self._cohorts.items() if whole or cohort[1] == name}
             return self._queue(name, self.capacity, cohorts, settings)
-        if not (partition := self._partitions.get(name)):
+        if not (partition := self.partitions.get(name)):
             return self._unknown(name, "the cluster has no such partition")
-        takes_any = partition.default or not any(each.default for each in self._partitions.values())
+        takes_any = partition.default or not any(each.default for each in self.partitions.values())
         names = {name, ""} if takes_any else {name}
         cohorts = {cohort: load for cohort, load in self._cohorts.items() if names.intersection(cohort[0])}
         queue = self._queue(name, self._capacity_of(partition.nodes), cohorts, settings)

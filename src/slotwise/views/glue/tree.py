@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from urllib.parse import quote
 
 from slotwise.formats.ldif_entries import Entry, entry
-from slotwise.model.cluster import Node
+from slotwise.model.cluster import Node, Partition
 from slotwise.model.resources import CPUS, GPUS, MEMORY, SWAP
 from slotwise.views.glue import attributes
 from slotwise.views.glue.attributes import Attributes
@@ -185,7 +185,9 @@ class Tree:
         kinds = self._kinds_of(name)
         environments = list(map(self._environment_id, kinds))
         queue, swap = self._queues[name], self._swap([node for kind in kinds for node in self._kinds[kind]])
-        limits = attributes.mandatory_limits(queue if queue.capacity.slots else _when_up(queue, kinds), swap)
+        limits = attributes.mandatory_limits(
+            _for_one_job(queue, kinds, self._queues.partitions.get(name)), swap
+        )
         for vos in [[vo] for vo in self._site.vos] or [[]]:
             own: Attributes = {
                 "GLUE2ComputingShareMappingQueue": name,
@@ -214,11 +216,11 @@ class Tree:
         return self._entity("Policy", kind, f"{id}_Policy", parent.dn, own)
 
     def _kinds_of(self, queue: str) -> list[_Hardware]:
-        hosts = next((each.nodes for each in self._snapshot.cluster.partitions if each.name == queue), None)
+        partition = self._queues.partitions.get(queue)
         return [
             hardware
             for hardware, nodes in sorted(self._kinds.items())
-            if hosts is None or any(node.name in hosts for node in nodes)
+            if partition is None or any(node.name in partition.nodes for node in nodes)
         ]
 
     def _environment_id(self, hardware: _Hardware) -> str:
@@ -240,11 +242,15 @@ class Tree:
         return ", ".join(each.name for each in self._snapshot.schedds if each.silent)
 
 
-def _when_up(queue: Queue, kinds: Sequence[_Hardware]) -> Queue:
-    """A queue whose nodes are all down, with the room of its largest."""
-    capacity = Capacity()
-    capacity.slots = max((each.cpus for each in kinds), default=0)
-    capacity.largest_memory = max((each.memory for each in kinds), default=0)
+def _for_one_job(queue: Queue, kinds: Sequence[_Hardware], partition: Partition | None) -> Queue:
+    """The queue with the room that one job may have. If its nodes are all down, that is its largest node."""
+    capacity, widest = Capacity(), max((each.cpus for each in kinds), default=0)
+    capacity.slots = queue.capacity.slots or widest
+    capacity.largest_memory = queue.capacity.largest_memory or max((each.memory for each in kinds), default=0)
+    if partition and partition.max_nodes:
+        capacity.slots = min(capacity.slots, partition.max_nodes * widest)
+    if partition and partition.max_memory_per_node:
+        capacity.largest_memory = min(capacity.largest_memory, partition.max_memory_per_node)
     return replace(queue, capacity=capacity)
 
 
