@@ -95,6 +95,11 @@ def test_a_card_that_an_outsider_uses_is_passed_over_until_it_is_free(rig, roomy
     assert [job.state for job in roomy.wait([wide, sweep], timeout=60)] == ["done", "done"]
 
 
+def test_a_busy_card_holds_up_no_reservation(rig, roomy):
+    (rig.folder / "used0").write_text("39000")
+    assert roomy.wait(roomy.reserve(), started=True, timeout=60)[0].state == "running"
+
+
 def test_a_desktop_and_the_queues_own_tasks_are_no_outsiders(rig, roomy):
     (rig.folder / "apps").write_text(f"{UUIDS[0]}, 1, /usr/libexec/gnome-remote-desktop-daemon\n")
     (rig.folder / "used0").write_text("1500")

@@ -72,6 +72,12 @@ def test_a_server_stays_if_a_new_one_would_bind_a_waiting_job(alice):
     assert alice("slotwise release > /dev/null; slotwise wait; slotwise logs 1").stdout == "unlimited\n"
 
 
+def test_a_command_that_restarts_the_server_binds_no_job_that_waits(alice):
+    alice("slotwise submit --hold bash -c 'ulimit -v; nice'; slotwise server stop")
+    assert "needs a higher ulimit -f" in alice(f"{TIGHT}; slotwise release; slotwise status 1").stdout
+    assert alice("slotwise wait; slotwise logs").stdout == "unlimited\n0\n"
+
+
 def test_a_first_command_on_one_cpu_binds_nobody(rig):
     cpus, command = os.sched_getaffinity(0), [sys.executable, "-m", "slotwise", "submit", "--wait"]
     subprocess.run(["taskset", "-c", str(min(cpus)), *command, "true"], check=True)

@@ -152,7 +152,7 @@ def small_disk(sandbox, files=300):
     return "/srv/disk"
 
 
-@pytest.mark.parametrize("server", ["fresh", "restarted", "gone"])
+@pytest.mark.parametrize("server", ["restarted", "gone"])
 def test_cancel_and_forget_work_on_a_disk_that_another_has_filled(sandbox, server):
     slotwise = Slotwise(sandbox, small_disk(sandbox))
     old = slotwise.submit("head -c 8000000 /dev/zero", "--wait")
@@ -193,6 +193,17 @@ def test_one_user_cannot_stop_a_shared_queue_by_filling_its_disk(sandbox, script
     assert (bob("logs", his).stdout.split()[-1], alice("logs", quiet).stdout) == ("100000", "spared\n")
     sandbox.run("sh", "-c", "seq -f 'echo %g' 1000000 > c.txt", user="alice")
     assert "too full for this job" in alice("run", "c.txt", check=False).stderr
+
+
+def test_forget_works_on_a_disk_that_has_no_file_left(sandbox):
+    slotwise = Slotwise(sandbox, small_disk(sandbox))
+    job = slotwise.submit("echo", "--wait")
+    slotwise("server", "stop")
+    wait_for(
+        lambda: sandbox.run("pgrep", "-f", "queue.runner", check=False).returncode, "the runner to leave"
+    )
+    sandbox.run("sh", "-c", "cd /srv/disk; seq 300 | xargs touch", check=False)
+    assert slotwise("forget", job).stdout == "Forgot: job 1\n"
 
 
 FLOOD = """

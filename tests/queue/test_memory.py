@@ -47,6 +47,20 @@ def test_memory_in_use_counts_when_others_start(rig, queue):
     assert queue.wait(large, timeout=60)[0].state == "done"
 
 
+def test_a_job_that_states_its_memory_is_not_passed_for_ever(rig, queue):
+    first = queue.submit(holding(150))
+    until(lambda: queue.server.status().in_use.get("memory", 0) > 140)
+    large = queue.submit(["true"], memory=450)
+    passer = queue.submit(holding(150))
+    until(lambda: queue.server.status().in_use.get("memory", 0) > 290)
+    queue.cancel(first)
+    queue.wait(first)
+    late = queue.submit(holding(150))
+    assert queue.job(late).state == "waiting"
+    queue.cancel(passer)
+    assert queue.wait(large, timeout=60)[0].state == "done"
+
+
 def test_an_array_that_states_nothing_runs_as_many_as_fit_and_leaves_the_cpus_to_others(rig, queue):
     blocker = queue.submit(["sleep", "1000"], cpus=3)
     array = queue.submit(holding(180), array=range(6))

@@ -8,6 +8,7 @@ import pytest
 
 import slotwise
 from slotwise.queue.outputs import output_path
+from tests.queue.rig import until
 
 SECOND_FAILS = "echo 1 >> ran; echo one\ntest -e mended && echo two\n"
 
@@ -52,6 +53,7 @@ def test_each_seed_resumes_its_own_run(rig, shell):
             True,
         ),
         ("STY=1.pts WINDOW=3 slotwise run c.txt", True),
+        ("BROWSER=chrome slotwise run c.txt", False),
         ("WINDOW=3 slotwise run c.txt", False),
         ("PATH=/opt/newer:$PATH slotwise run c.txt", False),
         ("PATH=/opt/newer:$PATH slotwise run c.txt --resume", True),
@@ -81,6 +83,13 @@ def test_a_resumed_run_leaves_each_lines_output_once(rig, shell, script):
     assert (outcome.returncode, rig.lines("out"), rig.lines("ran")) == (0, ["one", "two"], ["1"])
     assert shell("slotwise logs").stdout == "one\ntwo\n"
     assert slotwise.Queue().history().jobs.filter(status="completed", task=1).height == 1
+
+
+def test_carried_output_lasts_as_long_as_the_job_that_has_it(rig, shell):
+    shell("slotwise run c.txt; echo : >> c.txt; slotwise run c.txt; slotwise forget 1", SECOND_FAILS)
+    assert shell("slotwise logs 2").stdout == "one\n"
+    shell("slotwise forget 2")
+    assert until(lambda: not any(rig.home.output(os.geteuid()).iterdir()))
 
 
 def test_a_resumed_run_repeats_what_went_only_to_stderr(rig, shell):

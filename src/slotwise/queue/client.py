@@ -15,6 +15,7 @@ from slotwise.queue import wire
 from slotwise.queue.home import Home
 from slotwise.queue.requests import (
     LARGEST_REQUEST,
+    Change,
     Describe,
     Failure,
     Load,
@@ -22,10 +23,12 @@ from slotwise.queue.requests import (
     Server,
     ServerTooLimitedError,
     Shutdown,
+    Status,
     Submit,
     View,
     Wait,
 )
+from slotwise.queue.rlimits import Limits
 
 Answer = TypeVar("Answer")
 
@@ -52,10 +55,10 @@ class Connection:
 
     def ask(self, request: Request, answer: type[Answer]) -> Answer:
         """A private server is replaced if it is of an earlier release, or too limited for a job."""
+        limits = Limits.own().encode() if isinstance(request, Submit | Status | Wait | Change) else b""
         for _ in range(_MOST_REPLACEMENTS):
             try:
-                offer = replace(request, may_replace_server=True) if isinstance(request, Submit) else request
-                return _opened(self._reply_to(offer), answer)
+                return _opened(self._reply_to(replace(request, own_limits=limits)), answer)
             except UnreachableError as error:
                 if not (isinstance(error, ServerTooLimitedError) or self._is_outdated(error)):
                     raise

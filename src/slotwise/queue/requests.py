@@ -208,8 +208,11 @@ class Attempts(Struct, frozen=True):
     """The attempts that end from now on have higher ones."""
 
 
-class Request(Struct, frozen=True, tag=True):
+class Request(Struct, frozen=True, tag=True, kw_only=True):
     """Each may be repeated if its answer is lost."""
+
+    own_limits: bytes = b""
+    """The client's encoded `Limits`, if it would start a new server in place of one that has less."""
 
 
 class Submit(Request, frozen=True):
@@ -229,8 +232,6 @@ class Submit(Request, frozen=True):
     """Whatever its environment was."""
     states_gpus: bool = True
     view: View | None = None
-    may_replace_server: bool = False
-    """The client would start a new server, if this one cannot give the job its limits."""
 
 
 class Status(Request, frozen=True):
@@ -389,7 +390,7 @@ AnyRequest = (
 
 
 class ServerTooLimitedError(UnreachableError):
-    """A server that the submitter started could give the job its limits, and this one cannot."""
+    """A server that the client started could give jobs their limits, and this one cannot."""
 
 
 class Failure(Struct, frozen=True):

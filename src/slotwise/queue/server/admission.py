@@ -12,14 +12,14 @@ from slotwise.queue.config import class_for
 from slotwise.queue.disk import Disk
 from slotwise.queue.gpus import VISIBLE_DEVICES
 from slotwise.queue.home import Home
-from slotwise.queue.requests import Delivery, ServerTooLimitedError, Spec, Submit, Submitted
-from slotwise.queue.rlimits import NICE, Limits
+from slotwise.queue.requests import Delivery, Spec, Submit, Submitted
 from slotwise.queue.server.accounts import owner_of
 from slotwise.queue.server.archive import digest
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher
 from slotwise.queue.server.entry import Entry, ask_of, default_name
 from slotwise.queue.server.gpu_health import GpuHealth
+from slotwise.queue.server.inherited_limits import decoded
 from slotwise.queue.server.progress import DONE, WAITING, Progress
 from slotwise.queue.server.records import JobRecord
 from slotwise.queue.server.resumption import find_unfinished_run
@@ -47,15 +47,13 @@ class Admission:
         """Whether the submitter must leave some of everything to other users."""
         self._notices: Final[list[str]] = []
 
-    def submit(self, request: Submit, is_replaceable: bool) -> Submitted:
-        """`is_replaceable` says that a client may start another server in this one's place."""
+    def submit(self, request: Submit) -> Submitted:
         check_submit(request)
         token = f"{self._uid}:{request.token}"
         if (known := self._archive.job_with_token(token)) is not None:
             return self._submitted(known)
         self._check_room(request)
         draft = self._draft(request, token)
-        self._check_limits(request.spec, is_replaceable and request.may_replace_server)
         self._remark_on_gpus(request)
         earlier = self._unfinished_run(draft, request) if request.resume else None
         has_same_lines = earlier is not None and earlier.lines_digest == draft.lines_digest
@@ -91,6 +89,7 @@ class Admission:
             limit=self._limit_of_reservation(spec) if spec.reserve else spec.limit or config.default_time,
             memory=spec.memory or (0 if spec.reserve else config.default_memory),
             chosen_gpus=self._chosen_gpus(request),
+            limits=spec.limits and self._granted_limits(request),
         )
 
     def _chosen_gpus(self, request: Submit) -> tuple[str, ...]:
@@ -147,26 +146,16 @@ class Admission:
         else:
             taken[self._uid] += size
 
-    def _check_limits(self, spec: Spec, may_replace: bool) -> None:
-        if not spec.limits:
-            return
-        own, wanted = Limits.own(), Limits.decode(spec.limits)
-        lacking = wanted.beyond(own)
-        is_freer = wanted.covers(own) and not own.covers(wanted)
-        if may_replace and (is_freer or (lacking and not self._would_bind_others(own, wanted))):
-            raise ServerTooLimitedError("the server has tighter limits than this command")
-        if lacking:
-            self._notices.append(
-                f"The job gets the server's {', '.join(sorted(lacking))}, in place of yours."
-            )
-
-    def _would_bind_others(self, own: Limits, other: Limits) -> bool:
-        """Whether a server with other limits could give a waiting task less than this one can."""
-        waiting = {e.record.spec.limits for e in self._book.open.values() if e.progress.counts[WAITING]}
-        return any(
-            each.beyond(other) - each.beyond(own) - {NICE}
-            for each in map(Limits.decode, filter(None, waiting))
-        )
+    def _granted_limits(self, request: Submit) -> bytes:
+        inherited, wanted = self._book.limits, decoded(request.spec.limits)
+        if not (lacking := wanted.beyond(inherited.own)):
+            return request.spec.limits
+        waiting = {
+            each.record.spec.limits for each in self._book.open.values() if each.progress.counts[WAITING]
+        }
+        inherited.give_way_for_job(request.own_limits, waiting)
+        self._notices.append(f"The job gets the server's {', '.join(sorted(lacking))}, in place of yours.")
+        return wanted.within(inherited.own).encode()
 
     def _remark_on_gpus(self, request: Submit) -> None:
         chosen = request.environment.get(VISIBLE_DEVICES.encode())

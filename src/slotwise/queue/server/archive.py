@@ -161,6 +161,12 @@ class Archive:
         self.add_attempts(rows[cut:])
         return serial
 
+    def origins(self, run_keys: set[bytes]) -> set[tuple[int, int]]:
+        """The uid and id of each job whose output has been carried over to a run with one of these keys."""
+        query = "SELECT uid, origin FROM jobs JOIN attempts ON job = id WHERE run_key = ? AND NOT attempt"
+        rows = (row for key in run_keys for row in self.store.read(query, key))
+        return {(uid, msgpack.decode(origin)[0]) for uid, origin in rows}
+
     def last_attempts(self, job: int, tasks: list[int]) -> dict[int, int]:
         query = f"SELECT task, max(attempt) FROM attempts WHERE job = ? AND task {_AMONG} GROUP BY task"
         return dict(self.store.read(query, job, json.encode(tasks).decode()))

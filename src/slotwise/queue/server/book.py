@@ -11,12 +11,14 @@ from slotwise.queue.allocator import Allocator
 from slotwise.queue.requests import Span
 from slotwise.queue.server.archive import Archive
 from slotwise.queue.server.entry import Entry, state_of
+from slotwise.queue.server.inherited_limits import InheritedLimits
 from slotwise.queue.server.progress import CANCELLED, FAILED, SKIPPED, WAITING
 from slotwise.queue.server.records import JobRecord
 
 
 class Book:
-    def __init__(self, archive: Archive, allocator: Allocator, now: float) -> None:
+    def __init__(self, archive: Archive, allocator: Allocator, now: float, limits: InheritedLimits) -> None:
+        self.limits: Final = limits
         self.archive: Final = archive
         self.open: Final = {job.id: Entry(job, archive.progress(job)) for job in list(archive.open_jobs())}
         self.now = now
@@ -123,6 +125,7 @@ class Book:
         )
 
     def _index(self, entry: Entry) -> None:
+        entry.obstacle = self.limits.obstacle(entry.record.spec.limits)
         if entry.record.spec.gpus:
             self.wanting_gpus[entry.record.id] = entry
         if entry.record.spec.reserve:

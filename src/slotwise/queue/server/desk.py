@@ -31,6 +31,7 @@ from slotwise.queue.server.archive import Archive
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher
 from slotwise.queue.server.fleet import Fleet
+from slotwise.queue.server.inherited_limits import InheritedLimits
 from slotwise.queue.server.listings import Listings
 from slotwise.queue.server.monitor import MachineMonitor
 from slotwise.queue.server.progress import WAITING
@@ -50,7 +51,8 @@ class Desk:
         """A service is one whose manager chose its limits, and restarts it."""
         usage = store.fact("usage")
         self.allocator: Final = Allocator(config.cluster, int(now), usage and msgpack.decode(usage))
-        self.book: Final = Book(Archive(store), self.allocator, now)
+        limits = InheritedLimits(is_replaceable=not (is_service or home.is_shared()))
+        self.book: Final = Book(Archive(store), self.allocator, now, limits)
         self.dispatcher: Final = Dispatcher(self.book, self.allocator, config, boot_id())
         self.monitor: Final = MachineMonitor(self.book, self.dispatcher, self.allocator)
         self.dispatcher.monitor, self.dispatcher.inheritance = self.monitor, _inheritance()
@@ -63,13 +65,13 @@ class Desk:
         self._home: Final = home
         self._store: Final = store
         self._listings: Final = Listings(self.book, self.dispatcher, home)
-        self._is_service: Final = is_service
         self._started: Final = now
         self._usage_saved = now
 
     def answer(self, request: requests.AnyRequest, uid: int) -> object:
         """A `Wait` is answered as things stand. `is_awaited` says when to ask."""
         self.book.settle()
+        self.book.limits.give_way_if_freer(request.own_limits)
         match request:
             case requests.Submit():
                 return self._submit(request, uid)
@@ -131,13 +133,12 @@ class Desk:
         self._store.commit()
 
     def _submit(self, request: requests.Submit, uid: int) -> requests.Submitted:
-        is_private = not self._home.is_shared()
-        if is_private and request.view is not None and not self.trouble:
+        if request.view is not None and not (self.trouble or self._home.is_shared()):
             config, wants_gpus = self.dispatcher.config, request.spec.gpus > 0
             if wider := widened_config(self._store, self._home, config, request.view, wants_gpus):
                 self._configure(wider)
         admission = Admission(self.book, self.dispatcher, self.monitor.gpus, self._home, uid)
-        submitted = admission.submit(request, is_private and not self._is_service)
+        submitted = admission.submit(request)
         self.fleet.switch(True)
         return submitted
 
@@ -202,8 +203,11 @@ class Desk:
         )
 
     def _forget(self, jobs: list[JobRecord]) -> Changed:
+        archive, keys = self.book.archive, {job.run_key for job in jobs if job.run_key}
+        folders = {(job.uid, job.id) for job in jobs} | archive.origins(keys)
         self.book.forget(jobs)
-        self.rubbish.extend(job_folder(self._home.output(job.uid), job.id) for job in jobs)
+        unused = (each for each in folders - archive.origins(keys) if not self.book.find(each[1]))
+        self.rubbish.extend(job_folder(self._home.output(uid), job) for uid, job in unused)
         return Changed([job.id for job in jobs], sum(job.done + job.failed + job.cancelled for job in jobs))
 
     def _check_admin(self, uid: int) -> None:

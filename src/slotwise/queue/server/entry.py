@@ -20,7 +20,18 @@ _MOST_SPANS: Final = 100
 
 
 class Entry:
-    __slots__ = ("ask", "blockers", "ids", "last_end", "pace", "progress", "recent_memory", "record", "seats")
+    __slots__ = (
+        "ask",
+        "blockers",
+        "ids",
+        "last_end",
+        "obstacle",
+        "pace",
+        "progress",
+        "recent_memory",
+        "record",
+        "seats",
+    )
 
     def __init__(self, record: JobRecord, progress: Progress) -> None:
         self.record: Final = record
@@ -31,6 +42,8 @@ class Entry:
         """The jobs whose end it waits for."""
         self.seats: Final[dict[int, SeatRecord]] = {}
         self.pace: Pace | None = None
+        self.obstacle = ""
+        """Why this server cannot run it."""
         self.recent_memory = 0
         """The most MB that its tasks have used, halved at each later end."""
         self.last_end: float | None = None
@@ -52,7 +65,7 @@ class Entry:
 
     def ready(self) -> int:
         """How many tasks wait for resources alone."""
-        return 0 if self.record.held or self.blockers else self.progress.counts[WAITING]
+        return 0 if self.record.held or self.blockers or self.obstacle else self.progress.counts[WAITING]
 
     def is_over(self) -> bool:
         return not self.progress.counts[WAITING] and not self.progress.counts[SEATED]

@@ -78,7 +78,7 @@ class Listings:
         if entry.seats:
             return "is being cancelled" if any(seat.doomed for seat in entry.seats.values()) else ""
         if not entry.ready():
-            return ""
+            return entry.obstacle
         if refusal := self._dispatcher.refusal(entry.ask):
             return f"cannot run: {refusal}"
         has_sites = self._dispatcher.config.pilots is not None

@@ -38,8 +38,11 @@ class _Use:
 
 class MemoryGuard:
     def __init__(self, book: Book, dispatcher: Dispatcher) -> None:
-        self.waiting: Final[set[int]] = set()
-        """The jobs that the last pass held back."""
+        self.waiting: dict[int, float] = {}
+        """The jobs that the last pass held back, and since when they have been."""
+        self._waited: dict[int, float] = {}
+        self._is_draining = False
+        """Only tasks that have passed a waiting job are still in its way, so no more may pass."""
         self._book: Final = book
         self._dispatcher: Final = dispatcher
         self._uses: Final[dict[int, _Use]] = {}
@@ -67,25 +70,29 @@ class MemoryGuard:
             entry.recent_memory = max(entry.recent_memory, use.peak)
 
     def begin_pass(self) -> None:
-        self._charged = None
-        self.waiting.clear()
+        self._charged, self._is_draining = None, False
+        self._waited, self.waiting = self.waiting, {}
 
     def readiness(self, entry: Entry) -> Readiness:
         """Of a task that would start on this machine. If it is "now", the task is counted as running."""
         if not (capacity := self._capacity()) or not (self._uses or entry.recent_memory or self._charged):
             return "now"
         if self._charged is None:
-            self._charged = self._charge_running()
+            self._charged = self._charge(self._dispatcher.local_seats())
         need, margin = self._expected(entry), _margin(capacity)
         if entry.record.spec.memory:
             has_room = self._charged + need <= capacity
         else:
             left = min(capacity - sum(use.used for use in self._uses.values()), available_memory() >> 20)
             has_room = need + 2 * margin <= left and (not need or self._charged + need + margin <= capacity)
+            has_room &= not self._is_draining or (not need and entry.pace is not None)
         if has_room or not (self._charged or self.excess()):
             self._charged += need
             return "now"
-        self.waiting.add(entry.record.id)
+        since = self.waiting[entry.record.id] = self._waited.get(entry.record.id, self._book.now)
+        if entry.record.spec.memory:
+            older = [seat for seat in self._dispatcher.local_seats() if seat.start <= since]
+            self._is_draining |= self._charge(older) + need <= capacity
         return "later"
 
     def wake_time(self) -> float | None:
@@ -102,8 +109,7 @@ class MemoryGuard:
         expected = spec.memory or max([entry.recent_memory, *siblings])
         return expected if expected > NEGLIGIBLE else spec.memory
 
-    def _charge_running(self) -> int:
-        seats = self._dispatcher.local_seats()
+    def _charge(self, seats: list[SeatRecord]) -> int:
         expected = {job: self._expected(self._book.open[job]) for job in {seat.job for seat in seats}}
         used = {seat: use.used for seat, use in self._uses.items() if use.excess}
         return sum(max(expected[seat.job], used.get(seat.id, 0)) for seat in seats)

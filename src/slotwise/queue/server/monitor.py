@@ -31,7 +31,7 @@ class MachineMonitor:
         if not self._dispatcher.is_local(node):
             return "now"
         entry = self._book.open[job]
-        when = self.gpus.readiness(entry, devices[GPUS]) if devices.get(GPUS) else "now"
+        when = self.gpus.readiness(entry, devices.get(GPUS, ())) if job in self._book.wanting_gpus else "now"
         return self.memory.readiness(entry) if when == "now" else when
 
     def passed_over(self, grant: Grant) -> list[int]:
@@ -45,7 +45,11 @@ class MachineMonitor:
 
     def note_end(self, seat: SeatRecord, ended: Ended) -> None:
         self.memory.note_end(seat, ended)
-        if GPUS in seat.devices and self._dispatcher.is_local(seat.node):
+        if (
+            GPUS in seat.devices
+            and seat.job in self._book.wanting_gpus
+            and self._dispatcher.is_local(seat.node)
+        ):
             self.gpus.note_end(seat, ended)
 
     def reason(self, entry: Entry) -> str:

@@ -13,18 +13,20 @@ from slotwise.queue.server.records import JobRecord
 
 _SESSION_VARIABLES: Final = b"""
     _ SHLVL PWD OLDPWD PS[0-4] PROMPT_COMMAND HIST(FILE|SIZE|FILESIZE|CONTROL|TIMEFORMAT) MAIL MOTD_SHOWN
-    TERM TERM_(PROGRAM.*|SESSION_ID) TERM(CAP|INFO|INFO_DIRS) TTY GPG_(TTY|AGENT_INFO) COLUMNS LINES
+    TERM TERM_(PROGRAM.*|SESSION_ID) TERM(CAP|INFO|INFO_DIRS) TTY GPG_(TTY|AGENT_INFO) COLUMNS
     COLORTERM COLORFGBG LS_COLORS LESS(OPEN|CLOSE) LC_TERMINAL.* VTE_VERSION SHELL_SESSION_ID
     DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOW(ID|PATH) SESSION_MANAGER DESKTOP_(SESSION|STARTUP_ID) GDMSESSION
     XDG_(SESSION_.*|SEAT.*|VTNR|RUNTIME_DIR|CURRENT_DESKTOP|MENU_PREFIX|ACTIVATION_TOKEN) KRB5CCNAME
     INVOCATION_ID JOURNAL_STREAM SYSTEMD_EXEC_PID MANAGERPID MEMORY_PRESSURE_.* SELINUX_.*_(REQUESTED|RANGE)
-    STY TMUX(_.*)? ZELLIJ(_.*)? WT_(SESSION|PROFILE_ID) WSL_INTEROP GIT_ASKPASS BROWSER
+    STY TMUX(_.*)? ZELLIJ(_.*)? WT_(SESSION|PROFILE_ID) WSL_INTEROP
     (SSH|MOSH|SUDO|DBUS|BYOBU|VSCODE|JPY|GNOME|KONSOLE|KITTY|ITERM|WEZTERM|ALACRITTY|GHOSTTY|TERMINATOR|TILIX)_.*
     (XTERM|STARSHIP|ATUIN|DIRENV|_?P9K|POSH|__LMOD|_CE)_.* _ModuleTable.* CONDA_(SHLVL|PREFIX_[0-9]+)
     SLOTWISE_(SEAT|ATTEMPT)
 """
 _OF_A_SESSION: Final = b"|".join(_SESSION_VARIABLES.split())
-_FOLDER_OF_A_SESSION: Final = rb"/\.(vscode|cursor)-server/|/fnm_multishells/"
+_FOLDER_OF_A_SESSION: Final = rb"/\.(vscode|cursor)-server/|/askpass\.sh$|/fnm_multishells/"
+_SET_WITH: Final = {b"WINDOW": b"STY", b"LINES": b"COLUMNS"}
+"""Names that a user may choose too, each with one that shows that the terminal set it."""
 _MOST_NAMED: Final = 3
 
 Environment = dict[bytes, bytes]
@@ -72,10 +74,12 @@ def _is_named(name: bytes, lines: list[bytes]) -> bool:
 
 
 def _value(environment: Environment, name: bytes) -> object:
-    """A nested shell repeats the folders of a search path, and screen numbers its windows."""
+    """A nested shell repeats the folders of a search path, and an editor's terminal adds its own helpers."""
     value = environment.get(name)
-    if value is not None and name.endswith((b"PATH", b"_DIRS")):
+    if value is None or _SET_WITH.get(name, b"") in environment:
+        return None
+    if name.endswith((b"PATH", b"_DIRS")):
         return [
             each for each in dict.fromkeys(value.split(b":")) if not re.search(_FOLDER_OF_A_SESSION, each)
         ]
-    return None if name == b"WINDOW" and b"STY" in environment else value
+    return None if name in (b"BROWSER", b"GIT_ASKPASS") and re.search(_FOLDER_OF_A_SESSION, value) else value

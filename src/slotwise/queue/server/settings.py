@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from slotwise.errors import InputError
 from slotwise.model.resources import GPUS
 from slotwise.queue.config import Config, decode_config, encode_config, read_config
+from slotwise.queue.devices import gpu_ids
 from slotwise.queue.gpus import VISIBLE_DEVICES, list_cards, visible_entries
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Load, View
@@ -74,7 +75,10 @@ def stored_view(store: Store) -> View:
     if stored := store.fact("view"):
         return msgpack.decode(stored, type=View)
     if affinity := store.fact("affinity"):  # all that a store of version 1 has of it
-        return replace(View.own(), cpus=msgpack.decode(affinity), is_pinned=True)
+        config, view = decode_config(store.fact("config")), replace(View.own(), cpus=msgpack.decode(affinity))
+        if config.origin != Load():
+            return replace(view, is_pinned=True)
+        return replace(view, gpus=",".join(each for node in config.cluster.nodes for each in gpu_ids(node)))
     return View.own()
 
 

@@ -11,8 +11,8 @@ import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -40,13 +40,14 @@ class Store:
         try:
             if not home.exists():
                 _create(home.store)
-            self._main: Final = self._open_main()
+            self._main: Final = self._open_main_on_any_disk()
             self._commits = _commits(self._main)
             self._open_copy()
         except (sqlite3.Error, OSError) as error:
             raise UnreachableError(self.explain(error)) from None
         with suppress(OSError):
-            self._fill_spare()
+            if not self.is_short_of_room:
+                self._fill_spare()
 
     def read(self, query: str, *values: object) -> sqlite3.Cursor:
         return self._main.execute(query, values)
@@ -85,7 +86,7 @@ class Store:
     def has_room(self) -> bool:
         """Whether the spare room is whole, and a sizeable commit succeeds beside it."""
         try:
-            self._compact()
+            self.compact()
             self._fill_spare()
             self.set_fact("probe", bytes(1 << 18))
             self.commit()
@@ -119,15 +120,7 @@ class Store:
                 self._main.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
                 self._checkpointed = self._commits
                 return True
-        with suppress(OSError):
-            if size := self._home.spare.stat().st_size:
-                os.truncate(self._home.spare, max(size - _PIECE, 0))
-                return True
-        self._drop_copy()
-        files = list(self._home.folder.glob(self._home.copy.name + "*"))
-        for file in files:
-            file.unlink()
-        return bool(files)
+        return self._give_up_room()
 
     def close(self) -> None:
         for database in filter(None, (self._main, self._copy)):
@@ -145,7 +138,7 @@ class Store:
             "No accepted job is lost, and the queue goes on when there is room"
         )
 
-    def _compact(self) -> None:
+    def compact(self) -> None:
         """Forgotten jobs leave free pages, which only this gives back to the disk."""
         free, pages = (self.read(f"PRAGMA {name}_count").fetchone()[0] for name in ("freelist", "page"))
         if self._compacted != self._commits and free > max(pages // 4, 256):
@@ -154,18 +147,42 @@ class Store:
                 self._main.execute(statement).fetchall()
             self._renew_copy()
 
+    def _give_up_room(self) -> bool:
+        self.is_short_of_room = True
+        with suppress(FileNotFoundError):
+            if (size := self._home.spare.stat().st_size) > _PIECE:
+                os.truncate(self._home.spare, size - _PIECE)
+            else:
+                self._home.spare.unlink()
+            return True
+        self._drop_copy()
+        files = list(self._home.folder.glob(self._home.copy.name + "*"))
+        for file in files:
+            file.unlink()
+        return bool(files)
+
     def _fill_spare(self) -> None:
         """With bytes that no file system can compress."""
         with self._home.spare.open("ab") as spare:
             spare.write(os.urandom(max(_SPARE - spare.tell(), 0)))
 
+    def _open_main_on_any_disk(self) -> sqlite3.Connection:
+        """Its log needs a file, and a migration needs room."""
+        while True:
+            try:
+                return self._open_main()
+            except sqlite3.OperationalError as error:
+                if not (self.is_full(error) and self._give_up_room()):
+                    raise
+
     def _open_main(self) -> sqlite3.Connection:
-        database = _open_whole(self._home.store)
-        version = _version(database)
-        if version > VERSION:
-            raise UnreachableError(f"{self._home.store} was written by a later Slotwise; upgrade this one")
-        database.execute("PRAGMA synchronous = FULL")
-        _migrate(database)
+        with _closed_on_error(_open_whole(self._home.store)) as database:
+            if _version(database) > VERSION:
+                raise UnreachableError(
+                    f"{self._home.store} was written by a later Slotwise; upgrade this one"
+                )
+            database.execute("PRAGMA synchronous = FULL")
+            _migrate(database)
         return database
 
     def _open_copy(self) -> None:
@@ -245,22 +262,33 @@ def _restore(home: Home) -> Path | None:
     return kept
 
 
+@contextmanager
+def _closed_on_error(database: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    """Or it would keep its lock."""
+    try:
+        yield database
+    except Exception:
+        database.close()
+        raise
+
+
 def _open(path: Path) -> sqlite3.Connection:
-    database = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None)
-    database.executescript(
-        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000"
-    )
+    with _closed_on_error(
+        sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None)
+    ) as database:
+        database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000"
+        )
     return database
 
 
 def _open_whole(path: Path) -> sqlite3.Connection:
     if not path.exists() or not path.stat().st_size:
         raise _DamagedError("it is missing or empty")
-    database = _open(path)
-    (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
-    if verdict != "ok" or not _version(database):
-        database.close()
-        raise _DamagedError("it is no store" if verdict == "ok" else verdict.splitlines()[-1])
+    with _closed_on_error(_open(path)) as database:
+        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok" or not _version(database):
+            raise _DamagedError("it is no store" if verdict == "ok" else verdict.splitlines()[-1])
     return database
 
 

@@ -11,14 +11,16 @@ import signal
 import sqlite3
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeVar
 
 from msgspec import structs
 
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.config import Config
+from slotwise.queue.disk import Disk
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Change, Failure, Load, Survey, View, Wait
 from slotwise.queue.rlimits import lift_limits
@@ -31,6 +33,8 @@ from slotwise.queue.server.reception import Question, Reception
 from slotwise.queue.server.settings import load_config, stored_config, stored_view
 from slotwise.queue.server.store import Store
 from slotwise.queue.server.supervisor import Supervisor
+
+T = TypeVar("T")
 
 PAUSE: Final = 1.0
 """Seconds between tries to go on after a failed turn."""
@@ -64,11 +68,11 @@ class Server:
         self._reservation_ends: float | None = None
         self._is_disk_full = False
         try:
-            self._open_desk(self._first_config(load, takes_over))
+            self._open_desk(self._with_room(partial(self._first_config, load, takes_over)))
             self._stays = bool(
                 load or home.is_shared() or (takes_over and stored_view(self._store).is_pinned)
             )
-            self._reception: Final = Reception(home, self._loop)
+            self._reception: Final = self._with_room(partial(Reception, home, self._loop))
         except (sqlite3.Error, OSError) as error:
             raise UnreachableError(self._store.explain(error)) from None
         self._loop.on_signals(self._close, signal.SIGTERM, signal.SIGINT)
@@ -90,16 +94,19 @@ class Server:
 
     def _first_config(self, load: Load | None, takes_over: bool) -> Config:
         store, home = self._store, self._home
+        config = load_config(store, home, load) if load else stored_config(store, home, takes_over)
+        store.commit()
+        return config
+
+    def _with_room(self, step: Callable[[], T]) -> T:
+        """A server must start on a full disk too, or nothing could be cancelled or forgotten."""
         while True:
             try:
-                config = load_config(store, home, load) if load else stored_config(store, home, takes_over)
-                store.commit()
-            except sqlite3.Error as error:
-                store.roll_back()
-                if not (store.is_full(error) and store.make_room()):
+                return step()
+            except (sqlite3.Error, OSError) as error:
+                self._store.roll_back()
+                if not (self._store.is_full(error) and self._store.make_room()):
                     raise
-            else:
-                return config
 
     def _open_desk(self, config: Config) -> None:
         self._config = config
@@ -219,6 +226,9 @@ class Server:
         if folders := self._desk.rubbish[:]:
             self._desk.rubbish.clear()
             self._loop.in_background(partial(_delete, folders))
+            with suppress(sqlite3.Error):
+                if not Disk.of(self._home.folder).plenty:
+                    self._store.compact()
 
     def _attempt(self, work: Callable[[], None]) -> bool:
         try:

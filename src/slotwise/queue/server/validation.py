@@ -3,12 +3,9 @@
 from itertools import chain, pairwise
 from typing import Final
 
-from msgspec import DecodeError
-
 from slotwise.errors import InputError
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY
 from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Span, Submit
-from slotwise.queue.rlimits import Limits
 from slotwise.queue.task_ids import count
 
 LARGEST_TASK_ID: Final = (1 << 53) - 1
@@ -27,8 +24,6 @@ def check_submit(request: Submit) -> None:
         raise InputError("a job that runs at most once cannot have retries")
     _check_amounts(request)
     _check_text(request)
-    if spec.limits and not _are_limits(spec.limits):
-        raise InputError("a job's resource limits must be those of a process")
     check_spans(spec.array)
     if any(later[0] <= earlier[1] for earlier, later in pairwise(spec.array)):
         raise InputError("an array's ranges must rise, and not overlap")
@@ -43,13 +38,6 @@ def check_submit(request: Submit) -> None:
 def check_spans(spans: list[Span]) -> None:
     if not all(0 <= first <= last <= LARGEST_TASK_ID and step > 0 for first, last, step in spans):
         raise InputError(f"task ids must rise, from 0 to {LARGEST_TASK_ID:,}")
-
-
-def _are_limits(data: bytes) -> bool:
-    try:
-        return len(data) <= LONGEST_NAME and Limits.decode(data).is_valid()
-    except DecodeError:
-        return False
 
 
 def _check_amounts(request: Submit) -> None:
