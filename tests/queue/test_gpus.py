@@ -84,7 +84,7 @@ def test_a_card_that_was_known_only_by_number_is_not_booked_twice(rig, queue):
 @pytest.mark.parametrize(("file", "text"), [("apps", f"{UUIDS[0]}, 1, python\n"), ("used0", "39000")])
 def test_a_card_that_an_outsider_uses_is_passed_over_until_it_is_free(rig, roomy, file, text):
     (rig.folder / file).write_text(text)
-    assert not slotwise.when(source="queue", gpus=4).starts_now
+    assert [slotwise.when(source="queue", gpus=n).starts_now for n in (0, 3, 4)] == [True, True, False]
     wide = roomy.submit(["true"], gpus=4)
     sweep = roomy.submit(["sh", "-c", GATED], gpus=1, array=range(4))
     assert cards(rig, 3) == [1, 2, 3]

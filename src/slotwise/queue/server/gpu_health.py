@@ -138,8 +138,8 @@ class GpuHealth:
             found[card] = f"GPU {number} is in use outside the queue" + (f", by process {pid}" if pid else "")
         return found
 
-    def idle_and_closed(self) -> int:
-        return len(self.closed().keys() - self._held().keys())
+    def idle_and_closed(self) -> set[str]:
+        return self.closed().keys() - self._held().keys()
 
     def _note_look(self, busy: Busy, began: float) -> None:
         self._busy, self._seen_from, self._seen_at = busy, began, self._book.now

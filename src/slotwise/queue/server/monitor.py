@@ -7,6 +7,7 @@ from slotwise.model.snapshot import Snapshot
 from slotwise.queue.allocator import Allocator, Grant, Readiness
 from slotwise.queue.devices import Devices
 from slotwise.queue.messages import Ended, Usage
+from slotwise.queue.picture import add_unbooked
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.entry import Entry
@@ -59,8 +60,8 @@ class MachineMonitor:
 
     def add_to(self, snapshot: Snapshot) -> None:
         self.gpus.look_now()
-        if unbooked := self.unbooked():
-            snapshot.unexplained[self._dispatcher.config.cluster.nodes[0].name] = unbooked
+        for machine in self._dispatcher.config.cluster.nodes[:1]:
+            add_unbooked(snapshot, machine, self.memory.excess(), self.gpus.idle_and_closed())
         snapshot.notices += [f"{each}." for each in self.gpus.closed().values()]
         for job in snapshot.waiting:
             if job.state == "idle" and (obstacle := self._obstacle(int(job.id))):
@@ -68,7 +69,7 @@ class MachineMonitor:
 
     def unbooked(self) -> dict[str, int]:
         """What is taken beyond the engine's books."""
-        amounts = {MEMORY: self.memory.excess(), GPUS: self.gpus.idle_and_closed()}
+        amounts = {MEMORY: self.memory.excess(), GPUS: len(self.gpus.idle_and_closed())}
         return {name: amount for name, amount in amounts.items() if amount}
 
     def _obstacle(self, job: int) -> str:

@@ -273,12 +273,10 @@ def _closed_on_error(database: sqlite3.Connection) -> Iterator[sqlite3.Connectio
 
 
 def _open(path: Path) -> sqlite3.Connection:
-    with _closed_on_error(
-        sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None)
-    ) as database:
-        database.executescript(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL; PRAGMA journal_size_limit = 8000000"
-        )
+    database = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None)
+    with _closed_on_error(database):
+        for setting in ("locking_mode = EXCLUSIVE", "synchronous = NORMAL", "journal_size_limit = 8000000"):
+            database.executescript(f"PRAGMA {setting}")
     return database
 
 
