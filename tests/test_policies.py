@@ -85,8 +85,8 @@ def test_shares_and_lost_work_are_reported(cli, tmp_path):
     document = cli(*command, "--json").json
     assert document["lost_work"] == {"count": 1, "cpu_seconds": 3600, "share": 0.25}
     urgent, normal = document["by_class"]
-    assert (urgent["class"], urgent["share"], urgent["due"], urgent["mean_wait"]) == ("urgent", 0.25, None, 0)
-    assert (normal["share"], normal["preemptions"], normal["lost_cpu_seconds"]) == (0.75, 1, 3600)
+    assert (urgent["class"], urgent["share"], urgent["due"], urgent["mean_wait"]) == ("urgent", 0.5, None, 0)
+    assert (normal["share"], normal["preemptions"], normal["lost_cpu_seconds"]) == (0.5, 1, 3600)
     assert "Lost to 1 preemption: 1.0 cpu hours, 25.0% of all work." in cli(*command).out
 
 

@@ -16,6 +16,7 @@ import pytest
 import slotwise
 from slotwise.errors import InputError
 from slotwise.formats import source
+from slotwise.formats.history import array_sizes
 from slotwise.formats.host_columns import split_lists
 from slotwise.formats.hostlist import count_listed, expand_hosts
 from slotwise.formats.source import open_source
@@ -106,7 +107,7 @@ def test_the_logs_of_other_schedulers_are_named(save, name, text):
 def test_gzip_that_expands_too_far_is_refused(save, monkeypatch, opening, filler):
     monkeypatch.setattr(source, "FREE_EXPANSION", 0)
     member = gzip.compress(filler * ((1 << 20) // len(filler)))
-    with pytest.raises(InputError, match="expands more than 200 times"):
+    with pytest.raises(InputError, match="expands more than 300 times"):
         slotwise.read(save(gzip.compress(opening.encode()) + member * 4))
 
 
@@ -141,7 +142,7 @@ def test_short_rows_below_a_wide_header_are_refused(save):
 @pytest.mark.parametrize("out", [None, "out.swf", "out.maui"])
 def test_an_array_of_too_many_tasks_is_refused_with_its_line(save, tmp_path, out):
     path = save("job_id,submit,run,cpus,array_size\n1,0,1,1,5\n2,0,1,1,99999999\n")
-    with pytest.raises(InputError, match=r"jobs:3: the arrays have more than 5,000,000 tasks"):
+    with pytest.raises(InputError, match=r"jobs:3: the arrays have more than 10,000,000 tasks"):
         slotwise.convert(path, tmp_path / out) if out else slotwise.replay(path, procs=1)
 
 
@@ -151,6 +152,20 @@ def test_host_lists_are_bounded_in_total(save, column, hosts):
     rows = "".join(f'{job},{job},10,1,{job},"{hosts.format(job)}"\n' for job in range(300))
     with pytest.raises(InputError, match=r"jobs: .*1,000,000 nodes"):
         slotwise.replay(save(f"job_id,submit,run,cpus,start,{column}\n{rows}"))
+
+
+@pytest.mark.parametrize(("nodes", "jobs"), [(200_001, 1), (100_000, 300)])
+def test_too_many_nodes_are_not_inferred(save, nodes, jobs):
+    rows = "".join(f"{job},{job},1,{nodes},{job},h[1-{nodes}]\n" for job in range(jobs))
+    path = save(f"job_id,submit,run,cpus,start,used_hosts\n{rows}")
+    with pytest.raises(InputError, match=r"jobs: .*At most 200,000 nodes are inferred.*--procs"):
+        slotwise.replay(path)
+    assert slotwise.replay(path, procs=nodes).summary.jobs == jobs
+
+
+@pytest.mark.parametrize(("rows", "tasks"), [(1, 10_000_000), (500_000, 100)])
+def test_real_arrays_are_within_the_limit(rows, tasks):
+    assert array_sizes(pl.select(array_size=pl.repeat(tasks, rows)), "jobs").sum() == rows * tasks
 
 
 def test_a_list_is_counted_as_it_expands():

@@ -158,13 +158,39 @@ def test_memory_without_a_unit_is_not_guessed(save):
     assert slotwise.read(path, columns={"memory": "req_mem:GB"}).jobs["memory_mb"].item() == 4096
 
 
-def test_slotwises_own_table_keeps_its_meaning_beside_published_headings(save):
-    history = slotwise.read(
-        save("job_id,submit_time,runtime,ncpus,walltime,queue,wait,num_gpus\n1,0,5,1,2,q,3,4\n")
-    )
-    assert job_of(history) == {"job_id": 1, "submit": 0, "run": 5, "cpus": 1}
-    assert history.no_effect == ("walltime", "queue", "wait", "num_gpus")
-    assert history.notices[0].endswith("limit=walltime --column partition=queue --column gpus=num_gpus.")
+@pytest.mark.parametrize(
+    ("headings", "cells", "added"),
+    [
+        (
+            "walltime,queue,wait,num_gpus",
+            "900,q,3,4",
+            {"limit": 900, "partition": "q", "start": 3, "gpus": 4},
+        ),
+        ("walltime,req_time,mem_gb", "610,900,2", {"limit": 900, "memory_mb": 2048}),
+        ("gpus,num_gpus,start,wait,num_cpus", "1,2,3,4,5", {"gpus": 1, "start": 3}),
+    ],
+)
+def test_published_headings_add_what_slotwises_own_table_lacks(save, headings, cells, added):
+    history = slotwise.read(save(f"job_id,submit_time,runtime,ncpus,{headings}\n1,0,600,1,{cells}\n"))
+    assert job_of(history) == {"job_id": 1, "submit": 0, "run": 600, "cpus": 1} | added
+    assert not history.notices
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells", "notice"),
+    [
+        ("cpus,num_gpus,n_gpus", "1,2", "--column gpus=num_gpus or --column gpus=n_gpus"),
+        ("cpus,walltime", "10", "--column limit=walltime:min"),
+        ("cpus,req_mem", "4", "--column memory_mb=req_mem:MB"),
+        ("cpus,gpu_req", "A100", "gpu_req is not read"),
+        ("num_cpus,nodes_used", "n[1-2]", "nodes_used is not read"),
+    ],
+)
+def test_a_column_that_is_not_what_its_heading_suggests_costs_no_job(save, headings, cells, notice):
+    history = slotwise.read(save(f"job_id,submit,run,{headings}\n1,0,600,1,{cells}\n"))
+    assert job_of(history) == {"job_id": 1, "submit": 0, "run": 600, "cpus": 1}
+    assert history.no_effect == tuple(headings.split(",")[1:])
+    assert notice in history.notices[0]
 
 
 def test_slurms_steps_are_no_jobs_under_other_headings(save):

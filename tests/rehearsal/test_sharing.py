@@ -269,6 +269,13 @@ def test_a_large_job_yields_only_once(tmp_path):
     assert result.jobs.select("start", "preemptions").row(0) == (1100, 1)
 
 
+def test_shares_and_dues_cover_the_period_of_utilization(tmp_path):
+    stream = [{"submit": 100 * n, "run": 100, "cpus": 2, "class": "high"} for n in range(50, 60)]
+    result = on_eight_cpus(tmp_path, {"submit": 5000, "run": 90_000, "cpus": 4}, *stream)
+    rows = {name: figures for name, *figures in result.shares.select("class", "share", "due").iter_rows()}
+    assert rows == {"high": pytest.approx([0.25, 0.25]), "low": pytest.approx([0.5, 0.5])}
+
+
 def test_a_class_that_fills_the_cluster_has_a_share_of_one(tmp_path):
     jobs = [{"submit": 0, "cpus": cpus, "memory_mb": (8 - cpus) * GB} for cpus in (1, 7)]
     assert on_eight_cpus(tmp_path, *jobs).shares.select("share", "due").row(0) == pytest.approx((1, 1))

@@ -16,8 +16,9 @@ Purpose = Literal["replay", "stats", "convert"]
 
 REQUIRED: Final = ("job_id", "submit", "run", "cpus")
 
-MOST_TASKS: Final = 5_000_000
-"""That rows with an `array_size` may stand for, in all. Slurm's largest array has 4 million."""
+FREE_TASKS: Final = 10_000_000
+TASKS_A_ROW: Final = 100
+"""Rows may stand for so many tasks on average, beyond FREE_TASKS, which is the queue's largest array."""
 
 MS: Final = 1000
 MILLISECONDS: Final = ("submit_ms", "run_ms", "start_ms", "earliest_start_ms")
@@ -127,9 +128,10 @@ class History:
 def array_sizes(jobs: pl.DataFrame, source: str) -> pl.Series:
     """How many tasks each row stands for, for a caller that is about to make a row of each."""
     sizes = jobs["array_size"].fill_null(1)
-    if sizes.filter(sizes > 1).cast(pl.Float64).sum() > MOST_TASKS:
+    if sizes.cast(pl.Float64).sum() > FREE_TASKS + TASKS_A_ROW * len(sizes):
         line = jobs["line"][sizes.arg_max() or 0] if "line" in jobs else None
-        raise InputError(f"the arrays have more than {MOST_TASKS:,} tasks in all", source, line)
+        problem = f"the arrays have more than {FREE_TASKS:,} tasks in all, and {TASKS_A_ROW} for each row"
+        raise InputError(problem, source, line)
     return sizes
 
 

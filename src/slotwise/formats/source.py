@@ -28,8 +28,8 @@ BLOCK_SIZE: Final = 1 << 20
 LONGEST_LINE: Final = 1 << 24
 LARGEST_READ: Final = 1 << 34
 """Of a file that is held in memory whole."""
-MOST_EXPANSION: Final = 200
-"""Real histories shrink 5 to 100 times in gzip, and repeated rows or blanks up to 1,000 times."""
+MOST_EXPANSION: Final = 300
+"""The records of one large array shrink 150 times in gzip, and repeated rows or blanks 1,000 times."""
 FREE_EXPANSION: Final = 1 << 24
 """So many bytes may come of any gzip file, however small."""
 

@@ -7,6 +7,7 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.errors import InputError
 from slotwise.formats.history import RESOURCE_PREFIX
 from slotwise.formats.host_columns import FAMILY, split_lists
 
@@ -14,6 +15,10 @@ COMMON: Final = 0.1
 """A count of cpus is taken for a real size if this share of a family's nodes reached it."""
 MOST_IDLE: Final = 4
 """With this many times the cpus that were ever busy, the nodes were not all there together."""
+MOST_NODES: Final = 200_000
+FREE_NODE_USES: Final = 10_000_000
+NODES_A_JOB: Final = 10_000
+"""Jobs may have run on so many nodes on average, beyond FREE_NODE_USES in all."""
 LABELS: Final = ("partition", "features")
 
 
@@ -45,6 +50,11 @@ def node_sizes(jobs: pl.DataFrame, since: int | None) -> pl.DataFrame | None:
     busiest = peaks(jobs.with_columns(all=0), resources, "all")
     if nodes["cpus"].sum() > MOST_IDLE * busiest["cpus"][0]:
         return None
+    if len(nodes) > MOST_NODES or jobs["width"].sum() > FREE_NODE_USES + NODES_A_JOB * len(jobs):
+        raise InputError(
+            f"the jobs ran on {len(nodes):,} nodes, {jobs['width'].sum() // len(jobs):,} each on average. At"
+            f" most {MOST_NODES:,} nodes are inferred, and {NODES_A_JOB:,} for each job; give --procs"
+        )
     nodes = _at_common_sizes(nodes)
     nodes = nodes.with_columns(_holding(nodes[name], busiest[name][0]) for name in resources)
     running = jobs.clear() if since is None else jobs.filter(pl.col("start") < since)

@@ -1,5 +1,7 @@
 """Turns what the compiled loop noted into tables."""
 
+from bisect import bisect_right
+
 import polars as pl
 
 from slotwise.engine.ledger import Ledger
@@ -9,7 +11,7 @@ from slotwise.model.resources import FOREVER
 from slotwise.rehearsal import refusals
 from slotwise.rehearsal.columns import to_frame, to_series
 from slotwise.rehearsal.native.loop import NEVER, Loop
-from slotwise.rehearsal.statistics import AMOUNTS, SPAN
+from slotwise.rehearsal.statistics import AMOUNTS
 from slotwise.rehearsal.tasks import numbers_by_row
 
 SHARES = {
@@ -72,23 +74,29 @@ def preemptions(rows: pl.DataFrame, loop: Loop) -> tuple[pl.DataFrame, pl.Series
     return table, pl.zeros(len(rows), pl.UInt32, eager=True).scatter(row, count).alias("preemptions")
 
 
-def shares(finished: pl.DataFrame, sharing: Sharing, ledger: Ledger | None) -> pl.DataFrame:
-    if not sharing.classes or ledger is None or finished.is_empty():
-        return pl.DataFrame(schema=SHARES)
-    span = finished.select(SPAN).item()
+def shares(
+    finished: pl.DataFrame, sharing: Sharing, ledger: Ledger, loop: Loop, period: tuple[int, int]
+) -> pl.DataFrame:
+    readings, width = list(loop.readings), 1 + 3 * len(ledger.classes)
+    before, after = (_reading_at(time, readings, width) for time in period)
+    means = [(last - first) / (period[1] - period[0]) for first, last in zip(before, after, strict=True)]
     jobs = dict(finished["class"].value_counts().iter_rows())
     given = {each.name: each for each in sharing.classes}
-    rows = [
-        (
-            each.name,
-            given[each.name].policy,
-            given[each.name].priority,
-            given[each.name].weight,
-            jobs[each.name],
-            share := ledger.dominant_seconds(each) / span,
-            share * each.due_seconds / each.used_seconds if each.preemptible and each.used_seconds else None,
-        )
-        for each in ledger.classes
-        if each.name in jobs
-    ]
+    rows = []
+    for each, share, used, due in zip(ledger.classes, means[1::3], means[2::3], means[3::3], strict=True):
+        if each.name in jobs:
+            # A due is on the scale of `used`. A class that held nothing in the period shows that scale later.
+            scale = share / used if used else ledger.dominant_seconds(each) / (each.used_seconds or 1)
+            rules, owed = given[each.name], due * scale if each.preemptible else None
+            rows.append((each.name, rules.policy, rules.priority, rules.weight, jobs[each.name], share, owed))
     return pl.DataFrame(rows, SHARES, orient="row")
+
+
+def _reading_at(time: int, readings: list[float], width: int) -> list[float]:
+    """Between the rows before and after it."""
+    row = max(bisect_right(readings[::width], time) - 1, 0) * width
+    before, after = readings[row : row + width], readings[row + width : row + 2 * width]
+    if not after:
+        return before
+    part = max(time - before[0], 0) / (after[0] - before[0])
+    return [first + part * (last - first) for first, last in zip(before, after, strict=True)]

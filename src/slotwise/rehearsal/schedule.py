@@ -25,7 +25,7 @@ from slotwise.rehearsal.native.layout import Layouts
 from slotwise.rehearsal.native.loop import NEVER, Loop
 from slotwise.rehearsal.opening import lead_in_end
 from slotwise.rehearsal.order import JobRow, Order, ranks
-from slotwise.rehearsal.statistics import CARRIED, Summary, summarize
+from slotwise.rehearsal.statistics import CARRIED, Summary, period, summarize
 from slotwise.rehearsal.tasks import jobs_and_rows
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Schedule:
     no_effect: tuple[str, ...]
     notices: tuple[str, ...]
     shares: pl.DataFrame
-    """For each class that had work: its mean share of the cluster, and its due."""
+    """For each class that had work: its mean share of the cluster and its due, in utilization's period."""
     preemptions: pl.DataFrame
     """A row for each attempt that was preempted."""
     records: pl.DataFrame
@@ -150,6 +150,8 @@ def schedule(
 ) -> Schedule:
     """With `hosts`, jobs on a cluster of several nodes get a column that names theirs."""
     stage = Stage(history, cluster, hosts, order)
+    if cluster.sharing.classes:
+        stage.loop.keep_readings()
     with no_garbage_collection():
         stage.play(progress)
 
@@ -167,15 +169,23 @@ def schedule(
         rows = rows.with_columns(counts)
     never_run = pl.concat([oversized, outcome.never_run(rows, loop)]) if len(loop.refused) else oversized
     finished = rows.filter(pl.col("start") != NEVER) if len(loop.refused) else rows
+    records = stage.rows.filter(rows["start"] != NEVER) if len(loop.refused) else stage.rows
+    shares = pl.DataFrame(schema=outcome.SHARES)
+    if (
+        cluster.sharing.classes
+        and engine.ledger
+        and (span := period(finished, preemptions, lead_in_end(records)))
+    ):
+        shares = outcome.shares(finished, cluster.sharing, engine.ledger, loop, span)
     return Schedule(
         finished.select(name for name in COLUMNS if name in finished),
         never_run,
         refusals.tally(never_run) if len(never_run) else {},
         tuple(stage.no_effect),
         stage.notices + _notices(history, finished),
-        outcome.shares(finished, cluster.sharing, engine.ledger),
+        shares,
         preemptions,
-        stage.rows.filter(rows["start"] != NEVER) if len(loop.refused) else stage.rows,
+        records,
     )
 
 

@@ -21,7 +21,6 @@ SLOWDOWN_BOUND: Final = 10
 WAIT: Final = pl.col("start") - pl.col("eligible")
 RUN: Final = pl.col("end") - pl.col("start")
 WIDTH: Final = pl.col("cpus").cast(pl.Float64)
-SPAN: Final = (pl.col("end").max() - pl.col("submit").min()).clip(1)
 
 CARRIED: Final = "carried"
 """A column that is `running` or `waiting` for the jobs from before a history's opening."""
@@ -72,7 +71,7 @@ def summarize(
     figures = wait_figures()
     overall = jobs.select(**figures, **_overall_figures())
     lost = schedule.clear() if preemptions is None else preemptions
-    start, end = _period(schedule, lost, lead_in_end) or (None, None)
+    start, end = period(schedule, lost, lead_in_end) or (None, None)
     finished, preempted = (_held(attempts, cluster, start, end) for attempts in (schedule, lost))
     return Summary(
         **overall.collect(engine=_ENGINE).row(0, named=True),
@@ -149,7 +148,7 @@ def percentile(wait: pl.Expr, percent: int) -> pl.Expr:
     return wait.quantile(percent / 100, "equiprobable").cast(pl.Int64)
 
 
-def _period(schedule: pl.DataFrame, lost: pl.DataFrame, lead_in_end: int | None) -> tuple[int, int] | None:
+def period(schedule: pl.DataFrame, lost: pl.DataFrame, lead_in_end: int | None) -> tuple[int, int] | None:
     """From the first start to the last submit, which is the same time on a cluster of any size.
 
     Jobs that arrive in one burst span next to no time, so the period lasts until half of them have ended.

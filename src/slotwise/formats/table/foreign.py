@@ -1,31 +1,27 @@
 """Brings the typed rows of a foreign table to the form of Slotwise's own, and checks their units."""
 
+from collections.abc import Iterator
 from typing import Final
 
 import polars as pl
 
-from slotwise.errors import InputError
 from slotwise.formats.host_columns import from_python_list
 from slotwise.formats.quantities import DAY, MINUTE
 from slotwise.formats.sieve import Rule
 from slotwise.formats.table.header import TIMES
-from slotwise.formats.table.naming import Naming
+from slotwise.formats.table.naming import Column, Naming
 
 _YEAR_1980: Final = 3652 * DAY
 _YEAR_5000: Final = 10**11
 _SUBMIT, _START, _END, _RUN, _LIMIT = map(pl.col, ("submit", "start", "end", "run", "limit"))
 
 
-def require_usual_units(jobs: pl.DataFrame, naming: Naming, source: str) -> None:
-    """Refuses a column without a unit whose numbers cannot be seconds."""
+def odd_units(jobs: pl.DataFrame, naming: Naming) -> Iterator[tuple[Column, str]]:
+    """Each published column without a unit whose numbers cannot be seconds, with advice."""
     span = _END - _START
     run = _RUN if "run" in jobs else span
     signs = {
-        "submit": ((), _SUBMIT > _YEAR_5000, 0.5, "its times lie past the year 5000", "ms"),
-        **{
-            name: ((), pl.col(name) > _YEAR_5000, 0.5, "it lies past the year 5000", "ms")
-            for name in TIMES[1:]
-        },
+        **{name: ((), pl.col(name) > _YEAR_5000, 0.5, "it lies past the year 5000", "ms") for name in TIMES},
         "run": (
             ("start", "end"),
             pl.when(span > MINUTE).then(~_RUN.is_between(span / 10, span * 10)),
@@ -42,14 +38,11 @@ def require_usual_units(jobs: pl.DataFrame, naming: Naming, source: str) -> None
         ),
     }
     for column in naming.columns:
-        if column.unit is None and column.name in signs:
+        if column.unit is None and column.name in signs and (naming.is_foreign or column.is_optional):
             others, is_odd, share, why, likely = signs[column.name]
-            if all(name in jobs for name in others) and (jobs.select(is_odd.mean()).item() or 0) > share:
-                raise InputError(
-                    f"{naming.headings[column.place]} does not seem to be in seconds, since {why}; give its"
-                    f" unit, as with {naming.flag(column, likely)} or {naming.flag(column, 's')}",
-                    source,
-                )
+            if {column.name, *others} <= {*jobs.columns} and (jobs.select(is_odd.mean()).item() or 0) > share:
+                flags = f"{naming.flag(column, likely)} or {naming.flag(column, 's')}"
+                yield column, f"does not seem to be in seconds, since {why}; give its unit, as with {flags}"
 
 
 def step_rules(jobs: pl.DataFrame) -> list[Rule]:

@@ -22,9 +22,9 @@ from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
 from slotwise.formats.table.facts import parse_facts
-from slotwise.formats.table.foreign import as_own_table, require_usual_units, step_rules
+from slotwise.formats.table.foreign import as_own_table, odd_units, step_rules
 from slotwise.formats.table.header import DURATIONS, FACTS, TIMES
-from slotwise.formats.table.naming import Naming
+from slotwise.formats.table.naming import Column, Naming
 from slotwise.formats.zones import READ_AS_UTC, clocks_may_change
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
@@ -47,14 +47,16 @@ class JobTable:
         idle = ("line", "end") if has_run else ("line",)
         self._columns = {column.name: column for column in naming.columns if column.name not in idle}
         self._unknown: dict[str, None] = {}
-        self._notices: list[str] = []
-        self._is_checked = not naming.is_foreign
+        self._left_out: dict[str, str] = {}
+        """A notice for each column that turned out not to be what its heading suggests."""
+        self._is_checked = False
 
     def history(self, chunks: Iterable[pl.DataFrame], format: str) -> History:
         jobs = join_chunks(self._usable(self._typed(self._known(chunk))) for chunk in chunks)
         facts = parse_facts(self.facts, self._source)
         idle = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
-        notices = (*self._notices, *self._assumptions(jobs, facts.get("epoch", 0)))
+        jobs = jobs.drop(self._left_out, strict=False)
+        notices = (*self._left_out.values(), *self._assumptions(jobs, facts.get("epoch", 0)))
         return History(
             jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), notices, **facts
         )
@@ -68,11 +70,8 @@ class JobTable:
                 if cells.count():
                     self.facts.setdefault(column.name, str(cells.drop_nulls()[0]))
             elif column.needs_unit and _has_bare_numbers(cells):
-                del self._columns[column.name]
-                self._notices.append(
-                    f"{self._naming.headings[column.place]} is not read, since its numbers have no unit."
-                    f" Give it one, as with {self._naming.flag(column, 'MB')}."
-                )
+                flag = self._naming.flag(column, "MB")
+                self._leave_out(column, f"has numbers without a unit; give it one, as with {flag}")
             else:
                 known.append(cells.alias(column.name))
         places = {column.place for column in self._columns.values()}
@@ -81,11 +80,15 @@ class JobTable:
                 self._unknown[heading or "a column without a name"] = None
         return pl.DataFrame(known)
 
+    def _leave_out(self, column: Column, problem: str) -> None:
+        heading = self._naming.headings[column.place]
+        del self._columns[column.name]
+        self._unknown[heading] = None
+        self._left_out[column.name] = f"The column {heading} is not read. It {problem}."
+
     def _assumptions(self, jobs: pl.DataFrame, epoch: int) -> Iterator[str]:
-        naming = self._naming
-        if unread := {c.name: c for c in naming.unread if naming.headings[c.place] in self._unknown}:
-            flags = (naming.flag(column, "MB" * column.needs_unit) for column in unread.values())
-            yield f"Some columns are not read, since their names are not Slotwise's. Give {' '.join(flags)}."
+        if flags := " or ".join(map(self._naming.flag, self._naming.rivals)):
+            yield f"Columns that could stand for the same are not read. Choose with {flags}."
         if self._cells.dates.assumed_utc and len(jobs):
             last = pl.max_horizontal(pl.col("^(submit|start)$").max())
             if clocks_may_change(*jobs.select(pl.min("submit") + epoch, last=last + epoch).row(0)):
@@ -97,6 +100,10 @@ class JobTable:
         typed, evidence, rules = [rows["line"]], [], list[Rule]()
         for column in rows.drop("line").iter_columns():
             values, unread = self._convert(column, rows["line"])
+            named = self._columns[column.name]
+            if named.is_optional and not self._is_checked and unread.sum() > values.count():
+                self._leave_out(named, f"has other values than {column.name} takes")
+                continue
             typed.append(values)
             if unread.any():
                 example = f"{column.name} is {column.filter(unread)[0]}"
@@ -113,6 +120,8 @@ class JobTable:
             line = lines.filter(column == error.cell)[0]
             raise InputError(f"{column.name} {error}", self._source, line) from None
         except pl.exceptions.PolarsError:
+            if named.is_optional:
+                return column.clear(len(column)), column.is_not_null()
             raise InputError(
                 f"column {column.name} cannot be read from {column.dtype}", self._source
             ) from None
@@ -120,7 +129,11 @@ class JobTable:
     def _usable(self, jobs: pl.DataFrame) -> pl.DataFrame:
         if not self._is_checked and len(jobs):
             self._is_checked = True
-            require_usual_units(jobs, self._naming, self._source)
+            for column, problem in odd_units(jobs, self._naming):
+                if not column.is_optional:
+                    raise InputError(f"{self._naming.headings[column.place]} {problem}", self._source)
+                self._leave_out(column, problem)
+            jobs = jobs.drop(self._left_out, strict=False)
         if self._naming.is_foreign:
             jobs = as_own_table(self.sieve.sift(jobs, step_rules(jobs)), self._naming)
         jobs = _fill_gaps(jobs)

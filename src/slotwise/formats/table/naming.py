@@ -1,7 +1,7 @@
 """Decides which of a table's columns stands for which of Slotwise's.
 
-A table that has the required columns under Slotwise's names is Slotwise's table, and only those names
-count in it. In any other, a foreign one, the headings of published tables count too. What the caller
+A table that has the required columns under Slotwise's names is Slotwise's table. The headings of published
+tables only add to it what it lacks. Any other, a foreign one, is read by those headings. What the caller
 says with `--column` outranks both.
 """
 
@@ -15,6 +15,19 @@ from slotwise.formats.table.header import MOST_COLUMNS, WALLTIME, key_of, lackin
 
 MOST_LISTED: Final = 30
 _STAND_INS: Final = ("allocated_cpus", "asked_cpus")
+_ADDED: Final = (
+    "limit",
+    "start",
+    "wait",
+    "gpus",
+    "nodes",
+    "memory_mb",
+    "user",
+    "group",
+    "account",
+    "partition",
+)
+"""What published headings may add to Slotwise's table."""
 
 
 class Column(NamedTuple):
@@ -26,6 +39,8 @@ class Column(NamedTuple):
     """Then its unit applies to the job's total, so that it is rounded only once."""
     needs_unit: bool = False
     """Tables differ too much in its unit for bare numbers to be read."""
+    is_optional: bool = False
+    """Only its heading suggests it, and jobs can do without. It is left out if its cells do not fit."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +48,8 @@ class Naming:
     headings: Sequence[str]
     columns: list[Column]
     is_foreign: bool = False
-    unread: Sequence[Column] = ()
-    """Those that would count in a foreign table, though this is none."""
+    rivals: Sequence[Column] = ()
+    """Those that are not added to Slotwise's table, since another would stand for the same."""
 
     def flag(self, column: Column, unit: str = "") -> str:
         """The option that names this column so."""
@@ -91,14 +106,21 @@ def _naming(headings: Sequence[str], given: Mapping[str, str]) -> Naming:
     ranked += [each for each in found if each[1].name not in taken and each[1].place not in places]
     if is_foreign:
         return Naming(headings, _best(_walltime_settled(ranked, headings), headings, True), True)
-    columns = _best(ranked, headings, False)
+    return _with_published(_best(ranked, headings, False), headings, taken)
+
+
+def _with_published(columns: list[Column], headings: Sequence[str], taken: set[str]) -> Naming:
     names, places = taken | {each.name for each in columns}, {each.place for each in columns}
-    unread = [] if len(places) == len(headings) else [column for _, column in _published(headings)]
-    unread = [each._replace(name="limit") if each.name == WALLTIME else each for each in unread]
-    steering = {"limit", "start", "gpus", "nodes", "memory_mb", "user", "account", "partition"} - names
-    return Naming(
-        headings, columns, unread=[c for c in unread if c.place not in places and c.name in steering]
-    )
+    names |= {"wait"} if "start" in names else set()
+    others = [] if len(places) == len(headings) else _published(headings)
+    others = [(rank, each) for rank, each in others if each.place not in places]
+    # Beside a run time, `walltime` is the limit unless a plainer heading is.
+    others += [(9, each._replace(name="limit")) for _, each in others if each.name == WALLTIME]
+    rivals: list[Column] = []
+    for name in (name for name in _ADDED if name not in names):
+        found = [each._replace(is_optional=True) for each in _first_in_rank(others, name, True)]
+        columns, rivals = (columns + found, rivals) if len(found) == 1 else (columns, rivals + found)
+    return Naming(headings, sorted(columns, key=lambda column: column.place), rivals=rivals)
 
 
 def _published(headings: Sequence[str]) -> list[tuple[int, Column]]:
@@ -110,7 +132,9 @@ def _published(headings: Sequence[str]) -> list[tuple[int, Column]]:
     for place, each in enumerate(published_meanings(headings, own)):
         if each:
             needs_unit = each.name == "memory_mb" and each.unit is None and each.rank > 1
-            ranked.append((each.rank, Column(each.name, place, each.unit, each.is_per_cpu, needs_unit)))
+            is_optional = each.name in ("gpus", "nodes", "memory_mb", "disk_mb", "swap_mb")
+            column = Column(each.name, place, each.unit, each.is_per_cpu, needs_unit, is_optional)
+            ranked.append((each.rank, column))
     return ranked
 
 
@@ -151,18 +175,22 @@ def _walltime_settled(ranked: list[tuple[int, Column]], headings: Sequence[str])
 
 
 def _best(ranked: list[tuple[int, Column]], headings: Sequence[str], is_foreign: bool) -> list[Column]:
-    """In a foreign table, the first of equal headings will do for text, such as a user's name or number."""
     best = []
     for name in dict.fromkeys(column.name for _, column in ranked):
-        rivals = [(rank, column) for rank, column in ranked if column.name == name]
-        first, *others = (column for rank, column in rivals if rank == min(rank for rank, _ in rivals))
-        is_text = name in COLUMNS and not COLUMNS[name].is_numeric()
-        if others and not (is_foreign and is_text):
+        first, *others = _first_in_rank(ranked, name, is_foreign)
+        if others:
             named = ", ".join(headings[each.place] for each in (first, *others))
             advice = f"choose one with --column {name}=HEADING"
             raise ValueError(f"more than one column stands for {name} ({named}); {advice}")
         best.append(first)
     return sorted(best, key=lambda column: column.place)
+
+
+def _first_in_rank(ranked: list[tuple[int, Column]], name: str, are_published: bool) -> list[Column]:
+    """Of equal published headings, the first will do for text, such as a user's name or number."""
+    rivals = [(rank, column) for rank, column in ranked if column.name == name]
+    best = [column for rank, column in rivals if rank == min(rank for rank, _ in rivals)]
+    return best[:1] if are_published and name in COLUMNS and not COLUMNS[name].is_numeric() else best
 
 
 def _require_columns(naming: Naming) -> None:

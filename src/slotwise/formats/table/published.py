@@ -104,16 +104,18 @@ _SWF: Final = {
     **dict.fromkeys(("queuenumber", "queueid"), Meaning("class")),
     **dict.fromkeys(("partitionnumber", "partitionid"), Meaning("used_partition")),
 }
+_PM100: Final = {
+    **dict.fromkeys(("nodes", "reqnodes", "coresallocated", "cpusallocated")),  # lists
+    "timelimit": Meaning("limit", 0, MINUTE),
+    "memalloc": Meaning("memory_mb", 0, _MEGABYTES["gb"]),
+}
 _DATA_SETS: Final[dict[tuple[str, ...], dict[str, Meaning | None]]] = {
     ("requestednumberofprocessors",): {**_SWF},
     ("reqnprocs",): {**_SWF},  # the Grid Workloads Archive
     ("queuedtimestamp", "jobname"): {"jobname": Meaning("job_id")},  # ALCF
     ("wallclockreq", "memreq"): {"memreq": Meaning("memory_mb", 0, 1)},  # NREL's Eagle
-    ("numcoresalloc", "numnodesalloc"): {  # Marconi100's PM100, where `nodes` and others are lists
-        **dict.fromkeys(("nodes", "reqnodes", "coresallocated", "cpusallocated")),
-        "timelimit": Meaning("limit", 0, MINUTE),
-        "memalloc": Meaning("memory_mb", 0, _MEGABYTES["gb"]),
-    },
+    ("numcoresalloc", "numnodesalloc"): _PM100,
+    ("numcpusalloc", "numnodesalloc", "cpusallocated"): _PM100,  # its first edition
     ("adt", "cnumr"): {  # Fugaku's F-DATA
         "adt": Meaning("submit"),
         "sdt": Meaning("start"),

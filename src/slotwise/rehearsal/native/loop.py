@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 NEVER: Final = -1
 """The start of a row that could not run."""
+READING_GAP: Final = 1000
+"""The ledger is read again once the replay has gone on for one part in so many."""
 
 
 class Loop:
@@ -58,6 +60,9 @@ class Loop:
         self.place_of: Final = self.starts[:] if hosts else vec[i64]()
         """For each row, its index in those."""
         self.finished: i64 = 0
+        self.readings = vec[float]()
+        """Rows of a second, and each class's `dominant_seconds`, `used_seconds` and `due_seconds` then."""
+        self._next_reading: i64 = FOREVER
         self._engine: Final = engine
         self._speeds: Final = vec[float](speeds)
         self._ends: Final[Heap[Run]] = Heap()
@@ -115,6 +120,10 @@ class Loop:
         self._run_until(FOREVER, instants)
         return self._now < FOREVER
 
+    def keep_readings(self) -> None:
+        """From now on, so that a class's share can be had for any period."""
+        self._read_ledger(self._now // self.tick)
+
     def stop_after(self, time: i64) -> None:
         """Make the passes up to and at a time, and let nothing later happen."""
         while self._now <= time:
@@ -159,11 +168,22 @@ class Loop:
         if time < FOREVER:
             second = time if gate is None else time // self.tick
             self._engine.advance(second)
+            if second >= self._next_reading:
+                self._read_ledger(second)
             while ends.key() == time:
                 self._end(ends.top(), ends.tie())
                 ends.pop()
             if gate is not None:
                 gate.let_through(self._engine, time, second)
+
+    def _read_ledger(self, second: i64) -> None:
+        if (ledger := self._engine.ledger) is not None:
+            readings = append(self.readings, float(second))
+            for each in ledger.classes:
+                readings = append(readings, ledger.dominant_seconds(each))
+                readings = append(append(readings, each.used_seconds), each.due_seconds)
+            self.readings = readings
+            self._next_reading = second + (second - i64(readings[0])) // READING_GAP + 1
 
     def _begin(self, run: Run) -> None:
         row, now = run.job.number + run.task, self._now
