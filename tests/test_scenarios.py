@@ -249,6 +249,9 @@ def compared(text, cluster):
         ("policy=easy PriorityWeightAge=5", "slurm.conf", "another takes its place"),
         ("partitions.batch.OverSubscribe=FORCE:2", "slurm.conf", "would change nothing"),
         ("reservations.r.start=2030-01-01 reservations.r.duration=1d", "slotwise.toml", "outside the time"),
+        ("PriorityWeightQOS=100", "slurm.conf", "no QOS has a Priority"),
+        ("PriorityWeightAssoc=100", "slurm.conf", "no association has a Priority"),
+        ("DefMemPerCPU=4000", "slurm.conf", "the memory that the history states"),
         ("timezone=Europe/Oslo", None, "only reservations"),
         ("scale_run_times=true", "slotwise.toml", "no node is faster"),
         ("queue.default_time=1h", None, "as they are submitted"),
@@ -285,7 +288,7 @@ def test_a_setting_that_the_replay_would_ignore_is_refused(monkeypatch, text, cl
         ("nodes.big.cpus=64 nodes.big.count=2 partitions.batch.nodes=cpu,big", "slotwise.toml"),
         ("partitions.batch.max_time=1m", "slotwise.toml"),
         ("reservations.r.start=50 reservations.r.duration=1d", "slotwise.toml"),
-        ("DefMemPerCPU=4000 PriorityWeightAge=5", "slurm.conf"),
+        ("PriorityWeightAge=5", "slurm.conf"),
         ("classes.base.weight=5", "classes.toml"),
         ("classes=classes.toml", "slotwise.toml"),
         ("BACKFILLPOLICY=BESTFIT BACKFILLMETRIC=SECONDS", "maui.cfg"),
@@ -300,6 +303,18 @@ def test_a_setting_that_it_uses_is_replayed(text, cluster):
 def test_the_baseline_alone_is_no_scenario(text):
     with pytest.raises(slotwise.InputError, match="the same cluster, policy and jobs"):
         slotwise.compare(JOBS, text, procs=8)
+
+
+def test_the_arrays_of_one_user_can_share():
+    result = slotwise.compare(JOBS.with_columns(array_size=4), "policy=share", procs=8, shakes=1)
+    assert result.scenarios[0].cluster.policy.order == "share"
+
+
+def test_a_default_of_memory_counts_where_some_jobs_state_none():
+    jobs = JOBS.with_columns(submit=0, memory_mb=pl.Series([9000, None]))
+    settings = {"nodes.cpu.count": 1, "DefMemPerCPU": 100}
+    result = slotwise.compare(jobs, "DefMemPerCPU=4000", cluster="slurm.conf", settings=settings, shakes=1)
+    assert result.scenarios[0].summary.max_wait >= 100 > result.baseline.summary.max_wait
 
 
 def test_more_load_needs_time_between_arrivals():

@@ -111,6 +111,16 @@ PUBLISHED = {
         f"7,{T}000,0.5,0.1666666666,8,60,1.5",
         {"limit": 3600, "memory_mb": 1536},
     ),
+    "walltime beside a start and an end": (
+        "job_id,submit_time,start_time,end_time,walltime_minutes,n_cpus",
+        f"7,{T},{T + 30},{T + 630},60,8",
+        {"limit": 3600},
+    ),
+    "walltime that repeats the run time": (
+        "job_id,submit_time,start_time,end_time,walltime,n_cpus",
+        f"7,{T},{T + 30},{T + 630},599,8",
+        {},
+    ),
     "walltime beside a limit": (
         "job_id,submit_time,start_time,walltime,req_walltime,n_cpus",
         f"7,{T},{T + 30},600,3600,8",
@@ -142,6 +152,7 @@ def test_a_time_in_1970_is_a_start_that_never_came(save):
         ("id,submit,run,num_cpus,time_limit\n1,0,3000,1,60", "--column limit=time_limit:min"),
         (f"id,submit,run,num_cpus\n1,{T}000,5,1", "--column submit=submit:ms"),
         ("id,submit,start,end,duration,num_cpus\n1,0,0,3600,60,1", "--column run=duration:min"),
+        (f"id,queued_time,start,run,num_cpus\n1,30,{T},5,1", "queued_time lies decades before the start"),
         ("id,submit,run,num_nodes\n1,0,5,1", "no column cpus.*--column cpus=HEADING.*num_nodes"),
     ],
 )
@@ -166,7 +177,7 @@ def test_memory_without_a_unit_is_not_guessed(save):
             "900,q,3,4",
             {"limit": 900, "partition": "q", "start": 3, "gpus": 4},
         ),
-        ("walltime,req_time,mem_gb", "610,900,2", {"limit": 900, "memory_mb": 2048}),
+        ("walltime,req_time,mem_gb", "500,900,2", {"limit": 900, "memory_mb": 2048}),
         ("gpus,num_gpus,start,wait,num_cpus", "1,2,3,4,5", {"gpus": 1, "start": 3}),
     ],
 )
@@ -191,6 +202,29 @@ def test_a_column_that_is_not_what_its_heading_suggests_costs_no_job(save, headi
     assert job_of(history) == {"job_id": 1, "submit": 0, "run": 600, "cpus": 1}
     assert history.no_effect == tuple(headings.split(",")[1:])
     assert notice in history.notices[0]
+
+
+def test_a_table_without_ids_is_numbered_on_request(save):
+    path = save("submit_time,run_time,ncpus\n0,5,1\n0,5,1\n")
+    with pytest.raises(InputError, match=r"by their lines with --column job_id=\."):
+        slotwise.read(path)
+    assert slotwise.read(path, columns={"job_id": ""}).jobs["job_id"].to_list() == [2, 3]
+
+
+@pytest.mark.parametrize(("cpus", "format"), [("ncpus", "sacct"), ("cpus", "csv")])
+def test_slurms_steps_are_no_jobs_under_slotwises_headings(save, cpus, format):
+    rows = "".join(f"{job},{SUBMIT},{START},{END},2\n" for job in ("1", "1.extern", "2"))
+    path = save(f"job_id,submit,start,end,{cpus}\n{rows}")
+    assert slotwise.read(path).format == format
+    for source in (path, pl.read_csv(path, infer_schema=False)):
+        assert slotwise.read(source).jobs["job_id"].to_list() == [1, 2]
+
+
+@pytest.mark.parametrize(("zeros", "memory"), [(3, "4.000M"), (6, "4 000 MB"), (9, "4,000.00M")])
+def test_sacct_with_finer_times_and_marks_in_its_sizes(save, zeros, memory):
+    times = "|".join(f"{time}{'0' * zeros}" for time in (T, T + 30, T + 630))
+    history = slotwise.read(save(f"JobID|Submit|Start|End|NCPUS|ReqMem\n7|{times}|8|{memory}\n"))
+    assert job_of(history).items() >= (JOB | {"memory_mb": 4000}).items()
 
 
 def test_slurms_steps_are_no_jobs_under_other_headings(save):

@@ -12,7 +12,7 @@ from slotwise.api.inputs import ClusterSource, Since, Site, as_overrides
 from slotwise.api.rehearsing import refuse_unused, replay_on, unused_in_slurm
 from slotwise.api.relative import changed, is_relative, look_up, new_count, number
 from slotwise.api.results import Replay
-from slotwise.api.unused_settings import unused_change
+from slotwise.api.unused_settings import missing_fact, unused_change
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.scenario_text import parse_scenario
@@ -114,7 +114,7 @@ def refuse_ignored(
 ) -> None:
     """Refuse a scenario with a setting that the replay would not use."""
     for key in settings:
-        if reason := _OUTSIDE_REPLAY.get(key.partition(".")[0].lower()):
+        if reason := _OUTSIDE_REPLAY.get(key.partition(".")[0].lower()) or missing_fact(key, setup.side):
             raise InputError(f"{key} would change nothing: {reason}")
     refuse_unused({key: reason for key, reason in setup.unused.items() if key in settings})
     files = {key: value for key, value in settings.items() if key in ("cluster", "classes")}

@@ -42,6 +42,19 @@ def unused_change(before: Side, after: Side) -> str | None:
     return None
 
 
+def missing_fact(key: str, side: Side) -> str:
+    """Why a key of slurm.conf has nothing to work on here, though it would on the real cluster."""
+    name, slurm, demand = key.rpartition(".")[2].lower(), side.cluster.policy.slurm, _Demand(side)
+    if name in ("defmempercpu", "defmempernode"):
+        takes_defaults = demand.has("memory_mb") and demand.jobs["memory_mb"].has_nulls()
+        return "" if takes_defaults else "a replay gives jobs the memory that the history states"
+    if slurm and name == "priorityweightqos" and not any(each.priority for each in slurm.qos):
+        return "no QOS has a Priority; give --qos"
+    if slurm and name == "priorityweightassoc" and not any(each.priority for each in slurm.associations):
+        return "no association has a Priority; give --associations"
+    return ""
+
+
 class _Demand:
     """What the jobs of one side name and ask for."""
 
@@ -112,7 +125,7 @@ def _policy(demand: _Demand) -> Iterator[_Setting]:
         "guard_ratio": (policy.starvation_guard, "there is no starvation_guard"),
         "predict_run_times": (ranks_by_time, "nothing in the policy ranks jobs by their time"),
     }
-    if policy.order == "share":
+    if policy.order == "share" and not demand.has("array_size", "task"):  # one user's arrays share too
         yield "policy.order", policy.order, demand.lacks_name("user")
     for name, (is_used, reason) in needs.items():
         if (value := getattr(policy, name)) and value != getattr(Policy(), name):
@@ -282,6 +295,7 @@ def _as_jobs_see(partitions: dict[str, list[Node]], demand: _Demand) -> dict[str
             os=node.os if has_os else "",
             arch=node.arch if has_arch else "",
             speed=node.speed if cluster.scale_run_times else 0.0,
+            weight=node.weight if cluster.policy.slurm else 1,
             ids={},
         )
 

@@ -53,7 +53,10 @@ def megabytes(text: pl.Expr) -> pl.Expr:
 
     Those are read as the least that they can stand for, lest a job outgrow the node that it filled.
     """
-    parts = text.str.to_uppercase().str.extract_groups(_SIZE).struct
+    joined = text.str.to_uppercase().str.replace(
+        r"^([1-9]\d{0,2})[.,\s](\d{3}(?:[.,]\d\d)? ?[KM])", "${1}${2}"
+    )
+    parts = joined.str.extract_groups(_SIZE).struct
     number = parts[0].str.replace(",", ".").cast(pl.Float64, strict=False)
     least = pl.when(number % 0.5 == 0).then(number).otherwise(number - 0.005)
     return _whole((least * _unit(parts[1], _MEGABYTE) / _MEGABYTE).ceil())

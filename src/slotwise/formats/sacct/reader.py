@@ -28,6 +28,7 @@ _JSON: Final = rb'\s*\{\s*"(jobs|meta|errors|warnings)"\s*:'
 _NEVER_IN_TABLES: Final = frozenset(("jobidraw", "alloctres", "reqtres"))
 _ONLY_SLURMS: Final = _NEVER_IN_TABLES | {"reqmem", "nnodes", "nodelist"}
 _RARE_IN_TABLES: Final = frozenset(("eligible", "elapsedraw", "timelimitraw", "alloccpus"))
+_STEP: Final = rb"\d\.(batch|extern)\b"
 _SLURM_SPELLINGS: Final = rb"\d-\d\dT\d\d:\d\d:\d\d(?![Z+.-])|\b\d{10}\b|\d\.batch|\b(None|Unknown)\b"
 
 
@@ -109,10 +110,12 @@ def _is_table(layout: Layout, head: bytes, has_columns: bool, source: str) -> bo
         if layout.separator and (has_columns or not missing_columns(layout.fields, {})):
             return True
     elif has_columns:
-        if _NEVER_IN_TABLES.isdisjoint(layout.fields) and b".batch" not in head and layout.separator:
+        if _NEVER_IN_TABLES.isdisjoint(layout.fields) and not re.search(_STEP, head) and layout.separator:
             return True
         raise InputError("these are sacct's own columns, which --column cannot change", source)
-    elif not _ONLY_SLURMS.isdisjoint(layout.fields):
+    elif not _ONLY_SLURMS.isdisjoint(layout.fields) or (
+        re.search(_STEP, head) and not _has_own_columns(layout)
+    ):
         return False
     if _has_own_columns(layout) or ("job_id" in layout.header and _RARE_IN_TABLES.isdisjoint(layout.fields)):
         return bool(layout.separator)

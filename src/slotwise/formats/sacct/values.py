@@ -123,6 +123,9 @@ class Values:
                 times.scatter(rest, unix.fill_null(self._dates.parse(spelt)) if unix.has_nulls() else unix)
                 has_zone = spelt.str.contains(r":\d\d(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$")
                 is_local.scatter(rest, ~has_zone & unix.is_null())
+        if (is_finer := times >= 10**12).any():  # a data frame's milliseconds to nanoseconds
+            seconds = column.str.extract(r"^(\d{10})(?:\d{3})+$").cast(pl.Int64)
+            times = seconds.zip_with(is_finer.fill_null(False), times)
         found = pl.DataFrame(
             {column.name: times.set(~times.is_between(0, NO_VALUE + 1).fill_null(True), None)}
         )

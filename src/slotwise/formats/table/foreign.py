@@ -16,8 +16,8 @@ _YEAR_5000: Final = 10**11
 _SUBMIT, _START, _END, _RUN, _LIMIT = map(pl.col, ("submit", "start", "end", "run", "limit"))
 
 
-def odd_units(jobs: pl.DataFrame, naming: Naming) -> Iterator[tuple[Column, str]]:
-    """Each published column without a unit whose numbers cannot be seconds, with advice."""
+def misfits(jobs: pl.DataFrame, naming: Naming) -> Iterator[tuple[Column, str]]:
+    """Each published column whose numbers cannot be seconds, or what its heading suggests, with advice."""
     span = _END - _START
     run = _RUN if "run" in jobs else span
     signs = {
@@ -37,10 +37,23 @@ def odd_units(jobs: pl.DataFrame, naming: Naming) -> Iterator[tuple[Column, str]
             "min",
         ),
     }
+
+    def is_usual(condition: pl.Expr, share: float, *names: str) -> bool:
+        return {*names} <= {*jobs.columns} and (jobs.select(condition.mean()).item() or 0) > share
+
+    is_run = (_LIMIT - run).abs() <= run / 100 + 1
+    is_duration = (_SUBMIT < _YEAR_1980 / 10) & (_START > 2 * _YEAR_1980)
     for column in naming.columns:
-        if column.unit is None and column.name in signs and (naming.is_foreign or column.is_optional):
+        if column.name == "limit" and column.is_optional and is_usual(is_run, 0.9, "limit"):
+            yield column, f"seems to be the time that jobs ran; if not, give {naming.flag(column)}"
+        elif column.name == "submit" and naming.is_foreign and is_usual(is_duration, 0.5, "start"):
+            yield (
+                column,
+                "lies decades before the start; name the time of submission with --column submit=HEADING",
+            )
+        elif column.unit is None and column.name in signs and (naming.is_foreign or column.is_optional):
             others, is_odd, share, why, likely = signs[column.name]
-            if {column.name, *others} <= {*jobs.columns} and (jobs.select(is_odd.mean()).item() or 0) > share:
+            if is_usual(is_odd, share, column.name, *others):
                 flags = f"{naming.flag(column, likely)} or {naming.flag(column, 's')}"
                 yield column, f"does not seem to be in seconds, since {why}; give its unit, as with {flags}"
 

@@ -22,7 +22,7 @@ from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
 from slotwise.formats.table.facts import parse_facts
-from slotwise.formats.table.foreign import as_own_table, odd_units, step_rules
+from slotwise.formats.table.foreign import as_own_table, misfits, step_rules
 from slotwise.formats.table.header import DURATIONS, FACTS, TIMES
 from slotwise.formats.table.naming import Column, Naming
 from slotwise.formats.zones import READ_AS_UTC, clocks_may_change
@@ -110,6 +110,8 @@ class JobTable:
                 evidence.append(unread.alias(f"unread {column.name}"))
                 rules.append((f"unreadable {column.name}", pl.nth(-len(evidence)), example))
         evidence.reverse()
+        if "job_id" not in rows:
+            typed.append(rows["line"].cast(pl.Int64).alias("job_id"))
         return self.sieve.sift(pl.DataFrame(typed + evidence), rules)[:, : len(typed)]
 
     def _convert(self, column: pl.Series, lines: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -129,14 +131,13 @@ class JobTable:
     def _usable(self, jobs: pl.DataFrame) -> pl.DataFrame:
         if not self._is_checked and len(jobs):
             self._is_checked = True
-            for column, problem in odd_units(jobs, self._naming):
+            for column, problem in misfits(jobs, self._naming):
                 if not column.is_optional:
                     raise InputError(f"{self._naming.headings[column.place]} {problem}", self._source)
                 self._leave_out(column, problem)
             jobs = jobs.drop(self._left_out, strict=False)
-        if self._naming.is_foreign:
-            jobs = as_own_table(self.sieve.sift(jobs, step_rules(jobs)), self._naming)
-        jobs = _fill_gaps(jobs)
+        jobs = self.sieve.sift(jobs, step_rules(jobs))
+        jobs = _fill_gaps(as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
         if "hosts" in jobs:
             require_few_hosts(jobs["hosts"], self._source)
         rules = [

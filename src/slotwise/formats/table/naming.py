@@ -66,7 +66,7 @@ def name_columns(
         raise InputError(f"the table has more than {MOST_COLUMNS} columns", source, line)
     try:
         naming = _naming(headings, given)
-        _require_columns(naming)
+        _require_columns(naming, given)
     except ValueError as error:
         raise InputError(str(error), source, line) from None
     return naming
@@ -79,6 +79,7 @@ def missing_columns(headings: Sequence[str], given: Mapping[str, str]) -> list[s
         names += [column.name for _, column in _published(headings)]
         names += ["run"] * (WALLTIME in names)
         names += [name for name, text in given.items() if _place(text, headings) is not None]
+        names += ["job_id"] * (given.get("job_id") == "")
     return lacking([*names, *(["cpus"] if set(names) & set(_STAND_INS) else [])])
 
 
@@ -168,6 +169,8 @@ def _walltime_settled(ranked: list[tuple[int, Column]], headings: Sequence[str])
     others = [each for each in ranked if each[1].name != WALLTIME]
     walltimes = [column for _, column in ranked if column.name == WALLTIME]
     if walltimes and len(open_names) > 1:
+        if {"start", "end"} <= {column.name for _, column in ranked}:
+            return [*others, (0, walltimes[0]._replace(name="limit", is_optional=True))]
         either = (Naming(headings, []).flag(walltimes[0]._replace(name=name)) for name in open_names)
         problem = f"{headings[walltimes[0].place]} could be the time that jobs ran or their limit"
         raise ValueError(f"{problem}; give {' or '.join(either)}")
@@ -193,14 +196,16 @@ def _first_in_rank(ranked: list[tuple[int, Column]], name: str, are_published: b
     return best[:1] if are_published and name in COLUMNS and not COLUMNS[name].is_numeric() else best
 
 
-def _require_columns(naming: Naming) -> None:
-    names = {column.name for column in naming.columns}
+def _require_columns(naming: Naming, given: Mapping[str, str]) -> None:
+    names = {column.name for column in naming.columns} | ({"job_id"} & given.keys())
     if naming.is_foreign and names.intersection(_STAND_INS):
         names.add("cpus")
     if missing := lacking(list(names)):
+        by_line = ", or number the jobs by their lines with --column job_id=" * (missing[0] == "job_id")
         raise ValueError(
             f"the table has no column {' or '.join(missing)}; it needs {', '.join(REQUIRED)}. Say which of"
-            f" its headings that is with --column {missing[0]}=HEADING. It has {_listed(naming.headings)}"
+            f" its headings that is with --column {missing[0]}=HEADING{by_line}."
+            f" It has {_listed(naming.headings)}"
         )
 
 
