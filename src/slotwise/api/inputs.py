@@ -112,6 +112,7 @@ def _read_file(
     classes: StrPath | None,
     base: Cluster | None,
     inferred: "Tables | None",
+    slurm_version: str,
 ) -> "ClusterFile | _NoFile":
     preset = PRESETS.get(overrides.get("policy.name", "easy"))
     if (
@@ -125,7 +126,9 @@ def _read_file(
     from slotwise.formats.cluster_file import read_cluster_file
     from slotwise.queue.host import this_host
 
-    return read_cluster_file(path, overrides, classes, this_host, base=base, inferred=inferred)
+    return read_cluster_file(
+        path, overrides, classes, this_host, base=base, inferred=inferred, slurm_version=slurm_version
+    )
 
 
 class Site:
@@ -147,6 +150,7 @@ class Site:
             )
         self._said = (cluster, procs, as_overrides(policy, settings or {}), classes)
         self._since, self._columns = since, columns or {}
+        self._slurm_version = ""
         self._unsettled: InputError | None = None
         """Why the settings of nodes fail on their own. They may yet change nodes that are inferred."""
         try:
@@ -171,7 +175,7 @@ class Site:
         cluster, procs, overrides, classes = self._said
         path = None if isinstance(cluster, Cluster) else cluster
         under = replace(base, nodes=()) if base and procs else base
-        self._file = _read_file(path, overrides, classes, under, inferred)
+        self._file = _read_file(path, overrides, classes, under, inferred, self._slurm_version)
         self._config = self._file.config
         self.settings, self.has_nodes = self._file.settings, self._file.has_nodes
         self.resource_trace, self.slurm = self._file.resource_trace, self._file.slurm
@@ -201,6 +205,14 @@ class Site:
         if history.cluster:
             self._describe(history.cluster)
             self._unsettled = None
+        elif (
+            history.slurm_version
+            and self.slurm
+            and self.slurm.assumes_version
+            and Path(self.slurm.path).is_file()
+        ):
+            self._slurm_version = history.slurm_version
+            self._describe(None)
         if self._since is not None or history.since is not None or history.may_be_cut:
             from slotwise.api.opening import with_opening
 

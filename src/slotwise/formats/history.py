@@ -123,6 +123,8 @@ class History:
     """The start of the period that it covers, if it also has earlier jobs that lasted until then."""
     may_be_cut: bool = False
     """Its format is one that is exported by period, so its jobs are searched for such a start."""
+    slurm_version: str = ""
+    """That of the Slurm from which it came, if the source tells it."""
 
 
 def array_sizes(jobs: pl.DataFrame, source: str) -> pl.Series:

@@ -1,6 +1,6 @@
 """`sacct --json`, from Slurm 21.08 on, as the cells that `sacct -P` would have printed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, Final
 
 import msgspec
@@ -40,6 +40,7 @@ class _Job(Struct, gc=False):
 class _Export(Struct):
     jobs: list[_Job]
     errors: list[dict[str, Any]] = field(default_factory=list)
+    meta: Any = None
 
 
 def _numbers(*names: str) -> pl.Struct:
@@ -76,32 +77,40 @@ The flags that end a run come before the base, as in the text that sacct prints.
 """
 
 
-def json_rows(source: Source) -> Iterator[pl.DataFrame]:
-    """Jobs are numbered from 1, in place of lines."""
+def read_json(
+    source: Source, typed: Callable[[pl.DataFrame], pl.DataFrame]
+) -> tuple[list[pl.DataFrame], str]:
+    """What `typed` makes of each batch of cells, and the version of Slurm. Jobs count as lines, from 1."""
+    batches = []
     try:
-        jobs = _jobs(source)
+        jobs, version = _jobs_and_version(source)
         for first in range(0, max(len(jobs), 1), BATCH):
             lines = msgspec.json.Encoder(order="deterministic").encode_lines(jobs[first : first + BATCH])
             text = pl.read_lines(lines)[:, 0]
             for new, old in _AS_IN_OLD_VERSIONS.items():
                 text = text.str.replace_all(new, old)
-            yield _cells(text.str.json_decode(_SCHEMA).struct.unnest()).with_row_index("line", first + 1)
+            cells = _cells(text.str.json_decode(_SCHEMA).struct.unnest())
+            batches.append(typed(cells.with_row_index("line", first + 1)))
     except (msgspec.ValidationError, pl.exceptions.ComputeError) as error:
         raise InputError(export_again(f"this is not the JSON of sacct: {error}"), source.name) from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the JSON is cut short or damaged: {error}", source.name) from None
+    return batches, version
 
 
-def _jobs(source: Source) -> list[_Job]:
+def _jobs_and_version(source: Source) -> tuple[list[_Job], str]:
     content = source.read()
     text = content if content.isascii() else content.decode(errors="replace")
-    jobs = []
+    jobs, version = [], ""
     for export in msgspec.json.Decoder(_Export).decode_lines(text):
         if export.errors and not export.jobs:
             said = export.errors[0].get("description") or export.errors[0].get("error")
             raise InputError(f"sacct gave no jobs, but an error: {said}", source.name)
         jobs += export.jobs
-    return jobs
+        match export.meta:
+            case {"slurm": {"release": str(release)}} | {"Slurm": {"release": str(release)}}:
+                version = max(version, release)
+    return jobs, version
 
 
 def _cells(jobs: pl.DataFrame) -> pl.DataFrame:

@@ -38,7 +38,7 @@ def read_slurm(source: Source, zone: tzinfo | None, has_columns: bool = False) -
     `has_columns` says that the caller has named a table's columns.
     """
     sieve = Sieve()
-    values, format = Values(source.name, sieve), "sacct"
+    values, format, version = Values(source.name, sieve), "sacct", ""
     found = None if (is_json := re.match(_JSON, source.head)) else find_layout(source.head)
     if found and not _is_table(found[0], source.head, has_columns, source.name):
         return _history(
@@ -47,16 +47,16 @@ def read_slurm(source: Source, zone: tzinfo | None, has_columns: bool = False) -
     if found or has_columns:
         return None
     if is_json:
-        from slotwise.formats.sacct.json_export import json_rows
+        from slotwise.formats.sacct.json_export import read_json
 
-        typed = list(map(values.typed, json_rows(source)))
+        typed, version = read_json(source, values.typed)
     elif re.search(OPENING.encode(), source.head, re.MULTILINE):
         typed, format = list(map(values.typed, jobcomp_rows(source, sieve))), "jobcomp"
     elif problem := why_unusable(source.head):
         raise InputError(export_again(problem), source.name)
     else:
         return None
-    return replace(_history(typed, values, sieve, source.name, zone), format=format)
+    return replace(_history(typed, values, sieve, source.name, zone), format=format, slurm_version=version)
 
 
 def read_slurm_frame(
