@@ -310,8 +310,9 @@ def test_the_arrays_of_one_user_can_share():
     assert result.scenarios[0].cluster.policy.order == "share"
 
 
-def test_a_default_of_memory_counts_where_some_jobs_state_none():
-    jobs = JOBS.with_columns(submit=0, memory_mb=pl.Series([9000, None]))
+@pytest.mark.parametrize("none", [None, 0])
+def test_a_default_of_memory_counts_where_some_jobs_state_none(none):
+    jobs = JOBS.with_columns(submit=0, memory_mb=pl.Series([9000, none]))
     settings = {"nodes.cpu.count": 1, "DefMemPerCPU": 100}
     result = slotwise.compare(jobs, "DefMemPerCPU=4000", cluster="slurm.conf", settings=settings, shakes=1)
     assert result.scenarios[0].summary.max_wait >= 100 > result.baseline.summary.max_wait

@@ -46,7 +46,7 @@ def missing_fact(key: str, side: Side) -> str:
     """Why a key of slurm.conf has nothing to work on here, though it would on the real cluster."""
     name, slurm, demand = key.rpartition(".")[2].lower(), side.cluster.policy.slurm, _Demand(side)
     if name in ("defmempercpu", "defmempernode"):
-        takes_defaults = demand.has("memory_mb") and demand.jobs["memory_mb"].has_nulls()
+        takes_defaults = demand.has("memory_mb") and not demand.jobs["memory_mb"].fill_null(0).min()
         return "" if takes_defaults else "a replay gives jobs the memory that the history states"
     if slurm and name == "priorityweightqos" and not any(each.priority for each in slurm.qos):
         return "no QOS has a Priority; give --qos"
