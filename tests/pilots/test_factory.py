@@ -260,6 +260,7 @@ def test_a_site_recovers_from_many_submissions_that_never_arrived(rig, limit, ha
     site, rig.tasks = rig.add(**limit), 50
     site.failing["submit"], site.has_second_source = "is silent", has_second_source
     rig.run(900, stride=3)
+    assert "got no answer" in rig.account().health.trouble()
     site.failing.clear()
     rig.run(seconds, stride=10)
     assert site.live("running") and len(site.live()) == len(rig.account().pilots)

@@ -218,6 +218,8 @@ class Roll:
         if record.tag in self.members:
             return
         record.state = "unknown"
+        if is_absent:  # so that the submission's own error stays the site's
+            record.fault = "is not at the site"
         if is_absent or self._has_gone(record, lists_others, is_doubted, now - record.missing):
             may_have_run = not self._pilots_join and now > record.missing + 2 * PATIENCE
             if not (record.id or record.started or may_have_run):

@@ -147,6 +147,8 @@ def test_a_dask_scheduler_gets_a_whole_pilot_and_loses_it_when_idle(sites):
             print(*set(client.gather(jobs)))
             hosts = client.run(lambda dask_worker: dask_worker.http_server.address)
             assert set(hosts.values()) == {"127.0.0.1"}
+            hosts = client.run(lambda dask_worker: dask_worker.listener.get_host_port()[0])
+            assert set(hosts.values()) == {"127.0.0.1"}
     """
     with started(sites, *scheduler):
         wait_for(lambda: "}" in "".join(lines(sites.home / "scheduler.json")[-1:]), "the scheduler")

@@ -34,6 +34,15 @@ T = TypeVar("T")
 DEATH_TIMEOUT: Final = 60
 _AFTER_TAG: Final = ".worker"
 """Dask adds a number to it where a pilot has several."""
+_OWN_HOST: Final = """\
+import socket, sys, urllib.parse
+scheduler = urllib.parse.urlsplit("//" + sys.argv[1].rpartition("//")[2])
+family, kind, _, _, address = min(socket.getaddrinfo(scheduler.hostname, 1, type=socket.SOCK_DGRAM))
+with socket.socket(family, kind) as route:
+    route.connect(address)
+    host = route.getsockname()[0]
+print(f"[{host}]" if ":" in host else host)"""
+"""Prints the node's address on the route to the scheduler. A worker would otherwise listen on all it has."""
 
 
 class _View(NamedTuple):
@@ -104,17 +113,20 @@ class DaskGuest:
         python = site.python or (
             sys.executable if site.shared_files and not (site.ssh or site.setup) else "python3"
         )
-        workers = self._workers(size)
+        workers, options = self._workers(size), self._dask.options
+        has_host = any(each.startswith(("--host", "--interface", "--listen-address")) for each in options)
+        find_host = f'host=$({shlex.quote(python)} -c {shlex.quote(_OWN_HOST)} "$SLOTWISE_CONTACT") || exit\n'
         words = [
             *(shlex.quote(python), "-m", "distributed.cli.dask_worker", '"$SLOTWISE_CONTACT"'),
             f'--name "$SLOTWISE_TAG{_AFTER_TAG}" --nworkers {workers} --nthreads {self._dask.threads}',
             f"--memory-limit {size.memory // workers}MiB" if size.memory else "",
             f'--lifetime "$((SLOTWISE_END - $(date +%s)))s" --death-timeout {DEATH_TIMEOUT} --no-dashboard',
+            "" if has_host else '--host "$host"',
             "--dashboard-address 127.0.0.1:0",  # with no dashboard, a worker still serves HTTP
             *(f'--{option} "$SLOTWISE_SECRETS/{option}"' for option, path in self._tls.items() if path),
-            *map(shlex.quote, self._dask.options),
+            *map(shlex.quote, options),
         ]
-        return f"exec {' '.join(filter(None, words))}"
+        return f"{'' if has_host else find_host}exec {' '.join(filter(None, words))}"
 
     async def _look(self, scheduler: Any) -> _View:
         identity = await scheduler.identity()
