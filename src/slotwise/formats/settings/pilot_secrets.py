@@ -17,15 +17,17 @@ _ORDINARY_NAME: Final = re.compile(
     rb"|(?<!WEBHOOK)_(FILE|PATH|DIR|SOCK|URL|URI|HOST|USER|USERNAME|NAMES?|TYPE|MODE|METHOD|BACKEND|FORMAT"
     rb"|COL|COLUMNS?|FIELDS?|PREFIX|SEP|SIZE|LEN|LENGTH|LIMIT|BUDGET|COUNT|RATE|THRESHOLD)$"
     rb"|(^|_)(SORT|GROUP|JOIN|MERGE|INDEX|ID|ROW|CACHE|PARTITION|BATCH|LABEL|TARGET|INPUT|OUTPUT|TEXT|DATA"
-    rb"|DATASET|METRIC|CONFIG|OBJECT|FOREIGN|PUBLIC)_KEYS?$"
+    rb"|DATASET|MODEL|METRIC|CONFIG|OBJECT|FOREIGN|PUBLIC)_KEYS?$"
     rb"|(^|_)(BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|START|END)_TOKEN(_ID)?$"
-    rb"|(^|_)(DESKTOP|MRI|SCAN|TMUX|SUBJECT)_SESSION$|^(CPU|GPU|I_MPI|LIKWID)_PIN$"
+    rb"|(^|_)(DESKTOP|MRI|SCAN|TMUX|SUBJECT)_SESSION$|^(CPU|GPU|I_MPI|LIKWID)_PIN$|^PAT_ID$"
+    rb"|^SAS_(?!TOKEN|KEY|PASS)"
 )
 """It has such a word in another sense, or names something about a secret. Only its value can tell."""
 _SWITCH: Final = re.compile(rb"\d{0,2}|true|false|yes|no|on|off|none", re.IGNORECASE)
 _NUMBER_OR_PATH: Final = re.compile(rb"[\d.]{0,7}|[~.]{0,2}/[\w/-]*\.[\w./-]+")
 _SECRET_VALUE: Final = re.compile(
-    rb"://([^/\s:@]{0,200}:(?![$\d]+/|\$)[^\s@]{1,500}|\w{20,200})@|^[\w.-]{1,100}:[^\s@/]{1,200}@[\w.-]+[:(]"
+    rb"://([^/\s:@]{0,200}:(?![$\d]+/|\$)[^\s@]{1,500}|\w{20,200})@(?!sha256:)"
+    rb"|^[\w.-]{1,100}:[^\s@/]{1,200}@(?!sha256:)[\w.-]+[:(]"
     rb"|PRIVATE KEY(| BLOCK)-----|hooks\.slack\.com/|discord\.com/api/webhooks/"
     rb"|(?i:(password|passwd|;pwd|secret)[\"']?\s?[=:]\s?[\"']?[^\s:$\"']"
     rb"|--password [^\s$\"'-]|\bbearer\s[\w.-]{8}"
