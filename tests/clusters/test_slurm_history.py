@@ -66,6 +66,19 @@ def test_from_slurm_takes_the_nodes_and_policy_too(slurm):
     assert said.split() == ["68", "later", "3", "8", "3600", "biology", "physics"]
 
 
+def test_the_live_version_chooses_the_defaults_of_a_slurm_conf(slurm):
+    expose_slotwise(slurm.sandbox)
+    code = """
+        import pathlib, slotwise
+        path = pathlib.Path("/srv/home/carol/own.conf")
+        path.write_text("NodeName=n[1-8] CPUs=16\\nPartitionName=p Nodes=ALL\\nPriorityWeightAge=5")
+        history = slotwise.read("slurm", since="2d")
+        print(history.slurm_version, slotwise.replay(history, cluster=path).cluster.policy.slurm.priority.age)
+    """
+    version, age = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code).split()
+    assert (version[:5], age) in (("22.05", "0"), ("24.11", "5"), ("26.05", "5"))
+
+
 def test_every_command_asks_the_one_cluster_that_is_named(slurm):
     expose_slotwise(slurm.sandbox)
     code = """

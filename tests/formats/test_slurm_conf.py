@@ -1,5 +1,6 @@
 """slurm.conf as a cluster. tests/clusters/test_slurm_conf_live.py holds it against a real Slurm."""
 
+import json
 from pathlib import Path
 
 import polars as pl
@@ -502,6 +503,27 @@ def test_the_defaults_of_an_older_slurm(conf):
     assert any("PriorityType=priority/basic" in notice for notice in unclear.notices)
     without = conf("SlurmctldPlugstack=x", CONF.replace("SelectType=select/cons_tres", ""))
     assert cluster_of(without).partitions[0].exclusive
+
+
+@pytest.mark.parametrize(
+    ("key", "release", "is_old"), [("Slurm", "23.02.7", True), ("slurm", "23.11.1", False)]
+)
+def test_the_version_in_sacct_json_chooses_the_defaults(conf, tmp_path, key, release, is_old):
+    job = {
+        "job_id": 1,
+        "time": {"submission": 100, "start": 100, "end": 160, "elapsed": 60, "limit": 5},
+        "tres": {"allocated": [{"type": "cpu", "count": 1}]},
+        "state": {"current": "COMPLETED"},
+    }
+    (export := tmp_path / "jobs.json").write_text(
+        json.dumps({"jobs": [job], "meta": {key: {"release": release}}})
+    )
+    path = conf("PriorityWeightAge=5", "NodeName=n1 CPUs=4\nPartitionName=p Nodes=n1 Default=YES\n")
+    for history in (export, slotwise.read(export)):
+        result = slotwise.replay(history, cluster=path)
+        assert result.cluster.policy.slurm.priority.age == (0 if is_old else 5)
+        assert result.cluster.partitions[0].exclusive == is_old
+        assert not any("For an older" in notice for notice in result.notices)
 
 
 @pytest.mark.parametrize("included", ["nodes.conf", "conf.d/*.conf"])

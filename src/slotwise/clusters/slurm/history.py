@@ -64,7 +64,8 @@ def _fetch(shell: Sequence[str], starts: range, with_config: bool) -> Fetched:
     # A job is in the answer for each period in which it waited or ran.
     cells = cells.unique(("jobid", "submit"), keep="last", maintain_order=True)
     history = history_of_cells(cells.with_row_index("line", 1), "slurm")
-    history = replace(history, since=starts.start, notices=(*_doubts(settings), *history.notices))
+    notices, version = (*_doubts(settings), *history.notices), _version(settings.decode("latin-1"))
+    history = replace(history, since=starts.start, notices=notices, slurm_version=version)
     shown = {name: text for name, text in zip(files, contents, strict=True) if text.strip()}
     if not topology.plugins(shown.get(_TOPOLOGIES, b"").decode("latin-1")):
         shown.pop(_TOPOLOGIES, None)
@@ -73,9 +74,13 @@ def _fetch(shell: Sequence[str], starts: range, with_config: bool) -> Fetched:
     return Fetched(history, shown)
 
 
+def _version(settings: str) -> str:
+    found = re.search(r"(?m)^SLURM_VERSION *= (\S+)", settings)
+    return found[1] if found else ""
+
+
 def _cloud_nodes(shell: Sequence[str], preamble: str, listing: str) -> str:
-    version = re.search(r"(?m)^SLURM_VERSION *= (\S+)", listing)
-    if not (version and cloud.hides_nodes(version[1]) and (names := cloud.unlisted(listing, listing))):
+    if not (cloud.hides_nodes(_version(listing)) and (names := cloud.unlisted(listing, listing))):
         return ""
     return cloud.records(names, lambda command: str(run_batch(shell, preamble, [command])[0], "latin-1"))
 
