@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from io import FileIO
 from pathlib import Path
 from typing import BinaryIO, Final, NamedTuple
 
 from slotwise.api.queue_link import Link, Which
 from slotwise.errors import InputError, OutputError
 from slotwise.queue import task_ids
-from slotwise.queue.outputs import DROPPED, STREAMS, Stream, output_path
+from slotwise.queue.outputs import DROPPED, STREAMS, Stream, output_name
 from slotwise.queue.requests import ENDED, Attempt, Attempts, Target
 
 PIECE: Final = 1 << 18
@@ -31,10 +32,13 @@ class Log(NamedTuple):
 
     def path(self, stream: Stream = "out") -> Path:
         """There is a file only if something was written to the stream."""
+        return Path(self.file(stream))
+
+    def file(self, stream: Stream) -> str:
+        """The path, at less cost."""
         attempt = self.attempt
-        return output_path(
-            self.folder, *(attempt.origin or (attempt.job, attempt.task, attempt.attempt)), stream
-        )
+        name = output_name(*(attempt.origin or (attempt.job, attempt.task, attempt.attempt)), stream)
+        return f"{self.folder}/{name}"
 
     def written(self, stream: Stream) -> int | None:
         """Bytes. None while it runs, or if that is not known."""
@@ -51,7 +55,7 @@ class Log(NamedTuple):
             return "" if any(self.path(each).exists() for each in STREAMS) else "its files are missing"
         for stream in streams:
             written = self.written(stream)
-            if written and (kept := _size(self.path(stream))) != written:
+            if written and (kept := _size(self.file(stream))) != written:
                 return f"its std{stream} had {written:,} bytes, and " + (
                     f"now has {kept:,}" if kept else "is missing"
                 )
@@ -107,7 +111,7 @@ class Reader:
         for log in logs:
             for stream in (each for each in self._streams if log.written(each) != 0):
                 key = (log.attempt.job, log.attempt.task, log.attempt.attempt, stream)
-                for place, data in _pieces(log.path(stream), self._places.pop(key, 0), tail):
+                for place, data in _pieces(log.file(stream), self._places.pop(key, 0), tail):
                     if log.attempt.end is None:
                         self._places[key] = place
                     if data:
@@ -146,17 +150,17 @@ def _is_over(target: Target, page: Attempts, outcomes: Sequence[str | None]) -> 
     return not page.job.waiting or set(outcomes) <= {"done", "cancelled"}
 
 
-def _size(path: Path) -> int:
+def _size(path: str) -> int:
     try:
-        return path.stat().st_size
+        return os.stat(path).st_size  # noqa: PTH116 - see `Log.file`
     except OSError:
         return 0
 
 
-def _pieces(path: Path, start: int, tail: int | None) -> Iterator[tuple[int, bytes]]:
+def _pieces(path: str, start: int, tail: int | None) -> Iterator[tuple[int, bytes]]:
     """Each with the offset of its end, up to the size that the file has now. The first is empty."""
     try:
-        with path.open("rb") as file:
+        with FileIO(path) as file:
             size = file.seek(0, os.SEEK_END)
             place = file.seek(start if tail is None else _start_of_tail(file, size, tail))
             yield place, b""

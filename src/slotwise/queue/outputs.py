@@ -15,4 +15,9 @@ def job_folder(root: Path, job: int) -> Path:
 
 
 def output_path(root: Path, job: int, task: int, attempt: int, stream: Stream) -> Path:
-    return job_folder(root, job) / str(task - task % _TASKS_PER_FOLDER) / f"{task}.{attempt}.{stream}"
+    return root / output_name(job, task, attempt, stream)
+
+
+def output_name(job: int, task: int, attempt: int, stream: Stream) -> str:
+    """Within the root. For a short task, making a `Path` costs as much as writing the file."""
+    return f"{job}/{task - task % _TASKS_PER_FOLDER}/{task}.{attempt}.{stream}"

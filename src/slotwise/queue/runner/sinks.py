@@ -11,7 +11,7 @@ from typing import Final, Protocol
 
 from slotwise.queue.disk import BLOCK, Disk
 from slotwise.queue.messages import Task
-from slotwise.queue.outputs import Stream, output_path
+from slotwise.queue.outputs import Stream, output_name
 
 _MOST_UNCHECKED: Final = 16 << 20
 
@@ -37,7 +37,9 @@ class FileSink:
     def __init__(self, root: Path, is_shared: bool = False) -> None:
         """It keeps to this very folder: a queue made anew in its place must not get an old task's output."""
         root.mkdir(parents=True, exist_ok=True)
-        self._root = Path(f"/proc/self/fd/{os.open(root, os.O_PATH)}")
+        descriptor = os.open(root, os.O_PATH)
+        self._root = Path(f"/proc/self/fd/{descriptor}")
+        self._opener = partial(os.open, mode=0o600, dir_fd=descriptor)
         self._is_shared = is_shared
         self._per_file = BLOCK
         self._unchecked = 0
@@ -48,12 +50,12 @@ class FileSink:
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> Outlet:
         """The runner's umask keeps the files and folders private."""
         self._take_room(job, self._per_file)
-        path = output_path(self._root, job, task.id, task.attempt, stream)
+        name = output_name(job, task.id, task.attempt, stream)
         try:
-            file = FileIO(path, "w")
+            file = FileIO(name, "w", opener=self._opener)
         except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = FileIO(path, "w")
+            (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+            file = FileIO(name, "w", opener=self._opener)
         return _File(file, partial(self._take_room, job))
 
     def _take_room(self, job: int, size: int) -> None:
