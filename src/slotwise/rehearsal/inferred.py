@@ -33,7 +33,7 @@ def infer_cluster(history: History) -> Tables | None:
         try:
             _latest[:] = [(jobs, since, _infer(jobs, since))]
         except InputError as error:  # the host lists are too long
-            raise InputError(error.problem, history.source or None) from None
+            raise InputError(f"{error.problem}; give --procs or --cluster", history.source or None) from None
     return _latest[0][2]
 
 

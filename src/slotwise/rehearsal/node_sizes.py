@@ -53,7 +53,7 @@ def node_sizes(jobs: pl.DataFrame, since: int | None) -> pl.DataFrame | None:
     if len(nodes) > MOST_NODES or jobs["width"].sum() > FREE_NODE_USES + NODES_A_JOB * len(jobs):
         raise InputError(
             f"the jobs ran on {len(nodes):,} nodes, {jobs['width'].sum() // len(jobs):,} each on average. At"
-            f" most {MOST_NODES:,} nodes are inferred, and {NODES_A_JOB:,} for each job; give --procs"
+            f" most {MOST_NODES:,} nodes are inferred, and {NODES_A_JOB:,} for each job"
         )
     nodes = _at_common_sizes(nodes)
     nodes = nodes.with_columns(_holding(nodes[name], busiest[name][0]) for name in resources)
