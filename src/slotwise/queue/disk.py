@@ -48,6 +48,10 @@ class Disk(NamedTuple):
         """Whether a user who has taken this since room became scarce has so many times what is left."""
         return taken > max(times * self.room, self._scarce // 64)
 
+    def is_filled_by(self, taken: int) -> bool:
+        """Whether, with no room left, a user who has taken this since it became scarce is to blame."""
+        return taken > self._scarce // 4
+
     @property
     def _scarce(self) -> int:
         return min(self.size // 2, _SCARCE)

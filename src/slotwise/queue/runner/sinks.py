@@ -64,12 +64,12 @@ class FileSink:
             return
         disk = Disk.of(self._root)
         self._per_file = disk.per_file
-        if size > disk.room:
+        if size > disk.room and not disk.is_filled_by(self._scarce_bytes.total()):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         if not self._is_shared or disk.plenty:
             self._unchecked = min((disk.plenty or disk.room) // 16, _MOST_UNCHECKED)
             self._scarce_bytes.clear()
-        elif disk.is_hogged(self._scarce_bytes.total(), 4 if self._is_quiet(job, disk) else 1):
+        elif disk.is_hogged(self._scarce_bytes.total(), 2 if self._is_quiet(job, disk) else 1):
             raise OSError(errno.EFBIG, "it would fill the disk that all users share")
         else:
             self._scarce_bytes[job] += size

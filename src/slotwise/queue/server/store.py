@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from slotwise.errors import UnreachableError
-from slotwise.queue.disk import NO_ROOM
+from slotwise.queue.disk import BLOCK, NO_ROOM, Disk
 from slotwise.queue.home import Home
 from slotwise.queue.server.schema import MIGRATIONS, VERSION
 
@@ -25,6 +25,8 @@ Row = Sequence[Any]
 
 _SET_FACT: Final = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
 _DAMAGE: Final = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+_LOG_PAGES: Final = 1000
+"""Or fewer on a small disk."""
 _SPARE, _PIECE = 2 << 20, 256 << 10
 _log: Final = logging.getLogger(__name__)
 
@@ -275,8 +277,11 @@ def _closed_on_error(database: sqlite3.Connection) -> Iterator[sqlite3.Connectio
 def _open(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, isolation_level=None)
     with _closed_on_error(database):
-        for setting in ("locking_mode = EXCLUSIVE", "synchronous = NORMAL", "journal_size_limit = 8000000"):
-            database.executescript(f"PRAGMA {setting}")
+        pages = max(min(Disk.of(path.parent).size // BLOCK // 64, _LOG_PAGES), 1)
+        database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = NORMAL;"
+            f"PRAGMA wal_autocheckpoint = {pages}; PRAGMA journal_size_limit = {2 * pages * BLOCK}"
+        )
     return database
 
 
