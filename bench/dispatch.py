@@ -90,7 +90,7 @@ def _throughput(case, work, prints):
 
 def _task_spooler(lines, keeps_output, is_queued_first):
     seconds = 0.0
-    with tempfile.TemporaryDirectory(dir=".") as folder:
+    with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
         variables = os.environ | {"TS_SOCKET": f"{folder}/socket", "TMPDIR": folder, "TS_SLOTS": "2"}
         os.mkfifo(gate := Path(folder, "gate"))
 
