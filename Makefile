@@ -1,7 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-COMPILED := $(wildcard $(addprefix src/slotwise/,model/*.py engine/*.py engine/slurm/*.py */native/*.py */*/native/*.py))
-STAMP := src/slotwise/compiled.stamp
 
 .PHONY: demo test lint bench build clean
 
@@ -20,19 +18,17 @@ lint: .venv/installed
 bench: build
 	$(BIN)/python -m bench $(ONLY)
 
-build: $(STAMP)
+build: .venv/installed
+	@$(BIN)/python -c 'from slotwise.compiled import *; print(fingerprint(sources()), end="")' \
+		| cmp -s - src/slotwise/compiled.stamp || $(BIN)/python setup.py --quiet build_ext --inplace
 	@$(BIN)/python -m compileall -q src
 
-# Installing compiles too, which leaves the stamp up to date.
+# Installing compiles too.
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@ && touch -c $(STAMP)
-
-$(STAMP): .venv/installed $(COMPILED)
-	$(BIN)/python -c 'import slotwise; exit(not slotwise.COMPILED)' && touch $@ \
-		|| $(BIN)/python setup.py --quiet build_ext --inplace
+	touch $@
 
 clean:
-	rm -rf build dist $(STAMP)
+	rm -rf build dist src/slotwise/compiled.stamp
 	find src -name '*.so' -delete

@@ -13,7 +13,8 @@ PACKAGE = Path("src/slotwise")
 C_FLAGS = ["-fvisibility=hidden", "--param=max-inline-insns-auto=200", "--param=inline-unit-growth=100"]
 C_FLAGS += ["-Wno-error"]  # a newer compiler's warning must not cost users the compiled engine
 compiled = runpy.run_path(str(PACKAGE / "compiled.py"))
-fingerprint = compiled["fingerprint"](PACKAGE)
+sources = compiled["sources"]()
+fingerprint = compiled["fingerprint"](sources)
 
 
 class BuildAndStamp(build_ext):
@@ -23,6 +24,8 @@ class BuildAndStamp(build_ext):
         folder = PACKAGE if self.inplace else Path(self.build_lib, "slotwise")
         stamp = folder / compiled["STAMP"]
         stamp.unlink(missing_ok=True)
+        for earlier in folder.rglob("*.so"):  # its module may no longer be compiled
+            earlier.unlink()
         self.force = True
         self.failed = False
         super().run()
@@ -36,7 +39,7 @@ class BuildAndStamp(build_ext):
 
 
 extensions = mypycify(
-    ["--config-file=", "--follow-imports=skip", *map(str, compiled["sources"](PACKAGE))],
+    ["--config-file=", "--follow-imports=skip", *(str(PACKAGE / name) for name in sources)],
     group_name="slotwise.native",
     strict_dunder_typing=True,
     opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from slotwise.formats.histories import write_history
-from slotwise.rehearsal.example import generate
+from slotwise.inputs.example import generate
+from slotwise.inputs.histories import write_history
 
 NODES, LOAD, SEED = 2000, 0.9, 7
 

@@ -4,7 +4,7 @@ import random
 import time
 
 from bench.measure import REFERENCE, SLOTWISE, report, time_commands
-from slotwise.clusters.slurm import QUERIES
+from slotwise.slurm.live import QUERIES
 from tests.testbed.recordings import serve
 
 SMALL = REFERENCE / "slurm/scenarios/gpus/24.11"

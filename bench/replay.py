@@ -79,7 +79,7 @@ def ricc_conservative(scratch):
 def library(scratch):
     import slotwise
     from slotwise.model.cluster import pool
-    from slotwise.rehearsal.schedule import schedule
+    from slotwise.simulator.schedule import schedule
 
     history = slotwise.read(BLUE)
     [engine] = time_calls(lambda: schedule(history, pool(history.machine_cpus)))

@@ -45,7 +45,7 @@ def _passes(settings):
     """Milliseconds for 30 passes on a full cluster, each after 100 ends and 100 arrivals of unlike jobs."""
     from slotwise.engine.calendar import Clock
     from slotwise.engine.engine import Engine
-    from slotwise.formats.cluster_file import read_cluster_file
+    from slotwise.inputs.cluster_file import read_cluster_file
     from slotwise.model.job import Owner, Shape, TaskGroup
 
     nodes = {"nodes.n.count": "10000", "nodes.n.cpus": "32", "nodes.n.memory": "128G"}

@@ -6,10 +6,10 @@ from dataclasses import replace
 import polars as pl
 
 from bench.measure import report
+from slotwise.inputs.example import generate
 from slotwise.model.policy import Policy
 from slotwise.model.slurm import Multifactor, SlurmPolicy
-from slotwise.rehearsal.example import generate
-from slotwise.rehearsal.schedule import schedule
+from slotwise.simulator.schedule import schedule
 from tests.testbed.slurm_runs import RUNS, WORKLOADS, mean_waits
 
 WEIGHTS = Multifactor(age=1000, fair_share=10_000, job_size=1000)

@@ -5,16 +5,16 @@ import polars as pl
 import pytest
 
 import slotwise
-from slotwise.api.results import merge_skipped
 from slotwise.formats.history import Skipped
 from slotwise.model.cluster import Cluster, Node
+from slotwise.report.results import merge_skipped
 
 JOBS = pl.DataFrame({"job_id": [1, 2, 3], "submit": [0, 1, 2], "run": [100, 50, 20], "cpus": [4, 4, 4]})
 
 
 @pytest.fixture(autouse=True)
 def short_example(monkeypatch):
-    monkeypatch.setattr("slotwise.api.inputs.EXAMPLE_JOBS", 5000)
+    monkeypatch.setattr("slotwise.inputs.site.EXAMPLE_JOBS", 5000)
 
 
 def test_importing_the_package_loads_no_library():

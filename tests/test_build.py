@@ -10,10 +10,9 @@ from pathlib import Path
 import pytest
 
 import slotwise
-from slotwise.compiled import FOLDERS
 
 ROOT = Path(__file__).parents[1]
-SHOW = "import slotwise, slotwise.engine.heap as h; print(slotwise.COMPILED, h.__file__, h.Heap().key())"
+SHOW = "import slotwise, slotwise.common.heap as h; print(slotwise.COMPILED, h.__file__, h.Heap().key())"
 
 pytestmark = pytest.mark.skipif(
     not slotwise.COMPILED and not os.environ.get("CI"), reason="the engine is not compiled"
@@ -72,14 +71,14 @@ def test_a_wheel_holds_the_compiled_engine(tmp_path):
 def test_without_a_compiler_the_wheel_runs_interpreted(tmp_path):
     site = unpacked_wheel(tmp_path, CC="false")
     assert engine_in(site) == (False, 1 << 61)
-    page = "slotwise/views/report/page"
+    page = "slotwise/report/assets"
     assert {each.name for each in (site / page).iterdir()} == {
         each.name for each in (ROOT / "src" / page).iterdir()
     }
 
 
 def test_the_interpreted_engine_gives_the_same_schedule(tmp_path):
-    script = "import sys, slotwise, polars as pl; from slotwise.rehearsal.example import generate;"
+    script = "import sys, slotwise, polars as pl; from slotwise.inputs.example import generate;"
     script += "h, c = generate(3000, 70, 1.2, 1); print(slotwise.replay(h, cluster=c).jobs.write_csv())"
     outputs = [
         subprocess.check_output(
@@ -89,8 +88,3 @@ def test_the_interpreted_engine_gives_the_same_schedule(tmp_path):
     ]
     assert outputs[0] == outputs[1]
     assert outputs[0].count(b"\n") > 3000
-
-
-def test_every_native_folder_is_compiled():
-    package = Path(slotwise.__file__).parent
-    assert {str(folder.relative_to(package)) for folder in package.rglob("native")} <= set(FOLDERS)

@@ -12,7 +12,7 @@ import pytest
 
 import slotwise
 from slotwise.cli.app import _slotwise
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.queue.host import this_host
 
 ROOT = Path(__file__).parents[1]

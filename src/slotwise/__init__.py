@@ -10,30 +10,30 @@ from slotwise.compiled import use_build_if_fresh
 from slotwise.errors import InputError, OutputError, UnreachableError
 
 if TYPE_CHECKING:
+    from slotwise.advice.showbf import Backfill
+    from slotwise.advice.when import When
+    from slotwise.advice.why import Why
     from slotwise.api.classes import Classes, classes
     from slotwise.api.comparing import compare
-    from slotwise.api.comparison import Comparison
     from slotwise.api.conversion import Conversion, convert
     from slotwise.api.glue import Glue, glue
-    from slotwise.api.inputs import read
     from slotwise.api.pilot_simulation import PilotSimulation, simulate_pilots
     from slotwise.api.pilots import Pilots
     from slotwise.api.queue import Queue
     from slotwise.api.rehearsing import replay, stats
-    from slotwise.api.results import Replay, Stats
     from slotwise.api.showbf import showbf
     from slotwise.api.slots import Slots, slots
-    from slotwise.api.sources import snapshot
     from slotwise.api.tuner import tune
-    from slotwise.api.tuning import Tuning
     from slotwise.api.when import when
     from slotwise.api.why import why
     from slotwise.formats.history import History
+    from slotwise.inputs.site import read
     from slotwise.model.snapshot import Snapshot
-    from slotwise.rehearsal.schedule import JobRow
-    from slotwise.views.showbf import Backfill
-    from slotwise.views.when import When
-    from slotwise.views.why import Why
+    from slotwise.report.comparison import Comparison
+    from slotwise.report.results import Replay, Stats
+    from slotwise.report.tuning import Tuning
+    from slotwise.simulator.schedule import JobRow
+    from slotwise.sources import snapshot
 
 __version__ = "0.2.0"
 COMPILED = use_build_if_fresh()
@@ -77,33 +77,33 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Backfill": "views.showbf",
+    "Backfill": "advice.showbf",
     "Classes": "api.classes",
-    "Comparison": "api.comparison",
+    "Comparison": "report.comparison",
     "Conversion": "api.conversion",
     "Glue": "api.glue",
     "History": "formats.history",
-    "JobRow": "rehearsal.schedule",
+    "JobRow": "simulator.schedule",
     "Pilots": "api.pilots",
     "PilotSimulation": "api.pilot_simulation",
     "Queue": "api.queue",
-    "Replay": "api.results",
+    "Replay": "report.results",
     "Slots": "api.slots",
     "Snapshot": "model.snapshot",
-    "Stats": "api.results",
-    "Tuning": "api.tuning",
-    "When": "views.when",
-    "Why": "views.why",
+    "Stats": "report.results",
+    "Tuning": "report.tuning",
+    "When": "advice.when",
+    "Why": "advice.why",
     "classes": "api.classes",
     "compare": "api.comparing",
     "convert": "api.conversion",
     "glue": "api.glue",
-    "read": "api.inputs",
+    "read": "inputs.site",
     "replay": "api.rehearsing",
     "showbf": "api.showbf",
     "simulate_pilots": "api.pilot_simulation",
     "slots": "api.slots",
-    "snapshot": "api.sources",
+    "snapshot": "sources",
     "stats": "api.rehearsing",
     "tune": "api.tuner",
     "when": "api.when",

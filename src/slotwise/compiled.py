@@ -1,39 +1,48 @@
 """Which modules are compiled, and the guard that keeps a stale build out of use.
 
-A build leaves a stamp with a fingerprint of the sources that it compiled. If they have changed
-since, or SLOTWISE_INTERPRETED is set, the extension modules are passed over and the sources run.
+All of `engine` and `model` is compiled, and any other module that has the line MARK. A build leaves a stamp
+with the name and checksum of each. If one has changed since, or SLOTWISE_INTERPRETED is set, the extension
+modules are passed over and the sources run.
 """
 
 import os
 import sys
 import zlib
+from collections.abc import Iterable
 from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from pathlib import Path
 
+PACKAGE = Path(__file__).parent
 STAMP = "compiled.stamp"
-FOLDERS = (
-    *("clusters/htcondor/native", "engine", "engine/slurm", "formats/native"),
-    *("model", "rehearsal/native", "views/glue/native"),
-)
-"""Named in full, since every command would pay for a search."""
+MARK = b"\n# Compiled by mypyc.\n"
 
 
-def sources(package: Path) -> list[Path]:
-    found = (path for folder in FOLDERS for path in (package / folder).glob("*.py"))
-    return sorted(path for path in found if path.name != "__init__.py")
+def sources() -> list[str]:
+    """Their paths within the package. Only a build searches for them."""
+    names = (path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py") if path.name != "__init__.py")
+    return sorted(
+        name.as_posix()
+        for name in names
+        if name.parts[0] in ("engine", "model") or MARK in (PACKAGE / name).read_bytes()
+    )
 
 
-def fingerprint(package: Path) -> str:
-    return " ".join(f"{zlib.crc32(path.read_bytes()):08x}" for path in sources(package))
+def fingerprint(names: Iterable[str]) -> str:
+    return "".join(f"{name} {zlib.crc32((PACKAGE / name).read_bytes()):08x}\n" for name in names)
 
 
 def use_build_if_fresh() -> bool:
     """Say whether compiled modules will be used. Call it before any of them is imported."""
-    package = Path(__file__).parent
-    stamp = package / STAMP
-    fresh = stamp.exists() and stamp.read_text() == fingerprint(package)
-    if fresh and not os.environ.get("SLOTWISE_INTERPRETED"):
+    if _is_fresh() and not os.environ.get("SLOTWISE_INTERPRETED"):
         return True
-    for folder in {str(path.parent) for path in sources(package)}:
+    for folder, _, _ in os.walk(PACKAGE):
         sys.path_importer_cache[folder] = FileFinder(folder, (SourceFileLoader, SOURCE_SUFFIXES))
     return False
+
+
+def _is_fresh() -> bool:
+    try:
+        stamp = (PACKAGE / STAMP).read_text()
+        return stamp == fingerprint(stamp.split()[::2])
+    except FileNotFoundError:
+        return False

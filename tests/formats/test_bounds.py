@@ -14,12 +14,12 @@ import polars as pl
 import pytest
 
 import slotwise
+from slotwise.common import source
+from slotwise.common.hostlist import count_listed, expand_hosts
+from slotwise.common.source import open_source
 from slotwise.errors import InputError
-from slotwise.formats import source
 from slotwise.formats.history import array_sizes
 from slotwise.formats.host_columns import split_lists
-from slotwise.formats.hostlist import count_listed, expand_hosts
-from slotwise.formats.source import open_source
 
 TABLE = "job_id,submit,run,cpus\n1,0,60,2\n"
 SACCT = "JobID|Submit|Start|End|NCPUS|NNodes\n1|1715000000|1715000000|1715000010|1|1\n"

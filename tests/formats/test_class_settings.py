@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from slotwise import InputError
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.model.classes import JobClass, NodePool, Sharing
 
 NODES = '[nodes.cpu]\ncount = 2\ncpus = 4\nmemory = "8G"\n[nodes.gpu]\ncpus = 4\ngpus = 1\n'

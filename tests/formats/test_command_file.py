@@ -3,8 +3,8 @@ import gzip
 import pytest
 
 from slotwise import InputError
+from slotwise.common.source import open_source
 from slotwise.formats.command_file import LONGEST_COMMAND, read_commands
-from slotwise.formats.source import open_source
 
 CLEAN = b"# sweep\necho a # one\n\n \t\n  # indented \\\n  cat caf\xe9\n"
 

@@ -3,7 +3,7 @@
 import pytest
 
 import slotwise
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.inputs.cluster_file import read_cluster_file
 
 
 def numbered(text, count):

@@ -6,7 +6,7 @@ import pytest
 
 import slotwise
 from slotwise import InputError
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.inputs.cluster_file import read_cluster_file
 
 BASE = "Nodepool top { }\nClass normal { policy = FAIR_SHARE; nodepool = top; default = true }\n"
 SUBPOOL = "Nodepool sub { parent = top; nodefile = sub.nodes }\n"

@@ -8,12 +8,12 @@ from itertools import takewhile
 import polars as pl
 import pytest
 
+from slotwise.common.source import Source, open_source
 from slotwise.errors import InputError
+from slotwise.formats.field_columns import Decimals, Integers, Labels
 from slotwise.formats.fields import UNREADABLE, read_fields
 from slotwise.formats.history import Skipped
-from slotwise.formats.native.field_columns import Decimals, Integers, Labels
 from slotwise.formats.sieve import Sieve
-from slotwise.formats.source import Source, open_source
 
 NAMES = ["id", "a", "n", "b", "x", "c"]
 KINDS = {"n": Integers, "x": Decimals, "b": partial(Labels, 6)}
@@ -49,7 +49,7 @@ def naive_value(name, word):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_lines_that_nearly_repeat_are_split_as_a_naive_reader_does(monkeypatch, seed):
-    monkeypatch.setattr("slotwise.formats.source.HEAD_SIZE", 500)
+    monkeypatch.setattr("slotwise.common.source.HEAD_SIZE", 500)
     monkeypatch.setattr("slotwise.formats.fields.BATCH", 70)
     monkeypatch.setattr("slotwise.formats.fields.BLOCK_SIZE", 700)
     rng, words, lines = random.Random(seed), ["1"] * 8, []
@@ -75,7 +75,7 @@ def test_bytes_that_are_not_utf8_keep_names_apart():
 
 
 def test_lines_survive_the_cuts_between_blocks(monkeypatch):
-    monkeypatch.setattr("slotwise.formats.source.HEAD_SIZE", 50)
+    monkeypatch.setattr("slotwise.common.source.HEAD_SIZE", 50)
     text = bytes(random.Random(1).choices(b"ab \n", k=2000)) + b"\n"
     blocks = list(Source(io.BytesIO(text), "f").blocks(size=3))
     assert b"".join(blocks) == text

@@ -4,6 +4,8 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
+from slotwise.common.source import Source
+from slotwise.common.zones import parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.maui.layout import FIELDS
@@ -11,8 +13,6 @@ from slotwise.formats.maui.options import MauiOptions
 from slotwise.formats.maui.resources import looks_like_resources, read_resources
 from slotwise.formats.maui.workload import looks_like_workload, read_workload
 from slotwise.formats.maui.writer import write_workload
-from slotwise.formats.source import Source
-from slotwise.formats.zones import parse_zone
 from slotwise.model.cluster import Cluster, Node, Partition
 from tests.shared import reference
 

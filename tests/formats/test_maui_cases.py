@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from slotwise.common.source import Source
 from slotwise.formats.maui.options import MauiOptions
 from slotwise.formats.maui.workload import read_workload
-from slotwise.formats.source import Source
 from slotwise.model.cluster import Cluster, Node
 from tests.shared import reference
 

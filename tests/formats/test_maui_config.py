@@ -7,7 +7,7 @@ import pytest
 
 import slotwise
 from slotwise.errors import InputError
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.model.cluster import Partition
 from slotwise.model.policy import Policy
 from slotwise.model.priority import Limit, Priority, Target

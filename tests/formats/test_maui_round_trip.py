@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import slotwise
-from slotwise.formats.histories import history_from_frame, write_history
+from slotwise.inputs.histories import history_from_frame, write_history
 
 CLUSTER = """
 [nodes.small]

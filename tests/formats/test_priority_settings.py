@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from slotwise.errors import InputError
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.priority import Limit, Priority, Target
 from slotwise.model.resources import LATEST_TIME

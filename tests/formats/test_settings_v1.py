@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from slotwise.errors import InputError
-from slotwise.formats.cluster_file import read_cluster_file
 from slotwise.formats.host import Host
+from slotwise.inputs.cluster_file import read_cluster_file
 
 FOLDER = Path(__file__).with_name("settings_v1")
 

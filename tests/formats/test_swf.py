@@ -8,8 +8,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from slotwise.errors import InputError
-from slotwise.formats.histories import history_from_frame, read_history, write_history
 from slotwise.formats.history import Skipped
+from slotwise.inputs.histories import history_from_frame, read_history, write_history
 from tests.shared import reference
 
 TRACE = """\

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from slotwise.clusters.batch import MOST_CANCELLED, BatchJob, Refused, Size
+from slotwise.common.batch import MOST_CANCELLED, BatchJob, Refused, Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.calls import Extent

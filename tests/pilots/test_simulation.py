@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 
 import slotwise
+from slotwise.inputs.example import generate_for
 from slotwise.model.cluster import pool
 from slotwise.pilots.simulation.site import Past, ReplayedSite
-from slotwise.rehearsal.example import generate_for
 
 HOUR = 3600
 

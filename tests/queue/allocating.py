@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner
 from slotwise.model.policy import PRESETS

@@ -3,9 +3,9 @@
 import pytest
 
 import slotwise
-from slotwise.api.sources import present_scheduler
 from slotwise.errors import InputError
-from tests.glue.reading import dangling_keys, jobs, one, parse
+from slotwise.sources import present_scheduler
+from tests.infoprovider.reading import dangling_keys, jobs, one, parse
 from tests.testbed.slapd import slapd
 
 QUEUE = ("--from", "queue")
@@ -88,12 +88,12 @@ def test_looking_makes_no_queue(rig, cli):
 
 
 def test_the_queue_is_present_once_it_has_a_store(rig, monkeypatch):
-    monkeypatch.setattr("slotwise.clusters.htcondor.is_present", lambda: False)
-    monkeypatch.setattr("slotwise.clusters.slurm.is_present", lambda: True)
-    monkeypatch.setattr("slotwise.clusters.slurm.is_only_installed", lambda: True)
+    monkeypatch.setattr("slotwise.htcondor.live.is_present", lambda: False)
+    monkeypatch.setattr("slotwise.slurm.live.is_present", lambda: True)
+    monkeypatch.setattr("slotwise.slurm.live.is_only_installed", lambda: True)
     assert present_scheduler(None) == "slurm"
     rig.start()
     assert present_scheduler(None) == "queue"
-    monkeypatch.setattr("slotwise.clusters.slurm.is_only_installed", lambda: False)
+    monkeypatch.setattr("slotwise.slurm.live.is_only_installed", lambda: False)
     with pytest.raises(InputError, match="Give --from slurm or --from queue"):
         present_scheduler(None)

@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.advice.outlook import Outlook
+from slotwise.advice.when import when
 from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node, Slot
 from slotwise.model.job import Owner
@@ -12,8 +14,6 @@ from slotwise.model.policy import PRESETS
 from slotwise.model.priority import Limit
 from slotwise.model.reservation import Access, Reservation
 from slotwise.queue.picture import picture
-from slotwise.views.outlook import Outlook
-from slotwise.views.when import when
 from tests.engine import driver
 from tests.engine.scenarios import Dice
 from tests.engine.test_properties import SEEDS

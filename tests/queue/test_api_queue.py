@@ -8,7 +8,7 @@ import pytest
 
 import slotwise
 from slotwise import InputError
-from slotwise.api import queue_logs
+from slotwise.queue.commands import logs
 from tests.queue.rig import kill, until
 
 FAILS_ONCE = 'echo "try $SLOTWISE_ATTEMPT"; [ "$SLOTWISE_ATTEMPT" = 2 ]'
@@ -141,7 +141,7 @@ def test_a_tail_is_right_wherever_the_pieces_are_cut(queue, monkeypatch):
         queue.wait(job)
         lines = text.encode().splitlines(keepends=True)
         for size in (1, 2, 3, 100):
-            monkeypatch.setattr(queue_logs, "PIECE", size)
+            monkeypatch.setattr(logs, "PIECE", size)
             for tail in range(6):
                 found = b"".join(piece.data for piece in queue.read(job, tail=tail))
                 assert found == b"".join(lines[max(len(lines) - tail, 0) :])

@@ -201,7 +201,7 @@ def test_with_no_file_no_reader_is_imported():
     code = "from slotwise.queue.config import *; encode_config(read_config(Load()))"
     code += "; import sys; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert {"polars", "tomllib", "isal", "slotwise.formats.cluster_file"}.isdisjoint(modules.split())
+    assert {"polars", "tomllib", "isal", "slotwise.inputs.cluster_file"}.isdisjoint(modules.split())
 
 
 @pytest.mark.parametrize("is_in_file", [True, False])

@@ -7,7 +7,7 @@ from itertools import combinations
 import pytest
 
 import slotwise
-from slotwise.rehearsal.example import generate
+from slotwise.inputs.example import generate
 from tests.report.reading import HOSTILE, hostile_history
 
 SCHEDULE = "[data-kind=schedule]"

@@ -6,13 +6,13 @@ import polars as pl
 import pytest
 
 import slotwise
-from slotwise.api.reports.common import Discretion
 from slotwise.model.policy import Policy
 from slotwise.model.priority import Priority, Target
 from slotwise.model.slurm import PARENT_SHARES, Association, Multifactor, SlurmPolicy
-from slotwise.views.report import schedule
-from slotwise.views.report.clock import Clock
-from slotwise.views.report.dues import dues
+from slotwise.report import schedule
+from slotwise.report.clock import Clock
+from slotwise.report.dues import dues
+from slotwise.report.html.common import Discretion
 from tests.report.reading import HOSTILE, Read, hostile_history
 
 

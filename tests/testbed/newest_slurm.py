@@ -8,9 +8,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from slotwise.clusters.slurm import QUERIES
-from slotwise.formats.sacct.fields import COMMAND
-from slotwise.formats.slurm_conf.sacctmgr import COMMANDS
+from slotwise.slurm.conf.sacctmgr import COMMANDS
+from slotwise.slurm.live import QUERIES
+from slotwise.slurm.sacct.fields import COMMAND
 from tests.testbed.sandbox import wait_for
 from tests.testbed.slurm import ACCOUNTS, VERSIONS, start_slurm
 

@@ -7,7 +7,7 @@ classad2 = pytest.importorskip("classad2")
 
 def serve(monkeypatch, ads):
     """`ads` has the lists startd, schedd and collector, and `jobs` by schedd. What it lacks is silent."""
-    from slotwise.clusters.htcondor.queries import htcondor2
+    from slotwise.htcondor.live.queries import htcondor2
 
     class Collector:
         def __init__(self, _pool):

@@ -3,7 +3,7 @@
 import os
 import shlex
 
-from slotwise.clusters.slurm import QUERIES
+from slotwise.slurm.live import QUERIES
 
 
 def serve(recording, folder, before=""):

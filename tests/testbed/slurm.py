@@ -6,7 +6,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
-from slotwise.clusters.slurm import snapshot_through
+from slotwise.slurm.live import snapshot_through
 from tests.testbed.components import HOST, debian13, require_programs
 from tests.testbed.sandbox import Sandbox, wait_for
 

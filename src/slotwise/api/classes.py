@@ -75,7 +75,7 @@ def classes(
 def _through_cluster_file(
     path: Path, cluster: str | PathLike[str] | None, classes: Path | None, settings: Mapping[str, object]
 ) -> Classes:
-    from slotwise.formats.cluster_file import read_cluster_file
+    from slotwise.inputs.cluster_file import read_cluster_file
     from slotwise.queue.host import this_host
 
     overrides = {key: str(value) for key, value in settings.items()}

@@ -6,21 +6,13 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.api.arguments import number
-from slotwise.api.comparison import Comparison, Scenario, Unmatched
-from slotwise.api.inputs import (
-    ClusterSource,
-    Columns,
-    HistorySource,
-    Settings,
-    Since,
-    Site,
-    as_overrides,
-    fetched,
-)
-from slotwise.api.outputs import check_report
 from slotwise.api.rehearsing import refuse_unused
-from slotwise.api.scenarios import (
+from slotwise.common.arguments import number
+from slotwise.common.outputs import check_report
+from slotwise.common.source import StrPath
+from slotwise.errors import InputError
+from slotwise.formats.history import History
+from slotwise.inputs.scenarios import (
     Draft,
     Options,
     ScenarioSource,
@@ -31,15 +23,23 @@ from slotwise.api.scenarios import (
     replay_with,
     set_up,
 )
-from slotwise.errors import InputError
-from slotwise.formats.history import History
-from slotwise.formats.source import StrPath
-from slotwise.rehearsal.contest import Contest, Finding
-from slotwise.rehearsal.crew import Crew, crew_size
-from slotwise.rehearsal.groups import RECORD
-from slotwise.rehearsal.schedule import Progress
-from slotwise.rehearsal.tasks import job_sizes
-from slotwise.rehearsal.trials import Account, Experiment, Records, Trial
+from slotwise.inputs.site import (
+    ClusterSource,
+    Columns,
+    HistorySource,
+    Settings,
+    Since,
+    Site,
+    as_overrides,
+    fetched,
+)
+from slotwise.report.comparison import Comparison, Scenario, Unmatched
+from slotwise.simulator.contest import Contest, Finding
+from slotwise.simulator.crew import Crew, crew_size
+from slotwise.simulator.groups import RECORD
+from slotwise.simulator.schedule import Progress
+from slotwise.simulator.tasks import job_sizes
+from slotwise.simulator.trials import Account, Experiment, Records, Trial
 
 MOST_SCENARIOS: Final = 200
 MOST_SHAKES: Final = 1000
@@ -87,7 +87,7 @@ def compare(
     loaded = site.load(history, "replay")
     result, experiment = compare_drafts(loaded, options, drafts, shakes, seed, progress, is_typed=True)
     if report is not None:
-        from slotwise.api.reports.comparison import write_comparison
+        from slotwise.report.html.comparison import write_comparison
 
         write_comparison(result, report, lambda place: experiment.replay(Trial(place + 1, 0)), *inputs)
     return result

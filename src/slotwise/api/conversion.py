@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from os import fspath
 from typing import Any
 
-from slotwise.api.inputs import ClusterSource, Columns, HistorySource, Settings, Since, read
-from slotwise.api.outputs import check_output
-from slotwise.api.results import Result
+from slotwise.common.output import format_by_suffix
+from slotwise.common.outputs import check_output
+from slotwise.common.source import StrPath
 from slotwise.errors import InputError
-from slotwise.formats.histories import HISTORY_SUFFIXES, write_history
 from slotwise.formats.history import History
-from slotwise.formats.output import format_by_suffix
-from slotwise.formats.source import StrPath
+from slotwise.inputs.histories import HISTORY_SUFFIXES, write_history
+from slotwise.inputs.site import ClusterSource, Columns, HistorySource, Settings, Since, read
+from slotwise.report.results import Result
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def convert(
 
 def _write(history: History, out: StrPath, format: str) -> tuple[str, ...]:
     if format == "toml":
-        from slotwise.api.inferring import write_cluster
+        from slotwise.inputs.inferring import write_cluster
 
         write_cluster(history, out)
         return ()

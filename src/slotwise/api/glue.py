@@ -7,15 +7,15 @@ from typing import Any
 
 from slotwise import __version__
 from slotwise.api.slots import size_of
-from slotwise.api.sources import present_scheduler, snapshot
-from slotwise.clusters import htcondor
+from slotwise.common.source import StrPath
 from slotwise.errors import InputError
-from slotwise.formats.condor_conf import ProviderConfig, read_provider_config
-from slotwise.formats.ldif_entries import Entry, format_entries, read_entries
-from slotwise.formats.source import StrPath
+from slotwise.htcondor import live
+from slotwise.infoprovider.condor_conf import ProviderConfig, read_provider_config
+from slotwise.infoprovider.ldif_entries import Entry, format_entries, read_entries
+from slotwise.infoprovider.queues import Queues
+from slotwise.infoprovider.updates import Updates
 from slotwise.model.snapshot import OWN_SOURCES, Snapshot
-from slotwise.views.glue.queues import Queues
-from slotwise.views.glue.updates import Updates
+from slotwise.sources import present_scheduler, snapshot
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,8 @@ def glue(
         if any((site, host, endpoint, vos, benchmarks, location, contacts, os, platform, swap is not None)):
             raise InputError("its static files describe the site, so leave out --site and the like", config)
         return _updates(settings, source, source_options)
-    from slotwise.views.glue.site import Site, contact_uri
-    from slotwise.views.glue.tree import Tree
+    from slotwise.infoprovider.site import Site, contact_uri
+    from slotwise.infoprovider.tree import Tree
 
     if os is not None and (isinstance(os, str) or len(os) != 2):
         raise InputError(f"the system is a name and a version, such as ('Debian', '13'), not {os!r}")
@@ -111,15 +111,15 @@ def _snapshot(config: ProviderConfig, source: Any, options: dict[str, Any]) -> S
         if source is None:
             source = "htcondor" if config.collector or config.environment else present_scheduler(None)
         if isinstance(source, str) and source.lower() == "htcondor":
-            return htcondor.take_snapshot(_query(config))
+            return live.take_snapshot(_query(config))
     taken = snapshot(source, **options)
     if taken.source == "htcondor" and config.queue_attribute not in ("", taken.queue_attribute):
         raise InputError(f"the snapshot lacks the jobs' {config.queue_attribute}; use --from htcondor")
     return taken
 
 
-def _query(config: ProviderConfig) -> htcondor.Query:
-    return htcondor.Query(
+def _query(config: ProviderConfig) -> live.Query:
+    return live.Query(
         config.collector,
         config.queue_attribute,
         config.vo_attribute,

@@ -8,14 +8,14 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from slotwise.api import inputs
-from slotwise.api.instants import on_clock
+from slotwise.common.quantities import parse_duration
+from slotwise.common.source import StrPath
 from slotwise.errors import InputError
-from slotwise.formats.cluster_file import read_cluster_file
 from slotwise.formats.history import History
-from slotwise.formats.quantities import parse_duration
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
-from slotwise.formats.source import StrPath
+from slotwise.inputs import site as inputs
+from slotwise.inputs.cluster_file import read_cluster_file
+from slotwise.inputs.example import generate_for
 from slotwise.model.cluster import Cluster, pool
 from slotwise.model.policy import PRESETS
 from slotwise.model.resources import CPUS
@@ -24,7 +24,7 @@ from slotwise.pilots.simulation.site import Past
 from slotwise.pilots.simulation.trial import Outcome, Trial, Venue, ceiling
 from slotwise.pilots.simulation.workforce import Campaign
 from slotwise.queue.host import this_host
-from slotwise.rehearsal.example import generate_for
+from slotwise.simulator.instants import on_clock
 
 MOST_TASKS: Final = 10_000_000
 EXAMPLE_CPUS: Final = 512

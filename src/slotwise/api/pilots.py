@@ -129,7 +129,7 @@ class Pilots:
             return word.settings
         if file is None:
             raise InputError(f"the queue has no sites; {_NO_SITES}, to a file, and give that as --cluster")
-        from slotwise.formats.cluster_file import read_cluster_file
+        from slotwise.inputs.cluster_file import read_cluster_file
         from slotwise.queue.host import this_host
 
         if settings := read_cluster_file(file, overrides, find_host=this_host, is_live=True).pilots:

@@ -8,15 +8,15 @@ from itertools import islice
 from os import PathLike
 from typing import TYPE_CHECKING, Final, Literal, NamedTuple, Unpack
 
-from slotwise.api import queue_specs as specs
-from slotwise.api.arguments import number
-from slotwise.api.queue_link import Id, Ids, Link
-from slotwise.api.queue_logs import Log, Piece, Reader, find_logs
-from slotwise.api.queue_runs import Run, failures
-from slotwise.api.queue_server import ServerControl
-from slotwise.api.queue_specs import Array, Command, Duration, Lines, Options
-from slotwise.api.queue_waits import Watch
+from slotwise.common.arguments import number
 from slotwise.errors import InputError
+from slotwise.queue.commands import specs as specs
+from slotwise.queue.commands.link import Id, Ids, Link
+from slotwise.queue.commands.logs import Log, Piece, Reader, find_logs
+from slotwise.queue.commands.runs import Run, failures
+from slotwise.queue.commands.server import ServerControl
+from slotwise.queue.commands.specs import Array, Command, Duration, Lines, Options
+from slotwise.queue.commands.waits import Watch
 from slotwise.queue.home import Home
 from slotwise.queue.outputs import STREAMS, Stream
 from slotwise.queue.requests import (
@@ -201,7 +201,7 @@ class Queue:
 
     def history(self) -> "History":
         """The tasks that have run, ready for `slotwise.replay`."""
-        from slotwise.api.queue_history import history
+        from slotwise.queue.commands.history import history
 
         return history(self._link.home)
 

@@ -6,19 +6,19 @@ from functools import partial
 
 import polars as pl
 
-from slotwise.api.fitting import absent_credentials, absent_resources
-from slotwise.api.inputs import ClusterSource, Columns, HistorySource, Settings, Since, Site, fetched
-from slotwise.api.outputs import check_output, check_report
-from slotwise.api.results import Replay, Stats, merge_skipped
+from slotwise.common.output import format_by_suffix
+from slotwise.common.outputs import check_output, check_report
+from slotwise.common.source import StrPath
 from slotwise.errors import InputError
-from slotwise.formats.histories import TABLE_SUFFIXES, write_table
 from slotwise.formats.history import History
-from slotwise.formats.output import format_by_suffix
-from slotwise.formats.source import StrPath
+from slotwise.inputs.fitting import absent_credentials, absent_resources
+from slotwise.inputs.histories import TABLE_SUFFIXES, write_table
+from slotwise.inputs.site import ClusterSource, Columns, HistorySource, Settings, Since, Site, fetched
 from slotwise.model.cluster import Cluster
-from slotwise.rehearsal.schedule import Order, schedule
-from slotwise.rehearsal.statistics import Summary, measured, summarize
-from slotwise.rehearsal.trust import measure_trust
+from slotwise.report.results import Replay, Stats, merge_skipped
+from slotwise.simulator.schedule import Order, schedule
+from slotwise.simulator.statistics import Summary, measured, summarize
+from slotwise.simulator.trust import measure_trust
 
 
 def replay(
@@ -54,7 +54,7 @@ def replay(
     refuse_unused(unused_in_slurm(site, machine))
     result = replay_on(site, read, machine, assumed, order, jobs_out, progress, hosts)
     if report is not None:
-        from slotwise.api.reports.schedules import write_replay
+        from slotwise.report.html.schedules import write_replay
 
         write_replay(result, report, source, cluster, classes)
     return result
@@ -116,8 +116,8 @@ def stats(
     report: StrPath | None = None,
 ) -> Stats:
     """Measure the schedule that a history records. The cluster matters only for utilization."""
-    from slotwise.rehearsal.profile import profile
-    from slotwise.rehearsal.recorded import never_started, recorded_schedule
+    from slotwise.simulator.profile import profile
+    from slotwise.simulator.recorded import never_started, recorded_schedule
 
     _check_outputs(jobs_out, report, history, cluster)
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
@@ -137,7 +137,7 @@ def stats(
         notices=(*read.notices, *assumed),
     )
     if report is not None:
-        from slotwise.api.reports.schedules import write_stats
+        from slotwise.report.html.schedules import write_stats
 
         write_stats(result, report, history, cluster)
     return result

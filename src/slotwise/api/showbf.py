@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Final, get_args
 
-from slotwise.api import sources
+from slotwise import sources
+from slotwise.advice.showbf import Backfill
+from slotwise.advice.showbf_text import EVERY_PARTITION, EVERYONE
+from slotwise.advice.windows import WindowQuery
+from slotwise.common.quantities import parse_maui_duration, parse_size
 from slotwise.errors import InputError
-from slotwise.formats.quantities import parse_maui_duration, parse_size
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Comparison, Operator, Owner
 from slotwise.model.resources import LARGEST_AMOUNT, MEMORY
 from slotwise.model.snapshot import Snapshot
-from slotwise.views.showbf import Backfill
-from slotwise.views.showbf_text import EVERY_PARTITION, EVERYONE
-from slotwise.views.windows import WindowQuery
 
 if TYPE_CHECKING:
-    from slotwise.api.inputs import HistorySource
+    from slotwise.inputs.site import HistorySource
 
 _SIGNS: Final[dict[str, Operator]] = {"": ">=", "=": "==", **{sign: sign for sign in get_args(Operator)}}
 

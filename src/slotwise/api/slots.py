@@ -7,11 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from slotwise.common.quantities import parse_size
 from slotwise.errors import InputError
 from slotwise.formats.devices import Devices
-from slotwise.formats.htcondor.versions import parse_version
-from slotwise.formats.quantities import parse_size
 from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Layout, Machine, Surprise
+from slotwise.htcondor.config.versions import parse_version
 from slotwise.model.resources import CPUS, SIZES
 
 Size = int | str
@@ -87,7 +87,7 @@ def slots(
     if path.name.lower() == "slurm.conf":  # its lines are also valid in an HTCondor config
         raise InputError("this is a slurm.conf, which has no slots; give it to --cluster", path)
     if path.suffix.lower() != ".toml":
-        from slotwise.formats.htcondor.startd import startd_layout
+        from slotwise.htcondor.config.startd import startd_layout
 
         return Slots((Group(None, (), startd_layout(path, machine)),))
     if machine != Machine():
@@ -96,9 +96,9 @@ def slots(
 
 
 def _of_cluster_file(path: Path) -> Slots:
+    from slotwise.common.source import read_text
     from slotwise.formats.settings.document import LARGEST_FILE, Document
     from slotwise.formats.settings.node_layouts import group_layouts
-    from slotwise.formats.source import read_text
     from slotwise.queue.host import this_host
 
     document = Document(read_text(path, LARGEST_FILE), str(path))

@@ -10,9 +10,16 @@ from itertools import product
 from typing import Final, NamedTuple
 
 from slotwise.api.comparing import compare_drafts
-from slotwise.api.comparison import Comparison, Scenario
-from slotwise.api.dialects import Dialect, dialect_of
-from slotwise.api.inputs import (
+from slotwise.api.rehearsing import refuse_unused
+from slotwise.common.output import format_by_suffix
+from slotwise.common.outputs import check_output, check_report
+from slotwise.common.source import StrPath
+from slotwise.errors import InputError
+from slotwise.formats.history import History
+from slotwise.inputs.dialects import Dialect, dialect_of
+from slotwise.inputs.histories import TABLE_SUFFIXES, write_history
+from slotwise.inputs.scenarios import Options, draft, replay_with, set_up
+from slotwise.inputs.site import (
     ClusterSource,
     Columns,
     HistorySource,
@@ -22,23 +29,16 @@ from slotwise.api.inputs import (
     as_overrides,
     fetched,
 )
-from slotwise.api.outputs import check_output, check_report
-from slotwise.api.rehearsing import refuse_unused
-from slotwise.api.scenarios import Options, draft, replay_with, set_up
-from slotwise.api.tuning import Trial, Tuning
-from slotwise.errors import InputError
-from slotwise.formats.histories import TABLE_SUFFIXES, write_history
-from slotwise.formats.history import History
-from slotwise.formats.output import format_by_suffix
-from slotwise.formats.source import StrPath
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
-from slotwise.rehearsal.arrivals import shake_seconds, shaken
-from slotwise.rehearsal.crew import Crew, crew_size
-from slotwise.rehearsal.schedule import schedule
-from slotwise.rehearsal.tuning.halves import Halves, halve
-from slotwise.rehearsal.tuning.scores import Judge, Marks, marks_of, mean_marks
-from slotwise.rehearsal.tuning.search import Choice, Search
+from slotwise.report.comparison import Comparison, Scenario
+from slotwise.report.tuning import Trial, Tuning
+from slotwise.simulator.arrivals import shake_seconds, shaken
+from slotwise.simulator.crew import Crew, crew_size
+from slotwise.simulator.schedule import schedule
+from slotwise.simulator.tuning.halves import Halves, halve
+from slotwise.simulator.tuning.scores import Judge, Marks, marks_of, mean_marks
+from slotwise.simulator.tuning.search import Choice, Search
 
 Progress = Callable[[int, int], None]
 
@@ -98,7 +98,7 @@ def tune(
         write_history(halves.later, later_out)
     result = _tuned(whole, halves, options, longest_wait, progress)
     if report is not None:
-        from slotwise.api.reports.tuning import write_tuning
+        from slotwise.report.html.tuning import write_tuning
 
         write_tuning(result, report, history, cluster, classes)
     return result

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from slotwise.api.arguments import number, parsed
-from slotwise.api.sources import is_file, snapshot
+from slotwise.advice import when as view
+from slotwise.advice.outlook import Outlook
+from slotwise.common.arguments import number, parsed
+from slotwise.common.hostlist import MOST_HOSTS, expand_hosts
+from slotwise.common.quantities import parse_duration, parse_size
 from slotwise.errors import InputError
-from slotwise.formats.hostlist import MOST_HOSTS, expand_hosts
-from slotwise.formats.quantities import parse_duration, parse_size
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
 from slotwise.model.snapshot import Snapshot
-from slotwise.views import when as view
-from slotwise.views.outlook import Outlook
+from slotwise.sources import is_file, snapshot
 
 
 def when(
@@ -61,7 +61,7 @@ def when(
     _check_names(taken, hosts, partition, job_class)
     notices = [*taken.notices, *_left_out(taken, per_node, _names(features))]
     if taken.source == "slurm" and isinstance(time, str) and time.strip().isdecimal():
-        from slotwise.api.queue_specs import note_on_bare_time
+        from slotwise.queue.commands.specs import note_on_bare_time
 
         notices.append(note_on_bare_time(int(time)))
     taken = replace(taken, notices=notices, pilot_sites=[] if hosts else taken.pilot_sites)
@@ -69,7 +69,7 @@ def when(
 
 
 def _with_queue_defaults(limit: int | None, amounts: dict[str, int]) -> tuple[int | None, dict[str, int]]:
-    from slotwise.api.queue_snapshot import job_defaults
+    from slotwise.queue.commands.snapshot import job_defaults
 
     default_time, default_memory = job_defaults()
     return limit or default_time, ({MEMORY: default_memory} if default_memory else {}) | amounts

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from slotwise.api.sources import snapshot
-from slotwise.views import why as view
+from slotwise.advice import why as view
+from slotwise.sources import snapshot
 
 
 def why(job: str | int, source: Any = None, **where: Any) -> view.Why:

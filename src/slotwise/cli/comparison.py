@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
-from slotwise.api.results import machine_of
 from slotwise.cli import summary
 from slotwise.cli.page import INDENT, Page
-from slotwise.views import units
-from slotwise.views.comparison import (
+from slotwise.common import units
+from slotwise.common.text import counted
+from slotwise.report.comparison_words import (
     FIGURES,
     VERDICTS,
     change_words,
@@ -20,9 +20,10 @@ from slotwise.views.comparison import (
     wait_words,
     writer_of,
 )
+from slotwise.report.results import machine_of
 
 if TYPE_CHECKING:
-    from slotwise.api.comparison import Comparison, Scenario
+    from slotwise.report.comparison import Comparison, Scenario
 
 MOST_IN_FULL: Final = 3
 """With more scenarios, the tables of groups are given only on request."""
@@ -48,9 +49,9 @@ def show_comparison(result: "Comparison", details: bool) -> None:
 
 def _add_answer(page: Page, result: "Comparison") -> None:
     baseline = result.baseline
-    scenarios = units.counted(len(result.scenarios), "scenario")
+    scenarios = counted(len(result.scenarios), "scenario")
     page.heading(f"{PurePath(result.history.source).name}: {scenarios} against {baseline.policy_words}")
-    page.paragraph(f"{units.counted(baseline.summary.jobs, 'job')} on {units.machine(baseline.machine)}")
+    page.paragraph(f"{counted(baseline.summary.jobs, 'job')} on {units.machine(baseline.machine)}")
     page.gap()
     page.paragraph(result.answer)
     page.gap()
@@ -108,7 +109,7 @@ def add_losers(page: Page, losers: pl.DataFrame) -> None:
     page.paragraph("Who waits longer:" if len(losers) else "No group waits clearly longer.", INDENT)
     for group in losers.head(MOST_LOSERS).to_dicts():
         waits = f"from {wait_words(group['baseline_mean_wait'])} to {wait_words(group['mean_wait'])}"
-        page.item(f"{group_words(group)} ({units.counted(group['jobs'], 'job')}): mean wait {waits}")
+        page.item(f"{group_words(group)} ({counted(group['jobs'], 'job')}): mean wait {waits}")
     if len(losers) > MOST_LOSERS:
         page.item(f"{len(losers) - MOST_LOSERS:,} more, which --json lists")
 
@@ -153,7 +154,7 @@ def _add_method(page: Page, result: "Comparison", in_full: bool) -> None:
     page.heading("How it was measured")
     page.paragraph(
         "Waits and changes are those of `slotwise replay`. Intervals and verdicts also draw on"
-        f" {units.counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
+        f" {counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
         f" {units.duration(result.shake_seconds)}."
         + (
             ""

@@ -3,11 +3,11 @@
 from itertools import groupby
 from typing import Final
 
+from slotwise.advice.showbf import Backfill
+from slotwise.advice.showbf_text import maui_duration
+from slotwise.advice.windows import Window
 from slotwise.cli.page import INDENT, Page
-from slotwise.views.showbf import Backfill
-from slotwise.views.showbf_text import maui_duration
-from slotwise.views.units import counted
-from slotwise.views.windows import Window
+from slotwise.common.text import counted
 
 WIDTH: Final = 28
 MOST_ROWS: Final = 4

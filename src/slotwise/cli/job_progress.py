@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Final, Self
 from slotwise.cli import job_words
 from slotwise.cli.progress import PATIENCE
 from slotwise.cli.terminal import printable, show_bytes, warn
-from slotwise.views import units
+from slotwise.common import units
 
 if TYPE_CHECKING:
-    from slotwise.api.queue_logs import Piece
+    from slotwise.queue.commands.logs import Piece
     from slotwise.queue.requests import Job
 
 BAR: Final = 20

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Final
 from slotwise.cli import job_words as words
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.terminal import printable
-from slotwise.views import units
+from slotwise.common import units
+from slotwise.common.text import counted
 
 if TYPE_CHECKING:
     from slotwise.queue.requests import Attempt, Job, Listing
@@ -30,7 +31,7 @@ def add_listing(page: Page, listing: "Listing") -> None:
     page.table(list(columns), zip(*columns.values(), strict=True), left=left, colors=COLORS)
     if listing.left_out:
         page.gap()
-        page.paragraph(f"{units.counted(listing.left_out, 'more job')}; --all lists them.", INDENT)
+        page.paragraph(f"{counted(listing.left_out, 'more job')}; --all lists them.", INDENT)
 
 
 def add_job(page: Page, job: "Job", attempts: Sequence["Attempt"], is_cut: bool) -> None:
@@ -93,9 +94,9 @@ def _remark(job: "Job") -> str:
 
 def _needs(job: "Job", is_brief: bool = False) -> str:
     parts = (
-        (job.cpus > 1 or not is_brief) and units.counted(job.cpus, "cpu"),
+        (job.cpus > 1 or not is_brief) and counted(job.cpus, "cpu"),
         job.memory_mb and units.size(job.memory_mb),
-        job.gpus and units.counted(job.gpus, "GPU"),
+        job.gpus and counted(job.gpus, "GPU"),
         not is_brief and job.limit and f"up to {units.duration(job.limit)}",
     )
     return ", ".join(map(str, filter(None, parts)))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Final
 
-from slotwise.views import units
+from slotwise.common import units
 
 if TYPE_CHECKING:
     from slotwise.queue.requests import Attempt, Job

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Final
 
 from slotwise.cli import job_words
 from slotwise.cli.page import INDENT, Page
-from slotwise.views import units
+from slotwise.common import units
+from slotwise.common.text import counted
 
 if TYPE_CHECKING:
     from slotwise.pilots.check import Checked
@@ -40,7 +41,7 @@ def check_page(results: "list[Checked]") -> Page:
 
 def stop_page(stopped: "Stopped") -> Page:
     page = Page()
-    done = f"Cancelled {units.counted(stopped.cancelled, 'pilot')}. " * bool(stopped.cancelled)
+    done = f"Cancelled {counted(stopped.cancelled, 'pilot')}. " * bool(stopped.cancelled)
     page.paragraph(done + ("Run `slotwise pilots stop` again for:" if stopped.left else "No pilot is left."))
     for line in [*(f"{site}: {why}" for site, why in stopped.left.items()), *stopped.notices]:
         page.item(line)
@@ -56,7 +57,7 @@ def status_page(status: "PilotsStatus") -> Page:
         page.paragraph("`slotwise pilots run --cluster FILE` starts one for the sites in a file.", INDENT)
     if status.demand is not None:
         _demand(page, status.demand)
-        page.paragraph(f"Supply: {units.counted(status.cpus, 'cpu')}, {status.free_cpus:,} free", INDENT)
+        page.paragraph(f"Supply: {counted(status.cpus, 'cpu')}, {status.free_cpus:,} free", INDENT)
     if status.sites and status.budget_since:
         since = job_words.moment(status.budget_since)
         page.paragraph(f"In all: {_limits(status.limits)} since {since}", INDENT)
@@ -67,7 +68,7 @@ def status_page(status: "PilotsStatus") -> Page:
 
 def _demand(page: Page, demand: "list[Demand]") -> None:
     tasks = sum(each.need.tasks for each in demand)
-    page.paragraph(f"Demand: {units.counted(tasks, 'waiting task')}", INDENT)
+    page.paragraph(f"Demand: {counted(tasks, 'waiting task')}", INDENT)
     for each in sorted(demand, key=lambda each: not each.unfit)[:MOST_NEEDS]:
         need = each.need
         amounts = ", ".join(_amount(name, amount) for name, amount in need.resources.items())
@@ -77,7 +78,7 @@ def _demand(page: Page, demand: "list[Demand]") -> None:
 
 def _amount(name: str, amount: int) -> str:
     if name in ("cpus", "gpus"):
-        return units.counted(amount, name[:-1])
+        return counted(amount, name[:-1])
     return units.size(amount) if name == "memory" else f"{amount:,} {name}"
 
 

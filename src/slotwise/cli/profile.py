@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Final, Literal
 
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.summary import Columns, Row, add_by_name
-from slotwise.views import units
+from slotwise.common import units
 
 if TYPE_CHECKING:
-    from slotwise.api.results import Stats
+    from slotwise.report.results import Stats
 
 GridFigure = Literal[
     "jobs",

@@ -5,15 +5,16 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Final
 
 from slotwise.cli.page import INDENT, Page
-from slotwise.views import units
-from slotwise.views.utilization import utilization_remark
+from slotwise.common import units
+from slotwise.common.text import counted
+from slotwise.report.utilization_words import utilization_remark
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from slotwise.api.comparison import Trust
-    from slotwise.api.results import Measured, Replay, Result
     from slotwise.formats.ignored import Ignored
+    from slotwise.report.comparison import Trust
+    from slotwise.report.results import Measured, Replay, Result
 
 Row = Mapping[str, Any]
 Columns = Mapping[str, tuple[str, units.Formatter]]
@@ -50,7 +51,7 @@ def add_overview(page: Page, result: "Measured", title: str) -> None:
         return
     left_out = sum(records.count for records in result.skipped.values())
     page.paragraph(
-        f"{units.counted(summary.jobs, 'job')} over {units.duration(summary.last_end - summary.first_submit)}"
+        f"{counted(summary.jobs, 'job')} over {units.duration(summary.last_end - summary.first_submit)}"
         f" on {units.machine(result.machine)}" + (f"; {left_out:,} skipped" if left_out else "")
     )
     page.gap()
@@ -77,7 +78,7 @@ def _headlines(result: "Measured") -> list[tuple[str, str, str]]:
 def add_trust(page: Page, trust: "Trust | None") -> None:
     if trust is None:
         return
-    page.heading(f"Against what really happened ({units.counted(trust.jobs, 'job')}): {trust.level}")
+    page.heading(f"Against what really happened ({counted(trust.jobs, 'job')}): {trust.level}")
     rows = [
         [name, units.duration(real), units.duration(simulated), units.change(error)]
         for name, real, simulated, error in zip(
@@ -103,9 +104,7 @@ def add_classes(page: Page, result: "Replay") -> None:
     cost = f"{units.hours(lost.cpu_seconds)} cpu hours, {units.percent(lost.share)} of all work"
     page.gap()
     page.paragraph(
-        f"Lost to {units.counted(lost.count, 'preemption')}: {cost}."
-        if lost.count
-        else "Nothing was preempted.",
+        f"Lost to {counted(lost.count, 'preemption')}: {cost}." if lost.count else "Nothing was preempted.",
         INDENT,
     )
 
@@ -159,7 +158,7 @@ def add_ignored(page: Page, result: "Replay") -> None:
         more = f" and {len(names) - MOST_IGNORED:,} more, which --json lists" if names[MOST_IGNORED:] else ""
         page.item(f"{', '.join(names[:MOST_IGNORED])}{more}: {reason}")
     if harmless := sum(not each.matters for each in result.ignored):
-        page.item(f"{units.counted(harmless, 'setting')} that cannot change a schedule, which --json lists")
+        page.item(f"{counted(harmless, 'setting')} that cannot change a schedule, which --json lists")
 
 
 def _places(alike: "list[Ignored]") -> str:
@@ -174,7 +173,7 @@ def add_account_of_input(page: Page, result: "Result") -> None:
         page.heading("Skipped")
     for reason, records in sorted(result.skipped.items(), key=lambda item: -item[1].count):
         example = f": {records.example}" if records.example else ""
-        page.item(f"{units.counted(records.count, 'record')}: {reason}")
+        page.item(f"{counted(records.count, 'record')}: {reason}")
         page.paragraph(f"first at line {records.first_line}{example}", INDENT * 2)
     if result.no_effect:
         page.heading("Read, but with no effect")

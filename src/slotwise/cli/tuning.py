@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 from slotwise.cli import comparison, summary
 from slotwise.cli.page import INDENT, Page
-from slotwise.views import units
+from slotwise.common import units
+from slotwise.common.text import counted
 
 if TYPE_CHECKING:
-    from slotwise.api.tuning import Tuning
+    from slotwise.report.tuning import Tuning
 
 
 def show_tuning(result: "Tuning") -> None:
@@ -16,7 +17,7 @@ def show_tuning(result: "Tuning") -> None:
     page.heading(f"{PurePath(result.history.source).name}: tuned against {baseline.policy_words}")
     page.paragraph(result.answer)
     if result.comparison and result.scenario and result.scenario.changes:
-        jobs = units.counted(baseline.summary.jobs, "job")
+        jobs = counted(baseline.summary.jobs, "job")
         page.heading(f"The later half: {jobs} on {units.machine(baseline.machine)}")
         comparison.add_figures(page, result.comparison, result.scenario, "tuned")
         page.gap()

@@ -10,7 +10,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap
+from slotwise.common.heap import Heap
 from slotwise.engine.jobs import Line, Lines
 from slotwise.engine.queue import Queue
 from slotwise.engine.shortlist import Shortlist

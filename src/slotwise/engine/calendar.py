@@ -13,7 +13,7 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap
+from slotwise.common.heap import Heap
 from slotwise.engine.territory import Atlas
 from slotwise.engine.timeline import Timeline
 from slotwise.errors import InputError

@@ -10,11 +10,11 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from slotwise.common.heap import Heap
 from slotwise.engine.calendar import Calendar, Clock
 from slotwise.engine.catalog import Catalog
 from slotwise.engine.classes import Classes
 from slotwise.engine.fit import Fit
-from slotwise.engine.heap import Heap
 from slotwise.engine.jobs import Job, Line, Run
 from slotwise.engine.ledger import Ledger
 from slotwise.engine.limits import Limits

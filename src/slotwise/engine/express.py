@@ -8,8 +8,8 @@ from typing import Final
 
 from mypy_extensions import i64
 
+from slotwise.common.heap import Heap
 from slotwise.engine.agenda import Agenda
-from slotwise.engine.heap import Heap
 from slotwise.engine.jobs import Job, Line, Lines, Run
 from slotwise.engine.planner import Planner
 from slotwise.engine.queue import Queue

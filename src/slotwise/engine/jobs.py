@@ -6,7 +6,7 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.engine.heap import less
+from slotwise.common.heap import less
 from slotwise.engine.request import Option
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER

@@ -6,8 +6,8 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from slotwise.common.heap import Heap
 from slotwise.engine.board import Bar, Board, nodes_in
-from slotwise.engine.heap import Heap
 from slotwise.engine.jobs import Job, Line
 from slotwise.engine.limits import NO_COUNTER
 from slotwise.engine.planner import Planner

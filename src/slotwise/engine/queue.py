@@ -4,7 +4,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.engine.heap import less
+from slotwise.common.heap import less
 from slotwise.engine.jobs import NO_ROW, Job, Line, Lines, Run
 from slotwise.engine.ledger import Ledger
 from slotwise.engine.limits import NO_COUNTER, Limits

@@ -4,7 +4,7 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap, less
+from slotwise.common.heap import Heap, less
 from slotwise.engine.jobs import Line
 from slotwise.engine.ranker import Ranker
 from slotwise.engine.sieve import Sieve

@@ -5,8 +5,8 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from slotwise.common.heap import Heap
 from slotwise.engine.fit import Fit
-from slotwise.engine.heap import Heap
 from slotwise.engine.request import Option, Part
 from slotwise.engine.seating import Seating
 from slotwise.model.resources import FOREVER

@@ -7,8 +7,8 @@ import re
 from itertools import compress, count
 from typing import Final, NamedTuple
 
+from slotwise.common.source import Source
 from slotwise.errors import InputError
-from slotwise.formats.source import Source
 
 LONGEST_COMMAND: Final = (128 << 10) - 1
 """The most that Linux passes as one argument, which is how the shell gets a line."""

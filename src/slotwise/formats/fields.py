@@ -7,9 +7,9 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.native.field_columns import Column, Integers, Labels, Numbers, Texts, decode
-from slotwise.formats.native.field_scanner import FieldScanner
-from slotwise.formats.source import Source
+from slotwise.common.source import Source
+from slotwise.formats.field_columns import Column, Integers, Labels, Numbers, Texts, decode
+from slotwise.formats.field_scanner import FieldScanner
 
 BATCH: Final = 1 << 18
 """Rows are gathered to about this many, so that the cost of planning each later step does not count."""

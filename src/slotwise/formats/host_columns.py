@@ -7,8 +7,8 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
 from slotwise.errors import InputError
-from slotwise.formats.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
 
 FAMILY: Final = r"^([^0-9]*)"
 """What the names of nodes that were bought together tend to share."""

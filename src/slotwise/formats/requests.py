@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, NamedTuple, cast, get_args
 
-from slotwise.formats.hostlist import expand_hosts
-from slotwise.formats.quantities import parse_size
+from slotwise.common.hostlist import expand_hosts
+from slotwise.common.quantities import parse_size
 from slotwise.model.job import Comparison, NodeSet, Operator, SetAttribute, SetSelection
 from slotwise.model.resources import CPUS, DISK, FOREVER, LARGEST_AMOUNT, LATEST_TIME, MEMORY, SIZES
 

@@ -13,12 +13,12 @@ from typing import Final
 import polars as pl
 from librt.strings import BytesWriter
 
+from slotwise.common.source import Source
+from slotwise.common.zones import parse_zone
 from slotwise.formats.fields import unpack
 from slotwise.formats.history import History, Purpose, Skipped, join_chunks
-from slotwise.formats.native.swf_scanner import FIELD_NAMES, FIELDS, LIMIT, Columns, SwfScanner
 from slotwise.formats.sieve import Sieve
-from slotwise.formats.source import Source
-from slotwise.formats.zones import parse_zone
+from slotwise.formats.swf_scanner import FIELD_NAMES, FIELDS, LIMIT, Columns, SwfScanner
 from slotwise.model.resources import LARGEST_AMOUNT
 
 STATUS_WORDS: Final = {"0": "failed", "1": "completed", "5": "cancelled"}

@@ -122,3 +122,17 @@ class Cluster:
 def pool(cpus: int) -> Cluster:
     """The machine of a simple trace: one node with all the cpus."""
     return Cluster((Node("pool", {CPUS: cpus}),), is_pool=True)
+
+
+def slot_name(slot: str, machine: str) -> str:
+    return f"{slot}@{machine}"
+
+
+def machine_of(name: str) -> str:
+    """The node of a slot that is named `slot@node`. Any other name is a node's own."""
+    return name.partition("@")[2] or name
+
+
+def host_of(name: str) -> str:
+    """As `machine_of`, but without the name of a startd, as in `slot1@glidein_7@host`."""
+    return name.rpartition("@")[2]

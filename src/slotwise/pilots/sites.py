@@ -7,20 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
-from slotwise.clusters.batch import BatchSystem, Size
-from slotwise.clusters.connection import SshConnection, connect
-from slotwise.clusters.htcondor.pilots import CondorSite
-from slotwise.clusters.site_files import SiteFiles
-from slotwise.clusters.slurm.pilots import SlurmSite
-from slotwise.formats.native.slurm_fields import hosts
+from slotwise.advice.outlook import Outlook
+from slotwise.advice.windows import Survey, WindowQuery
+from slotwise.common.batch import BatchSystem, Size
+from slotwise.common.connection import SshConnection, connect
+from slotwise.common.site_files import SiteFiles
 from slotwise.formats.settings.pilots import Site
 from slotwise.formats.settings.site_options import sbatch_options
+from slotwise.htcondor.live.pilots import CondorSite
 from slotwise.model.cluster import Node, Partition
 from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.pilots.facts import Hole
-from slotwise.views.outlook import Outlook
-from slotwise.views.windows import Survey, WindowQuery
+from slotwise.slurm.live.pilots import SlurmSite
+from slotwise.slurm.scontrol.fields import hosts
 
 WEEK: Final = 7 * 86400
 MINUTE: Final = 60

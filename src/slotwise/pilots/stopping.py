@@ -8,7 +8,7 @@ from typing import Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slotwise.clusters.batch import Size
+from slotwise.common.batch import Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.clock import steady_time

@@ -15,7 +15,7 @@ from slotwise.model.resources import FOREVER, GPUS, round_up
 from slotwise.queue.demand import Ask, Demand, Lines
 from slotwise.queue.devices import Devices, Holds, Stock, without_gpus
 from slotwise.queue.lifetimes import Lifetimes
-from slotwise.rehearsal.wording import word
+from slotwise.simulator.wording import word
 
 __all__ = ["Allocator", "Ask", "Decisions", "Grant", "Readiness"]
 

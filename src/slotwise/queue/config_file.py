@@ -6,11 +6,11 @@ from importlib.util import find_spec
 
 from slotwise.errors import InputError
 from slotwise.formats.carving import take_devices
-from slotwise.formats.cluster_file import ClusterFile, read_cluster_file
 from slotwise.formats.host import Host
 from slotwise.formats.settings.decoding import SettingError
 from slotwise.formats.settings.local import LOCAL, QueueTable
 from slotwise.formats.settings.pilots import PilotSettings
+from slotwise.inputs.cluster_file import ClusterFile, read_cluster_file
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.devices import Devices

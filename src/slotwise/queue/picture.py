@@ -10,7 +10,7 @@ from slotwise.model.snapshot import AT_ITS_CAP, Hidden, RunningJob, Snapshot, Wa
 from slotwise.queue.allocator import Allocator, Grant, Tenure
 from slotwise.queue.demand import Ask, Demand
 from slotwise.queue.devices import without_gpus
-from slotwise.rehearsal.portrait import waiting_jobs
+from slotwise.simulator.portrait import waiting_jobs
 
 
 def picture(

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from slotwise.clusters.batch import Size
-from slotwise.formats.cluster_file import read_cluster_file
+from slotwise.common.batch import Size
+from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.pilots.facts import Pilot
 
 GRID = Path(__file__).with_name("grid.ldif")

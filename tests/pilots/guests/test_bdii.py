@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from slotwise.formats.ldif_entries import format_entries, read_entries
+from slotwise.infoprovider.ldif_entries import format_entries, read_entries
 from tests.shared import reference
 from tests.testbed.sandbox import PATIENCE
 from tests.testbed.slapd import URL, slapd

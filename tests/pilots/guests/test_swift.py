@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from slotwise.clusters.batch import Refused, Size
+from slotwise.common.batch import Refused, Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.pilots.discovery import with_discovered
 from slotwise.pilots.guests import customer_for

@@ -6,7 +6,7 @@ import click
 
 from slotwise.cli import job_options, job_words, options
 from slotwise.cli.terminal import show_json, show_text
-from slotwise.views import units
+from slotwise.common.text import counted
 
 _WORDS: Final = {
     "cancel": ("Cancelled", "waiting or running tasks"),
@@ -89,7 +89,7 @@ def _change(verb: str, ids: tuple[str, ...], json: bool, **arguments: Any) -> No
         show_json(job_words.document(changed))
     elif changed.jobs:
         is_whole = changed.tasks <= len(changed.jobs) and not any("_" in each for each in ids)
-        tasks = "" if is_whole else f" ({units.counted(changed.tasks, 'task')})"
+        tasks = "" if is_whole else f" ({counted(changed.tasks, 'task')})"
         show_text(f"{did}: {job_words.job_ids(changed.jobs)}{tasks}\n")
     else:
         jobs = queue.status(ids).jobs[: job_words.MOST_NAMED]

@@ -9,9 +9,10 @@ import slotwise
 from slotwise.cli import options
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.terminal import show_json
+from slotwise.common import units
+from slotwise.common.text import counted
 from slotwise.model.classes import ANYONE, JobClass, NodePool
 from slotwise.model.resources import SIZES
-from slotwise.views import units
 
 if TYPE_CHECKING:
     from slotwise import Classes
@@ -79,11 +80,11 @@ def _walk(
 
 def _pool_facts(pool: NodePool, result: "Classes") -> Iterator[str]:
     if result.is_bound:
-        yield units.counted(len(pool.nodes), "node")
+        yield counted(len(pool.nodes), "node")
     elif pool.name in result.selectors:
         yield f"nodes {result.selectors[pool.name]}"
     elif pool.nodes or pool.name != result.pool_for_the_rest:
-        yield units.counted(len(pool.nodes), "listed host")
+        yield counted(len(pool.nodes), "listed host")
     if pool.name == result.pool_for_the_rest and not result.is_bound:
         yield "every node that no pool lists"
     if pool.search_order != NodePool("", frozenset()).search_order:

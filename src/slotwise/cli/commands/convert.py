@@ -9,7 +9,7 @@ from slotwise.cli import options, summary
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.progress import ProgressBar
 from slotwise.cli.terminal import show_json
-from slotwise.views import units
+from slotwise.common.text import counted
 
 
 @click.command()
@@ -62,7 +62,7 @@ def convert(history: str | None, out: str | None, source: str | None, json: bool
         show_json(result.to_dict())
         return
     page = Page()
-    jobs = units.counted(len(result.history.jobs), "job")
+    jobs = counted(len(result.history.jobs), "job")
     page.heading(f"Wrote {'the cluster inferred from ' * result.is_cluster}{jobs} to {result.out}")
     if result.lost:
         page.heading("Left out, since the format cannot hold them")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from slotwise.cli.terminal import printable, show_json, show_text
-from slotwise.views.units import counted
+from slotwise.common.text import counted
 
 if TYPE_CHECKING:
     from slotwise import History
@@ -26,7 +26,7 @@ def history(out: str | None, json: bool) -> None:
       slotwise history jobs.parquet
       slotwise replay --from queue --policy sjf
     """
-    from slotwise.api import queue_history
+    from slotwise.queue.commands import history as queue_history
 
     if out is not None:
         _save(out, json)

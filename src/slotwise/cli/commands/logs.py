@@ -13,7 +13,7 @@ from slotwise.cli.waiting import FAILED
 from slotwise.errors import OutputError
 
 if TYPE_CHECKING:
-    from slotwise.api.queue_logs import Log, Piece
+    from slotwise.queue.commands.logs import Log, Piece
     from slotwise.queue.outputs import Stream
     from slotwise.queue.requests import Job
 

@@ -11,7 +11,8 @@ from slotwise.cli import options
 from slotwise.cli.page import Page
 from slotwise.cli.progress import ProgressBar
 from slotwise.cli.terminal import show_json
-from slotwise.views import units
+from slotwise.common import units
+from slotwise.common.text import counted
 
 if TYPE_CHECKING:
     from slotwise.api.pilot_simulation import PilotSimulation
@@ -76,7 +77,7 @@ def simulate(json: bool, **arguments: Any) -> None:
 
 def _add_set_up(page: Page, result: "PilotSimulation") -> None:
     campaign = result.campaign
-    tasks = f"{units.counted(campaign.tasks, 'task')} of {units.counted(campaign.cpus, 'cpu')}"
+    tasks = f"{counted(campaign.tasks, 'task')} of {counted(campaign.cpus, 'cpu')}"
     page.heading(f"{tasks} and about {units.duration(campaign.seconds)}")
     page.table(
         ("site", "history", "policy", "cpus", "start", "pilots at most"),
@@ -93,7 +94,7 @@ def _add_set_up(page: Page, result: "PilotSimulation") -> None:
 
 def _add_outcomes(page: Page, result: "PilotSimulation") -> None:
     bound = units.duration(next(iter(result.rules.values())).lower_bound)
-    page.heading(f"The work takes at least {bound} on {units.counted(result.ceiling, 'cpu')}")
+    page.heading(f"The work takes at least {bound} on {counted(result.ceiling, 'cpu')}")
     page.table(
         ("rule", "tasks done", "finish", "delay", "idle core-hours"),
         (

@@ -103,8 +103,8 @@ def _tell(notice: str) -> None:
 
 
 def _seconds(timeout: str) -> float:
-    from slotwise.api.arguments import parsed
-    from slotwise.formats.quantities import parse_duration
+    from slotwise.common.arguments import parsed
+    from slotwise.common.quantities import parse_duration
 
     return float(parsed("timeout", timeout, parse_duration))
 

@@ -12,12 +12,13 @@ from slotwise.cli import job_options, job_words, options
 from slotwise.cli.job_progress import JobProgress
 from slotwise.cli.terminal import note, show_json, warn
 from slotwise.cli.waiting import FAILED
+from slotwise.common import units
+from slotwise.common.text import counted
 from slotwise.errors import OutputError
-from slotwise.views import units
 
 if TYPE_CHECKING:
-    from slotwise.api.queue_logs import Log
-    from slotwise.api.queue_runs import Run
+    from slotwise.queue.commands.logs import Log
+    from slotwise.queue.commands.runs import Run
     from slotwise.queue.requests import Attempt, Job
 
 
@@ -47,7 +48,7 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
     submitted = queue.submit_lines(sys.stdin.buffer if file == "-" else file, **arguments)
     with _Interruption(submitted) as interruption:
         if submitted.already_done or submitted.resumed:
-            done = f"{submitted.already_done:,} of {units.counted(len(submitted), 'line')} done"
+            done = f"{submitted.already_done:,} of {counted(len(submitted), 'line')} done"
             warn(f"Resuming as job {submitted.id}, with {done}. --fresh would run them all.")
         job, failures, lost = _watch(submitted, interruption, quiet, shows_output=not (quiet or json))
     if interruption.signal:
@@ -109,7 +110,7 @@ def _name_failures(submitted: "Run", failures: list["Attempt"]) -> None:
         command = job_words.shortened(submitted.line(attempt.task), 200)
         warn(f"line {attempt.task} failed ({job_words.ending(attempt)}): {command}")
     if rest := failures[job_words.MOST_NAMED :]:
-        more = units.counted(len(rest), "more line")
+        more = counted(len(rest), "more line")
         warn(f"{more} failed, which `slotwise status {submitted.id} --all` names.")
 
 

@@ -8,7 +8,8 @@ import click
 from slotwise.cli import job_options, job_words, options
 from slotwise.cli.page import INDENT, Page
 from slotwise.cli.terminal import printable, show_json, show_text
-from slotwise.views import units
+from slotwise.common import units
+from slotwise.common.text import counted
 
 if TYPE_CHECKING:
     from slotwise.queue.requests import Server
@@ -66,7 +67,7 @@ def stop(json: bool) -> None:
     elif stopped is None:
         show_text("No server is running.\n")
     else:
-        going = f" Still running: {units.counted(stopped.running, 'task')}, which `slotwise cancel` ends."
+        going = f" Still running: {counted(stopped.running, 'task')}, which `slotwise cancel` ends."
         show_text(f"Stopped the server.{going * bool(stopped.running)}\n")
 
 

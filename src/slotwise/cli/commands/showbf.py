@@ -7,7 +7,7 @@ import click
 import slotwise
 from slotwise.cli import options
 from slotwise.cli.terminal import printable, report_stream, show_json, show_text, warn
-from slotwise.views.units import duration
+from slotwise.common.units import duration
 
 
 @click.command()
@@ -43,7 +43,7 @@ def showbf(json: bool, table: bool, verbose: bool, node_centric: bool, **argumen
       showbf --gpus 2 -S
       showbf --from trace.swf --at 30d --json
     """
-    from slotwise.views.showbf_text import table_lines, window_lines
+    from slotwise.advice.showbf_text import table_lines, window_lines
 
     answer = slotwise.showbf(**{name: value for name, value in arguments.items() if value is not None})
     if answer.age is not None:

@@ -12,10 +12,11 @@ from slotwise.cli import options
 from slotwise.cli.page import Page
 from slotwise.cli.pairs import pairs
 from slotwise.cli.terminal import show_json
+from slotwise.common import units
+from slotwise.common.text import counted
 from slotwise.formats.carving import figure
 from slotwise.formats.slot_layout import CarvedSlot, Layout
 from slotwise.model.resources import MEMORY, SIZES
-from slotwise.views import units
 
 
 @click.command()
@@ -72,7 +73,7 @@ def slots(json: bool, **arguments: Any) -> None:
 
 def _add_group(page: Page, group: Group) -> None:
     layout = group.layout
-    count = units.counted(len(layout.slots), "slot")
+    count = counted(len(layout.slots), "slot")
     if group.name is None:
         page.heading(f"{count}, in {layout.startd}")
     else:

@@ -7,7 +7,7 @@ import click
 import slotwise
 from slotwise.cli import options
 from slotwise.cli.terminal import printable, show_json, show_text, warn
-from slotwise.views.units import counted
+from slotwise.common.text import counted
 
 
 @click.command()

@@ -56,7 +56,7 @@ def when(json: bool, **arguments: Any) -> None:
 
 
 def _verdict(answer: "When") -> str:
-    from slotwise.views.why_reasons import listed, moment
+    from slotwise.advice.why_reasons import listed, moment
 
     if answer.starts_now:
         verb = "starts" if answer.certain else "should start"

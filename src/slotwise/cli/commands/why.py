@@ -9,7 +9,7 @@ from slotwise.cli import options
 from slotwise.cli.advice import add_advice
 from slotwise.cli.page import Page
 from slotwise.cli.terminal import show_json
-from slotwise.views import units
+from slotwise.common import units
 
 if TYPE_CHECKING:
     from slotwise import Why
@@ -41,7 +41,7 @@ def why(json: bool, **arguments: Any) -> None:
 
 
 def _running(answer: "Why") -> str:
-    from slotwise.views.why_reasons import listed, moment
+    from slotwise.advice.why_reasons import listed, moment
 
     where = f" on {listed(answer.nodes)}" if answer.nodes else ""
     text = (
@@ -55,7 +55,7 @@ def _running(answer: "Why") -> str:
 
 
 def _waiting(answer: "Why") -> str:
-    from slotwise.views.why_reasons import listed, moment
+    from slotwise.advice.why_reasons import listed, moment
 
     if answer.never:
         return "can never start as it is"

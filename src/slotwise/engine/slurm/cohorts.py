@@ -9,7 +9,7 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.engine.heap import Heap, less
+from slotwise.common.heap import Heap, less
 from slotwise.engine.jobs import Job, Line
 from slotwise.engine.request import Option, Part
 from slotwise.engine.slurm.accounts import Member

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
 
+from slotwise.common.source import open_source
 from slotwise.errors import InputError
-from slotwise.formats.source import open_source
 
 LARGEST_FILE: Final = 1 << 24
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
-from slotwise.formats.hostlist import count_listed, expand_hosts
+from slotwise.common.hostlist import count_listed, expand_hosts
+from slotwise.common.quantities import DAY, HOUR, MINUTE, WEEK
 from slotwise.formats.maui.config_text import Section, seconds, words
 from slotwise.formats.maui.tokens import parse_count
-from slotwise.formats.quantities import DAY, HOUR, MINUTE, WEEK
 from slotwise.formats.settings.reservations import span_of_days
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.reservation import Reservation

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
+from slotwise.common.quantities import parse_maui_duration
 from slotwise.errors import InputError
 from slotwise.formats.ignored import Ignored
-from slotwise.formats.quantities import parse_maui_duration
 from slotwise.formats.settings.decoding import advice
 from slotwise.model.resources import LARGEST_AMOUNT
 

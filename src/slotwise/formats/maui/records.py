@@ -7,13 +7,13 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.source import Source
+from slotwise.formats.field_columns import Column, Decimals, Integers, Labels
 from slotwise.formats.fields import UNREADABLE, read_fields
 from slotwise.formats.maui.facts import NOTICE, fact, prefixed
 from slotwise.formats.maui.layout import FIELDS
 from slotwise.formats.maui.tokens import DEFAULT, NONE, VERSION, parse_version
-from slotwise.formats.native.field_columns import Column, Decimals, Integers, Labels
 from slotwise.formats.sieve import Rule, Sieve
-from slotwise.formats.source import Source
 
 _WHOLE_NUMBERS: Final = (
     *("nodes requested", "submit time", "dispatch time", "start time", "completion time"),

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+from slotwise.common.source import Source
 from slotwise.errors import InputError
 from slotwise.formats.maui import tokens
 from slotwise.formats.maui.options import MauiOptions
-from slotwise.formats.source import Source
 from slotwise.model.cluster import Node, Partition
 from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, MEMORY, SWAP
 

@@ -10,6 +10,8 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.source import Source
+from slotwise.common.zones import parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import COLUMNS, REQUIRED, History, Purpose, Skipped
 from slotwise.formats.maui import columns, layout
@@ -21,8 +23,6 @@ from slotwise.formats.maui.shapes import add_class_slots, settle_shapes
 from slotwise.formats.maui.times import scale_run_times, settle_times
 from slotwise.formats.maui.values import parse_alternatives
 from slotwise.formats.sieve import Sieve
-from slotwise.formats.source import Source
-from slotwise.formats.zones import parse_zone
 from slotwise.model.cluster import Cluster
 
 MOST_NAMES: Final = 100

@@ -10,6 +10,8 @@ from typing import Annotated, Final, NamedTuple, NoReturn
 
 import msgspec
 
+from slotwise.common.quantities import parse_size
+from slotwise.common.source import StrPath
 from slotwise.errors import InputError
 from slotwise.formats.ducc.binding import bind
 from slotwise.formats.ducc.draft import Draft, Percent, Stanza, unknown
@@ -17,13 +19,11 @@ from slotwise.formats.ducc.keys import UNLIMITED, parse_cap
 from slotwise.formats.ducc.reader import read_ducc
 from slotwise.formats.ducc.resolver import PRIORITIES, resolve
 from slotwise.formats.ducc.text import is_toml, read_text
-from slotwise.formats.quantities import parse_size
 from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import Key, SettingError, advice, choose, decode
 from slotwise.formats.settings.document import Document
 from slotwise.formats.settings.nodes import Inventory
 from slotwise.formats.settings.values import Amount, HostList, Names, Size
-from slotwise.formats.source import StrPath
 from slotwise.model.classes import ANYONE, Sharing
 from slotwise.model.priority import JOBS, NODES
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES

@@ -4,9 +4,9 @@ from typing import Annotated, Final
 
 import msgspec
 
+from slotwise.common.quantities import DAY, parse_duration
 from slotwise.formats.devices import Devices, parse_devices
 from slotwise.formats.host import Host
-from slotwise.formats.quantities import DAY, parse_duration
 from slotwise.formats.settings.decoding import stated
 from slotwise.formats.settings.nodes import HtcondorVersion, NodeGroup
 from slotwise.formats.settings.values import Amount, Duration, Names, Size

@@ -58,7 +58,7 @@ def layouts_of(key: Key, group: NodeGroup, hosts: list[str], folder: Path) -> li
         return [(hosts, carve_machine(machine, tables or _WHOLE_NODE, key))]
     if group.slots:
         raise SettingError((*key, "htcondor_config"), "the group has slots already; keep one of the two")
-    from slotwise.formats.htcondor.startd import startd_layouts
+    from slotwise.htcondor.config.startd import startd_layouts
 
     machine = replace(machine, htcondor_version=group.htcondor_version)
     return startd_layouts(folder / group.htcondor_config, machine, hosts, MOST_SLOTS)

@@ -6,12 +6,12 @@ from typing import Annotated, Final
 
 import msgspec
 
+from slotwise.common.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
 from slotwise.formats.devices import Devices, how_many, parse_devices
-from slotwise.formats.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
-from slotwise.formats.htcondor.versions import parse_version
 from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import Key, SettingError, advice, blame, decode
 from slotwise.formats.settings.values import Duration, HostList, Names, Size
+from slotwise.htcondor.config.versions import parse_version
 from slotwise.model.cluster import Node, Partition, Slot
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
 

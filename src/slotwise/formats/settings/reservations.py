@@ -6,7 +6,7 @@ from typing import Annotated, Final
 
 import msgspec
 
-from slotwise.formats.quantities import DAY, HOUR, MINUTE, WEEK, parse_duration
+from slotwise.common.quantities import DAY, HOUR, MINUTE, WEEK, parse_duration
 from slotwise.formats.settings.decoding import SettingError, blame
 from slotwise.formats.settings.nodes import Inventory
 from slotwise.formats.settings.values import Duration, HostList, Names

@@ -9,10 +9,10 @@ from typing import Annotated, Final, NamedTuple
 
 import msgspec
 
+from slotwise.common.quantities import parse_size
 from slotwise.formats import carving
 from slotwise.formats.carving import AUTO, MOST_SLOTS, WORDS, Ask, Claim, Pool, Share, Shortfall
 from slotwise.formats.devices import how_many, parse_devices
-from slotwise.formats.quantities import parse_size
 from slotwise.formats.settings.decoding import Key, SettingError, advice
 from slotwise.formats.settings.nodes import numbered
 from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Layout, Machine

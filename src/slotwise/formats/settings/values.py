@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from slotwise.formats.quantities import parse_duration, parse_size
+from slotwise.common.quantities import parse_duration, parse_size
 from slotwise.model.resources import LARGEST_AMOUNT
 
 

@@ -10,8 +10,8 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.quantities import parse_duration, parse_size
 from slotwise.formats.history import COLUMNS, MILLISECONDS
-from slotwise.formats.quantities import parse_duration, parse_size
 from slotwise.formats.table.dates import AmbiguousError, Dates, refuse_serial_dates
 from slotwise.formats.table.header import DURATIONS, SIZES, TIMES
 

@@ -5,8 +5,8 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.quantities import DAY, MINUTE
 from slotwise.formats.host_columns import from_python_list
-from slotwise.formats.quantities import DAY, MINUTE
 from slotwise.formats.sieve import Rule
 from slotwise.formats.table.header import TIMES
 from slotwise.formats.table.naming import Column, Naming

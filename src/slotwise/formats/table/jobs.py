@@ -5,6 +5,7 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.zones import READ_AS_UTC, clocks_may_change
 from slotwise.errors import InputError
 from slotwise.formats.history import (
     COLUMNS,
@@ -25,7 +26,6 @@ from slotwise.formats.table.facts import parse_facts
 from slotwise.formats.table.foreign import as_own_table, misfits, step_rules
 from slotwise.formats.table.header import DURATIONS, FACTS, TIMES
 from slotwise.formats.table.naming import Column, Naming
-from slotwise.formats.zones import READ_AS_UTC, clocks_may_change
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")

@@ -5,8 +5,8 @@ from typing import Any, Final
 
 import polars as pl
 
+from slotwise.common.source import Source
 from slotwise.errors import InputError
-from slotwise.formats.source import Source
 
 FREE_ROWS: Final = 2_000_000
 ROWS_A_BYTE: Final = 4

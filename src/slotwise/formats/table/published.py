@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
-from slotwise.formats.quantities import DAY, HOUR, MINUTE
+from slotwise.common.quantities import DAY, HOUR, MINUTE
 from slotwise.formats.table.header import DURATIONS, SIZES, TIMES, WALLTIME, key_of
 
 

@@ -5,11 +5,11 @@ from datetime import tzinfo
 
 import polars as pl
 
+from slotwise.common.source import LONGEST_LINE, Source, one_ahead
 from slotwise.errors import InputError
+from slotwise.formats.delimited import CELL_END, RECORD_END, Records
 from slotwise.formats.fields import unpack
 from slotwise.formats.history import History, Purpose
-from slotwise.formats.native.delimited import CELL_END, RECORD_END, Records
-from slotwise.formats.source import LONGEST_LINE, Source, one_ahead
 from slotwise.formats.table.cells import Cells
 from slotwise.formats.table.formulas import unguard
 from slotwise.formats.table.header import FACTS, METADATA_PREFIX, Header

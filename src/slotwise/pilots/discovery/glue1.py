@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from slotwise.formats.ldif_entries import Entry
+from slotwise.infoprovider.ldif_entries import Entry
 from slotwise.pilots.discovery.offers import (
     Door,
     Limits,

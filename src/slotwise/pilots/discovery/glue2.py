@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Final
 
 from slotwise.errors import InputError
-from slotwise.formats.ldif_entries import Entry
+from slotwise.infoprovider.ldif_entries import Entry
 from slotwise.pilots.discovery.offers import (
     Door,
     Limits,

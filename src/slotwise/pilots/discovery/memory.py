@@ -5,8 +5,8 @@ from typing import Final
 
 import msgspec
 
+from slotwise.common.output import open_output
 from slotwise.errors import InputError
-from slotwise.formats.output import open_output
 from slotwise.formats.settings.pilots import DiscoveryTable
 from slotwise.pilots.discovery.offers import Offer
 

@@ -7,7 +7,7 @@ from typing import Final, Literal
 
 from msgspec import Struct
 
-from slotwise.formats.ldif_entries import Entry
+from slotwise.infoprovider.ldif_entries import Entry
 
 Door = Literal["htcondor-ce", "arc", "htcondor", "slurm"]
 

@@ -7,10 +7,10 @@ import threading
 from typing import Final
 from urllib.parse import unquote
 
+from slotwise.common.source import read_text
 from slotwise.errors import InputError, UnreachableError
-from slotwise.formats.ldif_entries import LONGEST, Entry, read_entries
 from slotwise.formats.settings.pilots import DiscoveryTable
-from slotwise.formats.source import read_text
+from slotwise.infoprovider.ldif_entries import LONGEST, Entry, read_entries
 from slotwise.pilots.discovery import glue1, glue2
 
 MOST_ENTRIES: Final = 200_000

@@ -9,11 +9,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple, TypeVar
 
-from slotwise.clusters.batch import Size
+from slotwise.common.batch import Size
+from slotwise.common.source import read_text
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.guests import DaskTable
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.formats.source import read_text
 from slotwise.model.resources import CPUS, MEMORY
 from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload

@@ -5,7 +5,7 @@ import shlex
 from importlib.resources import files
 from typing import Final
 
-from slotwise.clusters.batch import Size
+from slotwise.common.batch import Size
 from slotwise.formats.settings.guests import PoolTable
 
 TAG: Final = "SlotwiseGlidein"

@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from slotwise.clusters.batch import Size
+from slotwise.common.batch import Size
+from slotwise.common.source import open_source
 from slotwise.errors import InputError
 from slotwise.formats.settings.guests import FileTable
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.formats.source import open_source
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload

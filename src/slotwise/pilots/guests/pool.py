@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Final
 
-from slotwise.clusters.batch import Size
-from slotwise.clusters.htcondor.deadlines import Silence
-from slotwise.clusters.htcondor.native.rows import Row, number, text
-from slotwise.clusters.htcondor.native.slots import RESOURCES, amounts
+from slotwise.common.batch import Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.guests import PoolTable
 from slotwise.formats.settings.pilots import PilotsTable, Site
+from slotwise.htcondor.live.deadlines import Silence
+from slotwise.htcondor.live.rows import Row, number, text
+from slotwise.htcondor.live.slots import RESOURCES, amounts
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.pilots.clock import steady_time
 from slotwise.pilots.customer import Payload

@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Final
 
-from slotwise.clusters.htcondor.deadlines import Silence, call_all
-from slotwise.clusters.htcondor.native.rows import Row, rows_of, text
-from slotwise.clusters.htcondor.native.slots import RESOURCES
-from slotwise.clusters.htcondor.queries import classad2, htcondor2  # type: ignore[attr-defined]
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.guests import PoolTable
+from slotwise.htcondor.live.deadlines import Silence, call_all
+from slotwise.htcondor.live.queries import classad2, htcondor2
+from slotwise.htcondor.live.rows import Row, rows_of, text
+from slotwise.htcondor.live.slots import RESOURCES
 from slotwise.pilots.guests.glidein import END, LIMITS, TAG
 
 REQUESTS: Final = {resource: f"Request{name}" for resource, name in RESOURCES.items()}

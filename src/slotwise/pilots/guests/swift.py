@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from slotwise.clusters.batch import Refused, Size
+from slotwise.common.batch import Refused, Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.resources import CPUS

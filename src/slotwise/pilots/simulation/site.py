@@ -8,14 +8,14 @@ import polars as pl
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.clusters.batch import Size
+from slotwise.common.batch import Size
 from slotwise.engine.jobs import Job, Line, Run
 from slotwise.engine.live import LiveEngine
 from slotwise.formats.history import History
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.rehearsal.schedule import schedule
+from slotwise.simulator.schedule import schedule
 
 PILOT_USER: Final = "the pilots' owner"
 BATCH: Final = 1024

@@ -1,0 +1,197 @@
+"""Whether a job of a given shape starts now, or when, and what would start it now."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from slotwise.advice.outlook import Outlook
+from slotwise.advice.pilot_outlook import lasting, pilot_reasons
+from slotwise.advice.when_changes import Change, changes
+from slotwise.advice.why_reasons import Reason, endless, obstacles, refusals
+from slotwise.engine.jobs import Line
+from slotwise.model.job import Owner, Shape
+from slotwise.model.resources import CPUS, FOREVER, MEMORY
+from slotwise.model.snapshot import Snapshot
+
+
+@dataclass(frozen=True, kw_only=True)
+class Advice:
+    snapshot: Snapshot = field(repr=False, compare=False)
+    start: int | None = None
+    """None if no start is in sight."""
+    never: bool = False
+    nodes: list[str] = field(default_factory=list)
+    """Where it fits now, runs, or is planned to."""
+    reasons: list[Reason] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
+    """Each would make it fit now."""
+    hidden: list[str] = field(default_factory=list)
+    """What makes it uncertain."""
+
+    @property
+    def waits_for_pilot(self) -> bool:
+        return not self.never and any(each.kind == "pilots" for each in self.reasons)
+
+    @property
+    def time(self) -> int:
+        return self.snapshot.time
+
+    def to_dict(self) -> dict[str, Any]:
+        plain = {name: value for name, value in vars(self).items() if name != "snapshot"}
+        reasons, found = [vars(each) for each in self.reasons], [each.to_dict() for each in self.changes]
+        return plain | {
+            "time": self.time,
+            "reasons": reasons,
+            "changes": found,
+            "notices": self.snapshot.notices,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class When(Advice):
+    starts_now: bool = False
+    certain: bool = True
+    """Nothing that the source hides can change `starts_now`. A later start is always an estimate."""
+
+
+def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> When:
+    """For a new job that takes any one of the shapes. Its priority is not known, so it is put last."""
+    owner = owner or outlook.snapshot.caller
+    answer = when_last(outlook, shapes, owner)
+    doubts = list(
+        _ways_to_wait(outlook, shapes) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
+    )
+    return replace(answer, certain=False, hidden=answer.hidden + doubts) if doubts else answer
+
+
+def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 0) -> When:
+    """For a job that goes behind all that wait."""
+    snapshot = outlook.snapshot
+    if not (snapshot.pilot_sites or snapshot.node_ends):
+        return _on_present_nodes(outlook, shapes, owner, after)
+    if usable := lasting(snapshot, shapes, max(after, snapshot.time)):
+        answer = _on_present_nodes(outlook, usable, owner, after)
+    else:
+        text = "No pilot that runs has enough time left for it."
+        answer = When(
+            snapshot=snapshot, never=True, reasons=[Reason("pilots", text)] * bool(snapshot.node_ends)
+        )
+    if not (answer.never or answer.reasons):
+        return answer
+    if answer.start and not _has_room_then(outlook, lasting(snapshot, shapes, answer.start), owner):
+        answer = replace(answer, start=None)
+    return _with_pilots(answer, pilot_reasons(snapshot, shapes[0], owner))
+
+
+def _has_room_then(outlook: Outlook, shapes: list[Shape], owner: Owner) -> bool:
+    return bool(shapes and outlook.board.line(shapes, owner).options)
+
+
+def _with_pilots(answer: When, offers: list[Reason]) -> When:
+    """What the present nodes lack is no bar if a pilot may bring it."""
+    if not offers:
+        only_one = Reason(
+            "request", "A job on a pilot takes part of one node, and cannot choose features.", True
+        )
+        return answer if answer.reasons else replace(answer, reasons=[only_one])
+    if all(each.never for each in offers):
+        return (
+            replace(answer, reasons=answer.reasons + [each for each in offers if each not in answer.reasons])
+            if answer.never
+            else answer
+        )
+    reasons = [each for each in answer.reasons if not (each.never and each.kind == "request")] + offers
+    never = any(each.never for each in reasons)
+    doubt = [] if never else ["A pilot may bring room sooner. When its site will start one is not known."]
+    return replace(answer, never=never, reasons=reasons, hidden=answer.hidden + doubt * bool(answer.start))
+
+
+def _on_present_nodes(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int) -> When:
+    board, snapshot = outlook.board, outlook.snapshot
+    line = board.line(shapes, owner)
+    if not line.options:
+        reasons, fixes = refusals(outlook, shapes, owner), changes(outlook, shapes[0], owner)
+        never, hidden = all(each.never for each in reasons), _hidden_out_of_service(snapshot)
+        return When(
+            snapshot=snapshot, never=never, reasons=reasons, changes=fixes, certain=not hidden, hidden=hidden
+        )
+    fits = _now(outlook, line)
+    if fits and after <= snapshot.time:
+        return fits
+    start = outlook.forecast.start_of(outlook.forecast.board.line(shapes, owner), after)
+    later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)
+    if fits:
+        return later
+    hidden = list(
+        dict.fromkeys([*outlook.hidden_on(board.names_for(line)), *_hidden_out_of_service(snapshot)])
+    )
+    reasons, fixes = obstacles(outlook, shapes, owner), changes(outlook, shapes[0], owner)
+    if start == FOREVER:
+        reasons += endless(snapshot, board.names_for(line))
+    return replace(later, certain=not hidden, hidden=hidden, reasons=reasons, changes=fixes)
+
+
+def _hidden_out_of_service(snapshot: Snapshot) -> list[str]:
+    """Such nodes may in truth serve."""
+    out = {node.name for node in snapshot.cluster.nodes if not node.available}
+    return [each.what for each in snapshot.hidden if each.nodes and each.nodes <= out]
+
+
+def _ways_to_wait(outlook: Outlook, shapes: list[Shape]) -> Iterator[str]:
+    """How a job that fits might wait all the same."""
+    if outlook.snapshot.source == "htcondor" and sum(group.tasks for group in shapes[0].groups) > 1:
+        yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
+    for shape in shapes:
+        asked = shape.groups[0].per_task
+        for each in outlook.board.atlas.partitions_for(shape.scope.partition):
+            if each.max_memory_per_cpu and asked.get(MEMORY, 0) > asked[CPUS] * each.max_memory_per_cpu:
+                yield f"Its memory costs more cpus in {each.name}. With several tasks, Slurm may add more."
+
+
+def _ways_ahead(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator[str]:
+    """How a job that does not fit behind the others might start all the same."""
+    snapshot, line = outlook.snapshot, outlook.board.line(shapes, owner)
+    if not line.options:
+        return
+    if snapshot.preempts and snapshot.running:
+        yield "The scheduler preempts, so it may stop running jobs to start this one."
+    if _may_outrank(snapshot, line):
+        unplanned = outlook.unplanned
+        if unplanned.seats_now(unplanned.line(shapes, owner), 0, set()):
+            yield "Only waiting jobs are in its way. It starts now if its priority is higher than theirs."
+
+
+def _may_outrank(snapshot: Snapshot, line: Line) -> bool:
+    policy = snapshot.cluster.policy
+    if policy.keep_reservations:
+        return False
+    if not snapshot.first_come or policy.order != "fifo":
+        return True
+    tiers = {each.name: each.tier for each in snapshot.cluster.partitions}
+    own = max(tiers.get(shape.scope.partition, 0) for shape in line.shapes)
+    planned = (job.shapes[0] for job in snapshot.waiting if job.planned_holds and job.shapes)
+    return any(tiers.get(shape.scope.partition, own) < own for shape in planned)
+
+
+def _now(outlook: Outlook, line: Line) -> When | None:
+    """Nodes on which nothing is hidden are tried first, since those make it certain."""
+    board, snapshot = outlook.board, outlook.snapshot
+    seconds = max(option.limit for option in line.options)
+    doubts = outlook.hidden_within(seconds)
+    doubtful = {node for each in doubts for node in board.slots_named(list(each.nodes))}
+    delay = snapshot.start_delay
+    for spare, avoided in ((delay, doubtful), (delay, set()), (0, set())):
+        if seats := board.seats_now(line, spare, avoided):
+            nodes = [board.atlas.nodes[node].name for node in seats]
+            hidden = list(outlook.hidden_on(nodes, seconds))
+            if spare < delay:
+                hidden.append(f"It only just fits, and the scheduler may take {delay} s to start it.")
+            return When(
+                snapshot=snapshot,
+                starts_now=True,
+                start=snapshot.time,
+                certain=not hidden,
+                nodes=nodes,
+                hidden=hidden,
+            )
+    return None

@@ -1,0 +1,209 @@
+"""The reasons why a job does not start now, in words and with their numbers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Final, Literal
+
+from slotwise.advice.outlook import Outlook, date_of
+from slotwise.advice.when_changes import clock
+from slotwise.engine.board import Bar, Board
+from slotwise.engine.calendar import LAST_DATE
+from slotwise.engine.jobs import Line
+from slotwise.engine.refusal import Refusal
+from slotwise.engine.shortage import Shortage
+from slotwise.model.job import Owner, Shape
+from slotwise.model.priority import JOBS, NODES
+from slotwise.model.resources import CPUS, FOREVER, GPUS, SIZES
+from slotwise.model.snapshot import Snapshot
+from slotwise.simulator.wording import word
+
+Kind = Literal[
+    "held",
+    "dependency",
+    "begin",
+    "limit",
+    "partition",
+    "request",
+    "nodes down",
+    "resources",
+    "reservation",
+    "plan",
+    "hidden",
+    "queue",
+    "pilots",
+    "scheduler",
+]
+
+MOST_NAMED: Final = 5
+"""Nodes, plans or jobs in one sentence or list."""
+
+
+@dataclass(frozen=True)
+class Reason:
+    kind: Kind
+    text: str
+    never: bool = False
+    """Waiting will not help."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    fix: str = ""
+
+
+def refusals(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason]:
+    """For a job that would not start even if no other job were there."""
+    snapshot = outlook.snapshot
+    mended = Board(_mended(snapshot), FOREVER)
+    line = mended.line(shapes, owner)
+    if not line.options:
+        return [_refused(each) for each in mended.refusals(shapes, owner)]
+    found = [replace(_refused(each), never=False) for each in outlook.board.refusals(shapes, owner)]
+    names = {name.rpartition("@")[2] for name in mended.names_for(line)}
+    down = [node.name for node in snapshot.cluster.nodes if not node.available and node.name in names]
+    if down and any(each.kind != "partition" for each in found):
+        text = f"It needs nodes that are out of service: {listed(down)}."
+        found.append(Reason("nodes down", text, facts={"nodes": down}, fix="Ask when they will be back."))
+    return found
+
+
+def obstacles(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason]:
+    """For a job that could run, but not now."""
+    board = outlook.board
+    line = board.line(shapes, owner)
+    found = list(_limits(board, line))
+    if board.blocker:
+        text = f"Job {board.blocker} is first in the queue, and without backfill no job may pass it."
+        found.append(Reason("queue", text, facts={"job": board.blocker}))
+    for option in line.options:
+        partition = line.shapes[option.shape].scope.partition
+        for part in () if option.is_part else option.parts:
+            shortage = Shortage(board, outlook.unplanned, option, part, line.owner)
+            if shortage.room < part.units:
+                found += _resources(board, shortage, f" in partition {partition}" if partition else "")
+                found += _bars(board, shortage)
+    found = list({each.text: each for each in found}.values())
+    return found or [Reason("resources", "Its parts do not all find room at once.")]
+
+
+def endless(snapshot: Snapshot, nodes: set[str]) -> list[Reason]:
+    """Why no start is in sight on these nodes."""
+    jobs = [job.id for job in snapshot.running if job.end is None and not nodes.isdisjoint(job.holds)]
+    unknown = sorted(nodes & snapshot.unexplained.keys())
+    found = [Reason("resources", f"Jobs with no time limit hold its nodes: {listed(jobs)}.")] if jobs else []
+    text = f"The source does not tell when what runs on {listed(unknown)} will end."
+    if snapshot.source == "queue":
+        taken = ", ".join(
+            _amount(n, name) for node in unknown for name, n in snapshot.unexplained[node].items()
+        )
+        text = f"More is taken than the queue has granted, with no known end: {taken}."
+    return [*found, Reason("resources", text)] if unknown else found
+
+
+def listed(names: list[str]) -> str:
+    more = len(names) - MOST_NAMED
+    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def moment(snapshot: Snapshot, time: int) -> str:
+    """With how far off it is."""
+    if time <= snapshot.time:
+        return "now"
+    wait = f"in {clock(time - snapshot.time)}"
+    if time >= LAST_DATE:
+        return wait
+    return f"{date_of(snapshot, time):%a %d %b %H:%M} ({wait})"
+
+
+def _mended(snapshot: Snapshot) -> Snapshot:
+    """The empty cluster, with every node in service and every partition open."""
+    cluster = snapshot.cluster
+    nodes = tuple(node if node.available else replace(node, available=True) for node in cluster.nodes)
+    partitions = tuple(replace(each, closed="") for each in cluster.partitions)
+    return Snapshot(snapshot.time, snapshot.source, replace(cluster, nodes=nodes, partitions=partitions))
+
+
+def _refused(refusal: Refusal) -> Reason:
+    reason, detail = word(refusal)
+    kind: Kind
+    kind, fix = "request", "Ask for less, or for other nodes."
+    if refusal.cause in ("unknown partition", "partition rule", "limit too long"):
+        kind, fix = "partition", "Keep to the partition's rules, or choose another."
+    elif refusal.cause in ("unknown reservation", "not admitted", "no gap"):
+        kind, fix = "reservation", "Ask for less time, or for access to the reservation."
+    elif refusal.cause in ("over a limit", "not in class"):
+        kind, fix = "limit", "Ask for less, or for a wider limit."
+    facts = {"cause": refusal.cause, "subject": refusal.subject}
+    numbers = {"asked": refusal.asked, "available": refusal.available} if refusal.asked else {}
+    return Reason(kind, f"It {reason}: {detail}.", True, facts | numbers, fix)
+
+
+def _limits(board: Board, line: Line) -> Iterator[Reason]:
+    for bound, left, asked in board.standing(line):
+        if asked > max(left, 0):
+            used, most = bound.most - left, _amount(bound.most, bound.measure)
+            text = f"It is held by {bound.holder}, {most}: it needs {asked:,}, with {used:,} in use."
+            facts = {"subject": bound.measure, "limit": bound.most, "used": used, "asked": asked}
+            yield Reason(
+                "limit", text, False, facts, "Wait for jobs under the same limit to end, or cancel one."
+            )
+
+
+def _resources(board: Board, shortage: Shortage, where: str) -> Iterator[Reason]:
+    part = shortage.part
+    if shortage.idle_room >= part.units:
+        return
+    is_explained = False
+    for name, need, free, most in zip(
+        board.resources, part.need, shortage.free, shortage.most_free, strict=False
+    ):
+        asked, there, place = (
+            (need, most, " on one node") if need > most > 0 else (need * part.units, free, "")
+        )
+        if asked > there:
+            is_explained = True
+            text = f"It needs {_amount(asked, name)}{place} and can have {there:,}{where}"
+            facts = {"subject": name, "asked": asked, "available": there, "short": asked - there}
+            yield Reason("resources", f"{text}: {asked - there:,} short.", facts=facts)
+    if not is_explained:
+        each = " and ".join(
+            _amount(n, name) for name, n in zip(board.resources, part.need, strict=False) if n
+        )
+        unit = "idle nodes" if part.whole else "nodes" if part.most == 1 else "tasks"
+        text = f"It needs {part.units:,} {unit} with {each} free, and finds {shortage.idle_room:,}{where}."
+        short = part.units - shortage.idle_room
+        facts = {"subject": unit, "asked": part.units, "available": shortage.idle_room, "short": short}
+        yield Reason("resources", text.replace(f" 1 {unit}", f" 1 {unit[:-1]}", 1), facts=facts)
+
+
+def _bars(board: Board, shortage: Shortage) -> Iterator[Reason]:
+    kinds: tuple[Kind, ...] = ("reservation", "plan", "hidden")
+    for kind in kinds:
+        soonest = {bar.name: (bar, nodes) for bar, nodes in reversed(shortage.bars) if bar.kind == kind}
+        bars = sorted(soonest.values(), key=lambda each: each[0].start)
+        for bar, nodes in bars[:MOST_NAMED]:
+            yield _bar(board.snapshot, bar, [board.atlas.nodes[node].name for node in nodes])
+        if more := [bar.name for bar, _ in bars[MOST_NAMED:]]:
+            yield Reason(kind, f"Further {kind}s are in the way: {listed(more)}.", facts={"names": more})
+
+
+def _bar(snapshot: Snapshot, bar: Bar, nodes: list[str]) -> Reason:
+    if bar.kind == "hidden":
+        return Reason("hidden", f"It cannot count on {listed(nodes)}. {bar.name}", facts={"nodes": nodes})
+    holder = f"Reservation {bar.name}" if bar.kind == "reservation" else f"The plan for job {bar.name}"
+    text = f"{holder} takes {listed(nodes)} from {moment(snapshot, bar.start)}"
+    if bar.start <= snapshot.time and bar.end < FOREVER:
+        text += f" until {moment(snapshot, bar.end)}"
+    elif bar.start > snapshot.time:
+        text += ", before the job would end"
+    facts = {
+        "name": bar.name,
+        "nodes": nodes,
+        "start": bar.start,
+        "end": bar.end if bar.end < FOREVER else None,
+    }
+    return Reason(bar.kind, f"{text}.", facts=facts)
+
+
+def _amount(amount: int, name: str) -> str:
+    if name in SIZES:
+        return f"{amount:,} MB of {name}"
+    is_one = amount == 1 and name in (CPUS, GPUS, JOBS, NODES)
+    return f"{amount:,} {name[:-1] if is_one else name}"

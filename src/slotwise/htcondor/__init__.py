@@ -1,0 +1,1 @@
+"""All that reads or drives a real HTCondor."""

@@ -1,0 +1,245 @@
+"""Reads a config as condor_startd does: the file, what it includes, and then its local files.
+
+A command is never run. A notice names each one whose output is therefore missing.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from os.path import realpath
+from pathlib import Path
+from typing import Final
+
+from slotwise.common.source import GZIP_MAGIC, Source
+from slotwise.errors import InputError
+from slotwise.formats.copies import Locator
+from slotwise.formats.patterns import matching
+from slotwise.formats.slot_layout import Place, Surprise
+from slotwise.htcondor.config.conditions import Conditionals, holds
+from slotwise.htcondor.config.macros import Macros
+from slotwise.htcondor.config.templates import is_template, template_settings
+from slotwise.htcondor.config.text import SPACE, logical_lines, shorten, split_list
+
+DEEPEST_INCLUDE: Final = 20
+MOST_FILES: Final = 10_000
+MOST_BYTES: Final = 1 << 24
+"""Of all files together."""
+APPENDS_SINCE: Final = (25, 8)
+
+_TOO_MUCH: Final = f"a config may have {MOST_FILES:,} files and {MOST_BYTES >> 20} MB at most"
+
+# Words between the name and the operator are options of `include` and `use`. Elsewhere they are ignored.
+_STATEMENT: Final = re.compile(r"(?as)([^\s=:]*+)(?:\s([^=:@]*+))?(=|:|@=)\s*(.*)")
+_IGNORED_FILES: Final = r"^[.#]|~$|\.(pl|py|sh|rpmsave|rpmnew|dpkg-old|dpkg-dist|cfsaved)$"
+
+Lines = Iterator[tuple[int, str]]
+
+
+def read_config(path: Path, macros: Macros, texts: dict[Path, bytes]) -> None:
+    """Defines the macros of a config file, or of a folder of them such as config.d.
+
+    `texts` keeps the files for a second reading, which a pipe would not allow.
+    """
+    reader = _Reader(macros, path, texts)
+    for file in reader.files_in(path) if _is_folder(path) else [path]:
+        reader.read(file, Place())
+    folders = reader.read_local_folders()
+    reader.read_local_files()
+    reader.read_local_folders(unless=folders)
+    reader.use_automatic_templates()
+
+
+class _Reader:
+    def __init__(self, macros: Macros, config: Path, texts: dict[Path, bytes]) -> None:
+        self._macros, self._config, self._texts = macros, config, texts
+        self._locator = Locator(config, "condor_config", macros.notices)
+        self._reading: list[str] = []
+        self._files = self._bytes = 0
+
+    def read(self, path: Path, origin: Place, required: bool = True) -> None:
+        if len(self._reading) == DEEPEST_INCLUDE:
+            raise origin.error(f"includes are nested {DEEPEST_INCLUDE} deep; does a file include itself?")
+        text = self._text(self._locator.followed(path, self._reading), origin, required)
+        self._reading.append(realpath(path) if text else "")
+        self._read_lines(logical_lines(text), str(path))
+        self._reading.pop()
+
+    def read_local_folders(self, unless: str = "") -> str:
+        listed, place = self._macros.value("LOCAL_CONFIG_DIR"), self._macros.place("LOCAL_CONFIG_DIR")
+        names = split_list(listed) if listed != unless else []
+        if len(names) > MOST_FILES:
+            raise place.error(_TOO_MUCH)
+        for folder in self._locator.locate_all(names, place, self._reading):
+            is_read = _is_folder(folder) and folder.samefile(self._config)
+            for file in () if is_read else self.files_in(folder):
+                self.read(file, place, self._local_files_are_required())
+        return listed
+
+    def read_local_files(self) -> None:
+        """A local file may change the list, which then starts again without those already read."""
+        required = self._local_files_are_required()
+        listed, waiting, done = "", list[str](), set[str]()
+        while True:
+            if (now := self._macros.value("LOCAL_CONFIG_FILE")) and now != listed:
+                listed, place = now, self._macros.place("LOCAL_CONFIG_FILE")
+                waiting = [name for name in ([now] if "|" in now else split_list(now)) if name not in done]
+            if not waiting:
+                return
+            done.add(name := waiting.pop(0))
+            self._read_source(name, place, required)
+
+    def use_automatic_templates(self) -> None:
+        """`AUTO_USE_FEATURE_GPUs = CONDITION`. The startd passes over one that is faulty."""
+        for name, _, place in self._macros:
+            match = re.fullmatch("(?i)AUTO_USE_([a-z]+)_(.+)", name)
+            if match and is_template(match[1], match[2], self._macros):
+                with suppress(ValueError):
+                    if holds(self._macros.value(name), self._macros, place):
+                        self._use(match[1], match[2], place)
+
+    def files_in(self, folder: Path) -> list[Path]:
+        knob = "LOCAL_CONFIG_DIR_EXCLUDE_REGEXP"
+        try:
+            names = sorted(file.name for file in folder.iterdir() if not file.is_dir())
+            if self._macros.find(knob) is None:
+                ignored = set(filter(re.compile(_IGNORED_FILES).search, names))
+            else:
+                ignored = matching(self._macros.value(knob) or "$^", names, "search")
+            return [folder / name for name in names if name not in ignored]
+        except (re.error, RecursionError, OverflowError) as error:
+            raise self._macros.place(knob).error(f"{knob} is no regular expression: {error}") from None
+        except TimeoutError as error:
+            raise self._macros.place(knob).error(f"{knob}: {error}") from None
+        except (OSError, ValueError):
+            self._macros.notices.append(f"the folder {folder} cannot be read here, so it was passed over")
+            return []
+
+    def _local_files_are_required(self) -> bool:
+        return not self._macros.value("REQUIRE_LOCAL_CONFIG_FILE").lower().startswith(("f", "0"))
+
+    def _text(self, path: Path, origin: Place, required: bool) -> str:
+        try:
+            if path not in self._texts:
+                with path.open("rb") as file:
+                    self._texts[path] = file.read(MOST_BYTES + 1)
+            content = self._texts[path]
+        except (OSError, ValueError) as error:
+            what, content = path if origin.path or self._files else "it", b""
+            if required:
+                raise origin.error(f"cannot read {what}: {getattr(error, 'strerror', error)}") from None
+        self._files, self._bytes = self._files + 1, self._bytes + len(content)
+        if self._files > MOST_FILES or self._bytes > MOST_BYTES:
+            raise InputError(_TOO_MUCH, path)
+        if content.startswith(GZIP_MAGIC):
+            raise InputError("the startd cannot read gzip; unpack the file", path)
+        Source(BytesIO(content.removeprefix(BOM_UTF8)), str(path))  # refuses UTF-16 and archives by name
+        if content.startswith(BOM_UTF8):
+            raise InputError(
+                "the startd cannot read a byte order mark; save the file as UTF-8 without one", path, 1
+            )
+        if lone := re.search(rb"\r[^\s]", content):
+            place = Place(str(path), content.count(b"\n", 0, lone.start()) + 1)
+            problem = "a carriage return alone ends no line, so the lines run together"
+            self._macros.surprises.append(Surprise(place, problem, "save the file with line feeds"))
+        return content.decode(errors="replace")
+
+    def _read_lines(self, lines: Lines, path: str) -> None:
+        conditionals = Conditionals(self._macros)
+        for number, line in lines:
+            place = Place(path, number)
+            try:
+                if not conditionals.follow(line, place) and conditionals.active:
+                    self._obey(line, lines, place)
+            except InputError:
+                raise
+            except ValueError as error:
+                raise place.error(str(error)) from None
+        conditionals.close()
+
+    def _obey(self, line: str, following: Lines, place: Place) -> None:
+        if line[0] in SPACE:
+            raise ValueError("the startd cannot read an indented last line unless a line feed ends it")
+        if not (match := _STATEMENT.match(line)):
+            if not re.fullmatch(r"\[\S*", line):
+                raise ValueError(f"expected NAME = VALUE, not {shorten(line)}")
+            return
+        name, options, operator, text = match.groups("")
+        keyword = name.lower().removeprefix("@") if operator == ":" else ""
+        if keyword == "use":
+            self._use(self._macros.expand(options.strip(), place), text, place)
+        elif keyword == "include":
+            self._include(options.split(), self._macros.expand(text, place), place)
+        elif keyword == "error":
+            raise ValueError(f"the config stops the startd: {self._macros.expand(text, place)}")
+        elif keyword == "warning":
+            self._macros.notices.append(place.note(self._macros.expand(text, place)))
+        else:
+            text = _block(text, following) if operator == "@=" else text
+            name = self._macros.expand(name, place)
+            self._define(name, self._appended(name, options.lstrip(), text, place), place)
+
+    def _appended(self, name: str, options: str, text: str, place: Place) -> str:
+        """`NAME += TEXT` puts a space between the two, and `+,=` or the like puts that sign."""
+        if not (match := re.fullmatch(r"\+([,;&|*]?)", options)):
+            return text
+        self._macros.knows_newer = True
+        if self._macros.release.version < APPENDS_SINCE:
+            problem = f"{self._macros.release} takes `{options}=` for `=`"
+            self._macros.surprises.append(Surprise(place, problem, f"write {name} = $({name}) ..."))
+            return text
+        return (match[1] or " ").join(filter(None, (self._macros.raw(name) and f"$({name})", text)))
+
+    def _define(self, name: str, text: str, place: Place) -> None:
+        if not re.fullmatch(r"[\w./]+", name, re.ASCII):
+            raise ValueError(f"{shorten(name)} cannot be the name of a macro")
+        self._macros.define(name, text, place)
+
+    def _use(self, category: str, uses: str, place: Place) -> None:
+        for name, text in template_settings(category, uses, self._macros, place):
+            self._define(name, text, place)
+
+    def _include(self, options: list[str], source: str, place: Place) -> None:
+        optional = options[:1] in (["ifexist"], ["ifexists"])
+        match options[optional:]:
+            case []:
+                self._read_source(source, place, required=not optional)
+            case ["command" | "output", "into", name, *_]:
+                cache = self._located(self._macros.expand(name, place), place)
+                self.read(cache, place) if _exists(cache) else self._pass_over(source, place)
+            case ["command" | "output", *_]:
+                self._pass_over(source, place)
+            case _:
+                raise ValueError("between include and the colon, only ifexist, command and into may stand")
+
+    def _read_source(self, name: str, place: Place, required: bool) -> None:
+        if "|" in name:
+            self._pass_over(name.rstrip("| "), place)
+        else:
+            self.read(self._located(name, place), place, required)
+
+    def _pass_over(self, command: str, place: Place) -> None:
+        self._macros.notices.append(place.note(f"{shorten(command)} was not run, so what it sets is missing"))
+
+    def _located(self, name: str, place: Place) -> Path:
+        return self._locator.locate(name, place, self._reading)
+
+
+def _block(tag: str, following: Lines) -> str:
+    lines: list[str] = []
+    for _, line in following:
+        if line == f"@{tag}":
+            return "\n".join(lines)
+        lines.append(line)
+    raise ValueError(f"no line @{tag} ends this block")
+
+
+def _exists(path: Path) -> bool:
+    with suppress(OSError):
+        return path.exists()
+    return False
+
+
+def _is_folder(path: Path) -> bool:
+    return _exists(path) and path.is_dir()

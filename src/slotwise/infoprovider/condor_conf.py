@@ -1,0 +1,117 @@
+"""condor.conf, the settings of the GLUE provider."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Final
+
+from slotwise.common.source import StrPath, read_text
+from slotwise.errors import InputError
+from slotwise.formats.shell_variables import LONGEST, Variable, parse_variables
+from slotwise.infoprovider.settings import QUEUE_SETTINGS, STATUS, parse_limit, parse_state
+
+_GLUE1: Final = ("glue1_ldif_file",)
+_GLUE2: Final = ("glue2_static_file_computing_manager", "glue2_static_file_computing_share")
+_FORMATS: Final = {"glue1": _GLUE1, "glue2": _GLUE2, "both": (*_GLUE1, *_GLUE2)}
+_BY_ATTRIBUTE: Final = "queue_to_jobattribute"
+_SETTINGS: Final = {name.lower(): name for name in QUEUE_SETTINGS}
+
+
+@dataclass(frozen=True)
+class ProviderConfig:
+    static_files: tuple[Path, ...] = ()
+    formats: tuple[str, ...] = ("glue2",)
+    collector: str = ""
+    queue_attribute: str = ""
+    """Empty where each schedd is a queue."""
+    vo_attribute: str = ""
+    timeout: int = 20
+    environment: dict[str, str] = field(default_factory=dict)
+    queues: tuple[str, ...] = ()
+    settings: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By the start of their variables' names."""
+
+    def settings_of(self, queue: str, others: Collection[str]) -> dict[str, str]:
+        """Bash has `long_mem_` for the queue `long-mem` too, unless another queue has that very name."""
+        found: dict[str, str] = {}
+        for name in (queue.partition("@")[0], queue):
+            plain = re.sub(r"[^A-Za-z0-9]", "_", name)
+            for prefix in (name,) if plain in others else (plain, name):
+                found |= self.settings.get(prefix, {}) | self.settings.get(f"{prefix}_", {})
+        return found
+
+
+def read_provider_config(path: StrPath, needs_static: bool) -> ProviderConfig:
+    file = _File(Path(path))
+    static = needs_static or any(map(file.text, _FORMATS["both"]))
+    output = file.choice("outputformat", _FORMATS, "" if static else "glue2")
+    deployment = file.choice("deployment", ("queue_to_schedd", _BY_ATTRIBUTE), "" if needs_static else "-")
+    static = static or output != "glue2"
+    return ProviderConfig(
+        tuple(dict.fromkeys(map(file.static_file, _FORMATS[output]))) if static else (),
+        ("glue1", "glue2") if output == "both" else (output,),
+        file.text("condor_host"),
+        file.attribute("queue_attribute", required=True) if deployment == _BY_ATTRIBUTE else "",
+        file.attribute("vo_attribute", required=False),
+        file.timeout(),
+        {name: file.text(name) for name in file.variables if re.match("_?CONDOR_|_condor_", name)},
+        file.queues(),
+        file.queue_settings(),
+    )
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self.variables: dict[str, Variable] = parse_variables(read_text(path, LONGEST), str(path))
+
+    def text(self, name: str) -> str:
+        return self.variables[name].text if name in self.variables else ""
+
+    def choice(self, name: str, choices: Collection[str], default: str) -> str:
+        value = self.text(name).lower()
+        if value not in choices and (value or not default):
+            raise self._error(name, f"must be {' or '.join(choices)}")
+        return value or default
+
+    def attribute(self, name: str, required: bool) -> str:
+        if (required or self.text(name)) and not re.fullmatch(r"[A-Za-z_]\w*", self.text(name), re.ASCII):
+            raise self._error(name, "must be the name of a job attribute")
+        return self.text(name)
+
+    def queues(self) -> tuple[str, ...]:
+        if re.search("[(),]", self.text("queues")):
+            raise self._error("queues", "must be names with spaces between them, as in (short long)")
+        return tuple(self.text("queues").split())
+
+    def timeout(self) -> int:
+        text = self.text("query_timeout") or str(ProviderConfig.timeout)
+        if not re.fullmatch("[1-9][0-9]{0,4}", text):
+            raise self._error("query_timeout", "must be from 1 to 99999 seconds")
+        return int(text)
+
+    def static_file(self, name: str) -> Path:
+        """A relative one is in the working directory, as for bash, or else beside this file."""
+        if not self.text(name):
+            raise self._error(name, "must name a static LDIF file")
+        path = Path(self.text(name))
+        beside = self._path.parent / path
+        return beside if beside.exists() and not path.exists() else path
+
+    def queue_settings(self) -> dict[str, dict[str, str]]:
+        settings: dict[str, dict[str, str]] = {}
+        for name, variable in self.variables.items():
+            prefix, _, suffix = name.rpartition("_")
+            if (setting := _SETTINGS.get(suffix.lower())) and variable.text:
+                try:
+                    parse_state(variable.text) if setting == STATUS else parse_limit(setting, variable.text)
+                except ValueError as error:
+                    raise InputError(str(error), self._path, variable.line) from None
+                settings.setdefault(prefix, {})[setting] = variable.text
+        return settings
+
+    def _error(self, name: str, rule: str) -> InputError:
+        if name not in self.variables:
+            return InputError(f"{name} is not set, and {rule}", self._path)
+        return InputError(f"{name} is {self.text(name)!r}, but {rule}", self._path, self.variables[name].line)

@@ -1,0 +1,274 @@
+"""Fits a history to a slurm.conf, which has usually changed since the jobs ran. Each change gets a notice."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Final
+
+import polars as pl
+
+from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
+from slotwise.formats.host_columns import first_host, hosts_in, require_few_hosts
+from slotwise.formats.requests import parse_names
+from slotwise.inputs.slurm_locks import without_locks
+from slotwise.inputs.slurm_rules import BOUNDS, breaks_a_rule, with_memory_rules
+from slotwise.model.cluster import Admission, Cluster, Partition
+from slotwise.model.priority import NODES
+from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY
+from slotwise.model.slurm import BILLING, ROOT
+from slotwise.slurm.conf.accounting import ancestors
+from slotwise.slurm.conf.config import SlurmConf
+
+MOST_NAMED: Final = 5
+SAMPLE: Final = 200
+"""How many of a lost partition's host lists are looked at."""
+_PARTITION: Final = pl.col("partition").cast(pl.String)
+
+
+def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History, Cluster, tuple[str, ...]]:
+    held = _held(history.jobs)
+    conf.pass_over_resources(held)
+    for scope, column in (("qos", "qos"), ("accounts", "account")):
+        names = history.jobs[column].drop_nulls().unique().cast(pl.String) if column in history.jobs else ()
+        conf.pass_over_strangers(scope, {name.lower() for name in names})
+    if not conf.nodes:
+        return history, cluster, ()
+    fitting = _Fitting(conf, history.jobs, cluster)
+    if cluster.partitions:
+        fitting.find_unnamed_partitions()
+        fitting.move_from_lost_partitions()
+        fitting.give_default_times()
+    if cluster.policy.slurm is None:
+        fitting.give_whole_nodes()
+    fitting.drop_lost_hosts()
+    fitting.drop_lost_resources()
+    for partition in cluster.partitions:
+        fitting.turn_away(partition)
+    opened = (fitting.reopened(fitting.stretched(each)) for each in cluster.partitions)
+    cluster = replace(cluster, partitions=tuple(replace(each, admission=Admission()) for each in opened))
+    for partition in cluster.partitions if cluster.policy.slurm is None else ():
+        fitting.apply_rules(partition)
+    if "start" in history.jobs:
+        policy, lifted = without_locks(conf, cluster.policy)
+        cluster = replace(cluster, policy=policy)
+        fitting.notices += lifted
+        fitting.name_idle_devices(held)
+    fitting.name_strangers()
+    history = replace(history, jobs=fitting.jobs, skipped=history.skipped | fitting.skipped)
+    return history, cluster, tuple(fitting.notices)
+
+
+def _held(jobs: pl.DataFrame) -> set[str]:
+    """The resources of which some job holds any. Memory may yet come from a partition's default."""
+    columns = [name for name in jobs.columns if name == GPUS or name.startswith(RESOURCE_PREFIX)]
+    named = {name.removeprefix(RESOURCE_PREFIX) for name in columns if jobs[name].max()}
+    return named | {CPUS, MEMORY, NODES, BILLING}
+
+
+class _Fitting:
+    def __init__(self, conf: SlurmConf, jobs: pl.DataFrame, cluster: Cluster) -> None:
+        self._conf, self._cluster = conf, cluster
+        self._partitions = {each.name: each for each in cluster.partitions}
+        self._default = next((each.name for each in cluster.partitions if each.default), None)
+        self.jobs = jobs
+        self.notices: list[str] = []
+        self.skipped: dict[str, Skipped] = {}
+
+    def find_unnamed_partitions(self) -> None:
+        """Jobs that really ran were somewhere, even if the export or anonymizing left out where."""
+        partitions = sorted(self._cluster.partitions, key=lambda each: (not each.closed, each.default))
+        if "start" not in self.jobs or self._distinct("partition") or len(partitions) == 1:
+            return
+        clues = []
+        if "used_hosts" in self.jobs:
+            homes = {host: each.name for each in partitions for host in each.nodes}
+            host = first_host(pl.col("used_hosts").cast(pl.String))
+            clues.append(host.replace_strict(homes, default=None, return_dtype=pl.String))
+        with_gpus = {node.name for node in self._cluster.nodes if GPUS in node.resources}
+        if "gpus" in self.jobs and (able := [each.name for each in partitions if with_gpus & each.nodes]):
+            clues.append(pl.when(pl.col("gpus") > 0).then(pl.lit(able[-1])))
+        if clues:
+            self.jobs = self.jobs.with_columns(partition=pl.coalesce(*clues, pl.lit(self._default)))
+            self.notices.append(
+                "Jobs name no partition, so each goes to one with the node that it ran on, else to one with"
+                " GPUs if it needs any, else to the default."
+            )
+
+    def move_from_lost_partitions(self) -> None:
+        moves = {}
+        for name in self._distinct("partition"):
+            known = [each for each in parse_names(name) if each in self._partitions]
+            target = known[0] if known else self._successor(name)
+            moves[name] = self._conf.alternates.get(target, target)
+        if not (moves := {old: new for old, new in moves.items() if old != new}):
+            return
+        counts = dict(self.jobs.group_by(_PARTITION).len().iter_rows())
+        listed = _some(f"{counts[old]:,} from {old} to {new}" for old, new in moves.items())
+        self.notices.append(
+            f"Jobs whose partition is gone, closed or one of several were moved: {listed}. Choose another"
+            " with --set partitions.OLD.Alternate=NEW, or leave them out with partitions.OLD.State=DOWN."
+        )
+        self.jobs = self.jobs.with_columns(_PARTITION.replace(moves))
+
+    def _successor(self, lost: str) -> str:
+        """The open partition with most of the nodes that its jobs ran on, or with GPUs if they need them."""
+        jobs = self.jobs.filter(lost == _PARTITION)
+        used = jobs.get_column("used_hosts", default=pl.Series(dtype=pl.String)).drop_nulls().tail(SAMPLE)
+        require_few_hosts(used)
+        hosts = Counter(host for written in used for host in hosts_in(written))
+        needs_gpus = "gpus" in jobs and bool(jobs["gpus"].max())
+        with_gpus = {node.name for node in self._cluster.nodes if needs_gpus and GPUS in node.resources}
+
+        def merit(each: Partition) -> tuple[bool | int, ...]:
+            held = sum(count for host, count in hosts.items() if host in each.nodes)
+            is_open = bool(each.nodes) and not each.closed
+            return is_open, held, not with_gpus.isdisjoint(each.nodes), each.default, len(each.nodes)
+
+        return max(self._cluster.partitions, key=merit).name
+
+    def give_default_times(self) -> None:
+        """A job that ran longer than DefaultTime plainly had another limit, and gets MaxTime."""
+        if not (self._conf.default_times and "limit" in self.jobs and self.jobs["limit"].has_nulls()):
+            return
+        usual = self._home().replace_strict(self._conf.default_times, default=None, return_dtype=pl.Int64)
+        self.jobs = self.jobs.with_columns(
+            pl.col("limit").fill_null(pl.when(usual >= pl.col("run")).then(usual))
+        )
+
+    def give_whole_nodes(self) -> None:
+        """Only Slurm's policy looks at a partition's rules, but this one decides how much fits."""
+        if whole := [each.name for each in self._cluster.partitions if each.exclusive]:
+            is_whole = pl.lit(True) if len(whole) == len(self._partitions) else self._home().is_in(whole)
+            asked = pl.col("exclusive").fill_null(False) if "exclusive" in self.jobs else False
+            self.jobs = self.jobs.with_columns(exclusive=is_whole | asked)
+
+    def _home(self) -> pl.Expr:
+        named = _PARTITION if "partition" in self.jobs else pl.lit(None, pl.String)
+        return named.fill_null(self._default or "")
+
+    def drop_lost_hosts(self) -> None:
+        present = {node.name for node in self._cluster.nodes if node.available}
+        if lost := [each for each in self._distinct("hosts") if not present.issuperset(parse_names(each))]:
+            is_lost = pl.col("hosts").cast(pl.String).is_in(lost)
+            count = self.jobs.select(is_lost.sum()).item()
+            self.notices.append(f"Jobs that ask for nodes that are gone or down may take any: {count:,}.")
+            self.jobs = self.jobs.with_columns(pl.when(~is_lost).then("hosts"))
+
+    def drop_lost_resources(self) -> None:
+        """Such as licences, or a model of GPU. The count of GPUs still holds."""
+        present = {RESOURCE_PREFIX + name for node in self._cluster.nodes for name in node.resources}
+        if lost := [c for c in self.jobs.columns if c.startswith(RESOURCE_PREFIX) and c not in present]:
+            names = _some(column.removeprefix(RESOURCE_PREFIX) for column in lost)
+            self.notices.append(f"No node has {names}, so jobs do without.")
+            self.jobs = self.jobs.drop(lost)
+
+    def name_idle_devices(self, held: set[str]) -> None:
+        """Slurm records only the resources in AccountingStorageTRES, which lacks GPUs by default."""
+        present = {name for node in self._cluster.nodes for name in node.resources}
+        idle = sorted(name for name in present - held - {DISK} if ":" not in name)
+        if GPUS in idle:
+            self.notices.append(
+                "Nodes have GPUs, but no job in the history holds one, so no job waits for a GPU. Slurm"
+                " records them only where AccountingStorageTRES has gres/gpu."
+            )
+        if others := [name for name in idle if name != GPUS]:
+            self.notices.append(
+                f"Nodes have {_some(others)}, but no job is known to hold any, so none waits for it. Of"
+                " Slurm's generic resources, only GPUs are read from sacct."
+            )
+
+    def name_strangers(self) -> None:
+        """An export of another cluster, or an anonymized history, would leave the policy idle."""
+        policy = self._conf.policy
+        for column, known, fate in (
+            ("account", {each.account for each in policy.associations}, "has one share and no limits"),
+            ("qos", {each.name for each in policy.qos}, "has no priority and no limits"),
+        ):
+            is_exported = ("qos" if column == "qos" else "associations") in self._conf.exported
+            if is_exported and (unknown := [name for name in self._distinct(column) if name not in known]):
+                self.notices.append(f"sacctmgr's export lacks the {column} {_some(unknown)}; each {fate}.")
+
+    def stretched(self, partition: Partition) -> Partition:
+        """Jobs that really ran there beyond its limits had leave, from a QOS, an admin or an older file."""
+        seen = self._extremes.get(partition.name, {})
+        changes: dict[str, Any] = {}
+        for key, (field, _, pick) in BOUNDS.items():
+            bound, extreme = getattr(partition, field), seen.get(key)
+            is_broken = bound and extreme and pick(bound, extreme) != bound
+            if is_broken and (partition.name, key) not in self._conf.typed:
+                changes[field] = extreme
+                self.notices.append(
+                    f"Some jobs really ran in {partition.name} outside its {key}, so they are let in. To"
+                    f" refuse them, give the limit as --set partitions.{partition.name}.{key}."
+                )
+        if "max_time" in changes:
+            usual = pl.when(partition.name == self._home()).then(partition.max_time)
+            self.jobs = self.jobs.with_columns(pl.col("limit").fill_null(usual))
+        return replace(partition, **changes)
+
+    def reopened(self, partition: Partition) -> Partition:
+        """It may be down for the day, or retired. Reservations, which ReqResv asks for, are not known."""
+        is_typed = any((partition.name, key) in self._conf.typed for key in ("State", "ReqResv"))
+        if is_typed or not (partition.closed and partition.name in self._extremes):
+            return partition
+        self.notices.append(
+            f"The partition {partition.name} {partition.closed}, but jobs really ran there, so it is open. To"
+            f" leave them out, give --set partitions.{partition.name}.State=DOWN."
+        )
+        return replace(partition, closed="")
+
+    @cached_property
+    def _extremes(self) -> dict[str, dict[str, Any]]:
+        """By partition and key of BOUNDS, among the jobs that really started."""
+        if "start" not in self.jobs:
+            return {}
+        figures = {key: bound.extreme() for key, bound in BOUNDS.items() if bound.is_told_by(self.jobs)}
+        started = self.jobs.lazy().filter(pl.col("start").is_not_null())
+        ran = started.with_columns(partition=self._home()).group_by("partition").agg(**figures)
+        return {row["partition"]: row for row in ran.collect().iter_rows(named=True)}
+
+    def turn_away(self, partition: Partition) -> None:
+        """Jobs that really ran had been admitted, so only a rule from --set is held against them."""
+        rules, barred = partition.admission, []
+        for key, column, names in (
+            ("AllowAccounts", "account", self._with_subaccounts(rules.accounts)),
+            ("DenyAccounts", "account", self._with_subaccounts(rules.denied_accounts)),
+            ("AllowQos", "qos", rules.qos),
+            ("DenyQos", "qos", rules.denied_qos),
+            ("RootOnly", "user", rules.users),
+        ):
+            holds = "start" not in self.jobs or (partition.name, key) in self._conf.typed
+            if names and holds and column in self.jobs:
+                is_named = pl.col(column).cast(pl.String).str.to_lowercase().is_in(sorted(names))
+                barred.append(is_named if key.startswith("Deny") else ~is_named)
+        self._skip(partition, barred, f"has no access to the partition {partition.name}")
+
+    def apply_rules(self, partition: Partition) -> None:
+        """Only Slurm's policy looks at them itself, and another must face the same jobs."""
+        self.jobs = with_memory_rules(self.jobs, partition, self._home() == partition.name)
+        broken = breaks_a_rule(partition, self.jobs)
+        self._skip(partition, broken, f"is turned away by the partition {partition.name}")
+
+    def _skip(self, partition: Partition, tests: list[pl.Expr], reason: str) -> None:
+        is_barred = (pl.any_horizontal(False, *tests) & (partition.name == self._home())).fill_null(False)
+        if tests and len(found := self.jobs.filter(is_barred)):
+            self.skipped[reason] = Skipped(len(found), found["line"][0] if "line" in found else 0)
+            self.jobs = self.jobs.filter(~is_barred)
+
+    def _with_subaccounts(self, accounts: frozenset[str]) -> frozenset[str]:
+        if not accounts:
+            return accounts
+        parents = {each.account: each.parent for each in self._conf.policy.associations if not each.user}
+        below = (name for name in parents if ROOT in accounts or accounts & {*ancestors(name, parents)})
+        return accounts.union(below)
+
+    def _distinct(self, column: str) -> list[str]:
+        found = self.jobs[column].drop_nulls().unique().cast(pl.String) if column in self.jobs else ()
+        return sorted(filter(None, found))
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - MOST_NAMED:,} more" if listed[MOST_NAMED:] else ""
+    return ", ".join(listed[:MOST_NAMED]) + more

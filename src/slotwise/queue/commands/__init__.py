@@ -1,0 +1,1 @@
+"""What the commands of the queue do on the side of the client."""

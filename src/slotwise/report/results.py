@@ -1,0 +1,177 @@
+"""What `replay` and `stats` return, and its form in JSON."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING, Any, Final
+
+import polars as pl
+
+from slotwise.formats.history import History, Skipped
+from slotwise.model.cluster import Cluster
+from slotwise.model.policy import PRESETS, Policy
+from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.simulator.statistics import Summary
+from slotwise.simulator.trust import Trust
+
+if TYPE_CHECKING:
+    from slotwise.formats.ignored import Ignored
+    from slotwise.simulator.class_figures import LostWork
+    from slotwise.simulator.profile import Profile
+
+NEVER_RUN_IN_JSON: Final = 1000
+TIMES: Final = ("first_submit", "last_end", "utilization_start", "utilization_end")
+"""The figures of a summary that are on the history's own clock."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """The account that every result gives of its input."""
+
+    history: History
+    skipped: dict[str, Skipped]
+    """Every record that was left out, in reading or later, by reason."""
+    no_effect: tuple[str, ...]
+    notices: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return {
+            "source": self.history.source,
+            "format": self.history.format,
+            "skipped": {reason: records.count for reason, records in self.skipped.items()},
+            "skipped_details": {reason: asdict(records) for reason, records in self.skipped.items()},
+            "no_effect": list(self.no_effect),
+            "notices": list(self.notices),
+        }
+
+
+@dataclass(frozen=True)
+class Measured(Result):
+    """A schedule and its summary."""
+
+    cluster: Cluster | None
+    """None if nothing tells the machine's size."""
+    jobs: pl.DataFrame
+    """A row per finished job or array task."""
+    summary: Summary
+
+    @property
+    def machine(self) -> dict[str, int | None]:
+        return machine_of(self.cluster or Cluster(()))
+
+    def to_dict(self) -> dict[str, Any]:
+        figures = plain(self.summary)
+        if self.summary.jobs:
+            figures |= {name: figures[name] + self.history.epoch for name in TIMES}
+        return {**super().to_dict(), "machine": self.machine, **figures}
+
+
+@dataclass(frozen=True)
+class Replay(Measured):
+    cluster: Cluster
+    never_run: pl.DataFrame
+    """The `job_id`, `line`, `reason` and `detail` of each job that the cluster could never run."""
+    ignored: "tuple[Ignored, ...]"
+    """The `parameter`, `value`, `line` and `reason` of all that a maui.cfg says in vain."""
+    shares: pl.DataFrame
+    """For each class that had work: its mean `share` of the cluster, and its `due`. Empty without classes."""
+    preemptions: pl.DataFrame
+    """A row for each attempt that was preempted."""
+    trust: Trust | None
+    """The simulated waits against the real ones. None if the history has no start times."""
+
+    @property
+    def by_class(self) -> pl.DataFrame:
+        """`shares`, with each class's waits and preemptions."""
+        from slotwise.simulator.class_figures import by_class
+
+        return by_class(self.shares, self.jobs, self.preemptions)
+
+    @property
+    def lost_work(self) -> "LostWork":
+        from slotwise.simulator.class_figures import lost_work
+
+        return lost_work(self.preemptions, self.summary.cpu_seconds)
+
+    @property
+    def nearest_preset(self) -> tuple[str, tuple[str, ...]]:
+        """The preset that the policy is most like, or in a tie the default, and where it differs."""
+        policy = self.cluster.policy
+        if policy.slurm:
+            return "slurm", ()
+        differences = {
+            name: _differences(preset, policy)
+            for name, preset in PRESETS.items()
+            if policy.priority.fair_share or not preset.priority.fair_share
+        }
+        return min(differences.items(), key=lambda item: (len(item[1]), item[0] != "easy"))
+
+    @property
+    def policy_words(self) -> str:
+        name, changes = self.nearest_preset
+        if name == "slurm":
+            return "Slurm's policy"
+        own = ", ".join(change.replace("_", " ") for change in changes)
+        return f"the {name} policy" + (f", with its own {own}" if own else "")
+
+    @property
+    def policy_name(self) -> str:
+        name, changes = self.nearest_preset
+        return "custom" if changes else name
+
+    def to_dict(self) -> dict[str, Any]:
+        has_classes = bool(self.cluster.sharing.classes)
+        return {
+            **super().to_dict(),
+            "policy": {
+                "name": self.policy_name,
+                "based_on": self.nearest_preset[0],
+                **asdict(self.cluster.policy),
+            },
+            "trust": self.trust and self.trust.to_dict(),
+            "by_class": self.by_class.to_dicts() if has_classes else [],
+            "lost_work": asdict(self.lost_work) if has_classes else None,
+            "ignored": [each._asdict() for each in self.ignored],
+            "never_run": self.never_run.head(NEVER_RUN_IN_JSON).to_dicts(),
+        }
+
+
+@dataclass(frozen=True)
+class Stats(Measured):
+    profile: "Profile"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**super().to_dict(), "profile": plain(self.profile)}
+
+
+def machine_of(cluster: Cluster) -> dict[str, int | None]:
+    """The totals of the nodes in service. Those that are not stated are None."""
+    nodes = 0 if cluster.is_pool else sum(node.available for node in cluster.nodes)
+    totals = {
+        "cpus": cluster.total(CPUS),
+        "memory_mb": cluster.total(MEMORY),
+        "gpus": cluster.total(GPUS),
+    }
+    return {name: total or None for name, total in {"nodes": nodes, **totals}.items()}
+
+
+def merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:
+    merged = first | second
+    for reason in first.keys() & second.keys():
+        earlier = min(first[reason], second[reason], key=lambda records: records.first_line)
+        merged[reason] = Skipped(
+            first[reason].count + second[reason].count, earlier.first_line, earlier.example
+        )
+    return merged
+
+
+def _differences(preset: Policy, policy: Policy) -> tuple[str, ...]:
+    return tuple(
+        each.name for each in fields(Policy) if getattr(preset, each.name) != getattr(policy, each.name)
+    )
+
+
+def plain(figures: "Summary | Profile") -> dict[str, Any]:
+    return {
+        name: value.to_dicts() if isinstance(value, pl.DataFrame) else value
+        for name, value in vars(figures).items()
+    }

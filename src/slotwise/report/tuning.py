@@ -1,0 +1,139 @@
+"""What `tune` returns, and its form in JSON."""
+
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any, Literal
+
+from slotwise.common import units
+from slotwise.inputs.since import date_words
+from slotwise.report.comparison import Comparison, Scenario
+from slotwise.report.results import Replay, Result
+from slotwise.simulator.tuning.halves import Split
+
+Verdict = Literal["kept", "better", "same", "worse"]
+"""`kept` is the baseline. The others say how the choice's slowdown did on the later half, beyond noise."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A policy's figures on the earlier half, as means over the replays that the search made of it."""
+
+    settings: dict[str, str]
+    mean_bounded_slowdown: float
+    mean_wait: float
+    max_wait: float
+
+
+@dataclass(frozen=True)
+class Tuning(Result):
+    baseline: Replay
+    best: Replay
+    """Both are of the later half. They are the same if the baseline is kept."""
+    settings: dict[str, str]
+    """What to give --set, beside the caller's own options. Empty if the baseline is kept."""
+    paste: tuple[str, ...]
+    """The same as lines of a cluster file."""
+    paste_into: str
+    """slotwise.toml, slurm.conf or maui.cfg."""
+    split: Split
+    comparison: Comparison | None
+    """The choice against the baseline on the later half, with intervals and who loses."""
+    longest_wait: float
+    """How many times the baseline's longest wait was allowed."""
+    earlier: Trial
+    """The baseline on the earlier half."""
+    tried: tuple[Trial, ...]
+    """All the others, the most promising first."""
+
+    @property
+    def scenario(self) -> Scenario | None:
+        return self.comparison.scenarios[0] if self.comparison else None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.scenario is None:
+            return "kept"
+        change = self.scenario.changes.get("mean_bounded_slowdown")
+        return change.verdict if change else "same"
+
+    def _figures(self, figure: str) -> tuple[float | None, float | None]:
+        """Under the baseline and under the choice, over the jobs that run under both."""
+        if self.scenario and (change := self.scenario.changes.get(figure)):
+            return change.baseline, change.scenario
+        return getattr(self.baseline.summary, figure), getattr(self.best.summary, figure)
+
+    def ratio(self, figure: str) -> float | None:
+        """One of the summary's figures under the choice, over the baseline's. None if that is 0."""
+        old, new = self._figures(figure)
+        return new / old if old and new is not None else None
+
+    @property
+    def exceeds_longest_wait(self) -> bool:
+        """Whether the later half's longest wait went beyond what was allowed."""
+        old, new = self._figures("max_wait")
+        return (new or 0) > self.longest_wait * (old or 0)
+
+    @property
+    def answer(self) -> str:
+        """In a few plain sentences."""
+        if self.verdict == "kept":
+            return f"Keep the present policy. {self._why_kept()}"
+        slowdowns = " to ".join(map(units.ratio, self._figures("mean_bounded_slowdown")))
+        waits = " to ".join(map(units.duration, self._figures("max_wait")))
+        opening = {
+            "better": "The settings found hold up on the later half",
+            "same": "The settings found make no clear difference on the later half",
+            "worse": "The settings found are worse on the later half, so do not adopt them",
+        }[self.verdict]
+        if self.verdict == "same" and (self.ratio("mean_bounded_slowdown") or 1) > 1:
+            opening = "The settings found are worse on the later half, though within noise"
+        excess = f" That is more than the {self.longest_wait:g} times that was allowed."
+        return f"{opening}: bounded slowdown goes from {slowdowns}. The longest wait goes from {waits}." + (
+            excess if self.exceeds_longest_wait else ""
+        )
+
+    @property
+    def method(self) -> str:
+        """Where the history was cut, and what the search saw."""
+        split, history = self.split, self.history
+        when = date_words(history, split.time - history.epoch, history.timezone or UTC)
+        gains = [
+            f" There the choice took bounded slowdown from {units.ratio(self.earlier.mean_bounded_slowdown)}"
+            f" to {units.ratio(each.mean_bounded_slowdown)}."
+            for each in self.tried
+            if each.settings == self.settings
+        ]
+        return (
+            f"The search tried {len(self.tried):,} other policies on the first {split.earlier_jobs:,} jobs"
+            f" in submit order.{''.join(gains)} All other figures are of the last {split.later_jobs:,}, from"
+            f" job {split.first_later_job} at {when} on, which begin on an empty cluster."
+        )
+
+    def _why_kept(self) -> str:
+        if not self.baseline.summary.jobs:
+            return "No job of the later half can run on this cluster, so nothing can be tested."
+        if not self.earlier.max_wait:
+            return "No job waits in the earlier half, so there is nothing to improve."
+        return (
+            f"Of {len(self.tried):,} others, none lowers the earlier half's bounded slowdown beyond noise"
+            f" and keeps its longest wait safely within {self.longest_wait:g} times."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        scenario = self.scenario.to_dict() if self.scenario else {"changes": {}, "losers": []}
+        return {
+            "verdict": self.verdict,
+            "answer": self.answer,
+            "settings": self.settings,
+            "paste": list(self.paste),
+            "paste_into": self.paste_into,
+            "split": self.split._asdict(),
+            "longest_wait": self.longest_wait,
+            "exceeds_longest_wait": self.exceeds_longest_wait,
+            "changes": scenario["changes"],
+            "losers": scenario["losers"],
+            "baseline": self.baseline.to_dict(),
+            "best": self.best.to_dict(),
+            "earlier": {"baseline": vars(self.earlier), "tried": [vars(each) for each in self.tried]},
+            **super().to_dict(),
+        }

@@ -1,0 +1,107 @@
+"""Puts the jobs that were running at a history's opening on the cluster, before anything is scheduled."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Final
+
+import polars as pl
+
+from slotwise.formats.host_columns import hosts_in, require_few_hosts
+from slotwise.inputs.modelled import LAYOUT, PLACE
+from slotwise.inputs.opening import carried
+from slotwise.model.cluster import Cluster
+from slotwise.simulator.asks import AskReader
+from slotwise.simulator.columns import to_series, to_vec
+from slotwise.simulator.statistics import CARRIED
+from slotwise.simulator.tasks import task_rows
+
+if TYPE_CHECKING:
+    from slotwise.simulator.schedule import Stage
+
+IS_RUNNING: Final = pl.col(CARRIED).eq_missing("running")
+ALONE: Final = "_alone"
+"""A column that keeps a running task apart from the rest of its array."""
+
+_WHERE: Final = (*PLACE, "partition", "os", "arch", "node_memory_mb", "node_disk_mb")
+
+
+def running_first(jobs: pl.DataFrame, since: int, now: int, source: str) -> pl.DataFrame:
+    """Each running task becomes a job with what is left of its run and its limit at `now`."""
+    jobs = jobs.with_columns(carried(jobs, since)).with_columns(pl.lit(None, pl.Int64).alias(ALONE))
+    running = jobs.filter(IS_RUNNING)
+    if running.is_empty():
+        return jobs
+    if "array_size" in running:
+        running = task_rows(running, source).with_columns(array_size=None)
+    elapsed = now - pl.col("start")
+    left = (pl.col("run") - elapsed).clip(1)
+    running = running.with_columns(
+        pl.int_range(pl.len()).alias(ALONE),
+        run=left,
+        limit=(pl.col("limit") - elapsed).clip(left),
+        _start="start",
+        _limit="limit",
+    )
+    return pl.concat([running, jobs.remove(IS_RUNNING)], how="diagonal_relaxed")
+
+
+def seat(stage: "Stage", steering: list[str], cluster: Cluster) -> tuple[str, ...]:
+    """Each goes where it really ran, or else where it fits, or else to the front of the queue."""
+    left = stage.jobs.filter(IS_RUNNING).with_row_index("_row")
+    moved = 0
+    for jobs, columns in _on_their_hosts(left, steering, cluster):
+        unseated = _adopt(stage, jobs.join(left, "_row", "semi", maintain_order="left"), columns, cluster)
+        left = left.filter(
+            pl.col("_row").is_in(unseated.implode()) | ~pl.col("_row").is_in(jobs["_row"].implode())
+        )
+        moved = len(left)
+    anywhere = [name for name in steering if name not in (*_WHERE, *LAYOUT)]
+    for columns in (steering, anywhere):
+        left = left.filter(pl.col("_row").is_in(_adopt(stage, left, columns, cluster).implode()))
+    if len(left):
+        asks, ask = stage.reader.read(left, stage.layouts)
+        stage.loop.queue_rows(asks, ask, to_vec(left["_row"]), to_vec(left["submit"]))
+    said = {
+        "Jobs that were running at the start on nodes that the cluster lacks, or that are now too small,"
+        " go where they fit": moved - len(left),
+        "Jobs that were running at the start but do not fit queue for the rest of their run": len(left),
+    }
+    return tuple(f"{sentence}: {count:,}." for sentence, count in said.items() if count > 0)
+
+
+def as_begun(rows: pl.DataFrame, now: int) -> pl.DataFrame:
+    """The schedule with the real start and the whole limit of each job that kept its place."""
+    if "_start" not in rows:
+        return rows
+    kept = IS_RUNNING & (pl.col("start") == now)
+    return rows.with_columns(
+        start=pl.when(kept).then("_start").otherwise("start"),
+        limit=pl.when(IS_RUNNING).then("_limit").otherwise("limit"),
+    )
+
+
+def _on_their_hosts(
+    running: pl.DataFrame, steering: list[str], cluster: Cluster
+) -> Iterator[tuple[pl.DataFrame, list[str]]]:
+    """A history does not say how a job was divided among its nodes: evenly if that fits, or else anyhow."""
+    if cluster.is_pool or "used_hosts" not in running:
+        return
+    lists = running["used_hosts"].cast(pl.String)
+    require_few_hosts(lists)
+    names = {text: ",".join(dict.fromkeys(hosts_in(text))) or None for text in lists.drop_nulls().unique()}
+    if not any(names.values()):
+        return
+    jobs = running.with_columns(hosts=lists.replace_strict(names, default=None)).drop_nulls("hosts")
+    jobs = jobs.with_columns(nodes=pl.col("hosts").str.count_matches(",").cast(pl.Int64) + 1, tasks="cpus")
+    columns = [
+        name for name in steering if name not in (*_WHERE, *LAYOUT) or name in ("exclusive", "partition")
+    ]
+    yield jobs.sort("nodes", maintain_order=True), [*columns, "hosts", "nodes"]
+    yield jobs, [*columns, "hosts", "tasks"]
+
+
+def _adopt(stage: "Stage", jobs: pl.DataFrame, columns: list[str], cluster: Cluster) -> pl.Series:
+    """The rows that found no place, when only these columns say what they ask for."""
+    if jobs.is_empty():
+        return jobs["_row"]
+    asks, ask = AskReader(columns, cluster).read(jobs, stage.layouts)
+    return to_series(stage.loop.adopt_rows(asks, ask, to_vec(jobs["_row"]))).cast(pl.UInt32)

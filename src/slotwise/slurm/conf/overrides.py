@@ -1,0 +1,102 @@
+"""Sorts what `--set` says by what it applies to, and gives it the spelling of slurm.conf."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Final
+
+from slotwise.common.quantities import parse_duration
+from slotwise.errors import InputError
+from slotwise.formats.settings.decoding import advice
+from slotwise.slurm.conf import accounting, nodes, partitions, policy, reasons, values
+from slotwise.slurm.conf.records import UNKNOWN, Setting
+from slotwise.slurm.conf.sacctmgr import key_of
+from slotwise.slurm.conf.text import Statement, statement
+
+GLOBAL_KEYS: Final = (*policy.KEYS, *partitions.MEMORY_KEYS)
+_SCOPES: Final = {
+    "nodes": (*nodes.KEYS, "count"),
+    "partitions": partitions.KEYS,
+    "qos": accounting.QOS_KEYS,
+    "accounts": accounting.ASSOCIATION_KEYS,
+    "users": accounting.ASSOCIATION_KEYS,
+}
+_LINES: Final = {"nodename": "nodes", "partitionname": "partitions", "downnodes": "nodes"}
+_OURS: Final = {"memory": "RealMemory", "disk": "TmpDisk", "gpus": "Gres", "available": "State"}
+"""Keys of slotwise.toml that differ from Slurm's by more than their underscores."""
+
+
+class Overrides:
+    def __init__(self, typed: Mapping[str, str]) -> None:
+        self.settings: list[Setting] = []
+        """All of them."""
+        self.config: list[Setting] = []
+        self.scheduler: list[Setting] = []
+        self.lines: list[Statement] = []
+        self.files: dict[str, str] = {}
+        self.scoped: dict[str, dict[str, list[Setting]]] = {scope: defaultdict(list) for scope in _SCOPES}
+        for key, value in typed.items():
+            first = len(self.settings)
+            self._add(key.strip(), value.strip())
+            for each in self.settings[first:]:
+                each.typed_key = key
+
+    def _add(self, key: str, value: str) -> None:
+        first, _, rest = key.partition(".")
+        first = first.lower()
+        if first in ("associations", "qos") and not rest:
+            self.files[first] = value
+        elif first in _LINES and not rest:
+            head, *others = statement(f"{key}={value}")
+            known = _SCOPES[_LINES[first]]
+            self.lines.append([head, *(self._known(each.key, each.value, known) for each in others)])
+        elif (scope := _LINES.get(first, first)) in _SCOPES:
+            self._add_scoped(scope, rest, value, key)
+        elif first == "schedulerparameters" and rest:
+            self.scheduler.append(self._known(rest, value, policy.SCHEDULER_PARAMETERS))
+        else:
+            setting = self._known(key, value.strip('"'), (*GLOBAL_KEYS, *policy.SCHEDULER_PARAMETERS))
+            (self.config if setting.key in GLOBAL_KEYS else self.scheduler).append(setting)
+
+    def _add_scoped(self, scope: str, rest: str, value: str, typed: str) -> None:
+        name, dot, key = rest.rpartition(".")
+        if scope == "nodes" and not dot:
+            name, key = ("ALL" if rest.lower() in ("", "count") else rest), "count"
+        if not (name := name.strip("\"'")):
+            raise InputError(f"--set {typed}: write it like {scope}.NAME.{_SCOPES[scope][0]}")
+        try:
+            key, value = _as_slurm_writes(scope, key, value.strip('"'))
+        except ValueError as error:
+            raise InputError(f"--set {typed}: {error}") from None
+        self.scoped[scope][name].append(self._known(key, value, _SCOPES[scope], typed))
+
+    def _known(self, key: str, value: str, known: Iterable[str], typed: str = "") -> Setting:
+        """What is not modelled is refused, or a comparison would show it as making no difference."""
+        by_letters = {_letters(each): each for each in known}
+        if _letters(key) not in by_letters:
+            reason, _ = reasons.explain(Setting(key, "yes"))
+            if key.lower() in map(str.lower, reasons.MODELLED):
+                reason = "it does not apply here; a partition's is partitions.NAME.KEY, and so on"
+            elif reason.startswith(UNKNOWN):
+                reason = f"there is no such key; {advice(key, by_letters.values())}"
+            else:
+                reason = f"it would change nothing: {reason}"
+            raise InputError(f"--set {typed or key}: {reason}")
+        self.settings.append(Setting(by_letters[_letters(key)], value))
+        return self.settings[-1]
+
+
+def _letters(key: str) -> str:
+    return re.sub("[-_]", "", key.lower())
+
+
+def _as_slurm_writes(scope: str, key: str, value: str) -> tuple[str, str]:
+    if scope not in ("nodes", "partitions"):
+        return key_of(key), value
+    if key == "max_time" and value.lower() != "unlimited":
+        return key, values.clock(parse_duration(value))
+    if key.lower() == "gpus":
+        value = f"gpu:{values.count(value)}"
+    elif key.lower() == "available":
+        value = "IDLE" if values.boolean(value) else "DOWN"
+    return _OURS.get(key.lower(), key), value

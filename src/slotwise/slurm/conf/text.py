@@ -1,0 +1,158 @@
+"""The syntax of slurm.conf: comments, continuations, quotes and Include."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from glob import escape, glob
+from os.path import dirname, isdir, isfile, realpath
+from pathlib import Path
+from typing import Final
+
+from slotwise.common.source import read_text
+from slotwise.errors import InputError
+from slotwise.slurm.conf.records import Setting
+
+MOST_TEXT: Final = 1 << 26
+MOST_FILES: Final = 20_000
+DEEPEST_INCLUDE: Final = 16
+MOST_READINGS: Final = 1000
+"""Of any one file."""
+MOST_LINES: Final = 1_000_000
+MOST_SETTINGS: Final = 1_000_000
+
+Statement = list[Setting]
+
+_KEY: Final = re.compile(r"([\w.]+)\s*[-+*/]?=(\s*)")
+"""Slurm takes += and its like as plain =."""
+_VALUE: Final = re.compile(r'"([^"]*)"(?:\s+|$)|(\S*)(?:\s+|$)')
+_HOLDS_PAIRS: Final = ("parameters", "params", "weights", "tres", "info", "frequency")
+_INCLUDE: Final = re.compile(r"include\s+([^=\s].*)", re.IGNORECASE)
+
+
+def statement(text: str, path: str | None = None, line: int | None = None) -> Statement:
+    settings, at = [], 0
+    while at < len(text):
+        key = _KEY.match(text, at)
+        if key and key[2] and _KEY.match(text, key.end()) and not key[1].lower().endswith(_HOLDS_PAIRS):
+            value, at = "", key.end()  # as in `Nodes= State=UP`
+        elif key and (found := _VALUE.match(text, key.end())):
+            value, at = found[1] or found[2] or "", found.end()
+            if value.count('"') % 2 and text[at:] and not _KEY.match(text, at):
+                raise InputError(
+                    f"the quotes do not match in {text[key.start() :][:40]!r}", path or "--set", line
+                )
+        else:
+            raise InputError(f"expected Key=value, not {text[at : at + 40]!r}", path or "--set", line)
+        settings.append(Setting(key[1], value, path, line))
+    return settings
+
+
+class Reader:
+    """Reads files of one configuration, whose folder is where relative paths start from."""
+
+    def __init__(self, folder: Path, notices: list[str]) -> None:
+        self._folder, self._notices = folder, notices
+        self._cluster_name = ""
+        self._size = self._lines = self._settings = 0
+        self._readings: Counter[str] = Counter()
+        self.paths: list[str] = []
+
+    def read(self, path: str, within: tuple[str, ...] = ()) -> Iterator[Statement]:
+        return self.statements(read_text(path, MOST_TEXT), path, within)
+
+    def statements(self, text: str, path: str, within: tuple[str, ...] = ()) -> Iterator[Statement]:
+        self.paths.append(path)
+        self._count(text, path)
+        for number, line in _logical_lines(text):
+            if included := _INCLUDE.fullmatch(line):
+                written = Setting("Include", included[1].strip('"'), path, number)
+                yield from self._include(written, (*within, realpath(path)))
+                continue
+            settings = statement(line, path, number)
+            for each in settings:
+                if each.key.lower() == "clustername":
+                    self._cluster_name = each.value.lower()
+            yield settings
+
+    def _count(self, text: str, path: str) -> None:
+        self._size += len(text)
+        self._lines += max(text.count("\n"), text.count("\r"))
+        self._settings += text.count("=")
+        self._readings[realpath(path)] += 1
+        if self._size > MOST_TEXT or len(self.paths) > MOST_FILES:
+            limits = f"{MOST_TEXT >> 20} MB in {MOST_FILES:,} files"
+            raise InputError(f"a configuration may have {limits} at most", path)
+        require_few(self._lines, self._settings, path)
+        if self._readings[realpath(path)] > MOST_READINGS:
+            raise InputError(f"a file may be included {MOST_READINGS:,} times at most", path)
+
+    def _include(self, include: Setting, within: tuple[str, ...]) -> Iterator[Statement]:
+        if len(within) > DEEPEST_INCLUDE:
+            raise include.error(f"files may be nested {DEEPEST_INCLUDE} deep at most")
+        for path in include.read(lambda written: self._find(written, within)):
+            if realpath(path) in within:
+                raise include.error(f"{path} includes itself")
+            yield from self.read(path, within)
+
+    def _find(self, written: str, within: tuple[str, ...]) -> list[str]:
+        """A copy of a site's folder still names /etc/slurm, so the path's tail is sought in the copy."""
+        if "%c" in written and not self._cluster_name:
+            raise ValueError("%c needs a ClusterName on an earlier line")
+        named = Path(written.replace("%c", self._cluster_name))
+        found = self._matches(named)
+        for start in range(1, len(named.parts))[-DEEPEST_INCLUDE:]:
+            origin, tail = Path(*named.parts[:start]), Path(*named.parts[start:])
+            is_copied = named.is_absolute() and self._is_copy_of(origin, within)
+            if found and not is_copied:
+                continue
+            copies = self._matches(tail)
+            has_its_folder = is_copied and "*" in tail.name and isdir(self._folder / tail.parent)  # noqa: PTH112
+            if (copies or has_its_folder) and not set(within).intersection(map(realpath, copies)):
+                self._notices.append(
+                    f"Include names {named}; {tail} in {self._folder.resolve()} is read instead."
+                )
+                return copies
+            if found:
+                self._notices.append(f"Include names {named}, of which there is no copy beside this file.")
+                break
+        if not found and "*" not in written:
+            raise ValueError(f"there is no file {named}; copy it to {self._folder / named.name}")
+        if not found:
+            self._notices.append(f"Include names {named}, which matches no file.")
+        return found
+
+    def _matches(self, pattern: Path) -> list[str]:
+        return sorted(filter(isfile, glob(str(Path(escape(str(self._folder))) / pattern))))  # noqa: PTH207 - may be absolute
+
+    def _is_copy_of(self, folder: Path, within: tuple[str, ...]) -> bool:
+        """The folder has a slurm.conf of its own, and no file that is being read lies in it."""
+        mains = {"slurm.conf", Path(self.paths[0]).name}
+        is_being_read = realpath(folder) in (realpath(self._folder), *map(dirname, within[1:]))
+        return not is_being_read and any(isfile(folder / name) for name in mains)  # noqa: PTH113 - never raises
+
+
+def require_few(lines: int, settings: int, path: str) -> None:
+    if lines > MOST_LINES or settings > MOST_SETTINGS:
+        limits = f"{MOST_LINES:,} lines and {MOST_SETTINGS:,} settings"
+        raise InputError(f"a configuration may have {limits} at most", path)
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Without comments, and with continuations joined. Each has the number of its first line."""
+    pieces: list[str] = []
+    for number, whole in enumerate([*re.split(r"\r?\n|\r", text), ""], 1):
+        line, is_continued = _unescaped(whole)
+        pieces.append(line)
+        if not is_continued:
+            if joined := "".join(pieces).strip():
+                yield number - len(pieces) + 1, joined
+            pieces.clear()
+
+
+def _unescaped(line: str) -> tuple[str, bool]:
+    """A line without its comment, and whether it goes on. A backslash makes the next character plain."""
+    if "\\" not in line:
+        return line.partition("#")[0].rstrip(), False
+    kept = re.sub(r"(\\.)|#.*", r"\1", line).rstrip()
+    is_continued = (len(kept) - len(kept.rstrip("\\"))) % 2 == 1
+    return re.sub(r"\\(.)", r"\1", kept[:-1] if is_continued else kept), is_continued

@@ -1,0 +1,1 @@
+"""Parsers of what `scontrol` and `squeue` print."""

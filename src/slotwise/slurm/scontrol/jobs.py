@@ -1,0 +1,395 @@
+"""Reads `scontrol -o show job`.
+
+Slurm escapes nothing, so a job's name or comment can spell out fields and whole records. The listing is
+therefore asked for with a fresh mark before each time. Only a true record has the mark in its SubmitTime,
+and its fields are sought outwards from there, so users' text is reached last.
+
+That keeps a job's text from other jobs. Where it could pose as the job's own id, owner or devices, the
+record is checked against squeue, which can set each field apart with the mark.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Final
+
+from mypy_extensions import i64
+
+from slotwise.model.cluster import Node
+from slotwise.model.job import Owner, Scope, Shape
+from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.snapshot import RunningJob, WaitingJob, WaitState
+from slotwise.slurm.scontrol.fields import NO_TIME, duration, field, hosts, number_at, time_at, word_at
+from slotwise.slurm.scontrol.requests import UNTOLD_TEXT, Filters, Request
+from slotwise.slurm.scontrol.unknowns import KeyCheck, Unknowns
+from slotwise.slurm.vocabulary import JOB_FIELDS
+
+HEAD: Final = "JobId="
+_HOLDING: Final = frozenset(["RUNNING", "CONFIGURING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING"])
+_WAITING: Final = frozenset(
+    ["PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "SPECIAL_EXIT", "RESV_DEL_HOLD", "EXPEDITING"]
+)
+_ENDED: Final = frozenset(
+    [
+        *("COMPLETING", "STAGE_OUT", "COMPLETED", "CANCELLED", "FAILED", "TIMEOUT", "NODE_FAIL", "PREEMPTED"),
+        *("BOOT_FAIL", "DEADLINE", "OUT_OF_MEMORY", "REVOKED"),
+    ]
+)
+_ENDLESS: Final = ("UNLIMITED", "Partition_Limit")
+_ALWAYS: Final = frozenset(
+    [
+        *("JobName", "UserId", "GroupId", "MCS_label", "Priority", "Nice", "Account", "QOS", "JobState"),
+        *("Reason", "Dependency", "Requeue", "Restarts", "BatchFlag", "Reboot", "ExitCode", "RunTime"),
+        *("TimeLimit", "TimeMin", "SubmitTime", "EligibleTime", "AccrueTime", "StartTime", "EndTime"),
+        *("Deadline", "SuspendTime", "SecsPreSuspend", "LastSchedEval", "Scheduler", "Partition"),
+        *("AllocNode:Sid", "ReqNodeList", "ExcNodeList", "NodeList", "Command", "WorkDir"),
+    ]
+)
+_MAIL_USER: Final = re.compile(r" MailUser=(.*) MailType=")
+_NEXT_KEY: Final = re.compile(r" \w+=")
+_ID: Final = re.compile(r"[0-9]+(?:_[0-9]+)?")
+_TASK_RANGE: Final = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?")
+
+
+class SqueueRow:
+    """What squeue says of the fields that a job's text could pose as."""
+
+    def __init__(self, cells: dict[str, str], devices: str) -> None:
+        """`cells` is by squeue's names for the fields, and `devices` is in scontrol's form."""
+        self.cells: Final = cells
+        self.devices: Final = devices
+
+
+class JobListing:
+    """Raises ValueError if a record is not whole."""
+
+    def __init__(
+        self, text: str, mark: str, now: i64, nodes: dict[str, Node], ask: Callable[[], dict[str, SqueueRow]]
+    ) -> None:
+        """`ask` gives squeue's rows by id. It is called once at most, if a record needs it."""
+        self.running: list[RunningJob] = []
+        self.waiting: list[WaitingJob] = []
+        self.expected: dict[str, int] = {}
+        """By id, the starts that Slurm expects of jobs for which it keeps no nodes."""
+        self.unknowns: Final = Unknowns()
+        """Its places are partitions."""
+        self.unchecked: list[str] = []
+        """The ids of the jobs whose text looks like fields, and of which squeue said nothing."""
+        self._ask = ask
+        self._rows: dict[str, SqueueRow] | None = None
+        self._name_check, self._time_check, self._command_check, self._path_check = [
+            KeyCheck(JOB_FIELDS, _ALWAYS, UNTOLD_TEXT) for _ in range(4)
+        ]
+        self._text, self._mark, self._now, self._nodes = text, mark, now, nodes
+        widest = max([node.resources[CPUS] for node in nodes.values()] + [1])
+        self._filters = Filters(frozenset(nodes), widest)
+        self._owners: dict[str, Owner] = {}
+        self._requests: dict[str, Request] = {}
+        self._shapes: dict[tuple[Request, str, str], list[Shape]] = {}
+        self._scopes: dict[tuple[str, str, bool], Scope] = {}
+        self._waits: dict[str, tuple[WaitState, str]] = {}
+        self._limits: dict[str, int] = {}
+        # Places in the record at hand.
+        self._head: i64 = 0
+        self._user: i64 = 0
+        self._priority: i64 = 0
+        self._account: i64 = 0
+        self._state: i64 = 0
+        self._submit: i64 = 0
+        self._partition: i64 = 0
+        self._placed: i64 = 0
+        self._sizes: i64 = 0
+        self._end: i64 = 0
+        self._next: i64 = 0
+        """The next record's SubmitTime, or the end of the listing."""
+        self._anchor: Final = " SubmitTime=" + mark
+        self._scan()
+
+    def _scan(self) -> None:
+        """Where two records meet is unclear if more than one line between their anchors could begin one."""
+        text = self._text
+        unclear: list[tuple[int, int]] = []
+        submit: i64 = text.find(self._anchor)
+        if submit < 0 and text.startswith(HEAD):
+            raise ValueError("a job's record is not whole")
+        has_clear_head = True
+        while 0 <= submit < len(text):
+            self._locate(self._end, submit)
+            has_clear_end = text.find("\n", self._end, self._next) < 0
+            if has_clear_head:
+                self._add(has_clear_end)
+            else:
+                unclear.append((self._head, submit))
+            submit, has_clear_head = self._next, has_clear_end
+        if unclear:
+            self._add_unclear(unclear)
+
+    def _add_unclear(self, records: list[tuple[int, int]]) -> None:
+        """Each takes the last of its possible heads that is no other job's. Those with fewest go first."""
+        taken = {job.id for job in self.running} | {job.id for job in self.waiting}
+        choices = [(self._heads(first, submit), submit) for first, submit in records]
+        for heads, submit in sorted(choices, key=lambda choice: len(choice[0])):
+            self._locate(heads[0], submit)
+            for head in reversed(heads):
+                self._head = head
+                job_id = self._identify()[0]
+                if job_id not in taken and _ID.fullmatch(job_id):
+                    break
+            taken.add(self._identify()[0])
+            self._add(False)
+
+    def _heads(self, first: i64, submit: i64) -> list[int]:
+        """Where a record may begin: at any JobId before it that squeue bears out, or else at any."""
+        self._locate(first, submit)
+        heads: list[int] = [first]
+        while (found := self._text.find("\n" + HEAD, heads[-1], self._user)) >= 0:
+            heads.append(found + 1)
+        return [head for head in heads if self._row_at(head) is not None] or heads
+
+    def _row_at(self, head: i64) -> SqueueRow | None:
+        """That of the job whose id is here, if its name and its time of submission are too."""
+        if self._rows is None:
+            self._rows = self._ask()
+        text = self._text
+        row = self._rows.get(word_at(text, head + len(HEAD), self._state))
+        name: i64 = text.find(" JobName=", head, self._state)
+        if row is None or name < 0 or not text.startswith(f" JobName={row.cells['Name']} ", name):
+            return None
+        return row if text.startswith(f" SubmitTime={row.cells['SubmitTime']} ", self._submit) else None
+
+    def _add(self, is_clear: bool) -> None:
+        text = self._text
+        state = word_at(text, self._state + len(" JobState="), self._end)
+        if state in _ENDED:
+            return
+        self._partition = self._after(" Partition=", self._submit)
+        self._placed = self._after(" NodeList=", self._partition)
+        self._sizes = self._after(" NumNodes=", self._placed)
+        request, odd = self._read_request()
+        owner, priority = self._owner(), number_at(text, self._priority + len(" Priority="))
+        if odd or not (is_clear and request.is_beyond_doubt):
+            is_garbled = not (is_clear and JOB_FIELDS.isdisjoint(odd))
+            row = self._row_at(self._head)
+            if row is not None:
+                cells = row.cells
+                owner, priority = _owner_in(cells), number_at(cells["PriorityLong"], 0)
+                request = self._request(self._sizes_without(cells), row.devices)
+                texts = " ".join([*cells.values(), *_MAIL_USER.findall(text, self._sizes, self._end)])
+                odd = [key for key in odd if f"{key}=" not in texts]
+            elif is_garbled:
+                self.unchecked.append(self._identify()[0])
+            for key in [] if is_garbled else odd:
+                self.unknowns.add_field(
+                    key, field(text[self._head : self._end - 1], f" {key}="), self._homes()
+                )
+        for key, value in request.odd_values:
+            self.unknowns.add_value(key, value, self._homes())
+        if state in _WAITING:
+            self._add_waiting(request, owner, priority)
+        elif state in _HOLDING:
+            self._add_running(request, owner)
+        else:
+            self.unknowns.add_value("JobState", state, self._homes())
+
+    def _homes(self) -> list[str]:
+        return word_at(self._text, self._partition + len(" Partition="), self._placed).split(",")
+
+    def _read_request(self) -> tuple[Request, list[str]]:
+        """With the keys that are unknown or repeated in the record."""
+        text, end = self._text, self._end
+        command = self._first(" Command=", self._sizes, end)
+        paths = self._first(" WorkDir=", command, end)
+        devices = self._first(" TresPer", paths, end)
+        if devices < end:
+            devices = self._first(" CpusPerTres=", paths, self._first(" MemPerTres=", paths, devices))
+        request = self._request(text[self._sizes : command], text[devices:end])
+        of_name = self._name_check.odd_keys(text, self._head + len(HEAD), self._state)
+        of_times = self._time_check.odd_keys(text, self._state, self._sizes)
+        of_command = self._command_check.odd_keys(text, command, self._first(" SubmitLine=", command, paths))
+        of_paths = self._path_check.odd_keys(text, paths, devices)
+        if of_name or of_times or of_command or of_paths:
+            return request, of_name + of_times + of_command + of_paths + request.odd_keys
+        return request, request.odd_keys
+
+    def _sizes_without(self, cells: dict[str, str]) -> str:
+        """Its fields from NumNodes on, without the text among them."""
+        rest = self._text[self._sizes : self._next]
+        for key, cell in (("ClusterFeatures", "ClusterFeature"), ("Prefer", "Prefer")):
+            rest = rest.replace(f" {key}={cells[cell]}", "", 1)
+        return rest.partition(" Licenses=")[0]
+
+    def _locate(self, head: i64, submit: i64) -> None:
+        text = self._text
+        self._head, self._submit = head, submit
+        self._state = self._before(" JobState=", head, submit)
+        self._account = self._before(" Account=", head, self._state)
+        self._priority = self._before(" Priority=", head, self._account)
+        self._user = self._before(" UserId=", head, self._priority)
+        end: i64 = text.find("\n", submit) + 1
+        while 0 < end < len(text) and text[end : end + len(HEAD)] != HEAD:
+            end = text.find("\n", end) + 1
+        if not end:
+            raise ValueError("a job's record is not whole")
+        self._end, self._next = end, self._first(self._anchor, end, len(text))
+
+    def _first(self, key: str, start: i64, end: i64) -> i64:
+        """`end`, if it is not there."""
+        at: i64 = self._text.find(key, start, end)
+        return end if at < 0 else at
+
+    def _before(self, key: str, start: i64, end: i64) -> i64:
+        return _found(self._text.rfind(key, start, end), key)
+
+    def _after(self, key: str, start: i64) -> i64:
+        return _found(self._text.find(key, start, self._end), key)
+
+    def _time(self, key: str, at: i64) -> i64:
+        return time_at(self._text, at + len(key), self._mark)
+
+    def _add_running(self, request: Request, owner: Owner) -> None:
+        text, partition = self._text, self._partition
+        start = self._after(" StartTime=", self._submit)
+        finish = self._after(" EndTime=", start)
+        names = hosts(word_at(text, self._placed + len(" NodeList="), self._end))
+        share = request.share(max(len(names), 1))
+        end = self._time(" EndTime=", finish)
+        job = RunningJob(
+            self._identify()[0],
+            owner,
+            self._time(" StartTime=", start),
+            None if end == NO_TIME or self._limit(self._limit_text()) == FOREVER else end,
+            {name: share for name in names if name in self._nodes},
+            word_at(text, partition + len(" Partition="), self._end),
+            self._time(" SubmitTime=", self._submit),
+        )
+        self.running.append(job)
+
+    def _add_waiting(self, request: Request, owner: Owner, priority: i64) -> None:
+        text, partition, placed, sizes = self._text, self._partition, self._placed, self._sizes
+        eligible = self._after(" EligibleTime=", self._submit)
+        start = self._after(" StartTime=", eligible)
+        job_id, tasks = self._identify()
+        state, reason = self._wait()
+        earliest = self._time(" EligibleTime=", eligible)
+        expected = self._time(" StartTime=", start)
+        if not priority and expected == NO_TIME:
+            state = "held"
+        elif earliest > self._now and state == "idle":
+            state = "deferred"
+        submit = self._time(" SubmitTime=", self._submit)
+        shapes = self._shapes_of(request, partition, placed)
+        job = WaitingJob(job_id, owner, submit, shapes, tasks, float(priority), state, reason)
+        if earliest > self._now:
+            job.earliest_start = earliest
+        if expected != NO_TIME and state != "held":
+            self._plan(job, expected, field(text[placed:sizes], " SchedNodeList="))
+        self.waiting.append(job)
+
+    def _plan(self, job: WaitingJob, start: i64, planned: str) -> None:
+        """Slurm keeps whole nodes for a job, however little of them it needs."""
+        if planned:
+            job.planned_start = start
+            nodes = self._nodes
+            job.planned_holds = {name: nodes[name].resources for name in hosts(planned) if name in nodes}
+        else:
+            self.expected[job.id] = start
+
+    def _identify(self) -> tuple[str, int]:
+        """Its id and its count of tasks. An array's tasks that wait together have the array's id."""
+        text, at = self._text, self._head + len(HEAD)
+        job_id = word_at(text, at, self._user)
+        at += len(job_id)
+        if ord(text[at + 1]) != ord("A"):
+            return job_id, 1
+        head = text[at : self._user].partition(" JobName=")[0]
+        array, tasks = field(head, " ArrayJobId="), field(head, " ArrayTaskId=").partition("%")[0]
+        if tasks.isdigit():
+            return f"{array}_{tasks}", 1
+        spans = _TASK_RANGE.findall(tasks)
+        return job_id, max(1, sum(len(range(int(a), int(b or a) + 1, int(c or 1))) for a, b, c in spans))
+
+    def _owner(self) -> Owner:
+        text = self._text
+        key = text[self._user : self._priority] + text[self._account : self._state]
+        owner = self._owners.get(key)
+        if owner is None:
+            record = _decoded(text[self._user : self._state])
+            user, group = [record.partition(each)[2].partition("(")[0] for each in (" UserId=", " GroupId=")]
+            account = _NEXT_KEY.split(record.partition(" Account=")[2], 1)[0]
+            owner = Owner(user, group, "" if account == "(null)" else account, qos=field(record, " QOS="))
+            self._owners[key] = owner
+        return owner
+
+    def _wait(self) -> tuple[WaitState, str]:
+        key = self._text[self._state : self._after(" Requeue=", self._state)]
+        wait = self._waits.get(key)
+        if wait is None:
+            wait = self._waits[key] = _state_and_reason(field(key, " Reason="), field(key, " Dependency="))
+        return wait
+
+    def _limit_text(self) -> str:
+        at = self._before(" TimeLimit=", self._state, self._submit)
+        return word_at(self._text, at + len(" TimeLimit="), self._submit)
+
+    def _limit(self, written: str) -> int:
+        limit = self._limits.get(written)
+        if limit is None:
+            limit = duration(written)
+            if limit == FOREVER and written not in _ENDLESS:
+                self.unknowns.add_value("TimeLimit", written, self._homes())
+            else:
+                self._limits[written] = limit
+        return limit
+
+    def _request(self, sizes: str, devices: str) -> Request:
+        key = sizes + devices if devices else sizes
+        request = self._requests.get(key)
+        if request is None:
+            request = self._requests[key] = Request(sizes, devices)
+        return request
+
+    def _shapes_of(self, request: Request, partition: i64, placed: i64) -> list[Shape]:
+        text, limit = self._text, self._limit_text()
+        partitions = word_at(text, partition + len(" Partition="), placed)
+        wishes = text[self._before(" ReqNodeList=", partition, placed) : placed]
+        key = (request, limit, partitions + wishes)
+        shapes = self._shapes.get(key)
+        if shapes is None:
+            scopes = [self._scope(name, request) for name in partitions.split(",")]
+            shapes = [request.shape(self._limit(limit), scope, wishes, self._filters) for scope in scopes]
+            self._shapes[key] = shapes
+        return shapes
+
+    def _scope(self, partition: str, request: Request) -> Scope:
+        reservation, exclusive = request.scope_key()
+        key = (partition, reservation, exclusive)
+        if key not in self._scopes:
+            self._scopes[key] = Scope(partition, reservation, exclusive=exclusive)
+        return self._scopes[key]
+
+
+def _decoded(text: str) -> str:
+    """The listing is read as Latin-1."""
+    return text.encode("latin-1").decode(errors="replace")
+
+
+def _owner_in(cells: dict[str, str]) -> Owner:
+    user, group, account, qos = [
+        "" if cells[name] == "(null)" else _decoded(cells[name])
+        for name in ("UserName", "GroupName", "Account", "QOS")
+    ]
+    return Owner(user, group, account, qos=qos)
+
+
+def _found(at: i64, key: str) -> i64:
+    if at < 0:
+        raise ValueError(f"a job's record has no {key.strip(' =')}")
+    return at
+
+
+def _state_and_reason(reason: str, dependency: str) -> tuple[WaitState, str]:
+    reason = reason.replace("_", " ")
+    if reason.startswith("JobHeld"):
+        return "held", reason
+    if dependency or reason.startswith("Dependency"):
+        return "dependent", f"{reason or 'Dependency'} {dependency}".strip()
+    return "idle", reason

@@ -1,1 +1,0 @@
-"""The loops over slots and jobs, which are compiled."""

@@ -1,0 +1,173 @@
+"""`--from slurm`, and what `sacct` itself prints, on a real Slurm with accounting."""
+
+import sys
+import time
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+import slotwise
+from slotwise.common.quantities import DAY
+from slotwise.errors import InputError, UnreachableError
+from slotwise.slurm.live import snapshot_through
+from slotwise.slurm.live.history import fetch_history
+from slotwise.slurm.sacct.fields import COMMAND, EXPORTED
+from tests.testbed.installation import Slotwise, expose_slotwise
+from tests.testbed.sandbox import wait_for
+from tests.testbed.slurm import ACCOUNTS, WITH_DATABASE, start_slurm
+
+ODD = "x|y\n99|mallory"
+HELD = [(1, "alice", 3, 2, None), (2, "bob", 1, 1, 2), (3, "carol", 24, 2, 2)]
+
+
+ABSENT_NODES = """
+NodeName=later State=FUTURE
+NodeName=c1 CoresPerSocket=4 RealMemory=9000 State=CLOUD
+PartitionName=coming Nodes=later,c1"""
+
+
+@pytest.fixture(scope="module", params=WITH_DATABASE)
+def slurm(tmp_path_factory, request):
+    folder = tmp_path_factory.mktemp("slurm")
+    with start_slurm(folder, request.param, ABSENT_NODES, accounts=ACCOUNTS, second_cluster=True) as slurm:
+        slurm.submit("bob", "-M far -n3 -t5")
+        slurm.start("alice", "-N2 -n3 -t5", "-J", ODD)
+        slurm.start("bob", "-p mixed -w g1 --gres=gpu:2 -t5")
+        slurm.start("carol", "-p mixed -w n4,g2 --exclusive -t5")
+        slurm.submit("bob", "-N4 --exclusive -a 1-9")
+        wait_for(lambda: slurm.run("sacct -a -X -n -o State").count("RUNNING") == 3, "the accounting")
+        wait_for(lambda: "PENDING" in slurm.run("sacct -a -X -n -o State"), "the pending array")
+        wait_for(lambda: "RUNNING" in slurm.run("sacct -a -X -n -M far -o State"), "the other cluster's job")
+        yield slurm
+
+
+def held(history):
+    return history.jobs.select("job_id", "user", "cpus", "nodes", "gpus").rows()
+
+
+def test_a_job_comes_once_however_many_weeks_it_spans(slurm):
+    now = int(time.time())
+    fetched = fetch_history([*slurm.sandbox.inside("carol"), "sh"], now - 20 * DAY, now + 9 * DAY, False)
+    assert held(fetched.history) == HELD
+    assert {reason: each.count for reason, each in fetched.history.skipped.items()} == {"still pending": 1}
+
+
+def test_from_slurm_takes_the_nodes_and_policy_too(slurm):
+    expose_slotwise(slurm.sandbox)
+    code = """
+        import slotwise
+        result = slotwise.replay("slurm", since="2d", settings={"bf_window": 60})
+        print(result.cluster.total("cpus"), *(n.name for n in result.cluster.nodes if not n.available))
+        print(len(result.jobs), len(result.cluster.nodes), result.cluster.policy.slurm.passes.bf_window)
+        print(*sorted({each.account for each in result.cluster.policy.slurm.associations} - {"root"}))
+    """
+    said = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code)
+    assert said.split() == ["68", "later", "3", "8", "3600", "biology", "physics"]
+
+
+def test_the_live_version_chooses_the_defaults_of_a_slurm_conf(slurm):
+    expose_slotwise(slurm.sandbox)
+    code = """
+        import pathlib, slotwise
+        path = pathlib.Path("/srv/home/carol/own.conf")
+        path.write_text("NodeName=n[1-8] CPUs=16\\nPartitionName=p Nodes=ALL\\nPriorityWeightAge=5")
+        history = slotwise.read("slurm", since="2d")
+        print(history.slurm_version, slotwise.replay(history, cluster=path).cluster.policy.slurm.priority.age)
+    """
+    version, age = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code).split()
+    assert (version[:5], age) in (("22.05", "0"), ("24.11", "5"), ("26.05", "5"))
+
+
+def test_every_command_asks_the_one_cluster_that_is_named(slurm):
+    expose_slotwise(slurm.sandbox)
+    code = """
+        import os, slotwise
+        os.environ["SLURM_CLUSTERS"] = "far"
+        replay, snapshot = slotwise.replay("slurm", since="2d"), slotwise.snapshot("slurm")
+        print(*replay.jobs["cpus"], *(node.name for node in replay.cluster.nodes))
+        print(*{each.account for each in replay.cluster.policy.slurm.associations} - {"root"})
+        print(snapshot.name, snapshot.caller.account, *(job.holds["f1"]["cpus"] for job in snapshot.running))
+    """
+    said = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code)
+    assert said.split() == ["3", "f1", "visitors", "far", "visitors", "3"]
+
+
+@pytest.mark.parametrize("names", ["demo,far", "all", "ALL"])
+def test_several_clusters_are_refused_here_and_at_the_far_end(names, monkeypatch):
+    remote = ["/usr/bin/env", f"SLURM_CLUSTERS={names}", "/bin/sh"]
+    for ask in (lambda: fetch_history(remote, 0, DAY, False), lambda: snapshot_through(remote)):
+        monkeypatch.delenv("SLURM_CLUSTERS", raising=False)
+        with pytest.raises(UnreachableError, match="must name one cluster"):
+            ask()
+        monkeypatch.setenv("SLURM_CLUSTERS", names)
+        with pytest.raises(InputError, match="must name one cluster"):
+            ask()
+
+
+def test_what_sacct_prints_reads_alike(slurm, tmp_path):
+    only = "-u bob,carol"
+    fields = ",".join(f"{name}%90" for name in EXPORTED.split(","))
+    commands = [COMMAND.partition(">")[0], "sacct -P -o ALL", f"sacct -o {fields}", "sacct --json"]
+    histories = []
+    for command in commands:
+        (tmp_path / "jobs").write_text(slurm.sandbox.run("sh", "-c", f"{command} {only}").stdout)
+        jobs = slotwise.read(tmp_path / "jobs").jobs.filter(pl.col("job_id") > 1)
+        histories.append(
+            jobs.drop("run", "line", "cpu_seconds", strict=False).cast({pl.Categorical: pl.String})
+        )
+    assert histories[0].select("job_id", "user", "cpus", "nodes", "gpus").rows() == HELD[1:]
+    for other in histories[1:]:
+        assert_frame_equal(other, histories[0])
+
+
+def sacct_that(script, folder):
+    """A shell whose only command of Slurm's is this one."""
+    (folder / "sacct").write_text(f"#!{sys.executable}\nimport sys\n{script}\n")
+    (folder / "sacct").chmod(0o755)
+    return ["/usr/bin/env", f"PATH={folder}", "/bin/sh"]
+
+
+def test_a_site_that_allows_only_short_periods(tmp_path):
+    script = f"""
+from datetime import datetime
+start, end = (datetime.fromisoformat(sys.argv[sys.argv.index(flag) + 1]) for flag in ("-S", "-E"))
+if (end - start).days:
+    sys.exit("sacct: error: slurmdbd: Too wide of a date range in query")
+print(start.hour, file=open("{tmp_path}/asked", "a"))
+"""
+    fetched = fetch_history(sacct_that(script, tmp_path), 0, DAY + 1, True)
+    assert (tmp_path / "asked").read_text().split() == ["0", "12", "0"]
+    assert fetched.history.jobs.is_empty()
+    assert not fetched.files
+
+
+def test_no_account_can_break_a_row(tmp_path):
+    job = {"JobID": "1", "Account": ODD, "Submit": "5", "Start": "6", "ElapsedRaw": "7", "NCPUS": "8"}
+    cells = [job.get(name, "") for name in EXPORTED.split(",")]
+    script = f"""
+mark = next(word for word in sys.argv if word.startswith("--delimiter=")).partition("=")[2]
+print(*{cells!r}, "", sep=mark)
+"""
+    history = fetch_history(sacct_that(script, tmp_path), 0, DAY, False).history
+    assert history.jobs.select("job_id", "account", "run", "cpus").rows() == [(1, ODD, 7, 8)]
+
+
+def test_a_wrapper_that_changes_the_output(tmp_path):
+    with pytest.raises(UnreachableError, match="did not answer in the form"):
+        fetch_history(sacct_that("print('1|ann')", tmp_path), 0, DAY, False)
+
+
+@pytest.mark.parametrize(
+    ("history", "options", "problem"),
+    [
+        ("slurm", {"since": "all"}, "asks for a period"),
+        ("slurm", {"since": "2020-02-01", "until": "2020-01-01"}, "before --until"),
+        ("slurm", {"since": "1980-01-01"}, "at most 3,660 days"),
+        ("slurm", {"until": "3 parsecs"}, "--until"),
+        ("jobs.txt", {"ssh": "login"}, "--ssh goes with --from slurm"),
+    ],
+)
+def test_periods_that_cannot_be_fetched(history, options, problem):
+    with pytest.raises(InputError, match=problem):
+        slotwise.stats(history, **options)
