@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from slotwise.formats.arrays import as_ranges, parse_ranges
+from slotwise.common.arguments import as_ranges, parse_ranges
 
 
 def ids(ranges):

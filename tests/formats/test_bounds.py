@@ -14,9 +14,9 @@ import polars as pl
 import pytest
 
 import slotwise
-from slotwise.common import source
+from slotwise.common import files
+from slotwise.common.files import open_source
 from slotwise.common.hostlist import count_listed, expand_hosts
-from slotwise.common.source import open_source
 from slotwise.errors import InputError
 from slotwise.formats.history import array_sizes
 from slotwise.formats.host_columns import split_lists
@@ -105,14 +105,14 @@ def test_the_logs_of_other_schedulers_are_named(save, name, text):
     ids=["JSON", "blank CSV", "blank sacct", "repeated rows"],
 )
 def test_gzip_that_expands_too_far_is_refused(save, monkeypatch, opening, filler):
-    monkeypatch.setattr(source, "FREE_EXPANSION", 0)
+    monkeypatch.setattr(files, "FREE_EXPANSION", 0)
     member = gzip.compress(filler * ((1 << 20) // len(filler)))
     with pytest.raises(InputError, match="expands more than 300 times"):
         slotwise.read(save(gzip.compress(opening.encode()) + member * 4))
 
 
 def test_gzip_of_real_rows_has_no_limit_of_size(save, monkeypatch):
-    monkeypatch.setattr(source, "FREE_EXPANSION", 0)
+    monkeypatch.setattr(files, "FREE_EXPANSION", 0)
     rows = b"".join(b"%d,0,60,2,%s\n" % (job, b"x" * 200) for job in range(20_000))
     with open_source(save(gzip.compress(rows))) as opened:
         assert opened.read() == rows

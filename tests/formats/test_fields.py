@@ -8,12 +8,11 @@ from itertools import takewhile
 import polars as pl
 import pytest
 
-from slotwise.common.source import Source, open_source
+from slotwise.common.files import Source, open_source
 from slotwise.errors import InputError
 from slotwise.formats.field_columns import Decimals, Integers, Labels
 from slotwise.formats.fields import UNREADABLE, read_fields
-from slotwise.formats.history import Skipped
-from slotwise.formats.sieve import Sieve
+from slotwise.formats.history import RowFilter, Skipped
 
 NAMES = ["id", "a", "n", "b", "x", "c"]
 KINDS = {"n": Integers, "x": Decimals, "b": partial(Labels, 6)}
@@ -49,7 +48,7 @@ def naive_value(name, word):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_lines_that_nearly_repeat_are_split_as_a_naive_reader_does(monkeypatch, seed):
-    monkeypatch.setattr("slotwise.common.source.HEAD_SIZE", 500)
+    monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 500)
     monkeypatch.setattr("slotwise.formats.fields.BATCH", 70)
     monkeypatch.setattr("slotwise.formats.fields.BLOCK_SIZE", 700)
     rng, words, lines = random.Random(seed), ["1"] * 8, []
@@ -75,7 +74,7 @@ def test_bytes_that_are_not_utf8_keep_names_apart():
 
 
 def test_lines_survive_the_cuts_between_blocks(monkeypatch):
-    monkeypatch.setattr("slotwise.common.source.HEAD_SIZE", 50)
+    monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 50)
     text = bytes(random.Random(1).choices(b"ab \n", k=2000)) + b"\n"
     blocks = list(Source(io.BytesIO(text), "f").blocks(size=3))
     assert b"".join(blocks) == text
@@ -90,9 +89,9 @@ def test_damaged_and_missing_files_are_named(tmp_path):
 
 
 def test_a_row_counts_once_under_its_first_reason():
-    sieve, x = Sieve(), pl.col("x")
+    row_filter, x = RowFilter(), pl.col("x")
     rules = [("negative", x < 0, pl.format("x is {}", x)), ("small", x < 5, "tiny")]
-    kept = sieve.sift(pl.DataFrame({"x": [9, 1, -1, None], "line": [1, 2, 3, 4]}), rules)
-    sieve.sift(pl.DataFrame({"x": [-2], "line": [5]}), rules)
+    kept = row_filter.drop(pl.DataFrame({"x": [9, 1, -1, None], "line": [1, 2, 3, 4]}), rules)
+    row_filter.drop(pl.DataFrame({"x": [-2], "line": [5]}), rules)
     assert kept["line"].to_list() == [1, 4]
-    assert sieve.skipped == {"small": Skipped(1, 2, "tiny"), "negative": Skipped(2, 3, "x is -1")}
+    assert row_filter.skipped == {"small": Skipped(1, 2, "tiny"), "negative": Skipped(2, 3, "x is -1")}

@@ -4,7 +4,7 @@ from dataclasses import replace
 import polars as pl
 import pytest
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.common.zones import parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import History

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.formats.maui.options import MauiOptions
 from slotwise.formats.maui.workload import read_workload
 from slotwise.model.cluster import Cluster, Node

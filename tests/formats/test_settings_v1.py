@@ -7,8 +7,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from slotwise.common.system import Host
 from slotwise.errors import InputError
-from slotwise.formats.host import Host
 from slotwise.inputs.cluster_file import read_cluster_file
 
 FOLDER = Path(__file__).with_name("settings_v1")

@@ -127,7 +127,7 @@ def test_a_row_of_totals_leaves_the_ids_numbers(read):
 
 
 def test_chunks_join_up(read, monkeypatch):
-    monkeypatch.setattr("slotwise.common.source.HEAD_SIZE", 50)
+    monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 50)
     jobs = read(f'{HEADER},gpus,user\n1,0,5,1\n2,0,5,1,,"a\n{"b" * 30}"\nx3,0,5,1,2\n').jobs
     assert jobs.select("job_id", "gpus", "line").rows() == [("1", None, 2), ("2", None, 3), ("x3", 2, 5)]
 

@@ -96,7 +96,7 @@ def test_a_row_that_is_skipped_is_not_quoted(tmp_path):
 @pytest.mark.parametrize("name", SIBLINGS)
 def test_blocks_may_end_anywhere(tmp_path, monkeypatch, name):
     whole = slotwise.read(CAPTURES / name).jobs
-    monkeypatch.setattr("slotwise.common.source.HEAD_SIZE", 4000)
+    monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 4000)
     monkeypatch.setattr(shapes, "_BLOCK", 5003)
     monkeypatch.setattr(shapes, "_ADS_AT_ONCE", 5)
     (tmp_path / "packed").write_bytes(gzip.compress((CAPTURES / name).read_bytes().replace(b"\n", b"\r\n")))
@@ -220,7 +220,7 @@ def test_ads_that_run_together_are_cut_where_each_begins(tmp_path, monkeypatch, 
     random.Random(seed).shuffle(ads)
     (tmp_path / "all").write_text("".join(ads), newline="\r\n" if seed == 1 else "\n")
     if seed > 1:
-        monkeypatch.setattr("slotwise.common.source.HEAD_SIZE", 4000)
+        monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 4000)
         monkeypatch.setattr(shapes, "_BLOCK", 2503 * seed)
     history = slotwise.read(tmp_path / "all", since="all")
     assert_frame_equal(history.jobs.drop("line"), jobs_of(CAPTURES / "history.raw"))

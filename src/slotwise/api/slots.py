@@ -7,10 +7,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slotwise.common.quantities import parse_size
+from slotwise.common.quantities import Devices, parse_size
 from slotwise.errors import InputError
-from slotwise.formats.devices import Devices
-from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Layout, Machine, Surprise
+from slotwise.formats.slots import STANDARD, CarvedSlot, Layout, Machine, Surprise
 from slotwise.htcondor.config.versions import parse_version
 from slotwise.model.resources import CPUS, SIZES
 
@@ -96,7 +95,7 @@ def slots(
 
 
 def _of_cluster_file(path: Path) -> Slots:
-    from slotwise.common.source import read_text
+    from slotwise.common.files import read_text
     from slotwise.formats.settings.document import LARGEST_FILE, Document
     from slotwise.formats.settings.node_layouts import group_layouts
     from slotwise.queue.host import this_host

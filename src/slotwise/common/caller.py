@@ -1,17 +1,3 @@
-"""Who is asking, for sources that do not say."""
+"""MOVED to slotwise.common.system"""
 
-import getpass
-import os
-
-from slotwise.model.job import Owner
-
-
-def caller() -> Owner:
-    try:
-        import grp
-    except ImportError:  # Windows has no groups
-        return Owner(os.environ.get("USERNAME", ""))
-    try:
-        return Owner(getpass.getuser(), grp.getgrgid(os.getgid()).gr_name)
-    except (KeyError, OSError):  # a container's user may have no name
-        return Owner(str(os.getuid()), str(os.getgid()))
+from slotwise.common.system import caller as caller  # noqa  # isort: skip  # fmt: skip  # MOVED

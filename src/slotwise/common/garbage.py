@@ -1,17 +1,3 @@
-"""Spares the garbage collector work that would find nothing."""
+"""MOVED to slotwise.common.system"""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-
-@contextmanager
-def no_garbage_collection() -> Iterator[None]:
-    """For code that leaves no cycles behind, and whose many live objects make each collection slow."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+from slotwise.common.system import no_garbage_collection as no_garbage_collection  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -1,11 +1,12 @@
-"""Durations and sizes as people type them. The parsers raise ValueError with advice."""
+"""Durations, sizes and custom resources as people type them. The parsers raise ValueError with advice."""
 
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
-from typing import Final
+from typing import Final, TypeVar
 
-from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
+from slotwise.model.resources import CLASS_SLOTS, LARGEST_AMOUNT, LATEST_TIME
 
 MINUTE: Final = 60
 HOUR: Final = 60 * MINUTE
@@ -73,3 +74,36 @@ def _seconds(text: str) -> Fraction | int:
     if not terms or any(unit not in _SECONDS for _, unit in terms):
         raise ValueError(f"{text!r} is not a duration; write it like 90s, 30m, 2h, 1d or 01:30:00")
     return sum(Fraction(amount) * _SECONDS[unit] for amount, unit in terms)
+
+
+Devices = int | tuple[str, ...]
+"""How many there are of a custom resource, or their ids."""
+
+
+def how_many(devices: Devices) -> int:
+    return devices if isinstance(devices, int) else len(devices)
+
+
+def parse_devices(value: object) -> Devices:
+    if not isinstance(value, list):
+        if not re.fullmatch(r"[0-9]{1,13}(\.0*)?", str(value)) or float(str(value)) > LARGEST_AMOUNT:
+            raise ValueError(f"expected a whole number or a list of device ids, not {value!r}")
+        return int(float(str(value)))
+    ids = tuple(map(str, value))
+    if not all(type(each) in (str, int) and re.fullmatch(r"[^\s,]+", str(each)) for each in value):
+        raise ValueError(f'expected device ids such as ["GPU-0", "GPU-1"], not {value!r}')
+    if len(set(ids)) < len(ids):
+        raise ValueError("an id is listed twice")
+    return ids
+
+
+T = TypeVar("T")
+
+
+def resource_name(written: str) -> str:
+    """A class's slots keep the case of the class."""
+    return written if written.startswith(CLASS_SLOTS) else written.lower()
+
+
+def by_resource_name(values: Mapping[str, T]) -> dict[str, T]:
+    return {resource_name(written): value for written, value in values.items()}

@@ -1,145 +1,19 @@
-"""The share arithmetic: how slots divide a machine, whichever file describes them.
+"""MOVED to slotwise.formats.slots"""
 
-Amounts and shares are served first, slot by slot. Slots that say `auto` then divide what is left.
-A reader states its own rounding and bookkeeping in the pools that it makes.
-"""
-
-import math
-import operator
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
-from itertools import islice, repeat
-from typing import Final
-
-MOST_SLOTS: Final = 10_000
-"""On one machine."""
-
-
-@dataclass(frozen=True)
-class Share:
-    """A part of the machine's total."""
-
-    part: Fraction | float
-
-
-@dataclass(frozen=True)
-class Auto:
-    """An equal part of what other slots leave, which must come to `least`."""
-
-    least: float = 0
-
-
-Ask = float | Share | Auto
-Claim = float | Auto
-
-AUTO: Final = Auto()
-MINIMAL: Final = Share(Fraction(1, 128))
-WORDS: Final[Mapping[str, Ask]] = {"auto": AUTO, "automatic": AUTO, "min": MINIMAL, "minimal": MINIMAL}
-
-
-def exactly(left: float, slots: int) -> Iterator[float]:
-    return repeat(left / slots, slots)
-
-
-def rounded_down(left: float, slots: int) -> Iterator[float]:
-    return repeat(left // slots, slots)
-
-
-def first_get_more(left: float, slots: int) -> Iterator[float]:
-    """10 over 4 slots is 3, 3, 2, 2."""
-    for waiting in range(slots, 0, -1):
-        part = math.ceil(left / waiting)
-        left -= part
-        yield part
-
-
-@dataclass(frozen=True, eq=False)
-class Pool:
-    """One resource of a machine. Each file system is a pool of its own."""
-
-    resource: str
-    total: float
-    word: Callable[[float], str]
-    """Puts an amount into words, such as `512 MB of memory`."""
-    split: Callable[[float, int], Iterator[float]]
-    rounding: Callable[[Fraction | float], float] = math.floor
-    take: Callable[[float, float], float] = operator.sub
-    slack: float = 0
-
-    def claim(self, ask: Ask, least: float = 0) -> Claim:
-        if isinstance(ask, Auto):
-            return Auto(least)
-        return max(self.rounding(ask.part * self.total if isinstance(ask, Share) else ask), least)
-
-
-class Shortfall(Exception):
-    """The slot at `index` cannot have its part of a pool."""
-
-    def __init__(self, index: int, pool: Pool, problem: str) -> None:
-        super().__init__(problem)
-        self.index, self.pool = index, pool
-
-
-def carve(slots: Sequence[Mapping[Pool, Claim]]) -> list[dict[str, float]]:
-    """Each slot's amounts by resource."""
-    left = _after_fixed_claims(slots)
-    sharers = Counter(pool for slot in slots for pool, claim in slot.items() if isinstance(claim, Auto))
-    parts = {pool: pool.split(left[pool], count) for pool, count in sharers.items()}
-
-    def settle(index: int, pool: Pool, claim: Claim) -> float:
-        if not isinstance(claim, Auto):
-            return claim
-        if (part := next(parts[pool])) < claim.least:
-            raise Shortfall(index, pool, _too_little(pool, left[pool], sharers[pool], claim.least))
-        return part
-
-    return [
-        {pool.resource: settle(index, pool, claim) for pool, claim in slot.items()}
-        for index, slot in enumerate(slots)
-    ]
-
-
-def take_devices(free: list[str], count: int, suits: Callable[[str], bool] | None = None) -> tuple[str, ...]:
-    """Removes the first ids that suit from `free`. There may be fewer than `count`."""
-    taken = tuple(islice(filter(suits, free), count))
-    for device in taken:
-        free.remove(device)
-    return taken
-
-
-def amounts_of(unit: str) -> Callable[[float], str]:
-    return lambda amount: f"{figure(amount)} {'cpu' if (amount, unit) == (1, 'cpus') else unit}"
-
-
-def figure(amount: float) -> str:
-    return f"{amount + 0:,.4f}".rstrip("0").removesuffix(".")
-
-
-def _after_fixed_claims(slots: Sequence[Mapping[Pool, Claim]]) -> dict[Pool, float]:
-    left: dict[Pool, float] = {}
-    for index, slot in enumerate(slots):
-        for pool, claim in slot.items():
-            before = left.get(pool, pool.total)
-            amount = 0 if isinstance(claim, Auto) else claim
-            left[pool] = pool.take(before, amount)
-            if left[pool] < -pool.slack:
-                raise Shortfall(index, pool, _too_much(pool, amount, before, slots))
-    return left
-
-
-def _too_much(pool: Pool, amount: float, left: float, slots: Sequence[Mapping[Pool, Claim]]) -> str:
-    asked = sum(claim for slot in slots if not isinstance(claim := slot.get(pool, 0), Auto))
-    problem = (
-        f"needs {pool.word(amount)} with {pool.word(left)} left, so it is {pool.word(amount - left)} short"
-    )
-    if asked > amount:
-        problem += f" (all slots ask for {pool.word(asked)}; the machine has {pool.word(pool.total)})"
-    return problem
-
-
-def _too_little(pool: Pool, left: float, sharers: int, least: float) -> str:
-    among = f" among {sharers:,} slots" if sharers > 1 else ""
-    problem = f"takes an auto share of {pool.resource}, with {pool.word(max(left, 0))} left{among}"
-    return f"{problem}, so it is {pool.word(least * sharers - left)} short" if least >= 1 else problem
+from slotwise.formats.slots import MOST_SLOTS as MOST_SLOTS  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import Share as Share  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import Auto as Auto  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import Ask as Ask  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import Claim as Claim  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import AUTO as AUTO  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import MINIMAL as MINIMAL  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import WORDS as WORDS  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import exactly as exactly  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import rounded_down as rounded_down  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import first_get_more as first_get_more  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import Pool as Pool  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import Shortfall as Shortfall  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import carve as carve  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import take_devices as take_devices  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import amounts_of as amounts_of  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.slots import figure as figure  # noqa  # isort: skip  # fmt: skip  # MOVED

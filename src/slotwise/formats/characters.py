@@ -1,5 +1,7 @@
 """The bytes that the scanners look for."""
 
+# Compiled by mypyc.
+
 from typing import Final
 
 LINE_FEED: Final = 10

@@ -7,7 +7,7 @@ import re
 from itertools import compress, count
 from typing import Final, NamedTuple
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.errors import InputError
 
 LONGEST_COMMAND: Final = (128 << 10) - 1

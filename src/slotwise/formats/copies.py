@@ -7,7 +7,7 @@ from os.path import exists, isfile, islink, realpath
 from pathlib import Path
 from typing import Final, NamedTuple
 
-from slotwise.formats.slot_layout import Place
+from slotwise.formats.slots import Place
 
 # ruff: noqa: PTH110, PTH113, PTH114, PTH115 - unlike Path's methods, these never raise
 

@@ -4,6 +4,8 @@ Polars reads that form quickly. Left to itself it gives no line numbers, and one
 ragged row costs the whole file.
 """
 
+# Compiled by mypyc.
+
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_le

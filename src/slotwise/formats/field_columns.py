@@ -4,6 +4,8 @@ A column is not told of the rows that repeat or lack its field. It gives them it
 it next reads one, so a field that never changes costs nothing.
 """
 
+# Compiled by mypyc.
+
 import re
 from typing import Final
 

@@ -4,6 +4,8 @@ Most of a wide record repeats the one before. So fields come in runs, and a run 
 those that it had last time is passed over whole.
 """
 
+# Compiled by mypyc.
+
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_le

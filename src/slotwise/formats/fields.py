@@ -7,7 +7,7 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.formats.field_columns import Column, Integers, Labels, Numbers, Texts, decode
 from slotwise.formats.field_scanner import FieldScanner
 

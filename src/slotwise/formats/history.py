@@ -1,7 +1,10 @@
-"""A history: the table of jobs that every reader returns and every writer takes."""
+"""A history: the table of jobs that every reader returns and every writer takes.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+A reader drops the records that it cannot use through a RowFilter, so that each is accounted for.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from typing import Final, Literal
 
@@ -178,3 +181,54 @@ def join_chunks(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
 def _silent_columns(jobs: pl.DataFrame) -> list[str]:
     always = (*REQUIRED, "limit", "line")  # an empty limit says that there is none
     return [c.name for c in jobs.iter_columns() if c.name not in always and c.null_count() == len(c)]
+
+
+SkipRule = tuple[str, pl.Expr, pl.Expr | str]
+"""A reason, the condition on which a row is dropped for it, and the example to show."""
+
+LONGEST_EXAMPLE: Final = 120
+
+
+class RowFilter:
+    """Drops the records that cannot be used, and counts them by reason.
+
+    One serves all the chunks of a file, and any number of passes over each.
+    """
+
+    def __init__(self) -> None:
+        self._tallies: dict[str, Skipped] = {}
+
+    @property
+    def skipped(self) -> dict[str, Skipped]:
+        return dict(sorted(self._tallies.items(), key=lambda item: item[1].first_line))
+
+    def drop(self, rows: pl.DataFrame, rules: Sequence[SkipRule]) -> pl.DataFrame:
+        """Return the rows that meet no rule's condition. `rows` has a column `line`.
+
+        A row counts under the first rule that it meets. A null condition is not met.
+        """
+        if not rules:
+            return rows
+        bad = rows.select(pl.any_horizontal(rule[1] for rule in rules).fill_null(False)).to_series()
+        if not bad.any():
+            return rows
+        self._count(rows.filter(bad), rules)
+        return rows.filter(~bad)
+
+    sift = drop  # MOVED: for slurm, htcondor
+
+    def add(self, reason: str, found: Skipped) -> None:
+        if known := self._tallies.get(reason):
+            first = min(known, found, key=lambda tally: tally.first_line)
+            found = replace(first, count=known.count + found.count)
+        self._tallies[reason] = found
+
+    def _count(self, dropped: pl.DataFrame, rules: Sequence[SkipRule]) -> None:
+        first_met = pl.coalesce(pl.when(rule[1]).then(index) for index, rule in enumerate(rules))
+        verdicts = dropped.select(first_met).to_series()
+        for index in verdicts.unique().sort():
+            reason, _, example = rules[index]
+            rows = dropped.filter(verdicts == index)
+            first = rows.slice(rows["line"].arg_min() or 0, 1)
+            text = example if isinstance(example, str) else first.select(example.cast(pl.String)).item()
+            self.add(reason, Skipped(rows.height, first["line"].item(), (text or "")[:LONGEST_EXAMPLE]))

@@ -13,11 +13,10 @@ from typing import Final
 import polars as pl
 from librt.strings import BytesWriter
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.common.zones import parse_zone
 from slotwise.formats.fields import unpack
-from slotwise.formats.history import History, Purpose, Skipped, join_chunks
-from slotwise.formats.sieve import Sieve
+from slotwise.formats.history import History, Purpose, RowFilter, Skipped, join_chunks
 from slotwise.formats.swf_scanner import FIELD_NAMES, FIELDS, LIMIT, Columns, SwfScanner
 from slotwise.model.resources import LARGEST_AMOUNT
 
@@ -42,15 +41,15 @@ def read_swf(source: Source, purpose: Purpose) -> History:
     fields = _usual_fields(source.head)
     scanner = SwfScanner(fields if fields > LIMIT else FIELDS)
     jobs = join_chunks([_chunk(columns, scanner.labels) for columns in _scan(source, scanner)])
-    sieve = Sieve()
+    row_filter = RowFilter()
     for reason, fault in scanner.faults.items():
-        sieve.add(reason, Skipped(fault.count, fault.first_line, fault.example))
+        row_filter.add(reason, Skipped(fault.count, fault.first_line, fault.example))
     header, notices = _header(source.head), list[str]()
     return History(
         jobs,
         source.name,
         "swf",
-        sieve.skipped,
+        row_filter.skipped,
         _no_effect(scanner.stated, fields, purpose),
         machine_cpus=_machine_cpus(header, notices),
         epoch=_number(header, "unixstarttime") or 0,

@@ -1,5 +1,7 @@
 """Turns the lines of a Standard Workload Format file into packed columns of usable jobs."""
 
+# Compiled by mypyc.
+
 import math
 from typing import Final
 

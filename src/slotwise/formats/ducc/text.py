@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Final, NamedTuple, NoReturn
 
-from slotwise.common.source import open_source
+from slotwise.common.files import open_source
 from slotwise.errors import InputError
 
 LARGEST_FILE: Final = 1 << 24

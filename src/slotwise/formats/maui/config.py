@@ -15,7 +15,7 @@ from slotwise.formats.maui.config_priority import priority_table
 from slotwise.formats.maui.config_reservations import standing_reservations
 from slotwise.formats.maui.config_text import Parameters, boolean, seconds, words
 from slotwise.formats.maui.tokens import parse_count
-from slotwise.formats.slot_layout import Place
+from slotwise.formats.slots import Place
 from slotwise.model.cluster import Cluster
 
 RESOURCE_TRACE: Final = "SIMRESOURCETRACEFILE"

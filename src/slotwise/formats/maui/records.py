@@ -7,13 +7,13 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.formats.field_columns import Column, Decimals, Integers, Labels
 from slotwise.formats.fields import UNREADABLE, read_fields
+from slotwise.formats.history import RowFilter, SkipRule
 from slotwise.formats.maui.facts import NOTICE, fact, prefixed
 from slotwise.formats.maui.layout import FIELDS
 from slotwise.formats.maui.tokens import DEFAULT, NONE, VERSION, parse_version
-from slotwise.formats.sieve import Rule, Sieve
 
 _WHOLE_NUMBERS: Final = (
     *("nodes requested", "submit time", "dispatch time", "start time", "completion time"),
@@ -38,17 +38,17 @@ _FULL: Final = len(FIELDS)
 _TAIL: Final = FIELDS[FIELDS.index("allocated hosts") :]
 
 
-def read_records(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame]:
+def read_records(source: Source, row_filter: RowFilter) -> Iterator[pl.DataFrame]:
     """Yield batches with a column for each field, and `line`."""
     version = VERSION
     for lines in read_fields(source, FIELDS[0], _RUNS, _KINDS):
-        rows, version = _apply_versions(lines, version, sieve)
-        rows = _complete_short_records(sieve.sift(rows, _rules(rows)))
+        rows, version = _apply_versions(lines, version, row_filter)
+        rows = _complete_short_records(row_filter.drop(rows, _rules(rows)))
         if rows.height:
             yield rows
 
 
-def _rules(rows: pl.DataFrame) -> list[Rule]:
+def _rules(rows: pl.DataFrame) -> list[SkipRule]:
     count = pl.col("fields")
     example = pl.format(f"{{}} fields instead of {_FULL}", count)
     return [
@@ -60,7 +60,7 @@ def _rules(rows: pl.DataFrame) -> list[Rule]:
     ]
 
 
-def _apply_versions(lines: pl.DataFrame, version: int, sieve: Sieve) -> tuple[pl.DataFrame, int]:
+def _apply_versions(lines: pl.DataFrame, version: int, row_filter: RowFilter) -> tuple[pl.DataFrame, int]:
     """Take out VERSION lines and the records of other versions. Also return the last version."""
     first, count = pl.col(FIELDS[0]), pl.col("fields")
     second = fact(lines, UNREADABLE + FIELDS[1], pl.String).fill_null(pl.col(FIELDS[1]).cast(pl.String))
@@ -74,7 +74,7 @@ def _apply_versions(lines: pl.DataFrame, version: int, sieve: Sieve) -> tuple[pl
     lines = lines.with_columns(version=stated.forward_fill().fill_null(version))
     example = pl.format(f"version {{}}; only {VERSION} is read", "version")
     rule = ("another trace version", pl.col("version") != VERSION, example)
-    return sieve.sift(lines.remove(is_marker), [rule]), lines["version"][-1] if lines.height else version
+    return row_filter.drop(lines.remove(is_marker), [rule]), lines["version"][-1] if lines.height else version
 
 
 def _complete_short_records(rows: pl.DataFrame) -> pl.DataFrame:

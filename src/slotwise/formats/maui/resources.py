@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.errors import InputError
 from slotwise.formats.maui import tokens
 from slotwise.formats.maui.options import MauiOptions

@@ -4,11 +4,10 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.history import RESOURCE_PREFIX, Purpose
+from slotwise.formats.history import RESOURCE_PREFIX, Purpose, RowFilter, SkipRule
 from slotwise.formats.maui.extensions import GENERIC
 from slotwise.formats.maui.facts import NOTICE, check_width, fact, prefixed
 from slotwise.formats.maui.options import MauiOptions
-from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CLASS_SLOTS, CPUS, GPUS, LARGEST_AMOUNT
 
@@ -18,12 +17,12 @@ _TASKS, _NODES, _PER_NODE, _CPUS_EACH = map(pl.col, ("tasks", "nodes", "tasks_pe
 
 
 def settle_shapes(
-    rows: pl.DataFrame, cluster: Cluster | None, options: MauiOptions, sieve: Sieve
+    rows: pl.DataFrame, cluster: Cluster | None, options: MauiOptions, row_filter: RowFilter
 ) -> pl.DataFrame:
     """Add the columns of layout and amounts, and drop the records that contradict themselves."""
     rows = _count_tasks(rows)
     amounts = _amounts_per_task(rows)
-    rows = sieve.sift(
+    rows = row_filter.drop(
         rows, _rules([*amounts.values(), fact(rows, "class_slots"), fact(rows, "gpus_per_node")])
     )
     allocated = positive(pl.col("tasks allocated") * _CPUS_EACH.cast(pl.Float64)).clip(1, LARGEST_AMOUNT)
@@ -35,7 +34,7 @@ def settle_shapes(
 
 
 def add_class_slots(
-    jobs: pl.DataFrame, purpose: Purpose, cluster: Cluster | None, sieve: Sieve
+    jobs: pl.DataFrame, purpose: Purpose, cluster: Cluster | None, row_filter: RowFilter
 ) -> pl.DataFrame:
     """Turn `class_slots`, the slots that one task takes, into a resource for each class where it counts."""
     if "class_slots" not in jobs:
@@ -47,7 +46,7 @@ def add_class_slots(
     if purpose == "convert":  # any of them may run short, on whichever cluster replays the new file
         counted = list(most)
     elif purpose == "replay" and cluster and served:
-        jobs = sieve.sift(jobs, [("no node serves its class", ~name.is_in(served), name)])
+        jobs = row_filter.drop(jobs, [("no node serves its class", ~name.is_in(served), name)])
         counted = [item for item in served if item in most and _can_run_short(cluster, item, most[item])]
     else:
         counted = [item for item, count in most.items() if count > 1]
@@ -92,7 +91,7 @@ def _amounts_per_task(rows: pl.DataFrame) -> dict[str, pl.Expr]:
     return {"cpus": _CPUS_EACH, **sizes, **generic}
 
 
-def _rules(amounts: list[pl.Expr]) -> list[Rule]:
+def _rules(amounts: list[pl.Expr]) -> list[SkipRule]:
     largest = _TASKS.cast(pl.Float64) * pl.max_horizontal(amounts)
     disagree = (_PER_NODE > 1) & (_NODES.cast(pl.Float64) * _PER_NODE != _TASKS)
     layout = pl.format("{} nodes of {} tasks are not {} tasks", _NODES, _PER_NODE, _TASKS)

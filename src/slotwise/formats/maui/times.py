@@ -4,10 +4,9 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.history import Purpose
+from slotwise.formats.history import Purpose, RowFilter, SkipRule
 from slotwise.formats.maui.facts import NOTICE, fact
 from slotwise.formats.maui.tokens import NEVER
-from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.resources import LATEST_TIME
 
 LONGEST_BARE_RUN: Final = 10**8
@@ -17,7 +16,7 @@ _SUBMIT, _START, _END, _QUEUED = map(pl.col, ("submit", "start", "completion tim
 _TIMES: Final = pl.format("submitted {}, started {}, completed {}", _SUBMIT, _START, _END)
 
 
-def settle_times(rows: pl.DataFrame, purpose: Purpose, repair: bool, sieve: Sieve) -> pl.DataFrame:
+def settle_times(rows: pl.DataFrame, purpose: Purpose, repair: bool, row_filter: RowFilter) -> pl.DataFrame:
     """Add `submit`, `start`, `run` and `queued`, and drop the records that have no sound ones."""
     rows = rows.with_columns(
         submit="submit time",
@@ -25,7 +24,7 @@ def settle_times(rows: pl.DataFrame, purpose: Purpose, repair: bool, sieve: Siev
         queued="system queue time",
         status=fact(rows, "status", pl.Categorical),
     ).with_columns(lacks_start=(_START <= 0) & (_SUBMIT > _START), run=(_END - _START).clip(1))
-    rows = sieve.sift(rows, _rules(purpose, repair)).with_columns(
+    rows = row_filter.drop(rows, _rules(purpose, repair)).with_columns(
         pl.when(~pl.col("lacks_start")).then(_START)
     )
     if purpose == "replay":
@@ -46,10 +45,10 @@ def scale_run_times(rows: pl.DataFrame, reference_speed: float) -> pl.DataFrame:
     return rows.with_columns(run=pl.coalesce(scaled.cast(pl.Int64), "run"))
 
 
-def _rules(purpose: Purpose, repair: bool) -> list[Rule]:
+def _rules(purpose: Purpose, repair: bool) -> list[SkipRule]:
     status, lacks_start = pl.col("status"), pl.col("lacks_start")
     is_bare_run = status.eq_missing("completed") & (_START == 0) & _END.is_between(1, LONGEST_BARE_RUN)
-    rules: list[Rule] = [
+    rules: list[SkipRule] = [
         ("never ran", status == "notrun", "its state is NotRun"),
         ("never started", lacks_start & ~is_bare_run, _TIMES),
         ("never finished", _END == NEVER, _TIMES),

@@ -10,10 +10,10 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.common.zones import parse_zone
 from slotwise.errors import InputError
-from slotwise.formats.history import COLUMNS, REQUIRED, History, Purpose, Skipped
+from slotwise.formats.history import COLUMNS, REQUIRED, History, Purpose, RowFilter, Skipped
 from slotwise.formats.maui import columns, layout
 from slotwise.formats.maui.facts import FAULT, NOTICE, Decoder, fact, prefixed
 from slotwise.formats.maui.options import MauiOptions
@@ -22,7 +22,6 @@ from slotwise.formats.maui.records import read_records
 from slotwise.formats.maui.shapes import add_class_slots, settle_shapes
 from slotwise.formats.maui.times import scale_run_times, settle_times
 from slotwise.formats.maui.values import parse_alternatives
-from slotwise.formats.sieve import Sieve
 from slotwise.model.cluster import Cluster
 
 MOST_NAMES: Final = 100
@@ -44,9 +43,9 @@ def read_workload(source: Source, purpose: Purpose, cluster: Cluster | None, opt
     """For a replay this reads as Maui's simulator does, and for statistics as its profiler does."""
     reader = _Reader(purpose, cluster, options)
     try:
-        batches = [reader.convert(records) for records in read_records(source, reader.sieve)]
+        batches = [reader.convert(records) for records in read_records(source, reader.row_filter)]
         jobs = _finish(batches)
-        jobs = add_class_slots(jobs, purpose, cluster, reader.sieve)
+        jobs = add_class_slots(jobs, purpose, cluster, reader.row_filter)
     except InputError as error:
         raise InputError(error.problem, source.name, error.line) from None
     notices = [_word_notice(words, tally) for words, tally in reader.notices.skipped.items()]
@@ -55,7 +54,7 @@ def read_workload(source: Source, purpose: Purpose, cluster: Cluster | None, opt
         jobs,
         source.name,
         "maui",
-        reader.sieve.skipped,
+        reader.row_filter.skipped,
         reader.no_effect(),
         tuple(notices),
         machine_cpus=int(_stated(source.head, layout.MACHINE_CPUS, rb"\d{1,12}") or 0) or None,
@@ -71,23 +70,25 @@ class _Reader:
         self.options: Final = options
         self.parsers: Final = field_parsers(purpose, cluster, options)
         self.decoder: Final = Decoder()
-        self.sieve: Final = Sieve()
-        self.notices: Final = Sieve()
-        """Counts records by notice, as the other sieve does by reason. What it drops is kept."""
+        self.row_filter: Final = RowFilter()
+        self.notices: Final = RowFilter()
+        """Counts records by notice, as the other row_filter does by reason. What it drops is kept."""
 
     def convert(self, records: pl.DataFrame) -> pl.DataFrame:
         rows = self._decode(records)
         faults = [(reason, text.is_not_null(), text) for reason, text in prefixed(rows, FAULT).items()]
-        rows = settle_times(self.sieve.sift(rows, faults), self.purpose, self.options.repair, self.sieve)
+        rows = settle_times(
+            self.row_filter.drop(rows, faults), self.purpose, self.options.repair, self.row_filter
+        )
         if self.purpose == "replay":
             rows = scale_run_times(rows, self._reference_speed())
         rows = settle_shapes(
-            rows, self.cluster if self.purpose == "replay" else None, self.options, self.sieve
+            rows, self.cluster if self.purpose == "replay" else None, self.options, self.row_filter
         )
         rows = columns.add_columns(rows, self.purpose)
         self.decoder.unused |= dict.fromkeys(columns.without_effect(rows, self.purpose))
         for words, applies in prefixed(rows, NOTICE).items():
-            self.notices.sift(rows.select("line", applies), [(words, applies, "")])
+            self.notices.drop(rows.select("line", applies), [(words, applies, "")])
         return columns.select_jobs(rows, self.purpose)
 
     def no_effect(self) -> tuple[str, ...]:

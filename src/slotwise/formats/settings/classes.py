@@ -10,8 +10,8 @@ from typing import Annotated, Final, NamedTuple, NoReturn
 
 import msgspec
 
-from slotwise.common.quantities import parse_size
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath
+from slotwise.common.quantities import by_resource_name, parse_size
 from slotwise.errors import InputError
 from slotwise.formats.ducc.binding import bind
 from slotwise.formats.ducc.draft import Draft, Percent, Stanza, unknown
@@ -19,7 +19,6 @@ from slotwise.formats.ducc.keys import UNLIMITED, parse_cap
 from slotwise.formats.ducc.reader import read_ducc
 from slotwise.formats.ducc.resolver import PRIORITIES, resolve
 from slotwise.formats.ducc.text import is_toml, read_text
-from slotwise.formats.resource_names import by_resource_name
 from slotwise.formats.settings.decoding import Key, SettingError, advice, choose, decode
 from slotwise.formats.settings.document import Document
 from slotwise.formats.settings.nodes import Inventory

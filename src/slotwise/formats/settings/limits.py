@@ -5,8 +5,7 @@ from typing import Annotated, Any, Final
 
 import msgspec
 
-from slotwise.common.quantities import parse_duration, parse_size
-from slotwise.formats.resource_names import by_resource_name
+from slotwise.common.quantities import by_resource_name, parse_duration, parse_size
 from slotwise.formats.settings.decoding import Key, decode, stated
 from slotwise.model.classes import ANYONE
 from slotwise.model.priority import CPU_SECONDS, SECONDS, Credential, Limit

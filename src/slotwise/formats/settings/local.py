@@ -4,9 +4,8 @@ from typing import Annotated, Final
 
 import msgspec
 
-from slotwise.common.quantities import DAY, parse_duration
-from slotwise.formats.devices import Devices, parse_devices
-from slotwise.formats.host import Host
+from slotwise.common.quantities import DAY, Devices, parse_devices, parse_duration
+from slotwise.common.system import Host
 from slotwise.formats.settings.decoding import stated
 from slotwise.formats.settings.nodes import HtcondorVersion, NodeGroup
 from slotwise.formats.settings.values import Amount, Duration, Names, Size

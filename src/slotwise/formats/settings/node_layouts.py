@@ -7,8 +7,8 @@ from typing import Final
 
 import msgspec
 
-from slotwise.formats.host import FindHost
-from slotwise.formats.resource_names import by_resource_name
+from slotwise.common.quantities import by_resource_name
+from slotwise.common.system import FindHost
 from slotwise.formats.settings.decoding import Key, SettingError, decode
 from slotwise.formats.settings.local import LOCAL, LocalTable
 from slotwise.formats.settings.nodes import (
@@ -21,7 +21,7 @@ from slotwise.formats.settings.nodes import (
     stated,
 )
 from slotwise.formats.settings.slots import SlotTable, carve_machine
-from slotwise.formats.slot_layout import CarvedSlot, Layout, Machine
+from slotwise.formats.slots import CarvedSlot, Layout, Machine
 from slotwise.model.cluster import Slot
 from slotwise.model.resources import CPUS
 

@@ -7,8 +7,7 @@ from typing import Annotated, Final
 import msgspec
 
 from slotwise.common.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
-from slotwise.formats.devices import Devices, how_many, parse_devices
-from slotwise.formats.resource_names import by_resource_name
+from slotwise.common.quantities import Devices, by_resource_name, how_many, parse_devices
 from slotwise.formats.settings.decoding import Key, SettingError, advice, blame, decode
 from slotwise.formats.settings.values import Duration, HostList, Names, Size
 from slotwise.htcondor.config.versions import parse_version

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
-from slotwise.formats.resource_names import by_resource_name
+from slotwise.common.quantities import by_resource_name
 from slotwise.formats.settings.decoding import SettingError, stated
 from slotwise.formats.settings.values import DurationOrOff
 from slotwise.model.priority import Credential, Priority, Target

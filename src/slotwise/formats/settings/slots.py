@@ -9,13 +9,24 @@ from typing import Annotated, Final, NamedTuple
 
 import msgspec
 
-from slotwise.common.quantities import parse_size
-from slotwise.formats import carving
-from slotwise.formats.carving import AUTO, MOST_SLOTS, WORDS, Ask, Claim, Pool, Share, Shortfall
-from slotwise.formats.devices import how_many, parse_devices
+from slotwise.common.quantities import how_many, parse_devices, parse_size
+from slotwise.formats import slots as carving
 from slotwise.formats.settings.decoding import Key, SettingError, advice
 from slotwise.formats.settings.nodes import numbered
-from slotwise.formats.slot_layout import STANDARD, CarvedSlot, Layout, Machine
+from slotwise.formats.slots import (
+    AUTO,
+    MOST_SLOTS,
+    STANDARD,
+    WORDS,
+    Ask,
+    CarvedSlot,
+    Claim,
+    Layout,
+    Machine,
+    Pool,
+    Share,
+    Shortfall,
+)
 from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY, SIZES, SWAP
 
 _NUMBER: Final = r"(\d{1,20}(?:\.\d{1,20})?)"

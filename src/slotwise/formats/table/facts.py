@@ -4,11 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from slotwise.common.quantities import parse_duration
+from slotwise.common.quantities import parse_duration, resource_name
 from slotwise.common.zones import parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.formats.resource_names import resource_name
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import PRESETS
 from slotwise.model.resources import CPUS, LARGEST_AMOUNT

@@ -6,8 +6,8 @@ from typing import Final
 import polars as pl
 
 from slotwise.common.quantities import DAY, MINUTE
+from slotwise.formats.history import SkipRule
 from slotwise.formats.host_columns import from_python_list
-from slotwise.formats.sieve import Rule
 from slotwise.formats.table.header import TIMES
 from slotwise.formats.table.naming import Column, Naming
 
@@ -58,7 +58,7 @@ def misfits(jobs: pl.DataFrame, naming: Naming) -> Iterator[tuple[Column, str]]:
                 yield column, f"does not seem to be in seconds, since {why}; give its unit, as with {flags}"
 
 
-def step_rules(jobs: pl.DataFrame) -> list[Rule]:
+def step_rules(jobs: pl.DataFrame) -> list[SkipRule]:
     """sacct's rows may come under other headings. `1.0` is a step where some row is `1.batch`."""
     if (
         jobs["job_id"].dtype == pl.String

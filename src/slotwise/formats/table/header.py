@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final
 
+from slotwise.common.quantities import resource_name
 from slotwise.formats.history import COLUMNS, REQUIRED, RESOURCE_PREFIX
-from slotwise.formats.resource_names import resource_name
 from slotwise.model.resources import CPUS, GPUS
 from slotwise.model.resources import SIZES as RESOURCE_SIZES
 

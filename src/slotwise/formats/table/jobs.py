@@ -14,12 +14,13 @@ from slotwise.formats.history import (
     REQUIRED,
     History,
     Purpose,
+    RowFilter,
+    SkipRule,
     join_chunks,
     whole_seconds,
 )
 from slotwise.formats.host_columns import require_few_hosts
 from slotwise.formats.requests import PARSERS, PLAIN_SPELLINGS
-from slotwise.formats.sieve import Rule, Sieve
 from slotwise.formats.table.cells import Cells, attempt, job_ids
 from slotwise.formats.table.dates import AmbiguousError
 from slotwise.formats.table.facts import parse_facts
@@ -40,7 +41,7 @@ class JobTable:
     """Takes chunks that have the table's columns in their order, and then `line`."""
 
     def __init__(self, source: str, purpose: Purpose, cells: Cells, naming: Naming) -> None:
-        self.sieve = Sieve()
+        self.row_filter = RowFilter()
         self.facts: dict[str, str] = {}
         self._source, self._purpose, self._cells, self._naming = source, purpose, cells, naming
         has_run = not naming.is_foreign and any(column.name == "run" for column in naming.columns)
@@ -58,7 +59,7 @@ class JobTable:
         jobs = jobs.drop(self._left_out, strict=False)
         notices = (*self._left_out.values(), *self._assumptions(jobs, facts.get("epoch", 0)))
         return History(
-            jobs, self._source, format, self.sieve.skipped, (*self._unknown, *idle), notices, **facts
+            jobs, self._source, format, self.row_filter.skipped, (*self._unknown, *idle), notices, **facts
         )
 
     def _known(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -97,7 +98,7 @@ class JobTable:
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
         facts = parse_facts(self.facts, self._source)
         self._cells.dates.follow(facts.get("timezone"), facts.get("epoch", 0))
-        typed, evidence, rules = [rows["line"]], [], list[Rule]()
+        typed, evidence, rules = [rows["line"]], [], list[SkipRule]()
         for column in rows.drop("line").iter_columns():
             values, unread = self._convert(column, rows["line"])
             named = self._columns[column.name]
@@ -112,7 +113,7 @@ class JobTable:
         evidence.reverse()
         if "job_id" not in rows:
             typed.append(rows["line"].cast(pl.Int64).alias("job_id"))
-        return self.sieve.sift(pl.DataFrame(typed + evidence), rules)[:, : len(typed)]
+        return self.row_filter.drop(pl.DataFrame(typed + evidence), rules)[:, : len(typed)]
 
     def _convert(self, column: pl.Series, lines: pl.Series) -> tuple[pl.Series, pl.Series]:
         named = self._columns[column.name]
@@ -136,7 +137,7 @@ class JobTable:
                     raise InputError(f"{self._naming.headings[column.place]} {problem}", self._source)
                 self._leave_out(column, problem)
             jobs = jobs.drop(self._left_out, strict=False)
-        jobs = self.sieve.sift(jobs, step_rules(jobs))
+        jobs = self.row_filter.drop(jobs, step_rules(jobs))
         jobs = _fill_gaps(as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
         if "hosts" in jobs:
             require_few_hosts(jobs["hosts"], self._source)
@@ -146,7 +147,7 @@ class JobTable:
             *_summary_rules(jobs),
             *_purpose_rules(jobs, self._purpose),
         ]
-        jobs = self.sieve.sift(jobs, rules)
+        jobs = self.row_filter.drop(jobs, rules)
         jobs = jobs.with_columns(_spelt_plainly(jobs[name]) for name in PLAIN_SPELLINGS if name in jobs)
         return jobs.with_columns(job_ids(jobs["job_id"]))  # a row such as "Total" may have made them text
 
@@ -188,7 +189,7 @@ def _quantities(jobs: pl.DataFrame) -> list[pl.Series]:
     return [column for column in jobs.iter_columns() if COLUMNS.get(column.name, pl.Int64) in numeric]
 
 
-def _range_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
+def _range_rules(jobs: pl.DataFrame) -> Iterator[SkipRule]:
     for name, reason in _ABSENT.items():
         yield reason, pl.col(name).is_null(), f"{name} is empty"
     for name in (column.name for column in _quantities(jobs)):
@@ -198,14 +199,14 @@ def _range_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
         yield f"{name} out of range", value > largest, example
 
 
-def _syntax_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
+def _syntax_rules(jobs: pl.DataFrame) -> Iterator[SkipRule]:
     for name in filter(PARSERS.__contains__, jobs.columns):
         texts = jobs[name].drop_nulls().unique()
         if wrong := [text for text in texts if attempt(PARSERS[name], text) is None]:
             yield f"unreadable {name}", pl.col(name).is_in(wrong), pl.format(f"{name} is {{}}", name)
 
 
-def _summary_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
+def _summary_rules(jobs: pl.DataFrame) -> Iterator[SkipRule]:
     """A spreadsheet's row of totals or means would be a job, since an id may be any text."""
     if jobs["job_id"].dtype == pl.String:
         job = pl.col("job_id")
@@ -218,7 +219,7 @@ def _summary_rules(jobs: pl.DataFrame) -> Iterator[Rule]:
             yield "a row of totals", pl.col("line").is_in(jobs["line"].filter(found).implode()), ""
 
 
-def _purpose_rules(jobs: pl.DataFrame, purpose: Purpose) -> Iterator[Rule]:
+def _purpose_rules(jobs: pl.DataFrame, purpose: Purpose) -> Iterator[SkipRule]:
     if purpose == "stats" and "start" in jobs.columns:
         example = pl.format("start is {} and submit is {}", "start", "submit")
         yield "started before it was submitted", pl.col("start") < pl.col("submit"), example

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 import polars as pl
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.errors import InputError
 
 FREE_ROWS: Final = 2_000_000

@@ -5,7 +5,7 @@ from datetime import tzinfo
 
 import polars as pl
 
-from slotwise.common.source import LONGEST_LINE, Source, one_ahead
+from slotwise.common.files import LONGEST_LINE, Source, one_ahead
 from slotwise.errors import InputError
 from slotwise.formats.delimited import CELL_END, RECORD_END, Records
 from slotwise.formats.fields import unpack
@@ -28,7 +28,9 @@ def read_csv(
     table = JobTable(source.name, purpose, Cells(zone, header.separator), naming)
     example = pl.format(f"it has {{}}, and the header {len(header.headings)}", "width")
     too_wide = [("more cells than columns", pl.col("width") > len(header.headings), example)]
-    chunks = (table.sieve.sift(rows, too_wide).drop("width") for rows in one_ahead(text_rows(source, header)))
+    chunks = (
+        table.row_filter.drop(rows, too_wide).drop("width") for rows in one_ahead(text_rows(source, header))
+    )
     return table.history(chunks, "csv")
 
 
