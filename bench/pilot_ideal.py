@@ -8,7 +8,7 @@ at either end. It does not know the future, so it is a yardstick and no proof.
 from heapq import heappop, heappush
 from itertools import count
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.pilots.simulation.site import ReplayedSite
 from slotwise.pilots.simulation.trial import POLL
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import MOST_CANCELLED, BatchJob, Refused, Size
+from slotwise.common.batch_system import MOST_CANCELLED, BatchJob, Size
+from slotwise.common.ssh import Refused
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.calls import Extent

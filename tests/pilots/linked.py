@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent import agent_command
 from slotwise.pilots.keys import hub_address_and_secrets

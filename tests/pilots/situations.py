@@ -1,6 +1,6 @@
 """Builds what a rule is shown, in a few words."""
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots import limits
 from slotwise.pilots.facts import Hole, Pilot, SiteView, Situation

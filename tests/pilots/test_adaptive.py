@@ -1,6 +1,6 @@
 import pytest
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable
 from slotwise.pilots.facts import Situation
 from slotwise.pilots.rules import RULES

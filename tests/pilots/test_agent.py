@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.queue import requests
 from slotwise.queue.supply import Supply
 from tests.pilots.linked import LinkedQueue, private_network

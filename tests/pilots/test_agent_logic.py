@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from slotwise import InputError
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent import agent_command
 from slotwise.pilots.agent.brief import Brief

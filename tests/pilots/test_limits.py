@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable
 from slotwise.pilots import limits
 from slotwise.pilots.facts import Order, Pilot, Plan, Situation

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slotwise.common.batch import BatchJob, Size, Submission
+from slotwise.common.batch_system import BatchJob, Size, Submission
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
 from slotwise.htcondor.live.description import describe

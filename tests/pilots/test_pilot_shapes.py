@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.decoding import SettingError
 from slotwise.formats.settings.pilots import Site, check_site
 from slotwise.model.cluster import Admission, Cluster, Node, Partition

@@ -5,7 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from slotwise.common.batch import Refused, Size
+from slotwise.common.batch_system import Size
+from slotwise.common.ssh import Refused
 from slotwise.errors import UnreachableError
 from tests.testbed.grid import HOST, grid
 from tests.testbed.installation import SOURCES, expose_slotwise

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
-from slotwise.common.batch import Size, Submission
+from slotwise.common.batch_system import Size, Submission
 from slotwise.formats.settings.pilots import Site
 from tests.testbed.sandbox import wait_for
 

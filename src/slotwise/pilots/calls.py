@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from slotwise.common.batch import BatchSystem, Size
+from slotwise.common.batch_system import BatchSystem, Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import Site
 from slotwise.model.snapshot import Snapshot

@@ -9,7 +9,8 @@ from typing import Any, Final, TypeVar
 
 from msgspec import Struct
 
-from slotwise.common.batch import BatchJob, BatchSystem, Refused, Size, Submission
+from slotwise.common.batch_system import BatchJob, BatchSystem, Size, Submission
+from slotwise.common.ssh import Refused
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
 from slotwise.pilots.agent.brief import PROBE_PREFIX

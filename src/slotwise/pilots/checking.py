@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.agent import agent_command

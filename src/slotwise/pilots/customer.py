@@ -4,7 +4,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import Site
 from slotwise.pilots.facts import Pilot
 from slotwise.queue.requests import Survey

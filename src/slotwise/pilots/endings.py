@@ -2,7 +2,7 @@
 
 from typing import Final, get_args
 
-from slotwise.common.batch import Ending
+from slotwise.common.batch_system import Ending
 from slotwise.pilots.ledger import Record
 
 ENDINGS: Final = frozenset(get_args(Ending))

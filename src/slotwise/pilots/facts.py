@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.queue.supply import Member, Need
 

@@ -11,7 +11,7 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import Site, site_mark
 from slotwise.pilots.facts import PilotState

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.facts import Order, Pilot, Plan, SiteView, Situation
 

@@ -8,7 +8,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent import agent_command

@@ -9,7 +9,7 @@ from typing import Final
 import msgspec
 from msgspec import Struct
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.model.snapshot import PilotSite

@@ -6,7 +6,7 @@ sites give those when they are unwell. It then takes the pilot's own leaving, or
 
 from typing import Final
 
-from slotwise.common.batch import BatchJob, Size
+from slotwise.common.batch_system import BatchJob, Size
 from slotwise.pilots.endings import ENDINGS, FINAL_ENDINGS, INFANCY, VANISHED, YOUTH, fault_in
 from slotwise.pilots.facts import Pilot
 from slotwise.pilots.health import doubling

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import BatchSystem
+from slotwise.common.batch_system import BatchSystem
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.snapshot import Snapshot

@@ -9,10 +9,9 @@ from typing import Final
 
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import Survey, WindowQuery
-from slotwise.common.batch import BatchSystem, Size
-from slotwise.common.connection import SshConnection, connect
-from slotwise.common.site_files import SiteFiles
-from slotwise.formats.settings.pilots import Site
+from slotwise.common.batch_system import BatchSystem, SiteFiles, Size
+from slotwise.common.ssh import SshConnection, connect
+from slotwise.formats.settings.pilots import TASK_FILES, USUAL_FOLDER, Site
 from slotwise.formats.settings.site_options import sbatch_options
 from slotwise.htcondor.live.pilots import CondorSite
 from slotwise.model.cluster import Node, Partition
@@ -29,7 +28,14 @@ MINUTE: Final = 60
 
 def open_site(name: str, site: Site, factory: str, folder: Path) -> BatchSystem:
     """Nothing is asked of the site yet. `folder` is a private local one, the same as for `log_in`."""
-    files = SiteFiles(connect(folder, site.ssh), name, site, factory)
+    files = SiteFiles(
+        connect(folder, site.ssh),
+        name,
+        factory,
+        base=site.folder.removeprefix("~/") or USUAL_FOLDER,
+        task_files=TASK_FILES,
+        owns_base=not site.folder,
+    )
     return SlurmSite(files, site) if site.kind == "slurm" else CondorSite(files, site)
 
 

@@ -5,7 +5,8 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Final
 
-from slotwise.common.batch import MOST_CANCELLED, BatchJob, BatchSystem, Refused, Submission
+from slotwise.common.batch_system import MOST_CANCELLED, BatchJob, BatchSystem, Submission
+from slotwise.common.ssh import Refused
 from slotwise.errors import UnreachableError
 from slotwise.pilots.calls import Call, Extent, Line, World, words_of
 from slotwise.pilots.customer import Customer

@@ -8,7 +8,7 @@ from typing import Final
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.clock import steady_time

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.pilots.facts import Pilot
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.errors import InputError
 from slotwise.formats.settings.guests import FileTable
 from slotwise.formats.settings.pilots import PilotsTable, Site

@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from slotwise.common.batch import Refused, Size
+from slotwise.common.batch_system import Size
+from slotwise.common.ssh import Refused
 from slotwise.errors import InputError, UnreachableError
 from slotwise.pilots.discovery import with_discovered
 from slotwise.pilots.guests import customer_for

@@ -12,7 +12,7 @@ from slotwise.errors import InputError
 from slotwise.pilots.agent.brief import PROBE_PREFIX, Brief, Step
 
 if TYPE_CHECKING:
-    from slotwise.common.batch import Size
+    from slotwise.common.batch_system import Size
     from slotwise.formats.settings.pilots import PilotsTable, Site
 
 _LEAST_PATIENCE: Final = 30

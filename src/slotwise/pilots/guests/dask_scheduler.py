@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Final, NamedTuple, TypeVar
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.common.source import read_text
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.guests import DaskTable

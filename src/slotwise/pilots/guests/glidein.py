@@ -5,7 +5,7 @@ import shlex
 from importlib.resources import files
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.guests import PoolTable
 
 TAG: Final = "SlotwiseGlidein"

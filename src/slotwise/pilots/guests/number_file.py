@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.common.source import open_source
 from slotwise.errors import InputError
 from slotwise.formats.settings.guests import FileTable

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.guests import PoolTable
 from slotwise.formats.settings.pilots import PilotsTable, Site

@@ -8,7 +8,7 @@ from typing import Final
 
 from msgspec.structs import asdict
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.errors import InputError
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.customer import Payload, setting_up

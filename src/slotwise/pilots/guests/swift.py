@@ -12,7 +12,8 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import Refused, Size
+from slotwise.common.batch_system import Size
+from slotwise.common.ssh import Refused
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.resources import CPUS

@@ -7,7 +7,7 @@ get their chance. Whichever start first make the rest surplus.
 
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.model.resources import CPUS
 from slotwise.pilots.facts import Pilot, Plan, SiteView, Situation
 from slotwise.pilots.rules import record, removals, shapes

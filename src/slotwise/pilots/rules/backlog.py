@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY, SIZES
 from slotwise.queue.supply import Need
 

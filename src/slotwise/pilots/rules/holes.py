@@ -4,7 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.pilots.facts import Hole, SiteView
 from slotwise.pilots.rules import shapes
 from slotwise.pilots.rules.backlog import Backlog

@@ -6,7 +6,7 @@ It cancels nothing, and knows no ceiling but the limits. Demand is the pilots th
 import math
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.pilots.facts import Order, Plan, SiteView, Situation
 from slotwise.pilots.rules import removals, shapes
 from slotwise.pilots.rules.backlog import Backlog, at_once, resources_of

@@ -7,7 +7,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.pilots import limits
 from slotwise.pilots.facts import Order, Pilot, SiteView, Situation

@@ -6,7 +6,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.model.resources import CPUS, GPUS, MEMORY, SIZES
 from slotwise.pilots.agent.brief import margin
 from slotwise.pilots.facts import SiteView, Situation

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.pilots.facts import Order
 
 

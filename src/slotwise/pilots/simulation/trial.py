@@ -9,7 +9,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Final
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.model.resources import FOREVER
 from slotwise.pilots import limits
