@@ -8,8 +8,8 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
+from slotwise.common.files import StrPath
 from slotwise.common.quantities import parse_duration
-from slotwise.common.source import StrPath
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site

@@ -5,7 +5,7 @@ from typing import Final
 
 import msgspec
 
-from slotwise.common.output import open_output
+from slotwise.common.files import open_output
 from slotwise.errors import InputError
 from slotwise.formats.settings.pilots import DiscoveryTable
 from slotwise.pilots.discovery.offers import Offer

@@ -7,7 +7,7 @@ import threading
 from typing import Final
 from urllib.parse import unquote
 
-from slotwise.common.source import read_text
+from slotwise.common.files import read_text
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import DiscoveryTable
 from slotwise.infoprovider.ldif_entries import LONGEST, Entry, read_entries

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, Final, NamedTuple, TypeVar
 
 from slotwise.common.batch_system import Size
-from slotwise.common.source import read_text
+from slotwise.common.files import read_text
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.guests import DaskTable
 from slotwise.formats.settings.pilots import PilotsTable, Site

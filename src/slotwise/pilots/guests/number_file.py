@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from slotwise.common.batch_system import Size
-from slotwise.common.source import open_source
+from slotwise.common.files import open_source
 from slotwise.errors import InputError
 from slotwise.formats.settings.guests import FileTable
 from slotwise.formats.settings.pilots import PilotsTable, Site

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Final, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from slotwise.common.output import open_output
+from slotwise.common.files import open_output
 
 PROFILE: Final = {
     "globus.workerManager": "passive",
