@@ -7,7 +7,7 @@ from typing import Any
 
 from slotwise import __version__
 from slotwise.api.slots import size_of
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath
 from slotwise.errors import InputError
 from slotwise.htcondor import live
 from slotwise.infoprovider.condor_conf import ProviderConfig, read_provider_config

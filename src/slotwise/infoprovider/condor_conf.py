@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Final
 
-from slotwise.common.source import StrPath, read_text
+from slotwise.common.files import StrPath, read_text
 from slotwise.errors import InputError
 from slotwise.formats.shell_variables import LONGEST, Variable, parse_variables
 from slotwise.infoprovider.settings import QUEUE_SETTINGS, STATUS, parse_limit, parse_state

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from ldif import LDIFParser, LDIFWriter
 
-from slotwise.common.source import StrPath, read_text
+from slotwise.common.files import StrPath, read_text
 from slotwise.errors import InputError
 
 LONGEST: Final = 1 << 26

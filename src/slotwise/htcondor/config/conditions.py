@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Final
 
-from slotwise.formats.slot_layout import Place
+from slotwise.formats.slots import Place
 from slotwise.htcondor.config.macros import Macros
 from slotwise.htcondor.config.templates import is_template
 from slotwise.htcondor.config.text import shorten

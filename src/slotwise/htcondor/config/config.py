@@ -12,11 +12,11 @@ from os.path import realpath
 from pathlib import Path
 from typing import Final
 
-from slotwise.common.source import GZIP_MAGIC, Source
+from slotwise.common.files import GZIP_MAGIC, Source
 from slotwise.errors import InputError
 from slotwise.formats.copies import Locator
 from slotwise.formats.patterns import matching
-from slotwise.formats.slot_layout import Place, Surprise
+from slotwise.formats.slots import Place, Surprise
 from slotwise.htcondor.config.conditions import Conditionals, holds
 from slotwise.htcondor.config.macros import Macros
 from slotwise.htcondor.config.templates import is_template, template_settings

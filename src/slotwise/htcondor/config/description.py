@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from slotwise.formats.carving import AUTO, MINIMAL, WORDS, Ask, Auto, Claim, Share, figure
+from slotwise.formats.slots import AUTO, MINIMAL, WORDS, Ask, Auto, Claim, Share, figure
 from slotwise.htcondor.config import misreadings
 from slotwise.htcondor.config.knobs import OWN_LINE
 from slotwise.htcondor.config.misreadings import Misreading

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Final, NamedTuple
 
+from slotwise.common.system import physical_memory
 from slotwise.errors import InputError
-from slotwise.formats.host import physical_memory
-from slotwise.formats.slot_layout import Machine, Place
+from slotwise.formats.slots import Machine, Place
 from slotwise.htcondor.config.macros import Macros
 from slotwise.htcondor.config.versions import Release, spell_version
 

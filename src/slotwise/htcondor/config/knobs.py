@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from slotwise.formats.slot_layout import Surprise
+from slotwise.formats.slots import Surprise
 from slotwise.htcondor.config.classad import as_number
 from slotwise.htcondor.config.classad_functions import Unsupported
 from slotwise.htcondor.config.macros import Macros

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
-from slotwise.formats.slot_layout import Place, Surprise
+from slotwise.formats.slots import Place, Surprise
 from slotwise.htcondor.config.classad_functions import Unsupported
 from slotwise.htcondor.config.macro_functions import FUNCTION_NAMES, Scope, apply_function
 from slotwise.htcondor.config.versions import Release

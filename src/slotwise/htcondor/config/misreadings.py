@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Final, NamedTuple
 
 from slotwise.common.quantities import parse_size
-from slotwise.formats.carving import WORDS
+from slotwise.formats.slots import WORDS
 from slotwise.htcondor.config.knobs import LARGEST_INT, OWN_LINE
 from slotwise.htcondor.config.text import leading_number, shorten
 from slotwise.model.resources import CPUS, MEMORY

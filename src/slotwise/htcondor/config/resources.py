@@ -11,8 +11,16 @@ from fractions import Fraction
 from itertools import filterfalse
 from typing import Final
 
-from slotwise.formats.carving import Pool, amounts_of, exactly, figure, first_get_more, rounded_down
-from slotwise.formats.slot_layout import Machine, Place
+from slotwise.formats.slots import (
+    Machine,
+    Place,
+    Pool,
+    amounts_of,
+    exactly,
+    figure,
+    first_get_more,
+    rounded_down,
+)
 from slotwise.htcondor.config.detection import detected_memory, detected_swap, file_system_of
 from slotwise.htcondor.config.knobs import LARGEST_INT, OWN_LINE, Knobs
 from slotwise.htcondor.config.text import leading_number, shorten, split_list

@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from slotwise.formats.carving import MOST_SLOTS
-from slotwise.formats.slot_layout import Place
+from slotwise.formats.slots import MOST_SLOTS, Place
 from slotwise.htcondor.config.description import Description, read_description
 from slotwise.htcondor.config.knobs import OWN_LINE, Knobs
 from slotwise.htcondor.config.resources import Resources

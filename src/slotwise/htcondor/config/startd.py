@@ -7,8 +7,19 @@ from pathlib import Path
 from typing import Final, NamedTuple
 
 from slotwise.errors import InputError
-from slotwise.formats.carving import Auto, Claim, Pool, Shortfall, carve, figure, take_devices
-from slotwise.formats.slot_layout import CarvedSlot, Layout, Machine, Surprise
+from slotwise.formats.slots import (
+    Auto,
+    CarvedSlot,
+    Claim,
+    Layout,
+    Machine,
+    Pool,
+    Shortfall,
+    Surprise,
+    carve,
+    figure,
+    take_devices,
+)
 from slotwise.htcondor.config.classad import evaluate
 from slotwise.htcondor.config.classad_functions import Unsupported
 from slotwise.htcondor.config.config import read_config

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from slotwise.formats.slot_layout import Place
+from slotwise.formats.slots import Place
 from slotwise.htcondor.config.macros import Macros
 from slotwise.htcondor.config.text import shorten, split_list
 from slotwise.htcondor.config.versions import HOW_TO_STATE, NEWEST, spell_version

@@ -5,10 +5,9 @@ from os import fspath
 from pathlib import Path
 from typing import Final
 
-from slotwise.common.source import Source, StrPath, open_source
+from slotwise.common.files import Source, StrPath, open_source
 from slotwise.errors import InputError
-from slotwise.formats.history import History
-from slotwise.formats.sieve import Sieve
+from slotwise.formats.history import History, RowFilter
 from slotwise.htcondor.history.jobs import history_of
 from slotwise.htcondor.history.shapes import ads_of, long_ads
 
@@ -17,7 +16,7 @@ _AT_ONCE: Final = 1 << 24
 
 def read_condor_history(source: Source) -> History | None:
     """None if the file has none of its shapes."""
-    sieve = Sieve()
+    sieve = RowFilter()
     ads = ads_of(source, sieve)
     return None if ads is None else history_of(ads, sieve, source.name)
 
@@ -28,7 +27,7 @@ def read_condor_folder(folder: StrPath) -> History:
     if not files:
         problem = "a folder is a history only if it has HTCondor's files, named history or history.*"
         raise InputError(f"{problem}; name a file", folder)
-    return history_of(long_ads(_joined(files), fspath(folder)), Sieve(), fspath(folder))
+    return history_of(long_ads(_joined(files), fspath(folder)), RowFilter(), fspath(folder))
 
 
 def _joined(files: list[Path]) -> Iterator[bytes]:

@@ -6,8 +6,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.errors import InputError
-from slotwise.formats.history import History, join_chunks
-from slotwise.formats.sieve import Rule, Sieve
+from slotwise.formats.history import History, RowFilter, SkipRule, join_chunks
 from slotwise.htcondor.config.job_codes import (
     COMPLETED,
     HELD,
@@ -33,7 +32,7 @@ _NAME: Final = pl.format(
 col = pl.col
 
 
-def history_of(chunks: Iterable[pl.DataFrame], sieve: Sieve, source: str) -> History:
+def history_of(chunks: Iterable[pl.DataFrame], sieve: RowFilter, source: str) -> History:
     """The jobs are in the order of their submission, whichever way the ads came."""
     ads = pl.concat([_typed(chunk, sieve) for chunk in chunks])
     _refuse_useless(ads, source)
@@ -46,7 +45,7 @@ def history_of(chunks: Iterable[pl.DataFrame], sieve: Sieve, source: str) -> His
     return History(jobs, source, "htcondor", sieve.skipped, notices=tuple(_notices(ads)), may_be_cut=True)
 
 
-def _typed(chunk: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
+def _typed(chunk: pl.DataFrame, sieve: RowFilter) -> pl.DataFrame:
     absent = (pl.lit(None, pl.String).alias(name) for name in ATTRIBUTES if name not in chunk)
     ads = chunk.with_columns(absent)
     unreadable = [
@@ -99,7 +98,7 @@ def _with_last_attempt(ads: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _rules() -> Iterator[Rule]:
+def _rules() -> Iterator[SkipRule]:
     has_completed = ((col("JobStatus") == COMPLETED) | (col("CompletionDate") > 0)).fill_null(False)
     never_ran = (col("NumJobStarts") == 0) | (col("run").fill_null(0) == 0)
     yield "an unknown JobStatus", ~col("JobStatus").is_in(STATUSES), col("JobStatus")

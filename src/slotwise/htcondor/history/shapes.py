@@ -11,9 +11,9 @@ from typing import Final
 import msgspec
 import polars as pl
 
-from slotwise.common.source import LONGEST_LINE, Source
+from slotwise.common.files import LONGEST_LINE, Source
 from slotwise.errors import InputError
-from slotwise.formats.sieve import Sieve
+from slotwise.formats.history import RowFilter
 from slotwise.htcondor.history.attributes import ADVICE, BY_LOWER_CASE, TEXTS
 
 MOST_HEADERS: Final = 100
@@ -27,7 +27,7 @@ _NO_VALUE: Final = ("", "undefined", "UNDEFINED", "None", "error", "[?]", "[??]"
 _HEADER: Final = r"(?im)^.*(?<![^\s,;|\"])QDate(?![^\s,;|\"]).*$"
 
 
-def ads_of(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame] | None:
+def ads_of(source: Source, sieve: RowFilter) -> Iterator[pl.DataFrame] | None:
     head = source.head.lstrip().replace(b"\r", b"\n")
     if re.match(rb'(?:\[\s*\]\s*)*+\[\s*\{\s*"|\{[ \t]*\n\s*"', head):
         return _json_list(source)
@@ -191,7 +191,7 @@ def _json_ads(block: bytes, first_line: int, source: str) -> pl.DataFrame:
     return _without_undefined(cells.select("line", *columns))
 
 
-def _columns(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame]:
+def _columns(source: Source, sieve: RowFilter) -> Iterator[pl.DataFrame]:
     """As `-af:h` prints them. Exports may be joined, and each row is read by the last header before it."""
     header, line, text = None, 1, pl.col("text")
     for block in source.blocks(_BLOCK):
@@ -209,7 +209,7 @@ def _columns(source: Source, sieve: Sieve) -> Iterator[pl.DataFrame]:
     yield pl.DataFrame(schema={"line": pl.UInt32})
 
 
-def _table(rows: pl.DataFrame, header: str, sieve: Sieve) -> pl.DataFrame:
+def _table(rows: pl.DataFrame, header: str, sieve: RowFilter) -> pl.DataFrame:
     """The cells have spaces between them, or what `,` or `t` among the options gives."""
     separator = next((each for each in "\t,;|" if each in header), None)
     headings = [heading.strip(' "').lower() for heading in header.split(separator)]

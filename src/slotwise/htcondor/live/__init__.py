@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from slotwise.common.garbage import no_garbage_collection
+from slotwise.common.system import no_garbage_collection
 from slotwise.model.snapshot import Snapshot
 
 

@@ -6,7 +6,7 @@ import re
 from html import escape
 from typing import Final
 
-from slotwise.common.batch import Size, Submission
+from slotwise.common.batch_system import Size, Submission
 from slotwise.formats.settings.pilots import Site
 from slotwise.formats.settings.site_options import submit_options
 

@@ -6,10 +6,9 @@ from typing import Any, Final, NamedTuple
 
 import polars as pl
 
-from slotwise.common.commands import time_limit
+from slotwise.common.ssh import time_limit
 from slotwise.errors import UnreachableError
-from slotwise.formats.history import History
-from slotwise.formats.sieve import Sieve
+from slotwise.formats.history import History, RowFilter
 from slotwise.htcondor.config.job_codes import COMPLETED, REMOVED
 from slotwise.htcondor.history.attributes import ATTRIBUTES
 from slotwise.htcondor.history.jobs import history_of
@@ -47,7 +46,7 @@ def fetch_history(since: int | None) -> History:
                 " For more, run `condor_history -long > history.txt` on its machine."
             )
     blocks = (("\n".join(answer.ads) + "\n").encode() for answer in answers)
-    history = history_of(long_ads(blocks, "htcondor"), Sieve(), "htcondor")
+    history = history_of(long_ads(blocks, "htcondor"), RowFilter(), "htcondor")
     is_whole = since is not None and not cut and history.jobs.select(pl.min("submit") < since).item()
     return replace(history, since=since if is_whole else None, notices=(*cut, *history.notices))
 

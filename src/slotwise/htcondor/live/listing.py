@@ -13,7 +13,7 @@ from typing import Final
 
 import msgspec
 
-from slotwise.common.batch import BatchJob, Ending, JobState
+from slotwise.common.batch_system import BatchJob, Ending, JobState
 from slotwise.errors import UnreachableError
 from slotwise.htcondor.live.description import WALLTIME_NOTE
 from slotwise.model.cluster import Cluster, Node

@@ -4,8 +4,16 @@ import re
 import shlex
 from typing import Final
 
-from slotwise.common.batch import BatchJob, Submission
-from slotwise.common.site_files import SCRIPT_HEAD, SiteFiles, Verdict, attempt, digest, store
+from slotwise.common.batch_system import (
+    SCRIPT_HEAD,
+    BatchJob,
+    CommandResult,
+    SiteFiles,
+    Submission,
+    attempt,
+    store,
+)
+from slotwise.common.ssh import digest
 from slotwise.formats.settings.pilots import Site
 from slotwise.htcondor.live.description import NUMBER, describe
 from slotwise.htcondor.live.listing import (
@@ -89,9 +97,9 @@ class CondorSite:
     def close(self, clean: bool = False) -> list[str]:
         return self._files.close(clean)
 
-    def _attempt(self, name: str, body: str) -> Verdict:
+    def _attempt(self, name: str, body: str) -> CommandResult:
         preamble = self._preamble + attempt(f"run_{name}", body)
-        return Verdict.read(self._files.connection.ask(preamble, f"run_{name}")[0])
+        return CommandResult.read(self._files.connection.ask(preamble, f"run_{name}")[0])
 
     def _script(self, submission: Submission) -> str:
         files = self._files
