@@ -3,9 +3,10 @@
 Whoever changes a job touches it. `settle` then draws the conclusions, tells the allocator, and saves.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Final
 
+from slotwise.common.dependencies import Dependencies
 from slotwise.errors import InputError
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.requests import Span
@@ -24,7 +25,7 @@ class Book:
         self.now = now
         self._allocator: Final = allocator
         self._touched: Final[dict[int, Entry]] = {}
-        self._followers: Final[defaultdict[int, set[int]]] = defaultdict(set)
+        self.dependencies: Final = Dependencies()
         self.scarce_bytes: Final[Counter[int]] = Counter()
         """By uid, what its jobs have added to the store since room on the disk became scarce."""
         self.wanting_gpus: Final[dict[int, Entry]] = {}
@@ -93,16 +94,6 @@ class Book:
         for uid in {job.uid for job in jobs}:
             self.scarce_bytes[uid] //= 2
 
-    def followers(self, job: int) -> set[int]:
-        """The open jobs that wait for one, directly or not."""
-        found: set[int] = set()
-        fresh = [job]
-        while fresh:
-            later = self._followers.get(fresh.pop(), set()) - found
-            fresh += later
-            found |= later
-        return found
-
     def settle(self) -> None:
         while self._touched:
             job, entry = self._touched.popitem()
@@ -154,29 +145,27 @@ class Book:
         del self.open[record.id]
         self.wanting_gpus.pop(record.id, None)
         self.reservations.pop(record.id, None)
-        for job in self._followers.pop(record.id, ()):
-            if job in self.open and record.id in self.open[job].blockers:
-                self._note_end(self.open[job], record)
+        self._update_dependents(record)
 
     def _follow(self, entry: Entry) -> None:
-        spec = entry.record.spec
-        earlier = [record for job in {*spec.after, *spec.after_any} if (record := self.find(job))]
-        if earlier:
-            entry.blockers = {record.id for record in earlier}
-        entry.record.dependent = bool(earlier)
+        record, needed = entry.record, set(entry.record.spec.after)
+        earlier = [each for job in sorted(needed.union(record.spec.after_any)) if (each := self.find(job))]
+        record.dependent = bool(earlier)
         self.touch(entry)
-        for record in earlier:
-            if record.end is None:
-                self._followers[record.id].add(entry.record.id)
-            else:
-                self._note_end(entry, record)
+        for each in earlier:
+            self.dependencies.add(record.id, each.id, needs_success=each.id in needed)
+        for each in earlier:
+            if each.end is not None:
+                self._update_dependents(each)
 
-    def _note_end(self, entry: Entry, earlier: JobRecord) -> None:
-        record, state = entry.record, state_of(earlier)
-        entry.blockers -= {earlier.id}
-        if state != "done" and earlier.id in record.spec.after and self._move(entry, [], WAITING, SKIPPED):
-            record.skipped_for = earlier.id
-            record.reason = f"job {earlier.id} {'failed' if state == 'failed' else 'was cancelled'}"
-        if not entry.blockers:
-            record.dependent, record.eligible = False, self.now
-        self.touch(entry)
+    def _update_dependents(self, ended: JobRecord) -> None:
+        state = state_of(ended)
+        consequences = self.dependencies.end(ended.id, succeeded=state == "done")
+        for entry in map(self.open.__getitem__, consequences.unsatisfiable):
+            skipped = self._move(entry, [], WAITING, SKIPPED)
+            if skipped:  # or an earlier failure has given the reason
+                entry.record.skipped_for = ended.id
+                entry.record.reason = f"job {ended.id} {'failed' if state == 'failed' else 'was cancelled'}"
+        for entry in map(self.open.__getitem__, consequences.freed):
+            entry.record.dependent, entry.record.eligible = False, self.now
+            self.touch(entry)

@@ -83,7 +83,7 @@ class Desk:
                 self._note_delivery(request, uid)
                 return None
             case requests.Outstanding():
-                barred = self.book.followers(request.within)
+                barred = self.book.dependencies.dependents_of(request.within)
                 return [j for j in self.book.archive.untold(uid) if j > request.within and j not in barred]
             case requests.FindJobs():
                 return self.book.archive.find(request, uid)

@@ -14,7 +14,6 @@ from slotwise.queue.server.records import JobRecord, SeatRecord
 from slotwise.queue.task_ids import TaskIds, count, spell
 
 _ONE_TASK: Final = TaskIds([])
-_NONE: Final[frozenset[int]] = frozenset()
 _MOST_SPANS: Final = 100
 """A file's blank lines can make a million, and a job is shown several times a second."""
 
@@ -22,7 +21,6 @@ _MOST_SPANS: Final = 100
 class Entry:
     __slots__ = (
         "ask",
-        "blockers",
         "ids",
         "last_end",
         "obstacle",
@@ -38,8 +36,6 @@ class Entry:
         self.progress: Final = progress
         self.ids: Final = TaskIds(record.spec.array) if record.spec.array else _ONE_TASK
         self.ask = ask_of(record)
-        self.blockers: set[int] | frozenset[int] = _NONE
-        """The jobs whose end it waits for."""
         self.seats: Final[dict[int, SeatRecord]] = {}
         self.pace: Pace | None = None
         self.obstacle = ""
@@ -65,7 +61,9 @@ class Entry:
 
     def ready(self) -> int:
         """How many tasks wait for resources alone."""
-        return 0 if self.record.held or self.blockers or self.obstacle else self.progress.counts[WAITING]
+        return (
+            0 if self.record.held or self.record.dependent or self.obstacle else self.progress.counts[WAITING]
+        )
 
     def is_over(self) -> bool:
         return not self.progress.counts[WAITING] and not self.progress.counts[SEATED]

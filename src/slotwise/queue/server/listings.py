@@ -6,6 +6,7 @@ from typing import Final
 
 from msgspec import structs
 
+from slotwise.common.text import listed
 from slotwise.errors import InputError
 from slotwise.queue.home import Home
 from slotwise.queue.requests import (
@@ -70,11 +71,8 @@ class Listings:
 
     def reason(self, entry: Entry) -> str:
         """Why it waits, unless that is only for its turn."""
-        if entry.blockers:
-            named = ", ".join(map(str, sorted(islice(entry.blockers, 5))))
-            return f"after job {named}" + (
-                f" and {more} more" if (more := len(entry.blockers) - 5) > 0 else ""
-            )
+        if awaited := self._book.dependencies.awaited_by(entry.record.id):
+            return f"after job {listed(map(str, awaited))}"
         if entry.seats:
             return "is being cancelled" if any(seat.doomed for seat in entry.seats.values()) else ""
         if not entry.ready():
