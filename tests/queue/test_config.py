@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 import slotwise
+from slotwise.common.system import Host
 from slotwise.errors import InputError
-from slotwise.formats.host import Host
 from slotwise.model.policy import PRESETS
 from slotwise.queue.config import class_for, decode_config, encode_config, read_config
 from slotwise.queue.requests import Load

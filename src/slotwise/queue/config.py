@@ -8,9 +8,9 @@ from typing import Final
 
 import msgspec
 
+from slotwise.common.system import Host
 from slotwise.errors import InputError
 from slotwise.formats import snapshot_schema as schema
-from slotwise.formats.host import Host
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.formats.snapshot_file import restored_cluster, stored_cluster
 from slotwise.model.classes import JobClass, Sharing

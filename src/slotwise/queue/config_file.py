@@ -4,12 +4,12 @@ import os
 from dataclasses import replace
 from importlib.util import find_spec
 
+from slotwise.common.system import Host
 from slotwise.errors import InputError
-from slotwise.formats.carving import take_devices
-from slotwise.formats.host import Host
 from slotwise.formats.settings.decoding import SettingError
 from slotwise.formats.settings.local import LOCAL, QueueTable
 from slotwise.formats.settings.pilots import PilotSettings
+from slotwise.formats.slots import take_devices
 from slotwise.inputs.cluster_file import ClusterFile, read_cluster_file
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import GPUS, MEMORY

@@ -3,7 +3,7 @@
 import os
 import socket
 
-from slotwise.formats.host import Host, physical_memory
+from slotwise.common.system import Host, physical_memory
 
 
 def this_host() -> Host:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import Final, Literal, TypeVar
 
+from slotwise.common.arguments import parse_ranges
 from slotwise.errors import InputError
-from slotwise.formats.arrays import parse_ranges
 from slotwise.queue.client import Connection
 from slotwise.queue.home import Home
 from slotwise.queue.requests import (

@@ -4,7 +4,7 @@ import os
 import time
 from contextlib import closing
 
-from slotwise.common.caller import caller
+from slotwise.common.system import caller
 from slotwise.formats.snapshot_file import decode_snapshot
 from slotwise.model.snapshot import Snapshot
 from slotwise.queue.client import Connection

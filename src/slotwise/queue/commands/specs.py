@@ -13,11 +13,9 @@ from typing import BinaryIO, TypedDict, cast
 
 from msgspec.structs import replace
 
-from slotwise.common.arguments import number, parsed
-from slotwise.common.quantities import parse_duration, parse_size
+from slotwise.common.arguments import LARGEST_ID, as_ranges, number, parse_ranges, parsed
+from slotwise.common.quantities import parse_duration, parse_size, resource_name
 from slotwise.errors import InputError
-from slotwise.formats.arrays import LARGEST_ID, as_ranges, parse_ranges
-from slotwise.formats.resource_names import resource_name
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME, SIZES
 from slotwise.queue.commands.link import Ids, Link, as_spans
 from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Span, Spec, Submit, View
@@ -205,7 +203,7 @@ def _is_program(word: bytes, request: Submit) -> bool:
 
 
 def _read(commands: Lines) -> tuple[list[int], list[bytes]]:
-    from slotwise.common.source import Source, open_source
+    from slotwise.common.files import Source, open_source
     from slotwise.formats.command_file import read_commands
 
     if isinstance(commands, str | PathLike):

@@ -6,7 +6,7 @@ It counts when others are started. Before the machine runs out, the task furthes
 from dataclasses import dataclass
 from typing import Final
 
-from slotwise.formats.host import physical_memory
+from slotwise.common.system import physical_memory
 from slotwise.model.resources import MEMORY
 from slotwise.queue.allocator import Readiness
 from slotwise.queue.messages import Ended, Stop, Usage
