@@ -8,8 +8,7 @@ import polars as pl
 
 from slotwise.api.rehearsing import refuse_unused
 from slotwise.common.arguments import number
-from slotwise.common.outputs import check_report
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath, check_report
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.inputs.scenarios import (

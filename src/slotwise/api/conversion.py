@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from os import fspath
 from typing import Any
 
-from slotwise.common.output import format_by_suffix
-from slotwise.common.outputs import check_output
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath, check_output, format_by_suffix
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.inputs.histories import HISTORY_SUFFIXES, write_history

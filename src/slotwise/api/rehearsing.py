@@ -6,9 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from slotwise.common.output import format_by_suffix
-from slotwise.common.outputs import check_output, check_report
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath, check_output, check_report, format_by_suffix
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.inputs.fitting import absent_credentials, absent_resources

@@ -11,9 +11,7 @@ from typing import Final, NamedTuple
 
 from slotwise.api.comparing import compare_drafts
 from slotwise.api.rehearsing import refuse_unused
-from slotwise.common.output import format_by_suffix
-from slotwise.common.outputs import check_output, check_report
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath, check_output, check_report, format_by_suffix
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.inputs.dialects import Dialect, dialect_of

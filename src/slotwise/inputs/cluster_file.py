@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple
 
 import msgspec
 
-from slotwise.common.source import Source, StrPath, open_source
+from slotwise.common.files import Source, StrPath, open_source
+from slotwise.common.system import FindHost
 from slotwise.common.zones import local_zone, parse_zone
 from slotwise.errors import InputError
-from slotwise.formats.host import FindHost
 from slotwise.formats.maui.options import MauiOptions
 from slotwise.formats.settings.decoding import SettingError, decode
 from slotwise.formats.settings.document import LARGEST_FILE, Document

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import polars as pl
 
+from slotwise.common.quantities import resource_name
 from slotwise.formats.history import RESOURCE_PREFIX, History
-from slotwise.formats.resource_names import resource_name
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
-from slotwise.common.output import format_by_suffix, open_output
-from slotwise.common.source import Source, StrPath, open_source
+from slotwise.common.files import Source, StrPath, format_by_suffix, open_output, open_source
 from slotwise.errors import InputError
 from slotwise.formats.history import REQUIRED, History, Purpose
 from slotwise.formats.table.header import Header, find_header

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Final
 
-from slotwise.common.output import open_output
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath, open_output
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.settings.writing import as_toml

@@ -7,7 +7,7 @@ from os.path import expanduser
 from typing import Any, Final, NamedTuple
 
 from slotwise.api.rehearsing import refuse_unused, replay_on, unused_in_slurm
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.inputs import node_counts

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 import polars as pl
 
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath
 from slotwise.errors import InputError
 from slotwise.formats.history import History, Purpose
 from slotwise.inputs.fitting import (

@@ -8,8 +8,8 @@ from pathlib import Path
 from time import time as now
 from typing import Final
 
-from slotwise.common.commands import LOCAL_SHELL, remote_shell
 from slotwise.common.quantities import DAY
+from slotwise.common.ssh import LOCAL_SHELL, remote_shell
 from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import History

@@ -5,10 +5,9 @@ from datetime import UTC, datetime, tzinfo
 
 import polars as pl
 
-from slotwise.common.caller import caller
-from slotwise.common.outputs import check_output
+from slotwise.common.files import StrPath, check_output
 from slotwise.common.quantities import parse_duration
-from slotwise.common.source import StrPath
+from slotwise.common.system import caller
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.maui.config_showbf import is_node_centric, qos_access
