@@ -1,6 +1,7 @@
 """Transcripts that pin what users see. SLOTWISE_TEST_RECORD=1 writes today's output into them.
 
 Each runs in a copy of pinned/files. `cat` shows a file that a command wrote, and `cksum` pins a long one.
+`> FILE` at the end of a command sends its output there.
 """
 
 import os
@@ -16,10 +17,13 @@ FOLDER = Path(__file__).with_name("pinned")
 
 
 def output_of(command, cli):
+    command, _, file = command.partition(" > ")
     program, *arguments = shlex.split(command)
     if program == "slotwise":
         done = cli(*arguments)
-        return done.out + done.err + (f"[exit {done.code}]\n" if done.code else "")
+        if file:
+            Path(file).write_text(done.out)
+        return ("" if file else done.out) + done.err + (f"[exit {done.code}]\n" if done.code else "")
     content = Path(*arguments).read_bytes()
     return {"cat": content.decode, "cksum": lambda: f"{zlib.crc32(content)} {len(content)}\n"}[program]()
 

@@ -18,7 +18,7 @@ from typing import IO, Any, Final, Generic, Self, TypeVar
 
 import polars as pl
 
-from slotwise.formats.host import physical_memory
+from slotwise.common.system import physical_memory
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
