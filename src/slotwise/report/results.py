@@ -143,6 +143,20 @@ class Stats(Measured):
         return {**super().to_dict(), "profile": plain(self.profile)}
 
 
+@dataclass(frozen=True)
+class Conversion(Result):
+    """A history that was written in another format."""
+
+    out: str
+    is_cluster: bool
+    """Whether the inferred cluster was written, in place of the jobs."""
+    lost: tuple[str, ...]
+    """The columns that held values for which the new format has no place."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"jobs": len(self.history.jobs), "out": self.out, "lost": list(self.lost), **super().to_dict()}
+
+
 def machine_of(cluster: Cluster) -> dict[str, int | None]:
     """The totals of the nodes in service. Those that are not stated are None."""
     nodes = 0 if cluster.is_pool else sum(node.available for node in cluster.nodes)
