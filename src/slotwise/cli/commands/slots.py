@@ -14,8 +14,7 @@ from slotwise.cli.pairs import pairs
 from slotwise.cli.terminal import show_json
 from slotwise.common import units
 from slotwise.common.text import counted
-from slotwise.formats.carving import figure
-from slotwise.formats.slot_layout import CarvedSlot, Layout
+from slotwise.formats.slots import CarvedSlot, Layout, figure
 from slotwise.model.resources import MEMORY, SIZES
 
 

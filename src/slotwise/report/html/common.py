@@ -9,8 +9,7 @@ from typing import Final
 
 import slotwise
 from slotwise.common import units
-from slotwise.common.output import open_output
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath, open_output
 from slotwise.common.text import counted
 from slotwise.formats.ignored import Ignored
 from slotwise.report.blocks import Block, Callout, Items, Report, Section, Text, Tone

@@ -8,7 +8,7 @@ from typing import Any, Final
 import polars as pl
 
 from slotwise.common import units
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath
 from slotwise.common.text import counted
 from slotwise.report.blocks import Block, Cell, Chart, Items, Report, Section, Table, Text, Tone, name_of
 from slotwise.report.comparison import Change, Comparison, Scenario

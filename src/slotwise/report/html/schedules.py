@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from slotwise.common import units
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath
 from slotwise.common.text import counted
 from slotwise.report.blocks import Block, Cell, Figures, Report, Section, Table, Text, name_of
 from slotwise.report.html import common

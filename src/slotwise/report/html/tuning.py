@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Final
 
 from slotwise.common import units
-from slotwise.common.source import StrPath
+from slotwise.common.files import StrPath
 from slotwise.report.blocks import Block, Cell, Code, Figures, Items, Report, Section, Table, Text
 from slotwise.report.comparison import Scenario
 from slotwise.report.comparison_words import FIGURES, writer_of
