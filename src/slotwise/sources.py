@@ -9,7 +9,7 @@ from slotwise.errors import InputError
 from slotwise.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from slotwise.common.source import StrPath
+    from slotwise.common.files import StrPath
     from slotwise.inputs.site import ClusterSource, Columns, HistorySource, Settings
 
 LIVE: Final = {"slurm": "Slurm", "htcondor": "HTCondor", "queue": "Slotwise's queue"}
@@ -38,7 +38,7 @@ def snapshot(
     if ssh is not None and (at is not None or (source is not None and live != "slurm")):
         raise InputError("--ssh reaches only Slurm; run other sources where they are")
     if out is not None:
-        from slotwise.common.outputs import check_output
+        from slotwise.common.files import check_output
 
         check_output(out, None if live else source, cluster, classes)
     if at is None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Final
 
-from slotwise.common.garbage import no_garbage_collection
+from slotwise.common.system import no_garbage_collection
 from slotwise.engine.board import Board
 from slotwise.engine.lineup import Forecast, promised
 from slotwise.model.classes import ANYONE

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 import msgspec
 from msgspec.structs import astuple
 
-from slotwise.common.garbage import no_garbage_collection
+from slotwise.common.system import no_garbage_collection
 from slotwise.errors import InputError
 from slotwise.formats import snapshot_schema as schema
 from slotwise.model import classes, cluster, job, policy, priority, reservation, slurm
@@ -22,7 +22,7 @@ from slotwise.model.resources import CPUS
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 
 if TYPE_CHECKING:
-    from slotwise.common.source import Source, StrPath
+    from slotwise.common.files import Source, StrPath
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class _Label(msgspec.Struct):
 
 
 def is_snapshot(path: "StrPath") -> bool:
-    from slotwise.common.source import open_source
+    from slotwise.common.files import open_source
 
     with open_source(path) as source:
         return _is_json(source)
@@ -52,7 +52,7 @@ def is_snapshot(path: "StrPath") -> bool:
 
 def write_snapshot(snapshot: Snapshot, path: "StrPath") -> None:
     """Only its owner may read the file, since it tells of other users' jobs."""
-    from slotwise.common.output import open_output
+    from slotwise.common.files import open_output
 
     content = encode_snapshot(snapshot)
     with open_output(path, private=True) as file:
@@ -60,7 +60,7 @@ def write_snapshot(snapshot: Snapshot, path: "StrPath") -> None:
 
 
 def read_snapshot(path: "StrPath") -> Snapshot:
-    from slotwise.common.source import open_source
+    from slotwise.common.files import open_source
 
     with open_source(path) as source:
         if source.head.strip() and not _is_json(source):

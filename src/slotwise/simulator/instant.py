@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from slotwise.common.garbage import no_garbage_collection
+from slotwise.common.system import no_garbage_collection
 from slotwise.engine.jobs import Job, Run
 from slotwise.formats.history import History, in_ticks
 from slotwise.model.cluster import Cluster

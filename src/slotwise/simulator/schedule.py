@@ -8,7 +8,7 @@ import polars as pl
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.common.garbage import no_garbage_collection
+from slotwise.common.system import no_garbage_collection
 from slotwise.engine.calendar import Clock
 from slotwise.engine.engine import Engine
 from slotwise.engine.refusal import Refusal

@@ -8,7 +8,7 @@ import polars as pl
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.common.batch import Size
+from slotwise.common.batch_system import Size
 from slotwise.engine.jobs import Job, Line, Run
 from slotwise.engine.live import LiveEngine
 from slotwise.formats.history import History
