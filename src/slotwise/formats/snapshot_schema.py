@@ -243,6 +243,7 @@ class Policy(Record):
     limits: tuple[Limit, ...] = ()
     cycle: Amount = 0
     slurm: SlurmPolicy | None = None
+    slurm_limits: SlurmPolicy | None = None
 
 
 class NodePool(Record):
@@ -335,6 +336,7 @@ class RunningJob(Record):
     holds: dict[str, Resources]
     partition: str = ""
     submit: Time = 0
+    charged: Resources | None = None
 
 
 class WaitingJob(Record):
@@ -349,6 +351,8 @@ class WaitingJob(Record):
     earliest_start: Time = 0
     planned_start: Time | None = None
     planned_holds: dict[str, Resources] = {}
+    after: tuple[str, ...] = ()
+    never_eligible: bool = False
 
 
 class Hidden(Record):

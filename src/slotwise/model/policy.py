@@ -48,6 +48,13 @@ class Policy:
     """Passes happen only at multiples of this many seconds. 0 is at every event."""
     slurm: "SlurmPolicy | None" = None
     """Slurm's rules. They take the place of all else here but `limits` and `node_access`."""
+    slurm_limits: "SlurmPolicy | None" = None
+    """Slurm's rules, where another policy takes their place. The limits of its accounting still hold."""
+
+    def accounting(self) -> "SlurmPolicy | None":
+        """Whose associations and QOS limit jobs."""
+        rules = self.slurm or self.slurm_limits
+        return rules if rules is not None and rules.enforces_limits else None
 
 
 PRESETS: Final = {

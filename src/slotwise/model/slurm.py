@@ -4,11 +4,16 @@ Times are in seconds. Limits have the keys of `Limit.most`: a resource, JOBS, NO
 time) or BILLING. Weights are by resource, NODES or BILLING, and those of memory are per MB.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal
 
+from slotwise.model.job import Owner
+
 ROOT: Final = "root"
 """The account at the top of the tree."""
+NOBODY: Final = "(nobody)"
+"""The user of jobs that name none."""
 PARENT_SHARES: Final = -1
 """Fairshare=parent."""
 BILLING: Final = "billing"
@@ -39,6 +44,29 @@ class Association:
     """MaxJobs. Like `per_job`, it holds for each user below that does not state its own."""
     per_job: dict[str, int] = field(default_factory=dict)
     """MaxTRES and MaxWall."""
+
+
+class AccountTree:
+    """The accounts of some associations, each below its parent. One that is not listed is below the root."""
+
+    def __init__(self, associations: Sequence[Association]) -> None:
+        self._listed: Final = {(each.account, each.user): each for each in associations}
+        self._defaults: Final = {each.user: each.account for each in reversed(associations) if each.user}
+
+    def association(self, account: str, user: str = "") -> Association:
+        return self._listed.get((account, user)) or Association(account, user)
+
+    def of(self, owner: Owner) -> Association:
+        """A job that names no account runs in its user's first."""
+        return self.association(owner.account or self._defaults.get(owner.user, ROOT), owner.user or NOBODY)
+
+    def lineage(self, account: str) -> list[Association]:
+        """An account and those above it, up to the root. Accounts that are each other's parents end there."""
+        found: dict[str, Association] = {}
+        while account != ROOT and account not in found:
+            found[account] = self.association(account)
+            account = found[account].parent or ROOT
+        return [*found.values(), self.association(ROOT)]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ Times are Unix seconds. Node names are those of `Cluster.nodes`, or `slot@node` 
 """
 
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import Final, Literal, NamedTuple
 
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape
@@ -23,6 +23,59 @@ LAST_INSTANT: Final = 220_000_000_000
 """Near the year 9000, so that dates can still be counted from it."""
 
 
+class SourceTraits(NamedTuple):
+    """What a kind of source is like. Views ask these, and never a source's name."""
+
+    is_live: bool = False
+    """It is a real cluster, so its times are shown by the reader's clock."""
+    is_local: bool = False
+    """It is always asked on a host of its own."""
+    runs_slotwise: bool = False
+    """Slotwise's engine schedules it. So a plan counts against limits, and holds whoever comes later."""
+    has_schedds: bool = False
+    """Its jobs are in several queues, and an id may begin with `schedd#`."""
+    has_slot_jobs: bool = False
+    """An ordinary job stays within one slot."""
+    has_job_defaults: bool = False
+    """It gives a time limit and memory to a job that states none, and refuses a class that it lacks."""
+    classes_are_partitions: bool = False
+    counts_minutes: bool = False
+    """Its users write a bare time in minutes."""
+    submit_command: Literal["sbatch", "slotwise submit", "condor_submit"] = "sbatch"
+    release_command: str = ""
+    update_command: str = ""
+    """Each of the two is followed at once by a job's id. Empty if there is none."""
+
+
+TRAITS: Final = {
+    "slurm": SourceTraits(
+        is_live=True,
+        classes_are_partitions=True,
+        counts_minutes=True,
+        release_command="scontrol release ",
+        update_command="scontrol update JobId=",
+    ),
+    "htcondor": SourceTraits(
+        is_live=True,
+        is_local=True,
+        has_schedds=True,
+        has_slot_jobs=True,
+        submit_command="condor_submit",
+        release_command="condor_release ",
+    ),
+    "queue": SourceTraits(
+        is_live=True,
+        is_local=True,
+        runs_slotwise=True,
+        has_slot_jobs=True,
+        has_job_defaults=True,
+        submit_command="slotwise submit",
+        release_command="slotwise release ",
+    ),
+    "replay": SourceTraits(runs_slotwise=True),
+}
+
+
 @dataclass
 class RunningJob:
     id: str
@@ -34,6 +87,8 @@ class RunningJob:
     """By node, the resources that it holds. Empty where only `Snapshot.unexplained` can tell."""
     partition: str = ""
     submit: int = 0
+    charged: dict[str, int] | None = None
+    """What limits count of each resource and of NODES, where that is not what it holds."""
 
 
 @dataclass
@@ -54,6 +109,10 @@ class WaitingJob:
     planned_start: int | None = None
     planned_holds: dict[str, dict[str, int]] = field(default_factory=dict)
     """Where its scheduler protects that start, with what is kept for it on each node."""
+    after: tuple[str, ...] = ()
+    """The ids of all the jobs that a dependent one still waits for. An array's has no task."""
+    never_eligible: bool = False
+    """It depends on what can no longer happen."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +184,7 @@ class Snapshot:
     """By node, what is in use beyond the holds of `running`, until an unknown time."""
     hidden: list[Hidden] = field(default_factory=list)
     plans_known: bool = True
-    """Whether waiting jobs carry their plans. If not, views make them by the cluster's policy."""
+    """Whether waiting jobs carry all their plans. If not, advice runs the policy's next pass for the rest."""
     plan_resolution: int = 0
     """A planned start protects its nodes from the multiple of this many seconds before it."""
     start_delay: int = 0
@@ -146,3 +205,7 @@ class Snapshot:
     node_ends: dict[str, int] = field(default_factory=dict)
     """By the node of a pilot, when its tasks must have ended."""
     pilot_sites: list[PilotSite] = field(default_factory=list)
+
+    @property
+    def traits(self) -> SourceTraits:
+        return TRAITS.get(self.source) or SourceTraits()

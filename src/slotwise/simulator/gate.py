@@ -1,5 +1,7 @@
 """Keeps jobs from the engine while they wait for other jobs, or for a moment between two seconds."""
 
+# Compiled by mypyc.
+
 from typing import Final
 
 from librt.vecs import append, vec

@@ -1,5 +1,7 @@
 """The distinct things that a batch of jobs asks for. Each is a line of the engine while jobs need it."""
 
+# Compiled by mypyc.
+
 from typing import Final
 
 from librt.vecs import vec

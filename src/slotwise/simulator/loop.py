@@ -4,6 +4,8 @@ There is a row for each job or array task, in submit order. A job's number is it
 Times are in ticks, which are seconds unless the history is more exact. The engine is told whole seconds.
 """
 
+# Compiled by mypyc.
+
 from typing import TYPE_CHECKING, Final
 
 from librt.vecs import append, vec
