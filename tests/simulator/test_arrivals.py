@@ -1,11 +1,11 @@
-"""More load, and shakes."""
+"""More load, and jitter."""
 
 import polars as pl
 import pytest
 
 from slotwise.formats.history import History
-from slotwise.simulator.arrivals import shaken, under_load
-from slotwise.simulator.student import critical_t
+from slotwise.simulator.experiment import jittered, under_load
+from slotwise.simulator.significance import critical_t
 
 
 def history(submit, since=None, **columns):
@@ -27,12 +27,12 @@ def test_load_keeps_milliseconds():
 def test_jobs_from_before_the_opening_stay():
     opened = history([10, 90, 100, 300], since=100)
     assert under_load(opened, 2).jobs["submit"].to_list() == [10, 90, 100, 200]
-    assert shaken(opened, 600, 1).jobs["submit"].to_list()[:2] == [10, 90]
+    assert jittered(opened, 600, 1).jobs["submit"].to_list()[:2] == [10, 90]
 
 
-def test_a_shake_is_small_and_seeded_and_keeps_a_second_together():
+def test_a_jitter_is_small_and_seeded_and_keeps_a_second_together():
     times = [second // 2 for second in range(400)]
-    one, same, other = (shaken(history(times), 9, seed).jobs.sort("job_id") for seed in (1, 1, 2))
+    one, same, other = (jittered(history(times), 9, seed).jobs.sort("job_id") for seed in (1, 1, 2))
     assert set(one["submit"] - pl.Series(times)) == set(range(10))
     assert one["submit"][::2].equals(one["submit"][1::2])
     assert one.equals(same)
@@ -41,7 +41,7 @@ def test_a_shake_is_small_and_seeded_and_keeps_a_second_together():
 
 def test_no_job_overtakes_one_that_it_may_depend_on():
     times = list(range(0, 600, 3))
-    jobs = shaken(history(times, after="1"), 60, 1).jobs
+    jobs = jittered(history(times, after="1"), 60, 1).jobs
     assert jobs["job_id"].is_sorted()
     assert (jobs["submit"] - pl.Series(times)).is_between(0, 60).all()
 

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from slotwise.simulator.profile import profile
+from slotwise.simulator.statistics import profile
 
 
 def schedule(**columns):

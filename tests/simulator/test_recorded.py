@@ -1,7 +1,7 @@
 import polars as pl
 
 from slotwise.formats.history import History, Skipped
-from slotwise.simulator.recorded import NO_START, never_started, peak_cpus, recorded_schedule
+from slotwise.inputs.recorded import NO_START, never_started, peak_cpus, recorded_schedule
 
 
 def history(**columns):

@@ -9,8 +9,7 @@ import pytest
 import slotwise
 from slotwise.model.cluster import pool
 from slotwise.model.policy import Policy
-from slotwise.simulator.tuning.halves import halve
-from slotwise.simulator.tuning.scores import Judge, Marks, mean_marks
+from slotwise.simulator.search import Metrics, Objective, mean_metrics, split_in_halves
 
 FIGURES = ("jobs", "mean_wait", "max_wait", "mean_bounded_slowdown", "utilization")
 FILES = {
@@ -43,7 +42,7 @@ def few_replays():
         patch.setattr("slotwise.api.tuner.JOBS_A_POLICY", 100)
         patch.setattr("slotwise.api.tuner.FINALISTS", 1)
         patch.setattr("slotwise.api.comparing.USUAL_SHAKES", (3, 3))
-        patch.setattr("slotwise.simulator.crew.PATIENCE", 60)
+        patch.setattr("slotwise.simulator.process_pool.PATIENCE", 60)
         yield
 
 
@@ -137,29 +136,36 @@ def test_an_order_that_says_who_is_owed_what_stays(policy):
 
 def test_halves_go_by_submit_order_and_leave_out_what_was_carried_over():
     history = slotwise.read(crowded(9).reverse())
-    assert halve(history).later.jobs["job_id"].to_list() == [4, 5, 6, 7, 8]
-    earlier, later = halve(replace(history, since=crowded(9)["submit"][3]))
+    assert split_in_halves(history).later.jobs["job_id"].to_list() == [4, 5, 6, 7, 8]
+    earlier, later = split_in_halves(replace(history, since=crowded(9)["submit"][3]))
     assert (len(earlier.jobs), len(later.jobs), later.since) == (6, 3, None)
 
 
 def test_neither_starving_nor_refusing_jobs_wins():
-    baseline = Marks(100, 60, 10, 1000, [10, 10], [1000, 500])
-    judge, halved = Judge(baseline, 1.25), baseline._replace(slowdown=5, slowdowns=[5, 5])
-    assert judge.score(halved) < judge.score(halved._replace(slowdowns=[1, 40])) < judge.score(baseline) == 0
-    assert judge.score(halved._replace(longest=2000, longests=[2000, 500])) > 0
-    assert judge.score(halved._replace(jobs=99)) > 0
+    baseline = Metrics(100, 60, 10, 1000, [10, 10], [1000, 500])
+    objective, halved = Objective(baseline, 1.25), baseline._replace(slowdown=5, period_slowdowns=[5, 5])
+    assert (
+        objective.score(halved)
+        < objective.score(halved._replace(period_slowdowns=[1, 40]))
+        < objective.score(baseline)
+        == 0
+    )
+    assert objective.score(halved._replace(max_wait=2000, period_max_waits=[2000, 500])) > 0
+    assert objective.score(halved._replace(jobs=99)) > 0
 
 
-def test_shaken_replays_are_averaged_period_by_period():
-    replays = [Marks(100, 60, 10, 1000, [10, 10], [1000, 500]), Marks(99, 40, 3, 600, [2, 4], [200, 600])]
-    assert mean_marks(replays) == Marks(99, 50, 6.5, 800, [6, 7], [600, 550])
+def test_jittered_replays_are_averaged_period_by_period():
+    replays = [Metrics(100, 60, 10, 1000, [10, 10], [1000, 500]), Metrics(99, 40, 3, 600, [2, 4], [200, 600])]
+    assert mean_metrics(replays) == Metrics(99, 50, 6.5, 800, [6, 7], [600, 550])
 
 
 def test_a_gain_in_one_period_alone_is_none():
-    baseline = Marks(100, 60, 10, 1000, [10, 10], [1000, 500])
-    judge = Judge(baseline, 1.25)
-    assert judge.gain(baseline._replace(slowdown=5.5, slowdowns=[1, 10]), baseline) == 0
-    assert judge.gain(baseline._replace(slowdown=9, slowdowns=[9, 9]), baseline) == pytest.approx(0.105, 0.01)
+    baseline = Metrics(100, 60, 10, 1000, [10, 10], [1000, 500])
+    objective = Objective(baseline, 1.25)
+    assert objective.gain(baseline._replace(slowdown=5.5, period_slowdowns=[1, 10]), baseline) == 0
+    assert objective.gain(baseline._replace(slowdown=9, period_slowdowns=[9, 9]), baseline) == pytest.approx(
+        0.105, 0.01
+    )
 
 
 @pytest.mark.parametrize(

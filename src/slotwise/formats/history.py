@@ -30,6 +30,9 @@ MILLISECONDS: Final = ("submit_ms", "run_ms", "start_ms", "earliest_start_ms")
 RESOURCE_PREFIX: Final = "resource:"
 """An Int64 column `resource:fpga` holds each job's total of the custom resource `fpga`."""
 
+CARRIED: Final = "carried"
+"""A column of schedules that is `running` or `waiting` for the jobs from before the history's `since`."""
+
 COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "job_id": pl.String,  # or Int64, when every id is a plain number
     "task": pl.String,  # or Int64, likewise; the rows of one job that have one are an array
@@ -138,6 +141,20 @@ def array_sizes(jobs: pl.DataFrame, source: str) -> pl.Series:
         problem = f"the arrays have more than {FREE_TASKS:,} tasks in all, and {TASKS_A_ROW} for each row"
         raise InputError(problem, source, line)
     return sizes
+
+
+def task_rows(jobs: pl.DataFrame, source: str) -> pl.DataFrame:
+    """A row for each task of an array, numbered in the column `task`."""
+    if "array_size" not in jobs:
+        return jobs
+    rows = jobs.with_columns(place=pl.int_ranges(array_sizes(jobs, source))).explode("place")
+    task = pl.when(pl.col("array_size") > 1).then("place").otherwise("task") if "task" in jobs else "place"
+    return rows.with_columns(task=task).drop("place")
+
+
+def with_columns_or_null(jobs: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
+    absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in jobs.columns}
+    return jobs.lazy().with_columns(**absent)
 
 
 def whole_seconds(name: str) -> pl.Expr:

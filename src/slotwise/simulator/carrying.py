@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Final
 
 import polars as pl
 
+from slotwise.formats.history import CARRIED, task_rows
 from slotwise.formats.host_columns import hosts_in, require_few_hosts
 from slotwise.inputs.modelled import LAYOUT, PLACE
 from slotwise.inputs.opening import carried
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.asks import AskReader
 from slotwise.simulator.columns import to_series, to_vec
-from slotwise.simulator.statistics import CARRIED
-from slotwise.simulator.tasks import task_rows
 
 if TYPE_CHECKING:
     from slotwise.simulator.schedule import Stage

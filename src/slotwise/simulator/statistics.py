@@ -1,4 +1,4 @@
-"""Measures a schedule, whether replayed or real: waits, slowdown and utilization.
+"""Measures a schedule, whether replayed or real: waits, slowdown, utilization and what preemption cost.
 
 A schedule is a frame with a row per job, and at least `submit`, `eligible`, `start`, `end` and
 `cpus`. Products are floats, which cannot overflow. A figure that cannot be known is None.
@@ -12,6 +12,7 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.formats.history import CARRIED, with_columns_or_null
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 
@@ -21,13 +22,14 @@ SLOWDOWN_BOUND: Final = 10
 WAIT: Final = pl.col("start") - pl.col("eligible")
 RUN: Final = pl.col("end") - pl.col("start")
 WIDTH: Final = pl.col("cpus").cast(pl.Float64)
+WORK: Final = WIDTH * RUN
 
-CARRIED: Final = "carried"
-"""A column that is `running` or `waiting` for the jobs from before a history's opening."""
 
-_ENGINE: Final = "in-memory"  # percentiles need whole columns, so streaming only adds to their cost
 AMOUNTS: Final = {CPUS: "cpus", MEMORY: "memory_mb", GPUS: "gpus"}
 """The column that says how much of each resource a job holds."""
+
+_COLLECT: Final = "in-memory"
+"""Polars' streaming engine only adds to the cost of percentiles, and varies in the last digits of sums."""
 
 
 @dataclass(frozen=True)
@@ -69,31 +71,85 @@ def summarize(
     """`lead_in_end` is when the real cluster first ran a job, which a replay's schedule does not show."""
     jobs = with_columns_or_null(measured(schedule), {"user": pl.String})
     figures = wait_figures()
-    overall = jobs.select(**figures, **_overall_figures())
+    overall = jobs.select(
+        **figures,
+        p90_wait=percentile(WAIT, 90),
+        p99_wait=percentile(WAIT, 99),
+        first_submit=pl.min("submit"),
+        last_end=pl.max("end"),
+    )
     lost = schedule.clear() if preemptions is None else preemptions
-    start, end = period(schedule, lost, lead_in_end) or (None, None)
-    finished, preempted = (_held(attempts, cluster, start, end) for attempts in (schedule, lost))
+    start, end = utilization_period(schedule, lost, lead_in_end) or (None, None)
+    finished, preempted = (_mean_shares(attempts, cluster, start, end) for attempts in (schedule, lost))
+    used = {resource: share + preempted.get(resource, 0.0) for resource, share in finished.items()}
     return Summary(
-        **overall.collect(engine=_ENGINE).row(0, named=True),
-        utilization=_total(CPUS, finished, preempted),
-        memory_utilization=_total(MEMORY, finished, preempted),
-        gpu_utilization=_total(GPUS, finished, preempted),
+        **overall.collect(engine=_COLLECT).row(0, named=True),
+        utilization=used.get(CPUS),
+        memory_utilization=used.get(MEMORY),
+        gpu_utilization=used.get(GPUS),
         lost_utilization=preempted.get(CPUS, 0.0) if CPUS in finished else None,
         utilization_start=start,
         utilization_end=end,
-        by_size=per_size(jobs, figures).collect(engine=_ENGINE),
-        by_user=per_name(jobs, "user", figures).collect(engine=_ENGINE),
+        by_size=per_size(jobs, figures).collect(engine=_COLLECT),
+        by_user=per_name(jobs, "user", figures).collect(engine=_COLLECT),
     )
 
 
+def utilization_period(
+    schedule: pl.DataFrame, lost: pl.DataFrame, lead_in_end: int | None
+) -> tuple[int, int] | None:
+    """From the first start to the last submit, which is the same time on a cluster of any size.
+
+    Jobs that arrive in one burst span next to no time, so the period lasts until half of them have ended.
+    """
+    jobs = measured(schedule)
+    if jobs.is_empty():
+        return None
+    first_submit, last_submit, ended = jobs.select(
+        first=pl.min("submit"), last=pl.max("submit"), ended=(pl.col("end") <= pl.max("submit")).mean()
+    ).row(0)
+    first_start = pl.concat(each.select("start") for each in (schedule, lost)).min().item()
+    start: int = max(first_submit, first_start, lead_in_end or first_submit)
+    end = last_submit if ended >= 0.5 else jobs.select(percentile(pl.col("end"), 50)).item()
+    return start, max(end, start + 1)
+
+
+def _mean_shares(
+    attempts: pl.DataFrame, cluster: Cluster | None, start: int | None, end: int | None
+) -> dict[str, float]:
+    """The mean share that they held of each resource that both they and the cluster state."""
+    if cluster is None or start is None or end is None:
+        return {}
+    seconds = pl.col("end").clip(start, end) - pl.col("start").clip(start, end)
+    shares = {
+        resource: (pl.col(column).cast(pl.Float64) * seconds).sum() / float(total * (end - start))
+        for resource, column in AMOUNTS.items()
+        if column in attempts and attempts[column].count() and (total := cluster.total(resource))
+    }
+    return attempts.select(**shares).row(0, named=True) if shares else {}
+
+
 def measured(schedule: pl.DataFrame) -> pl.DataFrame:
-    """Without the jobs from before the opening, which are there only because they took long."""
+    """Without the jobs from before the history's start, which are there only because they took long."""
     return schedule.filter(pl.col(CARRIED).is_null()) if CARRIED in schedule else schedule
 
 
-def with_columns_or_null(schedule: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
-    absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in schedule.columns}
-    return schedule.lazy().with_columns(**absent)
+def wait_figures() -> dict[str, pl.Expr]:
+    slowdown = (WAIT + RUN) / RUN.clip(lower_bound=SLOWDOWN_BOUND)
+    return {
+        "jobs": pl.len(),
+        "cpu_seconds": WORK.sum(),
+        "mean_wait": WAIT.mean(),
+        "median_wait": percentile(WAIT, 50),
+        "p95_wait": percentile(WAIT, 95),
+        "max_wait": WAIT.max(),
+        "mean_bounded_slowdown": slowdown.clip(lower_bound=1).mean(),
+    }
+
+
+def percentile(wait: pl.Expr, percent: int) -> pl.Expr:
+    """By nearest rank, so it is a wait that some job really had."""
+    return wait.quantile(percent / 100, "equiprobable").cast(pl.Int64)
 
 
 def per_size(jobs: pl.LazyFrame, figures: dict[str, pl.Expr], *also_by: pl.Expr) -> pl.LazyFrame:
@@ -121,64 +177,126 @@ def power_of_two_above(amount: pl.Expr) -> pl.Expr:
     return pl.lit(2, pl.Int64).pow(64 - (amount - 1).bitwise_leading_zeros())
 
 
-def wait_figures() -> dict[str, pl.Expr]:
-    slowdown = (WAIT + RUN) / RUN.clip(lower_bound=SLOWDOWN_BOUND)
+@dataclass(frozen=True)
+class LostWork:
+    """The attempts that were preempted, and so began again."""
+
+    count: int
+    cpu_seconds: float
+    share: float
+    """Of all the work that was done, finished or not."""
+
+
+def lost_work(preemptions: pl.DataFrame, finished_cpu_seconds: float) -> LostWork:
+    lost = preemptions.select(WORK.sum()).item()
+    return LostWork(len(preemptions), lost, lost / (lost + finished_cpu_seconds) if lost else 0.0)
+
+
+def by_class(shares: pl.DataFrame, jobs: pl.DataFrame, preemptions: pl.DataFrame) -> pl.DataFrame:
+    """Each class's share and due with its waits and losses, in the order in which classes are served."""
+    if shares.is_empty():
+        return shares
+    waits = per_name(jobs.lazy(), "class", wait_figures()).drop("jobs")
+    losses = preemptions.lazy().group_by(pl.col("class").cast(pl.String))
+    return (
+        shares.lazy()
+        .join(waits, "class", how="left")
+        .join(losses.agg(preemptions=pl.len(), lost_cpu_seconds=WORK.sum()), "class", how="left")
+        .with_columns(pl.col("preemptions", "lost_cpu_seconds").fill_null(0))
+        .sort("priority", "weight", "class", descending=[False, True, False])
+        .collect()
+    )
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The figures of Maui's profiler: expansion factors, accuracy of limits, efficiency and backfill.
+
+    As in the profiler, a run counts only up to its limit, except in efficiency. Each figure covers the jobs
+    that state what it needs. Each frame has the same figures as columns, for a part of the jobs.
+    """
+
+    jobs: int
+    cpu_seconds: float
+    requested_cpu_seconds: float | None
+    mean_wait: float | None
+    mean_run: float | None
+    mean_limit: float | None
+    mean_expansion_factor: float | None
+    cpu_weighted_expansion_factor: float | None
+    work_weighted_expansion_factor: float | None
+    max_expansion_factor: float | None
+    mean_requested_expansion_factor: float | None
+    limit_accuracy: float | None
+    mean_limit_accuracy: float | None
+    limit_accuracy_stddev: float | None
+    efficiency: float | None
+    backfill_share: float | None
+    by_user: pl.DataFrame
+    by_group: pl.DataFrame
+    by_account: pl.DataFrame
+    by_size_and_limit: pl.DataFrame
+    """The grid's cells that have jobs. `max_seconds` is null for jobs with no known limit."""
+    by_size_and_run: pl.DataFrame
+
+
+SHORTEST_BIN: Final = 120
+_PROFILED: Final[dict[str, type[pl.DataType]]] = {
+    "limit": pl.Int64,
+    "used_cpu_seconds": pl.Float64,
+    "backfilled": pl.Boolean,
+    **dict.fromkeys(("user", "group", "account"), pl.String),
+}
+_LIMIT: Final = pl.when(pl.col("limit") > 0).then("limit")
+_COUNTED_RUN: Final = pl.min_horizontal(RUN, _LIMIT)
+
+
+def profile(schedule: pl.DataFrame) -> Profile:
+    jobs, figures = with_columns_or_null(schedule, _PROFILED), _profile_figures()
+    return Profile(
+        **jobs.select(**figures).collect(engine=_COLLECT).row(0, named=True),
+        by_user=per_name(jobs, "user", figures).collect(engine=_COLLECT),
+        by_group=per_name(jobs, "group", figures).collect(engine=_COLLECT),
+        by_account=per_name(jobs, "account", figures).collect(engine=_COLLECT),
+        by_size_and_limit=per_size(jobs, figures, _duration_bin(_LIMIT)).collect(engine=_COLLECT),
+        by_size_and_run=per_size(jobs, figures, _duration_bin(_COUNTED_RUN)).collect(engine=_COLLECT),
+    )
+
+
+def _duration_bin(seconds: pl.Expr) -> pl.Expr:
+    """The least of 2, 4, 8... minutes that holds the duration."""
+    bins = (seconds + (SHORTEST_BIN - 1)) // SHORTEST_BIN
+    return (power_of_two_above(bins.clip(1)) * SHORTEST_BIN).alias("max_seconds")
+
+
+def _profile_figures() -> dict[str, pl.Expr]:
+    expansion = (WAIT + _COUNTED_RUN) / _LIMIT
+    accuracy = _COUNTED_RUN / _LIMIT
     return {
         "jobs": pl.len(),
-        "cpu_seconds": (WIDTH * RUN).sum(),
+        "cpu_seconds": (WIDTH * _COUNTED_RUN).sum(),
+        "requested_cpu_seconds": pl.when(_LIMIT.count() > 0).then((WIDTH * _LIMIT).sum()),
         "mean_wait": WAIT.mean(),
-        "median_wait": percentile(WAIT, 50),
-        "p95_wait": percentile(WAIT, 95),
-        "max_wait": WAIT.max(),
-        "mean_bounded_slowdown": slowdown.clip(lower_bound=1).mean(),
+        "mean_run": _COUNTED_RUN.mean(),
+        "mean_limit": _LIMIT.mean(),
+        "mean_expansion_factor": expansion.mean(),
+        "cpu_weighted_expansion_factor": _weighted_mean(expansion, WIDTH),
+        "work_weighted_expansion_factor": _weighted_mean(expansion, WIDTH * _COUNTED_RUN),
+        "max_expansion_factor": expansion.max(),
+        "mean_requested_expansion_factor": (WAIT / _LIMIT + 1).mean(),
+        "limit_accuracy": _weighted_mean(accuracy, WIDTH * _LIMIT),
+        "mean_limit_accuracy": accuracy.mean(),
+        "limit_accuracy_stddev": accuracy.std(),
+        "efficiency": _weighted_mean(pl.col("used_cpu_seconds") / WORK, WORK),
+        "backfill_share": pl.col("backfilled").mean(),
     }
 
 
-def _overall_figures() -> dict[str, pl.Expr]:
-    return {
-        "p90_wait": percentile(WAIT, 90),
-        "p99_wait": percentile(WAIT, 99),
-        "first_submit": pl.col("submit").min(),
-        "last_end": pl.col("end").max(),
-    }
+def _weighted_mean(value: pl.Expr, weight: pl.Expr) -> pl.Expr:
+    """Over the jobs whose value is known."""
+    return ((value * weight).sum() / pl.when(value.is_not_null()).then(weight).sum()).fill_nan(None)
 
 
-def percentile(wait: pl.Expr, percent: int) -> pl.Expr:
-    """By nearest rank, so it is a wait that some job really had."""
-    return wait.quantile(percent / 100, "equiprobable").cast(pl.Int64)
-
-
-def period(schedule: pl.DataFrame, lost: pl.DataFrame, lead_in_end: int | None) -> tuple[int, int] | None:
-    """From the first start to the last submit, which is the same time on a cluster of any size.
-
-    Jobs that arrive in one burst span next to no time, so the period lasts until half of them have ended.
-    """
-    jobs = measured(schedule)
-    if jobs.is_empty():
-        return None
-    first_submit, last_submit, ended = jobs.select(
-        first=pl.min("submit"), last=pl.max("submit"), ended=(pl.col("end") <= pl.max("submit")).mean()
-    ).row(0)
-    first_start = pl.concat(each.select("start") for each in (schedule, lost)).min().item()
-    start: int = max(first_submit, first_start, lead_in_end or first_submit)
-    end = last_submit if ended >= 0.5 else jobs.select(percentile(pl.col("end"), 50)).item()
-    return start, max(end, start + 1)
-
-
-def _held(
-    attempts: pl.DataFrame, cluster: Cluster | None, start: int | None, end: int | None
-) -> dict[str, float]:
-    """The mean share that they held of each resource that both they and the cluster state."""
-    if cluster is None or start is None or end is None:
-        return {}
-    seconds = pl.col("end").clip(start, end) - pl.col("start").clip(start, end)
-    shares = {
-        resource: (pl.col(column).cast(pl.Float64) * seconds).sum() / float(total * (end - start))
-        for resource, column in AMOUNTS.items()
-        if column in attempts and attempts[column].count() and (total := cluster.total(resource))
-    }
-    return attempts.select(**shares).row(0, named=True) if shares else {}
-
-
-def _total(resource: str, finished: dict[str, float], preempted: dict[str, float]) -> float | None:
-    return finished[resource] + preempted.get(resource, 0.0) if resource in finished else None
+from slotwise.formats.history import CARRIED as CARRIED  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.history import with_columns_or_null as with_columns_or_null  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.simulator.statistics import utilization_period as period  # noqa  # isort: skip  # fmt: skip  # MOVED

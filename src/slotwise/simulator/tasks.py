@@ -2,17 +2,9 @@
 
 import polars as pl
 
-from slotwise.formats.history import array_sizes
+from slotwise.formats.history import task_rows
 
 _ALIKE = ("job_id", "submit", "limit", "earliest_start", "earliest_start_ms", "after", "max_running")
-
-
-def task_rows(jobs: pl.DataFrame, source: str) -> pl.DataFrame:
-    if "array_size" not in jobs:
-        return jobs
-    rows = jobs.with_columns(place=pl.int_ranges(array_sizes(jobs, source))).explode("place")
-    task = pl.when(pl.col("array_size") > 1).then("place").otherwise("task") if "task" in jobs else "place"
-    return rows.with_columns(task=task).drop("place")
 
 
 def jobs_and_rows(records: pl.DataFrame, asks: list[str], source: str) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from slotwise.errors import InputError
-from slotwise.simulator.crew import Crew, crew_size
+from slotwise.simulator.process_pool import ProcessPool, pool_size
 
 TASKS = '''
 import os, time
@@ -39,10 +39,10 @@ def meet(shared, item):
 
 @pytest.fixture
 def meet(tmp_path, monkeypatch):
-    (tmp_path / "crew_tasks.py").write_text(TASKS)
+    (tmp_path / "pool_tasks.py").write_text(TASKS)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "crew_tasks", raising=False)
-    from crew_tasks import meet
+    monkeypatch.delitem(sys.modules, "pool_tasks", raising=False)
+    from pool_tasks import meet
 
     return meet
 
@@ -53,9 +53,9 @@ def is_gone(pid):
 
 def test_answers_come_in_order_from_several_processes(meet, tmp_path):
     told = []
-    with Crew((os.getpid(), tmp_path, ""), 2) as crew:
-        answers, pids = zip(*crew.map(meet, range(5), lambda *counts: told.append(counts)), strict=True)
-        assert [answer for answer, _ in crew.map(meet, [7])] == [14]
+    with ProcessPool((os.getpid(), tmp_path, ""), 2) as pool:
+        answers, pids = zip(*pool.map(meet, range(5), lambda *counts: told.append(counts)), strict=True)
+        assert [answer for answer, _ in pool.map(meet, [7])] == [14]
     assert answers == (0, 2, 4, 6, 8)
     assert told[-1] == (5, 5)
     [other] = set(pids) - {os.getpid()}
@@ -63,38 +63,38 @@ def test_answers_come_in_order_from_several_processes(meet, tmp_path):
 
 
 def test_the_caller_takes_over_from_a_process_that_dies(meet, tmp_path):
-    with Crew((os.getpid(), tmp_path, "dies"), 2) as crew:
-        assert crew.map(meet, range(3)) == [(answer, os.getpid()) for answer in (0, 2, 4)]
+    with ProcessPool((os.getpid(), tmp_path, "dies"), 2) as pool:
+        assert pool.map(meet, range(3)) == [(answer, os.getpid()) for answer in (0, 2, 4)]
 
 
 def test_an_error_elsewhere_is_raised_here(meet, tmp_path):
-    with Crew((os.getpid(), tmp_path, "fails"), 2) as crew, pytest.raises(InputError, match="bad"):
-        crew.map(meet, range(2))
+    with ProcessPool((os.getpid(), tmp_path, "fails"), 2) as pool, pytest.raises(InputError, match="bad"):
+        pool.map(meet, range(2))
 
 
 def test_brief_work_starts_no_process(monkeypatch):
     started = []
-    monkeypatch.setattr("slotwise.simulator.crew.PATIENCE", 600)
+    monkeypatch.setattr("slotwise.simulator.process_pool.PATIENCE", 600)
     monkeypatch.setattr(subprocess, "Popen", lambda *words, **_: started.append(words))
-    with Crew(10, 4) as crew:
-        assert crew.map(max, [1, 20]) == [10, 20]
+    with ProcessPool(10, 4) as pool:
+        assert pool.map(max, [1, 20]) == [10, 20]
     assert not started
 
 
 def test_memory_bounds_the_processes():
-    assert crew_size(10**12) == 1
-    assert 1 <= crew_size(1) <= os.cpu_count()
+    assert pool_size(10**12) == 1
+    assert 1 <= pool_size(1) <= os.cpu_count()
 
 
 @pytest.mark.usefixtures("meet")
 def test_a_script_without_a_guard_runs_once_and_ctrl_c_ends_all(tmp_path):
     (tmp_path / "script.py").write_text(
-        "import os, signal, sys, crew_tasks\n"
-        "from slotwise.simulator.crew import Crew\n"
+        "import os, signal, sys, pool_tasks\n"
+        "from slotwise.simulator.process_pool import ProcessPool\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "print('once', flush=True)\n"
-        "with Crew((os.getpid(), sys.path[0], 'hangs'), 2) as crew:\n"
-        "    crew.map(crew_tasks.meet, range(2))\n"
+        "with ProcessPool((os.getpid(), sys.path[0], 'hangs'), 2) as pool:\n"
+        "    pool.map(pool_tasks.meet, range(2))\n"
     )
     script = subprocess.Popen(
         [sys.executable, tmp_path / "script.py"], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True

@@ -1,0 +1,90 @@
+"""The schedule that a history records, in the form that a replay gives, so that both are measured alike."""
+
+from typing import Final
+
+import polars as pl
+
+from slotwise.formats.history import (
+    CARRIED,
+    History,
+    Skipped,
+    task_rows,
+    with_columns_or_null,
+    with_milliseconds,
+)
+from slotwise.inputs.opening import carried
+
+NO_START: Final = "no start time"
+
+_OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
+    **dict.fromkeys(("start", "queued", "earliest_start", "limit", "allocated_cpus"), pl.Int64),
+    "user": pl.String,
+    "limit_guessed": pl.Boolean,
+}
+_COPIED: Final = (
+    "backfilled",
+    "class",
+    "account",
+    "group",
+    "qos",
+    "partition",
+    "memory_mb",
+    "gpus",
+    "array_size",
+    "submit_ms",
+    "start_ms",
+    "run_ms",
+    CARRIED,
+)
+
+
+def recorded_schedule(history: History) -> pl.DataFrame:
+    """A row per job or array task that really started. `limit` is null where it was not stated."""
+    records, tick = with_milliseconds(history.jobs)
+    if history.since is not None:
+        records = records.with_columns(carried(records, history.since))
+    stated = records.columns
+    start, allocated = pl.col("start"), pl.col("allocated_cpus")
+    is_fine = tick > 1 and "start" in stated
+    end = (pl.col("start_ms") + pl.col("run_ms")) // tick if is_fine else start + pl.col("run")
+    jobs = (
+        with_columns_or_null(records, _OPTIONAL)
+        .filter(start.is_not_null())
+        .select(
+            "job_id",
+            *(["task"] if "task" in stated else []),
+            "user",
+            "submit",
+            pl.max_horizontal("submit", "queued", "earliest_start").clip(upper_bound=start).alias("eligible"),
+            start,
+            end.alias("end"),
+            pl.when(allocated > 0).then(allocated).otherwise("cpus").alias("cpus"),
+            pl.when(pl.col("limit_guessed").ne_missing(True)).then("limit").alias("limit"),
+            *(name for name in _COPIED if name in stated),
+            *([pl.col("cpu_seconds").alias("used_cpu_seconds")] if "cpu_seconds" in stated else []),
+        )
+    )
+    # A record has one start, so all of an array's tasks are taken to have started then.
+    return task_rows(jobs.collect(), history.source).drop("array_size", strict=False)
+
+
+def never_started(history: History) -> dict[str, Skipped]:
+    """The records that `recorded_schedule` leaves out."""
+    jobs = with_columns_or_null(history.jobs, {"start": pl.Int64, "line": pl.UInt32})
+    line = pl.col("line").fill_null(pl.int_range(1, pl.len() + 1))
+    missing = jobs.select("job_id", "start", line).filter(pl.col("start").is_null()).collect()
+    if missing.is_empty():
+        return {}
+    return {NO_START: Skipped(len(missing), missing["line"][0], f"job {missing['job_id'][0]}")}
+
+
+def peak_cpus(schedule: pl.DataFrame) -> int | None:
+    """The most cpus that were in use at once."""
+    jobs = schedule.lazy()
+    changes = pl.concat(
+        [jobs.select(time="start", change="cpus"), jobs.select(time="end", change=-pl.col("cpus"))]
+    )
+    peak: int | None = (
+        changes.sort("time", "change").select(pl.col("change").cum_sum().max()).collect().item()
+    )
+    return peak

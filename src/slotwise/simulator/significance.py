@@ -1,0 +1,272 @@
+"""Tells a scenario's differences from noise, given pairs of replays with the same arrival times.
+
+One job that just fits changes many after it. The spread of a difference over the jittered replays measures
+that noise, and Student's t gives the interval. For mean waits, each block of time adds its own evidence.
+
+The change that is stated is that between the two replays with true arrivals, so that it agrees with their
+figures. The jittered ones give only its interval and its verdict.
+"""
+
+import math
+from functools import cache
+from typing import Final, Literal, NamedTuple
+
+import polars as pl
+
+from slotwise.simulator.statistics import RUN, WAIT, percentile, power_of_two_above, wait_figures
+
+RECORD: Final = "_record"
+"""A column that numbers the history's records, since ids may repeat."""
+FIGURES: Final = ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
+GROUP_FIGURES: Final = ("mean_wait", "median_wait", "p95_wait")
+BLOCKS: Final = 16
+EVERYONE: Final = 0
+"""The number of the group that has all jobs."""
+
+RISK: Final = 0.05
+"""Of calling noise a difference: for each overall figure, and for all of a scenario's groups together."""
+LEAST_OVERALL: Final = 0.02
+LEAST_IN_GROUP: Final = 0.1
+"""Smaller relative changes are not called differences, however steady."""
+LEAST_OF_RUN, LEAST_SECONDS = 0.001, 10
+"""Nor are changes in a wait that are below both this part of the mean run time and these seconds."""
+FEWEST_IN_GROUP: Final = 10
+"""What befalls fewer jobs is luck, even if no jitter undoes it."""
+MOST_DEGREES: Final = 100
+"""More degrees of freedom would narrow an interval by hardly anything."""
+
+_MAX_CPUS: Final = power_of_two_above(pl.col("cpus"))
+_SIZE: Final = (
+    pl.when(_MAX_CPUS > 2)
+    .then(pl.format("{}-{}", _MAX_CPUS // 2 + 1, _MAX_CPUS))
+    .otherwise(_MAX_CPUS.cast(pl.String))
+)
+
+Verdict = Literal["better", "worse", "same"]
+"""`same` is no difference beyond noise."""
+
+
+class Change(NamedTuple):
+    """One figure of a scenario against the baseline's, over the jobs that run in both."""
+
+    baseline: float
+    scenario: float
+    """These two are of the replays with the true arrival times."""
+    difference: float
+    """The scenario less the baseline, in the figure's own unit."""
+    low: float
+    high: float
+    """The 95% interval of the mean difference over all pairs of replays, widened to contain `difference`."""
+    relative: float | None
+    relative_low: float | None
+    relative_high: float | None
+    """The same three as parts of the baseline's figure. None if that is 0."""
+    verdict: Verdict
+    mean_relative: float | None
+    """The mean difference over all pairs, as a part of the baseline's mean. It varies less by chance."""
+
+
+class Sample(NamedTuple):
+    """What is compared of one replay."""
+
+    figures: dict[str, float]
+    cells: pl.DataFrame
+    """The `jobs` and their total `wait` in each `cell`."""
+    groups: pl.DataFrame | None
+    """The figures of each `group`, if they were asked for."""
+
+
+class Grouping:
+    """Sorts the baseline's jobs into groups, such as accounts and sizes, and into blocks of time.
+
+    A cell is one group in one block, and its number is the group's × BLOCKS + the block's.
+    """
+
+    def __init__(self, jobs: pl.DataFrame, records: int) -> None:
+        """`records` is how many values RECORD has."""
+        jobs = jobs.sort("submit", maintain_order=True)
+        block = pl.int_range(len(jobs), eager=True) * BLOCKS // max(1, len(jobs))
+        self.kinds = (*_credentials(jobs), "size")
+        self.names = pl.DataFrame({"group": [EVERYONE], "by": ["all"], "name": ["all"]})
+        """Sizes ascend, and other groups go by their count of jobs."""
+        cells = {"all": block}
+        for kind in self.kinds:
+            name = (_SIZE if kind == "size" else pl.col(kind).cast(pl.String)).alias("name")
+            place = pl.min("cpus") if kind == "size" else -pl.len().cast(pl.Int64)
+            named = jobs.select(name, "cpus")
+            found = named.group_by("name").agg(place=place).sort("place", "name")
+            found = found.select(group=pl.int_range(pl.len()) + len(self.names), by=pl.lit(kind), name="name")
+            numbered = named.join(found, "name", "left", nulls_equal=True, maintain_order="left")
+            self.names, cells[kind] = self.names.vstack(found), numbered["group"] * BLOCKS + block
+        blank = pl.repeat(None, records, dtype=pl.Int64, eager=True)
+        by_record = {kind: blank.clone().scatter(jobs[RECORD], cell) for kind, cell in cells.items()}
+        self._cells = pl.DataFrame(by_record).cast(pl.UInt32)
+        """A row for each record, with its cell for each kind of group."""
+
+    def sample(self, jobs: pl.DataFrame, *, with_groups: bool) -> Sample:
+        """Of a schedule that has the column RECORD."""
+        known, kinds = wait_figures() | {"p99_wait": percentile(WAIT, 99)}, self._cells.columns
+        overall = jobs.select(**{name: known[name] for name in FIGURES}, mean_run=RUN.mean())
+        placed = jobs.hstack(self._cells[jobs[RECORD]])
+        sums = {"jobs": pl.len(), "wait": WAIT.cast(pl.Float64).sum()}
+        cells = pl.concat(placed.group_by(cell=kind).agg(**sums) for kind in kinds)
+        groups = None
+        if with_groups:
+            figures = {name: known[name] for name in ("jobs", *GROUP_FIGURES)}
+            groups = pl.concat(placed.group_by(group=pl.col(kind) // BLOCKS).agg(**figures) for kind in kinds)
+        return Sample(overall.row(0, named=True), cells, groups)
+
+
+def _credentials(jobs: pl.DataFrame) -> list[str]:
+    """Those to group by. Users and classes stand in where accounts and partitions do not tell jobs apart."""
+    given = {
+        name for name in ("account", "user", "partition", "class") if name in jobs and jobs[name].count()
+    }
+    varied = {name for name in given if jobs[name].n_unique() > 1}
+    kinds = ["account"] if "account" in varied else ["account", "user"]
+    kinds += ["partition"] if {"account", "partition"} <= varied else ["partition", "class"]
+    return [kind for kind in kinds if kind in given]
+
+
+def changes_between(
+    before: list[Sample], after: list[Sample], grouping: Grouping
+) -> tuple[dict[str, Change], pl.DataFrame]:
+    """The change in each overall figure, and in each group's mean wait.
+
+    The samples pair up by their arrivals. The first pair has the true ones, and the figures of groups.
+    """
+    spreads = _mean_spreads(before, after)
+    return _overall_changes(before, after, spreads), _group_changes(before, after, spreads, grouping.names)
+
+
+def _overall_changes(before: list[Sample], after: list[Sample], spreads: pl.DataFrame) -> dict[str, Change]:
+    """There is no change to tell of if there is no job."""
+    if before[0].cells.is_empty():
+        return {}
+    rows = [
+        (name, old.figures[name], new.figures[name])
+        for name in FIGURES[1:]
+        for old, new in zip(before, after, strict=True)
+    ]
+    pairs = pl.DataFrame(rows, {"name": pl.String, "old": pl.Float64, "new": pl.Float64}, orient="row")
+    others = pairs.group_by("name", maintain_order=True).agg(*_spread(), degrees=pl.len() - 1.0)
+    mean = spreads.filter(group=EVERYONE).with_columns(
+        name=pl.lit(FIGURES[0]),
+        baseline=before[0].figures[FIGURES[0]],
+        scenario=after[0].figures[FIGURES[0]],
+    )
+    least = pl.max_horizontal(
+        LEAST_OVERALL * pl.col("mean_baseline"), pl.col("name").str.ends_with("wait") * _least_wait(before[0])
+    )
+    tested = _tested(mean.select(others.columns).vstack(others), len(before), RISK, least)
+    return {name: Change(*change) for name, *change in tested.select("name", *Change._fields).iter_rows()}
+
+
+def _group_changes(
+    before: list[Sample], after: list[Sample], spreads: pl.DataFrame, names: pl.DataFrame
+) -> pl.DataFrame:
+    """Each group's interval is widened for the number of groups that could be named (Bonferroni)."""
+    old, new = before[0].groups, after[0].groups
+    assert old is not None and new is not None
+    old = old.select("group", *(pl.col(name).alias(f"baseline_{name}") for name in GROUP_FIGURES))
+    groups = names.join(new, "group").join(old, "group").join(spreads, "group").remove(group=EVERYONE)
+    is_large = pl.col("jobs") >= FEWEST_IN_GROUP
+    risk = RISK / max(1, groups.select(is_large.sum()).item())
+    least = (LEAST_IN_GROUP * pl.col("mean_baseline")).clip(_least_wait(before[0]))
+    groups = groups.with_columns(baseline="baseline_mean_wait", scenario="mean_wait")
+    tested = _tested(groups.sort("group"), len(before), risk, least)
+    figures = (f"{side}{name}" for name in GROUP_FIGURES for side in ("baseline_", ""))
+    verdict = pl.when(is_large).then("verdict").otherwise(pl.lit("same"))
+    return tested.with_columns(verdict).select("by", "name", "jobs", *figures, *Change._fields[2:])
+
+
+def _mean_spreads(before: list[Sample], after: list[Sample]) -> pl.DataFrame:
+    """How the change in each group's mean wait varies over the jitters.
+
+    If blocks are independent, their variances add up, and the sum has more degrees of freedom than the
+    jitters alone (Satterthwaite). If the whole varies more, blocks move together and count for less.
+    """
+    cells = _stacked(before, "old").join(_stacked(after, "new"), ["cell", "jitter"]).sort("cell", "jitter")
+    cells = cells.with_columns(group=(pl.col("cell") // BLOCKS).cast(pl.Int64))
+    cells = cells.with_columns(pl.col("old", "new") / pl.sum("jobs").over("group", "jitter"))
+    wholes = cells.group_by("group", "jitter", maintain_order=True).agg(pl.sum("old", "new"))
+    blocks = cells.group_by("group", "cell", maintain_order=True).agg(
+        part=(pl.col("new") - pl.col("old")).var()
+    )
+    parts = blocks.group_by("group").agg(parts=pl.sum("part"), squares=(pl.col("part") ** 2).sum())
+    own, variance = len(before) - 1, pl.max_horizontal("variance", "parts")
+    # The square of a variance that is estimated from few jitters is too large, which the 2s allow for.
+    of_blocks = pl.col("parts") ** 2 / pl.col("squares") * (own + 2) - 2
+    degrees = (of_blocks * pl.col("parts") / variance).fill_nan(own).clip(own, own * BLOCKS)
+    spreads = wholes.group_by("group", maintain_order=True).agg(*_spread()).join(parts, "group")
+    return spreads.with_columns(variance=variance, degrees=degrees)
+
+
+def _least_wait(sample: Sample) -> float:
+    return min(LEAST_SECONDS, LEAST_OF_RUN * (sample.figures["mean_run"] or 0))
+
+
+def _stacked(samples: list[Sample], name: str) -> pl.DataFrame:
+    numbered = (each.cells.with_columns(jitter=jitter) for jitter, each in enumerate(samples))
+    return pl.concat(numbered).rename({"wait": name})
+
+
+def _spread() -> list[pl.Expr]:
+    """Over rows that have a figure's `old` and `new` value in each jitter."""
+    change = pl.col("new") - pl.col("old")
+    return [
+        pl.first("old").alias("baseline"),
+        pl.first("new").alias("scenario"),
+        pl.mean("old").alias("mean_baseline"),
+        change.mean().alias("mean"),
+        change.var().fill_null(0).alias("variance"),
+    ]
+
+
+def _tested(spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr) -> pl.DataFrame:
+    """A difference is beyond noise, is not negligible, and also shows with the true arrival times."""
+    # Polars adds in no fixed order, and the last digits should not show it.
+    spreads = spreads.with_columns(pl.col("mean_baseline", "mean", "variance", "degrees").round_sig_figs(9))
+    degrees = spreads["degrees"].cast(pl.Int64)
+    critical = {each: critical_t(each, risk) for each in degrees.unique()}
+    t = degrees.replace_strict(critical, return_dtype=pl.Float64)
+    margin, mean = (pl.col("variance") / pairs).sqrt() * t, pl.col("mean")
+    baseline, difference = pl.col("baseline"), pl.col("scenario") - pl.col("baseline")
+    low = pl.min_horizontal((mean - margin).clip(-baseline), difference)  # no figure falls below 0
+    high = pl.max_horizontal(mean + margin, difference)
+    is_real = (low * high > 0) & (mean * difference > 0) & (mean.abs() > least) & (difference.abs() > least)
+    bounds = {"": difference, "_low": low, "_high": high}
+    return spreads.with_columns(
+        difference=difference,
+        low=low,
+        high=high,
+        **{f"relative{end}": pl.when(baseline > 0).then(bound / baseline) for end, bound in bounds.items()},
+        mean_relative=pl.when(pl.col("mean_baseline") > 0).then(mean / pl.col("mean_baseline")),
+        verdict=pl.when(~is_real)
+        .then(pl.lit("same"))
+        .when(difference < 0)
+        .then(pl.lit("better"))
+        .otherwise(pl.lit("worse")),
+    )
+
+
+@cache
+def critical_t(degrees: int, risk: float) -> float:
+    """The value that Student's |t| exceeds with the chance `risk`."""
+    low, high = 0.0, math.pi / 2
+    degrees = min(degrees, MOST_DEGREES)
+    for _ in range(50):
+        middle = (low + high) / 2
+        low, high = (middle, high) if _t_within(middle, degrees) < 1 - risk else (low, middle)
+    return math.sqrt(degrees) * math.tan(low)
+
+
+def _t_within(angle: float, degrees: int) -> float:
+    """The chance that |t| is below √degrees × tan(angle), by the finite series in powers of the cosine."""
+    is_odd, cosine = degrees % 2, math.cos(angle)
+    total, term = 0.0, cosine if is_odd else 1.0
+    for power in range(is_odd, degrees - 1, 2):
+        total += term
+        term *= cosine**2 * (power + 1) / (power + 2)
+    total *= math.sin(angle)
+    return (angle + total) * 2 / math.pi if is_odd else total
