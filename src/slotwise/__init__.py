@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from slotwise.advice.showbf import Backfill
     from slotwise.advice.when import When
     from slotwise.advice.why import Why
-    from slotwise.api.classes import Classes, classes
     from slotwise.api.comparing import compare
+    from slotwise.api.configs import classes, slots
     from slotwise.api.conversion import Conversion, convert
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilot_simulation import PilotSimulation, simulate_pilots
@@ -22,12 +22,13 @@ if TYPE_CHECKING:
     from slotwise.api.queue import Queue
     from slotwise.api.rehearsing import replay, stats
     from slotwise.api.showbf import showbf
-    from slotwise.api.slots import Slots, slots
     from slotwise.api.tuner import tune
     from slotwise.api.when import when
     from slotwise.api.why import why
     from slotwise.formats.history import History
+    from slotwise.inputs.classes import Classes
     from slotwise.inputs.site import read
+    from slotwise.inputs.slots import Slots
     from slotwise.model.snapshot import Snapshot
     from slotwise.report.comparison import Comparison
     from slotwise.report.results import Replay, Stats
@@ -78,7 +79,7 @@ __all__ = [
 
 _HOMES = {
     "Backfill": "advice.showbf",
-    "Classes": "api.classes",
+    "Classes": "inputs.classes",
     "Comparison": "report.comparison",
     "Conversion": "api.conversion",
     "Glue": "api.glue",
@@ -88,13 +89,13 @@ _HOMES = {
     "PilotSimulation": "api.pilot_simulation",
     "Queue": "api.queue",
     "Replay": "report.results",
-    "Slots": "api.slots",
+    "Slots": "inputs.slots",
     "Snapshot": "model.snapshot",
     "Stats": "report.results",
     "Tuning": "report.tuning",
     "When": "advice.when",
     "Why": "advice.why",
-    "classes": "api.classes",
+    "classes": "api.configs",
     "compare": "api.comparing",
     "convert": "api.conversion",
     "glue": "api.glue",
@@ -102,7 +103,7 @@ _HOMES = {
     "replay": "api.rehearsing",
     "showbf": "api.showbf",
     "simulate_pilots": "api.pilot_simulation",
-    "slots": "api.slots",
+    "slots": "api.configs",
     "snapshot": "sources",
     "stats": "api.rehearsing",
     "tune": "api.tuner",

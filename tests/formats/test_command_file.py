@@ -4,7 +4,7 @@ import pytest
 
 from slotwise import InputError
 from slotwise.common.files import open_source
-from slotwise.formats.command_file import LONGEST_COMMAND, read_commands
+from slotwise.formats.shell import LONGEST_COMMAND, read_commands
 
 CLEAN = b"# sweep\necho a # one\n\n \t\n  # indented \\\n  cat caf\xe9\n"
 

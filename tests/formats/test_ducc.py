@@ -202,7 +202,7 @@ def test_two_patterns_may_not_claim_one_node(bind):
 
 
 def test_a_slow_pattern_is_stopped(bind, monkeypatch):
-    monkeypatch.setattr("slotwise.formats.patterns.SECONDS_ALLOWED", 0.2)
+    monkeypatch.setattr("slotwise.formats.config_files.SECONDS_ALLOWED", 0.2)
     with pytest.raises(InputError, match=r"sub\.regex: the pattern is not done"):
         bind("a" * 60, BASE + PATTERN_POOL, sub_regex="(a+)+b")
 

@@ -228,7 +228,7 @@ def test_a_stated_resource_stands_for_its_inventory(lay_out):
     ids=range(10),
 )
 def test_limits(lay_out, config, message, monkeypatch):
-    monkeypatch.setattr("slotwise.formats.patterns.SECONDS_ALLOWED", 0.2)
+    monkeypatch.setattr("slotwise.formats.config_files.SECONDS_ALLOWED", 0.2)
     with pytest.raises(slotwise.InputError, match=message):
         lay_out(config)
 

@@ -10,6 +10,7 @@ from itertools import chain, compress, count, pairwise
 from operator import ne, sub
 from typing import Any, Final
 
+from slotwise.common.quantities import parse_size
 from slotwise.errors import InputError
 
 MOST_ON_A_NODE: Final = 1 << 32
@@ -29,12 +30,25 @@ def number(flag: str, value: int, least: int, most: int = MOST_ON_A_NODE) -> int
     return value
 
 
+def size_of(name: str, size: int | str, least: int = 0) -> int:
+    """In MB, from MB or from text such as "64G"."""
+    try:
+        megabytes = parse_size(str(size))
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from None
+    if megabytes < least:
+        raise InputError(f"{name}: it must be more than 0")
+    return megabytes
+
+
+# The ids of an array's tasks: `1-100`, `1-100:2`, `1,5,9-12`. They are kept as rising, disjoint ranges.
+
 LARGEST_ID: Final = 10**15 - 1
 _ITEM: Final = r"\s*([0-9]{1,15})(?:\s*-\s*([0-9]{1,15})(?::([0-9]{1,15}))?)?\s*"
 
 
 def parse_ranges(text: str, most: int) -> list[range]:
-    """In any order. An id that is named twice counts once."""
+    """In any order. An id that is named twice counts once. Raises ValueError with advice."""
     ranges = sorted(map(_range, text.split(",")), key=lambda each: each.start)
     if (total := sum(map(len, ranges))) > most:
         raise ValueError(f"that is {total:,} tasks, and a job may have {most:,}")

@@ -27,6 +27,9 @@ from slotwise.errors import InputError
 T = TypeVar("T")
 StrPath = str | PathLike[str]
 
+
+# Input
+
 GZIP_MAGIC: Final = b"\x1f\x8b"
 HEAD_SIZE: Final = 1 << 20
 BLOCK_SIZE: Final = 1 << 20
@@ -64,6 +67,8 @@ _PLAIN_OPENING: Final = bytes((*b"\t\n\r", *range(32, 127)))
 
 
 class Source:
+    """An open input file, whose first megabyte can be looked at before it is read."""
+
     def __init__(self, stream: io.BufferedIOBase, name: str, packed: "_Counted | None" = None) -> None:
         """`packed` is the gzip file that `stream` unpacks."""
         self._stream, self._packed = stream, packed
@@ -84,6 +89,17 @@ class Source:
             if content.tell() > most:
                 raise InputError(f"the file is larger than {most >> 20:,} MB", self.name)
         return content.getvalue()
+
+    def text(self, most: int, what: str = "") -> str:
+        """The whole content, of `most` bytes at most. `what` names the kind of file in that refusal."""
+        content = bytearray()
+        for block in self.blocks():
+            content += block
+            if len(content) > most:
+                size = f"{most >> 20} MB"
+                problem = f"{what} may have {size} at most" if what else f"it is larger than {size}"
+                raise InputError(problem, self.name)
+        return self.decode(bytes(content))
 
     def blocks(self, size: int = BLOCK_SIZE) -> Iterator[bytes]:
         """The whole content in pieces, each of which ends with a line feed."""
@@ -121,6 +137,31 @@ class Source:
         return piece
 
 
+@contextmanager
+def open_source(path: StrPath) -> Iterator[Source]:
+    name = fspath(path)
+    with _reading(name):
+        file = Path(path).open("rb")  # noqa: SIM115 - the caller's errors must not pass through _reading
+    with file:
+        with _reading(name):
+            packed = _Counted(file) if file.peek(2).startswith(GZIP_MAGIC) else None
+        yield Source(igzip.IGzipFile(fileobj=packed, mode="rb") if packed else file, name, packed)  # type: ignore[no-untyped-call]
+
+
+def read_text(path: StrPath, most: int) -> str:
+    with open_source(path) as source:
+        return source.text(most)
+
+
+def one_ahead(items: Iterator[T]) -> Iterator[T]:
+    """Makes each item in another thread while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as beside:
+        coming = beside.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = beside.submit(next, items, None)
+            yield item
+
+
 class _Counted(io.RawIOBase):
     """A file that counts the bytes read from it, as a pipe cannot tell its place."""
 
@@ -133,37 +174,6 @@ class _Counted(io.RawIOBase):
         return count
 
 
-def one_ahead(items: Iterator[T]) -> Iterator[T]:
-    """Makes each item in another thread while the caller works on the one before."""
-    with ThreadPoolExecutor(1) as beside:
-        coming = beside.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = beside.submit(next, items, None)
-            yield item
-
-
-@contextmanager
-def open_source(path: StrPath) -> Iterator[Source]:
-    name = fspath(path)
-    with _reading(name):
-        file = Path(path).open("rb")  # noqa: SIM115 - the caller's errors must not pass through _reading
-    with file:
-        with _reading(name):
-            packed = _Counted(file) if file.peek(2).startswith(GZIP_MAGIC) else None
-        yield Source(igzip.IGzipFile(fileobj=packed, mode="rb") if packed else file, name, packed)  # type: ignore[no-untyped-call]
-
-
-def read_text(path: StrPath, longest: int) -> str:
-    """A whole file of at most so many bytes."""
-    with open_source(path) as source:
-        content = bytearray()
-        for block in source.blocks():
-            content += block
-            if len(content) > longest:
-                raise InputError(f"it is larger than {longest >> 20} MB", source.name)
-        return source.decode(bytes(content))
-
-
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
     try:
@@ -174,6 +184,41 @@ def _reading(name: str) -> Iterator[None]:
         raise InputError(f"cannot read it: {error.strerror or error}", name) from None
     except ValueError as error:  # a name with a null byte
         raise InputError(f"cannot read it: {error}", repr(name)) from None
+
+
+# Output
+
+
+def check_output(output: StrPath, *inputs: object) -> None:
+    """Refuse a path that cannot be written, or that one of the `inputs` names or was read from."""
+    names = (getattr(each, "source", each) for each in inputs)
+    try:
+        problem = _unwritable(
+            Path(output), [Path(name) for name in names if isinstance(name, str | os.PathLike)]
+        )
+    except OSError as error:
+        problem = error.strerror
+    if problem:
+        raise InputError(f"cannot write it: {problem}", output)
+
+
+def check_report(report: StrPath | None, *inputs: object) -> None:
+    """Its suffix is checked so that `--report jobs.csv`, typed as if it were a flag, loses no history."""
+    if report is not None:
+        check_output(report, *inputs)
+        format_by_suffix(report, {".html": "html", ".htm": "html"})
+
+
+def _unwritable(path: Path, inputs: list[Path]) -> str | None:
+    if path.is_dir():
+        return "it is a folder"
+    if not path.parent.is_dir():
+        return f"there is no folder {path.parent}"
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        return "permission denied"
+    if path.is_file() and any(each.exists() and each.samefile(path) for each in inputs):
+        return "it is also an input, which would be lost"
+    return None
 
 
 def format_by_suffix(path: StrPath, formats: Mapping[str, str]) -> str:
@@ -237,35 +282,3 @@ def _replacing(target: Path, private: bool) -> Iterator[BinaryIO]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def check_output(output: StrPath, *inputs: object) -> None:
-    """Refuse a path that cannot be written, or that one of the `inputs` names or was read from."""
-    names = (getattr(each, "source", each) for each in inputs)
-    try:
-        problem = _problem(
-            Path(output), [Path(name) for name in names if isinstance(name, str | os.PathLike)]
-        )
-    except OSError as error:
-        problem = error.strerror
-    if problem:
-        raise InputError(f"cannot write it: {problem}", output)
-
-
-def check_report(report: StrPath | None, *inputs: object) -> None:
-    """Its suffix is checked so that `--report jobs.csv`, typed as if it were a flag, loses no history."""
-    if report is not None:
-        check_output(report, *inputs)
-        format_by_suffix(report, {".html": "html", ".htm": "html"})
-
-
-def _problem(path: Path, inputs: list[Path]) -> str | None:
-    if path.is_dir():
-        return "it is a folder"
-    if not path.parent.is_dir():
-        return f"there is no folder {path.parent}"
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        return "permission denied"
-    if path.is_file() and any(each.exists() and each.samefile(path) for each in inputs):
-        return "it is also an input, which would be lost"
-    return None

@@ -26,6 +26,11 @@ def count_listed(expression: str) -> int:
     return _parse(expression)[1]
 
 
+def numbered(stem: str, number: int) -> str:
+    """With a dash after a digit, so that v1's nodes or slots are not taken for v's."""
+    return f"{stem}-{number}" if stem[-1:].isdigit() else f"{stem}{number}"
+
+
 def _parse(expression: str) -> tuple[list[list[str | list[_Span]]], int]:
     """The texts and brackets of each item, and how many names they stand for."""
     items, count = [], 0

@@ -1,4 +1,4 @@
-"""Durations, sizes and custom resources as people type them. The parsers raise ValueError with advice."""
+"""Counts, durations, sizes and custom resources as people type them. Parsers raise ValueError with advice."""
 
 import math
 import re
@@ -12,6 +12,11 @@ MINUTE: Final = 60
 HOUR: Final = 60 * MINUTE
 DAY: Final = 24 * HOUR
 WEEK: Final = 7 * DAY
+
+TRUTH_WORDS: Final = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
 
 _SECONDS: Final = {
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
@@ -31,6 +36,27 @@ _TERM: Final = rf"{_NUMBER}\s*([a-z]+)[\s,]*"
 _CLOCK: Final = rf"(?:(\d{{1,9}})(?:[-:]|\s*days?,?\s*))?(\d{{1,9}}):(\d\d?):{_NUMBER}"
 _DAYS_AND_HOURS: Final = r"(\d{1,9})-(\d\d?)(?::(\d\d))?()"
 
+T = TypeVar("T")
+Devices = int | tuple[str, ...]
+"""How many there are of a custom resource, or their ids."""
+
+
+def parse_count(text: str, most: int = LARGEST_AMOUNT, least: int = 0) -> int:
+    if not re.fullmatch(r"\s*\d{1,20}\s*", text) or not least <= int(text) <= most:
+        raise ValueError(f"{text!r} is not a whole number from {least} to {most}")
+    return int(text)
+
+
+def parse_size(text: str) -> int:
+    """MB, rounded up, from `512`, `512M`, `4GB` or `1.5 GiB`. Every unit is a power of 1024."""
+    match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _MEGABYTES:
+        raise ValueError(f"{text!r} is not a size; write it like 512M or 4G")
+    megabytes = math.ceil(Fraction(match[1]) * _MEGABYTES[match[2]])
+    if megabytes > LARGEST_AMOUNT:
+        raise ValueError(f"{text!r} is too large a size")
+    return megabytes
+
 
 def parse_duration(text: str) -> int:
     """Seconds, rounded up, from `90`, `90s`, `1h30m`, `1.5 days`, `01:30:00` or `2-00:00:00`."""
@@ -45,17 +71,6 @@ def parse_maui_duration(text: str) -> int:
     if not re.fullmatch(r"\d{1,9}(:\d{1,9}){1,3}", text):
         return parse_duration(text)
     return sum(int(n) * unit for n, unit in zip(text.split(":")[::-1], (1, MINUTE, HOUR, DAY), strict=False))
-
-
-def parse_size(text: str) -> int:
-    """MB, rounded up, from `512`, `512M`, `4GB` or `1.5 GiB`. Every unit is a power of 1024."""
-    match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", text.strip().lower())
-    if not match or match[2] not in _MEGABYTES:
-        raise ValueError(f"{text!r} is not a size; write it like 512M or 4G")
-    megabytes = math.ceil(Fraction(match[1]) * _MEGABYTES[match[2]])
-    if megabytes > LARGEST_AMOUNT:
-        raise ValueError(f"{text!r} is too large a size")
-    return megabytes
 
 
 def _seconds(text: str) -> Fraction | int:
@@ -76,10 +91,6 @@ def _seconds(text: str) -> Fraction | int:
     return sum(Fraction(amount) * _SECONDS[unit] for amount, unit in terms)
 
 
-Devices = int | tuple[str, ...]
-"""How many there are of a custom resource, or their ids."""
-
-
 def how_many(devices: Devices) -> int:
     return devices if isinstance(devices, int) else len(devices)
 
@@ -97,11 +108,8 @@ def parse_devices(value: object) -> Devices:
     return ids
 
 
-T = TypeVar("T")
-
-
 def resource_name(written: str) -> str:
-    """A class's slots keep the case of the class."""
+    """In lower case, so that it matches however it was typed. A class's slots keep the case of the class."""
     return written if written.startswith(CLASS_SLOTS) else written.lower()
 
 

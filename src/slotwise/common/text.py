@@ -21,3 +21,18 @@ def and_more(count: int, noun: str = "") -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def suggestion(typo: str, known: Iterable[str]) -> str:
+    """What to say of a name that is not among the known ones."""
+    import difflib
+
+    known = list(known)
+    if near := difflib.get_close_matches(typo, known, n=1):
+        return f"did you mean {near[0]}?"
+    return f"choose from {', '.join(known)}" if known else "there are none to choose from"
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that they cannot move the cursor or forge a line."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -6,6 +6,7 @@ A reader states its own rounding and bookkeeping in the pools that it makes. Siz
 
 import math
 import operator
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,22 +15,51 @@ from itertools import islice, repeat
 from typing import Final, NamedTuple
 
 from slotwise.common.quantities import Devices
-from slotwise.errors import InputError
+from slotwise.formats.config_files import Place
 from slotwise.model.resources import CPUS, SIZES
 
 STANDARD: Final = (CPUS, *SIZES)
 """What every machine has. All other resources are custom ones, GPUs among them."""
+MOST_SLOTS: Final = 10_000
+"""On one machine."""
 
 
-class Place(NamedTuple):
-    path: str | None = None
-    line: int | None = None
+# A machine, and its layout
 
-    def error(self, problem: str) -> InputError:
-        return InputError(problem, self.path, self.line)
 
-    def note(self, text: str) -> str:
-        return str(self.error(text))
+@dataclass(frozen=True)
+class Machine:
+    """A machine before it is carved. A figure that is None is this machine's own."""
+
+    cpus: int | None = None
+    memory: int | None = None
+    disk: int | None = None
+    swap: int | None = None
+    resources: Mapping[str, Devices] = field(default_factory=dict)
+    file_systems: Mapping[str, int] = field(default_factory=dict)
+    """Those besides `disk`: mount point or name, and size."""
+    host: str | None = None
+    htcondor_version: tuple[int, ...] | None = None
+    """None leaves it to be told from the config."""
+
+
+def parse_version(value: object) -> tuple[int, ...]:
+    """HTCondor's: 25 is 25.0.0. A number is refused, since TOML reads 25.10 as 25.1."""
+    text = str(value).strip()
+    if isinstance(value, float) or not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,2}", text):
+        raise ValueError(f'{value!r} is no version of HTCondor; write it as text, like "25.0.3"')
+    return (*map(int, text.split(".")), 0, 0)[:3]
+
+
+@dataclass(frozen=True)
+class CarvedSlot:
+    name: str
+    type: str
+    partitionable: bool
+    amounts: dict[str, float]
+    """Whole numbers, but for the cpus of HTCondor's `minimal` slots."""
+    ids: dict[str, tuple[str, ...]]
+    backfill: bool = False
 
 
 class Surprise(NamedTuple):
@@ -44,34 +74,9 @@ class Surprise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Machine:
-    """A figure that is None is this machine's own."""
-
-    cpus: int | None = None
-    memory: int | None = None
-    disk: int | None = None
-    swap: int | None = None
-    resources: Mapping[str, Devices] = field(default_factory=dict)
-    file_systems: Mapping[str, int] = field(default_factory=dict)
-    """Those besides `disk`: mount point or name, and size."""
-    host: str | None = None
-    htcondor_version: tuple[int, ...] | None = None
-    """None leaves it to be told from the config."""
-
-
-@dataclass(frozen=True)
-class CarvedSlot:
-    name: str
-    type: str
-    partitionable: bool
-    amounts: dict[str, float]
-    """Whole numbers, but for the cpus of HTCondor's `minimal` slots."""
-    ids: dict[str, tuple[str, ...]]
-    backfill: bool = False
-
-
-@dataclass(frozen=True)
 class Layout:
+    """A machine's slots, and what there is to say about them."""
+
     totals: dict[str, int]
     slots: tuple[CarvedSlot, ...]
     surprises: tuple[Surprise, ...] = ()
@@ -88,8 +93,7 @@ class Layout:
         }
 
 
-MOST_SLOTS: Final = 10_000
-"""On one machine."""
+# Carving
 
 
 @dataclass(frozen=True)
@@ -107,11 +111,32 @@ class Auto:
 
 
 Ask = float | Share | Auto
+"""What a slot's description says of one resource."""
 Claim = float | Auto
+"""The same on a particular machine, where a share has become an amount."""
 
 AUTO: Final = Auto()
 MINIMAL: Final = Share(Fraction(1, 128))
 WORDS: Final[Mapping[str, Ask]] = {"auto": AUTO, "automatic": AUTO, "min": MINIMAL, "minimal": MINIMAL}
+
+
+@dataclass(frozen=True, eq=False)
+class ResourcePool:
+    """One resource of a machine. Each file system is a pool of its own."""
+
+    resource: str
+    total: float
+    word: Callable[[float], str]
+    """Puts an amount into words, such as `512 MB of memory`."""
+    split: Callable[[float, int], Iterator[float]]
+    rounding: Callable[[Fraction | float], float] = math.floor
+    take: Callable[[float, float], float] = operator.sub
+    slack: float = 0
+
+    def claim(self, ask: Ask, least: float = 0) -> Claim:
+        if isinstance(ask, Auto):
+            return Auto(least)
+        return max(self.rounding(ask.part * self.total if isinstance(ask, Share) else ask), least)
 
 
 def exactly(left: float, slots: int) -> Iterator[float]:
@@ -130,40 +155,21 @@ def first_get_more(left: float, slots: int) -> Iterator[float]:
         yield part
 
 
-@dataclass(frozen=True, eq=False)
-class Pool:
-    """One resource of a machine. Each file system is a pool of its own."""
-
-    resource: str
-    total: float
-    word: Callable[[float], str]
-    """Puts an amount into words, such as `512 MB of memory`."""
-    split: Callable[[float, int], Iterator[float]]
-    rounding: Callable[[Fraction | float], float] = math.floor
-    take: Callable[[float, float], float] = operator.sub
-    slack: float = 0
-
-    def claim(self, ask: Ask, least: float = 0) -> Claim:
-        if isinstance(ask, Auto):
-            return Auto(least)
-        return max(self.rounding(ask.part * self.total if isinstance(ask, Share) else ask), least)
-
-
 class Shortfall(Exception):
     """The slot at `index` cannot have its part of a pool."""
 
-    def __init__(self, index: int, pool: Pool, problem: str) -> None:
+    def __init__(self, index: int, pool: ResourcePool, problem: str) -> None:
         super().__init__(problem)
         self.index, self.pool = index, pool
 
 
-def carve(slots: Sequence[Mapping[Pool, Claim]]) -> list[dict[str, float]]:
+def carve(slots: Sequence[Mapping[ResourcePool, Claim]]) -> list[dict[str, float]]:
     """Each slot's amounts by resource."""
     left = _after_fixed_claims(slots)
     sharers = Counter(pool for slot in slots for pool, claim in slot.items() if isinstance(claim, Auto))
     parts = {pool: pool.split(left[pool], count) for pool, count in sharers.items()}
 
-    def settle(index: int, pool: Pool, claim: Claim) -> float:
+    def settle(index: int, pool: ResourcePool, claim: Claim) -> float:
         if not isinstance(claim, Auto):
             return claim
         if (part := next(parts[pool])) < claim.least:
@@ -192,8 +198,8 @@ def figure(amount: float) -> str:
     return f"{amount + 0:,.4f}".rstrip("0").removesuffix(".")
 
 
-def _after_fixed_claims(slots: Sequence[Mapping[Pool, Claim]]) -> dict[Pool, float]:
-    left: dict[Pool, float] = {}
+def _after_fixed_claims(slots: Sequence[Mapping[ResourcePool, Claim]]) -> dict[ResourcePool, float]:
+    left: dict[ResourcePool, float] = {}
     for index, slot in enumerate(slots):
         for pool, claim in slot.items():
             before = left.get(pool, pool.total)
@@ -204,7 +210,9 @@ def _after_fixed_claims(slots: Sequence[Mapping[Pool, Claim]]) -> dict[Pool, flo
     return left
 
 
-def _too_much(pool: Pool, amount: float, left: float, slots: Sequence[Mapping[Pool, Claim]]) -> str:
+def _too_much(
+    pool: ResourcePool, amount: float, left: float, slots: Sequence[Mapping[ResourcePool, Claim]]
+) -> str:
     asked = sum(claim for slot in slots if not isinstance(claim := slot.get(pool, 0), Auto))
     problem = (
         f"needs {pool.word(amount)} with {pool.word(left)} left, so it is {pool.word(amount - left)} short"
@@ -214,7 +222,11 @@ def _too_much(pool: Pool, amount: float, left: float, slots: Sequence[Mapping[Po
     return problem
 
 
-def _too_little(pool: Pool, left: float, sharers: int, least: float) -> str:
+def _too_little(pool: ResourcePool, left: float, sharers: int, least: float) -> str:
     among = f" among {sharers:,} slots" if sharers > 1 else ""
     problem = f"takes an auto share of {pool.resource}, with {pool.word(max(left, 0))} left{among}"
     return f"{problem}, so it is {pool.word(least * sharers - left)} short" if least >= 1 else problem
+
+
+from slotwise.formats.slots import ResourcePool as Pool  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.config_files import Place as Place  # noqa  # isort: skip  # fmt: skip  # MOVED

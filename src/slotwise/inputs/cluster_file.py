@@ -18,14 +18,28 @@ from slotwise.common.system import FindHost
 from slotwise.common.zones import local_zone, parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.maui.options import MauiOptions
-from slotwise.formats.settings.decoding import SettingError, decode
-from slotwise.formats.settings.document import LARGEST_FILE, Document
-from slotwise.formats.settings.limits import LimitTables
-from slotwise.formats.settings.local import LOCAL, LocalTable, QueueTable
-from slotwise.formats.settings.nodes import Inventory, NodeGroup, PartitionTable, check_sizes, make_partitions
-from slotwise.formats.settings.policy import PRESET_KEYS, PolicyTable, check_express_lane, make_policy
-from slotwise.formats.settings.priority import PriorityTable
-from slotwise.formats.settings.reservations import ReservationTable, make_reservation
+from slotwise.formats.settings.document import LARGEST_FILE, Document, SettingError, decode
+from slotwise.formats.settings.nodes import (
+    LOCAL,
+    Inventory,
+    LocalTable,
+    NodeGroup,
+    PartitionTable,
+    QueueTable,
+    check_sizes,
+    make_partitions,
+)
+from slotwise.formats.settings.policy import (
+    PRESET_KEYS,
+    LimitTables,
+    PolicyTable,
+    PriorityTable,
+    ReservationTable,
+    check_express_lane,
+    make_policy,
+    make_reservation,
+)
+from slotwise.inputs.slots import read_startd
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node, Partition, pool
 from slotwise.model.policy import PRESETS
@@ -33,8 +47,8 @@ from slotwise.model.policy import PRESETS
 if TYPE_CHECKING:
     from slotwise.formats.maui.config import MauiConfig
     from slotwise.formats.settings.classes import ClassSettings
+    from slotwise.formats.settings.document import NamedTables
     from slotwise.formats.settings.pilots import PilotSettings
-    from slotwise.formats.settings.writing import NamedTables
     from slotwise.slurm.conf.config import SlurmConf
 
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
@@ -160,7 +174,7 @@ class ClusterFile:
         settings = self._settings
         if settings.pilots is None and settings.sites is None:
             return None
-        from slotwise.formats.settings.pilot_tables import notices_of, read_pilots
+        from slotwise.formats.settings.pilots import notices_of, read_pilots
 
         pilots = read_pilots(settings.pilots or {}, settings.sites or {}, Path(self._path or "").parent)
         self.notices += tuple(notices_of(pilots) if pilots else ())
@@ -207,7 +221,9 @@ class ClusterFile:
         check_sizes(self._settings.nodes)
         for name, group in self._settings.nodes.items():
             set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
-            self._inventory.add_group(("nodes", name), group, set_later, Path(self._path or "").parent)
+            self._inventory.add_group(
+                ("nodes", name), group, set_later, Path(self._path or "").parent, read_startd
+            )
         if self.local and self.local.cpus != 0:
             self._add_local(self.local, find_host)
         self.notices += tuple(self._inventory.notices)
@@ -221,7 +237,7 @@ class ClusterFile:
         host = find_host()
         if host.name in self._inventory.nodes or LOCAL in self._settings.nodes:
             raise SettingError((LOCAL,), "[nodes] describes this machine too; keep one of the two")
-        self._inventory.add_group((LOCAL,), local.on(host), set(), Path(self._path or "").parent)
+        self._inventory.add_group((LOCAL,), local.on(host), set(), Path(self._path or "").parent, read_startd)
         if None in (local.cpus, local.memory, local.gpus):
             self.notices += host.notices
 

@@ -60,6 +60,6 @@ class Draft:
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    from slotwise.formats.settings.decoding import advice  # a sound DUCC file never waits for msgspec
+    from slotwise.common.text import suggestion
 
-    return f"there is no {what} {name}; {advice(name, list(known)[:100])}"
+    return f"there is no {what} {name}; {suggestion(name, list(known)[:100])}"

@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Collection
 from typing import Final
 
+from slotwise.formats.config_files import matching
 from slotwise.formats.ducc.draft import Place
-from slotwise.formats.patterns import matching
 
 LONGEST_PATTERN: Final = 100_000
 

@@ -7,7 +7,7 @@ from os.path import exists
 from pathlib import Path
 from typing import Any, Final
 
-from slotwise.formats.copies import Locator
+from slotwise.formats.config_files import Locator, Place
 from slotwise.formats.maui.config_jobs import JobSettings
 from slotwise.formats.maui.config_limits import limits_table
 from slotwise.formats.maui.config_nodes import NodeSettings
@@ -15,7 +15,6 @@ from slotwise.formats.maui.config_priority import priority_table
 from slotwise.formats.maui.config_reservations import standing_reservations
 from slotwise.formats.maui.config_text import Parameters, boolean, seconds, words
 from slotwise.formats.maui.tokens import parse_count
-from slotwise.formats.slots import Place
 from slotwise.model.cluster import Cluster
 
 RESOURCE_TRACE: Final = "SIMRESOURCETRACEFILE"

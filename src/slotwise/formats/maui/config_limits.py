@@ -7,7 +7,7 @@ from typing import Any, Final
 from slotwise.formats.maui.config_priority import CREDENTIALS, credential_sections
 from slotwise.formats.maui.config_text import Parameters, Section, seconds
 from slotwise.formats.maui.tokens import parse_count, parse_size
-from slotwise.formats.settings.limits import UNLIMITED
+from slotwise.formats.settings.policy import UNLIMITED
 
 _THROTTLES: Final[dict[str, tuple[str, Callable[[str], int]]]] = {
     "MAXJOB": ("jobs", parse_count),

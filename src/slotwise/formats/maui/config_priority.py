@@ -9,7 +9,7 @@ from typing import Any, Final, NamedTuple
 from slotwise.common.quantities import HOUR, MINUTE
 from slotwise.formats.maui.config_text import EACH, Parameters, Section, boolean, number, positive, seconds
 from slotwise.formats.maui.tokens import parse_count
-from slotwise.formats.settings.priority import parse_target
+from slotwise.formats.settings.policy import parse_target
 from slotwise.model.classes import ANYONE
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, NODES, SECONDS
 from slotwise.model.resources import CPUS, DISK, LATEST_TIME, MEMORY, SWAP

@@ -12,7 +12,7 @@ from slotwise.common.hostlist import count_listed, expand_hosts
 from slotwise.common.quantities import DAY, HOUR, MINUTE, WEEK
 from slotwise.formats.maui.config_text import Section, seconds, words
 from slotwise.formats.maui.tokens import parse_count
-from slotwise.formats.settings.reservations import span_of_days
+from slotwise.formats.settings.policy import span_of_days
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import CPUS

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Final, TypeVar
 
 from slotwise.common.quantities import parse_maui_duration
+from slotwise.common.text import suggestion
 from slotwise.errors import InputError
-from slotwise.formats.ignored import Ignored
-from slotwise.formats.settings.decoding import advice
+from slotwise.formats.config_files import Ignored
 from slotwise.model.resources import LARGEST_AMOUNT
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class Parameters(Section):
         for entry in self._all:
             if entry.line is None and not (entry.used or entry.reason) and _reason(entry) == _UNKNOWN:
                 known = self._sections[entry.name][entry.index] if entry.attribute else self
-                hint = advice(entry.attribute or entry.name, sorted(known.asked))
+                hint = suggestion(entry.attribute or entry.name, sorted(known.asked))
                 raise InputError(f"--set {entry.label}: {_UNKNOWN}; {hint}")
 
     def _add_line(self, number: int | None, line: str) -> None:

@@ -12,6 +12,7 @@ import msgspec
 
 from slotwise.common.files import StrPath
 from slotwise.common.quantities import by_resource_name, parse_size
+from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.formats.ducc.binding import bind
 from slotwise.formats.ducc.draft import Draft, Percent, Stanza, unknown
@@ -19,10 +20,18 @@ from slotwise.formats.ducc.keys import UNLIMITED, parse_cap
 from slotwise.formats.ducc.reader import read_ducc
 from slotwise.formats.ducc.resolver import PRIORITIES, resolve
 from slotwise.formats.ducc.text import is_toml, read_text
-from slotwise.formats.settings.decoding import Key, SettingError, advice, choose, decode
-from slotwise.formats.settings.document import Document
+from slotwise.formats.settings.document import (
+    Amount,
+    Document,
+    HostList,
+    Key,
+    Names,
+    SettingError,
+    Size,
+    choose,
+    decode,
+)
 from slotwise.formats.settings.nodes import Inventory
-from slotwise.formats.settings.values import Amount, HostList, Names, Size
 from slotwise.model.classes import ANYONE, Sharing
 from slotwise.model.priority import JOBS, NODES
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
@@ -170,7 +179,7 @@ def _lay_over(
         if not name.strip():
             place.refuse("the name is empty")
         if name not in stanzas and at.document.overridden and values.keys().isdisjoint(founding_keys):
-            place.refuse(f"it is not defined; {advice(name, stanzas)}")
+            place.refuse(f"it is not defined; {suggestion(name, stanzas)}")
         stanza = stanzas.setdefault(name, Stanza(name, place))
         for key, value in values.items():
             stanza.set(key, value, place._replace(key=(*place.key, key)))

@@ -1,21 +1,58 @@
-"""A TOML file with `--set` overrides laid over it, which knows where each key was written."""
+"""A TOML file of settings: reading it, decoding its tables into Structs, and writing it.
 
+Tables are decoded key by key, so that every error names its key. A field's type may be
+`Annotated[T, parse]`, where `parse` takes the value as written and raises ValueError.
+"""
+
+import json
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Final
+from types import UnionType
+from typing import Annotated, Any, Final, Literal, TypeVar, Union, cast, get_args, get_origin
 
+import msgspec
+from msgspec import Meta
+
+from slotwise.common.quantities import parse_duration, parse_size
+from slotwise.common.text import suggestion
 from slotwise.errors import InputError
-from slotwise.formats.settings.decoding import Key, SettingError
+from slotwise.model.resources import LARGEST_AMOUNT
+
+LARGEST_FILE: Final = 1 << 26
+LONGEST_KEY: Final = 32
+
+Key = tuple[str, ...]
+S = TypeVar("S", bound=msgspec.Struct)
+NamedTables = Mapping[str, Mapping[str, Mapping[str, object]]]
+"""As in `[nodes.NAME]`: by kind, then by name, then by key."""
 
 _PART: Final = r"""[\w-]+|\*|"[^"]*"|'[^']*'"""
 _DOTTED: Final = rf"\s*((?:{_PART})(?:\s*\.\s*(?:{_PART}))*)\s*"
-LONGEST_KEY: Final = 32
-LARGEST_FILE: Final = 1 << 26
+_TYPE_WORDS: Final = {"int": "a whole number", "float": "a number", "bool": "true or false", "str": "text"}
+
+
+class SettingError(Exception):
+    """A key's value cannot be used. Whoever knows where the key was written turns this into an InputError."""
+
+    def __init__(self, key: Key, problem: str) -> None:
+        super().__init__(f"{'.'.join(key)}: {problem}" if key else problem)
+        self.key, self.problem = key, problem
+
+
+@contextmanager
+def blame(*key: str) -> Iterator[None]:
+    """Makes a ValueError an error of this key."""
+    try:
+        yield
+    except ValueError as error:
+        raise SettingError(key, str(error)) from None
 
 
 class Document:
+    """A TOML file with `--set` overrides laid over it, which knows where each key was written."""
+
     def __init__(self, text: str = "", path: str | None = None) -> None:
         self._text, self._path = text, path
         self.overridden: list[Key] = []
@@ -94,3 +131,134 @@ def _shared(one: Key, other: Key) -> int:
     """How many leading parts two keys have in common."""
     differences = (i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a.lower() != b.lower())
     return next(differences, min(len(one), len(other)))
+
+
+# Decoding
+
+
+def decode(struct: type[S], table: object, key: Key = ()) -> S:
+    fields = {field.name: field for field in msgspec.structs.fields(struct)}
+    values = {}
+    for written, value in _entries(table, key):
+        name = written.lower().replace("-", "_")
+        if name not in fields:
+            raise SettingError((*key, written), f"there is no such key; {suggestion(name, fields)}")
+        if name in values:
+            raise SettingError((*key, written), "it is set twice")
+        values[name] = _decode_value(fields[name].type, value, (*key, written))
+    for name, field in fields.items():
+        if field.required and name not in values:
+            raise SettingError(key, f"{name} is missing")
+    return struct(**values)
+
+
+def stated(table: msgspec.Struct) -> dict[str, Any]:
+    """The keys that are not left as None."""
+    return {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
+
+
+def choose(word: object, choices: Iterable[str]) -> str:
+    """The choice that a word means, whatever its case and dashes."""
+    by_letters = {re.sub("[-_ ]", "", choice): choice for choice in choices}
+    if found := by_letters.get(re.sub("[-_ ]", "", str(word).lower())):
+        return found
+    raise ValueError(f"{word!r} is unknown; {suggestion(str(word), by_letters.values())}")
+
+
+def _entries(table: object, key: Key) -> Iterable[tuple[str, object]]:
+    if not isinstance(table, dict):
+        raise SettingError(key, f"expected a table, written [{'.'.join(key)}] or [{'.'.join(key)}.NAME]")
+    return cast(dict[str, object], table).items()
+
+
+def _decode_value(kind: Any, value: object, key: Key) -> object:
+    origin, arguments = get_origin(kind), get_args(kind)
+    with blame(*key):
+        if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+            return decode(kind, value, key)
+        if origin in (Union, UnionType):  # TOML has no null, so `| None` only allows a default
+            return _decode_value(arguments[0], value, key)
+        if origin is dict:
+            return {
+                _decode_value(arguments[0], name, (*key, name)): _decode_value(arguments[1], v, (*key, name))
+                for name, v in _entries(value, key)
+            }
+        if origin in (tuple, frozenset):
+            return origin(_decode_value(arguments[0], item, key) for item in _items(value))
+        if origin is Literal:
+            return choose(value, arguments)
+        if origin is Annotated and callable(arguments[1]):
+            return arguments[1](value)
+        return _decode_scalar(kind, value)
+
+
+def _items(value: object) -> list[object]:
+    """A list may also be written as one string with commas, which is how `--set` gives it."""
+    if isinstance(value, str):
+        return [item for part in value.split(",") if (item := part.strip())]
+    return value if isinstance(value, list) else [value]
+
+
+def _decode_scalar(kind: Any, value: object) -> object:
+    if kind is str and type(value) is int:  # SWF's users and queues are numbers
+        return str(value)
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError as error:
+        expected = str(error).partition(", got")[0].replace("`", "")
+        for name, words in _TYPE_WORDS.items():
+            expected = re.sub(rf"\b{name}\b", words, expected)
+        raise ValueError(f"{expected[0].lower()}{expected[1:]}, not {value!r}") from None
+
+
+# The kinds of value that several tables use
+
+
+def _duration(value: object) -> int:
+    if seconds := parse_duration(str(value)):
+        return seconds
+    raise ValueError("it must be longer than 0; leave it out for none")
+
+
+def _duration_or_off(value: object) -> int:
+    text = str(value).lower()
+    return 0 if text in ("off", "none", "never", "false") else parse_duration(text)
+
+
+def _host_list(value: object) -> str:
+    items = value if isinstance(value, list) else [value]
+    if not items or not all(type(item) in (str, int) and str(item).strip(", ") for item in items):
+        raise ValueError(f'expected names such as "n[01-16]" or ["a", "b"], not {value!r}')
+    return ",".join(map(str, items))
+
+
+Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
+Size = Annotated[int, lambda value: parse_size(str(value))]
+Duration = Annotated[int, _duration]
+DurationOrOff = Annotated[int, _duration_or_off]
+HostList = Annotated[str, _host_list]
+Names = frozenset[str]
+
+
+# Writing
+
+
+def as_toml(tables: NamedTables) -> str:
+    return "".join(
+        f"\n[{kind}.{_toml_key(name)}]\n"
+        + "".join(f"{key} = {_toml_value(value)}\n" for key, value in table.items())
+        for kind, named in tables.items()
+        for name, table in named.items()
+    )
+
+
+def _toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _toml_value(name)
+
+
+def _toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        return (
+            "{ " + ", ".join(f"{_toml_key(key)} = {_toml_value(each)}" for key, each in value.items()) + " }"
+        )
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

@@ -1,27 +1,51 @@
-"""`[nodes.NAME]` and `[partitions.NAME]`."""
+"""The tables that describe machines: `[nodes.NAME]`, `[partitions.NAME]`, `[local]` and `[queue]`.
 
-from collections.abc import Iterable, Mapping, Set
+A node group becomes nodes in an Inventory, in which all other tables look up the nodes that they name.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Final
 
 import msgspec
 
-from slotwise.common.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
-from slotwise.common.quantities import Devices, by_resource_name, how_many, parse_devices
-from slotwise.formats.settings.decoding import Key, SettingError, advice, blame, decode
-from slotwise.formats.settings.values import Duration, HostList, Names, Size
-from slotwise.htcondor.config.versions import parse_version
+from slotwise.common.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts, numbered
+from slotwise.common.quantities import DAY, Devices, by_resource_name, how_many, parse_devices, parse_duration
+from slotwise.common.system import FindHost, Host
+from slotwise.common.text import suggestion
+from slotwise.formats.settings.document import (
+    Amount,
+    Duration,
+    HostList,
+    Key,
+    Names,
+    SettingError,
+    Size,
+    blame,
+    decode,
+    stated,
+)
+from slotwise.formats.settings.slots import SlotTable, carve_machine
+from slotwise.formats.slots import Layout, Machine, parse_version
 from slotwise.model.cluster import Node, Partition, Slot
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, SIZES
 
-MOST_SLOTS: Final = 2_000_000
+LOCAL: Final = "local"
+"""Also the name of the group, by which partitions, reservations and pools may refer to the node."""
+MOST_CLUSTER_SLOTS: Final = 2_000_000
 MOST_MEMBERS: Final = 20_000_000
 """Of all partitions, reservations and nodepools together."""
 
+Layouts = list[tuple[list[str], Layout]]
+"""Each layout of a group, with the hosts that have it."""
+ReadStartd = Callable[[Path, Machine, list[str], int], Layouts]
+"""Reads an HTCondor config for a machine, its hosts, and the most slots that they may have in all."""
+
+_WHOLE_NODE: Final = {"slot": SlotTable(partitionable=True)}
 _Devices = Annotated[Devices, parse_devices]
-HtcondorVersion = Annotated[tuple[int, ...], parse_version]
-Equipment = tuple[dict[str, int], tuple[Slot, ...]]
-"""A node's resources and slots. Equal nodes share them."""
+_Version = Annotated[tuple[int, ...], parse_version]
+_Undecoded = Annotated[object, lambda table: table]
 
 
 class NodeGroup(msgspec.Struct, frozen=True):
@@ -34,10 +58,10 @@ class NodeGroup(msgspec.Struct, frozen=True):
     gpus: _Devices = 0
     resources: dict[str, _Devices] = {}
     file_systems: dict[str, Size] = {}
-    slots: dict[str, Annotated[object, lambda table: table]] = {}
-    """Decoded only when there are any, which spares other clusters the imports."""
+    slots: dict[str, _Undecoded] = {}
+    """As written, since that is where a relative value such as `+1` finds the present one."""
     htcondor_config: str | None = None
-    htcondor_version: HtcondorVersion | None = None
+    htcondor_version: _Version | None = None
     features: Names = frozenset()
     os: str = ""
     arch: str = ""
@@ -52,6 +76,55 @@ class PartitionTable(msgspec.Struct, frozen=True):
     default: bool = False
 
 
+class LocalTable(msgspec.Struct, frozen=True):
+    """This machine as a node. What is left out of cpus, memory and gpus is detected."""
+
+    cpus: Amount | None = None
+    memory: Size | None = None
+    gpus: _Devices | None = None
+    disk: Size | None = None
+    swap: Size | None = None
+    resources: dict[str, _Devices] = {}
+    file_systems: dict[str, Size] = {}
+    slots: dict[str, _Undecoded] = {}
+    htcondor_config: str | None = None
+    htcondor_version: _Version | None = None
+    features: Names = frozenset()
+    exclusive: bool = False
+
+    def on(self, host: Host) -> NodeGroup:
+        keys = stated(self) | {"gpus": self._gpus(host.gpus)}
+        return msgspec.structs.replace(NodeGroup(host.cpus, names=host.name, memory=host.memory), **keys)
+
+    def over(self, node: Node) -> "LocalTable":
+        """With a node's amounts for those that it leaves out."""
+        custom = dict(node.resources)
+        standard = {name: custom.pop(name, 0) for name in (CPUS, GPUS, *SIZES)}
+        left_out = {name: amount for name, amount in standard.items() if getattr(self, name) is None}
+        return msgspec.structs.replace(self, resources=custom | self.resources, **left_out)
+
+    def _gpus(self, detected: tuple[str, ...]) -> Devices:
+        if self.gpus is None:
+            return detected
+        if isinstance(self.gpus, int) and self.gpus <= len(detected):
+            return detected[: self.gpus]
+        return self.gpus
+
+
+def _grace(value: object) -> int:
+    if (seconds := parse_duration(str(value))) > DAY:
+        raise ValueError("it may be a day at most")
+    return seconds
+
+
+class QueueTable(msgspec.Struct, frozen=True):
+    grace: Annotated[int, _grace] | None = None
+    default_time: Duration | None = None
+    default_memory: Size = 0
+    max_reserve: Duration | None = None
+    avoid_busy_gpus: bool = True
+
+
 class Inventory:
     """The cluster's nodes, and the names by which other tables may refer to them."""
 
@@ -62,19 +135,21 @@ class Inventory:
         self._selections: dict[str | None, frozenset[str]] = {}
         self._slots = self._members = 0
 
-    def add_group(self, key: Key, group: NodeGroup, overridden: Set[str], folder: Path) -> None:
-        """`key` is the group's table, and `folder` is where its paths start from."""
-        name = key[-1]
-        traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
-        self._groups[name] = host_names(name, group, overridden)
-        _check_totals(key, len(self.nodes) + len(self._groups[name]), 0)
-        for hosts, (resources, slots) in self._equipment(key, group, folder):
-            self._slots += len(hosts) * len(slots)
-            _check_totals(key, 0, self._slots)
-            for host in hosts:
-                if host in self.nodes:
-                    raise SettingError((*key, "names"), f"there is already a node {host}")
-                self.nodes[host] = Node(host, resources, *traits, slots)
+    def add_group(
+        self, key: Key, group: NodeGroup, overridden: Set[str], folder: Path, read_startd: ReadStartd
+    ) -> None:
+        """`key` is the group's table, and `overridden` has those of its keys that came from `--set`."""
+        hosts = self._groups[key[-1]] = host_names(key[-1], group, overridden)
+        _check_totals(key, nodes=len(self.nodes) + len(hosts))
+        devices = _devices_of(key, group)
+        has_ids = any(isinstance(each, tuple) for each in devices.values())
+        if group.slots or group.htcondor_config or group.file_systems or has_ids:
+            for alike, layout in _layouts_of(key, group, hosts, folder, read_startd):
+                self._add_alike(key, group, alike, layout.totals, self._usable_slots(key, layout))
+        else:
+            amounts = {resource: getattr(group, resource) for resource in (CPUS, *SIZES)}
+            amounts |= {name: how_many(each) for name, each in devices.items()}
+            self._add_alike(key, group, hosts, amounts, slots=())
 
     def add_nodes(self, group: str, nodes: Iterable[Node]) -> None:
         added = {node.name: node for node in nodes}
@@ -86,27 +161,41 @@ class Inventory:
         with blame(*key):
             if expression not in self._selections:
                 words = dict.fromkeys(expand_hosts(expression or ""))
-                hosts = (
-                    self.nodes
-                    if expression is None
-                    else (each for word in words for each in self._hosts(word))
-                )
-                self._selections[expression] = frozenset(hosts)
+                named = (host for word in words for host in self._hosts(word))
+                self._selections[expression] = frozenset(self.nodes if expression is None else named)
             self._members += len(self._selections[expression])
             if self._members > MOST_MEMBERS:
                 raise ValueError(f"partitions, reservations and pools may list {MOST_MEMBERS:,} nodes in all")
         return self._selections[expression]
 
-    def _equipment(self, key: Key, group: NodeGroup, folder: Path) -> list[tuple[list[str], Equipment]]:
-        hosts, devices = self._groups[key[-1]], devices_of(key, group)
-        has_ids = any(isinstance(each, tuple) for each in devices.values())
-        if group.slots or group.htcondor_config or group.file_systems or has_ids:
-            from slotwise.formats.settings.node_layouts import layouts_of, to_schedule
+    def _add_alike(
+        self, key: Key, group: NodeGroup, hosts: list[str], amounts: dict[str, int], slots: tuple[Slot, ...]
+    ) -> None:
+        self._slots += len(hosts) * len(slots)
+        _check_totals(key, slots=self._slots)
+        resources = _nonzero(amounts)
+        traits = (group.features, group.os, group.arch, group.speed, group.exclusive, group.available)
+        for host in hosts:
+            if host in self.nodes:
+                raise SettingError((*key, "names"), f"there is already a node {host}")
+            self.nodes[host] = Node(host, resources, *traits, slots)
 
-            layouts = layouts_of(key, group, hosts, folder)
-            return [(alike, to_schedule(key, layout, self.notices)) for alike, layout in layouts]
-        amounts = {resource: getattr(group, resource) for resource in (CPUS, *SIZES)}
-        return [(hosts, (stated(amounts | {name: how_many(each) for name, each in devices.items()}), ()))]
+    def _usable_slots(self, key: Key, layout: Layout) -> tuple[Slot, ...]:
+        table = ".".join(key)
+        if layout.surprises:
+            first, *others = layout.surprises
+            problem = "; ".join((first.problem, first.fix, *(f"also {other}" for other in others)))
+            raise first.place.error(f"{table} cannot be scheduled on this layout: {problem}")
+        usable = [slot for slot in layout.slots if slot.amounts[CPUS] >= 1 and not slot.backfill]
+        if not usable:
+            raise SettingError((*key, "htcondor_config"), "it makes no slot that has a whole cpu")
+        self.notices |= dict.fromkeys(layout.notices)
+        if len(usable) < len(layout.slots):
+            self.notices[f"{table}: backfill slots and slots without a whole cpu take no jobs"] = None
+        return tuple(
+            Slot(slot.name, _nonzero(slot.amounts), slot.partitionable, by_resource_name(slot.ids))
+            for slot in usable
+        )
 
     def _hosts(self, word: str) -> list[str]:
         if word in self._groups:
@@ -114,36 +203,8 @@ class Inventory:
         if word in self.nodes:
             return [word]
         raise ValueError(
-            f"there is no node or group {word}; {advice(word, self._groups or list(self.nodes)[:20])}"
+            f"there is no node or group {word}; {suggestion(word, self._groups or list(self.nodes)[:20])}"
         )
-
-
-def check_sizes(groups: Mapping[str, NodeGroup]) -> None:
-    """Refuses too many nodes or slots before any is made."""
-    nodes = slots = 0
-    for name, group in groups.items():
-        key = ("nodes", name)
-        if len(name) > LONGEST_NAME:
-            raise SettingError(("nodes",), f"a group's name may have {LONGEST_NAME} characters at most")
-        with blame(*key, "names"):
-            listed = count_listed(group.names or "")
-        count = listed or 1 if group.count is None else min(group.count, listed or group.count)
-        nodes, slots = nodes + count, slots + count * _slots_of_a_node(key, group)
-        _check_totals(key, nodes, slots)
-
-
-def _slots_of_a_node(key: Key, group: NodeGroup) -> int:
-    if not group.slots:
-        return 0
-    from slotwise.formats.settings.slots import SlotTable
-
-    return sum(decode(SlotTable, table, (*key, "slots", kind)).count for kind, table in group.slots.items())
-
-
-def _check_totals(key: Key, nodes: int, slots: int) -> None:
-    for count, most, what in ((nodes, MOST_HOSTS, "nodes"), (slots, MOST_SLOTS, "slots")):
-        if count > most:
-            raise SettingError(key, f"the cluster has more than {most:,} {what}")
 
 
 def make_partitions(
@@ -160,21 +221,49 @@ def make_partitions(
     return tuple(partitions.values())
 
 
-def numbered(stem: str, number: int) -> str:
-    """With a dash after a digit, so that v1's nodes or slots are not taken for v's."""
-    return f"{stem}-{number}" if stem[-1:].isdigit() else f"{stem}{number}"
+# The hosts and layouts of groups
 
 
-def stated(amounts: Mapping[str, float]) -> dict[str, int]:
-    return {resource: int(amount) for resource, amount in amounts.items() if amount}
+class _Groups(msgspec.Struct, frozen=True):
+    nodes: dict[str, NodeGroup] = {}
+    local: LocalTable | None = None
 
 
-def devices_of(key: Key, group: NodeGroup) -> dict[str, Devices]:
-    for resource in group.resources:
-        if resource.lower() in (CPUS, *SIZES, GPUS):
-            raise SettingError((*key, "resources", resource), f"write it as {'.'.join(key)}.{resource}")
-    equipment = {GPUS: group.gpus} | by_resource_name(group.resources)
-    return {resource: devices for resource, devices in equipment.items() if devices}
+def group_layouts(
+    tables: Mapping[str, object], folder: Path, find_host: FindHost, read_startd: ReadStartd
+) -> list[tuple[str, list[str], Layout]]:
+    """Of a cluster file's node groups: the name, the hosts that are alike, and their layout."""
+    found = decode(_Groups, {key: table for key, table in tables.items() if key.lower() in ("nodes", LOCAL)})
+    check_sizes(found.nodes)
+    groups: dict[Key, NodeGroup] = {("nodes", name): group for name, group in found.nodes.items()}
+    if found.local and found.local.cpus != 0:
+        groups[(LOCAL,)] = found.local.on(find_host())
+    return [
+        (key[-1], hosts, layout)
+        for key, group in groups.items()
+        for hosts, layout in _layouts_of(key, group, host_names(key[-1], group, set()), folder, read_startd)
+    ]
+
+
+def check_sizes(groups: Mapping[str, NodeGroup]) -> None:
+    """Refuses too many nodes or slots before any is made."""
+    nodes = slots = 0
+    for name, group in groups.items():
+        key = ("nodes", name)
+        if len(name) > LONGEST_NAME:
+            raise SettingError(("nodes",), f"a group's name may have {LONGEST_NAME} characters at most")
+        with blame(*key, "names"):
+            listed = count_listed(group.names or "")
+        count = listed or 1 if group.count is None else min(group.count, listed or group.count)
+        nodes += count
+        slots += count * sum(table.count for table in _slot_tables(key, group).values())
+        _check_totals(key, nodes, slots)
+
+
+def _check_totals(key: Key, nodes: int = 0, slots: int = 0) -> None:
+    for count, most, what in ((nodes, MOST_HOSTS, "nodes"), (slots, MOST_CLUSTER_SLOTS, "slots")):
+        if count > most:
+            raise SettingError(key, f"the cluster has more than {most:,} {what}")
 
 
 def host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
@@ -190,3 +279,36 @@ def host_names(name: str, group: NodeGroup, overridden: Set[str]) -> list[str]:
     taken = set(listed)
     more = (numbered(name, number) for number in range(len(listed) + 1, len(listed) + group.count + 1))
     return [*listed, *(host for host in more if host not in taken)][: group.count]
+
+
+def _layouts_of(
+    key: Key, group: NodeGroup, hosts: list[str], folder: Path, read_startd: ReadStartd
+) -> Layouts:
+    """From the group's slot tables, or from its HTCondor config, whose path starts from `folder`."""
+    devices = _devices_of(key, group)
+    machine = Machine(group.cpus, group.memory, group.disk, group.swap, devices, group.file_systems)
+    if group.htcondor_config is None:
+        return [(hosts, carve_machine(machine, _slot_tables(key, group) or _WHOLE_NODE, (*key, "slots")))]
+    if group.slots:
+        raise SettingError((*key, "htcondor_config"), "the group has slots already; keep one of the two")
+    machine = replace(machine, htcondor_version=group.htcondor_version)
+    return read_startd(folder / group.htcondor_config, machine, hosts, MOST_CLUSTER_SLOTS)
+
+
+def _slot_tables(key: Key, group: NodeGroup) -> dict[str, SlotTable]:
+    return {kind: decode(SlotTable, table, (*key, "slots", kind)) for kind, table in group.slots.items()}
+
+
+def _devices_of(key: Key, group: NodeGroup) -> dict[str, Devices]:
+    for resource in group.resources:
+        if resource.lower() in (CPUS, *SIZES, GPUS):
+            raise SettingError((*key, "resources", resource), f"write it as {'.'.join(key)}.{resource}")
+    custom = {GPUS: group.gpus} | by_resource_name(group.resources)
+    return {resource: devices for resource, devices in custom.items() if devices}
+
+
+def _nonzero(amounts: Mapping[str, float]) -> dict[str, int]:
+    return {resource: int(amount) for resource, amount in by_resource_name(amounts).items() if amount}
+
+
+from slotwise.common.hostlist import numbered as numbered  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -1,14 +1,32 @@
-"""`[policy]`: a preset by name, refined by the other keys, by `[priority]` and by `[limits]`."""
+"""The tables that say which jobs may run, and in which order.
 
+`[policy]` names a preset, which its other keys, `[priority]` and `[limits]` refine. `[reservations.NAME]`
+sets nodes aside.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Annotated, Final
+from datetime import date, datetime, timedelta
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
 
-from slotwise.formats.settings.decoding import SettingError, choose, stated
-from slotwise.formats.settings.limits import LimitTables, make_limits
-from slotwise.formats.settings.priority import PriorityTable
-from slotwise.formats.settings.values import Amount, DurationOrOff
+from slotwise.common.quantities import DAY, HOUR, MINUTE, WEEK, by_resource_name, parse_duration, parse_size
+from slotwise.formats.settings.document import (
+    Amount,
+    Duration,
+    DurationOrOff,
+    HostList,
+    Names,
+    SettingError,
+    blame,
+    choose,
+    decode,
+    stated,
+)
+from slotwise.formats.settings.nodes import Inventory
+from slotwise.model.classes import ANYONE
 from slotwise.model.policy import (
     EVERY_JOB,
     PRESETS,
@@ -19,7 +37,11 @@ from slotwise.model.policy import (
     Ordering,
     Policy,
 )
-from slotwise.model.priority import Limit
+from slotwise.model.priority import CPU_SECONDS, SECONDS, Credential, Limit, Priority, Target
+from slotwise.model.reservation import Access, Reservation, Weekly
+from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
+
+# [policy]
 
 PRESET_KEYS: Final = (
     *("reservation_depth", "keep_reservations", "backfill", "order", "starvation_guard"),
@@ -53,7 +75,7 @@ class PolicyTable(msgspec.Struct, frozen=True):
 
 
 def make_policy(
-    table: PolicyTable, priority: PriorityTable | None, limits: LimitTables, default: Policy
+    table: PolicyTable, priority: "PriorityTable | None", limits: "LimitTables", default: Policy
 ) -> Policy:
     changes = stated(table)
     preset = default
@@ -61,7 +83,7 @@ def make_policy(
         preset = replace(default, **{key: getattr(PRESETS[name], key) for key in (*PRESET_KEYS, "priority")})
     if priority is not None:
         changes = {"order": "priority", "priority": priority.refine(preset.priority)} | changes
-    return replace(preset, limits=_laid_over(default.limits, make_limits(limits)), **changes)
+    return replace(preset, limits=_laid_over(default.limits, _limits(limits)), **changes)
 
 
 def check_express_lane(policy: Policy, has_classes: bool) -> None:
@@ -78,9 +100,237 @@ def check_express_lane(policy: Policy, has_classes: bool) -> None:
             raise SettingError(("policy", "express_limit"), f"cannot be used here: {reason}")
 
 
-def _laid_over(old: tuple[Limit, ...], new: tuple[Limit, ...]) -> tuple[Limit, ...]:
+# [priority]
+
+LARGEST_WEIGHT: Final = 1e40
+Weight = Annotated[float, msgspec.Meta(ge=-LARGEST_WEIGHT, le=LARGEST_WEIGHT)]
+
+
+def parse_target(value: object) -> Target:
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*%?\s*([+-]?)", str(value).strip())
+    if not match or float(match[1]) > 100:
+        raise ValueError(
+            f'expected a percentage such as 25, "25+" (a floor) or "25-" (a ceiling), not {value!r}'
+        )
+    return Target(float(match[1]), "floor" if match[2] == "+" else "ceiling" if match[2] else "both")
+
+
+class SizeTable(msgspec.Struct, frozen=True):
+    nodes: Weight | None = None
+    cpus: Weight | None = None
+    gpus: Weight | None = None
+    memory: Weight | None = None
+    disk: Weight | None = None
+    swap: Weight | None = None
+    seconds: Weight | None = None
+    cpu_seconds: Weight | None = None
+    equivalents: Weight | None = None
+    resources: dict[str, Weight] = {}
+
+
+class PriorityTable(msgspec.Struct, frozen=True):
+    age: Weight | None = None
+    age_cap: DurationOrOff | None = None
+    expansion: Weight | None = None
+    expansion_floor: DurationOrOff | None = None
+    expansion_cap: Weight | None = None
+    size: SizeTable = SizeTable()
+    points: dict[Credential, dict[str, Weight]] = {}
+    fair_share: dict[Credential, Weight] = {}
+    fair_share_cap: Weight | None = None
+    targets: dict[Credential, dict[str, Annotated[Target, parse_target]]] = {}
+    relative_targets: bool | None = None
+    half_life: DurationOrOff | None = None
+    usage: Literal["cpus", "equivalents"] | None = None
+
+    def refine(self, preset: Priority) -> Priority:
+        changes: dict[str, Any] = stated(self)
+        size = stated(self.size)
+        changes["size"] = by_resource_name(size.pop("resources")) | size
+        for name in ("size", "points", "fair_share", "targets"):
+            changes[name] = getattr(preset, name) | changes[name]
+        if self.age_cap is not None:
+            changes["age_cap"] = self.age_cap / 60 or None  # age is counted in minutes
+        priority = replace(preset, **changes)
+        for kind in priority.targets.keys() - priority.fair_share.keys():
+            raise SettingError(
+                ("priority", "targets", kind), f"they need a weight: priority.fair_share.{kind}"
+            )
+        return priority
+
+
+# [limits.KIND] holds for each user, account or the like, and [limits.KIND.NAME] for one of them
+
+UNLIMITED: Final = "unlimited"
+"""Lifts, for one name, a limit that holds for the others."""
+
+LimitTables = dict[Credential, dict[str, Any]]
+_MODEL_NAMES: Final = {"time": SECONDS, "cpu_time": CPU_SECONDS}
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) > LARGEST_AMOUNT:
+        raise ValueError(f'expected a whole number or "{UNLIMITED}", not {text!r}')
+    return int(text)
+
+
+def _or_unlimited(parse: Callable[[str], int]) -> Callable[[object], int]:
+    return lambda value: LATEST_TIME if str(value).lower() == UNLIMITED else parse(str(value))
+
+
+_Count = Annotated[int, _or_unlimited(_count)]
+_Size = Annotated[int, _or_unlimited(parse_size)]
+_Time = Annotated[int, _or_unlimited(parse_duration)]
+
+
+class Amounts(msgspec.Struct, frozen=True):
+    jobs: _Count | None = None
+    nodes: _Count | None = None
+    cpus: _Count | None = None
+    gpus: _Count | None = None
+    memory: _Size | None = None
+    disk: _Size | None = None
+    swap: _Size | None = None
+    time: _Time | None = None
+    cpu_time: _Time | None = None
+    equivalents: _Count | None = None
+    resources: dict[str, _Count] = {}
+
+    def most(self) -> dict[str, int]:
+        amounts = {_MODEL_NAMES.get(name, name): amount for name, amount in stated(self).items()}
+        counts = {name: amount for name, amount in amounts.items() if isinstance(amount, int)}
+        return by_resource_name(self.resources) | counts
+
+
+class LimitTable(Amounts, frozen=True):
+    per_user: Amounts = Amounts()
+
+
+def _limits(tables: LimitTables) -> Iterator[Limit]:
+    for kind, table in tables.items():
+        named = {
+            name: value
+            for name, value in table.items()
+            if isinstance(value, dict) and name.replace("-", "_") not in ("resources", "per_user")
+        }
+        for_each = named.get(ANYONE, {}) | {key: value for key, value in table.items() if key not in named}
+        named.pop(ANYONE, None)
+        for name, written in ({ANYONE: for_each} | named).items():
+            own = decode(LimitTable, written, ("limits", kind) if name == ANYONE else ("limits", kind, name))
+            if most := own.most():
+                yield Limit(kind, name, most)
+            if most := own.per_user.most():
+                yield Limit(kind, name, most, per_user=True)
+
+
+def _laid_over(old: Iterable[Limit], new: Iterable[Limit]) -> tuple[Limit, ...]:
     merged: dict[tuple[str, str, bool], Limit] = {}
     for limit in (*old, *new):
         holder = (limit.kind, limit.name, limit.per_user)
         merged[holder] = replace(limit, most=merged.get(holder, limit).most | limit.most)
     return tuple(merged.values())
+
+
+# [reservations.NAME]. One that gives days or hours is a standing reservation.
+
+_DAY_NAMES: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAY_SETS: Final = {"all": "mon-sun", "daily": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun"}
+
+
+def _moment(value: object) -> datetime | int:
+    try:
+        if isinstance(value, date) or re.match(r"\d{4}-\d\d-", str(value)):
+            return datetime.fromisoformat(str(value))
+        return parse_duration(str(value))
+    except ValueError:
+        raise ValueError(
+            f'{value!r} is neither a date such as 2024-03-01 08:00:00 nor a time such as "2d"'
+        ) from None
+
+
+def _time_of_day(value: object) -> int:
+    match = re.fullmatch(r"(\d\d?):([0-5]\d)(?::([0-5]\d))?", str(value))
+    if match and (seconds := int(match[1]) * HOUR + int(match[2]) * MINUTE + int(match[3] or 0)) <= DAY:
+        return seconds
+    raise ValueError(f'{value!r} is not a time of day such as "08:00"')
+
+
+def span_of_days(value: object) -> list[int]:
+    text = str(value).lower()
+    first, _, last = _DAY_SETS.get(text, text).partition("-")
+    opening, closing = _day(first), _day(last or first)
+    return [(opening + step) % 7 for step in range((closing - opening) % 7 + 1)]
+
+
+def _day(word: str) -> int:
+    word = word.strip()
+    for number, name in enumerate(_DAY_NAMES):
+        if len(word) > 1 and name.startswith(word):
+            return number
+    raise ValueError(f'{word!r} is not a day; write days like "mon-fri" or ["sat", "sun"]')
+
+
+class ReservationTable(msgspec.Struct, frozen=True):
+    nodes: HostList | None = None
+    cpus: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)] | None = None
+    start: Annotated[datetime | int, _moment] | None = None
+    end: Annotated[datetime | int, _moment] | None = None
+    duration: Duration | None = None
+    days: tuple[Annotated[list[int], span_of_days], ...] | None = None
+    opens: Annotated[int, _time_of_day] | None = None
+    closes: Annotated[int, _time_of_day] | None = None
+    users: Names = frozenset()
+    groups: Names = frozenset()
+    accounts: Names = frozenset()
+    classes: Names = frozenset()
+    qos: Names = frozenset()
+    attributes: Names = frozenset()
+    max_time: Duration = 0
+
+
+def make_reservation(name: str, table: ReservationTable, inventory: Inventory) -> Reservation:
+    key = ("reservations", name)
+    nodes = inventory.select(table.nodes, *key, "nodes")
+    is_standing = (table.days, table.opens, table.closes) != (None, None, None)
+    with blame(*key, "duration"):
+        weekly = _weekly(table) if is_standing else None
+        end = table.end if is_standing else _end(table)
+    if _is_reversed(table.start, end):
+        raise SettingError((*key, "end"), "it must come after the start")
+    if weekly and not weekly.days:
+        raise SettingError((*key, "days"), "it names no day")
+    who = (table.users, table.groups, table.accounts, table.classes, table.qos, table.attributes)
+    return Reservation(name, nodes, table.start, end, weekly, table.cpus, Access(*who, table.max_time))
+
+
+def _weekly(table: ReservationTable) -> Weekly:
+    days = range(7) if table.days is None else (day for span in table.days for day in span)
+    opens = table.opens or 0
+    if table.duration is None:
+        closes = DAY if table.closes is None else table.closes
+        return Weekly(frozenset(days), opens, closes if closes > opens else closes + DAY)
+    if table.closes is not None:
+        raise ValueError("give closes or duration, not both")
+    if table.duration > WEEK:
+        raise ValueError("a standing reservation lasts a week at most")
+    return Weekly(frozenset(days), opens, opens + table.duration)
+
+
+def _end(table: ReservationTable) -> datetime | int | None:
+    if table.duration is None:
+        return table.end
+    if table.start is None or table.end is not None:
+        raise ValueError("it needs a start, and stands in place of an end")
+    if isinstance(table.start, int):
+        return table.start + table.duration
+    try:
+        return table.start + timedelta(seconds=table.duration)
+    except OverflowError:
+        raise ValueError("it ends after the year 9999") from None
+
+
+def _is_reversed(start: datetime | int | None, end: datetime | int | None) -> bool:
+    """Only moments of one kind can be compared before the history's clock and zone are known."""
+    if isinstance(start, datetime) and isinstance(end, datetime):
+        return (start.tzinfo is None) == (end.tzinfo is None) and end <= start
+    return isinstance(start, int) and isinstance(end, int) and end <= start

@@ -9,10 +9,10 @@ from typing import Annotated, Final, NamedTuple
 
 import msgspec
 
+from slotwise.common.hostlist import numbered
 from slotwise.common.quantities import how_many, parse_devices, parse_size
-from slotwise.formats import slots as carving
-from slotwise.formats.settings.decoding import Key, SettingError, advice
-from slotwise.formats.settings.nodes import numbered
+from slotwise.common.text import suggestion
+from slotwise.formats.settings.document import Key, SettingError
 from slotwise.formats.slots import (
     AUTO,
     MOST_SLOTS,
@@ -23,9 +23,14 @@ from slotwise.formats.slots import (
     Claim,
     Layout,
     Machine,
-    Pool,
+    ResourcePool,
     Share,
     Shortfall,
+    amounts_of,
+    carve,
+    first_get_more,
+    rounded_down,
+    take_devices,
 )
 from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY, SIZES, SWAP
 
@@ -33,44 +38,46 @@ _NUMBER: Final = r"(\d{1,20}(?:\.\d{1,20})?)"
 _SHARES: Final = 'a share such as "25%" or "1/4", "auto" or "minimal"'
 
 
-class Wish(NamedTuple):
+class _Asked(NamedTuple):
+    """What a slot table says of one resource."""
+
     ask: Ask
     ids: tuple[str, ...] = ()
 
 
-def _share(value: object) -> Wish:
+def _share(value: object) -> _Asked:
     text = str(value).strip().lower()
     if text in WORDS:
-        return Wish(WORDS[text])
+        return _Asked(WORDS[text])
     if not (match := re.fullmatch(rf"{_NUMBER}\s*(?:%|/\s*{_NUMBER})", text)):
         raise ValueError(f"expected {_SHARES}, not {value!r}")
     part, whole = Fraction(match[1]), Fraction(match[2] or 100)
     if part > whole or not whole:
         raise ValueError(f"{value!r} is more than the whole machine")
-    return Wish(Share(part / whole))
+    return _Asked(Share(part / whole))
 
 
-def _wish(value: object, is_size: bool = False) -> Wish:
+def _amount(value: object, is_size: bool = False) -> _Asked:
     if isinstance(value, list) and not is_size:
         ids = parse_devices(value)
-        return Wish(how_many(ids), ids if isinstance(ids, tuple) else ())
+        return _Asked(how_many(ids), ids if isinstance(ids, tuple) else ())
     if re.search("[%/]", str(value)) or str(value).strip().lower() in WORDS:
         return _share(value)
     with suppress(ValueError):
-        return Wish(parse_size(str(value)) if is_size else how_many(parse_devices(value)))
+        return _Asked(parse_size(str(value)) if is_size else how_many(parse_devices(value)))
     raise ValueError(
         f"expected {'a size such as 4G' if is_size else 'a whole number'}, {_SHARES}, not {value!r}"
     )
 
 
-_Count = Annotated[Wish, _wish]
-_Size = Annotated[Wish, partial(_wish, is_size=True)]
+_Count = Annotated[_Asked, _amount]
+_Size = Annotated[_Asked, partial(_amount, is_size=True)]
 
 
 class SlotTable(msgspec.Struct, frozen=True):
     count: Annotated[int, msgspec.Meta(ge=0, le=MOST_SLOTS)] = 1
     partitionable: bool = False
-    share: Annotated[Wish, _share] = Wish(AUTO)
+    share: Annotated[_Asked, _share] = _Asked(AUTO)
     cpus: _Count | None = None
     memory: _Size | None = None
     disk: _Size | None = None
@@ -88,7 +95,7 @@ def carve_machine(machine: Machine, tables: Mapping[str, SlotTable], key: Key) -
     types = [_SlotType((*key, name), table, hardware) for name, table in tables.items()]
     kinds = [kind for kind in types for _ in range(kind.table.count)]
     try:
-        portions = carving.carve([kind.claims for kind in kinds])
+        portions = carve([kind.claims for kind in kinds])
     except Shortfall as short:
         kind = kinds[short.index]
         problem = f"{numbered(kind.name, short.index + 1)} {short}"
@@ -97,12 +104,14 @@ def carve_machine(machine: Machine, tables: Mapping[str, SlotTable], key: Key) -
     slots = [
         CarvedSlot(numbered(kind.name, number), kind.name, kind.table.partitionable, amounts, ids)
         for number, (kind, amounts, own) in enumerate(zip(kinds, portions, picked, strict=True), 1)
-        for ids in [hardware.deal_devices(amounts, own)]
+        for ids in [hardware.assign_devices(amounts, own)]
     ]
     return Layout(hardware.totals(), tuple(slots))
 
 
 class _Hardware:
+    """A machine's resources as pools, and the devices that no slot has yet."""
+
     def __init__(self, machine: Machine) -> None:
         standard = {CPUS: machine.cpus, MEMORY: machine.memory, DISK: machine.disk, SWAP: machine.swap}
         amounts = standard | {name: how_many(devices) for name, devices in machine.resources.items()}
@@ -115,11 +124,11 @@ class _Hardware:
         totals[DISK] += sum(int(pool.total) for pool in self.file_systems.values())
         return totals
 
-    def deal_devices(
+    def assign_devices(
         self, amounts: dict[str, float], picked: dict[str, tuple[str, ...]]
     ) -> dict[str, tuple[str, ...]]:
         return {
-            name: picked.get(name) or carving.take_devices(free, int(amounts[name]))
+            name: picked.get(name) or take_devices(free, int(amounts[name]))
             for name, free in self.free.items()
             if amounts[name]
         }
@@ -129,50 +138,50 @@ class _SlotType:
     def __init__(self, key: Key, table: SlotTable, hardware: _Hardware) -> None:
         self._key, self.table, self._hardware = key, table, hardware
         self.name = key[-1]
-        self._wishes = {name: wish for name in (*STANDARD, GPUS) if (wish := getattr(table, name))}
-        self._wishes |= {name.lower(): wish for name, wish in table.resources.items()}
-        for name, wish in self._wishes.items():
-            if name not in hardware.pools and wish.ask != 0:
+        self._asked = {name: asked for name in (*STANDARD, GPUS) if (asked := getattr(table, name))}
+        self._asked |= {name.lower(): asked for name, asked in table.resources.items()}
+        for name, asked in self._asked.items():
+            if name not in hardware.pools and asked.ask != 0:
                 raise SettingError(
-                    self.key_of(name), f"the nodes have no {name}; {advice(name, hardware.pools)}"
+                    self.key_of(name), f"the nodes have no {name}; {suggestion(name, hardware.pools)}"
                 )
         pools = hardware.pools | {DISK: self._file_system()}
         self.claims = {pool: self._claim(pool) for pool in pools.values()}
 
     def key_of(self, resource: str) -> Key:
-        if resource not in self._wishes:
+        if resource not in self._asked:
             return self._key
         return (
             (*self._key, resource) if resource in (*STANDARD, GPUS) else (*self._key, "resources", resource)
         )
 
     def pick_devices(self) -> dict[str, tuple[str, ...]]:
-        picked = {name: wish.ids for name, wish in self._wishes.items() if wish.ids}
+        picked = {name: asked.ids for name, asked in self._asked.items() if asked.ids}
         for name, ids in picked.items():
-            taken = carving.take_devices(self._hardware.free.get(name, []), len(ids), set(ids).__contains__)
+            taken = take_devices(self._hardware.free.get(name, []), len(ids), set(ids).__contains__)
             if missing := set(ids).difference(taken):
                 problem = f"{min(missing)} is not among the nodes' {name}, or another slot has it"
                 raise SettingError(self.key_of(name), problem)
         return picked
 
-    def _file_system(self) -> Pool:
+    def _file_system(self) -> ResourcePool:
         name, known = self.table.file_system, self._hardware.file_systems
         if name is not None and name not in known:
             raise SettingError(
-                (*self._key, "file_system"), f"the nodes have no {name}; {advice(name, known)}"
+                (*self._key, "file_system"), f"the nodes have no {name}; {suggestion(name, known)}"
             )
         return self._hardware.pools[DISK] if name is None else known[name]
 
-    def _claim(self, pool: Pool) -> Claim:
+    def _claim(self, pool: ResourcePool) -> Claim:
         """No job runs without a cpu and some memory."""
-        ask = self._wishes.get(pool.resource, self.table.share).ask
+        ask = self._asked.get(pool.resource, self.table.share).ask
         is_needed = pool.resource in (CPUS, MEMORY) and pool.total > 0
         if is_needed and ask in (0, Share(0)):
             raise SettingError(self.key_of(pool.resource), f"a slot needs some {pool.resource}")
         return pool.claim(ask, int(is_needed))
 
 
-def _pool(resource: str, total: int) -> Pool:
+def _pool(resource: str, total: int) -> ResourcePool:
     if resource in SIZES:
-        return Pool(resource, total, carving.amounts_of(f"MB of {resource}"), carving.rounded_down)
-    return Pool(resource, total, carving.amounts_of(resource), carving.first_get_more)
+        return ResourcePool(resource, total, amounts_of(f"MB of {resource}"), rounded_down)
+    return ResourcePool(resource, total, amounts_of(resource), first_get_more)

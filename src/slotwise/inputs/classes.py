@@ -1,4 +1,4 @@
-"""Checks a file of classes, and says what it comes to."""
+"""What `slotwise classes` finds: a file of classes, checked and resolved."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
+from slotwise.common.system import FindHost
 from slotwise.errors import InputError
 from slotwise.formats.ducc.draft import Draft
 from slotwise.formats.ducc.reader import read_ducc
@@ -16,6 +17,8 @@ from slotwise.model.classes import JobClass, NodePool, Sharing
 
 @dataclass(frozen=True)
 class Classes:
+    """The result of `slotwise.classes`."""
+
     path: str
     grammar: str
     """`3.0` or `2013` for a DUCC file, and otherwise `toml`."""
@@ -54,37 +57,28 @@ class Classes:
         }
 
 
-def classes(
+def resolve_classes(
     file: str | PathLike[str],
-    *,
-    cluster: str | PathLike[str] | None = None,
-    settings: Mapping[str, str | int | float | bool] | None = None,
+    cluster: str | PathLike[str] | None,
+    settings: Mapping[str, object],
+    find_host: FindHost,
 ) -> Classes:
-    """Resolve a ducc.classes or slotwise.toml, on the nodes of `cluster` if given."""
     path = Path(file)
-    if cluster is None and is_file(path):  # a pipe can be read only once
-        text = read_text(path)
-        if is_toml(text):
-            return _through_cluster_file(path, path, None, settings or {})
-        if not settings:
-            draft = read_ducc(text, path)
-            return _result(path, draft, resolve(draft))
-    return _through_cluster_file(path, cluster, path, settings or {})
-
-
-def _through_cluster_file(
-    path: Path, cluster: str | PathLike[str] | None, classes: Path | None, settings: Mapping[str, object]
-) -> Classes:
+    text = read_text(path) if cluster is None and is_file(path) else None  # a pipe can be read only once
+    is_cluster_file = text is not None and is_toml(text)
+    if text is not None and not is_cluster_file and not settings:
+        draft = read_ducc(text, path)
+        return _result(path, draft, resolve(draft))
     from slotwise.inputs.cluster_file import read_cluster_file
-    from slotwise.queue.host import this_host
 
     overrides = {key: str(value) for key, value in settings.items()}
-    file = read_cluster_file(cluster, overrides, classes, this_host)
-    if file.slurm and classes is None:
+    cluster, classes = (path, None) if is_cluster_file else (cluster, path)
+    described = read_cluster_file(cluster, overrides, classes, find_host)
+    if described.slurm and is_cluster_file:
         raise InputError("this is a slurm.conf, which has no classes; give it to --cluster", path)
-    if not (found := file.classes):
+    if not (found := described.classes):
         return _result(path, Draft(), Sharing())
-    if file.has_nodes:
+    if described.has_nodes:
         return _result(path, found.draft, found.sharing, found.notices)
     return _result(path, found.draft, found.written)
 
