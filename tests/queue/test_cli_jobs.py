@@ -146,7 +146,7 @@ def test_the_quick_commands_import_nothing_heavy(rig, spawn, arguments):
     rig.start()
     process = spawn(*arguments, python_flags=["-X", "importtime"])
     imported = {line.rpartition("|")[2].strip() for line in process.communicate()[1].decode().splitlines()}
-    assert (process.returncode, "slotwise.queue.wire" in imported) == (0, True)
+    assert (process.returncode, "slotwise.queue.sockets" in imported) == (0, True)
     assert not imported & {"polars", "rich", "sqlite3", "slotwise.engine", "subprocess"}
 
 

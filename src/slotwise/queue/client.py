@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from slotwise import __version__
 from slotwise.errors import InputError, UnreachableError
-from slotwise.queue import wire
+from slotwise.queue import sockets
 from slotwise.queue.home import Home
 from slotwise.queue.requests import (
     LARGEST_REQUEST,
@@ -141,10 +141,10 @@ class Connection:
 
     def _connect(self) -> socket.socket | None:
         try:
-            connection = wire.connect(self.home.socket)
+            connection = sockets.connect(self.home.socket)
         except OSError as error:
             raise UnreachableError(f"cannot reach the queue in {self.home.root}: {error.strerror}") from None
-        if connection is not None and wire.peer(connection)[1] not in (0, os.geteuid()):
+        if connection is not None and sockets.peer(connection)[1] not in (0, os.geteuid()):
             connection.close()  # it would be sent the caller's environment
             raise UnreachableError(f"the server in {self.home.root} is another user's")
         self._was_served |= connection is not None
@@ -200,7 +200,7 @@ def _release(version: str) -> list[int]:
 
 def _frame(request: Request) -> bytes:
     try:
-        message = wire.frame((__version__, request))
+        message = sockets.frame((__version__, request))
     except (OverflowError, UnicodeError) as error:
         raise InputError(f"cannot send this to the queue: {error}") from None
     if len(message) > LARGEST_REQUEST:
@@ -210,10 +210,10 @@ def _frame(request: Request) -> bytes:
 
 def _read_message(connection: socket.socket) -> bytes | None:
     with connection.makefile("rb") as stream:
-        head = stream.read(wire.LENGTH.size)
-        if len(head) < wire.LENGTH.size:
+        head = stream.read(sockets.LENGTH.size)
+        if len(head) < sockets.LENGTH.size:
             return None
-        (length,) = wire.LENGTH.unpack(head)
+        (length,) = sockets.LENGTH.unpack(head)
         body = stream.read(length)
     return body if len(body) == length else None
 

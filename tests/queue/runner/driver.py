@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import msgpack
 
-from slotwise.queue import wire
+from slotwise.queue import sockets
 from slotwise.queue.messages import Began, Ended, Hello, Orders, Program, Reports, Start, Task
 from slotwise.queue.outputs import output_path
 from slotwise.queue.runner import processes
@@ -38,7 +38,7 @@ class Driver:
         self.pid = self.connect().pid
 
     def connect(self):
-        self.socket = wire.connect(socket_path(self.folder, self.id))
+        self.socket = sockets.connect(socket_path(self.folder, self.id))
         self.socket.settimeout(PATIENCE)
         self.stream = self.socket.makefile("rb")
         return self.receive()
@@ -48,14 +48,14 @@ class Driver:
         self.socket.close()
 
     def receive(self):
-        (length,) = wire.LENGTH.unpack(self.stream.read(wire.LENGTH.size))
+        (length,) = sockets.LENGTH.unpack(self.stream.read(sockets.LENGTH.size))
         message = msgpack.decode(self.stream.read(length), type=Hello | Reports)
         news = message.unheard if isinstance(message, Hello) else message
         self.reports[news.first - 1 :] = news.reports
         return message
 
     def send(self, *orders, heard=0):
-        self.socket.sendall(wire.frame(Orders(heard, list(orders))))
+        self.socket.sendall(sockets.frame(Orders(heard, list(orders))))
 
     def start(self, *lines, command=(), window=PATIENCE, variables=(), **settings):
         """The job is numbered as the seat is, and the tasks from 0."""

@@ -13,10 +13,10 @@ import sys
 from pathlib import Path
 from slotwise.queue.messages import *
 from slotwise.queue.runner.core import Core
-from slotwise.queue.runner.loop import Loop
+from slotwise.common.event_loop import EventLoop
 from slotwise.queue.runner.sinks import FileSink
 
-home, loop, reports = Path(sys.argv[1]), Loop(), []
+home, loop, reports = Path(sys.argv[1]), EventLoop(), []
 core = Core("r", loop, FileSink(home), reports.extend, home)
 tasks = [Task(number, 1, line.encode()) for number, line in enumerate(sys.argv[2:])]
 core.obey([Start(1, Program(1, [], bytes(home / "seat-1"), {}, memory=5), tasks, 99)])

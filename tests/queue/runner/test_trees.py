@@ -78,14 +78,14 @@ ABANDON = """
 import sys
 from slotwise.queue.messages import *
 from slotwise.queue.runner.core import Core
-from slotwise.queue.runner.loop import Loop
+from slotwise.common.event_loop import EventLoop
 
 class Sink:
     def open(self, seat, job, task, stream):
         core.abandon(grace=0)
         return open(1, "wb", 0, closefd=False)
 
-loop, reports = Loop(), []
+loop, reports = EventLoop(), []
 core = Core("r", loop, Sink(), reports.extend)
 core.obey([Start(1, Program(1, [], b"/", {}, grace=99), [Task(0, 1, b"trap '' TERM; echo up; sleep 99")], 1)])
 while not (ends := [report for report in reports if isinstance(report, Ended)]):

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple
 
+from slotwise.common.event_loop import EventLoop
 from slotwise.queue.messages import Began, Ended, Outcome, Task
 from slotwise.queue.outputs import DROPPED, STREAMS
 from slotwise.queue.runner import processes
 from slotwise.queue.runner.cgroups import Cell, make_cell
-from slotwise.queue.runner.loop import Loop
 from slotwise.queue.runner.memory import MemoryWatch, Watched
 from slotwise.queue.runner.pipes import Pipe
 from slotwise.queue.runner.sinks import Sink
@@ -27,7 +27,7 @@ _FIRST_REPEAT, _LAST_REPEAT = 0.02, 2.0
 class Facilities(NamedTuple):
     """What all of a runner's attempts use."""
 
-    loop: Loop
+    loop: EventLoop
     forest: Forest
     memory: MemoryWatch
     sink: Sink

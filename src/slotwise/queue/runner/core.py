@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Final
 
+from slotwise.common.event_loop import Callback, EventLoop
 from slotwise.queue.messages import Ended, Outcome, Report, Returned, Start, Stop, Usage
 from slotwise.queue.runner.attempt import Attempt, Facilities
-from slotwise.queue.runner.loop import Callback, Loop
 from slotwise.queue.runner.memory import MemoryWatch
 from slotwise.queue.runner.sinks import Sink
 from slotwise.queue.runner.spawning import Recipe, Spawner, StartError
@@ -36,7 +36,7 @@ class Core:
     def __init__(
         self,
         runner: str,
-        loop: Loop,
+        loop: EventLoop,
         sink: Sink,
         report: Callable[[list[Report]], None],
         cgroup: Path | None = None,

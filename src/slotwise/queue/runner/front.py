@@ -7,17 +7,18 @@ just as it connects, finds them.
 import os
 import signal
 import socket
+from functools import partial
 from pathlib import Path
 from typing import Final
 
 from msgspec import DecodeError, msgpack
 
-from slotwise.queue import wire
+from slotwise.common.event_loop import EventLoop, ignore_signal
+from slotwise.queue import sockets
 from slotwise.queue.messages import Orders, Report
 from slotwise.queue.runner.core import Core
 from slotwise.queue.runner.last_words import Testament
 from slotwise.queue.runner.link import Link
-from slotwise.queue.runner.loop import Loop, shrug_off
 from slotwise.queue.runner.sinks import Sink
 
 _ORDERS: Final = msgpack.Decoder(Orders)
@@ -31,15 +32,15 @@ class Front:
         self, runner: str, listener: socket.socket, testament: Testament, sink: Sink, cgroup: Path | None
     ) -> None:
         self._listener, self._testament = listener, testament
-        self._loop = Loop()
+        self._loop = EventLoop()
         self._link = Link(runner, os.getpid())
         self._core = Core(runner, self._loop, sink, self._report, cgroup, self._send)
-        self._channel: wire.Channel | None = None
+        self._channel: sockets.Channel | None = None
         self._is_closing = self._is_done = False
 
     def serve(self) -> None:
-        shrug_off(signal.SIGHUP)
-        shrug_off(signal.SIGINT)
+        ignore_signal(signal.SIGHUP)
+        ignore_signal(signal.SIGINT)
         self._loop.on_signal(signal.SIGTERM, self._close)
         self._listener.setblocking(False)
         self._loop.watch(self._listener.fileno(), self._accept)
@@ -48,16 +49,15 @@ class Front:
             self._loop.turn()
 
     def _accept(self) -> None:
-        try:
-            connection, _ = self._listener.accept()
-        except OSError:
+        connection = sockets.accept(self._listener)
+        if connection is None:
             return
-        if wire.peer(connection)[1] not in (0, os.getuid()):
+        if sockets.peer(connection)[1] not in (0, os.getuid()):
             connection.close()
             return
         self._hang_up()
-        self._channel = wire.Channel(connection)
-        self._loop.watch(connection.fileno(), self._converse)
+        self._channel = sockets.Channel(connection)
+        self._channel.watch(self._loop, partial(self._receive, self._channel))
         self._send(self._link.hello())
         self._core.memory.tell_again()
         if not self._is_closing:
@@ -66,16 +66,10 @@ class Front:
     def _hang_up(self) -> None:
         """Orders that were not read are dropped. The next `Hello` shows the server which they were."""
         if self._channel:
-            self._loop.forget(self._channel.socket.fileno())
-            self._channel.socket.close()
+            self._channel.close()
             self._channel = None
 
-    def _converse(self) -> None:
-        if not (channel := self._channel):
-            return
-        if channel.unsent:
-            channel.flush()
-            self._loop.watch_for_room(channel.socket.fileno(), bool(channel.unsent))
+    def _receive(self, channel: sockets.Channel) -> None:
         try:
             for message in channel.receive():
                 self._obey(_ORDERS.decode(message))
@@ -98,8 +92,6 @@ class Front:
     def _send(self, message: object) -> None:
         if self._channel:
             self._channel.send(message)
-            if self._channel.unsent:
-                self._loop.watch_for_room(self._channel.socket.fileno(), True)
 
     def _close(self) -> None:
         self._is_closing = True

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Final
 
-from slotwise.queue import wire
+from slotwise.queue import sockets
 from slotwise.queue.runner.last_words import last_words_path
 from slotwise.queue.runner.processes import MARKER, NO_TASK
 
@@ -21,7 +21,7 @@ def socket_path(folder: Path, runner_id: str) -> Path:
 def launch(folder: Path, runner_id: str, output: Path, uid: int | None) -> None:
     """The socket can be connected to on return. It and the last words are the caller's to remove."""
     with (
-        wire.listen(socket_path(folder, runner_id)) as listener,
+        sockets.listen(socket_path(folder, runner_id)) as listener,
         open(last_words_path(folder, runner_id), "wb", opener=_private) as last_words,
         open(folder.parent / "server.log", "ab", opener=_private) as log,
     ):

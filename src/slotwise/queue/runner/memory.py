@@ -4,8 +4,8 @@ from collections.abc import Callable
 from time import process_time
 from typing import Final, NamedTuple
 
+from slotwise.common.event_loop import EventLoop
 from slotwise.queue.messages import Usage
-from slotwise.queue.runner.loop import Loop
 from slotwise.queue.runner.processes import available_memory, own_memory
 from slotwise.queue.runner.trees import Forest, Tree
 
@@ -29,7 +29,7 @@ class Watched(NamedTuple):
 
 
 class MemoryWatch:
-    def __init__(self, loop: Loop, forest: Forest, tell: Callable[[Usage], None] | None) -> None:
+    def __init__(self, loop: EventLoop, forest: Forest, tell: Callable[[Usage], None] | None) -> None:
         self.capacity = 0
         """The MB that the queue has on this machine. With 0, only limits are watched."""
         self._loop, self._forest, self._tell = loop, forest, tell

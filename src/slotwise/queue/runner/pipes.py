@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable
 from typing import Final
 
+from slotwise.common.event_loop import Callback, EventLoop
 from slotwise.queue.disk import NO_ROOM
-from slotwise.queue.runner.loop import Callback, Loop
 from slotwise.queue.runner.sinks import Outlet
 
 _PASSING: Final = (*NO_ROOM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -19,7 +19,7 @@ class Pipe:
     """The runner keeps the inlet open too: the output ends when the tree is gone, whoever else holds it."""
 
     def __init__(
-        self, loop: Loop, open_outlet: Callable[[], Outlet], on_room: Callback, on_excess: Callback
+        self, loop: EventLoop, open_outlet: Callable[[], Outlet], on_room: Callback, on_excess: Callback
     ) -> None:
         self._source, self.inlet = os.pipe()
         self.written = 0

@@ -7,11 +7,13 @@ takes them on itself for the moment of the call. For what it could not undo, it 
 import errno
 import os
 import resource
+import signal
 import subprocess
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
+from slotwise.common.event_loop import ignore_signal
 from slotwise.queue.messages import Program, Task
 from slotwise.queue.rlimits import Limits, Rlimit, set_rlimits
 from slotwise.queue.runner.lines import Dialect
@@ -52,6 +54,7 @@ class Spawner:
     """The runner's state as a parent. There is one in a process."""
 
     def __init__(self) -> None:
+        _reset_inherited_signals()
         null = os.open(os.devnull, os.O_RDONLY)
         # The C library refuses descriptors above the task's limit, so pipes are passed through low ones.
         self._streams = (null, os.dup(null), os.dup(null))
@@ -132,6 +135,14 @@ class Spawner:
         is_harmless = all(each in _HARMLESS and rlimits[each][1] == undoing[each][1] for each in rlimits)
         nice = wanted.nice - own.nice
         return _Change(rlimits, nice, undoing if is_harmless and not nice else None)
+
+
+def _reset_inherited_signals() -> None:
+    """Tasks start with no signal ignored or blocked, whatever the runner was started with."""
+    for number in signal.valid_signals():
+        if signal.getsignal(number) == signal.SIG_IGN:
+            ignore_signal(number)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def _prepare_child(change: _Change, door: int | None) -> None:

@@ -10,7 +10,8 @@ from typing import Final
 
 from msgspec import DecodeError, msgpack
 
-from slotwise.queue import wire
+from slotwise.common.event_loop import EventLoop
+from slotwise.queue import sockets
 from slotwise.queue.disk import NO_ROOM
 from slotwise.queue.home import Home
 from slotwise.queue.messages import Hello, Reports, Usage
@@ -19,7 +20,6 @@ from slotwise.queue.runner.launch import launch, socket_path
 from slotwise.queue.runner.leftovers import end_leftovers
 from slotwise.queue.runner.processes import user_of
 from slotwise.queue.server.dispatch import Dispatcher, Runner
-from slotwise.queue.server.loop import Loop
 
 IDLE_TIME: Final = 60.0
 """A runner with nothing to do is let go, so the next one has today's code and its user's present groups."""
@@ -29,11 +29,11 @@ _log: Final = logging.getLogger(__name__)
 
 
 class Crew:
-    def __init__(self, home: Home, loop: Loop, dispatcher: Dispatcher) -> None:
+    def __init__(self, home: Home, loop: EventLoop, dispatcher: Dispatcher) -> None:
         self._home: Final = home
         self._loop: Final = loop
         self._dispatcher: Final = dispatcher
-        self._channels: Final[dict[Runner, wire.Channel]] = {}
+        self._channels: Final[dict[Runner, sockets.Channel]] = {}
         self._burials: Final[dict[Runner, Future[str | None]]] = {}
         self._has_litter = True
 
@@ -45,7 +45,7 @@ class Crew:
             elif runner not in self._channels:
                 self._link(runner)
             elif not runner.seats and now >= runner.idle_since + IDLE_TIME:
-                self._loop.drop(self._channels.pop(runner))
+                self._channels.pop(runner).close()
                 self._dismiss(runner, None)
 
     def send_orders(self) -> None:
@@ -53,7 +53,7 @@ class Crew:
         for runner in self._runners():
             if runner in self._channels:
                 if (orders := runner.take_orders()) is not None:
-                    self._loop.send(self._channels[runner], orders)
+                    self._channels[runner].send(orders)
             elif runner.is_new and runner not in self._burials and not runner.record.greeted:
                 self._start(runner)
         if self._has_litter:
@@ -74,7 +74,7 @@ class Crew:
 
     def close(self) -> None:
         for channel in self._channels.values():
-            self._loop.drop(channel)
+            channel.close()
 
     def _runners(self) -> list[Runner]:
         return [runner for runner in self._dispatcher.runners.values() if runner.record.pilot is None]
@@ -90,14 +90,14 @@ class Crew:
             _log.error("Cannot start a runner: %s", error)
 
     def _link(self, runner: Runner) -> None:
-        connection = wire.connect(socket_path(self._home.runners, runner.record.id))
+        connection = sockets.connect(socket_path(self._home.runners, runner.record.id))
         if connection is None:
             self._bury(runner)
         else:
-            self._channels[runner] = channel = wire.Channel(connection, _LARGEST_MESSAGE)
-            self._loop.watch(channel, partial(self._listen, runner, channel))
+            self._channels[runner] = channel = sockets.Channel(connection, _LARGEST_MESSAGE)
+            channel.watch(self._loop, partial(self._listen, runner, channel))
 
-    def _listen(self, runner: Runner, channel: wire.Channel) -> None:
+    def _listen(self, runner: Runner, channel: sockets.Channel) -> None:
         try:
             for message in map(_MESSAGE.decode, channel.receive()):
                 if isinstance(message, Hello):
@@ -108,11 +108,11 @@ class Crew:
                     self._dispatcher.hear(runner, message)
         except DecodeError as error:
             _log.error("Runner %s cannot be understood: %s", runner.record.id, error)
-            self._loop.drop(self._channels.pop(runner))
+            self._channels.pop(runner).close()
             self._bury(runner)
             return
         if channel.is_closed:
-            self._loop.drop(self._channels.pop(runner))
+            self._channels.pop(runner).close()
             self._dispatcher.unlink(runner)
 
     def _bury(self, runner: Runner) -> None:

@@ -9,60 +9,60 @@ from typing import Final
 
 from msgspec import DecodeError, msgpack
 
-from slotwise.queue import wire
+from slotwise.common.event_loop import EventLoop
+from slotwise.queue import sockets
 from slotwise.queue.home import Home
 from slotwise.queue.messages import Join, Orders, Printed, Reports
 from slotwise.queue.outputs import output_path
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.fleet import Fleet
-from slotwise.queue.server.loop import Loop
 
 _MESSAGE: Final = msgpack.Decoder(Join | Reports)
 _log: Final = logging.getLogger(__name__)
 
 
 class Dock:
-    def __init__(self, home: Home, loop: Loop, dispatcher: Dispatcher, fleet: Fleet) -> None:
+    def __init__(self, home: Home, loop: EventLoop, dispatcher: Dispatcher, fleet: Fleet) -> None:
         self._home: Final = home
         self._loop: Final = loop
         self._dispatcher: Final = dispatcher
         self._fleet: Final = fleet
         self._listener: socket.socket | None = None
-        self._links: Final[dict[wire.Channel, Runner | None]] = {}
-        self._unwanted: Final[set[wire.Channel]] = set()
+        self._links: Final[dict[sockets.Channel, Runner | None]] = {}
+        self._unwanted: Final[set[sockets.Channel]] = set()
         """To be told to retire."""
 
     def open(self) -> None:
         if self._listener is None:
-            self._listener = wire.listen(self._home.pilot_socket)
-            self._loop.accept_on(self._listener, partial(self._accept, self._listener))
+            self._listener = sockets.listen(self._home.pilot_socket)
+            self._listener.setblocking(False)
+            self._loop.watch(self._listener.fileno(), partial(self._accept, self._listener))
 
     def send_orders(self) -> None:
         """After the commit."""
         for channel, runner in self._links.items():
             if runner is not None and runner not in self._fleet.pilots:
                 self._links[channel] = None
-                self._loop.send(channel, Orders(runner.record.heard, retire=True))
+                channel.send(Orders(runner.record.heard, retire=True))
             elif runner is not None and (orders := self._fleet.take_orders(runner)) is not None:
-                self._loop.send(channel, orders)
+                channel.send(orders)
         while self._unwanted:
-            self._loop.send(self._unwanted.pop(), Orders(0, retire=True))
+            self._unwanted.pop().send(Orders(0, retire=True))
 
     def close(self) -> None:
         for channel in self._links:
-            self._loop.drop(channel)
+            channel.close()
         if self._listener is not None:
-            self._loop.stop_accepting(self._listener)
+            self._loop.forget(self._listener.fileno())
+            self._listener.close()
 
     def _accept(self, listener: socket.socket) -> None:
-        if (connection := self._loop.accept(listener)) is not None:
-            channel = wire.Channel(connection)
+        if (connection := sockets.accept(listener)) is not None:
+            channel = sockets.Channel(connection)
             self._links[channel] = None
-            self._loop.watch(channel, partial(self._listen, channel))
+            channel.watch(self._loop, partial(self._listen, channel))
 
-    def _listen(self, channel: wire.Channel) -> None:
-        if channel not in self._links:  # its pilot has come again by another in this very turn
-            return
+    def _listen(self, channel: sockets.Channel) -> None:
         try:
             for message in map(_MESSAGE.decode, channel.receive()):
                 self._hear(channel, message)
@@ -72,14 +72,14 @@ class Dock:
         if channel.is_closed:
             self._hang_up(channel)
 
-    def _hear(self, channel: wire.Channel, message: Join | Reports) -> None:
+    def _hear(self, channel: sockets.Channel, message: Join | Reports) -> None:
         if isinstance(message, Join):
             self._greet(channel, message)
         elif (runner := self._links[channel]) is not None and runner in self._fleet.pilots:
             self._write_output(runner, message)
             self._fleet.hear(runner, message)
 
-    def _greet(self, channel: wire.Channel, join: Join) -> None:
+    def _greet(self, channel: sockets.Channel, join: Join) -> None:
         if known := self._dispatcher.runners.get(join.hello.runner):
             for earlier in [c for c, runner in self._links.items() if runner is known and c is not channel]:
                 self._hang_up(earlier)
@@ -88,8 +88,8 @@ class Dock:
         if self._links[channel] is None:
             self._unwanted.add(channel)
 
-    def _hang_up(self, channel: wire.Channel) -> None:
-        self._loop.drop(channel)
+    def _hang_up(self, channel: sockets.Channel) -> None:
+        channel.close()
         self._unwanted.discard(channel)
         if (runner := self._links.pop(channel)) is not None:
             self._dispatcher.unlink(runner)

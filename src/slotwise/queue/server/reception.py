@@ -9,10 +9,10 @@ from typing import Final
 from msgspec import DecodeError, Raw, msgpack
 
 from slotwise import __version__
-from slotwise.queue import wire
+from slotwise.common.event_loop import EventLoop
+from slotwise.queue import sockets
 from slotwise.queue.home import Home
 from slotwise.queue.requests import LARGEST_REQUEST, AnyRequest, Describe, Failure, Shutdown, Wait
-from slotwise.queue.server.loop import Loop
 
 MOST_CONNECTIONS: Final = 4000
 """Of one user."""
@@ -21,7 +21,7 @@ _REQUEST: Final = msgpack.Decoder(AnyRequest)
 
 
 class Question:
-    def __init__(self, channel: wire.Channel, uid: int, request: AnyRequest) -> None:
+    def __init__(self, channel: sockets.Channel, uid: int, request: AnyRequest) -> None:
         self.channel: Final = channel
         self.uid: Final = uid
         self.request: Final = request
@@ -33,14 +33,15 @@ class Question:
 
 
 class Reception:
-    def __init__(self, home: Home, loop: Loop) -> None:
-        self.questions: Final[dict[wire.Channel, Question]] = {}
+    def __init__(self, home: Home, loop: EventLoop) -> None:
+        self.questions: Final[dict[sockets.Channel, Question]] = {}
         """Those that have no answer yet. A connection asks one at a time."""
         self.connections: Final[Counter[int]] = Counter()
         self._loop: Final = loop
         self._is_shared: Final = home.is_shared()
-        self._listener: Final = wire.listen(home.socket, 0o666 if self._is_shared else 0o600)
-        loop.accept_on(self._listener, self._accept)
+        self._listener: Final = sockets.listen(home.socket, 0o666 if self._is_shared else 0o600)
+        self._listener.setblocking(False)
+        loop.watch(self._listener.fileno(), self._accept)
 
     def reply(self, question: Question, answer: object) -> None:
         del self.questions[question.channel]
@@ -49,17 +50,17 @@ class Reception:
     def close(self) -> None:
         self._listener.close()
 
-    def _send(self, channel: wire.Channel, answer: object) -> None:
-        self._loop.send(channel, (answer, None) if isinstance(answer, Failure) else (None, answer))
+    def _send(self, channel: sockets.Channel, answer: object) -> None:
+        channel.send((answer, None) if isinstance(answer, Failure) else (None, answer))
 
     def _accept(self) -> None:
-        if (connection := self._loop.accept(self._listener)) is None:
+        if (connection := sockets.accept(self._listener)) is None:
             return
-        channel, (_, uid) = wire.Channel(connection, LARGEST_REQUEST), wire.peer(connection)
+        channel, (_, uid) = sockets.Channel(connection, LARGEST_REQUEST), sockets.peer(connection)
         self.connections[uid] += 1
-        self._loop.watch(channel, partial(self._listen, channel, uid))
+        channel.watch(self._loop, partial(self._listen, channel, uid))
 
-    def _listen(self, channel: wire.Channel, uid: int) -> None:
+    def _listen(self, channel: sockets.Channel, uid: int) -> None:
         for message in channel.receive():
             if channel in self.questions or channel.unsent:
                 channel.is_closed = True
@@ -70,7 +71,7 @@ class Reception:
         if channel.is_closed or self.connections[uid] > 2 * MOST_CONNECTIONS:
             self.questions.pop(channel, None)
             self.connections[uid] -= 1
-            self._loop.drop(channel)
+            channel.close()
 
     def _understand(self, message: bytes, uid: int) -> AnyRequest | Failure:
         if not self._is_shared and uid != os.geteuid():

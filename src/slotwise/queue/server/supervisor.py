@@ -8,9 +8,9 @@ from typing import Final
 
 from msgspec import msgpack
 
+from slotwise.common.event_loop import EventLoop
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.queue.home import Home
-from slotwise.queue.server.loop import Loop
 
 PATIENCE: Final = 30.0
 """Seconds that it has to stop in."""
@@ -19,7 +19,7 @@ _log: Final = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, home: Home, loop: Loop) -> None:
+    def __init__(self, home: Home, loop: EventLoop) -> None:
         self._home: Final = home
         self._loop: Final = loop
         self._process: subprocess.Popen[bytes] | None = None

@@ -18,17 +18,16 @@ from typing import Final, TypeVar
 
 from msgspec import structs
 
+from slotwise.common.event_loop import EventLoop, SteadyClock
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.config import Config
 from slotwise.queue.disk import Disk
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Change, Failure, Load, Survey, View, Wait
 from slotwise.queue.rlimits import lift_limits
-from slotwise.queue.server.clock import Clock
 from slotwise.queue.server.crew import Crew
 from slotwise.queue.server.desk import Desk
 from slotwise.queue.server.dock import Dock
-from slotwise.queue.server.loop import Handler, Loop
 from slotwise.queue.server.reception import Question, Reception
 from slotwise.queue.server.settings import load_config, stored_config, stored_view
 from slotwise.queue.server.store import Store
@@ -60,9 +59,9 @@ class Server:
         self._home: Final = home
         self._lock: Final = lock
         self._is_service: Final = is_service
-        self._clock: Final = Clock()
+        self._clock: Final = SteadyClock()
         self._store: Final = Store(home)
-        self._loop: Final = Loop()
+        self._loop: Final = EventLoop()
         self._supervisor: Final = Supervisor(home, self._loop)
         self._resume_at = self._relink_at = self._last_used = self._clock.now()
         self._reservation_ends: float | None = None
@@ -75,19 +74,20 @@ class Server:
             self._reception: Final = self._with_room(partial(Reception, home, self._loop))
         except (sqlite3.Error, OSError) as error:
             raise UnreachableError(self._store.explain(error)) from None
-        self._loop.on_signals(self._close, signal.SIGTERM, signal.SIGINT)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            self._loop.on_signal(number, self._close)
 
     def run(self) -> None:
-        handlers: list[Handler] = []
+        ready: list[int] = []
         while True:
             if not self._home.is_locked_by(self._lock):
                 self._crew.end_tasks()
                 return  # whatever is at the home's path now is another server's
-            self._turn(handlers)
+            self._turn(ready)
             self._supervise()
             if self._desk.is_closing and not self._supervisor.is_running():
                 break
-            handlers = self._loop.wait(self._seconds_to_sleep())
+            ready = self._loop.wait(self._seconds_to_sleep())
         self._home.socket.unlink(missing_ok=True)
         self._reception.close()
         self._store.close()
@@ -124,16 +124,16 @@ class Server:
     def _close(self) -> None:
         self._desk.is_closing = True
 
-    def _turn(self, handlers: list[Handler]) -> None:
+    def _turn(self, ready: list[int]) -> None:
         if step := self._clock.catch_up():
             self._attempt(partial(self._move_times, step))
-            handlers = []  # of links that have been closed; what else is ready will be so again
+            ready = []  # of links that have been closed; what else is ready will be so again
         now = self._desk.book.now = self._clock.now()
         if (self._desk.trouble or self._store.is_short_of_room) and now >= self._resume_at:
             self._try_to_resume(now)
         if not self._desk.trouble:
-            self._attempt(partial(self._work, handlers, now))
-        elif not self._attempt(partial(self._finish_cancelling, handlers, now)):
+            self._attempt(partial(self._work, ready, now))
+        elif not self._attempt(partial(self._finish_cancelling, ready, now)):
             self._relink_at = now if self._is_disk_full and self._store.make_room() else now + PAUSE
         if self._desk.trouble:
             self._answer_one_by_one()
@@ -148,9 +148,8 @@ class Server:
         self._store.commit()
         self._reopen_desk()
 
-    def _work(self, handlers: list[Handler], now: float) -> None:
-        for handler in handlers:
-            handler()
+    def _work(self, ready: list[int], now: float) -> None:
+        self._loop.dispatch(ready)
         self._crew.tend(now)
         self._desk.fleet.tend()
         answers = self._answers(lambda question: not isinstance(question.request, Wait | Survey))
@@ -163,10 +162,9 @@ class Server:
         self._commit_and_order(True)
         self._publish(answers)
 
-    def _finish_cancelling(self, handlers: list[Handler], now: float) -> None:
+    def _finish_cancelling(self, ready: list[int], now: float) -> None:
         """While the queue is paused, runners are linked only to end the tasks that have been cancelled."""
-        for handler in handlers:
-            handler()
+        self._loop.dispatch(ready)
         is_due = self._desk.dispatcher.is_cancelling() and now >= self._relink_at
         if is_due:
             self._crew.tend(now)
