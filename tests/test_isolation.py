@@ -25,7 +25,7 @@ def test_nothing_of_the_user_is_seen(seen_by_a_child, monkeypatch, tmp_path):
     assert "of-the-user" not in seen_by_a_child
     assert not shutil.which("scontrol")
     assert time.localtime(0).tm_gmtoff == 0
-    assert machine.detect().gpus == ()
+    assert machine.this_host().gpus == ()
 
     (tmp_path / "queue").mkdir()
     for name in ("shared", "store.sqlite"):

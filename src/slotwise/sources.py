@@ -101,12 +101,23 @@ def _ask(scheduler: str, ssh: str | None) -> Snapshot:
 
         return slurm.take_snapshot(ssh)
     if scheduler == "queue":
-        from slotwise.queue.commands.snapshot import queue_snapshot
-
-        return queue_snapshot()
+        return _ask_queue()
     from slotwise.htcondor import live as htcondor
 
     return htcondor.take_snapshot()
+
+
+def _ask_queue() -> Snapshot:
+    from slotwise.queue.client.snapshot import queue_snapshot
+    from slotwise.queue.home import Home
+
+    home = Home.find()
+    taken = queue_snapshot(home)
+    if taken.pilot_sites and home.exists():
+        from slotwise.pilots.report import as_last_seen
+
+        taken.pilot_sites = as_last_seen(taken.pilot_sites, home.pilots)
+    return taken
 
 
 def _open(source: object) -> Snapshot:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slotwise.queue import requests
-from slotwise.queue.client import Connection
+from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
 
 

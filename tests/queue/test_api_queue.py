@@ -8,7 +8,7 @@ import pytest
 
 import slotwise
 from slotwise import InputError
-from slotwise.queue.commands import logs
+from slotwise.queue.client import logs
 from tests.queue.rig import kill, until
 
 FAILS_ONCE = 'echo "try $SLOTWISE_ATTEMPT"; [ "$SLOTWISE_ATTEMPT" = 2 ]'

@@ -54,7 +54,7 @@ Class whole { policy = RESERVE; nodepool = all; priority = 1 }
 @pytest.fixture(autouse=True)
 def on_the_box(monkeypatch):
     monkeypatch.setattr("slotwise.queue.config.this_host", lambda: BOX)
-    monkeypatch.setattr("slotwise.queue.host.this_host", lambda: BOX)
+    monkeypatch.setattr("slotwise.queue.machine.this_host", lambda: BOX)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 
 from slotwise import UnreachableError
 from slotwise.queue import requests
-from slotwise.queue.client import Connection
+from slotwise.queue.client.connection import Connection
 from slotwise.queue.server.store import Store, repair
 from tests.queue.rig import is_alive, kill, until
 
@@ -103,8 +103,9 @@ def test_a_child_that_forks_and_ignores_term_ends_before_its_gpu_is_reused(rig):
 
 def test_clients_that_race_get_one_server(rig):
     program = (
-        "from slotwise.queue import client, home, requests as r\n"
-        "print(client.Connection(home.Home.find()).ask(r.Describe(), r.Server).pid)"
+        "from slotwise.queue import home, requests as r\n"
+        "from slotwise.queue.client.connection import Connection\n"
+        "print(Connection(home.Home.find()).ask(r.Describe(), r.Server).pid)"
     )
     clients = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in range(8)]
     assert {int(each.communicate()[0]) for each in clients} == {rig.server().pid}
@@ -197,7 +198,7 @@ def test_a_store_of_a_later_version_is_left_alone(rig):
 def test_a_client_of_an_earlier_version_can_only_look_at_the_server_and_stop_it(rig, monkeypatch):
     pid = rig.server().pid
     with monkeypatch.context() as patch:
-        patch.setattr("slotwise.queue.client.__version__", "0.0.1")
+        patch.setattr("slotwise.queue.client.connection.__version__", "0.0.1")
         with pytest.raises(UnreachableError, match="slotwise server stop"):
             rig.jobs()
         assert Connection(rig.home).stop().pid == pid
@@ -207,7 +208,7 @@ def test_a_client_of_an_earlier_version_can_only_look_at_the_server_and_stop_it(
 def test_a_client_of_a_later_version_replaces_a_private_server(rig, monkeypatch):
     job, pid = rig.submit(GATED), rig.server().pid
     with monkeypatch.context() as patch:
-        patch.setattr("slotwise.queue.client.__version__", "99")
+        patch.setattr("slotwise.queue.client.connection.__version__", "99")
         with pytest.raises(UnreachableError):  # the new one is no later, here
             rig.jobs()
     assert (rig.server().pid != pid, rig.job(job).state) == (True, "running")

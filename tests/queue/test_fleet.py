@@ -60,7 +60,7 @@ class World:
         return self.ask(requests.ListAttempts(requests.Target(job))).ended
 
     def survey(self, **told):
-        return self.ask(requests.Survey(**told))
+        return self.ask(requests.DemandQuery(**told))
 
     def pilot(self, host="n1", seconds=3600, **resources):
         self.pilots.append(Pilot(self, f"f-{len(self.pilots)}", host, seconds, resources or {"cpus": 1}))

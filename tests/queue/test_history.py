@@ -8,7 +8,7 @@ import pytest
 
 import slotwise
 from slotwise.queue import requests
-from slotwise.queue.commands.history import history
+from slotwise.queue.client.history import history
 from tests.queue.rig import until
 
 BOX = '[local]\ncpus = 4\nmemory = "8G"\nresources.licences = 2\n'

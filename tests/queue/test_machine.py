@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from slotwise.queue.machine import detect
+from slotwise.queue.machine import this_host
 
 TWO_GPUS = "GPU 0: NVIDIA A100 (UUID: GPU-aa11)\nGPU 1: NVIDIA A100 (UUID: GPU-ab22)\n"
 SPLIT = "  MIG 1g.5gb Device 0: (UUID: MIG-c1)\n  MIG 1g.5gb Device 1: (UUID: MIG-c2)\n"
@@ -18,7 +18,7 @@ def limited(tmp_path, monkeypatch):
         for name, text in (files | {"cgroup": memberships, "mountinfo": "".join(lines)}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
-        found = detect({"CUDA_VISIBLE_DEVICES": ""}, tmp_path)
+        found = this_host({"CUDA_VISIBLE_DEVICES": ""}, tmp_path)
         return found.cpus, found.memory
 
     return detect_with
@@ -57,7 +57,7 @@ def with_smi(folder, script, **variables):
     if script:
         (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
         (folder / "nvidia-smi").chmod(0o755)
-    return detect({"PATH": str(folder)} | variables)
+    return this_host({"PATH": str(folder)} | variables)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_gpus(tmp_path, listing, inherited, gpus, notices):
 )
 def test_a_broken_nvidia_smi_is_a_notice(tmp_path, monkeypatch, script, notice):
     if "sleep" in script:
-        monkeypatch.setattr("slotwise.queue.gpus.PATIENCE", 0.05)
+        monkeypatch.setattr("slotwise.queue.machine.PATIENCE", 0.05)
     found = with_smi(tmp_path, script)
     assert found.gpus == ()
     assert notice in found.notices[0]

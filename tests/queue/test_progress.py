@@ -5,7 +5,7 @@ import random
 import pytest
 
 from slotwise.queue.server.progress import SEATED, SKIPPED, WAITING, Progress
-from slotwise.queue.task_ids import TaskIds, as_range, count, includes
+from slotwise.queue.task_ids import TaskIds, as_range, count_tasks, includes_task
 
 
 def some_spans(draw, most=4):
@@ -22,9 +22,9 @@ def test_ids_and_places_agree_with_a_list(seed):
     spans, wanted = some_spans(draw), some_spans(draw)
     ids, listed = TaskIds(spans), [task for span in spans for task in as_range(span)]
     assert [ids[place] for place in range(len(ids))] == listed
-    assert [ids.place(task) for task in listed] == list(range(count(spans)))
-    chosen = [listed[place] for places in ids.places(wanted) for place in places]
-    assert chosen == [task for task in listed if includes(wanted, task)]
+    assert [ids.index(task) for task in listed] == list(range(count_tasks(spans)))
+    chosen = [listed[place] for places in ids.indices(wanted) for place in places]
+    assert chosen == [task for task in listed if includes_task(wanted, task)]
 
 
 @pytest.mark.parametrize("seed", range(30))

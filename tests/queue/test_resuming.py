@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import slotwise
-from slotwise.queue.outputs import output_path
+from slotwise.queue.home import output_path
 from tests.queue.rig import until
 
 SECOND_FAILS = "echo 1 >> ran; echo one\ntest -e mended && echo two\n"

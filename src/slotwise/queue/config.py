@@ -17,7 +17,7 @@ from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import PRESETS
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.queue.host import this_host
+from slotwise.queue.machine import this_host
 from slotwise.queue.requests import Load
 
 VERSION: Final = 1

@@ -14,7 +14,7 @@ from slotwise.inputs.cluster_file import ClusterFile, read_cluster_file
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.devices import Devices
-from slotwise.queue.gpus import identify, list_cards
+from slotwise.queue.machine import identify, list_cards
 from slotwise.queue.requests import Load
 
 

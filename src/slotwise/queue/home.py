@@ -1,13 +1,14 @@
-"""The folder in which a queue keeps its state.
+"""The folder in which a queue keeps its state and its tasks' output, and the room that is left there.
 
 On a network file system each host has a folder of its own. No two machines then open one store, which
 is what makes SQLite unsafe there, and none waits for a socket or a lock that another machine holds.
 """
 
+import errno
 import fcntl
 import os
 from pathlib import Path
-from typing import Final
+from typing import Final, Literal, NamedTuple
 
 from slotwise.errors import InputError, UnreachableError
 
@@ -18,9 +19,20 @@ NETWORK_FILE_SYSTEMS: Final = frozenset(
 )
 PRIVATE: Final = 0o700
 PASSABLE: Final = 0o711
+Stream = Literal["out", "err"]
+STREAMS: Final[tuple[Stream, Stream]] = ("out", "err")
+DROPPED: Final = "some output was dropped"
+"""In the note of an attempt whose output could not all be written."""
+_TASKS_PER_FOLDER: Final = 1000
+BLOCK: Final = 4096
+NO_ROOM: Final = (errno.ENOSPC, errno.EDQUOT)
+_KEPT_FOR_THE_STORE: Final = 64 << 20
+_SCARCE: Final = 2 << 30
 
 
 class Home:
+    """The paths of one queue, and the lock that its server holds."""
+
     def __init__(self, root: Path) -> None:
         self.root: Final = root
         self.is_remote: Final = file_system(root) in NETWORK_FILE_SYSTEMS
@@ -30,6 +42,8 @@ class Home:
         self.spare: Final = self.folder / "spare"
         self.socket: Final = self.folder / "server.sock"
         self.log: Final = self.folder / "server.log"
+        self.cluster_file: Final = root / "slotwise.toml"
+        """It is loaded if no other has been."""
         self.runners: Final = self.folder / "runners"
         self.pilots: Final = self.folder / "pilots"
         """The factory's own."""
@@ -133,3 +147,78 @@ def file_system(path: Path) -> str:
         if len(mount) >= depth and f"{path}/".startswith(mount.rstrip("/") + "/"):
             kind, depth = os.fsdecode(found).partition(".")[0], len(mount)
     return kind
+
+
+def job_folder(root: Path, job: int) -> Path:
+    return root / str(job)
+
+
+def output_path(root: Path, job: int, task: int, attempt: int, stream: Stream) -> Path:
+    """A stream to which nothing was written has no file."""
+    return root / output_name(job, task, attempt, stream)
+
+
+def output_name(job: int, task: int, attempt: int, stream: Stream) -> str:
+    """Within the root. For a short task, making a `Path` costs as much as writing the file."""
+    return f"{job}/{task - task % _TASKS_PER_FOLDER}/{task}.{attempt}.{stream}"
+
+
+class Disk(NamedTuple):
+    """The room on the disk that holds a queue, and how much of it the tasks' output may take."""
+
+    size: int
+    free: int
+    """Bytes. Where files run out first, it is as much less."""
+    per_file: int = BLOCK
+    """What a file counts as, however little it holds."""
+
+    @classmethod
+    def of(cls, path: Path) -> "Disk":
+        found = os.statvfs(path)
+        if not found.f_blocks:  # some FUSE file systems state no size
+            return cls(1 << 60, 1 << 60)
+        size = found.f_blocks * found.f_frsize
+        free = (found.f_bavail if os.geteuid() else found.f_bfree) * found.f_frsize
+        if not found.f_files:
+            return cls(size, free)
+        per_file = max(size // found.f_files, BLOCK)
+        return cls(size, min(free, found.f_favail * per_file), per_file)
+
+    @property
+    def room(self) -> int:
+        """For output, which leaves the last of the disk to the store."""
+        return max(self.free - min(self.size // 16, _KEPT_FOR_THE_STORE), 0)
+
+    @property
+    def is_full(self) -> bool:
+        return self.room < max(self.per_file, 1 << 20)
+
+    @property
+    def ample_room(self) -> int:
+        """What may be written before room is scarce, and the users of a shared queue must share it."""
+        return max(self.free - self._scarce, 0)
+
+    def is_over_share(self, taken: int, times: int = 1) -> bool:
+        """Whether a user who has taken this since room became scarce has so many times what is left."""
+        return taken > max(times * self.room, self._scarce // 64)
+
+    def is_filled_by(self, taken: int) -> bool:
+        """Whether, with no room left, a user who has taken this since it became scarce is to blame."""
+        return taken > self._scarce // 4
+
+    @property
+    def _scarce(self) -> int:
+        return min(self.size // 2, _SCARCE)
+
+
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags, 0o600)
+
+
+def sync_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

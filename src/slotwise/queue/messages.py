@@ -1,7 +1,8 @@
-"""What the server and a runner say to each other. Neither end does I/O with them; any ordered link will do.
+"""The protocol between the server and a runner or pilot. Any link that keeps their order can carry it.
 
-The server grants *seats*. A seat holds the resources of one task, and runs the tasks that it was given one
-after another. Short tasks go many to a seat, so that they share one decision and one write to disk.
+The server grants *seats*, which are like claims in HTCondor. A seat holds the resources of one task, and
+runs the tasks that it was given one after another. Short tasks go many to a seat, so that they share one
+decision and one write to disk.
 
 A link may break at any moment. The runner opens each new one with a `Hello`, which makes up for all that
 was lost: it lists the seats that it has, and repeats the reports that the server has not acknowledged.
@@ -9,13 +10,21 @@ was lost: it lists the seats that it has, and repeats the reports that the serve
 A runner outlives upgrades of the server, so a field may be added only with a default, and none removed.
 """
 
-from typing import Literal
+from typing import Final, Literal
 
 from msgspec import Struct
 
 Interruption = Literal["cancelled", "preempted"]
 Outcome = Literal["done", "failed", "timeout", "memory", "lost"] | Interruption
 """`failed` is any exit but 0, a failure to start, or dropped output. `lost` is the runner's end."""
+MARKER: Final = b"SLOTWISE_SEAT"
+"""The variable, set to RUNNER:SEAT, by which a task's processes are known wherever they move."""
+NO_TASK: Final = b"none"
+"""The marker of the queue's own processes, which a task may happen to start."""
+FILES_KEPT: Final = "its files are in "
+"""Starts a pilot's note on a task that ran where no file system is shared, before HOST:FOLDER."""
+FAULTS: Final[tuple[Outcome, ...]] = ("failed", "timeout", "memory")
+"""The outcomes that use up a task's retries."""
 
 
 class Program(Struct, frozen=True):

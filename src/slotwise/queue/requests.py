@@ -1,4 +1,4 @@
-"""What a client asks of the server, and what it is told.
+"""The protocol between a client and the server: each request, and its answer.
 
 Identity is no part of a request: the server takes it from the socket. Commands, folders and environments
 are bytes, as the kernel has them. Times are Unix seconds, and sizes MB.
@@ -11,14 +11,13 @@ from msgspec import Struct
 
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.messages import Outcome
+from slotwise.queue.task_ids import Span
 
 MOST_TASKS: Final = 10_000_000
 LARGEST_REQUEST: Final = 256 << 20
 LINES_PER_CHUNK: Final = 1024
 _OF_BATCH_JOBS: Final = (b"SLURM_JOB_ID", b"_CONDOR_JOB_AD", b"PBS_JOBID", b"LSB_JOBID", b"SGE_TASK_ID")
 
-Span = tuple[int, int, int]
-"""The first, the last and the step of some task ids."""
 
 JobState = Literal["waiting", "held", "dependent", "running", "done", "failed", "cancelled"]
 ENDED: Final = ("done", "failed", "cancelled")
@@ -92,6 +91,8 @@ class Delivery(Struct, frozen=True):
 
 
 class Target(Struct, frozen=True):
+    """A job, or some of its tasks."""
+
     job: int
     tasks: list[Span] = []
     """Empty is all of them."""
@@ -151,6 +152,8 @@ class Attempt(Struct, frozen=True, gc=False):
 
 
 class Server(Struct, frozen=True):
+    """The server, as `server status` shows it."""
+
     pid: int
     version: str
     home: str
@@ -173,6 +176,8 @@ class Server(Struct, frozen=True):
 
 
 class Listing(Struct, frozen=True):
+    """Jobs, as `status` and `wait` are given them."""
+
     jobs: list[Job]
     """By id."""
     left_out: int = 0
@@ -203,7 +208,7 @@ class Attempts(Struct, frozen=True):
     running: list[Attempt]
     job: Job
     output: bytes
-    """The folder that `outputs.output_path` starts from."""
+    """The folder that `home.output_path` starts from."""
     serial: int = 0
     """The attempts that end from now on have higher ones."""
 
@@ -349,8 +354,51 @@ class Shutdown(Request, frozen=True):
     """Answered with `Server`. Running tasks go on."""
 
 
-class Survey(Request, frozen=True):
-    """From the factory. Answered with `Supply`, as it is after these have taken effect."""
+class TaskDemand(Struct, frozen=True):
+    """Alike tasks that could start now if there were room: not held, dependent, or beyond a cap or limit."""
+
+    resources: dict[str, int]
+    """Of one task: cpus, memory, gpus and others. None is 0."""
+    tasks: int
+    seconds: int
+    """The time that a pilot must have left to be given one: its limit, or else an estimate."""
+    usual: float | None = None
+    """Seconds that such tasks have really taken, if any has ended."""
+    jobs: tuple[int, ...] = ()
+    """The first few."""
+    is_limit: bool = False
+    """Whether `seconds` is a limit, which no task outlasts."""
+
+
+class JoinedPilot(Struct, frozen=True):
+    """A pilot that has joined."""
+
+    tag: str
+    host: str
+    resources: dict[str, int]
+    free: dict[str, int]
+    end: float
+    """When its last task must have ended."""
+    idle_since: float | None
+    takes_tasks: bool
+    """False while it is out of touch, suspected or leaving."""
+    tasks_run: int = 0
+
+
+class DemandReport(Struct, frozen=True):
+    """What the server tells a factory: the work that waits, and the pilots that have joined."""
+
+    needs: list[TaskDemand]
+    """In the order in which they would be served."""
+    members: list[JoinedPilot]
+    local: dict[str, int] = {}
+    """The resources of the server's own machine."""
+    black_holes: dict[str, str] = {}
+    """By the tag of the pilot that showed it to be one, a host on which tasks fail that succeed elsewhere."""
+
+
+class DemandQuery(Request, frozen=True, tag="Survey"):
+    """From the factory. Answered with `DemandReport`, as it is after these have taken effect."""
 
     retire: list[str] = []
     """The tags of pilots to let go, if they are still idle."""
@@ -384,7 +432,7 @@ AnyRequest = (
     | Describe
     | Load
     | Shutdown
-    | Survey
+    | DemandQuery
     | SwitchPilots
 )
 
@@ -408,3 +456,7 @@ class Failure(Struct, frozen=True):
         if self.wants_new_server:
             return ServerTooLimitedError(self.message)
         return InputError(self.message) if self.bad_input else UnreachableError(self.message)
+
+
+from slotwise.queue.requests import DemandQuery as Survey  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.queue.task_ids import Span as Span  # noqa  # isort: skip  # fmt: skip  # MOVED

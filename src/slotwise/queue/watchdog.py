@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError, UnreachableError
-from slotwise.queue.client import Connection
+from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
 
 _SCRIPT: Final = 'read -r _; [ -S "$0" ] && exec "$@"'

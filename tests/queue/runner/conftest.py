@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from slotwise.queue.runner import processes
-from slotwise.queue.runner.leftovers import boot_id, end_leftovers
+from slotwise.queue.runner.processes import boot_id, kill_orphans
 from tests.queue.runner.driver import Driver
 from tests.testbed.components import require_namespaces
 
@@ -24,7 +24,7 @@ def launched(tmp_path):
     for driver, process, uid in started:
         processes.send(process, signal.SIGKILL)
         driver.hang_up()
-        end_leftovers(driver.id, uid, [], boot_id())
+        kill_orphans(driver.id, uid, [], boot_id())
         assert (driver.home / "server.log").read_text() == ""
 
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from msgspec import msgpack
 
 from slotwise.queue import sockets
+from slotwise.queue.home import output_path
 from slotwise.queue.messages import Began, Ended, Hello, Orders, Program, Reports, Start, Task
-from slotwise.queue.outputs import output_path
 from slotwise.queue.runner import processes
-from slotwise.queue.runner.launch import launch, socket_path
+from slotwise.queue.runner.launch import launch_runner, socket_path
 
 PATIENCE = 30
 
@@ -34,7 +34,7 @@ class Driver:
         self.id = os.urandom(6).hex()
         self.reports, self.seat, self.stream = [], 0, None
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        launch(self.folder, self.id, self.output, uid)
+        launch_runner(self.folder, self.id, self.output, uid)
         self.pid = self.connect().pid
 
     def connect(self):

@@ -6,20 +6,20 @@ import sys
 
 import pytest
 
-from slotwise.queue.runner import cgroups
+from slotwise.queue import cgroups
 
-RUN_IN_CELL = """
+RUN_IN_CGROUP = """
 import sys
 from pathlib import Path
 from slotwise.queue.messages import *
-from slotwise.queue.runner.core import Core
+from slotwise.queue.runner.tasks import TaskRunner
 from slotwise.common.event_loop import EventLoop
-from slotwise.queue.runner.sinks import FileSink
+from slotwise.queue.runner.output import OutputFiles
 
 home, loop, reports = Path(sys.argv[1]), EventLoop(), []
-core = Core("r", loop, FileSink(home), reports.extend, home)
+runner = TaskRunner("r", loop, OutputFiles(home), reports.extend, home)
 tasks = [Task(number, 1, line.encode()) for number, line in enumerate(sys.argv[2:])]
-core.obey([Start(1, Program(1, [], bytes(home / "seat-1"), {}, memory=5), tasks, 99)])
+runner.execute([Start(1, Program(1, [], bytes(home / "seat-1"), {}, memory=5), tasks, 99)])
 while len(ends := [report for report in reports if isinstance(report, Ended)]) < len(tasks):
     loop.turn()
 print(*(end.outcome for end in ends))
@@ -67,7 +67,7 @@ def test_a_task_enters_its_cell_before_it_runs_and_the_kernels_kill_is_told_apar
         "./no",
     ]
     result = subprocess.run(
-        [sys.executable, "-c", RUN_IN_CELL, tmp_path, *lines], capture_output=True, text=True
+        [sys.executable, "-c", RUN_IN_CGROUP, tmp_path, *lines], capture_output=True, text=True
     )
     assert result.stdout.split() == ["done", "memory", "failed", "failed"], result.stderr
     assert (tmp_path / "1/0/0.1.out").read_text() == f"0{5 << 20}"

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from slotwise.queue.messages import Began, Ended, Hello, Reports, Returned
-from slotwise.queue.runner import last_words as words
-from slotwise.queue.runner import processes
-from slotwise.queue.runner.last_words import last_words
-from slotwise.queue.runner.leftovers import boot_id, end_leftovers
+from slotwise.queue.runner import launch, processes
+from slotwise.queue.runner.launch import read_saved_reports
+from slotwise.queue.runner.processes import boot_id, kill_orphans
 from tests.queue.runner.driver import eventually, fill, is_alive
 
 
@@ -22,7 +21,7 @@ def ends(hello):
 
 def wait_for_exit(runner):
     eventually(lambda: not is_alive(runner.pid))
-    return last_words(runner.folder, runner.id)
+    return read_saved_reports(runner.folder, runner.id)
 
 
 def test_a_runner_is_detached_and_ignores_a_terminals_signals(runner):
@@ -64,8 +63,8 @@ def test_results_are_saved_while_the_server_is_away_and_the_runner_then_exits(ru
         runner.wait(Began, runner.start(f"cat {gate}; exit 4"))
     runner.hang_up()
     (tmp_path / "a").write_text("")
-    assert eventually(lambda: ends(last_words(runner.folder, runner.id))) == [(1, "failed", 4)]
-    assert not last_words(runner.folder, runner.id).is_final
+    assert eventually(lambda: ends(read_saved_reports(runner.folder, runner.id))) == [(1, "failed", 4)]
+    assert not read_saved_reports(runner.folder, runner.id).is_final
     (tmp_path / "b").write_text("")
     final = wait_for_exit(runner)
     assert (final.is_final, final.seats, ends(final)) == (True, [], [(1, "failed", 4), (2, "failed", 4)])
@@ -85,19 +84,19 @@ def test_a_runner_that_cannot_save_stays(small_disk, launched):
 
 def test_a_torn_write_leaves_the_words_before_it(tmp_path):
     path, hellos = (
-        words.last_words_path(tmp_path, "r"),
+        launch.saved_reports_path(tmp_path, "r"),
         [Hello("r", "1", [n], Reports(1, [])) for n in (1, 2)],
     )
-    assert last_words(tmp_path, "r") is None
+    assert read_saved_reports(tmp_path, "r") is None
     with path.open("wb") as file:
-        testament = words.Testament(file.fileno())
-        assert all(testament.save(hello) for hello in hellos)
+        saved = launch.SavedReports(file.fileno())
+        assert all(saved.save(hello) for hello in hellos)
     whole = path.read_bytes()
-    assert last_words(tmp_path, "r") == hellos[1]
+    assert read_saved_reports(tmp_path, "r") == hellos[1]
     for size in range(len(whole) // 2, len(whole)):
         for padding in (b"", bytes(99)):
             path.write_bytes(whole[:size] + padding)
-            assert last_words(tmp_path, "r") == hellos[0]
+            assert read_saved_reports(tmp_path, "r") == hellos[0]
 
 
 def test_term_ends_the_tasks_as_lost(runner):
@@ -135,7 +134,7 @@ def test_a_dead_runners_tasks_are_found_by_marker_session_and_descent(runner):
     pids = [began.pid, *map(runner.pid_in, ("marked", "mate", "child", "orphan"))]
     os.kill(runner.pid, signal.SIGKILL)
     os.kill(leader.pid, signal.SIGKILL)
-    end_leftovers(runner.id, os.getuid(), [(each.pid, each.born) for each in (began, leader)], boot_id())
+    kill_orphans(runner.id, os.getuid(), [(each.pid, each.born) for each in (began, leader)], boot_id())
     assert not any(map(is_alive, pids))
 
 
@@ -145,9 +144,9 @@ def test_a_reused_pid_another_boot_user_or_runner_is_left_alone():
         ["cat"], stdin=-1, start_new_session=True, env={"SLOTWISE_SEAT": f"{name}0:1"}
     ) as other:
         pid, born = processes.look_up(other.pid).identity
-        end_leftovers(name, uid, [(pid, born - 1)], boot_id())
-        end_leftovers(name, uid, [(pid, born)], "another boot")
-        end_leftovers(f"{name}0", uid + 1, [(pid, born)], boot_id())
+        kill_orphans(name, uid, [(pid, born - 1)], boot_id())
+        kill_orphans(name, uid, [(pid, born)], "another boot")
+        kill_orphans(f"{name}0", uid + 1, [(pid, born)], boot_id())
         assert other.poll() is None
-        end_leftovers(name, uid, [(pid, born)], boot_id())
+        kill_orphans(name, uid, [(pid, born)], boot_id())
         assert other.wait() == -signal.SIGTERM

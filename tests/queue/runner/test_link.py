@@ -4,7 +4,7 @@ from collections import deque
 import pytest
 
 from slotwise.queue.messages import Ended, Hello, Orders, Program, Reports, Returned, Start, Stop, Task
-from slotwise.queue.runner.link import Link
+from slotwise.queue.runner.tasks import RunnerProtocol
 
 PROGRAM = Program(1, [b"true"], b"/", {})
 
@@ -18,14 +18,14 @@ def ended(seat, task=0):
 
 
 def test_a_start_takes_effect_once_and_a_stop_only_while_its_seat_lasts():
-    link, stop = Link("r"), Stop(1, "cancelled")
+    link, stop = RunnerProtocol("r"), Stop(1, "cancelled")
     assert link.receive(Orders(0, [stop, start(1), start(1), stop])) == [start(1), stop]
     link.record([ended(1)])
     assert link.receive(Orders(1, [start(1), stop])) == []
 
 
 def test_reports_are_repeated_until_they_are_heard():
-    link = Link("r")
+    link = RunnerProtocol("r")
     link.receive(Orders(0, [start(1, 3)]))
     assert link.record([ended(1, 0), ended(1, 1)]).first == 1
     link.receive(Orders(1))
@@ -39,7 +39,7 @@ class Ends:
     """A link and a model of a server, with messages in flight between them."""
 
     def __init__(self, chance):
-        self.chance, self.link = chance, Link("r")
+        self.chance, self.link = chance, RunnerProtocol("r")
         self.up, self.down = deque(), deque()
         self.granted, self.stored = [], []
         self.running, self.ran, self.told = [], [], []

@@ -1,4 +1,4 @@
-from slotwise.queue.disk import Disk
+from slotwise.queue.home import Disk
 from slotwise.queue.messages import Ended, Stop
 from tests.queue.runner.driver import eventually, fill, is_alive
 

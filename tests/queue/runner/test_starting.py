@@ -7,7 +7,7 @@ import pytest
 
 from slotwise.queue.messages import Began, Ended, Returned, Stop
 from slotwise.queue.runner import processes
-from slotwise.queue.runner.lines import Dialect
+from slotwise.queue.runner.spawning import ShellRules
 
 
 def script(folder, name, text, mode=0o755):
@@ -86,7 +86,7 @@ LINES = {
 def test_a_line_takes_the_cheapest_way_to_what_bash_gives(runner, tmp_path, way):
     script(tmp_path, "bare", "echo {a,b} $1\n")
     script(tmp_path, "forbidden", "echo\n", 0o644)
-    dialect, environment = Dialect({}), {"PATH": "/usr/bin:/bin", "SLOTWISE_ATTEMPT": "1"}
+    dialect, environment = ShellRules({}), {"PATH": "/usr/bin:/bin", "SLOTWISE_ATTEMPT": "1"}
     for line in LINES[way]:
         is_direct, is_sh = dialect.plain_words(line.encode()), dialect.suits_any_shell(line.encode())
         assert ("direct" if is_direct else "sh" if is_sh else "bash") == way, line

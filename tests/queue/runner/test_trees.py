@@ -77,24 +77,25 @@ def test_a_daemon_that_is_still_detaching_is_not_taken_for_a_neighbours(runner):
 ABANDON = """
 import sys
 from slotwise.queue.messages import *
-from slotwise.queue.runner.core import Core
+from slotwise.queue.runner.tasks import TaskRunner
 from slotwise.common.event_loop import EventLoop
 
 class Sink:
     def open(self, seat, job, task, stream):
-        core.abandon(grace=0)
+        tasks.stop_all(grace=0)
         return open(1, "wb", 0, closefd=False)
 
 loop, reports = EventLoop(), []
-core = Core("r", loop, Sink(), reports.extend)
-core.obey([Start(1, Program(1, [], b"/", {}, grace=99), [Task(0, 1, b"trap '' TERM; echo up; sleep 99")], 1)])
+tasks = TaskRunner("r", loop, Sink(), reports.extend)
+task = Task(0, 1, b"trap '' TERM; echo up; sleep 99")
+tasks.execute([Start(1, Program(1, [], b"/", {}, grace=99), [task], 1)])
 while not (ends := [report for report in reports if isinstance(report, Ended)]):
     loop.turn()
 print(ends[0].outcome, ends[0].code)
 """
 
 
-def test_the_core_can_kill_everything_at_once_under_another_front():
+def test_all_tasks_can_be_killed_at_once_without_a_socket():
     assert subprocess.check_output([sys.executable, "-c", ABANDON], timeout=PATIENCE) == b"up\nlost -9\n"
 
 

@@ -1,7 +1,5 @@
-"""The process that owns the tasks, so that they outlive the server.
+"""The runner: the process that owns the tasks, so that they outlive the server. Start with `tasks.py`.
 
-`core` turns orders into processes and their ends into reports. `link` numbers and keeps the reports, and
-`front` carries both over a Unix socket. The server itself calls `launch`, `last_words` and `leftovers`.
-
-The package may be upgraded under a runner, so nothing here is imported late.
+The server itself uses only `launch` and `processes`. The package may be upgraded under a runner, so nothing
+here is imported late.
 """

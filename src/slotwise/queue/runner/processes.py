@@ -1,21 +1,26 @@
-"""What /proc says of processes and of memory, and signals that pass over a reused pid.
+"""Processes as /proc shows them, signals that pass over a reused pid, and the end of a dead runner's orphans.
 
 Any process may go while it is being read, so each reader has an answer for one that is not there.
 """
 
 import os
+import signal
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import Final, NamedTuple
 
-MARKER: Final = b"SLOTWISE_SEAT"
-"""The variable, set to RUNNER:SEAT, by which a task's processes are known wherever they move."""
-NO_TASK: Final = b"none"
-"""The marker of the queue's own processes, which a task may happen to start."""
+from slotwise.queue.messages import MARKER
+
 TICKS_PER_SECOND: Final = os.sysconf("SC_CLK_TCK")
 KERNEL_LISTS_CHILDREN: Final = os.access("/proc/thread-self/children", os.R_OK)
 _PAGE: Final = os.sysconf("SC_PAGE_SIZE")
+_ORPHANS_GRACE: Final = 2.0
+_LONGEST_PAUSE: Final = 0.5
+_BEFORE_REUSE: Final = 10 * TICKS_PER_SECOND
+"""Less than the kernel takes to come round to the same pid."""
 
 
 class Process(NamedTuple):
@@ -38,6 +43,10 @@ def ticks_now() -> int:
     return int(time.clock_gettime(time.CLOCK_BOOTTIME) * TICKS_PER_SECOND)
 
 
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
 def look_up(pid: int) -> Process | None:
     fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
     if not fields:
@@ -47,13 +56,13 @@ def look_up(pid: int) -> Process | None:
     return Process(pid, int(fields[19]), parent, group, session, int(fields[21]) * _PAGE, is_dead)
 
 
-def everyone() -> list[Process]:
+def all_processes() -> list[Process]:
     return [process for name in _names("/proc") if name.isdigit() and (process := look_up(int(name)))]
 
 
 def children(pid: int) -> list[int]:
     if not KERNEL_LISTS_CHILDREN:
-        return [process.pid for process in everyone() if process.parent == pid]
+        return [process.pid for process in all_processes() if process.parent == pid]
     threads = f"/proc/{pid}/task"
     return [int(child) for name in _names(threads) for child in _read(f"{threads}/{name}/children").split()]
 
@@ -102,6 +111,62 @@ def send(process: Process, *signals: int) -> None:
         with suppress(OSError):
             for number in signals:
                 os.kill(process.pid, number)
+
+
+def kill_orphans(runner_id: str, uid: int, known: list[tuple[int, int]], boot: str) -> None:
+    """Ends what a dead runner's tasks left running, so that they can run again without overlap.
+
+    It sends TERM, then KILL, and returns when none is left. `known` has the pid and birth of each `Began`.
+    """
+    identities = set(known) if boot == boot_id() else set()
+    prefix = f"{runner_id}:".encode()
+    terminated: set[tuple[int, int]] = set()
+    deadline, pause = time.monotonic() + _ORPHANS_GRACE, 0.01
+    while found := _find_orphans(prefix, uid, identities | terminated):
+        for process in found:
+            if time.monotonic() > deadline:
+                send(process, signal.SIGKILL)
+            elif process.identity not in terminated:
+                send(process, signal.SIGTERM, signal.SIGCONT)
+        terminated.update(process.identity for process in found)
+        time.sleep(pause)
+        pause = min(pause * 1.5, _LONGEST_PAUSE)
+
+
+def _find_orphans(prefix: bytes, uid: int, known: set[tuple[int, int]]) -> list[Process]:
+    # The server carries the marker itself if a task started it.
+    others = [process for process in all_processes() if process.session not in (0, os.getsid(0))]
+    users = {process for process in others if user_of(process.pid) == uid}
+    marked = {process for process in users if marker_of(process.pid).startswith(prefix)}
+    recognised = {process for process in others if process.identity in known}
+    related = _with_relatives(marked | recognised | _without_leader(others, dict(known)), others)
+    return [process for process in related & users if not process.is_dead]
+
+
+def _without_leader(others: list[Process], births: dict[int, int]) -> set[Process]:
+    """Those whose session's known leader has gone, if they are too old to be from a later one of its pid."""
+    pids = {process.pid for process in others}
+    return {
+        process
+        for process in others
+        if process.session in births
+        and process.session not in pids
+        and 0 <= process.born - births[process.session] < _BEFORE_REUSE
+    }
+
+
+def _with_relatives(found: set[Process], others: list[Process]) -> set[Process]:
+    """Add descendants, and the other members of any session that a found process leads or has outlived."""
+    pids = {process.pid for process in others}
+    dependents = defaultdict(list)
+    for process in others:
+        dependents[process.parent].append(process)
+        dependents[process.session].append(process)
+    pending = list(found)
+    for process in pending:
+        same_session = [] if process.session in pids else dependents.pop(process.session, [])
+        pending += dependents.pop(process.pid, []) + same_session
+    return set(pending)
 
 
 def _bytes(text: bytes, *names: bytes) -> int:

@@ -6,19 +6,37 @@ takes them on itself for the moment of the call. For what it could not undo, it 
 
 import errno
 import os
+import re
 import resource
 import signal
 import subprocess
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
 from slotwise.common.event_loop import ignore_signal
-from slotwise.queue.messages import Program, Task
+from slotwise.queue.messages import MARKER, Program, Task
 from slotwise.queue.rlimits import Limits, Rlimit, set_rlimits
-from slotwise.queue.runner.lines import Dialect
-from slotwise.queue.runner.processes import MARKER
 
+_BUILTINS_AND_KEYWORDS: Final = b"""
+    . : alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc
+    declare dirs disown do done echo elif else enable esac eval exec exit export false fc fg fi for function
+    getopts hash help history if in jobs kill let local logout mapfile popd printf pushd pwd read readarray
+    readonly return select set shift shopt source suspend test then time times trap true type typeset ulimit
+    umask unalias unset until wait while
+"""
+_SHELL_WORDS: Final = frozenset(_BUILTINS_AND_KEYWORDS.split())
+_BASH_WORDS: Final = _SHELL_WORDS - {b"echo", b"exit", b"false", b"true"}
+_LETTERS: Final = rb"\w@+=:,./ \t\x80-\xff-"
+_PLAIN: Final = re.compile(rb"[%" + _LETTERS + rb"]*")
+_PORTABLE: Final = re.compile(rb"(?:[;|&<>" + _LETTERS + rb"]|\$SLOTWISE_(?:JOB_ID|TASK_ID|ATTEMPT)\b)*+")
+_BASH_ONLY: Final = re.compile(
+    rb"&>|\|&|<<|<&|>&(?![12]\b)|\+="
+    rb"|\b(echo|exit)\b[^;|]*[ \t]-|\b\d\d+[<>]|/dev/(tcp|udp)/"
+)
+_LONGEST_PORTABLE: Final = 2000
+_OPERATORS: Final = re.compile(rb"[;|&<> \t]+")
 _SH: Final = b"/bin/sh"
 _DEFAULT_PATH: Final = b"/usr/local/bin:/usr/bin:/bin"
 _NOT_FOUND: Final = 127
@@ -36,17 +54,119 @@ _HARMLESS: Final = (
 
 
 class StartError(Exception):
+    """A task could not be started. `code` is what a shell would exit with."""
+
     def __init__(self, code: int, note: str) -> None:
         self.code, self.note = code, note
 
 
-class _Change(NamedTuple):
+class TaskLauncher:
+    """Starts the tasks of one seat, and remembers what they have in common."""
+
+    def __init__(self, spawner: "Spawner", program: Program, marker: bytes) -> None:
+        self.program: Final = program
+        self.marker: Final = marker
+        self._spawner = spawner
+        self._variables = program.environment | {
+            b"PWD": _working_directory(program),
+            b"SLOTWISE_JOB_ID": b"%d" % program.job,
+            MARKER: marker,
+        }
+        self._shell_rules = ShellRules({} if program.command else program.environment)
+        self._paths: dict[bytes, bytes | None] = {}
+
+    def start(self, task: Task, out: int, err: int, cgroup_procs: int | None) -> tuple[int, str]:
+        """The pid, and what to say if the process should exit with 126 or 127."""
+        self._variables[b"SLOTWISE_TASK_ID"] = b"%d" % task.id
+        self._variables[b"SLOTWISE_ATTEMPT"] = b"%d" % task.attempt
+        try:
+            self._spawner.enter(self.program, out, err)
+            if self.program.command:
+                return self._run_command(self.program.command, cgroup_procs), ""
+            return self._run_line(task.line, cgroup_procs)
+        except OSError as error:
+            code = _NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
+            raise StartError(code, self._explain((self.program.command or [b"sh"])[0], error)) from None
+        except ValueError as error:
+            raise StartError(CANNOT_RUN, f"cannot run the command: {error}") from None
+        finally:
+            self._spawner.leave()
+
+    def _run_command(self, words: list[bytes], cgroup_procs: int | None) -> int:
+        try:
+            return self._run(words, cgroup_procs)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+        return self._run([*self._shell(), b"-c", b'"$0" "$@"', *words], cgroup_procs)  # a script without #!
+
+    def _run_line(self, line: bytes, cgroup_procs: int | None) -> tuple[int, str]:
+        hint = ""
+        if words := self._shell_rules.plain_words(line):
+            try:
+                return self._run(words, cgroup_procs), ""
+            except OSError as error:
+                if error.errno not in _SHELL_MAY_KNOW_BETTER:
+                    raise
+                hint = "" if error.errno == errno.ENOEXEC else self._explain(words[0], error)
+        shell = [_SH] if not words and self._shell_rules.suits_any_shell(line) else self._shell()
+        return self._run([*shell, b"-c", b"--", line], cgroup_procs), hint
+
+    def _shell(self) -> list[bytes]:
+        bash = self._find(b"bash") or _search(b"bash", _DEFAULT_PATH)
+        return [bash, b"--norc"] if bash else [_SH]  # bash reads .bashrc if it sees ssh's variables
+
+    def _run(self, words: list[bytes], cgroup_procs: int | None) -> int:
+        if not (path := self._find(words[0])):
+            raise FileNotFoundError(errno.ENOENT, "command not found")
+        return self._spawner.spawn(path, words, self._variables, self.program.limits, cgroup_procs)
+
+    def _find(self, name: bytes) -> bytes | None:
+        if b"/" in name:
+            return name
+        if not self._paths.get(name):
+            self._paths[name] = _search(name, self._variables.get(b"PATH", _DEFAULT_PATH))
+        return self._paths[name]
+
+    def _explain(self, name: bytes, error: OSError) -> str:
+        path = self._find(name)
+        if error.errno == errno.ENOENT and path and os.access(path, os.F_OK):
+            return f"cannot run {_shown(name)}: the interpreter that it names is missing"
+        return f"cannot run {_shown(name)}: {error.strerror}"
+
+
+class ShellRules:
+    """Finds the cheapest way to run a line that gives what bash would, in one environment.
+
+    Bash takes several times as long to start as a small command. So plain words run with no shell, as in
+    make, and words joined by pipes, lists and redirections go to /bin/sh. All else goes to bash.
+    """
+
+    def __init__(self, environment: Mapping[bytes, bytes]) -> None:
+        odd = [name for name in environment if not name.replace(b"_", b"a").isalnum()]  # dash drops these
+        self._functions = {name.removeprefix(b"BASH_FUNC_").rstrip(b"%()") for name in odd}
+        self._needs_bash = bool(odd) or b"BASH_ENV" in environment or b"SHELLOPTS" in environment
+
+    def plain_words(self, line: bytes) -> list[bytes] | None:
+        """The command, if a shell would do nothing but start it."""
+        words = line.split() if _PLAIN.fullmatch(line) else None
+        if not words or b"=" in words[0] or words[0] in self._functions:
+            return None
+        return words if words[0] not in _SHELL_WORDS or words in ([b"true"], [b"false"]) else None
+
+    def suits_any_shell(self, line: bytes) -> bool:
+        if self._needs_bash or len(line) > _LONGEST_PORTABLE or not _PORTABLE.fullmatch(line):
+            return False
+        return not _BASH_ONLY.search(line) and _BASH_WORDS.isdisjoint(_OPERATORS.split(line))
+
+
+class _LimitChange(NamedTuple):
     """From the runner's limits to a task's."""
 
     rlimits: dict[int, Rlimit]
     nice: int
     """How much nicer."""
-    undoing: dict[int, Rlimit] | None
+    restore: dict[int, Rlimit] | None
     """None if the runner could not take them on and shed them again."""
 
 
@@ -83,11 +203,16 @@ class Spawner:
         os.umask(_PRIVATE)
 
     def spawn(
-        self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], limits: bytes, door: int | None
+        self,
+        path: bytes,
+        words: list[bytes],
+        variables: dict[bytes, bytes],
+        limits: bytes,
+        cgroup_procs: int | None,
     ) -> int:
-        """`door` is the open `cgroup.procs` of a cgroup for the process."""
+        """`cgroup_procs` is the open `cgroup.procs` of a cgroup for the process."""
         change = self._change_to(limits)
-        if door is None and change.undoing is not None:
+        if cgroup_procs is None and change.restore is not None:
             set_rlimits(change.rlimits)
             try:
                 return self._spawn_quickly(path, words, variables)
@@ -95,8 +220,8 @@ class Spawner:
                 if error.errno not in (errno.EMFILE, errno.EBADF):  # the task's limit is too low for us
                     raise
             finally:
-                set_rlimits(change.undoing)
-        return self._popen(path, words, variables, partial(_prepare_child, change, door))
+                set_rlimits(change.restore)
+        return self._popen(path, words, variables, partial(_prepare_child, change, cgroup_procs))
 
     def _spawn_quickly(self, path: bytes, words: list[bytes], variables: dict[bytes, bytes]) -> int:
         if self._can_setsid:
@@ -127,14 +252,14 @@ class Spawner:
         process.returncode = 0  # or it would reap the task when it is collected
         return process.pid
 
-    def _find_change(self, limits: bytes) -> _Change:
+    def _find_change(self, limits: bytes) -> _LimitChange:
         own = self._own
         wanted = (Limits.decode(limits) if limits else self._inherited).within(self._inherited)
         rlimits = {each: limit for each, limit in wanted.rlimits.items() if limit != own.rlimits[each]}
-        undoing = {each: own.rlimits[each] for each in rlimits}
-        is_harmless = all(each in _HARMLESS and rlimits[each][1] == undoing[each][1] for each in rlimits)
+        restore = {each: own.rlimits[each] for each in rlimits}
+        is_harmless = all(each in _HARMLESS and rlimits[each][1] == restore[each][1] for each in rlimits)
         nice = wanted.nice - own.nice
-        return _Change(rlimits, nice, undoing if is_harmless and not nice else None)
+        return _LimitChange(rlimits, nice, restore if is_harmless and not nice else None)
 
 
 def _reset_inherited_signals() -> None:
@@ -145,86 +270,11 @@ def _reset_inherited_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-def _prepare_child(change: _Change, door: int | None) -> None:
-    if door is not None:
-        os.write(door, b"0")
+def _prepare_child(change: _LimitChange, cgroup_procs: int | None) -> None:
+    if cgroup_procs is not None:
+        os.write(cgroup_procs, b"0")
     os.nice(change.nice)
     set_rlimits(change.rlimits)
-
-
-class Recipe:
-    """Starts the tasks of one seat, and remembers what they have in common."""
-
-    def __init__(self, spawner: Spawner, program: Program, marker: bytes) -> None:
-        self.program: Final = program
-        self.marker: Final = marker
-        self._spawner = spawner
-        self._variables = program.environment | {
-            b"PWD": _working_directory(program),
-            b"SLOTWISE_JOB_ID": b"%d" % program.job,
-            MARKER: marker,
-        }
-        self._dialect = Dialect({} if program.command else program.environment)
-        self._paths: dict[bytes, bytes | None] = {}
-
-    def start(self, task: Task, out: int, err: int, door: int | None) -> tuple[int, str]:
-        """The pid, and what to say if the process should exit with 126 or 127."""
-        self._variables[b"SLOTWISE_TASK_ID"] = b"%d" % task.id
-        self._variables[b"SLOTWISE_ATTEMPT"] = b"%d" % task.attempt
-        try:
-            self._spawner.enter(self.program, out, err)
-            if self.program.command:
-                return self._run_command(self.program.command, door), ""
-            return self._run_line(task.line, door)
-        except OSError as error:
-            code = _NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
-            raise StartError(code, self._explain((self.program.command or [b"sh"])[0], error)) from None
-        except ValueError as error:
-            raise StartError(CANNOT_RUN, f"cannot run the command: {error}") from None
-        finally:
-            self._spawner.leave()
-
-    def _run_command(self, words: list[bytes], door: int | None) -> int:
-        try:
-            return self._run(words, door)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-        return self._run([*self._shell(), b"-c", b'"$0" "$@"', *words], door)  # a script without #!
-
-    def _run_line(self, line: bytes, door: int | None) -> tuple[int, str]:
-        doubt = ""
-        if words := self._dialect.plain_words(line):
-            try:
-                return self._run(words, door), ""
-            except OSError as error:
-                if error.errno not in _SHELL_MAY_KNOW_BETTER:
-                    raise
-                doubt = "" if error.errno == errno.ENOEXEC else self._explain(words[0], error)
-        shell = [_SH] if not words and self._dialect.suits_any_shell(line) else self._shell()
-        return self._run([*shell, b"-c", b"--", line], door), doubt
-
-    def _shell(self) -> list[bytes]:
-        bash = self._find(b"bash") or _search(b"bash", _DEFAULT_PATH)
-        return [bash, b"--norc"] if bash else [_SH]  # bash reads .bashrc if it sees ssh's variables
-
-    def _run(self, words: list[bytes], door: int | None) -> int:
-        if not (path := self._find(words[0])):
-            raise FileNotFoundError(errno.ENOENT, "command not found")
-        return self._spawner.spawn(path, words, self._variables, self.program.limits, door)
-
-    def _find(self, name: bytes) -> bytes | None:
-        if b"/" in name:
-            return name
-        if not self._paths.get(name):
-            self._paths[name] = _search(name, self._variables.get(b"PATH", _DEFAULT_PATH))
-        return self._paths[name]
-
-    def _explain(self, name: bytes, error: OSError) -> str:
-        path = self._find(name)
-        if error.errno == errno.ENOENT and path and os.access(path, os.F_OK):
-            return f"cannot run {_shown(name)}: the interpreter that it names is missing"
-        return f"cannot run {_shown(name)}: {error.strerror}"
 
 
 def _search(name: bytes, path: bytes) -> bytes | None:

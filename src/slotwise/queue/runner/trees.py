@@ -1,7 +1,7 @@
-"""Which processes belong to which task.
+"""The process trees of a runner's tasks: which process is whose, and how much memory each tree uses.
 
-The runner is a subreaper: a process whose parent has gone becomes its child, a *stray*. So a task's tree is
-its main process, its strays, and their descendants. A stray is traced by its session, its marker or the
+The runner is a subreaper, so an orphan, a process whose parent has gone, becomes its child. A task's tree is
+its main process, its orphans, and their descendants. An orphan is traced by its session, its marker or the
 pipes that it holds. One that has shed all three is ended with the last task that could have made it.
 """
 
@@ -11,24 +11,36 @@ import signal
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from time import monotonic
-from typing import Final
+from time import monotonic, process_time
+from typing import Final, NamedTuple
 
+from slotwise.common.event_loop import EventLoop
+from slotwise.queue.messages import NO_TASK, Usage
 from slotwise.queue.runner import processes
 from slotwise.queue.runner.processes import Process
 
 _PR_SET_CHILD_SUBREAPER: Final = 36
-_GULP: Final = 1 << 16
+_READ_SIZE: Final = 1 << 16
 SETTLING: Final = 0.03
-"""Seconds for which a stray is looked at again, since none shows a marker in the midst of exec or exit."""
+"""Seconds for which an orphan is looked at again, since none shows a marker in the midst of exec or exit."""
 _LONGEST_EXIT: Final = 2.0
+_INTERVAL, _LONGEST_INTERVAL = 0.1, 2.0
+_RECHECK: Final = 0.02
+_REST_PER_WORK: Final = 20
+"""Large trees are looked at less often, so that watching takes a twentieth of a cpu at most."""
+_FASTEST_GROWTH: Final = 8000
+"""MB a second. The less room there is, the sooner comes the next look."""
+_SMALL: Final = 16
+"""MB that are not worth a closer look or a message."""
 
 
 @dataclass(eq=False, slots=True)
-class Tree:
+class ProcessTree:
+    """The processes of one task."""
+
     pid: int
     """The main process, which leads a session."""
-    planted: int
+    created: int
     """Ticks since boot, taken before the main process was made."""
     marker: bytes
     pipes: Callable[[], set[str]]
@@ -37,73 +49,75 @@ class Tree:
     is_ending: bool = False
     sessions: set[int] = field(default_factory=set)
     """Those in which its processes were last seen."""
-    warned: set[tuple[int, int]] = field(default_factory=set)
+    terminated: set[tuple[int, int]] = field(default_factory=set)
 
 
-class Forest:
+class ProcessTracker:
+    """Knows which of the runner's descendants belong to which task, and signals them."""
+
     def __init__(self) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         self.helpers: Final[set[int]] = set()
         """The runner's children that belong to no task, until they are reaped."""
-        self._trees: set[Tree] = set()
-        self._mains: dict[int, Tree] = {}
-        self._suspects: dict[int, set[Tree]] = {}
-        """For each stray, the trees that it may have come from."""
+        self._trees: set[ProcessTree] = set()
+        self._mains: dict[int, ProcessTree] = {}
+        self._origins: dict[int, set[ProcessTree]] = {}
+        """For each orphan, the trees that it may have come from."""
         self._unsettled: dict[int, float] = {}
-        """When each stray that may yet show its origin was first seen."""
+        """When each orphan that may yet show its origin was first seen."""
         lists = processes.KERNEL_LISTS_CHILDREN
         self._child_list = os.open("/proc/thread-self/children", os.O_RDONLY) if lists else None
 
-    def add(self, tree: Tree) -> None:
+    def add(self, tree: ProcessTree) -> None:
         self._trees.add(tree)
         self._mains[tree.pid] = tree
 
-    def remove(self, tree: Tree) -> None:
+    def remove(self, tree: ProcessTree) -> None:
         self._trees.remove(tree)
-        for suspects in self._suspects.values():
-            suspects.discard(tree)
+        for origins in self._origins.values():
+            origins.discard(tree)
 
-    def reap(self) -> list[Tree]:
+    def reap(self) -> list[ProcessTree]:
         """The trees whose main process has exited since the last call."""
-        felled = []
+        exited = []
         for pid, status in _exits():
             self.helpers.discard(pid)
-            self._suspects.pop(pid, None)
+            self._origins.pop(pid, None)
             self._unsettled.pop(pid, None)
             if tree := self._mains.pop(pid, None):
                 tree.code, tree.is_ending = os.waitstatus_to_exitcode(status), True
-                felled.append(tree)
-        return felled
+                exited.append(tree)
+        return exited
 
-    def trace_strays(self) -> None:
+    def trace_orphans(self) -> None:
         """Call this before asking about any tree."""
         for pid in self._children():
-            is_placed = self._suspects.get(pid) and pid not in self._unsettled
-            if is_placed or pid in self._mains or pid in self.helpers:
+            is_assigned = self._origins.get(pid) and pid not in self._unsettled
+            if is_assigned or pid in self._mains or pid in self.helpers:
                 continue
             first_seen = self._unsettled.pop(pid, monotonic())
-            if stray := processes.look_up(pid):
-                self._place(stray, first_seen)
+            if orphan := processes.look_up(pid):
+                self._assign(orphan, first_seen)
 
-    def is_unsure_of(self, tree: Tree) -> bool:
-        return any(tree in self._suspects[pid] for pid in self._unsettled)
+    def is_unsure_of(self, tree: ProcessTree) -> bool:
+        return any(tree in self._origins[pid] for pid in self._unsettled)
 
-    def is_gone(self, tree: Tree) -> bool:
+    def is_gone(self, tree: ProcessTree) -> bool:
         return tree.code is not None and not (
-            self._suspects and (self._strays(tree) or self.is_unsure_of(tree))
+            self._origins and (self._orphans(tree) or self.is_unsure_of(tree))
         )
 
-    def members(self, tree: Tree) -> list[Process]:
+    def members(self, tree: ProcessTree) -> list[Process]:
         main = [tree.pid] if tree.code is None else []
-        members = processes.with_descendants(main + self._strays(tree))
+        members = processes.with_descendants(main + self._orphans(tree))
         tree.sessions = {member.session for member in members}
         return members
 
-    def warn(self, tree: Tree) -> None:
+    def terminate(self, tree: ProcessTree) -> None:
         """Send TERM, and CONT for those that are stopped."""
-        tree.warned = {member.identity for member in self.send(tree, signal.SIGTERM, signal.SIGCONT)}
+        tree.terminated = {member.identity for member in self.send(tree, signal.SIGTERM, signal.SIGCONT)}
 
-    def send(self, tree: Tree, *signals: int) -> list[Process]:
+    def send(self, tree: ProcessTree, *signals: int) -> list[Process]:
         """Each member gets them once. Returns the members."""
         members = self.members(tree)
         has_group = self._signal_group(tree, *signals)
@@ -112,20 +126,20 @@ class Forest:
                 processes.send(member, *signals)
         return members
 
-    def warn_new_strays(self, tree: Tree) -> None:
-        """They escaped `warn` by being born during it. What a living process starts to tidy up is spared."""
-        for stray in map(processes.look_up, self._strays(tree)):
-            if stray and stray.identity not in tree.warned:
-                tree.warned.add(stray.identity)
-                processes.send(stray, signal.SIGTERM, signal.SIGCONT)
+    def terminate_new_orphans(self, tree: ProcessTree) -> None:
+        """Those born during `terminate` escaped it. What a living process starts to tidy up is spared."""
+        for orphan in map(processes.look_up, self._orphans(tree)):
+            if orphan and orphan.identity not in tree.terminated:
+                tree.terminated.add(orphan.identity)
+                processes.send(orphan, signal.SIGTERM, signal.SIGCONT)
 
-    def kill(self, tree: Tree) -> None:
+    def kill(self, tree: ProcessTree) -> None:
         members = self.members(tree)
         self._signal_group(tree, signal.SIGKILL)
         for member in members:
             processes.send(member, signal.SIGKILL)
 
-    def _signal_group(self, tree: Tree, *signals: int) -> bool:
+    def _signal_group(self, tree: ProcessTree, *signals: int) -> bool:
         """No fork escapes this, but the group's number is safe only until its leader is reaped."""
         if tree.code is None:
             with suppress(OSError):
@@ -133,39 +147,118 @@ class Forest:
                     os.killpg(tree.pid, number)
         return tree.code is None
 
-    def _strays(self, tree: Tree) -> list[int]:
+    def _orphans(self, tree: ProcessTree) -> list[int]:
         return [
             pid
-            for pid, suspects in self._suspects.items()
-            if tree in suspects and all(other is tree or other.is_ending for other in suspects)
+            for pid, origins in self._origins.items()
+            if tree in origins and all(other is tree or other.is_ending for other in origins)
         ]
 
-    def _place(self, stray: Process, first_seen: float) -> None:
-        if processes.marker_of(stray.pid) == processes.NO_TASK:
-            self._suspects[stray.pid] = set()
+    def _assign(self, orphan: Process, first_seen: float) -> None:
+        if processes.marker_of(orphan.pid) == NO_TASK:
+            self._origins[orphan.pid] = set()
             return
-        older = {tree for tree in self._trees if tree.planted <= stray.born} or self._trees.copy()
-        traced = self._trace(stray, older)
-        self._suspects[stray.pid] = traced or older
-        if not traced and monotonic() - first_seen < (SETTLING if stray.resident else _LONGEST_EXIT):
-            self._unsettled[stray.pid] = first_seen
+        older = {tree for tree in self._trees if tree.created <= orphan.born} or self._trees.copy()
+        traced = self._trace(orphan, older)
+        self._origins[orphan.pid] = traced or older
+        if not traced and monotonic() - first_seen < (SETTLING if orphan.resident else _LONGEST_EXIT):
+            self._unsettled[orphan.pid] = first_seen
 
-    def _trace(self, stray: Process, older: set[Tree]) -> set[Tree]:
-        if found := {tree for tree in older if stray.session == tree.pid or stray.session in tree.sessions}:
+    def _trace(self, orphan: Process, older: set[ProcessTree]) -> set[ProcessTree]:
+        if found := {tree for tree in older if orphan.session == tree.pid or orphan.session in tree.sessions}:
             return found
-        marker = processes.marker_of(stray.pid)
+        marker = processes.marker_of(orphan.pid)
         if found := {tree for tree in older if tree.marker == marker}:
             return found
-        files = processes.open_files(stray.pid)
+        files = processes.open_files(orphan.pid)
         return {tree for tree in older if tree.pipes() & files}
 
     def _children(self) -> list[int]:
         if self._child_list is None:
             return processes.children(os.getpid())
         text = b""
-        while more := os.pread(self._child_list, _GULP, len(text)):
+        while more := os.pread(self._child_list, _READ_SIZE, len(text)):
             text += more
         return list(map(int, text.split()))
+
+
+class Watched(NamedTuple):
+    seat: int
+    task: int
+    limit: int
+    """The MB that this watch enforces, or 0."""
+    on_excess: Callable[[int], None]
+    """Is given the MB in use."""
+
+
+class MemoryWatch:
+    """Measures the memory of the trees, and enforces what their tasks stated where no cgroup does it."""
+
+    def __init__(
+        self, loop: EventLoop, tracker: ProcessTracker, send_usage: Callable[[Usage], None] | None
+    ) -> None:
+        self.capacity = 0
+        """The MB that the queue has on this machine. With 0, only limits are watched."""
+        self._loop, self._tracker, self._send_usage = loop, tracker, send_usage
+        self._watched: dict[ProcessTree, Watched] = {}
+        self._over_once: set[ProcessTree] = set()
+        self._reported: dict[tuple[int, int], int] = {}
+        self._interval = _INTERVAL
+
+    def add(self, tree: ProcessTree, watched: Watched) -> None:
+        if watched.limit or self.capacity:
+            self._watched[tree], self._interval = watched, _INTERVAL
+            self._loop.call_in(_INTERVAL, self._sample)
+
+    def discard(self, tree: ProcessTree) -> None:
+        self._watched.pop(tree, None)
+
+    def report_again(self) -> None:
+        """For a new server."""
+        self._reported = {}
+        self._loop.call_in(0, self._sample)
+
+    def _sample(self) -> None:
+        if not self._watched:
+            return
+        began = process_time()
+        self._tracker.trace_orphans()
+        used = {tree: self._measure(tree) for tree in self._watched}
+        self._enforce(used)
+        headroom = self._report(used) if self.capacity else 0
+        has_limits = any(each.limit for each in self._watched.values())
+        longest = _INTERVAL if has_limits else min(headroom / _FASTEST_GROWTH, _LONGEST_INTERVAL)
+        self._interval = max(min(1.5 * self._interval, longest), _INTERVAL)
+        rest = max(self._interval, (process_time() - began) * _REST_PER_WORK)
+        self._loop.call_in(_RECHECK if self._over_once else rest, self._sample)
+
+    def _measure(self, tree: ProcessTree) -> int:
+        """MB. The quick figure counts a shared page for each process that has it."""
+        members, limit = self._tracker.members(tree), self._watched[tree].limit
+        used = sum(processes.own_memory(member.pid, divides_shared=False) for member in members)
+        matters = used > (min(limit or _SMALL, _SMALL) if self.capacity else limit) << 20
+        if matters and len(members) > 1:
+            used = sum(processes.own_memory(member.pid, divides_shared=True) for member in members)
+        return -(-used >> 20)
+
+    def _enforce(self, used: dict[ProcessTree, int]) -> None:
+        """An excess must be seen twice, since a tree that is just forking is counted double."""
+        over = {tree for tree, each in self._watched.items() if 0 < each.limit < used[tree]}
+        for tree in over & self._over_once:
+            self._watched[tree].on_excess(used[tree])
+            self._watched[tree] = self._watched[tree]._replace(limit=0)
+        self._over_once = over - self._over_once
+
+    def _report(self, used: dict[ProcessTree, int]) -> int:
+        """Tell the server of any real change. Returns the MB that are left."""
+        figures = {(each.seat, each.task): used[tree] for tree, each in self._watched.items()}
+        total, available = sum(figures.values()), processes.available_memory() >> 20
+        change = sum(abs(size - self._reported.get(key, 0)) for key, size in figures.items())
+        is_scarce = total > _SMALL and available < self.capacity // 10
+        if self._send_usage and (change > _SMALL or is_scarce):
+            self._reported = figures
+            self._send_usage(Usage([(*key, size) for key, size in figures.items()]))
+        return min(self.capacity - total, available)
 
 
 def _exits() -> Iterator[tuple[int, int]]:

@@ -9,9 +9,8 @@ from msgspec import msgpack, structs
 from slotwise.errors import InputError, UnreachableError
 from slotwise.model.resources import GPUS
 from slotwise.queue.config import class_for
-from slotwise.queue.disk import Disk
-from slotwise.queue.gpus import VISIBLE_DEVICES
-from slotwise.queue.home import Home
+from slotwise.queue.home import Disk, Home
+from slotwise.queue.machine import VISIBLE_DEVICES
 from slotwise.queue.requests import Delivery, Spec, Submit, Submitted
 from slotwise.queue.server.accounts import owner_of
 from slotwise.queue.server.archive import digest
@@ -24,7 +23,7 @@ from slotwise.queue.server.progress import DONE, WAITING, Progress
 from slotwise.queue.server.records import JobRecord
 from slotwise.queue.server.resumption import find_unfinished_run
 from slotwise.queue.server.validation import check_submit
-from slotwise.queue.task_ids import count
+from slotwise.queue.task_ids import count_tasks
 
 MOST_OPEN_JOBS: Final = 1_000_000
 _JOB_BYTES, _TASK_BYTES = 500, 50
@@ -135,11 +134,11 @@ class Admission:
                 "you have as many open jobs as the shared queue has room left; an array counts as one"
             )
         texts = chain(request.lines, request.spec.command, *request.environment.items())
-        size = _COPIES * (sum(map(len, texts)) + _JOB_BYTES + _TASK_BYTES * count(request.spec.array))
+        size = _COPIES * (sum(map(len, texts)) + _JOB_BYTES + _TASK_BYTES * count_tasks(request.spec.array))
         disk, taken = Disk.of(self._home.folder), self._book.scarce_bytes
-        if size <= disk.plenty:
+        if size <= disk.ample_room:
             taken.clear()
-        elif disk.is_hogged(taken[self._uid] + size - disk.plenty):
+        elif disk.is_over_share(taken[self._uid] + size - disk.ample_room):
             raise UnreachableError(
                 "the disk of the shared queue is too full for this job; `slotwise forget` frees room"
             )
@@ -187,7 +186,7 @@ class Admission:
 
     def _add(self, record: JobRecord, lines: list[bytes], edited: JobRecord | None) -> Submitted:
         record.id = self._archive.next_number("jobs")
-        entry = Entry(record, Progress(count(record.spec.array)))
+        entry = Entry(record, Progress(count_tasks(record.spec.array)))
         if edited is not None:
             self._carry_over(self._book.entry(edited), entry, lines)
         self._archive.add_job(record, lines)

@@ -7,13 +7,13 @@ from typing import Any, Final
 
 from msgspec import json, msgpack, structs
 
+from slotwise.queue.home import DROPPED
 from slotwise.queue.messages import Outcome
-from slotwise.queue.outputs import DROPPED
 from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Attempt, FindJobs, ListAttempts, Spec, Target
 from slotwise.queue.server.progress import Progress
 from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord
 from slotwise.queue.server.store import Row, Store
-from slotwise.queue.task_ids import count
+from slotwise.queue.task_ids import count_tasks
 
 _COLUMNS: Final = JobRecord.__struct_fields__[:-1]
 _SAVE_JOB: Final = (
@@ -73,7 +73,7 @@ class Archive:
 
     def progress(self, job: JobRecord) -> Progress:
         chunks = self.store.read("SELECT chunk, states FROM progress WHERE job = ?", job.id)
-        return Progress(count(job.spec.array), chunks)
+        return Progress(count_tasks(job.spec.array), chunks)
 
     def job(self, job: int) -> JobRecord | None:
         return next(self._jobs("id = ?", job), None)

@@ -9,12 +9,12 @@ from typing import Final
 from slotwise.common.dependencies import Dependencies
 from slotwise.errors import InputError
 from slotwise.queue.allocator import Allocator
-from slotwise.queue.requests import Span
 from slotwise.queue.server.archive import Archive
 from slotwise.queue.server.entry import Entry, state_of
 from slotwise.queue.server.inherited_limits import InheritedLimits
 from slotwise.queue.server.progress import CANCELLED, FAILED, SKIPPED, WAITING
 from slotwise.queue.server.records import JobRecord
+from slotwise.queue.task_ids import Span
 
 
 class Book:
@@ -123,7 +123,7 @@ class Book:
             self.reservations[entry.record.id] = entry
 
     def _move(self, entry: Entry, spans: list[Span], old: int, new: int) -> int:
-        if moved := sum(entry.progress.move(places, old, new) for places in entry.ids.places(spans)):
+        if moved := sum(entry.progress.move(places, old, new) for places in entry.ids.indices(spans)):
             entry.last_end = None
             self.touch(entry)
         return moved

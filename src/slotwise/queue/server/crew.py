@@ -12,13 +12,10 @@ from msgspec import DecodeError, msgpack
 
 from slotwise.common.event_loop import EventLoop
 from slotwise.queue import sockets
-from slotwise.queue.disk import NO_ROOM
-from slotwise.queue.home import Home
+from slotwise.queue.home import NO_ROOM, Home
 from slotwise.queue.messages import Hello, Reports, Usage
-from slotwise.queue.runner.last_words import last_words
-from slotwise.queue.runner.launch import launch, socket_path
-from slotwise.queue.runner.leftovers import end_leftovers
-from slotwise.queue.runner.processes import user_of
+from slotwise.queue.runner.launch import launch_runner, read_saved_reports, socket_path
+from slotwise.queue.runner.processes import kill_orphans, user_of
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 
 IDLE_TIME: Final = 60.0
@@ -83,7 +80,9 @@ class Crew:
         record = runner.record
         try:
             output = self._home.prepare_output(record.uid)
-            launch(self._home.runners, record.id, output, record.uid if record.uid != os.geteuid() else None)
+            launch_runner(
+                self._home.runners, record.id, output, record.uid if record.uid != os.geteuid() else None
+            )
         except (OSError, SubprocessError) as error:
             if getattr(error, "errno", 0) in NO_ROOM:
                 raise  # the queue pauses, and the tasks lose nothing
@@ -119,7 +118,7 @@ class Crew:
         """Its tasks may run again only when none of their processes is left."""
         record = runner.record
         self._dispatcher.unlink(runner)
-        if (words := last_words(self._home.runners, record.id)) is not None:
+        if (words := read_saved_reports(self._home.runners, record.id)) is not None:
             self._dispatcher.hear(runner, words.unheard)
         if (words and words.is_final) or not (record.greeted or runner.is_new):
             self._dismiss(runner, None)
@@ -129,7 +128,7 @@ class Crew:
         known = [(seat.began.pid, seat.began.born) for seat in runner.seats.values() if seat.began]
 
         def clear_up() -> str:
-            end_leftovers(record.id, record.uid, known, record.boot)
+            kill_orphans(record.id, record.uid, known, record.boot)
             return loss
 
         self._burials[runner] = self._loop.in_background(clear_up)

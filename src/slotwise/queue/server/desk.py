@@ -18,13 +18,11 @@ from slotwise.model.snapshot import WaitState
 from slotwise.queue import requests
 from slotwise.queue.allocator import Allocator, Ask
 from slotwise.queue.config import Config
-from slotwise.queue.disk import Disk
-from slotwise.queue.gpus import identify
-from slotwise.queue.home import Home
-from slotwise.queue.outputs import job_folder
-from slotwise.queue.requests import Change, Changed, Listing, Load, Server, Span, Target, Wait
+from slotwise.queue.home import Disk, Home, job_folder
+from slotwise.queue.machine import identify
+from slotwise.queue.requests import Change, Changed, Listing, Load, Server, Target, Wait
 from slotwise.queue.rlimits import Limits
-from slotwise.queue.runner.leftovers import boot_id
+from slotwise.queue.runner.processes import boot_id
 from slotwise.queue.server.accounts import owner_of
 from slotwise.queue.server.admission import Admission
 from slotwise.queue.server.archive import Archive
@@ -39,6 +37,7 @@ from slotwise.queue.server.records import JobRecord
 from slotwise.queue.server.settings import load_config, widened_config
 from slotwise.queue.server.store import Store
 from slotwise.queue.server.survey import survey
+from slotwise.queue.task_ids import Span
 
 USAGE_INTERVAL: Final = 60.0
 """Past usage is saved with the next change after so many seconds."""

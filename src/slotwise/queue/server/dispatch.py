@@ -9,17 +9,16 @@ from typing import Final, Protocol
 from slotwise.queue.allocator import Allocator, Ask, Grant, Readiness
 from slotwise.queue.config import Config
 from slotwise.queue.devices import Devices
-from slotwise.queue.messages import Began, Ended, Hello, Orders, Reports, Returned, Start, Stop, Usage
-from slotwise.queue.requests import Span
+from slotwise.queue.messages import FAULTS, Began, Ended, Hello, Orders, Reports, Returned, Start, Stop, Usage
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.entry import Entry
 from slotwise.queue.server.programs import program_for
 from slotwise.queue.server.progress import CANCELLED, FAILED, WAITING
-from slotwise.queue.server.records import FAULTS, RunnerRecord, SeatRecord
+from slotwise.queue.server.records import RunnerRecord, SeatRecord
 from slotwise.queue.server.sites import refusal_by_sites
 from slotwise.queue.server.store import Row
 from slotwise.queue.server.verdicts import failure, next_state
-from slotwise.queue.task_ids import includes
+from slotwise.queue.task_ids import Span, includes_task
 
 WINDOW: Final = 0.1
 """Seconds for which a seat starts tasks without a new decision. No job waits longer for its turn."""
@@ -161,7 +160,7 @@ class Dispatcher:
     def cancel(self, entry: Entry, spans: list[Span]) -> int:
         tasks = self._book.cancel_waiting(entry, spans)
         for seat in entry.seats.values():
-            if doomed := {task for task in seat.tasks if includes(spans, task)} - seat.doomed:
+            if doomed := {task for task in seat.tasks if includes_task(spans, task)} - seat.doomed:
                 seat.doomed |= doomed
                 tasks += len(doomed)
                 self._stop(seat)
@@ -171,7 +170,7 @@ class Dispatcher:
         """A task that is still being cancelled runs again once it has ended."""
         tasks = self._book.retry(entry, spans)
         for seat in entry.seats.values():
-            if spared := {task for task in seat.doomed if includes(spans, task)}:
+            if spared := {task for task in seat.doomed if includes_task(spans, task)}:
                 seat.doomed -= spared
                 tasks += len(spared)
                 self._archive.save(seat)

@@ -11,9 +11,8 @@ from msgspec import DecodeError, msgpack
 
 from slotwise.common.event_loop import EventLoop
 from slotwise.queue import sockets
-from slotwise.queue.home import Home
+from slotwise.queue.home import Home, output_path
 from slotwise.queue.messages import Join, Orders, Printed, Reports
-from slotwise.queue.outputs import output_path
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.fleet import Fleet
 

@@ -8,10 +8,10 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.allocator import Ask
 from slotwise.queue.requests import Job, JobState
 from slotwise.queue.server.accounts import owner_of
-from slotwise.queue.server.pace import FIRST_GUESS, Pace
+from slotwise.queue.server.pace import UNKNOWN_RUN_TIME, RunTimeEstimate
 from slotwise.queue.server.progress import CANCELLED, DONE, FAILED, SEATED, SKIPPED, WAITING, Progress
 from slotwise.queue.server.records import JobRecord, SeatRecord
-from slotwise.queue.task_ids import TaskIds, count, spell
+from slotwise.queue.task_ids import TaskIds, count_tasks, format_spans
 
 _ONE_TASK: Final = TaskIds([])
 _MOST_SPANS: Final = 100
@@ -37,7 +37,7 @@ class Entry:
         self.ids: Final = TaskIds(record.spec.array) if record.spec.array else _ONE_TASK
         self.ask = ask_of(record)
         self.seats: Final[dict[int, SeatRecord]] = {}
-        self.pace: Pace | None = None
+        self.pace: RunTimeEstimate | None = None
         self.obstacle = ""
         """Why this server cannot run it."""
         self.recent_memory = 0
@@ -52,7 +52,7 @@ class Entry:
             if seconds <= self.ask.seconds:
                 return
         if self.pace is None:
-            self.pace = Pace(seconds)
+            self.pace = RunTimeEstimate(seconds)
         left = self.progress.counts[WAITING] + self.progress.counts[SEATED]
         self.pace.note(seconds, max(0.2, 1 / left) if was_cut_short else 0.2)
         allowance, known = self.pace.allowance(), self.ask.seconds
@@ -84,7 +84,7 @@ def ask_of(job: JobRecord) -> Ask:
     if spec.account or spec.job_class:
         owner = replace(owner, account=spec.account, job_class=spec.job_class)
     resources = {name: amount for name, amount in amounts.items() if amount}
-    seconds, is_array = spec.limit or FIRST_GUESS, bool(spec.array)
+    seconds, is_array = spec.limit or UNKNOWN_RUN_TIME, bool(spec.array)
     return Ask(
         *(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds),
         chosen_gpus=spec.chosen_gpus,
@@ -99,7 +99,7 @@ def state_of(job: JobRecord, running: int = 0) -> JobState:
 
 def shown(job: JobRecord, running: int, reason: str, in_full: bool) -> Job:
     """Only its owner and root see it in full: a command or an error message may hold a secret."""
-    spec, state, tasks = job.spec, state_of(job, running), count(job.spec.array)
+    spec, state, tasks = job.spec, state_of(job, running), count_tasks(job.spec.array)
     return Job(
         id=job.id,
         name=spec.name,
@@ -113,7 +113,7 @@ def shown(job: JobRecord, running: int, reason: str, in_full: bool) -> Job:
         memory_mb=spec.memory,
         gpus=spec.gpus,
         limit=spec.limit,
-        array=spell(spec.array[:_MOST_SPANS]) + ",..." * (len(spec.array) > _MOST_SPANS),
+        array=format_spans(spec.array[:_MOST_SPANS]) + ",..." * (len(spec.array) > _MOST_SPANS),
         submit=job.submit,
         start=job.start,
         end=job.end,

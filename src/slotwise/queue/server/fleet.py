@@ -15,11 +15,11 @@ from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
 from slotwise.queue.allocator import Allocator
-from slotwise.queue.messages import Join, Orders, Reports
+from slotwise.queue.messages import FAULTS, Join, Orders, Reports
 from slotwise.queue.server.black_holes import BlackHoles, Running
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher, Runner
-from slotwise.queue.server.records import FAULTS, PilotRecord, RunnerRecord
+from slotwise.queue.server.records import PilotRecord, RunnerRecord
 from slotwise.queue.server.remote_jobs import RemoteJobs
 from slotwise.queue.server.retries import Retries, Worker
 from slotwise.queue.server.sites import pilot_sites

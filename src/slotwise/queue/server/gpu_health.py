@@ -13,7 +13,7 @@ from typing import Final
 from slotwise.model.resources import GPUS
 from slotwise.queue.allocator import Allocator, Readiness
 from slotwise.queue.devices import gpu_ids
-from slotwise.queue.gpus import Use, identify, list_cards, read_use, visible_entries
+from slotwise.queue.machine import GpuUse, identify, list_cards, read_gpu_use, visible_entries
 from slotwise.queue.messages import Ended
 from slotwise.queue.runner import processes
 from slotwise.queue.server.black_holes import BlackHoles, Running
@@ -113,13 +113,13 @@ class GpuHealth:
         if is_due and self._look is None:
             ids, held, runners = self._ids(), set(self._held()), self._runner_pids()
             self._asked_at = self._book.now
-            self._look = in_background(lambda: _busy(read_use(), ids, held, runners))
+            self._look = in_background(lambda: _busy(read_gpu_use(), ids, held, runners))
         self._wants_look = False
 
     def look_now(self) -> None:
         """For an answer that says what would start."""
         if self._dispatcher.config.avoids_busy_gpus and (ids := self._ids()):
-            use = read_use(_WHILE_A_USER_WAITS)
+            use = read_gpu_use(_WHILE_A_USER_WAITS)
             self._note_look(_busy(use, ids, set(self._held()), self._runner_pids()), self._book.now)
 
     def wake_time(self) -> float | None:
@@ -165,7 +165,7 @@ class GpuHealth:
         return any(entry.ready() for entry in self._book.wanting_gpus.values())
 
 
-def _busy(use: list[Use], ids: list[str], held: set[str], runners: set[int | None]) -> Busy:
+def _busy(use: list[GpuUse], ids: list[str], held: set[str], runners: set[int | None]) -> Busy:
     """On a card that a task holds, only a process that is seen to be no task's counts."""
     cards, by_uuid = [(each.uuid,) for each in use], {each.uuid: each for each in use}
     found: Busy = {}

@@ -27,7 +27,7 @@ from slotwise.queue.server.entry import Entry, shown
 from slotwise.queue.server.progress import DONE, FAILED
 from slotwise.queue.server.records import JobRecord
 from slotwise.queue.server.validation import check_spans
-from slotwise.queue.task_ids import includes, spell
+from slotwise.queue.task_ids import format_spans, includes_task
 
 PAGE: Final = 20_000
 """Rows in one answer, which keeps the server from the runners for a few hundredths of a second."""
@@ -49,9 +49,9 @@ class Listings:
         job = self._book.record(target.job)
         if not is_in_charge(uid, job):
             raise InputError(f"job {job.id} belongs to {job.user}")
-        if target.tasks and not any(self._book.entry(job).ids.places(target.tasks)):
-            own = f"its tasks are {spell(job.spec.array[:10])}" if job.spec.array else "it is no array"
-            raise InputError(f"job {job.id} has no task {spell(target.tasks[:10])}; {own}")
+        if target.tasks and not any(self._book.entry(job).ids.indices(target.tasks)):
+            own = f"its tasks are {format_spans(job.spec.array[:10])}" if job.spec.array else "it is no array"
+            raise InputError(f"job {job.id} has no task {format_spans(target.tasks[:10])}; {own}")
         return job
 
     def status(self, request: Status, uid: int) -> Listing:
@@ -87,7 +87,7 @@ class Listings:
         job, spans = self.owned(request.target, uid), request.target.tasks
         ended = self._archive.attempts(request, PAGE)
         seats = self._book.open[job.id].seats.values() if job.id in self._book.open else ()
-        running = [attempt for seat in seats if includes(spans, (attempt := seat.current()).task)]
+        running = [attempt for seat in seats if includes_task(spans, (attempt := seat.current()).task)]
         output = os.fsencode(self._home.output(job.uid))
         return Attempts(
             ended, len(ended) == PAGE, running, self.job(job, uid), output, self._archive.last_serial()
@@ -105,7 +105,7 @@ class Listings:
 
     def _is_final(self, job: int, task: int) -> bool:
         entry = self._book.open.get(job)
-        return entry is None or entry.progress[entry.ids.place(task)] in (DONE, FAILED)
+        return entry is None or entry.progress[entry.ids.index(task)] in (DONE, FAILED)
 
 
 def _for_history(job: JobRecord) -> HistoryJob:

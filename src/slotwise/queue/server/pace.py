@@ -2,11 +2,11 @@
 
 from typing import Final
 
-FIRST_GUESS: Final = 30
+UNKNOWN_RUN_TIME: Final = 30
 """Seconds that a pilot must have left for a task of which nothing is known."""
 
 
-class Pace:
+class RunTimeEstimate:
     __slots__ = ("longest", "usual")
 
     def __init__(self, seconds: float) -> None:
@@ -19,3 +19,7 @@ class Pace:
     def allowance(self) -> int:
         """Never beyond what a task has taken, or a job could come to fit no pilot though all its tasks do."""
         return int(min(1.5 * self.usual, self.longest)) + 2
+
+
+from slotwise.queue.server.pace import RunTimeEstimate as Pace  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.queue.server.pace import UNKNOWN_RUN_TIME as FIRST_GUESS  # noqa  # isort: skip  # fmt: skip  # MOVED

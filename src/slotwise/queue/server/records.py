@@ -1,10 +1,8 @@
 """What the store keeps of a job, a seat and a runner."""
 
-from typing import Final
-
 from msgspec import Struct
 
-from slotwise.queue.messages import Began, Outcome, Task
+from slotwise.queue.messages import Began, Task
 from slotwise.queue.requests import Attempt, Spec
 
 
@@ -90,7 +88,3 @@ class RunnerRecord(Struct, omit_defaults=True):
     pilot: PilotRecord | None = None
     inheritance: int = 0
     """A checksum of the limits and cpus that it has from the server that started it."""
-
-
-FAULTS: Final[tuple[Outcome, ...]] = ("failed", "timeout", "memory")
-"""The outcomes that use up a task's retries."""

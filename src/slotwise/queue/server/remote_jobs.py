@@ -7,10 +7,9 @@ from msgspec.structs import replace
 
 from slotwise.formats.settings.pilot_secrets import withheld
 from slotwise.formats.settings.pilots import PilotSettings, Site, site_mark
-from slotwise.queue.messages import Ended, Orders, Reports, Start
+from slotwise.queue.messages import FILES_KEPT, Ended, Orders, Reports, Start
 from slotwise.queue.requests import Job
 from slotwise.queue.server.records import SeatRecord
-from slotwise.queue.supply import FILES_KEPT
 
 _MOST_JOBS: Final = 1000
 _MOST_NAMED: Final = 5

@@ -44,7 +44,7 @@ class Retries:
 
     def note_failure(self, job: int, task: int, host: str) -> None:
         if entry := self._book.open.get(job):
-            self.failures[job, entry.ids.place(task)] = _Failure(host)
+            self.failures[job, entry.ids.index(task)] = _Failure(host)
         if len(self.failures) > _MOST_KEPT:
             del self.failures[next(iter(self.failures))]
 

@@ -16,8 +16,8 @@ from slotwise.errors import InputError
 from slotwise.model.resources import GPUS
 from slotwise.queue.config import Config, decode_config, encode_config, read_config
 from slotwise.queue.devices import gpu_ids
-from slotwise.queue.gpus import VISIBLE_DEVICES, list_cards, visible_entries
 from slotwise.queue.home import Home
+from slotwise.queue.machine import VISIBLE_DEVICES, list_cards, visible_entries
 from slotwise.queue.requests import Load, View
 from slotwise.queue.server.archive import Archive
 from slotwise.queue.server.store import Store
@@ -107,5 +107,5 @@ def _refuse_shared_pilots(config: Config, home: Home) -> None:
 
 def _last_load(store: Store, home: Home) -> Load:
     last = decode_config(stored).origin if (stored := store.fact("config")) else Load()
-    usual = home.root / "slotwise.toml"
+    usual = home.cluster_file
     return Load(str(usual), last.classes, last.settings) if not last.cluster and usual.exists() else last

@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from slotwise.errors import UnreachableError
-from slotwise.queue.disk import BLOCK, NO_ROOM, Disk
-from slotwise.queue.home import Home
+from slotwise.queue.home import BLOCK, NO_ROOM, Disk, Home, sync_to_disk
 from slotwise.queue.server.schema import MIGRATIONS, VERSION
 
 Row = Sequence[Any]
@@ -311,20 +310,12 @@ def _duplicate(source: sqlite3.Connection, path: Path) -> None:
             target.execute("PRAGMA journal_mode = OFF")
             source.backup(target)
             target.execute("PRAGMA journal_mode = WAL")
-        _sync(draft)
+        sync_to_disk(draft)
         Path(f"{path}-wal").unlink(missing_ok=True)
         draft.rename(path)
-        _sync(path.parent)
+        sync_to_disk(path.parent)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _migrate(database: sqlite3.Connection) -> None:

@@ -6,19 +6,20 @@ from typing import Final
 
 from slotwise.model.resources import CPUS
 from slotwise.queue.allocator import Allocator
-from slotwise.queue.requests import Survey
+from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand
 from slotwise.queue.server.book import Book
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.entry import Entry
 from slotwise.queue.server.fleet import Fleet
-from slotwise.queue.supply import Member, Need, Supply
 
 MOST_JOBS: Final = 20_000
 """That are looked at. They ask for more than any factory may supply."""
 NAMED_JOBS: Final = 50
 
 
-def survey(request: Survey, book: Book, dispatcher: Dispatcher, fleet: Fleet, allocator: Allocator) -> Supply:
+def survey(
+    request: DemandQuery, book: Book, dispatcher: Dispatcher, fleet: Fleet, allocator: Allocator
+) -> DemandReport:
     fleet.note_ended(set(request.ended))
     fleet.retire_if_idle(set(request.retire))
     fleet.expects_another_host = not request.has_one_host
@@ -27,12 +28,12 @@ def survey(request: Survey, book: Book, dispatcher: Dispatcher, fleet: Fleet, al
     cluster = dispatcher.config.cluster
     local = {name: cluster.total(name) for node in cluster.nodes for name in node.resources}
     members = [_member(runner, book, fleet) for runner in fleet.pilots]
-    return Supply(
+    return DemandReport(
         _needs(book, dispatcher, allocator) if fleet.is_on else [], members, local, fleet.take_black_holes()
     )
 
 
-def _needs(book: Book, dispatcher: Dispatcher, allocator: Allocator) -> list[Need]:
+def _needs(book: Book, dispatcher: Dispatcher, allocator: Allocator) -> list[TaskDemand]:
     ready = (entry for entry in book.open.values() if entry.ready() and not entry.record.spec.reserve)
     classes = {each.name: each.max_processes for each in dispatcher.config.cluster.sharing.classes}
     alike: dict[object, list[tuple[Entry, int]]] = {}
@@ -46,21 +47,23 @@ def _needs(book: Book, dispatcher: Dispatcher, allocator: Allocator) -> list[Nee
     return [_need(each) for each in alike.values()]
 
 
-def _need(jobs: list[tuple[Entry, int]]) -> Need:
+def _need(jobs: list[tuple[Entry, int]]) -> TaskDemand:
     ask = jobs[0][0].ask
     timed = [(entry.pace.usual, tasks) for entry, tasks in jobs if entry.pace]
     usual = sum(seconds * tasks for seconds, tasks in timed) / sum(n for _, n in timed) if timed else None
     named = tuple(entry.record.id for entry, _ in jobs[:NAMED_JOBS])
     total = sum(tasks for _, tasks in jobs)
-    return Need({CPUS: 1} | ask.resources, total, ask.seconds, usual, named, is_limit=ask.limit is not None)
+    return TaskDemand(
+        {CPUS: 1} | ask.resources, total, ask.seconds, usual, named, is_limit=ask.limit is not None
+    )
 
 
-def _member(runner: Runner, book: Book, fleet: Fleet) -> Member:
+def _member(runner: Runner, book: Book, fleet: Fleet) -> JoinedPilot:
     pilot = fleet.pilots[runner]
     free = Counter(pilot.resources)
     for seat in runner.seats.values():
         free.subtract(book.open[seat.job].ask.resources)
-    return Member(
+    return JoinedPilot(
         pilot.tag,
         pilot.host,
         pilot.resources,

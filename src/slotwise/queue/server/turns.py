@@ -21,9 +21,8 @@ from msgspec import structs
 from slotwise.common.event_loop import EventLoop, SteadyClock
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.config import Config
-from slotwise.queue.disk import Disk
-from slotwise.queue.home import Home
-from slotwise.queue.requests import Change, Failure, Load, Survey, View, Wait
+from slotwise.queue.home import Disk, Home
+from slotwise.queue.requests import Change, DemandQuery, Failure, Load, View, Wait
 from slotwise.queue.rlimits import lift_limits
 from slotwise.queue.server.crew import Crew
 from slotwise.queue.server.desk import Desk
@@ -152,12 +151,12 @@ class Server:
         self._loop.dispatch(ready)
         self._crew.tend(now)
         self._desk.fleet.tend()
-        answers = self._answers(lambda question: not isinstance(question.request, Wait | Survey))
+        answers = self._answers(lambda question: not isinstance(question.request, Wait | DemandQuery))
         if not self._desk.is_closing:
             self._reservation_ends = self._desk.expire_reservations()
             self._desk.dispatcher.schedule()
             self._desk.monitor.gpus.start_look(self._loop.in_background)
-        answers += self._answers(lambda question: isinstance(question.request, Survey))
+        answers += self._answers(lambda question: isinstance(question.request, DemandQuery))
         answers += self._answers(self._is_done_waiting)
         self._commit_and_order(True)
         self._publish(answers)
@@ -225,7 +224,7 @@ class Server:
             self._desk.rubbish.clear()
             self._loop.in_background(partial(_delete, folders))
             with suppress(sqlite3.Error):
-                if not Disk.of(self._home.folder).plenty:
+                if not Disk.of(self._home.folder).ample_room:
                     self._store.compact()
 
     def _attempt(self, work: Callable[[], None]) -> bool:

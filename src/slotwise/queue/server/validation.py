@@ -5,8 +5,8 @@ from typing import Final
 
 from slotwise.errors import InputError
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY
-from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Span, Submit
-from slotwise.queue.task_ids import count
+from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Submit
+from slotwise.queue.task_ids import Span, count_tasks
 
 LARGEST_TASK_ID: Final = (1 << 53) - 1
 LONGEST_LIMIT: Final = 100 * 365 * 86_400
@@ -27,7 +27,7 @@ def check_submit(request: Submit) -> None:
     check_spans(spec.array)
     if any(later[0] <= earlier[1] for earlier, later in pairwise(spec.array)):
         raise InputError("an array's ranges must rise, and not overlap")
-    if (tasks := count(spec.array)) > MOST_TASKS:
+    if (tasks := count_tasks(spec.array)) > MOST_TASKS:
         raise InputError(f"an array may have {MOST_TASKS:,} tasks at most, not {tasks:,}")
     full, rest = divmod(tasks, LINES_PER_CHUNK)
     sizes = [chunk.count(b"\n") + 1 for chunk in request.lines]

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
-from slotwise.queue.messages import Ended, Outcome
+from slotwise.queue.messages import FAULTS, Ended, Outcome
 from slotwise.queue.requests import Spec
 from slotwise.queue.server.progress import CANCELLED, DONE, FAILED, WAITING
-from slotwise.queue.server.records import FAULTS
 
 MOST_LOSSES: Final = 5
 """A task whose runner dies under it this often may be the cause."""

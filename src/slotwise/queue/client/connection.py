@@ -1,9 +1,11 @@
-"""The client's end: asks the server, starts one if none runs, and asks again if it dies."""
+"""The client's connection to the server."""
 
 import os
 import socket
+import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Final, TypeVar
 
 from msgspec import Raw, msgpack
@@ -12,7 +14,8 @@ from msgspec.structs import replace
 from slotwise import __version__
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue import sockets
-from slotwise.queue.home import Home
+from slotwise.queue.home import Home, open_private
+from slotwise.queue.messages import MARKER, NO_TASK
 from slotwise.queue.requests import (
     LARGEST_REQUEST,
     Change,
@@ -31,19 +34,18 @@ from slotwise.queue.requests import (
 from slotwise.queue.rlimits import Limits
 
 Answer = TypeVar("Answer")
-
-PATIENCE: Final = 60.0
+TIMEOUT: Final = 60.0
 """Seconds for which a server may be starting, or silent on a request that does not wait."""
-RESTART_PATIENCE: Final = 15.0
+RESTART_TIMEOUT: Final = 15.0
 """Seconds for which a shared server that has gone away is expected back."""
 _PAUSE: Final = 0.005
-_RIGHT_OF_WAY: Final = 0.25
+_RESTART_DELAY: Final = 0.25
 """Seconds for whoever stopped the server to start the next, before a command that was waiting does."""
 _MOST_REPLACEMENTS: Final = 3
 
 
 class Connection:
-    """For one thread at a time."""
+    """Asks the server, starts one if none runs, and asks again if it dies. For one thread at a time."""
 
     def __init__(self, home: Home) -> None:
         self.home: Final = home
@@ -58,19 +60,19 @@ class Connection:
         limits = Limits.own().encode() if isinstance(request, Submit | Status | Wait | Change) else b""
         for _ in range(_MOST_REPLACEMENTS):
             try:
-                return _opened(self._reply_to(replace(request, own_limits=limits)), answer)
+                return _decode_reply(self._reply_to(replace(request, own_limits=limits)), answer)
             except UnreachableError as error:
                 if not (isinstance(error, ServerTooLimitedError) or self._is_outdated(error)):
                     raise
             self.stop()
             self.take_over()
-        return _opened(self._reply_to(request), answer)
+        return _decode_reply(self._reply_to(request), answer)
 
     def take_over(self) -> None:
         """Unless a server runs, start one that goes on as the last one was."""
         if not self.is_running():
             self._takes_over = True
-            self._bring_up(None, False)
+            self._ensure_server()
 
     def describe(self) -> Server | None:
         """None if no server runs. It starts none."""
@@ -87,7 +89,8 @@ class Connection:
     def start(self, load: Load, shared: bool = False) -> Server:
         """Start a server that stays, or give the configuration to the one that runs."""
         running, load = self.describe(), replace(load, view=View.own(is_pinned=True))
-        if running is None and self._bring_up(load, shared):
+        is_new = running is None and self._ensure_server(load, shared)
+        if is_new:
             return self.ask(Describe(), Server)
         if shared and not self.ask(Describe(), Server).shared:
             raise InputError("a private server is running; end it first with: slotwise server stop")
@@ -96,9 +99,9 @@ class Connection:
     def stop(self) -> Server | None:
         server = self._ask_if_running(Shutdown())
         if server is not None:
-            self._exchange(b"", PATIENCE)  # the connection closes as the process ends
+            self._exchange(b"", TIMEOUT)  # the connection closes as the process ends
         else:
-            self._call_off_revival()
+            self._cancel_restart()
         return server
 
     def close(self) -> None:
@@ -107,16 +110,17 @@ class Connection:
             self._socket = None
 
     def _reply_to(self, request: Request) -> bytes:
-        patience = None if isinstance(request, Wait) else PATIENCE
+        timeout = None if isinstance(request, Wait) else TIMEOUT
         began = time.monotonic()
         for _ in range(200):
             if not self.is_running():
-                self._bring_up(None, False)
-            if (reply := self._exchange(_frame(request), patience)) is not None:
+                self._ensure_server()
+            reply = self._exchange(_frame(request), timeout)
+            if reply is not None:
                 return reply
             self._takes_over = self.home.socket.exists()  # a server that is stopped removes it
             if not self._takes_over:
-                time.sleep(_RIGHT_OF_WAY)
+                time.sleep(_RESTART_DELAY)
             if isinstance(request, Wait) and request.timeout is not None:
                 now = time.monotonic()
                 request, began = replace(request, timeout=max(request.timeout - (now - began), 0)), now
@@ -126,17 +130,19 @@ class Connection:
         server = self.describe() if str(error).startswith("the server is Slotwise") else None
         return server is not None and not server.shared and _release(server.version) < _release(__version__)
 
-    def _call_off_revival(self) -> None:
-        """A server that has just died would be brought back."""
+    def _cancel_restart(self) -> None:
+        """The watchdog would bring back a server that has just died."""
         with suppress(UnreachableError):
-            if self.home.socket.exists() and (lock := self.home.lock()) is not None:
+            lock = self.home.lock() if self.home.socket.exists() else None
+            if lock is not None:
                 self.home.socket.unlink(missing_ok=True)
                 os.close(lock)
 
     def _ask_if_running(self, request: Request) -> Server | None:
         for _ in range(2):  # the first connection may be to a server that has ended
-            if self.is_running() and (reply := self._exchange(_frame(request), PATIENCE)) is not None:
-                return _opened(reply, Server)
+            reply = self._exchange(_frame(request), TIMEOUT) if self.is_running() else None
+            if reply is not None:
+                return _decode_reply(reply, Server)
         return None
 
     def _connect(self) -> socket.socket | None:
@@ -150,48 +156,82 @@ class Connection:
         self._was_served |= connection is not None
         return connection
 
-    def _bring_up(self, load: Load | None, shared: bool) -> bool:
+    def _ensure_server(self, load: Load | None = None, shared: bool = False) -> bool:
         """Returns once there is a connection, and says whether it is to a server that this call started."""
-        from slotwise.queue.launch import launch_server
-
         is_expected_back = self._was_served or os.path.exists(self.home.socket)  # noqa: PTH110 - never raises
-        if is_expected_back and self.home.is_shared() and os.geteuid() and self._comes_back():
-            return False
+        if is_expected_back and self.home.is_shared() and os.geteuid():
+            self._await_return()
+            if self.is_running():
+                return False
         self.home.prepare(shared)
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while time.monotonic() < deadline:
             lock = self.home.lock()
             if lock is None:
                 time.sleep(_PAUSE)
             else:
-                launch_server(self.home, lock, load, self._takes_over)
+                _launch_server(self.home, lock, load, self._takes_over)
             if self.is_running():
                 self._takes_over = False
                 return lock is not None
-        raise UnreachableError(f"the server did not start within {PATIENCE:.0f} s; see {self.home.log}")
+        raise UnreachableError(f"the server did not start within {TIMEOUT:.0f} s; see {self.home.log}")
 
-    def _comes_back(self) -> bool:
-        deadline = time.monotonic() + RESTART_PATIENCE
+    def _await_return(self) -> None:
+        deadline = time.monotonic() + RESTART_TIMEOUT
         while not self.is_running() and time.monotonic() < deadline:
             time.sleep(10 * _PAUSE)
-        return self.is_running()
 
-    def _exchange(self, message: bytes, patience: float | None) -> bytes | None:
+    def _exchange(self, message: bytes, timeout: float | None) -> bytes | None:
         """None if the server went away."""
         assert self._socket is not None
         reply = None
         try:
-            self._socket.settimeout(patience)
+            self._socket.settimeout(timeout)
             self._socket.sendall(message, socket.MSG_NOSIGNAL)
             reply = _read_message(self._socket)
         except TimeoutError:
-            raise UnreachableError(f"the server has not answered for {PATIENCE:.0f} s") from None
+            raise UnreachableError(f"the server has not answered for {TIMEOUT:.0f} s") from None
         except ConnectionError:
             pass
         finally:
             if reply is None:  # also after Ctrl-C, or the next request would get this one's answer
                 self.close()
         return reply
+
+
+def _launch_server(home: Home, lock: int, load: Load | None, takes_over: bool) -> None:
+    """The server inherits the lock. With no `load` it goes on as last configured, and leaves when idle."""
+    import subprocess  # most commands find a server running
+
+    try:
+        with open(home.log, "ab", opener=open_private) as log:
+            ended = subprocess.run(
+                [sys.executable, "-P", "-m", "slotwise.queue.server", home.root, str(lock), "1" * takes_over],
+                input=msgpack.encode(load),
+                stdout=subprocess.PIPE,
+                stderr=log,
+                cwd="/",
+                env=_environment(),
+                pass_fds=[lock],
+                start_new_session=True,
+                check=False,
+            )
+    except OSError as error:
+        raise UnreachableError(f"cannot start a server in {home.root}: {error.strerror}") from None
+    finally:
+        os.close(lock)
+    if ended.stdout:
+        raise msgpack.decode(ended.stdout, type=Failure).error()
+    if ended.returncode > 0:
+        raise UnreachableError(f"the server could not start; see {home.log}")
+
+
+def _environment() -> dict[str, str]:
+    """A server that a task starts must not pass for one of that task's orphans."""
+    environment = {**os.environ, MARKER.decode(): NO_TASK.decode()}
+    if paths := environment.get("PYTHONPATH"):
+        environment["PYTHONPATH"] = os.pathsep.join(str(Path(p).absolute()) for p in paths.split(os.pathsep))
+    return environment
 
 
 def _release(version: str) -> list[int]:
@@ -218,7 +258,7 @@ def _read_message(connection: socket.socket) -> bytes | None:
     return body if len(body) == length else None
 
 
-def _opened(reply: bytes, answer: type[Answer]) -> Answer:
+def _decode_reply(reply: bytes, answer: type[Answer]) -> Answer:
     failure, body = msgpack.decode(reply, type=tuple[Failure | None, Raw])
     if failure is not None:
         raise failure.error()

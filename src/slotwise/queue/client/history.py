@@ -1,0 +1,112 @@
+"""The queue's finished tasks as a history, ready for `replay` and `stats`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Final
+
+import polars as pl
+
+from slotwise.formats.history import MS, RESOURCE_PREFIX, History, join_chunks, whole_seconds
+from slotwise.model.resources import CPUS
+from slotwise.queue.client.connection import Connection
+from slotwise.queue.client.snapshot import queue_snapshot
+from slotwise.queue.home import Home
+from slotwise.queue.requests import HistoryJob, HistoryPage, ListHistory
+
+_TASKS: Final = {
+    **dict.fromkeys(("job_id", "task", "attempt"), pl.Int64),
+    "node": pl.String,
+    **dict.fromkeys(("start", "end"), pl.Float64),
+    "status": pl.String,
+    "code": pl.Int64,
+}
+_JOBS: Final[dict[str, pl.DataType | type[pl.DataType]]] = {
+    **dict.fromkeys(("job_id", "cpus", "memory_mb", "gpus", "limit", "max_running"), pl.Int64),
+    **dict.fromkeys(("submit", "eligible"), pl.Float64),
+    **dict.fromkeys(("user", "group", "account", "class"), pl.String),
+    **dict.fromkeys(("is_array", "exclusive"), pl.Boolean),
+    "after": pl.List(pl.Int64),
+}
+_REACTION_MS: Final = 1000
+"""A job that became eligible this soon after those that it waited for was not held as well."""
+
+
+def history(home: Home | None = None) -> History:
+    """A row for the last attempt of each task that has run and ended."""
+    home = home or Home.find()
+    cluster = queue_snapshot(home).cluster
+    jobs: dict[int, HistoryJob] = {}
+    chunks = [pl.DataFrame(schema=_TASKS)]
+    for page in _pages(home):
+        jobs |= {job.id: job for job in page.jobs}
+        chunks.append(pl.DataFrame(page.tasks, _TASKS, orient="row"))
+    tasks = pl.concat(chunks, rechunk=True).with_columns(_milliseconds("start"), _milliseconds("end"))
+    table = _rows(tasks, _with_dependencies(_job_table(list(jobs.values())), tasks), cluster.total(CPUS))
+    size = cluster.total(CPUS) or None
+    return History(join_chunks([table]), "queue", "queue", machine_cpus=size, cluster=cluster)
+
+
+def _pages(home: Home) -> Iterator[HistoryPage]:
+    if not home.exists():
+        return
+    with closing(Connection(home)) as connection:
+        request = ListHistory()
+        while (page := connection.ask(request, HistoryPage)).tasks:
+            yield page
+            request = ListHistory(*page.tasks[-1][:2])
+
+
+def _job_table(jobs: list[HistoryJob]) -> pl.DataFrame:
+    resources = sorted({name for job in jobs for name in job.spec.resources})
+    schema = _JOBS | {RESOURCE_PREFIX + name: pl.Int64 for name in resources}
+    table = pl.DataFrame([_cells(job, resources) for job in jobs], schema, orient="row")
+    return table.with_columns(_milliseconds("submit"), _milliseconds("eligible"))
+
+
+def _cells(job: HistoryJob, resources: list[str]) -> tuple[object, ...]:
+    spec = job.spec
+    return (
+        *(job.id, spec.cpus, spec.memory or None, spec.gpus or None, spec.limit, spec.max_running or None),
+        *(job.submit, max(job.submit, job.eligible)),
+        *(job.user, job.group or None, spec.account or None, spec.job_class or None),
+        *(bool(spec.array), spec.reserve or None),
+        spec.after + spec.after_any,
+        *map(spec.resources.get, resources),
+    )
+
+
+def _with_dependencies(jobs: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
+    """`after` keeps the jobs whose end each one really waited for, and `freed_ms` is the last such end."""
+    ends = tasks.group_by(after="job_id").agg(pl.max("end_ms"))
+    edges = jobs.select("job_id", "eligible_ms", "after").explode("after").join(ends, "after")
+    awaited = (
+        edges.filter(pl.col("end_ms") <= pl.col("eligible_ms") + _REACTION_MS)
+        .group_by("job_id")
+        .agg(pl.col("after").unique().sort().cast(pl.String).str.join(","), freed_ms=pl.max("end_ms"))
+    )
+    return jobs.drop("after").join(awaited, "job_id", "left")
+
+
+def _rows(tasks: pl.DataFrame, jobs: pl.DataFrame, machine_cpus: int) -> pl.DataFrame:
+    """Tasks that started before their job was last held or retried did not wait for that."""
+    submit, eligible = pl.col("submit_ms"), pl.col("eligible_ms")
+    start = pl.max_horizontal("start_ms", submit)  # the clock may have been set back
+    waited = (eligible > submit) & (eligible <= start)
+    was_held = waited & (eligible > pl.col("freed_ms") + _REACTION_MS).fill_null(True)
+    rows = tasks.join(jobs, "job_id", maintain_order="left").select(
+        "job_id",
+        pl.when("is_array").then("task"),
+        *("cpus", "memory_mb", "gpus", "limit", "max_running", "exclusive", "after"),
+        *("user", "group", "account", "class", "submit_ms", f"^{RESOURCE_PREFIX}.*$"),
+        allocated_cpus=pl.when("exclusive").then(pl.lit(machine_cpus or None, pl.Int64)),
+        status=pl.col("status").replace("done", "completed"),
+        queued=pl.when(waited).then(eligible // MS),
+        start_ms=start,
+        run_ms=(pl.col("end_ms") - pl.col("start_ms")).clip(0),
+        earliest_start_ms=pl.when(was_held).then(eligible),
+    )
+    return rows.with_columns(whole_seconds(name) for name in ("submit", "start", "run", "earliest_start"))
+
+
+def _milliseconds(seconds: str) -> pl.Expr:
+    return (pl.col(seconds) * MS).floor().cast(pl.Int64).alias(f"{seconds}_ms")

@@ -1,0 +1,244 @@
+"""A job's attempts, and what they printed. The server says where that is, and the caller reads the files."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from io import FileIO
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO, Final, NamedTuple
+
+from slotwise.common.arguments import number
+from slotwise.common.text import and_more
+from slotwise.errors import InputError, OutputError
+from slotwise.queue.client.session import Ids, Session, Which
+from slotwise.queue.home import DROPPED, STREAMS, Stream, output_name
+from slotwise.queue.messages import FAULTS
+from slotwise.queue.requests import (
+    ENDED,
+    Attempt,
+    Attempts,
+    Job,
+    Target,
+)
+from slotwise.queue.task_ids import count_tasks
+
+if TYPE_CHECKING:
+    pass
+
+PIECE: Final = 1 << 18
+FOLLOW_EVERY: Final = 0.1
+_MOST_NAMED: Final = 10
+
+
+class Detail(NamedTuple):
+    job: Job
+    attempts: list[Attempt]
+
+
+class Piece(NamedTuple):
+    attempt: Attempt
+    stream: Stream
+    data: bytes
+
+
+class Log(NamedTuple):
+    """The output of one attempt."""
+
+    attempt: Attempt
+    folder: Path
+
+    def path(self, stream: Stream = "out") -> Path:
+        """There is a file only if something was written to the stream."""
+        return Path(self.file(stream))
+
+    def file(self, stream: Stream) -> str:
+        """The path, at less cost."""
+        attempt = self.attempt
+        name = output_name(*(attempt.origin or (attempt.job, attempt.task, attempt.attempt)), stream)
+        return f"{self.folder}/{name}"
+
+    def written(self, stream: Stream) -> int | None:
+        """Bytes. None while it runs, or if that is not known."""
+        return self.attempt.stdout_bytes if stream == "out" else self.attempt.stderr_bytes
+
+    def damage(self, streams: Sequence[Stream] = STREAMS) -> str:
+        """Why these streams are not all that the task printed, or ""."""
+        attempt = self.attempt
+        if DROPPED in attempt.note:
+            return attempt.note[attempt.note.index(DROPPED) :]
+        if attempt.outcome == "lost" and attempt.stdout_bytes is None:
+            return "a crash cut it short"
+        if attempt.printed and attempt.stdout_bytes is None:  # from a release that kept no sizes
+            return "" if any(self.path(each).exists() for each in STREAMS) else "its files are missing"
+        for stream in streams:
+            written = self.written(stream)
+            if written and (kept := _size(self.file(stream))) != written:
+                return f"its std{stream} had {written:,} bytes, and " + (
+                    f"now has {kept:,}" if kept else "is missing"
+                )
+        return ""
+
+    def text(self, stream: Stream = "out") -> str:
+        return b"".join(piece.data for piece in self.read([stream])).decode(errors="replace")
+
+    def read(self, streams: Sequence[Stream] = STREAMS) -> Iterator[Piece]:
+        """Raises OutputError at the end, if that was not all."""
+        yield from (reader := LogReader(streams)).read([self])
+        reader.check()
+
+
+class LogReader:
+    """Reads logs a piece at a time. It gives each byte once, however often an attempt is met."""
+
+    def __init__(self, streams: Sequence[Stream] = STREAMS) -> None:
+        self._streams = streams
+        self._offsets: dict[tuple[int, int, int, Stream], int] = {}
+        self._damage: dict[tuple[int, int], str] = {}
+        """By job and task, that of the last attempt that was read."""
+
+    def read(self, logs: list[Log], tail: int | None = None) -> Iterator[Piece]:
+        for log in logs:
+            for stream in (each for each in self._streams if log.written(each) != 0):
+                key = (log.attempt.job, log.attempt.task, log.attempt.attempt, stream)
+                for offset, data in _pieces(log.file(stream), self._offsets.pop(key, 0), tail):
+                    if log.attempt.end is None:
+                        self._offsets[key] = offset
+                    if data:
+                        yield Piece(log.attempt, stream, data)
+            self._damage.pop(task := (log.attempt.job, log.attempt.task), None)
+            if damage := log.damage(self._streams):
+                self._damage[task] = damage
+
+    def check(self) -> None:
+        """Raises OutputError unless all that has been read was whole."""
+        named = [f"job {job}, task {task}: {damage}" for (job, task), damage in self._damage.items()]
+        if named:
+            more = and_more(len(named) - _MOST_NAMED).replace(" and", "; and")
+            raise OutputError(f"the output is incomplete: {'; '.join(named[:_MOST_NAMED])}{more}")
+
+    def follow(self, session: Session, target: Target, tail: int | None) -> Iterator[Piece]:
+        """From each task's last attempt on, until the job or the chosen tasks have ended."""
+        which: Which = "all" if target.tasks else "printed"
+        pages = list(session.pages(target, which, latest=True))
+        logs, outcomes = _last_logs(pages), {}
+        while True:
+            yield from self.read(logs, tail)
+            outcomes.update({log.attempt.task: log.attempt.outcome for log in logs if target.tasks})
+            if _is_over(target, pages[-1], list(outcomes.values())):
+                return
+            time.sleep(FOLLOW_EVERY)
+            pages, tail = list(session.pages(target, which, pages[-1].serial)), None
+            logs = _all_logs(pages)
+
+
+def read_output(
+    session: Session,
+    jobs: Ids | None,
+    streams: Sequence[Stream],
+    attempt: int | None,
+    tail: int | None,
+    follow: bool,
+) -> Iterator[Piece]:
+    tail = tail and number("tail", tail, 0)
+    if follow and attempt is not None:
+        raise InputError("--follow goes from one attempt to the next, so it takes no --attempt")
+    reader = LogReader(streams)
+    for target in session.targets_or_latest(jobs):
+        if follow:
+            yield from reader.follow(session, target, tail)
+        else:
+            yield from reader.read(find_logs(session, target, attempt), tail)
+    reader.check()
+
+
+def find_logs(session: Session, target: Target, attempt: int | None) -> list[Log]:
+    """In task order: each task's last attempt, or the one with this number."""
+    if attempt is None:
+        return _last_logs(list(session.pages(target, "printed", latest=True)))
+    logs = _last_logs(list(session.pages(target)), attempt)
+    if not logs:
+        raise InputError(
+            f"job {target.job} has had no attempt {attempt}{' at those tasks' * bool(target.tasks)}"
+        )
+    return [
+        log for log in logs if log.attempt.printed or log.attempt.end is None or DROPPED in log.attempt.note
+    ]
+
+
+def logs_of(page: Attempts, attempts: list[Attempt]) -> list[Log]:
+    folder = Path(os.fsdecode(page.output))
+    return [Log(each, folder) for each in attempts]
+
+
+def all_attempts(session: Session, target: Target) -> Iterator[Attempt]:
+    for page in session.pages(target):
+        yield from page.ended
+    yield from page.running
+
+
+def failures(session: Session, job: int) -> Iterator[Log]:
+    for page in session.pages(Target(job), "unsuccessful", latest=True):
+        yield from logs_of(page, [each for each in page.ended if each.outcome in (*FAULTS, "lost")])
+
+
+def detail(session: Session, target: Target, most: int | None) -> Detail:
+    job = session.status(target.job).jobs[0]
+    if not job.directory:  # it is another user's
+        return Detail(job, [])
+    if job.array and not target.tasks:
+        return Detail(
+            job, [log.attempt for log in islice(failures(session, job.id), most if job.failed else 0)]
+        )
+    return Detail(job, list(islice(all_attempts(session, target), most)))
+
+
+def _all_logs(pages: list[Attempts]) -> list[Log]:
+    return logs_of(pages[-1], [*(each for page in pages for each in page.ended), *pages[-1].running])
+
+
+def _last_logs(pages: list[Attempts], attempt: int | None = None) -> list[Log]:
+    last = {log.attempt.task: log for log in _all_logs(pages) if attempt in (None, log.attempt.attempt)}
+    return [last[task] for task in sorted(last)]
+
+
+def _is_over(target: Target, page: Attempts, outcomes: Sequence[str | None]) -> bool:
+    if page.job.state in ENDED:
+        return True
+    if not target.tasks or page.running or len(outcomes) < count_tasks(target.tasks):
+        return False
+    return not page.job.waiting or set(outcomes) <= {"done", "cancelled"}
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size  # noqa: PTH116 - see `Log.file`
+    except OSError:
+        return 0
+
+
+def _pieces(path: str, start: int, tail: int | None) -> Iterator[tuple[int, bytes]]:
+    """Each with the offset of its end, up to the size that the file has now. The first is empty."""
+    try:
+        with FileIO(path) as file:
+            size = file.seek(0, os.SEEK_END)
+            offset = file.seek(start if tail is None else _start_of_tail(file, size, tail))
+            yield offset, b""
+            while piece := file.read(max(min(PIECE, size - offset), 0)):
+                offset += len(piece)
+                yield offset, piece
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"cannot read it: {error.strerror}", path) from None
+
+
+def _start_of_tail(file: BinaryIO, size: int, lines: int) -> int:
+    end = size - 1  # a final line feed begins no line
+    while lines and end > 0:
+        start = file.seek(max(end - PIECE, 0))
+        before, *after = file.read(end - start).rsplit(b"\n", lines)
+        if len(after) == lines:
+            return start + len(before) + 1
+        lines, end = lines - len(after), start
+    return 0 if lines else size

@@ -1,0 +1,348 @@
+"""Submits a command, a reservation or a file of lines, with the caller's environment and limits."""
+
+import io
+import os
+import re
+import stat
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from operator import index
+from os import PathLike
+from pathlib import Path
+from typing import BinaryIO, Final, TypedDict, cast
+
+from msgspec.structs import replace
+
+from slotwise.common.arguments import LARGEST_ID, as_ranges, number, parse_ranges, parsed
+from slotwise.common.quantities import parse_size, resource_name
+from slotwise.errors import InputError
+from slotwise.model.resources import LARGEST_AMOUNT, SIZES
+from slotwise.queue.client.logs import Log, failures, logs_of
+from slotwise.queue.client.session import Duration, Ids, ServerControl, Session, seconds
+from slotwise.queue.messages import FAULTS
+from slotwise.queue.requests import (
+    ENDED,
+    LINES_PER_CHUNK,
+    MOST_TASKS,
+    Attempt,
+    Change,
+    Changed,
+    Delivery,
+    Job,
+    NoteDelivery,
+    Spec,
+    Submit,
+    Submitted,
+    Target,
+    View,
+    Wait,
+)
+from slotwise.queue.rlimits import Limits
+from slotwise.queue.task_ids import Span, TaskIds, as_spans
+
+Word = str | bytes | PathLike[str]
+Command = Word | Sequence[Word | int | float]
+Array = str | Iterable[int]
+Lines = str | PathLike[str] | BinaryIO | Iterable[str]
+_CHECKSUMMED_BYTES: Final = 4096
+POLL_INTERVAL: Final = 0.2
+
+
+class Options(TypedDict, total=False):
+    """What any job may ask for. Each means what the flag of the same name does; resources are per task."""
+
+    cpus: int
+    memory: int | str | None
+    """MB, or a size such as "4G"."""
+    gpus: int | None
+    resources: Mapping[str, int | str]
+    time: Duration | None
+    job_class: str | None
+    account: str | None
+    name: str | None
+    max_running: int | None
+    after: Ids
+    after_any: Ids
+    retries: int
+    at_most_once: bool
+    hold: bool
+    debug: bool
+    cwd: str | PathLike[str] | None
+    env: Mapping[str, str | None]
+    """Changes to the caller's environment. None removes a variable."""
+
+
+def submit_command(session: Session, command: Command, array: Array | None, options: Options) -> int:
+    request = _request(session, options)
+    spans, cap = ([], 0) if array is None else _array(array)
+    words, cap = _words(command, request), request.spec.max_running or cap
+    spec = replace(request.spec, command=words, array=spans, max_running=cap)
+    return _send(session, replace(request, spec=spec)).job
+
+
+def submit_reservation(session: Session, options: Options) -> int:
+    request = _request(session, options)
+    spec = replace(request.spec, reserve=True, limits=b"")
+    return _send(session, replace(request, spec=spec, environment={})).job
+
+
+def submit_lines(session: Session, commands: Lines, options: Options, *, fresh: bool, resume: bool) -> "Run":
+    if fresh and resume:
+        raise InputError("give --fresh or --resume, but not both")
+    request = _request(session, options)
+    numbers, lines = _read(commands)
+    path = Path(commands) if isinstance(commands, str | PathLike) else None
+    file = os.fsencode(path.resolve()) if path and path.is_file() else b""
+    spec = replace(request.spec, file=file, array=as_spans(as_ranges(numbers)))
+    starts = range(0, len(lines), LINES_PER_CHUNK)
+    chunks = [b"\n".join(lines[start : start + LINES_PER_CHUNK]) for start in starts]
+    request = replace(request, spec=spec, lines=chunks, resume=bool(file) and not fresh, resumes_any=resume)
+    run = Run(session, request, _send(session, request))
+    _note_idle_cap(session, min(spec.max_running, len(run)), spec.cpus)
+    return run
+
+
+class Run:
+    """A job made of shell lines, as the caller who submitted it watches it."""
+
+    def __init__(self, session: Session, request: Submit, answer: Submitted) -> None:
+        self.id: Final = answer.job
+        self.can_resume: Final = bool(request.spec.file)
+        self.resumed: Final = answer.resumed
+        self.already_done: Final = answer.already_done
+        """Lines that an earlier run of the file finished."""
+        self._session, self._request, self._answer = session, request, answer
+        self._ids = TaskIds(request.spec.array)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def line(self, number: int) -> str:
+        position = next(self._ids.indices([(number, number, 1)]))[0]
+        chunk, within = divmod(position, LINES_PER_CHUNK)
+        return self._request.lines[chunk].split(b"\n")[within].decode(errors="replace")
+
+    def watch(self, destination: int | None = None) -> Iterator[tuple[Job, list[Log]]]:
+        """The job as it goes, with the lines that have printed something or failed.
+
+        A line comes once, and those that earlier runs did come first. A failure that may be retried comes at
+        the end, if it was the line's last attempt. `destination` is the descriptor to which the caller writes
+        the output: what an earlier run wrote there, and is still there, is left out.
+        """
+        serial = 0 if destination is None else _last_delivered(destination, self._answer.delivered)
+        while True:
+            job = self._wait(POLL_INTERVAL, tells=False)
+            for page in self._session.pages(Target(self.id), "notable", serial):
+                yield job, (logs := logs_of(page, [each for each in page.ended if self._is_news(each)]))
+                if logs and destination is not None and self.can_resume:
+                    self._note_delivery(destination, logs[-1].attempt.serial)
+            serial = page.serial
+            if job.state in ENDED:
+                break
+        if job.failed:
+            yield job, [log for log in failures(self._session, self.id) if not self._is_final(log.attempt)]
+        self._wait(0)
+
+    def wait(self) -> Job:
+        return self._wait(None)
+
+    def wait_or_cancel(self) -> Job:
+        """KeyboardInterrupt cancels the job."""
+        try:
+            return self.wait()
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
+
+    def cancel(self) -> None:
+        self._session.ask(Change("cancel", [Target(self.id)]), Changed)
+
+    def abandon(self) -> None:
+        """Nobody wants the rest of the output. The job goes on, but once it is done the file runs anew."""
+        self._session.ask(NoteDelivery(self.id, None), type(None))
+
+    def _note_delivery(self, destination: int, serial: int) -> None:
+        if delivered := _delivery(destination, serial):
+            self._session.ask(NoteDelivery(self.id, delivered), type(None))
+
+    def _wait(self, timeout: float | None, tells: bool = True) -> Job:
+        return self._session.wait_once(Wait([self.id], timeout, tells=tells))[0]
+
+    def _is_news(self, attempt: Attempt) -> bool:
+        """A failure of an earlier run is being retried."""
+        return attempt.outcome == "done" or (attempt.serial > self._answer.serial and self._is_final(attempt))
+
+    def _is_final(self, attempt: Attempt) -> bool:
+        return attempt.outcome == "done" or (attempt.outcome in FAULTS and not self._request.spec.retries)
+
+
+def note_on_bare_time(limit: int) -> str:
+    return f"--time {limit} is in seconds. For the minutes that sbatch would read, write {limit}m."
+
+
+def _send(session: Session, request: Submit) -> Submitted:
+    answer = session.ask(request, Submitted)
+    for notice in answer.notices:
+        session.on_notice(notice)
+    return answer
+
+
+def _note_idle_cap(session: Session, at_once: int, cpus: int) -> None:
+    """Other tools' -j raises the number of commands at once, and this one's can only lower it."""
+    server = ServerControl(session).status() if at_once > 1 else None
+    if server and 0 < (fitting := server.resources.get("cpus", 0) // cpus) < at_once:
+        setting, file = f"local.cpus={at_once * cpus}", server.cluster_file
+        advice = f"set {setting} in {file}" if file else f"slotwise server start --set {setting}"
+        session.on_notice(f"The queue has cpus for {fitting} lines at once. For {at_once}: {advice}")
+
+
+def _request(session: Session, options: Options) -> Submit:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"a job has no option {min(unknown)!r}")
+    time, directory = options.get("time"), _directory(options.get("cwd"))
+    spec = Spec(
+        directory=directory,
+        umask=_umask(),
+        limits=Limits.own().encode(),
+        name=_text(options.get("name")),
+        cpus=number("cpus", options.get("cpus", 1), 1),
+        memory=number("memory", parsed("memory", options.get("memory") or 0, parse_size), 0, LARGEST_AMOUNT),
+        gpus=number("gpus", options.get("gpus") or 0, 0),
+        resources=dict(_resource(*each) for each in options.get("resources", {}).items()),
+        limit=None if time is None else seconds("time", time, least=1),
+        job_class=_text(options.get("job_class")),
+        account=_text(options.get("account")),
+        max_running=number("max-running", options.get("max_running") or 0, 0),
+        after=session.whole_jobs(options.get("after", ()), "--after"),
+        after_any=session.whole_jobs(options.get("after_any", ()), "--after-any"),
+        retries=number("retries", options.get("retries", 0), 0),
+        at_most_once=bool(options.get("at_most_once")),
+    )
+    moved = {"PWD": os.fsdecode(directory)} if options.get("cwd") else {}
+    environment = _environment({"SLOTWISE_HOME": str(session.home.root), **moved, **options.get("env", {})})
+    held, debug = bool(options.get("hold")), bool(options.get("debug"))
+    if isinstance(time, str) and time.strip().isdecimal():
+        session.on_notice(note_on_bare_time(int(time)))
+    states_gpus = options.get("gpus") is not None
+    return Submit(
+        os.urandom(16).hex(),
+        spec,
+        environment,
+        held=held,
+        debug=debug,
+        states_gpus=states_gpus,
+        view=View.own(),
+    )
+
+
+def _directory(cwd: str | PathLike[str] | None) -> bytes:
+    try:
+        directory = Path(cwd or ".").absolute()
+    except FileNotFoundError:
+        raise InputError("the current directory no longer exists") from None
+    if cwd and not directory.is_dir():
+        raise InputError("a job cannot run there: it is not a directory", cwd)
+    return os.fsencode(directory)
+
+
+def _umask() -> int:
+    """`os.umask` reads it only by changing it, which other threads would see."""
+    return int(Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2].split()[0], 8)
+
+
+def _environment(changes: Mapping[str, str | None]) -> dict[bytes, bytes]:
+    environment = dict(os.environb)
+    for name, value in changes.items():
+        environment.pop(os.fsencode(name), None)
+        if value is not None:
+            environment[os.fsencode(name)] = _word(value)
+    return environment
+
+
+def _text(text: str | None) -> str:
+    return os.fsencode(text or "").decode(errors="replace")
+
+
+def _resource(written: str, amount: int | str) -> tuple[str, int]:
+    name = resource_name(_text(written))
+    flag = f"resource {name}"
+    if name in SIZES or re.fullmatch("[0-9]{1,20}", str(amount)):
+        amount = parsed(flag, amount, parse_size if name in SIZES else int)
+    return name, number(flag, cast(int, amount), 0, LARGEST_AMOUNT)
+
+
+def _array(array: Array) -> tuple[list[Span], int]:
+    """The ids, and the cap that follows a `%`."""
+    if isinstance(array, str):
+        ids, capped, cap = array.partition("%")
+        if capped and not re.fullmatch("[0-9]{1,9}", cap.strip()):
+            raise InputError(f"--array: {cap!r} is not a number of tasks to run at once, as in 1-100%4")
+        return as_spans(parsed("array", ids, lambda text: parse_ranges(text, MOST_TASKS))), int(cap or 0)
+    if not isinstance(array, Iterable):
+        raise InputError(f"array takes the tasks' ids, such as range({array!r})")
+    rising = array if isinstance(array, range) and array.step > 0 else sorted(set(map(index, array)))
+    if not rising or rising[0] < 0 or rising[-1] > LARGEST_ID or len(rising) > MOST_TASKS:
+        raise InputError(f"array takes 1 to {MOST_TASKS:,} ids, each from 0 to {LARGEST_ID:,}")
+    return as_spans([rising] if isinstance(rising, range) else as_ranges(rising)), 0
+
+
+def _word(word: Word | int | float) -> bytes:
+    return os.fsencode(str(word) if isinstance(word, int | float) else word)
+
+
+def _words(command: Command, request: Submit) -> list[bytes]:
+    words = [_word(command)] if isinstance(command, str | bytes | PathLike) else list(map(_word, command))
+    if not words or not words[0]:
+        raise InputError("there is no command; write it like: slotwise submit -- python train.py")
+    if len(words) == 1 and re.search(rb"[\s|&;<>$`*(]", words[0]) and not _is_program(words[0], request):
+        from shlex import quote
+
+        line = quote(os.fsdecode(words[0]))
+        raise InputError(f"no program has that name, and no shell reads it. For one, submit: sh -c {line}")
+    return words
+
+
+def _is_program(word: bytes, request: Submit) -> bool:
+    folders = [b""] if b"/" in word else request.environment.get(b"PATH", b"").split(b":")
+    paths = (Path(*map(os.fsdecode, (request.spec.directory, folder, word))) for folder in folders)
+    return b"\0" not in word and any(os.access(path, os.F_OK) for path in paths)
+
+
+def _read(commands: Lines) -> tuple[list[int], list[bytes]]:
+    from slotwise.common.files import Source, open_source
+    from slotwise.formats.command_file import read_commands
+
+    if isinstance(commands, str | PathLike):
+        with open_source(commands) as source:
+            return read_commands(source, MOST_TASKS)
+    if isinstance(commands, io.BufferedIOBase):
+        return read_commands(Source(commands, str(getattr(commands, "name", "<lines>"))), MOST_TASKS)
+    lines = [_word(line).removesuffix(b"\n") for line in commands]
+    if broken := next((position for position, line in enumerate(lines, 1) if b"\n" in line), None):
+        raise InputError("each command must be on one line", "<lines>", broken)
+    return read_commands(Source(io.BytesIO(b"\n".join(lines)), "<lines>"), MOST_TASKS)
+
+
+def _delivery(descriptor: int, serial: int, size: int | None = None) -> Delivery | None:
+    """Identifies a file or pipe with what it holds, now or at this size, so that a resumed run repeats none.
+
+    None for a terminal, or whatever else may have another reader.
+    """
+    path = Path(f"/proc/self/fd/{descriptor}")
+    with suppress(OSError):
+        found = os.fstat(descriptor)
+        name = f"{found.st_dev}:{found.st_ino}"
+        if path.readlink().name.startswith("pipe:"):
+            return Delivery(serial, name, 0, 0)
+        size = found.st_size if size is None else size
+        if stat.S_ISREG(found.st_mode) and 0 < size <= found.st_size:
+            with path.open("rb") as file:
+                start = file.seek(max(size - _CHECKSUMMED_BYTES, 0))
+                return Delivery(serial, name, size, zlib.crc32(file.read(size - start)))
+    return None
+
+
+def _last_delivered(descriptor: int, earlier: Delivery | None) -> int:
+    """The serial of the last attempt whose output is still there, or 0."""
+    return earlier.serial if earlier and _delivery(descriptor, earlier.serial, earlier.size) == earlier else 0
