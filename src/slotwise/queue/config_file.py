@@ -6,8 +6,8 @@ from importlib.util import find_spec
 
 from slotwise.common.system import Host
 from slotwise.errors import InputError
-from slotwise.formats.settings.decoding import SettingError
-from slotwise.formats.settings.local import LOCAL, QueueTable
+from slotwise.formats.settings.document import SettingError
+from slotwise.formats.settings.nodes import LOCAL, QueueTable
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.formats.slots import take_devices
 from slotwise.inputs.cluster_file import ClusterFile, read_cluster_file

@@ -311,7 +311,7 @@ def _is_program(word: bytes, request: Submit) -> bool:
 
 def _read(commands: Lines) -> tuple[list[int], list[bytes]]:
     from slotwise.common.files import Source, open_source
-    from slotwise.formats.command_file import read_commands
+    from slotwise.formats.shell import read_commands
 
     if isinstance(commands, str | PathLike):
         with open_source(commands) as source:

@@ -5,7 +5,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from slotwise.formats.settings.pilot_secrets import withheld
+from slotwise.common.secrets import withheld
 from slotwise.formats.settings.pilots import PilotSettings, Site, site_mark
 from slotwise.queue.messages import FILES_KEPT, Ended, Orders, Reports, Start
 from slotwise.queue.requests import Job
