@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 
 import slotwise
 from slotwise.errors import InputError
-from slotwise.htcondor.history import read_condor_folder, shapes
+from slotwise.htcondor.history import parsing, read_condor_folder
 from tests.shared import reference
 
 CAPTURES = reference("htcondor/captures")
@@ -80,7 +80,7 @@ def test_the_captured_jobs():
 @pytest.mark.parametrize("separator", [" ", "\t", ", ", ";"])
 def test_columns_give_the_same_jobs(tmp_path, separator):
     ads = json.loads((CAPTURES / "condor_history.json").read_text())
-    names = [name for name in shapes.BY_LOWER_CASE.values() if name != "MemoryUsage"]
+    names = [name for name in parsing.BY_LOWER_CASE.values() if name != "MemoryUsage"]
     rows = [names, *([str(ad.get(name, "undefined")) for name in names] for ad in ads)]
     (tmp_path / "af").write_text("".join(separator.join(row) + "\r\n" for row in rows))
     assert_frame_equal(jobs_of(tmp_path / "af"), jobs_of(CAPTURES / "history.raw"))
@@ -97,8 +97,8 @@ def test_a_row_that_is_skipped_is_not_quoted(tmp_path):
 def test_blocks_may_end_anywhere(tmp_path, monkeypatch, name):
     whole = slotwise.read(CAPTURES / name).jobs
     monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 4000)
-    monkeypatch.setattr(shapes, "_BLOCK", 5003)
-    monkeypatch.setattr(shapes, "_ADS_AT_ONCE", 5)
+    monkeypatch.setattr(parsing, "_BLOCK", 5003)
+    monkeypatch.setattr(parsing, "_ADS_AT_ONCE", 5)
     (tmp_path / "packed").write_bytes(gzip.compress((CAPTURES / name).read_bytes().replace(b"\n", b"\r\n")))
     assert_frame_equal(slotwise.read(tmp_path / "packed").jobs, whole)
 
@@ -221,7 +221,7 @@ def test_ads_that_run_together_are_cut_where_each_begins(tmp_path, monkeypatch, 
     (tmp_path / "all").write_text("".join(ads), newline="\r\n" if seed == 1 else "\n")
     if seed > 1:
         monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 4000)
-        monkeypatch.setattr(shapes, "_BLOCK", 2503 * seed)
+        monkeypatch.setattr(parsing, "_BLOCK", 2503 * seed)
     history = slotwise.read(tmp_path / "all", since="all")
     assert_frame_equal(history.jobs.drop("line"), jobs_of(CAPTURES / "history.raw"))
     firsts = {1 + "".join(ads[:place]).count("\n") for place in range(len(ads))}

@@ -7,7 +7,8 @@ import pytest
 
 from slotwise.errors import UnreachableError
 from slotwise.htcondor import live
-from slotwise.htcondor.live.deadlines import AT_ONCE, Silence, call_all
+from slotwise.htcondor.ads import NoAnswer
+from slotwise.htcondor.daemons import AT_ONCE, call_all
 from slotwise.model.resources import FOREVER
 from tests.testbed.recorded_pool import classad2, job, pool, serve, slot
 
@@ -16,7 +17,7 @@ from tests.testbed.recorded_pool import classad2, job, pool, serve, slot
 def take(monkeypatch):
     def snapshot(ads, **query):
         serve(monkeypatch, ads)
-        return live.take_snapshot(live.Query(**query))
+        return live.take_snapshot(**query)
 
     return snapshot
 
@@ -100,7 +101,7 @@ def test_a_collector_that_fails_any_query_is_unreachable(missing, take):
 def test_calls_that_hang_or_crash_do_not_cost_the_others_their_answers():
     numbers = range(AT_ONCE + 2)
     calls = [lambda: time.sleep(600), lambda: os._exit(1), *(lambda n=n: n for n in numbers)]
-    assert call_all(calls, 3) == [Silence("no answer in 3 s"), Silence("the bindings crashed"), *numbers]
+    assert call_all(calls, 3) == [NoAnswer("no answer in 3 s"), NoAnswer("the bindings crashed"), *numbers]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import slotwise
-from slotwise.htcondor.history.attributes import ATTRIBUTES
+from slotwise.htcondor.history.parsing import ATTRIBUTES
 from tests.testbed.htcondor import HOST, htcondor_pool
 from tests.testbed.sandbox import wait_for
 

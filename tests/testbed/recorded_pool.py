@@ -7,20 +7,20 @@ classad2 = pytest.importorskip("classad2")
 
 def serve(monkeypatch, ads):
     """`ads` has the lists startd, schedd and collector, and `jobs` by schedd. What it lacks is silent."""
-    from slotwise.htcondor.live.queries import htcondor2
+    from slotwise.htcondor.daemons import htcondor2
 
     class Collector:
         def __init__(self, _pool):
             pass
 
-        def query(self, kind, projection):
+        def query(self, kind, _constraint, projection):
             return _projected(ads.get(kind.name.lower()), projection)
 
     class Schedd:
         def __init__(self, location):
             self._jobs = ads["jobs"].get(location["Name"])
 
-        def query(self, projection, limit=None, opts=None):
+        def query(self, _constraint="true", projection=(), limit=None, opts=None):
             if opts is None or self._jobs is None:
                 return _projected(self._jobs and self._jobs[:limit], projection)
             named = [job | {"JobIds": f"{job['ClusterId']}.{job['ProcId']}"} for job in self._jobs]

@@ -111,19 +111,19 @@ def _snapshot(config: ProviderConfig, source: Any, options: dict[str, Any]) -> S
         if source is None:
             source = "htcondor" if config.collector or config.environment else present_scheduler(None)
         if isinstance(source, str) and source.lower() == "htcondor":
-            return live.take_snapshot(_query(config))
+            return _pool(config)
     taken = snapshot(source, **options)
     if taken.source == "htcondor" and config.queue_attribute not in ("", taken.queue_attribute):
         raise InputError(f"the snapshot lacks the jobs' {config.queue_attribute}; use --from htcondor")
     return taken
 
 
-def _query(config: ProviderConfig) -> live.Query:
-    return live.Query(
+def _pool(config: ProviderConfig) -> Snapshot:
+    return live.take_snapshot(
         config.collector,
-        config.queue_attribute,
-        config.vo_attribute,
-        config.timeout,
-        grouped=True,
+        queue_attribute=config.queue_attribute,
+        vo_attribute=config.vo_attribute,
+        timeout=config.timeout,
+        may_group=True,
         environment=config.environment,
     )

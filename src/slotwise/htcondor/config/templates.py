@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Final
 
 from slotwise.formats.slots import Place
-from slotwise.htcondor.config.macros import Macros
-from slotwise.htcondor.config.text import shorten, split_list
+from slotwise.htcondor.classad import split_list
+from slotwise.htcondor.config.macros import Macros, quoted
 from slotwise.htcondor.config.versions import HOW_TO_STATE, NEWEST, spell_version
 
 _NAMES: Final = {
@@ -45,10 +45,10 @@ _ADDED: Final = {
 _SINCE: Final = {name: version for version, names in _ADDED.items() for name in names.split()}
 
 
-def is_template(category: str, name: str, macros: Macros) -> bool:
-    """Without a name, whether there is such a category."""
+def look_up_template(category: str, name: str, macros: Macros) -> bool:
+    """Whether the startd has it, or without a name, its category. A recent one is noted in the macros."""
     if since := _SINCE.get(f"{category}:{name}".lower()):
-        macros.knows_newer = True
+        macros.has_recent_syntax = True
         return macros.release.version >= since
     names = _NAMES.get(category.lower(), "").split()
     return name.lower() in names if name else bool(names)
@@ -57,14 +57,15 @@ def is_template(category: str, name: str, macros: Macros) -> bool:
 def template_settings(category: str, uses: str, macros: Macros, place: Place) -> Iterator[tuple[str, str]]:
     """The macros that a `use` line defines. Raises ValueError for a template that the startd lacks."""
     is_later = macros.release.version[:2] > NEWEST[:2]
-    if not (is_later or is_template(category, "", macros)):
-        raise ValueError(f"{shorten(category)} is no category of templates; choose from {', '.join(_NAMES)}")
+    if not (is_later or category.lower() in _NAMES):
+        raise ValueError(f"{quoted(category)} is no category of templates; choose from {', '.join(_NAMES)}")
     for name, arguments in _calls(uses):
-        if is_template(category, name, macros):
+        is_known = look_up_template(category, name, macros)
+        if is_known:
             yield from _settings(name.lower(), split_list(arguments, ",")).items()
         elif is_later:
             notice = f"Slotwise does not know the template {category}:{name}, so what it sets is missing"
-            macros.notices.append(place.note(notice))
+            macros.notice(place, notice)
         else:
             raise ValueError(f"{macros.release} has no template {category}:{name}; {_advice(category, name)}")
 

@@ -1,4 +1,4 @@
-"""The versions of HTCondor whose startds Slotwise follows, and the one that a config is read for."""
+"""The versions of HTCondor whose startds Slotwise follows, and how they differ in reading a config."""
 
 import re
 from typing import Final, NamedTuple
@@ -12,14 +12,26 @@ HOW_TO_STATE: Final = "state the version with --htcondor-version, or as a node g
 
 
 class Release(NamedTuple):
+    """The startd that a config is read for."""
+
     version: Version
     has_new_slot_rules: bool
     """As in NEWEST: sizes have units, commas part a slot type's items, and device ids stay as listed."""
 
     @property
     def has_tight_elvis(self) -> bool:
-        """In a ClassAd expression, `?:` binds before all other operators, where it used to bind last."""
+        """In a ClassAd expression, `?:` binds before all other operators. In OLDEST it binds last."""
         return self.version[:2] > OLDEST[:2]
+
+    @property
+    def skips_bad_slots(self) -> bool:
+        """A slot that cannot be made is marked as broken or left out, and does not stop the startd."""
+        return self.version >= (24, 2)
+
+    @property
+    def can_append(self) -> bool:
+        """It knows `NAME += TEXT`."""
+        return self.version >= (25, 8)
 
     def __str__(self) -> str:
         return f"HTCondor {spell_version(self.version)}"

@@ -1,24 +1,59 @@
-"""Reads what `condor_history` prints, and the schedd's own history files."""
+"""HTCondor's job histories: what `condor_history` prints, the schedd's own files, or the schedds' answers."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from os import fspath
 from pathlib import Path
-from typing import Final
+from typing import Any, Final, NamedTuple
+
+import polars as pl
 
 from slotwise.common.files import Source, StrPath, open_source
-from slotwise.errors import InputError
+from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.history import History, RowFilter
+from slotwise.htcondor.ads import ENDED, Ad, NoAnswer, text
 from slotwise.htcondor.history.jobs import history_of
-from slotwise.htcondor.history.shapes import ads_of, long_ads
+from slotwise.htcondor.history.parsing import ADVICE, ATTRIBUTES, ads_of, long_ads
 
+USUAL_MOST_ADS: Final = 10_000
+"""The default of HISTORY_HELPER_MAX_HISTORY, past which a schedd stops without a word."""
+_OLDEST: Final = 100
+"""If none of the oldest ads that a schedd sent is wanted, neither are those that it kept back."""
 _AT_ONCE: Final = 1 << 24
+
+_OTHER_OUTPUT: Final = {
+    rb"(?m)^\s*ID\s+OWNER\s+SUBMITTED\s+RUN_TIME\s+ST\s+COMPLETED": (
+        "this is condor_history's summary, which has no start times and no requests"
+    ),
+    rb"(?m)^-- Schedd: ": "this is condor_q's list of jobs that have not ended",
+    rb"(?m)^Name\s+OpSys\s+Arch\s+State": "this is condor_status's list of slots, not of jobs",
+    rb'(?mi)(^|")MyType"?\s*[=:]\s*"(Machine|Scheduler|Slot|StartD|Submitter|Collector|Negotiator)': (
+        "these are condor_status's ads of machines or daemons, not of jobs"
+    ),
+    rb"(?m)^\d{3} \(\d+\.\d+\.\d+\) ": "this is an HTCondor event log, which lacks the jobs' owners",
+    rb"\A\s*\[\s*\]\s*\Z": "the list has no jobs, as when condor_history finds none; on an access point",
+    rb"<classads>": "these are ClassAds as XML",
+    rb'(?mi)(^|[\s"])(ClusterId|JobStatus|RemoteWallClockTime|RequestCpus)\b': (
+        "these are HTCondor's jobs without QDate, or in a form that is not read"
+    ),
+}
 
 
 def read_condor_history(source: Source) -> History | None:
-    """None if the file has none of its shapes."""
-    sieve = RowFilter()
-    ads = ads_of(source, sieve)
-    return None if ads is None else history_of(ads, sieve, source.name)
+    """None if the file has none of a history's forms."""
+    row_filter = RowFilter()
+    ads = ads_of(source, row_filter)
+    return None if ads is None else history_of(ads, row_filter, source.name)
+
+
+def why_no_history(head: bytes) -> str | None:
+    """What a file is and what to run in its place, if it starts like other output of HTCondor's."""
+    for sign, problem in _OTHER_OUTPUT.items():
+        if re.search(sign, head):
+            return f"{problem}{',' if ';' in problem else ';'} {ADVICE}"
+    return None
 
 
 def read_condor_folder(folder: StrPath) -> History:
@@ -46,3 +81,57 @@ def _joined(files: list[Path]) -> Iterator[bytes]:
                     text.clear()
         text += b"\n"
     yield bytes(text)
+
+
+class _Answer(NamedTuple):
+    ads: list[str]
+    cut_at: int
+    """How many the schedd sent, if it may have more that are wanted."""
+
+
+def fetch_history(since: int | None) -> History:
+    """The jobs that ended at or after a Unix time. A silent schedd is an error, as its jobs used the pool."""
+    from slotwise.common.ssh import time_limit
+    from slotwise.htcondor.daemons import Collector, call_all, schedd_at
+
+    _, schedds = Collector().find_daemons()
+    if not schedds:
+        raise UnreachableError("HTCondor: the collector knows no schedd")
+
+    def ask(schedd: Ad) -> _Answer:
+        return _ended_jobs(schedd_at(schedd), since)
+
+    answers = call_all([partial(ask, schedd) for schedd in schedds], max(1, round(time_limit())))
+    cut = []
+    for schedd, answer in zip(schedds, answers, strict=True):
+        if isinstance(answer, NoAnswer):
+            raise UnreachableError(f"HTCondor: {text(schedd, 'Name')} gave no history: {answer.cause}")
+        if answer.cut_at:
+            cut.append(
+                f"{text(schedd, 'Name')} sent {answer.cut_at:,} jobs, perhaps all that it sends from afar."
+                " For more, run `condor_history -long > history.txt` on its machine."
+            )
+    blocks = (("\n".join(answer.ads) + "\n").encode() for answer in answers)
+    history = history_of(long_ads(blocks, "htcondor"), RowFilter(), "htcondor")
+    is_whole = since is not None and not cut and history.jobs.select(pl.min("submit") < since).item()
+    return replace(history, since=since if is_whole else None, notices=(*cut, *history.notices))
+
+
+def _ended_jobs(schedd: Any, since: int | None) -> _Answer:
+    """The history is in the order in which jobs left the queue, which may be long after they ended.
+
+    So no ad tells that those before it are older, and all are read. Some ended jobs have not left yet.
+    """
+    names = list(ATTRIBUTES)
+    staying = schedd.query(" || ".join(f"JobStatus == {status}" for status in ENDED), names)
+    left = schedd.history("true", names, match=-1)
+    is_cut = len(left) % USUAL_MOST_ADS == 0 and any(_is_since(ad, since) for ad in left[-_OLDEST:])
+    known = {ad.get("GlobalJobId") for ad in left}
+    ads = [*left, *(ad for ad in staying if ad.get("GlobalJobId") not in known)]
+    texts = [ad.printOld().strip("\n") + "\n" for ad in ads if _is_since(ad, since)]
+    return _Answer(texts, len(left) if is_cut else 0)
+
+
+def _is_since(ad: Any, since: int | None) -> bool:
+    dates = (ad.get(name) for name in ("CompletionDate", "EnteredCurrentStatus"))
+    return since is None or next((date >= since for date in dates if type(date) is int and date > 0), True)

@@ -1,4 +1,4 @@
-"""Makes jobs of HTCondor's ads. A job is its last attempt, since an ad tells little of the earlier ones."""
+"""Makes jobs of parsed ads. A job is its last attempt, since an ad tells little of earlier ones."""
 
 from collections.abc import Iterable, Iterator
 from typing import Final
@@ -7,68 +7,126 @@ import polars as pl
 
 from slotwise.errors import InputError
 from slotwise.formats.history import History, RowFilter, SkipRule, join_chunks
-from slotwise.htcondor.config.job_codes import (
+from slotwise.htcondor.ads import (
     COMPLETED,
-    HELD,
-    IDLE,
+    ENDED,
+    IN_A_SLOT,
     PARALLEL,
     REMOVED,
-    RUNNING,
+    RESOURCE_NAMES,
     SLOTLESS,
     STATUSES,
+    TIME_LIMITS,
+    TIME_REQUESTS,
     UNIVERSES,
+    WAITING,
 )
-from slotwise.htcondor.history.attributes import ADVICE, ATTRIBUTES, PLAIN, REQUESTS, TEXTS
-from slotwise.htcondor.history.requests import amounts, number
-from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
+from slotwise.htcondor.history.parsing import ADVICE, ATTRIBUTES, OPERANDS, TEXTS, WHOLE_NUMBERS
+from slotwise.model.resources import CPUS, DISK, GPUS, LARGEST_AMOUNT, LATEST_TIME, MEMORY
 from slotwise.model.snapshot import LAST_INSTANT
 
-UNFINISHED: Final = "still in the queue"
-
-_TIMES: Final = ("QDate", "JobStartDate", "JobCurrentStartDate", "CompletionDate", "RemoteWallClockTime")
-_NAME: Final = pl.format(
-    "job {}.{}", pl.col("ClusterId").fill_null(pl.col("line")), pl.col("ProcId").fill_null(0)
-)
 col = pl.col
 
+_LONGEST: Final = 4096
+"""An expression of this many characters, its operands filled in, is not evaluated."""
 
-def history_of(chunks: Iterable[pl.DataFrame], sieve: RowFilter, source: str) -> History:
+_TIMES: Final = ("QDate", "JobStartDate", "JobCurrentStartDate", "CompletionDate", "RemoteWallClockTime")
+_NAME: Final = pl.format("job {}.{}", col("ClusterId").fill_null(col("line")), col("ProcId").fill_null(0))
+_DYNAMIC_SLOT: Final = col("LastRemoteHost").str.contains(r"^[^@]*\d_\d+@")
+_HAS_COMPLETED: Final = (col("JobStatus") == COMPLETED) | (col("CompletionDate") > 0)
+_EARLIER_RUNS: Final = (col("RemoteWallClockTime") - col("run")).clip(0)
+
+
+def history_of(chunks: Iterable[pl.DataFrame], row_filter: RowFilter, source: str) -> History:
     """The jobs are in the order of their submission, whichever way the ads came."""
-    ads = pl.concat([_typed(chunk, sieve) for chunk in chunks])
+    ads = pl.concat([_typed(chunk, row_filter) for chunk in chunks])
     _refuse_useless(ads, source)
-    has_ended = col("JobStatus").is_in([REMOVED, COMPLETED])  # condor_q's ad of a job does not hide its last
+    has_ended = col("JobStatus").is_in(ENDED)  # condor_q's ad of a job does not hide its last
     identity = pl.struct("GlobalJobId", "ClusterId", "ProcId", "QDate", "JobStartDate", has_ended)
     ads = ads.with_columns(repeats=col("ProcId").is_not_null() & ~identity.is_first_distinct())
-    ads = sieve.sift(_with_last_attempt(ads), list(_rules()))
+    ads = row_filter.drop(_with_last_attempt(ads), list(_rules()))
     ads = ads.sort("QDate", "ClusterId", "ProcId", "line")
     jobs = join_chunks([ads.select("line", **_identity(), **_times(), **_size(), **_outcome())])
-    return History(jobs, source, "htcondor", sieve.skipped, notices=tuple(_notices(ads)), may_be_cut=True)
+    return History(
+        jobs, source, "htcondor", row_filter.skipped, notices=tuple(_notices(ads)), may_be_cut=True
+    )
 
 
-def _typed(chunk: pl.DataFrame, sieve: RowFilter) -> pl.DataFrame:
+def _typed(chunk: pl.DataFrame, row_filter: RowFilter) -> pl.DataFrame:
     absent = (pl.lit(None, pl.String).alias(name) for name in ATTRIBUTES if name not in chunk)
     ads = chunk.with_columns(absent)
     unreadable = [
-        (f"unreadable {name}", col(name).is_not_null() & number(name).is_null(), col(name))
+        (f"unreadable {name}", col(name).is_not_null() & _number(name).is_null(), col(name))
         for name in (*_TIMES, "ClusterId", "JobStatus")
     ]
-    ads = sieve.sift(ads, unreadable)
-    whole = [name for name in PLAIN if not name.endswith(("Cpu", "Provisioned"))]
-    asked = ads.select("line", *TEXTS).hstack(amounts(ads))
+    ads = row_filter.drop(ads, unreadable)
+    asked = ads.select("line", *TEXTS).hstack(list(_requests(ads)))
     return asked.hstack(
         ads.select(
-            *(number(name).round().cast(pl.Int64, strict=False) for name in whole),
-            cpu_seconds=number("RemoteUserCpu") + number("RemoteSysCpu").fill_null(0),
+            *(_number(name).round().cast(pl.Int64, strict=False) for name in WHOLE_NUMBERS),
+            cpu_seconds=_number("RemoteUserCpu") + _number("RemoteSysCpu").fill_null(0),
             was_killed=col("ExitBySignal").str.to_lowercase().is_in(["true", "1"]),
-            **{f"states {column}": col(f"Request{name}").is_not_null() for column, name in REQUESTS.items()},
+            **{f"states {name}": col(f"Request{name}").is_not_null() for name in RESOURCE_NAMES.values()},
         )
     )
+
+
+def _number(name: str) -> pl.Expr:
+    return col(name).cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _requests(ads: pl.DataFrame) -> Iterator[pl.Series]:
+    """A column for each resource, in the ads' own units, and `limit` in seconds.
+
+    An expression was evaluated when the job was matched, and may give more now that it has run.
+    A dynamic slot was cut to that first value. A static one only bounds it, and is the last resort.
+    """
+    for resource, name in RESOURCE_NAMES.items():
+        request, given = f"Request{name}", _number(f"{name}Provisioned")
+        is_stated = col(request).is_not_null()
+        known = pl.coalesce(_number(request), pl.when(is_stated & _DYNAMIC_SLOT).then(given))
+        value = pl.coalesce(_evaluated(ads, request, known), pl.when(is_stated).then(given))
+        yield ads.select(value).to_series().alias(resource)
+    units = dict.fromkeys(TIME_LIMITS, 1) | TIME_REQUESTS
+    limits = (_evaluated(ads, name, _number(name)) * seconds for name, seconds in units.items())
+    yield pl.select(limit=pl.coalesce(pl.when(each > 0).then(each) for each in limits)).to_series()
+
+
+def _evaluated(ads: pl.DataFrame, name: str, literal: pl.Expr) -> pl.Series:
+    """`literal`, or else the value of the attribute's expression. Each distinct one is evaluated once."""
+    known = ads.select(literal).to_series()
+    is_open = known.is_null() & ads[name].is_not_null()
+    if not is_open.any():
+        return known
+    text = col(name)
+    rows = ads.filter(is_open)
+    for operand in OPERANDS:
+        if operand != name:
+            marked = text.str.replace_all(rf"(?i)(^|[^\w.])(?:MY\.)?{operand}\b", "${1}\0")
+            value = pl.format("({})", col(operand).fill_null("undefined"))
+            growth = marked.str.count_matches("\0").cast(pl.Int64) * value.str.len_bytes()
+            parts = pl.when(growth < _LONGEST).then(marked).otherwise(pl.lit("error")).str.split("\0")
+            rows = rows.with_columns(parts.list.join(value).str.head(_LONGEST).alias(name))
+    values = {expression: _value(expression) for expression in rows[name].unique()}
+    return known.scatter(is_open.arg_true(), rows[name].replace_strict(values, return_dtype=pl.Float64))
+
+
+def _value(expression: str) -> float | None:
+    from slotwise.htcondor.classad import Unsupported, as_number
+
+    if len(expression) >= _LONGEST or "regexp" in expression.lower():  # its text is not among the operands
+        return None
+    try:
+        value = as_number(expression)
+    except Unsupported:
+        return None
+    return None if value is None else float(value)
 
 
 def _refuse_useless(ads: pl.DataFrame, source: str) -> None:
     if ads.is_empty():
         return
-    has_ended = ~ads["JobStatus"].is_in([IDLE, HELD, *RUNNING]).fill_null(False)
+    has_ended = ~ads["JobStatus"].is_in([*WAITING, *IN_A_SLOT]).fill_null(False)
     ends = ("RemoteWallClockTime", "LastRemoteWallClockTime", "CompletionDate", "EnteredCurrentStatus")
     if not has_ended.any() or (not has_ended.all() and not ads["ServerTime"].has_nulls()):
         problem = "these are condor_q's jobs, which have not ended"
@@ -99,17 +157,20 @@ def _with_last_attempt(ads: pl.DataFrame) -> pl.DataFrame:
 
 
 def _rules() -> Iterator[SkipRule]:
-    has_completed = ((col("JobStatus") == COMPLETED) | (col("CompletionDate") > 0)).fill_null(False)
     never_ran = (col("NumJobStarts") == 0) | (col("run").fill_null(0) == 0)
     yield "an unknown JobStatus", ~col("JobStatus").is_in(STATUSES), col("JobStatus")
-    yield UNFINISHED, ~col("JobStatus").is_in([REMOVED, COMPLETED]), _NAME
+    yield "still in the queue", ~col("JobStatus").is_in(ENDED), _NAME
     yield "no submit time", _date("QDate").is_null(), _NAME
     yield "ran outside the pool's slots", col("JobUniverse").is_in(SLOTLESS), _NAME
-    yield "never ran", never_ran & ~has_completed, _NAME
+    yield "never ran", never_ran & ~_HAS_COMPLETED.fill_null(False), _NAME
     yield "no run time", col("run").is_null() | (col("run") < 0), _NAME
     yield "a time out of range", pl.max_horizontal("QDate", "start", "run", "limit") > LAST_INSTANT, _NAME
-    largest = pl.max_horizontal(*REQUESTS) * col("MaxHosts").fill_null(1)
-    yield "a request out of range", (largest > LARGEST_AMOUNT) | (pl.min_horizontal(*REQUESTS) < 0), _NAME
+    largest = pl.max_horizontal(*RESOURCE_NAMES) * col("MaxHosts").fill_null(1)
+    yield (
+        "a request out of range",
+        (largest > LARGEST_AMOUNT) | (pl.min_horizontal(*RESOURCE_NAMES) < 0),
+        _NAME,
+    )
     yield "repeats another ad", col("repeats"), _NAME
 
 
@@ -131,7 +192,7 @@ def _was_restarted() -> pl.Expr:
 def _times() -> dict[str, pl.Expr]:
     """A job waits from its last eviction. No ad tells when a hold ended, so a held job waits for nothing."""
     submit, start, run = col("QDate"), col("start"), col("run").clip(1)
-    earlier = (col("RemoteWallClockTime") - col("run")).clip(0).fill_null(0)
+    earlier = _EARLIER_RUNS.fill_null(0)
     evicted = pl.when(col("LastVacateTime") <= start).then("LastVacateTime")
     eligible = pl.max_horizontal(
         "JobMaterializeDate",
@@ -156,10 +217,10 @@ def _size() -> dict[str, pl.Expr]:
     """Only a parallel job has several slots."""
     slots = pl.when((col("JobUniverse") == PARALLEL) & (col("MaxHosts") > 1)).then("MaxHosts")
     each = {
-        "cpus": col("cpus").fill_null(1).clip(1),
-        "memory_mb": col("memory_mb"),
-        "disk_mb": col("disk_mb") / 1024,
-        "gpus": pl.when(col("gpus") > 0).then("gpus"),
+        "cpus": col(CPUS).fill_null(1).clip(1),
+        "memory_mb": col(MEMORY),
+        "disk_mb": col(DISK) / 1024,
+        "gpus": pl.when(col(GPUS) > 0).then(GPUS),
     }
     totals = {name: amount.ceil().cast(pl.Int64) * slots.fill_null(1) for name, amount in each.items()}
     return totals | {"nodes": pl.when(slots.is_null()).then(pl.lit(1, pl.Int64)), "tasks": slots}
@@ -176,7 +237,7 @@ def _outcome() -> dict[str, pl.Expr]:
         .then(pl.lit("cancelled"))
         .when(col("was_killed") | (col("ExitCode") != 0))
         .then(pl.lit("failed"))
-        .when((col("JobStatus") == COMPLETED) | (col("CompletionDate") > 0))
+        .when(_HAS_COMPLETED)
         .then(pl.lit("completed"))
     )
     return {
@@ -187,19 +248,19 @@ def _outcome() -> dict[str, pl.Expr]:
 
 
 def _notices(ads: pl.DataFrame) -> Iterator[str]:
-    if restarted := len(again := ads.filter(_was_restarted())):
-        lost = (col("RemoteWallClockTime") - col("run")).clip(0) * col("cpus").fill_null(1)
+    if len(restarted := ads.filter(_was_restarted())):
+        lost = _EARLIER_RUNS * col(CPUS).fill_null(1)
         yield (
-            f"Jobs that were restarted count with their last attempt only: {restarted:,}. "
-            f"Their earlier attempts took {again.select(lost.sum()).item() / 3600:,.1f} cpu hours."
+            f"Jobs that were restarted count with their last attempt only: {len(restarted):,}. "
+            f"Their earlier attempts took {restarted.select(lost.sum()).item() / 3600:,.1f} cpu hours."
         )
     if held := (ads["NumHolds"] > 0).sum():
         yield f"Jobs that were held become eligible at their real start, as no ad dates a release: {held:,}."
     if len(new := ads["JobUniverse"].filter(~ads["JobUniverse"].is_in(UNIVERSES))):
         named = ", ".join(map(str, new.unique().sort().head(5)))
         yield f"Jobs of an unknown JobUniverse ({named}) count as vanilla ones: {len(new):,}."
-    if len(ads) and not ads["states cpus"].any():
+    if len(ads) and not ads["states Cpus"].any():
         yield "No ad has RequestCpus, so each job is taken to have one cpu."
-    for column, name in REQUESTS.items():
-        if unknown := (ads[f"states {column}"] & ads[column].is_null()).sum():
+    for resource, name in RESOURCE_NAMES.items():
+        if unknown := (ads[f"states {name}"] & ads[resource].is_null()).sum():
             yield f"Jobs whose Request{name} cannot be evaluated are taken not to state it: {unknown:,}."

@@ -1,28 +1,13 @@
-"""HTCondor, asked through its Python bindings, which are imported only when they are needed."""
+"""A live pool as a source of snapshots. The bindings are imported only when one is taken."""
 
 import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from slotwise.common.system import no_garbage_collection
 from slotwise.model.snapshot import Snapshot
-
-
-@dataclass(frozen=True)
-class Query:
-    collector: str = ""
-    """HOST[:PORT]. With none, it is the one in HTCondor's configuration."""
-    queue_attribute: str = ""
-    vo_attribute: str = ""
-    """Tried before the usual ones."""
-    timeout: int = 20
-    """The seconds that each daemon has for its whole answer."""
-    grouped: bool = False
-    """Lets schedds fold equal jobs into arrays, which is quicker but loses their ids."""
-    environment: Mapping[str, str] = field(default_factory=dict)
-    """CONDOR_CONFIG and _CONDOR_ settings, for this query alone."""
 
 
 def is_present() -> bool:
@@ -31,11 +16,28 @@ def is_present() -> bool:
     return shutil.which("condor_status") is not None or Path("/etc/condor/condor_config").exists()
 
 
-def take_snapshot(query: Query | None = None) -> Snapshot:
-    """Raises UnreachableError if the collector does not answer. A silent schedd is marked as such."""
-    from slotwise.htcondor.live.pool import snapshot_of
-    from slotwise.htcondor.live.queries import ask
+def take_snapshot(
+    address: str = "",
+    *,
+    timeout: int = 20,
+    environment: Mapping[str, str] = {},
+    queue_attribute: str = "",
+    vo_attribute: str = "",
+    may_group: bool = False,
+) -> Snapshot:
+    """Raises UnreachableError if the collector does not answer. A silent schedd is marked as such.
 
-    query = query or Query()
+    The first three arguments are a Collector's. `vo_attribute` is tried before the usual ones.
+    `may_group` lets schedds fold equal jobs into arrays, which is quicker but loses their ids.
+    """
+    from slotwise.htcondor import pool
+    from slotwise.htcondor.daemons import Collector, job_ads
+
+    vo_attributes = [*filter(None, [vo_attribute]), *pool.VO_ATTRIBUTES]
+    names = [*pool.JOB_ATTRIBUTES, *vo_attributes, *filter(None, [queue_attribute])]
+    collector = Collector(address, timeout, environment)
     with no_garbage_collection():
-        return snapshot_of(ask(query), query.queue_attribute)
+        collectors, schedds = collector.find_daemons()
+        jobs_of = partial(job_ads, names=names, may_group=may_group)
+        slots, queues = collector.slots_and_jobs(pool.SLOT_ATTRIBUTES, schedds, jobs_of)
+        return pool.snapshot_of(collectors, slots, queues, queue_attribute, vo_attributes)

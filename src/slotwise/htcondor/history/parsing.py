@@ -1,6 +1,7 @@
-"""Cuts each shape of history into a row for each ad: its `line`, and a column of text for each attribute.
+"""Parses each form of a history: `-long`, JSON and `-af:h`.
 
-Strings are without their quotes, expressions are as ClassAds write them, and what is undefined is null.
+An ad becomes a row: its `line`, and a column of text for each attribute. Strings are without their quotes,
+expressions are as ClassAds write them, and what is undefined is null.
 """
 
 import re
@@ -14,8 +15,29 @@ import polars as pl
 from slotwise.common.files import LONGEST_LINE, Source
 from slotwise.errors import InputError
 from slotwise.formats.history import RowFilter
-from slotwise.htcondor.history.attributes import ADVICE, BY_LOWER_CASE, TEXTS
+from slotwise.htcondor.ads import RESOURCE_NAMES, TIME_LIMITS, TIME_REQUESTS
 
+TEXTS: Final = ("Owner", "User", "AcctGroup", "AccountingGroup", "LastRemoteHost", "GlobalJobId")
+WHOLE_NUMBERS: Final = (
+    *("ClusterId", "ProcId", "JobStatus", "LastJobStatus", "JobUniverse", "ExitCode", "MaxHosts"),
+    *("QDate", "JobMaterializeDate", "DeferralTime", "JobStartDate", "JobCurrentStartDate", "LastVacateTime"),
+    *("CompletionDate", "EnteredCurrentStatus", "RemoteWallClockTime", "LastRemoteWallClockTime"),
+    *("ServerTime", "NumJobStarts", "NumHolds"),
+)
+OPERANDS: Final = (
+    *("MemoryUsage", "ResidentSetSize", "ImageSize", "DiskUsage", "RequestCpus", "RequestGPUs"),
+    *("NumJobStarts", "NumHolds"),
+)
+"""What an expression may refer to. Each may itself refer to later ones."""
+_OTHERS: Final = (
+    *("RemoteUserCpu", "RemoteSysCpu", "ExitBySignal", *TIME_LIMITS, *TIME_REQUESTS),
+    *(each for name in RESOURCE_NAMES.values() for each in (f"Request{name}", f"{name}Provisioned")),
+)
+ATTRIBUTES: Final = tuple(dict.fromkeys((*WHOLE_NUMBERS, *TEXTS, *OPERANDS, *_OTHERS)))
+"""All that a history needs of a job's ad."""
+BY_LOWER_CASE: Final = {name.lower(): name for name in ATTRIBUTES}
+
+ADVICE: Final = "run `condor_history -long > history.txt`, or give --from htcondor"
 MOST_HEADERS: Final = 100
 
 _BLOCK: Final = 1 << 24
@@ -27,7 +49,8 @@ _NO_VALUE: Final = ("", "undefined", "UNDEFINED", "None", "error", "[?]", "[??]"
 _HEADER: Final = r"(?im)^.*(?<![^\s,;|\"])QDate(?![^\s,;|\"]).*$"
 
 
-def ads_of(source: Source, sieve: RowFilter) -> Iterator[pl.DataFrame] | None:
+def ads_of(source: Source, row_filter: RowFilter) -> Iterator[pl.DataFrame] | None:
+    """In chunks. None if the file has none of the forms."""
     head = source.head.lstrip().replace(b"\r", b"\n")
     if re.match(rb'(?:\[\s*\]\s*)*+\[\s*\{\s*"|\{[ \t]*\n\s*"', head):
         return _json_list(source)
@@ -36,7 +59,7 @@ def ads_of(source: Source, sieve: RowFilter) -> Iterator[pl.DataFrame] | None:
     if re.search(rb"(?im)^[ \t]*QDate[ \t]*=[^;\n]*$", head):
         return long_ads(source.blocks(_BLOCK), source.name)
     header = re.search(_HEADER, head[: 1 << 16].decode(errors="replace"))
-    return _columns(source, sieve) if header and _is_header(header[0]) else None
+    return _columns(source, row_filter) if header and _is_header(header[0]) else None
 
 
 def _is_header(line: str) -> bool:
@@ -191,7 +214,7 @@ def _json_ads(block: bytes, first_line: int, source: str) -> pl.DataFrame:
     return _without_undefined(cells.select("line", *columns))
 
 
-def _columns(source: Source, sieve: RowFilter) -> Iterator[pl.DataFrame]:
+def _columns(source: Source, row_filter: RowFilter) -> Iterator[pl.DataFrame]:
     """As `-af:h` prints them. Exports may be joined, and each row is read by the last header before it."""
     header, line, text = None, 1, pl.col("text")
     for block in source.blocks(_BLOCK):
@@ -205,11 +228,11 @@ def _columns(source: Source, sieve: RowFilter) -> Iterator[pl.DataFrame]:
         tables = rows.filter(~is_header).drop_nulls("header").partition_by("header")
         if len(tables) > MOST_HEADERS:
             raise InputError(f"there are more than {MOST_HEADERS} different headers; {ADVICE}", source.name)
-        yield from (_table(table, table["header"][0], sieve) for table in tables)
+        yield from (_table(table, table["header"][0], row_filter) for table in tables)
     yield pl.DataFrame(schema={"line": pl.UInt32})
 
 
-def _table(rows: pl.DataFrame, header: str, sieve: RowFilter) -> pl.DataFrame:
+def _table(rows: pl.DataFrame, header: str, row_filter: RowFilter) -> pl.DataFrame:
     """The cells have spaces between them, or what `,` or `t` among the options gives."""
     separator = next((each for each in "\t,;|" if each in header), None)
     headings = [heading.strip(' "').lower() for heading in header.split(separator)]
@@ -220,7 +243,7 @@ def _table(rows: pl.DataFrame, header: str, sieve: RowFilter) -> pl.DataFrame:
     count = pl.col("cells").list.len()
     ends_with_separator = (count == len(headings) + 1) & text.str.ends_with(separator or "\n")
     rule = (uneven, (count != len(headings)) & ~ends_with_separator, pl.format("it has {}", count))
-    rows = sieve.sift(rows.with_columns(cells=split), [rule])
+    rows = row_filter.drop(rows.with_columns(cells=split), [rule])
     return _without_undefined(rows.select("line", **_named_cells(headings, separator or "")))
 
 
