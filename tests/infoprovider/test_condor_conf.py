@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from slotwise.errors import InputError
-from slotwise.formats.shell_variables import parse_variables
+from slotwise.formats.shell import parse_variables
 from slotwise.infoprovider.condor_conf import read_provider_config
 from slotwise.infoprovider.ldif_entries import entry, format_entries, read_entries, split_dn
 

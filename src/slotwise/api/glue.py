@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from slotwise import __version__
-from slotwise.api.slots import size_of
+from slotwise.common.arguments import size_of
 from slotwise.common.files import StrPath
 from slotwise.errors import InputError
 from slotwise.htcondor import live

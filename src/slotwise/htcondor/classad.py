@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any, Final
 
-from slotwise.formats.patterns import matching
+from slotwise.formats.config_files import matching
 
 
 class Absent(Enum):

@@ -8,7 +8,7 @@ from typing import Final
 
 from slotwise.common.files import StrPath, read_text
 from slotwise.errors import InputError
-from slotwise.formats.shell_variables import LONGEST, Variable, parse_variables
+from slotwise.formats.shell import LONGEST, Variable, parse_variables
 from slotwise.infoprovider.settings import QUEUE_SETTINGS, STATUS, parse_limit, parse_state
 
 _GLUE1: Final = ("glue1_ldif_file",)

@@ -18,10 +18,10 @@ from typing import Final, NamedTuple
 
 from slotwise.common.system import physical_memory
 from slotwise.errors import InputError
+from slotwise.formats.config_files import Place
 from slotwise.formats.slots import (
     Machine,
-    Place,
-    Pool,
+    ResourcePool,
     amounts_of,
     exactly,
     figure,
@@ -98,7 +98,7 @@ class CustomResource(NamedTuple):
 class ExecuteDisk(NamedTuple):
     """The file system of one or more execute directories."""
 
-    pool: Pool
+    pool: ResourcePool
     free_kb: int
 
 
@@ -115,8 +115,10 @@ class MachineResources:
         if macros.number(knob := "STARTD_ENFORCE_DISK_LIMITS"):
             macros.notice(knob, "the slots' disk comes from an LVM volume group; state its size with --disk")
         pools = [
-            Pool(CPUS, _cpus(macros), amounts_of(CPUS), exactly, _as_double, _take_cpus),
-            Pool(MEMORY, _memory(macros, machine), amounts_of("MB of memory"), rounded_down, _as_c_int),
+            ResourcePool(CPUS, _cpus(macros), amounts_of(CPUS), exactly, _as_double, _take_cpus),
+            ResourcePool(
+                MEMORY, _memory(macros, machine), amounts_of("MB of memory"), rounded_down, _as_c_int
+            ),
             _fractions_of(DISK, "the disk"),
             _fractions_of(SWAP, "the swap"),
             *(_custom_pool(name, custom.amount) for name, custom in self.custom.items()),
@@ -156,17 +158,17 @@ def _as_c_int(amount: Fraction | float) -> int:
     return int(amount) if amount <= LARGEST_INT else -LARGEST_INT
 
 
-def _fractions_of(resource: str, whole: str) -> Pool:
-    return Pool(
+def _fractions_of(resource: str, whole: str) -> ResourcePool:
+    return ResourcePool(
         resource, 1.0, lambda part: f"{figure(100 * part)}% of {whole}", exactly, _as_double, slack=SLACK
     )
 
 
-def _custom_pool(name: str, amount: float) -> Pool:
+def _custom_pool(name: str, amount: float) -> ResourcePool:
     def split(left: float, slots: int) -> Iterator[float]:
         return first_get_more(left if left >= 1 else 0, slots)
 
-    return Pool(name, amount, amounts_of(name), split, _as_double, slack=SLACK)
+    return ResourcePool(name, amount, amounts_of(name), split, _as_double, slack=SLACK)
 
 
 def _cpus(macros: Macros) -> int:

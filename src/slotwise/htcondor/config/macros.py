@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Final, NamedTuple
 
 from slotwise.errors import InputError
-from slotwise.formats.slots import Place, Surprise
+from slotwise.formats.config_files import Place
+from slotwise.formats.slots import Surprise
 from slotwise.htcondor.classad import Unsupported, as_number, evaluate, spell, split_list, substring
 from slotwise.htcondor.config.versions import Release
 

@@ -16,9 +16,7 @@ from typing import Final
 
 from slotwise.common.files import GZIP_MAGIC, Source
 from slotwise.errors import InputError
-from slotwise.formats.copies import Locator
-from slotwise.formats.patterns import matching
-from slotwise.formats.slots import Place
+from slotwise.formats.config_files import Locator, Place, matching
 from slotwise.htcondor.classad import SPACE, split_list
 from slotwise.htcondor.config.macros import Macros, quoted
 from slotwise.htcondor.config.templates import look_up_template, template_settings

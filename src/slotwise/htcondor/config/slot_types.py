@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from typing import Final, NamedTuple
 
 from slotwise.common.quantities import parse_size
-from slotwise.formats.slots import AUTO, MINIMAL, MOST_SLOTS, WORDS, Ask, Auto, Claim, Place, Share, figure
+from slotwise.formats.config_files import Place
+from slotwise.formats.slots import AUTO, MINIMAL, MOST_SLOTS, WORDS, Ask, Auto, Claim, Share, figure
 from slotwise.htcondor.classad import leading_number, split_list
 from slotwise.htcondor.config.machine import MachineResources
 from slotwise.htcondor.config.macros import LARGEST_INT, OWN_LINE, Macros, quoted

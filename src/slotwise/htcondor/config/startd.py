@@ -16,7 +16,7 @@ from slotwise.formats.slots import (
     Claim,
     Layout,
     Machine,
-    Pool,
+    ResourcePool,
     Shortfall,
     carve,
     figure,
@@ -142,7 +142,7 @@ class _PlannedSlot(NamedTuple):
     def name(self) -> str:
         return f"{self.type.prefix}{self.number}"
 
-    def claims(self, pools: dict[str, Pool]) -> dict[Pool, Claim]:
+    def claims(self, pools: dict[str, ResourcePool]) -> dict[ResourcePool, Claim]:
         own = pools | {DISK: self.disk.pool}
         claims = dict(self.type.request.claims)
         if not isinstance(share := claims[DISK], Auto):
@@ -187,7 +187,7 @@ class _Startd:
             self._macros.surprise(plans[-1].type.place, problem, "give each slot whole cpus")
         return slots
 
-    def _explanation(self, pool: Pool, plans: Sequence[_PlannedSlot]) -> str:
+    def _explanation(self, pool: ResourcePool, plans: Sequence[_PlannedSlot]) -> str:
         claims = [plan.type.request.claims[pool.resource] for plan in plans]
         if pool.resource == CPUS and any(isinstance(claim, float) and claim % 1 for claim in claims):
             return "; the startd rounds its free cpus down after each slot, so give each slot whole cpus"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from slotwise.formats.slots import Place
+from slotwise.formats.config_files import Place
 from slotwise.htcondor.classad import split_list
 from slotwise.htcondor.config.macros import Macros, quoted
 from slotwise.htcondor.config.versions import HOW_TO_STATE, NEWEST, spell_version
