@@ -1,12 +1,13 @@
 """Odd and wrong answers from sites, and what is sent to grid resources."""
 
+import json
+
 import pytest
 
 from slotwise.common.batch_system import BatchJob, Size, Submission
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
-from slotwise.htcondor.live.description import describe
-from slotwise.htcondor.live.listing import read_logs, read_queue, read_slots
+from slotwise.htcondor.pilot_site import describe, read_logs, read_queue, read_slots
 from slotwise.pilots.sites import holes, usable_hosts
 from slotwise.slurm.live.listing import read_listing
 
@@ -107,10 +108,21 @@ def test_a_walltime_is_known_from_a_log_of_htcondor_25_which_has_no_note(end, st
     assert job.state == state
 
 
-def test_a_static_slot_is_a_hole_for_one_pilot():
-    listing = (
-        "s1@a Unclaimed false 4 400 0 4 400 0\ns2@a Claimed false 4 400 0 4 400 0\ns@b Owner true undefined\n"
-    )
+def static_slot(name, **attributes):
+    return {"Name": name, "SlotType": "Static", "State": "Unclaimed", "Cpus": 4, "Memory": 400} | attributes
+
+
+@pytest.mark.parametrize(
+    "unusable",
+    [
+        {"State": "Claimed"},
+        {"Cpus": None, "Memory": None},
+        {"BackfillSlot": True},
+        {"SlotBrokenReason": "Disk"},
+    ],
+)
+def test_a_free_static_slot_is_a_hole_for_one_pilot(unusable):
+    listing = json.dumps([static_slot("s1@a"), static_slot("s2@a", **unusable)])
     (hole,) = holes(Site("htcondor", cpus=2, walltime=600), read_slots(listing))
     assert (hole.size, hole.count) == (Size(2, 600, 200), 1)
 
@@ -142,7 +154,7 @@ def test_arc_is_not_told_the_slots_that_htcondor_adds_itself():
 
 
 def test_the_hosts_that_may_be_avoided_are_machines_and_not_slots():
-    listing = "".join(f"{slot} Unclaimed false 4 400 0 4 400 0\n" for slot in ("s1@a", "s2@a", "s1@b"))
+    listing = json.dumps([static_slot(name) for name in ("s1@a", "s2@a", "s1@b")])
     assert usable_hosts(Site("htcondor"), read_slots(listing)) == {"a", "b"}
 
 

@@ -43,7 +43,7 @@ _LEVELS: Final = (
 """The binary operators, from those that bind last."""
 _BINDING: Final = {symbol: level for level, symbols in enumerate(_LEVELS, 1) for symbol in symbols.split()}
 _CONSTANTS: Final[dict[str, Value]] = {"true": True, "false": False, "error": ERROR}
-_FAULTS: Final = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, re.error)
+_FAULTS: Final = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What Python raises where ClassAds give `error`."""
 
 
@@ -85,7 +85,8 @@ def leading_number(text: str) -> tuple[float, str]:
 
 def split_list(text: str, separators: str = ", \t\r\n") -> list[str]:
     """The items of a StringList, trimmed. Empty ones are left out."""
-    return [item for part in re.split(f"[{re.escape(separators)}]", text) if (item := part.strip(SPACE))]
+    parts = [text] if separators == "" else re.split(f"[{re.escape(separators)}]", text)
+    return [item for part in parts if (item := part.strip(SPACE))]
 
 
 def substring(text: str, start: int, length: int | None = None) -> str:
@@ -317,7 +318,7 @@ def _compare(left: str, right: str) -> int:
 def _regexp(pattern: str, text: str, options: str = "") -> Value:
     try:
         return bool(matching(("(?i)" if "i" in options.lower() else "") + pattern, [text], "search"))
-    except RecursionError:
+    except (re.error, RecursionError):
         return ERROR
     except TimeoutError as error:
         raise Unsupported(f"regexp(): {error}") from None

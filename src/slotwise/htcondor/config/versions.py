@@ -1,6 +1,5 @@
 """The versions of HTCondor whose startds Slotwise follows, and how they differ in reading a config."""
 
-import re
 from typing import Final, NamedTuple
 
 Version = tuple[int, ...]
@@ -39,14 +38,6 @@ class Release(NamedTuple):
 
 def release_of(version: Version) -> Release:
     return Release(version, version >= (25,))
-
-
-def parse_version(value: object) -> Version:
-    """25 is 25.0.0. A number is refused, since TOML reads 25.10 as 25.1."""
-    text = str(value).strip()
-    if isinstance(value, float) or not re.fullmatch(r"[0-9]{1,4}(\.[0-9]{1,4}){0,2}", text):
-        raise ValueError(f'{value!r} is no version of HTCondor; write it as text, like "25.0.3"')
-    return (*map(int, text.split(".")), 0, 0)[:3]
 
 
 def spell_version(version: Version) -> str:
