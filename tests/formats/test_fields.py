@@ -10,9 +10,9 @@ import pytest
 
 from slotwise.common.files import Source, open_source
 from slotwise.errors import InputError
-from slotwise.formats.field_columns import Decimals, Integers, Labels
-from slotwise.formats.fields import UNREADABLE, read_fields
 from slotwise.formats.history import RowFilter, Skipped
+from slotwise.formats.maui.records import UNREADABLE, read_fields
+from slotwise.formats.scanners import Decimals, Integers, Labels
 
 NAMES = ["id", "a", "n", "b", "x", "c"]
 KINDS = {"n": Integers, "x": Decimals, "b": partial(Labels, 6)}
@@ -49,8 +49,8 @@ def naive_value(name, word):
 @pytest.mark.parametrize("seed", range(20))
 def test_lines_that_nearly_repeat_are_split_as_a_naive_reader_does(monkeypatch, seed):
     monkeypatch.setattr("slotwise.common.files.HEAD_SIZE", 500)
-    monkeypatch.setattr("slotwise.formats.fields.BATCH", 70)
-    monkeypatch.setattr("slotwise.formats.fields.BLOCK_SIZE", 700)
+    monkeypatch.setattr("slotwise.formats.maui.records.BATCH", 70)
+    monkeypatch.setattr("slotwise.formats.maui.records.BLOCK_SIZE", 700)
     rng, words, lines = random.Random(seed), ["1"] * 8, []
     for _ in range(300):
         words = [rng.choice(WORDS) if rng.random() < 0.15 or word == "#" else word for word in words]

@@ -8,9 +8,8 @@ from slotwise.common.files import Source
 from slotwise.common.zones import parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.formats.maui.layout import FIELDS
-from slotwise.formats.maui.options import MauiOptions
 from slotwise.formats.maui.resources import looks_like_resources, read_resources
+from slotwise.formats.maui.syntax import FIELDS, MauiOptions
 from slotwise.formats.maui.workload import looks_like_workload, read_workload
 from slotwise.formats.maui.writer import write_workload
 from slotwise.model.cluster import Cluster, Node, Partition

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from slotwise.common.files import Source
-from slotwise.formats.maui.options import MauiOptions
+from slotwise.formats.maui.syntax import MauiOptions
 from slotwise.formats.maui.workload import read_workload
 from slotwise.model.cluster import Cluster, Node
 from tests.shared import reference

@@ -13,6 +13,7 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.quantities import WEEK
 from slotwise.errors import InputError
 from slotwise.formats.history import MS, RESOURCE_PREFIX, History
 from slotwise.formats.host_columns import FAMILY, split_lists
@@ -22,7 +23,6 @@ from slotwise.model.job import ANY_RESERVATION
 from slotwise.model.resources import CLASS_SLOTS, CPUS, GPUS, SIZES
 
 KEEPABLE: Final = ("partition", "qos", "class", "feature", "resource", "host", "dates")
-WEEK: Final = 7 * 86_400
 FIRST_WEEK: Final = 978_307_200
 """Monday, 1 January 2001."""
 
@@ -42,6 +42,8 @@ _STATUSES: Final = (
 
 
 class Pseudonyms:
+    """Gives each name of a kind, such as `user`, a random one, unless that kind is to be kept."""
+
     def __init__(self, keep: Collection[str]) -> None:
         self._keep, self._random = keep, SystemRandom()
         self._given: dict[tuple[str, str], str] = {}
@@ -106,7 +108,7 @@ def anonymized(history: History, keep: Collection[str] = ()) -> History:
         f"All names are now random, jobs are numbered anew and dates are moved by whole weeks{kept}."
         " Sizes and durations are exact, so whoever has the site's own accounting can match the jobs."
     )
-    cluster = history.cluster and _bare(history.cluster, names)
+    cluster = history.cluster and _stored_part(history.cluster, names)
     shared = replace(history, jobs=jobs, cluster=cluster, notices=(*history.notices, notice))
     return shared if "dates" in keep else _moved(shared)
 
@@ -160,7 +162,7 @@ def _renumbered(jobs: pl.DataFrame) -> list[pl.Series]:
     return columns
 
 
-def _bare(cluster: Cluster, names: Pseudonyms) -> Cluster | None:
+def _stored_part(cluster: Cluster, names: Pseudonyms) -> Cluster | None:
     """All that a file keeps of a queue's cluster."""
     if len(cluster.nodes) != 1:
         return None

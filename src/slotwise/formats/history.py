@@ -249,3 +249,11 @@ class RowFilter:
             first = rows.slice(rows["line"].arg_min() or 0, 1)
             text = example if isinstance(example, str) else first.select(example.cast(pl.String)).item()
             self.add(reason, Skipped(rows.height, first["line"].item(), (text or "")[:LONGEST_EXAMPLE]))
+
+
+def unpack(packed: bytes, dtype: type[pl.DataType], width: int) -> pl.Series:
+    """The column that compiled code wrote as little-endian numbers of `width` bytes."""
+    if not packed:
+        return pl.Series(dtype=dtype)
+    column: pl.Series = pl.Series([packed]).bin.reinterpret(dtype=pl.Array(dtype, len(packed) // width))[0]
+    return column

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Final, NamedTuple, cast, get_args
 
 from slotwise.common.hostlist import expand_hosts
-from slotwise.common.quantities import parse_size
+from slotwise.common.quantities import parse_count, parse_size
 from slotwise.model.job import Comparison, NodeSet, Operator, SetAttribute, SetSelection
-from slotwise.model.resources import CPUS, DISK, FOREVER, LARGEST_AMOUNT, LATEST_TIME, MEMORY, SIZES
+from slotwise.model.resources import CPUS, DISK, FOREVER, LATEST_TIME, MEMORY, SIZES
 
 
 class GroupRequest(NamedTuple):
@@ -67,8 +67,8 @@ def parse_task_groups(text: str) -> list[GroupRequest]:
         first, *rest = (part.strip() for part in item.split(":"))
         if not first:
             raise ValueError(f"{text!r} is not a list of task groups such as 2:ppn=4+1:ppn=2")
-        nodes, host = (_count(first), "") if first.isdecimal() else (1, first)
-        per_node = [_count(part[4:]) for part in rest if part.startswith("ppn=")]
+        nodes, host = (parse_count(first, least=1), "") if first.isdecimal() else (1, first)
+        per_node = [parse_count(part[4:], least=1) for part in rest if part.startswith("ppn=")]
         features = frozenset(part for part in rest if part and not part.startswith("ppn="))
         groups.append(GroupRequest(nodes, per_node[-1] if per_node else 1, host, features))
     return groups
@@ -78,15 +78,11 @@ def parse_alternatives(text: str) -> list[Alternative]:
     """`8@1800,16@900`: task counts, each with its limit in seconds, or with none as in `8@`."""
     pairs = (item.partition("@") for item in parse_names(text))
     return [
-        Alternative(_count(tasks), _count(limit, LATEST_TIME) if limit else FOREVER)
+        Alternative(
+            parse_count(tasks, least=1), parse_count(limit, LATEST_TIME, least=1) if limit else FOREVER
+        )
         for tasks, _, limit in pairs
     ]
-
-
-def _count(text: str, largest: int = LARGEST_AMOUNT) -> int:
-    if not text.strip().isdecimal() or not 0 < int(text) <= largest:
-        raise ValueError(f"{text!r} is not a whole number from 1 to {largest}")
-    return int(text)
 
 
 COMPARED: Final = {"node_cpus": CPUS, "node_memory_mb": MEMORY, "node_disk_mb": DISK}

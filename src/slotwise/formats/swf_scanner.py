@@ -2,6 +2,8 @@
 
 # Compiled by mypyc.
 
+# Compiled by mypyc.
+
 import math
 from typing import Final
 
@@ -9,7 +11,7 @@ from librt.strings import BytesWriter, write_f64_le, write_i64_le, write_u32_le
 from librt.vecs import vec
 from mypy_extensions import i64, u32
 
-from slotwise.formats.characters import LINE_FEED, MINUS, POINT, SEMICOLON, SPACE, ZERO
+from slotwise.formats.scanners import EXACT_DIGITS, LINE_FEED, MINUS, POINT, SEMICOLON, SPACE, ZERO
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
 FIELD_NAMES: Final = (
@@ -37,10 +39,8 @@ UNKNOWN: Final = -1
 SMALL_LABELS: Final = 2048
 """Users, groups and the like below this number are their own codes. Others are looked up."""
 
-SAFE_DIGITS: Final = 15
 
-
-class Columns:
+class SwfColumns:
     """Little-endian numbers, negative where the record does not say."""
 
     def __init__(self) -> None:
@@ -63,10 +63,13 @@ class Columns:
 
 
 class Fault:
-    def __init__(self, first_line: i64, example: str) -> None:
-        self.count: i64 = 0
-        self.first_line = first_line
+    """A reason to skip records, with the first record that had it."""
+
+    def __init__(self, reason: str, example: str) -> None:
+        self.reason = reason
         self.example = example
+        self.first_line: i64 = 0
+        self.count: i64 = 0
 
 
 class SwfScanner:
@@ -82,15 +85,20 @@ class SwfScanner:
         self._cpu_fraction = 0.0
         self._unreadable = ""
 
-    def scan(self, block: bytes, columns: Columns) -> None:
+    def scan(self, block: bytes, columns: SwfColumns) -> None:
         """Read the next block of the file, which ends with a line feed."""
         at: i64 = 0
         while at < len(block):
             self._line += 1
             at, fields = self._read_line(block, at)
-            if fields and self._is_well_formed(fields) and self._is_a_job():
+            if not fields:
+                continue
+            fault = self._fault(fields)
+            if fault is None:
                 self._write_request(columns)
                 self._write_outcome(columns)
+            else:
+                self._skip(fault)
 
     def _read_line(self, block: bytes, at: i64) -> tuple[i64, i64]:
         """Fill `_values`. Returns where the next line starts, and how many fields this one has."""
@@ -110,7 +118,7 @@ class SwfScanner:
                 at += 1
                 byte = block[at]
             value: i64 = 0
-            while ZERO <= byte <= ZERO + 9 and at - first < SAFE_DIGITS:
+            while ZERO <= byte <= ZERO + 9 and at - first < EXACT_DIGITS:
                 value = value * 10 + byte - ZERO
                 at += 1
                 byte = block[at]
@@ -124,6 +132,8 @@ class SwfScanner:
             field += 1
         while block[at] != LINE_FEED:
             at += 1
+        for absent in range(field, FIELDS):
+            values[absent] = UNKNOWN
         self.stated = stated
         return at + 1, field
 
@@ -164,41 +174,35 @@ class SwfScanner:
         self._unreadable = self._unreadable or f"{FIELD_NAMES[field]} is {word.decode(errors='replace')}"
         return 0
 
-    def _is_well_formed(self, fields: i64) -> bool:
-        if fields == FIELDS and not self._unreadable:
-            return True
-        unreadable, self._unreadable = self._unreadable, ""
-        if fields != FIELDS and fields != self._usual_fields:
-            return self._skip("wrong number of fields", f"it has {fields}, not {self._usual_fields}")
-        if unreadable:
-            return self._skip("unreadable number", unreadable)
-        for absent in range(fields, FIELDS):
-            self._values[absent] = UNKNOWN
-        return True
-
-    def _is_a_job(self) -> bool:
+    def _fault(self, fields: i64) -> Fault | None:
+        """Why the line that was just read is no job."""
         values, cpus = self._values, self._cpus()
+        if fields != FIELDS and fields != self._usual_fields:
+            return Fault("wrong number of fields", f"it has {fields}, not {self._usual_fields}")
+        if self._unreadable:
+            return Fault("unreadable number", self._unreadable)
         if values[SUBMIT] < 0:
-            return self._skip("no submit time", f"submit time is {values[SUBMIT]}")
+            return Fault("no submit time", f"submit time is {values[SUBMIT]}")
         if values[RUN] <= 0:
-            return self._skip("no run time", f"run time is {values[RUN]}")
+            return Fault("no run time", f"run time is {values[RUN]}")
         if cpus <= 0:
-            return self._skip("no cpus", f"{values[REQUESTED]} requested, {values[ALLOCATED]} allocated")
+            return Fault("no cpus", f"{values[REQUESTED]} requested, {values[ALLOCATED]} allocated")
         if cpus > LARGEST_AMOUNT or float(cpus) * float(values[MEMORY]) > 1024.0 * LARGEST_AMOUNT:
-            return self._skip("request too large", f"{cpus} processors with {values[MEMORY]} KB each")
-        return True
+            return Fault("request too large", f"{cpus} processors with {values[MEMORY]} KB each")
+        return None
 
-    def _skip(self, reason: str, example: str) -> bool:
-        if reason not in self.faults:
-            self.faults[reason] = Fault(self._line, example)
-        self.faults[reason].count += 1
-        return False
+    def _skip(self, fault: Fault) -> None:
+        if fault.reason not in self.faults:
+            fault.first_line = self._line
+            self.faults[fault.reason] = fault
+        self.faults[fault.reason].count += 1
+        self._unreadable = ""
 
     def _cpus(self) -> i64:
         values = self._values
         return values[REQUESTED] if values[REQUESTED] > 0 else values[ALLOCATED]
 
-    def _write_request(self, columns: Columns) -> None:
+    def _write_request(self, columns: SwfColumns) -> None:
         values, cpus = self._values, self._cpus()
         write_i64_le(columns.job_id, values[JOB])
         write_i64_le(columns.submit, values[SUBMIT])
@@ -211,7 +215,7 @@ class SwfScanner:
         write_u32_le(columns.queue, _position(values[QUEUE]))
         write_u32_le(columns.line, u32(self._line))
 
-    def _write_outcome(self, columns: Columns) -> None:
+    def _write_outcome(self, columns: SwfColumns) -> None:
         values = self._values
         allocated = values[ALLOCATED]
         write_i64_le(columns.run, values[RUN])

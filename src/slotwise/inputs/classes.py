@@ -8,10 +8,9 @@ from typing import Any
 
 from slotwise.common.system import FindHost
 from slotwise.errors import InputError
-from slotwise.formats.ducc.draft import Draft
+from slotwise.formats.ducc.draft import Draft, resolve
+from slotwise.formats.ducc.grammar import is_file, is_toml, read_text
 from slotwise.formats.ducc.reader import read_ducc
-from slotwise.formats.ducc.resolver import resolve
-from slotwise.formats.ducc.text import is_file, is_toml, read_text
 from slotwise.model.classes import JobClass, NodePool, Sharing
 
 
@@ -88,9 +87,6 @@ def _result(
 ) -> Classes:
     is_bound = bound_notices is not None
     notices = tuple(draft.notices) if bound_notices is None else bound_notices
-    no_effect: dict[str, list[str]] = {}
-    for key, owner in draft.ignored:
-        no_effect.setdefault(key, []).append(owner)
     selectors = {
         name: selector
         for name, pool in draft.pools.items()
@@ -100,7 +96,7 @@ def _result(
         notices = (f"DUCC 3.0 would refuse it: {draft.not_newer_because}", *notices)
     grammar = draft.grammar or "toml"
     return Classes(
-        fspath(path), grammar, sharing, is_bound, selectors, draft.pool_for_the_rest, no_effect, notices
+        fspath(path), grammar, sharing, is_bound, selectors, draft.pool_for_the_rest, draft.no_effect, notices
     )
 
 

@@ -1,4 +1,5 @@
-"""Classes and nodepools: DUCC's files, and the resolver that they share with slotwise.toml.
+"""Classes and nodepools: DUCC's files, and the rules that they share with slotwise.toml.
 
-Either form becomes a `Draft`. `resolver` checks it and applies inheritance; `binding` gives its pools nodes.
+`grammar` parses a file into stanzas, and `reader` makes a Draft of those and of the node files beside it.
+`draft` resolves a Draft of either form, and gives its pools their nodes.
 """

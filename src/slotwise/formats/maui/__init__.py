@@ -1,1 +1,5 @@
-"""Maui's version 230 workload and resource traces."""
+"""The files of the Maui scheduler: its traces of version 230, and maui.cfg.
+
+A workload trace passes from `records` through `fields` to `workload`, and `writer` writes one. `resources`
+reads a trace of nodes. maui.cfg passes from `parameters` to `policy` and `config`.
+"""

@@ -6,9 +6,25 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from slotwise.common.files import Source
+from slotwise.common.quantities import parse_count
+from slotwise.common.text import counted
 from slotwise.errors import InputError
-from slotwise.formats.maui import tokens
-from slotwise.formats.maui.options import MauiOptions
+from slotwise.formats.maui.syntax import (
+    DEFAULT,
+    DEFAULT_CLASS,
+    LOST_UNIT,
+    NONE,
+    VERSION,
+    MauiOptions,
+    loses_unit,
+    parse_counted,
+    parse_generic_resources,
+    parse_list,
+    parse_name,
+    parse_size,
+    parse_version,
+    speed_among,
+)
 from slotwise.model.cluster import Node, Partition
 from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, MEMORY, SWAP
 
@@ -42,7 +58,7 @@ class Record(NamedTuple):
 
 
 _UNREAD: Final = ("event_time", "resource_manager", "frame", "slot", "reserved_1", "reserved_2", "reserved_3")
-_EMPTY: Final = (tokens.NONE, tokens.DEFAULT, "0", "-1")
+_EMPTY: Final = (NONE, DEFAULT, "0", "-1")
 _BOM: Final = "\ufeff"
 """In files that were joined, it may stand before any line."""
 
@@ -59,7 +75,7 @@ def read_resources(
     source: Source, options: MauiOptions
 ) -> tuple[tuple[Node, ...], tuple[Partition, ...], tuple[str, ...]]:
     """The nodes, the partitions that their features name, and notices on all that was left out."""
-    reader = _Reader(options)
+    reader = _ResourceReader(options)
     for line, version, fields in _split_lines(source.read(1 << 28).decode(errors="replace")):
         reader.add(line, version, fields)
     reader.drop_nodes_without_class()
@@ -69,7 +85,9 @@ def read_resources(
     return nodes, _partitions(nodes), tuple(reader.notices())
 
 
-class _Reader:
+class _ResourceReader:
+    """It counts skipped records itself, since a RowFilter would make a cluster file wait for Polars."""
+
     def __init__(self, options: MauiOptions) -> None:
         self.options = options
         self.nodes: dict[str, tuple[int, Node]] = {}
@@ -101,7 +119,7 @@ class _Reader:
     def notices(self) -> Iterator[str]:
         for reason, found in self.skipped.items():
             line, example = found[0]
-            count = "1 resource record" if len(found) == 1 else f"{len(found):,} resource records"
+            count = counted(len(found), "resource record")
             yield f"Skipped {count}: {reason} (first on line {line}: {example[:120]})."
         yield from self.remarks
         if self.no_effect:
@@ -110,27 +128,27 @@ class _Reader:
     def _note(self, record: Record) -> None:
         held = [name for name in _UNREAD if getattr(record, name).upper() not in _EMPTY]
         held += ["slots_used"] if record.slots_used not in (*_EMPTY, "1") else []
-        held += ["classes"] if self.options.ignores("class") and tokens.parse_list(record.classes) else []
+        held += ["classes"] if self.options.ignores("class") and parse_list(record.classes) else []
         held += ["speed"] if self.options.speed_feature and _relative_speed(record) else []
         self.no_effect |= dict.fromkeys(name.replace("_", " ") for name in held)
-        if any(map(tokens.loses_unit, (record.swap, record.memory, record.disk))):
-            self.remarks[f"{tokens.LOST_UNIT}."] = None
+        if any(map(loses_unit, (record.swap, record.memory, record.disk))):
+            self.remarks[f"{LOST_UNIT}."] = None
 
 
 def _split_lines(text: str) -> Iterator[tuple[int, int, list[str]]]:
     """Each record's line number, version and fields."""
-    version = tokens.VERSION
+    version = VERSION
     for number, whole in enumerate(re.split(r"\r\n?|\n", text), start=1):
         line = re.split(r"(?:^|[\s;])#", whole.lstrip(_BOM), maxsplit=1)[0].strip(" \t;")
         if line.startswith("VERSION") and "COMPUTENODE" not in line.upper():
-            version = tokens.parse_version(line)
+            version = parse_version(line)
         elif line.strip():
             yield number, version, [field.strip() for field in line.split(";" if ";" in line else None)]
 
 
 def _check(version: int, fields: list[str]) -> Record:
-    if version != tokens.VERSION:
-        raise _UnusableError("another trace version", f"version {version}; only {tokens.VERSION} is read")
+    if version != VERSION:
+        raise _UnusableError("another trace version", f"version {version}; only {VERSION} is read")
     if fields[0].upper() != "COMPUTENODE":
         raise _UnusableError("not a compute node", repr(fields[0]))
     if len(fields) != len(Record._fields):
@@ -140,37 +158,35 @@ def _check(version: int, fields: list[str]) -> Record:
         raise _UnusableError("unknown event", f"{record.event!r} is not one of {', '.join(IS_AVAILABLE)}")
     if not record.name:
         raise ValueError("the name is empty")
-    if not tokens.parse_count(record.cpus):
+    if not parse_count(record.cpus):
         raise _UnusableError("no processors", repr(record.name))
     return record
 
 
 def _node(record: Record, options: MauiOptions) -> Node:
-    features = tokens.parse_list(record.features)
+    features = parse_list(record.features)
     prefix = options.speed_feature
     return Node(
         record.name,
         _resources(record, options),
-        frozenset(features + tokens.parse_list(record.networks)),
-        tokens.parse_name(record.os),
-        tokens.parse_name(record.arch),
-        speed=float(tokens.speed_among(features, prefix)) if prefix else _relative_speed(record),
+        frozenset(features + parse_list(record.networks)),
+        parse_name(record.os),
+        parse_name(record.arch),
+        speed=float(speed_among(features, prefix)) if prefix else _relative_speed(record),
         available=IS_AVAILABLE[record.event.upper()],
     )
 
 
 def _resources(record: Record, options: MauiOptions) -> dict[str, int]:
-    cpus = tokens.parse_count(record.cpus)
+    cpus = parse_count(record.cpus)
     sizes = {MEMORY: record.memory, DISK: record.disk, SWAP: record.swap}
-    classes = (
-        {tokens.DEFAULT_CLASS: cpus} if options.ignores("class") else tokens.parse_counted(record.classes)
-    )
+    classes = {DEFAULT_CLASS: cpus} if options.ignores("class") else parse_counted(record.classes)
     last = record.speed_or_resources
     amounts = {
         CPUS: cpus,
-        **{name: tokens.parse_size(text) for name, text in sizes.items()},
+        **{name: parse_size(text) for name, text in sizes.items()},
         **{CLASS_SLOTS + name: count for name, count in classes.items()},
-        **({} if last in _EMPTY or _is_number(last) else tokens.parse_generic_resources(last)),
+        **({} if last in _EMPTY or _is_number(last) else parse_generic_resources(last)),
     }
     return {name: amount for name, amount in amounts.items() if amount}
 

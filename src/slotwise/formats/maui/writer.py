@@ -8,11 +8,19 @@ from typing import BinaryIO, Final
 import polars as pl
 
 from slotwise.formats.history import MILLISECONDS, RESOURCE_PREFIX, History, array_sizes
-from slotwise.formats.maui import layout
-from slotwise.formats.maui.facts import fact
-from slotwise.formats.maui.shapes import PER_TASK
-from slotwise.formats.maui.times import LONGEST_BARE_RUN
-from slotwise.formats.maui.tokens import ALL, DEFAULT, NEVER, NONE, VERSION
+from slotwise.formats.maui.fields import optional
+from slotwise.formats.maui.syntax import (
+    ALL,
+    DEFAULT,
+    EPOCH,
+    FIELDS,
+    MACHINE_CPUS,
+    NEVER,
+    NONE,
+    TIMEZONE,
+    VERSION,
+)
+from slotwise.formats.maui.workload import LONGEST_BARE_RUN, PER_TASK
 from slotwise.formats.requests import parse_task_groups
 from slotwise.model.job import ANY_RESERVATION
 from slotwise.model.resources import CLASS_SLOTS
@@ -34,19 +42,17 @@ _TASKS: Final = pl.col("tasks")
 def write_workload(history: History, file: BinaryIO) -> tuple[str, ...]:
     """Return the names of the filled columns that the format cannot hold, or not exactly."""
     stated = {
-        layout.MACHINE_CPUS: history.machine_cpus,
-        layout.EPOCH: history.epoch,
-        layout.TIMEZONE: history.timezone,
+        MACHINE_CPUS: history.machine_cpus,
+        EPOCH: history.epoch,
+        TIMEZONE: history.timezone,
     }
     comments = "".join(f"# {name}: {value}\n" for name, value in stated.items() if value)
-    file.write(f"VERSION {VERSION}\n# JobID, then {len(layout.FIELDS) - 1} more fields\n{comments}".encode())
+    file.write(f"VERSION {VERSION}\n# JobID, then {len(FIELDS) - 1} more fields\n{comments}".encode())
     jobs = _tidy(_expand_arrays(history))
     for batch in jobs.iter_slices(BATCH):
         safe = (pl.col(name).str.replace_all(marks, "_") for name, marks in _UNSAFE.items() if name in jobs)
         fields = _times(batch) | _tasks(batch) | _names(batch) | _placement(batch)
-        records = batch.with_columns(safe).select(
-            **{name: fields.get(name, pl.lit(NONE)) for name in layout.FIELDS}
-        )
+        records = batch.with_columns(safe).select(**{name: fields.get(name, pl.lit(NONE)) for name in FIELDS})
         records.write_csv(file, include_header=False, separator=" ", quote_style="never", null_value=NONE)
     return _losses(jobs)
 
@@ -71,15 +77,15 @@ def _tidy(jobs: pl.DataFrame) -> pl.DataFrame:
     jobs = jobs.with_columns(
         pl.col(texts.intersection(_LISTS)).str.replace_all(r"\s*([,:+@])\s*", "$1"),
         limit="limit" if "limit" in jobs else "run",
-        lacks_tasks=fact(jobs, "tasks").is_null(),
+        lacks_tasks=optional(jobs, "tasks").is_null(),
     )
-    return jobs.with_columns(tasks=pl.coalesce(fact(jobs, "tasks"), *_implied_tasks(jobs)))
+    return jobs.with_columns(tasks=pl.coalesce(optional(jobs, "tasks"), *_implied_tasks(jobs)))
 
 
 def _implied_tasks(jobs: pl.DataFrame) -> list[pl.Expr]:
     """The task counts that a replay gives a job which states none. The first that is not null holds."""
-    cpus, per_node = pl.col("cpus"), fact(jobs, "tasks_per_node")
-    by_node = fact(jobs, "nodes") * per_node.fill_null(1)
+    cpus, per_node = pl.col("cpus"), optional(jobs, "tasks_per_node")
+    by_node = optional(jobs, "nodes") * per_node.fill_null(1)
     return [
         _by_value(jobs, _count_tasks_in, "task_groups"),
         pl.when(_text(jobs, "alternatives").is_not_null()).then(cpus),
@@ -103,7 +109,7 @@ def _count_tasks_in(groups: str) -> int:
 
 
 def _text(jobs: pl.DataFrame, name: str) -> pl.Expr:
-    return fact(jobs, name, pl.String)
+    return optional(jobs, name, pl.String)
 
 
 def _per_task(total: pl.Expr) -> pl.Expr:
@@ -117,7 +123,7 @@ def _generic_resources(jobs: pl.DataFrame) -> list[str]:
 
 def _times(jobs: pl.DataFrame) -> dict[str, pl.Expr]:
     """Without a start, the run time stands as the completion after start 0. No wait is invented."""
-    known, run = fact(jobs, "start"), pl.col("run")
+    known, run = optional(jobs, "start"), pl.col("run")
     start = known.fill_null(pl.when(run > LONGEST_BARE_RUN).then("submit").otherwise(0))
     status = pl.when(known.is_not_null()).then(_text(jobs, "status")).fill_null("completed")
     return {
@@ -126,10 +132,10 @@ def _times(jobs: pl.DataFrame) -> dict[str, pl.Expr]:
         "dispatch time": start,
         "start time": start,
         "completion time": start + run,
-        "system queue time": pl.coalesce(fact(jobs, "queued"), "submit"),
-        "earliest start": fact(jobs, "earliest_start").fill_null(0),
+        "system queue time": pl.coalesce(optional(jobs, "queued"), "submit"),
+        "earliest start": optional(jobs, "earliest_start").fill_null(0),
         "deadline": pl.lit(NEVER),
-        "processor-seconds used": fact(jobs, "cpu_seconds").fill_null(-1 if "cpu_seconds" in jobs else 0),
+        "processor-seconds used": optional(jobs, "cpu_seconds").fill_null(-1 if "cpu_seconds" in jobs else 0),
         "bypass count": pl.lit(0),
     }
 
@@ -140,17 +146,17 @@ def _tasks(jobs: pl.DataFrame) -> dict[str, pl.Expr]:
     other_limits = others.str.replace_all("@", "@0").str.replace_all(r"\d+@0*(\d)", "$1")
     counts = pl.concat_str(_TASKS, other_tasks, separator=",", ignore_nulls=True)
     limit = pl.col("limit").fill_null(pl.when(others.is_null()).then(-1).otherwise(0))
-    nodes, per_node = fact(jobs, "nodes"), fact(jobs, "tasks_per_node")
+    nodes, per_node = optional(jobs, "nodes"), optional(jobs, "tasks_per_node")
     cpus_each = _per_task(pl.col("cpus"))
     return {
         "nodes requested": pl.when((nodes * per_node).fill_null(_TASKS) == _TASKS).then(nodes).fill_null(0),
         "tasks requested": pl.coalesce("PBS=" + _text(jobs, "task_groups"), counts),
         "wallclock limit": pl.concat_str(limit, other_limits, separator=",", ignore_nulls=True),
-        "tasks allocated": (fact(jobs, "allocated_cpus") // cpus_each).fill_null(0),
+        "tasks allocated": (optional(jobs, "allocated_cpus") // cpus_each).fill_null(0),
         "tasks per node": per_node.fill_null(0),
         "processors per task": cpus_each,
         **{
-            each.replace("_", " "): _per_task(fact(jobs, total)).fill_null(0)
+            each.replace("_", " "): _per_task(optional(jobs, total)).fill_null(0)
             for total, each in PER_TASK.items()
         },
     }
@@ -159,8 +165,8 @@ def _tasks(jobs: pl.DataFrame) -> dict[str, pl.Expr]:
 def _names(jobs: pl.DataFrame) -> dict[str, pl.Expr]:
     slots = pl.coalesce(*(_per_task(pl.col(n)) for n in jobs.columns if n.startswith(_CLASS_SLOTS)), 1)
     flags = [
-        pl.when(fact(jobs, "backfilled", pl.Boolean)).then(pl.lit("[BACKFILL]")),
-        pl.when(fact(jobs, "exclusive", pl.Boolean)).then(pl.lit("[DEDICATEDNODE]")),
+        pl.when(optional(jobs, "backfilled", pl.Boolean)).then(pl.lit("[BACKFILL]")),
+        pl.when(optional(jobs, "exclusive", pl.Boolean)).then(pl.lit("[DEDICATEDNODE]")),
         "[JATTR:" + _text(jobs, "attributes").str.replace_all(",", "][JATTR:") + "]",
     ]
     plain = {"job id": "job_id", "architecture": "arch", "OS": "os", "partition used": "used_partition"}
@@ -214,7 +220,7 @@ def _losses(jobs: pl.DataFrame) -> tuple[str, ...]:
     lost |= {name: pl.col(name) % _TASKS != 0 for name in ("cpus", *PER_TASK, *generic, *slots)}
     lost["account"] |= pl.col("account") == "0"
     lost["qos"] |= pl.col("qos").is_in(["0", "-1"])
-    lost["status"] |= fact(jobs, "start").is_null() & (pl.col("status") != "completed")
+    lost["status"] |= optional(jobs, "start").is_null() & (pl.col("status") != "completed")
     lost["allocated_cpus"] = pl.col("allocated_cpus") % _per_task(pl.col("cpus")) != 0
     lost["alternatives"] = pl.col("alternatives").is_not_null() & _text(jobs, "task_groups").is_not_null()
     lost["hosts"] |= pl.col("lacks_tasks") & (pl.col("hosts").str.count_matches(",") < _TASKS)  # become pins

@@ -14,12 +14,9 @@ from slotwise.common.files import StrPath
 from slotwise.common.quantities import by_resource_name, parse_size
 from slotwise.common.text import suggestion
 from slotwise.errors import InputError
-from slotwise.formats.ducc.binding import bind
-from slotwise.formats.ducc.draft import Draft, Percent, Stanza, unknown
-from slotwise.formats.ducc.keys import UNLIMITED, parse_cap
+from slotwise.formats.ducc.draft import PRIORITIES, Draft, Percent, Stanza, bind, resolve, unknown
+from slotwise.formats.ducc.grammar import UNLIMITED, is_toml, parse_cap, read_text
 from slotwise.formats.ducc.reader import read_ducc
-from slotwise.formats.ducc.resolver import PRIORITIES, resolve
-from slotwise.formats.ducc.text import is_toml, read_text
 from slotwise.formats.settings.document import (
     Amount,
     Document,
@@ -30,6 +27,7 @@ from slotwise.formats.settings.document import (
     Size,
     choose,
     decode,
+    stated,
 )
 from slotwise.formats.settings.nodes import Inventory
 from slotwise.model.classes import ANYONE, Sharing
@@ -77,7 +75,7 @@ class ClassTable(msgspec.Struct, frozen=True):
     exact_size: bool | None = None
 
 
-class PoolTable(msgspec.Struct, frozen=True):
+class NodePoolTable(msgspec.Struct, frozen=True):
     nodes: HostList | None = None
     parent: str | None = None
     search_order: Rank | None = None
@@ -86,13 +84,15 @@ class PoolTable(msgspec.Struct, frozen=True):
 
 class _Layer(msgspec.Struct, frozen=True):
     classes: dict[str, ClassTable] = {}
-    nodepools: dict[str, PoolTable] = {}
+    nodepools: dict[str, NodePoolTable] = {}
     allotment: Size | None = None
     allotments: dict[str, Size] = {}
     memory_quantum: Size | None = None
 
 
 class _Setting(NamedTuple):
+    """A key of slotwise.toml, as a stanza's Origin."""
+
     document: Document
     key: Key
 
@@ -170,15 +170,15 @@ class _Layers:
 
 
 def _lay_over(
-    stanzas: dict[str, Stanza], tables: Mapping[str, msgspec.Struct], at: _Setting, founding_keys: Key
+    stanzas: dict[str, Stanza], tables: Mapping[str, msgspec.Struct], at: _Setting, defining_keys: Key
 ) -> None:
-    """An override may add a class or pool, but without one of the `founding_keys` it is a misspelt name."""
+    """An override may add a class or pool, but without one of the `defining_keys` it is a misspelt name."""
     for name, table in tables.items():
         place = at._replace(key=(*at.key, name))
-        values = {key: value for key, value in msgspec.structs.asdict(table).items() if value is not None}
+        values = stated(table)
         if not name.strip():
             place.refuse("the name is empty")
-        if name not in stanzas and at.document.overridden and values.keys().isdisjoint(founding_keys):
+        if name not in stanzas and at.document.overridden and values.keys().isdisjoint(defining_keys):
             place.refuse(f"it is not defined; {suggestion(name, stanzas)}")
         stanza = stanzas.setdefault(name, Stanza(name, place))
         for key, value in values.items():

@@ -1,11 +1,13 @@
 """Makes a history of a table's rows: which rows are usable, and what their gaps mean."""
 
-from collections.abc import Iterable, Iterator
-from typing import Final
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Final
 
 import polars as pl
 
-from slotwise.common.zones import READ_AS_UTC, clocks_may_change
+from slotwise.common.quantities import DAY, MINUTE, parse_duration, resource_name
+from slotwise.common.zones import READ_AS_UTC, clocks_may_change, parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import (
     COLUMNS,
@@ -19,15 +21,13 @@ from slotwise.formats.history import (
     join_chunks,
     whole_seconds,
 )
-from slotwise.formats.host_columns import require_few_hosts
+from slotwise.formats.host_columns import from_python_list, require_few_hosts
 from slotwise.formats.requests import PARSERS, PLAIN_SPELLINGS
-from slotwise.formats.table.cells import Cells, attempt, job_ids
-from slotwise.formats.table.dates import AmbiguousError
-from slotwise.formats.table.facts import parse_facts
-from slotwise.formats.table.foreign import as_own_table, misfits, step_rules
-from slotwise.formats.table.header import DURATIONS, FACTS, TIMES
-from slotwise.formats.table.naming import Column, Naming
-from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
+from slotwise.formats.table.cells import AmbiguousError, Cells, attempt, job_ids
+from slotwise.formats.table.header import DURATIONS, METADATA, TIMES, Column, Naming
+from slotwise.model.cluster import Cluster, Node
+from slotwise.model.policy import PRESETS
+from slotwise.model.resources import CPUS, LARGEST_AMOUNT, LATEST_TIME
 
 _AT_LEAST_ONE: Final = ("run", "cpus", "array_size")
 _ZERO_SAYS_NOTHING: Final = ("nodes", "tasks", "tasks_per_node", "allocated_cpus", "max_running")
@@ -35,18 +35,21 @@ _OUTCOMES: Final = ("cpu_seconds", "backfilled", "status")
 """When and where jobs really ran is of use even to a replay, for its error and its nodes."""
 _SUMMARIES: Final = r"(?i)^(grand |sub)?(totals?|sum|average|mean):?$"
 _ABSENT: Final = {"job_id": "no job id", "submit": "no submit time", "run": "no run time", "cpus": "no cpus"}
+_YEAR_1980: Final = 3652 * DAY
+_YEAR_5000: Final = 10**11
+_SUBMIT, _START, _END, _RUN, _LIMIT = map(pl.col, ("submit", "start", "end", "run", "limit"))
 
 
-class JobTable:
-    """Takes chunks that have the table's columns in their order, and then `line`."""
+class JobReader:
+    """Makes a history of chunks, which have the table's columns in their order, and then `line`."""
 
     def __init__(self, source: str, purpose: Purpose, cells: Cells, naming: Naming) -> None:
         self.row_filter = RowFilter()
-        self.facts: dict[str, str] = {}
+        self.metadata: dict[str, str] = {}
         self._source, self._purpose, self._cells, self._naming = source, purpose, cells, naming
         has_run = not naming.is_foreign and any(column.name == "run" for column in naming.columns)
-        idle = ("line", "end") if has_run else ("line",)
-        self._columns = {column.name: column for column in naming.columns if column.name not in idle}
+        unused = ("line", "end") if has_run else ("line",)
+        self._columns = {column.name: column for column in naming.columns if column.name not in unused}
         self._unknown: dict[str, None] = {}
         self._left_out: dict[str, str] = {}
         """A notice for each column that turned out not to be what its heading suggests."""
@@ -54,12 +57,18 @@ class JobTable:
 
     def history(self, chunks: Iterable[pl.DataFrame], format: str) -> History:
         jobs = join_chunks(self._usable(self._typed(self._known(chunk))) for chunk in chunks)
-        facts = parse_facts(self.facts, self._source)
-        idle = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
+        metadata = _parse_metadata(self.metadata, self._source)
+        unused = [name for name in _OUTCOMES if name in jobs.columns and self._purpose == "replay"]
         jobs = jobs.drop(self._left_out, strict=False)
-        notices = (*self._left_out.values(), *self._assumptions(jobs, facts.get("epoch", 0)))
+        notices = (*self._left_out.values(), *self._assumptions(jobs, metadata.get("epoch", 0)))
         return History(
-            jobs, self._source, format, self.row_filter.skipped, (*self._unknown, *idle), notices, **facts
+            jobs,
+            self._source,
+            format,
+            self.row_filter.skipped,
+            (*self._unknown, *unused),
+            notices,
+            **metadata,
         )
 
     def _known(self, rows: pl.DataFrame) -> pl.DataFrame:
@@ -67,9 +76,9 @@ class JobTable:
         known = [rows[:, -1].alias("line")]
         for column in list(self._columns.values()):
             cells = rows[:, column.place]
-            if column.name in FACTS:
+            if column.name in METADATA:
                 if cells.count():
-                    self.facts.setdefault(column.name, str(cells.drop_nulls()[0]))
+                    self.metadata.setdefault(column.name, str(cells.drop_nulls()[0]))
             elif column.needs_unit and _has_bare_numbers(cells):
                 flag = self._naming.flag(column, "MB")
                 self._leave_out(column, f"has numbers without a unit; give it one, as with {flag}")
@@ -88,7 +97,7 @@ class JobTable:
         self._left_out[column.name] = f"The column {heading} is not read. It {problem}."
 
     def _assumptions(self, jobs: pl.DataFrame, epoch: int) -> Iterator[str]:
-        if flags := " or ".join(map(self._naming.flag, self._naming.rivals)):
+        if flags := " or ".join(map(self._naming.flag, self._naming.ambiguous)):
             yield f"Columns that could stand for the same are not read. Choose with {flags}."
         if self._cells.dates.assumed_utc and len(jobs):
             last = pl.max_horizontal(pl.col("^(submit|start)$").max())
@@ -96,8 +105,8 @@ class JobTable:
                 yield READ_AS_UTC
 
     def _typed(self, rows: pl.DataFrame) -> pl.DataFrame:
-        facts = parse_facts(self.facts, self._source)
-        self._cells.dates.follow(facts.get("timezone"), facts.get("epoch", 0))
+        metadata = _parse_metadata(self.metadata, self._source)
+        self._cells.dates.follow(metadata.get("timezone"), metadata.get("epoch", 0))
         typed, evidence, rules = [rows["line"]], [], list[SkipRule]()
         for column in rows.drop("line").iter_columns():
             values, unread = self._convert(column, rows["line"])
@@ -132,13 +141,13 @@ class JobTable:
     def _usable(self, jobs: pl.DataFrame) -> pl.DataFrame:
         if not self._is_checked and len(jobs):
             self._is_checked = True
-            for column, problem in misfits(jobs, self._naming):
+            for column, problem in _unit_problems(jobs, self._naming):
                 if not column.is_optional:
                     raise InputError(f"{self._naming.headings[column.place]} {problem}", self._source)
                 self._leave_out(column, problem)
             jobs = jobs.drop(self._left_out, strict=False)
-        jobs = self.row_filter.drop(jobs, step_rules(jobs))
-        jobs = _fill_gaps(as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
+        jobs = self.row_filter.drop(jobs, _step_rules(jobs))
+        jobs = _fill_gaps(_as_own_table(jobs, self._naming) if self._naming.is_foreign else jobs)
         if "hosts" in jobs:
             require_few_hosts(jobs["hosts"], self._source)
         rules = [
@@ -189,6 +198,17 @@ def _quantities(jobs: pl.DataFrame) -> list[pl.Series]:
     return [column for column in jobs.iter_columns() if COLUMNS.get(column.name, pl.Int64) in numeric]
 
 
+# The rows that are skipped
+
+
+def _step_rules(jobs: pl.DataFrame) -> list[SkipRule]:
+    """sacct's rows may come under other headings. `1.0` is a step where some row is `1.batch`."""
+    ids = jobs["job_id"]
+    if ids.dtype == pl.String and ids.str.contains(r"^\d[\d_+]*\.(batch|extern)$").any():
+        return [("a step of a Slurm job", pl.col("job_id").str.contains(r"^\d[\d_+]*\.\w+$"), "")]
+    return []
+
+
 def _range_rules(jobs: pl.DataFrame) -> Iterator[SkipRule]:
     for name, reason in _ABSENT.items():
         yield reason, pl.col(name).is_null(), f"{name} is empty"
@@ -223,3 +243,113 @@ def _purpose_rules(jobs: pl.DataFrame, purpose: Purpose) -> Iterator[SkipRule]:
     if purpose == "stats" and "start" in jobs.columns:
         example = pl.format("start is {} and submit is {}", "start", "submit")
         yield "started before it was submitted", pl.col("start") < pl.col("submit"), example
+
+
+# Foreign tables: their units are checked, and their rows are brought to the form of Slotwise's own
+
+
+def _unit_problems(jobs: pl.DataFrame, naming: Naming) -> Iterator[tuple[Column, str]]:
+    """Each published column whose numbers cannot be seconds, or what its heading suggests, with advice."""
+    span = _END - _START
+    run = _RUN if "run" in jobs else span
+    signs = {
+        **{name: ((), pl.col(name) > _YEAR_5000, 0.5, "it lies past the year 5000", "ms") for name in TIMES},
+        "run": (
+            ("start", "end"),
+            pl.when(span > MINUTE).then(~_RUN.is_between(span / 10, span * 10)),
+            0.5,
+            "it is far from the time between start and end",
+            "min",
+        ),
+        "limit": (
+            (),
+            pl.when(_LIMIT > 0).then(run > 2 * _LIMIT + MINUTE),
+            0.25,
+            "many jobs ran for more than twice as long",
+            "min",
+        ),
+    }
+
+    def is_usual(condition: pl.Expr, share: float, *names: str) -> bool:
+        return {*names} <= {*jobs.columns} and (jobs.select(condition.mean()).item() or 0) > share
+
+    is_run = (_LIMIT - run).abs() <= run / 100 + 1
+    is_duration = (_SUBMIT < _YEAR_1980 / 10) & (_START > 2 * _YEAR_1980)
+    for column in naming.columns:
+        if column.name == "limit" and column.is_optional and is_usual(is_run, 0.9, "limit"):
+            yield column, f"seems to be the time that jobs ran; if not, give {naming.flag(column)}"
+        elif column.name == "submit" and naming.is_foreign and is_usual(is_duration, 0.5, "start"):
+            fix = "name the time of submission with --column submit=HEADING"
+            yield column, f"lies decades before the start; {fix}"
+        elif column.unit is None and column.name in signs and (naming.is_foreign or column.is_optional):
+            others, is_odd, share, why, likely = signs[column.name]
+            if is_usual(is_odd, share, column.name, *others):
+                flags = f"{naming.flag(column, likely)} or {naming.flag(column, 's')}"
+                yield column, f"does not seem to be in seconds, since {why}; give its unit, as with {flags}"
+
+
+def _as_own_table(jobs: pl.DataFrame, naming: Naming) -> pl.DataFrame:
+    # A time that never came is often written as 0, or as a day in 1970.
+    for name in (name for name in TIMES[1:] if name in jobs):
+        is_none = (pl.col(name) < 2 * DAY) & (_SUBMIT > _YEAR_1980)
+        jobs = jobs.with_columns(pl.when(~is_none).then(name).alias(name))
+    jobs = _with_cpus(jobs.drop("end", strict=False) if "run" in jobs else jobs)
+    if "queued" in jobs:  # as for sacct's Eligible
+        eligible = pl.min_horizontal("queued", "^start$")
+        jobs = jobs.with_columns(queued=pl.when(pl.col("queued") > _SUBMIT).then(eligible))
+        jobs = jobs if "earliest_start" in jobs else jobs.with_columns(earliest_start="queued")
+    for column in (column for column in naming.columns if column.is_per_cpu):
+        total = (pl.col(column.name) * (column.unit or 1.0) * pl.col("cpus")).ceil()
+        jobs = jobs.with_columns(pl.when(total > 0).then(total.cast(pl.Int64, strict=False)))
+    return jobs.with_columns(
+        pl.col("^status$").cast(pl.String).str.to_lowercase().str.extract(r"(\w+)").cast(pl.Categorical),
+        from_python_list(pl.col("^used_hosts$").cast(pl.String)),
+    )
+
+
+def _with_cpus(jobs: pl.DataFrame) -> pl.DataFrame:
+    """A job holds what it was given, or else what it asked for."""
+    counts = [name for name in ("cpus", "allocated_cpus", "asked_cpus") if name in jobs]
+    cpus = pl.coalesce(*(pl.when(pl.col(name) > 0).then(name) for name in counts), counts[0])
+    jobs = jobs.with_columns(cpus=cpus).drop({counts[0]} - {"cpus"})
+    if "asked_cpus" in jobs:
+        is_fewer = pl.col("asked_cpus").is_between(1, pl.col("cpus"), "left")
+        jobs = jobs.with_columns(pl.when(is_fewer).then("asked_cpus"))
+    return jobs
+
+
+# What a table says of its whole history, as text
+
+
+def metadata_of(history: History) -> dict[str, str]:
+    nodes = history.cluster.nodes if history.cluster else ()
+    metadata = {
+        "machine_cpus": history.machine_cpus,
+        "epoch": history.epoch,
+        "timezone": history.timezone,
+        "since": history.since,
+        "queue_node": len(nodes) == 1 and " ".join(f"{name}={n}" for name, n in nodes[0].resources.items()),
+    }
+    return {name: str(value) for name, value in metadata.items() if value}
+
+
+def _parse_metadata(metadata: Mapping[str, str], source: str) -> dict[str, Any]:
+    """By the names of a History's fields."""
+    readers = {"timezone": ("timezone", parse_zone), "queue_node": ("cluster", _queue_on)}
+    fields = {}
+    for name, text in metadata.items():
+        field, parse = readers.get(name, (name, parse_duration))
+        try:
+            fields[field] = parse(text)
+        except ValueError:
+            raise InputError(f"{name} cannot be {text!r}", source) from None
+    return {field: value for field, value in fields.items() if value}
+
+
+def _queue_on(text: str) -> Cluster:
+    """From `cpus=8 memory=16000`."""
+    pairs = (each.rpartition("=") for each in re.split(r"(?<=[0-9])\s+", text.strip()))
+    resources = {resource_name(name): int(count) for name, _, count in pairs}
+    if not resources.get(CPUS) or not all(0 <= count <= LARGEST_AMOUNT for count in resources.values()):
+        raise ValueError(text)
+    return Cluster((Node("local", resources),), policy=PRESETS["share"])

@@ -1,24 +1,84 @@
-"""Turns maui.cfg's weights, caps and fair share into the `[priority]` table.
-
-Maui sums component weight × subweight × factor, so each weight here is the product of two.
-"""
+"""Makes the tables `[policy]`, `[priority]` and `[limits]` of maui.cfg's choices, weights and throttles."""
 
 import math
-from typing import Any, Final, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
-from slotwise.common.quantities import HOUR, MINUTE
-from slotwise.formats.maui.config_text import EACH, Parameters, Section, boolean, number, positive, seconds
-from slotwise.formats.maui.tokens import parse_count
-from slotwise.formats.settings.policy import parse_target
+from slotwise.common.quantities import HOUR, MINUTE, parse_count
+from slotwise.common.text import listed
+from slotwise.formats.maui.parameters import (
+    CREDENTIALS,
+    Parameters,
+    Section,
+    boolean,
+    not_negative,
+    number,
+    seconds,
+)
+from slotwise.formats.maui.syntax import parse_size
+from slotwise.formats.settings.policy import UNLIMITED, parse_target
 from slotwise.model.classes import ANYONE
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, NODES, SECONDS
 from slotwise.model.resources import CPUS, DISK, LATEST_TIME, MEMORY, SWAP
 
-CREDENTIALS: Final = {"USER": "user", "GROUP": "group", "ACCOUNT": "account", "CLASS": "class", "QOS": "qos"}
+if TYPE_CHECKING:
+    pass
+
+
+# [policy]
+
+_CHOICES: Final[dict[str, dict[str, dict[str, Any]]]] = {
+    "BACKFILLPOLICY": {
+        "FIRSTFIT": {},
+        "ON": {},
+        "BESTFIT": {"backfill": "best-fit"},
+        "NONE": {"backfill": "none"},
+        "OFF": {"backfill": "none"},
+    },
+    "BACKFILLMETRIC": {
+        "PROCS": {"backfill_metric": "cpus"},
+        "SECONDS": {"backfill_metric": "seconds"},
+        "PROCSECONDS": {"backfill_metric": "cpu-seconds"},
+    },
+    "RESERVATIONPOLICY": {
+        "CURRENTHIGHEST": {},
+        "HIGHEST": {"keep_reservations": True},
+        "NEVER": {"reservation_depth": 0},
+    },
+    "NODEALLOCATIONPOLICY": {
+        "LASTAVAILABLE": {},
+        "MINRESOURCE": {},
+        "FIRSTAVAILABLE": {"node_choice": "first-fit"},
+    },
+    "NODEACCESSPOLICY": {
+        "SHARED": {},
+        "SINGLEJOB": {"node_access": "single-job"},
+        "DEDICATED": {"node_access": "single-job"},
+        "SINGLETASK": {"node_access": "single-task"},
+    },
+}
+
+
+def policy_table(parameters: Parameters) -> dict[str, Any]:
+    stated = {
+        "reservation_depth": parameters.get("RESERVATIONDEPTH", parse_count),
+        "backfill_depth": parameters.get("BACKFILLDEPTH", parse_count),
+        "cycle": parameters.get("RMPOLLINTERVAL", seconds),
+    }
+    table = {"cycle": 60, "node_choice": "best-fit"} | {key: n for key, n in stated.items() if n is not None}
+    for name, meanings in _CHOICES.items():
+        table |= parameters.choice(name, meanings) or {}
+    return table
+
+
+# [priority]. Maui sums component weight × subweight × factor, so each weight here is the product of two.
+
 MOST_WINDOWS: Final = 10_000
 
 _SERVICE: Final = {"QUEUETIME": "age", "XFACTOR": "expansion"}
-_FAIR_SHARE: Final = {f"FS{prefix}": kind for prefix, kind in CREDENTIALS.items()}
+_POINTS: Final = {kind.upper(): kind for kind in CREDENTIALS}
+_FAIR_SHARE: Final = {f"FS{kind.upper()}": kind for kind in CREDENTIALS}
 _SIZES: Final = {
     "NODE": NODES,
     "PROC": CPUS,
@@ -46,11 +106,6 @@ def priority_table(parameters: Parameters) -> dict[str, Any] | None:
     table = _service(parameters) | _size(parameters) | _points(parameters) | _fair_share(parameters)
     _note_negative_priorities(parameters, table)
     return None if table.keys() == {"age"} and table["age"] >= 0 else table
-
-
-def credential_sections(parameters: Parameters, prefix: str) -> dict[str, Section]:
-    sections = parameters.sections(f"{prefix}CFG")
-    return {ANYONE if name == EACH else name: section for name, section in sections.items()}
 
 
 def _factors(parameters: Parameters, component: str, names: dict[str, str]) -> dict[str, Factor]:
@@ -102,16 +157,15 @@ def _size(parameters: Parameters) -> dict[str, Any]:
 
 
 def _points(parameters: Parameters) -> dict[str, Any]:
-    factors = _factors(parameters, "CRED", CREDENTIALS)
+    factors = _factors(parameters, "CRED", _POINTS)
     points: dict[str, dict[str, float]] = {}
-    for prefix, kind in CREDENTIALS.items():
-        for name, section in credential_sections(parameters, prefix).items():
-            if not (priority := section.get("PRIORITY", number)):  # to Maui, 0 is the DEFAULT's priority
-                continue
-            if kind in factors:
-                points.setdefault(kind, {})[name] = factors[kind].weight * min(priority, factors[kind].cap)
-            else:
-                section.ignore("PRIORITY", f"CREDWEIGHT × {prefix}WEIGHT is 0")
+    for kind, name, section in parameters.credentials():
+        if not (priority := section.get("PRIORITY", number)):  # to Maui, 0 is the DEFAULT's priority
+            continue
+        if kind in factors:
+            points.setdefault(kind, {})[name] = factors[kind].weight * min(priority, factors[kind].cap)
+        else:
+            section.ignore("PRIORITY", f"CREDWEIGHT × {kind.upper()}WEIGHT is 0")
     return {"points": points} if points else {}
 
 
@@ -149,15 +203,14 @@ def _fair_share_cap(parameters: Parameters, factors: dict[str, Factor]) -> dict[
 
 def _targets(parameters: Parameters, factors: dict[str, Factor]) -> dict[str, dict[str, str]]:
     targets: dict[str, dict[str, str]] = {}
-    for prefix, kind in CREDENTIALS.items():
-        for name, section in credential_sections(parameters, prefix).items():
-            written = section.get("FSTARGET", str) or ""
-            if written.endswith(("^", "%")):
-                section.ignore("FSTARGET", "past usage never bars a job")
-            elif kind not in factors:
-                section.ignore("FSTARGET", f"FSPOLICY is off, or FSWEIGHT × FS{prefix}WEIGHT is 0")
-            elif (target := section.get("FSTARGET", parse_target)) and target.percent:
-                targets.setdefault(kind, {ANYONE: _NO_TARGET})[name] = written
+    for kind, name, section in parameters.credentials():
+        written = section.get("FSTARGET", str) or ""
+        if written.endswith(("^", "%")):
+            section.ignore("FSTARGET", "past usage never bars a job")
+        elif kind not in factors:
+            section.ignore("FSTARGET", f"FSPOLICY is off, or FSWEIGHT × FS{kind.upper()}WEIGHT is 0")
+        elif (target := section.get("FSTARGET", parse_target)) and target.percent:
+            targets.setdefault(kind, {ANYONE: _NO_TARGET})[name] = written
     return targets
 
 
@@ -165,7 +218,7 @@ def _half_life(parameters: Parameters) -> int:
     """That which gives usage the same mean age. The newest window is half full on average."""
     depth = parameters.get("FSDEPTH", lambda text: parse_count(text, MOST_WINDOWS)) or 8
     interval = parameters.get("FSINTERVAL", seconds) or 12 * HOUR
-    decay = parameters.get("FSDECAY", positive)
+    decay = parameters.get("FSDECAY", not_negative)
     if decay is not None and decay > 1:
         raise parameters.error("FSDECAY", "it must be from 0 to 1")
     weights = {age: (1.0 if decay is None else decay) ** age for age in range(1, depth)}
@@ -185,3 +238,46 @@ def _note_negative_priorities(parameters: Parameters, table: dict[str, Any]) -> 
     may_be_negative = "fair_share" in table or min([table["age"], *points]) < 0
     if may_be_negative and "ENABLENEGJOBPRIORITY" not in parameters:
         parameters.notices.append("Priorities may be negative here, as with ENABLENEGJOBPRIORITY TRUE.")
+
+
+# [limits]
+
+_THROTTLES: Final[dict[str, tuple[str, Callable[[str], int]]]] = {
+    "MAXJOB": ("jobs", parse_count),
+    "MAXPROC": ("cpus", parse_count),
+    "MAXNODE": ("nodes", parse_count),
+    "MAXPE": ("equivalents", parse_count),
+    "MAXPS": ("cpu_time", seconds),
+    "MAXWC": ("time", seconds),
+    "MAXMEM": ("memory", parse_size),
+}
+
+
+def limits_table(parameters: Parameters) -> dict[str, Any]:
+    tables: dict[str, dict[str, Any]] = {}
+    with_soft_limit: list[str] = []
+    for kind, name, section in parameters.credentials():
+        most = _throttles(section, "")
+        if per_user := _throttles(section, "PERUSER") | _throttles(section, "[USER]"):
+            most["per_user"] = per_user
+        if most:
+            tables.setdefault(kind, {})[name] = most
+        throttles = (each for each in section.entries.values() if each.used and each.attribute[:3] == "MAX")
+        with_soft_limit += [each.label for each in throttles if "," in each.value]
+    if with_soft_limit:
+        which = listed(with_soft_limit, most=1)
+        parameters.notices.append(f"Of a soft and a hard limit, the hard one holds: {which}.")
+    return tables
+
+
+def _throttles(section: Section, suffix: str) -> dict[str, Any]:
+    """A limit of 0 is none of its own, so that of DEFAULT holds."""
+    found = {
+        key: section.get(name + suffix, partial(_hard, parse)) for name, (key, parse) in _THROTTLES.items()
+    }
+    return {key: amount for key, amount in found.items() if amount}
+
+
+def _hard(parse: Callable[[str], int], text: str) -> int | str:
+    amounts: list[int | str] = [UNLIMITED if part == "-1" else parse(part) for part in text.split(",", 1)]
+    return amounts[-1]

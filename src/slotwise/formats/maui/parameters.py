@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
-from slotwise.common.quantities import parse_maui_duration
+from slotwise.common.quantities import TRUTH_WORDS, parse_maui_duration
 from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.formats.config_files import Ignored
+from slotwise.model.classes import ANYONE
 from slotwise.model.resources import LARGEST_AMOUNT
 
 T = TypeVar("T")
 
 EACH: Final = "DEFAULT"
 """As an index: every user, node or the like that has no value of its own."""
+CREDENTIALS: Final = ("user", "group", "account", "class", "qos")
 
 _LINE: Final = re.compile(r"([^\s\[=]*)(?:\s*\[([^\]]*)\])?[\s=]*(.*)", re.DOTALL)
 _OLDER_NAMES: Final = {
@@ -97,6 +99,8 @@ class Section:
 
 
 class Parameters(Section):
+    """The whole file, with the lines of `--set` after it."""
+
     def __init__(self, text: str, path: str, overrides: Mapping[str, str]) -> None:
         super().__init__(path)
         self.notices: list[str] = []
@@ -110,6 +114,12 @@ class Parameters(Section):
     def sections(self, name: str) -> dict[str, Section]:
         """By index, for USERCFG and the like."""
         return self._sections[name]
+
+    def credentials(self) -> Iterator[tuple[str, str, Section]]:
+        """The kind, name and section of each USERCFG, GROUPCFG and the like."""
+        for kind in CREDENTIALS:
+            for name, section in self._sections[f"{kind.upper()}CFG"].items():
+                yield kind, ANYONE if name == EACH else name, section
 
     def ignored(self) -> tuple[Ignored, ...]:
         return tuple(
@@ -174,7 +184,7 @@ def number(text: str) -> float:
     return float(text)
 
 
-def positive(text: str) -> float:
+def not_negative(text: str) -> float:
     if number(text) < 0:
         raise ValueError(f"{text!r} is below 0")
     return number(text)
@@ -184,9 +194,9 @@ seconds: Final = parse_maui_duration
 
 
 def boolean(text: str) -> bool:
-    if text.upper() not in ("TRUE", "ON", "YES", "1", "FALSE", "OFF", "NO", "0"):
+    if text.lower() not in TRUTH_WORDS:
         raise ValueError(f"{text!r} is neither TRUE nor FALSE")
-    return text.upper() in ("TRUE", "ON", "YES", "1")
+    return TRUTH_WORDS[text.lower()]
 
 
 def words(text: str) -> list[str]:
