@@ -49,6 +49,6 @@ def slots(
 
 
 def _this_host() -> "Host":
-    from slotwise.queue.host import this_host
+    from slotwise.queue.machine import this_host
 
     return this_host()
