@@ -19,13 +19,11 @@ STRETCH = 14
 
 def waits():
     for workload in WORKLOADS:
-        runs = [mean_waits(workload, run) for run in RUNS]
-        spread = 100 * (max(each.real for each in runs) / min(each.real for each in runs) - 1)
-        for run, (real, replayed) in zip(RUNS, runs, strict=True):
-            detail = f"{replayed:.1f} s against {real:.1f} s; the real runs differ by {spread:.1f}%"
-            error = 100 * abs(replayed / real - 1)
+        for run in RUNS:
+            real, replayed, per_job = mean_waits(workload, run)
+            detail = f"{replayed:.1f} s against {real:.1f} s; {per_job:.0%} off per job"
             what = f"error in the mean wait of real Slurm, {workload}, run {run}"
-            report(what, error, "%", detail, at_most=round(max(5, spread), 1))
+            report(what, 100 * abs(replayed / real - 1), "%", detail, at_most=5)
 
 
 def speed(jobs=300_000, nodes=200, load=0.85):

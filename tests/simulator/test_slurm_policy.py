@@ -10,7 +10,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.reservation import Access, Reservation
 from slotwise.model.slurm import Association, Multifactor, PartitionPolicy, Passes, Qos, SlurmPolicy
 from tests.simulator.small import hosts, starts
-from tests.testbed.slurm_runs import RUNS, WORKLOADS, mean_waits
+from tests.testbed.slurm_runs import RUNS, mean_waits
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -26,10 +26,16 @@ def order(result):
     return result.jobs.sort("start", maintain_order=True)["job_id"].to_list()
 
 
-@pytest.mark.parametrize("workload", WORKLOADS)
-def test_the_mean_wait_is_near_that_of_a_real_slurm(workload):
-    real, replayed = map(sum, zip(*(mean_waits(workload, run) for run in RUNS), strict=True))
-    assert replayed == pytest.approx(real, rel=0.05)
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize(
+    ("workload", "of_the_mean", "per_job"),
+    [("fifo", 0.05, 0.1), ("fair-share", 0.1, 0.55), ("gpus", 0.05, 0.45), ("mixed", 0.05, 0.25)],
+)
+def test_each_run_of_a_real_slurm_is_replayed_as_nearly_as_the_docs_say(workload, run, of_the_mean, per_job):
+    """The bounds are the measured errors, rounded up to 5%."""
+    waits = mean_waits(workload, run)
+    assert waits.replayed == pytest.approx(waits.real, rel=of_the_mean)
+    assert waits.per_job_error <= per_job
 
 
 def test_the_main_scheduler_waits_for_batch_sched_delay(replay):

@@ -1,8 +1,8 @@
 """Workloads that ran on a real Slurm 22.05, as `bench.record_slurm` left them."""
 
 import csv
-import statistics
 from pathlib import Path
+from statistics import mean
 from typing import NamedTuple
 
 import slotwise
@@ -13,8 +13,12 @@ RUNS = (1, 2)
 
 
 class Waits(NamedTuple):
+    """The mean waits of one run."""
+
     real: float
     replayed: float
+    per_job_error: float
+    """The mean gap between a job's two waits, whatever its sign, as a part of the real mean."""
 
 
 def table(workload, name):
@@ -29,5 +33,7 @@ def replay(workload, run):
 def mean_waits(workload, run):
     recorded, jobs = table(workload, f"sacct-{run}.txt"), replay(workload, run).jobs
     assert len(jobs) == len(recorded)
-    real = statistics.mean(int(job["Start"]) - int(job["Eligible"]) for job in recorded)
-    return Waits(real, (jobs["start"] - jobs["submit"]).mean())
+    real = {job["JobID"]: int(job["Start"]) - int(job["Eligible"]) for job in recorded}
+    replayed = {str(job["job_id"]): job["start"] - job["submit"] for job in jobs.to_dicts()}
+    gap = mean(abs(replayed[job] - wait) for job, wait in real.items())
+    return Waits(mean(real.values()), mean(replayed.values()), gap / mean(real.values()))
