@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -74,7 +75,7 @@ def test_an_error_elsewhere_is_raised_here(meet, tmp_path):
 
 def test_brief_work_starts_no_process(monkeypatch):
     started = []
-    monkeypatch.setattr("slotwise.simulator.process_pool.PATIENCE", 600)
+    monkeypatch.setattr("slotwise.simulator.process_pool.START_DELAY", 600)
     monkeypatch.setattr(subprocess, "Popen", lambda *words, **_: started.append(words))
     with ProcessPool(10, 4) as pool:
         assert pool.map(max, [1, 20]) == [10, 20]
@@ -106,3 +107,35 @@ def test_a_script_without_a_guard_runs_once_and_ctrl_c_ends_all(tmp_path):
     assert out == "once\n"
     assert errors.count("Traceback") == errors.count("KeyboardInterrupt") == 1
     assert is_gone((tmp_path / "other").read_text())
+
+
+def test_a_pool_of_one_starts_no_process(monkeypatch):
+    started = []
+    monkeypatch.setattr("slotwise.simulator.process_pool.START_DELAY", 0)
+    monkeypatch.setattr(subprocess, "Popen", lambda *words, **_: started.append(words))
+    with ProcessPool(10, 1) as pool:
+        assert pool.map(max, range(1000)) == [10] * 10 + list(range(10, 1000))
+    assert not started
+
+
+def test_the_caller_does_it_all_where_no_worker_can_start(monkeypatch):
+    refused = threading.Event()
+
+    def refuse(*_, **__):
+        refused.set()
+        raise OSError("too many processes")
+
+    monkeypatch.setattr(subprocess, "Popen", refuse)
+    with ProcessPool(10, 2) as pool:
+        assert refused.wait(60)
+        assert pool.map(max, [1, 20, 30]) == [10, 20, 30]
+
+
+def test_workers_import_nothing_from_the_working_directory(meet, tmp_path, monkeypatch):
+    (folder := tmp_path / "downloads").mkdir()
+    (folder / "random.py").write_text("open('ran', 'w')")
+    monkeypatch.chdir(folder)
+    monkeypatch.setattr(sys, "path", [each for each in sys.path if each not in ("", ".")])
+    with ProcessPool((os.getpid(), tmp_path, ""), 2) as pool:
+        assert len({pid for _, pid in pool.map(meet, range(2))}) == 2
+    assert not (folder / "ran").exists()

@@ -42,7 +42,7 @@ def few_replays():
         patch.setattr("slotwise.api.tuner.JOBS_A_POLICY", 100)
         patch.setattr("slotwise.api.tuner.FINALISTS", 1)
         patch.setattr("slotwise.api.comparing.USUAL_SHAKES", (3, 3))
-        patch.setattr("slotwise.simulator.process_pool.PATIENCE", 60)
+        patch.setattr("slotwise.simulator.process_pool.START_DELAY", 60)
         yield
 
 

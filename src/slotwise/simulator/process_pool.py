@@ -1,19 +1,22 @@
-"""Spreads many replays over the cores.
+"""A pool of processes, which spreads many replays over the cores.
 
-The caller's own process works too, and others join it only once the work has lasted a moment. They are
-fresh interpreters: Polars does not survive a fork, and multiprocessing would run the caller's script
-again. A task at which one of them fails goes back to the caller, where its error is raised as usual.
+A ThreadPoolExecutor hands out the tasks, and each of its threads passes them to a process of its own.
+The caller works too, and the others start only once the work has lasted a moment. A task at which a worker
+fails goes back to the caller, where its error is raised as usual.
+
+Workers are plain subprocesses. Polars does not survive a fork, and ProcessPoolExecutor's other ways to
+start a process run the caller's script again. loky's helper processes import from the working directory,
+and print warnings when the caller is terminated.
 """
 
 import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from threading import Event, Lock, Thread
 from typing import IO, Any, Final, Generic, Self, TypeVar
 
 import polars as pl
@@ -23,18 +26,15 @@ from slotwise.common.system import physical_memory
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
-_Task = tuple[Callable[[Any, Any], Any], Any, Future[Any]]
 
-PATIENCE: Final = 0.3
-"""Seconds before other processes start, which is about what starting them takes."""
+START_DELAY: Final = 0.3
+"""Seconds before workers start, which is about what starting them takes."""
 BYTES_A_PROCESS: Final = 150 << 20
 BYTES_A_JOB: Final = 600
 ASSUMED_MEMORY: Final = 8192
 """In MB, where the system does not tell."""
 
-_PROGRAM: Final = (
-    "import sys; sys.path[:] = sys.argv[1:]; from slotwise.simulator.process_pool import serve; serve()"
-)
+_PROGRAM: Final = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 def pool_size(jobs: int) -> int:
@@ -45,30 +45,29 @@ def pool_size(jobs: int) -> int:
 
 
 class ProcessPool(Generic[Shared]):
-    """`with Crew(history, crew_size(jobs)) as crew: crew.map(function, clusters)`, as often as needed."""
+    """Processes that share one value: `with ProcessPool(shared, size) as pool: pool.map(function, items)`."""
 
     def __init__(self, shared: Shared, size: int) -> None:
-        """`shared` is sent to each process once. `size` counts the caller's."""
-        self._shared = shared
-        self._tasks: SimpleQueue[_Task | None] = SimpleQueue()
-        self._threads = [Thread(target=self._assist, daemon=True) for _ in range(size - 1)]
+        """`shared` is sent to each worker once. `size` counts the caller's process."""
+        self._shared, self._workers = shared, size - 1
+        self._threads = ThreadPoolExecutor(max(self._workers, 1), initializer=self._prepare_thread)
+        self._thread = threading.local()
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._over, self._hiring = Event(), Lock()
+        self._closed, self._starting = threading.Event(), threading.Lock()
 
     def __enter__(self) -> Self:
-        for thread in self._threads:
-            thread.start()
+        for _ in range(self._workers):
+            self._threads.submit(lambda: None)  # an executor starts a thread only for a task
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._hiring:
-            self._over.set()
+        with self._starting:
+            self._closed.set()
         for process in self._processes:
-            process.terminate()
-        for _thread in self._threads:
-            self._tasks.put(None)
-        for thread in self._threads:
-            thread.join()
+            process.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for process in self._processes:
+            process.communicate()
 
     def map(
         self,
@@ -76,63 +75,54 @@ class ProcessPool(Generic[Shared]):
         items: Iterable[Item],
         progress: Callable[[int, int], None] | None = None,
     ) -> list[Answer]:
-        """`function(shared, item)` for each item, in order. It must be a module's own, and answer briefly."""
-        tasks: list[_Task] = [(function, item, Future()) for item in items]
-        for task in tasks:
-            self._tasks.put(task)
-        answers: list[Answer] = []
-        for _, item, future in tasks:
-            while not future.done() and self._do_next():
+        """`function(shared, item)` for each item, in order. It must be importable, and answer briefly."""
+        tasks = [(item, self._threads.submit(self._run_in_worker, function, item)) for item in items]
+        answers: dict[int, Answer] = {}
+        for place, (item, future) in enumerate(tasks):
+            future.cancel()  # has no effect once a worker has taken it
+            if future.cancelled():
+                answers[place] = function(self._shared, item)
                 if progress:
-                    progress(sum(each.done() for *_, each in tasks), len(tasks))
-            answers.append(function(self._shared, item) if future.exception() else future.result())
+                    progress(sum(each.done() for _, each in tasks), len(tasks))
+        for place, (item, future) in enumerate(tasks):
+            if place not in answers:
+                answers[place] = function(self._shared, item) if future.exception() else future.result()
         if progress:
             progress(len(tasks), len(tasks))
-        return answers
+        return [answers[place] for place in range(len(tasks))]
 
-    def _do_next(self) -> bool:
-        try:
-            task = self._tasks.get_nowait()
-        except Empty:
-            return False
-        assert task is not None
-        function, item, future = task
-        future.set_result(function(self._shared, item))
-        return True
+    def _prepare_thread(self) -> None:
+        """A thread takes no task before this returns, so none waits for a worker that is still starting."""
+        self._thread.worker = None
+        self._closed.wait(START_DELAY if self._workers else None)
+        with suppress(Exception):
+            self._thread.worker = self._start_worker()
 
-    def _assist(self) -> None:
-        """Keep one other process busy, until the work is over or the process fails."""
-        self._over.wait(PATIENCE)
-        with suppress(Exception), self._hire() as process:
-            assert process.stdin and process.stdout
-            _send(self._shared, process.stdin)
-            pickle.load(process.stdout)  # no task waits for a process that is still starting
-            for function, item, future in iter(self._tasks.get, None):
-                try:
-                    _send((function, item), process.stdin)
-                    future.set_result(pickle.load(process.stdout))
-                except Exception as error:
-                    future.set_exception(error)
-                    raise
+    def _run_in_worker(self, function: Callable[[Shared, Item], Answer], item: Item) -> Answer:
+        if self._thread.worker is None or self._thread.worker.returncode is not None:
+            self._thread.worker = self._start_worker()
+        answer: Answer = _ask(self._thread.worker, (function, item))
+        return answer
 
-    def _hire(self) -> "subprocess.Popen[bytes]":
-        with self._hiring:
-            if self._over.is_set():
-                raise ChildProcessError("the work is over")
-            process = subprocess.Popen(
+    def _start_worker(self) -> "subprocess.Popen[bytes]":
+        with self._starting:
+            if self._closed.is_set():
+                raise ChildProcessError("the pool is closed")
+            worker = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"POLARS_MAX_THREADS": "1"},
-                process_group=0,  # Ctrl-C is for the caller, which then ends the others
+                process_group=0,  # Ctrl-C is for the caller, which then ends the workers
             )
-            self._processes.append(process)
-            return process
+            self._processes.append(worker)
+        _ask(worker, self._shared)
+        return worker
 
 
 def serve() -> None:
-    """The life of another process. It ends with an error once its input is closed."""
+    """A worker's program. It ends at its first error, which includes the end of its input."""
     requests, answers = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
     shared = pickle.load(requests)
@@ -140,6 +130,18 @@ def serve() -> None:
     while True:
         function, item = pickle.load(requests)
         _send(function(shared, item), answers)
+
+
+def _ask(worker: "subprocess.Popen[bytes]", request: object) -> Any:
+    """After a failure the worker is ended, since half a message may be left in its pipes."""
+    assert worker.stdin and worker.stdout
+    try:
+        _send(request, worker.stdin)
+        return pickle.load(worker.stdout)
+    except Exception:
+        worker.kill()
+        worker.wait()
+        raise
 
 
 def _send(message: object, stream: IO[bytes]) -> None:
