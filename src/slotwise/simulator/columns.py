@@ -4,7 +4,7 @@ import polars as pl
 from librt.vecs import extend, vec
 from mypy_extensions import i64
 
-from slotwise.formats.fields import unpack
+from slotwise.formats.history import unpack
 
 BATCH = 1 << 18
 """Jobs handled at a time, which bounds the memory that Python objects take."""
