@@ -3,9 +3,9 @@ import subprocess
 import pytest
 
 from slotwise.errors import InputError
+from slotwise.formats.ldif_entries import entry, format_entries, read_entries, split_dn
 from slotwise.formats.shell import parse_variables
 from slotwise.infoprovider.condor_conf import read_provider_config
-from slotwise.infoprovider.ldif_entries import entry, format_entries, read_entries, split_dn
 
 BASE = "deployment=queue_to_schedd\noutputformat=glue1\nglue1_ldif_file=ce.ldif\n"
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from slotwise.infoprovider.ldif_entries import Entry, format_entries
+from slotwise.formats.ldif_entries import Entry, format_entries
 from tests.infoprovider.egi_profile import complaints
 from tests.infoprovider.reading import dangling_keys, element, jobs, one, parse, share, view
 from tests.shared import reference

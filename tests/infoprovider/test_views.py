@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 import slotwise
-from slotwise.infoprovider.ldif_entries import format_entries, read_entries
-from slotwise.infoprovider.rules import admits
+from slotwise.formats.ldif_entries import format_entries, read_entries
+from slotwise.infoprovider.queues import admits
 from slotwise.model.cluster import Cluster, Node, Partition, Slot
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.snapshot import RunningJob, Schedd, Snapshot, WaitingJob

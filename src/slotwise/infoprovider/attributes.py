@@ -1,11 +1,16 @@
-"""A queue's figures under their GLUE names. Times are minutes in GLUE 1's limits, and seconds elsewhere."""
+"""A queue's figures under their GLUE names, and as updates for the entries of a site's static LDIF.
 
-from collections.abc import Sequence
+Times are minutes in GLUE 1's limits, and seconds elsewhere.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Final
 
-from slotwise.infoprovider.ldif_entries import Entry, Value
-from slotwise.infoprovider.queues import Queue, Queues
-from slotwise.infoprovider.settings import STATES
+from slotwise.formats.ldif_entries import Entry, Value, entry, split_dn
+from slotwise.infoprovider.condor_conf import STATES, ProviderConfig
+from slotwise.infoprovider.queues import GlueQueue, GlueQueues
 from slotwise.model.snapshot import Snapshot
 
 Attributes = dict[str, Value]
@@ -16,6 +21,9 @@ UNLIMITED: Final = (2**31 - 1) // 60 * 60
 """The most whole minutes whose seconds fit the 32-bit integers of GLUE's readers."""
 NO_STATIC: Final = Entry("", {})
 
+_CE: Final = "glueceuniqueid"
+_SHARE: Final = "glue2shareid"
+_MAPPING_QUEUE: Final = "GLUE2ComputingShareMappingQueue"
 _GLUE1_LIMITS: Final = {
     "GlueCEPolicyMaxCPUTime": "MaxCPUTime",
     "GlueCEPolicyMaxWallClockTime": "MaxWallClockTime",
@@ -36,13 +44,74 @@ _GLUE2_LIMITS: Final = {
 }
 
 
+class Updates:
+    """The attributes that change, for each static entry that has some. A BDII lays them over those."""
+
+    def __init__(self, snapshot: Snapshot, config: ProviderConfig, static: Sequence[Entry]) -> None:
+        self._formats = config.formats
+        self._static = [(split_dn(each.dn), each) for each in static]
+        self._elements = {
+            name.id: _element_queue(name.id, each) for name, each in self._static if name.kind == _CE
+        }
+        shares = {name.id: each for name, each in self._static if name.kind == _SHARE}
+        named = {*self._elements.values(), *(each.value(_MAPPING_QUEUE) for each in shares.values())} - {""}
+        self.queues = GlueQueues(snapshot, config, named)
+        known = {*named, *self.queues.names, *(name.partition("@")[0] for name in self.queues.names)}
+        self._shares = {
+            id: each.value(_MAPPING_QUEUE) or _share_queue(id, known) for id, each in shares.items()
+        }
+        self._sharers = Counter(self._shares.values())
+        self._policies: dict[str, list[str]] = {}
+        for name, each in self._static:
+            if name.kind == "glue2policyid":
+                share = each.value("GLUE2MappingPolicyShareForeignKey") or split_dn(name.parent).id
+                self._policies.setdefault(share, []).extend(each.values("GLUE2PolicyRule"))
+
+    def entries(self) -> Iterator[Entry]:
+        for name, static in self._static:
+            if "glue1" in self._formats and name.kind == _CE:
+                queue = self.queues[self._elements[name.id]]
+                yield entry(static.dn, _computing_element(self.queues, queue, static))
+            elif "glue1" in self._formats and name.kind == "gluevoviewlocalid":
+                element = split_dn(name.parent).id
+                queue = self.queues[self._elements.get(element) or _element_queue(element, static)]
+                rules = static.values("GlueCEAccessControlBaseRule") or [name.id]
+                yield entry(static.dn, _vo_view(self.queues, queue, rules))
+            elif "glue2" in self._formats and name.kind == _SHARE:
+                queue = self.queues[self._shares[name.id]]
+                yield entry(static.dn, computing_share(self.queues, queue, self._rules(name.id), static))
+            elif "glue2" in self._formats and name.kind == "glue2managerid" and self.queues.snapshot.version:
+                yield entry(static.dn, {"GLUE2ManagerProductVersion": self.queues.snapshot.version})
+
+    def _rules(self, share: str) -> list[str]:
+        """With no policy, a queue's only share has all its jobs, and each of several has the VO in its id."""
+        queue = self._shares[share]
+        if share in self._policies or self._sharers[queue] == 1 or not share.startswith(f"{queue}_"):
+            return self._policies.get(share, [])
+        return [share.removeprefix(f"{queue}_").partition("_")[0]]
+
+
+def _element_queue(id: str, static: Entry) -> str:
+    """An id is HOST:PORT/SERVICE-SCHEDULER-QUEUE."""
+    if found := re.search("/[^/]*?-(?:condor|slurm)-(.+)", id):
+        return found[1]
+    return static.value("GlueCEName") or id.partition("/")[2].split("-", 2)[-1] or id
+
+
+def _share_queue(id: str, known: set[str]) -> str:
+    """An id is QUEUE_VO_SERVICE, and the queue's name may have underscores of its own."""
+    fitting = [name for name in known if f"{id}_".startswith(f"{name}_")]
+    return max(fitting, key=len, default=id.partition("_")[0])
+
+
 def product(snapshot: Snapshot) -> str:
-    return {"htcondor": "condor", "replay": "slotwise", "queue": "slotwise"}.get(
-        snapshot.source, snapshot.source
-    )
+    """The scheduler's name as GLUE's readers know it."""
+    if snapshot.traits.runs_slotwise:
+        return "slotwise"
+    return "condor" if snapshot.traits.has_schedds else snapshot.source
 
 
-def computing_element(queues: Queues, queue: Queue, static: Entry) -> Attributes:
+def _computing_element(queues: GlueQueues, queue: GlueQueue, static: Entry) -> Attributes:
     limits = _limits(queue, _GLUE1_LIMITS, static)
     return {
         "GlueCEInfoLRMSType": product(queues.snapshot),
@@ -51,13 +120,13 @@ def computing_element(queues: Queues, queue: Queue, static: Entry) -> Attributes
         "GlueCEPolicyAssignedJobSlots": queue.capacity.slots,
         "GlueCEInfoTotalCPUs": queue.capacity.cpus,
         "GlueCEStateFreeCPUs": queue.capacity.free_cpus,
-        **vo_view(queues, queue, ()),
+        **_vo_view(queues, queue, rules=()),
         **{name: limit // 60 if name.endswith("Time") else limit for name, limit in limits.items()},
         "GlueCEStateStatus": queue.state,
     }
 
 
-def vo_view(queues: Queues, queue: Queue, rules: Sequence[str]) -> Attributes:
+def _vo_view(queues: GlueQueues, queue: GlueQueue, rules: Sequence[str]) -> Attributes:
     attributes: Attributes = {"GlueCEStateFreeJobSlots": queue.capacity.free_slots}
     if not (demand := queues.demand(queue, rules)):
         return attributes
@@ -71,7 +140,9 @@ def vo_view(queues: Queues, queue: Queue, rules: Sequence[str]) -> Attributes:
     }
 
 
-def share(queues: Queues, queue: Queue, rules: Sequence[str], static: Entry = NO_STATIC) -> Attributes:
+def computing_share(
+    queues: GlueQueues, queue: GlueQueue, rules: Sequence[str], static: Entry = NO_STATIC
+) -> Attributes:
     stated = static.value("GLUE2ComputingShareServingState").capitalize()
     state = queue.state or (stated if stated in STATES else STATES[0])
     attributes: Attributes = {
@@ -94,7 +165,7 @@ def share(queues: Queues, queue: Queue, rules: Sequence[str], static: Entry = NO
     }
 
 
-def mandatory_limits(queue: Queue, swap: int | None) -> Attributes:
+def mandatory_limits(queue: GlueQueue, swap: int | None) -> Attributes:
     """What EGI's profile requires of a share, as it follows from the nodes and the limits that are set."""
     names = ("DefaultWallClockTime", "DefaultCPUTime", "MaxSlotsPerJob", "MaxMainMemory")
     limits: dict[str, int | None] = {
@@ -106,7 +177,7 @@ def mandatory_limits(queue: Queue, swap: int | None) -> Attributes:
     return {attribute: limits[name] for attribute, name in _GLUE2_LIMITS.items() if name in limits}
 
 
-def _limits(queue: Queue, names: dict[str, str], static: Entry) -> dict[str, int]:
+def _limits(queue: GlueQueue, names: dict[str, str], static: Entry) -> dict[str, int]:
     """One that nobody sets replaces a placeholder, but not a figure in the static file."""
     limits = {}
     for attribute, setting in names.items():
@@ -117,7 +188,7 @@ def _limits(queue: Queue, names: dict[str, str], static: Entry) -> dict[str, int
     return limits
 
 
-def _implied(queue: Queue, setting: str) -> int:
+def _implied(queue: GlueQueue, setting: str) -> int:
     if setting.endswith("Time"):
         wall = queue.limits.get("MaxWallClockTime", UNLIMITED)
         return queue.limits.get("MaxCPUTime", wall) if "CPU" in setting else wall

@@ -1,4 +1,4 @@
-"""condor.conf, the settings of the GLUE provider."""
+"""condor.conf, the settings of the GLUE provider. Those of a queue may also come in a schedd's ad."""
 
 import re
 from collections.abc import Collection
@@ -9,17 +9,21 @@ from typing import Final
 from slotwise.common.files import StrPath, read_text
 from slotwise.errors import InputError
 from slotwise.formats.shell import LONGEST, Variable, parse_variables
-from slotwise.infoprovider.settings import QUEUE_SETTINGS, STATUS, parse_limit, parse_state
+from slotwise.htcondor.ads import GLUE_SETTINGS, GLUE_SIZES, GLUE_STATUS, GLUE_TIMES
+
+STATES: Final = ("Production", "Queueing", "Draining", "Closed")
 
 _GLUE1: Final = ("glue1_ldif_file",)
 _GLUE2: Final = ("glue2_static_file_computing_manager", "glue2_static_file_computing_share")
 _FORMATS: Final = {"glue1": _GLUE1, "glue2": _GLUE2, "both": (*_GLUE1, *_GLUE2)}
 _BY_ATTRIBUTE: Final = "queue_to_jobattribute"
-_SETTINGS: Final = {name.lower(): name for name in QUEUE_SETTINGS}
+_SETTINGS: Final = {name.lower(): name for name in GLUE_SETTINGS}
 
 
 @dataclass(frozen=True)
 class ProviderConfig:
+    """What a condor.conf says, or the defaults without one."""
+
     static_files: tuple[Path, ...] = ()
     formats: tuple[str, ...] = ("glue2",)
     collector: str = ""
@@ -43,7 +47,7 @@ class ProviderConfig:
 
 
 def read_provider_config(path: StrPath, needs_static: bool) -> ProviderConfig:
-    file = _File(Path(path))
+    file = _ConfigFile(Path(path))
     static = needs_static or any(map(file.text, _FORMATS["both"]))
     output = file.choice("outputformat", _FORMATS, "" if static else "glue2")
     deployment = file.choice("deployment", ("queue_to_schedd", _BY_ATTRIBUTE), "" if needs_static else "-")
@@ -61,7 +65,21 @@ def read_provider_config(path: StrPath, needs_static: bool) -> ProviderConfig:
     )
 
 
-class _File:
+def parse_state(text: str) -> str:
+    if (state := text.strip().capitalize()) not in STATES:
+        raise ValueError(f"{GLUE_STATUS} is {text!r}, but must be one of {', '.join(STATES)}")
+    return state
+
+
+def parse_limit(name: str, text: str) -> int:
+    """Times come back in seconds."""
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]*)?", text.strip()):
+        unit = " of minutes" if name in GLUE_TIMES else " of MB" if name in GLUE_SIZES else ""
+        raise ValueError(f"{name} is {text!r}, but must be a number{unit}")
+    return int(float(text) * (60 if name in GLUE_TIMES else 1))
+
+
+class _ConfigFile:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.variables: dict[str, Variable] = parse_variables(read_text(path, LONGEST), str(path))
@@ -105,7 +123,10 @@ class _File:
             prefix, _, suffix = name.rpartition("_")
             if (setting := _SETTINGS.get(suffix.lower())) and variable.text:
                 try:
-                    parse_state(variable.text) if setting == STATUS else parse_limit(setting, variable.text)
+                    if setting == GLUE_STATUS:
+                        parse_state(variable.text)
+                    else:
+                        parse_limit(setting, variable.text)
                 except ValueError as error:
                     raise InputError(str(error), self._path, variable.line) from None
                 settings.setdefault(prefix, {})[setting] = variable.text

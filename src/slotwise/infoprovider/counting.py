@@ -1,20 +1,34 @@
 """Counts slots by node, and jobs by queue and VO. GLUE's slot is a place for one single-cpu job."""
 
-from typing import Final
+# Compiled by mypyc.
 
-from slotwise.model.cluster import Node
+from typing import Final, NamedTuple
+
+from slotwise.model.cluster import Node, slot_name
 from slotwise.model.job import Owner
 from slotwise.model.resources import CPUS, MEMORY
 from slotwise.model.snapshot import Snapshot, WaitingJob
 
 Holds = dict[str, dict[str, int]]
-Cohort = tuple[tuple[str, ...], str, str, str, frozenset[str]]
-"""Jobs that GLUE cannot tell apart: their partitions, class, group, account and attributes."""
+_Key = tuple[tuple[str, ...], str, str, str, frozenset[str]]
+"""A JobKind as a plain tuple, which is quicker to make."""
 
 NOTHING: Final[dict[str, int]] = {}
 
 
+class JobKind(NamedTuple):
+    """Jobs that GLUE cannot tell apart."""
+
+    partitions: tuple[str, ...]
+    job_class: str
+    group: str
+    account: str
+    roles: frozenset[str]
+
+
 class Capacity:
+    """The cpus and job slots of some nodes."""
+
     def __init__(self) -> None:
         self.cpus = 0
         self.free_cpus = 0
@@ -44,6 +58,8 @@ class Capacity:
 
 
 class Load:
+    """Some jobs, counted. Waits and runs are in seconds."""
+
     def __init__(self) -> None:
         self.running = 0
         self.waiting = 0
@@ -73,9 +89,9 @@ def capacities(snapshot: Snapshot) -> dict[str, Capacity]:
     return {node.name: _capacity(node, used) for node in snapshot.cluster.nodes if node.available}
 
 
-def loads(snapshot: Snapshot, starts: dict[str, int]) -> dict[Cohort, Load]:
+def count_jobs(snapshot: Snapshot, starts: dict[str, int]) -> dict[JobKind, Load]:
     """A job's wait is until its estimated start, or else as long as it has waited. Held ones do not count."""
-    found: dict[Cohort, Load] = {}
+    found: dict[_Key, Load] = {}
     now = snapshot.time
     for run in snapshot.running:
         load = _load(found, (run.partition,), run.owner)
@@ -90,7 +106,7 @@ def loads(snapshot: Snapshot, starts: dict[str, int]) -> dict[Cohort, Load]:
             load.requested_cpus += job.tasks * _cpus(job)
             load.total_wait += job.tasks * wait
             load.worst_wait = max(load.worst_wait, wait)
-    return found
+    return {JobKind(*key): load for key, load in found.items()}
 
 
 def _add_holds(used: Holds, holds: Holds) -> None:
@@ -103,18 +119,18 @@ def _capacity(node: Node, used: Holds) -> Capacity:
     capacity = Capacity()
     whole = used.get(node.name, NOTHING)
     for slot in node.slots:
-        taken = slot.resources if whole else used.get(f"{slot.name}@{node.name}", NOTHING)
-        capacity.add_slot(slot.resources, taken, slot.partitionable)
+        taken = slot.resources if whole else used.get(slot_name(slot.name, node.name), NOTHING)
+        capacity.add_slot(slot.resources, taken, divisible=slot.partitionable)
     if not node.slots:
-        capacity.add_slot(node.resources, whole, not node.exclusive)
+        capacity.add_slot(node.resources, whole, divisible=not node.exclusive)
     return capacity
 
 
-def _load(found: dict[Cohort, Load], partitions: tuple[str, ...], owner: Owner) -> Load:
-    cohort = (partitions, owner.job_class, owner.group, owner.account, owner.attributes)
-    if cohort not in found:
-        found[cohort] = Load()
-    return found[cohort]
+def _load(found: dict[_Key, Load], partitions: tuple[str, ...], owner: Owner) -> Load:
+    key = (partitions, owner.job_class, owner.group, owner.account, owner.attributes)
+    if key not in found:
+        found[key] = Load()
+    return found[key]
 
 
 def _cpus(job: WaitingJob) -> int:

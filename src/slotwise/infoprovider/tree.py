@@ -1,27 +1,102 @@
-"""A complete GLUE 2.0 tree. Ids are made of names and hardware alone, so they stay the same between runs."""
+"""A complete GLUE 2.0 tree, made of a snapshot and of the facts that only the site can state.
 
-from collections.abc import Iterator, Sequence
+Ids are made of names and hardware alone, so they stay the same between runs.
+"""
+
+import math
+import re
+import socket
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Final, NamedTuple
 from urllib.parse import quote
 
-from slotwise.infoprovider import attributes
-from slotwise.infoprovider.attributes import Attributes
+from slotwise import __version__
+from slotwise.common.arguments import size_of
+from slotwise.errors import InputError
+from slotwise.formats.ldif_entries import Entry, entry
+from slotwise.infoprovider.attributes import Attributes, computing_share, mandatory_limits, product
 from slotwise.infoprovider.counting import Capacity
-from slotwise.infoprovider.ldif_entries import Entry, entry
-from slotwise.infoprovider.queues import CLOSED, Queue, Queues
-from slotwise.infoprovider.site import LOCATION, Site
+from slotwise.infoprovider.queues import CLOSED, GlueQueue, GlueQueues
 from slotwise.model.cluster import Node, Partition
 from slotwise.model.resources import CPUS, GPUS, MEMORY, SWAP
 
 VALIDITY: Final = 3600
+CONTACT_TYPES: Final = ("general", "security", "sysadmin", "usersupport")
+LOCATION: Final = {
+    name.lower(): f"GLUE2Location{name}"
+    for name in ("Address", "Place", "Country", "PostCode", "Latitude", "Longitude")
+}
+
+_MOST_DEGREES: Final = {"latitude": 90, "longitude": 180}
 _ROOT: Final = "o=glue"
 _CAPABILITY: Final = "executionmanagement.jobexecution"
 _PLATFORMS: Final = {"x86_64": "amd64", "intel": "i386", "ppc64le": "powerpc"}
 _INTERFACES: Final = {"condor": "org.opensciencegrid.htcondorce", "https": "org.nordugrid.arcrest"}
 _SERVICE_TYPES: Final = {"condor": _INTERFACES["condor"], "https": "org.nordugrid.arex"}
 _OS_FAMILIES: Final = {"win": "windows", "mac": "macosx", "osx": "macosx", "sol": "solaris", "sun": "solaris"}
+
+
+class GridSite:
+    """The facts of a site that no scheduler knows, as `slotwise.glue` takes them. Any may be left out."""
+
+    def __init__(
+        self,
+        name: str | None,
+        host: str | None,
+        endpoint: str | None,
+        vos: Sequence[str],
+        benchmarks: Mapping[str, float],
+        location: Mapping[str, str | float],
+        contacts: Mapping[str, str],
+        os: tuple[str, str] | None,
+        platform: str | None,
+        swap: int | str | None,
+    ) -> None:
+        if os is not None and (isinstance(os, str) or len(os) != 2):
+            raise InputError(f"the system is a name and a version, such as ('Debian', '13'), not {os!r}")
+        facts = (name, host, endpoint, vos, benchmarks, location, contacts, os, platform)
+        self.is_stated = any(facts) or swap is not None
+        self.name, self.host, self.endpoint = name or "", host or "", endpoint or ""
+        self.vos = list(dict.fromkeys([vos] if isinstance(vos, str) else vos))
+        self.benchmarks = benchmarks
+        self.location = {key.lower(): str(value).strip() for key, value in location.items()}
+        self.contacts = {kind.lower(): _contact_uri(text.strip()) for kind, text in contacts.items()}
+        self.os_name, self.os_version = os or ("", "")
+        self.platform = platform or ""
+        self.swap = None if swap is None else size_of("swap", swap)
+
+    def check(self) -> None:
+        if self.endpoint and "://" not in self.endpoint:
+            example = "condor://ce.example.org:9619"
+            raise InputError(f"the endpoint {self.endpoint!r} is no URL; write it like {example}")
+        if not all(name.strip() for name in (*self.vos, *self.benchmarks)):
+            raise InputError("a VO or benchmark has an empty name")
+        if re.search("[\ud800-\udfff]", "".join((self.name, self.host, *self.vos, *self.benchmarks))):
+            raise InputError("the name of the site, its host, a VO or a benchmark is not UTF-8 text")
+        for kind, value in self.benchmarks.items():
+            if not 0 < value < math.inf:
+                raise InputError(f"the benchmark {kind} must be a positive number, not {value}")
+        for key, text in self.location.items():
+            _check_location(key, text)
+        for kind, uri in self.contacts.items():
+            if kind not in CONTACT_TYPES:
+                raise InputError(f"{kind!r} is no type of contact; choose from {', '.join(CONTACT_TYPES)}")
+            if not re.fullmatch(r"[A-Za-z][\w+.-]*:\S+", uri):
+                raise InputError(f"the contact {uri!r} is neither an email address nor a URL")
+
+
+def _contact_uri(text: str) -> str:
+    return f"mailto:{text}" if "@" in text and ":" not in text else text
+
+
+def _check_location(key: str, text: str) -> None:
+    if key not in LOCATION or not text:
+        raise InputError(f"{key}={text} is no part of a location; state any of {', '.join(LOCATION)}")
+    most = _MOST_DEGREES.get(key)
+    if most and not (re.fullmatch(r"-?[0-9]{1,3}(\.[0-9]+)?", text) and abs(float(text)) < most):
+        raise InputError(f"the {key} is {text!r}, but must be degrees between -{most} and {most}, like 46.23")
 
 
 class _Hardware(NamedTuple):
@@ -32,13 +107,21 @@ class _Hardware(NamedTuple):
     gpus: int
 
 
-class Tree:
-    def __init__(self, queues: Queues, site: Site) -> None:
+class GlueTree:
+    """A site with one computing service: its endpoint, manager, kinds of node, and shares."""
+
+    def __init__(self, queues: GlueQueues, site: GridSite) -> None:
         self._queues, self._site, self._snapshot = queues, site, queues.snapshot
         self._created = datetime.fromtimestamp(self._snapshot.time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        self._service = f"{_word(site.host)}_ComputingElement"
+        unnamed = socket.gethostname() if self._snapshot.traits.is_local else self._snapshot.source
+        host = site.host or self._snapshot.name or unnamed
+        self._host, self._name = _escaped(host), _escaped(site.name or host)
+        self._version = self._snapshot.version or (__version__ if self._snapshot.traits.runs_slotwise else "")
+        self._scheme = site.endpoint.partition("://")[0].lower()
+        self._silent = ", ".join(each.name for each in self._snapshot.schedds if each.silent)
+        self._service = f"{self._host}_ComputingElement"
         self._manager, self._endpoint = f"{self._service}_Manager", f"{self._service}_Endpoint"
-        self._domain = f"GLUE2DomainID={_word(site.name)},{_ROOT}"
+        self._domain = f"GLUE2DomainID={self._name},{_ROOT}"
         # A site's own BDII has its services under its domain. That of one service has them at the top.
         self._group = f"GLUE2GroupID=resource,{self._domain if site.location or site.contacts else _ROOT}"
         self._under_service = f"GLUE2ServiceID={self._service},{self._group}"
@@ -71,12 +154,12 @@ class Tree:
             "their platform (--platform)": site.platform or all(each.arch for each in kinds),
             "their swap space (--swap)": all(self._swap(nodes) is not None for nodes in kinds.values()),
             "their memory (from the source)": kinds and all(each.memory for each in kinds),
-            "the scheduler's version (from the source)": self._snapshot.version,
+            "the scheduler's version (from the source)": self._version,
         }
         return [fact for fact, known in is_known.items() if not known]
 
     def _domain_entries(self) -> Iterator[Entry]:
-        name = _word(self._site.name)
+        name = self._name
         yield self._entity("Domain", "AdminDomain", name, _ROOT, {})
         if self._site.location:
             own: Attributes = {LOCATION[key]: text for key, text in self._site.location.items()}
@@ -99,13 +182,13 @@ class Tree:
         shares = len(self._queues.names) * max(len(self._site.vos), 1)
         own: Attributes = {
             "GLUE2EntityName": self._snapshot.name,
-            "GLUE2ServiceType": _SERVICE_TYPES.get(self._scheme(), "CE"),
+            "GLUE2ServiceType": _SERVICE_TYPES.get(self._scheme, "CE"),
             "GLUE2ServiceCapability": _CAPABILITY,
             "GLUE2ServiceQualityLevel": "production",
             "GLUE2ServiceComplexity": f"endpointType=1, share={shares}, resource={len(self._kinds)}",
-            "GLUE2ServiceAdminDomainForeignKey": _word(self._site.name),
+            "GLUE2ServiceAdminDomainForeignKey": self._name,
         }
-        if not self._silent():
+        if not self._silent:
             load = self._queues.load
             own["GLUE2ComputingServiceTotalJobs"] = load.running + load.waiting
             own["GLUE2ComputingServiceRunningJobs"] = load.running
@@ -114,13 +197,15 @@ class Tree:
 
     def _endpoint_entries(self) -> Iterator[Entry]:
         closed = all(self._queues[name].state == CLOSED for name in self._queues.names)
-        silent = self._silent()
+        silent = self._silent
         own: Attributes = {
-            "GLUE2EndpointURL": self._site.endpoint or f"{self._snapshot.source}://{_word(self._site.host)}",
-            "GLUE2EndpointInterfaceName": self._interface(),
+            "GLUE2EndpointURL": self._site.endpoint or f"{self._snapshot.source}://{self._host}",
+            "GLUE2EndpointInterfaceName": _INTERFACES.get(
+                self._scheme, f"org.slotwise.{self._snapshot.source}"
+            ),
             "GLUE2EndpointCapability": _CAPABILITY,
-            "GLUE2EndpointImplementationName": attributes.product(self._snapshot),
-            "GLUE2EndpointImplementationVersion": self._snapshot.version,
+            "GLUE2EndpointImplementationName": product(self._snapshot),
+            "GLUE2EndpointImplementationVersion": self._version,
             "GLUE2EndpointQualityLevel": "production",
             "GLUE2EndpointHealthState": ("critical" if closed else "warning") if silent else "ok",
             "GLUE2EndpointHealthStateInfo": silent and f"No answer from {silent}",
@@ -135,8 +220,8 @@ class Tree:
     def _manager_entry(self) -> Entry:
         nodes = [node for node in self._snapshot.cluster.nodes if node.available]
         own: Attributes = {
-            "GLUE2ManagerProductName": attributes.product(self._snapshot),
-            "GLUE2ManagerProductVersion": self._snapshot.version,
+            "GLUE2ManagerProductName": product(self._snapshot),
+            "GLUE2ManagerProductVersion": self._version,
             "GLUE2ComputingManagerTotalPhysicalCPUs": sum(map(_cores, nodes)),
             "GLUE2ComputingManagerTotalLogicalCPUs": self._queues.capacity.cpus,
             "GLUE2ComputingManagerTotalSlots": self._queues.capacity.slots,
@@ -179,20 +264,18 @@ class Tree:
                 "GLUE2BenchmarkExecutionEnvironmentForeignKey": id,
                 "GLUE2BenchmarkComputingManagerForeignKey": self._manager,
             }
-            yield self._entity("Benchmark", "Benchmark", f"{id}_{_word(kind)}", environment.dn, own)
+            yield self._entity("Benchmark", "Benchmark", f"{id}_{_escaped(kind)}", environment.dn, own)
 
     def _share_entries(self, name: str) -> Iterator[Entry]:
         kinds = self._kinds_of(name)
         environments = list(map(self._environment_id, kinds))
         queue, swap = self._queues[name], self._swap([node for kind in kinds for node in self._kinds[kind]])
-        limits = attributes.mandatory_limits(
-            _for_one_job(queue, kinds, self._queues.partitions.get(name)), swap
-        )
+        limits = mandatory_limits(_for_one_job(queue, kinds, self._queues.partitions.get(name)), swap)
         for vos in [[vo] for vo in self._site.vos] or [[]]:
             own: Attributes = {
                 "GLUE2ComputingShareMappingQueue": name,
                 **limits,
-                **attributes.share(self._queues, queue, _rules(vos)),
+                **computing_share(self._queues, queue, _rules(vos)),
                 "GLUE2ShareServiceForeignKey": self._service,
                 "GLUE2ShareEndpointForeignKey": self._endpoint,
                 "GLUE2ShareResourceForeignKey": environments,
@@ -201,7 +284,7 @@ class Tree:
                 "GLUE2ComputingShareExecutionEnvironmentForeignKey": environments,
             }
             # With the VO's underscores escaped, no two pairs of queue and VO share an id.
-            id = "_".join([_word(name), *(_word(vo).replace("_", "%5F") for vo in vos), self._service])
+            id = "_".join([_escaped(name), *(_escaped(vo).replace("_", "%5F") for vo in vos), self._service])
             share = self._entity("Share", "ComputingShare", id, self._under_service, own)
             yield share
             yield self._policy("MappingPolicy", "Share", share, _rules(vos))
@@ -225,24 +308,16 @@ class Tree:
 
     def _environment_id(self, hardware: _Hardware) -> str:
         arch, os, cpus, memory, gpus = hardware
-        return f"{self._service}_{_word(arch or 'any')}:{_word(os or 'any')}:{cpus}cpu:{memory}MB:{gpus}gpu"
-
-    def _interface(self) -> str:
-        return _INTERFACES.get(self._scheme(), f"org.slotwise.{self._snapshot.source}")
-
-    def _scheme(self) -> str:
-        return self._site.endpoint.partition("://")[0].lower()
+        system = f"{_escaped(arch or 'any')}:{_escaped(os or 'any')}"
+        return f"{self._service}_{system}:{cpus}cpu:{memory}MB:{gpus}gpu"
 
     def _swap(self, nodes: Sequence[Node]) -> int | None:
         """The least that any of them has."""
         amounts = [node.resources.get(SWAP, self._site.swap) for node in nodes]
         return None if None in amounts else min((amount or 0 for amount in amounts), default=0)
 
-    def _silent(self) -> str:
-        return ", ".join(each.name for each in self._snapshot.schedds if each.silent)
 
-
-def _for_one_job(queue: Queue, kinds: Sequence[_Hardware], partition: Partition | None) -> Queue:
+def _for_one_job(queue: GlueQueue, kinds: Sequence[_Hardware], partition: Partition | None) -> GlueQueue:
     """The queue with the room that one job may have. If its nodes are all down, that is its largest node."""
     capacity, widest = Capacity(), max((each.cpus for each in kinds), default=0)
     capacity.slots = queue.capacity.slots or widest
@@ -254,7 +329,7 @@ def _for_one_job(queue: Queue, kinds: Sequence[_Hardware], partition: Partition 
     return replace(queue, capacity=capacity)
 
 
-def _word(name: str) -> str:
+def _escaped(name: str) -> str:
     """With nothing left that has a meaning in a DN."""
     return quote(name, safe="@")
 
