@@ -10,8 +10,7 @@ from slotwise.formats.host_columns import hosts_in, require_few_hosts
 from slotwise.inputs.modelled import LAYOUT, PLACE
 from slotwise.inputs.opening import carried
 from slotwise.model.cluster import Cluster
-from slotwise.simulator.asks import AskReader
-from slotwise.simulator.columns import to_series, to_vec
+from slotwise.simulator.job_columns import RequestReader, to_series, to_vec
 
 if TYPE_CHECKING:
     from slotwise.simulator.schedule import Stage
@@ -102,5 +101,5 @@ def _adopt(stage: "Stage", jobs: pl.DataFrame, columns: list[str], cluster: Clus
     """The rows that found no place, when only these columns say what they ask for."""
     if jobs.is_empty():
         return jobs["_row"]
-    asks, ask = AskReader(columns, cluster).read(jobs, stage.layouts)
+    asks, ask = RequestReader(columns, cluster).read(jobs, stage.layouts)
     return to_series(stage.loop.adopt_rows(asks, ask, to_vec(jobs["_row"]))).cast(pl.UInt32)

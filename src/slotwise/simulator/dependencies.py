@@ -2,9 +2,8 @@
 
 import polars as pl
 
-from slotwise.simulator.columns import rows_to_vec
 from slotwise.simulator.gate import Gate
-from slotwise.simulator.tasks import job_numbers, job_sizes
+from slotwise.simulator.job_columns import job_numbers, job_sizes, rows_to_vec
 
 
 def make_gate(jobs: pl.DataFrame) -> Gate:

@@ -1,18 +1,24 @@
-"""Turns a history's totals for one job into groups of tasks."""
+"""Turns what a history says of a job into its shapes: so many tasks, of such a size, so many to a node.
 
+A history mostly has only a job's totals. The layout that it states is kept. Without one, the job gets equal
+tasks, or if those fit no node, a share of ever more nodes, or at last uneven shares of the largest.
+"""
+
+# Compiled by mypyc.
+
+from collections import Counter
 from math import gcd
 from typing import Final
 
 from mypy_extensions import i64, mypyc_attr
 
-from slotwise.inputs.filling import filling
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
-from slotwise.model.resources import CPUS, SIZES
+from slotwise.model.resources import CPUS, GPUS, SIZES
 
 
-class Placed:
+class NodeSpec:
     """So many nodes with so many tasks each, as a job spells it out."""
 
     def __init__(self, nodes: i64, tasks_per_node: i64, where: NodeFilter) -> None:
@@ -21,8 +27,8 @@ class Placed:
         self.where: Final = where
 
 
-class Terms:
-    """All that a job asks for apart from its numbers. Many jobs share one."""
+class Constraints:
+    """Whose a job is and where it may run: all of its request but the amounts. Many jobs share one."""
 
     def __init__(self, owner: Owner, scope: Scope, where: NodeFilter) -> None:
         self.owner: Final = owner
@@ -31,15 +37,15 @@ class Terms:
         self.on_hosts = where
         """The same filter, narrowed to the job's host list."""
         self.host_cpus: i64 = 0
-        self.mentions: list[Placed] = []
+        self.mentions: list[NodeSpec] = []
         """The host list read as one task for each mention."""
-        self.groups: list[Placed] = []
+        self.groups: list[NodeSpec] = []
         self.alternatives: list[tuple[int, int]] = []
         """Other task counts, each with its limit."""
 
 
 @mypyc_attr(acyclic=True)
-class Numbers:
+class Amounts:
     """A job's totals and layout. 0 is a layout number that it does not state."""
 
     def __init__(self, totals: dict[str, int], nodes: i64, tasks: i64, tasks_per_node: i64) -> None:
@@ -49,7 +55,9 @@ class Numbers:
         self.tasks_per_node: Final = tasks_per_node
 
 
-class Layouts:
+class ShapeBuilder:
+    """Lays jobs out for one cluster."""
+
     def __init__(self, cluster: Cluster, nodes: list[Node]) -> None:
         """`nodes` are the engine's: the slots of the cluster's nodes."""
         self._nodes: Final[i64] = len(nodes)
@@ -61,66 +69,69 @@ class Layouts:
                 self._largest[name] = max(amount, self._largest.get(name, 0))
         self._never_spreads: Final = len(nodes) == 1 or any(node.slots for node in cluster.nodes)
         self._has_classes: Final = bool(cluster.sharing.classes)
-        bounds = [each.most for each in cluster.policy.limits] + [
-            each.cap for each in cluster.sharing.classes
-        ]
+        bounds = [each.most for each in cluster.policy.limits]
+        bounds += [each.cap for each in cluster.sharing.classes]
         self._counts_nodes: Final = cluster.policy.node_access != "single-task" and any(
             NODES in each for each in bounds
         )
         """A limit on nodes needs to know beforehand how many a job takes."""
 
-    def shapes(self, numbers: Numbers, limit: i64, terms: Terms) -> list[Shape]:
-        shapes = [Shape(self._groups(numbers, terms), limit, terms.scope)]
-        for tasks, other_limit in terms.alternatives:
-            per_task = _per_task(numbers.totals, numbers.tasks or numbers.totals[CPUS])
+    def shapes(self, amounts: Amounts, limit: i64, constraints: Constraints) -> list[Shape]:
+        shapes = [Shape(self._groups(amounts, constraints), limit, constraints.scope)]
+        for tasks, other_limit in constraints.alternatives:
+            per_task = _per_task(amounts.totals, amounts.tasks or amounts.totals[CPUS])
             totals = {name: amount * tasks for name, amount in per_task.items()}
-            other = Numbers(totals, 0, tasks, numbers.tasks_per_node)
-            shapes.append(Shape(self._groups(other, terms), other_limit, terms.scope))
+            other = Amounts(totals, nodes=0, tasks=tasks, tasks_per_node=amounts.tasks_per_node)
+            shapes.append(Shape(self._groups(other, constraints), other_limit, constraints.scope))
         return shapes
 
-    def fallbacks(self, numbers: Numbers, terms: Terms) -> list[Numbers]:
+    def fallbacks(self, amounts: Amounts, constraints: Constraints) -> list[Amounts]:
         """Other layouts for a job that states none, should its equal tasks be too large for the nodes."""
-        totals = numbers.totals
-        if numbers.nodes or numbers.tasks_per_node or terms.groups:
+        totals = amounts.totals
+        if amounts.nodes or amounts.tasks_per_node or constraints.groups:
             return []
-        if not self._counts_nodes and (numbers.tasks or self._is_one_task(totals)):
+        if not self._counts_nodes and (amounts.tasks or self._is_one_task(totals)):
             return []
         counts = [total for name, total in totals.items() if name not in SIZES]
-        others = [Numbers(totals, 0, numbers.tasks or gcd(*counts), 0)]
+        others = [Amounts(totals, nodes=0, tasks=amounts.tasks or gcd(*counts), tasks_per_node=0)]
         nodes = self._fewest_nodes(totals)
-        while nodes <= min(self._nodes, numbers.tasks or totals[CPUS]):
-            others.append(Numbers(totals, nodes, numbers.tasks, 0))
+        while nodes <= min(self._nodes, amounts.tasks or totals[CPUS]):
+            others.append(Amounts(totals, nodes, amounts.tasks, tasks_per_node=0))
             nodes += 1 + nodes // 2
         return others
 
-    def uneven(self, numbers: Numbers, limit: i64, terms: Terms) -> list[Shape]:
-        """For a job that none of its `fallbacks` fits."""
-        names = self._members.get(terms.scope.partition)
+    def uneven(self, amounts: Amounts, limit: i64, constraints: Constraints) -> list[Shape]:
+        """The last resort, for a job that none of its `fallbacks` fits because nodes differ."""
+        names = self._members.get(constraints.scope.partition)
         nodes = [node for node in self._available if names is None or node.name in names]
-        groups = [] if numbers.tasks else filling(numbers.totals, nodes, terms.on_hosts)
-        return [Shape(groups, limit, terms.scope)] if groups else []
+        groups = [] if amounts.tasks else _fill_largest(amounts.totals, nodes, constraints.on_hosts)
+        return [Shape(groups, limit, constraints.scope)] if groups else []
 
-    def _groups(self, numbers: Numbers, terms: Terms) -> list[TaskGroup]:
-        totals, nodes, tasks, per_node = numbers.totals, numbers.nodes, numbers.tasks, numbers.tasks_per_node
-        if terms.groups:
-            return _spelled_out(terms.groups, _per_task(totals, _tasks_in(terms.groups)))
-        if tasks and terms.mentions:
-            pinned = _pinned(numbers, terms)
+    def _groups(self, amounts: Amounts, constraints: Constraints) -> list[TaskGroup]:
+        totals, nodes, tasks, per_node = amounts.totals, amounts.nodes, amounts.tasks, amounts.tasks_per_node
+        where = constraints.on_hosts
+        if constraints.groups:
+            return _spelled_out(constraints.groups, _per_task(totals, _tasks_in(constraints.groups)))
+        if tasks and constraints.mentions:
+            pinned = _pinned(amounts, constraints)
             if pinned:
                 return pinned
         if per_node:
             tasks = tasks or (nodes * per_node if nodes else i64(totals[CPUS]))
-            return [TaskGroup(tasks, _per_task(totals, tasks), per_node, terms.on_hosts)]
+            return [TaskGroup(tasks, _per_task(totals, tasks), per_node, where)]
         if self._counts_nodes and not nodes and not self._never_spreads:
             nodes = min(self._fewest_nodes(totals), tasks or totals[CPUS])
         if nodes and tasks > nodes and tasks % nodes:
             fuller, each = tasks % nodes, tasks // nodes
-            uneven = [Placed(fuller, each + 1, terms.on_hosts), Placed(nodes - fuller, each, terms.on_hosts)]
+            uneven = [
+                NodeSpec(fuller, each + 1, where),
+                NodeSpec(nodes - fuller, each, where),
+            ]
             return _spelled_out(uneven, _per_task(totals, tasks))
         if nodes or self._nodes == 1 or (not tasks and self._is_one_task(totals)):
-            return _divided(totals, max(nodes, 1), terms.on_hosts)
+            return _divided(totals, max(nodes, 1), where)
         tasks = tasks or gcd(*totals.values())
-        return [TaskGroup(tasks, _per_task(totals, tasks), 0, terms.on_hosts)]
+        return [TaskGroup(tasks, _per_task(totals, tasks), 0, where)]
 
     def _is_one_task(self, totals: dict[str, int]) -> bool:
         """As in HTCondor, a job takes one slot; as in DUCC, a process takes its shares on one machine."""
@@ -130,17 +141,17 @@ class Layouts:
         return max([-(-total // max(1, self._largest.get(name, 0))) for name, total in totals.items()])
 
 
-def _pinned(numbers: Numbers, terms: Terms) -> list[TaskGroup]:
+def _pinned(amounts: Amounts, constraints: Constraints) -> list[TaskGroup]:
     """Tasks on the hosts that mention them, or nothing if the list only says which hosts may be used."""
-    per_node = numbers.tasks_per_node
-    mentions = terms.mentions
+    per_node = amounts.tasks_per_node
+    mentions = constraints.mentions
     if per_node:
-        mentions = [Placed(each.nodes, per_node, each.where) for each in mentions]
-    others = numbers.tasks - _tasks_in(mentions)
-    if others < 0 or (others and terms.host_cpus >= numbers.totals[CPUS]):
+        mentions = [NodeSpec(each.nodes, per_node, each.where) for each in mentions]
+    others = amounts.tasks - _tasks_in(mentions)
+    if others < 0 or (others and constraints.host_cpus >= amounts.totals[CPUS]):
         return []
-    per_task = _per_task(numbers.totals, numbers.tasks)
-    rest = [TaskGroup(others, per_task, per_node, terms.where)] if others else []
+    per_task = _per_task(amounts.totals, amounts.tasks)
+    rest = [TaskGroup(others, per_task, per_node, constraints.where)] if others else []
     return _spelled_out(mentions, per_task) + rest
 
 
@@ -159,14 +170,47 @@ def _divided(totals: dict[str, int], nodes: i64, where: NodeFilter) -> list[Task
     return groups
 
 
-def _spelled_out(groups: list[Placed], per_task: dict[str, int]) -> list[TaskGroup]:
+def _fill_largest(totals: dict[str, int], nodes: list[Node], where: NodeFilter) -> list[TaskGroup]:
+    """One task on each of the largest nodes, with at least one cpu. Empty if the nodes do not suffice."""
+    order = [GPUS, CPUS, *totals] if GPUS in totals else [CPUS, *totals]
+    largest = sorted(nodes, key=lambda node: [-node.resources.get(name, 0) for name in order])
+    needed = _first_enough(totals, [node for node in largest if node.resources.get(CPUS, 0)])
+    if len(needed) > totals[CPUS]:
+        return []
+    left = dict(totals)
+    shares: Counter[tuple[tuple[str, int], ...]] = Counter()
+    for done, node in enumerate(needed, 1):
+        share = {name: min(amount, node.resources.get(name, 0)) for name, amount in left.items()}
+        share[CPUS] = min(share[CPUS], left[CPUS] - (len(needed) - done))
+        left = {name: amount - share[name] for name, amount in left.items()}
+        shares[tuple([(name, amount) for name, amount in share.items() if amount])] += 1
+    return [TaskGroup(count, dict(each), 1, where) for each, count in shares.items()]
+
+
+def _first_enough(totals: dict[str, int], nodes: list[Node]) -> list[Node]:
+    """The first nodes that have the totals between them, or none."""
+    left = dict(totals)
+    for count, node in enumerate(nodes, 1):
+        for name in totals:
+            left[name] -= node.resources.get(name, 0)
+        if max(left.values()) <= 0:
+            return nodes[:count]
+    return []
+
+
+def _spelled_out(groups: list[NodeSpec], per_task: dict[str, int]) -> list[TaskGroup]:
     return [TaskGroup(g.nodes * g.tasks_per_node, per_task, g.tasks_per_node, g.where) for g in groups]
 
 
-def _tasks_in(groups: list[Placed]) -> i64:
+def _tasks_in(groups: list[NodeSpec]) -> i64:
     return sum([group.nodes * group.tasks_per_node for group in groups])
 
 
 def _per_task(totals: dict[str, int], tasks: i64) -> dict[str, int]:
     """Rounded up, so that a job never holds less than it asked for."""
     return totals if tasks == 1 else {name: (total + tasks - 1) // tasks for name, total in totals.items()}
+
+
+from slotwise.simulator.layout import Constraints as Terms  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.simulator.layout import Amounts as Numbers  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.simulator.layout import ShapeBuilder as Layouts  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -1,0 +1,223 @@
+"""Prepares a table of jobs for the compiled loop, a column at a time: arrays, ranks and requests.
+
+An array is one job to the engine, and a row for each task in a schedule. A history may have either form.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from typing import Any, Final, NamedTuple, TypeAlias
+
+import polars as pl
+from librt.vecs import extend, vec
+from mypy_extensions import i64
+
+from slotwise.errors import InputError
+from slotwise.formats import requests
+from slotwise.formats.history import task_rows, unpack
+from slotwise.inputs.modelled import resource_of
+from slotwise.model.cluster import Cluster
+from slotwise.model.job import NodeFilter, Owner, Scope
+from slotwise.model.resources import CPUS, FOREVER
+from slotwise.simulator.job_groups import LAYOUT, Asks
+from slotwise.simulator.layout import Constraints, NodeSpec, ShapeBuilder
+
+BATCH: Final = 1 << 18
+"""Jobs handled at a time, which bounds the memory that Python objects take."""
+
+_ALIKE: Final = ("job_id", "submit", "limit", "earliest_start", "earliest_start_ms", "after", "max_running")
+
+
+def jobs_and_rows(
+    records: pl.DataFrame, steering: list[str], source: str
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """A row for each job, and one for each task. An array's records that agree in `steering` are one job."""
+    if "task" not in records:
+        return records, task_rows(records, source)
+    alike = [name for name in dict.fromkeys((*_ALIKE, *steering)) if name in records]
+    records = records.with_columns(_row=pl.int_range(pl.len()), _size=job_sizes(records))
+    alone = pl.when(pl.col("task").is_null() | (pl.col("_size") > 1)).then("_row")
+    records = records.with_columns(_first=pl.min("_row").over(*alike, alone))
+    if not records["_first"].is_sorted():
+        records = records.sort("_first", maintain_order=True)
+    sized = records.with_columns(array_size=pl.sum("_size").over("_first"))
+    jobs, helpers = sized.filter(pl.col("_row") == pl.col("_first")), ("_row", "_size", "_first")
+    return jobs.drop(helpers), task_rows(records.drop(helpers), source)
+
+
+def job_sizes(jobs: pl.DataFrame) -> pl.Series:
+    """How many tasks each has."""
+    return (
+        jobs["array_size"].fill_null(1) if "array_size" in jobs else pl.ones(len(jobs), pl.Int64, eager=True)
+    )
+
+
+def job_numbers(jobs: pl.DataFrame) -> pl.Series:
+    """Each job's number, which is its first row."""
+    sizes = job_sizes(jobs)
+    return sizes.cum_sum() - sizes
+
+
+def numbers_by_row(jobs: pl.DataFrame) -> pl.Series:
+    return job_numbers(jobs).repeat_by(job_sizes(jobs)).explode().drop_nulls()
+
+
+class JobRow(NamedTuple):
+    """What a key function sees of a job. `run` is hindsight, which no real scheduler has."""
+
+    job_id: int | str
+    submit: int
+    cpus: int
+    limit: int | None
+    run: int
+    user: str | None
+    group: str | None
+    account: str | None
+    job_class: str | None
+    qos: str | None
+    partition: str | None
+    nodes: int | None
+    memory_mb: int | None
+    gpus: int | None
+
+
+Order: TypeAlias = str | pl.Expr | Callable[[JobRow], Any]
+"""A column's name, a Polars expression or a key function. The lowest goes first, and nulls last."""
+
+
+def ranks(jobs: pl.DataFrame, order: Order) -> pl.Series:
+    """An order of the caller's becomes a rank for every job before the replay starts."""
+    if isinstance(order, str):
+        order = pl.col(order)
+    if not isinstance(order, pl.Expr):
+        if not callable(order):
+            raise InputError(f"an order is a column's name, a Polars expression or a function, not {order!r}")
+        return _ranks_by_function(jobs, order)
+    try:
+        keys = jobs.with_columns(_key=order)["_key"]
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"the order cannot be used: {str(error).splitlines()[0]}") from error
+    return keys.rank("dense").fill_null(len(jobs))
+
+
+def _ranks_by_function(jobs: pl.DataFrame, key: Callable[[JobRow], Any]) -> pl.Series:
+    names = ["class" if name == "job_class" else name for name in JobRow._fields]
+    rows = jobs.select(pl.col(name) if name in jobs else pl.lit(None).alias(name) for name in names)
+    keys = list(map(key, map(JobRow._make, rows.iter_rows())))
+    ordered = sorted(range(len(keys)), key=_nulls_last(keys).__getitem__)
+    return pl.Series(ordered, dtype=pl.Int64).arg_sort()
+
+
+def _nulls_last(keys: list[Any]) -> list[Any]:
+    """None may be a key, or part of one that is a tuple."""
+    return [
+        tuple([(each is None, each) for each in key]) if isinstance(key, tuple) else ((key is None, key),)
+        for key in keys
+    ]
+
+
+class RequestReader:
+    """Finds the distinct requests among jobs, so that each is turned into shapes only once."""
+
+    def __init__(self, columns: list[str], cluster: Cluster) -> None:
+        """`columns` are the ones that steer the replay."""
+        self._totals = {column: resource for column in columns if (resource := resource_of(column))}
+        self.resources = list(self._totals.values())
+        self._layout = [name for name in LAYOUT if name in columns or name == "limit"]
+        self._texts = [name for name in columns if name not in self._totals and name not in LAYOUT]
+        self._cpus = {node.name: node.resources.get(CPUS, 0) for node in cluster.nodes if node.available}
+        # The engine caches by the identity of these two.
+        self._filter, self._scope = cache(NodeFilter), cache(Scope)
+
+    def read(self, jobs: pl.DataFrame, shapes: ShapeBuilder) -> tuple[Asks, vec[i64]]:
+        """The distinct requests, and the index of each job's."""
+        distinct, request_of_job = _distinct(jobs.select(*self._layout, *self._totals, *self._texts))
+        constraints, constraints_of_request = _distinct(
+            distinct.select(self._texts or pl.repeat(True, pl.len()))
+        )
+        numbers = distinct.select(
+            "len",
+            constraints_of_request.alias("constraints"),
+            pl.col("limit").fill_null(FOREVER),
+            *(pl.col(name) if name in self._layout else pl.lit(0).alias(name) for name in LAYOUT[1:]),
+            *self._totals,
+        )
+        listed = [self._constraints(row) for row in constraints.iter_rows(named=True)]
+        return Asks(listed, rows_to_vec(numbers), self.resources, shapes), to_vec(request_of_job)
+
+    def _constraints(self, row: dict[str, Any]) -> Constraints:
+        given = {name: value for name, value in row.items() if value}
+        node_set = requests.parse_node_set(given["node_set"]) if "node_set" in given else None
+        scope = self._scope(
+            given.get("partition", ""),
+            given.get("reservation", ""),
+            node_set,
+            "exclusive" in given,
+            given.get("asked_cpus", 0),
+        )
+        features = frozenset(requests.parse_names(given.get("features", "")))
+        comparisons = tuple(
+            requests.parse_comparison(resource, given[column])
+            for column, resource in requests.COMPARED.items()
+            if column in given
+        )
+
+        def where(hosts: frozenset[str], also: frozenset[str] = frozenset()) -> NodeFilter:
+            return self._filter(
+                features | also, given.get("os", ""), given.get("arch", ""), comparisons, hosts
+            )
+
+        mentions = Counter(requests.parse_names(given.get("hosts", "")))
+        constraints = Constraints(owner_of(given), scope, where(frozenset()))
+        constraints.on_hosts = where(frozenset(mentions))
+        constraints.host_cpus = sum(self._cpus.get(host, 0) for host in mentions)
+        for count in set(mentions.values()):
+            hosts = frozenset(host for host, times in mentions.items() if times == count)
+            constraints.mentions.append(NodeSpec(len(hosts), count, where(hosts)))
+        for group in requests.parse_task_groups(given["task_groups"]) if "task_groups" in given else ():
+            hosts = frozenset([group.host] if group.host else [])
+            constraints.groups.append(
+                NodeSpec(group.nodes, group.tasks_per_node, where(hosts, group.features))
+            )
+        constraints.alternatives = [*requests.parse_alternatives(given.get("alternatives", ""))]
+        return constraints
+
+
+def owner_of(row: dict[str, Any]) -> Owner:
+    user, group, account, job_class, qos, attributes = (
+        "" if row.get(name) is None else str(row[name])
+        for name in ("user", "group", "account", "class", "qos", "attributes")
+    )
+    return Owner(user, group, account, job_class, qos, frozenset(requests.parse_names(attributes)))
+
+
+def _distinct(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The distinct rows with their counts, and the index among them of each row."""
+    groups = frame.with_row_index().group_by(frame.columns, maintain_order=True).agg("index")
+    counts = groups["index"].list.len()
+    numbers = pl.int_range(len(groups), eager=True).repeat_by(counts).explode()
+    indexes = pl.zeros(len(frame), pl.Int64, eager=True).scatter(groups["index"].explode(), numbers)
+    return groups.drop("index").with_columns(len=counts), indexes
+
+
+def to_vec(column: pl.Series) -> vec[i64]:
+    values = vec[i64](capacity=len(column))
+    for start in range(0, len(column), BATCH):
+        values = extend(values, column.slice(start, BATCH).to_list())
+    return values
+
+
+def rows_to_vec(table: pl.DataFrame) -> vec[i64]:
+    """A flat table, row after row. Nulls are 0."""
+    cells = pl.concat_arr(pl.all().cast(pl.Int64).fill_null(0)).explode()
+    return to_vec(table.select(cells).to_series()) if len(table) else vec[i64]()
+
+
+def to_series(values: vec[i64]) -> pl.Series:
+    return unpack(bytes(values), pl.Int64, 8)
+
+
+def to_frame(values: vec[i64], *names: str) -> pl.DataFrame:
+    """From a flat table with a cell for each name in each row."""
+    cells = to_series(values)
+    return pl.DataFrame({name: cells.gather_every(len(names), place) for place, name in enumerate(names)})
