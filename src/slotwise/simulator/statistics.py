@@ -24,12 +24,11 @@ RUN: Final = pl.col("end") - pl.col("start")
 WIDTH: Final = pl.col("cpus").cast(pl.Float64)
 WORK: Final = WIDTH * RUN
 
-
 AMOUNTS: Final = {CPUS: "cpus", MEMORY: "memory_mb", GPUS: "gpus"}
 """The column that says how much of each resource a job holds."""
 
 _COLLECT: Final = "in-memory"
-"""Polars' streaming engine only adds to the cost of percentiles, and varies in the last digits of sums."""
+"""For percentiles, which need whole columns. Without any, Polars' streaming engine is far quicker."""
 
 
 @dataclass(frozen=True)
@@ -254,12 +253,12 @@ _COUNTED_RUN: Final = pl.min_horizontal(RUN, _LIMIT)
 def profile(schedule: pl.DataFrame) -> Profile:
     jobs, figures = with_columns_or_null(schedule, _PROFILED), _profile_figures()
     return Profile(
-        **jobs.select(**figures).collect(engine=_COLLECT).row(0, named=True),
-        by_user=per_name(jobs, "user", figures).collect(engine=_COLLECT),
-        by_group=per_name(jobs, "group", figures).collect(engine=_COLLECT),
-        by_account=per_name(jobs, "account", figures).collect(engine=_COLLECT),
-        by_size_and_limit=per_size(jobs, figures, _duration_bin(_LIMIT)).collect(engine=_COLLECT),
-        by_size_and_run=per_size(jobs, figures, _duration_bin(_COUNTED_RUN)).collect(engine=_COLLECT),
+        **jobs.select(**figures).collect().row(0, named=True),
+        by_user=per_name(jobs, "user", figures).collect(),
+        by_group=per_name(jobs, "group", figures).collect(),
+        by_account=per_name(jobs, "account", figures).collect(),
+        by_size_and_limit=per_size(jobs, figures, _duration_bin(_LIMIT)).collect(),
+        by_size_and_run=per_size(jobs, figures, _duration_bin(_COUNTED_RUN)).collect(),
     )
 
 
