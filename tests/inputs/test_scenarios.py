@@ -12,9 +12,7 @@ import pytest
 import slotwise
 from slotwise.inputs.scenarios import Options, draft, set_up
 from slotwise.model.cluster import Cluster, Node, Partition
-from slotwise.simulator.contest import Contest
-from slotwise.simulator.groups import RECORD
-from slotwise.simulator.trials import Trial, run_trial
+from slotwise.simulator.experiment import RECORD, Experiment, Replication, run_trial
 
 JOBS = pl.DataFrame({"job_id": [1, 2], "submit": [0, 1], "run": 100, "cpus": 4})
 FILES = {
@@ -184,8 +182,8 @@ def test_another_process_can_take_the_trials(cluster):
     jobs = pl.DataFrame({"job_id": range(30), "submit": 0, "run": 500, "cpus": 8, "partition": "batch"})
     numbered = jobs.with_row_index(RECORD)
     history = replace(slotwise.read(jobs), jobs=numbered)
-    experiment = Contest([side("nodes=+5", cluster, jobs=history)], len(jobs), 1, 0).experiment
-    outcome = pickle.loads(pickle.dumps(run_trial(pickle.loads(pickle.dumps(experiment)), Trial(0, 0))))
+    experiment = Experiment([side("nodes=+5", cluster, jobs=history)], len(jobs), 1, 0).experiment
+    outcome = pickle.loads(pickle.dumps(run_trial(pickle.loads(pickle.dumps(experiment)), Replication(0, 0))))
     expected = slotwise.replay(jobs, cluster=cluster, settings={"nodes.cpu.count": 15}).summary
     assert outcome.readings[0].figures["mean_wait"] == expected.mean_wait > 0
 

@@ -33,12 +33,11 @@ from slotwise.inputs.site import (
     fetched,
 )
 from slotwise.report.comparison import Comparison, Scenario, Unmatched
-from slotwise.simulator.contest import Contest, Finding
-from slotwise.simulator.crew import Crew, crew_size
-from slotwise.simulator.groups import RECORD
+from slotwise.simulator.experiment import RECORD, Experiment, Records, Replication, ScenarioResult, SideResult
+from slotwise.simulator.experiment import Experiment as Contest
+from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.schedule import Progress
 from slotwise.simulator.tasks import job_sizes
-from slotwise.simulator.trials import Account, Experiment, Records, Trial
 
 MOST_SCENARIOS: Final = 200
 MOST_SHAKES: Final = 1000
@@ -88,7 +87,7 @@ def compare(
     if report is not None:
         from slotwise.report.html.comparison import write_comparison
 
-        write_comparison(result, report, lambda place: experiment.replay(Trial(place + 1, 0)), *inputs)
+        write_comparison(result, report, lambda place: experiment.replay(Replication(place + 1, 0)), *inputs)
     return result
 
 
@@ -109,7 +108,7 @@ def compare_drafts(
     jobs = int(job_sizes(setups[0].side.history.jobs).sum())
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
     contest = Contest([each.side for each in setups], len(loaded.jobs), shakes, seed)
-    with Crew(contest.experiment, crew_size(jobs)) as crew:
+    with ProcessPool(contest.experiment, pool_size(jobs)) as crew:
         baseline = replay_with(loaded, options)
         findings = contest.run(crew, progress)
     known = set(map(_gist, (*baseline.notices, *setups[0].notices)))
@@ -166,7 +165,7 @@ def _refuse_ignored(history: History, options: Options, drafts: list[Draft], set
 
 
 def _scenario(
-    draft: Draft, setup: Setup, finding: Finding, history: History, known: set[str], baseline: Setup
+    draft: Draft, setup: Setup, finding: ScenarioResult, history: History, known: set[str], baseline: Setup
 ) -> Scenario:
     restates = [f"{_RESTATES.capitalize()}."] if setup.side.is_same(baseline.side) else []
     notices = dict.fromkeys((*restates, *setup.notices, *finding.account.notices))
@@ -189,7 +188,7 @@ def _gist(notice: str) -> str:
     return notice.rstrip("0123456789,.")
 
 
-def _unmatched(history: History, records: Records, refuser: Account, fitted: History) -> Unmatched:
+def _unmatched(history: History, records: Records, refuser: SideResult, fitted: History) -> Unmatched:
     """Most are refused in the replay, but some already when the history is `fitted` to the cluster."""
     if not records:
         return Unmatched(0, 0.0, "")

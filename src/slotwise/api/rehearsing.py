@@ -114,8 +114,8 @@ def stats(
     report: StrPath | None = None,
 ) -> Stats:
     """Measure the schedule that a history records. The cluster matters only for utilization."""
-    from slotwise.simulator.profile import profile
-    from slotwise.simulator.recorded import never_started, recorded_schedule
+    from slotwise.inputs.recorded import never_started, recorded_schedule
+    from slotwise.simulator.statistics import profile
 
     _check_outputs(jobs_out, report, history, cluster)
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)

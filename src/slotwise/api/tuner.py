@@ -31,12 +31,19 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
 from slotwise.report.comparison import Comparison, Scenario
 from slotwise.report.tuning import Trial, Tuning
-from slotwise.simulator.arrivals import shake_seconds, shaken
-from slotwise.simulator.crew import Crew, crew_size
+from slotwise.simulator.experiment import jitter_seconds, jittered
+from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.schedule import schedule
-from slotwise.simulator.tuning.halves import Halves, halve
-from slotwise.simulator.tuning.scores import Judge, Marks, marks_of, mean_marks
-from slotwise.simulator.tuning.search import Choice, Search
+from slotwise.simulator.search import (
+    CoordinateSearch,
+    Halves,
+    Metrics,
+    Objective,
+    mean_metrics,
+    metrics_of,
+    split_in_halves,
+)
+from slotwise.simulator.search_spaces import Candidate
 
 Progress = Callable[[int, int], None]
 
@@ -55,7 +62,7 @@ class _Half(NamedTuple):
     history: History
     options: Options
 
-    def compare(self, choices: list[Choice], progress: Progress, shakes: int | None = None) -> Comparison:
+    def compare(self, choices: list[Candidate], progress: Progress, shakes: int | None = None) -> Comparison:
         return compare_drafts(self.history, self.options, list(map(draft, choices)), shakes, 0, progress)[0]
 
 
@@ -91,7 +98,7 @@ def tune(
     history, cluster, since = fetched(history, cluster, procs, since, until, ssh)
     options = Options(cluster, procs, None, _overrides(cluster, policy, settings), classes, None)
     whole = Site(*options._replace(since=since), columns=columns).read(history, "replay")
-    halves = halve(whole)
+    halves = split_in_halves(whole)
     if later_out is not None:
         write_history(halves.later, later_out)
     result = _tuned(whole, halves, options, longest_wait, progress)
@@ -128,7 +135,7 @@ def _tuned(
     )
 
 
-def _foresight(history: History, choice: Choice) -> tuple[str, ...]:
+def _foresight(history: History, choice: Candidate) -> tuple[str, ...]:
     jobs = history.jobs
     guessed = jobs["limit_guessed"].sum() if "limit_guessed" in jobs else 0
     if not choice or ("limit" in jobs and 2 * guessed < len(jobs)):
@@ -138,7 +145,7 @@ def _foresight(history: History, choice: Choice) -> tuple[str, ...]:
     )
 
 
-def _overrides(cluster: ClusterSource | None, policy: str | None, settings: Settings | None) -> Choice:
+def _overrides(cluster: ClusterSource | None, policy: str | None, settings: Settings | None) -> Candidate:
     """Settings replace the whole policy of a Cluster object, so it must be one that they can restate."""
     overrides = as_overrides(policy, settings or {})
     if overrides or not isinstance(cluster, Cluster):
@@ -150,7 +157,7 @@ def _overrides(cluster: ClusterSource | None, policy: str | None, settings: Sett
 
 
 class _Found(NamedTuple):
-    settings: Choice
+    settings: Candidate
     dialect: Dialect
     baseline: Trial
     tried: tuple[Trial, ...]
@@ -159,11 +166,11 @@ class _Found(NamedTuple):
 def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> _Found:
     setup = set_up(*earlier, {})
     refuse_unused(setup.unused)
-    with Crew(earlier, crew_size(len(earlier.history.jobs))) as crew:
+    with ProcessPool(earlier, pool_size(len(earlier.history.jobs))) as crew:
         measure = partial(_measure, crew, min(max(JOBS_A_POLICY // len(earlier.history.jobs), 1), SHAKES))
-        judge = Judge(measure([{}])[0], allowance)
+        judge = Objective(measure([{}])[0], allowance)
         dialect = dialect_of(earlier.options, setup.side, round(judge.baseline.longest), allowance)
-        search = Search(judge, measure)
+        search = CoordinateSearch(judge, measure)
         if judge.baseline.longest:
             search.walk(dialect.space, _part(progress, _SEARCH))
     finalists = search.finalists(FINALISTS)
@@ -177,32 +184,34 @@ def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> _Fou
     return _Found(needed, dialect, _trial({}, judge.baseline), tuple(tried))
 
 
-def _measure(crew: Crew[_Half], replays: int, choices: list[Choice]) -> list[Marks]:
+def _measure(crew: ProcessPool[_Half], replays: int, choices: list[Candidate]) -> list[Metrics]:
     marks = crew.map(_replay, product(choices, range(replays)))
-    return [mean_marks(marks[first : first + replays]) for first in range(0, len(marks), replays)]
+    return [mean_metrics(marks[first : first + replays]) for first in range(0, len(marks), replays)]
 
 
-def _replay(half: _Half, task: tuple[Choice, int]) -> Marks:
+def _replay(half: _Half, task: tuple[Candidate, int]) -> Metrics:
     choice, shake = task
     history, cluster, _ = set_up(*half, choice).side
     if shake:
-        history = shaken(history, shake_seconds(history), FIRST_SEED + shake)
-    return marks_of(schedule(history, cluster, hosts=False).jobs)
+        history = jittered(history, jitter_seconds(history), FIRST_SEED + shake)
+    return metrics_of(schedule(history, cluster, hosts=False).jobs)
 
 
-def _winner(earlier: _Half, finalists: list[Choice], judge: Judge, progress: Progress | None) -> Choice:
+def _winner(
+    earlier: _Half, finalists: list[Candidate], judge: Objective, progress: Progress | None
+) -> Candidate:
     """Luck in the search does not carry over to replays with shaken arrivals."""
     finals = earlier.compare(finalists, shakes=SHAKES, progress=_part(progress, _FINAL))
     passed = (each for each, final in zip(finalists, finals.scenarios, strict=True) if _holds(final, judge))
     return next(passed, {})
 
 
-def _holds(scenario: Scenario, judge: Judge) -> bool:
+def _holds(scenario: Scenario, judge: Objective) -> bool:
     slowdown, longest = (scenario.changes[name] for name in ("mean_bounded_slowdown", "max_wait"))
     return slowdown.verdict == "better" and judge.allows(1 + (longest.mean_relative or 0))
 
 
-def _trial(settings: Choice, marks: Marks) -> Trial:
+def _trial(settings: Candidate, marks: Metrics) -> Trial:
     return Trial(settings, marks.slowdown, marks.mean_wait, marks.longest)
 
 

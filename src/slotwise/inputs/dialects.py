@@ -6,9 +6,15 @@ from typing import Final, NamedTuple
 
 from slotwise.inputs.scenarios import Options
 from slotwise.inputs.site import Site
-from slotwise.simulator.trials import Side
-from slotwise.simulator.tuning.search import Choice, Space
-from slotwise.simulator.tuning.spaces import maui_space, own_space, ranks_people, slurm_space
+from slotwise.simulator.experiment import Side
+from slotwise.simulator.search_spaces import (
+    Candidate,
+    SearchSpace,
+    maui_space,
+    own_space,
+    ranks_people,
+    slurm_space,
+)
 from slotwise.slurm.conf.spelling import conf_lines
 
 _OF_SLURM: Final = (
@@ -26,8 +32,8 @@ _OF_PEOPLE: Final = (
 
 class Dialect(NamedTuple):
     file: str
-    space: Space
-    lines: Callable[[Choice], list[str]]
+    space: SearchSpace
+    lines: Callable[[Candidate], list[str]]
     notices: tuple[str, ...]
 
 
@@ -45,11 +51,11 @@ def dialect_of(options: Options, baseline: Side, longest: int, allowance: float)
     return Dialect("slotwise.toml", space, _toml_lines, (_OF_PEOPLE,) if ranks_people(policy) else ())
 
 
-def _maui_lines(settings: Choice) -> list[str]:
+def _maui_lines(settings: Candidate) -> list[str]:
     return [f"{key:20}{value}" for key, value in settings.items()]
 
 
-def _toml_lines(settings: Choice) -> list[str]:
+def _toml_lines(settings: Candidate) -> list[str]:
     def written(value: str) -> str:
         return value if value.replace(".", "").isdecimal() or value in ("true", "false") else f'"{value}"'
 

@@ -11,9 +11,9 @@ import polars as pl
 
 from slotwise.errors import InputError
 from slotwise.formats.history import History
+from slotwise.inputs.random_columns import RandomColumns
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.simulator.dice import Dice
 
 GB = 1024
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -46,12 +46,12 @@ def generate(jobs: int, nodes: int, load: float, seed: int) -> tuple[History, Cl
     if jobs < 1 or nodes < FEWEST_NODES or load <= 0:
         raise InputError(f"an example needs a job, {FEWEST_NODES} nodes and a load above 0")
     cluster = _cluster(nodes)
-    return _history(_jobs(jobs, cluster.total(CPUS), load, Dice(seed))), cluster
+    return _history(_jobs(jobs, cluster.total(CPUS), load, RandomColumns(seed))), cluster
 
 
 def generate_for(cpus: int, jobs: int, load: float, seed: int) -> History:
     """A history for any machine with this many cpus. Its nodes are unknown, so jobs ask for cpus alone."""
-    return _history(_jobs(jobs, max(cpus, 1), load, Dice(seed)).drop("memory_mb", "gpus", "nodes"))
+    return _history(_jobs(jobs, max(cpus, 1), load, RandomColumns(seed)).drop("memory_mb", "gpus", "nodes"))
 
 
 def _history(jobs: pl.DataFrame) -> History:
@@ -84,7 +84,7 @@ def _requests(nodes: int) -> dict[Request, float]:
     return {request: share / len(kind) / request.cpus for share, kind in kinds for request in kind}
 
 
-def _jobs(count: int, cpus: int, load: float, dice: Dice) -> pl.DataFrame:
+def _jobs(count: int, cpus: int, load: float, dice: RandomColumns) -> pl.DataFrame:
     nodes = round(cpus / MEAN_NODE_CPUS)
     job = pl.int_range(1, count + 1, dtype=pl.UInt64, eager=True)
     opens_burst = dice.uniform(job) < 1 / MEAN_BURST
@@ -120,7 +120,7 @@ def _submit_times(gaps: pl.Series, span: float) -> pl.Series:
     return (even - swing * (DAILY_SWING / radians)).cast(pl.Int64)
 
 
-def _users(burst: pl.Series, count: int, dice: Dice) -> pl.Series:
+def _users(burst: pl.Series, count: int, dice: RandomColumns) -> pl.Series:
     """By Zipf's law: the second user submits half as much as the first."""
     ranks = range(1, count + 1)
     names = pl.Series([f"user{rank:02}" for rank in ranks], dtype=pl.Categorical)

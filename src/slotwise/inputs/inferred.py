@@ -10,10 +10,9 @@ from typing import Any, Final
 import polars as pl
 
 from slotwise.errors import InputError
-from slotwise.formats.history import RESOURCE_PREFIX, History
+from slotwise.formats.history import RESOURCE_PREFIX, History, with_columns_or_null
 from slotwise.formats.host_columns import fold_hosts
 from slotwise.inputs.node_sizes import LABELS, node_sizes
-from slotwise.simulator.statistics import with_columns_or_null
 
 Tables = dict[str, dict[str, dict[str, Any]]]
 

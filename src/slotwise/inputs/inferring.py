@@ -6,9 +6,9 @@ from typing import Final
 from slotwise.common.files import StrPath, open_output
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.formats.settings.writing import as_toml
+from slotwise.formats.settings.document import as_toml
 from slotwise.inputs.inferred import Tables, infer_cluster
-from slotwise.simulator.recorded import peak_cpus, recorded_schedule
+from slotwise.inputs.recorded import peak_cpus, recorded_schedule
 
 __all__ = ["check_groups", "infer_cluster", "notice_of", "write_cluster"]
 

@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from typing import Final
 
 from slotwise.common.hostlist import MOST_HOSTS
-from slotwise.common.text import counted
+from slotwise.common.text import counted, suggestion
 from slotwise.errors import InputError
-from slotwise.formats.settings.decoding import advice
 from slotwise.formats.settings.nodes import NodeGroup, host_names
 from slotwise.inputs import resizing
 from slotwise.inputs.relative import look_up, new_count
@@ -85,7 +84,9 @@ def _change(cluster: Cluster, key: str, value: str) -> tuple[list[Node], int]:
     name = _name(key)
     if not (nodes := resizing.nodes_called(cluster, name)):
         known = resizing.names_of_nodes(cluster)[:20]
-        raise InputError(f"{key}: no partition or nodes in service are called {name}; {advice(name, known)}")
+        raise InputError(
+            f"{key}: no partition or nodes in service are called {name}; {suggestion(name, known)}"
+        )
     more = new_count(key, len(nodes), value) - len(nodes)
     if len(cluster.nodes) + more > MOST_HOSTS:
         raise InputError(f"{key}: the cluster would have more than {MOST_HOSTS:,} nodes")

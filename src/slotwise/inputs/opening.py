@@ -9,8 +9,7 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.history import MILLISECONDS, History, Skipped
-from slotwise.simulator.statistics import CARRIED
+from slotwise.formats.history import CARRIED, MILLISECONDS, History, Skipped
 
 BEFORE: Final = "over before the history starts"
 CHANCE: Final = 1e-3

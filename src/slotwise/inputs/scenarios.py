@@ -19,7 +19,7 @@ from slotwise.inputs.unused_settings import missing_fact, unused_change
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS
 from slotwise.report.results import Replay
-from slotwise.simulator.trials import Side
+from slotwise.simulator.experiment import Side
 
 ScenarioSource = str | Mapping[str, Any]
 """As typed after --vs, or the same keys and values in a dict."""

@@ -28,7 +28,7 @@ from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, LARGEST_AMOUNT
 
 if TYPE_CHECKING:
-    from slotwise.formats.ignored import Ignored
+    from slotwise.formats.config_files import Ignored
     from slotwise.inputs.cluster_file import ClusterFile
     from slotwise.inputs.inferred import Tables
 
@@ -124,7 +124,7 @@ def _read_file(
     ):
         return _NoFile(preset)
     from slotwise.inputs.cluster_file import read_cluster_file
-    from slotwise.queue.host import this_host
+    from slotwise.queue.machine import this_host
 
     return read_cluster_file(
         path, overrides, classes, this_host, base=base, inferred=inferred, slurm_version=slurm_version
@@ -227,7 +227,7 @@ class Site:
         if isinstance(source, History):
             return source
         if is_queue:
-            from slotwise.queue.commands.history import history
+            from slotwise.queue.client.history import history
 
             return history()
         zone = (self._stated or self._file).timezone
@@ -270,7 +270,7 @@ class Site:
         if history.machine_cpus:
             instead = f"the history's own pool of {history.machine_cpus:,} cpus is used"
             return self._file.cluster(history.machine_cpus), self._without_nodes(instead)
-        from slotwise.simulator.recorded import peak_cpus, recorded_schedule
+        from slotwise.inputs.recorded import peak_cpus, recorded_schedule
 
         if peak := peak_cpus(recorded_schedule(history)):
             notice = (

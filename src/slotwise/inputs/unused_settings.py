@@ -19,7 +19,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS, Priority
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import CLASS_SLOTS, CPUS, MEMORY
-from slotwise.simulator.trials import Side, is_same_history
+from slotwise.simulator.experiment import Side, is_same_history
 
 _Setting = tuple[str, object, str]
 
