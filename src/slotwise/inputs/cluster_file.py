@@ -1,12 +1,17 @@
-"""Reads what `--cluster` and `--set` give: a cluster file of any format, and overrides.
+"""What `--cluster` and `--set` give: a cluster file of any kind, and the overrides that are laid over it.
 
-To add a table to the file, describe it as a Struct in settings/ and give it a field in `Settings`.
+A file is read once, into a `ParsedFile`. Each set of overrides then makes a `ClusterFile` of it.
+
+To add a kind of file, write its reader and give it a subclass of `ParsedFile` in KINDS.
+To add a table to slotwise.toml, describe it as a Struct in formats/settings and give it a field in `Tables`.
 """
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from copy import deepcopy
 from datetime import tzinfo
+from io import BytesIO
 from os.path import exists
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple
@@ -67,7 +72,9 @@ _OTHER_FILES: Final = {
 }
 
 
-class Settings(msgspec.Struct, frozen=True):
+class Tables(msgspec.Struct, frozen=True):
+    """The top level of a slotwise.toml."""
+
     nodes: dict[str, NodeGroup] = msgspec.field(default_factory=dict)
     local: LocalTable | None = None
     queue: QueueTable | None = None
@@ -91,43 +98,185 @@ class Settings(msgspec.Struct, frozen=True):
     sites: Any = None
 
 
-class _Written(NamedTuple):
-    """A cluster file of any format, parsed."""
+class _Overridden(NamedTuple):
+    """A file of any kind with its overrides: our own tables, and what it says in another language."""
 
     document: Document
-    path: StrPath | None
     trace: Source | None = None
-    config: "MauiConfig | None" = None
+    maui: "MauiConfig | None" = None
     slurm: "SlurmConf | None" = None
 
 
+class ParsedFile(ABC):
+    """A cluster file that has been read. Nothing changes it, and it can be sent to another process."""
+
+    def __init__(self, source: Source) -> None:
+        self.path = source.name
+
+    @staticmethod
+    @abstractmethod
+    def recognises(head: bytes) -> bool: ...
+
+    @abstractmethod
+    def overridden(
+        self, overrides: Mapping[str, str], inferred: "NamedTables | None", slurm_version: str
+    ) -> _Overridden: ...
+
+
+class _SlurmFile(ParsedFile):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._text = _text(source)
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        return looks_like_slurm(head)
+
+    def overridden(
+        self, overrides: Mapping[str, str], inferred: "NamedTables | None", slurm_version: str
+    ) -> _Overridden:
+        from slotwise.slurm.conf.config import SlurmConf
+
+        tables = set(Tables.__struct_fields__) - {"nodes", "partitions"}
+        ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
+        its = {key: text for key, text in overrides.items() if key not in ours}
+        slurm = SlurmConf(self._text, self.path, its, inferred, slurm_version)
+        ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
+        return _Overridden(_override(Document(path=self.path), ours), slurm=slurm)
+
+
+class _MauiResourceTrace(ParsedFile):
+    """Its content is kept as it is, since the overrides of `[maui]` say how to read it."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._content = source.read()
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        if _is_plainly_toml(head):
+            return False
+        from slotwise.formats.maui.resources import looks_like_resources
+
+        return looks_like_resources(head)
+
+    def overridden(self, overrides: Mapping[str, str], *_: object) -> _Overridden:
+        return _Overridden(_override(Document(), overrides), trace=Source(BytesIO(self._content), self.path))
+
+
+class _MauiFile(ParsedFile):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._text = _text(source)
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        if _is_plainly_toml(head):
+            return False
+        from slotwise.formats.maui.config import looks_like_config
+
+        return looks_like_config(head)
+
+    def overridden(self, overrides: Mapping[str, str], *_: object) -> _Overridden:
+        from slotwise.formats.maui.config import MauiConfig
+
+        ours = {key: text for key, text in overrides.items() if _is_our_key(key)}
+        config = MauiConfig(self._text, self.path, {k: v for k, v in overrides.items() if k not in ours})
+        document = Document(path=self.path)
+        document.tables = config.tables
+        return _Overridden(_override(document, ours), maui=config)
+
+
+class _TomlFile(ParsedFile):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        for sign, problem in _OTHER_FILES.items():
+            if re.search(sign, source.head):
+                raise InputError(problem, source.name)
+        self._document = Document(_text(source), source.name)
+        if not self._document.tables:
+            problem = "it is empty, or has only comments; describe the cluster or leave the file out"
+            raise InputError(problem, source.name)
+
+    @staticmethod
+    def recognises(head: bytes) -> bool:
+        return True
+
+    def overridden(self, overrides: Mapping[str, str], *_: object) -> _Overridden:
+        return _Overridden(_override(deepcopy(self._document), overrides))
+
+
+KINDS: Final = (_SlurmFile, _MauiResourceTrace, _MauiFile, _TomlFile)
+"""The first that recognises a file reads it."""
+
+
+def parse_cluster_file(path: StrPath) -> ParsedFile:
+    with open_source(path) as source:
+        return next(kind for kind in KINDS if kind.recognises(source.head))(source)
+
+
+def read_cluster_file(
+    path: StrPath | None,
+    overrides: Mapping[str, str] = {},
+    classes: StrPath | None = None,
+    find_host: FindHost | None = None,
+    is_live: bool = False,
+) -> "ClusterFile":
+    """Parse and override in one, for a caller that has only one set of overrides."""
+    parsed = None if path is None else parse_cluster_file(path)
+    return ClusterFile(parsed, overrides, classes, find_host, is_live=is_live)
+
+
 class ClusterFile:
+    """A cluster file, or none, with its overrides applied: its nodes, policy, classes and pilots."""
+
     def __init__(
-        self, written: _Written, find_host: FindHost | None, is_live: bool, base: Cluster | None
+        self,
+        parsed: ParsedFile | None,
+        overrides: Mapping[str, str] = {},
+        classes: StrPath | None = None,
+        find_host: FindHost | None = None,
+        *,
+        is_live: bool = False,
+        base: Cluster | None = None,
+        inferred: "NamedTables | None" = None,
+        slurm_version: str = "",
     ) -> None:
-        document, path, trace, config, self.slurm = written
+        """`overrides` has dotted keys, with values as they are typed after `--set KEY=`.
+
+        `classes` is a ducc.classes or slotwise.toml whose classes and pools replace the cluster file's.
+        If the file `is_live`, it is read as the queue reads it: with no nodes, it has an empty `[local]`.
+        `base` is a queue's cluster: its nodes stand in for missing ones, and its policy for a missing file.
+        `inferred` tables lie under those that are written. `slurm_version` chooses a slurm.conf's defaults.
+        """
+        of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
+        others = {key: text for key, text in overrides.items() if key not in of_classes}
+        document, trace, self.maui_config, self.slurm = (
+            parsed.overridden(others, inferred, slurm_version)
+            if parsed
+            else _Overridden(_override(Document(), others))
+        )
+        if inferred and not self.slurm:
+            document.underlay(deepcopy(inferred))
         self.locating_errors = document.locating_errors
-        self._document, self._path = document, path
-        self.config = config
-        """The rest of what a maui.cfg says."""
+        self._document, self._path = document, parsed.path if parsed else None
+        self._folder = Path(self._path or "").parent
         self._inventory = Inventory()
         self._partitions: tuple[Partition, ...] = ()
         self.notices: tuple[str, ...] = ()
-        self.classes: ClassSettings | None = None
         with document.locating_errors():
-            settings = self._settings = decode(Settings, document.tables)
-            self.settings: object = settings
+            tables = self._tables = decode(Tables, document.tables)
+            self.settings: object = tables
             """Where a relative value finds the present one."""
-            self.maui, self.queue = settings.maui, settings.queue or QueueTable()
+            self.maui, self.queue = tables.maui, tables.queue or QueueTable()
             self.resource_trace = self._find_resource_trace()
             has_groups = bool(
-                trace or self.resource_trace or settings.nodes or (self.slurm and self.slurm.nodes)
+                trace or self.resource_trace or tables.nodes or (self.slurm and self.slurm.nodes)
             )
-            self.local = settings.local or (LocalTable() if is_live and not has_groups else None)
-            is_for_queue = bool(
-                is_live or settings.local or settings.queue or (base and not (config or self.slurm))
-            )
-            self._apply_defaults(is_for_queue, base if path is None else None)
+            self.local = tables.local or (LocalTable() if is_live and not has_groups else None)
+            inherits_queue = base and not (self.maui_config or self.slurm)
+            is_for_queue = bool(is_live or tables.local or tables.queue or inherits_queue)
+            self._apply_defaults(is_for_queue, None if parsed else base)
             self._add_nodes(trace, find_host)
             self.pilots = self._read_pilots()
         if base and not (has_groups or self._inventory.nodes):
@@ -135,10 +284,15 @@ class ClusterFile:
         self.notices += tuple(document.notices)
         self.has_nodes = has_groups or bool(self._inventory.nodes)
         self._needs_nodes = not (is_live and self.local)
+        self.classes = self._read_classes(classes, of_classes)
+        self._choose_policy()
+
+    # MOVED: for queue
+    config = property(lambda this: this.maui_config)
 
     def cluster(self, default_cpus: int | None, default_nodes: tuple[Node, ...] = ()) -> Cluster:
         """The cluster described. If the file gives no nodes, it has these, or a pool of `default_cpus`."""
-        settings, inventory = self._settings, self._inventory
+        tables, inventory = self._tables, self._inventory
         if not self.has_nodes:
             inventory = Inventory(default_nodes or (pool(default_cpus).nodes if default_cpus else ()))
         if not inventory.nodes and self._needs_nodes:
@@ -149,57 +303,59 @@ class ClusterFile:
             check_express_lane(self.policy, bool(self.classes and self.classes.sharing.classes))
             cluster = Cluster(
                 tuple(inventory.nodes.values()),
-                make_partitions(settings.partitions, inventory, self._partitions),
-                tuple(make_reservation(*entry, inventory) for entry in settings.reservations.items()),
+                make_partitions(tables.partitions, inventory, self._partitions),
+                tuple(make_reservation(*entry, inventory) for entry in tables.reservations.items()),
                 self.policy,
                 self.timezone,
-                settings.scale_run_times,
+                tables.scale_run_times,
                 is_pool=not (self.has_nodes or default_nodes),
                 sharing=self.classes.sharing if self.classes else Sharing(),
             )
-        placed = {name for name, table in settings.reservations.items() if table.nodes}
-        return self.config.place_reservations(cluster, placed) if self.config else cluster
+        placed = {name for name, table in tables.reservations.items() if table.nodes}
+        return self.maui_config.place_reservations(cluster, placed) if self.maui_config else cluster
 
     def _apply_defaults(self, is_for_queue: bool, base: Cluster | None) -> None:
         """`base` is what overrides change when there is no file."""
-        settings = self._settings
+        tables = self._tables
         preset = base.policy if base else PRESETS["share" if is_for_queue else "easy"]
-        self.policy = make_policy(settings.policy, settings.priority, settings.limits, preset)
-        is_on_local_time = is_for_queue and settings.reservations
+        self.policy = make_policy(tables.policy, tables.priority, tables.limits, preset)
+        is_on_local_time = is_for_queue and tables.reservations
         if self.local and base and base.nodes:
             self.local = self.local.over(base.nodes[0])
-        self.timezone = settings.timezone or (local_zone() if is_on_local_time else None)
+        self.timezone = tables.timezone or (local_zone() if is_on_local_time else None)
 
     def _read_pilots(self) -> "PilotSettings | None":
-        settings = self._settings
-        if settings.pilots is None and settings.sites is None:
+        tables = self._tables
+        if tables.pilots is None and tables.sites is None:
             return None
         from slotwise.formats.settings.pilots import notices_of, read_pilots
 
-        pilots = read_pilots(settings.pilots or {}, settings.sites or {}, Path(self._path or "").parent)
+        pilots = read_pilots(tables.pilots or {}, tables.sites or {}, self._folder)
         self.notices += tuple(notices_of(pilots) if pilots else ())
         return pilots
 
     def _find_resource_trace(self) -> Path | None:
         """A path in the file starts from the file's folder. One after --set starts from here, if it can."""
-        written = self._settings.resource_trace
-        if self.config and (found := self.config.resource_trace(is_replaced=bool(written))):
+        written = self._tables.resource_trace
+        if self.maui_config and (found := self.maui_config.resource_trace(is_replaced=bool(written))):
             return found
         if not written:
             return None
-        beside = Path(self._path or "").parent / written
+        beside = self._folder / written
         is_typed = ("resource_trace",) in self._document.overridden
         return Path(written) if is_typed and (exists(written) or not exists(beside)) else beside  # noqa: PTH110 - never raises
 
-    def add_classes(self, path: StrPath | None, overrides: Mapping[str, str]) -> None:
-        is_stated = any(getattr(self._settings, key) is not None for key in CLASS_KEYS)
-        if is_stated or overrides or path is not None:
-            from slotwise.formats.settings.classes import read_classes
+    def _read_classes(self, path: StrPath | None, overrides: Mapping[str, str]) -> "ClassSettings | None":
+        is_stated = any(getattr(self._tables, key) is not None for key in CLASS_KEYS)
+        if not (is_stated or overrides or path is not None):
+            return None
+        from slotwise.formats.settings.classes import read_classes
 
-            self.classes = read_classes(self._document, self._path, path, overrides, self._inventory)
-            self.notices += self.classes.notices
+        classes = read_classes(self._document, self._path, path, overrides, self._inventory)
+        self.notices += classes.notices
+        return classes
 
-    def choose_policy(self) -> None:
+    def _choose_policy(self) -> None:
         """Slurm's own, unless overrides or classes take its place."""
         if self.slurm:
             from slotwise.slurm.conf.replacement import governing
@@ -208,7 +364,7 @@ class ClusterFile:
             has_classes = bool(self.classes and self.classes.sharing.classes)
             self.policy, notices = governing(self.slurm, self.policy, self._document.overridden, has_classes)
             self.notices += (*self.slurm.notices, *notices)
-            self.settings = msgspec.structs.asdict(self._settings) | numbers_of(self.slurm.policy)
+            self.settings = msgspec.structs.asdict(self._tables) | numbers_of(self.slurm.policy)
 
     def _add_nodes(self, trace: Source | None, find_host: FindHost | None) -> None:
         if self.resource_trace:
@@ -218,26 +374,24 @@ class ClusterFile:
             self._add_trace(trace)
         elif self.slurm:
             self._inventory, self._partitions = Inventory(self.slurm.nodes), self.slurm.partitions
-        check_sizes(self._settings.nodes)
-        for name, group in self._settings.nodes.items():
+        check_sizes(self._tables.nodes)
+        for name, group in self._tables.nodes.items():
             set_later = {key[-1] for key in self._document.overridden if key[:-1] == ("nodes", name)}
-            self._inventory.add_group(
-                ("nodes", name), group, set_later, Path(self._path or "").parent, read_startd
-            )
+            self._inventory.add_group(("nodes", name), group, set_later, self._folder, read_startd)
         if self.local and self.local.cpus != 0:
             self._add_local(self.local, find_host)
         self.notices += tuple(self._inventory.notices)
-        if self.config:
+        if self.maui_config:
             nodes = self._inventory.nodes.values()
-            self._inventory.nodes, self._partitions = self.config.nodes.apply(nodes, self._partitions)
+            self._inventory.nodes, self._partitions = self.maui_config.nodes.apply(nodes, self._partitions)
 
     def _add_local(self, local: LocalTable, find_host: FindHost | None) -> None:
         if find_host is None:
             raise SettingError((LOCAL,), "this machine is not known here; describe it as [nodes.NAME]")
         host = find_host()
-        if host.name in self._inventory.nodes or LOCAL in self._settings.nodes:
+        if host.name in self._inventory.nodes or LOCAL in self._tables.nodes:
             raise SettingError((LOCAL,), "[nodes] describes this machine too; keep one of the two")
-        self._inventory.add_group((LOCAL,), local.on(host), set(), Path(self._path or "").parent, read_startd)
+        self._inventory.add_group((LOCAL,), local.on(host), set(), self._folder, read_startd)
         if None in (local.cpus, local.memory, local.gpus):
             self.notices += host.notices
 
@@ -248,80 +402,9 @@ class ClusterFile:
         self._inventory, self._partitions, self.notices = Inventory(nodes), tuple(partitions), tuple(notices)
 
 
-def read_cluster_file(
-    path: StrPath | None,
-    overrides: Mapping[str, str] = {},
-    classes: StrPath | None = None,
-    find_host: FindHost | None = None,
-    is_live: bool = False,
-    base: Cluster | None = None,
-    inferred: "NamedTables | None" = None,
-    slurm_version: str = "",
-) -> ClusterFile:
-    """`overrides` has dotted keys, with values as they are typed after `--set KEY=`.
-
-    `classes` is a ducc.classes or slotwise.toml whose classes and pools replace the cluster file's.
-    If the file `is_live`, it is read as the queue reads it: with no nodes, it has an empty `[local]`.
-    `base` is a queue's cluster: its nodes stand in for missing ones, and its policy for a missing file.
-    `inferred` tables lie under those that are written. `slurm_version` chooses a slurm.conf's defaults.
-    """
-    of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
-    others = {key: text for key, text in overrides.items() if key not in of_classes}
-    with _opened(path, others, inferred, slurm_version) as written:
-        written.document.underlay({} if written.slurm else inferred or {})
-        file = ClusterFile(written, find_host, is_live, base)
-    file.add_classes(classes, of_classes)
-    file.choose_policy()
-    return file
-
-
-def _concerns_classes(dotted: str) -> bool:
-    return dotted.partition(".")[0].strip("\"' ").lower().replace("-", "_") in CLASS_KEYS
-
-
-@contextmanager
-def _opened(
-    path: StrPath | None, overrides: Mapping[str, str], inferred: "NamedTables | None", slurm_version: str
-) -> Iterator[_Written]:
-    if path is None:
-        yield _Written(_overridden(Document(), overrides), None)
-        return
-    with open_source(path) as source:
-        if looks_like_slurm(source.head):
-            yield _read_slurm(source, overrides, inferred, slurm_version)
-            return
-        of_maui = None if _is_plainly_toml(source.head) else _read_maui(source, overrides)
-        yield of_maui or _Written(_read_toml(source, overrides), path)
-
-
 def looks_like_slurm(head: bytes) -> bool:
     """No line of Slurm's opens with a bracket, as TOML's tables do."""
     return not re.search(rb"(?m)^\[[\w.\"'-]+\]", head) and bool(re.search(_SLURM_LINE, head))
-
-
-def _read_slurm(
-    source: Source, overrides: Mapping[str, str], inferred: "NamedTables | None", version: str
-) -> _Written:
-    from slotwise.slurm.conf.config import SlurmConf
-
-    tables = set(Settings.__struct_fields__) - {"nodes", "partitions"}
-    ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
-    its = {key: text for key, text in overrides.items() if key not in ours}
-    slurm = SlurmConf(_text(source), source.name, its, inferred, version)
-    ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
-    return _Written(_overridden(Document(path=source.name), ours), source.name, slurm=slurm)
-
-
-def _read_toml(source: Source, overrides: Mapping[str, str]) -> Document:
-    for sign, problem in _OTHER_FILES.items():
-        if re.search(sign, source.head):
-            raise InputError(problem, source.name)
-    document = Document(_text(source), source.name)
-    if not document.tables:
-        raise InputError(
-            "it is empty, or has only comments; describe the cluster or leave the file out", source.name
-        )
-    return _overridden(document, overrides)
 
 
 def _is_plainly_toml(head: bytes) -> bool:
@@ -330,24 +413,13 @@ def _is_plainly_toml(head: bytes) -> bool:
     return bool(re.match(rb"""\[|[\w."'-]+\s*=""", first))
 
 
-def _read_maui(source: Source, overrides: Mapping[str, str]) -> _Written | None:
-    from slotwise.formats.maui.config import MauiConfig, looks_like_config
-    from slotwise.formats.maui.resources import looks_like_resources
-
-    if looks_like_resources(source.head):
-        return _Written(_overridden(Document(), overrides), source.name, source)
-    if not looks_like_config(source.head):
-        return None
-    ours = {key: text for key, text in overrides.items() if _is_our_key(key)}
-    config = MauiConfig(_text(source), source.name, {k: v for k, v in overrides.items() if k not in ours})
-    document = Document(path=source.name)
-    document.tables = config.tables
-    return _Written(_overridden(document, ours), source.name, config=config)
-
-
 def _is_our_key(key: str) -> bool:
     """Maui's names have no dots, except in an index."""
-    return key.lower() in Settings.__struct_fields__ or not re.fullmatch(r"[A-Za-z0-9]+(\[.*)?", key)
+    return key.lower() in Tables.__struct_fields__ or not re.fullmatch(r"[A-Za-z0-9]+(\[.*)?", key)
+
+
+def _concerns_classes(dotted: str) -> bool:
+    return dotted.partition(".")[0].strip("\"' ").lower().replace("-", "_") in CLASS_KEYS
 
 
 def _text(source: Source) -> str:
@@ -359,7 +431,7 @@ def _text(source: Source) -> str:
     return source.decode(bytes(content))
 
 
-def _overridden(document: Document, overrides: Mapping[str, str]) -> Document:
+def _override(document: Document, overrides: Mapping[str, str]) -> Document:
     """`policy = "easy"` is short for its name. A name in the overrides replaces the file's preset."""
     if exports := overrides.keys() & {"associations", "qos"}:
         raise InputError(f"--{min(exports)} goes with --cluster slurm.conf")

@@ -1,26 +1,46 @@
-"""Reads and writes histories in every format. A format's module is imported only when it is needed."""
+"""Reads a history from a file of any format, a data frame or a live scheduler, and writes one to a file.
 
+To add a format, write its module and give it a row in READERS, and one in WRITERS if it can be written.
+A format's module is imported only when a file may be of it.
+"""
+
+import atexit
 import os
 import re
-from collections.abc import Mapping
+import shutil
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import tzinfo
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from pathlib import Path
+from time import time as now
+from typing import TYPE_CHECKING, Any, BinaryIO, Final, NamedTuple, TypeVar
 
 import polars as pl
 
 from slotwise.common.files import Source, StrPath, format_by_suffix, open_output, open_source
+from slotwise.common.quantities import DAY
+from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import REQUIRED, History, Purpose
 from slotwise.formats.table.header import Header, find_header
 from slotwise.formats.table.naming import missing_columns, name_columns, proper_names
+from slotwise.inputs.config import Config, Options
+from slotwise.inputs.warm_start import Since, is_whole, unix_time
 from slotwise.model.cluster import Cluster
 
 if TYPE_CHECKING:
     from slotwise.formats.maui.options import MauiOptions
+    from slotwise.inputs.cluster_file import ParsedFile
 
-TABLE_SUFFIXES: Final = {".csv": "csv", ".parquet": "parquet"}
-HISTORY_SUFFIXES: Final = {".swf": "swf", **TABLE_SUFFIXES, ".trace": "maui", ".maui": "maui"}
+HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
+"""The texts "slurm" and "htcondor" stand for that scheduler's history, as "queue" does in the API."""
+_Given = TypeVar("_Given", bound=HistorySource | None)
+
+USUAL_DAYS: Final = 30
+MOST_DAYS: Final = 3660
+NO_TABLE: Final = "--column goes with a HISTORY that is a table: CSV, Parquet or a data frame"
 
 _OTHER_SCHEDULERS: Final = {
     "an accounting log of PBS or Torque": rb"\d\d/\d\d/\d{4} [\d:.]{8,};(?:[A-Za-z]|[0-9a-f]{2,4});",
@@ -39,6 +59,53 @@ _OTHER_SCHEDULERS: Final = {
 }
 
 
+def read_source(source: HistorySource, config: Config, purpose: Purpose) -> History:
+    """The history of a file or a data frame. One that has been read already is left as it is."""
+    columns = config.options.columns
+    if isinstance(source, History):
+        if columns:
+            raise InputError(NO_TABLE)
+        return source
+    if isinstance(source, str | os.PathLike):
+        maui = config.file.maui if config.file else None
+        history = read_history(source, purpose, config.cluster, maui, config.timezone, columns)
+    else:
+        history = history_from_frame(_as_frame(source), purpose, config.timezone, columns)
+    return _with_losses_told(history)
+
+
+def _with_losses_told(history: History) -> History:
+    """Where most records are gone, that is the cause of whatever a command goes on to find."""
+    lost = sum(each.count for each in history.skipped.values())
+    if lost <= len(history.jobs):
+        return history
+    reason, most = max(history.skipped.items(), key=lambda item: item[1].count)
+    example = f" ({most.example})" if most.example else ""
+    if history.jobs.is_empty():
+        share = "every record" if most.count == lost else f"{most.count:,} of {lost:,} records"
+        problem = f"no record is a usable job. This one is skipped, like {share}: {reason}{example}"
+        raise InputError(problem, history.source, most.first_line)
+    notice = (
+        f"Most records were skipped, {lost:,} of {lost + len(history.jobs):,}, so the figures leave out most"
+        f" of the work. The commonest reason is: {reason}, first at line {most.first_line}."
+    )
+    return replace(history, notices=(notice, *history.notices))
+
+
+# Files
+
+
+class _Reading(NamedTuple):
+    """What a format's reader may need beside the file."""
+
+    purpose: Purpose
+    cluster: Cluster | None
+    maui: "MauiOptions | None"
+    zone: tzinfo | None
+    columns: Mapping[str, str]
+    """The headings that the user named."""
+
+
 def read_history(
     path: StrPath,
     purpose: Purpose,
@@ -51,37 +118,135 @@ def read_history(
 
     A table's dates are in the cluster's zone, or in `zone` while the cluster is not yet known.
     """
-    zone, given = cluster.timezone if cluster else zone, proper_names(columns or {})
-    if os.path.isdir(path) and not given:  # noqa: PTH112 - never raises
-        from slotwise.htcondor.history import read_condor_folder
-
-        return read_condor_folder(path)
+    how = _Reading(purpose, cluster, maui, cluster.timezone if cluster else zone, proper_names(columns or {}))
+    readers = [each for each in READERS if each.is_table or not how.columns]
+    if os.path.isdir(path):  # noqa: PTH112 - never raises
+        for reader in readers:
+            if reader.read_folder and (history := reader.read_folder(path)):
+                return history
     with open_source(path) as source:
-        if source.head.startswith(b"PAR1"):
-            from slotwise.formats.table.parquet import read_parquet
-
-            frame, metadata = read_parquet(source)
-            return history_from_frame(frame, purpose, zone, given, source.name, metadata)
-        if not given and b"qdate" in source.head[: 1 << 16].lower():
-            from slotwise.htcondor.history import read_condor_history
-
-            if history := read_condor_history(source):
+        for reader in readers:
+            if history := reader.read(source, how):
                 return history
-        if _may_be_slurm(source.head):
-            from slotwise.slurm.sacct.reader import read_slurm
-
-            if history := read_slurm(source, zone, bool(given)):
-                return history
-        header = find_header(source.head, partial(missing_columns, given=given), 1 if given else 2)
-        if header and (given or not missing_columns(header.headings, given)):
-            from slotwise.formats.table.readers import read_csv
-
-            naming = name_columns(header.headings, given, source.name, header.line)
-            return read_csv(source, header, naming, purpose, zone)
-        if given:
+        if how.columns:
             problem = "--column names the headings of a CSV or Parquet table, but no line here has them"
             raise InputError(problem, source.name)
-        return _read_trace(source, header, purpose, cluster, maui)
+        raise InputError(_why_unrecognised(source), source.name)
+
+
+def _read_parquet(source: Source, how: _Reading) -> History | None:
+    if not source.head.startswith(b"PAR1"):
+        return None
+    from slotwise.formats.table.parquet import read_parquet
+
+    frame, metadata = read_parquet(source)
+    return history_from_frame(frame, how.purpose, how.zone, how.columns, source.name, metadata)
+
+
+def _read_htcondor(source: Source, how: _Reading) -> History | None:
+    if b"qdate" not in source.head[: 1 << 16].lower():
+        return None
+    from slotwise.htcondor.history import read_condor_history
+
+    return read_condor_history(source)
+
+
+def _read_htcondor_folder(folder: StrPath) -> History:
+    from slotwise.htcondor.history import read_condor_folder
+
+    return read_condor_folder(folder)
+
+
+def _read_sacct(source: Source, how: _Reading) -> History | None:
+    signs = (b"jobid", b"elapsed", b"ncpus", b"tres", b'"jobs"', b'"meta"', b"|", b"  completed ")
+    head = source.head[: 1 << 16].lower()
+    if head.startswith(b"; ") or not any(sign in head for sign in signs):
+        return None
+    from slotwise.slurm.sacct.reader import read_slurm
+
+    return read_slurm(source, how.zone, has_columns=bool(how.columns))
+
+
+def _read_csv(source: Source, how: _Reading) -> History | None:
+    header = _header(source, how.columns)
+    if header is None or (not how.columns and missing_columns(header.headings, {})):
+        return None
+    from slotwise.formats.table.readers import read_csv
+
+    naming = name_columns(header.headings, how.columns, source.name, header.line)
+    return read_csv(source, header, naming, how.purpose, how.zone)
+
+
+def _read_swf(source: Source, how: _Reading) -> History | None:
+    from slotwise.formats.swf import looks_like_swf, read_swf
+
+    return read_swf(source, how.purpose) if looks_like_swf(source.head) else None
+
+
+def _read_maui(source: Source, how: _Reading) -> History | None:
+    from slotwise.formats.maui.options import MauiOptions
+    from slotwise.formats.maui.workload import looks_like_workload, read_workload
+
+    if _other_scheduler(source.head) or not looks_like_workload(source.head):
+        return None
+    return read_workload(source, how.purpose, how.cluster, how.maui or MauiOptions())
+
+
+class Reader(NamedTuple):
+    read: Callable[[Source, _Reading], History | None]
+    """None if the file is of another format, of which it has then looked only at the head."""
+    is_table: bool = False
+    """Whether --column can name its headings."""
+    read_folder: Callable[[StrPath], History | None] | None = None
+
+
+READERS: Final = (
+    Reader(_read_parquet, is_table=True),
+    Reader(_read_htcondor, read_folder=_read_htcondor_folder),
+    Reader(_read_sacct, is_table=True),
+    Reader(_read_csv, is_table=True),
+    Reader(_read_swf),
+    Reader(_read_maui),
+)
+"""The first that recognises a file reads it."""
+
+
+def _header(source: Source, columns: Mapping[str, str]) -> Header | None:
+    return find_header(source.head, partial(missing_columns, given=columns), 1 if columns else 2)
+
+
+def _other_scheduler(head: bytes) -> str | None:
+    signs = _OTHER_SCHEDULERS.items()
+    return next((what for what, sign in signs if re.search(b"(?m)^(?:%b)" % sign, head[: 1 << 12])), None)
+
+
+def _why_unrecognised(source: Source) -> str:
+    from slotwise.formats.maui.resources import looks_like_resources
+    from slotwise.htcondor.history.attributes import why_no_history
+    from slotwise.inputs.cluster_file import looks_like_slurm
+
+    head = source.head
+    if what := _other_scheduler(head):
+        advice = f"make a CSV table of it, with the columns {', '.join(REQUIRED)}"
+        return f"this is {what}, which Slotwise does not read; {advice}"
+    if problem := why_no_history(head):
+        return problem
+    if header := _header(source, {}):
+        name_columns(header.headings, {}, source.name, header.line)  # refuses, and says what is missing
+    if not head.strip():
+        return "the file is empty"
+    if looks_like_resources(head):
+        return "this is a Maui resource trace, which describes a cluster; give it to --cluster"
+    if looks_like_slurm(head):
+        return "this is a slurm.conf, which describes a cluster; give it to --cluster, beside a history"
+    return (
+        "this is not a history: it is no output of sacct or condor_history, its lines have neither SWF's "
+        f"18 fields nor Maui's 44, and no header names the columns {', '.join(REQUIRED)} with commas, "
+        "semicolons, tabs or bars between them. For a table with other headings, give --column NAME=HEADING"
+    )
+
+
+# Data frames
 
 
 def history_from_frame(
@@ -99,29 +264,147 @@ def history_from_frame(
     if "cpus" not in frame:
         from slotwise.slurm.sacct.reader import read_slurm_frame
 
-        if history := read_slurm_frame(frame, source, zone, bool(given)):
+        if history := read_slurm_frame(frame, source, zone, has_columns=bool(given)):
             return history
     return read_frame(frame, source, metadata, name_columns(frame.columns, given, source), purpose, zone)
+
+
+def _as_frame(source: object) -> pl.DataFrame:
+    """pandas, Arrow and DuckDB hand over their tables through Arrow's stream interface."""
+    if isinstance(source, pl.DataFrame | pl.LazyFrame):
+        return source.lazy().collect()
+    if not hasattr(source, "__arrow_c_stream__"):
+        raise InputError(f"a history is a path, a data frame or a History, not {type(source).__name__}")
+    try:
+        return pl.Series(_Stream(source)).struct.unnest()
+    except (ImportError, TypeError, ValueError, pl.exceptions.PolarsError) as error:
+        raise InputError(f"the {type(source).__name__} cannot be read as a table: {error}") from None
+
+
+class _Stream:
+    """Hides all else of a frame, since Polars would drop the index of one that it knows for pandas'."""
+
+    def __init__(self, frame: Any) -> None:
+        self.__arrow_c_stream__ = frame.__arrow_c_stream__
+
+
+# Live schedulers
+
+
+def fetch(source: _Given, options: Options, with_slurm_conf: bool = True) -> tuple[_Given | History, Options]:
+    """The history of "slurm" or "htcondor", and the options to go on with. Other sources stay as they are."""
+    scheduler = source.lower() if isinstance(source, str) else None
+    if scheduler == "slurm":
+        return _fetch_slurm(options, with_slurm_conf and options.cluster is None and options.procs is None)
+    if options.until is not None or options.ssh is not None:
+        raise InputError(f"{'--until' if options.ssh is None else '--ssh'} goes with --from slurm")
+    if scheduler == "htcondor":
+        from slotwise.htcondor.live.history import fetch_history
+
+        since = options.since if is_whole(options.since) else None
+        return fetch_history(unix_time(options.since)), replace(options, since=since)
+    return source, options
+
+
+def _fetch_slurm(options: Options, with_conf: bool) -> tuple[History, Options]:
+    from slotwise.common.ssh import LOCAL_SHELL, remote_shell
+    from slotwise.slurm.live.history import CONFIG, fetch_history
+
+    start, end = _period(options.since, options.until)
+    shell = LOCAL_SHELL if options.ssh is None else remote_shell(options.ssh)
+    fetched = fetch_history(shell, start, end, with_conf)
+    if fetched.history.jobs.is_empty():
+        raise InputError("Slurm's accounting has no job that ran in this period; give an earlier --since")
+    cluster, notices = options.cluster, []
+    if options.since is None:
+        notices.append(f"The history is that of {USUAL_DAYS} days. Give --since for another period.")
+    if with_conf:
+        cluster, notice = _parse_fetched(fetched.files, CONFIG)
+        notices.append(notice)
+    history = replace(fetched.history, timezone=local_zone(), notices=(*notices, *fetched.history.notices))
+    return history, replace(options, cluster=cluster, since=None, until=None, ssh=None)
+
+
+def _period(since: Since | None, until: Since | None) -> tuple[int, int]:
+    if is_whole(since):
+        raise InputError("--from slurm asks for a period: give --since a date, or a duration such as 365d")
+    present = int(now()) + 1
+    end = min(present, unix_time(until, "--until") or present)
+    start = unix_time(f"{USUAL_DAYS}d" if since is None else since, end=end) or 0
+    if start >= end:
+        raise InputError("--since must be in the past, and before --until")
+    if end - start > MOST_DAYS * DAY:
+        raise InputError(f"--from slurm fetches at most {MOST_DAYS:,} days; give a later --since")
+    return start, end
+
+
+def _parse_fetched(files: dict[str, bytes], main: str) -> tuple["ParsedFile | None", str]:
+    """Slurm's configuration, with a notice. It is saved, as the exports are found beside the main file."""
+    from slotwise.inputs.cluster_file import ClusterFile, parse_cluster_file
+
+    instead = "Give --cluster slurm.conf for its nodes and policy."
+    if main not in files:
+        return None, f"`scontrol` did not show this Slurm's configuration. {instead}"
+    folder = Path(tempfile.mkdtemp(prefix="slotwise-slurm-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    for name, content in files.items():
+        (folder / name).write_text(content.decode(errors="replace"), "utf-8")
+    try:
+        parsed = parse_cluster_file(folder / main)
+        ClusterFile(parsed)
+    except InputError as error:
+        return None, f"This Slurm's configuration could not be read: {error}. {instead}"
+    return parsed, "The nodes and the policy are those that this Slurm has now."
+
+
+# Writing
+
+
+def _write_swf(history: History, file: BinaryIO) -> tuple[str, ...]:
+    from slotwise.formats.swf_writer import write_swf
+
+    return write_swf(history, file)
+
+
+def _write_maui(history: History, file: BinaryIO) -> tuple[str, ...]:
+    from slotwise.formats.maui.writer import write_workload
+
+    return write_workload(history, file)
+
+
+def _write_jobs(format: str, history: History, file: BinaryIO) -> tuple[str, ...]:
+    from slotwise.formats.table.writers import write_jobs
+
+    write_jobs(history, file, format)
+    return ()
+
+
+class Writer(NamedTuple):
+    write: Callable[[History, BinaryIO], tuple[str, ...]]
+    """Returns the names of the columns that the format cannot hold."""
+    suffixes: tuple[str, ...]
+    is_table: bool = False
+    """Whether it holds any columns, and the history's start."""
+
+
+WRITERS: Final = {
+    "swf": Writer(_write_swf, (".swf",)),
+    "csv": Writer(partial(_write_jobs, "csv"), (".csv",), is_table=True),
+    "parquet": Writer(partial(_write_jobs, "parquet"), (".parquet",), is_table=True),
+    "maui": Writer(_write_maui, (".trace", ".maui")),
+}
+HISTORY_SUFFIXES: Final = {suffix: name for name, writer in WRITERS.items() for suffix in writer.suffixes}
+TABLE_SUFFIXES: Final = {suffix: name for suffix, name in HISTORY_SUFFIXES.items() if WRITERS[name].is_table}
 
 
 def write_history(history: History, path: StrPath, format: str | None = None) -> tuple[str, ...]:
     """Write in `format`, or as the suffix says. Returns the names of what the format cannot hold."""
     format = (format or format_by_suffix(path, HISTORY_SUFFIXES)).lower()
-    if format not in HISTORY_SUFFIXES.values():
+    if not (writer := WRITERS.get(format)):
         raise InputError(f"{format!r} is not a format; choose swf, maui, csv or parquet")
     with open_output(path) as file:
-        if format == "swf":
-            from slotwise.formats.swf_writer import write_swf
-
-            return write_swf(history, file)
-        if format == "maui":
-            from slotwise.formats.maui.writer import write_workload
-
-            return write_workload(history, file)
-        from slotwise.formats.table.writers import write_jobs
-
-        write_jobs(history, file, format)
-        return ()
+        lost = writer.write(history, file)
+    return lost if writer.is_table or history.since is None else (*lost, "since")
 
 
 def write_table(frame: pl.DataFrame, path: StrPath) -> None:
@@ -131,56 +414,3 @@ def write_table(frame: pl.DataFrame, path: StrPath) -> None:
     format = format_by_suffix(path, TABLE_SUFFIXES)
     with open_output(path) as file:
         write_rows(frame, file, format)
-
-
-def _may_be_slurm(head: bytes) -> bool:
-    """A quick look, which spares other formats the import of its reader."""
-    signs = (b"jobid", b"elapsed", b"ncpus", b"tres", b'"jobs"', b'"meta"', b"|", b"  completed ")
-    opening = head[: 1 << 16].lower()
-    return not opening.startswith(b"; ") and any(sign in opening for sign in signs)
-
-
-def _read_trace(
-    source: Source,
-    header: Header | None,
-    purpose: Purpose,
-    cluster: Cluster | None,
-    maui: "MauiOptions | None",
-) -> History:
-    from slotwise.formats.swf import looks_like_swf, read_swf
-
-    if looks_like_swf(source.head):
-        return read_swf(source, purpose)
-    for what, sign in _OTHER_SCHEDULERS.items():
-        if re.search(b"(?m)^(?:%b)" % sign, source.head[: 1 << 12]):
-            advice = f"make a CSV table of it, with the columns {', '.join(REQUIRED)}"
-            raise InputError(f"this is {what}, which Slotwise does not read; {advice}", source.name)
-    from slotwise.formats.maui.options import MauiOptions
-    from slotwise.formats.maui.workload import looks_like_workload, read_workload
-
-    if looks_like_workload(source.head):
-        return read_workload(source, purpose, cluster, maui or MauiOptions())
-    from slotwise.htcondor.history.attributes import why_no_history
-
-    if problem := why_no_history(source.head):
-        raise InputError(problem, source.name)
-    if header:
-        name_columns(header.headings, {}, source.name, header.line)  # refuses, and says what is missing
-    raise InputError(_why_unrecognised(source.head), source.name)
-
-
-def _why_unrecognised(head: bytes) -> str:
-    from slotwise.formats.maui.resources import looks_like_resources
-    from slotwise.inputs.cluster_file import looks_like_slurm
-
-    if not head.strip():
-        return "the file is empty"
-    if looks_like_resources(head):
-        return "this is a Maui resource trace, which describes a cluster; give it to --cluster"
-    if looks_like_slurm(head):
-        return "this is a slurm.conf, which describes a cluster; give it to --cluster, beside a history"
-    return (
-        "this is not a history: it is no output of sacct or condor_history, its lines have neither SWF's "
-        f"18 fields nor Maui's 44, and no header names the columns {', '.join(REQUIRED)} with commas, "
-        "semicolons, tabs or bars between them. For a table with other headings, give --column NAME=HEADING"
-    )

@@ -1,64 +1,100 @@
-"""Turns each scenario into the history, cluster and load that are replayed for it."""
+"""A scenario of `compare`: its text after --vs, and the inputs and load that are replayed for it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from difflib import get_close_matches
 from os.path import expanduser
 from typing import Any, Final, NamedTuple
 
-from slotwise.api.rehearsing import refuse_unused, replay_on, unused_in_slurm
-from slotwise.common.files import StrPath
+from slotwise.common.hostlist import MOST_HOSTS
+from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.inputs import node_counts
-from slotwise.inputs.fitting import NO_NODES, absent_credentials, absent_resources
-from slotwise.inputs.relative import changed, is_relative, look_up, new_count, number
-from slotwise.inputs.scenario_text import parse_scenario
-from slotwise.inputs.site import ClusterSource, Since, Site, as_overrides
-from slotwise.inputs.unused_settings import missing_fact, unused_change
-from slotwise.model.cluster import Cluster
+from slotwise.formats.settings.nodes import NodeGroup, host_names
+from slotwise.inputs.config import Options, as_overrides, configure, configure_provisionally, parse_file
+from slotwise.inputs.pipeline import Inputs, Workload, prepare_again
+from slotwise.inputs.reconcile import idle_rule_notices
+from slotwise.inputs.resize import (
+    changed,
+    commonest,
+    is_relative,
+    names_of_nodes,
+    new_count,
+    nodes_called,
+    number,
+    with_count,
+)
+from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS
-from slotwise.report.results import Replay
-from slotwise.simulator.experiment import Side
 
 ScenarioSource = str | Mapping[str, Any]
 """As typed after --vs, or the same keys and values in a dict."""
 
+MOST_SCENARIOS: Final = 200
+LONGEST_TEXT: Final = 100_000
 LOADS: Final = (0.01, 100)
+MOST_NAMED: Final = 8
+
 _OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes")
-_OUTSIDE_REPLAY: Final = {
-    "queue": "it applies to jobs as they are submitted, and a replay takes them as they ran",
-    **dict.fromkeys(("pilots", "sites"), "a replay has no pilots; use `slotwise pilots simulate`"),
-    "maui": "it says how the history is read, which is done once; give it to --set",
-}
-
-
-class Options(NamedTuple):
-    """What `replay` would be given, in the order in which Site takes it."""
-
-    cluster: ClusterSource | None
-    procs: int | None
-    policy: None
-    settings: dict[str, str]
-    """The policy's name is among them."""
-    classes: StrPath | None
-    since: Since | None
+_NAME: Final = re.compile(r"([^=:]*):")
+_KEY: Final = re.compile(r"([^\s=,;][^\s=]*)\s*=\s*")
+_VALUE: Final = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\[\]]*\]|\{[^{}]*\}|[^\s"'])*""")
+_NEXT_KEY: Final = re.compile(r"[\w.]+=")
+_COUNT_KEY: Final = re.compile(r"(?i)nodes(?:\.count|\.([^.]+)(?:\.count)?)?")
 
 
 class Draft(NamedTuple):
+    """A scenario as it was given, before it meets the baseline."""
+
     name: str
     settings: dict[str, str]
 
 
 class Setup(NamedTuple):
-    side: Side
-    notices: tuple[str, ...]
-    ignored: tuple[str, ...]
-    """Sentences on the settings that never reached the cluster."""
-    unused: dict[str, str]
-    """By key, why its slurm.conf makes no use of a setting."""
-    reading: object
-    """How its maui.cfg would have the history read."""
+    """What is replayed for a scenario, or for the baseline."""
+
+    inputs: Inputs
+    load: float
+    base: Options
+    """The baseline's options with the scenario's files, but without its other settings."""
+
+    @property
+    def ignored(self) -> list[str]:
+        """Sentences on the overrides of a maui.cfg that never reached the cluster."""
+        typed = (
+            (each for each in self.inputs.ignored() if each.line is None) if self.inputs.config.maui else ()
+        )
+        return [f"{each.parameter} is ignored: {each.reason}." for each in typed]
+
+    def notices(self, settings: Mapping[str, str]) -> tuple[str, ...]:
+        history, cluster = self.inputs.history, self.inputs.cluster
+        idle = idle_rule_notices(cluster, history.jobs)
+        return (*history.notices, *self.inputs.assumed, *idle, *self.ignored, *_hints(settings, cluster))
+
+    def is_same(self, other: "Setup") -> bool:
+        ours, theirs = self.inputs, other.inputs
+        is_alike = ours.cluster == theirs.cluster and self.load == other.load
+        return is_alike and is_same_history(ours.history, theirs.history)
+
+
+def is_same_history(one: History, other: History) -> bool:
+    return one.since == other.since and (one.jobs is other.jobs or one.jobs.equals(other.jobs))
+
+
+def drafts_of(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[Draft]:
+    sources = list(vs) if isinstance(vs, Iterable) and not isinstance(vs, str | Mapping) else [vs]
+    if not 1 <= len(sources) <= MOST_SCENARIOS:
+        raise InputError(
+            f"give from 1 to {MOST_SCENARIOS} scenarios, as in --vs 'policy=sjf' --vs 'load=1.2'"
+        )
+    drafts = [draft(source) for source in sources]
+    named: dict[str, Draft] = {}
+    for each in drafts:
+        if named.setdefault(each.name, each) != each:
+            raise InputError(f"two scenarios are named {each.name}")
+    return drafts
 
 
 def draft(source: ScenarioSource) -> Draft:
@@ -66,8 +102,8 @@ def draft(source: ScenarioSource) -> Draft:
         raise InputError(f"a scenario is a text such as 'policy=sjf' or a dict, not {type(source).__name__}")
     if isinstance(source, Mapping) and any(isinstance(each, Cluster | None) for each in source.values()):
         raise InputError("a scenario's values are texts, numbers or paths")
-    with blaming(str(source)):
-        typed = parse_scenario(source) if isinstance(source, str) else as_overrides(None, source)
+    with naming_errors(str(source)):
+        typed = parse_scenario(source) if isinstance(source, str) else as_overrides(source)
     settings = {key.lower() if key.lower() in _OWN_KEYS else key: value for key, value in typed.items()}
     name = settings.pop("name", "") or " ".join(f"{key}={value}" for key, value in settings.items())
     if not settings:
@@ -76,82 +112,85 @@ def draft(source: ScenarioSource) -> Draft:
 
 
 @contextmanager
-def blaming(scenario: str) -> Iterator[None]:
+def naming_errors(scenario: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(f"--vs {scenario[:200]!r}: {str(error).removeprefix('--set ')}") from None
 
 
-def set_up(history: History, baseline: Options, settings: Mapping[str, str]) -> Setup:
+def parse_scenario(text: str) -> dict[str, str]:
+    """The settings of `[NAME:] KEY=VALUE ...`. The name, if there is one, has the key `name`."""
+    if len(text) > LONGEST_TEXT:
+        raise InputError(f"a scenario may have {LONGEST_TEXT:,} characters at most")
+    named = _NAME.match(text)
+    if named and "[" in named[1]:  # the index of one of Maui's parameters
+        named = None
+    settings = {"name": named[1].strip()} if named else {}
+    rest = _after_gap(text[named.end() :] if named else text)
+    while rest:
+        key, value, rest = _first_setting(rest)
+        if _continues_line(last := next(reversed(settings), ""), key):
+            settings[last] += f' {key}="{value}"'
+        elif key in settings:
+            raise InputError(f"{key} is given twice; each scenario needs a --vs of its own")
+        else:
+            settings[key] = value
+    return settings
+
+
+def _continues_line(last: str, key: str) -> bool:
+    """As CPUs does in `NodeName=new[1-20] CPUs=64`, which is one setting of slurm.conf."""
+    if last.lower() not in ("nodename", "partitionname", "downnodes") or not key[0].isupper():
+        return False
+    from slotwise.slurm.conf import nodes, partitions
+
+    return key.lower() in map(str.lower, (*nodes.KEYS, *partitions.KEYS))
+
+
+def _first_setting(text: str) -> tuple[str, str, str]:
+    if not (key := _KEY.match(text)):
+        raise InputError(f"{text.split()[0]!r} is not KEY=VALUE, such as policy=sjf or nodes=+20")
+    rest = text[key.end() :]
+    if key[0][-1].isspace() and _NEXT_KEY.match(rest):
+        return key[1], "", rest
+    value = found[0] if (found := _VALUE.match(rest)) else ""
+    rest = rest[len(value) :]
+    if rest.startswith(("'", '"')):
+        raise InputError(f"the quotes in the value of {key[1]} do not match")
+    value = value.rstrip(",;")
+    is_quoted = re.fullmatch(r""""[^"]*"|'[^']*'""", value)
+    return key[1], value[1:-1] if is_quoted else value, _after_gap(rest)
+
+
+def _after_gap(text: str) -> str:
+    return text.lstrip(" \t\r\n\f\v\N{NO-BREAK SPACE},;").lstrip()
+
+
+def set_up(workload: Workload, baseline: Options, settings: Mapping[str, str]) -> Setup:
     """First come other files and plain values. Relative values and counts start from what those give."""
     given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
     load = _load(given.pop("load", "1"))
-    filed = _with_files(baseline, given.pop("cluster", None), given.pop("classes", None))
-    counts = {key: given.pop(key) for key in list(given) if node_counts.is_key(key)}
+    base = _with_files(baseline, given.pop("cluster", None), given.pop("classes", None))
+    counts = {key: given.pop(key) for key in list(given) if _COUNT_KEY.fullmatch(key)}
     procs = given.pop("procs", None)
     relative = {key: given.pop(key) for key in list(given) if is_relative(given[key])}
-    options = filed._replace(settings=filed.settings | given)
-    if counts or procs is not None or relative:
-        site = Site(*options)
-        _, cluster, _ = site.for_replay(history)
-        found = {key: _absolute(site, cluster, key, value) for key, value in relative.items()}
-        of_file, counts = node_counts.as_settings(counts, site, cluster, Site(*filed))
-        procs_then = options.procs if procs is None else _procs(cluster, history, procs)
-        options = options._replace(settings=options.settings | found | of_file, procs=procs_then)
-    setup = _set_up(history, Site(*options), counts, load)
-    return setup._replace(notices=setup.notices + node_counts.hints(settings, setup.side.cluster))
+    options = base.overridden(given)
+    inputs = prepare_again(workload, options)
 
+    absolute = {key: _absolute(inputs, key, value) for key, value in relative.items()}
+    of_file, other_counts = _counts_as_overrides(counts, inputs, base)
+    if procs is not None:
+        options = replace(options, procs=_procs(inputs.cluster, workload.history, procs))
+    if absolute or of_file or procs is not None:
+        inputs = prepare_again(workload, options.overridden(absolute | of_file))
 
-def replay_with(history: History, options: Options) -> Replay:
-    """What `replay` gives, but that no setting is refused as unused."""
-    site = Site(*options)
-    return replay_on(site, *site.for_replay(history))
-
-
-def refuse_ignored(
-    history: History, options: Options, baseline: Setup, settings: Mapping[str, str], setup: Setup
-) -> None:
-    """Refuse a scenario with a setting that the replay would not use."""
-    for key in settings:
-        if reason := _OUTSIDE_REPLAY.get(key.partition(".")[0].lower()) or missing_fact(key, setup.side):
-            raise InputError(f"{key} would change nothing: {reason}")
-    refuse_unused({key: reason for key, reason in setup.unused.items() if key in settings})
-    files = {key: value for key, value in settings.items() if key in ("cluster", "classes")}
-    is_other_file = any(path != str(getattr(options, key)) for key, path in files.items())
-    if is_other_file and setup.side.is_same(baseline.side):
-        raise InputError(
-            "it would change nothing: the file differs from the baseline's in nothing that is modelled"
-        )
-    # A file may hold anything, as the baseline's may. What is typed beside it is checked.
-    if files == settings:
-        return
-    if files:
-        with suppress(InputError):
-            baseline = set_up(history, options, files)
-    if setup.reading != baseline.reading:
-        raise InputError(f"it would change nothing: {_OUTSIDE_REPLAY['maui']}")
-    ignored = [each for each in setup.ignored if each not in baseline.ignored]
-    if problem := next(iter(ignored), None) or unused_change(baseline.side, setup.side):
-        raise InputError(problem.removesuffix("."))
-
-
-def _set_up(history: History, site: Site, counts: Mapping[str, str], load: float) -> Setup:
-    history, cluster, assumed = site.for_replay(history)
-    for key, value in counts.items():
-        cluster, notices = node_counts.resized(cluster, key, value)
-        assumed += notices
-    if not cluster.total(CPUS):
+    for key, value in other_counts.items():
+        cluster, notices = with_count(inputs.cluster, *_nodes_and_change(inputs.cluster, key, value))
+        inputs = replace(inputs, cluster=cluster, assumed=inputs.assumed + notices)
+    if not inputs.cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
-    typed = [each for each in site.ignored() if each.line is None and not site.slurm]
-    ignored = [f"{each.parameter} is ignored: {each.reason}." for each in typed]
-    absent = (*absent_credentials(cluster.policy, history.jobs), *absent_resources(cluster))
-    notices = (*history.notices, *assumed, *absent, *ignored)
-    ignored += [notice for notice in assumed if notice.startswith(NO_NODES)]
-    reading = look_up(site.settings, "maui") if site.maui_parameters else None
-    return Setup(
-        Side(history, cluster, load), notices, tuple(ignored), unused_in_slurm(site, cluster), reading
-    )
+    return Setup(inputs, load, base)
 
 
 def _load(value: str) -> float:
@@ -169,26 +208,36 @@ def _with_files(options: Options, cluster: str | None, classes: str | None) -> O
     if "" in (cluster, classes):
         raise InputError(f"{'cluster' if cluster == '' else 'classes'}= needs the name of a file")
     if cluster is not None:
-        path = expanduser(cluster)  # noqa: PTH111 - never raises
-        has_nodes = options.procs and Site(path).has_nodes
-        options = options._replace(cluster=path, procs=None if has_nodes else options.procs)
-    return options if classes is None else options._replace(classes=expanduser(classes))  # noqa: PTH111
+        file = parse_file(expanduser(cluster))  # noqa: PTH111 - never raises
+        has_nodes = options.procs and configure(Options(file, find_host=options.find_host)).cluster
+        options = replace(options, cluster=file, procs=None if has_nodes else options.procs)
+    return options if classes is None else replace(options, classes=expanduser(classes))  # noqa: PTH111
 
 
-def _absolute(site: Site, cluster: Cluster, key: str, value: str) -> str:
-    policy = cluster.policy
+def _absolute(inputs: Inputs, key: str, value: str) -> str:
+    """What a relative value makes of the number that is in force."""
+    policy = inputs.cluster.policy
     in_force: dict[str, object] = {"policy": policy, "priority": policy.priority}
     if policy.slurm:
         from slotwise.slurm.conf.spelling import settings_of
 
         numbers = {k.lower(): int(text) for k, text in settings_of(policy.slurm).items() if text.isdecimal()}
         in_force = {**numbers, "schedulerparameters": numbers}
-    for present in (look_up(in_force, key), look_up(site.settings, key)):
+    for present in (look_up(in_force, key), look_up(inputs.config.settings, key)):
         if isinstance(present, int | float) and not isinstance(present, bool):
             return str(changed(key, present, value))
     near = get_close_matches(key.lower(), {"nodes", "procs", "load"} - {key.lower()}, n=1)
-    advice = f"did you mean {near[0]}?" if near else "check the key, or give the new value"
-    raise InputError(f"{key} has no number in the baseline for {value} to start from; {advice}")
+    remedy = f"did you mean {near[0]}?" if near else "check the key, or give the new value"
+    raise InputError(f"{key} has no number in the baseline for {value} to start from; {remedy}")
+
+
+def look_up(root: object, key: str) -> object:
+    """What a dotted key names among nested tables and attributes, if anything."""
+    for part in key.split("."):
+        name = part.strip("\"' ")
+        plain = name.lower().replace("-", "_")
+        root = root.get(name, root.get(plain)) if isinstance(root, Mapping) else getattr(root, plain, None)
+    return root
 
 
 def _procs(cluster: Cluster, history: History, value: str) -> int:
@@ -196,3 +245,59 @@ def _procs(cluster: Cluster, history: History, value: str) -> int:
     if not (cluster.is_pool or (history.cluster and history.cluster.nodes == cluster.nodes)):
         raise InputError("the cluster has nodes, so procs cannot set its size; write nodes=+20 or nodes=+10%")
     return new_count("procs", cluster.total(CPUS), value)
+
+
+def _counts_as_overrides(
+    counts: Mapping[str, str], inputs: Inputs, base: Options
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The counts of nodes for which the cluster file has a setting, and the others.
+
+    The setting is preferred so that `replay --set` gives the same.
+    """
+    overrides, others = {}, {}
+    config, cluster = inputs.config, inputs.cluster
+    for key, value in counts.items():
+        name = _group_name(key)
+        if cluster.is_pool:
+            raise InputError("the machine is a pool of cpus with no nodes; write procs=+640 or procs=+10%")
+        if name and isinstance(group := look_up(config.settings, f"nodes.{name}"), NodeGroup):
+            is_sized = group.count is not None or group.names
+            exists = is_sized or look_up(configure_provisionally(base).settings, f"nodes.{name}")
+            present = len(host_names(name, group, {"count"})) if exists else 0
+            overrides[f"nodes.{name}.count"] = str(new_count(key, present, value))
+        elif config.slurm and name:
+            overrides[f"nodes.{name}.count"] = value
+        elif config.slurm:
+            nodes, more = _nodes_and_change(cluster, key, value)
+            overrides[f"nodes.{commonest(cluster, nodes)[-1].name}.count"] = f"{more:+}"
+        else:
+            others[key] = value
+    return overrides, others
+
+
+def _nodes_and_change(cluster: Cluster, key: str, value: str) -> tuple[list[Node], int]:
+    """The nodes that a count speaks of, and how many more of them there are to be."""
+    name = _group_name(key)
+    if not (nodes := nodes_called(cluster, name)):
+        known = names_of_nodes(cluster)[:20]
+        raise InputError(
+            f"{key}: no partition or nodes in service are called {name}; {suggestion(name, known)}"
+        )
+    more = new_count(key, len(nodes), value) - len(nodes)
+    if len(cluster.nodes) + more > MOST_HOSTS:
+        raise InputError(f"{key}: the cluster would have more than {MOST_HOSTS:,} nodes")
+    return nodes, more
+
+
+def _group_name(key: str) -> str:
+    found = _COUNT_KEY.fullmatch(key)
+    return (found[1] or "").strip("\"'") if found else ""
+
+
+def _hints(settings: Mapping[str, str], cluster: Cluster) -> tuple[str, ...]:
+    """The commonest nodes need not be those that jobs wait for."""
+    nodes = nodes_called(cluster, "") if {"nodes", "nodes.count"} & settings.keys() else []
+    if not nodes or commonest(cluster, nodes) == nodes:
+        return ()
+    names = ", ".join(names_of_nodes(cluster)[:MOST_NAMED])
+    return (f"`nodes` changes the commonest kind. For another, write nodes.NAME with one of: {names}.",)

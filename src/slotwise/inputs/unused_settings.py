@@ -4,7 +4,8 @@ A comparison would show such a change as making no difference, which is not what
 Each function lists settings as a name, a value, and why the replay does not use it, if it does not.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import fields, replace
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -12,24 +13,80 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.inputs.modelled import is_filled, resource_of
+from slotwise.common.quantities import DAY
+from slotwise.errors import InputError
+from slotwise.inputs.pipeline import Workload, refuse_unused
+from slotwise.inputs.reconcile import LIMIT_MEASURES, NO_NODES, is_filled, resource_of
+from slotwise.inputs.scenarios import Draft, Setup, is_same_history, look_up, naming_errors, set_up
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
-from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS, Priority
+from slotwise.model.priority import CPU_SECONDS, SECONDS, Priority
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import CLASS_SLOTS, CPUS, MEMORY
-from slotwise.simulator.experiment import Side, is_same_history
 
 _Setting = tuple[str, object, str]
 
-YEAR: Final = 365 * 86_400
-_OF_EVERY_JOB: Final = (CPUS, JOBS, NODES, SECONDS, CPU_SECONDS, EQUIVALENTS)
+YEAR: Final = 365 * DAY
+RESTATES: Final = "the replay has the same cluster, policy and jobs as the baseline"
+
+_OUTSIDE_REPLAY: Final = {
+    "queue": "it applies to jobs as they are submitted, and a replay takes them as they ran",
+    **dict.fromkeys(("pilots", "sites"), "a replay has no pilots; use `slotwise pilots simulate`"),
+    "maui": "it says how the history is read, which is done once; give it to --set",
+}
 _OWN_SHAPES: Final = ("task_groups", "alternatives")
 """Columns whose texts may ask for any resource."""
 
 
-def unused_change(before: Side, after: Side) -> str | None:
+def refuse_unused_settings(workload: Workload, baseline: Setup, scenarios: list[tuple[Draft, Setup]]) -> None:
+    """A scenario may restate the baseline only as one of a range, such as every policy."""
+    refuse_unused(baseline.inputs.unused_overrides())
+    for draft, setup in scenarios:
+        with naming_errors(draft.name):
+            _refuse(workload, baseline, setup, draft.settings)
+    if all(setup.is_same(baseline) for _, setup in scenarios):
+        with naming_errors(scenarios[0][0].name):
+            raise InputError(f"it would change nothing: {RESTATES}")
+
+
+def _refuse(workload: Workload, baseline: Setup, setup: Setup, settings: Mapping[str, str]) -> None:
+    for key in settings:
+        if reason := _OUTSIDE_REPLAY.get(key.partition(".")[0].lower()) or _missing_fact(key, _Demand(setup)):
+            raise InputError(f"{key} would change nothing: {reason}")
+    refuse_unused({key: reason for key, reason in setup.inputs.unused_overrides().items() if key in settings})
+    paths = baseline.base.paths
+    files = {key: value for key, value in settings.items() if key in paths}
+    if any(path != str(paths[key]) for key, path in files.items()) and setup.is_same(baseline):
+        raise InputError(
+            "it would change nothing: the file differs from the baseline's in nothing that is modelled"
+        )
+    # A file may hold anything, as the baseline's may. What is typed beside it is checked.
+    if files == settings:
+        return
+    if files:
+        with suppress(InputError):
+            baseline = set_up(workload, setup.base, {})
+    if _maui_reading(setup) != _maui_reading(baseline):
+        raise InputError(f"it would change nothing: {_OUTSIDE_REPLAY['maui']}")
+    known = _dropped(baseline)
+    dropped = (each for each in _dropped(setup) if each not in known)
+    if problem := next(dropped, None) or _unused_change(baseline, setup):
+        raise InputError(problem.removesuffix("."))
+
+
+def _maui_reading(setup: Setup) -> object:
+    """How its maui.cfg would have the history read."""
+    config = setup.inputs.config
+    return look_up(config.settings, "maui") if config.maui else None
+
+
+def _dropped(setup: Setup) -> list[str]:
+    """Sentences on the settings that never reached the cluster."""
+    return [*setup.ignored, *(notice for notice in setup.inputs.assumed if notice.startswith(NO_NODES))]
+
+
+def _unused_change(before: Setup, after: Setup) -> str | None:
     """A sentence on the first setting in which `after` differs to no effect."""
     old, new = _Demand(before), _Demand(after)
     for settings_of in (_policy, _priority, _limits, _sharing, _others):
@@ -37,14 +94,14 @@ def unused_change(before: Side, after: Side) -> str | None:
         for name, value, reason in settings_of(new):
             if reason and known.get(name) != value:
                 return f"{name} would change nothing: {reason}"
-    if is_same_history(before.history, after.history):
+    if is_same_history(old.history, new.history):
         return _of_nodes(old, new) or _of_all(_partitions, old, new) or _of_all(_classes, old, new)
     return None
 
 
-def missing_fact(key: str, side: Side) -> str:
+def _missing_fact(key: str, demand: "_Demand") -> str:
     """Why a key of slurm.conf has nothing to work on here, though it would on the real cluster."""
-    name, slurm, demand = key.rpartition(".")[2].lower(), side.cluster.policy.slurm, _Demand(side)
+    name, slurm = key.rpartition(".")[2].lower(), demand.cluster.policy.slurm
     if name in ("defmempercpu", "defmempernode"):
         takes_defaults = demand.has("memory_mb") and not demand.jobs["memory_mb"].fill_null(0).min()
         return "" if takes_defaults else "a replay gives jobs the memory that the history states"
@@ -56,11 +113,11 @@ def missing_fact(key: str, side: Side) -> str:
 
 
 class _Demand:
-    """What the jobs of one side name and ask for."""
+    """What the jobs of one setup name and ask for."""
 
-    def __init__(self, side: Side) -> None:
-        self.history, self.cluster, self.load = side
-        self.jobs = side.history.jobs
+    def __init__(self, setup: Setup) -> None:
+        self.history, self.cluster, self.load = setup.inputs.history, setup.inputs.cluster, setup.load
+        self.jobs = self.history.jobs
 
     def names(self, kind: str) -> set[str]:
         """The users, accounts, partitions or the like of the jobs. Those that name none get the default."""
@@ -82,7 +139,7 @@ class _Demand:
         )
 
     def lacks_resource(self, resource: str) -> str:
-        if resource in _OF_EVERY_JOB:
+        if resource in (CPUS, *LIMIT_MEASURES):
             return ""
         if not self.cluster.total(resource):
             return f"the cluster states no {resource}"

@@ -1,32 +1,83 @@
-"""Fits a history to a slurm.conf, which has usually changed since the jobs ran. Each change gets a notice."""
+"""Reconciles a history with a slurm.conf, which has usually changed since the jobs ran.
+
+Jobs that really ran had been admitted. So where today's file would refuse them, they are moved or the rule
+is relaxed, each time with a notice, unless the rule comes from --set. This is not admission: it changes
+records and rules once, before the replay, in which the engine then holds the rules against each job.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Final
+from typing import Any, Final, NamedTuple, TypeVar
 
 import polars as pl
 
+from slotwise.common.text import listed
 from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
 from slotwise.formats.host_columns import first_host, hosts_in, require_few_hosts
 from slotwise.formats.requests import parse_names
-from slotwise.inputs.slurm_locks import without_locks
-from slotwise.inputs.slurm_rules import BOUNDS, breaks_a_rule, with_memory_rules
+from slotwise.inputs.reconcile import partition_of
 from slotwise.model.cluster import Admission, Cluster, Partition
+from slotwise.model.job import Owner
+from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
-from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY
-from slotwise.model.slurm import BILLING, ROOT
-from slotwise.slurm.conf.accounting import ancestors
+from slotwise.model.resources import CPUS, DISK, FOREVER, GPUS, MEMORY
+from slotwise.model.slurm import BILLING, AccountTree, Association, Qos
 from slotwise.slurm.conf.config import SlurmConf
+from slotwise.slurm.conf.replacement import kept_limits
 
-MOST_NAMED: Final = 5
+Holder = TypeVar("Holder", Association, Qos)
+
 SAMPLE: Final = 200
 """How many of a lost partition's host lists are looked at."""
 _PARTITION: Final = pl.col("partition").cast(pl.String)
+_CPUS, _MEMORY, _NODES = map(pl.col, ("cpus", "memory_mb", "nodes"))
+_LIMITS: Final = ("together", "per_user", "per_account", "per_job")
+_ACCESS_RULES: Final = {
+    "AllowAccounts": ("accounts", "account"),
+    "DenyAccounts": ("denied_accounts", "account"),
+    "AllowQos": ("qos", "qos"),
+    "DenyQos": ("denied_qos", "qos"),
+    "RootOnly": ("users", "user"),
+}
+"""The field of `Admission` for each of Slurm's keys, and the column that it tests."""
 
 
-def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History, Cluster, tuple[str, ...]]:
+class Bound(NamedTuple):
+    field: str
+    """Of a partition."""
+    amount: pl.Expr
+    """What a job has of that which it bounds."""
+    pick: Callable[[int, int], int] = max
+    """Of two amounts, the one that is further out."""
+
+    def extreme(self) -> pl.Expr:
+        return self.amount.max() if self.pick is max else self.amount.min()
+
+    def is_told_by(self, jobs: pl.DataFrame) -> bool:
+        return set(self.amount.meta.root_names()) <= set(jobs.columns)
+
+
+def _rounded_up(total: pl.Expr, parts: pl.Expr | int) -> pl.Expr:
+    return -(-total // parts)
+
+
+BOUNDS: Final = {
+    "MaxTime": Bound("max_time", pl.col("limit")),
+    "MaxNodes": Bound("max_nodes", _NODES),
+    "MinNodes": Bound("min_nodes", _NODES, min),
+    "MaxCPUsPerNode": Bound("max_cpus_per_node", _rounded_up(_CPUS, _NODES)),
+    "MaxMemPerNode": Bound("max_memory_per_node", _rounded_up(_MEMORY, _NODES)),
+    "MaxMemPerCPU": Bound("max_memory_per_cpu", _rounded_up(_MEMORY, _CPUS)),
+}
+_REFUSING: Final = ("MaxNodes", "MinNodes", "MaxCPUsPerNode", "MaxMemPerNode")
+"""Every policy keeps MaxTime, and MaxMemPerCPU gives a job more cpus instead."""
+
+
+def reconciled_with_slurm(
+    conf: SlurmConf, history: History, cluster: Cluster
+) -> tuple[History, Cluster, tuple[str, ...]]:
     held = _held(history.jobs)
     conf.pass_over_resources(held)
     for scope, column in (("qos", "qos"), ("accounts", "account")):
@@ -34,29 +85,29 @@ def fitted(conf: SlurmConf, history: History, cluster: Cluster) -> tuple[History
         conf.pass_over_strangers(scope, {name.lower() for name in names})
     if not conf.nodes:
         return history, cluster, ()
-    fitting = _Fitting(conf, history.jobs, cluster)
+    steps = _Reconciler(conf, history.jobs, cluster)
     if cluster.partitions:
-        fitting.find_unnamed_partitions()
-        fitting.move_from_lost_partitions()
-        fitting.give_default_times()
+        steps.find_unnamed_partitions()
+        steps.move_from_lost_partitions()
+        steps.give_default_times()
     if cluster.policy.slurm is None:
-        fitting.give_whole_nodes()
-    fitting.drop_lost_hosts()
-    fitting.drop_lost_resources()
+        steps.give_whole_nodes()
+    steps.drop_lost_hosts()
+    steps.drop_lost_resources()
     for partition in cluster.partitions:
-        fitting.turn_away(partition)
-    opened = (fitting.reopened(fitting.stretched(each)) for each in cluster.partitions)
+        steps.skip_without_access(partition)
+    opened = (steps.reopened(steps.relaxed(each)) for each in cluster.partitions)
     cluster = replace(cluster, partitions=tuple(replace(each, admission=Admission()) for each in opened))
     for partition in cluster.partitions if cluster.policy.slurm is None else ():
-        fitting.apply_rules(partition)
+        steps.apply_rules(partition)
     if "start" in history.jobs:
-        policy, lifted = without_locks(conf, cluster.policy)
+        policy, lifted = _without_zero_limits(conf, cluster.policy)
         cluster = replace(cluster, policy=policy)
-        fitting.notices += lifted
-        fitting.name_idle_devices(held)
-    fitting.name_strangers()
-    history = replace(history, jobs=fitting.jobs, skipped=history.skipped | fitting.skipped)
-    return history, cluster, tuple(fitting.notices)
+        steps.notices += lifted
+        steps.name_idle_devices(held)
+    steps.name_unexported()
+    history = replace(history, jobs=steps.jobs, skipped=history.skipped | steps.skipped)
+    return history, cluster, tuple(steps.notices)
 
 
 def _held(jobs: pl.DataFrame) -> set[str]:
@@ -66,7 +117,9 @@ def _held(jobs: pl.DataFrame) -> set[str]:
     return named | {CPUS, MEMORY, NODES, BILLING}
 
 
-class _Fitting:
+class _Reconciler:
+    """The jobs as they are changed step by step, with the notices and the skipped records so far."""
+
     def __init__(self, conf: SlurmConf, jobs: pl.DataFrame, cluster: Cluster) -> None:
         self._conf, self._cluster = conf, cluster
         self._partitions = {each.name: each for each in cluster.partitions}
@@ -82,9 +135,9 @@ class _Fitting:
             return
         clues = []
         if "used_hosts" in self.jobs:
-            homes = {host: each.name for each in partitions for host in each.nodes}
+            partition_by_host = {host: each.name for each in partitions for host in each.nodes}
             host = first_host(pl.col("used_hosts").cast(pl.String))
-            clues.append(host.replace_strict(homes, default=None, return_dtype=pl.String))
+            clues.append(host.replace_strict(partition_by_host, default=None, return_dtype=pl.String))
         with_gpus = {node.name for node in self._cluster.nodes if GPUS in node.resources}
         if "gpus" in self.jobs and (able := [each.name for each in partitions if with_gpus & each.nodes]):
             clues.append(pl.when(pl.col("gpus") > 0).then(pl.lit(able[-1])))
@@ -104,9 +157,9 @@ class _Fitting:
         if not (moves := {old: new for old, new in moves.items() if old != new}):
             return
         counts = dict(self.jobs.group_by(_PARTITION).len().iter_rows())
-        listed = _some(f"{counts[old]:,} from {old} to {new}" for old, new in moves.items())
+        moved = listed(f"{counts[old]:,} from {old} to {new}" for old, new in moves.items())
         self.notices.append(
-            f"Jobs whose partition is gone, closed or one of several were moved: {listed}. Choose another"
+            f"Jobs whose partition is gone, closed or one of several were moved: {moved}. Choose another"
             " with --set partitions.OLD.Alternate=NEW, or leave them out with partitions.OLD.State=DOWN."
         )
         self.jobs = self.jobs.with_columns(_PARTITION.replace(moves))
@@ -131,7 +184,9 @@ class _Fitting:
         """A job that ran longer than DefaultTime plainly had another limit, and gets MaxTime."""
         if not (self._conf.default_times and "limit" in self.jobs and self.jobs["limit"].has_nulls()):
             return
-        usual = self._home().replace_strict(self._conf.default_times, default=None, return_dtype=pl.Int64)
+        usual = self._partition().replace_strict(
+            self._conf.default_times, default=None, return_dtype=pl.Int64
+        )
         self.jobs = self.jobs.with_columns(
             pl.col("limit").fill_null(pl.when(usual >= pl.col("run")).then(usual))
         )
@@ -139,13 +194,12 @@ class _Fitting:
     def give_whole_nodes(self) -> None:
         """Only Slurm's policy looks at a partition's rules, but this one decides how much fits."""
         if whole := [each.name for each in self._cluster.partitions if each.exclusive]:
-            is_whole = pl.lit(True) if len(whole) == len(self._partitions) else self._home().is_in(whole)
+            is_whole = pl.lit(True) if len(whole) == len(self._partitions) else self._partition().is_in(whole)
             asked = pl.col("exclusive").fill_null(False) if "exclusive" in self.jobs else False
             self.jobs = self.jobs.with_columns(exclusive=is_whole | asked)
 
-    def _home(self) -> pl.Expr:
-        named = _PARTITION if "partition" in self.jobs else pl.lit(None, pl.String)
-        return named.fill_null(self._default or "")
+    def _partition(self) -> pl.Expr:
+        return partition_of(self.jobs, self._cluster)
 
     def drop_lost_hosts(self) -> None:
         present = {node.name for node in self._cluster.nodes if node.available}
@@ -159,7 +213,7 @@ class _Fitting:
         """Such as licences, or a model of GPU. The count of GPUs still holds."""
         present = {RESOURCE_PREFIX + name for node in self._cluster.nodes for name in node.resources}
         if lost := [c for c in self.jobs.columns if c.startswith(RESOURCE_PREFIX) and c not in present]:
-            names = _some(column.removeprefix(RESOURCE_PREFIX) for column in lost)
+            names = listed(column.removeprefix(RESOURCE_PREFIX) for column in lost)
             self.notices.append(f"No node has {names}, so jobs do without.")
             self.jobs = self.jobs.drop(lost)
 
@@ -174,11 +228,11 @@ class _Fitting:
             )
         if others := [name for name in idle if name != GPUS]:
             self.notices.append(
-                f"Nodes have {_some(others)}, but no job is known to hold any, so none waits for it. Of"
+                f"Nodes have {listed(others)}, but no job is known to hold any, so none waits for it. Of"
                 " Slurm's generic resources, only GPUs are read from sacct."
             )
 
-    def name_strangers(self) -> None:
+    def name_unexported(self) -> None:
         """An export of another cluster, or an anonymized history, would leave the policy idle."""
         policy = self._conf.policy
         for column, known, fate in (
@@ -187,9 +241,9 @@ class _Fitting:
         ):
             is_exported = ("qos" if column == "qos" else "associations") in self._conf.exported
             if is_exported and (unknown := [name for name in self._distinct(column) if name not in known]):
-                self.notices.append(f"sacctmgr's export lacks the {column} {_some(unknown)}; each {fate}.")
+                self.notices.append(f"sacctmgr's export lacks the {column} {listed(unknown)}; each {fate}.")
 
-    def stretched(self, partition: Partition) -> Partition:
+    def relaxed(self, partition: Partition) -> Partition:
         """Jobs that really ran there beyond its limits had leave, from a QOS, an admin or an older file."""
         seen = self._extremes.get(partition.name, {})
         changes: dict[str, Any] = {}
@@ -203,7 +257,7 @@ class _Fitting:
                     f" refuse them, give the limit as --set partitions.{partition.name}.{key}."
                 )
         if "max_time" in changes:
-            usual = pl.when(partition.name == self._home()).then(partition.max_time)
+            usual = pl.when(partition.name == self._partition()).then(partition.max_time)
             self.jobs = self.jobs.with_columns(pl.col("limit").fill_null(usual))
         return replace(partition, **changes)
 
@@ -225,50 +279,101 @@ class _Fitting:
             return {}
         figures = {key: bound.extreme() for key, bound in BOUNDS.items() if bound.is_told_by(self.jobs)}
         started = self.jobs.lazy().filter(pl.col("start").is_not_null())
-        ran = started.with_columns(partition=self._home()).group_by("partition").agg(**figures)
+        ran = started.with_columns(partition=self._partition()).group_by("partition").agg(**figures)
         return {row["partition"]: row for row in ran.collect().iter_rows(named=True)}
 
-    def turn_away(self, partition: Partition) -> None:
-        """Jobs that really ran had been admitted, so only a rule from --set is held against them."""
-        rules, barred = partition.admission, []
-        for key, column, names in (
-            ("AllowAccounts", "account", self._with_subaccounts(rules.accounts)),
-            ("DenyAccounts", "account", self._with_subaccounts(rules.denied_accounts)),
-            ("AllowQos", "qos", rules.qos),
-            ("DenyQos", "qos", rules.denied_qos),
-            ("RootOnly", "user", rules.users),
-        ):
+    def skip_without_access(self, partition: Partition) -> None:
+        """Jobs that really ran had access, so only a rule from --set is held against them.
+
+        Unlike the engine, this lets in a job whose record leaves out the name that a rule asks for.
+        """
+        barred = []
+        for key, (field, column) in _ACCESS_RULES.items():
+            names = getattr(partition.admission, field)
             holds = "start" not in self.jobs or (partition.name, key) in self._conf.typed
             if names and holds and column in self.jobs:
-                is_named = pl.col(column).cast(pl.String).str.to_lowercase().is_in(sorted(names))
-                barred.append(is_named if key.startswith("Deny") else ~is_named)
+                rule = Admission(**{field: self._with_subaccounts(names) if column == "account" else names})
+                refused = [
+                    each for each in self._distinct(column) if rule.obstacle(Owner(**{column: each.lower()}))
+                ]
+                barred.append(pl.col(column).cast(pl.String).is_in(refused))
         self._skip(partition, barred, f"has no access to the partition {partition.name}")
 
     def apply_rules(self, partition: Partition) -> None:
         """Only Slurm's policy looks at them itself, and another must face the same jobs."""
-        self.jobs = with_memory_rules(self.jobs, partition, self._home() == partition.name)
+        self.jobs = with_memory_rules(self.jobs, partition, self._partition() == partition.name)
         broken = breaks_a_rule(partition, self.jobs)
         self._skip(partition, broken, f"is turned away by the partition {partition.name}")
 
     def _skip(self, partition: Partition, tests: list[pl.Expr], reason: str) -> None:
-        is_barred = (pl.any_horizontal(False, *tests) & (partition.name == self._home())).fill_null(False)
+        is_barred = (pl.any_horizontal(False, *tests) & (partition.name == self._partition())).fill_null(
+            False
+        )
         if tests and len(found := self.jobs.filter(is_barred)):
             self.skipped[reason] = Skipped(len(found), found["line"][0] if "line" in found else 0)
             self.jobs = self.jobs.filter(~is_barred)
 
     def _with_subaccounts(self, accounts: frozenset[str]) -> frozenset[str]:
-        if not accounts:
-            return accounts
-        parents = {each.account: each.parent for each in self._conf.policy.associations if not each.user}
-        below = (name for name in parents if ROOT in accounts or accounts & {*ancestors(name, parents)})
-        return accounts.union(below)
+        associations = self._conf.policy.associations
+        tree, known = AccountTree(associations), (each.account for each in associations if not each.user)
+        return accounts.union(
+            name for name in known if any(a.account in accounts for a in tree.lineage(name))
+        )
 
     def _distinct(self, column: str) -> list[str]:
         found = self.jobs[column].drop_nulls().unique().cast(pl.String) if column in self.jobs else ()
         return sorted(filter(None, found))
 
 
-def _some(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - MOST_NAMED:,} more" if listed[MOST_NAMED:] else ""
-    return ", ".join(listed[:MOST_NAMED]) + more
+def _without_zero_limits(conf: SlurmConf, policy: Policy) -> tuple[Policy, tuple[str, ...]]:
+    """Lifts the limits of 0 with which a site locks out expired accounts, but not what --set has changed.
+
+    Such a limit can only refuse a job, and one that really ran was not refused.
+    """
+    notice = "Limits of 0 in associations and QOS are lifted, since these jobs really ran."
+    old = conf.policy
+    associations = tuple(
+        each
+        if conf.is_changed("accounts", each.account) or conf.is_changed("users", each.user)
+        else _without_zeros(each)
+        for each in old.associations
+    )
+    qos = tuple(each if conf.is_changed("qos", each.name) else _without_zeros(each) for each in old.qos)
+    if not old.enforces_limits or (new := replace(old, associations=associations, qos=qos)) == old:
+        return policy, ()
+    if policy.slurm:
+        return replace(policy, slurm=new), (notice,)
+    return replace(policy, limits=(*kept_limits(new), *policy.limits[len(kept_limits(old)) :])), (notice,)
+
+
+def _without_zeros(holder: Holder) -> Holder:
+    for field in _LIMITS:
+        limits: dict[str, int] = getattr(holder, field, {})
+        if not all(limits.values()):
+            holder = replace(holder, **{field: {name: most for name, most in limits.items() if most}})  # type: ignore[arg-type]
+    return holder
+
+
+def breaks_a_rule(partition: Partition, jobs: pl.DataFrame) -> list[pl.Expr]:
+    broken = [pl.lit(True)] if partition.closed else []
+    for bound in map(BOUNDS.__getitem__, _REFUSING):
+        if (limit := getattr(partition, bound.field)) and bound.is_told_by(jobs):
+            broken.append(bound.amount > limit if bound.pick is max else bound.amount < limit)
+    return broken
+
+
+def with_memory_rules(jobs: pl.DataFrame, partition: Partition, is_here: pl.Expr) -> pl.DataFrame:
+    """If a history tells no memory at all, no default stands in."""
+    if "memory_mb" not in jobs or not jobs["memory_mb"].max():
+        return jobs
+    nodes = _NODES.fill_null(1) if "nodes" in jobs else pl.lit(1)
+    if partition.default_memory_per_node == FOREVER:
+        asked = pl.col("exclusive").fill_null(False) if "exclusive" in jobs else False
+        jobs = jobs.with_columns(exclusive=(is_here & _MEMORY.is_null()) | asked)
+    elif partition.default_memory_per_cpu or partition.default_memory_per_node:
+        usual = _CPUS * partition.default_memory_per_cpu + nodes * partition.default_memory_per_node
+        jobs = jobs.with_columns(_MEMORY.fill_null(pl.when(is_here).then(usual)))
+    if partition.max_memory_per_cpu:
+        needed = pl.when(is_here).then(_rounded_up(_MEMORY, partition.max_memory_per_cpu))
+        jobs = jobs.with_columns(pl.max_horizontal(_CPUS, needed))
+    return jobs

@@ -1,0 +1,333 @@
+"""The functions that take a history: `read`, `convert`, `replay`, `stats`, `compare` and `tune`.
+
+`inputs` prepares their arguments, `simulator` does the work, and its values are wrapped in `report`'s results.
+"""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+from os import fspath
+from typing import TYPE_CHECKING
+
+from slotwise.common.arguments import number
+from slotwise.common.files import StrPath, check_output, check_report, format_by_suffix
+from slotwise.errors import InputError
+from slotwise.formats.history import History, Purpose
+from slotwise.inputs import pipeline
+from slotwise.inputs.config import ClusterSource, Columns, Settings, parse_options
+from slotwise.inputs.histories import HISTORY_SUFFIXES, TABLE_SUFFIXES, HistorySource, write_history
+from slotwise.inputs.inference import write_cluster
+from slotwise.inputs.warm_start import Since
+from slotwise.report.results import Conversion, Replay, Stats
+from slotwise.simulator.commands import Replayed, measure_recorded, run_replay
+from slotwise.simulator.schedule import Order, Progress
+from slotwise.sources import find_host, history_of
+
+if TYPE_CHECKING:  # `replay` starts sooner without them
+    from slotwise.inputs.scenarios import ScenarioSource
+    from slotwise.report.comparison import Comparison
+    from slotwise.report.tuning import Tuning
+    from slotwise.simulator.commands_compare import Compared
+    from slotwise.simulator.commands_tune import Tuned
+
+_options = partial(parse_options, find_host=find_host)
+
+
+def read(
+    history: HistorySource,
+    *,
+    purpose: Purpose = "replay",
+    cluster: ClusterSource | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    columns: Columns | None = None,
+) -> History:
+    """Read a history once, to look at its jobs or to use it many times."""
+    options = _options(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
+    return pipeline.history_alone(history_of(history), options, purpose)
+
+
+def convert(
+    history: HistorySource,
+    out: StrPath,
+    *,
+    format: str | None = None,
+    cluster: ClusterSource | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    columns: Columns | None = None,
+    anonymize: bool = False,
+    keep: Collection[str] = (),
+) -> Conversion:
+    """`format` is swf, maui, csv or parquet. Without it, the suffix of `out` decides.
+
+    With toml, it is the cluster that is written, as it is inferred from the history.
+    `keep` names what to leave as it is when anonymizing, such as `["partition", "qos"]`.
+    """
+    if keep and not anonymize:
+        raise InputError("--keep goes with --anonymize")
+    check_output(out, history, cluster)
+    format = (format or format_by_suffix(out, HISTORY_SUFFIXES | {".toml": "toml"})).lower()
+    options = _options(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
+    converted = pipeline.history_alone(history_of(history), options, "convert")
+    if anonymize:
+        from slotwise.formats.anonymizing import anonymized
+
+        converted = anonymized(converted, [keep] if isinstance(keep, str) else keep)
+    if format == "toml":
+        write_cluster(converted, out)
+    return Conversion(
+        history=converted,
+        out=fspath(out),
+        is_cluster=format == "toml",
+        lost=() if format == "toml" else write_history(converted, out, format),
+        skipped=converted.skipped,
+        no_effect=converted.no_effect,
+        notices=converted.notices,
+    )
+
+
+def replay(
+    history: HistorySource | None = None,
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    classes: StrPath | None = None,
+    policy: str | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    columns: Columns | None = None,
+    order: Order | None = None,
+    jobs_out: StrPath | None = None,
+    report: StrPath | None = None,
+    progress: Progress | None = None,
+    hosts: bool = True,
+) -> Replay:
+    """Schedule a history again, or with none a generated example.
+
+    `order` is a column name, a Polars expression or a function of a JobRow; the lowest goes first.
+    `progress` is called now and then with how many jobs are done, and how many there are.
+    Without `hosts`, the jobs do not name their nodes, which saves time and memory.
+    """
+    check = partial(_check_outputs, jobs_out, report)
+    check(history, cluster, classes)
+    options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
+    inputs = pipeline.prepare(history_of(history), options, check)
+    pipeline.refuse_unused(inputs.unused_overrides())
+    result = _replay(run_replay(inputs, order, jobs_out, progress, hosts))
+    if report is not None:
+        from slotwise.report.html.schedules import write_replay
+
+        write_replay(result, report, result.history, *inputs.config.options.paths.values())
+    return result
+
+
+def stats(
+    history: HistorySource,
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    columns: Columns | None = None,
+    jobs_out: StrPath | None = None,
+    report: StrPath | None = None,
+) -> Stats:
+    """Measure the schedule that a history records. The cluster matters only for utilization."""
+    check = partial(_check_outputs, jobs_out, report)
+    check(history, cluster)
+    options = _options(cluster, procs, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
+    workload, config = pipeline.load(history_of(history), options, "stats", check)
+    read, config = pipeline.infer(workload, config, needs_size=False)
+    result = Stats(
+        history=read,
+        cluster=config.cluster,
+        no_effect=read.no_effect,
+        notices=(*read.notices, *config.assumed),
+        **measure_recorded(read, config.cluster, jobs_out)._asdict(),
+    )
+    if report is not None:
+        from slotwise.report.html.schedules import write_stats
+
+        write_stats(result, report, read, *config.options.paths.values())
+    return result
+
+
+def compare(
+    history: HistorySource,
+    vs: "ScenarioSource | Iterable[ScenarioSource]",
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    classes: StrPath | None = None,
+    policy: str | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    columns: Columns | None = None,
+    shakes: int | None = None,
+    seed: int = 0,
+    report: StrPath | None = None,
+    progress: Progress | None = None,
+) -> "Comparison":
+    """Say what each scenario would change, and for whom. The baseline is what `replay` does.
+
+    A scenario is a text such as "nodes=+20 policy=sjf", or a dict of the same.
+    `shakes` is how many more replays each side has, with slightly moved arrival times, to measure noise.
+    `progress` is called now and then with how many replays are done, and how many there are.
+    """
+    from slotwise.inputs.scenarios import drafts_of
+    from slotwise.simulator.commands_compare import MOST_SHAKES, run_comparison
+
+    drafts = drafts_of(vs)
+    number("seed", seed, 0)
+    if shakes is not None:
+        number("shakes", shakes, 1, MOST_SHAKES)
+    files = [each.settings.get(key) for each in drafts for key in ("cluster", "classes")]
+    check_report(report, history, cluster, classes, *files)
+    options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
+    workload, config = pipeline.load(history_of(history), options, "replay", partial(check_report, report))
+    compared = run_comparison(workload, config.options, drafts, shakes, seed, progress, is_typed=True)
+    result = _comparison(compared)
+    if report is not None:
+        from slotwise.report.html.comparison import write_comparison
+
+        files += [*config.options.paths.values(), *config.paths]
+        write_comparison(
+            result, report, lambda place: compared.experiment.replay(place + 1), result.history, *files
+        )
+    return result
+
+
+def tune(
+    history: HistorySource,
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    classes: StrPath | None = None,
+    policy: str | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    columns: Columns | None = None,
+    longest_wait: float = 1.25,
+    later_out: StrPath | None = None,
+    report: StrPath | None = None,
+    progress: Progress | None = None,
+) -> "Tuning":
+    """Find the policy with the least bounded slowdown. The baseline is what `replay` does.
+
+    `longest_wait` is how many times the baseline's longest wait is acceptable.
+    `later_out` is a CSV or Parquet file to write the later half to.
+    `progress` is called now and then with how much is done, and how much there is.
+    """
+    from slotwise.simulator.commands_tune import check_allowance, run_tuning, with_stated_policy
+
+    check_allowance(longest_wait)
+    check = partial(_check_outputs, later_out, report)
+    check(history, cluster, classes)
+    options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
+    workload, config = pipeline.load(history_of(history), with_stated_policy(options), "replay", check)
+    whole = pipeline.with_notices(workload.history, config)
+    result = _tuning(
+        whole, run_tuning(whole, config.options, longest_wait, later_out, progress), longest_wait
+    )
+    if report is not None:
+        from slotwise.report.html.tuning import write_tuning
+
+        write_tuning(result, report, whole, *config.options.paths.values())
+    return result
+
+
+def _check_outputs(table: StrPath | None, report: StrPath | None, *inputs: object) -> None:
+    check_report(report, *inputs)
+    if table is not None:
+        check_output(table, *inputs)
+        format_by_suffix(table, TABLE_SUFFIXES)
+
+
+def _replay(replayed: Replayed) -> Replay:
+    inputs, schedule = replayed.inputs, replayed.schedule
+    return Replay(
+        history=inputs.history,
+        cluster=inputs.cluster,
+        ignored=inputs.ignored(),
+        jobs=schedule.jobs,
+        never_run=schedule.never_run,
+        shares=schedule.shares,
+        preemptions=schedule.preemptions,
+        summary=replayed.summary,
+        trust=replayed.trust,
+        skipped=replayed.skipped,
+        no_effect=replayed.no_effect,
+        notices=replayed.notices,
+    )
+
+
+def _comparison(compared: "Compared") -> "Comparison":
+    from slotwise.report.comparison import Comparison, Scenario, Unmatched
+
+    baseline, experiment = _replay(compared.baseline), compared.experiment
+    scenarios = (
+        Scenario(
+            name=draft.name,
+            settings=draft.settings,
+            cluster=setup.inputs.cluster,
+            load=setup.load,
+            summary=result.scenario.summary,
+            changes=result.changes,
+            groups=result.groups,
+            stranded=Unmatched(*stranded),
+            admitted=Unmatched(*admitted),
+            notices=notices,
+        )
+        for draft, setup, result, stranded, admitted, notices in compared.outcomes
+    )
+    return Comparison(
+        history=baseline.history,
+        skipped=baseline.skipped,
+        no_effect=tuple(name for name in baseline.no_effect if name not in experiment.grouped_by),
+        notices=baseline.notices,
+        baseline=baseline,
+        scenarios=tuple(scenarios),
+        shakes=compared.shakes,
+        shake_seconds=experiment.jitter_seconds,
+        seed=compared.seed,
+    )
+
+
+def _tuning(history: History, tuned: "Tuned", longest_wait: float) -> "Tuning":
+    from slotwise.report.tuning import Trial, Tuning
+
+    choice, best = tuned.choice, _replay(tuned.best)
+    comparison = _comparison(tuned.tested) if tuned.tested else None
+    baseline = comparison.baseline if comparison else best
+    earlier, *tried = (
+        Trial(settings, metrics.slowdown, metrics.mean_wait, metrics.max_wait)
+        for settings, metrics in [({}, choice.baseline), *choice.tried]
+    )
+    return Tuning(
+        history=history,
+        skipped=baseline.skipped,
+        no_effect=baseline.no_effect,
+        notices=tuned.notices,
+        baseline=baseline,
+        best=best,
+        settings=choice.settings,
+        paste=tuple(choice.file.lines(choice.settings)) if choice.settings else (),
+        paste_into=choice.file.name,
+        split=tuned.split,
+        comparison=comparison,
+        longest_wait=longest_wait,
+        earlier=earlier,
+        tried=tuple(tried),
+    )

@@ -1,0 +1,210 @@
+"""The steps from a history's name and the options to the `Inputs` of a replay. `prepare` lists them all.
+
+Each step is a function from values to new values. Only the first ones read files or ask a scheduler, so
+the scenarios of `compare` and the candidates of `tune` share their results, and call `prepare_again`.
+
+To learn more from a history, give `Inference` a property for it, and put it into the `Defaults` in `infer`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from slotwise.errors import InputError
+from slotwise.formats.config_files import Ignored
+from slotwise.formats.history import History, Purpose
+from slotwise.inputs import reconcile
+from slotwise.inputs.config import Config, Defaults, Options, configure, configure_provisionally, settled
+from slotwise.inputs.example import example_for
+from slotwise.inputs.histories import NO_TABLE, HistorySource, fetch, read_source
+from slotwise.inputs.inference import Inference, Tables, inferred_notice
+from slotwise.inputs.warm_start import with_warm_start
+from slotwise.model.cluster import Cluster
+
+CheckOutputs = Callable[..., None]
+"""Is given the files that are read, before the long work, and refuses an output that is one of them."""
+
+
+class Workload(NamedTuple):
+    """A history that has been read, and what can be inferred from it."""
+
+    history: History
+    inference: Inference
+
+    @classmethod
+    def of(cls, history: History) -> "Workload":
+        return cls(history, Inference(history))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A history and a cluster that are ready to be replayed together."""
+
+    history: History
+    cluster: Cluster
+    config: Config
+    assumed: tuple[str, ...]
+    """Notices of what was inferred, and of what was changed to reconcile the two."""
+
+    def ignored(self) -> tuple[Ignored, ...]:
+        """What the cluster file says in vain."""
+        if self.config.slurm:
+            return self.config.slurm.ignored()
+        return self.config.maui.parameters.ignored() if self.config.maui else ()
+
+    def unused_overrides(self) -> dict[str, str]:
+        """By key, why a replay under its slurm.conf makes no use of an override."""
+        return self.config.slurm.unused(self.cluster.policy) if self.config.slurm else {}
+
+
+def prepare(source: HistorySource | None, options: Options, check: CheckOutputs | None = None) -> Inputs:
+    """The inputs of a replay of `source`, of the history that a maui.cfg names, or else of an example."""
+    source, options = fetch(source, options)
+    config = configure_provisionally(options)
+    source = named_history(source, config)
+    if check:
+        check(source, *config.paths)
+    if source is None:
+        return reconciled(*_example(config))
+    workload = read(source, config, "replay")
+    return reconciled(*infer(workload, config))
+
+
+def load(
+    source: HistorySource,
+    options: Options,
+    purpose: Purpose,
+    check: CheckOutputs | None = None,
+    with_slurm_conf: bool = True,
+) -> tuple[Workload, Config]:
+    """The first half of `prepare`, for a command that replays the history many times, or not at all."""
+    source, options = fetch(source, options, with_slurm_conf)
+    config = configure_provisionally(options)
+    if check:
+        check(*config.paths)
+    return read(source, config, purpose), config
+
+
+def prepare_again(workload: Workload, options: Options) -> Inputs:
+    """The second half, under other overrides or another cluster file."""
+    return reconciled(*infer(workload, configure_provisionally(options)))
+
+
+def history_alone(source: HistorySource, options: Options, purpose: Purpose) -> History:
+    """For a caller that needs no cluster. A live Slurm is not asked for its configuration."""
+    workload, config = load(source, options, purpose, with_slurm_conf=False)
+    return with_notices(workload.history, config)
+
+
+def named_history(given: HistorySource | None, config: Config) -> HistorySource | None:
+    """The one given, or else the one that a maui.cfg names."""
+    named = config.maui.workload_trace(is_replaced=given is not None) if config.maui else None
+    return named if given is None else given
+
+
+def _example(config: Config) -> tuple[History, Config]:
+    config = settled(config)
+    if config.options.since is not None:
+        raise InputError("--since goes with a HISTORY or --from, not with the generated example")
+    if config.options.columns:
+        raise InputError(NO_TABLE)
+    return example_for(config)
+
+
+def read(source: HistorySource, config: Config, purpose: Purpose) -> Workload:
+    """Read the history, and cut it at its start."""
+    history = read_source(source, config, purpose)
+    zone = (_with_origin(config, history) if history.cluster else config).timezone
+    return Workload.of(with_warm_start(history, config.options.since, purpose, zone))
+
+
+def with_notices(history: History, config: Config) -> History:
+    """The history, with what there is to say of the cluster file before any nodes are inferred."""
+    return _with_origin(config, history).with_notices(history)
+
+
+def infer(workload: Workload, config: Config, needs_size: bool = True) -> tuple[History, Config]:
+    """Take from the history what the options leave out: its nodes, or else the size of a pool."""
+    config = _with_origin(config, workload.history)
+    history = config.with_notices(workload.history)
+    if _may_infer_nodes(config, history) and (tables := workload.inference.tables):
+        return history, _with_nodes(config, tables)
+    config = settled(config)
+    if config.cluster:
+        return history, config
+    if cpus := history.machine_cpus:
+        assumed = config.missing_trace_notices(f"the history's own pool of {cpus:,} cpus is used")
+    elif needs_size and config.maui and (lack := config.maui.lack_of_nodes()):
+        raise InputError(f"{lack}, or the machine's size with --procs N")
+    elif cpus := workload.inference.peak_cpus:
+        assumed = (
+            f"The machine's size is not stated, so it is taken to be the most cpus that were in use at"
+            f" once: {cpus:,}. Give --procs or --cluster to set it.",
+        )
+    else:
+        return history, config
+    return history, replace(config, cluster=config.cluster_with(cpus=cpus), assumed=assumed)
+
+
+def _with_origin(config: Config, history: History) -> Config:
+    """With what the history's source tells outright: a queue's cluster, or the version of a Slurm."""
+    if history.cluster:
+        return configure(config.options, Defaults(queue=history.cluster))
+    if history.slurm_version and config.slurm and config.slurm.assumes_version:
+        return configure_provisionally(config.options, Defaults(slurm_version=history.slurm_version))
+    return config
+
+
+def _may_infer_nodes(config: Config, history: History) -> bool:
+    """Without a file, the groups that overrides describe join the inferred ones."""
+    options = config.options
+    if options.procs or history.machine_cpus or history.cluster:
+        return False
+    if options.cluster is None:
+        return not any(key.startswith(("local", "resource_trace")) for key in options.overrides)
+    return config.slurm.may_gain_nodes if config.slurm else not (config.cluster or config.maui)
+
+
+def _with_nodes(config: Config, tables: Tables) -> Config:
+    if not config.slurm:
+        _check_groups(config.options.overrides, tables)
+    config = configure(config.options, config.defaults._replace(tables=tables))
+    assumed = (
+        (*config.slurm.inferred_notices, *config.resized) if config.slurm else (inferred_notice(tables),)
+    )
+    return replace(config, assumed=assumed)
+
+
+def _check_groups(overrides: dict[str, str], tables: Tables) -> None:
+    """A group that is not inferred is new, and needs its cpus."""
+    named = {key.split(".")[1] for key in overrides if key.startswith("nodes.")}
+    for name in sorted(named - tables["nodes"].keys()):
+        if f"nodes.{name}.cpus" not in overrides:
+            raise InputError(
+                f"--set nodes.{name}: the inferred groups are {', '.join(tables['nodes'])};"
+                f" a new one needs nodes.{name}.cpus"
+            )
+
+
+def reconciled(history: History, config: Config) -> Inputs:
+    """Fit the history and the cluster to each other, so that jobs which really ran can run again."""
+    if config.cluster is None:
+        problem = "the history does not tell the machine's size: give --procs N or --cluster FILE"
+        raise InputError(problem, history.source or None)
+    cluster, on_rules = reconcile.without_rules_for_nodes(config.cluster)
+    cluster, on_classes = reconcile.without_whole_machines(cluster, history.jobs)
+    history, on_names = reconcile.without_pseudonyms(cluster, history)
+    history = reconcile.with_resource_names(
+        cluster, config.maui.jobs.apply(history) if config.maui else history
+    )
+    on_slurm: tuple[str, ...] = ()
+    if config.slurm:
+        from slotwise.inputs.reconcile_slurm import reconciled_with_slurm
+
+        history, cluster, on_slurm = reconciled_with_slurm(config.slurm, history, cluster)
+    return Inputs(history, cluster, config, config.assumed + on_rules + on_classes + on_slurm + on_names)
+
+
+def refuse_unused(unused_overrides: dict[str, str]) -> None:
+    for key, reason in unused_overrides.items():
+        raise InputError(f"--set {key}: {reason}")

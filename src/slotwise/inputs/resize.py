@@ -1,0 +1,185 @@
+"""Makes an amount or a cluster larger or smaller: values such as +20 and -10%, and counts of nodes.
+
+`_resized` adds and removes nodes, whatever kind of file described them. A scenario's `nodes=` and the
+`--set nodes.GROUP=` of a slurm.conf both use it, and differ only in how they name nodes and word the result.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count as count_from
+from itertools import islice
+from typing import Final
+
+from slotwise.common.hostlist import MOST_HOSTS
+from slotwise.common.quantities import parse_duration, parse_size
+from slotwise.common.text import counted
+from slotwise.errors import InputError
+from slotwise.model.cluster import Cluster, Node
+from slotwise.model.resources import CPUS, GPUS, MEMORY, SIZES
+
+_RELATIVE: Final = re.compile(r"([+-])\s*(\.?\d.*?)\s*(%?)")
+_NOUNS: Final = {CPUS: "cpu", GPUS: "GPU"}
+
+
+def is_relative(value: str, is_count: bool = False) -> bool:
+    """A minus sign alone makes a value relative only where it cannot be negative."""
+    found = _RELATIVE.fullmatch(value)
+    return bool(found and (is_count or found[1] == "+" or found[3]))
+
+
+def changed(key: str, present: float, value: str) -> float:
+    """A whole number stays whole."""
+    found = _RELATIVE.fullmatch(value)
+    assert found
+    sign, amount, percent = found.groups()
+    step = number(key, amount) * present / 100 if percent else number(key, amount, _parser_of_units(key))
+    if not math.isfinite(step):
+        raise InputError(f"{key}: {value} is too much")
+    if isinstance(present, int):
+        if step % 1 and not percent:
+            raise InputError(f"{key}: {value} is not a whole number")
+        step = math.floor(step + 0.5)
+    return present + step if sign == "+" else present - step
+
+
+def new_count(key: str, present: int, value: str) -> int:
+    count = _count(key, present, value)
+    if count % 1:
+        raise InputError(f"{key}: {value} is not a whole number")
+    if count < 0:
+        raise InputError(f"{key}: there are only {present:,}")
+    if count == present and re.fullmatch(r"[+-].*[1-9].*%", value):
+        raise InputError(f"{key}: {value} of {present:,} rounds to none")
+    return int(count)
+
+
+def _count(key: str, present: int, value: str) -> float:
+    return changed(key, present, value) if is_relative(value, is_count=True) else number(key, value)
+
+
+def number(key: str, text: str, with_units: Callable[[str], int] | None = None) -> float:
+    try:
+        if re.fullmatch(r"\d{1,18}(\.\d*)?|\.\d+", text):
+            return float(text) if "." in text else int(text)
+        if with_units:
+            return with_units(text)
+    except ValueError as error:
+        raise InputError(f"{key}: {error}") from None
+    raise InputError(f"{key}: expected a number such as 20, +20 or -10%, not {text!r}")
+
+
+def _parser_of_units(key: str) -> Callable[[str], int] | None:
+    last = key.rpartition(".")[2].lower()
+    if last in SIZES or "mem" in last:
+        return parse_size
+    is_time = re.search(r"time|second|guard|cycle|duration|half.life|age.cap|floor", last)
+    return parse_duration if is_time else None
+
+
+def with_count(cluster: Cluster, nodes: list[Node], more: int) -> tuple[Cluster, tuple[str, ...]]:
+    """For a scenario: the cluster with so many `more` of these nodes, or fewer, and a notice."""
+    if not more:
+        return cluster, ()
+    resized, model = _resized(cluster, nodes, more)
+    if more < 0:
+        return resized, (f"Took away {-more:,} of the nodes, beginning with {model.name}.",)
+    has = [counted(model.resources[name], noun) for name, noun in _NOUNS.items() if model.resources.get(name)]
+    where = f", in {partitions}" if (partitions := _partitions_of(model, cluster)) else ""
+    return resized, (f"Added {counted(more, 'node')} like {model.name}, with {' and '.join(has)}{where}.",)
+
+
+def with_slurm_count(
+    cluster: Cluster, group: str, members: frozenset[str], value: str
+) -> tuple[Cluster, tuple[str, ...]]:
+    """For `--set nodes.GROUP=VALUE`, and a notice. The `members` are those that slurm.conf calls so."""
+    key = f"--set nodes.{group}"
+    nodes = nodes_called(cluster, group) or [n for n in cluster.nodes if n.available and n.name in members]
+    if not nodes:
+        raise InputError(f"{key}: none of these nodes is in service")
+    wanted = _count(key, len(nodes), value)
+    if wanted % 1 or not 0 <= wanted <= MOST_HOSTS - len(cluster.nodes) + len(nodes):
+        limits = f"it must be a whole number from 0, and a cluster may have {MOST_HOSTS:,}"
+        raise InputError(f"{key}: {value} would make {wanted:,} of {len(nodes):,} nodes; {limits}")
+    if not (more := int(wanted) - len(nodes)):
+        return cluster, ()
+    resized, model = _resized(cluster, nodes, more)
+    has = (f"{amount:,} {'MB' if name == MEMORY else name}" for name, amount in model.resources.items())
+    change = f"added: {more:,} like" if more > 0 else f"taken away: {-more:,}, beginning with"
+    where = _partitions_of(model, cluster) or "no partition"
+    return resized, (f"Nodes {change} {model.name} ({', '.join(has)}) in {where}.",)
+
+
+def _resized(cluster: Cluster, nodes: list[Node], more: int) -> tuple[Cluster, Node]:
+    """The commonest kind among the `nodes` grows, or shrinks first. With the last node of that kind."""
+    alike = commonest(cluster, nodes)
+    if more > 0:
+        return _with_copies(cluster, alike, more), alike[-1]
+    # They are taken out of service and not removed, so that whatever names them stays valid.
+    gone = set(islice(dict.fromkeys(node.name for node in (*reversed(alike), *reversed(nodes))), -more))
+    kept = (replace(node, available=False) if node.name in gone else node for node in cluster.nodes)
+    return replace(cluster, nodes=tuple(kept)), alike[-1]
+
+
+def _with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
+    """The copies join each partition, node pool and reservation that has all of `alike`."""
+    model, names = alike[-1], {node.name for node in alike}
+    taken = {node.name for node in cluster.nodes}
+    free = (name for serial in count_from(1) if (name := f"{_stem(model.name)}-new{serial}") not in taken)
+    added = list(islice(free, copies))
+    place = cluster.nodes.index(model) + 1
+
+    def grown(members: frozenset[str]) -> frozenset[str]:
+        return members.union(added) if names <= members else members
+
+    pools = (replace(each, nodes=each.nodes and grown(each.nodes)) for each in cluster.sharing.pools)
+    return replace(
+        cluster,
+        nodes=(
+            *cluster.nodes[:place],
+            *(replace(model, name=name) for name in added),
+            *cluster.nodes[place:],
+        ),
+        partitions=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.partitions),
+        reservations=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.reservations),
+        sharing=replace(cluster.sharing, pools=tuple(pools)),
+    )
+
+
+def nodes_called(cluster: Cluster, name: str) -> list[Node]:
+    """Those in service of a partition, or with names such as NAME01, or like the node NAME. "" is all."""
+    nodes = [node for node in cluster.nodes if node.available]
+    partitions = {each.name: each.nodes for each in cluster.partitions}
+    if name in partitions:
+        return [node for node in nodes if node.name in partitions[name]]
+    if named := [node for node in nodes if name in ("", _stem(node.name))]:
+        return named
+    kinds = {_kind(cluster, node) for node in cluster.nodes if node.name == name}
+    return [node for node in nodes if _kind(cluster, node) in kinds]
+
+
+def names_of_nodes(cluster: Cluster) -> list[str]:
+    names = [*(each.name for each in cluster.partitions), *(_stem(node.name) for node in cluster.nodes)]
+    return list(dict.fromkeys(names))
+
+
+def commonest(cluster: Cluster, nodes: list[Node]) -> list[Node]:
+    """Those of the kind that most of them are."""
+    kinds = [_kind(cluster, node) for node in nodes]
+    [(most, _)] = Counter(kinds).most_common(1)
+    return [node for node, kind in zip(nodes, kinds, strict=True) if kind == most]
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"[-_]?(new)?\d+$", "", name) or name
+
+
+def _kind(cluster: Cluster, node: Node) -> tuple[object, ...]:
+    memberships = tuple(node.name in each.nodes for each in cluster.partitions)
+    return frozenset(node.resources.items()), node.features, node.os, node.arch, node.speed, memberships
+
+
+def _partitions_of(node: Node, cluster: Cluster) -> str:
+    return " and ".join(each.name for each in cluster.partitions if node.name in each.nodes)

@@ -1,0 +1,188 @@
+"""The warm start of a history that was cut from a longer one: when it is, and which jobs it carries over.
+
+An export for a period has the earlier jobs that lasted into it, but not those that they ran beside.
+So their past cannot be replayed. It is taken as it was, and the replay begins with the period.
+
+The times that users type, such as --since and --at, are put on the history's clock here too.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime, tzinfo
+from time import time as now
+from typing import Final
+
+import polars as pl
+
+from slotwise.common.quantities import DAY, HOUR, MINUTE, parse_duration
+from slotwise.common.zones import local_zone
+from slotwise.errors import InputError
+from slotwise.formats.history import CARRIED, MILLISECONDS, History, Purpose, Skipped
+from slotwise.model.snapshot import LAST_INSTANT
+
+Since = int | str | datetime
+"""When a history starts: a date, seconds on its clock, a duration before its end, or "all"."""
+
+WHOLE: Final = "all"
+"""As `since`: the history is whole, and begins on an empty cluster."""
+BEFORE: Final = "over before the history starts"
+CHANCE: Final = 1e-3
+"""A history is taken to be cut if a whole one would begin as it does less often than this."""
+LONGEST_IDLE_WAIT: Final = 600
+"""No scheduler lets the first job wait longer on an empty cluster."""
+DECADE: Final = 10 * 365 * DAY
+"""No history lasts so long, so a later time is a Unix time."""
+
+_END: Final = pl.col("start") + pl.col("run")
+
+
+def with_warm_start(history: History, since: Since | None, purpose: Purpose, zone: tzinfo | None) -> History:
+    """The history from its start on: as the caller says, as its file says, or as its jobs show."""
+    zone = zone or history.timezone or UTC
+    if is_whole(since):
+        return replace(history, since=None, may_be_cut=False)
+    if since is not None:
+        last = history.jobs.select(pl.max("submit").fill_null(0)).item()
+        time: int | None = _counted_back(since, last, history.epoch, zone, "--since")
+    else:
+        time = find_start(history.jobs) if history.since is None and history.may_be_cut else history.since
+    if time is None:
+        return replace(history, may_be_cut=False)
+    cut = replace(_cut_at(history, time), may_be_cut=False)
+    when = date_words(history, time, zone)
+    if len(history.jobs) and not (cut.jobs["submit"] >= time).any():
+        raise InputError(f"no job was submitted since {when}", history.source or None)
+    states = cut.jobs.select(carried(cut.jobs, time)).to_series()
+    if not states.count():
+        return replace(cut, since=None)
+    notice = _notice(when, states, purpose, is_found=since is None and history.since is None)
+    return replace(cut, notices=tuple(dict.fromkeys((*cut.notices, notice))))
+
+
+def carried(jobs: pl.DataFrame, since: int) -> pl.Expr:
+    """`running` or `waiting` for a job from before the start, and null for the others."""
+    is_running = pl.col("start") < since if "start" in jobs else pl.lit(False)
+    state = pl.when(is_running).then(pl.lit("running")).when(pl.col("submit") < since).then(pl.lit("waiting"))
+    return state.cast(pl.Enum(["running", "waiting"])).alias(CARRIED)
+
+
+def _cut_at(history: History, since: int) -> History:
+    """Without the jobs that were over by then, or of which nobody can tell."""
+    jobs = history.jobs.drop(MILLISECONDS, strict=False)
+    lasted = (_END - since > 0).fill_null(False) if "start" in jobs else pl.lit(False)
+    is_kept = jobs.select((pl.col("submit") >= since) | lasted).to_series()
+    if is_kept.all():
+        return replace(history, jobs=jobs, since=since)
+    over = jobs.filter(~is_kept)
+    tally = Skipped(len(over), over["line"][0] if "line" in over else 1, f"job {over['job_id'][0]}")
+    return replace(history, jobs=jobs.filter(is_kept), since=since, skipped=history.skipped | {BEFORE: tally})
+
+
+def _notice(when: str, states: pl.Series, purpose: Purpose, is_found: bool) -> str:
+    return (
+        f"The history starts at {when}"
+        + (", since earlier jobs are there only if they lasted until then" if is_found else "")
+        + f". Then {(states == 'running').sum():,} were running and {(states == 'waiting').sum():,} waiting."
+        + (" They keep their places." if purpose == "replay" else "")
+        + ("" if purpose == "convert" else " They count in utilization from then on, and in no other figure.")
+        + (f" Give --since TIME for another start, or --since {WHOLE} for none." if is_found else "")
+    )
+
+
+def find_start(jobs: pl.DataFrame) -> int | None:
+    """The second before the first end, if the jobs until then show that others are missing."""
+    if "start" not in jobs:
+        return None
+    first_end: int | None = jobs.select(_END.min()).item()
+    if first_end is None or not (jobs["submit"] >= first_end).any():
+        return None
+    return first_end - 1 if _waited_for_nothing(jobs) or _chance_of_no_end(jobs, first_end) < CHANCE else None
+
+
+def _waited_for_nothing(jobs: pl.DataFrame) -> bool:
+    eligible = pl.max_horizontal(name for name in ("submit", "queued", "earliest_start") if name in jobs)
+    started = jobs.select("start", eligible=eligible).drop_nulls()
+    return bool(started.select(pl.min("start") - pl.min("eligible") > LONGEST_IDLE_WAIT).item())
+
+
+def _chance_of_no_end(jobs: pl.DataFrame, first_end: int) -> float:
+    """The product, over the jobs that ran until then, of the share of all jobs that run so long.
+
+    Those that started in one minute, or for one user in one hour, count once, as they tend to be alike.
+    """
+    running = jobs.filter(pl.col("start") < first_end).sort("start")
+    running = running.filter((pl.col("start") // MINUTE).is_first_distinct())
+    if "user" in jobs:
+        running = running.filter(pl.struct("user", pl.col("start") // HOUR).is_first_distinct())
+    shorter = jobs["run"].sort().search_sorted(first_end - running["start"], side="left")
+    shares = 1 - shorter / len(jobs)
+    # The oldest job proves nothing: a whole history may well begin with its longest.
+    return float(shares.slice(1).product())
+
+
+def lead_in_end(jobs: pl.DataFrame) -> int | None:
+    """The first real start, if it came long after the first submit and before most of the others.
+
+    A history that is cut by start time begins with the few jobs that had waited long. A replay runs those
+    at once on an otherwise empty cluster, at a time that the history does not cover.
+    """
+    if "start" not in jobs:
+        return None
+    first = pl.min("start")
+    is_late = (first - pl.min("submit") > LONGEST_IDLE_WAIT) & ((pl.col("submit") < first).mean() < 0.5)
+    time: int | None = jobs.select(pl.when(is_late).then(first)).item()
+    return time
+
+
+def is_whole(since: object) -> bool:
+    return str(since).strip().lower() == WHOLE
+
+
+def unix_time(since: Since | None, flag: str = "--since", end: int | None = None) -> int | None:
+    """For a history yet to be fetched: dates are local, and durations count back from `end` or now."""
+    if since is None or is_whole(since):
+        return None
+    return _counted_back(since, end or int(now()), 0, local_zone() or UTC, flag)
+
+
+def _counted_back(since: Since, end: int, epoch: int, zone: tzinfo, flag: str) -> int:
+    """A duration with a unit counts back from the end."""
+    if isinstance(since, str) and re.fullmatch(r"(?i)\s*([\d.]+\s*[a-z]+\s*)+", since):
+        try:
+            return max(0, end - parse_duration(since))
+        except ValueError as error:
+            raise InputError(f"{flag}: {error}") from None
+    return checked_on_clock(since, epoch, zone, flag)
+
+
+def checked_on_clock(at: int | str | datetime, epoch: int, zone: tzinfo, flag: str) -> int:
+    time = on_clock(at, epoch, zone, flag)
+    if not 0 <= time + epoch <= LAST_INSTANT:
+        raise InputError(f"{flag} {at} lies outside the years 1970 to 9000")
+    return time
+
+
+def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo, flag: str = "--at") -> int:
+    """A date, or seconds on the history's clock. A number that is past its epoch is a Unix time."""
+    if isinstance(at, datetime):
+        return int(at.replace(tzinfo=at.tzinfo or zone).timestamp()) - epoch
+    with suppress(ValueError):
+        seconds = parse_duration(str(at))
+        return seconds - epoch if seconds >= epoch > DECADE else seconds
+    from slotwise.formats.table.dates import AmbiguousError, Dates
+
+    try:
+        unix: int | None = Dates(zone).parse(pl.Series([str(at).strip()])).item()
+    except AmbiguousError as error:
+        raise InputError(f"{flag} {error}") from None
+    if unix is None:
+        raise InputError(f"{flag} {at!r} is not a time; write it like 86400, 2d or '2024-01-08 09:10'")
+    return unix - epoch
+
+
+def date_words(history: History, time: int, zone: tzinfo) -> str:
+    unix = time + history.epoch
+    if not DECADE < unix <= LAST_INSTANT:
+        return f"second {time:,}"
+    return f"{datetime.fromtimestamp(unix, zone):%Y-%m-%d %H:%M:%S %Z}"

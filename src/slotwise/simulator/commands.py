@@ -1,0 +1,94 @@
+"""What `replay` and `stats` do with their inputs: make or find the schedule, and measure it."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+import polars as pl
+
+from slotwise.common.files import StrPath
+from slotwise.formats.history import History, Skipped
+from slotwise.inputs.histories import write_table
+from slotwise.inputs.pipeline import Inputs
+from slotwise.inputs.reconcile import idle_rule_notices
+from slotwise.inputs.recorded import never_started, recorded_schedule
+from slotwise.model.cluster import Cluster
+from slotwise.simulator.schedule import Order, Progress, Schedule, schedule
+from slotwise.simulator.statistics import Profile, Summary, measured, profile, summarize
+from slotwise.simulator.trust import Trust, measure_trust
+
+
+class Replayed(NamedTuple):
+    """A replay and its figures. The last three tell of the inputs and the schedule together."""
+
+    inputs: Inputs
+    schedule: Schedule
+    summary: Summary
+    trust: Trust | None
+    skipped: dict[str, Skipped]
+    no_effect: tuple[str, ...]
+    notices: tuple[str, ...]
+
+
+class Recorded(NamedTuple):
+    """The schedule that a history records, and its figures."""
+
+    jobs: pl.DataFrame
+    summary: Summary
+    profile: Profile
+    skipped: dict[str, Skipped]
+
+
+def run_replay(
+    inputs: Inputs,
+    order: Order | None = None,
+    jobs_out: StrPath | None = None,
+    progress: Progress | None = None,
+    hosts: bool = False,
+) -> Replayed:
+    history, cluster = inputs.history, inputs.cluster
+    made = schedule(history, cluster, order, progress, hosts)
+    notices = (*history.notices, *inputs.assumed, *idle_rule_notices(cluster, made.jobs), *made.notices)
+    with ThreadPoolExecutor(1) as beside:
+        trust = beside.submit(measure_trust, made.jobs.clone(), made.records.clone())
+        summary = _summarize_and_write(partial(made.summary, cluster), made.jobs, jobs_out)
+    return Replayed(
+        inputs,
+        made,
+        summary,
+        trust.result(),
+        skipped=_merge_skipped(history.skipped, made.skipped),
+        no_effect=tuple(dict.fromkeys((*history.no_effect, *made.no_effect))),
+        notices=tuple(dict.fromkeys(notices)),
+    )
+
+
+def measure_recorded(history: History, cluster: Cluster | None, jobs_out: StrPath | None) -> Recorded:
+    jobs = recorded_schedule(history)
+    summary = _summarize_and_write(partial(summarize, jobs, cluster), jobs, jobs_out)
+    return Recorded(
+        jobs, summary, profile(measured(jobs)), _merge_skipped(history.skipped, never_started(history))
+    )
+
+
+def _summarize_and_write(
+    measure: Callable[[], Summary], jobs: pl.DataFrame, jobs_out: StrPath | None
+) -> Summary:
+    """Side by side, since Polars releases the GIL for both."""
+    with ThreadPoolExecutor(1) as beside:
+        written = jobs.clone()  # Polars needs a frame of its own in each thread
+        summary = beside.submit(measure)
+        if jobs_out is not None:
+            write_table(written, jobs_out)
+        return summary.result()
+
+
+def _merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:
+    merged = first | second
+    for reason in first.keys() & second.keys():
+        earlier = min(first[reason], second[reason], key=lambda records: records.first_line)
+        merged[reason] = Skipped(
+            first[reason].count + second[reason].count, earlier.first_line, earlier.example
+        )
+    return merged

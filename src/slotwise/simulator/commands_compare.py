@@ -1,0 +1,111 @@
+"""What `compare` does: it replays a history under several scenarios, and holds each against the baseline."""
+
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+import polars as pl
+
+from slotwise.formats.history import History
+from slotwise.inputs.config import Options
+from slotwise.inputs.pipeline import Workload
+from slotwise.inputs.scenarios import Draft, Setup, naming_errors, set_up
+from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
+from slotwise.simulator.commands import Replayed, run_replay
+from slotwise.simulator.experiment import RECORD, Experiment, Records, ScenarioResult, Side, SideResult
+from slotwise.simulator.process_pool import ProcessPool, pool_size
+from slotwise.simulator.schedule import Progress
+from slotwise.simulator.tasks import job_sizes
+
+MOST_SHAKES: Final = 1000
+USUAL_SHAKES: Final = (2, 19)
+JOBS_A_SIDE: Final = 900_000
+"""By default, each side's replays have at most this many jobs in all."""
+
+OneSided = tuple[int, float, str]
+"""Of the jobs that run on one side only: how many, their cpu seconds, and why the first is refused."""
+
+
+class Outcome(NamedTuple):
+    """A scenario, and what became of it."""
+
+    draft: Draft
+    setup: Setup
+    result: ScenarioResult
+    stranded: OneSided
+    admitted: OneSided
+    notices: tuple[str, ...]
+    """Those that the baseline does not have too."""
+
+
+class Compared(NamedTuple):
+    baseline: Replayed
+    outcomes: list[Outcome]
+    experiment: Experiment
+    shakes: int
+    seed: int
+
+
+def run_comparison(
+    workload: Workload,
+    options: Options,
+    drafts: list[Draft],
+    shakes: int | None,
+    seed: int,
+    progress: Progress | None,
+    is_typed: bool = False,
+) -> Compared:
+    """Scenarios that a user typed are refused if the replay would ignore them."""
+    history = replace(workload.history, jobs=workload.history.jobs.with_row_index(RECORD))
+    workload = workload._replace(history=history)
+    baseline, scenarios = set_up(workload, options, {}), []
+    for draft in drafts:
+        with naming_errors(draft.name):
+            scenarios.append((draft, set_up(workload, options, draft.settings)))
+    if is_typed:
+        refuse_unused_settings(workload, baseline, scenarios)
+
+    jobs = int(job_sizes(baseline.inputs.history.jobs).sum())
+    shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
+    setups = [baseline, *(setup for _, setup in scenarios)]
+    sides = [Side(each.inputs.history, each.inputs.cluster, each.load) for each in setups]
+    experiment = Experiment(sides, len(history.jobs), shakes, seed)
+    with ProcessPool(experiment, pool_size(jobs)) as pool:
+        replayed = _replay_unnumbered(baseline)
+        results = experiment.run(pool, progress)
+
+    known = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
+    outcomes = []
+    for (draft, setup), result in zip(scenarios, results, strict=True):
+        restates = [f"{RESTATES.capitalize()}."] if setup.is_same(baseline) else []
+        notices = dict.fromkeys((*restates, *setup.notices(draft.settings), *result.scenario.notices))
+        stranded = _one_sided(history, result.stranded, result.scenario, setup.inputs.history)
+        admitted = _one_sided(history, result.admitted, result.baseline, history)
+        news = tuple(each for each in notices if _without_count(each) not in known)
+        outcomes.append(Outcome(draft, setup, result, stranded, admitted, news))
+    return Compared(replayed, outcomes, experiment, shakes, seed)
+
+
+def _replay_unnumbered(baseline: Setup) -> Replayed:
+    """Just as `replay` would give it."""
+    history = baseline.inputs.history
+    return run_replay(replace(baseline.inputs, history=replace(history, jobs=history.jobs.drop(RECORD))))
+
+
+def _without_count(notice: str) -> str:
+    return notice.rstrip("0123456789,.")
+
+
+def _one_sided(history: History, records: Records, refuser: SideResult, reconciled: History) -> OneSided:
+    """Most are refused in the replay, but some already when the history is `reconciled` with the cluster."""
+    if not records:
+        return 0, 0.0, ""
+    jobs = history.jobs[list(records)]
+    sizes = job_sizes(jobs)
+    work = (jobs["cpus"].cast(pl.Float64) * jobs["run"] * sizes).sum()
+    first = refuser.never_run.filter(pl.col("job_id") == jobs["job_id"][0])
+    reasons = ["job {job_id}: {reason}; {detail}".format(**row) for row in first.head(1).to_dicts()]
+    line = jobs["line"][0] if "line" in jobs else 0
+    reasons += [
+        f"job {jobs['job_id'][0]}: {why}" for why, n in reconciled.skipped.items() if n.first_line == line
+    ]
+    return int(sizes.sum()), float(work), next(iter(reasons), "")

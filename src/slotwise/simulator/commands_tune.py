@@ -1,0 +1,228 @@
+"""What `tune` does: it chooses a policy on the earlier half of a history, and tests it on the later half.
+
+Each half is replayed as a history of its own, so that nothing of the later one reaches the choice:
+not even the size of a machine that has to be inferred.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Final, NamedTuple
+
+from slotwise.common.files import StrPath
+from slotwise.errors import InputError
+from slotwise.formats.history import History
+from slotwise.inputs.config import Options
+from slotwise.inputs.histories import write_history
+from slotwise.inputs.pipeline import Inputs, Workload, prepare_again, refuse_unused
+from slotwise.inputs.scenarios import draft, set_up
+from slotwise.model.cluster import Cluster
+from slotwise.model.policy import PRESETS
+from slotwise.simulator.commands import Replayed, run_replay
+from slotwise.simulator.commands_compare import Compared, run_comparison
+from slotwise.simulator.experiment import ScenarioResult, jitter_seconds, jittered
+from slotwise.simulator.process_pool import ProcessPool, pool_size
+from slotwise.simulator.schedule import Progress, schedule
+from slotwise.simulator.search import (
+    CoordinateSearch,
+    Metrics,
+    Objective,
+    Split,
+    mean_metrics,
+    metrics_of,
+    split_in_halves,
+)
+from slotwise.simulator.search_spaces import (
+    Candidate,
+    SearchSpace,
+    maui_space,
+    own_space,
+    ranks_people,
+    slurm_space,
+)
+from slotwise.slurm.conf.spelling import conf_lines
+
+FINALISTS: Final = 3
+SHAKES: Final = 4
+JOBS_A_POLICY: Final = 250_000
+"""The search replays a short history several times for each policy, up to SHAKES times and this many jobs."""
+FIRST_SEED: Final = 1000
+"""The final's shakes have seeds below it."""
+MOST_ALLOWANCE: Final = 100
+_SEARCH, _FINAL, _TEST = (0, 60), (60, 85), (85, 100)
+"""The percentages of the progress that each stage covers."""
+
+_OF_SLURM: Final = (
+    "The weights of fair share, QOS and partitions were left alone. Slurm's passes take no time in a replay:"
+    " watch `sdiag` after widening bf_window or deepening bf_max_job_test."
+)
+_OF_MAUI: Final = (
+    "Only Maui's own backfill, reservations and expansion factor were searched. Add --policy easy to search"
+    " Slotwise's policies on the same nodes."
+)
+_OF_PEOPLE: Final = (
+    "The order was left alone, since it says who is owed what. Add --policy easy to search orders too."
+)
+
+
+class FileKind(NamedTuple):
+    """Each kind of cluster file has its own settings to search, and its own way to write them."""
+
+    name: str
+    space: SearchSpace
+    lines: Callable[[Candidate], list[str]]
+    notices: tuple[str, ...]
+
+
+class Choice(NamedTuple):
+    """What the search found on the earlier half."""
+
+    settings: Candidate
+    """Empty if the baseline is kept."""
+    file: FileKind
+    baseline: Metrics
+    tried: list[tuple[Candidate, Metrics]]
+    """The most promising first."""
+
+
+class Tuned(NamedTuple):
+    choice: Choice
+    split: Split
+    best: Replayed
+    """The later half under the choice."""
+    tested: Compared | None
+    """The choice against the baseline on the later half, unless that is kept."""
+    notices: tuple[str, ...]
+
+
+class _Half(NamedTuple):
+    workload: Workload
+    options: Options
+
+    def inputs(self, candidate: Candidate) -> Inputs:
+        return set_up(self.workload, self.options, candidate).inputs
+
+    def compare(self, candidates: list[Candidate], progress: Progress, shakes: int | None = None) -> Compared:
+        drafts = list(map(draft, candidates))
+        return run_comparison(self.workload, self.options, drafts, shakes, seed=0, progress=progress)
+
+
+def check_allowance(longest_wait: object) -> None:
+    if not (isinstance(longest_wait, int | float) and 1 <= longest_wait <= MOST_ALLOWANCE):
+        raise InputError(f"--longest-wait must be from 1 to {MOST_ALLOWANCE} times, not {longest_wait!r}")
+
+
+def with_stated_policy(options: Options) -> Options:
+    """Overrides replace the whole policy of a Cluster object, so it must be one that they can restate."""
+    if options.overrides or not isinstance(options.cluster, Cluster):
+        return options
+    for name, preset in PRESETS.items():
+        if preset == options.cluster.policy:
+            return options.overridden({"policy.name": name})
+    raise InputError("to tune a Cluster object, give its policy as `policy` and `settings`, or use a file")
+
+
+def run_tuning(
+    history: History, options: Options, allowance: float, later_out: StrPath | None, progress: Progress | None
+) -> Tuned:
+    """`allowance` is how many times the baseline's longest wait is acceptable."""
+    halves = split_in_halves(history)
+    if later_out is not None:
+        write_history(halves.later, later_out)
+    earlier, later = (_Half(Workload.of(half), options) for half in halves)
+    choice = _choose(earlier, allowance, progress)
+    settings = choice.settings
+    tested = later.compare([settings | {"name": "tuned"}], _part(progress, _TEST)) if settings else None
+    best = run_replay(prepare_again(later.workload, options.overridden(settings)))
+    baseline = tested.baseline if tested else best
+    notices = (*baseline.notices, *choice.file.notices, *_known_limits_notices(history, settings))
+    return Tuned(choice, halves.split, best, tested, tuple(dict.fromkeys(notices)))
+
+
+def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> Choice:
+    baseline, jobs = earlier.inputs({}), len(earlier.workload.history.jobs)
+    refuse_unused(baseline.unused_overrides())
+    with ProcessPool(earlier, pool_size(jobs)) as pool:
+        measure = partial(_measure, pool, min(max(JOBS_A_POLICY // jobs, 1), SHAKES))
+        objective = Objective(measure([{}])[0], allowance)
+        file = _file_kind(baseline, round(objective.baseline.max_wait), allowance)
+        search = CoordinateSearch(objective, measure)
+        if objective.baseline.max_wait:
+            search.run(file.space, _part(progress, _SEARCH))
+    finalists = search.finalists(FINALISTS)
+    winner = _winner(earlier, finalists, objective, progress) if finalists else {}
+    # What is chosen is given to --set, which refuses a key that the others have made idle.
+    unused = earlier.inputs(winner).unused_overrides()
+    needed = {key: value for key, value in winner.items() if key not in unused}
+    tried = [(needed if each.settings == winner else each.settings, each.metrics) for each in search.ranked()]
+    return Choice(needed, file, objective.baseline, tried)
+
+
+def _measure(pool: ProcessPool[_Half], replays: int, candidates: list[Candidate]) -> list[Metrics]:
+    metrics = pool.map(_replay, product(candidates, range(replays)))
+    return [mean_metrics(metrics[first : first + replays]) for first in range(0, len(metrics), replays)]
+
+
+def _replay(half: _Half, task: tuple[Candidate, int]) -> Metrics:
+    candidate, jitter = task
+    inputs = half.inputs(candidate)
+    history = inputs.history
+    if jitter:
+        history = jittered(history, jitter_seconds(history), FIRST_SEED + jitter)
+    return metrics_of(schedule(history, inputs.cluster, hosts=False).jobs)
+
+
+def _winner(
+    earlier: _Half, finalists: list[Candidate], objective: Objective, progress: Progress | None
+) -> Candidate:
+    """Luck in the search does not carry over to replays with jittered arrivals."""
+    finals = earlier.compare(finalists, _part(progress, _FINAL), shakes=SHAKES).outcomes
+    passed = (each for each, final in zip(finalists, finals, strict=True) if _holds(final.result, objective))
+    return next(passed, {})
+
+
+def _holds(result: ScenarioResult, objective: Objective) -> bool:
+    slowdown, longest = (result.changes[name] for name in ("mean_bounded_slowdown", "max_wait"))
+    return slowdown.verdict == "better" and objective.allows(1 + (longest.mean_relative or 0))
+
+
+def _file_kind(baseline: Inputs, longest: int, allowance: float) -> FileKind:
+    """`longest` is the baseline's longest wait. A policy of Slotwise's that overrides the file's wins."""
+    config, policy, jobs = baseline.config, baseline.cluster.policy, baseline.history.jobs
+    limits = jobs["limit" if "limit" in jobs else "run"]
+    if policy.slurm:
+        space = slurm_space(policy.slurm, limits, longest)
+        return FileKind("slurm.conf", space, partial(conf_lines, conf=config.slurm), (_OF_SLURM,))
+    if config.maui and not any(key.startswith(("policy", "priority")) for key in config.options.overrides):
+        return FileKind("maui.cfg", maui_space(policy), _maui_lines, (_OF_MAUI,))
+    space = own_space(baseline.cluster, limits, longest, allowance)
+    return FileKind("slotwise.toml", space, _toml_lines, (_OF_PEOPLE,) if ranks_people(policy) else ())
+
+
+def _maui_lines(settings: Candidate) -> list[str]:
+    return [f"{key:20}{value}" for key, value in settings.items()]
+
+
+def _toml_lines(settings: Candidate) -> list[str]:
+    def written(value: str) -> str:
+        return value if value.replace(".", "").isdecimal() or value in ("true", "false") else f'"{value}"'
+
+    return ["[policy]", *(f"{key.removeprefix('policy.')} = {written(v)}" for key, v in settings.items())]
+
+
+def _known_limits_notices(history: History, choice: Candidate) -> tuple[str, ...]:
+    jobs = history.jobs
+    guessed = jobs["limit_guessed"].sum() if "limit_guessed" in jobs else 0
+    if not choice or ("limit" in jobs and 2 * guessed < len(jobs)):
+        return ()
+    return (
+        "Run times stand in for most limits, so the tuned policy knew them ahead. Expect a smaller gain.",
+    )
+
+
+def _part(progress: Progress | None, stage: tuple[int, int]) -> Progress:
+    def report(done: int, total: int) -> None:
+        if progress:
+            progress(stage[0] + (stage[1] - stage[0]) * done // max(total, 1), _TEST[1])
+
+    return report
