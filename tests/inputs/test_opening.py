@@ -8,7 +8,7 @@ import pytest
 import slotwise
 from slotwise.errors import InputError
 from slotwise.inputs.example import generate_for
-from slotwise.inputs.opening import find_opening
+from slotwise.inputs.warm_start import find_start
 from slotwise.model.cluster import Cluster, Node
 
 COLUMNS = ["job_id", "submit", "start", "run", "limit", "cpus", "user", "used_hosts"]
@@ -127,8 +127,8 @@ def test_part_of_an_array_may_be_running():
 def test_an_export_replays_as_the_whole_did(seed):
     whole = really_run(seed)
     cut, since = export(whole)
-    assert find_opening(whole) is None
-    found = find_opening(cut)
+    assert find_start(whole) is None
+    found = find_start(cut)
     assert found == (cut["start"] + cut["run"]).min() - 1
     for time in (since, found):
         replayed = slotwise.replay(cut, procs=64, since=time).jobs.join(cut, "job_id")
@@ -142,7 +142,7 @@ def test_only_exports_are_searched_and_a_file_keeps_what_was_found(tmp_path):
     assert "carried" not in slotwise.replay(exported, procs=64, since="all").jobs
     for name in ("jobs.csv", "jobs.parquet"):
         slotwise.convert(exported, tmp_path / name)
-        assert slotwise.read(tmp_path / name).since == find_opening(table.jobs)
+        assert slotwise.read(tmp_path / name).since == find_start(table.jobs)
 
 
 def test_since_leaves_out_what_was_over():

@@ -22,7 +22,7 @@ from slotwise.common.files import Source, StrPath, open_source
 from slotwise.common.system import FindHost
 from slotwise.common.zones import local_zone, parse_zone
 from slotwise.errors import InputError
-from slotwise.formats.maui.options import MauiOptions
+from slotwise.formats.maui.syntax import MauiOptions
 from slotwise.formats.settings.document import LARGEST_FILE, Document, SettingError, decode
 from slotwise.formats.settings.nodes import (
     LOCAL,

@@ -24,14 +24,13 @@ from slotwise.common.quantities import DAY
 from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import REQUIRED, History, Purpose
-from slotwise.formats.table.header import Header, find_header
-from slotwise.formats.table.naming import missing_columns, name_columns, proper_names
+from slotwise.formats.table.header import Header, find_header, missing_columns, name_columns, proper_names
 from slotwise.inputs.config import Config, Options
 from slotwise.inputs.warm_start import Since, is_whole, unix_time
 from slotwise.model.cluster import Cluster
 
 if TYPE_CHECKING:
-    from slotwise.formats.maui.options import MauiOptions
+    from slotwise.formats.maui.syntax import MauiOptions
     from slotwise.inputs.cluster_file import ParsedFile
 
 HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
@@ -137,7 +136,7 @@ def read_history(
 def _read_parquet(source: Source, how: _Reading) -> History | None:
     if not source.head.startswith(b"PAR1"):
         return None
-    from slotwise.formats.table.parquet import read_parquet
+    from slotwise.formats.table.files import read_parquet
 
     frame, metadata = read_parquet(source)
     return history_from_frame(frame, how.purpose, how.zone, how.columns, source.name, metadata)
@@ -171,7 +170,7 @@ def _read_csv(source: Source, how: _Reading) -> History | None:
     header = _header(source, how.columns)
     if header is None or (not how.columns and missing_columns(header.headings, {})):
         return None
-    from slotwise.formats.table.readers import read_csv
+    from slotwise.formats.table.files import read_csv
 
     naming = name_columns(header.headings, how.columns, source.name, header.line)
     return read_csv(source, header, naming, how.purpose, how.zone)
@@ -184,7 +183,7 @@ def _read_swf(source: Source, how: _Reading) -> History | None:
 
 
 def _read_maui(source: Source, how: _Reading) -> History | None:
-    from slotwise.formats.maui.options import MauiOptions
+    from slotwise.formats.maui.syntax import MauiOptions
     from slotwise.formats.maui.workload import looks_like_workload, read_workload
 
     if _other_scheduler(source.head) or not looks_like_workload(source.head):
@@ -222,7 +221,7 @@ def _other_scheduler(head: bytes) -> str | None:
 
 def _why_unrecognised(source: Source) -> str:
     from slotwise.formats.maui.resources import looks_like_resources
-    from slotwise.htcondor.history.attributes import why_no_history
+    from slotwise.htcondor.history import why_no_history
     from slotwise.inputs.cluster_file import looks_like_slurm
 
     head = source.head
@@ -258,7 +257,7 @@ def history_from_frame(
     metadata: Mapping[str, str] | None = None,
 ) -> History:
     """Read a table of jobs, or sacct's. Its rows are numbered from 1, as lines are."""
-    from slotwise.formats.table.readers import read_frame
+    from slotwise.formats.table.files import read_frame
 
     given = proper_names(columns or {})
     if "cpus" not in frame:
@@ -299,7 +298,7 @@ def fetch(source: _Given, options: Options, with_slurm_conf: bool = True) -> tup
     if options.until is not None or options.ssh is not None:
         raise InputError(f"{'--until' if options.ssh is None else '--ssh'} goes with --from slurm")
     if scheduler == "htcondor":
-        from slotwise.htcondor.live.history import fetch_history
+        from slotwise.htcondor.history import fetch_history
 
         since = options.since if is_whole(options.since) else None
         return fetch_history(unix_time(options.since)), replace(options, since=since)
@@ -361,7 +360,7 @@ def _parse_fetched(files: dict[str, bytes], main: str) -> tuple["ParsedFile | No
 
 
 def _write_swf(history: History, file: BinaryIO) -> tuple[str, ...]:
-    from slotwise.formats.swf_writer import write_swf
+    from slotwise.formats.swf import write_swf
 
     return write_swf(history, file)
 
@@ -373,7 +372,7 @@ def _write_maui(history: History, file: BinaryIO) -> tuple[str, ...]:
 
 
 def _write_jobs(format: str, history: History, file: BinaryIO) -> tuple[str, ...]:
-    from slotwise.formats.table.writers import write_jobs
+    from slotwise.formats.table.files import write_jobs
 
     write_jobs(history, file, format)
     return ()
@@ -409,7 +408,7 @@ def write_history(history: History, path: StrPath, format: str | None = None) ->
 
 def write_table(frame: pl.DataFrame, path: StrPath) -> None:
     """Write any frame as CSV or Parquet, as the suffix says."""
-    from slotwise.formats.table.writers import write_rows
+    from slotwise.formats.table.files import write_rows
 
     format = format_by_suffix(path, TABLE_SUFFIXES)
     with open_output(path) as file:

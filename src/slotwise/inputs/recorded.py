@@ -12,7 +12,7 @@ from slotwise.formats.history import (
     with_columns_or_null,
     with_milliseconds,
 )
-from slotwise.inputs.opening import carried
+from slotwise.inputs.warm_start import carried
 
 NO_START: Final = "no start time"
 

@@ -170,7 +170,7 @@ def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo, flag: str = "--
     with suppress(ValueError):
         seconds = parse_duration(str(at))
         return seconds - epoch if seconds >= epoch > DECADE else seconds
-    from slotwise.formats.table.dates import AmbiguousError, Dates
+    from slotwise.formats.table.cells import AmbiguousError, Dates
 
     try:
         unix: int | None = Dates(zone).parse(pl.Series([str(at).strip()])).item()

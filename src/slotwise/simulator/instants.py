@@ -9,7 +9,7 @@ from slotwise.common.files import StrPath, check_output
 from slotwise.common.system import caller
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.formats.maui.config_showbf import is_node_centric, qos_access
+from slotwise.formats.maui.config import is_node_centric, qos_access
 from slotwise.inputs.config import Options
 from slotwise.inputs.histories import HistorySource
 from slotwise.inputs.pipeline import prepare
