@@ -14,7 +14,7 @@ JOBS = pl.DataFrame({"job_id": [1, 2, 3], "submit": [0, 1, 2], "run": [100, 50, 
 
 @pytest.fixture(autouse=True)
 def short_example(monkeypatch):
-    monkeypatch.setattr("slotwise.inputs.config.EXAMPLE_JOBS", 5000)
+    monkeypatch.setattr("slotwise.inputs.example.EXAMPLE_JOBS", 5000)
 
 
 def test_importing_the_package_loads_no_library():

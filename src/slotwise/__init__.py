@@ -13,25 +13,21 @@ if TYPE_CHECKING:
     from slotwise.advice.showbf import Backfill
     from slotwise.advice.when import When
     from slotwise.advice.why import Why
-    from slotwise.api.comparing import compare
     from slotwise.api.configs import classes, slots
-    from slotwise.api.conversion import Conversion, convert
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilot_simulation import PilotSimulation, simulate_pilots
     from slotwise.api.pilots import Pilots
     from slotwise.api.queue import Queue
-    from slotwise.api.rehearsing import replay, stats
+    from slotwise.api.replays import compare, convert, read, replay, stats, tune
     from slotwise.api.showbf import showbf
-    from slotwise.api.tuner import tune
     from slotwise.api.when import when
     from slotwise.api.why import why
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
-    from slotwise.inputs.site import read
     from slotwise.inputs.slots import Slots
     from slotwise.model.snapshot import Snapshot
     from slotwise.report.comparison import Comparison
-    from slotwise.report.results import Replay, Stats
+    from slotwise.report.results import Conversion, Replay, Stats
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.schedule import JobRow
     from slotwise.sources import snapshot
@@ -81,7 +77,7 @@ _HOMES = {
     "Backfill": "advice.showbf",
     "Classes": "inputs.classes",
     "Comparison": "report.comparison",
-    "Conversion": "api.conversion",
+    "Conversion": "report.results",
     "Glue": "api.glue",
     "History": "formats.history",
     "JobRow": "simulator.schedule",
@@ -96,17 +92,17 @@ _HOMES = {
     "When": "advice.when",
     "Why": "advice.why",
     "classes": "api.configs",
-    "compare": "api.comparing",
-    "convert": "api.conversion",
+    "compare": "api.replays",
+    "convert": "api.replays",
     "glue": "api.glue",
-    "read": "inputs.site",
-    "replay": "api.rehearsing",
+    "read": "api.replays",
+    "replay": "api.replays",
     "showbf": "api.showbf",
     "simulate_pilots": "api.pilot_simulation",
     "slots": "api.configs",
     "snapshot": "sources",
-    "stats": "api.rehearsing",
-    "tune": "api.tuner",
+    "stats": "api.replays",
+    "tune": "api.replays",
     "when": "api.when",
     "why": "api.why",
 }

@@ -3,14 +3,19 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, TypeVar
 
 from slotwise.errors import InputError
 from slotwise.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from slotwise.common.files import StrPath
-    from slotwise.inputs.site import ClusterSource, Columns, HistorySource, Settings
+    from slotwise.common.system import Host
+    from slotwise.formats.history import History
+    from slotwise.inputs.config import ClusterSource, Columns, Settings
+    from slotwise.inputs.histories import HistorySource
+
+_Source = TypeVar("_Source", bound="HistorySource | None")
 
 LIVE: Final = {"slurm": "Slurm", "htcondor": "HTCondor", "queue": "Slotwise's queue"}
 _CHOICES: Final = "--from takes slurm, htcondor, queue, a saved snapshot, or a history with --at TIME"
@@ -49,17 +54,34 @@ def snapshot(
     elif live or isinstance(source, Snapshot) or _is_saved(source):
         raise InputError("--at goes with a history; other sources have a time of their own")
     else:
-        from slotwise.inputs.site import Site
+        from slotwise.inputs.config import parse_options
         from slotwise.simulator.instants import replay_until
 
-        taken = replay_until(
-            source, Site(cluster, procs, policy, settings, classes, columns=columns), at, out
+        options = parse_options(
+            cluster, procs, policy, settings, classes, columns=columns, find_host=find_host
         )
+        taken = replay_until(source, options, at, out)
     if out is not None:
         from slotwise.formats.snapshot_file import write_snapshot
 
         write_snapshot(taken, out)
     return taken
+
+
+def history_of(source: _Source) -> "_Source | History":
+    """The queue's history in place of "queue". Every other source is read by `inputs`."""
+    if _scheduler(source) != "queue":
+        return source
+    from slotwise.queue.client.history import history
+
+    return history()
+
+
+def find_host() -> "Host":
+    """This machine, for a cluster file that speaks of it."""
+    from slotwise.queue.machine import this_host
+
+    return this_host()
 
 
 def is_file(source: object) -> bool:

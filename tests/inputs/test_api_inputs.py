@@ -119,7 +119,7 @@ def test_a_reserve_job_does_not_take_a_whole_pool():
 
 
 def test_the_example_gives_a_small_pool_little_work(tmp_path, monkeypatch):
-    monkeypatch.setattr("slotwise.inputs.config.EXAMPLE_JOBS", 2000)
+    monkeypatch.setattr("slotwise.inputs.example.EXAMPLE_JOBS", 2000)
     (tmp_path / "slotwise.toml").write_text("""
         nodes = { cpu = { count = 20, cpus = 32 }, gpu = { cpus = 8 } }
         nodepools = { top = {}, gpu = { parent = "top", nodes = "gpu" } }

@@ -10,9 +10,11 @@ import polars as pl
 import pytest
 
 import slotwise
-from slotwise.inputs.scenarios import Options, draft, set_up
+from slotwise.inputs.config import parse_options
+from slotwise.inputs.pipeline import Workload
+from slotwise.inputs.scenarios import draft, set_up
 from slotwise.model.cluster import Cluster, Node, Partition
-from slotwise.simulator.experiment import RECORD, Experiment, Replication, run_trial
+from slotwise.simulator.experiment import RECORD, Experiment, Replication, Side
 
 JOBS = pl.DataFrame({"job_id": [1, 2], "submit": [0, 1], "run": 100, "cpus": 4})
 FILES = {
@@ -58,8 +60,9 @@ def _files(tmp_path, monkeypatch):
 
 
 def side(text, cluster=None, procs=None, jobs=JOBS, **settings):
-    options = Options(cluster, procs, None, settings, None, None)
-    return set_up(slotwise.read(jobs), options, draft(text).settings).side
+    options = parse_options(cluster, procs, settings=settings)
+    setup = set_up(Workload.of(slotwise.read(jobs)), options, draft(text).settings)
+    return Side(setup.inputs.history, setup.inputs.cluster, setup.load)
 
 
 def sizes(cluster):
@@ -172,7 +175,7 @@ def test_a_scenario_wins_over_the_baseline():
     ],
 )
 def test_a_bad_scenario_is_named_before_any_runs(monkeypatch, text, cluster, problem):
-    monkeypatch.delattr("slotwise.api.comparing.Crew")
+    monkeypatch.delattr("slotwise.simulator.commands_compare.ProcessPool")
     with pytest.raises(slotwise.InputError, match=re.escape(problem)):
         slotwise.compare(JOBS, ["policy=sjf", text], cluster=cluster, procs=None if cluster else 8)
 
@@ -182,10 +185,12 @@ def test_another_process_can_take_the_trials(cluster):
     jobs = pl.DataFrame({"job_id": range(30), "submit": 0, "run": 500, "cpus": 8, "partition": "batch"})
     numbered = jobs.with_row_index(RECORD)
     history = replace(slotwise.read(jobs), jobs=numbered)
-    experiment = Experiment([side("nodes=+5", cluster, jobs=history)], len(jobs), 1, 0).experiment
-    outcome = pickle.loads(pickle.dumps(run_trial(pickle.loads(pickle.dumps(experiment)), Replication(0, 0))))
+    experiment = pickle.loads(
+        pickle.dumps(Experiment([side("nodes=+5", cluster, jobs=history)], len(jobs), 1, 0))
+    )
+    [sample], _ = pickle.loads(pickle.dumps(experiment.replicate(Replication(0, 0))))
     expected = slotwise.replay(jobs, cluster=cluster, settings={"nodes.cpu.count": 15}).summary
-    assert outcome.readings[0].figures["mean_wait"] == expected.mean_wait > 0
+    assert sample.figures["mean_wait"] == expected.mean_wait > 0
 
 
 MAUI = "BACKFILLPOLICY FIRSTFIT\nRESERVATIONPOLICY CURRENTHIGHEST\n"
@@ -268,7 +273,7 @@ def compared(text, cluster):
     ],
 )
 def test_a_setting_that_the_replay_would_ignore_is_refused(monkeypatch, text, cluster, problem):
-    monkeypatch.delattr("slotwise.api.comparing.Crew")
+    monkeypatch.delattr("slotwise.simulator.commands_compare.ProcessPool")
     with pytest.raises(slotwise.InputError, match=re.escape(problem)):
         compared(text, cluster)
 

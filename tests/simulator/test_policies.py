@@ -91,6 +91,6 @@ def test_shares_and_lost_work_are_reported(cli, tmp_path):
 
 
 def test_the_example_uses_every_fair_share_class(monkeypatch, tmp_path):
-    monkeypatch.setattr("slotwise.inputs.site.EXAMPLE_JOBS", 300)
+    monkeypatch.setattr("slotwise.inputs.example.EXAMPLE_JOBS", 300)
     (tmp_path / "site.toml").write_text(TWO_CLASSES + '[classes.low]\npolicy = "fair_share"\nweight = 10')
     assert slotwise.replay(classes=tmp_path / "site.toml").by_class["class"].to_list() == ["normal", "low"]

@@ -9,9 +9,10 @@ import pytest
 import slotwise
 from slotwise.errors import InputError
 from slotwise.inputs.cluster_file import read_cluster_file
+from slotwise.inputs.config import configure, parse_options
+from slotwise.inputs.pipeline import Workload, prepare
 from slotwise.inputs.scenario_text import parse_scenario
-from slotwise.inputs.scenarios import Options, set_up
-from slotwise.inputs.site import Site
+from slotwise.inputs.scenarios import set_up
 from slotwise.model.priority import Limit
 from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Passes, SlurmPolicy
 from slotwise.queue.config_file import read_for_queue
@@ -57,7 +58,11 @@ def jobs(**columns):
 
 
 def cluster_of(path, settings=None):
-    return Site(path, settings=settings).for_replay(jobs())[1]
+    return prepare(jobs(), parse_options(path, settings=settings)).cluster
+
+
+def parsed(path, settings=None):
+    return configure(parse_options(path, settings=settings)).slurm
 
 
 def sizes(cluster):
@@ -131,9 +136,9 @@ def test_includes_are_found_in_a_copy_of_the_folder(conf, tmp_path):
     (tmp_path / "demo.d").mkdir()
     for name in "ab":
         (tmp_path / f"demo.d/{name}.conf").write_text(f"NodeName={name}\nLicenses=x:1")
-    site = Site(conf("include /no/such/slurm/%c.d/*.conf"))
-    assert [node.name for node in site.slurm.nodes[:2]] == ["a", "b"]
-    assert [(each.file, each.line) for each in site.ignored()] == [
+    slurm = parsed(conf("include /no/such/slurm/%c.d/*.conf"))
+    assert [node.name for node in slurm.nodes[:2]] == ["a", "b"]
+    assert [(each.file, each.line) for each in slurm.ignored()] == [
         (str(tmp_path / f"demo.d/{n}.conf"), 2) for n in "ab"
     ]
 
@@ -159,31 +164,31 @@ def test_policy(conf):
 
 def test_settings_go_back_into_lines(conf):
     path = conf("SchedulerParameters=bf_continue,bf_window=60\nPriorityFlags=ACCRUE_ALWAYS,MAX_TRES")
-    site = Site(path)
+    slurm = parsed(path)
     changes = {"PriorityWeightAge": "7", "PriorityFlags": "NO_FAIR_TREE", "bf_window": "2880"}
-    lines = conf_lines(changes, site.slurm)
+    lines = conf_lines(changes, slurm)
     assert lines[-2:] == [
         "PriorityFlags=NO_FAIR_TREE,ACCRUE_ALWAYS",
         "SchedulerParameters=bf_continue,bf_window=2880",
     ]
-    changed = with_settings(site.slurm.policy, changes)
-    assert changed == Site(path, settings=changes).slurm.policy == Site(conf("\n".join(lines))).slurm.policy
+    changed = with_settings(slurm.policy, changes)
+    assert changed == parsed(path, settings=changes).policy == parsed(conf("\n".join(lines))).policy
     assert with_settings(SlurmPolicy(), settings_of(changed)).passes == changed.passes
     assert with_settings(SlurmPolicy(), settings_of(changed)).priority == changed.priority
 
 
 @pytest.mark.parametrize("delimiter", "|,;\t")
 def test_associations_are_found_beside_the_file(conf, delimiter):
-    site = Site(conf("AccountingStorageEnforce=safe", associations=ASSOCIATIONS.replace("|", delimiter)))
-    _, science, physics, alice = site.slurm.policy.associations
+    slurm = parsed(conf("AccountingStorageEnforce=safe", associations=ASSOCIATIONS.replace("|", delimiter)))
+    _, science, physics, alice = slurm.policy.associations
     assert (science.shares, science.together, science.per_user) == (30, {"cpus": 16}, {"jobs": 4})
     assert (physics.parent, physics.shares, alice.user) == ("science", PARENT_SHARES, "alice")
-    assert [(each.parameter, each.line) for each in site.ignored() if each.matters] == [("GrpTRESMins", 3)]
+    assert [(each.parameter, each.line) for each in slurm.ignored() if each.matters] == [("GrpTRESMins", 3)]
 
 
 def test_a_change_to_an_account_reaches_its_users(conf):
     path = conf("AccountingStorageEnforce=limits", associations=ASSOCIATIONS)
-    associations = Site(path, settings={"accounts.science.MaxJobs": 9}).slurm.policy.associations
+    associations = parsed(path, settings={"accounts.science.MaxJobs": 9}).policy.associations
     assert [each.per_user for each in associations] == [{}, {"jobs": 9}, {}, {}]
 
 
@@ -359,23 +364,23 @@ def test_whole_nodes_stay_whole_under_another_policy(conf):
 
 
 def test_the_example_fits_the_default_partition(conf):
-    history, _, _ = Site(conf()).for_replay(None)
+    history = prepare(None, parse_options(conf())).history
     work = (history.jobs["cpus"] * history.jobs["run"]).sum()
     assert work / history.jobs["submit"].max() < 32
 
 
 def test_the_example_does_not_swamp_whole_nodes(conf):
     settings = {"SelectType": "select/linear", "partitions.batch.MaxTime": 60}
-    example = Site(conf(), settings=settings).for_replay(None)[0].jobs
+    example = prepare(None, parse_options(conf(), settings=settings)).history.jobs
     node_seconds = ((example["cpus"] / 8).ceil() * example["run"]).sum()
     assert node_seconds / 4 / example["submit"].max() == pytest.approx(0.9, abs=0.02)
     assert example["limit"].max() == 3600
 
 
 def test_a_scenario_may_be_relative(conf):
-    baseline = Options(conf("PriorityWeightAge=100"), None, None, {}, None, None)
+    baseline = parse_options(conf("PriorityWeightAge=100"))
     changes = {"PriorityWeightAge": "+50%", "nodes.gpu": "+20"}
-    cluster = set_up(slotwise.read(jobs()), baseline, changes).side.cluster
+    cluster = set_up(Workload.of(slotwise.read(jobs())), baseline, changes).inputs.cluster
     assert (cluster.policy.slurm.priority.age, sizes(cluster)["gpu"]) == (150, 22)
 
 
@@ -402,7 +407,7 @@ def test_a_scenario_may_be_relative(conf):
 )
 def test_errors_have_their_line(conf, line, problem):
     with pytest.raises(InputError, match=rf"slurm.conf:7: .*{problem}"):
-        Site(conf(line))
+        parsed(conf(line))
 
 
 @pytest.mark.parametrize(
@@ -416,7 +421,7 @@ def test_errors_have_their_line(conf, line, problem):
 )
 def test_bad_exports(conf, table, problem):
     with pytest.raises(InputError, match=f"associations.txt:{problem}"):
-        Site(conf(associations=table))
+        parsed(conf(associations=table))
 
 
 @pytest.mark.parametrize(
@@ -433,7 +438,7 @@ def test_bad_exports(conf, table, problem):
 )
 def test_bad_overrides(conf, key, value, problem):
     with pytest.raises(InputError, match=f"^--set.*{problem}"):
-        Site(conf(), settings={key: value})
+        parsed(conf(), settings={key: value})
 
 
 def test_a_site_of_pilots_is_not_taken_for_slurm_conf(conf):
@@ -462,9 +467,9 @@ def test_the_queue_refuses_it(conf):
     ],
 )
 def test_what_slurm_takes_is_taken(conf, line):
-    site = Site(conf(f"{line}\nNodeName=z CPUs=2 Gres=scratch:1600000000000"))
-    assert sum(node.resources["cpus"] for node in site.slurm.nodes) == 66
-    assert not [each for each in site.ignored() if "does not know" in each.reason]
+    slurm = parsed(conf(f"{line}\nNodeName=z CPUs=2 Gres=scratch:1600000000000"))
+    assert sum(node.resources["cpus"] for node in slurm.nodes) == 66
+    assert not [each for each in slurm.ignored() if "does not know" in each.reason]
 
 
 def test_a_list_is_read_as_slurm_reads_it(conf):
@@ -484,8 +489,8 @@ def test_a_list_is_read_as_slurm_reads_it(conf):
 )
 def test_every_spelling_of_exclusivity(conf, rule, is_whole, is_named):
     path = conf(f"PartitionName=p Nodes=ALL {rule}")
-    site = Site(path)
-    assert (site.slurm.partitions[-1].exclusive, any(e.matters for e in site.ignored())) == (
+    slurm = parsed(path)
+    assert (slurm.partitions[-1].exclusive, any(e.matters for e in slurm.ignored())) == (
         is_whole,
         is_named,
     )
@@ -495,10 +500,10 @@ def test_every_spelling_of_exclusivity(conf, rule, is_whole, is_named):
 
 def test_the_defaults_of_an_older_slurm(conf):
     weighted = CONF.replace("cons_tres", "cons_res") + "PriorityWeightAge=5"
-    old = Site(conf(base=weighted))
-    assert old.slurm.policy.priority == Multifactor()
+    old = parsed(conf(base=weighted))
+    assert old.policy.priority == Multifactor()
     assert [each.parameter for each in old.ignored() if each.matters] == ["PriorityWeightAge"]
-    assert Site(conf("\nPriorityType=priority/multifactor", weighted)).slurm.policy.priority.age == 5
+    assert parsed(conf("\nPriorityType=priority/multifactor", weighted)).policy.priority.age == 5
     unclear = slotwise.replay(jobs(), cluster=conf("PriorityWeightAge=5"))
     assert any("PriorityType=priority/basic" in notice for notice in unclear.notices)
     without = conf("SlurmctldPlugstack=x", CONF.replace("SelectType=select/cons_tres", ""))
@@ -532,14 +537,14 @@ def test_a_copy_reads_its_own_files_where_the_original_exists(tmp_path, included
         (path := tmp_path / folder / included.replace("*", "a")).parent.mkdir(parents=True)
         path.write_text(f"NodeName=n[1-{count}]")
         (tmp_path / folder / "slurm.conf").write_text(f"ClusterName=x\nInclude {tmp_path}/live/{included}")
-    assert [len(Site(tmp_path / f"{each}/slurm.conf").slurm.nodes) for each in ("live", "copy")] == [4, 24]
+    assert [len(parsed(tmp_path / f"{each}/slurm.conf").nodes) for each in ("live", "copy")] == [4, 24]
 
 
 def test_a_file_elsewhere_is_not_taken_for_its_namesake(conf, tmp_path):
     (tmp_path / "shared").mkdir()
     (tmp_path / "shared/extra.txt").write_text("NodeName=right")
-    site = Site(conf(f"Include {tmp_path}/shared/extra.txt", extra="NodeName=wrong"))
-    assert site.slurm.nodes[-1].name == "right"
+    slurm = parsed(conf(f"Include {tmp_path}/shared/extra.txt", extra="NodeName=wrong"))
+    assert slurm.nodes[-1].name == "right"
 
 
 LISTING = """\
@@ -574,11 +579,11 @@ PartitionName=p
     ],
 )
 def test_a_listing_may_be_pasted_and_may_hide_nodes(conf, change):
-    site = Site(conf(base=change(LISTING)))
-    found = [(node.name, node.resources, node.available) for node in site.slurm.nodes]
+    slurm = parsed(conf(base=change(LISTING)))
+    found = [(node.name, node.resources, node.available) for node in slurm.nodes]
     assert found == [(name, {"cpus": 8, "memory": 32_000}, name == "n1") for name in ("n1", "n2")]
-    assert "left out: 2, such as n3" in site.slurm.notices[0]
-    assert not any(each.matters for each in site.ignored())
+    assert "left out: 2, such as n3" in slurm.notices[0]
+    assert not any(each.matters for each in slurm.ignored())
 
 
 @pytest.mark.parametrize(
@@ -587,7 +592,7 @@ def test_a_listing_may_be_pasted_and_may_hide_nodes(conf, change):
 )
 def test_a_listing_that_has_lost_a_line(conf, lost, problem):
     with pytest.raises(InputError, match=problem):
-        Site(conf(base=LISTING.replace(lost, "")))
+        parsed(conf(base=LISTING.replace(lost, "")))
 
 
 def test_devices_that_the_history_does_not_tell_of_are_named(conf):
@@ -602,14 +607,13 @@ def test_devices_that_the_history_does_not_tell_of_are_named(conf):
 
 
 def test_an_association_of_one_partition_is_named(conf):
-    site = Site(conf(associations="Account|User|Partition|Share\na|||1\na|ann|gpu|2\n"))
-    assert [(each.parameter, each.line) for each in site.ignored() if each.matters] == [("Partition", 3)]
+    slurm = parsed(conf(associations="Account|User|Partition|Share\na|||1\na|ann|gpu|2\n"))
+    assert [(each.parameter, each.line) for each in slurm.ignored() if each.matters] == [("Partition", 3)]
 
 
 def unused(path, scenario):
-    site = Site(path, settings=parse_scenario(scenario))
-    cluster = site.for_replay(jobs(account=["physics"]))[1]
-    return site.slurm.unused(cluster.policy)
+    options = parse_options(path, settings=parse_scenario(scenario))
+    return prepare(jobs(account=["physics"]), options).unused_overrides()
 
 
 @pytest.mark.parametrize(
@@ -681,7 +685,7 @@ def test_a_setting_that_the_model_uses_is_not(conf, of_file, scenario):
 )
 def test_a_small_file_cannot_grow_without_bound(conf, text, problem):
     with pytest.raises(InputError, match=problem):
-        Site(conf(text, twice="Include leaf.txt\n" * 40, leaf="KillWait=1"))
+        parsed(conf(text, twice="Include leaf.txt\n" * 40, leaf="KillWait=1"))
 
 
 def test_nodes_that_register_themselves_are_inferred_into_their_partitions(conf):

@@ -8,7 +8,7 @@ import pytest
 
 import slotwise
 from slotwise.errors import InputError
-from slotwise.inputs.site import Site
+from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.slurm.live import QUERIES, read_recorded, topology
 from slotwise.slurm.live.assembly import Answers, assemble
 from tests.testbed.newest_slurm import FOLDER
@@ -163,7 +163,7 @@ PartitionName=p Nodes=ALL State=UP Exclusive=NO OverSubscribe=NO MaxTime=60
 
 def is_named(path, word):
     try:
-        ignored = Site(path).ignored()
+        ignored = read_cluster_file(path).slurm.ignored()
     except InputError as error:
         return word.lower() in str(error).lower()
     return any(word in each.parameter + each.value for each in ignored if each.matters)

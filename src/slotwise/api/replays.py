@@ -1,6 +1,6 @@
 """The functions that take a history: `read`, `convert`, `replay`, `stats`, `compare` and `tune`.
 
-`inputs` prepares their arguments, `simulator` does the work, and its values are wrapped in `report`'s results.
+`inputs` prepares their arguments, `simulator` does the work, and its values become `report`'s results.
 """
 
 from collections.abc import Collection, Iterable
@@ -191,7 +191,7 @@ def compare(
     number("seed", seed, 0)
     if shakes is not None:
         number("shakes", shakes, 1, MOST_SHAKES)
-    files = [each.settings.get(key) for each in drafts for key in ("cluster", "classes")]
+    files: list[object] = [each.settings.get(key) for each in drafts for key in ("cluster", "classes")]
     check_report(report, history, cluster, classes, *files)
     options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     workload, config = pipeline.load(history_of(history), options, "replay", partial(check_report, report))

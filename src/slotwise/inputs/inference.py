@@ -241,5 +241,5 @@ def _at_common_sizes(nodes: pl.DataFrame) -> pl.DataFrame:
 def _grown_to_hold(sizes: pl.Series, busiest: int) -> pl.Series:
     """Wide jobs may have shared nodes. So the smallest grow until all hold the busiest moment."""
     has = sizes.filter(sizes > 0) if (sizes > 0).any() else sizes
-    least = bisect_left(range(busiest), busiest, key=lambda level: has.clip(level).sum())
+    least = bisect_left(range(busiest), busiest, key=lambda level: int(has.clip(level).sum()))
     return sizes.clip(least) if len(has) == len(sizes) else sizes.clip(least) * (sizes > 0)

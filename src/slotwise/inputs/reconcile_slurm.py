@@ -110,6 +110,11 @@ def reconciled_with_slurm(
     return history, cluster, tuple(steps.notices)
 
 
+def _owner_called(name: str) -> Owner:
+    """For a rule that looks at only one of these."""
+    return Owner(user=name, account=name, qos=name)
+
+
 def _held(jobs: pl.DataFrame) -> set[str]:
     """The resources of which some job holds any. Memory may yet come from a partition's default."""
     columns = [name for name in jobs.columns if name == GPUS or name.startswith(RESOURCE_PREFIX)]
@@ -294,7 +299,7 @@ class _Reconciler:
             if names and holds and column in self.jobs:
                 rule = Admission(**{field: self._with_subaccounts(names) if column == "account" else names})
                 refused = [
-                    each for each in self._distinct(column) if rule.obstacle(Owner(**{column: each.lower()}))
+                    each for each in self._distinct(column) if rule.obstacle(_owner_called(each.lower()))
                 ]
                 barred.append(pl.col(column).cast(pl.String).is_in(refused))
         self._skip(partition, barred, f"has no access to the partition {partition.name}")

@@ -16,6 +16,7 @@ import polars as pl
 
 from slotwise.formats.history import History, in_ticks, whole_seconds, with_milliseconds
 from slotwise.inputs.random_columns import RandomColumns
+from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.process_pool import ProcessPool
 from slotwise.simulator.schedule import Progress, Schedule, schedule
@@ -40,13 +41,6 @@ class Side(NamedTuple):
     cluster: Cluster
     load: float = 1.0
 
-    def is_same(self, other: "Side") -> bool:
-        return self[1:] == other[1:] and is_same_history(self.history, other.history)
-
-
-def is_same_history(one: History, other: History) -> bool:
-    return one.since == other.since and (one.jobs is other.jobs or one.jobs.equals(other.jobs))
-
 
 class SideResult(NamedTuple):
     """What a side's replay with true arrivals gave."""
@@ -68,11 +62,6 @@ class ScenarioResult(NamedTuple):
     """The jobs that run only in the baseline."""
     admitted: Records
     """Those that run only in the scenario."""
-
-    # MOVED: for inputs
-    @property
-    def account(self) -> SideResult:
-        return self.scenario
 
 
 class Replication(NamedTuple):
@@ -151,9 +140,7 @@ class Experiment:
             summary, tuple(is_missing.arg_true()), replayed.never_run, replayed.notices
         )
 
-    def replay(self, side: int | Replication, jitter: int = TRUE_ARRIVALS) -> Schedule:
-        if isinstance(side, tuple):  # MOVED: for inputs
-            side = side[0]
+    def replay(self, side: int, jitter: int = TRUE_ARRIVALS) -> Schedule:
         history, cluster, load = self.sides[side]
         return schedule(self._with_arrivals(history, load, jitter), cluster, hosts=False)
 
@@ -166,18 +153,6 @@ class Experiment:
             moved = jittered(moved, self.jitter_seconds, self._seed * 1_000_003 + jitter)
         self._latest = (history, load, jitter, moved)
         return moved
-
-    # MOVED: for inputs
-    experiment = property(lambda self: self)
-    cells = property(lambda self: self.grouped_by)
-    shake_seconds = property(lambda self: self.jitter_seconds)
-
-
-# MOVED: for inputs
-def run_trial(experiment: Experiment, replication: Replication) -> object:
-    from types import SimpleNamespace
-
-    return SimpleNamespace(readings=experiment.replicate(replication)[0])
 
 
 def _difference(records: Records, others: Records) -> Records:

@@ -85,11 +85,6 @@ class Metrics(NamedTuple):
         others = slowdowns[:period] + slowdowns[period + 1 :] or slowdowns
         return self._replace(slowdown=fmean(others), period_slowdowns=others)
 
-    # MOVED: for inputs
-    @property
-    def longest(self) -> float:
-        return self.max_wait
-
 
 def metrics_of(schedule: pl.DataFrame) -> Metrics:
     jobs, known = measured(schedule), wait_figures()
@@ -153,11 +148,6 @@ class Evaluation(NamedTuple):
     metrics: Metrics
     score: float
 
-    # MOVED: for inputs
-    @property
-    def marks(self) -> Metrics:
-        return self.metrics
-
 
 class CoordinateSearch:
     """Changes one thing at a time, and keeps each change that clearly helps. Nothing is measured twice."""
@@ -175,8 +165,6 @@ class CoordinateSearch:
             better = (each for each in tried if self._objective.gain(each.metrics, best.metrics) > LEAST_GAIN)
             self._best = min(better, key=lambda each: each.score, default=best)
             progress(done, len(space.steps))
-
-    walk = run  # MOVED: for inputs
 
     def ranked(self) -> list[Evaluation]:
         """All but the baseline, the best first."""

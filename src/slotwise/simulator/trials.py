@@ -8,4 +8,3 @@ from slotwise.simulator.experiment import SideResult as SideResult  # noqa  # is
 from slotwise.simulator.experiment import Experiment as Experiment  # noqa  # isort: skip  # fmt: skip  # MOVED
 
 from slotwise.simulator.trials import SideResult as Account  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.simulator.experiment import run_trial as run_trial  # noqa  # isort: skip  # fmt: skip  # MOVED
