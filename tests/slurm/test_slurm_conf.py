@@ -11,12 +11,11 @@ from slotwise.errors import InputError
 from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.inputs.config import configure, parse_options
 from slotwise.inputs.pipeline import Workload, prepare
-from slotwise.inputs.scenario_text import parse_scenario
-from slotwise.inputs.scenarios import set_up
+from slotwise.inputs.scenarios import parse_scenario, set_up
 from slotwise.model.priority import Limit
 from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Passes, SlurmPolicy
 from slotwise.queue.config_file import read_for_queue
-from slotwise.queue.host import this_host
+from slotwise.queue.machine import this_host
 from slotwise.queue.requests import Load
 from slotwise.slurm.conf import values
 from slotwise.slurm.conf.sacctmgr import COMMANDS
