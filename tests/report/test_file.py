@@ -9,10 +9,8 @@ import slotwise
 from slotwise.model.policy import Policy
 from slotwise.model.priority import Priority, Target
 from slotwise.model.slurm import PARENT_SHARES, Association, Multifactor, SlurmPolicy
-from slotwise.report import schedule
-from slotwise.report.clock import Clock
-from slotwise.report.dues import dues
-from slotwise.report.html.common import Discretion
+from slotwise.report import charts
+from slotwise.report.html import PathCutter
 from tests.report.reading import HOSTILE, Read, hostile_history
 
 
@@ -89,9 +87,9 @@ def test_a_tuning_that_finds_nothing_says_so(cli, tmp_path, out):
 
 def test_jobs_from_before_the_start_count_in_use_but_not_in_waits(small_swf, out):
     result = slotwise.stats(small_swf, since=15, report=out)
-    charts = Read(out).charts
-    assert (result.summary.jobs, charts["waits"]["runs"][0]["wait"]) == (1, [130])
-    assert charts["load"]["runs"][0]["used"]["cpus"][0] == 0.75
+    drawn = Read(out).charts
+    assert (result.summary.jobs, drawn["waits"]["runs"][0]["wait"]) == (1, [130])
+    assert drawn["load"]["runs"][0]["used"]["cpus"][0] == 0.75
 
 
 def test_classes_are_held_against_their_dues(tmp_path, out):
@@ -159,11 +157,11 @@ def test_no_folder_is_named(tmp_path, small_swf, out):
     ],
 )
 def test_only_paths_are_cut(text, left):
-    assert Discretion("my site/slurm.conf")(text) == left
+    assert PathCutter("my site/slurm.conf")(text) == left
 
 
 def test_the_heaviest_jobs_that_fit_are_kept(monkeypatch, out):
-    monkeypatch.setattr(schedule, "MOST_BYTES", 5000)
+    monkeypatch.setattr(charts, "MOST_BYTES", 5000)
     dice = random.Random(1)
     jobs = pl.DataFrame({"job_id": [dice.randbytes(20).hex() for _ in range(1000)], "run": range(1, 1001)})
     slotwise.stats(jobs.with_columns(submit=0, start=0, cpus=1), report=out)
@@ -184,12 +182,14 @@ def test_averages_are_those_of_every_second(step):
     jobs = pl.DataFrame(spells, ["start", "end", "cpus"], orient="row")
     held = [sum(cpus for start, end, cpus in spells if start <= second < end) for second in range(20, 350)]
     parts = [held[first : first + step] for first in range(0, len(held), step)]
-    averages = Clock(20, 350, None).averages(jobs, "start", "end", pl.col("cpus"), step)
+    averages = charts.TimeAxis(20, 350, None).averages(jobs, "start", "end", pl.col("cpus"), step)
     assert averages.to_list() == pytest.approx([sum(part) / len(part) for part in parts])
 
 
 def test_dues_are_targets_or_slurms_shares():
-    assert dues(Policy(priority=Priority(targets={"user": {"a": Target(25)}})), "user", ["a"]) == {"a": 0.25}
+    assert charts.dues(Policy(priority=Priority(targets={"user": {"a": Target(25)}})), "user", ["a"]) == {
+        "a": 0.25
+    }
     tree = (
         Association("science", shares=3),
         Association("idle", shares=50),
@@ -199,5 +199,5 @@ def test_dues_are_targets_or_slurms_shares():
         Association("biology", "ann", shares=9),
     )
     policy = Policy(slurm=SlurmPolicy(Multifactor(fair_share=1), associations=tree))
-    owed = dues(policy, "account", ["physics", "biology", "unlisted"])
+    owed = charts.dues(policy, "account", ["physics", "biology", "unlisted"])
     assert owed == pytest.approx({"physics": 0.5, "biology": 0.25, "unlisted": 0.25})

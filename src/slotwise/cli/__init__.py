@@ -1,4 +1,7 @@
-"""The command line: arguments in, tables or JSON out."""
+"""The command line: arguments in, documents or JSON out.
+
+This module has the installed programs' entry points. `app` finds each command in the module of its subject.
+"""
 
 import gc
 import io
@@ -19,7 +22,7 @@ def showbf() -> None:
 
 
 def provide_glue() -> None:
-    _start("slotwise.cli.provider")
+    _start("slotwise.cli.glue")
 
 
 def _start(program: str, *command: str) -> None:

@@ -1,19 +1,16 @@
-"""Puts the commands together, and turns bad input into a message and an exit code.
+"""The `slotwise` command, which finds each subcommand in the module of its subject.
 
-Each command has a module in `commands`, most of them of the same name. Only the one that is asked
-for is imported, and it imports the API when it runs, so help never waits for Polars.
+Only the module that is asked for is imported, and a command imports the API and its page when it runs,
+so help never waits for Polars.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from typing import Final
 
 import click
 
 import slotwise
-from slotwise.cli import INTERRUPTED
-from slotwise.cli.terminal import printable, warn
+from slotwise.cli.output import exit_codes
 
 GROUPS: Final = {
     "Run": (
@@ -26,13 +23,17 @@ GROUPS: Final = {
     "Describe": ("slots", "classes"),
 }
 COMMANDS: Final = tuple(name for names in GROUPS.values() for name in names)
-_MODULES: Final = {"reserve": "submit"} | dict.fromkeys(
-    ("cancel", "hold", "release", "retry", "forget"), "changes"
-)
-BAD_INPUT: Final = 2
-UNREACHABLE: Final = 3
-CLOSED_PIPE: Final = 141
-"""What a shell reports for any other program whose reader went away."""
+_MODULES: Final = {
+    "submit": ("submit", "reserve"),
+    "jobs": ("status", "cancel", "hold", "release", "retry", "forget", "history"),
+    "following": ("run", "wait", "logs"),
+    "server": ("server",),
+    "pilots": ("pilots",),
+    "replays": GROUPS["Rehearse"],
+    "advice": ("showbf", "when", "why", "snapshot"),
+    "glue": ("glue",),
+    "configs": GROUPS["Describe"],
+}
 
 
 class _Commands(click.Group):
@@ -40,9 +41,7 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        return _load(cmd_name)
+        return _load(cmd_name) if cmd_name in COMMANDS else None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -65,32 +64,9 @@ class _Commands(click.Group):
 
 
 def _load(name: str) -> click.Command:
-    module = import_module(f"slotwise.cli.commands.{_MODULES.get(name, name)}")
-    command: click.Command = getattr(module, name)
+    [module] = (module for module, names in _MODULES.items() if name in names)
+    command: click.Command = getattr(import_module(f"slotwise.cli.{module}"), name)
     return command
-
-
-@contextmanager
-def exit_codes(ctx: click.Context, program: str) -> Iterator[None]:
-    try:
-        yield
-    except click.UsageError as error:  # it may quote the name of a file that the shell filled in
-        if error.message.replace("\n", "").isprintable():
-            raise
-        raise click.UsageError(printable(error.format_message()), error.ctx) from None
-    except slotwise.InputError as error:
-        warn(f"{program}: {error}")
-        ctx.exit(BAD_INPUT)
-    except slotwise.UnreachableError as error:
-        warn(f"{program}: {error}")
-        ctx.exit(UNREACHABLE)
-    except MemoryError:
-        warn(f"{program}: there is not enough memory for this input")
-        ctx.exit(BAD_INPUT)
-    except BrokenPipeError:
-        ctx.exit(CLOSED_PIPE)
-    except KeyboardInterrupt:
-        ctx.exit(INTERRUPTED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -1,19 +1,21 @@
-"""The arguments that several commands share."""
+"""The arguments and options that several commands share."""
 
 from collections.abc import Callable
 from functools import partial, reduce
-from os.path import exists
 from typing import Any, Final, TypeVar
 
 import click
 
+import slotwise
+from slotwise.cli.output import note
+
 Command = TypeVar("Command", bound=Callable[..., None])
-_SCHEDULERS: Final = ("slurm", "htcondor", "queue")
 
 
 def assignments(
     example: str, _context: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, str]:
+    """Reads an option that is repeated as KEY=VALUE. The last value of a key counts."""
     values = {}
     for assignment in given:
         key, equals, value = assignment.partition("=")
@@ -23,7 +25,21 @@ def assignments(
     return values
 
 
+def unique_assignments(
+    _context: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
+    """Each has a value, and no name comes twice."""
+    found = {}
+    for assignment in given:
+        name, _, value = (part.strip() for part in assignment.partition("="))
+        if not (name and value) or name in found:
+            raise click.BadParameter(f"write {assignment!r} as {option.metavar}, once for each name")
+        found[name] = value
+    return found
+
+
 def together(*several: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
     return lambda command: reduce(lambda so_far, option: option(so_far), reversed(several), command)
 
 
@@ -87,7 +103,7 @@ report = click.option(
 )
 json = click.option("--json", is_flag=True, help="Print one JSON document instead of text.")
 
-_SOURCE: Final = (
+source = together(
     click.option(
         "--from",
         "source",
@@ -100,7 +116,7 @@ _SOURCE: Final = (
     ),
     *(cluster, procs, policy, classes, settings, columns),
 )
-
+"""The options that choose a snapshot, named as the arguments of `slotwise.snapshot`."""
 
 history_source = together(
     click.option("--from", "source", metavar="SOURCE", help="In place of HISTORY: slurm, htcondor or queue."),
@@ -110,20 +126,38 @@ history_source = together(
 )
 
 
-def one_history(history: str | None, source: str | None) -> str | None:
-    if history is not None and source is not None:
-        raise click.UsageError("give a HISTORY or --from, not both")
-    if source is not None and source.lower() not in _SCHEDULERS and not exists(source):  # noqa: PTH110 - never raises
-        raise click.UsageError(f"--from takes slurm, htcondor or queue, not {source!r}")
-    return history if source is None else source
+# Of the queue
+
+ids = click.argument("ids", nargs=-1, metavar="[ID]...")
+job_name = click.option("--name", metavar="NAME", help="What status calls the job.")
+job_class = click.option("--class", "job_class", metavar="NAME", help="The job's class.")
+
+_EACH_TASK: Final = (
+    click.option("--cpus", "-c", type=int, default=1, metavar="N", help="For each task. The default is 1."),
+    click.option("--memory", "--mem", metavar="SIZE", help="512M or 4G. A task that uses more is ended."),
+    click.option("--gpus", type=int, metavar="N", help="Named in CUDA_VISIBLE_DEVICES. The default is none."),
+    click.option(
+        "--resource",
+        "resources",
+        metavar="NAME=N",
+        multiple=True,
+        callback=partial(assignments, "licenses=1"),
+        help="Any other resource of the cluster file. Repeatable.",
+    ),
+    click.option("--time", "-t", metavar="DURATION", help="Each task's time limit: 90s, 2h or 01:30:00."),
+)
+_WHOLE_JOB: Final = (
+    click.option("--max-running", "-j", type=int, metavar="N", help="Run at most N tasks at once."),
+    click.option("--retries", type=int, default=0, metavar="N", help="Run a failed task up to N more times."),
+    click.option("--at-most-once", is_flag=True, help="Do not rerun a task that a crash cut short."),
+    click.option("--after", multiple=True, metavar="ID,...", help="Start once these jobs have succeeded."),
+    click.option("--after-any", multiple=True, metavar="ID,...", help="Start once these jobs have ended."),
+    click.option("--debug", is_flag=True, help="Move the job to its class's debug class."),
+    click.option("--account", "-A", metavar="NAME", help="The job's account."),
+)
+job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
+"""Named as the options of `Queue.submit`."""
 
 
-def required_history(history: str | None, source: str | None) -> str:
-    if (named := one_history(history, source)) is None:
-        raise click.UsageError("Missing argument 'HISTORY'. Give a file, or --from slurm, htcondor or queue.")
-    return named
-
-
-def source(command: Command) -> Command:
-    """The options that choose a snapshot, named as the arguments of `slotwise.snapshot`."""
-    return together(*_SOURCE)(command)
+def open_queue() -> "slotwise.Queue":
+    return slotwise.Queue(on_notice=note)

@@ -1,6 +1,7 @@
-"""What `replay` and `stats` return, and its form in JSON."""
+"""What `replay`, `stats` and `convert` return, and its form in JSON."""
 
 from dataclasses import asdict, dataclass, fields
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Final
 
 import polars as pl
@@ -9,6 +10,7 @@ from slotwise.formats.history import History, Skipped
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.model.snapshot import LAST_INSTANT
 from slotwise.simulator.statistics import Summary
 from slotwise.simulator.trust import Trust
 
@@ -20,11 +22,13 @@ if TYPE_CHECKING:
 NEVER_RUN_IN_JSON: Final = 1000
 TIMES: Final = ("first_submit", "last_end", "utilization_start", "utilization_end")
 """The figures of a summary that are on the history's own clock."""
+_EARLIEST_DATE: Final = 10 * 365 * 86_400
+"""A history that starts before 1980 counts from a beginning of its own."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """The account that every result gives of its input."""
+    """What every result says of its input."""
 
     history: History
     skipped: dict[str, Skipped]
@@ -67,6 +71,8 @@ class Measured(Result):
 
 @dataclass(frozen=True)
 class Replay(Measured):
+    """A history as the engine scheduled it."""
+
     cluster: Cluster
     never_run: pl.DataFrame
     """The `job_id`, `line`, `reason` and `detail` of each job that the cluster could never run."""
@@ -137,6 +143,8 @@ class Replay(Measured):
 
 @dataclass(frozen=True)
 class Stats(Measured):
+    """A history as it really ran."""
+
     profile: "Profile"
 
     def to_dict(self) -> dict[str, Any]:
@@ -166,6 +174,14 @@ def machine_of(cluster: Cluster) -> dict[str, int | None]:
         "gpus": cluster.total(GPUS),
     }
     return {name: total or None for name, total in {"nodes": nodes, **totals}.items()}
+
+
+def first_date(result: Measured, first: int, last: int) -> datetime | None:
+    """When a stretch of the history's own clock began, in the cluster's zone. None if it has no dates."""
+    epoch = result.history.epoch
+    zone = (result.cluster.timezone if result.cluster else None) or result.history.timezone or UTC
+    has_dates = epoch + first >= _EARLIEST_DATE and epoch + last <= LAST_INSTANT
+    return datetime.fromtimestamp(epoch + first, zone) if has_dates else None
 
 
 def merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:

@@ -1,14 +1,39 @@
-"""What `tune` returns, and its form in JSON."""
+"""What `tune` returns, its form in JSON, and its report."""
 
 from dataclasses import dataclass
 from datetime import UTC
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 from slotwise.common import units
 from slotwise.inputs.since import date_words
-from slotwise.report.comparison import Comparison, Scenario
+from slotwise.report.comparison import (
+    BASELINE,
+    GAINS_AND_LOSSES,
+    Comparison,
+    Scenario,
+    change_table,
+    group_tables,
+    jobs_on_machine,
+    who_loses,
+)
+from slotwise.report.document import (
+    HTML,
+    TERMINAL,
+    Cell,
+    Document,
+    Gap,
+    Heading,
+    Only,
+    Paragraph,
+    Section,
+    Verbatim,
+)
+from slotwise.report.replay import against_real, input_section, overview, title
 from slotwise.report.results import Replay, Result
+from slotwise.report.tables import figure_table
 from slotwise.simulator.tuning.halves import Split
+
+MOST_TRIALS: Final = 8
 
 Verdict = Literal["kept", "better", "same", "worse"]
 """`kept` is the baseline. The others say how the choice's slowdown did on the later half, beyond noise."""
@@ -26,6 +51,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Tuning(Result):
+    """The settings that did best on the earlier half of a history, and how they do on the later half."""
+
     baseline: Replay
     best: Replay
     """Both are of the later half. They are the same if the baseline is kept."""
@@ -137,3 +164,71 @@ class Tuning(Result):
             "earlier": {"baseline": vars(self.earlier), "tried": [vars(each) for each in self.tried]},
             **super().to_dict(),
         }
+
+
+def tuning_document(result: Tuning) -> Document:
+    """All but the part on the search is of the later half."""
+    baseline, scenario = result.baseline, result.scenario
+    opening = title("tune", baseline, f"tuned against {baseline.policy_words}", _headline(result))
+    yield opening._replace(scope=opening.scope and f"The later half: {opening.scope}")
+    yield Paragraph(result.answer, indent=0)
+    if scenario and scenario.changes:
+        yield Heading(f"The later half: {jobs_on_machine(baseline)}")
+        yield change_table(baseline, scenario, "tuned")
+        yield Gap()
+        yield from map(Paragraph, scenario.caveats)
+        yield from who_loses(scenario)
+        yield Only(HTML, [Section(GAINS_AND_LOSSES, group_tables(scenario))])
+    else:
+        yield Only(TERMINAL, [Heading(f"{opening.source}: the later half")])
+        yield from overview(baseline)
+    if result.paste:
+        yield Heading(
+            f"{'What was tried' if result.verdict == 'worse' else 'Settings'} for {result.paste_into}"
+        )
+        yield Verbatim(result.paste)
+    if baseline.summary.jobs:
+        yield from against_real(baseline.trust, BASELINE)
+        yield Only(HTML, _charts(result))
+    yield Section(
+        "The search", [Heading("How it was chosen"), Paragraph(result.method), Only(HTML, _trials(result))]
+    )
+    yield input_section(result, replayed=baseline)
+
+
+def _headline(result: Tuning) -> str:
+    if result.scenario and result.verdict == "better":
+        change = result.scenario.changes["mean_bounded_slowdown"].relative or 0
+        cut = f"New settings cut slowdown by about {-change:.0%}"
+        if result.exceeds_longest_wait:
+            return f"{cut}, but the longest wait grows by more than was allowed."
+        return f"{cut}, on jobs that the search never saw."
+    if result.verdict == "kept":
+        return "Nothing that was tried beats the present policy."
+    return "The settings found bring no clear gain on jobs that the search never saw."
+
+
+def _charts(result: Tuning) -> Document:
+    from slotwise.report.charts import NamedSchedule, chart_sections
+
+    baseline, best, scenario = result.baseline, result.best, result.scenario
+    schedules = [NamedSchedule.of(BASELINE, baseline, baseline.cluster, is_reference=bool(scenario))]
+    if scenario and scenario.changes:
+        schedules.append(NamedSchedule.of("Tuned", best, best.cluster))
+    yield from chart_sections(baseline, schedules)
+
+
+def _trials(result: Tuning) -> Document:
+    chosen = [each for each in result.tried if each.settings == result.settings]
+    others = [each for each in result.tried if each not in chosen][: MOST_TRIALS - len(chosen)]
+    named = [
+        (BASELINE, result.earlier),
+        *(("Chosen", each) for each in chosen),
+        *(("", each) for each in others),
+    ]
+    rows = [
+        (Cell(name, " ".join(f"{key}={value}" for key, value in trial.settings.items())), vars(trial))
+        for name, trial in named
+    ]
+    figures = ("mean_bounded_slowdown", "mean_wait", "max_wait")
+    yield figure_table("The most promising, on the earlier half", "", rows, figures)

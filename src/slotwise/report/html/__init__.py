@@ -1,1 +1,147 @@
-"""What each HTML report says."""
+"""Renders a report as one HTML file that needs nothing else, and is safe to mail.
+
+Plotly and the charts' data are gzipped, which saves two thirds of the size and keeps users' text
+out of the scripts.
+"""
+
+import re
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Final
+
+import msgspec
+from isal import igzip
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+import slotwise
+from slotwise.common.files import StrPath, open_output
+from slotwise.report.comparison import Comparison, comparison_document
+from slotwise.report.document import (
+    HTML,
+    Block,
+    Chart,
+    Document,
+    Gap,
+    Item,
+    Items,
+    Notice,
+    Paragraph,
+    Section,
+    Title,
+    as_item,
+    blocks_for,
+)
+from slotwise.report.replay import replay_document, stats_document
+from slotwise.report.results import Replay, Stats
+from slotwise.report.tables import capped
+from slotwise.report.tuning import Tuning, tuning_document
+from slotwise.simulator.schedule import Schedule
+
+MOST_ITEMS: Final = 100
+LONGEST_ITEM: Final = 4000
+_FOLDERS: Final = r"(?:~|\.\.?)?(?:/[^\s/]+)+/"
+_DURATION: Final = re.compile(r"(\d+[dhm] \d\d[hms])")
+
+
+def write_replay(result: Replay, path: StrPath, *inputs: object) -> None:
+    _write(replay_document(result), path, PathCutter(*inputs))
+
+
+def write_stats(result: Stats, path: StrPath, *inputs: object) -> None:
+    _write(stats_document(result), path, PathCutter(*inputs))
+
+
+def write_tuning(result: Tuning, path: StrPath, *inputs: object) -> None:
+    _write(tuning_document(result), path, PathCutter(*inputs))
+
+
+def write_comparison(
+    result: Comparison, path: StrPath, replayed: Callable[[int], Schedule], *inputs: object
+) -> None:
+    """A scenario without a name is called by its settings, which may be paths."""
+    cut = PathCutter(*inputs)
+    scenarios = tuple(replace(each, name=capped(cut(each.name))) for each in result.scenarios)
+    _write(comparison_document(replace(result, scenarios=scenarios), replayed=replayed), path, cut)
+
+
+class PathCutter:
+    """Cuts the paths in a text down to their last parts, since a report leaves the machine."""
+
+    def __init__(self, *inputs: object) -> None:
+        """The folders of the `inputs` are known even if they are relative, or have spaces."""
+        names = (getattr(each, "source", each) for each in inputs)
+        paths = [Path(name) for name in names if isinstance(name, str | PathLike)]
+        folders = {str(each.parent) for path in paths for each in (path, path.absolute()) if each.parent.name}
+        known = [
+            rf"(?:\./)?{re.escape(each)}/(?:[^\s/]+/)*" for each in sorted(folders, key=len, reverse=True)
+        ]
+        self._folders = re.compile(rf"(?<![\w/.])(?:{'|'.join([*known, _FOLDERS])})")
+
+    def __call__(self, text: str) -> str:
+        return self._folders.sub("", text)
+
+
+def _write(document: Document, path: StrPath, cut: PathCutter) -> None:
+    page = _render(document, cut).encode(errors="replace")  # a file's name need not be valid text
+    with open_output(path) as file:
+        file.write(page)
+
+
+def _render(document: Document, cut: PathCutter) -> str:
+    blocks = list(_prepared(document, cut))
+    [title] = (block for block in blocks if isinstance(block, Title))
+    answer = [block for block in blocks if not isinstance(block, Title | Section)]
+    sections = [block for block in blocks if isinstance(block, Section) and block.blocks]
+    in_order = [*answer, *(block for section in sections for block in section.blocks)]
+    charts = [block.data for block in in_order if isinstance(block, Chart)]
+    packed = {"plotly": get_plotlyjs().encode(), "charts": msgspec.json.encode(charts)} if charts else {}
+    page = _templates().get_template("report.html")
+    return page.render(
+        title=title,
+        answer=answer,
+        sections=sections,
+        packed={name: b64encode(igzip.compress(data, 3, mtime=0)).decode() for name, data in packed.items()},
+        version=slotwise.__version__,
+    )
+
+
+def _prepared(document: Document, cut: PathCutter) -> Iterator[Block]:
+    """The blocks as the templates take them: with lists in place of generators, and no folder named."""
+    for block in blocks_for(HTML, document):
+        match block:
+            case Section():
+                yield block._replace(blocks=list(_prepared(block.blocks, cut)))
+            case Paragraph(text=Notice()):
+                yield block._replace(text=_line(Item(block.text), cut))
+            case Items():
+                lines = [_line(as_item(line), cut) for line in block.lines]
+                if (more := len(lines) - MOST_ITEMS) > 0:
+                    lines[MOST_ITEMS:] = [f"And {more:,} more, which --json lists."]
+                if lines:
+                    yield block._replace(lines=lines)
+            case Gap():
+                pass
+            case _:
+                yield block
+
+
+def _line(item: Item, cut: PathCutter) -> str:
+    text = capped(cut(item.text) if isinstance(item.text, Notice) else item.text, LONGEST_ITEM)
+    return f"{text} ({item.place})" if item.place else text
+
+
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader("slotwise.report", "assets"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["kind"] = lambda block: type(block).__name__.lower()
+    templates.filters["around_durations"] = _DURATION.split  # to keep each on a line
+    return templates

@@ -1,27 +1,27 @@
-"""`slotwise glue`"""
+"""`slotwise glue`, and `glite-info-dynamic-condor`, the program that a BDII runs."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Final
 
 import click
 
 import slotwise
 from slotwise.cli import options
-from slotwise.cli.pairs import pairs
-from slotwise.cli.terminal import show_json, show_text, warn
+from slotwise.cli.output import exit_codes, note, show_json, show_text
 
-if TYPE_CHECKING:
-    from slotwise.api.glue import Glue
+PROVIDER: Final = "glite-info-dynamic-condor"
 
 
 def _benchmarks(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, float]:
     try:
-        return {kind: float(value) for kind, value in pairs(context, option, texts).items()}
+        return {
+            kind: float(value) for kind, value in options.unique_assignments(context, option, texts).items()
+        }
     except ValueError:
         raise click.BadParameter(f"write it as {option.metavar}, like hep-spec06=12.5") from None
 
 
 def _system(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, str] | None:
-    return None if text is None else pairs(context, option, (text,)).popitem()
+    return None if text is None else options.unique_assignments(context, option, (text,)).popitem()
 
 
 @click.command()
@@ -45,7 +45,7 @@ def _system(context: click.Context, option: click.Parameter, text: str | None) -
     "--location",
     metavar="KEY=VALUE",
     multiple=True,
-    callback=pairs,
+    callback=options.unique_assignments,
     help="The site's address, place, postcode, country, latitude or longitude. Repeatable.",
 )
 @click.option(
@@ -53,7 +53,7 @@ def _system(context: click.Context, option: click.Parameter, text: str | None) -
     "contacts",
     metavar="TYPE=ADDRESS",
     multiple=True,
-    callback=pairs,
+    callback=options.unique_assignments,
     help="An email address or URL for general, security, sysadmin or usersupport. Repeatable.",
 )
 @click.option("--os", metavar="NAME=VERSION", callback=_system, help="The nodes' system, like Debian=13.")
@@ -76,10 +76,29 @@ def glue(json: bool, **arguments: Any) -> None:
     if json:
         show_json(result.to_dict())
     else:
-        show_ldif(result)
+        _show_ldif(result)
 
 
-def show_ldif(result: "Glue") -> None:
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("config", default="/etc/lrms/condor.conf")
+@click.pass_context
+def _provider(context: click.Context, config: str) -> None:
+    """Print the GLUE attributes of an HTCondor pool, for a site's static LDIF files.
+
+    CONFIG is /etc/lrms/condor.conf unless given. It is parsed, and never run.
+    """
+    from slotwise.api.glue import provide
+
+    with exit_codes(context, PROVIDER):
+        _show_ldif(provide(config))
+
+
+def run(arguments: list[str]) -> None:
+    """As the provider."""
+    _provider(arguments, prog_name=PROVIDER)
+
+
+def _show_ldif(result: "slotwise.Glue") -> None:
     for notice in result.notices:
-        warn(f"note: {notice}")
+        note(notice)
     show_text(result.ldif)

@@ -1,21 +1,19 @@
-"""`slotwise submit` and `slotwise reserve`"""
+"""`slotwise submit` and `reserve`. Scripts call them in loops, so they import as little as they can."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from slotwise.cli import job_options, job_words, options
-from slotwise.cli.terminal import show_json, show_text
-
-if TYPE_CHECKING:
-    from slotwise import Queue
+import slotwise
+from slotwise.cli import options
+from slotwise.cli.output import as_json, show_json, show_line
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, metavar="[--] COMMAND...")
 @click.option("--array", "-a", metavar="IDS", help="A task for each id: 1-100, 1-100:2, 1,5,9-12 or 1-100%4.")
-@job_options.job
+@options.job
 @click.option("--hold", is_flag=True, help="Do not start until released.")
 @click.option("--wait", is_flag=True, help="Return when the job has ended, with exit 1 unless it succeeded.")
 @options.json
@@ -31,15 +29,15 @@ def submit(command: tuple[str, ...], wait: bool, json: bool, **arguments: Any) -
       slotwise submit --gpus 1 --time 2h --after 12 -- python evaluate.py
       slotwise submit --array 1-1000 -j 8 -- sh -c 'gzip part$SLOTWISE_TASK_ID'
     """
-    queue = job_options.open_queue()
+    queue = options.open_queue()
     _announce(queue, queue.submit(command, **arguments), json, wait)
 
 
 @click.command()
 @click.option("--time", "-t", metavar="DURATION", help="How long to hold it. By default, as long as you may.")
 @click.option("--memory", "--mem", metavar="SIZE", help="The machine must have this much.")
-@job_options.job_class
-@job_options.name
+@options.job_class
+@options.job_name
 @click.option("--wait", is_flag=True, help="Return when the machine is held.")
 @options.json
 def reserve(wait: bool, json: bool, **arguments: Any) -> None:
@@ -51,18 +49,18 @@ def reserve(wait: bool, json: bool, **arguments: Any) -> None:
     Example:
       id=$(slotwise reserve --time 1h --wait); ./benchmark; slotwise cancel $id
     """
-    queue = job_options.open_queue()
+    queue = options.open_queue()
     _announce(queue, queue.reserve(**arguments), json, wait, started=True)
 
 
-def _announce(queue: "Queue", job: int, json: bool, wait: bool, started: bool = False) -> None:
+def _announce(queue: "slotwise.Queue", job: int, json: bool, wait: bool, started: bool = False) -> None:
     code = 0
     if not json:
-        show_text(f"{job}\n")
+        show_line(str(job))
     if wait:
-        from slotwise.cli.waiting import Waiter
+        from slotwise.cli.following import Waiter
 
         code = Waiter(queue).wait([job], started=started)
     if json:
-        show_json(job_words.document(queue.job(job)))
+        show_json(as_json(queue.job(job)))
     sys.exit(code)

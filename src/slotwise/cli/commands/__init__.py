@@ -1,1 +1,0 @@
-"""One module per command. None imports the API until it runs."""

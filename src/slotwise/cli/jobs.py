@@ -1,0 +1,204 @@
+"""The commands that list or change the queue's jobs, and `history`, which writes the finished ones."""
+
+import re
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Final
+
+import click
+
+import slotwise
+from slotwise.cli import options
+from slotwise.cli.output import as_json, rendered, show, show_json, show_line, show_text
+from slotwise.common.text import counted, printable
+from slotwise.report.document import Document
+from slotwise.report.jobs import MOST_NAMED, job_document, job_ids, listing_document
+from slotwise.report.terminal import INDENT, page_width
+
+MOST_OPEN, MOST_ENDED, MOST_ATTEMPTS = 40, 8, 10
+WATCH_EVERY: Final = 1.0
+_OWN_SCREEN, _OLD_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
+_HOME, _ERASE_LINE, _ERASE_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
+
+_CHANGE_WORDS: Final = {
+    "cancel": ("Cancelled", "waiting or running tasks"),
+    "hold": ("Held", "tasks that are free to start"),
+    "release": ("Released", "held jobs"),
+    "retry": ("Queued again", "failed or cancelled tasks"),
+    "forget": ("Forgot", "jobs that ended long enough ago"),
+}
+"""By command: what it did, and what it looks for."""
+_change_options: Final = options.together(
+    options.ids, click.option("--all", is_flag=True, help="All of your jobs."), options.json
+)
+
+
+@click.command()
+@options.ids
+@click.option("--all", "-a", "whole", is_flag=True, help="Every job, or with an ID every failed task.")
+@click.option("--user", "-u", metavar="NAME", help="Only this user's jobs.")
+@click.option("--watch", "-w", is_flag=True, help="Keep the screen up to date, until Ctrl-C.")
+@options.json
+def status(ids: tuple[str, ...], whole: bool, user: str | None, watch: bool, json: bool) -> None:
+    """List open jobs and the last few that ended, or show some in detail.
+
+    \b
+    Examples:
+      slotwise status --watch
+      slotwise status 12         a job, with its failed tasks
+      slotwise status 12_3       a task's attempts
+    """
+    queue = options.open_queue()
+
+    def page(rows: int) -> Document:
+        if ids:
+            for job, attempts in queue.details(ids, most=None if whole else MOST_ATTEMPTS + 1):
+                yield from job_document(job, attempts, most=None if whole else MOST_ATTEMPTS)
+        elif whole:
+            yield from listing_document(queue.status(user=user), page_width())
+        else:
+            ended = min(MOST_ENDED, rows // 3)
+            listing = queue.status(user=user, most_open=rows - ended, most_ended=ended)
+            yield from listing_document(listing, page_width())
+
+    if json and watch:
+        raise click.UsageError("--json prints one document, so it takes no --watch")
+    if json:
+        attempts = {"attempts": [each for job in queue.details(ids) for each in job.attempts]} if ids else {}
+        show_json(as_json(queue.status(ids or None, user=user)) | as_json(attempts))
+    elif watch:
+        _watch(page)
+    else:
+        show(page(MOST_OPEN + MOST_ENDED))
+
+
+def _watch(page: Callable[[int], Document]) -> None:
+    """`page` takes how many rows there is room for."""
+    if not sys.stdout.isatty():
+        raise click.UsageError("--watch needs a terminal")
+    rendered(page(1))  # a bad id is then reported on the ordinary screen
+    show_text(_OWN_SCREEN)
+    try:
+        while True:
+            height = shutil.get_terminal_size().lines
+            lines = [f"{INDENT}{time.strftime('%H:%M:%S')}  Ctrl-C leaves", ""]
+            lines += rendered(page(max(height - 6, 1))).splitlines()
+            show_text(_HOME + "\n".join(line + _ERASE_LINE for line in lines[:height]) + _ERASE_BELOW)
+            time.sleep(WATCH_EVERY)
+    except KeyboardInterrupt:
+        pass
+    finally:
+        show_text(_OLD_SCREEN)
+
+
+@click.command()
+@_change_options
+def cancel(**arguments: Any) -> None:
+    """End jobs, or some of their tasks.
+
+    Every process of a running task gets TERM, and KILL if it is still there after a grace.
+
+    \b
+    Examples:
+      slotwise cancel 12 15-20
+      slotwise cancel 12_500-1000
+    """
+    _change("cancel", **arguments)
+
+
+@click.command()
+@_change_options
+def hold(**arguments: Any) -> None:
+    """Keep jobs from starting, until they are released.
+
+    Tasks that already run go on.
+    """
+    _change("hold", **arguments)
+
+
+@click.command()
+@_change_options
+def release(**arguments: Any) -> None:
+    """Let held jobs start.
+
+    With no ID it releases all of yours.
+    """
+    _change("release", **arguments)
+
+
+@click.command()
+@_change_options
+def retry(**arguments: Any) -> None:
+    """Queue again the tasks that failed or were cancelled.
+
+    The job keeps its id, and earlier attempts keep their output. With no ID it is your latest job.
+    """
+    _change("retry", **arguments)
+
+
+@click.command()
+@click.option("--older-than", metavar="DURATION", help="Only jobs that ended longer ago, such as 30d.")
+@_change_options
+def forget(**arguments: Any) -> None:
+    """Delete ended jobs and their output.
+
+    \b
+    Examples:
+      slotwise forget 12
+      slotwise forget --older-than 30d
+    """
+    _change("forget", **arguments)
+
+
+def _change(verb: str, ids: tuple[str, ...], json: bool, **arguments: Any) -> None:
+    queue = options.open_queue()
+    changed = getattr(queue, verb)(ids or None, **arguments)
+    did, needed = _CHANGE_WORDS[verb]
+    if json:
+        show_json(as_json(changed))
+    elif changed.jobs:
+        is_whole = changed.tasks <= len(changed.jobs) and not any("_" in each for each in ids)
+        tasks = "" if is_whole else f" ({counted(changed.tasks, 'task')})"
+        show_line(f"{did}: {job_ids(changed.jobs)}{tasks}")
+    else:
+        jobs = queue.status(ids).jobs[:MOST_NAMED]
+        states = "".join(f" Job {job.id} is {job.state}." for job in jobs)
+        show_line(f"Nothing to {verb}: found no {needed}.{states}")
+
+
+@click.command()
+@click.argument("out", required=False)
+@click.option("--json", is_flag=True, help="Print one JSON document instead of CSV.")
+def history(out: str | None, json: bool) -> None:
+    """Write the queue's finished tasks as a history, for replay and stats.
+
+    OUT is a .csv or .parquet file. Without one, CSV is printed.
+
+    \b
+    Examples:
+      slotwise history > jobs.csv
+      slotwise history jobs.parquet
+      slotwise replay --from queue --policy sjf
+    """
+    from slotwise.formats.table.writers import csv_blocks
+
+    if out is not None:
+        _save_history(out, json)
+    elif json:
+        jobs = slotwise.Queue().history().jobs.write_json()  # which escapes only the first 32 controls
+        jobs = re.sub("[\x7f-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", jobs)
+        show_text(f'{{"jobs": {jobs}}}\n')
+    else:
+        for block in csv_blocks(slotwise.Queue().history()):
+            show_text("\n".join(map(printable, block.split("\n"))))
+
+
+def _save_history(out: str, json: bool) -> None:
+    result = slotwise.convert("queue", out)
+    if json:
+        show_json(result.to_dict())
+    else:
+        lost = f" The format cannot hold: {', '.join(result.lost)}." if result.lost else ""
+        show_line(f"Wrote {counted(len(result.history.jobs), 'task')} to {out}.{lost}")

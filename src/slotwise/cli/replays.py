@@ -1,0 +1,249 @@
+"""The commands that take a history: `replay`, `stats`, `compare`, `tune` and `convert`."""
+
+from functools import partial
+from os.path import exists
+from typing import Any, Final
+
+import click
+
+import slotwise
+from slotwise.cli import options
+from slotwise.cli.output import ProgressBar, show_result
+from slotwise.report.tables import GRIDS
+
+_SCHEDULERS: Final = ("slurm", "htcondor", "queue")
+
+
+@click.command()
+@click.argument("history", required=False)
+@options.history_source
+@options.since
+@options.cluster
+@options.accounting
+@options.procs
+@options.classes
+@options.policy
+@options.settings
+@options.jobs_out
+@options.report
+@options.json
+def replay(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
+    """Schedule a history again, and say what users would have waited.
+
+    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
+    SWF, Maui, CSV or Parquet file. It may be gzipped.
+    Without one, a generated example is replayed.
+
+    \b
+    Examples:
+      slotwise replay
+      slotwise replay trace.swf.gz --policy conservative
+      slotwise replay trace.swf.gz --report replay.html
+      slotwise replay --from slurm --since 90d
+      slotwise replay --from queue --cluster new.toml
+      slotwise replay jobs.csv --procs 512 --jobs-out schedule.csv
+      slotwise replay workload.trace --cluster slotwise.toml --json
+      slotwise replay sacct.txt --cluster slurm.conf --set nodes.batch=+20
+      slotwise replay workload.trace --cluster maui.cfg --set BACKFILLPOLICY=BESTFIT
+      slotwise replay jobs.csv --cluster slotwise.toml --classes ducc.classes
+      slotwise replay trace.swf.gz --policy fair-share --set limits.user.jobs=20
+      slotwise replay trace.swf.gz --set policy.reservation_depth=4
+    """
+    history = _one_history(history, source)
+    with ProgressBar("Replaying") as bar:
+        hosts = arguments["jobs_out"] is not None
+        result = slotwise.replay(history, **arguments, progress=bar.update, hosts=hosts)
+    from slotwise.report.replay import replay_document
+
+    show_result(result, replay_document, json)
+
+
+@click.command()
+@click.argument("history", required=False)
+@options.history_source
+@options.since
+@options.cluster
+@options.procs
+@options.settings
+@click.option(
+    "--grid",
+    type=click.Choice(GRIDS),
+    default="jobs",
+    metavar="FIGURE",
+    help=f"What the size × duration grid shows: {', '.join(GRIDS)}.",
+)
+@click.option(
+    "--grid-by",
+    type=click.Choice(["limit", "run"]),
+    default="limit",
+    help="The duration that makes the grid's columns.",
+)
+@options.jobs_out
+@options.report
+@options.json
+def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
+    """Say what really happened, with the profiler's figures.
+
+    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
+    SWF, Maui, CSV or Parquet file. It may be gzipped.
+
+    \b
+    Examples:
+      slotwise stats trace.swf.gz
+      slotwise stats --from slurm --since 2025-01-01 --ssh login
+      slotwise stats --from queue
+      slotwise stats workload.trace --procs 128 --grid wait
+      slotwise stats jobs.parquet --cluster slotwise.toml --json
+    """
+    history = _required_history(arguments.pop("history"), arguments.pop("source"))
+    with ProgressBar("Measuring"):
+        result = slotwise.stats(history, **arguments)
+    from slotwise.report.replay import stats_document
+
+    show_result(result, partial(stats_document, grid_figure=grid, grid_by=grid_by), json)
+
+
+@click.command()
+@click.argument("history", required=False)
+@click.option("--vs", metavar="'KEY=VALUE ...'", multiple=True, help="A scenario. Repeatable.")
+@options.history_source
+@options.cluster
+@options.accounting
+@options.procs
+@options.classes
+@options.policy
+@options.settings
+@options.since
+@click.option(
+    "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 2 to 19, by the history's size."
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="Shake them another way.")
+@click.option("--details", is_flag=True, help="Give each scenario's tables, however many there are.")
+@options.report
+@options.json
+def compare(history: str | None, source: str | None, details: bool, json: bool, **arguments: Any) -> None:
+    """Say what more nodes, another policy or more load would do, and who would lose.
+
+    The baseline is what `slotwise replay` does with the same HISTORY and options. A scenario
+    changes any key of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load.
+    Numbers may be relative, as in +20 or -10%.
+
+    \b
+    Examples:
+      slotwise compare trace.swf.gz --vs policy=sjf --vs procs=+10%
+      slotwise compare jobs.txt --cluster slurm.conf --vs nodes=+20 --vs nodes.gpu=+2
+      slotwise compare jobs.csv --cluster slotwise.toml --vs 'next year: load=1.2 nodes.cpu.count=+20'
+      slotwise compare --from slurm --since 90d --vs PriorityWeightAge=5000 --report what-if.html
+      slotwise compare --from queue --vs cluster=new.toml --json
+    """
+    history = _required_history(history, source)
+    with ProgressBar("Comparing") as bar:
+        result = slotwise.compare(history, **arguments, progress=bar.update)
+    from slotwise.report.comparison import comparison_document
+
+    show_result(result, partial(comparison_document, details=details), json)
+
+
+@click.command()
+@click.argument("history", required=False)
+@options.history_source
+@options.cluster
+@options.accounting
+@options.procs
+@options.classes
+@options.policy
+@options.settings
+@options.since
+@click.option(
+    "--longest-wait",
+    type=float,
+    default=1.25,
+    metavar="TIMES",
+    help="How many times the present longest wait is acceptable: 1.25 by default.",
+)
+@click.option("--later-out", metavar="FILE", help="Write the later half to a .csv or .parquet file.")
+@options.report
+@options.json
+def tune(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
+    """Find a better policy, and test it on jobs that the search never saw.
+
+    It searches the earlier half of the jobs for the least bounded slowdown, reports on the later
+    half, and prints settings to paste. With slurm.conf or maui.cfg they are Slurm's or Maui's own.
+
+    \b
+    Examples:
+      slotwise tune trace.swf.gz
+      slotwise tune jobs.txt --cluster slurm.conf
+      slotwise tune jobs.csv --cluster slotwise.toml --longest-wait 1.5 --json
+    """
+    history = _required_history(history, source)
+    with ProgressBar("Tuning") as bar:
+        result = slotwise.tune(history, **arguments, progress=bar.update)
+    from slotwise.report.tuning import tuning_document
+
+    show_result(result, tuning_document, json)
+
+
+@click.command()
+@click.argument("history", required=False)
+@click.argument("out", required=False, metavar="OUT")
+@options.history_source
+@click.option(
+    "--to",
+    "format",
+    type=click.Choice(["swf", "maui", "csv", "parquet", "toml"], case_sensitive=False),
+    help="The format, whatever the suffix.",
+)
+@click.option("--anonymize", is_flag=True, help="Replace every name, id and date, to share the history.")
+@click.option(
+    "--keep",
+    metavar="KINDS",
+    multiple=True,
+    callback=lambda _context, _option, given: ",".join(given).lower().replace(",", " ").split(),
+    help="What not to replace: partition, qos, class, feature, resource, host or dates.",
+)
+@options.since
+@options.cluster
+@options.settings
+@options.json
+def convert(history: str | None, out: str | None, source: str | None, json: bool, **arguments: Any) -> None:
+    """Write a history as SWF, a Maui trace, CSV or Parquet.
+
+    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
+    SWF, Maui, CSV or Parquet file. It may be gzipped.
+    The suffix of OUT names the format to write. With .toml, it gets
+    the cluster that is inferred from where the jobs ran.
+
+    \b
+    Examples:
+      slotwise convert trace.swf.gz jobs.parquet
+      slotwise convert workload.trace jobs.csv
+      slotwise convert jobs.csv workload --to maui
+      slotwise convert sacct.txt shared.parquet --anonymize
+      slotwise convert sacct.txt slotwise.toml
+      slotwise convert --from slurm --since 365d jobs.parquet
+    """
+    if source is not None and out is None:
+        history, out = None, history
+    history = _required_history(history, source)
+    if out is None:
+        raise click.UsageError("Missing argument 'OUT'.")
+    with ProgressBar("Converting"):
+        result = slotwise.convert(history, out, **arguments)
+    from slotwise.report.replay import conversion_document
+
+    show_result(result, conversion_document, json)
+
+
+def _one_history(history: str | None, source: str | None) -> str | None:
+    if history is not None and source is not None:
+        raise click.UsageError("give a HISTORY or --from, not both")
+    if source is not None and source.lower() not in _SCHEDULERS and not exists(source):  # noqa: PTH110 - never raises
+        raise click.UsageError(f"--from takes slurm, htcondor or queue, not {source!r}")
+    return history if source is None else source
+
+
+def _required_history(history: str | None, source: str | None) -> str:
+    if (named := _one_history(history, source)) is None:
+        raise click.UsageError("Missing argument 'HISTORY'. Give a file, or --from slurm, htcondor or queue.")
+    return named

@@ -1,0 +1,359 @@
+"""The reports of `replay`, `stats` and `convert`, and the parts that `compare` and `tune` share with them."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from pathlib import PurePath
+from typing import Any, Final
+
+import polars as pl
+
+from slotwise.common import units
+from slotwise.common.text import and_more, counted, listed
+from slotwise.formats.ignored import Ignored
+from slotwise.report.document import (
+    HTML,
+    TERMINAL,
+    Cell,
+    Column,
+    Document,
+    Figures,
+    Gap,
+    Heading,
+    Item,
+    Items,
+    Notice,
+    Only,
+    Paragraph,
+    Section,
+    Table,
+    Title,
+    Tone,
+)
+from slotwise.report.results import Conversion, Measured, Replay, Result, Stats, first_date
+from slotwise.report.tables import (
+    GRIDS,
+    NAMES_IN_HTML,
+    NAMES_IN_TERMINAL,
+    class_table,
+    figure_table,
+    grid,
+    name_cell,
+    table_by_name,
+)
+from slotwise.simulator.statistics import Summary
+from slotwise.simulator.trust import Level, Trust
+
+NO_JOBS: Final = "No job ran, so there is nothing to measure."
+MOST_IGNORED: Final = 50
+_BY_SIZE_AND_NAME: Final = "By size and by name"
+_WAITS: Final = ("jobs", "cpu_seconds", "mean_wait", "median_wait", "p95_wait", "mean_bounded_slowdown")
+_USE: Final = (
+    "jobs",
+    "cpu_seconds",
+    "mean_run",
+    "mean_expansion_factor",
+    "mean_limit_accuracy",
+    "efficiency",
+)
+_TRUST_TONES: Final[dict[Level, Tone]] = {"good": "good", "fair": "warning", "poor": "bad"}
+
+
+def replay_document(result: Replay) -> Document:
+    headline = f"Under {result.policy_words}, jobs would wait {_wait_and_use(result.summary)}."
+    yield title("replay", result, f"replayed under {result.policy_words}", headline)
+    yield from overview(result)
+    if result.summary.jobs:
+        yield from against_real(result.trust)
+    yield from _classes(result)
+    if result.summary.jobs:
+        yield Only(HTML, _replay_charts(result))
+        yield Section(_BY_SIZE_AND_NAME, _waits_by_size_and_user(result.summary))
+    yield input_section(result, replayed=result)
+
+
+def stats_document(result: Stats, grid_figure: str = "jobs", grid_by: str = "limit") -> Document:
+    """The grid is the terminal's: `grid_figure` is one of GRIDS, and `grid_by` is limit or run."""
+    yield title("stats", result, "what really happened", f"Jobs waited {_wait_and_use(result.summary)}.")
+    yield from overview(result)
+    if result.summary.jobs:
+        yield Gap()
+        yield _profile_figures(result)
+        remark = "These are the times that the history records. Nothing here is simulated."
+        yield Only(HTML, [Paragraph(remark, tone="quiet")])
+        yield Only(HTML, _stats_charts(result))
+        yield Section(_BY_SIZE_AND_NAME, [*_waits_by_size_and_user(result.summary), *_use_by_name(result)])
+        yield Only(TERMINAL, [_profile_grid(result, grid_figure, grid_by)])
+    yield input_section(result)
+
+
+def conversion_document(result: Conversion) -> Document:
+    jobs = counted(len(result.history.jobs), "job")
+    yield Heading(f"Wrote {'the cluster inferred from ' * result.is_cluster}{jobs} to {result.out}")
+    if result.lost:
+        yield Heading("Left out, since the format cannot hold them")
+        yield Paragraph(", ".join(result.lost))
+    yield input_section(result)
+
+
+def _replay_charts(result: Replay) -> Document:
+    from slotwise.report.charts import NamedSchedule, chart_sections
+    from slotwise.simulator.recorded import recorded_schedule
+
+    schedules = [NamedSchedule.of("Simulated", result, result.cluster)]
+    if result.trust:
+        real = NamedSchedule("Real", recorded_schedule(result.history), result.cluster, is_reference=True)
+        schedules.insert(0, real)
+    yield from chart_sections(result, schedules)
+
+
+def _stats_charts(result: Stats) -> Document:
+    from slotwise.report.charts import NamedSchedule, chart_sections
+
+    yield from chart_sections(result, [NamedSchedule("Real", result.jobs, result.cluster)])
+
+
+# The answer
+
+
+def title(command: str, result: Measured, subject: str, headline: str) -> Title:
+    source = PurePath(result.history.source).name
+    if not result.summary.jobs:
+        return Title(command, source, subject, "", NO_JOBS)
+    return Title(command, source, subject, _scope(result, with_dates=True), headline)
+
+
+def overview(result: Measured) -> Document:
+    """What users waited, and how busy the machine was. HTML has the scope in its title."""
+    summary = result.summary
+    yield Only(TERMINAL, [Paragraph(_scope(result, with_dates=False) if summary.jobs else NO_JOBS, indent=0)])
+    if summary.jobs:
+        yield Only(HTML, _waits_in_words(summary))
+        yield Gap()
+        yield _summary_figures(summary)
+
+
+def _scope(result: Measured, with_dates: bool) -> str:
+    first, last = result.summary.first_submit or 0, result.summary.last_end or 0
+    period = units.duration(last - first)
+    if with_dates and (began := first_date(result, first, last)):
+        days = (f"{day.day} {day:%b %Y}" for day in (began, began + timedelta(seconds=last - first)))
+        period += f" ({' to '.join(dict.fromkeys(days))})"
+    left_out = sum(records.count for records in result.skipped.values())
+    skipped = f"; {left_out:,} skipped" if left_out else ""
+    return f"{counted(result.summary.jobs, 'job')} over {period} on {units.machine(result.machine)}{skipped}"
+
+
+def _wait_and_use(summary: Summary) -> str:
+    busy = "" if summary.utilization is None else f", with the cpus {summary.utilization:.0%} busy"
+    if summary.lost_utilization:
+        busy += f", of which {100 * summary.lost_utilization:.0f} points are lost to preemption"
+    return f"{units.duration(summary.mean_wait)} on average{busy}"
+
+
+def _waits_in_words(summary: Summary) -> Document:
+    half = f"within {units.duration(summary.median_wait)}" if summary.median_wait else "at once"
+    words = f"At least half of the jobs started {half}"
+    if summary.p95_wait and summary.jobs >= 20:
+        words += f", and 19 in 20 within {units.duration(summary.p95_wait)}"
+    if summary.by_size["mean_wait"].n_unique() > 1:
+        worst = summary.by_size.sort("mean_wait").row(-1, named=True)
+        size = "1 cpu" if worst["max_cpus"] == 1 else f"{units.size_name(worst)} cpus"
+        words += f". Jobs of {size} waited longest: {units.duration(worst['mean_wait'])} on average"
+    yield Paragraph(f"{words}." if summary.max_wait else "Every job started at once.", indent=0)
+
+
+def _summary_figures(summary: Summary) -> Figures:
+    tail = {"90%": summary.p90_wait, "95%": summary.p95_wait, "99%": summary.p99_wait}
+    percentiles = ", ".join(f"{name} {units.duration(wait)}" for name, wait in tail.items())
+    lost = f" ({units.percent(summary.lost_utilization)} preempted)" if summary.lost_utilization else ""
+    others = {"memory": summary.memory_utilization, "GPUs": summary.gpu_utilization}
+    shares = (f", {units.percent(share)} of {name}" for name, share in others.items() if share is not None)
+    cells = {
+        "Mean wait": Cell(units.duration(summary.mean_wait)),
+        "Median wait": Cell(units.duration(summary.median_wait), percentiles),
+        "Longest wait": Cell(units.duration(summary.max_wait)),
+        "Bounded slowdown": Cell(units.ratio(summary.mean_bounded_slowdown), "on average"),
+        "Utilization": Cell(units.percent(summary.utilization), f"of cpus{lost}{''.join(shares)}"),
+    }
+    start, end = summary.utilization_start or 0, summary.utilization_end or 0
+    if summary.utilization is not None and (start, end) != (summary.first_submit, summary.last_end):
+        cells["  measured over"] = Cell(units.duration(end - start), "without lead-in and draining tail")
+    return Figures(cells)
+
+
+def _classes(result: Replay) -> Document:
+    """HTML has the table among its shares."""
+    has_classes = not result.shares.is_empty()
+    if has_classes:
+        yield Only(TERMINAL, [class_table(result.by_class.to_dicts()), Gap()])
+        yield from _lost_work(result)
+    elif len(result.preemptions):
+        yield Only(HTML, _lost_work(result))
+
+
+def _lost_work(result: Replay) -> Document:
+    lost = result.lost_work
+    cost = f"{units.hours(lost.cpu_seconds)} cpu hours, {units.percent(lost.share)} of all work"
+    yield Paragraph(
+        f"Lost to {counted(lost.count, 'preemption')}: {cost}." if lost.count else "Nothing was preempted."
+    )
+
+
+# How far to trust a replay
+
+
+def against_real(trust: Trust | None, subject: str = "") -> Document:
+    heading = "Against what really happened"
+    if trust is None:
+        words = (
+            "The history has no real start times, so the replay cannot be held against what happened."
+            " Take the waits as those of a model."
+        )
+        yield Only(HTML, [Heading(f"{heading}: not checked", "accent"), Paragraph(words)])
+        return
+    yield Heading(f"{heading} ({counted(trust.jobs, 'job')}): {trust.level}", _TRUST_TONES[trust.level])
+    yield Section("Simulated against real", [_errors(trust), Only(HTML, _errors_by_size(trust))], subject)
+    yield Gap()
+    yield Paragraph(trust.verdict)
+
+
+def _errors(trust: Trust) -> Table:
+    names, jobs = ("mean", "median", "95%"), [trust.jobs] * 3
+    rows = list(zip(map(Cell, names), jobs, trust.real, trust.simulated, trust.errors.values(), strict=True))
+    if len(partitions := trust.by_partition) > 1:
+        shown = partitions.head(NAMES_IN_HTML).iter_rows()
+        rows += [(name_cell(name, "mean in "), *figures) for name, *figures in shown]
+    return _error_table("wait", rows)._replace(terminal_rows=len(names) + NAMES_IN_TERMINAL)
+
+
+def _errors_by_size(trust: Trust) -> Document:
+    figures = ("jobs", "real_mean_wait", "simulated_mean_wait", "error")
+    rows = [(Cell(units.size_name(row)), *map(row.get, figures)) for row in trust.by_size.to_dicts()]
+    yield _error_table("cpus", rows)._replace(title="Mean wait by size")
+
+
+def _error_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> Table:
+    """Each row is a name, a count of jobs, a real wait, a simulated one, and the error."""
+    longest = max(max(real, simulated) for _, _, real, simulated, _ in rows) or 1
+    return Table(
+        [kind, Column("jobs", is_html_only=True), "real", "simulated", "error"],
+        [
+            [
+                name,
+                units.count(jobs),
+                Cell(units.duration(real), bar=real / longest, tone="quiet"),
+                Cell(units.duration(simulated), bar=simulated / longest),
+                units.change(error),
+            ]
+            for name, jobs, real, simulated, error in rows
+        ],
+    )
+
+
+# Tables by size and by name, and the profiler's figures
+
+
+def _waits_by_size_and_user(summary: Summary) -> Document:
+    sizes = ((units.size_name(row), row) for row in summary.by_size.to_dicts())
+    yield figure_table("Waits by size", "cpus", sizes, _WAITS)
+    yield from _heaviest("Waits", summary.by_user, _WAITS)
+
+
+def _use_by_name(result: Stats) -> Document:
+    for frame in (result.profile.by_user, result.profile.by_group, result.profile.by_account):
+        yield from _heaviest("Use", frame, _USE)
+
+
+def _heaviest(what: str, frame: pl.DataFrame, figures: Sequence[str]) -> Document:
+    """Of the users, groups or the like in the frame's first column, if any has a name."""
+    kind, shown = frame.columns[0], frame.head(NAMES_IN_TERMINAL)
+    if frame[kind].count():
+        some = f" (the {len(shown)} heaviest of {len(frame):,})" if len(shown) < len(frame) else ""
+        yield table_by_name(f"{what} by {kind}{some}", kind, shown.to_dicts(), figures)
+
+
+def _profile_figures(result: Stats) -> Figures:
+    profile = result.profile
+    weighted, largest = profile.cpu_weighted_expansion_factor, profile.max_expansion_factor
+    expansions = f"weighted by cpus {units.ratio(weighted)}, largest {units.ratio(largest)}"
+    accuracy = f"of requested cpu time, {units.percent(profile.mean_limit_accuracy)} for the mean job"
+    rows = [
+        ("Expansion factor", profile.mean_expansion_factor, units.ratio, expansions),
+        ("Limit accuracy", profile.limit_accuracy, units.percent, accuracy),
+        ("Efficiency", profile.efficiency, units.percent, "of allocated cpu time was used"),
+        ("Backfilled", profile.backfill_share, units.percent, "of jobs"),
+    ]
+    return Figures(
+        {
+            name: Cell(write(value), "not in this history" if value is None else remark)
+            for name, value, write, remark in rows
+        }
+    )
+
+
+def _profile_grid(result: Stats, grid_figure: str, grid_by: str) -> Table:
+    by_limit = grid_by == "limit" and result.profile.mean_limit is not None
+    cells = (result.profile.by_size_and_limit if by_limit else result.profile.by_size_and_run).to_dicts()
+    bounds = sorted((cell["max_seconds"] for cell in cells), key=lambda most: most or math.inf)
+    bins = {most: units.brief_duration(most) if most else "none" for most in bounds}
+    name, figure, write = GRIDS[grid_figure]
+    heading = f"{name} by size and {'time limit' if by_limit else 'run time'} (up to)"
+    return grid(cells, "max_seconds", bins, heading, figure, write)
+
+
+# What became of the input
+
+
+def input_section(result: Result, replayed: Replay | None = None) -> Section:
+    """What was ignored, left out or assumed. `replayed` is the replay that the result is, or rests on."""
+    return Section("Skipped, assumed and ignored", _input_blocks(result, replayed))
+
+
+def _input_blocks(result: Result, replayed: Replay | None) -> Document:
+    if replayed and replayed.ignored:
+        yield from _ignored(replayed.ignored)
+    skipped = [
+        Item(
+            Notice(f"{counted(each.count, 'record')}: {reason}"),
+            f"first at line {each.first_line}",
+            each.example,
+        )
+        for reason, each in sorted(result.skipped.items(), key=lambda item: -item[1].count)
+    ]
+    yield Items(skipped, "Skipped")
+    if result.no_effect:
+        yield Heading("Read, but with no effect")
+        yield Paragraph(Notice(", ".join(result.no_effect)))
+    yield Items(map(Notice, result.notices), "Notes")
+    if replayed:
+        model = "Run times are as recorded, users submit the same whatever they wait, and no node fails."
+        yield Only(HTML, [Items([model], "Assumed")])
+    elif not (result.skipped or result.no_effect or result.notices):
+        yield Only(HTML, [Paragraph("Nothing: every record was used as it is.")])
+
+
+def _ignored(ignored: Sequence[Ignored]) -> Document:
+    """A terminal only counts what cannot change a schedule."""
+    yield Heading("Ignored in the cluster file")
+    yield Items(_by_reason(each for each in ignored if each.matters))
+    if harmless := [each for each in ignored if not each.matters]:
+        count = f"{counted(len(harmless), 'setting')} that cannot change a schedule, which --json lists"
+        yield Only(TERMINAL, [Items([count])])
+        yield Only(HTML, [Items(_by_reason(harmless))])
+
+
+def _by_reason(ignored: Iterable[Ignored]) -> Iterator[Notice]:
+    """Without the values, which may be paths, hosts or passwords."""
+    by_reason: dict[str, dict[str, list[Ignored]]] = {}
+    for each in ignored:
+        by_reason.setdefault(each.reason, {}).setdefault(each.parameter, []).append(each)
+    for reason, by_name in by_reason.items():
+        names = listed((f"{name} ({_places(alike)})" for name, alike in by_name.items()), MOST_IGNORED)
+        yield Notice(f"{names}{', which --json lists' * (len(by_name) > MOST_IGNORED)}: {reason}")
+
+
+def _places(alike: list[Ignored]) -> str:
+    first = alike[0]
+    place = "--set" if first.line is None else f"{PurePath(first.file).name} line {first.line}".lstrip()
+    return place + and_more(len(alike) - 1)
