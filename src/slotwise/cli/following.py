@@ -19,9 +19,9 @@ from slotwise.errors import OutputError
 from slotwise.report.jobs import MOST_NAMED, counts, ending, failure, job_ids, shortened, task_id
 
 if TYPE_CHECKING:
-    from slotwise.queue.commands.logs import Log, Piece
-    from slotwise.queue.commands.runs import Run
-    from slotwise.queue.outputs import Stream
+    from slotwise.queue.client.logs import Log, Piece
+    from slotwise.queue.client.submit import Run
+    from slotwise.queue.home import Stream
     from slotwise.queue.requests import Attempt, Job
 
 BAR_WIDTH: Final = 20

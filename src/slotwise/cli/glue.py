@@ -87,7 +87,7 @@ def _provider(context: click.Context, config: str) -> None:
 
     CONFIG is /etc/lrms/condor.conf unless given. It is parsed, and never run.
     """
-    from slotwise.api.glue import provide
+    from slotwise.infoprovider import provide
 
     with exit_codes(context, PROVIDER):
         _show_ldif(provide(config))

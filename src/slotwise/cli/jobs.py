@@ -182,7 +182,7 @@ def history(out: str | None, json: bool) -> None:
       slotwise history jobs.parquet
       slotwise replay --from queue --policy sjf
     """
-    from slotwise.formats.table.writers import csv_blocks
+    from slotwise.formats.table.files import csv_blocks
 
     if out is not None:
         _save_history(out, json)

@@ -17,6 +17,7 @@ from isal import igzip
 
 from slotwise.common import units
 from slotwise.common.text import counted
+from slotwise.formats.history import with_columns_or_null
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
@@ -32,7 +33,6 @@ from slotwise.report.tables import (
     grid,
     table_by_name,
 )
-from slotwise.simulator.class_figures import by_class
 from slotwise.simulator.schedule import PREEMPTIONS, Schedule
 from slotwise.simulator.statistics import (
     AMOUNTS,
@@ -40,11 +40,11 @@ from slotwise.simulator.statistics import (
     WAIT,
     WIDTH,
     Summary,
+    by_class,
     measured,
     per_name,
     per_size,
     wait_figures,
-    with_columns_or_null,
 )
 
 HOUR: Final = 3600

@@ -29,8 +29,8 @@ from slotwise.report.document import (
 from slotwise.report.replay import against_real, input_section, title
 from slotwise.report.results import TIMES, Replay, Result, machine_of, plain
 from slotwise.report.tables import NAMES_IN_HTML, NAMES_IN_TERMINAL, Row, name_cell
-from slotwise.simulator.differences import Change, Verdict
 from slotwise.simulator.schedule import Schedule
+from slotwise.simulator.significance import Change, Verdict
 from slotwise.simulator.statistics import Summary
 from slotwise.simulator.trust import Trust
 

@@ -10,7 +10,7 @@ import polars as pl
 
 from slotwise.common import units
 from slotwise.common.text import and_more, counted, listed
-from slotwise.formats.ignored import Ignored
+from slotwise.formats.config_files import Ignored
 from slotwise.report.document import (
     HTML,
     TERMINAL,
@@ -97,8 +97,8 @@ def conversion_document(result: Conversion) -> Document:
 
 
 def _replay_charts(result: Replay) -> Document:
+    from slotwise.inputs.recorded import recorded_schedule
     from slotwise.report.charts import NamedSchedule, chart_sections
-    from slotwise.simulator.recorded import recorded_schedule
 
     schedules = [NamedSchedule.of("Simulated", result, result.cluster)]
     if result.trust:

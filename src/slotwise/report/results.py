@@ -15,9 +15,8 @@ from slotwise.simulator.statistics import Summary
 from slotwise.simulator.trust import Trust
 
 if TYPE_CHECKING:
-    from slotwise.formats.ignored import Ignored
-    from slotwise.simulator.class_figures import LostWork
-    from slotwise.simulator.profile import Profile
+    from slotwise.formats.config_files import Ignored
+    from slotwise.simulator.statistics import LostWork, Profile
 
 NEVER_RUN_IN_JSON: Final = 1000
 TIMES: Final = ("first_submit", "last_end", "utilization_start", "utilization_end")
@@ -88,13 +87,13 @@ class Replay(Measured):
     @property
     def by_class(self) -> pl.DataFrame:
         """`shares`, with each class's waits and preemptions."""
-        from slotwise.simulator.class_figures import by_class
+        from slotwise.simulator.statistics import by_class
 
         return by_class(self.shares, self.jobs, self.preemptions)
 
     @property
     def lost_work(self) -> "LostWork":
-        from slotwise.simulator.class_figures import lost_work
+        from slotwise.simulator.statistics import lost_work
 
         return lost_work(self.preemptions, self.summary.cpu_seconds)
 

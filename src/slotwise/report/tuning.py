@@ -31,7 +31,7 @@ from slotwise.report.document import (
 from slotwise.report.replay import against_real, input_section, overview, title
 from slotwise.report.results import Replay, Result
 from slotwise.report.tables import figure_table
-from slotwise.simulator.tuning.halves import Split
+from slotwise.simulator.search import Split
 
 MOST_TRIALS: Final = 8
 
