@@ -1,6 +1,7 @@
 """What a report says without JavaScript, and how it is written."""
 
 import random
+import re
 
 import polars as pl
 import pytest
@@ -32,7 +33,8 @@ def test_a_replay_gives_its_answer_first_and_its_account_last(cli, small_swf, ou
     order = [
         "3 jobs over 2m 30s (9 Sep 2001) on 4 cpus; 2 skipped",
         "jobs would wait 30s on average, with the cpus 82% busy",
-        "really 1m 13s, and is 30s when replayed",
+        "Against what really happened (3 jobs): poor",
+        "mean 3 1m 13s 30s -59%",
         "Each step is the mean over 1s",
         "1 record: no run time (first at line 6",
     ]
@@ -64,7 +66,8 @@ def test_a_comparison_leads_with_the_best_and_names_who_loses(cli, tmp_path, out
     )
     read = Read(out)
     assert "With procs=12, the mean wait falls from 14m 27s to 0s" in read.text
-    assert "procs=2: no group, beyond noise. 60 jobs" in read.text
+    assert re.search(r"procs=2 The machine has 2 cpus\. 60 jobs \(.*\) can no longer run", read.text)
+    assert read.text.index("Who gains and who loses procs=12 The machine") < read.text.index("procs=2 The machine")
     assert [row["name"] for row in read.charts["differences"]["rows"]] == ["procs=12", "cluster=sjf.toml"]
     assert read.charts["schedule"]["cpus"] == 12
     assert tmp_path.name not in read.source
@@ -99,15 +102,15 @@ def test_classes_are_held_against_their_dues(tmp_path, out):
         submit=0, run=50, cpus=1
     )
     slotwise.replay(jobs, procs=4, classes=tmp_path / "classes.toml", report=out)
-    assert [row[:3] for row in Read(out).rows if row[0] in "ab"] == [
-        ["a", "75.0%", "75.0%"],
-        ["b", "25.0%", "25.0%"],
+    assert [row[:4] for row in Read(out).rows if row[0] in "ab"] == [
+        ["a", "6", "75.0%", "75.0%"],
+        ["b", "2", "25.0%", "25.0%"],
     ]
 
 
 def test_without_real_starts_it_says_so(out):
     slotwise.replay(hostile_history().drop("start"), procs=4, report=out)
-    assert "How far to trust this: not checked" in Read(out).text
+    assert "Against what really happened: not checked" in Read(out).text
 
 
 def test_without_jobs_it_says_why(out):

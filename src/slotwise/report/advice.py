@@ -41,7 +41,8 @@ def _when_verdict(answer: "When") -> str:
         return "It does not start now. It would wait for a pilot."
     if answer.start is None:
         return "It does not start now, and no start is in sight."
-    return f"It does not start now. It should start {_moment(answer, answer.start)}, if jobs run to their limits."
+    start = _moment(answer, answer.start)
+    return f"It does not start now. It should start {start}, if jobs run to their limits."
 
 
 def _running(answer: "Why") -> str:

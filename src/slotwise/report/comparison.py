@@ -130,7 +130,7 @@ class Scenario:
         if not (mean := self.changes.get("mean_wait")):
             return "No job runs both in the baseline and in the scenario."
         size = f"{change_words(mean._asdict())}, likely {_interval_words(mean._asdict())}"
-        effect = f"goes from {wait_words(mean.baseline)} to {wait_words(mean.scenario)} ({size})"
+        effect = f"goes {_from_to(mean.baseline, mean.scenario)} ({size})"
         if _is_unchanged(mean._asdict()):
             effect = "does not change"
         elif mean.verdict == "same":
@@ -271,7 +271,7 @@ def _headline(ranked: list[Scenario]) -> str:
         clearly = "" if _is_unchanged(mean._asdict()) else "clearly "
         return f"With {first.name}, the mean wait does not {clearly}change."
     way = "falls" if first.verdict == "better" else "rises"
-    return f"With {first.name}, the mean wait {way} from {wait_words(mean.baseline)} to {wait_words(mean.scenario)}."
+    return f"With {first.name}, the mean wait {way} {_from_to(mean.baseline, mean.scenario)}."
 
 
 def _differences(ranked: list[Scenario]) -> Document:
@@ -357,7 +357,7 @@ def who_loses(scenario: Scenario) -> Document:
     yield Paragraph("Who waits longer:" if len(losers) else "No group waits clearly longer.")
     lines = [
         f"{_group_words(group)} ({counted(group['jobs'], 'job')}):"
-        f" mean wait from {wait_words(group['baseline_mean_wait'])} to {wait_words(group['mean_wait'])}"
+        f" mean wait {_from_to(group['baseline_mean_wait'], group['mean_wait'])}"
         for group in losers.head(MOST_LOSERS).to_dicts()
     ]
     if len(losers) > MOST_LOSERS:
@@ -441,6 +441,10 @@ def _method(result: Comparison, offers_details: bool) -> Document:
 def wait_words(seconds: float | None) -> str:
     """With the fractions of a second that a change between two short waits needs."""
     return f"{round(seconds, 3):.3g}s" if seconds and seconds < 59.5 else units.duration(seconds)
+
+
+def _from_to(before: float, after: float) -> str:
+    return f"from {wait_words(before)} to {wait_words(after)}"
 
 
 def change_words(change: Row) -> str:

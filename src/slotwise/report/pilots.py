@@ -115,7 +115,7 @@ def _pilot_row(pilot: "PilotStatus") -> list[str]:
     return [pilot.tag, pilot.id or units.UNKNOWN, pilot.state, *figures, pilot.host, remark]
 
 
-def _left(*names: str) -> list[Column]:
+def _left(*names: str) -> list[str | Column]:
     return [Column(name, "left") for name in names]
 
 
@@ -141,7 +141,7 @@ def _simulated_sites(result: "PilotSimulation") -> Table:
         )
         for site in result.sites
     ]
-    header = (*_left("site", "history", "policy"), "cpus", "start", "pilots at most")
+    header = [*_left("site", "history", "policy"), "cpus", "start", "pilots at most"]
     return Table(header, rows, f"{tasks} and about {units.duration(campaign.seconds)}")
 
 
@@ -168,13 +168,6 @@ def _outcomes_by_site(result: "PilotSimulation") -> Table:
         for rule, outcome in result.rules.items()
         for site in outcome.sites
     ]
-    header = (
-        *_left("rule", "site"),
-        "submitted",
-        "started",
-        "core-hours",
-        "users' jobs",
-        "wait",
-        "without pilots",
-    )
+    figures = ("submitted", "started", "core-hours", "users' jobs", "wait", "without pilots")
+    header = [*_left("rule", "site"), *figures]
     return Table(header, rows, "The pilots, and the mean wait of each site's own users")

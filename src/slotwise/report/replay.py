@@ -219,8 +219,9 @@ def against_real(trust: Trust | None, subject: str = "") -> Document:
 
 
 def _errors(trust: Trust) -> Table:
-    names, jobs = ("mean", "median", "95%"), [trust.jobs] * 3
-    rows = list(zip(map(Cell, names), jobs, trust.real, trust.simulated, trust.errors.values(), strict=True))
+    names = ("mean", "median", "95%")
+    overall = zip(names, trust.real, trust.simulated, trust.errors.values(), strict=True)
+    rows = [(Cell(name), trust.jobs, *figures) for name, *figures in overall]
     if len(partitions := trust.by_partition) > 1:
         shown = partitions.head(NAMES_IN_HTML).iter_rows()
         rows += [(name_cell(name, "mean in "), *figures) for name, *figures in shown]

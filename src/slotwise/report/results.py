@@ -1,6 +1,6 @@
 """What `replay`, `stats` and `convert` return, and its form in JSON."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Final
 
@@ -125,12 +125,14 @@ class Replay(Measured):
 
     def to_dict(self) -> dict[str, Any]:
         has_classes = bool(self.cluster.sharing.classes)
+        policy = asdict(replace(self.cluster.policy, slurm_limits=None))
+        del policy["slurm_limits"]  # the cluster's accounting, which is no setting of the policy
         return {
             **super().to_dict(),
             "policy": {
                 "name": self.policy_name,
                 "based_on": self.nearest_preset[0],
-                **asdict(self.cluster.policy),
+                **policy,
             },
             "trust": self.trust and self.trust.to_dict(),
             "by_class": self.by_class.to_dicts() if has_classes else [],
