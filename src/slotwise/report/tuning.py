@@ -5,7 +5,7 @@ from datetime import UTC
 from typing import Any, Final, Literal
 
 from slotwise.common import units
-from slotwise.inputs.since import date_words
+from slotwise.inputs.warm_start import date_words
 from slotwise.report.comparison import (
     BASELINE,
     GAINS_AND_LOSSES,
