@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import slotwise
-from slotwise.cli.commands.convert import convert
+from slotwise.cli.replays import convert
 from slotwise.errors import InputError
 from slotwise.formats.anonymizing import FIRST_WEEK, WEEK, anonymized
 from slotwise.formats.history import COLUMNS

@@ -1,6 +1,6 @@
 import pytest
 
-from slotwise.cli import provider
+from slotwise.cli import glue
 from tests.conftest import Outcome
 
 
@@ -10,7 +10,7 @@ def provide(capsys):
 
     def call(*arguments):
         with pytest.raises(SystemExit) as exit:
-            provider.run([str(argument) for argument in arguments])
+            glue.run([str(argument) for argument in arguments])
         return Outcome(exit.value.code, *capsys.readouterr())
 
     return call

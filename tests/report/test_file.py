@@ -67,7 +67,9 @@ def test_a_comparison_leads_with_the_best_and_names_who_loses(cli, tmp_path, out
     read = Read(out)
     assert "With procs=12, the mean wait falls from 14m 27s to 0s" in read.text
     assert re.search(r"procs=2 The machine has 2 cpus\. 60 jobs \(.*\) can no longer run", read.text)
-    assert read.text.index("Who gains and who loses procs=12 The machine") < read.text.index("procs=2 The machine")
+    assert read.text.index("Who gains and who loses procs=12 The machine") < read.text.index(
+        "procs=2 The machine"
+    )
     assert [row["name"] for row in read.charts["differences"]["rows"]] == ["procs=12", "cluster=sjf.toml"]
     assert read.charts["schedule"]["cpus"] == 12
     assert tmp_path.name not in read.source
