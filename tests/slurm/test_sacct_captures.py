@@ -7,9 +7,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import slotwise
+from slotwise.common.files import Source
 from slotwise.errors import InputError
 from slotwise.inputs.histories import read_history
-from slotwise.slurm.sacct import lines
 from slotwise.slurm.sacct.fields import COMMAND
 from tests.shared import reference
 
@@ -60,7 +60,7 @@ def test_a_record_may_straddle_the_chunks(name, monkeypatch):
     path = CAPTURES / "24.11" / name
     expected, content = jobs_of(path), path.read_bytes()
     cut = content.index(b"two\n") + 4
-    monkeypatch.setattr(lines.Source, "blocks", lambda *_: iter([content[:cut], content[cut:]]))
+    monkeypatch.setattr(Source, "blocks", lambda *_: iter([content[:cut], content[cut:]]))
     assert_frame_equal(jobs_of(path), expected)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slotwise.common.commands import remote_shell
+from slotwise.common.ssh import remote_shell
 from slotwise.errors import InputError, UnreachableError
 from slotwise.slurm.live import snapshot_through
 from tests.testbed.components import require_programs

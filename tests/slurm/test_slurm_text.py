@@ -1,21 +1,24 @@
 """Slurm's text, as recorded and as altered: what is read, what is doubted, and what is refused."""
 
-import calendar
 import random
 import re
 import shutil
-import time
+import subprocess
+import sys
+from dataclasses import replace
 
 import pytest
 
 import slotwise
 from slotwise.errors import InputError, UnreachableError
 from slotwise.model.job import Owner
+from slotwise.model.slurm import Multifactor, PartitionPolicy, Passes
 from slotwise.model.snapshot import RunningJob
-from slotwise.slurm.live import QUERIES, is_present, read_recorded, take_snapshot
-from slotwise.slurm.live.assembly import Answers, assemble
-from slotwise.slurm.scontrol.fields import generic_resources, time_at
-from slotwise.slurm.scontrol.holds import reconcile
+from slotwise.slurm.conf.config import SlurmConf
+from slotwise.slurm.conf.text import parse_conf
+from slotwise.slurm.live import QUERIES, Outputs, assemble, is_present, read_recorded, take_snapshot
+from slotwise.slurm.live.nodes import reconcile
+from slotwise.slurm.syntax import time_at
 from tests.shared import reference
 from tests.testbed.recordings import serve
 from tests.testbed.slurm import RECORDED_VERSIONS
@@ -53,6 +56,49 @@ def test_jobs_that_are_not_eligible_have_no_plan(version):
     assert found[:3] == [("2", "held", 1, None), ("3", "dependent", 1, None), ("4", "deferred", 1, None)]
     assert (found[3][2], snapshot.running[-1].id) == (19, "5_1")
     assert "afterok:1" in snapshot.waiting[1].reason
+    assert [(job.after, job.never_eligible) for job in snapshot.waiting[:2]] == [((), False), (("1",), False)]
+
+
+def test_a_dependency_names_its_jobs_and_may_be_hopeless(altered):
+    old, new = "Dependency Dependency=afterok:1", "DependencyNeverSatisfied Dependency=after:7+10,afterok:5_*"
+    job = altered("ineligible_pending", JOBS, old, new).waiting[1]
+    assert (job.after, job.never_eligible) == (("7", "5"), True)
+
+
+@pytest.mark.parametrize("version", RECORDED_VERSIONS)
+@pytest.mark.parametrize("scenario", ["gpus", "outranked", "default_intervals", "two_partition_job"])
+def test_a_snapshot_and_a_saved_listing_are_one_cluster(scenario, version, tmp_path):
+    folder = SCENARIOS / scenario / version
+    listing = "".join((folder / name).read_text() for name in (CONFIG, NODES, PARTITIONS))
+    saved, live = SlurmConf(parse_conf(listing, str(tmp_path / "saved"))), read_recorded(folder).cluster
+    assert (live.policy.slurm, live.partitions) == (saved.policy, saved.partitions)
+    assert [replace(node, arch="") for node in live.nodes] == list(saved.nodes)
+
+
+def test_a_snapshot_carries_the_policy():
+    texts = {name: (SCENARIOS / "gpus/24.11" / name).read_text() for name in QUERIES}
+    for key, value in {
+        "PriorityWeightAge": "1000",
+        "PriorityWeightTRES": "CPU=5,GRES/gpu=7",
+        "PriorityFlags": "NO_FAIR_TREE,ACCRUE_ALWAYS",
+        "PriorityMaxAge": "soon",
+        "SchedulerParameters": "bf_window=60,bf_continue,bf_max_job_user=many,bf_resolution=0",
+        "PreemptType": "preempt/qos",
+    }.items():
+        texts[CONFIG] = re.sub(rf"(?m)^({key} *=).*", rf"\1 {value}", texts[CONFIG])
+    texts[PARTITIONS] = texts[PARTITIONS].replace("JobFactor=1", "JobFactor=4 TRESBillingWeights=CPU=2", 1)
+    snapshot = assemble(Outputs(*texts.values(), ""), "")
+    policy = snapshot.cluster.policy.slurm
+    assert policy.priority == Multifactor(age=1000, resources={"cpus": 5, "gpus": 7}, flags=("NO_FAIR_TREE",))
+    assert policy.passes == Passes(bf_window=3600)
+    assert policy.partitions["batch"] == PartitionPolicy(job_factor=4, billing={"cpus": 2})
+    assert any("PriorityMaxAge=soon" in each.what for each in snapshot.hidden)
+
+
+def test_a_snapshot_needs_no_polars():
+    script = "import sys, slotwise.slurm.live as live; live.read_recorded(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", script, SCENARIOS / "gpus/24.11"], text=True)
+    assert "polars" not in modules.split()
 
 
 @pytest.mark.parametrize(
@@ -100,7 +146,7 @@ def test_no_text_of_one_job_changes_another():
     first, own, *rest = texts[0].splitlines(keepends=True)
 
     def others(record):
-        snapshot = assemble(Answers("".join([first, record, *rest]), *texts[1:], ""), "mark")
+        snapshot = assemble(Outputs("".join([first, record, *rest]), *texts[1:], ""), "mark")
         assert (len(snapshot.running), len(snapshot.waiting)) == (2, 2)
         plans = [(job.id, job.owner, job.planned_start, job.planned_holds) for job in snapshot.waiting]
         return snapshot.running[0], sorted(plans)
@@ -172,28 +218,6 @@ def test_the_caller_has_groups_and_a_default_account(tmp_path):
 def test_a_recording_must_have_every_file(tmp_path):
     with pytest.raises(InputError, match=JOBS):
         read_recorded(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("gpu:a100:2(S:0-1),gpu:v100:1(IDX:0,2)", {"gpus": 3, "gpus:a100": 2, "gpus:v100": 1}),
-        ("gres/gpu:1g.5gb:2", {"gpus": 2, "gpus:1g.5gb": 2}),
-        ("gres:gpu", {"gpus": 1}),
-        ("cpu=4,gres/gpu=2", {"gpus": 2}),
-        ("gpu:(null):1(IDX:0),mps:0", {"gpus": 1}),
-        ("gpu:2,shard:a100:3(2/4,1/4)", {"gpus": 2, "shard": 3, "shard:a100": 3}),
-        ("bandwidth:no_consume:4K", {"bandwidth": 4096}),
-    ],
-)
-def test_generic_resources(text, expected):
-    assert generic_resources(text) == expected
-
-
-def test_dates_agree_with_the_calendar():
-    rng = random.Random(1)
-    for moment in (time.gmtime(rng.randrange(1 << 32)) for _ in range(500)):
-        assert time_at(time.strftime("%Y-%m-%dT%H:%M:%S", moment), 0, "") == calendar.timegm(moment)
 
 
 def test_holds_add_up_to_what_nodes_report():

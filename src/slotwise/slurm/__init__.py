@@ -1,1 +1,21 @@
-"""All that reads or drives a real Slurm."""
+"""Everything that reads or drives a real Slurm.
+
+    syntax      sizes, times, TRES, GRES and Key=Value records, for all the readers
+    vocabulary  every key and word that Slurm is known to have
+    settings    a setting with its origin, and records of settings
+    listings    the output of `scontrol show config`, `node` and `partition` as settings
+    cluster     a node or a partition from its settings
+    policy      priorities and scheduler parameters from the settings
+    conf/       slurm.conf, sacctmgr's exports and --set, for a replay
+    live/       a snapshot or a history from a running cluster
+    sacct/      accounting records as a history
+    pilots      Slurm as a pilot site
+
+Where to add:
+
+    a key of slurm.conf     `vocabulary`, so that it is known. To model it, a table in `cluster` (for a node
+                            or partition) or in `policy`. Otherwise its reason, in `conf.ignored`.
+    a limit                 `conf.accounting.LIMITS`
+    a column of sacct       `sacct.fields.SOURCES`, and its parser in `sacct.values`
+    what a snapshot lacks   `live.hidden`
+"""

@@ -66,6 +66,8 @@ RESERVATION_FIELDS: Final = _words(
     Comment
     """
 )
+FREE_TEXT: Final = frozenset(["Reason", "Comment", "Extra"])
+"""Those fields of nodes and reservations in which an admin may write anything."""
 RESERVATION_FLAGS: Final = _words(
     """
     MAINT FLEX OVERLAP IGNORE_JOBS HOURLY DAILY WEEKDAY WEEKEND WEEKLY SPEC_NODES ALL_NODES ANY_NODES STATIC
@@ -181,6 +183,7 @@ LISTS: Final = {
     "AccountingStorageEnforce": _words("none 0 1 2 all associations limits nojobs nosteps qos safe wckeys"),
 }
 """The keys whose values are lists of words that bear on scheduling, with those words."""
+PRIVATE_DATA: Final = _words("accounts cloud events jobs nodes partitions reservations usage users")
 PLUGINS: Final = {
     "SchedulerType": ("sched/backfill", "sched/builtin"),
     "PriorityType": ("priority/basic", "priority/multifactor"),
@@ -189,7 +192,7 @@ PLUGINS: Final = {
     ),
 }
 
-# What sacctmgr exports, with the spelling of `slurm_conf.sacctmgr.key_of`.
+# What sacctmgr exports, with the spelling of `conf.accounting.key_of`.
 ACCOUNTING_KEYS: Final = _any_case(
     """
     Account AdminLevel Classification Cluster Comment Coordinator CoordAccounts DefAcct DefaultAccount

@@ -1,194 +1,164 @@
 """A whole configuration: slurm.conf with its includes, sacctmgr's exports and the overrides."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from os.path import isfile
 from pathlib import Path
-from typing import Final
+from typing import Any, Final, NamedTuple
 
-from slotwise.errors import InputError
-from slotwise.formats.ignored import Ignored
-from slotwise.model.cluster import Node
+from slotwise.formats.config_files import Ignored
+from slotwise.formats.settings.document import Key
 from slotwise.model.policy import Policy
-from slotwise.model.slurm import ROOT, Multifactor, Passes, SlurmPolicy
-from slotwise.slurm.conf import dynamic, policy, reasons, shown, unused, values
-from slotwise.slurm.conf.accounting import Accounting
-from slotwise.slurm.conf.layout import Layout
-from slotwise.slurm.conf.nodes import Selection, natural
-from slotwise.slurm.conf.overrides import Overrides
-from slotwise.slurm.conf.partitions import laid_over
-from slotwise.slurm.conf.records import UNKNOWN, Record, Setting
-from slotwise.slurm.conf.sacctmgr import COMMANDS
-from slotwise.slurm.conf.text import Reader, Statement
-from slotwise.slurm.vocabulary import CONFIG_KEYS, LINES, LISTS
+from slotwise.model.priority import Limit
+from slotwise.model.slurm import ROOT, SlurmPolicy
+from slotwise.slurm import policy
+from slotwise.slurm.cluster import (
+    SelectType,
+    select_type,
+)
+from slotwise.slurm.conf.accounting import COMMANDS, Accounting
+from slotwise.slurm.conf.cluster_lines import ClusterLines, Inferred, merged
+from slotwise.slurm.conf.ignored import explain, list_ignored, unused_by_other_policy, unused_by_slurm
+from slotwise.slurm.conf.overrides import ConfOverrides
+from slotwise.slurm.conf.text import ParsedConf, parse_conf
+from slotwise.slurm.settings import (
+    Record,
+    Setting,
+    tres,
+)
+from slotwise.slurm.syntax import items
+from slotwise.slurm.vocabulary import LINES, LISTS
 
-_ALIASES: Final = {"procs": "CPUs", "feature": "Features", "shared": "OverSubscribe"}
+_REPLACED: Final = (
+    "Slotwise's own policy takes the place of Slurm's. It keeps each partition's nodes and its rules for"
+    " a job, the Grp limits on each account's own jobs, and a QOS's Grp and per-user limits."
+)
+
+
+class SeenInJobs(NamedTuple):
+    """What the jobs of a history hold, and their QOS and accounts in lower case."""
+
+    resources: Collection[str]
+    qos: Collection[str]
+    accounts: Collection[str]
 
 
 class SlurmConf:
-    def __init__(
+    """The nodes, partitions and policy of a slurm.conf under one set of overrides."""
+
+    def __init__(self, *args: Any, **named: Any) -> None:  # MOVED: for inputs
+        given: Any = (parse_conf(*args[:2]), *args[2:]) if isinstance(args[0], str) else args
+        self._init(*given, **named)
+
+    def _init(
         self,
-        text: str,
-        path: str,
-        typed: Mapping[str, str] = {},
-        inferred: dynamic.Inferred | None = None,
+        parsed: ParsedConf,
+        overrides: Mapping[str, str] = {},
+        inferred: Inferred | None = None,
         version: str = "",
     ) -> None:
         """`version` is that of the Slurm which has this file, if it is known. Some defaults depend on it."""
-        self.path = path
-        self.notices: list[str] = []
-        self._overrides = overrides = Overrides(typed)
+        self.path, self.notices = parsed.path, list(parsed.notices)
+        self._overrides = ConfOverrides(overrides)
         self._settings: list[Setting] = []
-        self._node_lines: list[Statement] = []
-        """NodeSet and DownNodes, which may name nodes of later lines."""
-        layout = Layout(self.notices)
-        self._hosts, self._partitions, self.counts = layout.hosts, layout.partitions, layout.counts
-        reader = Reader(Path(path).parent, self.notices)
-        is_shown = shown.is_shown(text)
-        self._read(shown.statements(text, path) if is_shown else reader.statements(text, path), version)
+        self._lines = lines = ClusterLines(self.notices)
+        self._of_file = self._read(parsed, version)
+        self._config = config = merged(self._of_file, self._overrides.config)
         self.assumes_version = not (
-            policy.VERSION in self._config
-            or ("SelectType" in self._config and "PriorityType" in self._config)
+            policy.VERSION in config or ("SelectType" in config and "PriorityType" in config)
         )
         """Whether it leaves to a default what depends on the version, which is not known."""
-        self.may_gain_nodes = not self._hosts.records or (not is_shown and self._has_room())
+
+        self.may_gain_nodes = not lines.nodes.records or (not parsed.is_listing and self._has_room())
         """Whether nodes register themselves, so that it need not name them all."""
-        self.inferred_notices = self._complete_nodes(inferred)
-        layout.settle(overrides, may_lack=is_shown or self.may_gain_nodes)
-        self._name_unlisted(is_shown)
-        self.lists = {key: self._list(key) for key in policy.LISTS}
-        self.lists["SchedulerParameters"] |= overrides.scheduler
-        selection = self._selection()
-        self.nodes = self._nodes(selection)
-        self.partitions = self._partitions.build(self._config, selection) if self.nodes else ()
-        self.default_times, self.alternates = self._partitions.default_times(), self._partitions.alternates()
-        self.typed = self._partitions.typed(overrides.config)
-        name = self._config.get("ClusterName", str.lower, "")
-        self._accounting = Accounting(Path(path).parent, name, overrides.files, self.notices)
-        self.paths = (*reader.paths, *self._accounting.paths.values())
+        self.inferred_notices = lines.complete(inferred)
+        lines.apply(self._overrides, may_lack=parsed.is_listing or self.may_gain_nodes)
+        self.counts = lines.counts
+        self._note_unlisted(parsed.is_listing)
+
+        self.lists = self._read_lists()
+        select, partitions = self._select_type(), lines.partitions
+        self.nodes = lines.nodes.build(select, exclusive=select.is_linear and not partitions.records)
+        self.partitions = partitions.build(config, select) if self.nodes else ()
+        self.default_times, self.alternates = partitions.default_times(), partitions.alternates()
+        self.overridden = partitions.overridden(self._overrides.config)
+
+        self._accounting = accounting = self._read_accounting()
+        self.paths = (*parsed.paths, *accounting.paths.values())
         """Every file that was read."""
-        self.exported = frozenset(self._accounting.paths)
-        self._change_accounting()
-        self.policy = self._policy()
+        self.exported = frozenset(accounting.paths)
+        self.policy = policy.build_policy(config, self.lists, partitions.records, *accounting.build())
         self.policy_notices = (*self._assumed_priority(), *self._topologies(), *self._lacking_exports())
         """What was assumed that matters only under Slurm's policy."""
-
-    def ignored(self) -> tuple[Ignored, ...]:
-        settings = (*self._settings, *self._accounting.settings, *self._overrides.settings)
-        return reasons.passed_over(settings, self.path)
-
-    def unused(self, governing: Policy) -> dict[str, str]:
-        """By key of --set, why a replay under that policy ignores it."""
-        of_file = {
-            (each.key.lower(), each.value)
-            for key in policy.LISTS
-            if (whole := self._of_file.find(key))
-            for each in policy.split_list(whole.value, whole)
-        }
-        words = [each for key, record in self.lists.items() for each in record if not each.line]
-        added = [each for each in words if (each.key.lower(), each.value) not in of_file]
-        self._pass_over_enforcement(of_file)
-        return unused.find(self._overrides, added, self.policy, is_replaced=governing.slurm is None)
-
-    def _pass_over_enforcement(self, of_file: set[tuple[str, str]]) -> None:
-        """Its words mean only whether limits hold."""
-        before = Record(Setting(*word) for word in of_file)
-        for each in self.lists["AccountingStorageEnforce"]:
-            is_new = not each.line and each.key not in before and each.key.lower() not in ("none", "limits")
-            if is_new and policy.enforces_limits(before) == self.policy.enforces_limits:
-                each.pass_over("of AccountingStorageEnforce, only whether limits hold is modelled")
-
-    def pass_over_resources(self, held: Collection[str]) -> None:
-        """Notes the limits and weights of resources other than those that jobs are known to hold."""
-        for each in (*self._settings, *self._accounting.settings, *self._overrides.settings):
-            if each.is_used and not each.reason and "tres" in each.key.lower() and "=" in each.value:
-                lacking = [name for name in values.tres(each.value) if name not in held]
-                if lacking:
-                    each.pass_over(
-                        f"no job is known to hold {lacking[0]}, so that part of it counts for nothing"
-                    )
-
-    def pass_over_strangers(self, scope: str, names: Collection[str]) -> None:
-        """Notes what --set says of `qos` or `accounts` that are neither exported nor among these."""
-        for name, settings in self._overrides.scoped[scope].items():
-            is_exported = ("qos" if scope == "qos" else "associations") in self.exported
-            is_of_partition = any(each.qos == name.lower() for each in self.policy.partitions.values())
-            if not (is_exported or is_of_partition or name.lower() in (ROOT, "normal", *names)):
-                for each in settings:
-                    each.pass_over(f"no job has {name}")
 
     def is_changed(self, scope: str, name: str) -> bool:
         """Whether --set speaks of this one of the `qos`, `accounts` or `users`."""
         return name.lower() in map(str.lower, self._overrides.scoped[scope])
 
-    def _read(self, statements: Iterable[Statement], version: str) -> None:
-        config = [Setting(policy.VERSION, version)] if version else []
-        for line in statements:
-            self._settings += line
-            head, *rest = line
-            kind = head.key.lower()
-            for each in rest:
-                each.key = _ALIASES.get(each.key.lower(), each.key)
-            _pass_over_unknown(*((rest, LINES[kind]) if kind in LINES else (line, CONFIG_KEYS)))
-            if kind == "nodename":
-                self._add_nodes(head, rest)
-            elif kind == "partitionname":
-                self._partitions.define(head, rest)
-            elif kind in ("nodeset", "downnodes"):
-                self._node_lines.append(line)
-            elif kind not in LINES:
-                config += line
-        self._of_file = Record(config)
-        self._config = laid_over(self._of_file, self._overrides.config)
+    def ignored(self, seen: SeenInJobs | None = None) -> tuple[Ignored, ...]:
+        reasons = self._without_jobs(seen)
+        return list_ignored((_with_reason(each, reasons) for each in self._all_settings()), self.path)
 
-    def _complete_nodes(self, inferred: dynamic.Inferred | None) -> tuple[str, ...]:
-        """Adds the dynamic nodes, of which it returns a notice, and then the sets and states."""
-        lists = [Record(line).find("Nodes") or line[0] for line in self._node_lines]
-        lists += filter(None, (each.find("Nodes") for each in self._partitions.records.values()))
-        self._hosts.require_few(lists)
-        by_feature = {head.value for head, *rest in self._node_lines if "Features" in Record(rest)}
-        notices = dynamic.add_nodes(inferred, self._hosts, self._partitions, by_feature) if inferred else ()
-        for head, *rest in self._node_lines:
-            (self._hosts.define_set if head.key.lower() == "nodeset" else self._hosts.take_down)(head, rest)
-        return notices
+    def unused(self, governing: Policy, seen: SeenInJobs | None = None) -> dict[str, str]:
+        """By key of --set, why a replay under that policy ignores it."""
+        overrides, found = self._overrides, dict[str, str]()
+        words = self._added_words()
+        reasons = self._without_jobs(seen) | self._idle_enforcement()
+        unscoped = (("", each) for each in (*overrides.config, *overrides.scheduler, *words))
+        for scope, each in (*unscoped, *overrides.by_scope()):
+            if each.reason or each in reasons or (each.value and not each.is_used and each in words):
+                reason = explain(_with_reason(each, reasons))[0]
+            elif governing.slurm is None:
+                reason = unused_by_other_policy(scope, each.key)
+            else:
+                reason = unused_by_slurm(scope, each, self.policy)
+            if reason:
+                written = each.key if each.value == "yes" and each in words else f"{each.key}={each.value}"
+                found.setdefault(each.set_key, f"{written} would change nothing: {reason}")
+        return found
+
+    # Reading
+
+    def _read(self, parsed: ParsedConf, version: str) -> Record:
+        """Returns the settings of the whole cluster."""
+        config = [Setting(policy.VERSION, version)] if version else []
+        for line in parsed.statements():
+            self._settings += line
+            if line[0].key.lower() in LINES:
+                self._lines.add(line)
+            else:
+                config += line
+        return Record(config)
 
     def _has_room(self) -> bool:
-        most = self._config.find("MaxNodeCount")
-        return most is not None and most.value.isdecimal() and int(most.value[:12]) > len(self._hosts.records)
+        most = self._config.text("MaxNodeCount")
+        return most.isdecimal() and int(most[:12]) > len(self._lines.nodes.records)
 
-    def _name_unlisted(self, is_shown: bool) -> None:
-        if (unlisted := self._hosts.unlisted) and self._hosts.records:
+    def _note_unlisted(self, is_listing: bool) -> None:
+        if (unlisted := self._lines.nodes.unlisted) and self._lines.nodes.records:
             hidden = " scontrol hides FUTURE nodes, and before 23.02 cloud nodes that are powered down."
             self.notices.append(
                 f"Nodes that are named but not defined are left out: {len(unlisted):,}, such as"
-                f" {next(iter(unlisted))}.{hidden * is_shown}"
+                f" {next(iter(unlisted))}.{hidden * is_listing}"
             )
 
-    def _add_nodes(self, head: Setting, settings: list[Setting]) -> None:
-        if {"name", "autodetect"} & {each.key.lower() for each in settings}:
-            raise InputError("this is a line of gres.conf; give slurm.conf instead", head.path, head.line)
-        self._hosts.define(head, settings)
+    def _read_lists(self) -> dict[str, Record]:
+        lists = {}
+        for key in LISTS:
+            words = policy.split_list(self._config, key)
+            self._settings += words
+            lists[key] = policy.read_list(words)
+        lists["SchedulerParameters"] |= self._overrides.scheduler
+        return lists
 
-    def _list(self, key: str) -> Record:
-        whole = self._config.find(key)
-        parts = whole.read(lambda text: policy.split_list(text, whole)) if whole else []
-        self._settings += parts
-        _pass_over_unknown(parts, LISTS[key])
-        first = Record(reversed(parts))  # which is the one that Slurm finds
-        return (
-            Record(first.settings[each.key.lower()] for each in parts)
-            if whole and whole.line
-            else Record(parts)
-        )
-
-    def _selection(self) -> Selection:
-        records = set(self._hosts.records.values())
+    def _select_type(self) -> SelectType:
+        records = set(self._lines.nodes.records.values())
         has_memory = any("RealMemory" in each for each in records)
-        selection = policy.selection(self._config, self.lists["SelectTypeParameters"], has_memory)
+        select = select_type(self._config, self.lists["SelectTypeParameters"], has_memory)
         if "SelectType" in self._config or not records:
-            return selection
-        if selection.is_linear:
-            sign = policy.sign_of_age(self._config)
+            return select
+        if select.is_linear:
+            sign = policy.old_version_sign(self._config)
             self.notices.append(
                 f"SelectType is not set, and {sign} is of a Slurm before 23.11, so jobs get whole nodes."
             )
@@ -197,42 +167,25 @@ class SlurmConf:
                 "SelectType is not set, so jobs share nodes, as in Slurm 23.11 and later. For an older Slurm,"
                 " give --set SelectType=select/linear."
             )
-        return selection
+        return select
 
-    def _nodes(self, selection: Selection) -> tuple[Node, ...]:
-        """In the order in which Slurm hands them out."""
-        built = self._hosts.build(selection)
-        names = sorted(built, key=lambda name: (built[name].weight, natural(name)))
-        is_exclusive = selection.is_linear and not self._partitions.records
-        return tuple(replace(built[name], name=name, exclusive=is_exclusive) for name in names)
-
-    def _change_accounting(self) -> None:
-        accounting, scoped = self._accounting, self._overrides.scoped
+    def _read_accounting(self) -> Accounting:
+        cluster, scoped = self._config.get("ClusterName", str.lower, ""), self._overrides.scoped
+        accounting = Accounting(Path(self.path).parent, cluster, self._overrides.files, self.notices)
         for name, settings in scoped["qos"].items():
             accounting.change_qos(name.lower(), settings)
         for name, settings in scoped["accounts"].items():
             accounting.change_account(name.lower(), settings)
         for name, settings in scoped["users"].items():
             accounting.change_user(name, settings)
-
-    def _policy(self) -> SlurmPolicy:
-        config, lists = self._config, self.lists
-        enforces_limits = policy.enforces_limits(lists["AccountingStorageEnforce"])
-        if not enforces_limits:
-            self._accounting.waive_limits()
-        return SlurmPolicy(
-            policy.multifactor(config, lists["PriorityFlags"], Multifactor()),
-            policy.passes(config, lists["SchedulerParameters"], Passes()),
-            self._partitions.policies(),
-            *self._accounting.build(),
-            enforces_limits,
-            lists["SelectTypeParameters"].get("CR_LLN", values.boolean, False),
-        )
+        if not policy.enforces_limits(self.lists["AccountingStorageEnforce"]):
+            accounting.ignore_limits()
+        return accounting
 
     def _assumed_priority(self) -> Iterator[str]:
         """With no weight the two types agree."""
-        weights = (self._of_file.find(key) for key in (*policy.WEIGHTS, "PriorityWeightTRES"))
-        is_weighted = any(each and each.value != "0" and not each.reason for each in weights)
+        stated = self._of_file.find_all((*policy.WEIGHTS, "PriorityWeightTRES"))
+        is_weighted = any(each.value != "0" and not each.reason for each in stated)
         if is_weighted and self.assumes_version and "PriorityType" not in self._config:
             yield (
                 "PriorityType is not set, so the weights hold, as in Slurm 23.11 and later. For an older"
@@ -258,8 +211,108 @@ class SlurmConf:
             )
         return tuple(lacks)
 
+    # What is ignored
 
-def _pass_over_unknown(settings: Iterable[Setting], known: Collection[str]) -> None:
-    for each in settings:
-        if each.key.lower() not in known:
-            each.pass_over(UNKNOWN)
+    def _all_settings(self) -> tuple[Setting, ...]:
+        return (*self._settings, *self._accounting.settings, *self._overrides.settings)
+
+    def _without_jobs(self, seen: SeenInJobs | None) -> dict[Setting, str]:
+        """The settings that speak of a resource, a QOS or an account that no job has, with the reason."""
+        seen = seen or self._seen  # MOVED: for inputs
+        reasons: dict[Setting, str] = {}
+        if seen is None:
+            return reasons
+        for each in self._all_settings():
+            if each.is_used and not each.reason and "tres" in each.key.lower() and "=" in each.value:
+                lacking = [name for name in tres(each.value) if name not in seen.resources]
+                if lacking:
+                    reasons[each] = (
+                        f"no job is known to hold {lacking[0]}, so that part of it counts for nothing"
+                    )
+        always = {ROOT, "normal", *(each.qos for each in self.policy.partitions.values())}
+        for scope, export, names in (("qos", "qos", seen.qos), ("accounts", "associations", seen.accounts)):
+            for name, settings in self._overrides.scoped[scope].items():
+                if not (export in self.exported or name.lower() in always or name.lower() in names):
+                    reasons |= dict.fromkeys(settings, f"no job has {name}")
+        return reasons
+
+    def _words_of_file(self) -> Record:
+        copies = Record(map(replace, self._of_file.find_all(LISTS)))  # reading marks a setting as used
+        return policy.read_list([each for key in LISTS for each in policy.split_list(copies, key)])
+
+    def _added_words(self) -> list[Setting]:
+        """Those that --set puts into the file's lists."""
+        before = self._words_of_file()
+        words = (each for record in self.lists.values() for each in record if each.is_override)
+        return [each for each in words if before.text(each.key) != each.value]
+
+    def _idle_enforcement(self) -> dict[Setting, str]:
+        """The words that --set adds to AccountingStorageEnforce, unless they change whether limits hold."""
+        before = self._words_of_file()
+        if policy.enforces_limits(before) != self.policy.enforces_limits:
+            return {}
+        return {
+            each: "of AccountingStorageEnforce, only whether limits hold is modelled"
+            for each in self.lists["AccountingStorageEnforce"]
+            if each.is_override and each.key not in before and each.key.lower() not in ("none", "limits")
+        }
+
+    # MOVED: for inputs, from here to the end of the class
+    _seen: SeenInJobs | None = None
+
+    @property
+    def typed(self) -> set[tuple[str, str]]:
+        return self.overridden
+
+    def pass_over_resources(self, held: Collection[str]) -> None:
+        self._seen = SeenInJobs(held, (), ())
+
+    def pass_over_strangers(self, scope: str, names: Collection[str]) -> None:
+        assert self._seen
+        self._seen = self._seen._replace(**{scope: names})
+
+
+def _with_reason(setting: Setting, reasons: dict[Setting, str]) -> Setting:
+    return replace(setting, reason=reasons[setting], matters=True) if setting in reasons else setting
+
+
+def governing(
+    conf: SlurmConf, own: Policy, overridden: list[Key], has_classes: bool
+) -> tuple[Policy, tuple[str, ...]]:
+    """Slurm's policy unless the overrides ask for another, and notices. `own` is what they alone give."""
+    keys = [tuple(part.lower().replace("-", "_") for part in key) for key in overridden]
+    if has_classes or any(key[0] in ("policy", "priority") and key[-1] != "node_access" for key in keys):
+        kept = kept_limits(conf.policy)
+        return replace(own, limits=(*kept, *own.limits)), (_REPLACED,)
+    return replace(own, slurm=conf.policy), conf.policy_notices
+
+
+def kept_limits(slurm: SlurmPolicy) -> tuple[Limit, ...]:
+    return tuple(_limits(slurm)) if slurm.enforces_limits else ()
+
+
+def _limits(slurm: SlurmPolicy) -> Iterator[Limit]:
+    for each in slurm.associations:
+        if each.together and not each.user and each.account != ROOT:
+            yield Limit("account", each.account, each.together)
+    for qos in slurm.qos:
+        if qos.together:
+            yield Limit("qos", qos.name, qos.together)
+        if qos.per_user:
+            yield Limit("qos", qos.name, qos.per_user, per_user=True)
+
+
+def conf_lines(settings: Mapping[str, str], conf: SlurmConf | None = None) -> list[str]:
+    """Lines to paste over their namesakes. Lists keep what the site has in them and Slotwise passes over."""
+    given = ConfOverrides(settings)
+    lines = {each.key: each.value for each in given.config}
+    if "PriorityType" not in lines and lines.keys() & {*policy.FACTORS, "PriorityFlags"}:
+        lines = {"PriorityType": "priority/multifactor"} | lines
+    if conf and "PriorityFlags" in lines:
+        kept = [each.key for each in conf.lists["PriorityFlags"] if not each.is_used]
+        lines["PriorityFlags"] = ",".join([*items(lines["PriorityFlags"]), *kept])
+    if given.scheduler:
+        parameters = (conf.lists["SchedulerParameters"] if conf else Record()) | given.scheduler
+        words = (each.key if each.value == "yes" else f"{each.key}={each.value}" for each in parameters)
+        lines["SchedulerParameters"] = ",".join(words)
+    return [f"{key}={value}" if value else f"#{key}=" for key, value in lines.items()]

@@ -1,22 +1,36 @@
-"""Sorts what `--set` says by what it applies to, and gives it the spelling of slurm.conf."""
+"""What --set says of a slurm.conf, sorted by what it applies to and spelt as slurm.conf would have it."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
 
 from slotwise.common.quantities import parse_duration
+from slotwise.common.text import suggestion
 from slotwise.errors import InputError
-from slotwise.formats.settings.decoding import advice
-from slotwise.slurm.conf import accounting, nodes, partitions, policy, reasons, values
-from slotwise.slurm.conf.records import UNKNOWN, Setting
-from slotwise.slurm.conf.sacctmgr import key_of
-from slotwise.slurm.conf.text import Statement, statement
+from slotwise.slurm import policy
+from slotwise.slurm.cluster import (
+    MEMORY_KEYS,
+    NODE_KEYS,
+    PARTITION_KEYS,
+)
+from slotwise.slurm.conf import accounting
+from slotwise.slurm.conf.accounting import key_of
+from slotwise.slurm.conf.ignored import MODELLED, explain
+from slotwise.slurm.settings import (
+    UNKNOWN,
+    Setting,
+    Statement,
+    boolean,
+    integer,
+    statement,
+)
+from slotwise.slurm.syntax import format_duration
 
-GLOBAL_KEYS: Final = (*policy.KEYS, *partitions.MEMORY_KEYS)
+GLOBAL_KEYS: Final = (*policy.KEYS, *MEMORY_KEYS)
 _SCOPES: Final = {
-    "nodes": (*nodes.KEYS, "count"),
-    "partitions": partitions.KEYS,
+    "nodes": (*NODE_KEYS, "count"),
+    "partitions": PARTITION_KEYS,
     "qos": accounting.QOS_KEYS,
     "accounts": accounting.ASSOCIATION_KEYS,
     "users": accounting.ASSOCIATION_KEYS,
@@ -26,8 +40,10 @@ _OURS: Final = {"memory": "RealMemory", "disk": "TmpDisk", "gpus": "Gres", "avai
 """Keys of slotwise.toml that differ from Slurm's by more than their underscores."""
 
 
-class Overrides:
-    def __init__(self, typed: Mapping[str, str]) -> None:
+class ConfOverrides:
+    """The settings of --set. Raises InputError for a key that is not modelled."""
+
+    def __init__(self, given: Mapping[str, str]) -> None:
         self.settings: list[Setting] = []
         """All of them."""
         self.config: list[Setting] = []
@@ -35,11 +51,18 @@ class Overrides:
         self.lines: list[Statement] = []
         self.files: dict[str, str] = {}
         self.scoped: dict[str, dict[str, list[Setting]]] = {scope: defaultdict(list) for scope in _SCOPES}
-        for key, value in typed.items():
+        for key, value in given.items():
             first = len(self.settings)
             self._add(key.strip(), value.strip())
             for each in self.settings[first:]:
-                each.typed_key = key
+                each.set_key = key
+
+    def by_scope(self) -> Iterator[tuple[str, Setting]]:
+        """Those of nodes, partitions, QOS, accounts and users."""
+        for scope, groups in self.scoped.items():
+            yield from ((scope, each) for settings in groups.values() for each in settings)
+        for head, *rest in self.lines:
+            yield from ((_LINES[head.key.lower()], each) for each in rest)
 
     def _add(self, key: str, value: str) -> None:
         first, _, rest = key.partition(".")
@@ -58,30 +81,30 @@ class Overrides:
             setting = self._known(key, value.strip('"'), (*GLOBAL_KEYS, *policy.SCHEDULER_PARAMETERS))
             (self.config if setting.key in GLOBAL_KEYS else self.scheduler).append(setting)
 
-    def _add_scoped(self, scope: str, rest: str, value: str, typed: str) -> None:
+    def _add_scoped(self, scope: str, rest: str, value: str, whole_key: str) -> None:
         name, dot, key = rest.rpartition(".")
         if scope == "nodes" and not dot:
             name, key = ("ALL" if rest.lower() in ("", "count") else rest), "count"
         if not (name := name.strip("\"'")):
-            raise InputError(f"--set {typed}: write it like {scope}.NAME.{_SCOPES[scope][0]}")
+            raise InputError(f"--set {whole_key}: write it like {scope}.NAME.{_SCOPES[scope][0]}")
         try:
             key, value = _as_slurm_writes(scope, key, value.strip('"'))
         except ValueError as error:
-            raise InputError(f"--set {typed}: {error}") from None
-        self.scoped[scope][name].append(self._known(key, value, _SCOPES[scope], typed))
+            raise InputError(f"--set {whole_key}: {error}") from None
+        self.scoped[scope][name].append(self._known(key, value, _SCOPES[scope], whole_key))
 
-    def _known(self, key: str, value: str, known: Iterable[str], typed: str = "") -> Setting:
+    def _known(self, key: str, value: str, known: Iterable[str], whole_key: str = "") -> Setting:
         """What is not modelled is refused, or a comparison would show it as making no difference."""
         by_letters = {_letters(each): each for each in known}
         if _letters(key) not in by_letters:
-            reason, _ = reasons.explain(Setting(key, "yes"))
-            if key.lower() in map(str.lower, reasons.MODELLED):
+            reason, _ = explain(Setting(key, "yes"))
+            if key.lower() in map(str.lower, MODELLED):
                 reason = "it does not apply here; a partition's is partitions.NAME.KEY, and so on"
             elif reason.startswith(UNKNOWN):
-                reason = f"there is no such key; {advice(key, by_letters.values())}"
+                reason = f"there is no such key; {suggestion(key, by_letters.values())}"
             else:
                 reason = f"it would change nothing: {reason}"
-            raise InputError(f"--set {typed or key}: {reason}")
+            raise InputError(f"--set {whole_key or key}: {reason}")
         self.settings.append(Setting(by_letters[_letters(key)], value))
         return self.settings[-1]
 
@@ -94,9 +117,9 @@ def _as_slurm_writes(scope: str, key: str, value: str) -> tuple[str, str]:
     if scope not in ("nodes", "partitions"):
         return key_of(key), value
     if key == "max_time" and value.lower() != "unlimited":
-        return key, values.clock(parse_duration(value))
+        return key, format_duration(parse_duration(value))
     if key.lower() == "gpus":
-        value = f"gpu:{values.count(value)}"
+        value = f"gpu:{integer(value)}"
     elif key.lower() == "available":
-        value = "IDLE" if values.boolean(value) else "DOWN"
+        value = "IDLE" if boolean(value) else "DOWN"
     return _OURS.get(key.lower(), key), value

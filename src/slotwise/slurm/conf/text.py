@@ -1,64 +1,77 @@
-"""The syntax of slurm.conf: comments, continuations, quotes and Include."""
+"""The files of slurm.conf as statements, with comments dropped, lines joined and Includes followed."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from glob import escape, glob
 from os.path import dirname, isdir, isfile, realpath
 from pathlib import Path
 from typing import Final
 
-from slotwise.common.source import read_text
+from slotwise.common.files import read_text
 from slotwise.errors import InputError
-from slotwise.slurm.conf.records import Setting
+from slotwise.slurm import listings
+from slotwise.slurm.settings import (
+    Setting,
+    Statement,
+    ignore_unknown,
+    require_few,
+    statement,
+)
+from slotwise.slurm.vocabulary import CONFIG_KEYS, LINES
 
 MOST_TEXT: Final = 1 << 26
 MOST_FILES: Final = 20_000
 DEEPEST_INCLUDE: Final = 16
 MOST_READINGS: Final = 1000
 """Of any one file."""
-MOST_LINES: Final = 1_000_000
-MOST_SETTINGS: Final = 1_000_000
 
-Statement = list[Setting]
-
-_KEY: Final = re.compile(r"([\w.]+)\s*[-+*/]?=(\s*)")
-"""Slurm takes += and its like as plain =."""
-_VALUE: Final = re.compile(r'"([^"]*)"(?:\s+|$)|(\S*)(?:\s+|$)')
-_HOLDS_PAIRS: Final = ("parameters", "params", "weights", "tres", "info", "frequency")
 _INCLUDE: Final = re.compile(r"include\s+([^=\s].*)", re.IGNORECASE)
+_ALIASES: Final = {"procs": "CPUs", "feature": "Features", "shared": "OverSubscribe"}
 
 
-def statement(text: str, path: str | None = None, line: int | None = None) -> Statement:
-    settings, at = [], 0
-    while at < len(text):
-        key = _KEY.match(text, at)
-        if key and key[2] and _KEY.match(text, key.end()) and not key[1].lower().endswith(_HOLDS_PAIRS):
-            value, at = "", key.end()  # as in `Nodes= State=UP`
-        elif key and (found := _VALUE.match(text, key.end())):
-            value, at = found[1] or found[2] or "", found.end()
-            if value.count('"') % 2 and text[at:] and not _KEY.match(text, at):
-                raise InputError(
-                    f"the quotes do not match in {text[key.start() :][:40]!r}", path or "--set", line
-                )
+@dataclass(frozen=True)
+class ParsedConf:
+    """A slurm.conf, or a saved listing of scontrol. It can be pickled, and nothing changes it."""
+
+    path: str
+    is_listing: bool
+    paths: tuple[str, ...]
+    """Every file that was read."""
+    notices: tuple[str, ...]
+    _statements: tuple[Statement, ...]
+
+    def statements(self) -> Iterator[Statement]:
+        """Fresh copies, since settings note how they are used."""
+        for line in self._statements:
+            yield [Setting(each.key, each.value, each.path, each.line, reason=each.reason) for each in line]
+
+
+def parse_conf(text: str, path: str) -> ParsedConf:
+    reader, is_listing = _ConfReader(Path(path).parent), listings.is_listing(text)
+    statements = tuple(listings.statements(text, path) if is_listing else reader.statements(text, path))
+    for line in statements:
+        head, *rest = line
+        for each in rest:
+            each.key = _ALIASES.get(each.key.lower(), each.key)
+        if own_keys := LINES.get(head.key.lower()):
+            ignore_unknown(rest, own_keys)
         else:
-            raise InputError(f"expected Key=value, not {text[at : at + 40]!r}", path or "--set", line)
-        settings.append(Setting(key[1], value, path, line))
-    return settings
+            ignore_unknown(line, CONFIG_KEYS)
+    return ParsedConf(path, is_listing, tuple(reader.paths), tuple(reader.notices), statements)
 
 
-class Reader:
+class _ConfReader:
     """Reads files of one configuration, whose folder is where relative paths start from."""
 
-    def __init__(self, folder: Path, notices: list[str]) -> None:
-        self._folder, self._notices = folder, notices
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._cluster_name = ""
         self._size = self._lines = self._settings = 0
         self._readings: Counter[str] = Counter()
         self.paths: list[str] = []
-
-    def read(self, path: str, within: tuple[str, ...] = ()) -> Iterator[Statement]:
-        return self.statements(read_text(path, MOST_TEXT), path, within)
+        self.notices: list[str] = []
 
     def statements(self, text: str, path: str, within: tuple[str, ...] = ()) -> Iterator[Statement]:
         self.paths.append(path)
@@ -92,7 +105,7 @@ class Reader:
         for path in include.read(lambda written: self._find(written, within)):
             if realpath(path) in within:
                 raise include.error(f"{path} includes itself")
-            yield from self.read(path, within)
+            yield from self.statements(read_text(path, MOST_TEXT), path, within)
 
     def _find(self, written: str, within: tuple[str, ...]) -> list[str]:
         """A copy of a site's folder still names /etc/slurm, so the path's tail is sought in the copy."""
@@ -108,17 +121,17 @@ class Reader:
             copies = self._matches(tail)
             has_its_folder = is_copied and "*" in tail.name and isdir(self._folder / tail.parent)  # noqa: PTH112
             if (copies or has_its_folder) and not set(within).intersection(map(realpath, copies)):
-                self._notices.append(
+                self.notices.append(
                     f"Include names {named}; {tail} in {self._folder.resolve()} is read instead."
                 )
                 return copies
             if found:
-                self._notices.append(f"Include names {named}, of which there is no copy beside this file.")
+                self.notices.append(f"Include names {named}, of which there is no copy beside this file.")
                 break
         if not found and "*" not in written:
             raise ValueError(f"there is no file {named}; copy it to {self._folder / named.name}")
         if not found:
-            self._notices.append(f"Include names {named}, which matches no file.")
+            self.notices.append(f"Include names {named}, which matches no file.")
         return found
 
     def _matches(self, pattern: Path) -> list[str]:
@@ -129,12 +142,6 @@ class Reader:
         mains = {"slurm.conf", Path(self.paths[0]).name}
         is_being_read = realpath(folder) in (realpath(self._folder), *map(dirname, within[1:]))
         return not is_being_read and any(isfile(folder / name) for name in mains)  # noqa: PTH113 - never raises
-
-
-def require_few(lines: int, settings: int, path: str) -> None:
-    if lines > MOST_LINES or settings > MOST_SETTINGS:
-        limits = f"{MOST_LINES:,} lines and {MOST_SETTINGS:,} settings"
-        raise InputError(f"a configuration may have {limits} at most", path)
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

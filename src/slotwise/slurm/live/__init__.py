@@ -1,19 +1,42 @@
-"""Slurm, as an ordinary user sees it through `scontrol`."""
+"""A snapshot of a running Slurm, as an ordinary user sees it through `scontrol`.
+
+This module runs the commands and puts their outputs together. One that is not whole is never taken as empty.
+"""
 
 import os
+import re
+import shlex
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from datetime import UTC
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple, Self
 
-from slotwise.common.commands import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
-from slotwise.errors import InputError
-from slotwise.model.snapshot import Snapshot
-from slotwise.slurm.live import squeue, topology
-from slotwise.slurm.live.assembly import Answers, assemble
-from slotwise.slurm.live.cluster_name import cluster_in_environment, cluster_preamble
+from slotwise.common.ssh import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
+from slotwise.common.system import no_garbage_collection
+from slotwise.errors import InputError, UnreachableError
+from slotwise.formats.settings.pilots import ONLY_ONE, one_cluster
+from slotwise.model.cluster import Cluster, Node
+from slotwise.model.job import Owner
+from slotwise.model.policy import Policy
+from slotwise.model.reservation import Access, Reservation
+from slotwise.model.resources import CPUS
+from slotwise.model.snapshot import Hidden, Snapshot
+from slotwise.slurm.listings import (
+    TOPOLOGY_QUERY,
+    cloud_node_records,
+    hides_cloud_nodes,
+    topology_plugins,
+    version_in,
+)
+from slotwise.slurm.live.config import LiveConfig
+from slotwise.slurm.live.hidden import find_hidden, find_unknown
+from slotwise.slurm.live.jobs import JobListing, squeue_query
+from slotwise.slurm.live.nodes import NodeListing, reconcile
+from slotwise.slurm.syntax import NO_TIME, field, hosts, names, number, ranges, time_at
 
 # Jobs come before nodes: one that starts in between is then counted twice, rather than not at all.
 QUERIES: Final = {
@@ -32,6 +55,14 @@ _PREAMBLE: Final = """\
 unset SCONTROL_FEDERATION SCONTROL_SIBLING SLURM_JSON SLURM_YAML
 export SCONTROL_ALL=1 SCONTROL_FUTURE=1 SCONTROL_LOCAL=1
 export LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT={mark}%s"""
+
+# The shell may be on another machine, with a variable of its own.
+_ONE_CLUSTER: Final = f"""\
+case $SLURM_CLUSTERS in
+  "") unset SLURM_CLUSTERS;;
+  *,*|[Aa][Ll][Ll]) echo "SLURM_CLUSTERS is $SLURM_CLUSTERS, but it {ONLY_ONE}" >&2; exit 1;;
+esac
+"""
 
 PACKAGED_CLIENTS: Final = ("/usr/bin/scontrol", "/bin/scontrol")
 CONFIGS: Final = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
@@ -55,7 +86,7 @@ def take_snapshot(ssh: str | None = None) -> Snapshot:
 
 def snapshot_through(shell: Sequence[str]) -> Snapshot:
     """`shell` is a command that runs the script on its input where Slurm's commands are."""
-    return snapshot_by(partial(run_batch, shell), cluster_in_environment(), "ssh" in shell)
+    return snapshot_by(partial(run_batch, shell), cluster_in_environment(), is_remote="ssh" in shell)
 
 
 def snapshot_by(
@@ -68,14 +99,14 @@ def snapshot_by(
     mark = fresh_mark()
     preamble = cluster_preamble(cluster) + _PREAMBLE.format(mark=mark)
     commands = [*QUERIES.values(), _IDENTITY]
-    spare = [squeue.query(mark), topology.QUERY] if is_remote else []
+    spare = [squeue_query(mark), TOPOLOGY_QUERY] if is_remote else []
     outputs = run(preamble, commands + spare)
     at_hand = dict(zip(spare, outputs[len(commands) :], strict=True))
 
     def ask(command: str) -> str:
         return str(at_hand[command] if command in at_hand else run(preamble, [command])[0], "latin-1")
 
-    return assemble(Answers.decode(outputs[: len(commands)]), mark, ask)
+    return assemble(Outputs.decode(outputs[: len(commands)]), mark, ask)
 
 
 def read_recorded(folder: str | PathLike[str]) -> Snapshot:
@@ -86,5 +117,168 @@ def read_recorded(folder: str | PathLike[str]) -> Snapshot:
         identity, topologies = (path.read_bytes() if path.exists() else b"" for path in optional)
     except OSError as error:
         raise InputError(error.strerror or "cannot be read", error.filename) from None
-    told = {topology.QUERY: topologies.decode("latin-1")}
-    return assemble(Answers.decode([*outputs, identity]), "", lambda command: told.get(command, ""))
+    shown = {TOPOLOGY_QUERY: topologies.decode("latin-1")}
+    return assemble(Outputs.decode([*outputs, identity]), "", lambda command: shown.get(command, ""))
+
+
+def cluster_in_environment() -> str:
+    """The one that Slurm's commands ask, where a database knows several. Empty is the local one."""
+    return one_cluster(os.environ.get("SLURM_CLUSTERS", ""), "SLURM_CLUSTERS")
+
+
+def cluster_preamble(name: str) -> str:
+    """Shell lines after which Slurm's commands ask this cluster. With no name, the shell's variable holds."""
+    return f"export SLURM_CLUSTERS={shlex.quote(name)}\n" if name else _ONE_CLUSTER
+
+
+# From the outputs to a snapshot
+
+Ask = Callable[[str], str]
+"""Runs one more command, and gives its output as Latin-1."""
+_UNLISTED: Final = "not listed: Slurm hides cloud nodes that are powered down"
+
+
+class Outputs(NamedTuple):
+    """Those of QUERIES, and who the caller is."""
+
+    jobs: str
+    nodes: str
+    partitions: str
+    reservations: str
+    config: str
+    identity: str
+
+    @classmethod
+    def decode(cls, outputs: Sequence[bytes | memoryview]) -> Self:
+        # As UTF-8, one emoji in a job's name would make the largest text four times larger.
+        return cls(str(outputs[0], "latin-1"), *(str(each, "utf-8", "replace") for each in outputs[1:]))
+
+
+def assemble(outputs: Outputs, mark: str, ask: Ask = lambda _: "") -> Snapshot:
+    try:
+        with no_garbage_collection():
+            return _assemble(outputs, mark, ask)
+    except ValueError as error:
+        raise UnreachableError(f"Slurm's answer cannot be used: {error}") from None
+
+
+def _assemble(outputs: Outputs, mark: str, ask: Ask) -> Snapshot:
+    _require_whole(outputs)
+    config = LiveConfig(outputs.config, mark, _records(outputs.partitions, "Partition"))
+    cloud_nodes = cloud_node_records(config.version, outputs.nodes, outputs.partitions, ask)
+    nodes = NodeListing(outputs.nodes + cloud_nodes, config.node)
+    jobs = JobListing(outputs.jobs, config.mark, config.now, nodes.nodes, ask)
+    reservations = _records(outputs.reservations, "Reservation")
+    cluster = _cluster(nodes.nodes, reservations, config)
+    snapshot = Snapshot(
+        config.now,
+        "slurm",
+        cluster,
+        jobs.running,
+        jobs.waiting,
+        caller=_caller(outputs.identity),
+        name=config["ClusterName"],
+        version=config.version,
+        unexplained=reconcile(
+            jobs.running, nodes.in_use, all_shown="jobs" not in config.words("PrivateData")
+        ),
+        plan_resolution=config.policy.passes.bf_resolution,
+        start_delay=config.start_delay,
+        first_come=config.is_first_come,
+        preempts=config.preempts,
+    )
+    unknown, snapshot.notices = find_unknown(
+        cluster, config, nodes.unknowns, jobs.unknowns, reservations.values()
+    )
+    topologies = topology_plugins(ask(TOPOLOGY_QUERY)) if config.version >= "25.05" else []
+    snapshot.hidden = find_hidden(snapshot, config, nodes, jobs.expected, topologies) + unknown
+    if unlisted := frozenset(node.name for node in cluster.nodes if node.state == _UNLISTED):
+        what = "Slurm does not show its cloud nodes that are powered down, which a job may get."
+        snapshot.hidden.append(Hidden(what, unlisted))
+    if jobs.unchecked:
+        snapshot.notices.append(
+            f"The text of job {jobs.unchecked[0]} looks like Slurm's own fields, and squeue did not tell them"
+            " apart. That job's id, owner or request may be misread."
+        )
+    return snapshot
+
+
+def _require_whole(outputs: Outputs) -> None:
+    if not (version := version_in(outputs.config)):
+        raise ValueError("the configuration is not whole")
+    may_lack_nodes = hides_cloud_nodes(version) and not outputs.nodes.strip()
+    for what, text, beginnings in (
+        ("jobs", outputs.jobs, ("JobId=", "No jobs in the system")),
+        ("nodes", outputs.nodes, ("NodeName=", "No nodes in the system")),
+        ("partitions", outputs.partitions, ("PartitionName=",)),
+        ("reservations", outputs.reservations, ("ReservationName=", "No reservations in the")),
+    ):
+        is_whole = text.startswith(beginnings) and text.endswith("\n")
+        if not (is_whole or (what == "nodes" and may_lack_nodes)):
+            raise ValueError(f"the list of {what} is missing or cut short")
+
+
+def _records(text: str, kind: str) -> dict[str, str]:
+    """By name, the lines of a listing of the kind Partition or Reservation."""
+    lines = re.findall(rf"^{kind}Name=(.*?)( (?:AllowGroups|StartTime)=.*)", text, re.MULTILINE)
+    if len(lines) != len(re.findall(rf"^{kind}Name=.* State=", text, re.MULTILINE)):
+        raise ValueError(f"a {kind.lower()}'s record is not whole")
+    return dict(lines)
+
+
+def _cluster(nodes: dict[str, Node], reservations: dict[str, str], config: LiveConfig) -> Cluster:
+    partitions = config.partitions()
+    for partition in partitions:
+        missing = sorted(partition.nodes.difference(nodes))
+        if missing and not hides_cloud_nodes(config.version):
+            raise ValueError(f"the list of nodes lacks {missing[0]}, of the partition {partition.name}")
+        nodes |= {name: Node(name, {CPUS: 0}, available=False, state=_UNLISTED) for name in missing}
+    reserved = (
+        each
+        for name, record in reservations.items()
+        for each in _reservations(name, record, nodes, config.mark)
+    )
+    return Cluster(
+        tuple(nodes.values()), partitions, tuple(reserved), policy=Policy(slurm=config.policy), timezone=UTC
+    )
+
+
+def _reservations(name: str, record: str, nodes: dict[str, Node], mark: str) -> list[Reservation]:
+    """One for each count of cpus that it sets aside on a node. None, if it holds only licences."""
+    start, end = (time_at(field(record, key), 0, mark) for key in (" StartTime=", " EndTime="))
+    if start == NO_TIME:
+        raise ValueError(f"the reservation {name} has no start")
+    by_cpus: dict[int | None, list[str]] = defaultdict(list)
+    for host, cpus in _reserved_cpus(record, nodes).items():
+        by_cpus[cpus].append(host)
+    users, groups, accounts = (names(field(record, key)) for key in (" Users=", " Groups=", " Accounts="))
+    access = Access(users, groups, accounts, qos=names(field(record, " QOS=")))
+    until = None if end == NO_TIME else end
+    return [
+        Reservation(name, frozenset(members), start, until, cpus=cpus, access=access, by_name=True)
+        for cpus, members in by_cpus.items()
+    ]
+
+
+def _reserved_cpus(record: str, nodes: dict[str, Node]) -> dict[str, int | None]:
+    """By node, a reservation's cpus. None is all of them."""
+    members = [nodes[host] for host in hosts(field(record, " Nodes=")) if host in nodes]
+    total = number(record, " TRES=cpu=")
+    if len(members) == 1 and 0 < total < members[0].resources[CPUS]:  # 22.05 does not always list the cores
+        return {members[0].name: total}
+    listed = re.findall(r" NodeName=(\S+) CoreIDs=([\d,-]+)", record)
+    cores = {name: sum(map(len, ranges(ids))) for name, ids in listed}
+    return {node.name: cores.get(node.name, 0) * node.cpus_per_core or None for node in members}
+
+
+def _caller(identity: str) -> Owner:
+    """From the line of `id`, which gives a bare number for an id with no name, and Slurm's user record."""
+    ids = identity.partition("\n")[0].partition(" context=")[0]
+    found = [name or number for number, name in re.findall(r"[=,](\d+)(?:\(([^)]*)\))?", ids)]
+    if len(found) < 2:
+        return Owner()
+    user, group, *others = found
+    record = identity.partition(f"\nUserName={user}(")[2].partition("\n")[0]
+    account = field(record, " DefAccount=")
+    # Slurm does not show a user's default QOS here. Unless the site sets another, it is this one.
+    return Owner(user, group, account, qos="normal" if account else "", other_groups=frozenset(others))

@@ -1,42 +1,63 @@
-"""The settings in `scontrol show config` that bear on when a job starts."""
+"""A running Slurm's settings, from `scontrol show config` and `show partition`."""
 
-import re
 from typing import Final
 
-from slotwise.slurm.scontrol.fields import NO_TIME, time_at
+from slotwise.model.cluster import Node, Partition
+from slotwise.slurm.cluster import build_node, build_partition, select_type
+from slotwise.slurm.listings import live_config, live_record
+from slotwise.slurm.policy import VERSION, build_policy, read_list, scheduler_parameter, split_list
+from slotwise.slurm.syntax import NO_TIME, gres_amounts, hosts, time_at
+from slotwise.slurm.vocabulary import LISTS
 
 _HEADING: Final = "Configuration data as of "
-_UNSET: Final = ("(null)", "none", "NONE")
 
 
-class Config:
-    def __init__(self, text: str, mark: str) -> None:
-        own = re.split(r"\n[A-Z][\w ]* Configuration:?\n", text)[0]
-        self._settings = dict(re.findall(r"^(\w+) *= ?(.*?) *$", own, re.MULTILINE))
-        self.own_keys = tuple(self._settings)
-        """Those of slurm.conf. The settings of plugins follow them, under headings."""
+class LiveConfig:
+    """The cluster's settings, with the policy, nodes and partitions that they make. Raises ValueError."""
+
+    def __init__(self, text: str, mark: str, partitions: dict[str, str]) -> None:
+        """`partitions` has each one's fields by its name."""
+        self.settings = live_config(text)
+        self.version = self[VERSION]
         heading = text.partition(_HEADING)[2].partition("\n")[0]
         self.mark = mark if heading.startswith(mark) else ""
         """What stands before each time. A wrapper around scontrol may have dropped it."""
         self.now = time_at(heading, 0, self.mark)
         """By the controller's clock, which is the one that its plans follow."""
-        if self.now == NO_TIME or "SLURM_VERSION" not in self._settings:
+        if self.now == NO_TIME:
             raise ValueError("the configuration is not whole")
+        self.partition_fields = partitions
+        self.partition_settings = {
+            name: live_record("PartitionName", each) for name, each in partitions.items()
+        }
+        self._lists = {key: read_list(split_list(self.settings, key)) for key in LISTS}
+        self._select = select_type(self.settings, self._lists["SelectTypeParameters"], has_memory=True)
+        self.policy = build_policy(self.settings, self._lists, self.partition_settings)
+        """It lacks the associations and QOS, which scontrol does not show."""
 
-    def __getitem__(self, name: str) -> str:
-        value = self._settings.get(name, "")
-        return "" if value in _UNSET else value
+    def __getitem__(self, key: str) -> str:
+        value = self.settings.text(key)
+        return "" if value == "none" else value
 
-    def words(self, name: str) -> set[str]:
-        return set(self[name].lower().replace(",", " ").split())
+    def words(self, key: str) -> set[str]:
+        return set(self[key].lower().replace(",", " ").split())
 
-    def scheduler(self, parameter: str, default: int) -> int:
-        found = re.search(rf"(?:^|,){parameter}=(-?\d+)", self["SchedulerParameters"], re.IGNORECASE)
-        return int(found[1]) if found else default
+    def scheduler_parameter(self, name: str, default: int) -> int:
+        """One that the policy does not have."""
+        setting = self._lists["SchedulerParameters"].find(name)
+        value = scheduler_parameter(name, setting) if setting else None
+        return default if value is None else value
 
-    @property
-    def backfills(self) -> bool:
-        return self["SchedulerType"] == "sched/backfill" and self.scheduler("bf_interval", 30) > 0
+    def node(self, fields: str) -> Node:
+        """It has its memory even where Slurm does not share that out, since no job may ask for more."""
+        select = self._select._replace(counts_memory=True)
+        return build_node(live_record("NodeName", fields), select, gres=gres_amounts)
+
+    def partitions(self) -> tuple[Partition, ...]:
+        return tuple(
+            build_partition(name, frozenset(hosts(record.text("Nodes"))), record, self.settings, self._select)
+            for name, record in self.partition_settings.items()
+        )
 
     @property
     def is_first_come(self) -> bool:
@@ -54,5 +75,5 @@ class Config:
     @property
     def start_delay(self) -> int:
         """One turn of the scheduler, and a little for the turn itself."""
-        usual = self.scheduler("bf_interval", 30) if self.backfills else self.scheduler("sched_interval", 60)
-        return max(usual, 0) + 3
+        passes = self.policy.passes
+        return (passes.bf_interval if passes.backfill else passes.sched_interval) + 3

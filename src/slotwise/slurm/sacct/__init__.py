@@ -1,5 +1,5 @@
 """Slurm's accounting as a history.
 
-Each form (`parsable`, `fixed_width`, `json_export`, `jobcomp`, `frames`) gives rows of text under sacct's
-own field names. `values` types them, and `jobs` decides what they mean.
+`reader` recognises the form of an export. `rows` and `json_export` cut it into cells of text, under the
+names in `fields`. `values` parses the cells, and `jobs` decides what the rows mean.
 """

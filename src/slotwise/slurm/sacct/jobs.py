@@ -1,27 +1,25 @@
-"""Makes a history of sacct's typed rows: which of them ran, for how long, and what they held."""
+"""Makes a history of sacct's parsed rows: which of them ran, for how long, and what they held."""
 
 from collections.abc import Iterator
 from datetime import tzinfo
 from typing import Final
+from zoneinfo import ZoneInfo
 
 import polars as pl
 
-from slotwise.common.quantities import DAY, MINUTE
+from slotwise.common.quantities import DAY, HOUR, MINUTE
+from slotwise.common.zones import CHANGING_ZONES, READ_AS_UTC, changes_clock, clocks_may_change, local_zone
 from slotwise.errors import InputError
-from slotwise.formats.history import History, join_chunks
+from slotwise.formats.history import History, RowFilter, SkipRule, join_chunks
 from slotwise.formats.host_columns import count_hosts
-from slotwise.formats.sieve import Rule, Sieve
 from slotwise.model.resources import LARGEST_AMOUNT
-from slotwise.slurm.sacct.clock import in_unix_time, likely_zone
 from slotwise.slurm.sacct.fields import TIMES
-from slotwise.slurm.sacct.states import ENDED, KNOWN, RUNNING
-from slotwise.slurm.sacct.units import in_usual_units
-from slotwise.slurm.sacct.values import NO_VALUE
+from slotwise.slurm.sacct.values import ENDED, KNOWN_STATES, RUNNING
+from slotwise.slurm.syntax import NO_VALUE
 
 REPEATED: Final = "repeated in an overlapping export"
 STALE: Final = "lost by Slurm before the export's period"
 """A job that never got an end is in every later export, and would stretch it back to its own time."""
-
 _AMOUNTS: Final = [
     f"{kind}_{name}" for kind in ("tres", "asked") for name in ("cpus", "nodes", "memory", "gpus")
 ]
@@ -35,29 +33,31 @@ _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
 _CARRIED: Final = ("user", "group", "account", "qos", "partition", "backfilled", "cpu_seconds", "limit")
 _SUBMIT, _START, _END, _RUN, _LIMIT = map(pl.col, ("submit", "start", "end", "run", "limit"))
 _STATUS, _CPUS = pl.col("status"), pl.col("cpus")
-_IS_SILENT: Final = ~_STATUS.is_in(["pending", *RUNNING, *ENDED]).fill_null(False)
+_HAS_NO_STATE: Final = ~_STATUS.is_in(["pending", *RUNNING, *ENDED]).fill_null(False)
 """The state does not say whether the job waits, runs or has ended."""
 _JOB: Final = pl.format("job {}", "job_id")
 
 
-def make_history(rows: pl.DataFrame, sieve: Sieve, source: str, zone: tzinfo | None) -> History:
-    told = rows.columns
-    rows = rows.with_columns(pl.lit(None, dtype).alias(n) for n, dtype in _OPTIONAL.items() if n not in told)
+def make_history(rows: pl.DataFrame, row_filter: RowFilter, source: str, zone: tzinfo | None) -> History:
+    present = rows.columns
+    rows = rows.with_columns(
+        pl.lit(None, dtype).alias(n) for n, dtype in _OPTIONAL.items() if n not in present
+    )
     _require_one_cluster(rows, source)
     rows = rows.with_columns(
         pl.when(pl.col(*TIMES).is_between(1, NO_VALUE - 1)).then(pl.col(*TIMES)).name.keep(),
         pl.col("^.*_is_local$").fill_null(False),
     )
     rows, zone, notices = _on_one_clock(rows, zone)
-    rows, units = in_usual_units(rows)
-    rows = _with_allocation(_with_times(rows, "start" in told))
-    rows = _merged(sieve.sift(rows, _rules("start" in told)), sieve)
-    notices += (*units, *_notices(rows), *_lacks(told, rows))
+    rows, units = _in_usual_units(rows)
+    rows = _with_allocation(_with_times(rows, "start" in present))
+    rows = _merged(row_filter.drop(rows, _rules("start" in present)), row_filter)
+    notices += (*units, *_notices(rows), *_lacks(present, rows))
     return History(
-        join_chunks([_columns(rows, [name for name in _CARRIED if name in told])]),
+        join_chunks([_columns(rows, [name for name in _CARRIED if name in present])]),
         source,
         "sacct",
-        sieve.skipped,
+        row_filter.skipped,
         ("Reservation",) if rows["reservation"].count() else (),
         tuple(notices),
         timezone=zone,
@@ -78,9 +78,9 @@ def _on_one_clock(rows: pl.DataFrame, zone: tzinfo | None) -> tuple[pl.DataFrame
     if len(rows) > 1 and rows.select((pl.col(*TIMES) % MINUTE).max()).max_horizontal().item() == 0:
         notices.append("No time has seconds, as when a spreadsheet drops them. Waits are whole minutes.")
     if zone is None:
-        zone, notice = likely_zone(rows)
+        zone, notice = _likely_zone(rows)
         notices += filter(None, [notice])
-    return in_unix_time(rows, zone) if zone else rows, zone, notices
+    return _in_unix_time(rows, zone) if zone else rows, zone, notices
 
 
 def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
@@ -98,7 +98,7 @@ def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
         start=_START if has_starts else _END - pl.col("elapsed"),
         limit=pl.when(_LIMIT.is_between(1, NO_VALUE * MINUTE - 1)).then(_LIMIT),
         run=pl.coalesce("elapsed", _END - _START, exported - _START),
-        is_running=pl.when(_IS_SILENT)
+        is_running=pl.when(_HAS_NO_STATE)
         .then(_START.is_not_null() & _END.is_null())
         .otherwise(_STATUS.is_in(RUNNING)),
     )
@@ -128,13 +128,15 @@ def _with_allocation(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(memory_mb=pl.when(memory > 0).then(memory), gpus=pl.when(gpus > 0).then(gpus))
 
 
-def _rules(has_starts: bool) -> list[Rule]:
+def _rules(has_starts: bool) -> list[SkipRule]:
     """Before Slurm 22.05, a job that was cancelled in the queue started and ended at that moment."""
     has_no_nodes = pl.col("nodelist").is_in(["None assigned", "(null)"]) | (pl.col("nodes") == 0)
     is_unstarted = has_no_nodes | (_CPUS == 0) | ((_RUN == 0) & (_STATUS == "cancelled"))
-    is_unstarted |= _START.is_null() if has_starts else (_RUN == 0) & _IS_SILENT
-    is_unstarted |= _IS_SILENT & _STATUS.is_not_null() & _END.is_null() & (_RUN <= 0)  # a start only expected
-    is_pending = (_STATUS == "pending") | (_IS_SILENT & is_unstarted & _END.is_null())
+    is_unstarted |= _START.is_null() if has_starts else (_RUN == 0) & _HAS_NO_STATE
+    is_unstarted |= (
+        _HAS_NO_STATE & _STATUS.is_not_null() & _END.is_null() & (_RUN <= 0)
+    )  # a start only expected
+    is_pending = (_STATUS == "pending") | (_HAS_NO_STATE & is_unstarted & _END.is_null())
     return [
         ("still pending", is_pending, _JOB),
         ("cancelled before it started", is_unstarted & (_STATUS == "cancelled"), _JOB),
@@ -148,7 +150,7 @@ def _rules(has_starts: bool) -> list[Rule]:
     ]
 
 
-def _merged(rows: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
+def _merged(rows: pl.DataFrame, row_filter: RowFilter) -> pl.DataFrame:
     """Slurm knows a run by its id and submit time, since ids wrap around and a requeue submits anew.
 
     Of the rows for one run, the last to end counts. It takes the first start, which `sacct -T` may have cut.
@@ -160,7 +162,7 @@ def _merged(rows: pl.DataFrame, sieve: Sieve) -> pl.DataFrame:
     end, first = _START.fill_null(0) + _RUN, _START.min().over(key)
     repeats = rows.filter(is_repeated).sort(end, ~pl.col("is_running"), -pl.col("line").cast(pl.Int64))
     repeats = repeats.with_columns(start=first, run=_RUN + (_START - first).fill_null(0))
-    kept = sieve.sift(
+    kept = row_filter.drop(
         repeats.with_columns(stays=pl.struct(key).is_last_distinct()), [(REPEATED, ~pl.col("stays"), _JOB)]
     )
     return pl.concat([rows.filter(~is_repeated), kept.drop("stays")]).sort("line")
@@ -179,19 +181,19 @@ def _notices(rows: pl.DataFrame) -> Iterator[str]:
     ):
         if count:
             yield f"{words}: {count:,}."
-    if unknown := sorted(set(rows["status"].drop_nulls().unique()) - set(KNOWN)):
+    if unknown := sorted(set(rows["status"].drop_nulls().unique()) - set(KNOWN_STATES)):
         states = ", ".join(state[:30].upper() for state in unknown[:5])
         yield f"Jobs in a state that Slotwise does not know count by their times: {states}."
 
 
-def _lacks(told: list[str], rows: pl.DataFrame) -> Iterator[str]:
+def _lacks(present: list[str], rows: pl.DataFrame) -> Iterator[str]:
     """An export can do without these, but its figures then mean something else."""
-    if "eligible" not in told and "start" in told:
+    if "eligible" not in present and "start" in present:
         yield "The export has no Eligible, so waits count from Submit and include holds and dependencies."
-    if {"tres_gpus", "asked_gpus", "allocgres", "reqgres"}.isdisjoint(told):
-        unknown = "GPUs" if "reqmem" in told else "memory or GPUs"
+    if {"tres_gpus", "asked_gpus", "allocgres", "reqgres"}.isdisjoint(present):
+        unknown = "GPUs" if "reqmem" in present else "memory or GPUs"
         yield f"The export has no AllocTRES, so no job holds {unknown}."
-    if {"tres_cpus", "cpus"}.isdisjoint(told):
+    if {"tres_cpus", "cpus"}.isdisjoint(present):
         yield "The export has no NCPUS, so jobs hold the cpus that they asked for, even if they got more."
     if not rows["nodes"].count() and len(rows):
         yield "The export has no NNodes, so a job's cpus may be on any number of nodes."
@@ -210,3 +212,148 @@ def _columns(rows: pl.DataFrame, carried: list[str]) -> pl.DataFrame:
         queued=held_until,
         used_hosts=pl.when(pl.col("nodelist") != "").then("nodelist"),
     )
+
+
+# Numbers from which another program has taken the units that sacct printed
+
+_MEGABYTE: Final = 1 << 20
+_SPAN: Final = _END - _START
+
+
+def _in_usual_units(rows: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """The rows, and notices of what was assumed."""
+    notices = []
+    if "elapsed_is_rewritten" in rows and _mostly(rows, "elapsed", _SPAN.gt(2 * MINUTE), _is_not_the_span()):
+        rows = rows.with_columns(elapsed=pl.when("elapsed_is_rewritten").then(_SPAN).otherwise("elapsed"))
+        notices.append("Elapsed is not in seconds, so jobs run from their Start to their End.")
+    if "limit_is_rewritten" in rows and _has_minutes(rows):
+        rows = rows.with_columns(pl.col("limit") * pl.when("limit_is_rewritten").then(MINUTE).otherwise(1))
+        notices.append("Timelimit cannot be in seconds, so it is read as minutes, or as hours:minutes.")
+    if "bare_memory" in rows and (bare := rows["bare_memory"]).count():
+        # As MB, every job would have a terabyte, and one 32.
+        is_bytes = (bare >= _MEGABYTE).all() and (bare >= 32 * _MEGABYTE).any()
+        size = (bare / (_MEGABYTE if is_bytes else 1)).ceil().clip(0, LARGEST_AMOUNT).cast(pl.Int64)
+        rows = rows.with_columns(reqmem=pl.coalesce(size, "reqmem"))
+        if rows.filter(bare.is_not_null())["tres_memory"].has_nulls():
+            notices.append(
+                f"Memory has no unit, and is read as {'bytes, as in slurm2sql' if is_bytes else 'MB'}."
+            )
+    return rows, notices
+
+
+def _is_not_the_span() -> pl.Expr:
+    return ~pl.col("elapsed").is_between(_SPAN / 10, _SPAN * 10)
+
+
+def _has_minutes(rows: pl.DataFrame) -> bool:
+    """Slurm's limits are whole minutes, and it ends a job that passes its own."""
+    limit = pl.col("limit")
+    overran = pl.coalesce("elapsed", _SPAN) > 2 * limit + MINUTE
+    is_uneven = rows.select((limit.filter("limit_is_rewritten") % MINUTE != 0).any()).item()
+    return is_uneven or _mostly(rows, "limit", limit > 0, overran)
+
+
+def _mostly(rows: pl.DataFrame, fact: str, counts: pl.Expr, holds: pl.Expr) -> bool:
+    return bool((rows.filter(f"{fact}_is_rewritten", counts).select(holds.mean()).item() or 0) > 0.5)
+
+
+# Times on a wall clock, which sacct prints without a zone
+
+_QUARTER: Final = 15 * MINUTE
+_CLOCK_SHIFT: Final = _END - _START - pl.col("elapsed")
+
+
+def _likely_zone(rows: pl.DataFrame) -> tuple[tzinfo | None, str]:
+    """For times that name none, with a notice. A zone matters only if its clocks changed in their period."""
+    other = "so they are read in it. Give --set timezone=NAME for another."
+    if zone := _zone_shown_by(rows):
+        return zone, f"The times name no zone. Their clock changes as that of {zone} does, {other}"
+    times = pl.concat(rows[name].filter(rows[f"{name}_is_local"]) for name in TIMES)
+    first, last = times.to_frame().select(first=pl.all().min(), last=pl.all().max()).row(0)
+    zone = local_zone()
+    if zone and changes_clock(zone, first, last) and not _rules_out(rows, times, zone):
+        return (
+            zone,
+            f"The times name no zone. This machine's, {zone}, changed its clocks in their period, {other}",
+        )
+    return None, READ_AS_UTC if clocks_may_change(first, last) else ""
+
+
+def _rules_out(rows: pl.DataFrame, times: pl.Series, zone: tzinfo) -> bool:
+    """Something happened in the hour that the zone leaves out, or a job ran through its change unchanged."""
+    quarters = pl.from_epoch((times.drop_nulls() // _QUARTER * _QUARTER).unique(), "s").dt
+    if quarters.replace_time_zone(str(zone), ambiguous="earliest", non_existent="null").has_nulls():
+        return True
+    exact = rows.filter(_CLOCK_SHIFT == 0)
+    return bool(_in_unix_time(exact, zone).select((_CLOCK_SHIFT != 0).any()).item())
+
+
+def _zone_shown_by(rows: pl.DataFrame) -> tzinfo | None:
+    """A job that runs through a change of clocks ends an hour off its elapsed time, which tells the zone.
+
+    Without elapsed times, only the short jobs that seem to end before they start tell it.
+    """
+    local = rows.filter("start_is_local")
+    if local["elapsed"].count():
+        is_off = _CLOCK_SHIFT != 0
+        telling = local.filter((pl.col("elapsed") >= MINUTE) & (_CLOCK_SHIFT.abs().is_in([0, HOUR])))
+    else:
+        is_off = (_START - _END).is_between(1, HOUR)
+        telling = local.filter(is_off)
+    if not (off := telling.select(is_off.sum()).item()):
+        return None
+    zones = [zone for zone in (local_zone(), *map(ZoneInfo, CHANGING_ZONES)) if zone]
+    left = [_in_unix_time(telling, zone).select(is_off.sum()).item() for zone in zones]
+    return zones[left.index(min(left))] if min(left) < off else None
+
+
+def _in_unix_time(rows: pl.DataFrame, zone: tzinfo) -> pl.DataFrame:
+    """An hour comes twice each autumn. Its first reading counts, unless the job's other times rule it out."""
+    second = {}
+    for name in TIMES:
+        early, late = _readings(rows[name], zone)
+        is_local = rows[f"{name}_is_local"]
+        second[name] = late.zip_with(is_local, rows[name])
+        rows = rows.with_columns(early.zip_with(is_local, rows[name]).alias(name))
+    if all(second[name].equals(rows[name]) for name in TIMES):
+        return rows
+    is_second = {
+        "submit": _follows_a_later_one(rows, second["submit"]),
+        "eligible": pl.col("eligible") < pl.col("submit"),
+        "start": _START.lt(pl.max_horizontal("submit", "eligible")) | _CLOCK_SHIFT.eq(HOUR),
+        "end": (_END < _START) | _CLOCK_SHIFT.eq(-HOUR),
+    }
+    for name, condition in is_second.items():
+        rows = rows.with_columns(pl.when(condition).then(second[name]).otherwise(name).alias(name))
+    return rows
+
+
+def _follows_a_later_one(rows: pl.DataFrame, second: pl.Series) -> pl.Expr:
+    """Ids rise with time, so the clock was put back where the submit times of rising ids fall."""
+    submit = pl.col("submit")
+    twice = rows.select("job_id", "submit").with_row_index().filter(submit != second)
+    twice = twice.sort("submit").with_columns(night=(submit.diff() > DAY).fill_null(False).cum_sum())
+    first_submit = pl.when(submit == submit.min().over("job_id", "night")).then(submit)
+    has_fallen = (
+        (pl.col("first_submit") < pl.col("first_submit").cum_max() - MINUTE).fill_null(False).cum_max()
+    )
+    later = twice.with_columns(first_submit=first_submit).sort("job_id").filter(has_fallen.over("night"))
+    return pl.lit(pl.repeat(False, len(rows), eager=True).scatter(later["index"], True))
+
+
+def _readings(times: pl.Series, zone: tzinfo) -> tuple[pl.Series, pl.Series]:
+    """The earlier and the later. Zones change on the quarter hour, so each of those is looked up once."""
+    if (fixed := zone.utcoffset(None)) is not None:
+        return (times - int(fixed.total_seconds()),) * 2
+    quarter = times // _QUARTER * _QUARTER
+    distinct = quarter.drop_nulls().unique().sort()
+    moments = pl.from_epoch(distinct, "s").dt
+    early, late = (
+        moments.replace_time_zone(str(zone), ambiguous=which, non_existent="null").dt.epoch("s") - distinct
+        for which in ("earliest", "latest")
+    )
+    first, second = (
+        times + quarter.replace_strict(distinct, offsets.forward_fill().backward_fill(), default=None)
+        for offsets in (early, late)
+    )
+    return first, second

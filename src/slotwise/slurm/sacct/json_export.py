@@ -7,10 +7,10 @@ import msgspec
 import polars as pl
 from msgspec import Struct, field
 
-from slotwise.common.source import Source
+from slotwise.common.files import Source
 from slotwise.errors import InputError
 from slotwise.slurm.sacct.fields import export_again
-from slotwise.slurm.sacct.values import NO_VALUE
+from slotwise.slurm.syntax import NO_VALUE
 
 BATCH: Final = 1 << 16
 
@@ -77,11 +77,8 @@ The flags that end a run come before the base, as in the text that sacct prints.
 """
 
 
-def read_json(
-    source: Source, typed: Callable[[pl.DataFrame], pl.DataFrame]
-) -> tuple[list[pl.DataFrame], str]:
-    """What `typed` makes of each batch of cells, and the version of Slurm. Jobs count as lines, from 1."""
-    batches = []
+def read_json(source: Source, add: Callable[[pl.DataFrame], None]) -> str:
+    """Gives `add` each batch of cells, and returns the version of Slurm. Jobs count as lines, from 1."""
     try:
         jobs, version = _jobs_and_version(source)
         for first in range(0, max(len(jobs), 1), BATCH):
@@ -90,12 +87,12 @@ def read_json(
             for new, old in _AS_IN_OLD_VERSIONS.items():
                 text = text.str.replace_all(new, old)
             cells = _cells(text.str.json_decode(_SCHEMA).struct.unnest())
-            batches.append(typed(cells.with_row_index("line", first + 1)))
+            add(cells.with_row_index("line", first + 1))
     except (msgspec.ValidationError, pl.exceptions.ComputeError) as error:
         raise InputError(export_again(f"this is not the JSON of sacct: {error}"), source.name) from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"the JSON is cut short or damaged: {error}", source.name) from None
-    return batches, version
+    return version
 
 
 def _jobs_and_version(source: Source) -> tuple[list[_Job], str]:

@@ -1,7 +1,7 @@
 """Recognises Slurm's accounting in any of its forms, and reads it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import tzinfo
 from itertools import groupby
@@ -9,25 +9,40 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.common.source import Source, one_ahead
+from slotwise.common.files import Source, one_ahead
 from slotwise.errors import InputError
-from slotwise.formats.history import History
-from slotwise.formats.sieve import Sieve
-from slotwise.formats.table.header import MOST_COLUMNS, Header, meanings
-from slotwise.formats.table.naming import missing_columns
-from slotwise.slurm.sacct.fields import KNOWN, export_again, lacking, wanted
-from slotwise.slurm.sacct.fixed_width import FixedWidth
-from slotwise.slurm.sacct.jobcomp import OPENING, jobcomp_rows
+from slotwise.formats.history import History, RowFilter
+from slotwise.formats.table.header import MOST_COLUMNS, meanings, missing_columns
+from slotwise.slurm.sacct.fields import (
+    KNOWN,
+    ExportLayout,
+    export_again,
+    find_layout,
+    lacking,
+    layout_of,
+    parse_header,
+    wanted,
+    why_unusable,
+)
 from slotwise.slurm.sacct.jobs import make_history
-from slotwise.slurm.sacct.layout import Layout, find_layout, layout_of, parse_header, why_unusable
-from slotwise.slurm.sacct.lines import TEXT, numbered_lines
-from slotwise.slurm.sacct.parsable import Parsable
-from slotwise.slurm.sacct.values import Values
+from slotwise.slurm.sacct.rows import (
+    JOBCOMP_OPENING,
+    TEXT,
+    FixedWidthSplitter,
+    ParsableSplitter,
+    frame_cells,
+    is_quoted,
+    jobcomp_rows,
+    numbered_lines,
+    quoted_rows,
+)
+from slotwise.slurm.sacct.values import CellParser
 
 _JSON: Final = rb'\s*\{\s*"(jobs|meta|errors|warnings)"\s*:'
 _NEVER_IN_TABLES: Final = frozenset(("jobidraw", "alloctres", "reqtres"))
 _ONLY_SLURMS: Final = _NEVER_IN_TABLES | {"reqmem", "nnodes", "nodelist"}
 _RARE_IN_TABLES: Final = frozenset(("eligible", "elapsedraw", "timelimitraw", "alloccpus"))
+_AMBIGUOUS: Final = "Jobs without a name or state that could not be told from the free text beside it"
 _STEP: Final = rb"\d\.(batch|extern)\b"
 _SLURM_SPELLINGS: Final = rb"\d-\d\dT\d\d:\d\d:\d\d(?![Z+.-])|\b\d{10}\b|\d\.batch|\b(None|Unknown)\b"
 
@@ -37,34 +52,31 @@ def read_slurm(source: Source, zone: tzinfo | None, has_columns: bool = False) -
 
     `has_columns` says that the caller has named a table's columns.
     """
-    sieve = Sieve()
-    values, format, version = Values(source.name, sieve), "sacct", ""
+    export = _ParsedRows(source.name)
     found = None if (is_json := re.match(_JSON, source.head)) else find_layout(source.head)
     if found and not _is_table(found[0], source.head, has_columns, source.name):
-        return _history(
-            _typed_rows(source, *found, values, sieve), values, sieve, source.name, zone, found[0]
-        )
+        export.add_text(source, *found)
+        return export.history(zone, found[0].is_database)
     if found or has_columns:
         return None
     if is_json:
-        from slotwise.slurm.sacct.json_export import read_json
+        from slotwise.slurm.sacct.json_export import read_json  # with msgspec
 
-        typed, version = read_json(source, values.typed)
-    elif re.search(OPENING.encode(), source.head, re.MULTILINE):
-        typed, format = list(map(values.typed, jobcomp_rows(source, sieve))), "jobcomp"
-    elif problem := why_unusable(source.head):
+        version = read_json(source, export.add)
+        return replace(export.history(zone), slurm_version=version)
+    if re.search(JOBCOMP_OPENING.encode(), source.head, re.MULTILINE):
+        for cells in jobcomp_rows(source, export.row_filter):
+            export.add(cells)
+        return replace(export.history(zone), format="jobcomp")
+    if problem := why_unusable(source.head):
         raise InputError(export_again(problem), source.name)
-    else:
-        return None
-    return replace(_history(typed, values, sieve, source.name, zone), format=format, slurm_version=version)
+    return None
 
 
 def read_slurm_frame(
     frame: pl.DataFrame, source: str, zone: tzinfo | None, has_columns: bool
 ) -> History | None:
     """None unless its columns are sacct's."""
-    from slotwise.slurm.sacct.frames import frame_cells
-
     layout = layout_of(frame.columns, ",", ",".join(frame.columns))
     head = frame.head(1000).select(pl.col(pl.String, pl.Int64)).write_csv().encode()
     if not layout or _is_table(layout, head, has_columns, source):
@@ -73,38 +85,90 @@ def read_slurm_frame(
     if "job_id" in frame and _has_own_columns(layout) and not is_plainly_slurms:
         return None
     _require_fields(layout, source, None)
-    sieve = Sieve()
-    values = Values(source, sieve)
-    return _history([values.typed(frame_cells(frame, layout, source))], values, sieve, source, zone, layout)
+    export = _ParsedRows(source)
+    export.add(frame_cells(frame, layout, source))
+    return export.history(zone, layout.is_database)
 
 
 def history_of_cells(cells: pl.DataFrame, source: str) -> History:
     """From rows that are cut already: `line`, and text under sacct's field names in lower case."""
-    sieve = Sieve()
-    return make_history(Values(source, sieve).typed(cells), sieve, source, None)
+    export = _ParsedRows(source)
+    export.add(cells)
+    return export.history(zone=None)
 
 
-def _history(
-    typed: list[pl.DataFrame],
-    values: Values,
-    sieve: Sieve,
-    source: str,
-    zone: tzinfo | None,
-    layout: Layout | None = None,
-) -> History:
-    rows = pl.concat(typed, how="diagonal")
-    history = make_history(rows if rows["line"].is_sorted() else rows.sort("line"), sieve, source, zone)
-    counts = {
-        "Job steps are parts of their jobs, and add nothing": values.steps,
-        "Jobs without a name or state that could not be told from the free text beside it": values.in_doubt,
-    }
-    notices = [f"{words}: {count:,}." for words, count in counts.items() if count]
-    if layout and layout.is_database:
-        notices.append("Slurm's database has only numbers for GPUs and other GRES, so no job holds any.")
-    return replace(history, notices=(*history.notices, *notices))
+class _ParsedRows:
+    """The rows of one export as they are parsed, and the count of those that are dropped."""
+
+    def __init__(self, source: str) -> None:
+        self.row_filter = RowFilter()
+        self._source, self._parser = source, CellParser(source, self.row_filter)
+        self._chunks: list[pl.DataFrame] = []
+        self._ambiguous = 0
+
+    def add(self, cells: pl.DataFrame, may_be_cut: bool = False) -> None:
+        self._chunks.append(self._parser.parse(cells, may_be_cut))
+
+    def add_text(self, source: Source, first: ExportLayout, above: int) -> None:
+        """So many lines stand `above` the rows."""
+        _require_fields(first, source.name, above)
+        self.add(pl.DataFrame(schema={"line": pl.UInt32} | dict.fromkeys(wanted(first.fields), pl.String)))
+        if is_quoted(first, source.head, above):
+            for cells in quoted_rows(source, first, above, self.row_filter):
+                self.add(cells)
+            return
+        for layout, parts in groupby(_by_header(source, first, above), key=lambda part: part[0]):
+            own_filter = RowFilter()  # the rows are cut in another thread
+            splitter = (ParsableSplitter if layout.separator else FixedWidthSplitter)(
+                layout, own_filter, source.name
+            )
+            for cells in one_ahead(splitter.rows(lines for _, lines in parts)):
+                self.add(cells, may_be_cut=not layout.separator)
+            for reason, found in own_filter.skipped.items():
+                self.row_filter.add(reason, found)
+            self._ambiguous += splitter.ambiguous if isinstance(splitter, ParsableSplitter) else 0
+
+    def history(self, zone: tzinfo | None, is_database: bool = False) -> History:
+        rows = pl.concat(self._chunks, how="diagonal")
+        rows = rows if rows["line"].is_sorted() else rows.sort("line")
+        history = make_history(rows, self.row_filter, self._source, zone)
+        counts = {
+            "Job steps are parts of their jobs, and add nothing": self._parser.steps,
+            _AMBIGUOUS: self._ambiguous,
+        }
+        notices = [f"{words}: {count:,}." for words, count in counts.items() if count]
+        if is_database:
+            notices.append("Slurm's database has only numbers for GPUs and other GRES, so no job holds any.")
+        return replace(history, notices=(*history.notices, *notices))
 
 
-def _is_table(layout: Layout, head: bytes, has_columns: bool, source: str) -> bool:
+def _by_header(
+    source: Source, layout: ExportLayout, above: int
+) -> Iterator[tuple[ExportLayout, pl.DataFrame]]:
+    """The lines below each header, for exports may have been joined, and need not have the same columns."""
+    for lines in numbered_lines(source):
+        lines = lines.filter(pl.col("line") > above) if len(lines) and lines["line"][0] <= above else lines
+        candidates = lines.with_row_index().filter(TEXT.str.contains("(?i-u)job[ _]?id"))
+        # A job's name or command may mention the field too, but its row has times.
+        candidates = candidates.remove(TEXT.str.contains("[0-9]{2}:[0-9]{2}|[0-9]{10}"))
+        layouts = {text: found for text in candidates["text"].unique() if (found := parse_header(text))}
+        done = 0
+        for index, line, text in candidates.filter(TEXT.is_in(list(layouts))).iter_rows():
+            yield layout, lines[done:index]
+            layout, done = layouts[text], index + 1
+            _require_fields(layout, source.name, line)
+        yield layout, lines[done:]
+
+
+def _require_fields(layout: ExportLayout, source: str, line: int | None) -> None:
+    if len(layout.fields) > MOST_COLUMNS:
+        raise InputError(f"the export has more than {MOST_COLUMNS} columns", source, line)
+    if missing := lacking(layout.fields):
+        problem = f"this export of sacct cannot be replayed, since it has no column {' or '.join(missing)}"
+        raise InputError(export_again(problem), source, line)
+
+
+def _is_table(layout: ExportLayout, head: bytes, has_columns: bool, source: str) -> bool:
     """Tables of jobs have some of sacct's field names too."""
     if lacking(layout.fields):
         if layout.separator and (has_columns or not missing_columns(layout.fields, {})):
@@ -124,77 +188,7 @@ def _is_table(layout: Layout, head: bytes, has_columns: bool, source: str) -> bo
     return bool(layout.separator) and not has_slurm_fields and not re.search(_SLURM_SPELLINGS, head)
 
 
-def _has_own_columns(layout: Layout) -> bool:
+def _has_own_columns(layout: ExportLayout) -> bool:
     """Some that Slotwise's table has, and sacct has not."""
     pairs = zip(layout.fields, meanings(layout.fields), strict=True)
     return any(name and field not in KNOWN for field, name in pairs)
-
-
-def _typed_rows(
-    source: Source, first: Layout, above: int, values: Values, sieve: Sieve
-) -> list[pl.DataFrame]:
-    _require_fields(first, source.name, above)
-    typed = [
-        values.typed(
-            pl.DataFrame(schema={"line": pl.UInt32} | dict.fromkeys(wanted(first.fields), pl.String))
-        )
-    ]
-    if _is_quoted(first, source.head, above):
-        return typed + list(map(values.typed, _quoted_rows(source, first, above, sieve)))
-    for layout, parts in groupby(_by_header(source, first, above), key=lambda part: part[0]):
-        apart = Sieve()  # the rows are cut in another thread
-        cutter = (Parsable if layout.separator else FixedWidth)(layout, apart, source.name)
-        for cells in one_ahead(cutter.rows(lines for _, lines in parts)):
-            typed.append(values.typed(cells, may_be_cut=not layout.separator))
-        for reason, found in apart.skipped.items():
-            sieve.add(reason, found)
-        values.in_doubt += cutter.in_doubt if isinstance(cutter, Parsable) else 0
-    return typed
-
-
-def _require_fields(layout: Layout, source: str, line: int | None) -> None:
-    if len(layout.fields) > MOST_COLUMNS:
-        raise InputError(f"the export has more than {MOST_COLUMNS} columns", source, line)
-    if missing := lacking(layout.fields):
-        problem = f"this export of sacct cannot be replayed, since it has no column {' or '.join(missing)}"
-        raise InputError(export_again(problem), source, line)
-
-
-def _by_header(source: Source, layout: Layout, above: int) -> Iterator[tuple[Layout, pl.DataFrame]]:
-    """The lines below each header, for exports may have been joined, and need not have the same columns."""
-    for lines in numbered_lines(source):
-        lines = lines.filter(pl.col("line") > above) if len(lines) and lines["line"][0] <= above else lines
-        candidates = lines.with_row_index().filter(TEXT.str.contains("(?i-u)job[ _]?id"))
-        # A job's name or command may mention the field too, but its row has times.
-        candidates = candidates.remove(TEXT.str.contains("[0-9]{2}:[0-9]{2}|[0-9]{10}"))
-        layouts = {text: found for text in candidates["text"].unique() if (found := parse_header(text))}
-        done = 0
-        for index, line, text in candidates.filter(TEXT.is_in(list(layouts))).iter_rows():
-            yield layout, lines[done:index]
-            layout, done = layouts[text], index + 1
-            _require_fields(layout, source.name, line)
-        yield layout, lines[done:]
-
-
-def _is_quoted(layout: Layout, head: bytes, above: int) -> bool:
-    """Whether a spreadsheet or a CSV library has saved it."""
-    if len(layout.separator) != 1 or not above or not layout.separator.isascii():
-        return False
-    has_quoted_cell = re.search(rb'(?m)(^|[,;])"[^"]*"([,;]|\r?$)', head)
-    return b'"' in head.splitlines()[above - 1] or (layout.separator in ",;" and bool(has_quoted_cell))
-
-
-def _quoted_rows(source: Source, layout: Layout, above: int, sieve: Sieve) -> Iterable[pl.DataFrame]:
-    from slotwise.formats.table.readers import text_rows
-
-    cells = {name: pl.nth(layout.fields.index(name)).fill_null("") for name in wanted(layout.fields)}
-    too_wide = (
-        "more cells than columns",
-        pl.col("width") > len(layout.fields),
-        pl.format("it has {}", "width"),
-    )
-    for rows in text_rows(source, Header(list(layout.fields), layout.separator, above)):
-        rows = sieve.sift(rows, [too_wide]).select("line", **cells)
-        yield rows.remove(
-            pl.all_horizontal(pl.col(name).str.to_lowercase().str.ends_with(name) for name in cells)
-        )

@@ -1,23 +1,26 @@
-"""Gives the cells of sacct's rows their types, and sets aside the steps and what cannot be read."""
+"""Parses the cells of sacct's rows. Most columns have few distinct values, and each is parsed once."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
 import polars as pl
 
 from slotwise.common.quantities import MINUTE, parse_duration
 from slotwise.errors import InputError
+from slotwise.formats.history import RowFilter, SkipRule
 from slotwise.formats.host_columns import from_python_list
-from slotwise.formats.sieve import Rule, Sieve
-from slotwise.formats.table.cells import attempt
-from slotwise.formats.table.dates import AmbiguousError, Dates, refuse_serial_dates
-from slotwise.model.resources import LARGEST_AMOUNT
-from slotwise.slurm.sacct import amounts
+from slotwise.formats.table.cells import (
+    DECIMALS_OR_THOUSANDS,
+    AmbiguousError,
+    Dates,
+    attempt,
+    refuse_serial_dates,
+)
+from slotwise.model.priority import NODES
+from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY
+from slotwise.slurm import syntax
 from slotwise.slurm.sacct.fields import NAMES, SOURCES, TIMES, export_again
-from slotwise.slurm.sacct.states import status_of
-
-NO_VALUE: Final = 0xFFFFFFFE
-"""Slurm's own, for any 32-bit number. One more is infinity."""
+from slotwise.slurm.syntax import NO_VALUE
 
 _CELL: Final = pl.col("cell")
 _FACT_OF: Final = {field: fact for fact, fields in SOURCES.items() for field in fields}
@@ -26,29 +29,36 @@ _BLANK: Final = (
     *("na", "nan", "nat", "null", "#n/a"),  # from other programs
 )
 _CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqmem")
+"""The facts for which a cell that cannot be read costs its row."""
 _REWRITTEN: Final = r"^[\d.]+$|^\d+:\d\d$"
 """Durations that sacct does not print so, and whose unit is therefore in doubt."""
 _REMEMBERED: Final = 1000
 _MAY_BE_CUT: Final = ("line", "state", "nodelist", "flags", "totalcpu", "reservation")
+_GROUPED: Final = r"^[1-9]\d{0,2}([.,'\u2019\s]\d{3})+([.,]0{1,2})?$"
+"""A whole number with marks between the thousands."""
+_PER_CPU: Final = 1 << 31
+"""A flag that some old versions left in the number: 2147486648Mn is 3000Mc."""
 
 
-class Values:
-    def __init__(self, source: str, sieve: Sieve) -> None:
-        self.steps = self.in_doubt = 0
-        self._source, self._sieve = source, sieve
+class CellParser:
+    """Parses one export, a chunk of rows at a time. It drops the steps, and rows that cannot be read."""
+
+    def __init__(self, source: str, row_filter: RowFilter) -> None:
+        self.steps = 0
+        self._source, self._row_filter = source, row_filter
         self._dates = Dates(None)
         self._earlier: dict[str, pl.Series] = {}
 
-    def typed(self, cells: pl.DataFrame, may_be_cut: bool = False) -> pl.DataFrame:
+    def parse(self, cells: pl.DataFrame, may_be_cut: bool = False) -> pl.DataFrame:
         """A column for each fact in SOURCES that the rows tell, or several where a cell holds several."""
         cells = self._without_steps(cells)
         if may_be_cut:
-            cells = self._uncut(cells)
-        columns, rules = [cells["line"]], list[Rule]()
+            cells = self._require_uncut(cells)
+        columns, rules = [cells["line"]], list[SkipRule]()
         for column in cells.drop("line").iter_columns():
             fact = _FACT_OF[column.name]
             try:
-                values = self._convert(column, fact)
+                values = self._parse_column(column, fact)
             except AmbiguousError as error:
                 line = cells["line"].filter(column == error.cell)[0]
                 raise InputError(export_again(f"{column.name} {error}"), self._source, line) from None
@@ -57,7 +67,7 @@ class Values:
                 columns.append(column.zip_with(unread, column.clear(len(column))).alias(f"unread {fact}"))
                 example = pl.format(f"{column.name} is '{{}}'", f"unread {fact}")
                 rules.append((f"unreadable {column.name}", pl.col(f"unread {fact}").is_not_null(), example))
-        return self._sieve.sift(pl.DataFrame(columns), rules).drop("^unread .*$")
+        return self._row_filter.drop(pl.DataFrame(columns), rules).drop("^unread .*$")
 
     def _without_steps(self, cells: pl.DataFrame) -> pl.DataFrame:
         """A step has no owner. A spreadsheet saves the step 3.0 as 3, and the job 3000 as 3.000 or 3000.0."""
@@ -74,7 +84,7 @@ class Values:
         self.steps += int(found.sum())
         return cells.filter(~found) if found.any() else cells
 
-    def _uncut(self, cells: pl.DataFrame) -> pl.DataFrame:
+    def _require_uncut(self, cells: pl.DataFrame) -> pl.DataFrame:
         """At a fixed width, sacct ends a cell that is too long with a plus."""
         for column in cells.drop(_MAY_BE_CUT, strict=False).iter_columns():
             is_cut = column.str.ends_with("+") & ~column.str.contains("_[", literal=True)
@@ -86,7 +96,7 @@ class Values:
         lists = pl.col("^(nodelist|flags|totalcpu)$")
         return cells.with_columns(pl.when(~lists.str.ends_with("+")).then(lists))
 
-    def _convert(self, column: pl.Series, fact: str) -> pl.DataFrame:
+    def _parse_column(self, column: pl.Series, fact: str) -> pl.DataFrame:
         if fact == "id":
             return _ids(column)
         if fact in TIMES:
@@ -100,14 +110,14 @@ class Values:
                 return plain.cast(pl.Int64).to_frame(fact)
         distinct = column.drop_nulls().unique()
         texts = self._plain(distinct) if fact in _CHECKED or column.name == "ngpus" else distinct
-        values = texts.to_frame("cell").select(**dict(_readings(column.name, fact, texts)))
+        values = texts.to_frame("cell").select(**dict(_parse_distinct(column.name, fact, texts)))
         return values[column.cast(pl.Enum(distinct)).to_physical()]
 
     def _plain(self, distinct: pl.Series) -> pl.Series:
         """Some of a field's earlier cells go along, since they may show what its marks mean."""
         together = pl.concat([distinct, self._earlier.get(distinct.name, distinct.clear())])
         self._earlier[distinct.name] = together.tail(_REMEMBERED)
-        return amounts.plain_numbers(together).head(len(distinct))
+        return _plain_numbers(together).head(len(distinct))
 
     def _times(self, column: pl.Series) -> pl.DataFrame:
         """Seconds since 1970, by the clock on the wall where `is_local` says so."""
@@ -132,15 +142,86 @@ class Values:
         return found.with_columns(is_local.alias(f"{column.name}_is_local"))
 
 
-def _unix_times(cells: pl.Series) -> pl.Series:
-    """With decimals, as pandas and slurm2sql save them, or with marks between the thousands."""
-    digits = cells.str.replace(r"^(\d{10}|0)[.,]\d*$", "${1}")
-    digits = digits.str.replace(
-        r"^(\d)[.,](\d{9})\d*[eE]\+?0?9$", "${1}${2}"
-    )  # fewer digits have lost the time
-    joined = digits.str.replace(r"[.,]0{1,2}$", "").str.replace_all(r"\D", "")
-    is_grouped = digits.str.contains(amounts.GROUPED) & (joined.str.len_bytes() == 10)
-    return joined.zip_with(is_grouped, digits).cast(pl.Int64, strict=False)
+def _parse_distinct(field: str, fact: str, cells: pl.Series) -> Iterator[tuple[str, pl.Expr | pl.Series]]:
+    """The columns that a field gives, by name. In an expression, `_CELL` is the cells."""
+    if fact in NAMES:
+        first = _CELL.str.replace(",.*", "") if fact == "partition" else _CELL
+        first = first.str.strip_suffix(".0") if field in ("uid", "gid") else first.str.normalize("NFC")
+        yield fact, pl.when(~_CELL.is_in(["", "(null)", "NULL"])).then(first).cast(pl.Categorical)
+    elif fact == "state":
+        yield "status", _status(_CELL)
+    elif field in ("elapsedraw", "timelimitraw"):
+        yield fact, _counts(cells) * (MINUTE if field == "timelimitraw" else 1)
+    elif fact in ("elapsed", "limit"):
+        yield fact, _durations(cells)
+        if cells.str.contains(_REWRITTEN).any():
+            yield f"{fact}_is_rewritten", _CELL.str.contains(_REWRITTEN)
+    elif fact == "tres":
+        yield from _tres(cells, prefix="tres" if field == "alloctres" else "asked")
+    elif fact == "reqmem":
+        yield from _requested_memory(cells)
+    elif field == "ngpus":
+        yield "allocgres", _counts(cells)
+    elif fact == "gres":  # until Slurm 20.11
+        lists = cells.str.replace_all(r"PER_[A-Z]+:", "")
+        yield field, _map(lambda text: syntax.gres_amounts(text).get(GPUS, 0), lists)
+    elif fact == "flags":
+        yield "backfilled", pl.when(_CELL != "").then(_CELL.str.contains("(?i)backfill"))
+    elif fact == "totalcpu":
+        as_number = cells.cast(pl.Float64, strict=False).fill_nan(None)
+        used = _map(syntax.printed_duration, cells, pl.Float64).fill_null(as_number)
+        yield "cpu_seconds", used.replace(0, None)  # with -X it is always 0
+    else:
+        yield fact, _counts(cells)
+
+
+def _map(parse: Callable[[str], object], cells: pl.Series, dtype: type[pl.DataType] = pl.Int64) -> pl.Series:
+    return pl.Series(list(map(parse, cells.to_list())), dtype=dtype, strict=False)
+
+
+def _counts(cells: pl.Series) -> pl.Series:
+    """sacct gives a count no unit but K or M, so one with another is a size that is out of its column."""
+    return _bounded(_map(syntax.count, cells.str.replace(r"(?i)[GTPB]$", "?")))
+
+
+def _durations(cells: pl.Series) -> pl.Series:
+    """As sacct prints them, or else as a person or another program has written them."""
+    seconds = _map(syntax.printed_duration, cells, pl.Float64).cast(pl.Int64)
+    rest = seconds.is_null().arg_true()
+    return _bounded(seconds.scatter(rest, _map(lambda text: attempt(parse_duration, text), cells[rest])))
+
+
+def _bounded(amounts: pl.Series) -> pl.Series:
+    return amounts.set((amounts > LARGEST_AMOUNT).fill_null(False), None)
+
+
+def _tres(cells: pl.Series, prefix: str) -> Iterator[tuple[str, pl.Series]]:
+    # The energy that a job used would make nearly every cell distinct.
+    texts = cells.str.replace(r"(^|,)(energy|3)=\d+", "")
+    distinct = texts.unique()
+    amounts = list(map(syntax.tres_amounts, distinct.to_list()))
+    places = texts.cast(pl.Enum(distinct)).to_physical()
+    for name in (CPUS, NODES, MEMORY, GPUS):
+        yield f"{prefix}_{name}", pl.Series([each.get(name) for each in amounts], dtype=pl.Int64)[places]
+
+
+def _requested_memory(cells: pl.Series) -> Iterator[tuple[str, pl.Expr]]:
+    """ReqMem is the job's total since Slurm 21.08. Before, it ended in `c`, per cpu, or `n`, per node.
+
+    sacct gives each size a unit. One without has been through another program, and is kept apart.
+    """
+    is_bare = cells.str.contains(r"^\d+(\.\d*)?$")
+    texts = cells.set(is_bare, "0").str.replace(r"(?i) ?[cn?]$", "")
+    texts = texts.str.replace(r"(?i)^([1-9]\d{0,2})[.,\s](\d{3}(?:[.,]\d\d)? ?[KM])", "${1}${2}")  # thousands
+    texts = texts.str.replace(r"^(\d+),(\d\d?(?:\D|$))", "${1}.${2}")  # a decimal comma
+    size = pl.lit(_map(lambda text: syntax.megabytes(text, may_be_rounded=True), texts))
+    bare = pl.when(is_bare).then(_CELL.cast(pl.Float64, strict=False))
+    per = _CELL.str.to_lowercase().str.extract("([cn])$")
+    is_flagged = size.is_between(_PER_CPU, 2 * _PER_CPU) & per.is_not_null()
+    yield "reqmem", pl.when(is_flagged).then(size - _PER_CPU).otherwise(size)
+    yield "bare_memory", pl.when(bare > 0).then(bare)
+    yield "per_cpu", is_flagged | (per == "c")
+    yield "per_node", per == "n"
 
 
 def _ids(column: pl.Series) -> pl.DataFrame:
@@ -151,7 +232,7 @@ def _ids(column: pl.Series) -> pl.DataFrame:
         text = column.gather(rest)
         if text.str.contains(r"[^\d_+]").any():
             text = text.str.replace(r"[.,]0{1,2}$|_\[.*", "")
-            text = text.str.replace_all(r"\D", "").zip_with(text.str.contains(amounts.GROUPED), text)
+            text = text.str.replace_all(r"\D", "").zip_with(text.str.contains(_GROUPED), text)
         is_part.scatter(rest, parts := text.str.contains("+", literal=True))
         halves = text.str.replace("+", "_", literal=True).str.splitn("_", 2).struct.unnest()
         first, second = halves.cast(pl.Int64, strict=False)
@@ -161,42 +242,15 @@ def _ids(column: pl.Series) -> pl.DataFrame:
     return pl.DataFrame({"job_id": ids, "task": task, "is_part": is_part})
 
 
-def _readings(field: str, fact: str, distinct: pl.Series) -> Iterator[tuple[str, pl.Expr]]:
-    if fact in NAMES:
-        first = _CELL.str.replace(",.*", "") if fact == "partition" else _CELL
-        first = first.str.strip_suffix(".0") if field in ("uid", "gid") else first.str.normalize("NFC")
-        yield fact, pl.when(~_CELL.is_in(["", "(null)", "NULL"])).then(first).cast(pl.Categorical)
-    elif fact == "state":
-        yield "status", status_of(_CELL)
-    elif fact in ("elapsed", "limit"):
-        yield fact, _duration(field, distinct)
-        if not field.endswith("raw") and distinct.str.contains(_REWRITTEN).any():
-            yield f"{fact}_is_rewritten", _CELL.str.contains(_REWRITTEN)
-    elif fact == "tres":
-        for name, amount in amounts.trackable(_CELL).items():
-            yield name if field == "alloctres" else name.replace("tres", "asked"), amount
-    elif fact == "reqmem":
-        yield from amounts.requested_memory(_CELL).items()
-    elif fact == "gres":
-        yield (
-            ("allocgres", amounts.count(_CELL)) if field == "ngpus" else (field, amounts.generic_gpus(_CELL))
-        )
-    elif fact == "flags":
-        yield "backfilled", pl.when(_CELL != "").then(_CELL.str.contains("(?i)backfill"))
-    elif fact == "totalcpu":
-        used = pl.coalesce(amounts.seconds(_CELL), _CELL.cast(pl.Float64, strict=False).fill_nan(None))
-        yield "cpu_seconds", used.replace(0, None)  # with -X it is always 0
-    else:
-        yield fact, amounts.count(_CELL)
-
-
-def _duration(field: str, distinct: pl.Series) -> pl.Expr:
-    if field.endswith("raw"):
-        return amounts.count(_CELL) * (MINUTE if field == "timelimitraw" else 1)
-    found = distinct.to_frame("cell").select(amounts.seconds(_CELL).cast(pl.Int64, strict=False)).to_series()
-    rest = found.is_null().arg_true()
-    found.scatter(rest, pl.Series([attempt(parse_duration, text) for text in distinct[rest]], dtype=pl.Int64))
-    return pl.when(found <= LARGEST_AMOUNT).then(found)
+def _unix_times(cells: pl.Series) -> pl.Series:
+    """With decimals, as pandas and slurm2sql save them, or with marks between the thousands."""
+    digits = cells.str.replace(r"^(\d{10}|0)[.,]\d*$", "${1}")
+    digits = digits.str.replace(
+        r"^(\d)[.,](\d{9})\d*[eE]\+?0?9$", "${1}${2}"
+    )  # fewer digits have lost the time
+    joined = digits.str.replace(r"[.,]0{1,2}$", "").str.replace_all(r"\D", "")
+    is_grouped = digits.str.contains(_GROUPED) & (joined.str.len_bytes() == 10)
+    return joined.zip_with(is_grouped, digits).cast(pl.Int64, strict=False)
 
 
 def _unread(column: pl.Series, values: pl.Series, fact: str) -> pl.Series:
@@ -204,3 +258,63 @@ def _unread(column: pl.Series, values: pl.Series, fact: str) -> pl.Series:
     if fact != "id" and len(places := unread.arg_true()):
         unread.scatter(places, ~column.gather(places).str.to_lowercase().is_in(_BLANK))
     return unread
+
+
+def _plain_numbers(cells: pl.Series) -> pl.Series:
+    """Whole numbers that were saved like `2.700`, `2,700.00` or `1e+05`, in digits alone.
+
+    The cells are those of one column, which together show whether `2.000` has decimals.
+    """
+    if not cells.str.contains(r"^\d[\d.,'\u2019\s]*[.,'\u2019\seE]\+?\d+$").any():
+        return cells
+    is_grouped, is_round = cells.str.contains(_GROUPED), cells.str.contains(r"^[1-9]\d{0,2}[.,]000$")
+    if cells.str.contains(r"^(0|\d{4,})[.,]\d{3}$").any():
+        is_grouped &= cells.str.contains(r"\D.*\D")
+    elif is_round.any() and not (cells.str.contains(r"^\d+$") | (is_grouped & ~is_round)).any():
+        raise AmbiguousError(cells.filter(is_round)[0], DECIMALS_OR_THOUSANDS)
+    joined = cells.str.replace_all(r"\D(\d{3})", "${1}").zip_with(is_grouped, cells)
+    numbers = joined.str.replace(",", ".").cast(pl.Float64, strict=False)
+    whole = numbers.cast(pl.Int64, strict=False)
+    return whole.cast(pl.String).zip_with((whole == numbers).fill_null(False), joined)
+
+
+# Job states, as a history's `status`. A state that is not here says nothing: the times do.
+
+_BASE_STATES: Final = {
+    "pd": "pending",
+    "r": "running",
+    "s": "suspended",
+    "cd": "completed",
+    "ca": "cancelled",
+    "f": "failed",
+    "to": "timeout",
+    "nf": "node_fail",
+    "pr": "preempted",
+    "bf": "boot_fail",
+    "dl": "deadline",
+    "oom": "memory",
+}
+"""By their short names, in the order of their numbers."""
+RUNNING: Final = ("running", "suspended")
+ENDED: Final = (*list(_BASE_STATES.values())[3:], "requeued", "resizing", "revoked")
+KNOWN_STATES: Final = (
+    *("pending", *RUNNING, *ENDED, "configuring", "completing", "expediting", "launch_failed", "stopped"),
+    *("requeue_fed", "requeue_hold", "resv_del_hold", "signaling", "special_exit", "stage_out"),
+)
+_SPELLINGS: Final = {
+    **_BASE_STATES,
+    **{str(number): status for number, status in enumerate(_BASE_STATES.values())},  # in slurmdbd's table
+    "1024": "requeued",
+    "8192": "resizing",
+    "rq": "requeued",
+    "rs": "resizing",
+    "rv": "revoked",
+    **{status[:9]: status for status in KNOWN_STATES if len(status) > 10},  # cut to sacct's usual width
+    **dict.fromkeys(("out_of_memory", "out_of_me"), "memory"),
+}
+
+
+def _status(state: pl.Expr) -> pl.Expr:
+    """From `CANCELLED by 1000`, `CANCELLED+`, `CA` or `4`."""
+    word = state.str.to_lowercase().str.extract(r"^([a-z_]+|[0-9]+)")
+    return word.replace(_SPELLINGS).cast(pl.Categorical)

@@ -1,0 +1,223 @@
+"""Slurm's policy from the settings of the whole cluster, and back. slurm.conf and a snapshot both use it."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any, Final, get_args
+
+from slotwise.common.quantities import MINUTE, parse_duration
+from slotwise.model.slurm import (
+    PRIORITY_FLAGS,
+    Association,
+    Multifactor,
+    PartitionPolicy,
+    Passes,
+    Qos,
+    ResetPeriod,
+    SlurmPolicy,
+)
+from slotwise.slurm.settings import (
+    Record,
+    Setting,
+    boolean,
+    ignore_unknown,
+    integer,
+    one_of,
+    seconds,
+    weights,
+)
+from slotwise.slurm.syntax import format_duration, items
+from slotwise.slurm.vocabulary import LISTS, PLUGINS
+
+
+def _period(text: str) -> int:
+    """Slurm keeps UNLIMITED as the largest number of seconds."""
+    period = seconds(text)
+    return (1 << 32) - MINUTE if period is None else period
+
+
+def _reset_period(text: str) -> str:
+    return one_of(*get_args(ResetPeriod), "now")(text).replace("now", "none")
+
+
+WEIGHTS: Final = {
+    "PriorityWeightAge": "age",
+    "PriorityWeightAssoc": "association",
+    "PriorityWeightFairshare": "fair_share",
+    "PriorityWeightJobSize": "job_size",
+    "PriorityWeightPartition": "partition",
+    "PriorityWeightQOS": "qos",
+}
+FACTORS: Final[dict[str, tuple[str, Callable[[str], Any]]]] = {
+    **{key: (name, integer) for key, name in WEIGHTS.items()},
+    "PriorityWeightTRES": ("resources", weights),
+    "PriorityMaxAge": ("max_age", _period),
+    "PriorityFavorSmall": ("favor_small", boolean),
+    "PriorityDecayHalfLife": ("half_life", _period),
+    "PriorityUsageResetPeriod": ("reset_period", _reset_period),
+    "PriorityCalcPeriod": ("calc_period", lambda text: max(_period(text), MINUTE)),
+    "FairShareDampeningFactor": ("dampening", lambda text: max(integer(text), 1)),
+}
+"""Each key with its field of Multifactor, and the type of its value."""
+SCHEDULER_PARAMETERS: Final = tuple(each.name for each in fields(Passes) if each.name != "backfill")
+KEYS: Final = (*FACTORS, *LISTS, "PriorityType", "SchedulerType", "SelectType", "ClusterName")
+"""Those of the whole cluster that are modelled."""
+VERSION: Final = "SLURM_VERSION"
+
+_LARGEST: Final = {
+    "bf_interval": 10_800,
+    "bf_window": 43_200,
+    "bf_resolution": 3600,
+    "bf_max_job_test": 1_000_000,
+}
+"""Slurm takes these only from 1 to so many."""
+_OF_BACKFILL: Final = "backfill is off, by SchedulerType=sched/builtin or bf_interval=-1"
+_BEFORE_23_11: Final = {
+    VERSION: r"(1\d|2[0-2])\..*|23\.02.*",
+    "SelectType": "(select/)?(cons_res|cray)",
+    **dict.fromkeys(("AccountingStorageLoc", "AccountingStoreJobComment", "SallocDefaultCommand"), ".*"),
+    **dict.fromkeys(("CacheGroups", "CheckpointType", "JobCheckpointDir", "MemLimitEnforce"), ".*"),
+    **dict.fromkeys(("SchedulerAuth", "SchedulerPort", "SlurmctldPlugstack"), ".*"),
+}
+"""By key, the values that later versions refuse or print otherwise."""
+
+
+def build_policy(
+    config: Record,
+    lists: Mapping[str, Record],
+    partitions: Mapping[str, Record],
+    associations: tuple[Association, ...] = (),
+    qos: tuple[Qos, ...] = (),
+) -> SlurmPolicy:
+    """`lists` has what `read_list` gives for each key of LISTS."""
+    return SlurmPolicy(
+        _multifactor(config, lists["PriorityFlags"]),
+        _passes(config, lists["SchedulerParameters"]),
+        {name: _partition_policy(record) for name, record in partitions.items()},
+        associations,
+        qos,
+        enforces_limits(lists["AccountingStorageEnforce"]),
+        least_loaded=lists["SelectTypeParameters"].get("CR_LLN", boolean, False),
+    )
+
+
+def split_list(config: Record, key: str) -> list[Setting]:
+    """The words of a list. A bare one gets the value `yes`."""
+    if not (whole := config.find(key)):
+        return []
+    # Slurm seeks each word in the text, so a space parts them too.
+    words = (word for item in items(re.sub(r"\s*=\s*", "=", whole.read(str))) for word in item.split())
+    pairs = (word.partition("=") for word in words)
+    parts = [whole.part(name, value if equals else "yes") for name, equals, value in pairs]
+    ignore_unknown(parts, LISTS[key])
+    return parts
+
+
+def read_list(words: list[Setting]) -> Record:
+    """Of two words with one name, Slurm finds the first. In --set, the later counts."""
+    first = Record(reversed(words))
+    return Record(each if each.is_override else first.settings[each.key.lower()] for each in words)
+
+
+def old_version_sign(config: Record) -> str:
+    """A setting that only a Slurm before 23.11 takes, whose defaults differ. Empty if there is none."""
+    for key, old in _BEFORE_23_11.items():
+        if (found := config.find(key)) and re.fullmatch(old, found.value, re.IGNORECASE):
+            return f"version {found.value}" if key == VERSION else f"{found.key}={found.value}"
+    return ""
+
+
+def enforces_limits(words: Record) -> bool:
+    """From those of AccountingStorageEnforce."""
+    for each in words:
+        each.is_used = True
+    return any(word in words for word in ("limits", "safe", "all", "2"))
+
+
+def _partition_policy(record: Record) -> PartitionPolicy:
+    return PartitionPolicy(
+        job_factor=record.get("PriorityJobFactor", integer, 1),
+        billing=record.get("TRESBillingWeights", weights, {}),
+        qos=record.get("QOS", str.lower, ""),
+        least_loaded=record.get("LLN", boolean, False),
+    )
+
+
+def _multifactor(config: Record, flags: Record) -> Multifactor:
+    sign = "" if "PriorityType" in config else old_version_sign(config)
+    kind = config.get("PriorityType", one_of(*PLUGINS["PriorityType"]), "")
+    usual = Multifactor()
+    stated = {name: config.get(key, parse, getattr(usual, name)) for key, (name, parse) in FACTORS.items()}
+    heeded = {flag for flag in PRIORITY_FLAGS if flags.get(flag, boolean, False)}
+    heeded |= {"NO_FAIR_TREE"} if "DEPTH_OBLIVIOUS" in flags else set()
+    if kind != "priority/basic" and not sign:
+        return Multifactor(**stated, flags=tuple(sorted(heeded)))
+    reason = "PriorityType is priority/basic, which goes by age alone"
+    if sign:
+        reason = f"{sign} is of a Slurm before 23.11, which goes by age alone unless PriorityType is set"
+    for each in (*config.find_all(FACTORS), *flags):
+        each.ignore(reason, matters=bool(sign) or each.is_override)
+    return usual
+
+
+def _passes(config: Record, parameters: Record) -> Passes:
+    backfill = config.get("SchedulerType", one_of(*PLUGINS["SchedulerType"]), "") != "sched/builtin"
+    if parameters.get("bf_interval", str, "") == "-1":
+        backfill, parameters = False, parameters.without("bf_interval")
+    stated = {}
+    for each in parameters:
+        name = each.key.lower().replace("max_job_bf", "bf_max_job_test")  # its old name
+        if name.startswith("bf_") and not backfill:
+            each.ignore(_OF_BACKFILL, matters=each.is_override)
+        elif name in SCHEDULER_PARAMETERS and (number := scheduler_parameter(name, each)) is not None:
+            stated[name] = number
+    return Passes(backfill, **stated)
+
+
+def scheduler_parameter(name: str, setting: Setting) -> int | None:
+    """Its value as Passes has it. None where Slurm would use its default."""
+    unit = MINUTE if name == "bf_window" else 1
+    text = setting.read(str)
+    if text == "-1" and name == "sched_interval":
+        return 0
+    if not setting.is_override and (digits := re.match(r"[-+]?[0-9]{1,12}", text)):
+        # Slurm reads a file's number as far as its digits go.
+        if (number := int(digits[0]) * unit) < 0:
+            setting.ignore("Slurm takes no number below 0, and uses its default instead")
+            return None
+        if digits[0] != text:
+            setting.ignore(f"Slurm reads only its digits, so it is taken as {digits[0]}")
+    elif setting.is_live:
+        return None
+    elif name in ("bf_window", "bf_interval", "bf_resolution", "sched_interval") and text[-1:].isalpha():
+        number = setting.read(parse_duration)
+    else:
+        number = setting.read(integer) * unit
+    if name in _LARGEST and not unit <= number <= _LARGEST[name] * unit:
+        problem = f"Slurm takes it only from 1 to {_LARGEST[name]:,}"
+        if setting.is_override:
+            raise setting.error(problem)
+        setting.ignore(f"{problem}, and uses its default instead")
+        return None
+    return max(number, 1) if name == "sched_interval" else number
+
+
+def settings_of(slurm: SlurmPolicy) -> dict[str, str]:
+    """The present values, under keys that `--set` takes."""
+    priority, passes = slurm.priority, slurm.passes
+    return {
+        **{key: str(getattr(priority, name)) for key, name in WEIGHTS.items()},
+        "PriorityMaxAge": format_duration(priority.max_age),
+        "PriorityDecayHalfLife": format_duration(priority.half_life),
+        "PriorityFavorSmall": "YES" if priority.favor_small else "NO",
+        "PriorityFlags": ",".join(priority.flags),
+        "SchedulerType": "sched/backfill" if passes.backfill else "sched/builtin",
+        **{name: str(getattr(passes, name)) for name in SCHEDULER_PARAMETERS},
+        "sched_interval": str(passes.sched_interval or -1),
+        "bf_window": str(passes.bf_window // MINUTE),
+    }
+
+
+def numbers_of(slurm: SlurmPolicy) -> dict[str, int]:
+    """Those of the present values that are whole numbers, under keys in lower case."""
+    return {key.lower(): int(value) for key, value in settings_of(slurm).items() if value.isdecimal()}
