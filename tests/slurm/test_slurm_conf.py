@@ -18,8 +18,10 @@ from slotwise.queue.config_file import read_for_queue
 from slotwise.queue.machine import this_host
 from slotwise.queue.requests import Load
 from slotwise.slurm.conf import values
-from slotwise.slurm.conf.sacctmgr import COMMANDS
-from slotwise.slurm.conf.spelling import conf_lines, settings_of, with_settings
+from slotwise.slurm.conf.accounting import COMMANDS
+from slotwise.slurm.conf.config import conf_lines
+from slotwise.slurm.conf.spelling import with_settings
+from slotwise.slurm.policy import settings_of
 
 CONF = """\
 ClusterName=demo

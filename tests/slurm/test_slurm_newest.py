@@ -9,8 +9,7 @@ import pytest
 import slotwise
 from slotwise.errors import InputError
 from slotwise.inputs.cluster_file import read_cluster_file
-from slotwise.slurm.live import QUERIES, read_recorded, topology
-from slotwise.slurm.live.assembly import Answers, assemble
+from slotwise.slurm.live import QUERIES, Outputs, assemble, read_recorded, topology
 from tests.testbed.newest_slurm import FOLDER
 
 JOBS, NODES, PARTITIONS, RESERVATIONS, CONFIG = QUERIES
@@ -27,7 +26,7 @@ WITH_KNOWN_VALUES = {
 
 
 def read(name=JOBS, text=TEXTS[JOBS]):
-    return assemble(Answers(*(TEXTS | {name: text}).values(), ""), "")
+    return assemble(Outputs(*(TEXTS | {name: text}).values(), ""), "")
 
 
 def novel_word(rng):
