@@ -1,6 +1,6 @@
 import pytest
 
-from slotwise.common.quantities import parse_duration, parse_size
+from slotwise.common.quantities import parse_count, parse_duration, parse_size
 
 DURATIONS = {
     "90": 90,
@@ -32,7 +32,7 @@ def test_sizes(text, megabytes):
 
 
 @pytest.mark.parametrize("parse", [parse_duration, parse_size])
-@pytest.mark.parametrize("text", ["", "-1", "soon", "4 parsecs", "1h30", "nan", "9" * 19, "9" * 5000])
+@pytest.mark.parametrize("text", ["", "-1", "soon", "4 parsecs", "1h30", "nan", "9" * 19, pytest.param("9" * 5000, id="long")])
 def test_nonsense_is_refused(parse, text):
     with pytest.raises(ValueError, match=r"is not a|is too"):
         parse(text)
@@ -41,3 +41,13 @@ def test_nonsense_is_refused(parse, text):
 def test_a_clock_of_two_parts_is_ambiguous():
     with pytest.raises(ValueError, match="10h30m or 10m30s"):
         parse_duration("10:30")
+
+
+def test_a_count_may_lie_on_its_bounds():
+    assert [parse_count(text, most=9, least=1) for text in ("1", " 9 ", "007")] == [1, 9, 7]
+
+
+@pytest.mark.parametrize("text", ["0", "10", "-1", "1.0", "", pytest.param("9" * 5000, id="long")])
+def test_a_refused_count_names_its_bounds(text):
+    with pytest.raises(ValueError, match=r"is not a whole number from 1 to 9$"):
+        parse_count(text, most=9, least=1)

@@ -7,6 +7,8 @@ from typing import Final
 
 MOST_HOSTS: Final = 1_000_000
 LONGEST_NAME: Final = 255
+ITEM: Final = r"(?:[^,\s\[]|\[[^\[\]]*\]?)+"
+"""One of a list's items, whose brackets may hold commas."""
 
 _Span = tuple[range, int]
 """Numbers, and the digits to which each is filled with zeros."""
@@ -34,7 +36,7 @@ def numbered(stem: str, number: int) -> str:
 def _parse(expression: str) -> tuple[list[list[str | list[_Span]]], int]:
     """The texts and brackets of each item, and how many names they stand for."""
     items, count = [], 0
-    for item in re.findall(r"(?:[^,\s\[]|\[[^\[\]]*\]?)+", expression):
+    for item in re.findall(ITEM, expression):
         texts = re.split(r"\[([^\[\]]*)\]", item)
         if re.search(r"[\[\]]", "".join(texts)):
             raise ValueError(f"the brackets in {item!r} do not match")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from datetime import datetime, timedelta, timezone, tzinfo
 from pathlib import Path
 from typing import Final
@@ -43,6 +44,16 @@ def parse_zone(text: str) -> tzinfo:
         return ZoneInfo("UTC" if text.upper() == "UTC" else text)
     except (KeyError, ValueError, OSError):
         raise ValueError(f"{text!r} is not a time zone; write it like Europe/Stockholm or +01:00") from None
+
+
+def stated_zone(names: Iterable[str], whose: str, notices: list[str]) -> tzinfo | None:
+    """The first of a file's names that is a zone. A history is not refused for one that is unknown."""
+    for name in filter(None, names):
+        try:
+            return parse_zone(name)
+        except ValueError:
+            notices.append(f"The {whose} time zone {name} is unknown, and is passed over.")
+    return None
 
 
 def local_zone() -> tzinfo | None:

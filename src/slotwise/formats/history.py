@@ -30,9 +30,6 @@ MILLISECONDS: Final = ("submit_ms", "run_ms", "start_ms", "earliest_start_ms")
 RESOURCE_PREFIX: Final = "resource:"
 """An Int64 column `resource:fpga` holds each job's total of the custom resource `fpga`."""
 
-CARRIED: Final = "carried"
-"""A column of schedules that is `running` or `waiting` for the jobs from before the history's `since`."""
-
 COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "job_id": pl.String,  # or Int64, when every id is a plain number
     "task": pl.String,  # or Int64, likewise; the rows of one job that have one are an array
@@ -94,6 +91,9 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
 Text columns may be Categorical instead of String.
 """
 
+CARRIED: Final = "carried"
+"""A column of schedules that is `running` or `waiting` for the jobs from before the history's `since`."""
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -107,6 +107,8 @@ class Skipped:
 
 @dataclass(frozen=True)
 class History:
+    """The jobs of a file, with all else that it says and all that was left out."""
+
     jobs: pl.DataFrame
     """In the file's order, with the columns that COLUMNS describes."""
     source: str = ""
@@ -133,72 +135,7 @@ class History:
     """That of the Slurm from which it came, if the source tells it."""
 
 
-def array_sizes(jobs: pl.DataFrame, source: str) -> pl.Series:
-    """How many tasks each row stands for, for a caller that is about to make a row of each."""
-    sizes = jobs["array_size"].fill_null(1)
-    if sizes.cast(pl.Float64).sum() > FREE_TASKS + TASKS_A_ROW * len(sizes):
-        line = jobs["line"][sizes.arg_max() or 0] if "line" in jobs else None
-        problem = f"the arrays have more than {FREE_TASKS:,} tasks in all, and {TASKS_A_ROW} for each row"
-        raise InputError(problem, source, line)
-    return sizes
-
-
-def task_rows(jobs: pl.DataFrame, source: str) -> pl.DataFrame:
-    """A row for each task of an array, numbered in the column `task`."""
-    if "array_size" not in jobs:
-        return jobs
-    rows = jobs.with_columns(place=pl.int_ranges(array_sizes(jobs, source))).explode("place")
-    task = pl.when(pl.col("array_size") > 1).then("place").otherwise("task") if "task" in jobs else "place"
-    return rows.with_columns(task=task).drop("place")
-
-
-def with_columns_or_null(jobs: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
-    absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in jobs.columns}
-    return jobs.lazy().with_columns(**absent)
-
-
-def whole_seconds(name: str) -> pl.Expr:
-    """A column from its namesake in milliseconds. A run is the nearest second, but at least 1."""
-    exact = pl.col(f"{name}_ms")
-    return (((exact + MS // 2) // MS).clip(1) if name == "run" else exact // MS).alias(name)
-
-
-def with_milliseconds(jobs: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    """The jobs with every `_ms` column filled, or with none; and the ticks in a second.
-
-    The engine counts whole seconds, in a replay as in the queue. A finer clock only keeps the events
-    within a second in their order, and keeps short tasks short.
-    """
-    times = [time for name in MILLISECONDS if (time := name.removesuffix("_ms")) in jobs]
-    is_fine = "submit_ms" in jobs and "run_ms" in jobs and "alternatives" not in jobs
-    if not is_fine or jobs.select((pl.max_horizontal(times) > LARGEST_AMOUNT).any()).item():
-        return jobs.drop(MILLISECONDS, strict=False), 1
-    return jobs.with_columns(_in_milliseconds(jobs, name).alias(f"{name}_ms") for name in times), MS
-
-
-def in_ticks(name: str, tick: int) -> str:
-    """The column that has a time on the replay's clock."""
-    return name if tick == 1 else f"{name}_ms"
-
-
-def _in_milliseconds(jobs: pl.DataFrame, name: str) -> pl.Expr:
-    """Where the two disagree, someone has edited the seconds, and they count."""
-    if f"{name}_ms" not in jobs:
-        return pl.col(name) * MS
-    return pl.when(whole_seconds(name) == pl.col(name)).then(f"{name}_ms").otherwise(pl.col(name) * MS)
-
-
-def join_chunks(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
-    """One table of jobs from a reader's chunks, without the optional columns that say nothing."""
-    jobs = pl.concat([chunk.drop(_silent_columns(chunk)) for chunk in chunks], how="diagonal_relaxed")
-    order = {name: place for place, name in enumerate(COLUMNS)}
-    return jobs.select(jobs[name] for name in sorted(jobs.columns, key=lambda n: order.get(n, len(order))))
-
-
-def _silent_columns(jobs: pl.DataFrame) -> list[str]:
-    always = (*REQUIRED, "limit", "line")  # an empty limit says that there is none
-    return [c.name for c in jobs.iter_columns() if c.name not in always and c.null_count() == len(c)]
-
+# For readers
 
 SkipRule = tuple[str, pl.Expr, pl.Expr | str]
 """A reason, the condition on which a row is dropped for it, and the example to show."""
@@ -242,10 +179,10 @@ class RowFilter:
 
     def _count(self, dropped: pl.DataFrame, rules: Sequence[SkipRule]) -> None:
         first_met = pl.coalesce(pl.when(rule[1]).then(index) for index, rule in enumerate(rules))
-        verdicts = dropped.select(first_met).to_series()
-        for index in verdicts.unique().sort():
+        reasons = dropped.select(first_met).to_series()
+        for index in reasons.unique().sort():
             reason, _, example = rules[index]
-            rows = dropped.filter(verdicts == index)
+            rows = dropped.filter(reasons == index)
             first = rows.slice(rows["line"].arg_min() or 0, 1)
             text = example if isinstance(example, str) else first.select(example.cast(pl.String)).item()
             self.add(reason, Skipped(rows.height, first["line"].item(), (text or "")[:LONGEST_EXAMPLE]))
@@ -257,3 +194,73 @@ def unpack(packed: bytes, dtype: type[pl.DataType], width: int) -> pl.Series:
         return pl.Series(dtype=dtype)
     column: pl.Series = pl.Series([packed]).bin.reinterpret(dtype=pl.Array(dtype, len(packed) // width))[0]
     return column
+
+
+def join_chunks(chunks: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """One table of jobs from a reader's chunks, without the optional columns that say nothing."""
+    jobs = pl.concat([chunk.drop(_silent_columns(chunk)) for chunk in chunks], how="diagonal_relaxed")
+    order = {name: place for place, name in enumerate(COLUMNS)}
+    return jobs.select(jobs[name] for name in sorted(jobs.columns, key=lambda n: order.get(n, len(order))))
+
+
+def _silent_columns(jobs: pl.DataFrame) -> list[str]:
+    always = (*REQUIRED, "limit", "line")  # an empty limit says that there is none
+    return [c.name for c in jobs.iter_columns() if c.name not in always and c.null_count() == len(c)]
+
+
+# For those who take a history
+
+
+def with_columns_or_null(jobs: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
+    absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in jobs.columns}
+    return jobs.lazy().with_columns(**absent)
+
+
+def task_rows(jobs: pl.DataFrame, source: str) -> pl.DataFrame:
+    """A row for each task of an array, numbered in the column `task`."""
+    if "array_size" not in jobs:
+        return jobs
+    rows = jobs.with_columns(place=pl.int_ranges(array_sizes(jobs, source))).explode("place")
+    task = pl.when(pl.col("array_size") > 1).then("place").otherwise("task") if "task" in jobs else "place"
+    return rows.with_columns(task=task).drop("place")
+
+
+def array_sizes(jobs: pl.DataFrame, source: str) -> pl.Series:
+    """How many tasks each row stands for, for a caller that is about to make a row of each."""
+    sizes = jobs["array_size"].fill_null(1)
+    if sizes.cast(pl.Float64).sum() > FREE_TASKS + TASKS_A_ROW * len(sizes):
+        line = jobs["line"][sizes.arg_max() or 0] if "line" in jobs else None
+        problem = f"the arrays have more than {FREE_TASKS:,} tasks in all, and {TASKS_A_ROW} for each row"
+        raise InputError(problem, source, line)
+    return sizes
+
+
+def whole_seconds(name: str) -> pl.Expr:
+    """A column from its namesake in milliseconds. A run is the nearest second, but at least 1."""
+    exact = pl.col(f"{name}_ms")
+    return (((exact + MS // 2) // MS).clip(1) if name == "run" else exact // MS).alias(name)
+
+
+def with_milliseconds(jobs: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """The jobs with every `_ms` column filled, or with none; and the ticks in a second.
+
+    The engine counts whole seconds, in a replay as in the queue. A finer clock only keeps the events
+    within a second in their order, and keeps short tasks short.
+    """
+    times = [time for name in MILLISECONDS if (time := name.removesuffix("_ms")) in jobs]
+    is_fine = "submit_ms" in jobs and "run_ms" in jobs and "alternatives" not in jobs
+    if not is_fine or jobs.select((pl.max_horizontal(times) > LARGEST_AMOUNT).any()).item():
+        return jobs.drop(MILLISECONDS, strict=False), 1
+    return jobs.with_columns(_in_milliseconds(jobs, name).alias(f"{name}_ms") for name in times), MS
+
+
+def in_ticks(name: str, tick: int) -> str:
+    """The column that has a time on the replay's clock."""
+    return name if tick == 1 else f"{name}_ms"
+
+
+def _in_milliseconds(jobs: pl.DataFrame, name: str) -> pl.Expr:
+    """Where the two disagree, someone has edited the seconds, and they count."""
+    if f"{name}_ms" not in jobs:
+        return pl.col(name) * MS
+    return pl.when(whole_seconds(name) == pl.col(name)).then(f"{name}_ms").otherwise(pl.col(name) * MS)

@@ -7,7 +7,7 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.common.hostlist import LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
+from slotwise.common.hostlist import ITEM, LONGEST_NAME, MOST_HOSTS, count_listed, expand_hosts
 from slotwise.errors import InputError
 
 FAMILY: Final = r"^([^0-9]*)"
@@ -86,7 +86,7 @@ def _size(piece: str) -> int:
 
 
 def _pieces(lists: pl.Series) -> pl.DataFrame:
-    items = lists.cast(pl.String).str.extract_all(r"(?:[^,\s\[]|\[[^\[\]]*\]?)+").alias("item").to_frame()
+    items = lists.cast(pl.String).str.extract_all(ITEM).alias("item").to_frame()
     items = items.with_row_index("list").explode("item").drop_nulls()
     parts = items.with_columns(pl.col("item").str.extract_groups(_ONE_BRACKET).struct.unnest())
     spans = parts.with_columns(pl.col("span").str.split(",")).explode("span")

@@ -38,12 +38,12 @@ def parse_comparison(resource: str, text: str) -> Comparison:
     return Comparison(resource, cast(Operator, operator), amount)
 
 
-def plain_comparison(resource: str, text: str) -> str:
+def _plain_comparison(resource: str, text: str) -> str:
     comparison = parse_comparison(resource, text)
     return f"{comparison.operator}{comparison.amount}"
 
 
-def plain_hosts(text: str) -> str:
+def _plain_hosts(text: str) -> str:
     """`a1,a2,b` for `a[1-2],b`."""
     return ",".join(expand_hosts(text)) if "[" in text else text
 
@@ -88,8 +88,8 @@ def parse_alternatives(text: str) -> list[Alternative]:
 COMPARED: Final = {"node_cpus": CPUS, "node_memory_mb": MEMORY, "node_disk_mb": DISK}
 
 PLAIN_SPELLINGS: Final[dict[str, Callable[[str], str]]] = {
-    "hosts": plain_hosts,
-    **{column: partial(plain_comparison, resource) for column, resource in COMPARED.items()},
+    "hosts": _plain_hosts,
+    **{column: partial(_plain_comparison, resource) for column, resource in COMPARED.items()},
 }
 """A history holds these columns without ranges and units, so that every writer can take them."""
 
@@ -99,3 +99,6 @@ PARSERS: Final[dict[str, Callable[[str], object]]] = {
     "alternatives": parse_alternatives,
     **PLAIN_SPELLINGS,
 }
+
+from slotwise.formats.requests import _plain_comparison as plain_comparison  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.formats.requests import _plain_hosts as plain_hosts  # noqa  # isort: skip  # fmt: skip  # MOVED

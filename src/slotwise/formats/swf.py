@@ -6,7 +6,6 @@ The rules for reading one record are in swf_scanner.py, which is compiled.
 import re
 from collections import Counter
 from collections.abc import Iterator
-from datetime import tzinfo
 from itertools import islice
 from typing import BinaryIO, Final
 
@@ -14,8 +13,8 @@ import polars as pl
 from librt.strings import BytesWriter
 
 from slotwise.common.files import Source
-from slotwise.common.zones import parse_zone
-from slotwise.formats.history import History, Purpose, Skipped, array_sizes, join_chunks, unpack
+from slotwise.common.zones import stated_zone
+from slotwise.formats.history import History, Purpose, Skipped, join_chunks, task_rows, unpack
 from slotwise.formats.swf_scanner import FIELD_NAMES, FIELDS, LIMIT, SwfColumns, SwfScanner
 from slotwise.model.resources import LARGEST_AMOUNT
 
@@ -27,6 +26,7 @@ STATUS_WORDS: Final = {"0": "failed", "1": "completed", "5": "cancelled"}
 _NEVER_USED: Final = ("used memory", "executable", "preceding job", "think time")
 _OUTCOMES: Final = ("wait time", "cpu time", "status", "partition")
 _TELLING_KEYS: Final = ("maxprocs", "maxnodes", "maxjobs", "maxrecords")
+_ZONE_KEYS: Final = ("timezonestring", "timezone")
 _SAMPLED_RECORDS: Final = 50
 _CHUNK_BYTES: Final = 1 << 20
 
@@ -52,7 +52,7 @@ def read_swf(source: Source, purpose: Purpose) -> History:
         _no_effect(scanner.stated, fields, purpose),
         machine_cpus=_machine_cpus(header, notices),
         epoch=_number(header, "unixstarttime") or 0,
-        timezone=_timezone(header, notices),
+        timezone=stated_zone((header.get(key, "") for key in _ZONE_KEYS), "header's", notices),
         notices=tuple(notices),
     )
 
@@ -139,16 +139,6 @@ def _machine_cpus(header: dict[str, str], notices: list[str]) -> int | None:
     return None
 
 
-def _timezone(header: dict[str, str], notices: list[str]) -> tzinfo | None:
-    for key in ("timezonestring", "timezone"):
-        if key in header:
-            try:
-                return parse_zone(header[key])
-            except ValueError:
-                notices.append(f"The header's time zone {header[key]} is unknown, and is passed over.")
-    return None
-
-
 # Writing
 
 _LABELS: Final = ("user", "group", "class", "used_partition")
@@ -163,7 +153,7 @@ def write_swf(history: History, file: BinaryIO) -> tuple[str, ...]:
 
     Ids and times are not shifted.
     """
-    jobs = _one_row_per_task(history)
+    jobs = task_rows(history.jobs, history.source).select(history.jobs.columns)
     if "as_allocated" in jobs and "queued" in jobs:  # SWF has one arrival, and waits count from it
         jobs = jobs.with_columns(submit=pl.coalesce("queued", "submit")).sort("submit", maintain_order=True)
     lost = [c.name for c in jobs.iter_columns() if c.name not in _HELD and c.null_count() < len(c)]
@@ -180,14 +170,6 @@ def write_swf(history: History, file: BinaryIO) -> tuple[str, ...]:
     file.flush()
     records.write_csv(file, include_header=False, separator=" ", null_value="-1", float_scientific=False)
     return (*lost, *(f"{name} names" for name in named))
-
-
-def _one_row_per_task(history: History) -> pl.DataFrame:
-    jobs = history.jobs
-    if "array_size" not in jobs.columns:
-        return jobs
-    sizes = array_sizes(jobs, history.source)
-    return jobs[pl.select(pl.int_range(jobs.height).repeat_by(sizes).explode()).to_series().drop_nulls()]
 
 
 def _is_numeric(column: pl.Series) -> bool:

@@ -26,11 +26,7 @@ from slotwise.formats.maui.parameters import (
     seconds,
     words,
 )
-from slotwise.formats.maui.policy import (
-    limits_table,
-    policy_table,
-    priority_table,
-)
+from slotwise.formats.maui.policy import limits_table, policy_table, priority_table
 from slotwise.formats.maui.resources import DEFAULT_PARTITION
 from slotwise.formats.settings.policy import span_of_days
 from slotwise.model.classes import ANYONE

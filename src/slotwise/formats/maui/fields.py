@@ -25,8 +25,8 @@ from slotwise.formats.maui.syntax import (
     parse_counted,
     parse_generic_resources,
     parse_list,
+    parse_maui_size,
     parse_name,
-    parse_size,
     speed_among,
 )
 from slotwise.formats.requests import GroupRequest, parse_node_set, parse_task_groups
@@ -72,6 +72,8 @@ def check_width(columns: int) -> None:
 
 
 class FactDecoder:
+    """Applies parsers to whole columns."""
+
     def __init__(self) -> None:
         self.unused: dict[str, None] = {}
         """The names of what had no effect, in the order met."""
@@ -185,7 +187,7 @@ def _name_unless(column: str, nobody: tuple[str, ...], text: str) -> Facts:
 
 
 def _parse_size(column: str, text: str) -> Facts:
-    facts: Facts = {column: size} if (size := parse_size(text)) else {}
+    facts: Facts = {column: size} if (size := parse_maui_size(text)) else {}
     return facts | notice(LOST_UNIT) if loses_unit(text) else facts
 
 
@@ -433,7 +435,7 @@ def _flags(text: str) -> Facts:
 
 def _disk(text: str) -> Facts:
     """Unlike every other size, this one is in bytes unless it has a unit, and is at least 1 MB."""
-    size = parse_size(f"{text}b" if text.isdecimal() else text)
+    size = parse_maui_size(f"{text}b" if text.isdecimal() else text)
     return {"disk_per_task": max(size, 0 if text.startswith("0") else 1)}
 
 

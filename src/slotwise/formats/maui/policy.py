@@ -16,7 +16,7 @@ from slotwise.formats.maui.parameters import (
     number,
     seconds,
 )
-from slotwise.formats.maui.syntax import parse_size
+from slotwise.formats.maui.syntax import parse_maui_size
 from slotwise.formats.settings.policy import UNLIMITED, parse_target
 from slotwise.model.classes import ANYONE
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, NODES, SECONDS
@@ -249,7 +249,7 @@ _THROTTLES: Final[dict[str, tuple[str, Callable[[str], int]]]] = {
     "MAXPE": ("equivalents", parse_count),
     "MAXPS": ("cpu_time", seconds),
     "MAXWC": ("time", seconds),
-    "MAXMEM": ("memory", parse_size),
+    "MAXMEM": ("memory", parse_maui_size),
 }
 
 

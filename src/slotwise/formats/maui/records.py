@@ -11,7 +11,7 @@ import polars as pl
 from slotwise.common.files import Source
 from slotwise.formats.history import RowFilter, SkipRule, unpack
 from slotwise.formats.maui.fields import NOTICE, optional, prefixed
-from slotwise.formats.maui.syntax import DEFAULT, FIELDS, NONE, VERSION, parse_version
+from slotwise.formats.maui.syntax import DEFAULT, FIELDS, NONE, VERSION, trace_version
 from slotwise.formats.scanners import (
     Decimals,
     FieldColumn,
@@ -83,7 +83,7 @@ def _apply_versions(lines: pl.DataFrame, version: int, row_filter: RowFilter) ->
     is_marker = first.str.starts_with("VERSION") & (count < _FULL - 1)
     text = pl.concat_str(first, pl.when(count > 1).then(second), ignore_nulls=True)
     markers = lines.lazy().filter(is_marker).select(text).collect().to_series()
-    versions = {marker: parse_version(marker) for marker in markers.unique()}
+    versions = {marker: trace_version(marker) for marker in markers.unique()}
     if {version, *versions.values()} == {VERSION}:
         return lines.remove(is_marker), VERSION
     stated = pl.when(is_marker).then(text).replace_strict(versions, default=None, return_dtype=pl.Int64)

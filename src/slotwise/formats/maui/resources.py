@@ -20,10 +20,10 @@ from slotwise.formats.maui.syntax import (
     parse_counted,
     parse_generic_resources,
     parse_list,
+    parse_maui_size,
     parse_name,
-    parse_size,
-    parse_version,
     speed_among,
+    trace_version,
 )
 from slotwise.model.cluster import Node, Partition
 from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, MEMORY, SWAP
@@ -141,7 +141,7 @@ def _split_lines(text: str) -> Iterator[tuple[int, int, list[str]]]:
     for number, whole in enumerate(re.split(r"\r\n?|\n", text), start=1):
         line = re.split(r"(?:^|[\s;])#", whole.lstrip(_BOM), maxsplit=1)[0].strip(" \t;")
         if line.startswith("VERSION") and "COMPUTENODE" not in line.upper():
-            version = parse_version(line)
+            version = trace_version(line)
         elif line.strip():
             yield number, version, [field.strip() for field in line.split(";" if ";" in line else None)]
 
@@ -184,7 +184,7 @@ def _resources(record: Record, options: MauiOptions) -> dict[str, int]:
     last = record.speed_or_resources
     amounts = {
         CPUS: cpus,
-        **{name: parse_size(text) for name, text in sizes.items()},
+        **{name: parse_maui_size(text) for name, text in sizes.items()},
         **{CLASS_SLOTS + name: count for name, count in classes.items()},
         **({} if last in _EMPTY or _is_number(last) else parse_generic_resources(last)),
     }

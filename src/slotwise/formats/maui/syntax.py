@@ -64,13 +64,13 @@ class MauiOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return any(word in ("all", part) or {word, part} == {"mode", "flags"} for word in self.ignore)
 
 
-def parse_version(line: str) -> int:
+def trace_version(line: str) -> int:
     """The version that a VERSION line sets. An unreadable one is the usual one."""
     stated = re.search(r"\d{3,9}", line)
     return int(stated[0]) if stated else VERSION
 
 
-def parse_size(text: str) -> int:
+def parse_maui_size(text: str) -> int:
     """MB, rounded down. As in Maui, nothing after a decimal point counts, not even the unit."""
     if text.upper() in (NONE, "-1"):
         return 0

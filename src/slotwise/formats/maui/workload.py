@@ -5,13 +5,12 @@ shapes are settled, and the result is put together as the columns of a history.
 """
 
 import re
-from datetime import tzinfo
 from typing import Final
 
 import polars as pl
 
 from slotwise.common.files import Source
-from slotwise.common.zones import parse_zone
+from slotwise.common.zones import stated_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import (
     COLUMNS,
@@ -74,7 +73,7 @@ def read_workload(source: Source, purpose: Purpose, cluster: Cluster | None, opt
     except InputError as error:
         raise InputError(error.problem, source.name, error.line) from None
     notices = [_word_notice(words, tally) for words, tally in reader.notices.skipped.items()]
-    zone = _stated_zone(source.head, notices)
+    zone = stated_zone([_stated(source.head, TIMEZONE, rb"[\w/+:-]{1,64}")], "trace's", notices)
     return History(
         jobs,
         source.name,
@@ -164,15 +163,6 @@ def _word_notice(words: str, tally: Skipped) -> str:
 def _stated(head: bytes, name: str, spelling: bytes) -> str:
     comment = re.search(rb"# %b: (%b)\s" % (name.encode(), spelling), head)
     return comment[1].decode() if comment else ""
-
-
-def _stated_zone(head: bytes, notices: list[str]) -> tzinfo | None:
-    name = _stated(head, TIMEZONE, rb"[\w/+:-]{1,64}")
-    try:
-        return parse_zone(name) if name else None
-    except ValueError:
-        notices.append(f"The trace's time zone {name} is unknown, and is passed over.")
-        return None
 
 
 # Times: which records can be used, and how contradictory ones are repaired

@@ -7,7 +7,7 @@ from typing import BinaryIO, Final
 
 import polars as pl
 
-from slotwise.formats.history import MILLISECONDS, RESOURCE_PREFIX, History, array_sizes
+from slotwise.formats.history import MILLISECONDS, RESOURCE_PREFIX, History, task_rows
 from slotwise.formats.maui.fields import optional
 from slotwise.formats.maui.syntax import (
     ALL,
@@ -64,9 +64,8 @@ def _expand_arrays(history: History) -> pl.DataFrame:
         jobs = jobs.with_columns(job_id=own_id).drop("task")
     if "array_size" not in jobs:
         return jobs
-    sizes = array_sizes(jobs, history.source)
     task_id = pl.when(pl.col("array_size") > 1).then(pl.format("{}.{}", "job_id", "task"))
-    tasks = jobs.with_columns(task=pl.int_ranges(sizes)).explode("task")
+    tasks = task_rows(jobs, history.source)
     return tasks.with_columns(job_id=task_id.otherwise(pl.col("job_id").cast(pl.String)))
 
 

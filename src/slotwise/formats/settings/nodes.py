@@ -49,6 +49,8 @@ _Undecoded = Annotated[object, lambda table: table]
 
 
 class NodeGroup(msgspec.Struct, frozen=True):
+    """Machines that are alike."""
+
     cpus: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)]
     count: Annotated[int, msgspec.Meta(ge=0, le=MOST_HOSTS)] | None = None
     names: HostList | None = None
