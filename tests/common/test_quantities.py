@@ -32,7 +32,7 @@ def test_sizes(text, megabytes):
 
 
 @pytest.mark.parametrize("parse", [parse_duration, parse_size])
-@pytest.mark.parametrize("text", ["", "-1", "soon", "4 parsecs", "1h30", "nan", "9" * 19, pytest.param("9" * 5000, id="long")])
+@pytest.mark.parametrize("text", ["", "-1", "soon", "4 parsecs", "1h30", "nan", "9" * 19, "9" * 5000])
 def test_nonsense_is_refused(parse, text):
     with pytest.raises(ValueError, match=r"is not a|is too"):
         parse(text)
