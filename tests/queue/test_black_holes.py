@@ -5,7 +5,7 @@ from collections import Counter, deque
 
 import pytest
 
-from slotwise.queue.server.black_holes import FIRST_PAUSE, PATIENCE, STREAK, BlackHoles, Running
+from slotwise.queue.server.retry_policy import FIRST_PAUSE, STREAK, SUSPECT_WAIT, BlackHoles, PlacedTask
 
 QUICK = 0.01
 
@@ -21,7 +21,7 @@ def play(places, jobs, run, more_may_come=False):
             if waiting and place not in running and place not in watch.closed():
                 task, job = waiting.popleft()
                 seconds, succeeds = run(place, task)
-                running[place] = Running(place, job, now), now + seconds, succeeds
+                running[place] = PlacedTask(place, job, now), now + seconds, succeeds
         now = min(filter(None, [watch.wake_time(now), *(end for _, end, _ in running.values())]))
         for place, (task, end, succeeds) in list(running.items()):
             if end <= now:
@@ -71,7 +71,7 @@ def test_tasks_that_fail_everywhere_cause_no_pause(jobs, places, seconds):
 def test_a_lone_place_waits_once_for_one_that_may_come():
     _, found, took = play("a", [1] * 500, lambda *_: (QUICK, False), more_may_come=True)
     assert not found
-    assert PATIENCE < took < PATIENCE + 7
+    assert SUSPECT_WAIT < took < SUSPECT_WAIT + 7
 
 
 def test_a_run_of_bad_tasks_costs_no_place():

@@ -12,8 +12,8 @@ from slotwise.formats.settings.pilots import site_mark
 from slotwise.queue import requests
 from slotwise.queue.home import Home
 from slotwise.queue.messages import Ended, Hello, Join, Reports, Returned, Start, Stop
-from slotwise.queue.server.desk import Desk
-from slotwise.queue.server.settings import load_config
+from slotwise.queue.server.configuration import load_config
+from slotwise.queue.server.handler import RequestHandler
 from slotwise.queue.server.store import Store
 
 LEASE = 600
@@ -32,20 +32,20 @@ class World:
 
     def restart(self):
         self.store.commit()
-        self.desk = Desk(self.home, self.store, self.config, self.now)
+        self.handler = RequestHandler(self.home, self.store, self.config, self.now)
         for pilot in self.pilots:
             pilot.runner = None
 
     def turn(self, seconds=0):
-        self.now = self.desk.book.now = self.now + seconds
-        self.desk.fleet.tend()
-        self.desk.dispatcher.schedule()
-        self.desk.commit()
+        self.now = self.handler.table.now = self.now + seconds
+        self.handler.pool.update()
+        self.handler.dispatcher.schedule()
+        self.handler.commit()
         for pilot in self.pilots:
             pilot.take_orders()
 
     def ask(self, request):
-        answer = self.desk.answer(request, os.geteuid())
+        answer = self.handler.answer(request, os.geteuid())
         self.turn()
         return answer
 
@@ -78,14 +78,14 @@ class Pilot:
     def join(self, version=__version__):
         hello = Hello(self.tag, version, list(self.running), Reports(self.said + 1, []))
         join = Join(hello, self.tag, self.host, self.resources, {}, self.end - self.world.now, LEASE)
-        self.runner = self.world.desk.fleet.join(join)
+        self.runner = self.world.handler.pool.join(join)
         self.world.turn()
 
     def is_retired(self):
-        return self.runner not in self.world.desk.fleet.pilots
+        return self.runner not in self.world.handler.pool.pilots
 
     def take_orders(self):
-        orders = self.world.desk.fleet.take_orders(self.runner) if not self.is_retired() else None
+        orders = self.world.handler.pool.take_orders(self.runner) if not self.is_retired() else None
         for order in orders.orders if orders else ():
             if isinstance(order, Start):
                 self.environment = order.program.environment
@@ -108,12 +108,14 @@ class Pilot:
         self.say(reports, is_leaving)
 
     def say(self, reports=(), is_leaving=False):
-        self.world.desk.fleet.hear(self.runner, Reports(self.said + 1, list(reports), 1.0, is_leaving))
+        self.world.handler.pool.on_reports(
+            self.runner, Reports(self.said + 1, list(reports), 1.0, is_leaving)
+        )
         self.said += len(reports)
         self.world.turn()
 
     def drop_link(self):
-        self.world.desk.dispatcher.unlink(self.runner)
+        self.world.handler.dispatcher.disconnect(self.runner)
         self.world.turn()
 
 
@@ -199,7 +201,7 @@ def test_a_silent_pilots_task_waits_for_the_end_of_its_lease(world, restarts):
     other = world.pilot("n2")
     world.turn(LEASE)
     other.say()
-    assert (other.tasks(), world.desk.fleet.wake_time()) == ([], world.now + 5)
+    assert (other.tasks(), world.handler.pool.wake_time()) == ([], world.now + 5)
     world.turn(5)
     assert other.tasks() == [(job, 0)]
     silent.join()
@@ -270,7 +272,7 @@ def run_out(world, outcome_of):
         for pilot in world.pilots:
             if not pilot.is_retired():
                 pilot.finish(outcome_of(pilot, pilot.tasks()[0][1]) if pilot.running else "done")
-        if not world.desk.book.open:
+        if not world.handler.table.open:
             return
     raise AssertionError("the jobs did not end")
 
@@ -330,7 +332,7 @@ def test_a_retry_waits_only_a_minute_for_a_busy_host_and_not_at_all_for_one_that
     world.submit(cpus=2)
     pilot, job = world.pilot("n1", cpus=3), world.submit(retries=1)
     pilot.finish("failed")
-    assert (pilot.tasks(), world.desk.fleet.wake_time()) == ([], world.now + 60)
+    assert (pilot.tasks(), world.handler.pool.wake_time()) == ([], world.now + 60)
     world.turn(60)
     assert pilot.tasks() == [(job, 0)]
     pilot.finish()
@@ -392,7 +394,9 @@ def test_secrets_go_to_a_remote_site_only_if_it_names_them(tmp_path, setting, se
     job = world.submit(environment=secrets | {b"SEED": b"1"})
     assert pilot.environment.keys() & {b"SEED", *secrets} == {b"SEED", *sent}
     pilot.finish()
-    assert ("CLOUD_KEY" in " ".join(world.desk.fleet.remote_jobs.notices([world.job(job)]))) == bool(setting)
+    assert ("CLOUD_KEY" in " ".join(world.handler.pool.remote_jobs.notices([world.job(job)]))) == bool(
+        setting
+    )
 
 
 def test_a_waiting_job_says_that_pilots_are_off(world):
@@ -413,7 +417,7 @@ def test_a_partition_at_an_htcondor_site_is_ignored_with_a_notice(tmp_path):
 
 def test_a_shared_queue_refuses_sites(tmp_path):
     (tmp_path / "home/queue").mkdir(parents=True)
-    (tmp_path / "home/queue/shared").touch()
+    (tmp_path / "home/queue/shared").mark_changed()
     with pytest.raises(InputError, match="a shared queue cannot have sites"):
         World(tmp_path)
 
@@ -423,7 +427,7 @@ def test_whatever_befalls_pilots_each_task_is_done_once_and_never_runs_twice_at_
     draw = random.Random(seed)
     jobs = [world.submit(15, limit=draw.choice([None, 50, 300]), cpus=draw.randint(1, 2)) for _ in range(3)]
     live, cut_off = [], {}
-    while world.desk.book.open:
+    while world.handler.table.open:
         world.turn(draw.choice([0, 1, 40]))
         for pilot in [each for each, since in cut_off.items() if world.now >= since + LEASE]:
             pilot.running = {}

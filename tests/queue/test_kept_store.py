@@ -6,8 +6,8 @@ from pathlib import Path
 
 from slotwise.queue import requests
 from slotwise.queue.home import Home
-from slotwise.queue.server.desk import Desk
-from slotwise.queue.server.settings import stored_config
+from slotwise.queue.server.configuration import stored_config
+from slotwise.queue.server.handler import RequestHandler
 from slotwise.queue.server.store import Store
 
 OWNER = 0
@@ -22,11 +22,13 @@ def test_a_store_of_version_1_opens_whole(tmp_path, monkeypatch):
         database.executescript(Path(__file__).with_name("store-v1.sql").read_text())
     with closing(Store(home)) as store:
         config = stored_config(store, home)
-        desk = Desk(home, store, config, NOW)
-        jobs = desk.answer(requests.Status([1, 2, 3, 4, 5, 6]), OWNER).jobs
-        attempts = desk.answer(requests.ListAttempts(requests.Target(3)), OWNER)
-        assert desk.book.archive.line(3, 2) == b"echo c"
-        assert desk.book.archive.environment(desk.book.open[3].record.environment) == {b"COLOUR": b"blue"}
+        handler = RequestHandler(home, store, config, NOW)
+        jobs = handler.answer(requests.Status([1, 2, 3, 4, 5, 6]), OWNER).jobs
+        attempts = handler.answer(requests.ListAttempts(requests.Target(3)), OWNER)
+        assert handler.table.database.line(3, 2) == b"echo c"
+        assert handler.table.database.environment(handler.table.open[3].record.environment) == {
+            b"COLOUR": b"blue"
+        }
     assert [(job.name, job.state, job.reason) for job in jobs] == [
         ("done", "done", ""),
         ("failed", "failed", "exit code 1"),
@@ -39,6 +41,6 @@ def test_a_store_of_version_1_opens_whole(tmp_path, monkeypatch):
     assert (lines.done, lines.running, lines.waiting, lines.limit, lines.memory_mb) == (1, 1, 1, 60, 100)
     ran = [(each.task, each.node, each.outcome) for each in (*attempts.ended, *attempts.running)]
     assert ran == [(1, "n1:f-0", "done"), (2, "n1:f-0", None)]
-    assert [(each.tag, each.lease) for each in desk.fleet.pilots.values()] == [("f-0", 600)]
+    assert [(each.tag, each.lease) for each in handler.pool.pilots.values()] == [("f-0", 600)]
     assert (attempts.ended[0].stdout_bytes, attempts.ended[0].origin) == (None, None)
     assert config.pilots.sites["campus"].kind == "slurm"

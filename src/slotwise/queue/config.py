@@ -11,18 +11,33 @@ import msgspec
 from slotwise.common.system import Host
 from slotwise.errors import InputError
 from slotwise.formats import snapshot_schema as schema
-from slotwise.formats.settings.pilots import PilotSettings
+from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.formats.snapshot_file import restored_cluster, stored_cluster
 from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import PRESETS
 from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.model.snapshot import PilotSite
 from slotwise.queue.machine import this_host
 from slotwise.queue.requests import Load
 
 VERSION: Final = 1
 GRACE: Final = 10.0
 MAX_RESERVE: Final = 4 * 3600
+
+
+def pilot_sites(settings: PilotSettings, obstacle: str = "") -> list[PilotSite]:
+    discovery = settings.pilots.discovery
+    sites = settings.sites | ({"a discovered site": discovery.site} if discovery else {})
+    return [PilotSite(name, _largest_pilot(site), site.walltime, 0, obstacle) for name, site in sites.items()]
+
+
+def refusal_by_sites(settings: PilotSettings, resources: dict[str, int], limit: int | None) -> str:
+    """Empty if some site may do, or if sites are discovered."""
+    misfits = {site.name: site.misfit(resources, limit) for site in pilot_sites(settings)}
+    if settings.pilots.discovery or not all(misfits.values()):
+        return ""
+    return "; ".join(f"a pilot at {name} {misfit}" for name, misfit in misfits.items())
 
 
 class Config(msgspec.Struct, frozen=True):
@@ -106,6 +121,16 @@ def class_for(config: Config, name: str, debug: bool, reserve: bool) -> str:
     usable = _names(each for each in sharing.classes if each.debug or each.policy != "FAIR_SHARE")
     advice = f"with --debug, choose from {usable}" if usable else "no class has one"
     raise InputError(f"the class {chosen.name} has no debug class; {advice}")
+
+
+def total_resources(cluster: Cluster) -> dict[str, int]:
+    names = dict.fromkeys(name for node in cluster.nodes for name in node.resources)
+    return {name: cluster.total(name) for name in names}
+
+
+def _largest_pilot(site: Site) -> dict[str, int]:
+    stated = {CPUS: site.cpus, MEMORY: site.memory, GPUS: site.gpus}
+    return {name: amount for name, amount in stated.items() if amount is not None}
 
 
 def _whole(host: Host) -> Node:

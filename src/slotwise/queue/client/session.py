@@ -251,7 +251,7 @@ class ServerControl:
         shared: bool = False,
     ) -> None:
         """Be the server, until it is stopped."""
-        from slotwise.queue.server.turns import serve
+        from slotwise.queue.server.daemon import serve
 
         serve(self._session.home, _load_request(cluster, classes, settings), shared)
 

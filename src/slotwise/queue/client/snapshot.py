@@ -14,8 +14,7 @@ from slotwise.queue.requests import Load, TakeSnapshot
 def queue_snapshot(home: Home) -> Snapshot:
     """Looking makes no queue: where there is none yet, this is the one that `submit` would start."""
     if not home.exists():
-        from slotwise.queue.config import read_config
-        from slotwise.queue.server.sites import pilot_sites
+        from slotwise.queue.config import pilot_sites, read_config
 
         usual = home.cluster_file
         config = read_config(Load(str(usual) if usual.exists() else None))

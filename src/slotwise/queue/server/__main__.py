@@ -1,4 +1,4 @@
-"""The server as a background process: `launch.py` runs this module.
+"""The server as a background process: a client runs this module when it finds none.
 
 It reads what to load from stdin. It closes stdout when it is ready, or writes there why it cannot start.
 """
@@ -12,7 +12,7 @@ from msgspec import msgpack
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Failure, Load
-from slotwise.queue.server.turns import Server
+from slotwise.queue.server.daemon import ServerDaemon
 from slotwise.queue.watchdog import start_watchdog
 
 
@@ -23,7 +23,7 @@ def main(root: str, lock: str, takes_over: str = "") -> None:
     os.set_inheritable(int(lock), False)
     home = Home(Path(root))
     try:
-        server = Server(home, int(lock), load, bool(takes_over))
+        server = ServerDaemon(home, int(lock), load, bool(takes_over))
         _watchdog = start_watchdog(home)
     except Exception as error:
         is_expected = isinstance(error, InputError | UnreachableError)

@@ -1,30 +1,50 @@
-"""Takes in new jobs, and resumes the run of a file where the last one stopped."""
+"""Admits new jobs. Any client may have made a request, so all of it is checked before it is acted on."""
 
+import re
 from collections import defaultdict, deque
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Final
 
 from msgspec import msgpack, structs
 
 from slotwise.errors import InputError, UnreachableError
-from slotwise.model.resources import GPUS
+from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY
 from slotwise.queue.config import class_for
 from slotwise.queue.home import Disk, Home
 from slotwise.queue.machine import VISIBLE_DEVICES
-from slotwise.queue.requests import Delivery, Spec, Submit, Submitted
-from slotwise.queue.server.accounts import owner_of
-from slotwise.queue.server.archive import digest
-from slotwise.queue.server.book import Book
+from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Spec, Submit, Submitted
+from slotwise.queue.server.configuration import checked_limits
+from slotwise.queue.server.database import Database, digest
 from slotwise.queue.server.dispatch import Dispatcher
-from slotwise.queue.server.entry import Entry, ask_of, default_name
-from slotwise.queue.server.gpu_health import GpuHealth
-from slotwise.queue.server.inherited_limits import decoded
-from slotwise.queue.server.progress import DONE, WAITING, Progress
-from slotwise.queue.server.records import JobRecord
-from slotwise.queue.server.resumption import find_unfinished_run
-from slotwise.queue.server.validation import check_submit
-from slotwise.queue.task_ids import count_tasks
+from slotwise.queue.server.jobs import ActiveJob, JobTable, ask_of, default_name, owner_of, state_of
+from slotwise.queue.server.monitor import GpuHealth
+from slotwise.queue.server.records import DONE, WAITING, JobRecord, TaskStates
+from slotwise.queue.task_ids import Span, count_tasks
 
+LARGEST_TASK_ID: Final = (1 << 53) - 1
+LONGEST_LIMIT: Final = 100 * 365 * 86_400
+LONGEST_NAME: Final = 1000
+LARGEST_PROGRAM: Final = 8 << 20
+"""Bytes of command and environment. Linux passes a quarter of this by default."""
+MOST_RETRIES: Final = 1000
+_SESSION_VARIABLES: Final = b"""
+    _ SHLVL PWD OLDPWD PS[0-4] PROMPT_COMMAND HIST(FILE|SIZE|FILESIZE|CONTROL|TIMEFORMAT) MAIL MOTD_SHOWN
+    TERM TERM_(PROGRAM.*|SESSION_ID) TERM(CAP|INFO|INFO_DIRS) TTY GPG_(TTY|AGENT_INFO) COLUMNS
+    COLORTERM COLORFGBG LS_COLORS LESS(OPEN|CLOSE) LC_TERMINAL.* VTE_VERSION SHELL_SESSION_ID
+    DISPLAY WAYLAND_DISPLAY XAUTHORITY WINDOW(ID|PATH) SESSION_MANAGER DESKTOP_(SESSION|STARTUP_ID) GDMSESSION
+    XDG_(SESSION_.*|SEAT.*|VTNR|RUNTIME_DIR|CURRENT_DESKTOP|MENU_PREFIX|ACTIVATION_TOKEN) KRB5CCNAME
+    INVOCATION_ID JOURNAL_STREAM SYSTEMD_EXEC_PID MANAGERPID MEMORY_PRESSURE_.* SELINUX_.*_(REQUESTED|RANGE)
+    STY TMUX(_.*)? ZELLIJ(_.*)? WT_(SESSION|PROFILE_ID) WSL_INTEROP
+    (SSH|MOSH|SUDO|DBUS|BYOBU|VSCODE|JPY|GNOME|KONSOLE|KITTY|ITERM|WEZTERM|ALACRITTY|GHOSTTY|TERMINATOR|TILIX)_.*
+    (XTERM|STARSHIP|ATUIN|DIRENV|_?P9K|POSH|__LMOD|_CE)_.* _ModuleTable.* CONDA_(SHLVL|PREFIX_[0-9]+)
+    SLOTWISE_(SEAT|ATTEMPT)
+"""
+_OF_A_SESSION: Final = b"|".join(_SESSION_VARIABLES.split())
+_FOLDER_OF_A_SESSION: Final = rb"/\.(vscode|cursor)-server/|/askpass\.sh$|/fnm_multishells/"
+_SET_WITH: Final = {b"WINDOW": b"STY", b"LINES": b"COLUMNS"}
+"""Names that a user may choose too, each with one that shows that the terminal set it."""
+_MOST_VARIABLES_NAMED: Final = 3
+Environment = dict[bytes, bytes]
 MOST_OPEN_JOBS: Final = 1_000_000
 _JOB_BYTES, _TASK_BYTES = 500, 50
 _COPIES: Final = 4
@@ -32,11 +52,13 @@ _COPIES: Final = 4
 
 
 class Admission:
-    """Of one job."""
+    """Takes in one job, or resumes the run of a file where the last one stopped."""
 
-    def __init__(self, book: Book, dispatcher: Dispatcher, gpus: GpuHealth, home: Home, uid: int) -> None:
-        self._book: Final = book
-        self._archive: Final = book.archive
+    def __init__(
+        self, table: JobTable, dispatcher: Dispatcher, gpus: GpuHealth, home: Home, uid: int
+    ) -> None:
+        self._table: Final = table
+        self._database: Final = table.database
         self._dispatcher: Final = dispatcher
         self._config: Final = dispatcher.config
         self._gpus: Final = gpus
@@ -47,33 +69,36 @@ class Admission:
         self._notices: Final[list[str]] = []
 
     def submit(self, request: Submit) -> Submitted:
-        check_submit(request)
+        _check_submit(request)
         token = f"{self._uid}:{request.token}"
-        if (known := self._archive.job_with_token(token)) is not None:
+        if (known := self._database.job_with_token(token)) is not None:
             return self._submitted(known)
-        self._check_room(request)
+        self._reserve_room(request)
         draft = self._draft(request, token)
-        self._remark_on_gpus(request)
-        earlier = self._unfinished_run(draft, request) if request.resume else None
+        self._note_hidden_gpus(request)
+        earlier, notice = (
+            _find_unfinished_run(self._database, draft, request) if request.resume else (None, "")
+        )
+        self._notices.extend(filter(None, [notice]))
         has_same_lines = earlier is not None and earlier.lines_digest == draft.lines_digest
         if earlier is not None and earlier.end is None and not has_same_lines:
             raise InputError(
                 f"job {earlier.id} is still running an earlier version of this file. "
                 "Wait for it or cancel it, and only the rest will run; or give --fresh to run all now"
             )
-        draft.environment = self._archive.keep_environment(request.environment)
+        draft.environment = self._database.keep_environment(request.environment)
         if earlier and has_same_lines and (earlier.end is None or earlier.spec.array == draft.spec.array):
-            return self._resume(self._book.entry(earlier), draft)
+            return self._resume(self._table.active(earlier), draft)
         return self._add(draft, request.lines, earlier)
 
     def _draft(self, request: Submit, token: str) -> JobRecord:
         spec, uid = self._with_defaults(request), self._uid
         run_key = digest(str(uid).encode(), spec.directory, spec.file) if spec.file else None
         lines = digest(*request.lines) if spec.file else None
-        user, now = owner_of(uid).user, self._book.now
+        user, now = owner_of(uid).user, self._table.now
         draft = JobRecord(0, token, uid, user, now, b"", run_key, lines, request.held, spec=spec)
         for job in chain(spec.after, spec.after_any):
-            self._book.record(job)
+            self._table.record(job)
         if refusal := self._dispatcher.refusal(ask_of(draft)):
             causes = [each for each in self._config.notices if spec.gpus and "GPU" in each]
             raise InputError(". ".join([f"the job could never run: {refusal}", *causes]))
@@ -112,7 +137,7 @@ class Admission:
             raise InputError(
                 f"a user may reserve the shared machine for {most:,} s at most (queue.max_reserve)"
             )
-        if own := [job for job, entry in self._book.reservations.items() if entry.record.uid == self._uid]:
+        if own := [job for job, active in self._table.reservations.items() if active.record.uid == self._uid]:
             raise InputError(
                 f"a user may have one reservation of the shared machine, and you have job {own[0]}"
             )
@@ -120,8 +145,8 @@ class Admission:
             self._notices.append(f"The machine is shared, so the reservation ends after {most:,} s.")
         return spec.limit or most
 
-    def _check_room(self, request: Submit) -> None:
-        store, jobs = self._archive.store, self._book.open
+    def _reserve_room(self, request: Submit) -> None:
+        store, jobs = self._database.store, self._table.open
         if store.is_short_of_room:
             raise UnreachableError(store.explain(OSError(0, "no room is left")))
         if len(jobs) >= MOST_OPEN_JOBS:
@@ -129,13 +154,13 @@ class Admission:
         if not self._shares:
             return
         left = MOST_OPEN_JOBS - len(jobs)
-        if left <= len(jobs) and left <= sum(entry.record.uid == self._uid for entry in jobs.values()):
+        if left <= len(jobs) and left <= sum(active.record.uid == self._uid for active in jobs.values()):
             raise InputError(
                 "you have as many open jobs as the shared queue has room left; an array counts as one"
             )
         texts = chain(request.lines, request.spec.command, *request.environment.items())
         size = _COPIES * (sum(map(len, texts)) + _JOB_BYTES + _TASK_BYTES * count_tasks(request.spec.array))
-        disk, taken = Disk.of(self._home.folder), self._book.scarce_bytes
+        disk, taken = Disk.of(self._home.folder), self._table.scarce_bytes
         if size <= disk.ample_room:
             taken.clear()
         elif disk.is_over_share(taken[self._uid] + size - disk.ample_room):
@@ -146,17 +171,17 @@ class Admission:
             taken[self._uid] += size
 
     def _granted_limits(self, request: Submit) -> bytes:
-        inherited, wanted = self._book.limits, decoded(request.spec.limits)
+        inherited, wanted = self._table.limits, checked_limits(request.spec.limits)
         if not (lacking := wanted.beyond(inherited.own)):
             return request.spec.limits
         waiting = {
-            each.record.spec.limits for each in self._book.open.values() if each.progress.counts[WAITING]
+            each.record.spec.limits for each in self._table.open.values() if each.states.counts[WAITING]
         }
-        inherited.give_way_for_job(request.own_limits, waiting)
+        inherited.yield_for_job(request.own_limits, waiting)
         self._notices.append(f"The job gets the server's {', '.join(sorted(lacking))}, in place of yours.")
         return wanted.within(inherited.own).encode()
 
-    def _remark_on_gpus(self, request: Submit) -> None:
+    def _note_hidden_gpus(self, request: Submit) -> None:
         chosen = request.environment.get(VISIBLE_DEVICES.encode())
         is_hidden = self._config.cluster.total(GPUS) or (chosen and self._config.pilots)
         if is_hidden and not (request.states_gpus or request.spec.gpus or request.spec.reserve):
@@ -165,56 +190,170 @@ class Admission:
                 f"The job will see no GPU{despite}. --gpus 1 gives it one, and --gpus 0 none."
             )
 
-    def _unfinished_run(self, draft: JobRecord, request: Submit) -> JobRecord | None:
-        earlier, notice = find_unfinished_run(self._archive, draft, request)
-        self._notices.extend(filter(None, [notice]))
-        return earlier
-
-    def _resume(self, entry: Entry, draft: JobRecord) -> Submitted:
-        record = entry.record
+    def _resume(self, active: ActiveJob, draft: JobRecord) -> Submitted:
+        record = active.record
         record.token, record.abandoned = draft.token, False
-        if record.end is not None and not any(job >= record.id for job in _followed(draft.spec)):
+        # A job may follow only earlier ones, so that no jobs can wait for each other
+        follows_later_job = any(job >= record.id for job in chain(draft.spec.after, draft.spec.after_any))
+        if record.end is not None and not follows_later_job:
             record.spec, record.environment = draft.spec, draft.environment
-            entry.ask = ask_of(record)
-            self._archive.save_spec(record)
+            active.ask = ask_of(record)
+            self._database.save_spec(record)
         elif structs.replace(record.spec, limits=b"") != structs.replace(draft.spec, limits=b""):
             self._notices.append(f"Job {record.id} keeps the options that it has.")
-        self._dispatcher.retry(entry, [])
-        self._book.hold(entry, False)
-        self._book.touch(entry)
+        self._dispatcher.retry(active, [])
+        self._table.hold(active, held=False)
+        self._table.mark_changed(active)
         return structs.replace(self._submitted(record), resumed=True)
 
     def _add(self, record: JobRecord, lines: list[bytes], edited: JobRecord | None) -> Submitted:
-        record.id = self._archive.next_number("jobs")
-        entry = Entry(record, Progress(count_tasks(record.spec.array)))
+        record.id = self._database.next_number("jobs")
+        active = ActiveJob(record, TaskStates(count_tasks(record.spec.array)))
         if edited is not None:
-            self._carry_over(self._book.entry(edited), entry, lines)
-        self._archive.add_job(record, lines)
-        self._book.admit(entry)
+            self._carry_over(self._table.active(edited), active, lines)
+        self._database.add_job(record, lines)
+        self._table.admit(active)
         if record.skipped_for:
             self._notices.append(f"Job {record.id} will not run: {record.reason}.")
         return structs.replace(self._submitted(record), resumed=record.done > 0)
 
     def _submitted(self, record: JobRecord) -> Submitted:
-        delivered = msgpack.decode(record.delivered, type=Delivery) if record.delivered else None
-        return Submitted(record.id, record.done, False, self._archive.last_serial(), self._notices, delivered)
+        delivered = record.delivery()
+        return Submitted(
+            record.id, record.done, False, self._database.last_serial(), self._notices, delivered
+        )
 
-    def _carry_over(self, earlier: Entry, entry: Entry, lines: list[bytes]) -> None:
-        """A line that is there twice runs twice, so each that was done excuses one."""
-        old, new = earlier.record, entry.record
+    def _carry_over(self, earlier: ActiveJob, active: ActiveJob, lines: list[bytes]) -> None:
+        """A line that is there twice runs twice, so each that was done stands for one."""
+        old, new = earlier.record, active.record
         done: defaultdict[bytes, deque[int]] = defaultdict(deque)
-        for place in (place for place in range(earlier.progress.size) if earlier.progress[place] == DONE):
-            done[self._archive.line(old.id, place)].append(earlier.ids[place])
+        for index in (index for index in range(earlier.states.size) if earlier.states[index] == DONE):
+            done[self._database.line(old.id, index)].append(earlier.ids[index])
         tasks = {}
-        for place, line in enumerate(line for chunk in lines for line in chunk.split(b"\n")):
+        for index, line in enumerate(line for chunk in lines for line in chunk.split(b"\n")):
             if done.get(line):
-                tasks[done[line].popleft()], entry.progress[place] = entry.ids[place], DONE
-        entry.tally()
-        delivered = msgpack.decode(old.delivered, type=Delivery) if old.delivered else None
-        serial = self._archive.carry_output(old.id, new.id, tasks, delivered.serial if delivered else 0)
+                tasks[done[line].popleft()], active.states[index] = active.ids[index], DONE
+        active.update_counts()
+        delivered = old.delivery()
+        serial = self._database.carry_output(old.id, new.id, tasks, delivered.serial if delivered else 0)
         new.delivered = msgpack.encode(structs.replace(delivered, serial=serial)) if delivered else None
 
 
-def _followed(spec: Spec) -> list[int]:
-    """A job may follow only earlier ones, so that no jobs can wait for each other."""
-    return spec.after + spec.after_any
+def check_spans(spans: list[Span]) -> None:
+    if not all(0 <= first <= last <= LARGEST_TASK_ID and step > 0 for first, last, step in spans):
+        raise InputError(f"task ids must rise, from 0 to {LARGEST_TASK_ID:,}")
+
+
+def _check_submit(request: Submit) -> None:
+    spec = request.spec
+    if bool(spec.command) + bool(request.lines) + spec.reserve != 1:
+        raise InputError("a job needs a command")
+    if spec.at_most_once and spec.retries:
+        raise InputError("a job that runs at most once cannot have retries")
+    _check_amounts(request)
+    _check_text(request)
+    check_spans(spec.array)
+    if any(later[0] <= earlier[1] for earlier, later in pairwise(spec.array)):
+        raise InputError("an array's ranges must rise, and not overlap")
+    if (tasks := count_tasks(spec.array)) > MOST_TASKS:
+        raise InputError(f"an array may have {MOST_TASKS:,} tasks at most, not {tasks:,}")
+    full, rest = divmod(tasks, LINES_PER_CHUNK)
+    sizes = [chunk.count(b"\n") + 1 for chunk in request.lines]
+    if sizes and sizes != [LINES_PER_CHUNK] * full + [rest] * bool(rest):
+        raise InputError("a job needs one line for each of its tasks")
+
+
+def _check_amounts(request: Submit) -> None:
+    spec = request.spec
+    if named := {CPUS, MEMORY, GPUS} & spec.resources.keys():
+        raise InputError(f"ask for {min(named)} with --{min(named)}")
+    for name, amount, least, most in (
+        ("cpus", spec.cpus, 1, LARGEST_AMOUNT),
+        ("memory", spec.memory, 0, LARGEST_AMOUNT),
+        ("gpus", spec.gpus, 0, LARGEST_AMOUNT),
+        *((name, amount, 0, LARGEST_AMOUNT) for name, amount in spec.resources.items()),
+        ("the time limit in seconds", 1 if spec.limit is None else spec.limit, 1, LONGEST_LIMIT),
+        ("the most tasks at a time", spec.max_running, 0, LARGEST_AMOUNT),
+        ("retries", spec.retries, 0, MOST_RETRIES),
+        ("the umask", spec.umask, 0, 0o777),
+    ):
+        if not least <= amount <= most:
+            raise InputError(f"{name} must be from {least} to {most:,}, not {amount:,}")
+
+
+def _check_text(request: Submit) -> None:
+    spec, environment = request.spec, request.environment
+    if (
+        max(map(len, (request.token, spec.name, spec.account, spec.job_class, *spec.resources)))
+        > LONGEST_NAME
+    ):
+        raise InputError(f"a name may have {LONGEST_NAME:,} characters at most")
+    program = [spec.directory, spec.file, *spec.command, *environment, *environment.values()]
+    if sum(map(len, program)) > LARGEST_PROGRAM:
+        raise InputError(f"a command and its environment may take {LARGEST_PROGRAM >> 20} MB at most")
+    if any(b"\0" in text for text in chain(program, request.lines)):
+        raise InputError("a command, its folder and its environment cannot have a NUL character")
+    if any(not name or b"=" in name for name in environment):
+        raise InputError("the name of an environment variable cannot be empty or have an = in it")
+    if spec.command[:1] == [b""] or not spec.directory.startswith(b"/"):
+        raise InputError("a job needs a program, and an absolute path for its folder")
+
+
+def _find_unfinished_run(
+    database: Database, draft: JobRecord, request: Submit
+) -> tuple[JobRecord | None, str]:
+    """The run that a `run` of the same file goes on with, or a notice if that had another environment.
+
+    Environments count as the same if they differ only as one terminal or login does from the next.
+    """
+    notice, unlike = "", set()
+    for job in database.runs(draft.run_key or b""):
+        if request.resumes_any:
+            return (job if _is_unfinished(job) or not job.told else None), ""
+        if job.environment in unlike:
+            continue
+        names = _differences(database.environment(job.environment), request.environment, request.lines)
+        if not names:
+            return (job, "") if _is_unfinished(job) else (None, notice)
+        unlike.add(job.environment)
+        if _is_unfinished(job) and not notice:
+            named = ", ".join(names[:_MOST_VARIABLES_NAMED]) + " and more" * (
+                len(names) > _MOST_VARIABLES_NAMED
+            )
+            notice = (
+                f"This is a new run, as job {job.id} had another {named}. --resume would go on with that."
+            )
+    return None, notice
+
+
+def _is_unfinished(job: JobRecord) -> bool:
+    """One that was done while nobody watched counts, or a lost terminal would have all run twice."""
+    return state_of(job) != "done" or not (job.told or job.abandoned)
+
+
+def _differences(earlier: Environment, later: Environment, lines: list[bytes]) -> list[str]:
+    """A variable that the lines themselves name always counts."""
+    names = (name for name in earlier.keys() | later.keys() if _value(earlier, name) != _value(later, name))
+    return sorted(
+        name.decode(errors="replace")
+        for name in names
+        if not re.fullmatch(_OF_A_SESSION, name) or _is_named(name, lines)
+    )
+
+
+def _is_named(name: bytes, lines: list[bytes]) -> bool:
+    if name in (b"_", b"PWD", b"OLDPWD", b"SHLVL") or name.startswith(b"SLOTWISE_"):  # each task sets them
+        return False
+    return any(map(re.compile(rb"\$\{?" + re.escape(name) + rb"\b").search, lines))
+
+
+def _value(environment: Environment, name: bytes) -> object:
+    """A nested shell repeats the folders of a search path, and an editor's terminal adds its own helpers."""
+    value = environment.get(name)
+    if value is None or _SET_WITH.get(name, b"") in environment:
+        return None
+    if name.endswith((b"PATH", b"_DIRS")):
+        return [
+            each for each in dict.fromkeys(value.split(b":")) if not re.search(_FOLDER_OF_A_SESSION, each)
+        ]
+    return None if name in (b"BROWSER", b"GIT_ASKPASS") and re.search(_FOLDER_OF_A_SESSION, value) else value

@@ -1,32 +1,59 @@
 """Turns the allocator's grants into seats for runners, and the runners' reports into tasks' states.
 
-It does no I/O but through the archive. Its orders wait in each runner's `outbox` until the commit.
+It does no I/O but through the database. Its orders wait in each runner's `outbox` until the commit.
 """
 
+import re
 import secrets
 from typing import Final, Protocol
 
+from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.allocator import Allocator, Ask, Grant, Readiness
-from slotwise.queue.config import Config
+from slotwise.queue.config import Config, refusal_by_sites
 from slotwise.queue.devices import Devices
-from slotwise.queue.messages import FAULTS, Began, Ended, Hello, Orders, Reports, Returned, Start, Stop, Usage
-from slotwise.queue.server.book import Book
-from slotwise.queue.server.entry import Entry
-from slotwise.queue.server.programs import program_for
-from slotwise.queue.server.progress import CANCELLED, FAILED, WAITING
-from slotwise.queue.server.records import RunnerRecord, SeatRecord
-from slotwise.queue.server.sites import refusal_by_sites
+from slotwise.queue.messages import (
+    FAULTS,
+    Began,
+    Ended,
+    Hello,
+    Orders,
+    Program,
+    Reports,
+    Returned,
+    Start,
+    Stop,
+    Usage,
+)
+from slotwise.queue.rlimits import Limits
+from slotwise.queue.server.jobs import ActiveJob, JobTable
+from slotwise.queue.server.records import CANCELLED, FAILED, WAITING, JobRecord, RunnerRecord, SeatRecord
+from slotwise.queue.server.retry_policy import describe_failure, next_state
 from slotwise.queue.server.store import Row
-from slotwise.queue.server.verdicts import failure, next_state
 from slotwise.queue.task_ids import Span, includes_task
 
+THREAD_VARIABLES: Final = (
+    b"OMP_NUM_THREADS",
+    b"OPENBLAS_NUM_THREADS",
+    b"MKL_NUM_THREADS",
+    b"BLIS_NUM_THREADS",
+    b"NUMEXPR_NUM_THREADS",
+    b"NUMBA_NUM_THREADS",
+    b"POLARS_MAX_THREADS",
+    b"RAYON_NUM_THREADS",
+    b"JULIA_NUM_THREADS",
+    b"GOMAXPROCS",
+)
+_OUR_COUNTS: Final = b"SLOTWISE_THREADS"
+"""Names those that the queue has set, so that a job submitted by a job does not take them for a choice."""
+_RESERVATION_COMMAND: Final = [b"/bin/sleep", b"2000000000"]
+"""A reservation is a task that does nothing, so it is granted, timed and cancelled as any other."""
 WINDOW: Final = 0.1
 """Seconds for which a seat starts tasks without a new decision. No job waits longer for its turn."""
 LARGEST_BATCH: Final = 512
 
 
 class Runner:
-    """The server's end of the link to one."""
+    """What the server knows of one runner or pilot, and the orders that wait for it."""
 
     def __init__(self, record: RunnerRecord, now: float, is_new: bool = False) -> None:
         self.record: Final = record
@@ -61,44 +88,42 @@ class Monitor(Protocol):
     def readiness(self, job: int, node: str, devices: Devices) -> Readiness: ...
 
     def passed_over(self, grant: Grant) -> list[int]:
-        """The places of the job's tasks that should rather run on other devices."""
+        """The indices of the job's tasks that should rather run on other devices."""
 
     def takes_batches(self, grant: Grant) -> bool: ...
 
-    def hear(self, runner: Runner, usage: Usage) -> None: ...
+    def on_usage(self, runner: Runner, usage: Usage) -> None: ...
 
     def note_end(self, seat: SeatRecord, ended: Ended) -> None: ...
 
-    def reason(self, entry: Entry) -> str: ...
+    def reason(self, active: ActiveJob) -> str: ...
 
 
 class Dispatcher:
+    """Keeps the seats and the runners, and follows each task from its grant to its end."""
+
     monitor: Monitor
 
-    def __init__(self, book: Book, allocator: Allocator, config: Config, boot: str) -> None:
+    def __init__(self, table: JobTable, allocator: Allocator, config: Config, boot: str) -> None:
         self.config = config
-        self.runners: Final = {each.id: Runner(each, book.now) for each in book.archive.runners()}
+        self.runners: Final = {each.id: Runner(each, table.now) for each in table.database.runners()}
         self.grants: Final[dict[Grant, SeatRecord]] = {}
-        self._book: Final = book
-        self._archive: Final = book.archive
+        self._table: Final = table
+        self._database: Final = table.database
         self._allocator: Final = allocator
         self.boot: Final = boot
         self.inheritance = 0
         """What a runner that started now would have from the server. One with another gets no new seats."""
         self._grant_of: Final[dict[int, Grant]] = {}
-        self._in_service: Final = {(r.record.node, r.record.uid): r for r in self.runners.values()}
+        self._current_runners: Final = {(r.record.node, r.record.uid): r for r in self.runners.values()}
         self._attempts: Final[list[Row]] = []
         self._ends: list[tuple[Runner, int, Ended]] = []
-        self.unfit: dict[int, str] = {}
-        """By job, why the factory can get no pilot for it."""
-        self.trouble = ""
-        """Why it can get none for any job."""
         self.passed_over: dict[tuple[int, str], list[int]] = {}
-        """By job and node, the places of the tasks that last failed there."""
+        """By job and node, the indices of the tasks that last failed there."""
         self.failing: set[str] = set()
         """The nodes whose last task failed. They get no batches."""
-        for seat in self._archive.seats():
-            ask = book.open[seat.job].ask
+        for seat in self._database.seats():
+            ask = table.open[seat.job].ask
             self._add(seat, allocator.adopt(seat.job, ask, seat.slot, seat.devices, int(seat.start)))
 
     def refusal(self, ask: Ask) -> str:
@@ -109,23 +134,24 @@ class Dispatcher:
         if pilots is None or ask.whole_machine:
             return self._allocator.refusal(ask)
         is_refused_here = not self.config.cluster.nodes or self._allocator.refusal(ask)
-        return refusal_by_sites(pilots, ask) if is_refused_here else ""
+        return refusal_by_sites(pilots, ask.resources, ask.limit) if is_refused_here else ""
 
     def is_local(self, node: str) -> bool:
         return any(each.name == node for each in self.config.cluster.nodes)
 
+    def local_runners(self) -> list[Runner]:
+        return [runner for runner in self.runners.values() if runner.record.pilot is None]
+
     def local_seats(self) -> list[SeatRecord]:
-        return [
-            seat for each in self.runners.values() if not each.record.pilot for seat in each.seats.values()
-        ]
+        return [seat for runner in self.local_runners() for seat in runner.seats.values()]
 
     def is_cancelling(self) -> bool:
-        return any(seat.doomed for seat in self.grants.values())
+        return any(seat.cancelled for seat in self.grants.values())
 
     def rename_devices(self, seat: SeatRecord, devices: Devices) -> None:
         """Call before the allocator is reshaped to the new names."""
         seat.devices = self._grant_of[seat.id].devices = devices
-        self._archive.save(seat)
+        self._database.save(seat)
 
     def take_ends(self) -> list[tuple[Runner, int, Ended]]:
         """Where there are pilots: each with its runner and job, since the last call."""
@@ -139,64 +165,64 @@ class Dispatcher:
             self._stop(seat)
 
     def schedule(self) -> None:
-        self._book.settle()
+        self._table.apply_changes()
         self.monitor.begin_pass()
-        granted, preempted = self._allocator.schedule(int(self._book.now), self.monitor.readiness)
+        granted, preempted = self._allocator.schedule(int(self._table.now), self.monitor.readiness)
         for seat in map(self.grants.__getitem__, preempted):
             seat.preempted = True
             self._stop(seat)
         firsts = [
-            self._book.open[grant.job].progress.seat_first(self._passed_over(grant)) for grant in granted
+            self._table.open[grant.job].states.take_first(self._passed_over(grant)) for grant in granted
         ]
         for grant, first in zip(granted, firsts, strict=True):
-            entry = self._book.open[grant.job]
+            active = self._table.open[grant.job]
             takes_batches = grant.node not in self.failing and self.monitor.takes_batches(grant)
-            more = _more_for_batch(entry, len(granted)) if takes_batches else 0
-            self._seat(entry, grant, first + entry.progress.seat(more))
-        self._book.settle()
+            more = _more_for_batch(active, len(granted)) if takes_batches else 0
+            self._create_seat(active, grant, first + active.states.take(more))
+        self._table.apply_changes()
 
     # What users ask
 
-    def cancel(self, entry: Entry, spans: list[Span]) -> int:
-        tasks = self._book.cancel_waiting(entry, spans)
-        for seat in entry.seats.values():
-            if doomed := {task for task in seat.tasks if includes_task(spans, task)} - seat.doomed:
-                seat.doomed |= doomed
-                tasks += len(doomed)
+    def cancel(self, active: ActiveJob, spans: list[Span]) -> int:
+        tasks = self._table.cancel_waiting(active, spans)
+        for seat in active.seats.values():
+            if cancelled := {task for task in seat.tasks if includes_task(spans, task)} - seat.cancelled:
+                seat.cancelled |= cancelled
+                tasks += len(cancelled)
                 self._stop(seat)
         return tasks
 
-    def retry(self, entry: Entry, spans: list[Span]) -> int:
+    def retry(self, active: ActiveJob, spans: list[Span]) -> int:
         """A task that is still being cancelled runs again once it has ended."""
-        tasks = self._book.retry(entry, spans)
-        for seat in entry.seats.values():
-            if spared := {task for task in seat.doomed if includes_task(spans, task)}:
-                seat.doomed -= spared
+        tasks = self._table.retry(active, spans)
+        for seat in active.seats.values():
+            if spared := {task for task in seat.cancelled if includes_task(spans, task)}:
+                seat.cancelled -= spared
                 tasks += len(spared)
-                self._archive.save(seat)
+                self._database.save(seat)
         return tasks
 
     # What runners say
 
-    def greet(self, runner: Runner, hello: Hello) -> None:
+    def on_hello(self, runner: Runner, hello: Hello) -> None:
         """Make up for the orders and reports that were lost with the last link."""
         runner.outbox.clear()
         runner.is_linked, runner.record.greeted, runner.acknowledged = True, True, -1
         runner.pid = hello.pid
-        self._archive.save(runner.record)
-        self.hear(runner, hello.unheard)
-        self._in_service.setdefault((runner.record.node, runner.record.uid), runner)
+        self._database.save(runner.record)
+        self.on_reports(runner, hello.unheard)
+        self._current_runners.setdefault((runner.record.node, runner.record.uid), runner)
         known = set(hello.seats)
         for seat in list(runner.seats.values()):
-            is_stopping = seat.preempted or seat.doomed
+            is_stopping = seat.preempted or seat.cancelled
             if seat.id not in known and is_stopping:
-                self._give_back(seat, list(seat.tasks))
+                self._requeue(seat, list(seat.tasks))
             elif seat.id not in known:
                 self._send_start(seat)
             elif is_stopping:
                 self._stop(seat)
 
-    def hear(self, runner: Runner, reports: Reports) -> None:
+    def on_reports(self, runner: Runner, reports: Reports) -> None:
         """A runner is believed only about its own seats."""
         fresh = reports.reports[max(runner.record.heard + 1 - reports.first, 0) :]
         if not fresh:
@@ -211,33 +237,33 @@ class Dispatcher:
             elif isinstance(report, Began):
                 seat.began = report
             elif isinstance(report, Returned):
-                self._give_back(seat, report.tasks)
+                self._requeue(seat, report.tasks)
         runner.record.heard = reports.first + len(reports.reports) - 1
         self._save_attempts()
-        self._archive.save(runner.record)
+        self._database.save(runner.record)
         for seat in changed.values():
             if seat.tasks:
-                self._archive.save(seat)
+                self._database.save(seat)
 
-    def unlink(self, runner: Runner) -> None:
+    def disconnect(self, runner: Runner) -> None:
         """It gets no new seats unless it says hello again."""
         runner.is_linked = False
-        if self._in_service.get(key := (runner.record.node, runner.record.uid)) is runner:
-            del self._in_service[key]
+        if self._current_runners.get(key := (runner.record.node, runner.record.uid)) is runner:
+            del self._current_runners[key]
 
-    def dismiss(self, runner: Runner, loss: str | None) -> None:
+    def remove_runner(self, runner: Runner, loss: str | None) -> None:
         """It is gone, and so are its processes. With no `loss`, the tasks that it has never began."""
-        self.unlink(runner)
+        self.disconnect(runner)
         unsent = {order.seat for order in runner.outbox if isinstance(order, Start)}
         for seat in list(runner.seats.values()):
             if loss is None or (seat.id in unsent and runner.record.greeted):
-                self._give_back(seat, list(seat.tasks))
+                self._requeue(seat, list(seat.tasks))
             for task in list(seat.tasks):
-                self._book.open[seat.job].pace = None
+                self._table.open[seat.job].run_time = None
                 start = seat.current().start
-                self._end(seat, Ended(seat.id, task, start, self._book.now, "lost", None, True, loss or ""))
+                self._end(seat, Ended(seat.id, task, start, self._table.now, "lost", None, True, loss or ""))
         self._save_attempts()
-        self._archive.remove(runner.record)
+        self._database.remove(runner.record)
         del self.runners[runner.record.id]
 
     # Seats
@@ -245,98 +271,148 @@ class Dispatcher:
     def _passed_over(self, grant: Grant) -> list[int]:
         return list({*self.passed_over.get((grant.job, grant.node), ()), *self.monitor.passed_over(grant)})
 
-    def _seat(self, entry: Entry, grant: Grant, places: list[int]) -> None:
-        job, ids = entry.record, [entry.ids[place] for place in places]
-        tried = self._archive.last_attempts(job.id, ids)
-        tasks = {task: (place, tried.get(task, 0) + 1) for task, place in zip(ids, places, strict=True)}
-        number, runner = self._archive.next_number("seats"), self._runner_for(grant.node, job.uid)
+    def _create_seat(self, active: ActiveJob, grant: Grant, indices: list[int]) -> None:
+        job, ids = active.record, [active.ids[index] for index in indices]
+        tried = self._database.last_attempts(job.id, ids)
+        tasks = {task: (index, tried.get(task, 0) + 1) for task, index in zip(ids, indices, strict=True)}
+        number, runner = self._database.next_number("seats"), self._runner_for(grant.node, job.uid)
         seat = SeatRecord(
-            number, runner.record.id, job.id, grant.node, grant.slot, grant.devices, self._book.now, tasks
+            number, runner.record.id, job.id, grant.node, grant.slot, grant.devices, self._table.now, tasks
         )
-        job.start = job.start or self._book.now
+        job.start = job.start or self._table.now
         self._add(seat, grant)
-        self._book.touch(entry)
-        self._archive.save(seat)
+        self._table.mark_changed(active)
+        self._database.save(seat)
         self._send_start(seat)
 
     def _runner_for(self, node: str, uid: int) -> Runner:
-        known = self._in_service.get((node, uid))
+        known = self._current_runners.get((node, uid))
         if known is None or not (known.record.pilot or known.record.inheritance == self.inheritance):
             record = RunnerRecord(secrets.token_hex(8), uid, node, self.boot, inheritance=self.inheritance)
-            self._in_service[node, uid] = self.runners[record.id] = Runner(record, self._book.now, True)
-            self._archive.save(record)
-        return self._in_service[node, uid]
+            self._current_runners[node, uid] = self.runners[record.id] = Runner(
+                record, self._table.now, is_new=True
+            )
+            self._database.save(record)
+        return self._current_runners[node, uid]
 
     def _add(self, seat: SeatRecord, grant: Grant) -> None:
         self.grants[grant], self._grant_of[seat.id] = seat, grant
-        self.runners[seat.runner].seats[seat.id] = self._book.open[seat.job].seats[seat.id] = seat
+        self.runners[seat.runner].seats[seat.id] = self._table.open[seat.job].seats[seat.id] = seat
 
     def _send_start(self, seat: SeatRecord) -> None:
-        job, config = self._book.open[seat.job].record, self.config
-        environment = self._archive.environment(job.environment)
-        program = program_for(job, seat, environment, config, bool(self.runners[seat.runner].record.pilot))
+        job, config = self._table.open[seat.job].record, self.config
+        environment = self._database.environment(job.environment)
+        program = _program_for(job, seat, environment, config, bool(self.runners[seat.runner].record.pilot))
         tasks = [
-            seat.task(task, b"" if program.command else self._archive.line(job.id, place))
-            for task, (place, _) in seat.tasks.items()
+            seat.task(task, b"" if program.command else self._database.line(job.id, index))
+            for task, (index, _) in seat.tasks.items()
         ]
         self.runners[seat.runner].outbox.append(Start(seat.id, program, tasks, WINDOW))
 
     def _stop(self, seat: SeatRecord) -> None:
-        self._archive.save(seat)
-        spared = frozenset(() if seat.preempted else seat.tasks.keys() - seat.doomed)
-        stop = Stop(seat.id, "cancelled" if seat.doomed and not seat.preempted else "preempted", spared)
+        self._database.save(seat)
+        spared = frozenset(() if seat.preempted else seat.tasks.keys() - seat.cancelled)
+        stop = Stop(seat.id, "cancelled" if seat.cancelled and not seat.preempted else "preempted", spared)
         self.runners[seat.runner].outbox.append(stop)
 
     def _end(self, seat: SeatRecord, ended: Ended) -> None:
         if ended.task not in seat.tasks:
             return
-        entry, task = self._book.open[seat.job], ended.task
-        job = entry.record
+        active, task = self._table.open[seat.job], ended.task
+        job = active.record
         outcome = "done" if job.spec.reserve and ended.outcome == "timeout" else ended.outcome
-        state = next_state(job.spec, outcome, task in seat.doomed, lambda: self._archive.outcomes(job, task))
+        state = next_state(
+            job.spec, outcome, task in seat.cancelled, lambda: self._database.outcomes(job, task)
+        )
         if state == FAILED:
             job.code = ended.code
-            job.reason = (f"task {task}: " if job.spec.array else "") + failure(job.spec, ended)
+            job.reason = (f"task {task}: " if job.spec.array else "") + describe_failure(job.spec, ended)
         attempt = (job.id, task, seat.tasks[task][1], seat.node, ended.start, ended.end, outcome, ended.code)
         output = (ended.stdout_bytes, ended.stderr_bytes, None)
         self._attempts.append((*attempt, ended.printed, ended.note, job.round, *output))
         self.monitor.note_end(seat, ended)
         if outcome == "done" or outcome in FAULTS or (outcome == "preempted" and not seat.preempted):
-            entry.note_time(max(ended.end - ended.start, 1e-4), outcome == "preempted")
+            active.note_time(max(ended.end - ended.start, 1e-4), was_cut_short=outcome == "preempted")
         runner = self.runners[seat.runner]
         runner.record.tasks_run += 1
-        entry.last_end = max(entry.last_end or 0, seat.start, min(ended.end, self._book.now))
+        active.last_end = max(active.last_end or 0, seat.start, min(ended.end, self._table.now))
         if self.config.pilots is not None:
             self._ends.append((runner, job.id, ended))
-        self._unseat(entry, seat, task, state)
+        self._remove_task(active, seat, task, state)
 
-    def _give_back(self, seat: SeatRecord, tasks: list[int]) -> None:
-        entry = self._book.open[seat.job]
+    def _requeue(self, seat: SeatRecord, tasks: list[int]) -> None:
+        active = self._table.open[seat.job]
         for task in seat.tasks.keys() & tasks:
-            self._unseat(entry, seat, task, CANCELLED if task in seat.doomed else WAITING)
+            self._remove_task(active, seat, task, CANCELLED if task in seat.cancelled else WAITING)
 
-    def _unseat(self, entry: Entry, seat: SeatRecord, task: int, state: int) -> None:
-        entry.progress[seat.tasks.pop(task)[0]] = state
-        seat.doomed.discard(task)
-        self._book.touch(entry)
+    def _remove_task(self, active: ActiveJob, seat: SeatRecord, task: int, state: int) -> None:
+        active.states[seat.tasks.pop(task)[0]] = state
+        seat.cancelled.discard(task)
+        self._table.mark_changed(active)
         if not seat.tasks:
             runner, grant = self.runners[seat.runner], self._grant_of.pop(seat.id)
-            del runner.seats[seat.id], entry.seats[seat.id], self.grants[grant]
-            runner.idle_since = self._book.now
-            self._allocator.release(grant, int(self._book.now))
-            self._archive.remove(seat)
+            del runner.seats[seat.id], active.seats[seat.id], self.grants[grant]
+            runner.idle_since = self._table.now
+            self._allocator.release(grant, int(self._table.now))
+            self._database.remove(seat)
 
     def _save_attempts(self) -> None:
-        self._archive.add_attempts(self._attempts)
+        self._database.add_attempts(self._attempts)
         self._attempts.clear()
 
 
-def _more_for_batch(entry: Entry, new_seats: int) -> int:
+def _more_for_batch(active: ActiveJob, new_seats: int) -> int:
     """As many as should begin within the window, while enough are left for the other seats to end together.
 
     If a runner dies, nobody knows which tasks of a batch began. So those that run at most once go singly.
     """
-    if entry.pace is None or entry.record.spec.at_most_once:
+    if active.run_time is None or active.record.spec.at_most_once:
         return 0
-    fair_part = entry.progress.counts[WAITING] // (2 * (len(entry.seats) + new_seats))
-    return min(int(0.7 * WINDOW / entry.pace.usual), fair_part, LARGEST_BATCH - 1)
+    fair_part = active.states.counts[WAITING] // (2 * (len(active.seats) + new_seats))
+    return min(int(0.7 * WINDOW / active.run_time.usual), fair_part, LARGEST_BATCH - 1)
+
+
+def _program_for(
+    job: JobRecord, seat: SeatRecord, submitted: dict[bytes, bytes], config: Config, is_on_pilot: bool
+) -> Program:
+    spec, grace = job.spec, config.grace
+    if spec.reserve:
+        return Program(job.id, _RESERVATION_COMMAND, b"/", {}, spec.limit, grace=grace)
+    hides_gpus = is_on_pilot or bool(config.cluster.total(GPUS))
+    threads = _thread_variables(submitted, spec.cpus)
+    environment = (
+        submitted
+        | threads
+        | {_OUR_COUNTS: b" ".join(threads)}
+        | _device_variables(seat, hides_gpus, is_on_pilot)
+    )
+    environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
+    limits = Limits.decode(spec.limits).for_a_pilot().encode() if spec.limits and is_on_pilot else spec.limits
+    return Program(
+        *(job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, spec.umask),
+        limits=limits,
+        node_memory=0 if is_on_pilot else config.cluster.total(MEMORY),
+    )
+
+
+def _thread_variables(submitted: dict[bytes, bytes], cpus: int) -> dict[bytes, bytes]:
+    """A lower count stays: the submitter may mean to fill the cpus with processes."""
+    inherited = submitted.get(_OUR_COUNTS, b"").split()
+    chosen = {name: submitted.get(name, b"") for name in THREAD_VARIABLES if name not in inherited}
+    wanted = chosen.get(b"OMP_NUM_THREADS", b"")
+    default = wanted if _is_count_within(wanted, cpus) else b"%d" % cpus
+    return {name: default for name in THREAD_VARIABLES if not _is_count_within(chosen.get(name, b""), cpus)}
+
+
+def _is_count_within(count: bytes, cpus: int) -> bool:
+    return count.isdigit() and len(count) < 10 and 0 < int(count) <= cpus
+
+
+def _device_variables(seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool) -> dict[bytes, bytes]:
+    lists = {name: ",".join(ids).encode() for name, ids in seat.devices.items()}
+    variables = {f"SLOTWISE_{re.sub('[^A-Z0-9]', '_', n.upper())}".encode(): ids for n, ids in lists.items()}
+    if GPUS in lists or hides_gpus:
+        variables[b"CUDA_VISIBLE_DEVICES"] = lists.get(GPUS, b"")
+    if not is_on_pilot and lists.get(GPUS, b"")[:1].isdigit():  # so that a number means one card to all jobs
+        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
+    return variables

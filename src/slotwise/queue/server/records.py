@@ -1,9 +1,24 @@
-"""What the store keeps of a job, a seat and a runner."""
+"""The server's plain data on jobs, tasks, seats and runners. The store keeps the records by these names."""
 
-from msgspec import Struct
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Final
+
+from msgspec import Struct, field, msgpack
 
 from slotwise.queue.messages import Began, Task
-from slotwise.queue.requests import Attempt, Spec
+from slotwise.queue.requests import Attempt, Delivery, Spec
+
+WAITING: Final = 0
+DISPATCHED: Final = 1
+DONE: Final = 2
+FAILED: Final = 3
+CANCELLED: Final = 4
+SKIPPED: Final = 5
+"""Cancelled because an earlier job did not succeed."""
+CHUNK: Final = 512
+"""So many are stored together."""
+UNKNOWN_RUN_TIME: Final = 30
+"""Seconds that a pilot must have left for a task of which nothing is known."""
 
 
 class JobRecord(Struct, gc=False):
@@ -41,8 +56,107 @@ class JobRecord(Struct, gc=False):
     """What read the output of its `run` went away."""
     spec: Spec = Spec()
 
+    def delivery(self) -> Delivery | None:
+        return msgpack.decode(self.delivered, type=Delivery) if self.delivered else None
+
+
+class TaskStates:
+    """The state of each of a job's tasks, in a byte. Those beyond the bytes that are kept are waiting."""
+
+    __slots__ = ("_changed", "_first_waiting", "_states", "counts", "size")
+
+    def __init__(self, size: int, chunks: Iterable[tuple[int, bytes]] = ()) -> None:
+        self.size: Final = size
+        self._states: Final = bytearray()
+        for chunk, states in chunks:
+            self._extend_to(chunk * CHUNK + len(states))
+            self._states[chunk * CHUNK : chunk * CHUNK + len(states)] = states
+        self.counts: Final = [self._states.count(state) for state in range(SKIPPED + 1)]
+        self.counts[WAITING] += size - len(self._states)
+        self._first_waiting = 0
+        self._changed: tuple[int, ...] | set[int] = ()  # most jobs wait, and an empty set is large
+
+    def __getitem__(self, index: int) -> int:
+        return self._states[index] if index < len(self._states) else WAITING
+
+    def __setitem__(self, index: int, state: int) -> None:
+        self._extend_to(index + 1)
+        self.counts[self._states[index]] -= 1
+        self.counts[state] += 1
+        self._states[index] = state
+        self._note_change(index, index, state)
+
+    def take(self, most: int) -> list[int]:
+        """The indices of the first tasks that wait, which count as dispatched from now on."""
+        indices = []
+        for _ in range(min(most, self.counts[WAITING])):
+            index = self._states.find(WAITING, self._first_waiting)
+            self._first_waiting = index = len(self._states) if index < 0 else index
+            self[index] = DISPATCHED
+            indices.append(index)
+        return indices
+
+    def take_first(self, last: Collection[int]) -> list[int]:
+        """As `take(1)`, but the indices in `last` come after all others."""
+        if not last or len(last := [p for p in last if self[p] == WAITING]) == self.counts[WAITING]:
+            return self.take(1)
+        for index in last:
+            self[index] = DISPATCHED
+        first = self.take(1)
+        for index in last:
+            self[index] = WAITING
+        return first
+
+    def move(self, indices: range, old: int, new: int) -> int:
+        """Change those that are in one state, and say how many were."""
+        if not indices or not self.counts[old]:
+            return 0
+        self._extend_to(indices[-1] + 1)
+        cut = slice(indices.start, indices[-1] + 1, indices.step)
+        states = self._states[cut]
+        if moved := states.count(old):
+            self._states[cut] = states.replace(bytes([old]), bytes([new]))
+            self.counts[old] -= moved
+            self.counts[new] += moved
+            self._note_change(indices[states.find(old)], indices[states.rfind(old)], new)
+        return moved
+
+    def take_changes(self) -> Iterator[tuple[int, bytes]]:
+        changed, self._changed = self._changed, ()
+        return ((chunk, bytes(self._states[chunk * CHUNK : (chunk + 1) * CHUNK])) for chunk in changed)
+
+    def _extend_to(self, length: int) -> None:
+        if length > len(self._states):
+            self._states.extend(bytes(length - len(self._states)))
+
+    def _note_change(self, first: int, last: int, state: int) -> None:
+        if state == WAITING:
+            self._first_waiting = min(self._first_waiting, first)
+        if isinstance(self._changed, tuple):
+            self._changed = set()
+        self._changed.update(range(first // CHUNK, last // CHUNK + 1))
+
+
+class RunTimeEstimate:
+    """How long a job's tasks take, as far as those that have ended tell."""
+
+    __slots__ = ("longest", "usual")
+
+    def __init__(self, seconds: float) -> None:
+        self.usual = self.longest = seconds
+
+    def note(self, seconds: float, weight: float = 0.2) -> None:
+        self.usual += weight * (seconds - self.usual)
+        self.longest = max(self.longest, seconds)
+
+    def allowance(self) -> int:
+        """Never beyond what a task has taken, or a job could come to fit no pilot though all its tasks do."""
+        return int(min(1.5 * self.usual, self.longest)) + 2
+
 
 class SeatRecord(Struct, omit_defaults=True):
+    """A seat that a runner has been given, or is about to be."""
+
     id: int
     runner: str
     job: int
@@ -51,8 +165,8 @@ class SeatRecord(Struct, omit_defaults=True):
     devices: dict[str, tuple[str, ...]]
     start: float
     tasks: dict[int, tuple[int, int]]
-    """By id, in order, those that have neither ended nor been returned: each one's place and attempt."""
-    doomed: set[int] = set()
+    """By id, in order, those that have neither ended nor been returned: each one's index and attempt."""
+    cancelled: set[int] = field(default_factory=set, name="doomed")
     """Those of them that have been cancelled."""
     preempted: bool = False
     began: Began | None = None
@@ -77,6 +191,8 @@ class PilotRecord(Struct, frozen=True):
 
 
 class RunnerRecord(Struct, omit_defaults=True):
+    """A runner on this machine, or a pilot."""
+
     id: str
     uid: int
     node: str
@@ -88,3 +204,9 @@ class RunnerRecord(Struct, omit_defaults=True):
     pilot: PilotRecord | None = None
     inheritance: int = 0
     """A checksum of the limits and cpus that it has from the server that started it."""
+
+
+def keep_newest(table: dict[Any, Any], most: int) -> None:
+    """Bounds a table of things that the server can afford to forget."""
+    while len(table) > most:
+        del table[next(iter(table))]

@@ -18,10 +18,50 @@ from typing import Any, Final
 
 from slotwise.errors import UnreachableError
 from slotwise.queue.home import BLOCK, NO_ROOM, Disk, Home, sync_to_disk
-from slotwise.queue.server.schema import MIGRATIONS, VERSION
 
+MIGRATIONS: Final = (
+    """
+    CREATE TABLE facts (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+    CREATE TABLE environments (digest BLOB PRIMARY KEY, variables BLOB NOT NULL);
+    CREATE TABLE jobs (
+        id INTEGER PRIMARY KEY, token TEXT NOT NULL UNIQUE, uid INTEGER NOT NULL, user TEXT NOT NULL,
+        submit REAL NOT NULL, environment BLOB NOT NULL, run_key BLOB, lines_digest BLOB,
+        held INTEGER NOT NULL, dependent INTEGER NOT NULL, skipped_for INTEGER, round INTEGER NOT NULL,
+        eligible REAL NOT NULL, start REAL, end REAL, told INTEGER NOT NULL,
+        done INTEGER NOT NULL, failed INTEGER NOT NULL, cancelled INTEGER NOT NULL,
+        code INTEGER, reason TEXT NOT NULL
+    );
+    CREATE INDEX jobs_by_end ON jobs (end);
+    CREATE INDEX jobs_untold ON jobs (uid) WHERE NOT told;
+    CREATE INDEX jobs_by_run ON jobs (run_key) WHERE run_key IS NOT NULL;
+    CREATE INDEX jobs_skipped ON jobs (skipped_for) WHERE skipped_for IS NOT NULL;
+    CREATE TABLE specs (job INTEGER PRIMARY KEY, spec BLOB NOT NULL);
+    CREATE TABLE lines (job INTEGER, chunk INTEGER, text BLOB NOT NULL, PRIMARY KEY (job, chunk));
+    CREATE TABLE progress (
+        job INTEGER, chunk INTEGER, states BLOB NOT NULL, PRIMARY KEY (job, chunk)
+    ) WITHOUT ROWID;
+    CREATE TABLE attempts (
+        serial INTEGER PRIMARY KEY AUTOINCREMENT, job INTEGER NOT NULL, task INTEGER NOT NULL,
+        attempt INTEGER NOT NULL, node TEXT NOT NULL, start REAL NOT NULL, end REAL NOT NULL,
+        outcome TEXT NOT NULL, code INTEGER, printed INTEGER NOT NULL, note TEXT NOT NULL,
+        round INTEGER NOT NULL
+    );
+    CREATE UNIQUE INDEX attempts_by_task ON attempts (job, task, attempt);
+    CREATE INDEX attempts_by_job ON attempts (job);
+    CREATE TABLE runners (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE seats (id INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    """,
+    """
+    ALTER TABLE jobs ADD COLUMN delivered BLOB;
+    ALTER TABLE jobs ADD COLUMN abandoned INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE attempts ADD COLUMN stdout_bytes INTEGER;
+    ALTER TABLE attempts ADD COLUMN stderr_bytes INTEGER;
+    ALTER TABLE attempts ADD COLUMN origin BLOB;
+    """,
+)
+"""The tables. A later version adds a step here, and never edits one: users have stores of each."""
+VERSION: Final = len(MIGRATIONS)
 Row = Sequence[Any]
-
 _SET_FACT: Final = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
 _DAMAGE: Final = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _LOG_PAGES: Final = 1000
@@ -31,6 +71,8 @@ _log: Final = logging.getLogger(__name__)
 
 
 class Store:
+    """The open store and its copy. Writes gather in one transaction until `commit`."""
+
     def __init__(self, home: Home) -> None:
         self._home: Final = home
         self._writes: Final[list[tuple[str, list[Row]]]] = []
@@ -84,8 +126,8 @@ class Store:
         self._writes.clear()
         self._main.rollback()
 
-    def has_room(self) -> bool:
-        """Whether the spare room is whole, and a sizeable commit succeeds beside it."""
+    def regain_room(self) -> bool:
+        """Tries to make the spare room whole, and a sizeable commit beside it. Says whether it could."""
         try:
             self.compact()
             self._fill_spare()
@@ -173,7 +215,8 @@ class Store:
             try:
                 return self._open_main()
             except sqlite3.OperationalError as error:
-                if not (self.is_full(error) and self._give_up_room()):
+                made_room = self._give_up_room() if self.is_full(error) else False
+                if not made_room:
                     raise
 
     def _open_main(self) -> sqlite3.Connection:
@@ -227,21 +270,22 @@ class _DamagedError(sqlite3.DatabaseError):
     pass
 
 
-def _code(error: Exception) -> int:
-    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
-
-
 def repair(home: Home) -> Path | None:
     """Restore a damaged store from its copy, and say where the damaged one is kept. None if it is whole."""
     if not home.exists():
         return None
     home.prepare()
-    if (lock := home.lock()) is None:
+    lock = home.lock()
+    if lock is None:
         raise UnreachableError("a server is using the store; end it with: slotwise server stop")
     try:
         return _restore(home)
     finally:
         os.close(lock)
+
+
+def _code(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
 def _restore(home: Home) -> Path | None:
@@ -288,9 +332,9 @@ def _open_whole(path: Path) -> sqlite3.Connection:
     if not path.exists() or not path.stat().st_size:
         raise _DamagedError("it is missing or empty")
     with _closed_on_error(_open(path)) as database:
-        (verdict,) = database.execute("PRAGMA quick_check(1)").fetchone()
-        if verdict != "ok" or not _version(database):
-            raise _DamagedError("it is no store" if verdict == "ok" else verdict.splitlines()[-1])
+        (result,) = database.execute("PRAGMA quick_check(1)").fetchone()
+        if result != "ok" or not _version(database):
+            raise _DamagedError("it is no store" if result == "ok" else result.splitlines()[-1])
     return database
 
 

@@ -10,8 +10,7 @@ from msgspec import json, msgpack, structs
 from slotwise.queue.home import DROPPED
 from slotwise.queue.messages import Outcome
 from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Attempt, FindJobs, ListAttempts, Spec, Target
-from slotwise.queue.server.progress import Progress
-from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord
+from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord, TaskStates
 from slotwise.queue.server.store import Row, Store
 from slotwise.queue.task_ids import count_tasks
 
@@ -44,7 +43,9 @@ def digest(*parts: bytes) -> bytes:
     return total.digest()
 
 
-class Archive:
+class Database:
+    """Reads and writes jobs, attempts, seats and runners. Nothing is on disk until the store commits."""
+
     def __init__(self, store: Store) -> None:
         self.store: Final = store
         self.environment: Final = lru_cache(64)(self._environment)
@@ -66,14 +67,14 @@ class Archive:
     def save_spec(self, job: JobRecord) -> None:
         self.store.write("REPLACE INTO specs VALUES (?, ?)", job.id, msgpack.encode(job.spec))
 
-    def save_job(self, job: JobRecord, progress: Progress | None = None) -> None:
+    def save_job(self, job: JobRecord, states: TaskStates | None = None) -> None:
         self.store.write(_SAVE_JOB, *structs.astuple(job)[:-1])
-        changes = progress.take_changes() if progress else ()
+        changes = states.take_changes() if states else ()
         self.store.write_each("REPLACE INTO progress VALUES (?, ?, ?)", ((job.id, *c) for c in changes))
 
-    def progress(self, job: JobRecord) -> Progress:
+    def states(self, job: JobRecord) -> TaskStates:
         chunks = self.store.read("SELECT chunk, states FROM progress WHERE job = ?", job.id)
-        return Progress(count_tasks(job.spec.array), chunks)
+        return TaskStates(count_tasks(job.spec.array), chunks)
 
     def job(self, job: int) -> JobRecord | None:
         return next(self._jobs("id = ?", job), None)
@@ -117,7 +118,7 @@ class Archive:
             job for (job,) in self.store.read("SELECT id FROM jobs WHERE uid = ? AND NOT told", uid)
         )
 
-    def tell(self, jobs: list[int]) -> None:
+    def mark_told(self, jobs: list[int]) -> None:
         self.store.write_each("UPDATE jobs SET told = 1 WHERE id = ?", ([job] for job in jobs))
 
     def forget(self, jobs: list[int]) -> None:
@@ -132,8 +133,8 @@ class Archive:
         self.store.write("INSERT OR IGNORE INTO environments VALUES (?, ?)", key, encoded)
         return key
 
-    def line(self, job: int, place: int) -> bytes:
-        return self._chunk(job, place // LINES_PER_CHUNK)[place % LINES_PER_CHUNK]
+    def line(self, job: int, index: int) -> bytes:
+        return self._chunk(job, index // LINES_PER_CHUNK)[index % LINES_PER_CHUNK]
 
     # Attempts
 

@@ -1,0 +1,349 @@
+"""The pilots that work for the queue, their leases, and the demand that is reported to their factory.
+
+A pilot's tasks run elsewhere only when it can no longer have them: it has said so, its site has, or its
+lease is over. By then it has killed them itself.
+"""
+
+import os
+from collections import Counter
+from dataclasses import replace
+from itertools import islice
+from typing import Final
+
+from msgspec import structs
+
+from slotwise import __version__
+from slotwise.common.secrets import withheld
+from slotwise.common.text import listed
+from slotwise.formats.settings.pilots import PilotSettings, Site, site_mark
+from slotwise.model.cluster import Cluster, Node
+from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.snapshot import Snapshot
+from slotwise.queue.allocator import Allocator
+from slotwise.queue.config import pilot_sites, total_resources
+from slotwise.queue.messages import FAULTS, FILES_KEPT, Ended, Join, Orders, Reports, Start
+from slotwise.queue.requests import DemandQuery, DemandReport, Job, JoinedPilot, TaskDemand
+from slotwise.queue.server.dispatch import Dispatcher, Runner
+from slotwise.queue.server.jobs import ActiveJob, JobTable
+from slotwise.queue.server.records import PilotRecord, RunnerRecord, SeatRecord, keep_newest
+from slotwise.queue.server.retry_policy import BlackHoles, PlacedTask, RetryPlacement, Worker
+
+_MOST_REMOTE_JOBS: Final = 1000
+LEASE_MARGIN: Final = 5.0
+"""For the pilot to kill its tasks."""
+PAST_ITS_END: Final = 300.0
+"""By then its site has ended it too."""
+_HERE: Final = ""
+"""The server's own machine. Its tasks are compared with the pilots', but it is never closed."""
+_OFF: Final = "pilots are off until the next submit or `slotwise pilots run`"
+_MOST_JOBS_REPORTED: Final = 20_000
+"""So many ask for more than any factory may supply."""
+_MOST_JOBS_NAMED: Final = 50
+
+
+class PilotPool:
+    """The pilots that have joined. Each is a runner with a lease, and a node with an end."""
+
+    def __init__(self, table: JobTable, dispatcher: Dispatcher, allocator: Allocator) -> None:
+        self.pilots: Final = {r: r.record.pilot for r in dispatcher.runners.values() if r.record.pilot}
+        self.is_on = not table.database.store.fact("pilots off")
+        self._expects_another_host = False
+        """Tasks that keep failing on the only host then wait a little for it."""
+        self.remote_jobs: Final = RemoteJobs()
+        self._black_holes: dict[str, str] = {}
+        """The hosts found since the last report, by the tags of the pilots that were on them."""
+        self._table: Final = table
+        self._dispatcher: Final = dispatcher
+        self._allocator: Final = allocator
+        self._detector: Final = BlackHoles()
+        self._retries: Final = RetryPlacement(table)
+        self._closed: set[str] = set()
+        self._heard_at: Final = dict.fromkeys(self.pilots, table.now)
+        self._leaving: Final[set[Runner]] = set()
+        self._ended: Final[set[Runner]] = set()
+        """By their sites' word, which counts only once the link is down too."""
+        self._nodes_key: tuple[object, ...] = ()
+        self._unfit: dict[int, str] = {}
+        """By job, why the factory can get no pilot for it."""
+        self._trouble = ""
+        """Why it can get none for any job."""
+
+    def join(self, join: Join) -> Runner | None:
+        """None if it is to go: it was given up, or pilots are off."""
+        hello, node = join.hello, f"{join.host.replace('@', '.')}:{join.tag}"
+        runner = self._dispatcher.runners.get(hello.runner)
+        if runner is None:
+            is_taken = any(each.record.node == node for each in self.pilots)
+            if hello.seats or hello.unheard.reports or hello.unheard.first > 1 or is_taken or not self.is_on:
+                return None
+            end = self._table.now + join.seconds_left
+            pilot = PilotRecord(join.tag, join.host, join.resources, join.ids, end, join.lease)
+            runner = Runner(RunnerRecord(hello.runner, os.geteuid(), node, "", pilot=pilot), self._table.now)
+            self._dispatcher.runners[hello.runner], self.pilots[runner] = runner, pilot
+        unheard = self.remote_jobs.note_files(hello.unheard, runner.seats)
+        self._dispatcher.on_hello(runner, structs.replace(hello, unheard=unheard))
+        self._renew_lease(runner, hello.unheard)
+        if hello.version != __version__:  # it began before an upgrade, and only finishes what it has
+            self._leaving.add(runner)
+        return runner
+
+    def on_reports(self, runner: Runner, reports: Reports) -> None:
+        self._dispatcher.on_reports(runner, self.remote_jobs.note_files(reports, runner.seats))
+        self._renew_lease(runner, reports)
+
+    def take_orders(self, runner: Runner) -> Orders | None:
+        """Call after the commit."""
+        orders, settings = runner.take_orders(), self._dispatcher.config.pilots
+        return orders and self.remote_jobs.without_secrets(orders, self.pilots[runner].tag, settings)
+
+    def report_demand(self, query: DemandQuery) -> DemandReport:
+        """Acts on what the factory says, and tells it what waits and which pilots have joined."""
+        ended, retired = set(query.ended), set(query.retire)
+        self._ended.update(runner for runner, pilot in self.pilots.items() if pilot.tag in ended)
+        self._leaving.update(r for r, pilot in self.pilots.items() if pilot.tag in retired and not r.seats)
+        self._expects_another_host = not query.has_one_host
+        self.update()
+        self._unfit, self._trouble = query.unfit, query.trouble
+        black_holes, self._black_holes = self._black_holes, {}
+        local = total_resources(self._dispatcher.config.cluster)
+        return DemandReport(
+            self._demand() if self.is_on else [], list(map(self._joined, self.pilots)), local, black_holes
+        )
+
+    def obstacle(self, job: int) -> str:
+        """Why no pilot comes for a job, or ""."""
+        if self._dispatcher.config.pilots is None:
+            return ""
+        return self._unfit.get(job, self._trouble) if self.is_on else _OFF
+
+    def switch(self, is_on: bool) -> None:
+        if is_on != self.is_on:
+            self.is_on = is_on
+            self._table.database.store.set_fact("pilots off", not is_on)
+            self._unfit, self._trouble = {}, ""
+        for runner in () if is_on else self.pilots:
+            self._leaving.add(runner)
+            self._dispatcher.interrupt(runner)
+
+    def add_to(self, snapshot: Snapshot) -> None:
+        """When its nodes end, and where more may come from."""
+        working = filter(self.takes_tasks, self.pilots)
+        snapshot.node_ends = {runner.record.node: int(self.pilots[runner].end) for runner in working}
+        if settings := self._dispatcher.config.pilots:
+            snapshot.pilot_sites = pilot_sites(settings, "" if self.is_on else _OFF)
+
+    def takes_tasks(self, runner: Runner) -> bool:
+        is_trusted = self.pilots[runner].host not in self._closed
+        return self.is_on and runner.is_linked and runner not in self._leaving and is_trusted
+
+    def update(self) -> None:
+        """Before a pass."""
+        self._find_black_holes()
+        for runner in list(self.pilots):
+            if runner in self._leaving and not runner.seats:
+                self._remove(runner, None)
+            elif self._table.now >= self._expiry(runner) or (runner in self._ended and not runner.is_linked):
+                self._remove(runner, "its pilot was lost")
+        working = [runner for runner in self.pilots if self.takes_tasks(runner)]
+        if (nodes_key := (self._dispatcher.config, *working)) != self._nodes_key:
+            self._nodes_key = nodes_key
+            pilots = {runner.record.node: self.pilots[runner] for runner in working}
+            nodes = [Node(name, pilot.resources, ids=pilot.ids) for name, pilot in pilots.items()]
+            ends = {name: int(pilot.end) for name, pilot in pilots.items()}
+            self._allocator.reshape(
+                _with_pilots(self._dispatcher.config.cluster, nodes), int(self._table.now), ends
+            )
+        if self._retries.failures:
+            self._dispatcher.passed_over = self._retries.assign(self._workers(working))
+
+    def wake_time(self) -> float | None:
+        times = [
+            *map(self._expiry, self.pilots),
+            self._detector.wake_time(self._table.now),
+            self._retries.wake_time,
+        ]
+        return min(filter(None, times), default=None)
+
+    def _demand(self) -> list[TaskDemand]:
+        ready = (
+            active
+            for active in self._table.open.values()
+            if active.ready() and not active.record.spec.reserve
+        )
+        classes = {each.name: each.max_processes for each in self._dispatcher.config.cluster.sharing.classes}
+        alike: dict[object, list[tuple[ActiveJob, int]]] = {}
+        taken: Counter[int] = Counter()
+        for active in islice(ready, _MOST_JOBS_REPORTED):
+            ask = active.ask
+            caps = filter(None, (ask.max_running, classes.get(ask.owner.job_class)))
+            wanted = min([active.ready(), *(cap - len(active.seats) for cap in caps)])
+            tasks = self._allocator.within_limits(active.record.id, wanted, taken)
+            if tasks > 0:
+                alike.setdefault((*ask.resources.items(), ask.seconds, ask.limit), []).append((active, tasks))
+        return [_demand_of(each) for each in alike.values()]
+
+    def _joined(self, runner: Runner) -> JoinedPilot:
+        pilot = self.pilots[runner]
+        free = Counter(pilot.resources)
+        for seat in runner.seats.values():
+            free.subtract(self._table.open[seat.job].ask.resources)
+        return JoinedPilot(
+            pilot.tag,
+            pilot.host,
+            pilot.resources,
+            {name: free[name] for name in pilot.resources},
+            pilot.end,
+            None if runner.seats else runner.idle_since,
+            self.takes_tasks(runner),
+            runner.record.tasks_run,
+        )
+
+    def _renew_lease(self, runner: Runner, reports: Reports) -> None:
+        self._heard_at[runner] = self._table.now
+        if reports.clock is not None:
+            runner.clock = reports.clock
+        if reports.is_leaving:
+            self._leaving.add(runner)
+
+    def _expiry(self, runner: Runner) -> float:
+        pilot = self.pilots[runner]
+        return min(self._heard_at[runner] + pilot.lease + LEASE_MARGIN, pilot.end + PAST_ITS_END)
+
+    def _remove(self, runner: Runner, loss: str | None) -> None:
+        self._dispatcher.remove_runner(runner, loss)
+        del self.pilots[runner], self._heard_at[runner]
+        self._leaving.discard(runner)
+        self._ended.discard(runner)
+
+    def _workers(self, working: list[Runner]) -> list[Worker]:
+        here = [
+            Worker(each.name, _HERE, each.resources, FOREVER)
+            for each in self._dispatcher.config.cluster.nodes
+        ]
+        pilots = ((runner.record.node, self.pilots[runner]) for runner in working)
+        return here + [Worker(node, pilot.host, pilot.resources, pilot.end) for node, pilot in pilots]
+
+    def _find_black_holes(self) -> None:
+        table, detector = self._table, self._detector
+        for runner, job, ended in self._dispatcher.take_ends():
+            if ended.outcome in FAULTS:
+                self._retries.note_failure(job, ended.task, _host(runner))
+            if ended.outcome == "done":
+                detector.note_success(_host(runner), job, ended.end - ended.start, table.now)
+            elif ended.outcome == "failed":
+                detector.note_failure(_host(runner), job, ended.end - ended.start, table.now)
+        if not (detector.failing() or self._closed or self._dispatcher.failing):
+            return
+        hosts = {_host(runner) for runner in self.pilots if runner not in self._leaving}
+        hosts.update([_HERE] if self._dispatcher.config.cluster.nodes else [])
+        running = (
+            PlacedTask(_host(runner), seat.job, seat.start)
+            for runner in self._dispatcher.runners.values()
+            for seat in runner.seats.values()
+        )
+        is_work_waiting = any(active.ready() for active in table.open.values())
+        for host in detector.review(hosts, running, is_work_waiting, table.now, self._expects_another_host):
+            self._leave_host(host)
+        self._closed = detector.closed()
+        self._dispatcher.failing = {r.record.node for r in self.pilots if _host(r) in detector.failing()}
+
+    def _leave_host(self, host: str) -> None:
+        for runner, pilot in self.pilots.items():
+            if pilot.host == host:
+                self._black_holes[pilot.tag] = host
+                self._leaving.add(runner)
+
+
+class RemoteJobs:
+    """What jobs at other sites go without, and what they leave there: secret variables, and files."""
+
+    def __init__(self) -> None:
+        self._withheld: Final[dict[tuple[int, tuple[str, ...]], list[bytes]]] = {}
+        """By job, and the variables that its site names."""
+        self._folders: Final[dict[int, dict[str, None]]] = {}
+
+    def without_secrets(self, orders: Orders, tag: str, settings: PilotSettings | None) -> Orders:
+        """For the pilot with this tag. One whose site is not known is taken to be remote."""
+        site = _site_of(tag, settings) if orders.orders else None
+        if not orders.orders or (site and not site.is_remote):
+            return orders
+        sent = site.send_variables if site else ()
+        safe = [self._stripped(each, sent) if isinstance(each, Start) else each for each in orders.orders]
+        return structs.replace(orders, orders=safe)
+
+    def note_files(self, reports: Reports, seats: dict[int, SeatRecord]) -> Reports:
+        """A task that failed loses the note, which would stand in place of its reason."""
+        kept = list(reports.reports)
+        for index, report in enumerate(kept):
+            if isinstance(report, Ended) and report.note.startswith(FILES_KEPT) and report.seat in seats:
+                folders = self._folders.setdefault(seats[report.seat].job, {})
+                folders[report.note.removeprefix(FILES_KEPT)] = None
+                kept[index] = report if report.outcome == "done" else structs.replace(report, note="")
+        keep_newest(self._folders, _MOST_REMOTE_JOBS)
+        return structs.replace(reports, reports=kept)
+
+    def notices(self, jobs: list[Job]) -> list[str]:
+        found = []
+        if folders := [each for job in jobs if job.end for each in self._folders.get(job.id, ())]:
+            found.append(
+                f"Tasks left files at a site that shares none with this machine, in {listed(folders)}."
+            )
+        ran = {job.id for job in jobs if job.end or job.failed}  # one that lacks a variable may still succeed
+        if names := {name for (job, _), each in self._withheld.items() if job in ran for name in each}:
+            named = listed(sorted(map(os.fsdecode, names)))
+            found.append(
+                f"Variables that look like secrets did not go to remote sites: {named}. "
+                "To send one, name it in the site's `send_variables`."
+            )
+        return found
+
+    def _stripped(self, start: Start, sent: tuple[str, ...]) -> Start:
+        program = start.program
+        if (names := self._withheld.get((program.job, sent))) is None:
+            names = self._withheld[program.job, sent] = withheld(program.environment, sent)
+            keep_newest(self._withheld, _MOST_REMOTE_JOBS)
+        variables = {name: value for name, value in program.environment.items() if name not in names}
+        return (
+            structs.replace(start, program=structs.replace(program, environment=variables))
+            if names
+            else start
+        )
+
+
+def _site_of(tag: str, settings: PilotSettings | None) -> Site | None:
+    if settings is None:
+        return None
+    prefix, discovery = tag.rpartition("-")[0], settings.pilots.discovery
+    own = (site for name, site in settings.sites.items() if prefix.endswith(site_mark(name, site)))
+    return next(own, structs.replace(discovery.site, shared_files=False) if discovery else None)
+
+
+def _host(runner: Runner) -> str:
+    return runner.record.pilot.host if runner.record.pilot else _HERE
+
+
+def _with_pilots(cluster: Cluster, pilots: list[Node]) -> Cluster:
+    """Pilots go where jobs go by default: in those partitions, and in the first pool that has no parent."""
+    if not pilots:
+        return cluster
+    names = frozenset(node.name for node in pilots)
+    usual = [each for each in cluster.partitions if each.default] or cluster.partitions
+    top = next((pool for pool in cluster.sharing.pools if not pool.parent), None)
+    pools = tuple(replace(p, nodes=p.nodes | names) if p is top else p for p in cluster.sharing.pools)
+    return replace(
+        cluster,
+        nodes=(*cluster.nodes, *pilots),
+        partitions=tuple(replace(p, nodes=p.nodes | names) if p in usual else p for p in cluster.partitions),
+        sharing=replace(cluster.sharing, pools=pools),
+    )
+
+
+def _demand_of(jobs: list[tuple[ActiveJob, int]]) -> TaskDemand:
+    ask = jobs[0][0].ask
+    timed = [(active.run_time.usual, tasks) for active, tasks in jobs if active.run_time]
+    usual = sum(seconds * tasks for seconds, tasks in timed) / sum(n for _, n in timed) if timed else None
+    named = tuple(active.record.id for active, _ in jobs[:_MOST_JOBS_NAMED])
+    total = sum(tasks for _, tasks in jobs)
+    return TaskDemand(
+        {CPUS: 1} | ask.resources, total, ask.seconds, usual, named, is_limit=ask.limit is not None
+    )
