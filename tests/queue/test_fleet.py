@@ -417,7 +417,7 @@ def test_a_partition_at_an_htcondor_site_is_ignored_with_a_notice(tmp_path):
 
 def test_a_shared_queue_refuses_sites(tmp_path):
     (tmp_path / "home/queue").mkdir(parents=True)
-    (tmp_path / "home/queue/shared").mark_changed()
+    (tmp_path / "home/queue/shared").touch()
     with pytest.raises(InputError, match="a shared queue cannot have sites"):
         World(tmp_path)
 
