@@ -1,9 +1,14 @@
-"""Lists and counts as they stand in a sentence."""
+"""Words: lists and counts as they stand in a sentence, and what to say of a misspelt name."""
 
 from collections.abc import Iterable
 from typing import Final
 
 MOST_NAMED: Final = 5
+TRUTH_WORDS: Final = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
+"""What every reader takes for a boolean, in lower case."""
 
 
 def listed(names: Iterable[str], most: int = MOST_NAMED, separator: str = ", ") -> str:

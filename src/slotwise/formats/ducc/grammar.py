@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Final, Literal, NamedTuple, NoReturn, TypeVar
 
 from slotwise.common.files import open_source
-from slotwise.common.quantities import TRUTH_WORDS
+from slotwise.common.text import TRUTH_WORDS
 from slotwise.errors import InputError
 from slotwise.formats.ducc.draft import GB, PRIORITIES, Percent, Stanza, unknown
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Final, TypeVar
 
-from slotwise.common.quantities import TRUTH_WORDS, parse_maui_duration
-from slotwise.common.text import suggestion
+from slotwise.common.quantities import parse_maui_duration
+from slotwise.common.text import TRUTH_WORDS, suggestion
 from slotwise.errors import InputError
 from slotwise.formats.config_files import Ignored
 from slotwise.model.classes import ANYONE

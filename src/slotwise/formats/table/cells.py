@@ -10,7 +10,8 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.common.quantities import TRUTH_WORDS, parse_duration, parse_size
+from slotwise.common.quantities import parse_duration, parse_size
+from slotwise.common.text import TRUTH_WORDS
 from slotwise.formats.history import COLUMNS, MILLISECONDS
 from slotwise.formats.table.header import DURATIONS, SIZES, TIMES
 
