@@ -121,7 +121,7 @@ def replay(
     pipeline.refuse_unused(inputs.unused_overrides())
     result = _replay(run_replay(inputs, order, jobs_out, progress, hosts))
     if report is not None:
-        from slotwise.report.html.schedules import write_replay
+        from slotwise.report.html import write_replay
 
         write_replay(result, report, result.history, *inputs.config.options.paths.values())
     return result
@@ -154,7 +154,7 @@ def stats(
         **measure_recorded(read, config.cluster, jobs_out)._asdict(),
     )
     if report is not None:
-        from slotwise.report.html.schedules import write_stats
+        from slotwise.report.html import write_stats
 
         write_stats(result, report, read, *config.options.paths.values())
     return result
@@ -198,7 +198,7 @@ def compare(
     compared = run_comparison(workload, config.options, drafts, shakes, seed, progress, is_typed=True)
     result = _comparison(compared)
     if report is not None:
-        from slotwise.report.html.comparison import write_comparison
+        from slotwise.report.html import write_comparison
 
         files += [*config.options.paths.values(), *config.paths]
         write_comparison(
@@ -242,7 +242,7 @@ def tune(
         whole, run_tuning(whole, config.options, longest_wait, later_out, progress), longest_wait
     )
     if report is not None:
-        from slotwise.report.html.tuning import write_tuning
+        from slotwise.report.html import write_tuning
 
         write_tuning(result, report, whole, *config.options.paths.values())
     return result
