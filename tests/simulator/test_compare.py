@@ -202,8 +202,9 @@ def test_where_other_jobs_run_the_change_has_its_own_baseline_beside_it(cli, tmp
         rf"procs=31 +{new} +{re.escape(change_words(mean))} .*\n +baseline, same jobs +{old} ", page
     )
     rows = Read(tmp_path / "out.html").rows
-    assert ["procs=31", "31 cpus", new, f"from {old} for the same jobs"] in [row[:4] for row in rows]
-    assert next(row for row in rows if row[0] == "mean wait" and new in row)[-1].endswith(f" from {old}")
+    place = [row[:3] for row in rows].index(["procs=31", "31 cpus", new])
+    assert rows[place + 1][:2] == ["baseline, same jobs", old]
+    assert ["mean wait", old, new] in [row[:3] for row in rows]
 
 
 def test_short_waits_are_written_finely_enough_to_show_their_change():

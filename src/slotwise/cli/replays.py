@@ -229,7 +229,7 @@ def convert(history: str | None, out: str | None, source: str | None, json: bool
     if out is None:
         raise click.UsageError("Missing argument 'OUT'.")
     with ProgressBar("Converting"):
-        result: Any = slotwise.convert(history, out, **arguments)  # MOVED: for inputs
+        result = slotwise.convert(history, out, **arguments)
     from slotwise.report.replay import conversion_document
 
     show_result(result, conversion_document, json)

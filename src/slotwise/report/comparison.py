@@ -391,7 +391,7 @@ def group_tables(scenario: Scenario) -> Document:
         header = ("cpus" if is_size else kind, "jobs", "mean wait", "median", "95%")
         yield Gap()
         yield Table(
-            [*header, Column("", "left"), Column("change", is_html_only=True)],
+            [*header, Column("", "left"), Column("change in the mean", is_html_only=True)],
             list(map(_group_row, shown)),
             terminal_rows=None if is_size else NAMES_IN_TERMINAL,
             left_out=len(rows) - len(shown),

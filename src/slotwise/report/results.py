@@ -185,16 +185,6 @@ def first_date(result: Measured, first: int, last: int) -> datetime | None:
     return datetime.fromtimestamp(epoch + first, zone) if has_dates else None
 
 
-def merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:
-    merged = first | second
-    for reason in first.keys() & second.keys():
-        earlier = min(first[reason], second[reason], key=lambda records: records.first_line)
-        merged[reason] = Skipped(
-            first[reason].count + second[reason].count, earlier.first_line, earlier.example
-        )
-    return merged
-
-
 def _differences(preset: Policy, policy: Policy) -> tuple[str, ...]:
     return tuple(
         each.name for each in fields(Policy) if getattr(preset, each.name) != getattr(policy, each.name)

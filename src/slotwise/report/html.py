@@ -136,7 +136,7 @@ def _line(item: Item, cut: PathCutter) -> str:
 
 def _templates() -> Environment:
     templates = Environment(
-        loader=PackageLoader("slotwise.report", "assets"),
+        loader=PackageLoader(__package__, "assets"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
