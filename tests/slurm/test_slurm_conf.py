@@ -1,6 +1,7 @@
-"""slurm.conf as a cluster. tests/clusters/test_slurm_conf_live.py holds it against a real Slurm."""
+"""slurm.conf as a cluster. test_slurm_conf_live.py holds it against a real Slurm."""
 
 import json
+import pickle
 from pathlib import Path
 
 import polars as pl
@@ -12,16 +13,18 @@ from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.inputs.config import configure, parse_options
 from slotwise.inputs.pipeline import Workload, prepare
 from slotwise.inputs.scenarios import parse_scenario, set_up
+from slotwise.model.policy import Policy
 from slotwise.model.priority import Limit
-from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Passes, SlurmPolicy
+from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Passes
 from slotwise.queue.config_file import read_for_queue
 from slotwise.queue.machine import this_host
 from slotwise.queue.requests import Load
-from slotwise.slurm.conf import values
 from slotwise.slurm.conf.accounting import COMMANDS
-from slotwise.slurm.conf.config import conf_lines
-from slotwise.slurm.conf.spelling import with_settings
+from slotwise.slurm.conf.config import SeenInJobs, SlurmConf, conf_lines
+from slotwise.slurm.conf.text import parse_conf
 from slotwise.slurm.policy import settings_of
+from slotwise.slurm.settings import seconds
+from slotwise.slurm.syntax import format_duration
 
 CONF = """\
 ClusterName=demo
@@ -72,7 +75,7 @@ def sizes(cluster):
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"),
+    ("text", "expected"),
     {
         "30": 1800,
         "1:30": 120,
@@ -83,9 +86,8 @@ def sizes(cluster):
         "2h": 7200,
     }.items(),
 )
-def test_times(text, seconds):
-    assert values.seconds(text) == seconds
-    assert values.seconds(values.clock(seconds)) == seconds
+def test_times(text, expected):
+    assert seconds(text) == seconds(format_duration(expected)) == expected
 
 
 @pytest.mark.parametrize(
@@ -172,10 +174,20 @@ def test_settings_go_back_into_lines(conf):
         "PriorityFlags=NO_FAIR_TREE,ACCRUE_ALWAYS",
         "SchedulerParameters=bf_continue,bf_window=2880",
     ]
-    changed = with_settings(slurm.policy, changes)
-    assert changed == parsed(path, settings=changes).policy == parsed(conf("\n".join(lines))).policy
-    assert with_settings(SlurmPolicy(), settings_of(changed)).passes == changed.passes
-    assert with_settings(SlurmPolicy(), settings_of(changed)).priority == changed.priority
+    changed = parsed(path, settings=changes).policy
+    assert changed == parsed(conf("\n".join(lines))).policy != slurm.policy
+    assert changed == parsed(conf(), settings=settings_of(changed)).policy
+
+
+def test_a_parsed_file_serves_any_overrides(conf):
+    path = conf("PriorityWeightAge=5\nSchedulerParameters=bf_window=60\nPreemptType=preempt/qos")
+    once = parse_conf(path.read_text(), str(path))
+    first = SlurmConf(once)
+    before = first.ignored()
+    SlurmConf(once, {"PriorityType": "priority/basic", "SchedulerType": "sched/builtin"})
+    first.unused(Policy(), SeenInJobs((), (), ()))
+    for again in (first, SlurmConf(once), SlurmConf(pickle.loads(pickle.dumps(once)))):
+        assert (again.policy, again.ignored()) == (first.policy, before)
 
 
 @pytest.mark.parametrize("delimiter", "|,;\t")

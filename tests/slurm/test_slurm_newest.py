@@ -9,7 +9,8 @@ import pytest
 import slotwise
 from slotwise.errors import InputError
 from slotwise.inputs.cluster_file import read_cluster_file
-from slotwise.slurm.live import QUERIES, Outputs, assemble, read_recorded, topology
+from slotwise.slurm.listings import topology_plugins
+from slotwise.slurm.live import QUERIES, Outputs, assemble, read_recorded
 from tests.testbed.newest_slurm import FOLDER
 
 JOBS, NODES, PARTITIONS, RESERVATIONS, CONFIG = QUERIES
@@ -58,8 +59,8 @@ def test_a_job_that_is_being_expedited_waits():
 def test_a_topology_makes_answers_uncertain_though_no_plugin_is_named():
     assert not slotwise.when(read_recorded(FOLDER / "ring"), time=600, nodes=2).certain
     shown = (FOLDER / "ring/topoconf.txt").read_text()
-    assert topology.plugins(shown) == ["topology/ring"]
-    assert topology.plugins((FOLDER / "sharing/topoconf.txt").read_text()) == []
+    assert topology_plugins(shown) == ["topology/ring"]
+    assert topology_plugins((FOLDER / "sharing/topoconf.txt").read_text()) == []
 
 
 @pytest.mark.parametrize("plugin", ["ring", "torus3d", "novel"])

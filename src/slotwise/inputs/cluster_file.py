@@ -125,8 +125,10 @@ class ParsedFile(ABC):
 
 class _SlurmFile(ParsedFile):
     def __init__(self, source: Source) -> None:
+        from slotwise.slurm.conf.text import parse_conf
+
         super().__init__(source)
-        self._text = _text(source)
+        self._parsed = parse_conf(_text(source), self.path)
 
     @staticmethod
     def recognises(head: bytes) -> bool:
@@ -140,7 +142,7 @@ class _SlurmFile(ParsedFile):
         tables = set(Tables.__struct_fields__) - {"nodes", "partitions"}
         ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
         its = {key: text for key, text in overrides.items() if key not in ours}
-        slurm = SlurmConf(self._text, self.path, its, inferred, slurm_version)
+        slurm = SlurmConf(self._parsed, its, inferred, slurm_version)
         ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
         return _Overridden(_override(Document(path=self.path), ours), slurm=slurm)
 

@@ -8,7 +8,7 @@ To learn more from a history, give `Inference` a property for it, and put it int
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from slotwise.errors import InputError
 from slotwise.formats.config_files import Ignored
@@ -20,6 +20,9 @@ from slotwise.inputs.histories import NO_TABLE, HistorySource, fetch, read_sourc
 from slotwise.inputs.inference import Inference, Tables, inferred_notice
 from slotwise.inputs.warm_start import with_warm_start
 from slotwise.model.cluster import Cluster
+
+if TYPE_CHECKING:
+    from slotwise.slurm.conf.config import SeenInJobs
 
 CheckOutputs = Callable[..., None]
 """Is given the files that are read, before the long work, and refuses an output that is one of them."""
@@ -45,16 +48,18 @@ class Inputs:
     config: Config
     assumed: tuple[str, ...]
     """Notices of what was inferred, and of what was changed to reconcile the two."""
+    seen: "SeenInJobs | None" = None
+    """Under a slurm.conf, what the jobs had before they were reconciled with it."""
 
     def ignored(self) -> tuple[Ignored, ...]:
         """What the cluster file says in vain."""
         if self.config.slurm:
-            return self.config.slurm.ignored()
+            return self.config.slurm.ignored(self.seen)
         return self.config.maui.parameters.ignored() if self.config.maui else ()
 
     def unused_overrides(self) -> dict[str, str]:
         """By key, why a replay under its slurm.conf makes no use of an override."""
-        return self.config.slurm.unused(self.cluster.policy) if self.config.slurm else {}
+        return self.config.slurm.unused(self.cluster.policy, self.seen) if self.config.slurm else {}
 
 
 def prepare(source: HistorySource | None, options: Options, check: CheckOutputs | None = None) -> Inputs:
@@ -198,11 +203,15 @@ def reconciled(history: History, config: Config) -> Inputs:
         cluster, config.maui.jobs.apply(history) if config.maui else history
     )
     on_slurm: tuple[str, ...] = ()
+    seen = None
     if config.slurm:
-        from slotwise.inputs.reconcile_slurm import reconciled_with_slurm
+        from slotwise.inputs.reconcile_slurm import reconciled_with_slurm, seen_in
 
+        seen = seen_in(history.jobs)
         history, cluster, on_slurm = reconciled_with_slurm(config.slurm, history, cluster)
-    return Inputs(history, cluster, config, config.assumed + on_rules + on_classes + on_slurm + on_names)
+    return Inputs(
+        history, cluster, config, config.assumed + on_rules + on_classes + on_slurm + on_names, seen
+    )
 
 
 def refuse_unused(unused_overrides: dict[str, str]) -> None:

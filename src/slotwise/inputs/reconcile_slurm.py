@@ -24,7 +24,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
 from slotwise.model.resources import CPUS, DISK, FOREVER, GPUS, MEMORY
 from slotwise.model.slurm import BILLING, AccountTree, Association, Qos
-from slotwise.slurm.conf.config import SlurmConf
+from slotwise.slurm.conf.config import SeenInJobs, SlurmConf
 from slotwise.slurm.conf.replacement import kept_limits
 
 Holder = TypeVar("Holder", Association, Qos)
@@ -78,11 +78,6 @@ _REFUSING: Final = ("MaxNodes", "MinNodes", "MaxCPUsPerNode", "MaxMemPerNode")
 def reconciled_with_slurm(
     conf: SlurmConf, history: History, cluster: Cluster
 ) -> tuple[History, Cluster, tuple[str, ...]]:
-    held = _held(history.jobs)
-    conf.pass_over_resources(held)
-    for scope, column in (("qos", "qos"), ("accounts", "account")):
-        names = history.jobs[column].drop_nulls().unique().cast(pl.String) if column in history.jobs else ()
-        conf.pass_over_strangers(scope, {name.lower() for name in names})
     if not conf.nodes:
         return history, cluster, ()
     steps = _Reconciler(conf, history.jobs, cluster)
@@ -104,7 +99,7 @@ def reconciled_with_slurm(
         policy, lifted = _without_zero_limits(conf, cluster.policy)
         cluster = replace(cluster, policy=policy)
         steps.notices += lifted
-        steps.name_idle_devices(held)
+        steps.name_idle_devices(_held(history.jobs))
     steps.name_unexported()
     history = replace(history, jobs=steps.jobs, skipped=history.skipped | steps.skipped)
     return history, cluster, tuple(steps.notices)
@@ -113,6 +108,16 @@ def reconciled_with_slurm(
 def _owner_called(name: str) -> Owner:
     """For a rule that looks at only one of these."""
     return Owner(user=name, account=name, qos=name)
+
+
+def seen_in(jobs: pl.DataFrame) -> SeenInJobs:
+    qos, accounts = (
+        {name.lower() for name in jobs[column].drop_nulls().unique().cast(pl.String)}
+        if column in jobs
+        else ()
+        for column in ("qos", "account")
+    )
+    return SeenInJobs(_held(jobs), qos, accounts)
 
 
 def _held(jobs: pl.DataFrame) -> set[str]:
@@ -255,7 +260,7 @@ class _Reconciler:
         for key, (field, _, pick) in BOUNDS.items():
             bound, extreme = getattr(partition, field), seen.get(key)
             is_broken = bound and extreme and pick(bound, extreme) != bound
-            if is_broken and (partition.name, key) not in self._conf.typed:
+            if is_broken and (partition.name, key) not in self._conf.overridden:
                 changes[field] = extreme
                 self.notices.append(
                     f"Some jobs really ran in {partition.name} outside its {key}, so they are let in. To"
@@ -268,7 +273,7 @@ class _Reconciler:
 
     def reopened(self, partition: Partition) -> Partition:
         """It may be down for the day, or retired. Reservations, which ReqResv asks for, are not known."""
-        is_typed = any((partition.name, key) in self._conf.typed for key in ("State", "ReqResv"))
+        is_typed = any((partition.name, key) in self._conf.overridden for key in ("State", "ReqResv"))
         if is_typed or not (partition.closed and partition.name in self._extremes):
             return partition
         self.notices.append(
@@ -295,7 +300,7 @@ class _Reconciler:
         barred = []
         for key, (field, column) in _ACCESS_RULES.items():
             names = getattr(partition.admission, field)
-            holds = "start" not in self.jobs or (partition.name, key) in self._conf.typed
+            holds = "start" not in self.jobs or (partition.name, key) in self._conf.overridden
             if names and holds and column in self.jobs:
                 rule = Admission(**{field: self._with_subaccounts(names) if column == "account" else names})
                 refused = [

@@ -143,9 +143,9 @@ def _continues_line(last: str, key: str) -> bool:
     """As CPUs does in `NodeName=new[1-20] CPUs=64`, which is one setting of slurm.conf."""
     if last.lower() not in ("nodename", "partitionname", "downnodes") or not key[0].isupper():
         return False
-    from slotwise.slurm.conf import nodes, partitions
+    from slotwise.slurm.cluster import NODE_KEYS, PARTITION_KEYS
 
-    return key.lower() in map(str.lower, (*nodes.KEYS, *partitions.KEYS))
+    return key.lower() in map(str.lower, (*NODE_KEYS, *PARTITION_KEYS))
 
 
 def _first_setting(text: str) -> tuple[str, str, str]:

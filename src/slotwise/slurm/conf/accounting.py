@@ -202,11 +202,6 @@ class Accounting:
         return tree
 
 
-def ancestors(account: str, parents: Mapping[str, str]) -> list[str]:  # MOVED: for inputs
-    tree = AccountTree([Association(name, parent=parent) for name, parent in parents.items()])
-    return [each.account for each in tree.lineage(account)[:-1]]
-
-
 def _name(record: Record, key: str) -> str:
     if not (name := record.get(key, _lowered, "")):
         first = next(iter(record))

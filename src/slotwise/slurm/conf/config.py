@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from os.path import isfile
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from slotwise.formats.config_files import Ignored
 from slotwise.formats.settings.document import Key
@@ -20,7 +20,7 @@ from slotwise.slurm.conf.accounting import COMMANDS, Accounting
 from slotwise.slurm.conf.cluster_lines import ClusterLines, Inferred, merged
 from slotwise.slurm.conf.ignored import explain, list_ignored, unused_by_other_policy, unused_by_slurm
 from slotwise.slurm.conf.overrides import ConfOverrides
-from slotwise.slurm.conf.text import ParsedConf, parse_conf
+from slotwise.slurm.conf.text import ParsedConf
 from slotwise.slurm.settings import (
     Record,
     Setting,
@@ -46,11 +46,7 @@ class SeenInJobs(NamedTuple):
 class SlurmConf:
     """The nodes, partitions and policy of a slurm.conf under one set of overrides."""
 
-    def __init__(self, *args: Any, **named: Any) -> None:  # MOVED: for inputs
-        given: Any = (parse_conf(*args[:2]), *args[2:]) if isinstance(args[0], str) else args
-        self._init(*given, **named)
-
-    def _init(
+    def __init__(
         self,
         parsed: ParsedConf,
         overrides: Mapping[str, str] = {},
@@ -218,7 +214,6 @@ class SlurmConf:
 
     def _without_jobs(self, seen: SeenInJobs | None) -> dict[Setting, str]:
         """The settings that speak of a resource, a QOS or an account that no job has, with the reason."""
-        seen = seen or self._seen  # MOVED: for inputs
         reasons: dict[Setting, str] = {}
         if seen is None:
             return reasons
@@ -256,20 +251,6 @@ class SlurmConf:
             for each in self.lists["AccountingStorageEnforce"]
             if each.is_override and each.key not in before and each.key.lower() not in ("none", "limits")
         }
-
-    # MOVED: for inputs, from here to the end of the class
-    _seen: SeenInJobs | None = None
-
-    @property
-    def typed(self) -> set[tuple[str, str]]:
-        return self.overridden
-
-    def pass_over_resources(self, held: Collection[str]) -> None:
-        self._seen = SeenInJobs(held, (), ())
-
-    def pass_over_strangers(self, scope: str, names: Collection[str]) -> None:
-        assert self._seen
-        self._seen = self._seen._replace(**{scope: names})
 
 
 def _with_reason(setting: Setting, reasons: dict[Setting, str]) -> Setting:

@@ -1,4 +1,2 @@
-"""MOVED: for inputs"""
+"""MOVED to slotwise.slurm.syntax"""
 from slotwise.slurm.syntax import format_duration as clock  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.slurm.settings import seconds as seconds  # noqa  # isort: skip  # fmt: skip  # MOVED
-__all__ = ["clock", "seconds"]

@@ -1,2 +1,0 @@
-"""MOVED to slotwise.slurm.conf.accounting"""
-from slotwise.slurm.conf.accounting import COMMANDS as COMMANDS  # noqa  # isort: skip  # fmt: skip  # MOVED
