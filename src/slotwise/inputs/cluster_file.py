@@ -360,8 +360,8 @@ class ClusterFile:
     def _choose_policy(self) -> None:
         """Slurm's own, unless overrides or classes take its place."""
         if self.slurm:
-            from slotwise.slurm.conf.replacement import governing
-            from slotwise.slurm.conf.spelling import numbers_of
+            from slotwise.slurm.conf.config import governing
+            from slotwise.slurm.policy import numbers_of
 
             has_classes = bool(self.classes and self.classes.sharing.classes)
             self.policy, notices = governing(self.slurm, self.policy, self._document.overridden, has_classes)

@@ -24,8 +24,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
 from slotwise.model.resources import CPUS, DISK, FOREVER, GPUS, MEMORY
 from slotwise.model.slurm import BILLING, AccountTree, Association, Qos
-from slotwise.slurm.conf.config import SeenInJobs, SlurmConf
-from slotwise.slurm.conf.replacement import kept_limits
+from slotwise.slurm.conf.config import SeenInJobs, SlurmConf, kept_limits
 
 Holder = TypeVar("Holder", Association, Qos)
 

@@ -219,7 +219,7 @@ def _absolute(inputs: Inputs, key: str, value: str) -> str:
     policy = inputs.cluster.policy
     in_force: dict[str, object] = {"policy": policy, "priority": policy.priority}
     if policy.slurm:
-        from slotwise.slurm.conf.spelling import settings_of
+        from slotwise.slurm.policy import settings_of
 
         numbers = {k.lower(): int(text) for k, text in settings_of(policy.slurm).items() if text.isdecimal()}
         in_force = {**numbers, "schedulerparameters": numbers}
