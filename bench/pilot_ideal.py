@@ -14,9 +14,9 @@ from slotwise.pilots.simulation.trial import POLL
 
 
 class _Taker:
-    def __init__(self, venue, least_seconds):
-        self._site, self._full = ReplayedSite(venue.past, venue.date), venue.largest
-        self._ceiling, self._least = venue.settings.max_pilots * venue.largest.cpus, least_seconds
+    def __init__(self, setup, least_seconds):
+        self._site, self._full = ReplayedSite(setup.past, setup.date), setup.largest
+        self._ceiling, self._least = setup.settings.max_pilots * setup.largest.cpus, least_seconds
         self._tags, self._queued, self._running = map(str, count()), {}, []
 
     def cpus(self, now):
@@ -54,9 +54,9 @@ class _Taker:
         return sum(cpus for cpus, _ in self._running)
 
 
-def ideal_delay(venues, campaign, ceiling):
+def ideal_delay(setups, campaign, ceiling):
     """Seconds beyond the lower bound. A task that has started keeps its cpu, even if its pilot ends."""
-    takers = [_Taker(venue, campaign.limit) for venue in venues]
+    takers = [_Taker(setup, campaign.limit) for setup in setups]
     waiting, ends, now = campaign.run_times(), [], 0
     bound = sum(waiting) / ceiling
     while waiting:

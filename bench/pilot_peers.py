@@ -5,9 +5,9 @@ Each is a new object for each campaign. Their brakes on failing sites are left o
 
 import math
 
-from slotwise.pilots.facts import Order, Plan
 from slotwise.pilots.rules import RULES
-from slotwise.pilots.rules.shapes import fits, greatest
+from slotwise.pilots.situation import Order, Plan
+from slotwise.pilots.sizing import fits, greatest
 
 
 def _in_state(site, state):

@@ -15,8 +15,7 @@ from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.model.cluster import pool
 from slotwise.pilots.rules import RULES
 from slotwise.pilots.simulation.site import Past
-from slotwise.pilots.simulation.trial import Trial, Venue
-from slotwise.pilots.simulation.workforce import Campaign
+from slotwise.pilots.simulation.trial import Campaign, SiteSetup, Trial
 
 TRACES = {"SDSC-BLUE": 128, "CTC-SP2": 64, "KTH-SP2": 32}
 """With each one's part of the ceiling, in cpus."""
@@ -50,17 +49,17 @@ class Case(NamedTuple):
 
     def trials(self, make_rule, shape=ORDINARY):
         table = PilotsTable(max_pilots=sum(TRACES.values()) // shape[0])
-        sites = ([self._venue(name, date, *shape) for name in TRACES] for date in self.dates)
-        return [Trial(venues, table, self.campaign, make_rule()).run() for venues in sites]
+        sites = ([self._setup(name, date, *shape) for name in TRACES] for date in self.dates)
+        return [Trial(setups, table, self.campaign, make_rule()).run() for setups in sites]
 
     def ideal_delay(self):
-        sites = ([self._venue(name, date, *ORDINARY) for name in TRACES] for date in self.dates)
-        return statistics.median(ideal_delay(venues, self.campaign, sum(TRACES.values())) for venues in sites)
+        sites = ([self._setup(name, date, *ORDINARY) for name in TRACES] for date in self.dates)
+        return statistics.median(ideal_delay(setups, self.campaign, sum(TRACES.values())) for setups in sites)
 
-    def _venue(self, name, date, cpus, minutes):
+    def _setup(self, name, date, cpus, minutes):
         past, pilots = self.pasts[name], self.leeway * TRACES[name] // cpus
         site = Site("slurm", cpus=cpus, walltime=minutes * 60, max_pilots=pilots)
-        return Venue(name, site, past, int(past.first + date * (past.last - past.first)))
+        return SiteSetup(name, site, past, int(past.first + date * (past.last - past.first)))
 
 
 def rules(dates=REPORTED_DATES, other_shapes=OTHER_SHAPES):

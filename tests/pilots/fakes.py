@@ -10,11 +10,12 @@ from slotwise.common.batch_system import MOST_CANCELLED, BatchJob, Size
 from slotwise.common.ssh import Refused
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
-from slotwise.pilots.calls import Extent
-from slotwise.pilots.customer import Payload
+from slotwise.pilots.demand import Payload
 from slotwise.pilots.factory import Factory
-from slotwise.pilots.ledger import Ledger
-from slotwise.queue.supply import Member, Need, Supply
+from slotwise.pilots.ledger import StoredLedger
+from slotwise.pilots.runtime import LiveRuntime
+from slotwise.pilots.sites import Capacity
+from slotwise.queue.requests import DemandReport, JoinedPilot, TaskDemand
 
 START = 1_700_000_000
 HOUR = 3600
@@ -144,11 +145,12 @@ class Hang(BaseException):
     pass
 
 
-class Rig:
-    """It is the factory's world and its customer. Each task lasts until `tasks` is lowered."""
+class Rig(LiveRuntime):
+    """It is the factory's runtime and its demand source. Each task lasts until `tasks` is lowered."""
 
     def __init__(self, folder, pilots_join=True, **table):
-        self.folder, self.pilots_join, self.table = folder, pilots_join, PilotsTable(**table)
+        super().__init__(folder)
+        self.pilots_join, self.table = pilots_join, PilotsTable(**table)
         self.now, self.sites, self.configured = START, {}, {}
         self.tasks, self.is_silent, self.black_holes = 0, False, {}
         self.told_ended, self.unfit, self.idle_since = set(), {}, {}
@@ -167,14 +169,19 @@ class Rig:
 
     def boot(self):
         settings = PilotSettings(self.table, self.configured)
-        self.factory = self.factory or Factory(settings, Ledger.open(self.folder, self.now), self, self)
+        self.factory = self.factory or Factory(settings, StoredLedger.open(self.folder, self.now), self, self)
         return self.factory
 
     def run(self, seconds, step="step", stride=1):
         """Says whether a step that ends has ended."""
         for _ in range(seconds // stride):
             self.tick(stride)
-            if getattr(self.boot(), step)(self.now):
+            getattr(self.boot(), step)(self.now)
+            sites = self.factory.ledger.data.sites.values()
+            assert [each for site in sites for each in site.broken_invariants()] == []
+            if step == "step_to_pause" and self.factory.is_paused():
+                return True
+            if step == "step_to_stop" and not any(site.is_used for site in sites):
                 return True
         return False
 
@@ -184,7 +191,7 @@ class Rig:
             site.tick()
 
     def account(self, name="campus"):
-        return next(each for each in self.factory.ledger.entries.accounts.values() if each.name == name)
+        return next(each for each in self.factory.ledger.data.sites.values() if each.name == name)
 
     def ledger_text(self):
         return (self.folder / "ledger.json").read_text()
@@ -192,9 +199,9 @@ class Rig:
     def open(self, name, site, prefix):
         return self.sites[name]
 
-    def extent(self, site, snapshot, avoided=()):
-        nodes = frozenset(snapshot.nodes if snapshot else ())
-        return Extent(Size(site.cpus, site.walltime), 100, None, nodes)
+    def capacity(self, site, system, avoided=()):
+        nodes = frozenset(system.snapshot().nodes if system else ())
+        return Capacity(Size(site.cpus, site.walltime), 100, None, nodes)
 
     def launch(self, work):
         outcome = Future()
@@ -222,14 +229,16 @@ class Rig:
                 members.append(self._member(job, waiting > 0))
                 waiting -= 1
         found, self.black_holes = self.black_holes, {}
-        return Supply([Need({"cpus": 1}, waiting, 10, jobs=(7,))] * (waiting > 0), members, {}, found)
+        return DemandReport(
+            [TaskDemand({"cpus": 1}, waiting, 10, jobs=(7,))] * (waiting > 0), members, {}, found
+        )
 
     def _member(self, job, is_busy):
         idle_since = self.idle_since.setdefault(job.tag, self.now)
         if is_busy:
             del self.idle_since[job.tag]
         free, end = {"cpus": int(not is_busy)}, job.start + job.size.seconds
-        return Member(job.tag, job.host, {"cpus": 1}, free, end, None if is_busy else idle_since, True)
+        return JoinedPilot(job.tag, job.host, {"cpus": 1}, free, end, None if is_busy else idle_since, True)
 
 
 def most_within(seconds, times):

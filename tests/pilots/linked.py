@@ -10,12 +10,12 @@ from pathlib import Path
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots.agent import agent_command
-from slotwise.pilots.keys import hub_address_and_secrets
+from slotwise.pilots.agent.args import agent_command
+from slotwise.pilots.hub import hub_address_and_secrets
 from slotwise.queue import requests
-from slotwise.queue.outputs import output_path
+from slotwise.queue.home import output_path
+from slotwise.queue.requests import DemandReport
 from slotwise.queue.runner import processes
-from slotwise.queue.supply import Supply
 from tests.queue.rig import Rig, until
 from tests.testbed.components import SYSTEM_PATH, require_namespaces
 
@@ -33,13 +33,17 @@ with Hub(pathlib.Path(sys.argv[1]), {CONTACT!r}, 0, pathlib.Path(sys.argv[2])):
     print(flush=True)
     sys.stdin.read()
 """
-_WITH_DIAL = """
-import pathlib, runpy, sys
-from slotwise.pilots.agent import lease
-true_clock = lease.clock
-lease.clock = lambda: true_clock() + float(pathlib.Path(sys.argv[1]).read_text())
-runpy.run_module("slotwise.pilots.agent", run_name="__main__")
+_WITH_OFFSET = """
+import pathlib, sys
+from slotwise.pilots.agent import args
+true_clock = args.clock
+args.clock = lambda: true_clock() + float(pathlib.Path(sys.argv[1]).read_text())
 """
+_HOLDING_ENDS = """
+from slotwise.pilots.agent import pilot
+pilot._AFTER_SIGNAL = 3600
+"""
+_RUN_AGENT = 'import runpy; runpy.run_module("slotwise.pilots.agent", run_name="__main__")'
 
 
 @contextmanager
@@ -71,35 +75,48 @@ class Agent(subprocess.Popen):
         """Its exit status and output."""
         return self.wait(90), self.log.read_text()
 
-    def carrier(self):
+    def transport_process(self):
         for pid in processes.children(self.pid):
             with suppress(OSError):
-                if b"agent.carrier" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                if b"agent.transport_process" in Path(f"/proc/{pid}/cmdline").read_bytes():
                     return pid
         return None
 
 
-class Harbour:
+class PilotLauncher:
     """Sends out pilots that dial the hub whose keys are in `keys`."""
 
     def __init__(self, folder, contact=CONTACT):
         self.folder, self.keys, self.agents = folder, folder / "keys", []
         self.address, self.secrets = hub_address_and_secrets(self.keys, contact, 0)
 
-    def send(self, secrets=None, variables=None, lease=600, size=None, probe=False, has_dial=False, **site):
+    def send(
+        self,
+        secrets=None,
+        variables=None,
+        lease=600,
+        size=None,
+        probe=False,
+        has_offset=False,
+        holds_ends=False,
+        **site,
+    ):
+        """With `holds_ends`, an end that a pilot's own may have caused is held back until that comes."""
         site, table = Site("slurm", **site), PilotsTable(lease=lease)
         script = f"{site.setup}\n{agent_command(self.address, site, table, size or Size(2, 3600), probe)}"
-        if has_dial:
-            self.set_dial(0)
-            script = script.replace("-m slotwise.pilots.agent", f"-c '{_WITH_DIAL}' {self.folder / 'dial'}")
+        if has_offset:
+            self.set_offset(0)
+        if patches := _WITH_OFFSET * has_offset + _HOLDING_ENDS * holds_ends:
+            patched = f"-c '{patches}{_RUN_AGENT}' {self.folder / 'offset'}"
+            script = script.replace("-m slotwise.pilots.agent", patched)
         tag = f"test-{len(self.agents)}"
         self.agents.append(Agent(self.folder, tag, script, secrets or self.secrets, variables or {}))
         return self.agents[-1]
 
-    def set_dial(self, seconds):
-        """Puts the clock of pilots that have a dial so far ahead, as a suspension does."""
-        (self.folder / "dial.new").write_text(str(seconds))
-        (self.folder / "dial.new").rename(self.folder / "dial")
+    def set_offset(self, seconds):
+        """Puts the clock of pilots that have an offset so far ahead, as a suspension does."""
+        (self.folder / "offset.new").write_text(str(seconds))
+        (self.folder / "offset.new").rename(self.folder / "offset")
 
     def recall(self):
         for agent in self.agents:
@@ -109,12 +126,12 @@ class Harbour:
             agent.wait(90)
 
 
-class LinkedQueue(Rig, Harbour):
+class LinkedQueue(Rig, PilotLauncher):
     """The hub is a process apart from the server's own, so that the test decides when it runs."""
 
     def __init__(self, folder):
         Rig.__init__(self, folder)
-        Harbour.__init__(self, folder)
+        PilotLauncher.__init__(self, folder)
         self.start(_CLUSTER)
         self.start_hub()
 
@@ -128,7 +145,7 @@ class LinkedQueue(Rig, Harbour):
             self.hub.kill()
 
     def member(self, agent):
-        members = self.ask(requests.Survey(), Supply).members
+        members = self.ask(requests.DemandQuery(), DemandReport).members
         return next((each for each in members if each.tag == agent.tag and each.takes_tasks), None)
 
     def joined(self, **options):
@@ -148,7 +165,7 @@ class LinkedQueue(Rig, Harbour):
         """Leaves no job and no pilot."""
         self.ask(requests.Change("cancel", []), requests.Changed)
         self.recall()
-        self.ask(requests.Survey(ended=[agent.tag for agent in self.agents]), Supply)
+        self.ask(requests.DemandQuery(ended=[agent.tag for agent in self.agents]), DemandReport)
 
     def close(self):
         self.clear()

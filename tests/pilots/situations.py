@@ -2,10 +2,10 @@
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots import limits
-from slotwise.pilots.facts import Hole, Pilot, SiteView, Situation
 from slotwise.pilots.rules import RULES
-from slotwise.queue.supply import Member, Need
+from slotwise.pilots.situation import Hole, Pilot, SiteView, Situation, budget_left, places_left
+from slotwise.pilots.states import ENDED, RUNNING
+from slotwise.queue.requests import JoinedPilot, TaskDemand
 
 NOW = 1_000_000
 MINUTE, HOUR = 60, 3600
@@ -14,7 +14,7 @@ ORDINARY = Size(8, 4 * HOUR, 16_000)
 
 
 def tasks(count, seconds=600, usual=None, **resources):
-    return Need({"cpus": 1} | resources, count, seconds, usual)
+    return TaskDemand({"cpus": 1} | resources, count, seconds, usual)
 
 
 def hole(cpus, seconds, count=1, memory=16_000, gpus=0):
@@ -26,14 +26,14 @@ def queued(tag, age=0, size=ORDINARY, **facts):
 
 
 def started(tag, age=0, size=ORDINARY, waited=0):
-    return Pilot(tag, "", size, NOW - age - waited, state="running", started=NOW - age)
+    return Pilot(tag, "", size, NOW - age - waited, state=RUNNING, started=NOW - age)
 
 
 def ended(tag, waited, ran=None, ago=0, **facts):
     """With no time that it `ran`, it never started."""
     start = NOW - ago - (ran or 0)
     return Pilot(
-        tag, "", ORDINARY, start - waited, state="ended", started=ran and start, ended=NOW - ago, **facts
+        tag, "", ORDINARY, start - waited, state=ENDED, started=ran and start, ended=NOW - ago, **facts
     )
 
 
@@ -42,14 +42,14 @@ def joined(tag, idle=None, left=HOUR, takes_tasks=True, size=ORDINARY, **free):
     has = {"cpus": size.cpus, "memory": size.memory}
     pilot = started(tag, 1000, size)
     free, since = (has | {"cpus": 0} | free, None) if idle is None else (has, NOW - idle)
-    pilot.member = Member(tag, "host", has, free, NOW + left, since, takes_tasks)
+    pilot.member = JoinedPilot(tag, "host", has, free, NOW + left, since, takes_tasks)
     return pilot
 
 
 def site(*pilots, name="a", holes=(), past=(), largest=NODE, room=None, site_cpus=64, **settings):
     stated = Site("slurm", **settings)
-    room = limits.room(stated, pilots) if room is None else room
-    budget = limits.budget(stated.max_core_hours, [*past, *pilots])
+    room = places_left(stated, pilots) if room is None else room
+    budget = budget_left(stated.max_core_hours, [*past, *pilots])
     return SiteView(name, stated, largest, site_cpus, holes and [*holes], [*pilots], [*past], room, budget)
 
 

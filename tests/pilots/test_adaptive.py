@@ -2,10 +2,10 @@ import pytest
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable
-from slotwise.pilots.facts import Situation
 from slotwise.pilots.rules import RULES
-from slotwise.pilots.rules.backlog import WHOLE_PILOT
-from slotwise.queue.supply import Need
+from slotwise.pilots.situation import Situation
+from slotwise.pilots.sizing import WHOLE_PILOT
+from slotwise.queue.requests import TaskDemand
 from tests.pilots.situations import (
     HOUR,
     MINUTE,
@@ -84,7 +84,7 @@ def test_a_pilots_memory_covers_its_tasks(largest, sizes):
 
 def test_the_walltime_grows_for_long_tasks_and_shrinks_for_little_work():
     assert submitted(decide([tasks(8, 8 * HOUR)], site())) == [("a", 1, 8, 601)]
-    limited = Need({"cpus": 1}, 8, 600, is_limit=True)
+    limited = TaskDemand({"cpus": 1}, 8, 600, is_limit=True)
     assert submitted(decide([limited], site(holes=[hole(1, 10)]))) == [("a", 1, 8, 30)]
     assert submitted(decide([tasks(8, 30, usual=1)], site(holes=[hole(1, 10)]))) == [("a", 1, 8, 240)]
 
@@ -171,7 +171,7 @@ def test_a_hole_that_is_still_on_show_is_not_taken_twice(start, shown, taken):
         (tasks(1, gpus=1), []),
         (tasks(1, gpus=2), ["1"]),
         (tasks(1), ["1"]),
-        (Need({WHOLE_PILOT: 1}, 1, 60), []),
+        (TaskDemand({WHOLE_PILOT: 1}, 1, 60), []),
     ],
 )
 def test_a_queued_pilot_goes_if_no_task_could_use_its_gpus(need, cancelled):
@@ -252,5 +252,7 @@ def test_a_small_budget_is_shared_among_shorter_pilots():
 @pytest.mark.parametrize("rule", RULES)
 def test_for_another_payload_the_needs_are_what_running_pilots_have_left(rule):
     here = site(started("1", 5, waited=99), max_pilots=9)
-    situation = Situation(NOW, PilotsTable(), [Need({WHOLE_PILOT: 1}, 2, 60)], [here], pilots_join=False)
+    situation = Situation(
+        NOW, PilotsTable(), [TaskDemand({WHOLE_PILOT: 1}, 2, 60)], [here], pilots_join=False
+    )
     assert submitted(RULES[rule](situation)) == [("a", 2 if rule == "adaptive" else 3, 8, 240)]

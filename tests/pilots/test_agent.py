@@ -11,7 +11,7 @@ import pytest
 
 from slotwise.common.batch_system import Size
 from slotwise.queue import requests
-from slotwise.queue.supply import Supply
+from slotwise.queue.requests import DemandReport
 from tests.pilots.linked import LinkedQueue, private_network
 from tests.queue.rig import is_alive, kill, until
 from tests.testbed.conda import conda_python
@@ -60,7 +60,7 @@ def test_tasks_run_once_with_what_was_granted_and_the_pilot_goes_when_retired(qu
     assert sorted(queue.lines("ran")) == sorted(map(str, range(1, 301)))
     assert outcomes(queue, job) == ["done"] * 300
 
-    queue.ask(requests.Survey(retire=[agent.tag]), Supply)
+    queue.ask(requests.DemandQuery(retire=[agent.tag]), DemandReport)
     assert agent.ending()[0] == 0
     assert not list((queue.folder / "tmp").iterdir())
 
@@ -83,7 +83,7 @@ def test_files_that_tasks_write_outlast_their_pilot_and_are_named(queue, tmp_pat
     writer, idler = queue.submit("echo 42 > result"), queue.submit("true")
     queue.wait(writer)
     queue.wait(idler)
-    carrier = agent.carrier()
+    carrier = agent.transport_process()
     agent.send_signal(ending)
     agent.ending()
     until(lambda: not is_alive(carrier))
@@ -130,7 +130,7 @@ def test_a_task_and_its_output_survive_the_loss_of_hub_carrier_and_server(queue)
     (queue.folder / "go1").touch()
     until((queue.folder / "flooding").exists)
     queue.start_hub()
-    for victim in (agent.carrier, lambda: queue.server().pid):
+    for victim in (agent.transport_process, lambda: queue.server().pid):
         joins = agent.log.read_text().count("joined")
         until(lambda: queue.member(agent))
         kill(victim())
@@ -153,7 +153,7 @@ def test_a_pilot_kills_its_tasks_when_its_lease_ends_and_before_they_run_again(q
     hold = f"trap '' TERM; echo $$ > {stuck}; [ $SLOTWISE_PILOT != {first.tag} ] || exec sleep 600"
     job = queue.submit(f"exec 9> lock; flock --nonblock 9 || exit; {hold}")
     holder = queue.pid_in(stuck)
-    os.kill(first.carrier() if stuck == "link" else first.pid, signal.SIGSTOP)
+    os.kill(first.transport_process() if stuck == "link" else first.pid, signal.SIGSTOP)
     queue.joined()
 
     code, output = first.ending()
@@ -166,7 +166,7 @@ def test_a_pilot_kills_its_tasks_when_its_lease_ends_and_before_they_run_again(q
 @pytest.mark.parametrize("tasks_first", [False, True])
 def test_tasks_that_end_with_their_pilot_are_preempted_and_run_again(queue, tasks_first):
     """https://github.com/dask/dask-jobqueue/issues/122"""
-    agent = queue.joined(size=Size(3, 3600))
+    agent = queue.joined(size=Size(3, 3600), holds_ends=True)
     traps = [":", "trap 'echo bye; exit 0' TERM", "trap 'exit 1' TERM"]
     names = [f"term-{tasks_first}-{number}" for number in range(3)]
     scripts = [f"{trap}; echo $$ > {name}; sleep 600 & wait" for trap, name in zip(traps, names, strict=True)]
@@ -178,7 +178,7 @@ def test_tasks_that_end_with_their_pilot_are_preempted_and_run_again(queue, task
         for pid in pids:
             os.killpg(pid, signal.SIGTERM)
         until(lambda: not any(map(is_alive, pids)))
-    os.kill(agent.carrier(), signal.SIGTERM)
+    os.kill(agent.transport_process(), signal.SIGTERM)
     agent.terminate()
 
     assert agent.ending()[0] == 0
@@ -192,17 +192,17 @@ def test_tasks_that_end_with_their_pilot_are_preempted_and_run_again(queue, task
 
 def test_a_pilot_warns_its_tasks_then_takes_no_more_and_ends_them_before_its_walltime(queue):
     """https://github.com/Parsl/parsl/issues/3674 and https://github.com/dask/dask-jobqueue/issues/416"""
-    agent = queue.joined(size=Size(3, 36_000), lease=50_000, warning_signal="usr1", has_dial=True)
+    agent = queue.joined(size=Size(3, 36_000), lease=50_000, warning_signal="usr1", has_offset=True)
     traps = ["echo saved; exit 9", "exit 0", "echo heard; touch heard"]
     scripts = [f"trap '{trap}' USR1; echo >> ready; while :; do sleep 0.1; done" for trap in traps]
     jobs = [queue.submit(script) for script in scripts]
     until(lambda: len(queue.lines("ready")) == 3)
     later = queue.submit("true", limit=1)
 
-    queue.set_dial(36_000 - 149)
+    queue.set_offset(36_000 - 149)
     until(lambda: (queue.folder / "heard").exists() and all(queue.attempts(job) for job in jobs[:2]))
     assert not queue.attempts(jobs[2])
-    queue.set_dial(36_000 - 29)
+    queue.set_offset(36_000 - 29)
 
     assert agent.ending()[0] == 0
     assert [outcomes(queue, job) for job in (*jobs, later)] == [["preempted"], ["done"], ["preempted"], []]
@@ -210,11 +210,11 @@ def test_a_pilot_warns_its_tasks_then_takes_no_more_and_ends_them_before_its_wal
 
 
 def test_an_idle_pilot_exits_when_the_server_stays_away(queue):
-    agent = queue.joined(has_dial=True)
+    agent = queue.joined(has_offset=True)
     until(lambda: "joined the queue" in agent.log.read_text())  # the server knows it first
     queue.kill_hub()
     until(lambda: "is lost" in agent.log.read_text())
-    queue.set_dial(61)
+    queue.set_offset(61)
     code, _ = agent.ending()
     queue.start_hub()
     assert code == 0
@@ -222,10 +222,9 @@ def test_an_idle_pilot_exits_when_the_server_stays_away(queue):
 
 def test_no_task_outlives_a_pilot_that_is_killed(queue):
     agent = queue.joined()
-    job = queue.submit("setsid sleep 600 & echo $! > escaped; echo $$ > bare; exec env -i sleep 600")
-    pids = [queue.pid_in("escaped"), queue.pid_in("bare"), agent.carrier()]
-    queue.wait(job, started=True)
-    time.sleep(0.2)
+    queue.submit("setsid sleep 600 & echo $! > escaped; echo $$ > bare; exec env -i sleep 600")
+    pids = [queue.pid_in("escaped"), queue.pid_in("bare"), agent.transport_process()]
+    queue.wait(queue.submit("true"))  # by this report, the watchdog has been told of the first task
     agent.kill()
     until(lambda: not any(map(is_alive, pids)))
     assert not list((queue.folder / "tmp").iterdir())

@@ -11,14 +11,9 @@ import pytest
 from slotwise import InputError
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots.agent import agent_command
-from slotwise.pilots.agent.brief import Brief
-from slotwise.pilots.agent.gpus import Gpus, granted_gpus
-from slotwise.pilots.agent.grant import find_grant
-from slotwise.pilots.agent.homeward import WINDOW, Homeward
-from slotwise.pilots.agent.inquest import Inquest
-from slotwise.pilots.agent.lease import Lease, clock
-from slotwise.pilots.agent.surroundings import Surroundings
+from slotwise.pilots.agent.args import AgentArgs, agent_command, clock
+from slotwise.pilots.agent.environment import Gpus, TaskEnvironment, find_grant, granted_gpus
+from slotwise.pilots.agent.pilot import WINDOW, ExitCause, Lease, OutputForwarder
 from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.queue.messages import Ended, Program, Reports, Returned, Task
 
@@ -69,30 +64,30 @@ def test_a_lease_runs_from_the_echoed_clock_and_is_never_revived():
     ],
 )
 def test_an_end_close_to_the_pilots_is_put_down_to_that(end, terminated, outcome):
-    inquest = Inquest()
-    inquest.admit([end])
-    inquest.note_termination(terminated)
-    assert [each.outcome for each in inquest.release(terminated)] == [outcome]
+    cause = ExitCause()
+    cause.admit([end])
+    cause.note_termination(terminated)
+    assert [each.outcome for each in cause.release(terminated)] == [outcome]
 
 
 def test_a_short_success_is_not_held_and_others_keep_their_order():
-    inquest, reports = Inquest(), [ended(0, start=99.99), ended(-15), Returned(1, [2])]
-    inquest.admit(reports)
-    assert (inquest.release(100), inquest.wait(100)) == (reports[:1], 2)
-    assert (inquest.release(102), inquest.wait(102)) == (reports[1:], None)
+    cause, reports = ExitCause(), [ended(0, start=99.99), ended(-15), Returned(1, [2])]
+    cause.admit(reports)
+    assert (cause.release(100), cause.wait(100)) == (reports[:1], 2)
+    assert (cause.release(102), cause.wait(102)) == (reports[1:], None)
 
 
 @pytest.mark.parametrize(("number", "of_success"), [(signal.SIGUSR1, "done"), (signal.SIGTERM, "preempted")])
 def test_a_warned_task_that_fails_runs_again(number, of_success):
-    inquest = Inquest()
-    inquest.note_warning(number, [(1, 0), (1, 1)])
-    inquest.admit([ended(3), ended(0, task=1), ended(3, task=2)])
-    assert [each.outcome for each in inquest.release(200)] == ["preempted", of_success, "failed"]
+    cause = ExitCause()
+    cause.note_warning(number, [(1, 0), (1, 1)])
+    cause.admit([ended(3), ended(0, task=1), ended(3, task=2)])
+    assert [each.outcome for each in cause.release(200)] == ["preempted", of_success, "failed"]
 
 
 def test_output_waits_until_the_server_has_taken_what_came_before():
     told = []
-    sink = Homeward(lambda report, _: told.append(report))
+    sink = OutputForwarder(lambda report, _: told.append(report))
     outlet, half = sink.open(1, 1, Task(0, 1), "out"), memoryview(bytes(WINDOW // 2))
     outlet.write(half)
     outlet.write(half)
@@ -106,13 +101,13 @@ def test_output_waits_until_the_server_has_taken_what_came_before():
 
 def test_a_grant_follows_the_sites_word(tmp_path):
     (ad := tmp_path / "ad").write_text('Machine = "w3.example.org"\nMemory = 1234\nTotalMemory = 9999\n')
-    brief = Brief("", 2, 120, 600, 30, gpus=1)
-    grant = find_grant(brief, {"_CONDOR_MACHINE_AD": str(ad), "CUDA_VISIBLE_DEVICES": "3,4", "PATH": ""})
+    args = AgentArgs("", 2, 120, 600, 30, gpus=1)
+    grant = find_grant(args, {"_CONDOR_MACHINE_AD": str(ad), "CUDA_VISIBLE_DEVICES": "3,4", "PATH": ""})
     assert (*grant[:2], grant.gpus.ids) == ("w3.example.org", {"cpus": 2, "memory": 1234, "gpus": 1}, ("3",))
     assert grant.end < clock() + 100
 
     slurm = {"SLURM_MEM_PER_CPU": "100", "SLURM_JOB_END_TIME": f"{time.time() + 7200:.0f}"}
-    grant = find_grant(Brief("", 2, 3600, 600, 30), slurm)
+    grant = find_grant(AgentArgs("", 2, 3600, 600, 30), slurm)
     assert (grant.resources["memory"], round((grant.end - clock()) / 30)) == (200, 239)
 
 
@@ -122,9 +117,9 @@ def test_what_is_stale_in_the_submitters_environment_gives_way(tmp_path):
     program = Program(7, [], b"/work", stated | {b"CUDA_VISIBLE_DEVICES": b"0"})
     both = {b"TMPDIR": b"/node", b"A": b"b", b"CUDA_VISIBLE_DEVICES": b""}
 
-    shared = Surroundings(own, tmp_path, None, Gpus({})).fit(program)
+    shared = TaskEnvironment(own, tmp_path, None, Gpus({})).fit(program)
     assert (shared.directory, shared.environment) == (b"/work", both | {b"TMP": b"/", b"PATH": b"/mine"})
-    apart = Surroundings(own, tmp_path, TaskFiles(tmp_path), Gpus({})).fit(program)
+    apart = TaskEnvironment(own, tmp_path, TaskFiles(tmp_path), Gpus({})).fit(program)
     assert apart.directory == bytes(tmp_path / "job-7")
     assert apart.environment == both | {b"PATH": b"/site", b"HOME": bytes(tmp_path)}
 
@@ -132,7 +127,7 @@ def test_what_is_stale_in_the_submitters_environment_gives_way(tmp_path):
 def test_a_batch_systems_variables_that_the_submitter_set_stay_unless_it_was_a_job_itself(tmp_path):
     def seen(stated):
         own = {b"SLURM_ARRAY_TASK_ID": b"0"}
-        return Surroundings(own, tmp_path, None, Gpus({})).fit(Program(1, [], b"/", stated)).environment
+        return TaskEnvironment(own, tmp_path, None, Gpus({})).fit(Program(1, [], b"/", stated)).environment
 
     stated = {b"SLURM_ARRAY_TASK_ID": b"3", b"SGE_TASK_ID": b"3", b"PBS_EXEC": b"/opt"}
     assert stated.items() <= seen(stated).items()
@@ -149,7 +144,7 @@ def test_only_srun_sees_the_pilots_own_job(tmp_path, is_shared):
     names += b" _CONDOR_SCRATCH_DIR _CONDOR_JOB_AD BATCH_SYSTEM PBS_JOBID LSB_JOBID"
     names += b" SGE_TASK_ID JOB_ID TF_NUM_THREADS"
     own = dict.fromkeys(names.split(), b"7'") | {b"PATH": bytes(tmp_path), b"SLURM_CONF": b"/conf"}
-    surroundings = Surroundings(own, tmp_path, None if is_shared else TaskFiles(tmp_path), Gpus({}))
+    surroundings = TaskEnvironment(own, tmp_path, None if is_shared else TaskFiles(tmp_path), Gpus({}))
     seen = surroundings.fit(Program(1, [], b"/", {b"SLOTWISE_CPUS": b"2"})).environment
     assert own.keys() & seen.keys() == {b"PATH", b"SLURM_CONF"}
     assert subprocess.check_output(["/bin/sh", "-c", "srun a"], env=seen) == b"7' 2  a\n"
@@ -171,13 +166,15 @@ CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_D
     ],
 )
 def test_a_task_sees_its_share_of_the_granted_cards(tmp_path, monkeypatch, granted, is_amd, of_second):
-    monkeypatch.setattr("slotwise.pilots.agent.gpus._AMD_DRIVER", tmp_path if is_amd else tmp_path / "no")
-    monkeypatch.setattr("slotwise.pilots.agent.gpus._NVIDIA_DRIVER", tmp_path / "no")
+    monkeypatch.setattr(
+        "slotwise.pilots.agent.environment._AMD_DRIVER", tmp_path if is_amd else tmp_path / "no"
+    )
+    monkeypatch.setattr("slotwise.pilots.agent.environment._NVIDIA_DRIVER", tmp_path / "no")
     gpus = granted_gpus(2, granted | {"PATH": ""})
 
     def seen(**stated):
         variables = {name.encode(): value.encode() for name, value in stated.items()}
-        fitted = Surroundings({}, tmp_path, None, gpus).fit(Program(1, [], b"/", variables)).environment
+        fitted = TaskEnvironment({}, tmp_path, None, gpus).fit(Program(1, [], b"/", variables)).environment
         return {name.decode(): value.decode() for name, value in fitted.items() if name != b"SLOTWISE_GPUS"}
 
     assert seen(SLOTWISE_GPUS=gpus.ids[1], **{CUDA: gpus.ids[1], HIP: "9"}) == of_second

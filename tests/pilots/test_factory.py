@@ -7,10 +7,9 @@ from itertools import pairwise
 import pytest
 
 from slotwise.errors import InputError
-from slotwise.pilots import calls
-from slotwise.pilots.clock import steady_time
-from slotwise.pilots.ledger import Ledger, holder
-from slotwise.pilots.report import read_status
+from slotwise.pilots.demand import steady_time
+from slotwise.pilots.ledger import StoredLedger, factory_pid
+from slotwise.pilots.status import read_status
 from tests.pilots.fakes import HOUR, START, Rig, listing_as, most_within
 
 
@@ -75,7 +74,7 @@ def test_calls_are_capped_across_restarts_and_logged(rig, rate):
 
 
 def test_the_log_of_calls_is_bounded(rig, monkeypatch):
-    monkeypatch.setattr(calls, "LARGEST_LOG", 200)
+    monkeypatch.setattr("slotwise.pilots.runtime.LARGEST_LOG", 200)
     working(rig)
     rig.run(600)
     assert 0 < sum(path.stat().st_size for path in rig.folder.glob("calls.*")) < 600
@@ -468,7 +467,7 @@ def test_a_site_that_leaves_the_settings_is_cleared(rig):
     rig.crash()
     rig.configured.clear()
     rig.run(90)
-    assert (site.live(), site.is_clean, rig.factory.ledger.entries.accounts) == ([], True, {})
+    assert (site.live(), site.is_clean, rig.factory.ledger.data.sites) == ([], True, {})
 
 
 def test_spent_core_hours_survive_a_restart_until_they_are_renewed(rig):
@@ -495,9 +494,9 @@ def test_nothing_is_submitted_that_the_ledger_cannot_hold(rig):
 
 def test_a_folder_has_one_factory(rig):
     rig.boot()
-    assert (Ledger.open(rig.folder, START), holder(rig.folder)) == (None, os.getpid())
+    assert (StoredLedger.open(rig.folder, START), factory_pid(rig.folder)) == (None, os.getpid())
     rig.crash()
-    assert holder(rig.folder) is None
+    assert factory_pid(rig.folder) is None
 
 
 @pytest.mark.parametrize(("text", "words"), [('{"version": 99}', "later Slotwise"), ("{", "damaged")])

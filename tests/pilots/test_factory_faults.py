@@ -21,9 +21,7 @@ def upset(site, chance):
         {*chance.sample(site.nodes, chance.choice([0, 0, 1, 3]))},
     )
     records = [
-        each
-        for account in site.rig.boot().ledger.entries.accounts.values()
-        for each in account.pilots.values()
+        each for account in site.rig.boot().ledger.data.sites.values() for each in account.pilots.values()
     ]
     site.may_lie = chance.random() < 0.4 and all(each.id for each in records)
     if site.may_lie:
@@ -70,7 +68,7 @@ def test_limits_hold_and_nothing_leaks_whatever_fails(tmp_path, monkeypatch, see
     for site in sites:
         assert most_within(60, [time for time, _ in site.calls]) <= 10
         site.failing, site.distort, site.obeys, site.may_lie = {}, lambda jobs: jobs, True, True
-    charged = sum(rig.boot().ledger.entries.spent.values()) + HOUR * len(rig.factory.pilots())
+    charged = sum(rig.boot().ledger.data.spent.values()) + HOUR * len(rig.factory.pilots())
     assert 0 < sum(site.spent() for site in sites) <= charged <= 30 * HOUR
     assert rig.run(900, "step_to_stop")
     assert not any(site.live() for site in sites)

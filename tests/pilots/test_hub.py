@@ -10,16 +10,14 @@ from urllib.parse import urlsplit
 import dask.config
 import psutil
 import pytest
-from distributed import utils
-from distributed.comm import inproc
 from msgspec import msgpack
 
 from slotwise import InputError, UnreachableError
-from slotwise.pilots import relay
 from slotwise.pilots.hub import Hub, HubError, hub_address_and_secrets
-from slotwise.queue import wire
+from slotwise.pilots.transport import UP
+from slotwise.queue import sockets as wire
 from slotwise.queue.messages import Join, Orders
-from tests.pilots.linked import CONTACT, Harbour, private_network
+from tests.pilots.linked import CONTACT, PilotLauncher, private_network
 from tests.queue.rig import kill, until
 from tests.testbed.components import SYSTEM_PATH
 
@@ -38,8 +36,8 @@ def network():
 
 
 @pytest.fixture
-def harbour(tmp_path):
-    made = Harbour(tmp_path)
+def launcher(tmp_path):
+    made = PilotLauncher(tmp_path)
     yield made
     made.recall()
 
@@ -52,8 +50,8 @@ def server(tmp_path):
 
 
 @pytest.fixture
-def hub(harbour):
-    with dask.config.set(LAX), Hub(harbour.keys, CONTACT, 0, harbour.folder / "socket") as made:
+def hub(launcher):
+    with dask.config.set(LAX), Hub(launcher.keys, CONTACT, 0, launcher.folder / "socket") as made:
         yield made
 
 
@@ -82,8 +80,8 @@ def http_status(address, path):
         connection.close()
 
 
-def probe_lines(harbour, **options):
-    code, output = harbour.send(probe=True, **options).ending()
+def probe_lines(launcher, **options):
+    code, output = launcher.send(probe=True, **options).ending()
     return code, [line.removeprefix("slotwise-probe: ") for line in output.splitlines()]
 
 
@@ -95,46 +93,46 @@ def test_keys_and_port_are_private_and_kept(tmp_path):
     assert modes == [0o700, 0o600, 0o600]
 
 
-def test_a_port_that_pilots_may_dial_is_not_given_up(harbour):
-    port = urlsplit(harbour.address).port
+def test_a_port_that_pilots_may_dial_is_not_given_up(launcher):
+    port = urlsplit(launcher.address).port
     with socket.create_server((CONTACT, port)):
         for stated in (0, port):
             with pytest.raises(UnreachableError, match=f"port {port} of {CONTACT}.* is taken"):
-                Hub(harbour.keys, CONTACT, stated, None)
-        assert Hub(harbour.keys, CONTACT, 0, None, may_move=True).address != harbour.address
+                Hub(launcher.keys, CONTACT, stated, None)
+        assert Hub(launcher.keys, CONTACT, 0, None, may_move=True).address != launcher.address
 
 
-def test_a_contact_that_is_not_this_machine_and_a_spoilt_key_are_named(harbour):
+def test_a_contact_that_is_not_this_machine_and_a_spoilt_key_are_named(launcher):
     with pytest.raises(InputError, match="`contact`"):
-        Hub(harbour.keys, "192.0.2.1", 0, None)
-    (harbour.keys / "pilot.pem").write_text("spoilt")
-    with pytest.raises(InputError, match=r"pilot\.pem: this is no key"), Hub(harbour.keys, CONTACT, 0, None):
+        Hub(launcher.keys, "192.0.2.1", 0, None)
+    (launcher.keys / "pilot.pem").write_text("spoilt")
+    with pytest.raises(InputError, match=r"pilot\.pem: this is no key"), Hub(launcher.keys, CONTACT, 0, None):
         pass
 
 
 def test_only_tls_is_served_and_all_else_listens_on_loopback_with_no_routes(tmp_path, server):
-    harbour = Harbour(tmp_path, "127.0.0.7")
+    launcher = PilotLauncher(tmp_path, "127.0.0.7")
     lax = {"DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "['distributed.http.health']"}
-    with dask.config.set(LAX), Hub(harbour.keys, "127.0.0.7", 0, tmp_path / "socket"):
-        agent = harbour.send(variables=lax)
+    with dask.config.set(LAX), Hub(launcher.keys, "127.0.0.7", 0, tmp_path / "socket"):
+        agent = launcher.send(variables=lax)
         with accept(server)[0]:
-            contact = ("127.0.0.7", urlsplit(harbour.address).port)
-            others = (listeners() | listeners(agent.carrier())) - {contact}
+            contact = ("127.0.0.7", urlsplit(launcher.address).port)
+            others = (listeners() | listeners(agent.transport_process())) - {contact}
             assert (contact in listeners(), listeners(agent.pid)) == (True, set())
             assert all(host.startswith("127.") and host != contact[0] for host, _ in others)
             for path in ("/", "/health", "/json/identity.json"):
                 assert http_status(contact, path) is None
                 assert sorted(str(http_status(each, path)) for each in others) == ["404", "404", "None"]
-            harbour.recall()
+            launcher.recall()
 
 
-def test_each_session_has_a_connection_and_leaves_no_queue(harbour, server, hub, capfd):
-    agent = harbour.send()
+def test_each_session_has_a_connection_and_leaves_no_queue(launcher, server, hub, capfd):
+    agent = launcher.send()
     connection, first = accept(server)
     connection.close()
     connection, second = accept(server)
     with connection:
-        kill(agent.carrier())
+        kill(agent.transport_process())
         while connection.recv(1000):
             pass
     connection, third = accept(server)
@@ -142,50 +140,50 @@ def test_each_session_has_a_connection_and_leaves_no_queue(harbour, server, hub,
         connection.sendall(wire.frame(Orders(0, retire=True)))
     assert first.hello.runner == second.hello.runner == third.hello.runner
     assert agent.ending()[0] == 0
-    until(lambda: list(hub.scheduler.extensions["queues"].queues) == [relay.UP] and not hub.scheduler.workers)
+    until(lambda: list(hub.scheduler.extensions["queues"].queues) == [UP] and not hub.scheduler.workers)
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_probe_tells_each_step(harbour, hub):
-    assert probe_lines(harbour) == (0, STEPS)
+def test_a_probe_tells_each_step(launcher, hub):
+    assert probe_lines(launcher) == (0, STEPS)
 
 
-def test_a_probe_names_the_step_that_fails(harbour):
-    code, (line,) = probe_lines(harbour, python="~/no such/python")
+def test_a_probe_names_the_step_that_fails(launcher):
+    code, (line,) = probe_lines(launcher, python="~/no such/python")
     assert (code, line.startswith("failed python: "), "~" in line) == (1, True, False)
-    (harbour.folder / "distributed.py").write_text("raise ImportError('it is not here')")
-    code, (*passed, line) = probe_lines(harbour, setup=f"export PYTHONPATH={harbour.folder}:$PYTHONPATH")
+    (launcher.folder / "distributed.py").write_text("raise ImportError('it is not here')")
+    code, (*passed, line) = probe_lines(launcher, setup=f"export PYTHONPATH={launcher.folder}:$PYTHONPATH")
     assert (code, passed) == (1, STEPS[:1])
     assert line.startswith("failed imports: ")
     assert "it is not here" in line
-    refused = f"failed reached: cannot reach {harbour.address}: connection refused"
-    assert probe_lines(harbour) == (1, [*STEPS[:2], refused])
+    refused = f"failed reached: cannot reach {launcher.address}: connection refused"
+    assert probe_lines(launcher) == (1, [*STEPS[:2], refused])
 
 
-def test_a_pilot_with_another_key_is_refused(harbour, hub):
-    _, secrets = hub_address_and_secrets(harbour.folder / "other", CONTACT, 0)
-    code, output = harbour.send(secrets=secrets).ending()
+def test_a_pilot_with_another_key_is_refused(launcher, hub):
+    _, secrets = hub_address_and_secrets(launcher.folder / "other", CONTACT, 0)
+    code, output = launcher.send(secrets=secrets).ending()
     assert (code, "the hub has another key" in output, hub.scheduler.workers) == (1, True, {})
 
 
-def test_a_pilot_of_another_version_says_so(harbour, hub, monkeypatch):
-    monkeypatch.setattr(relay, "VERSIONS", "Slotwise 9 with Dask 8")
-    code, output = harbour.send().ending()
+def test_a_pilot_of_another_version_says_so(launcher, hub, monkeypatch):
+    monkeypatch.setattr("slotwise.pilots.hub.VERSIONS", "Slotwise 9 with Dask 8")
+    code, output = launcher.send().ending()
     assert (code, "the server has Slotwise 9 with Dask 8" in output) == (1, True)
 
 
-def test_a_pilot_that_never_reaches_the_hub_gives_up_and_says_why(harbour):
-    agent, ahead = harbour.send(has_dial=True), iter(range(100_000))
-    until(lambda: harbour.set_dial(next(ahead) / 4) or agent.poll() is not None)
+def test_a_pilot_that_never_reaches_the_hub_gives_up_and_says_why(launcher):
+    agent, ahead = launcher.send(has_offset=True), iter(range(100_000))
+    until(lambda: launcher.set_offset(next(ahead) / 4) or agent.poll() is not None)
     code, output = agent.ending()
     assert (code, "connection refused" in output) == (1, True)
 
 
-def test_the_hub_looks_up_no_route_to_the_outside(harbour, monkeypatch):
+def test_the_hub_looks_up_no_route_to_the_outside(launcher, monkeypatch):
     asked = set()
-    monkeypatch.setattr(inproc.global_manager, "_ip", None)
-    monkeypatch.setattr(utils, "_get_ip", lambda host, *_, **__: asked.add(host) or CONTACT)
-    with Hub(harbour.keys, CONTACT, 0, None):
+    connect = socket.socket.connect
+    monkeypatch.setattr(socket.socket, "connect", lambda self, to: asked.add(to[0]) or connect(self, to))
+    with Hub(launcher.keys, CONTACT, 0, None):
         assert asked <= {CONTACT}
 
 
@@ -195,9 +193,9 @@ def address(verb, host):
 
 def test_the_hub_serves_again_after_its_address_was_lost_with_all_connections(tmp_path, server):
     address("add", host := "10.9.9.1")
-    harbour = Harbour(tmp_path, host)
-    with Hub(harbour.keys, host, 0, tmp_path / "socket") as hub:
-        harbour.send()
+    launcher = PilotLauncher(tmp_path, host)
+    with Hub(launcher.keys, host, 0, tmp_path / "socket") as hub:
+        launcher.send()
         connection, first = accept(server)
         address("del", host)
         for comm in list(hub.scheduler._comms):  # as TCP's time-outs do in the end
@@ -206,11 +204,11 @@ def test_the_hub_serves_again_after_its_address_was_lost_with_all_connections(tm
             while connection.recv(1000):
                 pass
         address("add", host)
-        kill(harbour.agents[0].carrier())
+        kill(launcher.agents[0].transport_process())
         connection, second = accept(server)
         with connection:
             connection.sendall(wire.frame(Orders(0, retire=True)))
-        assert (first.hello.runner, harbour.agents[0].ending()[0]) == (second.hello.runner, 0)
+        assert (first.hello.runner, launcher.agents[0].ending()[0]) == (second.hello.runner, 0)
         hub.check()
 
 
@@ -223,7 +221,7 @@ def failure_of(hub):
 
 
 def test_a_background_task_that_fails_is_noticed(hub):
-    nonsense = hub.scheduler.extensions["queues"].put(relay.UP, data=7)
+    nonsense = hub.scheduler.extensions["queues"].put(UP, data=7)
     asyncio.run_coroutine_threadsafe(nonsense, hub.scheduler.loop.asyncio_loop).result(60)
     assert "TypeError" in until(lambda: failure_of(hub))
 
@@ -233,9 +231,9 @@ def test_a_scheduler_that_closes_is_noticed(hub):
     assert "has closed" in until(lambda: failure_of(hub))
 
 
-def test_a_contact_that_moves_to_another_address_is_noticed(harbour, monkeypatch):
+def test_a_contact_that_moves_to_another_address_is_noticed(launcher, monkeypatch):
     answers = iter([{CONTACT}, set(), {CONTACT}, {"127.0.0.9"}])
     monkeypatch.setattr("slotwise.pilots.hub.own_addresses", lambda _: next(answers))
     monkeypatch.setattr("slotwise.pilots.hub.CONTACT_PERIOD", 0)
-    with Hub(harbour.keys, CONTACT, 0, None) as hub:
+    with Hub(launcher.keys, CONTACT, 0, None) as hub:
         assert "new address, 127.0.0.9" in until(lambda: failure_of(hub))

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from slotwise.formats.settings.pilots import Site, site_mark
-from slotwise.pilots.ledger import Ledger
+from slotwise.pilots.ledger import StoredLedger
 from slotwise.queue.config import decode_config, encode_config
 from tests.pilots.fakes import HOUR, START
 
@@ -27,12 +27,12 @@ def holds(found, kept):
 def test_a_ledger_of_version_1_opens_whole(tmp_path):
     shutil.copy(KEPT, tmp_path / "ledger.json")
     (tmp_path / "id").write_text("swa5066756")
-    with closing(Ledger.open(tmp_path, START + 60)) as ledger:
-        prefix = ledger.enrol("campus", Site("slurm", cpus=1, walltime=HOUR, max_core_hours=100))
-    account = ledger.entries.accounts[prefix]
-    assert holds(json.loads(msgspec.json.encode(ledger.entries)), json.loads(KEPT.read_text()))
+    with closing(StoredLedger.open(tmp_path, START + 60)) as ledger:
+        prefix = ledger.add_site("campus", Site("slurm", cpus=1, walltime=HOUR, max_core_hours=100))
+    account = ledger.data.sites[prefix]
+    assert holds(json.loads(msgspec.json.encode(ledger.data)), json.loads(KEPT.read_text()))
     assert [each.state for each in account.pilots.values()] == ["running", "running", "queued"]
-    assert (ledger.entries.spent, account.health.avoided(START + 60)) == ({"campus": 2}, ["n1"])
+    assert (ledger.data.spent, account.health.avoided(START + 60)) == ({"campus": 2}, ["n1"])
     assert ledger.new_tags(prefix, 1) == [f"{prefix}-6"]
 
 

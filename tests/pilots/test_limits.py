@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable
-from slotwise.pilots import limits
-from slotwise.pilots.facts import Order, Pilot, Plan, Situation
 from slotwise.pilots.rules import RULES
+from slotwise.pilots.situation import Order, Pilot, Plan, Situation, core_seconds, enforce_limits, places_left
+from slotwise.pilots.states import ENDED, UNKNOWN
 from tests.pilots.situations import (
     HOUR,
     NOW,
@@ -32,12 +32,12 @@ def flood(situation):
 
 def allowed(*sites, **table):
     situation = Situation(NOW, PilotsTable(**table), [], list(sites))
-    return [order.count for order in limits.enforce(situation, flood(situation)).submit]
+    return [order.count for order in enforce_limits(situation, flood(situation)).submit]
 
 
 def test_unknown_and_cancelled_pilots_count_against_every_limit():
     """https://github.com/Parsl/parsl/issues/2255"""
-    pilots = queued("1", state="unknown"), queued("2", is_cancelled=True)
+    pilots = queued("1", state=UNKNOWN), queued("2", is_cancelled=True)
     assert allowed(site(*pilots, max_pilots=3)) == [1]
     assert allowed(site(*pilots, max_pilots=9, max_queued=3)) == [1]
     assert allowed(site(*pilots, max_pilots=9, max_core_hours=100)) == [1]
@@ -46,7 +46,7 @@ def test_unknown_and_cancelled_pilots_count_against_every_limit():
 
 def test_pilots_that_vanish_have_still_spent_the_budget():
     """https://github.com/Parsl/parsl/issues/2851"""
-    vanished = [replace(started(str(tag)), state="ended") for tag in range(42)]
+    vanished = [replace(started(str(tag)), state=ENDED) for tag in range(42)]
     assert allowed(site(past=vanished, max_pilots=50, max_core_hours=32 * 43)) == [1]
 
 
@@ -59,13 +59,13 @@ def test_queued_pilots_are_limited_apart_from_all():
 
 def test_a_pilot_costs_its_walltime_until_it_ends():
     costs = [queued("1"), started("2", 5), ended("3", 50, ran=100), ended("4", 50)]
-    assert list(map(limits.core_seconds, costs)) == [32 * HOUR, 32 * HOUR, 800, 0]
+    assert list(map(core_seconds, costs)) == [32 * HOUR, 32 * HOUR, 800, 0]
 
 
 def test_no_rule_can_remove_a_busy_pilot():
-    here = site(joined("busy"), joined("idle", idle=1), queued("queued"), queued("unknown", state="unknown"))
+    here = site(joined("busy"), joined("idle", idle=1), queued("queued"), queued("unknown", state=UNKNOWN))
     tags = [pilot.tag for pilot in here.pilots]
-    plan = limits.enforce(Situation(NOW, PilotsTable(), [], [here]), Plan([], tags, tags))
+    plan = enforce_limits(Situation(NOW, PilotsTable(), [], [here]), Plan([], tags, tags))
     assert (plan.cancel, plan.retire) == (["queued"], ["idle"])
 
 
@@ -75,7 +75,7 @@ def any_situation(dice):
 
     def any_pilot(tag):
         age = dice.randrange(900)
-        kinds = queued(tag, age), queued(tag, age, state="unknown"), joined(tag), joined(tag, cpus=3)
+        kinds = queued(tag, age), queued(tag, age, state=UNKNOWN), joined(tag), joined(tag, cpus=3)
         return dice.choice(kinds)
 
     def any_site(name):
@@ -113,11 +113,9 @@ def after(situation, plan, seconds=0):
             for number, each in enumerate(orders)
         ]
         gone = [
-            replace(each, state="ended", ended=situation.now)
-            for each in view.pilots
-            if each.tag in plan.cancel
+            replace(each, state=ENDED, ended=situation.now) for each in view.pilots if each.tag in plan.cancel
         ]
-        room = limits.room(view.settings, pilots)
+        room = places_left(view.settings, pilots)
         sites.append(replace(view, pilots=pilots, past=view.past + gone, room=room, core_seconds=None))
     return replace(situation, now=situation.now + seconds, sites=sites)
 
@@ -141,7 +139,7 @@ def excesses(situation):
 def test_no_plan_goes_beyond_a_limit(rule):
     for seed in range(400):
         situation = any_situation(random.Random(seed))
-        plan = limits.enforce(situation, rule(situation))
+        plan = enforce_limits(situation, rule(situation))
         assert excesses(after(situation, Plan(plan.submit))) == excesses(situation), seed
 
 
@@ -149,7 +147,7 @@ def test_the_default_keeps_to_the_limits_and_the_sizes_by_itself():
     for seed in range(400):
         situation = any_situation(random.Random(seed))
         plan, largest = RULES["adaptive"](situation), {each.name: each.largest for each in situation.sites}
-        assert limits.enforce(situation, plan) == plan, seed
+        assert enforce_limits(situation, plan) == plan, seed
         for order in plan.submit:
             size, most = order.size, largest[order.site]
             assert 0 < size.cpus <= most.cpus and size.gpus <= most.gpus, seed

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from slotwise.common.batch_system import Size
-from slotwise.formats.settings.decoding import SettingError
+from slotwise.formats.settings.document import SettingError
 from slotwise.formats.settings.pilots import Site, check_site
 from slotwise.model.cluster import Admission, Cluster, Node, Partition
 from slotwise.model.job import Owner

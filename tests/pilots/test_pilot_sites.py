@@ -22,7 +22,7 @@ import pathlib, sys
 from slotwise.pilots import sites
 folder = pathlib.Path.home() / ("a long name " * 12) / "typed"
 site = sites.Site("slurm", ssh="head")
-sites.log_in("site", site, folder) if sys.argv[1] == "in" else sites.log_out(site, folder)
+sites.log_in(site, folder) if sys.argv[1] == "in" else sites.log_out(site, folder)
 """
 
 

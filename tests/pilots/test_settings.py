@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from slotwise import InputError
-from slotwise.formats.settings.decoding import SettingError
-from slotwise.formats.settings.pilot_secrets import withheld
-from slotwise.formats.settings.pilot_tables import read_pilots
-from slotwise.formats.settings.pilots import site_mark
+from slotwise.common.secrets import withheld
+from slotwise.formats.settings.document import SettingError
+from slotwise.formats.settings.pilots import read_pilots, site_mark
 
 SECRET_NAMES = """CLOUD_KEY AWS_SECRET_ACCESS_KEY AWS_ACCESS_KEY_ID GITHUB_TOKEN PGPASSWORD MYSQL_PWD
     DB_PASS SSHPASS openai_api_key WANDB_APIKEY SENTRY_DSN GH_PAT SLURM_JWT NPM_AUTH AZURE_CREDENTIALS

@@ -33,14 +33,15 @@ def test_a_site_taken_up_at_a_date_goes_on_as_its_replay_does(part):
 
 
 def test_on_an_empty_site_a_task_waits_only_for_its_pilot_to_start_up():
+    """Three calls take 3 s and the start-up 15 s. The first step after a minute's idleness is at 690 s."""
     outcome = simulate(history((0, 1, 1, 1), (HOUR, 1, 1, 1)))["adaptive"]
-    assert (outcome.finish, outcome.lower_bound, outcome.delay) == (630, 300, 330)
-    assert outcome.idle_core_hours == pytest.approx(8 * (15 + 60) / HOUR)
+    assert (outcome.finish, outcome.lower_bound, outcome.delay) == (618, 300, 318)
+    assert outcome.idle_core_hours == pytest.approx(8 * (15 + 691 - 618) / HOUR)
 
 
 def test_a_shaped_pilot_starts_in_a_hole_where_an_ordinary_one_waits_and_delays_no_plan():
     outcomes = simulate(history((0, 8, HOUR, HOUR), (1, 16, HOUR, HOUR), (9 * HOUR, 1, 1, 1)))
-    assert outcomes["adaptive"].finish == 630
+    assert outcomes["adaptive"].finish == 618
     assert outcomes["keep-queued"].finish == 2 * HOUR - 100 + 615
     (site,) = outcomes["adaptive"].sites
     assert site.users_wait == site.users_wait_without_pilots == (HOUR - 1) / 2
@@ -49,7 +50,7 @@ def test_a_shaped_pilot_starts_in_a_hole_where_an_ordinary_one_waits_and_delays_
 def test_a_rule_sees_limits_and_not_run_times_so_pilots_can_delay_users():
     jobs = history((0, 8, 200, HOUR), (1, 16, HOUR, HOUR), (9 * HOUR, 1, 1, 1))
     (site,) = simulate(jobs)["adaptive"].sites
-    assert (site.users_wait, site.users_wait_without_pilots) == (789 / 2, 199 / 2)
+    assert (site.users_wait, site.users_wait_without_pilots) == (790 / 2, 199 / 2)
 
 
 def test_tasks_without_a_limit_that_are_cut_short_run_again():

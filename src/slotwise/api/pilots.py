@@ -1,36 +1,19 @@
-"""`slotwise.Pilots`: check, run, watch and stop the pilots of the queue or of a cluster file."""
+"""`slotwise.Pilots` and `slotwise.simulate_pilots`."""
 
-import hashlib
-import json
-import os
-import signal
-import sys
-import time
-from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Final
 
-from msgspec.structs import replace
-
-from slotwise.errors import InputError, UnreachableError
-from slotwise.formats.settings.pilots import PilotSettings, Site
-from slotwise.pilots.ledger import holder, read_entries
-from slotwise.pilots.report import PilotsStatus, last_word, read_status
-from slotwise.queue.client import Connection
+from slotwise.pilots.control import PilotControl
+from slotwise.pilots.status import Checked, PilotsStatus, Stopped
 from slotwise.queue.home import Home
-from slotwise.queue.requests import Describe, Load, Server, Survey, SwitchPilots
-from slotwise.queue.supply import Supply
 
-if TYPE_CHECKING:
-    from slotwise.pilots.check import Checked
-    from slotwise.pilots.stopping import Stopped
-
-TIME_TO_START: Final = 30.0
-TIME_TO_SPEAK: Final = 3.0
-_NO_SITES: Final = "add a [sites.NAME] table with its kind, slurm or htcondor"
+if TYPE_CHECKING:  # these need Polars
+    from slotwise.inputs.config import Columns, Settings
+    from slotwise.inputs.histories import HistorySource
+    from slotwise.pilots.simulation import PilotSimulation
 
 
 class Pilots:
@@ -46,169 +29,46 @@ class Pilots:
         *,
         on_notice: Callable[[str], object] = lambda notice: None,
     ) -> None:
-        self._file: Final = None if cluster is None else Path(cluster).absolute()
-        self._home: Final = Home.find(home)
-        self._on_notice: Final = on_notice
+        file = None if cluster is None else Path(cluster).absolute()
+        self._control: Final = PilotControl(file, Home.find(home), on_notice)
 
-    def check(self, site: str | None = None, *, timeout: float = 600) -> "list[Checked]":
+    def check(self, site: str | None = None, *, timeout: float = 600) -> list[Checked]:
         """Log in and send a probe to one site, or to each. KeyboardInterrupt comes after the clearing up."""
-        from slotwise.pilots.checking import check_sites
+        return self._control.check(site, timeout)
 
-        _check_timeout(timeout)
-        settings = self._settings()
-        self._home.prepare()
-        return check_sites(settings, site, self._folder, timeout, self._say)
-
-    def run(self) -> "PilotsStatus | Stopped":
+    def run(self) -> PilotsStatus | Stopped:
         """For the queue, load the file and switch pilots on. Serve any other demand until INT or TERM."""
-        settings = self._settings()
-        if settings.pilots.demand == "queue":
-            return self._switch_on(settings)
-        from slotwise.pilots.foreground import serve_guest
-
-        self._home.prepare()
-        self._log_in(settings.sites.items())
-        return serve_guest(settings, self._folder, self._say, str(self._file))
+        return self._control.run()
 
     def status(self) -> PilotsStatus:
         """It starts no server. A factory that is just starting is waited for."""
-        folder, settings = self._folder, None
-        with closing(Connection(self._home)) as server:
-            running = server.describe()
-        if self._file or running:
-            with suppress(InputError):
-                settings = self._settings()
-        is_expected = running and settings and self._file is None and settings.pilots.demand == "queue"
-        deadline = time.monotonic() + TIME_TO_SPEAK
-        while time.monotonic() < deadline and _is_starting(folder, bool(is_expected)):
-            time.sleep(0.05)
-        status = read_status(folder, settings)
-        return replace(status, notices=[*status.notices, *self._other_runs()])
+        return self._control.status()
 
-    def stop(self, *, timeout: float = 120, renew_budget: bool = False) -> "Stopped":
+    def stop(self, *, timeout: float = 120, renew_budget: bool = False) -> Stopped:
         """Cancel every pilot and clean the sites. The queue's stay off until the next submit or `run`."""
-        from slotwise.pilots.stopping import Stopped, stop_folder
-
-        _check_timeout(timeout)
-        with closing(Connection(self._home)) as server:
-            is_queue, was_serving = self._folder == self._home.pilots, server.is_running()
-            has_ledger = (self._folder / "id").exists()
-            if is_queue and (was_serving or has_ledger):
-                self._switch_off(server)
-            elif pid := holder(self._folder):
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGTERM)
-            stopped = Stopped()
-            if has_ledger:
-                entries = read_entries(self._folder)
-                used = [each for each in entries.accounts.values() if each.is_used] if entries else []
-                self._log_in((each.name, each.settings) for each in used)
-                stopped = stop_folder(self._folder, timeout, renew_budget)
-            if is_queue:
-                self._release(server, stopped.ended, was_serving)
-        return replace(stopped, notices=[*stopped.notices, *self._other_runs()])
-
-    @cached_property
-    def _folder(self) -> Path:
-        """A run can be watched and stopped even after its file has been spoilt or deleted."""
-        if self._file is None:
-            return self._home.pilots
-        key = hashlib.sha256(os.fsencode(os.path.realpath(self._file))).hexdigest()[:16]
-        own = self._home.pilots / "runs" / key
-        try:
-            return own if holder(own) or self._settings().pilots.demand != "queue" else self._home.pilots
-        except InputError:
-            if own.exists():
-                return own
-            raise
-
-    def _settings(self) -> PilotSettings:
-        file, overrides = (self._file, {}) if self._file else self._loaded()
-        word = last_word(self._home.pilots)
-        if self._file is None and word.settings and not word.is_stopping and holder(self._home.pilots):
-            return word.settings
-        if file is None:
-            raise InputError(f"the queue has no sites; {_NO_SITES}, to a file, and give that as --cluster")
-        from slotwise.inputs.cluster_file import read_cluster_file
-        from slotwise.queue.host import this_host
-
-        if settings := read_cluster_file(file, overrides, find_host=this_host, is_live=True).pilots:
-            return settings
-        raise InputError(f"it has no sites; {_NO_SITES}", file)
-
-    def _loaded(self) -> tuple[str | None, dict[str, str]]:
-        """The queue's cluster file, and the settings that override it."""
-        if not (self._home.exists() or (self._home.root / "slotwise.toml").exists()):
-            return None, {}
-        with closing(Connection(self._home)) as server:
-            described = server.ask(Describe(), Server)
-        return described.cluster_file, described.settings
-
-    def _switch_on(self, settings: PilotSettings) -> PilotsStatus:
-        """It returns once the factory works with these settings, or has failed to."""
-        folder, began = self._home.pilots, time.time()
-        self._home.prepare()
-        self._log_in(settings.sites.items())
-        with closing(Connection(self._home)) as server:
-            if self._file is None:
-                server.ask(SwitchPilots(True), Server)
-            else:
-                cluster = settings.pilots.slurm_cluster
-                is_needed = cluster or (cluster is not None and server.is_running())  # in another environment
-                own = {"pilots.slurm_cluster": json.dumps(cluster)} if is_needed else {}
-                server.start(Load(str(self._file), settings=own))
-        deadline = time.monotonic() + TIME_TO_START
-        while time.monotonic() < deadline:
-            word = last_word(folder)
-            if word.failed is not None and word.failed >= began:
-                raise UnreachableError(word.error)
-            if word.settings == settings and word.supply and not word.is_stopping and holder(folder):
-                break
-            time.sleep(0.1)
-        return self.status()
-
-    def _switch_off(self, server: Connection) -> None:
-        """A server is started for this, or the next one would bring the pilots back."""
-        try:
-            server.ask(SwitchPilots(False), Server)
-        except UnreachableError as error:
-            self._say(f"The queue could not be told: {error}")
-
-    def _release(self, server: Connection, ended: list[str], was_serving: bool) -> None:
-        """Or the tasks of pilots that were out of touch would wait for their leases to end."""
-        with suppress(UnreachableError):
-            if ended and server.is_running():
-                server.ask(Survey(ended=ended), Supply)
-            if not was_serving:
-                server.stop()
-
-    def _log_in(self, sites: Iterable[tuple[str, Site]]) -> None:
-        """Only in a terminal, where ssh can ask for a code."""
-        if remote := [(name, site) for name, site in sites if site.ssh and sys.stdin and sys.stdin.isatty()]:
-            from slotwise.pilots.sites import log_in
-
-            for name, site in remote:
-                try:
-                    log_in(name, site, self._folder)
-                except UnreachableError as error:
-                    self._say(f"{name}: {error}")
-
-    def _other_runs(self) -> list[str]:
-        folders = [] if self._file else sorted((self._home.pilots / "runs").glob("*"))
-        files = [last_word(folder).file for folder in folders if holder(folder)]
-        return [f"`pilots run` serves {file}, which only --cluster reaches." for file in files]
-
-    def _say(self, notice: str) -> None:
-        self._on_notice(notice)
+        return self._control.stop(timeout, renew_budget)
 
 
-def _is_starting(folder: Path, is_expected: bool) -> bool:
-    word = last_word(folder)
-    if holder(folder):
-        return not (word.supply or word.error)
-    return is_expected and not (word.is_stopping or word.error)
+def simulate_pilots(
+    cluster: str | PathLike[str] | None = None,
+    *,
+    histories: "Mapping[str, HistorySource] | None" = None,
+    rules: Sequence[str] = (),
+    tasks: int = 2000,
+    run_time: int | str = "10m",
+    spread: float = 0.5,
+    limit: int | str | None = None,
+    cpus: int = 1,
+    at: int | str | datetime | None = None,
+    settings: "Settings | None" = None,
+    columns: "Columns | None" = None,
+) -> "PilotSimulation":
+    """Rehearse a campaign of tasks on a cluster file's sites. With no `rules`, all are tried.
 
+    `histories` are by site, and add the sites that the file lacks. `at` is a time on each history's clock,
+    or a date. With none, the campaign starts in the middle of each.
+    """
+    from slotwise.pilots.simulation import campaign_of, simulate
 
-def _check_timeout(seconds: float) -> None:
-    if not 0 < seconds < 1e9:
-        raise InputError(f"--timeout must be above 0 seconds, not {seconds!r}")
+    campaign = campaign_of(tasks, run_time, spread, limit, cpus)
+    return simulate(campaign, cluster, histories or {}, rules, at, settings or {}, columns)

@@ -1,29 +1,36 @@
-"""Sends one probe to a site, and says which step of a pilot's life fails there, if any."""
+"""`pilots check`: sends a probe to each site, and says which step of a pilot's life fails there, if any.
+
+Probes dial the service's hub if it has the same address, and otherwise a hub of the check's own.
+"""
 
 import os
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Final, TypeVar
-
-from msgspec import Struct
 
 from slotwise.common.batch_system import BatchJob, BatchSystem, Size, Submission
 from slotwise.common.ssh import Refused
-from slotwise.errors import UnreachableError
-from slotwise.formats.settings.pilots import Site
-from slotwise.pilots.agent.brief import PROBE_PREFIX
-from slotwise.pilots.calls import Call, Line, words_of
-from slotwise.pilots.clock import steady_time
-from slotwise.pilots.customer import Payload, setting_up
-from slotwise.pilots.endings import ENDINGS
-from slotwise.pilots.ledger import Account
-from slotwise.pilots.running import RealWorld
+from slotwise.errors import InputError, UnreachableError
+from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+from slotwise.pilots.agent.args import PROBE_PREFIX, agent_command
+from slotwise.pilots.controller import Call, SiteCalls, error_text
+from slotwise.pilots.demand import Payload, Say, setup_lines, steady_time
+from slotwise.pilots.ledger import SiteRecord, factory_pid
+from slotwise.pilots.runtime import LiveRuntime, require_dask, with_all_sites
+from slotwise.pilots.sites import largest, log_in
+from slotwise.pilots.states import SITE_ENDINGS
+from slotwise.pilots.status import Checked, read_report
 
 Answer = TypeVar("Answer")
-Agent = Callable[[Site, Size], Payload]
+ProbePayload = Callable[[Site, Size], Payload]
 
+TIME_TO_LISTEN: Final = 10.0
 PROBE_SECONDS: Final = 300
 TIME_TO_CLEAN: Final = 60.0
 FIXES: Final = {
@@ -39,40 +46,100 @@ FIXES: Final = {
     "TLS": "Something else answers at that address. Check `contact` and `port` in [pilots].",
     "join": "Install the same versions of Slotwise and Dask here and at the site.",
 }
-_MARKS: Final = {"set-up": "set-up", "Python": "python", "imports": "imports"}
-_MARKS.update({"reach": "reached", "TLS": "tls", "join": "joined"})
+_MARKS: Final = {
+    "set-up": "set-up",
+    "Python": "python",
+    "imports": "imports",
+    "reach": "reached",
+    "TLS": "tls",
+    "join": "joined",
+}
+"""By step, what a probe prints when it has passed it."""
 
 
-class Checked(Struct):
-    site: str
-    passed: list[str] = []
-    failed: str | None = None
-    """The step, as `FIXES` names it."""
-    said: str = ""
-    """By the site or the probe."""
-    fix: str = ""
-    host: str = ""
-    left: str = ""
-    """What could not be cleared up."""
+def check_sites(
+    settings: PilotSettings, only: str | None, folder: Path, timeout: float, say: Say
+) -> list[Checked]:
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    sites, runtime = _chosen(with_all_sites(settings, folder, say).sites, only), LiveRuntime(folder)
+    results = [_log_in(name, site, folder) for name, site in sites.items()]
+    reached = [each for each in results if not each.failed]
+    with _probe_payload(settings.pilots, folder) as agent, runtime.ended_by_signals():
+        if reached:
+            say(f"Probing {', '.join(each.site for each in reached)}, for up to {timeout:g} s.")
+        probes = [_SiteCheck(each, sites[each.site], agent, runtime) for each in reached]
+        for outcome in [runtime.launch(partial(probe.run, timeout)) for probe in probes]:
+            outcome.result()
+    if runtime.is_ending:
+        for left in filter(None, (each.left for each in results)):
+            say(left)
+        raise KeyboardInterrupt
+    return results
 
-    def fail(self, step: str, said: str) -> None:
-        self.failed, self.said, self.fix = step, said.strip(), FIXES[step]
 
-    def is_unreachable(self) -> bool:
-        return self.failed in ("log in", "query")
+def _chosen(sites: dict[str, Site], only: str | None) -> dict[str, Site]:
+    if not sites:
+        raise InputError("no site was discovered")
+    if only is not None and only not in sites:
+        raise InputError(f"there is no site {only}; choose from {', '.join(sites)}")
+    return sites if only is None else {only: sites[only]}
 
 
-class Probe:
-    """With no `agent`, as for guests, it goes as far as the set-up."""
+def _log_in(name: str, site: Site, folder: Path) -> Checked:
+    result = Checked(name)
+    if site.ssh:
+        try:
+            log_in(site, folder)
+            result.passed.append("log in")
+        except UnreachableError as error:
+            _fail(result, "log in", str(error))
+    return result
 
-    def __init__(self, result: Checked, site: Site, agent: Agent | None, world: RealWorld) -> None:
+
+@contextmanager
+def _probe_payload(table: PilotsTable, folder: Path) -> Iterator[ProbePayload | None]:
+    if table.demand != "queue":
+        yield None
+        return
+    require_dask()
+    from slotwise.pilots.hub import Hub, hub_address_and_secrets
+
+    with ExitStack() as opened:
+        if _is_served(table, folder):
+            address, secrets = hub_address_and_secrets(folder, table.contact, table.port)
+        else:
+            own = Path(opened.enter_context(TemporaryDirectory(prefix="check-", dir=folder)))
+            hub = opened.enter_context(Hub(own, table.contact, table.port, server_socket=None))
+            address, secrets = hub.address, hub.secrets
+
+        yield lambda site, size: Payload(agent_command(address, site, table, size, probe=True), secrets)
+
+
+def _is_served(table: PilotsTable, folder: Path) -> bool:
+    """A service that is just starting is waited for, since it would want the same port."""
+    deadline = time.monotonic() + TIME_TO_LISTEN
+    while factory_pid(folder) and time.monotonic() < deadline:
+        if served := read_report(folder).serving:
+            return (served.pilots.contact, served.pilots.port) == (table.contact, table.port)
+        time.sleep(0.1)
+    return False
+
+
+def _fail(result: Checked, step: str, said: str) -> None:
+    result.failed, result.said, result.fix = step, said.strip(), FIXES[step]
+
+
+class _SiteCheck:
+    """One site's probe. With no `agent`, as for any demand but the queue's, it goes as far as the set-up."""
+
+    def __init__(self, result: Checked, site: Site, agent: ProbePayload | None, runtime: LiveRuntime) -> None:
         self._result: Final = result
         self._site: Final = site
         self._agent: Final = agent
-        self._world: Final = world
+        self._runtime: Final = runtime
         prefix = f"swc{os.urandom(4).hex()}"
         self._tag: Final = f"{prefix}-1"
-        self._line: Final = Line(Account(result.site, site), prefix, world, world.folder / "calls.log")
+        self._calls: Final = SiteCalls(SiteRecord(result.site, site), prefix, runtime)
         self._step = "query"
         self._job: BatchJob | None = None
         self._is_over = False
@@ -87,7 +154,7 @@ class Probe:
         if self._step == "start" and (PROBE_PREFIX in output or (self._job and self._job.start)):
             self._judge(output, problem)
         else:
-            self._result.fail(self._step, f"{problem}\n{output}")
+            _fail(self._result, self._step, f"{problem}\n{output}")
 
     def _try(self, deadline: float) -> str:
         """What stands in the way, as far as the site tells."""
@@ -100,10 +167,10 @@ class Probe:
             self._is_over = True
             raise
         self._pass("start")
-        job = self._follow(deadline, ENDINGS | {"held"})
+        job = self._follow(deadline, SITE_ENDINGS | {"held"})
         if job is None:
             return "The site does not list the probe."
-        state = job.state if job.state in ENDINGS | {"held"} else f"still {job.state}"
+        state = job.state if job.state in SITE_ENDINGS | {"held"} else f"still {job.state}"
         return f"The probe's state is {state}{f' ({job.reason})' * bool(job.reason)}."
 
     def _pass(self, next_step: str) -> None:
@@ -115,14 +182,14 @@ class Probe:
             snapshot = self._ask("snapshot", lambda system: system.snapshot())
         except UnreachableError:  # a factory would go on without it too
             snapshot = None
-        return self._world.extent(self._site, snapshot).largest
+        return largest(self._site, snapshot)[0]
 
-    def _submission(self, largest: Size) -> Submission:
+    def _submission(self, most: Size) -> Submission:
         cpus, site = self._site.min_cpus, self._site
-        seconds, memory = min(PROBE_SECONDS, largest.seconds), largest.memory * cpus // largest.cpus
+        seconds, memory = min(PROBE_SECONDS, most.seconds), most.memory * cpus // most.cpus
         size = Size(cpus, seconds, memory, min(site.gpus or 0, 1))
         payload = self._agent(site, size) if self._agent else Payload("")
-        script = f"echo {PROBE_PREFIX} start\n{setting_up(site)}echo\necho {PROBE_PREFIX} set-up\n"
+        script = f"echo {PROBE_PREFIX} start\n{setup_lines(site)}echo\necho {PROBE_PREFIX} set-up\n"
         return Submission([self._tag], size, script + payload.script, payload.secrets)
 
     def _follow(self, deadline: float, until: frozenset[str], is_clearing: bool = False) -> BatchJob | None:
@@ -131,12 +198,12 @@ class Probe:
             jobs = self._ask("query", lambda system: system.jobs())
             job = next((each for each in jobs if each.tag == self._tag), None)
             self._job = job or self._job
-            self._is_over = job.state in ENDINGS if job else is_clearing or self._job is not None
+            self._is_over = job.state in SITE_ENDINGS if job else is_clearing or self._job is not None
             wake = min(time.monotonic() + min(max(pause, (time.monotonic() - began) / 5), 30), deadline)
             if self._is_over or (job and job.state in until) or time.monotonic() >= deadline:
                 return job
             while time.monotonic() < wake:
-                if self._world.is_ending and not is_clearing:
+                if self._runtime.is_ending and not is_clearing:
                     return job
                 time.sleep(0.1)
 
@@ -146,7 +213,7 @@ class Probe:
         try:
             if not self._is_over:
                 self._ask("cancel", lambda system: system.cancel(tags))
-                self._follow(time.monotonic() + TIME_TO_CLEAN, ENDINGS, is_clearing=True)
+                self._follow(time.monotonic() + TIME_TO_CLEAN, SITE_ENDINGS, is_clearing=True)
             output = self._ask("output", lambda system: system.output(tags)).get(self._tag, "")
             self._ask("clean", lambda system: system.close(clean=True))
             problem = "" if self._is_over else "it has been cancelled, but has not ended"
@@ -169,7 +236,7 @@ class Probe:
             words = re.sub(rf"^{PROBE_PREFIX} (failed \S+ |\S+$)", "", output, flags=re.MULTILINE)
             lines = [line for line in words.splitlines() if line.strip()][-20:]
             has_said_why = f"{PROBE_PREFIX} failed" in output
-            result.fail(steps[reached], "\n".join(lines if has_said_why else [*lines, problem]))
+            _fail(result, steps[reached], "\n".join(lines if has_said_why else [*lines, problem]))
 
     def _ask(self, verb: str, perform: Callable[[BatchSystem], Answer]) -> Answer:
         outcome: Future[Answer] = Future()
@@ -178,12 +245,14 @@ class Probe:
             outcome.set_result(answer)
 
         def fail(error: Exception, now: float) -> None:
-            outcome.set_exception(error if isinstance(error, Refused) else UnreachableError(words_of(error)))
+            is_refused = isinstance(error, Refused)
+            outcome.set_exception(error if is_refused else UnreachableError(error_text(error)))
 
-        while not self._line.is_within_rate(steady_time()):
+        while not self._calls.is_within_rate(steady_time()):
             time.sleep(0.5)
-        self._line.start(Call(verb, perform, succeed, fail, self._tag), steady_time(), lambda: None)
+        self._calls.count(steady_time())
+        self._calls.start(Call(verb, perform, succeed, fail, self._tag), steady_time())
         while not outcome.done():
             time.sleep(0.02)
-            self._line.hear(steady_time())
+            self._calls.poll(steady_time())
         return outcome.result()

@@ -2,44 +2,63 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Final
+from typing import Final, NamedTuple
+
+from msgspec import Struct
 
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import Survey, WindowQuery
 from slotwise.common.batch_system import BatchSystem, SiteFiles, Size
 from slotwise.common.ssh import SshConnection, connect
-from slotwise.formats.settings.pilots import TASK_FILES, USUAL_FOLDER, Site
-from slotwise.formats.settings.site_options import sbatch_options
-from slotwise.htcondor.live.pilots import CondorSite
-from slotwise.model.cluster import Node, Partition
+from slotwise.formats.settings.pilots import TASK_FILES, USUAL_FOLDER, Site, sbatch_options
+from slotwise.htcondor.pilot_site import CondorSite
+from slotwise.model.cluster import Node, Partition, host_of
 from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
 from slotwise.model.snapshot import Snapshot
-from slotwise.pilots.facts import Hole
+from slotwise.pilots.situation import Hole
+from slotwise.pilots.sizing import MINUTE, whole_minutes
 from slotwise.slurm.live.pilots import SlurmSite
 from slotwise.slurm.scontrol.fields import hosts
 
 WEEK: Final = 7 * 86400
-MINUTE: Final = 60
-"""Slurm rounds a time limit up to these."""
+
+SITE_KINDS: Final[dict[str, Callable[[SiteFiles, Site], BatchSystem]]] = {
+    "slurm": SlurmSite,
+    "htcondor": CondorSite,
+}
+"""By a site's `kind`, its batch system. A new kind is a module that implements that, and a row here."""
+
+
+class Capacity(Struct, frozen=True):
+    """What a site has to offer. See `SiteView`."""
+
+    largest: Size
+    cpus: int
+    holes: list[Hole] | None = None
+    hosts: frozenset[str] = frozenset()
+    """Those on which its pilots may run."""
+
+
+class FreeRoom(NamedTuple):
+    """What stays free on one node for some time."""
+
+    size: Size
+    is_exclusive: bool = False
+    """One job takes all of it."""
 
 
 def open_site(name: str, site: Site, factory: str, folder: Path) -> BatchSystem:
     """Nothing is asked of the site yet. `folder` is a private local one, the same as for `log_in`."""
-    files = SiteFiles(
-        connect(folder, site.ssh),
-        name,
-        factory,
-        base=site.folder.removeprefix("~/") or USUAL_FOLDER,
-        task_files=TASK_FILES,
-        owns_base=not site.folder,
-    )
-    return SlurmSite(files, site) if site.kind == "slurm" else CondorSite(files, site)
+    base, connection = site.folder.removeprefix("~/") or USUAL_FOLDER, connect(folder, site.ssh)
+    files = SiteFiles(connection, name, factory, base=base, task_files=TASK_FILES, owns_base=not site.folder)
+    return SITE_KINDS[site.kind](files, site)
 
 
-def log_in(name: str, site: Site, folder: Path) -> None:
+def log_in(site: Site, folder: Path) -> None:
     """Opens the site's ssh connection from a terminal, so that a password or code is typed once."""
     if site.ssh:
         SshConnection(folder, site.ssh).log_in()
@@ -48,6 +67,13 @@ def log_in(name: str, site: Site, folder: Path) -> None:
 def log_out(site: Site, folder: Path) -> None:
     if site.ssh:
         SshConnection(folder, site.ssh).log_out()
+
+
+def capacity_of(site: Site, snapshot: Snapshot | None, avoided: Collection[str] = ()) -> Capacity:
+    size, cpus = largest(site, snapshot)
+    if snapshot is None:
+        return Capacity(size, cpus)
+    return Capacity(size, cpus, holes(site, snapshot, avoided), usable_hosts(site, snapshot))
 
 
 def largest(site: Site, snapshot: Snapshot | None) -> tuple[Size, int]:
@@ -73,14 +99,25 @@ def largest(site: Site, snapshot: Snapshot | None) -> tuple[Size, int]:
 def holes(site: Site, snapshot: Snapshot, avoided: Collection[str] = ()) -> list[Hole]:
     """The pilots that would start now and delay no planned job, the widest first. One node's may overlap."""
     most, partitions = largest(site, snapshot)[0], _partitions(site, snapshot)
-    shunned = {node.name for node in snapshot.cluster.nodes if node.name.rpartition("@")[2] in avoided}
+    shunned = {node.name for node in snapshot.cluster.nodes if host_of(node.name) in avoided}
     partitions = [replace(each, nodes=each.nodes - shunned) for each in partitions]
+    free = _free(site, snapshot, partitions, most)
+    return holes_in(free, most, site.min_cpus, partial(_most_memory, partitions))
+
+
+def holes_in(
+    free: Iterable[FreeRoom],
+    most: Size,
+    min_cpus: int,
+    most_memory: Callable[[int], int] = lambda cpus: FOREVER,
+) -> list[Hole]:
+    """The pilots, no larger than `most`, that fit into free room. `most_memory` is by a pilot's cpus."""
     found: Counter[Size] = Counter()
-    for (free, is_whole), nodes in Counter(_free(site, snapshot, partitions, most)).items():
-        for size, count in _pilots_in(free, most, is_whole):
-            if size.cpus >= site.min_cpus and size.seconds >= MINUTE:
-                memory = min(size.memory, _most_memory(partitions, size.cpus))
-                found[Size(size.cpus, size.seconds, memory, size.gpus)] += count * nodes
+    for room, nodes in Counter(free).items():
+        seconds = most.seconds if room.size.seconds >= most.seconds else whole_minutes(room.size.seconds)
+        for cpus, memory, gpus, count in _pilots_in(room, most):
+            if cpus >= min_cpus and seconds >= MINUTE:
+                found[Size(cpus, seconds, min(memory, most_memory(cpus)), gpus)] += count * nodes
     return [Hole(size, count) for size, count in sorted(found.items(), reverse=True)]
 
 
@@ -88,7 +125,7 @@ def usable_hosts(site: Site, snapshot: Snapshot) -> frozenset[str]:
     """Those on which its pilots may run. HTCondor's slots are named SLOT@HOST."""
     allowed = {name for partition in _partitions(site, snapshot) for name in partition.nodes}
     names = (node.name for node in snapshot.cluster.nodes if node.available and node.name in allowed)
-    return frozenset(name.rpartition("@")[2] for name in names)
+    return frozenset(host_of(name) for name in names)
 
 
 def _partitions(site: Site, snapshot: Snapshot) -> list[Partition]:
@@ -147,10 +184,8 @@ def _most_memory(partitions: list[Partition], cpus: int) -> int:
     return max(limits, default=FOREVER)
 
 
-def _free(
-    site: Site, snapshot: Snapshot, partitions: list[Partition], most: Size
-) -> Iterator[tuple[Size, bool]]:
-    """Each step of each node's free room, and whether one job takes all of it."""
+def _free(site: Site, snapshot: Snapshot, partitions: list[Partition], most: Size) -> Iterator[FreeRoom]:
+    """Each step of each node's."""
     outlook, caller = Outlook(snapshot), snapshot.caller
     owner = replace(caller, account=site.account or caller.account, qos=site.qos or caller.qos)
     seen: set[int] = set()
@@ -162,18 +197,17 @@ def _free(
         )
         for number in survey.holes.steps.keys() - seen:
             node = outlook.board.atlas.nodes[number]
-            if node.name in partition.nodes or node.name.rpartition("@")[2] in partition.nodes:
+            if node.name in partition.nodes or host_of(node.name) in partition.nodes:
                 seen.add(number)
                 for step in survey.holes.steps[number]:
                     memory = survey.holes.free(step).get(MEMORY, 0) if most.memory else 0
-                    seconds = (
-                        step.seconds if step.seconds == most.seconds else step.seconds // MINUTE * MINUTE
-                    )
-                    yield Size(step.cpus, seconds, memory, step.gpus), node.exclusive or partition.exclusive
+                    size = Size(step.cpus, step.seconds, memory, step.gpus)
+                    yield FreeRoom(size, node.exclusive or partition.exclusive)
 
 
-def _pilots_in(free: Size, most: Size, is_whole: bool) -> Iterator[tuple[Size, int]]:
-    """As many of the largest as fit, and one in what they leave. They share memory by their cpus."""
+def _pilots_in(room: FreeRoom, most: Size) -> Iterator[tuple[int, int, int, int]]:
+    """As many of the largest as fit, and one in what they leave, as cpus, memory, GPUs and a count."""
+    free, is_whole = room
     full, rest = divmod(min(free.cpus, most.cpus) if is_whole else free.cpus, most.cpus)
     gpus = min(most.gpus, free.gpus)
     with_gpus = min(full, free.gpus // gpus) if gpus else 0
@@ -185,4 +219,4 @@ def _pilots_in(free: Size, most: Size, is_whole: bool) -> Iterator[tuple[Size, i
     ):
         if cpus and count:
             memory = free.memory * cpus // (full * most.cpus + rest)
-            yield Size(cpus, free.seconds, min(most.memory, memory), each), count
+            yield cpus, min(most.memory, memory), each, count

@@ -36,12 +36,10 @@ class TaskFiles:
             return any(entries)
         return False
 
-    def remove_empty(self) -> bool:
-        """Says whether files are left."""
+    def remove_empty(self) -> None:
         for folder in [*self.root.glob("job-*"), self.root]:
             with suppress(OSError):
                 folder.rmdir()
-        return self.root.exists()
 
 
 def _homes(environment: Mapping[str, str]) -> list[str]:

@@ -1,28 +1,38 @@
-"""One campaign under one rule, from one date: the factory's loop on a simulated clock.
+"""`Trial`: one campaign under one rule from one date, run by the real factory on a simulated clock.
 
-The rule looks every half minute, and sooner after it has acted. Its orders reach a site a little later,
-when the holes that it saw may have closed.
+The factory is given a `SimulatedQueue` for its demand, and a `SimulatedBatchSystem` for each site. A call
+takes a second. Between calls the factory is stepped every half minute, unless it has nothing to decide.
 """
 
+import random
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property
+from heapq import heappop, heappush
+from itertools import count
 from statistics import fmean
-from typing import Final
+from typing import Any, Final
 
-from slotwise.common.batch_system import Size
-from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.model.resources import FOREVER
-from slotwise.pilots import limits
-from slotwise.pilots.facts import Hole, Pilot, Plan, Rule, SiteView, Situation
-from slotwise.pilots.rules import shapes
-from slotwise.pilots.rules.record import RECENT
+from slotwise.common.batch_system import BatchJob, BatchSystem, Ending, JobState, Size, Submission
+from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.snapshot import Snapshot
+from slotwise.pilots.controller import Call
+from slotwise.pilots.demand import DemandSource, Payload
+from slotwise.pilots.factory import Factory
+from slotwise.pilots.ledger import VERSION, Ledger, LedgerData
 from slotwise.pilots.simulation.site import Past, ReplayedSite
-from slotwise.pilots.simulation.workforce import Campaign, Worker, Workforce
+from slotwise.pilots.sites import Capacity, FreeRoom, holes_in
+from slotwise.pilots.situation import Pilot, Rule
+from slotwise.pilots.sizing import START_UP, lifetime
+from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand
+from slotwise.queue.server.pace import UNKNOWN_RUN_TIME, RunTimeEstimate
 
 POLL: Final = 30
-LATENCY: Final = 15
-REST: Final = 120
-"""The longest time between two looks at pilots that only wait."""
+CALL_TIME: Final = 1
+LONGEST_REST: Final = 120
+"""Between two steps, while pilots only wait."""
 DAY: Final = 86_400
 HORIZON: Final = 180 * DAY
 STALL: Final = 7200
@@ -32,7 +42,24 @@ USUAL_CPUS: Final = 16
 
 
 @dataclass(frozen=True)
-class Venue:
+class Campaign:
+    """Alike tasks, all submitted at once."""
+
+    tasks: int
+    seconds: int
+    spread: float = 0.0
+    """Run times are spread evenly, by up to this fraction either way."""
+    limit: int | None = None
+    cpus: int = 1
+
+    def run_times(self) -> list[float]:
+        dice, longest = random.Random(1), self.limit or float("inf")
+        spread = self.seconds * self.spread
+        return [min(longest, self.seconds + dice.uniform(-spread, spread)) for _ in range(self.tasks)]
+
+
+@dataclass(frozen=True)
+class SiteSetup:
     """A site at a date on its history's clock."""
 
     name: str
@@ -77,182 +104,276 @@ class Outcome:
     reason: str = ""
 
 
-def ceiling(venues: list[Venue], table: PilotsTable) -> int:
+def ceiling(setups: list[SiteSetup], table: PilotsTable) -> int:
     """The most cpus that the limits let run at once."""
     left, cpus = FOREVER if table.max_pilots is None else table.max_pilots, 0
-    for venue in sorted(venues, key=lambda each: -each.largest.cpus):
-        pilots = min(left, venue.settings.max_pilots)
-        left, cpus = left - pilots, cpus + min(pilots * venue.largest.cpus, venue.past.cpus)
+    for setup in sorted(setups, key=lambda each: -each.largest.cpus):
+        pilots = min(left, setup.settings.max_pilots)
+        left, cpus = left - pilots, cpus + min(pilots * setup.largest.cpus, setup.past.cpus)
     return cpus
 
 
-class _Post:
-    """A site with its pilots."""
-
-    def __init__(self, venue: Venue) -> None:
-        self.venue, self.site = venue, ReplayedSite(venue.past, venue.date)
-        self.live: dict[str, Pilot] = {}
-        self.ended: list[Pilot] = []
-        self.spent = 0.0
-        self._passes_seen = 0
-
-    def view(self, table: PilotsTable, in_all: int) -> SiteView:
-        venue, pilots = self.venue, [*self.live.values()]
-        room = limits.room(venue.settings, pilots, table, in_all)
-        budget = limits.budget(venue.settings.max_core_hours, pilots, self.spent)
-        past, self._passes_seen = self.ended[-RECENT:], self.site.passes
-        return SiteView(
-            venue.name,
-            venue.settings,
-            venue.largest,
-            venue.past.cpus,
-            self._holes(),
-            pilots,
-            past,
-            room,
-            budget,
-        )
-
-    def has_news(self) -> bool:
-        return self.site.passes > self._passes_seen and bool(self.site.holes())
-
-    def end(self, pilot: Pilot, time: float) -> None:
-        self.site.remove(pilot.tag)
-        pilot.state, pilot.ended, pilot.member = "ended", time, None
-        self.ended.append(self.live.pop(pilot.tag))
-        self.spent += limits.core_seconds(pilot)
-
-    def outcome(self, until: int) -> SiteOutcome:
-        waits = self.site.waits(until)
-        means = (fmean(waits), fmean(self.venue.undisturbed.waits(until))) if waits else (None, None)
-        started = sum(pilot.started is not None for pilot in self.ended)
-        return SiteOutcome(self.venue.name, len(self.ended), started, self.spent / 3600, len(waits), *means)
-
-    def _holes(self) -> list[Hole]:
-        widest, holes = self.venue.largest.cpus, []
-        for cpus, seconds in self.site.holes():
-            whole, rest = divmod(cpus, widest)
-            holes += [Hole(Size(n, seconds), count) for n, count in ((widest, whole), (rest, 1)) if n * count]
-        return holes
-
-
 class Trial:
-    def __init__(self, venues: list[Venue], table: PilotsTable, campaign: Campaign, rule: Rule) -> None:
-        self._table, self._campaign, self._rule = table, campaign, rule
-        self._posts = {venue.name: _Post(venue) for venue in venues}
-        self._ceiling = ceiling(venues, table)
-        self._workforce = Workforce(campaign)
-        self._live: dict[str, Pilot] = {}
-        self._plan = Plan()
-        self._now = self._last_look = self._last_pilot = self._submitted = 0
+    """It is the factory's `Runtime`, and its clock reads 0 when the campaign is submitted."""
+
+    def __init__(self, setups: list[SiteSetup], table: PilotsTable, campaign: Campaign, rule: Rule) -> None:
+        self._table, self._campaign, self._ceiling = table, campaign, ceiling(setups, table)
+        self._queue = SimulatedQueue(campaign)
+        self._sites = {setup.name: SimulatedBatchSystem(setup, self._queue) for setup in setups}
+        self._calls: list[tuple[Callable[[], Any], Future[Any]]] = []
+        self._now = self._last_step = self._last_pilot = 0
+        settings = PilotSettings(table, {setup.name: setup.settings for setup in setups})
+        self.factory = Factory(settings, Ledger("sim", LedgerData(VERSION, since=0)), self._queue, self, rule)
+        for site in self.factory.ledger.data.sites.values():  # so that the rule explains even a closed site
+            site.largest = self._sites[site.name].setup.largest
 
     def run(self) -> Outcome:
+        is_busy = True
         while not self._is_over():
-            self._plan = Plan() if self._may_rest() else self._decide()
-            for tag in self._plan.retire:
-                self._end(self._live[tag], self._now)
-            is_acting = self._plan.submit or self._plan.cancel or self._plan.retire
-            self._move_to(self._now + (LATENCY if is_acting else POLL - self._now % POLL))
-        for pilot in [*self._live.values()]:
-            self._end(pilot, self._now)
+            if is_busy or not self._may_rest():
+                self.factory.step(self._now)
+                self._last_step, is_busy = self._now, bool(self._calls or self.factory.plan.retire)
+            self._move_to(self._now + (CALL_TIME if is_busy else POLL - self._now % POLL))
+        for site in self._sites.values():
+            site.close()
         return self._outcome()
 
+    def open(self, name: str, site: Site, prefix: str) -> BatchSystem:
+        return self._sites[name]
+
+    def capacity(self, site: Site, system: BatchSystem | None, avoided: Collection[str] = ()) -> Capacity:
+        assert isinstance(system, SimulatedBatchSystem), "no snapshot fails here"
+        return system.capacity()
+
+    def launch(self, work: Callable[[], Any]) -> Future[Any]:
+        self._calls.append((work, Future()))
+        return self._calls[-1][1]
+
+    def log_call(self, site: str, call: Call, began: float, ended: float, outcome: str) -> None:
+        """No log is kept."""
+
+    def _move_to(self, time: int) -> None:
+        self._now = time
+        for site in self._sites.values():
+            site.advance(time)
+        self._queue.advance(time)
+        while self._calls:
+            work, outcome = self._calls.pop(0)
+            outcome.set_result(work())
+        if any(site.live for site in self._sites.values()):
+            self._last_pilot = time
+
     def _is_over(self) -> bool:
-        if self._workforce.done == self._campaign.tasks:
-            return not self._live or self._now > self._workforce.last_end + DAY
+        if self._queue.done == self._campaign.tasks:
+            return (
+                not any(site.live for site in self._sites.values()) or self._now > self._queue.last_end + DAY
+            )
         return self._now > min(HORIZON, self._last_pilot + STALL)
 
     def _may_rest(self) -> bool:
         """With no room and no idle pilot, a rule could only cancel: for a new hole, or as demand runs out."""
-        workers, posts = self._workforce.workers, self._posts.values()
-        has_room = len(self._live) != self._table.max_pilots and any(
-            len(post.live) < post.venue.settings.max_pilots for post in posts
-        )
-        if has_room or not self._live or any(worker.free == worker.cpus for worker in workers.values()):
+        joined, sites = self._queue.joined, self._sites.values()
+        live = sum(len(site.live) for site in sites)
+        has_room = live != self._table.max_pilots and any(site.has_room() for site in sites)
+        if has_room or not live or any(pilot.free == pilot.size.cpus for pilot in joined.values()):
             return False
-        if len(workers) == len(self._live):
+        if len(joined) == live:
             return True
-        is_early = self._campaign.tasks - self._workforce.done > 3 * self._ceiling
-        return is_early and self._now < self._last_look + REST and not any(p.has_news() for p in posts)
-
-    def _decide(self) -> Plan:
-        self._last_look = self._now
-        for tag, worker in self._workforce.workers.items():
-            self._live[tag].member = worker.member()
-        views = [post.view(self._table, len(self._live)) for post in self._posts.values()]
-        spent = sum(post.spent for post in self._posts.values())
-        budget = limits.budget(self._table.max_core_hours, self._live.values(), spent)
-        situation = Situation(self._now, self._table, self._workforce.needs(), views, core_seconds=budget)
-        plan = self._rule(situation)
-        return limits.enforce(situation, plan) if plan.submit or plan.cancel or plan.retire else plan
-
-    def _move_to(self, time: int) -> None:
-        asked, self._now = self._now, time
-        self._advance_sites()
-        if self._plan.submit or self._plan.cancel:
-            self._carry_out(asked)
-            self._advance_sites()
-        self._workforce.advance(time)
-        for worker in [each for each in self._workforce.workers.values() if each.end <= time]:
-            self._end(self._live[worker.tag], worker.end)
-        if self._live:
-            self._last_pilot = time
-
-    def _advance_sites(self) -> None:
-        for post in self._posts.values():
-            post.site.advance(self._now)
-            while post.site.starts:
-                tag, time = post.site.starts.pop(0)
-                pilot = post.live[tag]
-                pilot.state, pilot.started = "running", time
-                end = time + _life(pilot.size)
-                self._workforce.expect(Worker(tag, pilot.size.cpus, time + shapes.START_UP, end))
-
-    def _carry_out(self, asked: int) -> None:
-        for tag in self._plan.cancel:
-            if self._live[tag].state == "queued":
-                self._end(self._live[tag], self._now)
-        for order in self._plan.submit:
-            post = self._posts[order.site]
-            for _ in range(order.count):
-                self._submitted += 1
-                tag = str(self._submitted)
-                post.live[tag] = self._live[tag] = Pilot(tag, order.site, order.size, asked, order.for_hole)
-                post.site.submit(tag, order.size, _life(order.size))
-
-    def _end(self, pilot: Pilot, time: float) -> None:
-        self._workforce.workers.pop(pilot.tag, None)
-        self._posts[pilot.site].end(self._live.pop(pilot.tag), time)
+        is_early = self._campaign.tasks - self._queue.done > 3 * self._ceiling
+        is_recent = self._now < self._last_step + LONGEST_REST
+        return is_early and is_recent and not any(site.has_new_holes() for site in sites)
 
     def _outcome(self) -> Outcome:
-        workforce, posts = self._workforce, self._posts.values()
-        finish = workforce.last_end if workforce.done == self._campaign.tasks else None
-        bound = workforce.all_work / max(1, self._ceiling)
-        held = sum(_held(pilot, finish or self._now) for post in posts for pilot in post.ended)
+        queue, sites = self._queue, self._sites.values()
+        finish = queue.last_end if queue.done == self._campaign.tasks else None
+        bound = queue.all_work / max(1, self._ceiling)
         return Outcome(
-            workforce.done,
+            queue.done,
             finish,
             bound,
             None if finish is None else finish - bound,
-            (sum(post.spent for post in posts) - workforce.work) / 3600,
-            (held - workforce.work) / 3600,
-            [post.outcome(max(DAY, self._last_pilot)) for post in posts],
+            (sum(site.core_seconds(self._now) for site in sites) - queue.work) / 3600,
+            (sum(site.core_seconds(finish or self._now) for site in sites) - queue.work) / 3600,
+            [site.outcome(max(DAY, self._last_pilot)) for site in sites],
             "" if finish else self._why_unfinished(),
         )
 
     def _why_unfinished(self) -> str:
         if self._now > HORIZON:
             return f"The simulation stops after {HORIZON // DAY} days."
-        reasons = [f"{site}: {reason}" for site, reason in self._plan.reasons.items()]
-        return " ".join([f"No pilot can run them: {why}." for why in self._plan.unfit.values()] or reasons)
+        unfit = [f"No pilot can run them: {why}." for why in self.factory.plan.unfit.values()]
+        return " ".join(unfit or [f"{site}: {reason}" for site, reason in self.factory.plan.reasons.items()])
 
 
-def _life(size: Size) -> int:
-    """A pilot exits a little before its walltime."""
-    return max(1, int(shapes.START_UP + shapes.usable(size.seconds)))
+@dataclass(eq=False)
+class SimulatedPilot:
+    """What is true of a pilot, which the factory learns only by asking its site and the queue."""
+
+    tag: str
+    size: Size
+    site: "SimulatedBatchSystem"
+    state: JobState = "queued"
+    start: int | None = None
+    end: int = FOREVER
+    free: int = 0
+    """Its cpus that run no task."""
+    idle_since: float = 0
+    tasks_run: int = 0
+
+    def as_member(self) -> JoinedPilot:
+        idle_since = self.idle_since if self.free == self.size.cpus else None
+        resources, free = {CPUS: self.size.cpus}, {CPUS: self.free}
+        return JoinedPilot(self.tag, self.tag, resources, free, self.end, idle_since, True, self.tasks_run)
 
 
-def _held(pilot: Pilot, until: float) -> float:
-    if pilot.started is None or pilot.ended is None:
-        return 0
-    return pilot.size.cpus * max(0, min(pilot.ended, until) - pilot.started)
+class SimulatedBatchSystem:
+    """The `BatchSystem` of a replayed site. No call fails, and no pilot."""
+
+    def __init__(self, setup: SiteSetup, queue: "SimulatedQueue") -> None:
+        self.setup: Final = setup
+        self.live: Final[dict[str, SimulatedPilot]] = {}
+        self._site, self._queue = ReplayedSite(setup.past, setup.date), queue
+        self._ended: list[SimulatedPilot] = []
+        self._now = self._listed = self._passes_seen = 0
+
+    def submit(self, submission: Submission) -> dict[str, str]:
+        for tag in submission.tags:
+            self.live[tag] = SimulatedPilot(tag, submission.size, self)
+            self._site.submit(tag, submission.size, lifetime(submission.size))
+        return {tag: tag for tag in submission.tags}
+
+    def jobs(self) -> list[BatchJob]:
+        """Each ending is listed once."""
+        ended, self._listed = self._ended[self._listed :], len(self._ended)
+        jobs = [BatchJob(each.tag, each.tag, each.state, start=each.start) for each in self.live.values()]
+        return jobs + [
+            BatchJob(each.tag, each.tag, each.state, start=each.start, end=each.end) for each in ended
+        ]
+
+    def absent(self, tags: list[str]) -> set[str]:
+        return set(tags) - self.live.keys()
+
+    def cancel(self, tags: list[str], only_queued: bool = False) -> None:
+        for pilot in [self.live[tag] for tag in tags if tag in self.live]:
+            if pilot.state == "queued" or not only_queued:
+                self.end(pilot, "cancelled")
+
+    def output(self, tags: list[str]) -> dict[str, str]:
+        return {}
+
+    def snapshot(self) -> Snapshot | None:
+        return None
+
+    def close(self, clean: bool = False) -> list[str]:
+        self.cancel(list(self.live))
+        return []
+
+    def capacity(self) -> Capacity:
+        self._passes_seen, most = self._site.passes, self.setup.largest
+        free = [FreeRoom(Size(cpus, min(seconds, most.seconds))) for cpus, seconds in self._site.holes()]
+        return Capacity(most, self.setup.past.cpus, holes_in(free, most, self.setup.settings.min_cpus))
+
+    def advance(self, now: int) -> None:
+        self._now = now
+        self._site.advance(now)
+        while self._site.starts:
+            tag, start = self._site.starts.pop(0)
+            pilot = self.live[tag]
+            pilot.state, pilot.start, pilot.end = "running", start, start + lifetime(pilot.size)
+            self._queue.expect(pilot, start + START_UP)
+        for pilot in [each for each in self.live.values() if each.end <= now]:
+            self.end(pilot, "completed")
+
+    def end(self, pilot: SimulatedPilot, ending: Ending) -> None:
+        pilot.state, pilot.end = ending, min(pilot.end, self._now)
+        self._site.remove(pilot.tag)
+        self._ended.append(self.live.pop(pilot.tag))
+
+    def has_room(self) -> bool:
+        return len(self.live) < self.setup.settings.max_pilots
+
+    def has_new_holes(self) -> bool:
+        return self._site.passes > self._passes_seen and bool(self._site.holes())
+
+    def core_seconds(self, until: float) -> float:
+        held = ((each.size.cpus, each.start, each.end) for each in self._ended if each.start is not None)
+        return sum(cpus * max(0, min(end, until) - start) for cpus, start, end in held)
+
+    def outcome(self, until: int) -> SiteOutcome:
+        waits, hours = self._site.waits(until), self.core_seconds(FOREVER) / 3600
+        means = (fmean(waits), fmean(self.setup.undisturbed.waits(until))) if waits else (None, None)
+        started = sum(pilot.start is not None for pilot in self._ended)
+        return SiteOutcome(self.setup.name, len(self._ended), started, hours, len(waits), *means)
+
+
+class SimulatedQueue(DemandSource):
+    """The queue with one campaign in it. A pilot takes tasks while it has the time for them."""
+
+    pilots_join = True
+
+    def __init__(self, campaign: Campaign) -> None:
+        self.joined: dict[str, SimulatedPilot] = {}
+        self.done, self.work, self.last_end = 0, 0.0, 0.0
+        """The finished tasks, their core-seconds, and the latest one's end."""
+        self._campaign = campaign
+        self._waiting = campaign.run_times()
+        self.all_work = sum(self._waiting) * campaign.cpus
+        self._estimate: RunTimeEstimate | None = None
+        self._outlasted = 0
+        self._events: list[tuple[float, int, SimulatedPilot, float, float]] = []
+        """A time, a tie, a pilot, and the whole and the granted time of a task. With none, it joins."""
+        self._ties = count()
+
+    def survey(self, news: DemandQuery, pilots: list[Pilot]) -> DemandReport:
+        for tag in news.retire:
+            if (pilot := self.joined.get(tag)) and pilot.free == pilot.size.cpus:
+                pilot.site.end(self.joined.pop(tag), "completed")
+        usual, campaign = self._estimate.usual if self._estimate else None, self._campaign
+        tasks, is_limit = len(self._waiting), campaign.limit is not None
+        need = TaskDemand({CPUS: campaign.cpus}, tasks, self._seconds(), usual, is_limit=is_limit)
+        return DemandReport([need] if tasks else [], [pilot.as_member() for pilot in self.joined.values()])
+
+    def payload(self, name: str, site: Site, size: Size) -> Payload:
+        return Payload("")
+
+    def expect(self, pilot: SimulatedPilot, joins: float) -> None:
+        pilot.free, pilot.idle_since = pilot.size.cpus, joins
+        heappush(self._events, (joins, next(self._ties), pilot, 0, 0))
+
+    def advance(self, now: float) -> None:
+        events = self._events
+        while events and events[0][0] <= now:
+            time, _, pilot, whole, granted = heappop(events)
+            if whole:
+                self._end_task(pilot, time, whole, granted)
+            else:
+                self.joined[pilot.tag] = pilot
+            self._feed(pilot, time)
+        self.joined = {tag: pilot for tag, pilot in self.joined.items() if pilot.end > now}
+        if self._campaign.limit is None:  # the estimate may have fallen, or a task have come back
+            for pilot in self.joined.values():
+                self._feed(pilot, now)
+
+    def _seconds(self) -> int:
+        if self._campaign.limit:
+            return self._campaign.limit
+        return max(self._estimate.allowance() if self._estimate else UNKNOWN_RUN_TIME, self._outlasted)
+
+    def _feed(self, pilot: SimulatedPilot, now: float) -> None:
+        cpus, left = self._campaign.cpus, pilot.end - now
+        while self._waiting and pilot.free >= cpus and self._seconds() <= left:
+            whole = self._waiting.pop()
+            pilot.free, granted = pilot.free - cpus, min(whole, left)
+            heappush(self._events, (now + granted, next(self._ties), pilot, whole, granted))
+
+    def _end_task(self, pilot: SimulatedPilot, time: float, whole: float, granted: float) -> None:
+        pilot.free += self._campaign.cpus
+        pilot.idle_since = time
+        pilot.tasks_run += 1
+        if granted < whole:
+            self._waiting.append(whole)
+            self._outlasted = max(self._outlasted, int(1.25 * granted) + 1)
+            return
+        self.done, self.work, self.last_end = self.done + 1, self.work + whole * self._campaign.cpus, time
+        self._estimate = self._estimate or RunTimeEstimate(whole)
+        self._estimate.note(whole)
