@@ -9,7 +9,7 @@ from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
 from slotwise.htcondor.pilot_site import describe, read_logs, read_queue, read_slots
 from slotwise.pilots.sites import holes, usable_hosts
-from slotwise.slurm.live.listing import read_listing
+from slotwise.slurm.pilots import read_listing
 
 
 def row(state="RUNNING", indices="N/A", reason="None", name="p.f-10", host="n1", job="7"):

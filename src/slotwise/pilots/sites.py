@@ -21,8 +21,8 @@ from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.pilots.situation import Hole
 from slotwise.pilots.sizing import MINUTE, whole_minutes
-from slotwise.slurm.live.pilots import SlurmSite
-from slotwise.slurm.scontrol.fields import hosts
+from slotwise.slurm.pilots import SlurmSite
+from slotwise.slurm.syntax import hosts
 
 WEEK: Final = 7 * 86400
 

@@ -27,7 +27,7 @@ from slotwise.pilots.sites import Capacity, FreeRoom, holes_in
 from slotwise.pilots.situation import Pilot, Rule
 from slotwise.pilots.sizing import START_UP, lifetime
 from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand
-from slotwise.queue.server.pace import UNKNOWN_RUN_TIME, RunTimeEstimate
+from slotwise.queue.server.records import UNKNOWN_RUN_TIME, RunTimeEstimate
 
 POLL: Final = 30
 CALL_TIME: Final = 1
