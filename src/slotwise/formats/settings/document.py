@@ -6,7 +6,6 @@ Tables are decoded key by key, so that every error names its key. A field's type
 
 import json
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import UnionType
@@ -109,6 +108,8 @@ class Document:
 
 
 def _parse(text: str, path: str | None) -> dict[str, Any]:
+    import tomllib  # a queue without a cluster file decodes its stored tables, but parses none
+
     if re.search(rf"(?m)^[ \t\[]*(?:(?:{_PART})[ \t]*\.[ \t]*){{{LONGEST_KEY}}}", text):
         raise InputError(f"a key has more than {LONGEST_KEY} parts", path)  # tomllib's time is quadratic
     try:
