@@ -6,13 +6,12 @@ What the model cannot express, such as a START expression, is listed in the snap
 
 # Compiled by mypyc.
 
-import grp
 import os
-import pwd
 import re
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final
 
 from slotwise.htcondor.ads import (
@@ -37,6 +36,10 @@ from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.model.snapshot import Hidden, RunningJob, Schedd, Snapshot, WaitingJob
+
+with suppress(ImportError):  # Windows has neither, and a simulation of pilots there imports this module
+    import grp
+    import pwd
 
 NEGOTIATOR_INTERVAL: Final = 60
 NO_PROMISES: Final = Policy(reservation_depth=0)
