@@ -243,3 +243,7 @@ def test_a_damaged_config_gives_a_layout_or_a_message(lay_out):
         except slotwise.InputError:
             outcomes.add(False)
     assert outcomes == {True, False}
+
+
+def test_a_list_with_no_separators_has_one_item(lay_out):
+    assert [slot.amounts["cpus"] for slot in lay_out('NUM_CPUS = stringListSize("a b", "")\n').slots] == [1]

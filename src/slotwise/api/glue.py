@@ -47,6 +47,3 @@ def _snapshot(source: Any, options: dict[str, Any], config: ProviderConfig) -> S
         if isinstance(source, str) and source.lower() == "htcondor":
             return pool_snapshot(config)
     return snapshot(source, **options)
-
-
-from slotwise.infoprovider import provide as provide  # noqa  # isort: skip  # fmt: skip  # MOVED
