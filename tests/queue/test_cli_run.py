@@ -19,7 +19,8 @@ def lines(rig, monkeypatch):
 
 
 def test_each_lines_output_comes_whole(cli, lines):
-    lines.write_text("# two at once\n" + "echo $SLOTWISE_TASK_ID; sleep 0.05; echo $SLOTWISE_TASK_ID\n" * 2)
+    meet = "touch at$SLOTWISE_TASK_ID; until [ -e at2 -a -e at3 ]; do sleep 0.01; done"
+    lines.write_text("# two at once\n" + f"echo $SLOTWISE_TASK_ID; {meet}; echo $SLOTWISE_TASK_ID\n" * 2)
     outcome = cli("run", lines)
     assert (outcome.code, outcome.out in ("2\n2\n3\n3\n", "3\n3\n2\n2\n")) == (0, True)
     assert outcome.err.startswith("Job 1: 2 done in ")
@@ -81,7 +82,7 @@ def test_an_interrupted_run_resumes(cli, rig, lines, spawn, how, left):
 
 
 def test_every_line_that_is_done_at_an_interruption_has_been_printed(rig, lines, spawn):
-    lines.write_text("echo $SLOTWISE_TASK_ID; sleep 0.01\n" * 5000)
+    lines.write_text("echo $SLOTWISE_TASK_ID; sleep 0.01\n" * 5000 + "sleep 1000\n")
     process = spawn("run", lines, bufsize=0)
     first = process.stdout.readline()
     process.terminate()

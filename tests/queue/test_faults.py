@@ -23,25 +23,27 @@ GATED = "echo $$ >> pids; until [ -e go ]; do sleep 0.02; done"
 
 
 def test_a_hundred_kills_lose_no_task_and_repeat_none(rig):
-    """Jobs are submitted all along, so the kills also fall around commits and answers."""
+    """Jobs are submitted all along, so the kills also fall around commits and answers.
+
+    One task of each job waits for the kill, so that every kill finds work unfinished.
+    """
     rig.start("[local]\ncpus = 4\n")
-    draw, kills, busy_kills = random.Random(5), 0, 0
-    script = (
-        "echo $SLOTWISE_JOB_ID.$SLOTWISE_TASK_ID >> ran; [ $((SLOTWISE_TASK_ID % 25)) != 0 ] || sleep 0.1"
-    )
-    while kills < 100:
-        server = rig.server()
-        killer = threading.Timer(draw.choice([0.001, 0.003, 0.03, 0.1]) * draw.random(), kill, [server.pid])
+    draw = random.Random(5)
+    gate = "[ $SLOTWISE_TASK_ID != 50 ] || until [ -e killed$SLOTWISE_JOB_ID ]; do sleep 0.01; done"
+    script = f"{gate}; echo $SLOTWISE_JOB_ID.$SLOTWISE_TASK_ID >> ran"
+    for job in range(1, 101):
+        delay = draw.choice([0.001, 0.003, 0.03, 0.1]) * draw.random()
+        killer = threading.Timer(delay, kill, [rig.server().pid])
         killer.start()
-        assert rig.submit(script, tasks=100) == kills + 1
+        assert rig.submit(script, tasks=100) == job
         killer.join()
-        kills, busy_kills = kills + 1, busy_kills + (len(rig.lines("ran")) < 100 * (kills + 1))
+        assert f"{job}.50" not in rig.lines("ran")
+        (rig.folder / f"killed{job}").touch()
     assert [rig.wait(job).done for job in range(1, 101)] == [100] * 100
     assert Counter(rig.lines("ran")) == {
         f"{job}.{task}": 1 for job in range(1, 101) for task in range(1, 101)
     }
     assert Counter(a.attempt for job in range(1, 101) for a in rig.attempts(job)) == {1: 10_000}
-    assert busy_kills > 50
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
@@ -134,7 +136,7 @@ def test_an_idle_server_and_its_runner_sleep(rig):
         return wakings() == before
 
     server = rig.server()
-    assert until(is_asleep, "a second with no waking", 10)
+    assert until(is_asleep, "a second with no waking")
 
 
 def _zero(start):

@@ -118,7 +118,11 @@ def test_the_look_for_outsiders_can_be_switched_off(rig, queue):
 
 @pytest.mark.parametrize(("tasks", "retries"), [(60, 2), (4, 1)])
 def test_a_card_on_which_tasks_keep_failing_costs_no_task_that_has_retries(roomy, tasks, retries):
-    script = f"[ $CUDA_VISIBLE_DEVICES != {UUIDS[0]} ] && sleep 0.1"
+    """The sound cards stay busy until the faulty one has failed all that it is going to."""
+    fail = f"[ $CUDA_VISIBLE_DEVICES != {UUIDS[0]} ] || {{ echo >> failed; exit 1; }}"
+    script = (
+        f"touch failed; {fail}; until [ $(wc -l < failed) -ge {5 if tasks > 5 else 1} ]; do sleep 0.02; done"
+    )
     (job,) = roomy.wait(
         roomy.submit(["sh", "-c", script], gpus=1, array=range(tasks), retries=retries), timeout=60
     )

@@ -1,7 +1,8 @@
 """The history of a real queue, and what `replay` and `stats` make of it."""
 
 import io
-import time
+import os
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -9,10 +10,12 @@ import pytest
 import slotwise
 from slotwise.queue import requests
 from slotwise.queue.client.history import history
-from tests.queue.rig import until
+from slotwise.queue.messages import Ended, Reports
+from slotwise.queue.server.configuration import load_config
+from slotwise.queue.server.handler import RequestHandler
+from slotwise.queue.server.store import Store
 
 BOX = '[local]\ncpus = 4\nmemory = "8G"\nresources.licences = 2\n'
-UNTIL_TOLD = "T=$SLOTWISE_JOB_ID.${SLOTWISE_TASK_ID:-0}; mkfifo $T.fifo; read line < $T.fifo"
 WORKLOAD = (
     {"cpus": 3, "limit": 1000},
     {"cpus": 4, "limit": 3000},
@@ -23,26 +26,29 @@ WORKLOAD = (
     {"cpus": 1, "limit": 2000, "tasks": 3, "max_running": 2},
     {"cpus": 1},
 )
-TASKS = 10
 
 
-def end_one_at_a_time(rig):
-    """Each pause outlasts all the delays so far, which a replay has not, so no two events are a near tie."""
-    delays, since, ended = 0.0, min(job.submit for job in rig.jobs()), set()
-
-    def is_settled():
-        jobs = rig.jobs()
-        has_ended = sum(job.done for job in jobs) == len(ended)
-        return has_ended and len(list(rig.folder.glob("*.fifo"))) == sum(j.done + j.running for j in jobs)
-
-    while len(ended) < TASKS:
-        until(lambda: is_settled() and set(rig.folder.glob("*.fifo")) - ended)
-        delays += time.time() - since
-        time.sleep(delays + 0.02)
-        since, first = time.time(), min(set(rig.folder.glob("*.fifo")) - ended)
-        ended.add(first)
-        first.write_text("\n")
-    until(is_settled)
+def run_workload(rig, cluster):
+    """Leaves a store in which the tasks ended one at a time. The test plays the clock and the runner."""
+    rig.home.prepare()
+    (rig.folder / "cluster.toml").write_text(cluster)
+    with closing(Store(rig.home)) as store:
+        config = load_config(store, rig.home, requests.Load(str(rig.folder / "cluster.toml")))
+        handler = RequestHandler(rig.home, store, config, 1_700_000_000.0)
+        table, dispatcher = handler.table, handler.dispatcher
+        for job in WORKLOAD:
+            table.now += 1
+            handler.answer(rig.request("true", **job), os.geteuid())
+            dispatcher.schedule()
+        (runner,) = dispatcher.runners.values()
+        while table.open:
+            table.now += 5
+            seat = min(runner.seats.values(), key=lambda seat: (seat.job, *seat.tasks))
+            ended = Ended(seat.id, *seat.tasks, seat.start, table.now, "done", 0, False)
+            dispatcher.on_reports(runner, Reports(runner.record.heard + 1, [ended]))
+            dispatcher.schedule()
+        dispatcher.remove_runner(runner, None)
+        handler.commit()
 
 
 def in_order_of_real_starts(replayed, real):
@@ -54,15 +60,9 @@ def in_order_of_real_starts(replayed, real):
 
 @pytest.mark.parametrize(("policy", "rival"), [("share", "fcfs"), ("sjf", "easy"), ("conservative", "sjf")])
 def test_a_replay_of_its_own_history_starts_jobs_in_the_same_order(rig, cli, tmp_path, policy, rival):
-    rig.start(("" if policy == "share" else f'policy = "{policy}"\n') + BOX)
-    rig.wait(rig.submit("true"))  # the runner is up from now on
-    rig.change("forget", 1)
-    for job in WORKLOAD:
-        rig.submit(UNTIL_TOLD, **job | {"after": [each + 1 for each in job.get("after", [])]})
-        time.sleep(0.002)  # a history counts milliseconds, and two submits in one are a tie
-    end_one_at_a_time(rig)
-
+    run_workload(rig, ("" if policy == "share" else f'policy = "{policy}"\n') + BOX)
     real = history().jobs
+    assert len(real) == 10
     (tmp_path / "h.csv").write_text(cli("history").out)
     from_file = slotwise.replay(tmp_path / "h.csv", cluster=tmp_path / "cluster.toml")
     for replayed in (slotwise.replay("queue"), from_file):

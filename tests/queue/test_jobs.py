@@ -22,7 +22,11 @@ def most_at_once(attempts):
 
 def test_an_array_keeps_to_its_cap(rig):
     rig.start("[local]\ncpus = 8\n")
-    job = rig.wait(rig.submit("sleep 0.05", tasks=18, max_running=3))
+    array = rig.submit(f"echo >> began; {GATED}", tasks=18, max_running=3)
+    until(lambda: len(rig.lines("began")) >= 3)
+    assert rig.job(array).running == 3
+    (rig.folder / "go").touch()
+    job = rig.wait(array)
     assert (job.done, most_at_once(rig.attempts(job.id))) == (18, 3)
 
 

@@ -77,5 +77,7 @@ def test_pages_that_forked_workers_share_count_once(rig, queue):
     code = HOLD.replace("print(", "os.fork(); os.fork(); print(")
     job = queue.submit([sys.executable, "-S", "-c", code, 200])
     until(lambda: len(rig.lines("holding")) == 4 and queue.server.status().in_use.get("memory", 0) > 190)
-    assert queue.wait(queue.submit(["sleep", "0.5"], memory=200), timeout=60)[0].state == "done"
-    assert queue.job(job).state == "running"
+    other = queue.submit(holding(100), memory=200)
+    until(lambda: len(rig.lines("holding")) == 5)
+    (rig.folder / "go").touch()
+    assert [each.state for each in queue.wait([job, other], timeout=60)] == ["done", "done"]

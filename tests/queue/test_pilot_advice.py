@@ -9,7 +9,7 @@ from slotwise.model.snapshot import PilotSite
 from slotwise.pilots.report import Word, as_last_seen, leave_word
 from slotwise.queue import requests
 from tests.pilots.fakes import Rig
-from tests.queue.test_fleet import SITE, World
+from tests.queue.test_pilot_pool import SITE, World
 
 
 @pytest.fixture

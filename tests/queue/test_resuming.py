@@ -22,7 +22,8 @@ def shell(rig, monkeypatch):
         if lines is not None:
             (rig.folder / "c.txt").write_text(lines)
         start = f'slotwise() {{ {sys.executable} -m slotwise "$@"; }}; '
-        return subprocess.run(["bash", "-c", start + script], capture_output=True, text=True)
+        # readline has put LINES in the process's own environment, where `os.environ` does not show it
+        return subprocess.run(["bash", "-c", start + script], capture_output=True, text=True, env=os.environ)
 
     return run
 

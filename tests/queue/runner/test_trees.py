@@ -41,16 +41,18 @@ def test_what_a_task_leaves_behind_is_ended_first(runner, escape):
     assert not is_alive(runner.pid_in("pid"))
 
 
-def test_a_stray_of_a_running_task_outlives_other_tasks(runner):
+def test_an_orphan_of_a_running_task_outlives_other_tasks(runner):
     runner.start(f"(setsid {SLEEPER} &); sleep 99")
     pid = runner.pid_in("pid")
     runner.run("sleep 9 & true", grace=0)
     assert is_alive(pid)
 
 
-def test_an_untraceable_stray_goes_with_the_last_task_that_could_have_made_it(runner):
+def test_an_untraceable_orphan_goes_with_the_last_task_that_could_have_made_it(runner):
     earlier = runner.wait(Began, runner.start("sleep 99", grace=0.05)).seat
-    runner.run(f"{HIDDEN}; {UNTIL_READY}; sleep 0.03", grace=0)
+    runner.run(f"{HIDDEN}; {UNTIL_READY}", grace=0)
+    born = processes.look_up(runner.pid_in("pid")).born
+    eventually(lambda: processes.ticks_now() > born + 1)  # so the next task is plainly younger
     runner.start("sleep 99")
     assert is_alive(runner.pid_in("pid"))
     runner.send(Stop(earlier, "cancelled"))
@@ -61,9 +63,8 @@ def test_an_untraceable_stray_goes_with_the_last_task_that_could_have_made_it(ru
 def test_a_tree_that_keeps_forking_is_ended(runner, tmp_path):
     (tmp_path / "hop").write_text('trap "" TERM; echo >> hops; setsid sh hop &')
     assert runner.run("sh hop", grace=0.05).outcome == "done"
-    hops = (tmp_path / "hops").read_text()
-    runner.run("sleep 0.1")
-    assert (tmp_path / "hops").read_text() == hops
+    assert (tmp_path / "hops").read_text()
+    assert processes.children(runner.pid) == []  # any that lived would have been orphaned to it
 
 
 def test_a_daemon_that_is_still_detaching_is_not_taken_for_a_neighbours(runner):
@@ -144,5 +145,11 @@ def test_memory_is_that_of_the_whole_tree(runner):
     ],
     ids=["shared by forks", "mapped from a file"],
 )
-def test_pages_that_cost_nothing_are_not_counted(runner, code):
-    assert runner.run(command=python(f"{code}; time.sleep(0.5)"), memory=80).outcome == "done"
+def test_pages_that_cost_nothing_are_not_counted(runner, tmp_path, code):
+    """The samples that end a later, greedy task have measured this one too."""
+    wait = "open('ready', 'w').close()\nwhile not os.path.exists('go'): time.sleep(0.02)"
+    seat = runner.start(command=python(f"{code}\n{wait}"), memory=80)
+    eventually((tmp_path / "ready").exists)
+    assert runner.run(command=python("a = b'x' * (30 << 20); time.sleep(99)"), memory=20).outcome == "memory"
+    (tmp_path / "go").touch()
+    assert runner.wait(Ended, seat).outcome == "done"
