@@ -6,7 +6,7 @@ import slotwise
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.formats.snapshot_file import decode_snapshot
 from slotwise.model.snapshot import PilotSite
-from slotwise.pilots.report import Word, as_last_seen, leave_word
+from slotwise.pilots.status import FactoryReport, as_last_seen, write_report
 from slotwise.queue import requests
 from tests.pilots.fakes import Rig
 from tests.queue.test_pilot_pool import SITE, World
@@ -82,7 +82,7 @@ def test_the_factory_adds_what_it_has_seen_of_a_site(tmp_path):
     site, rig.tasks = rig.add(max_pilots=2), 5
     site.starts = False
     rig.run(10)
-    leave_word(tmp_path, Word(PilotSettings(rig.table, rig.configured)))
+    write_report(tmp_path, FactoryReport(PilotSettings(rig.table, rig.configured)))
     expected = PilotSite("campus", {"cpus": 1, "gpus": 0}, 3556, 2, "max_pilots is reached")
     assert as_last_seen(sites, tmp_path) == [expected]
     rig.crash()
