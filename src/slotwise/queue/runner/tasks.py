@@ -339,9 +339,6 @@ class TaskRunner:
             if seat.running:
                 seat.running.retry_output()
 
-    obey, tell, offer_output = execute, add_report, retry_output  # MOVED: for pilots
-    forewarn, abandon = signal_all, stop_all  # MOVED: for pilots
-
     def _open(self, order: Start) -> None:
         self.memory.capacity = order.program.node_memory
         launcher = TaskLauncher(self._spawner, order.program, f"{self._runner}:{order.seat}".encode())
