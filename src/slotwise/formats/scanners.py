@@ -334,9 +334,10 @@ class CsvRecords:
         self.next_line = line
         self._separator = separator
         self._quoted_lines: i64 = 0
-        is_whole = True
-        while is_whole and self.consumed < len(block):
+        while self.consumed < len(block):
             is_whole = self._copy_record(block)
+            if not is_whole:
+                break
 
     def _copy_record(self, block: bytes) -> bool:
         text, separator, at = self.text, self._separator, self.consumed

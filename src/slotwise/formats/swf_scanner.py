@@ -35,6 +35,15 @@ GROUP: Final = 12
 QUEUE: Final = 14
 PARTITION: Final = 15
 
+# What can be wrong with a line
+SOUND: Final = 0
+WRONG_FIELDS: Final = 1
+UNREADABLE: Final = 2
+NO_SUBMIT: Final = 3
+NO_RUN: Final = 4
+NO_CPUS: Final = 5
+TOO_LARGE: Final = 6
+
 UNKNOWN: Final = -1
 SMALL_LABELS: Final = 2048
 """Users, groups and the like below this number are their own codes. Others are looked up."""
@@ -65,17 +74,17 @@ class SwfColumns:
 class Fault:
     """A reason to skip records, with the first record that had it."""
 
-    def __init__(self, reason: str, example: str) -> None:
+    def __init__(self, reason: str, first_line: i64, example: str) -> None:
         self.reason = reason
         self.example = example
-        self.first_line: i64 = 0
+        self.first_line = first_line
         self.count: i64 = 0
 
 
 class SwfScanner:
     def __init__(self, usual_fields: i64) -> None:
         self.labels: list[str | None] = [None, *map(str, range(SMALL_LABELS))]
-        self.faults: dict[str, Fault] = {}
+        self.faults: dict[int, Fault] = {}
         self.stated: i64 = 0
         """Bit N is set once field N has held a value."""
         self._usual_fields = usual_fields
@@ -93,12 +102,14 @@ class SwfScanner:
             at, fields = self._read_line(block, at)
             if not fields:
                 continue
+            for absent in range(fields, FIELDS):
+                self._values[absent] = UNKNOWN
             fault = self._fault(fields)
-            if fault is None:
+            if fault == SOUND:
                 self._write_request(columns)
                 self._write_outcome(columns)
             else:
-                self._skip(fault)
+                self._skip(fault, fields)
 
     def _read_line(self, block: bytes, at: i64) -> tuple[i64, i64]:
         """Fill `_values`. Returns where the next line starts, and how many fields this one has."""
@@ -132,8 +143,6 @@ class SwfScanner:
             field += 1
         while block[at] != LINE_FEED:
             at += 1
-        for absent in range(field, FIELDS):
-            values[absent] = UNKNOWN
         self.stated = stated
         return at + 1, field
 
@@ -174,29 +183,41 @@ class SwfScanner:
         self._unreadable = self._unreadable or f"{FIELD_NAMES[field]} is {word.decode(errors='replace')}"
         return 0
 
-    def _fault(self, fields: i64) -> Fault | None:
-        """Why the line that was just read is no job."""
+    def _fault(self, fields: i64) -> i64:
+        """Why the line that was just read is no job, if it is none."""
         values, cpus = self._values, self._cpus()
         if fields != FIELDS and fields != self._usual_fields:
-            return Fault("wrong number of fields", f"it has {fields}, not {self._usual_fields}")
+            return WRONG_FIELDS
         if self._unreadable:
-            return Fault("unreadable number", self._unreadable)
+            return UNREADABLE
         if values[SUBMIT] < 0:
-            return Fault("no submit time", f"submit time is {values[SUBMIT]}")
+            return NO_SUBMIT
         if values[RUN] <= 0:
-            return Fault("no run time", f"run time is {values[RUN]}")
+            return NO_RUN
         if cpus <= 0:
-            return Fault("no cpus", f"{values[REQUESTED]} requested, {values[ALLOCATED]} allocated")
+            return NO_CPUS
         if cpus > LARGEST_AMOUNT or float(cpus) * float(values[MEMORY]) > 1024.0 * LARGEST_AMOUNT:
-            return Fault("request too large", f"{cpus} processors with {values[MEMORY]} KB each")
-        return None
+            return TOO_LARGE
+        return SOUND
 
-    def _skip(self, fault: Fault) -> None:
-        if fault.reason not in self.faults:
-            fault.first_line = self._line
-            self.faults[fault.reason] = fault
-        self.faults[fault.reason].count += 1
+    def _skip(self, fault: i64, fields: i64) -> None:
+        if fault not in self.faults:
+            reason, example = self._words(fields)[fault]
+            self.faults[fault] = Fault(reason, self._line, example)
+        self.faults[fault].count += 1
         self._unreadable = ""
+
+    def _words(self, fields: i64) -> dict[int, tuple[str, str]]:
+        """For each fault, its reason and what shows it in this line."""
+        values = self._values
+        return {
+            WRONG_FIELDS: ("wrong number of fields", f"it has {fields}, not {self._usual_fields}"),
+            UNREADABLE: ("unreadable number", self._unreadable),
+            NO_SUBMIT: ("no submit time", f"submit time is {values[SUBMIT]}"),
+            NO_RUN: ("no run time", f"run time is {values[RUN]}"),
+            NO_CPUS: ("no cpus", f"{values[REQUESTED]} requested, {values[ALLOCATED]} allocated"),
+            TOO_LARGE: ("request too large", f"{self._cpus()} processors with {values[MEMORY]} KB each"),
+        }
 
     def _cpus(self) -> i64:
         values = self._values
