@@ -225,7 +225,7 @@ def _limits(demand: _Demand) -> Iterator[_Setting]:
     policy = demand.cluster.policy
     limits = policy.limits
     if policy.slurm:
-        from slotwise.slurm.conf.replacement import kept_limits
+        from slotwise.slurm.conf.config import kept_limits
 
         limits += kept_limits(policy.slurm)
     for limit in limits:

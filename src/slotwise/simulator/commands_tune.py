@@ -40,7 +40,7 @@ from slotwise.simulator.search_spaces import (
     ranks_people,
     slurm_space,
 )
-from slotwise.slurm.conf.spelling import conf_lines
+from slotwise.slurm.conf.config import conf_lines
 
 FINALISTS: Final = 3
 SHAKES: Final = 4
