@@ -12,7 +12,6 @@ from slotwise.formats.history import (
     with_columns_or_null,
     with_milliseconds,
 )
-from slotwise.inputs.warm_start import carried
 
 NO_START: Final = "no start time"
 
@@ -88,3 +87,10 @@ def peak_cpus(schedule: pl.DataFrame) -> int | None:
         changes.sort("time", "change").select(pl.col("change").cum_sum().max()).collect().item()
     )
     return peak
+
+
+def carried(jobs: pl.DataFrame, since: int) -> pl.Expr:
+    """`running` or `waiting` for a job from before the start, and null for the others."""
+    is_running = pl.col("start") < since if "start" in jobs else pl.lit(False)
+    state = pl.when(is_running).then(pl.lit("running")).when(pl.col("submit") < since).then(pl.lit("waiting"))
+    return state.cast(pl.Enum(["running", "waiting"])).alias(CARRIED)

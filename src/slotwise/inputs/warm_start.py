@@ -18,7 +18,8 @@ import polars as pl
 from slotwise.common.quantities import DAY, HOUR, MINUTE, parse_duration
 from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
-from slotwise.formats.history import CARRIED, MILLISECONDS, History, Purpose, Skipped
+from slotwise.formats.history import MILLISECONDS, History, Purpose, Skipped
+from slotwise.inputs.recorded import carried
 from slotwise.model.snapshot import LAST_INSTANT
 
 Since = int | str | datetime
@@ -58,13 +59,6 @@ def with_warm_start(history: History, since: Since | None, purpose: Purpose, zon
         return replace(cut, since=None)
     notice = _notice(when, states, purpose, is_found=since is None and history.since is None)
     return replace(cut, notices=tuple(dict.fromkeys((*cut.notices, notice))))
-
-
-def carried(jobs: pl.DataFrame, since: int) -> pl.Expr:
-    """`running` or `waiting` for a job from before the start, and null for the others."""
-    is_running = pl.col("start") < since if "start" in jobs else pl.lit(False)
-    state = pl.when(is_running).then(pl.lit("running")).when(pl.col("submit") < since).then(pl.lit("waiting"))
-    return state.cast(pl.Enum(["running", "waiting"])).alias(CARRIED)
 
 
 def _cut_at(history: History, since: int) -> History:
@@ -186,3 +180,6 @@ def date_words(history: History, time: int, zone: tzinfo) -> str:
     if not DECADE < unix <= LAST_INSTANT:
         return f"second {time:,}"
     return f"{datetime.fromtimestamp(unix, zone):%Y-%m-%d %H:%M:%S %Z}"
+
+
+from slotwise.inputs.recorded import carried as carried  # noqa  # isort: skip  # fmt: skip  # MOVED
