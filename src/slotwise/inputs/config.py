@@ -9,14 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from numbers import Real
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from slotwise.common.files import StrPath
 from slotwise.common.system import FindHost
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.inputs.inference import Tables
-from slotwise.inputs.resize import with_slurm_count
 from slotwise.inputs.warm_start import Since
 from slotwise.model.cluster import Cluster, Node, pool
 from slotwise.model.policy import PRESETS, Policy
@@ -104,7 +103,7 @@ class Defaults(NamedTuple):
     """Those of a slotwise.toml, inferred from the jobs."""
 
 
-NO_DEFAULTS = Defaults()
+NO_DEFAULTS: Final = Defaults()
 
 
 @dataclass(frozen=True)
@@ -178,6 +177,8 @@ def configure(options: Options, defaults: Defaults = NO_DEFAULTS) -> Config:
     config = Config(options, defaults, _overridden_file(options, defaults))
     cluster, resized = _stated_cluster(config), config.resized
     if cluster and config.slurm:
+        from slotwise.inputs.resize import with_slurm_count
+
         for count in config.slurm.counts:
             cluster, notices = with_slurm_count(cluster, count.group, count.nodes, count.value)
             resized += notices

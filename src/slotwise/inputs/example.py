@@ -111,24 +111,24 @@ def _asks(nodes: int) -> dict[_Ask, float]:
     return {request: share / len(kind) / request.cpus for share, kind in kinds for request in kind}
 
 
-def _jobs(count: int, cpus: int, load: float, random: RandomColumns) -> pl.DataFrame:
+def _jobs(count: int, cpus: int, load: float, rng: RandomColumns) -> pl.DataFrame:
     nodes = round(cpus / MEAN_NODE_CPUS)
     job = pl.int_range(1, count + 1, dtype=pl.UInt64, eager=True)
-    opens_burst = random.uniform(job) < 1 / MEAN_BURST
+    opens_burst = rng.uniform(job) < 1 / MEAN_BURST
     burst = opens_burst.cum_sum().cast(pl.UInt64)
     requests = {request: weight for request, weight in _asks(nodes).items() if request.cpus <= cpus}
-    asked = pl.DataFrame(list(requests), orient="row")[random.choose(burst, list(requests.values()))]
-    limit = pl.Series(ROUND_LIMITS).gather(random.choose(burst, list(LIMIT_WEIGHTS)))
-    run = _run_times(limit, random.uniform(burst), random.uniform(job))
+    asked = pl.DataFrame(list(requests), orient="row")[rng.choose(burst, list(requests.values()))]
+    limit = pl.Series(ROUND_LIMITS).gather(rng.choose(burst, list(LIMIT_WEIGHTS)))
+    run = _run_times(limit, rng.uniform(burst), rng.uniform(job))
     span = float((run * asked["cpus"]).sum()) / (cpus * load)
     return pl.DataFrame(
         {
             "job_id": job.cast(pl.Int64),
-            "submit": _submit_times(-random.uniform(job).log() * (opens_burst + 0.01), span),
+            "submit": _submit_times(-rng.uniform(job).log() * (opens_burst + 0.01), span),
             "run": run,
             "cpus": asked["cpus"],
             "limit": limit,
-            "user": _users(burst, min(20 + nodes // 4, MOST_USERS), random),
+            "user": _users(burst, min(20 + nodes // 4, MOST_USERS), rng),
         }
     ).hstack(asked.drop("cpus"))
 
@@ -147,11 +147,11 @@ def _submit_times(gaps: pl.Series, span: float) -> pl.Series:
     return (even - swing * (DAILY_SWING / radians)).cast(pl.Int64)
 
 
-def _users(burst: pl.Series, count: int, random: RandomColumns) -> pl.Series:
+def _users(burst: pl.Series, count: int, rng: RandomColumns) -> pl.Series:
     """By Zipf's law: the second user submits half as much as the first."""
     ranks = range(1, count + 1)
     names = pl.Series([f"user{rank:02}" for rank in ranks], dtype=pl.Categorical)
-    return names.gather(random.choose(burst, [1 / rank for rank in ranks]))
+    return names.gather(rng.choose(burst, [1 / rank for rank in ranks]))
 
 
 def _default_cpus(cluster: Cluster) -> int:

@@ -1,5 +1,2 @@
-"""Seeded random columns."""
-
-from slotwise.inputs.example import RandomColumns
-
+"""MOVED to slotwise.inputs.example"""
 from slotwise.inputs.example import RandomColumns as RandomColumns  # noqa  # isort: skip  # fmt: skip  # MOVED

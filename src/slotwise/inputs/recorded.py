@@ -16,7 +16,7 @@ from slotwise.formats.history import (
 NO_START: Final = "no start time"
 
 _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
-    **dict.fromkeys(("start", "queued", "earliest_start", "limit", "allocated_cpus"), pl.Int64),
+    **dict.fromkeys(("start", "limit", "allocated_cpus"), pl.Int64),
     "user": pl.String,
     "limit_guessed": pl.Boolean,
 }
@@ -54,7 +54,7 @@ def recorded_schedule(history: History) -> pl.DataFrame:
             *(["task"] if "task" in stated else []),
             "user",
             "submit",
-            pl.max_horizontal("submit", "queued", "earliest_start").clip(upper_bound=start).alias("eligible"),
+            eligible_time(records).clip(upper_bound=start).alias("eligible"),
             start,
             end.alias("end"),
             pl.when(allocated > 0).then(allocated).otherwise("cpus").alias("cpus"),
@@ -89,8 +89,13 @@ def peak_cpus(schedule: pl.DataFrame) -> int | None:
     return peak
 
 
+def eligible_time(jobs: pl.DataFrame) -> pl.Expr:
+    """When each job could first have started, as its record tells."""
+    return pl.max_horizontal(name for name in ("submit", "queued", "earliest_start") if name in jobs)
+
+
 def carried(jobs: pl.DataFrame, since: int) -> pl.Expr:
-    """`running` or `waiting` for a job from before the start, and null for the others."""
+    """`running` or `waiting` for a job from before the history's start, and null for the others."""
     is_running = pl.col("start") < since if "start" in jobs else pl.lit(False)
     state = pl.when(is_running).then(pl.lit("running")).when(pl.col("submit") < since).then(pl.lit("waiting"))
     return state.cast(pl.Enum(["running", "waiting"])).alias(CARRIED)

@@ -19,7 +19,7 @@ from slotwise.common.quantities import DAY, HOUR, MINUTE, parse_duration
 from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import MILLISECONDS, History, Purpose, Skipped
-from slotwise.inputs.recorded import carried
+from slotwise.inputs.recorded import carried, eligible_time
 from slotwise.model.snapshot import LAST_INSTANT
 
 Since = int | str | datetime
@@ -95,8 +95,7 @@ def find_start(jobs: pl.DataFrame) -> int | None:
 
 
 def _waited_for_nothing(jobs: pl.DataFrame) -> bool:
-    eligible = pl.max_horizontal(name for name in ("submit", "queued", "earliest_start") if name in jobs)
-    started = jobs.select("start", eligible=eligible).drop_nulls()
+    started = jobs.select("start", eligible=eligible_time(jobs)).drop_nulls()
     return bool(started.select(pl.min("start") - pl.min("eligible") > LONGEST_IDLE_WAIT).item())
 
 
