@@ -7,7 +7,7 @@ import pytest
 import slotwise
 from slotwise.formats.history import Skipped
 from slotwise.model.cluster import Cluster, Node
-from slotwise.simulator.commands import _merge_skipped
+from slotwise.simulator.replay import _merge_skipped
 
 JOBS = pl.DataFrame({"job_id": [1, 2, 3], "submit": [0, 1, 2], "run": [100, 50, 20], "cpus": [4, 4, 4]})
 

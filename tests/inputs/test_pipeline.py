@@ -48,7 +48,7 @@ def test_scenarios_share_one_reading_of_the_cluster_file(piped, kind):
 def test_overrides_leave_the_options_and_the_workload_as_they_were(piped, kind):
     options, workload = parse_options(piped(FILES[kind])), Workload.of(slotwise.read(JOBS))
     before = prepare_again(workload, options).cluster
-    changed = prepare_again(workload, options.overridden({"nodes.n.cpus": "16", "policy.name": "fcfs"}))
+    changed = prepare_again(workload, options.overridden({"nodes.n.count": "8", "policy.name": "fcfs"}))
     assert changed.cluster.total("cpus") == 64
     assert prepare_again(workload, options).cluster == before
     assert prepare_again(*pickle.loads(pickle.dumps((workload, options)))).cluster == before

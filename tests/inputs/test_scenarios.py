@@ -175,7 +175,7 @@ def test_a_scenario_wins_over_the_baseline():
     ],
 )
 def test_a_bad_scenario_is_named_before_any_runs(monkeypatch, text, cluster, problem):
-    monkeypatch.delattr("slotwise.simulator.commands_compare.ProcessPool")
+    monkeypatch.delattr("slotwise.simulator.compare.ProcessPool")
     with pytest.raises(slotwise.InputError, match=re.escape(problem)):
         slotwise.compare(JOBS, ["policy=sjf", text], cluster=cluster, procs=None if cluster else 8)
 
@@ -273,7 +273,7 @@ def compared(text, cluster):
     ],
 )
 def test_a_setting_that_the_replay_would_ignore_is_refused(monkeypatch, text, cluster, problem):
-    monkeypatch.delattr("slotwise.simulator.commands_compare.ProcessPool")
+    monkeypatch.delattr("slotwise.simulator.compare.ProcessPool")
     with pytest.raises(slotwise.InputError, match=re.escape(problem)):
         compared(text, cluster)
 

@@ -38,7 +38,7 @@ JOBS = workload(0)
 
 @pytest.fixture(autouse=True)
 def _alone(monkeypatch):
-    monkeypatch.setattr("slotwise.simulator.commands_compare.pool_size", lambda _: 1)
+    monkeypatch.setattr("slotwise.simulator.compare.pool_size", lambda _: 1)
 
 
 @pytest.fixture(scope="module")

@@ -39,9 +39,9 @@ def figures(document):
 @pytest.fixture(scope="module", autouse=True)
 def few_replays():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("slotwise.simulator.commands_tune.JOBS_A_POLICY", 100)
-        patch.setattr("slotwise.simulator.commands_tune.FINALISTS", 1)
-        patch.setattr("slotwise.simulator.commands_compare.USUAL_SHAKES", (3, 3))
+        patch.setattr("slotwise.simulator.tune.JOBS_A_POLICY", 100)
+        patch.setattr("slotwise.simulator.tune.FINALISTS", 1)
+        patch.setattr("slotwise.simulator.compare.USUAL_SHAKES", (3, 3))
         patch.setattr("slotwise.simulator.process_pool.START_DELAY", 60)
         yield
 

@@ -18,7 +18,7 @@ from slotwise.inputs.histories import HISTORY_SUFFIXES, TABLE_SUFFIXES, HistoryS
 from slotwise.inputs.inference import write_cluster
 from slotwise.inputs.warm_start import Since
 from slotwise.report.results import Conversion, Replay, Stats
-from slotwise.simulator.commands import Replayed, measure_recorded, run_replay
+from slotwise.simulator.replay import Replayed, measure_recorded, run_replay
 from slotwise.simulator.schedule import Order, Progress
 from slotwise.sources import find_host, history_of
 
@@ -26,8 +26,8 @@ if TYPE_CHECKING:  # `replay` starts sooner without them
     from slotwise.inputs.scenarios import ScenarioSource
     from slotwise.report.comparison import Comparison
     from slotwise.report.tuning import Tuning
-    from slotwise.simulator.commands_compare import Compared
-    from slotwise.simulator.commands_tune import Tuned
+    from slotwise.simulator.compare import Compared
+    from slotwise.simulator.tune import Tuned
 
 _options = partial(parse_options, find_host=find_host)
 
@@ -185,7 +185,7 @@ def compare(
     `progress` is called now and then with how many replays are done, and how many there are.
     """
     from slotwise.inputs.scenarios import drafts_of
-    from slotwise.simulator.commands_compare import MOST_SHAKES, run_comparison
+    from slotwise.simulator.compare import MOST_SHAKES, run_comparison
 
     drafts = drafts_of(vs)
     number("seed", seed, 0)
@@ -230,14 +230,14 @@ def tune(
     `later_out` is a CSV or Parquet file to write the later half to.
     `progress` is called now and then with how much is done, and how much there is.
     """
-    from slotwise.simulator.commands_tune import check_allowance, run_tuning, with_stated_policy
+    from slotwise.simulator.tune import check_allowance, run_tuning, with_stated_policy
 
     check_allowance(longest_wait)
     check = partial(_check_outputs, later_out, report)
     check(history, cluster, classes)
     options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     workload, config = pipeline.load(history_of(history), with_stated_policy(options), "replay", check)
-    whole = pipeline.with_notices(workload.history, config)
+    whole = pipeline.as_read(workload, config)
     result = _tuning(
         whole, run_tuning(whole, config.options, longest_wait, later_out, progress), longest_wait
     )

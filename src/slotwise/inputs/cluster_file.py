@@ -2,15 +2,15 @@
 
 A file is read once, into a `ParsedFile`. Each set of overrides then makes a `ClusterFile` of it.
 
-To add a kind of file, write its reader and give it a subclass of `ParsedFile` in KINDS.
+To add a kind of file, write its reader and give it a row in KINDS.
 To add a table to slotwise.toml, describe it as a Struct in formats/settings and give it a field in `Tables`.
 """
 
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from datetime import tzinfo
+from functools import partial
 from io import BytesIO
 from os.path import exists
 from pathlib import Path
@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from slotwise.formats.settings.document import NamedTables
     from slotwise.formats.settings.pilots import PilotSettings
     from slotwise.slurm.conf.config import SlurmConf
+    from slotwise.slurm.conf.text import ParsedConf
 
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
 _SLURM_LINE: Final = (
@@ -93,7 +94,7 @@ class Tables(msgspec.Struct, frozen=True):
     allotment: Any = None
     allotments: Any = None
     memory_quantum: Any = None
-    # and likewise settings/pilot_tables.py
+    # and likewise settings/pilots.py
     pilots: Any = None
     sites: Any = None
 
@@ -107,114 +108,20 @@ class _Overridden(NamedTuple):
     slurm: "SlurmConf | None" = None
 
 
-class ParsedFile(ABC):
-    """A cluster file that has been read. Nothing changes it, and it can be sent to another process."""
-
-    def __init__(self, source: Source) -> None:
-        self.path = source.name
-
-    @staticmethod
-    @abstractmethod
-    def recognises(head: bytes) -> bool: ...
-
-    @abstractmethod
-    def overridden(
-        self, overrides: Mapping[str, str], inferred: "NamedTables | None", slurm_version: str
-    ) -> _Overridden: ...
+_Overrider = Callable[[Mapping[str, str], "NamedTables | None", str], _Overridden]
+"""Takes overrides, inferred tables and Slurm's version, and leaves what was parsed as it is."""
 
 
-class _SlurmFile(ParsedFile):
-    def __init__(self, source: Source) -> None:
-        from slotwise.slurm.conf.text import parse_conf
+class ParsedFile(NamedTuple):
+    """A cluster file that has been read. It can be sent to another process."""
 
-        super().__init__(source)
-        self._parsed = parse_conf(_text(source), self.path)
-
-    @staticmethod
-    def recognises(head: bytes) -> bool:
-        return looks_like_slurm(head)
-
-    def overridden(
-        self, overrides: Mapping[str, str], inferred: "NamedTables | None", slurm_version: str
-    ) -> _Overridden:
-        from slotwise.slurm.conf.config import SlurmConf
-
-        tables = set(Tables.__struct_fields__) - {"nodes", "partitions"}
-        ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
-        its = {key: text for key, text in overrides.items() if key not in ours}
-        slurm = SlurmConf(self._parsed, its, inferred, slurm_version)
-        ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
-        return _Overridden(_override(Document(path=self.path), ours), slurm=slurm)
-
-
-class _MauiResourceTrace(ParsedFile):
-    """Its content is kept as it is, since the overrides of `[maui]` say how to read it."""
-
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self._content = source.read()
-
-    @staticmethod
-    def recognises(head: bytes) -> bool:
-        if _is_plainly_toml(head):
-            return False
-        from slotwise.formats.maui.resources import looks_like_resources
-
-        return looks_like_resources(head)
-
-    def overridden(self, overrides: Mapping[str, str], *_: object) -> _Overridden:
-        return _Overridden(_override(Document(), overrides), trace=Source(BytesIO(self._content), self.path))
-
-
-class _MauiFile(ParsedFile):
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self._text = _text(source)
-
-    @staticmethod
-    def recognises(head: bytes) -> bool:
-        if _is_plainly_toml(head):
-            return False
-        from slotwise.formats.maui.config import looks_like_config
-
-        return looks_like_config(head)
-
-    def overridden(self, overrides: Mapping[str, str], *_: object) -> _Overridden:
-        from slotwise.formats.maui.config import MauiConfig
-
-        ours = {key: text for key, text in overrides.items() if _is_our_key(key)}
-        config = MauiConfig(self._text, self.path, {k: v for k, v in overrides.items() if k not in ours})
-        document = Document(path=self.path)
-        document.tables = config.tables
-        return _Overridden(_override(document, ours), maui=config)
-
-
-class _TomlFile(ParsedFile):
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        for sign, problem in _OTHER_FILES.items():
-            if re.search(sign, source.head):
-                raise InputError(problem, source.name)
-        self._document = Document(_text(source), source.name)
-        if not self._document.tables:
-            problem = "it is empty, or has only comments; describe the cluster or leave the file out"
-            raise InputError(problem, source.name)
-
-    @staticmethod
-    def recognises(head: bytes) -> bool:
-        return True
-
-    def overridden(self, overrides: Mapping[str, str], *_: object) -> _Overridden:
-        return _Overridden(_override(deepcopy(self._document), overrides))
-
-
-KINDS: Final = (_SlurmFile, _MauiResourceTrace, _MauiFile, _TomlFile)
-"""The first that recognises a file reads it."""
+    path: str
+    overridden: _Overrider
 
 
 def parse_cluster_file(path: StrPath) -> ParsedFile:
     with open_source(path) as source:
-        return next(kind for kind in KINDS if kind.recognises(source.head))(source)
+        return ParsedFile(source.name, next(filter(None, (parse(source) for parse in KINDS))))
 
 
 def read_cluster_file(
@@ -404,6 +311,71 @@ class ClusterFile:
         self._inventory, self._partitions, self.notices = Inventory(nodes), tuple(partitions), tuple(notices)
 
 
+def _parse_slurm(source: Source) -> _Overrider | None:
+    if not looks_like_slurm(source.head):
+        return None
+    from slotwise.slurm.conf.text import parse_conf
+
+    return partial(_override_slurm, parse_conf(_text(source), source.name))
+
+
+def _override_slurm(
+    parsed: "ParsedConf", overrides: Mapping[str, str], inferred: "NamedTables | None", version: str
+) -> _Overridden:
+    from slotwise.slurm.conf.config import SlurmConf
+
+    tables = set(Tables.__struct_fields__) - {"nodes", "partitions"}
+    ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
+    slurm = SlurmConf(parsed, {k: v for k, v in overrides.items() if k not in ours}, inferred, version)
+    ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
+    return _Overridden(_override(Document(path=parsed.path), ours), slurm=slurm)
+
+
+def _parse_maui(source: Source) -> _Overrider | None:
+    """A resource trace or a maui.cfg. Its text is what is kept, since overrides decide how it is read."""
+    if _is_plainly_toml(source.head):
+        return None
+    from slotwise.formats.maui.config import looks_like_config
+    from slotwise.formats.maui.resources import looks_like_resources
+
+    if looks_like_resources(source.head):
+        return partial(_override_trace, source.read(), source.name)
+    return partial(_override_maui, _text(source), source.name) if looks_like_config(source.head) else None
+
+
+def _override_trace(content: bytes, path: str, overrides: Mapping[str, str], *_: object) -> _Overridden:
+    return _Overridden(_override(Document(), overrides), trace=Source(BytesIO(content), path))
+
+
+def _override_maui(text: str, path: str, overrides: Mapping[str, str], *_: object) -> _Overridden:
+    from slotwise.formats.maui.config import MauiConfig
+
+    ours = {key: value for key, value in overrides.items() if _is_our_key(key)}
+    config = MauiConfig(text, path, {key: value for key, value in overrides.items() if key not in ours})
+    document = Document(path=path)
+    document.tables = config.tables
+    return _Overridden(_override(document, ours), maui=config)
+
+
+def _parse_toml(source: Source) -> _Overrider:
+    for sign, problem in _OTHER_FILES.items():
+        if re.search(sign, source.head):
+            raise InputError(problem, source.name)
+    document = Document(_text(source), source.name)
+    if not document.tables:
+        problem = "it is empty, or has only comments; describe the cluster or leave the file out"
+        raise InputError(problem, source.name)
+    return partial(_override_toml, document)
+
+
+def _override_toml(document: Document, overrides: Mapping[str, str], *_: object) -> _Overridden:
+    return _Overridden(_override(deepcopy(document), overrides))
+
+
+KINDS: Final = (_parse_slurm, _parse_maui, _parse_toml)
+"""Each gives None for a file of another kind. TOML is last, and takes whatever is left."""
+
+
 def looks_like_slurm(head: bytes) -> bool:
     """No line of Slurm's opens with a bracket, as TOML's tables do."""
     return not re.search(rb"(?m)^\[[\w.\"'-]+\]", head) and bool(re.search(_SLURM_LINE, head))
@@ -425,12 +397,7 @@ def _concerns_classes(dotted: str) -> bool:
 
 
 def _text(source: Source) -> str:
-    content = bytearray()
-    for block in source.blocks():
-        content += block
-        if len(content) > LARGEST_FILE:
-            raise InputError(f"a cluster file may have {LARGEST_FILE >> 20} MB at most", source.name)
-    return source.decode(bytes(content))
+    return source.text(LARGEST_FILE, "a cluster file")
 
 
 def _override(document: Document, overrides: Mapping[str, str]) -> Document:

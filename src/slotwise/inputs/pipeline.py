@@ -1,7 +1,8 @@
 """The steps from a history's name and the options to the `Inputs` of a replay. `prepare` lists them all.
 
-Each step is a function from values to new values. Only the first ones read files or ask a scheduler, so
-the scenarios of `compare` and the candidates of `tune` share their results, and call `prepare_again`.
+`config.parse_options` has parsed what the user said. Each further step is a function from values to values.
+The first ones read files or ask a scheduler. The scenarios of `compare` and the candidates of `tune` share
+their results, and repeat only the rest, in `prepare_again`.
 
 To learn more from a history, give `Inference` a property for it, and put it into the `Defaults` in `infer`.
 """
@@ -11,17 +12,16 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from slotwise.errors import InputError
-from slotwise.formats.config_files import Ignored
 from slotwise.formats.history import History, Purpose
 from slotwise.inputs import reconcile
 from slotwise.inputs.config import Config, Defaults, Options, configure, configure_provisionally, settled
-from slotwise.inputs.example import example_for
 from slotwise.inputs.histories import NO_TABLE, HistorySource, fetch, read_source
 from slotwise.inputs.inference import Inference, Tables, inferred_notice
 from slotwise.inputs.warm_start import with_warm_start
 from slotwise.model.cluster import Cluster
 
 if TYPE_CHECKING:
+    from slotwise.formats.config_files import Ignored
     from slotwise.slurm.conf.config import SeenInJobs
 
 CheckOutputs = Callable[..., None]
@@ -51,7 +51,7 @@ class Inputs:
     seen: "SeenInJobs | None" = None
     """Under a slurm.conf, what the jobs had before they were reconciled with it."""
 
-    def ignored(self) -> tuple[Ignored, ...]:
+    def ignored(self) -> "tuple[Ignored, ...]":
         """What the cluster file says in vain."""
         if self.config.slurm:
             return self.config.slurm.ignored(self.seen)
@@ -64,15 +64,16 @@ class Inputs:
 
 def prepare(source: HistorySource | None, options: Options, check: CheckOutputs | None = None) -> Inputs:
     """The inputs of a replay of `source`, of the history that a maui.cfg names, or else of an example."""
-    source, options = fetch(source, options)
-    config = configure_provisionally(options)
-    source = named_history(source, config)
+    source, options = fetch(source, options)  # ask a live scheduler, if the source names one
+    config = configure_provisionally(options)  # lay the overrides over the parsed cluster file
+    source = _named_history(source, config)
     if check:
         check(source, *config.paths)
     if source is None:
         return reconciled(*_example(config))
-    workload = read(source, config, "replay")
-    return reconciled(*infer(workload, config))
+    workload = read(source, config, "replay")  # read the history, and cut it at its start
+    history, config = infer(workload, config)  # lay what the history shows under the file and the overrides
+    return reconciled(history, config)  # fit the two to each other
 
 
 def load(
@@ -98,16 +99,23 @@ def prepare_again(workload: Workload, options: Options) -> Inputs:
 def history_alone(source: HistorySource, options: Options, purpose: Purpose) -> History:
     """For a caller that needs no cluster. A live Slurm is not asked for its configuration."""
     workload, config = load(source, options, purpose, with_slurm_conf=False)
-    return with_notices(workload.history, config)
+    return as_read(workload, config)
 
 
-def named_history(given: HistorySource | None, config: Config) -> HistorySource | None:
+def as_read(workload: Workload, config: Config) -> History:
+    """The history as callers get it: with what there is to say of the cluster file, but not reconciled."""
+    return _with_origin(config, workload.history).with_notices(workload.history)
+
+
+def _named_history(given: HistorySource | None, config: Config) -> HistorySource | None:
     """The one given, or else the one that a maui.cfg names."""
     named = config.maui.workload_trace(is_replaced=given is not None) if config.maui else None
     return named if given is None else given
 
 
 def _example(config: Config) -> tuple[History, Config]:
+    from slotwise.inputs.example import example_for
+
     config = settled(config)
     if config.options.since is not None:
         raise InputError("--since goes with a HISTORY or --from, not with the generated example")
@@ -123,24 +131,20 @@ def read(source: HistorySource, config: Config, purpose: Purpose) -> Workload:
     return Workload.of(with_warm_start(history, config.options.since, purpose, zone))
 
 
-def with_notices(history: History, config: Config) -> History:
-    """The history, with what there is to say of the cluster file before any nodes are inferred."""
-    return _with_origin(config, history).with_notices(history)
-
-
 def infer(workload: Workload, config: Config, needs_size: bool = True) -> tuple[History, Config]:
     """Take from the history what the options leave out: its nodes, or else the size of a pool."""
     config = _with_origin(config, workload.history)
     history = config.with_notices(workload.history)
     if _may_infer_nodes(config, history) and (tables := workload.inference.tables):
         return history, _with_nodes(config, tables)
+    is_sized = config.cluster or history.machine_cpus
+    if needs_size and not is_sized and config.maui and (lack := config.maui.lack_of_nodes()):
+        raise InputError(f"{lack}, or the machine's size with --procs N")
     config = settled(config)
     if config.cluster:
         return history, config
     if cpus := history.machine_cpus:
         assumed = config.missing_trace_notices(f"the history's own pool of {cpus:,} cpus is used")
-    elif needs_size and config.maui and (lack := config.maui.lack_of_nodes()):
-        raise InputError(f"{lack}, or the machine's size with --procs N")
     elif cpus := workload.inference.peak_cpus:
         assumed = (
             f"The machine's size is not stated, so it is taken to be the most cpus that were in use at"
@@ -174,10 +178,9 @@ def _with_nodes(config: Config, tables: Tables) -> Config:
     if not config.slurm:
         _check_groups(config.options.overrides, tables)
     config = configure(config.options, config.defaults._replace(tables=tables))
-    assumed = (
-        (*config.slurm.inferred_notices, *config.resized) if config.slurm else (inferred_notice(tables),)
-    )
-    return replace(config, assumed=assumed)
+    if config.slurm:
+        return replace(config, assumed=(*config.slurm.inferred_notices, *config.resized))
+    return replace(config, assumed=(inferred_notice(tables),))
 
 
 def _check_groups(overrides: dict[str, str], tables: Tables) -> None:
@@ -199,19 +202,16 @@ def reconciled(history: History, config: Config) -> Inputs:
     cluster, on_rules = reconcile.without_rules_for_nodes(config.cluster)
     cluster, on_classes = reconcile.without_whole_machines(cluster, history.jobs)
     history, on_names = reconcile.without_pseudonyms(cluster, history)
-    history = reconcile.with_resource_names(
-        cluster, config.maui.jobs.apply(history) if config.maui else history
-    )
-    on_slurm: tuple[str, ...] = ()
-    seen = None
-    if config.slurm:
-        from slotwise.inputs.reconcile_slurm import reconciled_with_slurm, seen_in
+    if config.maui:
+        history = config.maui.jobs.apply(history)
+    history, assumed = reconcile.with_resource_names(cluster, history), config.assumed + on_rules + on_classes
+    if not config.slurm:
+        return Inputs(history, cluster, config, assumed + on_names)
+    from slotwise.inputs.reconcile_slurm import reconciled_with_slurm, seen_in
 
-        seen = seen_in(history.jobs)
-        history, cluster, on_slurm = reconciled_with_slurm(config.slurm, history, cluster)
-    return Inputs(
-        history, cluster, config, config.assumed + on_rules + on_classes + on_slurm + on_names, seen
-    )
+    seen = seen_in(history.jobs)
+    history, cluster, on_slurm = reconciled_with_slurm(config.slurm, history, cluster)
+    return Inputs(history, cluster, config, assumed + on_slurm + on_names, seen)
 
 
 def refuse_unused(unused_overrides: dict[str, str]) -> None:
