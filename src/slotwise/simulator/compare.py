@@ -10,10 +10,10 @@ from slotwise.inputs.config import Options
 from slotwise.inputs.pipeline import Workload
 from slotwise.inputs.scenarios import Draft, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
-from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.experiment import RECORD, Experiment, Records, ScenarioResult, Side, SideResult
 from slotwise.simulator.job_columns import job_sizes
 from slotwise.simulator.process_pool import ProcessPool, pool_size
+from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress
 
 MOST_SHAKES: Final = 1000

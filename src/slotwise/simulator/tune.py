@@ -18,10 +18,10 @@ from slotwise.inputs.pipeline import Inputs, Workload, prepare_again, refuse_unu
 from slotwise.inputs.scenarios import draft, set_up
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
-from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.compare import Compared, run_comparison
 from slotwise.simulator.experiment import ScenarioResult, jitter_seconds, jittered
 from slotwise.simulator.process_pool import ProcessPool, pool_size
+from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress, schedule
 from slotwise.simulator.search import (
     CoordinateSearch,
