@@ -12,7 +12,7 @@ import pytest
 import slotwise
 from slotwise.inputs.config import parse_options
 from slotwise.inputs.pipeline import Workload
-from slotwise.inputs.scenarios import draft, set_up
+from slotwise.inputs.scenarios import parse_spec, set_up
 from slotwise.model.cluster import Cluster, Node, Partition
 from slotwise.simulator.experiment import RECORD, Experiment, Replication, Side
 
@@ -61,7 +61,7 @@ def _files(tmp_path, monkeypatch):
 
 def side(text, cluster=None, procs=None, jobs=JOBS, **settings):
     options = parse_options(cluster, procs, settings=settings)
-    setup = set_up(Workload.of(slotwise.read(jobs)), options, draft(text).settings)
+    setup = set_up(Workload.of(slotwise.read(jobs)), options, parse_spec(text).settings)
     return Side(setup.inputs.history, setup.inputs.cluster, setup.load)
 
 
@@ -81,7 +81,7 @@ def sizes(cluster):
     ],
 )
 def test_spellings(text, name, settings):
-    assert draft(text) == (name, settings)
+    assert parse_spec(text) == (name, settings)
 
 
 @pytest.mark.parametrize("cluster", [*FILES, OBJECT], ids=[*FILES, "object"])

@@ -184,18 +184,18 @@ def compare(
     `shakes` is how many more replays each side has, with slightly moved arrival times, to measure noise.
     `progress` is called now and then with how many replays are done, and how many there are.
     """
-    from slotwise.inputs.scenarios import drafts_of
+    from slotwise.inputs.scenarios import parse_specs
     from slotwise.simulator.compare import MOST_SHAKES, run_comparison
 
-    drafts = drafts_of(vs)
+    specs = parse_specs(vs)
     number("seed", seed, 0)
     if shakes is not None:
         number("shakes", shakes, 1, MOST_SHAKES)
-    files: list[object] = [each.settings.get(key) for each in drafts for key in ("cluster", "classes")]
+    files: list[object] = [each.settings.get(key) for each in specs for key in ("cluster", "classes")]
     check_report(report, history, cluster, classes, *files)
     options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     workload, config = pipeline.load(history_of(history), options, "replay", partial(check_report, report))
-    compared = run_comparison(workload, config.options, drafts, shakes, seed, progress, is_typed=True)
+    compared = run_comparison(workload, config.options, specs, shakes, seed, progress, is_typed=True)
     result = _comparison(compared)
     if report is not None:
         from slotwise.report.html import write_comparison
@@ -238,9 +238,8 @@ def tune(
     options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     workload, config = pipeline.load(history_of(history), with_stated_policy(options), "replay", check)
     whole = pipeline.as_read(workload, config)
-    result = _tuning(
-        whole, run_tuning(whole, config.options, longest_wait, later_out, progress), longest_wait
-    )
+    tuned = run_tuning(whole, config.options, longest_wait, later_out, progress)
+    result = _tuning(whole, tuned, longest_wait)
     if report is not None:
         from slotwise.report.html import write_tuning
 
@@ -279,8 +278,8 @@ def _comparison(compared: "Compared") -> "Comparison":
     baseline, experiment = _replay(compared.baseline), compared.experiment
     scenarios = (
         Scenario(
-            name=draft.name,
-            settings=draft.settings,
+            name=spec.name,
+            settings=spec.settings,
             cluster=setup.inputs.cluster,
             load=setup.load,
             summary=result.scenario.summary,
@@ -290,7 +289,7 @@ def _comparison(compared: "Compared") -> "Comparison":
             admitted=Unmatched(*admitted),
             notices=notices,
         )
-        for draft, setup, result, stranded, admitted, notices in compared.outcomes
+        for spec, setup, result, stranded, admitted, notices in compared.outcomes
     )
     return Comparison(
         history=baseline.history,

@@ -1,4 +1,4 @@
-"""What a user says about a replay (`Options`), and the cluster that follows from it (`Config`).
+"""What a user says about a replay (`ReplayOptions`), and the cluster that follows from it (`ClusterConfig`).
 
 The cluster file is parsed into the options, once. A config is made from them whenever the overrides
 differ, or the history has something to add.
@@ -15,7 +15,7 @@ from slotwise.common.files import StrPath
 from slotwise.common.system import FindHost
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.inputs.inference import Tables
+from slotwise.inputs.inference import InferredTables
 from slotwise.inputs.warm_start import Since
 from slotwise.model.cluster import Cluster, Node, pool
 from slotwise.model.policy import PRESETS, Policy
@@ -34,7 +34,7 @@ Columns = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Options:
+class ReplayOptions:
     """All that the user said beside the history itself. It can be sent to another process."""
 
     cluster: "ParsedFile | Cluster | None" = None
@@ -58,7 +58,7 @@ class Options:
         """The files that it names, by option."""
         return {"cluster": self.file.path if self.file else None, "classes": self.classes}
 
-    def overridden(self, overrides: Mapping[str, str]) -> "Options":
+    def overridden(self, overrides: Mapping[str, str]) -> "ReplayOptions":
         return replace(self, overrides={**self.overrides, **overrides})
 
 
@@ -73,11 +73,11 @@ def parse_options(
     ssh: str | None = None,
     columns: Columns | None = None,
     find_host: FindHost | None = None,
-) -> Options:
+) -> ReplayOptions:
     """From the arguments that the public functions share."""
     parsed = cluster if cluster is None or isinstance(cluster, Cluster) else parse_file(cluster)
     overrides = as_overrides(settings or {}) | ({} if policy is None else {"policy.name": policy})
-    return Options(parsed, procs, overrides, classes, since, until, ssh, dict(columns or {}), find_host)
+    return ReplayOptions(parsed, procs, overrides, classes, since, until, ssh, dict(columns or {}), find_host)
 
 
 def parse_file(path: StrPath) -> "ParsedFile":
@@ -99,7 +99,7 @@ class Defaults(NamedTuple):
     queue: Cluster | None = None
     """The cluster of the queue that the history comes from."""
     slurm_version: str = ""
-    tables: Tables | None = None
+    tables: InferredTables | None = None
     """Those of a slotwise.toml, inferred from the jobs."""
 
 
@@ -107,10 +107,10 @@ NO_DEFAULTS: Final = Defaults()
 
 
 @dataclass(frozen=True)
-class Config:
+class ClusterConfig:
     """A cluster file with the overrides laid over it and the defaults under it."""
 
-    options: Options
+    options: ReplayOptions
     defaults: Defaults
     file: "ClusterFile | None"
     """None if a preset is all that was said."""
@@ -168,14 +168,15 @@ class Config:
         return (f"{lack}. Without it, {instead}.",) if lack else ()
 
 
-def configure(options: Options, defaults: Defaults = NO_DEFAULTS) -> Config:
+def configure(options: ReplayOptions, defaults: Defaults = NO_DEFAULTS) -> ClusterConfig:
     """Apply the overrides to the parsed file, and make its cluster if it or --procs tells the size."""
     if isinstance(options.cluster, Cluster) and options.classes is not None:
         raise InputError(
             "a Cluster object has its classes in `sharing`; a file of classes needs a cluster file"
         )
-    config = Config(options, defaults, _overridden_file(options, defaults))
-    cluster, resized = _stated_cluster(config), config.resized
+    config = ClusterConfig(options, defaults, _overridden_file(options, defaults))
+    cluster = _stated_cluster(config)
+    resized: tuple[str, ...] = ()
     if cluster and config.slurm:
         from slotwise.inputs.resize import with_slurm_count
 
@@ -191,7 +192,7 @@ def configure(options: Options, defaults: Defaults = NO_DEFAULTS) -> Config:
     return replace(config, cluster=cluster, resized=resized)
 
 
-def configure_provisionally(options: Options, defaults: Defaults = NO_DEFAULTS) -> Config:
+def configure_provisionally(options: ReplayOptions, defaults: Defaults = NO_DEFAULTS) -> ClusterConfig:
     """As `configure`, before nodes are inferred: `--set nodes.gpu.count=4` may speak of one of those."""
     others = {key: text for key, text in options.overrides.items() if not key.startswith("nodes.")}
     try:
@@ -205,12 +206,12 @@ def configure_provisionally(options: Options, defaults: Defaults = NO_DEFAULTS) 
         raise
 
 
-def settled(config: Config) -> Config:
+def settled(config: ClusterConfig) -> ClusterConfig:
     """With all its overrides, once it is known that no nodes are inferred. Those that need any now fail."""
     return configure(config.options, config.defaults) if config.is_provisional else config
 
 
-def _overridden_file(options: Options, defaults: Defaults) -> "ClusterFile | None":
+def _overridden_file(options: ReplayOptions, defaults: Defaults) -> "ClusterFile | None":
     overrides, queue = options.overrides, defaults.queue
     is_preset = overrides.keys() <= {"policy.name"} and overrides.get("policy.name", "easy") in PRESETS
     if is_preset and options.file is None and options.classes is None and not (queue or defaults.tables):
@@ -228,7 +229,7 @@ def _overridden_file(options: Options, defaults: Defaults) -> "ClusterFile | Non
     )
 
 
-def _stated_cluster(config: Config) -> Cluster | None:
+def _stated_cluster(config: ClusterConfig) -> Cluster | None:
     given, overrides = config.options.cluster, config.options.overrides
     if not isinstance(given, Cluster):
         return config.cluster_with() if config.file and config.file.has_nodes else None

@@ -16,7 +16,7 @@ import polars as pl
 from slotwise.common.quantities import DAY, HOUR, MINUTE
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.inputs.config import Config
+from slotwise.inputs.config import ClusterConfig
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 
@@ -71,7 +71,7 @@ class _Ask(NamedTuple):
     nodes: int = 1
 
 
-def example_for(config: Config) -> tuple[History, Config]:
+def example_for(config: ClusterConfig) -> tuple[History, ClusterConfig]:
     """A history that keeps the stated cluster busy. If none is stated, the example has nodes of its own."""
     assumed: tuple[str, ...] = ()
     if cluster := config.cluster:

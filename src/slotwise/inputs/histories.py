@@ -25,7 +25,7 @@ from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import REQUIRED, History, Purpose
 from slotwise.formats.table.header import Header, find_header, missing_columns, name_columns, proper_names
-from slotwise.inputs.config import Config, Options
+from slotwise.inputs.config import ClusterConfig, ReplayOptions
 from slotwise.inputs.warm_start import Since, is_whole, unix_time
 from slotwise.model.cluster import Cluster
 
@@ -58,7 +58,7 @@ _OTHER_SCHEDULERS: Final = {
 }
 
 
-def read_source(source: HistorySource, config: Config, purpose: Purpose) -> History:
+def read_source(source: HistorySource, config: ClusterConfig, purpose: Purpose) -> History:
     """The history of a file or a data frame. One that has been read already is left as it is."""
     columns = config.options.columns
     if isinstance(source, History):
@@ -94,7 +94,7 @@ def _with_losses_told(history: History) -> History:
 # Files
 
 
-class _Reading(NamedTuple):
+class _ReadArguments(NamedTuple):
     """What a format's reader may need beside the file."""
 
     purpose: Purpose
@@ -117,7 +117,9 @@ def read_history(
 
     A table's dates are in the cluster's zone, or in `zone` while the cluster is not yet known.
     """
-    how = _Reading(purpose, cluster, maui, cluster.timezone if cluster else zone, proper_names(columns or {}))
+    how = _ReadArguments(
+        purpose, cluster, maui, cluster.timezone if cluster else zone, proper_names(columns or {})
+    )
     readers = [each for each in READERS if each.is_table or not how.columns]
     if os.path.isdir(path):  # noqa: PTH112 - never raises
         for reader in readers:
@@ -133,7 +135,7 @@ def read_history(
         raise InputError(_why_unrecognised(source), source.name)
 
 
-def _read_parquet(source: Source, how: _Reading) -> History | None:
+def _read_parquet(source: Source, how: _ReadArguments) -> History | None:
     if not source.head.startswith(b"PAR1"):
         return None
     from slotwise.formats.table.files import read_parquet
@@ -142,7 +144,7 @@ def _read_parquet(source: Source, how: _Reading) -> History | None:
     return history_from_frame(frame, how.purpose, how.zone, how.columns, source.name, metadata)
 
 
-def _read_htcondor(source: Source, how: _Reading) -> History | None:
+def _read_htcondor(source: Source, how: _ReadArguments) -> History | None:
     if b"qdate" not in source.head[: 1 << 16].lower():
         return None
     from slotwise.htcondor.history import read_condor_history
@@ -156,7 +158,7 @@ def _read_htcondor_folder(folder: StrPath) -> History:
     return read_condor_folder(folder)
 
 
-def _read_sacct(source: Source, how: _Reading) -> History | None:
+def _read_sacct(source: Source, how: _ReadArguments) -> History | None:
     signs = (b"jobid", b"elapsed", b"ncpus", b"tres", b'"jobs"', b'"meta"', b"|", b"  completed ")
     head = source.head[: 1 << 16].lower()
     if head.startswith(b"; ") or not any(sign in head for sign in signs):
@@ -166,7 +168,7 @@ def _read_sacct(source: Source, how: _Reading) -> History | None:
     return read_slurm(source, how.zone, has_columns=bool(how.columns))
 
 
-def _read_csv(source: Source, how: _Reading) -> History | None:
+def _read_csv(source: Source, how: _ReadArguments) -> History | None:
     header = _header(source, how.columns)
     if header is None or (not how.columns and missing_columns(header.headings, {})):
         return None
@@ -176,13 +178,13 @@ def _read_csv(source: Source, how: _Reading) -> History | None:
     return read_csv(source, header, naming, how.purpose, how.zone)
 
 
-def _read_swf(source: Source, how: _Reading) -> History | None:
+def _read_swf(source: Source, how: _ReadArguments) -> History | None:
     from slotwise.formats.swf import looks_like_swf, read_swf
 
     return read_swf(source, how.purpose) if looks_like_swf(source.head) else None
 
 
-def _read_maui(source: Source, how: _Reading) -> History | None:
+def _read_maui(source: Source, how: _ReadArguments) -> History | None:
     from slotwise.formats.maui.syntax import MauiOptions
     from slotwise.formats.maui.workload import looks_like_workload, read_workload
 
@@ -192,7 +194,7 @@ def _read_maui(source: Source, how: _Reading) -> History | None:
 
 
 class Reader(NamedTuple):
-    read: Callable[[Source, _Reading], History | None]
+    read: Callable[[Source, _ReadArguments], History | None]
     """None if the file is of another format, of which it has then looked only at the head."""
     is_table: bool = False
     """Whether --column can name its headings."""
@@ -290,7 +292,9 @@ class _Stream:
 # Live schedulers
 
 
-def fetch(source: _Given, options: Options, with_slurm_conf: bool = True) -> tuple[_Given | History, Options]:
+def fetch(
+    source: _Given, options: ReplayOptions, with_slurm_conf: bool = True
+) -> tuple[_Given | History, ReplayOptions]:
     """The history of "slurm" or "htcondor", and the options to go on with. Other sources stay as they are."""
     scheduler = source.lower() if isinstance(source, str) else None
     if scheduler == "slurm":
@@ -305,7 +309,7 @@ def fetch(source: _Given, options: Options, with_slurm_conf: bool = True) -> tup
     return source, options
 
 
-def _fetch_slurm(options: Options, with_conf: bool) -> tuple[History, Options]:
+def _fetch_slurm(options: ReplayOptions, with_conf: bool) -> tuple[History, ReplayOptions]:
     from slotwise.common.ssh import LOCAL_SHELL, remote_shell
     from slotwise.slurm.live.history import CONFIG, fetch_history
 

@@ -19,7 +19,7 @@ from slotwise.formats.history import RESOURCE_PREFIX, History, with_columns_or_n
 from slotwise.formats.host_columns import FAMILY, fold_hosts, split_lists
 from slotwise.inputs.recorded import peak_cpus, recorded_schedule
 
-Tables = dict[str, dict[str, dict[str, Any]]]
+InferredTables = dict[str, dict[str, dict[str, Any]]]
 
 ENOUGH: Final = 0.9
 """The share of jobs that must say where they ran."""
@@ -49,7 +49,7 @@ class Inference:
         self._history = history
 
     @cached_property
-    def tables(self) -> Tables | None:
+    def tables(self) -> InferredTables | None:
         """`nodes` and `partitions`. None if the history says too little of where jobs ran."""
         history = self._history
         try:
@@ -63,7 +63,7 @@ class Inference:
         return peak_cpus(recorded_schedule(self._history))
 
 
-def inferred_notice(tables: Tables) -> str:
+def inferred_notice(tables: InferredTables) -> str:
     groups = sorted(tables["nodes"].items(), key=lambda item: -item[1]["count"] * item[1]["cpus"])
     words = [f"{name} ({group['count']:,} × {group['cpus']:,} cpus)" for name, group in groups]
     others = and_more(len(words) - MOST_NAMED, "group")
@@ -87,7 +87,7 @@ def write_cluster(history: History, out: StrPath) -> None:
         file.write((_HEADING + as_toml(inference.tables)).encode())
 
 
-def _tables(records: pl.DataFrame, since: int | None) -> Tables | None:
+def _tables(records: pl.DataFrame, since: int | None) -> InferredTables | None:
     texts = ("used_hosts", "used_partition", *LABELS)
     records = records.select(pl.col(_COLUMNS))
     jobs = with_columns_or_null(records, {"start": pl.Int64, **dict.fromkeys(texts, pl.String)})

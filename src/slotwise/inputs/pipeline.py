@@ -14,9 +14,16 @@ from typing import TYPE_CHECKING, NamedTuple
 from slotwise.errors import InputError
 from slotwise.formats.history import History, Purpose
 from slotwise.inputs import reconcile
-from slotwise.inputs.config import Config, Defaults, Options, configure, configure_provisionally, settled
+from slotwise.inputs.config import (
+    ClusterConfig,
+    Defaults,
+    ReplayOptions,
+    configure,
+    configure_provisionally,
+    settled,
+)
 from slotwise.inputs.histories import NO_TABLE, HistorySource, fetch, read_source
-from slotwise.inputs.inference import Inference, Tables, inferred_notice
+from slotwise.inputs.inference import Inference, InferredTables, inferred_notice
 from slotwise.inputs.warm_start import with_warm_start
 from slotwise.model.cluster import Cluster
 
@@ -45,7 +52,7 @@ class Inputs:
 
     history: History
     cluster: Cluster
-    config: Config
+    config: ClusterConfig
     assumed: tuple[str, ...]
     """Notices of what was inferred, and of what was changed to reconcile the two."""
     seen: "SeenInJobs | None" = None
@@ -62,7 +69,9 @@ class Inputs:
         return self.config.slurm.unused(self.cluster.policy, self.seen) if self.config.slurm else {}
 
 
-def prepare(source: HistorySource | None, options: Options, check: CheckOutputs | None = None) -> Inputs:
+def prepare(
+    source: HistorySource | None, options: ReplayOptions, check: CheckOutputs | None = None
+) -> Inputs:
     """The inputs of a replay of `source`, of the history that a maui.cfg names, or else of an example."""
     source, options = fetch(source, options)  # ask a live scheduler, if the source names one
     config = configure_provisionally(options)  # lay the overrides over the parsed cluster file
@@ -78,11 +87,11 @@ def prepare(source: HistorySource | None, options: Options, check: CheckOutputs 
 
 def load(
     source: HistorySource,
-    options: Options,
+    options: ReplayOptions,
     purpose: Purpose,
     check: CheckOutputs | None = None,
     with_slurm_conf: bool = True,
-) -> tuple[Workload, Config]:
+) -> tuple[Workload, ClusterConfig]:
     """The first half of `prepare`, for a command that replays the history many times, or not at all."""
     source, options = fetch(source, options, with_slurm_conf)
     config = configure_provisionally(options)
@@ -91,29 +100,29 @@ def load(
     return read(source, config, purpose), config
 
 
-def prepare_again(workload: Workload, options: Options) -> Inputs:
+def prepare_again(workload: Workload, options: ReplayOptions) -> Inputs:
     """The second half, under other overrides or another cluster file."""
     return reconciled(*infer(workload, configure_provisionally(options)))
 
 
-def history_alone(source: HistorySource, options: Options, purpose: Purpose) -> History:
+def history_alone(source: HistorySource, options: ReplayOptions, purpose: Purpose) -> History:
     """For a caller that needs no cluster. A live Slurm is not asked for its configuration."""
     workload, config = load(source, options, purpose, with_slurm_conf=False)
     return as_read(workload, config)
 
 
-def as_read(workload: Workload, config: Config) -> History:
+def as_read(workload: Workload, config: ClusterConfig) -> History:
     """The history as callers get it: with what there is to say of the cluster file, but not reconciled."""
     return _with_origin(config, workload.history).with_notices(workload.history)
 
 
-def _named_history(given: HistorySource | None, config: Config) -> HistorySource | None:
+def _named_history(given: HistorySource | None, config: ClusterConfig) -> HistorySource | None:
     """The one given, or else the one that a maui.cfg names."""
     named = config.maui.workload_trace(is_replaced=given is not None) if config.maui else None
     return named if given is None else given
 
 
-def _example(config: Config) -> tuple[History, Config]:
+def _example(config: ClusterConfig) -> tuple[History, ClusterConfig]:
     from slotwise.inputs.example import example_for
 
     config = settled(config)
@@ -124,14 +133,16 @@ def _example(config: Config) -> tuple[History, Config]:
     return example_for(config)
 
 
-def read(source: HistorySource, config: Config, purpose: Purpose) -> Workload:
+def read(source: HistorySource, config: ClusterConfig, purpose: Purpose) -> Workload:
     """Read the history, and cut it at its start."""
     history = read_source(source, config, purpose)
     zone = (_with_origin(config, history) if history.cluster else config).timezone
     return Workload.of(with_warm_start(history, config.options.since, purpose, zone))
 
 
-def infer(workload: Workload, config: Config, needs_size: bool = True) -> tuple[History, Config]:
+def infer(
+    workload: Workload, config: ClusterConfig, needs_size: bool = True
+) -> tuple[History, ClusterConfig]:
     """Take from the history what the options leave out: its nodes, or else the size of a pool."""
     config = _with_origin(config, workload.history)
     history = config.with_notices(workload.history)
@@ -155,7 +166,7 @@ def infer(workload: Workload, config: Config, needs_size: bool = True) -> tuple[
     return history, replace(config, cluster=config.cluster_with(cpus=cpus), assumed=assumed)
 
 
-def _with_origin(config: Config, history: History) -> Config:
+def _with_origin(config: ClusterConfig, history: History) -> ClusterConfig:
     """With what the history's source tells outright: a queue's cluster, or the version of a Slurm."""
     if history.cluster:
         return configure(config.options, Defaults(queue=history.cluster))
@@ -164,7 +175,7 @@ def _with_origin(config: Config, history: History) -> Config:
     return config
 
 
-def _may_infer_nodes(config: Config, history: History) -> bool:
+def _may_infer_nodes(config: ClusterConfig, history: History) -> bool:
     """Without a file, the groups that overrides describe join the inferred ones."""
     options = config.options
     if options.procs or history.machine_cpus or history.cluster:
@@ -174,7 +185,7 @@ def _may_infer_nodes(config: Config, history: History) -> bool:
     return config.slurm.may_gain_nodes if config.slurm else not (config.cluster or config.maui)
 
 
-def _with_nodes(config: Config, tables: Tables) -> Config:
+def _with_nodes(config: ClusterConfig, tables: InferredTables) -> ClusterConfig:
     if not config.slurm:
         _check_groups(config.options.overrides, tables)
     config = configure(config.options, config.defaults._replace(tables=tables))
@@ -183,7 +194,7 @@ def _with_nodes(config: Config, tables: Tables) -> Config:
     return replace(config, assumed=(inferred_notice(tables),))
 
 
-def _check_groups(overrides: dict[str, str], tables: Tables) -> None:
+def _check_groups(overrides: dict[str, str], tables: InferredTables) -> None:
     """A group that is not inferred is new, and needs its cpus."""
     named = {key.split(".")[1] for key in overrides if key.startswith("nodes.")}
     for name in sorted(named - tables["nodes"].keys()):
@@ -194,7 +205,7 @@ def _check_groups(overrides: dict[str, str], tables: Tables) -> None:
             )
 
 
-def reconciled(history: History, config: Config) -> Inputs:
+def reconciled(history: History, config: ClusterConfig) -> Inputs:
     """Fit the history and the cluster to each other, so that jobs which really ran can run again."""
     if config.cluster is None:
         problem = "the history does not tell the machine's size: give --procs N or --cluster FILE"

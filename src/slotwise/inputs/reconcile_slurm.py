@@ -43,7 +43,7 @@ _ACCESS_RULES: Final = {
 """The field of `Admission` for each of Slurm's keys, and the column that it tests."""
 
 
-class Bound(NamedTuple):
+class _PartitionBound(NamedTuple):
     field: str
     """Of a partition."""
     amount: pl.Expr
@@ -62,13 +62,13 @@ def _rounded_up(total: pl.Expr, parts: pl.Expr | int) -> pl.Expr:
     return -(-total // parts)
 
 
-BOUNDS: Final = {
-    "MaxTime": Bound("max_time", pl.col("limit")),
-    "MaxNodes": Bound("max_nodes", _NODES),
-    "MinNodes": Bound("min_nodes", _NODES, min),
-    "MaxCPUsPerNode": Bound("max_cpus_per_node", _rounded_up(_CPUS, _NODES)),
-    "MaxMemPerNode": Bound("max_memory_per_node", _rounded_up(_MEMORY, _NODES)),
-    "MaxMemPerCPU": Bound("max_memory_per_cpu", _rounded_up(_MEMORY, _CPUS)),
+_BOUNDS: Final = {
+    "MaxTime": _PartitionBound("max_time", pl.col("limit")),
+    "MaxNodes": _PartitionBound("max_nodes", _NODES),
+    "MinNodes": _PartitionBound("min_nodes", _NODES, min),
+    "MaxCPUsPerNode": _PartitionBound("max_cpus_per_node", _rounded_up(_CPUS, _NODES)),
+    "MaxMemPerNode": _PartitionBound("max_memory_per_node", _rounded_up(_MEMORY, _NODES)),
+    "MaxMemPerCPU": _PartitionBound("max_memory_per_cpu", _rounded_up(_MEMORY, _CPUS)),
 }
 _REFUSING: Final = ("MaxNodes", "MinNodes", "MaxCPUsPerNode", "MaxMemPerNode")
 """Every policy keeps MaxTime, and MaxMemPerCPU gives a job more cpus instead."""
@@ -256,7 +256,7 @@ class _Reconciler:
         """Jobs that really ran there beyond its limits had leave, from a QOS, an admin or an older file."""
         seen = self._extremes.get(partition.name, {})
         changes: dict[str, Any] = {}
-        for key, (field, _, pick) in BOUNDS.items():
+        for key, (field, _, pick) in _BOUNDS.items():
             bound, extreme = getattr(partition, field), seen.get(key)
             is_broken = bound and extreme and pick(bound, extreme) != bound
             if is_broken and (partition.name, key) not in self._conf.overridden:
@@ -283,10 +283,10 @@ class _Reconciler:
 
     @cached_property
     def _extremes(self) -> dict[str, dict[str, Any]]:
-        """By partition and key of BOUNDS, among the jobs that really started."""
+        """By partition and key of _BOUNDS, among the jobs that really started."""
         if "start" not in self.jobs:
             return {}
-        figures = {key: bound.extreme() for key, bound in BOUNDS.items() if bound.is_told_by(self.jobs)}
+        figures = {key: bound.extreme() for key, bound in _BOUNDS.items() if bound.is_told_by(self.jobs)}
         started = self.jobs.lazy().filter(pl.col("start").is_not_null())
         ran = started.with_columns(partition=self._partition()).group_by("partition").agg(**figures)
         return {row["partition"]: row for row in ran.collect().iter_rows(named=True)}
@@ -365,7 +365,7 @@ def _without_zeros(holder: Holder) -> Holder:
 
 def breaks_a_rule(partition: Partition, jobs: pl.DataFrame) -> list[pl.Expr]:
     broken = [pl.lit(True)] if partition.closed else []
-    for bound in map(BOUNDS.__getitem__, _REFUSING):
+    for bound in map(_BOUNDS.__getitem__, _REFUSING):
         if (limit := getattr(partition, bound.field)) and bound.is_told_by(jobs):
             broken.append(bound.amount > limit if bound.pick is max else bound.amount < limit)
     return broken

@@ -35,7 +35,11 @@ def changed(key: str, present: float, value: str) -> float:
     found = _RELATIVE.fullmatch(value)
     assert found
     sign, amount, percent = found.groups()
-    step = number(key, amount) * present / 100 if percent else number(key, amount, _parser_of_units(key))
+    step = (
+        parse_number(key, amount) * present / 100
+        if percent
+        else parse_number(key, amount, _parser_of_units(key))
+    )
     if not math.isfinite(step):
         raise InputError(f"{key}: {value} is too much")
     if isinstance(present, int):
@@ -57,10 +61,10 @@ def new_count(key: str, present: int, value: str) -> int:
 
 
 def _count(key: str, present: int, value: str) -> float:
-    return changed(key, present, value) if is_relative(value, is_count=True) else number(key, value)
+    return changed(key, present, value) if is_relative(value, is_count=True) else parse_number(key, value)
 
 
-def number(key: str, text: str, with_units: Callable[[str], int] | None = None) -> float:
+def parse_number(key: str, text: str, with_units: Callable[[str], int] | None = None) -> float:
     try:
         if re.fullmatch(r"\d{1,18}(\.\d*)?|\.\d+", text):
             return float(text) if "." in text else int(text)

@@ -13,7 +13,7 @@ from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.settings.nodes import NodeGroup, host_names
-from slotwise.inputs.config import Options, as_overrides, configure, configure_provisionally, parse_file
+from slotwise.inputs.config import ReplayOptions, as_overrides, configure, configure_provisionally, parse_file
 from slotwise.inputs.pipeline import Inputs, Workload, prepare_again
 from slotwise.inputs.reconcile import idle_rule_notices
 from slotwise.inputs.resize import (
@@ -23,7 +23,7 @@ from slotwise.inputs.resize import (
     names_of_nodes,
     new_count,
     nodes_called,
-    number,
+    parse_number,
     with_count,
 )
 from slotwise.model.cluster import Cluster, Node
@@ -45,7 +45,7 @@ _NEXT_KEY: Final = re.compile(r"[\w.]+=")
 _COUNT_KEY: Final = re.compile(r"(?i)nodes(?:\.count|\.([^.]+)(?:\.count)?)?")
 
 
-class Draft(NamedTuple):
+class ScenarioSpec(NamedTuple):
     """A scenario as it was given, before it meets the baseline."""
 
     name: str
@@ -57,16 +57,14 @@ class Setup(NamedTuple):
 
     inputs: Inputs
     load: float
-    base: Options
+    base: ReplayOptions
     """The baseline's options with the scenario's files, but without its other settings."""
 
     @property
     def ignored(self) -> list[str]:
         """Sentences on the overrides of a maui.cfg that never reached the cluster."""
-        typed = (
-            (each for each in self.inputs.ignored() if each.line is None) if self.inputs.config.maui else ()
-        )
-        return [f"{each.parameter} is ignored: {each.reason}." for each in typed]
+        ignored = self.inputs.ignored() if self.inputs.config.maui else ()
+        return [f"{each.parameter} is ignored: {each.reason}." for each in ignored if each.line is None]
 
     def notices(self, settings: Mapping[str, str]) -> tuple[str, ...]:
         history, cluster = self.inputs.history, self.inputs.cluster
@@ -83,21 +81,21 @@ def is_same_history(one: History, other: History) -> bool:
     return one.since == other.since and (one.jobs is other.jobs or one.jobs.equals(other.jobs))
 
 
-def drafts_of(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[Draft]:
+def parse_specs(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[ScenarioSpec]:
     sources = list(vs) if isinstance(vs, Iterable) and not isinstance(vs, str | Mapping) else [vs]
     if not 1 <= len(sources) <= MOST_SCENARIOS:
         raise InputError(
             f"give from 1 to {MOST_SCENARIOS} scenarios, as in --vs 'policy=sjf' --vs 'load=1.2'"
         )
-    drafts = [draft(source) for source in sources]
-    named: dict[str, Draft] = {}
-    for each in drafts:
+    specs = [parse_spec(source) for source in sources]
+    named: dict[str, ScenarioSpec] = {}
+    for each in specs:
         if named.setdefault(each.name, each) != each:
             raise InputError(f"two scenarios are named {each.name}")
-    return drafts
+    return specs
 
 
-def draft(source: ScenarioSource) -> Draft:
+def parse_spec(source: ScenarioSource) -> ScenarioSpec:
     if not isinstance(source, str | Mapping):
         raise InputError(f"a scenario is a text such as 'policy=sjf' or a dict, not {type(source).__name__}")
     if isinstance(source, Mapping) and any(isinstance(each, Cluster | None) for each in source.values()):
@@ -108,7 +106,7 @@ def draft(source: ScenarioSource) -> Draft:
     name = settings.pop("name", "") or " ".join(f"{key}={value}" for key, value in settings.items())
     if not settings:
         raise InputError("a scenario needs a change, as in --vs 'policy=sjf' or --vs 'nodes=+20'")
-    return Draft(name, settings)
+    return ScenarioSpec(name, settings)
 
 
 @contextmanager
@@ -167,7 +165,7 @@ def _after_gap(text: str) -> str:
     return text.lstrip(" \t\r\n\f\v\N{NO-BREAK SPACE},;").lstrip()
 
 
-def set_up(workload: Workload, baseline: Options, settings: Mapping[str, str]) -> Setup:
+def set_up(workload: Workload, baseline: ReplayOptions, settings: Mapping[str, str]) -> Setup:
     """First come other files and plain values. Relative values and counts start from what those give."""
     given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
     load = _load(given.pop("load", "1"))
@@ -197,19 +195,19 @@ def _load(value: str) -> float:
     if is_relative(value, is_count=True):
         load = changed("load", 1.0, value)
     else:
-        load = number("load", value.rstrip("x%")) / (100 if value.endswith("%") else 1)
+        load = parse_number("load", value.rstrip("x%")) / (100 if value.endswith("%") else 1)
     if not LOADS[0] <= load <= LOADS[1]:
         raise InputError(f"load must be from {LOADS[0]} to {LOADS[1]} times the history's, not {load:g}")
     return load
 
 
-def _with_files(options: Options, cluster: str | None, classes: str | None) -> Options:
+def _with_files(options: ReplayOptions, cluster: str | None, classes: str | None) -> ReplayOptions:
     """A file with nodes also replaces the baseline's --procs."""
     if "" in (cluster, classes):
         raise InputError(f"{'cluster' if cluster == '' else 'classes'}= needs the name of a file")
     if cluster is not None:
         file = parse_file(expanduser(cluster))  # noqa: PTH111 - never raises
-        has_nodes = options.procs and configure(Options(file, find_host=options.find_host)).cluster
+        has_nodes = options.procs and configure(ReplayOptions(file, find_host=options.find_host)).cluster
         options = replace(options, cluster=file, procs=None if has_nodes else options.procs)
     return options if classes is None else replace(options, classes=expanduser(classes))  # noqa: PTH111
 
@@ -248,7 +246,7 @@ def _procs(cluster: Cluster, history: History, value: str) -> int:
 
 
 def _counts_as_overrides(
-    counts: Mapping[str, str], inputs: Inputs, base: Options
+    counts: Mapping[str, str], inputs: Inputs, base: ReplayOptions
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The counts of nodes for which the cluster file has a setting, and the others.
 

@@ -17,7 +17,7 @@ from slotwise.common.quantities import DAY
 from slotwise.errors import InputError
 from slotwise.inputs.pipeline import Workload, refuse_unused
 from slotwise.inputs.reconcile import LIMIT_MEASURES, NO_NODES, is_filled, resource_of
-from slotwise.inputs.scenarios import Draft, Setup, is_same_history, look_up, naming_errors, set_up
+from slotwise.inputs.scenarios import ScenarioSpec, Setup, is_same_history, look_up, naming_errors, set_up
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
@@ -39,12 +39,14 @@ _OWN_SHAPES: Final = ("task_groups", "alternatives")
 """Columns whose texts may ask for any resource."""
 
 
-def refuse_unused_settings(workload: Workload, baseline: Setup, scenarios: list[tuple[Draft, Setup]]) -> None:
+def refuse_unused_settings(
+    workload: Workload, baseline: Setup, scenarios: list[tuple[ScenarioSpec, Setup]]
+) -> None:
     """A scenario may restate the baseline only as one of a range, such as every policy."""
     refuse_unused(baseline.inputs.unused_overrides())
-    for draft, setup in scenarios:
-        with naming_errors(draft.name):
-            _refuse(workload, baseline, setup, draft.settings)
+    for spec, setup in scenarios:
+        with naming_errors(spec.name):
+            _refuse(workload, baseline, setup, spec.settings)
     if all(setup.is_same(baseline) for _, setup in scenarios):
         with naming_errors(scenarios[0][0].name):
             raise InputError(f"it would change nothing: {RESTATES}")

@@ -6,9 +6,9 @@ from typing import Final, NamedTuple
 import polars as pl
 
 from slotwise.formats.history import History
-from slotwise.inputs.config import Options
+from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.pipeline import Workload
-from slotwise.inputs.scenarios import Draft, Setup, naming_errors, set_up
+from slotwise.inputs.scenarios import ScenarioSpec, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
 from slotwise.simulator.experiment import RECORD, Experiment, Records, ScenarioResult, Side, SideResult
 from slotwise.simulator.job_columns import job_sizes
@@ -25,10 +25,10 @@ OneSided = tuple[int, float, str]
 """Of the jobs that run on one side only: how many, their cpu seconds, and why the first is refused."""
 
 
-class Outcome(NamedTuple):
+class ScenarioOutcome(NamedTuple):
     """A scenario, and what became of it."""
 
-    draft: Draft
+    spec: ScenarioSpec
     setup: Setup
     result: ScenarioResult
     stranded: OneSided
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
 class Compared(NamedTuple):
     baseline: Replayed
-    outcomes: list[Outcome]
+    outcomes: list[ScenarioOutcome]
     experiment: Experiment
     shakes: int
     seed: int
@@ -47,8 +47,8 @@ class Compared(NamedTuple):
 
 def run_comparison(
     workload: Workload,
-    options: Options,
-    drafts: list[Draft],
+    options: ReplayOptions,
+    specs: list[ScenarioSpec],
     shakes: int | None,
     seed: int,
     progress: Progress | None,
@@ -58,9 +58,9 @@ def run_comparison(
     history = replace(workload.history, jobs=workload.history.jobs.with_row_index(RECORD))
     workload = workload._replace(history=history)
     baseline, scenarios = set_up(workload, options, {}), []
-    for draft in drafts:
-        with naming_errors(draft.name):
-            scenarios.append((draft, set_up(workload, options, draft.settings)))
+    for spec in specs:
+        with naming_errors(spec.name):
+            scenarios.append((spec, set_up(workload, options, spec.settings)))
     if is_typed:
         refuse_unused_settings(workload, baseline, scenarios)
 
@@ -75,13 +75,13 @@ def run_comparison(
 
     known = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
     outcomes = []
-    for (draft, setup), result in zip(scenarios, results, strict=True):
+    for (spec, setup), result in zip(scenarios, results, strict=True):
         restates = [f"{RESTATES.capitalize()}."] if setup.is_same(baseline) else []
-        notices = dict.fromkeys((*restates, *setup.notices(draft.settings), *result.scenario.notices))
+        notices = dict.fromkeys((*restates, *setup.notices(spec.settings), *result.scenario.notices))
         stranded = _one_sided(history, result.stranded, result.scenario, setup.inputs.history)
         admitted = _one_sided(history, result.admitted, result.baseline, history)
         news = tuple(each for each in notices if _without_count(each) not in known)
-        outcomes.append(Outcome(draft, setup, result, stranded, admitted, news))
+        outcomes.append(ScenarioOutcome(spec, setup, result, stranded, admitted, news))
     return Compared(replayed, outcomes, experiment, shakes, seed)
 
 

@@ -10,7 +10,7 @@ from slotwise.common.system import caller
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.maui.config import is_node_centric, qos_access
-from slotwise.inputs.config import Options
+from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.histories import HistorySource
 from slotwise.inputs.pipeline import prepare
 from slotwise.inputs.warm_start import checked_on_clock
@@ -19,7 +19,7 @@ from slotwise.simulator.instant import snapshot_at
 
 
 def replay_until(
-    source: HistorySource | None, options: Options, at: int | str | datetime, out: StrPath | None
+    source: HistorySource | None, options: ReplayOptions, at: int | str | datetime, out: StrPath | None
 ) -> Snapshot:
     """`out` is where the caller will save it."""
     inputs = prepare(source, options, partial(_check, out))

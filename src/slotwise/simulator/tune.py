@@ -12,10 +12,10 @@ from typing import Final, NamedTuple
 from slotwise.common.files import StrPath
 from slotwise.errors import InputError
 from slotwise.formats.history import History
-from slotwise.inputs.config import Options
+from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.histories import write_history
 from slotwise.inputs.pipeline import Inputs, Workload, prepare_again, refuse_unused
-from slotwise.inputs.scenarios import draft, set_up
+from slotwise.inputs.scenarios import parse_spec, set_up
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
 from slotwise.simulator.compare import Compared, run_comparison
@@ -74,7 +74,7 @@ class FileKind(NamedTuple):
     notices: tuple[str, ...]
 
 
-class Choice(NamedTuple):
+class SearchResult(NamedTuple):
     """What the search found on the earlier half."""
 
     settings: Candidate
@@ -86,7 +86,7 @@ class Choice(NamedTuple):
 
 
 class Tuned(NamedTuple):
-    choice: Choice
+    choice: SearchResult
     split: Split
     best: Replayed
     """The later half under the choice."""
@@ -97,14 +97,14 @@ class Tuned(NamedTuple):
 
 class _Half(NamedTuple):
     workload: Workload
-    options: Options
+    options: ReplayOptions
 
     def inputs(self, candidate: Candidate) -> Inputs:
         return set_up(self.workload, self.options, candidate).inputs
 
     def compare(self, candidates: list[Candidate], progress: Progress, shakes: int | None = None) -> Compared:
-        drafts = list(map(draft, candidates))
-        return run_comparison(self.workload, self.options, drafts, shakes, seed=0, progress=progress)
+        specs = list(map(parse_spec, candidates))
+        return run_comparison(self.workload, self.options, specs, shakes, seed=0, progress=progress)
 
 
 def check_allowance(longest_wait: object) -> None:
@@ -112,7 +112,7 @@ def check_allowance(longest_wait: object) -> None:
         raise InputError(f"--longest-wait must be from 1 to {MOST_ALLOWANCE} times, not {longest_wait!r}")
 
 
-def with_stated_policy(options: Options) -> Options:
+def with_stated_policy(options: ReplayOptions) -> ReplayOptions:
     """Overrides replace the whole policy of a Cluster object, so it must be one that they can restate."""
     if options.overrides or not isinstance(options.cluster, Cluster):
         return options
@@ -123,7 +123,11 @@ def with_stated_policy(options: Options) -> Options:
 
 
 def run_tuning(
-    history: History, options: Options, allowance: float, later_out: StrPath | None, progress: Progress | None
+    history: History,
+    options: ReplayOptions,
+    allowance: float,
+    later_out: StrPath | None,
+    progress: Progress | None,
 ) -> Tuned:
     """`allowance` is how many times the baseline's longest wait is acceptable."""
     halves = split_in_halves(history)
@@ -139,7 +143,7 @@ def run_tuning(
     return Tuned(choice, halves.split, best, tested, tuple(dict.fromkeys(notices)))
 
 
-def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> Choice:
+def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> SearchResult:
     baseline, jobs = earlier.inputs({}), len(earlier.workload.history.jobs)
     refuse_unused(baseline.unused_overrides())
     with ProcessPool(earlier, pool_size(jobs)) as pool:
@@ -155,7 +159,7 @@ def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> Choi
     unused = earlier.inputs(winner).unused_overrides()
     needed = {key: value for key, value in winner.items() if key not in unused}
     tried = [(needed if each.settings == winner else each.settings, each.metrics) for each in search.ranked()]
-    return Choice(needed, file, objective.baseline, tried)
+    return SearchResult(needed, file, objective.baseline, tried)
 
 
 def _measure(pool: ProcessPool[_Half], replays: int, candidates: list[Candidate]) -> list[Metrics]:
