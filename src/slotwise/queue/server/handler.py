@@ -76,7 +76,7 @@ class RequestHandler:
         """Why nothing is being started."""
         self.is_closing = False
         self.folders_to_delete: Final[list[Path]] = []
-        """Folders to delete after the commit."""
+        """After the commit."""
         self._home: Final = home
         self._store: Final = store
         self._listings: Final = Listings(self.table, self.dispatcher, self.pool, home)
@@ -110,7 +110,7 @@ class RequestHandler:
                 return self._listings.history(request)
             case requests.TakeSnapshot():
                 return self._snapshot(uid)
-            case requests.Survey():
+            case requests.DemandQuery():
                 self._check_admin(uid)
                 return self.pool.report_demand(request)
             case requests.Load() | requests.Shutdown() | requests.SwitchPilots():
