@@ -27,12 +27,7 @@ from slotwise.queue.client.submit import (
     submit_reservation,
 )
 from slotwise.queue.home import STREAMS, Home, Stream
-from slotwise.queue.requests import (
-    Attempt,
-    Changed,
-    Job,
-    Listing,
-)
+from slotwise.queue.requests import Attempt, Changed, Job, Listing
 
 if TYPE_CHECKING:
     from slotwise.formats.history import History

@@ -26,21 +26,9 @@ GRACE: Final = 10.0
 MAX_RESERVE: Final = 4 * 3600
 
 
-def pilot_sites(settings: PilotSettings, obstacle: str = "") -> list[PilotSite]:
-    discovery = settings.pilots.discovery
-    sites = settings.sites | ({"a discovered site": discovery.site} if discovery else {})
-    return [PilotSite(name, _largest_pilot(site), site.walltime, 0, obstacle) for name, site in sites.items()]
-
-
-def refusal_by_sites(settings: PilotSettings, resources: dict[str, int], limit: int | None) -> str:
-    """Empty if some site may do, or if sites are discovered."""
-    misfits = {site.name: site.misfit(resources, limit) for site in pilot_sites(settings)}
-    if settings.pilots.discovery or not all(misfits.values()):
-        return ""
-    return "; ".join(f"a pilot at {name} {misfit}" for name, misfit in misfits.items())
-
-
 class Config(msgspec.Struct, frozen=True):
+    """All that the server needs of a cluster file and of the machine."""
+
     cluster: Cluster
     grace: float = GRACE
     """Seconds from TERM to KILL."""
@@ -56,11 +44,11 @@ class Config(msgspec.Struct, frozen=True):
     avoids_busy_gpus: bool = True
 
 
-class _Label(msgspec.Struct):
+class _Versioned(msgspec.Struct):
     version: int
 
 
-class _Stored(_Label):
+class _Stored(_Versioned):
     """Users' stores keep it, so within a version a field may only be added, and needs a default."""
 
     cluster: schema.Cluster
@@ -77,7 +65,7 @@ class _Stored(_Label):
 def read_config(origin: Load) -> Config:
     host = this_host()
     if origin == Load():
-        return Config(Cluster((_whole(host),), policy=PRESETS["share"]), notices=host.notices)
+        return Config(Cluster((_node_for(host),), policy=PRESETS["share"]), notices=host.notices)
     from slotwise.queue.config_file import read_for_queue
 
     cluster, table, notices, pilots = read_for_queue(origin, host)
@@ -94,7 +82,7 @@ def encode_config(config: Config) -> bytes:
 
 def decode_config(data: bytes) -> Config:
     try:
-        if (version := msgspec.json.decode(data, type=_Label).version) != VERSION:
+        if (version := msgspec.json.decode(data, type=_Versioned).version) != VERSION:
             raise ValueError(f"it has format version {version}, and this Slotwise reads {VERSION}")
         fields = msgspec.structs.asdict(msgspec.json.decode(data, type=_Stored))
         fields["cluster"] = restored_cluster(fields["cluster"])
@@ -128,12 +116,26 @@ def total_resources(cluster: Cluster) -> dict[str, int]:
     return {name: cluster.total(name) for name in names}
 
 
+def pilot_sites(settings: PilotSettings, obstacle: str = "") -> list[PilotSite]:
+    discovery = settings.pilots.discovery
+    sites = settings.sites | ({"a discovered site": discovery.site} if discovery else {})
+    return [PilotSite(name, _largest_pilot(site), site.walltime, 0, obstacle) for name, site in sites.items()]
+
+
+def refusal_by_sites(settings: PilotSettings, resources: dict[str, int], limit: int | None) -> str:
+    """Empty if some site may do, or if sites are discovered."""
+    misfits = {site.name: site.misfit(resources, limit) for site in pilot_sites(settings)}
+    if settings.pilots.discovery or not all(misfits.values()):
+        return ""
+    return "; ".join(f"a pilot at {name} {misfit}" for name, misfit in misfits.items())
+
+
 def _largest_pilot(site: Site) -> dict[str, int]:
     stated = {CPUS: site.cpus, MEMORY: site.memory, GPUS: site.gpus}
     return {name: amount for name, amount in stated.items() if amount is not None}
 
 
-def _whole(host: Host) -> Node:
+def _node_for(host: Host) -> Node:
     amounts = {CPUS: host.cpus, MEMORY: host.memory, GPUS: len(host.gpus)}
     resources = {resource: amount for resource, amount in amounts.items() if amount}
     return Node(host.name, resources, ids={GPUS: host.gpus} if host.gpus else {})

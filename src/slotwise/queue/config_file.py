@@ -1,4 +1,7 @@
-"""Cuts a cluster file down to this machine, and refuses what the queue could not honour."""
+"""Cuts a cluster file down to this machine, and refuses what the queue could not honour.
+
+It is apart from `config.py` because it imports the readers of files.
+"""
 
 import os
 from dataclasses import replace

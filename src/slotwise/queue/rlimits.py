@@ -32,6 +32,8 @@ Rlimit = tuple[int, int]
 
 
 class Limits(NamedTuple):
+    """The resource limits and the nice value of one process."""
+
     rlimits: dict[int, Rlimit]
     """By resource. One that is left out stays as it is."""
     nice: int

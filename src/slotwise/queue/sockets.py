@@ -26,7 +26,7 @@ def frame(message: object) -> bytes:
 
 
 class Channel:
-    """One end of a connection, for an event loop: no call waits."""
+    """One end of a connection, which sends and receives whole messages. No call waits."""
 
     def __init__(self, connection: socket.socket, largest: int = 1 << 31) -> None:
         connection.setblocking(False)

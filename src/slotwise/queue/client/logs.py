@@ -14,13 +14,7 @@ from slotwise.errors import InputError, OutputError
 from slotwise.queue.client.session import Ids, Session, Which
 from slotwise.queue.home import DROPPED, STREAMS, Stream, output_name
 from slotwise.queue.messages import FAULTS
-from slotwise.queue.requests import (
-    ENDED,
-    Attempt,
-    Attempts,
-    Job,
-    Target,
-)
+from slotwise.queue.requests import ENDED, Attempt, Attempts, Job, Target
 from slotwise.queue.task_ids import count_tasks
 
 if TYPE_CHECKING:

@@ -21,22 +21,7 @@ from slotwise.queue.config import Config, total_resources
 from slotwise.queue.home import Disk, Home, job_folder
 from slotwise.queue.machine import identify
 from slotwise.queue.picture import picture
-from slotwise.queue.requests import (
-    Attempts,
-    Change,
-    Changed,
-    HistoryJob,
-    HistoryPage,
-    Job,
-    ListAttempts,
-    ListHistory,
-    Listing,
-    Load,
-    Server,
-    Status,
-    Target,
-    Wait,
-)
+from slotwise.queue.requests import Change, Changed, Listing, Load, Target, Wait
 from slotwise.queue.runner.processes import boot_id
 from slotwise.queue.server.admission import Admission, check_spans
 from slotwise.queue.server.configuration import InheritedLimits, inheritance_checksum, load_config, wider_view
@@ -92,7 +77,7 @@ class RequestHandler:
                 return self._submit(request, uid)
             case requests.Status():
                 return self._with_notices(self._listings.status(request, uid))
-            case requests.Wait():
+            case Wait():
                 return self._answer_wait(request, uid)
             case requests.NoteDelivery():
                 self._note_delivery(request, uid)
@@ -102,7 +87,7 @@ class RequestHandler:
                 return [j for j in self.table.database.untold(uid) if j > request.within and j not in later]
             case requests.FindJobs():
                 return self.table.database.find(request, uid)
-            case requests.Change():
+            case Change():
                 return self._change(request, uid)
             case requests.ListAttempts():
                 return self._listings.attempts(request, uid)
@@ -113,7 +98,7 @@ class RequestHandler:
             case requests.DemandQuery():
                 self._check_admin(uid)
                 return self.pool.report_demand(request)
-            case requests.Load() | requests.Shutdown() | requests.SwitchPilots():
+            case Load() | requests.Shutdown() | requests.SwitchPilots():
                 self._administer(request, uid)
                 return self._describe()
             case requests.Describe():
@@ -248,9 +233,9 @@ class RequestHandler:
             if names != seat.devices[GPUS]:
                 self.dispatcher.rename_devices(seat, seat.devices | {GPUS: names})
 
-    def _describe(self) -> Server:
+    def _describe(self) -> requests.Server:
         config = self.dispatcher.config
-        return Server(
+        return requests.Server(
             pid=os.getpid(),
             version=__version__,
             home=str(self._home.root),
@@ -308,7 +293,7 @@ class Listings:
             raise InputError(f"job {job.id} has no task {format_spans(target.tasks[:10])}; {own}")
         return job
 
-    def status(self, request: Status, uid: int) -> Listing:
+    def status(self, request: requests.Status, uid: int) -> Listing:
         if request.jobs:
             return Listing([self.job(self._table.record(job), uid) for job in sorted(set(request.jobs))])
         open_jobs = [each for each in self._table.open.values() if request.user in (None, each.record.user)]
@@ -318,7 +303,7 @@ class Listings:
         jobs = [self.job(record, uid) for record in sorted(chosen, key=lambda record: record.id)]
         return Listing(jobs, len(open_jobs) + all_ended - len(jobs))
 
-    def job(self, record: JobRecord, uid: int) -> Job:
+    def job(self, record: JobRecord, uid: int) -> requests.Job:
         active = self._table.open.get(record.id)
         running, reason = (len(active.seats), self.reason(active)) if active else (0, "")
         return _public_job(record, running, reason, _is_owner_or_root(uid, record))
@@ -335,25 +320,25 @@ class Listings:
             return f"cannot run: {refusal}"
         return self._dispatcher.monitor.reason(active) or self._pool.obstacle(active.record.id)
 
-    def attempts(self, request: ListAttempts, uid: int) -> Attempts:
+    def attempts(self, request: requests.ListAttempts, uid: int) -> requests.Attempts:
         job, spans = self.owned(request.target, uid), request.target.tasks
         ended = self._database.attempts(request, PAGE)
         seats = self._table.open[job.id].seats.values() if job.id in self._table.open else ()
         running = [attempt for seat in seats if includes_task(spans, (attempt := seat.current()).task)]
         output = os.fsencode(self._home.output(job.uid))
-        return Attempts(
+        return requests.Attempts(
             ended, len(ended) == PAGE, running, self.job(job, uid), output, self._database.last_serial()
         )
 
-    def history(self, request: ListHistory) -> HistoryPage:
+    def history(self, request: requests.ListHistory) -> requests.HistoryPage:
         """A task that is to run again has no history yet."""
         job, task = request.after, request.after_task
         while rows := self._database.finished_tasks(job, task, PAGE):
             if tasks := [row for row in rows if self._is_final(row[0], row[1])]:
                 jobs = map(self._table.record, dict.fromkeys(row[0] for row in tasks))
-                return HistoryPage([_for_history(each) for each in jobs], tasks)
+                return requests.HistoryPage([_for_history(each) for each in jobs], tasks)
             job, task = rows[-1][:2]
-        return HistoryPage([], [])
+        return requests.HistoryPage([], [])
 
     def _is_final(self, job: int, task: int) -> bool:
         active = self._table.open.get(job)
@@ -364,15 +349,15 @@ def _is_owner_or_root(uid: int, job: JobRecord) -> bool:
     return uid in (job.uid, 0)
 
 
-def _for_history(job: JobRecord) -> HistoryJob:
+def _for_history(job: JobRecord) -> requests.HistoryJob:
     spec = structs.replace(job.spec, command=[], directory=b"/", file=b"")
-    return HistoryJob(job.id, job.user, job.submit, job.eligible, spec, owner_of(job.uid).group)
+    return requests.HistoryJob(job.id, job.user, job.submit, job.eligible, spec, owner_of(job.uid).group)
 
 
-def _public_job(job: JobRecord, running: int, reason: str, in_full: bool) -> Job:
+def _public_job(job: JobRecord, running: int, reason: str, in_full: bool) -> requests.Job:
     """Only its owner and root see it in full: a command or an error message may hold a secret."""
     spec, state, tasks = job.spec, state_of(job, running), count_tasks(job.spec.array)
-    return Job(
+    return requests.Job(
         id=job.id,
         name=spec.name,
         user=job.user,
