@@ -95,10 +95,10 @@ def test_a_snapshot_carries_the_policy():
     assert any("PriorityMaxAge=soon" in each.what for each in snapshot.hidden)
 
 
-def test_a_snapshot_needs_no_polars():
+def test_a_snapshot_imports_no_heavy_library():
     script = "import sys, slotwise.slurm.live as live; live.read_recorded(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script, SCENARIOS / "gpus/24.11"], text=True)
-    assert "polars" not in modules.split()
+    assert {"polars", "msgspec"}.isdisjoint(modules.split())
 
 
 @pytest.mark.parametrize(

@@ -77,3 +77,13 @@ def _range(item: str) -> range:
     if not step:
         raise ValueError(f"{item!r} has a step of 0")
     return range(first, last + 1, step)
+
+
+ONLY_ONE: Final = "must name one cluster, since Slotwise works on one at a time"
+
+
+def one_cluster(name: str, where: str) -> str:
+    """The name of a Slurm cluster, which may be empty. `where` is what gave it."""
+    if name.lower() == "all" or re.search(r"[,\s]", name):
+        raise InputError(f"{where} is {name!r}, but it {ONLY_ONE}")
+    return name

@@ -8,16 +8,7 @@ from slotwise.common.hostlist import count_listed, expand_hosts
 from slotwise.model.cluster import Admission, Node, Partition
 from slotwise.model.resources import CPUS, DISK, FOREVER, LARGEST_AMOUNT, MEMORY
 from slotwise.slurm.policy import old_version_sign
-from slotwise.slurm.settings import (
-    Record,
-    boolean,
-    integer,
-    limit,
-    memory,
-    one_of,
-    seconds,
-    state_among,
-)
+from slotwise.slurm.settings import ConfRecord, boolean, integer, limit, memory, one_of, seconds, state_among
 from slotwise.slurm.syntax import gres_amounts, items, unreadable_gres
 from slotwise.slurm.vocabulary import PLUGINS
 
@@ -34,7 +25,7 @@ class SelectType(NamedTuple):
     counts_memory: bool
 
 
-def select_type(config: Record, words: Record, has_memory: bool) -> SelectType:
+def select_type(config: ConfRecord, words: ConfRecord, has_memory: bool) -> SelectType:
     """`words` are those of SelectTypeParameters."""
     cannot_be_linear = any(re.match("(?i)CR_(CPU|Core|Socket)", each.key) for each in words)
     usual = "select/linear" if old_version_sign(config) and not cannot_be_linear else "select/cons_tres"
@@ -71,7 +62,7 @@ def _gres_for_replay(text: str) -> dict[str, int]:
 
 
 def build_node(
-    record: Record, select: SelectType, gres: Callable[[str], dict[str, int]] = _gres_for_replay
+    record: ConfRecord, select: SelectType, gres: Callable[[str], dict[str, int]] = _gres_for_replay
 ) -> Node:
     """It has no name, since many nodes have one record."""
     cpus, cpus_per_core = _cpus(record, select.by_socket)
@@ -105,11 +96,11 @@ def _weight(text: str) -> int:
     return LARGEST_AMOUNT if weight is None else weight
 
 
-def features(record: Record) -> frozenset[str]:
+def features(record: ConfRecord) -> frozenset[str]:
     return frozenset(record.get("Features", items, list[str]()))
 
 
-def _cpus(record: Record, by_socket: bool) -> tuple[int, int]:
+def _cpus(record: ConfRecord, by_socket: bool) -> tuple[int, int]:
     """Those that jobs may use, and how many of them are handed out together."""
     cpus, boards, sockets, per_board, cores, threads = (record.get(key, integer, 0) for key in CPU_KEYS)
     boards, cores, threads = boards or 1, cores or 1, threads or 1
@@ -175,15 +166,12 @@ PARTITION_KEYS: Final = (
 
 
 def build_partition(
-    name: str, nodes: frozenset[str], record: Record, config: Record, select: SelectType
+    name: str, nodes: frozenset[str], record: ConfRecord, config: ConfRecord, select: SelectType
 ) -> Partition:
     rules = {key: record.get(key, parse, default) for key, (parse, default) in _RULES.items()}
     default_per_cpu, default_per_node = _memory_rule(MEMORY_KEYS[:2], rules, config)
+    default_per_node = 0 if default_per_cpu else default_per_node or FOREVER
     max_per_cpu, max_per_node = _memory_rule(MEMORY_KEYS[2:], rules, config)
-    if not select.counts_memory:
-        default_per_cpu = default_per_node = 0
-    else:
-        default_per_node = 0 if default_per_cpu else default_per_node or FOREVER
     # Slurm 26.05 has Exclusive in the place of the other two.
     gives_whole_nodes = (
         rules["Exclusive"] in ("NODE", "TOPO")
@@ -202,14 +190,14 @@ def build_partition(
         max_cpus_per_node=rules["MaxCPUsPerNode"],
         max_memory_per_node=max_per_node or None,
         max_memory_per_cpu=max_per_cpu or None,
-        default_memory_per_cpu=default_per_cpu,
-        default_memory_per_node=default_per_node,
+        default_memory_per_cpu=default_per_cpu if select.counts_memory else 0,
+        default_memory_per_node=default_per_node if select.counts_memory else 0,
         exclusive=gives_whole_nodes or select.is_linear,
         tier=rules["PriorityTier"] or 0,
     )
 
 
-def _memory_rule(keys: tuple[str, ...], rules: dict[str, Any], config: Record) -> list[int]:
+def _memory_rule(keys: tuple[str, ...], rules: dict[str, Any], config: ConfRecord) -> list[int]:
     """Per cpu and per node: the partition's own, or else the cluster's."""
     own, of_cluster = [rules[key] for key in keys], [config.get(key, memory, 0) for key in keys]
     return own if any(own) else of_cluster
@@ -221,7 +209,7 @@ def _why_closed(state: str, needs_reservation: bool) -> str:
     return "takes only jobs that name a reservation" if needs_reservation else ""
 
 
-def _admission(rules: dict[str, Any], record: Record) -> Admission:
+def _admission(rules: dict[str, Any], record: ConfRecord) -> Admission:
     denied = {}
     for kind in ("Accounts", "Qos"):
         denied[kind] = frozenset() if rules[f"Allow{kind}"] else rules[f"Deny{kind}"]

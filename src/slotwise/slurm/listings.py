@@ -10,13 +10,7 @@ from typing import Final
 
 from slotwise.errors import InputError
 from slotwise.slurm.cluster import NODE_KEYS, PARTITION_KEYS
-from slotwise.slurm.settings import (
-    UNKNOWN,
-    Record,
-    Setting,
-    Statement,
-    require_few,
-)
+from slotwise.slurm.settings import UNKNOWN, ConfRecord, Setting, Statement, require_few
 from slotwise.slurm.syntax import hosts, odd_keys, record_pairs
 from slotwise.slurm.vocabulary import FREE_TEXT, NODE_FIELDS, PARTITION_FIELDS
 
@@ -69,17 +63,17 @@ def statements(text: str, path: str) -> Iterator[Statement]:
         yield _record(record, path)
 
 
-def live_config(text: str) -> Record:
+def live_config(text: str) -> ConfRecord:
     return _live(each for line in statements(text, "scontrol") for each in line)
 
 
-def live_record(kind: str, fields: str) -> Record:
+def live_record(kind: str, fields: str) -> ConfRecord:
     """`kind` is NodeName or PartitionName, and `fields` is what follows the name."""
     return _live(_record([(1, f" {kind}={kind.removesuffix('Name').lower()} {fields}")], "scontrol")[1:])
 
 
-def _live(settings: Iterable[Setting]) -> Record:
-    record = Record(settings)
+def _live(settings: Iterable[Setting]) -> ConfRecord:
+    record = ConfRecord(settings)
     for each in record:
         each.is_live = True
     return record

@@ -17,7 +17,7 @@ from slotwise.model.slurm import (
     SlurmPolicy,
 )
 from slotwise.slurm.settings import (
-    Record,
+    ConfRecord,
     Setting,
     boolean,
     ignore_unknown,
@@ -83,9 +83,9 @@ _BEFORE_23_11: Final = {
 
 
 def build_policy(
-    config: Record,
-    lists: Mapping[str, Record],
-    partitions: Mapping[str, Record],
+    config: ConfRecord,
+    lists: Mapping[str, ConfRecord],
+    partitions: Mapping[str, ConfRecord],
     associations: tuple[Association, ...] = (),
     qos: tuple[Qos, ...] = (),
 ) -> SlurmPolicy:
@@ -101,7 +101,7 @@ def build_policy(
     )
 
 
-def split_list(config: Record, key: str) -> list[Setting]:
+def split_list(config: ConfRecord, key: str) -> list[Setting]:
     """The words of a list. A bare one gets the value `yes`."""
     if not (whole := config.find(key)):
         return []
@@ -113,13 +113,13 @@ def split_list(config: Record, key: str) -> list[Setting]:
     return parts
 
 
-def read_list(words: list[Setting]) -> Record:
+def read_list(words: list[Setting]) -> ConfRecord:
     """Of two words with one name, Slurm finds the first. In --set, the later counts."""
-    first = Record(reversed(words))
-    return Record(each if each.is_override else first.settings[each.key.lower()] for each in words)
+    first = ConfRecord(reversed(words))
+    return ConfRecord(each if each.is_override else first.settings[each.key.lower()] for each in words)
 
 
-def old_version_sign(config: Record) -> str:
+def old_version_sign(config: ConfRecord) -> str:
     """A setting that only a Slurm before 23.11 takes, whose defaults differ. Empty if there is none."""
     for key, old in _BEFORE_23_11.items():
         if (found := config.find(key)) and re.fullmatch(old, found.value, re.IGNORECASE):
@@ -127,14 +127,14 @@ def old_version_sign(config: Record) -> str:
     return ""
 
 
-def enforces_limits(words: Record) -> bool:
+def enforces_limits(words: ConfRecord) -> bool:
     """From those of AccountingStorageEnforce."""
     for each in words:
         each.is_used = True
     return any(word in words for word in ("limits", "safe", "all", "2"))
 
 
-def _partition_policy(record: Record) -> PartitionPolicy:
+def _partition_policy(record: ConfRecord) -> PartitionPolicy:
     return PartitionPolicy(
         job_factor=record.get("PriorityJobFactor", integer, 1),
         billing=record.get("TRESBillingWeights", weights, {}),
@@ -143,7 +143,7 @@ def _partition_policy(record: Record) -> PartitionPolicy:
     )
 
 
-def _multifactor(config: Record, flags: Record) -> Multifactor:
+def _multifactor(config: ConfRecord, flags: ConfRecord) -> Multifactor:
     sign = "" if "PriorityType" in config else old_version_sign(config)
     kind = config.get("PriorityType", one_of(*PLUGINS["PriorityType"]), "")
     usual = Multifactor()
@@ -160,7 +160,7 @@ def _multifactor(config: Record, flags: Record) -> Multifactor:
     return usual
 
 
-def _passes(config: Record, parameters: Record) -> Passes:
+def _passes(config: ConfRecord, parameters: ConfRecord) -> Passes:
     backfill = config.get("SchedulerType", one_of(*PLUGINS["SchedulerType"]), "") != "sched/builtin"
     if parameters.get("bf_interval", str, "") == "-1":
         backfill, parameters = False, parameters.without("bf_interval")

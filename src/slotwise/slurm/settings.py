@@ -88,7 +88,7 @@ Statement = list[Setting]
 """One line of slurm.conf. Its first key may say what the others describe, as NodeName does."""
 
 
-class Record:
+class ConfRecord:
     """The settings of a node, a partition or the whole cluster. Of two with one name, the later counts."""
 
     def __init__(self, settings: Iterable[Setting] = ()) -> None:
@@ -100,8 +100,8 @@ class Record:
     def __iter__(self) -> Iterator[Setting]:
         return iter(self.settings.values())
 
-    def __or__(self, later: Iterable[Setting]) -> "Record":
-        return Record([*self, *later])
+    def __or__(self, later: Iterable[Setting]) -> "ConfRecord":
+        return ConfRecord([*self, *later])
 
     def find(self, key: str) -> Setting | None:
         """An empty value stands for none."""
@@ -120,9 +120,9 @@ class Record:
         found = self.find(key)
         return found.read_or(parse, default) if found else default
 
-    def without(self, *keys: str) -> "Record":
+    def without(self, *keys: str) -> "ConfRecord":
         dropped = {key.lower() for key in keys}
-        return Record(each for key, each in self.settings.items() if key not in dropped)
+        return ConfRecord(each for key, each in self.settings.items() if key not in dropped)
 
     def ignore(self, key: str, reason: str, matters: bool = True) -> None:
         if found := self.find(key):
@@ -151,7 +151,7 @@ def require_few(lines: int, settings: int, path: str) -> None:
 # The types of values. Each raises ValueError with advice.
 
 _ENDLESS: Final = ("unlimited", "infinite", "-1")
-YES: Final = ("yes", "up", "true", "1")
+_YES: Final = ("yes", "up", "true", "1")
 _NO: Final = ("no", "down", "false", "0")
 _INTEGER: Final = re.compile(r"(?i)\+?(?:0x([0-9a-f]{1,11})|0([0-7]{1,14})|([0-9]{1,13})(?:\.0*)?)(k?)")
 
@@ -201,9 +201,9 @@ def real(text: str) -> float:
 
 
 def boolean(text: str) -> bool:
-    if text.lower() not in YES + _NO:
+    if text.lower() not in _YES + _NO:
         raise ValueError(f"expected YES or NO, not {text!r}")
-    return text.lower() in YES
+    return text.lower() in _YES
 
 
 def one_of(*choices: str) -> Callable[[str], str]:

@@ -14,7 +14,7 @@ from typing import Annotated, Final, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from slotwise.errors import InputError
+from slotwise.common.arguments import one_cluster
 from slotwise.formats.settings.document import Amount, Duration, Key, SettingError, Size, blame, decode
 
 MOST_SITES: Final = 1000
@@ -343,8 +343,6 @@ def _demand_problems(table: PilotsTable) -> Iterator[tuple[Key, str]]:
 
 # A site's `options`. Both readers raise ValueError for one that would break a pilot.
 
-ONLY_ONE: Final = "must name one cluster, since Slotwise works on one at a time"
-
 _SHORT: Final = {
     "A": "account", "a": "array", "C": "constraint", "c": "cpus-per-task", "D": "chdir", "e": "error",
     "G": "gpus", "H": "hold", "Q": "quiet",
@@ -408,10 +406,3 @@ def cluster_in(options: Sequence[str]) -> str:
     """The one that sbatch's options name, if any."""
     found = sbatch_options(options)
     return one_cluster(found.get("clusters") or found.get("cluster", ""), "--clusters")
-
-
-def one_cluster(name: str, where: str) -> str:
-    """The name, which may be empty. `where` is what gave it."""
-    if name.lower() == "all" or re.search(r"[,\s]", name):
-        raise InputError(f"{where} is {name!r}, but it {ONLY_ONE}")
-    return name

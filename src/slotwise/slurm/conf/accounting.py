@@ -15,7 +15,7 @@ from slotwise.model.resources import CPUS, MEMORY
 from slotwise.model.slurm import PARENT_SHARES, ROOT, AccountTree, Association, Qos
 from slotwise.slurm.conf.text import MOST_TEXT
 from slotwise.slurm.settings import (
-    Record,
+    ConfRecord,
     Setting,
     ignore_unknown,
     integer,
@@ -83,8 +83,8 @@ class Accounting:
     def __init__(self, folder: Path, cluster: str, named: Mapping[str, str], notices: list[str]) -> None:
         self.paths: dict[Kind, str] = {}
         self.settings: list[Setting] = []
-        self.qos: dict[str, Record] = {}
-        self.associations: dict[tuple[str, str], Record] = {}
+        self.qos: dict[str, ConfRecord] = {}
+        self.associations: dict[tuple[str, str], ConfRecord] = {}
         """By account and user."""
         self._notices = notices
         rows = []
@@ -98,7 +98,7 @@ class Accounting:
         self.qos = {_name(row.record, "Name"): row.record for row in rows if row.kind == "qos"}
         self._add_associations([row.record for row in rows if row.kind == "associations"], cluster)
 
-    def _add_associations(self, records: list[Record], cluster: str) -> None:
+    def _add_associations(self, records: list[ConfRecord], cluster: str) -> None:
         clusters = {each.get("Cluster", _lowered, "") for each in records}
         if len(clusters) > 1 and cluster not in clusters:
             problem = f"it has the clusters {', '.join(sorted(clusters))}; choose with --set ClusterName=NAME"
@@ -141,17 +141,17 @@ class Accounting:
     def change_qos(self, name: str, settings: list[Setting]) -> None:
         if name not in self.qos and "qos" in self.paths:
             raise InputError(f"--set: there is no QOS {name}; {suggestion(name, self.qos)}")
-        self.qos[name] = self.qos.get(name, Record()) | settings
+        self.qos[name] = self.qos.get(name, ConfRecord()) | settings
 
     def change_account(self, name: str, settings: list[Setting]) -> None:
         if (name, "") not in self.associations and "associations" in self.paths:
             accounts = [account for account, user in self.associations if not user]
             raise InputError(f"--set: there is no account {name}; {suggestion(name, accounts[:1000])}")
-        old = self.associations.get((name, ""), Record())
-        self._forget_inherited(name, Record(old.find_all(each.key for each in settings)))
+        old = self.associations.get((name, ""), ConfRecord())
+        self._forget_inherited(name, ConfRecord(old.find_all(each.key for each in settings)))
         self.associations[name, ""] = old | settings
 
-    def _forget_inherited(self, account: str, old: Record) -> None:
+    def _forget_inherited(self, account: str, old: ConfRecord) -> None:
         """A table repeats an account's Max limits in each row below it, which would hide a change to them."""
         inherited = {(each.key.lower(), each.value) for each in old if each.key.lower().startswith("max")}
         if not inherited:
@@ -160,7 +160,7 @@ class Accounting:
         for key, record in self.associations.items():
             if any(each.account == account for each in tree.lineage(key[0])):
                 own = (each for each in record if (each.key.lower(), each.value) not in inherited)
-                self.associations[key] = Record(own)
+                self.associations[key] = ConfRecord(own)
 
     def change_user(self, name: str, settings: list[Setting]) -> None:
         if not (own := [key for key in self.associations if key[1] == name]):
@@ -177,7 +177,7 @@ class Accounting:
 
     def build(self) -> tuple[tuple[Association, ...], tuple[Qos, ...]]:
         associations = tuple(_association(*key, record) for key, record in self.associations.items())
-        self._tree()
+        self._tree()  # refuses a loop
         parents = {each.account: each.parent for each in associations if not each.user}
         if orphans := sorted({*parents.values()} - {ROOT, *parents}):
             self._notices.append(
@@ -202,14 +202,14 @@ class Accounting:
         return tree
 
 
-def _name(record: Record, key: str) -> str:
+def _name(record: ConfRecord, key: str) -> str:
     if not (name := record.get(key, _lowered, "")):
         first = next(iter(record))
         raise InputError(f"the row has no {key}", first.path, first.line)
     return name
 
 
-def _association(account: str, user: str, record: Record) -> Association:
+def _association(account: str, user: str, record: ConfRecord) -> Association:
     return Association(
         account,
         user,
@@ -221,7 +221,7 @@ def _association(account: str, user: str, record: Record) -> Association:
     )
 
 
-def _qos(name: str, record: Record) -> Qos:
+def _qos(name: str, record: ConfRecord) -> Qos:
     flags = items(record.get("Flags", _lowered, ""))
     is_override = "Flags" in record and record.settings["flags"].is_override
     if "relative" in flags:
@@ -245,7 +245,7 @@ def _qos(name: str, record: Record) -> Qos:
     )
 
 
-def _limits(record: Record, field: str) -> dict[str, int]:
+def _limits(record: ConfRecord, field: str) -> dict[str, int]:
     limits: dict[str, int | None] = {}
     for key, name in LIMITS[field].items():
         if setting := record.find(key):
@@ -304,7 +304,7 @@ _SEPARATOR: Final = re.compile(r"""(?i)'[^']*'|"[^"]*"|gres/[\w.-]+:[\w.-]+=|(:)
 
 class _ExportRow(NamedTuple):
     kind: Kind
-    record: Record
+    record: ConfRecord
 
 
 def key_of(written: str) -> str:
@@ -343,7 +343,7 @@ def _table(lines: list[str], path: str, kind: Kind) -> Iterator[_ExportRow]:
             if len(cells) < len(keys) - (not keys[-1]) or "".join(cells[len(keys) :]).strip():
                 raise InputError(f"the row has {len(cells)} fields, and the header {len(keys)}", path, line)
             pairs = zip(keys, map(str.rstrip, cells), strict=False)
-            yield _ExportRow(kind, Record(Setting(key, cell, path, line) for key, cell in pairs if cell))
+            yield _ExportRow(kind, ConfRecord(Setting(key, cell, path, line) for key, cell in pairs if cell))
     except csv.Error as error:
         raise InputError(f"the row cannot be read: {error}", path, start + reader.line_num) from None
 
@@ -382,5 +382,5 @@ def _dump(lines: list[str], path: str) -> Iterator[_ExportRow]:
             "qos": {"Name": name},
         }[title]
         stated = {key_of(key): value.strip("'\"") for key, _, value in (o.partition("=") for o in options)}
-        record = Record(Setting(key, value, path, number) for key, value in (stated | naming).items())
+        record = ConfRecord(Setting(key, value, path, number) for key, value in (stated | naming).items())
         yield _ExportRow("qos" if title == "qos" else "associations", record)

@@ -21,15 +21,7 @@ from slotwise.slurm.cluster import (
     features,
 )
 from slotwise.slurm.conf.overrides import ConfOverrides
-from slotwise.slurm.settings import (
-    Record,
-    Setting,
-    Statement,
-    boolean,
-    integer,
-    memory,
-    seconds,
-)
+from slotwise.slurm.settings import ConfRecord, Setting, Statement, boolean, integer, memory, seconds
 from slotwise.slurm.syntax import items
 
 MOST_NODES: Final = 200_000
@@ -54,7 +46,7 @@ class ClusterLines:
     """The nodes and partitions of one configuration, as its lines, a history and --set make them."""
 
     def __init__(self, notices: list[str]) -> None:
-        self.nodes, self.partitions = NodeTable(), PartitionTable()
+        self.nodes, self.partitions = NodeLines(), PartitionLines()
         self.counts: list[NodeCount] = []
         self._deferred: list[Statement] = []
         """NodeSet and DownNodes, which may name nodes of later lines."""
@@ -75,10 +67,10 @@ class ClusterLines:
 
     def complete(self, inferred: Inferred | None) -> tuple[str, ...]:
         """After the last line, adds the dynamic nodes, and then the sets and states. Returns a notice."""
-        lists = [Record(line).find("Nodes") or line[0] for line in self._deferred]
+        lists = [ConfRecord(line).find("Nodes") or line[0] for line in self._deferred]
         lists += filter(None, (each.find("Nodes") for each in self.partitions.records.values()))
         self.nodes.require_few(lists)
-        by_feature = {head.value for head, *rest in self._deferred if "Features" in Record(rest)}
+        by_feature = {head.value for head, *rest in self._deferred if "Features" in ConfRecord(rest)}
         notices = _add_dynamic_nodes(inferred, self.nodes, self.partitions, by_feature) if inferred else ()
         for head, *rest in self._deferred:
             (self.nodes.define_set if head.key.lower() == "nodeset" else self.nodes.mark_down)(head, rest)
@@ -88,7 +80,7 @@ class ClusterLines:
         """A partition may name a new kind of node, and a group may be a partition. Hence the order."""
         for head, *rest in overrides.lines:
             self._apply_line(head, rest)
-        groups = {name: Record(settings) for name, settings in overrides.scoped["nodes"].items()}
+        groups = {name: ConfRecord(settings) for name, settings in overrides.scoped["nodes"].items()}
         for name in [name for name, record in groups.items() if self._is_new(name, record)]:
             self._add_group(name, groups.pop(name))
         for name, settings in overrides.scoped["partitions"].items():
@@ -107,17 +99,17 @@ class ClusterLines:
             nodes.mark_down(head, settings)
         elif (names := head.read(expand_hosts)) and names[0] in nodes.records:
             nodes.amend(head.read(nodes.resolve), settings)
-        elif not any(key in Record(settings) for key in CPU_KEYS):
+        elif not ConfRecord(settings).find_all(CPU_KEYS):
             raise head.error("new nodes need their CPUs; to copy a kind, write nodes.PARTITION=+20")
         else:
-            nodes.add(names, Record(settings), head)
+            nodes.add(names, ConfRecord(settings), head)
             self._new_kinds.append(names)
 
-    def _is_new(self, group: str, record: Record) -> bool:
+    def _is_new(self, group: str, record: ConfRecord) -> bool:
         is_sized = any(key in record for key in CPU_KEYS)
         return is_sized and group not in self.partitions.records and not self._find(group)
 
-    def _add_group(self, group: str, record: Record) -> None:
+    def _add_group(self, group: str, record: ConfRecord) -> None:
         count = record.find("count") or Setting("count", "1")
         total = min(count.read(lambda text: integer(text.removeprefix("+"))), MOST_HOSTS + 1)
         names = self.nodes.sets[group] = [numbered(group, number + 1) for number in range(total)]
@@ -144,7 +136,7 @@ class ClusterLines:
         else:
             raise InputError(f"--set: there is no partition {name}; {suggestion(name, partitions.records)}")
 
-    def _change_group(self, group: str, record: Record) -> None:
+    def _change_group(self, group: str, record: ConfRecord) -> None:
         if not (names := self._find(group)):
             stems = map(_stem, self.nodes.records)
             known = dict.fromkeys([*self.partitions.members, *self.nodes.sets, *stems])
@@ -177,15 +169,15 @@ _TOO_MANY: Final = f"partitions and sets of nodes may hold {MOST_SELECTED:,} nod
 _BY_FEATURE: Final = re.compile(r"feature\{([^{}]*)\}")
 
 
-class NodeTable:
-    """Each node's settings by its name. Nodes that are written alike share a Record."""
+class NodeLines:
+    """Each node's settings by its name. Nodes that are written alike share a ConfRecord."""
 
     def __init__(self) -> None:
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, ConfRecord] = {}
         self.sets: dict[str, list[str]] = {}
         self.unlisted: dict[str, None] = {}
         """The nodes that were named, and are left out since no line defines them."""
-        self._default = Record()
+        self._default = ConfRecord()
         self._selected = 0
 
     def define(self, head: Setting, settings: list[Setting]) -> None:
@@ -198,7 +190,7 @@ class NodeTable:
             raise head.error("the line names no node")
         self.add(names, record, head)
 
-    def add(self, names: list[str], record: Record, cause: Setting) -> None:
+    def add(self, names: list[str], record: ConfRecord, cause: Setting) -> None:
         self._require_room(len(names), cause)
         for name in names:
             if name in self.records:
@@ -211,11 +203,9 @@ class NodeTable:
 
     def amend(self, names: Iterable[str], settings: list[Setting]) -> None:
         """Settings from --set that state CPUs alone, or the layout alone, displace the other."""
-        given = Record(each for each in settings if each.is_override)
-        stale = (
-            () if not any(key in given for key in CPU_KEYS) else CPU_KEYS if "CPUs" in given else ("CPUs",)
-        )
-        amended: dict[Record, Record] = {}
+        given = ConfRecord(each for each in settings if each.is_override)
+        stale = CPU_KEYS if "CPUs" in given else ("CPUs",) if given.find_all(CPU_KEYS) else ()
+        amended: dict[ConfRecord, ConfRecord] = {}
         for name in names:
             if (old := self.records[name]) not in amended:
                 amended[old] = old.without(*stale) | settings
@@ -223,10 +213,10 @@ class NodeTable:
 
     def mark_down(self, head: Setting, settings: list[Setting]) -> None:
         names = head.read(lambda text: self.resolve(text, may_lack=not head.is_override))
-        self.amend(names, [Record(settings).find("State") or head.part("State", "DOWN")])
+        self.amend(names, [ConfRecord(settings).find("State") or head.part("State", "DOWN")])
 
     def define_set(self, head: Setting, settings: list[Setting]) -> None:
-        record = Record(settings)
+        record = ConfRecord(settings)
         listed = record.get("Nodes", lambda text: self.resolve(text, may_lack=True), list[str]())
         self.sets[head.read(str)] = listed + record.get("Features", self.with_feature, list[str]())
 
@@ -280,7 +270,7 @@ class NodeTable:
         return tuple(replace(kinds[self.records[name]], name=name, exclusive=exclusive) for name in names)
 
 
-def _require_few_keys(record: Record, head: Setting) -> Record:
+def _require_few_keys(record: ConfRecord, head: Setting) -> ConfRecord:
     """Each line gets a copy of those of DEFAULT."""
     if len(record.settings) > MOST_KEYS:
         raise head.error(f"a line may have {MOST_KEYS} keys at most")
@@ -300,15 +290,15 @@ _BY_USER: Final = "jobs of different users may share a node"
 _BY_TOPOLOGY: Final = "jobs get whole nodes, but share the parts of the network"
 
 
-class PartitionTable:
+class PartitionLines:
     """Each partition's settings and nodes by its name."""
 
     def __init__(self) -> None:
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, ConfRecord] = {}
         self.members: dict[str, list[str]] = {}
         self.dynamic: dict[str, list[str]] = {}
         """The dynamic nodes of each."""
-        self._default = Record()
+        self._default = ConfRecord()
 
     def define(self, head: Setting, settings: list[Setting]) -> None:
         name = head.read(str)
@@ -322,25 +312,24 @@ class PartitionTable:
 
     def amend(self, name: str, settings: list[Setting]) -> None:
         """Of several partitions that claim to be the default, the last is."""
-        record = self.records[name] = merged(
-            self.records[name], _with_sharing_cleared(self.records[name], settings)
-        )
+        old = self.records[name]
+        record = self.records[name] = merged(old, _with_sharing_cleared(old, settings))
         if record.get("Default", boolean, False):
             for other, claimant in self.records.items():
                 if other != name and "Default" in claimant:
                     self.records[other] = claimant.without("Default")
 
-    def find_members(self, nodes: NodeTable, may_lack: bool) -> None:
+    def find_members(self, nodes: NodeLines, may_lack: bool) -> None:
         """A listing `may_lack` nodes that its partitions name. What --set names must be there."""
         for name, record in self.records.items():
             found = record.find("Nodes")
-            select = partial(nodes.resolve, may_lack=may_lack and found is not None and not found.is_override)
-            dynamic = self.dynamic.get(name, []) if found is None or not found.is_override else []
-            self.members[name] = record.get("Nodes", select, [])
-            if dynamic:
+            is_override = found is not None and found.is_override
+            resolve = partial(nodes.resolve, may_lack=may_lack and not is_override)
+            self.members[name] = record.get("Nodes", resolve, [])
+            if (dynamic := self.dynamic.get(name)) and not is_override:
                 self.members[name] = list(dict.fromkeys(self.members[name] + dynamic))
 
-    def build(self, config: Record, select: SelectType) -> tuple[Partition, ...]:
+    def build(self, config: ConfRecord, select: SelectType) -> tuple[Partition, ...]:
         for key in MEMORY_KEYS:
             config.get(key, memory, 0)  # these are checked even where there is no partition
         for record in () if select.counts_memory else (config, *self.records.values()):
@@ -348,7 +337,7 @@ class PartitionTable:
                 each.ignore(MEMORY_NOT_COUNTED, matters=each.is_override)
         return tuple(self._partition(name, record, config, select) for name, record in self.records.items())
 
-    def _partition(self, name: str, record: Record, config: Record, select: SelectType) -> Partition:
+    def _partition(self, name: str, record: ConfRecord, config: ConfRecord, select: SelectType) -> Partition:
         partition = build_partition(name, frozenset(self.members[name]), record, config, select)
         for each in record:
             if reason := _unmodelled(each):
@@ -386,7 +375,7 @@ class PartitionTable:
 
 
 def _unmodelled(setting: Setting) -> str:
-    """Why a way of sharing nodes is passed over. Empty for any other setting."""
+    """Why a way of sharing nodes is ignored. Empty for any other setting."""
     match setting.key.lower(), setting.value.upper().partition(":"):
         case "oversubscribe", ("FORCE" | "YES", _, jobs) if jobs != "1":
             return _ONE_JOB_A_CPU
@@ -397,7 +386,7 @@ def _unmodelled(setting: Setting) -> str:
     return ""
 
 
-def _with_sharing_cleared(record: Record, settings: list[Setting]) -> list[Setting]:
+def _with_sharing_cleared(record: ConfRecord, settings: list[Setting]) -> list[Setting]:
     """If --set lets jobs share nodes, every way in which the file forbids that must go."""
     old = record.find_all(_SHARING)
     whole = [
@@ -414,12 +403,12 @@ def _with_sharing_cleared(record: Record, settings: list[Setting]) -> list[Setti
     return cleared + settings
 
 
-def merged(record: Record, settings: list[Setting]) -> Record:
+def merged(record: ConfRecord, settings: list[Setting]) -> ConfRecord:
     """The record with later settings over it.
 
     In a file, the old key Priority beats its two successors, and memory by the node beats memory by the cpu.
     """
-    later = Record(settings)
+    later = ConfRecord(settings)
     is_of_file = any(not each.is_override for each in settings)
     old = ((record | later) if is_of_file else later).find("Priority")
     successors = (
@@ -433,8 +422,10 @@ def merged(record: Record, settings: list[Setting]) -> Record:
 
 
 # Dynamic nodes register themselves, and so are not in slurm.conf. They are inferred from a history.
+
+
 def _add_dynamic_nodes(
-    inferred: Inferred, nodes: NodeTable, partitions: PartitionTable, sets: set[str]
+    inferred: Inferred, nodes: NodeLines, partitions: PartitionLines, sets: set[str]
 ) -> tuple[str, ...]:
     """Returns a notice. `sets` are the NodeSets that go by feature, which a dynamic node may join.
 
@@ -469,7 +460,7 @@ def _admits_any(nodes: str, sets: set[str]) -> bool:
     return "feature{" in nodes or any(word.upper() == "ALL" or word in sets for word in items(nodes))
 
 
-def _inferred_record(table: Mapping[str, Any]) -> Record:
+def _inferred_record(table: Mapping[str, Any]) -> ConfRecord:
     devices = {"gpu": table.get("gpus", 0), **table.get("resources", {})}
     stated = {
         "CPUs": str(table["cpus"]),
@@ -477,4 +468,4 @@ def _inferred_record(table: Mapping[str, Any]) -> Record:
         "Gres": ",".join(f"{name}:{count}" for name, count in devices.items() if count),
         "Features": ",".join(named) if isinstance(named := table.get("features", ""), list) else named,
     }
-    return Record(Setting(key, value) for key, value in stated.items())
+    return ConfRecord(Setting(key, value) for key, value in stated.items())

@@ -12,20 +12,13 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import Limit
 from slotwise.model.slurm import ROOT, SlurmPolicy
 from slotwise.slurm import policy
-from slotwise.slurm.cluster import (
-    SelectType,
-    select_type,
-)
+from slotwise.slurm.cluster import SelectType, select_type
 from slotwise.slurm.conf.accounting import COMMANDS, Accounting
 from slotwise.slurm.conf.cluster_lines import ClusterLines, Inferred, merged
 from slotwise.slurm.conf.ignored import explain, list_ignored, unused_by_other_policy, unused_by_slurm
 from slotwise.slurm.conf.overrides import ConfOverrides
 from slotwise.slurm.conf.text import ParsedConf
-from slotwise.slurm.settings import (
-    Record,
-    Setting,
-    tres,
-)
+from slotwise.slurm.settings import ConfRecord, Setting, tres
 from slotwise.slurm.syntax import items
 from slotwise.slurm.vocabulary import LINES, LISTS
 
@@ -115,7 +108,7 @@ class SlurmConf:
 
     # Reading
 
-    def _read(self, parsed: ParsedConf, version: str) -> Record:
+    def _read(self, parsed: ParsedConf, version: str) -> ConfRecord:
         """Returns the settings of the whole cluster."""
         config = [Setting(policy.VERSION, version)] if version else []
         for line in parsed.statements():
@@ -124,7 +117,7 @@ class SlurmConf:
                 self._lines.add(line)
             else:
                 config += line
-        return Record(config)
+        return ConfRecord(config)
 
     def _has_room(self) -> bool:
         most = self._config.text("MaxNodeCount")
@@ -138,7 +131,7 @@ class SlurmConf:
                 f" {next(iter(unlisted))}.{hidden * is_listing}"
             )
 
-    def _read_lists(self) -> dict[str, Record]:
+    def _read_lists(self) -> dict[str, ConfRecord]:
         lists = {}
         for key in LISTS:
             words = policy.split_list(self._config, key)
@@ -231,8 +224,8 @@ class SlurmConf:
                     reasons |= dict.fromkeys(settings, f"no job has {name}")
         return reasons
 
-    def _words_of_file(self) -> Record:
-        copies = Record(map(replace, self._of_file.find_all(LISTS)))  # reading marks a setting as used
+    def _words_of_file(self) -> ConfRecord:
+        copies = ConfRecord(map(replace, self._of_file.find_all(LISTS)))  # reading marks a setting as used
         return policy.read_list([each for key in LISTS for each in policy.split_list(copies, key)])
 
     def _added_words(self) -> list[Setting]:
@@ -293,7 +286,7 @@ def conf_lines(settings: Mapping[str, str], conf: SlurmConf | None = None) -> li
         kept = [each.key for each in conf.lists["PriorityFlags"] if not each.is_used]
         lines["PriorityFlags"] = ",".join([*items(lines["PriorityFlags"]), *kept])
     if given.scheduler:
-        parameters = (conf.lists["SchedulerParameters"] if conf else Record()) | given.scheduler
+        parameters = (conf.lists["SchedulerParameters"] if conf else ConfRecord()) | given.scheduler
         words = (each.key if each.value == "yes" else f"{each.key}={each.value}" for each in parameters)
         lines["SchedulerParameters"] = ",".join(words)
     return [f"{key}={value}" if value else f"#{key}=" for key, value in lines.items()]

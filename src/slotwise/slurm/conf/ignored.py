@@ -10,15 +10,9 @@ from slotwise.formats.config_files import Ignored
 from slotwise.model.slurm import BILLING, Multifactor, SlurmPolicy
 from slotwise.slurm import policy
 from slotwise.slurm import vocabulary as known
-from slotwise.slurm.cluster import (
-    NODE_KEYS,
-    PARTITION_KEYS,
-)
+from slotwise.slurm.cluster import NODE_KEYS, PARTITION_KEYS
 from slotwise.slurm.conf import accounting
-from slotwise.slurm.settings import (
-    UNKNOWN,
-    Setting,
-)
+from slotwise.slurm.settings import UNKNOWN, Setting
 
 MODELLED: Final = (
     *(*policy.KEYS, *policy.SCHEDULER_PARAMETERS, *NODE_KEYS, *PARTITION_KEYS),

@@ -9,22 +9,11 @@ from slotwise.common.quantities import parse_duration
 from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.slurm import policy
-from slotwise.slurm.cluster import (
-    MEMORY_KEYS,
-    NODE_KEYS,
-    PARTITION_KEYS,
-)
+from slotwise.slurm.cluster import MEMORY_KEYS, NODE_KEYS, PARTITION_KEYS
 from slotwise.slurm.conf import accounting
 from slotwise.slurm.conf.accounting import key_of
 from slotwise.slurm.conf.ignored import MODELLED, explain
-from slotwise.slurm.settings import (
-    UNKNOWN,
-    Setting,
-    Statement,
-    boolean,
-    integer,
-    statement,
-)
+from slotwise.slurm.settings import UNKNOWN, Setting, Statement, boolean, integer, statement
 from slotwise.slurm.syntax import format_duration
 
 GLOBAL_KEYS: Final = (*policy.KEYS, *MEMORY_KEYS)

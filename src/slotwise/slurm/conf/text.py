@@ -12,13 +12,7 @@ from typing import Final
 from slotwise.common.files import read_text
 from slotwise.errors import InputError
 from slotwise.slurm import listings
-from slotwise.slurm.settings import (
-    Setting,
-    Statement,
-    ignore_unknown,
-    require_few,
-    statement,
-)
+from slotwise.slurm.settings import Setting, Statement, ignore_unknown, require_few, statement
 from slotwise.slurm.vocabulary import CONFIG_KEYS, LINES
 
 MOST_TEXT: Final = 1 << 26

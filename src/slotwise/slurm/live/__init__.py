@@ -15,10 +15,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Final, NamedTuple, Self
 
+from slotwise.common.arguments import ONLY_ONE, one_cluster
 from slotwise.common.ssh import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
 from slotwise.common.system import no_garbage_collection
 from slotwise.errors import InputError, UnreachableError
-from slotwise.formats.settings.pilots import ONLY_ONE, one_cluster
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner
 from slotwise.model.policy import Policy

@@ -16,14 +16,8 @@ from slotwise.model.snapshot import Hidden, Snapshot, WaitingJob
 from slotwise.slurm import vocabulary as known
 from slotwise.slurm.live.config import LiveConfig
 from slotwise.slurm.live.nodes import NodeListing, WaitingJobs, first_release, held_outside
-from slotwise.slurm.settings import UNREADABLE, Record
-from slotwise.slurm.syntax import (
-    Unknowns,
-    field,
-    hosts,
-    odd_keys,
-    odd_values,
-)
+from slotwise.slurm.settings import UNREADABLE, ConfRecord
+from slotwise.slurm.syntax import Unknowns, field, hosts, odd_keys, odd_values
 
 _PRIVATE: Final = {
     "jobs": "Slurm hides other users' jobs (PrivateData), and the nodes that it keeps for them.",
@@ -152,6 +146,8 @@ def _of_shared_cpus(
 
 
 # What Slurm does not show of its plan: further tasks, other partitions, and jobs not yet planned
+
+
 def _of_plans(
     snapshot: Snapshot, config: LiveConfig, flagged: frozenset[str], expected: dict[str, int]
 ) -> Iterator[Hidden]:
@@ -288,7 +284,7 @@ def _in_config(config: LiveConfig, nodes: list[str]) -> Unknowns:
     return unknowns
 
 
-def _add_unreadable(unknowns: Unknowns, record: Record, nodes: Iterable[str]) -> None:
+def _add_unreadable(unknowns: Unknowns, record: ConfRecord, nodes: Iterable[str]) -> None:
     for each in record:
         if each.reason == UNREADABLE:
             unknowns.add_value(each.key, each.value, nodes)

@@ -3,6 +3,7 @@
 # Compiled by mypyc.
 
 from collections.abc import Callable
+from functools import cache
 from typing import Final
 
 from mypy_extensions import i64
@@ -73,14 +74,12 @@ class NodeListing:
         self._noted = [f" {key}=" for key in _NOTED if f" {key}=" in text]
         self._name = ""
         self._check = KeyCheck(NODE_FIELDS, _ALWAYS, FREE_TEXT)
-        self._odd_keys_of_end: dict[str, list[str]] = {}
-        self._known_gres: dict[str, bool] = {}
-        self._known_states: dict[str, bool] = {}
         self._build = build
         self._kinds: dict[tuple[tuple[int, ...], str], Node] = {}
-        self._features: dict[str, frozenset[str]] = {}
-        self._gres: dict[str, dict[str, int]] = {}
-        self._usable: dict[str, bool] = {}
+        # Few values are distinct, so each is read once.
+        self._features, self._read_state = cache(names), cache(_read_state)
+        self._gres, self._unreadable_gres = cache(gres_amounts), cache(unreadable_gres)
+        self._odd_keys = cache(odd_keys)
         for line in text.split("\n"):
             if line.startswith(_HEAD) and " CfgTRES=" in line:
                 self._add(word_at(line, len(_HEAD), len(line)), line)
@@ -98,14 +97,12 @@ class NodeListing:
         # Reasons and comments come last, and must not be taken for fields.
         record = line[: line.find(" CfgTRES=")]
         self._name = name
-        state, features = field(record, " State="), field(record, " AvailableFeatures=")
-        if features not in self._features:
-            self._features[features] = names(features)
-        usable, kind = self._is_usable(state), self._kind(record)
+        state, kind = field(record, " State="), self._kind(record)
+        usable, is_known = self._read_state(state)
         self.nodes[name] = Node(
             name,
             kind.resources,
-            self._features[features],
+            self._features(field(record, " AvailableFeatures=")),
             arch=field(record, " Arch="),
             available=usable,
             cpus_per_core=kind.cpus_per_core,
@@ -115,20 +112,16 @@ class NodeListing:
         if usable:
             self.by_state.setdefault(state, []).append(name)
         self._note_use(name, record)
-        self._note_the_rest(line, len(record), state)
+        self._note_keys(line, len(record))
+        if not is_known:
+            self.unknowns.add_value("State", state, [name])
 
-    def _note_the_rest(self, line: str, split: i64, state: str) -> None:
-        end = line[split:]
-        if end not in self._odd_keys_of_end:
-            self._odd_keys_of_end[end] = odd_keys(end, NODE_FIELDS, FREE_TEXT)
-        for key in self._check.odd_keys(line, len(_HEAD), split) + self._odd_keys_of_end[end]:
+    def _note_keys(self, line: str, split: i64) -> None:
+        """Free text may stand after `split`."""
+        of_end = self._odd_keys(line[split:], NODE_FIELDS, FREE_TEXT)
+        for key in self._check.odd_keys(line, len(_HEAD), split) + of_end:
             if key not in NODE_FIELDS:
                 self.unknowns.add_field(key, field(line, f" {key}="), [self._name])
-        if state not in self._known_states:
-            words = frozenset(state.replace("*", "").split("+"))  # before 22.05, `*` was NOT_RESPONDING
-            self._known_states[state] = not words - _WORKING - _HARMLESS - _OUT_OF_SERVICE
-        if not self._known_states[state]:
-            self.unknowns.add_value("State", state, [self._name])
         for key in self._noted:
             if field(line, key):
                 self.having[key.strip(" =")].append(self._name)
@@ -144,17 +137,9 @@ class NodeListing:
 
     def _gres_text(self, record: str, key: str) -> str:
         value = field(record, key)
-        if value not in self._known_gres:
-            self._known_gres[value] = not unreadable_gres(value)
-        if not self._known_gres[value]:
+        if self._unreadable_gres(value):
             self.unknowns.add_value(key.strip(" ="), value, [self._name])
         return value
-
-    def _is_usable(self, state: str) -> bool:
-        if state not in self._usable:
-            words = frozenset(state.split("+")) - _HARMLESS
-            self._usable[state] = bool(words) and words <= _WORKING
-        return self._usable[state]
 
     def _kind(self, record: str) -> Node:
         sizes = tuple([int(self._number(record, key)) for key in _HARDWARE])
@@ -169,15 +154,18 @@ class NodeListing:
 
     def _note_use(self, name: str, record: str) -> None:
         cpus, memory = self._number(record, " CPUAlloc="), self._number(record, " AllocMem=")
-        gres = self._gres_text(record, " GresUsed=")
-        if gres not in self._gres:
-            self._gres[gres] = gres_amounts(gres)
-        if cpus or memory or self._gres[gres]:
-            used: dict[str, int] = {CPUS: cpus, MEMORY: memory}
-            used.update(self._gres[gres])
-            self.in_use[name] = used
+        gres = self._gres(self._gres_text(record, " GresUsed="))
+        if cpus or memory or gres:
+            self.in_use[name] = {CPUS: cpus, MEMORY: memory, **gres}
         if owner := field(record, " Owner=") or field(record, " MCS_label="):
             self.owners[name] = owner.partition("(")[0]
+
+
+def _read_state(state: str) -> tuple[bool, bool]:
+    """Whether a node in it takes jobs, and whether all its words are known."""
+    words = frozenset(state.split("+")) - _HARMLESS
+    unmarked = frozenset(state.replace("*", "").split("+"))  # before 22.05, `*` was NOT_RESPONDING
+    return bool(words) and words <= _WORKING, not unmarked - _WORKING - _HARMLESS - _OUT_OF_SERVICE
 
 
 def _state_and_reason(state: str, line: str) -> str:
@@ -187,6 +175,8 @@ def _state_and_reason(state: str, line: str) -> str:
 
 
 # Running jobs
+
+
 def reconcile(
     running: list[RunningJob], in_use: dict[str, dict[str, int]], all_shown: bool
 ) -> dict[str, dict[str, int]]:

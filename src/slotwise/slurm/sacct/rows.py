@@ -320,6 +320,8 @@ def jobcomp_rows(source: Source, row_filter: RowFilter) -> Iterator[pl.DataFrame
 
 
 # What other programs have made of an export
+
+
 def is_quoted(layout: ExportLayout, head: bytes, above: int) -> bool:
     """Whether a spreadsheet or a CSV library has saved it."""
     if len(layout.separator) != 1 or not above or not layout.separator.isascii():
