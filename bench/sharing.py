@@ -43,8 +43,8 @@ def one_pass(scratch):
 
 def _passes(settings):
     """Milliseconds for 30 passes on a full cluster, each after 100 ends and 100 arrivals of unlike jobs."""
-    from slotwise.engine.calendar import Clock
     from slotwise.engine.engine import Engine
+    from slotwise.engine.timeline.calendar import Clock
     from slotwise.inputs.cluster_file import read_cluster_file
     from slotwise.model.job import Owner, Shape, TaskGroup
 
@@ -58,8 +58,8 @@ def _passes(settings):
         for _ in range(jobs):
             cpus, nodes = dice.choice([(1, 1), (4, 1), (8, 1), (16, 1), (32, 1), (32, 4)])
             group = TaskGroup(nodes, {"cpus": cpus, "memory": cpus * dice.randint(500, 4000)}, 1)
-            line = engine.line([Shape([group], dice.randint(3600, 86_400))], dice.choice(owners))
-            engine.submit(next(numbers), line, 0, 1, now)
+            group = engine.group([Shape([group], dice.randint(3600, 86_400))], dice.choice(owners))
+            engine.submit(next(numbers), group, 0, 1, now)
 
     submit(15_000, 0)
     running = list(engine.schedule())

@@ -4,10 +4,10 @@ from datetime import UTC
 import pytest
 
 import slotwise
-from slotwise.advice.outlook import EVERYONE, Outlook, estimated_starts
 from slotwise.advice.windows import WindowQuery, windows
 from slotwise.advice.windows_by_node import offers
-from slotwise.engine import lineup
+from slotwise.engine import forecast
+from slotwise.engine.outlook import EVERYONE, Outlook, estimated_starts
 from slotwise.formats.snapshot_file import write_snapshot
 from slotwise.model.cluster import Admission, Cluster, Node, Partition, Slot
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
@@ -102,7 +102,7 @@ def test_an_overdue_job_is_not_counted_on_to_end():
     plan = {"planned_start": NOW + 600, "planned_holds": {"n1": {"cpus": 4}}}
     snapshot.waiting = [WaitingJob("2", BOB, 0, shapes(1, 4, HOUR), **plan)]
     assert sizes(snapshot) == [(4, 600)]
-    assert slotwise.when(snapshot, cpus=8, time=60).start == NOW + lineup.GRACE
+    assert slotwise.when(snapshot, cpus=8, time=60).start == NOW + forecast.GRACE
 
 
 def test_reservations_admit_by_identity_or_by_length():
@@ -303,7 +303,7 @@ def test_estimates_wait_for_limits_and_begin_times():
 
 
 def test_estimates_far_down_a_long_queue_stay_close():
-    job, count = shapes(1, 8, HOUR), 2 * lineup.MOST_PLANS
+    job, count = shapes(1, 8, HOUR), 2 * forecast.MOST_PLANS
     snapshot = replace(empty(), waiting=[WaitingJob(str(n), BOB, n, job) for n in range(count)])
     starts = estimated_starts(snapshot)
     assert all(abs(starts[str(n)] - NOW - n // 3 * HOUR) <= HOUR for n in range(count))

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from slotwise.advice.outlook import Outlook, estimated_starts
 from slotwise.advice.when import when
 from slotwise.advice.why import why
 from slotwise.advice.windows import WindowQuery, windows
 from slotwise.advice.windows_by_node import offers
+from slotwise.engine.outlook import Outlook, estimated_starts
 from slotwise.model.job import NodeFilter, Scope, Shape, TaskGroup
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
@@ -20,24 +20,26 @@ SEEDS = range(int(os.environ.get("SLOTWISE_SEEDS", "400")) // 5)
 
 
 def holds_of(driver, taken):
-    cells, holds = list(taken.seats), {}
+    cells, holds = list(taken.allocation), {}
     for node, units, number in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
-        part, node = taken.option.parts[number], driver.nodes[node]
-        amounts = {name: units * need for name, need in zip(RESOURCES, part.need, strict=False)}
-        holds[node.name] = node.resources if part.whole or node.exclusive else amounts
+        chunk, node = taken.request.chunks[number], driver.nodes[node]
+        amounts = {name: units * need for name, need in zip(RESOURCES, chunk.need, strict=False)}
+        holds[node.name] = node.resources if chunk.whole or node.exclusive else amounts
     return holds
 
 
 def snapshot_of(driver, cluster, now):
     running = []
     for _, run in driver.running:
-        end = run.start + run.option.limit if run.option.limit < FOREVER else None
-        running.append(RunningJob(str(run.job.number), run.line.owner, run.start, end, holds_of(driver, run)))
+        end = run.start + run.request.limit if run.request.limit < FOREVER else None
+        running.append(
+            RunningJob(str(run.job.number), run.group.owner, run.start, end, holds_of(driver, run))
+        )
     waiting = []
-    for place, plan in enumerate(driver.engine.agenda.plans):
-        line, start = plan.job.line, plan.start if plan.start < FOREVER else None
-        shapes = sorted(line.shapes, key=lambda shape: shape is not line.shapes[plan.option.shape])
-        job = WaitingJob(f"w{place}", line.owner, 0, shapes, priority=-place, planned_start=start)
+    for place, plan in enumerate(driver.engine.policy.plans.items):
+        group, start = plan.job.group, plan.start if plan.start < FOREVER else None
+        shapes = sorted(group.shapes, key=lambda shape: shape is not group.shapes[plan.request.shape])
+        job = WaitingJob(f"w{place}", group.owner, 0, shapes, priority=-place, planned_start=start)
         waiting.append(replace(job, planned_holds=holds_of(driver, plan)))
     return Snapshot(now, "replay", cluster, running, waiting)
 
@@ -45,7 +47,7 @@ def snapshot_of(driver, cluster, now):
 def is_charged_what_it_holds(driver):
     """The engine's limits count what a job asked for, which a snapshot of a running job does not tell."""
     return not driver.engine.has_limits or all(
-        run.line.totals[0] == sum(held["cpus"] for held in holds_of(driver, run).values())
+        run.group.totals[0] == sum(held["cpus"] for held in holds_of(driver, run).values())
         for _, run in driver.running
     )
 
@@ -55,8 +57,8 @@ def at_some_passes(seed, check):
     driver, dice = Driver(cluster, asks), Dice(seed)
 
     def starts(shapes, owner):
-        line = driver.engine.line(shapes, owner)
-        return bool(line.options) and driver.engine.could_start(line)
+        group = driver.engine.group(shapes, owner)
+        return bool(group.requests) and driver.engine.could_start(group)
 
     def after_pass(now):
         if now < 60 * HOUR and dice.chance(0.15) and is_charged_what_it_holds(driver):

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from slotwise.engine.calendar import Clock
 from slotwise.engine.engine import Engine
+from slotwise.engine.timeline.calendar import Clock
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER
 
@@ -29,7 +29,7 @@ class Start(NamedTuple):
     task: int
     start: int
     end: int
-    seats: list[tuple[str, int]]
+    nodes: list[tuple[str, int]]
     """Each node, and the cpus asked of it."""
 
 
@@ -42,7 +42,7 @@ class Driver:
     def __init__(self, cluster, asks):
         self.engine = Engine(cluster, 0, Clock(), RESOURCES, True)
         self.asks = asks
-        self.nodes = self.engine.atlas.nodes
+        self.nodes = self.engine.node_index.nodes
         self.running, self.starts, self.refused = [], [], []
         self.promises = []
         """For each pass, the planned starts as (job, start), in order."""
@@ -70,7 +70,7 @@ class Driver:
     def _submit(self, number, ask):
         key = (id(ask.shapes), ask.owner)
         if key not in self._lines:
-            self._lines[key] = self.engine.line(ask.shapes, ask.owner)
+            self._lines[key] = self.engine.group(ask.shapes, ask.owner)
         eligible = max(ask.submit, ask.earliest)
         self.engine.submit(number, self._lines[key], ask.rank, ask.tasks, eligible, ask.max_running)
 
@@ -82,20 +82,20 @@ class Driver:
             self.preemptions.append((now, run.job.number, run.task))
         self.engine.preempted.clear()
         for run in started:
-            end = now + min(self.asks[run.job.number].run, run.option.limit)
+            end = now + min(self.asks[run.job.number].run, run.request.limit)
             self.running.append((end, run))
-            seats = sorted((node.name, need[0]) for node, need in self._needs(run))
-            self.starts.append(Start(run.job.number, run.task, now, end, seats))
+            allocation = sorted((node.name, need[0]) for node, need in self._needs(run))
+            self.starts.append(Start(run.job.number, run.task, now, end, allocation))
         self.refused += [job.number for job in self.engine.refused]
         self.engine.refused.clear()
-        self.promises.append([(plan.job.number, plan.start) for plan in self.engine.agenda.plans])
+        self.promises.append([(plan.job.number, plan.start) for plan in self.engine.policy.plans.items])
         self._check_nothing_is_overcommitted()
         self.after_pass(now)
 
     def _needs(self, run):
-        cells = list(run.seats)
-        for node, units, part in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
-            yield self.nodes[node], [amount * units for amount in run.option.parts[part].need]
+        cells = list(run.allocation)
+        for node, units, chunk in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
+            yield self.nodes[node], [amount * units for amount in run.request.chunks[chunk].need]
 
     def _machines(self, run):
         return {node.name.rpartition("@")[2] for node, _ in self._needs(run)}
@@ -104,12 +104,12 @@ class Driver:
         used, tenants, alone = Counter(), Counter(), set()
         machines = Counter(name for _, run in self.running for name in self._machines(run))
         for _, run in self.running:
-            if run.option.parts[0].whole and self.engine.atlas.is_carved:
+            if run.request.chunks[0].whole and self.engine.node_index.is_carved:
                 assert all(machines[name] == 1 for name in self._machines(run))
                 continue
             for node, need in self._needs(run):
                 tenants[node.name] += 1
-                if node.exclusive or run.option.parts[0].whole:
+                if node.exclusive or run.request.chunks[0].whole:
                     alone.add(node.name)
                 for name, amount in zip(RESOURCES, need, strict=False):
                     used[node.name, name] += amount

@@ -3,7 +3,7 @@
 import random
 
 from slotwise.model.cluster import Cluster, Node, Partition
-from slotwise.model.job import Comparison, NodeFilter, NodeSet, Owner, Scope, Shape, TaskGroup
+from slotwise.model.job import Comparison, NodeFilter, NodeSetRule, Owner, Scope, Shape, TaskGroup
 from slotwise.model.policy import EVERY_JOB, Policy
 from slotwise.model.priority import Limit, Priority
 from slotwise.model.reservation import Access, Reservation, Weekly
@@ -105,7 +105,7 @@ def _shapes(dice, cluster, unlimited):
     scope = Scope(
         dice.choice(["", "east", "west"]) if cluster.partitions else "",
         dice.choice(["r0", "*"]) if cluster.reservations and dice.chance(0.15) else "",
-        NodeSet(selection, "feature", ("ib", "fast")) if dice.chance(0.1) else None,
+        NodeSetRule(selection, "feature", ("ib", "fast")) if dice.chance(0.1) else None,
         dice.chance(0.1),
     )
     return [

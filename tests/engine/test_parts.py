@@ -9,8 +9,8 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
-from slotwise.engine.calendar import Clock
-from slotwise.engine.profile import Profile
+from slotwise.engine.timeline.calendar import Clock
+from slotwise.engine.timeline.profile import Profile
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import NodeFilter, Shape, TaskGroup
 from slotwise.model.reservation import Weekly

@@ -138,8 +138,8 @@ def test_no_room_idles_that_a_waiting_task_may_use_and_every_task_finishes_once(
 
     def check(now):
         """Plans are on the timeline, so whatever fits there delays none."""
-        for line in driver.engine.waiting_lines():
-            assert not driver.engine.could_start(line), now
+        for group in driver.engine.waiting_groups():
+            assert not driver.engine.could_start(group), now
 
     driver.after_pass = check
     starts, refused = outcome = driver.run()

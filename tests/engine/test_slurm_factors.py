@@ -4,11 +4,10 @@ from datetime import date
 
 import pytest
 
-from slotwise.engine.calendar import Clock
 from slotwise.engine.jobs import Job
-from slotwise.engine.slurm.accounts import Accounts
-from slotwise.engine.slurm.engine import SlurmEngine
-from slotwise.engine.slurm.periods import first_day_after
+from slotwise.engine.policies.slurm.policy import SlurmEngine
+from slotwise.engine.policies.slurm.priority import FairShareTree, first_day_after
+from slotwise.engine.timeline.calendar import Clock
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.slurm import PARENT_SHARES, Association, Multifactor, SlurmPolicy
 from tests.testbed.slurm_runs import replay, table
@@ -20,13 +19,13 @@ def amounts(text):
     return {name: int(amount.rstrip("M")) for name, amount in (each.split("=") for each in text.split(","))}
 
 
-def line_of(engine, job):
+def group_of(engine, job):
     asked, held = amounts(job["ReqTRES"]), amounts(job["AllocTRES"])
     nodes = asked["node"]
     each = {"cpus": held["cpu"] // nodes, "memory": held["mem"] // nodes, "gpus": held.get("gres/gpu", 0)}
     scope = Scope(job["Partition"], asked_cpus=asked["cpu"])
     shape = Shape([TaskGroup(nodes, each, 1)], int(job["TimelimitRaw"]) * 60, scope)
-    return engine.line([shape], Owner(job["User"], account=job["Account"], qos=job["QOS"]))
+    return engine.group([shape], Owner(job["User"], account=job["Account"], qos=job["QOS"]))
 
 
 @pytest.mark.parametrize("workload", MULTIFACTOR)
@@ -39,9 +38,9 @@ def test_the_fixed_factors_are_those_of_sprio(workload):
     assert len(shown) > 20
     for row in shown:
         job = jobs[row["JOBID"]]
-        line = line_of(engine, job)
+        group = group_of(engine, job)
         points = engine.factors.points(
-            line, engine.accounts.of(line.owner), qos[job["QOS"]], job["Partition"]
+            group, engine.accounts.of(group.owner), qos[job["QOS"]], job["Partition"]
         )
         real = [int(row[name]) for name in ("ASSOC", "JOBSIZE", "PARTITION", "QOS")]
         real.append(sum(amounts(row["TRES"]).values()) if row["TRES"] else 0)
@@ -55,7 +54,7 @@ def events_before(time, jobs):
 
 def factors(policy, used):
     """`used` is by account and user."""
-    accounts = Accounts(policy)
+    accounts = FairShareTree(policy)
     for key, amount in used.items():
         for member in accounts.members[key].lineage:
             member.used += float(amount)
@@ -122,7 +121,7 @@ def test_the_jobs_that_ran_give_the_priorities_of_sprio(workload):
     oldest = next(row for row in shown if int(row["AGE"]) < weights.age)
     then = int(jobs[oldest["JOBID"]]["Eligible"]) + round(int(oldest["AGE"]) / weights.age * weights.max_age)
     engine = SlurmEngine(cluster, then - 5 * weights.calc_period, Clock(), ["cpus", "memory", "gpus"], False)
-    cohorts = {name: engine._cohort(line_of(engine, job)) for name, job in jobs.items()}
+    cohorts = {name: engine._cohort(group_of(engine, job)) for name, job in jobs.items()}
     for time, is_start, name in sorted(events_before(then, jobs)):
         member, cost = cohorts[name].member, cohorts[name].cost
         if is_start:
@@ -132,5 +131,5 @@ def test_the_jobs_that_ran_give_the_priorities_of_sprio(workload):
     engine._periods.catch_up(then)
     for row in (each for each in shown if int(each["AGE"])):  # Slurm had not yet looked at the others
         cohort = cohorts[row["JOBID"]]
-        job = Job(0, cohort.line, 0, 1, int(jobs[row["JOBID"]]["Eligible"]))
+        job = Job(0, cohort.group, 0, 1, int(jobs[row["JOBID"]]["Eligible"]))
         assert engine._cohorts.priority(cohort, job) == pytest.approx(int(row["PRIORITY"]), abs=1), row

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from slotwise.advice.outlook import Outlook
 from slotwise.advice.when import when
+from slotwise.engine.outlook import Outlook
 from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node, Slot
 from slotwise.model.job import Owner
@@ -122,7 +122,7 @@ def test_what_when_promises_starts_at_once(seed):
     snapshot = picture(server.allocator, server.now, Owner(), {}, [])
     job = server.submit(**random_job(dice) | {"tasks": 1, "cap": 0})
     ask = server.asks[job]
-    answer = when(Outlook(snapshot), server.allocator.lines.line(ask).shapes, ask.owner)
+    answer = when(Outlook(snapshot), server.allocator.lines.group(ask).shapes, ask.owner)
     server.settle()
     assert answer.never == bool(server.allocator.refusal(ask))
     if answer.certain:
@@ -162,7 +162,7 @@ def test_submits_and_ends_alone_give_the_starts_of_a_replay(seed):
         driver.Ask(
             submit,
             run,
-            shapes.setdefault(id(line := server.allocator.lines.line(ask)), line.shapes),
+            shapes.setdefault(id(group := server.allocator.lines.group(ask)), group.shapes),
             ask.owner,
             tasks=job["tasks"],
             max_running=ask.max_running,
@@ -170,4 +170,4 @@ def test_submits_and_ends_alone_give_the_starts_of_a_replay(seed):
         for (submit, run, job), ask in zip(jobs, server.asks, strict=True)
     ]
     replayed = driver.play(cluster, asks).starts
-    assert starts == sorted((each.job, each.start, each.seats[0][0]) for each in replayed)
+    assert starts == sorted((each.job, each.start, each.allocation[0][0]) for each in replayed)

@@ -8,7 +8,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 import slotwise
-from slotwise.engine.usage import Usage
+from slotwise.engine.policies.backfill.usage import DecayedUsage
 from slotwise.inputs.example import generate
 from slotwise.model.cluster import Cluster, Node, Slot
 from tests.simulator.small import hosts, starts
@@ -61,7 +61,7 @@ def test_fair_share_remembers_usage_and_lets_it_fade(replay, more, first):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_usage_matches_a_sum_over_every_second(seed):
-    dice, usage = random.Random(seed), Usage(20, 0)
+    dice, usage = random.Random(seed), DecayedUsage(20, 0)
     accounts = [usage.open_account() for _ in range(3)]
     rates, used, fade = [1, 0, 0], [0.0] * 3, 0.5 ** (1 / 20)
     usage.change(vec[i64](accounts[:1]), 1.0)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Final
 
-from slotwise.advice.outlook import Outlook
 from slotwise.advice.why_reasons import Reason, refusals
 from slotwise.common.text import counted
+from slotwise.engine.outlook import Outlook
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.reservation import Reservation
@@ -62,7 +62,7 @@ def _beyond_limits(snapshot: Snapshot, shape: Shape, owner: Owner) -> list[Reaso
     """The policy's limits that it would break even on a pilot of its own."""
     alone = Cluster((Node("pilot", shape.groups[0].per_task),), policy=snapshot.cluster.policy)
     outlook = Outlook(Snapshot(snapshot.time, snapshot.source, alone))
-    return [] if outlook.board.line([shape], owner).options else refusals(outlook, [shape], owner)
+    return [] if outlook.state.group([shape], owner).requests else refusals(outlook, [shape], owner)
 
 
 def pilot_notices(snapshot: Snapshot) -> list[str]:

@@ -5,10 +5,10 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final
 
-from slotwise.advice.outlook import Outlook
 from slotwise.advice.pilot_outlook import pilot_notices, with_ends_reserved
 from slotwise.advice.when_changes import clock
 from slotwise.advice.windows import Survey, Window, WindowQuery, partitions_for, windows
+from slotwise.engine.outlook import Outlook
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
@@ -61,7 +61,7 @@ class Backfill:
             *self.snapshot.notices,
             *self._notices,
             *cuts,
-            *self._bars(),
+            *self._node_holds(),
             *self._widest_slot(),
             *pilot_notices(self.snapshot),
         ]
@@ -136,7 +136,7 @@ class Backfill:
 
     def _spent_limits(self) -> list[str]:
         """Those that leave no room for the smallest job that was asked about."""
-        if not self.outlook.board.engine.has_limits:
+        if not self.outlook.state.engine.has_limits:
             return []
         query = self.query
         surveys = (Survey(self.outlook, query, each) for each in partitions_for(self.outlook, query))
@@ -152,10 +152,10 @@ class Backfill:
         )
         return [text] if len(free) > 1 else []
 
-    def _bars(self) -> list[str]:
+    def _node_holds(self) -> list[str]:
         """Where no window is left, the partitions that would take no job of this identity."""
-        bars = []
+        node_holds = []
         for each in () if self.windows else partitions_for(self.outlook, self.query):
             rule = each.closed or (self.owner.user != ANYONE and each.admission.obstacle(self.owner))
-            bars += [f"Partition {each.name} {rule}."] if rule else []
-        return bars
+            node_holds += [f"Partition {each.name} {rule}."] if rule else []
+        return node_holds

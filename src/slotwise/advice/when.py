@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from slotwise.advice.outlook import Outlook
 from slotwise.advice.pilot_outlook import lasting, pilot_reasons
 from slotwise.advice.when_changes import Change, changes
 from slotwise.advice.why_reasons import Reason, endless, obstacles, refusals
-from slotwise.engine.jobs import Line
+from slotwise.engine.jobs import JobGroup
+from slotwise.engine.outlook import Outlook
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import CPUS, FOREVER, MEMORY
 from slotwise.model.snapshot import Snapshot
@@ -84,7 +84,7 @@ def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 
 
 
 def _has_room_then(outlook: Outlook, shapes: list[Shape], owner: Owner) -> bool:
-    return bool(shapes and outlook.board.line(shapes, owner).options)
+    return bool(shapes and outlook.state.group(shapes, owner).requests)
 
 
 def _with_pilots(answer: When, offers: list[Reason]) -> When:
@@ -107,27 +107,27 @@ def _with_pilots(answer: When, offers: list[Reason]) -> When:
 
 
 def _on_present_nodes(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int) -> When:
-    board, snapshot = outlook.board, outlook.snapshot
-    line = board.line(shapes, owner)
-    if not line.options:
+    state, snapshot = outlook.state, outlook.snapshot
+    group = state.group(shapes, owner)
+    if not group.requests:
         reasons, fixes = refusals(outlook, shapes, owner), changes(outlook, shapes[0], owner)
         never, hidden = all(each.never for each in reasons), _hidden_out_of_service(snapshot)
         return When(
             snapshot=snapshot, never=never, reasons=reasons, changes=fixes, certain=not hidden, hidden=hidden
         )
-    fits = _now(outlook, line)
+    fits = _now(outlook, group)
     if fits and after <= snapshot.time:
         return fits
-    start = outlook.forecast.start_of(outlook.forecast.board.line(shapes, owner), after)
+    start = outlook.forecast.start_of(outlook.forecast.state.group(shapes, owner), after)
     later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)
     if fits:
         return later
     hidden = list(
-        dict.fromkeys([*outlook.hidden_on(board.names_for(line)), *_hidden_out_of_service(snapshot)])
+        dict.fromkeys([*outlook.hidden_on(state.names_for(group)), *_hidden_out_of_service(snapshot)])
     )
     reasons, fixes = obstacles(outlook, shapes, owner), changes(outlook, shapes[0], owner)
     if start == FOREVER:
-        reasons += endless(snapshot, board.names_for(line))
+        reasons += endless(snapshot, state.names_for(group))
     return replace(later, certain=not hidden, hidden=hidden, reasons=reasons, changes=fixes)
 
 
@@ -143,46 +143,46 @@ def _ways_to_wait(outlook: Outlook, shapes: list[Shape]) -> Iterator[str]:
         yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
     for shape in shapes:
         asked = shape.groups[0].per_task
-        for each in outlook.board.atlas.partitions_for(shape.scope.partition):
+        for each in outlook.state.node_index.partitions_for(shape.scope.partition):
             if each.max_memory_per_cpu and asked.get(MEMORY, 0) > asked[CPUS] * each.max_memory_per_cpu:
                 yield f"Its memory costs more cpus in {each.name}. With several tasks, Slurm may add more."
 
 
 def _ways_ahead(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator[str]:
     """How a job that does not fit behind the others might start all the same."""
-    snapshot, line = outlook.snapshot, outlook.board.line(shapes, owner)
-    if not line.options:
+    snapshot, group = outlook.snapshot, outlook.state.group(shapes, owner)
+    if not group.requests:
         return
     if snapshot.preempts and snapshot.running:
         yield "The scheduler preempts, so it may stop running jobs to start this one."
-    if _may_outrank(snapshot, line):
+    if _may_outrank(snapshot, group):
         unplanned = outlook.unplanned
-        if unplanned.seats_now(unplanned.line(shapes, owner), 0, set()):
+        if unplanned.nodes_now(unplanned.group(shapes, owner), 0, set()):
             yield "Only waiting jobs are in its way. It starts now if its priority is higher than theirs."
 
 
-def _may_outrank(snapshot: Snapshot, line: Line) -> bool:
+def _may_outrank(snapshot: Snapshot, group: JobGroup) -> bool:
     policy = snapshot.cluster.policy
     if policy.keep_reservations:
         return False
     if not snapshot.first_come or policy.order != "fifo":
         return True
     tiers = {each.name: each.tier for each in snapshot.cluster.partitions}
-    own = max(tiers.get(shape.scope.partition, 0) for shape in line.shapes)
+    own = max(tiers.get(shape.scope.partition, 0) for shape in group.shapes)
     planned = (job.shapes[0] for job in snapshot.waiting if job.planned_holds and job.shapes)
     return any(tiers.get(shape.scope.partition, own) < own for shape in planned)
 
 
-def _now(outlook: Outlook, line: Line) -> When | None:
+def _now(outlook: Outlook, group: JobGroup) -> When | None:
     """Nodes on which nothing is hidden are tried first, since those make it certain."""
-    board, snapshot = outlook.board, outlook.snapshot
-    seconds = max(option.limit for option in line.options)
+    state, snapshot = outlook.state, outlook.snapshot
+    seconds = max(request.limit for request in group.requests)
     doubts = outlook.hidden_within(seconds)
-    doubtful = {node for each in doubts for node in board.slots_named(list(each.nodes))}
+    doubtful = {node for each in doubts for node in state.slots_named(list(each.nodes))}
     delay = snapshot.start_delay
     for spare, avoided in ((delay, doubtful), (delay, set()), (0, set())):
-        if seats := board.seats_now(line, spare, avoided):
-            nodes = [board.atlas.nodes[node].name for node in seats]
+        if allocation := state.nodes_now(group, spare, avoided):
+            nodes = [state.node_index.nodes[node].name for node in allocation]
             hidden = list(outlook.hidden_on(nodes, seconds))
             if spare < delay:
                 hidden.append(f"It only just fits, and the scheduler may take {delay} s to start it.")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import largest
-from slotwise.engine.board import Board
-from slotwise.engine.intake import nodes_of
+from slotwise.engine.admission import nodes_of
+from slotwise.engine.cluster_state import ClusterState
+from slotwise.engine.outlook import Outlook
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
 
@@ -42,10 +42,10 @@ class Change:
 
 def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
     """Those of one thing, the smallest first; or, if there is none, one of several things."""
-    trials = _Trials(outlook.board, owner)
+    trials = _Trials(outlook.state, owner)
     is_queue = outlook.snapshot.source == "queue"  # whose jobs cannot choose a partition
     others = [
-        name for name in outlook.board.atlas.partitions if name != shape.scope.partition and not is_queue
+        name for name in outlook.state.node_index.partitions if name != shape.scope.partition and not is_queue
     ]
     moved = [Shape(shape.groups, shape.limit, replace(shape.scope, partition=name)) for name in others]
     single = [each for each in moved if trials.starts(each)]
@@ -58,12 +58,12 @@ def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
 
 
 class _Trials:
-    def __init__(self, board: Board, owner: Owner) -> None:
-        self._board, self._owner = board, owner
+    def __init__(self, state: ClusterState, owner: Owner) -> None:
+        self._state, self._owner = state, owner
 
     def starts(self, shape: Shape) -> bool:
-        board = self._board
-        return bool(board.seats_now(board.line([shape], self._owner), board.snapshot.start_delay, set()))
+        state = self._state
+        return bool(state.nodes_now(state.group([shape], self._owner), state.snapshot.start_delay, set()))
 
     def grown(self, shape: Shape, name: str, wanted: Shape) -> Shape | None:
         """With as much of one thing as starts now. Times are whole minutes, as Slurm's are."""
@@ -89,7 +89,7 @@ class _Trials:
 
     def _least(self, shape: Shape, name: str) -> int:
         """A job is of no use with a sliver of its memory."""
-        size, partitions = _sizes(shape)[name], self._board.atlas.partitions_for(shape.scope.partition)
+        size, partitions = _sizes(shape)[name], self._state.node_index.partitions_for(shape.scope.partition)
         nodes = min([each.min_nodes for each in partitions], default=0)
         return min(size, {"time": MINUTE, "nodes": nodes, MEMORY: size // 16}.get(name) or 1)
 

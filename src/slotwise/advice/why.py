@@ -4,12 +4,12 @@ import re
 from dataclasses import dataclass, replace
 from typing import Final
 
-from slotwise.advice.outlook import Outlook
 from slotwise.advice.when import Advice, When, when_last
 from slotwise.advice.when_changes import Change, typed
 from slotwise.advice.why_reasons import MOST_NAMED, Reason, listed
 from slotwise.advice.why_states import eligible_by, own_reasons, schedulers_reason
-from slotwise.engine.lineup import in_order
+from slotwise.engine.forecast import in_order
+from slotwise.engine.outlook import Outlook
 from slotwise.errors import InputError
 from slotwise.model.snapshot import OWN_SOURCES, RunningJob, Snapshot, WaitingJob
 

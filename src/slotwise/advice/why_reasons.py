@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
-from slotwise.advice.outlook import Outlook, date_of
 from slotwise.advice.when_changes import clock
-from slotwise.engine.board import Bar, Board
-from slotwise.engine.calendar import LAST_DATE
-from slotwise.engine.jobs import Line
-from slotwise.engine.refusal import Refusal
-from slotwise.engine.shortage import Shortage
+from slotwise.common.refusals import word
+from slotwise.engine.cluster_state import ClusterState, NodeHold
+from slotwise.engine.holes import Shortage
+from slotwise.engine.jobs import JobGroup
+from slotwise.engine.outlook import Outlook, date_of
+from slotwise.engine.timeline.calendar import LAST_DATE
 from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import JOBS, NODES
+from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, GPUS, SIZES
 from slotwise.model.snapshot import Snapshot
-from slotwise.simulator.wording import word
 
 Kind = Literal[
     "held",
@@ -51,12 +51,12 @@ class Reason:
 def refusals(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason]:
     """For a job that would not start even if no other job were there."""
     snapshot = outlook.snapshot
-    mended = Board(_mended(snapshot), FOREVER)
-    line = mended.line(shapes, owner)
-    if not line.options:
+    mended = ClusterState(_mended(snapshot), FOREVER)
+    group = mended.group(shapes, owner)
+    if not group.requests:
         return [_refused(each) for each in mended.refusals(shapes, owner)]
-    found = [replace(_refused(each), never=False) for each in outlook.board.refusals(shapes, owner)]
-    names = {name.rpartition("@")[2] for name in mended.names_for(line)}
+    found = [replace(_refused(each), never=False) for each in outlook.state.refusals(shapes, owner)]
+    names = {name.rpartition("@")[2] for name in mended.names_for(group)}
     down = [node.name for node in snapshot.cluster.nodes if not node.available and node.name in names]
     if down and any(each.kind != "partition" for each in found):
         text = f"It needs nodes that are out of service: {listed(down)}."
@@ -66,19 +66,19 @@ def refusals(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason
 
 def obstacles(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason]:
     """For a job that could run, but not now."""
-    board = outlook.board
-    line = board.line(shapes, owner)
-    found = list(_limits(board, line))
-    if board.blocker:
-        text = f"Job {board.blocker} is first in the queue, and without backfill no job may pass it."
-        found.append(Reason("queue", text, facts={"job": board.blocker}))
-    for option in line.options:
-        partition = line.shapes[option.shape].scope.partition
-        for part in () if option.is_part else option.parts:
-            shortage = Shortage(board, outlook.unplanned, option, part, line.owner)
-            if shortage.room < part.units:
-                found += _resources(board, shortage, f" in partition {partition}" if partition else "")
-                found += _bars(board, shortage)
+    state = outlook.state
+    group = state.group(shapes, owner)
+    found = list(_limits(state, group))
+    if state.blocker:
+        text = f"Job {state.blocker} is first in the queue, and without backfill no job may pass it."
+        found.append(Reason("queue", text, facts={"job": state.blocker}))
+    for request in group.requests:
+        partition = group.shapes[request.shape].scope.partition
+        for chunk in () if request.is_preference else request.chunks:
+            shortage = Shortage(state, outlook.unplanned, request, chunk, group.owner)
+            if shortage.room < chunk.units:
+                found += _resources(state, shortage, f" in partition {partition}" if partition else "")
+                found += _node_holds(state, shortage)
     found = list({each.text: each for each in found}.values())
     return found or [Reason("resources", "Its parts do not all find room at once.")]
 
@@ -135,8 +135,8 @@ def _refused(refusal: Refusal) -> Reason:
     return Reason(kind, f"It {reason}: {detail}.", True, facts | numbers, fix)
 
 
-def _limits(board: Board, line: Line) -> Iterator[Reason]:
-    for bound, left, asked in board.standing(line):
+def _limits(state: ClusterState, group: JobGroup) -> Iterator[Reason]:
+    for bound, left, asked in state.standing(group):
         if asked > max(left, 0):
             used, most = bound.most - left, _amount(bound.most, bound.measure)
             text = f"It is held by {bound.holder}, {most}: it needs {asked:,}, with {used:,} in use."
@@ -146,16 +146,16 @@ def _limits(board: Board, line: Line) -> Iterator[Reason]:
             )
 
 
-def _resources(board: Board, shortage: Shortage, where: str) -> Iterator[Reason]:
-    part = shortage.part
-    if shortage.idle_room >= part.units:
+def _resources(state: ClusterState, shortage: Shortage, where: str) -> Iterator[Reason]:
+    chunk = shortage.chunk
+    if shortage.idle_room >= chunk.units:
         return
     is_explained = False
     for name, need, free, most in zip(
-        board.resources, part.need, shortage.free, shortage.most_free, strict=False
+        state.resources, chunk.need, shortage.free, shortage.most_free, strict=False
     ):
         asked, there, place = (
-            (need, most, " on one node") if need > most > 0 else (need * part.units, free, "")
+            (need, most, " on one node") if need > most > 0 else (need * chunk.units, free, "")
         )
         if asked > there:
             is_explained = True
@@ -164,42 +164,52 @@ def _resources(board: Board, shortage: Shortage, where: str) -> Iterator[Reason]
             yield Reason("resources", f"{text}: {asked - there:,} short.", facts=facts)
     if not is_explained:
         each = " and ".join(
-            _amount(n, name) for name, n in zip(board.resources, part.need, strict=False) if n
+            _amount(n, name) for name, n in zip(state.resources, chunk.need, strict=False) if n
         )
-        unit = "idle nodes" if part.whole else "nodes" if part.most == 1 else "tasks"
-        text = f"It needs {part.units:,} {unit} with {each} free, and finds {shortage.idle_room:,}{where}."
-        short = part.units - shortage.idle_room
-        facts = {"subject": unit, "asked": part.units, "available": shortage.idle_room, "short": short}
+        unit = "idle nodes" if chunk.whole else "nodes" if chunk.most == 1 else "tasks"
+        text = f"It needs {chunk.units:,} {unit} with {each} free, and finds {shortage.idle_room:,}{where}."
+        short = chunk.units - shortage.idle_room
+        facts = {"subject": unit, "asked": chunk.units, "available": shortage.idle_room, "short": short}
         yield Reason("resources", text.replace(f" 1 {unit}", f" 1 {unit[:-1]}", 1), facts=facts)
 
 
-def _bars(board: Board, shortage: Shortage) -> Iterator[Reason]:
+def _node_holds(state: ClusterState, shortage: Shortage) -> Iterator[Reason]:
     kinds: tuple[Kind, ...] = ("reservation", "plan", "hidden")
     for kind in kinds:
-        soonest = {bar.name: (bar, nodes) for bar, nodes in reversed(shortage.bars) if bar.kind == kind}
-        bars = sorted(soonest.values(), key=lambda each: each[0].start)
-        for bar, nodes in bars[:MOST_NAMED]:
-            yield _bar(board.snapshot, bar, [board.atlas.nodes[node].name for node in nodes])
-        if more := [bar.name for bar, _ in bars[MOST_NAMED:]]:
+        soonest = {
+            node_hold.name: (node_hold, nodes)
+            for node_hold, nodes in reversed(shortage.node_holds)
+            if node_hold.kind == kind
+        }
+        node_holds = sorted(soonest.values(), key=lambda each: each[0].start)
+        for node_hold, nodes in node_holds[:MOST_NAMED]:
+            yield _node_hold(state.snapshot, node_hold, [state.node_index.nodes[node].name for node in nodes])
+        if more := [node_hold.name for node_hold, _ in node_holds[MOST_NAMED:]]:
             yield Reason(kind, f"Further {kind}s are in the way: {listed(more)}.", facts={"names": more})
 
 
-def _bar(snapshot: Snapshot, bar: Bar, nodes: list[str]) -> Reason:
-    if bar.kind == "hidden":
-        return Reason("hidden", f"It cannot count on {listed(nodes)}. {bar.name}", facts={"nodes": nodes})
-    holder = f"Reservation {bar.name}" if bar.kind == "reservation" else f"The plan for job {bar.name}"
-    text = f"{holder} takes {listed(nodes)} from {moment(snapshot, bar.start)}"
-    if bar.start <= snapshot.time and bar.end < FOREVER:
-        text += f" until {moment(snapshot, bar.end)}"
-    elif bar.start > snapshot.time:
+def _node_hold(snapshot: Snapshot, node_hold: NodeHold, nodes: list[str]) -> Reason:
+    if node_hold.kind == "hidden":
+        return Reason(
+            "hidden", f"It cannot count on {listed(nodes)}. {node_hold.name}", facts={"nodes": nodes}
+        )
+    holder = (
+        f"Reservation {node_hold.name}"
+        if node_hold.kind == "reservation"
+        else f"The plan for job {node_hold.name}"
+    )
+    text = f"{holder} takes {listed(nodes)} from {moment(snapshot, node_hold.start)}"
+    if node_hold.start <= snapshot.time and node_hold.end < FOREVER:
+        text += f" until {moment(snapshot, node_hold.end)}"
+    elif node_hold.start > snapshot.time:
         text += ", before the job would end"
     facts = {
-        "name": bar.name,
+        "name": node_hold.name,
         "nodes": nodes,
-        "start": bar.start,
-        "end": bar.end if bar.end < FOREVER else None,
+        "start": node_hold.start,
+        "end": node_hold.end if node_hold.end < FOREVER else None,
     }
-    return Reason(bar.kind, f"{text}.", facts=facts)
+    return Reason(node_hold.kind, f"{text}.", facts=facts)
 
 
 def _amount(amount: int, name: str) -> str:

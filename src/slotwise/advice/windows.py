@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from slotwise.advice.outlook import Outlook
 from slotwise.engine.holes import Hole, Holes
+from slotwise.engine.outlook import Outlook
 from slotwise.model.cluster import Partition
 from slotwise.model.job import Comparison, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
@@ -85,7 +85,7 @@ class Survey:
         self.task = self._shape(task)
         self.on_node = self._shape({name: amount for name, amount in on_node.items() if amount})
         longest = partition.max_time or FOREVER
-        self.holes = Holes(outlook.board, self.task, self.on_node, self.owner, longest)
+        self.holes = Holes(outlook.state, self.task, self.on_node, self.owner, longest)
 
     def windows(self) -> list[Window]:
         query, most_nodes = self._query, self._most_nodes()
@@ -147,12 +147,12 @@ class Survey:
     def _longest_step(self, names: frozenset[str]) -> int:
         if not names:
             return FOREVER
-        steps, nodes = self.holes.steps, self._outlook.board.slots_named(list(names))
+        steps, nodes = self.holes.steps, self._outlook.state.slots_named(list(names))
         return max([steps[node][-1].seconds for node in nodes if node in steps], default=0)
 
     def _window(self, hole: Hole, certain: bool, hidden: tuple[str, ...], limit: str, nodes: int) -> Window:
         def free() -> dict[str, int]:
-            names = self._outlook.board.atlas.nodes
+            names = self._outlook.state.node_index.nodes
             return {names[s.node].name: s.cpus for s in self.holes.lasting(hole.seconds, nodes, hole.cpus)}
 
         seconds = None if hole.seconds == FOREVER else hole.seconds

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import Survey, WindowQuery, partitions_for
-from slotwise.engine.board import Bar
+from slotwise.common.refusals import word
+from slotwise.engine.cluster_state import NodeHold
 from slotwise.engine.holes import Step
+from slotwise.engine.outlook import Outlook
 from slotwise.model.cluster import Node
 from slotwise.model.job import NodeFilter
 from slotwise.model.resources import CPUS, DISK, FOREVER, GPUS, MEMORY, SWAP
-from slotwise.simulator.wording import word
 
 Cause = Literal[
     "", "down", "partition", "features", "build", "busy", "resources", "plan", "reservation", "hidden", "rule"
@@ -48,7 +48,7 @@ def offers(outlook: Outlook, query: WindowQuery) -> list[NodeOffer]:
     nodes = _Nodes(outlook, query)
     found = []
     for node in outlook.snapshot.cluster.nodes:
-        found += [nodes.offer(node, slot) for slot in outlook.board.slots_named([node.name])]
+        found += [nodes.offer(node, slot) for slot in outlook.state.slots_named([node.name])]
         if not node.available:
             found.append(NodeOffer(node.name, (), "down", f"is out of service {node.state}".strip()))
     return found
@@ -56,16 +56,16 @@ def offers(outlook: Outlook, query: WindowQuery) -> list[NodeOffer]:
 
 class _Nodes:
     def __init__(self, outlook: Outlook, query: WindowQuery) -> None:
-        self._board, self._query = outlook.board, query
+        self._state, self._query = outlook.state, query
         self._surveys = [(each, Survey(outlook, query, each)) for each in partitions_for(outlook, query)]
         self._shortest = max(1, query.min_seconds)
         self._owner = query.owner or outlook.snapshot.caller
-        self._featured = self._board.atlas.matching(NodeFilter(query.features))
-        self._built = self._board.atlas.matching(NodeFilter(comparisons=query.comparisons))
-        self._bars: dict[int, dict[int, list[Bar]]] = {}
+        self._featured = self._state.node_index.matching(NodeFilter(query.features))
+        self._built = self._state.node_index.matching(NodeFilter(comparisons=query.comparisons))
+        self._node_holds: dict[int, dict[int, list[NodeHold]]] = {}
 
     def offer(self, machine: Node, node: int) -> NodeOffer:
-        name = self._board.atlas.nodes[node].name
+        name = self._state.node_index.nodes[node].name
         surveys = [survey for partition, survey in self._surveys if machine.name in partition.nodes]
         if not surveys:
             where = f"partition {self._query.partition}" if self._query.partition else "any partition"
@@ -78,65 +78,67 @@ class _Nodes:
         offer = NodeOffer(name, tuple(_free_step(step, survey.holes.free(step)) for step in steps))
         if steps[0].seconds == FOREVER:
             return offer
-        return self._barred(offer, node, steps[0].seconds + 1, self._board.now + steps[0].seconds) or offer
+        return self._barred(offer, node, steps[0].seconds + 1, self._state.now + steps[0].seconds) or offer
 
     def _nothing(self, name: str, node: int, survey: Survey) -> NodeOffer:
-        board = self._board
+        state = self._state
         if not self._featured >> node & 1:
-            lacking = self._query.features - board.atlas.nodes[node].features
+            lacking = self._query.features - state.node_index.nodes[node].features
             return NodeOffer(name, (), "features", f"lacks the feature {', '.join(sorted(lacking))}")
         if not self._built >> node & 1:
             return NodeOffer(name, (), "build", "is not built as asked")
-        barred = self._barred(NodeOffer(name), node, self._shortest, board.now)
-        profile = board.fit.timeline.profiles[node]
+        barred = self._barred(NodeOffer(name), node, self._shortest, state.now)
+        profile = state.fit.timeline.profiles[node]
         is_full = profile.free_now(0) <= 0 or (
-            board.atlas.nodes[node].exclusive and profile.free_now(0) < profile.capacity[0]
+            state.node_index.nodes[node].exclusive and profile.free_now(0) < profile.capacity[0]
         )
         if is_full and not (barred and barred.cause != "reservation" and barred.blocked_in == 0):
             return NodeOffer(name, (), "busy", "is busy")
         return barred or self._unusable(name, node, survey)
 
     def _unusable(self, name: str, node: int, survey: Survey) -> NodeOffer:
-        board = self._board
-        if board.blocker:
+        state = self._state
+        if state.blocker:
             return NodeOffer(
-                name, (), "plan", f"waits for job {board.blocker}: no backfill", board.blocker, 0
+                name, (), "plan", f"waits for job {state.blocker}: no backfill", state.blocker, 0
             )
-        line = board.line([survey.on_node], self._owner)
-        if not line.options:
-            reason, detail = word(board.refusals([survey.on_node], self._owner)[0])
+        group = state.group([survey.on_node], self._owner)
+        if not group.requests:
+            reason, detail = word(state.refusals([survey.on_node], self._owner)[0])
             return NodeOffer(name, (), "rule", f"takes no such job, which {reason} ({detail})")
-        need, profile = line.options[-1].parts[0].need, board.fit.timeline.profiles[node]
+        need, profile = group.requests[-1].chunks[0].need, state.fit.timeline.profiles[node]
         short = [
             f"{max(0, profile.free_now(column))} of the {need[column]} {resource} asked for"
-            for column, resource in enumerate(board.resources)
+            for column, resource in enumerate(state.resources)
             if resource != CPUS and profile.free_now(column) < need[column]
         ]
         return NodeOffer(name, (), "resources", f"has only {' and '.join(short)}" if short else "has no room")
 
     def _barred(self, offer: NodeOffer, node: int, limit: int, since: int) -> NodeOffer | None:
         """With the plan or reservation that is in the way of a job of that limit, if one is."""
-        board = self._board
-        end = board.now + limit + board.snapshot.start_delay + board.snapshot.cluster.policy.cycle
-        bars = [bar for bar in self._bars_on(limit).get(node, []) if bar.start < end]
-        if not bars:
+        state = self._state
+        end = state.now + limit + state.snapshot.start_delay + state.snapshot.cluster.policy.cycle
+        node_holds = [
+            node_hold for node_hold in self._node_holds_on(limit).get(node, []) if node_hold.start < end
+        ]
+        if not node_holds:
             return None
-        bar = next((each for each in bars if each.start >= since), bars[-1])
-        wait = bar.start - board.now
-        if bar.kind == "hidden":
+        node_hold = next((each for each in node_holds if each.start >= since), node_holds[-1])
+        wait = node_hold.start - state.now
+        if node_hold.kind == "hidden":
             return replace(offer, cause="hidden", reason="is likely kept for another job", blocked_in=wait)
-        cause: Cause = "plan" if bar.kind == "plan" else "reservation"
-        reason = f"is kept for {'job' if cause == 'plan' else 'reservation'} {bar.name}"
-        return replace(offer, cause=cause, reason=reason, blocker=bar.name, blocked_in=wait)
+        cause: Cause = "plan" if node_hold.kind == "plan" else "reservation"
+        reason = f"is kept for {'job' if cause == 'plan' else 'reservation'} {node_hold.name}"
+        return replace(offer, cause=cause, reason=reason, blocker=node_hold.name, blocked_in=wait)
 
-    def _bars_on(self, limit: int) -> dict[int, list[Bar]]:
-        admitting = sum(limit <= each.access.max_time for each in self._board.snapshot.cluster.reservations)
-        if admitting not in self._bars:
-            by_node = self._bars[admitting] = {}
-            for bar in self._board.bars_for(self._owner, limit):
-                for node in bar.nodes:
-                    by_node.setdefault(node, []).append(bar)
-        return self._bars[admitting]
+    def _node_holds_on(self, limit: int) -> dict[int, list[NodeHold]]:
+        admitting = sum(limit <= each.access.max_time for each in self._state.snapshot.cluster.reservations)
+        if admitting not in self._node_holds:
+            by_node = self._node_holds[admitting] = {}
+            for node_hold in self._state.node_holds_for(self._owner, limit):
+                for node in node_hold.nodes:
+                    by_node.setdefault(node, []).append(node_hold)
+        return self._node_holds[admitting]
 
 
 def _free_step(step: Step, free: dict[str, int]) -> FreeStep:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from slotwise.advice import when as view
-from slotwise.advice.outlook import Outlook
 from slotwise.common.arguments import number, parsed
 from slotwise.common.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.common.quantities import parse_duration, parse_size
+from slotwise.engine.outlook import Outlook
 from slotwise.errors import InputError
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY

@@ -1,4 +1,4 @@
-"""Jobs as the engine keeps them: waiting in lines, then running on nodes."""
+"""Jobs as the engine keeps them: waiting in groups, then running on nodes."""
 
 from bisect import bisect
 from typing import Final
@@ -6,8 +6,11 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.model.priority import JOBS
+from slotwise.model.refusal import LimitHolder
 from slotwise.common.heap import less
-from slotwise.engine.request import Option
+from slotwise.engine.placement.builder import CPU_STAGE
+from slotwise.engine.placement.request import Request
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER
 
@@ -18,12 +21,12 @@ NO_ROW: Final = -1
 class Job:
     """A rigid job, or an array of `tasks` equal ones that start one by one."""
 
-    def __init__(self, number: i64, line: "Line", rank: i64, tasks: i64, eligible: i64) -> None:
+    def __init__(self, number: i64, group: "JobGroup", rank: i64, tasks: i64, eligible: i64) -> None:
         self.number: Final = number
         """Unique, and higher for jobs submitted later."""
-        self.line: Final = line
+        self.group: Final = group
         self.rank: Final = rank
-        """Within a line, lower ranks go first; equal ones go by number."""
+        """Within a group, lower ranks go first; equal ones go by number."""
         self.eligible: Final = eligible
         self.waiting: i64 = tasks
         """Tasks that are neither running, finished nor planned."""
@@ -32,7 +35,7 @@ class Job:
         """The tasks that were preempted, of which the first `_resumed` have started again."""
         self._resumed: i64 = 0
         self.withdrawn = False
-        """It has left its line, whose list still has it."""
+        """It has left its group, whose list still has it."""
 
     def precedes(self, other: "Job") -> bool:
         return less(self.rank, self.number, other.rank, other.number)
@@ -57,15 +60,45 @@ _NO_JOBS: Final[list[Job]] = []
 
 
 @mypyc_attr(acyclic=True)
-class Line:
+class LimitCounter:
+    """What is left of one limit."""
+
+    def __init__(self, holder: LimitHolder, measure: str, most: int, counts_distinct_nodes: bool) -> None:
+        self.holder: Final = holder
+        self.measure: Final = measure
+        self.most: Final = most
+        self.left: i64 = min(most, FOREVER)
+        self.is_per_job: Final = holder.per == "job"
+        """Each job has all of it, so nothing is ever charged."""
+        self.is_tested_early: Final = measure == JOBS or not holder.is_slurms()
+        """Slurm tests counts of jobs before it looks for nodes, and its other limits after."""
+        self.counts_distinct_nodes: Final = counts_distinct_nodes
+        self.jobs_on: Final[dict[int, int]] = {}
+
+
+@mypyc_attr(acyclic=True)
+class Charge:
+    """What one task takes of a limit. One that does not bind is only counted."""
+
+    def __init__(self, counter: LimitCounter, amount: i64, binds: bool) -> None:
+        self.counter: Final = counter
+        self.amount: Final = amount
+        self.binds: Final = binds
+
+    def is_short(self) -> bool:
+        return self.binds and self.amount > self.counter.left
+
+
+@mypyc_attr(acyclic=True)
+class JobGroup:
     """The waiting jobs that ask for the same thing, in order. If the first does not fit, none does."""
 
-    def __init__(self, shapes: list[Shape], owner: Owner, options: list[Option]) -> None:
+    def __init__(self, shapes: list[Shape], owner: Owner, requests: list[Request]) -> None:
         self.shapes: Final = shapes
         self.owner: Final = owner
-        self.options: Final = options
-        self.plain: Final = len(options) == 1 and len(options[0].parts) == 1
-        shortest, fewest_cpus = _least_of(options)
+        self.requests: Final = requests
+        self.plain: Final = len(requests) == 1 and len(requests[0].chunks) == 1
+        shortest, fewest_cpus = _least_of(requests)
         self.shortest: Final = shortest
         self.fewest_cpus: Final = fewest_cpus
         """The least limit, and the fewest cpus of one node, with which it could start."""
@@ -75,14 +108,14 @@ class Line:
         """Those of its first job, or FOREVER."""
         self.own_rank: i64 = 0
         self.eligible: i64 = 0
-        """Also the first job's, kept here so that ranking a long queue reads one object for each line."""
+        """Also the first job's, kept here so that ranking a long queue reads one object for each group."""
         self._first: Job | None = None
         self._others = _NO_JOBS
         self._gone: i64 = 0
         """How many of the others, from the front, have moved on."""
         self._withdrawn: i64 = 0
 
-        # Kept by the sieve and the catalog
+        # Kept by the filter and the request builder
         self.missing: i64 = 0
         """Room for at least this many units must be freed before it is worth trying again."""
         self.credited: i64 = -1
@@ -92,31 +125,31 @@ class Line:
         self.possible_until: i64 = -FOREVER
         """Until then it is known that reservations leave it a gap."""
 
-        # Kept by its ranking and the ranker
+        # Kept by its ranking and the prioritizer
         self.listed_rank: i64 = FOREVER
         self.listed_number: i64 = FOREVER
         self.rebuilt: i64 = 0
         self.shortlisted: i64 = 0
         self.points = 0.0
-        self.payer: i64 = 0
+        self.targets: i64 = 0
         self.seconds: i64 = 0
         """How long its jobs count as: their limit, or a prediction."""
         self.points_a_second = 0.0
 
         # Kept by the predictor and the express lane
-        self.user_habit: i64 = 0
-        self.own_habit: i64 = 0
+        self.user_history: i64 = 0
+        self.own_history: i64 = 0
         self.limit_root = 0.0
         self.express_failed: i64 = -1
 
         # Kept by the limits
-        self.charges = vec[i64]()
+        self.charges = vec[Charge]()
         self.parked = False
         """A limit keeps it out of the queue."""
 
         # Kept by the shares and the preemptor
         self.tier: i64 = 0
-        self.holding: i64 = 0
+        self.job_share: i64 = 0
         self.share: i64 = 0
         """The dominant share of the cluster that one task takes."""
         self.totals = vec[i64]()
@@ -130,6 +163,20 @@ class Line:
 
     def is_queued(self) -> bool:
         return self.size > 0 and not self.parked
+
+    def partition(self) -> str:
+        """The one whose QOS, billing and priority count for it."""
+        return self.requests[0].partition
+
+    def short_counter(self) -> LimitCounter | None:
+        """A limit that has too little left for one of its tasks."""
+        for charge in self.charges:
+            if charge.is_short():
+                return charge.counter
+        return None
+
+    def is_within_limits(self) -> bool:
+        return self.short_counter() is None
 
     def work(self) -> i64:
         """Cpus times `seconds`."""
@@ -185,7 +232,7 @@ class Line:
             self._sweep()
 
     def clear(self) -> None:
-        """A line and its jobs refer to each other, and the garbage collector does not see them."""
+        """A group and its jobs refer to each other, and the garbage collector does not see them."""
         self.size, self._first, self._others = 0, None, _NO_JOBS
 
     def _skip_withdrawn(self) -> None:
@@ -209,32 +256,32 @@ class Line:
         self.own_rank, self.eligible = job.rank, job.eligible
 
 
-class Lines:
-    """A list of lines that keeps its memory when it shrinks, which a `list` does not."""
+class GroupList:
+    """A list of groups that keeps its memory when it shrinks, which a `list` does not."""
 
     def __init__(self) -> None:
         self.size: i64 = 0
-        self.items = vec[Line]()
+        self.items = vec[JobGroup]()
 
-    def push(self, line: Line) -> None:
+    def push(self, group: JobGroup) -> None:
         if self.size == len(self.items):
-            self.items = append(self.items, line)
+            self.items = append(self.items, group)
         else:
-            self.items[self.size] = line
+            self.items[self.size] = group
         self.size += 1
 
-    def pop(self) -> Line:
+    def pop(self) -> JobGroup:
         self.size -= 1
         return self.items[self.size]
 
 
-def _least_of(options: list[Option]) -> tuple[i64, i64]:
+def _least_of(requests: list[Request]) -> tuple[i64, i64]:
     limit: i64 = FOREVER
     cpus: i64 = FOREVER
-    for option in options:
-        limit = min(limit, option.limit)
-        for part in option.parts:
-            cpus = min(cpus, part.floor[0])
+    for request in requests:
+        limit = min(limit, request.limit)
+        for chunk in request.chunks:
+            cpus = min(cpus, chunk.floor[0])
     return limit, cpus
 
 
@@ -246,27 +293,29 @@ def _place(job: Job) -> tuple[int, int]:
 class Run:
     """One attempt at a job, or at one task of an array."""
 
-    def __init__(self, job: Job, option: Option, seats: vec[i64], start: i64, backfilled: bool) -> None:
+    def __init__(
+        self, job: Job, request: Request, allocation: vec[i64], start: i64, backfilled: bool
+    ) -> None:
         self.job: Final = job
-        self.line: Final = job.line
+        self.group: Final = job.group
         self.is_repeat: Final = job.has_repeats()
         self.task: Final = job.next_task()
-        self.option: Final = option
-        self.seats: Final = seats
+        self.request: Final = request
+        self.allocation: Final = allocation
         self.start: Final = start
-        self.end: i64 = option.end(start)
-        """Until then it holds its seats."""
+        self.end: i64 = request.end(start)
+        """Until then it holds its nodes."""
         self.backfilled: Final = backfilled
         """Whether it started ahead of a job that precedes it."""
         self.over = False
         """It has finished or been preempted."""
         self.events: i64 = 0
         """How many jobs had arrived or ended when it began."""
-        self.lifted = False
+        self.released = False
         """It is off the timeline while the preemptor tries what that would free."""
 
 
-class Runs:
+class RunList:
     """Runs in the order in which they started. Those that are over are cleared out now and then."""
 
     def __init__(self) -> None:
@@ -281,3 +330,31 @@ class Runs:
         if 2 * self._over > len(self.items):
             self.items = [run for run in self.items if not run.over]
             self._over = 0
+
+
+@mypyc_attr(acyclic=True)
+class BackfillReservation:
+    """The start and the nodes that a blocked job is given, and that backfill may not delay: its *plan*."""
+
+    def __init__(self, job: Job) -> None:
+        self.job: Final = job
+        self.request = job.group.requests[0]
+        self.start: i64 = FOREVER
+        """FOREVER for a claim."""
+        self.stage: i64 = CPU_STAGE
+        self.partial: Request | None = None
+        """What a claim holds in place of its request, before the last stage."""
+        self.allocation = vec[i64]()
+        self.equals: i64 = 0
+        """How many plans just after it are known to equal it. While it cannot move, nor can they."""
+        self.seen: i64 = 0
+        """The timeline's version when it last could not start earlier."""
+        self.candidates = vec[i64]()
+        """For a plain job: all the nodes that may have room before its start."""
+        self.rooms = vec[i64]()
+        """The most room that each of them has."""
+        self.candidate_room: i64 = 0
+        """The sum of those. An earlier start needs it to reach the job's units."""
+
+    def held(self) -> Request:
+        return self.request if self.start < FOREVER or self.partial is None else self.partial

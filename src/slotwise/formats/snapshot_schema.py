@@ -301,7 +301,7 @@ class NodeFilter(Record):
     hosts: Names = NONE
 
 
-class NodeSet(Record):
+class NodeSetRule(Record):
     selection: SetSelection
     attribute: SetAttribute
     values: tuple[str, ...] = ()
@@ -310,7 +310,7 @@ class NodeSet(Record):
 class Scope(Record):
     partition: str = ""
     reservation: str = ""
-    node_set: NodeSet | None = None
+    node_set: NodeSetRule | None = None
     exclusive: bool = False
     asked_cpus: Amount = 0
 
@@ -400,6 +400,7 @@ class Snapshot(Record):
     preempts: bool = False
     node_ends: dict[str, Time] = {}
     pilot_sites: list[PilotSite] = []
+    priorities_until: Time | None = None
 
 
 class Document(Record):

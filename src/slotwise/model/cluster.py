@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from datetime import tzinfo
 
 from slotwise.model.classes import Sharing
-from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
 from slotwise.model.reservation import Reservation
 from slotwise.model.resources import CPUS
@@ -57,20 +56,6 @@ class Admission:
     denied_accounts: frozenset[str] = frozenset()
     denied_qos: frozenset[str] = frozenset()
 
-    def obstacle(self, owner: Owner) -> str:
-        """The rule that keeps the owner out, such as "admits only the groups a, b". Empty if none does."""
-        for kind, allowed, held in (
-            ("users", self.users, frozenset([owner.user])),
-            ("groups", self.groups, owner.other_groups | {owner.group}),
-            ("accounts", self.accounts, frozenset([owner.account])),
-            ("QOS", self.qos, frozenset([owner.qos])),
-        ):
-            if allowed and allowed.isdisjoint(held):
-                return f"admits only the {kind} {', '.join(sorted(allowed))}"
-        if owner.account in self.denied_accounts:
-            return f"bars the account {owner.account}"
-        return f"bars the QOS {owner.qos}" if owner.qos in self.denied_qos else ""
-
 
 @dataclass(frozen=True)
 class Partition:
@@ -99,6 +84,10 @@ class Partition:
     """Each job gets whole nodes."""
     tier: int = 0
     """Jobs in a higher tier go first, whatever their priority."""
+
+    def has_job_rules(self) -> bool:
+        """Whether it may refuse or change a job, for more than its nodes and its time."""
+        return self != Partition(self.name, self.nodes, self.max_time, self.default, tier=self.tier)
 
 
 @dataclass(frozen=True)

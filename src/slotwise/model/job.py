@@ -5,6 +5,8 @@ from typing import Final, Literal
 
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.model.resources import CPUS
+
 ANY_RESERVATION: Final = "*"
 """As a job's reservation: it must run inside one, whichever admits it."""
 
@@ -44,9 +46,12 @@ class NodeFilter:
     hosts: frozenset[str] = frozenset()
     """Empty allows every host."""
 
+    def is_open(self) -> bool:
+        return not (self.features or self.os or self.arch or self.comparisons or self.hosts)
+
 
 @dataclass(frozen=True)
-class NodeSet:
+class NodeSetRule:
     """Makes a job's nodes alike in one attribute.
 
     With `oneof` they all share one of the values; with `firstof`, the first value that could ever
@@ -64,7 +69,7 @@ class Scope:
 
     partition: str = ""
     reservation: str = ""
-    node_set: NodeSet | None = None
+    node_set: NodeSetRule | None = None
     exclusive: bool = False
     """The job shares its nodes with no other."""
     asked_cpus: int = 0
@@ -89,6 +94,10 @@ class TaskGroup:
         """Exactly this many on each node, but for one that takes the remainder. 0 is any number."""
         self.nodes: Final = nodes
 
+    def together(self) -> int:
+        """How many must share a node."""
+        return int(min(self.tasks_per_node, self.tasks)) or 1
+
 
 @mypyc_attr(acyclic=True)
 class Shape:
@@ -98,3 +107,14 @@ class Shape:
         self.groups: Final = groups
         self.limit: Final = limit
         self.scope: Final = scope
+
+    def cpus(self) -> int:
+        return sum([int(each.tasks) * each.per_task[CPUS] for each in self.groups])
+
+    def nodes(self) -> int:
+        """How many it takes, or 0 if its tasks may spread."""
+        counts = [-(-each.tasks // each.tasks_per_node) if each.tasks_per_node else 0 for each in self.groups]
+        return sum(counts) if all(counts) else 0
+
+
+from slotwise.model.job import NodeSetRule as NodeSet  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -51,6 +51,11 @@ class Policy:
     slurm_limits: "SlurmPolicy | None" = None
     """Slurm's rules, where another policy takes their place. The limits of its accounting still hold."""
 
+    def has_express_lane(self) -> bool:
+        """It lets jobs pass a plan, so there must be plans, and they must not be promises."""
+        has_plans = self.backfill != "none" and self.reservation_depth > 0
+        return self.express_limit > 0 and has_plans and not self.keep_reservations
+
     def accounting(self) -> "SlurmPolicy | None":
         """Whose associations and QOS limit jobs."""
         rules = self.slurm or self.slurm_limits

@@ -16,6 +16,9 @@ SIZES: Final = (MEMORY, DISK, SWAP)
 CLASS_SLOTS: Final = "class:"
 """Prefix of the resources that cap a class's tasks on a node, as Maui's `[batch:4]` does."""
 
+PARTITION_CPUS: Final = "cpus of partition "
+"""Prefix of the resources that stand for a partition's cap on the cpus of each node."""
+
 FOREVER: Final = 1 << 61
 """A time that never comes, and the limit of a job that has none. Twice it still fits 64 bits."""
 
@@ -24,6 +27,11 @@ LATEST_TIME: Final = 1 << 53
 
 LARGEST_AMOUNT: Final = 1 << 40
 """The largest amount of a resource that input may state."""
+
+
+def is_real(resource: str) -> bool:
+    """False for one that only stands for a cap."""
+    return not resource.startswith((CLASS_SLOTS, PARTITION_CPUS))
 
 
 def round_up(amount: i64, step: i64) -> i64:

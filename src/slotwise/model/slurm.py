@@ -14,6 +14,7 @@ ROOT: Final = "root"
 """The account at the top of the tree."""
 NOBODY: Final = "(nobody)"
 """The user of jobs that name none."""
+USUAL_QOS: Final = "normal"
 PARENT_SHARES: Final = -1
 """Fairshare=parent."""
 BILLING: Final = "billing"
@@ -59,6 +60,15 @@ class AccountTree:
     def of(self, owner: Owner) -> Association:
         """A job that names no account runs in its user's first."""
         return self.association(owner.account or self._defaults.get(owner.user, ROOT), owner.user or NOBODY)
+
+    def lineage_of(self, owner: Owner) -> list[Association]:
+        own = self.of(owner)
+        return [own, *self.lineage(own.account)]
+
+    def qos_of(self, owner: Owner) -> str:
+        """The one that a job names, or else the nearest default."""
+        defaults = (each.default_qos for each in self.lineage_of(owner) if each.default_qos)
+        return owner.qos or next(defaults, USUAL_QOS)
 
     def lineage(self, account: str) -> list[Association]:
         """An account and those above it, up to the root. Accounts that are each other's parents end there."""
@@ -137,6 +147,10 @@ class Multifactor:
     flags: tuple[str, ...] = ()
     """PriorityFlags: those of PRIORITY_FLAGS."""
 
+    def is_by_age_alone(self) -> bool:
+        others = (self.association, self.fair_share, self.job_size, self.partition, self.qos)
+        return not (any(others) or any(self.resources.values()))
+
 
 PRIORITY_FLAGS: Final = frozenset(
     [
@@ -187,3 +201,14 @@ class SlurmPolicy:
     """AccountingStorageEnforce has `limits`, `safe` or `all`."""
     least_loaded: bool = False
     """SelectTypeParameters=CR_LLN."""
+
+    def qos_named(self, name: str) -> Qos:
+        """One that is not listed has no priority and no limits."""
+        return next((each for each in self.qos if each.name == name), None) or Qos(name)
+
+    def limiting_qos(self, name: str, partition: str) -> list[Qos]:
+        """A job's QOS and its partition's, the stronger first."""
+        own, rules = self.qos_named(name), self.partitions.get(partition)
+        if rules is None or rules.qos in ("", name):
+            return [own]
+        return [own, self.qos_named(rules.qos)] if own.overrides_partition else [self.qos_named(rules.qos), own]

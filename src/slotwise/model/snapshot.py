@@ -13,9 +13,6 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 
 WaitState = Literal["idle", "held", "dependent", "deferred"]
 
-OWN_SOURCES: Final = ("replay", "queue")
-"""Those that Slotwise's own engine schedules."""
-
 AT_ITS_CAP: Final = "at its cap"
 """As a waiting array's reason: it runs as many tasks as it may, and so stands in no other job's way."""
 
@@ -205,6 +202,8 @@ class Snapshot:
     node_ends: dict[str, int] = field(default_factory=dict)
     """By the node of a pilot, when its tasks must have ended."""
     pilot_sites: list[PilotSite] = field(default_factory=list)
+    priorities_until: int | None = None
+    """When the priorities of waiting jobs are next worked out, if that happens at set times."""
 
     @property
     def traits(self) -> SourceTraits:

@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from slotwise.common.refusals import word
 from slotwise.engine.jobs import Run
 from slotwise.engine.live import LiveEngine
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, GPUS, round_up
-from slotwise.queue.demand import Ask, Demand, Lines
+from slotwise.queue.demand import Ask, Demand, JobGroups
 from slotwise.queue.devices import Devices, Holds, Stock, without_gpus
 from slotwise.queue.lifetimes import Lifetimes
-from slotwise.simulator.wording import word
 
 __all__ = ["Allocator", "Ask", "Decisions", "Grant", "Readiness"]
 
@@ -78,14 +78,14 @@ class Allocator:
         self._last_gpus: Collection[str] = ()
         self._taken_choices: set[Choice] = set()
         """Those of which too few GPUs are free. Their jobs ask for nothing until one is released."""
-        self._whole: Lines | None = None
-        """The lines with no GPU withheld, which say what can never run."""
+        self._whole: JobGroups | None = None
+        """The groups with no GPU withheld, which say what can never run."""
         self._build(cluster, now)
 
     def refusal(self, ask: Ask) -> str:
         """Why it can never run here, or "". A cluster without cpus refuses nothing: jobs wait for some."""
         if self._whole is None:
-            self._whole = Lines(self.cluster, self._new_engine(self.cluster), self._lifetimes)
+            self._whole = JobGroups(self.cluster, self._new_engine(self.cluster), self._lifetimes)
         refusal = self._whole.refusal(ask) if self.engine.measures.capacity[0] else None
         return "" if refusal is None else "{} ({})".format(*word(refusal))
 
@@ -104,7 +104,7 @@ class Allocator:
         demand = self.demands.get(job) or self._open(job, ask)
         demand.grants += 1
         grant = Grant(job, self._stock.machine_of(slot), slot, devices, start)
-        self._seat(grant, demand, False)
+        self._adopt(grant, demand, False)
         return grant
 
     def release(self, grant: Grant, now: int) -> None:
@@ -175,7 +175,7 @@ class Allocator:
 
     def within_limits(self, job: int, tasks: int, taken: Counter[int]) -> int:
         """How many of these the policy's limits let start, beside those `taken`, to which they are added."""
-        charges = list(self.demands[job].line.charges) if job in self.demands else []
+        charges = list(self.demands[job].group.charges) if job in self.demands else []
         costs = dict(zip(charges[::2], charges[1::2], strict=True))
         rooms = [(self.engine.limits.left(each) - taken[each]) // cost for each, cost in costs.items()]
         tasks = max(min([tasks, *rooms]), 0)
@@ -200,7 +200,7 @@ class Allocator:
             self.engine.set_waiting(demand.job, tasks - demand.held_back)
             if not demand.wanted and not demand.grants:
                 self.engine.close(demand.job)
-                self.lines.count(demand.line, -1)
+                self.lines.count(demand.group, -1)
                 del self.demands[number]
         self._changed.clear()
 
@@ -212,11 +212,11 @@ class Allocator:
         usable = self._without_withheld(cluster) if self.withheld_gpus else cluster
         self.engine = self._new_engine(usable)
         self._lifetimes, self._is_stale = Lifetimes(cluster, self._ends, now), False
-        self.lines = Lines(usable, self.engine, self._lifetimes)
+        self.lines = JobGroups(usable, self.engine, self._lifetimes)
         self._whole = self.lines if usable is cluster else None
         self.held_back: dict[Run, Demand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
-        self._stock = Stock(usable, self.engine.atlas.nodes)
+        self._stock = Stock(usable, self.engine.node_index.nodes)
         self._grants: dict[Run, Grant] = {}
         self._stopping: dict[Grant, Demand] = {}
         fair_share = self.engine.fair_share()
@@ -238,13 +238,13 @@ class Allocator:
         self._usage = self.usage()
         self._build(cluster, now)
         for number, demand in self.demands.items():
-            demand.job.line.clear()
-            ask, line = demand.ask, self.lines.line(demand.ask)
-            self.lines.count(line, 1)
-            demand.line, demand.held_back = line, 0
-            demand.job = self.engine.open(number, line, ask.submit, ask.is_array, ask.max_running)
+            demand.job.group.clear()
+            ask, group = demand.ask, self.lines.group(demand.ask)
+            self.lines.count(group, 1)
+            demand.group, demand.held_back = group, 0
+            demand.job = self.engine.open(number, group, ask.submit, ask.is_array, ask.max_running)
         for grant, old in list(self.tenures.items()):
-            self._seat(grant, old.demand, old.run.is_repeat)
+            self._adopt(grant, old.demand, old.run.is_repeat)
             if old.is_stopping:
                 run = self.tenures[grant].run
                 self.engine.end(run)
@@ -252,34 +252,36 @@ class Allocator:
         self._changed = dict(sorted(self.demands.items()))
 
     def _open(self, number: int, ask: Ask) -> Demand:
-        line = self.lines.line(ask)
-        self.lines.count(line, 1)
-        job = self.engine.open(number, line, ask.submit, ask.is_array, ask.max_running)
-        demand = self.demands[number] = Demand(ask, line, job)
+        group = self.lines.group(ask)
+        self.lines.count(group, 1)
+        job = self.engine.open(number, group, ask.submit, ask.is_array, ask.max_running)
+        demand = self.demands[number] = Demand(ask, group, job)
         return demand
 
-    def _seat(self, grant: Grant, demand: Demand, is_repeat: bool) -> None:
+    def _adopt(self, grant: Grant, demand: Demand, is_repeat: bool) -> None:
         node, whole = self._place_of(grant, demand)
-        option = self.engine.catalog.imposed(self.lines.shape(demand.ask, whole), demand.ask.owner)
-        if node is not None and option.parts[0].whole:
-            node = self.engine.atlas.first_slot[node]
-        seats = vec[i64]([] if node is None else [node, 1, 0])
-        run = self.engine.adopt(demand.job, option, seats, round_up(grant.start, self._cycle), is_repeat)
-        self._enter(grant, Tenure(demand, run, self.engine.holds(option, seats)))
+        request = self.engine.builder.imposed(self.lines.shape(demand.ask, whole), demand.ask.owner)
+        if node is not None and request.chunks[0].whole:
+            node = self.engine.node_index.first_slot[node]
+        allocation = vec[i64]([] if node is None else [node, 1, 0])
+        run = self.engine.adopt(
+            demand.job, request, allocation, round_up(grant.start, self._cycle), is_repeat
+        )
+        self._enter(grant, Tenure(demand, run, self.engine.holds(request, allocation)))
 
     def _place_of(self, grant: Grant, demand: Demand) -> tuple[int | None, bool]:
         """The engine's node for a task that runs, and whether it takes the whole machine.
 
         If the machine has been carved anew, that is a slot with room for it, or else all of them.
         """
-        atlas, whole = self.engine.atlas, demand.ask.whole_machine
-        first, count = atlas.span(grant.slot)
-        if count and atlas.nodes[first].name == grant.slot:
+        node_index, whole = self.engine.node_index, demand.ask.whole_machine
+        first, count = node_index.span(grant.slot)
+        if count and node_index.nodes[first].name == grant.slot:
             return first, whole
-        first, count = atlas.span(grant.node)
+        first, count = node_index.span(grant.node)
         need = self.lines.shape(demand.ask, whole).groups[0].per_task
         for node in range(first, first + count):
-            if count == 1 or self._stock.has(atlas.nodes[node].name, need, grant.devices):
+            if count == 1 or self._stock.has(node_index.nodes[node].name, need, grant.devices):
                 return node, whole
         return (first if count else None), True
 
@@ -332,7 +334,7 @@ class Allocator:
     def _hand_out(self, now: int, readiness: ReadinessCheck) -> list[Grant]:
         granted = []
         for run, demand in list(self.held_back.items()):
-            holds = self.engine.holds(run.option, run.seats)
+            holds = self.engine.holds(run.request, run.allocation)
             devices = self._stock.pick(holds, self._last_gpus) if demand.wanted else None
             if devices is None or (self._stopping and not self._is_within_limits(run)):
                 continue
@@ -366,9 +368,9 @@ class Allocator:
         return devices
 
     def _is_within_limits(self, run: Run) -> bool:
-        if not len(run.line.charges):
+        if not len(run.group.charges):
             return True
-        return self.engine.is_within_limits_beside(run, [each.job.line for each in self._stopping.values()])
+        return self.engine.is_within_limits_beside(run, [each.job.group for each in self._stopping.values()])
 
     def _drop_held_back(self, demand: Demand, kept: int) -> None:
         for run in [run for run, each in self.held_back.items() if each is demand][kept:]:

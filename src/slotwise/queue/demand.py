@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from slotwise.engine.jobs import Job, Line
+from slotwise.engine.jobs import Job, JobGroup
 from slotwise.engine.live import LiveEngine
-from slotwise.engine.refusal import Refusal
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import ANY_NODE, ANYWHERE, NodeFilter, Owner, Scope, Shape, TaskGroup
+from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, SIZES
 from slotwise.queue.lifetimes import Lifetimes
 
@@ -40,12 +40,12 @@ class Ask:
 class Demand:
     """A job with tasks that wait or run."""
 
-    __slots__ = ("ask", "grants", "held_back", "is_put_off", "job", "line", "stopping", "wanted")
+    __slots__ = ("ask", "grants", "held_back", "is_put_off", "job", "group", "stopping", "wanted")
 
-    def __init__(self, ask: Ask, line: Line, job: Job) -> None:
+    def __init__(self, ask: Ask, group: JobGroup, job: Job) -> None:
         self.ask = ask
-        self.line = line
-        """The one for its kind of ask. An array's job is in a line of its own."""
+        self.group = group
+        """The one for its kind of ask. An array's job is in a group of its own."""
         self.job = job
         self.wanted = 0
         self.grants = 0
@@ -57,20 +57,20 @@ class Demand:
         """Its next task has room but may not start yet, so it asks for no more."""
 
 
-class Lines:
-    """One engine's line for each kind of ask."""
+class JobGroups:
+    """One engine's group for each kind of ask."""
 
     def __init__(self, cluster: Cluster, engine: LiveEngine, lifetimes: Lifetimes) -> None:
         self._engine = engine
         self._lifetimes = lifetimes
         self._is_pool = cluster.is_pool
         self._stated = set(engine.measures.resources)
-        self._lines: dict[Kind, Line] = {}
-        self._jobs: dict[Line, int] = {}
+        self._lines: dict[Kind, JobGroup] = {}
+        self._jobs: dict[JobGroup, int] = {}
         """How many open jobs each has."""
         self._prune_at = MOST_KEPT
 
-    def line(self, ask: Ask) -> Line:
+    def group(self, ask: Ask) -> JobGroup:
         kind = (
             ask.owner,
             tuple(ask.resources.items()),
@@ -79,20 +79,20 @@ class Lines:
             ask.seconds,
             ask.avoided,
         )
-        line = self._lines.get(kind)
-        if line is None:
+        group = self._lines.get(kind)
+        if group is None:
             if len(self._lines) >= self._prune_at:
                 self._prune()
             nodes = self._lifetimes.nodes_for(FOREVER if ask.whole_machine else ask.seconds, ask.avoided)
             if nodes is None or self._lacking(ask):
-                line = Line([_shape(ask.resources, ask.limit, ask.whole_machine)], ask.owner, [])
+                group = JobGroup([_shape(ask.resources, ask.limit, ask.whole_machine)], ask.owner, [])
             else:
-                line = self._engine.line([self.shape(ask, ask.whole_machine, nodes)], ask.owner)
-            self._lines[kind], self._jobs[line] = line, 0
-        return line
+                group = self._engine.group([self.shape(ask, ask.whole_machine, nodes)], ask.owner)
+            self._lines[kind], self._jobs[group] = group, 0
+        return group
 
-    def count(self, line: Line, jobs: int) -> None:
-        self._jobs[line] += jobs
+    def count(self, group: JobGroup, jobs: int) -> None:
+        self._jobs[group] += jobs
 
     def shape(self, ask: Ask, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
         """Without the resources that no node has."""
@@ -102,8 +102,12 @@ class Lines:
     def refusal(self, ask: Ask) -> Refusal | None:
         if lacking := self._lacking(ask):
             return Refusal("more than there is", lacking, ask.resources[lacking], 0)
-        line = self.line(ask)
-        return None if line.options and self._engine.catalog.is_possible(line) else self._engine.refusal(line)
+        group = self.group(ask)
+        return (
+            None
+            if group.requests and self._engine.builder.is_possible(group)
+            else self._engine.refusal(group)
+        )
 
     def _lacking(self, ask: Ask) -> str:
         """As in a replay, a size that no node states is left out, and on a pool all but cpus are."""
@@ -111,15 +115,17 @@ class Lines:
         return lacking[0] if lacking and not self._is_pool else ""
 
     def _prune(self) -> None:
-        for kind, line in list(self._lines.items()):
-            if not self._jobs[line]:
-                del self._lines[kind], self._jobs[line]
-                self._engine.forget(line)
+        for kind, group in list(self._lines.items()):
+            if not self._jobs[group]:
+                del self._lines[kind], self._jobs[group]
+                self._engine.forget(group)
         self._prune_at = max(MOST_KEPT, 2 * len(self._lines))
 
 
 def _shape(
     resources: dict[str, int], limit: int | None, whole_machine: bool, nodes: NodeFilter = ANY_NODE
 ) -> Shape:
-    groups = [TaskGroup(1, {CPUS: 1} | resources, 1, nodes)]
-    return Shape(groups, FOREVER if limit is None else limit, WHOLE_MACHINE if whole_machine else ANYWHERE)
+    task_groups = [TaskGroup(1, {CPUS: 1} | resources, 1, nodes)]
+    return Shape(
+        task_groups, FOREVER if limit is None else limit, WHOLE_MACHINE if whole_machine else ANYWHERE
+    )

@@ -79,5 +79,5 @@ def _idle(allocator: Allocator, demand: Demand) -> WaitingJob:
 def _shapes(allocator: Allocator, ask: Ask) -> list[Shape]:
     """The engine's leave out the sizes that no node states, which a pilot that is yet to come needs."""
     if allocator.cluster.nodes:
-        return allocator.lines.line(ask).shapes
+        return allocator.lines.group(ask).shapes
     return [Shape([TaskGroup(1, {CPUS: 1} | ask.resources, 1)], ask.limit or FOREVER)]

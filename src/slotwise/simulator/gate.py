@@ -9,13 +9,13 @@ from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
 from slotwise.engine.engine import Engine
-from slotwise.engine.jobs import Line
+from slotwise.engine.jobs import JobGroup
 
 
 class Arrival:
-    def __init__(self, number: i64, line: Line, rank: i64, tasks: i64, earliest: i64, cap: i64) -> None:
+    def __init__(self, number: i64, group: JobGroup, rank: i64, tasks: i64, earliest: i64, cap: i64) -> None:
         self.number: Final = number
-        self.line: Final = line
+        self.group: Final = group
         self.rank: Final = rank
         self.tasks: Final = tasks
         self.earliest: Final = earliest
@@ -25,34 +25,34 @@ class Arrival:
 
 class Gate:
     def __init__(self, members: vec[i64], edges: vec[i64]) -> None:
-        """A group is the jobs that share an id for which others wait.
+        """A prerequisite is the jobs that share an id for which others wait.
 
-        `members` are triples of a job's number, its group and its tasks. `edges` are pairs of a group
+        `members` are triples of a job's number, its prerequisite and its tasks. `edges` are pairs of a prerequisite
         and the number of a job that waits for it.
         """
         self.dependent: Final[dict[int, Arrival]] = {}
         self.opened = vec[i64]()
         """Pairs: the number of a job that was kept, and the second in which it was let through."""
-        self._group_of: Final[dict[int, int]] = {}
+        self._prerequisite_of: Final[dict[int, int]] = {}
         self._tasks_left: Final[dict[int, int]] = {}
         self._followers: Final[dict[int, list[int]]] = {}
-        self._groups_awaited: Final[dict[int, int]] = {}
+        self._awaited: Final[dict[int, int]] = {}
         self._timed: Final[Heap[Arrival]] = Heap()
         for at in range(0, len(members), 3):
-            group = members[at + 1]
-            self._group_of[members[at]] = group
-            self._tasks_left[group] = self._tasks_left.get(group, 0) + members[at + 2]
+            prerequisite = members[at + 1]
+            self._prerequisite_of[members[at]] = prerequisite
+            self._tasks_left[prerequisite] = self._tasks_left.get(prerequisite, 0) + members[at + 2]
         for at in range(0, len(edges), 2):
             follower = edges[at + 1]
             self._followers.setdefault(edges[at], []).append(follower)
-            self._groups_awaited[follower] = self._groups_awaited.get(follower, 0) + 1
+            self._awaited[follower] = self._awaited.get(follower, 0) + 1
 
     def keeps(
-        self, number: i64, line: Line, rank: i64, tasks: i64, earliest: i64, cap: i64, now: i64
+        self, number: i64, group: JobGroup, rank: i64, tasks: i64, earliest: i64, cap: i64, now: i64
     ) -> bool:
         """Takes a job that has just been submitted, if it has to wait."""
-        job = Arrival(number, line, rank, tasks, earliest, cap)
-        if self._groups_awaited.get(number, 0):
+        job = Arrival(number, group, rank, tasks, earliest, cap)
+        if self._awaited.get(number, 0):
             self.dependent[number] = job
         elif earliest > now:
             self._timed.push(earliest, number, job)
@@ -62,15 +62,15 @@ class Gate:
 
     def note_end(self, number: i64, tasks: i64, now: i64) -> None:
         """Some tasks of a job have finished, or never will."""
-        group = self._group_of.get(number)
-        if group is None:
+        prerequisite = self._prerequisite_of.get(number)
+        if prerequisite is None:
             return
-        self._tasks_left[group] -= tasks
-        if self._tasks_left[group]:
+        self._tasks_left[prerequisite] -= tasks
+        if self._tasks_left[prerequisite]:
             return
-        for follower in self._followers.pop(group, []):
-            self._groups_awaited[follower] -= 1
-            if not self._groups_awaited[follower] and follower in self.dependent:
+        for follower in self._followers.pop(prerequisite, []):
+            self._awaited[follower] -= 1
+            if not self._awaited[follower] and follower in self.dependent:
                 job = self.dependent.pop(follower)
                 self._timed.push(max(job.earliest, now), job.number, job)
 
@@ -78,10 +78,10 @@ class Gate:
         return self._timed.key()
 
     def let_through(self, engine: Engine, now: i64, second: i64) -> None:
-        """Each gets a line of its own, since it starts to age later than its number says."""
+        """Each gets a group of its own, since it starts to age later than its number says."""
         while self._timed.key() <= now:
             job = self._timed.top()
             self._timed.pop()
-            line = engine.line(job.line.shapes, job.line.owner) if job.line.options else job.line
-            engine.submit(job.number, line, job.rank, job.tasks, second, job.cap)
+            group = engine.group(job.group.shapes, job.group.owner) if job.group.requests else job.group
+            engine.submit(job.number, group, job.rank, job.tasks, second, job.cap)
             self.opened = append(append(self.opened, job.number), second)

@@ -75,7 +75,7 @@ class _Instant:
         for place, row in enumerate(jobs.iter_rows(named=True)):
             eligible = max(row["submit"], row.get("earliest_start") or 0)
             job = Job(row["number"], asks.take(ask[place], engine), 0, row["left"], eligible)
-            if job.line.options:
+            if job.group.requests:
                 queue.append((job, self._waiting(job, row)))
         return queue
 
@@ -91,7 +91,7 @@ class _Instant:
         return left.with_columns(left=pl.len().over("number")).unique("number", maintain_order=True)
 
     def _running(self, run: Run, row: Row) -> RunningJob:
-        start, limit = run.start + self._epoch, run.option.time_limit
+        start, limit = run.start + self._epoch, run.request.time_limit
         has_own_id = "task" in self._stage.jobs and row["task"] is not None
         return RunningJob(
             f"{row['job_id']}_{row['task']}"
@@ -100,8 +100,8 @@ class _Instant:
             owner_of(row),
             start,
             start + limit if limit < FOREVER else None,
-            self._engine.holds(run.option, run.seats),
-            run.line.shapes[run.option.shape].scope.partition,
+            self._engine.holds(run.request, run.allocation),
+            run.group.shapes[run.request.shape].scope.partition,
             row["submit"] + self._epoch,
         )
 
@@ -112,7 +112,7 @@ class _Instant:
             str(row["job_id"]),
             owner_of(row),
             row["submit"] + self._epoch,
-            job.line.shapes,
+            job.group.shapes,
             job.waiting,
             state="dependent" if is_dependent else "deferred" if job.eligible > self._time else "idle",
             reason=f"after job {row['after']}" if is_dependent else "",

@@ -1,4 +1,4 @@
-"""The distinct things that a batch of jobs asks for. Each is a line of the engine while jobs need it."""
+"""The distinct things that a batch of jobs asks for. Each is a group of the engine while jobs need it."""
 
 # Compiled by mypyc.
 
@@ -8,7 +8,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.engine import Engine
-from slotwise.engine.jobs import Line
+from slotwise.engine.jobs import JobGroup
 from slotwise.simulator.layout import Layouts, Numbers, Terms
 
 LAYOUT: Final = ("limit", "nodes", "tasks", "tasks_per_node")
@@ -23,19 +23,19 @@ class Asks:
         self._resources: Final = resources
         self._layouts: Final = layouts
         self._width: Final[i64] = 2 + len(LAYOUT) + len(resources)
-        self._lines: Final[list[Line | None]] = [None] * (len(numbers) // self._width)
+        self._groups: Final[list[JobGroup | None]] = [None] * (len(numbers) // self._width)
 
-    def take(self, ask: i64, engine: Engine) -> Line:
+    def take(self, ask: i64, engine: Engine) -> JobGroup:
         row = ask * self._width
-        line = self._lines[ask]
-        if line is None:
-            line = self._lines[ask] = self._make(row, engine)
+        group = self._groups[ask]
+        if group is None:
+            group = self._groups[ask] = self._make(row, engine)
         self._numbers[row] -= 1
         if not self._numbers[row]:
-            self._lines[ask] = None
-        return line
+            self._groups[ask] = None
+        return group
 
-    def _make(self, row: i64, engine: Engine) -> Line:
+    def _make(self, row: i64, engine: Engine) -> JobGroup:
         cells = self._numbers
         terms, limit = self._terms[cells[row + 1]], cells[row + 2]
         totals: dict[str, int] = {}
@@ -45,16 +45,16 @@ class Asks:
                 totals[name] = cells[cell]
             cell += 1
         numbers = Numbers(totals, cells[row + 3], cells[row + 4], cells[row + 5])
-        line = engine.line(self._layouts.shapes(numbers, limit, terms), terms.owner)
-        if line.options:
-            return line
+        group = engine.group(self._layouts.shapes(numbers, limit, terms), terms.owner)
+        if group.requests:
+            return group
         others = [
-            engine.line(self._layouts.shapes(each, limit, terms), terms.owner)
+            engine.group(self._layouts.shapes(each, limit, terms), terms.owner)
             for each in self._layouts.fallbacks(numbers, terms)
         ]
-        usable = [other for other in others if other.options]
+        usable = [other for other in others if other.requests]
         if others and not usable and (shapes := self._layouts.uneven(numbers, limit, terms)):
-            uneven = engine.line(shapes, terms.owner)
-            if uneven.options:
+            uneven = engine.group(shapes, terms.owner)
+            if uneven.requests:
                 return uneven
-        return (usable or others or [line])[0]
+        return (usable or others or [group])[0]

@@ -13,10 +13,10 @@ from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
 from slotwise.engine.engine import Engine
-from slotwise.engine.jobs import Line, Run
-from slotwise.engine.refusal import Refusal
-from slotwise.engine.request import SEAT
+from slotwise.engine.jobs import JobGroup, Run
+from slotwise.engine.placement.request import ENTRY
 from slotwise.errors import InputError
+from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, round_up
 from slotwise.simulator.job_groups import Asks
 
@@ -57,7 +57,7 @@ class Loop:
         """Triples: a row, and the start and end of an attempt that was preempted, in seconds."""
         self.reshaped: Final[list[tuple[int, int, int]]] = []
         """The row, cpus and limit of each job that ran in another shape than its first."""
-        self.places: Final = [node.name for node in engine.atlas.nodes]
+        self.places: Final = [node.name for node in engine.node_index.nodes]
         """The name of each node, then the names of the nodes of each job that had several."""
         self.place_of: Final = self.starts[:] if hosts else vec[i64]()
         """For each row, its index in those."""
@@ -69,7 +69,7 @@ class Loop:
         self._speeds: Final = vec[float](speeds)
         self._ends: Final[Heap[Run]] = Heap()
         """By when the engine learns of each end; the tie is the run time."""
-        self._explained: Final[dict[Line, int]] = {}
+        self._explained: Final[dict[JobGroup, int]] = {}
         self._cycle: Final[i64] = engine.cycle * tick
         self._began: Final = self.starts[:] if tick > 1 else vec[i64]()
         self._now = now
@@ -92,25 +92,25 @@ class Loop:
                 self._run_until(round_up(submit[job], self._cycle), FOREVER)
             tasks = size[job] if len(size) else i64(1)
             eligible = max(submit[job], earliest[job]) if len(earliest) else submit[job]
-            line, own_rank = asks.take(ask[job], engine), rank[job] if len(rank) else i64(0)
+            group, own_rank = asks.take(ask[job], engine), rank[job] if len(rank) else i64(0)
             most = cap[job] if len(cap) else i64(0)
             if gate is None:
-                engine.submit(self._row, line, own_rank, tasks, eligible, most)
-            elif not gate.keeps(self._row, line, own_rank, tasks, eligible, most, self._now):
-                engine.submit(self._row, line, own_rank, tasks, eligible // self.tick, most)
+                engine.submit(self._row, group, own_rank, tasks, eligible, most)
+            elif not gate.keeps(self._row, group, own_rank, tasks, eligible, most, self._now):
+                engine.submit(self._row, group, own_rank, tasks, eligible // self.tick, most)
             self._row += tasks
 
     def adopt_rows(self, asks: Asks, ask: vec[i64], rows: vec[i64]) -> vec[i64]:
         """Start jobs that were already running, and return those that find no room. They precede all fed."""
-        unseated = vec[i64]()
+        unplaced = vec[i64]()
         for job in range(len(rows)):
             self._row = max(self._row, rows[job] + 1)
             run = self._engine.start_at_once(rows[job], asks.take(ask[job], self._engine))
             if run is None:
-                unseated = append(unseated, rows[job])
+                unplaced = append(unplaced, rows[job])
             else:
                 self._begin(run)
-        return unseated
+        return unplaced
 
     def queue_rows(self, asks: Asks, ask: vec[i64], rows: vec[i64], eligible: vec[i64]) -> None:
         """Submit jobs that could not be adopted."""
@@ -189,11 +189,13 @@ class Loop:
 
     def _begin(self, run: Run) -> None:
         row, now = run.job.number + run.task, self._now
-        ticks, limit = self.runs[row], run.option.time_limit
-        if run.option.shape:
+        ticks, limit = self.runs[row], run.request.time_limit
+        if run.request.shape:
             ticks = _in_other_shape(run, ticks)
         if len(self._speeds):
-            slowest = min([self._speeds[run.seats[seat]] for seat in range(0, len(run.seats), SEAT)])
+            slowest = min(
+                [self._speeds[run.allocation[entry]] for entry in range(0, len(run.allocation), ENTRY)]
+            )
             ticks = max(i64(1), i64(float(ticks) / slowest + 0.5))
         if len(self._began):
             self._began[row] = now
@@ -213,23 +215,27 @@ class Loop:
         self.finished += 1
         if self.gate is not None:
             self.gate.note_end(run.job.number, 1, self._now)
-        if run.option.shape:
+        if run.request.shape:
             self.reshaped.append(
-                (row, _cpus(run, run.option.shape), run.job.line.shapes[run.option.shape].limit)
+                (row, _cpus(run, run.request.shape), run.job.group.shapes[run.request.shape].limit)
             )
         if len(self.place_of):
-            self.place_of[row] = run.seats[0] if len(run.seats) == SEAT else self._add_place(run.seats)
+            self.place_of[row] = (
+                run.allocation[0] if len(run.allocation) == ENTRY else self._add_place(run.allocation)
+            )
 
-    def _add_place(self, seats: vec[i64]) -> i64:
-        self.places.append(",".join([self.places[seats[seat]] for seat in range(0, len(seats), SEAT)]))
+    def _add_place(self, allocation: vec[i64]) -> i64:
+        self.places.append(
+            ",".join([self.places[allocation[entry]] for entry in range(0, len(allocation), ENTRY)])
+        )
         return len(self.places) - 1
 
     def _collect_refused(self) -> None:
         for job in self._engine.refused:
-            if job.line not in self._explained:
-                self._explained[job.line] = len(self.refusals)
-                self.refusals.append(self._engine.refusal(job.line))
-            self.refused = append(append(self.refused, job.number), self._explained[job.line])
+            if job.group not in self._explained:
+                self._explained[job.group] = len(self.refusals)
+                self.refusals.append(self._engine.refusal(job.group))
+            self.refused = append(append(self.refused, job.number), self._explained[job.group])
             if self.gate is not None:
                 self.gate.note_end(job.number, job.waiting, self._now)
         self._engine.refused.clear()
@@ -244,11 +250,16 @@ class Loop:
 
 def _in_other_shape(run: Run, seconds: int) -> i64:
     """Another shape changes the run time as it changes the limit, or else keeps the cpu time."""
-    first, chosen = int(run.job.line.shapes[0].limit), int(run.job.line.shapes[run.option.shape].limit)
+    first, chosen = int(run.job.group.shapes[0].limit), int(run.job.group.shapes[run.request.shape].limit)
     if max(first, chosen) < FOREVER:
         return max(1, min(seconds, first) * chosen // first)
-    return min(max(1, seconds * _cpus(run, 0) // _cpus(run, run.option.shape)), FOREVER)
+    return min(max(1, seconds * _cpus(run, 0) // _cpus(run, run.request.shape)), FOREVER)
 
 
 def _cpus(run: Run, shape: i64) -> int:
-    return sum([int(group.tasks) * group.per_task[CPUS] for group in run.job.line.shapes[shape].groups])
+    return sum(
+        [
+            int(task_group.tasks) * task_group.per_task[CPUS]
+            for task_group in run.job.group.shapes[shape].groups
+        ]
+    )

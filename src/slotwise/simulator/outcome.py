@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 import polars as pl
 
-from slotwise.engine.ledger import Ledger
+from slotwise.engine.policies.backfill.shares import ShareUsage
 from slotwise.formats.fields import unpack
 from slotwise.model.classes import Sharing
 from slotwise.model.resources import FOREVER
@@ -75,7 +75,7 @@ def preemptions(rows: pl.DataFrame, loop: Loop) -> tuple[pl.DataFrame, pl.Series
 
 
 def shares(
-    finished: pl.DataFrame, sharing: Sharing, ledger: Ledger, loop: Loop, period: tuple[int, int]
+    finished: pl.DataFrame, sharing: Sharing, ledger: ShareUsage, loop: Loop, period: tuple[int, int]
 ) -> pl.DataFrame:
     readings, width = list(loop.readings), 1 + 3 * len(ledger.classes)
     before, after = (_reading_at(time, readings, width) for time in period)

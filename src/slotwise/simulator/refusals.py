@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from slotwise.engine.refusal import Refusal
+from slotwise.common.refusals import word
 from slotwise.formats.history import Skipped
-from slotwise.simulator.wording import word
+from slotwise.model.refusal import Refusal
 
 
 def worded(refusals: list[Refusal]) -> pl.DataFrame:

@@ -8,24 +8,25 @@ import polars as pl
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from slotwise.common import refusals as wording
 from slotwise.common.system import no_garbage_collection
-from slotwise.engine.calendar import Clock
 from slotwise.engine.engine import Engine
-from slotwise.engine.refusal import Refusal
+from slotwise.engine.timeline.calendar import Clock
 from slotwise.errors import InputError
-from slotwise.formats.history import History, Skipped, in_ticks, with_milliseconds
+from slotwise.formats.history import CARRIED, History, Skipped, in_ticks, with_milliseconds
 from slotwise.inputs.modelled import split_columns
 from slotwise.inputs.opening import lead_in_end
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
+from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, round_up
-from slotwise.simulator import outcome, refusals, wording
+from slotwise.simulator import outcome, refusals
 from slotwise.simulator.asks import AskReader
 from slotwise.simulator.columns import BATCH, to_vec
 from slotwise.simulator.layout import Layouts
 from slotwise.simulator.loop import NEVER, Loop
 from slotwise.simulator.order import JobRow, Order, ranks
-from slotwise.simulator.statistics import CARRIED, Summary, period, summarize
+from slotwise.simulator.statistics import Summary, summarize, utilization_period
 from slotwise.simulator.tasks import jobs_and_rows
 
 if TYPE_CHECKING:
@@ -103,7 +104,7 @@ class Stage:
         self.engine = _engine_for(cluster)(
             cluster, now // tick, clock, self.reader.resources, "reservation" in steering
         )
-        nodes = self.engine.atlas.nodes
+        nodes = self.engine.node_index.nodes
         speeds = _speeds(nodes) if cluster.scale_run_times else []
         runs, gate = to_vec(self.rows[in_ticks("run", tick)]), _gate(self.jobs, tick)
         self.loop = Loop(self.engine, now, runs, speeds, hosts and len(nodes) > 1, tick, gate)
@@ -174,7 +175,7 @@ def schedule(
     if (
         cluster.sharing.classes
         and engine.ledger
-        and (span := period(finished, preemptions, lead_in_end(records)))
+        and (span := utilization_period(finished, preemptions, lead_in_end(records)))
     ):
         shares = outcome.shares(finished, cluster.sharing, engine.ledger, loop, span)
     return Schedule(
@@ -199,7 +200,7 @@ def _without_order(policy: Policy) -> Policy:
 def _engine_for(cluster: Cluster) -> type[Engine]:
     if cluster.policy.slurm is None:
         return Engine
-    from slotwise.engine.slurm.engine import SlurmEngine
+    from slotwise.engine.policies.slurm.policy import SlurmEngine
 
     return SlurmEngine
 

@@ -9,7 +9,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.common.batch_system import Size
-from slotwise.engine.jobs import Job, Line, Run
+from slotwise.engine.jobs import Job, JobGroup, Run
 from slotwise.engine.live import LiveEngine
 from slotwise.formats.history import History
 from slotwise.model.cluster import Cluster
@@ -62,7 +62,7 @@ class ReplayedSite:
         self._date, self._now, self._cpus = date, date, past.cpus
         self._backfills = past.cluster.policy.backfill != "none"
         self._engine = LiveEngine(past.cluster, date)
-        self._lines: dict[tuple[int, int, str], Line] = {}
+        self._groups: dict[tuple[int, int, str], JobGroup] = {}
         self._ends: list[tuple[int, int, Run]] = []
         self._submitted = 0
         self._own: dict[Job, Arrival] = {}
@@ -136,8 +136,8 @@ class ReplayedSite:
         while (arrival := self._next) and arrival.submit <= self._now:
             job = self._open(arrival.cpus, arrival.limit, arrival.user, arrival.submit)
             if arrival.start <= self._date:
-                option = job.line.options[0]
-                run = self._engine.adopt(job, option, option.only_seat, arrival.start, False)
+                request = job.group.requests[0]
+                run = self._engine.adopt(job, request, request.only_allocation, arrival.start, False)
                 heappush(self._ends, (arrival.start + arrival.run, job.number, run))
             else:
                 self._own[job] = arrival
@@ -145,10 +145,10 @@ class ReplayedSite:
             self._next = next(self._arrivals, None)
 
     def _open(self, cpus: int, limit: int, user: str, submit: int) -> Job:
-        if (key := (cpus, limit, user)) not in self._lines:
-            self._lines[key] = self._engine.line([Shape([TaskGroup(cpus, {CPUS: 1})], limit)], Owner(user))
+        if (key := (cpus, limit, user)) not in self._groups:
+            self._groups[key] = self._engine.group([Shape([TaskGroup(cpus, {CPUS: 1})], limit)], Owner(user))
         self._submitted += 1
-        return self._engine.open(self._submitted, self._lines[key], submit, False, 0)
+        return self._engine.open(self._submitted, self._groups[key], submit, False, 0)
 
     def _begin(self, run: Run) -> None:
         if arrival := self._own.pop(run.job, None):

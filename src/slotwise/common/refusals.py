@@ -1,0 +1,84 @@
+"""The words for the engine's refusals, and for whose limit or which rule is in the way."""
+
+from slotwise.model.refusal import LimitHolder, PartitionRule, Refusal
+from slotwise.model.resources import MEMORY, SIZES
+
+
+def word(refusal: Refusal) -> tuple[str, str]:
+    """The reason, which many jobs share, and the particulars of this one."""
+    subject = subject_of(refusal)
+    unit = " MB" if subject in SIZES else ""
+    asked, there = f"{refusal.asked}{unit}", f"{refusal.available}{unit}"
+    words = {
+        "unknown partition": ("names an unknown partition", f"the cluster has no partition {subject}"),
+        "unknown reservation": ("names an unknown reservation", f"the cluster has no reservation {subject}"),
+        "partition rule": ("is turned away by its partition", f"{subject} {rule_words(refusal.rule)}" if refusal.rule else ""),
+        "not admitted": ("is not admitted to its reservation", f"the access list of {subject} leaves it out"),
+        "limit too long": (
+            "asks for more time than its partition allows",
+            f"{asked} s; {subject} allows {there} s",
+        ),
+        "no such node": ("matches no node", f"no node in service has {subject}"),
+        "more than there is": (
+            f"needs more {subject} than {f'its {refusal.within}' if refusal.within else 'the cluster'} has",
+            f"{asked}; the nodes it may use have {there}",
+        ),
+        "more than a node has": (
+            f"needs more {subject} than any node has",
+            f"{asked} on one; the most is {there}",
+        ),
+        "too few nodes": ("needs more nodes than there are", f"{asked}; {there} are large enough"),
+        "no layout": (
+            "has tasks that do not all fit at once",
+            f"{asked} tasks; there is room for {there}"
+            if refusal.asked
+            else "its groups need the same nodes",
+        ),
+        "no gap": (
+            "is kept out by reservations",
+            "they leave no time that is long enough on the nodes it needs",
+        ),
+        "no such size": (
+            "matches no machine's size",
+            f"class {subject} takes only machines of the size asked for, {asked} MB in whole quanta",
+        ),
+        "not in class": ("is not admitted to its class", f"its user is not among those of class {subject}"),
+        "over a limit": (
+            f"needs more {subject} than a limit allows",
+            f"{asked}; {holder_words(refusal.holder)} is {there}" if refusal.holder else "",
+        ),
+    }
+    return words[refusal.cause]
+
+
+def subject_of(refusal: Refusal) -> str:
+    if refusal.cause != "no such node":
+        return refusal.subject
+    return " and ".join(map(" ".join, refusal.unmet)) or "a place in its partition, pool, node set and reservation"
+
+
+def rule_words(rule: PartitionRule) -> str:
+    """To follow the partition's name."""
+    names, unit = ", ".join(rule.names), "MB of memory" if rule.subject == MEMORY else rule.subject
+    return {
+        "closed": rule.subject,
+        "allows": f"admits only the {rule.subject} {names}",
+        "denies": f"bars the {rule.subject} {names}",
+        "max nodes": f"allows a job at most {rule.bound} nodes, not {rule.asked}",
+        "min nodes": f"takes only jobs of at least {rule.bound} nodes, not {rule.asked}",
+        "max on a node": f"allows at most {rule.bound} {unit} on a node, not {rule.asked}",
+    }[rule.kind]
+
+
+def holder_words(holder: LimitHolder) -> str:
+    kind, name, per, member, share = holder
+    if kind == "association":
+        user = f"user {member} in " if member else ""
+        return f"the limit of {user}account {name}" + {"job": " for one job", "user": " alone"}.get(per, "")
+    each = {"": "", "job": " for one job"}.get(per, f" for {per} {member}")
+    return {
+        "class cap": f"the {f'{share:.0%} ' if share else ''}cap of class {name}",
+        "class size": f"the limit for one job in class {name}",
+        "allotment": f"the allotment of user {name}",
+        "array": "the cap of the array",
+    }.get(kind, f"the limit of {kind} {name}{each}")

@@ -1,0 +1,305 @@
+"""A snapshot on the engine's timeline: running jobs, unexplained use, reservations and plans.
+
+Advice reads windows and starts from it, by the same admission, limits and fit test that schedule jobs.
+"""
+
+from typing import Final, Literal
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import BackfillReservation, Job, JobGroup, LimitCounter, Run
+from slotwise.engine.placement.request import Chunk, Request, nodes_in
+from slotwise.engine.state import Holds, SchedulerState
+from slotwise.engine.timeline.calendar import LOOKAHEAD, AdvanceReservation, Clock
+from slotwise.model.classes import ANYONE
+from slotwise.model.job import Owner, Shape, TaskGroup
+from slotwise.model.priority import NODES
+from slotwise.model.refusal import Refusal
+from slotwise.model.resources import CLASS_SLOTS, CPUS, FOREVER, PARTITION_CPUS, round_up
+from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+
+HoldKind = Literal["plan", "reservation", "hidden", "too many plans"]
+Uncertainty = Literal["depth", "changing", "priorities"]
+"""Why the policy's next pass may not be as foreseen: it may stop before a new job, jobs will start or end
+before it, or priorities will be worked out anew."""
+
+_NOBODY: Final = Owner()
+
+
+class NodeHold:
+    """Something other than a running job that keeps nodes for a time. `hidden` is for those likely taken."""
+
+    def __init__(self, kind: HoldKind, name: str, start: i64, end: i64, nodes: vec[i64]) -> None:
+        self.kind: Final[HoldKind] = kind
+        self.name: Final = name
+        self.start: Final = start
+        self.end: Final = end
+        self.nodes: Final = nodes
+
+
+class ClusterState:
+    """It begins with what runs. Plans are added to it by `next_pass.promised` or by a forecast."""
+
+    def __init__(self, snapshot: Snapshot, overdue_end: i64, scheduler: SchedulerState | None = None) -> None:
+        """Jobs that are past their limit count as running until `overdue_end`.
+
+        `scheduler` is that of an engine that is to make a pass, and is then told of the `runs`.
+        """
+        cluster = snapshot.cluster
+        self.snapshot: Final = snapshot
+        self.now: Final[i64] = snapshot.time
+        self.scheduler: Final = scheduler or SchedulerState(
+            cluster, self.now, Clock(0, cluster.timezone), None, bookable=True
+        )
+        self.resources: Final = self.scheduler.resources
+        self.node_index: Final = self.scheduler.node_index
+        self.fit: Final = self.scheduler.fit
+        self.node_holds: Final[list[NodeHold]] = []
+        self.runs: Final[list[Run]] = []
+        self.charged: Final[list[tuple[int, JobGroup]]] = []
+        """The jobs that count against limits, each with its end."""
+        self.starts: Final[dict[str, int]] = {}
+        """By id, the planned starts. FOREVER is a claim."""
+        self.blocker = ""
+        """Without backfill, the job that blocks the queue."""
+        self.uncertainties: Final[list[Uncertainty]] = []
+        self.margin: i64 = snapshot.start_delay
+        """How many seconds a job must have to spare."""
+        self._calendar: Final = self.scheduler.calendar
+        self._numbers: Final = {node.name: number for number, node in enumerate(self.node_index.nodes)}
+        self._need: Final = vec[i64]([0] * (len(self.resources) + self._calendar.resv_columns))
+        self._caps: Final = {
+            name.removeprefix(PARTITION_CPUS): column
+            for column, name in enumerate(self.resources)
+            if name.startswith(PARTITION_CPUS)
+        }
+        self._has_class_slots: Final = any(name.startswith(CLASS_SLOTS) for name in self.resources)
+        self._splits_nodes: Final = any(each.cpus is not None for each in cluster.reservations)
+        self._groups: Final[dict[tuple[tuple[Shape, ...], Owner], JobGroup]] = {}
+        keeps_runs = scheduler is not None and cluster.policy.slurm is not None
+        for job in snapshot.running:
+            self._add_running(job, overdue_end, keeps_runs)
+        self._hold(snapshot.unexplained, _NOBODY, FOREVER, "", self.now, FOREVER)
+        self.scheduler.cover_calendar()
+
+    # Questions
+
+    def group(self, shapes: list[Shape], owner: Owner) -> JobGroup:
+        """One with no requests is refused."""
+        key = (tuple(shapes), owner)
+        group = self._groups.get(key)
+        if group is None:
+            asked, scheduler = self._in_class(shapes, owner), self.scheduler
+            is_anyone = owner.user == ANYONE
+            group = scheduler.unlimited_group(asked, owner) if is_anyone else scheduler.group(asked, owner)
+            self._groups[key] = group
+        return group
+
+    def refusals(self, shapes: list[Shape], owner: Owner) -> list[Refusal]:
+        """For each shape and partition of a refused job, why."""
+        scheduler, found = self.scheduler, []
+        for shape in self._in_class(shapes, owner):
+            for each in scheduler.admission.admit(shape, owner):
+                found.append(scheduler.refusal([each], owner) if isinstance(each, Shape) else each)
+        return list(dict.fromkeys(found))
+
+    def standing(self, group: JobGroup) -> list[tuple[LimitCounter, int]]:
+        """Each limit on a group's jobs, with what one job takes of it."""
+        limits, measures = self.scheduler.limits, self.scheduler.measures
+        if not limits.has_any or group.owner.user == ANYONE:
+            return []
+        measures.measure_once(group)
+        return [(counter, measures.of(group, counter.measure)) for counter in limits.binding(group)]
+
+    def nodes_now(self, group: JobGroup, spare: i64, avoided: set[int]) -> list[int]:
+        """The nodes on which a job starts now, with seconds to spare and off some nodes. Empty if none."""
+        if self.blocker or not group.is_within_limits():
+            return []
+        for request in group.requests:
+            chunks = [self._without(chunk, avoided) for chunk in request.chunks] if avoided else request.chunks
+            longer = Request(chunks, request.time_limit, min(request.limit + spare, FOREVER))
+            allocation = self.scheduler.search.selector.find(longer, self.now, None, vec[i64]())
+            if len(allocation):
+                return list(nodes_in(allocation))
+        return []
+
+    def slots_named(self, names: list[str]) -> vec[i64]:
+        """A carved machine's name stands for all its slots."""
+        nodes = vec[i64]()
+        for name in names:
+            first, count = self.node_index.span(name)
+            for node in range(first, first + count):
+                nodes = append(nodes, node)
+        return nodes
+
+    def names_for(self, group: JobGroup) -> set[str]:
+        """Of the nodes or slots that a group's jobs may use."""
+        sets = {chunk.usable for request in group.requests for chunk in request.chunks}
+        return {self.node_index.nodes[node].name for each in sets for node in each.nodes}
+
+    def node_holds_for(self, owner: Owner, limit: i64) -> list[NodeHold]:
+        """With the next occurrence of each reservation that keeps out such a job. The soonest is first."""
+        closed = [each for each in self._calendar.reservations if not each.given.access.admits(owner, limit)]
+        found = [hold for each in closed for hold in self._next_occurrence(each)]
+        return sorted(found + self.node_holds, key=lambda hold: hold.start)
+
+    # Adding plans
+
+    def keep_plan(self, job: WaitingJob) -> None:
+        """Put the source's own plan for a job on the timeline. Holds without a start are a claim."""
+        start, limit = self._planned_start(job), self._limit_of(job)
+        end = min(start + round_up(limit, self.scheduler.cycle), FOREVER)
+        self.note_start(job.id, start)
+        if start == FOREVER:
+            start = self.now
+        elif self.snapshot.plan_resolution:
+            start = max(self.now, start - start % self.snapshot.plan_resolution)
+        self._hold(job.planned_holds, job.owner, limit, "", start, end)
+        self.node_holds.append(NodeHold("plan", job.id, start, end, self.slots_named(list(job.planned_holds))))
+        if self.snapshot.traits.runs_slotwise and self.scheduler.limits.has_any:
+            self.charge(self.group(job.shapes, job.owner), end)
+
+    def as_reservation(self, job: WaitingJob, in_engine: Job) -> BackfillReservation:
+        """The source's own plan for a job, for a policy to adopt."""
+        plan, limit = BackfillReservation(in_engine), self._limit_of(job)
+        nowhere, chunks = self.node_index.node_set(0), []
+        for name, held in job.planned_holds.items():
+            if name in self._numbers:
+                need = self._need_of(held, self._columns_barred(job.owner, limit), 0)[:]
+                plan.allocation = append(append(append(plan.allocation, self._numbers[name]), 1), len(chunks))
+                chunks.append(Chunk(1, need, need, False, False, nowhere, vec[i64]()))
+        plan.request = Request(chunks, limit, round_up(limit, self.scheduler.cycle))
+        plan.start = self._planned_start(job)
+        return plan
+
+    def add_plan(self, job: WaitingJob, request: Request, allocation: vec[i64], start: i64, end: i64) -> None:
+        """A start of FOREVER is a claim."""
+        self.note_start(job.id, start)
+        begins = start if start < FOREVER else self.now
+        self.fit.add(request, allocation, -1, begins, end)
+        self.node_holds.append(NodeHold("plan", job.id, begins, end, nodes_in(allocation)))
+
+    def note_start(self, job: str, start: i64) -> None:
+        self.starts[job] = min(start, self.starts.get(job, FOREVER))
+
+    def leave_out(self, kind: HoldKind, name: str, nodes: vec[i64], after: i64) -> None:
+        start = max(self.now, after)
+        for node in nodes:
+            self._hold_whole(node, start, FOREVER)
+        self.node_holds.append(NodeHold(kind, name, start, FOREVER, nodes))
+
+    def charge(self, group: JobGroup, end: i64) -> None:
+        if len(group.charges):
+            self.scheduler.limits.charge(group, 1)
+            self.charged.append((end, group))
+
+    def _in_class(self, shapes: list[Shape], owner: Owner) -> list[Shape]:
+        """Where nodes cap each class's tasks, a task takes one of its class's places."""
+        if not (self._has_class_slots and owner.job_class):
+            return shapes
+        place = {CLASS_SLOTS + owner.job_class: 1}
+        return [
+            Shape([TaskGroup(g.tasks, place | g.per_task, g.tasks_per_node, g.nodes) for g in s.groups], s.limit, s.scope)
+            for s in shapes
+        ]
+
+    def _planned_start(self, job: WaitingJob) -> i64:
+        return FOREVER if job.planned_start is None else max(job.planned_start, self.now)
+
+    def _limit_of(self, job: WaitingJob) -> i64:
+        """A job that states none has its partition's."""
+        if not job.shapes:
+            return FOREVER
+        if job.shapes[0].limit < FOREVER:
+            return job.shapes[0].limit
+        partitions = self.node_index.partitions_for(job.shapes[0].scope.partition)
+        if len(partitions) > 1:
+            partitions = [each for each in partitions if each.nodes.issuperset(job.planned_holds)] or partitions
+        return max([each.max_time or FOREVER for each in partitions], default=FOREVER)
+
+    def _next_occurrence(self, resv: AdvanceReservation) -> list[NodeHold]:
+        start, weekly = max(resv.start, self.now), resv.given.weekly
+        if start >= resv.end:
+            return []
+        spans = [(int(start), int(resv.end))]
+        if weekly is not None:
+            spans = self.scheduler.clock.windows(weekly, start, min(resv.end, start + LOOKAHEAD))
+        return [NodeHold("reservation", resv.given.name, a, b, resv.nodes) for a, b in spans[:1]]
+
+    def _without(self, chunk: Chunk, nodes: set[int]) -> Chunk:
+        kept = sum([1 << int(node) for node in chunk.usable.nodes if node not in nodes])
+        return chunk.varied(usable=self.node_index.node_set(kept))
+
+    # Adding what runs
+
+    def _add_running(self, job: RunningJob, overdue_end: i64, keeps_run: bool) -> None:
+        limit: i64 = FOREVER if job.end is None else job.end - job.start
+        end: i64 = FOREVER if job.end is None else job.start + round_up(limit, self.scheduler.cycle)
+        if end <= self.now:
+            end = overdue_end
+        self._hold(job.holds, job.owner, limit, job.partition, self.now, end)
+        if not (keeps_run or self.scheduler.limits.has_any):
+            return
+        group = self._group_of_running(job, limit)
+        self.charge(group, end)
+        if keeps_run:
+            allocation = vec[i64]([cell for node in self.slots_named(list(job.holds)) for cell in (node, 1, 0)])
+            run = Run(Job(0, group, 0, 0, job.submit), group.requests[0], allocation, job.start, False)
+            run.end = end
+            self.scheduler.limits.charge_nodes(group, allocation, 1)
+            self.runs.append(run)
+
+    def _group_of_running(self, job: RunningJob, limit: i64) -> JobGroup:
+        """It only serves to measure the job: one node has all its resources, and the others none."""
+        amounts = job.charged or totals_of(job.holds)
+        all_of_it = vec[i64]([amounts.get(name, 0) for name in self.resources])
+        nothing, nowhere, nodes = vec[i64]([0] * len(all_of_it)), self.node_index.node_set(0), amounts[NODES]
+        chunks = [
+            Chunk(units, need, need, False, False, nowhere, vec[i64]())
+            for units, need in ((min(nodes, 1), all_of_it), (max(nodes - 1, 0), nothing))
+        ]
+        group = JobGroup([], job.owner, [Request(chunks, limit, limit, 0, job.partition)])
+        self.scheduler.measures.measure(group)
+        self.scheduler.limits.register(group)
+        return group
+
+    def _hold(self, holds: Holds, owner: Owner, limit: i64, partition: str, start: i64, end: i64) -> None:
+        timeline, barred = self.fit.timeline, self._columns_barred(owner, limit)
+        cap: i64 = self._caps.get(partition, 0) if self._caps else 0
+        if timeline.latest_end < end < FOREVER:
+            timeline.latest_end = end
+        for name, held in holds.items():
+            node = self._numbers.get(name)
+            if node is not None:
+                timeline.add(node, self._need_of(held, barred, cap), -1, start, end)
+            else:
+                for slot in self.slots_named([name]):
+                    self._hold_whole(slot, start, end)
+
+    def _columns_barred(self, owner: Owner, limit: i64) -> vec[i64]:
+        """Where reservations take whole nodes, their columns are either empty or looser than the cpus."""
+        return self._calendar.barred(owner, limit) if self._splits_nodes else vec[i64]()
+
+    def _need_of(self, held: dict[str, int], barred: vec[i64], cap: i64) -> vec[i64]:
+        """It is overwritten by the next call. `cap` is the column of the partition's cap, or 0."""
+        need, resources = self._need, self.resources
+        for column in range(len(need)):
+            need[column] = held.get(resources[column], 0) if column < len(resources) else 0
+        for column in barred:
+            need[column] = need[0]
+        need[cap] = held.get(CPUS, 0)
+        return need
+
+    def _hold_whole(self, node: i64, start: i64, end: i64) -> None:
+        timeline = self.fit.timeline
+        timeline.add(node, timeline.profiles[node].capacity[: timeline.resources], -1, start, end)
+
+
+def totals_of(holds: Holds) -> dict[str, int]:
+    """With the count of NODES."""
+    totals = {NODES: len(holds)}
+    for held in holds.values():
+        for name, amount in held.items():
+            totals[name] = totals.get(name, 0) + amount
+    return totals

@@ -1,0 +1,115 @@
+"""Finds the earliest start at which a job fits."""
+
+from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from slotwise.common.heap import Heap
+from slotwise.engine.placement.fit import Fit
+from slotwise.engine.placement.request import Chunk, Request
+from slotwise.engine.placement.selection import NodeSelector
+from slotwise.model.resources import FOREVER
+
+
+class Search:
+    def __init__(self, fit: Fit) -> None:
+        self.fit: Final = fit
+        self.selector: Final = NodeSelector(fit)
+        self.useful = vec[i64]()
+        """After a search for one chunk: the nodes with room at the start found, or at an earlier one."""
+        self._growth: Final[Heap[None]] = Heap()
+        """When each node next has room for more than is counted on it."""
+        self._counted: Final = vec[i64]([-1] * len(fit.timeline.profiles))
+
+    def earliest(self, request: Request, among: vec[i64], blocked: bool) -> i64:
+        """The earliest start, or FOREVER.
+
+        `among`, unless empty, holds all the nodes that may have room. `blocked` says that it is not now.
+        """
+        return self.earliest_from(request, self.fit.timeline.now, among, blocked)
+
+    def earliest_from(self, request: Request, start: i64, among: vec[i64], blocked: bool) -> i64:
+        if len(request.only_allocation):
+            return self.fit.earliest(
+                request.chunks[0], request.only_allocation[0], 1, request.limit, start, FOREVER, FOREVER
+            )
+        if len(request.chunks) == 1:
+            chunk = request.chunks[0]
+            return self._for_chunk(
+                chunk, request, start, among if len(among) else chunk.usable.nodes, blocked
+            )
+        while start < FOREVER:
+            for chunk in request.chunks:
+                start = (
+                    self._for_chunk(chunk, request, start, chunk.usable.nodes, False)
+                    if start < FOREVER
+                    else start
+                )
+            if start == FOREVER or len(self.selector.find(request, start, None, vec[i64]())):
+                break
+            start = self._next_growth(request, start)  # the chunks want the same nodes
+        self.useful = vec[i64]()
+        return start
+
+    def _for_chunk(self, chunk: Chunk, request: Request, after: i64, nodes: vec[i64], blocked: bool) -> i64:
+        growth = self._growth
+        growth.size = 0
+        before: i64 = FOREVER
+        changes = self.fit.timeline.next_change
+        waits_for_change = blocked and chunk.units == 1 and not chunk.whole
+        for node in nodes:
+            if waits_for_change and changes[node] >= before:
+                continue
+            time = self.fit.earliest(chunk, node, 1, request.limit, after, before, FOREVER)
+            if time < FOREVER:
+                growth.push(time, node, None)
+                if chunk.units == 1:
+                    before = time + 1
+        self.useful = vec[i64]()
+        start = self._sweep(chunk, request)
+        for node in self.useful:
+            self._counted[node] = -1
+        return start
+
+    def _sweep(self, chunk: Chunk, request: Request) -> i64:
+        growth = self._growth
+        total: i64 = 0
+        while growth.size:
+            start = growth.key()
+            while growth.key() == start:
+                node = growth.tie()
+                growth.pop()
+                if self._counted[node] < 0:
+                    self._counted[node] = 0
+                    self.useful = append(self.useful, node)
+                if chunk.units == 1:
+                    total = 1
+                else:
+                    total += self._recount(chunk, request, node, start, True)
+            if total >= chunk.units > 1:  # room counted earlier may have gone to a later hold
+                for node in self.useful:
+                    total += self._recount(chunk, request, node, start, False)
+            if total >= chunk.units:
+                return start
+        return FOREVER
+
+    def _recount(self, chunk: Chunk, request: Request, node: i64, start: i64, popped: bool) -> i64:
+        room = self.fit.room(chunk, node, start, request.end(start))
+        change = room - self._counted[node]
+        if change or popped:
+            self._counted[node] = room
+            time = self.fit.earliest(chunk, node, room + 1, request.limit, start, FOREVER, FOREVER)
+            if time < FOREVER:
+                self._growth.push(time, node, None)
+        return change
+
+    def _next_growth(self, request: Request, start: i64) -> i64:
+        soonest: i64 = FOREVER
+        for chunk in request.chunks:
+            for node in chunk.usable.nodes:
+                more = self.fit.room(chunk, node, start, request.end(start)) + 1
+                soonest = min(
+                    soonest, self.fit.earliest(chunk, node, more, request.limit, start, soonest, FOREVER)
+                )
+        return soonest

@@ -1,0 +1,181 @@
+"""Picks out, from all the waiting groups, the few that can have come to fit.
+
+A group that did not fit needs something to be freed first. The filter compares the least that each
+group needs of one node with the most that any freed node offers. It may let through a group that
+does not fit, but never holds back one that does.
+"""
+
+from typing import Final
+
+from librt.vecs import extend, vec
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import NO_ROW, GroupList, JobGroup
+from slotwise.engine.timeline.profile import Profile
+from slotwise.engine.timeline.timeline import NO_NODE, Timeline
+from slotwise.model.resources import FOREVER
+
+LIMIT: Final = 0
+KINDS: Final = 1
+NEED: Final = 2
+"""The cells of a group's row: its shortest limit, its kinds of node, then its least need."""
+OFFER: Final = 3
+MOST_CHECKED: Final = 64
+"""With more freed nodes than this, only the best of their offers is looked at."""
+
+
+class CandidateFilter:
+    def __init__(self, timeline: Timeline, kinds: vec[i64], resources: i64) -> None:
+        self._timeline: Final = timeline
+        self._node_kinds: Final = kinds
+        self._resources: Final = resources
+        self._width: Final = NEED + resources
+        self.groups: Final = GroupList()
+        self._rows = vec[i64]([0] * self._width)
+        self._seen: i64 = 0
+        # An offer has, for each resource, what is free now, for how long, and what is left then.
+        # The first is the best of all the others, which are one for each freed node.
+        self._offers = vec[i64]([0] * (OFFER * resources))
+        self._kinds: i64 = 0
+        self.nodes: i64 = 0
+        """How many freed nodes still have a cpu free, as of the last survey."""
+
+    def add(self, group: JobGroup) -> None:
+        if not len(group.least):
+            group.least = self._least(group)
+        group.row = self.groups.size
+        self.groups.push(group)
+        row = group.row * self._width
+        if row == len(self._rows):
+            self._rows = extend(self._rows, self._rows[:])
+        rows, least = self._rows, group.least
+        for cell in range(self._width):
+            rows[row + cell] = least[cell]
+
+    def _least(self, group: JobGroup) -> vec[i64]:
+        least = vec[i64]([FOREVER] * self._width)
+        least[LIMIT], least[KINDS] = group.shortest, 0
+        for request in group.requests:
+            for chunk in request.chunks:
+                least[KINDS] |= chunk.usable.kinds
+                for resource in range(self._resources):
+                    least[NEED + resource] = min(least[NEED + resource], chunk.floor[resource])
+        return least
+
+    def remove(self, group: JobGroup) -> None:
+        last = self.groups.pop()
+        if last is not group:
+            rows, width = self._rows, self._width
+            for cell in range(width):
+                rows[group.row * width + cell] = rows[last.row * width + cell]
+            self.groups.items[group.row] = last
+            last.row = group.row
+        group.row = NO_ROW
+
+    def survey(self) -> None:
+        """Take stock of the nodes freed since the last pass."""
+        timeline, since = self._timeline, self._seen
+        node = timeline.first_freed(since)
+        self._kinds = self.nodes = 0
+        if node == NO_NODE:
+            return
+        for cell in range(OFFER * self._resources):
+            self._offers[cell] = 0
+        while node != NO_NODE:
+            if timeline.profiles[node].free_now(0) > 0:
+                self._kinds |= self._node_kinds[node]
+                self.nodes += 1
+                self._note_offer(timeline.profiles[node])
+            node = timeline.next_freed(node, since)
+
+    def _note_offer(self, profile: Profile) -> None:
+        own = min(self.nodes, MOST_CHECKED) * OFFER * self._resources
+        if own == len(self._offers):
+            self._offers = extend(self._offers, self._offers[:])
+        offers = self._offers
+        for resource in range(self._resources):
+            time, level = profile.first_drop(resource)
+            best = OFFER * resource
+            offers[own + best] = max(0, profile.free_now(resource))  # a claim can hold more than is free
+            offers[own + best + 1] = time - self._timeline.now if time < FOREVER else i64(0)
+            offers[own + best + 2] = max(0, level)
+            for cell in range(best, best + OFFER):
+                offers[cell] = max(offers[cell], offers[own + cell])
+
+    def end_pass(self) -> None:
+        self._seen = self._timeline.version
+
+    def select(self, woken: GroupList) -> None:
+        """Add the groups that the last survey makes worth trying. Most are ruled out by their cpus."""
+        rows, width = self._rows, self._width
+        free, lasts, left = self._offers[0], self._offers[1], self._offers[2]
+        for number in range(self.groups.size):
+            row = number * width
+            cpus = free if rows[row + LIMIT] <= lasts else left
+            if rows[row + NEED] <= cpus and self._is_offered(row):
+                group = self.groups.items[number]
+                if self._credit(group):
+                    woken.push(group)
+
+    def wakes(self, group: JobGroup) -> bool:
+        """The same test for one group."""
+        return group.row != NO_ROW and self._is_offered(group.row * self._width) and self._credit(group)
+
+    def cpus_for(self, limit: i64) -> i64:
+        """The most cpus that a freed node offers for so long."""
+        return self._offers[0] if limit <= self._offers[1] else self._offers[2]
+
+    def note_failure(self, group: JobGroup) -> None:
+        """What has been freed so far is of no use to it."""
+        group.credited = self._timeline.version
+
+    def select_again(self, groups: GroupList, kept: i64) -> None:
+        """After starts have used some of what was freed. The first `kept` groups stay as they are."""
+        self.survey()
+        cpus = self._offers[0] if self.nodes else i64(0)
+        rows, width, items = self._rows, self._width, groups.items
+        for place in range(kept, groups.size):
+            group = items[place]
+            row = group.row * width
+            if (
+                group.row != NO_ROW
+                and group.missing <= 0
+                and rows[row + NEED] <= cpus
+                and self._is_offered(row)
+            ):
+                items[kept] = group
+                kept += 1
+            else:
+                group.missing = max(group.missing, 1)
+        groups.size = kept
+
+    def _is_offered(self, row: i64) -> bool:
+        if not self._rows[row + KINDS] & self._kinds or not self._meets(row, 0):
+            return False
+        if self.nodes == 1 or self.nodes > MOST_CHECKED:
+            return True
+        offer: i64 = 1
+        while offer <= self.nodes and not self._meets(row, offer):
+            offer += 1
+        return offer <= self.nodes
+
+    def _meets(self, row: i64, offer: i64) -> bool:
+        rows, offers = self._rows, self._offers
+        cell = offer * OFFER * self._resources
+        limit = rows[row + LIMIT]
+        short: i64 = 0
+        for need in range(row + NEED, row + self._width):  # without branches, which would be mispredicted
+            short |= (offers[cell] if limit <= offers[cell + 1] else offers[cell + 2]) - rows[need]
+            cell += OFFER
+        return short >= 0
+
+    def _credit(self, group: JobGroup) -> bool:
+        """Count the most room that the freed nodes can have added, and say whether it is enough."""
+        if group.credited != self._timeline.version:
+            group.credited = self._timeline.version
+            units: i64 = 1
+            if group.missing > self.nodes:
+                chunk = group.requests[0].chunks[0]
+                units = chunk.most if chunk.whole else min(chunk.most, self._offers[0] // chunk.need[0])
+            group.missing -= units * self.nodes
+        return group.missing <= 0
