@@ -43,22 +43,21 @@ def one_pass(scratch):
 
 def _passes(settings):
     """Milliseconds for 30 passes on a full cluster, each after 100 ends and 100 arrivals of unlike jobs."""
-    from slotwise.engine.engine import Engine
-    from slotwise.engine.timeline.calendar import Clock
+    from slotwise.engine import Engine
     from slotwise.inputs.cluster_file import read_cluster_file
     from slotwise.model.job import Owner, Shape, TaskGroup
 
     nodes = {"nodes.n.count": "10000", "nodes.n.cpus": "32", "nodes.n.memory": "128G"}
     cluster = read_cluster_file(None, nodes | settings).cluster(None)
-    engine = Engine(cluster, 0, Clock(), ["cpus", "memory"], False)
+    engine = Engine(cluster, 0, resources=["cpus", "memory"])
     dice, numbers = random.Random(1), iter(range(10**9))
     owners = [Owner(f"u{n}", job_class=dice.choice(["low", "normal", "high"])) for n in range(500)]
 
     def submit(jobs, now):
         for _ in range(jobs):
             cpus, nodes = dice.choice([(1, 1), (4, 1), (8, 1), (16, 1), (32, 1), (32, 4)])
-            group = TaskGroup(nodes, {"cpus": cpus, "memory": cpus * dice.randint(500, 4000)}, 1)
-            group = engine.group([Shape([group], dice.randint(3600, 86_400))], dice.choice(owners))
+            tasks = TaskGroup(nodes, {"cpus": cpus, "memory": cpus * dice.randint(500, 4000)}, 1)
+            group = engine.group([Shape([tasks], dice.randint(3600, 86_400))], dice.choice(owners))
             engine.submit(next(numbers), group, 0, 1, now)
 
     submit(15_000, 0)

@@ -13,7 +13,7 @@ import pytest
 import slotwise
 from slotwise.cli.app import _slotwise
 from slotwise.inputs.cluster_file import read_cluster_file
-from slotwise.queue.host import this_host
+from slotwise.queue.machine import this_host
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]

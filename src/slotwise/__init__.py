@@ -15,8 +15,7 @@ if TYPE_CHECKING:
     from slotwise.advice.why import Why
     from slotwise.api.configs import classes, slots
     from slotwise.api.glue import Glue, glue
-    from slotwise.api.pilot_simulation import PilotSimulation, simulate_pilots
-    from slotwise.api.pilots import Pilots
+    from slotwise.api.pilots import Pilots, simulate_pilots
     from slotwise.api.queue import Queue
     from slotwise.api.replays import compare, convert, read, replay, stats, tune
     from slotwise.api.showbf import showbf
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from slotwise.inputs.classes import Classes
     from slotwise.inputs.slots import Slots
     from slotwise.model.snapshot import Snapshot
+    from slotwise.pilots.simulation import PilotSimulation
     from slotwise.report.comparison import Comparison
     from slotwise.report.results import Conversion, Replay, Stats
     from slotwise.report.tuning import Tuning

@@ -136,7 +136,7 @@ def _ask_queue() -> Snapshot:
     home = Home.find()
     taken = queue_snapshot(home)
     if taken.pilot_sites and home.exists():
-        from slotwise.pilots.report import as_last_seen
+        from slotwise.pilots.status import as_last_seen
 
         taken.pilot_sites = as_last_seen(taken.pilot_sites, home.pilots)
     return taken

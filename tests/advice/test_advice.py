@@ -4,10 +4,10 @@ from datetime import UTC
 import pytest
 
 import slotwise
+from slotwise.advice.outlook import EVERYONE, Outlook
 from slotwise.advice.windows import WindowQuery, windows
 from slotwise.advice.windows_by_node import offers
-from slotwise.engine import forecast
-from slotwise.engine.outlook import EVERYONE, Outlook, estimated_starts
+from slotwise.engine import estimated_starts, forecast, next_pass
 from slotwise.formats.snapshot_file import write_snapshot
 from slotwise.model.cluster import Admission, Cluster, Node, Partition, Slot
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
@@ -303,7 +303,7 @@ def test_estimates_wait_for_limits_and_begin_times():
 
 
 def test_estimates_far_down_a_long_queue_stay_close():
-    job, count = shapes(1, 8, HOUR), 2 * forecast.MOST_PLANS
+    job, count = shapes(1, 8, HOUR), 2 * next_pass.MOST_PLANS
     snapshot = replace(empty(), waiting=[WaitingJob(str(n), BOB, n, job) for n in range(count)])
     starts = estimated_starts(snapshot)
     assert all(abs(starts[str(n)] - NOW - n // 3 * HOUR) <= HOUR for n in range(count))
@@ -317,7 +317,7 @@ def test_estimates_far_down_a_long_queue_stay_close():
         ({"shapes": shapes(4, 8, HOUR)}, ["request"], True, None),
         ({"state": "held"}, ["held", "resources", "queue"], False, None),
         (
-            {"state": "dependent", "reason": "DependencyNeverSatisfied"},
+            {"state": "dependent", "reason": "DependencyNeverSatisfied", "never_eligible": True},
             ["dependency", "resources", "queue"],
             True,
             None,

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.advice.outlook import Outlook
 from slotwise.advice.when import when
 from slotwise.advice.why import why
 from slotwise.advice.windows import WindowQuery, windows
 from slotwise.advice.windows_by_node import offers
-from slotwise.engine.outlook import Outlook, estimated_starts
+from slotwise.engine import estimated_starts
 from slotwise.model.job import NodeFilter, Scope, Shape, TaskGroup
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
@@ -36,7 +37,7 @@ def snapshot_of(driver, cluster, now):
             RunningJob(str(run.job.number), run.group.owner, run.start, end, holds_of(driver, run))
         )
     waiting = []
-    for place, plan in enumerate(driver.engine.policy.plans.items):
+    for place, plan in enumerate(driver.engine.policy.reservations.items):
         group, start = plan.job.group, plan.start if plan.start < FOREVER else None
         shapes = sorted(group.shapes, key=lambda shape: shape is not group.shapes[plan.request.shape])
         job = WaitingJob(f"w{place}", group.owner, 0, shapes, priority=-place, planned_start=start)
@@ -46,7 +47,7 @@ def snapshot_of(driver, cluster, now):
 
 def is_charged_what_it_holds(driver):
     """The engine's limits count what a job asked for, which a snapshot of a running job does not tell."""
-    return not driver.engine.has_limits or all(
+    return not driver.engine.state.limits.has_any or all(
         run.group.totals[0] == sum(held["cpus"] for held in holds_of(driver, run).values())
         for _, run in driver.running
     )
@@ -58,7 +59,7 @@ def at_some_passes(seed, check):
 
     def starts(shapes, owner):
         group = driver.engine.group(shapes, owner)
-        return bool(group.requests) and driver.engine.could_start(group)
+        return bool(group.requests) and driver.could_start(group)
 
     def after_pass(now):
         if now < 60 * HOUR and dice.chance(0.15) and is_charged_what_it_holds(driver):

@@ -4,8 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from slotwise.engine.engine import Engine
-from slotwise.engine.timeline.calendar import Clock
+from slotwise.engine import Engine
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER
 
@@ -40,9 +39,9 @@ class Outcome(NamedTuple):
 
 class Driver:
     def __init__(self, cluster, asks):
-        self.engine = Engine(cluster, 0, Clock(), RESOURCES, True)
+        self.engine = Engine(cluster, 0, resources=RESOURCES, bookable=True)
         self.asks = asks
-        self.nodes = self.engine.node_index.nodes
+        self.nodes = self.engine.state.node_index.nodes
         self.running, self.starts, self.refused = [], [], []
         self.promises = []
         """For each pass, the planned starts as (job, start), in order."""
@@ -67,6 +66,10 @@ class Driver:
             now = min([self.engine.wake_time(), *upcoming])
         return Outcome(sorted(self.starts), sorted(set(self.refused)))
 
+    def could_start(self, group):
+        """Whether a job of the group fits now, within its limits and without delaying any plan."""
+        return group.is_within_limits() and len(self.engine.policy.find(group)[1]) > 0
+
     def _submit(self, number, ask):
         key = (id(ask.shapes), ask.owner)
         if key not in self._lines:
@@ -88,7 +91,9 @@ class Driver:
             self.starts.append(Start(run.job.number, run.task, now, end, allocation))
         self.refused += [job.number for job in self.engine.refused]
         self.engine.refused.clear()
-        self.promises.append([(plan.job.number, plan.start) for plan in self.engine.policy.plans.items])
+        self.promises.append(
+            [(plan.job.number, plan.start) for plan in self.engine.policy.reservations.items]
+        )
         self._check_nothing_is_overcommitted()
         self.after_pass(now)
 
@@ -104,7 +109,7 @@ class Driver:
         used, tenants, alone = Counter(), Counter(), set()
         machines = Counter(name for _, run in self.running for name in self._machines(run))
         for _, run in self.running:
-            if run.request.chunks[0].whole and self.engine.node_index.is_carved:
+            if run.request.chunks[0].whole and self.engine.state.node_index.is_carved:
                 assert all(machines[name] == 1 for name in self._machines(run))
                 continue
             for node, need in self._needs(run):

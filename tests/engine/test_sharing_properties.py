@@ -138,8 +138,9 @@ def test_no_room_idles_that_a_waiting_task_may_use_and_every_task_finishes_once(
 
     def check(now):
         """Plans are on the timeline, so whatever fits there delays none."""
-        for group in driver.engine.waiting_groups():
-            assert not driver.engine.could_start(group), now
+        listed = driver.engine.policy._queue.filter.groups
+        for group in listed.items[: listed.size]:
+            assert not driver.could_start(group), now
 
     driver.after_pass = check
     starts, refused = outcome = driver.run()

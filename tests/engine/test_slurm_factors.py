@@ -4,10 +4,9 @@ from datetime import date
 
 import pytest
 
+from slotwise.engine import Engine
 from slotwise.engine.jobs import Job
-from slotwise.engine.policies.slurm.policy import SlurmEngine
 from slotwise.engine.policies.slurm.priority import FairShareTree, first_day_after
-from slotwise.engine.timeline.calendar import Clock
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.slurm import PARENT_SHARES, Association, Multifactor, SlurmPolicy
 from tests.testbed.slurm_runs import replay, table
@@ -31,7 +30,7 @@ def group_of(engine, job):
 @pytest.mark.parametrize("workload", MULTIFACTOR)
 def test_the_fixed_factors_are_those_of_sprio(workload):
     cluster = replay(workload, 1).cluster
-    engine = SlurmEngine(cluster, 0, Clock(), ["cpus", "memory", "gpus"], False)
+    engine = Engine(cluster, 0, resources=["cpus", "memory", "gpus"])
     jobs = {job["JobID"]: job for job in table(workload, "sacct-1.txt")}
     qos = {each.name: each for each in cluster.policy.slurm.qos}
     shown = table(workload, "sprio.txt")
@@ -39,9 +38,7 @@ def test_the_fixed_factors_are_those_of_sprio(workload):
     for row in shown:
         job = jobs[row["JOBID"]]
         group = group_of(engine, job)
-        points = engine.factors.points(
-            group, engine.accounts.of(group.owner), qos[job["QOS"]], job["Partition"]
-        )
+        points = engine.policy.factors.points(group, engine.policy.tree.of(group.owner), qos[job["QOS"]])
         real = [int(row[name]) for name in ("ASSOC", "JOBSIZE", "PARTITION", "QOS")]
         real.append(sum(amounts(row["TRES"]).values()) if row["TRES"] else 0)
         assert list(points.values()) == pytest.approx(real, abs=1.5), job
@@ -56,10 +53,10 @@ def factors(policy, used):
     """`used` is by account and user."""
     accounts = FairShareTree(policy)
     for key, amount in used.items():
-        for member in accounts.members[key].lineage:
-            member.used += float(amount)
+        for assoc in accounts.assocs[key].lineage:
+            assoc.used += float(amount)
     accounts.weigh()
-    return {key: member.factor for key, member in accounts.members.items() if member.is_user}
+    return {key: assoc.factor for key, assoc in accounts.assocs.items() if assoc.is_user}
 
 
 @pytest.mark.parametrize("workload", ["fair-share", "mixed"])
@@ -120,16 +117,16 @@ def test_the_jobs_that_ran_give_the_priorities_of_sprio(workload):
     jobs = {job["JobID"]: job for job in table(workload, "sacct-1.txt")}
     oldest = next(row for row in shown if int(row["AGE"]) < weights.age)
     then = int(jobs[oldest["JOBID"]]["Eligible"]) + round(int(oldest["AGE"]) / weights.age * weights.max_age)
-    engine = SlurmEngine(cluster, then - 5 * weights.calc_period, Clock(), ["cpus", "memory", "gpus"], False)
-    cohorts = {name: engine._cohort(group_of(engine, job)) for name, job in jobs.items()}
+    engine = Engine(cluster, then - 5 * weights.calc_period, resources=["cpus", "memory", "gpus"])
+    groups = {name: engine.policy._pending[group_of(engine, job)] for name, job in jobs.items()}
     for time, is_start, name in sorted(events_before(then, jobs)):
-        member, cost = cohorts[name].member, cohorts[name].cost
+        assoc, cost = groups[name].assoc, groups[name].cost
         if is_start:
-            engine._periods.note_start(member, cost, time)
+            engine.policy._periods.note_start(assoc, cost, time)
         else:
-            engine._periods.note_end(member, cost, int(jobs[name]["Start"]), time)
-    engine._periods.catch_up(then)
+            engine.policy._periods.note_end(assoc, cost, int(jobs[name]["Start"]), time)
+    engine.policy._periods.catch_up(then)
     for row in (each for each in shown if int(each["AGE"])):  # Slurm had not yet looked at the others
-        cohort = cohorts[row["JOBID"]]
-        job = Job(0, cohort.group, 0, 1, int(jobs[row["JOBID"]]["Eligible"]))
-        assert engine._cohorts.priority(cohort, job) == pytest.approx(int(row["PRIORITY"]), abs=1), row
+        pending = groups[row["JOBID"]]
+        job = Job(0, pending.group, 0, 1, int(jobs[row["JOBID"]]["Eligible"]))
+        assert engine.policy._queue.priority(pending, job) == pytest.approx(int(row["PRIORITY"]), abs=1), row

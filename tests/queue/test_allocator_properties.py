@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.advice.outlook import Outlook
 from slotwise.advice.when import when
-from slotwise.engine.outlook import Outlook
 from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node, Slot
 from slotwise.model.job import Owner

@@ -90,6 +90,7 @@ def test_why_names_a_cap_a_hold_a_dependency_and_a_refusal():
     server.schedule()
     ask = Ask(Owner("ann"), {"cpus": 1}, None, NOON, False)
     snapshot = taken(server, [(7, ask, 1, "held", ""), (8, ask, 1, "dependent", "afterok:7")])
+    snapshot.waiting[-1].after = ("7",)
     assert texts(slotwise.why(capped, snapshot)) == [
         "Its array already runs as many tasks as it may: at its cap."
     ]

@@ -8,6 +8,8 @@ import pytest
 import slotwise
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import WindowQuery, windows
+from slotwise.common.refusals import rule_words
+from slotwise.engine import barring_rule
 from slotwise.errors import UnreachableError
 from tests.testbed.sandbox import wait_for
 from tests.testbed.slurm import NODES, VERSIONS, start_slurm
@@ -126,7 +128,7 @@ def test_the_rules_of_nodes_and_partitions_are_read(version, tmp_path):
     assert not nodes["later"].available
     assert [job.holds["g1"]["cpus"] for job in snapshot.running if job.partition == "owners"] == [14]
     assert [(each.name, each.cpus) for each in snapshot.cluster.reservations] == [("two", 4)]
-    assert parts["owners"].admission.obstacle(snapshot.caller) == "admits only the groups bob"
+    assert rule_words(barring_rule(parts["owners"], snapshot.caller)) == "admits only the groups bob"
     assert (parts["owners"].exclusive, parts["owners"].tier, parts["owners"].max_time) == (True, 5, None)
     assert (snapshot.preempts, snapshot.first_come) == (True, False)
     small = parts["small"]

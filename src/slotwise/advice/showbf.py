@@ -5,11 +5,12 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final
 
+from slotwise.advice.outlook import Outlook
 from slotwise.advice.pilot_outlook import pilot_notices, with_ends_reserved
 from slotwise.advice.when_changes import clock
 from slotwise.advice.windows import Survey, Window, WindowQuery, partitions_for, windows
-from slotwise.engine.outlook import Outlook
-from slotwise.model.classes import ANYONE
+from slotwise.common.refusals import rule_words
+from slotwise.engine import barring_rule
 from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
@@ -61,7 +62,7 @@ class Backfill:
             *self.snapshot.notices,
             *self._notices,
             *cuts,
-            *self._node_holds(),
+            *self._barring_rules(),
             *self._widest_slot(),
             *pilot_notices(self.snapshot),
         ]
@@ -79,7 +80,7 @@ class Backfill:
         """The flags of a job that fills a window. None where there is no such job, or no sbatch."""
         query, caller = self.query, self.snapshot.caller
         minutes = None if window.seconds is None else window.seconds // MINUTE  # sbatch would round up
-        if minutes == 0 or self.snapshot.source in ("htcondor", "queue"):
+        if minutes == 0 or self.snapshot.traits.submit_command != "sbatch":
             return None
         flags = {
             "partition": window.partition,
@@ -97,7 +98,7 @@ class Backfill:
 
     def submit(self, window: Window) -> str | None:
         """The same for `slotwise submit`, where the source is the queue. A job stays in one slot."""
-        if self.snapshot.source != "queue":
+        if self.snapshot.traits.submit_command != "slotwise submit":
             return None
         query, cpus = self.query, max(window.free.values())
         memory = query.memory_per_node or query.memory_per_cpu * cpus
@@ -136,7 +137,7 @@ class Backfill:
 
     def _spent_limits(self) -> list[str]:
         """Those that leave no room for the smallest job that was asked about."""
-        if not self.outlook.state.engine.has_limits:
+        if not self.outlook.state.scheduler.limits.has_any:
             return []
         query = self.query
         surveys = (Survey(self.outlook, query, each) for each in partitions_for(self.outlook, query))
@@ -144,7 +145,7 @@ class Backfill:
 
     def _widest_slot(self) -> list[str]:
         """A job of HTCondor or the queue stays in one slot, so it cannot fill a window of several."""
-        if self.snapshot.source not in ("htcondor", "queue") or not self.windows:
+        if not self.snapshot.traits.has_slot_jobs or not self.windows:
             return []
         free = self.windows[0].free
         text = (
@@ -152,10 +153,10 @@ class Backfill:
         )
         return [text] if len(free) > 1 else []
 
-    def _node_holds(self) -> list[str]:
+    def _barring_rules(self) -> list[str]:
         """Where no window is left, the partitions that would take no job of this identity."""
-        node_holds = []
+        rules = []
         for each in () if self.windows else partitions_for(self.outlook, self.query):
-            rule = each.closed or (self.owner.user != ANYONE and each.admission.obstacle(self.owner))
-            node_holds += [f"Partition {each.name} {rule}."] if rule else []
-        return node_holds
+            rule = barring_rule(each, self.owner)
+            rules += [f"Partition {each.name} {rule_words(rule)}."] if rule else []
+        return rules

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Final
 
+from slotwise.advice.outlook import date_of
 from slotwise.advice.showbf import Backfill
 from slotwise.advice.windows import Window
-from slotwise.engine.outlook import date_of
 from slotwise.model.classes import ANYONE
 from slotwise.model.resources import GPUS
 

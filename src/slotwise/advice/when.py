@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from slotwise.advice.outlook import EVERYONE, Outlook
 from slotwise.advice.pilot_outlook import lasting, pilot_reasons
 from slotwise.advice.when_changes import Change, changes
 from slotwise.advice.why_reasons import Reason, endless, obstacles, refusals
-from slotwise.engine.jobs import JobGroup
-from slotwise.engine.outlook import Outlook
+from slotwise.engine import JobGroup, nodes_in_next_pass, tiers_of
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import CPUS, FOREVER, MEMORY
 from slotwise.model.snapshot import Snapshot
@@ -57,7 +57,7 @@ class When(Advice):
 def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> When:
     """For a new job that takes any one of the shapes. Its priority is not known, so it is put last."""
     owner = owner or outlook.snapshot.caller
-    answer = when_last(outlook, shapes, owner)
+    answer = _by_main_scheduler(outlook, shapes, owner, when_last(outlook, shapes, owner))
     doubts = list(
         _ways_to_wait(outlook, shapes) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
     )
@@ -81,6 +81,26 @@ def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 
     if answer.start and not _has_room_then(outlook, lasting(snapshot, shapes, answer.start), owner):
         answer = replace(answer, start=None)
     return _with_pilots(answer, pilot_reasons(snapshot, shapes[0], owner))
+
+
+def _by_main_scheduler(outlook: Outlook, shapes: list[Shape], owner: Owner, answer: When) -> When:
+    """Slurm's main scheduler does not look at backfill's plans, so it may start a job that they keep out."""
+    snapshot = outlook.snapshot
+    if answer.starts_now or answer.never or snapshot.plans_known or snapshot.cluster.policy.slurm is None:
+        return answer
+    if not _has_idle_room(outlook, shapes) or not (numbers := nodes_in_next_pass(snapshot, shapes, owner)):
+        return answer
+    nodes = [outlook.state.node_index.nodes[number].name for number in numbers]
+    hidden = ["Slurm's main scheduler may start it on nodes that backfill keeps for other jobs."]
+    return When(
+        snapshot=snapshot, starts_now=True, start=snapshot.time, certain=False, nodes=nodes, hidden=hidden
+    )
+
+
+def _has_idle_room(outlook: Outlook, shapes: list[Shape]) -> bool:
+    """Whatever its owner's limits."""
+    unplanned = outlook.unplanned
+    return bool(unplanned.nodes_now(unplanned.group(shapes, EVERYONE), 0, set()))
 
 
 def _has_room_then(outlook: Outlook, shapes: list[Shape], owner: Owner) -> bool:
@@ -139,7 +159,7 @@ def _hidden_out_of_service(snapshot: Snapshot) -> list[str]:
 
 def _ways_to_wait(outlook: Outlook, shapes: list[Shape]) -> Iterator[str]:
     """How a job that fits might wait all the same."""
-    if outlook.snapshot.source == "htcondor" and sum(group.tasks for group in shapes[0].groups) > 1:
+    if outlook.snapshot.traits.has_schedds and sum(group.tasks for group in shapes[0].groups) > 1:
         yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
     for shape in shapes:
         asked = shape.groups[0].per_task
@@ -165,10 +185,11 @@ def _may_outrank(snapshot: Snapshot, group: JobGroup) -> bool:
     policy = snapshot.cluster.policy
     if policy.keep_reservations:
         return False
-    if not snapshot.first_come or policy.order != "fifo":
+    is_short = policy.has_express_lane() and group.shortest <= policy.express_limit
+    if is_short or not snapshot.first_come or (policy.order != "fifo" and policy.slurm is None):
         return True
-    tiers = {each.name: each.tier for each in snapshot.cluster.partitions}
-    own = max(tiers.get(shape.scope.partition, 0) for shape in group.shapes)
+    tiers = tiers_of(snapshot)
+    own = max(tiers.get(request.partition, 0) for request in group.requests)
     planned = (job.shapes[0] for job in snapshot.waiting if job.planned_holds and job.shapes)
     return any(tiers.get(shape.scope.partition, own) < own for shape in planned)
 
@@ -179,13 +200,15 @@ def _now(outlook: Outlook, group: JobGroup) -> When | None:
     seconds = max(request.limit for request in group.requests)
     doubts = outlook.hidden_within(seconds)
     doubtful = {node for each in doubts for node in state.slots_named(list(each.nodes))}
-    delay = snapshot.start_delay
+    delay = state.margin
     for spare, avoided in ((delay, doubtful), (delay, set()), (0, set())):
         if allocation := state.nodes_now(group, spare, avoided):
             nodes = [state.node_index.nodes[node].name for node in allocation]
             hidden = list(outlook.hidden_on(nodes, seconds))
             if spare < delay:
-                hidden.append(f"It only just fits, and the scheduler may take {delay} s to start it.")
+                hidden.append(
+                    f"It only just fits, and the scheduler may take {snapshot.start_delay} s to start it."
+                )
             return When(
                 snapshot=snapshot,
                 starts_now=True,

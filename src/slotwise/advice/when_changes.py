@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
+from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import largest
-from slotwise.engine.admission import nodes_of
-from slotwise.engine.cluster_state import ClusterState
-from slotwise.engine.outlook import Outlook
+from slotwise.engine import ClusterState
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
 
@@ -43,7 +42,9 @@ class Change:
 def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
     """Those of one thing, the smallest first; or, if there is none, one of several things."""
     trials = _Trials(outlook.state, owner)
-    is_queue = outlook.snapshot.source == "queue"  # whose jobs cannot choose a partition
+    is_queue = (
+        outlook.snapshot.traits.submit_command == "slotwise submit"
+    )  # whose jobs cannot choose a partition
     others = [
         name for name in outlook.state.node_index.partitions if name != shape.scope.partition and not is_queue
     ]
@@ -63,7 +64,7 @@ class _Trials:
 
     def starts(self, shape: Shape) -> bool:
         state = self._state
-        return bool(state.nodes_now(state.group([shape], self._owner), state.snapshot.start_delay, set()))
+        return bool(state.nodes_now(state.group([shape], self._owner), state.margin, set()))
 
     def grown(self, shape: Shape, name: str, wanted: Shape) -> Shape | None:
         """With as much of one thing as starts now. Times are whole minutes, as Slurm's are."""
@@ -105,7 +106,7 @@ def _sizes(shape: Shape) -> dict[str, int]:
     sizes = {"time": min(shape.limit, LATEST_TIME)}
     if len(shape.groups) == 1:
         group = shape.groups[0]
-        sizes |= {"nodes": nodes_of(shape)} if group.tasks_per_node else {"tasks": group.tasks}
+        sizes |= {"nodes": shape.nodes()} if group.tasks_per_node else {"tasks": group.tasks}
         sizes |= {"tasks_per_node": group.tasks_per_node}
         sizes |= {name: group.per_task.get(name, 0) for name in (CPUS, MEMORY, GPUS)}
     return {name: size for name, size in sizes.items() if size > 1}
@@ -117,7 +118,7 @@ def _with(shape: Shape, name: str, size: int) -> Shape:
     group = shape.groups[0]
     tasks, per_node, per_task = group.tasks, group.tasks_per_node, group.per_task
     if name == "tasks_per_node":
-        tasks, per_node = nodes_of(shape) * size, size
+        tasks, per_node = shape.nodes() * size, size
     elif name in ("nodes", "tasks"):
         tasks = size * (per_node or 1)
     else:

@@ -4,14 +4,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Final
 
+from slotwise.advice.outlook import Outlook
 from slotwise.advice.when import Advice, When, when_last
 from slotwise.advice.when_changes import Change, typed
-from slotwise.advice.why_reasons import MOST_NAMED, Reason, listed
+from slotwise.advice.why_reasons import Reason
 from slotwise.advice.why_states import eligible_by, own_reasons, schedulers_reason
-from slotwise.engine.forecast import in_order
-from slotwise.engine.outlook import Outlook
+from slotwise.common.text import MOST_NAMED, listed
+from slotwise.engine import in_order
 from slotwise.errors import InputError
-from slotwise.model.snapshot import OWN_SOURCES, RunningJob, Snapshot, WaitingJob
+from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 
 _UPDATES: Final = {"time": "TimeLimit", "partition": "Partition"}
 _FITS: Final = "Nothing that can be seen is in its way: it should start in the next pass."
@@ -68,7 +69,7 @@ def why(snapshot: Snapshot, job_id: str) -> Why:
 def _find(snapshot: Snapshot, wanted: str) -> RunningJob | WaitingJob:
     """An array's or cluster's number stands for its next waiting task, or else for a running one."""
     jobs: list[RunningJob | WaitingJob] = [*snapshot.waiting, *snapshot.running]
-    schedd, _, number = wanted.rpartition("#") if snapshot.source == "htcondor" else ("", "", wanted)
+    schedd, _, number = wanted.rpartition("#") if snapshot.traits.has_schedds else ("", "", wanted)
     if schedd:
         jobs = [job for job in jobs if _is_of(job, schedd)]
     found = _matching(jobs, number)
@@ -90,7 +91,7 @@ def _is_of(job: RunningJob | WaitingJob, schedd: str) -> bool:
 
 def _absence(snapshot: Snapshot, wanted: str) -> str:
     text = f"no job {wanted} is waiting or running; it may have ended."
-    if snapshot.source == "replay":
+    if snapshot.traits.runs_slotwise and not snapshot.traits.is_live:
         return f"{text} It may also be yet to come, or be one that `slotwise replay` says can never run."
     return " ".join([text, *(each.what for each in snapshot.hidden if not each.nodes)])
 
@@ -134,7 +135,7 @@ def _fit(snapshot: Snapshot, job: WaitingJob, ahead: list[WaitingJob], after: in
     if not job.shapes:
         return When(snapshot=snapshot)
     others = ahead
-    if snapshot.cluster.policy.keep_reservations or snapshot.source in OWN_SOURCES:
+    if snapshot.cluster.policy.keep_reservations or snapshot.traits.runs_slotwise:
         counted = {id(each) for each in [job, *ahead]}
         others = ahead + [each for each in snapshot.waiting if each.planned_holds and id(each) not in counted]
     hidden = [replace(each, likely_taken=False) for each in snapshot.hidden]  # perhaps by this very job
@@ -154,7 +155,7 @@ def _queue(job: WaitingJob, ahead: list[WaitingJob]) -> list[Reason]:
 
 def _with_command(snapshot: Snapshot, job: WaitingJob, change: Change) -> Change:
     """Slurm lets a user shorten or move a job that waits."""
-    if snapshot.source != "slurm" or not change.values.keys() <= _UPDATES.keys():
+    if not snapshot.traits.update_command or not change.values.keys() <= _UPDATES.keys():
         return change
     values = [f"{_UPDATES[name]}={typed(name, value)}" for name, value in change.values.items()]
-    return replace(change, command=f"scontrol update JobId={job.id} {' '.join(values)}")
+    return replace(change, command=f"{snapshot.traits.update_command}{job.id} {' '.join(values)}")

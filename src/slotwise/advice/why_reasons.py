@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
+from slotwise.advice.outlook import Outlook, date_of
 from slotwise.advice.when_changes import clock
-from slotwise.common.refusals import word
-from slotwise.engine.cluster_state import ClusterState, NodeHold
-from slotwise.engine.holes import Shortage
-from slotwise.engine.jobs import JobGroup
-from slotwise.engine.outlook import Outlook, date_of
-from slotwise.engine.timeline.calendar import LAST_DATE
+from slotwise.common.refusals import holder_words, subject_of, word
+from slotwise.common.text import MOST_NAMED, listed
+from slotwise.engine import ClusterState, JobGroup, NodeHold, Shortage
+from slotwise.model.cluster import host_of
 from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import JOBS, NODES
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, GPUS, SIZES
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.snapshot import LAST_INSTANT, Snapshot
 
 Kind = Literal[
     "held",
@@ -34,8 +33,7 @@ Kind = Literal[
     "scheduler",
 ]
 
-MOST_NAMED: Final = 5
-"""Nodes, plans or jobs in one sentence or list."""
+_KINDS: Final = {"plan": "plan", "reservation": "reservation", "hidden": "hidden", "too many plans": "hidden"}
 
 
 @dataclass(frozen=True)
@@ -51,12 +49,12 @@ class Reason:
 def refusals(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason]:
     """For a job that would not start even if no other job were there."""
     snapshot = outlook.snapshot
-    mended = ClusterState(_mended(snapshot), FOREVER)
-    group = mended.group(shapes, owner)
+    restored = ClusterState(_all_in_service(snapshot), FOREVER)
+    group = restored.group(shapes, owner)
     if not group.requests:
-        return [_refused(each) for each in mended.refusals(shapes, owner)]
+        return [_refused(each) for each in restored.refusals(shapes, owner)]
     found = [replace(_refused(each), never=False) for each in outlook.state.refusals(shapes, owner)]
-    names = {name.rpartition("@")[2] for name in mended.names_for(group)}
+    names = {host_of(name) for name in restored.names_for(group)}
     down = [node.name for node in snapshot.cluster.nodes if not node.available and node.name in names]
     if down and any(each.kind != "partition" for each in found):
         text = f"It needs nodes that are out of service: {listed(down)}."
@@ -73,7 +71,7 @@ def obstacles(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reaso
         text = f"Job {state.blocker} is first in the queue, and without backfill no job may pass it."
         found.append(Reason("queue", text, facts={"job": state.blocker}))
     for request in group.requests:
-        partition = group.shapes[request.shape].scope.partition
+        partition = request.partition
         for chunk in () if request.is_preference else request.chunks:
             shortage = Shortage(state, outlook.unplanned, request, chunk, group.owner)
             if shortage.room < chunk.units:
@@ -89,7 +87,7 @@ def endless(snapshot: Snapshot, nodes: set[str]) -> list[Reason]:
     unknown = sorted(nodes & snapshot.unexplained.keys())
     found = [Reason("resources", f"Jobs with no time limit hold its nodes: {listed(jobs)}.")] if jobs else []
     text = f"The source does not tell when what runs on {listed(unknown)} will end."
-    if snapshot.source == "queue":
+    if snapshot.traits.runs_slotwise:
         taken = ", ".join(
             _amount(n, name) for node in unknown for name, n in snapshot.unexplained[node].items()
         )
@@ -97,22 +95,17 @@ def endless(snapshot: Snapshot, nodes: set[str]) -> list[Reason]:
     return [*found, Reason("resources", text)] if unknown else found
 
 
-def listed(names: list[str]) -> str:
-    more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def moment(snapshot: Snapshot, time: int) -> str:
     """With how far off it is."""
     if time <= snapshot.time:
         return "now"
     wait = f"in {clock(time - snapshot.time)}"
-    if time >= LAST_DATE:
+    if time >= LAST_INSTANT:
         return wait
     return f"{date_of(snapshot, time):%a %d %b %H:%M} ({wait})"
 
 
-def _mended(snapshot: Snapshot) -> Snapshot:
+def _all_in_service(snapshot: Snapshot) -> Snapshot:
     """The empty cluster, with every node in service and every partition open."""
     cluster = snapshot.cluster
     nodes = tuple(node if node.available else replace(node, available=True) for node in cluster.nodes)
@@ -130,16 +123,17 @@ def _refused(refusal: Refusal) -> Reason:
         kind, fix = "reservation", "Ask for less time, or for access to the reservation."
     elif refusal.cause in ("over a limit", "not in class"):
         kind, fix = "limit", "Ask for less, or for a wider limit."
-    facts = {"cause": refusal.cause, "subject": refusal.subject}
+    facts = {"cause": refusal.cause, "subject": subject_of(refusal)}
     numbers = {"asked": refusal.asked, "available": refusal.available} if refusal.asked else {}
     return Reason(kind, f"It {reason}: {detail}.", True, facts | numbers, fix)
 
 
 def _limits(state: ClusterState, group: JobGroup) -> Iterator[Reason]:
-    for bound, left, asked in state.standing(group):
-        if asked > max(left, 0):
-            used, most = bound.most - left, _amount(bound.most, bound.measure)
-            text = f"It is held by {bound.holder}, {most}: it needs {asked:,}, with {used:,} in use."
+    for bound, asked in state.standing(group):
+        if asked > max(bound.left, 0):
+            used, most = bound.most - bound.left, _amount(bound.most, bound.measure)
+            holder = holder_words(bound.holder)
+            text = f"It is held by {holder}, {most}: it needs {asked:,}, with {used:,} in use."
             facts = {"subject": bound.measure, "limit": bound.most, "used": used, "asked": asked}
             yield Reason(
                 "limit", text, False, facts, "Wait for jobs under the same limit to end, or cancel one."
@@ -179,7 +173,7 @@ def _node_holds(state: ClusterState, shortage: Shortage) -> Iterator[Reason]:
         soonest = {
             node_hold.name: (node_hold, nodes)
             for node_hold, nodes in reversed(shortage.node_holds)
-            if node_hold.kind == kind
+            if _KINDS[node_hold.kind] == kind
         }
         node_holds = sorted(soonest.values(), key=lambda each: each[0].start)
         for node_hold, nodes in node_holds[:MOST_NAMED]:
@@ -189,10 +183,9 @@ def _node_holds(state: ClusterState, shortage: Shortage) -> Iterator[Reason]:
 
 
 def _node_hold(snapshot: Snapshot, node_hold: NodeHold, nodes: list[str]) -> Reason:
-    if node_hold.kind == "hidden":
-        return Reason(
-            "hidden", f"It cannot count on {listed(nodes)}. {node_hold.name}", facts={"nodes": nodes}
-        )
+    if node_hold.kind == "hidden" or node_hold.kind == "too many plans":
+        why = node_hold.name or "Too many jobs are owed a start to plan them all."
+        return Reason("hidden", f"It cannot count on {listed(nodes)}. {why}", facts={"nodes": nodes})
     holder = (
         f"Reservation {node_hold.name}"
         if node_hold.kind == "reservation"

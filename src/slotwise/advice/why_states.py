@@ -4,14 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Final
 
-from slotwise.advice.why_reasons import MOST_NAMED, Reason, moment
+from slotwise.advice.why_reasons import Reason, moment
+from slotwise.common.text import MOST_NAMED
 from slotwise.model.snapshot import AT_ITS_CAP, Snapshot, WaitingJob
 
-_RELEASE: Final = {
-    "slurm": "scontrol release {}",
-    "htcondor": "condor_release {}",
-    "queue": "slotwise release {}",
-}
 _ONLY_QUEUEING: Final = re.compile("|None|Priority|Resources|BeginTime|Nodes required for job .*")
 """Slurm's reasons that add nothing to those worked out here."""
 _SEE_LIMITS: Final = "See the limits with: sacctmgr show qos; sacctmgr show assoc"
@@ -37,7 +33,8 @@ _MEANINGS: Final = (
 
 def own_reasons(snapshot: Snapshot, job: WaitingJob) -> Iterator[Reason]:
     if job.state == "held":
-        command = _RELEASE.get(snapshot.source, "").format(job.id.rpartition("#")[2].partition("_[")[0])
+        release = snapshot.traits.release_command
+        command = release and release + job.id.rpartition("#")[2].partition("_[")[0]
         fix = "Ask an administrator to release it" if "Admin" in job.reason else "Release it"
         text = f"It is held{f' ({job.reason})' if job.reason else ''}."
         yield Reason("held", text, fix=f"{fix}: {command}" if command else f"{fix}.")
@@ -45,23 +42,15 @@ def own_reasons(snapshot: Snapshot, job: WaitingJob) -> Iterator[Reason]:
         yield _dependency(snapshot, job)
     if job.earliest_start > snapshot.time:
         text = f"It may not begin before {moment(snapshot, job.earliest_start)}."
-        fix = (
-            f"Let it begin: scontrol update JobId={job.id} StartTime=now"
-            if snapshot.source == "slurm"
-            else ""
-        )
+        fix = _update(snapshot, job, "Let it begin", "StartTime=now")
         yield Reason("begin", text, facts={"earliest_start": job.earliest_start}, fix=fix)
 
 
 def _dependency(snapshot: Snapshot, job: WaitingJob) -> Reason:
-    fix = (
-        f"Drop the dependency: scontrol update JobId={job.id} Dependency="
-        if snapshot.source == "slurm"
-        else ""
-    )
-    if "NeverSatisfied" in job.reason:
+    fix = _update(snapshot, job, "Drop the dependency", "Dependency=")
+    if job.never_eligible:
         return Reason("dependency", f"It depends on what can no longer happen ({job.reason}).", True, fix=fix)
-    named = _depends_on(job)
+    named = set(job.after)
     states = [
         f"Job {each.id} runs" + (f" until {moment(snapshot, each.end)} at the latest." if each.end else ".")
         for each in snapshot.running
@@ -78,12 +67,11 @@ def eligible_by(snapshot: Snapshot, job: WaitingJob) -> int | None:
     """When it may start at the latest, as far as its own state goes. None if that cannot be told."""
     if job.state not in ("held", "dependent"):
         return job.earliest_start
-    named = _depends_on(job)
+    named = set(job.after)
     running = [each for each in snapshot.running if each.id.partition("_")[0] in named]
     ends = [each.end for each in running if each.end is not None]
     also_waits = any(each.id.partition("_")[0] in named for each in snapshot.waiting)
-    names_only_some = job.reason.endswith(" more")
-    if job.state == "held" or not ends or len(ends) < len(running) or also_waits or names_only_some:
+    if job.state == "held" or not ends or len(ends) < len(running) or also_waits:
         return None
     return max(job.earliest_start, snapshot.time + 1, *ends)
 
@@ -100,7 +88,6 @@ def schedulers_reason(job: WaitingJob) -> list[Reason]:
     return [Reason("scheduler", f"{meaning}: {job.reason}.", bool(never), {"reason": job.reason}, str(fix))]
 
 
-def _depends_on(job: WaitingJob) -> set[str]:
-    """From Slurm's `afterok:3`, or Slotwise's `after job 3, 4`."""
-    own = re.match(r"after job ([\d, ]+)", job.reason)
-    return set(re.findall(r"\d+", own[1]) if own else re.findall(r"(?<=:)\d+", job.reason))
+def _update(snapshot: Snapshot, job: WaitingJob, advice: str, setting: str) -> str:
+    command = snapshot.traits.update_command
+    return command and f"{advice}: {command}{job.id} {setting}"

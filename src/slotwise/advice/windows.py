@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from slotwise.engine.holes import Hole, Holes
-from slotwise.engine.outlook import Outlook
+from slotwise.advice.outlook import Outlook
+from slotwise.common.refusals import holder_words
+from slotwise.engine import Hole, Holes
 from slotwise.model.cluster import Partition
 from slotwise.model.job import Comparison, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
@@ -103,9 +104,9 @@ class Survey:
         ]
 
     def broken_limit(self, cpus: int, seconds: int) -> str:
-        for holder, measure, left, asked in self.holes.standing(cpus, seconds):
-            if asked > max(left, 0):
-                return f"{holder} leaves {max(left, 0)} {measure}"
+        for limit, asked in self.holes.standing(cpus, seconds):
+            if asked > max(limit.left, 0):
+                return f"{holder_words(limit.holder)} leaves {max(limit.left, 0)} {limit.measure}"
         return ""
 
     def _shape(self, resources: dict[str, int]) -> Shape:
@@ -115,8 +116,8 @@ class Survey:
 
     def _most_nodes(self) -> int:
         per_node = self._per_node | {NODES: 1}
-        standing = self.holes.standing(1, 1)
-        bounds = [max(left, 0) // per_node[name] for _, name, left, _ in standing if per_node.get(name)]
+        limits = [limit for limit, _ in self.holes.standing(1, 1) if per_node.get(limit.measure)]
+        bounds = [max(each.left, 0) // per_node[each.measure] for each in limits]
         return min([*bounds, FOREVER if self._partition.max_nodes is None else self._partition.max_nodes])
 
     def _within_limits(self, hole: Hole, most_nodes: int) -> list[tuple[Hole, str]]:
@@ -142,7 +143,7 @@ class Survey:
 
     @cached_property
     def _reach(self) -> dict[Hidden, int]:
-        return {each: self._longest_step(each.nodes) for each in self._outlook.snapshot.hidden}
+        return {each: self._longest_step(each.nodes) for each in self._outlook.hidden}
 
     def _longest_step(self, names: frozenset[str]) -> int:
         if not names:
@@ -156,7 +157,9 @@ class Survey:
             return {names[s.node].name: s.cpus for s in self.holes.lasting(hole.seconds, nodes, hole.cpus)}
 
         seconds = None if hole.seconds == FOREVER else hole.seconds
-        gpus = min([hole.gpus] + [max(n, 0) for _, name, n, _ in self.holes.standing(1, 1) if name == GPUS])
+        gpus = min(
+            [hole.gpus] + [max(each.left, 0) for each, _ in self.holes.standing(1, 1) if each.measure == GPUS]
+        )
         return Window(
             self._partition.name, hole.nodes, hole.cpus, gpus, seconds, certain, hidden, limit, free
         )

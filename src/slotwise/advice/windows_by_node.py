@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import Survey, WindowQuery, partitions_for
 from slotwise.common.refusals import word
-from slotwise.engine.cluster_state import NodeHold
-from slotwise.engine.holes import Step
-from slotwise.engine.outlook import Outlook
+from slotwise.engine import NodeHold, Step
 from slotwise.model.cluster import Node
 from slotwise.model.job import NodeFilter
 from slotwise.model.resources import CPUS, DISK, FOREVER, GPUS, MEMORY, SWAP
@@ -117,7 +116,7 @@ class _Nodes:
     def _barred(self, offer: NodeOffer, node: int, limit: int, since: int) -> NodeOffer | None:
         """With the plan or reservation that is in the way of a job of that limit, if one is."""
         state = self._state
-        end = state.now + limit + state.snapshot.start_delay + state.snapshot.cluster.policy.cycle
+        end = state.now + limit + state.margin + state.scheduler.cycle
         node_holds = [
             node_hold for node_hold in self._node_holds_on(limit).get(node, []) if node_hold.start < end
         ]
@@ -125,7 +124,7 @@ class _Nodes:
             return None
         node_hold = next((each for each in node_holds if each.start >= since), node_holds[-1])
         wait = node_hold.start - state.now
-        if node_hold.kind == "hidden":
+        if node_hold.kind in ("hidden", "too many plans"):
             return replace(offer, cause="hidden", reason="is likely kept for another job", blocked_in=wait)
         cause: Cause = "plan" if node_hold.kind == "plan" else "reservation"
         reason = f"is kept for {'job' if cause == 'plan' else 'reservation'} {node_hold.name}"

@@ -18,7 +18,7 @@ from slotwise.model.resources import LARGEST_AMOUNT, MEMORY
 from slotwise.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from slotwise.inputs.site import HistorySource
+    from slotwise.inputs.histories import HistorySource
 
 _SIGNS: Final[dict[str, Operator]] = {"": ">=", "=": "==", **{sign: sign for sign in get_args(Operator)}}
 
@@ -61,7 +61,7 @@ def showbf(
     if query.memory_per_cpu and query.memory_per_node:
         raise InputError("give memory for each processor (-M) or for each node (--memory), not both")
     snapshot = sources.snapshot(source, **where)
-    if snapshot.source == "slurm" and job_class:  # Slurm's partitions are Maui's classes
+    if snapshot.traits.classes_are_partitions and job_class:  # Slurm's partitions are Maui's classes
         if partition not in (None, job_class):
             raise InputError(f"on Slurm a class is a partition, so {job_class} and {partition} contradict")
         partition, job_class = job_class, None

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from slotwise.advice import when as view
+from slotwise.advice.outlook import Outlook
 from slotwise.common.arguments import number, parsed
 from slotwise.common.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.common.quantities import parse_duration, parse_size
-from slotwise.engine.outlook import Outlook
 from slotwise.errors import InputError
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
@@ -48,9 +48,9 @@ def when(
     hosts = frozenset(parsed("nodelist", nodelist, expand_hosts) or ())
     count = number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)
     taken = snapshot(source, **where)
-    if limit is None and taken.source != "queue":
+    if limit is None and not taken.traits.has_job_defaults:
         raise InputError("give the job's time limit, such as --time 2h")
-    if taken.source == "queue" and not (is_file(source) or isinstance(source, Snapshot)):
+    if taken.traits.has_job_defaults and not (is_file(source) or isinstance(source, Snapshot)):
         limit, per_node = _with_queue_defaults(limit, per_node)
     groups = _groups(count, per_node, _names(features), hosts)
     shapes = [
@@ -60,8 +60,8 @@ def when(
     owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
     _check_names(taken, hosts, partition, job_class)
     notices = [*taken.notices, *_left_out(taken, per_node, _names(features))]
-    if taken.source == "slurm" and isinstance(time, str) and time.strip().isdecimal():
-        from slotwise.queue.commands.specs import note_on_bare_time
+    if taken.traits.counts_minutes and isinstance(time, str) and time.strip().isdecimal():
+        from slotwise.queue.client.submit import note_on_bare_time
 
         notices.append(note_on_bare_time(int(time)))
     taken = replace(taken, notices=notices, pilot_sites=[] if hosts else taken.pilot_sites)
@@ -69,7 +69,7 @@ def when(
 
 
 def _with_queue_defaults(limit: int | None, amounts: dict[str, int]) -> tuple[int | None, dict[str, int]]:
-    from slotwise.queue.commands.snapshot import job_defaults
+    from slotwise.queue.client.snapshot import job_defaults
 
     default_time, default_memory = job_defaults()
     return limit or default_time, ({MEMORY: default_memory} if default_memory else {}) | amounts
@@ -107,7 +107,7 @@ def _check_names(
     if partition and not taken.cluster.partitions:
         raise InputError("--partition: the cluster has no partitions")
     classes = [each.name for each in taken.cluster.sharing.classes]
-    if taken.source == "queue" and job_class and classes and job_class not in classes:
+    if taken.traits.has_job_defaults and job_class and classes and job_class not in classes:
         raise InputError(f"--class: the queue has no class {job_class}; choose from {', '.join(classes)}")
 
 

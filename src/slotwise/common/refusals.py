@@ -12,7 +12,10 @@ def word(refusal: Refusal) -> tuple[str, str]:
     words = {
         "unknown partition": ("names an unknown partition", f"the cluster has no partition {subject}"),
         "unknown reservation": ("names an unknown reservation", f"the cluster has no reservation {subject}"),
-        "partition rule": ("is turned away by its partition", f"{subject} {rule_words(refusal.rule)}" if refusal.rule else ""),
+        "partition rule": (
+            "is turned away by its partition",
+            f"{subject} {rule_words(refusal.rule)}" if refusal.rule else "",
+        ),
         "not admitted": ("is not admitted to its reservation", f"the access list of {subject} leaves it out"),
         "limit too long": (
             "asks for more time than its partition allows",
@@ -54,7 +57,10 @@ def word(refusal: Refusal) -> tuple[str, str]:
 def subject_of(refusal: Refusal) -> str:
     if refusal.cause != "no such node":
         return refusal.subject
-    return " and ".join(map(" ".join, refusal.unmet)) or "a place in its partition, pool, node set and reservation"
+    return (
+        " and ".join(map(" ".join, refusal.unmet))
+        or "a place in its partition, pool, node set and reservation"
+    )
 
 
 def rule_words(rule: PartitionRule) -> str:

@@ -1,8 +1,42 @@
-"""The engine, which decides what runs where. It has no I/O, clock or randomness.
+"""The engine, which decides what runs where. Other packages use only the names below.
 
-Other packages use these modules, and none of the others:
-
-- `engine`, whose `Engine` takes events and gives decisions, and `jobs`, whose values it takes and gives;
-- `snapshot`, which makes a snapshot of an engine;
-- `outlook`, which builds an engine from a snapshot for advice.
+`Engine` takes events and gives decisions, under the backfill policy or Slurm's. `take_snapshot` makes a
+snapshot of one. `promised`, `Forecast` and `ClusterState` go the other way, for advice.
 """
+
+from slotwise.engine.admission import barring_rule
+from slotwise.engine.cluster_state import ClusterState, NodeHold, Uncertainty
+from slotwise.engine.engine import Engine
+from slotwise.engine.forecast import Forecast, estimated_starts
+from slotwise.engine.holes import Hole, Holes, Shortage, Step
+from slotwise.engine.jobs import Job, JobGroup, LimitCounter, Run
+from slotwise.engine.next_pass import in_order, nodes_in_next_pass, promised, tiers_of
+from slotwise.engine.placement.request import nodes_in
+from slotwise.engine.policies.backfill.shares import ShareUsage
+from slotwise.engine.snapshot import running_job, take_snapshot
+
+__all__ = [
+    "ClusterState",
+    "Engine",
+    "Forecast",
+    "Hole",
+    "Holes",
+    "Job",
+    "JobGroup",
+    "LimitCounter",
+    "NodeHold",
+    "Run",
+    "ShareUsage",
+    "Shortage",
+    "Step",
+    "Uncertainty",
+    "barring_rule",
+    "estimated_starts",
+    "in_order",
+    "nodes_in",
+    "nodes_in_next_pass",
+    "promised",
+    "running_job",
+    "take_snapshot",
+    "tiers_of",
+]

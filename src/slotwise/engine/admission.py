@@ -92,7 +92,9 @@ class AdmissionControl:
             for name, amount in tasks.per_task.items():
                 if name not in self._resources:
                     return Refusal("more than there is", name, amount * tasks.tasks, 0)
-        takes_all = self._needs_default_memory(shape.groups[0]) and partition.default_memory_per_node == FOREVER
+        takes_all = (
+            self._needs_default_memory(shape.groups[0]) and partition.default_memory_per_node == FOREVER
+        )
         key = (shape.scope, partition.name, shape.scope.exclusive or partition.exclusive or takes_all)
         if key not in self._scopes:
             self._scopes[key] = replace(shape.scope, partition=key[1], exclusive=key[2])
@@ -107,7 +109,11 @@ class AdmissionControl:
         scope = shape.scope
         if not (self._has_partitions or self._has_reservations):
             scope = ANYWHERE
-        elif scope.exclusive or scope.node_set is not None or (scope.reservation and not self._has_reservations):
+        elif (
+            scope.exclusive
+            or scope.node_set is not None
+            or (scope.reservation and not self._has_reservations)
+        ):
             scope = Scope(scope.partition, scope.reservation if self._has_reservations else "")
         return Shape([TaskGroup(shape.cpus(), {CPUS: 1})], shape.limit, scope)
 
@@ -173,5 +179,7 @@ def _broken_rule(shape: Shape, owner: Owner, partition: Partition) -> PartitionR
 
 
 def _with_caps(node: Node, capped: list[Partition]) -> Node:
-    caps = {PARTITION_CPUS + each.name: each.max_cpus_per_node or 0 for each in capped if node.name in each.nodes}
+    caps = {
+        PARTITION_CPUS + each.name: each.max_cpus_per_node or 0 for each in capped if node.name in each.nodes
+    }
     return replace(node, resources=node.resources | caps)

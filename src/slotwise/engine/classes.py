@@ -32,7 +32,9 @@ class ClassRules:
         self.weight: Final = given.weight
         self.is_shared: Final = given.policy == "FAIR_SHARE"
         self.takes_machines: Final = given.policy == "RESERVE"
-        self.is_unlimited: Final = self.is_shared and not (given.cap or given.cap_share or given.max_processes)
+        self.is_unlimited: Final = self.is_shared and not (
+            given.cap or given.cap_share or given.max_processes
+        )
         self.number: Final = number
         self.tier: Final = tier
         self.pools: list[int] = []

@@ -117,7 +117,9 @@ class ClusterState:
         if self.blocker or not group.is_within_limits():
             return []
         for request in group.requests:
-            chunks = [self._without(chunk, avoided) for chunk in request.chunks] if avoided else request.chunks
+            chunks = (
+                [self._without(chunk, avoided) for chunk in request.chunks] if avoided else request.chunks
+            )
             longer = Request(chunks, request.time_limit, min(request.limit + spare, FOREVER))
             allocation = self.scheduler.search.selector.find(longer, self.now, None, vec[i64]())
             if len(allocation):
@@ -156,14 +158,17 @@ class ClusterState:
         elif self.snapshot.plan_resolution:
             start = max(self.now, start - start % self.snapshot.plan_resolution)
         self._hold(job.planned_holds, job.owner, limit, "", start, end)
-        self.node_holds.append(NodeHold("plan", job.id, start, end, self.slots_named(list(job.planned_holds))))
+        self.node_holds.append(
+            NodeHold("plan", job.id, start, end, self.slots_named(list(job.planned_holds)))
+        )
         if self.snapshot.traits.runs_slotwise and self.scheduler.limits.has_any:
             self.charge(self.group(job.shapes, job.owner), end)
 
     def as_reservation(self, job: WaitingJob, in_engine: Job) -> BackfillReservation:
         """The source's own plan for a job, for a policy to adopt."""
         plan, limit = BackfillReservation(in_engine), self._limit_of(job)
-        nowhere, chunks = self.node_index.node_set(0), []
+        nowhere = self.node_index.node_set(0)
+        chunks: list[Chunk] = []
         for name, held in job.planned_holds.items():
             if name in self._numbers:
                 need = self._need_of(held, self._columns_barred(job.owner, limit), 0)[:]
@@ -200,7 +205,11 @@ class ClusterState:
             return shapes
         place = {CLASS_SLOTS + owner.job_class: 1}
         return [
-            Shape([TaskGroup(g.tasks, place | g.per_task, g.tasks_per_node, g.nodes) for g in s.groups], s.limit, s.scope)
+            Shape(
+                [TaskGroup(g.tasks, place | g.per_task, g.tasks_per_node, g.nodes) for g in s.groups],
+                s.limit,
+                s.scope,
+            )
             for s in shapes
         ]
 
@@ -215,7 +224,9 @@ class ClusterState:
             return job.shapes[0].limit
         partitions = self.node_index.partitions_for(job.shapes[0].scope.partition)
         if len(partitions) > 1:
-            partitions = [each for each in partitions if each.nodes.issuperset(job.planned_holds)] or partitions
+            partitions = [
+                each for each in partitions if each.nodes.issuperset(job.planned_holds)
+            ] or partitions
         return max([each.max_time or FOREVER for each in partitions], default=FOREVER)
 
     def _next_occurrence(self, resv: AdvanceReservation) -> list[NodeHold]:
@@ -244,7 +255,9 @@ class ClusterState:
         group = self._group_of_running(job, limit)
         self.charge(group, end)
         if keeps_run:
-            allocation = vec[i64]([cell for node in self.slots_named(list(job.holds)) for cell in (node, 1, 0)])
+            allocation = vec[i64](
+                [cell for node in self.slots_named(list(job.holds)) for cell in (node, 1, 0)]
+            )
             run = Run(Job(0, group, 0, 0, job.submit), group.requests[0], allocation, job.start, False)
             run.end = end
             self.scheduler.limits.charge_nodes(group, allocation, 1)

@@ -122,7 +122,9 @@ class Engine:
             return None
         now = self._timeline.now
         request, allocation = self.policy.find(group)
-        return self.adopt(Job(number, group, 0, 0, now), request, allocation, now) if len(allocation) else None
+        return (
+            self.adopt(Job(number, group, 0, 0, now), request, allocation, now) if len(allocation) else None
+        )
 
     def adopt(self, job: Job, request: Request, allocation: vec[i64], start: i64) -> Run:
         """Take on a task that already runs, even if it does not fit.

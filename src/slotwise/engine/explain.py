@@ -1,7 +1,5 @@
 """Works out why the request builder has no request for a job. This is done only when asked for."""
 
-from dataclasses import replace
-
 from slotwise.engine.placement.builder import RequestBuilder
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Shape, TaskGroup
 from slotwise.model.refusal import Refusal
@@ -98,7 +96,9 @@ def _unmet(builder: RequestBuilder, wanted: NodeFilter, region: int) -> tuple[tu
     each = {("feature", name): NodeFilter(features=frozenset([name])) for name in sorted(wanted.features)}
     each |= {("os", wanted.os): NodeFilter(os=wanted.os)} if wanted.os else {}
     each |= {("arch", wanted.arch): NodeFilter(arch=wanted.arch)} if wanted.arch else {}
-    each |= {(c.resource, f"{c.operator} {c.amount}"): NodeFilter(comparisons=(c,)) for c in wanted.comparisons}
+    each |= {
+        (c.resource, f"{c.operator} {c.amount}"): NodeFilter(comparisons=(c,)) for c in wanted.comparisons
+    }
     each |= {("host", min(wanted.hosts)): NodeFilter(hosts=wanted.hosts)} if wanted.hosts else {}
     unmet = [key for key, alone in each.items() if not region & builder.node_index.matching(alone)]
     return tuple(unmet[:1] or each) if region else ()

@@ -8,16 +8,17 @@ from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
 from slotwise.engine.cluster_state import ClusterState
-from slotwise.engine.jobs import LimitCounter
+from slotwise.engine.jobs import JobGroup, LimitCounter
 from slotwise.engine.next_pass import affordable_plans, in_order, keep_plans
-from slotwise.engine.jobs import Job, JobGroup
 from slotwise.engine.placement.request import Request
-from slotwise.engine.placement.selection import BestFit, BusiestFirst
+from slotwise.engine.placement.selection import BusiestFirst
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.model.snapshot import AT_ITS_CAP, Snapshot, WaitingJob
+from slotwise.model.snapshot import Snapshot, WaitingJob
 
 GRACE: Final = 60
 """A forecast gives a job that is past its limit this many seconds more."""
+
+
 class Forecast:
     """Every job at its earliest start behind those before it, if all run to their limits.
 
@@ -118,3 +119,11 @@ class _Refunds:
             self._times.append(max(self._times[-1], self._coming.key()))
             self._coming.pop()
         return self._times[bisect_left(self._totals, total)]
+
+
+def estimated_starts(snapshot: Snapshot) -> dict[str, int]:
+    """By id, when waiting jobs (or an array's next task) should start if all jobs run to their limits.
+
+    Jobs that are held, dependent or have no start in sight are left out.
+    """
+    return {job: start for job, start in Forecast(snapshot).starts.items() if start < FOREVER}

@@ -5,9 +5,8 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.engine.jobs import LimitCounter
 from slotwise.engine.cluster_state import ClusterState, NodeHold
-from slotwise.engine.jobs import JobGroup
+from slotwise.engine.jobs import JobGroup, LimitCounter
 from slotwise.engine.placement.request import Chunk, Request
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER, GPUS, LARGEST_AMOUNT

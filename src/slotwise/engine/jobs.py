@@ -6,12 +6,11 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.common.heap import less
+from slotwise.engine.placement.request import CPU_STAGE, Request
+from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import JOBS
 from slotwise.model.refusal import LimitHolder
-from slotwise.common.heap import less
-from slotwise.engine.placement.builder import CPU_STAGE
-from slotwise.engine.placement.request import Request
-from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import FOREVER
 
 NO_ROW: Final = -1

@@ -42,7 +42,9 @@ def nodes_in_next_pass(snapshot: Snapshot, shapes: list[Shape], owner: Owner) ->
     lowest = min([job.priority for job in snapshot.waiting], default=1.0)
     new = WaitingJob("", owner, snapshot.time, shapes, priority=lowest)
     made = NextPass(replace(snapshot, waiting=[*snapshot.waiting, new]))
-    return next((list(nodes_in(run.allocation)) for run in made.started if made.jobs[run.job.number] is new), [])
+    return next(
+        (list(nodes_in(run.allocation)) for run in made.started if made.jobs[run.job.number] is new), []
+    )
 
 
 def keep_plans(state: ClusterState) -> None:
@@ -65,7 +67,8 @@ def tiers_of(snapshot: Snapshot) -> dict[str, int]:
     partitions = snapshot.cluster.partitions
     if snapshot.traits.runs_slotwise and snapshot.cluster.policy.slurm is None:
         return {}
-    return {each.name: each.tier for each in partitions} | {"": each.tier for each in partitions if each.default}
+    tiers = {each.name: each.tier for each in partitions}
+    return tiers | {"": next((each.tier for each in partitions if each.default), 0)}
 
 
 def affordable_plans(nodes: int) -> i64:
@@ -81,13 +84,17 @@ class NextPass:
         self._time: Final[i64] = time
         self._adopts_plans: Final = snapshot.traits.runs_slotwise and policy.slurm is None
         kept = sum([bool(job.planned_holds) for job in snapshot.waiting]) if self._adopts_plans else 0
-        self._depth: Final = min(policy.reservation_depth, kept + affordable_plans(len(snapshot.cluster.nodes)))
+        self._depth: Final = min(
+            policy.reservation_depth, kept + affordable_plans(len(snapshot.cluster.nodes))
+        )
         cluster = replace(snapshot.cluster, policy=replace(policy, reservation_depth=self._depth))
         running = [job for job in snapshot.running if job.end is None or not snapshot.time < job.end <= time]
         self._has_ends: Final = len(running) < len(snapshot.running)
 
         self._engine: Final = Engine(cluster, time, bookable=True, in_given_order=True)
-        self._state: Final = ClusterState(replace(snapshot, time=time, running=running), FOREVER, self._engine.state)
+        self._state: Final = ClusterState(
+            replace(snapshot, time=time, running=running), FOREVER, self._engine.state
+        )
         self._registered: Final[set[JobGroup]] = set()
         self.jobs: Final[list[WaitingJob]] = []
         """By their numbers in the engine."""
@@ -96,7 +103,7 @@ class NextPass:
         self.started: Final = list(self._engine.state.started)
 
     def add_to(self, state: ClusterState) -> None:
-        """Its starts and plans. Both states are of one cluster, so its requests and allocations hold there."""
+        """Its starts and plans. Both states are of one cluster, so its allocations hold there."""
         is_slurm = self._snapshot.cluster.policy.slurm is not None
         if not self._adopts_plans:
             keep_plans(state)
@@ -126,7 +133,9 @@ class NextPass:
         planned: list[tuple[WaitingJob, Job]] = []
         for job in in_order(self._snapshot):
             is_eligible = job.earliest_start <= self._time and (job.state == "idle" or job.earliest_start > 0)
-            group = self._group_of(job) if is_eligible and (self._adopts_plans or not job.planned_holds) else None
+            group = (
+                self._group_of(job) if is_eligible and (self._adopts_plans or not job.planned_holds) else None
+            )
             if group is None or not group.requests or not job.tasks:
                 continue
             rank = 0 if self._snapshot.cluster.policy.slurm is None else 1 - int(job.priority)

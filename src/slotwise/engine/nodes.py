@@ -12,16 +12,13 @@ from typing import Final
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64
 
-from slotwise.engine.timeline.timeline import GRADES
 from slotwise.model.cluster import Cluster, Node, Partition
 from slotwise.model.job import NodeFilter, NodeSetRule
-from slotwise.model.resources import CPUS, LARGEST_AMOUNT, MEMORY
+from slotwise.model.resources import CPUS, MEMORY
 
 BITS: Final = 60
 """Nodes in a word. With fewer than 64, compiled and interpreted arithmetic agree."""
 
-
-assert GRADES[-1] > LARGEST_AMOUNT
 
 _REMAINDERS: Final = {(1 << place) % 67: place for place in range(BITS)}
 _PLACES: Final = vec[i64]([_REMAINDERS.get(remainder, 0) for remainder in range(67)])

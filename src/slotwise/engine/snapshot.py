@@ -25,7 +25,7 @@ def take_snapshot(
     waiting: dict[Job, WaitingJob],
     imminent: Iterable[Run] = (),
 ) -> Snapshot:
-    """`now` is on the engine's clock. `imminent` runs have been started and not yet begun: they count as plans."""
+    """`now` is on the engine's clock. `imminent` runs have yet to begin, and count as plans."""
     policy, epoch, rules = engine.policy, engine.state.clock.epoch, engine.state.cluster
     delay, until = policy.start_delay(now), policy.priorities_until()
     return Snapshot(
@@ -47,7 +47,9 @@ def running_job(engine: Engine, run: Run, job: RunningJob) -> RunningJob:
     state, group = engine.state, run.group
     job.holds, job.partition = state.holds(run.request, run.allocation), run.request.partition
     if len(group.charges):
-        charged = {name: int(total) for name, total in zip(state.resources, group.totals, strict=True) if total}
+        charged = {
+            name: int(total) for name, total in zip(state.resources, group.totals, strict=True) if total
+        }
         charged[NODES] = state.measures.of(group, NODES)
         job.charged = None if charged == totals_of(job.holds) else charged
     return job
@@ -61,11 +63,15 @@ def _plans(engine: Engine, imminent: Iterable[Run]) -> dict[int, list[Plan]]:
         plans.setdefault(run.job.number, []).append((run.start + epoch, run.request.shape, holds))
     for plan in engine.policy.plans():
         start, holds = plan.start + epoch, state.holds(plan.held(), plan.allocation)
-        plans.setdefault(plan.job.number, []).append((start if plan.start < FOREVER else None, plan.request.shape, holds))
+        plans.setdefault(plan.job.number, []).append(
+            (start if plan.start < FOREVER else None, plan.request.shape, holds)
+        )
     return plans
 
 
-def _waiting_jobs(engine: Engine, jobs: dict[Job, WaitingJob], plans: dict[int, list[Plan]]) -> list[WaitingJob]:
+def _waiting_jobs(
+    engine: Engine, jobs: dict[Job, WaitingJob], plans: dict[int, list[Plan]]
+) -> list[WaitingJob]:
     """Each planned task of an array stands apart from the rest of it. Jobs that cannot run come last."""
     waiting: list[WaitingJob] = []
     for job, priority in engine.policy.prioritize([job for job in jobs if job.group.requests]):

@@ -162,12 +162,18 @@ class SchedulerState:
         nodes, slots = self.node_index.nodes, self.node_index.slots
         holds: Holds = {}
         for entry in range(0, len(allocation), ENTRY):
-            node, units, chunk = allocation[entry], allocation[entry + 1], request.chunks[allocation[entry + 2]]
+            node, units, chunk = (
+                allocation[entry],
+                allocation[entry + 1],
+                request.chunks[allocation[entry + 2]],
+            )
             if chunk.whole or nodes[node].exclusive:
                 for slot in nodes[node : node + (slots[node] if chunk.whole else i64(1))]:
                     holds[slot.name] = dict(slot.resources)
             else:
-                needs = zip(self.resources, list(chunk.need), strict=False)  # reservations' columns come after
+                needs = zip(
+                    self.resources, list(chunk.need), strict=False
+                )  # reservations' columns come after
                 holds[nodes[node].name] = {name: units * need for name, need in needs if need}
         return holds
 

@@ -3,6 +3,7 @@
 The queue's server imports this as it starts, and has no use for what opens files.
 """
 
+import re
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime, tzinfo
@@ -196,7 +197,18 @@ def _unpack(document: schema.Document) -> Snapshot:
         raise ValueError("a job refers to an owner, shape, filter or scope that is not there") from None
     snapshot.running = [RunningJob(*astuple(each)) for each in running]
     snapshot.waiting = [WaitingJob(*astuple(each)) for each in waiting]
+    for each in snapshot.waiting:
+        if each.state == "dependent" and not each.after:
+            _add_dependencies(each)
     return snapshot
+
+
+def _add_dependencies(job: WaitingJob) -> None:
+    """A file may have them only in the job's reason: as Slurm's `afterok:3`, or as `after job 3, 4`."""
+    own = re.match(r"after job ([\d, ]+)", job.reason)
+    if not job.reason.endswith(" more"):
+        job.after = tuple(re.findall(r"\d+", own[1]) if own else re.findall(r"(?<=:)\d+", job.reason))
+    job.never_eligible = job.never_eligible or "NeverSatisfied" in job.reason
 
 
 def _shape(shape: schema.Shape, filters: list[NodeFilter], scopes: list[Scope]) -> Shape:

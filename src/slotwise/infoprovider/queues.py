@@ -174,7 +174,7 @@ def _estimated_loads(snapshot: Snapshot) -> dict[JobKind, Load]:
     too_many = sum(job.tasks for job in waiting) > MOST_PLANNED
     if not waiting or too_many or any(job.end is None for job in snapshot.running):
         return count_jobs(snapshot, starts={})
-    from slotwise.advice.outlook import estimated_starts
+    from slotwise.engine import estimated_starts
 
     apart = replace(snapshot, waiting=[task for job in waiting for task in _tasks(job)])
     # A job that could start, and has not, waits for something that the engine does not see.

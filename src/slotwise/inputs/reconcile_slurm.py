@@ -14,6 +14,7 @@ from typing import Any, Final, NamedTuple, TypeVar
 import polars as pl
 
 from slotwise.common.text import listed
+from slotwise.engine import barring_rule
 from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
 from slotwise.formats.host_columns import first_host, hosts_in, require_few_hosts
 from slotwise.formats.requests import parse_names
@@ -303,7 +304,11 @@ class _Reconciler:
             if names and holds and column in self.jobs:
                 rule = Admission(**{field: self._with_subaccounts(names) if column == "account" else names})
                 refused = [
-                    each for each in self._distinct(column) if rule.obstacle(_owner_called(each.lower()))
+                    each
+                    for each in self._distinct(column)
+                    if barring_rule(
+                        replace(partition, closed="", admission=rule), _owner_called(each.lower())
+                    )
                 ]
                 barred.append(pl.col(column).cast(pl.String).is_in(refused))
         self._skip(partition, barred, f"has no access to the partition {partition.name}")

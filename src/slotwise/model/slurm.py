@@ -211,4 +211,6 @@ class SlurmPolicy:
         own, rules = self.qos_named(name), self.partitions.get(partition)
         if rules is None or rules.qos in ("", name):
             return [own]
-        return [own, self.qos_named(rules.qos)] if own.overrides_partition else [self.qos_named(rules.qos), own]
+        return (
+            [own, self.qos_named(rules.qos)] if own.overrides_partition else [self.qos_named(rules.qos), own]
+        )

@@ -196,7 +196,7 @@ def _free(site: Site, snapshot: Snapshot, partitions: list[Partition], most: Siz
             outlook, query, replace(partition, max_time=min(partition.max_time or FOREVER, most.seconds))
         )
         for number in survey.holes.steps.keys() - seen:
-            node = outlook.board.atlas.nodes[number]
+            node = outlook.state.node_index.nodes[number]
             if node.name in partition.nodes or host_of(node.name) in partition.nodes:
                 seen.add(number)
                 for step in survey.holes.steps[number]:

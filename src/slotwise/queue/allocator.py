@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.common.refusals import word
-from slotwise.engine.jobs import Run
-from slotwise.engine.live import LiveEngine
+from slotwise.engine import Engine, LimitCounter, Run
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, GPUS, round_up
 from slotwise.queue.demand import Ask, Demand, JobGroups
@@ -86,7 +85,7 @@ class Allocator:
         """Why it can never run here, or "". A cluster without cpus refuses nothing: jobs wait for some."""
         if self._whole is None:
             self._whole = JobGroups(self.cluster, self._new_engine(self.cluster), self._lifetimes)
-        refusal = self._whole.refusal(ask) if self.engine.measures.capacity[0] else None
+        refusal = self._whole.refusal(ask) if self.engine.state.measures.capacity[0] else None
         return "" if refusal is None else "{} ({})".format(*word(refusal))
 
     def want(self, job: int, ask: Ask, tasks: int) -> None:
@@ -126,7 +125,7 @@ class Allocator:
             del self._stopping[grant]
         else:
             del self._grants[tenure.run]
-            self.engine.end(tenure.run)
+            self.engine.finish(tenure.run)
 
     def schedule(self, now: int, readiness: ReadinessCheck = lambda *_: "now") -> Decisions:
         """Each grant lowers what its job wants by one."""
@@ -173,11 +172,11 @@ class Allocator:
         fair_share = self.engine.fair_share()
         return self._usage if fair_share is None else fair_share.past() | {AS_OF: float(self._now)}
 
-    def within_limits(self, job: int, tasks: int, taken: Counter[int]) -> int:
+    def within_limits(self, job: int, tasks: int, taken: Counter[Any]) -> int:
         """How many of these the policy's limits let start, beside those `taken`, to which they are added."""
-        charges = list(self.demands[job].group.charges) if job in self.demands else []
-        costs = dict(zip(charges[::2], charges[1::2], strict=True))
-        rooms = [(self.engine.limits.left(each) - taken[each]) // cost for each, cost in costs.items()]
+        charges = self.demands[job].group.charges if job in self.demands else ()
+        costs = {each.counter: each.amount for each in charges if each.binds}
+        rooms = [(each.left - taken[each]) // cost for each, cost in costs.items()]
         tasks = max(min([tasks, *rooms]), 0)
         taken.update({each: tasks * cost for each, cost in costs.items()})
         return tasks
@@ -216,16 +215,16 @@ class Allocator:
         self._whole = self.lines if usable is cluster else None
         self.held_back: dict[Run, Demand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
-        self._stock = Stock(usable, self.engine.node_index.nodes)
+        self._stock = Stock(usable, self.engine.state.node_index.nodes)
         self._grants: dict[Run, Grant] = {}
         self._stopping: dict[Grant, Demand] = {}
         fair_share = self.engine.fair_share()
         if fair_share is not None:
             fair_share.inherit(self._usage, max(0, now - int(self._usage.get(AS_OF, now))))
 
-    def _new_engine(self, cluster: Cluster) -> LiveEngine:
+    def _new_engine(self, cluster: Cluster) -> Engine:
         policy = replace(cluster.policy, reservation_depth=min(cluster.policy.reservation_depth, MOST_PLANS))
-        return LiveEngine(replace(cluster, policy=policy), self._tick())
+        return Engine(replace(cluster, policy=policy), self._tick(), real_time=True)
 
     def _without_withheld(self, cluster: Cluster) -> Cluster:
         """A GPU that a task still holds goes when that ends."""
@@ -247,7 +246,7 @@ class Allocator:
             self._adopt(grant, old.demand, old.run.is_repeat)
             if old.is_stopping:
                 run = self.tenures[grant].run
-                self.engine.end(run)
+                self.engine.finish(run)
                 self._mark_stopping(run)
         self._changed = dict(sorted(self.demands.items()))
 
@@ -260,26 +259,27 @@ class Allocator:
 
     def _adopt(self, grant: Grant, demand: Demand, is_repeat: bool) -> None:
         node, whole = self._place_of(grant, demand)
-        request = self.engine.builder.imposed(self.lines.shape(demand.ask, whole), demand.ask.owner)
+        request = self.engine.state.builder.imposed(self.lines.shape(demand.ask, whole), demand.ask.owner)
         if node is not None and request.chunks[0].whole:
-            node = self.engine.node_index.first_slot[node]
+            node = self.engine.state.node_index.first_slot[node]
         allocation = vec[i64]([] if node is None else [node, 1, 0])
-        run = self.engine.adopt(
-            demand.job, request, allocation, round_up(grant.start, self._cycle), is_repeat
-        )
-        self._enter(grant, Tenure(demand, run, self.engine.holds(request, allocation)))
+        if is_repeat:
+            demand.job.repeat(0)
+        run = self.engine.adopt(demand.job, request, allocation, round_up(grant.start, self._cycle))
+        self._enter(grant, Tenure(demand, run, self.engine.state.holds(request, allocation)))
 
     def _place_of(self, grant: Grant, demand: Demand) -> tuple[int | None, bool]:
         """The engine's node for a task that runs, and whether it takes the whole machine.
 
         If the machine has been carved anew, that is a slot with room for it, or else all of them.
         """
-        node_index, whole = self.engine.node_index, demand.ask.whole_machine
+        node_index, whole = self.engine.state.node_index, demand.ask.whole_machine
         first, count = node_index.span(grant.slot)
         if count and node_index.nodes[first].name == grant.slot:
             return first, whole
         first, count = node_index.span(grant.node)
-        need = self.lines.shape(demand.ask, whole).groups[0].per_task
+        asked = self.lines.shape(demand.ask, whole).groups[0].per_task
+        need = {name: amount for name, amount in asked.items() if name in self.engine.state.resources}
         for node in range(first, first + count):
             if count == 1 or self._stock.has(node_index.nodes[node].name, need, grant.devices):
                 return node, whole
@@ -292,7 +292,7 @@ class Allocator:
     def _move_to(self, now: int) -> None:
         if now > self._now:
             self._now = self._lifetimes.now = now
-            self.engine.move_to(self._tick())
+            self.engine.advance(self._tick())
         elif now < self._now - LONGEST_STALL:
             self._rebuild(self.cluster, now)
 
@@ -312,7 +312,7 @@ class Allocator:
 
     def _make_pass(self) -> list[Grant]:
         """Returns the grants that it preempts."""
-        for run in self.engine.decide():
+        for run in self.engine.schedule():
             demand = self.held_back[run] = self.demands[run.job.number]
             demand.held_back += 1
         preempted = []
@@ -334,7 +334,7 @@ class Allocator:
     def _hand_out(self, now: int, readiness: ReadinessCheck) -> list[Grant]:
         granted = []
         for run, demand in list(self.held_back.items()):
-            holds = self.engine.holds(run.request, run.allocation)
+            holds = self.engine.state.holds(run.request, run.allocation)
             devices = self._stock.pick(holds, self._last_gpus) if demand.wanted else None
             if devices is None or (self._stopping and not self._is_within_limits(run)):
                 continue
@@ -368,14 +368,17 @@ class Allocator:
         return devices
 
     def _is_within_limits(self, run: Run) -> bool:
-        if not len(run.group.charges):
-            return True
-        return self.engine.is_within_limits_beside(run, [each.job.group for each in self._stopping.values()])
+        """Whether its limits still hold if the tasks that are being stopped count too."""
+        stopping: Counter[LimitCounter] = Counter()
+        for demand in self._stopping.values():
+            stopping.update({each.counter: each.amount for each in demand.job.group.charges})
+        counters = (each.counter for each in run.group.charges if each.counter in stopping)
+        return all(each.left >= stopping[each] for each in counters)
 
     def _drop_held_back(self, demand: Demand, kept: int) -> None:
         for run in [run for run, each in self.held_back.items() if each is demand][kept:]:
             del self.held_back[run]
-            self.engine.end(run)
+            self.engine.finish(run)
         demand.held_back = kept
 
 

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from slotwise.engine.jobs import Job, JobGroup
-from slotwise.engine.live import LiveEngine
+from slotwise.engine import Engine, Job, JobGroup
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import ANY_NODE, ANYWHERE, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CPUS, FOREVER, SIZES
+from slotwise.model.resources import CPUS, FOREVER
 from slotwise.queue.lifetimes import Lifetimes
 
 WHOLE_MACHINE = Scope(exclusive=True)
@@ -40,7 +39,7 @@ class Ask:
 class Demand:
     """A job with tasks that wait or run."""
 
-    __slots__ = ("ask", "grants", "held_back", "is_put_off", "job", "group", "stopping", "wanted")
+    __slots__ = ("ask", "grants", "group", "held_back", "is_put_off", "job", "stopping", "wanted")
 
     def __init__(self, ask: Ask, group: JobGroup, job: Job) -> None:
         self.ask = ask
@@ -60,11 +59,10 @@ class Demand:
 class JobGroups:
     """One engine's group for each kind of ask."""
 
-    def __init__(self, cluster: Cluster, engine: LiveEngine, lifetimes: Lifetimes) -> None:
+    def __init__(self, cluster: Cluster, engine: Engine, lifetimes: Lifetimes) -> None:
         self._engine = engine
         self._lifetimes = lifetimes
-        self._is_pool = cluster.is_pool
-        self._stated = set(engine.measures.resources)
+        self._pool_cpus = cluster.total(CPUS) if cluster.is_pool else 0
         self._lines: dict[Kind, JobGroup] = {}
         self._jobs: dict[JobGroup, int] = {}
         """How many open jobs each has."""
@@ -84,10 +82,10 @@ class JobGroups:
             if len(self._lines) >= self._prune_at:
                 self._prune()
             nodes = self._lifetimes.nodes_for(FOREVER if ask.whole_machine else ask.seconds, ask.avoided)
-            if nodes is None or self._lacking(ask):
-                group = JobGroup([_shape(ask.resources, ask.limit, ask.whole_machine)], ask.owner, [])
-            else:
-                group = self._engine.group([self.shape(ask, ask.whole_machine, nodes)], ask.owner)
+            shapes = [self.shape(ask, ask.whole_machine, nodes or ANY_NODE)]
+            group = (
+                JobGroup(shapes, ask.owner, []) if nodes is None else self._engine.group(shapes, ask.owner)
+            )
             self._lines[kind], self._jobs[group] = group, 0
         return group
 
@@ -95,37 +93,19 @@ class JobGroups:
         self._jobs[group] += jobs
 
     def shape(self, ask: Ask, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
-        """Without the resources that no node has."""
-        known = {name: amount for name, amount in ask.resources.items() if name in self._stated}
-        return _shape(known, ask.limit, whole_machine, nodes)
+        """A pool has no nodes to take whole, so there a whole machine is all its cpus."""
+        resources = (
+            {CPUS: 1} | ask.resources | ({CPUS: self._pool_cpus} if whole_machine and self._pool_cpus else {})
+        )
+        limit = FOREVER if ask.limit is None else ask.limit
+        return Shape([TaskGroup(1, resources, 1, nodes)], limit, WHOLE_MACHINE if whole_machine else ANYWHERE)
 
     def refusal(self, ask: Ask) -> Refusal | None:
-        if lacking := self._lacking(ask):
-            return Refusal("more than there is", lacking, ask.resources[lacking], 0)
         group = self.group(ask)
-        return (
-            None
-            if group.requests and self._engine.builder.is_possible(group)
-            else self._engine.refusal(group)
-        )
-
-    def _lacking(self, ask: Ask) -> str:
-        """As in a replay, a size that no node states is left out, and on a pool all but cpus are."""
-        lacking = [name for name in ask.resources if name not in self._stated and name not in SIZES]
-        return lacking[0] if lacking and not self._is_pool else ""
+        return None if self._engine.can_run(group) else self._engine.refusal(group)
 
     def _prune(self) -> None:
         for kind, group in list(self._lines.items()):
             if not self._jobs[group]:
                 del self._lines[kind], self._jobs[group]
-                self._engine.forget(group)
         self._prune_at = max(MOST_KEPT, 2 * len(self._lines))
-
-
-def _shape(
-    resources: dict[str, int], limit: int | None, whole_machine: bool, nodes: NodeFilter = ANY_NODE
-) -> Shape:
-    task_groups = [TaskGroup(1, {CPUS: 1} | resources, 1, nodes)]
-    return Shape(
-        task_groups, FOREVER if limit is None else limit, WHOLE_MACHINE if whole_machine else ANYWHERE
-    )

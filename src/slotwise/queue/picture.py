@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Collection
 
+from slotwise.engine import running_job, take_snapshot
 from slotwise.model.cluster import Node
-from slotwise.model.job import Owner, Shape, TaskGroup
-from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY, round_up
-from slotwise.model.snapshot import AT_ITS_CAP, Hidden, RunningJob, Snapshot, WaitingJob, WaitState
+from slotwise.model.job import Owner
+from slotwise.model.resources import GPUS, MEMORY
+from slotwise.model.snapshot import Hidden, RunningJob, Snapshot, WaitingJob, WaitState
 from slotwise.queue.allocator import Allocator, Grant, Tenure
 from slotwise.queue.demand import Ask, Demand
 from slotwise.queue.devices import without_gpus
-from slotwise.simulator.portrait import waiting_jobs
 
 
 def picture(
@@ -24,26 +24,20 @@ def picture(
 
     `apart` has the held or dependent jobs: id, ask, tasks, state, and a reason such as "afterok:12".
     """
-    cluster = allocator.cluster
+    engine = allocator.engine
     running = [
-        _running(labels.get(grant, str(grant.job)), grant, each) for grant, each in allocator.tenures.items()
+        running_job(engine, each.run, _running(labels.get(grant, str(grant.job)), grant, each))
+        for grant, each in allocator.tenures.items()
     ]
-    queue = [(each.job, _idle(allocator, each)) for each in allocator.demands.values() if each.wanted]
-    waiting = waiting_jobs(allocator.engine, queue, allocator.held_back, 0)
+    waiting = {each.job: _idle(each) for each in allocator.demands.values() if each.wanted}
+    snapshot = take_snapshot(engine, "queue", allocator.cluster, now, running, waiting, allocator.held_back)
+    snapshot.caller = caller
     for job, ask, tasks, state, reason in apart:
-        shapes = _shapes(allocator, ask)
-        waiting.append(WaitingJob(str(job), ask.owner, ask.submit, shapes, tasks, 0.0, state, reason))
-    return Snapshot(
-        now,
-        "queue",
-        cluster,
-        running,
-        waiting,
-        caller,
-        start_delay=round_up(now, cluster.policy.cycle) - now,
-        first_come=not cluster.sharing.classes,
-        preempts=any(each.policy == "FAIR_SHARE" for each in cluster.sharing.classes),
-    )
+        shapes = allocator.lines.group(ask).shapes
+        snapshot.waiting.append(
+            WaitingJob(str(job), ask.owner, ask.submit, shapes, tasks, 0.0, state, reason)
+        )
+    return snapshot
 
 
 def add_unbooked(snapshot: Snapshot, machine: Node, memory: int, idle_gpus: Collection[str]) -> None:
@@ -69,15 +63,6 @@ def _running(label: str, grant: Grant, tenure: Tenure) -> RunningJob:
     return RunningJob(label, ask.owner, grant.start, end, tenure.holds, submit=ask.submit)
 
 
-def _idle(allocator: Allocator, demand: Demand) -> WaitingJob:
-    ask, job = demand.ask, demand.job
-    reason = AT_ITS_CAP if ask.is_array and allocator.engine.is_at_its_cap(job) else ""
-    shapes = _shapes(allocator, ask)
-    return WaitingJob(str(job.number), ask.owner, ask.submit, shapes, demand.wanted, reason=reason)
-
-
-def _shapes(allocator: Allocator, ask: Ask) -> list[Shape]:
-    """The engine's leave out the sizes that no node states, which a pilot that is yet to come needs."""
-    if allocator.cluster.nodes:
-        return allocator.lines.group(ask).shapes
-    return [Shape([TaskGroup(1, {CPUS: 1} | ask.resources, 1)], ask.limit or FOREVER)]
+def _idle(demand: Demand) -> WaitingJob:
+    ask = demand.ask
+    return WaitingJob(str(demand.job.number), ask.owner, ask.submit, demand.group.shapes, demand.wanted)

@@ -8,8 +8,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
-from slotwise.engine.engine import Engine
-from slotwise.engine.jobs import JobGroup
+from slotwise.engine import Engine, JobGroup
 
 
 class Arrival:
@@ -27,8 +26,8 @@ class Gate:
     def __init__(self, members: vec[i64], edges: vec[i64]) -> None:
         """A prerequisite is the jobs that share an id for which others wait.
 
-        `members` are triples of a job's number, its prerequisite and its tasks. `edges` are pairs of a prerequisite
-        and the number of a job that waits for it.
+        `members` are triples of a job's number, its prerequisite and its tasks. `edges` are pairs of a
+        prerequisite and the number of a job that waits for it.
         """
         self.dependent: Final[dict[int, Arrival]] = {}
         self.opened = vec[i64]()

@@ -1,5 +1,6 @@
 """Stops a replay at one instant, and tells what the engine then has running, waiting and planned."""
 
+from collections import Counter
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
@@ -7,17 +8,15 @@ from typing import Any
 import polars as pl
 
 from slotwise.common.system import no_garbage_collection
-from slotwise.engine.jobs import Job, Run
+from slotwise.engine import Job, Run, running_job, take_snapshot
 from slotwise.formats.history import History, in_ticks
+from slotwise.formats.requests import parse_names
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, round_up
-from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
-from slotwise.simulator.asks import owner_of
-from slotwise.simulator.columns import to_series
+from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob
+from slotwise.simulator.job_columns import numbers_by_row, owner_of, to_series
 from slotwise.simulator.loop import NEVER
-from slotwise.simulator.portrait import waiting_jobs
 from slotwise.simulator.schedule import Stage
-from slotwise.simulator.tasks import numbers_by_row
 
 Row = dict[str, Any]
 
@@ -30,17 +29,15 @@ def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
     with no_garbage_collection():
         stage.feed(stage.jobs.filter(pl.col(in_ticks("submit", tick)) <= last_pass))
         stage.loop.stop_after(last_pass)
+        if cluster.policy.slurm is None:  # so that jobs are ranked as the next pass would rank them
+            stage.engine.advance(round_up(time, cycle))
         instant = _Instant(stage, time, history.epoch)
-        running, waiting = instant.running(), instant.waiting()
-    return Snapshot(
-        time + history.epoch,
-        "replay",
-        _in_unix_time(cluster, history),
-        running,
-        waiting,
-        start_delay=round_up(time, cycle) - time,
-        notices=list(stage.notices),
-    )
+        described = _in_unix_time(cluster, history)
+        snapshot = take_snapshot(
+            stage.engine, "replay", described, time, instant.running(), instant.waiting()
+        )
+    snapshot.notices = list(stage.notices)
+    return snapshot
 
 
 def _in_unix_time(cluster: Cluster, history: History) -> Cluster:
@@ -56,27 +53,27 @@ class _Instant:
         self._stage, self._time, self._epoch = stage, time, epoch
         self._engine = stage.engine
         self._runs = sorted(stage.loop.running(), key=_row_of)
+        self._tasks_running = Counter(run.job.number for run in self._runs)
 
     def running(self) -> list[RunningJob]:
         rows = self._stage.rows[[_row_of(run) for run in self._runs]].iter_rows(named=True)
         return [self._running(run, row) for run, row in zip(self._runs, rows, strict=True)]
 
-    def waiting(self) -> list[WaitingJob]:
-        return waiting_jobs(self._engine, self._queue(), [], self._epoch)
-
-    def _queue(self) -> list[tuple[Job, WaitingJob]]:
+    def waiting(self) -> dict[Job, WaitingJob]:
         """Made anew from the table, since the engine keeps no list, and between passes has not seen all."""
         stage, engine = self._stage, self._engine
         jobs = self._unstarted()
         if jobs.is_empty():
-            return []
+            return {}
         asks, ask = stage.reader.read(jobs, stage.layouts)
-        queue = []
+        opened = [] if stage.loop.gate is None else list(stage.loop.gate.opened)
+        released = dict(zip(opened[::2], opened[1::2], strict=True))
+        queue = {}
         for place, row in enumerate(jobs.iter_rows(named=True)):
-            eligible = max(row["submit"], row.get("earliest_start") or 0)
+            eligible = max(row["submit"], row.get("earliest_start") or 0, released.get(row["number"], 0))
             job = Job(row["number"], asks.take(ask[place], engine), 0, row["left"], eligible)
             if job.group.requests:
-                queue.append((job, self._waiting(job, row)))
+                queue[job] = self._waiting(job, row)
         return queue
 
     def _unstarted(self) -> pl.DataFrame:
@@ -93,20 +90,22 @@ class _Instant:
     def _running(self, run: Run, row: Row) -> RunningJob:
         start, limit = run.start + self._epoch, run.request.time_limit
         has_own_id = "task" in self._stage.jobs and row["task"] is not None
-        return RunningJob(
+        job = RunningJob(
             f"{row['job_id']}_{row['task']}"
             if has_own_id or (row.get("array_size") or 1) > 1
             else str(row["job_id"]),
             owner_of(row),
             start,
             start + limit if limit < FOREVER else None,
-            self._engine.holds(run.request, run.allocation),
-            run.group.shapes[run.request.shape].scope.partition,
-            row["submit"] + self._epoch,
+            {},
+            submit=row["submit"] + self._epoch,
         )
+        return running_job(self._engine, run, job)
 
     def _waiting(self, job: Job, row: Row) -> WaitingJob:
-        earliest, gate = row.get("earliest_start"), self._stage.loop.gate
+        gate = self._stage.loop.gate
+        earliest = job.eligible if job.eligible > row["submit"] else row.get("earliest_start")
+        is_at_cap = 0 < (row.get("max_running") or 0) <= self._tasks_running[job.number]
         is_dependent = gate is not None and job.number in gate.dependent
         return WaitingJob(
             str(row["job_id"]),
@@ -115,8 +114,9 @@ class _Instant:
             job.group.shapes,
             job.waiting,
             state="dependent" if is_dependent else "deferred" if job.eligible > self._time else "idle",
-            reason=f"after job {row['after']}" if is_dependent else "",
+            reason=f"after job {row['after']}" if is_dependent else AT_ITS_CAP if is_at_cap else "",
             earliest_start=earliest + self._epoch if earliest else 0,
+            after=tuple(parse_names(str(row["after"]))) if is_dependent else (),
         )
 
 

@@ -7,16 +7,17 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.engine.engine import Engine
-from slotwise.engine.jobs import JobGroup
-from slotwise.simulator.layout import Layouts, Numbers, Terms
+from slotwise.engine import Engine, JobGroup
+from slotwise.simulator.layout import Amounts, Constraints, ShapeBuilder
 
 LAYOUT: Final = ("limit", "nodes", "tasks", "tasks_per_node")
 """The numbers of an ask, before its totals."""
 
 
 class Asks:
-    def __init__(self, terms: list[Terms], numbers: vec[i64], resources: list[str], layouts: Layouts) -> None:
+    def __init__(
+        self, terms: list[Constraints], numbers: vec[i64], resources: list[str], layouts: ShapeBuilder
+    ) -> None:
         """`numbers` has a row for each ask: its count of jobs, its terms, LAYOUT, then the totals."""
         self._terms: Final = terms
         self._numbers: Final = numbers
@@ -44,7 +45,7 @@ class Asks:
             if cells[cell]:
                 totals[name] = cells[cell]
             cell += 1
-        numbers = Numbers(totals, cells[row + 3], cells[row + 4], cells[row + 5])
+        numbers = Amounts(totals, cells[row + 3], cells[row + 4], cells[row + 5])
         group = engine.group(self._layouts.shapes(numbers, limit, terms), terms.owner)
         if group.requests:
             return group

@@ -12,12 +12,10 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
-from slotwise.engine.engine import Engine
-from slotwise.engine.jobs import JobGroup, Run
-from slotwise.engine.placement.request import ENTRY
+from slotwise.engine import Engine, JobGroup, Run, nodes_in
 from slotwise.errors import InputError
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CPUS, FOREVER, round_up
+from slotwise.model.resources import FOREVER, round_up
 from slotwise.simulator.job_groups import Asks
 
 if TYPE_CHECKING:
@@ -57,7 +55,7 @@ class Loop:
         """Triples: a row, and the start and end of an attempt that was preempted, in seconds."""
         self.reshaped: Final[list[tuple[int, int, int]]] = []
         """The row, cpus and limit of each job that ran in another shape than its first."""
-        self.places: Final = [node.name for node in engine.node_index.nodes]
+        self.places: Final = [node.name for node in engine.state.node_index.nodes]
         """The name of each node, then the names of the nodes of each job that had several."""
         self.place_of: Final = self.starts[:] if hosts else vec[i64]()
         """For each row, its index in those."""
@@ -70,7 +68,7 @@ class Loop:
         self._ends: Final[Heap[Run]] = Heap()
         """By when the engine learns of each end; the tie is the run time."""
         self._explained: Final[dict[JobGroup, int]] = {}
-        self._cycle: Final[i64] = engine.cycle * tick
+        self._cycle: Final[i64] = engine.state.cycle * tick
         self._began: Final = self.starts[:] if tick > 1 else vec[i64]()
         self._now = now
         self._row: i64 = 0
@@ -179,7 +177,7 @@ class Loop:
                 gate.let_through(self._engine, time, second)
 
     def _read_ledger(self, second: i64) -> None:
-        if (ledger := self._engine.ledger) is not None:
+        if (ledger := self._engine.shares()) is not None:
             readings = append(self.readings, float(second))
             for each in ledger.classes:
                 readings = append(readings, ledger.dominant_seconds(each))
@@ -193,9 +191,7 @@ class Loop:
         if run.request.shape:
             ticks = _in_other_shape(run, ticks)
         if len(self._speeds):
-            slowest = min(
-                [self._speeds[run.allocation[entry]] for entry in range(0, len(run.allocation), ENTRY)]
-            )
+            slowest = min([self._speeds[node] for node in nodes_in(run.allocation)])
             ticks = max(i64(1), i64(float(ticks) / slowest + 0.5))
         if len(self._began):
             self._began[row] = now
@@ -220,14 +216,11 @@ class Loop:
                 (row, _cpus(run, run.request.shape), run.job.group.shapes[run.request.shape].limit)
             )
         if len(self.place_of):
-            self.place_of[row] = (
-                run.allocation[0] if len(run.allocation) == ENTRY else self._add_place(run.allocation)
-            )
+            nodes = nodes_in(run.allocation)
+            self.place_of[row] = nodes[0] if len(nodes) == 1 else self._add_place(nodes)
 
-    def _add_place(self, allocation: vec[i64]) -> i64:
-        self.places.append(
-            ",".join([self.places[allocation[entry]] for entry in range(0, len(allocation), ENTRY)])
-        )
+    def _add_place(self, nodes: vec[i64]) -> i64:
+        self.places.append(",".join([self.places[node] for node in nodes]))
         return len(self.places) - 1
 
     def _collect_refused(self) -> None:
@@ -257,9 +250,4 @@ def _in_other_shape(run: Run, seconds: int) -> i64:
 
 
 def _cpus(run: Run, shape: i64) -> int:
-    return sum(
-        [
-            int(task_group.tasks) * task_group.per_task[CPUS]
-            for task_group in run.job.group.shapes[shape].groups
-        ]
-    )
+    return run.group.shapes[shape].cpus()

@@ -4,15 +4,14 @@ from bisect import bisect_right
 
 import polars as pl
 
-from slotwise.engine.policies.backfill.shares import ShareUsage
-from slotwise.formats.fields import unpack
+from slotwise.engine import ShareUsage
+from slotwise.formats.history import unpack
 from slotwise.model.classes import Sharing
 from slotwise.model.resources import FOREVER
 from slotwise.simulator import refusals
-from slotwise.simulator.columns import to_frame, to_series
+from slotwise.simulator.job_columns import numbers_by_row, to_frame, to_series
 from slotwise.simulator.loop import NEVER, Loop
 from slotwise.simulator.statistics import AMOUNTS
-from slotwise.simulator.tasks import numbers_by_row
 
 SHARES = {
     "class": pl.String,

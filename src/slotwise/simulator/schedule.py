@@ -10,24 +10,20 @@ from mypy_extensions import i64
 
 from slotwise.common import refusals as wording
 from slotwise.common.system import no_garbage_collection
-from slotwise.engine.engine import Engine
-from slotwise.engine.timeline.calendar import Clock
+from slotwise.engine import Engine
 from slotwise.errors import InputError
 from slotwise.formats.history import CARRIED, History, Skipped, in_ticks, with_milliseconds
-from slotwise.inputs.modelled import split_columns
-from slotwise.inputs.opening import lead_in_end
+from slotwise.inputs.reconcile import split_columns
+from slotwise.inputs.warm_start import lead_in_end
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, round_up
 from slotwise.simulator import outcome, refusals
-from slotwise.simulator.asks import AskReader
-from slotwise.simulator.columns import BATCH, to_vec
-from slotwise.simulator.layout import Layouts
+from slotwise.simulator.job_columns import BATCH, JobRow, Order, RequestReader, jobs_and_rows, ranks, to_vec
+from slotwise.simulator.layout import ShapeBuilder
 from slotwise.simulator.loop import NEVER, Loop
-from slotwise.simulator.order import JobRow, Order, ranks
 from slotwise.simulator.statistics import Summary, summarize, utilization_period
-from slotwise.simulator.tasks import jobs_and_rows
 
 if TYPE_CHECKING:
     from slotwise.simulator.gate import Gate
@@ -98,17 +94,20 @@ class Stage:
         self.jobs, self.rows = jobs_and_rows(jobs, steering + apart, history.source)
         if reserves:
             self.rows = _holding_all(self.rows, cluster)
-        self.reader = AskReader(steering, cluster)
+        self.reader = RequestReader(steering, cluster)
 
-        clock = Clock(history.epoch, cluster.timezone or history.timezone)
-        self.engine = _engine_for(cluster)(
-            cluster, now // tick, clock, self.reader.resources, "reservation" in steering
+        self.engine = Engine(
+            replace(cluster, timezone=cluster.timezone or history.timezone),
+            now // tick,
+            epoch=history.epoch,
+            resources=self.reader.resources,
+            bookable="reservation" in steering,
         )
-        nodes = self.engine.node_index.nodes
+        nodes = self.engine.state.node_index.nodes
         speeds = _speeds(nodes) if cluster.scale_run_times else []
         runs, gate = to_vec(self.rows[in_ticks("run", tick)]), _gate(self.jobs, tick)
         self.loop = Loop(self.engine, now, runs, speeds, hosts and len(nodes) > 1, tick, gate)
-        self.layouts = Layouts(cluster, nodes)
+        self.layouts = ShapeBuilder(cluster, nodes)
         if history.since is not None:
             self.notices += carrying.seat(self, steering, cluster)
 
@@ -174,10 +173,10 @@ def schedule(
     shares = pl.DataFrame(schema=outcome.SHARES)
     if (
         cluster.sharing.classes
-        and engine.ledger
+        and (usage := engine.shares())
         and (span := utilization_period(finished, preemptions, lead_in_end(records)))
     ):
-        shares = outcome.shares(finished, cluster.sharing, engine.ledger, loop, span)
+        shares = outcome.shares(finished, cluster.sharing, usage, loop, span)
     return Schedule(
         finished.select(name for name in COLUMNS if name in finished),
         never_run,
@@ -195,14 +194,6 @@ def _without_order(policy: Policy) -> Policy:
 
     slurm = policy.slurm and replace(policy.slurm, priority=Multifactor())
     return replace(policy, order="fifo", slurm=slurm)
-
-
-def _engine_for(cluster: Cluster) -> type[Engine]:
-    if cluster.policy.slurm is None:
-        return Engine
-    from slotwise.engine.policies.slurm.policy import SlurmEngine
-
-    return SlurmEngine
 
 
 def _in_classes(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, tuple[str, ...]]:
@@ -244,7 +235,7 @@ def _prepare(jobs: pl.DataFrame, cluster: Cluster, tick: int) -> tuple[pl.DataFr
         )
         jobs = jobs.with_columns(limit=longest if "task" in jobs else "run")
     if "as_allocated" in jobs:
-        from slotwise.inputs.allocations import as_allocated
+        from slotwise.inputs.reconcile import as_allocated
 
         jobs = as_allocated(jobs, cluster)
     if "line" not in jobs:

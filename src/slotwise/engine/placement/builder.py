@@ -5,21 +5,16 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from slotwise.model.cluster import Partition
 from slotwise.engine.classes import Classes, ClassNodes, ClassRules
 from slotwise.engine.jobs import JobGroup
 from slotwise.engine.nodes import CACHED, NodeIndex, NodeSet
-from slotwise.engine.placement.request import Chunk, Request
+from slotwise.engine.placement.request import CPU_STAGE, DEVICE_STAGE, SIZE_STAGE, Chunk, Request
 from slotwise.engine.placement.search import Search
 from slotwise.engine.timeline.calendar import AdvanceReservation, Calendar
+from slotwise.model.cluster import Partition
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER, MEMORY, SIZES, round_up
-
-DEVICE_STAGE: Final = 0
-SIZE_STAGE: Final = 1
-CPU_STAGE: Final = 2
-"""The order in which a claim takes resources. The fewer jobs need one, the less it costs to keep it idle."""
 
 
 class Region:
@@ -93,9 +88,7 @@ class RequestBuilder:
             members = node_index.everywhere if resv is None else resv.members
             if scope.exclusive or rules.takes_machines:
                 members &= node_index.first_slots
-            partitions = [
-                (node_index.in_partition(p), p) for p in node_index.partitions_for(scope.partition)
-            ]
+            partitions = [(node_index.in_partition(p), p) for p in node_index.partitions_for(scope.partition)]
             if not node_index.partitions and not scope.partition:
                 partitions = [(members, Partition("", frozenset()))]
             regions = self._regions[rules.number][key] = [
@@ -155,7 +148,12 @@ class RequestBuilder:
             if len(chunks) > 1:
                 chunks.sort(key=_hardest_first)
             request = Request(
-                chunks, limit, round_up(limit, self._cycle), number, region.partition, region.class_nodes.is_preference
+                chunks,
+                limit,
+                round_up(limit, self._cycle),
+                number,
+                region.partition,
+                region.class_nodes.is_preference,
             )
             allowed = limit <= region.max_time and self.is_right_size(shape, region, rules)
             if allowed and self.earliest_if_empty(request) < FOREVER:

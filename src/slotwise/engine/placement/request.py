@@ -11,6 +11,11 @@ from slotwise.model.resources import FOREVER
 ENTRY: Final = 3
 """An allocation is a flat table. An entry is a node, the units on it, and the index of their chunk."""
 
+DEVICE_STAGE: Final = 0
+SIZE_STAGE: Final = 1
+CPU_STAGE: Final = 2
+"""The order in which a claim takes resources. The fewer jobs need one, the less it costs to keep it idle."""
+
 
 @mypyc_attr(acyclic=True)
 class Chunk:

@@ -16,7 +16,7 @@ SCALE: Final = 1 << 20
 
 
 class Preference:
-    """Orders among the nodes that have room. The lowest key is taken first; ties go by the cluster's order."""
+    """An order among the nodes that have room. The lowest key goes first, then the first node."""
 
     def key(self, chunk: Chunk, node: i64) -> i64:
         raise NotImplementedError

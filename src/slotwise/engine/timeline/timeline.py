@@ -12,6 +12,11 @@ from slotwise.engine.nodes import BITS, words_for
 from slotwise.engine.timeline.profile import Profile
 from slotwise.model.resources import FOREVER, LARGEST_AMOUNT
 
+GRADES: Final = sorted({0} | {base << shift for base in (1, 3) for shift in range(42)})
+"""0, 1, 2, 3, 4, 6, 8, 12...: the amounts that the index tells apart."""
+
+assert GRADES[-1] > LARGEST_AMOUNT
+
 NO_NODE: Final = -1
 
 FEW_NODES: Final = 4
@@ -142,7 +147,3 @@ class FreeIndex:
             sets[word + level * words] &= ~bit
             level -= 1
         self._grades[cell] = level
-
-
-GRADES: Final = sorted({0} | {base << shift for base in (1, 3) for shift in range(42)})
-"""0, 1, 2, 3, 4, 6, 8, 12...: the amounts that the index tells apart."""

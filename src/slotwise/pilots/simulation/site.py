@@ -9,8 +9,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.common.batch_system import Size
-from slotwise.engine.jobs import Job, JobGroup, Run
-from slotwise.engine.live import LiveEngine
+from slotwise.engine import Engine, Job, JobGroup, Run
 from slotwise.formats.history import History
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape, TaskGroup
@@ -61,7 +60,7 @@ class ReplayedSite:
         self.passes = 0
         self._date, self._now, self._cpus = date, date, past.cpus
         self._backfills = past.cluster.policy.backfill != "none"
-        self._engine = LiveEngine(past.cluster, date)
+        self._engine = Engine(past.cluster, date, real_time=True)
         self._groups: dict[tuple[int, int, str], JobGroup] = {}
         self._ends: list[tuple[int, int, Run]] = []
         self._submitted = 0
@@ -81,7 +80,7 @@ class ReplayedSite:
             self.passes += 1
             self._move_to(self._due)
             self._admit()
-            for run in self._engine.decide():
+            for run in self._engine.schedule():
                 self._begin(run)
             arrival = self._next.submit if self._next else FOREVER
             self._due = min(arrival, self._ends[0][0] if self._ends else FOREVER, self._engine.wake_time())
@@ -108,7 +107,7 @@ class ReplayedSite:
         """The cpus that stay free, by limits and plans, and for how long. The widest are first."""
         if not self._backfills and (self._own or self._queued):
             return []
-        profile, one = self._engine.search.fit.timeline.profiles[0], vec[i64]([1])
+        profile, one = self._engine.state.timeline.profiles[0], vec[i64]([1])
         holes: list[tuple[int, int]] = []
         until = self._now
         while until < FOREVER and (cpus := profile.room(one, self._now, until + 1, FOREVER)):
@@ -128,7 +127,7 @@ class ReplayedSite:
 
     def _move_to(self, time: int) -> None:
         self._now = time
-        self._engine.move_to(time)
+        self._engine.advance(time)
         while self._ends and self._ends[0][0] <= time:
             self._end(heappop(self._ends)[2])
 
@@ -137,7 +136,7 @@ class ReplayedSite:
             job = self._open(arrival.cpus, arrival.limit, arrival.user, arrival.submit)
             if arrival.start <= self._date:
                 request = job.group.requests[0]
-                run = self._engine.adopt(job, request, request.only_allocation, arrival.start, False)
+                run = self._engine.adopt(job, request, request.only_allocation, arrival.start)
                 heappush(self._ends, (arrival.start + arrival.run, job.number, run))
             else:
                 self._own[job] = arrival
@@ -162,4 +161,4 @@ class ReplayedSite:
 
     def _end(self, run: Run) -> None:
         if not run.over:
-            self._engine.end(run)
+            self._engine.finish(run)

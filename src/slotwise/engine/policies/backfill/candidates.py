@@ -12,8 +12,7 @@ from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
 from slotwise.engine.jobs import GroupList, JobGroup
-from slotwise.engine.policies.backfill.queue import JobQueue
-from slotwise.engine.policies.backfill.tiers import Shortlist
+from slotwise.engine.policies.backfill.queue import JobQueue, Shortlist
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER
 

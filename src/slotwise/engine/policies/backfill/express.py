@@ -75,7 +75,7 @@ class ExpressLane:
                 self._planner.hold(plan)
 
     def _follow_leader(self) -> i64:
-        """Says how long a job may take. A claim has no start to measure a delay from, so nothing passes it."""
+        """Says how long a job may take. Nothing passes a claim, which has no start to be put off from."""
         if not self._plans.items:
             self._leader = None
             return FOREVER

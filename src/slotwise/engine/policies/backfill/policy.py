@@ -67,7 +67,9 @@ class BackfillPolicy(SchedulingPolicy):
         self._backfill_depth: Final[i64] = policy.backfill_depth or FOREVER
         self._depth: Final[i64] = policy.reservation_depth if self._backfills else 0
         self._keeps: Final = policy.keep_reservations
-        lane = ExpressLane(policy.express_limit, self._queue, self.reservations, self._planner, state.timeline)
+        lane = ExpressLane(
+            policy.express_limit, self._queue, self.reservations, self._planner, state.timeline
+        )
         self._express: Final = lane if policy.has_express_lane() else None
         rebalancing: Rebalancing | None = None
         if self.shares is not None and any(each.policy == "FAIR_SHARE" for each in classes):
@@ -409,7 +411,9 @@ class BackfillPolicy(SchedulingPolicy):
 
     def prioritize(self, jobs: list[Job]) -> list[tuple[Job, float]]:
         prioritizer = self._prioritizer
-        ranks = {job: (job.rank if prioritizer is None else prioritizer.rank(job), job.number) for job in jobs}
+        ranks = {
+            job: (job.rank if prioritizer is None else prioritizer.rank(job), job.number) for job in jobs
+        }
         ranked = sorted(jobs, key=ranks.__getitem__)
         if self.shares is not None:
             ranked = _by_shares(self.shares, ranked)
@@ -419,7 +423,12 @@ class BackfillPolicy(SchedulingPolicy):
         """With those that blocked leaders would get if a job came to pass them, which are not held."""
         plans = self.reservations.items[:]
         for group in dict.fromkeys([self._overdue, self._blocked] if self._overdue is not None else []):
-            if group is not None and group.is_queued() and group.is_within_limits() and self._is_owed_plan(group):
+            if (
+                group is not None
+                and group.is_queued()
+                and group.is_within_limits()
+                and self._is_owed_plan(group)
+            ):
                 self._state.cover_calendar()
                 plans.append(self._planner.make(group.first()))
                 self._planner.release(plans[-1])

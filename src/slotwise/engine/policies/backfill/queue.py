@@ -5,9 +5,8 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.common.heap import less
-from slotwise.engine.jobs import NO_ROW, GroupList, Job, JobGroup, Run
+from slotwise.engine.jobs import NO_ROW, GroupList, Job, JobGroup, LimitCounter, Run
 from slotwise.engine.limits import Limits
-from slotwise.engine.jobs import LimitCounter
 from slotwise.engine.policies.backfill.candidate_filter import CandidateFilter
 from slotwise.engine.policies.backfill.priority import Prioritizer
 from slotwise.engine.policies.backfill.shared_tier import SharedTier

@@ -11,8 +11,8 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import BackfillReservation, Job
-from slotwise.engine.placement.builder import CPU_STAGE, RequestBuilder
-from slotwise.engine.placement.request import ENTRY, Chunk, Request
+from slotwise.engine.placement.builder import RequestBuilder
+from slotwise.engine.placement.request import CPU_STAGE, ENTRY, Chunk, Request
 from slotwise.engine.placement.search import Search
 from slotwise.engine.placement.selection import BusiestFirst, LeastLacking, Preference
 from slotwise.engine.policies.backfill.queue import JobQueue
@@ -139,7 +139,7 @@ class Planner:
         return request.of([chunk.varied(need=need, whole=False)])
 
     def _note_freed_nodes(self, plan: BackfillReservation, after: i64) -> bool:
-        """Add the nodes freed since its last check to its candidates, and say whether it may start earlier."""
+        """Add the nodes freed since its last check to its candidates. Say whether it may start earlier."""
         timeline, group = self._timeline, plan.job.group
         gained = False
         node = timeline.first_freed(plan.seen)

@@ -12,7 +12,7 @@ from slotwise.engine.classes import Classes
 from slotwise.engine.jobs import JobGroup, Run, RunList
 from slotwise.engine.limits import Measures
 from slotwise.engine.policies.backfill.tiers import Ranking
-from slotwise.model.resources import is_real, FOREVER
+from slotwise.model.resources import FOREVER, is_real
 
 ROUNDING: Final = 1 + 1e-9
 """Dues are floats, so one that is a whole number of tasks may come out just short."""
@@ -248,9 +248,7 @@ class ShareUsage:
     def dominant_seconds(self, each: ClassShare) -> float:
         """A class's largest share of any one resource, summed over time."""
         totals = zip(each.held_seconds, self._measures.capacity, self._measures.resources, strict=True)
-        return max(
-            [held / total for held, total, name in totals if total and is_real(name)]
-        )
+        return max([held / total for held, total, name in totals if total and is_real(name)])
 
     def want(self, group: JobGroup, tasks: i64) -> None:
         """So many more of a group's tasks are unfinished."""

@@ -8,7 +8,6 @@ from slotwise.common.heap import Heap, less
 from slotwise.engine.jobs import JobGroup
 from slotwise.engine.policies.backfill.candidate_filter import CandidateFilter
 from slotwise.engine.policies.backfill.priority import Prioritizer
-from slotwise.engine.policies.backfill.queue import JobQueue
 from slotwise.model.resources import FOREVER
 
 
@@ -138,5 +137,3 @@ class Tier:
 
     def clear_shortlist(self) -> None:
         self._ranking.shortlist.size = 0
-
-

@@ -137,7 +137,11 @@ class SlurmScheduler(SchedulingPolicy):
         timers = self._timers
         if self._queue.drifts and self._periods.next_after(now - 1) == now:
             timers.note_change(now)
-        is_full, is_short, is_backfill = timers.full.take(now), timers.short.take(now), timers.backfill.take(now)
+        is_full, is_short, is_backfill = (
+            timers.full.take(now),
+            timers.short.take(now),
+            timers.backfill.take(now),
+        )
         if is_full or is_short:
             self._main.run(now, i64(FOREVER) if is_full else self._depth)
             if self._main.is_cut_short:
@@ -273,6 +277,8 @@ def _partitions(state: SchedulerState, rules: SlurmPolicy) -> dict[str, Partitio
     index, found = state.node_index, {}
     for name, partition in index.partitions.items():
         least_loaded = rules.least_loaded or rules.partitions.get(name, PartitionPolicy()).least_loaded
-        found[name] = PartitionState(index.node_set(index.in_partition(partition)), partition.tier, least_loaded)
+        found[name] = PartitionState(
+            index.node_set(index.in_partition(partition)), partition.tier, least_loaded
+        )
     found.setdefault("", PartitionState(index.node_set(index.everywhere), 0, rules.least_loaded))
     return found

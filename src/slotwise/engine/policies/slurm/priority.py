@@ -7,7 +7,6 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from slotwise.model.slurm import AccountTree
 from slotwise.engine.jobs import JobGroup
 from slotwise.engine.limits import Measures
 from slotwise.engine.nodes import NodeIndex
@@ -20,6 +19,7 @@ from slotwise.model.slurm import (
     BILLING,
     PARENT_SHARES,
     ROOT,
+    AccountTree,
     Association,
     Multifactor,
     PartitionPolicy,
@@ -168,7 +168,10 @@ class PriorityFactors:
             "partition": weights.partition * self._normal("PART", rules.job_factor),
             "qos": weights.qos * self._normal("QOS", qos.priority),
             "resources": sum(
-                [weight * self._fraction(group, name, partition) for name, weight in weights.resources.items()],
+                [
+                    weight * self._fraction(group, name, partition)
+                    for name, weight in weights.resources.items()
+                ],
                 0.0,
             ),
         }
@@ -255,16 +258,16 @@ class DecayPeriods:
         if start >= self.began:
             self._join(assoc, -cost, start)
         used = cost * self._faded(now - max(start, self.began)) * self._fade(self.length)
-        for assoc in assoc.lineage:
-            assoc.accrued += used
-            assoc.steady -= cost if start < self.began else 0.0
+        for each in assoc.lineage:
+            each.accrued += used
+            each.steady -= cost if start < self.began else 0.0
 
     def _join(self, assoc: AssociationUsage, cost: float, start: i64) -> None:
         """As if the job will run to the end of the period."""
         used = cost * self._faded(self.began + self.length - start)
-        for assoc in assoc.lineage:
-            assoc.accrued += used
-            assoc.joining += cost
+        for each in assoc.lineage:
+            each.accrued += used
+            each.joining += cost
 
     def _advance(self, now: i64) -> None:
         while self._next_reset <= now - (now - self.began) % self.length:

@@ -6,15 +6,14 @@ the jobs behind the first as it comes to them.
 
 from typing import Final
 
-from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.engine.nodes import NodeSet
-from slotwise.engine.policies.slurm.selection import EarliestFreeIndex
 from slotwise.common.heap import Heap, less
 from slotwise.engine.jobs import Job, JobGroup
-from slotwise.engine.placement.request import Chunk, Request
+from slotwise.engine.nodes import NodeSet
+from slotwise.engine.placement.request import Request
 from slotwise.engine.policies.slurm.priority import AssociationUsage, DecayPeriods
+from slotwise.engine.policies.slurm.selection import EarliestFreeIndex
 from slotwise.model.slurm import Multifactor
 
 HIGHEST_PRIORITY: Final = (1 << 32) - 1
@@ -83,7 +82,7 @@ class PendingGroup:
 
     def is_within_limits(self) -> bool:
         """At a limit on nodes, a job may still join those that count already."""
-        for charge in self.group.charges:  # noqa: SIM110
+        for charge in self.group.charges:
             if charge.is_short() and charge.amount > len(charge.counter.jobs_on):
                 return False
         return True

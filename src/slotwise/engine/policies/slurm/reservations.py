@@ -11,17 +11,13 @@ from typing import Final
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64
 
-from slotwise.engine.jobs import BackfillReservation, Job
-from slotwise.engine.placement.request import nodes_in
-from slotwise.engine.policies.slurm.selection import EarliestFreeIndexes
-from slotwise.engine.timeline.profile import last_up_to
-from slotwise.engine.jobs import Run
+from slotwise.engine.jobs import BackfillReservation, Job, Run
 from slotwise.engine.nodes import BITS, has, members, words_for
-from slotwise.engine.placement.request import ENTRY, Chunk, Request
+from slotwise.engine.placement.request import ENTRY, Request, nodes_in
 from slotwise.engine.placement.search import Search
 from slotwise.engine.policies.slurm.queue import PendingGroup
-from slotwise.engine.policies.slurm.selection import ConsTresSelector
-from slotwise.engine.timeline.timeline import NO_NODE, Timeline
+from slotwise.engine.policies.slurm.selection import ConsTresSelector, EarliestFreeIndexes
+from slotwise.engine.timeline.profile import last_up_to
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Passes
 
@@ -203,7 +199,9 @@ class BackfillPlanner:
             following = self._try(pending, since, later, min(later, horizon))
             if following == since:
                 if made is not None:
-                    made.append(on_whole_nodes(job, nodes_in(self._booked), self._booked_from, self._booked_until))
+                    made.append(
+                        on_whole_nodes(job, nodes_in(self._booked), self._booked_from, self._booked_until)
+                    )
                 return
             pending.not_before = following
 
@@ -252,7 +250,11 @@ class BackfillPlanner:
         self.reserved.narrow(nodes, start, end - 1)
         is_clear = 0 < len(allocation) == len(members(nodes)) * ENTRY
         if is_clear:
-            self._booked, self._booked_from, self._booked_until = allocation, start, max(end, start + self._resolution)
+            self._booked, self._booked_from, self._booked_until = (
+                allocation,
+                start,
+                max(end, start + self._resolution),
+            )
             self.reserved.close(allocation, start, self._booked_until)
         return is_clear
 

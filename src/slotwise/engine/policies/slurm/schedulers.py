@@ -170,7 +170,11 @@ class MainScheduler:
         if len(allocation) and pending.is_within_limits():
             self._launcher.start(pending, self._queue.take(pending), request, allocation, backfilled=False)
             return True
-        if not len(allocation) and pending.may_block and self._threshold.is_met_by(pending, pending.first(), now):
+        if (
+            not len(allocation)
+            and pending.may_block
+            and self._threshold.is_met_by(pending, pending.first(), now)
+        ):
             self._skip(pending.partition)
             pending.partition.blocker = pending.first()
             self._closed.close_for_good(pending.partition.nodes.words)
@@ -206,7 +210,7 @@ class BackfillScheduler:
         self._jobs: Final[list[Job]] = []
 
     def run(self, now: i64) -> None:
-        """Plans matter only to the jobs behind them that have room now, so it ends when none of those is left."""
+        """Plans matter only to later jobs that have room now, so it ends when none of those is left."""
         self._serve(now, None)
 
     def plan_all(self, now: i64) -> list[BackfillReservation]:
@@ -274,5 +278,7 @@ class BackfillScheduler:
         """The answer is kept: once it may not, it may not for the rest of the pass."""
         if pending.may_start:
             reserved = self._planner.reserved
-            pending.may_start = pending.is_within_limits() and len(self._launcher.find(pending, reserved)[1]) > 0
+            pending.may_start = (
+                pending.is_within_limits() and len(self._launcher.find(pending, reserved)[1]) > 0
+            )
         return pending.may_start

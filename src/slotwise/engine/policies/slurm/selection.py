@@ -9,12 +9,11 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from slotwise.engine.nodes import BITS
-from slotwise.engine.timeline.timeline import NO_NODE, Timeline
-from slotwise.engine.nodes import NodeIndex
+from slotwise.engine.nodes import BITS, NodeIndex
 from slotwise.engine.placement.request import Chunk, Request
 from slotwise.engine.placement.search import Search
 from slotwise.engine.placement.selection import Preference
+from slotwise.engine.timeline.timeline import NO_NODE, Timeline
 from slotwise.model.resources import FOREVER
 
 
