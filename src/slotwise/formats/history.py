@@ -169,8 +169,6 @@ class RowFilter:
         self._count(rows.filter(bad), rules)
         return rows.filter(~bad)
 
-    sift = drop  # MOVED: for slurm, htcondor
-
     def add(self, reason: str, found: Skipped) -> None:
         if known := self._tallies.get(reason):
             first = min(known, found, key=lambda tally: tally.first_line)
