@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, cast, get_args
 
 from slotwise.common.hostlist import expand_hosts
 from slotwise.common.quantities import parse_count, parse_size
-from slotwise.model.job import Comparison, NodeSet, Operator, SetAttribute, SetSelection
+from slotwise.model.job import Comparison, NodeSetRule, Operator, SetAttribute, SetSelection
 from slotwise.model.resources import CPUS, DISK, FOREVER, LATEST_TIME, MEMORY, SIZES
 
 
@@ -48,7 +48,7 @@ def _plain_hosts(text: str) -> str:
     return ",".join(expand_hosts(text)) if "[" in text else text
 
 
-def parse_node_set(text: str) -> NodeSet:
+def parse_node_set(text: str) -> NodeSetRule:
     """`oneof:feature:a,b`, where the values may be left out."""
     selection, attribute, values = (part.strip() for part in [*text.split(":", 2), "", ""][:3])
     selection, attribute = selection.lower(), attribute.lower()
@@ -57,7 +57,7 @@ def parse_node_set(text: str) -> NodeSet:
     names = tuple(parse_names(values))
     if attribute != "feature" and not all(name.isdecimal() for name in names):
         raise ValueError(f"the values of the node set {text!r} are not whole numbers")
-    return NodeSet(cast(SetSelection, selection), cast(SetAttribute, attribute), names)
+    return NodeSetRule(cast(SetSelection, selection), cast(SetAttribute, attribute), names)
 
 
 def parse_task_groups(text: str) -> list[GroupRequest]:
