@@ -33,6 +33,7 @@ def test_a_ledger_of_version_1_opens_whole(tmp_path):
     assert holds(json.loads(msgspec.json.encode(ledger.data)), json.loads(KEPT.read_text()))
     assert [each.state for each in account.pilots.values()] == ["running", "running", "queued"]
     assert (ledger.data.spent, account.health.avoided(START + 60)) == ({"campus": 2}, ["n1"])
+    assert account.broken_invariants() == []
     assert ledger.new_tags(prefix, 1) == [f"{prefix}-6"]
 
 

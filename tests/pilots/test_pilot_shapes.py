@@ -1,6 +1,7 @@
 """A site's settings, and the pilots that its nodes and holes allow."""
 
 import random
+from typing import get_args, get_type_hints
 
 import pytest
 
@@ -11,7 +12,7 @@ from slotwise.model.cluster import Admission, Cluster, Node, Partition
 from slotwise.model.job import Owner
 from slotwise.model.reservation import Reservation
 from slotwise.model.snapshot import RunningJob, Snapshot
-from slotwise.pilots.sites import WEEK, holes, largest
+from slotwise.pilots.sites import SITE_KINDS, WEEK, holes, largest
 
 
 def node(name, cpus=16, memory=64000, gpus=0, **more):
@@ -120,6 +121,10 @@ def test_a_setting_that_cannot_work_is_refused_by_its_key(kind, key, value):
     with pytest.raises(SettingError) as caught:
         check_site("a", Site(kind, cpus=8, **{key: value}))
     assert caught.value.key == ("sites", "a", key)
+
+
+def test_every_kind_that_the_settings_allow_has_a_batch_system():
+    assert set(get_args(get_type_hints(Site)["kind"])) == SITE_KINDS.keys()
 
 
 def test_a_sites_name_is_fit_for_files():

@@ -2,9 +2,12 @@ import polars as pl
 import pytest
 
 import slotwise
+from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.inputs.example import generate_for
 from slotwise.model.cluster import pool
+from slotwise.pilots.rules import RULES
 from slotwise.pilots.simulation.site import Past, ReplayedSite
+from slotwise.pilots.simulation.trial import Campaign, SiteSetup, Trial
 
 HOUR = 3600
 
@@ -51,6 +54,25 @@ def test_a_rule_sees_limits_and_not_run_times_so_pilots_can_delay_users():
     jobs = history((0, 8, 200, HOUR), (1, 16, HOUR, HOUR), (9 * HOUR, 1, 1, 1))
     (site,) = simulate(jobs)["adaptive"].sites
     assert (site.users_wait, site.users_wait_without_pilots) == (790 / 2, 199 / 2)
+
+
+def test_a_sites_rate_of_calls_counts():
+    """The snapshot, the query and the submission each wait for the last to be 61 s old."""
+    settings = {"sites.a.max_calls_per_minute": 1}
+    outcome = simulate(history((0, 1, 1, 1), (HOUR, 1, 1, 1)), settings=settings)["adaptive"]
+    assert outcome.finish >= 2 * 61 + 615
+
+
+def test_the_ledger_of_a_simulated_factory_agrees_with_what_its_pilots_did():
+    site = Site("slurm", cpus=8, walltime=HOUR)
+    setup = SiteSetup("a", site, Past(generate_for(64, 2000, 0.9, seed=3), pool(64)), 200_000)
+    trial = Trial([setup], PilotsTable(), Campaign(300, 600, 0.5, 1200), RULES["adaptive"])
+    (outcome,) = trial.run().sites
+    (record,) = trial.factory.ledger.data.sites.values()
+    assert (record.broken_invariants(), record.health.faults) == ([], 0)
+    assert len(record.past) + len(record.pilots) == outcome.pilots > 4
+    unheard = sum(each.size.cpus * each.size.seconds for each in record.pilots.values())
+    assert 0 <= outcome.core_hours * HOUR - trial.factory.ledger.data.spent["a"] <= unheard
 
 
 def test_tasks_without_a_limit_that_are_cut_short_run_again():

@@ -31,7 +31,7 @@ from slotwise.queue.server.records import UNKNOWN_RUN_TIME, RunTimeEstimate
 
 POLL: Final = 30
 CALL_TIME: Final = 1
-LONGEST_REST: Final = 120
+LONGEST_REST: Final = 300
 """Between two steps, while pilots only wait."""
 DAY: Final = 86_400
 HORIZON: Final = 180 * DAY
@@ -171,17 +171,20 @@ class Trial:
         return self._now > min(HORIZON, self._last_pilot + STALL)
 
     def _may_rest(self) -> bool:
-        """With no room and no idle pilot, a rule could only cancel: for a new hole, or as demand runs out."""
-        joined, sites = self._queue.joined, self._sites.values()
+        """Steps grow rare while no pilot is idle, comes or goes and no hole opens, and stop while all work."""
+        joined, sites = self._queue.joined.values(), self._sites.values()
         live = sum(len(site.live) for site in sites)
-        has_room = live != self._table.max_pilots and any(site.has_room() for site in sites)
-        if has_room or not live or any(pilot.free == pilot.size.cpus for pilot in joined.values()):
+        if any(pilot.is_idle for pilot in joined):
             return False
-        if len(joined) == live:
+        has_room = live != self._table.max_pilots and any(site.has_room() for site in sites)
+        if live and len(joined) == live and not has_room:
             return True
-        is_early = self._campaign.tasks - self._queue.done > 3 * self._ceiling
-        is_recent = self._now < self._last_step + LONGEST_REST
-        return is_early and is_recent and not any(site.has_new_holes() for site in sites)
+        controllers = (each for each in self.factory.controllers.values() if each.capacity)
+        if any(each.room(self._last_step).obstacle for each in controllers):  # a rate, which time lifts
+            return False
+        quiet = self._now - max(site.changed for site in sites)
+        is_due = self._now - self._last_step >= min(quiet / 2, LONGEST_REST)
+        return not (is_due or any(site.has_new_holes() for site in sites))
 
     def _outcome(self) -> Outcome:
         queue, sites = self._queue, self._sites.values()
@@ -220,8 +223,12 @@ class SimulatedPilot:
     idle_since: float = 0
     tasks_run: int = 0
 
+    @property
+    def is_idle(self) -> bool:
+        return self.free == self.size.cpus
+
     def as_member(self) -> JoinedPilot:
-        idle_since = self.idle_since if self.free == self.size.cpus else None
+        idle_since = self.idle_since if self.is_idle else None
         resources, free = {CPUS: self.size.cpus}, {CPUS: self.free}
         return JoinedPilot(self.tag, self.tag, resources, free, self.end, idle_since, True, self.tasks_run)
 
@@ -234,12 +241,16 @@ class SimulatedBatchSystem:
         self.live: Final[dict[str, SimulatedPilot]] = {}
         self._site, self._queue = ReplayedSite(setup.past, setup.date), queue
         self._ended: list[SimulatedPilot] = []
-        self._now = self._listed = self._passes_seen = 0
+        self._now = self._listed = 0
+        self._holes_seen: list[tuple[int, int]] = []
+        self.changed = 0
+        """When a pilot last came, started or ended."""
 
     def submit(self, submission: Submission) -> dict[str, str]:
         for tag in submission.tags:
             self.live[tag] = SimulatedPilot(tag, submission.size, self)
             self._site.submit(tag, submission.size, lifetime(submission.size))
+        self.changed = self._now
         return {tag: tag for tag in submission.tags}
 
     def jobs(self) -> list[BatchJob]:
@@ -269,7 +280,7 @@ class SimulatedBatchSystem:
         return []
 
     def capacity(self) -> Capacity:
-        self._passes_seen, most = self._site.passes, self.setup.largest
+        self._holes_seen, most = self._hole_ends(), self.setup.largest
         free = [FreeRoom(Size(cpus, min(seconds, most.seconds))) for cpus, seconds in self._site.holes()]
         return Capacity(most, self.setup.past.cpus, holes_in(free, most, self.setup.settings.min_cpus))
 
@@ -281,6 +292,7 @@ class SimulatedBatchSystem:
             pilot = self.live[tag]
             pilot.state, pilot.start, pilot.end = "running", start, start + lifetime(pilot.size)
             self._queue.expect(pilot, start + START_UP)
+            self.changed = now
         for pilot in [each for each in self.live.values() if each.end <= now]:
             self.end(pilot, "completed")
 
@@ -288,12 +300,20 @@ class SimulatedBatchSystem:
         pilot.state, pilot.end = ending, min(pilot.end, self._now)
         self._site.remove(pilot.tag)
         self._ended.append(self.live.pop(pilot.tag))
+        self.changed = self._now
 
     def has_room(self) -> bool:
         return len(self.live) < self.setup.settings.max_pilots
 
     def has_new_holes(self) -> bool:
-        return self._site.passes > self._passes_seen and bool(self._site.holes())
+        """Whether a pilot could have room that the factory has not seen."""
+        if not (self.has_room() or any(pilot.start is None for pilot in self.live.values())):
+            return False
+        seen = self._holes_seen
+        return not all(any(c >= cpus and e >= end for c, e in seen) for cpus, end in self._hole_ends())
+
+    def _hole_ends(self) -> list[tuple[int, int]]:
+        return [(cpus, self._now + seconds) for cpus, seconds in self._site.holes()]
 
     def core_seconds(self, until: float) -> float:
         held = ((each.size.cpus, each.start, each.end) for each in self._ended if each.start is not None)
@@ -326,7 +346,7 @@ class SimulatedQueue(DemandSource):
 
     def survey(self, news: DemandQuery, pilots: list[Pilot]) -> DemandReport:
         for tag in news.retire:
-            if (pilot := self.joined.get(tag)) and pilot.free == pilot.size.cpus:
+            if (pilot := self.joined.get(tag)) and pilot.is_idle:
                 pilot.site.end(self.joined.pop(tag), "completed")
         usual, campaign = self._estimate.usual if self._estimate else None, self._campaign
         tasks, is_limit = len(self._waiting), campaign.limit is not None
