@@ -171,7 +171,7 @@ class Trial:
         return self._now > min(HORIZON, self._last_pilot + STALL)
 
     def _may_rest(self) -> bool:
-        """Steps grow rare while no pilot is idle, comes or goes and no hole opens, and stop while all work."""
+        """Steps grow rare while no pilot idles, comes or goes and no hole opens, and stop while all work."""
         joined, sites = self._queue.joined.values(), self._sites.values()
         live = sum(len(site.live) for site in sites)
         if any(pilot.is_idle for pilot in joined):
