@@ -14,7 +14,7 @@ from slotwise.report.document import Document
 from slotwise.report.pilots import check_document, simulation_document, status_document, stop_document
 
 if TYPE_CHECKING:
-    from slotwise.pilots.stopping import Stopped
+    from slotwise.pilots.status import Stopped
 
 _common: Final = options.together(
     click.option("--cluster", metavar="FILE", help="A slotwise.toml with sites. The default is the queue's."),
@@ -50,7 +50,7 @@ def check(site: str | None, timeout: str, cluster: str | None, json: bool) -> No
 @_common
 def run(cluster: str | None, json: bool) -> None:
     """Serve a file's demand until Ctrl-C, or switch the queue's pilots on."""
-    from slotwise.pilots.report import PilotsStatus
+    from slotwise.pilots.status import PilotsStatus
 
     outcome = _open(cluster).run()
     if isinstance(outcome, PilotsStatus):
