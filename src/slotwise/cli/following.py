@@ -36,6 +36,7 @@ class JobProgress:
         self.is_live: Final = not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._began = time.monotonic()
         self._first: tuple[float, int] | None = None
+        """When the line was first drawn, and how many tasks had ended by then."""
         self._is_drawn = self._is_mid_line = False
 
     def __enter__(self) -> Self:
@@ -79,16 +80,11 @@ class JobProgress:
         ended = sum(job.done + job.failed + job.cancelled for job in jobs)
         full, now = BAR_WIDTH * ended // total, time.monotonic()
         since, ended_then = self._first = self._first or (now, ended)
-        parts = [
-            f"{'█' * full}{'░' * (BAR_WIDTH - full)} {ended:,}/{total:,}",
-            units.duration(now - self._began),
-        ]
+        times = units.duration(now - self._began)
         if ended > ended_then:
-            parts[-1] += (
-                f", about {units.duration((total - ended) * (now - since) / (ended - ended_then))} left"
-            )
-        parts.append(counts(jobs, ("running", "failed")) or printable(jobs[0].reason))
-        return "  ".join(parts)
+            times += f", about {units.duration((total - ended) * (now - since) / (ended - ended_then))} left"
+        state = counts(jobs, ("running", "failed")) or printable(jobs[0].reason)
+        return f"{'█' * full}{'░' * (BAR_WIDTH - full)} {ended:,}/{total:,}  {times}  {state}"
 
 
 @click.command()
@@ -108,7 +104,7 @@ def wait(ids: tuple[str, ...], timeout: str | None, started: bool, json: bool) -
       slotwise wait 12 15-20 --timeout 10m
     """
     waiter = Waiter(options.open_queue())
-    code = waiter.wait(ids or None, timeout, started)
+    code = waiter.wait(ids or None, timeout, started=started)
     if json:
         show_json({"jobs": as_json(waiter.jobs)})
     sys.exit(code)
@@ -129,7 +125,7 @@ class Waiter:
         with self._progress:
             try:
                 self.jobs = self._queue.wait(
-                    ids, timeout=timeout, started=started, progress=self._see, every=every
+                    ids, timeout=timeout, started=started, progress=self._update, every=every
                 )
             except TimeoutError as error:
                 self._progress.say(f"slotwise: {error}")
@@ -141,7 +137,7 @@ class Waiter:
             self._progress.say(f"{len(bad):,} jobs in all did not succeed.")
         return FAILED if bad else 0
 
-    def _see(self, jobs: list["Job"]) -> None:
+    def _update(self, jobs: list["Job"]) -> None:
         self.jobs = jobs
         if held := [job.id for job in jobs if job.state == "held" and job.id not in self._held]:
             self._progress.say(f"Waiting for held {job_ids(held)}. To go on: slotwise release")

@@ -12,18 +12,17 @@ from slotwise.cli.output import ProgressBar, show_result
 from slotwise.report.tables import GRIDS
 
 _SCHEDULERS: Final = ("slurm", "htcondor", "queue")
+_cluster_and_policy: Final = options.together(
+    options.cluster, options.accounting, options.procs, options.classes, options.policy, options.settings
+)
+_baseline: Final = options.together(options.history_source, _cluster_and_policy, options.since)
 
 
 @click.command()
 @click.argument("history", required=False)
 @options.history_source
 @options.since
-@options.cluster
-@options.accounting
-@options.procs
-@options.classes
-@options.policy
-@options.settings
+@_cluster_and_policy
 @options.jobs_out
 @options.report
 @options.json
@@ -106,14 +105,7 @@ def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
 @click.command()
 @click.argument("history", required=False)
 @click.option("--vs", metavar="'KEY=VALUE ...'", multiple=True, help="A scenario. Repeatable.")
-@options.history_source
-@options.cluster
-@options.accounting
-@options.procs
-@options.classes
-@options.policy
-@options.settings
-@options.since
+@_baseline
 @click.option(
     "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 2 to 19, by the history's size."
 )
@@ -146,14 +138,7 @@ def compare(history: str | None, source: str | None, details: bool, json: bool, 
 
 @click.command()
 @click.argument("history", required=False)
-@options.history_source
-@options.cluster
-@options.accounting
-@options.procs
-@options.classes
-@options.policy
-@options.settings
-@options.since
+@_baseline
 @click.option(
     "--longest-wait",
     type=float,

@@ -27,8 +27,8 @@ from slotwise.report.document import (
     Tone,
 )
 from slotwise.report.replay import against_real, input_section, title
-from slotwise.report.results import TIMES, Replay, Result, machine_of, plain
-from slotwise.report.tables import NAMES_IN_HTML, NAMES_IN_TERMINAL, Row, name_cell
+from slotwise.report.results import TIMES, Replay, Result, figures_as_json, machine_of
+from slotwise.report.tables import NAMES_IN_HTML, NAMES_IN_TERMINAL, Row, both_ends, name_cell
 from slotwise.simulator.schedule import Schedule
 from slotwise.simulator.significance import Change, Verdict
 from slotwise.simulator.statistics import Summary
@@ -143,7 +143,7 @@ class Scenario:
         return " ".join([*sentences, *self.caveats])
 
     def to_dict(self) -> dict[str, Any]:
-        figures = plain(self.summary)
+        figures = figures_as_json(self.summary)
         kinds = self.groups.partition_by("by", as_dict=True, include_key=False)
         return {
             "name": self.name,
@@ -241,12 +241,12 @@ def comparison_document(
     yield Only(HTML, _differences(ranked))
     yield Only(HTML, _overview(result, ranked))
     if baseline.summary.jobs:
-        in_terminal = len(ranked) if details or len(ranked) <= FULL_IN_TERMINAL else 0
-        yield Only(TERMINAL, _scenarios(result, result.scenarios, in_full=in_terminal))
+        has_tables = details or len(ranked) <= FULL_IN_TERMINAL
+        yield Only(TERMINAL, _scenarios(result, result.scenarios, in_full=len(ranked) if has_tables else 0))
         yield Only(HTML, [Section(GAINS_AND_LOSSES, _scenarios(result, ranked, in_full=FULL_IN_HTML))])
         yield from against_real(result.trust, BASELINE)
         yield Only(HTML, _charts(result, ranked[0], replayed))
-        yield from _method(result, offers_details=not in_terminal)
+        yield from _method(result, offers_details=not has_tables)
     yield input_section(result, replayed=baseline)
 
 
@@ -316,7 +316,7 @@ def _scenario_rows(scenario: Scenario, machine: str) -> Iterator[list[str | Cell
     changes = [scenario.changes[figure] for figure in _WAITS] if mean else []
     waits = [each.scenario for each in changes] or [getattr(scenario.summary, figure) for figure in _WAITS]
     yield [
-        Cell(name, machine, brief=name if len(name) <= 32 else f"{name[:10]}..{name[-20:]}"),
+        Cell(name, machine, brief=both_ends(name, first=10, last=20)),
         wait_words(waits[0]),
         *(words(mean._asdict()) if mean else units.UNKNOWN for words in (change_words, _interval_words)),
         *map(wait_words, waits[1:]),

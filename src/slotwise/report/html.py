@@ -86,12 +86,12 @@ class PathCutter:
 
 
 def _write(document: Document, path: StrPath, cut: PathCutter) -> None:
-    page = _render(document, cut).encode(errors="replace")  # a file's name need not be valid text
+    page = render(document, cut).encode(errors="replace")  # a file's name need not be valid text
     with open_output(path) as file:
         file.write(page)
 
 
-def _render(document: Document, cut: PathCutter) -> str:
+def render(document: Document, cut: PathCutter) -> str:
     blocks = list(_prepared(document, cut))
     [title] = (block for block in blocks if isinstance(block, Title))
     answer = [block for block in blocks if not isinstance(block, Title | Section)]

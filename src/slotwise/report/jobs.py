@@ -52,10 +52,9 @@ def listing_document(listing: "Listing", width: int) -> Document:
 
 def _job_table(jobs: list["Job"], width: int) -> Table:
     columns = _columns(jobs)
-    taken = 2 + sum(
-        max(map(len, (name, *cells))) + 2 for name, cells in columns.items()
-    )  # with indent and gaps
-    columns["job"] = [_summary(job, max(width - taken, LEAST_ROOM)) for job in jobs]
+    widths = [max(map(len, (name, *cells))) for name, cells in columns.items()]
+    room = width - sum(widths) - 2 * (len(widths) + 1)  # less the gaps and the indent
+    columns["job"] = [_summary(job, max(room, LEAST_ROOM)) for job in jobs]
     header = [Column(name, "right" if name in ("id", "tasks", "time") else "left") for name in columns]
     cells = (
         [_state_cell(text) if name == "state" else text for text in texts] for name, texts in columns.items()

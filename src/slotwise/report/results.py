@@ -2,21 +2,18 @@
 
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
 import polars as pl
 
+from slotwise.formats.config_files import Ignored
 from slotwise.formats.history import History, Skipped
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.model.snapshot import LAST_INSTANT
-from slotwise.simulator.statistics import Summary
+from slotwise.simulator.statistics import LostWork, Profile, Summary, by_class, lost_work
 from slotwise.simulator.trust import Trust
-
-if TYPE_CHECKING:
-    from slotwise.formats.config_files import Ignored
-    from slotwise.simulator.statistics import LostWork, Profile
 
 NEVER_RUN_IN_JSON: Final = 1000
 TIMES: Final = ("first_submit", "last_end", "utilization_start", "utilization_end")
@@ -62,7 +59,7 @@ class Measured(Result):
         return machine_of(self.cluster or Cluster(()))
 
     def to_dict(self) -> dict[str, Any]:
-        figures = plain(self.summary)
+        figures = figures_as_json(self.summary)
         if self.summary.jobs:
             figures |= {name: figures[name] + self.history.epoch for name in TIMES}
         return {**super().to_dict(), "machine": self.machine, **figures}
@@ -75,8 +72,8 @@ class Replay(Measured):
     cluster: Cluster
     never_run: pl.DataFrame
     """The `job_id`, `line`, `reason` and `detail` of each job that the cluster could never run."""
-    ignored: "tuple[Ignored, ...]"
-    """The `parameter`, `value`, `line` and `reason` of all that a maui.cfg says in vain."""
+    ignored: tuple[Ignored, ...]
+    """The `parameter`, `value`, `line` and `reason` of all that a slurm.conf or maui.cfg says in vain."""
     shares: pl.DataFrame
     """For each class that had work: its mean `share` of the cluster, and its `due`. Empty without classes."""
     preemptions: pl.DataFrame
@@ -87,14 +84,10 @@ class Replay(Measured):
     @property
     def by_class(self) -> pl.DataFrame:
         """`shares`, with each class's waits and preemptions."""
-        from slotwise.simulator.statistics import by_class
-
         return by_class(self.shares, self.jobs, self.preemptions)
 
     @property
-    def lost_work(self) -> "LostWork":
-        from slotwise.simulator.statistics import lost_work
-
+    def lost_work(self) -> LostWork:
         return lost_work(self.preemptions, self.summary.cpu_seconds)
 
     @property
@@ -146,10 +139,10 @@ class Replay(Measured):
 class Stats(Measured):
     """A history as it really ran."""
 
-    profile: "Profile"
+    profile: Profile
 
     def to_dict(self) -> dict[str, Any]:
-        return {**super().to_dict(), "profile": plain(self.profile)}
+        return {**super().to_dict(), "profile": figures_as_json(self.profile)}
 
 
 @dataclass(frozen=True)
@@ -186,12 +179,14 @@ def first_date(result: Measured, first: int, last: int) -> datetime | None:
 
 
 def _differences(preset: Policy, policy: Policy) -> tuple[str, ...]:
-    return tuple(
-        each.name for each in fields(Policy) if getattr(preset, each.name) != getattr(policy, each.name)
-    )
+    """The limits that are kept from a Slurm's accounting count as `limits`."""
+    differs = {each.name: getattr(preset, each.name) != getattr(policy, each.name) for each in fields(Policy)}
+    kept = policy.accounting()
+    differs["limits"] |= bool(kept and (kept.associations or kept.qos))
+    return tuple(name for name in differs if differs[name] and name != "slurm_limits")
 
 
-def plain(figures: "Summary | Profile") -> dict[str, Any]:
+def figures_as_json(figures: Summary | Profile) -> dict[str, Any]:
     return {
         name: value.to_dicts() if isinstance(value, pl.DataFrame) else value
         for name, value in vars(figures).items()

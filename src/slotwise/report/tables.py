@@ -15,7 +15,7 @@ Row = Mapping[str, Any]
 
 NAMES_IN_TERMINAL, NAMES_IN_HTML = 10, 12
 """How many users, accounts or the like a table lists."""
-LONGEST_NAME, LONGEST_NAME_IN_TERMINAL = 100, 16
+LONGEST_NAME: Final = 100
 
 _COLUMNS: Final[dict[str, tuple[str, units.Formatter]]] = {
     "jobs": ("jobs", units.count),
@@ -103,9 +103,11 @@ def grid(
 def name_cell(name: str | None, prefix: str = "") -> Cell:
     """Of a user, account or the like. A terminal shows both ends of a long one."""
     name = "(none)" if name is None else name
-    kept = (LONGEST_NAME_IN_TERMINAL - 2) // 2
-    brief = name if len(name) <= LONGEST_NAME_IN_TERMINAL else f"{name[:kept]}..{name[-kept:]}"
-    return Cell(prefix + capped(name), brief=prefix + brief)
+    return Cell(prefix + capped(name), brief=prefix + both_ends(name, first=7, last=7))
+
+
+def both_ends(name: str, first: int, last: int) -> str:
+    return min(name, f"{name[:first]}..{name[-last:]}", key=len)
 
 
 def capped(text: str, longest: int = LONGEST_NAME) -> str:
