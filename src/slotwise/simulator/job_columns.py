@@ -15,7 +15,7 @@ from mypy_extensions import i64
 from slotwise.errors import InputError
 from slotwise.formats import requests
 from slotwise.formats.history import task_rows, unpack
-from slotwise.inputs.modelled import resource_of
+from slotwise.inputs.reconcile import resource_of
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import NodeFilter, Owner, Scope
 from slotwise.model.resources import CPUS, FOREVER

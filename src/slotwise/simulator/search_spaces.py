@@ -12,8 +12,8 @@ from slotwise.common.quantities import DAY, HOUR, MINUTE
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import Policy
 from slotwise.model.slurm import Multifactor, SlurmPolicy
-from slotwise.slurm.conf.spelling import settings_of
-from slotwise.slurm.conf.values import clock
+from slotwise.slurm.policy import settings_of
+from slotwise.slurm.syntax import format_duration
 
 ORDERS: Final = ("shortest", "least-work", "smallest", "expansion", "fifo")
 GUARD: Final = 2.4
@@ -113,7 +113,7 @@ def slurm_space(slurm: SlurmPolicy, limits: pl.Series, longest: int) -> SearchSp
     steps = [
         sizes,
         _step("bf_min_age_reserve", 0, *(_round(longest * part) for part in (0.1, 0.2, 0.4))),
-        _step("PriorityMaxAge", *(clock(_round(longest * part)) for part in (0.5, 1, 2))),
+        _step("PriorityMaxAge", *(format_duration(_round(longest * part)) for part in (0.5, 1, 2))),
         _step("PriorityWeightAge", *(_weight(age * part) for part in (0.25, 4))),
         _step("bf_window", max(window, DAY // MINUTE), DAY // MINUTE),
         _step("bf_max_job_test", 100, max(passes.bf_max_job_test, 2000)),
@@ -131,7 +131,7 @@ def maui_space(policy: Policy) -> SearchSpace:
     steps = [
         [{"BACKFILLPOLICY": "FIRSTFIT"}, *({"BACKFILLPOLICY": "BESTFIT"} | each for each in metrics)],
         _step("XFACTORWEIGHT", 0, *(_weight(age * part) for part in (10, 100, 1000))),
-        _step("XFMINWCLIMIT", *map(clock, (2 * MINUTE, 15 * MINUTE, HOUR))),
+        _step("XFMINWCLIMIT", *map(format_duration, (2 * MINUTE, 15 * MINUTE, HOUR))),
         _step("RESERVATIONPOLICY", "CURRENTHIGHEST", "HIGHEST"),
         _step("RESERVATIONDEPTH", 1, 2, 4),
     ]
