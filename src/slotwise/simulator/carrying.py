@@ -8,7 +8,7 @@ import polars as pl
 from slotwise.formats.history import CARRIED, task_rows
 from slotwise.formats.host_columns import hosts_in, require_few_hosts
 from slotwise.inputs.reconcile import LAYOUT, PLACE
-from slotwise.inputs.warm_start import carried
+from slotwise.inputs.recorded import carried
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.job_columns import RequestReader, to_series, to_vec
 

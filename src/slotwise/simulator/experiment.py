@@ -15,7 +15,7 @@ from typing import Final, NamedTuple
 import polars as pl
 
 from slotwise.formats.history import History, in_ticks, whole_seconds, with_milliseconds
-from slotwise.inputs.random_columns import RandomColumns
+from slotwise.inputs.example import RandomColumns
 from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.process_pool import ProcessPool
