@@ -16,27 +16,27 @@ from slotwise.model.resources import FOREVER, round_up
 from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob
 from slotwise.simulator.job_columns import numbers_by_row, owner_of, to_series
 from slotwise.simulator.loop import NEVER
-from slotwise.simulator.schedule import Stage
+from slotwise.simulator.schedule import Simulation
 
 Row = dict[str, Any]
 
 
 def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
     """Just after the pass at a time on the history's clock. The snapshot's own times are Unix seconds."""
-    stage = Stage(history, cluster, hosts=False)
-    cycle, tick = cluster.policy.cycle, stage.loop.tick
+    simulation = Simulation(history, cluster, hosts=False)
+    cycle, tick = cluster.policy.cycle, simulation.loop.tick
     last_pass = (time - time % (cycle or 1)) * tick
     with no_garbage_collection():
-        stage.feed(stage.jobs.filter(pl.col(in_ticks("submit", tick)) <= last_pass))
-        stage.loop.stop_after(last_pass)
+        simulation.feed(simulation.jobs.filter(pl.col(in_ticks("submit", tick)) <= last_pass))
+        simulation.loop.stop_after(last_pass)
         if cluster.policy.slurm is None:  # so that jobs are ranked as the next pass would rank them
-            stage.engine.advance(round_up(time, cycle))
-        instant = _Instant(stage, time, history.epoch)
+            simulation.engine.advance(round_up(time, cycle))
+        instant = _Instant(simulation, time, history.epoch)
         described = _in_unix_time(cluster, history)
         snapshot = take_snapshot(
-            stage.engine, "replay", described, time, instant.running(), instant.waiting()
+            simulation.engine, "replay", described, time, instant.running(), instant.waiting()
         )
-    snapshot.notices = list(stage.notices)
+    snapshot.notices = list(simulation.notices)
     return snapshot
 
 
@@ -49,37 +49,39 @@ def _in_unix_time(cluster: Cluster, history: History) -> Cluster:
 
 
 class _Instant:
-    def __init__(self, stage: Stage, time: int, epoch: int) -> None:
-        self._stage, self._time, self._epoch = stage, time, epoch
-        self._engine = stage.engine
-        self._runs = sorted(stage.loop.running(), key=_row_of)
+    def __init__(self, simulation: Simulation, time: int, epoch: int) -> None:
+        self._simulation, self._time, self._epoch = simulation, time, epoch
+        self._engine = simulation.engine
+        self._runs = sorted(simulation.loop.running(), key=_row_of)
         self._tasks_running = Counter(run.job.number for run in self._runs)
 
     def running(self) -> list[RunningJob]:
-        rows = self._stage.rows[[_row_of(run) for run in self._runs]].iter_rows(named=True)
+        rows = self._simulation.rows[[_row_of(run) for run in self._runs]].iter_rows(named=True)
         return [self._running(run, row) for run, row in zip(self._runs, rows, strict=True)]
 
     def waiting(self) -> dict[Job, WaitingJob]:
         """Made anew from the table, since the engine keeps no list, and between passes has not seen all."""
-        stage, engine = self._stage, self._engine
+        simulation, engine = self._simulation, self._engine
         jobs = self._unstarted()
         if jobs.is_empty():
             return {}
-        asks, ask = stage.reader.read(jobs, stage.layouts)
-        opened = [] if stage.loop.gate is None else list(stage.loop.gate.opened)
-        released = dict(zip(opened[::2], opened[1::2], strict=True))
+        requests, request_of_job = simulation.reader.read(jobs)
+        pairs = [] if simulation.loop.held is None else list(simulation.loop.held.released)
+        released = dict(zip(pairs[::2], pairs[1::2], strict=True))
         queue = {}
         for place, row in enumerate(jobs.iter_rows(named=True)):
             eligible = max(row["submit"], row.get("earliest_start") or 0, released.get(row["number"], 0))
-            job = Job(row["number"], asks.take(ask[place], engine), 0, row["left"], eligible)
+            job = Job(row["number"], requests.take(request_of_job[place], engine), 0, row["left"], eligible)
             if job.group.requests:
                 queue[job] = self._waiting(job, row)
         return queue
 
     def _unstarted(self) -> pl.DataFrame:
         """A row for each job that has arrived, with its `number` and the tasks that are `left` to start."""
-        rows, loop = self._stage.rows, self._stage.loop
-        left = rows.with_columns(number=numbers_by_row(self._stage.jobs), row=pl.int_range(pl.len())).filter(
+        rows, loop = self._simulation.rows, self._simulation.loop
+        left = rows.with_columns(
+            number=numbers_by_row(self._simulation.jobs), row=pl.int_range(pl.len())
+        ).filter(
             to_series(loop.starts) == NEVER,
             pl.col(in_ticks("submit", loop.tick)) <= self._time * loop.tick,
             ~pl.col("row").is_in([_row_of(run) for run in self._runs]),
@@ -89,7 +91,7 @@ class _Instant:
 
     def _running(self, run: Run, row: Row) -> RunningJob:
         start, limit = run.start + self._epoch, run.request.time_limit
-        has_own_id = "task" in self._stage.jobs and row["task"] is not None
+        has_own_id = "task" in self._simulation.jobs and row["task"] is not None
         job = RunningJob(
             f"{row['job_id']}_{row['task']}"
             if has_own_id or (row.get("array_size") or 1) > 1
@@ -103,10 +105,10 @@ class _Instant:
         return running_job(self._engine, run, job)
 
     def _waiting(self, job: Job, row: Row) -> WaitingJob:
-        gate = self._stage.loop.gate
+        held = self._simulation.loop.held
         earliest = job.eligible if job.eligible > row["submit"] else row.get("earliest_start")
         is_at_cap = 0 < (row.get("max_running") or 0) <= self._tasks_running[job.number]
-        is_dependent = gate is not None and job.number in gate.dependent
+        is_dependent = held is not None and job.number in held.dependent
         return WaitingJob(
             str(row["job_id"]),
             owner_of(row),

@@ -1,4 +1,4 @@
-"""Prepares a table of jobs for the compiled loop, a column at a time: arrays, ranks and requests.
+"""Prepares a table of jobs for the compiled loop, a column at a time: arrays, dependencies, ranks, requests.
 
 An array is one job to the engine, and a row for each task in a schedule. A history may have either form.
 """
@@ -19,8 +19,8 @@ from slotwise.inputs.reconcile import resource_of
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import NodeFilter, Owner, Scope
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.simulator.job_groups import LAYOUT, Asks
-from slotwise.simulator.layout import Constraints, NodeSpec, ShapeBuilder
+from slotwise.simulator.layout import LAYOUT_CELLS, Constraints, DistinctRequests, NodeSpec, ShapeBuilder
+from slotwise.simulator.loop import HeldJobs
 
 BATCH: Final = 1 << 18
 """Jobs handled at a time, which bounds the memory that Python objects take."""
@@ -60,6 +60,24 @@ def job_numbers(jobs: pl.DataFrame) -> pl.Series:
 
 def numbers_by_row(jobs: pl.DataFrame) -> pl.Series:
     return job_numbers(jobs).repeat_by(job_sizes(jobs)).explode().drop_nulls()
+
+
+def held_jobs(jobs: pl.DataFrame) -> HeldJobs:
+    """By the column `after`. Only ids of jobs that were submitted earlier count, so there is no cycle."""
+    after = pl.col("after") if "after" in jobs else pl.lit(None)
+    numbered = jobs.select(
+        id=pl.col("job_id").cast(pl.String),
+        after=after.cast(pl.String),
+        number=job_numbers(jobs),
+        tasks=job_sizes(jobs),
+    )
+    named = numbered.drop_nulls("after").select("number", id=pl.col("after").str.extract_all(r"[^\s,;]+"))
+    named = named.explode("id").unique()
+    members = numbered.join(named, "id", "semi").with_columns(last=pl.max("number").over("id"))
+    edges = named.join(members.select("id", "last").unique(), "id").filter(pl.col("last") < pl.col("number"))
+    return HeldJobs(
+        rows_to_vec(members.select("number", "last", "tasks")), rows_to_vec(edges.select("last", "number"))
+    )
 
 
 class JobRow(NamedTuple):
@@ -119,31 +137,35 @@ def _nulls_last(keys: list[Any]) -> list[Any]:
 class RequestReader:
     """Finds the distinct requests among jobs, so that each is turned into shapes only once."""
 
-    def __init__(self, columns: list[str], cluster: Cluster) -> None:
-        """`columns` are the ones that steer the replay."""
-        self._totals = {column: resource for column in columns if (resource := resource_of(column))}
-        self.resources = list(self._totals.values())
-        self._layout = [name for name in LAYOUT if name in columns or name == "limit"]
-        self._texts = [name for name in columns if name not in self._totals and name not in LAYOUT]
+    def __init__(self, columns: list[str], cluster: Cluster, builder: ShapeBuilder) -> None:
+        """Only `columns` say what a job asks for."""
+        self.columns, self.cluster, self._builder = columns, cluster, builder
+        self._totals = resource_columns(columns)
+        self._layout = [name for name in LAYOUT_CELLS if name in columns or name == "limit"]
+        self._texts = [name for name in columns if name not in self._totals and name not in LAYOUT_CELLS]
         self._cpus = {node.name: node.resources.get(CPUS, 0) for node in cluster.nodes if node.available}
         # The engine caches by the identity of these two.
         self._filter, self._scope = cache(NodeFilter), cache(Scope)
 
-    def read(self, jobs: pl.DataFrame, shapes: ShapeBuilder) -> tuple[Asks, vec[i64]]:
+    def of_columns(self, columns: list[str]) -> "RequestReader":
+        return RequestReader(columns, self.cluster, self._builder)
+
+    def read(self, jobs: pl.DataFrame) -> tuple[DistinctRequests, vec[i64]]:
         """The distinct requests, and the index of each job's."""
         distinct, request_of_job = _distinct(jobs.select(*self._layout, *self._totals, *self._texts))
-        constraints, constraints_of_request = _distinct(
-            distinct.select(self._texts or pl.repeat(True, pl.len()))
-        )
-        numbers = distinct.select(
+        texts, texts_of_request = _distinct(distinct.select(self._texts or pl.repeat(True, pl.len())))
+        cells = distinct.select(
             "len",
-            constraints_of_request.alias("constraints"),
+            texts_of_request.alias("constraints"),
             pl.col("limit").fill_null(FOREVER),
-            *(pl.col(name) if name in self._layout else pl.lit(0).alias(name) for name in LAYOUT[1:]),
+            *(pl.col(name) if name in self._layout else pl.lit(0).alias(name) for name in LAYOUT_CELLS[1:]),
             *self._totals,
         )
-        listed = [self._constraints(row) for row in constraints.iter_rows(named=True)]
-        return Asks(listed, rows_to_vec(numbers), self.resources, shapes), to_vec(request_of_job)
+        constraints = [self._constraints(row) for row in texts.iter_rows(named=True)]
+        resources = list(self._totals.values())
+        return DistinctRequests(constraints, rows_to_vec(cells), resources, self._builder), to_vec(
+            request_of_job
+        )
 
     def _constraints(self, row: dict[str, Any]) -> Constraints:
         given = {name: value for name, value in row.items() if value}
@@ -181,6 +203,11 @@ class RequestReader:
             )
         constraints.alternatives = [*requests.parse_alternatives(given.get("alternatives", ""))]
         return constraints
+
+
+def resource_columns(columns: list[str]) -> dict[str, str]:
+    """The resource of each column that holds a total of one."""
+    return {column: resource for column in columns if (resource := resource_of(column))}
 
 
 def owner_of(row: dict[str, Any]) -> Owner:

@@ -10,12 +10,17 @@ from collections import Counter
 from math import gcd
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
+from slotwise.engine import Engine, JobGroup
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
 from slotwise.model.resources import CPUS, GPUS, SIZES
+
+LAYOUT_CELLS: Final = ("limit", "nodes", "tasks", "tasks_per_node")
+"""The numbers of a request, before its totals."""
 
 
 class NodeSpec:
@@ -139,6 +144,57 @@ class ShapeBuilder:
 
     def _fewest_nodes(self, totals: dict[str, int]) -> i64:
         return max([-(-total // max(1, self._largest.get(name, 0))) for name, total in totals.items()])
+
+
+class DistinctRequests:
+    """What a batch of jobs asks for. Each request is a job group of the engine while jobs need it."""
+
+    def __init__(
+        self, constraints: list[Constraints], cells: vec[i64], resources: list[str], builder: ShapeBuilder
+    ) -> None:
+        """A request's row of `cells` is its count of jobs, its constraints, LAYOUT_CELLS and its totals."""
+        self._constraints: Final = constraints
+        self._cells: Final = cells
+        self._resources: Final = resources
+        self._builder: Final = builder
+        self._width: Final[i64] = 2 + len(LAYOUT_CELLS) + len(resources)
+        self._groups: Final[list[JobGroup | None]] = [None] * (len(cells) // self._width)
+
+    def take(self, request: i64, engine: Engine) -> JobGroup:
+        """The group for one of a request's jobs. It is forgotten after the last, to bound memory."""
+        row = request * self._width
+        group = self._groups[request]
+        if group is None:
+            group = self._groups[request] = self._group(row, engine)
+        self._cells[row] -= 1
+        if not self._cells[row]:
+            self._groups[request] = None
+        return group
+
+    def _group(self, row: i64, engine: Engine) -> JobGroup:
+        """In the first layout that can run. If none can, in the one whose refusal says most."""
+        cells, builder = self._cells, self._builder
+        constraints, limit = self._constraints[cells[row + 1]], cells[row + 2]
+        totals: dict[str, int] = {}
+        cell = row + 2 + len(LAYOUT_CELLS)
+        for name in self._resources:
+            if cells[cell]:
+                totals[name] = cells[cell]
+            cell += 1
+        amounts = Amounts(totals, nodes=cells[row + 3], tasks=cells[row + 4], tasks_per_node=cells[row + 5])
+        group = engine.group(builder.shapes(amounts, limit, constraints), constraints.owner)
+        if group.requests:
+            return group
+        others = [
+            engine.group(builder.shapes(each, limit, constraints), constraints.owner)
+            for each in builder.fallbacks(amounts, constraints)
+        ]
+        usable = [other for other in others if other.requests]
+        if others and not usable and (shapes := builder.uneven(amounts, limit, constraints)):
+            uneven = engine.group(shapes, constraints.owner)
+            if uneven.requests:
+                return uneven
+        return (usable or others or [group])[0]
 
 
 def _pinned(amounts: Amounts, constraints: Constraints) -> list[TaskGroup]:

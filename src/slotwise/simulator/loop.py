@@ -6,28 +6,94 @@ Times are in ticks, which are seconds unless the history is more exact. The engi
 
 # Compiled by mypyc.
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from slotwise.common.dependencies import Dependencies
 from slotwise.common.heap import Heap
 from slotwise.engine import Engine, JobGroup, Run, nodes_in
 from slotwise.errors import InputError
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import FOREVER, round_up
-from slotwise.simulator.job_groups import Asks
-
-if TYPE_CHECKING:
-    from slotwise.simulator.gate import Gate
+from slotwise.simulator.layout import DistinctRequests
 
 NEVER: Final = -1
 """The start of a row that could not run."""
 READING_GAP: Final = 1000
-"""The ledger is read again once the replay has gone on for one part in so many."""
+"""The classes' usage is read again once the replay has gone on for one part in so many."""
 
 
-class Loop:
+class HeldJob:
+    def __init__(self, number: i64, group: JobGroup, rank: i64, tasks: i64, eligible: i64, cap: i64) -> None:
+        self.number: Final = number
+        self.group: Final = group
+        self.rank: Final = rank
+        self.tasks: Final = tasks
+        self.eligible: Final = eligible
+        """In ticks."""
+        self.cap: Final = cap
+
+
+class HeldJobs:
+    """Jobs that the engine must not see yet: they wait for other jobs, or for a tick between two seconds."""
+
+    def __init__(self, members: vec[i64], edges: vec[i64]) -> None:
+        """A prerequisite is all the jobs of an id that others wait for, and has the number of the last.
+
+        `members` are triples of a job's number, its prerequisite and its tasks. `edges` are pairs of a
+        prerequisite and the number of a job that waits for it.
+        """
+        self.dependencies: Final = Dependencies()
+        self.dependent: Final[dict[int, HeldJob]] = {}
+        self.released = vec[i64]()
+        """Pairs: the number of a job that was held, and the second of its release."""
+        self._prerequisite_of: Final[dict[int, int]] = {}
+        self._tasks_left: Final[dict[int, int]] = {}
+        self._timed: Final[Heap[HeldJob]] = Heap()
+        for at in range(0, len(members), 3):
+            prerequisite = members[at + 1]
+            self._prerequisite_of[members[at]] = prerequisite
+            self._tasks_left[prerequisite] = self._tasks_left.get(prerequisite, 0) + members[at + 2]
+        for at in range(0, len(edges), 2):
+            self.dependencies.add(edges[at + 1], earlier=edges[at])
+
+    def add(self, job: HeldJob) -> None:
+        if self.dependencies.is_waiting(job.number):
+            self.dependent[job.number] = job
+        else:
+            self._timed.push(job.eligible, job.number, job)
+
+    def note_end(self, number: i64, tasks: i64, now: i64) -> None:
+        """Some tasks of a job have finished, or never will."""
+        prerequisite = self._prerequisite_of.get(number)
+        if prerequisite is None:
+            return
+        self._tasks_left[prerequisite] -= tasks
+        if self._tasks_left[prerequisite]:
+            return
+        for freed in self.dependencies.end(prerequisite).freed:
+            if freed in self.dependent:  # or else it has yet to arrive
+                job = self.dependent.pop(freed)
+                self._timed.push(max(job.eligible, now), job.number, job)
+
+    def next_time(self) -> i64:
+        return self._timed.key()
+
+    def release(self, engine: Engine, now: i64, second: i64) -> None:
+        """Each gets a group of its own, since it starts to age later than its number says."""
+        while self._timed.key() <= now:
+            job = self._timed.top()
+            self._timed.pop()
+            group = engine.group(job.group.shapes, job.group.owner) if job.group.requests else job.group
+            engine.submit(job.number, group, job.rank, job.tasks, second, job.cap)
+            self.released = append(append(self.released, job.number), second)
+
+
+class ReplayLoop:
+    """At each instant jobs end, then jobs arrive, then the engine makes one pass."""
+
     def __init__(
         self,
         engine: Engine,
@@ -36,14 +102,14 @@ class Loop:
         speeds: list[float],
         hosts: bool,
         tick: i64,
-        gate: "Gate | None",
+        held: HeldJobs | None,
     ) -> None:
         """`speeds`, if given, is how much faster than recorded each node runs a job.
 
-        `tick` is the ticks in a second. With more than one, or with dependencies, there must be a gate.
+        `tick` is the ticks in a second. With more than one, or with dependencies, there must be `held`.
         """
         self.tick: Final = tick
-        self.gate: Final = gate
+        self.held: Final = held
         self.runs: Final = runs
         """Each row's run time: as recorded, and once it has finished as replayed."""
         self.starts: Final = vec[i64]([NEVER] * len(runs))
@@ -55,9 +121,9 @@ class Loop:
         """Triples: a row, and the start and end of an attempt that was preempted, in seconds."""
         self.reshaped: Final[list[tuple[int, int, int]]] = []
         """The row, cpus and limit of each job that ran in another shape than its first."""
-        self.places: Final = [node.name for node in engine.state.node_index.nodes]
+        self.host_lists: Final = [node.name for node in engine.state.node_index.nodes]
         """The name of each node, then the names of the nodes of each job that had several."""
-        self.place_of: Final = self.starts[:] if hosts else vec[i64]()
+        self.host_list_of: Final = self.starts[:] if hosts else vec[i64]()
         """For each row, its index in those."""
         self.finished: i64 = 0
         self.readings = vec[float]()
@@ -75,8 +141,8 @@ class Loop:
 
     def feed(
         self,
-        asks: Asks,
-        ask: vec[i64],
+        requests: DistinctRequests,
+        request: vec[i64],
         submit: vec[i64],
         rank: vec[i64],
         size: vec[i64],
@@ -84,45 +150,52 @@ class Loop:
         cap: vec[i64],
     ) -> None:
         """Submit the next jobs. The last four columns are empty if no job uses them."""
-        engine, gate = self._engine, self.gate
+        engine, held = self._engine, self.held
         for job in range(len(submit)):
             if submit[job] > self._now:
-                self._run_until(round_up(submit[job], self._cycle), FOREVER)
+                self._run_until(round_up(submit[job], self._cycle), most_passes=FOREVER)
             tasks = size[job] if len(size) else i64(1)
             eligible = max(submit[job], earliest[job]) if len(earliest) else submit[job]
-            group, own_rank = asks.take(ask[job], engine), rank[job] if len(rank) else i64(0)
+            group, own_rank = requests.take(request[job], engine), rank[job] if len(rank) else i64(0)
             most = cap[job] if len(cap) else i64(0)
-            if gate is None:
+            if held is None:
                 engine.submit(self._row, group, own_rank, tasks, eligible, most)
-            elif not gate.keeps(self._row, group, own_rank, tasks, eligible, most, self._now):
+            elif eligible > self._now or held.dependencies.is_waiting(self._row):
+                held.add(HeldJob(self._row, group, own_rank, tasks, eligible, most))
+            else:
                 engine.submit(self._row, group, own_rank, tasks, eligible // self.tick, most)
             self._row += tasks
 
-    def adopt_rows(self, asks: Asks, ask: vec[i64], rows: vec[i64]) -> vec[i64]:
+    def adopt_rows(self, requests: DistinctRequests, request: vec[i64], rows: vec[i64]) -> vec[i64]:
         """Start jobs that were already running, and return those that find no room. They precede all fed."""
         unplaced = vec[i64]()
         for job in range(len(rows)):
             self._row = max(self._row, rows[job] + 1)
-            run = self._engine.start_at_once(rows[job], asks.take(ask[job], self._engine))
+            run = self._engine.start_at_once(rows[job], requests.take(request[job], self._engine))
             if run is None:
                 unplaced = append(unplaced, rows[job])
             else:
                 self._begin(run)
         return unplaced
 
-    def queue_rows(self, asks: Asks, ask: vec[i64], rows: vec[i64], eligible: vec[i64]) -> None:
+    def queue_rows(
+        self, requests: DistinctRequests, request: vec[i64], rows: vec[i64], eligible: vec[i64]
+    ) -> None:
         """Submit jobs that could not be adopted."""
         for job in range(len(rows)):
-            self._engine.submit(rows[job], asks.take(ask[job], self._engine), 0, 1, eligible[job])
+            group = requests.take(request[job], self._engine)
+            self._engine.submit(rows[job], group, rank=0, tasks=1, eligible=eligible[job])
 
-    def drain(self, instants: i64) -> bool:
-        """Go on for a while after the last job has arrived, and say whether there is more to do."""
-        self._run_until(FOREVER, instants)
-        return self._now < FOREVER
+    def drain(self, most_passes: i64) -> None:
+        """Go on for a while after the last job has arrived."""
+        self._run_until(FOREVER, most_passes)
+
+    def is_over(self) -> bool:
+        return self._now >= FOREVER
 
     def keep_readings(self) -> None:
         """From now on, so that a class's share can be had for any period."""
-        self._read_ledger(self._now // self.tick)
+        self._read_usage(self._now // self.tick)
 
     def stop_after(self, time: i64) -> None:
         """Make the passes up to and at a time, and let nothing later happen."""
@@ -136,10 +209,10 @@ class Loop:
         runs = [self._ends.item(place) for place in range(self._ends.size)]
         return [run for run in runs if not run.over]
 
-    def _run_until(self, time: i64, instants: i64) -> None:
+    def _run_until(self, time: i64, most_passes: i64) -> None:
         """Make the passes before a time, and end the runs that end at it."""
-        while self._now < time and instants:
-            instants -= 1
+        while self._now < time and most_passes:
+            most_passes -= 1
             following = self._pass()
             self._move_to(min(time, following))
 
@@ -154,33 +227,33 @@ class Loop:
             self._collect_preempted()
         while len(self.preempted) and ends.size and ends.top().over:
             ends.pop()
-        gate, wake = self.gate, engine.wake_time()
-        if gate is None:
+        held, wake = self.held, engine.wake_time()
+        if held is None:
             return min(ends.key(), wake)
-        return min(ends.key(), self._in_ticks(wake), round_up(gate.next_time(), self._cycle))
+        return min(ends.key(), self._in_ticks(wake), round_up(held.next_time(), self._cycle))
 
     def _in_ticks(self, second: i64) -> i64:
         return second * self.tick if second < FOREVER // self.tick else i64(FOREVER)
 
     def _move_to(self, time: i64) -> None:
-        ends, gate = self._ends, self.gate
+        ends, held = self._ends, self.held
         self._now = time
         if time < FOREVER:
-            second = time if gate is None else time // self.tick
+            second = time if held is None else time // self.tick
             self._engine.advance(second)
             if second >= self._next_reading:
-                self._read_ledger(second)
+                self._read_usage(second)
             while ends.key() == time:
                 self._end(ends.top(), ends.tie())
                 ends.pop()
-            if gate is not None:
-                gate.let_through(self._engine, time, second)
+            if held is not None:
+                held.release(self._engine, time, second)
 
-    def _read_ledger(self, second: i64) -> None:
-        if (ledger := self._engine.shares()) is not None:
+    def _read_usage(self, second: i64) -> None:
+        if (usage := self._engine.shares()) is not None:
             readings = append(self.readings, float(second))
-            for each in ledger.classes:
-                readings = append(readings, ledger.dominant_seconds(each))
+            for each in usage.classes:
+                readings = append(readings, usage.dominant_seconds(each))
                 readings = append(append(readings, each.used_seconds), each.due_seconds)
             self.readings = readings
             self._next_reading = second + (second - i64(readings[0])) // READING_GAP + 1
@@ -209,19 +282,18 @@ class Loop:
         self.starts[row] = self._began[row] if len(self._began) else run.start
         self.runs[row], self.backfilled[row] = ticks, run.backfilled
         self.finished += 1
-        if self.gate is not None:
-            self.gate.note_end(run.job.number, 1, self._now)
+        if self.held is not None:
+            self.held.note_end(run.job.number, 1, self._now)
         if run.request.shape:
-            self.reshaped.append(
-                (row, _cpus(run, run.request.shape), run.job.group.shapes[run.request.shape].limit)
-            )
-        if len(self.place_of):
+            shape = run.job.group.shapes[run.request.shape]
+            self.reshaped.append((row, shape.cpus(), shape.limit))
+        if len(self.host_list_of):
             nodes = nodes_in(run.allocation)
-            self.place_of[row] = nodes[0] if len(nodes) == 1 else self._add_place(nodes)
+            self.host_list_of[row] = nodes[0] if len(nodes) == 1 else self._add_host_list(nodes)
 
-    def _add_place(self, nodes: vec[i64]) -> i64:
-        self.places.append(",".join([self.places[node] for node in nodes]))
-        return len(self.places) - 1
+    def _add_host_list(self, nodes: vec[i64]) -> i64:
+        self.host_lists.append(",".join([self.host_lists[node] for node in nodes]))
+        return len(self.host_lists) - 1
 
     def _collect_refused(self) -> None:
         for job in self._engine.refused:
@@ -229,8 +301,8 @@ class Loop:
                 self._explained[job.group] = len(self.refusals)
                 self.refusals.append(self._engine.refusal(job.group))
             self.refused = append(append(self.refused, job.number), self._explained[job.group])
-            if self.gate is not None:
-                self.gate.note_end(job.number, job.waiting, self._now)
+            if self.held is not None:
+                self.held.note_end(job.number, job.waiting, self._now)
         self._engine.refused.clear()
 
     def _collect_preempted(self) -> None:
@@ -243,11 +315,7 @@ class Loop:
 
 def _in_other_shape(run: Run, seconds: int) -> i64:
     """Another shape changes the run time as it changes the limit, or else keeps the cpu time."""
-    first, chosen = int(run.job.group.shapes[0].limit), int(run.job.group.shapes[run.request.shape].limit)
-    if max(first, chosen) < FOREVER:
-        return max(1, min(seconds, first) * chosen // first)
-    return min(max(1, seconds * _cpus(run, 0) // _cpus(run, run.request.shape)), FOREVER)
-
-
-def _cpus(run: Run, shape: i64) -> int:
-    return run.group.shapes[shape].cpus()
+    first, chosen = run.job.group.shapes[0], run.job.group.shapes[run.request.shape]
+    if max(first.limit, chosen.limit) < FOREVER:
+        return max(1, min(seconds, int(first.limit)) * int(chosen.limit) // int(first.limit))
+    return min(max(1, seconds * int(first.cpus()) // int(chosen.cpus())), FOREVER)

@@ -1,51 +1,72 @@
 """Replays a history on a cluster: columns go to the compiled loop, and a schedule comes back."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import Final
 
 import polars as pl
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.common import refusals as wording
+from slotwise.common.refusals import word
 from slotwise.common.system import no_garbage_collection
-from slotwise.engine import Engine
+from slotwise.engine import Engine, ShareUsage
 from slotwise.errors import InputError
-from slotwise.formats.history import CARRIED, History, Skipped, in_ticks, with_milliseconds
-from slotwise.inputs.reconcile import split_columns
+from slotwise.formats.history import CARRIED, History, Skipped, in_ticks, unpack, with_milliseconds
+from slotwise.inputs.reconcile import as_allocated, split_columns
 from slotwise.inputs.warm_start import lead_in_end
+from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CPUS, round_up
-from slotwise.simulator import outcome, refusals
-from slotwise.simulator.job_columns import BATCH, JobRow, Order, RequestReader, jobs_and_rows, ranks, to_vec
+from slotwise.model.resources import CPUS, FOREVER, round_up
+from slotwise.model.slurm import Multifactor
+from slotwise.simulator import warm_start
+from slotwise.simulator.job_columns import (
+    BATCH,
+    Order,
+    RequestReader,
+    held_jobs,
+    jobs_and_rows,
+    numbers_by_row,
+    ranks,
+    resource_columns,
+    to_frame,
+    to_series,
+    to_vec,
+)
 from slotwise.simulator.layout import ShapeBuilder
-from slotwise.simulator.loop import NEVER, Loop
-from slotwise.simulator.statistics import Summary, summarize, utilization_period
-
-if TYPE_CHECKING:
-    from slotwise.simulator.gate import Gate
-
-__all__ = ["JobRow", "Order", "Progress", "Schedule", "Stage", "schedule"]
+from slotwise.simulator.loop import NEVER, ReplayLoop
+from slotwise.simulator.statistics import AMOUNTS, Summary, summarize, utilization_period
 
 Progress = Callable[[int, int], None]
 
-STEP = 4096
+STEP: Final = 4096
 """Jobs between two reports of progress, and between two chances for Ctrl-C."""
-COLUMNS = (
+COLUMNS: Final = (
     *("job_id", "task", "user", "submit", "eligible", "start", "end", "cpus", "limit", "backfilled"),
     *("class", "account", "group", "qos", "partition", "memory_mb", "gpus", "preemptions", "hosts"),
     *("submit_ms", "start_ms", "run_ms", CARRIED),
 )
-PREEMPTIONS = {"job_id": pl.String, "user": pl.String, "class": pl.String} | dict.fromkeys(
+PREEMPTIONS: Final = {"job_id": pl.String, "user": pl.String, "class": pl.String} | dict.fromkeys(
     ("start", "end", "cpus"), pl.Int64
 )
+SHARES: Final = {
+    "class": pl.String,
+    "policy": pl.String,
+    "priority": pl.Int64,
+    "weight": pl.Int64,
+    "jobs": pl.Int64,
+    "share": pl.Float64,
+    "due": pl.Float64,
+}
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """What became of each job in a replay."""
+
     jobs: pl.DataFrame
     """A row for each finished job or array task, in submit order."""
     never_run: pl.DataFrame
@@ -64,83 +85,6 @@ class Schedule:
         return summarize(self.jobs, cluster, self.preemptions, lead_in_end(self.records))
 
 
-class Stage:
-    """A replay that is ready to begin: its jobs in submit order, its engine and its loop."""
-
-    def __init__(self, history: History, cluster: Cluster, hosts: bool, order: Order | None = None) -> None:
-        if not cluster.total(CPUS):
-            raise InputError("the cluster has no cpus available")
-        jobs, tick = with_milliseconds(history.jobs)
-        reserves = bool(history.cluster) and "exclusive" in jobs and len(cluster.nodes) == 1
-        if reserves and cluster.is_pool:
-            jobs = _holding_all(jobs, cluster)
-        jobs, self.oversized = _prepare(jobs, cluster, tick)
-        jobs, self.notices = _in_classes(jobs, cluster)
-        self.notices += _spread(history.jobs, jobs)
-        if order is not None:
-            jobs = jobs.with_columns(rank=ranks(jobs, order))
-            if cluster.policy.order != "share":
-                cluster = replace(cluster, policy=_without_order(cluster.policy))
-        steering, self.no_effect = split_columns(jobs, cluster)
-        first = jobs[in_ticks("submit", tick)][0] if len(jobs) else 0
-        now = self.began = round_up(
-            first if history.since is None else history.since, cluster.policy.cycle * tick
-        )
-        apart = []
-        if history.since is not None:
-            from slotwise.simulator import carrying
-
-            jobs, apart = carrying.running_first(jobs, history.since, now, history.source), [carrying.ALONE]
-        self.jobs, self.rows = jobs_and_rows(jobs, steering + apart, history.source)
-        if reserves:
-            self.rows = _holding_all(self.rows, cluster)
-        self.reader = RequestReader(steering, cluster)
-
-        self.engine = Engine(
-            replace(cluster, timezone=cluster.timezone or history.timezone),
-            now // tick,
-            epoch=history.epoch,
-            resources=self.reader.resources,
-            bookable="reservation" in steering,
-        )
-        nodes = self.engine.state.node_index.nodes
-        speeds = _speeds(nodes) if cluster.scale_run_times else []
-        runs, gate = to_vec(self.rows[in_ticks("run", tick)]), _gate(self.jobs, tick)
-        self.loop = Loop(self.engine, now, runs, speeds, hosts and len(nodes) > 1, tick, gate)
-        self.layouts = ShapeBuilder(cluster, nodes)
-        if history.since is not None:
-            self.notices += carrying.seat(self, steering, cluster)
-
-    def feed(self, jobs: pl.DataFrame, progress: Progress | None = None) -> None:
-        """Let the next of its jobs arrive."""
-        loop = self.loop
-        if CARRIED in jobs:
-            jobs = jobs.filter(pl.col(CARRIED).ne_missing("running"))
-        optional = {"rank": 0, "array_size": 1, in_ticks("earliest_start", loop.tick): 0, "max_running": 0}
-        for start in range(0, len(jobs), BATCH):
-            batch = jobs.slice(start, BATCH)
-            asks, ask = self.reader.read(batch, self.layouts)
-            columns = [ask, to_vec(batch[in_ticks("submit", loop.tick)])]
-            columns += [
-                to_vec(batch[name].fill_null(usual)) if name in batch else vec[i64]()
-                for name, usual in optional.items()
-            ]
-            for step in range(0, len(batch), STEP):
-                loop.feed(asks, *(column[step : step + STEP] for column in columns))
-                if progress:
-                    progress(loop.finished, len(loop.runs))
-
-    def play(self, progress: Progress | None) -> None:
-        """From the first job's arrival to the last one's end."""
-        loop = self.loop
-        self.feed(self.jobs, progress)
-        while loop.drain(STEP):
-            if progress:
-                progress(loop.finished, len(loop.runs))
-        if progress:
-            progress(len(loop.runs), len(loop.runs))
-
-
 def schedule(
     history: History,
     cluster: Cluster,
@@ -149,56 +93,156 @@ def schedule(
     hosts: bool = True,
 ) -> Schedule:
     """With `hosts`, jobs on a cluster of several nodes get a column that names theirs."""
-    stage = Stage(history, cluster, hosts, order)
-    if cluster.sharing.classes:
-        stage.loop.keep_readings()
+    simulation = Simulation(history, cluster, hosts, order)
     with no_garbage_collection():
-        stage.play(progress)
+        simulation.run(progress or _ignore_progress)
+    return simulation.schedule()
 
-    rows, loop, engine, oversized = stage.rows, stage.loop, stage.engine, stage.oversized
-    if "user" not in rows:
-        rows = rows.with_columns(user=pl.lit(None, pl.String))
-    rows = outcome.with_hosts(outcome.with_times(rows, stage.jobs, loop), loop)
-    if history.since is not None:
-        from slotwise.simulator.carrying import as_begun
 
-        rows = as_begun(rows, stage.began)
-    preemptions = pl.DataFrame(schema=PREEMPTIONS)
-    if cluster.sharing.classes:
-        preemptions, counts = outcome.preemptions(rows, loop)
-        rows = rows.with_columns(counts)
-    never_run = pl.concat([oversized, outcome.never_run(rows, loop)]) if len(loop.refused) else oversized
-    finished = rows.filter(pl.col("start") != NEVER) if len(loop.refused) else rows
-    records = stage.rows.filter(rows["start"] != NEVER) if len(loop.refused) else stage.rows
-    shares = pl.DataFrame(schema=outcome.SHARES)
-    if (
-        cluster.sharing.classes
-        and (usage := engine.shares())
-        and (span := utilization_period(finished, preemptions, lead_in_end(records)))
+def _ignore_progress(done: int, total: int) -> None:
+    pass
+
+
+class Simulation:
+    """One replay: its jobs in submit order, its engine and its loop."""
+
+    def __init__(self, history: History, cluster: Cluster, hosts: bool, order: Order | None = None) -> None:
+        if not cluster.total(CPUS):
+            raise InputError("the cluster has no cpus available")
+        jobs, tick = with_milliseconds(history.jobs)
+        reserves_machine = bool(history.cluster) and "exclusive" in jobs and len(cluster.nodes) == 1
+        if reserves_machine and cluster.is_pool:
+            jobs = _holding_all(jobs, cluster)
+        jobs, self._oversized = _without_oversized(_completed(jobs, cluster), cluster)
+        submit = in_ticks("submit", tick)
+        jobs = jobs if jobs[submit].is_sorted() else jobs.sort(submit, maintain_order=True)
+        jobs, self.notices = _in_classes(jobs, cluster.sharing)
+        self.notices += _spread_notices(history.jobs, jobs)
+        if order is not None:
+            jobs = jobs.with_columns(rank=ranks(jobs, order))
+            cluster = replace(cluster, policy=_without_order(cluster.policy))
+        steering, self._no_effect = split_columns(jobs, cluster)
+
+        first = jobs[submit][0] if len(jobs) else 0
+        now = round_up(first if history.since is None else history.since, cluster.policy.cycle * tick)
+        if history.since is not None:
+            jobs = warm_start.running_first(jobs, history.since, now, history.source)
+        self.jobs, self.rows = jobs_and_rows(jobs, [*steering, warm_start.ALONE], history.source)
+        if reserves_machine:
+            self.rows = _holding_all(self.rows, cluster)
+
+        self._history, self._sharing, self._began = history, cluster.sharing, now
+        self.engine = Engine(
+            replace(cluster, timezone=cluster.timezone or history.timezone),
+            now // tick,
+            epoch=history.epoch,
+            resources=list(resource_columns(steering).values()),
+            bookable="reservation" in steering,
+        )
+        nodes = self.engine.state.node_index.nodes
+        self.loop = ReplayLoop(
+            self.engine,
+            now,
+            runs=to_vec(self.rows[in_ticks("run", tick)]),
+            speeds=_speeds(nodes) if cluster.scale_run_times else [],
+            hosts=hosts and len(nodes) > 1,
+            tick=tick,
+            held=held_jobs(self.jobs) if tick > 1 or "after" in self.jobs else None,
+        )
+        self.reader = RequestReader(steering, cluster, ShapeBuilder(cluster, nodes))
+        if history.since is not None:
+            self.notices += warm_start.place_running(self.jobs, self.loop, self.reader)
+
+    def feed(self, jobs: pl.DataFrame, progress: Progress = _ignore_progress) -> None:
+        """Let the next of its jobs arrive."""
+        loop = self.loop
+        if CARRIED in jobs:
+            jobs = jobs.remove(warm_start.IS_RUNNING)
+        optional = {"rank": 0, "array_size": 1, in_ticks("earliest_start", loop.tick): 0, "max_running": 0}
+        for start in range(0, len(jobs), BATCH):
+            batch = jobs.slice(start, BATCH)
+            requests, request_of_job = self.reader.read(batch)
+            columns = [request_of_job, to_vec(batch[in_ticks("submit", loop.tick)])]
+            columns += [
+                to_vec(batch[name].fill_null(usual)) if name in batch else vec[i64]()
+                for name, usual in optional.items()
+            ]
+            for step in range(0, len(batch), STEP):
+                loop.feed(requests, *(column[step : step + STEP] for column in columns))
+                progress(loop.finished, len(loop.runs))
+
+    def run(self, progress: Progress) -> None:
+        """From the first job's arrival to the last one's end."""
+        loop = self.loop
+        if self._sharing.classes:
+            loop.keep_readings()
+        self.feed(self.jobs, progress)
+        while not loop.is_over():
+            loop.drain(STEP)
+            progress(len(loop.runs) if loop.is_over() else loop.finished, len(loop.runs))
+
+    def schedule(self) -> Schedule:
+        """What the loop noted while it ran, as tables."""
+        loop, records, never_run = self.loop, self.rows, self._oversized
+        rows = records if "user" in records else records.with_columns(user=pl.lit(None, pl.String))
+        rows = _with_hosts(_with_times(rows, self.jobs, loop), loop)
+        if self._history.since is not None:
+            rows = warm_start.with_real_starts(rows, self._began)
+        preemptions, shares = pl.DataFrame(schema=PREEMPTIONS), pl.DataFrame(schema=SHARES)
+        if self._sharing.classes:
+            preemptions, counts = _preemptions(rows, loop)
+            rows = rows.with_columns(counts)
+        if len(loop.refused):
+            never_run, has_run = pl.concat([never_run, _refused(rows, loop)]), rows["start"] != NEVER
+            rows, records = rows.filter(has_run), records.filter(has_run)
+        usage = self.engine.shares() if self._sharing.classes else None
+        if usage and (period := utilization_period(rows, preemptions, lead_in_end(records))):
+            shares = _shares(rows, self._sharing, usage, loop, period)
+        return Schedule(
+            jobs=rows.select(name for name in COLUMNS if name in rows),
+            never_run=never_run,
+            skipped=_by_reason(never_run) if len(never_run) else {},
+            no_effect=tuple(self._no_effect),
+            notices=self.notices + _limit_notices(self._history, rows),
+            shares=shares,
+            preemptions=preemptions,
+            records=records,
+        )
+
+
+def _holding_all(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
+    """A reservation in the queue holds every cpu of its machine, whatever size that has in the replay."""
+    cpus = pl.when("exclusive").then(cluster.total(CPUS)).otherwise("cpus")
+    return jobs.with_columns(cpus=cpus).drop("allocated_cpus", strict=False)
+
+
+def _completed(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
+    """With a `limit` and a `line`, and requests under which what really ran can run again."""
+    if "limit" not in jobs:
+        of_array = pl.max("run").over("job_id", "submit")
+        longest = pl.when(pl.col("task").is_null()).then("run").otherwise(of_array)
+        jobs = jobs.with_columns(limit=longest if "task" in jobs else "run")
+    if "as_allocated" in jobs:
+        jobs = as_allocated(jobs, cluster)
+    return jobs if "line" in jobs else jobs.with_row_index("line", 1)
+
+
+def _without_oversized(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The other jobs, and the rows of `never_run` for those that really held more cpus than a pool has."""
+    size = cluster.total(CPUS)
+    if not (
+        cluster.is_pool and "allocated_cpus" in jobs and (too_wide := jobs["allocated_cpus"] > size).any()
     ):
-        shares = outcome.shares(finished, cluster.sharing, usage, loop, span)
-    return Schedule(
-        finished.select(name for name in COLUMNS if name in finished),
-        never_run,
-        refusals.tally(never_run) if len(never_run) else {},
-        tuple(stage.no_effect),
-        stage.notices + _notices(history, finished),
-        shares,
-        preemptions,
-        records,
-    )
+        return jobs, jobs.clear().select("job_id", "line", reason=pl.lit(""), detail=pl.lit(""))
+    reason, _ = word(Refusal("more than there is", CPUS))
+    detail = pl.format(f"it was given {{}}; the cluster has {size}", "allocated_cpus")
+    oversized = jobs.filter(too_wide).select("job_id", "line", reason=pl.lit(reason), detail=detail)
+    return jobs.remove(too_wide), oversized
 
 
-def _without_order(policy: Policy) -> Policy:
-    from slotwise.model.slurm import Multifactor
-
-    slurm = policy.slurm and replace(policy.slurm, priority=Multifactor())
-    return replace(policy, order="fifo", slurm=slurm)
-
-
-def _in_classes(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, tuple[str, ...]]:
+def _in_classes(jobs: pl.DataFrame, sharing: Sharing) -> tuple[pl.DataFrame, tuple[str, ...]]:
     """Where the cluster has classes, every job is in one of them."""
-    known, default = [each.name for each in cluster.sharing.classes], cluster.sharing.default_class()
+    known, default = [each.name for each in sharing.classes], sharing.default_class()
     if not known:
         return jobs, ()
     given = (
@@ -213,48 +257,18 @@ def _in_classes(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, tup
     return jobs.with_columns(resolved.alias("class")), (notice,) if len(unknown) else ()
 
 
-def _holding_all(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
-    """A reservation in the queue holds every cpu of its machine, whatever size that has in the replay."""
-    cpus = pl.when("exclusive").then(cluster.total(CPUS)).otherwise("cpus")
-    return jobs.with_columns(cpus=cpus).drop("allocated_cpus", strict=False)
-
-
-def _gate(jobs: pl.DataFrame, tick: int) -> "Gate | None":
-    if tick == 1 and "after" not in jobs:
-        return None
-    from slotwise.simulator.dependencies import make_gate
-
-    return make_gate(jobs)
-
-
-def _prepare(jobs: pl.DataFrame, cluster: Cluster, tick: int) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The jobs in submit order, and those that really held more cpus than a pool has."""
-    if "limit" not in jobs:
-        longest = (
-            pl.when(pl.col("task").is_null()).then("run").otherwise(pl.max("run").over("job_id", "submit"))
-        )
-        jobs = jobs.with_columns(limit=longest if "task" in jobs else "run")
-    if "as_allocated" in jobs:
-        from slotwise.inputs.reconcile import as_allocated
-
-        jobs = as_allocated(jobs, cluster)
-    if "line" not in jobs:
-        jobs = jobs.with_row_index("line", 1)
-    size = cluster.total(CPUS)
-    reason, _ = wording.word(Refusal("more than there is", CPUS))
-    oversized = jobs.clear().select("job_id", "line", reason=pl.lit(""), detail=pl.lit(""))
-    if cluster.is_pool and "allocated_cpus" in jobs and (too_wide := jobs["allocated_cpus"] > size).any():
-        detail = pl.format(f"it was given {{}}; the cluster has {size}", "allocated_cpus")
-        oversized = jobs.filter(too_wide).select("job_id", "line", reason=pl.lit(reason), detail=detail)
-        jobs = jobs.remove(too_wide)
-    submit = in_ticks("submit", tick)
-    return jobs if jobs[submit].is_sorted() else jobs.sort(submit, maintain_order=True), oversized
-
-
-def _spread(given: pl.DataFrame, prepared: pl.DataFrame) -> tuple[str, ...]:
+def _spread_notices(given: pl.DataFrame, prepared: pl.DataFrame) -> tuple[str, ...]:
     count = prepared["nodes"].null_count() - given["nodes"].null_count() if "nodes" in given else 0
     notice = f"Jobs that no longer fit on as many nodes as they had may take any number: {count:,}."
     return (notice,) if count > 0 else ()
+
+
+def _without_order(policy: Policy) -> Policy:
+    """So that the jobs' ranks decide. Under fair share they decide only among a user's jobs."""
+    if policy.order == "share":
+        return policy
+    slurm = policy.slurm and replace(policy.slurm, priority=Multifactor())
+    return replace(policy, order="fifo", slurm=slurm)
 
 
 def _speeds(nodes: list[Node]) -> list[float]:
@@ -262,7 +276,91 @@ def _speeds(nodes: list[Node]) -> list[float]:
     return [(node.speed or slowest) / slowest for node in nodes]
 
 
-def _notices(history: History, finished: pl.DataFrame) -> tuple[str, ...]:
+def _with_times(rows: pl.DataFrame, jobs: pl.DataFrame, loop: ReplayLoop) -> pl.DataFrame:
+    start, run = to_series(loop.starts), to_series(loop.runs)
+    end = start + run
+    if loop.tick > 1:
+        rows = rows.with_columns(start_ms=start, run_ms=run)
+        start, end = start // loop.tick, end // loop.tick
+    eligible = pl.max_horizontal("submit", "earliest_start") if "earliest_start" in rows else pl.col("submit")
+    if loop.held is not None and len(loop.held.released):
+        number, second = to_frame(loop.held.released, "number", "second")
+        eligible = pl.max_horizontal(eligible, numbers_by_row(jobs).replace_strict(number, second, default=0))
+    backfilled = unpack(bytes(loop.backfilled), pl.UInt8, 1).cast(pl.Boolean)
+    rows = rows.with_columns(eligible=eligible, start=start, end=end, backfilled=backfilled)
+    if not loop.reshaped:
+        return rows
+    index, cpus, limit = pl.DataFrame(loop.reshaped, orient="row").sort("column_0")
+    return rows.with_columns(
+        rows["cpus"].clone().scatter(index, cpus),
+        rows["limit"].clone().scatter(index, limit.replace(FOREVER, None)),
+    )
+
+
+def _with_hosts(rows: pl.DataFrame, loop: ReplayLoop) -> pl.DataFrame:
+    """Replaces the hosts that jobs asked for with those that they ran on."""
+    rows = rows.drop("hosts", strict=False)
+    if not len(loop.host_list_of):
+        return rows
+    return rows.with_columns(hosts=pl.Series(loop.host_lists).gather(to_series(loop.host_list_of)))
+
+
+def _refused(rows: pl.DataFrame, loop: ReplayLoop) -> pl.DataFrame:
+    """The rows of `never_run` for the jobs that the engine refused."""
+    refused = to_frame(loop.refused, "number", "refusal").sort("number")
+    missing = (rows["start"] == NEVER).arg_true()
+    job = refused["number"].search_sorted(missing.cast(pl.Int64), side="right").head(len(missing)) - 1
+    schema = {"reason": pl.String, "detail": pl.String}
+    words = pl.DataFrame(list(map(word, loop.refusals)), schema, orient="row")
+    return rows.select("job_id", "line")[missing].hstack(words[refused["refusal"].gather(job)])
+
+
+def _by_reason(never_run: pl.DataFrame) -> dict[str, Skipped]:
+    example = pl.format("job {}: {}", "job_id", "detail")
+    reasons = never_run.sort("line", maintain_order=True).group_by("reason", maintain_order=True)
+    rows = reasons.agg(pl.len(), pl.col("line").first(), example.first()).iter_rows()
+    return {reason: Skipped(count, line, example) for reason, count, line, example in rows}
+
+
+def _preemptions(rows: pl.DataFrame, loop: ReplayLoop) -> tuple[pl.DataFrame, pl.Series]:
+    """The attempts that were preempted, and how many each row had."""
+    attempts = to_frame(loop.preempted, "row", "start", "end")
+    whose = rows.select(name for name in ("job_id", "task", "user", "class") if name in rows)[attempts["row"]]
+    held = rows.select(name for name in AMOUNTS.values() if name in rows)[attempts["row"]]
+    table = whose.hstack(attempts.drop("row")).hstack(held)
+    row, count = attempts["row"].value_counts()
+    return table, pl.zeros(len(rows), pl.UInt32, eager=True).scatter(row, count).alias("preemptions")
+
+
+def _shares(
+    finished: pl.DataFrame, sharing: Sharing, usage: ShareUsage, loop: ReplayLoop, period: tuple[int, int]
+) -> pl.DataFrame:
+    readings, width = list(loop.readings), 1 + 3 * len(usage.classes)
+    before, after = (_reading_at(time, readings, width) for time in period)
+    means = [(last - first) / (period[1] - period[0]) for first, last in zip(before, after, strict=True)]
+    jobs = dict(finished["class"].value_counts().iter_rows())
+    given = {each.name: each for each in sharing.classes}
+    rows = []
+    for each, share, used, due in zip(usage.classes, means[1::3], means[2::3], means[3::3], strict=True):
+        if each.name in jobs:
+            # A due is on the scale of `used`. A class that held nothing in the period shows that scale later.
+            scale = share / used if used else usage.dominant_seconds(each) / (each.used_seconds or 1)
+            rules, owed = given[each.name], due * scale if each.preemptible else None
+            rows.append((each.name, rules.policy, rules.priority, rules.weight, jobs[each.name], share, owed))
+    return pl.DataFrame(rows, SHARES, orient="row")
+
+
+def _reading_at(time: int, readings: list[float], width: int) -> list[float]:
+    """Between the rows before and after it."""
+    row = max(bisect_right(readings[::width], time) - 1, 0) * width
+    before, after = readings[row : row + width], readings[row + width : row + 2 * width]
+    if not after:
+        return before
+    part = max(time - before[0], 0) / (after[0] - before[0])
+    return [first + part * (last - first) for first, last in zip(before, after, strict=True)]
+
+
+def _limit_notices(history: History, finished: pl.DataFrame) -> tuple[str, ...]:
     notices = []
     if "limit" not in history.jobs:
         notices.append("The history has no time limits, so each job's run time stands in for its limit.")
@@ -275,3 +373,6 @@ def _notices(history: History, finished: pl.DataFrame) -> tuple[str, ...]:
     if cut := (finished["run"] > finished["limit"]).sum():
         notices.append(f"Jobs that ran past their limit end at it here: {cut:,}.")
     return tuple(notices)
+
+
+from slotwise.simulator.job_columns import JobRow as JobRow  # noqa  # isort: skip  # fmt: skip  # MOVED

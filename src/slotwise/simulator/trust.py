@@ -4,6 +4,7 @@ from typing import Any, Final, Literal, NamedTuple
 
 import polars as pl
 
+from slotwise.inputs.recorded import eligible_time
 from slotwise.simulator.statistics import RUN, WAIT, measured, per_size, percentile
 
 Level = Literal["good", "fair", "poor"]
@@ -39,6 +40,8 @@ class Waits(NamedTuple):
 
 
 class Trust(NamedTuple):
+    """How near a replay came to what really happened."""
+
     real: Waits
     simulated: Waits
     level: Level
@@ -108,8 +111,7 @@ def measure_trust(jobs: pl.DataFrame, records: pl.DataFrame) -> Trust | None:
     jobs, records = measured(jobs), measured(records)
     if "start" not in records or not records["start"].count():
         return None
-    eligible = pl.max_horizontal(name for name in ("submit", "queued", "earliest_start") if name in records)
-    real = records.select((pl.col("start") - eligible).clip(0)).to_series()
+    real = records.select((pl.col("start") - eligible_time(records)).clip(0)).to_series()
     kept = (name for name in ("cpus", "partition") if name in jobs)
     waits = jobs.select(*kept, real=real, simulated=WAIT).drop_nulls("real")
     figures = waits.select(*_figures("real"), *_figures("simulated")).row(0)
