@@ -64,7 +64,7 @@ class ProcessPool(Generic[Shared]):
         with self._starting:
             self._closed.set()
         for process in self._processes:
-            process.kill()
+            process.terminate()
         self._threads.shutdown(cancel_futures=True)
         for process in self._processes:
             process.communicate()
@@ -139,7 +139,7 @@ def _ask(worker: "subprocess.Popen[bytes]", request: object) -> Any:
         _send(request, worker.stdin)
         return pickle.load(worker.stdout)
     except Exception:
-        worker.kill()
+        worker.terminate()
         worker.wait()
         raise
 
