@@ -23,8 +23,8 @@ from slotwise.slurm.syntax import items
 from slotwise.slurm.vocabulary import LINES, LISTS
 
 _REPLACED: Final = (
-    "Slotwise's own policy takes the place of Slurm's. It keeps each partition's nodes and its rules for"
-    " a job, the Grp limits on each account's own jobs, and a QOS's Grp and per-user limits."
+    "Slotwise's own policy takes the place of Slurm's. Partitions keep their rules, and associations"
+    " and QOS all their limits."
 )
 
 
@@ -98,7 +98,7 @@ class SlurmConf:
             if each.reason or each in reasons or (each.value and not each.is_used and each in words):
                 reason = explain(_with_reason(each, reasons))[0]
             elif governing.slurm is None:
-                reason = unused_by_other_policy(scope, each.key)
+                reason = unused_by_other_policy(scope, each, self.policy)
             else:
                 reason = unused_by_slurm(scope, each, self.policy)
             if reason:
@@ -256,24 +256,12 @@ def governing(
     """Slurm's policy unless the overrides ask for another, and notices. `own` is what they alone give."""
     keys = [tuple(part.lower().replace("-", "_") for part in key) for key in overridden]
     if has_classes or any(key[0] in ("policy", "priority") and key[-1] != "node_access" for key in keys):
-        kept = kept_limits(conf.policy)
-        return replace(own, limits=(*kept, *own.limits)), (_REPLACED,)
+        return replace(own, slurm_limits=conf.policy), (_REPLACED,)
     return replace(own, slurm=conf.policy), conf.policy_notices
 
 
-def kept_limits(slurm: SlurmPolicy) -> tuple[Limit, ...]:
-    return tuple(_limits(slurm)) if slurm.enforces_limits else ()
-
-
-def _limits(slurm: SlurmPolicy) -> Iterator[Limit]:
-    for each in slurm.associations:
-        if each.together and not each.user and each.account != ROOT:
-            yield Limit("account", each.account, each.together)
-    for qos in slurm.qos:
-        if qos.together:
-            yield Limit("qos", qos.name, qos.together)
-        if qos.per_user:
-            yield Limit("qos", qos.name, qos.per_user, per_user=True)
+def kept_limits(slurm: SlurmPolicy) -> tuple[Limit, ...]:  # MOVED: for inputs
+    return ()
 
 
 def conf_lines(settings: Mapping[str, str], conf: SlurmConf | None = None) -> list[str]:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from difflib import get_close_matches
 from functools import cache
 from typing import Final
 
 from slotwise.formats.config_files import Ignored
-from slotwise.model.slurm import BILLING, Multifactor, SlurmPolicy
+from slotwise.model.slurm import BILLING, PRIORITY_FLAGS, Multifactor, SlurmPolicy
 from slotwise.slurm import policy
 from slotwise.slurm import vocabulary as known
 from slotwise.slurm.cluster import NODE_KEYS, PARTITION_KEYS
@@ -91,19 +92,21 @@ def _unknown(key: str) -> str:
 # An override may change nothing, though its key is modelled. `scope` is what it applies to, such as `qos`.
 
 _REPLACED: Final = "only Slurm's policy uses it, and another takes its place"
-_KEPT_BY_ANY_POLICY: Final = {
-    "accounts": ("GrpJobs", "GrpCPUs", "GrpNodes", "GrpMem", "GrpTRES"),
-    "qos": (
-        *("GrpJobs", "GrpCPUs", "GrpNodes", "GrpMem", "GrpTRES"),
-        *("MaxJobs", "MaxJobsPU", "MaxCPUsPU", "MaxNodesPU", "MaxTRESPU"),
-    ),
-    "users": (),
-}
 _ONLY_SLURMS: Final = (
-    *(*policy.FACTORS, *policy.SCHEDULER_PARAMETERS, "PriorityType", "PriorityFlags", "SchedulerType"),
-    *("SchedulerParameters", "CR_LLN", "Priority", "PriorityTier", "PriorityJobFactor", "TRESBillingWeights"),
-    *("QOS", "LLN"),
+    *(*policy.FACTORS, *policy.SCHEDULER_PARAMETERS, *PRIORITY_FLAGS, "PriorityType", "PriorityFlags"),
+    *(
+        "SchedulerType",
+        "SchedulerParameters",
+        "CR_LLN",
+        "LLN",
+        "Priority",
+        "PriorityTier",
+        "PriorityJobFactor",
+    ),
+    *("Fairshare", "UsageFactor", "Flags"),
 )
+_FLAGS_OF_LIMITS: Final = re.compile("(?i)MAX_TRES|OverPartQOS")
+"""Every policy heeds these, since it keeps the limits."""
 _NEEDS: Final = {
     "PriorityWeightAge": ("PriorityMaxAge",),
     "PriorityWeightAssoc": ("accounts.Priority", "users.Priority", "NO_NORMAL_ASSOC"),
@@ -120,11 +123,12 @@ _NEEDS: Final = {
 _WEIGHT_OF: Final = {key.lower(): weight for weight, keys in _NEEDS.items() for key in keys}
 
 
-def unused_by_other_policy(scope: str, key: str) -> str:
-    """Why a policy that takes the place of Slurm's does not use the key. Empty if it does."""
-    if scope in _KEPT_BY_ANY_POLICY:
-        return "" if key in _KEPT_BY_ANY_POLICY[scope] else _REPLACED
-    return _REPLACED if key.lower() in map(str.lower, _ONLY_SLURMS) else ""
+def unused_by_other_policy(scope: str, setting: Setting, slurm: SlurmPolicy) -> str:
+    """Why a policy that takes the place of Slurm's does not use it. Empty if it does."""
+    bears_on_limits = _FLAGS_OF_LIMITS.search(f"{setting.key}={setting.value}")
+    if setting.key.lower() in map(str.lower, _ONLY_SLURMS) and not bears_on_limits:
+        return _REPLACED
+    return unused_by_slurm(scope, setting, replace(slurm, priority=Multifactor()))
 
 
 def unused_by_slurm(scope: str, setting: Setting, slurm: SlurmPolicy) -> str:
