@@ -164,8 +164,9 @@ def _credentials(cluster: Cluster) -> set[str]:
         kinds |= {*priority.points, *(kind for kind, weight in priority.fair_share.items() if weight)}
     for rules in (partition.admission for partition in cluster.partitions):
         tests = {"user": rules.users, "account": rules.accounts | rules.denied_accounts}
-        kinds |= {kind for kind, names in (tests | {"qos": rules.qos | rules.denied_qos}).items() if names}
-    if policy.slurm is not None:
+        tests |= {"group": rules.groups, "qos": rules.qos | rules.denied_qos}
+        kinds |= {kind for kind, names in tests.items() if names}
+    if policy.slurm or policy.accounting():
         kinds |= {"user", "account", "qos"}
     if cluster.sharing.classes:
         kinds |= {"user", "class"}
@@ -212,10 +213,9 @@ def _limit_that_covers_the_run(jobs: pl.DataFrame, cluster: Cluster) -> pl.Expr:
 
 
 def _wall_times(cluster: Cluster) -> Iterator[int]:
-    slurm = cluster.policy.slurm
-    per_job = (
-        [each.per_job for each in slurm.associations] + [each.per_job for each in slurm.qos] if slurm else []
-    )
+    slurm = cluster.policy.slurm or cluster.policy.accounting()
+    holders = (*slurm.associations, *slurm.qos) if slurm else ()
+    per_job = [each.per_job for each in holders]
     for most in (*per_job, *(limit.most for limit in cluster.policy.limits)):
         if SECONDS in most:
             yield most[SECONDS]

@@ -23,11 +23,11 @@ from slotwise.model.cluster import Admission, Cluster, Partition
 from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
-from slotwise.model.resources import CPUS, DISK, FOREVER, GPUS, MEMORY
+from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY
 from slotwise.model.slurm import BILLING, AccountTree, Association, Qos
-from slotwise.slurm.conf.config import SeenInJobs, SlurmConf, kept_limits
+from slotwise.slurm.conf.config import SeenInJobs, SlurmConf
 
-Holder = TypeVar("Holder", Association, Qos)
+_Holder = TypeVar("_Holder", Association, Qos)
 
 SAMPLE: Final = 200
 """How many of a lost partition's host lists are looked at."""
@@ -59,7 +59,7 @@ class _PartitionBound(NamedTuple):
         return set(self.amount.meta.root_names()) <= set(jobs.columns)
 
 
-def _rounded_up(total: pl.Expr, parts: pl.Expr | int) -> pl.Expr:
+def _rounded_up(total: pl.Expr, parts: pl.Expr) -> pl.Expr:
     return -(-total // parts)
 
 
@@ -71,8 +71,6 @@ _BOUNDS: Final = {
     "MaxMemPerNode": _PartitionBound("max_memory_per_node", _rounded_up(_MEMORY, _NODES)),
     "MaxMemPerCPU": _PartitionBound("max_memory_per_cpu", _rounded_up(_MEMORY, _CPUS)),
 }
-_REFUSING: Final = ("MaxNodes", "MinNodes", "MaxCPUsPerNode", "MaxMemPerNode")
-"""Every policy keeps MaxTime, and MaxMemPerCPU gives a job more cpus instead."""
 
 
 def reconciled_with_slurm(
@@ -85,16 +83,12 @@ def reconciled_with_slurm(
         steps.find_unnamed_partitions()
         steps.move_from_lost_partitions()
         steps.give_default_times()
-    if cluster.policy.slurm is None:
-        steps.give_whole_nodes()
     steps.drop_lost_hosts()
     steps.drop_lost_resources()
     for partition in cluster.partitions:
         steps.skip_without_access(partition)
     opened = (steps.reopened(steps.relaxed(each)) for each in cluster.partitions)
     cluster = replace(cluster, partitions=tuple(replace(each, admission=Admission()) for each in opened))
-    for partition in cluster.partitions if cluster.policy.slurm is None else ():
-        steps.apply_rules(partition)
     if "start" in history.jobs:
         policy, lifted = _without_zero_limits(conf, cluster.policy)
         cluster = replace(cluster, policy=policy)
@@ -103,11 +97,6 @@ def reconciled_with_slurm(
     steps.name_unexported()
     history = replace(history, jobs=steps.jobs, skipped=history.skipped | steps.skipped)
     return history, cluster, tuple(steps.notices)
-
-
-def _owner_called(name: str) -> Owner:
-    """For a rule that looks at only one of these."""
-    return Owner(user=name, account=name, qos=name)
 
 
 def seen_in(jobs: pl.DataFrame) -> SeenInJobs:
@@ -194,22 +183,9 @@ class _Reconciler:
         """A job that ran longer than DefaultTime plainly had another limit, and gets MaxTime."""
         if not (self._conf.default_times and "limit" in self.jobs and self.jobs["limit"].has_nulls()):
             return
-        usual = self._partition().replace_strict(
-            self._conf.default_times, default=None, return_dtype=pl.Int64
-        )
-        self.jobs = self.jobs.with_columns(
-            pl.col("limit").fill_null(pl.when(usual >= pl.col("run")).then(usual))
-        )
-
-    def give_whole_nodes(self) -> None:
-        """Only Slurm's policy looks at a partition's rules, but this one decides how much fits."""
-        if whole := [each.name for each in self._cluster.partitions if each.exclusive]:
-            is_whole = pl.lit(True) if len(whole) == len(self._partitions) else self._partition().is_in(whole)
-            asked = pl.col("exclusive").fill_null(False) if "exclusive" in self.jobs else False
-            self.jobs = self.jobs.with_columns(exclusive=is_whole | asked)
-
-    def _partition(self) -> pl.Expr:
-        return partition_of(self.jobs, self._cluster)
+        partition, limit = partition_of(self.jobs, self._cluster), pl.col("limit")
+        usual = partition.replace_strict(self._conf.default_times, default=None, return_dtype=pl.Int64)
+        self.jobs = self.jobs.with_columns(limit.fill_null(pl.when(usual >= pl.col("run")).then(usual)))
 
     def drop_lost_hosts(self) -> None:
         present = {node.name for node in self._cluster.nodes if node.available}
@@ -267,7 +243,7 @@ class _Reconciler:
                     f" refuse them, give the limit as --set partitions.{partition.name}.{key}."
                 )
         if "max_time" in changes:
-            usual = pl.when(partition.name == self._partition()).then(partition.max_time)
+            usual = pl.when(self._is_in(partition)).then(partition.max_time)
             self.jobs = self.jobs.with_columns(pl.col("limit").fill_null(usual))
         return replace(partition, **changes)
 
@@ -289,54 +265,47 @@ class _Reconciler:
             return {}
         figures = {key: bound.extreme() for key, bound in _BOUNDS.items() if bound.is_told_by(self.jobs)}
         started = self.jobs.lazy().filter(pl.col("start").is_not_null())
-        ran = started.with_columns(partition=self._partition()).group_by("partition").agg(**figures)
+        ran = started.group_by(partition=partition_of(self.jobs, self._cluster)).agg(**figures)
         return {row["partition"]: row for row in ran.collect().iter_rows(named=True)}
 
     def skip_without_access(self, partition: Partition) -> None:
         """Jobs that really ran had access, so only a rule from --set is held against them.
 
-        Unlike the engine, this lets in a job whose record leaves out the name that a rule asks for.
+        The rule is the engine's. It is applied here because a record may leave out the name that it asks for,
+        or spell it in another case, and such a job is let in.
         """
-        barred = []
+        tests = []
         for key, (field, column) in _ACCESS_RULES.items():
             names = getattr(partition.admission, field)
             holds = "start" not in self.jobs or (partition.name, key) in self._conf.overridden
             if names and holds and column in self.jobs:
                 rule = Admission(**{field: self._with_subaccounts(names) if column == "account" else names})
-                refused = [
-                    each
-                    for each in self._distinct(column)
-                    if barring_rule(
-                        replace(partition, closed="", admission=rule), _owner_called(each.lower())
-                    )
-                ]
-                barred.append(pl.col(column).cast(pl.String).is_in(refused))
-        self._skip(partition, barred, f"has no access to the partition {partition.name}")
-
-    def apply_rules(self, partition: Partition) -> None:
-        """Only Slurm's policy looks at them itself, and another must face the same jobs."""
-        self.jobs = with_memory_rules(self.jobs, partition, self._partition() == partition.name)
-        broken = breaks_a_rule(partition, self.jobs)
-        self._skip(partition, broken, f"is turned away by the partition {partition.name}")
-
-    def _skip(self, partition: Partition, tests: list[pl.Expr], reason: str) -> None:
-        is_barred = (pl.any_horizontal(False, *tests) & (partition.name == self._partition())).fill_null(
-            False
-        )
+                barred = [each for each in self._distinct(column) if _bars(rule, each.lower())]
+                tests.append(pl.col(column).cast(pl.String).is_in(barred))
+        is_barred = (pl.any_horizontal(False, *tests) & self._is_in(partition)).fill_null(False)
         if tests and len(found := self.jobs.filter(is_barred)):
-            self.skipped[reason] = Skipped(len(found), found["line"][0] if "line" in found else 0)
+            first_line = found["line"][0] if "line" in found else 0
+            self.skipped[f"has no access to the partition {partition.name}"] = Skipped(len(found), first_line)
             self.jobs = self.jobs.filter(~is_barred)
 
     def _with_subaccounts(self, accounts: frozenset[str]) -> frozenset[str]:
         associations = self._conf.policy.associations
         tree, known = AccountTree(associations), (each.account for each in associations if not each.user)
-        return accounts.union(
-            name for name in known if any(a.account in accounts for a in tree.lineage(name))
-        )
+        below = (name for name in known if any(each.account in accounts for each in tree.lineage(name)))
+        return accounts.union(below)
+
+    def _is_in(self, partition: Partition) -> pl.Expr:
+        return partition_of(self.jobs, self._cluster) == partition.name
 
     def _distinct(self, column: str) -> list[str]:
         found = self.jobs[column].drop_nulls().unique().cast(pl.String) if column in self.jobs else ()
         return sorted(filter(None, found))
+
+
+def _bars(rule: Admission, name: str) -> bool:
+    """The rule looks at only one of a job's user, account and QOS, and this is that one's name."""
+    owner = Owner(user=name, account=name, qos=name)
+    return barring_rule(Partition("", frozenset(), admission=rule), owner) is not None
 
 
 def _without_zero_limits(conf: SlurmConf, policy: Policy) -> tuple[Policy, tuple[str, ...]]:
@@ -345,7 +314,8 @@ def _without_zero_limits(conf: SlurmConf, policy: Policy) -> tuple[Policy, tuple
     Such a limit can only refuse a job, and one that really ran was not refused.
     """
     notice = "Limits of 0 in associations and QOS are lifted, since these jobs really ran."
-    old = conf.policy
+    if (old := policy.accounting()) is None:
+        return policy, ()
     associations = tuple(
         each
         if conf.is_changed("accounts", each.account) or conf.is_changed("users", each.user)
@@ -353,41 +323,14 @@ def _without_zero_limits(conf: SlurmConf, policy: Policy) -> tuple[Policy, tuple
         for each in old.associations
     )
     qos = tuple(each if conf.is_changed("qos", each.name) else _without_zeros(each) for each in old.qos)
-    if not old.enforces_limits or (new := replace(old, associations=associations, qos=qos)) == old:
+    if (new := replace(old, associations=associations, qos=qos)) == old:
         return policy, ()
-    if policy.slurm:
-        return replace(policy, slurm=new), (notice,)
-    return replace(policy, limits=(*kept_limits(new), *policy.limits[len(kept_limits(old)) :])), (notice,)
+    return replace(policy, slurm=new) if policy.slurm else replace(policy, slurm_limits=new), (notice,)
 
 
-def _without_zeros(holder: Holder) -> Holder:
+def _without_zeros(holder: _Holder) -> _Holder:
     for field in _LIMITS:
         limits: dict[str, int] = getattr(holder, field, {})
         if not all(limits.values()):
             holder = replace(holder, **{field: {name: most for name, most in limits.items() if most}})  # type: ignore[arg-type]
     return holder
-
-
-def breaks_a_rule(partition: Partition, jobs: pl.DataFrame) -> list[pl.Expr]:
-    broken = [pl.lit(True)] if partition.closed else []
-    for bound in map(_BOUNDS.__getitem__, _REFUSING):
-        if (limit := getattr(partition, bound.field)) and bound.is_told_by(jobs):
-            broken.append(bound.amount > limit if bound.pick is max else bound.amount < limit)
-    return broken
-
-
-def with_memory_rules(jobs: pl.DataFrame, partition: Partition, is_here: pl.Expr) -> pl.DataFrame:
-    """If a history tells no memory at all, no default stands in."""
-    if "memory_mb" not in jobs or not jobs["memory_mb"].max():
-        return jobs
-    nodes = _NODES.fill_null(1) if "nodes" in jobs else pl.lit(1)
-    if partition.default_memory_per_node == FOREVER:
-        asked = pl.col("exclusive").fill_null(False) if "exclusive" in jobs else False
-        jobs = jobs.with_columns(exclusive=(is_here & _MEMORY.is_null()) | asked)
-    elif partition.default_memory_per_cpu or partition.default_memory_per_node:
-        usual = _CPUS * partition.default_memory_per_cpu + nodes * partition.default_memory_per_node
-        jobs = jobs.with_columns(_MEMORY.fill_null(pl.when(is_here).then(usual)))
-    if partition.max_memory_per_cpu:
-        needed = pl.when(is_here).then(_rounded_up(_MEMORY, partition.max_memory_per_cpu))
-        jobs = jobs.with_columns(pl.max_horizontal(_CPUS, needed))
-    return jobs

@@ -223,14 +223,7 @@ def _priority(demand: _Demand) -> Iterator[_Setting]:
 
 
 def _limits(demand: _Demand) -> Iterator[_Setting]:
-    """With those of Slurm's that another policy would keep, which a scenario then does not add."""
-    policy = demand.cluster.policy
-    limits = policy.limits
-    if policy.slurm:
-        from slotwise.slurm.conf.config import kept_limits
-
-        limits += kept_limits(policy.slurm)
-    for limit in limits:
+    for limit in demand.cluster.policy.limits:
         holder = ".".join(filter(None, (limit.kind, limit.name.strip(ANYONE), "per_user" * limit.per_user)))
         absent = demand.lacks_name(limit.kind, limit.name)
         for resource, most in limit.most.items():
