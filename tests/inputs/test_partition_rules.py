@@ -40,9 +40,9 @@ def test_a_rule_for_the_whole_node_makes_the_second_job_wait(conf, rule, policy)
 @pytest.mark.parametrize("policy", [None, "easy"])
 def test_when_agrees_with_the_replay_on_a_cap_of_cpus(conf, policy):
     options = {"cluster": conf("MaxCPUsPerNode=4"), "policy": policy}
-    answer = slotwise.when(slotwise.snapshot(JOBS, at=99, **options), cpus=4, time="1h").to_dict()
-    print(answer)
-    assert not answer["starts_now"]
+    answer = slotwise.when(slotwise.snapshot(JOBS, at=99, **options), cpus=4, time="1h")
+    assert not answer.starts_now
+    assert answer.start == second_start(**options)
 
 
 def test_another_policy_gains_nothing_from_a_cap_of_cpus(conf):

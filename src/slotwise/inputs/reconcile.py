@@ -16,6 +16,7 @@ from slotwise.formats.history import RESOURCE_PREFIX, History
 from slotwise.model.cluster import Cluster
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
 from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, FOREVER, GPUS, MEMORY, SIZES, SWAP
+from slotwise.model.slurm import Association, Qos
 
 NO_NODES: Final = "A pool has no nodes"
 LIMIT_MEASURES: Final = (JOBS, NODES, SECONDS, CPU_SECONDS, EQUIVALENTS)
@@ -214,7 +215,7 @@ def _limit_that_covers_the_run(jobs: pl.DataFrame, cluster: Cluster) -> pl.Expr:
 
 def _wall_times(cluster: Cluster) -> Iterator[int]:
     slurm = cluster.policy.slurm or cluster.policy.accounting()
-    holders = (*slurm.associations, *slurm.qos) if slurm else ()
+    holders: list[Association | Qos] = [*slurm.associations, *slurm.qos] if slurm else []
     per_job = [each.per_job for each in holders]
     for most in (*per_job, *(limit.most for limit in cluster.policy.limits)):
         if SECONDS in most:
