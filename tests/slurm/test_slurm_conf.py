@@ -345,7 +345,9 @@ def test_rules_for_memory_hold_under_any_policy(conf, policy):
 def test_a_scenario_says_why_it_turns_jobs_away(conf):
     vs = "policy=easy partitions.p.MaxNodes=1"
     result = slotwise.compare(WIDE, vs, cluster=conf("PartitionName=p Nodes=ALL"), shakes=1)
-    assert result.scenarios[0].stranded.reason == "job 0: is turned away by the partition p"
+    assert result.scenarios[0].stranded.reason == (
+        "job 0: is turned away by its partition; p allows a job at most 1 nodes, not 2"
+    )
 
 
 def test_jobs_that_name_no_partition_go_where_they_ran(conf):
