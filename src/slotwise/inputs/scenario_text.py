@@ -1,2 +1,0 @@
-"""MOVED to slotwise.inputs.scenarios"""
-from slotwise.inputs.scenarios import parse_scenario as parse_scenario  # noqa  # isort: skip  # fmt: skip  # MOVED
