@@ -196,9 +196,6 @@ class ClusterFile:
         self.classes = self._read_classes(classes, of_classes)
         self._choose_policy()
 
-    # MOVED: for queue
-    config = property(lambda this: this.maui_config)
-
     def cluster(self, default_cpus: int | None, default_nodes: tuple[Node, ...] = ()) -> Cluster:
         """The cluster described. If the file gives no nodes, it has these, or a pool of `default_cpus`."""
         tables, inventory = self._tables, self._inventory

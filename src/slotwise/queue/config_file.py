@@ -28,8 +28,8 @@ def read_for_queue(
     file = read_cluster_file(origin.cluster, origin.settings, origin.classes, lambda: host, is_live=True)
     notices = list(file.notices)
     with file.locating_errors():
-        if file.config or file.slurm:
-            kind = "maui.cfg" if file.config else "slurm.conf"
+        if file.maui_config or file.slurm:
+            kind = "maui.cfg" if file.maui_config else "slurm.conf"
             raise SettingError((), f"a {kind} can be replayed, but the queue needs a slotwise.toml")
         whole = file.cluster(None)
         nodes = tuple(_with_gpu_ids(node, host, file, notices) for node in _own(whole, host, file))
