@@ -104,7 +104,7 @@ def test_a_pools_demand_is_its_idle_jobs_but_no_pilot_and_silence_is_not_zero(si
     (sites.home / "silent.toml").write_text(SLURM.format("a") + POOL.replace("9618", "9799"))
     code = """
         from slotwise.errors import UnreachableError
-        from slotwise.formats.cluster_file import read_cluster_file
+        from slotwise.inputs.cluster_file import read_cluster_file
         from slotwise.pilots.runtime import demand_source
         for path in ("pool.toml", "silent.toml"):
             try:
