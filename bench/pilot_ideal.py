@@ -15,7 +15,7 @@ from slotwise.pilots.simulation.trial import POLL
 
 class _Taker:
     def __init__(self, setup, least_seconds):
-        self._site, self._full = ReplayedSite(setup.past, setup.date), setup.largest
+        self._site, self._full = ReplayedSite(setup.baseline, setup.date), setup.largest
         self._ceiling, self._least = setup.settings.max_pilots * setup.largest.cpus, least_seconds
         self._tags, self._queued, self._running = map(str, count()), {}, []
 
@@ -28,7 +28,7 @@ class _Taker:
         return min(self._ceiling, self._held(now))
 
     def _take_hole(self, room, now):
-        holes = [hole for hole in self._site.holes() if hole[1] >= self._least]
+        holes = [hole for hole in self._site.free_cpus() if hole[1] >= self._least]
         if not holes:
             return False
         cpus, seconds = holes[-1]

@@ -14,7 +14,7 @@ from bench.pilot_peers import GlideinWms, HyperQueue, Original
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.model.cluster import pool
 from slotwise.pilots.rules import RULES
-from slotwise.pilots.simulation.site import Past
+from slotwise.pilots.simulation.site import Baseline
 from slotwise.pilots.simulation.trial import Campaign, SiteSetup, Trial
 
 TRACES = {"SDSC-BLUE": 128, "CTC-SP2": 64, "KTH-SP2": 32}
@@ -42,7 +42,7 @@ HEADER = "delay min   90th pct   idle core-h   by the finish   pilots   users' w
 
 
 class Case(NamedTuple):
-    pasts: dict
+    baselines: dict
     dates: list
     campaign: Campaign
     leeway: int
@@ -57,17 +57,19 @@ class Case(NamedTuple):
         return statistics.median(ideal_delay(setups, self.campaign, sum(TRACES.values())) for setups in sites)
 
     def _setup(self, name, date, cpus, minutes):
-        past, pilots = self.pasts[name], self.leeway * TRACES[name] // cpus
+        baseline, pilots = self.baselines[name], self.leeway * TRACES[name] // cpus
         site = Site("slurm", cpus=cpus, walltime=minutes * 60, max_pilots=pilots)
-        return SiteSetup(name, site, past, int(past.first + date * (past.last - past.first)))
+        return SiteSetup(name, site, baseline, int(baseline.first + date * (baseline.last - baseline.first)))
 
 
 def rules(dates=REPORTED_DATES, other_shapes=OTHER_SHAPES):
     histories = {name: slotwise.read(REFERENCE / f"replay/traces/{name}.swf.gz") for name in TRACES}
-    pasts = {name: Past(history, pool(history.machine_cpus)) for name, history in histories.items()}
+    baselines = {name: Baseline(history, pool(history.machine_cpus)) for name, history in histories.items()}
     for ceiling, leeway in CEILINGS.items():
         for size, campaign in CAMPAIGNS.items():
-            _compare(f"Pilots, {size}, ceiling {ceiling}", Case(pasts, dates, campaign, leeway), other_shapes)
+            _compare(
+                f"Pilots, {size}, ceiling {ceiling}", Case(baselines, dates, campaign, leeway), other_shapes
+            )
 
 
 def _compare(what, case, other_shapes):

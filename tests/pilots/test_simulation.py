@@ -1,13 +1,18 @@
+from dataclasses import replace
+
 import polars as pl
 import pytest
 
 import slotwise
+from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.inputs.example import generate_for
 from slotwise.model.cluster import pool
 from slotwise.pilots.rules import RULES
-from slotwise.pilots.simulation.site import Past, ReplayedSite
+from slotwise.pilots.simulation import POLICIES
+from slotwise.pilots.simulation.site import Baseline, ReplayedSite
 from slotwise.pilots.simulation.trial import Campaign, SiteSetup, Trial
+from slotwise.pilots.sites import FreeRoom, holes, holes_in
 
 HOUR = 3600
 
@@ -27,12 +32,45 @@ def simulate(jobs, size=16, settings=None, **campaign):
 @pytest.mark.parametrize("part", [0.2, 0.5, 0.8])
 def test_a_site_taken_up_at_a_date_goes_on_as_its_replay_does(part):
     jobs = generate_for(64, 2000, 0.9, seed=3)
-    past = Past(jobs, pool(64))
-    date = int(past.last * part)
+    baseline = Baseline(jobs, pool(64))
+    date = int(baseline.last * part)
     replayed = slotwise.replay(jobs, procs=64).jobs.filter(
         pl.col("start") > date, pl.col("submit") <= date + 90_000
     )
-    assert sorted(ReplayedSite(past, date).waits(90_000)) == sorted(replayed["start"] - replayed["submit"])
+    assert sorted(ReplayedSite(baseline, date).waits(90_000)) == sorted(
+        replayed["start"] - replayed["submit"]
+    )
+
+
+@pytest.mark.parametrize("policy", ["easy", "conservative", "fcfs", "fair-share"])
+def test_the_holes_on_the_engines_timeline_are_those_of_its_snapshot(policy):
+    baseline = Baseline(generate_for(64, 600, 0.6, seed=3), replace(pool(64), policy=POLICIES[policy]))
+    site, most, with_holes = ReplayedSite(baseline, baseline.last // 2), Size(8, 4 * HOUR), 0
+    for time in range(0, 100_000, 1000):
+        site.advance(time)
+        direct = holes_in([FreeRoom(Size(*step)) for step in site.free_cpus()], most, min_cpus=1)
+        assert longest_by_width(direct) == longest_by_width(
+            holes(Site("slurm", cpus=8, walltime=4 * HOUR), site.snapshot())
+        )
+        with_holes += bool(direct)
+    assert with_holes >= 5
+
+
+def longest_by_width(found):
+    """Holes may overlap, and be listed more than once."""
+    return [
+        max((each.size.seconds for each in found if each.size.cpus >= cpus), default=0)
+        for cpus in range(1, 9)
+    ]
+
+
+def test_under_slurms_policy_a_shaped_pilot_is_backfilled_and_delays_no_plan():
+    jobs = history((0, 8, HOUR, HOUR), (1, 16, HOUR, HOUR), (9 * HOUR, 1, 1, 1))
+    outcomes = simulate(jobs, settings={"sites.a.policy": "slurm"})
+    assert 618 <= outcomes["adaptive"].finish <= 618 + 30  # bf_interval
+    assert outcomes["keep-queued"].finish > 2 * HOUR
+    (site,) = outcomes["adaptive"].sites
+    assert site.users_wait == site.users_wait_without_pilots
 
 
 def test_on_an_empty_site_a_task_waits_only_for_its_pilot_to_start_up():
@@ -65,7 +103,7 @@ def test_a_sites_rate_of_calls_counts():
 
 def test_the_ledger_of_a_simulated_factory_agrees_with_what_its_pilots_did():
     site = Site("slurm", cpus=8, walltime=HOUR)
-    setup = SiteSetup("a", site, Past(generate_for(64, 2000, 0.9, seed=3), pool(64)), 200_000)
+    setup = SiteSetup("a", site, Baseline(generate_for(64, 2000, 0.9, seed=3), pool(64)), 200_000)
     trial = Trial([setup], PilotsTable(), Campaign(300, 600, 0.5, 1200), RULES["adaptive"])
     (outcome,) = trial.run().sites
     (record,) = trial.factory.ledger.data.sites.values()

@@ -85,9 +85,8 @@ def largest(site: Site, snapshot: Snapshot | None) -> tuple[Size, int]:
     rooms = _rooms(snapshot, partitions) if snapshot else Counter()
     if not rooms:
         cpus = site.cpus or site.min_cpus
-        return Size(cpus, seconds, site.memory or 0, site.gpus or 0), site.size or cpus * max(
-            site.max_pilots, 1
-        )
+        total = site.size or cpus * max(site.max_pilots, 1)
+        return Size(cpus, seconds, site.memory or 0, site.gpus or 0), total
     room = _usual_room(site, rooms)
     cpus = max(min(site.cpus or room.cpus, room.cpus), site.min_cpus)
     memory = min(site.memory, room.memory or FOREVER) if site.memory else room.memory * cpus // room.cpus
@@ -99,8 +98,8 @@ def largest(site: Site, snapshot: Snapshot | None) -> tuple[Size, int]:
 def holes(site: Site, snapshot: Snapshot, avoided: Collection[str] = ()) -> list[Hole]:
     """The pilots that would start now and delay no planned job, the widest first. One node's may overlap."""
     most, partitions = largest(site, snapshot)[0], _partitions(site, snapshot)
-    shunned = {node.name for node in snapshot.cluster.nodes if host_of(node.name) in avoided}
-    partitions = [replace(each, nodes=each.nodes - shunned) for each in partitions]
+    bad_nodes = {node.name for node in snapshot.cluster.nodes if host_of(node.name) in avoided}
+    partitions = [replace(each, nodes=each.nodes - bad_nodes) for each in partitions]
     free = _free(site, snapshot, partitions, most)
     return holes_in(free, most, site.min_cpus, partial(_most_memory, partitions))
 
@@ -185,16 +184,15 @@ def _most_memory(partitions: list[Partition], cpus: int) -> int:
 
 
 def _free(site: Site, snapshot: Snapshot, partitions: list[Partition], most: Size) -> Iterator[FreeRoom]:
-    """Each step of each node's."""
+    """Each node's, as `showbf` would find it: the engine decides which partitions admit pilots."""
     outlook, caller = Outlook(snapshot), snapshot.caller
     owner = replace(caller, account=site.account or caller.account, qos=site.qos or caller.qos)
     seen: set[int] = set()
     for partition in partitions:
         # Asking for some memory keeps the partition's default from narrowing the holes.
         query = WindowQuery(owner, partition.name, memory_per_node=min(most.memory, 1))
-        survey = Survey(
-            outlook, query, replace(partition, max_time=min(partition.max_time or FOREVER, most.seconds))
-        )
+        longest = min(partition.max_time or FOREVER, most.seconds)
+        survey = Survey(outlook, query, replace(partition, max_time=longest))
         for number in survey.holes.steps.keys() - seen:
             node = outlook.state.node_index.nodes[number]
             if node.name in partition.nodes or host_of(node.name) in partition.nodes:

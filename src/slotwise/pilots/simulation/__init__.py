@@ -23,10 +23,11 @@ from slotwise.inputs.histories import HistorySource
 from slotwise.inputs.pipeline import prepare
 from slotwise.inputs.warm_start import on_clock
 from slotwise.model.cluster import Cluster, pool
-from slotwise.model.policy import PRESETS
+from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS
+from slotwise.model.slurm import SlurmPolicy
 from slotwise.pilots.rules import RULES
-from slotwise.pilots.simulation.site import Past
+from slotwise.pilots.simulation.site import Baseline
 from slotwise.pilots.simulation.trial import Campaign, Outcome, SiteSetup, Trial, ceiling
 from slotwise.queue.machine import this_host
 from slotwise.sources import history_of
@@ -35,6 +36,8 @@ MOST_TASKS: Final = 10_000_000
 EXAMPLE_CPUS: Final = 512
 EXAMPLE_JOBS: Final = 20_000
 EXAMPLE_LOAD: Final = 0.8
+POLICIES: Final = PRESETS | {"slurm": Policy(slurm=SlurmPolicy())}
+"""Slurm's is with the defaults of slurm.conf."""
 
 
 @dataclass(frozen=True)
@@ -81,10 +84,10 @@ def simulate(
         beside = site.history and Path(cluster or "").parent / Path(site.history).expanduser()
         source = histories.get(name, beside)
         history, machine = _site(name, site, source, seed, notices, columns)
-        past = Past(history, machine)
-        setup = SiteSetup(name, site, past, _date(name, history, past, at))
+        baseline = Baseline(history, machine)
+        setup = SiteSetup(name, site, baseline, _date(name, history, baseline, at))
         setups.append(setup)
-        about = (history.source, site.policy, past.cpus, setup.date, site.max_pilots, setup.largest.cpus)
+        about = (history.source, site.policy, baseline.cpus, setup.date, site.max_pilots, setup.largest.cpus)
         sites.append(SimulatedSite(name, *about))
     table = stated.pilots
     tried = dict.fromkeys(rules or (table.rule, *RULES))
@@ -93,7 +96,7 @@ def simulate(
     notices += [
         f"The history of {setup.name} ends before the campaign does, and the site then empties."
         for setup in setups
-        if setup.date + longest > setup.past.last
+        if setup.date + longest > setup.baseline.last
     ]
     return PilotSimulation(campaign, sites, ceiling(setups, table), outcomes, notices)
 
@@ -149,8 +152,8 @@ def _site(
     columns: Columns | None,
 ) -> tuple[History, Cluster]:
     """Its history, and a pool of its cpus under its policy."""
-    if site.policy not in PRESETS:
-        raise InputError(f"sites.{name}.policy must be one of {', '.join(PRESETS)}, not {site.policy!r}")
+    if site.policy not in POLICIES:
+        raise InputError(f"sites.{name}.policy must be one of {', '.join(POLICIES)}, not {site.policy!r}")
     if isinstance(source, str) and not source:
         cpus = site.size or max(EXAMPLE_CPUS, 4 * (site.cpus or 0))
         history = generate_for(cpus, EXAMPLE_JOBS, EXAMPLE_LOAD, seed)
@@ -159,14 +162,14 @@ def _site(
         inputs = prepare(history_of(source), parse_options(procs=site.size, columns=columns))
         history, cpus = inputs.history, inputs.cluster.total(CPUS)
         notices += [f"{name}: {notice}" for notice in (*history.notices, *inputs.assumed)]
-    return history, Cluster(pool(cpus).nodes, policy=PRESETS[site.policy], is_pool=True)
+    return history, Cluster(pool(cpus).nodes, policy=POLICIES[site.policy], is_pool=True)
 
 
-def _date(name: str, history: History, past: Past, at: int | str | datetime | None) -> int:
+def _date(name: str, history: History, baseline: Baseline, at: int | str | datetime | None) -> int:
     if at is None:
-        return int(past.first + past.last) // 2
+        return int(baseline.first + baseline.last) // 2
     time = on_clock(at, history.epoch, history.timezone or UTC)
-    if not 0 <= time <= past.last:
-        span = f"on its clock, jobs arrive from {past.first} to {past.last}"
+    if not 0 <= time <= baseline.last:
+        span = f"on its clock, jobs arrive from {baseline.first} to {baseline.last}"
         raise InputError(f"--at {at} lies outside the history of {name}: {span}")
     return time

@@ -9,11 +9,12 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.common.batch_system import Size
-from slotwise.engine import Engine, Job, JobGroup, Run
+from slotwise.engine import Engine, Job, JobGroup, Run, running_job, take_snapshot
 from slotwise.formats.history import History
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 from slotwise.simulator.schedule import schedule
 
 PILOT_USER: Final = "the pilots' owner"
@@ -30,7 +31,7 @@ class Arrival(NamedTuple):
     user: str
 
 
-class Past:
+class Baseline:
     """A history that has been replayed once, so that a site can be taken up at any date."""
 
     def __init__(self, history: History, cluster: Cluster) -> None:
@@ -52,23 +53,21 @@ class Past:
 
 
 class ReplayedSite:
-    """Its clock reads 0 at the date at which it is taken up."""
+    """An engine that goes on with a history from a date, at which its clock reads 0."""
 
-    def __init__(self, past: Past, date: int) -> None:
+    def __init__(self, baseline: Baseline, date: int) -> None:
         self.starts: list[tuple[str, int]] = []
         """The tag and time of pilots that have started, for the caller to collect."""
-        self.passes = 0
-        self._date, self._now, self._cpus = date, date, past.cpus
-        self._backfills = past.cluster.policy.backfill != "none"
-        self._engine = Engine(past.cluster, date, real_time=True)
+        self._date, self._now, self._cluster = date, date, baseline.cluster
+        self._engine = Engine(baseline.cluster, date, real_time=True)
         self._groups: dict[tuple[int, int, str], JobGroup] = {}
         self._ends: list[tuple[int, int, Run]] = []
         self._submitted = 0
-        self._own: dict[Job, Arrival] = {}
+        self._users_waiting: dict[Job, Arrival] = {}
         self._waits: list[tuple[int, int]] = []
-        self._queued: dict[Job, tuple[str, int]] = {}
+        self._pilots_waiting: dict[Job, tuple[str, int]] = {}
         self._pilots: dict[str, Job | Run] = {}
-        self._arrivals = past.unfinished(date)
+        self._arrivals = baseline.unfinished(date)
         self._next = next(self._arrivals, None)
         self._due = date
         self.advance(0)
@@ -77,7 +76,6 @@ class ReplayedSite:
         """Make every pass up to and at a time."""
         time += self._date
         while self._due <= time:
-            self.passes += 1
             self._move_to(self._due)
             self._admit()
             for run in self._engine.schedule():
@@ -88,7 +86,7 @@ class ReplayedSite:
 
     def submit(self, tag: str, size: Size, run: int) -> None:
         job = self._pilots[tag] = self._open(size.cpus, size.seconds, PILOT_USER, self._now)
-        self._queued[job] = (tag, run)
+        self._pilots_waiting[job] = (tag, run)
         self._engine.set_waiting(job, 1)
         self._due = self._now
 
@@ -98,30 +96,51 @@ class ReplayedSite:
         if isinstance(pilot, Run):
             self._end(pilot)
         else:
-            del self._queued[pilot]
+            del self._pilots_waiting[pilot]
             self._engine.set_waiting(pilot, 0)
             self._engine.close(pilot)
         self._due = self._now
 
-    def holes(self) -> list[tuple[int, int]]:
-        """The cpus that stay free, by limits and plans, and for how long. The widest are first."""
-        if not self._backfills and (self._own or self._queued):
+    def snapshot(self) -> Snapshot:
+        engine = self._engine
+        running = [
+            running_job(
+                engine,
+                run,
+                RunningJob(
+                    str(number), run.group.owner, run.start, run.end if run.end < FOREVER else None, {}
+                ),
+            )
+            for _, number, run in self._ends
+            if not run.over
+        ]
+        waiting = {
+            job: WaitingJob(str(job.number), job.group.owner, job.eligible, job.group.shapes)
+            for job in (*self._users_waiting, *self._pilots_waiting)
+        }
+        snapshot = take_snapshot(engine, "replay", self._cluster, self._now, running, waiting)
+        snapshot.caller = Owner(PILOT_USER)
+        return snapshot
+
+    def free_cpus(self) -> list[tuple[int, int]]:
+        """The cpus that stay free on the engine's own timeline, and for how long. The widest are first."""
+        if self._engine.policy.blocker() is not None:
             return []
         profile, one = self._engine.state.timeline.profiles[0], vec[i64]([1])
-        holes: list[tuple[int, int]] = []
+        steps: list[tuple[int, int]] = []
         until = self._now
         while until < FOREVER and (cpus := profile.room(one, self._now, until + 1, FOREVER)):
             until = profile.next_step(until)
-            if holes and holes[-1][0] == cpus:
-                holes.pop()
-            holes.append((cpus, until - self._now))
-        return holes
+            if steps and steps[-1][0] == cpus:
+                steps.pop()
+            steps.append((cpus, until - self._now))
+        return steps
 
     def waits(self, until: int) -> list[int]:
         """Of the users' jobs that waited at the date, or arrived up to a time. The site runs on for them."""
         last = self._date + until
         self.advance(max(until, self._now - self._date))
-        while self._due < FOREVER and any(each.submit <= last for each in self._own.values()):
+        while self._due < FOREVER and any(each.submit <= last for each in self._users_waiting.values()):
             self.advance(self._due - self._date + 3600)
         return [wait for submit, wait in self._waits if submit <= last]
 
@@ -139,7 +158,7 @@ class ReplayedSite:
                 run = self._engine.adopt(job, request, request.only_allocation, arrival.start)
                 heappush(self._ends, (arrival.start + arrival.run, job.number, run))
             else:
-                self._own[job] = arrival
+                self._users_waiting[job] = arrival
                 self._engine.set_waiting(job, 1)
             self._next = next(self._arrivals, None)
 
@@ -147,14 +166,14 @@ class ReplayedSite:
         if (key := (cpus, limit, user)) not in self._groups:
             self._groups[key] = self._engine.group([Shape([TaskGroup(cpus, {CPUS: 1})], limit)], Owner(user))
         self._submitted += 1
-        return self._engine.open(self._submitted, self._groups[key], submit, False, 0)
+        return self._engine.open(self._submitted, self._groups[key], submit, is_array=False, max_running=0)
 
     def _begin(self, run: Run) -> None:
-        if arrival := self._own.pop(run.job, None):
+        if arrival := self._users_waiting.pop(run.job, None):
             seconds = arrival.run
             self._waits.append((arrival.submit, self._now - arrival.submit))
         else:
-            tag, seconds = self._queued.pop(run.job)
+            tag, seconds = self._pilots_waiting.pop(run.job)
             self._pilots[tag] = run
             self.starts.append((tag, self._now - self._date))
         heappush(self._ends, (self._now + seconds, run.job.number, run))

@@ -22,8 +22,8 @@ from slotwise.pilots.controller import Call
 from slotwise.pilots.demand import DemandSource, Payload
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.ledger import VERSION, Ledger, LedgerData
-from slotwise.pilots.simulation.site import Past, ReplayedSite
-from slotwise.pilots.sites import Capacity, FreeRoom, holes_in
+from slotwise.pilots.simulation.site import Baseline, ReplayedSite
+from slotwise.pilots.sites import Capacity, FreeRoom, holes, holes_in
 from slotwise.pilots.situation import Pilot, Rule
 from slotwise.pilots.sizing import START_UP, lifetime
 from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand
@@ -64,17 +64,17 @@ class SiteSetup:
 
     name: str
     settings: Site
-    past: Past
+    baseline: Baseline
     date: int
 
     @cached_property
     def largest(self) -> Size:
-        cpus = min(self.settings.cpus or max(USUAL_CPUS, self.settings.min_cpus), self.past.cpus)
+        cpus = min(self.settings.cpus or max(USUAL_CPUS, self.settings.min_cpus), self.baseline.cpus)
         return Size(cpus, self.settings.walltime or HORIZON)
 
     @cached_property
     def undisturbed(self) -> ReplayedSite:
-        return ReplayedSite(self.past, self.date)
+        return ReplayedSite(self.baseline, self.date)
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def ceiling(setups: list[SiteSetup], table: PilotsTable) -> int:
     left, cpus = FOREVER if table.max_pilots is None else table.max_pilots, 0
     for setup in sorted(setups, key=lambda each: -each.largest.cpus):
         pilots = min(left, setup.settings.max_pilots)
-        left, cpus = left - pilots, cpus + min(pilots * setup.largest.cpus, setup.past.cpus)
+        left, cpus = left - pilots, cpus + min(pilots * setup.largest.cpus, setup.baseline.cpus)
     return cpus
 
 
@@ -239,7 +239,7 @@ class SimulatedBatchSystem:
     def __init__(self, setup: SiteSetup, queue: "SimulatedQueue") -> None:
         self.setup: Final = setup
         self.live: Final[dict[str, SimulatedPilot]] = {}
-        self._site, self._queue = ReplayedSite(setup.past, setup.date), queue
+        self._site, self._queue = ReplayedSite(setup.baseline, setup.date), queue
         self._ended: list[SimulatedPilot] = []
         self._now = self._listed = 0
         self._holes_seen: list[tuple[int, int]] = []
@@ -272,17 +272,28 @@ class SimulatedBatchSystem:
     def output(self, tags: list[str]) -> dict[str, str]:
         return {}
 
-    def snapshot(self) -> Snapshot | None:
-        return None
+    def snapshot(self) -> Snapshot:
+        return self._site.snapshot()
 
     def close(self, clean: bool = False) -> list[str]:
         self.cancel(list(self.live))
         return []
 
     def capacity(self) -> Capacity:
-        self._holes_seen, most = self._hole_ends(), self.setup.largest
-        free = [FreeRoom(Size(cpus, min(seconds, most.seconds))) for cpus, seconds in self._site.holes()]
-        return Capacity(most, self.setup.past.cpus, holes_in(free, most, self.setup.settings.min_cpus))
+        """Under a backfill policy, the engine's timeline gives a snapshot's holes in a 40th of the time.
+
+        Slurm's plans last for one pass, and only a snapshot's next pass brings them back.
+        """
+        self._holes_seen, most, min_cpus = self._hole_ends(), self.setup.largest, self.setup.settings.min_cpus
+        if not self._holes_seen:
+            found = []
+        elif self.setup.baseline.cluster.policy.slurm:
+            found = holes(
+                Site("slurm", cpus=most.cpus, walltime=most.seconds, min_cpus=min_cpus), self.snapshot()
+            )
+        else:
+            found = holes_in([FreeRoom(Size(*step)) for step in self._site.free_cpus()], most, min_cpus)
+        return Capacity(most, self.setup.baseline.cpus, found)
 
     def advance(self, now: int) -> None:
         self._now = now
@@ -306,14 +317,15 @@ class SimulatedBatchSystem:
         return len(self.live) < self.setup.settings.max_pilots
 
     def has_new_holes(self) -> bool:
-        """Whether a pilot could have room that the factory has not seen."""
+        """Whether there is room for a task that the factory has not seen."""
         if not (self.has_room() or any(pilot.start is None for pilot in self.live.values())):
             return False
-        seen = self._holes_seen
-        return not all(any(c >= cpus and e >= end for c, e in seen) for cpus, end in self._hole_ends())
+        seen, task_end = self._holes_seen, self._now + self._queue.task_seconds()
+        lasting = ((cpus, end) for cpus, end in self._hole_ends() if end >= task_end)
+        return not all(any(c >= cpus and e >= end for c, e in seen) for cpus, end in lasting)
 
     def _hole_ends(self) -> list[tuple[int, int]]:
-        return [(cpus, self._now + seconds) for cpus, seconds in self._site.holes()]
+        return [(cpus, self._now + seconds) for cpus, seconds in self._site.free_cpus()]
 
     def core_seconds(self, until: float) -> float:
         held = ((each.size.cpus, each.start, each.end) for each in self._ended if each.start is not None)
@@ -350,7 +362,7 @@ class SimulatedQueue(DemandSource):
                 pilot.site.end(self.joined.pop(tag), "completed")
         usual, campaign = self._estimate.usual if self._estimate else None, self._campaign
         tasks, is_limit = len(self._waiting), campaign.limit is not None
-        need = TaskDemand({CPUS: campaign.cpus}, tasks, self._seconds(), usual, is_limit=is_limit)
+        need = TaskDemand({CPUS: campaign.cpus}, tasks, self.task_seconds(), usual, is_limit=is_limit)
         return DemandReport([need] if tasks else [], [pilot.as_member() for pilot in self.joined.values()])
 
     def payload(self, name: str, site: Site, size: Size) -> Payload:
@@ -374,14 +386,15 @@ class SimulatedQueue(DemandSource):
             for pilot in self.joined.values():
                 self._feed(pilot, now)
 
-    def _seconds(self) -> int:
+    def task_seconds(self) -> int:
+        """The time that a pilot must have left to be given one."""
         if self._campaign.limit:
             return self._campaign.limit
         return max(self._estimate.allowance() if self._estimate else UNKNOWN_RUN_TIME, self._outlasted)
 
     def _feed(self, pilot: SimulatedPilot, now: float) -> None:
         cpus, left = self._campaign.cpus, pilot.end - now
-        while self._waiting and pilot.free >= cpus and self._seconds() <= left:
+        while self._waiting and pilot.free >= cpus and self.task_seconds() <= left:
             whole = self._waiting.pop()
             pilot.free, granted = pilot.free - cpus, min(whole, left)
             heappush(self._events, (now + granted, next(self._ties), pilot, whole, granted))
