@@ -10,11 +10,11 @@ from slotwise.common.batch_system import MOST_CANCELLED, BatchJob, Size
 from slotwise.common.ssh import Refused
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+from slotwise.pilots.capacity import Capacity
 from slotwise.pilots.demand import Payload
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.ledger import StoredLedger
 from slotwise.pilots.runtime import LiveRuntime
-from slotwise.pilots.sites import Capacity
 from slotwise.queue.requests import DemandReport, JoinedPilot, TaskDemand
 
 START = 1_700_000_000

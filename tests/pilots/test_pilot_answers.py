@@ -8,7 +8,7 @@ from slotwise.common.batch_system import BatchJob, Size, Submission
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import Site
 from slotwise.htcondor.pilot_site import describe, read_logs, read_queue, read_slots
-from slotwise.pilots.sites import holes, usable_hosts
+from slotwise.pilots.capacity import holes, usable_hosts
 from slotwise.slurm.pilots import read_listing
 
 

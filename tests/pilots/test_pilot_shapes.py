@@ -12,7 +12,8 @@ from slotwise.model.cluster import Admission, Cluster, Node, Partition
 from slotwise.model.job import Owner
 from slotwise.model.reservation import Reservation
 from slotwise.model.snapshot import RunningJob, Snapshot
-from slotwise.pilots.sites import SITE_KINDS, WEEK, holes, largest
+from slotwise.pilots.capacity import WEEK, holes, largest
+from slotwise.pilots.runtime import SITE_KINDS
 
 
 def node(name, cpus=16, memory=64000, gpus=0, **more):

@@ -8,11 +8,11 @@ from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.inputs.example import generate_for
 from slotwise.model.cluster import pool
+from slotwise.pilots.capacity import FreeRoom, holes, holes_in
 from slotwise.pilots.rules import RULES
 from slotwise.pilots.simulation import POLICIES
 from slotwise.pilots.simulation.site import Baseline, ReplayedSite
 from slotwise.pilots.simulation.trial import Campaign, SiteSetup, Trial
-from slotwise.pilots.sites import FreeRoom, holes, holes_in
 
 HOUR = 3600
 

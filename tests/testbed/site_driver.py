@@ -12,7 +12,8 @@ from tests.testbed.sandbox import wait_for
 
 SERVE = """
 import pathlib, pickle, sys
-from slotwise.pilots.sites import holes, largest, open_site
+from slotwise.pilots.capacity import holes, largest
+from slotwise.pilots.runtime import open_site
 name, site, factory = pickle.load(sys.stdin.buffer)
 system = open_site(name, site, factory, pathlib.Path.home() / ("a long name " * 12) / factory)
 

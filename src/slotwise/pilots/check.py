@@ -19,11 +19,11 @@ from slotwise.common.ssh import Refused
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.pilots.agent.args import PROBE_PREFIX, agent_command
+from slotwise.pilots.capacity import largest
 from slotwise.pilots.controller import Call, SiteCalls, error_text
 from slotwise.pilots.demand import Payload, Say, setup_lines, steady_time
 from slotwise.pilots.ledger import SiteRecord, factory_pid
-from slotwise.pilots.runtime import LiveRuntime, require_dask, with_all_sites
-from slotwise.pilots.sites import largest, log_in
+from slotwise.pilots.runtime import LiveRuntime, log_in, require_dask, with_all_sites
 from slotwise.pilots.states import SITE_ENDINGS
 from slotwise.pilots.status import Checked, read_report
 

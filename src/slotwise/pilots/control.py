@@ -174,7 +174,7 @@ class PilotControl:
     def _log_in(self, sites: Iterable[tuple[str, Site]]) -> None:
         """Only in a terminal, where ssh can ask for a code."""
         if remote := [(name, site) for name, site in sites if site.ssh and sys.stdin and sys.stdin.isatty()]:
-            from slotwise.pilots.sites import log_in
+            from slotwise.pilots.runtime import log_in
 
             for name, site in remote:
                 try:

@@ -17,9 +17,9 @@ from slotwise.common.ssh import Refused
 from slotwise.common.text import listed
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import Site
+from slotwise.pilots.capacity import Capacity
 from slotwise.pilots.demand import DemandSource
 from slotwise.pilots.ledger import Ledger, LedgerNotSaved, SiteHealth, SiteRecord, backoff
-from slotwise.pilots.sites import Capacity
 from slotwise.pilots.situation import Hole, Order
 from slotwise.pilots.states import QUEUED, RUNNING, Cancellation, PilotEvent, PilotRecord
 from slotwise.pilots.tracker import EARLY_FAILURE, PilotTracker

@@ -1,7 +1,7 @@
 """Runs a live factory: by the real clock, with a thread for each call, until a signal ends it.
 
-`LiveRuntime` is what the factory needs of the outside, `FactoryRun` is its loop, and `stop_folder` takes all
-its pilots off their sites.
+`LiveRuntime` is what the factory needs of the outside, with a batch system for each of the `SITE_KINDS`.
+`FactoryRun` is its loop, and `stop_folder` takes all its pilots off their sites.
 """
 
 import queue
@@ -17,19 +17,34 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from slotwise.common.batch_system import BatchSystem, Size
+from slotwise.common.batch_system import BatchSystem, SiteFiles, Size
+from slotwise.common.ssh import SshConnection, connect
 from slotwise.common.text import listed
 from slotwise.errors import InputError, UnreachableError
-from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
+from slotwise.formats.settings.pilots import (
+    TASK_FILES,
+    USUAL_FOLDER,
+    PilotSettings,
+    PilotsTable,
+    Site,
+)
+from slotwise.htcondor.pilot_site import CondorSite
+from slotwise.pilots.capacity import Capacity, capacity_of
 from slotwise.pilots.controller import Call, SiteController, error_text
 from slotwise.pilots.demand import DemandSource, Payload, Say, steady_time
 from slotwise.pilots.demand.number_file import FileDemand
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.ledger import Ledger, StoredLedger, factory_pid, read_ledger
-from slotwise.pilots.sites import Capacity, capacity_of, log_out, open_site
 from slotwise.pilots.situation import Pilot
 from slotwise.pilots.status import FactoryReport, Stopped, read_report, write_report
 from slotwise.queue.requests import DemandQuery, DemandReport
+from slotwise.slurm.pilots import SlurmSite
+
+SITE_KINDS: Final[dict[str, Callable[[SiteFiles, Site], BatchSystem]]] = {
+    "slurm": SlurmSite,
+    "htcondor": CondorSite,
+}
+"""By a site's `kind`, its batch system. A new kind is a module that implements that, and a row here."""
 
 TICK: Final = 1.0
 TIME_TO_PAUSE: Final = 8.0
@@ -111,6 +126,24 @@ class LiveRuntime:
                 return None
             self.wait(0.05)
         return ledger
+
+
+def open_site(name: str, site: Site, factory: str, folder: Path) -> BatchSystem:
+    """Nothing is asked of the site yet. `folder` is a private local one, the same as for `log_in`."""
+    base, connection = site.folder.removeprefix("~/") or USUAL_FOLDER, connect(folder, site.ssh)
+    files = SiteFiles(connection, name, factory, base=base, task_files=TASK_FILES, owns_base=not site.folder)
+    return SITE_KINDS[site.kind](files, site)
+
+
+def log_in(site: Site, folder: Path) -> None:
+    """Opens the site's ssh connection from a terminal, so that a password or code is typed once."""
+    if site.ssh:
+        SshConnection(folder, site.ssh).log_in()
+
+
+def log_out(site: Site, folder: Path) -> None:
+    if site.ssh:
+        SshConnection(folder, site.ssh).log_out()
 
 
 class FactoryRun:

@@ -18,12 +18,12 @@ from slotwise.common.batch_system import BatchJob, BatchSystem, Ending, JobState
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.model.snapshot import Snapshot
+from slotwise.pilots.capacity import Capacity, FreeRoom, holes, holes_in
 from slotwise.pilots.controller import Call
 from slotwise.pilots.demand import DemandSource, Payload
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.ledger import VERSION, Ledger, LedgerData
 from slotwise.pilots.simulation.site import Baseline, ReplayedSite
-from slotwise.pilots.sites import Capacity, FreeRoom, holes, holes_in
 from slotwise.pilots.situation import Pilot, Rule
 from slotwise.pilots.sizing import START_UP, lifetime
 from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand

@@ -1,36 +1,26 @@
-"""From a site's settings to its batch system, and from its snapshot to the pilots that fit there."""
+"""A site's capacity for pilots, from its snapshot: the largest that it takes, and those that start now."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Final, NamedTuple
 
 from msgspec import Struct
 
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import Survey, WindowQuery
-from slotwise.common.batch_system import BatchSystem, SiteFiles, Size
-from slotwise.common.ssh import SshConnection, connect
-from slotwise.formats.settings.pilots import TASK_FILES, USUAL_FOLDER, Site, sbatch_options
-from slotwise.htcondor.pilot_site import CondorSite
+from slotwise.common.batch_system import Size
+from slotwise.formats.settings.pilots import Site, sbatch_options
 from slotwise.model.cluster import Node, Partition, host_of
 from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.pilots.situation import Hole
 from slotwise.pilots.sizing import MINUTE, whole_minutes
-from slotwise.slurm.pilots import SlurmSite
 from slotwise.slurm.syntax import hosts
 
 WEEK: Final = 7 * 86400
-
-SITE_KINDS: Final[dict[str, Callable[[SiteFiles, Site], BatchSystem]]] = {
-    "slurm": SlurmSite,
-    "htcondor": CondorSite,
-}
-"""By a site's `kind`, its batch system. A new kind is a module that implements that, and a row here."""
 
 
 class Capacity(Struct, frozen=True):
@@ -49,24 +39,6 @@ class FreeRoom(NamedTuple):
     size: Size
     is_exclusive: bool = False
     """One job takes all of it."""
-
-
-def open_site(name: str, site: Site, factory: str, folder: Path) -> BatchSystem:
-    """Nothing is asked of the site yet. `folder` is a private local one, the same as for `log_in`."""
-    base, connection = site.folder.removeprefix("~/") or USUAL_FOLDER, connect(folder, site.ssh)
-    files = SiteFiles(connection, name, factory, base=base, task_files=TASK_FILES, owns_base=not site.folder)
-    return SITE_KINDS[site.kind](files, site)
-
-
-def log_in(site: Site, folder: Path) -> None:
-    """Opens the site's ssh connection from a terminal, so that a password or code is typed once."""
-    if site.ssh:
-        SshConnection(folder, site.ssh).log_in()
-
-
-def log_out(site: Site, folder: Path) -> None:
-    if site.ssh:
-        SshConnection(folder, site.ssh).log_out()
 
 
 def capacity_of(site: Site, snapshot: Snapshot | None, avoided: Collection[str] = ()) -> Capacity:
