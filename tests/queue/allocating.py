@@ -6,7 +6,8 @@ from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner
 from slotwise.model.policy import PRESETS
-from slotwise.queue.allocator import Allocator, Ask
+from slotwise.queue.allocator import Allocator
+from slotwise.queue.demand import Requirements
 from tests.shared import reference
 
 NOON = 1_800_000_000
@@ -37,19 +38,19 @@ class Server:
     def __init__(self, cluster, now=NOON):
         self.cluster, self.now = cluster, now
         self.allocator = Allocator(cluster, now)
-        self.asks, self.wanted, self.finished = [], Counter(), Counter()
+        self.requirements, self.wanted, self.finished = [], Counter(), Counter()
         self.running, self.stopping = [], []
         self.preemptions = 0
 
     def submit(self, tasks=1, user="ann", job_class="", limit=None, cap=0, whole=False, **resources):
         owner = Owner(user, job_class=job_class)
-        self.asks.append(Ask(owner, {"cpus": 1} | resources, limit, self.now, tasks > 1, cap, whole))
-        self.want(len(self.asks) - 1, tasks)
-        return len(self.asks) - 1
+        self.requirements.append(Requirements(owner, {"cpus": 1} | resources, limit, self.now, tasks > 1, cap, whole))
+        self.want(len(self.requirements) - 1, tasks)
+        return len(self.requirements) - 1
 
     def want(self, job, tasks):
         self.wanted[job] = tasks
-        self.allocator.want(job, self.asks[job], tasks)
+        self.allocator.want(job, self.requirements[job], tasks)
 
     def schedule(self):
         """Returns the jobs of the new grants."""
@@ -92,7 +93,7 @@ class Server:
         self.allocator = Allocator(self.cluster, self.now, self.allocator.usage())
         old, self.stopping = self.running + self.stopping, []
         self.running = [
-            self.allocator.adopt(g.job, self.asks[g.job], g.slot, g.devices, g.start) for g in old
+            self.allocator.adopt(g.job, self.requirements[g.job], g.slot, g.devices, g.start) for g in old
         ]
         for job, tasks in self.wanted.items():
             self.want(job, tasks)
@@ -101,20 +102,23 @@ class Server:
         return Counter(grant.job for grant in self.running)
 
     def _check(self, grant):
-        ask, alive = self.asks[grant.job], self.running + self.stopping
+        needs, alive = self.requirements[grant.job], self.running + self.stopping
         machine, resources, is_taken_whole = slots_of(self.cluster)[grant.slot]
         neighbours = [each for each in alive if each.node == machine]
         tenants = [each for each in neighbours if each.slot == grant.slot]
         assert grant.node == machine
         assert self.wanted[grant.job] >= 0
-        assert not ask.max_running or sum(each.job == grant.job for each in alive) <= ask.max_running
-        assert len(grant.devices.get("gpus", ())) >= ask.resources.get("gpus", 0)
+        assert not needs.max_running or sum(each.job == grant.job for each in alive) <= needs.max_running
+        assert len(grant.devices.get("gpus", ())) >= needs.resources.get("gpus", 0)
         gpus = [gpu for each in neighbours for gpu in each.devices.get("gpus", ())]
         assert len(gpus) == len(set(gpus))
-        if any(self.asks[each.job].whole_machine for each in neighbours):
+        if any(self.requirements[each.job].whole_machine for each in neighbours):
             assert neighbours == [grant]
         elif is_taken_whole:
             assert tenants == [grant]
         else:
-            for name in ask.resources.keys() & resources.keys():
-                assert sum(self.asks[each.job].resources.get(name, 0) for each in tenants) <= resources[name]
+            for name in needs.resources.keys() & resources.keys():
+                assert (
+                    sum(self.requirements[each.job].resources.get(name, 0) for each in tenants)
+                    <= resources[name]
+                )

@@ -11,15 +11,16 @@ from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node, Slot
 from slotwise.model.job import Owner
 from slotwise.model.policy import PRESETS
-from slotwise.queue.allocator import Allocator, Ask
+from slotwise.queue.allocator import Allocator
+from slotwise.queue.demand import Requirements
 from tests.queue.allocating import NOON, Server, box, ducc_box
 
 MILLION = 1_000_000
 TIERS = Sharing((JobClass("urgent", priority=1), JobClass("low")))
 
 
-def ask(**resources):
-    return Ask(Owner("ann"), resources, None, NOON, False)
+def needs(**resources):
+    return Requirements(Owner("ann"), resources, None, NOON, False)
 
 
 def test_a_stream_of_small_jobs_does_not_starve_a_wide_one():
@@ -153,7 +154,7 @@ def test_a_run_past_its_limit_keeps_its_resources_and_the_plan_its_place():
 @pytest.mark.parametrize("slot", ["box", "slot7@box"])
 def test_adopted_work_counts_although_it_is_too_large_or_overdue(slot):
     server = Server(box(cpus=2))
-    large = Ask(Owner("ann"), {"cpus": 8, "fpga": 1}, 5, 0, False)
+    large = Requirements(Owner("ann"), {"cpus": 8, "fpga": 1}, 5, 0, False)
     grant = server.allocator.adopt(99, large, slot, {}, NOON - 60)
     small = server.submit()
     assert (grant.node, server.schedule()) == ("box", [])
@@ -164,7 +165,7 @@ def test_adopted_work_counts_although_it_is_too_large_or_overdue(slot):
 def test_jobs_wait_for_nodes_to_come():
     server = Server(Cluster(()))
     job = server.submit(gpus=1)
-    assert (server.allocator.refusal(server.asks[job]), server.schedule()) == ("", [])
+    assert (server.allocator.refusal(server.requirements[job]), server.schedule()) == ("", [])
     assert server.allocator.wake_time() is None
     server.reshape(box(cpus=1, gpus=1))
     assert (server.schedule(), server.allocator.in_use()) == ([job], {"cpus": 1, "gpus": 1})
@@ -172,9 +173,9 @@ def test_jobs_wait_for_nodes_to_come():
 
 def test_refusals_have_numbers_and_unstated_memory_is_left_out():
     refusal = Allocator(box(cpus=2), NOON).refusal
-    assert refusal(ask(cpus=3)) == "needs more cpus than the cluster has (3; the nodes it may use have 2)"
-    assert refusal(ask(gpus=1)) == "needs more gpus than the cluster has (1; the nodes it may use have 0)"
-    assert refusal(ask(cpus=2, memory=MILLION)) == ""
+    assert refusal(needs(cpus=3)) == "needs more cpus than the cluster has (3; the nodes it may use have 2)"
+    assert refusal(needs(gpus=1)) == "needs more gpus than the cluster has (1; the nodes it may use have 0)"
+    assert refusal(needs(cpus=2, memory=MILLION)) == ""
 
 
 def test_devices_come_from_the_slot_the_node_or_the_count():
@@ -219,11 +220,11 @@ def test_memory_does_not_grow_with_jobs_or_reshapes():
     clusters = [replace(box(cpus=cpus, memory=MILLION), sharing=TIERS) for cpus in (2, 3)]
     allocator, numbers = Allocator(clusters[0], NOON), iter(range(MILLION))
     for job in range(-300, 0):
-        allocator.want(job, Ask(Owner("bob", job_class="low"), {"cpus": 1}, None, NOON, False), 1)
+        allocator.want(job, Requirements(Owner("bob", job_class="low"), {"cpus": 1}, None, NOON, False), 1)
 
     def blocks_after(jobs, reshapes):
         for job in [next(numbers) for _ in range(jobs)]:
-            each = Ask(Owner("ann", job_class="urgent"), {"cpus": 1, "memory": job + 1}, 99, NOON, True, 1)
+            each = Requirements(Owner("ann", job_class="urgent"), {"cpus": 1, "memory": job + 1}, 99, NOON, True, 1)
             allocator.want(job, each, 1)
             granted, preempted = allocator.schedule(NOON)
             for grant in [each for each in granted if each.job >= 0] + preempted:

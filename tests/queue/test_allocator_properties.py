@@ -13,7 +13,6 @@ from slotwise.model.job import Owner
 from slotwise.model.policy import PRESETS
 from slotwise.model.priority import Limit
 from slotwise.model.reservation import Access, Reservation
-from slotwise.queue.picture import picture
 from tests.engine import driver
 from tests.engine.scenarios import Dice
 from tests.engine.test_properties import SEEDS
@@ -59,13 +58,15 @@ def random_job(dice):
 
 def act(dice, server):
     roll, alive = dice.random(), server.running + server.stopping
-    if roll < 0.3 or not server.asks:
+    if roll < 0.3 or not server.requirements:
         server.submit(**random_job(dice))
     elif roll < 0.6 and alive:
         server.end(dice.choice(alive))
     elif roll < 0.8:
-        job = dice.randrange(len(server.asks))
-        server.want(job, dice.choice([0, 0, 1, 5]) if server.asks[job].is_array else dice.randint(0, 1))
+        job = dice.randrange(len(server.requirements))
+        server.want(
+            job, dice.choice([0, 0, 1, 5]) if server.requirements[job].is_array else dice.randint(0, 1)
+        )
     elif roll < 0.96:
         server.now += dice.choice([1, 1, 7, 70, 500, -3, -200])
     elif roll < 0.98:
@@ -96,12 +97,12 @@ def test_any_operations_keep_the_promises_and_lose_nothing(seed):
         if dice.chance(0.7):
             server.schedule()
     shown = Counter()
-    for job in picture(server.allocator, server.now, Owner(), {}, []).waiting:
+    for job in server.allocator.snapshot(server.now, Owner(), {}).waiting:
         shown[int(job.id)] += job.tasks
     assert shown == +server.wanted
     drain(server)
     for job in +server.wanted:
-        assert server.allocator.refusal(server.asks[job]) or not server.cluster.nodes
+        assert server.allocator.refusal(server.requirements[job]) or not server.cluster.nodes
         server.want(job, 0)
     server.schedule()
     assert (server.allocator.demands, server.allocator.in_use()) == ({}, {})
@@ -119,10 +120,10 @@ def test_what_when_promises_starts_at_once(seed):
         server.submit(**random_job(dice))
         server.now += dice.choice([0, 30])
         server.settle()
-    snapshot = picture(server.allocator, server.now, Owner(), {}, [])
+    snapshot = server.allocator.snapshot(server.now, Owner(), {})
     job = server.submit(**random_job(dice) | {"tasks": 1, "cap": 0})
-    ask = server.asks[job]
-    answer = when(Outlook(snapshot), server.allocator.lines.group(ask).shapes, ask.owner)
+    ask = server.requirements[job]
+    answer = when(Outlook(snapshot), server.allocator.groups.group(ask).shapes, ask.owner)
     server.settle()
     assert answer.never == bool(server.allocator.refusal(ask))
     if answer.certain:
@@ -162,12 +163,12 @@ def test_submits_and_ends_alone_give_the_starts_of_a_replay(seed):
         driver.Ask(
             submit,
             run,
-            shapes.setdefault(id(group := server.allocator.lines.group(ask)), group.shapes),
+            shapes.setdefault(id(group := server.allocator.groups.group(ask)), group.shapes),
             ask.owner,
             tasks=job["tasks"],
             max_running=ask.max_running,
         )
-        for (submit, run, job), ask in zip(jobs, server.asks, strict=True)
+        for (submit, run, job), ask in zip(jobs, server.requirements, strict=True)
     ]
     replayed = driver.play(cluster, asks).starts
     assert starts == sorted((each.job, each.start, each.allocation[0][0]) for each in replayed)

@@ -3,20 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.common.refusals import word
-from slotwise.engine import Engine, LimitCounter, Run
+from slotwise.engine import Engine, JobGroup, LimitCounter, Run, running_job, take_snapshot
 from slotwise.model.cluster import Cluster
+from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER, GPUS, round_up
-from slotwise.queue.demand import Ask, Demand, JobGroups
-from slotwise.queue.devices import Devices, Holds, Stock, without_gpus
-from slotwise.queue.lifetimes import Lifetimes
-
-__all__ = ["Allocator", "Ask", "Decisions", "Grant", "Readiness"]
+from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.queue.demand import JobDemand, JobGroups, Requirements
+from slotwise.queue.devices import Devices
+from slotwise.queue.devices import Holds
+from slotwise.queue.devices import FreeResources
+from slotwise.queue.devices import without_gpus
+from slotwise.queue.demand import NodeLifetimes
 
 MOST_PLANS = 500
 """Every end reviews every plan, so a policy that plans all jobs could not take a large array."""
@@ -52,67 +55,73 @@ class Decisions(NamedTuple):
 
 
 @dataclass(slots=True)
-class Tenure:
-    """What stands behind a grant."""
+class GrantState:
+    """The engine's side of a grant."""
 
-    demand: Demand
+    demand: JobDemand
     run: Run
     holds: Holds
     is_stopping: bool = False
 
 
 class Allocator:
+    """The queue's driver of the engine. Say what jobs `want`, call `schedule`, and `release` each grant.
+
+    The engine takes preempted work for gone at once, and knows no device by its id. So a run that it starts
+    is *held back* until its resources are really free, and only then becomes a grant.
+    """
+
     def __init__(self, cluster: Cluster, now: int, usage: dict[str, float] | None = None) -> None:
         """`usage` is what an earlier allocator's `usage` gave."""
-        self.demands: dict[int, Demand] = {}
-        self.tenures: dict[Grant, Tenure] = {}
-        self._changed: dict[int, Demand] = {}
+        self.demands: dict[int, JobDemand] = {}
+        self.grants: dict[Grant, GrantState] = {}
+        self._changed: dict[int, JobDemand] = {}
         """Those that the engine has still to hear of."""
         self._usage = usage or {}
         self._ends: dict[str, int] = {}
         self._is_stale = False
-        """A job's ask has changed, which the engine learns by being built anew."""
+        """A job's requirements have changed, which the engine learns by being built anew."""
         self.withheld_gpus: Collection[str] = ()
         """Those of the lasting nodes that no task is to get for now."""
         self._last_gpus: Collection[str] = ()
         self._taken_choices: set[Choice] = set()
         """Those of which too few GPUs are free. Their jobs ask for nothing until one is released."""
-        self._whole: JobGroups | None = None
+        self._unrestricted: JobGroups | None = None
         """The groups with no GPU withheld, which say what can never run."""
         self._build(cluster, now)
 
-    def refusal(self, ask: Ask) -> str:
+    def refusal(self, needs: Requirements) -> str:
         """Why it can never run here, or "". A cluster without cpus refuses nothing: jobs wait for some."""
-        if self._whole is None:
-            self._whole = JobGroups(self.cluster, self._new_engine(self.cluster), self._lifetimes)
-        refusal = self._whole.refusal(ask) if self.engine.state.measures.capacity[0] else None
+        if self._unrestricted is None:
+            self._unrestricted = JobGroups(self.cluster, self._new_engine(self.cluster), self._lifetimes)
+        refusal = self._unrestricted.refusal(needs) if self.engine.state.measures.capacity[0] else None
         return "" if refusal is None else "{} ({})".format(*word(refusal))
 
-    def want(self, job: int, ask: Ask, tasks: int) -> None:
+    def want(self, job: int, needs: Requirements, tasks: int) -> None:
         """So many of the job's tasks wait now, beside those of its grants."""
         demand = self.demands.get(job)
-        if demand and demand.ask is not ask:
-            differs = ask != (demand.ask if self._ends else replace(demand.ask, seconds=ask.seconds))
-            demand.ask, self._is_stale = ask, self._is_stale or differs
+        if demand and demand.needs is not needs:
+            differs = needs != (demand.needs if self._ends else replace(demand.needs, seconds=needs.seconds))
+            demand.needs, self._is_stale = needs, self._is_stale or differs
         if tasks != (demand.wanted if demand else 0):
-            demand = self._changed[job] = demand or self._open(job, ask)
+            demand = self._changed[job] = demand or self._open(job, needs)
             demand.wanted = tasks
 
-    def adopt(self, job: int, ask: Ask, slot: str, devices: Devices, start: int) -> Grant:
+    def adopt(self, job: int, needs: Requirements, slot: str, devices: Devices, start: int) -> Grant:
         """Take on a task that already runs, even if its slot is gone or too small, or its time is up."""
-        demand = self.demands.get(job) or self._open(job, ask)
+        demand = self.demands.get(job) or self._open(job, needs)
         demand.grants += 1
-        grant = Grant(job, self._stock.machine_of(slot), slot, devices, start)
-        self._adopt(grant, demand, False)
+        grant = Grant(job, self._free.machine_of(slot), slot, devices, start)
+        self._adopt(grant, demand, is_repeat=False)
         return grant
 
     def release(self, grant: Grant, now: int) -> None:
         """Its processes are gone."""
         self._move_to(now)
-        tenure = self.tenures.pop(grant)
-        demand = self._changed[grant.job] = tenure.demand
+        state = self.grants.pop(grant)
+        demand = self._changed[grant.job] = state.demand
         demand.grants -= 1
-        self._stock.add(grant.node, tenure.holds, grant.devices, 1)
+        self._free.give_back(grant.node, state.holds, grant.devices)
         if self.withheld_gpus and any(each in self.withheld_gpus for each in grant.devices.get(GPUS, ())):
             self._is_stale = True
         if self._taken_choices and GPUS in grant.devices:
@@ -120,12 +129,12 @@ class Allocator:
                 number: each for number, each in self.demands.items() if self.lacks_chosen_gpus(each)
             }
             self._taken_choices.clear()
-        if tenure.is_stopping:
+        if state.is_stopping:
             demand.stopping -= 1
             del self._stopping[grant]
         else:
-            del self._grants[tenure.run]
-            self.engine.finish(tenure.run)
+            del self._grant_of[state.run]
+            self.engine.finish(state.run)
 
     def schedule(self, now: int, readiness: ReadinessCheck = lambda *_: "now") -> Decisions:
         """Each grant lowers what its job wants by one."""
@@ -134,9 +143,13 @@ class Allocator:
             self._rebuild(self.cluster, now)
         decisions = Decisions([], [])
         while True:
-            self.settle()
-            decisions.preempted.extend(self._make_pass() if self._is_time_for_pass() else [])
-            decisions.granted.extend(self._hand_out(now, readiness) if self.held_back else [])
+            self._update_engine()
+            if self._cycle:
+                self._next_pass = self._next_cycle()
+            if not self._cycle or self._now >= self._next_pass:
+                decisions.preempted.extend(self._make_pass())
+            if self.held_back:
+                decisions.granted.extend(self._hand_out(now, readiness))
             if not self._changed:
                 return decisions
 
@@ -147,8 +160,8 @@ class Allocator:
             self._move_to(now)
             self.withheld_gpus, self._is_stale = gpus, True
 
-    def lacks_chosen_gpus(self, demand: Demand) -> bool:
-        return bool(self._taken_choices) and _choice(demand.ask) in self._taken_choices
+    def lacks_chosen_gpus(self, demand: JobDemand) -> bool:
+        return bool(self._taken_choices) and _choice(demand.needs) in self._taken_choices
 
     def wake_time(self) -> int | None:
         """When to schedule again even if nothing happens."""
@@ -172,7 +185,7 @@ class Allocator:
         fair_share = self.engine.fair_share()
         return self._usage if fair_share is None else fair_share.past() | {AS_OF: float(self._now)}
 
-    def within_limits(self, job: int, tasks: int, taken: Counter[Any]) -> int:
+    def within_limits(self, job: int, tasks: int, taken: Counter[LimitCounter]) -> int:
         """How many of these the policy's limits let start, beside those `taken`, to which they are added."""
         charges = self.demands[job].group.charges if job in self.demands else ()
         costs = {each.counter: each.amount for each in charges if each.binds}
@@ -184,22 +197,43 @@ class Allocator:
     def in_use(self) -> dict[str, int]:
         """What the grants hold together."""
         total: Counter[str] = Counter()
-        for tenure in self.tenures.values():
-            for amounts in tenure.holds.values() or [tenure.demand.ask.resources]:
+        for state in self.grants.values():
+            for amounts in state.holds.values() or [state.demand.needs.resources]:
                 total.update(amounts)
         return dict(+total)
 
-    def settle(self) -> None:
+    def snapshot(self, now: int, caller: Owner, labels: dict[Grant, str]) -> Snapshot:
+        """The tasks that run or are wanted, for `showbf`, `when` and `why`. A label is like "12_3"."""
+        running = []
+        for grant, state in self.grants.items():
+            needs, label = state.demand.needs, labels.get(grant, str(grant.job))
+            end = None if needs.limit is None else grant.start + needs.limit
+            job = RunningJob(label, needs.owner, grant.start, end, state.holds, submit=needs.submit)
+            running.append(running_job(self.engine, state.run, job))
+        waiting = {
+            each.job: _waiting_job(number, each.needs, each.group, each.wanted)
+            for number, each in self.demands.items()
+            if each.wanted
+        }
+        snapshot = take_snapshot(self.engine, "queue", self.cluster, now, running, waiting, self.held_back)
+        snapshot.caller = caller
+        return snapshot
+
+    def waiting_job(self, job: int, needs: Requirements, tasks: int) -> WaitingJob:
+        """For a snapshot: a job that wants nothing yet, as it is held or waits for another."""
+        return _waiting_job(job, needs, self.groups.group(needs), tasks)
+
+    def _update_engine(self) -> None:
         """Tell the engine what has changed. This waits until now so that changes can cancel out."""
         for number, demand in self._changed.items():
-            most = 0 if self.lacks_chosen_gpus(demand) else 1 if demand.is_put_off else demand.wanted
+            most = 0 if self.lacks_chosen_gpus(demand) else 1 if demand.is_deferred else demand.wanted
             tasks = min(demand.wanted, most) + demand.stopping
             if demand.held_back > tasks:
                 self._drop_held_back(demand, tasks)
             self.engine.set_waiting(demand.job, tasks - demand.held_back)
             if not demand.wanted and not demand.grants:
                 self.engine.close(demand.job)
-                self.lines.count(demand.group, -1)
+                self.groups.count(demand.group, -1)
                 del self.demands[number]
         self._changed.clear()
 
@@ -210,14 +244,14 @@ class Allocator:
         self._next_pass, self._last_pass = FOREVER, -FOREVER
         usable = self._without_withheld(cluster) if self.withheld_gpus else cluster
         self.engine = self._new_engine(usable)
-        self._lifetimes, self._is_stale = Lifetimes(cluster, self._ends, now), False
-        self.lines = JobGroups(usable, self.engine, self._lifetimes)
-        self._whole = self.lines if usable is cluster else None
-        self.held_back: dict[Run, Demand] = {}
+        self._lifetimes, self._is_stale = NodeLifetimes(cluster, self._ends, now), False
+        self.groups = JobGroups(usable, self.engine, self._lifetimes)
+        self._unrestricted = self.groups if usable is cluster else None
+        self.held_back: dict[Run, JobDemand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
-        self._stock = Stock(usable, self.engine.state.node_index.nodes)
-        self._grants: dict[Run, Grant] = {}
-        self._stopping: dict[Grant, Demand] = {}
+        self._free = FreeResources(usable, self.engine.state.node_index.nodes)
+        self._grant_of: dict[Run, Grant] = {}
+        self._stopping: dict[Grant, JobDemand] = {}
         fair_share = self.engine.fair_share()
         if fair_share is not None:
             fair_share.inherit(self._usage, max(0, now - int(self._usage.get(AS_OF, now))))
@@ -228,7 +262,7 @@ class Allocator:
 
     def _without_withheld(self, cluster: Cluster) -> Cluster:
         """A GPU that a task still holds goes when that ends."""
-        held = {each for g in self.tenures if g.node not in self._ends for each in g.devices.get(GPUS, ())}
+        held = {each for g in self.grants if g.node not in self._ends for each in g.devices.get(GPUS, ())}
         gone = set(self.withheld_gpus) - held
         nodes = (node if node.name in self._ends else without_gpus(node, gone) for node in cluster.nodes)
         return replace(cluster, nodes=tuple(nodes))
@@ -238,56 +272,58 @@ class Allocator:
         self._build(cluster, now)
         for number, demand in self.demands.items():
             demand.job.group.clear()
-            ask, group = demand.ask, self.lines.group(demand.ask)
-            self.lines.count(group, 1)
+            needs, group = demand.needs, self.groups.group(demand.needs)
+            self.groups.count(group, 1)
             demand.group, demand.held_back = group, 0
-            demand.job = self.engine.open(number, group, ask.submit, ask.is_array, ask.max_running)
-        for grant, old in list(self.tenures.items()):
+            demand.job = self.engine.open(number, group, needs.submit, needs.is_array, needs.max_running)
+        for grant, old in list(self.grants.items()):
             self._adopt(grant, old.demand, old.run.is_repeat)
             if old.is_stopping:
-                run = self.tenures[grant].run
+                run = self.grants[grant].run
                 self.engine.finish(run)
                 self._mark_stopping(run)
         self._changed = dict(sorted(self.demands.items()))
 
-    def _open(self, number: int, ask: Ask) -> Demand:
-        group = self.lines.group(ask)
-        self.lines.count(group, 1)
-        job = self.engine.open(number, group, ask.submit, ask.is_array, ask.max_running)
-        demand = self.demands[number] = Demand(ask, group, job)
+    def _open(self, number: int, needs: Requirements) -> JobDemand:
+        group = self.groups.group(needs)
+        self.groups.count(group, 1)
+        job = self.engine.open(number, group, needs.submit, needs.is_array, needs.max_running)
+        demand = self.demands[number] = JobDemand(needs, group, job)
         return demand
 
-    def _adopt(self, grant: Grant, demand: Demand, is_repeat: bool) -> None:
+    def _adopt(self, grant: Grant, demand: JobDemand, is_repeat: bool) -> None:
         node, whole = self._place_of(grant, demand)
-        request = self.engine.state.builder.imposed(self.lines.shape(demand.ask, whole), demand.ask.owner)
+        request = self.engine.state.builder.imposed(
+            self.groups.shape(demand.needs, whole), demand.needs.owner
+        )
         if node is not None and request.chunks[0].whole:
             node = self.engine.state.node_index.first_slot[node]
         allocation = vec[i64]([] if node is None else [node, 1, 0])
         if is_repeat:
             demand.job.repeat(0)
         run = self.engine.adopt(demand.job, request, allocation, round_up(grant.start, self._cycle))
-        self._enter(grant, Tenure(demand, run, self.engine.state.holds(request, allocation)))
+        self._enter(grant, GrantState(demand, run, self.engine.state.holds(request, allocation)))
 
-    def _place_of(self, grant: Grant, demand: Demand) -> tuple[int | None, bool]:
+    def _place_of(self, grant: Grant, demand: JobDemand) -> tuple[int | None, bool]:
         """The engine's node for a task that runs, and whether it takes the whole machine.
 
         If the machine has been carved anew, that is a slot with room for it, or else all of them.
         """
-        node_index, whole = self.engine.state.node_index, demand.ask.whole_machine
+        node_index, whole = self.engine.state.node_index, demand.needs.whole_machine
         first, count = node_index.span(grant.slot)
         if count and node_index.nodes[first].name == grant.slot:
             return first, whole
         first, count = node_index.span(grant.node)
-        asked = self.lines.shape(demand.ask, whole).groups[0].per_task
+        asked = self.groups.shape(demand.needs, whole).groups[0].per_task
         need = {name: amount for name, amount in asked.items() if name in self.engine.state.resources}
         for node in range(first, first + count):
-            if count == 1 or self._stock.has(node_index.nodes[node].name, need, grant.devices):
+            if count == 1 or self._free.has(node_index.nodes[node].name, need, grant.devices):
                 return node, whole
         return (first if count else None), True
 
-    def _enter(self, grant: Grant, tenure: Tenure) -> None:
-        self.tenures[grant], self._grants[tenure.run] = tenure, grant
-        self._stock.add(grant.node, tenure.holds, grant.devices, -1)
+    def _enter(self, grant: Grant, state: GrantState) -> None:
+        self.grants[grant], self._grant_of[state.run] = state, grant
+        self._free.take(grant.node, state.holds, grant.devices)
 
     def _move_to(self, now: int) -> None:
         if now > self._now:
@@ -300,18 +336,14 @@ class Allocator:
         """The engine's time, which under a policy with a cycle is a multiple of that."""
         return self._now - self._now % (self._cycle or 1)
 
-    def _is_time_for_pass(self) -> bool:
-        if not self._cycle:
-            return True
+    def _next_cycle(self) -> int:
+        """When the next pass is due, under a policy with a cycle."""
         due = min(self._next_pass, self.engine.wake_time(), round_up(self._now, self._cycle))
-        self._next_pass = max(due, self._last_pass + self._cycle)
-        if self._now < self._next_pass:
-            return False
-        self._next_pass, self._last_pass = FOREVER, self._tick()
-        return True
+        return max(due, self._last_pass + self._cycle)
 
     def _make_pass(self) -> list[Grant]:
         """Returns the grants that it preempts."""
+        self._next_pass, self._last_pass = FOREVER, self._tick()
         for run in self.engine.schedule():
             demand = self.held_back[run] = self.demands[run.job.number]
             demand.held_back += 1
@@ -326,46 +358,49 @@ class Allocator:
         return preempted
 
     def _mark_stopping(self, run: Run) -> Grant:
-        grant = self._grants.pop(run)
-        tenure = self.tenures[grant]
-        tenure.is_stopping, self._stopping[grant] = True, tenure.demand
+        grant = self._grant_of.pop(run)
+        state = self.grants[grant]
+        state.is_stopping, self._stopping[grant] = True, state.demand
         return grant
 
     def _hand_out(self, now: int, readiness: ReadinessCheck) -> list[Grant]:
         granted = []
         for run, demand in list(self.held_back.items()):
             holds = self.engine.state.holds(run.request, run.allocation)
-            devices = self._stock.pick(holds, self._last_gpus) if demand.wanted else None
+            devices = self._free.pick(holds, self._last_gpus) if demand.wanted else None
             if devices is None or (self._stopping and not self._is_within_limits(run)):
                 continue
-            if demand.ask.chosen_gpus and (devices := self._pick_chosen(demand.ask, holds, devices)) is None:
+            if self._offers_chosen(demand.needs, holds):
+                devices = self._free.pick(holds, self._last_gpus, only=demand.needs.chosen_gpus)
+            if devices is None:
+                self._note_taken(_choice(demand.needs))
                 continue
             slot = next(iter(holds))
-            grant = Grant(run.job.number, self._stock.machine_of(slot), slot, devices, now)
+            grant = Grant(run.job.number, self._free.machine_of(slot), slot, devices, now)
             when = readiness(grant.job, grant.node, devices)
-            if when != "soon" and demand.is_put_off != (when == "later"):
-                demand.is_put_off, self._changed[grant.job] = when == "later", demand
+            if when != "soon" and demand.is_deferred != (when == "later"):
+                demand.is_deferred, self._changed[grant.job] = when == "later", demand
             if when == "now":
                 del self.held_back[run]
                 demand.held_back -= 1
                 demand.wanted -= 1
                 demand.grants += 1
                 granted.append(grant)
-                self._enter(grant, Tenure(demand, run, holds))
+                self._enter(grant, GrantState(demand, run, holds))
         return granted
 
-    def _pick_chosen(self, ask: Ask, holds: Holds, any_free: Devices) -> Devices | None:
-        chosen, count = choice = _choice(ask)
-        there = {each for slot in holds for each in self._stock.ids_on(slot, GPUS)} - set(self.withheld_gpus)
-        if len(there.intersection(chosen)) < count:
-            return any_free
-        devices = self._stock.pick(holds, self._last_gpus, chosen)
-        if devices is None and choice not in self._taken_choices:
+    def _offers_chosen(self, needs: Requirements, holds: Holds) -> bool:
+        """Whether these slots have enough of the GPUs that a job has chosen, free or not."""
+        chosen, count = _choice(needs)
+        if not chosen:
+            return False
+        there = {each for slot in holds for each in self._free.ids_on(slot, GPUS)} - set(self.withheld_gpus)
+        return len(there.intersection(chosen)) >= count
+
+    def _note_taken(self, choice: Choice) -> None:
+        if choice not in self._taken_choices:
             self._taken_choices.add(choice)
-            self._changed |= {
-                number: each for number, each in self.demands.items() if _choice(each.ask) == choice
-            }
-        return devices
+            self._changed |= {n: each for n, each in self.demands.items() if _choice(each.needs) == choice}
 
     def _is_within_limits(self, run: Run) -> bool:
         """Whether its limits still hold if the tasks that are being stopped count too."""
@@ -375,12 +410,19 @@ class Allocator:
         counters = (each.counter for each in run.group.charges if each.counter in stopping)
         return all(each.left >= stopping[each] for each in counters)
 
-    def _drop_held_back(self, demand: Demand, kept: int) -> None:
+    def _drop_held_back(self, demand: JobDemand, kept: int) -> None:
         for run in [run for run, each in self.held_back.items() if each is demand][kept:]:
             del self.held_back[run]
             self.engine.finish(run)
         demand.held_back = kept
 
 
-def _choice(ask: Ask) -> Choice:
-    return ask.chosen_gpus, ask.resources.get(GPUS, 0)
+def _waiting_job(job: int, needs: Requirements, group: JobGroup, tasks: int) -> WaitingJob:
+    return WaitingJob(str(job), needs.owner, needs.submit, group.shapes, tasks)
+
+
+def _choice(needs: Requirements) -> Choice:
+    return needs.chosen_gpus, needs.resources.get(GPUS, 0)
+
+
+from slotwise.queue.allocator import GrantState as Tenure  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -1,24 +1,49 @@
 """What the queue's jobs ask for, and the same in the engine's terms."""
 
 from dataclasses import dataclass
+from typing import Final
 
 from slotwise.engine import Engine, Job, JobGroup
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import ANY_NODE, ANYWHERE, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.queue.lifetimes import Lifetimes
+
+
+# FOLD """Which nodes a task may go to, where some have an end."""
+class NodeLifetimes:
+    """Which nodes a task may go to, where some have an end, as pilots do."""
+
+    def __init__(self, cluster: Cluster, ends: dict[str, int], now: int) -> None:
+        self.now = now
+        self.good_until: int = FOREVER
+        """Afterwards, a node has too little time left for a filter that names it."""
+        self._ends = ends
+        self._lasting = frozenset(node.name for node in cluster.nodes if node.name not in ends)
+        self._filters: dict[tuple[int, frozenset[str]], NodeFilter | None] = {}
+
+    def nodes_for(self, seconds: int, avoided: frozenset[str]) -> NodeFilter | None:
+        """Those with so much time left. None if there are none."""
+        if not self._ends:
+            return ANY_NODE
+        if (seconds, avoided) not in self._filters:
+            ends = {name: end for name, end in self._ends.items() if end - seconds >= self.now}
+            self.good_until = min([self.good_until, *(end - seconds for end in ends.values())])
+            hosts = self._lasting.union(ends) - avoided
+            self._filters[seconds, avoided] = NodeFilter(hosts=hosts) if hosts else None
+        return self._filters[seconds, avoided]
+
 
 WHOLE_MACHINE = Scope(exclusive=True)
 MOST_KEPT = 1024
-"""Lines are kept for equal jobs to come. Past so many, those without jobs are dropped."""
+"""Groups are kept for equal jobs to come. Past so many, those without jobs are dropped."""
 
 Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool, int, frozenset[str]]
 
 
 @dataclass(frozen=True)
-class Ask:
-    """One task of a job. It runs on one node or slot."""
+class Requirements:
+    """What one task of a job needs. It runs on one node or slot."""
 
     owner: Owner
     resources: dict[str, int]
@@ -36,15 +61,15 @@ class Ask:
     """It waits for these, unless too many of them are withheld."""
 
 
-class Demand:
+class JobDemand:
     """A job with tasks that wait or run."""
 
-    __slots__ = ("ask", "grants", "group", "held_back", "is_put_off", "job", "stopping", "wanted")
+    __slots__ = ("grants", "group", "held_back", "is_deferred", "job", "needs", "stopping", "wanted")
 
-    def __init__(self, ask: Ask, group: JobGroup, job: Job) -> None:
-        self.ask = ask
+    def __init__(self, needs: Requirements, group: JobGroup, job: Job) -> None:
+        self.needs = needs
         self.group = group
-        """The one for its kind of ask. An array's job is in a group of its own."""
+        """The one for its kind of requirements. An array's job is in a group of its own."""
         self.job = job
         self.wanted = 0
         self.grants = 0
@@ -52,60 +77,91 @@ class Demand:
         """Its grants that were preempted. The engine has their tasks waiting again, as in a replay."""
         self.held_back = 0
         """Its tasks that the engine has started, and that have no grant yet."""
-        self.is_put_off = False
+        self.is_deferred = False
         """Its next task has room but may not start yet, so it asks for no more."""
 
 
 class JobGroups:
-    """One engine's group for each kind of ask."""
+    """One engine's group for each kind of requirements."""
 
-    def __init__(self, cluster: Cluster, engine: Engine, lifetimes: Lifetimes) -> None:
+    def __init__(self, cluster: Cluster, engine: Engine, lifetimes: NodeLifetimes) -> None:
         self._engine = engine
         self._lifetimes = lifetimes
         self._pool_cpus = cluster.total(CPUS) if cluster.is_pool else 0
-        self._lines: dict[Kind, JobGroup] = {}
+        self._groups: dict[Kind, JobGroup] = {}
         self._jobs: dict[JobGroup, int] = {}
         """How many open jobs each has."""
         self._prune_at = MOST_KEPT
 
-    def group(self, ask: Ask) -> JobGroup:
+    def group(self, needs: Requirements) -> JobGroup:
         kind = (
-            ask.owner,
-            tuple(ask.resources.items()),
-            ask.limit,
-            ask.whole_machine,
-            ask.seconds,
-            ask.avoided,
+            needs.owner,
+            tuple(needs.resources.items()),
+            needs.limit,
+            needs.whole_machine,
+            needs.seconds,
+            needs.avoided,
         )
-        group = self._lines.get(kind)
+        group = self._groups.get(kind)
         if group is None:
-            if len(self._lines) >= self._prune_at:
+            if len(self._groups) >= self._prune_at:
                 self._prune()
-            nodes = self._lifetimes.nodes_for(FOREVER if ask.whole_machine else ask.seconds, ask.avoided)
-            shapes = [self.shape(ask, ask.whole_machine, nodes or ANY_NODE)]
-            group = (
-                JobGroup(shapes, ask.owner, []) if nodes is None else self._engine.group(shapes, ask.owner)
+            nodes = self._lifetimes.nodes_for(
+                FOREVER if needs.whole_machine else needs.seconds, needs.avoided
             )
-            self._lines[kind], self._jobs[group] = group, 0
+            shapes = [self.shape(needs, needs.whole_machine, nodes or ANY_NODE)]
+            group = (
+                JobGroup(shapes, needs.owner, [])
+                if nodes is None
+                else self._engine.group(shapes, needs.owner)
+            )
+            self._groups[kind], self._jobs[group] = group, 0
         return group
 
     def count(self, group: JobGroup, jobs: int) -> None:
         self._jobs[group] += jobs
 
-    def shape(self, ask: Ask, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
+    def shape(self, needs: Requirements, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
         """A pool has no nodes to take whole, so there a whole machine is all its cpus."""
         resources = (
-            {CPUS: 1} | ask.resources | ({CPUS: self._pool_cpus} if whole_machine and self._pool_cpus else {})
+            {CPUS: 1}
+            | needs.resources
+            | ({CPUS: self._pool_cpus} if whole_machine and self._pool_cpus else {})
         )
-        limit = FOREVER if ask.limit is None else ask.limit
+        limit = FOREVER if needs.limit is None else needs.limit
         return Shape([TaskGroup(1, resources, 1, nodes)], limit, WHOLE_MACHINE if whole_machine else ANYWHERE)
 
-    def refusal(self, ask: Ask) -> Refusal | None:
-        group = self.group(ask)
+    def refusal(self, needs: Requirements) -> Refusal | None:
+        group = self.group(needs)
         return None if self._engine.can_run(group) else self._engine.refusal(group)
 
     def _prune(self) -> None:
-        for kind, group in list(self._lines.items()):
+        for kind, group in list(self._groups.items()):
             if not self._jobs[group]:
-                del self._lines[kind], self._jobs[group]
-        self._prune_at = max(MOST_KEPT, 2 * len(self._lines))
+                del self._groups[kind], self._jobs[group]
+        self._prune_at = max(MOST_KEPT, 2 * len(self._groups))
+
+
+UNKNOWN_RUN_TIME: Final = 30
+"""Seconds that a pilot must have left for a task of which nothing is known."""
+
+
+class RunTimeEstimate:
+    """How long a job's tasks take, as far as those that have ended tell."""
+
+    __slots__ = ("longest", "usual")
+
+    def __init__(self, seconds: float) -> None:
+        self.usual = self.longest = seconds
+
+    def note(self, seconds: float, weight: float = 0.2) -> None:
+        self.usual += weight * (seconds - self.usual)
+        self.longest = max(self.longest, seconds)
+
+    def allowance(self) -> int:
+        """Never beyond what a task has taken, or a job could come to fit no pilot though all its tasks do."""
+        return int(min(1.5 * self.usual, self.longest)) + 2
+
+
+from slotwise.queue.demand import Requirements as Ask  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.queue.demand import JobDemand as Demand  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -1,11 +1,11 @@
-"""What is really free on each slot, and which devices. The engine counts preempted work as gone at once."""
+"""Devices, which are resources that have ids: which slot has which, and which are free."""
 
 from collections import Counter
 from collections.abc import Collection, Container
 from dataclasses import replace
 from typing import TypeVar
 
-from slotwise.model.cluster import Cluster, Node, Slot
+from slotwise.model.cluster import Cluster, Node, Slot, machine_of, slot_name
 from slotwise.model.resources import GPUS
 
 Holds = dict[str, dict[str, int]]
@@ -14,7 +14,9 @@ Devices = dict[str, tuple[str, ...]]
 Place = TypeVar("Place", Node, Slot)
 
 
-class Stock:
+class FreeResources:
+    """What is really free on each slot. The engine counts preempted work as gone at once."""
+
     def __init__(self, cluster: Cluster, slots: list[Node]) -> None:
         """`slots` are the engine's nodes."""
         self._free = {slot.name: Counter(slot.resources) for slot in slots}
@@ -25,21 +27,17 @@ class Stock:
         for node in cluster.nodes:
             for slot, devices in _devices_by_slot(node).items():
                 self._ids[slot], self._machines[slot] = devices, node.name
-                self.add(node.name, {}, devices, 1)
+                self.give_back(node.name, {}, devices)
 
     def machine_of(self, slot: str) -> str:
         """Also for a slot that is gone."""
-        return self._machines.get(slot) or slot.split("@", 1)[-1]
+        return self._machines.get(slot) or machine_of(slot)
 
-    def add(self, machine: str, holds: Holds, devices: Devices, sign: int) -> None:
-        """Give back if the sign is 1, or take if it is -1."""
-        for slot, amounts in holds.items():
-            free = self._free[slot]
-            for resource, amount in amounts.items():
-                free[resource] += sign * amount
-        for resource, ids in devices.items():
-            for each in ids:
-                self._spare[machine, resource, each] += sign
+    def take(self, machine: str, holds: Holds, devices: Devices) -> None:
+        self._add(machine, holds, devices, sign=-1)
+
+    def give_back(self, machine: str, holds: Holds, devices: Devices) -> None:
+        self._add(machine, holds, devices, sign=1)
 
     def ids_on(self, slot: str, resource: str) -> tuple[str, ...]:
         return self._ids[slot].get(resource, ())
@@ -69,6 +67,15 @@ class Stock:
                     devices[resource] = devices.get(resource, ()) + spare[:amount]
         return devices
 
+    def _add(self, machine: str, holds: Holds, devices: Devices, sign: int) -> None:
+        for slot, amounts in holds.items():
+            free = self._free[slot]
+            for resource, amount in amounts.items():
+                free[resource] += sign * amount
+        for resource, ids in devices.items():
+            for each in ids:
+                self._spare[machine, resource, each] += sign
+
     def _spare_ids(self, slot: str, resource: str) -> tuple[str, ...]:
         machine, listed = self._machines[slot], Counter(self._ids[slot][resource])
         spare = {each: min(times, self._spare[machine, resource, each]) for each, times in listed.items()}
@@ -82,7 +89,7 @@ def gpu_ids(node: Node) -> list[str]:
 def without_gpus(node: Node, gone: Collection[str]) -> Node:
     by_slot = _devices_by_slot(node)
     slots = tuple(
-        _without(slot, by_slot[f"{slot.name}@{node.name}"].get(GPUS, ()), gone) for slot in node.slots
+        _without(slot, by_slot[slot_name(slot.name, node.name)].get(GPUS, ()), gone) for slot in node.slots
     )
     return replace(_without(node, tuple(gpu_ids(node)), gone), slots=slots)
 
@@ -107,5 +114,10 @@ def _devices_by_slot(node: Node) -> dict[str, Devices]:
         for resource in left.keys() - devices.keys():
             count = slot.resources.get(resource, 0)
             devices[resource], left[resource] = tuple(left[resource][:count]), left[resource][count:]
-        found[f"{slot.name}@{node.name}"] = {resource: each for resource, each in devices.items() if each}
+        found[slot_name(slot.name, node.name)] = {
+            resource: each for resource, each in devices.items() if each
+        }
     return found
+
+
+from slotwise.queue.devices import FreeResources as Stock  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -16,7 +16,7 @@ from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Spec, Submit, S
 from slotwise.queue.server.configuration import checked_limits
 from slotwise.queue.server.database import Database, digest
 from slotwise.queue.server.dispatch import Dispatcher
-from slotwise.queue.server.jobs import ActiveJob, JobTable, ask_of, default_name, owner_of, state_of
+from slotwise.queue.server.jobs import ActiveJob, JobTable, default_name, owner_of, requirements_of, state_of
 from slotwise.queue.server.monitor import GpuHealth
 from slotwise.queue.server.records import DONE, WAITING, JobRecord, TaskStates
 from slotwise.queue.task_ids import Span, count_tasks
@@ -99,7 +99,7 @@ class Admission:
         draft = JobRecord(0, token, uid, user, now, b"", run_key, lines, request.held, spec=spec)
         for job in chain(spec.after, spec.after_any):
             self._table.record(job)
-        if refusal := self._dispatcher.refusal(ask_of(draft)):
+        if refusal := self._dispatcher.refusal(requirements_of(draft)):
             causes = [each for each in self._config.notices if spec.gpus and "GPU" in each]
             raise InputError(". ".join([f"the job could never run: {refusal}", *causes]))
         return draft
@@ -197,7 +197,7 @@ class Admission:
         follows_later_job = any(job >= record.id for job in chain(draft.spec.after, draft.spec.after_any))
         if record.end is not None and not follows_later_job:
             record.spec, record.environment = draft.spec, draft.environment
-            active.ask = ask_of(record)
+            active.needs = requirements_of(record)
             self._database.save_spec(record)
         elif structs.replace(record.spec, limits=b"") != structs.replace(draft.spec, limits=b""):
             self._notices.append(f"Job {record.id} keeps the options that it has.")

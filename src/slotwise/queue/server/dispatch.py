@@ -8,8 +8,9 @@ import secrets
 from typing import Final, Protocol
 
 from slotwise.model.resources import GPUS, MEMORY
-from slotwise.queue.allocator import Allocator, Ask, Grant, Readiness
+from slotwise.queue.allocator import Allocator, Grant, Readiness
 from slotwise.queue.config import Config, refusal_by_sites
+from slotwise.queue.demand import Requirements
 from slotwise.queue.devices import Devices
 from slotwise.queue.messages import (
     FAULTS,
@@ -123,18 +124,18 @@ class Dispatcher:
         self.failing: set[str] = set()
         """The nodes whose last task failed. They get no batches."""
         for seat in self._database.seats():
-            ask = table.open[seat.job].ask
-            self._add(seat, allocator.adopt(seat.job, ask, seat.slot, seat.devices, int(seat.start)))
+            needs = table.open[seat.job].needs
+            self._add(seat, allocator.adopt(seat.job, needs, seat.slot, seat.devices, int(seat.start)))
 
-    def refusal(self, ask: Ask) -> str:
+    def refusal(self, needs: Requirements) -> str:
         """Why it could never run, here or on a pilot."""
         pilots = self.config.pilots
-        if ask.whole_machine and not self.config.cluster.nodes:
+        if needs.whole_machine and not self.config.cluster.nodes:
             return "no job runs on this machine, so there is nothing to reserve"
-        if pilots is None or ask.whole_machine:
-            return self._allocator.refusal(ask)
-        is_refused_here = not self.config.cluster.nodes or self._allocator.refusal(ask)
-        return refusal_by_sites(pilots, ask.resources, ask.limit) if is_refused_here else ""
+        if pilots is None or needs.whole_machine:
+            return self._allocator.refusal(needs)
+        is_refused_here = not self.config.cluster.nodes or self._allocator.refusal(needs)
+        return refusal_by_sites(pilots, needs.resources, needs.limit) if is_refused_here else ""
 
     def is_local(self, node: str) -> bool:
         return any(each.name == node for each in self.config.cluster.nodes)

@@ -14,13 +14,11 @@ from slotwise.common.text import listed
 from slotwise.errors import InputError
 from slotwise.formats.snapshot_file import encode_snapshot
 from slotwise.model.resources import GPUS
-from slotwise.model.snapshot import WaitState
 from slotwise.queue import requests
-from slotwise.queue.allocator import Allocator, Ask
+from slotwise.queue.allocator import Allocator
 from slotwise.queue.config import Config, total_resources
 from slotwise.queue.home import Disk, Home, job_folder
 from slotwise.queue.machine import identify
-from slotwise.queue.picture import picture
 from slotwise.queue.requests import Change, Changed, Listing, Load, Target, Wait
 from slotwise.queue.runner.processes import boot_id
 from slotwise.queue.server.admission import Admission, check_spans
@@ -256,18 +254,15 @@ class RequestHandler:
     def _snapshot(self, uid: int) -> bytes:
         jobs, grants = self.table.open, self.dispatcher.grants
         labels = {grant: jobs[seat.job].label(seat.current().task) for grant, seat in grants.items()}
-        apart: list[tuple[int, Ask, int, WaitState, str]] = [
-            (
-                job,
-                active.ask,
-                waiting,
-                "held" if active.record.held else "dependent",
-                self._listings.reason(active),
-            )
-            for job, active in jobs.items()
-            if (waiting := active.states.counts[WAITING]) and not active.ready()
-        ]
-        snapshot = picture(self.allocator, int(self.table.now), owner_of(uid), labels, apart)
+        snapshot = self.allocator.snapshot(int(self.table.now), owner_of(uid), labels)
+        for job, active in jobs.items():
+            if active.states.counts[WAITING] and not active.ready():
+                # None is `never_eligible`: a job whose dependency has failed is cancelled at once
+                blocked = self.allocator.waiting_job(job, active.needs, active.states.counts[WAITING])
+                blocked.state = "held" if active.record.held else "dependent"
+                blocked.reason = self._listings.reason(active)
+                blocked.after = tuple(map(str, self.table.dependencies.awaited_by(job)))
+                snapshot.waiting.append(blocked)
         self.monitor.add_to(snapshot)
         self.pool.add_to(snapshot)
         return encode_snapshot(snapshot)
@@ -316,7 +311,7 @@ class Listings:
             return "is being cancelled" if any(seat.cancelled for seat in active.seats.values()) else ""
         if not active.ready():
             return active.obstacle
-        if refusal := self._dispatcher.refusal(active.ask):
+        if refusal := self._dispatcher.refusal(active.needs):
             return f"cannot run: {refusal}"
         return self._dispatcher.monitor.reason(active) or self._pool.obstacle(active.record.id)
 

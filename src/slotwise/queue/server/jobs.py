@@ -12,23 +12,22 @@ from slotwise.common.dependencies import Dependencies
 from slotwise.errors import InputError
 from slotwise.model.job import Owner
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.queue.allocator import Allocator, Ask
+from slotwise.queue.allocator import Allocator
+from slotwise.queue.demand import Requirements
 from slotwise.queue.requests import JobState
 from slotwise.queue.server.configuration import InheritedLimits
 from slotwise.queue.server.database import Database
-from slotwise.queue.server.records import (
-    CANCELLED,
-    DISPATCHED,
-    DONE,
-    FAILED,
-    SKIPPED,
-    UNKNOWN_RUN_TIME,
-    WAITING,
-    JobRecord,
-    RunTimeEstimate,
-    SeatRecord,
-    TaskStates,
-)
+from slotwise.queue.server.records import CANCELLED
+from slotwise.queue.server.records import DISPATCHED
+from slotwise.queue.server.records import DONE
+from slotwise.queue.server.records import FAILED
+from slotwise.queue.server.records import SKIPPED
+from slotwise.queue.demand import UNKNOWN_RUN_TIME
+from slotwise.queue.server.records import WAITING
+from slotwise.queue.server.records import JobRecord
+from slotwise.queue.demand import RunTimeEstimate
+from slotwise.queue.server.records import SeatRecord
+from slotwise.queue.server.records import TaskStates
 from slotwise.queue.task_ids import Span, TaskIds
 
 _ONE_TASK: Final = TaskIds([])
@@ -38,9 +37,9 @@ class ActiveJob:
     """A job as the server holds it in memory: its record, its tasks' states, and what they have used."""
 
     __slots__ = (
-        "ask",
         "ids",
         "last_end",
+        "needs",
         "obstacle",
         "recent_memory",
         "record",
@@ -53,7 +52,7 @@ class ActiveJob:
         self.record: Final = record
         self.states: Final = states
         self.ids: Final = TaskIds(record.spec.array) if record.spec.array else _ONE_TASK
-        self.ask = ask_of(record)
+        self.needs = requirements_of(record)
         self.seats: Final[dict[int, SeatRecord]] = {}
         self.run_time: RunTimeEstimate | None = None
         self.obstacle = ""
@@ -67,15 +66,15 @@ class ActiveJob:
         """A task that its pilot's end cut short says only that tasks take longer than that."""
         if was_cut_short:
             seconds *= 1.25
-            if seconds <= self.ask.seconds:
+            if seconds <= self.needs.seconds:
                 return
         if self.run_time is None:
             self.run_time = RunTimeEstimate(seconds)
         left = self.states.counts[WAITING] + self.states.counts[DISPATCHED]
         self.run_time.note(seconds, max(0.2, 1 / left) if was_cut_short else 0.2)
-        allowance, known = self.run_time.allowance(), self.ask.seconds
-        if self.ask.limit is None and (was_cut_short or not 0.7 * known <= allowance <= 1.1 * known):
-            self.ask = replace(self.ask, seconds=allowance)
+        allowance, known = self.run_time.allowance(), self.needs.seconds
+        if self.needs.limit is None and (was_cut_short or not 0.7 * known <= allowance <= 1.1 * known):
+            self.needs = replace(self.needs, seconds=allowance)
 
     def ready(self) -> int:
         """How many tasks wait for resources alone."""
@@ -121,7 +120,7 @@ class JobTable:
             self._register(active)
             if active.record.dependent:
                 self._add_dependencies(active)
-            allocator.want(active.record.id, active.ask, active.ready())
+            allocator.want(active.record.id, active.needs, active.ready())
         self._changed.clear()  # nothing has changed, and a full disk must not keep the queue from opening
 
     def record(self, job: int) -> JobRecord:
@@ -189,7 +188,7 @@ class JobTable:
         while self._changed:
             job, active = self._changed.popitem()
             active.update_counts()
-            self._allocator.want(job, active.ask, active.ready())
+            self._allocator.want(job, active.needs, active.ready())
             if active.is_over() and job in self.open:
                 self._close(active)
             self.database.save_job(active.record, active.states)
@@ -281,7 +280,7 @@ def owner_of(uid: int) -> Owner:
     return Owner(account.pw_name, _group(account.pw_gid), other_groups=others)
 
 
-def ask_of(job: JobRecord) -> Ask:
+def requirements_of(job: JobRecord) -> Requirements:
     spec = job.spec
     amounts = {CPUS: spec.cpus, MEMORY: spec.memory, GPUS: spec.gpus, **spec.resources}
     owner = owner_of(job.uid)
@@ -289,7 +288,7 @@ def ask_of(job: JobRecord) -> Ask:
         owner = replace(owner, account=spec.account, job_class=spec.job_class)
     resources = {name: amount for name, amount in amounts.items() if amount}
     seconds, is_array = spec.limit or UNKNOWN_RUN_TIME, bool(spec.array)
-    return Ask(
+    return Requirements(
         *(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds),
         chosen_gpus=spec.chosen_gpus,
     )

@@ -2,20 +2,21 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cache
 from typing import Final
 
 from slotwise.common.system import physical_memory
+from slotwise.model.cluster import Node, slot_name
 from slotwise.model.resources import GPUS, MEMORY
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.snapshot import Hidden, Snapshot
 from slotwise.queue.allocator import Allocator, Grant, Readiness
-from slotwise.queue.devices import Devices, gpu_ids
+from slotwise.queue.devices import Devices, gpu_ids, without_gpus
 from slotwise.queue.machine import GpuUse, identify, list_cards, read_gpu_use, visible_entries
 from slotwise.queue.messages import Ended, Stop, Usage
-from slotwise.queue.picture import add_unbooked
 from slotwise.queue.runner import processes
 from slotwise.queue.runner.processes import available_memory
 from slotwise.queue.server.dispatch import Dispatcher, Runner
@@ -80,7 +81,7 @@ class MachineMonitor:
     def add_to(self, snapshot: Snapshot) -> None:
         self.gpus.look_now()
         for machine in self._dispatcher.config.cluster.nodes[:1]:
-            add_unbooked(snapshot, machine, self.memory.excess(), self.gpus.idle_and_closed())
+            add_unaccounted(snapshot, machine, self.memory.excess(), self.gpus.idle_and_closed())
         snapshot.notices += self.gpus.notices()
         for job in snapshot.waiting:
             if job.state == "idle" and (obstacle := self._obstacle(int(job.id))):
@@ -359,6 +360,25 @@ class GpuHealth:
 
     def _is_work_waiting(self) -> bool:
         return any(active.ready() for active in self._table.gpu_jobs.values())
+
+
+def add_unaccounted(snapshot: Snapshot, machine: Node, memory: int, idle_gpus: Collection[str]) -> None:
+    """Notes the memory in use beyond what jobs stated, and the idle cards that get no task, slot by slot."""
+    usable = without_gpus(machine, idle_gpus)
+    slots = {
+        slot_name(a.name, machine.name): (a, b) for a, b in zip(machine.slots, usable.slots, strict=True)
+    }
+    left, spare = memory, 0
+    for name, (whole, rest) in slots.items() if slots else [(machine.name, (machine, usable))]:
+        held = sum((Counter(job.holds.get(name, {})) for job in snapshot.running), Counter[str]())
+        free = Counter(whole.resources) - held
+        gpus = whole.resources.get(GPUS, 0) - rest.resources.get(GPUS, 0)
+        if taken := +Counter({MEMORY: min(left, free[MEMORY]), GPUS: gpus}):
+            snapshot.unexplained[name] = dict(taken)
+        left, spare = left - taken[MEMORY], spare + free[MEMORY]
+    if memory and spare - memory < machine.resources.get(MEMORY, 0) // 10:
+        text = "Running jobs leave little memory, so even a job that states none may have to wait."
+        snapshot.hidden.append(Hidden(text, frozenset([machine.name])))
 
 
 def _margin(megabytes: int) -> int:

@@ -15,6 +15,7 @@ from msgspec import structs
 from slotwise import __version__
 from slotwise.common.secrets import withheld
 from slotwise.common.text import listed
+from slotwise.engine import LimitCounter
 from slotwise.formats.settings.pilots import PilotSettings, Site, site_mark
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, FOREVER
@@ -172,21 +173,23 @@ class PilotPool:
         )
         classes = {each.name: each.max_processes for each in self._dispatcher.config.cluster.sharing.classes}
         alike: dict[object, list[tuple[ActiveJob, int]]] = {}
-        taken: Counter[int] = Counter()
+        taken: Counter[LimitCounter] = Counter()
         for active in islice(ready, _MOST_JOBS_REPORTED):
-            ask = active.ask
-            caps = filter(None, (ask.max_running, classes.get(ask.owner.job_class)))
+            needs = active.needs
+            caps = filter(None, (needs.max_running, classes.get(needs.owner.job_class)))
             wanted = min([active.ready(), *(cap - len(active.seats) for cap in caps)])
             tasks = self._allocator.within_limits(active.record.id, wanted, taken)
             if tasks > 0:
-                alike.setdefault((*ask.resources.items(), ask.seconds, ask.limit), []).append((active, tasks))
+                alike.setdefault((*needs.resources.items(), needs.seconds, needs.limit), []).append(
+                    (active, tasks)
+                )
         return [_demand_of(each) for each in alike.values()]
 
     def _joined(self, runner: Runner) -> JoinedPilot:
         pilot = self.pilots[runner]
         free = Counter(pilot.resources)
         for seat in runner.seats.values():
-            free.subtract(self._table.open[seat.job].ask.resources)
+            free.subtract(self._table.open[seat.job].needs.resources)
         return JoinedPilot(
             pilot.tag,
             pilot.host,
@@ -339,11 +342,11 @@ def _with_pilots(cluster: Cluster, pilots: list[Node]) -> Cluster:
 
 
 def _demand_of(jobs: list[tuple[ActiveJob, int]]) -> TaskDemand:
-    ask = jobs[0][0].ask
+    needs = jobs[0][0].needs
     timed = [(active.run_time.usual, tasks) for active, tasks in jobs if active.run_time]
     usual = sum(seconds * tasks for seconds, tasks in timed) / sum(n for _, n in timed) if timed else None
     named = tuple(active.record.id for active, _ in jobs[:_MOST_JOBS_NAMED])
     total = sum(tasks for _, tasks in jobs)
     return TaskDemand(
-        {CPUS: 1} | ask.resources, total, ask.seconds, usual, named, is_limit=ask.limit is not None
+        {CPUS: 1} | needs.resources, total, needs.seconds, usual, named, is_limit=needs.limit is not None
     )

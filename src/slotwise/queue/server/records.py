@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct, field, msgpack
 
+from slotwise.queue.demand import UNKNOWN_RUN_TIME, RunTimeEstimate
 from slotwise.queue.messages import Began, Task
 from slotwise.queue.requests import Attempt, Delivery, Spec
 
@@ -17,8 +18,6 @@ SKIPPED: Final = 5
 """Cancelled because an earlier job did not succeed."""
 CHUNK: Final = 512
 """So many are stored together."""
-UNKNOWN_RUN_TIME: Final = 30
-"""Seconds that a pilot must have left for a task of which nothing is known."""
 
 
 class JobRecord(Struct, gc=False):
@@ -137,23 +136,6 @@ class TaskStates:
         self._changed.update(range(first // CHUNK, last // CHUNK + 1))
 
 
-class RunTimeEstimate:
-    """How long a job's tasks take, as far as those that have ended tell."""
-
-    __slots__ = ("longest", "usual")
-
-    def __init__(self, seconds: float) -> None:
-        self.usual = self.longest = seconds
-
-    def note(self, seconds: float, weight: float = 0.2) -> None:
-        self.usual += weight * (seconds - self.usual)
-        self.longest = max(self.longest, seconds)
-
-    def allowance(self) -> int:
-        """Never beyond what a task has taken, or a job could come to fit no pilot though all its tasks do."""
-        return int(min(1.5 * self.usual, self.longest)) + 2
-
-
 class SeatRecord(Struct, omit_defaults=True):
     """A seat that a runner has been given, or is about to be."""
 
@@ -210,3 +192,7 @@ def keep_newest(table: dict[Any, Any], most: int) -> None:
     """Bounds a table of things that the server can afford to forget."""
     while len(table) > most:
         del table[next(iter(table))]
+
+
+from slotwise.queue.demand import UNKNOWN_RUN_TIME as UNKNOWN_RUN_TIME  # noqa  # isort: skip  # fmt: skip  # MOVED
+from slotwise.queue.demand import RunTimeEstimate as RunTimeEstimate  # noqa  # isort: skip  # fmt: skip  # MOVED

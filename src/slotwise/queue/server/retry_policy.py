@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
 from slotwise.model.resources import CPUS
-from slotwise.queue.demand import Ask
+from slotwise.queue.demand import Requirements
 from slotwise.queue.messages import FAULTS, Ended, Outcome
 from slotwise.queue.requests import Spec
 from slotwise.queue.server.jobs import ActiveJob, JobTable
@@ -70,9 +70,9 @@ class Worker(NamedTuple):
     resources: dict[str, int]
     end: float
 
-    def could_hold(self, ask: Ask, now: float) -> bool:
-        has_room = all(self.resources.get(name, 0) >= amount for name, amount in ask.resources.items())
-        return has_room and now + ask.seconds <= self.end
+    def could_hold(self, needs: Requirements, now: float) -> bool:
+        has_room = all(self.resources.get(name, 0) >= amount for name, amount in needs.resources.items())
+        return has_room and now + needs.seconds <= self.end
 
 
 @dataclass(slots=True)
@@ -102,8 +102,8 @@ class RetryPlacement:
         self.wake_time = None
         for job in (self._restricted | waiting.keys()) & table.open.keys():
             active = table.open[job]
-            if (avoided := self._avoided(active, waiting.get(job, {}), workers)) != active.ask.avoided:
-                active.ask = replace(active.ask, avoided=avoided)
+            if (avoided := self._avoided(active, waiting.get(job, {}), workers)) != active.needs.avoided:
+                active.needs = replace(active.needs, avoided=avoided)
                 table.mark_changed(active)
         self._restricted = set(waiting)
         return {
@@ -130,11 +130,11 @@ class RetryPlacement:
     ) -> frozenset[str]:
         """The nodes of each host that the job's other waiting tasks could not fill."""
         now = self._table.now
-        able = [each for each in workers if each.could_hold(active.ask, now)]
+        able = [each for each in workers if each.could_hold(active.needs, now)]
         retries = Counter(each.host for each in failures.values())
         hosts = set()
         for host, count in retries.items():
-            seats = sum(w.resources[CPUS] for w in able if w.host == host) // active.ask.resources.get(
+            seats = sum(w.resources[CPUS] for w in able if w.host == host) // active.needs.resources.get(
                 CPUS, 1
             )
             until = (

@@ -3,16 +3,18 @@
 import pytest
 
 import slotwise
+from slotwise.formats.snapshot_file import decode_snapshot
 from slotwise.model.cluster import Cluster, Node, Slot
 from slotwise.model.job import Owner
-from slotwise.queue.allocator import Ask
-from slotwise.queue.picture import add_unbooked, picture
+from slotwise.queue import requests
+from slotwise.queue.server.monitor import add_unaccounted
 from tests.queue.allocating import NOON, Server, box, ducc_box
+from tests.queue.test_pilot_pool import World
 
 
-def taken(server, apart=()):
+def taken(server):
     labels = {grant: f"{grant.job}_{n}" for n, grant in enumerate(server.running)}
-    return picture(server.allocator, server.now, Owner("ann"), labels, list(apart))
+    return server.allocator.snapshot(server.now, Owner("ann"), labels)
 
 
 def texts(answer):
@@ -36,13 +38,13 @@ def test_the_views_see_a_plan_and_the_hole_before_it():
 
 
 @pytest.mark.parametrize("is_carved", [False, True])
-def test_what_is_in_use_beyond_the_books_takes_only_that_much_of_the_machine(is_carved):
+def test_what_is_in_use_beyond_what_is_allocated_takes_only_that_much_of_the_machine(is_carved):
     has = {"cpus": 4, "memory": 1000, "gpus": 4}
     machine = Node("box", has, slots=(Slot("slot1", has, partitionable=True),) * is_carved)
 
     def when(in_use, **asked):
         snapshot = taken(Server(Cluster((machine,))))
-        add_unbooked(snapshot, machine, in_use, ["0"])
+        add_unaccounted(snapshot, machine, in_use, ["0"])
         return slotwise.when(snapshot, **asked)
 
     fitting, tight = when(400, gpus=3, memory=600), when(1200)
@@ -84,17 +86,25 @@ def test_classes_go_by_tier_and_then_by_weight():
     assert not slotwise.when(snapshot, time=60, job_class="reserve").certain
 
 
-def test_why_names_a_cap_a_hold_a_dependency_and_a_refusal():
+def test_why_names_a_cap_and_a_refusal():
     server = Server(box(cpus=4))
     capped, impossible = server.submit(10, cap=1, limit=60), server.submit(gpus=1)
     server.schedule()
-    ask = Ask(Owner("ann"), {"cpus": 1}, None, NOON, False)
-    snapshot = taken(server, [(7, ask, 1, "held", ""), (8, ask, 1, "dependent", "afterok:7")])
-    snapshot.waiting[-1].after = ("7",)
+    snapshot = taken(server)
     assert texts(slotwise.why(capped, snapshot)) == [
         "Its array already runs as many tasks as it may: at its cap."
     ]
     assert slotwise.why(capped, snapshot).start is None
     assert slotwise.why(impossible, snapshot).never
-    assert slotwise.why(7, snapshot).reasons[0].fix == "Release it: slotwise release 7"
-    assert texts(slotwise.why(8, snapshot)) == ["It waits for other jobs (afterok:7). Job 7 waits too."]
+
+
+def test_why_names_a_hold_and_every_job_that_is_waited_for(tmp_path):
+    world = World(tmp_path, "[local]\ncpus = 1\n")
+    held = [world.submit(held=True) for _ in range(7)]
+    one, many = world.submit(after=[1]), world.submit(after=held[:3], after_any=held[3:])
+    snapshot = decode_snapshot(world.ask(requests.TakeSnapshot()))
+    world.store.close()
+    assert slotwise.why(1, snapshot).reasons[0].fix == "Release it: slotwise release 1"
+    assert texts(slotwise.why(one, snapshot)) == ["It waits for other jobs (after job 1). Job 1 waits too."]
+    (last,) = (job for job in snapshot.waiting if job.id == str(many))
+    assert (last.reason, last.after) == ("after job 1, 2, 3, 4, 5 and 2 more", tuple("1234567"))
