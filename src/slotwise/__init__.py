@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     from slotwise.api.pilots import Pilots, simulate_pilots
     from slotwise.api.queue import Queue
     from slotwise.api.replays import compare, convert, read, replay, stats, tune
-    from slotwise.api.showbf import showbf
-    from slotwise.api.when import when
-    from slotwise.api.why import why
+    from slotwise.api.advice import showbf
+    from slotwise.api.advice import when
+    from slotwise.api.advice import why
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
     from slotwise.inputs.slots import Slots
@@ -97,14 +97,14 @@ _HOMES = {
     "glue": "api.glue",
     "read": "api.replays",
     "replay": "api.replays",
-    "showbf": "api.showbf",
+    "showbf": "api.advice",
     "simulate_pilots": "api.pilot_simulation",
     "slots": "api.configs",
     "snapshot": "sources",
     "stats": "api.replays",
     "tune": "api.replays",
-    "when": "api.when",
-    "why": "api.why",
+    "when": "api.advice",
+    "why": "api.advice",
 }
 
 if not TYPE_CHECKING:  # a type checker that saw these would accept any misspelt name

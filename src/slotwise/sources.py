@@ -161,3 +161,12 @@ def _is_saved(source: object) -> bool:
     from slotwise.formats.snapshot_file import is_snapshot
 
     return is_snapshot(Path(source))
+
+
+def job_defaults(source: object, taken: Snapshot) -> tuple[int | None, int]:
+    """The time limit and memory that the source gives a job which states none, if it can be asked."""
+    if not taken.traits.has_job_defaults or is_file(source) or isinstance(source, Snapshot):
+        return None, 0
+    from slotwise.queue.client.snapshot import job_defaults
+
+    return job_defaults()

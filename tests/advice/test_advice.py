@@ -4,9 +4,9 @@ from datetime import UTC
 import pytest
 
 import slotwise
-from slotwise.advice.outlook import EVERYONE, Outlook
+from slotwise.advice.outlook import ANY_OWNER, Outlook
 from slotwise.advice.windows import WindowQuery, windows
-from slotwise.advice.windows_by_node import offers
+from slotwise.advice.node_offers import offers
 from slotwise.engine import estimated_starts, forecast, next_pass
 from slotwise.formats.snapshot_file import write_snapshot
 from slotwise.model.cluster import Admission, Cluster, Node, Partition, Slot
@@ -109,7 +109,7 @@ def test_reservations_admit_by_identity_or_by_length():
     access = Access(users=frozenset(["bob"]), max_time=HOUR)
     snapshot = empty(reservations=(Reservation("debug", frozenset(["n1"]), access=access),))
     assert sizes(snapshot) == [(24, HOUR), (16, None)]
-    assert sizes(snapshot, owner=BOB) == sizes(snapshot, owner=EVERYONE) == [(24, None)]
+    assert sizes(snapshot, owner=BOB) == sizes(snapshot, owner=ANY_OWNER) == [(24, None)]
 
 
 def test_a_reservation_that_must_be_named():

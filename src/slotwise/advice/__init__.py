@@ -1,1 +1,1 @@
-"""What can be said from a snapshot: windows, starts, reasons and GLUE."""
+"""Advice from a snapshot: backfill windows, when a new job would start, and why one waits."""

@@ -1,10 +1,9 @@
-"""A snapshot as the engine sees it. Windows, `when` and `why` all ask an outlook."""
+"""A snapshot on the engine's timeline, in the three forms that windows, `when` and `why` read."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Final
-
 from slotwise.common.system import no_garbage_collection
 from slotwise.engine import ClusterState, Forecast, Uncertainty, promised
 from slotwise.model.classes import ANYONE
@@ -13,7 +12,7 @@ from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Hidden, Snapshot
 
-EVERYONE: Final = Owner(ANYONE)
+ANY_OWNER: Final = Owner(ANYONE)
 """Maui's [ALL]: enters reservations that list users, groups or accounts, and is held to no one's limits."""
 _UNCERTAINTIES: Final[dict[Uncertainty, str]] = {
     "depth": "So many jobs are ahead that the scheduler's next pass may stop before a new one.",
@@ -66,3 +65,4 @@ class Outlook:
 def date_of(snapshot: Snapshot, time: int) -> datetime:
     """For people to read: by their own clock on a live cluster, and otherwise by the cluster's."""
     return datetime.fromtimestamp(time, None if snapshot.traits.is_live else snapshot.cluster.timezone or UTC)
+from slotwise.advice.outlook import Outlook as Outlook  # noqa  # isort: skip  # fmt: skip  # MOVED

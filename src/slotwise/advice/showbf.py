@@ -1,14 +1,27 @@
 """The answer of `showbf`: what would start now, in all and node by node, with all that qualifies it."""
 
+import re
 import shlex
-from dataclasses import asdict
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple, get_args
 
+from slotwise.common.quantities import parse_maui_duration, parse_size
+from slotwise.errors import InputError
+from slotwise.model.classes import ANYONE
+from slotwise.model.job import Comparison, Operator
+from slotwise.model.resources import LARGEST_AMOUNT, MEMORY
 from slotwise.advice.outlook import Outlook
-from slotwise.advice.pilot_outlook import pilot_notices, with_ends_reserved
-from slotwise.advice.when_changes import clock
-from slotwise.advice.windows import Survey, Window, WindowQuery, partitions_for, windows
+from slotwise.advice.pilots import pilot_notices
+from slotwise.advice.pilots import with_ends_reserved
+from slotwise.advice.changes import clock
+from slotwise.advice.windows import PartitionWindows
+from slotwise.advice.windows import Window
+from slotwise.advice.windows import WindowQuery
+from slotwise.advice.windows import partitions_for
+from slotwise.advice.windows import windows
 from slotwise.common.refusals import rule_words
 from slotwise.engine import barring_rule
 from slotwise.model.job import Owner
@@ -16,12 +29,17 @@ from slotwise.model.resources import FOREVER
 from slotwise.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from slotwise.advice.windows_by_node import NodeOffer
+    from slotwise.advice.node_offers import NodeOffer
 
 MINUTE: Final = 60
+EVERYONE: Final = "[ALL]"
+EVERY_PARTITION: Final = "ALL"
+_SIGNS: Final[dict[str, Operator]] = {"": ">=", "=": "==", **{sign: sign for sign in get_args(Operator)}}
 
 
 class Backfill:
+    """The windows in which a job would start now, and what each node adds to them."""
+
     def __init__(
         self, snapshot: Snapshot, query: WindowQuery, heading: str, notices: list[str], age: int | None
     ) -> None:
@@ -68,7 +86,7 @@ class Backfill:
         ]
 
     def offers(self, query: WindowQuery) -> "list[NodeOffer]":
-        from slotwise.advice.windows_by_node import offers
+        from slotwise.advice.node_offers import offers
 
         return offers(self.outlook, query)
 
@@ -140,7 +158,7 @@ class Backfill:
         if not self.outlook.state.scheduler.limits.has_any:
             return []
         query = self.query
-        surveys = (Survey(self.outlook, query, each) for each in partitions_for(self.outlook, query))
+        surveys = (PartitionWindows(self.outlook, query, each) for each in partitions_for(self.outlook, query))
         return [each.broken_limit(max(1, query.min_cpus), max(1, query.min_seconds)) for each in surveys]
 
     def _widest_slot(self) -> list[str]:
@@ -160,3 +178,106 @@ class Backfill:
             rule = barring_rule(each, self.owner)
             rules += [f"Partition {each.name} {rule_words(rule)}."] if rule else []
         return rules
+
+
+class Identity(NamedTuple):
+    """On whose behalf it is asked. What is None is the caller's."""
+
+    everyone: bool
+    user: str | None
+    group: str | None
+    account: str | None
+    job_class: str | None
+    qos: str | None
+
+
+def parse_query(
+    duration: int | str,
+    nodes: int,
+    cpus: int,
+    features: str | Iterable[str],
+    node_memory: int | str | None,
+    memory_per_cpu: int | str,
+    memory: int | str,
+    gpus: int,
+) -> WindowQuery:
+    """From the terms of Maui's `showbf`."""
+    query = WindowQuery(
+        features=_features(features),
+        comparisons=() if node_memory is None else (_comparison(str(node_memory)),),
+        memory_per_cpu=_parsed("-M", parse_size, memory_per_cpu),
+        memory_per_node=_parsed("--memory", parse_size, memory),
+        gpus_per_node=_parsed("--gpus", _count, gpus),
+        min_seconds=_parsed("-d", parse_maui_duration, duration),
+        min_nodes=_parsed("-n", _count, nodes),
+        min_cpus=_parsed("-r", _count, cpus),
+    )
+    if query.memory_per_cpu and query.memory_per_node:
+        raise InputError("give memory for each processor (-M) or for each node (--memory), not both")
+    return query
+
+
+def answer(
+    snapshot: Snapshot, query: WindowQuery, identity: Identity, partition: str | None, is_saved: bool
+) -> Backfill:
+    everyone, user, group, account, job_class, qos = identity
+    if snapshot.traits.classes_are_partitions and job_class:
+        if partition not in (None, job_class):
+            raise InputError(f"on Slurm a class is a partition, so {job_class} and {partition} contradict")
+        partition, job_class = job_class, None
+    owner = _identity(snapshot.caller, everyone, user, group)
+    owner = replace(owner, account=account or owner.account, job_class=job_class or owner.job_class)
+    owner, notices = _with_qos(snapshot, owner, qos)
+    heading, name = _partition(snapshot, partition)
+    age = int(time.time()) - snapshot.time if is_saved else None
+    return Backfill(snapshot, replace(query, owner=owner, partition=name), heading, notices, age)
+
+
+def _parsed(flag: str, parse: Callable[[str], int], value: int | str) -> int:
+    try:
+        return parse(str(value))
+    except ValueError as error:
+        raise InputError(f"{flag}: {error}") from None
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= LARGEST_AMOUNT):
+        raise ValueError(f"{text!r} is not a count from 0 to {LARGEST_AMOUNT:,}")
+    return int(text)
+
+
+def _features(given: str | Iterable[str]) -> frozenset[str]:
+    return frozenset(re.findall(r"[^\s:,&\[\]]+", given) if isinstance(given, str) else given)
+
+
+def _comparison(text: str) -> Comparison:
+    size = text.lstrip("<=>! ")
+    sign = text.removesuffix(size).strip()
+    if sign not in _SIGNS:
+        raise InputError(f"-m: {sign!r} is not a comparison; write it like 4096, '>=4G' or =4096")
+    return Comparison(MEMORY, _SIGNS[sign], _parsed("-m", parse_size, size))
+
+
+def _identity(caller: Owner, everyone: bool, user: str | None, group: str | None) -> Owner:
+    """As in Maui, another user keeps the caller's group, and nothing else of the caller's."""
+    owner = Owner(ANYONE, ANYONE) if everyone or user == EVERYONE else caller
+    if user and user not in (owner.user, EVERYONE):
+        owner = Owner(user, owner.group)
+    return replace(owner, group=group) if group else owner
+
+
+def _with_qos(snapshot: Snapshot, owner: Owner, qos: str | None) -> tuple[Owner, list[str]]:
+    access = snapshot.qos_access.get(qos or "")
+    if access and not access.admits(owner, limit=1):
+        return owner, [f"{owner.user} may not use the QOS {qos}, so the answer is without it."]
+    return replace(owner, qos=qos or owner.qos), []
+
+
+def _partition(snapshot: Snapshot, asked: str | None) -> tuple[str, str]:
+    """Its name for people and for the query. A cluster without partitions has Maui's DEFAULT."""
+    known = {each.name: each.name for each in snapshot.cluster.partitions} or {"DEFAULT": ""}
+    if asked in known:
+        return asked, known[asked]
+    if not asked or asked.upper() == EVERY_PARTITION:
+        return "", ""
+    raise InputError(f"there is no partition {asked!r}; the cluster has {', '.join(known)}")

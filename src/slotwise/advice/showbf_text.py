@@ -5,17 +5,16 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Final
 
+from slotwise.model.cluster import machine_of
 from slotwise.advice.outlook import date_of
-from slotwise.advice.showbf import Backfill
+from slotwise.advice.showbf import EVERY_PARTITION, EVERYONE, Backfill
 from slotwise.advice.windows import Window
 from slotwise.model.classes import ANYONE
 from slotwise.model.resources import GPUS
 
 if TYPE_CHECKING:
-    from slotwise.advice.windows_by_node import NodeOffer
+    from slotwise.advice.node_offers import NodeOffer
 
-EVERYONE: Final = "[ALL]"
-EVERY_PARTITION: Final = "ALL"
 UNCERTAIN: Final = " (uncertain)"
 
 _INFINITY: Final = 100 * 86_400
@@ -97,7 +96,7 @@ def _reasons(answer: Backfill) -> Iterator[str]:
         if elsewhere.cause == "busy" or node.cause in ("busy", "down"):
             reason = f"is unavailable (state '{states.get(node.name, 'Busy')}')"
         elif node.cause == "partition":
-            names = {node.name, node.name.partition("@")[2]}
+            names = {node.name, machine_of(node.name)}
             homes = ",".join(each.name for each in cluster.partitions if not names.isdisjoint(each.nodes))
             reason = f"is unavailable (partition '{homes or '[NONE]'}')"
         else:

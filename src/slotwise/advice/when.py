@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from slotwise.advice.outlook import EVERYONE, Outlook
+from slotwise.advice.outlook import ANY_OWNER, Outlook
 from slotwise.advice.pilot_outlook import lasting, pilot_reasons
 from slotwise.advice.when_changes import Change, changes
 from slotwise.advice.why_reasons import Reason, endless, obstacles, refusals
@@ -100,7 +100,7 @@ def _by_main_scheduler(outlook: Outlook, shapes: list[Shape], owner: Owner, answ
 def _has_idle_room(outlook: Outlook, shapes: list[Shape]) -> bool:
     """Whatever its owner's limits."""
     unplanned = outlook.unplanned
-    return bool(unplanned.nodes_now(unplanned.group(shapes, EVERYONE), 0, set()))
+    return bool(unplanned.nodes_now(unplanned.group(shapes, ANY_OWNER), 0, set()))
 
 
 def _has_room_then(outlook: Outlook, shapes: list[Shape], owner: Owner) -> bool:

@@ -19,7 +19,7 @@ from slotwise.model.snapshot import Hidden
 @dataclass(frozen=True)
 class WindowQuery:
     owner: Owner | None = None
-    """With its class and QOS. None is the snapshot's caller; see also `outlook.EVERYONE`."""
+    """With its class and QOS. None is the snapshot's caller; see also `outlook.ANY_OWNER`."""
     partition: str = ""
     """Empty is each partition."""
     features: frozenset[str] = frozenset()
@@ -60,7 +60,7 @@ class Window:
 
 def windows(outlook: Outlook, query: WindowQuery) -> list[Window]:
     """Partition by partition, the widest and shortest first. Each includes the nodes of those after it."""
-    surveys = [Survey(outlook, query, each) for each in partitions_for(outlook, query)]
+    surveys = [PartitionWindows(outlook, query, each) for each in partitions_for(outlook, query)]
     return [window for survey in surveys for window in survey.windows()]
 
 
@@ -70,7 +70,7 @@ def partitions_for(outlook: Outlook, query: WindowQuery) -> list[Partition]:
     return [each for each in every if query.partition in ("", each.name)]
 
 
-class Survey:
+class PartitionWindows:
     """One partition's holes, cut down to what its rules and the identity's limits allow."""
 
     def __init__(self, outlook: Outlook, query: WindowQuery, partition: Partition) -> None:
@@ -176,3 +176,6 @@ def _undominated(found: list[tuple[Hole, str]]) -> list[tuple[Hole, str]]:
         if not kept or (hole.cpus, hole.gpus) > (kept[-1][0].cpus, kept[-1][0].gpus):
             kept.append((hole, limit))
     return kept[::-1]
+
+
+from slotwise.advice.windows import PartitionWindows as Survey  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -1,11 +1,11 @@
-"""`slotwise.when`"""
+"""The job that `when` is asked about: from a user's arguments to its shapes and its owner."""
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from slotwise.advice import when as view
 from slotwise.advice.outlook import Outlook
+from slotwise.advice.when import When, when
 from slotwise.common.arguments import number, parsed
 from slotwise.common.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.common.quantities import parse_duration, parse_size
@@ -13,33 +13,32 @@ from slotwise.errors import InputError
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
 from slotwise.model.snapshot import Snapshot
-from slotwise.sources import is_file, snapshot
 
 
-def when(
-    source: Any = None,
-    *,
-    time: int | str | None = None,
-    nodes: int | None = None,
-    cpus: int = 1,
-    memory: int | str | None = None,
-    gpus: int = 0,
-    partition: str | None = None,
-    nodelist: str | None = None,
-    features: str | Iterable[str] = (),
-    exclusive: bool = False,
-    reservation: str | None = None,
-    user: str | None = None,
-    account: str | None = None,
-    qos: str | None = None,
-    job_class: str | None = None,
-    **where: Any,
-) -> view.When:
-    """Whether a new job starts now, or when, and the smallest change that would start it now.
+class NewJob(NamedTuple):
+    limit: int | None
+    has_bare_time: bool
+    """Its limit was typed with no unit."""
+    nodes: int
+    per_node: dict[str, int]
+    hosts: frozenset[str]
+    features: frozenset[str]
+    partitions: list[str]
+    scope: Scope
 
-    `cpus`, `memory` and `gpus` are per node. Only the queue needs no `time`.
-    `source` and the other keywords are those of `snapshot`.
-    """
+
+def parse_job(
+    time: int | str | None,
+    nodes: int | None,
+    cpus: int,
+    memory: int | str | None,
+    gpus: int,
+    partition: str | None,
+    nodelist: str | None,
+    features: str | Iterable[str],
+    exclusive: bool,
+    reservation: str | None,
+) -> NewJob:
     per_node = {CPUS: number("cpus", cpus, 1), GPUS: number("gpus", gpus, 0)}
     if memory is not None:
         per_node[MEMORY] = number("memory", parsed("memory", memory, parse_size), 0)
@@ -47,32 +46,28 @@ def when(
     limit = None if time is None else number("time", parsed("time", time, parse_duration), 1, LATEST_TIME)
     hosts = frozenset(parsed("nodelist", nodelist, expand_hosts) or ())
     count = number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)
-    taken = snapshot(source, **where)
-    if limit is None and not taken.traits.has_job_defaults:
+    is_bare = isinstance(time, str) and time.strip().isdecimal()
+    scope = Scope(reservation=reservation or "", exclusive=exclusive)
+    return NewJob(limit, is_bare, count, per_node, hosts, _names(features), sorted(_names(partition or "")), scope)
+
+
+def answer(
+    taken: Snapshot, job: NewJob, identity: dict[str, Any], default_time: int | None, default_memory: int
+) -> When:
+    if job.limit is None and not taken.traits.has_job_defaults:
         raise InputError("give the job's time limit, such as --time 2h")
-    if taken.traits.has_job_defaults and not (is_file(source) or isinstance(source, Snapshot)):
-        limit, per_node = _with_queue_defaults(limit, per_node)
-    groups = _groups(count, per_node, _names(features), hosts)
-    shapes = [
-        Shape(groups, limit or FOREVER, Scope(p, reservation or "", None, exclusive))
-        for p in sorted(_names(partition or "")) or [""]
-    ]
-    owner = _owner(taken, user=user, account=account, qos=qos, job_class=job_class)
-    _check_names(taken, hosts, partition, job_class)
-    notices = [*taken.notices, *_left_out(taken, per_node, _names(features))]
-    if taken.traits.counts_minutes and isinstance(time, str) and time.strip().isdecimal():
+    per_node = ({MEMORY: default_memory} if default_memory else {}) | job.per_node
+    groups, limit = _groups(job.nodes, per_node, job.features, job.hosts), job.limit or default_time or FOREVER
+    shapes = [Shape(groups, limit, replace(job.scope, partition=name)) for name in job.partitions or [""]]
+    owner = _owner(taken, **identity)
+    _check_names(taken, job.hosts, bool(job.partitions), identity["job_class"])
+    notices = [*taken.notices, *_left_out(taken, per_node, job.features)]
+    if taken.traits.counts_minutes and job.has_bare_time:
         from slotwise.queue.client.submit import note_on_bare_time
 
-        notices.append(note_on_bare_time(int(time)))
-    taken = replace(taken, notices=notices, pilot_sites=[] if hosts else taken.pilot_sites)
-    return view.when(Outlook(taken), shapes, owner)
-
-
-def _with_queue_defaults(limit: int | None, amounts: dict[str, int]) -> tuple[int | None, dict[str, int]]:
-    from slotwise.queue.client.snapshot import job_defaults
-
-    default_time, default_memory = job_defaults()
-    return limit or default_time, ({MEMORY: default_memory} if default_memory else {}) | amounts
+        notices.append(note_on_bare_time(limit))
+    taken = replace(taken, notices=notices, pilot_sites=[] if job.hosts else taken.pilot_sites)
+    return when(Outlook(taken), shapes, owner)
 
 
 def _groups(
@@ -100,11 +95,11 @@ def _owner(taken: Snapshot, **given: Any) -> Owner:
 
 
 def _check_names(
-    taken: Snapshot, hosts: frozenset[str], partition: str | None, job_class: str | None
+    taken: Snapshot, hosts: frozenset[str], names_partition: bool, job_class: str | None
 ) -> None:
     if unknown := hosts and hosts - {node.name for node in taken.cluster.nodes}:
         raise InputError(f"--nodelist: the cluster has no node {min(unknown)}")
-    if partition and not taken.cluster.partitions:
+    if names_partition and not taken.cluster.partitions:
         raise InputError("--partition: the cluster has no partitions")
     classes = [each.name for each in taken.cluster.sharing.classes]
     if taken.traits.has_job_defaults and job_class and classes and job_class not in classes:
