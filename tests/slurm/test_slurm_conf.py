@@ -14,7 +14,6 @@ from slotwise.inputs.config import configure, parse_options
 from slotwise.inputs.pipeline import Workload, prepare
 from slotwise.inputs.scenarios import parse_scenario, set_up
 from slotwise.model.policy import Policy
-from slotwise.model.priority import Limit
 from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Passes
 from slotwise.queue.config_file import read_for_queue
 from slotwise.queue.machine import this_host
@@ -231,7 +230,7 @@ def test_a_policy_of_slotwise_takes_the_place_of_slurms(conf):
     path = conf("AccountingStorageEnforce=limits", associations=ASSOCIATIONS)
     policy = cluster_of(path, {"policy": "sjf"}).policy
     assert (policy.slurm, policy.order) == (None, "shortest")
-    assert policy.limits == (Limit("account", "science", {"cpus": 16}),)
+    assert policy.accounting() == parsed(path).policy
     assert cluster_of(path, {"policy": "slurm", "limits.user.jobs": 2}).policy.slurm
 
 
@@ -656,7 +655,9 @@ def unused(path, scenario):
         ),
         ("AccountingStorageEnforce=limits", "qos.normal.GrpTRES=license/x=1"),
         *(("", f"policy=easy {each}") for each in ("bf_window=60", "partitions.gpu.PriorityTier=5")),
-        ("AccountingStorageEnforce=limits", "policy=easy accounts.physics.MaxJobs=1"),
+        ("AccountingStorageEnforce=limits", "policy=easy accounts.physics.Fairshare=1"),
+        ("AccountingStorageEnforce=limits", "policy=easy qos.normal.Flags=NoReserve"),
+        ("PriorityWeightFairshare=1", "policy=easy partitions.gpu.TRESBillingWeights=cpu=2"),
     ],
 )
 def test_a_setting_that_the_model_ignores_is_found(conf, of_file, scenario):
@@ -677,6 +678,10 @@ def test_a_setting_that_the_model_ignores_is_found(conf, of_file, scenario):
         (
             "AccountingStorageEnforce=limits",
             "policy=easy accounts.physics.GrpJobs=1 partitions.gpu.MaxTime=5",
+        ),
+        (
+            "AccountingStorageEnforce=limits",
+            "policy=easy accounts.physics.MaxJobs=1 qos.normal.Flags=OverPartQOS partitions.gpu.QOS=normal",
         ),
     ],
 )

@@ -9,8 +9,7 @@ from typing import Final, NamedTuple
 from slotwise.formats.config_files import Ignored
 from slotwise.formats.settings.document import Key
 from slotwise.model.policy import Policy
-from slotwise.model.priority import Limit
-from slotwise.model.slurm import ROOT, SlurmPolicy
+from slotwise.model.slurm import ROOT
 from slotwise.slurm import policy
 from slotwise.slurm.cluster import SelectType, select_type
 from slotwise.slurm.conf.accounting import COMMANDS, Accounting
@@ -260,12 +259,8 @@ def governing(
     return replace(own, slurm=conf.policy), conf.policy_notices
 
 
-def kept_limits(slurm: SlurmPolicy) -> tuple[Limit, ...]:  # MOVED: for inputs
-    return ()
-
-
 def conf_lines(settings: Mapping[str, str], conf: SlurmConf | None = None) -> list[str]:
-    """Lines to paste over their namesakes. Lists keep what the site has in them and Slotwise passes over."""
+    """Lines to paste over their namesakes. Lists keep what the site has in them and Slotwise ignores."""
     given = ConfOverrides(settings)
     lines = {each.key: each.value for each in given.config}
     if "PriorityType" not in lines and lines.keys() & {*policy.FACTORS, "PriorityFlags"}:

@@ -31,7 +31,7 @@ _BLANK: Final = (
 _CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqmem")
 """The facts for which a cell that cannot be read costs its row."""
 _REWRITTEN: Final = r"^[\d.]+$|^\d+:\d\d$"
-"""Durations that sacct does not print so, and whose unit is therefore in doubt."""
+"""Durations that sacct does not print so, and whose unit is therefore unknown."""
 _REMEMBERED: Final = 1000
 _MAY_BE_CUT: Final = ("line", "state", "nodelist", "flags", "totalcpu", "reservation")
 _GROUPED: Final = r"^[1-9]\d{0,2}([.,'\u2019\s]\d{3})+([.,]0{1,2})?$"
