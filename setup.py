@@ -38,8 +38,11 @@ class BuildAndStamp(build_ext):
         self.failed = earlier
 
 
+paths = [str(PACKAGE / name) for name in sources]
 extensions = mypycify(
-    ["--config-file=", "--follow-imports=skip", *(str(PACKAGE / name) for name in sources)],
+    # The engine's facade is read for its types, so that calls through it are native.
+    ["--config-file=", "--follow-imports=skip", str(PACKAGE / "engine/__init__.py"), *paths],
+    only_compile_paths=paths,
     group_name="slotwise.native",
     strict_dunder_typing=True,
     opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),

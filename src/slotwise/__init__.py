@@ -13,14 +13,12 @@ if TYPE_CHECKING:
     from slotwise.advice.showbf import Backfill
     from slotwise.advice.when import When
     from slotwise.advice.why import Why
+    from slotwise.api.advice import showbf, when, why
     from slotwise.api.configs import classes, slots
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilots import Pilots, simulate_pilots
     from slotwise.api.queue import Queue
     from slotwise.api.replays import compare, convert, read, replay, stats, tune
-    from slotwise.api.advice import showbf
-    from slotwise.api.advice import when
-    from slotwise.api.advice import why
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
     from slotwise.inputs.slots import Slots
@@ -29,7 +27,7 @@ if TYPE_CHECKING:
     from slotwise.report.comparison import Comparison
     from slotwise.report.results import Conversion, Replay, Stats
     from slotwise.report.tuning import Tuning
-    from slotwise.simulator.schedule import JobRow
+    from slotwise.simulator.job_columns import JobRow
     from slotwise.sources import snapshot
 
 __version__ = "0.2.0"
@@ -80,9 +78,9 @@ _HOMES = {
     "Conversion": "report.results",
     "Glue": "api.glue",
     "History": "formats.history",
-    "JobRow": "simulator.schedule",
+    "JobRow": "simulator.job_columns",
     "Pilots": "api.pilots",
-    "PilotSimulation": "api.pilot_simulation",
+    "PilotSimulation": "pilots.simulation",
     "Queue": "api.queue",
     "Replay": "report.results",
     "Slots": "inputs.slots",
@@ -98,7 +96,7 @@ _HOMES = {
     "read": "api.replays",
     "replay": "api.replays",
     "showbf": "api.advice",
-    "simulate_pilots": "api.pilot_simulation",
+    "simulate_pilots": "api.pilots",
     "slots": "api.configs",
     "snapshot": "sources",
     "stats": "api.replays",

@@ -55,7 +55,7 @@ def snapshot(
         raise InputError("--at goes with a history; other sources have a time of their own")
     else:
         from slotwise.inputs.config import parse_options
-        from slotwise.simulator.instants import replay_until
+        from slotwise.simulator.snapshot import replay_until
 
         options = parse_options(
             cluster, procs, policy, settings, classes, columns=columns, find_host=find_host

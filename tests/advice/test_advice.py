@@ -4,9 +4,9 @@ from datetime import UTC
 import pytest
 
 import slotwise
+from slotwise.advice.node_offers import offers
 from slotwise.advice.outlook import ANY_OWNER, Outlook
 from slotwise.advice.windows import WindowQuery, windows
-from slotwise.advice.node_offers import offers
 from slotwise.engine import estimated_starts, forecast, next_pass
 from slotwise.formats.snapshot_file import write_snapshot
 from slotwise.model.cluster import Admission, Cluster, Node, Partition, Slot

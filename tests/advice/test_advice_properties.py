@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from slotwise.advice.node_offers import offers
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.when import when
 from slotwise.advice.why import why
 from slotwise.advice.windows import WindowQuery, windows
-from slotwise.advice.node_offers import offers
 from slotwise.engine import estimated_starts
 from slotwise.model.job import NodeFilter, Scope, Shape, TaskGroup
 from slotwise.model.resources import FOREVER

@@ -69,7 +69,9 @@ def random_cluster(dice, policy):
         Partition("some", dice.some(names), 240 * MINUTE, **rules),
     ]
     start = dice.randint(0, 400) * MINUTE
-    kept = Reservation("kept", dice.some(names), start, start + 90 * MINUTE, access=Access(frozenset(["ann"])))
+    kept = Reservation(
+        "kept", dice.some(names), start, start + 90 * MINUTE, access=Access(frozenset(["ann"]))
+    )
     return Cluster(
         tuple(nodes),
         tuple(partitions),
@@ -118,13 +120,20 @@ class Instant:
             return None
         own = jobs.filter(pl.col("job_id").cast(pl.String) == "0")
         # A job that was preempted had started, though its row is that of its last attempt.
-        return any(row["start"] <= self.deadline or row.get("preemptions") for row in own.iter_rows(named=True))
+        return any(
+            row["start"] <= self.deadline or row.get("preemptions") for row in own.iter_rows(named=True)
+        )
 
 
 def check_when(instant, dice, counts):
     job = random_job(dice, 0, 0)
     nodes = job["nodes"]
-    asked = {"time": job["limit"], "nodes": nodes, "cpus": job["cpus"] // nodes, "memory": job["memory_mb"] // nodes}
+    asked = {
+        "time": job["limit"],
+        "nodes": nodes,
+        "cpus": job["cpus"] // nodes,
+        "memory": job["memory_mb"] // nodes,
+    }
     owner = {"user": job["user"], "account": job["account"], "job_class": job["class"]}
     answer = slotwise.when(instant.snapshot, partition=job["partition"], **asked, **owner)
     is_imminent = not answer.starts_now and answer.start is not None and answer.start <= instant.deadline

@@ -44,7 +44,9 @@ class Server:
 
     def submit(self, tasks=1, user="ann", job_class="", limit=None, cap=0, whole=False, **resources):
         owner = Owner(user, job_class=job_class)
-        self.requirements.append(Requirements(owner, {"cpus": 1} | resources, limit, self.now, tasks > 1, cap, whole))
+        self.requirements.append(
+            Requirements(owner, {"cpus": 1} | resources, limit, self.now, tasks > 1, cap, whole)
+        )
         self.want(len(self.requirements) - 1, tasks)
         return len(self.requirements) - 1
 

@@ -224,7 +224,9 @@ def test_memory_does_not_grow_with_jobs_or_reshapes():
 
     def blocks_after(jobs, reshapes):
         for job in [next(numbers) for _ in range(jobs)]:
-            each = Requirements(Owner("ann", job_class="urgent"), {"cpus": 1, "memory": job + 1}, 99, NOON, True, 1)
+            each = Requirements(
+                Owner("ann", job_class="urgent"), {"cpus": 1, "memory": job + 1}, 99, NOON, True, 1
+            )
             allocator.want(job, each, 1)
             granted, preempted = allocator.schedule(NOON)
             for grant in [each for each in granted if each.job >= 0] + preempted:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
+
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import largest
 from slotwise.engine import ClusterState

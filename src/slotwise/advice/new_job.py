@@ -48,7 +48,9 @@ def parse_job(
     count = number("nodes", len(hosts) or 1 if nodes is None else nodes, 1, MOST_HOSTS)
     is_bare = isinstance(time, str) and time.strip().isdecimal()
     scope = Scope(reservation=reservation or "", exclusive=exclusive)
-    return NewJob(limit, is_bare, count, per_node, hosts, _names(features), sorted(_names(partition or "")), scope)
+    return NewJob(
+        limit, is_bare, count, per_node, hosts, _names(features), sorted(_names(partition or "")), scope
+    )
 
 
 def answer(
@@ -57,7 +59,10 @@ def answer(
     if job.limit is None and not taken.traits.has_job_defaults:
         raise InputError("give the job's time limit, such as --time 2h")
     per_node = ({MEMORY: default_memory} if default_memory else {}) | job.per_node
-    groups, limit = _groups(job.nodes, per_node, job.features, job.hosts), job.limit or default_time or FOREVER
+    groups, limit = (
+        _groups(job.nodes, per_node, job.features, job.hosts),
+        job.limit or default_time or FOREVER,
+    )
     shapes = [Shape(groups, limit, replace(job.scope, partition=name)) for name in job.partitions or [""]]
     owner = _owner(taken, **identity)
     _check_names(taken, job.hosts, bool(job.partitions), identity["job_class"])

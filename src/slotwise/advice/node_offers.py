@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 from typing import Literal
+
 from slotwise.advice.outlook import Outlook
-from slotwise.advice.windows import PartitionWindows
-from slotwise.advice.windows import WindowQuery
-from slotwise.advice.windows import partitions_for
+from slotwise.advice.windows import PartitionWindows, WindowQuery, partitions_for
 from slotwise.common.refusals import word
 from slotwise.engine import NodeHold, Step
 from slotwise.model.cluster import Node
@@ -57,7 +56,9 @@ def offers(outlook: Outlook, query: WindowQuery) -> list[NodeOffer]:
 class _Nodes:
     def __init__(self, outlook: Outlook, query: WindowQuery) -> None:
         self._state, self._query = outlook.state, query
-        self._surveys = [(each, PartitionWindows(outlook, query, each)) for each in partitions_for(outlook, query)]
+        self._surveys = [
+            (each, PartitionWindows(outlook, query, each)) for each in partitions_for(outlook, query)
+        ]
         self._shortest = max(1, query.min_seconds)
         self._owner = query.owner or outlook.snapshot.caller
         self._featured = self._state.node_index.matching(NodeFilter(query.features))

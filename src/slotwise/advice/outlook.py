@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Final
+
 from slotwise.common.system import no_garbage_collection
 from slotwise.engine import ClusterState, Forecast, Uncertainty, promised
 from slotwise.model.classes import ANYONE
@@ -65,4 +66,3 @@ class Outlook:
 def date_of(snapshot: Snapshot, time: int) -> datetime:
     """For people to read: by their own clock on a live cluster, and otherwise by the cluster's."""
     return datetime.fromtimestamp(time, None if snapshot.traits.is_live else snapshot.cluster.timezone or UTC)
-from slotwise.advice.outlook import Outlook as Outlook  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 from typing import Final
+
 from slotwise.advice.outlook import Outlook
-from slotwise.advice.why_reasons import Reason, refusals
+from slotwise.advice.reasons import Reason, refusals
 from slotwise.common.text import counted
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner, Shape, TaskGroup

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
+
+from slotwise.advice.changes import clock
 from slotwise.advice.outlook import Outlook, date_of
-from slotwise.advice.when_changes import clock
 from slotwise.common.refusals import holder_words, subject_of, word
 from slotwise.common.text import MOST_NAMED, listed
 from slotwise.engine import ClusterState, JobGroup, NodeHold, Shortage

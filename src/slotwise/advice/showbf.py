@@ -8,24 +8,17 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, get_args
 
-from slotwise.common.quantities import parse_maui_duration, parse_size
-from slotwise.errors import InputError
-from slotwise.model.classes import ANYONE
-from slotwise.model.job import Comparison, Operator
-from slotwise.model.resources import LARGEST_AMOUNT, MEMORY
-from slotwise.advice.outlook import Outlook
-from slotwise.advice.pilots import pilot_notices
-from slotwise.advice.pilots import with_ends_reserved
 from slotwise.advice.changes import clock
-from slotwise.advice.windows import PartitionWindows
-from slotwise.advice.windows import Window
-from slotwise.advice.windows import WindowQuery
-from slotwise.advice.windows import partitions_for
-from slotwise.advice.windows import windows
+from slotwise.advice.outlook import Outlook
+from slotwise.advice.pilots import pilot_notices, with_ends_reserved
+from slotwise.advice.windows import PartitionWindows, Window, WindowQuery, partitions_for, windows
+from slotwise.common.quantities import parse_maui_duration, parse_size
 from slotwise.common.refusals import rule_words
 from slotwise.engine import barring_rule
-from slotwise.model.job import Owner
-from slotwise.model.resources import FOREVER
+from slotwise.errors import InputError
+from slotwise.model.classes import ANYONE
+from slotwise.model.job import Comparison, Operator, Owner
+from slotwise.model.resources import FOREVER, LARGEST_AMOUNT, MEMORY
 from slotwise.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -158,7 +151,9 @@ class Backfill:
         if not self.outlook.state.scheduler.limits.has_any:
             return []
         query = self.query
-        surveys = (PartitionWindows(self.outlook, query, each) for each in partitions_for(self.outlook, query))
+        surveys = (
+            PartitionWindows(self.outlook, query, each) for each in partitions_for(self.outlook, query)
+        )
         return [each.broken_limit(max(1, query.min_cpus), max(1, query.min_seconds)) for each in surveys]
 
     def _widest_slot(self) -> list[str]:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Final
 
-from slotwise.model.cluster import machine_of
 from slotwise.advice.outlook import date_of
 from slotwise.advice.showbf import EVERY_PARTITION, EVERYONE, Backfill
 from slotwise.advice.windows import Window
 from slotwise.model.classes import ANYONE
+from slotwise.model.cluster import machine_of
 from slotwise.model.resources import GPUS
 
 if TYPE_CHECKING:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from slotwise.advice.changes import Change, changes
 from slotwise.advice.outlook import ANY_OWNER, Outlook
-from slotwise.advice.pilot_outlook import lasting, pilot_reasons
-from slotwise.advice.when_changes import Change, changes
-from slotwise.advice.why_reasons import Reason, endless, obstacles, refusals
+from slotwise.advice.pilots import lasting, pilot_reasons
+from slotwise.advice.reasons import Reason, endless, obstacles, refusals
 from slotwise.engine import JobGroup, nodes_in_next_pass, tiers_of
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import CPUS, FOREVER, MEMORY

@@ -2,20 +2,17 @@
 
 import re
 from collections.abc import Iterator
-from typing import Final
-from slotwise.advice.why_reasons import Reason, moment
-from slotwise.common.text import MOST_NAMED
-from slotwise.model.snapshot import AT_ITS_CAP, Snapshot, WaitingJob
 from dataclasses import dataclass, replace
+from typing import Final
+
+from slotwise.advice.changes import Change, typed
 from slotwise.advice.outlook import Outlook
+from slotwise.advice.reasons import Reason, moment
 from slotwise.advice.when import Advice, When, when_last
-from slotwise.advice.when_changes import Change, typed
-from slotwise.advice.why_reasons import Reason
-from slotwise.advice.why_states import eligible_by, own_reasons, schedulers_reason
 from slotwise.common.text import MOST_NAMED, listed
 from slotwise.engine import in_order
 from slotwise.errors import InputError
-from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob
 
 _ONLY_QUEUEING: Final = re.compile("|None|Priority|Resources|BeginTime|Nodes required for job .*")
 """Slurm's reasons that add nothing to those worked out here."""
@@ -100,6 +97,7 @@ def schedulers_reason(job: WaitingJob) -> list[Reason]:
 def _update(snapshot: Snapshot, job: WaitingJob, advice: str, setting: str) -> str:
     command = snapshot.traits.update_command
     return command and f"{advice}: {command}{job.id} {setting}"
+
 
 _UPDATES: Final = {"time": "TimeLimit", "partition": "Partition"}
 _FITS: Final = "Nothing that can be seen is in its way: it should start in the next pass."

@@ -176,6 +176,3 @@ def _undominated(found: list[tuple[Hole, str]]) -> list[tuple[Hole, str]]:
         if not kept or (hole.cpus, hole.gpus) > (kept[-1][0].cpus, kept[-1][0].gpus):
             kept.append((hole, limit))
     return kept[::-1]
-
-
-from slotwise.advice.windows import PartitionWindows as Survey  # noqa  # isort: skip  # fmt: skip  # MOVED

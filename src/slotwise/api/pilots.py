@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Final
 from slotwise.pilots.control import PilotControl
 from slotwise.pilots.status import Checked, PilotsStatus, Stopped
 from slotwise.queue.home import Home
+from slotwise.sources import history_of
 
 if TYPE_CHECKING:  # these need Polars
     from slotwise.inputs.config import Columns, Settings
@@ -71,4 +72,5 @@ def simulate_pilots(
     from slotwise.pilots.simulation import campaign_of, simulate
 
     campaign = campaign_of(tasks, run_time, spread, limit, cpus)
-    return simulate(campaign, cluster, histories or {}, rules, at, settings or {}, columns)
+    by_site = {name: history_of(source) for name, source in (histories or {}).items()}
+    return simulate(campaign, cluster, by_site, rules, at, settings or {}, columns)

@@ -18,8 +18,9 @@ from slotwise.inputs.histories import HISTORY_SUFFIXES, TABLE_SUFFIXES, HistoryS
 from slotwise.inputs.inference import write_cluster
 from slotwise.inputs.warm_start import Since
 from slotwise.report.results import Conversion, Replay, Stats
+from slotwise.simulator.job_columns import Order
 from slotwise.simulator.replay import Replayed, measure_recorded, run_replay
-from slotwise.simulator.schedule import Order, Progress
+from slotwise.simulator.schedule import Progress
 from slotwise.sources import find_host, history_of
 
 if TYPE_CHECKING:  # `replay` starts sooner without them

@@ -206,8 +206,3 @@ class SiteFiles:
             return self.connection.ask(script, "clean_up")[0].splitlines()
         finally:
             self.connection.close()
-
-
-from slotwise.common.ssh import Refused as Refused  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.common.ssh import digest as digest  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.common.batch_system import CommandResult as Verdict  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -131,7 +131,3 @@ class SteadyClock:
 
 def _boot_time() -> float:
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-
-
-from slotwise.common.event_loop import EventLoop as Loop  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.common.event_loop import ignore_signal as shrug_off  # noqa  # isort: skip  # fmt: skip  # MOVED

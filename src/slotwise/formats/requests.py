@@ -99,6 +99,3 @@ PARSERS: Final[dict[str, Callable[[str], object]]] = {
     "alternatives": parse_alternatives,
     **PLAIN_SPELLINGS,
 }
-
-from slotwise.formats.requests import _plain_comparison as plain_comparison  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.formats.requests import _plain_hosts as plain_hosts  # noqa  # isort: skip  # fmt: skip  # MOVED

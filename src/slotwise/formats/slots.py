@@ -226,7 +226,3 @@ def _too_little(pool: ResourcePool, left: float, sharers: int, least: float) -> 
     among = f" among {sharers:,} slots" if sharers > 1 else ""
     problem = f"takes an auto share of {pool.resource}, with {pool.word(max(left, 0))} left{among}"
     return f"{problem}, so it is {pool.word(least * sharers - left)} short" if least >= 1 else problem
-
-
-from slotwise.formats.slots import ResourcePool as Pool  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.formats.config_files import Place as Place  # noqa  # isort: skip  # fmt: skip  # MOVED

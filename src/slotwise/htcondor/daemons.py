@@ -160,3 +160,11 @@ def _answer(function: Callable[[], object], pipe: Connection) -> None:
         pipe.send(function())
     except (Exception, KeyboardInterrupt) as error:
         pipe.send(NoAnswer(str(error).rstrip(".") or type(error).__name__))
+
+
+def on_one_line(expression: str) -> str | None:
+    """The same without comments or line breaks. None if it is no ClassAd expression."""
+    try:
+        return str(classad2.ClassAd(f"[c = ({expression}\n)]").lookup("c"))
+    except classad2.ClassAdException:
+        return None

@@ -179,6 +179,3 @@ def date_words(history: History, time: int, zone: tzinfo) -> str:
     if not DECADE < unix <= LAST_INSTANT:
         return f"second {time:,}"
     return f"{datetime.fromtimestamp(unix, zone):%Y-%m-%d %H:%M:%S %Z}"
-
-
-from slotwise.inputs.recorded import carried as carried  # noqa  # isort: skip  # fmt: skip  # MOVED

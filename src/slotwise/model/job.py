@@ -115,6 +115,3 @@ class Shape:
         """How many it takes, or 0 if its tasks may spread."""
         counts = [-(-each.tasks // each.tasks_per_node) if each.tasks_per_node else 0 for each in self.groups]
         return sum(counts) if all(counts) else 0
-
-
-from slotwise.model.job import NodeSetRule as NodeSet  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 from msgspec import Struct
 
 from slotwise.advice.outlook import Outlook
-from slotwise.advice.windows import Survey, WindowQuery
+from slotwise.advice.windows import PartitionWindows, WindowQuery
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import Site, sbatch_options
 from slotwise.model.cluster import Node, Partition, host_of
@@ -164,7 +164,7 @@ def _free(site: Site, snapshot: Snapshot, partitions: list[Partition], most: Siz
         # Asking for some memory keeps the partition's default from narrowing the holes.
         query = WindowQuery(owner, partition.name, memory_per_node=min(most.memory, 1))
         longest = min(partition.max_time or FOREVER, most.seconds)
-        survey = Survey(outlook, query, replace(partition, max_time=longest))
+        survey = PartitionWindows(outlook, query, replace(partition, max_time=longest))
         for number in survey.holes.steps.keys() - seen:
             node = outlook.state.node_index.nodes[number]
             if node.name in partition.nodes or host_of(node.name) in partition.nodes:

@@ -14,12 +14,8 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER, GPUS, round_up
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
-from slotwise.queue.demand import JobDemand, JobGroups, Requirements
-from slotwise.queue.devices import Devices
-from slotwise.queue.devices import Holds
-from slotwise.queue.devices import FreeResources
-from slotwise.queue.devices import without_gpus
-from slotwise.queue.demand import NodeLifetimes
+from slotwise.queue.demand import JobDemand, JobGroups, NodeLifetimes, Requirements
+from slotwise.queue.devices import Devices, FreeResources, Holds, without_gpus
 
 MOST_PLANS = 500
 """Every end reviews every plan, so a policy that plans all jobs could not take a large array."""
@@ -244,7 +240,8 @@ class Allocator:
         self._next_pass, self._last_pass = FOREVER, -FOREVER
         usable = self._without_withheld(cluster) if self.withheld_gpus else cluster
         self.engine = self._new_engine(usable)
-        self._lifetimes, self._is_stale = NodeLifetimes(cluster, self._ends, now), False
+        self._lifetimes: NodeLifetimes = NodeLifetimes(cluster, self._ends, now)
+        self._is_stale = False
         self.groups = JobGroups(usable, self.engine, self._lifetimes)
         self._unrestricted = self.groups if usable is cluster else None
         self.held_back: dict[Run, JobDemand] = {}
@@ -423,6 +420,3 @@ def _waiting_job(job: int, needs: Requirements, group: JobGroup, tasks: int) -> 
 
 def _choice(needs: Requirements) -> Choice:
     return needs.chosen_gpus, needs.resources.get(GPUS, 0)
-
-
-from slotwise.queue.allocator import GrantState as Tenure  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -10,7 +10,6 @@ from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER
 
 
-# FOLD """Which nodes a task may go to, where some have an end."""
 class NodeLifetimes:
     """Which nodes a task may go to, where some have an end, as pilots do."""
 
@@ -161,7 +160,3 @@ class RunTimeEstimate:
     def allowance(self) -> int:
         """Never beyond what a task has taken, or a job could come to fit no pilot though all its tasks do."""
         return int(min(1.5 * self.usual, self.longest)) + 2
-
-
-from slotwise.queue.demand import Requirements as Ask  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.queue.demand import JobDemand as Demand  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -118,6 +118,3 @@ def _devices_by_slot(node: Node) -> dict[str, Devices]:
             resource: each for resource, each in devices.items() if each
         }
     return found
-
-
-from slotwise.queue.devices import FreeResources as Stock  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -145,6 +145,3 @@ def _nvidia_smi(
     if answer.returncode and "No devices" not in text:
         notices.append(f"nvidia-smi exited with {answer.returncode}: {text.strip()[:200]!r}")
     return text
-
-
-from slotwise.queue.machine import this_host as detect  # noqa  # isort: skip  # fmt: skip  # MOVED

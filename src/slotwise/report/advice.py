@@ -69,7 +69,7 @@ def _waiting(answer: "Why") -> str:
 
 
 def _moment(answer: "When | Why", time: int) -> str:
-    from slotwise.advice.why_reasons import moment
+    from slotwise.advice.reasons import moment
 
     return moment(answer.snapshot, time)
 

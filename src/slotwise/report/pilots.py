@@ -10,9 +10,8 @@ from slotwise.report.document import Column, Document, Gap, Heading, Items, Para
 from slotwise.report.jobs import moment, shortened
 
 if TYPE_CHECKING:
-    from slotwise.pilots.check import Checked
     from slotwise.pilots.simulation import PilotSimulation
-    from slotwise.pilots.status import Demand, PilotsStatus, PilotStatus, SiteStatus, Stopped, Usage
+    from slotwise.pilots.status import Checked, Demand, PilotsStatus, PilotStatus, SiteStatus, Stopped, Usage
 
 MOST_NEEDS: Final = 10
 MOST_PILOTS: Final = 40

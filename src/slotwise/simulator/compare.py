@@ -10,11 +10,12 @@ from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.pipeline import Workload
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
-from slotwise.simulator.experiment import RECORD, Experiment, Records, ScenarioResult, Side, SideResult
+from slotwise.simulator.experiment import Experiment, Records, ScenarioResult, Side, SideResult
 from slotwise.simulator.job_columns import job_sizes
 from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress
+from slotwise.simulator.significance import RECORD
 
 MOST_SHAKES: Final = 1000
 USUAL_SHAKES: Final = (2, 19)

@@ -265,8 +265,3 @@ def _tasks_in(groups: list[NodeSpec]) -> i64:
 def _per_task(totals: dict[str, int], tasks: i64) -> dict[str, int]:
     """Rounded up, so that a job never holds less than it asked for."""
     return totals if tasks == 1 else {name: (total + tasks - 1) // tasks for name, total in totals.items()}
-
-
-from slotwise.simulator.layout import Constraints as Terms  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.simulator.layout import Amounts as Numbers  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.simulator.layout import ShapeBuilder as Layouts  # noqa  # isort: skip  # fmt: skip  # MOVED

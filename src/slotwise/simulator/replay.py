@@ -14,7 +14,8 @@ from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.reconcile import idle_rule_notices
 from slotwise.inputs.recorded import never_started, recorded_schedule
 from slotwise.model.cluster import Cluster
-from slotwise.simulator.schedule import Order, Progress, Schedule, schedule
+from slotwise.simulator.job_columns import Order
+from slotwise.simulator.schedule import Progress, Schedule, schedule
 from slotwise.simulator.statistics import Profile, Summary, measured, profile, summarize
 from slotwise.simulator.trust import Trust, measure_trust
 

@@ -373,6 +373,3 @@ def _limit_notices(history: History, finished: pl.DataFrame) -> tuple[str, ...]:
     if cut := (finished["run"] > finished["limit"]).sum():
         notices.append(f"Jobs that ran past their limit end at it here: {cut:,}.")
     return tuple(notices)
-
-
-from slotwise.simulator.job_columns import JobRow as JobRow  # noqa  # isort: skip  # fmt: skip  # MOVED

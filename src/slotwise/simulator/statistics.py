@@ -294,8 +294,3 @@ def _profile_figures() -> dict[str, pl.Expr]:
 def _weighted_mean(value: pl.Expr, weight: pl.Expr) -> pl.Expr:
     """Over the jobs whose value is known."""
     return ((value * weight).sum() / pl.when(value.is_not_null()).then(weight).sum()).fill_nan(None)
-
-
-from slotwise.formats.history import CARRIED as CARRIED  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.formats.history import with_columns_or_null as with_columns_or_null  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.simulator.statistics import utilization_period as period  # noqa  # isort: skip  # fmt: skip  # MOVED

@@ -168,6 +168,3 @@ def _fill(values: pl.Series, rows: int) -> pl.Series:
     if lacking := rows - len(values):
         return pl.concat([values, values.tail(1).new_from_index(0, lacking)], rechunk=True)
     return values
-
-
-from slotwise.formats.maui.records import _record_rules as _rules  # noqa  # isort: skip  # fmt: skip  # MOVED

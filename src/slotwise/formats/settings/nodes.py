@@ -311,6 +311,3 @@ def _devices_of(key: Key, group: NodeGroup) -> dict[str, Devices]:
 
 def _nonzero(amounts: Mapping[str, float]) -> dict[str, int]:
     return {resource: int(amount) for resource, amount in by_resource_name(amounts).items() if amount}
-
-
-from slotwise.common.hostlist import numbered as numbered  # noqa  # isort: skip  # fmt: skip  # MOVED

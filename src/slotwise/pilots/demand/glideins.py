@@ -23,7 +23,7 @@ from slotwise.htcondor.ads import (
     number,
     text,
 )
-from slotwise.htcondor.daemons import Collector, classad2, job_groups
+from slotwise.htcondor.daemons import Collector, job_groups, on_one_line
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.pilots.demand import AssumedSupply, FirstSeen, Polled, Say, Values, WorkerDemand, steady_time
 from slotwise.pilots.situation import Pilot
@@ -121,10 +121,9 @@ def _member(pilot: Pilot, slot: Ad, idle_since: float | None, is_fresh: bool) ->
 
 
 def one_line(constraint: str) -> str:
-    try:
-        return str(classad2.ClassAd(f"[c = ({constraint}\n)]").lookup("c"))
-    except classad2.ClassAdException:
-        raise InputError(f"pilots.htcondor.constraint is no ClassAd expression: {constraint!r}") from None
+    if (line := on_one_line(constraint)) is None:
+        raise InputError(f"pilots.htcondor.constraint is no ClassAd expression: {constraint!r}")
+    return line
 
 
 def _glidein_script(pool: PoolTable, constraint: str, site: str, size: Size) -> str:

@@ -30,7 +30,6 @@ from slotwise.pilots.rules import RULES
 from slotwise.pilots.simulation.site import Baseline
 from slotwise.pilots.simulation.trial import Campaign, Outcome, SiteSetup, Trial, ceiling
 from slotwise.queue.machine import this_host
-from slotwise.sources import history_of
 
 MOST_TASKS: Final = 10_000_000
 EXAMPLE_CPUS: Final = 512
@@ -159,7 +158,7 @@ def _site(
         history = generate_for(cpus, EXAMPLE_JOBS, EXAMPLE_LOAD, seed)
         notices.append(f"{name} has no history, so its users' jobs are generated, for {cpus:,} cpus.")
     else:
-        inputs = prepare(history_of(source), parse_options(procs=site.size, columns=columns))
+        inputs = prepare(source, parse_options(procs=site.size, columns=columns))
         history, cpus = inputs.history, inputs.cluster.total(CPUS)
         notices += [f"{name}: {notice}" for notice in (*history.notices, *inputs.assumed)]
     return history, Cluster(pool(cpus).nodes, policy=POLICIES[site.policy], is_pool=True)

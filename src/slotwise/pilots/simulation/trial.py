@@ -26,8 +26,8 @@ from slotwise.pilots.ledger import VERSION, Ledger, LedgerData
 from slotwise.pilots.simulation.site import Baseline, ReplayedSite
 from slotwise.pilots.situation import Pilot, Rule
 from slotwise.pilots.sizing import START_UP, lifetime
+from slotwise.queue.demand import UNKNOWN_RUN_TIME, RunTimeEstimate
 from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand
-from slotwise.queue.server.records import UNKNOWN_RUN_TIME, RunTimeEstimate
 
 POLL: Final = 30
 CALL_TIME: Final = 1

@@ -13,21 +13,21 @@ from slotwise.errors import InputError
 from slotwise.model.job import Owner
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.allocator import Allocator
-from slotwise.queue.demand import Requirements
+from slotwise.queue.demand import UNKNOWN_RUN_TIME, Requirements, RunTimeEstimate
 from slotwise.queue.requests import JobState
 from slotwise.queue.server.configuration import InheritedLimits
 from slotwise.queue.server.database import Database
-from slotwise.queue.server.records import CANCELLED
-from slotwise.queue.server.records import DISPATCHED
-from slotwise.queue.server.records import DONE
-from slotwise.queue.server.records import FAILED
-from slotwise.queue.server.records import SKIPPED
-from slotwise.queue.demand import UNKNOWN_RUN_TIME
-from slotwise.queue.server.records import WAITING
-from slotwise.queue.server.records import JobRecord
-from slotwise.queue.demand import RunTimeEstimate
-from slotwise.queue.server.records import SeatRecord
-from slotwise.queue.server.records import TaskStates
+from slotwise.queue.server.records import (
+    CANCELLED,
+    DISPATCHED,
+    DONE,
+    FAILED,
+    SKIPPED,
+    WAITING,
+    JobRecord,
+    SeatRecord,
+    TaskStates,
+)
 from slotwise.queue.task_ids import Span, TaskIds
 
 _ONE_TASK: Final = TaskIds([])

@@ -5,7 +5,6 @@ from typing import Any, Final
 
 from msgspec import Struct, field, msgpack
 
-from slotwise.queue.demand import UNKNOWN_RUN_TIME, RunTimeEstimate
 from slotwise.queue.messages import Began, Task
 from slotwise.queue.requests import Attempt, Delivery, Spec
 
@@ -192,7 +191,3 @@ def keep_newest(table: dict[Any, Any], most: int) -> None:
     """Bounds a table of things that the server can afford to forget."""
     while len(table) > most:
         del table[next(iter(table))]
-
-
-from slotwise.queue.demand import UNKNOWN_RUN_TIME as UNKNOWN_RUN_TIME  # noqa  # isort: skip  # fmt: skip  # MOVED
-from slotwise.queue.demand import RunTimeEstimate as RunTimeEstimate  # noqa  # isort: skip  # fmt: skip  # MOVED

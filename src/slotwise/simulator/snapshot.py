@@ -1,16 +1,24 @@
-"""Stops a replay at one instant, and tells what the engine then has running, waiting and planned."""
+"""A snapshot of a replay: what the engine has running, waiting and planned at the time that it is stopped."""
 
 from collections import Counter
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from slotwise.common.system import no_garbage_collection
+from slotwise.common.files import StrPath, check_output
+from slotwise.common.system import caller, no_garbage_collection
 from slotwise.engine import Job, Run, running_job, take_snapshot
+from slotwise.errors import InputError
 from slotwise.formats.history import History, in_ticks
+from slotwise.formats.maui.config import is_node_centric, qos_access
 from slotwise.formats.requests import parse_names
+from slotwise.inputs.config import ReplayOptions
+from slotwise.inputs.histories import HistorySource
+from slotwise.inputs.pipeline import prepare
+from slotwise.inputs.warm_start import checked_on_clock
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, round_up
 from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob
@@ -19,6 +27,47 @@ from slotwise.simulator.loop import NEVER
 from slotwise.simulator.schedule import Simulation
 
 Row = dict[str, Any]
+
+
+def replay_until(
+    source: HistorySource | None, options: ReplayOptions, at: int | str | datetime, out: StrPath | None
+) -> Snapshot:
+    """`out` is where the caller will save it."""
+    inputs = prepare(source, options, partial(_check, out))
+    history, cluster = inputs.history, inputs.cluster
+    time = checked_on_clock(at, history.epoch, cluster.timezone or history.timezone or UTC, "--at")
+    if history.since is not None and time < history.since:
+        raise InputError(f"--at {at} is before the history starts, at {history.since} on its clock")
+    snapshot = snapshot_at(history, cluster, time)
+    snapshot.caller = caller()
+    if maui := inputs.config.maui:
+        snapshot.node_centric, snapshot.qos_access = (
+            is_node_centric(maui.parameters),
+            qos_access(maui.parameters),
+        )
+    snapshot.notices[:0] = [*history.notices, *inputs.assumed, *_skipped(history)]
+    if not (snapshot.running or snapshot.waiting):
+        snapshot.notices += _outside(history, time)
+    return snapshot
+
+
+def _check(out: StrPath | None, source: HistorySource | None, *other_inputs: object) -> None:
+    if source is None:
+        raise InputError("--at is a time in a replay, so it needs --from HISTORY")
+    if out is not None:
+        check_output(out, source, *other_inputs)
+
+
+def _skipped(history: History) -> list[str]:
+    count = sum(each.count for each in history.skipped.values())
+    return [f"Records of the history that were skipped: {count:,}. A replay tells why."] if count else []
+
+
+def _outside(history: History, time: int) -> list[str]:
+    first, last = history.jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0)
+    if first is None or first <= time <= last:
+        return []
+    return [f"The cluster is empty at {time}: on the history's clock, jobs arrive from {first} to {last}."]
 
 
 def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
@@ -31,11 +80,9 @@ def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
         simulation.loop.stop_after(last_pass)
         if cluster.policy.slurm is None:  # so that jobs are ranked as the next pass would rank them
             simulation.engine.advance(round_up(time, cycle))
-        instant = _Instant(simulation, time, history.epoch)
+        jobs = _StoppedJobs(simulation, time, history.epoch)
         described = _in_unix_time(cluster, history)
-        snapshot = take_snapshot(
-            simulation.engine, "replay", described, time, instant.running(), instant.waiting()
-        )
+        snapshot = take_snapshot(simulation.engine, "replay", described, time, jobs.running(), jobs.waiting())
     snapshot.notices = list(simulation.notices)
     return snapshot
 
@@ -48,7 +95,9 @@ def _in_unix_time(cluster: Cluster, history: History) -> Cluster:
     return replace(cluster, reservations=tuple(reservations), timezone=cluster.timezone or history.timezone)
 
 
-class _Instant:
+class _StoppedJobs:
+    """The jobs of a stopped simulation, as a snapshot lists them."""
+
     def __init__(self, simulation: Simulation, time: int, epoch: int) -> None:
         self._simulation, self._time, self._epoch = simulation, time, epoch
         self._engine = simulation.engine

@@ -1,1 +1,0 @@
-"""What the commands of the queue do on the side of the client."""

@@ -1,1 +1,0 @@
-"""Searches for a better policy on the earlier half of a history."""

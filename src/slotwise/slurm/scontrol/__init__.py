@@ -1,1 +1,0 @@
-"""Parsers of what `scontrol` and `squeue` print."""
