@@ -1,7 +1,9 @@
 """Advice from a snapshot must agree with the engine that the snapshot was taken of."""
 
 import os
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -10,63 +12,54 @@ from slotwise.advice.outlook import Outlook
 from slotwise.advice.when import when
 from slotwise.advice.why import why
 from slotwise.advice.windows import WindowQuery, windows
-from slotwise.engine import estimated_starts
+from slotwise.engine import estimated_starts, running_job, take_snapshot
 from slotwise.model.job import NodeFilter, Scope, Shape, TaskGroup
 from slotwise.model.resources import FOREVER
-from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
-from tests.engine.driver import RESOURCES, Driver
+from slotwise.model.snapshot import RunningJob, WaitingJob
+from tests.engine.driver import Driver
 from tests.engine.scenarios import HOUR, OWNERS, Dice, scenario
 
-SEEDS = range(int(os.environ.get("SLOTWISE_SEEDS", "400")) // 5)
-
-
-def holds_of(driver, taken):
-    cells, holds = list(taken.allocation), {}
-    for node, units, number in zip(cells[::3], cells[1::3], cells[2::3], strict=True):
-        chunk, node = taken.request.chunks[number], driver.nodes[node]
-        amounts = {name: units * need for name, need in zip(RESOURCES, chunk.need, strict=False)}
-        holds[node.name] = node.resources if chunk.whole or node.exclusive else amounts
-    return holds
+BATCHES = [
+    range(first, first + 10) for first in range(0, int(os.environ.get("SLOTWISE_SEEDS", "400")) // 5, 10)
+]
 
 
 def snapshot_of(driver, cluster, now):
-    running = []
-    for _, run in driver.running:
-        end = run.start + run.request.limit if run.request.limit < FOREVER else None
-        running.append(
-            RunningJob(str(run.job.number), run.group.owner, run.start, end, holds_of(driver, run))
+    """Of the waiting jobs it has the planned ones, which are all that stand in a new job's way."""
+    engine = driver.engine
+    running = [
+        RunningJob(
+            str(run.job.number), run.group.owner, run.start, run.end if run.end < FOREVER else None, {}
         )
-    waiting = []
-    for place, plan in enumerate(driver.engine.policy.reservations.items):
-        group, start = plan.job.group, plan.start if plan.start < FOREVER else None
-        shapes = sorted(group.shapes, key=lambda shape: shape is not group.shapes[plan.request.shape])
-        job = WaitingJob(f"w{place}", group.owner, 0, shapes, priority=-place, planned_start=start)
-        waiting.append(replace(job, planned_holds=holds_of(driver, plan)))
-    return Snapshot(now, "replay", cluster, running, waiting)
-
-
-def is_charged_what_it_holds(driver):
-    """The engine's limits count what a job asked for, which a snapshot of a running job does not tell."""
-    return not driver.engine.state.limits.has_any or all(
-        run.group.totals[0] == sum(held["cpus"] for held in holds_of(driver, run).values())
         for _, run in driver.running
-    )
+    ]
+    running = [running_job(engine, run, job) for (_, run), job in zip(driver.running, running, strict=True)]
+    planned = Counter(plan.job for plan in engine.policy.plans())
+    waiting = {
+        job: WaitingJob(str(job.number), job.group.owner, job.eligible, job.group.shapes, tasks)
+        for job, tasks in planned.items()
+    }
+    return replace(take_snapshot(engine, "replay", cluster, now, running, waiting), plans_known=True)
 
 
-def at_some_passes(seed, check):
-    cluster, asks = scenario(seed, jobs=20)
-    driver, dice = Driver(cluster, asks), Dice(seed)
+def at_some_passes(seeds, check):
+    checks = []
+    for seed in seeds:
+        cluster, asks = scenario(seed, jobs=20)
+        driver, dice = Driver(cluster, asks), Dice(seed)
+        driver.after_pass = partial(check_by_chance, check, checks, driver, cluster, dice)
+        driver.run()
+    assert len(checks) >= len(seeds)
 
+
+def check_by_chance(check, checks, driver, cluster, dice, now):
     def starts(shapes, owner):
         group = driver.engine.group(shapes, owner)
         return bool(group.requests) and driver.could_start(group)
 
-    def after_pass(now):
-        if now < 60 * HOUR and dice.chance(0.15) and is_charged_what_it_holds(driver):
-            check(Outlook(snapshot_of(driver, cluster, now)), starts, dice, asks)
-
-    driver.after_pass = after_pass
-    driver.run()
+    if now < 60 * HOUR and dice.chance(0.15):
+        check(Outlook(snapshot_of(driver, cluster, now)), starts, dice, driver.asks)
+        checks.append(now)
 
 
 def random_query(dice):
@@ -84,8 +77,8 @@ def job_in(query, partition, cpus, seconds, hosts=frozenset()):
     return [Shape([group], seconds or FOREVER, Scope(partition))]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_job_starts_exactly_if_it_lies_within_a_window(seed):
+@pytest.mark.parametrize("seeds", BATCHES, ids=str)
+def test_a_job_starts_exactly_if_it_lies_within_a_window(seeds):
     def check(outlook, starts, dice, _):
         query = random_query(dice)
         found = windows(outlook, query)
@@ -102,11 +95,11 @@ def test_a_job_starts_exactly_if_it_lies_within_a_window(seed):
                 assert not starts(job_in(query, partition, wider, window.seconds), query.owner)
             assert not starts(job_in(query, partition, wider, 1), query.owner)
 
-    at_some_passes(seed, check)
+    at_some_passes(seeds, check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_every_node_has_steps_or_a_reason(seed):
+@pytest.mark.parametrize("seeds", BATCHES, ids=str)
+def test_every_node_has_steps_or_a_reason(seeds):
     def check(outlook, _starts, dice, _asks):
         query = random_query(dice)
         found = {each.name: each for each in offers(outlook, query)}
@@ -114,11 +107,11 @@ def test_every_node_has_steps_or_a_reason(seed):
         assert all(each.steps or (each.cause and each.reason) for each in found.values())
         assert all(found[name].steps for window in windows(outlook, query) for name in window.free)
 
-    at_some_passes(seed, check)
+    at_some_passes(seeds, check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_when_agrees_with_the_engine_and_each_change_starts(seed):
+@pytest.mark.parametrize("seeds", BATCHES, ids=str)
+def test_when_agrees_with_the_engine_and_each_change_starts(seeds):
     def check(outlook, starts, dice, asks):
         for ask in dice.sample([each for each in asks if not each.shapes[0].scope.reservation] or asks, 1):
             answer = when(outlook, ask.shapes, ask.owner)
@@ -127,19 +120,19 @@ def test_when_agrees_with_the_engine_and_each_change_starts(seed):
             assert answer.start is None or answer.starts_now == (answer.start == answer.time)
             assert all(change.flags and starts([change.shape], ask.owner) for change in answer.changes)
 
-    at_some_passes(seed, check)
+    at_some_passes(seeds, check)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_planned_jobs_keep_their_starts_and_have_reasons(seed):
+@pytest.mark.parametrize("seeds", BATCHES, ids=str)
+def test_planned_jobs_keep_their_starts_and_have_reasons(seeds):
     def check(outlook, *_):
         snapshot = outlook.snapshot
         estimates = estimated_starts(snapshot)
-        for job in snapshot.waiting[:3]:
+        for job in list({each.id: each for each in reversed(snapshot.waiting)}.values())[-3:]:
             answer = why(snapshot, job.id)
             assert answer.reasons
             assert not answer.never or job.planned_start is None
             assert estimates.get(job.id) == job.planned_start
             assert answer.start == job.planned_start
 
-    at_some_passes(seed, check)
+    at_some_passes(seeds, check)

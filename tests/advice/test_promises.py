@@ -107,22 +107,23 @@ class Instant:
         submits = sorted(dice.randint(0, 300 * MINUTE) for _ in range(dice.choice([8, 16, 24])))
         self.jobs = [random_job(dice, number, submit) for number, submit in enumerate(submits, 1)]
         self.time = submits[-1] + dice.choice([1, 5, 40, dice.randint(1, 90 * MINUTE)])
-        self.snapshot = slotwise.snapshot(pl.DataFrame(self.jobs), at=self.time, cluster=self.cluster)
+        self.snapshot = self.snapshot_of(pl.DataFrame(self.jobs))
         self.deadline = self.time + self.snapshot.start_delay
+
+    def snapshot_of(self, history):
+        return slotwise.snapshot(history, at=self.time, cluster=self.cluster)
 
     def starts(self, job):
         """None if the promise is void."""
         history = pl.DataFrame([*self.jobs, job | {"job_id": 0, "submit": self.time, "run": job["limit"]}])
+        if self.snapshot.preempts:  # the replay's table has only a job's last attempt
+            return any(each.id == "0" for each in self.snapshot_of(history).running)
         jobs = slotwise.replay(history, cluster=self.cluster).jobs
         ids = {each.id for each in self.snapshot.running}
         ends_early = (pl.col("end") <= self.deadline) & (pl.col("end") < pl.col("start") + pl.col("limit"))
         if len(jobs.filter(pl.col("job_id").cast(pl.String).is_in(ids) & ends_early)):
             return None
-        own = jobs.filter(pl.col("job_id").cast(pl.String) == "0")
-        # A job that was preempted had started, though its row is that of its last attempt.
-        return any(
-            row["start"] <= self.deadline or row.get("preemptions") for row in own.iter_rows(named=True)
-        )
+        return (jobs.filter(pl.col("job_id").cast(pl.String) == "0")["start"] <= self.deadline).any()
 
 
 def check_when(instant, dice, counts):
@@ -143,12 +144,7 @@ def check_when(instant, dice, counts):
         counts["void"] += 1
     else:
         counts["now" if answer.starts_now else "not now"] += 1
-        assert started == answer.starts_now or (started and was_preempted_later(instant)), (job, answer)
-
-
-def was_preempted_later(instant):
-    """Its first start is not known, so "not now" cannot be checked."""
-    return instant.snapshot.preempts
+        assert started == answer.starts_now, (job, answer)
 
 
 def check_showbf(instant, dice, counts):
@@ -183,3 +179,17 @@ def test_every_certain_promise_comes_true(policy):
     print(policy, dict(counts))
     assert min(counts["now"], counts["not now"], counts["window"]) >= SEEDS // 5, counts
     assert counts["now"] + counts["not now"] + counts["window"] > counts["uncertain"] + counts["void"], counts
+
+
+def test_under_slurms_policy_a_node_that_is_planned_for_a_waiting_job_is_not_promised(tmp_path):
+    conf = tmp_path / "slurm.conf"
+    conf.write_text(
+        "NodeName=n[1-2] CPUs=4\nPartitionName=batch Nodes=n[1-2] Default=YES MaxTime=1-00:00:00\n"
+    )
+    jobs = pl.DataFrame({"submit": [0, 10], "cpus": [4, 8], "nodes": [1, 2], "run": 3600, "limit": 3600})
+    snapshot = slotwise.snapshot(jobs, at=600, cluster=conf)
+    answer = slotwise.when(snapshot, cpus=4, time="10h")
+    assert (answer.starts_now, answer.certain) == (False, True)
+    assert answer.start == pytest.approx(7200, abs=60)
+    [window] = slotwise.showbf(snapshot).windows
+    assert (window.cpus, window.seconds) == (4, pytest.approx(3000, abs=60))

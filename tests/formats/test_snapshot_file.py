@@ -17,11 +17,12 @@ from slotwise.formats.snapshot_file import read_snapshot, write_snapshot
 from slotwise.model import classes, cluster, job, policy, priority, reservation, slurm, snapshot
 
 SAMPLE = Path(__file__).with_name("snapshot_v1.json")
+DERIVED = (slurm.AccountTree, snapshot.SourceTraits)
 MODEL = {
     name: kind
     for module in (classes, cluster, job, policy, priority, reservation, slurm, snapshot)
     for name, kind in vars(module).items()
-    if isinstance(kind, type) and kind.__module__ == module.__name__
+    if isinstance(kind, type) and kind.__module__ == module.__name__ and kind not in DERIVED
 }
 ZONES = [None, ZoneInfo("Europe/Stockholm"), UTC, timezone(timedelta(hours=-3, minutes=-30))]
 
