@@ -186,7 +186,7 @@ def test_under_slurms_policy_a_node_that_is_planned_for_a_waiting_job_is_not_pro
     conf.write_text(
         "NodeName=n[1-2] CPUs=4\nPartitionName=batch Nodes=n[1-2] Default=YES MaxTime=1-00:00:00\n"
     )
-    jobs = pl.DataFrame({"submit": [0, 10], "cpus": [4, 8], "nodes": [1, 2], "run": 3600, "limit": 3600})
+    jobs = pl.DataFrame({"job_id": [1, 2], "submit": [0, 10], "cpus": [4, 8], "run": 3600, "limit": 3600})
     snapshot = slotwise.snapshot(jobs, at=600, cluster=conf)
     answer = slotwise.when(snapshot, cpus=4, time="10h")
     assert (answer.starts_now, answer.certain) == (False, True)

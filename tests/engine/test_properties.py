@@ -15,7 +15,8 @@ from tests.engine.scenarios import scenario
 SEEDS = int(os.environ.get("SLOTWISE_SEEDS", 400))
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+# 855 has an alternative that a reservation ends, and 1513 parts of a node that recur at different times.
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 855, 1513}))
 def test_agrees_with_the_naive_scheduler(seed):
     cluster, asks = scenario(seed)
     assert play(cluster, asks) == Naive(cluster, asks).run()

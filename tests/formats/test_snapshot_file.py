@@ -31,7 +31,9 @@ def field_names(kind):
     if dataclasses.is_dataclass(kind):
         return tuple(each.name for each in dataclasses.fields(kind))
     blank = job.Shape([], 0) if kind is job.Shape else kind(1, {})  # once compiled, they have no signature
-    return tuple(name for name in dir(blank) if not name.startswith("_"))
+    return tuple(
+        name for name in dir(blank) if not name.startswith("_") and not callable(getattr(blank, name))
+    )
 
 
 def plain(value):

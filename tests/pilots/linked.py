@@ -10,7 +10,7 @@ from pathlib import Path
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots.agent.args import agent_command
+from slotwise.pilots.agent_args import agent_command
 from slotwise.pilots.hub import hub_address_and_secrets
 from slotwise.queue import requests
 from slotwise.queue.home import output_path
@@ -35,7 +35,7 @@ with Hub(pathlib.Path(sys.argv[1]), {CONTACT!r}, 0, pathlib.Path(sys.argv[2])):
 """
 _WITH_OFFSET = """
 import pathlib, sys
-from slotwise.pilots.agent import args
+from slotwise.pilots import agent_args as args
 true_clock = args.clock
 args.clock = lambda: true_clock() + float(pathlib.Path(sys.argv[1]).read_text())
 """

@@ -11,10 +11,10 @@ import pytest
 from slotwise import InputError
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots.agent.args import AgentArgs, agent_command, clock
 from slotwise.pilots.agent.environment import Gpus, TaskEnvironment, find_grant, granted_gpus
 from slotwise.pilots.agent.pilot import WINDOW, ExitCause, Lease, OutputForwarder
 from slotwise.pilots.agent.task_files import TaskFiles
+from slotwise.pilots.agent_args import AgentArgs, agent_command, clock
 from slotwise.queue.messages import Ended, Program, Reports, Returned, Task
 
 

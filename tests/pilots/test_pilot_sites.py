@@ -19,9 +19,10 @@ WHOLE_NODE = Size(8, 600, 100)
 ENDINGS = ("completed", "failed", "cancelled", "timeout", "preempted", "node lost")
 LOG_IN = """
 import pathlib, sys
+from slotwise.formats.settings.pilots import Site
 from slotwise.pilots import runtime
 folder = pathlib.Path.home() / ("a long name " * 12) / "typed"
-site = sites.Site("slurm", ssh="head")
+site = Site("slurm", ssh="head")
 runtime.log_in(site, folder) if sys.argv[1] == "in" else runtime.log_out(site, folder)
 """
 

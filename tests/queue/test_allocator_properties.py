@@ -171,4 +171,4 @@ def test_submits_and_ends_alone_give_the_starts_of_a_replay(seed):
         for (submit, run, job), ask in zip(jobs, server.requirements, strict=True)
     ]
     replayed = driver.play(cluster, asks).starts
-    assert starts == sorted((each.job, each.start, each.allocation[0][0]) for each in replayed)
+    assert starts == sorted((each.job, each.start, each.nodes[0][0]) for each in replayed)

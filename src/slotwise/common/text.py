@@ -1,6 +1,6 @@
 """Words: lists and counts as they stand in a sentence, and what to say of a misspelt name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 MOST_NAMED: Final = 5
@@ -9,6 +9,9 @@ TRUTH_WORDS: Final = {
     **dict.fromkeys(("false", "no", "off", "0"), False),
 }
 """What every reader takes for a boolean, in lower case."""
+
+Say = Callable[[str], object]
+"""Takes a notice for the user."""
 
 
 def listed(names: Iterable[str], most: int = MOST_NAMED, separator: str = ", ") -> str:

@@ -85,6 +85,8 @@ class Engine:
 
         At most `max_running` of the tasks run at a time, unless that is 0.
         """
+        if self.state.has_calendar and group.has_alternatives():
+            group = self.group(group.shapes, group.owner)  # it counts as the largest that can still run
         is_deferred = eligible > self._timeline.now
         if tasks > 1 or is_deferred:
             group = self._group_for(group, tasks, is_deferred, max_running)

@@ -1,6 +1,6 @@
 """Works out why the request builder has no request for a job. This is done only when asked for."""
 
-from slotwise.engine.placement.builder import RequestBuilder
+from slotwise.engine.request_builder import RequestBuilder
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Shape, TaskGroup
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import FOREVER, MEMORY, round_up

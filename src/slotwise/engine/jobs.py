@@ -174,6 +174,10 @@ class JobGroup:
                 return charge.counter
         return None
 
+    def has_alternatives(self) -> bool:
+        """Several shapes in one partition."""
+        return len(self.shapes) > 1 and self.shapes[0].scope.partition == self.shapes[1].scope.partition
+
     def is_within_limits(self) -> bool:
         return self.short_counter() is None
 

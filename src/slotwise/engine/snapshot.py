@@ -47,6 +47,7 @@ def running_job(engine: Engine, run: Run, job: RunningJob) -> RunningJob:
     state, group = engine.state, run.group
     job.holds, job.partition = state.holds(run.request, run.allocation), run.request.partition
     if len(group.charges):
+        state.measures.measure_once(group)
         charged = {
             name: int(total) for name, total in zip(state.resources, group.totals, strict=True) if total
         }

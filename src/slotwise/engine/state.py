@@ -16,10 +16,10 @@ from slotwise.engine.explain import explain
 from slotwise.engine.jobs import BackfillReservation, Job, JobGroup, Run
 from slotwise.engine.limits import Limits, Measures
 from slotwise.engine.nodes import NodeIndex
-from slotwise.engine.placement.builder import RequestBuilder
 from slotwise.engine.placement.fit import Fit
 from slotwise.engine.placement.request import ENTRY, Request
 from slotwise.engine.placement.search import Search
+from slotwise.engine.request_builder import RequestBuilder
 from slotwise.engine.timeline.calendar import Calendar, Clock
 from slotwise.engine.timeline.timeline import Timeline
 from slotwise.model.classes import Sharing

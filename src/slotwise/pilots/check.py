@@ -16,12 +16,13 @@ from typing import Any, Final, TypeVar
 
 from slotwise.common.batch_system import BatchJob, BatchSystem, Size, Submission
 from slotwise.common.ssh import Refused
+from slotwise.common.text import Say
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
-from slotwise.pilots.agent.args import PROBE_PREFIX, agent_command
+from slotwise.pilots.agent_args import PROBE_PREFIX, agent_command
 from slotwise.pilots.capacity import largest
 from slotwise.pilots.controller import Call, SiteCalls, error_text
-from slotwise.pilots.demand import Payload, Say, setup_lines, steady_time
+from slotwise.pilots.demand import Payload, setup_lines, steady_time
 from slotwise.pilots.ledger import SiteRecord, factory_pid
 from slotwise.pilots.runtime import LiveRuntime, log_in, require_dask, with_all_sites
 from slotwise.pilots.states import SITE_ENDINGS

@@ -22,10 +22,10 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from slotwise.common.files import open_output, read_text
+from slotwise.common.text import Say
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.ldif_entries import LONGEST, Entry, read_entries
 from slotwise.formats.settings.pilots import DiscoveryTable, PilotSettings, Site
-from slotwise.pilots.demand import Say
 
 Gateway = Literal["htcondor-ce", "arc", "htcondor", "slurm"]
 """The kind of endpoint through which pilots reach a queue."""

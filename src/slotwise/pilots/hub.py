@@ -29,7 +29,7 @@ from distributed import Scheduler, SchedulerPlugin
 from distributed.queues import QueueExtension
 
 from slotwise.errors import InputError, UnreachableError
-from slotwise.pilots.agent.args import KEY_FILE
+from slotwise.pilots.agent_args import KEY_FILE
 from slotwise.pilots.transport import END, PARCEL, UP, VERSIONS, configure, security
 from slotwise.queue import sockets
 

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from slotwise.common.batch_system import BatchSystem, SiteFiles, Size
 from slotwise.common.ssh import SshConnection, connect
-from slotwise.common.text import listed
+from slotwise.common.text import Say, listed
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import (
     TASK_FILES,
@@ -31,7 +31,7 @@ from slotwise.formats.settings.pilots import (
 from slotwise.htcondor.pilot_site import CondorSite
 from slotwise.pilots.capacity import Capacity, capacity_of
 from slotwise.pilots.controller import Call, SiteController, error_text
-from slotwise.pilots.demand import DemandSource, Payload, Say, steady_time
+from slotwise.pilots.demand import DemandSource, Payload, steady_time
 from slotwise.pilots.demand.number_file import FileDemand
 from slotwise.pilots.factory import Factory
 from slotwise.pilots.ledger import Ledger, StoredLedger, factory_pid, read_ledger

@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from slotwise.common.batch_system import Size
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
-from slotwise.pilots.agent.args import agent_command
+from slotwise.pilots.agent_args import agent_command
 from slotwise.pilots.demand import DemandSource, Payload, setup_lines, steady_time
 from slotwise.pilots.ledger import Ledger
 from slotwise.pilots.runtime import FactoryRun, LiveRuntime, require_dask

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from slotwise.common.batch_system import Size
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY, SIZES
-from slotwise.pilots.agent.args import margin
+from slotwise.pilots.agent_args import margin
 from slotwise.pilots.situation import SiteView, Situation
 from slotwise.queue.requests import TaskDemand
 

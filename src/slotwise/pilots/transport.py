@@ -26,7 +26,7 @@ from distributed import Client, Queue, Worker
 from distributed.versions import VersionMismatchWarning
 
 from slotwise import __version__
-from slotwise.pilots.agent.args import Progress, Step, TransportConfig
+from slotwise.pilots.agent_args import Progress, Step, TransportConfig
 
 UP: Final = "slotwise-up"
 END: Final = b""

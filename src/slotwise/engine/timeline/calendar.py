@@ -23,8 +23,9 @@ from slotwise.model.reservation import Access, Reservation, Weekly
 from slotwise.model.resources import CPUS, FOREVER, round_up
 
 DAY: Final = 86_400
+WEEK: Final = 7 * DAY
 LOOKAHEAD: Final = 16 * DAY
-"""Recurrences are laid this far beyond any start. Further on, each column counts as shut."""
+"""Recurrences are laid this far beyond any start. Further on, a column counts as at its week's lowest."""
 FARTHEST: Final = 400 * DAY
 LAST_DATE: Final = 250_000_000_000
 """Nearly the year 9999, where Python's dates end."""
@@ -114,6 +115,13 @@ class Calendar:
                 [first + n for n, lists in enumerate(self._barriers) if access in lists]
             )
             resv.inside_need = self._need([resv.inside] if bookable else [])
+        self._endless: Final = [
+            each
+            for each in self.reservations
+            if each.given.weekly is not None and each.given.cpus is not None and each.end == FOREVER
+        ]
+        self._never_together: Final = self._find_never_together()
+        self._unlaid_from: i64 = FOREVER
 
     def barred(self, owner: Owner, limit: i64) -> vec[i64]:
         """The columns that a job needs because access lists do not admit it."""
@@ -154,8 +162,37 @@ class Calendar:
         latest_start = min(latest_start, now + FARTHEST)
         if latest_start > self._covered:
             self._covered = latest_start + DAY
+            self._add_never_together(-1)
             for resv in self.reservations:
                 self._lay(resv, max(resv.laid_until, now), max(self._covered, resv.start) + LOOKAHEAD)
+            self._unlaid_from = max([resv.laid_until for resv in self._endless], default=FOREVER)
+            self._add_never_together(1)
+
+    def _find_never_together(self) -> dict[int, vec[i64]]:
+        """By node, how far the sum of its standing parts is above the most that they take at one time."""
+        parts: dict[int, list[AdvanceReservation]] = {}
+        for resv in self._endless:
+            for node in resv.nodes:
+                parts.setdefault(node, []).append(resv)
+        found: dict[int, vec[i64]] = {}
+        for shared, sharing in parts.items():
+            spare = self._need([])
+            for column in range(self._first, len(spare)):
+                taken = [
+                    (each.given.weekly, int(self._cpus_of(each, shared)))
+                    for each in sharing
+                    if each.given.weekly is not None and each.outside_need[column]
+                ]
+                spare[column] = sum([cpus for _, cpus in taken]) - _weekly_peak(taken, 2 * self._cycle)
+            if any(spare):
+                found[shared] = spare
+        return found
+
+    def _add_never_together(self, sign: i64) -> None:
+        """Where recurrences are not laid, each reservation is held all the time."""
+        if self._unlaid_from < FOREVER:
+            for node, spare in self._never_together.items():
+                self._add(node, spare, sign, self._unlaid_from, FOREVER)
 
     def _lay(self, resv: AdvanceReservation, start: i64, until: i64) -> None:
         weekly = resv.given.weekly
@@ -196,6 +233,20 @@ class Calendar:
         return vec[i64](
             [1 if resource in resv_columns else 0 for resource in range(self._first + self.resv_columns)]
         )
+
+
+def _weekly_peak(taken: list[tuple[Weekly, int]], slack: int) -> int:
+    """The most that is taken at once, if each recurrence lasts `slack` seconds longer."""
+    peak = 0
+    for moment in [day * DAY + weekly.opens for weekly, _ in taken for day in weekly.days]:
+        total = 0
+        for weekly, cpus in taken:
+            since_opening = min(
+                [(moment - day * DAY - weekly.opens) % WEEK for day in weekly.days], default=FOREVER
+            )
+            total += cpus if since_opening < weekly.closes - weekly.opens + slack else 0
+        peak = max(peak, total)
+    return peak
 
 
 def _barriers(reservations: list[AdvanceReservation]) -> list[frozenset[Access]]:

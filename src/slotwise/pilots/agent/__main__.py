@@ -9,11 +9,11 @@ from msgspec import DecodeError, json
 from msgspec.structs import replace
 
 from slotwise.common.event_loop import EventLoop
-from slotwise.pilots.agent.args import KEY_FILE, PROBE_PREFIX, AgentArgs, Progress, TransportConfig, say
 from slotwise.pilots.agent.environment import GPU_VARIABLES, find_grant
 from slotwise.pilots.agent.link import TransportProcess
 from slotwise.pilots.agent.pilot import Agent
 from slotwise.pilots.agent.task_files import TaskFiles
+from slotwise.pilots.agent_args import KEY_FILE, PROBE_PREFIX, AgentArgs, Progress, TransportConfig, say
 
 
 def main() -> int:

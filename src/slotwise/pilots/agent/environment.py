@@ -13,8 +13,8 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.pilots.agent.args import AgentArgs, clock, margin
 from slotwise.pilots.agent.task_files import TaskFiles
+from slotwise.pilots.agent_args import AgentArgs, clock, margin
 from slotwise.queue.machine import this_host
 from slotwise.queue.messages import Program
 from slotwise.queue.runner import processes

@@ -14,7 +14,7 @@ from msgspec import DecodeError, json, msgpack
 from msgspec.structs import replace
 
 from slotwise.common.event_loop import EventLoop
-from slotwise.pilots.agent.args import Progress, TransportConfig, Watchlist, clock, say
+from slotwise.pilots.agent_args import Progress, TransportConfig, Watchlist, clock, say
 from slotwise.queue.messages import Began, Ended, Join, Orders, Report, Reports
 from slotwise.queue.sockets import Channel
 

@@ -17,10 +17,10 @@ from msgspec.structs import replace
 
 from slotwise.common.event_loop import EventLoop, ignore_signal
 from slotwise.model.resources import GPUS
-from slotwise.pilots.agent.args import AgentArgs, TransportConfig, clock, margin, say
 from slotwise.pilots.agent.environment import Grant, TaskEnvironment
 from slotwise.pilots.agent.link import Uplink
 from slotwise.pilots.agent.task_files import TaskFiles
+from slotwise.pilots.agent_args import AgentArgs, TransportConfig, clock, margin, say
 from slotwise.queue.home import Stream
 from slotwise.queue.messages import (
     FILES_KEPT,

@@ -20,8 +20,8 @@ from typing import Final, NoReturn
 
 from msgspec import json, msgpack
 
-from slotwise.pilots.agent.args import Progress, TransportConfig, Watchlist, clock, say
 from slotwise.pilots.agent.task_files import TaskFiles
+from slotwise.pilots.agent_args import Progress, TransportConfig, Watchlist, clock, say
 from slotwise.queue import sockets
 from slotwise.queue.runner.processes import boot_id, kill_orphans
 

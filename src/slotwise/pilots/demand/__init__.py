@@ -26,8 +26,6 @@ from slotwise.pilots.states import RUNNING
 from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand
 
 T = TypeVar("T")
-Say = Callable[[str], object]
-"""Takes a notice for the user."""
 Values = Mapping[str, str | int]
 
 steady_time: Final = SteadyClock().now

@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Final
 
 from slotwise.common.batch_system import Size
+from slotwise.common.text import Say
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotsTable, PoolTable, Site
 from slotwise.htcondor.ads import (
@@ -25,7 +26,7 @@ from slotwise.htcondor.ads import (
 )
 from slotwise.htcondor.daemons import Collector, job_groups, on_one_line
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.pilots.demand import AssumedSupply, FirstSeen, Polled, Say, Values, WorkerDemand, steady_time
+from slotwise.pilots.demand import AssumedSupply, FirstSeen, Polled, Values, WorkerDemand, steady_time
 from slotwise.pilots.situation import Pilot
 from slotwise.pilots.sizing import resources_of
 from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, TaskDemand

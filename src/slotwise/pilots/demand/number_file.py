@@ -5,10 +5,11 @@ import re
 from typing import Final
 
 from slotwise.common.files import open_source
+from slotwise.common.text import Say
 from slotwise.errors import InputError
 from slotwise.formats.settings.pilots import FileTable, PilotsTable
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.pilots.demand import AssumedSupply, Say, WorkerDemand, steady_time
+from slotwise.pilots.demand import AssumedSupply, WorkerDemand, steady_time
 from slotwise.pilots.situation import Pilot
 from slotwise.pilots.sizing import WHOLE_PILOT
 from slotwise.queue.requests import DemandQuery, DemandReport, TaskDemand

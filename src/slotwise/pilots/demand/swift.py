@@ -21,10 +21,11 @@ from msgspec.structs import replace
 from slotwise.common.batch_system import Size
 from slotwise.common.files import open_output
 from slotwise.common.ssh import Refused
+from slotwise.common.text import Say
 from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, Site
 from slotwise.model.resources import CPUS
-from slotwise.pilots.demand import AssumedSupply, Say, Values, WorkerDemand, exports, filled, steady_time
+from slotwise.pilots.demand import AssumedSupply, Values, WorkerDemand, exports, filled, steady_time
 from slotwise.pilots.demand.number_file import NumberFile, need_of
 from slotwise.pilots.discovery import Offer, discovered
 from slotwise.pilots.situation import Pilot

@@ -4,6 +4,7 @@ It reads what to load from stdin. It closes stdout when it is ready, or writes t
 """
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.home import Home
 from slotwise.queue.requests import Failure, Load
 from slotwise.queue.server.daemon import ServerDaemon
-from slotwise.queue.watchdog import start_watchdog
 
 
 def main(root: str, lock: str, takes_over: str = "") -> None:
@@ -24,7 +24,7 @@ def main(root: str, lock: str, takes_over: str = "") -> None:
     home = Home(Path(root))
     try:
         server = ServerDaemon(home, int(lock), load, bool(takes_over))
-        _watchdog = start_watchdog(home)
+        _watchdog = _start_watchdog(home)
     except Exception as error:
         is_expected = isinstance(error, InputError | UnreachableError)
         problem = str(error) if is_expected else f"the server could not start: {error!r}"
@@ -35,6 +35,18 @@ def main(root: str, lock: str, takes_over: str = "") -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     server.run()
     os._exit(0)
+
+
+def _start_watchdog(home: Home) -> "subprocess.Popen[bytes]":
+    """A shell that sleeps on a pipe from this process, which must keep it for life."""
+    revive = [sys.executable, "-P", "-m", "slotwise.queue.watchdog", str(home.root)]
+    return subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r _; [ -S "$0" ] && exec "$@"', home.socket, *revive],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
 
 
 if __name__ == "__main__":

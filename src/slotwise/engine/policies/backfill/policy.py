@@ -170,6 +170,7 @@ class BackfillPolicy(SchedulingPolicy):
             self._serve_in_order()
         if self._rebalancing is not None:
             self._rebalance(self._rebalancing)
+            self._use_freed_nodes()  # victims may have held more than was needed
         if queue.groups and self._backfills:
             self._backfill()
         queue.end_pass()
@@ -199,7 +200,10 @@ class BackfillPolicy(SchedulingPolicy):
         if not self._keeps:
             self.reservations.withdraw(self._state.dirty and not self._queue.has_shares)
         self._start_due_plans()
-        if self._state.dirty:
+        self._use_freed_nodes()
+
+    def _use_freed_nodes(self) -> None:
+        if self._state.dirty and self.reservations.items:
             self._state.cover_calendar()
             self._improve_plans()
             self._start_due_plans()

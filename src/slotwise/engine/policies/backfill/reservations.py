@@ -11,11 +11,11 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import BackfillReservation, Job
-from slotwise.engine.placement.builder import RequestBuilder
 from slotwise.engine.placement.request import CPU_STAGE, ENTRY, Chunk, Request
 from slotwise.engine.placement.search import Search
 from slotwise.engine.placement.selection import BusiestFirst, LeastLacking, Preference
 from slotwise.engine.policies.backfill.queue import JobQueue
+from slotwise.engine.request_builder import RequestBuilder
 from slotwise.engine.timeline.timeline import NO_NODE
 from slotwise.model.resources import FOREVER
 
