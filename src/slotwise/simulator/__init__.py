@@ -1,6 +1,6 @@
 """The simulator, which replays a history through the engine on a simulated clock, and measures schedules.
 
-`replay`, `compare` and `tune` do what their commands do, and `instant` stops a replay for a snapshot.
+`replay`, `compare` and `tune` do what their commands do, and `snapshot` stops a replay for a snapshot.
 
 One replay is `schedule`: `job_columns` and `layout` turn records into requests, `warm_start` places the jobs
 that already ran, and the compiled `loop` drives the engine. `statistics` and `trust` measure the result.

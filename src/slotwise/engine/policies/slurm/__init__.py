@@ -1,1 +1,1 @@
-"""Slurm's priorities, limits and two schedulers, on the engine's timeline and fit test."""
+"""Slurm's priorities and its two schedulers, on the engine's timeline and fit test."""
