@@ -84,6 +84,8 @@ class Maker:
                 return dice.randint(kind.ge, kind.le)
             case types.DictType():
                 return {self.value(kind.key_type): self.value(kind.value_type) for _ in range(2)}
+            case types.TupleType():
+                return tuple(map(self.value, kind.item_types))
             case types.ListType() | types.VarTupleType() | types.FrozenSetType():
                 holder = {types.ListType: list, types.VarTupleType: tuple}.get(type(kind), frozenset)
                 return holder(self.value(kind.item_type) for _ in range(dice.randint(1, 2)))

@@ -43,6 +43,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "after": pl.String,  # "3,4": the earlier jobs that must have ended
     "array_size": pl.Int64,
     "max_running": pl.Int64,  # of the array's tasks
+    "cancelled_after": pl.Int64,  # it never started, and left the queue so long after `submit`
     # Who
     "user": pl.String,
     "group": pl.String,
@@ -55,6 +56,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "disk_mb": pl.Int64,
     "swap_mb": pl.Int64,
     "gpus": pl.Int64,
+    "licenses": pl.String,  # "matlab:2,ansys": a name alone is one
     # How it is laid out
     "nodes": pl.Int64,  # spread evenly over exactly this many
     "tasks": pl.Int64,  # the totals divide into this many equal tasks
@@ -81,6 +83,9 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "used_partition": pl.String,
     "used_hosts": pl.String,  # "n[1-2],g7": a host list in Slurm's notation
     "cpu_seconds": pl.Float64,  # used, over all cpus
+    "used_memory_mb": pl.Int64,  # the most that any of its steps used, over all its tasks
+    "requeues": pl.Int64,  # earlier attempts; `start` and `run` are of the last, `submit` of the first
+    "lost_seconds": pl.Int64,  # how long those ran
     "backfilled": pl.Boolean,
     "status": pl.String,  # completed, failed, cancelled, or the source's own word in lower case
     **dict.fromkeys(MILLISECONDS, pl.Int64),

@@ -5,7 +5,7 @@ the model: within a version, a field may only be added, and needs a default.
 """
 
 from datetime import datetime
-from typing import Annotated, Final
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -14,7 +14,7 @@ from slotwise.model.job import Operator, SetAttribute, SetSelection
 from slotwise.model.policy import Backfill, BackfillMetric, NodeAccess, NodeChoice, Ordering
 from slotwise.model.priority import Bound, Credential, UsageMeasure
 from slotwise.model.resources import FOREVER, LARGEST_AMOUNT, LATEST_TIME
-from slotwise.model.slurm import ResetPeriod
+from slotwise.model.slurm import PreemptMode, ResetPeriod
 from slotwise.model.snapshot import LAST_INSTANT, WaitState
 
 Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
@@ -161,6 +161,11 @@ class Association(Record):
     together: dict[str, Ceiling] = {}
     per_user: dict[str, Ceiling] = {}
     per_job: dict[str, Ceiling] = {}
+    per_node: dict[str, Ceiling] = {}
+    partition: str = ""
+    qos: tuple[str, ...] = ()
+    usage: float = 0.0
+    used: dict[str, Ceiling] = {}
 
 
 class Qos(Record):
@@ -173,6 +178,15 @@ class Qos(Record):
     per_job: dict[str, Ceiling] = {}
     overrides_partition: bool = False
     no_reserve: bool = False
+    per_node: dict[str, Ceiling] = {}
+    least: dict[str, Ceiling] = {}
+    used: dict[str, Ceiling] = {}
+    no_decay: bool = False
+    lifts: tuple[str, ...] = ()
+    preempts: tuple[str, ...] = ()
+    preempt_mode: PreemptMode | None = None
+    grace_time: Amount = 0
+    exempt_time: Amount | None = None
 
 
 class PartitionPolicy(Record):
@@ -180,6 +194,28 @@ class PartitionPolicy(Record):
     billing: dict[str, float] = {}
     qos: str = ""
     least_loaded: bool = False
+    preempt_mode: PreemptMode | None = None
+    grace_time: Amount = 0
+    exclusive_user: bool = False
+
+
+class Preemption(Record, frozen=True):
+    by: Literal["none", "partition", "qos"] = "none"
+    mode: PreemptMode = "off"
+    exempt_time: Amount = 0
+    youngest_first: bool = False
+
+
+class Switch(Record):
+    name: str
+    nodes: Names
+    level: Amount = 0
+
+
+class PowerSaving(Record):
+    nodes: Names
+    suspend_time: Amount
+    resume_time: Amount
 
 
 class Multifactor(Record):
@@ -224,6 +260,12 @@ class SlurmPolicy(Record):
     qos: tuple[Qos, ...]
     enforces_limits: bool
     least_loaded: bool
+    preemption: Preemption = Preemption()
+    requeues: bool = True
+    requeue_delay: Amount = 121
+    switches: tuple[Switch, ...] = ()
+    power_saving: tuple[PowerSaving, ...] = ()
+    enforces: tuple[str, ...] = ()
 
 
 class Policy(Record):
@@ -276,6 +318,13 @@ class Sharing(Record):
     memory_quantum: Amount = 0
 
 
+class Outage(Record):
+    nodes: Names
+    start: datetime | Time | None = None
+    end: datetime | Time | None = None
+    kind: Literal["drained", "down", "absent"] = "drained"
+
+
 class Cluster(Record):
     nodes: tuple[Node, ...]
     partitions: tuple[Partition, ...]
@@ -285,6 +334,10 @@ class Cluster(Record):
     scale_run_times: bool
     is_pool: bool
     sharing: Sharing
+    outages: tuple[Outage, ...] = ()
+    licenses: Resources = {}
+    prolog_time: Amount = 0
+    epilog_time: Amount = 0
 
 
 class Comparison(Record):
@@ -313,6 +366,7 @@ class Scope(Record):
     node_set: NodeSetRule | None = None
     exclusive: bool = False
     asked_cpus: Amount = 0
+    licenses: tuple[tuple[str, Amount], ...] = ()
 
 
 class TaskGroup(Record):

@@ -1,7 +1,8 @@
 """A cluster: its nodes, partitions, reservations and policy."""
 
 from dataclasses import dataclass, field
-from datetime import tzinfo
+from datetime import datetime, tzinfo
+from typing import Literal
 
 from slotwise.model.classes import Sharing
 from slotwise.model.policy import Policy
@@ -91,6 +92,19 @@ class Partition:
 
 
 @dataclass(frozen=True)
+class Outage:
+    """A time in which some nodes start no job. Unlike a reservation, the scheduler does not see it coming."""
+
+    nodes: frozenset[str]
+    start: datetime | int | None = None
+    end: datetime | int | None = None
+    """Each is as in a Reservation."""
+    kind: Literal["drained", "down", "absent"] = "drained"
+    """Jobs run on while their nodes are drained, and are requeued when they go down. Absent nodes are
+    drained, and no part of the cluster's size."""
+
+
+@dataclass(frozen=True)
 class Cluster:
     nodes: tuple[Node, ...]
     partitions: tuple[Partition, ...] = ()
@@ -103,6 +117,13 @@ class Cluster:
     is_pool: bool = False
     """Only a count of cpus is known, so all else that jobs ask of nodes is left out."""
     sharing: Sharing = field(default_factory=Sharing)
+    outages: tuple[Outage, ...] = ()
+    licenses: dict[str, int] = field(default_factory=dict)
+    """How many there are of each. A job that asks for one that is not listed does without."""
+    prolog_time: int = 0
+    """Seconds for which a job holds its nodes before it starts."""
+    epilog_time: int = 0
+    """The same after it ends."""
 
     def total(self, resource: str) -> int:
         return sum(node.resources.get(resource, 0) for node in self.nodes if node.available)

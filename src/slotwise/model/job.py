@@ -74,6 +74,8 @@ class Scope:
     """The job shares its nodes with no other."""
     asked_cpus: int = 0
     """What it asked for, if its groups hold the more that it was given."""
+    licenses: tuple[tuple[str, int], ...] = ()
+    """Each name, and how many it holds."""
 
 
 ANY_NODE: Final = NodeFilter()

@@ -19,6 +19,9 @@ CLASS_SLOTS: Final = "class:"
 PARTITION_CPUS: Final = "cpus of partition "
 """Prefix of the resources that stand for a partition's cap on the cpus of each node."""
 
+LICENSE: Final = "license/"
+"""Prefix of a licence's name in limits and billing. Licences belong to the cluster, and not to a node."""
+
 FOREVER: Final = 1 << 61
 """A time that never comes, and the limit of a job that has none. Twice it still fits 64 bits."""
 

@@ -1,7 +1,8 @@
 """Slurm's own policy, as slurm.conf and its accounting database state it. The defaults are Slurm's.
 
 Times are in seconds. Limits have the keys of `Limit.most`: a resource, JOBS, NODES, SECONDS (a wall
-time) or BILLING. Weights are by resource, NODES or BILLING, and those of memory are per MB.
+time), BILLING, SUBMITTED or ACCRUING. A licence is LICENSE and its name. RUN_SECONDS or USED_SECONDS before a
+resource, NODES, JOBS or BILLING multiplies it by a time. Weights are by resource, NODES or BILLING, and those of memory are per MB.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,16 @@ PARENT_SHARES: Final = -1
 BILLING: Final = "billing"
 """What a job is charged for each second, by its partition's TRESBillingWeights."""
 
+SUBMITTED: Final = "submitted jobs"
+"""Those that wait or run: MaxSubmitJobs and its kin."""
+ACCRUING: Final = "accruing jobs"
+"""Waiting jobs that gain priority with age: MaxJobsAccrue and its kin."""
+RUN_SECONDS: Final = "run seconds of "
+"""GrpTRESRunMins and its kin, which count what running jobs have left of their limits."""
+USED_SECONDS: Final = "used seconds of "
+"""GrpTRESMins, which is a budget, and MaxTRESMins for one job. That of JOBS is GrpWall."""
+
+PreemptMode = Literal["off", "cancel", "requeue", "suspend"]
 ResetPeriod = Literal["none", "daily", "weekly", "monthly", "quarterly", "yearly"]
 
 
@@ -45,30 +56,51 @@ class Association:
     """MaxJobs. Like `per_job`, it holds for each user below that does not state its own."""
     per_job: dict[str, int] = field(default_factory=dict)
     """MaxTRES and MaxWall."""
+    per_node: dict[str, int] = field(default_factory=dict)
+    """MaxTRESPerNode, of one job."""
+    partition: str = ""
+    """A user's association for one partition. There it takes the place of the one that names none."""
+    qos: tuple[str, ...] = ()
+    """Those that its jobs may have. None takes the parent's, and if no account lists any, all are allowed."""
+    usage: float = 0.0
+    """RawUsage at the start, in billed seconds. An account's includes that of all below it."""
+    used: dict[str, int] = field(default_factory=dict)
+    """What was spent at the start of each budget in `together`."""
 
 
 class AccountTree:
     """The accounts of some associations, each below its parent. One that is not listed is below the root."""
 
     def __init__(self, associations: Sequence[Association]) -> None:
-        self._listed: Final = {(each.account, each.user): each for each in associations}
+        self._listed: Final = {(each.account, each.user, each.partition): each for each in associations}
         self._defaults: Final = {each.user: each.account for each in reversed(associations) if each.user}
 
-    def association(self, account: str, user: str = "") -> Association:
-        return self._listed.get((account, user)) or Association(account, user)
+    def association(self, account: str, user: str = "", partition: str = "") -> Association:
+        return self.listed(account, user, partition) or Association(account, user)
 
-    def of(self, owner: Owner) -> Association:
+    def listed(self, account: str, user: str, partition: str) -> Association | None:
+        return self._listed.get((account, user, partition)) or self._listed.get((account, user, ""))
+
+    def of(self, owner: Owner, partition: str = "") -> Association:
         """A job that names no account runs in its user's first."""
-        return self.association(owner.account or self._defaults.get(owner.user, ROOT), owner.user or NOBODY)
+        account = owner.account or self._defaults.get(owner.user, ROOT)
+        return self.association(account, owner.user or NOBODY, partition)
 
-    def lineage_of(self, owner: Owner) -> list[Association]:
-        own = self.of(owner)
+    def lineage_of(self, owner: Owner, partition: str = "") -> list[Association]:
+        own = self.of(owner, partition)
         return [own, *self.lineage(own.account)]
 
-    def qos_of(self, owner: Owner) -> str:
-        """The one that a job names, or else the nearest default."""
-        defaults = (each.default_qos for each in self.lineage_of(owner) if each.default_qos)
-        return owner.qos or next(defaults, USUAL_QOS)
+    def qos_of(self, owner: Owner, partition: str = "") -> str:
+        """The one that a job names, or else the nearest default, or else the only one that is allowed."""
+        if owner.qos:
+            return owner.qos
+        defaults = [each.default_qos for each in self.lineage_of(owner, partition) if each.default_qos]
+        allowed = self.allowed_qos(owner, partition)
+        return defaults[0] if defaults else allowed[0] if len(allowed) == 1 else USUAL_QOS
+
+    def allowed_qos(self, owner: Owner, partition: str = "") -> tuple[str, ...]:
+        """Empty allows all."""
+        return next((each.qos for each in self.lineage_of(owner, partition) if each.qos), ())
 
     def lineage(self, account: str) -> list[Association]:
         """An account and those above it, up to the root. Accounts that are each other's parents end there."""
@@ -98,6 +130,23 @@ class Qos:
     """Flags=OverPartQOS."""
     no_reserve: bool = False
     """Flags=NoReserve: backfill makes no plan for its jobs."""
+    per_node: dict[str, int] = field(default_factory=dict)
+    """MaxTRESPerNode, of one job."""
+    least: dict[str, int] = field(default_factory=dict)
+    """MinTRES."""
+    used: dict[str, int] = field(default_factory=dict)
+    """What was spent at the start of each budget in `together`."""
+    no_decay: bool = False
+    """Flags=NoDecay: what is spent of its budgets does not fade."""
+    lifts: tuple[str, ...] = ()
+    """The partition's bounds that its jobs may pass: flags PartitionTimeLimit, -MaxNodes and -MinNodes."""
+    preempts: tuple[str, ...] = ()
+    """Preempt: the QOS whose jobs it may preempt."""
+    preempt_mode: PreemptMode | None = None
+    """What becomes of its own jobs when they are preempted. None takes the cluster's."""
+    grace_time: int = 0
+    exempt_time: int | None = None
+    """PreemptExemptTime. None takes the cluster's."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +161,46 @@ class PartitionPolicy:
     """QOS: its limits hold for the partition's jobs."""
     least_loaded: bool = False
     """LLN."""
+    preempt_mode: PreemptMode | None = None
+    """What becomes of its jobs when they are preempted. None takes the cluster's."""
+    grace_time: int = 0
+    exclusive_user: bool = False
+    """ExclusiveUser: a node runs the jobs of one user at a time."""
+
+
+@dataclass(frozen=True)
+class Preemption:
+    """Which jobs make room for which."""
+
+    by: Literal["none", "partition", "qos"] = "none"
+    """PreemptType. By partition, a higher PriorityTier preempts a lower."""
+    mode: PreemptMode = "off"
+    """PreemptMode."""
+    exempt_time: int = 0
+    """PreemptExemptTime: how long a job runs before it can be cancelled or requeued."""
+    youngest_first: bool = False
+    """The parameter youngest_first, or preempt_youngest_first."""
+
+
+@dataclass(frozen=True)
+class Switch:
+    """One of topology/tree, with all the nodes below it."""
+
+    name: str
+    nodes: frozenset[str]
+    level: int = 0
+    """0 for a leaf, and otherwise one more than its highest child's."""
+
+
+@dataclass(frozen=True)
+class PowerSaving:
+    """Nodes that have been idle for long are powered down, and a job that gets one waits for it."""
+
+    nodes: frozenset[str]
+    suspend_time: int
+    """SuspendTime."""
+    resume_time: int
+    """How long a node really takes to come up, which slurm.conf bounds by ResumeTimeout."""
 
 
 @dataclass(frozen=True)
@@ -201,6 +290,20 @@ class SlurmPolicy:
     """AccountingStorageEnforce has `limits`, `safe` or `all`."""
     least_loaded: bool = False
     """SelectTypeParameters=CR_LLN."""
+    preemption: Preemption = field(default_factory=Preemption)
+    requeues: bool = True
+    """JobRequeue. Without it, a job whose node fails or that is to be requeued just ends."""
+    requeue_delay: int = 121
+    """Until a requeued job is eligible again: a second more than AuthInfo's cred_expire."""
+    switches: tuple[Switch, ...] = ()
+    power_saving: tuple[PowerSaving, ...] = ()
+    """For each set of nodes that has a SuspendTime of its own."""
+    enforces: tuple[str, ...] = ()
+    """Further words of AccountingStorageEnforce: `associations`, `qos` and `safe`.
+
+    The first two refuse a job whose association is not listed, or whose QOS it does not allow. A reader
+    states them only where its associations are all that there are.
+    """
 
     def qos_named(self, name: str) -> Qos:
         """One that is not listed has no priority and no limits."""

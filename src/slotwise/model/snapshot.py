@@ -85,7 +85,7 @@ class RunningJob:
     partition: str = ""
     submit: int = 0
     charged: dict[str, int] | None = None
-    """What limits count of each resource and of NODES, where that is not what it holds."""
+    """What limits count of each resource, licence and NODES, where that is not what it holds."""
 
 
 @dataclass
