@@ -50,6 +50,16 @@ def word(refusal: Refusal) -> tuple[str, str]:
             f"needs more {subject} than a limit allows",
             f"{asked}; {holder_words(refusal.holder)} is {there}" if refusal.holder else "",
         ),
+        "under a limit": (
+            f"asks for less {subject} than its QOS needs",
+            f"{asked}; the least in QOS {refusal.holder.name} is {there}" if refusal.holder else "",
+        ),
+        "no association": ("has no association", f"its user may not use account {subject} in its partition"),
+        "qos not allowed": (
+            "names a QOS that it may not use",
+            f"its association does not allow QOS {subject}",
+        ),
+        "no turn": ("never gets its turn", "it still waits when all else has ended"),
     }
     return words[refusal.cause]
 
@@ -77,14 +87,17 @@ def rule_words(rule: PartitionRule) -> str:
 
 
 def holder_words(holder: LimitHolder) -> str:
-    kind, name, per, member, share = holder
+    kind, name, per, member, share, partition = holder
+    alone = {"job": " for one job", "node": " for one job on each node"}
     if kind == "association":
         user = f"user {member} in " if member else ""
-        return f"the limit of {user}account {name}" + {"job": " for one job", "user": " alone"}.get(per, "")
-    each = {"": "", "job": " for one job"}.get(per, f" for {per} {member}")
+        where = f" in partition {partition}" if partition else ""
+        return f"the limit of {user}account {name}{where}" + (alone | {"user": " alone"}).get(per, "")
+    each = (alone | {"": ""}).get(per, f" for {per} {member}")
     return {
         "class cap": f"the {f'{share:.0%} ' if share else ''}cap of class {name}",
         "class size": f"the limit for one job in class {name}",
         "allotment": f"the allotment of user {name}",
         "array": "the cap of the array",
+        "license": f"the count of licence {name}",
     }.get(kind, f"the limit of {kind} {name}{each}")

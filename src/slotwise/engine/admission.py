@@ -9,13 +9,15 @@ from typing import Final
 
 from slotwise.engine.nodes import NodeIndex
 from slotwise.model.classes import ANYONE
-from slotwise.model.cluster import Cluster, Node, Partition
+from slotwise.model.cluster import Admission, Cluster, Node, Partition
 from slotwise.model.job import ANYWHERE, Owner, Scope, Shape, TaskGroup
 from slotwise.model.refusal import PartitionRule, Refusal
 from slotwise.model.reservation import Access
 from slotwise.model.resources import CPUS, FOREVER, MEMORY, PARTITION_CPUS, SIZES, round_up
+from slotwise.model.slurm import AccountTree
 
 _NAMES: Final = "names reservation "
+_ADMITS_ALL: Final = Admission()
 
 
 def restated(cluster: Cluster) -> Cluster:
@@ -51,6 +53,8 @@ class AdmissionControl:
         self._has_rules: Final = any(each.has_job_rules() for each in cluster.partitions)
         self._by_name: Final = [each for each in cluster.reservations if each.by_name]
         self._threads: Final = max([node.cpus_per_core for node in cluster.nodes], default=1)
+        self._slurm: Final = cluster.policy.slurm or cluster.policy.slurm_limits
+        self._accounts: Final = AccountTree(self._slurm.associations if self._slurm else ())
         self._scopes: Final[dict[tuple[Scope, str, bool], Scope]] = {}
 
     def owner(self, owner: Owner, shapes: list[Shape]) -> Owner:
@@ -59,6 +63,11 @@ class AdmissionControl:
             if each.name == shapes[0].scope.reservation and each.access.admits(owner, shapes[0].limit):
                 return replace(owner, attributes=owner.attributes | {_NAMES + each.name})
         return owner
+
+    def lifts(self, owner: Owner, partition: str, flag: str) -> bool:
+        """Whether a job's QOS has a flag that lets it pass one of its partition's bounds."""
+        slurm = self._slurm
+        return slurm is not None and flag in slurm.qos_named(self._accounts.qos_of(owner, partition)).lifts
 
     def leaves_as_it_is(self, shape: Shape) -> bool:
         """A quick test that spares most jobs `admit`."""
@@ -84,6 +93,14 @@ class AdmissionControl:
     def _in_partition(self, shape: Shape, owner: Owner, partition: Partition) -> Shape | Refusal:
         if self._is_pool:
             shape = self._as_cpus(shape)
+        if partition.max_nodes is not None and self.lifts(owner, partition.name, "PartitionMaxNodes"):
+            partition = replace(partition, max_nodes=None)
+        if partition.min_nodes > 1 and self.lifts(owner, partition.name, "PartitionMinNodes"):
+            partition = replace(partition, min_nodes=0)
+        if self._slurm is not None and not owner.qos and partition.admission != _ADMITS_ALL:
+            owner = replace(
+                owner, qos=self._accounts.qos_of(owner, partition.name) if self._slurm.qos else ""
+            )
         rule = _broken_rule(shape, owner, partition)
         if rule is not None:
             return Refusal("partition rule", partition.name, rule=rule)
@@ -107,14 +124,16 @@ class AdmissionControl:
     def _as_cpus(self, shape: Shape) -> Shape:
         """Of a pool only the count of cpus is known, so all else that a job asks of nodes is left out."""
         scope = shape.scope
-        if not (self._has_partitions or self._has_reservations):
+        if not (self._has_partitions or self._has_reservations or scope.licenses):
             scope = ANYWHERE
         elif (
             scope.exclusive
             or scope.node_set is not None
             or (scope.reservation and not self._has_reservations)
         ):
-            scope = Scope(scope.partition, scope.reservation if self._has_reservations else "")
+            scope = Scope(
+                scope.partition, scope.reservation if self._has_reservations else "", licenses=scope.licenses
+            )
         return Shape([TaskGroup(shape.cpus(), {CPUS: 1})], shape.limit, scope)
 
     def _with_defaults(self, tasks: TaskGroup, partition: Partition) -> TaskGroup:

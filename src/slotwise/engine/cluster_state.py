@@ -13,10 +13,11 @@ from slotwise.engine.placement.request import Chunk, Request, nodes_in
 from slotwise.engine.state import Holds, SchedulerState
 from slotwise.engine.timeline.calendar import LOOKAHEAD, AdvanceReservation, Clock
 from slotwise.model.classes import ANYONE
-from slotwise.model.job import Owner, Shape, TaskGroup
+from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CLASS_SLOTS, CPUS, FOREVER, PARTITION_CPUS, round_up
+from slotwise.model.resources import CLASS_SLOTS, CPUS, FOREVER, LICENSE, PARTITION_CPUS, round_up
+from slotwise.model.slurm import SUBMITTED
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 
 HoldKind = Literal["plan", "reservation", "hidden", "too many plans"]
@@ -64,7 +65,7 @@ class ClusterState:
         self.blocker = ""
         """Without backfill, the job that blocks the queue."""
         self.uncertainties: Final[list[Uncertainty]] = []
-        self.margin: i64 = snapshot.start_delay
+        self.margin: i64 = snapshot.start_delay + cluster.prolog_time + cluster.epilog_time
         """How many seconds a job must have to spare."""
         self._calendar: Final = self.scheduler.calendar
         self._numbers: Final = {node.name: number for number, node in enumerate(self.node_index.nodes)}
@@ -77,6 +78,8 @@ class ClusterState:
         self._has_class_slots: Final = any(name.startswith(CLASS_SLOTS) for name in self.resources)
         self._splits_nodes: Final = any(each.cpus is not None for each in cluster.reservations)
         self._groups: Final[dict[tuple[tuple[Shape, ...], Owner], JobGroup]] = {}
+        self.scheduler.limits.knows_budgets = True
+        self._has_counted_waiting = False
         keeps_runs = scheduler is not None and cluster.policy.slurm is not None
         for job in snapshot.running:
             self._add_running(job, overdue_end, keeps_runs)
@@ -110,7 +113,33 @@ class ClusterState:
         if not limits.has_any or group.owner.user == ANYONE:
             return []
         measures.measure_once(group)
-        return [(counter, measures.of(group, counter.measure)) for counter in limits.binding(group)]
+        return [(counter, limits.asked(group, counter)) for counter in limits.binding(group)]
+
+    def barring(self, owner: Owner, partition: str) -> Refusal | None:
+        """Why Slurm's accounting takes no job of an owner's in a partition."""
+        return self.scheduler.limits.barring(owner, partition)
+
+    def full_submit_limit(self, group: JobGroup) -> LimitCounter | None:
+        """A limit on submitted jobs by which Slurm would reject a new job of a group."""
+        if len(group.rules) and not self._has_counted_waiting:
+            self._has_counted_waiting = True
+            for job in self.snapshot.waiting:
+                if job.shapes:
+                    partition = [
+                        each.name for each in self.node_index.partitions_for(job.shapes[0].scope.partition)
+                    ]
+                    self.scheduler.limits.count_submitted(
+                        job.owner, partition[0] if partition else "", job.tasks
+                    )
+        for rule in group.rules:
+            if rule.binds and rule.counter.measure == SUBMITTED and rule.counter.left < 1:
+                return rule.counter
+        return None
+
+    def is_near_limit(self, group: JobGroup) -> bool:
+        """Whether the limits that a group is over may have room, as Slurm last counted the time left."""
+        short = [charge for charge in group.charges if charge.is_short()]
+        return bool(short) and all(each.amount <= each.counter.left + each.counter.slack for each in short)
 
     def nodes_now(self, group: JobGroup, spare: i64, avoided: set[int]) -> list[int]:
         """The nodes on which a job starts now, with seconds to spare and off some nodes. Empty if none."""
@@ -246,7 +275,11 @@ class ClusterState:
 
     def _add_running(self, job: RunningJob, overdue_end: i64, keeps_run: bool) -> None:
         limit: i64 = FOREVER if job.end is None else job.end - job.start
-        end: i64 = FOREVER if job.end is None else job.start + round_up(limit, self.scheduler.cycle)
+        end: i64 = (
+            FOREVER
+            if job.end is None
+            else job.start + round_up(limit + self.snapshot.cluster.epilog_time, self.scheduler.cycle)
+        )
         if end <= self.now:
             end = overdue_end
         self._hold(job.holds, job.owner, limit, job.partition, self.now, end)
@@ -254,6 +287,8 @@ class ClusterState:
             return
         group = self._group_of_running(job, limit)
         self.charge(group, end)
+        if len(group.rules):
+            self.scheduler.limits.count_submitted(job.owner, job.partition, 1)
         if keeps_run:
             allocation = vec[i64](
                 [cell for node in self.slots_named(list(job.holds)) for cell in (node, 1, 0)]
@@ -272,9 +307,20 @@ class ClusterState:
             Chunk(units, need, need, False, False, nowhere, vec[i64]())
             for units, need in ((min(nodes, 1), all_of_it), (max(nodes - 1, 0), nothing))
         ]
-        group = JobGroup([], job.owner, [Request(chunks, limit, limit, 0, job.partition)])
+        licenses = [
+            (name.removeprefix(LICENSE), n) for name, n in amounts.items() if name.startswith(LICENSE)
+        ]
+        shapes = [Shape([], limit, Scope(licenses=tuple(licenses)))] if licenses else []
+        # Slurm counts the time that a job has run off its limits only once in each period.
+        rules = self.snapshot.cluster.policy.accounting()
+        ran = max(0, self.now - job.start)
+        uncounted = min(ran, rules.priority.calc_period if rules else 0)
+        left = max(1, limit - ran + uncounted) if rules and limit < FOREVER else limit
+        group = JobGroup(shapes, job.owner, [Request(chunks, left, limit, 0, job.partition)])
         self.scheduler.measures.measure(group)
         self.scheduler.limits.register(group)
+        for charge in group.charges:
+            charge.counter.slack += charge.each_second * uncounted
         return group
 
     def _hold(self, holds: Holds, owner: Owner, limit: i64, partition: str, start: i64, end: i64) -> None:

@@ -16,17 +16,20 @@ from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
 from slotwise.engine.jobs import Job, JobGroup, Run
-from slotwise.engine.placement.request import Request
+from slotwise.engine.nodes import members
+from slotwise.engine.placement.request import Request, nodes_in
 from slotwise.engine.policies.backfill.policy import BackfillPolicy
 from slotwise.engine.policies.backfill.shares import ShareUsage
 from slotwise.engine.policies.backfill.usage import FairShareFactor
+from slotwise.engine.queue_limits import QueueLimit
 from slotwise.engine.state import SchedulerState, SchedulingPolicy
 from slotwise.engine.timeline.calendar import Clock
-from slotwise.model.cluster import Cluster
+from slotwise.model.cluster import Cluster, machine_of
 from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import JOBS
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import FOREVER, round_up
+from slotwise.model.slurm import SUBMITTED
 
 
 class Engine:
@@ -54,8 +57,25 @@ class Engine:
         """Jobs that can never run, for the caller to collect. Their `waiting` tasks are dropped."""
         self.preempted: Final = self.state.preempted
         """Runs for the caller to collect and stop. They are back in the queue, and need no `finish`."""
+        self.cancelled: Final = self.state.cancelled
+        """The same, but their tasks are over."""
+        self.resumed: Final = self.state.resumed
+        """Runs that were suspended and go on. One is suspended while its `suspended_at` is not FOREVER."""
+        self.withdrawn: Final[list[tuple[int, int]]] = []
+        """The number of each job whose `withdraw_at` has come, and its tasks that waited then."""
         self._timeline: Final = self.state.timeline
+        self._submitted: Final = QueueLimit(SUBMITTED) if SUBMITTED in self.state.limits.stated else None
+        self._deadlines: Final[dict[int, int]] = {}
+        self._leaving: Final[Heap[Job]] = Heap()
+        self._deferred_leaving: Final[set[Job]] = set()
+        rules = cluster.policy.accounting()
+        self._count_period: Final[i64] = round_up(
+            rules.priority.calc_period if rules else 0, self.state.cycle
+        )
+        self._next_count: i64 = now + self._count_period if self.state.counts_time_left else FOREVER
+        """When the time that jobs have run is next counted off their limits."""
         self._deferred: Final[Heap[Job]] = Heap()
+        self._next_pass: i64 = FOREVER
         self._overruns: Final = Overruns(self.state) if real_time else None
         if real_time:
             self._advance(now)
@@ -93,18 +113,33 @@ class Engine:
         job = Job(number, group, rank, tasks, eligible)
         if not group.requests:
             self.refused.append(job)
-        elif is_deferred:
+            return
+        if self._deadlines and number in self._deadlines:
+            self._leaving.push(self._deadlines.pop(number), number, job)
+            if is_deferred:
+                self._deferred_leaving.add(job)
+        if is_deferred:
             self._deferred.push(eligible, number, job)
         else:
-            self.policy.add(job)
+            self._enqueue(job)
+
+    def withdraw_at(self, number: i64, time: i64) -> None:
+        """For a job that is yet to be submitted: its tasks that still wait then leave the queue."""
+        self._deadlines[number] = time
 
     def schedule(self) -> vec[Run]:
         """Make the passes that are due, and return the runs to start."""
         self.state.started = vec[Run]()
+        if self.state.has_calendar and self.state.calendar.outages.have_begun:
+            self._heed_outages()
+        if self._leaving.size:
+            self._withdraw_due()
         if self._overruns is None:
             self.policy.run_pass()
         else:
             self._run_real_pass(self._overruns)
+        if self._submitted is not None and (self.refused or self.cancelled):
+            self._note_gone(self._submitted)
         return self.state.started
 
     def finish(self, run: Run) -> None:
@@ -114,9 +149,14 @@ class Engine:
             self._overruns.forget(run)
         if run.group.requests:
             self.policy.finish(run)
+        if self._submitted is not None:
+            self._let_in(self._submitted.leave(run.job, 1))
 
     def wake_time(self) -> i64:
-        return round_up(min(self.policy.wake_time(), self._deferred.key()), self.state.cycle)
+        state, time = self.state, min(self.policy.wake_time(), self._deferred.key(), self._leaving.key())
+        if state.runs:
+            time = min(time, self._next_count, state.calendar.outages.next_change())
+        return round_up(min(time, self._next_pass), state.cycle)
 
     def start_at_once(self, number: i64, group: JobGroup) -> Run | None:
         """Start a job if there is room, whatever the queue and the limits say. It counts in both."""
@@ -137,6 +177,8 @@ class Engine:
         self.state.occupy(run)
         if job.group.requests:
             self.policy.adopt(run)
+        if self._submitted is not None:
+            self._submitted.count(job, 1)
         if self._overruns is not None:
             self._overruns.watch(run)
             self.policy.catch_up(holds_changed=True)
@@ -157,6 +199,10 @@ class Engine:
         if job.group.requests:
             self.policy.close(job.group)
 
+    def nodes_out_of_service(self) -> set[str]:
+        nodes = self.state.node_index.nodes
+        return {machine_of(nodes[node].name) for node in members(self.state.calendar.outages.out_of_service)}
+
     def shares(self) -> ShareUsage | None:
         """Who holds how much, where classes or users share the cluster."""
         return self.policy.shares if isinstance(self.policy, BackfillPolicy) else None
@@ -168,9 +214,69 @@ class Engine:
     def _advance(self, now: i64) -> None:
         self.state.advance(now)
         self.policy.advance(now)
+        self._next_pass = FOREVER
+        if now >= self._next_count:
+            self._count_off(now)
         while self._deferred.key() <= now:
-            self.policy.add(self._deferred.top())
+            job = self._deferred.top()
             self._deferred.pop()
+            self._deferred_leaving.discard(job)
+            if job.waiting:
+                self._enqueue(job)
+
+    def _enqueue(self, job: Job) -> None:
+        """Tasks beyond a limit on submitted jobs come when there is room, as if their user tried again."""
+        if self._submitted is not None and len(job.group.rules):
+            job.waiting = self._submitted.enter(job, job.waiting)
+        if job.waiting:
+            self.policy.add(job)
+        else:
+            job.eligible = FOREVER
+
+    def _let_in(self, entered: list[tuple[Job, int]]) -> None:
+        for job, tasks in entered:
+            job.eligible = min(job.eligible, self._timeline.now)
+            self.policy.add_tasks(job, tasks)
+
+    def _note_gone(self, submitted: QueueLimit) -> None:
+        """After a pass, so the jobs that take their places need another."""
+        for job in self.refused:
+            job.waiting += submitted.give_up(job)
+            self._let_in(submitted.leave(job, job.waiting))
+        for run in self.cancelled:
+            self._let_in(submitted.leave(run.job, 1))
+        self._next_pass = self._timeline.now + 1
+
+    def _withdraw_due(self) -> None:
+        while self._leaving.key() <= self._timeline.now:
+            job = self._leaving.top()
+            self._leaving.pop()
+            tasks = job.waiting
+            if job in self._deferred_leaving:
+                self._deferred_leaving.remove(job)
+                job.waiting = 0
+            else:
+                self.policy.set_waiting(job, 0)
+            if self._submitted is not None:
+                self._submitted.give_up(job)
+                self._let_in(self._submitted.leave(job, FOREVER))
+            self.withdrawn.append((job.number, tasks))
+
+    def _count_off(self, now: i64) -> None:
+        last = now - (now - self._next_count) % self._count_period
+        self._next_count = last + self._count_period
+        for run in self.state.runs:
+            self.state.limits.count_off(run, max(0, last - run.start - run.suspended - run.counted_off))
+            self.policy.note_refund(run.group)
+
+    def _heed_outages(self) -> None:
+        outages = self.state.calendar.outages
+        failed = set(outages.failed)
+        outages.have_begun, outages.failed = False, vec[i64]()
+        for run in list(self.state.runs) if failed else []:
+            if not (run.over or failed.isdisjoint(nodes_in(run.allocation))):
+                self.policy.stop_on_failed_node(run)
+        self.policy.catch_up(holds_changed=True)
 
     def _run_real_pass(self, overruns: "Overruns") -> None:
         prolonged = overruns.prolong()
@@ -190,6 +296,7 @@ class Engine:
             return common
         group = JobGroup(common.shapes, common.owner, common.requests)
         group.totals, group.share, group.charges = common.totals, common.share, common.charges[:]
+        group.rules = common.rules
         self.policy.register(group)
         if tasks > 1:
             self.policy.set_apart(group, tasks)

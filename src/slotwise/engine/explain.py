@@ -50,7 +50,7 @@ def _node_obstacle(builder: RequestBuilder, shape: Shape, owner: Owner) -> Refus
             if not any(found) and needed > region.members.bit_count():
                 found = [Refusal("too few nodes", "nodes", needed, region.members.bit_count())]
             if not any(found):
-                return Refusal("no gap" if builder.calendar.reservations else "no layout")
+                return Refusal("no gap" if builder.calendar.has_any else "no layout")
             obstacles += [each for each in found if each]
     closest = max(obstacles, key=lambda each: each.available, default=Refusal("no such node"))
     if builder.node_index.partitions or rules.given.nodepool:

@@ -12,6 +12,7 @@ from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import JOBS
 from slotwise.model.refusal import LimitHolder
 from slotwise.model.resources import FOREVER
+from slotwise.model.slurm import ACCRUING, RUN_SECONDS, SUBMITTED
 
 NO_ROW: Final = -1
 
@@ -26,7 +27,8 @@ class Job:
         self.group: Final = group
         self.rank: Final = rank
         """Within a group, lower ranks go first; equal ones go by number."""
-        self.eligible: Final = eligible
+        self.eligible = eligible
+        """When it began to age."""
         self.waiting: i64 = tasks
         """Tasks that are neither running, finished nor planned."""
         self._begun: i64 = 0
@@ -67,12 +69,17 @@ class LimitCounter:
         self.measure: Final = measure
         self.most: Final = most
         self.left: i64 = min(most, FOREVER)
-        self.is_per_job: Final = holder.per == "job"
+        self.is_per_job: Final = holder.per in ("job", "node")
         """Each job has all of it, so nothing is ever charged."""
         self.is_tested_early: Final = measure == JOBS or not holder.is_slurms()
         """Slurm tests counts of jobs before it looks for nodes, and its other limits after."""
         self.counts_distinct_nodes: Final = counts_distinct_nodes
         self.jobs_on: Final[dict[int, int]] = {}
+        self.is_of_queue: Final = measure in (SUBMITTED, ACCRUING)
+        """It counts waiting jobs, so a `QueueLimit` keeps it."""
+        self.counts_time_left: Final = measure.startswith(RUN_SECONDS)
+        self.slack: i64 = 0
+        """In a snapshot, how much more may be left, since Slurm counts time off only now and then."""
 
 
 @mypyc_attr(acyclic=True)
@@ -83,6 +90,8 @@ class Charge:
         self.counter: Final = counter
         self.amount: Final = amount
         self.binds: Final = binds
+        self.each_second: i64 = 0
+        """What the task gives back as it runs."""
 
     def is_short(self) -> bool:
         return self.binds and self.amount > self.counter.left
@@ -143,6 +152,8 @@ class JobGroup:
 
         # Kept by the limits
         self.charges = vec[Charge]()
+        self.rules = vec[Charge]()
+        """The limits on its jobs while they wait."""
         self.parked = False
         """A limit keeps it out of the queue."""
 
@@ -166,6 +177,9 @@ class JobGroup:
     def partition(self) -> str:
         """The one whose QOS, billing and priority count for it."""
         return self.requests[0].partition
+
+    def licenses(self) -> tuple[tuple[str, int], ...]:
+        return self.shapes[0].scope.licenses if self.shapes else ()
 
     def short_counter(self) -> LimitCounter | None:
         """A limit that has too little left for one of its tasks."""
@@ -314,6 +328,13 @@ class Run:
         """It has finished or been preempted."""
         self.events: i64 = 0
         """How many jobs had arrived or ended when it began."""
+        self.delay: i64 = 0
+        """From its start until its nodes have come up."""
+        self.counted_off: i64 = 0
+        """The seconds of its limit that limits on the time left have given back."""
+        self.suspended_at: i64 = FOREVER
+        self.suspended: i64 = 0
+        """For how long it has been, up to when it last resumed."""
         self.released = False
         """It is off the timeline while the preemptor tries what that would free."""
 

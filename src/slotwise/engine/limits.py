@@ -1,4 +1,4 @@
-"""The one table of limits: the policy's own, those of classes and arrays, and Slurm's associations and QOS.
+"""The one table of limits: the policy's own, and those of classes, arrays, licences, associations and QOS.
 
 Each limit is a counter of what is left. `Limits._rules` lists those that apply to a job, so a new kind of
 limit is a few lines there, and a new thing to count is a few in `Measures.of`.
@@ -13,98 +13,19 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.classes import Classes, ClassRules
-from slotwise.engine.jobs import Charge, JobGroup, LimitCounter
-from slotwise.engine.nodes import NodeIndex
-from slotwise.engine.placement.request import Request, nodes_in
+from slotwise.engine.jobs import Charge, JobGroup, LimitCounter, Run
+from slotwise.engine.measures import UNLIMITED_SECONDS, Measures
+from slotwise.engine.placement.request import nodes_in
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner
-from slotwise.model.policy import Policy
-from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS, credential
+from slotwise.model.priority import NODES, SECONDS, credential
 from slotwise.model.refusal import LimitHolder, Refusal
-from slotwise.model.resources import CPUS, FOREVER, MEMORY, is_real
-from slotwise.model.slurm import BILLING, AccountTree
-
-WHOLE: Final = 1 << 32
-"""The whole cluster, as a share."""
-
-UNLIMITED_SECONDS: Final = 100 * 86_400
-"""What a job without a limit counts as."""
+from slotwise.model.resources import FOREVER, LICENSE, MEMORY
+from slotwise.model.slurm import ACCRUING, RUN_SECONDS, SUBMITTED, USED_SECONDS, AccountTree, Qos, SlurmPolicy
 
 Table = tuple[LimitHolder, dict[str, int]]
 """A holder, and its most of each measure."""
-
-
-class Measures:
-    """How big a job is, in each of the ways that priorities, limits and shares count."""
-
-    def __init__(self, node_index: NodeIndex, resources: list[str], policy: Policy) -> None:
-        nodes = node_index.nodes
-        self.resources: Final = resources
-        self.capacity: Final = [sum([node.resources.get(name, 0) for node in nodes]) for name in resources]
-        self._per_unit: Final = vec[float](
-            [
-                WHOLE / total if total and is_real(name) else 0.0
-                for name, total in zip(resources, self.capacity, strict=True)
-            ]
-        )
-        self._largest_node: Final[i64] = max([node.resources.get(CPUS, 0) for node in nodes], default=1)
-        slurm = policy.slurm or policy.slurm_limits
-        self._billing: Final = {name: p.billing for name, p in slurm.partitions.items()} if slurm else {}
-        self._bills_largest: Final = slurm is not None and "MAX_TRES" in slurm.priority.flags
-
-    def measure(self, group: JobGroup) -> None:
-        """Give a group its totals and its share. A job with several requests counts as the largest."""
-        totals = vec[i64]([0] * len(self.resources))
-        share = 1.0
-        for resource in range(len(totals)):
-            for request in group.requests:
-                amount: i64 = 0
-                for chunk in request.chunks:
-                    amount += chunk.units * chunk.need[resource]
-                totals[resource] = max(totals[resource], amount)
-            share = max(share, float(totals[resource]) * self._per_unit[resource])
-        group.totals, group.share = totals, i64(share)
-
-    def measure_once(self, group: JobGroup) -> None:
-        if not len(group.totals):
-            self.measure(group)
-
-    def of(self, group: JobGroup, measure: str) -> int:
-        """For a group that has been measured."""
-        if measure == JOBS:
-            return 1
-        if measure == NODES:
-            return max([self._nodes(request) for request in group.requests])
-        if measure in (SECONDS, CPU_SECONDS):
-            seconds = int(min(group.requests[0].time_limit, UNLIMITED_SECONDS))
-            return seconds if measure == SECONDS else seconds * int(group.totals[0])
-        if measure == EQUIVALENTS:
-            return -(-int(group.share) * self.capacity[0] // WHOLE)
-        if measure == BILLING:
-            return int(self.billed(self.billable(group), group.partition()))
-        return group.totals[self.resources.index(measure)] if measure in self.resources else 0
-
-    def billable(self, group: JobGroup) -> dict[str, int]:
-        """The amounts that its partition bills."""
-        names = [CPUS, *self._billing.get(group.partition(), {})]
-        return {name: self.of(group, name) for name in names if name != BILLING}
-
-    def billed(self, amounts: dict[str, int], partition: str) -> float:
-        """By the partition's TRESBillingWeights."""
-        weights = self._billing.get(partition)
-        if not weights:
-            return float(amounts.get(CPUS, 0))
-        costs = [float(weight) * amounts.get(name, 0) for name, weight in weights.items()]
-        return max(costs) if self._bills_largest else sum(costs, 0.0)
-
-    def _nodes(self, request: Request) -> int:
-        """Tasks that may spread count as the fewest nodes that have their cpus."""
-        nodes: i64 = 0
-        for chunk in request.chunks:
-            cpus = chunk.units * chunk.need[0]
-            nodes += chunk.units if chunk.most == 1 else (cpus + self._largest_node - 1) // self._largest_node
-        return nodes
 
 
 class Limits:
@@ -113,9 +34,20 @@ class Limits:
     def __init__(self, cluster: Cluster, classes: Classes, measures: Measures) -> None:
         policy, sharing = cluster.policy, cluster.sharing
         self._accounting: Final = policy.accounting()
-        self._accounts: Final = AccountTree(self._accounting.associations if self._accounting else ())
+        self._slurm: Final = policy.slurm or policy.slurm_limits
+        self._accounts: Final = AccountTree(self._slurm.associations if self._slurm else ())
+        self._licenses: Final = cluster.licenses
+        self._has_minimums: Final = self._accounting is not None and any(
+            q.least for q in self._accounting.qos
+        )
+        self.stated: Final = set[str]() if self._accounting is None else _stated_in(self._accounting)
+        """The measures that Slurm's limits on several jobs have."""
+        self.knows_budgets = False
+        """Budgets bind in a snapshot, which tells what is spent of them."""
         self._has_general: Final = bool(policy.limits) or self._accounting is not None
-        self.has_any: Final = self._has_general or bool(sharing.classes or sharing.allotments)
+        self.has_any: Final = self._has_general or bool(
+            sharing.classes or sharing.allotments or cluster.licenses
+        )
         self.counts_distinct_nodes = False
         """Whether, as in Slurm, a node counts once however many of a holder's jobs it runs.
 
@@ -137,20 +69,53 @@ class Limits:
         rules = self._classes.for_owner(group.owner)
         if rules.given.users and group.owner.user not in rules.given.users:
             return Refusal("not in class", rules.name)
-        for rule in self._rules(group):
-            counter, asked = rule.counter, self._measures.of(group, rule.counter.measure)
-            if rule.binds and asked > counter.most:
+        for rule in self._all_rules(group):
+            counter, asked = rule.counter, self.asked(group, rule.counter)
+            if rule.binds and asked > counter.most and counter.measure != ACCRUING:
                 return Refusal("over a limit", counter.measure, asked, counter.most, holder=counter.holder)
-        return None
+        return self._under_minimum(group) if self._has_minimums else None
+
+    def barring(self, owner: Owner, partition: str) -> Refusal | None:
+        """Why Slurm would take no job of an owner's in a partition."""
+        if self._slurm is None or not self._slurm.enforces or owner.user == ANYONE:
+            return None
+        own, qos = self._accounts.of(owner, partition), self._accounts.qos_of(owner, partition)
+        if self._accounts.listed(own.account, own.user, partition) is None:
+            return Refusal("no association", own.account)
+        allowed = self._accounts.allowed_qos(owner, partition) or tuple(
+            [each.name for each in self._slurm.qos]
+        )
+        is_barred = "qos" in self._slurm.enforces and bool(allowed) and qos not in allowed
+        return Refusal("qos not allowed", qos) if is_barred else None
+
+    def asked(self, group: JobGroup, counter: LimitCounter) -> int:
+        """What one of a measured group's jobs takes of a limit."""
+        measure = counter.measure
+        if counter.holder.per == "node":
+            return -(-self._measures.of(group, measure) // max(1, self._measures.of(group, NODES)))
+        amount = self._measures.of(group, measure)
+        if self._accounting is None or not measure.startswith((RUN_SECONDS, USED_SECONDS)):
+            return amount
+        if measure.startswith(USED_SECONDS) and not (
+            counter.is_per_job or "safe" in self._accounting.enforces
+        ):
+            return min(amount, 1)  # a job starts while anything is left of a budget
+        qos = self._accounting.qos_named(self._accounts.qos_of(group.owner, group.partition()))
+        return int(amount * qos.usage_factor)
 
     def register(self, group: JobGroup) -> None:
         """Give a group its charges."""
-        for rule in self._rules(group):
-            if not rule.counter.is_per_job:
+        for rule in self._all_rules(group):
+            if rule.counter.is_of_queue:
+                group.rules = append(group.rules, rule)
+            elif not rule.counter.is_per_job:
                 self._add_charge(group, rule.counter, rule.binds)
 
     def binding(self, group: JobGroup) -> list[LimitCounter]:
-        return [rule.counter for rule in self._rules(group) if rule.binds]
+        """Those that a job must be within to start."""
+        return [
+            rule.counter for rule in self._all_rules(group) if rule.binds and not rule.counter.is_of_queue
+        ]
 
     def cap_array(self, group: JobGroup, measure: str, most: i64) -> None:
         """Hold the tasks of an array that has a group of its own to so much at a time."""
@@ -173,12 +138,50 @@ class Limits:
                         counter.jobs_on[node] = jobs
                 counter.left = counter.most - len(counter.jobs_on)
 
-    def _rules(self, group: JobGroup) -> list[Charge]:
-        """The limits on a group's jobs, as charges that have no amount yet."""
-        owner, rules = group.owner, self._classes.for_owner(group.owner)
+    def count_submitted(self, owner: Owner, partition: str, tasks: i64) -> None:
+        for rule in self._rules(owner, partition):
+            if rule.counter.measure == SUBMITTED:
+                rule.counter.left -= tasks
+
+    def count_off(self, run: Run, seconds: i64) -> None:
+        """Give back so much of the time that a run has left. A negative time takes it again."""
+        seconds = min(seconds, min(run.request.time_limit, UNLIMITED_SECONDS) - run.counted_off)
+        run.counted_off += seconds
+        for charge in run.group.charges:
+            charge.counter.left += seconds * charge.each_second
+
+    def _all_rules(self, group: JobGroup) -> list[Charge]:
+        rules = self._rules(group.owner, group.partition())
+        if not self._licenses:
+            return rules
+        return rules + [
+            Charge(self._counter(LimitHolder("license", name), LICENSE + name, self._licenses[name]), 0, True)
+            for name, _ in group.licenses()
+            if name in self._licenses
+        ]
+
+    def _under_minimum(self, group: JobGroup) -> Refusal | None:
+        stated: set[str] = set()
+        for qos in self._limiting_qos(group.owner, group.partition()):
+            for measure, least in qos.least.items():
+                asked = self._measures.of(group, measure)
+                if asked < least and measure not in stated:
+                    return Refusal(
+                        "under a limit", measure, asked, least, holder=LimitHolder("QOS", qos.name)
+                    )
+                stated.add(measure)
+        return None
+
+    def _limiting_qos(self, owner: Owner, partition: str) -> list[Qos]:
+        slurm = self._accounting
+        return [] if slurm is None else slurm.limiting_qos(self._accounts.qos_of(owner, partition), partition)
+
+    def _rules(self, owner: Owner, partition: str) -> list[Charge]:
+        """The limits on an owner's jobs, as charges that have no amount yet."""
+        rules = self._classes.for_owner(owner)
         if rules.is_unlimited and not self._has_general:
             return _NO_RULES
-        key = (owner.user, owner.group, owner.account, owner.job_class, owner.qos, group.partition())
+        key = (owner.user, owner.group, owner.account, owner.job_class, owner.qos, partition)
         found = self._known_rules.get(key)
         if found is None:
             tables = self._of_class(owner, rules) + self._of_credentials(owner) + _per_job_in(rules)
@@ -187,7 +190,7 @@ class Limits:
                 for holder, table in tables
                 for measure, most in table.items()
             ]
-            found += self._of_accounting(owner, group.partition())
+            found += self._of_accounting(owner, partition)
         return found
 
     def _of_class(self, owner: Owner, rules: ClassRules) -> list[Table]:
@@ -215,7 +218,7 @@ class Limits:
         """Limits on all of an association's jobs together bind at every level, unless a QOS states one."""
         rules: list[Charge] = []
         first: dict[tuple[str, str], LimitHolder] = {}
-        for holder, table in self._slurm_tables(owner, partition):
+        for holder, table in self._slurm_tables(owner, partition) if self._accounting else []:
             for measure, most in table.items():
                 stated_by = first.setdefault((holder.per, measure), holder)
                 binds = stated_by == holder or (not holder.per and stated_by.kind == "association")
@@ -224,27 +227,34 @@ class Limits:
 
     def _slurm_tables(self, owner: Owner, partition: str) -> list[Table]:
         """The strongest first."""
-        slurm = self._accounting
-        if slurm is None:
-            return []
-        lineage = self._accounts.lineage_of(owner)
-        user, account = lineage[0].user, lineage[0].account
+        lineage = self._accounts.lineage_of(owner, partition)
+        own = LimitHolder("association", lineage[0].account, "", lineage[0].user, 0.0, lineage[0].partition)
         tables: list[Table] = []
-        for qos in slurm.limiting_qos(self._accounts.qos_of(owner), partition):
+        for qos in self._limiting_qos(owner, partition):
             tables += [
                 (LimitHolder("QOS", qos.name, "job"), qos.per_job),
-                (LimitHolder("QOS", qos.name, "user", user), qos.per_user),
-                (LimitHolder("QOS", qos.name, "account", account), qos.per_account),
-                (LimitHolder("QOS", qos.name), qos.together),
+                (LimitHolder("QOS", qos.name, "node"), qos.per_node),
+                (LimitHolder("QOS", qos.name, "user", own.member), qos.per_user),
+                (LimitHolder("QOS", qos.name, "account", own.name), qos.per_account),
+                (LimitHolder("QOS", qos.name), self._unspent(qos.together, qos.used)),
             ]
         per_user: dict[str, int] = {}
         for each in lineage:
             per_user = each.per_user | per_user
+            holder = LimitHolder("association", each.account, "", each.user, 0.0, each.partition)
             tables += [
-                (LimitHolder("association", each.account, "job", each.user), each.per_job),
-                (LimitHolder("association", each.account, "", each.user), each.together),
+                (holder._replace(per="job"), each.per_job),
+                (holder._replace(per="node"), each.per_node),
+                (holder, self._unspent(each.together, each.used)),
             ]
-        return [*tables, (LimitHolder("association", account, "user", user), per_user)]
+        return [*tables, (own._replace(per="user"), per_user)]
+
+    def _unspent(self, table: dict[str, int], used: dict[str, int]) -> dict[str, int]:
+        return {
+            measure: max(0, most - used.get(measure, 0))
+            for measure, most in table.items()
+            if self.knows_budgets or not measure.startswith(USED_SECONDS)
+        }
 
     def _counter(self, holder: LimitHolder, measure: str, most: int) -> LimitCounter:
         counter = self._counters.get((holder, measure))
@@ -254,12 +264,20 @@ class Limits:
         return counter
 
     def _add_charge(self, group: JobGroup, counter: LimitCounter, binds: bool) -> None:
-        amount = min(self._measures.of(group, counter.measure), FOREVER)
-        if amount:
-            group.charges = append(group.charges, Charge(counter, amount, binds))
+        charge = Charge(counter, min(self.asked(group, counter), FOREVER), binds)
+        if charge.amount:
+            group.charges = append(group.charges, charge)
+        if counter.counts_time_left:
+            charge.each_second = charge.amount // max(1, self._measures.of(group, SECONDS))
 
 
 _NO_RULES: Final[list[Charge]] = []
+
+
+def _stated_in(slurm: SlurmPolicy) -> set[str]:
+    tables = [table for each in slurm.associations for table in (each.together, each.per_user)]
+    tables += [table for each in slurm.qos for table in (each.together, each.per_user, each.per_account)]
+    return {measure for table in tables for measure in table}
 
 
 def _per_job_in(rules: ClassRules) -> list[Table]:

@@ -165,7 +165,8 @@ class NextPass:
             found.append("depth")
         still_wait = sum([job.tasks for job in self.jobs]) > len(self.started)
         may_start_otherwise = bool(self.started) and (policy.slurm is not None or policy.has_express_lane())
-        if (still_wait and may_start_otherwise) or (self._has_ends and self.jobs):
+        may_preempt = policy.slurm is not None and policy.slurm.preempts() and bool(snapshot.running)
+        if (still_wait and (may_start_otherwise or may_preempt)) or (self._has_ends and self.jobs):
             found.append("changing")
         if len(self.jobs) > 1 and (snapshot.priorities_until or FOREVER) <= self._time:
             found.append("priorities")

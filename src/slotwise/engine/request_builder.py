@@ -5,15 +5,15 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
+from slotwise.engine.admission import AdmissionControl
 from slotwise.engine.classes import Classes, ClassNodes, ClassRules
 from slotwise.engine.jobs import JobGroup
 from slotwise.engine.nodes import CACHED, NodeIndex, NodeSet
 from slotwise.engine.placement.request import CPU_STAGE, DEVICE_STAGE, SIZE_STAGE, Chunk, Request
 from slotwise.engine.placement.search import Search
 from slotwise.engine.timeline.calendar import AdvanceReservation, Calendar
-from slotwise.model.cluster import Partition
+from slotwise.model.cluster import Cluster, Partition
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Scope, Shape, TaskGroup
-from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER, MEMORY, SIZES, round_up
 
 
@@ -38,8 +38,12 @@ class RequestBuilder:
         calendar: Calendar,
         classes: Classes,
         empty: Search,
-        policy: Policy,
+        cluster: Cluster,
+        admission: AdmissionControl,
     ) -> None:
+        policy = cluster.policy
+        self._admission: Final = admission
+        self._overhead: Final[i64] = cluster.prolog_time + cluster.epilog_time
         self.node_index: Final = node_index
         self.calendar: Final = calendar
         self.classes: Final = classes
@@ -104,11 +108,13 @@ class RequestBuilder:
         now = self.empty.fit.timeline.now
         if len(self.empty.selector.find(request, now, None, vec[i64]())):
             return now
-        return self.empty.earliest(request, vec[i64](), False) if self.calendar.reservations else i64(FOREVER)
+        return self.empty.earliest(request, vec[i64](), False) if self.calendar.has_any else i64(FOREVER)
 
     def is_possible(self, group: JobGroup) -> bool:
         """Whether reservations still leave a group a gap. One that it is bound to may have ended."""
-        if not self.calendar.reservations:
+        if not (
+            self.calendar.may_leave_no_gap or (self.calendar.has_any and group.shapes[0].scope.reservation)
+        ):
             return True
         if group.possible_until < self.empty.fit.timeline.now:
             group.possible_until = min([self.earliest_if_empty(request) for request in group.requests])
@@ -150,12 +156,15 @@ class RequestBuilder:
             request = Request(
                 chunks,
                 limit,
-                round_up(limit, self._cycle),
+                round_up(min(limit + self._overhead, FOREVER), self._cycle),
                 number,
                 region.partition,
                 region.class_nodes.is_preference,
             )
-            allowed = limit <= region.max_time and self.is_right_size(shape, region, rules)
+            is_short = limit <= region.max_time or self._admission.lifts(
+                owner, region.partition, "PartitionTimeLimit"
+            )
+            allowed = is_short and self.is_right_size(shape, region, rules)
             if allowed and self.earliest_if_empty(request) < FOREVER:
                 requests.append(request)
                 chosen = region.choice

@@ -9,7 +9,7 @@ from slotwise.engine.jobs import Job, Run
 from slotwise.engine.state import Holds
 from slotwise.model.cluster import Cluster
 from slotwise.model.priority import NODES
-from slotwise.model.resources import FOREVER
+from slotwise.model.resources import FOREVER, LICENSE
 from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob
 
 Plan = tuple[int | None, int, Holds]
@@ -37,7 +37,8 @@ def take_snapshot(
         plans_known=not delay and policy.is_settled(),
         start_delay=delay,
         first_come=policy.is_first_come(),
-        preempts=any(each.policy == "FAIR_SHARE" for each in rules.sharing.classes),
+        preempts=any(each.policy == "FAIR_SHARE" for each in rules.sharing.classes)
+        or (rules.policy.slurm is not None and rules.policy.slurm.preempts()),
         priorities_until=until + epoch if until < FOREVER else None,
     )
 
@@ -52,6 +53,7 @@ def running_job(engine: Engine, run: Run, job: RunningJob) -> RunningJob:
             name: int(total) for name, total in zip(state.resources, group.totals, strict=True) if total
         }
         charged[NODES] = state.measures.of(group, NODES)
+        charged |= {LICENSE + name: count for name, count in group.licenses()}
         job.charged = None if charged == totals_of(job.holds) else charged
     return job
 

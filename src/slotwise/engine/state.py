@@ -14,7 +14,8 @@ from slotwise.engine.admission import AdmissionControl, resources_of, restated
 from slotwise.engine.classes import Classes
 from slotwise.engine.explain import explain
 from slotwise.engine.jobs import BackfillReservation, Job, JobGroup, Run
-from slotwise.engine.limits import Limits, Measures
+from slotwise.engine.limits import Limits
+from slotwise.engine.measures import Measures
 from slotwise.engine.nodes import NodeIndex
 from slotwise.engine.placement.fit import Fit
 from slotwise.engine.placement.request import ENTRY, Request
@@ -28,6 +29,7 @@ from slotwise.model.job import Owner, Shape
 from slotwise.model.policy import Policy
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, PARTITION_CPUS
+from slotwise.model.slurm import RUN_SECONDS
 
 Holds = dict[str, dict[str, int]]
 """By node, an amount of each resource."""
@@ -54,12 +56,13 @@ class SchedulerState:
         empty = self._new_search(now)
         self._empty_timeline: Final = empty.fit.timeline
         self.calendar.install([self.timeline, self._empty_timeline], now)
-        self.has_calendar: Final = bool(cluster.reservations)
+        self.is_bookable: Final = bookable
+        self.has_calendar: Final = self.calendar.has_any
 
         self.admission: Final = AdmissionControl(given, self.node_index, names)
         self.classes: Final = Classes(cluster.sharing, self.node_index, cluster.policy.order == "share")
         self.builder: Final = RequestBuilder(
-            self.node_index, names, self.calendar, self.classes, empty, cluster.policy
+            self.node_index, names, self.calendar, self.classes, empty, cluster, self.admission
         )
         self.measures: Final = Measures(self.node_index, names, cluster.policy)
         self.limits: Final = Limits(cluster, self.classes, self.measures)
@@ -67,7 +70,13 @@ class SchedulerState:
         self.started = vec[Run]()
         """In this pass."""
         self.preempted: Final[list[Run]] = []
+        self.cancelled: Final[list[Run]] = []
+        self.resumed: Final[list[Run]] = []
         self.refused: Final[list[Job]] = []
+        self.counts_time_left: Final = any(each.startswith(RUN_SECONDS) for each in self.limits.stated)
+        self._keeps_runs: Final = self.counts_time_left or self.calendar.outages.stops_jobs
+        self.runs: Final[dict[Run, None]] = {}
+        """Kept only where a limit or an outage needs them."""
         self.dirty = False
         """Whether a run has ended, or a reservation has begun or ended, since the policy last looked."""
         self.calendar_changed = False
@@ -88,6 +97,8 @@ class SchedulerState:
     def group(self, shapes: list[Shape], owner: Owner) -> JobGroup:
         """For jobs that ask for one of these shapes, within their limits. One without requests is refused."""
         group = self.unlimited_group(shapes, owner)
+        if group.requests and self.limits.barring(group.owner, group.partition()) is not None:
+            return JobGroup(shapes, owner, [])
         if group.requests and self.limits.has_any:
             self.measures.measure(group)
             if self.limits.refusal(group) is not None:
@@ -112,7 +123,7 @@ class SchedulerState:
         group = self.unlimited_group(shapes, owner)
         if group.requests:
             self.measures.measure(group)
-            if (over := self.limits.refusal(group)) is not None:
+            if over := self.limits.barring(group.owner, group.partition()) or self.limits.refusal(group):
                 return over
         if self.admission.leaves_as_it_is(shapes[0]):
             return explain(self.builder, shapes[0], group.owner)
@@ -120,8 +131,11 @@ class SchedulerState:
         first = next((each for each in outcomes if isinstance(each, Shape)), outcomes[0])
         return explain(self.builder, first, group.owner) if isinstance(first, Shape) else first
 
-    def start(self, job: Job, request: Request, allocation: vec[i64], backfilled: bool) -> Run:
+    def start(
+        self, job: Job, request: Request, allocation: vec[i64], backfilled: bool, delay: i64 = 0
+    ) -> Run:
         run = Run(job, request, allocation, self.timeline.now, backfilled)
+        run.delay, run.end = delay, min(run.end + delay, FOREVER)
         self.occupy(run)
         self.started = append(self.started, run)
         return run
@@ -131,26 +145,49 @@ class SchedulerState:
         for entry in range(0, len(plan.allocation), ENTRY):
             self.timeline.catch_up(plan.allocation[entry])
         run = Run(plan.job, plan.request, plan.allocation, self.timeline.now, backfilled)
+        if self._keeps_runs:
+            self.runs[run] = None
         self.started = append(self.started, run)
         return run
 
     def occupy(self, run: Run) -> None:
         self.fit.add(run.request, run.allocation, -1, self.timeline.now, run.end)
         self.charge(run, 1)
+        if self._keeps_runs:
+            self.runs[run] = None
 
     def stop(self, run: Run) -> None:
         run.over = self.dirty = True
         self.fit.add(run.request, run.allocation, 1, self.timeline.now, run.end)
         self.fit.mark_freed(run.allocation)
         self.charge(run, -1)
+        if self._keeps_runs:
+            self.limits.count_off(run, -run.counted_off)
+            del self.runs[run]
 
-    def preempt(self, run: Run) -> None:
-        """A run that this same pass started never began, so nobody hears of it."""
+    def preempt(self, run: Run, requeues: bool = True) -> None:
+        """A run that this same pass started never began, so nobody hears of it, and it is always requeued."""
+        is_new = self.is_new(run)
         self.stop(run)
-        if run.start == self.timeline.now and run in self.started:
+        if is_new:
             self.started = vec[Run]([each for each in self.started if each is not run])
         else:
-            self.preempted.append(run)
+            (self.preempted if requeues else self.cancelled).append(run)
+
+    def is_new(self, run: Run) -> bool:
+        return run.start == self.timeline.now and run in self.started
+
+    def change_end(self, run: Run, end: i64) -> None:
+        self.fit.add(run.request, run.allocation, 1, self.timeline.now, run.end)
+        self.fit.add(run.request, run.allocation, -1, self.timeline.now, end)
+        self.fit.mark_freed(run.allocation)
+        run.end = end
+
+    def empty_search(self) -> Search:
+        """On a new timeline that has only the calendar on it. The caller keeps its `now`."""
+        timeline = self._empty_timeline.copy()
+        self.calendar.add_timeline(timeline)
+        return Search(Fit(timeline, self.node_index))
 
     def charge(self, run: Run, runs: i64) -> None:
         if len(run.group.charges):
@@ -210,6 +247,17 @@ class SchedulingPolicy:
         raise NotImplementedError
 
     def set_waiting(self, job: Job, tasks: i64) -> None:
+        raise NotImplementedError
+
+    def add_tasks(self, job: Job, tasks: i64) -> None:
+        """So many more of an eligible job's tasks wait."""
+        raise NotImplementedError
+
+    def stop_on_failed_node(self, run: Run) -> None:
+        raise NotImplementedError
+
+    def note_refund(self, group: JobGroup) -> None:
+        """The limits on a group have more left, though none of its runs has ended."""
         raise NotImplementedError
 
     def adopt(self, run: Run) -> None:

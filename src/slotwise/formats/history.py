@@ -96,6 +96,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
 Text columns may be Categorical instead of String.
 """
 
+CANCELLED: Final = "cancelled_after"
 CARRIED: Final = "carried"
 """A column of schedules that is `running` or `waiting` for the jobs from before the history's `since`."""
 

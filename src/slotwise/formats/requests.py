@@ -28,6 +28,17 @@ def parse_names(text: str) -> list[str]:
     return [name for item in text.split(",") if (name := item.strip())]
 
 
+def parse_licenses(text: str) -> tuple[tuple[str, int], ...]:
+    """`matlab:2,ansys`. A name alone is one."""
+    counts: dict[str, int] = {}
+    for item in parse_names(text):
+        name, _, count = (part.strip() for part in item.replace("*", ":").partition(":"))
+        if not name or not (count or "1").isdecimal():
+            raise ValueError(f"{text!r} is not a list of licences such as matlab:2,ansys")
+        counts[name] = counts.get(name, 0) + int(count or 1)
+    return tuple(counts.items())
+
+
 def parse_comparison(resource: str, text: str) -> Comparison:
     """`>=1024`, or for a size `>=16G`. An amount alone is a minimum."""
     match = re.fullmatch(r"\s*(<=|>=|==|!=|<|>|=|)\s*(\d+|[\d.]+\s*[A-Za-z]+)\s*", text)
@@ -95,6 +106,7 @@ PLAIN_SPELLINGS: Final[dict[str, Callable[[str], str]]] = {
 
 PARSERS: Final[dict[str, Callable[[str], object]]] = {
     "node_set": parse_node_set,
+    "licenses": parse_licenses,
     "task_groups": parse_task_groups,
     "alternatives": parse_alternatives,
     **PLAIN_SPELLINGS,

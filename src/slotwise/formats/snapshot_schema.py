@@ -199,7 +199,7 @@ class PartitionPolicy(Record):
     exclusive_user: bool = False
 
 
-class Preemption(Record, frozen=True):
+class Preemption(Record):
     by: Literal["none", "partition", "qos"] = "none"
     mode: PreemptMode = "off"
     exempt_time: Amount = 0
@@ -260,7 +260,7 @@ class SlurmPolicy(Record):
     qos: tuple[Qos, ...]
     enforces_limits: bool
     least_loaded: bool
-    preemption: Preemption = Preemption()
+    preemption: Preemption = field(default_factory=Preemption)
     requeues: bool = True
     requeue_delay: Amount = 121
     switches: tuple[Switch, ...] = ()

@@ -146,6 +146,7 @@ def _steering(columns: list[str], cluster: Cluster) -> dict[str, bool]:
     return steers | {
         "cpus": True,
         "alternatives": True,
+        "licenses": bool(cluster.licenses),
         "asked_cpus": slurm is not None and bool(slurm.priority.resources),
         "tasks": has_nodes or "alternatives" in columns,
         "reservation": has_nodes or bool(cluster.reservations),

@@ -17,6 +17,10 @@ Cause = Literal[
     "no such size",
     "not in class",
     "over a limit",
+    "under a limit",
+    "no association",
+    "qos not allowed",
+    "no turn",
 ]
 
 
@@ -35,14 +39,16 @@ class LimitHolder(NamedTuple):
     """Whose limit it is. With a measure, it tells one limit from all others."""
 
     kind: str
-    """A credential's kind, or `class cap`, `class size`, `allotment`, `array`, `QOS` or `association`."""
+    """A credential's, `class cap`, `class size`, `allotment`, `array`, `QOS`, `association` or `license`."""
     name: str = ""
-    per: Literal["", "job", "user", "account"] = ""
+    per: Literal["", "job", "node", "user", "account"] = ""
     """It holds for each of these, and otherwise for all jobs together."""
     member: str = ""
     """That user or account, or an association's user."""
     share: float = 0.0
     """Of a class's cap that is a share of its pool."""
+    partition: str = ""
+    """Of an association that is for one."""
 
     def is_slurms(self) -> bool:
         return self.kind in ("QOS", "association")

@@ -2,7 +2,8 @@
 
 Times are in seconds. Limits have the keys of `Limit.most`: a resource, JOBS, NODES, SECONDS (a wall
 time), BILLING, SUBMITTED or ACCRUING. A licence is LICENSE and its name. RUN_SECONDS or USED_SECONDS before a
-resource, NODES, JOBS or BILLING multiplies it by a time. Weights are by resource, NODES or BILLING, and those of memory are per MB.
+resource, NODES, JOBS or BILLING multiplies it by a time.
+Weights are by resource, NODES or BILLING, and those of memory are per MB.
 """
 
 from collections.abc import Sequence
@@ -139,7 +140,7 @@ class Qos:
     no_decay: bool = False
     """Flags=NoDecay: what is spent of its budgets does not fade."""
     lifts: tuple[str, ...] = ()
-    """The partition's bounds that its jobs may pass: flags PartitionTimeLimit, -MaxNodes and -MinNodes."""
+    """Of the flags PartitionTimeLimit, PartitionMaxNodes and PartitionMinNodes, those that it has."""
     preempts: tuple[str, ...] = ()
     """Preempt: the QOS whose jobs it may preempt."""
     preempt_mode: PreemptMode | None = None
@@ -304,6 +305,9 @@ class SlurmPolicy:
     The first two refuse a job whose association is not listed, or whose QOS it does not allow. A reader
     states them only where its associations are all that there are.
     """
+
+    def preempts(self) -> bool:
+        return self.preemption.by != "none" and self.preemption.mode != "off"
 
     def qos_named(self, name: str) -> Qos:
         """One that is not listed has no priority and no limits."""

@@ -176,6 +176,7 @@ class RequestReader:
             node_set,
             "exclusive" in given,
             given.get("asked_cpus", 0),
+            requests.parse_licenses(given.get("licenses", "")),
         )
         features = frozenset(requests.parse_names(given.get("features", "")))
         comparisons = tuple(

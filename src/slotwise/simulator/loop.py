@@ -119,6 +119,10 @@ class ReplayLoop:
         """Pairs: the number of a job that could not run, and the index of its refusal."""
         self.preempted = vec[i64]()
         """Triples: a row, and the start and end of an attempt that was preempted, in seconds."""
+        self.cancelled = vec[i64]()
+        """The rows that were preempted for good, so that their run is cut short."""
+        self.suspensions = vec[i64]()
+        """Triples: a row, and from when until when it was suspended, in seconds."""
         self.reshaped: Final[list[tuple[int, int, int]]] = []
         """The row, cpus and limit of each job that ran in another shape than its first."""
         self.host_lists: Final = [node.name for node in engine.state.node_index.nodes]
@@ -135,7 +139,17 @@ class ReplayLoop:
         """By when the engine learns of each end; the tie is the run time."""
         self._explained: Final[dict[JobGroup, int]] = {}
         self._cycle: Final[i64] = engine.state.cycle * tick
+        cluster = engine.state.cluster
+        self._prolog: Final[i64] = cluster.prolog_time * tick
+        self._epilog: Final[i64] = cluster.epilog_time * tick
         self._began: Final = self.starts[:] if tick > 1 else vec[i64]()
+        self._leaves: Final[dict[int, int]] = {}
+        """By number, when each job that never started in the history is cancelled."""
+        self._suspended: Final[dict[Run, int]] = {}
+        """Of the runs that have been suspended, the seconds of it that are noted."""
+        self._overdue: Final[dict[Run, int]] = {}
+        """The run time of each that would have ended if it were not suspended."""
+        self._has_stopped_runs = False
         self._now = now
         self._row: i64 = 0
 
@@ -148,8 +162,9 @@ class ReplayLoop:
         size: vec[i64],
         earliest: vec[i64],
         cap: vec[i64],
+        cancelled_after: vec[i64],
     ) -> None:
-        """Submit the next jobs. The last four columns are empty if no job uses them."""
+        """Submit the next jobs. The last five columns are empty if no job uses them."""
         engine, held = self._engine, self.held
         for job in range(len(submit)):
             if submit[job] > self._now:
@@ -158,6 +173,9 @@ class ReplayLoop:
             eligible = max(submit[job], earliest[job]) if len(earliest) else submit[job]
             group, own_rank = requests.take(request[job], engine), rank[job] if len(rank) else i64(0)
             most = cap[job] if len(cap) else i64(0)
+            if len(cancelled_after) and cancelled_after[job] >= 0:
+                self._leaves[self._row] = leaves = submit[job] + cancelled_after[job] * self.tick
+                engine.withdraw_at(self._row, leaves // self.tick)
             if held is None:
                 engine.submit(self._row, group, own_rank, tasks, eligible, most)
             elif eligible > self._now or held.dependencies.is_waiting(self._row):
@@ -175,6 +193,7 @@ class ReplayLoop:
             if run is None:
                 unplaced = append(unplaced, rows[job])
             else:
+                run.delay = -self._prolog // self.tick  # which is over
                 self._begin(run)
         return unplaced
 
@@ -207,7 +226,7 @@ class ReplayLoop:
 
     def running(self) -> list[Run]:
         runs = [self._ends.item(place) for place in range(self._ends.size)]
-        return [run for run in runs if not run.over]
+        return [run for run in [*runs, *self._overdue] if not run.over]
 
     def _run_until(self, time: i64, most_passes: i64) -> None:
         """Make the passes before a time, and end the runs that end at it."""
@@ -223,9 +242,9 @@ class ReplayLoop:
             self._begin(run)
         if engine.refused:
             self._collect_refused()
-        if engine.preempted:
-            self._collect_preempted()
-        while len(self.preempted) and ends.size and ends.top().over:
+        if engine.preempted or engine.cancelled or engine.resumed or engine.withdrawn:
+            self._collect_interrupted()
+        while self._has_stopped_runs and ends.size and ends.top().over:
             ends.pop()
         held, wake = self.held, engine.wake_time()
         if held is None:
@@ -244,8 +263,9 @@ class ReplayLoop:
             if second >= self._next_reading:
                 self._read_usage(second)
             while ends.key() == time:
-                self._end(ends.top(), ends.tie())
+                run, ticks = ends.top(), ends.tie()
                 ends.pop()
+                self._end(run, ticks)
             if held is not None:
                 held.release(self._engine, time, second)
 
@@ -269,17 +289,37 @@ class ReplayLoop:
         if len(self._began):
             self._began[row] = now
             limit = self._in_ticks(run.start + limit) - now  # the engine counts it from the whole second
+        if self._leaves and run.job.number in self._leaves:
+            ticks = max(1, self._leaves[run.job.number] - now)
         ticks = min(ticks, limit)
         if now + ticks > FOREVER // 4:
             raise InputError("the jobs' times add up to more than a replay can count, which is 2^59 seconds")
-        self._ends.push(round_up(now + ticks, self._cycle), ticks, run)
+        self._ends.push(self._released_at(run, ticks), ticks, run)
+
+    def _start_of(self, run: Run) -> i64:
+        """After its nodes have come up, and its prolog."""
+        began = self._began[run.job.number + run.task] if len(self._began) else run.start
+        return began + run.delay * self.tick + self._prolog
+
+    def _released_at(self, run: Run, ticks: i64) -> i64:
+        return round_up(self._start_of(run) + ticks + run.suspended * self.tick + self._epilog, self._cycle)
 
     def _end(self, run: Run, ticks: i64) -> None:
         if run.over:
             return
-        self._engine.finish(run)
+        if run.suspended_at < FOREVER:
+            self._overdue[run] = ticks
+        elif run.suspended and self._released_at(run, ticks) > self._now:
+            self._ends.push(self._released_at(run, ticks), ticks, run)
+        else:
+            self._engine.finish(run)
+            self._note_finished(run, ticks)
+            if self._engine.resumed:
+                self._collect_resumed()
+
+    def _note_finished(self, run: Run, ticks: i64) -> None:
         row = run.job.number + run.task
-        self.starts[row] = self._began[row] if len(self._began) else run.start
+        self.starts[row] = self._start_of(run)
         self.runs[row], self.backfilled[row] = ticks, run.backfilled
         self.finished += 1
         if self.held is not None:
@@ -305,12 +345,37 @@ class ReplayLoop:
                 self.held.note_end(job.number, job.waiting, self._now)
         self._engine.refused.clear()
 
-    def _collect_preempted(self) -> None:
-        for run in self._engine.preempted:
-            self.preempted = append(
-                append(append(self.preempted, run.job.number + run.task), run.start), self._now // self.tick
+    def _collect_interrupted(self) -> None:
+        engine, second = self._engine, self._now // self.tick
+        self._collect_resumed()
+        for run in engine.preempted:
+            start = min(run.start + run.delay + self._prolog // self.tick, second)
+            self.preempted = append(append(append(self.preempted, run.job.number + run.task), start), second)
+        for run in engine.cancelled:
+            until = self._in_ticks(min(run.suspended_at, second))
+            ran = until - self._start_of(run) - run.suspended * self.tick
+            self._note_finished(run, max(1, min(ran, self.runs[run.job.number + run.task])))
+            self.cancelled = append(self.cancelled, run.job.number + run.task)
+        for number, tasks in engine.withdrawn:
+            if self.held is not None and tasks:
+                self.held.note_end(number, tasks, self._now)
+        self._has_stopped_runs = self._has_stopped_runs or bool(engine.preempted or engine.cancelled)
+        engine.preempted.clear()
+        engine.cancelled.clear()
+        engine.withdrawn.clear()
+
+    def _collect_resumed(self) -> None:
+        second = self._now // self.tick
+        for run in self._engine.resumed:
+            since = second - run.suspended + self._suspended.get(run, 0)
+            self._suspended[run] = run.suspended
+            self.suspensions = append(
+                append(append(self.suspensions, run.job.number + run.task), since), second
             )
-        self._engine.preempted.clear()
+            if run in self._overdue:
+                ticks = self._overdue.pop(run)
+                self._ends.push(max(self._released_at(run, ticks), self._now + self.tick), ticks, run)
+        self._engine.resumed.clear()
 
 
 def _in_other_shape(run: Run, seconds: int) -> i64:

@@ -13,7 +13,7 @@ from slotwise.common.refusals import word
 from slotwise.common.system import no_garbage_collection
 from slotwise.engine import Engine, ShareUsage
 from slotwise.errors import InputError
-from slotwise.formats.history import CARRIED, History, Skipped, in_ticks, unpack, with_milliseconds
+from slotwise.formats.history import CANCELLED, CARRIED, History, Skipped, in_ticks, unpack, with_milliseconds
 from slotwise.inputs.reconcile import as_allocated, split_columns
 from slotwise.inputs.warm_start import lead_in_end
 from slotwise.model.classes import Sharing
@@ -46,7 +46,18 @@ STEP: Final = 4096
 """Jobs between two reports of progress, and between two chances for Ctrl-C."""
 COLUMNS: Final = (
     *("job_id", "task", "user", "submit", "eligible", "start", "end", "cpus", "limit", "backfilled"),
-    *("class", "account", "group", "qos", "partition", "memory_mb", "gpus", "preemptions", "hosts"),
+    *(
+        "class",
+        "account",
+        "group",
+        "qos",
+        "partition",
+        "memory_mb",
+        "gpus",
+        "preemptions",
+        "suspended",
+        "hosts",
+    ),
     *("submit_ms", "start_ms", "run_ms", CARRIED),
 )
 PREEMPTIONS: Final = {"job_id": pl.String, "user": pl.String, "class": pl.String} | dict.fromkeys(
@@ -127,7 +138,7 @@ class Simulation:
         now = round_up(first if history.since is None else history.since, cluster.policy.cycle * tick)
         if history.since is not None:
             jobs = warm_start.running_first(jobs, history.since, now, history.source)
-        self.jobs, self.rows = jobs_and_rows(jobs, [*steering, warm_start.ALONE], history.source)
+        self.jobs, self.rows = jobs_and_rows(jobs, [*steering, warm_start.ALONE, CANCELLED], history.source)
         if reserves_machine:
             self.rows = _holding_all(self.rows, cluster)
 
@@ -159,6 +170,7 @@ class Simulation:
         if CARRIED in jobs:
             jobs = jobs.remove(warm_start.IS_RUNNING)
         optional = {"rank": 0, "array_size": 1, in_ticks("earliest_start", loop.tick): 0, "max_running": 0}
+        optional[CANCELLED] = -1
         for start in range(0, len(jobs), BATCH):
             batch = jobs.slice(start, BATCH)
             requests, request_of_job = self.reader.read(batch)
@@ -189,11 +201,17 @@ class Simulation:
         if self._history.since is not None:
             rows = warm_start.with_real_starts(rows, self._began)
         preemptions, shares = pl.DataFrame(schema=PREEMPTIONS), pl.DataFrame(schema=SHARES)
-        if self._sharing.classes:
+        if self._sharing.classes or len(loop.preempted) or len(loop.cancelled):
             preemptions, counts = _preemptions(rows, loop)
             rows = rows.with_columns(counts)
-        if len(loop.refused):
-            never_run, has_run = pl.concat([never_run, _refused(rows, loop)]), rows["start"] != NEVER
+        if len(loop.suspensions):
+            rows = _with_suspensions(rows, loop)
+        if loop.finished < len(rows) or CANCELLED in rows:
+            is_job = (
+                rows[CANCELLED].is_null() if CANCELLED in rows else pl.repeat(True, len(rows), eager=True)
+            )
+            unstarted = _unstarted(rows, self.jobs, (rows["start"] == NEVER) & is_job, loop)
+            never_run, has_run = pl.concat([never_run, unstarted]), (rows["start"] != NEVER) & is_job
             rows, records = rows.filter(has_run), records.filter(has_run)
         usage = self.engine.shares() if self._sharing.classes else None
         if usage and (period := utilization_period(rows, preemptions, lead_in_end(records))):
@@ -203,7 +221,9 @@ class Simulation:
             never_run=never_run,
             skipped=_by_reason(never_run) if len(never_run) else {},
             no_effect=tuple(self._no_effect),
-            notices=self.notices + _limit_notices(self._history, rows),
+            notices=self.notices
+            + _limit_notices(self._history, rows)
+            + _preemption_notices(loop, self._sharing),
             shares=shares,
             preemptions=preemptions,
             records=records,
@@ -305,14 +325,13 @@ def _with_hosts(rows: pl.DataFrame, loop: ReplayLoop) -> pl.DataFrame:
     return rows.with_columns(hosts=pl.Series(loop.host_lists).gather(to_series(loop.host_list_of)))
 
 
-def _refused(rows: pl.DataFrame, loop: ReplayLoop) -> pl.DataFrame:
-    """The rows of `never_run` for the jobs that the engine refused."""
-    refused = to_frame(loop.refused, "number", "refusal").sort("number")
-    missing = (rows["start"] == NEVER).arg_true()
-    job = refused["number"].search_sorted(missing.cast(pl.Int64), side="right").head(len(missing)) - 1
-    schema = {"reason": pl.String, "detail": pl.String}
-    words = pl.DataFrame(list(map(word, loop.refusals)), schema, orient="row")
-    return rows.select("job_id", "line")[missing].hstack(words[refused["refusal"].gather(job)])
+def _unstarted(rows: pl.DataFrame, jobs: pl.DataFrame, is_one: pl.Series, loop: ReplayLoop) -> pl.DataFrame:
+    """The rows of `never_run` for the jobs that the engine refused, or that waited to the end."""
+    number, refusal = to_frame(loop.refused, "number", "refusal").unique("number")
+    refusals = [*loop.refusals, Refusal("no turn")]
+    words = pl.DataFrame(list(map(word, refusals)), {"reason": pl.String, "detail": pl.String}, orient="row")
+    of_row = numbers_by_row(jobs).filter(is_one).replace_strict(number, refusal, default=len(loop.refusals))
+    return rows.select("job_id", "line").filter(is_one).hstack(words[of_row])
 
 
 def _by_reason(never_run: pl.DataFrame) -> dict[str, Skipped]:
@@ -328,8 +347,30 @@ def _preemptions(rows: pl.DataFrame, loop: ReplayLoop) -> tuple[pl.DataFrame, pl
     whose = rows.select(name for name in ("job_id", "task", "user", "class") if name in rows)[attempts["row"]]
     held = rows.select(name for name in AMOUNTS.values() if name in rows)[attempts["row"]]
     table = whose.hstack(attempts.drop("row")).hstack(held)
-    row, count = attempts["row"].value_counts()
+    if CANCELLED in rows:
+        table = table.filter(rows[CANCELLED].gather(attempts["row"]).is_null())
+    row, count = pl.concat([attempts["row"], to_series(loop.cancelled)]).value_counts()
     return table, pl.zeros(len(rows), pl.UInt32, eager=True).scatter(row, count).alias("preemptions")
+
+
+def _with_suspensions(rows: pl.DataFrame, loop: ReplayLoop) -> pl.DataFrame:
+    """A job ends later by as long as its last attempt was suspended."""
+    times = to_frame(loop.suspensions, "row", "since", "until")
+    times = times.filter(times["until"] > rows["start"].gather(times["row"]))
+    row, seconds = times.group_by("row").agg((pl.col("until") - pl.col("since")).sum())
+    suspended = pl.zeros(len(rows), pl.Int64, eager=True).scatter(row, seconds)
+    return rows.with_columns(suspended=suspended, end=pl.col("end") + suspended)
+
+
+def _preemption_notices(loop: ReplayLoop, sharing: Sharing) -> tuple[str, ...]:
+    counts = {
+        "Attempts that preemption or a failed node stopped, and that ran again from the start": (
+            0 if sharing.classes else len(loop.preempted) // 3
+        ),
+        "Jobs that preemption or a failed node ended early": len(loop.cancelled),
+        "Times that a job was suspended": len(loop.suspensions) // 3,
+    }
+    return tuple(f"{sentence}: {count:,}." for sentence, count in counts.items() if count)
 
 
 def _shares(

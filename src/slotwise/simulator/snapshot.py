@@ -12,7 +12,7 @@ from slotwise.common.files import StrPath, check_output
 from slotwise.common.system import caller, no_garbage_collection
 from slotwise.engine import Job, Run, running_job, take_snapshot
 from slotwise.errors import InputError
-from slotwise.formats.history import History, in_ticks
+from slotwise.formats.history import CANCELLED, History, in_ticks
 from slotwise.formats.maui.config import is_node_centric, qos_access
 from slotwise.formats.requests import parse_names
 from slotwise.inputs.config import ReplayOptions
@@ -81,10 +81,22 @@ def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
         if cluster.policy.slurm is None:  # so that jobs are ranked as the next pass would rank them
             simulation.engine.advance(round_up(time, cycle))
         jobs = _StoppedJobs(simulation, time, history.epoch)
-        described = _in_unix_time(cluster, history)
+        described = _in_unix_time(_with_nodes_out(cluster, simulation), history)
         snapshot = take_snapshot(simulation.engine, "replay", described, time, jobs.running(), jobs.waiting())
     snapshot.notices = list(simulation.notices)
     return snapshot
+
+
+def _with_nodes_out(cluster: Cluster, simulation: Simulation) -> Cluster:
+    """A scheduler knows only which nodes are out of service now."""
+    if not cluster.outages:
+        return cluster
+    out = simulation.engine.nodes_out_of_service()
+    nodes = (
+        replace(node, available=False, state="drained") if node.name in out else node
+        for node in cluster.nodes
+    )
+    return replace(cluster, nodes=tuple(nodes), outages=())
 
 
 def _in_unix_time(cluster: Cluster, history: History) -> Cluster:
@@ -136,6 +148,8 @@ class _StoppedJobs:
             ~pl.col("row").is_in([_row_of(run) for run in self._runs]),
             ~pl.col("number").is_in(list(loop.refused)[::2]),
         )
+        if CANCELLED in left:
+            left = left.remove(pl.col("submit") + pl.col(CANCELLED) <= self._time)
         return left.with_columns(left=pl.len().over("number")).unique("number", maintain_order=True)
 
     def _running(self, run: Run, row: Row) -> RunningJob:

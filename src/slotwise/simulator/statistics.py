@@ -120,12 +120,32 @@ def _mean_shares(
     if cluster is None or start is None or end is None:
         return {}
     seconds = pl.col("end").clip(start, end) - pl.col("start").clip(start, end)
+    active = 1 - pl.col("suspended") / (pl.col("end") - pl.col("start")) if "suspended" in attempts else 1
     shares = {
-        resource: (pl.col(column).cast(pl.Float64) * seconds).sum() / float(total * (end - start))
+        resource: (pl.col(column).cast(pl.Float64) * seconds * (active if resource == CPUS else 1)).sum()
+        / total
         for resource, column in AMOUNTS.items()
-        if column in attempts and attempts[column].count() and (total := cluster.total(resource))
+        if column in attempts
+        and attempts[column].count()
+        and (total := _capacity(cluster, resource, start, end))
     }
     return attempts.select(**shares).row(0, named=True) if shares else {}
+
+
+def _capacity(cluster: Cluster, resource: str, start: int, end: int) -> float:
+    """The cluster's amount times the seconds of a period, without its nodes while they are absent."""
+    total = float(cluster.total(resource) * (end - start))
+    absences = [each for each in cluster.outages if each.kind == "absent"]
+    amounts = {
+        node.name: node.resources.get(resource, 0) for node in cluster.nodes if node.available and absences
+    }
+    for each in absences:
+        since = each.start if isinstance(each.start, int) else start
+        until = each.end if isinstance(each.end, int) else end
+        total -= max(0, min(until, end) - max(since, start)) * sum(
+            amounts.get(name, 0) for name in each.nodes
+        )
+    return total
 
 
 def measured(schedule: pl.DataFrame) -> pl.DataFrame:

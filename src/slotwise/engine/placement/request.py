@@ -82,7 +82,7 @@ class Request:
         """Its nodes, if there is nothing to choose."""
         self.time_limit: Final = time_limit
         self.limit: Final = limit
-        """How long it holds its nodes: the time limit, rounded up to the policy's cycle."""
+        """How long it holds its nodes: the time limit, prolog and epilog, rounded up to the cycle."""
         self.shape: Final = shape
         """The index of the job's shape that it comes from."""
         self.partition: Final = partition

@@ -15,6 +15,7 @@ from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
 from slotwise.engine.nodes import NodeIndex
+from slotwise.engine.timeline.outages import NodeOutage, Outages
 from slotwise.engine.timeline.timeline import Timeline
 from slotwise.errors import InputError
 from slotwise.model.cluster import Cluster
@@ -45,6 +46,13 @@ class Clock:
             return moment
         return int(moment.replace(tzinfo=moment.tzinfo or self._zone).timestamp()) - self.epoch
 
+    def start_of(self, moment: datetime | int | None, cycle: i64) -> i64:
+        """The last pass at or before it."""
+        return i64(-FOREVER) if moment is None else -round_up(-self.seconds(moment), cycle)
+
+    def end_of(self, moment: datetime | int | None, cycle: i64) -> i64:
+        return i64(FOREVER) if moment is None else round_up(self.seconds(moment), cycle)
+
     def windows(self, weekly: Weekly, start: int, end: int) -> list[tuple[int, int]]:
         """The recurrences between two times, cut to them, in order and apart."""
         found: list[tuple[int, int]] = []
@@ -74,12 +82,8 @@ class AdvanceReservation:
         self.given: Final = reservation
         self.members: Final = node_index.named(reservation.nodes)
         self.nodes: Final = node_index.node_set(self.members).nodes
-        self.start: Final[i64] = (
-            -FOREVER if reservation.start is None else -round_up(-clock.seconds(reservation.start), cycle)
-        )
-        self.end: Final[i64] = (
-            FOREVER if reservation.end is None else round_up(clock.seconds(reservation.end), cycle)
-        )
+        self.start: Final = clock.start_of(reservation.start, cycle)
+        self.end: Final = clock.end_of(reservation.end, cycle)
         self.laid_until: i64 = self.start
         self.outside_need = vec[i64]()
         """A need with 1 for each column that is held while it is in force."""
@@ -99,22 +103,39 @@ class Calendar:
         self.reservations: Final = [
             AdvanceReservation(each, node_index, clock, self._cycle) for each in reservations
         ]
+        outages = [
+            NodeOutage(
+                node_index.node_set(node_index.named(each.nodes)).nodes,
+                clock.start_of(each.start, self._cycle),
+                clock.end_of(each.end, self._cycle),
+                each.kind == "down",
+            )
+            for each in cluster.outages
+        ]
+        self.outages: Final = Outages(outages, len(node_index.nodes))
+        self.has_any: Final = bool(reservations or outages)
+        self.may_leave_no_gap: Final = self.outages.has_endless or any(
+            each.end == FOREVER for each in self.reservations
+        )
+        """For a job that needs no reservation."""
         self._cpus: Final = [node.resources.get(CPUS, 0) for node in node_index.nodes]
         self._clock: Final = clock
         self._first: Final = first
         self._barriers: Final = _barriers(self.reservations)
         """For each column of the first kind, the access lists of which none admits the jobs that need it."""
-        self.resv_columns: Final[i64] = len(self._barriers) + (len(reservations) if bookable else 0)
+        named = [each for each in self.reservations if bookable and each.given.access != Access()]
+        self.resv_columns: Final[i64] = len(self._barriers) + len(named)
         self._changes: Final[Heap[AdvanceReservation]] = Heap()
         self._timelines: list[Timeline] = []
         self._covered: i64 = -FOREVER
-        for number, resv in enumerate(self.reservations):
-            access = resv.given.access
+        for number, resv in enumerate(named):
             resv.inside = first + len(self._barriers) + number
+        for resv in self.reservations:
+            access = resv.given.access
             resv.outside_need = self._need(
                 [first + n for n, lists in enumerate(self._barriers) if access in lists]
             )
-            resv.inside_need = self._need([resv.inside] if bookable else [])
+            resv.inside_need = self._need([resv.inside] if resv.inside else [])
         self._endless: Final = [
             each
             for each in self.reservations
@@ -142,11 +163,17 @@ class Calendar:
             self._changes.push(resv.laid_until, 0, resv)
             horizon = max(horizon, resv.end if resv.end < FOREVER else resv.start)
         self.cover(horizon)
+        self.outages.advance(now, timelines)
+
+    def add_timeline(self, timeline: Timeline) -> None:
+        """A copy of one that it was installed on."""
+        self._timelines.append(timeline)
 
     def next_change(self) -> i64:
-        return self._changes.key()
+        return min(self._changes.key(), self.outages.next_change())
 
     def advance(self, now: i64) -> None:
+        self.outages.advance(now, self._timelines)
         while self._changes.key() <= now:
             for node in self._changes.top().nodes:
                 for timeline in self._timelines:

@@ -24,6 +24,9 @@ class Profile:
         self._last_drop: i64 = -FOREVER
         """No level falls after this time, so a search for the lowest one can stop there."""
 
+    def copy_from(self, other: "Profile") -> None:
+        self._rows, self._last, self._last_drop = other._rows[:], other._last, other._last_drop
+
     def free_now(self, resource: i64) -> i64:
         return self._rows[resource + 1]
 

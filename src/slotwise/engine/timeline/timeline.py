@@ -57,6 +57,14 @@ class Timeline:
         if start <= self.now:
             self._reindex(node)
 
+    def copy(self) -> "Timeline":
+        copy = Timeline([profile.capacity for profile in self.profiles], self.resources, self.now)
+        for node in range(len(self.profiles)):
+            copy.profiles[node].copy_from(self.profiles[node])
+            copy.next_change[node] = self.next_change[node]
+            copy.catch_up(node)
+        return copy
+
     def weigh_nodes(self) -> None:
         """Keep `slack` from now on, with each resource counted as a share of the largest node's."""
         largest = [max([1] + [each.capacity[r] for each in self.profiles]) for r in range(self.resources)]

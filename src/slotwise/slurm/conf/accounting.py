@@ -217,7 +217,9 @@ def _association(account: str, user: str, record: ConfRecord) -> Association:
         record.get("Fairshare", _shares, 1),
         record.get("Priority", _number, 0),
         record.get("DefaultQOS", _lowered, ""),
-        *(_limits(record, name) for name in ("together", "per_user", "per_job")),
+        _limits(record, "together"),
+        _limits(record, "per_user"),
+        _limits(record, "per_job"),
     )
 
 

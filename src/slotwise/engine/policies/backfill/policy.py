@@ -126,6 +126,17 @@ class BackfillPolicy(SchedulingPolicy):
         else:
             self._rebalancing.note_event()
 
+    def add_tasks(self, job: Job, tasks: i64) -> None:
+        self._queue.resize(job, job.waiting + tasks)
+        if self._rebalancing is not None:
+            self._rebalancing.note_event()
+
+    def stop_on_failed_node(self, run: Run) -> None:
+        self._preempt([run])
+
+    def note_refund(self, group: JobGroup) -> None:
+        self._queue.unpark(group)
+
     def adopt(self, run: Run) -> None:
         self._queue.want(run.group, 1)
         self._note_start(run)

@@ -11,7 +11,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import Job, JobGroup, Run
-from slotwise.engine.limits import Measures
+from slotwise.engine.measures import Measures
 from slotwise.engine.policies.backfill.usage import FairShareFactor
 from slotwise.model.classes import ANYONE
 from slotwise.model.policy import Policy

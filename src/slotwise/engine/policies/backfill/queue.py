@@ -24,7 +24,7 @@ class JobQueue:
         prioritizer: Prioritizer | None,
         shares: ShareUsage | None,
     ) -> None:
-        """A plain queue, first come first served, needs neither a prioritizer nor a ledger."""
+        """A plain queue, first come first served, needs neither a prioritizer nor shares."""
         self.filter: Final = filter
         self.groups: i64 = 0
         self.untried: Final = GroupList()
@@ -112,7 +112,7 @@ class JobQueue:
         self._requeue(job)
 
     def _requeue(self, job: Job) -> None:
-        self._unpark(job.group)
+        self.unpark(job.group)
         job.waiting += 1
         if job.waiting == 1:
             self._insert(job)
@@ -155,7 +155,7 @@ class JobQueue:
             if self._prioritizer is not None:
                 self._prioritizer.note_finish(run)
             self.want(run.group, -1)
-            self._unpark(run.group)
+            self.unpark(run.group)
         else:
             run.job.repeat(run.task)
             self._requeue(run.job)
@@ -184,7 +184,7 @@ class JobQueue:
                 self._join(group)
             self._rank(group)
 
-    def _unpark(self, refunded: JobGroup) -> None:
+    def unpark(self, refunded: JobGroup) -> None:
         if not self._parked:
             return
         for charge in refunded.charges:

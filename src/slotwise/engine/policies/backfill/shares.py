@@ -10,7 +10,7 @@ from mypy_extensions import i64
 
 from slotwise.engine.classes import Classes
 from slotwise.engine.jobs import JobGroup, Run, RunList
-from slotwise.engine.limits import Measures
+from slotwise.engine.measures import Measures
 from slotwise.engine.policies.backfill.tiers import Ranking
 from slotwise.model.resources import FOREVER, is_real
 

@@ -7,14 +7,18 @@ from mypy_extensions import i64
 
 from slotwise.engine.jobs import BackfillReservation, Job, JobGroup, Run
 from slotwise.engine.placement.request import Request
+from slotwise.engine.policies.slurm.launcher import Launcher
+from slotwise.engine.policies.slurm.preemption import PreemptRules
 from slotwise.engine.policies.slurm.priority import DecayPeriods, FairShareTree, PriorityFactors
 from slotwise.engine.policies.slurm.queue import PartitionState, PendingGroup, PendingQueue
-from slotwise.engine.policies.slurm.reservations import BackfillPlanner, RunningJobs
-from slotwise.engine.policies.slurm.schedulers import BackfillScheduler, Launcher, MainScheduler
-from slotwise.engine.policies.slurm.selection import ConsTresSelector
+from slotwise.engine.policies.slurm.reservations import BackfillPlanner
+from slotwise.engine.policies.slurm.schedulers import BackfillScheduler, MainScheduler
+from slotwise.engine.policies.slurm.selection import ConsTresSelector, Topology
+from slotwise.engine.policies.slurm.views import NodeView
+from slotwise.engine.queue_limits import QueueLimit
 from slotwise.engine.state import SchedulerState, SchedulingPolicy
 from slotwise.model.resources import FOREVER, round_up
-from slotwise.model.slurm import Multifactor, PartitionPolicy, Passes, SlurmPolicy
+from slotwise.model.slurm import ACCRUING, Multifactor, PartitionPolicy, Passes, Qos, SlurmPolicy
 
 LULL: Final = 86_400
 """After so long without a job arriving or ending, priorities are reviewed ever more rarely."""
@@ -31,16 +35,29 @@ class SlurmScheduler(SchedulingPolicy):
         self.tree: Final = FairShareTree(rules)
         self.factors: Final = PriorityFactors(rules, weights, state.node_index, state.measures)
         self._periods: Final = DecayPeriods(weights, self.tree, state.clock, now)
-        self._queue: Final = PendingQueue(weights, self._periods)
-        self._pending: Final[dict[JobGroup, PendingGroup]] = {}
+        counts_accruing = ACCRUING in state.limits.stated and not in_given_order
+        self._queue: Final = PendingQueue(
+            weights, self._periods, QueueLimit(ACCRUING) if counts_accruing else None
+        )
+        self._queue.advance(now)
         self._arrived: Final[list[Job]] = []
-        self._running: Final = RunningJobs(state.clock.epoch)
+        self._preempt_rules: Final[dict[tuple[str, str], PreemptRules]] = {}
 
-        selector, partitions = ConsTresSelector(state.search, state.node_index), [*self._partitions.values()]
-        planner = BackfillPlanner(passes, state.search, selector, self._running, state.clock.epoch)
-        self._launcher: Final = Launcher(state, selector, self._periods, self._running)
+        index, partitions = state.node_index, [*self._partitions.values()]
+        topology = Topology(rules.switches, index) if rules.switches else None
+        selector = ConsTresSelector(
+            state.search, vec[i64]([2 * node.weight for node in index.nodes]), topology
+        )
+        self._view: Final = NodeView(state.search, selector, state.clock.epoch, frozenset())
+        # A snapshot does not tell enough of its running jobs to preempt them.
+        preempts = rules.preempts() and not in_given_order
+        self._launcher: Final = Launcher(state, rules, self._view, self._periods, preempts)
+        self._pending: Final = self._launcher.pending
+        planner = BackfillPlanner(passes, state.timeline, state.clock.epoch)
         self._main: Final = MainScheduler(passes, self._queue, self._launcher, partitions)
-        self._backfill: Final = BackfillScheduler(passes, self._queue, self._launcher, planner, partitions)
+        self._backfill: Final = BackfillScheduler(
+            passes, self._queue, self._launcher, planner, partitions, state.calendar.outages.out_of_service
+        )
         self._timers: Final = Timers(passes, now)
         self._depth: Final[i64] = passes.default_queue_depth or FOREVER
         self._last_pass = now
@@ -50,13 +67,23 @@ class SlurmScheduler(SchedulingPolicy):
     def register(self, group: JobGroup) -> None:
         measures, request, partition = self._state.measures, group.requests[0], group.partition()
         measures.measure_once(group)
-        shape, assoc = group.shapes[request.shape], self.tree.of(group.owner)
-        qos = self._rules.qos_named(self.tree.accounts.qos_of(group.owner))
-        pending = self._pending[group] = PendingGroup(group, self._partitions[partition], assoc)
+        shape, assoc = group.shapes[request.shape], self.tree.of(group.owner, partition)
+        qos = self._rules.qos_named(self.tree.accounts.qos_of(group.owner, partition))
+        view, preemptees, rules = self._view, self._launcher.preemptees, None
+        if preemptees is not None:
+            rules = self._preempt_rules_of(partition, qos)
+            view = preemptees.view_for(rules.preempts) if rules.preempts else view
+        pending = self._pending[group] = PendingGroup(group, self._partitions[partition], assoc, view, rules)
         pending.points = sum(self.factors.points(group, assoc, qos).values(), 0.0)
         pending.cost = measures.billed(measures.billable(group), partition) * qos.usage_factor
         pending.may_plan = not qos.no_reserve
         pending.may_block = not shape.scope.reservation and not shape.groups[0].nodes.hosts
+
+    def _preempt_rules_of(self, partition: str, qos: Qos) -> PreemptRules:
+        if (partition, qos.name) not in self._preempt_rules:
+            tiers = {name: int(each.tier) for name, each in self._partitions.items() if name}
+            self._preempt_rules[partition, qos.name] = PreemptRules(self._rules, tiers, partition, qos)
+        return self._preempt_rules[partition, qos.name]
 
     def add(self, job: Job) -> None:
         self._arrived.append(job)
@@ -71,16 +98,31 @@ class SlurmScheduler(SchedulingPolicy):
             self._queue.withdraw(self._pending[job.group], job)
             self._timers.note_job(self._state.timeline.now)
 
+    def add_tasks(self, job: Job, tasks: i64) -> None:
+        job.waiting += tasks
+        if job.waiting == tasks:
+            self._arrived.append(job)
+        elif job not in self._arrived:
+            self._queue.note_more_tasks(job, tasks)
+            self._timers.note_job(self._state.timeline.now + 1)
+
     def adopt(self, run: Run) -> None:
-        pending = self._pending.get(run.group)
-        if pending is None:  # it is known only by what it holds
-            self._running.add(run)
-        else:
-            self._launcher.adopt(pending, run)
+        self._launcher.adopt(run)
 
     def finish(self, run: Run) -> None:
-        self._launcher.note_end(self._pending[run.group], run)
+        self._launcher.note_end(run)
         self._timers.note_job(self._state.timeline.now)
+
+    def stop_on_failed_node(self, run: Run) -> None:
+        self._launcher.stop(run, requeues=True)
+
+    def note_refund(self, group: JobGroup) -> None:
+        if len(group.charges):
+            self._timers.note_change(self._state.timeline.now)
+
+    def advance(self, now: i64) -> None:
+        self._queue.advance(now)
+        self._launcher.advance(now)
 
     def catch_up(self, holds_changed: bool) -> None:
         now = self._state.timeline.now
@@ -93,11 +135,11 @@ class SlurmScheduler(SchedulingPolicy):
         self._last_pass = now
 
     def wake_time(self) -> i64:
+        now, time = self._state.timeline.now, self._launcher.next_time()
         if not self._queue.in_order:
-            return FOREVER
-        now = self._state.timeline.now
-        time = min(self._state.calendar.next_change(), self._timers.next_time(now))
-        if self._queue.drifts and self._running.runs:
+            return time
+        time = min(time, self._state.calendar.next_change(), self._timers.next_time(now))
+        if self._queue.drifts and self._view.running.runs:
             time = min(time, self._periods.next_after(self._timers.next_review(now)))
         return time
 
@@ -108,8 +150,12 @@ class SlurmScheduler(SchedulingPolicy):
         now = self._state.timeline.now
         if self._state.has_calendar:
             self._heed_reservations(now)
+        if self._launcher.next_time() <= now:
+            self._heed_preemption(now)
+        self._note_stopped_jobs(now)
         if self._queue.in_order:
             self._run_schedulers(now)
+            self._note_stopped_jobs(now + 1)
         if self._arrived:
             self._let_in(now)
 
@@ -121,13 +167,31 @@ class SlurmScheduler(SchedulingPolicy):
                 return request, allocation
         return group.requests[0], vec[i64]()
 
+    def _heed_preemption(self, now: i64) -> None:
+        self._launcher.end_exemptions_and_graces()
+        self._timers.note_change(now)
+        requeued = self._launcher.requeued
+        while requeued.key() <= now:
+            run = requeued.top()
+            requeued.pop()
+            run.job.repeat(run.task)
+            if not run.job.waiting:
+                run.job.eligible = now
+            self.add_tasks(run.job, 1)
+
+    def _note_stopped_jobs(self, time: i64) -> None:
+        if self._launcher.has_stopped_jobs:
+            self._launcher.has_stopped_jobs = False
+            self._launcher.resume_jobs()
+            self._timers.note_job(time)
+
     def _heed_reservations(self, now: i64) -> None:
         """Refuse the jobs to which they leave no gap."""
         state = self._state
         if state.calendar_changed:
             state.calendar_changed = False
             self._timers.note_change(now)
-        for pending in self._queue.in_order:
+        for pending in self._queue.in_order if state.calendar.may_leave_no_gap or state.is_bookable else []:
             while not pending.is_empty() and not state.builder.is_possible(pending.group):
                 state.refused.append(self._queue.remove_first(pending))
                 self._timers.note_job(now)

@@ -8,7 +8,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import JobGroup
-from slotwise.engine.limits import Measures
+from slotwise.engine.measures import Measures
 from slotwise.engine.nodes import NodeIndex
 from slotwise.engine.timeline.calendar import Clock
 from slotwise.model.cluster import Partition
@@ -43,7 +43,7 @@ class AssociationUsage:
         self.factor = 1.0
 
         # Kept by the periods
-        self.used = 0.0
+        self.used = given.usage
         """When this period began."""
         self.accrued = 0.0
         """By the jobs that have started or ended since."""
@@ -60,16 +60,18 @@ class FairShareTree:
         self._dampening: Final = float(policy.priority.dampening)
         self.accounts: Final = AccountTree(policy.associations)
         self._root: Final = AssociationUsage(self.accounts.association(ROOT), None)
-        self.assocs: Final = {(ROOT, ""): self._root}
+        self.assocs: Final = {(ROOT, "", ""): self._root}
         self.everyone = vec[AssociationUsage]([self._root])
         self._users: i64 = 0
         self._passed: i64 = 0
         self._rank: i64 = 0
         for each in policy.associations:
             self._usage_of(each)
+        if self._root.used:
+            self.weigh()
 
-    def of(self, owner: Owner) -> AssociationUsage:
-        return self._usage_of(self.accounts.of(owner))
+    def of(self, owner: Owner, partition: str = "") -> AssociationUsage:
+        return self._usage_of(self.accounts.of(owner, partition))
 
     def weigh(self) -> None:
         """Give each user its factor, from the usage as it stands."""
@@ -81,14 +83,14 @@ class FairShareTree:
 
     def _usage_of(self, given: Association) -> AssociationUsage:
         """Made, with the accounts above it, when it is first needed."""
-        if (given.account, given.user) not in self.assocs:
+        if (given.account, given.user, given.partition) not in self.assocs:
             parent = self._root
             for each in [*reversed(self.accounts.lineage(given.account)), given]:
-                parent = self.assocs.get((each.account, each.user)) or self._add(each, parent)
-        return self.assocs[given.account, given.user]
+                parent = self.assocs.get((each.account, each.user, each.partition)) or self._add(each, parent)
+        return self.assocs[given.account, given.user, given.partition]
 
     def _add(self, given: Association, parent: AssociationUsage) -> AssociationUsage:
-        assoc = self.assocs[given.account, given.user] = AssociationUsage(given, parent)
+        assoc = self.assocs[given.account, given.user, given.partition] = AssociationUsage(given, parent)
         self.everyone = append(self.everyone, assoc)
         self._users += 1 if given.user else 0
         if given.user or given.shares != PARENT_SHARES:

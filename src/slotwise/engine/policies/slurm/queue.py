@@ -12,11 +12,16 @@ from slotwise.common.heap import Heap, less
 from slotwise.engine.jobs import Job, JobGroup
 from slotwise.engine.nodes import NodeSet
 from slotwise.engine.placement.request import Request
+from slotwise.engine.policies.slurm.preemption import PreemptRules
 from slotwise.engine.policies.slurm.priority import AssociationUsage, DecayPeriods
 from slotwise.engine.policies.slurm.selection import EarliestFreeIndex
+from slotwise.engine.policies.slurm.views import NodeView
+from slotwise.engine.queue_limits import QueueLimit
+from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Multifactor
 
 HIGHEST_PRIORITY: Final = (1 << 32) - 1
+TIERS: Final = 1 << 16
 
 
 class PartitionState:
@@ -41,7 +46,13 @@ class PendingGroup:
         group: JobGroup,
         partition: PartitionState,
         assoc: AssociationUsage,
+        view: NodeView,
+        preempt_rules: PreemptRules | None,
     ) -> None:
+        self.view: Final = view
+        self.preempt_rules: Final = preempt_rules
+        above = i64(0) if preempt_rules is None else preempt_rules.preemptors_above
+        self.tier: Final[i64] = partition.tier - above * TIERS
         self.group: Final = group
         self.planned: Final = _in_one_chunk(group.requests[0])
         self.partition: Final = partition
@@ -89,7 +100,9 @@ class PendingGroup:
 
 
 class PendingQueue:
-    def __init__(self, weights: Multifactor, periods: DecayPeriods) -> None:
+    def __init__(self, weights: Multifactor, periods: DecayPeriods, accruing: QueueLimit | None) -> None:
+        self._accruing: Final = accruing
+        self._now: i64 = 0
         self.drifts: Final = bool(weights.age or weights.fair_share)
         self.in_order: Final[list[PendingGroup]] = []
         self._periods: Final = periods
@@ -108,11 +121,15 @@ class PendingQueue:
 
     def rank(self, pending: PendingGroup, job: Job) -> i64:
         """The lowest goes first."""
-        return -self.priority(pending, job) - pending.partition.tier * (HIGHEST_PRIORITY + 1)
+        return -self.priority(pending, job) - pending.tier * (HIGHEST_PRIORITY + 1)
 
     def add(self, pending: PendingGroup, job: Job) -> None:
         jobs, place = pending.jobs, len(pending.jobs)
-        while place > pending.head and job.rank < jobs[place - 1].rank:
+        self.note_more_tasks(job, job.waiting)
+        keeps_place = job.has_repeats() and not self._age  # a requeued job begins to age anew
+        while place > pending.head and (
+            job.precedes(jobs[place - 1]) if keeps_place else job.rank < jobs[place - 1].rank
+        ):
             place -= 1
         if pending.is_empty():
             pending.partition.groups += 1
@@ -122,6 +139,16 @@ class PendingQueue:
         if place == pending.head:
             self._enter(pending)
 
+    def note_more_tasks(self, job: Job, tasks: i64) -> None:
+        """A job ages only once a limit on accruing jobs has let it in."""
+        if self._accruing is not None and len(job.group.rules):
+            entered = self._accruing.enter(job, tasks)
+            if not entered and tasks == job.waiting:
+                job.eligible = FOREVER
+
+    def advance(self, now: i64) -> None:
+        self._now = now
+
     def withdraw(self, pending: PendingGroup, job: Job) -> None:
         """Between walks."""
         if job is pending.first():
@@ -129,6 +156,7 @@ class PendingQueue:
             self.end_walk()
         else:
             del pending.jobs[pending.jobs.index(job, pending.head)]
+            self._stop_accruing(job, FOREVER)
 
     def begin_walk(self, now: i64) -> None:
         are_new = self._periods.catch_up(now)
@@ -168,12 +196,14 @@ class PendingQueue:
         """One task of the first job. Call `end_walk` before the next walk."""
         job = pending.first()
         job.waiting -= 1
+        self._stop_accruing(job, 1)
         return job if job.waiting else self.remove_first(pending)
 
     def remove_first(self, pending: PendingGroup) -> Job:
         if not pending.is_moved:
             pending.is_moved = True
             self._moved.append(pending)
+        self._stop_accruing(pending.first(), FOREVER)
         pending.head += 1
         return pending.jobs[pending.head - 1]
 
@@ -189,6 +219,13 @@ class PendingQueue:
             else:
                 self._enter(pending)
         self._moved.clear()
+
+    def _stop_accruing(self, job: Job, tasks: i64) -> None:
+        if self._accruing is not None:
+            if tasks == FOREVER:
+                self._accruing.give_up(job)
+            for other, _ in self._accruing.leave(job, tasks):
+                other.eligible = min(other.eligible, self._now)
 
     def _enter(self, pending: PendingGroup) -> None:
         pending.rank, pending.number = self.rank(pending, pending.first()), pending.first().number

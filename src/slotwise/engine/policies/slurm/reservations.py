@@ -5,19 +5,17 @@ job's whole limit from then. As it looks ahead in batches, a plan is often later
 leaves more to backfill.
 """
 
-from bisect import bisect_right
 from typing import Final
 
 from librt.vecs import append, extend, vec
 from mypy_extensions import i64
 
-from slotwise.engine.jobs import BackfillReservation, Job, Run
-from slotwise.engine.nodes import BITS, has, members, words_for
+from slotwise.engine.jobs import BackfillReservation, Job
+from slotwise.engine.nodes import BITS, members, words_for
 from slotwise.engine.placement.request import ENTRY, Request, nodes_in
-from slotwise.engine.placement.search import Search
 from slotwise.engine.policies.slurm.queue import PendingGroup
-from slotwise.engine.policies.slurm.selection import ConsTresSelector, EarliestFreeIndexes
 from slotwise.engine.timeline.profile import last_up_to
+from slotwise.engine.timeline.timeline import Timeline
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Passes
 
@@ -98,85 +96,16 @@ class ReservedNodes:
         return place + 1
 
 
-FIRST_REACH: Final = 30
-
-
-class RunningJobs:
-    """The running jobs in the order of their ends, and how far Slurm looks ahead among them for room.
-
-    It takes them off some nodes a batch at a time, and tests after each. The first batch reaches 30 to
-    60 s past the first end, and each other twice as far. A batch stops only when the job that ends next,
-    on any node, is beyond its reach.
-    """
-
-    def __init__(self, epoch: i64) -> None:
-        self.runs: Final[list[Run]] = []
-        self._ends: Final[list[int]] = []
-        self._epoch: Final = epoch
-
-    def add(self, run: Run) -> None:
-        place = self._place_after(run.end)
-        self.runs.insert(place, run)
-        self._ends.insert(place, run.end)
-
-    def remove(self, run: Run) -> None:
-        place = self._place_after(run.end - 1)
-        while self.runs[place] is not run:
-            place += 1
-        del self.runs[place], self._ends[place]
-
-    def sort(self) -> None:
-        """After some ends have changed."""
-        self.runs.sort(key=lambda run: run.end)
-        self._ends[:] = [run.end for run in self.runs]
-
-    def end_of(self, ready: i64, nodes: vec[i64]) -> i64:
-        """The last end on a set of nodes in the batch that makes room, which there is from `ready` on."""
-        runs = self.runs
-        first = self._nearest(nodes, 0, 1)
-        if first == len(runs) or runs[first].end > ready:  # it waits for a reservation to end
-            return ready
-        origin = runs[first].end - (runs[first].end + self._epoch) % FIRST_REACH + FIRST_REACH
-        following = max(first, self._nearest(nodes, self._place_after(ready - 1) - 1, -1) + 1)
-        reach: i64 = FIRST_REACH
-        while following < len(runs) and origin + reach < runs[following].end:
-            reach *= 2
-        if origin + reach < ready:
-            return ready
-        within = self._place_after(origin + reach) - 1
-        last = self._nearest(nodes, within, 1)
-        return max(ready, runs[last if last < len(runs) else self._nearest(nodes, within, -1)].end)
-
-    def _nearest(self, nodes: vec[i64], place: i64, step: i64) -> i64:
-        """The place of the next run on those nodes in one direction, or that beyond the list."""
-        while 0 <= place < len(self.runs):
-            allocation = self.runs[place].allocation
-            for entry in range(0, len(allocation), ENTRY):
-                if has(nodes, allocation[entry]):
-                    return place
-            place += step
-        return place
-
-    def _place_after(self, time: i64) -> i64:
-        return bisect_right(self._ends, time)
-
-
 class BackfillPlanner:
-    def __init__(
-        self, passes: Passes, search: Search, selection: ConsTresSelector, running: RunningJobs, epoch: i64
-    ) -> None:
-        words = words_for(len(search.fit.timeline.profiles))
-        self._running: Final = running
+    def __init__(self, passes: Passes, timeline: Timeline, epoch: i64) -> None:
+        words = words_for(len(timeline.profiles))
         self.reserved: Final = ReservedNodes(words)
-        self._search: Final = search
-        self._timeline: Final = search.fit.timeline
-        self._selection: Final = selection
+        self._timeline: Final = timeline
         self._window: Final[i64] = passes.bf_window
         self._resolution: Final[i64] = passes.bf_resolution
         self._epoch: Final = epoch
         self._free: Final = vec[i64]([0] * words)
         self._open: Final = self._free[:]
-        self._earliest_free: Final = EarliestFreeIndexes(self._timeline)
         self._booked = vec[i64]()
         self._booked_from: i64 = 0
         self._booked_until: i64 = 0
@@ -186,7 +115,7 @@ class BackfillPlanner:
         """For a job that has no room now. One that cannot start within the window gets no plan."""
         request, earliest_free = pending.planned, pending.earliest_free
         if earliest_free is None:
-            earliest_free = pending.earliest_free = self._earliest_free.of(request.chunks[0])
+            earliest_free = pending.earliest_free = pending.view.earliest_free.of(request.chunks[0])
         usable, horizon = request.chunks[0].usable.words, self._timeline.now + self._window
         earliest_free.refresh()
         passed: i64 = 0
@@ -217,12 +146,12 @@ class BackfillPlanner:
         among = members(nodes)
         if len(among) * chunk.most < chunk.units:
             return later
-        ready = self._search.earliest(request, among, False)
+        ready = pending.view.search.earliest(request, among, False)
         if self._timeline.now < ready <= latest:
-            ready = self._running.end_of(ready, self._open_nodes(request, since))
+            ready = pending.view.running.end_of(ready, self._open_nodes(request, since))
         if ready > latest:
             return later
-        allocation = self._selection.find(request, ready, among, pending.partition.least_loaded)
+        allocation = pending.view.selector.find(request, ready, among, pending.partition.least_loaded)
         start = max(since, ready)
         is_booked = self._book(allocation, start, request.end(start))
         if is_booked:

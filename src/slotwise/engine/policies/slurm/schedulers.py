@@ -1,4 +1,4 @@
-"""Slurm's two schedulers, and the launcher through which both start jobs.
+"""Slurm's two schedulers.
 
 In the main scheduler, jobs start in order, and the first that does not fit closes its partition. In backfill,
 each job in order starts or is planned, and a plan closes whole nodes. Plans last for one pass.
@@ -9,90 +9,19 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.engine.jobs import BackfillReservation, Job, Run
-from slotwise.engine.nodes import members, words_for
-from slotwise.engine.placement.request import Request
-from slotwise.engine.policies.slurm.priority import DecayPeriods
+from slotwise.engine.jobs import BackfillReservation, Job
+from slotwise.engine.policies.slurm.launcher import Launcher
 from slotwise.engine.policies.slurm.queue import PartitionState, PendingGroup, PendingQueue
 from slotwise.engine.policies.slurm.reservations import (
     BackfillPlanner,
     ReservedNodes,
-    RunningJobs,
     on_whole_nodes,
 )
-from slotwise.engine.policies.slurm.selection import ConsTresSelector
-from slotwise.engine.state import SchedulerState
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Passes
 
 ARRAY_PLANS: Final = 20
 """The default of bf_max_job_array_resv."""
-
-
-class Launcher:
-    """Finds nodes for a job that is to start now, starts it, and keeps its association's usage."""
-
-    def __init__(
-        self, state: SchedulerState, selector: ConsTresSelector, periods: DecayPeriods, running: RunningJobs
-    ) -> None:
-        self._state: Final = state
-        self._timeline: Final = state.timeline
-        self._selector: Final = selector
-        self._periods: Final = periods
-        self._running: Final = running
-        self._adopted: Final[dict[Run, int]] = {}
-        """Their usage counts only from when they were adopted."""
-        self._nodes: Final = vec[i64]([0] * words_for(len(state.timeline.profiles)))
-
-    def find(self, pending: PendingGroup, reserved: ReservedNodes) -> tuple[Request, vec[i64]]:
-        """An allocation on nodes that stay open, or an empty one."""
-        now = self._timeline.now
-        for request in pending.group.requests:
-            among = self._with_room(request, reserved)
-            for charge in pending.group.charges:
-                if charge.counter.counts_distinct_nodes and charge.is_short():
-                    among = vec[i64]([node for node in among if node in charge.counter.jobs_on])
-            allocation = self._selector.find(request, now, among, pending.partition.least_loaded)
-            if len(allocation):
-                return request, allocation
-        return pending.group.requests[0], vec[i64]()
-
-    def start(
-        self, pending: PendingGroup, job: Job, request: Request, allocation: vec[i64], backfilled: bool
-    ) -> None:
-        self.note_start(pending, self._state.start(job, request, allocation, backfilled))
-
-    def note_start(self, pending: PendingGroup, run: Run) -> None:
-        self._running.add(run)
-        self._periods.note_start(pending.assoc, pending.cost, self._timeline.now)
-        self._state.fit.mark_freed(run.allocation)  # the indexes of earliest times follow starts too
-
-    def adopt(self, pending: PendingGroup, run: Run) -> None:
-        self._adopted[run] = self._timeline.now
-        self.note_start(pending, run)
-
-    def note_end(self, pending: PendingGroup, run: Run) -> None:
-        self._running.remove(run)
-        since = self._adopted.pop(run, run.start) if self._adopted else run.start
-        self._periods.note_end(pending.assoc, pending.cost, since, self._timeline.now)
-
-    def note_changed_ends(self) -> None:
-        self._running.sort()
-        for run in self._running.runs:
-            self._state.fit.mark_freed(run.allocation)
-
-    def _with_room(self, request: Request, reserved: ReservedNodes) -> vec[i64]:
-        """The open nodes that may have room."""
-        nodes, now, index = self._nodes, self._timeline.now, self._timeline.index
-        for word in range(len(nodes)):
-            nodes[word] = 0
-        for chunk in request.chunks:
-            word, bits = index.next_word(chunk.usable.words, chunk.lookups, 0)
-            while bits:
-                nodes[word] |= bits
-                word, bits = index.next_word(chunk.usable.words, chunk.lookups, word + 1)
-        has_some = reserved.narrow(nodes, now, request.end(now))
-        return members(nodes) if has_some else vec[i64]()
 
 
 class ReserveThreshold:
@@ -106,7 +35,7 @@ class ReserveThreshold:
     def is_met_by(self, pending: PendingGroup, job: Job, now: i64) -> bool:
         if self._priority and self._queue.priority(pending, job) < self._priority:
             return False
-        return now - job.eligible >= self._age
+        return not self._age or now - job.eligible >= self._age
 
 
 class MainScheduler:
@@ -167,14 +96,15 @@ class MainScheduler:
         if pending.has_too_many_jobs():
             return False
         request, allocation = self._launcher.find(pending, self._closed)
-        if len(allocation) and pending.is_within_limits():
+        if len(allocation):
+            if not pending.is_within_limits():
+                return False
+            allocation = self._launcher.clear(pending, self._closed, request, allocation)
+        if len(allocation):
             self._launcher.start(pending, self._queue.take(pending), request, allocation, backfilled=False)
             return True
-        if (
-            not len(allocation)
-            and pending.may_block
-            and self._threshold.is_met_by(pending, pending.first(), now)
-        ):
+        may_block = pending.may_block and self._threshold.is_met_by(pending, pending.first(), now)
+        if may_block and self._launcher.could_start_alone(pending):
             self._skip(pending.partition)
             pending.partition.blocker = pending.first()
             self._closed.close_for_good(pending.partition.nodes.words)
@@ -193,7 +123,9 @@ class BackfillScheduler:
         launcher: Launcher,
         planner: BackfillPlanner,
         partitions: list[PartitionState],
+        out_of_service: vec[i64],
     ) -> None:
+        self._out_of_service: Final = out_of_service
         self.is_cut_short = False
         """After `plan_all`: whether one more job might not have had a turn."""
         self._queue: Final = queue
@@ -227,6 +159,7 @@ class BackfillScheduler:
     def _serve(self, now: i64, plans: list[BackfillReservation] | None) -> i64:
         """Given a list, it goes on to the last job and adds each plan. Returns the starts that are left."""
         self._list(now)
+        self._planner.reserved.close_for_good(self._out_of_service)
         listed, starts, has_waiter = self._listed, self._most_starts, False
         place: i64 = 0
         last: i64 = len(listed) - 1
@@ -236,9 +169,8 @@ class BackfillScheduler:
             if last < place:
                 break
             pending, job = listed[place], self._jobs[place]
-            if self._may_start(pending):
-                request, allocation = self._launcher.find(pending, self._planner.reserved)
-                self._launcher.start(pending, self._queue.take(pending), request, allocation, has_waiter)
+            has_started = self._may_start(pending) and self._try_start(pending, has_waiter)
+            if has_started:
                 starts -= 1
                 if job.waiting >= ARRAY_PLANS:  # its next task takes its place
                     continue
@@ -250,6 +182,15 @@ class BackfillScheduler:
         self._planner.reserved.wipe()
         self._queue.end_walk()
         return starts
+
+    def _try_start(self, pending: PendingGroup, backfilled: bool) -> bool:
+        """For one that may start. It still waits if the jobs in its way have a grace time."""
+        request, allocation = self._launcher.find(pending, self._planner.reserved)
+        allocation = self._launcher.clear(pending, self._planner.reserved, request, allocation)
+        pending.may_start = len(allocation) > 0
+        if pending.may_start:
+            self._launcher.start(pending, self._queue.take(pending), request, allocation, backfilled)
+        return pending.may_start
 
     def _list(self, now: i64) -> None:
         """The jobs that the pass may look at."""

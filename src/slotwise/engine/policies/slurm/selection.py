@@ -1,7 +1,8 @@
-"""Chooses a job's nodes as select/cons_tres does without a topology.
+"""Chooses a job's nodes as select/cons_tres does.
 
 The nodes with room form blocks of neighbours with one weight. The lightest go first, and among those
 the smallest block that is enough, or else the largest. One node is the tightest of its block.
+With topology/tree, a block is the nodes of one leaf, and a job keeps below the lowest switch that it can.
 """
 
 from typing import Final
@@ -15,6 +16,7 @@ from slotwise.engine.placement.search import Search
 from slotwise.engine.placement.selection import Preference
 from slotwise.engine.timeline.timeline import NO_NODE, Timeline
 from slotwise.model.resources import FOREVER
+from slotwise.model.slurm import Switch
 
 
 class ByWeight(Preference):
@@ -30,20 +32,41 @@ class ByWeight(Preference):
         return (self._weights[node] << 24) - free
 
 
+class Topology:
+    """The switches of topology/tree. Nodes that none lists count as one more leaf."""
+
+    def __init__(self, switches: tuple[Switch, ...], node_index: NodeIndex) -> None:
+        rising = sorted(switches, key=lambda each: each.level)
+        self.levels: Final = [each.level for each in rising] + [0]
+        self.above: Final[list[list[int]]] = [[] for _ in node_index.nodes]
+        for number, each in enumerate(rising):
+            for node in node_index.node_set(node_index.named(each.nodes)).nodes:
+                self.above[node].append(number)
+        for numbers in self.above:
+            if not numbers:  # a scenario has added it, so it hangs below the highest switch
+                numbers += [len(rising), len(rising) - 1]
+        self.leaves: Final = vec[i64]([numbers[0] for numbers in self.above])
+
+
 class ConsTresSelector:
-    def __init__(self, search: Search, node_index: NodeIndex) -> None:
+    def __init__(self, search: Search, weights: vec[i64], topology: Topology | None) -> None:
+        self._topology: Final = topology
         self._fit: Final = search.fit
         self._selector: Final = search.selector
         self._profiles: Final = search.fit.timeline.profiles
-        self._weights: Final = vec[i64]([node.weight for node in node_index.nodes])
-        self._lightest: Final = ByWeight(search, self._weights, False)
-        self._least_loaded: Final = ByWeight(search, self._weights, True)
+        self.weights: Final = weights
+        self._lightest: Final = ByWeight(search, self.weights, False)
+        self._least_loaded: Final = ByWeight(search, self.weights, True)
         # The nodes with room, each with the units that it can take and its free cpus
-        self._nodes: Final = vec[i64]([0] * len(node_index.nodes))
+        self._nodes: Final = vec[i64]([0] * len(weights))
         self._rooms: Final = self._nodes[:]
         self._cpus: Final = self._nodes[:]
         self._found: i64 = 0
         self._allocation = vec[i64]()
+
+    def on(self, search: Search) -> "ConsTresSelector":
+        """The same, for another timeline."""
+        return ConsTresSelector(search, self.weights, self._topology)
 
     def find(self, request: Request, start: i64, among: vec[i64], least_loaded: bool) -> vec[i64]:
         """Nodes, or none. `among` is in order, and holds only nodes that the job may use."""
@@ -55,7 +78,10 @@ class ConsTresSelector:
             return self._selector.find(request, start, preference, among)
         chunk = request.chunks[0]
         units = chunk.units
-        if self._survey(chunk, start, request.end(start), among) >= units:
+        room = self._survey(chunk, start, request.end(start), among)
+        if room >= units > 1 and self._topology is not None:
+            room = self._keep_to_switch(self._topology, units)
+        if room >= units:
             while units:
                 units = self._fill(self._best_block(units), units)
         return self._allocation
@@ -73,12 +99,34 @@ class ConsTresSelector:
         self._found = found
         return total
 
+    def _keep_to_switch(self, topology: Topology, units: i64) -> i64:
+        """Leave room only below the lowest switch whose lightest nodes suffice, and say how much."""
+        rooms = vec[i64]([0] * len(topology.levels))
+        for weight in sorted({self.weights[self._nodes[place]] for place in range(self._found)}):
+            for place in range(self._found):
+                if self.weights[self._nodes[place]] == weight:
+                    for switch in topology.above[self._nodes[place]]:
+                        rooms[switch] += self._rooms[place]
+            enough = [(level, rooms[n], n) for n, level in enumerate(topology.levels) if rooms[n] >= units]
+            if enough:
+                _, room, best = min(enough)
+                for place in range(self._found):
+                    if best not in topology.above[self._nodes[place]]:
+                        self._rooms[place] = 0
+                return room
+        return 0
+
     def _past(self, first: i64) -> i64:
         """The end of the block that begins at a place."""
-        nodes, weights, place = self._nodes, self._weights, first + 1
+        nodes, weights, place = self._nodes, self.weights, first + 1
+        leaves = vec[i64]() if self._topology is None else self._topology.leaves
         while (
             place < self._found
-            and nodes[place] == nodes[place - 1] + 1
+            and (
+                nodes[place] == nodes[place - 1] + 1
+                if not len(leaves)
+                else leaves[nodes[place]] == leaves[nodes[first]]
+            )
             and weights[nodes[place]] == weights[nodes[first]]
         ):
             place += 1
@@ -90,7 +138,7 @@ class ConsTresSelector:
         best_waste: i64 = 0
         first: i64 = 0
         while first < self._found:
-            past, weight = self._past(first), self._weights[self._nodes[first]]
+            past, weight = self._past(first), self.weights[self._nodes[first]]
             room: i64 = 0
             cpus: i64 = 0
             for place in range(first, past):
@@ -141,7 +189,7 @@ class EarliestFreeIndex:
         self._seen = timeline.version
 
     def add_free(self, words: vec[i64], place: i64, time: i64) -> i64:
-        """Add to a set the nodes from a place on that are ripe by a time, and return the next place."""
+        """Add to a set the nodes from a place on that may have room by a time, and return the next place."""
         while place < len(self._nodes) and self._times[place] <= time:
             words[self._nodes[place] // BITS] |= 1 << (self._nodes[place] % BITS)
             place += 1
@@ -158,7 +206,7 @@ class EarliestFreeIndex:
 
 
 class EarliestFreeIndexes:
-    """Jobs of nearly one size share a ripening: that of no more than each of them needs."""
+    """Jobs of nearly one size share an index: that of no more than each of them needs."""
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline: Final = timeline

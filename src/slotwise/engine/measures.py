@@ -1,0 +1,100 @@
+"""How big a job is, in each of the ways that priorities, limits and shares count."""
+
+from typing import Final
+
+from librt.vecs import vec
+from mypy_extensions import i64
+
+from slotwise.engine.jobs import JobGroup
+from slotwise.engine.nodes import NodeIndex
+from slotwise.engine.placement.request import Request
+from slotwise.model.policy import Policy
+from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
+from slotwise.model.resources import CPUS, LICENSE, is_real
+from slotwise.model.slurm import ACCRUING, BILLING, RUN_SECONDS, SUBMITTED, USED_SECONDS
+
+WHOLE: Final = 1 << 32
+"""The whole cluster, as a share."""
+
+UNLIMITED_SECONDS: Final = 100 * 86_400
+"""What a job without a limit counts as."""
+
+
+class Measures:
+    def __init__(self, node_index: NodeIndex, resources: list[str], policy: Policy) -> None:
+        nodes = node_index.nodes
+        self.resources: Final = resources
+        self.capacity: Final = [sum([node.resources.get(name, 0) for node in nodes]) for name in resources]
+        self._per_unit: Final = vec[float](
+            [
+                WHOLE / total if total and is_real(name) else 0.0
+                for name, total in zip(resources, self.capacity, strict=True)
+            ]
+        )
+        self._largest_node: Final[i64] = max([node.resources.get(CPUS, 0) for node in nodes], default=1)
+        slurm = policy.slurm or policy.slurm_limits
+        self._billing: Final = {name: p.billing for name, p in slurm.partitions.items()} if slurm else {}
+        self._bills_largest: Final = slurm is not None and "MAX_TRES" in slurm.priority.flags
+
+    def measure(self, group: JobGroup) -> None:
+        """Give a group its totals and its share. A job with several requests counts as the largest."""
+        totals = vec[i64]([0] * len(self.resources))
+        share = 1.0
+        for resource in range(len(totals)):
+            for request in group.requests:
+                amount: i64 = 0
+                for chunk in request.chunks:
+                    amount += chunk.units * chunk.need[resource]
+                totals[resource] = max(totals[resource], amount)
+            share = max(share, float(totals[resource]) * self._per_unit[resource])
+        group.totals, group.share = totals, i64(share)
+
+    def measure_once(self, group: JobGroup) -> None:
+        if not len(group.totals):
+            self.measure(group)
+
+    def of(self, group: JobGroup, measure: str) -> int:
+        """For a group that has been measured."""
+        if measure in (JOBS, SUBMITTED, ACCRUING):
+            return 1
+        if measure == NODES:
+            return max([self._nodes(request) for request in group.requests])
+        if measure in (SECONDS, CPU_SECONDS):
+            seconds = int(min(group.requests[0].time_limit, UNLIMITED_SECONDS))
+            return seconds if measure == SECONDS else seconds * int(group.totals[0])
+        if measure == EQUIVALENTS:
+            return -(-int(group.share) * self.capacity[0] // WHOLE)
+        if measure == BILLING:
+            return int(self.billed(self.billable(group), group.partition()))
+        if measure in self.resources:
+            return group.totals[self.resources.index(measure)]
+        if measure.startswith(LICENSE):
+            return dict(group.licenses()).get(measure.removeprefix(LICENSE), 0)
+        if measure.startswith((RUN_SECONDS, USED_SECONDS)):
+            return self.each_second(group, measure) * self.of(group, SECONDS)
+        return 0
+
+    def each_second(self, group: JobGroup, measure: str) -> int:
+        """For a measure that multiplies by a time, what is multiplied."""
+        return self.of(group, measure.removeprefix(RUN_SECONDS).removeprefix(USED_SECONDS))
+
+    def billable(self, group: JobGroup) -> dict[str, int]:
+        """The amounts that its partition bills."""
+        names = [CPUS, *self._billing.get(group.partition(), {})]
+        return {name: self.of(group, name) for name in names if name != BILLING}
+
+    def billed(self, amounts: dict[str, int], partition: str) -> float:
+        """By the partition's TRESBillingWeights."""
+        weights = self._billing.get(partition)
+        if not weights:
+            return float(amounts.get(CPUS, 0))
+        costs = [float(weight) * amounts.get(name, 0) for name, weight in weights.items()]
+        return max(costs) if self._bills_largest else sum(costs, 0.0)
+
+    def _nodes(self, request: Request) -> int:
+        """Tasks that may spread count as the fewest nodes that have their cpus."""
+        nodes: i64 = 0
+        for chunk in request.chunks:
+            cpus = chunk.units * chunk.need[0]
+            nodes += chunk.units if chunk.most == 1 else (cpus + self._largest_node - 1) // self._largest_node
+        return nodes
