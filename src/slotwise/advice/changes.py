@@ -59,6 +59,8 @@ def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
 
 
 class _Trials:
+    """Tries changed shapes of one job against the fit test."""
+
     def __init__(self, state: ClusterState, owner: Owner) -> None:
         self._state, self._owner = state, owner
 

@@ -54,6 +54,8 @@ def offers(outlook: Outlook, query: WindowQuery) -> list[NodeOffer]:
 
 
 class _Nodes:
+    """Works out the offer of one node at a time."""
+
     def __init__(self, outlook: Outlook, query: WindowQuery) -> None:
         self._state, self._query = outlook.state, query
         self._surveys = [

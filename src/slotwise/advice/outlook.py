@@ -23,6 +23,8 @@ _UNCERTAINTIES: Final[dict[Uncertainty, str]] = {
 
 
 class Outlook:
+    """The cluster states of one snapshot, each built when it is first needed."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot: Final = snapshot
 

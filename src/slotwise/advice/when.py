@@ -16,6 +16,8 @@ from slotwise.model.snapshot import Snapshot
 
 @dataclass(frozen=True, kw_only=True)
 class Advice:
+    """What the answers of `when` and `why` have in common."""
+
     snapshot: Snapshot = field(repr=False, compare=False)
     start: int | None = None
     """None if no start is in sight."""

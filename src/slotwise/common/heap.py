@@ -16,6 +16,8 @@ WIDTH: Final = 3
 
 
 class Heap(Generic[T]):
+    """Items by the least key. A second number decides between equal keys."""
+
     def __init__(self) -> None:
         self.size: i64 = 0
         self._entries = vec[i64]()

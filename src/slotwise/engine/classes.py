@@ -48,6 +48,8 @@ class ClassRules:
 
 
 class Classes:
+    """The rules of every class, found by a job's owner."""
+
     def __init__(self, sharing: Sharing, node_index: NodeIndex, by_share: bool) -> None:
         """Without classes there is one for all jobs, whose users share if `by_share` is set."""
         self._node_index: Final = node_index

@@ -21,6 +21,8 @@ UNLIMITED_SECONDS: Final = 100 * 86_400
 
 
 class Measures:
+    """Measures a group's jobs: their resources, nodes, time, share of the cluster and billing."""
+
     def __init__(self, node_index: NodeIndex, resources: list[str], policy: Policy) -> None:
         nodes = node_index.nodes
         self.resources: Final = resources

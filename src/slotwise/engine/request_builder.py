@@ -31,6 +31,8 @@ class Region:
 
 
 class RequestBuilder:
+    """Gives each group its requests, which are the ways in which its jobs can run on this cluster."""
+
     def __init__(
         self,
         node_index: NodeIndex,

@@ -82,6 +82,8 @@ class Fault:
 
 
 class SwfScanner:
+    """Scans one file, a block of lines at a time."""
+
     def __init__(self, usual_fields: i64) -> None:
         self.labels: list[str | None] = [None, *map(str, range(SMALL_LABELS))]
         self.faults: dict[int, Fault] = {}

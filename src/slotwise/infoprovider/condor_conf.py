@@ -80,6 +80,8 @@ def parse_limit(name: str, text: str) -> int:
 
 
 class _ConfigFile:
+    """The variables of a condor.conf. Each is checked as it is read."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self.variables: dict[str, Variable] = parse_variables(read_text(path, LONGEST), str(path))

@@ -20,6 +20,8 @@ NodeChoice = Literal["first-fit", "best-fit"]
 
 @dataclass(frozen=True)
 class Policy:
+    """The settings of the backfill policy, or Slurm's policy if `slurm` is set."""
+
     reservation_depth: int = 1
     """How many blocked jobs are given a start that backfill may not delay."""
     keep_reservations: bool = False

@@ -282,6 +282,8 @@ class Passes:
 
 @dataclass(frozen=True)
 class SlurmPolicy:
+    """All that Slurm schedules by: priorities, timers, associations, QOS and partitions' settings."""
+
     priority: Multifactor = field(default_factory=Multifactor)
     passes: Passes = field(default_factory=Passes)
     partitions: dict[str, PartitionPolicy] = field(default_factory=dict)

@@ -166,6 +166,8 @@ class PilotSite:
 
 @dataclass
 class Snapshot:
+    """A cluster with its running and waiting jobs at one time, and what its source cannot see."""
+
     time: int
     source: str
     """slurm, htcondor, queue, replay or maui."""

@@ -50,6 +50,8 @@ def page_width() -> int:
 
 
 class _Page:
+    """The lines of one document, as its blocks are added."""
+
     def __init__(self, is_styled: bool) -> None:
         self.lines: list[str] = []
         self._is_styled, self._width = is_styled, page_width()

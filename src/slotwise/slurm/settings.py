@@ -27,6 +27,8 @@ MOST_SETTINGS: Final = 1_000_000
 
 @dataclass(eq=False, slots=True)
 class Setting:
+    """One `Key=value`, with the place where it was written."""
+
     key: str
     value: str
     path: str | None = None

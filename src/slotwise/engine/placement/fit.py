@@ -16,6 +16,8 @@ from slotwise.model.resources import FOREVER
 
 
 class Fit:
+    """Tests a chunk against a node's timeline, and holds or frees what is allocated to it."""
+
     def __init__(self, timeline: Timeline, node_index: NodeIndex) -> None:
         self.timeline: Final = timeline
         self._exclusive: Final = vec[bool]([node.exclusive for node in node_index.nodes])
@@ -98,7 +100,7 @@ class Fit:
         return chunk.whole or self._exclusive[node]
 
     def _past(self, chunk: Chunk, node: i64) -> i64:
-        """The end of the range of slots that a seat holds."""
+        """The end of the range of slots that a chunk holds on this node."""
         return node + (self._slots[node] if chunk.whole else i64(1))
 
     def _all_of(self, chunk: Chunk, node: i64) -> vec[i64]:

@@ -13,6 +13,8 @@ from slotwise.model.resources import FOREVER
 
 
 class Search:
+    """The search for the first time at which all of a request's chunks have room."""
+
     def __init__(self, fit: Fit) -> None:
         self.fit: Final = fit
         self.selector: Final = NodeSelector(fit)

@@ -55,6 +55,8 @@ class LeastLacking(Preference):
 
 
 class NodeSelector:
+    """Makes a request's allocation, by the policy's choice of nodes."""
+
     def __init__(self, fit: Fit) -> None:
         self.fit: Final = fit
         self.missing: i64 = 0

@@ -93,6 +93,8 @@ class AdvanceReservation:
 
 
 class Calendar:
+    """A cluster's advance reservations, which it lays on the timeline as time goes on."""
+
     def __init__(
         self, cluster: Cluster, node_index: NodeIndex, clock: Clock, first: i64, bookable: bool
     ) -> None:

@@ -22,6 +22,8 @@ class NodeOutage:
 
 
 class Outages:
+    """A cluster's outages, which begin and end as time goes on."""
+
     def __init__(self, outages: list[NodeOutage], nodes: i64) -> None:
         self.stops_jobs: Final = any(each.stops_jobs for each in outages)
         self.has_endless: Final = any(each.end == FOREVER for each in outages)

@@ -14,6 +14,8 @@ from slotwise.model.resources import FOREVER
 
 
 class Profile:
+    """One node's free resources over time."""
+
     def __init__(self, capacity: vec[i64]) -> None:
         self.capacity: Final = capacity
         self._width: Final[i64] = len(capacity) + 1

@@ -24,8 +24,10 @@ FEW_NODES: Final = 4
 
 
 class Timeline:
+    """A `Profile` for each node."""
+
     def __init__(self, capacities: list[vec[i64]], resources: i64, now: i64) -> None:
-        """Capacities begin with the `resources` that nodes really have. The rest are columns."""
+        """Capacities begin with the `resources` that nodes really have. The rest stand for reservations."""
         nodes = len(capacities)
         self.now = now
         self.latest_end = now

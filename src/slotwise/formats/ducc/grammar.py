@@ -88,6 +88,8 @@ def _tokens(text: str, grammar: Grammar) -> Iterator[tuple[str, int]]:
 
 
 class _Parser:
+    """Reads the blocks of one file."""
+
     def __init__(self, text: str, path: Path, grammar: Grammar) -> None:
         self._path, self._is_old = path, grammar == "2013"
         self._tokens = _tokens(text, grammar)

@@ -88,6 +88,8 @@ def read_workload(source: Source, purpose: Purpose, cluster: Cluster | None, opt
 
 
 class _WorkloadReader:
+    """Converts one trace's records, a batch at a time."""
+
     def __init__(self, purpose: Purpose, cluster: Cluster | None, options: MauiOptions) -> None:
         self.purpose: Final = purpose
         self.cluster: Final = cluster

@@ -54,6 +54,8 @@ def read_config(path: Path, macros: Macros, texts: dict[Path, bytes]) -> None:
 
 
 class _ConfigReader:
+    """Runs a config's statements in order, and so defines its macros."""
+
     def __init__(self, macros: Macros, config: Path, texts: dict[Path, bytes]) -> None:
         self._macros, self._config, self._texts = macros, config, texts
         self._locator = Locator(config, "condor_config", macros.notices)

@@ -155,6 +155,8 @@ def _read_request(text: str, resources: MachineResources) -> SlotRequest:
 
 
 class _RequestReader:
+    """Reads the value of one `SLOT_TYPE_n`."""
+
     def __init__(self, resources: MachineResources) -> None:
         self._resources, self._is_new = resources, resources.release.has_new_slot_rules
         self._custom_names = {name.lower(): name for name in resources.custom}

@@ -11,6 +11,8 @@ from slotwise.formats.settings.pilots import TASK_FILES, USUAL_FOLDER
 
 
 class TaskFiles:
+    """Makes the folders for one pilot's tasks, and removes those that stay empty."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 

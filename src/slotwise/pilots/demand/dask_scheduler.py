@@ -62,6 +62,8 @@ class _View(NamedTuple):
 
 
 class DaskDemand(WorkerDemand):
+    """The demand source for a Dask scheduler."""
+
     def __init__(self, table: PilotsTable, dask: DaskTable) -> None:
         self._dask = dask
         self.pilots_join = not table.payload

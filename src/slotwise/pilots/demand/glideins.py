@@ -46,6 +46,8 @@ _JOB: Final = [*REQUESTS.values(), *TIME_LIMITS]
 
 
 class PoolDemand(WorkerDemand):
+    """The demand source for an HTCondor pool."""
+
     def __init__(self, table: PilotsTable, pool: PoolTable, say: Say) -> None:
         super().__init__(table, {TOKEN: pool.token_file, PASSWORD: pool.password_file})
         self._pool, self._say = pool, say

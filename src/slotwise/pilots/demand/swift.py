@@ -43,6 +43,8 @@ exec perl "$SLOTWISE_SECRETS/worker.pl" "$SLOTWISE_CONTACT" "$SLOTWISE_SITE" "${
 
 
 class SwiftDemand(WorkerDemand):
+    """The demand source for Swift."""
+
     def __init__(self, settings: PilotSettings, folder: Path, say: Say) -> None:
         table = settings.pilots
         assert table.swift

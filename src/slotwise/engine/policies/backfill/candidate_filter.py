@@ -25,6 +25,8 @@ MOST_CHECKED: Final = 64
 
 
 class CandidateFilter:
+    """A table of each waiting group's least need, to hold against what has been freed."""
+
     def __init__(self, timeline: Timeline, kinds: vec[i64], resources: i64) -> None:
         self._timeline: Final = timeline
         self._node_kinds: Final = kinds

@@ -24,6 +24,8 @@ LONG_LIST: Final = 4096
 
 
 class Candidates:
+    """The groups that backfill has still to try in this pass."""
+
     def __init__(self, queue: JobQueue, shortlist: Shortlist, policy: Policy) -> None:
         self._queue: Final = queue
         self._filter: Final = queue.filter

@@ -17,6 +17,8 @@ from slotwise.model.resources import FOREVER
 
 
 class ExpressLane:
+    """Offers the short jobs that may go ahead of the plans in this pass."""
+
     def __init__(
         self, limit: i64, queue: JobQueue, plans: BackfillReservations, planner: Planner, timeline: Timeline
     ) -> None:

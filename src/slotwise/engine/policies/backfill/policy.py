@@ -42,6 +42,8 @@ class Outcome(Enum):
 
 
 class BackfillPolicy(SchedulingPolicy):
+    """Slotwise's own scheduling policy: its queue, its plans, and the pass over them."""
+
     def __init__(self, state: SchedulerState, in_given_order: bool) -> None:
         policy, now = state.cluster.policy, state.timeline.now
         classes = state.cluster.sharing.classes

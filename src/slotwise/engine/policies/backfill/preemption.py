@@ -1,6 +1,6 @@
 """Makes room for a task by preempting others, and only if it can then start.
 
-Runs are released off the timeline on trial, so the one fit test decides whether that is enough.
+Runs are taken off the timeline on trial, so the one fit test decides whether that is enough.
 """
 
 from typing import Final
@@ -23,6 +23,8 @@ FIRST_REACH: Final = 8
 
 
 class Preemptor:
+    """Finds the runs that must end so that a waiting task can start."""
+
     def __init__(
         self, shares: ShareUsage, limits: Limits, selector: NodeSelector, node_index: NodeIndex
     ) -> None:

@@ -83,6 +83,8 @@ ORDERS: Final = {
 
 
 class Prioritizer:
+    """Ranks groups by their priority, and keeps the usage and run times that it depends on."""
+
     def __init__(self, policy: Policy, measures: Measures, now: i64) -> None:
         priority = policy.priority if policy.order == "priority" else ORDERS[policy.order]
         self._priority: Final = priority

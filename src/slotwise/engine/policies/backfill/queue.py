@@ -17,6 +17,8 @@ _NONE: Final[list[JobGroup]] = []
 
 
 class JobQueue:
+    """The backfill policy's queue, which says whose turn it is."""
+
     def __init__(
         self,
         filter: CandidateFilter,

@@ -21,6 +21,8 @@ from slotwise.model.resources import FOREVER
 
 
 class Planner:
+    """Makes a blocked job's plan, holds it on the timeline, and moves it earlier when it can."""
+
     def __init__(self, search: Search, builder: RequestBuilder, node_choice: Preference | None) -> None:
         self._search: Final = search
         self._empty: Final = builder.empty

@@ -14,6 +14,8 @@ from slotwise.model.resources import LARGEST_AMOUNT
 
 
 class SharedTier(Tier):
+    """A tier whose groups are served by the shares of their classes and users."""
+
     def __init__(self, shares: ShareUsage, classes: list[ClassShare]) -> None:
         super().__init__()
         self.is_shared = True

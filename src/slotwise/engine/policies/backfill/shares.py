@@ -15,10 +15,12 @@ from slotwise.engine.policies.backfill.tiers import Ranking
 from slotwise.model.resources import FOREVER, is_real
 
 ROUNDING: Final = 1 + 1e-9
-"""Dues are floats, so one that is a whole number of tasks may come out just short."""
+"""Entitlements are floats, so one that is a whole number of tasks may come out just short."""
 
 
 class ClassShare:
+    """What one class holds and is entitled to, with the shares of its users."""
+
     def __init__(
         self, name: str, weight: int, tier: i64, preemptible: bool, pools: list[int], resources: i64
     ) -> None:

@@ -108,6 +108,8 @@ class OwnerTargets:
 
 
 class FairShareFactor:
+    """Keeps each owner's recent usage, and turns it into points of priority."""
+
     def __init__(self, priority: Priority, now: i64) -> None:
         self._priority: Final = priority
         self._usage: Final = DecayedUsage(priority.half_life, now)

@@ -19,6 +19,8 @@ from slotwise.engine.policies.backfill.shares import ClassShare, JobShare, Share
 
 
 class VictimRules:
+    """Says which runs a group may preempt, and lists them in order."""
+
     def __init__(self, shares: ShareUsage) -> None:
         self.events: i64 = 0
         """How many jobs have arrived or ended."""

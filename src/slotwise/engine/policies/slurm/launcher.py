@@ -21,6 +21,8 @@ from slotwise.model.slurm import SlurmPolicy
 
 
 class Launcher:
+    """Finds a job's nodes, clears them by preemption if need be, and starts it."""
+
     def __init__(
         self, state: SchedulerState, rules: SlurmPolicy, view: NodeView, periods: DecayPeriods, preempts: bool
     ) -> None:

@@ -25,6 +25,8 @@ LULL: Final = 86_400
 
 
 class SlurmScheduler(SchedulingPolicy):
+    """The scheduling policy that acts as slurmctld does. It decides which scheduler runs when."""
+
     def __init__(self, state: SchedulerState, rules: SlurmPolicy, in_given_order: bool) -> None:
         passes, now = rules.passes, state.timeline.now
         weights = Multifactor() if in_given_order else rules.priority

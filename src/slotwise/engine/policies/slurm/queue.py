@@ -100,6 +100,8 @@ class PendingGroup:
 
 
 class PendingQueue:
+    """The pending jobs by priority, which both schedulers walk through."""
+
     def __init__(self, weights: Multifactor, periods: DecayPeriods, accruing: QueueLimit | None) -> None:
         self._accruing: Final = accruing
         self._now: i64 = 0

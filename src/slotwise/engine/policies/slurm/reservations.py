@@ -97,6 +97,8 @@ class ReservedNodes:
 
 
 class BackfillPlanner:
+    """Makes the plans of one backfill pass."""
+
     def __init__(self, passes: Passes, timeline: Timeline, epoch: i64) -> None:
         words = words_for(len(timeline.profiles))
         self.reserved: Final = ReservedNodes(words)

@@ -39,6 +39,8 @@ class ReserveThreshold:
 
 
 class MainScheduler:
+    """Slurm's main scheduler, which starts jobs in the order of their priority."""
+
     def __init__(
         self, passes: Passes, queue: PendingQueue, launcher: Launcher, partitions: list[PartitionState]
     ) -> None:
@@ -116,6 +118,8 @@ class MainScheduler:
 
 
 class BackfillScheduler:
+    """sched/backfill, which starts a later job if that delays no plan."""
+
     def __init__(
         self,
         passes: Passes,

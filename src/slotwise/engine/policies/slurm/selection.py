@@ -49,6 +49,8 @@ class Topology:
 
 
 class ConsTresSelector:
+    """Makes a request's allocation under Slurm's policy."""
+
     def __init__(self, search: Search, weights: vec[i64], topology: Topology | None) -> None:
         self._topology: Final = topology
         self._fit: Final = search.fit
