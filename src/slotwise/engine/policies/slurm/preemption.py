@@ -44,8 +44,9 @@ def _mode_of(rules: SlurmPolicy, name: str) -> PreemptMode:
 
 
 def _preemptors_above(rules: SlurmPolicy, name: str, below: tuple[str, ...]) -> int:
-    above = [each.name for each in rules.qos if name in each.preempts and each.name not in (name, *below)]
-    return max([1 + _preemptors_above(rules, each, (name, *below)) for each in above], default=0)
+    chain = (name, *below)
+    above = [each.name for each in rules.qos if name in each.preempts and each.name not in chain]
+    return max([1 + _preemptors_above(rules, each, chain) for each in above], default=0)
 
 
 class Preemptee:
