@@ -78,8 +78,8 @@ def test_the_readme_lists_every_page():
     assert sorted(listed) == sorted(page.name for page in (ROOT / "docs").glob("*.md"))
 
 
-def test_the_layout_names_every_package():
-    layout = prose(ROOT / "docs/development.md").partition("## Layout")[2]
+def test_the_architecture_names_every_package():
+    layout = prose(ROOT / "ARCHITECTURE.md").partition("## Packages")[2]
     packages = [path.parent.name for path in (ROOT / "src/slotwise").glob("*/__init__.py")]
     assert [name for name in packages if f"`{name}`" not in layout] == []
 

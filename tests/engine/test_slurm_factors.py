@@ -53,10 +53,10 @@ def factors(policy, used):
     """`used` is by account and user."""
     accounts = FairShareTree(policy)
     for key, amount in used.items():
-        for assoc in accounts.assocs[key].lineage:
+        for assoc in accounts.assocs[*key, ""].lineage:
             assoc.used += float(amount)
     accounts.weigh()
-    return {key: assoc.factor for key, assoc in accounts.assocs.items() if assoc.is_user}
+    return {key[:2]: assoc.factor for key, assoc in accounts.assocs.items() if assoc.is_user}
 
 
 @pytest.mark.parametrize("workload", ["fair-share", "mixed"])

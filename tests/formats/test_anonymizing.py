@@ -22,7 +22,7 @@ SECRETS = {
         name: f"secret{name}"
         for name in ("partition", "used_partition", "reservation", "os", "arch", "status")
     },
-    **{name: f"secret{name},secretmore" for name in ("attributes", "features", "hosts")},
+    **{name: f"secret{name},secretmore" for name in ("attributes", "features", "hosts", "licenses")},
     "after": "secretjob_id,secretgone",
     "used_hosts": "secrethost[1-2]",
     "task_groups": "1:ppn=1:secretfast+secretnode:ppn=1",

@@ -133,7 +133,15 @@ def test_every_field_of_version_1_is_kept():
     """The first release wrote this sample, with its fields drawn at random."""
     path = SAMPLE.with_name("snapshot_v1_full.json")
     again = snapshot_file.encode_snapshot(read_snapshot(path))
-    assert json.loads(again) | {"version": 1} == json.loads(path.read_bytes())
+    first = json.loads(path.read_bytes())
+    assert with_keys_of(first, json.loads(again)) | {"version": 1} == first
+
+
+def with_keys_of(old, new):
+    """Later releases add fields."""
+    if isinstance(old, dict):
+        return {key: with_keys_of(old[key], new[key]) for key in old}
+    return [with_keys_of(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
 
 
 def test_the_file_is_private_even_if_the_one_before_was_not(tmp_path):
