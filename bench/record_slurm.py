@@ -1,9 +1,10 @@
 """`python -m bench.record_slurm FOLDER [WORKLOAD...]` runs each workload twice on a real Slurm, as root.
 
-All run side by side, in about eight minutes. Each leaves what an admin would export, and what sprio
-and sshare showed when the last job had arrived.
+Six run side by side, in about eight minutes. One of WORKLOADS leaves what an admin would export by hand, and
+what sprio and sshare showed when the last job had arrived. One of SITES leaves an ordinary user's export.
 """
 
+import gzip
 import shutil
 import sys
 import tempfile
@@ -11,10 +12,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from bench.slurm_sites import SITES
 from bench.slurm_workloads import HARDWARE, NODES, WORKLOADS
+from slotwise.slurm.export import JOBS, write_folder
+from slotwise.slurm.live.history import fetch_export
 from tests.testbed.slurm import start_slurm
 
 RUNS = (1, 2)
+SIDE_BY_SIDE = 6
 SACCT = (
     "env SLURM_TIME_FORMAT=%s sacct -a -X -D -P --noconvert -S now-1hours -o JobID,User,Account,QOS,"
     "Partition,Submit,Eligible,Start,End,TimelimitRaw,State,NNodes,NCPUS,ReqTRES,AllocTRES,NodeList,Flags"
@@ -32,11 +37,8 @@ FACTORS = {
 
 def record(workload, folder, run):
     folder.mkdir(parents=True, exist_ok=True)
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        start_slurm(Path(scratch), "22.05", workload.settings, HARDWARE, workload.accounts, NODES) as slurm,
-    ):
-        _submit(slurm, workload.jobs())
+    with tempfile.TemporaryDirectory() as scratch, _start(workload, scratch) as slurm:
+        _play(slurm, workload)
         if run == RUNS[0]:
             exports = FACTORS | SITE if "multifactor" in workload.settings else SITE
             for name, command in exports.items():
@@ -48,17 +50,45 @@ def record(workload, folder, run):
         (folder / f"sacct-{run}.txt").write_text(accounting)
 
 
-def _submit(slurm, jobs):
+def record_site(workload, folder, run):
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch, _start(workload, scratch) as slurm:
+        since = int(time.time())
+        _play(slurm, workload)
+        while slurm.run("squeue -a -h") or "Unknown" in slurm.run("sacct -a -X -n -S now-1hours -o End"):
+            time.sleep(5)
+        shell = [*slurm.sandbox.inside("carol"), "sh"]
+        export = fetch_export(shell, since, int(time.time()) + 1, with_steps=False)
+    shutil.rmtree(folder := folder / f"run-{run}", ignore_errors=True)
+    write_folder(export, folder)
+    (folder / f"{JOBS}.gz").write_bytes(gzip.compress((folder / JOBS).read_bytes(), mtime=0))
+    (folder / JOBS).unlink()
+
+
+def _start(workload, scratch):
+    changes = HARDWARE | workload.changes
+    return start_slurm(Path(scratch), "22.05", workload.settings, changes, workload.accounts, NODES)
+
+
+def _play(slurm, workload):
+    """A job sleeps a second at a time where it may be suspended, so that it then makes no progress."""
+    work = "perl -e \"sleep 1 for 1..{}\"" if "SUSPEND" in workload.settings else "sleep {}"
+    steps = [(when, command, "root") for when, command in workload.events]
+    for job in workload.jobs():
+        command = f"sbatch -o /dev/null {job.flags} --wrap 'exec {work.format(job.seconds)}'"
+        steps.append((job.arrival, command, job.user))
     began = time.monotonic()
-    for job in jobs:
-        time.sleep(max(0, began + job.arrival - time.monotonic()))
-        slurm.run(f"sbatch -o /dev/null {job.flags} --wrap 'exec sleep {job.seconds}'", job.user)
+    for when, command, user in sorted(steps):
+        time.sleep(max(0, began + when - time.monotonic()))
+        slurm.run(command, user)
 
 
 if __name__ == "__main__":
-    runs = [(name, run) for name in sys.argv[2:] or WORKLOADS for run in RUNS]
-    with ThreadPoolExecutor(len(runs)) as pool:
+    every = WORKLOADS | SITES
+    runs = [(name, run) for name in sys.argv[2:] or every for run in RUNS]
+    with ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
         for done in [
-            pool.submit(record, WORKLOADS[name], Path(sys.argv[1], name), run) for name, run in runs
+            pool.submit(record_site if name in SITES else record, every[name], Path(sys.argv[1], name), run)
+            for name, run in runs
         ]:
             done.result()

@@ -1,7 +1,8 @@
 """Seeded workloads of sleep jobs for a real Slurm, each with the site that it runs on."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 JOBS = 320
@@ -47,6 +48,10 @@ class Workload(NamedTuple):
     request: Callable
     """Draws a job's flags for sbatch."""
     accounts: tuple = ACCOUNTS
+    events: tuple = ()
+    """What root runs, each after so many seconds."""
+    changes: Mapping = MappingProxyType({})
+    """To the text of slurm.conf and gres.conf, after those of HARDWARE."""
 
     def jobs(self):
         dice = random.Random(self.seed)

@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilots import Pilots, simulate_pilots
     from slotwise.api.queue import Queue
-    from slotwise.api.replays import compare, convert, read, replay, stats, tune
+    from slotwise.api.replays import compare, convert, export, read, replay, stats, tune
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
     from slotwise.inputs.slots import Slots
     from slotwise.model.snapshot import Snapshot
     from slotwise.pilots.simulation import PilotSimulation
     from slotwise.report.comparison import Comparison
-    from slotwise.report.results import Conversion, Replay, Stats
+    from slotwise.report.results import Conversion, Exported, Replay, Stats
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.job_columns import JobRow
     from slotwise.sources import snapshot
@@ -39,6 +39,7 @@ __all__ = [
     "Classes",
     "Comparison",
     "Conversion",
+    "Exported",
     "Glue",
     "History",
     "InputError",
@@ -58,6 +59,7 @@ __all__ = [
     "classes",
     "compare",
     "convert",
+    "export",
     "glue",
     "read",
     "replay",
@@ -76,6 +78,7 @@ _HOMES = {
     "Classes": "inputs.classes",
     "Comparison": "report.comparison",
     "Conversion": "report.results",
+    "Exported": "report.results",
     "Glue": "api.glue",
     "History": "formats.history",
     "JobRow": "simulator.job_columns",
@@ -92,6 +95,7 @@ _HOMES = {
     "classes": "api.configs",
     "compare": "api.replays",
     "convert": "api.replays",
+    "export": "api.replays",
     "glue": "api.glue",
     "read": "api.replays",
     "replay": "api.replays",

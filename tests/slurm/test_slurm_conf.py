@@ -18,8 +18,8 @@ from slotwise.model.slurm import PARENT_SHARES, Multifactor, PartitionPolicy, Pa
 from slotwise.queue.config_file import read_for_queue
 from slotwise.queue.machine import this_host
 from slotwise.queue.requests import Load
-from slotwise.slurm.conf.accounting import COMMANDS
 from slotwise.slurm.conf.config import SeenInJobs, SlurmConf, conf_lines
+from slotwise.slurm.conf.exports import COMMANDS
 from slotwise.slurm.conf.text import parse_conf
 from slotwise.slurm.policy import settings_of
 from slotwise.slurm.settings import seconds

@@ -9,7 +9,7 @@ import pytest
 
 from slotwise.inputs.cluster_file import read_cluster_file
 from slotwise.model.slurm import PARENT_SHARES, Association, Qos
-from slotwise.slurm.conf.accounting import COMMANDS
+from slotwise.slurm.conf.exports import COMMANDS
 from tests.testbed.components import require_programs
 from tests.testbed.sandbox import Sandbox
 from tests.testbed.slurm import ACCOUNTS, VERSIONS, WITH_DATABASE, Slurm, configure, root_of, start_slurm

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from slotwise.slurm.conf.accounting import COMMANDS
+from slotwise.slurm.conf.exports import COMMANDS
 from slotwise.slurm.live import QUERIES
 from slotwise.slurm.sacct.fields import COMMAND
 from tests.testbed.sandbox import wait_for

@@ -1,4 +1,4 @@
-"""The functions that take a history: `read`, `convert`, `replay`, `stats`, `compare` and `tune`.
+"""The functions that take a history: `read`, `convert`, `export`, `replay`, `stats`, `compare` and `tune`.
 
 `inputs` prepares their arguments, `simulator` does the work, and its values become `report`'s results.
 """
@@ -10,14 +10,19 @@ from typing import TYPE_CHECKING
 
 from slotwise.common.arguments import number
 from slotwise.common.files import StrPath, check_output, check_report, format_by_suffix
-from slotwise.errors import InputError
 from slotwise.formats.history import History, Purpose
 from slotwise.inputs import pipeline
 from slotwise.inputs.config import ClusterSource, Columns, Settings, parse_options
-from slotwise.inputs.histories import HISTORY_SUFFIXES, TABLE_SUFFIXES, HistorySource, write_history
+from slotwise.inputs.histories import (
+    HISTORY_SUFFIXES,
+    TABLE_SUFFIXES,
+    HistorySource,
+    export_of_slurm,
+    write_history,
+)
 from slotwise.inputs.inference import write_cluster
 from slotwise.inputs.warm_start import Since
-from slotwise.report.results import Conversion, Replay, Stats
+from slotwise.report.results import Conversion, Exported, Replay, Stats
 from slotwise.simulator.job_columns import Order
 from slotwise.simulator.replay import Replayed, measure_recorded, run_replay
 from slotwise.simulator.schedule import Progress
@@ -68,8 +73,7 @@ def convert(
     With toml, it is the cluster that is written, as it is inferred from the history.
     `keep` names what to leave as it is when anonymizing, such as `["partition", "qos"]`.
     """
-    if keep and not anonymize:
-        raise InputError("--keep goes with --anonymize")
+    keep = _checked_keep(keep, anonymize)
     check_output(out, history, cluster)
     format = (format or format_by_suffix(out, HISTORY_SUFFIXES | {".toml": "toml"})).lower()
     options = _options(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
@@ -77,7 +81,7 @@ def convert(
     if anonymize:
         from slotwise.formats.anonymizing import anonymized
 
-        converted = anonymized(converted, [keep] if isinstance(keep, str) else keep)
+        converted = anonymized(converted, keep)
     if format == "toml":
         write_cluster(converted, out)
     return Conversion(
@@ -89,6 +93,45 @@ def convert(
         no_effect=converted.no_effect,
         notices=converted.notices,
     )
+
+
+def export(
+    folder: StrPath,
+    *,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    anonymize: bool = False,
+    keep: Collection[str] = (),
+) -> Exported:
+    """Save all that Slurm knows of a period in a new folder, which is then a history with its own cluster."""
+    from slotwise.slurm.anonymizing import anonymized_export
+    from slotwise.slurm.export import check_folder, write_folder
+
+    keep = _checked_keep(keep, anonymize)
+    check_folder(folder)
+    found = export_of_slurm(_options(since=since, until=until, ssh=ssh))
+    found = anonymized_export(found, keep) if anonymize else found
+    write_folder(found, folder)
+    manifest = found.manifest
+    return Exported(
+        fspath(folder),
+        manifest.since,
+        manifest.until,
+        *found.counts(),
+        found.names(),
+        manifest.missing,
+        anonymize,
+    )
+
+
+def _checked_keep(keep: Collection[str], anonymize: bool) -> Collection[str]:
+    kinds = [keep] if isinstance(keep, str) else keep
+    if kinds:
+        from slotwise.formats.anonymizing import check_keep
+
+        check_keep(kinds, anonymize)
+    return kinds
 
 
 def replay(

@@ -1,4 +1,4 @@
-"""The commands that take a history: `replay`, `stats`, `compare`, `tune` and `convert`."""
+"""The commands that take a history: `replay`, `stats`, `compare`, `tune`, `convert` and `export`."""
 
 from functools import partial
 from os.path import exists
@@ -16,6 +16,16 @@ _cluster_and_policy: Final = options.together(
     options.cluster, options.accounting, options.procs, options.classes, options.policy, options.settings
 )
 _baseline: Final = options.together(options.history_source, _cluster_and_policy, options.since)
+_anonymizing: Final = options.together(
+    click.option("--anonymize", is_flag=True, help="Replace every name, id and date, to share the history."),
+    click.option(
+        "--keep",
+        metavar="KINDS",
+        multiple=True,
+        callback=lambda _context, _option, given: ",".join(given).lower().replace(",", " ").split(),
+        help="What not to replace: partition, qos, class, feature, resource, host or dates.",
+    ),
+)
 
 
 @click.command()
@@ -29,8 +39,8 @@ _baseline: Final = options.together(options.history_source, _cluster_and_policy,
 def replay(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
     """Schedule a history again, and say what users would have waited.
 
-    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
-    SWF, Maui, CSV or Parquet file. It may be gzipped.
+    HISTORY is a folder from `slotwise export`, the output of sacct or condor_history,
+    a jobcomp log, or an SWF, Maui, CSV or Parquet file. A file may be gzipped.
     Without one, a generated example is replayed.
 
     \b
@@ -83,8 +93,8 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
 def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
     """Say what really happened, with the profiler's figures.
 
-    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
-    SWF, Maui, CSV or Parquet file. It may be gzipped.
+    HISTORY is a folder from `slotwise export`, the output of sacct or condor_history,
+    a jobcomp log, or an SWF, Maui, CSV or Parquet file. A file may be gzipped.
 
     \b
     Examples:
@@ -179,14 +189,7 @@ def tune(history: str | None, source: str | None, json: bool, **arguments: Any) 
     type=click.Choice(["swf", "maui", "csv", "parquet", "toml"], case_sensitive=False),
     help="The format, whatever the suffix.",
 )
-@click.option("--anonymize", is_flag=True, help="Replace every name, id and date, to share the history.")
-@click.option(
-    "--keep",
-    metavar="KINDS",
-    multiple=True,
-    callback=lambda _context, _option, given: ",".join(given).lower().replace(",", " ").split(),
-    help="What not to replace: partition, qos, class, feature, resource, host or dates.",
-)
+@_anonymizing
 @options.since
 @options.cluster
 @options.settings
@@ -194,8 +197,8 @@ def tune(history: str | None, source: str | None, json: bool, **arguments: Any) 
 def convert(history: str | None, out: str | None, source: str | None, json: bool, **arguments: Any) -> None:
     """Write a history as SWF, a Maui trace, CSV or Parquet.
 
-    HISTORY is the output of sacct or condor_history, a jobcomp log, or an
-    SWF, Maui, CSV or Parquet file. It may be gzipped.
+    HISTORY is a folder from `slotwise export`, the output of sacct or condor_history,
+    a jobcomp log, or an SWF, Maui, CSV or Parquet file. A file may be gzipped.
     The suffix of OUT names the format to write. With .toml, it gets
     the cluster that is inferred from where the jobs ran.
 
@@ -218,6 +221,31 @@ def convert(history: str | None, out: str | None, source: str | None, json: bool
     from slotwise.report.replay import conversion_document
 
     show_result(result, conversion_document, json)
+
+
+@click.command()
+@click.argument("folder")
+@click.option("--since", metavar="TIME", help="A date, or a duration before the end. The default is 30d.")
+@click.option("--until", metavar="TIME", help="When the period ends. The default is now.")
+@click.option("--ssh", metavar="HOST", help="Ask on another machine.")
+@_anonymizing
+@options.json
+def export(json: bool, **arguments: Any) -> None:
+    """Save all that a replay needs of this Slurm in a new folder.
+
+    That is its jobs, configuration, limits, usage, outages and reservations. It needs no root.
+    The folder is a HISTORY for every other command, and brings its own cluster.
+
+    \b
+    Examples:
+      slotwise export march --since 2025-03-01 --until 2025-04-01
+      slotwise export shared --since 90d --ssh login --anonymize
+    """
+    with ProgressBar("Exporting"):
+        result = slotwise.export(**arguments)
+    from slotwise.report.replay import export_document
+
+    show_result(result, export_document, json)
 
 
 def _one_history(history: str | None, source: str | None) -> str | None:

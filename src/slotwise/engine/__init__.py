@@ -13,6 +13,7 @@ from slotwise.engine.jobs import Job, JobGroup, LimitCounter, Run
 from slotwise.engine.next_pass import in_order, nodes_in_next_pass, promised, tiers_of
 from slotwise.engine.placement.request import nodes_in
 from slotwise.engine.policies.backfill.shares import ShareUsage
+from slotwise.engine.policies.slurm.priority import first_day_after
 from slotwise.engine.snapshot import running_job, take_snapshot
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Uncertainty",
     "barring_rule",
     "estimated_starts",
+    "first_day_after",
     "in_order",
     "nodes_in",
     "nodes_in_next_pass",

@@ -1,7 +1,8 @@
 """Admission: what a partition's rules and defaults make of a job before it is scheduled, under any policy.
 
-Two rules are restated so that the one fit test keeps them. A partition's cap on the cpus of each node
-becomes a resource, and a reservation that must be named admits by an attribute that naming it gives.
+Three rules are restated so that the one fit test keeps them. A partition's cap on the cpus of each node
+becomes a resource, and so do the GPUs that whole and shared use compete for. A reservation that must be
+named admits by an attribute that naming it gives.
 """
 
 from dataclasses import replace
@@ -13,7 +14,17 @@ from slotwise.model.cluster import Admission, Cluster, Node, Partition
 from slotwise.model.job import ANYWHERE, Owner, Scope, Shape, TaskGroup
 from slotwise.model.refusal import PartitionRule, Refusal
 from slotwise.model.reservation import Access
-from slotwise.model.resources import CPUS, FOREVER, MEMORY, PARTITION_CPUS, SIZES, round_up
+from slotwise.model.resources import (
+    CPUS,
+    FOREVER,
+    GPU_PARTS,
+    GPUS,
+    MEMORY,
+    PARTITION_CPUS,
+    SHARDS,
+    SIZES,
+    round_up,
+)
 from slotwise.model.slurm import AccountTree
 
 _NAMES: Final = "names reservation "
@@ -23,6 +34,8 @@ _ADMITS_ALL: Final = Admission()
 def restated(cluster: Cluster) -> Cluster:
     capped = [each for each in cluster.partitions if each.max_cpus_per_node is not None]
     nodes = tuple([_with_caps(node, capped) for node in cluster.nodes]) if capped else cluster.nodes
+    if parts := _shards_of_a_gpu(cluster):
+        nodes = tuple([_with_parts(node, parts) for node in nodes])
     reservations = [
         replace(each, access=Access(attributes=frozenset([_NAMES + each.name]))) if each.by_name else each
         for each in cluster.reservations
@@ -50,7 +63,10 @@ class AdmissionControl:
         self._is_pool: Final = cluster.is_pool
         self._has_partitions: Final = bool(cluster.partitions)
         self._has_reservations: Final = bool(cluster.reservations)
-        self._has_rules: Final = any(each.has_job_rules() for each in cluster.partitions)
+        self._gpu_parts: Final = _shards_of_a_gpu(cluster) if GPU_PARTS in resources else 0
+        self._has_rules: Final = self._gpu_parts > 0 or any(
+            each.has_job_rules() for each in cluster.partitions
+        )
         self._by_name: Final = [each for each in cluster.reservations if each.by_name]
         self._threads: Final = max([node.cpus_per_core for node in cluster.nodes], default=1)
         self._slurm: Final = cluster.policy.slurm or cluster.policy.slurm_limits
@@ -145,6 +161,8 @@ class AdmissionControl:
             per_task[CPUS] = max(per_task[CPUS], -(-per_task.get(MEMORY, 0) // partition.max_memory_per_cpu))
         if partition.max_cpus_per_node is not None:
             per_task[PARTITION_CPUS + partition.name] = per_task[CPUS]
+        if self._gpu_parts:
+            per_task[GPU_PARTS] = per_task.get(GPUS, 0) * self._gpu_parts + per_task.get(SHARDS, 0)
         stated = {
             name: n for name, n in per_task.items() if n and (name in self._resources or name not in SIZES)
         }
@@ -195,6 +213,19 @@ def _broken_rule(shape: Shape, owner: Owner, partition: Partition) -> PartitionR
             if most is not None and asked > most:
                 return PartitionRule("max on a node", name, bound=most, asked=asked)
     return None
+
+
+def _shards_of_a_gpu(cluster: Cluster) -> int:
+    """The most on any node. Where a GPU has fewer, their own count binds first."""
+    sharing = [
+        node.resources for node in cluster.nodes if SHARDS in node.resources and node.resources.get(GPUS)
+    ]
+    return max([-(-each[SHARDS] // each[GPUS]) for each in sharing], default=0)
+
+
+def _with_parts(node: Node, parts: int) -> Node:
+    has = max(node.resources.get(GPUS, 0) * parts, node.resources.get(SHARDS, 0))
+    return replace(node, resources=node.resources | {GPU_PARTS: has}) if has else node
 
 
 def _with_caps(node: Node, capped: list[Partition]) -> Node:

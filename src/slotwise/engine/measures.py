@@ -11,13 +11,14 @@ from slotwise.engine.placement.request import Request
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
 from slotwise.model.resources import CPUS, LICENSE, is_real
-from slotwise.model.slurm import ACCRUING, BILLING, RUN_SECONDS, SUBMITTED, USED_SECONDS
+from slotwise.model.slurm import ACCRUING, BILLING, RUN_SECONDS, SUBMITTED, USED_SECONDS, PartitionPolicy
 
 WHOLE: Final = 1 << 32
 """The whole cluster, as a share."""
 
 UNLIMITED_SECONDS: Final = 100 * 86_400
 """What a job without a limit counts as."""
+_BY_CPUS: Final = PartitionPolicy()
 
 
 class Measures:
@@ -25,6 +26,7 @@ class Measures:
 
     def __init__(self, node_index: NodeIndex, resources: list[str], policy: Policy) -> None:
         nodes = node_index.nodes
+        self._all_nodes: Final = nodes
         self.resources: Final = resources
         self.capacity: Final = [sum([node.resources.get(name, 0) for node in nodes]) for name in resources]
         self._per_unit: Final = vec[float](
@@ -35,7 +37,7 @@ class Measures:
         )
         self._largest_node: Final[i64] = max([node.resources.get(CPUS, 0) for node in nodes], default=1)
         slurm = policy.slurm or policy.slurm_limits
-        self._billing: Final = {name: p.billing for name, p in slurm.partitions.items()} if slurm else {}
+        self._billing: Final = slurm.partitions if slurm else {}
         self._bills_largest: Final = slurm is not None and "MAX_TRES" in slurm.priority.flags
 
     def measure(self, group: JobGroup) -> None:
@@ -82,16 +84,20 @@ class Measures:
 
     def billable(self, group: JobGroup) -> dict[str, int]:
         """The amounts that its partition bills."""
-        names = [CPUS, *self._billing.get(group.partition(), {})]
-        return {name: self.of(group, name) for name in names if name != BILLING}
+        names = [CPUS, *self._billing.get(group.partition(), _BY_CPUS).billing]
+        return {name: self.of(group, name) or self._implied(group, name) for name in names if name != BILLING}
+
+    def _implied(self, group: JobGroup, model: str) -> int:
+        """A job that asks for any GPU is billed for a model if it can get no other."""
+        kind, colon, _ = model.partition(":")
+        if not colon or not self.of(group, kind):
+            return 0
+        nodes = [self._all_nodes[node].resources for node in group.requests[0].chunks[0].usable.nodes]
+        return self.of(group, kind) if all(each.get(model) == each.get(kind) for each in nodes) else 0
 
     def billed(self, amounts: dict[str, int], partition: str) -> float:
         """By the partition's TRESBillingWeights."""
-        weights = self._billing.get(partition)
-        if not weights:
-            return float(amounts.get(CPUS, 0))
-        costs = [float(weight) * amounts.get(name, 0) for name, weight in weights.items()]
-        return max(costs) if self._bills_largest else sum(costs, 0.0)
+        return self._billing.get(partition, _BY_CPUS).billed(amounts, self._bills_largest)
 
     def _nodes(self, request: Request) -> int:
         """Tasks that may spread count as the fewest nodes that have their cpus."""

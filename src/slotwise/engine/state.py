@@ -28,7 +28,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner, Shape
 from slotwise.model.policy import Policy
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CPUS, FOREVER, PARTITION_CPUS
+from slotwise.model.resources import CPUS, FOREVER, GPU_PARTS, GPUS, PARTITION_CPUS, SHARDS
 from slotwise.model.slurm import RUN_SECONDS
 
 Holds = dict[str, dict[str, int]]
@@ -341,4 +341,6 @@ def _under_its_policy(cluster: Cluster) -> Cluster:
 def _resource_names(cluster: Cluster, asked: list[str] | None) -> list[str]:
     """Cpus come first. Every partition's cap is among them, even if it has no node in service."""
     caps = [PARTITION_CPUS + each.name for each in cluster.partitions if each.max_cpus_per_node is not None]
+    if asked is not None and SHARDS in asked and GPUS in asked and cluster.total(GPU_PARTS):
+        caps.append(GPU_PARTS)
     return list(dict.fromkeys([CPUS, *(resources_of(cluster) if asked is None else asked), *caps]))

@@ -17,10 +17,10 @@ from slotwise.common.quantities import WEEK
 from slotwise.errors import InputError
 from slotwise.formats.history import MS, RESOURCE_PREFIX, History
 from slotwise.formats.host_columns import FAMILY, split_lists
-from slotwise.formats.requests import COMPARED, parse_names
+from slotwise.formats.requests import COMPARED, parse_licenses, parse_names
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import ANY_RESERVATION
-from slotwise.model.resources import CLASS_SLOTS, CPUS, GPUS, SIZES
+from slotwise.model.resources import CLASS_SLOTS, CPUS, GPUS, SHARDS, SIZES
 
 KEEPABLE: Final = ("partition", "qos", "class", "feature", "resource", "host", "dates")
 FIRST_WEEK: Final = 978_307_200
@@ -64,7 +64,12 @@ class Pseudonyms:
     def of_resource(self, name: str) -> str:
         if name.startswith(CLASS_SLOTS):
             return CLASS_SLOTS + self.of("class", name.removeprefix(CLASS_SLOTS))
-        return name if name in (CPUS, GPUS, *SIZES) else self.of("resource", name)
+        kind, colon, model = name.partition(":")
+        kind = kind if kind in (CPUS, GPUS, SHARDS, *SIZES) else self.of("resource", kind)
+        return kind + colon + self.of("resource", model)
+
+    def of_licenses(self, text: str) -> str:
+        return ",".join(f"{self.of('resource', name)}:{count}" for name, count in parse_licenses(text))
 
     def of_node_set(self, text: str) -> str:
         selection, attribute, values = [*text.split(":", 2), ""][:3]
@@ -90,9 +95,14 @@ class Pseudonyms:
         return f"{kind}_{self._random.getrandbits(32):08x}"
 
 
-def anonymized(history: History, keep: Collection[str] = ()) -> History:
+def check_keep(keep: Collection[str], anonymize: bool) -> None:
+    if keep and not anonymize:
+        raise InputError("--keep goes with --anonymize")
     if unknown := [kind for kind in keep if kind not in KEEPABLE]:
         raise InputError(f"{unknown[0]!r} cannot be kept; choose among {', '.join(KEEPABLE)}")
+
+
+def anonymized(history: History, keep: Collection[str] = ()) -> History:
     names = Pseudonyms(keep)
     # A file that is sorted by user would give their order away.
     jobs = history.jobs.sort([c for c in ("submit", "submit_ms") if c in history.jobs], maintain_order=True)
@@ -110,6 +120,7 @@ def anonymized(history: History, keep: Collection[str] = ()) -> History:
     )
     cluster = history.cluster and _stored_part(history.cluster, names)
     shared = replace(history, jobs=jobs, cluster=cluster, notices=(*history.notices, notice))
+    shared = replace(shared, cancelled=None, earlier=None)
     return shared if "dates" in keep else _moved(shared)
 
 
@@ -122,14 +133,15 @@ def _renamed(jobs: pl.DataFrame, names: Pseudonyms) -> list[pl.Series]:
         **{column: partial(names.of, kind) for column, kind in _NAMES.items()},
         **{column: partial(names.of_list, kind) for column, kind in _LISTS.items()},
         "node_set": names.of_node_set,
+        "licenses": names.of_licenses,
         "task_groups": names.of_task_groups,
         "status": lambda word: word if word in _STATUSES else "other",
     }
-    columns = [_by_value(jobs[name], rule) for name, rule in rules.items() if name in jobs]
+    columns = [by_value(jobs[name], rule) for name, rule in rules.items() if name in jobs]
     return [*columns, _used_hosts(jobs["used_hosts"], names)] if "used_hosts" in jobs else columns
 
 
-def _by_value(column: pl.Series, rule: Callable[[str], str]) -> pl.Series:
+def by_value(column: pl.Series, rule: Callable[[str], str]) -> pl.Series:
     texts = column.cast(pl.String)
     values = {text: rule(text) for text in texts.drop_nulls().unique()}
     return texts.replace_strict(values, default=None, return_dtype=pl.String) if values else texts
@@ -140,7 +152,7 @@ def _used_hosts(column: pl.Series, names: Pseudonyms) -> pl.Series:
     texts = column.cast(pl.String)
     lists = texts.drop_nulls().unique()
     pieces, hosts = split_lists(lists)
-    hosts = hosts.with_columns(_by_value(hosts["host"], partial(names.of, "host")))
+    hosts = hosts.with_columns(by_value(hosts["host"], partial(names.of, "host")))
     joined = pieces.join(hosts, "piece").group_by("list").agg(pl.col("host").sort().str.join(","))
     return texts.replace_strict(
         lists.gather(joined["list"]), joined["host"], default=None, return_dtype=pl.String

@@ -139,6 +139,10 @@ class History:
     """Its format is one that is exported by period, so its jobs are searched for such a start."""
     slurm_version: str = ""
     """That of the Slurm from which it came, if the source tells it."""
+    cancelled: pl.DataFrame | None = None
+    """The jobs that waited and never started, with CANCELLED. They are among `skipped` too."""
+    earlier: pl.DataFrame | None = None
+    """The jobs that were over by `since`, if the history has all of them for some time before it."""
 
 
 # For readers

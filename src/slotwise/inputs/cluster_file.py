@@ -9,6 +9,7 @@ To add a table to slotwise.toml, describe it as a Struct in formats/settings and
 import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from datetime import tzinfo
 from functools import partial
 from io import BytesIO
@@ -19,11 +20,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple
 import msgspec
 
 from slotwise.common.files import Source, StrPath, open_source
+from slotwise.common.quantities import by_resource_name
 from slotwise.common.system import FindHost
 from slotwise.common.zones import local_zone, parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.maui.syntax import MauiOptions
-from slotwise.formats.settings.document import LARGEST_FILE, Document, SettingError, decode
+from slotwise.formats.settings.document import LARGEST_FILE, Amount, Document, Duration, SettingError, decode
 from slotwise.formats.settings.nodes import (
     LOCAL,
     Inventory,
@@ -37,10 +39,12 @@ from slotwise.formats.settings.nodes import (
 from slotwise.formats.settings.policy import (
     PRESET_KEYS,
     LimitTables,
+    OutageTable,
     PolicyTable,
     PriorityTable,
     ReservationTable,
     check_express_lane,
+    make_outage,
     make_policy,
     make_reservation,
 )
@@ -58,12 +62,16 @@ if TYPE_CHECKING:
     from slotwise.slurm.conf.text import ParsedConf
 
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
+_ONLY_REPLAYED: Final = ("outages", "licenses", "prolog_time", "epilog_time")
 _SLURM_LINE: Final = (
     rb"(?im)(?:^|\r)[ \t]*(?:(?:NodeName|PartitionName|ClusterName|SlurmctldHost|ControlMachine"
     rb"|(?:Scheduler|Select|Priority)Type|SchedulerParameters|PriorityWeight\w+)[ \t]*="
     rb"|Include[ \t]+[^\s:=]+\s*$)"
 )
-_SLURM_KEY: Final = r"(?i)(Priority[A-Z]{4,}|(Scheduler|Select)(Type|Parameters)|bf_\w+|(Node|Partition)Name)"
+_SLURM_KEY: Final = (
+    r"(?i)Priority[A-Z]{4,}|(Scheduler|Select)(Type|Parameters)|bf_\w+|(Node|Partition)Name"
+    r"|Preempt(Type|Mode)|events|topology|usage|cancelled"
+)
 _OTHER_FILES: Final = {
     rb"(?i)\AJobID(Raw)?\b": "this is the output of sacct; give it as the HISTORY",
     rb"(?m)^(Nodepool|Class)[ \t]+[\w-]": "this is a DUCC class file; give it to --classes",
@@ -82,6 +90,10 @@ class Tables(msgspec.Struct, frozen=True):
     resource_trace: str | None = None
     partitions: dict[str, PartitionTable] = msgspec.field(default_factory=dict)
     reservations: dict[str, ReservationTable] = msgspec.field(default_factory=dict)
+    outages: dict[str, OutageTable] = msgspec.field(default_factory=dict)
+    licenses: dict[str, Amount] = msgspec.field(default_factory=dict)
+    prolog_time: Duration = 0
+    epilog_time: Duration = 0
     policy: PolicyTable = PolicyTable()
     priority: PriorityTable | None = None
     limits: LimitTables = msgspec.field(default_factory=dict)
@@ -175,7 +187,7 @@ class ClusterFile:
         self.notices: tuple[str, ...] = ()
         with document.locating_errors():
             tables = self._tables = decode(Tables, document.tables)
-            self.settings: object = tables
+            self.settings: Any = tables
             """Where a relative value finds the present one."""
             self.maui, self.queue = tables.maui, tables.queue or QueueTable()
             self.resource_trace = self._find_resource_trace()
@@ -192,7 +204,9 @@ class ClusterFile:
             self._inventory.add_nodes(LOCAL, base.nodes)
         self.notices += tuple(document.notices)
         self.has_nodes = has_groups or bool(self._inventory.nodes)
-        self._needs_nodes = not (is_live and self.local)
+        self._is_live, self._needs_nodes = is_live, not (is_live and self.local)
+        if is_live and (stated := [key for key in _ONLY_REPLAYED if getattr(tables, key)]):
+            self.notices += (f"Only a replay heeds {' and '.join(stated)}.",)
         self.classes = self._read_classes(classes, of_classes)
         self._choose_policy()
 
@@ -217,8 +231,23 @@ class ClusterFile:
                 is_pool=not (self.has_nodes or default_nodes),
                 sharing=self.classes.sharing if self.classes else Sharing(),
             )
+            cluster = cluster if self._is_live else self._with_events(cluster, inventory)
         placed = {name for name, table in tables.reservations.items() if table.nodes}
         return self.maui_config.place_reservations(cluster, placed) if self.maui_config else cluster
+
+    def _with_events(self, cluster: Cluster, inventory: Inventory) -> Cluster:
+        """With all that only a replay has. A reservation of ours replaces Slurm's of the same name."""
+        tables, slurm = self._tables, self.slurm
+        outages = tuple(make_outage(*entry, inventory) for entry in tables.outages.items())
+        past = [each for each in slurm.reservations if each.name not in tables.reservations] if slurm else []
+        return replace(
+            cluster,
+            reservations=(*past, *cluster.reservations),
+            outages=(slurm.outages if slurm else ()) + outages,
+            licenses=(slurm.licenses if slurm else {}) | by_resource_name(tables.licenses),
+            prolog_time=tables.prolog_time,
+            epilog_time=tables.epilog_time,
+        )
 
     def _apply_defaults(self, is_for_queue: bool, base: Cluster | None) -> None:
         """`base` is what overrides change when there is no file."""
@@ -271,6 +300,7 @@ class ClusterFile:
             self.policy, notices = governing(self.slurm, self.policy, self._document.overridden, has_classes)
             self.notices += (*self.slurm.notices, *notices)
             self.settings = msgspec.structs.asdict(self._tables) | numbers_of(self.slurm.policy)
+            self.settings["licenses"] = self.slurm.licenses | self._tables.licenses
 
     def _add_nodes(self, trace: Source | None, find_host: FindHost | None) -> None:
         if self.resource_trace:
@@ -322,7 +352,11 @@ def _override_slurm(
     from slotwise.slurm.conf.config import SlurmConf
 
     tables = set(Tables.__struct_fields__) - {"nodes", "partitions"}
-    ours = {key: text for key, text in overrides.items() if key.partition(".")[0].lower() in tables}
+    ours = {
+        key: text
+        for key, text in overrides.items()
+        if key.partition(".")[0].lower() in tables and key.lower() not in ("licenses", "reservations")
+    }
     slurm = SlurmConf(parsed, {k: v for k, v in overrides.items() if k not in ours}, inferred, version)
     ours = {k: v for k, v in ours.items() if (k.removesuffix(".name"), v.lower()) != ("policy", "slurm")}
     return _Overridden(_override(Document(path=parsed.path), ours), slurm=slurm)

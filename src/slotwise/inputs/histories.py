@@ -25,13 +25,14 @@ from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import REQUIRED, History, Purpose
 from slotwise.formats.table.header import Header, find_header, missing_columns, name_columns, proper_names
-from slotwise.inputs.config import ClusterConfig, ReplayOptions
+from slotwise.inputs.config import ClusterConfig, ReplayOptions, parse_file
 from slotwise.inputs.warm_start import Since, is_whole, unix_time
 from slotwise.model.cluster import Cluster
 
 if TYPE_CHECKING:
     from slotwise.formats.maui.syntax import MauiOptions
     from slotwise.inputs.cluster_file import ParsedFile
+    from slotwise.slurm.export import Export
 
 HistorySource = StrPath | pl.DataFrame | pl.LazyFrame | History
 """The texts "slurm" and "htcondor" stand for that scheduler's history, as "queue" does in the API."""
@@ -122,7 +123,7 @@ def read_history(
     )
     readers = [each for each in READERS if each.is_table or not how.columns]
     if os.path.isdir(path):  # noqa: PTH112 - never raises
-        for reader in readers:
+        for reader in reversed(readers):
             if reader.read_folder and (history := reader.read_folder(path)):
                 return history
     with open_source(path) as source:
@@ -156,6 +157,18 @@ def _read_htcondor_folder(folder: StrPath) -> History:
     from slotwise.htcondor.history import read_condor_folder
 
     return read_condor_folder(folder)
+
+
+def is_export(path: StrPath) -> bool:
+    return os.path.isfile(Path(path, "export.json"))  # noqa: PTH113 - never raises
+
+
+def _read_export(folder: StrPath) -> History | None:
+    if not is_export(folder):
+        return None
+    from slotwise.slurm.export import read_folder
+
+    return read_folder(folder)
 
 
 def _read_sacct(source: Source, how: _ReadArguments) -> History | None:
@@ -204,12 +217,12 @@ class Reader(NamedTuple):
 READERS: Final = (
     Reader(_read_parquet, is_table=True),
     Reader(_read_htcondor, read_folder=_read_htcondor_folder),
-    Reader(_read_sacct, is_table=True),
+    Reader(_read_sacct, is_table=True, read_folder=_read_export),
     Reader(_read_csv, is_table=True),
     Reader(_read_swf),
     Reader(_read_maui),
 )
-"""The first that recognises a file reads it."""
+"""The first that recognises a file reads it, and the last that recognises a folder."""
 
 
 def _header(source: Source, columns: Mapping[str, str]) -> Header | None:
@@ -295,10 +308,11 @@ class _Stream:
 def fetch(
     source: _Given, options: ReplayOptions, with_slurm_conf: bool = True
 ) -> tuple[_Given | History, ReplayOptions]:
-    """The history of "slurm" or "htcondor", and the options to go on with. Other sources stay as they are."""
+    """The history of "slurm" or "htcondor", and the options to go on with. An export brings its cluster."""
     scheduler = source.lower() if isinstance(source, str) else None
+    with_conf = with_slurm_conf and options.cluster is None and options.procs is None
     if scheduler == "slurm":
-        return _fetch_slurm(options, with_slurm_conf and options.cluster is None and options.procs is None)
+        return _fetch_slurm(options, with_conf)
     if options.until is not None or options.ssh is not None:
         raise InputError(f"{'--until' if options.ssh is None else '--ssh'} goes with --from slurm")
     if scheduler == "htcondor":
@@ -306,58 +320,69 @@ def fetch(
 
         since = options.since if is_whole(options.since) else None
         return fetch_history(unix_time(options.since)), replace(options, since=since)
+    if with_conf and isinstance(source, str | os.PathLike) and is_export(source):
+        return source, replace(options, cluster=_config_in(source))
     return source, options
 
 
 def _fetch_slurm(options: ReplayOptions, with_conf: bool) -> tuple[History, ReplayOptions]:
-    from slotwise.common.ssh import LOCAL_SHELL, remote_shell
-    from slotwise.slurm.live.history import CONFIG, fetch_history
+    """By way of an export. Its folder stays until the end, since each scenario reads the configuration."""
+    from slotwise.slurm.export import read_folder, write_folder
 
-    start, end = _period(options.since, options.until)
-    shell = LOCAL_SHELL if options.ssh is None else remote_shell(options.ssh)
-    fetched = fetch_history(shell, start, end, with_conf)
-    if fetched.history.jobs.is_empty():
+    folder = tempfile.mkdtemp(prefix="slotwise-slurm-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    write_folder(export_of_slurm(options, with_conf, with_steps=False), folder)
+    history, cluster, notices = read_folder(folder), options.cluster, []
+    if history.jobs.filter(pl.col("start") + pl.col("run") > history.since).is_empty():
         raise InputError("Slurm's accounting has no job that ran in this period; give an earlier --since")
-    cluster, notices = options.cluster, []
     if options.since is None:
         notices.append(f"The history is that of {USUAL_DAYS} days. Give --since for another period.")
     if with_conf:
-        cluster, notice = _parse_fetched(fetched.files, CONFIG)
+        cluster, notice = _parse_fetched(folder)
         notices.append(notice)
-    history = replace(fetched.history, timezone=local_zone(), notices=(*notices, *fetched.history.notices))
+    history = replace(history, source="slurm", timezone=local_zone(), notices=(*notices, *history.notices))
     return history, replace(options, cluster=cluster, since=None, until=None, ssh=None)
+
+
+def export_of_slurm(options: ReplayOptions, with_conf: bool = True, with_steps: bool = True) -> "Export":
+    from slotwise.common.ssh import LOCAL_SHELL, remote_shell
+    from slotwise.slurm.live.history import fetch_export
+
+    period = _period(options.since, options.until)
+    shell = LOCAL_SHELL if options.ssh is None else remote_shell(options.ssh)
+    return fetch_export(shell, *period, with_conf, with_steps)
 
 
 def _period(since: Since | None, until: Since | None) -> tuple[int, int]:
     if is_whole(since):
-        raise InputError("--from slurm asks for a period: give --since a date, or a duration such as 365d")
+        raise InputError("Slurm is asked for a period: give --since a date, or a duration such as 365d")
     present = int(now()) + 1
     end = min(present, unix_time(until, "--until") or present)
     start = unix_time(f"{USUAL_DAYS}d" if since is None else since, end=end) or 0
     if start >= end:
         raise InputError("--since must be in the past, and before --until")
     if end - start > MOST_DAYS * DAY:
-        raise InputError(f"--from slurm fetches at most {MOST_DAYS:,} days; give a later --since")
+        raise InputError(f"Slurm is asked for at most {MOST_DAYS:,} days; give a later --since")
     return start, end
 
 
-def _parse_fetched(files: dict[str, bytes], main: str) -> tuple["ParsedFile | None", str]:
-    """Slurm's configuration, with a notice. It is saved, as the exports are found beside the main file."""
-    from slotwise.inputs.cluster_file import ClusterFile, parse_cluster_file
+def _parse_fetched(folder: str) -> tuple["ParsedFile | None", str]:
+    """Slurm's configuration, with a notice."""
+    from slotwise.inputs.cluster_file import ClusterFile
 
     instead = "Give --cluster slurm.conf for its nodes and policy."
-    if main not in files:
-        return None, f"`scontrol` did not show this Slurm's configuration. {instead}"
-    folder = Path(tempfile.mkdtemp(prefix="slotwise-slurm-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    for name, content in files.items():
-        (folder / name).write_text(content.decode(errors="replace"), "utf-8")
     try:
-        parsed = parse_cluster_file(folder / main)
+        parsed = _config_in(folder)
         ClusterFile(parsed)
     except InputError as error:
         return None, f"This Slurm's configuration could not be read: {error}. {instead}"
-    return parsed, "The nodes and the policy are those that this Slurm has now."
+    return parsed, "The nodes and the policy are those that this Slurm has now." if parsed else instead
+
+
+def _config_in(folder: StrPath) -> "ParsedFile | None":
+    from slotwise.slurm.export import CONFIG
+
+    return parse_file(path) if (path := Path(folder, CONFIG)).exists() else None
 
 
 # Writing

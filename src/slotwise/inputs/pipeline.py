@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from slotwise.errors import InputError
 from slotwise.formats.history import History, Purpose
 from slotwise.inputs import reconcile
+from slotwise.inputs.attempts import with_attempts_joined
 from slotwise.inputs.config import (
     ClusterConfig,
     Defaults,
@@ -137,7 +138,8 @@ def read(source: HistorySource, config: ClusterConfig, purpose: Purpose) -> Work
     """Read the history, and cut it at its start."""
     history = read_source(source, config, purpose)
     zone = (_with_origin(config, history) if history.cluster else config).timezone
-    return Workload.of(with_warm_start(history, config.options.since, purpose, zone))
+    history = with_warm_start(history, config.options.since, purpose, zone)
+    return Workload.of(with_attempts_joined(history) if purpose == "replay" else history)
 
 
 def infer(
@@ -215,7 +217,9 @@ def reconciled(history: History, config: ClusterConfig) -> Inputs:
     history, on_names = reconcile.without_pseudonyms(cluster, history)
     if config.maui:
         history = config.maui.jobs.apply(history)
-    history, assumed = reconcile.with_resource_names(cluster, history), config.assumed + on_rules + on_classes
+    history = reconcile.with_resource_names(cluster, history)
+    history, on_lacks = reconcile.without_what_is_lacking(cluster, history, bool(config.slurm))
+    assumed = config.assumed + on_rules + on_classes + on_lacks
     if not config.slurm:
         return Inputs(history, cluster, config, assumed + on_names)
     from slotwise.inputs.reconcile_slurm import reconciled_with_slurm, seen_in

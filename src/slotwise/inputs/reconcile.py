@@ -5,15 +5,18 @@ memory where no node states any, partitions where there are none, and nearly all
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Final
 
 import polars as pl
 
 from slotwise.common.quantities import resource_name
+from slotwise.common.text import listed
 from slotwise.formats.history import RESOURCE_PREFIX, History
+from slotwise.formats.requests import parse_names
 from slotwise.model.cluster import Cluster
+from slotwise.model.job import ANY_RESERVATION
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
 from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, FOREVER, GPUS, MEMORY, SIZES, SWAP
 from slotwise.model.slurm import Association, Qos
@@ -101,6 +104,49 @@ def with_resource_names(cluster: Cluster, history: History) -> History:
     names = {name for node in cluster.nodes for name in node.resources}
     columns = {RESOURCE_PREFIX + resource_name(name): RESOURCE_PREFIX + name for name in sorted(names)}
     return replace(history, jobs=history.jobs.rename(columns, strict=False))
+
+
+def without_what_is_lacking(
+    cluster: Cluster, history: History, has_slurm_conf: bool
+) -> tuple[History, tuple[str, ...]]:
+    """Jobs that really ran do without a resource, a feature or a reservation that the cluster lacks."""
+    if cluster.is_pool or not (has_slurm_conf or "as_allocated" in history.jobs):
+        return history, ()
+    jobs, lacks = _without_resources(cluster, history.jobs)
+    features = frozenset().union(*{node.features for node in cluster.nodes})
+    for column, known, words in (
+        ("features", features, "No node has the feature"),
+        ("node_set", features, "No node has the feature"),
+        ("reservation", {each.name for each in cluster.reservations}, "The cluster lacks the reservation"),
+    ):
+        if "as_allocated" in jobs:
+            jobs, unknown = _with_known_names(jobs, column, known)
+            lacks += [f"{words} {listed(unknown)}"] if unknown else []
+    return replace(history, jobs=jobs), tuple(f"{lack}, so jobs do without." for lack in lacks)
+
+
+def _without_resources(cluster: Cluster, jobs: pl.DataFrame) -> tuple[pl.DataFrame, list[str]]:
+    """Where it is a model of GPU that no node has, the count of GPUs still holds."""
+    present = {RESOURCE_PREFIX + name for node in cluster.nodes for name in node.resources}
+    lost = [name for name in jobs.columns if name.startswith(RESOURCE_PREFIX) and name not in present]
+    names = listed(column.removeprefix(RESOURCE_PREFIX) for column in lost)
+    return jobs.drop(lost), [f"No node has {names}"] if lost else []
+
+
+def _with_known_names(
+    jobs: pl.DataFrame, column: str, known: Collection[str]
+) -> tuple[pl.DataFrame, list[str]]:
+    """Also the names that were taken out of the column's lists."""
+    kept, unknown = {}, set[str]()
+    for text in jobs[column].drop_nulls().unique().cast(pl.String) if column in jobs else ():
+        rule = "".join(re.findall(r"^\w+:feature:", text)) if column == "node_set" else ""
+        names = parse_names(text.removeprefix(rule)) if rule or column != "node_set" else []
+        if missing := {name for name in names if name not in known and name != ANY_RESERVATION}:
+            left = ",".join(name for name in names if name not in missing)
+            kept[text], unknown = rule + left if left else None, unknown | missing
+    if kept:
+        jobs = jobs.with_columns(pl.col(column).cast(pl.String).replace(kept))
+    return jobs, sorted(unknown)
 
 
 def idle_rule_notices(cluster: Cluster, jobs: pl.DataFrame) -> Iterator[str]:

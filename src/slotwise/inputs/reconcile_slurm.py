@@ -17,13 +17,16 @@ from slotwise.common.text import listed
 from slotwise.engine import barring_rule
 from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
 from slotwise.formats.host_columns import first_host, hosts_in, require_few_hosts
-from slotwise.formats.requests import parse_names
+from slotwise.formats.requests import parse_licenses, parse_names
+from slotwise.inputs.attempts import with_preempted_runs_completed
 from slotwise.inputs.reconcile import partition_of
+from slotwise.inputs.starting_usage import with_starting_usage
 from slotwise.model.cluster import Admission, Cluster, Partition
 from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
-from slotwise.model.resources import CPUS, DISK, GPUS, MEMORY
+from slotwise.model.reservation import Access, Reservation
+from slotwise.model.resources import CPUS, DISK, GPUS, LICENSE, MEMORY
 from slotwise.model.slurm import BILLING, AccountTree, Association, Qos
 from slotwise.slurm.conf.config import SeenInJobs, SlurmConf
 
@@ -33,7 +36,7 @@ SAMPLE: Final = 200
 """How many of a lost partition's host lists are looked at."""
 _PARTITION: Final = pl.col("partition").cast(pl.String)
 _CPUS, _MEMORY, _NODES = map(pl.col, ("cpus", "memory_mb", "nodes"))
-_LIMITS: Final = ("together", "per_user", "per_account", "per_job")
+_LIMITS: Final = ("together", "per_user", "per_account", "per_job", "per_node")
 _ACCESS_RULES: Final = {
     "AllowAccounts": ("accounts", "account"),
     "DenyAccounts": ("denied_accounts", "account"),
@@ -84,7 +87,6 @@ def reconciled_with_slurm(
         steps.move_from_lost_partitions()
         steps.give_default_times()
     steps.drop_lost_hosts()
-    steps.drop_lost_resources()
     for partition in cluster.partitions:
         steps.skip_without_access(partition)
     opened = (steps.reopened(steps.relaxed(each)) for each in cluster.partitions)
@@ -96,7 +98,24 @@ def reconciled_with_slurm(
         steps.name_idle_devices(_held(history.jobs))
     steps.name_unexported()
     history = replace(history, jobs=steps.jobs, skipped=history.skipped | steps.skipped)
-    return history, cluster, tuple(steps.notices)
+    cluster = replace(cluster, reservations=_closed_unless_named(cluster.reservations, steps.jobs))
+    if "cancelled" in conf.left_out:
+        history = replace(history, cancelled=None)
+    if "usage" not in conf.left_out:
+        cluster = with_starting_usage(cluster, history)
+    history, on_runs = with_preempted_runs_completed(history)
+    return history, cluster, (*steps.notices, *on_runs)
+
+
+def _closed_unless_named(
+    reservations: tuple[Reservation, ...], jobs: pl.DataFrame
+) -> tuple[Reservation, ...]:
+    """Those that admit nobody cost the engine no more than a single one."""
+    named = set(jobs["reservation"].unique().cast(pl.String)) if "reservation" in jobs else set()
+    return tuple(
+        replace(each, access=Access(), by_name=False) if each.by_name and each.name not in named else each
+        for each in reservations
+    )
 
 
 def seen_in(jobs: pl.DataFrame) -> SeenInJobs:
@@ -113,6 +132,8 @@ def _held(jobs: pl.DataFrame) -> set[str]:
     """The resources of which some job holds any. Memory may yet come from a partition's default."""
     columns = [name for name in jobs.columns if name == GPUS or name.startswith(RESOURCE_PREFIX)]
     named = {name.removeprefix(RESOURCE_PREFIX) for name in columns if jobs[name].max()}
+    lists = jobs["licenses"].drop_nulls().unique().cast(pl.String) if "licenses" in jobs else ()
+    named |= {LICENSE + name for text in lists for name, _ in parse_licenses(text)}
     return named | {CPUS, MEMORY, NODES, BILLING}
 
 
@@ -195,14 +216,6 @@ class _Reconciler:
             self.notices.append(f"Jobs that ask for nodes that are gone or down may take any: {count:,}.")
             self.jobs = self.jobs.with_columns(pl.when(~is_lost).then("hosts"))
 
-    def drop_lost_resources(self) -> None:
-        """Such as licences, or a model of GPU. The count of GPUs still holds."""
-        present = {RESOURCE_PREFIX + name for node in self._cluster.nodes for name in node.resources}
-        if lost := [c for c in self.jobs.columns if c.startswith(RESOURCE_PREFIX) and c not in present]:
-            names = listed(column.removeprefix(RESOURCE_PREFIX) for column in lost)
-            self.notices.append(f"No node has {names}, so jobs do without.")
-            self.jobs = self.jobs.drop(lost)
-
     def name_idle_devices(self, held: set[str]) -> None:
         """Slurm records only the resources in AccountingStorageTRES, which lacks GPUs by default."""
         present = {name for node in self._cluster.nodes for name in node.resources}
@@ -214,8 +227,13 @@ class _Reconciler:
             )
         if others := [name for name in idle if name != GPUS]:
             self.notices.append(
-                f"Nodes have {listed(others)}, but no job is known to hold any, so none waits for it. Of"
-                " Slurm's generic resources, only GPUs are read from sacct."
+                f"Nodes have {listed(others)}, but no job is known to hold any, so none waits for it. Slurm"
+                " records only what AccountingStorageTRES lists."
+            )
+        if unheld := [name for name in self._cluster.licenses if LICENSE + name not in held]:
+            self.notices.append(
+                f"No job is known to hold the licence {listed(unheld)}, so none waits for it. Slurm records"
+                " licences since 23.02, and before that those which AccountingStorageTRES lists."
             )
 
     def name_unexported(self) -> None:
@@ -248,7 +266,7 @@ class _Reconciler:
         return replace(partition, **changes)
 
     def reopened(self, partition: Partition) -> Partition:
-        """It may be down for the day, or retired. Reservations, which ReqResv asks for, are not known."""
+        """It may be down for the day, or retired."""
         is_typed = any((partition.name, key) in self._conf.overridden for key in ("State", "ReqResv"))
         if is_typed or not (partition.closed and partition.name in self._extremes):
             return partition

@@ -128,7 +128,7 @@ def _resized(cluster: Cluster, nodes: list[Node], more: int) -> tuple[Cluster, N
 
 
 def _with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
-    """The copies join each partition, node pool and reservation that has all of `alike`."""
+    """The copies join each partition, pool, reservation, outage and switch that has all of `alike`."""
     model, names = alike[-1], {node.name for node in alike}
     taken = {node.name for node in cluster.nodes}
     free = (name for serial in count_from(1) if (name := f"{_stem(model.name)}-new{serial}") not in taken)
@@ -139,8 +139,14 @@ def _with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
         return members.union(added) if names <= members else members
 
     pools = (replace(each, nodes=each.nodes and grown(each.nodes)) for each in cluster.sharing.pools)
+    if slurm := cluster.policy.slurm:
+        switches = tuple(replace(each, nodes=grown(each.nodes)) for each in slurm.switches)
+        saving = tuple(replace(each, nodes=grown(each.nodes)) for each in slurm.power_saving)
+        slurm = replace(slurm, switches=switches, power_saving=saving)
     return replace(
         cluster,
+        policy=replace(cluster.policy, slurm=slurm),
+        outages=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.outages),
         nodes=(
             *cluster.nodes[:place],
             *(replace(model, name=name) for name in added),

@@ -78,7 +78,8 @@ class Setup(NamedTuple):
 
 
 def is_same_history(one: History, other: History) -> bool:
-    return one.since == other.since and (one.jobs is other.jobs or one.jobs.equals(other.jobs))
+    is_alike = one.since == other.since and one.cancelled is other.cancelled
+    return is_alike and (one.jobs is other.jobs or one.jobs.equals(other.jobs))
 
 
 def parse_specs(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[ScenarioSpec]:

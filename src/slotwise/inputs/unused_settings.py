@@ -15,11 +15,12 @@ import polars as pl
 
 from slotwise.common.quantities import DAY
 from slotwise.errors import InputError
+from slotwise.formats.requests import parse_licenses
 from slotwise.inputs.pipeline import Workload, refuse_unused
 from slotwise.inputs.reconcile import LIMIT_MEASURES, NO_NODES, is_filled, resource_of
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, is_same_history, look_up, naming_errors, set_up
 from slotwise.model.classes import ANYONE
-from slotwise.model.cluster import Cluster, Node
+from slotwise.model.cluster import Cluster, Node, Outage
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, SECONDS, Priority
 from slotwise.model.reservation import Reservation
@@ -249,8 +250,14 @@ def _others(demand: _Demand) -> Iterator[_Setting]:
     for each in cluster.reservations:
         reason = "" if _meets_jobs(each, demand) else "it lies outside the time of the history"
         yield f"reservations.{each.name}", replace(each, nodes=frozenset()), reason
+    for outage in cluster.outages:
+        reason = "" if _meets_jobs(outage, demand) else "it lies outside the time of the history"
+        yield f"the outage from {outage.start} to {outage.end}", outage.kind, reason
+    held = {name for text in demand.names("licenses") for name, _ in parse_licenses(text)}
+    for name, count in cluster.licenses.items():
+        yield f"the licence {name}", count, "" if name in held else "no job is known to hold it"
     if cluster.timezone:
-        is_used = cluster.reservations or cluster.policy.slurm
+        is_used = cluster.reservations or cluster.outages or cluster.policy.slurm
         yield "timezone", cluster.timezone, "" if is_used else "only reservations use it; give it to --set"
     if cluster.scale_run_times:
         speeds = {node.speed for node in cluster.nodes if node.speed}
@@ -259,7 +266,7 @@ def _others(demand: _Demand) -> Iterator[_Setting]:
     yield "load", demand.load, "all jobs arrive at one instant" if is_one_instant else ""
 
 
-def _meets_jobs(reservation: Reservation, demand: _Demand) -> bool:
+def _meets_jobs(event: Reservation | Outage, demand: _Demand) -> bool:
     history, zone = demand.history, demand.cluster.timezone or demand.history.timezone or UTC
     if history.jobs.is_empty():
         return True
@@ -267,7 +274,7 @@ def _meets_jobs(reservation: Reservation, demand: _Demand) -> bool:
         time.replace(tzinfo=time.tzinfo or zone).timestamp() - history.epoch
         if isinstance(time, datetime)
         else time
-        for time in (reservation.start, reservation.end)
+        for time in (event.start, event.end)
     )
     first, last = history.jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0)
     # The backlog is taken to drain within a year. Nearer to the history, the replay itself shows no change.

@@ -18,7 +18,7 @@ import polars as pl
 from slotwise.common.quantities import DAY, HOUR, MINUTE, parse_duration
 from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
-from slotwise.formats.history import MILLISECONDS, History, Purpose, Skipped
+from slotwise.formats.history import CANCELLED, MILLISECONDS, History, Purpose, Skipped
 from slotwise.inputs.recorded import carried, eligible_time
 from slotwise.model.snapshot import LAST_INSTANT
 
@@ -50,27 +50,31 @@ def with_warm_start(history: History, since: Since | None, purpose: Purpose, zon
         time = find_start(history.jobs) if history.since is None and history.may_be_cut else history.since
     if time is None:
         return replace(history, may_be_cut=False)
-    cut = replace(_cut_at(history, time), may_be_cut=False)
+    is_found = since is None and history.since is None
+    cut = replace(_cut_at(history, time, is_found), may_be_cut=False)
     when = date_words(history, time, zone)
     if len(history.jobs) and not (cut.jobs["submit"] >= time).any():
         raise InputError(f"no job was submitted since {when}", history.source or None)
     states = cut.jobs.select(carried(cut.jobs, time)).to_series()
     if not states.count():
         return replace(cut, since=None)
-    notice = _notice(when, states, purpose, is_found=since is None and history.since is None)
+    notice = _notice(when, states, purpose, is_found)
     return replace(cut, notices=tuple(dict.fromkeys((*cut.notices, notice))))
 
 
-def _cut_at(history: History, since: int) -> History:
+def _cut_at(history: History, since: int, is_found: bool) -> History:
     """Without the jobs that were over by then, or of which nobody can tell."""
     jobs = history.jobs.drop(MILLISECONDS, strict=False)
     lasted = (_END - since > 0).fill_null(False) if "start" in jobs else pl.lit(False)
     is_kept = jobs.select((pl.col("submit") >= since) | lasted).to_series()
+    if (cancelled := history.cancelled) is not None:
+        history = replace(history, cancelled=cancelled.filter(pl.col("submit") + pl.col(CANCELLED) > since))
     if is_kept.all():
         return replace(history, jobs=jobs, since=since)
     over = jobs.filter(~is_kept)
     tally = Skipped(len(over), over["line"][0] if "line" in over else 1, f"job {over['job_id'][0]}")
-    return replace(history, jobs=jobs.filter(is_kept), since=since, skipped=history.skipped | {BEFORE: tally})
+    skipped, earlier = history.skipped | {BEFORE: tally}, None if is_found or "start" not in over else over
+    return replace(history, jobs=jobs.filter(is_kept), since=since, skipped=skipped, earlier=earlier)
 
 
 def _notice(when: str, states: pl.Series, purpose: Purpose, is_found: bool) -> str:

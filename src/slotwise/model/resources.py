@@ -19,6 +19,10 @@ CLASS_SLOTS: Final = "class:"
 PARTITION_CPUS: Final = "cpus of partition "
 """Prefix of the resources that stand for a partition's cap on the cpus of each node."""
 
+SHARDS: Final = "shard"
+GPU_PARTS: Final = "parts of gpus"
+"""The resource that keeps a GPU from being held whole and in shards at once."""
+
 LICENSE: Final = "license/"
 """Prefix of a licence's name in limits and billing. Licences belong to the cluster, and not to a node."""
 
@@ -34,7 +38,7 @@ LARGEST_AMOUNT: Final = 1 << 40
 
 def is_real(resource: str) -> bool:
     """False for one that only stands for a cap."""
-    return not resource.startswith((CLASS_SLOTS, PARTITION_CPUS))
+    return not resource.startswith((CLASS_SLOTS, PARTITION_CPUS, GPU_PARTS))
 
 
 def round_up(amount: i64, step: i64) -> i64:

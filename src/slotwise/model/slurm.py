@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Final, Literal
 
 from slotwise.model.job import Owner
+from slotwise.model.resources import CPUS, LICENSE
 
 ROOT: Final = "root"
 """The account at the top of the tree."""
@@ -167,6 +168,18 @@ class PartitionPolicy:
     grace_time: int = 0
     exclusive_user: bool = False
     """ExclusiveUser: a node runs the jobs of one user at a time."""
+
+    def billed(self, amounts: dict[str, int], takes_largest: bool) -> float:
+        """What a job is charged for each second. With MAX_TRES, only the dearest part of a node counts."""
+        if not self.billing:
+            return float(amounts.get(CPUS, 0))
+        on_nodes, others = [0.0], 0.0
+        for name, weight in self.billing.items():
+            if name.startswith(LICENSE):
+                others += float(weight) * amounts.get(name, 0)
+            else:
+                on_nodes.append(float(weight) * amounts.get(name, 0))
+        return (max(on_nodes) if takes_largest else sum(on_nodes, 0.0)) + others
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The reports of `replay`, `stats` and `convert`, and the parts that `compare` and `tune` share with them."""
 
 import math
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from pathlib import PurePath
@@ -30,7 +31,7 @@ from slotwise.report.document import (
     Title,
     Tone,
 )
-from slotwise.report.results import Conversion, Measured, Replay, Result, Stats, first_date
+from slotwise.report.results import Conversion, Exported, Measured, Replay, Result, Stats, first_date
 from slotwise.report.tables import (
     GRIDS,
     NAMES_IN_HTML,
@@ -94,6 +95,22 @@ def conversion_document(result: Conversion) -> Document:
         yield Heading("Left out, since the format cannot hold them")
         yield Paragraph(", ".join(result.lost))
     yield input_section(result)
+
+
+def export_document(result: Exported) -> Document:
+    yield Heading(
+        f"Saved {counted(result.jobs, 'job')} and {counted(result.steps, 'step')} in {result.folder}"
+    )
+    yield Paragraph(f"The files are {', '.join(result.files)}.")
+    if result.anonymized:
+        yield Paragraph(
+            "Names are random, but for those of GRES and any that were to be kept. Sizes and durations are"
+            " exact, so whoever has the site's own accounting can match the jobs."
+        )
+    if result.missing:
+        yield Heading("What Slurm did not give")
+        yield from map(Paragraph, result.missing)
+    yield Paragraph(f"To replay it, run: slotwise replay {shlex.quote(result.folder)}")
 
 
 def _replay_charts(result: Replay) -> Document:

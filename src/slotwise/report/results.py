@@ -159,6 +159,24 @@ class Conversion(Result):
         return {"jobs": len(self.history.jobs), "out": self.out, "lost": list(self.lost), **super().to_dict()}
 
 
+@dataclass(frozen=True)
+class Exported:
+    """What was saved of a Slurm's period. Times are Unix times."""
+
+    folder: str
+    since: int
+    until: int
+    jobs: int
+    steps: int
+    files: tuple[str, ...]
+    missing: tuple[str, ...]
+    """Whole sentences on what Slurm did not give."""
+    anonymized: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"files": list(self.files), "missing": list(self.missing)}
+
+
 def machine_of(cluster: Cluster) -> dict[str, int | None]:
     """The totals of the nodes in service. Those that are not stated are None."""
     nodes = 0 if cluster.is_pool else sum(node.available for node in cluster.nodes)

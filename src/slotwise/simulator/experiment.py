@@ -170,6 +170,8 @@ def under_load(history: History, load: float) -> History:
         late = time - origin * tick
         return pl.when(late > 0).then(origin * tick + (late / load).cast(pl.Int64)).otherwise(time)
 
+    if history.cancelled is not None:
+        history = replace(history, cancelled=_moved(History(history.cancelled), scaled, _ARRIVAL).jobs)
     return _moved(history, scaled, (*_ARRIVAL, "start"))  # real starts mark the end of the lead-in
 
 
@@ -185,6 +187,9 @@ def jittered(history: History, most: int, seed: int) -> History:
     `history` must be in submit order. If jobs depend on earlier ones, none overtakes another.
     """
     submit = history.jobs["submit"]
+    if history.cancelled is not None:
+        alone = replace(history, jobs=history.cancelled, cancelled=None)
+        history = replace(history, cancelled=jittered(alone, most, seed).jobs)
     delay = (RandomColumns(seed).uniform(submit.cast(pl.UInt64)) * (most + 1)).ceil().cast(pl.Int64) - 1
     if history.since is not None:
         delay *= submit >= history.since

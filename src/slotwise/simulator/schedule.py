@@ -125,10 +125,13 @@ class Simulation:
         if reserves_machine and cluster.is_pool:
             jobs = _holding_all(jobs, cluster)
         jobs, self._oversized = _without_oversized(_completed(jobs, cluster), cluster)
+        spread = _spread_notices(history.jobs, jobs)
+        if cluster.policy.slurm and history.cancelled is not None and tick == 1:
+            jobs = _with_cancelled(jobs, history.cancelled)
         submit = in_ticks("submit", tick)
         jobs = jobs if jobs[submit].is_sorted() else jobs.sort(submit, maintain_order=True)
         jobs, self.notices = _in_classes(jobs, cluster.sharing)
-        self.notices += _spread_notices(history.jobs, jobs)
+        self.notices += spread
         if order is not None:
             jobs = jobs.with_columns(rank=ranks(jobs, order))
             cluster = replace(cluster, policy=_without_order(cluster.policy))
@@ -245,6 +248,13 @@ def _completed(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
     if "as_allocated" in jobs:
         jobs = as_allocated(jobs, cluster)
     return jobs if "line" in jobs else jobs.with_row_index("line", 1)
+
+
+def _with_cancelled(jobs: pl.DataFrame, cancelled: pl.DataFrame) -> pl.DataFrame:
+    """They wait and hold plans like the others, but are in no figure. They add no column."""
+    schema = {name: jobs.schema[name] for name in cancelled.columns if name in jobs}
+    alike = cancelled.select(*(pl.col(name).cast(dtype) for name, dtype in schema.items()), CANCELLED)
+    return pl.concat([jobs, alike], how="diagonal")
 
 
 def _without_oversized(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataFrame]:

@@ -7,8 +7,9 @@
     cluster     a node or a partition from its settings
     policy      priorities and scheduler parameters from the settings
     conf/       slurm.conf, sacctmgr's exports and --set, for a replay
-    live/       a snapshot or a history from a running cluster
+    live/       a snapshot or an export from a running cluster
     sacct/      accounting records as a history
+    export      the folder of `slotwise export`, and `anonymizing`, which makes it shareable
     pilots      Slurm as a pilot site
 
 Where to add:

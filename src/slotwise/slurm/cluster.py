@@ -161,6 +161,7 @@ PARTITION_KEYS: Final = (
         "QOS",
         "LLN",
     ),
+    *("PreemptMode", "GraceTime", "ExclusiveUser", "SuspendTime"),
 )
 """Those that are modelled."""
 

@@ -15,10 +15,7 @@ from slotwise.slurm.syntax import hosts, odd_keys, record_pairs
 from slotwise.slurm.vocabulary import FREE_TEXT, NODE_FIELDS, PARTITION_FIELDS
 
 _NOTHING: Final = ("", "(null)", "N/A", "NONE", "Partition_Limit")
-_NOT_MODELLED: Final = (
-    *("PreemptMode", "ExclusiveUser", "MaxCPUsPerSocket", "SelectTypeParameters", "Topology"),
-    "RestrictedCoresPerGPU",
-)
+_NOT_MODELLED: Final = ("MaxCPUsPerSocket", "SelectTypeParameters", "Topology", "RestrictedCoresPerGPU")
 """These are kept so that a replay can say that it ignores them."""
 _CONF_KEYS: Final = {
     "NodeName": {key: key for key in (*NODE_KEYS, *_NOT_MODELLED) if key != "SocketsPerBoard"}
@@ -61,6 +58,15 @@ def statements(text: str, path: str) -> Iterator[Statement]:
             record.append((number, line))
     if record:
         yield _record(record, path)
+    if licenses := license_totals(text):  # which has those of a database too
+        listed = ",".join(f"{name}:{total}" for name, total in licenses.items())
+        yield [Setting("Licenses", listed, path, text.count("\n", 0, text.index("LicenseName=")) + 1)]
+
+
+def license_totals(text: str) -> dict[str, int]:
+    """From what `scontrol show licenses` prints."""
+    found = re.findall(r"LicenseName=(\S+)\s+Total=(\d{1,12})", text) if "LicenseName=" in text else []
+    return {name.lower(): int(total) for name, total in found}
 
 
 def live_config(text: str) -> ConfRecord:

@@ -6,12 +6,15 @@ from dataclasses import fields
 from typing import Any, Final, get_args
 
 from slotwise.common.quantities import MINUTE, parse_duration
+from slotwise.formats.requests import parse_licenses
 from slotwise.model.slurm import (
     PRIORITY_FLAGS,
     Association,
     Multifactor,
     PartitionPolicy,
     Passes,
+    Preemption,
+    PreemptMode,
     Qos,
     ResetPeriod,
     SlurmPolicy,
@@ -26,7 +29,7 @@ from slotwise.slurm.settings import (
     seconds,
     weights,
 )
-from slotwise.slurm.syntax import format_duration, items
+from slotwise.slurm.syntax import duration, format_duration, items
 from slotwise.slurm.vocabulary import LISTS, PLUGINS
 
 
@@ -60,7 +63,11 @@ FACTORS: Final[dict[str, tuple[str, Callable[[str], Any]]]] = {
 }
 """Each key with its field of Multifactor, and the type of its value."""
 SCHEDULER_PARAMETERS: Final = tuple(each.name for each in fields(Passes) if each.name != "backfill")
-KEYS: Final = (*FACTORS, *LISTS, "PriorityType", "SchedulerType", "SelectType", "ClusterName")
+PREEMPT_KEYS: Final = ("PreemptType", "PreemptMode", "PreemptExemptTime")
+KEYS: Final = (
+    *(*FACTORS, *LISTS, *PREEMPT_KEYS),
+    *("PriorityType", "SchedulerType", "SelectType", "ClusterName", "JobRequeue", "Licenses"),
+)
 """Those of the whole cluster that are modelled."""
 VERSION: Final = "SLURM_VERSION"
 
@@ -90,6 +97,8 @@ def build_policy(
     qos: tuple[Qos, ...] = (),
 ) -> SlurmPolicy:
     """`lists` has what `read_list` gives for each key of LISTS."""
+    credential_life = re.search(r"cred_expire=(\d{1,9})", config.text("AuthInfo"))
+    requeue_delay = int(credential_life[1]) if credential_life else SlurmPolicy().requeue_delay - 1
     return SlurmPolicy(
         _multifactor(config, lists["PriorityFlags"]),
         _passes(config, lists["SchedulerParameters"]),
@@ -98,6 +107,45 @@ def build_policy(
         qos,
         enforces_limits(lists["AccountingStorageEnforce"]),
         least_loaded=lists["SelectTypeParameters"].get("CR_LLN", boolean, False),
+        preemption=_preemption(config, lists),
+        requeues=config.get("JobRequeue", boolean, True),
+        requeue_delay=lists["SchedulerParameters"].get("requeue_delay", integer, requeue_delay) + 1,
+        enforces=("safe",) if lists["AccountingStorageEnforce"].find_all(("safe", "all")) else (),
+    )
+
+
+def licenses_of(config: ConfRecord) -> dict[str, int]:
+    return config.get("Licenses", lambda text: dict(parse_licenses(text.lower().replace(";", ","))), {})
+
+
+def exact_seconds(text: str) -> int | None:
+    """A time that Slurm does not round to minutes. None if it is unset."""
+    if text.strip().lower() in ("-1", "none", "unlimited", "infinite"):
+        return None
+    exact = duration(text.strip())
+    return parse_duration(text) if exact is None else exact
+
+
+def preempt_mode(record: ConfRecord) -> PreemptMode | None:
+    """That of the cluster, a partition or a QOS. None if it leaves it to the cluster."""
+    known = one_of(*get_args(PreemptMode), "cluster", "gang", "within", "priority", "on")
+    words = record.get("PreemptMode", lambda text: [known(each) for each in items(text)], list[str]())
+    if odd := {"within", "priority"}.intersection(words):
+        record.ignore("PreemptMode", f"{min(odd).upper()} is not modelled, though the rest of it is")
+    modes: list[Any] = ["suspend" if each == "on" else each for each in words]
+    return next((each for each in modes if each in get_args(PreemptMode)), None)
+
+
+def _preemption(config: ConfRecord, lists: Mapping[str, ConfRecord]) -> Preemption:
+    plugin = config.get("PreemptType", one_of(*PLUGINS["PreemptType"]), "preempt/none")
+    by: Any = plugin.removeprefix("preempt/").removesuffix("_prio")
+    youngest = lists["PreemptParameters"].find_all(["youngest_first"])
+    youngest += lists["SchedulerParameters"].find_all(["preempt_youngest_first"])
+    return Preemption(
+        by,
+        preempt_mode(config) or "off",
+        config.get("PreemptExemptTime", exact_seconds, None) or 0,
+        any([each.read(boolean) for each in youngest]),  # noqa: C419 - each must be marked as read
     )
 
 
@@ -140,6 +188,10 @@ def _partition_policy(record: ConfRecord) -> PartitionPolicy:
         billing=record.get("TRESBillingWeights", weights, {}),
         qos=record.get("QOS", str.lower, ""),
         least_loaded=record.get("LLN", boolean, False),
+        preempt_mode=preempt_mode(record),
+        grace_time=record.get("GraceTime", integer, 0),
+        exclusive_user=record.get("ExclusiveUser", boolean, False)
+        or record.text("Exclusive").upper() == "USER",
     )
 
 

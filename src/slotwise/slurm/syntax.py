@@ -238,6 +238,30 @@ def _gres_items(text: str) -> list[str]:
     return items(_GRES_DETAIL.sub("", text)) if text else []
 
 
+# What --constraint asks of nodes
+
+_FEATURES: Final = r"[\w.=:+-]+(?:\|[\w.=:+-]+)*"
+_TERM: Final = re.compile(rf"\[({_FEATURES})\]|\(({_FEATURES})\)|({_FEATURES})")
+
+
+def constraint(text: str) -> tuple[str, str] | None:
+    """A history's `features` and `node_set`, from `a&b`, `a|b`, `[a|b]` or `(a|b)&c`. None for the others."""
+    if not text or text in _NULL:
+        return "", ""
+    terms: list[str] = re.split("[&,]", re.sub(r"^\(([^()|]*)\)$", r"\1", text))
+    needed, choices = [], []
+    for term in terms:
+        match = _TERM.fullmatch(term)
+        if match is None or (match[3] and "|" in term and len(terms) > 1):
+            return None
+        names: str = match[1] or match[2] or match[3]
+        if "|" in names:
+            choices.append(f"{'oneof' if match[1] else 'anyof'}:feature:{names.replace('|', ',')}")
+        else:
+            needed.append(names)
+    return (",".join(needed), "".join(choices)) if len(choices) < 2 else None
+
+
 # A line of slurm.conf, where a value may have quotes
 
 _CONF_KEY: Final = re.compile(r"([\w.]+)\s*[-+*/]?=(\s*)")

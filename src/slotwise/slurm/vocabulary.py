@@ -111,18 +111,18 @@ CONFIG_KEYS: Final = _any_case(
     PriorityWeightPartition PriorityWeightQOS PriorityWeightTRES PrivateData ProctrackType Prolog
     PrologEpilogTimeout PrologFlags PrologSlurmctld PrologTimeout PropagatePrioProcess PropagateResourceLimits
     PropagateResourceLimitsExcept RebootProgram ReconfigFlags RequeueExit RequeueExitHold ResumeFailProgram
-    ResumeProgram ResumeRate ResumeTimeout ResvEpilog ResvOverRun ResvProlog ReturnToService RoutePlugin
-    SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerParameters SchedulerPort SchedulerRootFilter
-    SchedulerTimeSlice SchedulerType ScronParameters SelectType SelectTypeParameters SLURM_CONF SLURM_VERSION
-    SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldHttpAuthParameters SlurmctldLogFile
-    SlurmctldParameters SlurmctldPidFile SlurmctldPlugstack SlurmctldPort SlurmctldPrimaryOffProg
-    SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmctldTimeout SlurmdDebug SlurmdHttpAuthParameters
-    SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir SlurmdSyslogDebug SlurmdTimeout
-    SlurmdUser SlurmSchedLogFile SlurmSchedLogLevel SlurmUser SrunEpilog SrunPortRange SrunProlog
-    StateSaveLocation SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram SuspendRate SuspendTime
-    SuspendTimeout SwitchParameters SwitchType TaskEpilog TaskPlugin TaskPluginParam TaskProlog TCPTimeout
-    TLSParameters TLSType TmpFS TopologyParam TopologyPlugin TrackWCKey TreeWidth UnkillableStepProgram
-    UnkillableStepTimeout UrlParserType UsePAM VSizeFactor WaitTime X11Parameters
+    ResumeProgram ResumeRate ResumeTime ResumeTimeout ResvEpilog ResvOverRun ResvProlog ReturnToService
+    RoutePlugin SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerParameters SchedulerPort
+    SchedulerRootFilter SchedulerTimeSlice SchedulerType ScronParameters SelectType SelectTypeParameters
+    SLURM_CONF SLURM_VERSION SlurmctldAddr SlurmctldDebug SlurmctldHost SlurmctldHttpAuthParameters
+    SlurmctldLogFile SlurmctldParameters SlurmctldPidFile SlurmctldPlugstack SlurmctldPort
+    SlurmctldPrimaryOffProg SlurmctldPrimaryOnProg SlurmctldSyslogDebug SlurmctldTimeout SlurmdDebug
+    SlurmdHttpAuthParameters SlurmdLogFile SlurmdParameters SlurmdPidFile SlurmdPort SlurmdSpoolDir
+    SlurmdSyslogDebug SlurmdTimeout SlurmdUser SlurmSchedLogFile SlurmSchedLogLevel SlurmUser SrunEpilog
+    SrunPortRange SrunProlog StateSaveLocation SuspendExcNodes SuspendExcParts SuspendExcStates SuspendProgram
+    SuspendRate SuspendTime SuspendTimeout SwitchParameters SwitchType TaskEpilog TaskPlugin TaskPluginParam
+    TaskProlog TCPTimeout TLSParameters TLSType TmpFS TopologyParam TopologyPlugin TrackWCKey TreeWidth
+    UnkillableStepProgram UnkillableStepTimeout UrlParserType UsePAM VSizeFactor WaitTime X11Parameters
     """
 )
 NODE_KEYS: Final = _any_case(
@@ -139,6 +139,7 @@ LINES: Final = {
     "nodeset": _any_case("Features Nodes"),
     "downnodes": _any_case("Reason State"),
     "frontendname": _any_case("AllowGroups AllowUsers DenyGroups DenyUsers FrontendAddr Port Reason State"),
+    "switchname": _any_case("Level LinkSpeed Nodes Switches"),
     "poweraction": _any_case("Location Program"),
 }
 """The keys that begin a line with keys of its own, and those keys."""
@@ -180,6 +181,10 @@ LISTS: Final = {
     "SchedulerParameters": SCHEDULER_PARAMETERS,
     "SelectTypeParameters": SELECT_PARAMETERS,
     "PriorityFlags": PRIORITY_FLAGS,
+    "PreemptParameters": _words(
+        "min_exempt_priority reclaim_licenses reorder_count send_user_signal strict_order suspend_grace_time"
+        " youngest_first"
+    ),
     "AccountingStorageEnforce": _words("none 0 1 2 all associations limits nojobs nosteps qos safe wckeys"),
 }
 """The keys whose values are lists of words that bear on scheduling, with those words."""
@@ -187,24 +192,24 @@ PRIVATE_DATA: Final = _words("accounts cloud events jobs nodes partitions reserv
 PLUGINS: Final = {
     "SchedulerType": ("sched/backfill", "sched/builtin"),
     "PriorityType": ("priority/basic", "priority/multifactor"),
+    "PreemptType": ("preempt/none", "preempt/partition_prio", "preempt/qos"),
     "SelectType": tuple(
         f"select/{each}" for each in ("cons_tres", "cons_res", "linear", "cray_aries", "cray")
     ),
 }
 
-# What sacctmgr exports, with the spelling of `conf.accounting.key_of`.
+# What sacctmgr exports, with the spelling of `conf.exports.key_of`.
 ACCOUNTING_KEYS: Final = _any_case(
     """
     Account AdminLevel Classification Cluster Comment Coordinator CoordAccounts DefAcct DefaultAccount
     DefaultQOS DefaultWCKey DefWCKey Descr Description Fairshare Flags GraceTime GrpCPUMins GrpCPURunMins
-    GrpCPUs GrpJobs GrpJobsAccrue GrpMem GrpNodes GrpSubmit GrpSubmitJobs GrpTRES GrpTRESMins GrpTRESRunMins
-    GrpWall ID LFT LimitFactor Lineage MaxCPUMins MaxCPURunMinsPU MaxCPUs MaxCPUsPU MaxJobs MaxJobsAccrue
-    MaxJobsAccruePA MaxJobsAccruePU MaxJobsPA MaxJobsPU MaxNodes MaxNodesPU MaxSubmit MaxSubmitJobs
-    MaxSubmitJobsPA MaxSubmitJobsPU MaxSubmitPA MaxSubmitPU MaxTRES MaxTRESMins MaxTRESPA MaxTRESPerNode
-    MaxTRESPU MaxTRESRunMins MaxTRESRunMinsPA MaxTRESRunMinsPU MaxWall MinCPUs MinPrioThres MinPrioThresh
-    MinPrioThreshold MinTRES Name Org Organization ParentID ParentName ParID Partition Preempt
-    PreemptExemptTime PreemptMode Priority QOS QOSLevel QOSRAW RGT UsageFactor UsageThres UsageThreshold User
-    WCKeys
+    GrpCPUs GrpJobs GrpJobsAccrue GrpMem GrpNodes GrpSubmit GrpTRES GrpTRESMins GrpTRESRunMins GrpWall ID LFT
+    LimitFactor Lineage MaxCPUMins MaxCPURunMinsPU MaxCPUs MaxCPUsPU MaxJobs MaxJobsAccrue MaxJobsAccruePA
+    MaxJobsAccruePU MaxJobsPA MaxJobsPU MaxNodes MaxNodesPU MaxSubmit MaxSubmitPA MaxSubmitPU MaxTRES
+    MaxTRESMins MaxTRESPA MaxTRESPerNode MaxTRESPU MaxTRESRunMins MaxTRESRunMinsPA MaxTRESRunMinsPU MaxWall
+    MinCPUs MinPrioThres MinPrioThresh MinPrioThreshold MinTRES Name Org Organization ParentID ParentName
+    ParID Partition Preempt PreemptExemptTime PreemptMode Priority QOS QOSRAW RawUsage RGT UsageFactor
+    UsageThres UsageThreshold User WCKeys
     """
 )
 QOS_FLAGS: Final = _any_case(

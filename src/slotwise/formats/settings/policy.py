@@ -1,7 +1,7 @@
 """The tables that say which jobs may run, and in which order.
 
 `[policy]` names a preset, which its other keys, `[priority]` and `[limits]` refine. `[reservations.NAME]`
-sets nodes aside.
+sets nodes aside, and `[outages.NAME]` takes them out of service.
 """
 
 import re
@@ -27,6 +27,7 @@ from slotwise.formats.settings.document import (
 )
 from slotwise.formats.settings.nodes import Inventory
 from slotwise.model.classes import ANYONE
+from slotwise.model.cluster import Outage
 from slotwise.model.policy import (
     EVERY_JOB,
     PRESETS,
@@ -316,7 +317,24 @@ def _weekly(table: ReservationTable) -> Weekly:
     return Weekly(frozenset(days), opens, opens + table.duration)
 
 
-def _end(table: ReservationTable) -> datetime | int | None:
+class OutageTable(msgspec.Struct, frozen=True):
+    nodes: HostList
+    start: Annotated[datetime | int, _moment] | None = None
+    end: Annotated[datetime | int, _moment] | None = None
+    duration: Duration | None = None
+    kind: Literal["drained", "down", "absent"] = "drained"
+
+
+def make_outage(name: str, table: OutageTable, inventory: Inventory) -> Outage:
+    key = ("outages", name)
+    with blame(*key, "duration"):
+        end = _end(table)
+    if _is_reversed(table.start, end):
+        raise SettingError((*key, "end"), "it must come after the start")
+    return Outage(inventory.select(table.nodes, *key, "nodes"), table.start, end, table.kind)
+
+
+def _end(table: ReservationTable | OutageTable) -> datetime | int | None:
     if table.duration is None:
         return table.end
     if table.start is None or table.end is not None:

@@ -1,19 +1,27 @@
-"""Associations and QOS with their limits, from sacctmgr's exports that are named or lie beside slurm.conf."""
+"""Associations and QOS with their limits, from the records of sacctmgr's exports."""
 
-import csv
 import re
-from collections.abc import Iterator, Mapping
-from os.path import isfile
-from pathlib import Path
-from typing import Final, Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Final
 
-from slotwise.common.files import read_text
+from slotwise.common.quantities import MINUTE
 from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.model.priority import JOBS, NODES, SECONDS
 from slotwise.model.resources import CPUS, MEMORY
-from slotwise.model.slurm import PARENT_SHARES, ROOT, AccountTree, Association, Qos
-from slotwise.slurm.conf.text import MOST_TEXT
+from slotwise.model.slurm import (
+    ACCRUING,
+    PARENT_SHARES,
+    ROOT,
+    RUN_SECONDS,
+    SUBMITTED,
+    USED_SECONDS,
+    AccountTree,
+    Association,
+    Qos,
+)
+from slotwise.slurm.conf.exports import COMMANDS, read_rows
+from slotwise.slurm.policy import exact_seconds, preempt_mode
 from slotwise.slurm.settings import (
     ConfRecord,
     Setting,
@@ -28,51 +36,70 @@ from slotwise.slurm.settings import (
 from slotwise.slurm.syntax import count, items
 from slotwise.slurm.vocabulary import ACCOUNTING_KEYS, QOS_FLAGS
 
-LIMITS: Final = {
-    "together": {"GrpJobs": JOBS, "GrpCPUs": CPUS, "GrpNodes": NODES, "GrpMem": MEMORY, "GrpTRES": ""},
-    "per_job": {"MaxWall": SECONDS, "MaxCPUs": CPUS, "MaxNodes": NODES, "MaxTRES": ""},
-    "per_user": {"MaxJobs": JOBS, "MaxJobsPU": JOBS, "MaxCPUsPU": CPUS, "MaxNodesPU": NODES, "MaxTRESPU": ""},
-    "per_account": {"MaxJobsPA": JOBS, "MaxTRESPA": ""},
+TRES: Final = "*"
+"""In a measure, it stands for each resource that the key's value lists."""
+_BUDGETS: Final = {
+    "GrpTRESMins": USED_SECONDS + TRES,
+    "GrpCPUMins": USED_SECONDS + CPUS,
+    "GrpWall": USED_SECONDS + JOBS,
 }
-"""By field of the model, each key with what it limits. A TRES names that itself."""
+LIMITS: Final = {
+    "together": {
+        "GrpJobs": JOBS,
+        "GrpCPUs": CPUS,
+        "GrpNodes": NODES,
+        "GrpMem": MEMORY,
+        "GrpTRES": TRES,
+        "GrpSubmit": SUBMITTED,
+        "GrpJobsAccrue": ACCRUING,
+        "GrpTRESRunMins": RUN_SECONDS + TRES,
+        "GrpCPURunMins": RUN_SECONDS + CPUS,
+        **_BUDGETS,
+    },
+    "per_job": {
+        "MaxWall": SECONDS,
+        "MaxCPUs": CPUS,
+        "MaxNodes": NODES,
+        "MaxTRES": TRES,
+        "MaxTRESMins": USED_SECONDS + TRES,
+        "MaxCPUMins": USED_SECONDS + CPUS,
+    },
+    "per_node": {"MaxTRESPerNode": TRES},
+    "per_user": {
+        "MaxJobs": JOBS,
+        "MaxJobsPU": JOBS,
+        "MaxCPUsPU": CPUS,
+        "MaxNodesPU": NODES,
+        "MaxTRESPU": TRES,
+        **dict.fromkeys(("MaxSubmit", "MaxSubmitPU"), SUBMITTED),
+        **dict.fromkeys(("MaxJobsAccrue", "MaxJobsAccruePU"), ACCRUING),
+        "MaxTRESRunMinsPU": RUN_SECONDS + TRES,
+        "MaxCPURunMinsPU": RUN_SECONDS + CPUS,
+    },
+    "per_account": {
+        "MaxJobsPA": JOBS,
+        "MaxTRESPA": TRES,
+        "MaxSubmitPA": SUBMITTED,
+        "MaxJobsAccruePA": ACCRUING,
+        "MaxTRESRunMinsPA": RUN_SECONDS + TRES,
+    },
+    "least": {"MinTRES": TRES, "MinCPUs": CPUS},
+}
+"""By field of the model, each key with the measure that it limits."""
 LIMIT_KEYS: Final = tuple(key for keys in LIMITS.values() for key in keys)
 ASSOCIATION_KEYS: Final = (
-    *("Fairshare", "Priority", "DefaultQOS", "ParentName"),
-    *(key for key in LIMIT_KEYS if not key.endswith(("PU", "PA"))),
+    *("Fairshare", "Priority", "DefaultQOS", "ParentName", "RawUsage"),
+    *(key for key in LIMIT_KEYS if not re.search("P[UA]$|^Min", key)),
 )
-QOS_KEYS: Final = ("Priority", "UsageFactor", "Flags", *LIMIT_KEYS)
-
-Kind = Literal["associations", "qos"]
-
-_OF_BOTH: Final = (
-    "GrpJobs,GrpJobsAccrue,GrpSubmit,GrpTRES,GrpTRESMins,GrpTRESRunMins,GrpWall,"
-    "MaxTRES,MaxTRESMins,MaxTRESPerNode,MaxWall,MinPrioThresh"
+QOS_KEYS: Final = (
+    *("Priority", "UsageFactor", "Flags", "Preempt", "PreemptMode", "PreemptExemptTime", "GraceTime"),
+    *LIMIT_KEYS,
 )
-_COLUMNS: Final[dict[Kind, str]] = {
-    "associations": "Cluster,Account,User,Partition,ParentName,Share,Priority,DefaultQOS,"
-    f"{_OF_BOTH},MaxJobs,MaxJobsAccrue,MaxSubmit",
-    "qos": f"Name,Priority,Flags,Preempt,PreemptMode,UsageFactor,UsageThres,LimitFactor,{_OF_BOTH},MinTRES,"
-    + ",".join(
-        f"{limit}P{holder}"
-        for limit in ("MaxJobs", "MaxJobsAccrue", "MaxSubmitJobs", "MaxTRES", "MaxTRESRunMins")
-        for holder in "UA"
-    ),
-}
-"""Every limit, so that one which is not modelled can be named. sacctmgr's usual columns lack several."""
-COMMANDS: Final[dict[Kind, str]] = {
-    "associations": f"sacctmgr -P show assoc format={_COLUMNS['associations']} > associations.txt",
-    "qos": f"sacctmgr -P show qos format={_COLUMNS['qos']} > qos.txt",
-}
-_BESIDE: Final[dict[Kind, tuple[str, ...]]] = {
-    "associations": ("associations.txt", "assoc.txt", "{cluster}.cfg"),
-    "qos": ("qos.txt",),
-}
 DEEPEST_ACCOUNT: Final = 100
 
-_ONE_ASSOCIATION: Final = "a user has one association in an account, for all partitions"
-_FOR_ALL_PARTITIONS: Final = "the association's share and limits are held against the user in every partition"
-_HEEDED_FLAGS: Final = ("overpartqos", "noreserve")
-_FLAGS_THAT_MATTER: Final = ("nodecay", "requiresreservation")
+_LIFTS: Final = ("PartitionTimeLimit", "PartitionMaxNodes", "PartitionMinNodes")
+_HEEDED_FLAGS: Final = ("overpartqos", "noreserve", "nodecay", *map(str.lower, _LIFTS))
+_FLAGS_THAT_MATTER: Final = ("requiresreservation",)
 """Of the others, those that bear on when a job starts which Slurm has admitted."""
 _DUMPED_PARENT: Final = str((1 << 31) - 1)
 
@@ -80,21 +107,14 @@ _DUMPED_PARENT: Final = str((1 << 31) - 1)
 class Accounting:
     """The records of the associations and QOS, which --set may change before they are built."""
 
-    def __init__(self, folder: Path, cluster: str, named: Mapping[str, str], notices: list[str]) -> None:
-        self.paths: dict[Kind, str] = {}
-        self.settings: list[Setting] = []
-        self.qos: dict[str, ConfRecord] = {}
-        self.associations: dict[tuple[str, str], ConfRecord] = {}
-        """By account and user."""
+    def __init__(self, paths: Mapping[str, str], cluster: str, notices: list[str]) -> None:
+        self.paths = {kind: paths[kind] for kind in ("associations", "qos") if kind in paths}
+        self.associations: dict[tuple[str, str, str], ConfRecord] = {}
+        """By account, user and partition."""
         self._notices = notices
-        rows = []
-        for kind, usual in _BESIDE.items():
-            beside = (str(folder / name.format(cluster=cluster)) for name in usual)
-            path = named[kind] if kind in named else next(filter(isfile, beside), "")
-            if path.lower() not in ("", "none"):
-                self.paths[kind] = path
-                rows += _read_rows(path, kind)
+        rows = [row for kind, path in self.paths.items() for row in read_rows(path, kind)]
         self.settings = [each for row in rows for each in row.record]
+        ignore_unknown(self.settings, ACCOUNTING_KEYS)
         self.qos = {_name(row.record, "Name"): row.record for row in rows if row.kind == "qos"}
         self._add_associations([row.record for row in rows if row.kind == "associations"], cluster)
 
@@ -110,10 +130,9 @@ class Accounting:
             others = ", ".join(sorted(name or "none" for name in clusters - {cluster})[:5])
             left_out = len(records) - len(own)
             self._notices.append(f"Associations of other clusters ({others}) are left out: {left_out:,}.")
-        for record in sorted(own, key=lambda each: "Partition" in each):
-            key = (_name(record, "Account"), record.get("User", str.strip, ""))
-            is_first = self.associations.setdefault(key, record) is record
-            record.ignore("Partition", _FOR_ALL_PARTITIONS if is_first else _ONE_ASSOCIATION)
+        for record in own:
+            user, partition = (record.get(key, str.strip, "") for key in ("User", "Partition"))
+            self.associations.setdefault((_name(record, "Account"), user, partition if user else ""), record)
         if own and not any("ParentName" in each for each in own):
             self._find_parents()
         for each in {*records} - {*self.associations.values()}:
@@ -144,12 +163,12 @@ class Accounting:
         self.qos[name] = self.qos.get(name, ConfRecord()) | settings
 
     def change_account(self, name: str, settings: list[Setting]) -> None:
-        if (name, "") not in self.associations and "associations" in self.paths:
-            accounts = [account for account, user in self.associations if not user]
+        if (name, "", "") not in self.associations and "associations" in self.paths:
+            accounts = [account for account, user, _ in self.associations if not user]
             raise InputError(f"--set: there is no account {name}; {suggestion(name, accounts[:1000])}")
-        old = self.associations.get((name, ""), ConfRecord())
+        old = self.associations.get((name, "", ""), ConfRecord())
         self._forget_inherited(name, ConfRecord(old.find_all(each.key for each in settings)))
-        self.associations[name, ""] = old | settings
+        self.associations[name, "", ""] = old | settings
 
     def _forget_inherited(self, account: str, old: ConfRecord) -> None:
         """A table repeats an account's Max limits in each row below it, which would hide a change to them."""
@@ -176,18 +195,22 @@ class Accounting:
                 )
 
     def build(self) -> tuple[tuple[Association, ...], tuple[Qos, ...]]:
-        associations = tuple(_association(*key, record) for key, record in self.associations.items())
+        for record in (*self.associations.values(), *self.qos.values()):
+            for each in record.find_all(_BUDGETS):
+                if not each.reason:
+                    each.ignore("a replay does not spend budgets of time")
+        associations = tuple(association_of(*key, record) for key, record in self.associations.items())
         self._tree()  # refuses a loop
         parents = {each.account: each.parent for each in associations if not each.user}
         if orphans := sorted({*parents.values()} - {ROOT, *parents}):
             self._notices.append(
                 f"The parent {orphans[0]} has no association, so it has one share under root."
             )
-        return associations, tuple(_qos(name, record) for name, record in self.qos.items())
+        return associations, tuple(qos_of(name, record) for name, record in self.qos.items())
 
     def _tree(self) -> AccountTree:
         """Raises InputError if it has a loop, or is too deep."""
-        accounts = {name: record for (name, user), record in self.associations.items() if not user}
+        accounts = {name: record for (name, user, _), record in self.associations.items() if not user}
         tree = AccountTree(
             [
                 Association(name, parent=each.get("ParentName", _lowered, ROOT))
@@ -209,7 +232,7 @@ def _name(record: ConfRecord, key: str) -> str:
     return name
 
 
-def _association(account: str, user: str, record: ConfRecord) -> Association:
+def association_of(account: str, user: str, partition: str, record: ConfRecord) -> Association:
     return Association(
         account,
         user,
@@ -217,13 +240,14 @@ def _association(account: str, user: str, record: ConfRecord) -> Association:
         record.get("Fairshare", _shares, 1),
         record.get("Priority", _number, 0),
         record.get("DefaultQOS", _lowered, ""),
-        _limits(record, "together"),
-        _limits(record, "per_user"),
-        _limits(record, "per_job"),
+        **{field: limits_in(record, field) for field in ("together", "per_user", "per_job", "per_node")},
+        partition=partition,
+        qos=record.get("QOS", _allowed_qos, ()),
+        usage=record.get("RawUsage", lambda text: max(real(text.strip()), 0.0), 0.0),
     )
 
 
-def _qos(name: str, record: ConfRecord) -> Qos:
+def qos_of(name: str, record: ConfRecord) -> Qos:
     flags = items(record.get("Flags", _lowered, ""))
     is_override = "Flags" in record and record.settings["flags"].is_override
     if "relative" in flags:
@@ -238,33 +262,54 @@ def _qos(name: str, record: ConfRecord) -> Qos:
         name,
         record.get("Priority", _number, 0),
         record.get("UsageFactor", lambda text: max(real(text.strip()), 0.0), 1.0),
-        _limits(record, "together"),
-        _limits(record, "per_user"),
-        _limits(record, "per_account"),
-        _limits(record, "per_job"),
+        **{field: limits_in(record, field) for field in LIMITS},
         overrides_partition="overpartqos" in flags,
         no_reserve="noreserve" in flags,
+        no_decay="nodecay" in flags,
+        lifts=tuple(flag for flag in _LIFTS if flag.lower() in flags),
+        preempts=tuple(each.lstrip("+") for each in items(record.get("Preempt", _lowered, ""))),
+        preempt_mode=preempt_mode(record),
+        grace_time=record.get("GraceTime", _grace_time, 0),
+        exempt_time=record.get("PreemptExemptTime", exact_seconds, None),
     )
 
 
-def _limits(record: ConfRecord, field: str) -> dict[str, int]:
+def limits_in(record: ConfRecord, field: str, keys: Iterable[str] = ()) -> dict[str, int]:
+    """By measure, those of one field of LIMITS, or of some of its keys."""
     limits: dict[str, int | None] = {}
-    for key, name in LIMITS[field].items():
-        if setting := record.find(key):
-            text = setting.read(str.strip)
-            with setting.blamed():
-                written = {name: text} if name or text == "-1" else tres(text)
-                limits |= {each: _amount(each, amount) for each, amount in written.items()}
+    for setting in record.find_all(keys or LIMITS[field]):
+        measure = _MEASURES[setting.key.lower()]
+        text, prefix = setting.read(str.strip), measure.removesuffix(TRES)
+        with setting.blamed():
+            listed = tres(text) if measure != prefix and text != "-1" else {"": text}
+            limits |= {prefix + name: _amount(prefix + name, each) for name, each in listed.items()}
     return {name: amount for name, amount in limits.items() if amount is not None}
 
 
-def _amount(name: str, text: str) -> int | None:
-    if name == SECONDS:
+_MEASURES: Final = {key.lower(): measure for keys in LIMITS.values() for key, measure in keys.items()}
+
+
+def _amount(measure: str, text: str) -> int | None:
+    if measure in (SECONDS, USED_SECONDS + JOBS):
         return seconds(text)
-    if name == MEMORY and text != "-1":
+    if (resource := measure.removeprefix(RUN_SECONDS).removeprefix(USED_SECONDS)) != measure:
+        minutes = _amount(resource, text)
+        return minutes and minutes * MINUTE
+    if measure == MEMORY and text != "-1":
         return size(text)
     with_unit = count(text) if text[-1:].isalpha() else None
     return limit(_decimal(text)) if with_unit is None else with_unit
+
+
+def _allowed_qos(text: str) -> tuple[str, ...]:
+    """A dump may list only what it adds to the parent's or takes from them, which then bars none."""
+    names = items(_lowered(text))
+    return () if any(name[0] in "+-" for name in names) else tuple(names)
+
+
+def _grace_time(text: str) -> int:
+    """sacctmgr prints a duration, and takes seconds."""
+    return _number(text) if text.strip().isdecimal() else exact_seconds(text) or 0
 
 
 def _lowered(text: str) -> str:
@@ -282,107 +327,3 @@ def _number(text: str) -> int:
 
 def _shares(text: str) -> int:
     return PARENT_SHARES if text.strip().lower() in ("parent", _DUMPED_PARENT) else integer(_decimal(text))
-
-
-# The exports: the tables of `sacctmgr -P show`, and the file of `sacctmgr dump`
-
-MOST_ROWS: Final = 500_000
-MOST_CELLS: Final = 3_000_000
-"""That are not empty."""
-_NAMING: Final[dict[Kind, str]] = {"associations": "Account", "qos": "Name"}
-_SPELLINGS: Final = {
-    **dict.fromkeys(("share", "shares"), "Fairshare"),
-    **dict.fromkeys(("parname", "parent"), "ParentName"),
-    **dict.fromkeys(("maxwalldurationperjob", "maxwallduration"), "MaxWall"),
-    "acct": "Account",
-    "defqos": "DefaultQOS",
-}
-_TOTAL: Final = re.compile(r"(Grand )?(Totals?|TOTALS?|Sum|SUM):?")
-"""A spreadsheet's last row. sacctmgr's own names are in lower case."""
-_ENTRY: Final = re.compile(r"\s*(Cluster|Parent|Account|User|QOS)\s+-\s+(.*)", re.IGNORECASE)
-# A colon also stands within gres/gpu:a100=2 and 04:00:00
-_SEPARATOR: Final = re.compile(r"""(?i)'[^']*'|"[^"]*"|gres/[\w.-]+:[\w.-]+=|(:)(?=[a-z]+[+-]?=)""")
-
-
-class _ExportRow(NamedTuple):
-    kind: Kind
-    record: ConfRecord
-
-
-def key_of(written: str) -> str:
-    """sacctmgr has several names for most things."""
-    key = _SPELLINGS.get(re.sub(r"[\s_]", "", written.lower()), re.sub(r"[\s_]", "", written))
-    for long, short in (("PerJob", ""), ("PerUser", "PU"), ("PerAccount", "PA"), ("PerAcct", "PA")):
-        key = re.sub(f"(?i){long}$", short, key)
-    return key
-
-
-def _read_rows(path: str, kind: Kind) -> list[_ExportRow]:
-    text = read_text(path, MOST_TEXT)
-    problem = f"an export may have {MOST_ROWS:,} rows, and {MOST_CELLS:,} values in them"
-    if text.count("\n") > MOST_ROWS:
-        raise InputError(problem, path)
-    lines = text.split("\n")
-    is_dump = any(_ENTRY.fullmatch(line.rstrip()) for line in lines[:200])
-    rows, cells = [], 0
-    for row in _dump(lines, path) if is_dump else _table(lines, path, kind):
-        rows.append(row)
-        if (cells := cells + len(row.record.settings)) > MOST_CELLS:
-            raise InputError(problem, path)
-        ignore_unknown(row.record, ACCOUNTING_KEYS)
-    return rows
-
-
-def _table(lines: list[str], path: str, kind: Kind) -> Iterator[_ExportRow]:
-    start, delimiter = _header(lines, path, kind)
-    reader = csv.reader(lines[start:], delimiter=delimiter, strict=True)
-    try:
-        keys = [key_of(cell) for cell in next(reader)]
-        for cells in reader:
-            line = start + reader.line_num
-            if not "".join(cells).strip() or cells[0].startswith("#") or _TOTAL.fullmatch(cells[0]):
-                continue
-            if len(cells) < len(keys) - (not keys[-1]) or "".join(cells[len(keys) :]).strip():
-                raise InputError(f"the row has {len(cells)} fields, and the header {len(keys)}", path, line)
-            pairs = zip(keys, map(str.rstrip, cells), strict=False)
-            yield _ExportRow(kind, ConfRecord(Setting(key, cell, path, line) for key, cell in pairs if cell))
-    except csv.Error as error:
-        raise InputError(f"the row cannot be read: {error}", path, start + reader.line_num) from None
-
-
-def _header(lines: list[str], path: str, kind: Kind) -> tuple[int, str]:
-    for number, line in enumerate(lines[:50]):
-        delimiter = max("|\t;,", key=line.count)
-        if _NAMING[kind].lower() in (key_of(cell.strip('"\r')).lower() for cell in line.split(delimiter)):
-            return number, delimiter
-    raise InputError(
-        f"this is no table with `|` between its columns and a header that has {_NAMING[kind]};"
-        f" export it with: {COMMANDS[kind]}",
-        path,
-        1,
-    )
-
-
-def _dump(lines: list[str], path: str) -> Iterator[_ExportRow]:
-    cluster, parent = "", ROOT
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if not line or line.startswith("#"):
-            continue
-        if not (entry := _ENTRY.fullmatch(line)):
-            raise InputError(f"expected a line such as Account - 'name', not {line[:40]!r}", path, number)
-        title = entry[1].lower()
-        name, *options = _SEPARATOR.sub(lambda found: "\n" if found[1] else found[0], entry[2]).split("\n")
-        name = name.strip("'\" ")
-        cluster = name if title == "cluster" else cluster
-        if title == "parent":
-            parent = name
-            continue
-        naming = {
-            "cluster": {"Cluster": cluster, "Account": ROOT},
-            "account": {"Cluster": cluster, "Account": name, "ParentName": parent},
-            "user": {"Cluster": cluster, "Account": parent, "User": name},
-            "qos": {"Name": name},
-        }[title]
-        stated = {key_of(key): value.strip("'\"") for key, _, value in (o.partition("=") for o in options)}
-        record = ConfRecord(Setting(key, value, path, number) for key, value in (stated | naming).items())
-        yield _ExportRow("qos" if title == "qos" else "associations", record)

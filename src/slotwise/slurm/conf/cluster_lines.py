@@ -266,7 +266,7 @@ class NodeLines:
     def build(self, select: SelectType, exclusive: bool) -> tuple[Node, ...]:
         """In the order in which Slurm hands them out."""
         kinds = {each: build_node(each, select) for each in dict.fromkeys(self.records.values())}
-        names = sorted(self.records, key=lambda name: (kinds[self.records[name]].weight, _natural(name)))
+        names = sorted(self.records, key=lambda name: (kinds[self.records[name]].weight, natural_order(name)))
         return tuple(replace(kinds[self.records[name]], name=name, exclusive=exclusive) for name in names)
 
 
@@ -277,7 +277,7 @@ def _require_few_keys(record: ConfRecord, head: Setting) -> ConfRecord:
     return record
 
 
-def _natural(name: str) -> list[str | int]:
+def natural_order(name: str) -> list[str | int]:
     """The key by which Slurm orders its nodes: n2 comes before n10."""
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", name))]
 
@@ -286,7 +286,6 @@ def _natural(name: str) -> list[str | int]:
 
 _SHARING: Final = ("OverSubscribe", "Exclusive", "ExclusiveTopo", "ExclusiveUser")
 _ONE_JOB_A_CPU: Final = "no cpu is given to two jobs at once"
-_BY_USER: Final = "jobs of different users may share a node"
 _BY_TOPOLOGY: Final = "jobs get whole nodes, but share the parts of the network"
 
 
@@ -379,8 +378,6 @@ def _unmodelled(setting: Setting) -> str:
     match setting.key.lower(), setting.value.upper().partition(":"):
         case "oversubscribe", ("FORCE" | "YES", _, jobs) if jobs != "1":
             return _ONE_JOB_A_CPU
-        case ("exclusive", ("USER", _, _)) | ("exclusiveuser", ("YES" | "UP" | "TRUE" | "1", _, _)):
-            return _BY_USER
         case ("exclusive", ("TOPO", _, _)) | ("exclusivetopo", ("YES" | "UP" | "TRUE" | "1", _, _)):
             return _BY_TOPOLOGY
     return ""

@@ -12,9 +12,12 @@ from slotwise.model.policy import Policy
 from slotwise.model.slurm import ROOT
 from slotwise.slurm import policy
 from slotwise.slurm.cluster import SelectType, select_type
-from slotwise.slurm.conf.accounting import COMMANDS, Accounting
+from slotwise.slurm.conf.accounting import Accounting
 from slotwise.slurm.conf.cluster_lines import ClusterLines, Inferred, merged
+from slotwise.slurm.conf.events import read_outages, read_reservations
+from slotwise.slurm.conf.exports import COMMANDS, find_files
 from slotwise.slurm.conf.ignored import explain, list_ignored, unused_by_other_policy, unused_by_slurm
+from slotwise.slurm.conf.layout import power_saving, switches_of
 from slotwise.slurm.conf.overrides import ConfOverrides
 from slotwise.slurm.conf.text import ParsedConf
 from slotwise.slurm.settings import ConfRecord, Setting, tres
@@ -71,12 +74,22 @@ class SlurmConf:
         self.default_times, self.alternates = partitions.default_times(), partitions.alternates()
         self.overridden = partitions.overridden(self._overrides.config)
 
-        self._accounting = accounting = self._read_accounting()
-        self.paths = (*parsed.paths, *accounting.paths.values())
+        cluster = config.get("ClusterName", str.lower, "")
+        files = find_files(Path(self.path).parent, cluster, self._overrides.files)
+        self._accounting = accounting = self._read_accounting(files, cluster)
+        self.paths = (*parsed.paths, *files.values())
         """Every file that was read."""
-        self.exported = frozenset(accounting.paths)
-        self.policy = policy.build_policy(config, self.lists, partitions.records, *accounting.build())
-        self.policy_notices = (*self._assumed_priority(), *self._topologies(), *self._lacking_exports())
+        self.exported, self.left_out = frozenset(files), self._overrides.left_out
+        names = frozenset(node.name for node in self.nodes)
+        self.outages = read_outages(files.get("events"), cluster, names, self.notices)
+        self.reservations = read_reservations(files.get("reservations"), cluster, self.nodes, self.notices)
+        self.licenses = policy.licenses_of(config)
+        self.policy = replace(
+            policy.build_policy(config, self.lists, partitions.records, *accounting.build()),
+            switches=switches_of(config, files.get("topology")),
+            power_saving=power_saving(config, lines.nodes.resolve, partitions.records, partitions.members),
+        )
+        self.policy_notices = (*self._assumed_priority(), *self._assumed_layout(), *self._lacking_exports())
         """What was assumed that matters only under Slurm's policy."""
 
     def is_changed(self, scope: str, name: str) -> bool:
@@ -157,9 +170,8 @@ class SlurmConf:
             )
         return select
 
-    def _read_accounting(self) -> Accounting:
-        cluster, scoped = self._config.get("ClusterName", str.lower, ""), self._overrides.scoped
-        accounting = Accounting(Path(self.path).parent, cluster, self._overrides.files, self.notices)
+    def _read_accounting(self, files: Mapping[str, str], cluster: str) -> Accounting:
+        accounting, scoped = Accounting(files, cluster, self.notices), self._overrides.scoped
         for name, settings in scoped["qos"].items():
             accounting.change_qos(name.lower(), settings)
         for name, settings in scoped["accounts"].items():
@@ -180,9 +192,14 @@ class SlurmConf:
                 " Slurm, give --set PriorityType=priority/basic."
             )
 
-    def _topologies(self) -> Iterator[str]:
+    def _assumed_layout(self) -> Iterator[str]:
+        if self.policy.power_saving and "ResumeTime" not in self._config:
+            yield (
+                "A node that is powered down is taken to come up in half of ResumeTimeout, which is"
+                f" {self.policy.power_saving[0].resume_time:,} s. Give --set ResumeTime=SECONDS for another."
+            )
         if isfile(Path(self.path).parent / "topology.yaml"):  # noqa: PTH113 - never raises
-            yield "topology.yaml is ignored: the network's topology plays no part in placing jobs."
+            yield "topology.yaml is ignored. Of the network's topology, only a tree in topology.conf is read."
 
     def _lacking_exports(self) -> tuple[str, ...]:
         priority, has_limits = self.policy.priority, self.policy.enforces_limits

@@ -12,34 +12,39 @@ from slotwise.model.slurm import BILLING, PRIORITY_FLAGS, Multifactor, SlurmPoli
 from slotwise.slurm import policy
 from slotwise.slurm import vocabulary as known
 from slotwise.slurm.cluster import NODE_KEYS, PARTITION_KEYS
-from slotwise.slurm.conf import accounting
+from slotwise.slurm.conf import accounting, layout
 from slotwise.slurm.settings import UNKNOWN, Setting
 
 MODELLED: Final = (
-    *(*policy.KEYS, *policy.SCHEDULER_PARAMETERS, *NODE_KEYS, *PARTITION_KEYS),
+    *(*policy.KEYS, *layout.KEYS, *policy.SCHEDULER_PARAMETERS, *NODE_KEYS, *PARTITION_KEYS),
     *(*accounting.ASSOCIATION_KEYS, *accounting.QOS_KEYS),
 )
 _MODELLED: Final = {key.lower(): key for key in MODELLED}
 _OFF: Final = re.compile(r"(?i)(\w+/)?(none|off|no|0|cluster|default|flat|unlimited|infinite|n/a|00:00:00)?")
 _COULD_MATTER: Final = {
-    "Preempt(Type|Mode|Parameters)?|preempt_.*": "no job is preempted or suspended",
-    "TopologyPlugin|Topology": "the network's topology plays no part in placing jobs",
-    "Licenses|bf_licenses": "licences are not counted",
+    "(preempt_)?(strict_order|reorder_count)|min_exempt_priority|reclaim_licenses|suspend_grace_time": (
+        "this refinement of preemption is not modelled"
+    ),
+    "Topology|TopologyParam|max_switch_wait": "only the tree of topology.conf bears on where jobs are placed",
+    "bf_licenses|LicenseParameters": "a job that lacks a licence just waits, and gets no plan",
+    "(Prolog|Epilog)(Slurmctld)?|Resv(Prolog|Epilog)": (
+        "how long it takes is not known; give --set prolog_time=SECONDS or epilog_time=SECONDS"
+    ),
+    "(Resume|Suspend)Rate|SuspendExcStates|PowerDownOnIdle": "this part of power saving is not modelled",
     "JobSubmitPlugins|CliFilterPlugins": "plugins are not run, so jobs stay as the history recorded them",
-    "Resv(OverRun|Prolog|Epilog)": "reservations are not in slurm.conf, so none is replayed",
-    "(Suspend|Resume)Program|SuspendTime|NodeFeaturesPlugins": "nodes are always there and up",
+    "ResvOverRun": "a job in a reservation must end within it",
+    "NodeFeaturesPlugins": "no node reboots to change its features",
     "RestrictedCoresPerGPU": "no core is kept for jobs that use GPUs",
     "BurstBufferType": "burst buffers are not counted",
-    "ExclusiveUser|MCSPlugin": "jobs of different users may share a node",
+    "MCSPlugin": "jobs with different labels may share a node",
     "PrioritySiteFactorPlugin|DEPTH_OBLIVIOUS|ACCRUE_ALWAYS|INCR_ONLY|CALCULATE_RUNNING|MAX_TRES_GRES": (
         "this part of the priority is not modelled"
     ),
-    "(Grp|Max)(TRES|CPU)(Run)?Mins.*|GrpWall|UsageThres.*": "budgets of time are not kept",
-    "(Grp|Max)(Jobs)?Accrue.*|MinPrio.*|MaxTRESPerNode|LimitFactor|MaxCPUsPerSocket": (
-        "this limit is not modelled"
-    ),
+    "MaxTRESRunMins|UsageThres.*|MinPrio.*|LimitFactor|MaxCPUsPerSocket": "this limit is not modelled",
     "bf_(max_job_.*|job_part_count_reserve|busy_nodes|one_resv_per_job|window_linear)|assoc_limit_.*|defer.*"
-    "|pack_serial_at_end|sched_max_job_start|CompleteWait|CR_ONE_TASK_PER_CORE|SelectTypeParameters": (
+    "|bf_(hetjob_.*|running_job_reserve|node_space_size|topopt_.*|allow_magnetic_slot)|time_min_as_soft_limit"
+    "|pack_serial_at_end|sched_max_job_start|CompleteWait|reduce_completing_frag|SelectTypeParameters"
+    "|CR_ONE_TASK_PER_CORE|CR_Pack_Nodes|LL_SHARED_GRES|MULTIPLE_SHARING_GRES_PJ|ENFORCE_BINDING_GRES": (
         "this refinement of the scheduler is not modelled"
     ),
 }
@@ -103,7 +108,8 @@ _ONLY_SLURMS: Final = (
         "PriorityTier",
         "PriorityJobFactor",
     ),
-    *("Fairshare", "UsageFactor", "Flags"),
+    *("Fairshare", "UsageFactor", "Flags", "RawUsage", "ExclusiveUser", "JobRequeue"),
+    *(*policy.PREEMPT_KEYS, "PreemptParameters", "Preempt", "GraceTime", *layout.KEYS),
 )
 _FLAGS_OF_LIMITS: Final = re.compile("(?i)MAX_TRES|OverPartQOS")
 """Every policy heeds these, since it keeps the limits."""
@@ -112,7 +118,7 @@ _NEEDS: Final = {
     "PriorityWeightAssoc": ("accounts.Priority", "users.Priority", "NO_NORMAL_ASSOC"),
     "PriorityWeightFairshare": (
         *("PriorityDecayHalfLife", "PriorityUsageResetPeriod", "FairShareDampeningFactor", "NO_FAIR_TREE"),
-        *("accounts.Fairshare", "users.Fairshare", "qos.UsageFactor"),
+        *("accounts.Fairshare", "users.Fairshare", "qos.UsageFactor", "users.RawUsage"),
     ),
     "PriorityWeightJobSize": ("PriorityFavorSmall", "SMALL_RELATIVE_TO_TIME"),
     "PriorityWeightPartition": ("partitions.PriorityJobFactor", "NO_NORMAL_PART"),
@@ -179,6 +185,37 @@ _CONDITIONS: Final[list[tuple[tuple[str, ...], Callable[[SlurmPolicy, str], bool
         lambda slurm, name: slurm.enforces_limits and any(each.name == name for each in slurm.qos),
         "there is no such QOS, or AccountingStorageEnforce lacks limits",
     ),
+    (
+        ("preemptmode", "partitions.preemptmode", "qos.preemptmode"),
+        lambda slurm, mode: slurm.preempts() or mode == "off",
+        "nothing is preempted without both a PreemptType and a PreemptMode of the cluster",
+    ),
+    (
+        ("preempttype",),
+        lambda slurm, plugin: slurm.preempts() or plugin.endswith("none"),
+        "the cluster's PreemptMode is OFF",
+    ),
+    (
+        ("preemptexempttime", "qos.preemptexempttime", "youngest_first"),
+        lambda slurm, _: slurm.preempts(),
+        "nothing is preempted",
+    ),
+    (
+        ("qos.preempt", "qos.gracetime", "qos.preemptmode"),
+        lambda slurm, _: slurm.preempts() and slurm.preemption.by == "qos",
+        "PreemptType is not preempt/qos",
+    ),
+    (
+        ("partitions.gracetime", "partitions.preemptmode"),
+        lambda slurm, _: slurm.preempts() and slurm.preemption.by == "partition",
+        "PreemptType is not preempt/partition_prio",
+    ),
+    (
+        ("resumetime", "resumetimeout", "suspendexcnodes", "suspendexcparts"),
+        lambda slurm, _: bool(slurm.power_saving),
+        "no node is powered down",
+    ),
+    (("accounts.rawusage",), lambda *_: False, "an account has the usage of its users"),
     (("users.parentname",), lambda *_: False, "only an account has a parent"),
 ]
 """Keys, whether the policy uses them with a given value, and why not."""

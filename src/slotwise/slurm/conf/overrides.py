@@ -10,13 +10,15 @@ from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.slurm import policy
 from slotwise.slurm.cluster import MEMORY_KEYS, NODE_KEYS, PARTITION_KEYS
-from slotwise.slurm.conf import accounting
-from slotwise.slurm.conf.accounting import key_of
+from slotwise.slurm.conf import accounting, layout
+from slotwise.slurm.conf.exports import BESIDE, key_of
 from slotwise.slurm.conf.ignored import MODELLED, explain
 from slotwise.slurm.settings import UNKNOWN, Setting, Statement, boolean, integer, statement
 from slotwise.slurm.syntax import format_duration
 
-GLOBAL_KEYS: Final = (*policy.KEYS, *MEMORY_KEYS)
+GLOBAL_KEYS: Final = (*policy.KEYS, *layout.KEYS, *MEMORY_KEYS)
+OF_HISTORY: Final = ("usage", "cancelled")
+"""What a replay takes from the history beside its jobs, unless the key is set to `none`."""
 _SCOPES: Final = {
     "nodes": (*NODE_KEYS, "count"),
     "partitions": PARTITION_KEYS,
@@ -39,6 +41,8 @@ class ConfOverrides:
         self.scheduler: list[Setting] = []
         self.lines: list[Statement] = []
         self.files: dict[str, str] = {}
+        self.left_out: set[str] = set()
+        """Of OF_HISTORY."""
         self.scoped: dict[str, dict[str, list[Setting]]] = {scope: defaultdict(list) for scope in _SCOPES}
         for key, value in given.items():
             first = len(self.settings)
@@ -56,8 +60,12 @@ class ConfOverrides:
     def _add(self, key: str, value: str) -> None:
         first, _, rest = key.partition(".")
         first = first.lower()
-        if first in ("associations", "qos") and not rest:
+        if first in BESIDE and not rest:
             self.files[first] = value
+        elif first in OF_HISTORY and not rest:
+            if value.lower() != "none":
+                raise InputError(f"--set {key}: it takes only none, which leaves that out of the replay")
+            self.left_out.add(first)
         elif first in _LINES and not rest:
             head, *others = statement(f"{key}={value}")
             known = _SCOPES[_LINES[first]]

@@ -70,7 +70,7 @@ class _ConfReader:
     def statements(self, text: str, path: str, within: tuple[str, ...] = ()) -> Iterator[Statement]:
         self.paths.append(path)
         self._count(text, path)
-        for number, line in _logical_lines(text):
+        for number, line in logical_lines(text):
             if included := _INCLUDE.fullmatch(line):
                 written = Setting("Include", included[1].strip('"'), path, number)
                 yield from self._include(written, (*within, realpath(path)))
@@ -138,7 +138,7 @@ class _ConfReader:
         return not is_being_read and any(isfile(folder / name) for name in mains)  # noqa: PTH113 - never raises
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Without comments, and with continuations joined. Each has the number of its first line."""
     pieces: list[str] = []
     for number, whole in enumerate([*re.split(r"\r?\n|\r", text), ""], 1):

@@ -22,6 +22,7 @@ NAMES: Final = ("user", "group", "account", "qos", "partition", "cluster", "rese
 SOURCES: Final = {
     "id": ("jobidslurm", "jobid", "jobidraw"),
     **{name: (name,) for name in (*TIMES, *NAMES, "state", "nodelist", "flags", "totalcpu")},
+    **{name: (name,) for name in ("constraints", "licenses", "maxrss")},
     "reqmem": ("allocmem", "reqmem"),
     "user": ("user", "uid"),
     "group": ("group", "gid"),
@@ -30,6 +31,7 @@ SOURCES: Final = {
     "cpus": ("alloccpus", "ncpus"),
     "nodes": ("allocnodes", "nnodes", "reqnodes"),
     "reqcpus": ("reqcpus", "reqtres"),
+    "asked": ("reqtres",),
     "tres": ("alloctres", "reqtres"),
     "gres": ("allocgres", "reqgres", "ngpus"),
 }
@@ -51,7 +53,7 @@ FREE_TEXT: Final = frozenset(
     ("jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra", "workdir")
 ) | {"submitline", "stdin", "stdout", "stderr", "wckey", "mcslabel", "licenses"}
 """sacct escapes nothing, so these may hold separators and line breaks."""
-KNOWN: Final = FREE_TEXT.union(XDMOD, *SOURCES.values(), ("maxrss", "cputime", "cputimeraw", "priority"))
+KNOWN: Final = FREE_TEXT.union(XDMOD, *SOURCES.values(), ("cputime", "cputimeraw", "priority"))
 _NEEDS: Final = {
     "JobID": [{"jobid"}, {"jobidraw"}],
     "Submit": [{"submit"}, {"eligible"}],

@@ -10,9 +10,9 @@ import polars as pl
 from slotwise.common.quantities import DAY, HOUR, MINUTE
 from slotwise.common.zones import CHANGING_ZONES, READ_AS_UTC, changes_clock, clocks_may_change, local_zone
 from slotwise.errors import InputError
-from slotwise.formats.history import History, RowFilter, SkipRule, join_chunks
+from slotwise.formats.history import CANCELLED, RESOURCE_PREFIX, History, RowFilter, SkipRule, join_chunks
 from slotwise.formats.host_columns import count_hosts
-from slotwise.model.resources import LARGEST_AMOUNT
+from slotwise.model.resources import LARGEST_AMOUNT, LICENSE
 from slotwise.slurm.sacct.fields import TIMES
 from slotwise.slurm.sacct.values import ENDED, KNOWN_STATES, RUNNING
 from slotwise.slurm.syntax import NO_VALUE
@@ -28,9 +28,15 @@ _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
     **dict.fromkeys(("allocgres", "reqgres"), pl.Int64),
     **dict.fromkeys(("per_cpu", "per_node", *(f"{name}_is_local" for name in TIMES)), pl.Boolean),
     **dict.fromkeys(("status", "cluster", "reservation"), pl.Categorical),
+    "is_intricate": pl.Boolean,
     "nodelist": pl.String,
 }
-_CARRIED: Final = ("user", "group", "account", "qos", "partition", "backfilled", "cpu_seconds", "limit")
+MOST_RESOURCES: Final = 100
+"""GRES and models of GPU."""
+_CARRIED: Final = (
+    *("user", "group", "account", "qos", "partition", "reservation", "features", "node_set", "licenses"),
+    *("backfilled", "cpu_seconds", "used_memory_mb", "limit"),
+)
 _SUBMIT, _START, _END, _RUN, _LIMIT = map(pl.col, ("submit", "start", "end", "run", "limit"))
 _STATUS, _CPUS = pl.col("status"), pl.col("cpus")
 _HAS_NO_STATE: Final = ~_STATUS.is_in(["pending", *RUNNING, *ENDED]).fill_null(False)
@@ -51,17 +57,22 @@ def make_history(rows: pl.DataFrame, row_filter: RowFilter, source: str, zone: t
     rows, zone, notices = _on_one_clock(rows, zone)
     rows, units = _in_usual_units(rows)
     rows = _with_allocation(_with_times(rows, "start" in present))
-    rows = _merged(row_filter.drop(rows, _rules("start" in present)), row_filter)
+    rows = _with_other_resources(rows, present, source)
+    carried = [name for name in rows.columns if name in _CARRIED or name.startswith(RESOURCE_PREFIX)]
+    carried = [name for name in carried if name != "limit" or name in present]
+    rules = _rules("start" in present)
+    cancelled = _cancelled(rows, pl.any_horizontal(rule[1] for rule in rules[:2]), carried)
+    rows = _merged(row_filter.drop(rows, rules), row_filter)
     notices += (*units, *_notices(rows), *_lacks(present, rows))
     return History(
-        join_chunks([_columns(rows, [name for name in _CARRIED if name in present])]),
+        join_chunks([_columns(rows, carried)]),
         source,
         "sacct",
         row_filter.skipped,
-        ("Reservation",) if rows["reservation"].count() else (),
-        tuple(notices),
+        notices=tuple(notices),
         timezone=zone,
         may_be_cut=True,
+        cancelled=cancelled,
     )
 
 
@@ -105,6 +116,7 @@ def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
     # Slurm's database sometimes misses a job's end, and then counts on for ever.
     is_runaway = (_END.is_null() & pl.col("is_running") & (_RUN > _LIMIT + DAY)).fill_null(False)
     return rows.with_columns(
+        exported=exported,
         is_runaway=is_runaway,
         is_stale=is_runaway & (_END.min() > _START + _LIMIT),
         run=pl.when(is_runaway).then(_LIMIT).otherwise(_RUN),
@@ -126,6 +138,57 @@ def _with_allocation(rows: pl.DataFrame) -> pl.DataFrame:
     gpus = pl.max_horizontal("tres_gpus", "asked_gpus")
     gpus = pl.when(gpus > 0).then(gpus).otherwise(pl.coalesce("allocgres", pl.col("reqgres") * nodes))
     return rows.with_columns(memory_mb=pl.when(memory > 0).then(memory), gpus=pl.when(gpus > 0).then(gpus))
+
+
+def _with_other_resources(rows: pl.DataFrame, present: list[str], source: str) -> pl.DataFrame:
+    """Licences, and a column for each further GRES and model of GPU.
+
+    A job that asked for any GPU is free to get another model than it did, if the export tells what it asked.
+    """
+    held, asked = (pl.col(name) if name in rows else pl.lit(None) for name in ("tres_others", "asked_others"))
+    named = pl.col("named_licenses") if "named_licenses" in rows else pl.lit(None, pl.Categorical)
+    if "tres_others" not in rows and "asked_others" not in rows:
+        return rows.with_columns(licenses=named)
+    tells_model = pl.col("asked_cpus").is_not_null() if "asked_gpus" in present else pl.lit(False)
+    models = pl.when(tells_model).then(asked).otherwise(held).cast(pl.Categorical)
+    rows = rows.with_columns(models=models, others=pl.coalesce(held, asked).cast(pl.Categorical))
+    amounts: dict[tuple[str, str], dict[str, int]] = {}
+    licenses: dict[str, str] = {}
+    for column in ("others", "models"):
+        for text in rows[column].drop_nulls().unique().cast(pl.String).sort():
+            for name, _, count in (item.rpartition("=") for item in text.split(",")):
+                if name.startswith(LICENSE) and column == "others":
+                    licenses[text] = f"{licenses.get(text, '')},{name.removeprefix(LICENSE)}:{count}".strip(
+                        ","
+                    )
+                elif not name.startswith(LICENSE) and (":" in name) == (column == "models"):
+                    amounts.setdefault((column, name), {})[text] = int(count)
+    if len(amounts) > MOST_RESOURCES:
+        raise InputError(f"the jobs hold more than {MOST_RESOURCES} kinds of GRES", source)
+    counted = pl.col("others").replace_strict(licenses, default=None, return_dtype=pl.Categorical)
+    return rows.with_columns(
+        *(
+            pl.col(column)
+            .replace_strict(by_text, default=None, return_dtype=pl.Int64)
+            .alias(RESOURCE_PREFIX + name)
+            for (column, name), by_text in amounts.items()
+        ),
+        licenses=pl.coalesce(named, counted) if licenses else named,
+    )
+
+
+def _cancelled(rows: pl.DataFrame, never_ran: pl.Expr, carried: list[str]) -> pl.DataFrame | None:
+    """The jobs that were eligible until they were cancelled, or until the export. They held plans too."""
+    until, eligible = pl.coalesce(_END, "exported"), pl.col("eligible")
+    waited = rows.filter(never_ran, until > eligible, eligible >= _SUBMIT, _CPUS > 0)
+    if waited.is_empty():
+        return None
+    waited = waited.unique(("job_id", "task", "submit"), keep="last", maintain_order=True)
+    waited = waited.with_columns(
+        start=None, run=until - _SUBMIT, nodes=pl.when(pl.col("nodes") > 1).then("nodes")
+    )
+    jobs = _columns(waited.cast({"start": pl.Int64}), carried).drop("start", "used_hosts")
+    return join_chunks([jobs.with_columns(pl.col("run").alias(CANCELLED))])
 
 
 def _rules(has_starts: bool) -> list[SkipRule]:
@@ -173,6 +236,7 @@ def _notices(rows: pl.DataFrame) -> Iterator[str]:
         "Jobs that were still running count for as long as they had run": pl.col("is_running")
         & ~pl.col("is_runaway"),
         "Jobs that Slurm shows as running a day past their limit end at it": pl.col("is_runaway"),
+        "Jobs whose constraint has counts or several choices may take any node": pl.col("is_intricate"),
         "Parts of heterogeneous jobs count as separate jobs": pl.col("is_part"),
         "Jobs that started before their submit time count as submitted at their start": _START < _SUBMIT,
     }
@@ -200,7 +264,8 @@ def _lacks(present: list[str], rows: pl.DataFrame) -> Iterator[str]:
 
 
 def _columns(rows: pl.DataFrame, carried: list[str]) -> pl.DataFrame:
-    submit, eligible = pl.min_horizontal(_SUBMIT, _START), pl.col("eligible").clip(upper_bound=_START)
+    submit, eligible = pl.min_horizontal(_SUBMIT, _START), pl.col("eligible")
+    eligible = pl.when(eligible > _START).then(_START).otherwise(eligible)
     held_until = pl.when(eligible > submit).then(eligible)
     return rows.select(
         *("job_id", "task", "start", "cpus", "nodes", "memory_mb", "gpus", "status", "line", *carried),

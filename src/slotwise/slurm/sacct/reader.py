@@ -90,13 +90,6 @@ def read_slurm_frame(
     return export.history(zone, layout.is_database)
 
 
-def history_of_cells(cells: pl.DataFrame, source: str) -> History:
-    """From rows that are cut already: `line`, and text under sacct's field names in lower case."""
-    export = _ParsedRows(source)
-    export.add(cells)
-    return export.history(zone=None)
-
-
 class _ParsedRows:
     """The rows of one export as they are parsed, and the count of those that are dropped."""
 
@@ -131,6 +124,9 @@ class _ParsedRows:
     def history(self, zone: tzinfo | None, is_database: bool = False) -> History:
         rows = pl.concat(self._chunks, how="diagonal")
         rows = rows if rows["line"].is_sorted() else rows.sort("line")
+        if self._parser.peaks:
+            peaks = pl.concat(self._parser.peaks).group_by("line").max()
+            rows = rows.join(peaks, "line", "left", maintain_order="left")
         history = make_history(rows, self.row_filter, self._source, zone)
         counts = {
             "Job steps are parts of their jobs, and add nothing": self._parser.steps,

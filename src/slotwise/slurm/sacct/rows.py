@@ -70,7 +70,7 @@ def _joined(lines: pl.DataFrame, opening: pl.Series) -> pl.DataFrame:
 # sacct -P
 
 MOST_NAMES: Final = 5000
-_LABELS: Final = (*NAMES, "uid", "gid", "state", "flags", "nodelist")
+_LABELS: Final = (*NAMES, "uid", "gid", "state", "flags", "nodelist", "constraints", "licenses", "maxrss")
 """A job can be replayed without these."""
 _SEPARATORS: Final = pl.col("separators")
 _TRES: Final = r"(?:(?:billing=[\w.]+,)?cpu=[\w.]+(?:,(?:[d-z]|bb/)[\w/:.-]*=[\w.]+)*)?"

@@ -1,5 +1,6 @@
 """Parses the cells of sacct's rows. Most columns have few distinct values, and each is parsed once."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Final
 
@@ -9,6 +10,7 @@ from slotwise.common.quantities import MINUTE, parse_duration
 from slotwise.errors import InputError
 from slotwise.formats.history import RowFilter, SkipRule
 from slotwise.formats.host_columns import from_python_list
+from slotwise.formats.requests import parse_licenses
 from slotwise.formats.table.cells import (
     DECIMALS_OR_THOUSANDS,
     AmbiguousError,
@@ -17,7 +19,7 @@ from slotwise.formats.table.cells import (
     refuse_serial_dates,
 )
 from slotwise.model.priority import NODES
-from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY
+from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, LICENSE, MEMORY
 from slotwise.slurm import syntax
 from slotwise.slurm.sacct.fields import NAMES, SOURCES, TIMES, export_again
 from slotwise.slurm.syntax import NO_VALUE
@@ -33,9 +35,23 @@ _CHECKED: Final = (*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqm
 _REWRITTEN: Final = r"^[\d.]+$|^\d+:\d\d$"
 """Durations that sacct does not print so, and whose unit is therefore unknown."""
 _REMEMBERED: Final = 1000
-_MAY_BE_CUT: Final = ("line", "state", "nodelist", "flags", "totalcpu", "reservation")
+_MAY_BE_CUT: Final = (
+    "line",
+    "state",
+    "nodelist",
+    "flags",
+    "totalcpu",
+    "reservation",
+    "constraints",
+    "licenses",
+    "maxrss",
+)
 _GROUPED: Final = r"^[1-9]\d{0,2}([.,'\u2019\s]\d{3})+([.,]0{1,2})?$"
 """A whole number with marks between the thousands."""
+_OTHER: Final = re.compile(
+    rf"{LICENSE}|(?!({CPUS}|{NODES}|{MEMORY}|{GPUS}|billing|energy|vmem|pages|gpumem|gpuutil)$|\d+$)[^/]+$"
+)
+"""Licences, GPUs' models and other GRES. No job waits for the remaining TRES."""
 _PER_CPU: Final = 1 << 31
 """A flag that some old versions left in the number: 2147486648Mn is 3000Mc."""
 
@@ -48,6 +64,9 @@ class CellParser:
         self._source, self._row_filter = source, row_filter
         self._dates = Dates(None)
         self._earlier: dict[str, pl.Series] = {}
+        self._last_job = 0
+        self.peaks: list[pl.DataFrame] = []
+        """The `line` of a job, and the `used_memory_mb` of one of its steps."""
 
     def parse(self, cells: pl.DataFrame, may_be_cut: bool = False) -> pl.DataFrame:
         """A column for each fact in SOURCES that the rows tell, or several where a cell holds several."""
@@ -82,7 +101,21 @@ class CellParser:
             )
         found = cells.select(is_step).to_series()
         self.steps += int(found.sum())
-        return cells.filter(~found) if found.any() else cells
+        if "maxrss" in cells:
+            self._note_peaks(cells, found)
+        return (cells.filter(~found) if found.any() else cells).drop("maxrss", strict=False)
+
+    def _note_peaks(self, cells: pl.DataFrame, is_step: pl.Series) -> None:
+        """A step follows its job. MaxRSS without a unit is in bytes."""
+        job = cells["line"].set(is_step, None).forward_fill().fill_null(self._last_job)
+        self._last_job = job[-1] if len(job) else self._last_job
+        amount, unit = cells["maxrss"].str.extract_groups(r"^([0-9.]{1,20})([KMGTP]?)$").struct.unnest()
+        units = {each: syntax.multiplier(each) for each in "KMGTP"}
+        size = amount.cast(pl.Float64, strict=False) * unit.replace_strict(
+            units, default=1, return_dtype=pl.Int64
+        )
+        used = (size / syntax.multiplier("M")).ceil().clip(0, LARGEST_AMOUNT).cast(pl.Int64)
+        self.peaks.append(pl.DataFrame({"line": job, "used_memory_mb": used}).drop_nulls())
 
     def _require_uncut(self, cells: pl.DataFrame) -> pl.DataFrame:
         """At a fixed width, sacct ends a cell that is too long with a plus."""
@@ -93,7 +126,7 @@ class CellParser:
                     f"sacct has cut the {column.name} {column.filter(is_cut)[0]!r} short to fit its column"
                 )
                 raise InputError(export_again(problem), self._source, cells["line"].filter(is_cut)[0])
-        lists = pl.col("^(nodelist|flags|totalcpu)$")
+        lists = pl.col("^(nodelist|flags|totalcpu|constraints|licenses|maxrss)$")
         return cells.with_columns(pl.when(~lists.str.ends_with("+")).then(lists))
 
     def _parse_column(self, column: pl.Series, fact: str) -> pl.DataFrame:
@@ -165,6 +198,13 @@ def _parse_distinct(field: str, fact: str, cells: pl.Series) -> Iterator[tuple[s
     elif fact == "gres":  # until Slurm 20.11
         lists = cells.str.replace_all(r"PER_[A-Z]+:", "")
         yield field, _map(lambda text: syntax.gres_amounts(text).get(GPUS, 0), lists)
+    elif fact == "constraints":
+        parsed = [syntax.constraint(text) for text in cells.to_list()]
+        for place, name in enumerate(("features", "node_set")):
+            yield name, pl.Series([(each and each[place]) or None for each in parsed], dtype=pl.Categorical)
+        yield "is_intricate", pl.Series([each is None for each in parsed], dtype=pl.Boolean)
+    elif fact == "licenses":
+        yield "named_licenses", _map(_licenses, cells, pl.Categorical)
     elif fact == "flags":
         yield "backfilled", pl.when(_CELL != "").then(_CELL.str.contains("(?i)backfill"))
     elif fact == "totalcpu":
@@ -203,6 +243,20 @@ def _tres(cells: pl.Series, prefix: str) -> Iterator[tuple[str, pl.Series]]:
     places = texts.cast(pl.Enum(distinct)).to_physical()
     for name in (CPUS, NODES, MEMORY, GPUS):
         yield f"{prefix}_{name}", pl.Series([each.get(name) for each in amounts], dtype=pl.Int64)[places]
+    others = [
+        ",".join(f"{name}={n}" for name, n in each.items() if n and _OTHER.match(name)) for each in amounts
+    ]
+    if any(others):
+        yield f"{prefix}_others", pl.Series([each or None for each in others], dtype=pl.Categorical)[places]
+
+
+def _licenses(text: str) -> str | None:
+    """Of alternatives, which `|` sets apart since Slurm 25.05, the first."""
+    try:
+        held = parse_licenses(text.lower().partition("|")[0])
+    except ValueError:
+        return None
+    return ",".join(f"{name}:{count}" for name, count in held if name not in (*_BLANK, "(null)")) or None
 
 
 def _requested_memory(cells: pl.Series) -> Iterator[tuple[str, pl.Expr]]:
