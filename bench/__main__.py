@@ -12,6 +12,7 @@ from bench import (
     histories,
     live_slurm,
     pilot_throughput,
+    production_site,
     replay,
     reports,
     sacct,
@@ -29,6 +30,12 @@ def slurm_policy(_scratch):
     speed()
 
 
+def likely_starts(scratch):
+    from bench.likely_starts import likely_starts
+
+    likely_starts(scratch)
+
+
 def pilot_rules(_scratch):
     from bench.pilots import rules
 
@@ -44,6 +51,7 @@ LIVE = (
     snapshots.saved_snapshots,
     glue.glue,
 )
+SITE = (production_site.site, production_site.backlogs, production_site.site_month)
 SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
 HISTORIES = (sacct.sacct, histories.condor_history, histories.inferring)
 BENCHMARKS = {
@@ -51,6 +59,7 @@ BENCHMARKS = {
     for each in (
         *USUAL,
         *LIVE,
+        *SITE,
         *SLOW,
         *HISTORIES,
         comparing.comparing,
@@ -59,6 +68,7 @@ BENCHMARKS = {
         replay.library,
         pilot_rules,
         slurm_policy,
+        likely_starts,
     )
 }
 

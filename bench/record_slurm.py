@@ -72,7 +72,7 @@ def _start(workload, scratch):
 
 def _play(slurm, workload):
     """A job sleeps a second at a time where it may be suspended, so that it then makes no progress."""
-    work = "perl -e \"sleep 1 for 1..{}\"" if "SUSPEND" in workload.settings else "sleep {}"
+    work = 'perl -e "sleep 1 for 1..{}"' if "SUSPEND" in workload.settings else "sleep {}"
     steps = [(when, command, "root") for when, command in workload.events]
     for job in workload.jobs():
         command = f"sbatch -o /dev/null {job.flags} --wrap 'exec {work.format(job.seconds)}'"

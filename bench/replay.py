@@ -34,7 +34,7 @@ def traces(scratch):
         sys.exit("the oracle's schedule differs")
     times = f"{easy.seconds:.3f} s against {oracle.seconds:.2f} s"
     report(
-        "EASY on SDSC-BLUE, speed over the oracle's", oracle.seconds / easy.seconds, "x", times, at_least=6
+        "EASY on SDSC-BLUE, speed over the oracle's", oracle.seconds / easy.seconds, "x", times, at_least=8
     )
     times = f"{easy.cpu_seconds:.3f} s against {oracle.cpu_seconds:.2f} s"
     report(

@@ -10,7 +10,7 @@ from slotwise.inputs.example import generate
 from slotwise.model.policy import Policy
 from slotwise.model.slurm import Multifactor, SlurmPolicy
 from slotwise.simulator.schedule import schedule
-from tests.testbed.slurm_runs import RUNS, WORKLOADS, mean_waits
+from tests.testbed.slurm_runs import RUNS, SITES, WORKLOADS, mean_waits, site_waits
 
 WEIGHTS = Multifactor(age=1000, fair_share=10_000, job_size=1000)
 STRETCH = 14
@@ -24,6 +24,16 @@ def waits():
             detail = f"{replayed:.1f} s against {real:.1f} s; {per_job:.0%} off per job"
             what = f"error in the mean wait of real Slurm, {workload}, run {run}"
             report(what, 100 * abs(replayed / real - 1), "%", detail, at_most=5)
+    for site in SITES:
+        for run in RUNS:
+            for partition, (real, replayed) in site_waits(site, run).items():
+                what, detail = (
+                    f"the same of {site}, run {run}, {partition}",
+                    f"{replayed:.1f} s against {real:.1f} s",
+                )
+                report(
+                    what, 100 * abs(replayed / real - 1), "%", detail, at_most=5 if partition == "all" else 15
+                )
 
 
 def speed(jobs=300_000, nodes=200, load=0.85):

@@ -74,7 +74,7 @@ SITES = {
         f"""{SCHEDULING}PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
 PartitionName=general Nodes=ALL Default=YES MaxTime=60 PriorityTier=1
-PartitionName=owner Nodes=n[1-4] MaxTime=60 PriorityTier=2 PreemptMode=OFF""",
+PartitionName=owner Nodes=n[1-7] MaxTime=60 PriorityTier=2 PreemptMode=OFF""",
         _one_of(*["-p general"] * 7, *["-p owner"] * 3),
     ),
     "preempt-qos": Workload(
@@ -98,7 +98,7 @@ PartitionName=right Nodes=n[9-10],g[1-6] MaxTime=60""",
         f"""{SCHEDULING}PreemptType=preempt/partition_prio
 PreemptMode=SUSPEND,GANG
 PartitionName=general Nodes=ALL Default=YES MaxTime=60 PriorityTier=1 OverSubscribe=FORCE:1
-PartitionName=owner Nodes=n[1-4] MaxTime=60 PriorityTier=2 OverSubscribe=FORCE:1 PreemptMode=OFF""",
+PartitionName=owner Nodes=n[1-7] MaxTime=60 PriorityTier=2 OverSubscribe=FORCE:1 PreemptMode=OFF""",
         _one_of(*["-p general --mem 1G"] * 7, *["-p owner --mem 1G"] * 3),
     ),
     "outages": Workload(

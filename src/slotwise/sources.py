@@ -3,12 +3,13 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from slotwise.errors import InputError
 from slotwise.model.snapshot import Snapshot
 
 if TYPE_CHECKING:
+    from slotwise.advice.when import AskForEnded
     from slotwise.common.files import StrPath
     from slotwise.common.system import Host
     from slotwise.formats.history import History
@@ -33,11 +34,13 @@ def snapshot(
     settings: "Settings | None" = None,
     columns: "Columns | None" = None,
     out: "StrPath | None" = None,
+    ended: bool = True,
 ) -> Snapshot:
     """One instant of a cluster, which is also saved if `out` names a file.
 
     `source` is "slurm", "htcondor", "queue", a saved snapshot, or a history to replay until `at`.
     Without one, it is the scheduler that is present here, or Slurm on the host `ssh`.
+    With `ended`, Slurm is also asked for the jobs that have ended lately, which a likely start needs.
     """
     live = _scheduler(source)
     if ssh is not None and (at is not None or (source is not None and live != "slurm")):
@@ -50,7 +53,7 @@ def snapshot(
         _refuse_site(cluster=cluster, procs=procs, policy=policy, classes=classes, set=settings or None)
         if columns:
             raise InputError("--column goes with a table of jobs: give --from HISTORY --at TIME")
-        taken = _ask(live or present_scheduler(ssh), ssh) if live or source is None else _open(source)
+        taken = _ask(live or present_scheduler(ssh), ssh, ended) if live or source is None else _open(source)
     elif live or isinstance(source, Snapshot) or _is_saved(source):
         raise InputError("--at goes with a history; other sources have a time of their own")
     else:
@@ -66,6 +69,17 @@ def snapshot(
 
         write_snapshot(taken, out)
     return taken
+
+
+def for_advice(source: Any, where: dict[str, Any]) -> tuple[Snapshot, "AskForEnded | None"]:
+    """A Slurm on this machine is asked for its ended jobs only once they are needed."""
+    is_remote = where.get("ssh") is not None
+    taken = snapshot(source, **where, ended=is_remote)
+    if is_remote or taken.source != "slurm" or not (source is None or _scheduler(source)):
+        return taken, None
+    from slotwise.slurm.live import ask_for_ended
+
+    return taken, ask_for_ended
 
 
 def history_of(source: _Source) -> "_Source | History":
@@ -117,11 +131,11 @@ def present_scheduler(ssh: str | None) -> str:
     return found[0]
 
 
-def _ask(scheduler: str, ssh: str | None) -> Snapshot:
+def _ask(scheduler: str, ssh: str | None, ended: bool) -> Snapshot:
     if scheduler == "slurm":
         from slotwise.slurm import live as slurm
 
-        return slurm.take_snapshot(ssh)
+        return slurm.take_snapshot(ssh, ended)
     if scheduler == "queue":
         return _ask_queue()
     from slotwise.htcondor import live as htcondor

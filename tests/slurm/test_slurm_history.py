@@ -10,8 +10,9 @@ from polars.testing import assert_frame_equal
 import slotwise
 from slotwise.common.quantities import DAY
 from slotwise.errors import InputError, UnreachableError
+from slotwise.slurm.export import write_folder
 from slotwise.slurm.live import snapshot_through
-from slotwise.slurm.live.history import fetch_history
+from slotwise.slurm.live.history import fetch_export
 from slotwise.slurm.sacct.fields import COMMAND, EXPORTED
 from tests.testbed.installation import Slotwise, expose_slotwise
 from tests.testbed.sandbox import wait_for
@@ -46,11 +47,36 @@ def held(history):
     return history.jobs.select("job_id", "user", "cpus", "nodes", "gpus").rows()
 
 
-def test_a_job_comes_once_however_many_weeks_it_spans(slurm):
+def history_in(export, folder):
+    write_folder(export, folder / "export")
+    return slotwise.read(folder / "export")
+
+
+def test_a_job_comes_once_however_many_weeks_it_spans(slurm, tmp_path):
     now = int(time.time())
-    fetched = fetch_history([*slurm.sandbox.inside("carol"), "sh"], now - 20 * DAY, now + 9 * DAY, False)
-    assert held(fetched.history) == HELD
-    assert {reason: each.count for reason, each in fetched.history.skipped.items()} == {"still pending": 1}
+    export = fetch_export([*slurm.sandbox.inside("carol"), "sh"], now - 20 * DAY, now + 9 * DAY)
+    history = history_in(export, tmp_path)
+    assert held(history) == HELD
+    assert {reason: each.count for reason, each in history.skipped.items()} == {"still pending": 1}
+    assert [job for job in export.rows["JobID"] if job[0] in "12"] == ["1", "1.batch", "2", "2.batch"]
+
+
+@pytest.mark.parametrize("flags", ["", "--anonymize"])
+def test_an_ordinary_user_exports_a_folder_that_replays(slurm, flags):
+    expose_slotwise(slurm.sandbox)
+    code = f"""
+        import json, pathlib, subprocess, sys, slotwise
+        folder = pathlib.Path("/srv/home/carol/export{flags}")
+        command = [sys.executable, "-m", "slotwise", "export", folder, *"{flags} --since 2d --json".split()]
+        said = json.loads(subprocess.check_output(command))
+        again = subprocess.run(command, capture_output=True, text=True)
+        result, text = slotwise.replay(folder), "".join(each.read_text() for each in folder.iterdir())
+        print(said["jobs"], len(result.jobs), len(result.cluster.nodes), oct(folder.stat().st_mode)[-3:])
+        print(again.returncode, "there already" in again.stderr)
+        print(sum(name in text for name in ("alice", "physics", "mixed", "demo", "g2", "/srv", "head")))
+    """
+    said = Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code)
+    assert said.split() == ["4", "3", "8", "700", "2", "True", "0" if flags else "7"]
 
 
 def test_from_slurm_takes_the_nodes_and_policy_too(slurm):
@@ -96,7 +122,7 @@ def test_every_command_asks_the_one_cluster_that_is_named(slurm):
 @pytest.mark.parametrize("names", ["demo,far", "all", "ALL"])
 def test_several_clusters_are_refused_here_and_at_the_far_end(names, monkeypatch):
     remote = ["/usr/bin/env", f"SLURM_CLUSTERS={names}", "/bin/sh"]
-    for ask in (lambda: fetch_history(remote, 0, DAY, False), lambda: snapshot_through(remote)):
+    for ask in (lambda: fetch_export(remote, 0, DAY, False), lambda: snapshot_through(remote)):
         monkeypatch.delenv("SLURM_CLUSTERS", raising=False)
         with pytest.raises(UnreachableError, match="must name one cluster"):
             ask()
@@ -123,7 +149,13 @@ def test_what_sacct_prints_reads_alike(slurm, tmp_path):
 
 def sacct_that(script, folder):
     """A shell whose only command of Slurm's is this one."""
-    (folder / "sacct").write_text(f"#!{sys.executable}\nimport sys\n{script}\n")
+    opening = """import sys
+if "--helpformat" in sys.argv:
+    sys.exit()
+mark = next(word for word in sys.argv if word.startswith("--delimiter=")).partition("=")[2]
+fields = sys.argv[-1].split(",")
+print(*fields, "", sep=mark)"""
+    (folder / "sacct").write_text(f"#!{sys.executable}\n{opening}\n{script}\n")
     (folder / "sacct").chmod(0o755)
     return ["/usr/bin/env", f"PATH={folder}", "/bin/sh"]
 
@@ -136,26 +168,25 @@ if (end - start).days:
     sys.exit("sacct: error: slurmdbd: Too wide of a date range in query")
 print(start.hour, file=open("{tmp_path}/asked", "a"))
 """
-    fetched = fetch_history(sacct_that(script, tmp_path), 0, DAY + 1, True)
+    export = fetch_export(sacct_that(script, tmp_path), 0, DAY + 1)
     assert (tmp_path / "asked").read_text().split() == ["0", "12", "0"]
-    assert fetched.history.jobs.is_empty()
-    assert not fetched.files
+    assert export.rows.is_empty()
+    assert not export.files
+    assert len(export.manifest.missing) == 5
 
 
 def test_no_account_can_break_a_row(tmp_path):
     job = {"JobID": "1", "Account": ODD, "Submit": "5", "Start": "6", "ElapsedRaw": "7", "NCPUS": "8"}
-    cells = [job.get(name, "") for name in EXPORTED.split(",")]
-    script = f"""
-mark = next(word for word in sys.argv if word.startswith("--delimiter=")).partition("=")[2]
-print(*{cells!r}, "", sep=mark)
-"""
-    history = fetch_history(sacct_that(script, tmp_path), 0, DAY, False).history
-    assert history.jobs.select("job_id", "account", "run", "cpus").rows() == [(1, ODD, 7, 8)]
+    script = f"print(*({job!r}.get(name, '') for name in fields), '', sep=mark)"
+    history = history_in(fetch_export(sacct_that(script, tmp_path), 0, DAY, False), tmp_path)
+    assert history.jobs.select("job_id", "account", "run", "cpus").rows() == [
+        (1, ODD.replace("\n", " "), 7, 8)
+    ]
 
 
 def test_a_wrapper_that_changes_the_output(tmp_path):
     with pytest.raises(UnreachableError, match="did not answer in the form"):
-        fetch_history(sacct_that("print('1|ann')", tmp_path), 0, DAY, False)
+        fetch_export(sacct_that("print('1|ann')", tmp_path), 0, DAY, False)
 
 
 @pytest.mark.parametrize(

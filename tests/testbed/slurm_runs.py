@@ -5,10 +5,14 @@ from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
+import polars as pl
+
 import slotwise
 
 FOLDER = Path(__file__).with_name("recorded_slurm")
 WORKLOADS = ("fifo", "fair-share", "gpus", "mixed")
+SITES = ("preempt-partition", "preempt-qos", "suspend", "outages", "limits", "production")
+"""Those that left exports. The last was kept aside until the rules were fixed."""
 RUNS = (1, 2)
 
 
@@ -37,3 +41,14 @@ def mean_waits(workload, run):
     replayed = {str(job["job_id"]): job["start"] - job["submit"] for job in jobs.to_dicts()}
     gap = mean(abs(replayed[job] - wait) for job, wait in real.items())
     return Waits(mean(real.values()), mean(replayed.values()), gap / mean(real.values()))
+
+
+def site_waits(site, run):
+    """By partition, and under "all": the mean waits until each job's last start, real and replayed."""
+    replayed = slotwise.replay(FOLDER / site / f"run-{run}")
+    real = replayed.history.jobs.select("job_id", "partition", real=pl.col("start") - pl.col("submit"))
+    both = real.join(replayed.jobs.select("job_id", again=pl.col("start") - pl.col("submit")), "job_id")
+    assert len(both) == len(real) == 320
+    both = pl.concat([both.with_columns(partition=pl.lit("all")), both.cast({"partition": pl.String})])
+    means = both.group_by("partition", maintain_order=True).agg(pl.mean("real", "again"))
+    return {partition: (real, again) for partition, real, again in means.iter_rows()}

@@ -6,11 +6,11 @@ from typing import Any, Final
 
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import largest
+from slotwise.common.quantities import MINUTE, clock
 from slotwise.engine import ClusterState
 from slotwise.model.job import Owner, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
 
-MINUTE: Final = 60
 _SBATCH: Final = {
     "cpus": "cpus-per-task",
     "memory": "mem",
@@ -95,12 +95,6 @@ class _Trials:
         size, partitions = _sizes(shape)[name], self._state.node_index.partitions_for(shape.scope.partition)
         nodes = min([each.min_nodes for each in partitions], default=0)
         return min(size, {"time": MINUTE, "nodes": nodes, MEMORY: size // 16}.get(name) or 1)
-
-
-def clock(seconds: int) -> str:
-    """As both Slotwise and sbatch read it."""
-    days, rest = divmod(seconds, 86_400)
-    return f"{f'{days}-' if days else ''}{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
 
 
 def _sizes(shape: Shape) -> dict[str, int]:

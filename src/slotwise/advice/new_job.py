@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import inf
 from typing import Any, NamedTuple
 
-from slotwise.advice.outlook import Outlook
-from slotwise.advice.when import When, when
+from slotwise.advice.outlook import Outlook, asked_for
+from slotwise.advice.when import AskForEnded, When, when, with_likely_start
 from slotwise.common.arguments import number, parsed
 from slotwise.common.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.common.quantities import parse_duration, parse_size
 from slotwise.errors import InputError
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.snapshot import Snapshot, WaitingJob
 
 
 class NewJob(NamedTuple):
@@ -54,7 +55,12 @@ def parse_job(
 
 
 def answer(
-    taken: Snapshot, job: NewJob, identity: dict[str, Any], default_time: int | None, default_memory: int
+    taken: Snapshot,
+    job: NewJob,
+    identity: dict[str, Any],
+    default_time: int | None,
+    default_memory: int,
+    ask_for_ended: AskForEnded | None = None,
 ) -> When:
     if job.limit is None and not taken.traits.has_job_defaults:
         raise InputError("give the job's time limit, such as --time 2h")
@@ -72,7 +78,8 @@ def answer(
 
         notices.append(note_on_bare_time(limit))
     taken = replace(taken, notices=notices, pilot_sites=[] if job.hosts else taken.pilot_sites)
-    return when(Outlook(taken), shapes, owner)
+    advice = when(Outlook(asked_for(taken, owner)), shapes, owner)
+    return with_likely_start(advice, WaitingJob("", owner, taken.time, shapes, priority=-inf), ask_for_ended)
 
 
 def _groups(

@@ -1,6 +1,7 @@
 """A snapshot on the engine's timeline, in the three forms that windows, `when` and `why` read."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Final
@@ -63,6 +64,15 @@ class Outlook:
             return ()
         names = {each for name in nodes for each in (name, machine_of(name))}
         return tuple(dict.fromkeys(h.what for h in hidden if not h.nodes or not names.isdisjoint(h.nodes)))
+
+
+def asked_for(snapshot: Snapshot, owner: Owner) -> Snapshot:
+    """With what is not known of an owner other than the caller."""
+    slurm = snapshot.cluster.policy.slurm
+    if owner.user in (snapshot.caller.user, ANYONE) or not (slurm and "associations" in slurm.enforces):
+        return snapshot
+    doubt = Hidden(f"It is not known which QOS {owner.user} may use, or gets by default.")
+    return replace(snapshot, hidden=[*snapshot.hidden, doubt]) if len(slurm.qos) > 1 else snapshot
 
 
 def date_of(snapshot: Snapshot, time: int) -> datetime:

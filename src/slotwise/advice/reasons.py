@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
-from slotwise.advice.changes import clock
 from slotwise.advice.outlook import Outlook, date_of
-from slotwise.common.refusals import holder_words, subject_of, word
+from slotwise.common.quantities import clock
+from slotwise.common.refusals import amount_words, holder_words, measure_words, subject_of, word
 from slotwise.common.text import MOST_NAMED, listed
 from slotwise.engine import ClusterState, JobGroup, NodeHold, Shortage
 from slotwise.model.cluster import host_of
@@ -14,6 +14,7 @@ from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import JOBS, NODES
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, GPUS, SIZES
+from slotwise.model.slurm import SUBMITTED, USED_SECONDS
 from slotwise.model.snapshot import LAST_INSTANT, Snapshot
 
 Kind = Literal[
@@ -123,9 +124,15 @@ def _refused(refusal: Refusal) -> Reason:
         kind, fix = "reservation", "Ask for less time, or for access to the reservation."
     elif refusal.cause in ("over a limit", "not in class"):
         kind, fix = "limit", "Ask for less, or for a wider limit."
+    elif refusal.cause == "under a limit":
+        kind, fix = "limit", "Ask for more, or choose another QOS."
+    elif refusal.cause in ("no association", "qos not allowed"):
+        kind, fix = "limit", "See your accounts and QOS with: sacctmgr show assoc user=$USER"
+    # What is spent of a budget fades, or is cleared in time.
+    is_spent = refusal.subject.startswith(USED_SECONDS) and not (refusal.holder and refusal.holder.per)
     facts = {"cause": refusal.cause, "subject": subject_of(refusal)}
     numbers = {"asked": refusal.asked, "available": refusal.available} if refusal.asked else {}
-    return Reason(kind, f"It {reason}: {detail}.", True, facts | numbers, fix)
+    return Reason(kind, f"It {reason}: {detail}.", not is_spent, facts | numbers, fix)
 
 
 def _limits(state: ClusterState, group: JobGroup) -> Iterator[Reason]:
@@ -133,7 +140,10 @@ def _limits(state: ClusterState, group: JobGroup) -> Iterator[Reason]:
         if asked > max(bound.left, 0):
             used, most = bound.most - bound.left, _amount(bound.most, bound.measure)
             holder = holder_words(bound.holder)
-            text = f"It is held by {holder}, {most}: it needs {asked:,}, with {used:,} in use."
+            needed, taken = (amount_words(each, bound.measure).removesuffix(" MB") for each in (asked, used))
+            text = f"It is held by {holder}, {most}: it needs {needed}, with {taken} in use."
+            if bound.measure == SUBMITTED:
+                text = f"It would be rejected: {holder} is {most}, and there are {taken}."
             facts = {"subject": bound.measure, "limit": bound.most, "used": used, "asked": asked}
             yield Reason(
                 "limit", text, False, facts, "Wait for jobs under the same limit to end, or cancel one."
@@ -208,5 +218,7 @@ def _node_hold(snapshot: Snapshot, node_hold: NodeHold, nodes: list[str]) -> Rea
 def _amount(amount: int, name: str) -> str:
     if name in SIZES:
         return f"{amount:,} MB of {name}"
+    if name != measure_words(name):
+        return f"{amount_words(amount, name)} {measure_words(name)}"
     is_one = amount == 1 and name in (CPUS, GPUS, JOBS, NODES)
     return f"{amount:,} {name[:-1] if is_one else name}"

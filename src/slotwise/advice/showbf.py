@@ -8,11 +8,10 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, get_args
 
-from slotwise.advice.changes import clock
-from slotwise.advice.outlook import Outlook
+from slotwise.advice.outlook import Outlook, asked_for
 from slotwise.advice.pilots import pilot_notices, with_ends_reserved
 from slotwise.advice.windows import PartitionWindows, Window, WindowQuery, partitions_for, windows
-from slotwise.common.quantities import parse_maui_duration, parse_size
+from slotwise.common.quantities import clock, parse_maui_duration, parse_size
 from slotwise.common.refusals import rule_words
 from slotwise.engine import barring_rule
 from slotwise.errors import InputError
@@ -225,7 +224,9 @@ def answer(
     owner, notices = _with_qos(snapshot, owner, qos)
     heading, name = _partition(snapshot, partition)
     age = int(time.time()) - snapshot.time if is_saved else None
-    return Backfill(snapshot, replace(query, owner=owner, partition=name), heading, notices, age)
+    return Backfill(
+        asked_for(snapshot, owner), replace(query, owner=owner, partition=name), heading, notices, age
+    )
 
 
 def _parsed(flag: str, parse: Callable[[str], int], value: int | str) -> int:

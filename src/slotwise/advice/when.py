@@ -1,17 +1,18 @@
 """Whether a job of a given shape starts now, or when, and what would start it now."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from slotwise.advice.changes import Change, changes
 from slotwise.advice.outlook import ANY_OWNER, Outlook
 from slotwise.advice.pilots import lasting, pilot_reasons
 from slotwise.advice.reasons import Reason, endless, obstacles, refusals
+from slotwise.common.system import no_garbage_collection
 from slotwise.engine import JobGroup, nodes_in_next_pass, tiers_of
 from slotwise.model.job import Owner, Shape
 from slotwise.model.resources import CPUS, FOREVER, MEMORY
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.snapshot import AT_ITS_CAP, EndedJob, Snapshot, WaitingJob
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,11 @@ class Advice:
 
     snapshot: Snapshot = field(repr=False, compare=False)
     start: int | None = None
-    """None if no start is in sight."""
+    """If jobs run to their limits. None if no start is in sight."""
+    likely_start: int | None = None
+    likely_low: int | None = None
+    likely_high: int | None = None
+    """If jobs run as long as the site's usually do. The last two bound four starts in five."""
     never: bool = False
     nodes: list[str] = field(default_factory=list)
     """Where it fits now, runs, or is planned to."""
@@ -56,6 +61,11 @@ class When(Advice):
     """Nothing that the source hides can change `starts_now`. A later start is always an estimate."""
 
 
+_Answer = TypeVar("_Answer", bound=Advice)
+AskForEnded = Callable[[], list[EndedJob]]
+"""Asks a live source for its ended jobs, which only a job that waits has need of."""
+
+
 def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> When:
     """For a new job that takes any one of the shapes. Its priority is not known, so it is put last."""
     owner = owner or outlook.snapshot.caller
@@ -64,6 +74,26 @@ def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> W
         _ways_to_wait(outlook, shapes) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
     )
     return replace(answer, certain=False, hidden=answer.hidden + doubts) if doubts else answer
+
+
+def with_likely_start(answer: _Answer, job: WaitingJob, ask_for_ended: AskForEnded | None) -> _Answer:
+    """`job` is the one that was asked about, whether or not it is in the snapshot."""
+    snapshot = answer.snapshot
+    if answer.start == snapshot.time and all(each.kind == "scheduler" for each in answer.reasons):
+        return replace(answer, likely_start=answer.start, likely_low=answer.start, likely_high=answer.start)
+    if answer.never or job.state not in ("idle", "deferred") or not job.shapes or job.reason == AT_ITS_CAP:
+        return answer
+    if ask_for_ended:
+        snapshot = replace(snapshot, ended=ask_for_ended())
+    if not snapshot.ended:
+        return answer
+    from slotwise.advice.likely_start import likely_start
+
+    with no_garbage_collection():
+        likely = likely_start(snapshot, job)
+    if likely is None:
+        return answer
+    return replace(answer, likely_start=likely.middle, likely_low=likely.low, likely_high=likely.high)
 
 
 def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 0) -> When:
@@ -134,6 +164,8 @@ def _on_present_nodes(outlook: Outlook, shapes: list[Shape], owner: Owner, after
     if not group.requests:
         reasons, fixes = refusals(outlook, shapes, owner), changes(outlook, shapes[0], owner)
         never, hidden = all(each.never for each in reasons), _hidden_out_of_service(snapshot)
+        if snapshot.cluster.policy.slurm and any(each.kind == "limit" for each in reasons):
+            hidden += [each.what for each in snapshot.hidden if not each.nodes]
         return When(
             snapshot=snapshot, never=never, reasons=reasons, changes=fixes, certain=not hidden, hidden=hidden
         )
@@ -141,9 +173,16 @@ def _on_present_nodes(outlook: Outlook, shapes: list[Shape], owner: Owner, after
     if fits and after <= snapshot.time:
         return fits
     start = outlook.forecast.start_of(outlook.forecast.state.group(shapes, owner), after)
+    if start <= snapshot.time:  # the estimate leaves room where the real policy has a plan
+        start = state.earliest(group, after)[1]
     later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)
     if fits:
         return later
+    if state.is_over_submit_limit(group):
+        return When(
+            snapshot=snapshot,
+            reasons=[each for each in obstacles(outlook, shapes, owner) if each.kind == "limit"],
+        )
     hidden = list(
         dict.fromkeys([*outlook.hidden_on(state.names_for(group)), *_hidden_out_of_service(snapshot)])
     )
@@ -175,7 +214,10 @@ def _ways_ahead(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator
     snapshot, group = outlook.snapshot, outlook.state.group(shapes, owner)
     if not group.requests:
         return
-    if snapshot.preempts and snapshot.running:
+    if outlook.state.is_near_limit(group):
+        yield "It is just over a limit, of which Slurm may count less as being in use."
+    is_held = not group.is_within_limits() or outlook.state.is_over_submit_limit(group)
+    if snapshot.preempts and snapshot.running and not (is_held and snapshot.cluster.policy.slurm):
         yield "The scheduler preempts, so it may stop running jobs to start this one."
     if _may_outrank(snapshot, group):
         unplanned = outlook.unplanned

@@ -8,7 +8,7 @@ from typing import Final
 from slotwise.advice.changes import Change, typed
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.reasons import Reason, moment
-from slotwise.advice.when import Advice, When, when_last
+from slotwise.advice.when import Advice, AskForEnded, When, when_last, with_likely_start
 from slotwise.common.text import MOST_NAMED, listed
 from slotwise.engine import in_order
 from slotwise.errors import InputError
@@ -116,7 +116,7 @@ class Why(Advice):
     source_reason: str = ""
 
 
-def why(snapshot: Snapshot, job_id: str) -> Why:
+def why(snapshot: Snapshot, job_id: str, ask_for_ended: AskForEnded | None = None) -> Why:
     job = _find(snapshot, job_id.strip())
     if isinstance(job, RunningJob):
         return Why(
@@ -136,7 +136,7 @@ def why(snapshot: Snapshot, job_id: str) -> Why:
     start = job.planned_start if job.planned_holds else answer.start or job.planned_start
     if never or eligible is None or (unseen and start == snapshot.time):
         start = None
-    return Why(
+    advice = Why(
         snapshot=snapshot,
         job=job.id,
         state=job.state,
@@ -149,6 +149,7 @@ def why(snapshot: Snapshot, job_id: str) -> Why:
         hidden=answer.hidden,
         source_reason=job.reason,
     )
+    return with_likely_start(advice, job, ask_for_ended)
 
 
 def _find(snapshot: Snapshot, wanted: str) -> RunningJob | WaitingJob:

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any
 
 from slotwise.advice.outlook import Outlook
-from slotwise.common.refusals import holder_words
-from slotwise.engine import Hole, Holes
+from slotwise.common.refusals import amount_words, holder_words, measure_words
+from slotwise.engine import Hole, Holes, LimitCounter
 from slotwise.model.cluster import Partition
 from slotwise.model.job import Comparison, NodeFilter, Owner, Scope, Shape, TaskGroup
-from slotwise.model.priority import NODES
+from slotwise.model.priority import NODES, SECONDS
 from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
 from slotwise.model.snapshot import Hidden
 
@@ -106,7 +106,7 @@ class PartitionWindows:
     def broken_limit(self, cpus: int, seconds: int) -> str:
         for limit, asked in self.holes.standing(cpus, seconds):
             if asked > max(limit.left, 0):
-                return f"{holder_words(limit.holder)} leaves {max(limit.left, 0)} {limit.measure}"
+                return f"{holder_words(limit.holder)} leaves {_left(limit)}"
         return ""
 
     def _shape(self, resources: dict[str, int]) -> Shape:
@@ -163,6 +163,14 @@ class PartitionWindows:
         return Window(
             self._partition.name, hole.nodes, hole.cpus, gpus, seconds, certain, hidden, limit, free
         )
+
+
+def _left(limit: LimitCounter) -> str:
+    left = max(limit.left, 0)
+    if limit.measure == SECONDS and limit.holder.is_slurms():
+        return amount_words(left, SECONDS)
+    words = measure_words(limit.measure)
+    return f"{left if words == limit.measure else amount_words(left, limit.measure)} {words}"
 
 
 def largest(low: int, high: int, holds: Callable[[int], bool]) -> int:

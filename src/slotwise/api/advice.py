@@ -43,7 +43,7 @@ def showbf(
     query = parse_query(duration, nodes, cpus, features, node_memory, memory_per_cpu, memory, gpus)
     identity = Identity(everyone, user, group, account, job_class, qos)
     is_saved = sources.is_file(source) and where.get("at") is None
-    return answer(sources.snapshot(source, **where), query, identity, partition, is_saved)
+    return answer(sources.snapshot(source, **where, ended=False), query, identity, partition, is_saved)
 
 
 def when(
@@ -73,13 +73,14 @@ def when(
     from slotwise.advice.new_job import answer, parse_job
 
     job = parse_job(time, nodes, cpus, memory, gpus, partition, nodelist, features, exclusive, reservation)
-    taken = sources.snapshot(source, **where)
+    taken, ask_for_ended = sources.for_advice(source, where)
     identity = {"user": user, "account": account, "qos": qos, "job_class": job_class}
-    return answer(taken, job, identity, *sources.job_defaults(source, taken))
+    return answer(taken, job, identity, *sources.job_defaults(source, taken), ask_for_ended)
 
 
 def why(job: str | int, source: Any = None, **where: Any) -> "Why":
     """Every reason why a job waits. `source` and the other keywords are those of `snapshot`."""
     from slotwise.advice.why import why
 
-    return why(sources.snapshot(source, **where), str(job))
+    taken, ask_for_ended = sources.for_advice(source, where)
+    return why(taken, str(job), ask_for_ended)

@@ -46,4 +46,4 @@ def _snapshot(source: Any, options: dict[str, Any], config: ProviderConfig) -> S
             source = "htcondor" if config.collector or config.environment else present_scheduler(None)
         if isinstance(source, str) and source.lower() == "htcondor":
             return pool_snapshot(config)
-    return snapshot(source, **options)
+    return snapshot(source, **options, ended=False)

@@ -1,1 +1,1 @@
-"""Helpers that know nothing of scheduling: units, text, files, host lists, ssh and the event loop."""
+"""What several packages share: units, text, files, host lists, ssh, the event loop and refusals' words."""

@@ -111,3 +111,9 @@ def resource_name(written: str) -> str:
 
 def by_resource_name(values: Mapping[str, T]) -> dict[str, T]:
     return {resource_name(written): value for written, value in values.items()}
+
+
+def clock(seconds: int) -> str:
+    """As both Slotwise and sbatch read it."""
+    days, rest = divmod(seconds, DAY)
+    return f"{f'{days}-' if days else ''}{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"

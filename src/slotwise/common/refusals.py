@@ -1,7 +1,10 @@
 """The words for the engine's refusals, and for whose limit or which rule is in the way."""
 
+from slotwise.common.quantities import clock
+from slotwise.model.priority import SECONDS
 from slotwise.model.refusal import LimitHolder, PartitionRule, Refusal
 from slotwise.model.resources import MEMORY, SIZES
+from slotwise.model.slurm import RUN_SECONDS, USED_SECONDS
 
 
 def word(refusal: Refusal) -> tuple[str, str]:
@@ -9,6 +12,9 @@ def word(refusal: Refusal) -> tuple[str, str]:
     subject = subject_of(refusal)
     unit = " MB" if subject in SIZES else ""
     asked, there = f"{refusal.asked}{unit}", f"{refusal.available}{unit}"
+    if refusal.holder and refusal.holder.is_slurms():
+        asked, there = (amount_words(each, subject) for each in (refusal.asked, refusal.available))
+        subject = "time" if subject == SECONDS else measure_words(subject)
     words = {
         "unknown partition": ("names an unknown partition", f"the cluster has no partition {subject}"),
         "unknown reservation": ("names an unknown reservation", f"the cluster has no reservation {subject}"),
@@ -62,6 +68,23 @@ def word(refusal: Refusal) -> tuple[str, str]:
         "no turn": ("never gets its turn", "it still waits when all else has ended"),
     }
     return words[refusal.cause]
+
+
+def measure_words(measure: str) -> str:
+    """Slurm's limits on resources times time are stated in minutes."""
+    for prefix, words in ((RUN_SECONDS, "running minutes"), (USED_SECONDS, "minutes")):
+        if measure.startswith(prefix):
+            return f"{words} of {measure.removeprefix(prefix)}"
+    return measure
+
+
+def amount_words(amount: int, measure: str) -> str:
+    """In the unit in which the limit is stated."""
+    if measure == SECONDS:
+        return clock(amount)
+    if measure.startswith((RUN_SECONDS, USED_SECONDS)):
+        return f"{-(-amount // 60):,}"
+    return f"{amount:,}{' MB' if measure in SIZES else ''}"
 
 
 def subject_of(refusal: Refusal) -> str:

@@ -5,13 +5,13 @@ snapshot of one. `promised`, `Forecast` and `ClusterState` go the other way, for
 """
 
 from slotwise.engine.admission import barring_rule
-from slotwise.engine.cluster_state import ClusterState, NodeHold, Uncertainty
+from slotwise.engine.cluster_state import ClusterState, NodeHold, Uncertainty, totals_of
 from slotwise.engine.engine import Engine
 from slotwise.engine.forecast import Forecast, estimated_starts
 from slotwise.engine.holes import Hole, Holes, Shortage, Step
 from slotwise.engine.jobs import Job, JobGroup, LimitCounter, Run
 from slotwise.engine.next_pass import in_order, nodes_in_next_pass, promised, tiers_of
-from slotwise.engine.placement.request import nodes_in
+from slotwise.engine.placement.request import Request, nodes_in
 from slotwise.engine.policies.backfill.shares import ShareUsage
 from slotwise.engine.policies.slurm.priority import first_day_after
 from slotwise.engine.snapshot import running_job, take_snapshot
@@ -26,6 +26,7 @@ __all__ = [
     "JobGroup",
     "LimitCounter",
     "NodeHold",
+    "Request",
     "Run",
     "ShareUsage",
     "Shortage",
@@ -41,4 +42,5 @@ __all__ = [
     "running_job",
     "take_snapshot",
     "tiers_of",
+    "totals_of",
 ]

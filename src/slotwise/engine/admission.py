@@ -76,7 +76,9 @@ class AdmissionControl:
     def owner(self, owner: Owner, shapes: list[Shape]) -> Owner:
         """With the attribute of the reservation that the job names, if that admits it."""
         for each in self._by_name:
-            if each.name == shapes[0].scope.reservation and each.access.admits(owner, shapes[0].limit):
+            if each.name == shapes[0].scope.reservation and each.access.admits(
+                self._with_qos(owner, shapes[0].scope.partition), shapes[0].limit
+            ):
                 return replace(owner, attributes=owner.attributes | {_NAMES + each.name})
         return owner
 
@@ -84,6 +86,9 @@ class AdmissionControl:
         """Whether a job's QOS has a flag that lets it pass one of its partition's bounds."""
         slurm = self._slurm
         return slurm is not None and flag in slurm.qos_named(self._accounts.qos_of(owner, partition)).lifts
+
+    def gpu_parts(self, amounts: dict[str, int]) -> int:
+        return amounts.get(GPUS, 0) * self._gpu_parts + amounts.get(SHARDS, 0)
 
     def leaves_as_it_is(self, shape: Shape) -> bool:
         """A quick test that spares most jobs `admit`."""
@@ -113,10 +118,8 @@ class AdmissionControl:
             partition = replace(partition, max_nodes=None)
         if partition.min_nodes > 1 and self.lifts(owner, partition.name, "PartitionMinNodes"):
             partition = replace(partition, min_nodes=0)
-        if self._slurm is not None and not owner.qos and partition.admission != _ADMITS_ALL:
-            owner = replace(
-                owner, qos=self._accounts.qos_of(owner, partition.name) if self._slurm.qos else ""
-            )
+        if partition.admission != _ADMITS_ALL:
+            owner = self._with_qos(owner, partition.name)
         rule = _broken_rule(shape, owner, partition)
         if rule is not None:
             return Refusal("partition rule", partition.name, rule=rule)
@@ -132,6 +135,12 @@ class AdmissionControl:
         if key not in self._scopes:
             self._scopes[key] = replace(shape.scope, partition=key[1], exclusive=key[2])
         return Shape(groups, shape.limit, self._scopes[key])
+
+    def _with_qos(self, owner: Owner, partition: str) -> Owner:
+        """With its default one, if it names none."""
+        if owner.qos or self._slurm is None or not self._slurm.qos:
+            return owner
+        return replace(owner, qos=self._accounts.qos_of(owner, partition))
 
     def _is_only_cpus(self, tasks: TaskGroup, scope: Scope) -> bool:
         is_anywhere = not (scope.exclusive or scope.reservation) and scope.node_set is None
@@ -162,7 +171,7 @@ class AdmissionControl:
         if partition.max_cpus_per_node is not None:
             per_task[PARTITION_CPUS + partition.name] = per_task[CPUS]
         if self._gpu_parts:
-            per_task[GPU_PARTS] = per_task.get(GPUS, 0) * self._gpu_parts + per_task.get(SHARDS, 0)
+            per_task[GPU_PARTS] = self.gpu_parts(per_task)
         stated = {
             name: n for name, n in per_task.items() if n and (name in self._resources or name not in SIZES)
         }

@@ -16,7 +16,17 @@ from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.priority import NODES
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CLASS_SLOTS, CPUS, FOREVER, LICENSE, PARTITION_CPUS, round_up
+from slotwise.model.resources import (
+    CLASS_SLOTS,
+    CPUS,
+    FOREVER,
+    GPU_PARTS,
+    GPUS,
+    LICENSE,
+    PARTITION_CPUS,
+    SHARDS,
+    round_up,
+)
 from slotwise.model.slurm import SUBMITTED
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 
@@ -40,7 +50,7 @@ class NodeHold:
 
 
 class ClusterState:
-    """It begins with what runs. Plans are added to it by `next_pass.promised` or by a forecast."""
+    """A snapshot's running jobs on a timeline. `next_pass.promised` or a forecast adds the plans."""
 
     def __init__(self, snapshot: Snapshot, overdue_end: i64, scheduler: SchedulerState | None = None) -> None:
         """Jobs that are past their limit count as running until `overdue_end`.
@@ -75,10 +85,13 @@ class ClusterState:
             for column, name in enumerate(self.resources)
             if name.startswith(PARTITION_CPUS)
         }
+        self._gpu_parts: Final = GPU_PARTS in self.resources
         self._has_class_slots: Final = any(name.startswith(CLASS_SLOTS) for name in self.resources)
         self._splits_nodes: Final = any(each.cpus is not None for each in cluster.reservations)
         self._groups: Final[dict[tuple[tuple[Shape, ...], Owner], JobGroup]] = {}
         self.scheduler.limits.knows_budgets = True
+        if overdue_end == FOREVER and cluster.policy.slurm is not None:  # a forecast charges plans too
+            self.scheduler.limits.counts_distinct_nodes = True
         self._has_counted_waiting = False
         keeps_runs = scheduler is not None and cluster.policy.slurm is not None
         for job in snapshot.running:
@@ -108,52 +121,72 @@ class ClusterState:
         return list(dict.fromkeys(found))
 
     def standing(self, group: JobGroup) -> list[tuple[LimitCounter, int]]:
-        """Each limit on a group's jobs, with what one job takes of it."""
+        """Each limit on a new job of a group, with what the job takes of it."""
         limits, measures = self.scheduler.limits, self.scheduler.measures
         if not limits.has_any or group.owner.user == ANYONE:
             return []
         measures.measure_once(group)
+        self._count_waiting()
         return [(counter, limits.asked(group, counter)) for counter in limits.binding(group)]
 
-    def barring(self, owner: Owner, partition: str) -> Refusal | None:
-        """Why Slurm's accounting takes no job of an owner's in a partition."""
-        return self.scheduler.limits.barring(owner, partition)
+    def is_over_submit_limit(self, group: JobGroup) -> bool:
+        """Whether Slurm would reject a new job of a group."""
+        self._count_waiting()
+        return any(
+            rule.binds and rule.counter.measure == SUBMITTED and rule.counter.left < 1 for rule in group.rules
+        )
 
-    def full_submit_limit(self, group: JobGroup) -> LimitCounter | None:
-        """A limit on submitted jobs by which Slurm would reject a new job of a group."""
-        if len(group.rules) and not self._has_counted_waiting:
+    def _count_waiting(self) -> None:
+        limits = self.scheduler.limits
+        if SUBMITTED in limits.stated and not self._has_counted_waiting:
             self._has_counted_waiting = True
             for job in self.snapshot.waiting:
-                if job.shapes:
-                    partition = [
-                        each.name for each in self.node_index.partitions_for(job.shapes[0].scope.partition)
-                    ]
-                    self.scheduler.limits.count_submitted(
-                        job.owner, partition[0] if partition else "", job.tasks
-                    )
-        for rule in group.rules:
-            if rule.binds and rule.counter.measure == SUBMITTED and rule.counter.left < 1:
-                return rule.counter
-        return None
+                partitions = (
+                    self.node_index.partitions_for(job.shapes[0].scope.partition) if job.shapes else []
+                )
+                limits.count_submitted(job.owner, partitions[0].name if partitions else "", job.tasks)
 
     def is_near_limit(self, group: JobGroup) -> bool:
-        """Whether the limits that a group is over may have room, as Slurm last counted the time left."""
+        """Whether the limits that a group is over may have room all the same.
+
+        Slurm may have counted more time off them, and a job may join nodes that count already.
+        """
         short = [charge for charge in group.charges if charge.is_short()]
-        return bool(short) and all(each.amount <= each.counter.left + each.counter.slack for each in short)
+        return bool(short) and all(
+            each.amount <= each.counter.left + each.counter.slack + len(each.counter.jobs_on)
+            for each in short
+        )
 
     def nodes_now(self, group: JobGroup, spare: i64, avoided: set[int]) -> list[int]:
         """The nodes on which a job starts now, with seconds to spare and off some nodes. Empty if none."""
-        if self.blocker or not group.is_within_limits():
+        if self.blocker or not group.is_within_limits() or self.is_over_submit_limit(group):
             return []
-        for request in group.requests:
-            chunks = (
-                [self._without(chunk, avoided) for chunk in request.chunks] if avoided else request.chunks
-            )
-            longer = Request(chunks, request.time_limit, min(request.limit + spare, FOREVER))
+        for request in self.off_nodes(group, avoided).requests:
+            longer = Request(request.chunks, request.time_limit, min(request.limit + spare, FOREVER))
             allocation = self.scheduler.search.selector.find(longer, self.now, None, vec[i64]())
             if len(allocation):
                 return list(nodes_in(allocation))
         return []
+
+    def earliest(self, group: JobGroup, after: i64) -> tuple[Request, i64]:
+        """The first time from which a job has room, whatever its limits say. FOREVER if there is none."""
+        best, start = group.requests[0], i64(FOREVER)
+        if after < FOREVER:
+            self._calendar.cover(max(after, self.fit.timeline.latest_end))
+            for request in group.requests:
+                time = self.scheduler.search.earliest_from(request, max(after, self.now), vec[i64](), False)
+                if time < start:
+                    best, start = request, time
+        return best, start
+
+    def off_nodes(self, group: JobGroup, nodes: set[int]) -> JobGroup:
+        """The same jobs, if they may not use some nodes."""
+        if not nodes:
+            return group
+        requests = [
+            each.of([self._without(chunk, nodes) for chunk in each.chunks]) for each in group.requests
+        ]
+        return JobGroup(group.shapes, group.owner, requests)
 
     def slots_named(self, names: list[str]) -> vec[i64]:
         """A carved machine's name stands for all its slots."""
@@ -195,17 +228,27 @@ class ClusterState:
 
     def as_reservation(self, job: WaitingJob, in_engine: Job) -> BackfillReservation:
         """The source's own plan for a job, for a policy to adopt."""
-        plan, limit = BackfillReservation(in_engine), self._limit_of(job)
-        nowhere = self.node_index.node_set(0)
-        chunks: list[Chunk] = []
-        for name, held in job.planned_holds.items():
-            if name in self._numbers:
-                need = self._need_of(held, self._columns_barred(job.owner, limit), 0)[:]
-                plan.allocation = append(append(append(plan.allocation, self._numbers[name]), 1), len(chunks))
-                chunks.append(Chunk(1, need, need, False, False, nowhere, vec[i64]()))
-        plan.request = Request(chunks, limit, round_up(limit, self.scheduler.cycle))
+        plan = BackfillReservation(in_engine)
+        plan.request, plan.allocation = self.as_allocation(
+            job.planned_holds, job.owner, self._limit_of(job), ""
+        )
         plan.start = self._planned_start(job)
         return plan
+
+    def as_allocation(
+        self, holds: Holds, owner: Owner, limit: i64, partition: str
+    ) -> tuple[Request, vec[i64]]:
+        """A request with a chunk for each node of some holds. It suits any engine of the same cluster."""
+        nowhere, allocation = self.node_index.node_set(0), vec[i64]()
+        chunks: list[Chunk] = []
+        for name, held in holds.items():
+            if name in self._numbers:
+                need = self._need_of(held, self._columns_barred(owner, limit), self._caps.get(partition, 0))[
+                    :
+                ]
+                allocation = append(append(append(allocation, self._numbers[name]), 1), len(chunks))
+                chunks.append(Chunk(1, need, need, False, False, nowhere, vec[i64]()))
+        return Request(chunks, limit, round_up(limit, self.scheduler.cycle), 0, partition), allocation
 
     def add_plan(self, job: WaitingJob, request: Request, allocation: vec[i64], start: i64, end: i64) -> None:
         """A start of FOREVER is a claim."""
@@ -289,13 +332,11 @@ class ClusterState:
         self.charge(group, end)
         if len(group.rules):
             self.scheduler.limits.count_submitted(job.owner, job.partition, 1)
+        allocation = vec[i64]([cell for node in self.slots_named(list(job.holds)) for cell in (node, 1, 0)])
+        self.scheduler.limits.charge_nodes(group, allocation, 1)
         if keeps_run:
-            allocation = vec[i64](
-                [cell for node in self.slots_named(list(job.holds)) for cell in (node, 1, 0)]
-            )
             run = Run(Job(0, group, 0, 0, job.submit), group.requests[0], allocation, job.start, False)
             run.end = end
-            self.scheduler.limits.charge_nodes(group, allocation, 1)
             self.runs.append(run)
 
     def _group_of_running(self, job: RunningJob, limit: i64) -> JobGroup:
@@ -348,6 +389,8 @@ class ClusterState:
         for column in barred:
             need[column] = need[0]
         need[cap] = held.get(CPUS, 0)
+        if self._gpu_parts and (GPUS in held or SHARDS in held):
+            need[resources.index(GPU_PARTS)] = self.scheduler.admission.gpu_parts(held)
         return need
 
     def _hold_whole(self, node: i64, start: i64, end: i64) -> None:

@@ -130,6 +130,7 @@ class JobGroup:
         """The timeline's version up to which that has been counted."""
         self.row: i64 = NO_ROW
         self.least = vec[i64]()
+        self.size_class: i64 = 0
         self.possible_until: i64 = -FOREVER
         """Until then it is known that reservations leave it a gap."""
 
@@ -373,6 +374,8 @@ class BackfillReservation:
         """How many plans just after it are known to equal it. While it cannot move, nor can they."""
         self.seen: i64 = 0
         """The timeline's version when it last could not start earlier."""
+        self.useful = vec[i64]()
+        """Until it is improved: all the nodes that had room by its start when it was made."""
         self.candidates = vec[i64]()
         """For a plain job: all the nodes that may have room before its start."""
         self.rooms = vec[i64]()

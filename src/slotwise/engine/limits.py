@@ -1,7 +1,7 @@
 """The one table of limits: the policy's own, and those of classes, arrays, licences, associations and QOS.
 
-Each limit is a counter of what is left. `Limits._rules` lists those that apply to a job, so a new kind of
-limit is a few lines there, and a new thing to count is a few in `Measures.of`.
+Each limit is a counter of what is left of a measure, and `Limits._rules` lists those that apply to a job.
+A new thing to count is a few lines in `Measures.of`.
 
 Of each kind of Slurm's limits, only the first that is stated binds: the partition's QOS, the job's, then
 the associations. A job still counts against the others.
@@ -77,7 +77,7 @@ class Limits:
 
     def barring(self, owner: Owner, partition: str) -> Refusal | None:
         """Why Slurm would take no job of an owner's in a partition."""
-        if self._slurm is None or not self._slurm.enforces or owner.user == ANYONE:
+        if self._slurm is None or "associations" not in self._slurm.enforces or owner.user == ANYONE:
             return None
         own, qos = self._accounts.of(owner, partition), self._accounts.qos_of(owner, partition)
         if self._accounts.listed(own.account, own.user, partition) is None:
@@ -112,9 +112,9 @@ class Limits:
                 self._add_charge(group, rule.counter, rule.binds)
 
     def binding(self, group: JobGroup) -> list[LimitCounter]:
-        """Those that a job must be within to start."""
+        """Those that a job must be within to be submitted and to start."""
         return [
-            rule.counter for rule in self._all_rules(group) if rule.binds and not rule.counter.is_of_queue
+            rule.counter for rule in self._all_rules(group) if rule.binds and rule.counter.measure != ACCRUING
         ]
 
     def cap_array(self, group: JobGroup, measure: str, most: i64) -> None:

@@ -111,6 +111,7 @@ class NextPass:
             job = self.jobs[run.job.number]
             state.add_plan(job, run.request, run.allocation, state.now, run.end)
             state.charge(state.group(job.shapes, job.owner), run.end)
+            state.scheduler.limits.charge_nodes(state.group(job.shapes, job.owner), run.allocation, 1)
         for plan in self.plans:
             job, end = self.jobs[plan.job.number], plan.request.end(plan.start)
             state.add_plan(job, plan.held(), plan.allocation, max(plan.start, state.now), end)

@@ -38,6 +38,10 @@ def has(words: vec[i64], node: i64) -> bool:
     return words[node // BITS] >> (node % BITS) & 1 != 0
 
 
+def add_node(words: vec[i64], node: i64) -> None:
+    words[node // BITS] |= 1 << (node % BITS)
+
+
 def lowest(word: i64) -> i64:
     """The place of the lowest bit that is set."""
     return _PLACES[(word & -word) % 67]
@@ -70,6 +74,7 @@ class NodeSet:
     """A set of nodes, in the forms that placement needs."""
 
     def __init__(self, members: int, nodes: list[Node], kinds: vec[i64]) -> None:
+        self.members: Final = members
         self.words: Final = to_words(members, len(nodes))
         self.nodes: Final = vec[i64](_indices(members))
         self.fewest_cpus: Final[i64] = min([nodes[n].resources.get(CPUS, 0) for n in self.nodes], default=0)

@@ -28,6 +28,9 @@ def take_snapshot(
     """`now` is on the engine's clock. `imminent` runs have yet to begin, and count as plans."""
     policy, epoch, rules = engine.policy, engine.state.clock.epoch, engine.state.cluster
     delay, until = policy.start_delay(now), policy.priorities_until()
+    if cluster.policy.slurm is not None and (associations := policy.associations()):
+        slurm = replace(cluster.policy.slurm, associations=associations)
+        cluster = replace(cluster, policy=replace(cluster.policy, slurm=slurm))
     return Snapshot(
         now + epoch,
         source,

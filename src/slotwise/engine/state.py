@@ -29,7 +29,7 @@ from slotwise.model.job import Owner, Shape
 from slotwise.model.policy import Policy
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, GPU_PARTS, GPUS, PARTITION_CPUS, SHARDS
-from slotwise.model.slurm import RUN_SECONDS
+from slotwise.model.slurm import RUN_SECONDS, Association
 
 Holds = dict[str, dict[str, int]]
 """By node, an amount of each resource."""
@@ -291,6 +291,10 @@ class SchedulingPolicy:
     def prioritize(self, jobs: list[Job]) -> list[tuple[Job, float]]:
         """In the order in which they would be served, each with a priority that gives that order."""
         raise NotImplementedError
+
+    def associations(self) -> tuple[Association, ...]:
+        """Slurm's, each with its usage as it stands. Empty if the policy does not go by them."""
+        return ()
 
     def plans(self) -> list[BackfillReservation]:
         """Between passes: all that a new job may be kept from delaying."""

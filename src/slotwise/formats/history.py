@@ -83,7 +83,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "used_partition": pl.String,
     "used_hosts": pl.String,  # "n[1-2],g7": a host list in Slurm's notation
     "cpu_seconds": pl.Float64,  # used, over all cpus
-    "used_memory_mb": pl.Int64,  # the most that any of its steps used, over all its tasks
+    "used_memory_mb": pl.Int64,  # the most that any one task of it used
     "requeues": pl.Int64,  # earlier attempts; `start` and `run` are of the last, `submit` of the first
     "lost_seconds": pl.Int64,  # how long those ran
     "backfilled": pl.Boolean,
@@ -140,7 +140,7 @@ class History:
     slurm_version: str = ""
     """That of the Slurm from which it came, if the source tells it."""
     cancelled: pl.DataFrame | None = None
-    """The jobs that waited and never started, with CANCELLED. They are among `skipped` too."""
+    """The jobs that were cancelled while they waited, with CANCELLED. They are among `skipped` too."""
     earlier: pl.DataFrame | None = None
     """The jobs that were over by `since`, if the history has all of them for some time before it."""
 

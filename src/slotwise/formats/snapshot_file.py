@@ -20,7 +20,7 @@ from slotwise.model import classes, cluster, job, policy, priority, reservation,
 from slotwise.model import snapshot as instant
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS
-from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.model.snapshot import EndedJob, RunningJob, Snapshot, WaitingJob
 
 if TYPE_CHECKING:
     from slotwise.common.files import Source, StrPath
@@ -138,9 +138,10 @@ class _Packer:
         self._shapes = _Table[list[Shape]]()
 
     def document(self, snapshot: Snapshot) -> schema.Document:
-        bare = replace(snapshot, cluster=cluster.Cluster(()), running=[], waiting=[])
+        bare = replace(snapshot, cluster=cluster.Cluster(()), running=[], waiting=[], ended=[])
         record = _stored(bare, schema.Snapshot)
         record.cluster = stored_cluster(snapshot.cluster, snapshot.time)
+        record.ended = list(snapshot.ended)
         record.running = self._jobs(snapshot.running, schema.RunningJob)
         record.waiting = self._jobs(snapshot.waiting, schema.WaitingJob)
         for stored, waiting in zip(record.waiting, snapshot.waiting, strict=True):
@@ -184,8 +185,11 @@ def _unpack(document: schema.Document) -> Snapshot:
     record = document.snapshot
     running: list[Any] = record.running  # their places are about to become what they refer to
     waiting: list[Any] = record.waiting
-    rest = msgspec.structs.replace(record, running=[], waiting=[], cluster=restored_cluster(record.cluster))
-    snapshot: Snapshot = _restored(rest)
+    described = restored_cluster(record.cluster)
+    snapshot: Snapshot = _restored(
+        msgspec.structs.replace(record, running=[], waiting=[], ended=[], cluster=described)
+    )
+    snapshot.ended = list(map(EndedJob._make, record.ended))
     owners, filters, scopes = map(_restored, (document.owners, document.filters, document.scopes))
     try:
         shapes = [[_shape(shape, filters, scopes) for shape in each] for each in document.shapes]

@@ -455,6 +455,7 @@ class Snapshot(Record):
     node_ends: dict[str, Time] = {}
     pilot_sites: list[PilotSite] = []
     priorities_until: Time | None = None
+    ended: list[tuple[str, str, str, str, Time, Seconds, Seconds, Count, Amount, Amount, Amount]] = []
 
 
 class Document(Record):

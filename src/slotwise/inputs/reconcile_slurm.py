@@ -144,6 +144,7 @@ class _Reconciler:
         self._conf, self._cluster = conf, cluster
         self._partitions = {each.name: each for each in cluster.partitions}
         self._default = next((each.name for each in cluster.partitions if each.default), None)
+        self._accounts = AccountTree(conf.policy.associations)
         self.jobs = jobs
         self.notices: list[str] = []
         self.skipped: dict[str, Skipped] = {}
@@ -297,7 +298,9 @@ class _Reconciler:
             names = getattr(partition.admission, field)
             holds = "start" not in self.jobs or (partition.name, key) in self._conf.overridden
             if names and holds and column in self.jobs:
-                rule = Admission(**{field: self._with_subaccounts(names) if column == "account" else names})
+                rule = Admission(
+                    **{field: self._accounts.with_subaccounts(names) if column == "account" else names}
+                )
                 barred = [each for each in self._distinct(column) if _bars(rule, each.lower())]
                 tests.append(pl.col(column).cast(pl.String).is_in(barred))
         is_barred = (pl.any_horizontal(False, *tests) & self._is_in(partition)).fill_null(False)
@@ -305,12 +308,6 @@ class _Reconciler:
             first_line = found["line"][0] if "line" in found else 0
             self.skipped[f"has no access to the partition {partition.name}"] = Skipped(len(found), first_line)
             self.jobs = self.jobs.filter(~is_barred)
-
-    def _with_subaccounts(self, accounts: frozenset[str]) -> frozenset[str]:
-        associations = self._conf.policy.associations
-        tree, known = AccountTree(associations), (each.account for each in associations if not each.user)
-        below = (name for name in known if any(each.account in accounts for each in tree.lineage(name)))
-        return accounts.union(below)
 
     def _is_in(self, partition: Partition) -> pl.Expr:
         return partition_of(self.jobs, self._cluster) == partition.name

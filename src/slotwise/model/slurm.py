@@ -104,6 +104,12 @@ class AccountTree:
         """Empty allows all."""
         return next((each.qos for each in self.lineage_of(owner, partition) if each.qos), ())
 
+    def with_subaccounts(self, accounts: frozenset[str]) -> frozenset[str]:
+        known = [account for account, user, _ in self._listed if not user] if accounts else []
+        return accounts.union(
+            [name for name in known if any(up.account in accounts for up in self.lineage(name))]
+        )
+
     def lineage(self, account: str) -> list[Association]:
         """An account and those above it, up to the root. Accounts that are each other's parents end there."""
         found: dict[str, Association] = {}

@@ -16,6 +16,8 @@ WaitState = Literal["idle", "held", "dependent", "deferred"]
 AT_ITS_CAP: Final = "at its cap"
 """As a waiting array's reason: it runs as many tasks as it may, and so stands in no other job's way."""
 
+MOST_ENDED: Final = 30_000
+
 LAST_INSTANT: Final = 220_000_000_000
 """Near the year 9000, so that dates can still be counted from it."""
 
@@ -112,6 +114,22 @@ class WaitingJob:
     """It depends on what can no longer happen."""
 
 
+class EndedJob(NamedTuple):
+    """A job that has run. Its amounts are totals, and 0 where they are not known."""
+
+    user: str
+    account: str
+    qos: str
+    partition: str
+    submit: int
+    run: int
+    limit: int
+    cpus: int
+    nodes: int
+    memory: int
+    gpus: int
+
+
 @dataclass(frozen=True)
 class Hidden:
     """Something that the source does not show, and that may keep a job from starting."""
@@ -206,6 +224,8 @@ class Snapshot:
     pilot_sites: list[PilotSite] = field(default_factory=list)
     priorities_until: int | None = None
     """When the priorities of waiting jobs are next worked out, if that happens at set times."""
+    ended: list[EndedJob] = field(default_factory=list)
+    """The last jobs to have ended, if the source was asked for them."""
 
     @property
     def traits(self) -> SourceTraits:

@@ -11,10 +11,13 @@ from msgspec import Struct
 
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import PartitionWindows, WindowQuery
+from slotwise.advice.windows import largest as largest_that
 from slotwise.common.batch_system import Size
+from slotwise.engine import ClusterState, LimitCounter
 from slotwise.formats.settings.pilots import Site, sbatch_options
 from slotwise.model.cluster import Node, Partition, host_of
-from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
+from slotwise.model.job import Owner, Scope, Shape, TaskGroup
+from slotwise.model.resources import CPUS, FOREVER, GPUS, LARGEST_AMOUNT, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.pilots.situation import Hole
 from slotwise.pilots.sizing import MINUTE, whole_minutes
@@ -64,7 +67,48 @@ def largest(site: Site, snapshot: Snapshot | None) -> tuple[Size, int]:
     memory = min(site.memory, room.memory or FOREVER) if site.memory else room.memory * cpus // room.cpus
     gpus = room.gpus if site.gpus is None else site.gpus
     total = site.size or sum(each.cpus * count for each, count in rooms.items())
-    return Size(cpus, seconds, min(memory, _most_memory(partitions, cpus)), gpus), total
+    size = Size(cpus, seconds, min(memory, _most_memory(partitions, cpus)), gpus)
+    if snapshot and snapshot.cluster.policy.accounting():
+        return _within_limits(site, snapshot, partitions[0].name, size, total)
+    return size, total
+
+
+def _within_limits(
+    site: Site, snapshot: Snapshot, partition: str, size: Size, total: int
+) -> tuple[Size, int]:
+    """The largest pilot that its association and QOS allow, and the cpus that they allow in all."""
+    state, owner = ClusterState(replace(snapshot, running=[], waiting=[]), FOREVER), _owner(site, snapshot)
+
+    def limits(each: Size) -> list[tuple[LimitCounter, int]]:
+        task = {CPUS: each.cpus, MEMORY: each.memory, GPUS: each.gpus}
+        shape = Shape([TaskGroup(1, task, 1)], each.seconds, Scope(partition))
+        group = state.scheduler.unlimited_group([shape], owner)
+        return state.standing(group) if group.requests else []
+
+    def shrunk(wanted: int, least: int, sized: Callable[[int], Size]) -> int:
+        return max(
+            least,
+            largest_that(
+                least, wanted, lambda n: all(asked <= limit.most for limit, asked in limits(sized(n)))
+            ),
+        )
+
+    gpus = shrunk(size.gpus, min(site.gpus or 0, 1), lambda n: Size(1, MINUTE, 0, n))
+    cpus = shrunk(size.cpus, site.min_cpus, lambda n: Size(n, MINUTE, 0, gpus))
+    memory = size.memory if site.memory else size.memory * cpus // size.cpus
+    memory = shrunk(memory, min(memory, 1), lambda n: Size(cpus, MINUTE, n, gpus))
+    minutes = shrunk(size.seconds // MINUTE, 1, lambda n: Size(cpus, n * MINUTE, memory, gpus))
+    allowed = Size(
+        cpus, size.seconds if minutes == size.seconds // MINUTE else minutes * MINUTE, memory, gpus
+    )
+    at_once = [limit.most // asked for limit, asked in limits(allowed) if asked and not limit.is_per_job]
+    return allowed, min([total, *(max(1, each) * cpus for each in at_once)])
+
+
+def _owner(site: Site, snapshot: Snapshot) -> Owner:
+    options, caller = sbatch_options(site.options) if site.kind == "slurm" else {}, snapshot.caller
+    account, qos = site.account or options.get("account"), site.qos or options.get("qos")
+    return replace(caller, account=account or caller.account, qos=qos or caller.qos)
 
 
 def holes(site: Site, snapshot: Snapshot, avoided: Collection[str] = ()) -> list[Hole]:
@@ -157,22 +201,26 @@ def _most_memory(partitions: list[Partition], cpus: int) -> int:
 
 def _free(site: Site, snapshot: Snapshot, partitions: list[Partition], most: Size) -> Iterator[FreeRoom]:
     """Each node's, as `showbf` would find it: the engine decides which partitions admit pilots."""
-    outlook, caller = Outlook(snapshot), snapshot.caller
-    owner = replace(caller, account=site.account or caller.account, qos=site.qos or caller.qos)
+    outlook, owner = Outlook(snapshot), _owner(site, snapshot)
     seen: set[int] = set()
     for partition in partitions:
         # Asking for some memory keeps the partition's default from narrowing the holes.
         query = WindowQuery(owner, partition.name, memory_per_node=min(most.memory, 1))
         longest = min(partition.max_time or FOREVER, most.seconds)
         survey = PartitionWindows(outlook, query, replace(partition, max_time=longest))
-        for number in survey.holes.steps.keys() - seen:
+        cpus_left = largest_that(1, LARGEST_AMOUNT, partial(_is_allowed, survey))
+        for number in survey.holes.steps.keys() - seen if cpus_left else ():
             node = outlook.state.node_index.nodes[number]
             if node.name in partition.nodes or host_of(node.name) in partition.nodes:
                 seen.add(number)
                 for step in survey.holes.steps[number]:
                     memory = survey.holes.free(step).get(MEMORY, 0) if most.memory else 0
-                    size = Size(step.cpus, step.seconds, memory, step.gpus)
+                    size = Size(min(step.cpus, cpus_left), step.seconds, memory, step.gpus)
                     yield FreeRoom(size, node.exclusive or partition.exclusive)
+
+
+def _is_allowed(survey: PartitionWindows, cpus: int) -> bool:
+    return not survey.broken_limit(cpus, MINUTE)
 
 
 def _pilots_in(room: FreeRoom, most: Size) -> Iterator[tuple[int, int, int, int]]:

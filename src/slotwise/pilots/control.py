@@ -75,7 +75,7 @@ class PilotControl:
 
         _check_timeout(timeout)
         with closing(Connection(self._home)) as server:
-            is_queue, was_serving = self._folder == self._home.pilots, server.is_running()
+            is_queue, was_serving = self._folder == self._home.pilots, server.connect_if_running()
             has_ledger = (self._folder / "id").exists()
             if is_queue and (was_serving or has_ledger):
                 self._switch_off(server)
@@ -143,7 +143,9 @@ class PilotControl:
                 server.ask(SwitchPilots(True), Server)
             else:
                 cluster = settings.pilots.slurm_cluster
-                is_needed = cluster or (cluster is not None and server.is_running())  # in another environment
+                is_needed = cluster or (
+                    cluster is not None and server.connect_if_running()
+                )  # in another environment
                 own = {"pilots.slurm_cluster": json.dumps(cluster)} if is_needed else {}
                 server.start(Load(str(self._file), settings=own))
         deadline = time.monotonic() + TIME_TO_START
@@ -166,7 +168,7 @@ class PilotControl:
     def _release(self, server: Connection, ended: list[str], was_serving: bool) -> None:
         """Or the tasks of pilots that were out of touch would wait for their leases to end."""
         with suppress(UnreachableError):
-            if ended and server.is_running():
+            if ended and server.connect_if_running():
                 server.ask(DemandQuery(ended=ended), DemandReport)
             if not was_serving:
                 server.stop()

@@ -55,7 +55,7 @@ class _Listing(Enum):
 
 
 class PilotTracker:
-    """It applies the events of `states` to one site's pilots, and blames the site or a node for faults."""
+    """One site's pilots. It applies the events of `states`, and blames the site or a node for faults."""
 
     def __init__(self, ledger: Ledger, prefix: str, pilots_join: bool, idle_timeout: float) -> None:
         self.site: Final = ledger.data.sites[prefix]

@@ -12,7 +12,7 @@ from slotwise.report.document import Document, Gap, Heading, Items, Paragraph, V
 
 if TYPE_CHECKING:
     from slotwise.advice.showbf import Backfill
-    from slotwise.advice.when import When
+    from slotwise.advice.when import Advice, When
     from slotwise.advice.why import Why
     from slotwise.advice.windows import Window
 
@@ -23,12 +23,26 @@ MOST_PARTITIONS: Final = 3
 
 def when_document(answer: "When") -> Document:
     yield Heading(_when_verdict(answer))
+    yield from _likely(answer)
     yield from _reasons_and_changes(answer, "It starts now with")
 
 
 def why_document(answer: "Why") -> Document:
     yield Heading(f"Job {answer.job} {_running(answer) if answer.state == 'running' else _waiting(answer)}.")
+    yield from _likely(answer)
     yield from _reasons_and_changes(answer, "It would fit now with")
+
+
+def _likely(answer: "Advice") -> Document:
+    if answer.likely_start is not None and answer.reasons:
+        soonest, latest = (
+            units.duration((each or answer.time) - answer.time)
+            for each in (answer.likely_low, answer.likely_high)
+        )
+        yield Paragraph(
+            f"As jobs really run here, it is likely to start {_moment(answer, answer.likely_start)}. Four"
+            f" times in five, the wait is between {soonest} and {latest}."
+        )
 
 
 def _when_verdict(answer: "When") -> str:
@@ -68,7 +82,7 @@ def _waiting(answer: "Why") -> str:
     return f"waits. It should start {start}" + ", if jobs run to their limits" * (answer.start > answer.time)
 
 
-def _moment(answer: "When | Why", time: int) -> str:
+def _moment(answer: "Advice", time: int) -> str:
     from slotwise.advice.reasons import moment
 
     return moment(answer.snapshot, time)

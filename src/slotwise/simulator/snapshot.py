@@ -1,6 +1,7 @@
 """A snapshot of a replay: what the engine has running, waiting and planned at the time that it is stopped."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -12,7 +13,7 @@ from slotwise.common.files import StrPath, check_output
 from slotwise.common.system import caller, no_garbage_collection
 from slotwise.engine import Job, Run, running_job, take_snapshot
 from slotwise.errors import InputError
-from slotwise.formats.history import CANCELLED, History, in_ticks
+from slotwise.formats.history import CANCELLED, CARRIED, History, in_ticks, with_columns_or_null
 from slotwise.formats.maui.config import is_node_centric, qos_access
 from slotwise.formats.requests import parse_names
 from slotwise.inputs.config import ReplayOptions
@@ -21,10 +22,11 @@ from slotwise.inputs.pipeline import prepare
 from slotwise.inputs.warm_start import checked_on_clock
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import FOREVER, round_up
-from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob
+from slotwise.model.snapshot import AT_ITS_CAP, MOST_ENDED, EndedJob, RunningJob, Snapshot, WaitingJob
 from slotwise.simulator.job_columns import numbers_by_row, owner_of, to_series
 from slotwise.simulator.loop import NEVER
 from slotwise.simulator.schedule import Simulation
+from slotwise.simulator.warm_start import IS_RUNNING
 
 Row = dict[str, Any]
 
@@ -72,19 +74,29 @@ def _outside(history: History, time: int) -> list[str]:
 
 def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
     """Just after the pass at a time on the history's clock. The snapshot's own times are Unix seconds."""
+    return next(snapshots_at(history, cluster, [time]))
+
+
+def snapshots_at(history: History, cluster: Cluster, times: Iterable[int]) -> Iterator[Snapshot]:
+    """Of one replay, at rising times."""
     simulation = Simulation(history, cluster, hosts=False)
-    cycle, tick = cluster.policy.cycle, simulation.loop.tick
-    last_pass = (time - time % (cycle or 1)) * tick
-    with no_garbage_collection():
-        simulation.feed(simulation.jobs.filter(pl.col(in_ticks("submit", tick)) <= last_pass))
-        simulation.loop.stop_after(last_pass)
-        if cluster.policy.slurm is None:  # so that jobs are ranked as the next pass would rank them
-            simulation.engine.advance(round_up(time, cycle))
-        jobs = _StoppedJobs(simulation, time, history.epoch)
-        described = _in_unix_time(_with_nodes_out(cluster, simulation), history)
-        snapshot = take_snapshot(simulation.engine, "replay", described, time, jobs.running(), jobs.waiting())
-    snapshot.notices = list(simulation.notices)
-    return snapshot
+    cycle, tick, fed = cluster.policy.cycle, simulation.loop.tick, -FOREVER
+    for time in times:
+        last_pass = (time - time % (cycle or 1)) * tick
+        with no_garbage_collection():
+            simulation.feed(
+                simulation.jobs.filter(pl.col(in_ticks("submit", tick)).is_between(fed + 1, last_pass))
+            )
+            simulation.loop.stop_after(last_pass)
+            if cluster.policy.slurm is None:  # so that jobs are ranked as the next pass would rank them
+                simulation.engine.advance(round_up(time, cycle))
+            jobs, fed = _StoppedJobs(simulation, time, history.epoch), last_pass
+            described = _in_unix_time(_with_nodes_out(cluster, simulation), history)
+            snapshot = take_snapshot(
+                simulation.engine, "replay", described, time, jobs.running(), jobs.waiting()
+            )
+        snapshot.notices, snapshot.ended = list(simulation.notices), jobs.ended()
+        yield snapshot
 
 
 def _with_nodes_out(cluster: Cluster, simulation: Simulation) -> Cluster:
@@ -136,6 +148,28 @@ class _StoppedJobs:
             if job.group.requests:
                 queue[job] = self._waiting(job, row)
         return queue
+
+    def ended(self) -> list[EndedJob]:
+        """The last to end comes last."""
+        loop, rows = self._simulation.loop, self._simulation.rows
+        starts, runs = to_series(loop.starts), to_series(loop.runs)
+        rows = rows.with_columns(end=starts + runs, run=(runs // loop.tick).clip(1)).filter(starts != NEVER)
+        rows = rows.remove(pl.col(CANCELLED).is_not_null()) if CANCELLED in rows else rows
+        rows = rows.remove(IS_RUNNING) if CARRIED in rows else rows  # of which only the rest was replayed
+        texts = dict.fromkeys(("user", "account", "qos", "partition"), pl.String)
+        amounts = dict.fromkeys(("nodes", "memory_mb", "gpus"), pl.Int64)
+        last = with_columns_or_null(
+            rows.sort("end", maintain_order=True).tail(MOST_ENDED), {**texts, **amounts}
+        )
+        table = last.select(
+            pl.col(*texts).cast(pl.String).fill_null(""),
+            pl.col("submit") + self._epoch,
+            "run",
+            pl.col("limit").fill_null(FOREVER),
+            "cpus",
+            pl.col(*amounts).fill_null(0),
+        )
+        return list(map(EndedJob._make, table.collect().iter_rows()))
 
     def _unstarted(self) -> pl.DataFrame:
         """A row for each job that has arrived, with its `number` and the tasks that are `left` to start."""

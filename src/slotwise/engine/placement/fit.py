@@ -24,10 +24,13 @@ class Fit:
         self._first_slot: Final = node_index.first_slot
         self._slots: Final = node_index.slots
         self._carved: Final = node_index.is_carved
+        self._all: Final = timeline.profiles[0].capacity[:] if len(timeline.profiles) else vec[i64]()
 
     def room(self, chunk: Chunk, node: i64, start: i64, end: i64) -> i64:
         """How many units the node can take from start to end."""
         if not self._takes_whole(chunk, node):
+            if start == self.timeline.now and not self.timeline.has_drops:
+                return self.timeline.room_now(node, chunk.need, chunk.most)
             return self.timeline.profiles[node].room(chunk.need, start, end, chunk.most)
         for slot in range(node, self._past(chunk, node)):
             if not self.timeline.profiles[slot].room(self._all_of(chunk, slot), start, end, 1):
@@ -104,11 +107,10 @@ class Fit:
         return node + (self._slots[node] if chunk.whole else i64(1))
 
     def _all_of(self, chunk: Chunk, node: i64) -> vec[i64]:
-        """All that the node has of each resource that the chunk uses. Every job uses cpus."""
-        need = self.timeline.profiles[node].capacity[:]
+        """All that the node has of each resource that the chunk uses. It is overwritten by the next call."""
+        need, capacity = self._all, self.timeline.profiles[node].capacity
         for resource in range(len(need)):
-            if not chunk.need[resource]:
-                need[resource] = 0
+            need[resource] = capacity[resource] if chunk.need[resource] else i64(0)
         return need
 
     def _units_if_empty(self, chunk: Chunk, node: i64) -> i64:

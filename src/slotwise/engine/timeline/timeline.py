@@ -39,6 +39,11 @@ class Timeline:
         """Until then nothing changes on a node."""
         self.slack: Final = vec[i64]([0] * nodes)
         """What each node has free now as one number, once `weigh_nodes` has been called."""
+        self.free: Final = vec[i64]([0] * (nodes * resources))
+        """For each node, what it has free now of each resource."""
+        self.free_cpus: i64 = 0
+        self.has_drops = any(len(each) > resources for each in capacities)
+        """Whether anything may be held that is free now. If not, `free` tells all that fits now."""
         self._weights = vec[i64]()
         for node in range(nodes):
             self._reindex(node)
@@ -58,6 +63,19 @@ class Timeline:
         self.next_change[node] = profile.next_change()
         if start <= self.now:
             self._reindex(node)
+        else:
+            self.has_drops = True
+
+    def room_now(self, node: i64, need: vec[i64], most: i64) -> i64:
+        """As `Profile.room`, while nothing `has_drops`. It reads less memory."""
+        free, cell = self.free, node * self.resources
+        for resource in range(self.resources):
+            amount, left = need[resource], free[cell + resource]
+            if left < amount and amount:
+                return 0
+            if most > 1 and amount:
+                most = min(most, left // amount)
+        return most
 
     def copy(self) -> "Timeline":
         copy = Timeline([profile.capacity for profile in self.profiles], self.resources, self.now)
@@ -65,6 +83,7 @@ class Timeline:
             copy.profiles[node].copy_from(self.profiles[node])
             copy.next_change[node] = self.next_change[node]
             copy.catch_up(node)
+        copy.has_drops = self.has_drops
         return copy
 
     def weigh_nodes(self) -> None:
@@ -100,9 +119,14 @@ class Timeline:
         return node if node != NO_NODE and self._freed_at[node] > since else i64(NO_NODE)
 
     def _reindex(self, node: i64) -> None:
-        profile = self.profiles[node]
-        for resource in range(self.index.resources):
-            self.index.update(node, resource, profile.free_now(resource))
+        profile, cell = self.profiles[node], node * self.resources
+        self.free_cpus += max(i64(0), profile.free_now(0)) - max(i64(0), self.free[cell])
+        for resource in range(self.resources):
+            free = profile.free_now(resource)
+            if free != self.free[cell + resource]:
+                self.free[cell + resource] = free
+                if self.index.resources:
+                    self.index.update(node, resource, free)
         if len(self._weights):
             self.slack[node] = 0
             for resource in range(self.resources):

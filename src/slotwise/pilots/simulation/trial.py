@@ -114,7 +114,7 @@ def ceiling(setups: list[SiteSetup], table: PilotsTable) -> int:
 
 
 class Trial:
-    """It is the factory's `Runtime`, and its clock reads 0 when the campaign is submitted."""
+    """One simulated campaign, as the factory's `Runtime`. Its clock reads 0 at the submission."""
 
     def __init__(self, setups: list[SiteSetup], table: PilotsTable, campaign: Campaign, rule: Rule) -> None:
         self._table, self._campaign, self._ceiling = table, campaign, ceiling(setups, table)

@@ -70,7 +70,7 @@ class Connection:
 
     def take_over(self) -> None:
         """Unless a server runs, start one that goes on as the last one was."""
-        if not self.is_running():
+        if not self.connect_if_running():
             self._takes_over = True
             self._ensure_server()
 
@@ -78,7 +78,7 @@ class Connection:
         """None if no server runs. It starts none."""
         return self._ask_if_running(Describe())
 
-    def is_running(self) -> bool:
+    def connect_if_running(self) -> bool:
         if self._pid != os.getpid():  # a child must not read its parent's answers
             self._pid = os.getpid()
             self.close()
@@ -113,7 +113,7 @@ class Connection:
         timeout = None if isinstance(request, Wait) else TIMEOUT
         began = time.monotonic()
         for _ in range(200):
-            if not self.is_running():
+            if not self.connect_if_running():
                 self._ensure_server()
             reply = self._exchange(_frame(request), timeout)
             if reply is not None:
@@ -140,7 +140,7 @@ class Connection:
 
     def _ask_if_running(self, request: Request) -> Server | None:
         for _ in range(2):  # the first connection may be to a server that has ended
-            reply = self._exchange(_frame(request), TIMEOUT) if self.is_running() else None
+            reply = self._exchange(_frame(request), TIMEOUT) if self.connect_if_running() else None
             if reply is not None:
                 return _decode_reply(reply, Server)
         return None
@@ -161,7 +161,7 @@ class Connection:
         is_expected_back = self._was_served or os.path.exists(self.home.socket)  # noqa: PTH110 - never raises
         if is_expected_back and self.home.is_shared() and os.geteuid():
             self._await_return()
-            if self.is_running():
+            if self.connect_if_running():
                 return False
         self.home.prepare(shared)
         deadline = time.monotonic() + TIMEOUT
@@ -171,14 +171,14 @@ class Connection:
                 time.sleep(_PAUSE)
             else:
                 _launch_server(self.home, lock, load, self._takes_over)
-            if self.is_running():
+            if self.connect_if_running():
                 self._takes_over = False
                 return lock is not None
         raise UnreachableError(f"the server did not start within {TIMEOUT:.0f} s; see {self.home.log}")
 
     def _await_return(self) -> None:
         deadline = time.monotonic() + RESTART_TIMEOUT
-        while not self.is_running() and time.monotonic() < deadline:
+        while not self.connect_if_running() and time.monotonic() < deadline:
             time.sleep(10 * _PAUSE)
 
     def _exchange(self, message: bytes, timeout: float | None) -> bytes | None:

@@ -258,7 +258,7 @@ class ServerControl:
     def reload(self) -> Server | None:
         """Read the same files again. None if no server runs."""
         with self._session.connection() as connection:
-            return connection.ask(Load(), Server) if connection.is_running() else None
+            return connection.ask(Load(), Server) if connection.connect_if_running() else None
 
     def stop(self) -> Server | None:
         """Running tasks go on. None if no server ran."""

@@ -38,7 +38,7 @@ from slotwise.slurm.vocabulary import ACCOUNTING_KEYS, QOS_FLAGS
 
 TRES: Final = "*"
 """In a measure, it stands for each resource that the key's value lists."""
-_BUDGETS: Final = {
+BUDGETS: Final = {
     "GrpTRESMins": USED_SECONDS + TRES,
     "GrpCPUMins": USED_SECONDS + CPUS,
     "GrpWall": USED_SECONDS + JOBS,
@@ -54,7 +54,7 @@ LIMITS: Final = {
         "GrpJobsAccrue": ACCRUING,
         "GrpTRESRunMins": RUN_SECONDS + TRES,
         "GrpCPURunMins": RUN_SECONDS + CPUS,
-        **_BUDGETS,
+        **BUDGETS,
     },
     "per_job": {
         "MaxWall": SECONDS,
@@ -196,7 +196,7 @@ class Accounting:
 
     def build(self) -> tuple[tuple[Association, ...], tuple[Qos, ...]]:
         for record in (*self.associations.values(), *self.qos.values()):
-            for each in record.find_all(_BUDGETS):
+            for each in record.find_all(BUDGETS):
                 if not each.reason:
                     each.ignore("a replay does not spend budgets of time")
         associations = tuple(association_of(*key, record) for key, record in self.associations.items())

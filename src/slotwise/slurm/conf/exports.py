@@ -97,14 +97,14 @@ def read_rows(path: str, kind: str) -> list[ExportRow]:
     lines = text.split("\n")
     is_dump = any(_ENTRY.fullmatch(line.rstrip()) for line in lines[:200])
     rows, cells = [], 0
-    for row in _dump(lines, path) if is_dump else _table(lines, path, kind):
+    for row in _dump(lines, path) if is_dump else table_rows(lines, path, kind):
         rows.append(row)
         if (cells := cells + len(row.record.settings)) > MOST_CELLS:
             raise InputError(problem, path)
     return rows
 
 
-def _table(lines: list[str], path: str, kind: str) -> Iterator[ExportRow]:
+def table_rows(lines: list[str], path: str, kind: str) -> Iterator[ExportRow]:
     start, delimiter = _header(lines, path, kind)
     reader = csv.reader(lines[start:], delimiter=delimiter, strict=True)
     try:

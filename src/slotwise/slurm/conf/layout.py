@@ -99,6 +99,8 @@ def power_saving(
             seconds = record.get("SuspendTime", _idle_seconds, _NEVER)
             own |= {node: max(seconds, own.get(node, 0)) for node in members[name]}
     if not (stated and (has_programs or any(each.is_override for each in stated))):
+        for key in ("ResumeRate", "SuspendRate", "SuspendExcStates"):
+            config.ignore(key, "no node is powered down", matters=False)
         return ()
     by_time: dict[int, set[str]] = {}
     for node in {*resolve("ALL", True)} - kept_up:

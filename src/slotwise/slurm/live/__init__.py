@@ -9,11 +9,12 @@ import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Final, NamedTuple, Self
+from typing import TYPE_CHECKING, Final, NamedTuple, Self
 
 from slotwise.common.arguments import ONLY_ONE, one_cluster
 from slotwise.common.ssh import LOCAL_SHELL, fresh_mark, remote_shell, run_batch
@@ -24,7 +25,9 @@ from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
 from slotwise.model.reservation import Access, Reservation
 from slotwise.model.resources import CPUS
-from slotwise.model.snapshot import Hidden, Snapshot
+from slotwise.model.slurm import AccountTree
+from slotwise.model.snapshot import EndedJob, Hidden, Snapshot
+from slotwise.slurm.conf.exports import QUERIES as SACCTMGR
 from slotwise.slurm.listings import (
     TOPOLOGY_QUERY,
     cloud_node_records,
@@ -33,10 +36,15 @@ from slotwise.slurm.listings import (
     version_in,
 )
 from slotwise.slurm.live.config import LiveConfig
+from slotwise.slurm.live.ended import ENDED_QUERY, ended_jobs
 from slotwise.slurm.live.hidden import find_hidden, find_unknown
 from slotwise.slurm.live.jobs import JobListing, squeue_query
 from slotwise.slurm.live.nodes import NodeListing, reconcile
+from slotwise.slurm.policy import licenses_of
 from slotwise.slurm.syntax import NO_TIME, field, hosts, names, number, ranges, time_at
+
+if TYPE_CHECKING:
+    from slotwise.slurm.live.accounting import LiveAccounting
 
 # Jobs come before nodes: one that starts in between is then counted twice, rather than not at all.
 QUERIES: Final = {
@@ -47,6 +55,13 @@ QUERIES: Final = {
     "config.txt": "scontrol show config",
 }
 """Each command, under the name of the file that holds its output in a recording."""
+
+ACCOUNTING_QUERIES: Final = (
+    "{ scontrol -o show assoc_mgr flags=assoc,qos 2>/dev/null || true; }",
+    f'{{ {SACCTMGR["qos"]} && sacctmgr -P show assoc "user=$(command -p id -un)"'
+    " format=Cluster,Account,User,Partition,QOS,DefaultQOS || true; } 2>/dev/null",
+)
+"""They are needed only where Slurm enforces associations."""
 
 # Only a site with accounting has default accounts.
 _IDENTITY: Final = """\
@@ -80,17 +95,26 @@ def is_only_installed() -> bool:
     return shutil.which("scontrol") in PACKAGED_CLIENTS and not any(map(os.path.exists, CONFIGS))
 
 
-def take_snapshot(ssh: str | None = None) -> Snapshot:
-    return snapshot_through(LOCAL_SHELL if ssh is None else remote_shell(ssh))
+def take_snapshot(ssh: str | None = None, with_ended: bool = False) -> Snapshot:
+    return snapshot_through(LOCAL_SHELL if ssh is None else remote_shell(ssh), with_ended)
 
 
-def snapshot_through(shell: Sequence[str]) -> Snapshot:
+def snapshot_through(shell: Sequence[str], with_ended: bool = False) -> Snapshot:
     """`shell` is a command that runs the script on its input where Slurm's commands are."""
-    return snapshot_by(partial(run_batch, shell), cluster_in_environment(), is_remote="ssh" in shell)
+    return snapshot_by(partial(run_batch, shell), cluster_in_environment(), "ssh" in shell, with_ended)
+
+
+def ask_for_ended() -> list[EndedJob]:
+    """Those of this machine's Slurm, for a snapshot that was taken without them."""
+    [output] = run_batch(LOCAL_SHELL, cluster_preamble(cluster_in_environment()), [ENDED_QUERY])
+    return ended_jobs(str(output, errors="replace"))
 
 
 def snapshot_by(
-    run: Callable[[str, Sequence[str]], list[memoryview]], cluster: str = "", is_remote: bool = False
+    run: Callable[[str, Sequence[str]], list[memoryview]],
+    cluster: str = "",
+    is_remote: bool = False,
+    with_ended: bool = False,
 ) -> Snapshot:
     """`run` takes a preamble and commands, as `run_batch` does.
 
@@ -99,14 +123,17 @@ def snapshot_by(
     mark = fresh_mark()
     preamble = cluster_preamble(cluster) + _PREAMBLE.format(mark=mark)
     commands = [*QUERIES.values(), _IDENTITY]
-    spare = [squeue_query(mark), TOPOLOGY_QUERY] if is_remote else []
+    spare = [squeue_query(mark), TOPOLOGY_QUERY, *ACCOUNTING_QUERIES] if is_remote else []
+    spare += [ENDED_QUERY] if with_ended else []
     outputs = run(preamble, commands + spare)
     at_hand = dict(zip(spare, outputs[len(commands) :], strict=True))
 
     def ask(command: str) -> str:
         return str(at_hand[command] if command in at_hand else run(preamble, [command])[0], "latin-1")
 
-    return assemble(Outputs.decode(outputs[: len(commands)]), mark, ask)
+    snapshot = assemble(Outputs.decode(outputs[: len(commands)]), mark, ask)
+    snapshot.ended = ended_jobs(str(at_hand.get(ENDED_QUERY, b""), errors="replace"))
+    return snapshot
 
 
 def read_recorded(folder: str | PathLike[str]) -> Snapshot:
@@ -167,16 +194,20 @@ def _assemble(outputs: Outputs, mark: str, ask: Ask) -> Snapshot:
     config = LiveConfig(outputs.config, mark, _records(outputs.partitions, "Partition"))
     cloud_nodes = cloud_node_records(config.version, outputs.nodes, outputs.partitions, ask)
     nodes = NodeListing(outputs.nodes + cloud_nodes, config.node)
-    jobs = JobListing(outputs.jobs, config.mark, config.now, nodes.nodes, ask)
+    has_limits = bool(config.enforces or config["Licenses"])
+    jobs = JobListing(outputs.jobs, config.mark, config.now, nodes.nodes, ask, has_limits)
     reservations = _records(outputs.reservations, "Reservation")
     cluster = _cluster(nodes.nodes, reservations, config)
+    caller, accounting = _caller(outputs.identity), _accounting(config, ask)
+    if accounting:
+        cluster, caller = _with_accounting(cluster, accounting, config), replace(caller, qos="")
     snapshot = Snapshot(
         config.now,
         "slurm",
         cluster,
         jobs.running,
         jobs.waiting,
-        caller=_caller(outputs.identity),
+        caller=caller,
         name=config["ClusterName"],
         version=config.version,
         unexplained=reconcile(
@@ -191,7 +222,7 @@ def _assemble(outputs: Outputs, mark: str, ask: Ask) -> Snapshot:
         cluster, config, nodes.unknowns, jobs.unknowns, reservations.values()
     )
     topologies = topology_plugins(ask(TOPOLOGY_QUERY)) if config.version >= "25.05" else []
-    snapshot.hidden = find_hidden(snapshot, config, nodes, jobs.expected, topologies) + unknown
+    snapshot.hidden = find_hidden(snapshot, config, nodes, jobs.expected, topologies, accounting) + unknown
     if unlisted := frozenset(node.name for node in cluster.nodes if node.state == _UNLISTED):
         what = "Slurm does not show its cloud nodes that are powered down, which a job may get."
         snapshot.hidden.append(Hidden(what, unlisted))
@@ -238,9 +269,35 @@ def _cluster(nodes: dict[str, Node], reservations: dict[str, str], config: LiveC
         for name, record in reservations.items()
         for each in _reservations(name, record, nodes, config.mark)
     )
-    return Cluster(
-        tuple(nodes.values()), partitions, tuple(reserved), policy=Policy(slurm=config.policy), timezone=UTC
+    policy, licenses = Policy(slurm=config.policy), licenses_of(config.settings)
+    return Cluster(tuple(nodes.values()), partitions, tuple(reserved), policy, UTC, licenses=licenses)
+
+
+def _accounting(config: LiveConfig, ask: Ask) -> "LiveAccounting | None":
+    if not config.enforces:
+        return None
+    from slotwise.slurm.live.accounting import read_accounting
+
+    manager, database = (ask(each).encode("latin-1").decode(errors="replace") for each in ACCOUNTING_QUERIES)
+    return read_accounting(manager, database, config["ClusterName"])
+
+
+def _with_accounting(cluster: Cluster, accounting: "LiveAccounting", config: LiveConfig) -> Cluster:
+    """Since Slurm 23.02, a partition that allows or denies an account does so for all below it."""
+    associations, qos, _ = accounting
+    policy = replace(config.policy, associations=associations, qos=qos, enforces=config.enforces)
+    below = AccountTree(associations if config.version >= "23.02" else ()).with_subaccounts
+    partitions = (
+        replace(
+            each,
+            admission=replace(
+                rules, accounts=below(rules.accounts), denied_accounts=below(rules.denied_accounts)
+            ),
+        )
+        for each in cluster.partitions
+        for rules in [each.admission]
     )
+    return replace(cluster, partitions=tuple(partitions), policy=Policy(slurm=policy))
 
 
 def _reservations(name: str, record: str, nodes: dict[str, Node], mark: str) -> list[Reservation]:

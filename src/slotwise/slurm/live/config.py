@@ -33,7 +33,7 @@ class LiveConfig:
         self._lists = {key: read_list(split_list(self.settings, key)) for key in LISTS}
         self._select = select_type(self.settings, self._lists["SelectTypeParameters"], has_memory=True)
         self.policy = build_policy(self.settings, self._lists, self.partition_settings)
-        """It lacks the associations and QOS, which scontrol does not show."""
+        """It lacks the associations and QOS, which are asked for apart."""
 
     def __getitem__(self, key: str) -> str:
         value = self.settings.text(key)
@@ -67,6 +67,12 @@ class LiveConfig:
         factors = ("Assoc", "FairShare", "JobSize", "Partition", "QOS", "TRES")
         is_weighted = any(self[f"PriorityWeight{each}"] not in ("", "0") for each in factors)
         return not (is_weighted or self["PrioritySiteFactorPlugin"])
+
+    @property
+    def enforces(self) -> tuple[str, ...]:
+        """Those words of AccountingStorageEnforce for which the associations and QOS are needed."""
+        words = self.words("AccountingStorageEnforce")
+        return tuple(each for each in ("associations", "limits", "qos", "safe") if each in words)
 
     @property
     def preempts(self) -> bool:

@@ -7,7 +7,7 @@ not know, as a newer Slurm may have. Each is a `Hidden`, with the nodes on which
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from slotwise.common.text import and_more
 from slotwise.model.cluster import Cluster, Partition
@@ -19,12 +19,14 @@ from slotwise.slurm.live.nodes import NodeListing, WaitingJobs, first_release, h
 from slotwise.slurm.settings import UNREADABLE, ConfRecord
 from slotwise.slurm.syntax import Unknowns, field, hosts, odd_keys, odd_values
 
+if TYPE_CHECKING:
+    from slotwise.slurm.live.accounting import LiveAccounting
+
 _PRIVATE: Final = {
     "jobs": "Slurm hides other users' jobs (PrivateData), and the nodes that it keeps for them.",
     "reservations": "Slurm hides reservations (PrivateData), so one may begin at any time.",
 }
 _PARTITION_RULES: Final = {
-    " QoS=": ((), "has a QOS, whose limits Slurm does not show here"),
     " AllocNodes=": (("ALL",), "takes jobs only from certain hosts"),
     " MaxCPUsPerSocket=": (("UNLIMITED",), "limits the cpus in use on each socket"),
     " ExclusiveUser=": (("NO",), "gives each node to one user at a time"),
@@ -33,10 +35,14 @@ _PARTITION_RULES: Final = {
     " Topology=": ((), "places jobs by the network's layout"),
     " SelectTypeParameters=": (("NONE",), "has its own unit of allocation"),
     " JobDefaults=": ((), "adds cpus or memory to jobs that ask for GPUs"),
+}
+"""By field: the values that are harmless, and what any other means."""
+_WITHOUT_ACCOUNTING: Final = {
+    " QoS=": ((), "has a QOS, whose limits Slurm does not show here"),
     " DenyAccounts=": ((), "bars some accounts, and Slurm chooses a job's account if it names none"),
     " DenyQos=": ((), "bars some QOS, and Slurm chooses a job's QOS if it names none"),
 }
-"""By field: the values that are harmless, and what any other means."""
+"""More of them, where the associations and QOS are not known."""
 _BY_LAYOUT: Final = "Slurm places jobs by the network's layout, so free nodes may not serve one job together."
 _NODE_RULES: Final = {
     "GresDrain": "Some nodes have devices that are drained.",
@@ -52,14 +58,15 @@ def find_hidden(
     nodes: NodeListing,
     expected: dict[str, int],
     topologies: list[str],
+    accounting: "LiveAccounting | None",
 ) -> list[Hidden]:
     """`expected` is `JobListing.expected`, and `topologies` are the plugins of topology.yaml."""
     partitions = config.partition_fields
-    found = [Hidden(what) for what in _of_the_site(config, topologies)]
+    found = [Hidden(what) for what in (*_of_the_site(config, topologies), *_of_limits(config, accounting))]
     local = [
         *_of_nodes(snapshot, nodes),
         *_of_reservations(snapshot, nodes),
-        *_of_partitions(snapshot.cluster.partitions, partitions),
+        *_of_partitions(snapshot.cluster.partitions, partitions, has_accounting=bool(accounting)),
         *_of_cpu_caps(snapshot),
         *_of_shared_cpus(snapshot.cluster.partitions, partitions, nodes),
         *_of_plans(snapshot, config, nodes.flagged("PLANNED"), expected),
@@ -69,14 +76,21 @@ def find_hidden(
 
 def _of_the_site(config: LiveConfig, topologies: list[str]) -> Iterator[str]:
     yield from (what for kind, what in _PRIVATE.items() if kind in config.words("PrivateData"))
-    if config.words("AccountingStorageEnforce") & {"associations", "limits", "qos", "safe"}:
-        yield "Slurm enforces the limits of accounts and QOS, which this answer does not allow for."
     if config["JobSubmitPlugins"] or config["CliFilterPlugins"]:
         yield "The site's submit filter may change or refuse a job."
     if config["JobDefaults"]:
         yield "Slurm adds cpus or memory to jobs that ask for GPUs (JobDefaults)."
     if topologies or config["TopologyPlugin"] not in _FLAT:
         yield _BY_LAYOUT
+
+
+def _of_limits(config: LiveConfig, accounting: "LiveAccounting | None") -> Iterator[str]:
+    if accounting is None and config.enforces:
+        yield "Slurm enforces the limits of accounts and QOS, but did not show them."
+    elif accounting:
+        yield from accounting.doubts
+        if "limits" in config.enforces and config.words("PrivateData") & {"usage", "users"}:
+            yield "Slurm hides some associations (PrivateData), so limits of whole accounts may be missing."
 
 
 def _of_nodes(snapshot: Snapshot, listing: NodeListing) -> Iterator[Hidden]:
@@ -114,9 +128,12 @@ def _of_reservations(snapshot: Snapshot, listing: NodeListing) -> Iterator[Hidde
             yield Hidden(what, each.nodes)
 
 
-def _of_partitions(partitions: Iterable[Partition], records: dict[str, str]) -> Iterator[Hidden]:
+def _of_partitions(
+    partitions: Iterable[Partition], records: dict[str, str], has_accounting: bool
+) -> Iterator[Hidden]:
+    rules = _PARTITION_RULES if has_accounting else _WITHOUT_ACCOUNTING | _PARTITION_RULES
     for partition in partitions:
-        for key, (harmless, meaning) in _PARTITION_RULES.items():
+        for key, (harmless, meaning) in rules.items():
             if field(records[partition.name], key) not in ("", *harmless):
                 yield Hidden(f"The partition {partition.name} {meaning}.", partition.nodes)
 

@@ -18,7 +18,8 @@ from mypy_extensions import i64
 
 from slotwise.model.cluster import Node
 from slotwise.model.job import ANY_NODE, NodeFilter, Owner, Scope, Shape, TaskGroup
-from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
+from slotwise.model.priority import NODES
+from slotwise.model.resources import CPUS, FOREVER, GPUS, LICENSE, MEMORY
 from slotwise.model.snapshot import RunningJob, WaitingJob, WaitState
 from slotwise.slurm.syntax import (
     NO_TIME,
@@ -81,9 +82,19 @@ class JobListing:
     """The jobs of one listing, which is read in place. Raises ValueError if a record is not whole."""
 
     def __init__(
-        self, text: str, mark: str, now: i64, nodes: dict[str, Node], ask: Callable[[str], str]
+        self,
+        text: str,
+        mark: str,
+        now: i64,
+        nodes: dict[str, Node],
+        ask: Callable[[str], str],
+        has_limits: bool,
     ) -> None:
-        """`ask` runs a command. It is called once at most, if a record needs squeue."""
+        """`ask` runs a command. It is called once at most, if a record needs squeue.
+
+        Where the cluster `has_limits`, running jobs tell what those count of them.
+        """
+        self._has_limits: Final = has_limits
         self.running: list[RunningJob] = []
         self.waiting: list[WaitingJob] = []
         self.expected: dict[str, int] = {}
@@ -103,7 +114,7 @@ class JobListing:
         self._owners: dict[str, Owner] = {}
         self._requests: dict[str, JobRequest] = {}
         self._shapes: dict[tuple[JobRequest, str, str], list[Shape]] = {}
-        self._scopes: dict[tuple[str, str, bool], Scope] = {}
+        self._scopes: dict[tuple[str, str, bool, tuple[tuple[str, int], ...]], Scope] = {}
         self._waits: dict[str, tuple[WaitState, str]] = {}
         self._limits: dict[str, int] = {}
         # Places in the record at hand.
@@ -278,6 +289,7 @@ class JobListing:
             {name: share for name in nodes if name in self._nodes},
             word_at(text, partition + len(" Partition="), self._end),
             self._time(" SubmitTime=", self._submit),
+            request.charged() if self._has_limits else None,
         )
         self.running.append(job)
 
@@ -381,9 +393,9 @@ class JobListing:
 
     def _scope(self, partition: str, request: "JobRequest") -> Scope:
         reservation, exclusive = request.scope_key()
-        key = (partition, reservation, exclusive)
+        key = (partition, reservation, exclusive, request.licenses)
         if key not in self._scopes:
-            self._scopes[key] = Scope(partition, reservation, exclusive=exclusive)
+            self._scopes[key] = Scope(partition, reservation, exclusive=exclusive, licenses=request.licenses)
         return self._scopes[key]
 
 
@@ -418,6 +430,7 @@ _DEVICE_KEYS: Final = (
     "TresPerTask",
 )
 _PLAIN_FEATURES: Final = re.compile(r"[\w.=-]+(?:[&,][\w.=-]+)*")
+_LICENSE: Final = re.compile(r"([^,;:*]+)(?:[:*]([0-9]{1,12}))?")
 _SIZE: Final = re.compile(r"[\d.]+[KMGTP]?")
 _FORMS: Final = {
     "OverSubscribe": re.compile("NO|YES|OK|USER|MCS|TOPO"),
@@ -437,6 +450,8 @@ class JobRequest:
     def __init__(self, sizes: str, devices: str) -> None:
         """`sizes` runs from NumNodes to Command, and `devices` from the first of _DEVICE_KEYS to the end."""
         self._sizes = facts = sizes.partition(" Licenses=")[0]  # Network, which follows, is free text
+        self.licenses: Final = _licenses(field(sizes, " Licenses="))
+        self._charged: dict[str, int] | None = None
         self._nodes: i64 = max(number(facts, " NumNodes="), i64(1))
         self._cpus: i64 = max(number(facts, " NumCPUs="), i64(1))
         self._tasks: i64 = max(number(facts, " NumTasks="), i64(1))
@@ -485,6 +500,14 @@ class JobRequest:
                 found[MEMORY] = memory
             found.update(devices)
         return found
+
+    def charged(self) -> dict[str, int]:
+        """The TRES of a running job, which are what Slurm's limits count."""
+        if self._charged is None:
+            held = tres_amounts(field(self._sizes, " AllocTRES=") or field(self._sizes, " TRES="))
+            counted = {LICENSE + name: count for name, count in self.licenses}
+            self._charged = {CPUS: int(self._cpus), NODES: int(self._nodes)} | counted | held
+        return self._charged
 
     def scope_key(self) -> tuple[str, bool]:
         """Its reservation, and whether it wants whole nodes."""
@@ -546,6 +569,11 @@ class NodeFilters:
         if len(required) >= nodes:
             return frozenset(required)
         return self._every_node.difference(excluded) if excluded else frozenset()
+
+
+def _licenses(text: str) -> tuple[tuple[str, int], ...]:
+    found: list[tuple[str, str]] = _LICENSE.findall(text.lower().partition("|")[0]) if text else []
+    return tuple([(name, int(count or 1)) for name, count in found])
 
 
 def _size(record: str, key: str) -> int:

@@ -18,6 +18,7 @@ from slotwise.slurm.sacct.values import ENDED, KNOWN_STATES, RUNNING
 from slotwise.slurm.syntax import NO_VALUE
 
 REPEATED: Final = "repeated in an overlapping export"
+_CANCELLED: Final = "cancelled before it started"
 STALE: Final = "lost by Slurm before the export's period"
 """A job that never got an end is in every later export, and would stretch it back to its own time."""
 _AMOUNTS: Final = [
@@ -61,7 +62,7 @@ def make_history(rows: pl.DataFrame, row_filter: RowFilter, source: str, zone: t
     carried = [name for name in rows.columns if name in _CARRIED or name.startswith(RESOURCE_PREFIX)]
     carried = [name for name in carried if name != "limit" or name in present]
     rules = _rules("start" in present)
-    cancelled = _cancelled(rows, pl.any_horizontal(rule[1] for rule in rules[:2]), carried)
+    cancelled = _cancelled(rows, next(met for reason, met, _ in rules if reason == _CANCELLED), carried)
     rows = _merged(row_filter.drop(rows, rules), row_filter)
     notices += (*units, *_notices(rows), *_lacks(present, rows))
     return History(
@@ -116,7 +117,6 @@ def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
     # Slurm's database sometimes misses a job's end, and then counts on for ever.
     is_runaway = (_END.is_null() & pl.col("is_running") & (_RUN > _LIMIT + DAY)).fill_null(False)
     return rows.with_columns(
-        exported=exported,
         is_runaway=is_runaway,
         is_stale=is_runaway & (_END.min() > _START + _LIMIT),
         run=pl.when(is_runaway).then(_LIMIT).otherwise(_RUN),
@@ -178,14 +178,14 @@ def _with_other_resources(rows: pl.DataFrame, present: list[str], source: str) -
 
 
 def _cancelled(rows: pl.DataFrame, never_ran: pl.Expr, carried: list[str]) -> pl.DataFrame | None:
-    """The jobs that were eligible until they were cancelled, or until the export. They held plans too."""
-    until, eligible = pl.coalesce(_END, "exported"), pl.col("eligible")
-    waited = rows.filter(never_ran, until > eligible, eligible >= _SUBMIT, _CPUS > 0)
+    """The jobs that were eligible until they were cancelled. They held plans too."""
+    eligible = pl.col("eligible")
+    waited = rows.filter(never_ran, eligible < _END, eligible >= _SUBMIT, _CPUS > 0)
     if waited.is_empty():
         return None
     waited = waited.unique(("job_id", "task", "submit"), keep="last", maintain_order=True)
     waited = waited.with_columns(
-        start=None, run=until - _SUBMIT, nodes=pl.when(pl.col("nodes") > 1).then("nodes")
+        start=None, run=_END - _SUBMIT, nodes=pl.when(pl.col("nodes") > 1).then("nodes")
     )
     jobs = _columns(waited.cast({"start": pl.Int64}), carried).drop("start", "used_hosts")
     return join_chunks([jobs.with_columns(pl.col("run").alias(CANCELLED))])
@@ -202,7 +202,7 @@ def _rules(has_starts: bool) -> list[SkipRule]:
     is_pending = (_STATUS == "pending") | (_HAS_NO_STATE & is_unstarted & _END.is_null())
     return [
         ("still pending", is_pending, _JOB),
-        ("cancelled before it started", is_unstarted & (_STATUS == "cancelled"), _JOB),
+        (_CANCELLED, is_unstarted & (_STATUS == "cancelled"), _JOB),
         ("never started", is_unstarted, _JOB),
         ("run by another cluster of the federation", _STATUS == "revoked", _JOB),
         ("no submit time", _SUBMIT.is_null(), _JOB),

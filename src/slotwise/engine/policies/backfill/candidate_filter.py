@@ -3,6 +3,9 @@
 A group that did not fit needs something to be freed first. The filter compares the least that each
 group needs of one node with the most that any freed node offers. It may let through a group that
 does not fit, but never holds back one that does.
+
+The table is in the order of size classes, so that groups which need more cpus than the whole cluster has
+free are not even looked at. A long queue is mostly of those.
 """
 
 from typing import Final
@@ -19,6 +22,8 @@ LIMIT: Final = 0
 KINDS: Final = 1
 NEED: Final = 2
 """The cells of a group's row: its shortest limit, its kinds of node, then its least need."""
+SIZES: Final = 14
+"""A group's size class is the number of bits in its cpus, up to this less one."""
 OFFER: Final = 3
 MOST_CHECKED: Final = 64
 """With more freed nodes than this, only the best of their offers is looked at."""
@@ -34,6 +39,9 @@ class CandidateFilter:
         self._width: Final = NEED + resources
         self.groups: Final = GroupList()
         self._rows = vec[i64]([0] * self._width)
+        self._size_ends: Final = vec[i64]([0] * SIZES)
+        self._passed_over_at: Final = vec[i64]([-1] * SIZES)
+        """For each size class, the row after its last, and the version at which it was last too large."""
         self._seen: i64 = 0
         # An offer has, for each resource, what is free now, for how long, and what is left then.
         # The first is the best of all the others, which are one for each freed node.
@@ -45,14 +53,31 @@ class CandidateFilter:
     def add(self, group: JobGroup) -> None:
         if not len(group.least):
             group.least = self._least(group)
-        group.row = self.groups.size
+            cpus = [sum([int(each.units * each.need[0]) for each in r.chunks]) for r in group.requests]
+            group.size_class = _size_class(min(cpus))
+        row = self.groups.size
         self.groups.push(group)
-        row = group.row * self._width
-        if row == len(self._rows):
+        if row * self._width == len(self._rows):
             self._rows = extend(self._rows, self._rows[:])
+        ends, size = self._size_ends, SIZES - 1
+        while size > group.size_class:  # the first of each larger class moves to its end
+            ends[size] += 1
+            row = self._move(ends[size - 1], row)
+            size -= 1
+        ends[size] += 1
+        self.groups.items[row], group.row = group, row
         rows, least = self._rows, group.least
         for cell in range(self._width):
-            rows[row + cell] = least[cell]
+            rows[row * self._width + cell] = least[cell]
+
+    def _move(self, row: i64, to: i64) -> i64:
+        """Returns the row that is now free."""
+        if row != to:
+            rows, width, group = self._rows, self._width, self.groups.items[row]
+            for cell in range(width):
+                rows[to * width + cell] = rows[row * width + cell]
+            self.groups.items[to], group.row = group, to
+        return row
 
     def _least(self, group: JobGroup) -> vec[i64]:
         least = vec[i64]([FOREVER] * self._width)
@@ -65,13 +90,11 @@ class CandidateFilter:
         return least
 
     def remove(self, group: JobGroup) -> None:
-        last = self.groups.pop()
-        if last is not group:
-            rows, width = self._rows, self._width
-            for cell in range(width):
-                rows[group.row * width + cell] = rows[last.row * width + cell]
-            self.groups.items[group.row] = last
-            last.row = group.row
+        ends, row = self._size_ends, group.row
+        for size in range(group.size_class, SIZES):  # the last of each class fills the gap before it
+            ends[size] -= 1
+            row = self._move(ends[size], row)
+        self.groups.pop()
         group.row = NO_ROW
 
     def survey(self) -> None:
@@ -111,7 +134,10 @@ class CandidateFilter:
         """Add the groups that the last survey makes worth trying. Most are ruled out by their cpus."""
         rows, width = self._rows, self._width
         free, lasts, left = self._offers[0], self._offers[1], self._offers[2]
-        for number in range(self.groups.size):
+        largest = _size_class(self._timeline.free_cpus)
+        for size in range(largest + 1, SIZES):
+            self._passed_over_at[size] = self._timeline.version
+        for number in range(self._size_ends[largest]):
             row = number * width
             cpus = free if rows[row + LIMIT] <= lasts else left
             if rows[row + NEED] <= cpus and self._is_offered(row):
@@ -174,6 +200,8 @@ class CandidateFilter:
     def _credit(self, group: JobGroup) -> bool:
         """Count the most room that the freed nodes can have added, and say whether it is enough."""
         if group.credited != self._timeline.version:
+            if group.credited < self._passed_over_at[group.size_class]:
+                group.missing = min(group.missing, 1)
             group.credited = self._timeline.version
             units: i64 = 1
             if group.missing > self.nodes:
@@ -181,3 +209,10 @@ class CandidateFilter:
                 units = chunk.most if chunk.whole else min(chunk.most, self._offers[0] // chunk.need[0])
             group.missing -= units * self.nodes
         return group.missing <= 0
+
+
+def _size_class(cpus: i64) -> i64:
+    size: i64 = 0
+    while cpus >> size and size < SIZES - 1:
+        size += 1
+    return size

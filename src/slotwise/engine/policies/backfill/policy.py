@@ -187,6 +187,7 @@ class BackfillPolicy(SchedulingPolicy):
         if queue.groups and self._backfills:
             self._backfill()
         queue.end_pass()
+        self._planner.withdrawn.forget()
         if self._cut_short:
             self._candidates.keep_for_next_pass()
 

@@ -15,6 +15,7 @@ from slotwise.engine.placement.request import CPU_STAGE, ENTRY, Chunk, Request
 from slotwise.engine.placement.search import Search
 from slotwise.engine.placement.selection import BusiestFirst, LeastLacking, Preference
 from slotwise.engine.policies.backfill.queue import JobQueue
+from slotwise.engine.policies.backfill.withdrawn import WithdrawnPlans
 from slotwise.engine.request_builder import RequestBuilder
 from slotwise.engine.timeline.timeline import NO_NODE
 from slotwise.model.resources import FOREVER
@@ -32,11 +33,22 @@ class Planner:
         self._node_choice: Final = node_choice
         self._busiest: Final = BusiestFirst(search.fit)
         self._nearest: Final = LeastLacking(search.fit)
+        self.withdrawn: Final = WithdrawnPlans(search.fit.timeline)
 
     def make(self, job: Job, blocked: bool = True) -> BackfillReservation:
         """`blocked` says that the job is known not to fit now."""
         plan = BackfillReservation(job)
-        self._move_earlier(plan, vec[i64](), blocked)
+        before = self.withdrawn.plan_of(job)
+        if before is not None:
+            plan.start = before.start + 1
+            self._move_earlier(plan, self.withdrawn.nodes_for(before), blocked)
+        if before is None or plan.start > before.start:
+            plan.start = FOREVER
+            self._move_earlier(plan, vec[i64](), blocked)
+        if job.group.plain and plan.start < FOREVER:
+            plan.useful = self._search.useful
+        if before is not None:
+            self.withdrawn.note_made(before, plan)
         if plan.start == FOREVER:
             self._claim(plan)
             self._choose_stage(plan)
@@ -50,6 +62,8 @@ class Planner:
         `previous` is the plan that was improved just before, or this one.
         """
         claim = plan.start == FOREVER
+        if len(plan.useful):
+            plan.useful = vec[i64]()
         if claim:
             self._choose_stage(plan)
         after = previous.start if is_behind(plan, previous) else self._timeline.now
@@ -231,8 +245,10 @@ class BackfillReservations:
 
     def withdraw(self, dirty: bool) -> None:
         """Return to the queue the plans that are outranked, or that the first one's move may displace."""
-        plans, queue = self.items, self._queue
+        plans, queue, withdrawn = self.items, self._queue, self._planner.withdrawn
         before = len(plans)
+        if dirty and before > 1:
+            withdrawn.keep(plans[1:])
         while plans:
             is_displaced = dirty and len(plans) > 1
             is_outranked = not is_displaced and queue.groups > 0 and queue.find_outranking(plans[-1].job)
@@ -242,6 +258,7 @@ class BackfillReservations:
             self._planner.release(plan)
             self._give_up(plan)
         if len(plans) < before:
+            withdrawn.note_released()
             self._forget_equals()
 
     def cancel(self, plan: BackfillReservation) -> None:

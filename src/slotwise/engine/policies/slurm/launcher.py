@@ -7,13 +7,14 @@ from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
 from slotwise.engine.jobs import Job, JobGroup, Run
-from slotwise.engine.nodes import members, words_for
+from slotwise.engine.nodes import BITS, members, words_for
 from slotwise.engine.placement.request import Request
 from slotwise.engine.policies.slurm.node_states import NodeOwners, PowerStates
 from slotwise.engine.policies.slurm.preemption import Preemptee, Preemptees
 from slotwise.engine.policies.slurm.priority import DecayPeriods
 from slotwise.engine.policies.slurm.queue import PendingGroup
 from slotwise.engine.policies.slurm.reservations import ReservedNodes
+from slotwise.engine.policies.slurm.selection import NOWHERE
 from slotwise.engine.policies.slurm.views import NodeView
 from slotwise.engine.state import SchedulerState
 from slotwise.model.resources import FOREVER
@@ -52,11 +53,29 @@ class Launcher:
 
     # Starting
 
-    def find(self, pending: PendingGroup, reserved: ReservedNodes) -> tuple[Request, vec[i64]]:
+    def has_room(self, pending: PendingGroup, reserved: ReservedNodes) -> bool:
+        """Whether `find` would give nodes. Those found last serve until a job starts or they close."""
+        now = self._timeline.now
+        if pending.room_version == self._timeline.version and reserved.are_open(
+            pending.room, now, pending.room_end
+        ):
+            return True
+        request, pending.room = self.find(pending, reserved, any_will_do=True)
+        pending.room_version = self._timeline.version if len(pending.room) else i64(-1)
+        pending.room_end = request.end(now)
+        return len(pending.room) > 0
+
+    def find(
+        self, pending: PendingGroup, reserved: ReservedNodes, any_will_do: bool = False
+    ) -> tuple[Request, vec[i64]]:
         """Nodes that stay open, or none. Jobs that it may preempt can be in its way there."""
-        request, allocation = self._find_in(self._view, pending, reserved)
+        request, allocation = self._find_in(self._view, pending, reserved, any_will_do)
         self._must_preempt = not len(allocation) and pending.view is not self._view
-        return self._find_in(pending.view, pending, reserved) if self._must_preempt else (request, allocation)
+        return (
+            self._find_in(pending.view, pending, reserved, any_will_do)
+            if self._must_preempt
+            else (request, allocation)
+        )
 
     def clear(
         self, pending: PendingGroup, reserved: ReservedNodes, request: Request, allocation: vec[i64]
@@ -65,7 +84,7 @@ class Launcher:
         preemptees, view, now = self.preemptees, pending.view, self._timeline.now
         if preemptees is None or not self._must_preempt:
             return allocation
-        among = self._with_room(view, pending, request, reserved)
+        among = self._open_nodes(view, pending, request, reserved)
         among = preemptees.first_nodes_freed(view, pending.planned.chunks[0], among)
         better = view.selector.find(request, now, among, pending.partition.least_loaded)
         allocation = better if len(better) else allocation
@@ -104,39 +123,45 @@ class Launcher:
         return any(len(selector.find(each, now, None, vec[i64]())) for each in pending.group.requests)
 
     def _find_in(
-        self, view: NodeView, pending: PendingGroup, reserved: ReservedNodes
+        self, view: NodeView, pending: PendingGroup, reserved: ReservedNodes, any_will_do: bool
     ) -> tuple[Request, vec[i64]]:
+        now, least_loaded = self._timeline.now, pending.partition.least_loaded
         for request in pending.group.requests:
-            among = self._with_room(view, pending, request, reserved)
-            allocation = view.selector.find(
-                request, self._timeline.now, among, pending.partition.least_loaded
-            )
-            if len(allocation):
-                return request, allocation
-        return pending.group.requests[0], vec[i64]()
+            among = self._open_nodes(view, pending, request, reserved)
+            if len(among):
+                is_first_fit = any_will_do and len(request.chunks) == 1 and not self._rules.switches
+                selector = view.selector
+                allocation = (
+                    selector.first_fit(request, among)
+                    if is_first_fit
+                    else selector.find(request, now, among, least_loaded)
+                )
+                if len(allocation):
+                    return request, allocation
+        return pending.group.requests[0], NOWHERE
 
-    def _with_room(
+    def _open_nodes(
         self, view: NodeView, pending: PendingGroup, request: Request, reserved: ReservedNodes
     ) -> vec[i64]:
-        """The open nodes that it may use, and that may have room."""
+        """Those that it may use and that may have room, or NOWHERE. The next call overwrites the set."""
         nodes, now, index = self._nodes, self._timeline.now, view.timeline.index
+        found: i64 = 0
         for word in range(len(nodes)):
             nodes[word] = 0
         for chunk in request.chunks:
             word, bits = index.next_word(chunk.usable.words, chunk.lookups, 0)
             while bits:
-                nodes[word] |= bits
+                nodes[word] |= reserved.open_among(word, bits, now, request.end(now))
+                found |= nodes[word]
                 word, bits = index.next_word(chunk.usable.words, chunk.lookups, word + 1)
-        has_some = reserved.narrow(nodes, now, request.end(now))
-        if not has_some:
-            return vec[i64]()
-        among = members(nodes)
-        for charge in pending.group.charges:
-            if charge.counter.counts_distinct_nodes and charge.is_short():
-                among = vec[i64]([node for node in among if node in charge.counter.jobs_on])
-        if self._owners is not None:
-            among = self._owners.open_to(pending.group.owner.user, request.partition, among)
-        return among
+        if found and (self._owners is not None or pending.is_short_of_nodes()):
+            for node in members(nodes):
+                if not (pending.is_counted(node) and self._owner_admits(pending, request, node)):
+                    nodes[node // BITS] &= ~(1 << (node % BITS))
+        return nodes if found else NOWHERE
+
+    def _owner_admits(self, pending: PendingGroup, request: Request, node: i64) -> bool:
+        return self._owners is None or self._owners.admits(pending.group.owner.user, request.partition, node)
 
     # Running jobs
 

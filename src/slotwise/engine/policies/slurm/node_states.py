@@ -31,15 +31,9 @@ class NodeOwners:
             if run.request.partition in self._partitions:
                 self._exclusive[node] += runs
 
-    def open_to(self, user: str, partition: str, nodes: vec[i64]) -> vec[i64]:
-        is_exclusive, users = partition in self._partitions, self._users
-        return vec[i64](
-            [
-                node
-                for node in nodes
-                if not (is_exclusive or self._exclusive[node]) or len(users[node]) == int(user in users[node])
-            ]
-        )
+    def admits(self, user: str, partition: str, node: i64) -> bool:
+        users, is_exclusive = self._users[node], partition in self._partitions or self._exclusive[node] > 0
+        return not is_exclusive or len(users) == int(user in users)
 
 
 class PowerStates:

@@ -1,5 +1,6 @@
 """Slurm's policy: multifactor priority, and the main and backfill schedulers, each on its own timer."""
 
+from dataclasses import replace
 from typing import Final
 
 from librt.vecs import vec
@@ -10,7 +11,7 @@ from slotwise.engine.placement.request import Request
 from slotwise.engine.policies.slurm.launcher import Launcher
 from slotwise.engine.policies.slurm.preemption import PreemptRules
 from slotwise.engine.policies.slurm.priority import DecayPeriods, FairShareTree, PriorityFactors
-from slotwise.engine.policies.slurm.queue import PartitionState, PendingGroup, PendingQueue
+from slotwise.engine.policies.slurm.queue import PartitionState, PendingGroup, PendingQueue, Turns
 from slotwise.engine.policies.slurm.reservations import BackfillPlanner
 from slotwise.engine.policies.slurm.schedulers import BackfillScheduler, MainScheduler
 from slotwise.engine.policies.slurm.selection import ConsTresSelector, Topology
@@ -18,7 +19,7 @@ from slotwise.engine.policies.slurm.views import NodeView
 from slotwise.engine.queue_limits import QueueLimit
 from slotwise.engine.state import SchedulerState, SchedulingPolicy
 from slotwise.model.resources import FOREVER, round_up
-from slotwise.model.slurm import ACCRUING, Multifactor, PartitionPolicy, Passes, Qos, SlurmPolicy
+from slotwise.model.slurm import ACCRUING, Association, Multifactor, PartitionPolicy, Passes, Qos, SlurmPolicy
 
 LULL: Final = 86_400
 """After so long without a job arriving or ending, priorities are reviewed ever more rarely."""
@@ -43,6 +44,7 @@ class SlurmScheduler(SchedulingPolicy):
         )
         self._queue.advance(now)
         self._arrived: Final[list[Job]] = []
+        self._users: Final[dict[str, Turns]] = {}
         self._preempt_rules: Final[dict[tuple[str, str], PreemptRules]] = {}
 
         index, partitions = state.node_index, [*self._partitions.values()]
@@ -78,6 +80,7 @@ class SlurmScheduler(SchedulingPolicy):
         pending = self._pending[group] = PendingGroup(group, self._partitions[partition], assoc, view, rules)
         pending.points = sum(self.factors.points(group, assoc, qos).values(), 0.0)
         pending.cost = measures.billed(measures.billable(group), partition) * qos.usage_factor
+        pending.user = self._users.setdefault(group.owner.user, pending.user)
         pending.may_plan = not qos.no_reserve
         pending.may_block = not shape.scope.reservation and not shape.groups[0].nodes.hosts
 
@@ -232,6 +235,12 @@ class SlurmScheduler(SchedulingPolicy):
         ranks = {job: (queue.rank(self._pending[job.group], job), job.number) for job in jobs}
         ranked = sorted(jobs, key=ranks.__getitem__)
         return [(job, float(queue.priority(self._pending[job.group], job))) for job in ranked]
+
+    def associations(self) -> tuple[Association, ...]:
+        if not self._rules.priority.fair_share:
+            return ()
+        self._queue.begin_walk(self._state.timeline.now)
+        return tuple([replace(each.given, usage=max(each.used, 0.0)) for each in self.tree.everyone])
 
     def is_first_come(self) -> bool:
         return self._rules.priority.is_by_age_alone()

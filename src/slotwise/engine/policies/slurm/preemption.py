@@ -7,6 +7,7 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import Run
+from slotwise.engine.nodes import members, to_words
 from slotwise.engine.placement.request import ENTRY, Chunk, Request, nodes_in
 from slotwise.engine.policies.slurm.selection import ConsTresSelector
 from slotwise.engine.policies.slurm.views import NodeView
@@ -153,11 +154,11 @@ class Preemptees:
         return True
 
     def first_nodes_freed(self, view: NodeView, chunk: Chunk, among: vec[i64]) -> vec[i64]:
-        """Of some nodes, those that have room when just enough jobs have been taken away, in their order."""
+        """Of a set of nodes, those with room when just enough jobs have been taken away, in their order."""
         timeline = self._state.timeline
         free = {
             int(node): vec[i64]([timeline.profiles[node].free_now(r) for r in range(timeline.resources)])
-            for node in among
+            for node in members(among)
         }
         rooms = {node: self._room(chunk, node, each) for node, each in free.items()}
         total = sum(rooms.values())
@@ -173,7 +174,7 @@ class Preemptees:
                         amounts[resource] += held[resource]
                     before, rooms[node] = rooms[node], self._room(chunk, node, amounts)
                     total += rooms[node] - before
-        return vec[i64]([node for node, room in rooms.items() if room])
+        return to_words(sum([1 << node for node, room in rooms.items() if room]), len(timeline.profiles))
 
     def victims(self, view: NodeView, request: Request, allocation: vec[i64]) -> list[Preemptee]:
         """Those that must go for an allocation that has room in the view. None of them could stay."""

@@ -6,15 +6,16 @@ the jobs behind the first as it comes to them.
 
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.common.heap import Heap, less
 from slotwise.engine.jobs import Job, JobGroup
 from slotwise.engine.nodes import NodeSet
 from slotwise.engine.placement.request import Request
+from slotwise.engine.policies.slurm.node_order import EarliestFreeIndex, FirstEnds
 from slotwise.engine.policies.slurm.preemption import PreemptRules
 from slotwise.engine.policies.slurm.priority import AssociationUsage, DecayPeriods
-from slotwise.engine.policies.slurm.selection import EarliestFreeIndex
 from slotwise.engine.policies.slurm.views import NodeView
 from slotwise.engine.queue_limits import QueueLimit
 from slotwise.model.resources import FOREVER
@@ -38,6 +39,13 @@ class PartitionState:
         self.tried: i64 = 0
 
 
+class Turns:
+    """How many of one user's jobs a backfill pass has come to."""
+
+    def __init__(self) -> None:
+        self.jobs: i64 = 0
+
+
 class PendingGroup:
     """A group, with what Slurm's rules make of it."""
 
@@ -56,6 +64,9 @@ class PendingGroup:
         self.group: Final = group
         self.planned: Final = _in_one_chunk(group.requests[0])
         self.partition: Final = partition
+        usable = self.planned.chunks[0].usable
+        self.nodes: Final = partition.nodes if usable.members & ~partition.nodes.members == 0 else usable
+        """A set that many groups share, with all that it may use."""
         self.assoc: Final = assoc
         self.points = 0.0
         self.cost = 0.0
@@ -75,9 +86,15 @@ class PendingGroup:
         self.is_moved = False
 
         # Kept by backfill
+        self.user = Turns()
         self.may_start = False
+        self.room = vec[i64]()
+        """Nodes on which it has had room since the last start."""
+        self.room_version: i64 = -1
+        self.room_end: i64 = 0
         self.not_before: i64 = 0
         self.earliest_free: EarliestFreeIndex | None = None
+        self.first_ends: FirstEnds | None = None
 
     def first(self) -> Job:
         return self.jobs[self.head]
@@ -90,6 +107,21 @@ class PendingGroup:
             if charge.counter.is_tested_early and charge.is_short():
                 return True
         return False
+
+    def is_short_of_nodes(self) -> bool:
+        for charge in self.group.charges:
+            if charge.counter.counts_distinct_nodes and charge.is_short():
+                return True
+        return False
+
+    def is_counted(self, node: i64) -> bool:
+        """Whether a node counts already against each limit on nodes that is short. It may then join it."""
+        short = [
+            each.counter
+            for each in self.group.charges
+            if each.counter.counts_distinct_nodes and each.is_short()
+        ]
+        return all(node in counter.jobs_on for counter in short)
 
     def is_within_limits(self) -> bool:
         """At a limit on nodes, a job may still join those that count already."""

@@ -10,8 +10,9 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import BackfillReservation, Job
+from slotwise.engine.nodes import BITS
 from slotwise.engine.policies.slurm.launcher import Launcher
-from slotwise.engine.policies.slurm.queue import PartitionState, PendingGroup, PendingQueue
+from slotwise.engine.policies.slurm.queue import PartitionState, PendingGroup, PendingQueue, Turns
 from slotwise.engine.policies.slurm.reservations import (
     BackfillPlanner,
     ReservedNodes,
@@ -51,7 +52,7 @@ class MainScheduler:
         self._partitions: Final = partitions
         self._threshold: Final = ReserveThreshold(passes, queue)
         self._per_partition: Final[i64] = passes.partition_job_depth or FOREVER
-        self._closed: Final = ReservedNodes(len(partitions[0].nodes.words))
+        self._closed: Final = ReservedNodes(BITS * len(partitions[0].nodes.words))
         self._open_partitions: i64 = 0
 
     def run(self, now: i64, depth: i64) -> None:
@@ -97,9 +98,10 @@ class MainScheduler:
     def _try_start(self, pending: PendingGroup, now: i64) -> bool:
         if pending.has_too_many_jobs():
             return False
-        request, allocation = self._launcher.find(pending, self._closed)
+        is_held = not pending.is_within_limits()
+        request, allocation = self._launcher.find(pending, self._closed, any_will_do=is_held)
         if len(allocation):
-            if not pending.is_within_limits():
+            if is_held:
                 return False
             allocation = self._launcher.clear(pending, self._closed, request, allocation)
         if len(allocation):
@@ -141,7 +143,7 @@ class BackfillScheduler:
         self._per_user: Final[i64] = passes.bf_max_job_user
         self._per_partition: Final[i64] = passes.bf_max_job_part or FOREVER
         self._most_starts: Final[i64] = passes.bf_max_job_start or FOREVER
-        self._tried: Final[dict[str, int]] = {}
+        self._users: Final[list[Turns]] = []
         self._listed: Final[list[PendingGroup]] = []
         self._jobs: Final[list[Job]] = []
 
@@ -156,7 +158,7 @@ class BackfillScheduler:
             not starts_left
             or len(self._listed) >= self._depth
             or any(each.tried >= self._per_partition for each in self._partitions)
-            or any(jobs >= self._per_user for jobs in self._tried.values())
+            or any(each.jobs >= self._per_user for each in self._users)
         )
         return plans
 
@@ -201,7 +203,9 @@ class BackfillScheduler:
         queue = self._queue
         self._listed.clear()
         self._jobs.clear()
-        self._tried.clear()
+        for user in self._users:
+            user.jobs = 0
+        self._users.clear()
         for partition in self._partitions:
             partition.tried = 0
         queue.begin_walk(now)
@@ -209,12 +213,13 @@ class BackfillScheduler:
             if pending.has_too_many_jobs() or pending.partition.tried >= self._per_partition:
                 continue
             if self._per_user:
-                user = pending.group.owner.user
-                self._tried[user] = tried = self._tried.get(user, 0) + 1
-                if tried > self._per_user:
+                if not pending.user.jobs:
+                    self._users.append(pending.user)
+                pending.user.jobs += 1
+                if pending.user.jobs > self._per_user:
                     continue
             pending.partition.tried += 1
-            pending.may_start, pending.not_before = True, now
+            pending.may_start, pending.not_before, pending.room_version = True, now, -1
             self._listed.append(pending)
             self._jobs.append(pending.jobs[pending.place])
             queue.go_on(pending, ARRAY_PLANS)
@@ -223,7 +228,5 @@ class BackfillScheduler:
         """The answer is kept: once it may not, it may not for the rest of the pass."""
         if pending.may_start:
             reserved = self._planner.reserved
-            pending.may_start = (
-                pending.is_within_limits() and len(self._launcher.find(pending, reserved)[1]) > 0
-            )
+            pending.may_start = pending.is_within_limits() and self._launcher.has_room(pending, reserved)
         return pending.may_start

@@ -10,13 +10,14 @@ from typing import Final
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
-from slotwise.engine.nodes import BITS, NodeIndex
-from slotwise.engine.placement.request import Chunk, Request
+from slotwise.engine.nodes import BITS, NodeIndex, lowest, members
+from slotwise.engine.placement.request import ENTRY, Chunk, Request
 from slotwise.engine.placement.search import Search
 from slotwise.engine.placement.selection import Preference
-from slotwise.engine.timeline.timeline import NO_NODE, Timeline
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Switch
+
+NOWHERE: Final = vec[i64]()
 
 
 class ByWeight(Preference):
@@ -64,40 +65,67 @@ class ConsTresSelector:
         self._rooms: Final = self._nodes[:]
         self._cpus: Final = self._nodes[:]
         self._found: i64 = 0
-        self._allocation = vec[i64]()
+        # Their blocks, each with its first place among them and its sums
+        self._firsts: Final = vec[i64]([0] * (len(weights) + 1))
+        self._block_rooms: Final = self._nodes[:]
+        self._block_cpus: Final = self._nodes[:]
+        self._blocks: i64 = 0
+        self._allocation = NOWHERE
 
     def on(self, search: Search) -> "ConsTresSelector":
         """The same, for another timeline."""
         return ConsTresSelector(search, self.weights, self._topology)
 
     def find(self, request: Request, start: i64, among: vec[i64], least_loaded: bool) -> vec[i64]:
-        """Nodes, or none. `among` is in order, and holds only nodes that the job may use."""
-        self._allocation = vec[i64]()
-        if not len(among):
-            return self._allocation
+        """Nodes, or none. `among` is a set that holds only nodes that the job may use."""
+        self._allocation = NOWHERE
         if least_loaded or len(request.chunks) > 1:
-            preference = self._least_loaded if least_loaded else self._lightest
-            return self._selector.find(request, start, preference, among)
+            preference, listed = self._least_loaded if least_loaded else self._lightest, members(among)
+            return self._selector.find(request, start, preference, listed) if len(listed) else NOWHERE
         chunk = request.chunks[0]
         units = chunk.units
-        room = self._survey(chunk, start, request.end(start), among)
+        room = self._survey(chunk, start, request.end(start), among, FOREVER)
         if room >= units > 1 and self._topology is not None:
             room = self._keep_to_switch(self._topology, units)
         if room >= units:
+            self._form_blocks()
             while units:
                 units = self._fill(self._best_block(units), units)
         return self._allocation
 
-    def _survey(self, chunk: Chunk, start: i64, end: i64, among: vec[i64]) -> i64:
+    def first_fit(self, request: Request, among: vec[i64]) -> vec[i64]:
+        """Any nodes that have room now for a request of one chunk, or none."""
+        chunk, now = request.chunks[0], self._fit.timeline.now
+        self._allocation = NOWHERE
+        if self._survey(chunk, now, request.end(now), among, chunk.units) >= chunk.units:
+            for place in range(self._found):
+                self._place(place, self._rooms[place])
+        return self._allocation
+
+    def _survey(self, chunk: Chunk, start: i64, end: i64, among: vec[i64], enough: i64) -> i64:
+        """A single unit goes to the lightest node with room, so no heavier one is looked at."""
+        timeline, fit, weights = self._fit.timeline, self._fit, self.weights
+        nodes, rooms, cpus = self._nodes, self._rooms, self._cpus
         total: i64 = 0
         found: i64 = 0
-        for node in among:
-            room = self._fit.room(chunk, node, start, end)
-            if room:
-                self._nodes[found], self._rooms[found] = node, room
-                self._cpus[found] = self._profiles[node].free_at(0, start)
-                found += 1
-                total += room
+        heaviest: i64 = FOREVER
+        for word in range(len(among)):
+            bits = among[word]
+            while bits and total < enough:
+                node = word * BITS + lowest(bits)
+                bits &= bits - 1
+                room = fit.room(chunk, node, start, end) if weights[node] <= heaviest else i64(0)
+                if room:
+                    nodes[found], rooms[found] = node, room
+                    is_now = start == timeline.now and not timeline.has_drops
+                    cpus[found] = (
+                        timeline.free[node * timeline.resources]
+                        if is_now
+                        else self._profiles[node].free_at(0, start)
+                    )
+                    found += 1
+                    total += room
+                    heaviest = weights[node] if chunk.units == 1 else heaviest
         self._found = found
         return total
 
@@ -118,105 +146,49 @@ class ConsTresSelector:
                 return room
         return 0
 
-    def _past(self, first: i64) -> i64:
-        """The end of the block that begins at a place."""
-        nodes, weights, place = self._nodes, self.weights, first + 1
-        leaves = vec[i64]() if self._topology is None else self._topology.leaves
-        while (
-            place < self._found
-            and (
-                nodes[place] == nodes[place - 1] + 1
-                if not len(leaves)
-                else leaves[nodes[place]] == leaves[nodes[first]]
-            )
-            and weights[nodes[place]] == weights[nodes[first]]
-        ):
-            place += 1
-        return place
+    def _form_blocks(self) -> None:
+        nodes, weights, rooms, cpus = self._nodes, self.weights, self._block_rooms, self._block_cpus
+        leaves = NOWHERE if self._topology is None else self._topology.leaves
+        block: i64 = -1
+        previous: i64 = 0
+        for place in range(self._found):
+            node = nodes[place]
+            is_beside = leaves[node] == leaves[previous] if len(leaves) else node == previous + 1
+            if not (place and is_beside and weights[node] == weights[previous]):
+                block += 1
+                self._firsts[block], rooms[block], cpus[block] = place, 0, 0
+            rooms[block] += self._rooms[place]
+            cpus[block] += self._cpus[place]
+            previous = node
+        self._blocks = block + 1
+        self._firsts[self._blocks] = self._found
 
     def _best_block(self, units: i64) -> i64:
         best: i64 = 0
         best_weight: i64 = FOREVER
         best_waste: i64 = 0
-        first: i64 = 0
-        while first < self._found:
-            past, weight = self._past(first), self.weights[self._nodes[first]]
-            room: i64 = 0
-            cpus: i64 = 0
-            for place in range(first, past):
-                room += self._rooms[place]
-                cpus += self._cpus[place]
-            waste = cpus if room >= units else FOREVER - cpus
+        for block in range(self._blocks):
+            room, weight = self._block_rooms[block], self.weights[self._nodes[self._firsts[block]]]
+            waste = self._block_cpus[block] if room >= units else FOREVER - self._block_cpus[block]
             if room and (weight < best_weight or (weight == best_weight and waste < best_waste)):
-                best, best_weight, best_waste = first, weight, waste
-            first = past
+                best, best_weight, best_waste = block, weight, waste
         return best
 
-    def _fill(self, first: i64, units: i64) -> i64:
+    def _fill(self, block: i64, units: i64) -> i64:
         """Place what a block can take, and return the units that are left."""
-        past, best_fit = self._past(first), first
-        for place in range(first, past):
+        best_fit, past = self._firsts[block], self._firsts[block + 1]
+        for place in range(best_fit, past):
             is_enough = self._rooms[place] >= units
             if is_enough and (self._rooms[best_fit] < units or self._cpus[place] < self._cpus[best_fit]):
                 best_fit = place
         for place in range(best_fit, past):
             placed = min(units, self._rooms[place])
             if placed:
-                self._allocation = append(append(append(self._allocation, self._nodes[place]), placed), 0)
+                self._place(place, placed)
             units -= placed
-            self._rooms[place] = 0
+        self._block_rooms[block] = 0
         return units
 
-
-class EarliestFreeIndex:
-    """For one need. The nodes are kept in order from pass to pass, since few of them move."""
-
-    def __init__(self, timeline: Timeline, need: vec[i64]) -> None:
-        self._timeline: Final = timeline
-        self._need: Final = need
-        count = len(timeline.profiles)
-        self._nodes: Final = vec[i64](range(count))
-        self._times: Final = vec[i64]([-FOREVER] * count)
-        self._places: Final = self._nodes[:]
-        self._seen: i64 = -1
-
-    def refresh(self) -> None:
-        timeline = self._timeline
-        node = timeline.first_freed(self._seen)
-        while node != NO_NODE:
-            self._move(
-                node, timeline.profiles[node].earliest(self._need, 1, 1, timeline.now, FOREVER, FOREVER)
-            )
-            node = timeline.next_freed(node, self._seen)
-        self._seen = timeline.version
-
-    def add_free(self, words: vec[i64], place: i64, time: i64) -> i64:
-        """Add to a set the nodes from a place on that may have room by a time, and return the next place."""
-        while place < len(self._nodes) and self._times[place] <= time:
-            words[self._nodes[place] // BITS] |= 1 << (self._nodes[place] % BITS)
-            place += 1
-        return place
-
-    def _move(self, node: i64, time: i64) -> None:
-        nodes, times, place = self._nodes, self._times, self._places[node]
-        step: i64 = 1 if time > times[place] else -1
-        while 0 <= place + step < len(nodes) and (times[place + step] - time) * step < 0:
-            nodes[place], times[place] = nodes[place + step], times[place + step]
-            self._places[nodes[place]] = place
-            place += step
-        nodes[place], times[place], self._places[node] = node, time, place
-
-
-class EarliestFreeIndexes:
-    """Jobs of nearly one size share an index: that of no more than each of them needs."""
-
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline: Final = timeline
-        self._made: Final[dict[tuple[int, ...], EarliestFreeIndex]] = {}
-
-    def of(self, chunk: Chunk) -> EarliestFreeIndex:
-        amounts = [int(chunk.floor[number]) for number in range(self._timeline.resources)]
-        need = tuple([1 << amount.bit_length() >> 1 for amount in amounts])
-        if need not in self._made:
-            self._made[need] = EarliestFreeIndex(self._timeline, vec[i64](need))
-        return self._made[need]
+    def _place(self, place: i64, units: i64) -> None:
+        allocation = self._allocation if len(self._allocation) else vec[i64](capacity=ENTRY)
+        self._allocation = append(append(append(allocation, self._nodes[place]), units), 0)
