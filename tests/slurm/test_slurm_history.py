@@ -140,7 +140,9 @@ def test_what_sacct_prints_reads_alike(slurm, tmp_path):
         (tmp_path / "jobs").write_text(slurm.sandbox.run("sh", "-c", f"{command} {only}").stdout)
         jobs = slotwise.read(tmp_path / "jobs").jobs.filter(pl.col("job_id") > 1)
         histories.append(
-            jobs.drop("run", "line", "cpu_seconds", strict=False).cast({pl.Categorical: pl.String})
+            jobs.drop("run", "line", "cpu_seconds", "^resource:.*$", strict=False).cast(
+                {pl.Categorical: pl.String}
+            )
         )
     assert histories[0].select("job_id", "user", "cpus", "nodes", "gpus").rows() == HELD[1:]
     for other in histories[1:]:

@@ -32,10 +32,12 @@ BUDGET: Final = 60_000
 HORIZON: Final = 400 * DAY
 STEPS: Final = 24
 """A run moves on by at least one part in so many of the time that it has covered."""
-TOGETHER: Final = 0.6
+TOGETHER: Final = 0.4
 """The chance that the jobs of one kind are all long or all short, as those of one batch are."""
-SPREAD: Final = 0.1
-SPREAD_OF_FEW: Final = 0.6
+TAIL: Final = 0.05
+"""The runs at each end that the range leaves out. Starts vary more than the runs do."""
+SPREAD: Final = 0.2
+SPREAD_OF_FEW: Final = 2.4
 """The range reaches at least so far to each side, as a logarithm. The second is divided by the runs."""
 
 
@@ -45,19 +47,23 @@ class LikelyStart(NamedTuple):
     high: int
 
 
-def likely_start(snapshot: Snapshot, job: WaitingJob) -> LikelyStart | None:
-    """For one of the snapshot's waiting jobs. None if too few have ended, or if it mostly never starts."""
+def likely_start(snapshot: Snapshot, job: WaitingJob, by_limits: int | None) -> LikelyStart | None:
+    """None if too few jobs have ended, or if it mostly never starts. `by_limits` is the forecast's start."""
     if len(snapshot.ended) < FEWEST_ENDED:
         return None
     demand, work = _Demand(snapshot, job), i64(0)
     waits: list[int] = []
     while len(waits) < FEWEST_RUNS or (len(waits) < MOST_RUNS and work + work // len(waits) <= BUDGET):
         run = _ForwardRun(demand, Random(len(waits)))
-        waits.append(run.until_start(4 * BUDGET // FEWEST_RUNS) - snapshot.time)
+        wait = run.until_start(4 * BUDGET // FEWEST_RUNS) - snapshot.time
+        if run.is_cut_short:  # so it is somewhere between this and the wait by limits
+            longest, place = max(3 * wait, (by_limits or 0) - snapshot.time), (len(waits) % 3 + 1) / 4
+            wait = round(float(wait) * math.pow(float(longest) / float(max(1, wait)), place))
+        waits.append(wait)
         work += run.work
     waits.sort()
     middle, spread = _quantile(waits, 0.5), math.exp(SPREAD + SPREAD_OF_FEW / len(waits))
-    low, high = min(_quantile(waits, 0.1), middle / spread), max(_quantile(waits, 0.9), middle * spread)
+    low, high = min(_quantile(waits, TAIL), middle / spread), max(_quantile(waits, 1 - TAIL), middle * spread)
     if middle >= HORIZON:
         return None
     return LikelyStart(*[snapshot.time + round(min(each, float(HORIZON))) for each in (middle, low, high)])
@@ -117,12 +123,11 @@ class _Demand:
         self._user: Final = job.owner.user
         self._rivals: Final = self._partitions_beside(job)
 
-        waiting = [each for each in in_order(snapshot) if each is not job and self._competes(each)]
-        waiting = [each for each in waiting if each.state == "idle" or each.earliest_start]
-        if self.in_given_order:
-            waiting.insert(len([each for each in waiting if each.priority >= job.priority]), job)
-        else:
-            waiting = sorted([*waiting, job], key=lambda each: each.submit)
+        waiting = [each for each in in_order(snapshot) if self._competes(each)]
+        waiting = [each for each in waiting if each.state == "idle" or each.earliest_start or each is job]
+        waiting += [] if any(each is job for each in waiting) else [job]
+        if not self.in_given_order:
+            waiting.sort(key=lambda each: each.submit)
         self.place: Final[i64] = [each is job for each in waiting].index(True)
         self.waiting: Final = [self._waiting(each, max(each.submit, each.earliest_start)) for each in waiting]
         self.running: Final = [self._running(each) for each in snapshot.running if each.holds]
@@ -219,6 +224,7 @@ class _ForwardRun:
     def __init__(self, demand: _Demand, dice: Random) -> None:
         snapshot = demand.snapshot
         self.work: i64 = len(snapshot.cluster.nodes) + len(demand.running) + len(demand.waiting)
+        self.is_cut_short = False
         self._demand: Final = demand
         self._dice: Final = dice
         self._began: Final[i64] = snapshot.time
@@ -232,13 +238,13 @@ class _ForwardRun:
         """By the number of each job."""
         self._ends: Final[Heap[Run]] = Heap()
         self._waiting: i64 = 0
-        # Arrivals begin at another day of the period each time, and come round again.
-        offset = dice.randrange(0, demand.period, DAY if demand.period % DAY == 0 else 1)
+        # Arrivals begin elsewhere in the period each time, at the same time of day if there are days enough.
+        offset = dice.randrange(0, demand.period, DAY if demand.period >= FEWEST_RUNS * DAY else 1)
         self._next: i64 = bisect_left(demand.times, offset)
         self._origin: i64 = self._began - offset
 
     def until_start(self, most_work: i64) -> i64:
-        """When the job starts. If the work runs out first, it is taken to wait as long again."""
+        """When the job starts, or else how far the run has come when its work runs out."""
         engine, now = self._engine, self._began
         for each in self._demand.running:
             self._adopt(each)
@@ -262,7 +268,8 @@ class _ForwardRun:
             if following == FOREVER:
                 return FOREVER
             now = self._move_to(max(following, now + max(i64(1), (now - self._began) // STEPS)))
-        return 2 * now - self._began
+        self.is_cut_short = True
+        return now
 
     def _move_to(self, time: i64) -> i64:
         """Ends are rounded to the nearest step, so that steps waste no time on the whole."""

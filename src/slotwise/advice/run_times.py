@@ -17,9 +17,9 @@ from slotwise.model.snapshot import EndedJob
 
 KEPT: Final = (12, 12, 16, 40, 40)
 """The last jobs of each kind that count."""
-FADING: Final = 0.85
+FADING: Final = 0.93
 """The weight of a user's job against that of the one after it."""
-DOUBT: Final = 0.6
+DOUBT: Final = 1.5
 """The weight, in jobs, that a kind leaves to the wider ones."""
 AT_LIMIT: Final = 0.005
 """The chance that any job runs to its limit."""

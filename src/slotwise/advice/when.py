@@ -80,7 +80,9 @@ def with_likely_start(answer: _Answer, job: WaitingJob, ask_for_ended: AskForEnd
     """`job` is the one that was asked about, whether or not it is in the snapshot."""
     snapshot = answer.snapshot
     if answer.start == snapshot.time and all(each.kind == "scheduler" for each in answer.reasons):
-        return replace(answer, likely_start=answer.start, likely_low=answer.start, likely_high=answer.start)
+        answer = replace(answer, likely_start=answer.start, likely_low=answer.start, likely_high=answer.start)
+        if not (answer.hidden and snapshot.waiting):
+            return answer
     if answer.never or job.state not in ("idle", "deferred") or not job.shapes or job.reason == AT_ITS_CAP:
         return answer
     if ask_for_ended:
@@ -90,7 +92,7 @@ def with_likely_start(answer: _Answer, job: WaitingJob, ask_for_ended: AskForEnd
     from slotwise.advice.likely_start import likely_start
 
     with no_garbage_collection():
-        likely = likely_start(snapshot, job)
+        likely = likely_start(snapshot, job, answer.start)
     if likely is None:
         return answer
     return replace(answer, likely_start=likely.middle, likely_low=likely.low, likely_high=likely.high)
@@ -170,9 +172,13 @@ def _on_present_nodes(outlook: Outlook, shapes: list[Shape], owner: Owner, after
             snapshot=snapshot, never=never, reasons=reasons, changes=fixes, certain=not hidden, hidden=hidden
         )
     fits = _now(outlook, group)
-    if fits and after <= snapshot.time:
+    if fits and after <= snapshot.time and "depth" not in state.uncertainties:
         return fits
     start = outlook.forecast.start_of(outlook.forecast.state.group(shapes, owner), after)
+    if fits and after <= snapshot.time:  # the jobs that the next pass does not reach come first too
+        reason = Reason("queue", "There is room now, but more jobs are ahead of it than that room takes.")
+        later = When(snapshot=snapshot, start=start, certain=False, hidden=fits.hidden, reasons=[reason])
+        return later if snapshot.time < start < FOREVER else fits
     if start <= snapshot.time:  # the estimate leaves room where the real policy has a plan
         start = state.earliest(group, after)[1]
     later = When(snapshot=snapshot, start=start if snapshot.time < start < FOREVER else None)

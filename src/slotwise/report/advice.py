@@ -34,7 +34,7 @@ def why_document(answer: "Why") -> Document:
 
 
 def _likely(answer: "Advice") -> Document:
-    if answer.likely_start is not None and answer.reasons:
+    if answer.likely_start is not None and answer.likely_start > answer.time:
         soonest, latest = (
             units.duration((each or answer.time) - answer.time)
             for each in (answer.likely_low, answer.likely_high)

@@ -120,5 +120,6 @@ class Fit:
                 capacity: i64 = 0
                 for slot in range(node, self._past(chunk, node)):
                     capacity += self.timeline.profiles[slot].capacity[resource]
-                units = min(units, capacity // chunk.need[resource])
+                if capacity < chunk.need[resource] or units > 1:  # dividing is slow
+                    units = min(units, capacity // chunk.need[resource])
         return units

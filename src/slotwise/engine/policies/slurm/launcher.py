@@ -13,7 +13,7 @@ from slotwise.engine.policies.slurm.node_states import NodeOwners, PowerStates
 from slotwise.engine.policies.slurm.preemption import Preemptee, Preemptees
 from slotwise.engine.policies.slurm.priority import DecayPeriods
 from slotwise.engine.policies.slurm.queue import PendingGroup
-from slotwise.engine.policies.slurm.reservations import ReservedNodes
+from slotwise.engine.policies.slurm.reserved_nodes import ReservedNodes
 from slotwise.engine.policies.slurm.selection import NOWHERE
 from slotwise.engine.policies.slurm.views import NodeView
 from slotwise.engine.state import SchedulerState
@@ -98,14 +98,17 @@ class Launcher:
                 self.stop(each.run, each.rules.mode == "requeue")
         for each in victims:
             if each.kept is not None and not must_wait:
-                self._suspend(preemptees, each, request.end(now))
+                self._suspend(preemptees, each)
         return vec[i64]() if must_wait else allocation
 
     def start(
         self, pending: PendingGroup, job: Job, request: Request, allocation: vec[i64], backfilled: bool
     ) -> None:
         delay = i64(0) if self._power is None else self._power.power_up(allocation, self._timeline.now)
-        self._note_start(pending, self._state.start(job, request, allocation, backfilled, delay))
+        run = self._state.start(job, request, allocation, backfilled, delay)
+        self._note_start(pending, run)
+        if self.preemptees is not None:
+            self.preemptees.of[run].has_preempted = self._must_preempt
 
     def adopt(self, run: Run) -> None:
         pending = self.pending.get(run.group)
@@ -170,6 +173,9 @@ class Launcher:
             self._power.advance(now)
         if self.preemptees is not None:
             self.preemptees.advance(now)
+            for each in self.preemptees.going:
+                if each.time_left and each.run.end <= now:
+                    self._change_end(self.preemptees, each, now + 1)
 
     def next_time(self) -> i64:
         return min(self._timed.key(), self.requeued.key())
@@ -250,14 +256,16 @@ class Launcher:
             )
             self._timed.push(victim.run.end, victim.run.job.number, victim)
 
-    def _suspend(self, preemptees: Preemptees, victim: Preemptee, until: i64) -> None:
-        """It stays on the timeline, so that only jobs that may preempt it get its cpus."""
+    def _suspend(self, preemptees: Preemptees, victim: Preemptee) -> None:
+        """It stays on the timeline, so that only jobs that may preempt it get its cpus.
+
+        As in Slurm, plans count on its old end until it resumes.
+        """
         run, now = victim.run, self._timeline.now
         if not victim.time_left:
             self._stop_charging(run)
             preemptees.set_going(victim, True)
             run.suspended_at, victim.time_left = now, max(1, run.end - now)
-        self._change_end(preemptees, victim, max(run.end, min(until + victim.time_left, FOREVER)))
 
     def _resume(self, preemptees: Preemptees, victim: Preemptee) -> None:
         run, now = victim.run, self._timeline.now

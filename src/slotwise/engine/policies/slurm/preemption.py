@@ -65,6 +65,7 @@ class Preemptee:
         self.is_exempt = rules.exempt_time > 0
         self.is_going = False
         """It is suspended or in its grace time, so it is chosen before all others."""
+        self.has_preempted = False
         self.time_left: i64 = 0
         """Of its limit, while it is suspended."""
 
@@ -145,9 +146,15 @@ class Preemptees:
         preemptee.is_going = is_going
 
     def has_cpus_again(self, suspended: Preemptee) -> bool:
-        """Whether the jobs that run on its nodes leave it room."""
+        """A suspended job keeps its own cores. A job that has since preempted there is taken to use some."""
         for node in nodes_in(suspended.run.allocation):
             active = [each for each in self._on_node[node] if each is suspended or not each.time_left]
+            if any(
+                each.has_preempted and each.run.start >= suspended.run.suspended_at
+                for each in active
+                if each is not suspended
+            ):
+                return False
             cpus = sum([int(self._held_on(each.run.request, each.run, node)[0]) for each in active])
             if cpus > self._state.timeline.profiles[node].capacity[0]:
                 return False
@@ -177,7 +184,7 @@ class Preemptees:
         return to_words(sum([1 << node for node, room in rooms.items() if room]), len(timeline.profiles))
 
     def victims(self, view: NodeView, request: Request, allocation: vec[i64]) -> list[Preemptee]:
-        """Those that must go for an allocation that has room in the view. None of them could stay."""
+        """Those that must go for an allocation with room in the view, and those suspended there already."""
         found = {
             each for node in nodes_in(allocation) for each in self._on_node[node] if each.yields_to(view)
         }
@@ -195,7 +202,7 @@ class Preemptees:
                 self._free(each, 1)
         for each in taken:
             self._free(each, -1)
-        return taken
+        return taken + sorted([each for each in found if each.time_left and each not in taken], key=_order_of)
 
     def _free(self, preemptee: Preemptee, sign: i64) -> None:
         run = preemptee.run

@@ -13,11 +13,8 @@ from slotwise.engine.jobs import BackfillReservation, Job
 from slotwise.engine.nodes import BITS
 from slotwise.engine.policies.slurm.launcher import Launcher
 from slotwise.engine.policies.slurm.queue import PartitionState, PendingGroup, PendingQueue, Turns
-from slotwise.engine.policies.slurm.reservations import (
-    BackfillPlanner,
-    ReservedNodes,
-    on_whole_nodes,
-)
+from slotwise.engine.policies.slurm.reservations import BackfillPlanner, on_whole_nodes
+from slotwise.engine.policies.slurm.reserved_nodes import ReservedNodes
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Passes
 

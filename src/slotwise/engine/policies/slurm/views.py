@@ -9,7 +9,8 @@ from slotwise.engine.jobs import Run
 from slotwise.engine.nodes import NodeSet
 from slotwise.engine.placement.request import ENTRY, Chunk
 from slotwise.engine.placement.search import Search
-from slotwise.engine.policies.slurm.node_order import EarliestFreeIndex, FirstEnds, NodeTest
+from slotwise.engine.policies.slurm.node_order import EarliestFreeIndex, FirstEnds
+from slotwise.engine.policies.slurm.reserved_nodes import OpenNodes
 from slotwise.engine.policies.slurm.selection import ConsTresSelector
 from slotwise.engine.timeline.timeline import Timeline
 
@@ -46,7 +47,7 @@ class RunningJobs:
         for runs in (self.runs, *self.on_node):
             runs.sort(key=lambda run: run.end)
 
-    def end_of(self, ready: i64, nodes: NodeTest, ends: FirstEnds) -> i64:
+    def end_of(self, ready: i64, nodes: OpenNodes, ends: FirstEnds) -> i64:
         """The last end on some nodes in the batch that makes room, which there is from `ready` on."""
         runs, first = self.runs, ends.first(nodes, ready)
         if first > ready:  # it waits for a reservation to end
@@ -65,7 +66,7 @@ class RunningJobs:
         last = self._nearest(nodes, within, 1)
         return max(ready, runs[last if last < len(runs) else self._nearest(nodes, within, -1)].end)
 
-    def _nearest(self, nodes: NodeTest, place: i64, step: i64) -> i64:
+    def _nearest(self, nodes: OpenNodes, place: i64, step: i64) -> i64:
         """The place of the next run on those nodes in one direction, or that beyond the list."""
         while 0 <= place < len(self.runs):
             allocation = self.runs[place].allocation
