@@ -19,7 +19,9 @@ def schedulers(monkeypatch):
             monkeypatch.setattr(
                 module,
                 "take_snapshot",
-                lambda ssh=None, name=name: slotwise.Snapshot(0, name, pool(1), name=ssh or ""),
+                lambda ssh=None, with_ended=False, name=name: slotwise.Snapshot(
+                    0, name, pool(1), name=ssh or ""
+                ),
             )
 
     return install
@@ -78,7 +80,7 @@ def test_a_bare_slurm_client_gives_way_to_htcondor(schedulers, monkeypatch, tmp_
 
 
 def test_a_silent_cluster_exits_with_3_and_spares_the_old_file(cli, monkeypatch, saved):
-    def silent(ssh):
+    def silent(ssh, with_ended):
         raise slotwise.UnreachableError("scontrol gave no answer")
 
     monkeypatch.setattr(slurm, "take_snapshot", silent)

@@ -17,12 +17,13 @@ from slotwise.formats.snapshot_file import read_snapshot, write_snapshot
 from slotwise.model import classes, cluster, job, policy, priority, reservation, slurm, snapshot
 
 SAMPLE = Path(__file__).with_name("snapshot_v1.json")
-DERIVED = (slurm.AccountTree, snapshot.SourceTraits)
+WITHOUT_RECORDS = (slurm.AccountTree, snapshot.SourceTraits, snapshot.EndedJob)
+"""Two are derived, and the last is stored as a row."""
 MODEL = {
     name: kind
     for module in (classes, cluster, job, policy, priority, reservation, slurm, snapshot)
     for name, kind in vars(module).items()
-    if isinstance(kind, type) and kind.__module__ == module.__name__ and kind not in DERIVED
+    if isinstance(kind, type) and kind.__module__ == module.__name__ and kind not in WITHOUT_RECORDS
 }
 ZONES = [None, ZoneInfo("Europe/Stockholm"), UTC, timezone(timedelta(hours=-3, minutes=-30))]
 
@@ -41,7 +42,7 @@ def plain(value):
     if type(value) in MODEL.values():
         return type(value), {name: plain(getattr(value, name)) for name in field_names(type(value))}
     if isinstance(value, list | tuple):
-        return type(value)(map(plain, value))
+        return type(value), list(map(plain, value))
     if isinstance(value, dict):
         return {key: plain(each) for key, each in value.items()}
     return value
@@ -67,6 +68,8 @@ class Maker:
                 return [self.make("Shape") for _ in range(self.dice.randint(1, 2))]
             case _, "per_task":
                 return self.value(field.type) | {"cpus": self.dice.randint(1, 9)}
+            case "Snapshot", "ended":
+                return list(map(snapshot.EndedJob._make, self.value(field.type)))
             case _, "timezone":
                 return self.dice.choice(ZONES)
         return self.value(field.type)

@@ -10,7 +10,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.reservation import Access, Reservation
 from slotwise.model.slurm import Association, Multifactor, PartitionPolicy, Passes, Qos, SlurmPolicy
 from tests.simulator.small import hosts, starts
-from tests.testbed.slurm_runs import RUNS, mean_waits
+from tests.testbed.slurm_runs import RUNS, mean_waits, site_waits
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -36,6 +36,23 @@ def test_each_run_of_a_real_slurm_is_replayed_as_nearly_as_the_docs_say(workload
     waits = mean_waits(workload, run)
     assert waits.replayed == pytest.approx(waits.real, rel=of_the_mean)
     assert waits.per_job_error <= per_job
+
+
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize(
+    ("recorded", "of_the_mean", "in_a_partition"),
+    [
+        ("preempt-partition", 0.05, 0.1),
+        ("preempt-qos", 0.15, 0.2),
+        ("suspend", 0.2, 0.5),
+        ("outages", 0.05, 0.1),
+        ("limits", 0.05, 0.1),
+        ("production", 0.1, 0.15),
+    ],
+)
+def test_so_is_each_export_of_a_site(recorded, run, of_the_mean, in_a_partition):
+    for partition, (real, replayed) in site_waits(recorded, run).items():
+        assert replayed == pytest.approx(real, rel=of_the_mean if partition == "all" else in_a_partition)
 
 
 def test_the_main_scheduler_waits_for_batch_sched_delay(replay):

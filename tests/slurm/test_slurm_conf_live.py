@@ -106,7 +106,7 @@ def test_every_export_of_sacctmgr_gives_the_same_tree_and_has_every_limit(tmp_pa
     ]
     ignored = read_cluster_file(tmp_path / "slurm/slurm.conf").slurm.ignored()
     named = Counter(Path(each.file).name for each in ignored if each.matters)
-    assert named == {"associations.txt": 8, "qos.txt": 13}
+    assert named == {"associations.txt": 3, "qos.txt": 5}
     assert not [each for each in ignored if "does not know" in each.reason]
     together, per_job = {"memory": 1536, "cpus": 2}, {"seconds": 88_200}
     for policy in policies:

@@ -135,14 +135,22 @@ def test_what_sacct_prints_reads_alike(slurm, tmp_path):
     only = "-u bob,carol"
     fields = ",".join(f"{name}%90" for name in EXPORTED.split(","))
     commands = [COMMAND.partition(">")[0], "sacct -P -o ALL", f"sacct -o {fields}", "sacct --json"]
+    not_in_all = (
+        "run",
+        "line",
+        "cpu_seconds",
+        "used_memory_mb",
+        "reservation",
+        "features",
+        "node_set",
+        "licenses",
+    )
     histories = []
     for command in commands:
         (tmp_path / "jobs").write_text(slurm.sandbox.run("sh", "-c", f"{command} {only}").stdout)
         jobs = slotwise.read(tmp_path / "jobs").jobs.filter(pl.col("job_id") > 1)
         histories.append(
-            jobs.drop("run", "line", "cpu_seconds", "^resource:.*$", strict=False).cast(
-                {pl.Categorical: pl.String}
-            )
+            jobs.drop(*not_in_all, "^resource:.*$", strict=False).cast({pl.Categorical: pl.String})
         )
     assert histories[0].select("job_id", "user", "cpus", "nodes", "gpus").rows() == HELD[1:]
     for other in histories[1:]:
@@ -194,7 +202,7 @@ def test_a_wrapper_that_changes_the_output(tmp_path):
 @pytest.mark.parametrize(
     ("history", "options", "problem"),
     [
-        ("slurm", {"since": "all"}, "asks for a period"),
+        ("slurm", {"since": "all"}, "is asked for a period"),
         ("slurm", {"since": "2020-02-01", "until": "2020-01-01"}, "before --until"),
         ("slurm", {"since": "1980-01-01"}, "at most 3,660 days"),
         ("slurm", {"until": "3 parsecs"}, "--until"),

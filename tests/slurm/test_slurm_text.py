@@ -91,7 +91,9 @@ def test_a_snapshot_carries_the_policy():
     policy = snapshot.cluster.policy.slurm
     assert policy.priority == Multifactor(age=1000, resources={"cpus": 5, "gpus": 7}, flags=("NO_FAIR_TREE",))
     assert policy.passes == Passes(bf_window=3600)
-    assert policy.partitions["batch"] == PartitionPolicy(job_factor=4, billing={"cpus": 2})
+    assert policy.partitions["batch"] == PartitionPolicy(
+        job_factor=4, billing={"cpus": 2}, preempt_mode="off"
+    )
     assert any("PriorityMaxAge=soon" in each.what for each in snapshot.hidden)
 
 

@@ -17,7 +17,7 @@ from slotwise.engine import ClusterState, LimitCounter
 from slotwise.formats.settings.pilots import Site, sbatch_options
 from slotwise.model.cluster import Node, Partition, host_of
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
-from slotwise.model.resources import CPUS, FOREVER, GPUS, LARGEST_AMOUNT, MEMORY
+from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
 from slotwise.model.snapshot import Snapshot
 from slotwise.pilots.situation import Hole
 from slotwise.pilots.sizing import MINUTE, whole_minutes
@@ -202,13 +202,14 @@ def _most_memory(partitions: list[Partition], cpus: int) -> int:
 def _free(site: Site, snapshot: Snapshot, partitions: list[Partition], most: Size) -> Iterator[FreeRoom]:
     """Each node's, as `showbf` would find it: the engine decides which partitions admit pilots."""
     outlook, owner = Outlook(snapshot), _owner(site, snapshot)
+    widest = max([node.resources.get(CPUS, 0) for node in snapshot.cluster.nodes], default=1)
     seen: set[int] = set()
     for partition in partitions:
         # Asking for some memory keeps the partition's default from narrowing the holes.
         query = WindowQuery(owner, partition.name, memory_per_node=min(most.memory, 1))
         longest = min(partition.max_time or FOREVER, most.seconds)
         survey = PartitionWindows(outlook, query, replace(partition, max_time=longest))
-        cpus_left = largest_that(1, LARGEST_AMOUNT, partial(_is_allowed, survey))
+        cpus_left = largest_that(1, widest, partial(_is_allowed, survey))
         for number in survey.holes.steps.keys() - seen if cpus_left else ():
             node = outlook.state.node_index.nodes[number]
             if node.name in partition.nodes or host_of(node.name) in partition.nodes:

@@ -127,10 +127,13 @@ def exact_seconds(text: str) -> int | None:
 
 
 def preempt_mode(record: ConfRecord) -> PreemptMode | None:
-    """That of the cluster, a partition or a QOS. None if it leaves it to the cluster."""
-    known = one_of(*get_args(PreemptMode), "cluster", "gang", "within", "priority", "on")
+    """That of the cluster, a partition or a QOS. None if it leaves it to the cluster.
+
+    scontrol shows UNKNOWN for the mixtures that it has no words for.
+    """
+    known = one_of(*get_args(PreemptMode), "cluster", "gang", "within", "priority", "on", "unknown")
     words = record.get("PreemptMode", lambda text: [known(each) for each in items(text)], list[str]())
-    if odd := {"within", "priority"}.intersection(words):
+    if odd := {"within", "priority", "unknown"}.intersection(words):
         record.ignore("PreemptMode", f"{min(odd).upper()} is not modelled, though the rest of it is")
     modes: list[Any] = ["suspend" if each == "on" else each for each in words]
     return next((each for each in modes if each in get_args(PreemptMode)), None)

@@ -35,6 +35,8 @@ class _Job(Struct, gc=False):
     partition: str | None = None
     cluster: str | None = None
     nodes: str | None = None
+    constraints: str | None = None
+    licenses: str | None = None
 
 
 class _Export(Struct):
@@ -47,13 +49,13 @@ def _numbers(*names: str) -> pl.Struct:
     return pl.Struct(dict.fromkeys(names, pl.Int64))
 
 
-_TEXTS: Final = ("group", "account", "qos", "partition", "cluster")
+_TEXTS: Final = ("group", "account", "qos", "partition", "cluster", "constraints", "licenses")
 _TRES: Final = pl.List(pl.Struct({"type": pl.String, "name": pl.String, "count": pl.Int64}))
 _SCHEMA: Final = pl.Struct(
     {
         "job_id": pl.Int64,
         "time": _numbers("submission", "eligible", "start", "end", "elapsed", "limit"),
-        "tres": pl.Struct({"allocated": _TRES}),
+        "tres": pl.Struct({"allocated": _TRES, "requested": _TRES}),
         "state": pl.Struct({"current": pl.String}),
         "array": _numbers("job_id", "task_id"),
         "het": _numbers("job_id", "job_offset"),
@@ -113,7 +115,10 @@ def _jobs_and_version(source: Source) -> tuple[list[_Job], str]:
 def _cells(jobs: pl.DataFrame) -> pl.DataFrame:
     time, entry = pl.col("time").struct, pl.element().struct
     name = pl.concat_str(entry["type"], entry["name"].replace("", None), separator="/", ignore_nulls=True)
-    allocated = pl.col("tres").struct["allocated"].list.eval(pl.format("{}={}", name, entry["count"]))
+    allocated, requested = (
+        pl.col("tres").struct[kind].list.eval(pl.format("{}={}", name, entry["count"])).list.join(",")
+        for kind in ("allocated", "requested")
+    )
     return jobs.select(
         *_TEXTS,
         *(time[name] for name in ("eligible", "start", "end")),
@@ -123,7 +128,8 @@ def _cells(jobs: pl.DataFrame) -> pl.DataFrame:
         elapsedraw=time["elapsed"],
         timelimitraw=time["limit"],
         state=pl.col("state").struct["current"],
-        alloctres=allocated.list.join(","),
+        alloctres=allocated,
+        reqtres=requested,
         reqcpus=pl.col("required").struct["CPUs"],
         nodelist="nodes",
         flags=pl.col("flags").list.join(","),

@@ -249,17 +249,18 @@ class BackfillReservations:
         before = len(plans)
         if dirty and before > 1:
             withdrawn.keep(plans[1:])
-        while plans:
-            is_displaced = dirty and len(plans) > 1
-            is_outranked = not is_displaced and queue.groups > 0 and queue.find_outranking(plans[-1].job)
-            if not (is_displaced or is_outranked):
-                break
-            plan = plans.pop()
-            self._planner.release(plan)
-            self._give_up(plan)
-        if len(plans) < before:
+            while len(plans) > 1:
+                self._withdraw_last()
             withdrawn.note_released()
+        while plans and queue.groups > 0 and queue.find_outranking(plans[-1].job):
+            self._withdraw_last()
+        if len(plans) < before:
             self._forget_equals()
+
+    def _withdraw_last(self) -> None:
+        plan = self.items.pop()
+        self._planner.release(plan)
+        self._give_up(plan)
 
     def cancel(self, plan: BackfillReservation) -> None:
         """Return one plan's task to the queue."""

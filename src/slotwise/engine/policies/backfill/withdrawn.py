@@ -29,7 +29,7 @@ class WithdrawnPlans:
         self._plans[:] = plans
         for word in range(len(self._freed)):
             self._freed[word] = 0
-        self._seen = plans[0].seen
+        self._seen = min([plan.seen for plan in plans])
         self._note_freed()
 
     def note_released(self) -> None:
