@@ -28,11 +28,16 @@ class BuildAndStamp(build_ext):
             earlier.unlink()
         self.force = True
         self.failed = False
+        self.is_checkout = self.inplace  # which setuptools clears while it builds
         super().run()
         if not self.failed:
             stamp.write_text(fingerprint)
 
     def build_extension(self, ext):
+        if self.is_checkout and Path(self.compiler.compiler_so[0]).name == "gcc" and "native" in ext.name:
+            # The engine is one file of C. Only so does gcc share its work among the cores.
+            ext.extra_compile_args = [*ext.extra_compile_args, "-flto=auto"]
+            ext.extra_link_args = ext.extra_compile_args
         self.failed, earlier = True, self.failed
         super().build_extension(ext)
         self.failed = earlier
