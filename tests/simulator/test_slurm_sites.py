@@ -1,5 +1,7 @@
 """What production sites have, each in a case that is small enough to work out by hand."""
 
+import json
+
 import polars as pl
 import pytest
 
@@ -45,9 +47,11 @@ def replay(tmp_path):
         (tmp_path / "jobs.txt").write_text("\n".join([HEADER, *rows]) + "\n")
         for name, text in files.items():
             (tmp_path / f"{name}.{'conf' if name == 'topology' else 'txt'}").write_text(text)
-        return slotwise.replay(
+        result = slotwise.replay(
             tmp_path / "jobs.txt", cluster=tmp_path / "slurm.conf", settings=settings, since=since
         )
+        assert json.loads(json.dumps(result.to_dict()))["policy"]["name"] == result.policy_name
+        return result
 
     return run
 
@@ -184,12 +188,23 @@ def test_a_past_reservation_admits_the_jobs_that_name_it(replay):
     assert times(replay(ONE_NODE, jobs, {"reservations": "none"})) == {1: 0, 2: 0, 3: 0}
 
 
-@pytest.mark.parametrize(
-    ("cell", "problem"), [("soon", "expected a time"), ("2025-13-01", "expected a time")]
-)
-def test_an_event_without_a_time_is_an_error_with_its_line(replay, cell, problem):
-    with pytest.raises(InputError, match=rf"events\.txt.*2.*{problem}"):
-        replay(ONE_NODE, [row(1, 0, 10)], events=f"NodeName|Start|End|State\nn1|{cell}||DOWN\n")
+@pytest.mark.parametrize("cell", ["soon", "2025-13-01", 1000 * T0])
+def test_an_event_without_a_time_is_an_error_with_its_line(replay, cell):
+    with pytest.raises(InputError, match=r"events\.txt.*2.*expected a time"):
+        replay(ONE_NODE, [row(1, 0, 10)], events=f"NodeName|Start|End|State\nn1|{cell}|Unknown|DOWN\n")
+
+
+@pytest.mark.parametrize(("column", "cell", "lacks"), [("State", "DOWN", "End"), ("End", T0 + 9, "State")])
+def test_events_need_their_columns(replay, column, cell, lacks):
+    with pytest.raises(InputError, match=f"no row has its {lacks}"):
+        replay(ONE_NODE, [row(1, 0, 10)], events=f"NodeName|Start|{column}\nn1|{T0}|{cell}\n")
+
+
+def test_events_of_another_cluster_are_named(replay):
+    events = f"Cluster|NodeName|Start|End|State\nfar|n1|{T0}|Unknown|DOWN\n"
+    result = replay(ONE_NODE, [row(1, 0, 10)], events=events)
+    assert times(result) == {1: 0}
+    assert any("of the cluster far" in each for each in result.notices)
 
 
 def test_a_job_that_was_cancelled_while_it_waited_held_its_plan(replay):
@@ -343,6 +358,7 @@ def test_a_job_keeps_below_the_lowest_switch_that_it_can(replay):
         ("SwitchName=a Switches=a", "below itself"),
         ("SwitchName=a Switches=b", "no switch b"),
         ("Nodes=n1", "expected"),
+        ("SwitchName=a", "expected"),
     ],
 )
 def test_a_wrong_topology_is_an_error_with_its_line(replay, text, problem):

@@ -118,7 +118,7 @@ class Replay(Measured):
 
     def to_dict(self) -> dict[str, Any]:
         has_classes = bool(self.cluster.sharing.classes)
-        policy = asdict(replace(self.cluster.policy, slurm_limits=None))
+        policy = asdict(replace(self.cluster.policy, slurm_limits=None), dict_factory=_with_sets_as_lists)
         del policy["slurm_limits"]  # the cluster's accounting, which is no setting of the policy
         return {
             **super().to_dict(),
@@ -133,6 +133,10 @@ class Replay(Measured):
             "ignored": [each._asdict() for each in self.ignored],
             "never_run": self.never_run.head(NEVER_RUN_IN_JSON).to_dicts(),
         }
+
+
+def _with_sets_as_lists(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return {name: sorted(value) if isinstance(value, frozenset) else value for name, value in pairs}
 
 
 @dataclass(frozen=True)

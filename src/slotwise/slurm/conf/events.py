@@ -1,17 +1,17 @@
 """What happened to the nodes: outages and past reservations, from sacctmgr's exports."""
 
 import re
-from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Final, Literal
 
 from slotwise.common.hostlist import expand_hosts
 from slotwise.common.text import listed
+from slotwise.errors import InputError
 from slotwise.model.cluster import Node, Outage
 from slotwise.model.reservation import Access, Reservation
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.model.snapshot import LAST_INSTANT
-from slotwise.slurm.conf.exports import read_rows
+from slotwise.slurm.conf.exports import COMMANDS, read_rows
 from slotwise.slurm.settings import ConfRecord
 from slotwise.slurm.syntax import hosts, tres_amounts
 
@@ -21,6 +21,7 @@ _KINDS: Final[dict[str, Literal["drained", "down", "absent"]]] = {
     "FUTR|FUTURE": "absent",
 }
 """By how a node's state begins. Other events, such as being powered down, keep no job off a node."""
+_NEEDED: Final = {"events": ("Start", "End", "State"), "reservations": ("Start", "End")}
 _WHOEVER_NAMES_IT: Final = Access(max_time=FOREVER)
 
 
@@ -29,7 +30,7 @@ def read_outages(
 ) -> tuple[Outage, ...]:
     """An event of the whole cluster lists the nodes that it had, so the others were absent."""
     outages, gone = [], set[str]()
-    for record in _records(path, "events", cluster):
+    for record in _records(path, "events", cluster, notices):
         if name := record.text("NodeName").strip():
             state = record.text("State").strip().upper()
             kind = next((kind for pattern, kind in _KINDS.items() if re.match(pattern, state)), None)
@@ -54,7 +55,7 @@ def read_reservations(
     """There is a row for each recurrence, and for each change. A job that names one was let into it."""
     cpus = {node.name: node.resources[CPUS] for node in nodes}
     reservations, others = [], []
-    for record in _records(path, "reservations", cluster):
+    for record in _records(path, "reservations", cluster, notices):
         name, names = record.text("Name").strip(), record.get("NodeName", hosts, list[str]())
         members = frozenset(names).intersection(cpus)
         if not members or "ANY_NODES" in record.text("Flags").upper():
@@ -74,10 +75,18 @@ def read_reservations(
     return tuple(reservations)
 
 
-def _records(path: str | None, kind: str, cluster: str) -> Iterator[ConfRecord]:
-    for _, record in read_rows(path, kind) if path else ():
-        if not cluster or record.text("Cluster").strip().lower() in ("", cluster):
-            yield record
+def _records(path: str | None, kind: str, cluster: str, notices: list[str]) -> list[ConfRecord]:
+    """Those of one cluster."""
+    records = [row.record for row in read_rows(path, kind)] if path else []
+    of_nodes = [each for each in records if each.text("NodeName")]
+    for key in _NEEDED[kind]:
+        if of_nodes and not any(each.text(key) for each in of_nodes):
+            raise InputError(f"no row has its {key}; export it with: {COMMANDS[kind]}", path)
+    own = [each for each in records if not cluster or each.text("Cluster").strip().lower() in ("", cluster)]
+    if records and not own:
+        other = records[0].text("Cluster")
+        notices.append(f"The {kind} are left out: they are of the cluster {other}, and this is {cluster}.")
+    return own
 
 
 def _period(record: ConfRecord) -> tuple[datetime | None, datetime | None]:
@@ -89,8 +98,8 @@ def _moment(text: str) -> datetime | None:
     if (text := text.strip()).lower() in ("unknown", "none", "0"):
         return None
     try:
-        if text.isdecimal():
-            return datetime.fromtimestamp(min(int(text), LAST_INSTANT), UTC)
+        if text.isdecimal() and int(text) <= LAST_INSTANT:
+            return datetime.fromtimestamp(int(text), UTC)
         return datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"expected a time such as 2025-03-01T08:00:00, not {text[:40]!r}") from None

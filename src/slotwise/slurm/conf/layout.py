@@ -46,7 +46,7 @@ class _SwitchLines:
         self._members = 0
         for number, line in logical_lines(text):
             record = ConfRecord(statement(line, path, number))
-            if not (name := record.text("SwitchName")):
+            if not ((name := record.text("SwitchName")) and record.find_all(["Nodes", "Switches"])):
                 raise InputError("expected a line such as SwitchName=s1 Nodes=n[1-16]", path, number)
             self._records[name] = record
 
