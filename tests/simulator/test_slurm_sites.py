@@ -68,6 +68,15 @@ def hosts(result):
 
 # Preemption
 
+
+def test_why_tells_that_a_job_is_suspended(replay, cli, tmp_path):
+    replay(f"{TIERS}PreemptMode=SUSPEND,GANG\n", [row(1, 0, 1000), row(2, 100, 200, Partition="owner")])
+    source = ("--from", tmp_path / "jobs.txt", "--cluster", tmp_path / "slurm.conf")
+    assert "Job 1 is suspended on n1." in cli("why", 1, *source, "--at", T0 + 150).out
+    resumed = cli("why", 1, *source, "--at", T0 + 500, "--json").json
+    assert resumed["end"] - T0 == pytest.approx(3600 + 200, abs=5)
+
+
 LOW_THEN_HIGH = [row(1, 0, 1000), row(2, 100, 200, Partition="owner")]
 
 
@@ -188,6 +197,56 @@ def test_a_past_reservation_admits_the_jobs_that_name_it(replay):
     assert times(replay(ONE_NODE, jobs, {"reservations": "none"})) == {1: 0, 2: 0, 3: 0}
 
 
+def reserved(*rows):
+    """Of the node n1: each has a name, a start, an end and flags."""
+    lines = (f"{name}|n1|{T0 + start}|{T0 + end}|{flags}\n" for name, start, end, flags in rows)
+    return "Name|NodeName|Start|End|Flags\n" + "".join(lines)
+
+
+def test_a_job_need_only_start_in_its_reservation(replay):
+    jobs = [row(n, 0, 400, Reservation="r") for n in (1, 2, 3)]
+    result = replay(ONE_NODE, jobs, reservations=reserved(("r", 100, 700, "")))
+    assert (times(result), result.never_run["job_id"].to_list()) == ({1: 100, 2: 500}, [3])
+
+
+def test_a_reservation_that_was_edited_goes_on(replay):
+    jobs = [row(1, 700, 400, Reservation="r"), row(2, 700, 10, Reservation="r")]
+    rows = reserved(("r", 100, 1000, ""), ("r", 1000, 2000, ""))
+    assert times(replay(ONE_NODE, jobs, reservations=rows)) == {1: 700, 2: 1100}
+
+
+@pytest.mark.parametrize(
+    ("own", "other", "start"),
+    [
+        ("OVERLAP", "", 100),
+        ("MAINT", "MAINT", 100),
+        ("OVERLAP", "MAINT", 500),
+        ("", "", 500),
+        ("FLEX", "", 500),
+    ],
+)
+def test_overlapping_reservations(replay, own, other, start):
+    rows = reserved(("r", 100, 9000, own), ("other", 50, 500, other))
+    assert times(replay(ONE_NODE, [row(1, 0, 10, Reservation="r")], reservations=rows)) == {1: start}
+
+
+def test_a_job_of_a_flexible_reservation_does_not_wait_for_it(replay):
+    rows = reserved(("r", 600, 900, "FLEX,SPEC_NODES"))
+    assert times(replay(ONE_NODE, [row(1, 0, 10, Reservation="r")], reservations=rows)) == {1: 0}
+
+
+def test_a_node_that_a_scenario_adds_was_never_absent(replay):
+    events = f"NodeName|Start|End|State|ClusterNodes\n|{T0 - 9}|Unknown||n1\n"
+    result = replay(ONE_NODE, [row(1, 0, 1000), row(2, 0, 10)], {"NodeName": "new1 CPUs=4"}, events=events)
+    assert times(result) == {1: 0, 2: 0}
+
+
+def test_a_job_that_a_failed_node_ended_for_good_does_not_come_back(replay):
+    jobs = [row(1, 0, 3000, State="NODE_FAIL"), row(2, 10, 100, start=3500)]
+    events = f"NodeName|Start|End|State\nn1|{T0 + 3000}|{T0 + 3500}|DOWN\n"
+    assert times(replay(ONE_NODE, jobs, events=events)) == {1: 0, 2: 3500}
+
+
 @pytest.mark.parametrize("cell", ["soon", "2025-13-01", 1000 * T0])
 def test_an_event_without_a_time_is_an_error_with_its_line(replay, cell):
     with pytest.raises(InputError, match=r"events\.txt.*2.*expected a time"):
@@ -216,7 +275,37 @@ def test_a_job_that_was_cancelled_while_it_waited_held_its_plan(replay):
     assert times(replay(ONE_NODE, jobs, {"cancelled": "none"})) == {1: 0, 3: 20}
 
 
+def test_one_that_a_budget_may_have_held_is_left_out(replay):
+    gone = row(1, 0, 0, Start="None", End=T0 + 3000, State="CANCELLED", NodeList="None assigned", QOS="spent")
+    qos = "Name|GrpTRESMins\nnormal|\nspent|cpu=5\n"
+    assert times(replay(ONE_NODE + LIMITS, [gone, row(2, 10, 100)], qos=qos)) == {2: 10}
+
+
 # Usage and limits
+
+
+@pytest.mark.parametrize(
+    ("factor", "flags", "starts"),
+    [(1, "", [0, 0]), (4, "", [0, 100]), (4, "UsageFactorSafe", []), (0, "", [0, 0])],
+)
+def test_the_usage_factor_applies_to_running_jobs(replay, factor, flags, starts):
+    qos = f"Name|UsageFactor|Flags|GrpTRESRunMins\nnormal|{factor}|{flags}|cpu=200\n"
+    jobs = [row(1, 0, 100, 1), row(2, 0, 100, 1), row(3, 0, 100, 1, minutes=1, QOS="other")]
+    found = times(replay(ONE_NODE + LIMITS, jobs, qos=qos))
+    assert [found[job] for job in (1, 2) if job in found] == starts
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"qos.high.Preempt": "lwo"}, "no QOS lwo; did you mean low"),
+        ({"qos.high.Preempt": "low", "qos.low.Preempt": "high"}, "preempt each other: high, low"),
+    ],
+)
+def test_what_sacctmgr_would_not_let_a_qos_preempt(replay, settings, problem):
+    conf = f"{ONE_NODE}PreemptType=preempt/qos\nPreemptMode=REQUEUE\n"
+    with pytest.raises(InputError, match=problem):
+        replay(conf, [row(1, 0, 10)], settings, qos="Name|Priority\nhigh|2\nlow|1\n")
 
 
 def test_usage_from_before_the_start_counts_in_fair_share(replay):

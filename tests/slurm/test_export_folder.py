@@ -56,6 +56,17 @@ def test_a_manifest_that_cannot_be_read(folder, change, problem):
         slotwise.replay(folder)
 
 
+def test_a_partition_follows_the_cluster_s_preempt_mode():
+    folder = FOLDER / "preempt-partition/run-1"
+    as_it_was, cancelling = (
+        slotwise.replay(folder, settings=each) for each in ({}, {"PreemptMode": "CANCEL"})
+    )
+    assert [any("ended early" in n for n in each.notices) for each in (as_it_was, cancelling)] == [
+        False,
+        True,
+    ]
+
+
 def test_one_that_has_lost_its_jobs(folder):
     (folder / f"{JOBS}.gz").unlink()
     with pytest.raises(InputError, match=JOBS):

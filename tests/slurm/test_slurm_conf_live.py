@@ -12,7 +12,7 @@ from slotwise.model.slurm import PARENT_SHARES, Association, Qos
 from slotwise.slurm.conf.exports import COMMANDS
 from tests.testbed.components import require_programs
 from tests.testbed.sandbox import Sandbox
-from tests.testbed.slurm import ACCOUNTS, VERSIONS, WITH_DATABASE, Slurm, configure, root_of, start_slurm
+from tests.testbed.slurm import ACCOUNTS, VERSIONS, Slurm, configure, root_of, start_slurm
 
 TRICKY = r"""
 nodename=DEFAULT RealMemory = 4000  # a comment
@@ -83,7 +83,7 @@ def test_nodes_and_partitions_are_those_of_slurmctld(tmp_path, version):
         assert ours.policy.slurm.passes.bf_interval == 1
 
 
-@pytest.mark.parametrize("version", WITH_DATABASE)
+@pytest.mark.parametrize("version", VERSIONS)
 def test_every_export_of_sacctmgr_gives_the_same_tree_and_has_every_limit(tmp_path, version):
     accounts = (
         *ACCOUNTS,
@@ -110,7 +110,8 @@ def test_every_export_of_sacctmgr_gives_the_same_tree_and_has_every_limit(tmp_pa
     assert not [each for each in ignored if "does not know" in each.reason]
     together, per_job = {"memory": 1536, "cpus": 2}, {"seconds": 88_200}
     for policy in policies:
-        found = {(each.account, each.user): each for each in policy.associations}
+        # A newer dump repeats the QOS that each association inherits.
+        found = {(each.account, each.user): replace(each, qos=()) for each in policy.associations}
         assert found["theory", ""] == Association("theory", "", "physics", 20, 0, "", together, {}, per_job)
         bob = Association("theory", "bob", shares=PARENT_SHARES, per_user={"jobs": 3})
         assert replace(found["theory", "bob"], per_job={}) == bob

@@ -16,7 +16,7 @@ from slotwise.slurm.live.history import fetch_export
 from slotwise.slurm.sacct.fields import COMMAND, EXPORTED
 from tests.testbed.installation import Slotwise, expose_slotwise
 from tests.testbed.sandbox import wait_for
-from tests.testbed.slurm import ACCOUNTS, WITH_DATABASE, start_slurm
+from tests.testbed.slurm import ACCOUNTS, VERSIONS, start_slurm
 
 ODD = "x|y\n99|mallory"
 HELD = [(1, "alice", 3, 2, None), (2, "bob", 1, 1, 2), (3, "carol", 24, 2, 2)]
@@ -28,7 +28,7 @@ NodeName=c1 CoresPerSocket=4 RealMemory=9000 State=CLOUD
 PartitionName=coming Nodes=later,c1"""
 
 
-@pytest.fixture(scope="module", params=WITH_DATABASE)
+@pytest.fixture(scope="module", params=VERSIONS)
 def slurm(tmp_path_factory, request):
     folder = tmp_path_factory.mktemp("slurm")
     with start_slurm(folder, request.param, ABSENT_NODES, accounts=ACCOUNTS, second_cluster=True) as slurm:

@@ -10,7 +10,7 @@ import slotwise
 from slotwise.formats.settings.pilots import Site
 from slotwise.pilots.capacity import largest
 from tests.testbed.sandbox import wait_for
-from tests.testbed.slurm import WITH_DATABASE, start_slurm
+from tests.testbed.slurm import VERSIONS, start_slurm
 
 ACCOUNTS = (
     "add account science GrpTRES=cpu=40",
@@ -31,7 +31,7 @@ STATES = int(os.environ.get("SLOTWISE_TEST_SLURM_STATES", "2"))
 PROBES = 10
 
 
-@pytest.fixture(scope="module", params=WITH_DATABASE)
+@pytest.fixture(scope="module", params=VERSIONS)
 def cluster(tmp_path_factory, request):
     settings, changes = (
         "AccountingStorageEnforce=limits,qos",
@@ -68,6 +68,7 @@ def test_windows_and_pilots_keep_to_the_limits(slurm):
         ("alice", {"time": "10m", "account": "biology"}, "no association"),
         ("carol", {"time": "10m", "qos": "debug", "partition": "mixed"}, "qos not allowed"),
         ("bob", {"time": "20h", "cpus": 2}, "over a limit"),
+        ("alice", {"time": "10m", "nodes": 2, "exclusive": True}, "over a limit"),
     ],
 )
 def test_what_slurm_would_reject_or_never_start_is_never(slurm, user, job, cause):
@@ -81,6 +82,32 @@ def test_why_offers_only_changes_that_the_limits_allow(slurm):
     assert answer.never
     assert answer.changes
     assert all(each.shape.cpus() <= 12 and each.shape.limit <= 7200 for each in answer.changes)
+
+
+@pytest.mark.parametrize(
+    ("flags", "job"),
+    [
+        ("-A Physics -q Normal", {"account": "Physics", "qos": "Normal"}),
+        ("--reservation short", {"reservation": "short"}),
+        ("--reservation over", {"reservation": "over"}),
+        ("--reservation repair", {"reservation": "repair"}),
+    ],
+)
+def test_what_slurm_starts_at_once_starts_now(slurm, flags, job):
+    made = {"short": "n1", "other": "n[2-3]", "over": "n2 flags=overlap", "repair": "n3 flags=maint"}
+    for name, nodes in made.items():
+        slurm.run(
+            f"scontrol create reservation reservation={name} start=now duration=30 users=alice nodes={nodes}"
+        )
+    answer = slotwise.when(slurm.snapshot("alice"), time="1h", **job)
+    slurm.run(f"scancel {slurm.start('alice', f'-t 60 {flags}')}")
+    for name in made:
+        wait_for(lambda name=name: is_deleted(slurm, name), "the end of a reservation")
+    assert answer.starts_now
+
+
+def is_deleted(slurm, reservation):
+    return not slurm.sandbox.run("scontrol", "delete", f"reservation={reservation}", check=False).returncode
 
 
 def draw(dice):
@@ -134,4 +161,4 @@ def test_answers_are_certain_and_come_true(slurm, seed, record_property):
         counts.update(certain=answer.certain, started=has_started, right=answer.starts_now == has_started)
         counts.update(answer.hidden)
     record_property("counts", dict(counts))
-    assert counts["certain"] >= PROBES // 2, counts
+    assert counts["certain"] >= 0.7 * PROBES, counts

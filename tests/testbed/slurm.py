@@ -15,7 +15,6 @@ RECORDED_VERSIONS = ("22.05", "24.11")
 NEWEST_ROOT = os.environ.get("SLOTWISE_TEST_NEWEST_SLURM")
 """A root with Debian unstable's Slurm. Where one is named, the live tests run against it too."""
 VERSIONS = (*RECORDED_VERSIONS, "26.05") if NEWEST_ROOT else RECORDED_VERSIONS
-WITH_DATABASE = tuple(version for version in VERSIONS if version != "24.11")
 NODES = ("n1", "n2", "n3", "n4", "g1", "g2")
 ACCOUNTING = """AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1

@@ -71,7 +71,7 @@ def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> W
     owner = owner or outlook.snapshot.caller
     answer = _by_main_scheduler(outlook, shapes, owner, when_last(outlook, shapes, owner))
     doubts = list(
-        _ways_to_wait(outlook, shapes) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
+        _ways_to_wait(outlook, shapes, owner) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
     )
     return replace(answer, certain=False, hidden=answer.hidden + doubts) if doubts else answer
 
@@ -204,10 +204,12 @@ def _hidden_out_of_service(snapshot: Snapshot) -> list[str]:
     return [each.what for each in snapshot.hidden if each.nodes and each.nodes <= out]
 
 
-def _ways_to_wait(outlook: Outlook, shapes: list[Shape]) -> Iterator[str]:
+def _ways_to_wait(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator[str]:
     """How a job that fits might wait all the same."""
     if outlook.snapshot.traits.has_schedds and sum(group.tasks for group in shapes[0].groups) > 1:
         yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
+    if outlook.state.may_exceed_limit(outlook.state.group(shapes, owner)):
+        yield "Slurm's limits count all of the nodes that it takes, and the largest would be over one."
     for shape in shapes:
         asked = shape.groups[0].per_task
         for each in outlook.state.node_index.partitions_for(shape.scope.partition):
@@ -220,7 +222,9 @@ def _ways_ahead(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterator
     snapshot, group = outlook.snapshot, outlook.state.group(shapes, owner)
     if not group.requests:
         return
-    if outlook.state.is_near_limit(group):
+    if not group.is_within_limits() and outlook.unplanned.is_near_limit(
+        outlook.unplanned.group(shapes, owner)
+    ):
         yield "It is just over a limit, of which Slurm may count less as being in use."
     is_held = not group.is_within_limits() or outlook.state.is_over_submit_limit(group)
     if snapshot.preempts and snapshot.running and not (is_held and snapshot.cluster.policy.slurm):

@@ -12,7 +12,7 @@ from slotwise.advice.when import Advice, AskForEnded, When, when_last, with_like
 from slotwise.common.text import MOST_NAMED, listed
 from slotwise.engine import in_order
 from slotwise.errors import InputError
-from slotwise.model.snapshot import AT_ITS_CAP, RunningJob, Snapshot, WaitingJob
+from slotwise.model.snapshot import AT_ITS_CAP, SUSPENDED, RunningJob, Snapshot, WaitingJob
 
 _ONLY_QUEUEING: Final = re.compile("|None|Priority|Resources|BeginTime|Nodes required for job .*")
 """Slurm's reasons that add nothing to those worked out here."""
@@ -124,7 +124,8 @@ def why(snapshot: Snapshot, job_id: str, ask_for_ended: AskForEnded | None = Non
             job=job.id,
             state="running",
             start=job.start,
-            end=job.end,
+            end=None if job.suspended else job.end,
+            source_reason=SUSPENDED if job.suspended else "",
             nodes=list(job.holds),
         )
     ahead, eligible, unseen = _ahead(snapshot, job), eligible_by(snapshot, job), schedulers_reason(job)

@@ -89,14 +89,13 @@ class PartitionWindows:
         self.holes = Holes(outlook.state, self.task, self.on_node, self.owner, longest)
 
     def windows(self) -> list[Window]:
-        query, most_nodes = self._query, self._most_nodes()
+        most_nodes = self._most_nodes()
         found: list[tuple[Hole, str]] = []
         for hole in self.holes.cumulative():
             if hole.nodes > most_nodes:
                 hole = self.holes.total(self.holes.lasting(hole.seconds, most_nodes, FOREVER), hole.seconds)
             found += self._within_limits(hole, most_nodes)
-        least_nodes = max(1, query.min_nodes, self._partition.min_nodes)
-        found = [each for each in found if each[0].nodes >= least_nodes and each[0].cpus >= query.min_cpus]
+        found = [each for each in found if self._is_large_enough(each[0])]
         hidden = self._outlook.hidden_on(self._partition.nodes)
         return [
             self._window(hole, self._is_certain(hole.seconds), hidden, limit, most_nodes)
@@ -108,6 +107,15 @@ class PartitionWindows:
             if asked > max(limit.left, 0):
                 return f"{holder_words(limit.holder)} leaves {_left(limit)}"
         return ""
+
+    def _is_large_enough(self, hole: Hole) -> bool:
+        query, has = self._query, {NODES: hole.nodes, CPUS: hole.cpus, GPUS: hole.gpus}
+        least = self._outlook.state.scheduler.limits.minimums(self.owner, self._partition.name)
+        return (
+            hole.nodes >= max(1, query.min_nodes, self._partition.min_nodes)
+            and hole.cpus >= query.min_cpus
+            and all(has.get(measure, amount) >= amount for measure, (amount, _) in least.items())
+        )
 
     def _shape(self, resources: dict[str, int]) -> Shape:
         wanted = NodeFilter(self._query.features, comparisons=self._query.comparisons)

@@ -13,7 +13,7 @@ from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Admission, Cluster, Node, Partition
 from slotwise.model.job import ANYWHERE, Owner, Scope, Shape, TaskGroup
 from slotwise.model.refusal import PartitionRule, Refusal
-from slotwise.model.reservation import Access
+from slotwise.model.reservation import Access, Reservation
 from slotwise.model.resources import (
     CPUS,
     FOREVER,
@@ -36,11 +36,16 @@ def restated(cluster: Cluster) -> Cluster:
     nodes = tuple([_with_caps(node, capped) for node in cluster.nodes]) if capped else cluster.nodes
     if parts := _shards_of_a_gpu(cluster):
         nodes = tuple([_with_parts(node, parts) for node in nodes])
-    reservations = [
-        replace(each, access=Access(attributes=frozenset([_NAMES + each.name]))) if each.by_name else each
-        for each in cluster.reservations
-    ]
+    overriding = [each for each in cluster.reservations if each.by_name and each.flags]
+    reservations = [_with_attributes(each, overriding) for each in cluster.reservations]
     return replace(cluster, nodes=nodes, reservations=tuple(reservations))
+
+
+def _with_attributes(reservation: Reservation, overriding: list[Reservation]) -> Reservation:
+    names = [each.name for each in overriding if each.overrides(reservation)]
+    names += [reservation.name] if reservation.by_name else []
+    attributes = frozenset([_NAMES + name for name in names])
+    return replace(reservation, access=Access(attributes=attributes)) if names else reservation
 
 
 def resources_of(cluster: Cluster) -> list[str]:
@@ -74,7 +79,13 @@ class AdmissionControl:
         self._scopes: Final[dict[tuple[Scope, str, bool], Scope]] = {}
 
     def owner(self, owner: Owner, shapes: list[Shape]) -> Owner:
-        """With the attribute of the reservation that the job names, if that admits it."""
+        """With the attribute of the reservation that the job names, if that admits it.
+
+        Slurm's database has accounts and QOS in lower case, and takes them in any.
+        """
+        names = owner.account + owner.qos
+        if self._slurm is not None and self._slurm.associations and names != names.lower():
+            owner = replace(owner, account=owner.account.lower(), qos=owner.qos.lower())
         for each in self._by_name:
             if each.name == shapes[0].scope.reservation and each.access.admits(
                 self._with_qos(owner, shapes[0].scope.partition), shapes[0].limit

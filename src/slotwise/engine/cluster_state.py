@@ -112,6 +112,13 @@ class ClusterState:
             self._groups[key] = group
         return group
 
+    def part_of_group(self, shapes: list[Shape], owner: Owner) -> JobGroup:
+        """For a part of a job, which may be under a minimum that the whole job reaches."""
+        group, scheduler = self.group(shapes, owner), self.scheduler
+        if group.requests or not any(each.cause == "under a limit" for each in self.refusals(shapes, owner)):
+            return group
+        return scheduler.unlimited_group(self._in_class(shapes, owner), owner)
+
     def refusals(self, shapes: list[Shape], owner: Owner) -> list[Refusal]:
         """For each shape and partition of a refused job, why."""
         scheduler, found = self.scheduler, []
@@ -128,6 +135,14 @@ class ClusterState:
         measures.measure_once(group)
         self._count_waiting()
         return [(counter, limits.asked(group, counter)) for counter in limits.binding(group)]
+
+    def may_exceed_limit(self, group: JobGroup) -> bool:
+        """Whether a job that takes whole nodes would be over one of Slurm's limits on the largest of them."""
+        largest, limits = self.scheduler.measures.as_allocated(group, at_most=True), self.scheduler.limits
+        return largest is not group and any(
+            counter.holder.is_slurms() and limits.asked(largest, counter) > counter.left
+            for counter, _ in self.standing(group)
+        )
 
     def is_over_submit_limit(self, group: JobGroup) -> bool:
         """Whether Slurm would reject a new job of a group."""
@@ -153,8 +168,20 @@ class ClusterState:
         """
         short = [charge for charge in group.charges if charge.is_short()]
         return bool(short) and all(
-            each.amount <= each.counter.left + each.counter.slack + len(each.counter.jobs_on)
+            each.needed <= each.counter.left + each.counter.slack + self._joinable(group, each.counter)
             for each in short
+        )
+
+    def _joinable(self, group: JobGroup, counter: LimitCounter) -> int:
+        """How many of the nodes that count against a limit may have room for a part of a job."""
+        now, chunks = self.now, [chunk for request in group.requests for chunk in request.chunks]
+        return sum(
+            any(
+                chunk.usable.has(node)
+                and (self.snapshot.preempts or self.fit.room(chunk, node, now, now + 1))
+                for chunk in chunks
+            )
+            for node in counter.jobs_on
         )
 
     def nodes_now(self, group: JobGroup, spare: i64, avoided: set[int]) -> list[int]:

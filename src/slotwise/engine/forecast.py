@@ -145,7 +145,7 @@ class Forecast:
         time = self.state.now
         for charge in group.charges:
             if charge.is_short():
-                time = max(time, self._refunds[charge.counter].time_of(charge.amount - charge.counter.left))
+                time = max(time, self._refunds[charge.counter].time_of(charge.needed - charge.counter.left))
         return time
 
 

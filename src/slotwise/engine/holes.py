@@ -171,7 +171,7 @@ class Holes:
                 self._descend(chunk, guard.requests[-1].chunks[0], node, shortest, longest)
 
     def _group_for(self, shape: Shape, limit: i64) -> JobGroup:
-        return self._state.group([Shape(shape.groups, limit, shape.scope)], self._owner)
+        return self._state.part_of_group([Shape(shape.groups, limit, shape.scope)], self._owner)
 
     def _many(self, chunk: Chunk, units: i64) -> Chunk:
         return chunk.varied(units, spread=self._spreads)

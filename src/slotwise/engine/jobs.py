@@ -89,12 +89,14 @@ class Charge:
     def __init__(self, counter: LimitCounter, amount: i64, binds: bool) -> None:
         self.counter: Final = counter
         self.amount: Final = amount
+        self.needed = amount
+        """What must be left for it to start."""
         self.binds: Final = binds
         self.each_second: i64 = 0
         """What the task gives back as it runs."""
 
     def is_short(self) -> bool:
-        return self.binds and self.amount > self.counter.left
+        return self.binds and self.needed > self.counter.left
 
 
 @mypyc_attr(acyclic=True)

@@ -89,8 +89,10 @@ class Limits:
         return Refusal("qos not allowed", qos) if is_barred else None
 
     def asked(self, group: JobGroup, counter: LimitCounter) -> int:
-        """What one of a measured group's jobs takes of a limit."""
+        """What one of a measured group's jobs needs of a limit in order to start."""
         measure = counter.measure
+        if counter.holder.is_slurms():
+            group = self._measures.as_allocated(group)
         if counter.holder.per == "node":
             return -(-self._measures.of(group, measure) // max(1, self._measures.of(group, NODES)))
         amount = self._measures.of(group, measure)
@@ -101,7 +103,12 @@ class Limits:
         ):
             return min(amount, 1)  # a job starts while anything is left of a budget
         qos = self._accounting.qos_named(self._accounts.qos_of(group.owner, group.partition()))
-        return int(amount * qos.usage_factor)
+        return int(amount * qos.usage_factor) if qos.usage_factor_safe else amount
+
+    def minimums(self, owner: Owner, partition: str) -> dict[str, tuple[int, str]]:
+        """By measure, the least that a job must ask for, and the QOS that says so."""
+        limiting = self._limiting_qos(owner, partition) if self._has_minimums else []
+        return {measure: (n, qos.name) for qos in reversed(limiting) for measure, n in qos.least.items()}
 
     def register(self, group: JobGroup) -> None:
         """Give a group its charges."""
@@ -161,15 +168,10 @@ class Limits:
         ]
 
     def _under_minimum(self, group: JobGroup) -> Refusal | None:
-        stated: set[str] = set()
-        for qos in self._limiting_qos(group.owner, group.partition()):
-            for measure, least in qos.least.items():
-                asked = self._measures.of(group, measure)
-                if asked < least and measure not in stated:
-                    return Refusal(
-                        "under a limit", measure, asked, least, holder=LimitHolder("QOS", qos.name)
-                    )
-                stated.add(measure)
+        for measure, (least, qos) in self.minimums(group.owner, group.partition()).items():
+            asked = self._measures.of(group, measure)
+            if asked < least:
+                return Refusal("under a limit", measure, asked, least, holder=LimitHolder("QOS", qos))
         return None
 
     def _limiting_qos(self, owner: Owner, partition: str) -> list[Qos]:
@@ -264,7 +266,12 @@ class Limits:
         return counter
 
     def _add_charge(self, group: JobGroup, counter: LimitCounter, binds: bool) -> None:
-        charge = Charge(counter, min(self.asked(group, counter), FOREVER), binds)
+        amount = needed = min(self.asked(group, counter), FOREVER)
+        if self._accounting is not None and counter.measure.startswith((RUN_SECONDS, USED_SECONDS)):
+            qos = self._accounting.qos_named(self._accounts.qos_of(group.owner, group.partition()))
+            amount = needed if qos.usage_factor_safe else min(int(needed * qos.usage_factor), FOREVER)
+        charge = Charge(counter, amount, binds)
+        charge.needed = needed
         if charge.amount:
             group.charges = append(group.charges, charge)
         if counter.counts_time_left:

@@ -6,11 +6,11 @@ from librt.vecs import vec
 from mypy_extensions import i64
 
 from slotwise.engine.jobs import JobGroup
-from slotwise.engine.nodes import NodeIndex
+from slotwise.engine.nodes import NodeIndex, NodeSet
 from slotwise.engine.placement.request import Request
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
-from slotwise.model.resources import CPUS, LICENSE, is_real
+from slotwise.model.resources import CPUS, LICENSE, MEMORY, SIZES, is_real
 from slotwise.model.slurm import ACCRUING, BILLING, RUN_SECONDS, SUBMITTED, USED_SECONDS, PartitionPolicy
 
 WHOLE: Final = 1 << 32
@@ -27,6 +27,8 @@ class Measures:
     def __init__(self, node_index: NodeIndex, resources: list[str], policy: Policy) -> None:
         nodes = node_index.nodes
         self._all_nodes: Final = nodes
+        self._node_index: Final = node_index
+        self._sizes: Final[dict[NodeSet, list[tuple[int, int]]]] = {}
         self.resources: Final = resources
         self.capacity: Final = [sum([node.resources.get(name, 0) for node in nodes]) for name in resources]
         self._per_unit: Final = vec[float](
@@ -56,6 +58,36 @@ class Measures:
     def measure_once(self, group: JobGroup) -> None:
         if not len(group.totals):
             self.measure(group)
+
+    def as_allocated(self, group: JobGroup, at_most: bool = False) -> JobGroup:
+        """A measured group as Slurm's limits count it: on its smallest nodes, or else `at_most`.
+
+        An exclusive job gets all the cpus and devices of its nodes. One that asks for a memory of 0 gets all
+        their memory, and its shape does not tell whether it is exclusive as well.
+        """
+        request = group.requests[0] if group.requests else None
+        if request is None or not request.chunks[0].whole:
+            return group
+        shape, partitions = group.shapes[request.shape], self._node_index.partitions_for(request.partition)
+        is_exclusive = shape.scope.exclusive and (at_most or shape.groups[0].per_task.get(MEMORY) != 0)
+        is_exclusive = is_exclusive or any(each.exclusive for each in partitions)
+        allocated = JobGroup(group.shapes, group.owner, group.requests)
+        allocated.totals, allocated.share = group.totals[:], group.share
+        for number, sizes in enumerate(self._sizes_of(request.chunks[0].usable)):
+            name = self.resources[number]
+            if (name == MEMORY and not group.totals[number]) or (is_exclusive and name not in SIZES):
+                all_of_it = self._nodes(request) * (sizes[1] if at_most else sizes[0])
+                allocated.totals[number] = max(group.totals[number], i64(all_of_it))
+        return allocated
+
+    def _sizes_of(self, nodes: NodeSet) -> list[tuple[int, int]]:
+        """By resource, the least and the most that one of them has."""
+        if nodes not in self._sizes:
+            had = [
+                [self._all_nodes[n].resources.get(name, 0) for n in nodes.nodes] for name in self.resources
+            ]
+            self._sizes[nodes] = [(min(each, default=0), max(each, default=0)) for each in had]
+        return self._sizes[nodes]
 
     def of(self, group: JobGroup, measure: str) -> int:
         """For a group that has been measured."""

@@ -14,6 +14,7 @@ from slotwise.engine.placement.search import Search
 from slotwise.engine.timeline.calendar import AdvanceReservation, Calendar
 from slotwise.model.cluster import Cluster, Partition
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Scope, Shape, TaskGroup
+from slotwise.model.reservation import FLEX
 from slotwise.model.resources import CPUS, FOREVER, MEMORY, SIZES, round_up
 
 
@@ -66,7 +67,7 @@ class RequestBuilder:
             self._add_requests(requests, shape, number, owner, None)
         else:
             for resv in self.reservations_for(shape, owner):
-                self._add_requests(requests, shape, number, owner, resv)
+                self._add_requests(requests, shape, number, owner, None if FLEX in resv.given.flags else resv)
 
     def imposed(self, shape: Shape, owner: Owner) -> Request:
         """The request of a single task that already runs, whether or not the cluster has a place for it."""
@@ -163,6 +164,8 @@ class RequestBuilder:
                 region.partition,
                 region.class_nodes.is_preference,
             )
+            if resv is not None and resv.bounds_only_starts:
+                request.start_before = resv.end
             is_short = limit <= region.max_time or self._admission.lifts(
                 owner, region.partition, "PartitionTimeLimit"
             )

@@ -52,6 +52,7 @@ def running_job(engine: Engine, run: Run, job: RunningJob) -> RunningJob:
     job.holds, job.partition = state.holds(run.request, run.allocation), run.request.partition
     if len(group.charges):
         state.measures.measure_once(group)
+        group = state.measures.as_allocated(group) if state.cluster.policy.accounting() else group
         charged = {
             name: int(total) for name, total in zip(state.resources, group.totals, strict=True) if total
         }

@@ -73,6 +73,8 @@ class SchedulerState:
         self.cancelled: Final[list[Run]] = []
         self.resumed: Final[list[Run]] = []
         self.refused: Final[list[Job]] = []
+        self.never_requeued: Final[set[int]] = set()
+        """By its job's number plus its own, each task that a failed node ends for good."""
         self.counts_time_left: Final = any(each.startswith(RUN_SECONDS) for each in self.limits.stated)
         self._keeps_runs: Final = self.counts_time_left or self.calendar.outages.stops_jobs
         self.runs: Final[dict[Run, None]] = {}

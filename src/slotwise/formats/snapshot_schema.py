@@ -121,6 +121,7 @@ class Reservation(Record):
     cpus: Amount | None
     access: Access
     by_name: bool = False
+    flags: Names = frozenset()
 
 
 class Limit(Record):
@@ -187,6 +188,7 @@ class Qos(Record):
     preempt_mode: PreemptMode | None = None
     grace_time: Amount = 0
     exempt_time: Amount | None = None
+    usage_factor_safe: bool = False
 
 
 class PartitionPolicy(Record):
@@ -391,6 +393,7 @@ class RunningJob(Record):
     partition: str = ""
     submit: Time = 0
     charged: Resources | None = None
+    suspended: bool = False
 
 
 class WaitingJob(Record):

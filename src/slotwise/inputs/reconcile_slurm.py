@@ -8,14 +8,14 @@ records and rules once, before the replay, in which the engine then holds the ru
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Final, NamedTuple, TypeVar
 
 import polars as pl
 
 from slotwise.common.text import listed
 from slotwise.engine import barring_rule
-from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped
+from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped, with_columns_or_null
 from slotwise.formats.host_columns import first_host, hosts_in, require_few_hosts
 from slotwise.formats.requests import parse_licenses, parse_names
 from slotwise.inputs.attempts import with_preempted_runs_completed
@@ -27,7 +27,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
 from slotwise.model.reservation import Access, Reservation
 from slotwise.model.resources import CPUS, DISK, GPUS, LICENSE, MEMORY
-from slotwise.model.slurm import BILLING, AccountTree, Association, Qos
+from slotwise.model.slurm import BILLING, USED_SECONDS, AccountTree, Association, Qos, SlurmPolicy
 from slotwise.slurm.conf.config import SeenInJobs, SlurmConf
 
 _Holder = TypeVar("_Holder", Association, Qos)
@@ -101,10 +101,33 @@ def reconciled_with_slurm(
     cluster = replace(cluster, reservations=_closed_unless_named(cluster.reservations, steps.jobs))
     if "cancelled" in conf.left_out:
         history = replace(history, cancelled=None)
+    elif history.cancelled is not None and (accounting := cluster.policy.accounting()):
+        history = replace(history, cancelled=_without_budgets(history.cancelled, accounting))
     if "usage" not in conf.left_out:
         cluster = with_starting_usage(cluster, history)
     history, on_runs = with_preempted_runs_completed(history)
     return history, cluster, (*steps.notices, *on_runs)
+
+
+def _without_budgets(cancelled: pl.DataFrame, accounting: SlurmPolicy) -> pl.DataFrame | None:
+    """A budget may be what held a job until it was cancelled. A replay spends none, and would let it run."""
+    tree = AccountTree(accounting.associations)
+    owners = ("user", "account", "qos", "partition")
+    keys = with_columns_or_null(cancelled, dict.fromkeys(owners, pl.String)).select(
+        pl.col(owners).cast(pl.String).fill_null("")
+    )
+
+    @cache
+    def has_budget(user: str, account: str, qos: str, partition: str) -> bool:
+        owner = Owner(user, account=account.lower(), qos=qos.lower())
+        tables = [each.together for each in tree.lineage_of(owner, partition)]
+        tables += [
+            each.together for each in accounting.limiting_qos(tree.qos_of(owner, partition), partition)
+        ]
+        return any(measure.startswith(USED_SECONDS) for table in tables for measure in table)
+
+    kept = cancelled.filter([not has_budget(*key) for key in keys.collect().iter_rows()])
+    return kept if len(kept) else None
 
 
 def _closed_unless_named(

@@ -2,9 +2,16 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Final
 
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
+
+MAINT: Final = "MAINT"
+OVERLAP: Final = "OVERLAP"
+FLEX: Final = "FLEX"
+"""Its jobs are bound neither to its nodes nor to its time."""
+FLAGS: Final = frozenset([MAINT, OVERLAP, FLEX])
 
 
 @dataclass(frozen=True)
@@ -59,4 +66,15 @@ class Reservation:
     """How many of each node's cpus are set aside. None is the whole node."""
     access: Access = field(default_factory=Access)
     by_name: bool = False
-    """As in Slurm, those whom it admits enter only with a job that names it."""
+    """As in Slurm, those whom it admits enter only with a job that names it, which need only start in it."""
+    flags: frozenset[str] = frozenset()
+    """Those of Slurm's FLAGS that it has."""
+
+    def overrides(self, other: "Reservation") -> bool:
+        """Whether its jobs may use the nodes that it shares with another."""
+        may_overlap = MAINT in self.flags or (OVERLAP in self.flags and MAINT not in other.flags)
+        return may_overlap and not self.nodes.isdisjoint(other.nodes)
+
+
+def reservation_flags(text: str) -> frozenset[str]:
+    return FLAGS.intersection(text.upper().replace(" ", "").split(","))

@@ -155,6 +155,8 @@ class Qos:
     grace_time: int = 0
     exempt_time: int | None = None
     """PreemptExemptTime. None takes the cluster's."""
+    usage_factor_safe: bool = False
+    """Flags=UsageFactorSafe: the factor also applies to the minutes that a job needs in order to start."""
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 
 WaitState = Literal["idle", "held", "dependent", "deferred"]
 
+SUSPENDED: Final = "Suspended"
+"""The reason of a running job that has made way for another."""
 AT_ITS_CAP: Final = "at its cap"
 """As a waiting array's reason: it runs as many tasks as it may, and so stands in no other job's way."""
 
@@ -88,6 +90,8 @@ class RunningJob:
     submit: int = 0
     charged: dict[str, int] | None = None
     """What limits count of each resource, licence and NODES, where that is not what it holds."""
+    suspended: bool = False
+    """Its end moves on until it resumes."""
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from slotwise.common import units
 from slotwise.common.text import counted, listed
+from slotwise.model.snapshot import SUSPENDED
 from slotwise.report.document import Document, Gap, Heading, Items, Paragraph, Verbatim
 
 if TYPE_CHECKING:
@@ -61,6 +62,8 @@ def _when_verdict(answer: "When") -> str:
 
 def _running(answer: "Why") -> str:
     where = f" on {listed(answer.nodes)}" if answer.nodes else ""
+    if answer.source_reason == SUSPENDED:
+        return f"is suspended{where}. When it ends depends on when it resumes"
     elapsed = units.duration(max(0, answer.time - (answer.start or 0)))
     text = f"is not waiting: it has run{where} for {elapsed}"
     if answer.end is None:

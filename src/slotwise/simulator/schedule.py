@@ -163,6 +163,8 @@ class Simulation:
             tick=tick,
             held=held_jobs(self.jobs) if tick > 1 or "after" in self.jobs else None,
         )
+        if cluster.outages and "status" in self.rows:
+            self.engine.state.never_requeued.update((self.rows["status"] == "node_fail").arg_true())
         self.reader = RequestReader(steering, cluster, ShapeBuilder(cluster, nodes))
         if history.since is not None:
             self.notices += warm_start.place_running(self.jobs, self.loop, self.reader)

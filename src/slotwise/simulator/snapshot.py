@@ -195,9 +195,10 @@ class _StoppedJobs:
             else str(row["job_id"]),
             owner_of(row),
             start,
-            start + limit if limit < FOREVER else None,
+            start + limit + run.suspended if limit < FOREVER else None,
             {},
             submit=row["submit"] + self._epoch,
+            suspended=run.suspended_at < FOREVER,
         )
         return running_job(self._engine, run, job)
 

@@ -88,6 +88,8 @@ class Request:
         self.partition: Final = partition
         self.is_preference: Final = is_preference
         """It is only a preference: a later request allows these nodes and more."""
+        self.start_before: i64 = FOREVER
+        """The end of a reservation that it may outlast."""
 
     def end(self, start: i64) -> i64:
         return min(start + self.limit, FOREVER)

@@ -32,6 +32,10 @@ class Search:
         return self.earliest_from(request, self.fit.timeline.now, among, blocked)
 
     def earliest_from(self, request: Request, start: i64, among: vec[i64], blocked: bool) -> i64:
+        start = self._first_room(request, start, among, blocked)
+        return start if start < request.start_before else i64(FOREVER)
+
+    def _first_room(self, request: Request, start: i64, among: vec[i64], blocked: bool) -> i64:
         if len(request.only_allocation):
             return self.fit.earliest(
                 request.chunks[0], request.only_allocation[0], 1, request.limit, start, FOREVER, FOREVER

@@ -90,6 +90,9 @@ class AdvanceReservation:
         self.inside_need = vec[i64]()
         """The same for the column that is free only then, if jobs may ask for it."""
         self.inside: i64 = 0
+        self.bounds_only_starts: Final = reservation.by_name and reservation.weekly is None
+        """Its jobs may ask for more time than it has left, so their column is held only once it has ended."""
+        self.is_open = False
 
 
 class Calendar:
@@ -177,10 +180,15 @@ class Calendar:
     def advance(self, now: i64) -> None:
         self.outages.advance(now, self._timelines)
         while self._changes.key() <= now:
-            for node in self._changes.top().nodes:
+            resv = self._changes.top()
+            closes = resv.is_open and resv.end <= now
+            resv.is_open = resv.is_open and not closes
+            for node in resv.nodes:
                 for timeline in self._timelines:
                     timeline.catch_up(node)
                     timeline.mark_freed(node)
+                if closes:
+                    self._add(node, resv.inside_need, -self._cpus_of(resv, node), now, FOREVER)
             self._changes.pop()
 
     def cover(self, latest_start: i64) -> None:
@@ -233,7 +241,8 @@ class Calendar:
         for window in windows:
             opens, closes = max(start, -round_up(-window[0], self._cycle)), round_up(window[1], self._cycle)
             self._free(resv, resv.outside_need, start, opens)
-            self._free(resv, resv.inside_need, opens, closes)
+            resv.is_open = resv.bounds_only_starts
+            self._free(resv, resv.inside_need, opens, i64(FOREVER) if resv.is_open else closes)
             start = closes
             self._changes.push(opens, 0, resv)
             self._changes.push(closes, 0, resv)

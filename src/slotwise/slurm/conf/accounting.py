@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from graphlib import CycleError, TopologicalSorter
 from typing import Final
 
 from slotwise.common.quantities import MINUTE
@@ -98,7 +99,7 @@ QOS_KEYS: Final = (
 DEEPEST_ACCOUNT: Final = 100
 
 _LIFTS: Final = ("PartitionTimeLimit", "PartitionMaxNodes", "PartitionMinNodes")
-_HEEDED_FLAGS: Final = ("overpartqos", "noreserve", "nodecay", *map(str.lower, _LIFTS))
+_HEEDED_FLAGS: Final = ("overpartqos", "noreserve", "nodecay", "usagefactorsafe", *map(str.lower, _LIFTS))
 _FLAGS_THAT_MATTER: Final = ("requiresreservation",)
 """Of the others, those that bear on when a job starts which Slurm has admitted."""
 _DUMPED_PARENT: Final = str((1 << 31) - 1)
@@ -206,7 +207,22 @@ class Accounting:
             self._notices.append(
                 f"The parent {orphans[0]} has no association, so it has one share under root."
             )
-        return associations, tuple(qos_of(name, record) for name, record in self.qos.items())
+        qos = tuple(qos_of(name, record) for name, record in self.qos.items())
+        self._check_preempts({each.name: set(each.preempts) - {each.name} for each in qos})
+        return associations, qos
+
+    def _check_preempts(self, preempted: dict[str, set[str]]) -> None:
+        """sacctmgr takes neither an unknown QOS nor a loop."""
+        for name, others in preempted.items():
+            unknown = others - self.qos.keys() if "qos" in self.paths else set()
+            if unknown and (setting := self.qos[name].settings["preempt"]).is_override:
+                raise setting.error(f"there is no QOS {min(unknown)}; {suggestion(min(unknown), self.qos)}")
+        try:
+            TopologicalSorter(preempted).prepare()
+        except CycleError as error:
+            loop = error.args[1]
+            setting = self.qos[loop[0]].settings["preempt"]
+            raise setting.error(f"these QOS preempt each other: {', '.join(sorted(set(loop)))}") from None
 
     def _tree(self) -> AccountTree:
         """Raises InputError if it has a loop, or is too deep."""
@@ -266,6 +282,7 @@ def qos_of(name: str, record: ConfRecord) -> Qos:
         overrides_partition="overpartqos" in flags,
         no_reserve="noreserve" in flags,
         no_decay="nodecay" in flags,
+        usage_factor_safe="usagefactorsafe" in flags,
         lifts=tuple(flag for flag in _LIFTS if flag.lower() in flags),
         preempts=tuple(each.lstrip("+") for each in items(record.get("Preempt", _lowered, ""))),
         preempt_mode=preempt_mode(record),

@@ -318,6 +318,12 @@ class PartitionLines:
                 if other != name and "Default" in claimant:
                     self.records[other] = claimant.without("Default")
 
+    def forget_inherited(self, key: str, config: ConfRecord) -> None:
+        """scontrol repeats the cluster's value for each partition, which would hide a change to it."""
+        for name, record in self.records.items():
+            if (own := record.find(key)) and own.value == config.text(key):
+                own.is_used, self.records[name] = True, record.without(key)
+
     def find_members(self, nodes: NodeLines, may_lack: bool) -> None:
         """A listing `may_lack` nodes that its partitions name. What --set names must be there."""
         for name, record in self.records.items():

@@ -63,6 +63,9 @@ class SlurmConf:
         self.may_gain_nodes = not lines.nodes.records or (not parsed.is_listing and self._has_room())
         """Whether nodes register themselves, so that it need not name them all."""
         self.inferred_notices = lines.complete(inferred)
+        of_site = frozenset(lines.nodes.records)
+        if parsed.is_listing:
+            lines.partitions.forget_inherited("PreemptMode", self._of_file)
         lines.apply(self._overrides, may_lack=parsed.is_listing or self.may_gain_nodes)
         self.counts = lines.counts
         self._note_unlisted(parsed.is_listing)
@@ -81,7 +84,7 @@ class SlurmConf:
         """Every file that was read."""
         self.exported, self.left_out = frozenset(files), self._overrides.left_out
         names = frozenset(node.name for node in self.nodes)
-        self.outages = read_outages(files.get("events"), cluster, names, self.notices)
+        self.outages = read_outages(files.get("events"), cluster, names, names - of_site, self.notices)
         self.reservations = read_reservations(files.get("reservations"), cluster, self.nodes, self.notices)
         self.licenses = policy.licenses_of(config)
         self.policy = replace(

@@ -1,6 +1,7 @@
 """What happened to the nodes: outages and past reservations, from sacctmgr's exports."""
 
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Final, Literal
 
@@ -8,7 +9,7 @@ from slotwise.common.hostlist import expand_hosts
 from slotwise.common.text import listed
 from slotwise.errors import InputError
 from slotwise.model.cluster import Node, Outage
-from slotwise.model.reservation import Access, Reservation
+from slotwise.model.reservation import Access, Reservation, reservation_flags
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.model.snapshot import LAST_INSTANT
 from slotwise.slurm.conf.exports import COMMANDS, read_rows
@@ -26,10 +27,13 @@ _WHOEVER_NAMES_IT: Final = Access(max_time=FOREVER)
 
 
 def read_outages(
-    path: str | None, cluster: str, nodes: frozenset[str], notices: list[str]
+    path: str | None, cluster: str, nodes: frozenset[str], added: frozenset[str], notices: list[str]
 ) -> tuple[Outage, ...]:
-    """An event of the whole cluster lists the nodes that it had, so the others were absent."""
-    outages, gone = [], set[str]()
+    """An event of the whole cluster lists the nodes that it had, so the others were absent.
+
+    Of the nodes that a scenario has `added`, those that it never had are there throughout.
+    """
+    outages, seen = [], set[str]()
     for record in _records(path, "events", cluster, notices):
         if name := record.text("NodeName").strip():
             state = record.text("State").strip().upper()
@@ -38,15 +42,17 @@ def read_outages(
         else:
             present = record.get("ClusterNodes", hosts, list[str]())
             kind, members = "absent", nodes.difference(present or nodes)
-            gone.update(set(present) - nodes)
+            seen.update(present)
         if kind and members:
             outages.append(Outage(members, *_period(record), kind))
-    if gone and nodes:
+    if nodes and (gone := seen - nodes):
         notices.append(
             f"The cluster had nodes that it no longer has, and they are left out: {len(gone):,}, such as"
             f" {min(gone)}. To put them back, give --set 'NodeName=NAMES CPUs=N'."
         )
-    return tuple(outages)
+    new = added - seen
+    kept = (replace(each, nodes=each.nodes - new) if each.kind == "absent" else each for each in outages)
+    return tuple(each for each in kept if each.nodes)
 
 
 def read_reservations(
@@ -65,8 +71,9 @@ def read_reservations(
         is_part = len(members) == len(names) and 0 < taken < sum(map(cpus.__getitem__, members))
         share = -(-taken // len(members)) if is_part else None
         start, end = _period(record)
+        flags = reservation_flags(record.text("Flags"))
         reservations.append(
-            Reservation(name, members, start, end, None, share, _WHOEVER_NAMES_IT, by_name=True)
+            Reservation(name, members, start, end, None, share, _WHOEVER_NAMES_IT, True, flags)
         )
     if others:
         notices.append(

@@ -23,7 +23,7 @@ from slotwise.errors import InputError, UnreachableError
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
-from slotwise.model.reservation import Access, Reservation
+from slotwise.model.reservation import Access, Reservation, reservation_flags
 from slotwise.model.resources import CPUS
 from slotwise.model.slurm import AccountTree
 from slotwise.model.snapshot import EndedJob, Hidden, Snapshot
@@ -310,9 +310,9 @@ def _reservations(name: str, record: str, nodes: dict[str, Node], mark: str) -> 
         by_cpus[cpus].append(host)
     users, groups, accounts = (names(field(record, key)) for key in (" Users=", " Groups=", " Accounts="))
     access = Access(users, groups, accounts, qos=names(field(record, " QOS=")))
-    until = None if end == NO_TIME else end
+    until, flags = None if end == NO_TIME else end, reservation_flags(field(record, " Flags="))
     return [
-        Reservation(name, frozenset(members), start, until, cpus=cpus, access=access, by_name=True)
+        Reservation(name, frozenset(members), start, until, None, cpus, access, True, flags)
         for cpus, members in by_cpus.items()
     ]
 

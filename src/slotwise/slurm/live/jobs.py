@@ -215,7 +215,7 @@ class JobListing:
         if state in _WAITING:
             self._add_waiting(request, owner, priority)
         elif state in _HOLDING:
-            self._add_running(request, owner)
+            self._add_running(request, owner, state == "SUSPENDED")
         else:
             self.unknowns.add_value("JobState", state, self._partitions())
 
@@ -274,7 +274,7 @@ class JobListing:
     def _time(self, key: str, at: i64) -> i64:
         return time_at(self._text, at + len(key), self._mark)
 
-    def _add_running(self, request: "JobRequest", owner: Owner) -> None:
+    def _add_running(self, request: "JobRequest", owner: Owner, is_suspended: bool) -> None:
         text, partition = self._text, self._partition
         start = self._after(" StartTime=", self._submit)
         finish = self._after(" EndTime=", start)
@@ -290,6 +290,7 @@ class JobListing:
             word_at(text, partition + len(" Partition="), self._end),
             self._time(" SubmitTime=", self._submit),
             request.charged() if self._has_limits else None,
+            is_suspended,
         )
         self.running.append(job)
 

@@ -119,7 +119,7 @@ class SlurmScheduler(SchedulingPolicy):
         self._timers.note_job(self._state.timeline.now)
 
     def stop_on_failed_node(self, run: Run) -> None:
-        self._launcher.stop(run, requeues=True)
+        self._launcher.stop(run, run.job.number + run.task not in self._state.never_requeued)
 
     def note_refund(self, group: JobGroup) -> None:
         if len(group.charges):

@@ -1,0 +1,70 @@
+"""Advice under Slurm's limits, on an idle cluster. Each right answer is that of a real Slurm."""
+
+import pytest
+
+import slotwise
+from slotwise.model.cluster import Cluster, Node, Partition
+from slotwise.model.job import Owner
+from slotwise.model.policy import Policy
+from slotwise.model.slurm import USED_SECONDS, Association, Qos, SlurmPolicy
+
+NODES = (
+    Node("n1", {"cpus": 8, "memory": 8000}),
+    Node("g1", {"cpus": 16, "memory": 8000, "gpus": 2}),
+)
+
+
+def idle(**limits):
+    rules = SlurmPolicy(
+        associations=(Association("lab"), Association("lab", "ann")), qos=(Qos("normal", **limits),)
+    )
+    partition = Partition("p", frozenset(["n1", "g1"]), default=True, default_memory_per_cpu=100)
+    cluster = Cluster(NODES, (partition,), policy=Policy(slurm=rules))
+    return slotwise.Snapshot(0, "slurm", cluster, caller=Owner("ann"))
+
+
+def verdict(snapshot, **job):
+    answer = slotwise.when(snapshot, **{"time": "1h"} | job)
+    return ("never" if answer.never else "now" if answer.starts_now else "later") + "?" * (not answer.certain)
+
+
+@pytest.mark.parametrize(
+    ("limits", "job", "expected"),
+    [
+        ({"per_user": {"cpus": 4}}, {"exclusive": True}, "never"),
+        ({"per_node": {"cpus": 4}}, {"exclusive": True}, "never"),
+        ({"per_user": {"cpus": 8}}, {"exclusive": True}, "now?"),
+        ({"per_user": {"cpus": 16}}, {"exclusive": True}, "now"),
+        ({"per_user": {"gpus": 1}}, {"exclusive": True, "gpus": 1}, "now?"),
+        ({"per_user": {"memory": 4000}}, {"memory": 0}, "never"),
+        ({"per_user": {"memory": 4000}}, {"exclusive": True}, "now"),
+        ({"per_user": {"cpus": 4}}, {"memory": 0}, "now?"),
+    ],
+)
+def test_whole_nodes_count_as_they_are_allocated(limits, job, expected):
+    assert verdict(idle(**limits), **job) == expected
+
+
+@pytest.mark.parametrize(
+    ("factor", "is_safe", "time", "expected"),
+    [
+        (4, False, "60m", "now"),
+        (4, True, "60m", "never"),
+        (0.25, False, "200m", "never"),
+        (0.25, True, "200m", "now"),
+    ],
+)
+def test_only_a_safe_usage_factor_changes_what_a_job_needs(factor, is_safe, time, expected):
+    snapshot = idle(usage_factor=factor, usage_factor_safe=is_safe, per_job={USED_SECONDS + "cpus": 6000})
+    assert verdict(snapshot, time=time) == expected
+
+
+def test_accounts_and_qos_in_any_letter_case():
+    assert verdict(idle(per_user={"cpus": 4}), account="LAB", qos="Normal", cpus=5) == "never"
+
+
+@pytest.mark.parametrize(
+    ("least", "windows"), [({"gpus": 1}, [24]), ({"cpus": 20}, [24]), ({"cpus": 25}, [])]
+)
+def test_a_window_is_shown_if_it_reaches_the_minimum(least, windows):
+    assert [each.cpus for each in slotwise.showbf(idle(least=least)).windows] == windows
