@@ -18,7 +18,7 @@ from slotwise.simulator.schedule import schedule
 from slotwise.simulator.snapshot import snapshots_at
 
 TRACES = ("KTH-SP2", "CTC-SP2", "SDSC-BLUE")
-"""The constants were chosen on the first, with other jobs."""
+"""The constants were chosen on other jobs of the first, and on the site with other seeds."""
 ASKED, ASKED_OF_SITE = 200, 60
 LEAST_WAIT = 60
 """A job that starts within a minute does not count as one that waits."""
@@ -29,7 +29,7 @@ def likely_starts(scratch):
         inputs = prepare(REFERENCE / f"replay/traces/{name}.swf.gz", parse_options())
         _report(f"{name}, replayed", in_replay(inputs, ASKED))
         _report(f"{name}, real", in_reality(inputs, ASKED))
-    history, _, conf = make_site(scratch, seed=2)
+    history, _, conf = make_site(scratch, seed=3)
     _report("The site, replayed", in_replay(prepare(history, parse_options(conf)), ASKED_OF_SITE), seconds=2)
 
 

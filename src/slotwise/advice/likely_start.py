@@ -37,7 +37,7 @@ TOGETHER: Final = 0.4
 TAIL: Final = 0.05
 """The runs at each end that the range leaves out. Starts vary more than the runs do."""
 SPREAD: Final = 0.2
-SPREAD_OF_FEW: Final = 2.4
+SPREAD_OF_FEW: Final = 3.3
 """The range reaches at least so far to each side, as a logarithm. The second is divided by the runs."""
 
 
