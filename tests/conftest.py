@@ -32,6 +32,11 @@ def pytest_configure(config):
     isolate(Path(folder.name))
 
 
+def pytest_collection_modifyitems(items):
+    """Building a wheel takes one core for minutes, so it begins while the other workers have work."""
+    items.sort(key=lambda item: "wheel" not in item.name)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _empty_working_folder(tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("cwd")):

@@ -1,5 +1,7 @@
 """Advice under Slurm's limits, on an idle cluster. Each right answer is that of a real Slurm."""
 
+from dataclasses import replace
+
 import pytest
 
 import slotwise
@@ -7,6 +9,7 @@ from slotwise.model.cluster import Cluster, Node, Partition
 from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
 from slotwise.model.slurm import USED_SECONDS, Association, Qos, SlurmPolicy
+from slotwise.model.snapshot import RunningJob
 
 NODES = (
     Node("n1", {"cpus": 8, "memory": 8000}),
@@ -38,7 +41,11 @@ def verdict(snapshot, **job):
         ({"per_user": {"gpus": 1}}, {"exclusive": True, "gpus": 1}, "now?"),
         ({"per_user": {"memory": 4000}}, {"memory": 0}, "never"),
         ({"per_user": {"memory": 4000}}, {"exclusive": True}, "now"),
+        ({"per_user": {"memory": 700}}, {"exclusive": True}, "never"),
+        ({"per_user": {"memory": 700}}, {"exclusive": True, "memory": 500}, "now"),
         ({"per_user": {"cpus": 4}}, {"memory": 0}, "now?"),
+        ({"least": {"cpus": 8}}, {"exclusive": True}, "now"),
+        ({"least": {"memory": 8000}}, {"memory": 0}, "now"),
     ],
 )
 def test_whole_nodes_count_as_they_are_allocated(limits, job, expected):
@@ -57,6 +64,36 @@ def test_whole_nodes_count_as_they_are_allocated(limits, job, expected):
 def test_only_a_safe_usage_factor_changes_what_a_job_needs(factor, is_safe, time, expected):
     snapshot = idle(usage_factor=factor, usage_factor_safe=is_safe, per_job={USED_SECONDS + "cpus": 6000})
     assert verdict(snapshot, time=time) == expected
+
+
+def test_it_applies_to_the_longest_time_too():
+    assert (
+        verdict(idle(usage_factor=4, usage_factor_safe=True, per_job={"seconds": 3600}), time="30m")
+        == "never"
+    )
+
+
+def with_one_running(snapshot):
+    rules = replace(snapshot.cluster.policy.slurm, enforces=("limits", "safe"))
+    running = [RunningJob("1", Owner("ann"), 0, 3600, {"n1": {"cpus": 1}}, "p")]
+    return replace(snapshot, cluster=replace(snapshot.cluster, policy=Policy(slurm=rules)), running=running)
+
+
+def test_what_a_running_job_holds_of_a_budget_does_not_come_back():
+    answer = slotwise.when(with_one_running(idle(together={USED_SECONDS + "cpus": 6000})), time="1h")
+    assert (answer.starts_now, answer.never, answer.start) == (False, False, None)
+
+
+def test_a_budget_of_wall_time_counts_only_what_is_spent():
+    assert verdict(with_one_running(idle(together={USED_SECONDS + "jobs": 6000}))) == "now"
+
+
+def test_a_window_of_whole_nodes_keeps_to_the_limit():
+    snapshot = idle(per_user={"cpus": 12})
+    nodes = (Node("n1", {"cpus": 8}), Node("n2", {"cpus": 8}), NODES[1])
+    whole = Partition("p", frozenset(["n1", "n2"]), exclusive=True)
+    snapshot.cluster = replace(snapshot.cluster, nodes=nodes, partitions=(whole,))
+    assert [(each.nodes, each.cpus) for each in slotwise.showbf(snapshot).windows] == [(1, 8)]
 
 
 def test_accounts_and_qos_in_any_letter_case():

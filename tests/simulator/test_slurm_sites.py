@@ -189,7 +189,7 @@ def test_a_scenario_adds_an_outage(replay, policy):
 def test_a_past_reservation_admits_the_jobs_that_name_it(replay):
     past = f"Cluster|Name|NodeName|TimeStart|TimeEnd|Flags|TRES\nc|course|n1|{T0 + 600}|{T0 + 1200}||cpu=4\n"
     jobs = [
-        row(1, 0, 100, 1),
+        row(1, 0, 100, 1, start=1200),
         row(2, 0, 100, 1, minutes=5),
         row(3, 0, 100, 1, minutes=5, Reservation="course"),
     ]
@@ -227,12 +227,37 @@ def test_a_reservation_that_was_edited_goes_on(replay):
 )
 def test_overlapping_reservations(replay, own, other, start):
     rows = reserved(("r", 100, 9000, own), ("other", 50, 500, other))
-    assert times(replay(ONE_NODE, [row(1, 0, 10, Reservation="r")], reservations=rows)) == {1: start}
+    assert times(replay(ONE_NODE, [row(1, 0, 10, start=start, Reservation="r")], reservations=rows)) == {
+        1: start
+    }
 
 
 def test_a_job_of_a_flexible_reservation_does_not_wait_for_it(replay):
     rows = reserved(("r", 600, 900, "FLEX,SPEC_NODES"))
     assert times(replay(ONE_NODE, [row(1, 0, 10, Reservation="r")], reservations=rows)) == {1: 0}
+
+
+def test_it_prefers_the_reserved_nodes(replay):
+    conf, rows = ONE_NODE.replace("n1", "n[0-1]"), reserved(("r", -10, 900, "FLEX"))
+    assert hosts(replay(conf, [row(1, 0, 10, Reservation="r")], reservations=rows)) == {1: "n1"}
+
+
+@pytest.mark.parametrize("policy", [{}, {"policy": "easy"}, {"policy": "conservative"}])
+def test_a_reservation_is_not_known_while_jobs_start_across_it(replay, policy, tmp_path):
+    jobs = [row(1, 0, 100), row(2, 500, 100), row(3, 1000, 100, start=3000)]
+    assert times(replay(ONE_NODE, jobs, policy, reservations=reserved(("r", 2000, 3000, "MAINT")))) == {
+        1: 0,
+        2: 500,
+        3: 3000,
+    }
+    what_if = policy | {"reservations": str(tmp_path / "reservations.txt")}
+    assert times(replay(ONE_NODE, jobs, what_if)) == {1: 3000, 2: 3100, 3: 3200}
+
+
+def test_an_edited_reservation_of_some_cores_has_them_once(replay):
+    rows = reserved(("r", 100, 1000, "|cpu=2"), ("r", 1000, 9000, "|cpu=2")).replace("Flags", "Flags|TRES")
+    jobs = [row(1, 200, 1500, 2, Reservation="r"), row(2, 1200, 10, 2, Reservation="r")]
+    assert times(replay(ONE_NODE, jobs, reservations=rows)) == {1: 200, 2: 1700}
 
 
 def test_a_node_that_a_scenario_adds_was_never_absent(replay):

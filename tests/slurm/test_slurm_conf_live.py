@@ -116,5 +116,12 @@ def test_every_export_of_sacctmgr_gives_the_same_tree_and_has_every_limit(tmp_pa
         bob = Association("theory", "bob", shares=PARENT_SHARES, per_user={"jobs": 3})
         assert replace(found["theory", "bob"], per_job={}) == bob
         assert len(found) == 9
-    limits = {"per_user": {"cpus": 8, "nodes": 1}, "per_job": {"seconds": 5400}}
+    of_each = {"accruing jobs": 7, "run seconds of cpus": 420}
+    limits = {
+        "together": of_each | {"used seconds of cpus": 420, "used seconds of jobs": 420},
+        "per_user": of_each | {"cpus": 8, "nodes": 1},
+        "per_account": of_each,
+        "per_job": {"seconds": 5400, "used seconds of cpus": 420},
+        "per_node": {"cpus": 7},
+    }
     assert policies[0].qos == (Qos("normal"), Qos("high", 10, **limits, overrides_partition=True))

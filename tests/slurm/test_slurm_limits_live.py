@@ -84,26 +84,35 @@ def test_why_offers_only_changes_that_the_limits_allow(slurm):
     assert all(each.shape.cpus() <= 12 and each.shape.limit <= 7200 for each in answer.changes)
 
 
+def test_names_in_any_letter_case(slurm):
+    assert slotwise.when(slurm.snapshot("alice"), time="1h", account="Physics", qos="Normal").starts_now
+    slurm.start("alice", "-t 60 -A Physics -q Normal")
+
+
 @pytest.mark.parametrize(
-    ("flags", "job"),
+    ("settings", "job", "starts_now"),
     [
-        ("-A Physics -q Normal", {"account": "Physics", "qos": "Normal"}),
-        ("--reservation short", {"reservation": "short"}),
-        ("--reservation over", {"reservation": "over"}),
-        ("--reservation repair", {"reservation": "repair"}),
+        ("nodes=n1 users=alice", {}, True),
+        ("nodes=n2 users=alice flags=overlap", {}, True),
+        ("nodes=n2 users=alice flags=maint", {}, True),
+        ("nodes=n1 users=-bob", {}, True),
+        ("nodes=n1 accounts=science", {}, True),
+        ("nodes=n1 accounts=-science", {}, False),
+        ("nodes=n1 users=root accounts=root", {}, False),
+        ("nodes=n1 users=alice flags=any_nodes", {"nodes": 2}, True),
+        ("nodes=n[1,3-4] users=alice flags=magnetic", {"reservation": None}, True),
     ],
 )
-def test_what_slurm_starts_at_once_starts_now(slurm, flags, job):
-    made = {"short": "n1", "other": "n[2-3]", "over": "n2 flags=overlap", "repair": "n3 flags=maint"}
-    for name, nodes in made.items():
-        slurm.run(
-            f"scontrol create reservation reservation={name} start=now duration=30 users=alice nodes={nodes}"
-        )
-    answer = slotwise.when(slurm.snapshot("alice"), time="1h", **job)
-    slurm.run(f"scancel {slurm.start('alice', f'-t 60 {flags}')}")
+def test_who_enters_a_reservation_that_is_shorter_than_the_job(slurm, settings, job, starts_now):
+    made = {"other": "nodes=n2 users=bob", "own": settings}
+    for name, each in made.items():
+        slurm.run(f"scontrol create reservation reservation={name} start=now duration=30 {each}")
+    job = {"partition": "batch", "nodes": 1, "cpus": 1, "time": 3600, "qos": None, "gpus": 0} | job
+    job.setdefault("reservation", "own")
+    found = slotwise.when(slurm.snapshot("alice"), **job).starts_now, starts(slurm, "alice", job)
     for name in made:
         wait_for(lambda name=name: is_deleted(slurm, name), "the end of a reservation")
-    assert answer.starts_now
+    assert found == (starts_now, starts_now)
 
 
 def is_deleted(slurm, reservation):
@@ -121,6 +130,7 @@ def submit(slurm, user, job):
     """Its id, or None if sbatch rejects it."""
     flags = f"-p {job['partition']} -N {job['nodes']} -c {job['cpus']} -t {job['time'] // 60} -o /dev/null"
     flags += f" -q {job['qos']}" * bool(job["qos"]) + f" --gres gpu:{job['gpus']}" * bool(job["gpus"])
+    flags += f" --reservation {job['reservation']}" if job.get("reservation") else ""
     done = slurm.sandbox.run(
         "sbatch", "--parsable", *flags.split(), "--wrap", "exec sleep 1000", user=user, check=False
     )

@@ -11,7 +11,9 @@ from slotwise.advice.reasons import Reason, endless, obstacles, refusals
 from slotwise.common.system import no_garbage_collection
 from slotwise.engine import JobGroup, nodes_in_next_pass, tiers_of
 from slotwise.model.job import Owner, Shape
+from slotwise.model.reservation import ANY_NODES
 from slotwise.model.resources import CPUS, FOREVER, MEMORY
+from slotwise.model.slurm import USED_SECONDS
 from slotwise.model.snapshot import AT_ITS_CAP, EndedJob, Snapshot, WaitingJob
 
 
@@ -85,6 +87,8 @@ def with_likely_start(answer: _Answer, job: WaitingJob, ask_for_ended: AskForEnd
             return answer
     if answer.never or job.state not in ("idle", "deferred") or not job.shapes or job.reason == AT_ITS_CAP:
         return answer
+    if any(str(each.facts.get("subject")).startswith(USED_SECONDS) for each in answer.reasons):
+        return answer  # a forward run spends no budget
     if ask_for_ended:
         snapshot = replace(snapshot, ended=ask_for_ended())
     if not snapshot.ended:
@@ -208,6 +212,10 @@ def _ways_to_wait(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterat
     """How a job that fits might wait all the same."""
     if outlook.snapshot.traits.has_schedds and sum(group.tasks for group in shapes[0].groups) > 1:
         yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
+    for named in outlook.snapshot.cluster.reservations:
+        is_to_come = isinstance(named.start, int) and named.start > outlook.snapshot.time
+        if named.name == shapes[0].scope.reservation and ANY_NODES in named.flags and is_to_come:
+            yield f"It may use any node, but only once the reservation {named.name} has begun."
     if outlook.state.may_exceed_limit(outlook.state.group(shapes, owner)):
         yield "Slurm's limits count all of the nodes that it takes, and the largest would be over one."
     for shape in shapes:

@@ -13,7 +13,7 @@ from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Admission, Cluster, Node, Partition
 from slotwise.model.job import ANYWHERE, Owner, Scope, Shape, TaskGroup
 from slotwise.model.refusal import PartitionRule, Refusal
-from slotwise.model.reservation import Access, Reservation
+from slotwise.model.reservation import MAGNETIC, Access, Reservation
 from slotwise.model.resources import (
     CPUS,
     FOREVER,
@@ -86,11 +86,11 @@ class AdmissionControl:
         names = owner.account + owner.qos
         if self._slurm is not None and self._slurm.associations and names != names.lower():
             owner = replace(owner, account=owner.account.lower(), qos=owner.qos.lower())
+        scope = shapes[0].scope
         for each in self._by_name:
-            if each.name == shapes[0].scope.reservation and each.access.admits(
-                self._with_qos(owner, shapes[0].scope.partition), shapes[0].limit
-            ):
-                return replace(owner, attributes=owner.attributes | {_NAMES + each.name})
+            may_enter = each.name == scope.reservation if scope.reservation else MAGNETIC in each.flags
+            if may_enter and each.access.admits(self._with_qos(owner, scope.partition), shapes[0].limit):
+                owner = replace(owner, attributes=owner.attributes | {_NAMES + each.name})
         return owner
 
     def lifts(self, owner: Owner, partition: str, flag: str) -> bool:

@@ -16,6 +16,7 @@ from slotwise.engine.placement.selection import BusiestFirst
 from slotwise.model.classes import ANYONE
 from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER
+from slotwise.model.slurm import USED_SECONDS
 from slotwise.model.snapshot import Snapshot, WaitingJob
 
 GRACE: Final = 60
@@ -113,7 +114,7 @@ class Forecast:
         if limit == FOREVER:
             return
         for charge in group.charges:
-            if charge.is_short():
+            if charge.is_short() and allowed < FOREVER:
                 taken = float(tasks) * float(limit) * float(charge.amount) / max(1, charge.counter.most)
                 self._refunds[charge.counter].backlog += taken
         if allowed <= behind:
@@ -144,6 +145,8 @@ class Forecast:
                 self._refunds.setdefault(charge.counter, _Refunds()).expect(end, charge.amount)
         time = self.state.now
         for charge in group.charges:
+            if charge.is_short() and charge.counter.measure.startswith(USED_SECONDS):
+                return FOREVER  # jobs that run to their limits spend all that they hold of a budget
             if charge.is_short():
                 time = max(time, self._refunds[charge.counter].time_of(charge.needed - charge.counter.left))
         return time

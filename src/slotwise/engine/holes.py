@@ -154,7 +154,10 @@ class Holes:
         chunk = group.requests[-1].chunks[0]
         chunks = [self._many(chunk, max(1, cpus // chunk.need[0]))]
         request = Request(chunks, seconds, seconds, 0, group.partition())
-        return self._state.standing(JobGroup(group.shapes, group.owner, [request]))
+        sized, measures = JobGroup(group.shapes, group.owner, [request]), self._state.scheduler.measures
+        if chunk.whole and self._state.snapshot.cluster.policy.accounting():
+            sized = measures.as_allocated(sized, at_most=True)
+        return self._state.standing(sized)
 
     def free(self, step: Step) -> dict[str, int]:
         """Of each resource, what stays free throughout a step."""

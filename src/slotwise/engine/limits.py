@@ -19,7 +19,7 @@ from slotwise.engine.placement.request import nodes_in
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner
-from slotwise.model.priority import NODES, SECONDS, credential
+from slotwise.model.priority import JOBS, NODES, SECONDS, credential
 from slotwise.model.refusal import LimitHolder, Refusal
 from slotwise.model.resources import FOREVER, LICENSE, MEMORY
 from slotwise.model.slurm import ACCRUING, RUN_SECONDS, SUBMITTED, USED_SECONDS, AccountTree, Qos, SlurmPolicy
@@ -96,7 +96,8 @@ class Limits:
         if counter.holder.per == "node":
             return -(-self._measures.of(group, measure) // max(1, self._measures.of(group, NODES)))
         amount = self._measures.of(group, measure)
-        if self._accounting is None or not measure.startswith((RUN_SECONDS, USED_SECONDS)):
+        is_of_time = measure == SECONDS or measure.startswith((RUN_SECONDS, USED_SECONDS))
+        if self._accounting is None or not (is_of_time and counter.holder.is_slurms()):
             return amount
         if measure.startswith(USED_SECONDS) and not (
             counter.is_per_job or "safe" in self._accounting.enforces
@@ -169,7 +170,7 @@ class Limits:
 
     def _under_minimum(self, group: JobGroup) -> Refusal | None:
         for measure, (least, qos) in self.minimums(group.owner, group.partition()).items():
-            asked = self._measures.of(group, measure)
+            asked = self._measures.of(self._measures.as_allocated(group, at_most=True), measure)
             if asked < least:
                 return Refusal("under a limit", measure, asked, least, holder=LimitHolder("QOS", qos))
         return None
@@ -270,9 +271,10 @@ class Limits:
         if self._accounting is not None and counter.measure.startswith((RUN_SECONDS, USED_SECONDS)):
             qos = self._accounting.qos_named(self._accounts.qos_of(group.owner, group.partition()))
             amount = needed if qos.usage_factor_safe else min(int(needed * qos.usage_factor), FOREVER)
-        charge = Charge(counter, amount, binds)
+        is_wall = counter.measure == USED_SECONDS + JOBS  # GrpWall does not count what running jobs have left
+        charge = Charge(counter, 0 if is_wall else amount, binds)
         charge.needed = needed
-        if charge.amount:
+        if amount:
             group.charges = append(group.charges, charge)
         if counter.counts_time_left:
             charge.each_second = charge.amount // max(1, self._measures.of(group, SECONDS))

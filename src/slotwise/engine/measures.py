@@ -60,7 +60,7 @@ class Measures:
             self.measure(group)
 
     def as_allocated(self, group: JobGroup, at_most: bool = False) -> JobGroup:
-        """A measured group as Slurm's limits count it: on its smallest nodes, or else `at_most`.
+        """A group as Slurm's limits count it: on its smallest nodes, or else `at_most`.
 
         An exclusive job gets all the cpus and devices of its nodes. One that asks for a memory of 0 gets all
         their memory, and its shape does not tell whether it is exclusive as well.
@@ -68,16 +68,24 @@ class Measures:
         request = group.requests[0] if group.requests else None
         if request is None or not request.chunks[0].whole:
             return group
+        self.measure_once(group)
         shape, partitions = group.shapes[request.shape], self._node_index.partitions_for(request.partition)
-        is_exclusive = shape.scope.exclusive and (at_most or shape.groups[0].per_task.get(MEMORY) != 0)
+        memory = shape.groups[0].per_task.get(MEMORY)
+        is_exclusive = shape.scope.exclusive and (at_most or memory != 0)
         is_exclusive = is_exclusive or any(each.exclusive for each in partitions)
+        takes_memory = memory is None or (memory == 0 and shape.scope.exclusive)
+        sizes = self._sizes_of(request.chunks[0].usable)
+        nodes = self._nodes(request, max(1, sizes[0][1]))
         allocated = JobGroup(group.shapes, group.owner, group.requests)
         allocated.totals, allocated.share = group.totals[:], group.share
-        for number, sizes in enumerate(self._sizes_of(request.chunks[0].usable)):
-            name = self.resources[number]
-            if (name == MEMORY and not group.totals[number]) or (is_exclusive and name not in SIZES):
-                all_of_it = self._nodes(request) * (sizes[1] if at_most else sizes[0])
-                allocated.totals[number] = max(group.totals[number], i64(all_of_it))
+        for number, name in enumerate(self.resources):
+            whole = nodes * (sizes[number][1] if at_most else sizes[number][0])
+            if name == MEMORY and memory is None and group.totals[number]:  # a default, perhaps for each cpu
+                per_cpu = max([each.default_memory_per_cpu for each in partitions], default=0)
+                whole = min(whole, per_cpu * int(allocated.totals[0]))
+            elif not (takes_memory if name == MEMORY else is_exclusive and name not in SIZES):
+                continue
+            allocated.totals[number] = max(group.totals[number], i64(whole))
         return allocated
 
     def _sizes_of(self, nodes: NodeSet) -> list[tuple[int, int]]:
@@ -94,7 +102,7 @@ class Measures:
         if measure in (JOBS, SUBMITTED, ACCRUING):
             return 1
         if measure == NODES:
-            return max([self._nodes(request) for request in group.requests])
+            return max([self._nodes(request, self._largest_node) for request in group.requests])
         if measure in (SECONDS, CPU_SECONDS):
             seconds = int(min(group.requests[0].time_limit, UNLIMITED_SECONDS))
             return seconds if measure == SECONDS else seconds * int(group.totals[0])
@@ -131,10 +139,10 @@ class Measures:
         """By the partition's TRESBillingWeights."""
         return self._billing.get(partition, _BY_CPUS).billed(amounts, self._bills_largest)
 
-    def _nodes(self, request: Request) -> int:
+    def _nodes(self, request: Request, largest: i64) -> int:
         """Tasks that may spread count as the fewest nodes that have their cpus."""
         nodes: i64 = 0
         for chunk in request.chunks:
             cpus = chunk.units * chunk.need[0]
-            nodes += chunk.units if chunk.most == 1 else (cpus + self._largest_node - 1) // self._largest_node
+            nodes += chunk.units if chunk.most == 1 else (cpus + largest - 1) // largest
         return nodes

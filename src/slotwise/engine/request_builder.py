@@ -14,7 +14,7 @@ from slotwise.engine.placement.search import Search
 from slotwise.engine.timeline.calendar import AdvanceReservation, Calendar
 from slotwise.model.cluster import Cluster, Partition
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Scope, Shape, TaskGroup
-from slotwise.model.reservation import FLEX
+from slotwise.model.reservation import ANY_NODES, FLEX
 from slotwise.model.resources import CPUS, FOREVER, MEMORY, SIZES, round_up
 
 
@@ -67,7 +67,9 @@ class RequestBuilder:
             self._add_requests(requests, shape, number, owner, None)
         else:
             for resv in self.reservations_for(shape, owner):
-                self._add_requests(requests, shape, number, owner, None if FLEX in resv.given.flags else resv)
+                self._add_requests(requests, shape, number, owner, resv)
+                if FLEX in resv.given.flags or ANY_NODES in resv.given.flags:
+                    self._add_requests(requests, shape, number, owner, None)
 
     def imposed(self, shape: Shape, owner: Owner) -> Request:
         """The request of a single task that already runs, whether or not the cluster has a place for it."""

@@ -77,6 +77,7 @@ class Access(Record):
     qos: Names = NONE
     attributes: Names = NONE
     max_time: Seconds = 0
+    needs_each_list: bool = False
 
 
 class Admission(Record):
@@ -121,7 +122,8 @@ class Reservation(Record):
     cpus: Amount | None
     access: Access
     by_name: bool = False
-    flags: Names = frozenset()
+    flags: Names = NONE
+    known_from: Time | None = None
 
 
 class Limit(Record):

@@ -19,6 +19,7 @@ from slotwise.formats.history import RESOURCE_PREFIX, History, Skipped, with_col
 from slotwise.formats.host_columns import first_host, hosts_in, require_few_hosts
 from slotwise.formats.requests import parse_licenses, parse_names
 from slotwise.inputs.attempts import with_preempted_runs_completed
+from slotwise.inputs.past_reservations import with_times_made
 from slotwise.inputs.reconcile import partition_of
 from slotwise.inputs.starting_usage import with_starting_usage
 from slotwise.model.cluster import Admission, Cluster, Partition
@@ -99,6 +100,8 @@ def reconciled_with_slurm(
     steps.name_unexported()
     history = replace(history, jobs=steps.jobs, skipped=history.skipped | steps.skipped)
     cluster = replace(cluster, reservations=_closed_unless_named(cluster.reservations, steps.jobs))
+    if conf.has_own_reservations:
+        cluster = with_times_made(cluster, history)
     if "cancelled" in conf.left_out:
         history = replace(history, cancelled=None)
     elif history.cancelled is not None and (accounting := cluster.policy.accounting()):

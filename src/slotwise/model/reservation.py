@@ -11,7 +11,10 @@ MAINT: Final = "MAINT"
 OVERLAP: Final = "OVERLAP"
 FLEX: Final = "FLEX"
 """Its jobs are bound neither to its nodes nor to its time."""
-FLAGS: Final = frozenset([MAINT, OVERLAP, FLEX])
+ANY_NODES: Final = "ANY_NODES"
+MAGNETIC: Final = "MAGNETIC"
+"""Those whom it admits need not name it."""
+FLAGS: Final = frozenset([MAINT, OVERLAP, FLEX, ANY_NODES, MAGNETIC])
 
 
 @dataclass(frozen=True)
@@ -26,8 +29,17 @@ class Access:
     attributes: frozenset[str] = frozenset()
     max_time: int = 0
     """Admits every job whose limit is no longer than this."""
+    needs_each_list: bool = False
+    """As in Slurm, a job must pass each list that has names. A name with a minus in front keeps jobs out."""
 
     def admits(self, owner: Owner, limit: int) -> bool:
+        if self.needs_each_list and owner.user != ANYONE:
+            return (
+                _passes(self.users, {owner.user})
+                and _passes(self.groups, {owner.group, *owner.other_groups})
+                and _passes(self.accounts, {owner.account})
+                and _passes(self.qos, {owner.qos})
+            )
         return (
             limit <= self.max_time
             or owner.user in self.users
@@ -39,6 +51,11 @@ class Access:
             or owner.qos in self.qos
             or not owner.attributes.isdisjoint(self.attributes)
         )
+
+
+def _passes(listed: frozenset[str], own: set[str]) -> bool:
+    admitted = [name for name in listed if not name.startswith("-")]
+    return not any("-" + name in listed for name in own) and not (admitted and own.isdisjoint(admitted))
 
 
 @dataclass(frozen=True)
@@ -69,6 +86,8 @@ class Reservation:
     """As in Slurm, those whom it admits enter only with a job that names it, which need only start in it."""
     flags: frozenset[str] = frozenset()
     """Those of Slurm's FLAGS that it has."""
+    known_from: int | None = None
+    """On the history's clock, when the scheduler learns of it, if it does not know from the start."""
 
     def overrides(self, other: "Reservation") -> bool:
         """Whether its jobs may use the nodes that it shares with another."""

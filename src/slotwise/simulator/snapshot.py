@@ -91,7 +91,7 @@ def snapshots_at(history: History, cluster: Cluster, times: Iterable[int]) -> It
             if cluster.policy.slurm is None:  # so that jobs are ranked as the next pass would rank them
                 simulation.engine.advance(round_up(time, cycle))
             jobs, fed = _StoppedJobs(simulation, time, history.epoch), last_pass
-            described = _in_unix_time(_with_nodes_out(cluster, simulation), history)
+            described = _in_unix_time(_with_nodes_out(cluster, simulation), history, time)
             snapshot = take_snapshot(
                 simulation.engine, "replay", described, time, jobs.running(), jobs.waiting()
             )
@@ -111,11 +111,14 @@ def _with_nodes_out(cluster: Cluster, simulation: Simulation) -> Cluster:
     return replace(cluster, nodes=tuple(nodes), outages=())
 
 
-def _in_unix_time(cluster: Cluster, history: History) -> Cluster:
+def _in_unix_time(cluster: Cluster, history: History, time: int) -> Cluster:
+    """With only the reservations that are known by then."""
+
     def moved(moment: datetime | int | None) -> datetime | int | None:
         return moment + history.epoch if isinstance(moment, int) else moment
 
-    reservations = (replace(r, start=moved(r.start), end=moved(r.end)) for r in cluster.reservations)
+    known = (r for r in cluster.reservations if r.known_from is None or r.known_from <= time)
+    reservations = (replace(r, start=moved(r.start), end=moved(r.end), known_from=None) for r in known)
     return replace(cluster, reservations=tuple(reservations), timezone=cluster.timezone or history.timezone)
 
 

@@ -131,6 +131,8 @@ class Calendar:
         named = [each for each in self.reservations if bookable and each.given.access != Access()]
         self.resv_columns: Final[i64] = len(self._barriers) + len(named)
         self._changes: Final[Heap[AdvanceReservation]] = Heap()
+        self._unknown: Final[Heap[AdvanceReservation]] = Heap()
+        """By when the scheduler learns of each."""
         self._timelines: list[Timeline] = []
         self._covered: i64 = -FOREVER
         for number, resv in enumerate(named):
@@ -164,21 +166,33 @@ class Calendar:
             resv.laid_until = max(resv.start, now)
             for node in resv.nodes:
                 self._add(node, resv.inside_need, -self._cpus[node], now, FOREVER)
-                self._add(node, resv.outside_need, -self._cpus_of(resv, node), resv.laid_until, resv.end)
+            if resv.given.known_from is not None and resv.given.known_from > now:
+                self._unknown.push(round_up(resv.given.known_from, self._cycle), 0, resv)
+            else:
+                self._hold(resv, now)
             self._changes.push(resv.laid_until, 0, resv)
             horizon = max(horizon, resv.end if resv.end < FOREVER else resv.start)
         self.cover(horizon)
         self.outages.advance(now, timelines)
+
+    def _hold(self, resv: AdvanceReservation, now: i64) -> None:
+        for node in resv.nodes:
+            self._add(node, resv.outside_need, -self._cpus_of(resv, node), max(resv.start, now), resv.end)
 
     def add_timeline(self, timeline: Timeline) -> None:
         """A copy of one that it was installed on."""
         self._timelines.append(timeline)
 
     def next_change(self) -> i64:
-        return min(self._changes.key(), self.outages.next_change())
+        return min(min(self._changes.key(), self._unknown.key()), self.outages.next_change())
 
     def advance(self, now: i64) -> None:
         self.outages.advance(now, self._timelines)
+        while self._unknown.key() <= now:
+            if now < self._unknown.top().end:
+                self._hold(self._unknown.top(), now)
+                self.outages.have_begun = True  # which has plans made anew
+            self._unknown.pop()
         while self._changes.key() <= now:
             resv = self._changes.top()
             closes = resv.is_open and resv.end <= now

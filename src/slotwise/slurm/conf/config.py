@@ -64,7 +64,7 @@ class SlurmConf:
         """Whether nodes register themselves, so that it need not name them all."""
         self.inferred_notices = lines.complete(inferred)
         of_site = frozenset(lines.nodes.records)
-        if parsed.is_listing:
+        if parsed.is_listing and config.text("PreemptMode") != self._of_file.text("PreemptMode"):
             lines.partitions.forget_inherited("PreemptMode", self._of_file)
         lines.apply(self._overrides, may_lack=parsed.is_listing or self.may_gain_nodes)
         self.counts = lines.counts
@@ -82,6 +82,8 @@ class SlurmConf:
         self._accounting = accounting = self._read_accounting(files, cluster)
         self.paths = (*parsed.paths, *files.values())
         """Every file that was read."""
+        self.has_own_reservations = "reservations" not in self._overrides.files
+        """Whether they are those that the site really had, and not a scenario's."""
         self.exported, self.left_out = frozenset(files), self._overrides.left_out
         names = frozenset(node.name for node in self.nodes)
         self.outages = read_outages(files.get("events"), cluster, names, names - of_site, self.notices)

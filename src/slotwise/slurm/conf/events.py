@@ -9,7 +9,7 @@ from slotwise.common.hostlist import expand_hosts
 from slotwise.common.text import listed
 from slotwise.errors import InputError
 from slotwise.model.cluster import Node, Outage
-from slotwise.model.reservation import Access, Reservation, reservation_flags
+from slotwise.model.reservation import MAGNETIC, Access, Reservation, reservation_flags
 from slotwise.model.resources import CPUS, FOREVER
 from slotwise.model.snapshot import LAST_INSTANT
 from slotwise.slurm.conf.exports import COMMANDS, read_rows
@@ -71,7 +71,7 @@ def read_reservations(
         is_part = len(members) == len(names) and 0 < taken < sum(map(cpus.__getitem__, members))
         share = -(-taken // len(members)) if is_part else None
         start, end = _period(record)
-        flags = reservation_flags(record.text("Flags"))
+        flags = reservation_flags(record.text("Flags")) - {MAGNETIC}  # the history tells which jobs entered
         reservations.append(
             Reservation(name, members, start, end, None, share, _WHOEVER_NAMES_IT, True, flags)
         )
@@ -79,7 +79,16 @@ def read_reservations(
         notices.append(
             f"Reservations that hold no node of this cluster are left out: {listed(dict.fromkeys(others))}."
         )
-    return tuple(reservations)
+    return _joined(reservations)
+
+
+def _joined(rows: list[Reservation]) -> tuple[Reservation, ...]:
+    """A change that leaves the nodes as they were ends one row and begins another."""
+    by_end: dict[Reservation, Reservation] = {}
+    for row in sorted(rows, key=lambda each: str(each.start)):
+        earlier = by_end.pop(replace(row, start=None, end=row.start), row)
+        by_end.setdefault(replace(row, start=None), replace(row, start=earlier.start))
+    return tuple(by_end.values())
 
 
 def _records(path: str | None, kind: str, cluster: str, notices: list[str]) -> list[ConfRecord]:

@@ -23,7 +23,7 @@ from slotwise.errors import InputError, UnreachableError
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
-from slotwise.model.reservation import Access, Reservation, reservation_flags
+from slotwise.model.reservation import ANY_NODES, Access, Reservation, reservation_flags
 from slotwise.model.resources import CPUS
 from slotwise.model.slurm import AccountTree
 from slotwise.model.snapshot import EndedJob, Hidden, Snapshot
@@ -286,7 +286,8 @@ def _with_accounting(cluster: Cluster, accounting: "LiveAccounting", config: Liv
     """Since Slurm 23.02, a partition that allows or denies an account does so for all below it."""
     associations, qos, _ = accounting
     policy = replace(config.policy, associations=associations, qos=qos, enforces=config.enforces)
-    below = AccountTree(associations if config.version >= "23.02" else ()).with_subaccounts
+    tree = AccountTree(associations)
+    below = (tree if config.version >= "23.02" else AccountTree(())).with_subaccounts
     partitions = (
         replace(
             each,
@@ -297,11 +298,21 @@ def _with_accounting(cluster: Cluster, accounting: "LiveAccounting", config: Liv
         for each in cluster.partitions
         for rules in [each.admission]
     )
-    return replace(cluster, partitions=tuple(partitions), policy=Policy(slurm=policy))
+    reservations = (
+        replace(each, access=_with_subaccounts(each.access, tree)) for each in cluster.reservations
+    )
+    return replace(
+        cluster, partitions=tuple(partitions), reservations=tuple(reservations), policy=Policy(slurm=policy)
+    )
+
+
+def _with_subaccounts(access: Access, tree: AccountTree) -> Access:
+    denied = tree.with_subaccounts(frozenset(name[1:] for name in access.accounts if name.startswith("-")))
+    return replace(access, accounts=tree.with_subaccounts(access.accounts) | {f"-{name}" for name in denied})
 
 
 def _reservations(name: str, record: str, nodes: dict[str, Node], mark: str) -> list[Reservation]:
-    """One for each count of cpus that it sets aside on a node. None, if it holds only licences."""
+    """One for each count of cpus that it sets aside on a node, or one without nodes."""
     start, end = (time_at(field(record, key), 0, mark) for key in (" StartTime=", " EndTime="))
     if start == NO_TIME:
         raise ValueError(f"the reservation {name} has no start")
@@ -309,11 +320,11 @@ def _reservations(name: str, record: str, nodes: dict[str, Node], mark: str) -> 
     for host, cpus in _reserved_cpus(record, nodes).items():
         by_cpus[cpus].append(host)
     users, groups, accounts = (names(field(record, key)) for key in (" Users=", " Groups=", " Accounts="))
-    access = Access(users, groups, accounts, qos=names(field(record, " QOS=")))
+    access = Access(users, groups, accounts, qos=names(field(record, " QOS=")), needs_each_list=True)
     until, flags = None if end == NO_TIME else end, reservation_flags(field(record, " Flags="))
     return [
         Reservation(name, frozenset(members), start, until, None, cpus, access, True, flags)
-        for cpus, members in by_cpus.items()
+        for cpus, members in by_cpus.items() or [(None, [])] * (ANY_NODES in flags)
     ]
 
 
