@@ -5,11 +5,13 @@ from dataclasses import replace
 import pytest
 
 import slotwise
+from slotwise.formats.settings.pilots import Site
 from slotwise.model.cluster import Cluster, Node, Partition
 from slotwise.model.job import Owner
 from slotwise.model.policy import Policy
 from slotwise.model.slurm import USED_SECONDS, Association, Qos, SlurmPolicy
 from slotwise.model.snapshot import RunningJob
+from slotwise.pilots.capacity import largest
 
 NODES = (
     Node("n1", {"cpus": 8, "memory": 8000}),
@@ -94,6 +96,38 @@ def test_a_window_of_whole_nodes_keeps_to_the_limit():
     whole = Partition("p", frozenset(["n1", "n2"]), exclusive=True)
     snapshot.cluster = replace(snapshot.cluster, nodes=nodes, partitions=(whole,))
     assert [(each.nodes, each.cpus) for each in slotwise.showbf(snapshot).windows] == [(1, 8)]
+
+
+def with_threads(**limits):
+    snapshot = idle(**limits)
+    snapshot.cluster = replace(
+        snapshot.cluster, nodes=tuple(replace(each, cpus_per_core=2) for each in NODES)
+    )
+    return snapshot
+
+
+@pytest.mark.parametrize(
+    ("limits", "job", "expected"),
+    [
+        ({"per_job": {"cpus": 3}}, {"cpus": 3}, "never"),
+        ({"per_job": {"cpus": 3}}, {"cpus": 2}, "now"),
+        ({"per_user": {"cpus": 3}}, {"nodes": 2}, "never"),
+        ({"least": {"cpus": 2}}, {"cpus": 1}, "now"),
+    ],
+)
+def test_limits_count_whole_cores(limits, job, expected):
+    assert verdict(with_threads(**limits), **job) == expected
+
+
+def test_so_do_windows_and_pilots():
+    snapshot = with_threads(per_job={"cpus": 3})
+    assert [each.cpus for each in slotwise.showbf(snapshot).windows] == [2]
+    assert largest(Site("slurm"), snapshot)[0].cpus == 2
+
+
+def test_a_pilot_gives_up_cpus_for_time():
+    size, _ = largest(Site("slurm"), idle(per_job={USED_SECONDS + "cpus": 3600, "seconds": 1800}))
+    assert (size.cpus, size.seconds) == (2, 1800)
 
 
 def test_accounts_and_qos_in_any_letter_case():

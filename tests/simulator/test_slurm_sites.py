@@ -254,6 +254,12 @@ def test_a_reservation_is_not_known_while_jobs_start_across_it(replay, policy, t
     assert times(replay(ONE_NODE, jobs, what_if)) == {1: 3000, 2: 3100, 3: 3200}
 
 
+def test_a_job_that_may_overlap_it_tells_nothing_of_that(replay):
+    rows = reserved(("r", 2000, 9000, ""), ("b", 1400, 8000, "OVERLAP"))
+    jobs = [row(1, 10, 100, start=9000), row(2, 1500, 10, Reservation="b")]
+    assert times(replay(ONE_NODE, jobs, reservations=rows)) == {1: 9000, 2: 1500}
+
+
 def test_an_edited_reservation_of_some_cores_has_them_once(replay):
     rows = reserved(("r", 100, 1000, "|cpu=2"), ("r", 1000, 9000, "|cpu=2")).replace("Flags", "Flags|TRES")
     jobs = [row(1, 200, 1500, 2, Reservation="r"), row(2, 1200, 10, 2, Reservation="r")]

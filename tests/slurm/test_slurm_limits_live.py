@@ -101,6 +101,8 @@ def test_names_in_any_letter_case(slurm):
         ("nodes=n1 users=root accounts=root", {}, False),
         ("nodes=n1 users=alice flags=any_nodes", {"nodes": 2}, True),
         ("nodes=n[1,3-4] users=alice flags=magnetic", {"reservation": None}, True),
+        ("nodes=n[3-4] users=alice flags=magnetic", {"reservation": None, "nodes": 3}, False),
+        ("nodes=n1 users=alice flags=any_nodes start=now+1hour", {}, False),
     ],
 )
 def test_who_enters_a_reservation_that_is_shorter_than_the_job(slurm, settings, job, starts_now):

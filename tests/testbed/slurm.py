@@ -98,7 +98,14 @@ class Slurm:
         """Until a whole cycle has seen every job. It counts no cycle when no job is eligible."""
         target = self._cycles() + 2
         eligible = "squeue -a -h -t PENDING -o %r"
-        idle = {"JobHeldUser", "Dependency", "BeginTime", "JobArrayTaskLimit", "PartitionTimeLimit"}
+        idle = {
+            "JobHeldUser",
+            "Dependency",
+            "BeginTime",
+            "JobArrayTaskLimit",
+            "PartitionTimeLimit",
+            "Reservation",
+        }
 
         def is_done():
             self.run("scontrol update partition=batch state=up")  # with no news, it would not run again

@@ -120,7 +120,9 @@ def _refused(refusal: Refusal) -> Reason:
     kind, fix = "request", "Ask for less, or for other nodes."
     if refusal.cause in ("unknown partition", "partition rule", "limit too long"):
         kind, fix = "partition", "Keep to the partition's rules, or choose another."
-    elif refusal.cause in ("unknown reservation", "not admitted", "no gap"):
+    elif refusal.cause == "unknown reservation":
+        kind, fix = "reservation", "Check the reservation's name."
+    elif refusal.cause in ("not admitted", "no gap"):
         kind, fix = "reservation", "Ask for less time, or for access to the reservation."
     elif refusal.cause in ("over a limit", "not in class"):
         kind, fix = "limit", "Ask for less, or for a wider limit."

@@ -11,7 +11,7 @@ from slotwise.advice.reasons import Reason, endless, obstacles, refusals
 from slotwise.common.system import no_garbage_collection
 from slotwise.engine import JobGroup, nodes_in_next_pass, tiers_of
 from slotwise.model.job import Owner, Shape
-from slotwise.model.reservation import ANY_NODES
+from slotwise.model.reservation import ANY_NODES, FLEX
 from slotwise.model.resources import CPUS, FOREVER, MEMORY
 from slotwise.model.slurm import USED_SECONDS
 from slotwise.model.snapshot import AT_ITS_CAP, EndedJob, Snapshot, WaitingJob
@@ -71,11 +71,21 @@ AskForEnded = Callable[[], list[EndedJob]]
 def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> When:
     """For a new job that takes any one of the shapes. Its priority is not known, so it is put last."""
     owner = owner or outlook.snapshot.caller
+    if opens := _opening(outlook.snapshot, shapes[0].scope.reservation):
+        answer, reason = when_last(outlook, shapes, owner, opens), "Its reservation has not begun."
+        return replace(answer, reasons=[Reason("reservation", reason), *answer.reasons], changes=[])
     answer = _by_main_scheduler(outlook, shapes, owner, when_last(outlook, shapes, owner))
     doubts = list(
         _ways_to_wait(outlook, shapes, owner) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
     )
     return replace(answer, certain=False, hidden=answer.hidden + doubts) if doubts else answer
+
+
+def _opening(snapshot: Snapshot, name: str) -> int:
+    """The start, if it is yet to come, of a reservation that binds its jobs to a time but to no node."""
+    named = (each for each in snapshot.cluster.reservations if each.name == name and FLEX not in each.flags)
+    starts = (each.start for each in named if ANY_NODES in each.flags and isinstance(each.start, int))
+    return max((start for start in starts if start > snapshot.time), default=0)
 
 
 def with_likely_start(answer: _Answer, job: WaitingJob, ask_for_ended: AskForEnded | None) -> _Answer:
@@ -89,6 +99,8 @@ def with_likely_start(answer: _Answer, job: WaitingJob, ask_for_ended: AskForEnd
         return answer
     if any(str(each.facts.get("subject")).startswith(USED_SECONDS) for each in answer.reasons):
         return answer  # a forward run spends no budget
+    if _opening(snapshot, job.shapes[0].scope.reservation):
+        return answer
     if ask_for_ended:
         snapshot = replace(snapshot, ended=ask_for_ended())
     if not snapshot.ended:
@@ -212,12 +224,8 @@ def _ways_to_wait(outlook: Outlook, shapes: list[Shape], owner: Owner) -> Iterat
     """How a job that fits might wait all the same."""
     if outlook.snapshot.traits.has_schedds and sum(group.tasks for group in shapes[0].groups) > 1:
         yield "A job on several machines needs HTCondor's parallel universe, which the pool may not offer."
-    for named in outlook.snapshot.cluster.reservations:
-        is_to_come = isinstance(named.start, int) and named.start > outlook.snapshot.time
-        if named.name == shapes[0].scope.reservation and ANY_NODES in named.flags and is_to_come:
-            yield f"It may use any node, but only once the reservation {named.name} has begun."
     if outlook.state.may_exceed_limit(outlook.state.group(shapes, owner)):
-        yield "Slurm's limits count all of the nodes that it takes, and the largest would be over one."
+        yield "Slurm's limits count the whole nodes or cores that it takes, and the largest are over one."
     for shape in shapes:
         asked = shape.groups[0].per_task
         for each in outlook.state.node_index.partitions_for(shape.scope.partition):

@@ -93,6 +93,11 @@ class AdmissionControl:
                 owner = replace(owner, attributes=owner.attributes | {_NAMES + each.name})
         return owner
 
+    def outside(self, owner: Owner) -> Owner:
+        """Without what admits it to reservations."""
+        kept = [name for name in owner.attributes if not name.startswith(_NAMES)]
+        return replace(owner, attributes=frozenset(kept))
+
     def lifts(self, owner: Owner, partition: str, flag: str) -> bool:
         """Whether a job's QOS has a flag that lets it pass one of its partition's bounds."""
         slurm = self._slurm

@@ -137,7 +137,7 @@ class ClusterState:
         return [(counter, limits.asked(group, counter)) for counter in limits.binding(group)]
 
     def may_exceed_limit(self, group: JobGroup) -> bool:
-        """Whether a job that takes whole nodes would be over one of Slurm's limits on the largest of them."""
+        """Whether a job would be over one of Slurm's limits on the largest of its nodes or cores."""
         largest, limits = self.scheduler.measures.as_allocated(group, at_most=True), self.scheduler.limits
         return largest is not group and any(
             counter.holder.is_slurms() and limits.asked(largest, counter) > counter.left

@@ -155,7 +155,7 @@ class Holes:
         chunks = [self._many(chunk, max(1, cpus // chunk.need[0]))]
         request = Request(chunks, seconds, seconds, 0, group.partition())
         sized, measures = JobGroup(group.shapes, group.owner, [request]), self._state.scheduler.measures
-        if chunk.whole and self._state.snapshot.cluster.policy.accounting():
+        if self._state.snapshot.cluster.policy.accounting():
             sized = measures.as_allocated(sized, at_most=True)
         return self._state.standing(sized)
 

@@ -10,7 +10,7 @@ from slotwise.engine.nodes import NodeIndex, NodeSet
 from slotwise.engine.placement.request import Request
 from slotwise.model.policy import Policy
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
-from slotwise.model.resources import CPUS, LICENSE, MEMORY, SIZES, is_real
+from slotwise.model.resources import CPUS, LICENSE, MEMORY, SIZES, is_real, round_up
 from slotwise.model.slurm import ACCRUING, BILLING, RUN_SECONDS, SUBMITTED, USED_SECONDS, PartitionPolicy
 
 WHOLE: Final = 1 << 32
@@ -28,7 +28,8 @@ class Measures:
         nodes = node_index.nodes
         self._all_nodes: Final = nodes
         self._node_index: Final = node_index
-        self._sizes: Final[dict[NodeSet, list[tuple[int, int]]]] = {}
+        self._sizes: Final[dict[NodeSet, tuple[list[int], list[int]]]] = {}
+        self._has_threads: Final = any(node.cpus_per_core > 1 for node in nodes)
         self.resources: Final = resources
         self.capacity: Final = [sum([node.resources.get(name, 0) for node in nodes]) for name in resources]
         self._per_unit: Final = vec[float](
@@ -60,41 +61,55 @@ class Measures:
             self.measure(group)
 
     def as_allocated(self, group: JobGroup, at_most: bool = False) -> JobGroup:
-        """A group as Slurm's limits count it: on its smallest nodes, or else `at_most`.
-
-        An exclusive job gets all the cpus and devices of its nodes. One that asks for a memory of 0 gets all
-        their memory, and its shape does not tell whether it is exclusive as well.
-        """
-        request = group.requests[0] if group.requests else None
-        if request is None or not request.chunks[0].whole:
+        """A group as Slurm's limits count it: in whole cores, and on its smallest nodes or else `at_most`."""
+        if not (group.requests and (self._has_threads or group.requests[0].chunks[0].whole)):
             return group
         self.measure_once(group)
+        allocated, request = JobGroup(group.shapes, group.owner, group.requests), group.requests[0]
+        allocated.totals, allocated.share = group.totals[:], group.share
+        smallest, largest = self._sizes_of(request.chunks[0].usable)
+        sizes = largest if at_most else smallest
+        cpus = [
+            round_up(each.units * each.need[0], sizes[-1])
+            if each.most > 1
+            else each.units * round_up(each.need[0], sizes[-1])
+            for each in request.chunks
+        ]
+        allocated.totals[0] = max(group.totals[0], i64(sum(cpus)))
+        if request.chunks[0].whole:
+            nodes = self._nodes(request, max(1, largest[0]))
+            self._count_whole_nodes(allocated, [nodes * each for each in sizes], at_most)
+        return allocated
+
+    def _count_whole_nodes(self, group: JobGroup, had: list[int], at_most: bool) -> None:
+        """An exclusive job gets all the cpus and devices that its nodes have.
+
+        One that asks for a memory of 0 gets all their memory. Its shape does not tell if it is exclusive too.
+        """
+        request, totals = group.requests[0], group.totals
         shape, partitions = group.shapes[request.shape], self._node_index.partitions_for(request.partition)
         memory = shape.groups[0].per_task.get(MEMORY)
         is_exclusive = shape.scope.exclusive and (at_most or memory != 0)
         is_exclusive = is_exclusive or any(each.exclusive for each in partitions)
         takes_memory = memory is None or (memory == 0 and shape.scope.exclusive)
-        sizes = self._sizes_of(request.chunks[0].usable)
-        nodes = self._nodes(request, max(1, sizes[0][1]))
-        allocated = JobGroup(group.shapes, group.owner, group.requests)
-        allocated.totals, allocated.share = group.totals[:], group.share
         for number, name in enumerate(self.resources):
-            whole = nodes * (sizes[number][1] if at_most else sizes[number][0])
-            if name == MEMORY and memory is None and group.totals[number]:  # a default, perhaps for each cpu
+            whole = had[number]
+            if name == MEMORY and memory is None and totals[number]:  # a default, perhaps for each cpu
                 per_cpu = max([each.default_memory_per_cpu for each in partitions], default=0)
-                whole = min(whole, per_cpu * int(allocated.totals[0]))
-            elif not (takes_memory if name == MEMORY else is_exclusive and name not in SIZES):
-                continue
-            allocated.totals[number] = max(group.totals[number], i64(whole))
-        return allocated
+                whole = min(whole, per_cpu * int(totals[0]))
+            if takes_memory if name == MEMORY else is_exclusive and name not in SIZES:
+                totals[number] = max(totals[number], i64(whole))
 
-    def _sizes_of(self, nodes: NodeSet) -> list[tuple[int, int]]:
-        """By resource, the least and the most that one of them has."""
+    def _sizes_of(self, nodes: NodeSet) -> tuple[list[int], list[int]]:
+        """The least and the most that one of them has: of each resource, and last of cpus to a core."""
         if nodes not in self._sizes:
-            had = [
-                [self._all_nodes[n].resources.get(name, 0) for n in nodes.nodes] for name in self.resources
-            ]
-            self._sizes[nodes] = [(min(each, default=0), max(each, default=0)) for each in had]
+            members = [self._all_nodes[number] for number in nodes.nodes]
+            had = [[node.resources.get(name, 0) for node in members] for name in self.resources]
+            had.append([node.cpus_per_core for node in members])
+            self._sizes[nodes] = (
+                [min(each, default=1) for each in had],
+                [max(each, default=1) for each in had],
+            )
         return self._sizes[nodes]
 
     def of(self, group: JobGroup, measure: str) -> int:

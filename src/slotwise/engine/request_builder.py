@@ -14,7 +14,7 @@ from slotwise.engine.placement.search import Search
 from slotwise.engine.timeline.calendar import AdvanceReservation, Calendar
 from slotwise.model.cluster import Cluster, Partition
 from slotwise.model.job import ANY_RESERVATION, NodeFilter, Owner, Scope, Shape, TaskGroup
-from slotwise.model.reservation import ANY_NODES, FLEX
+from slotwise.model.reservation import ANY_NODES, FLEX, MAGNETIC
 from slotwise.model.resources import CPUS, FOREVER, MEMORY, SIZES, round_up
 
 
@@ -49,6 +49,7 @@ class RequestBuilder:
         self._overhead: Final[i64] = cluster.prolog_time + cluster.epilog_time
         self.node_index: Final = node_index
         self.calendar: Final = calendar
+        self._magnetic: Final = [each for each in calendar.reservations if MAGNETIC in each.given.flags]
         self.classes: Final = classes
         self.empty: Final = empty
         """Searches a timeline that has only the calendar on it."""
@@ -64,7 +65,11 @@ class RequestBuilder:
     def add_requests(self, requests: list[Request], shape: Shape, number: i64, owner: Owner) -> None:
         """The ways in which a job's shape could run on the empty cluster, the preferred one first."""
         if not shape.scope.reservation:
-            self._add_requests(requests, shape, number, owner, None)
+            for resv in self._magnetic:  # it runs wholly inside one, or wholly outside
+                if resv.given.access.admits(owner, shape.limit):
+                    self._add_requests(requests, shape, number, owner, resv)
+            outside = self._admission.outside(owner) if self._magnetic else owner
+            self._add_requests(requests, shape, number, outside, None)
         else:
             for resv in self.reservations_for(shape, owner):
                 self._add_requests(requests, shape, number, owner, resv)

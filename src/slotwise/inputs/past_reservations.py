@@ -30,8 +30,9 @@ def with_times_made(cluster: Cluster, history: History) -> Cluster:
         if not isinstance(each.start, datetime) or each.cpus is not None:
             return each
         opens = int(each.start.replace(tzinfo=each.start.tzinfo or zone).timestamp()) - history.epoch
+        admitted = [other.name for other in cluster.reservations if other.overrides(each)] + [each.name]
         across = jobs.filter(
-            pl.col("start") < opens, pl.col("end") > opens, pl.col("named").ne_missing(each.name)
+            pl.col("start") < opens, pl.col("end") > opens, ~pl.col("named").is_in(admitted).fill_null(False)
         ).unique("used_hosts", keep="first", maintain_order=True)
         for start, hosts in across.select("start", "used_hosts").iter_rows():
             if not each.nodes.isdisjoint(hosts_in(hosts)):

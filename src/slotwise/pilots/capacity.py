@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,6 +13,7 @@ from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import PartitionWindows, WindowQuery
 from slotwise.advice.windows import largest as largest_that
 from slotwise.common.batch_system import Size
+from slotwise.common.quantities import HOUR, WEEK
 from slotwise.engine import ClusterState, LimitCounter
 from slotwise.formats.settings.pilots import Site, sbatch_options
 from slotwise.model.cluster import Node, Partition, host_of
@@ -22,8 +23,6 @@ from slotwise.model.snapshot import Snapshot
 from slotwise.pilots.situation import Hole
 from slotwise.pilots.sizing import MINUTE, whole_minutes
 from slotwise.slurm.syntax import hosts
-
-WEEK: Final = 7 * 86400
 
 
 class Capacity(Struct, frozen=True):
@@ -94,9 +93,13 @@ def _within_limits(
         )
 
     gpus = shrunk(size.gpus, min(site.gpus or 0, 1), lambda n: Size(1, MINUTE, 0, n))
-    cpus = shrunk(size.cpus, site.min_cpus, lambda n: Size(n, MINUTE, 0, gpus))
+    # Under a limit on cpu minutes, a pilot gives up cpus before it gets too short for most tasks.
+    useful = MINUTE * shrunk(
+        min(size.seconds, HOUR) // MINUTE, 1, lambda n: Size(site.min_cpus, n * MINUTE, 0, gpus)
+    )
+    cpus = shrunk(size.cpus, site.min_cpus, lambda n: Size(n, useful, 0, gpus))
     memory = size.memory if site.memory else size.memory * cpus // size.cpus
-    memory = shrunk(memory, min(memory, 1), lambda n: Size(cpus, MINUTE, n, gpus))
+    memory = shrunk(memory, min(memory, 1), lambda n: Size(cpus, useful, n, gpus))
     minutes = shrunk(size.seconds // MINUTE, 1, lambda n: Size(cpus, n * MINUTE, memory, gpus))
     allowed = Size(
         cpus, size.seconds if minutes == size.seconds // MINUTE else minutes * MINUTE, memory, gpus
