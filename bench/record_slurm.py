@@ -1,7 +1,8 @@
 """`python -m bench.record_slurm FOLDER [WORKLOAD...]` runs each workload twice on a real Slurm, as root.
 
-Six run side by side, in about eight minutes. One of WORKLOADS leaves what an admin would export by hand, and
+Six run side by side, in about ten minutes. One of WORKLOADS leaves what an admin would export by hand, and
 what sprio and sshare showed when the last job had arrived. One of SITES leaves an ordinary user's export.
+One of CHANGES runs twice on each side of its change, and leaves only sacct's output, under `changes`.
 """
 
 import gzip
@@ -10,10 +11,12 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
+from bench.slurm_changes import CHANGES
 from bench.slurm_sites import SITES
-from bench.slurm_workloads import HARDWARE, NODES, WORKLOADS
+from bench.slurm_workloads import HARDWARE, WORKLOADS
 from slotwise.slurm.export import JOBS, write_folder
 from slotwise.slurm.live.history import fetch_export
 from tests.testbed.slurm import start_slurm
@@ -45,9 +48,14 @@ def record(workload, folder, run):
                 (folder / name).write_text(slurm.run(command))
             for name in ("slurm.conf", "gres.conf"):
                 shutil.copy(Path(scratch, "slurm", name), folder)
-        while slurm.run("squeue -a -h") or "Unknown" in (accounting := slurm.run(SACCT)):
-            time.sleep(5)
-        (folder / f"sacct-{run}.txt").write_text(accounting)
+        (folder / f"sacct-{run}.txt").write_text(_accounting(slurm))
+
+
+def record_change(workload, file):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch, _start(workload, scratch) as slurm:
+        _play(slurm, workload)
+        file.write_bytes(gzip.compress(_accounting(slurm).encode(), mtime=0))
 
 
 def record_site(workload, folder, run):
@@ -67,7 +75,14 @@ def record_site(workload, folder, run):
 
 def _start(workload, scratch):
     changes = HARDWARE | workload.changes
-    return start_slurm(Path(scratch), "22.05", workload.settings, changes, workload.accounts, NODES)
+    return start_slurm(Path(scratch), "22.05", workload.settings, changes, workload.accounts, workload.nodes)
+
+
+def _accounting(slurm):
+    """What sacct says once every job has ended."""
+    while slurm.run("squeue -a -h") or "Unknown" in (accounting := slurm.run(SACCT)):
+        time.sleep(5)
+    return accounting
 
 
 def _play(slurm, workload):
@@ -83,12 +98,19 @@ def _play(slurm, workload):
         slurm.run(command, user)
 
 
+def _recordings(folder, names):
+    """Each as a function and its arguments. The two sides of a change are next to each other."""
+    for run, name in product(RUNS, names):
+        if name in CHANGES:
+            for side in ("before", "after"):
+                file = folder / "changes" / name / f"{side}-{run}.txt.gz"
+                yield record_change, CHANGES[name].workload(side), file
+        else:
+            yield record_site if name in SITES else record, (WORKLOADS | SITES)[name], folder / name, run
+
+
 if __name__ == "__main__":
-    every = WORKLOADS | SITES
-    runs = [(name, run) for name in sys.argv[2:] or every for run in RUNS]
+    recordings = _recordings(Path(sys.argv[1]), sys.argv[2:] or WORKLOADS | SITES | CHANGES)
     with ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
-        for done in [
-            pool.submit(record_site if name in SITES else record, every[name], Path(sys.argv[1], name), run)
-            for name, run in runs
-        ]:
+        for done in [pool.submit(*recording) for recording in recordings]:
             done.result()

@@ -53,15 +53,15 @@ def _production(dice):
     return f"-p scavenger -q low {_size(dice)}" if kind < 0.4 else f"-p cpu {_size(dice)}"
 
 
-def _drain(nodes, state="drain"):
+def drain(nodes, state="drain"):
     return f"scontrol update nodename={nodes} state={state} reason=test"
 
 
-def _resume(nodes):
+def resume(nodes):
     return f"scontrol update nodename={nodes} state=resume"
 
 
-def _reserve(name, nodes, seconds, minutes, flags):
+def reserve(name, nodes, seconds, minutes, flags):
     return (
         f"scontrol create reservation ReservationName={name} nodes={nodes} starttime=now+{seconds}"
         f" duration={minutes} {flags}"
@@ -108,14 +108,14 @@ PartitionName=left Nodes=n[1-8] Default=YES MaxTime=60
 PartitionName=right Nodes=n[9-10],g[1-6] MaxTime=60""",
         _one_of("-p left", "-p right"),
         events=(
-            (0, _reserve("course", "g[5-6]", 120, 2, "users=root")),
-            (0, _reserve("repair", "n[7-8]", 200, 1, "users=root flags=maint")),
-            (30, _drain("n[1-2]")),
-            (70, _drain("n9", "down")),
-            (140, _resume("n9")),
-            (170, _resume("n[1-2]")),
-            (220, _drain("g1")),
-            (300, _resume("g1")),
+            (0, reserve("course", "g[5-6]", 120, 2, "users=root")),
+            (0, reserve("repair", "n[7-8]", 200, 1, "users=root flags=maint")),
+            (30, drain("n[1-2]")),
+            (70, drain("n9", "down")),
+            (140, resume("n9")),
+            (170, resume("n[1-2]")),
+            (220, drain("g1")),
+            (300, resume("g1")),
         ),
     ),
     "limits": Workload(
@@ -147,11 +147,11 @@ PartitionName=scavenger Nodes=n[7-10],g[1-6] MaxTime=60 PriorityTier=1""",
         (*ACCOUNTS, "modify account biology set GrpTRESRunMins=cpu=160"),
         events=(
             TYPED_LIMIT,
-            (0, _reserve("repair", "n[5-6]", 180, 1, "users=root flags=maint")),
-            (50, _drain("n1")),
-            (100, _drain("g6", "down")),
-            (160, _resume("n1")),
-            (190, _resume("g6")),
+            (0, reserve("repair", "n[5-6]", 180, 1, "users=root flags=maint")),
+            (50, drain("n1")),
+            (100, drain("g6", "down")),
+            (160, resume("n1")),
+            (190, resume("g6")),
         ),
         changes=TWO_MODELS,
     ),

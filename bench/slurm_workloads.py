@@ -45,15 +45,21 @@ class Workload(NamedTuple):
     seed: int
     settings: str
     """Lines of slurm.conf."""
-    request: Callable
+    request: Callable | None
     """Draws a job's flags for sbatch."""
     accounts: tuple = ACCOUNTS
     events: tuple = ()
     """What root runs, each after so many seconds."""
     changes: Mapping = MappingProxyType({})
     """To the text of slurm.conf and gres.conf, after those of HARDWARE."""
+    nodes: tuple = NODES
+    given: tuple = ()
+    """Jobs to play in place of drawn ones."""
 
     def jobs(self):
+        return self.given or self._draw()
+
+    def _draw(self):
         dice = random.Random(self.seed)
         for arrival in sorted(dice.uniform(0, ARRIVING) for _ in range(JOBS)):
             user, account = dice.choice(OWNERS).split()

@@ -1,4 +1,4 @@
-"""Private network, mount, host name and process namespaces, with only loopback and three users."""
+"""Private network, mount, host name and process namespaces, with only loopback and eight users."""
 
 import os
 import subprocess
@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tests.testbed.components import HOST, SYSTEM_PATH, require_namespaces
 
-USERS = {"alice": 2001, "bob": 2002, "carol": 2003}
+NAMES = ("alice", "bob", "carol", "dave", "erin", "frank", "grace", "heidi")
+USERS = {name: number for number, name in enumerate(NAMES, 2001)}
 PATIENCE = 90
 
 
