@@ -1,6 +1,7 @@
 """Workloads that ran on a real Slurm 22.05, as `bench.record_slurm` left them."""
 
 import csv
+import gzip
 from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
@@ -13,6 +14,8 @@ FOLDER = Path(__file__).with_name("recorded_slurm")
 WORKLOADS = ("fifo", "fair-share", "gpus", "mixed")
 SITES = ("preempt-partition", "preempt-qos", "suspend", "outages", "limits", "production")
 """Those that left exports. The last was kept aside until the rules were fixed."""
+CHANGES = {"job-cap": "nodes=+2", "cpu-cap": "nodes=+3", "every-rule": "nodes=-2"}
+"""Those that ran before and after a change, which is given as the text of `--vs`."""
 RUNS = (1, 2)
 
 
@@ -23,6 +26,15 @@ class Waits(NamedTuple):
     replayed: float
     per_job_error: float
     """The mean gap between a job's two waits, whatever its sign, as a part of the real mean."""
+
+
+class RealChange(NamedTuple):
+    """A history to predict from, a scenario, and what that scenario really did."""
+
+    history: Path
+    scenario: str
+    changes: tuple
+    """Of the mean wait, as a part of the mean before: one for each pair of runs, the history's first."""
 
 
 def table(workload, name):
@@ -52,3 +64,17 @@ def site_waits(site, run):
     both = pl.concat([both.with_columns(partition=pl.lit("all")), both.cast({"partition": pl.String})])
     means = both.group_by("partition", maintain_order=True).agg(pl.mean("real", "again"))
     return {partition: (real, again) for partition, real, again in means.iter_rows()}
+
+
+def real_change(workload):
+    folder = FOLDER / "changes" / workload
+    changes = tuple(
+        _mean_wait(folder / f"after-{run}.txt.gz") / _mean_wait(folder / f"before-{run}.txt.gz") - 1
+        for run in RUNS
+    )
+    return RealChange(folder / "before-1.txt.gz", CHANGES[workload], changes)
+
+
+def _mean_wait(path):
+    with gzip.open(path, "rt") as file:
+        return mean(int(job["Start"]) - int(job["Eligible"]) for job in csv.DictReader(file, delimiter="|"))
