@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilots import Pilots, simulate_pilots
     from slotwise.api.queue import Queue
-    from slotwise.api.replays import compare, convert, export, read, replay, stats, tune
+    from slotwise.api.replays import compare, convert, explain, export, read, replay, stats, tune
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
     from slotwise.inputs.slots import Slots
     from slotwise.model.snapshot import Snapshot
     from slotwise.pilots.simulation import PilotSimulation
     from slotwise.report.comparison import Comparison
+    from slotwise.report.explanation import Explanation
     from slotwise.report.results import Conversion, Exported, Replay, Stats
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.job_columns import JobRow
@@ -39,6 +40,7 @@ __all__ = [
     "Classes",
     "Comparison",
     "Conversion",
+    "Explanation",
     "Exported",
     "Glue",
     "History",
@@ -59,6 +61,7 @@ __all__ = [
     "classes",
     "compare",
     "convert",
+    "explain",
     "export",
     "glue",
     "read",
@@ -78,6 +81,7 @@ _HOMES = {
     "Classes": "inputs.classes",
     "Comparison": "report.comparison",
     "Conversion": "report.results",
+    "Explanation": "report.explanation",
     "Exported": "report.results",
     "Glue": "api.glue",
     "History": "formats.history",
@@ -95,6 +99,7 @@ _HOMES = {
     "classes": "api.configs",
     "compare": "api.replays",
     "convert": "api.replays",
+    "explain": "api.replays",
     "export": "api.replays",
     "glue": "api.glue",
     "read": "api.replays",

@@ -1,9 +1,9 @@
-"""The functions that take a history: `read`, `convert`, `export`, `replay`, `stats`, `compare` and `tune`.
+"""The functions that take a history: from `read` and `export` to `replay`, `explain`, `compare` and `tune`.
 
 `inputs` prepares their arguments, `simulator` does the work, and its values become `report`'s results.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from os import fspath
 from typing import TYPE_CHECKING
@@ -21,8 +21,9 @@ from slotwise.inputs.histories import (
     write_history,
 )
 from slotwise.inputs.inference import write_cluster
+from slotwise.inputs.recorded import never_started
 from slotwise.inputs.warm_start import Since
-from slotwise.report.results import Conversion, Exported, Replay, Stats
+from slotwise.report.results import Conversion, Exported, LearnedRules, Replay, Stats
 from slotwise.simulator.job_columns import Order
 from slotwise.simulator.replay import Replayed, measure_recorded, run_replay
 from slotwise.simulator.schedule import Progress
@@ -31,6 +32,7 @@ from slotwise.sources import find_host, history_of
 if TYPE_CHECKING:  # `replay` starts sooner without them
     from slotwise.inputs.scenarios import ScenarioSource
     from slotwise.report.comparison import Comparison
+    from slotwise.report.explanation import Explanation
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.compare import Compared
     from slotwise.simulator.tune import Tuned
@@ -147,6 +149,7 @@ def replay(
     ssh: str | None = None,
     columns: Columns | None = None,
     order: Order | None = None,
+    learn: bool = False,
     jobs_out: StrPath | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
@@ -155,6 +158,7 @@ def replay(
     """Schedule a history again, or with none a generated example.
 
     `order` is a column name, a Polars expression or a function of a JobRow; the lowest goes first.
+    With `learn`, the rules that the history's real start times show are added to those that are stated.
     `progress` is called now and then with how many jobs are done, and how many there are.
     Without `hosts`, the jobs do not name their nodes, which saves time and memory.
     """
@@ -163,7 +167,12 @@ def replay(
     options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     inputs = pipeline.prepare(history_of(history), options, check)
     pipeline.refuse_unused(inputs.unused_overrides())
-    result = _replay(run_replay(inputs, order, jobs_out, progress, hosts))
+    lessons = None
+    if learn:
+        from slotwise.simulator.learning.learner import lessons_of
+
+        lessons = lessons_of(inputs := inputs.numbered())
+    result = _replay(run_replay(inputs, order, jobs_out, progress, hosts, lessons))
     if report is not None:
         from slotwise.report.html import write_replay
 
@@ -204,6 +213,50 @@ def stats(
     return result
 
 
+def explain(
+    history: HistorySource,
+    *,
+    cluster: ClusterSource | None = None,
+    procs: int | None = None,
+    policy: str | None = None,
+    settings: Settings | None = None,
+    since: Since | None = None,
+    until: Since | None = None,
+    ssh: str | None = None,
+    columns: Columns | None = None,
+    rules_out: StrPath | None = None,
+    report: StrPath | None = None,
+) -> "Explanation":
+    """Say where a history's real waiting went, and which rules it shows that no file states.
+
+    `rules_out` is a slotwise.toml to write those rules to.
+    """
+    from slotwise.report.explanation import Explanation
+    from slotwise.simulator.explain import run_explanation
+
+    check = partial(_check_outputs, rules_out, report, suffixes={".toml": "toml"})
+    check(history, cluster)
+    options = _options(cluster, procs, policy, settings, None, since, until, ssh, columns)
+    inputs = pipeline.prepare(history_of(history), options, check)
+    read, sums = inputs.history, run_explanation(inputs.numbered(), rules_out)._asdict()
+    lessons = sums.pop("lessons")
+    result = Explanation(
+        history=read,
+        skipped=read.skipped | never_started(read),
+        no_effect=(),
+        notices=(*read.notices, *inputs.assumed),
+        cluster=lessons.learned.cluster,
+        jobs=lessons.jobs,
+        learned=LearnedRules.of(lessons.learned),
+        **sums,
+    )
+    if report is not None:
+        from slotwise.report.html import write_explanation
+
+        write_explanation(result, report, read, *options.paths.values())
+    return result
+
+
 def compare(
     history: HistorySource,
     vs: "ScenarioSource | Iterable[ScenarioSource]",
@@ -219,11 +272,13 @@ def compare(
     columns: Columns | None = None,
     shakes: int | None = None,
     seed: int = 0,
+    learn: bool = True,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> "Comparison":
     """Say what each scenario would change, and for whom. The baseline is what `replay` does.
 
+    Unless `learn` is false, both sides also have the rules that the history's real start times show.
     A scenario is a text such as "nodes=+20 policy=sjf", or a dict of the same.
     `shakes` is how many more replays each side has, with slightly moved arrival times, to measure noise.
     `progress` is called now and then with how many replays are done, and how many there are.
@@ -239,7 +294,9 @@ def compare(
     check_report(report, history, cluster, classes, *files)
     options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     workload, config = pipeline.load(history_of(history), options, "replay", partial(check_report, report))
-    compared = run_comparison(workload, config.options, specs, shakes, seed, progress, is_typed=True)
+    compared = run_comparison(
+        workload, config.options, specs, shakes, seed, progress, is_typed=True, lessons=learn
+    )
     result = _comparison(compared)
     if report is not None:
         from slotwise.report.html import write_comparison
@@ -264,12 +321,14 @@ def tune(
     ssh: str | None = None,
     columns: Columns | None = None,
     longest_wait: float = 1.25,
+    learn: bool = True,
     later_out: StrPath | None = None,
     report: StrPath | None = None,
     progress: Progress | None = None,
 ) -> "Tuning":
     """Find the policy with the least bounded slowdown. The baseline is what `replay` does.
 
+    Unless `learn` is false, each half also has the rules that its own real start times show.
     `longest_wait` is how many times the baseline's longest wait is acceptable.
     `later_out` is a CSV or Parquet file to write the later half to.
     `progress` is called now and then with how much is done, and how much there is.
@@ -282,7 +341,7 @@ def tune(
     options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     workload, config = pipeline.load(history_of(history), with_stated_policy(options), "replay", check)
     whole = pipeline.as_read(workload, config)
-    tuned = run_tuning(whole, config.options, longest_wait, later_out, progress)
+    tuned = run_tuning(whole, config.options, longest_wait, later_out, progress, learn)
     result = _tuning(whole, tuned, longest_wait)
     if report is not None:
         from slotwise.report.html import write_tuning
@@ -291,11 +350,16 @@ def tune(
     return result
 
 
-def _check_outputs(table: StrPath | None, report: StrPath | None, *inputs: object) -> None:
+def _check_outputs(
+    table: StrPath | None,
+    report: StrPath | None,
+    *inputs: object,
+    suffixes: Mapping[str, str] = TABLE_SUFFIXES,
+) -> None:
     check_report(report, *inputs)
     if table is not None:
         check_output(table, *inputs)
-        format_by_suffix(table, TABLE_SUFFIXES)
+        format_by_suffix(table, suffixes)
 
 
 def _replay(replayed: Replayed) -> Replay:
@@ -310,6 +374,7 @@ def _replay(replayed: Replayed) -> Replay:
         preemptions=schedule.preemptions,
         summary=replayed.summary,
         trust=replayed.trust,
+        learned=replayed.lessons and LearnedRules.of(replayed.lessons.learned),
         skipped=replayed.skipped,
         no_effect=replayed.no_effect,
         notices=replayed.notices,

@@ -18,7 +18,7 @@ GROUPS: Final = {
         *("reserve", "history", "server"),
     ),
     "Grow": ("pilots",),
-    "Rehearse": ("replay", "stats", "compare", "tune", "convert", "export"),
+    "Rehearse": ("replay", "stats", "explain", "compare", "tune", "convert", "export"),
     "Look": ("showbf", "when", "why", "snapshot", "glue"),
     "Describe": ("slots", "classes"),
 }

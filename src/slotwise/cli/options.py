@@ -68,6 +68,7 @@ cluster = click.option(
 accounting = together(
     _setting_as_option("associations", "With slurm.conf: the output of `sacctmgr -P show assoc`, or a dump."),
     _setting_as_option("qos", "With slurm.conf: the output of `sacctmgr -P show qos`."),
+    _setting_as_option("rules", "What `explain --rules-out` wrote, to lay under a cluster file of any kind."),
 )
 procs = click.option("--procs", type=int, metavar="N", help="A machine of one node with N cpus.")
 classes = click.option(

@@ -1,4 +1,4 @@
-"""The commands that take a history: `replay`, `stats`, `compare`, `tune`, `convert` and `export`."""
+"""The commands that take a history, from `export` and `replay` to `explain`, `compare` and `tune`."""
 
 from functools import partial
 from os.path import exists
@@ -15,7 +15,13 @@ _SCHEDULERS: Final = ("slurm", "htcondor", "queue")
 _cluster_and_policy: Final = options.together(
     options.cluster, options.accounting, options.procs, options.classes, options.policy, options.settings
 )
-_baseline: Final = options.together(options.history_source, _cluster_and_policy, options.since)
+_learn: Final = partial(click.option, "--learn/--no-learn")
+_baseline: Final = options.together(
+    options.history_source,
+    _cluster_and_policy,
+    options.since,
+    _learn(default=True, help="Add the rules that real start times show, which is the default."),
+)
 _anonymizing: Final = options.together(
     click.option("--anonymize", is_flag=True, help="Replace every name, id and date, to share the history."),
     click.option(
@@ -33,6 +39,7 @@ _anonymizing: Final = options.together(
 @options.history_source
 @options.since
 @_cluster_and_policy
+@_learn(default=False, help="Add the rules that real start times show. The default is not to.")
 @options.jobs_out
 @options.report
 @options.json
@@ -114,6 +121,34 @@ def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
 
 @click.command()
 @click.argument("history", required=False)
+@options.history_source
+@options.since
+@options.together(options.cluster, options.accounting, options.procs, options.policy, options.settings)
+@click.option("--rules-out", metavar="FILE.toml", help="Write the learned rules as a cluster file.")
+@options.report
+@options.json
+def explain(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
+    """Say where the real waiting went, and learn the rules that no file states.
+
+    HISTORY must have start times. Give whatever files the site has: what they state comes first.
+
+    \b
+    Examples:
+      slotwise explain trace.swf.gz
+      slotwise explain --from slurm --since 90d --report waiting.html
+      slotwise explain sacct.txt --rules-out slotwise.toml
+      slotwise explain jobs.csv --cluster slotwise.toml --json
+    """
+    history = _required_history(history, source)
+    with ProgressBar("Explaining"):
+        result = slotwise.explain(history, **arguments)
+    from slotwise.report.explanation import explanation_document
+
+    show_result(result, explanation_document, json)
+
+
+@click.command()
+@click.argument("history", required=False)
 @click.option("--vs", metavar="'KEY=VALUE ...'", multiple=True, help="A scenario. Repeatable.")
 @_baseline
 @click.option(
@@ -126,9 +161,9 @@ def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
 def compare(history: str | None, source: str | None, details: bool, json: bool, **arguments: Any) -> None:
     """Say what more nodes, another policy or more load would do, and who would lose.
 
-    The baseline is what `slotwise replay` does with the same HISTORY and options. A scenario
+    The baseline is what `slotwise replay --learn` does with the same HISTORY and options. A scenario
     changes any key of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load.
-    Numbers may be relative, as in +20 or -10%.
+    Numbers may be relative, as in +20 or -10%. With lift=limits it does without the learned limits.
 
     \b
     Examples:

@@ -1,7 +1,8 @@
 """The engine, which decides what runs where. Other packages use only the names below.
 
 `Engine` takes events and gives decisions, under the backfill policy or Slurm's. `take_snapshot` makes a
-snapshot of one. `promised`, `Forecast` and `ClusterState` go the other way, for advice.
+snapshot of one. `promised`, `Forecast` and `ClusterState` go the other way, for advice. `LockStep` holds
+an engine against a real schedule.
 """
 
 from slotwise.engine.admission import barring_rule
@@ -10,13 +11,16 @@ from slotwise.engine.engine import Engine
 from slotwise.engine.forecast import Forecast, estimated_starts
 from slotwise.engine.holes import Hole, Holes, Shortage, Step
 from slotwise.engine.jobs import Job, JobGroup, LimitCounter, Run
+from slotwise.engine.lock_step import LockStep, RealJobs
 from slotwise.engine.next_pass import in_order, nodes_in_next_pass, promised, tiers_of
 from slotwise.engine.placement.request import Request, nodes_in
 from slotwise.engine.policies.backfill.shares import ShareUsage
 from slotwise.engine.policies.slurm.priority import first_day_after
 from slotwise.engine.snapshot import running_job, take_snapshot
+from slotwise.engine.timeline.calendar import Clock
 
 __all__ = [
+    "Clock",
     "ClusterState",
     "Engine",
     "Forecast",
@@ -25,7 +29,9 @@ __all__ = [
     "Job",
     "JobGroup",
     "LimitCounter",
+    "LockStep",
     "NodeHold",
+    "RealJobs",
     "Request",
     "Run",
     "ShareUsage",

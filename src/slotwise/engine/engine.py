@@ -26,7 +26,7 @@ from slotwise.engine.state import SchedulerState, SchedulingPolicy
 from slotwise.engine.timeline.calendar import Clock
 from slotwise.model.cluster import Cluster, machine_of
 from slotwise.model.job import Owner, Shape
-from slotwise.model.priority import JOBS
+from slotwise.model.priority import IDLE_JOBS, JOBS
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import FOREVER, round_up
 from slotwise.model.slurm import SUBMITTED
@@ -65,6 +65,8 @@ class Engine:
         """The number of each job whose `withdraw_at` has come, and its tasks that waited then."""
         self._timeline: Final = self.state.timeline
         self._submitted: Final = QueueLimit(SUBMITTED) if SUBMITTED in self.state.limits.stated else None
+        self._idle: Final = QueueLimit(IDLE_JOBS) if self.state.limits.limits_idle_jobs else None
+        self._closures: Final = self.state.closures
         self._deadlines: Final[dict[int, int]] = {}
         self._leaving: Final[Heap[Job]] = Heap()
         self._deferred_leaving: Final[set[Job]] = set()
@@ -140,6 +142,8 @@ class Engine:
             self._run_real_pass(self._overruns)
         if self._submitted is not None and (self.refused or self.cancelled):
             self._note_gone(self._submitted)
+        if self._idle is not None:
+            self._note_no_longer_idle(self._idle)
         return self.state.started
 
     def finish(self, run: Run) -> None:
@@ -156,7 +160,7 @@ class Engine:
         state, time = self.state, min(self.policy.wake_time(), self._deferred.key(), self._leaving.key())
         if state.runs:
             time = min(time, self._next_count, state.calendar.outages.next_change())
-        return round_up(min(time, self._next_pass), state.cycle)
+        return round_up(min(min(time, self._next_pass), self._closures.wake_time()), state.cycle)
 
     def start_at_once(self, number: i64, group: JobGroup) -> Run | None:
         """Start a job if there is room, whatever the queue and the limits say. It counts in both."""
@@ -190,6 +194,10 @@ class Engine:
             group = self._group_for(group, FOREVER, False, max_running)
         return Job(number, group, 0, 0, submit)
 
+    def open_late(self, number: i64, group: JobGroup) -> Job:
+        """The same for a job that begins to age only now, which is later than its number says."""
+        return Job(number, self._group_for(group, 1, True, 0), 0, 0, self._timeline.now)
+
     def set_waiting(self, job: Job, tasks: i64) -> None:
         """Planned tasks are among them. A job that can never run is left out."""
         if job.group.requests:
@@ -215,6 +223,10 @@ class Engine:
         self.state.advance(now)
         self.policy.advance(now)
         self._next_pass = FOREVER
+        if now < self._closures.wake_time() or len(self.state.started):
+            self._closures.openings_in_vain = 0
+        if now >= self._closures.next_change:
+            self._heed_closed_hours(now)
         if now >= self._next_count:
             self._count_off(now)
         while self._deferred.key() <= now:
@@ -228,15 +240,42 @@ class Engine:
         """Tasks beyond a limit on submitted jobs come when there is room, as if their user tried again."""
         if self._submitted is not None and len(job.group.rules):
             job.waiting = self._submitted.enter(job, job.waiting)
+        if self._idle is not None:
+            job.waiting = self._idle.enter(job, job.waiting)
         if job.waiting:
             self.policy.add(job)
         else:
             job.eligible = FOREVER
 
     def _let_in(self, entered: list[tuple[Job, int]]) -> None:
+        """Tasks that are now submitted."""
+        idle = self._idle
+        self._make_idle(entered if idle is None else [(job, idle.enter(job, n)) for job, n in entered])
+
+    def _make_idle(self, entered: list[tuple[Job, int]]) -> None:
         for job, tasks in entered:
-            job.eligible = min(job.eligible, self._timeline.now)
-            self.policy.add_tasks(job, tasks)
+            if tasks:
+                job.eligible = min(job.eligible, self._timeline.now)
+                self.policy.add_tasks(job, tasks)
+
+    def _note_no_longer_idle(self, idle: QueueLimit) -> None:
+        """After a pass, so the jobs that take their places need another."""
+        entered: list[tuple[Job, int]] = []
+        for run in self.state.started:
+            entered += idle.leave(run.job, 1)
+        for job in self.refused:
+            job.waiting += idle.give_up(job)
+            entered += idle.leave(job, FOREVER)
+        if entered:
+            self._make_idle(entered)
+            self._next_pass = self._timeline.now + 1
+
+    def _heed_closed_hours(self, now: i64) -> None:
+        for closure in self._closures.advance(now):
+            if not closure.counter.left:
+                self.policy.note_closed(closure.counter)
+            elif closure.group is not None:
+                self.policy.note_refund(closure.group)
 
     def _note_gone(self, submitted: QueueLimit) -> None:
         """After a pass, so the jobs that take their places need another."""
@@ -257,6 +296,9 @@ class Engine:
                 job.waiting = 0
             else:
                 self.policy.set_waiting(job, 0)
+            if self._idle is not None:
+                tasks += self._idle.give_up(job)
+                self._make_idle(self._idle.leave(job, FOREVER))
             if self._submitted is not None:
                 self._submitted.give_up(job)
                 self._let_in(self._submitted.leave(job, FOREVER))

@@ -9,7 +9,7 @@ from mypy_extensions import i64, mypyc_attr
 from slotwise.common.heap import less
 from slotwise.engine.placement.request import CPU_STAGE, Request
 from slotwise.model.job import Owner, Shape
-from slotwise.model.priority import JOBS
+from slotwise.model.priority import IDLE_JOBS, JOBS
 from slotwise.model.refusal import LimitHolder
 from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import ACCRUING, RUN_SECONDS, SUBMITTED
@@ -75,7 +75,7 @@ class LimitCounter:
         """Slurm tests counts of jobs before it looks for nodes, and its other limits after."""
         self.counts_distinct_nodes: Final = counts_distinct_nodes
         self.jobs_on: Final[dict[int, int]] = {}
-        self.is_of_queue: Final = measure in (SUBMITTED, ACCRUING)
+        self.is_of_queue: Final = measure in (SUBMITTED, ACCRUING, IDLE_JOBS)
         """It counts waiting jobs, so a `QueueLimit` keeps it."""
         self.counts_time_left: Final = measure.startswith(RUN_SECONDS)
         self.slack: i64 = 0

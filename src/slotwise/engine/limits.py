@@ -19,7 +19,7 @@ from slotwise.engine.placement.request import nodes_in
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner
-from slotwise.model.priority import JOBS, NODES, SECONDS, credential
+from slotwise.model.priority import IDLE_JOBS, JOBS, NODES, SECONDS, credential
 from slotwise.model.refusal import LimitHolder, Refusal
 from slotwise.model.resources import FOREVER, LICENSE, MEMORY
 from slotwise.model.slurm import ACCRUING, RUN_SECONDS, SUBMITTED, USED_SECONDS, AccountTree, Qos, SlurmPolicy
@@ -42,11 +42,12 @@ class Limits:
         )
         self.stated: Final = set[str]() if self._accounting is None else _stated_in(self._accounting)
         """The measures that Slurm's limits on several jobs have."""
+        self.limits_idle_jobs: Final = any(IDLE_JOBS in limit.most for limit in policy.limits)
         self.knows_budgets = False
         """Budgets bind in a snapshot, which tells what is spent of them."""
         self._has_general: Final = bool(policy.limits) or self._accounting is not None
         self.has_any: Final = self._has_general or bool(
-            sharing.classes or sharing.allotments or cluster.licenses
+            sharing.classes or sharing.allotments or cluster.licenses or cluster.closed_hours
         )
         self.counts_distinct_nodes = False
         """Whether, as in Slurm, a node counts once however many of a holder's jobs it runs.
@@ -121,9 +122,8 @@ class Limits:
 
     def binding(self, group: JobGroup) -> list[LimitCounter]:
         """Those that a job must be within to be submitted and to start."""
-        return [
-            rule.counter for rule in self._all_rules(group) if rule.binds and rule.counter.measure != ACCRUING
-        ]
+        counters = [rule.counter for rule in self._all_rules(group) if rule.binds]
+        return [each for each in counters if each.measure not in (ACCRUING, IDLE_JOBS)]
 
     def cap_array(self, group: JobGroup, measure: str, most: i64) -> None:
         """Hold the tasks of an array that has a group of its own to so much at a time."""
@@ -187,7 +187,9 @@ class Limits:
         key = (owner.user, owner.group, owner.account, owner.job_class, owner.qos, partition)
         found = self._known_rules.get(key)
         if found is None:
-            tables = self._of_class(owner, rules) + self._of_credentials(owner) + _per_job_in(rules)
+            tables = (
+                self._of_class(owner, rules) + self._of_credentials(owner, partition) + _per_job_in(rules)
+            )
             found = self._known_rules[key] = [
                 Charge(self._counter(holder, measure, most), 0, True)
                 for holder, table in tables
@@ -208,10 +210,10 @@ class Limits:
             tables.append((LimitHolder("allotment", owner.user), {MEMORY: allotment}))
         return tables
 
-    def _of_credentials(self, owner: Owner) -> list[Table]:
+    def _of_credentials(self, owner: Owner, partition: str) -> list[Table]:
         tables: list[Table] = []
         for (kind, per_user), by_name in self._by_credential.items():
-            name = credential(owner, kind)
+            name = partition if kind == "partition" else credential(owner, kind)
             if name:
                 holder = LimitHolder(kind, name, "user", owner.user) if per_user else LimitHolder(kind, name)
                 tables.append((holder, by_name.get(ANYONE, {}) | by_name.get(name, {})))

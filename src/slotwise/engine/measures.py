@@ -9,7 +9,7 @@ from slotwise.engine.jobs import JobGroup
 from slotwise.engine.nodes import NodeIndex, NodeSet
 from slotwise.engine.placement.request import Request
 from slotwise.model.policy import Policy
-from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
+from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, IDLE_JOBS, JOBS, NODES, SECONDS
 from slotwise.model.resources import CPUS, LICENSE, MEMORY, SIZES, is_real, round_up
 from slotwise.model.slurm import ACCRUING, BILLING, RUN_SECONDS, SUBMITTED, USED_SECONDS, PartitionPolicy
 
@@ -114,7 +114,7 @@ class Measures:
 
     def of(self, group: JobGroup, measure: str) -> int:
         """For a group that has been measured."""
-        if measure in (JOBS, SUBMITTED, ACCRUING):
+        if measure in (JOBS, SUBMITTED, ACCRUING, IDLE_JOBS):
             return 1
         if measure == NODES:
             return max([self._nodes(request, self._largest_node) for request in group.requests])

@@ -1,4 +1,4 @@
-"""Limits on jobs that wait: how many may be submitted, and how many may gain priority with age."""
+"""Limits on jobs that wait: how many may be submitted, be considered, or gain priority with age."""
 
 from collections import deque
 from typing import Final

@@ -12,8 +12,9 @@ from mypy_extensions import i64
 
 from slotwise.engine.admission import AdmissionControl, resources_of, restated
 from slotwise.engine.classes import Classes
+from slotwise.engine.closed_hours import Closures
 from slotwise.engine.explain import explain
-from slotwise.engine.jobs import BackfillReservation, Job, JobGroup, Run
+from slotwise.engine.jobs import BackfillReservation, Job, JobGroup, LimitCounter, Run
 from slotwise.engine.limits import Limits
 from slotwise.engine.measures import Measures
 from slotwise.engine.nodes import NodeIndex
@@ -66,6 +67,7 @@ class SchedulerState:
         )
         self.measures: Final = Measures(self.node_index, names, cluster.policy)
         self.limits: Final = Limits(cluster, self.classes, self.measures)
+        self.closures: Final = Closures(cluster.closed_hours, clock, now)
 
         self.started = vec[Run]()
         """In this pass."""
@@ -106,6 +108,7 @@ class SchedulerState:
             if self.limits.refusal(group) is not None:
                 return JobGroup(shapes, owner, [])
             self.limits.register(group)
+            self.closures.register(group)
         return group
 
     def unlimited_group(self, shapes: list[Shape], owner: Owner) -> JobGroup:
@@ -261,6 +264,9 @@ class SchedulingPolicy:
     def note_refund(self, group: JobGroup) -> None:
         """The limits on a group have more left, though none of its runs has ended."""
         raise NotImplementedError
+
+    def note_closed(self, counter: LimitCounter) -> None:
+        """The closed hours have begun for which a counter stands."""
 
     def adopt(self, run: Run) -> None:
         """A task runs that no pass has started."""

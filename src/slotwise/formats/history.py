@@ -97,6 +97,14 @@ Text columns may be Categorical instead of String.
 """
 
 CANCELLED: Final = "cancelled_after"
+RECORD: Final = "_record"
+"""A column that numbers a history's records, since ids may repeat."""
+HELD: Final = "_held"
+FOLLOWS: Final = "_follows"
+"""Learned columns: for how many seconds a job was held, and the RECORD for whose end it waited.
+
+Unlike `earliest_start` and `after`, they count as waiting.
+"""
 CARRIED: Final = "carried"
 """A column of schedules that is `running` or `waiting` for the jobs from before the history's `since`."""
 
@@ -141,6 +149,8 @@ class History:
     """That of the Slurm from which it came, if the source tells it."""
     cancelled: pl.DataFrame | None = None
     """The jobs that were cancelled while they waited, with CANCELLED. They are among `skipped` too."""
+    attempts: pl.DataFrame | None = None
+    """The real times of the jobs that were preempted or requeued, by the `line` that stands for each."""
     earlier: pl.DataFrame | None = None
     """The jobs that were over by `since`, if the history has all of them for some time before it."""
 
@@ -222,6 +232,11 @@ def _silent_columns(jobs: pl.DataFrame) -> list[str]:
 def with_columns_or_null(jobs: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
     absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in jobs.columns}
     return jobs.lazy().with_columns(**absent)
+
+
+def numbered(history: History) -> History:
+    """With the column RECORD."""
+    return replace(history, jobs=history.jobs.drop(RECORD, strict=False).with_row_index(RECORD))
 
 
 def task_rows(jobs: pl.DataFrame, source: str) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct, field
 from slotwise.model.classes import ClassPolicy
 from slotwise.model.job import Operator, SetAttribute, SetSelection
 from slotwise.model.policy import Backfill, BackfillMetric, NodeAccess, NodeChoice, Ordering
-from slotwise.model.priority import Bound, Credential, UsageMeasure
+from slotwise.model.priority import Bound, Credential, LimitKind, UsageMeasure
 from slotwise.model.resources import FOREVER, LARGEST_AMOUNT, LATEST_TIME
 from slotwise.model.slurm import PreemptMode, ResetPeriod
 from slotwise.model.snapshot import LAST_INSTANT, WaitState
@@ -127,7 +127,7 @@ class Reservation(Record):
 
 
 class Limit(Record):
-    kind: Credential
+    kind: LimitKind
     name: str
     most: dict[str, Ceiling]
     per_user: bool = False

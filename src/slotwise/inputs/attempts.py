@@ -9,6 +9,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.formats.history import History, Skipped
+from slotwise.inputs.recorded import eligible_time
 
 JOINED: Final = "an earlier attempt of a job that was requeued"
 SLACK: Final = 300
@@ -36,7 +37,13 @@ def with_attempts_joined(history: History) -> History:
         pl.col("submit") <= (pl.col("start") + pl.col("run")).shift() + SLACK,
     )
     firsts = [name for name in _OF_FIRST if name in jobs]
-    joined = rows.group_by((~follows.fill_null(False)).cum_sum().alias("job")).agg(
+    rows = rows.with_columns(job=(~follows.fill_null(False)).cum_sum())
+    if "line" in rows:
+        real = rows.select(
+            pl.last("line").over("job"), "start", "run", "^used_hosts$", queued=eligible_time(rows)
+        )
+        history = replace(history, attempts=real.drop_nulls("start"))
+    joined = rows.group_by("job").agg(
         pl.col(firsts).first(),
         pl.col("row").last(),
         earlier=pl.col("row").head(pl.len() - 1),

@@ -38,12 +38,14 @@ from slotwise.formats.settings.nodes import (
 )
 from slotwise.formats.settings.policy import (
     PRESET_KEYS,
+    ClosedHoursTable,
     LimitTables,
     OutageTable,
     PolicyTable,
     PriorityTable,
     ReservationTable,
     check_express_lane,
+    make_closed_hours,
     make_outage,
     make_policy,
     make_reservation,
@@ -52,6 +54,7 @@ from slotwise.inputs.slots import read_startd
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node, Partition, pool
 from slotwise.model.policy import PRESETS
+from slotwise.model.priority import IDLE_JOBS
 
 if TYPE_CHECKING:
     from slotwise.formats.maui.config import MauiConfig
@@ -62,7 +65,10 @@ if TYPE_CHECKING:
     from slotwise.slurm.conf.text import ParsedConf
 
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
-_ONLY_REPLAYED: Final = ("outages", "licenses", "prolog_time", "epilog_time")
+RULES: Final = "rules"
+"""As an override: a slotwise.toml whose RULE_KEYS lie under those of a cluster file of any kind."""
+RULE_KEYS: Final = ("limits", "closed_hours", "outages", "reservations", "prolog_time", "policy", "priority")
+_ONLY_REPLAYED: Final = ("outages", "closed_hours", "licenses", "prolog_time", "epilog_time")
 _SLURM_LINE: Final = (
     rb"(?im)(?:^|\r)[ \t]*(?:(?:NodeName|PartitionName|ClusterName|SlurmctldHost|ControlMachine"
     rb"|(?:Scheduler|Select|Priority)Type|SchedulerParameters|PriorityWeight\w+)[ \t]*="
@@ -91,6 +97,7 @@ class Tables(msgspec.Struct, frozen=True):
     partitions: dict[str, PartitionTable] = msgspec.field(default_factory=dict)
     reservations: dict[str, ReservationTable] = msgspec.field(default_factory=dict)
     outages: dict[str, OutageTable] = msgspec.field(default_factory=dict)
+    closed_hours: dict[str, ClosedHoursTable] = msgspec.field(default_factory=dict)
     licenses: dict[str, Amount] = msgspec.field(default_factory=dict)
     prolog_time: Duration = 0
     epilog_time: Duration = 0
@@ -171,14 +178,18 @@ class ClusterFile:
         `inferred` tables lie under those that are written. `slurm_version` chooses a slurm.conf's defaults.
         """
         of_classes = {key: text for key, text in overrides.items() if _concerns_classes(key)}
-        others = {key: text for key, text in overrides.items() if key not in of_classes}
+        others = {key: text for key, text in overrides.items() if key not in of_classes and key != RULES}
         document, trace, self.maui_config, self.slurm = (
             parsed.overridden(others, inferred, slurm_version)
             if parsed
             else _Overridden(_override(Document(), others))
         )
+        if RULES in overrides:
+            document.underlay(_rules_in(overrides[RULES]))
         if inferred and not self.slurm:
             document.underlay(deepcopy(inferred))
+        self.tables = document.tables
+        """As they would be written."""
         self.locating_errors = document.locating_errors
         self._document, self._path = document, parsed.path if parsed else None
         self._folder = Path(self._path or "").parent
@@ -205,7 +216,9 @@ class ClusterFile:
         self.notices += tuple(document.notices)
         self.has_nodes = has_groups or bool(self._inventory.nodes)
         self._is_live, self._needs_nodes = is_live, not (is_live and self.local)
-        if is_live and (stated := [key for key in _ONLY_REPLAYED if getattr(tables, key)]):
+        stated = [key for key in _ONLY_REPLAYED if getattr(tables, key)]
+        stated += [IDLE_JOBS] * any(IDLE_JOBS in limit.most for limit in self.policy.limits)
+        if is_live and stated:
             self.notices += (f"Only a replay heeds {' and '.join(stated)}.",)
         self.classes = self._read_classes(classes, of_classes)
         self._choose_policy()
@@ -244,6 +257,7 @@ class ClusterFile:
             cluster,
             reservations=(*past, *cluster.reservations),
             outages=(slurm.outages if slurm else ()) + outages,
+            closed_hours=tuple(make_closed_hours(*entry) for entry in tables.closed_hours.items()),
             licenses=(slurm.licenses if slurm else {}) | by_resource_name(tables.licenses),
             prolog_time=tables.prolog_time,
             epilog_time=tables.epilog_time,
@@ -397,6 +411,14 @@ def _parse_toml(source: Source) -> _Overrider:
         problem = "it is empty, or has only comments; describe the cluster or leave the file out"
         raise InputError(problem, source.name)
     return partial(_override_toml, document)
+
+
+def _rules_in(path: str) -> dict[str, Any]:
+    with open_source(path) as source:
+        document = Document(_text(source), source.name)
+    with document.locating_errors():
+        decode(Tables, document.tables)
+    return {key: table for key, table in document.tables.items() if key.lower() in RULE_KEYS}
 
 
 def _override_toml(document: Document, overrides: Mapping[str, str], *_: object) -> _Overridden:

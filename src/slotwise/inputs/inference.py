@@ -17,7 +17,7 @@ from slotwise.common.text import and_more
 from slotwise.errors import InputError
 from slotwise.formats.history import RESOURCE_PREFIX, History, with_columns_or_null
 from slotwise.formats.host_columns import FAMILY, fold_hosts, split_lists
-from slotwise.inputs.recorded import peak_cpus, recorded_schedule
+from slotwise.inputs.recorded import lasting_peaks, peak_cpus, recorded_schedule
 
 InferredTables = dict[str, dict[str, dict[str, Any]]]
 
@@ -59,7 +59,7 @@ class Inference:
 
     @cached_property
     def peak_cpus(self) -> int | None:
-        """The most that were in use at once."""
+        """The most that were in use at once, but for blips."""
         return peak_cpus(recorded_schedule(self._history))
 
 
@@ -207,7 +207,7 @@ def _node_sizes(jobs: pl.DataFrame, since: int | None) -> pl.DataFrame | None:
 
 
 def _peaks(jobs: pl.DataFrame, resources: list[str], by: str) -> pl.DataFrame:
-    """The most that was held at once. Jobs that overlap by a second are taken to follow each other."""
+    """The most that was held at once, but for blips. Jobs that overlap by a second are taken to follow each other."""
     lasting = (
         jobs.lazy()
         .filter(pl.col("run") > 1)
@@ -216,8 +216,13 @@ def _peaks(jobs: pl.DataFrame, resources: list[str], by: str) -> pl.DataFrame:
     ends = lasting.select(by, "key", -pl.col(resources), time=2 * (pl.col("start") + pl.col("run") - 1))
     starts = lasting.select(by, "key", *resources, time=2 * pl.col("start") + 1)
     # Each key's changes add up to nothing, so one running sum serves all.
-    held = pl.concat([ends, starts]).sort("key", "time").select(by, pl.col(resources).cum_sum())
-    return pl.concat([held, jobs.lazy().select(by, *resources)]).group_by(by).max().collect()
+    held = pl.concat([ends, starts]).sort("key", "time").select(pl.col(resources).cum_sum(), "time", key=by)
+    held = held.collect().lazy()
+    levels = {name: lasting_peaks(held.select("key", "time", level=name)) for name in resources}
+    peaks = (each.rename({"key": by, "level": name}) for name, each in levels.items())
+    return (
+        pl.concat([jobs.lazy().select(by, *resources), *peaks], how="diagonal").group_by(by).max().collect()
+    )
 
 
 def _most_by_host(rows: pl.DataFrame, pieces: pl.DataFrame, hosts: pl.DataFrame) -> pl.DataFrame:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from slotwise.errors import InputError
-from slotwise.formats.history import History, Purpose
+from slotwise.formats.history import History, Purpose, numbered
 from slotwise.inputs import reconcile
 from slotwise.inputs.attempts import with_attempts_joined
 from slotwise.inputs.config import (
@@ -58,6 +58,10 @@ class Inputs:
     """Notices of what was inferred, and of what was changed to reconcile the two."""
     seen: "SeenInJobs | None" = None
     """Under a slurm.conf, what the jobs had before they were reconciled with it."""
+
+    def numbered(self) -> "Inputs":
+        """With the column RECORD, by which what is learned finds its jobs."""
+        return replace(self, history=numbered(self.history))
 
     def ignored(self) -> "tuple[Ignored, ...]":
         """What the cluster file says in vain."""
@@ -161,7 +165,7 @@ def infer(
     elif cpus := workload.inference.peak_cpus:
         assumed = (
             f"The machine's size is not stated, so it is taken to be the most cpus that were in use at"
-            f" once: {cpus:,}. Give --procs or --cluster to set it.",
+            f" once for more than a moment: {cpus:,}. Give --procs or --cluster to set it.",
         )
     else:
         return history, config

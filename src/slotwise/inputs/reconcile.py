@@ -17,12 +17,12 @@ from slotwise.formats.history import RESOURCE_PREFIX, History
 from slotwise.formats.requests import parse_names
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import ANY_RESERVATION
-from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, JOBS, NODES, SECONDS
+from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, IDLE_JOBS, JOBS, NODES, SECONDS
 from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, FOREVER, GPUS, MEMORY, SIZES, SWAP
 from slotwise.model.slurm import Association, Qos
 
 NO_NODES: Final = "A pool has no nodes"
-LIMIT_MEASURES: Final = (JOBS, NODES, SECONDS, CPU_SECONDS, EQUIVALENTS)
+LIMIT_MEASURES: Final = (JOBS, IDLE_JOBS, NODES, SECONDS, CPU_SECONDS, EQUIVALENTS)
 """What limits count beside resources. Every job has some of each."""
 RESOURCE_COLUMNS: Final = {"cpus": CPUS, "memory_mb": MEMORY, "disk_mb": DISK, "swap_mb": SWAP, "gpus": GPUS}
 LAYOUT: Final = ("nodes", "tasks", "tasks_per_node", "exclusive", "task_groups")
@@ -157,7 +157,10 @@ def idle_rule_notices(cluster: Cluster, jobs: pl.DataFrame) -> Iterator[str]:
         kinds |= policy.priority.fair_share.keys() | policy.priority.points.keys()
     for kind in sorted(kinds):
         if kind not in jobs or not jobs[kind].count():
-            yield f"No job names its {kind}, so priorities and limits by {kind} change nothing."
+            if kind != "partition" or not cluster.partitions:  # or else each has the default one
+                yield f"No job names its {kind}, so priorities and limits by {kind} change nothing."
+        elif kind == "partition" and not cluster.partitions:
+            yield "The cluster states no partitions, so limits by partition change nothing."
     for name in sorted({name for limit in policy.limits for name in limit.most}.difference(LIMIT_MEASURES)):
         if not cluster.total(name):
             yield f"The cluster states no {name}, so limits on {name} change nothing."
@@ -218,6 +221,8 @@ def _credentials(cluster: Cluster) -> set[str]:
         kinds |= {"user", "account", "qos"}
     if cluster.sharing.classes:
         kinds |= {"user", "class"}
+    if any(each.classes for each in cluster.closed_hours):
+        kinds.add("class")
     if (
         policy.order == "share"
         or policy.predict_run_times

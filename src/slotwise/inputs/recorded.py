@@ -14,6 +14,7 @@ from slotwise.formats.history import (
 )
 
 NO_START: Final = "no start time"
+BLIP_OF_BUSY, BLIP_OF_LEVEL = 0.001, 0.02
 
 _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
     **dict.fromkeys(("start", "limit", "allocated_cpus"), pl.Int64),
@@ -78,15 +79,29 @@ def never_started(history: History) -> dict[str, Skipped]:
 
 
 def peak_cpus(schedule: pl.DataFrame) -> int | None:
-    """The most cpus that were in use at once."""
+    """The most cpus that were in use at once for more than a moment, or that one job had."""
     jobs = schedule.lazy()
     changes = pl.concat(
         [jobs.select(time="start", change="cpus"), jobs.select(time="end", change=-pl.col("cpus"))]
     )
-    peak: int | None = (
-        changes.sort("time", "change").select(pl.col("change").cum_sum().max()).collect().item()
-    )
+    held = changes.sort("time", "change").select("time", key=0, level=pl.col("change").cum_sum())
+    peaks = pl.concat([lasting_peaks(held), jobs.select(key=0, level="cpus")]).select(pl.max("level"))
+    peak: int | None = peaks.collect().item()
     return peak
+
+
+def lasting_peaks(held: pl.LazyFrame) -> pl.LazyFrame:
+    """For each `key`, its highest `level` but for blips. The rows are in order of key and `time`.
+
+    Records overlap when clocks differ, or when a job is still being killed. So a level is a blip if it is
+    rare both in all the busy time and beside the level below. A peak that is merely rare is not.
+    """
+    lasting = held.with_columns(seconds=(pl.col("time").shift(-1) - pl.col("time")).cast(pl.Float64))
+    levels = lasting.filter(pl.col("level") > 0).group_by("key", "level").agg(pl.sum("seconds"))
+    seconds = pl.col("seconds")
+    above = (seconds.cum_sum() - seconds).over("key")
+    is_top = (above <= BLIP_OF_BUSY * seconds.sum().over("key")) & (above <= BLIP_OF_LEVEL * seconds)
+    return levels.sort("level", descending=True).filter(is_top).group_by("key").agg(pl.min("level"))
 
 
 def eligible_time(jobs: pl.DataFrame) -> pl.Expr:

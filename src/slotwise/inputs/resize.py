@@ -158,6 +158,16 @@ def _with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
     )
 
 
+def with_new_nodes_of(cluster: Cluster, original: Cluster) -> Callable[[frozenset[str]], frozenset[str]]:
+    """Adds to a set the nodes that only `cluster` has, if the set has all the `original`'s of their kind."""
+    known = {node.name for node in original.nodes}
+    old: dict[object, set[str]] = {}
+    new: dict[object, set[str]] = {}
+    for node in cluster.nodes if not known.issuperset(node.name for node in cluster.nodes) else ():
+        (old if node.name in known else new).setdefault(_kind(cluster, node), set()).add(node.name)
+    return lambda names: names.union(*(new[kind] for kind in new.keys() & old.keys() if old[kind] <= names))
+
+
 def nodes_called(cluster: Cluster, name: str) -> list[Node]:
     """Those in service of a partition, or with names such as NAME01, or like the node NAME. "" is all."""
     nodes = [node for node in cluster.nodes if node.available]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
 from os.path import expanduser
-from typing import Any, Final, NamedTuple
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from slotwise.common.hostlist import MOST_HOSTS
 from slotwise.common.text import suggestion
@@ -29,6 +29,9 @@ from slotwise.inputs.resize import (
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS
 
+if TYPE_CHECKING:
+    from slotwise.inputs.learned import Learned
+
 ScenarioSource = str | Mapping[str, Any]
 """As typed after --vs, or the same keys and values in a dict."""
 
@@ -37,7 +40,7 @@ LONGEST_TEXT: Final = 100_000
 LOADS: Final = (0.01, 100)
 MOST_NAMED: Final = 8
 
-_OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes")
+_OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes", "lift")
 _NAME: Final = re.compile(r"([^=:]*):")
 _KEY: Final = re.compile(r"([^\s=,;][^\s=]*)\s*=\s*")
 _VALUE: Final = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\[\]]*\]|\{[^{}]*\}|[^\s"'])*""")
@@ -59,6 +62,19 @@ class Setup(NamedTuple):
     load: float
     base: ReplayOptions
     """The baseline's options with the scenario's files, but without its other settings."""
+    lifted: tuple[str, ...] = ()
+    """The learned rules that it does without."""
+    other_readings: tuple[Inputs, ...] = ()
+
+    def with_learned(self, learned: "Learned | None") -> "Setup":
+        """Its `inputs` are then those of the best reading."""
+        if learned is None:
+            if self.lifted:
+                raise InputError("lift takes away learned rules, and none are learned here")
+            return self
+        kept = learned.without(self.lifted)
+        best, *others = (kept.under(self.inputs, reading) for reading in range(len(kept.readings)))
+        return self._replace(inputs=best, other_readings=tuple(others))
 
     @property
     def ignored(self) -> list[str]:
@@ -169,7 +185,7 @@ def _after_gap(text: str) -> str:
 def set_up(workload: Workload, baseline: ReplayOptions, settings: Mapping[str, str]) -> Setup:
     """First come other files and plain values. Relative values and counts start from what those give."""
     given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
-    load = _load(given.pop("load", "1"))
+    load, lifted = _load(given.pop("load", "1")), given.pop("lift", None)
     base = _with_files(baseline, given.pop("cluster", None), given.pop("classes", None))
     counts = {key: given.pop(key) for key in list(given) if _COUNT_KEY.fullmatch(key)}
     procs = given.pop("procs", None)
@@ -189,7 +205,7 @@ def set_up(workload: Workload, baseline: ReplayOptions, settings: Mapping[str, s
         inputs = replace(inputs, cluster=cluster, assumed=inputs.assumed + notices)
     if not inputs.cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
-    return Setup(inputs, load, base)
+    return Setup(inputs, load, base, () if lifted is None else tuple(map(str.strip, lifted.split(","))))
 
 
 def _load(value: str) -> float:

@@ -257,7 +257,7 @@ def _others(demand: _Demand) -> Iterator[_Setting]:
     for name, count in cluster.licenses.items():
         yield f"the licence {name}", count, "" if name in held else "no job is known to hold it"
     if cluster.timezone:
-        is_used = cluster.reservations or cluster.outages or cluster.policy.slurm
+        is_used = cluster.reservations or cluster.outages or cluster.closed_hours or cluster.policy.slurm
         yield "timezone", cluster.timezone, "" if is_used else "only reservations use it; give it to --set"
     if cluster.scale_run_times:
         speeds = {node.speed for node in cluster.nodes if node.speed}

@@ -178,6 +178,14 @@ def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo, flag: str = "--
     return unix - epoch
 
 
+def wall_clock(unix: pl.Series, zone: tzinfo) -> pl.Series:
+    """The seconds since 1970 that the zone's clocks show. Polars knows only zones that have names."""
+    hours = (unix // HOUR).unique()
+    offsets = (datetime.fromtimestamp(hour * HOUR, zone).utcoffset() for hour in hours)
+    seconds = [int(each.total_seconds()) if each else 0 for each in offsets]
+    return unix + (unix // HOUR).replace_strict(hours, seconds, return_dtype=pl.Int64)
+
+
 def date_words(history: History, time: int, zone: tzinfo) -> str:
     unix = time + history.epoch
     if not DECADE < unix <= LAST_INSTANT:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from slotwise.model.classes import Sharing
 from slotwise.model.policy import Policy
-from slotwise.model.reservation import Reservation
+from slotwise.model.reservation import Reservation, Weekly
 from slotwise.model.resources import CPUS
 
 
@@ -102,6 +102,21 @@ class Outage:
     kind: Literal["drained", "down", "absent"] = "drained"
     """Jobs run on while their nodes are drained, and are requeued when they go down. Absent nodes are
     drained, and no part of the cluster's size."""
+    cpus: int | None = None
+    """How many of each node's cpus it takes, if not all. Such a node is not down."""
+
+
+@dataclass(frozen=True)
+class ClosedHours:
+    """Times of the week at which some jobs do not start. Unlike a reservation, they let jobs run on."""
+
+    name: str
+    weekly: Weekly
+    min_cpus: int = 0
+    min_time: int = 0
+    classes: frozenset[str] = frozenset()
+    partitions: frozenset[str] = frozenset()
+    """They apply to the jobs that pass each of these four tests. An empty list passes all."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +139,7 @@ class Cluster:
     """Seconds for which a job holds its nodes before it starts."""
     epilog_time: int = 0
     """The same after it ends."""
+    closed_hours: tuple[ClosedHours, ...] = ()
 
     def total(self, resource: str) -> int:
         return sum(node.resources.get(resource, 0) for node in self.nodes if node.available)

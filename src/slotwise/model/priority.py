@@ -6,10 +6,13 @@ from typing import Final, Literal
 from slotwise.model.job import Owner
 
 Credential = Literal["user", "group", "account", "class", "qos"]
+LimitKind = Literal["user", "group", "account", "class", "qos", "partition"]
 Bound = Literal["both", "floor", "ceiling"]
 UsageMeasure = Literal["cpus", "equivalents"]
 
 JOBS: Final = "jobs"
+IDLE_JOBS: Final = "idle_jobs"
+"""Waiting jobs that the scheduler considers, as in Maui's MAXIJOB. The others wait for a place among them."""
 NODES: Final = "nodes"
 SECONDS: Final = "seconds"
 """The time limit."""
@@ -33,11 +36,11 @@ def credential(owner: Owner, kind: str) -> str:
 class Limit:
     """The most that the running jobs of one user, account or the like may hold together."""
 
-    kind: Credential
+    kind: LimitKind
     name: str
     """A name, or ANYONE for each name, one by one. A name's own limit wins, key by key."""
     most: dict[str, int]
-    """By resource, or JOBS, NODES, SECONDS, CPU_SECONDS or EQUIVALENTS."""
+    """By resource, or JOBS, IDLE_JOBS, NODES, SECONDS, CPU_SECONDS or EQUIVALENTS."""
     per_user: bool = False
     """It applies to each user within it, one by one."""
 

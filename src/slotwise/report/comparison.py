@@ -129,8 +129,7 @@ class Scenario:
         """What it does to the mean wait, and to whom, in plain sentences."""
         if not (mean := self.changes.get("mean_wait")):
             return "No job runs both in the baseline and in the scenario."
-        size = f"{change_words(mean._asdict())}, likely {_interval_words(mean._asdict())}"
-        effect = f"goes {_from_to(mean.baseline, mean.scenario)} ({size})"
+        effect = f"goes {_from_to(mean.baseline, mean.scenario)} ({size_words(mean)})"
         if _is_unchanged(mean._asdict()):
             effect = "does not change"
         elif mean.verdict == "same":
@@ -192,12 +191,13 @@ class Comparison(Result):
         elif self.best:
             rivals = " and ".join(each.name for each in self._rivals(self.best)[:2])
             close = f", though {rivals} may be as good" if rivals else ""
-            answer = f"The best scenario is {self.best.name}{close}. {self.best.effect}"
+            answer = f"The best scenario is {self.best.name}{close}: t{self.best.effect[1:]}"
         else:
-            answer = "No scenario clearly shortens the mean wait while running all the baseline's jobs."
-        if self.trust and self.trust.level == "poor":
-            answer += " The baseline is far from what really happened, so take this as a hint."
-        return answer
+            answer = "No scenario clearly shortens the mean wait while running all the baseline's jobs"
+            nearest = min(self.scenarios, key=_rank)
+            mean = nearest.changes.get("mean_wait")
+            answer += f": with {nearest.name} it changes by {size_words(mean)}." if mean else "."
+        return answer + hint(self.trust)
 
     def _rivals(self, best: Scenario) -> list[Scenario]:
         """The other better ones whose intervals overlap its own, the nearest first."""
@@ -214,6 +214,7 @@ class Comparison(Result):
             "scenarios": [each.to_dict() for each in self.scenarios],
             "baseline": baseline,
             "trust": baseline["trust"],
+            "learned": baseline["learned"],
             "shakes": self.shakes,
             "shake_seconds": self.shake_seconds,
             "seed": self.seed,
@@ -244,7 +245,7 @@ def comparison_document(
         has_tables = details or len(ranked) <= FULL_IN_TERMINAL
         yield Only(TERMINAL, _scenarios(result, result.scenarios, in_full=len(ranked) if has_tables else 0))
         yield Only(HTML, [Section(GAINS_AND_LOSSES, _scenarios(result, ranked, in_full=FULL_IN_HTML))])
-        yield from against_real(result.trust, BASELINE)
+        yield from against_real(baseline, BASELINE)
         yield Only(HTML, _charts(result, ranked[0], replayed))
         yield from _method(result, offers_details=not has_tables)
     yield input_section(result, replayed=baseline)
@@ -269,9 +270,11 @@ def _headline(ranked: list[Scenario]) -> str:
     mean = first.changes["mean_wait"]
     if first.verdict == "same":
         clearly = "" if _is_unchanged(mean._asdict()) else "clearly "
-        return f"With {first.name}, the mean wait does not {clearly}change."
+        size = f" ({size_words(mean)})" * bool(clearly)
+        return f"With {first.name}, the mean wait does not {clearly}change{size}."
     way = "falls" if first.verdict == "better" else "rises"
-    return f"With {first.name}, the mean wait {way} {_from_to(mean.baseline, mean.scenario)}."
+    change = f"{_from_to(mean.baseline, mean.scenario)} ({size_words(mean)})"
+    return f"With {first.name}, the mean wait {way} {change}."
 
 
 def _differences(ranked: list[Scenario]) -> Document:
@@ -294,7 +297,7 @@ def _differences(ranked: list[Scenario]) -> Document:
 
 def _overview(result: Comparison, scenarios: Sequence[Scenario]) -> Document:
     summary = result.baseline.summary
-    header = ("", "mean wait", "change", "95% interval", "median", "95%", Column("verdict", "left"), "losers")
+    header = ("", "mean wait", "change", "range", "median", "95%", Column("verdict", "left"), "losers")
     rows = [
         _baseline_row(
             "baseline", [getattr(summary, name) for name in _WAITS], units.percent(summary.utilization)
@@ -376,7 +379,7 @@ def change_table(baseline: Replay, scenario: Scenario, name: str) -> Table:
     use = (units.percent(each.summary.utilization) for each in (baseline, scenario))
     rows.append(["utilization", *use, "", "", ""])
     tone: Tone = "warning" if scenario.verdict == "incomparable" else ""
-    return Table(["", "baseline", name, "change", "95% interval", Column("verdict", "left")], rows, tone=tone)
+    return Table(["", "baseline", name, "change", "range", Column("verdict", "left")], rows, tone=tone)
 
 
 def group_tables(scenario: Scenario) -> Document:
@@ -421,14 +424,17 @@ def _charts(result: Comparison, best: Scenario, replayed: Callable[[int], Schedu
 
 
 def _method(result: Comparison, offers_details: bool) -> Document:
+    learns = result.baseline.learned is not None
     method = (
-        "Waits and changes are those of `slotwise replay`. Intervals and verdicts also draw on"
-        f" {counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
+        f"Waits and changes are those of `slotwise replay{' --learn' * learns}`. Ranges and verdicts also"
+        f" draw on {counted(result.shakes, 'more replay')} of each side, with every arrival delayed by up to"
         f" {units.duration(result.shake_seconds)}."
     )
+    method += " They cover both readings of what is unexplained: as lack of room, and as holds." * learns
     unchecked = " The history has no start times, so nothing tells how true the baseline is."
     offer = " Give --details for each scenario's tables."
-    noise = " The intervals measure that noise, not the model's error. Green and red are changes beyond it."
+    noise = " The ranges measure that noise, not the model's error." * (not learns)
+    noise += " Green and red are changes whose range excludes 0."
     amber = " Amber is a scenario that runs other jobs." * any(each.caveats for each in result.scenarios)
     yield Heading("How it was measured")
     yield Only(TERMINAL, [Paragraph(method + unchecked * (not result.trust) + offer * offers_details)])
@@ -452,6 +458,19 @@ def change_words(change: Row) -> str:
     if change["relative"] is None:
         return _signed_duration(change["difference"])
     return units.change(change["relative"])
+
+
+def size_words(change: Change) -> str:
+    return f"{change_words(change._asdict())}, likely {_interval_words(change._asdict())}"
+
+
+def hint(trust: Trust | None) -> str:
+    """To follow an answer that cannot be trusted."""
+    if trust is None or trust.level != "poor":
+        return ""
+    if trust.doubts:
+        return " The history cannot tell a limit from a full machine, so take this as a hint."
+    return " The baseline is far from what really happened, so take this as a hint."
 
 
 def _interval_words(change: Row) -> str:

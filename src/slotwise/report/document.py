@@ -125,7 +125,7 @@ class Table(NamedTuple):
 class Chart(NamedTuple):
     """Drawn in the browser, by the function of assets/*.js that `kind` names."""
 
-    kind: Literal["load", "waits", "differences", "schedule"]
+    kind: Literal["load", "waits", "differences", "causes", "schedule"]
     description: str
     data: dict[str, Any]
 

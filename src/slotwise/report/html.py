@@ -35,6 +35,7 @@ from slotwise.report.document import (
     as_item,
     blocks_for,
 )
+from slotwise.report.explanation import Explanation, explanation_document
 from slotwise.report.replay import replay_document, stats_document
 from slotwise.report.results import Replay, Stats
 from slotwise.report.tables import capped
@@ -53,6 +54,10 @@ def write_replay(result: Replay, path: StrPath, *inputs: object) -> None:
 
 def write_stats(result: Stats, path: StrPath, *inputs: object) -> None:
     _write(stats_document(result), path, PathCutter(*inputs))
+
+
+def write_explanation(result: Explanation, path: StrPath, *inputs: object) -> None:
+    _write(explanation_document(result), path, PathCutter(*inputs))
 
 
 def write_tuning(result: Tuning, path: StrPath, *inputs: object) -> None:

@@ -65,7 +65,7 @@ def replay_document(result: Replay) -> Document:
     yield title("replay", result, f"replayed under {result.policy_words}", headline)
     yield from overview(result)
     if result.summary.jobs:
-        yield from against_real(result.trust)
+        yield from against_real(result)
     yield from _classes(result)
     if result.summary.jobs:
         yield Only(HTML, _replay_charts(result))
@@ -220,8 +220,8 @@ def _lost_work(result: Replay) -> Document:
 # How far to trust a replay
 
 
-def against_real(trust: Trust | None, subject: str = "") -> Document:
-    heading = "Against what really happened"
+def against_real(replay: Replay, subject: str = "") -> Document:
+    heading, trust = "Against what really happened", replay.trust
     if trust is None:
         words = (
             "The history has no real start times, so the replay cannot be held against what happened."
@@ -233,6 +233,10 @@ def against_real(trust: Trust | None, subject: str = "") -> Document:
     yield Section("Simulated against real", [_errors(trust), Only(HTML, _errors_by_size(trust))], subject)
     yield Gap()
     yield Paragraph(trust.verdict)
+    if replay.learned:
+        from slotwise.report.rules import learned_section
+
+        yield learned_section(replay.learned)
 
 
 def _errors(trust: Trust) -> Table:

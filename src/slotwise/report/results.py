@@ -2,18 +2,21 @@
 
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import polars as pl
 
 from slotwise.formats.config_files import Ignored
-from slotwise.formats.history import History, Skipped
+from slotwise.formats.history import FOLLOWS, HELD, History, Skipped
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.model.snapshot import LAST_INSTANT
 from slotwise.simulator.statistics import LostWork, Profile, Summary, by_class, lost_work
 from slotwise.simulator.trust import Trust
+
+if TYPE_CHECKING:
+    from slotwise.inputs.learned import Learned, Rule
 
 NEVER_RUN_IN_JSON: Final = 1000
 TIMES: Final = ("first_submit", "last_end", "utilization_start", "utilization_end")
@@ -41,6 +44,30 @@ class Result:
             "skipped_details": {reason: asdict(records) for reason, records in self.skipped.items()},
             "no_effect": list(self.no_effect),
             "notices": list(self.notices),
+        }
+
+
+class LearnedRules(NamedTuple):
+    """What was learned from a history's real start times."""
+
+    rules: "tuple[Rule, ...]"
+    chains: int
+    holds: int
+    unexplained: int
+    """These three count the jobs that waited for more than the rules."""
+    doubts: tuple[str, ...]
+    """Sentences on rules that the history neither shows nor rules out."""
+
+    @classmethod
+    def of(cls, learned: "Learned") -> "LearnedRules":
+        sure = learned.delays.filter(doubt=0)
+        counts = (sure[FOLLOWS].count(), sure[HELD].count(), len(learned.delays) - len(sure))
+        return cls(learned.rules, *counts, learned.doubts)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {
+            "rules": [each.to_dict() for each in self.rules],
+            "doubts": list(self.doubts),
         }
 
 
@@ -80,6 +107,8 @@ class Replay(Measured):
     """A row for each attempt that was preempted."""
     trust: Trust | None
     """The simulated waits against the real ones. None if the history has no start times."""
+    learned: LearnedRules | None = None
+    """None if nothing was to be learned."""
 
     @property
     def by_class(self) -> pl.DataFrame:
@@ -128,6 +157,7 @@ class Replay(Measured):
                 **policy,
             },
             "trust": self.trust and self.trust.to_dict(),
+            "learned": self.learned and self.learned.to_dict(),
             "by_class": self.by_class.to_dicts() if has_classes else [],
             "lost_work": asdict(self.lost_work) if has_classes else None,
             "ignored": [each._asdict() for each in self.ignored],

@@ -13,7 +13,9 @@ from slotwise.report.comparison import (
     Scenario,
     change_table,
     group_tables,
+    hint,
     jobs_on_machine,
+    size_words,
     who_loses,
 )
 from slotwise.report.document import (
@@ -104,8 +106,10 @@ class Tuning(Result):
     def answer(self) -> str:
         """In a few plain sentences."""
         if self.verdict == "kept":
-            return f"Keep the present policy. {self._why_kept()}"
+            return f"Keep the present policy. {self._why_kept()}{hint(self.baseline.trust)}"
         slowdowns = " to ".join(map(units.ratio, self._figures("mean_bounded_slowdown")))
+        if self.scenario and (change := self.scenario.changes.get("mean_bounded_slowdown")):
+            slowdowns += f" ({size_words(change)})"
         waits = " to ".join(map(units.duration, self._figures("max_wait")))
         opening = {
             "better": "The settings found hold up on the later half",
@@ -115,9 +119,10 @@ class Tuning(Result):
         if self.verdict == "same" and (self.ratio("mean_bounded_slowdown") or 1) > 1:
             opening = "The settings found are worse on the later half, though within noise"
         excess = f" That is more than the {self.longest_wait:g} times that was allowed."
-        return f"{opening}: bounded slowdown goes from {slowdowns}. The longest wait goes from {waits}." + (
-            excess if self.exceeds_longest_wait else ""
-        )
+        if self.verdict == "better" and hint(self.baseline.trust):
+            opening = "The settings found do better in a replay of the later half"
+        sentences = f"{opening}: bounded slowdown goes from {slowdowns}.{hint(self.baseline.trust)}"
+        return f"{sentences} The longest wait goes from {waits}.{excess * self.exceeds_longest_wait}"
 
     @property
     def method(self) -> str:
@@ -188,7 +193,7 @@ def tuning_document(result: Tuning) -> Document:
         )
         yield Verbatim(result.paste)
     if baseline.summary.jobs:
-        yield from against_real(baseline.trust, BASELINE)
+        yield from against_real(baseline, BASELINE)
         yield Only(HTML, _charts(result))
     yield Section(
         "The search", [Heading("How it was chosen"), Paragraph(result.method), Only(HTML, _trials(result))]
@@ -198,8 +203,7 @@ def tuning_document(result: Tuning) -> Document:
 
 def _headline(result: Tuning) -> str:
     if result.scenario and result.verdict == "better":
-        change = result.scenario.changes["mean_bounded_slowdown"].relative or 0
-        cut = f"New settings cut slowdown by about {-change:.0%}"
+        cut = f"New settings cut slowdown ({size_words(result.scenario.changes['mean_bounded_slowdown'])})"
         if result.exceeds_longest_wait:
             return f"{cut}, but the longest wait grows by more than was allowed."
         return f"{cut}, on jobs that the search never saw."

@@ -1,21 +1,21 @@
 """What `compare` does: it replays a history under several scenarios, and holds each against the baseline."""
 
-from dataclasses import replace
 from typing import Final, NamedTuple
 
 import polars as pl
 
-from slotwise.formats.history import History
+from slotwise.formats.history import History, numbered
 from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.pipeline import Workload
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
+from slotwise.model.cluster import Cluster
 from slotwise.simulator.experiment import Experiment, Records, ScenarioResult, Side, SideResult
 from slotwise.simulator.job_columns import job_sizes
+from slotwise.simulator.learning.learner import Lessons, lessons_of
 from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress
-from slotwise.simulator.significance import RECORD
 
 MOST_SHAKES: Final = 1000
 USUAL_SHAKES: Final = (2, 19)
@@ -54,42 +54,63 @@ def run_comparison(
     seed: int,
     progress: Progress | None,
     is_typed: bool = False,
+    lessons: Lessons | bool = False,
 ) -> Compared:
-    """Scenarios that a user typed are refused if the replay would ignore them."""
-    history = replace(workload.history, jobs=workload.history.jobs.with_row_index(RECORD))
-    workload = workload._replace(history=history)
-    baseline, scenarios = set_up(workload, options, {}), []
+    """Scenarios that a user typed are refused if the replay would ignore them.
+
+    `lessons` are those of the workload, or say whether to learn them.
+    """
+    workload = workload._replace(history=numbered(workload.history))
+    stated, scenarios = set_up(workload, options, {}), []
     for spec in specs:
         with naming_errors(spec.name):
             scenarios.append((spec, set_up(workload, options, spec.settings)))
+    known = lessons_of(stated.inputs) if lessons is True else lessons or None
+    learned = known and known.learned
+    baseline = stated.with_learned(learned)
+    for place, (spec, setup) in enumerate(scenarios):
+        with naming_errors(spec.name):
+            scenarios[place] = (spec, setup.with_learned(learned))
     if is_typed:
         refuse_unused_settings(workload, baseline, scenarios)
 
+    history, setups = workload.history, [baseline, *(setup for _, setup in scenarios)]
     jobs = int(job_sizes(baseline.inputs.history.jobs).sum())
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
-    setups = [baseline, *(setup for _, setup in scenarios)]
-    sides = [Side(each.inputs.history, each.inputs.cluster, each.load) for each in setups]
-    experiment = Experiment(sides, len(history.jobs), shakes, seed)
+    readings = zip(*([each.inputs, *each.other_readings] for each in setups), strict=True)
+    sides = [
+        [
+            Side(inputs.history, inputs.cluster, each.load)
+            for inputs, each in zip(reading, setups, strict=True)
+        ]
+        for reading in readings
+    ]
+    experiment = Experiment(sides, len(history.jobs), shakes, seed, is_exact=not known or known.is_exact)
     with ProcessPool(experiment, pool_size(jobs)) as pool:
-        replayed = _replay_unnumbered(baseline)
+        replayed = run_replay(stated.inputs, lessons=known)
         results = experiment.run(pool, progress)
+    touched = tuple(_touched(baseline.inputs.cluster, setup.inputs.cluster) for _, setup in scenarios)
+    replayed = replayed._replace(trust=replayed.trust and replayed.trust._replace(touched=touched))
 
-    known = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
+    known_notices = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
     outcomes = []
     for (spec, setup), result in zip(scenarios, results, strict=True):
         restates = [f"{RESTATES.capitalize()}."] if setup.is_same(baseline) else []
         notices = dict.fromkeys((*restates, *setup.notices(spec.settings), *result.scenario.notices))
         stranded = _one_sided(history, result.stranded, result.scenario, setup.inputs.history)
         admitted = _one_sided(history, result.admitted, result.baseline, history)
-        news = tuple(each for each in notices if _without_count(each) not in known)
+        news = tuple(each for each in notices if _without_count(each) not in known_notices)
         outcomes.append(ScenarioOutcome(spec, setup, result, stranded, admitted, news))
     return Compared(replayed, outcomes, experiment, shakes, seed)
 
 
-def _replay_unnumbered(baseline: Setup) -> Replayed:
-    """Just as `replay` would give it."""
-    history = baseline.inputs.history
-    return run_replay(replace(baseline.inputs, history=replace(history, jobs=history.jobs.drop(RECORD))))
+def _touched(before: Cluster, after: Cluster) -> frozenset[str]:
+    """The partitions whose nodes differ. It is empty if a scenario changes no nodes, or other things too."""
+    if before.policy != after.policy:
+        return frozenset()
+    old, new = ({node.name: node for node in each.nodes} for each in (before, after))
+    changed = {name for name in old.keys() | new.keys() if old.get(name) != new.get(name)}
+    return frozenset(each.name for each in (*before.partitions, *after.partitions) if each.nodes & changed)
 
 
 def _without_count(notice: str) -> str:

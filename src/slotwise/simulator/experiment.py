@@ -4,6 +4,8 @@ A schedule is chaotic, so one pair of replays cannot tell an effect from luck. E
 replicated with every arrival moved a little, by the same amounts on all sides. Users know a jitter as a
 *shake*. Each replication is reduced to a Sample, and `significance` tests the pairs.
 
+Where rules were learned, each side is also replayed once under each other reading of what is unexplained.
+
 Only jobs that run on both sides are compared. The replays with true arrivals show which those are, and are
 repeated if their samples must leave some out.
 """
@@ -14,13 +16,13 @@ from typing import Final, NamedTuple
 
 import polars as pl
 
-from slotwise.formats.history import History, in_ticks, whole_seconds, with_milliseconds
+from slotwise.formats.history import FOLLOWS, RECORD, History, in_ticks, whole_seconds, with_milliseconds
 from slotwise.inputs.example import RandomColumns
 from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.process_pool import ProcessPool
 from slotwise.simulator.schedule import Progress, Schedule, schedule
-from slotwise.simulator.significance import RECORD, Change, Grouping, Sample, changes_between
+from slotwise.simulator.significance import Change, Grouping, Sample, changes_between
 from slotwise.simulator.statistics import Summary, measured
 
 LONGEST_JITTER: Final = 600
@@ -76,8 +78,15 @@ class Replication(NamedTuple):
 class Experiment:
     """The sides of a comparison, the baseline first. It is what the processes of a pool share."""
 
-    def __init__(self, sides: list[Side], records: int, jitters: int, seed: int) -> None:
-        """`records` is how many values RECORD has, and `jitters` how many jittered replays each side gets."""
+    def __init__(
+        self, readings: list[list[Side]], records: int, jitters: int, seed: int, is_exact: bool = True
+    ) -> None:
+        """`records` is how many values RECORD has, and `jitters` how many jittered replays each side gets.
+
+        The best reading is first. Unless the model `is_exact`, reality is like a jittered replay.
+        """
+        sides = [side for reading in readings for side in reading]
+        self._count, self._is_exact = len(readings[0]), is_exact
         baseline = sides[0].history
         ordered = in_submit_order(baseline)
         self.sides = [
@@ -95,7 +104,7 @@ class Experiment:
 
     def run(self, pool: "ProcessPool[Experiment]", progress: Progress | None) -> list[ScenarioResult]:
         """A result for each scenario."""
-        sides = range(len(self.sides))
+        sides, others = range(self._count), range(self._count, len(self.sides))
         samples: dict[tuple[int, int, Records], Sample] = {}
 
         def replicate(replications: list[Replication], done_before: int, total: int) -> list[SideResult]:
@@ -107,20 +116,25 @@ class Experiment:
             return [result for _, result in answers if result]
 
         first = [Replication(side, TRUE_ARRIVALS) for side in sides]
-        baseline, *scenarios = replicate(first, done_before=0, total=len(sides) * len(self._jitters))
+        baseline, *scenarios = replicate(first, 0, total=len(sides) * len(self._jitters) + len(others))
         stranded = [_difference(each.not_run, baseline.not_run) for each in scenarios]
         admitted = [_difference(baseline.not_run, each.not_run) for each in scenarios]
 
         exclusions = [tuple(dict.fromkeys(stranded)), *((each,) for each in admitted)]
         needed = (Replication(side, jitter, exclusions[side]) for jitter in self._jitters for side in sides)
         rest = [each for each in needed if each not in first]
+        rest += [Replication(side, TRUE_ARRIVALS, exclusions[side % len(sides)]) for side in others]
         replicate(rest, done_before=len(first), total=len(first) + len(rest))
 
         results = []
         for side, (scenario, lost, gained) in enumerate(zip(scenarios, stranded, admitted, strict=True), 1):
             before = [samples[0, jitter, lost] for jitter in self._jitters]
             after = [samples[side, jitter, gained] for jitter in self._jitters]
-            changes, groups = changes_between(before, after, self._grouping)
+            readings = [
+                (samples[base, TRUE_ARRIVALS, lost], samples[base + side, TRUE_ARRIVALS, gained])
+                for base in others[:: len(sides)]
+            ]
+            changes, groups = changes_between(before, after, self._grouping, readings, self._is_exact)
             results.append(ScenarioResult(baseline, scenario, changes, groups, lost, gained))
         return results
 
@@ -132,7 +146,7 @@ class Experiment:
         jobs = jobs.select(RECORD, "eligible", "start", "end", "cpus")
         kept = (jobs.remove(pl.col(RECORD).is_in(each)) if each else jobs for each in exclusions)
         samples = [self._grouping.sample(each, with_groups=jitter == TRUE_ARRIVALS) for each in kept]
-        if jitter != TRUE_ARRIVALS:
+        if jitter != TRUE_ARRIVALS or side >= self._count:
             return samples, None
         is_missing = pl.repeat(True, self._records, eager=True).scatter(replayed.records[RECORD], False)
         summary = replayed.summary(self.sides[side].cluster)
@@ -193,7 +207,7 @@ def jittered(history: History, most: int, seed: int) -> History:
     delay = (RandomColumns(seed).uniform(submit.cast(pl.UInt64)) * (most + 1)).ceil().cast(pl.Int64) - 1
     if history.since is not None:
         delay *= submit >= history.since
-    if "after" in history.jobs:
+    if "after" in history.jobs or FOLLOWS in history.jobs:
         # Two seconds must not become one, or their milliseconds could turn them round.
         place = submit.rle_id().cast(pl.Int64)
         delay = (submit + delay - place).cum_max() + place - submit

@@ -14,7 +14,7 @@ from mypy_extensions import i64
 
 from slotwise.errors import InputError
 from slotwise.formats import requests
-from slotwise.formats.history import task_rows, unpack
+from slotwise.formats.history import FOLLOWS, HELD, RECORD, task_rows, unpack
 from slotwise.inputs.reconcile import resource_of
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import NodeFilter, Owner, Scope
@@ -25,7 +25,30 @@ from slotwise.simulator.loop import HeldJobs
 BATCH: Final = 1 << 18
 """Jobs handled at a time, which bounds the memory that Python objects take."""
 
-_ALIKE: Final = ("job_id", "submit", "limit", "earliest_start", "earliest_start_ms", "after", "max_running")
+WAITS_FROM: Final = "_waits_from"
+"""When the wait of a job with a learned delay begins, which is before the engine sees it."""
+
+_LEADS: Final = "_leads"
+"""The RECORD of a job that another FOLLOWS."""
+_ALIKE: Final = (
+    *("job_id", "submit", "limit", "earliest_start", "earliest_start_ms", "after", "max_running"),
+    *(FOLLOWS, _LEADS),
+)
+
+
+def with_learned_delays(jobs: pl.DataFrame) -> pl.DataFrame:
+    """A hold becomes an earliest start. That is done only here, so that it moves with the job's arrival."""
+    if not (learned := [name for name in (HELD, FOLLOWS) if name in jobs]):
+        return jobs
+    eligible = pl.max_horizontal(name for name in ("submit", "earliest_start") if name in jobs)
+    is_delayed = pl.any_horizontal(pl.col(learned).is_not_null())
+    jobs = jobs.with_columns(pl.when(is_delayed).then(eligible).alias(WAITS_FROM))
+    if HELD in jobs:
+        jobs = jobs.with_columns(earliest_start=eligible + pl.col(HELD).fill_null(0))
+    if FOLLOWS in jobs:
+        is_followed = pl.col(RECORD).is_in(jobs[FOLLOWS].drop_nulls().implode())
+        jobs = jobs.with_columns(pl.when(is_followed).then(RECORD).alias(_LEADS))
+    return jobs
 
 
 def jobs_and_rows(
@@ -63,16 +86,16 @@ def numbers_by_row(jobs: pl.DataFrame) -> pl.Series:
 
 
 def held_jobs(jobs: pl.DataFrame) -> HeldJobs:
-    """By the column `after`. Only ids of jobs that were submitted earlier count, so there is no cycle."""
-    after = pl.col("after") if "after" in jobs else pl.lit(None)
-    numbered = jobs.select(
-        id=pl.col("job_id").cast(pl.String),
-        after=after.cast(pl.String),
-        number=job_numbers(jobs),
-        tasks=job_sizes(jobs),
-    )
-    named = numbered.drop_nulls("after").select("number", id=pl.col("after").str.extract_all(r"[^\s,;]+"))
-    named = named.explode("id").unique()
+    """By `after`, or else FOLLOWS. Only jobs that were submitted earlier count, so there is no cycle."""
+    numbered = pl.DataFrame({"number": job_numbers(jobs), "tasks": job_sizes(jobs)})
+    if FOLLOWS in jobs:
+        named = numbered.select("number", id=jobs[FOLLOWS]).drop_nulls()
+        numbered = numbered.with_columns(id=jobs[_LEADS])
+    else:
+        after = jobs["after"].cast(pl.String) if "after" in jobs else pl.lit(None, pl.String)
+        named = numbered.select("number", id=after).drop_nulls()
+        named = named.with_columns(pl.col("id").str.extract_all(r"[^\s,;]+")).explode("id").unique()
+        numbered = numbered.with_columns(id=jobs["job_id"].cast(pl.String))
     members = numbered.join(named, "id", "semi").with_columns(last=pl.max("number").over("id"))
     edges = named.join(members.select("id", "last").unique(), "id").filter(pl.col("last") < pl.col("number"))
     return HeldJobs(

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 import polars as pl
 
 from slotwise.common.files import StrPath
-from slotwise.formats.history import History, Skipped
+from slotwise.formats.history import RECORD, History, Skipped
 from slotwise.inputs.histories import write_table
 from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.reconcile import idle_rule_notices
@@ -19,6 +20,13 @@ from slotwise.simulator.schedule import Progress, Schedule, schedule
 from slotwise.simulator.statistics import Profile, Summary, measured, profile, summarize
 from slotwise.simulator.trust import Trust, measure_trust
 
+if TYPE_CHECKING:
+    from slotwise.simulator.learning.learner import Lessons
+
+RECONSTRUCTED: Final = (
+    "Some jobs keep a hold or a chain that was read from their real start, so these waits are no prediction."
+)
+
 
 class Replayed(NamedTuple):
     """A replay and its figures. The last three tell of the inputs and the schedule together."""
@@ -27,6 +35,7 @@ class Replayed(NamedTuple):
     schedule: Schedule
     summary: Summary
     trust: Trust | None
+    lessons: "Lessons | None"
     skipped: dict[str, Skipped]
     no_effect: tuple[str, ...]
     notices: tuple[str, ...]
@@ -47,18 +56,27 @@ def run_replay(
     jobs_out: StrPath | None = None,
     progress: Progress | None = None,
     hosts: bool = False,
+    lessons: "Lessons | None" = None,
 ) -> Replayed:
+    """With `lessons`, the history must have the column RECORD."""
+    stated, inputs = inputs, lessons.learned.under(inputs) if lessons else inputs
     history, cluster = inputs.history, inputs.cluster
-    made = schedule(history, cluster, order, progress, hosts)
+    made = predicted = schedule(history, cluster, order, progress, hosts)
     notices = (*history.notices, *inputs.assumed, *idle_rule_notices(cluster, made.jobs), *made.notices)
+    if lessons and history is not stated.history:
+        predicted = schedule(stated.history, cluster, order, hosts=False)
+        notices += (RECONSTRUCTED,)
     with ThreadPoolExecutor(1) as beside:
-        trust = beside.submit(measure_trust, made.jobs.clone(), made.records.clone())
+        measuring = beside.submit(measure_trust, predicted.jobs.clone(), predicted.records.clone())
         summary = _summarize_and_write(partial(made.summary, cluster), made.jobs, jobs_out)
+    if (trust := measuring.result()) and lessons:
+        trust = trust._replace(waiting=lessons.by_partition(), doubts=lessons.learned.doubts)
     return Replayed(
-        inputs,
+        replace(inputs, history=replace(history, jobs=stated.history.jobs.drop(RECORD, strict=False))),
         made,
         summary,
-        trust.result(),
+        trust,
+        lessons,
         skipped=_merge_skipped(history.skipped, made.skipped),
         no_effect=tuple(dict.fromkeys((*history.no_effect, *made.no_effect))),
         notices=tuple(dict.fromkeys(notices)),

@@ -13,7 +13,16 @@ from slotwise.common.refusals import word
 from slotwise.common.system import no_garbage_collection
 from slotwise.engine import Engine, ShareUsage
 from slotwise.errors import InputError
-from slotwise.formats.history import CANCELLED, CARRIED, History, Skipped, in_ticks, unpack, with_milliseconds
+from slotwise.formats.history import (
+    CANCELLED,
+    CARRIED,
+    FOLLOWS,
+    History,
+    Skipped,
+    in_ticks,
+    unpack,
+    with_milliseconds,
+)
 from slotwise.inputs.reconcile import as_allocated, split_columns
 from slotwise.inputs.warm_start import lead_in_end
 from slotwise.model.classes import Sharing
@@ -25,6 +34,7 @@ from slotwise.model.slurm import Multifactor
 from slotwise.simulator import warm_start
 from slotwise.simulator.job_columns import (
     BATCH,
+    WAITS_FROM,
     Order,
     RequestReader,
     held_jobs,
@@ -35,6 +45,7 @@ from slotwise.simulator.job_columns import (
     to_frame,
     to_series,
     to_vec,
+    with_learned_delays,
 )
 from slotwise.simulator.layout import ShapeBuilder
 from slotwise.simulator.loop import NEVER, ReplayLoop
@@ -120,11 +131,11 @@ class Simulation:
     def __init__(self, history: History, cluster: Cluster, hosts: bool, order: Order | None = None) -> None:
         if not cluster.total(CPUS):
             raise InputError("the cluster has no cpus available")
-        jobs, tick = with_milliseconds(history.jobs)
+        jobs, tick = with_milliseconds(with_learned_delays(history.jobs))
         reserves_machine = bool(history.cluster) and "exclusive" in jobs and len(cluster.nodes) == 1
         if reserves_machine and cluster.is_pool:
             jobs = _holding_all(jobs, cluster)
-        jobs, self._oversized = _without_oversized(_completed(jobs, cluster), cluster)
+        jobs, self._oversized = _without_oversized(completed(jobs, cluster), cluster)
         spread = _spread_notices(history.jobs, jobs)
         if cluster.policy.slurm and history.cancelled is not None and tick == 1:
             jobs = _with_cancelled(jobs, history.cancelled)
@@ -161,7 +172,7 @@ class Simulation:
             speeds=_speeds(nodes) if cluster.scale_run_times else [],
             hosts=hosts and len(nodes) > 1,
             tick=tick,
-            held=held_jobs(self.jobs) if tick > 1 or "after" in self.jobs else None,
+            held=held_jobs(self.jobs) if tick > 1 or "after" in self.jobs or FOLLOWS in self.jobs else None,
         )
         if cluster.outages and "status" in self.rows:
             self.engine.state.never_requeued.update((self.rows["status"] == "node_fail").arg_true())
@@ -241,7 +252,7 @@ def _holding_all(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
     return jobs.with_columns(cpus=cpus).drop("allocated_cpus", strict=False)
 
 
-def _completed(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
+def completed(jobs: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
     """With a `limit` and a `line`, and requests under which what really ran can run again."""
     if "limit" not in jobs:
         of_array = pl.max("run").over("job_id", "submit")
@@ -318,6 +329,8 @@ def _with_times(rows: pl.DataFrame, jobs: pl.DataFrame, loop: ReplayLoop) -> pl.
     if loop.held is not None and len(loop.held.released):
         number, second = to_frame(loop.held.released, "number", "second")
         eligible = pl.max_horizontal(eligible, numbers_by_row(jobs).replace_strict(number, second, default=0))
+    if WAITS_FROM in rows:
+        eligible = pl.coalesce(WAITS_FROM, eligible)
     backfilled = unpack(bytes(loop.backfilled), pl.UInt8, 1).cast(pl.Boolean)
     rows = rows.with_columns(eligible=eligible, start=start, end=end, backfilled=backfilled)
     if not loop.reshaped:

@@ -5,18 +5,21 @@ that noise, and Student's t gives the interval. For mean waits, each block of ti
 
 The change that is stated is that between the two replays with true arrivals, so that it agrees with their
 figures. The jittered ones give only its interval and its verdict.
+
+With a learned model the interval also covers the change under each other reading. And where the model does
+not reproduce what happened, a future is one more jittered replay, so the interval is that of a single one.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Final, Literal, NamedTuple
 
 import polars as pl
 
+from slotwise.formats.history import RECORD
 from slotwise.simulator.statistics import RUN, WAIT, percentile, power_of_two_above, wait_figures
 
-RECORD: Final = "_record"
-"""A column that numbers the history's records, since ids may repeat."""
 FIGURES: Final = ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
 GROUP_FIGURES: Final = ("mean_wait", "median_wait", "p95_wait")
 BLOCKS: Final = 16
@@ -56,7 +59,7 @@ class Change(NamedTuple):
     """The scenario less the baseline, in the figure's own unit."""
     low: float
     high: float
-    """The 95% interval of the mean difference over all pairs of replays, widened to contain `difference`."""
+    """The range: a 95% interval, widened to contain `difference` and to cover the other readings."""
     relative: float | None
     relative_low: float | None
     relative_high: float | None
@@ -129,17 +132,29 @@ def _credentials(jobs: pl.DataFrame) -> list[str]:
 
 
 def changes_between(
-    before: list[Sample], after: list[Sample], grouping: Grouping
+    before: list[Sample],
+    after: list[Sample],
+    grouping: Grouping,
+    readings: Sequence[tuple[Sample, Sample]] = (),
+    is_exact: bool = True,
 ) -> tuple[dict[str, Change], pl.DataFrame]:
     """The change in each overall figure, and in each group's mean wait.
 
-    The samples pair up by their arrivals. The first pair has the true ones, and the figures of groups.
+    The samples pair up by their arrivals. The first pair has the true ones, and the figures of groups, as
+    does the pair of each of the other `readings`.
     """
     spreads = _mean_spreads(before, after)
-    return _overall_changes(before, after, spreads), _group_changes(before, after, spreads, grouping.names)
+    overall = _overall_changes(before, after, spreads, readings, is_exact)
+    return overall, _group_changes(before, after, spreads, grouping.names, readings)
 
 
-def _overall_changes(before: list[Sample], after: list[Sample], spreads: pl.DataFrame) -> dict[str, Change]:
+def _overall_changes(
+    before: list[Sample],
+    after: list[Sample],
+    spreads: pl.DataFrame,
+    readings: Sequence[tuple[Sample, Sample]],
+    is_exact: bool,
+) -> dict[str, Change]:
     """There is no change to tell of if there is no job."""
     if before[0].cells.is_empty():
         return {}
@@ -158,12 +173,21 @@ def _overall_changes(before: list[Sample], after: list[Sample], spreads: pl.Data
     least = pl.max_horizontal(
         LEAST_OVERALL * pl.col("mean_baseline"), pl.col("name").str.ends_with("wait") * _least_wait(before[0])
     )
-    tested = _tested(mean.select(others.columns).vstack(others), len(before), RISK, least)
+    spreads = mean.select(others.columns).vstack(others)
+    for old, new in readings:
+        values = {"old": old.figures, "new": new.figures}
+        sides = {side: [float(figures[name]) for name in FIGURES] for side, figures in values.items()}
+        spreads = _with_reading(spreads, pl.DataFrame({"name": FIGURES, **sides}), "name")
+    tested = _tested(spreads, len(before) if is_exact else 1, RISK, least)
     return {name: Change(*change) for name, *change in tested.select("name", *Change._fields).iter_rows()}
 
 
 def _group_changes(
-    before: list[Sample], after: list[Sample], spreads: pl.DataFrame, names: pl.DataFrame
+    before: list[Sample],
+    after: list[Sample],
+    spreads: pl.DataFrame,
+    names: pl.DataFrame,
+    readings: Sequence[tuple[Sample, Sample]],
 ) -> pl.DataFrame:
     """Each group's interval is widened for the number of groups that could be named (Bonferroni)."""
     old, new = before[0].groups, after[0].groups
@@ -174,10 +198,24 @@ def _group_changes(
     risk = RISK / max(1, groups.select(is_large.sum()).item())
     least = (LEAST_IN_GROUP * pl.col("mean_baseline")).clip(_least_wait(before[0]))
     groups = groups.with_columns(baseline="baseline_mean_wait", scenario="mean_wait")
+    for first, second in readings:
+        assert first.groups is not None and second.groups is not None
+        means = first.groups.select("group", old="mean_wait").join(second.groups, "group")
+        groups = _with_reading(groups, means.select("group", "old", new="mean_wait"), "group")
     tested = _tested(groups.sort("group"), len(before), risk, least)
     figures = (f"{side}{name}" for name in GROUP_FIGURES for side in ("baseline_", ""))
     verdict = pl.when(is_large).then("verdict").otherwise(pl.lit("same"))
     return tested.with_columns(verdict).select("by", "name", "jobs", *figures, *Change._fields[2:])
+
+
+def _with_reading(spreads: pl.DataFrame, reading: pl.DataFrame, key: str) -> pl.DataFrame:
+    """With one more column of differences. A reading has its own baseline, so they are scaled to the best."""
+    old, new = pl.col("old"), pl.col("new")
+    difference = (new - old) * pl.when(old > 0, pl.col("baseline") > 0).then(
+        pl.col("baseline") / old
+    ).otherwise(1)
+    joined = spreads.join(reading, key, "left", maintain_order="left")
+    return joined.with_columns(difference.alias(f"reading {spreads.width}")).drop("old", "new")
 
 
 def _mean_spreads(before: list[Sample], after: list[Sample]) -> pl.DataFrame:
@@ -232,8 +270,11 @@ def _tested(spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr) -> p
     t = degrees.replace_strict(critical, return_dtype=pl.Float64)
     margin, mean = (pl.col("variance") / pairs).sqrt() * t, pl.col("mean")
     baseline, difference = pl.col("baseline"), pl.col("scenario") - pl.col("baseline")
-    low = pl.min_horizontal((mean - margin).clip(-baseline), difference)  # no figure falls below 0
-    high = pl.max_horizontal(mean + margin, difference)
+    means = [mean, *(pl.col(name) for name in spreads.columns if name.startswith("reading "))]
+    low = pl.min_horizontal(
+        (pl.min_horizontal(means) - margin).clip(-baseline), difference
+    )  # none is below 0
+    high = pl.max_horizontal(pl.max_horizontal(means) + margin, difference)
     is_real = (low * high > 0) & (mean * difference > 0) & (mean.abs() > least) & (difference.abs() > least)
     bounds = {"": difference, "_low": low, "_high": high}
     return spreads.with_columns(

@@ -21,6 +21,7 @@ from slotwise.inputs.histories import HistorySource
 from slotwise.inputs.pipeline import prepare
 from slotwise.inputs.warm_start import checked_on_clock
 from slotwise.model.cluster import Cluster
+from slotwise.model.priority import IDLE_JOBS
 from slotwise.model.resources import FOREVER, round_up
 from slotwise.model.snapshot import AT_ITS_CAP, MOST_ENDED, EndedJob, RunningJob, Snapshot, WaitingJob
 from slotwise.simulator.job_columns import numbers_by_row, owner_of, to_series
@@ -79,6 +80,7 @@ def snapshot_at(history: History, cluster: Cluster, time: int) -> Snapshot:
 
 def snapshots_at(history: History, cluster: Cluster, times: Iterable[int]) -> Iterator[Snapshot]:
     """Of one replay, at rising times."""
+    _refuse_what_is_only_replayed(cluster)
     simulation = Simulation(history, cluster, hosts=False)
     cycle, tick, fed = cluster.policy.cycle, simulation.loop.tick, -FOREVER
     for time in times:
@@ -97,6 +99,17 @@ def snapshots_at(history: History, cluster: Cluster, times: Iterable[int]) -> It
             )
         snapshot.notices, snapshot.ended = list(simulation.notices), jobs.ended()
         yield snapshot
+
+
+def _refuse_what_is_only_replayed(cluster: Cluster) -> None:
+    """Advice would not heed these, and would promise starts that the replay does not give."""
+    rules = {
+        "closed hours": cluster.closed_hours,
+        "outages of some cpus": any(each.cpus for each in cluster.outages),
+        "limits on idle jobs": any(IDLE_JOBS in limit.most for limit in cluster.policy.limits),
+    }
+    if stated := [name for name, rule in rules.items() if rule]:
+        raise InputError(f"a snapshot cannot hold {' or '.join(stated)}; leave them out of the cluster file")
 
 
 def _with_nodes_out(cluster: Cluster, simulation: Simulation) -> Cluster:

@@ -14,7 +14,7 @@ import polars as pl
 
 from slotwise.formats.history import CARRIED, with_columns_or_null
 from slotwise.model.cluster import Cluster
-from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY
 
 SLOWDOWN_BOUND: Final = 10
 """Shorter runs count as this many seconds, so that jobs which fail at once do not swamp the mean."""
@@ -142,9 +142,9 @@ def _capacity(cluster: Cluster, resource: str, start: int, end: int) -> float:
     for each in absences:
         since = each.start if isinstance(each.start, int) else start
         until = each.end if isinstance(each.end, int) else end
-        total -= max(0, min(until, end) - max(since, start)) * sum(
-            amounts.get(name, 0) for name in each.nodes
-        )
+        most = FOREVER if each.cpus is None else each.cpus * (resource == CPUS)
+        lacking = sum(min(most, amounts.get(name, 0)) for name in each.nodes)
+        total -= max(0, min(until, end) - max(since, start)) * lacking
     return total
 
 

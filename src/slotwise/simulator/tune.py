@@ -1,7 +1,7 @@
 """What `tune` does: it chooses a policy on the earlier half of a history, and tests it on the later half.
 
 Each half is replayed as a history of its own, so that nothing of the later one reaches the choice:
-not even the size of a machine that has to be inferred.
+not even the size of a machine that has to be inferred, nor any rule that is learned.
 """
 
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from typing import Final, NamedTuple
 
 from slotwise.common.files import StrPath
 from slotwise.errors import InputError
-from slotwise.formats.history import History
+from slotwise.formats.history import History, numbered
 from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.histories import write_history
 from slotwise.inputs.pipeline import Inputs, Workload, prepare_again, refuse_unused
@@ -20,6 +20,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
 from slotwise.simulator.compare import Compared, run_comparison
 from slotwise.simulator.experiment import ScenarioResult, jitter_seconds, jittered
+from slotwise.simulator.learning.learner import Lessons, lessons_of
 from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress, schedule
@@ -98,13 +99,22 @@ class Tuned(NamedTuple):
 class _Half(NamedTuple):
     workload: Workload
     options: ReplayOptions
+    lessons: Lessons | None
+
+    @classmethod
+    def of(cls, history: History, options: ReplayOptions, learns: bool) -> "_Half":
+        workload = Workload.of(numbered(history))
+        return cls(workload, options, lessons_of(prepare_again(workload, options)) if learns else None)
 
     def inputs(self, candidate: Candidate) -> Inputs:
-        return set_up(self.workload, self.options, candidate).inputs
+        inputs = set_up(self.workload, self.options, candidate).inputs
+        return self.lessons.learned.under(inputs) if self.lessons else inputs
 
     def compare(self, candidates: list[Candidate], progress: Progress, shakes: int | None = None) -> Compared:
         specs = list(map(parse_spec, candidates))
-        return run_comparison(self.workload, self.options, specs, shakes, seed=0, progress=progress)
+        return run_comparison(
+            self.workload, self.options, specs, shakes, 0, progress, lessons=self.lessons or False
+        )
 
 
 def check_allowance(longest_wait: object) -> None:
@@ -128,16 +138,17 @@ def run_tuning(
     allowance: float,
     later_out: StrPath | None,
     progress: Progress | None,
+    learns: bool,
 ) -> Tuned:
     """`allowance` is how many times the baseline's longest wait is acceptable."""
     halves = split_in_halves(history)
     if later_out is not None:
         write_history(halves.later, later_out)
-    earlier, later = (_Half(Workload.of(half), options) for half in halves)
+    earlier, later = (_Half.of(half, options, learns) for half in halves)
     choice = _choose(earlier, allowance, progress)
     settings = choice.settings
     tested = later.compare([settings | {"name": "tuned"}], _part(progress, _TEST)) if settings else None
-    best = run_replay(prepare_again(later.workload, options.overridden(settings)))
+    best = run_replay(prepare_again(later.workload, options.overridden(settings)), lessons=later.lessons)
     baseline = tested.baseline if tested else best
     notices = (*baseline.notices, *choice.file.notices, *_known_limits_notices(history, settings))
     return Tuned(choice, halves.split, best, tested, tuple(dict.fromkeys(notices)))

@@ -114,6 +114,7 @@ class Calendar:
                 clock.start_of(each.start, self._cycle),
                 clock.end_of(each.end, self._cycle),
                 each.kind == "down",
+                each.cpus or 0,
             )
             for each in cluster.outages
         ]

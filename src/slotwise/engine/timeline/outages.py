@@ -14,11 +14,13 @@ from slotwise.model.resources import FOREVER
 class NodeOutage:
     """An outage in the engine's terms."""
 
-    def __init__(self, nodes: vec[i64], start: i64, end: i64, stops_jobs: bool) -> None:
+    def __init__(self, nodes: vec[i64], start: i64, end: i64, stops_jobs: bool, cpus: i64) -> None:
         self.nodes: Final = nodes
         self.start: Final = start
         self.end: Final = end
         self.stops_jobs: Final = stops_jobs
+        self.cpus: Final = cpus
+        """Of each node. 0 is the whole node."""
 
 
 class Outages:
@@ -57,6 +59,10 @@ class Outages:
     def _take_out(self, node: i64, outage: NodeOutage, now: i64, timelines: list[Timeline]) -> None:
         """Its cpus are held once more, beside whatever still runs on them."""
         self.have_begun = True
+        if outage.cpus:
+            for timeline in timelines:
+                timeline.add(node, vec[i64]([outage.cpus]), -1, now, outage.end)
+            return
         self.out_of_service[node // BITS] |= 1 << (node % BITS)
         if outage.stops_jobs:
             self.failed = append(self.failed, node)

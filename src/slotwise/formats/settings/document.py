@@ -244,13 +244,14 @@ Names = frozenset[str]
 # Writing
 
 
-def as_toml(tables: NamedTables) -> str:
-    return "".join(
-        f"\n[{kind}.{_toml_key(name)}]\n"
-        + "".join(f"{key} = {_toml_value(value)}\n" for key, value in table.items())
-        for kind, named in tables.items()
-        for name, table in named.items()
-    )
+def as_toml(tables: Mapping[str, Any], key: Key = ()) -> str:
+    """Tables get headings two levels deep, as in `[nodes.NAME]`. Deeper ones are inline."""
+    inner = {name: value for name, value in tables.items() if isinstance(value, dict) and len(key) < 2}
+    lines = [
+        f"{_toml_key(name)} = {_toml_value(value)}\n" for name, value in tables.items() if name not in inner
+    ]
+    heading = f"\n[{'.'.join(map(_toml_key, key))}]\n" if key and (lines or not inner) else ""
+    return "".join([heading, *lines, *(as_toml(table, (*key, name)) for name, table in inner.items())])
 
 
 def _toml_key(name: str) -> str:
@@ -262,4 +263,4 @@ def _toml_value(value: object) -> str:
         return (
             "{ " + ", ".join(f"{_toml_key(key)} = {_toml_value(each)}" for key, each in value.items()) + " }"
         )
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", r"\u007f")

@@ -1,7 +1,7 @@
 """The tables that say which jobs may run, and in which order.
 
 `[policy]` names a preset, which its other keys, `[priority]` and `[limits]` refine. `[reservations.NAME]`
-sets nodes aside, and `[outages.NAME]` takes them out of service.
+sets nodes aside, `[outages.NAME]` takes them out of service, and in `[closed_hours.NAME]` jobs do not start.
 """
 
 import re
@@ -27,7 +27,7 @@ from slotwise.formats.settings.document import (
 )
 from slotwise.formats.settings.nodes import Inventory
 from slotwise.model.classes import ANYONE
-from slotwise.model.cluster import Outage
+from slotwise.model.cluster import ClosedHours, Outage
 from slotwise.model.policy import (
     EVERY_JOB,
     PRESETS,
@@ -38,7 +38,7 @@ from slotwise.model.policy import (
     Ordering,
     Policy,
 )
-from slotwise.model.priority import CPU_SECONDS, SECONDS, Credential, Limit, Priority, Target
+from slotwise.model.priority import CPU_SECONDS, SECONDS, Credential, Limit, LimitKind, Priority, Target
 from slotwise.model.reservation import Access, Reservation, Weekly
 from slotwise.model.resources import LARGEST_AMOUNT, LATEST_TIME
 
@@ -84,7 +84,7 @@ def make_policy(
         preset = replace(default, **{key: getattr(PRESETS[name], key) for key in (*PRESET_KEYS, "priority")})
     if priority is not None:
         changes = {"order": "priority", "priority": priority.refine(preset.priority)} | changes
-    return replace(preset, limits=_laid_over(default.limits, _limits(limits)), **changes)
+    return replace(preset, limits=laid_over(default.limits, _limits(limits)), **changes)
 
 
 def check_express_lane(policy: Policy, has_classes: bool) -> None:
@@ -165,7 +165,7 @@ class PriorityTable(msgspec.Struct, frozen=True):
 UNLIMITED: Final = "unlimited"
 """Lifts, for one name, a limit that holds for the others."""
 
-LimitTables = dict[Credential, dict[str, Any]]
+LimitTables = dict[LimitKind, dict[str, Any]]
 _MODEL_NAMES: Final = {"time": SECONDS, "cpu_time": CPU_SECONDS}
 
 
@@ -186,6 +186,7 @@ _Time = Annotated[int, _or_unlimited(parse_duration)]
 
 class Amounts(msgspec.Struct, frozen=True):
     jobs: _Count | None = None
+    idle_jobs: _Count | None = None
     nodes: _Count | None = None
     cpus: _Count | None = None
     gpus: _Count | None = None
@@ -224,7 +225,7 @@ def _limits(tables: LimitTables) -> Iterator[Limit]:
                 yield Limit(kind, name, most, per_user=True)
 
 
-def _laid_over(old: Iterable[Limit], new: Iterable[Limit]) -> tuple[Limit, ...]:
+def laid_over(old: Iterable[Limit], new: Iterable[Limit]) -> tuple[Limit, ...]:
     merged: dict[tuple[str, str, bool], Limit] = {}
     for limit in (*old, *new):
         holder = (limit.kind, limit.name, limit.per_user)
@@ -234,7 +235,7 @@ def _laid_over(old: Iterable[Limit], new: Iterable[Limit]) -> tuple[Limit, ...]:
 
 # [reservations.NAME]. One that gives days or hours is a standing reservation.
 
-_DAY_NAMES: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+DAY_NAMES: Final = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 _DAY_SETS: Final = {"all": "mon-sun", "daily": "mon-sun", "weekdays": "mon-fri", "weekends": "sat-sun"}
 
 
@@ -265,7 +266,7 @@ def span_of_days(value: object) -> list[int]:
 
 def _day(word: str) -> int:
     word = word.strip()
-    for number, name in enumerate(_DAY_NAMES):
+    for number, name in enumerate(DAY_NAMES):
         if len(word) > 1 and name.startswith(word):
             return number
     raise ValueError(f'{word!r} is not a day; write days like "mon-fri" or ["sat", "sun"]')
@@ -304,21 +305,46 @@ def make_reservation(name: str, table: ReservationTable, inventory: Inventory) -
     return Reservation(name, nodes, table.start, end, weekly, table.cpus, Access(*who, table.max_time))
 
 
+def _daily(spans: tuple[list[int], ...] | None, begins: int, ends: int | None) -> Weekly:
+    """One that ends no later than it begins runs into the next day."""
+    days = range(7) if spans is None else (day for span in spans for day in span)
+    ends = DAY if ends is None else ends
+    return Weekly(frozenset(days), begins, ends if ends > begins else ends + DAY)
+
+
 def _weekly(table: ReservationTable) -> Weekly:
-    days = range(7) if table.days is None else (day for span in table.days for day in span)
-    opens = table.opens or 0
+    weekly = _daily(table.days, table.opens or 0, table.closes)
     if table.duration is None:
-        closes = DAY if table.closes is None else table.closes
-        return Weekly(frozenset(days), opens, closes if closes > opens else closes + DAY)
+        return weekly
     if table.closes is not None:
         raise ValueError("give closes or duration, not both")
     if table.duration > WEEK:
         raise ValueError("a standing reservation lasts a week at most")
-    return Weekly(frozenset(days), opens, opens + table.duration)
+    return replace(weekly, closes=weekly.opens + table.duration)
+
+
+class ClosedHoursTable(msgspec.Struct, frozen=True):
+    days: tuple[Annotated[list[int], span_of_days], ...] | None = None
+    begins: Annotated[int, _time_of_day] = 0
+    ends: Annotated[int, _time_of_day] | None = None
+    min_cpus: Amount = 0
+    min_time: Duration = 0
+    classes: Names = frozenset()
+    partitions: Names = frozenset()
+
+
+def make_closed_hours(name: str, table: ClosedHoursTable) -> ClosedHours:
+    weekly = _daily(table.days, table.begins, table.ends)
+    if not weekly.days:
+        raise SettingError(("closed_hours", name, "days"), "it names no day")
+    if len(weekly.days) * (weekly.closes - weekly.opens) >= WEEK:
+        raise SettingError(("closed_hours", name), "they would never end; give days, or begins and ends")
+    return ClosedHours(name, weekly, table.min_cpus, table.min_time, table.classes, table.partitions)
 
 
 class OutageTable(msgspec.Struct, frozen=True):
-    nodes: HostList
+    nodes: HostList | None = None
+    cpus: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)] | None = None
     start: Annotated[datetime | int, _moment] | None = None
     end: Annotated[datetime | int, _moment] | None = None
     duration: Duration | None = None
@@ -331,7 +357,9 @@ def make_outage(name: str, table: OutageTable, inventory: Inventory) -> Outage:
         end = _end(table)
     if _is_reversed(table.start, end):
         raise SettingError((*key, "end"), "it must come after the start")
-    return Outage(inventory.select(table.nodes, *key, "nodes"), table.start, end, table.kind)
+    if table.cpus and table.kind == "down":
+        raise SettingError((*key, "cpus"), "only a whole node can be down")
+    return Outage(inventory.select(table.nodes, *key, "nodes"), table.start, end, table.kind, table.cpus)
 
 
 def _end(table: ReservationTable | OutageTable) -> datetime | int | None:

@@ -1,4 +1,4 @@
-// The charts of load, of waits and of differences.
+// The charts of load, of waits, of differences and of the causes of waiting.
 
 function withColours(runs) {
   const others = runs.filter((run) => !run.reference);
@@ -99,5 +99,26 @@ function differences(plot, { title, rows }) {
     xaxis: axis({ tickformat: "+.1~%", labelalias: { "+0%": "0" }, zeroline: true, zerolinecolor: INK }),
     yaxis: axis({ range: [rows.length - 0.5, isWide ? -0.5 : -0.8], visible: false }),
     annotations: [heading(title, 1), ...names],
+  }), CONFIG);
+}
+
+function causes(plot, { months, parts }) {
+  const bars = parts.map(({ name, colour, hours }) => ({
+    type: "bar",
+    name: label(name),
+    x: months,
+    y: hours,
+    marker: { color: COLOURS[colour] ?? REFERENCE },
+  }));
+  // The legend takes a line for each cause on a phone.
+  const legend = 20 * (plot.clientWidth > 600 ? Math.ceil(parts.length / 3) : parts.length);
+  return Plotly.newPlot(plot, bars, layout(320 + legend, {
+    margin: { l: 44, r: 10, t: 34 + legend, b: 30 },
+    barmode: "stack",
+    showlegend: true,
+    hovermode: "x unified",
+    xaxis: axis({ type: "category" }),
+    yaxis: axis({ hoverformat: ",.3~r" }),
+    annotations: [heading("Hours of waiting, by the month of arrival", 1)],
   }), CONFIG);
 }

@@ -13,7 +13,7 @@ for (const figure of figures) figure.querySelector(".absent").textContent = "Dra
 const [library, charts] = await Promise.all([unpacked("plotly"), unpacked("charts").then(JSON.parse)]);
 document.head.append(Object.assign(document.createElement("script"), { textContent: library }));
 for (const [index, figure] of figures.entries()) {
-  await { load, waits, differences, schedule }[figure.dataset.kind](plots[index], charts[index]);
+  await { load, waits, differences, causes, schedule }[figure.dataset.kind](plots[index], charts[index]);
   figure.querySelector(".absent").remove();
   await new Promise((resume) => setTimeout(resume)); // lets the browser paint
 }

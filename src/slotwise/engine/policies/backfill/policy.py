@@ -12,7 +12,7 @@ from typing import Final
 from librt.vecs import vec
 from mypy_extensions import i64
 
-from slotwise.engine.jobs import NO_ROW, BackfillReservation, GroupList, Job, JobGroup, Run
+from slotwise.engine.jobs import NO_ROW, BackfillReservation, GroupList, Job, JobGroup, LimitCounter, Run
 from slotwise.engine.placement.request import Request
 from slotwise.engine.placement.selection import BestFit
 from slotwise.engine.policies.backfill.candidate_filter import CandidateFilter
@@ -138,6 +138,12 @@ class BackfillPolicy(SchedulingPolicy):
 
     def note_refund(self, group: JobGroup) -> None:
         self._queue.unpark(group)
+
+    def note_closed(self, counter: LimitCounter) -> None:
+        for plan in self.reservations.items[:]:
+            if any(charge.counter is counter for charge in plan.job.group.charges):
+                self.reservations.cancel(plan)
+                self._state.dirty = True
 
     def adopt(self, run: Run) -> None:
         self._queue.want(run.group, 1)

@@ -1,0 +1,122 @@
+"""Accounts for the jobs that are still in dispute under the rules: as chains, as holds, or as unexplained.
+
+A job that had room until it started shows what let it go. If that was the end of its user's earlier job, it
+was in a *chain*. If nothing happened then, it was on *hold*. If it was another's end, it lacked something
+that the history does not show. A job that lost its room meanwhile shows nothing, and is judged by the others.
+
+Each gets a *doubt*. At 0 it is taken as explained. Readings differ in how much doubt they put up with.
+"""
+
+from typing import Any, Final
+
+import polars as pl
+
+from slotwise.formats.history import FOLLOWS, HELD, RECORD
+from slotwise.inputs.example import RandomColumns
+from slotwise.model import waiting
+from slotwise.simulator.learning.real_schedule import RealSchedule, Walk, held_by, holder_of
+
+FEWEST: Final = 5
+"""Of the jobs that show a cause, before others are judged by them."""
+CHAINED_PART: Final = 0.1
+ROOMIEST: Final = 0.3
+"""The part of the arrivals, with most room, that shows whether disputes last when room does not lack."""
+
+
+def last_probes(real: RealSchedule) -> pl.DataFrame:
+    """For each job that waited, one just before the event that may have let it start."""
+    time = pl.col("start") - real.tolerance - 1
+    return real.jobs.filter(time >= pl.col("eligible")).select("row", time=time, seconds=pl.lit(0, pl.Int64))
+
+
+def find_delays(real: RealSchedule, walk: Walk) -> pl.DataFrame:
+    """A row for each job in dispute: when it was `released`, the RECORD that it FOLLOWS, and the `doubt`."""
+    had_room = walk.probes.filter(seconds=0, obstacle=waiting.NOTHING)["row"]
+    jobs = walk.disputed.with_columns(shows=pl.col("row").is_in(had_room.implode()))
+    soon = (pl.col("last") + real.least_retry // 2 + 1).clip(upper_bound="start")
+    jobs = _with_own_ends(real, jobs.with_columns(released=pl.when("shows").then("start").otherwise(soon)))
+    ends = real.jobs["end"].sort()
+    ended = ends.search_sorted(jobs["start"], "right") > ends.search_sorted(
+        jobs["start"] - real.lag - 1, "right"
+    )
+    is_prompt = pl.col("own_end") >= pl.col("start") - real.lag
+    jobs = jobs.with_columns(at_own_end=is_prompt.fill_null(False), at_end=ended)
+
+    shown = jobs.filter("shows")
+    chained = shown["at_own_end"].sum()
+    has_chains = chained >= max(FEWEST, CHAINED_PART * len(shown)) and "after" not in real.jobs
+    is_chain = pl.col("own_end").is_not_null() & (pl.col("at_own_end") | ~pl.col("shows")) & has_chains
+    others = shown.remove(is_chain)
+    certainty = pl.when(is_chain).then(1.0).otherwise(_part_on_hold(others, ends, real.lag))
+    certainty *= _part_that_lasts(real, walk)
+    draw = pl.lit(RandomColumns(0).uniform(jobs["row"].cast(pl.UInt64)))
+    return jobs.select(
+        "row",
+        RECORD,
+        "eligible",
+        "released",
+        pl.when(is_chain).then("own_record").alias(FOLLOWS),
+        doubt=((draw - certainty) / (1 - certainty).clip(1e-9)).clip(0, 1),
+    )
+
+
+def by_record(delays: pl.DataFrame) -> pl.DataFrame:
+    """As a replay takes them. One record may stand for an array, whose tasks then all wait."""
+    held = pl.when(pl.col(FOLLOWS).is_null()).then(pl.col("released") - pl.col("eligible"))
+    return (
+        delays.drop_nulls(RECORD)
+        .select(RECORD, FOLLOWS, "doubt", held.alias(HELD))
+        .unique(RECORD, keep="first", maintain_order=True)
+    )
+
+
+def _with_own_ends(real: RealSchedule, jobs: pl.DataFrame) -> pl.DataFrame:
+    """With the `own_end` of an earlier job of its user's since its last disagreement, and its `own_record`.
+
+    The user's previous job is the likeliest, and then the last to end for a job that `shows`, or the first.
+    """
+    own = real.jobs.drop_nulls("user").select("user", own_row="row", own_record=RECORD, own_end="end")
+    previous = own.with_columns(row=pl.col("own_row").shift(-1).over("user")).drop("user")
+    by_end = own.sort("own_end", maintain_order=True)
+    shown = jobs.filter("shows").with_columns(at="start").sort("at")
+    others = jobs.remove("shows").with_columns(at=pl.col("last") + 1).sort("at")
+    keys: dict[str, Any] = {"left_on": "at", "right_on": "own_end", "by": "user", "check_sortedness": False}
+    candidates = [
+        jobs.join(previous, "row"),
+        shown.join_asof(by_end, strategy="backward", **keys),
+        others.join_asof(by_end, strategy="forward", **keys),
+    ]
+    since = pl.when("shows").then(pl.col("start") - real.lag - 1).otherwise("last")
+    fitting = pl.concat(candidates, how="diagonal").filter(
+        pl.col("own_end").is_between(since + 1, "start"),
+        pl.col("own_row") < pl.col("row"),
+        pl.col("own_record") != pl.col(RECORD),
+    )
+    chosen = fitting.select("row", "own_record", "own_end").unique("row", keep="first")
+    return jobs.join(chosen, "row", "left", maintain_order="left")
+
+
+def _part_on_hold(shown: pl.DataFrame, ends: pl.Series, lag: int) -> float:
+    """By those that started when nothing ended. Some holds end with a job by chance."""
+    if len(shown) < FEWEST:
+        return 0.0
+    gaps = ends.diff().drop_nulls()
+    quiet = int((gaps - lag - 1).clip(0).sum()) / max(1, int(gaps.sum()))
+    return min(1.0, int((~shown["at_end"]).sum()) / len(shown) / max(quiet, 0.1))
+
+
+def _part_that_lasts(real: RealSchedule, walk: Walk) -> float:
+    """A hold does not care how much room there is. Whatever a purchase would cure does."""
+    offers = pl.concat(
+        rows.select("row", "cpus", time=pl.col("eligible") - 1, is_disputed=is_disputed).filter(
+            rows[offered] <= rows["eligible"] + real.tolerance + 1
+        )
+        for rows, offered, is_disputed in ((walk.disputed, "first", True), (walk.agreed, "agreed", False))
+    )
+    used = held_by(real.jobs, holder_of(), {"used": pl.col("cpus")}, offers)["used"]
+    jobs = offers.with_columns(level=used + pl.col("cpus")).sort("level", "row")
+    roomy, usual = jobs.head(int(ROOMIEST * len(jobs)))["is_disputed"], int(jobs["is_disputed"].sum())
+    if not (len(roomy) and usual):
+        return 0.0
+    count = int(roomy.sum())
+    return float(min(1.0, (count + count**0.5) / len(roomy) / (usual / len(jobs))))
