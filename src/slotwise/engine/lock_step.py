@@ -94,6 +94,7 @@ class LockStep:
         self._times = vec[i64]()
         self._events = vec[i64]()
         self._wake: i64 = FOREVER
+        self._newest: i64 = 0
 
     def walk(self, times: vec[i64], events: vec[i64]) -> None:
         """Go on through these events, each of which is a row × EVENTS + its kind. Instants must be whole."""
@@ -141,7 +142,10 @@ class LockStep:
     def _arrive(self, row: i64, now: i64) -> None:
         group = self._real.groups[row]
         if group.requests:
-            job = self._jobs[row] = Job(row, group, 0, 0, now)
+            is_late, self._newest = row < self._newest, max(row, self._newest)
+            job = self._jobs[row] = (
+                self._engine.open_late(row, group) if is_late else Job(row, group, 0, 0, now)
+            )
             self._places[row] = _OUTSIDE
             if self._idle is not None:
                 self._idle_jobs[row] = job

@@ -22,10 +22,19 @@ import msgspec
 from slotwise.common.files import Source, StrPath, open_source
 from slotwise.common.quantities import by_resource_name
 from slotwise.common.system import FindHost
+from slotwise.common.text import suggestion
 from slotwise.common.zones import local_zone, parse_zone
 from slotwise.errors import InputError
 from slotwise.formats.maui.syntax import MauiOptions
-from slotwise.formats.settings.document import LARGEST_FILE, Amount, Document, Duration, SettingError, decode
+from slotwise.formats.settings.document import (
+    LARGEST_FILE,
+    Amount,
+    Document,
+    Duration,
+    SettingError,
+    decode,
+    stated,
+)
 from slotwise.formats.settings.nodes import (
     LOCAL,
     Inventory,
@@ -61,14 +70,24 @@ if TYPE_CHECKING:
     from slotwise.formats.settings.classes import ClassSettings
     from slotwise.formats.settings.document import NamedTables
     from slotwise.formats.settings.pilots import PilotSettings
+    from slotwise.model.slurm import SlurmPolicy
     from slotwise.slurm.conf.config import SlurmConf
     from slotwise.slurm.conf.text import ParsedConf
 
 CLASS_KEYS: Final = ("classes", "nodepools", "allotment", "allotments", "memory_quantum")
 RULES: Final = "rules"
 """As an override: a slotwise.toml whose RULE_KEYS lie under those of a cluster file of any kind."""
-RULE_KEYS: Final = ("limits", "closed_hours", "outages", "reservations", "prolog_time", "policy", "priority")
-_ONLY_REPLAYED: Final = ("outages", "closed_hours", "licenses", "prolog_time", "epilog_time")
+RULE_KEYS: Final = (
+    "limits",
+    "closed_hours",
+    "outages",
+    "reservations",
+    "prolog_time",
+    "policy",
+    "priority",
+    "slurm",
+)
+_ONLY_REPLAYED: Final = ("outages", "closed_hours", "licenses", "prolog_time", "epilog_time", "slurm")
 _SLURM_LINE: Final = (
     rb"(?im)(?:^|\r)[ \t]*(?:(?:NodeName|PartitionName|ClusterName|SlurmctldHost|ControlMachine"
     rb"|(?:Scheduler|Select|Priority)Type|SchedulerParameters|PriorityWeight\w+)[ \t]*="
@@ -104,6 +123,7 @@ class Tables(msgspec.Struct, frozen=True):
     policy: PolicyTable = PolicyTable()
     priority: PriorityTable | None = None
     limits: LimitTables = msgspec.field(default_factory=dict)
+    slurm: dict[str, str] | None = None
     maui: MauiOptions = MauiOptions()
     timezone: Annotated[tzinfo, lambda value: parse_zone(str(value))] | None = None
     scale_run_times: bool = False
@@ -216,10 +236,10 @@ class ClusterFile:
         self.notices += tuple(document.notices)
         self.has_nodes = has_groups or bool(self._inventory.nodes)
         self._is_live, self._needs_nodes = is_live, not (is_live and self.local)
-        stated = [key for key in _ONLY_REPLAYED if getattr(tables, key)]
-        stated += [IDLE_JOBS] * any(IDLE_JOBS in limit.most for limit in self.policy.limits)
-        if is_live and stated:
-            self.notices += (f"Only a replay heeds {' and '.join(stated)}.",)
+        unheeded = [key for key in _ONLY_REPLAYED if getattr(tables, key)]
+        unheeded += [IDLE_JOBS] * any(IDLE_JOBS in limit.most for limit in self.policy.limits)
+        if is_live and unheeded:
+            self.notices += (f"Only a replay heeds {' and '.join(unheeded)}.",)
         self.classes = self._read_classes(classes, of_classes)
         self._choose_policy()
 
@@ -315,6 +335,11 @@ class ClusterFile:
             self.notices += (*self.slurm.notices, *notices)
             self.settings = msgspec.structs.asdict(self._tables) | numbers_of(self.slurm.policy)
             self.settings["licenses"] = self.slurm.licenses | self._tables.licenses
+        elif self._tables.slurm is not None and not (
+            self.classes or self._is_live or has_own_policy(self._tables)
+        ):
+            with self.locating_errors():
+                self.policy = replace(self.policy, slurm=slurm_policy(self._tables.slurm))
 
     def _add_nodes(self, trace: Source | None, find_host: FindHost | None) -> None:
         if self.resource_trace:
@@ -352,6 +377,28 @@ class ClusterFile:
         self._inventory, self._partitions, self.notices = Inventory(nodes), tuple(partitions), tuple(notices)
 
 
+def has_own_policy(tables: Tables) -> bool:
+    """Whether they set one of Slotwise's policies, which then takes the place of that in `[slurm]`."""
+    return bool(tables.priority or stated(tables.policy).keys() - {"node_access"})
+
+
+def slurm_policy(settings: Mapping[str, str]) -> "SlurmPolicy":
+    """Of `[slurm]`, whose keys are those of slurm.conf for priorities and passes."""
+    from slotwise.slurm.conf.config import SlurmConf
+    from slotwise.slurm.conf.text import parse_conf
+    from slotwise.slurm.policy import FACTORS
+
+    known = [*FACTORS, "PriorityFlags", "SchedulerType", "SchedulerParameters"]
+    conf = parse_conf("PriorityType=priority/multifactor", "[slurm]")
+    for key in settings:
+        if key.lower() not in map(str.lower, known):
+            raise SettingError(("slurm", key), f"there is no such key; {suggestion(key, known)}")
+    try:
+        return SlurmConf(conf, settings, None, "").policy
+    except InputError as error:
+        raise SettingError(("slurm",), str(error).removeprefix("--set ")) from None
+
+
 def _parse_slurm(source: Source) -> _Overrider | None:
     if not looks_like_slurm(source.head):
         return None
@@ -365,7 +412,7 @@ def _override_slurm(
 ) -> _Overridden:
     from slotwise.slurm.conf.config import SlurmConf
 
-    tables = set(Tables.__struct_fields__) - {"nodes", "partitions"}
+    tables = set(Tables.__struct_fields__) - {"nodes", "partitions", "slurm"}
     ours = {
         key: text
         for key, text in overrides.items()

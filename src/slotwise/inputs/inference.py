@@ -207,7 +207,7 @@ def _node_sizes(jobs: pl.DataFrame, since: int | None) -> pl.DataFrame | None:
 
 
 def _peaks(jobs: pl.DataFrame, resources: list[str], by: str) -> pl.DataFrame:
-    """The most that was held at once, but for blips. Jobs that overlap by a second are taken to follow each other."""
+    """The most that was held at once, but for blips. Jobs that overlap by a second follow each other."""
     lasting = (
         jobs.lazy()
         .filter(pl.col("run") > 1)

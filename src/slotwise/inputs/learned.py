@@ -24,7 +24,7 @@ from slotwise.formats.settings.policy import (
     make_policy,
     make_reservation,
 )
-from slotwise.inputs.cluster_file import Tables
+from slotwise.inputs.cluster_file import Tables, has_own_policy, slurm_policy
 from slotwise.inputs.config import ClusterConfig
 from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.resize import with_new_nodes_of
@@ -163,14 +163,16 @@ def with_rules(
 
 
 def _with_policy(cluster: Cluster, tables: Tables, config: ClusterConfig | None) -> Policy:
-    policy, order, priority = cluster.policy, stated(tables.policy), tables.priority
+    policy, order, priority, slurm = cluster.policy, stated(tables.policy), tables.priority, tables.slurm
     if config and states_policy(config, cluster):
-        order, priority = {}, None
+        order, priority, slurm = {}, None, None
     elif config and isinstance(own := config.settings, Tables):
+        slurm = None if has_own_policy(own) else slurm
         order = {key: value for key, value in order.items() if key not in stated(own.policy)}
         if own.policy.order or own.priority:
             order, priority = {key: value for key, value in order.items() if key != "order"}, None
     learned = make_policy(msgspec.structs.replace(PolicyTable(), **order), priority, tables.limits, policy)
+    learned = learned if slurm is None else replace(learned, slurm=slurm_policy(slurm))
     return replace(learned, limits=laid_over(learned.limits, policy.limits))
 
 
@@ -178,5 +180,11 @@ def states_policy(config: ClusterConfig, cluster: Cluster) -> bool:
     """Whether the user, or the history's own queue, has said by which policy jobs are ordered."""
     options, own = config.options, config.settings
     is_named = "policy.name" in options.overrides or (isinstance(own, Tables) and own.policy.name)
-    is_foreign = config.slurm or config.maui or config.defaults.queue or cluster.sharing.classes
+    is_foreign = (
+        cluster.policy.slurm
+        or config.slurm
+        or config.maui
+        or config.defaults.queue
+        or cluster.sharing.classes
+    )
     return bool(is_named or is_foreign or isinstance(options.cluster, Cluster))

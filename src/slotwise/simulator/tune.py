@@ -205,7 +205,7 @@ def _file_kind(baseline: Inputs, longest: int, allowance: float) -> FileKind:
     """`longest` is the baseline's longest wait. A policy of Slotwise's that overrides the file's wins."""
     config, policy, jobs = baseline.config, baseline.cluster.policy, baseline.history.jobs
     limits = jobs["limit" if "limit" in jobs else "run"]
-    if policy.slurm:
+    if policy.slurm and config.slurm:
         space = slurm_space(policy.slurm, limits, longest)
         return FileKind("slurm.conf", space, partial(conf_lines, conf=config.slurm), (_OF_SLURM,))
     if config.maui and not any(key.startswith(("policy", "priority")) for key in config.options.overrides):

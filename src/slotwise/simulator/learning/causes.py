@@ -12,7 +12,7 @@ from slotwise.formats.history import FOLLOWS
 from slotwise.model import waiting
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS, is_real
-from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule, Walk, held_by, holder_of
+from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule, Usage, Walk, held_by, holder_of
 
 CAUSES: Final = (
     "capacity",
@@ -96,8 +96,7 @@ def _with_nodes_out(real: RealSchedule, probes: pl.DataFrame, cluster: Cluster) 
     out = cluster.total(CPUS) - pl.col("in_service")
     if not probes.select((out > 0).any()).item():
         return probes
-    queue = real.jobs.select("cpus", start="eligible", end=pl.col("start") + 1)
-    wanted = held_by(queue, holder_of(), {"wanted": pl.col("cpus")}, probes)["wanted"]
+    wanted = Usage(real.jobs.select("cpus", start="eligible", end="start")).at(probes["time"])
     part = pl.when(pl.col("cause") == "capacity").then((out / wanted.clip(1)).clip(0, 1)).otherwise(0)
     probes = probes.with_columns(lost=(part * pl.col("seconds")).cast(pl.Int64))
     lost = probes.filter(pl.col("lost") > 0).with_columns(seconds="lost", cause=pl.lit("outage", _CAUSE))

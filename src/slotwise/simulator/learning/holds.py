@@ -14,11 +14,15 @@ import polars as pl
 from slotwise.formats.history import FOLLOWS, HELD, RECORD
 from slotwise.inputs.example import RandomColumns
 from slotwise.model import waiting
-from slotwise.simulator.learning.real_schedule import RealSchedule, Walk, held_by, holder_of
+from slotwise.simulator.learning.real_schedule import RealSchedule, Walk
 
 FEWEST: Final = 5
 """Of the jobs that show a cause, before others are judged by them."""
 CHAINED_PART: Final = 0.1
+HELD_PARTS: Final = (0.6, 0.9)
+"""From this part of the jobs that look held, some are taken to be, and from that part all."""
+LEAST_QUIET: Final = 0.3
+"""Where jobs end so often that less of the time is quiet, no start can be said to come by itself."""
 ROOMIEST: Final = 0.3
 """The part of the arrivals, with most room, that shows whether disputes last when room does not lack."""
 
@@ -29,34 +33,44 @@ def last_probes(real: RealSchedule) -> pl.DataFrame:
     return real.jobs.filter(time >= pl.col("eligible")).select("row", time=time, seconds=pl.lit(0, pl.Int64))
 
 
-def find_delays(real: RealSchedule, walk: Walk) -> pl.DataFrame:
-    """A row for each job in dispute: when it was `released`, the RECORD that it FOLLOWS, and the `doubt`."""
-    had_room = walk.probes.filter(seconds=0, obstacle=waiting.NOTHING)["row"]
-    jobs = walk.disputed.with_columns(shows=pl.col("row").is_in(had_room.implode()))
-    soon = (pl.col("last") + real.least_retry // 2 + 1).clip(upper_bound="start")
-    jobs = _with_own_ends(real, jobs.with_columns(released=pl.when("shows").then("start").otherwise(soon)))
-    ends = real.jobs["end"].sort()
-    ended = ends.search_sorted(jobs["start"], "right") > ends.search_sorted(
-        jobs["start"] - real.lag - 1, "right"
-    )
-    is_prompt = pl.col("own_end") >= pl.col("start") - real.lag
-    jobs = jobs.with_columns(at_own_end=is_prompt.fill_null(False), at_end=ended)
+def certain_delays(real: RealSchedule, walk: Walk) -> pl.DataFrame:
+    """A row for each job whose room stayed idle, with when it was `released` and the RECORD that it FOLLOWS.
 
-    shown = jobs.filter("shows")
-    chained = shown["at_own_end"].sum()
-    has_chains = chained >= max(FEWEST, CHAINED_PART * len(shown)) and "after" not in real.jobs
-    is_chain = pl.col("own_end").is_not_null() & (pl.col("at_own_end") | ~pl.col("shows")) & has_chains
-    others = shown.remove(is_chain)
-    certainty = pl.when(is_chain).then(1.0).otherwise(_part_on_hold(others, ends, real.lag))
-    certainty *= _part_that_lasts(real, walk)
+    A job that was held may pass for the head of the queue, and bring others into dispute. So the rest are
+    judged only after a walk that knows of these releases.
+    """
+    had_room = walk.probes.filter(seconds=0, obstacle=waiting.NOTHING)["row"]
+    jobs = walk.disputed.drop_nulls("missed").with_columns(last="last_missed")
+    jobs = _with_own_ends(real, jobs.with_columns(shows=pl.col("row").is_in(had_room.implode())))
+    is_prompt = (pl.col("own_end") >= pl.col("start") - real.lag).fill_null(False)
+    count, chained = jobs.filter("shows").select(pl.len(), is_prompt.sum()).row(0)
+    has_chains = chained >= max(FEWEST, CHAINED_PART * count) and "after" not in real.jobs
+    return _released(real, jobs, has_chains)
+
+
+def _released(real: RealSchedule, jobs: pl.DataFrame, has_chains: bool) -> pl.DataFrame:
+    is_chain = pl.col("own_end").is_not_null() & has_chains
+    soon = (pl.col("last") + 1).clip(upper_bound="start")
+    released = pl.when(is_chain).then("own_end").when("shows").then("start").otherwise(soon)
+    follows = pl.when(is_chain).then("own_record").alias(FOLLOWS)
+    return jobs.select("row", "user", "start", "shows", follows, released=released).sort("row")
+
+
+def all_delays(real: RealSchedule, certain: pl.DataFrame, first: Walk, second: Walk) -> pl.DataFrame:
+    """With the jobs that are still in dispute in the `second` walk, and with the `doubt` of each."""
+    chains = certain.drop_nulls(FOLLOWS)
+    later = second.disputed.join(chains, "row", "anti").with_columns(shows=False)
+    later = _released(real, _with_own_ends(real, later), len(chains) > 0)
+    jobs = pl.concat([later, certain]).unique("row", keep="first").sort("row")
+    is_chain = pl.col(FOLLOWS).is_not_null()
+    certainty = (
+        pl.when(is_chain).then(1.0).otherwise(_part_on_hold(real, certain.remove(is_chain).filter("shows")))
+    )
+    certainty *= _part_that_lasts(real, first)
     draw = pl.lit(RandomColumns(0).uniform(jobs["row"].cast(pl.UInt64)))
-    return jobs.select(
-        "row",
-        RECORD,
-        "eligible",
-        "released",
-        pl.when(is_chain).then("own_record").alias(FOLLOWS),
-        doubt=((draw - certainty) / (1 - certainty).clip(1e-9)).clip(0, 1),
+    doubt = ((draw - certainty) / (1 - certainty).clip(1e-9)).clip(0, 1)
+    return jobs.select("row", "released", FOLLOWS, doubt=doubt).hstack(
+        real.jobs.select(RECORD, "eligible")[jobs["row"]]
     )
 
 
@@ -96,13 +110,23 @@ def _with_own_ends(real: RealSchedule, jobs: pl.DataFrame) -> pl.DataFrame:
     return jobs.join(chosen, "row", "left", maintain_order="left")
 
 
-def _part_on_hold(shown: pl.DataFrame, ends: pl.Series, lag: int) -> float:
-    """By those that started when nothing ended. Some holds end with a job by chance."""
+def _part_on_hold(real: RealSchedule, shown: pl.DataFrame) -> float:
+    """By those that started alone, when nothing ended. Some holds end with a job by chance.
+
+    Unless nearly all did, something else is at work, and might look like holds too.
+    """
     if len(shown) < FEWEST:
         return 0.0
+    ends, shown = real.jobs["end"].sort(), shown.sort("start")
     gaps = ends.diff().drop_nulls()
-    quiet = int((gaps - lag - 1).clip(0).sum()) / max(1, int(gaps.sum()))
-    return min(1.0, int((~shown["at_end"]).sum()) / len(shown) / max(quiet, 0.1))
+    quiet = int((gaps - real.lag - 1).clip(0).sum()) / max(1, int(gaps.sum()))
+    is_quiet = ends.search_sorted(shown["start"], "right") == ends.search_sorted(
+        shown["start"] - real.lag, "left"
+    )
+    with_other = (pl.col("start").diff() <= real.lag) & pl.col("user").ne_missing(pl.col("user").shift())
+    is_alone = ~(with_other.fill_null(False) | with_other.shift(-1).fill_null(False))
+    part = shown.select((is_quiet & is_alone).mean()).item() / max(quiet, LEAST_QUIET)
+    return float(min(1.0, max(0.0, (part - HELD_PARTS[0]) / (HELD_PARTS[1] - HELD_PARTS[0]))))
 
 
 def _part_that_lasts(real: RealSchedule, walk: Walk) -> float:
@@ -113,8 +137,7 @@ def _part_that_lasts(real: RealSchedule, walk: Walk) -> float:
         )
         for rows, offered, is_disputed in ((walk.disputed, "first", True), (walk.agreed, "agreed", False))
     )
-    used = held_by(real.jobs, holder_of(), {"used": pl.col("cpus")}, offers)["used"]
-    jobs = offers.with_columns(level=used + pl.col("cpus")).sort("level", "row")
+    jobs = offers.with_columns(level=real.used_at(offers["time"]) + pl.col("cpus")).sort("level", "row")
     roomy, usual = jobs.head(int(ROOMIEST * len(jobs)))["is_disputed"], int(jobs["is_disputed"].sum())
     if not (len(roomy) and usual):
         return 0.0

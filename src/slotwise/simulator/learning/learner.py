@@ -8,15 +8,15 @@ import polars as pl
 
 from slotwise.common import units
 from slotwise.formats.history import History
-from slotwise.inputs.learned import LIFTABLE, Learned, Reading, Rule, Tally, with_rules
+from slotwise.inputs.learned import LIFTABLE, Learned, Reading, Rule, Tally, tables_of, with_rules
 from slotwise.inputs.pipeline import Inputs
 from slotwise.model.cluster import Cluster, pool
 from slotwise.model.resources import CPUS
 from slotwise.simulator.learning.causes import attribute, probes_of
 from slotwise.simulator.learning.closed_hours import learn_closed_hours
-from slotwise.simulator.learning.holds import by_record, find_delays, last_probes
+from slotwise.simulator.learning.holds import all_delays, by_record, certain_delays, last_probes
 from slotwise.simulator.learning.limits import learn_idle_limit, learn_limits, possible_limits
-from slotwise.simulator.learning.order import learn_order
+from slotwise.simulator.learning.order import learn_order, learn_place_of_released
 from slotwise.simulator.learning.outages import learn_outages
 from slotwise.simulator.learning.real_schedule import Found, RealSchedule, Walk
 
@@ -66,7 +66,12 @@ def learn(inputs: Inputs) -> Lessons:
     first = real.walk(stated, probes)
     rules, walk = _rules_against(first, real, stated, lambda cluster: real.walk(cluster, probes))
     cluster = with_rules(stated, rules, stated)
-    delays = find_delays(real, walk)
+    delays = certain_delays(real, walk)
+    released = real.with_releases(delays)
+    if len(delays) and cluster.policy.order == "fifo" and not cluster.policy.slurm:
+        rules = _with_order(rules, learn_place_of_released(released, cluster))
+        cluster = with_rules(stated, rules, stated)
+    delays = all_delays(real, delays, walk, released.walk(cluster) if len(delays) else walk)
     possible = tuple(possible_limits(real)) if inputs.config.assumed else ()
     doubts = delays["doubt"]
     readings = (
@@ -74,7 +79,7 @@ def learn(inputs: Inputs) -> Lessons:
         *[Reading(0.0)] * doubts.is_between(0, BEST_DOUBT, "right").any(),
         *[Reading(1.0, possible)] * (bool(possible) or (doubts > BEST_DOUBT).any()),
     )
-    learned = Learned((*rules, *_delay(walk, stated)), by_record(delays), readings, stated)
+    learned = Learned((*rules, *_delay(walk, cluster)), by_record(delays), readings, stated)
     waiting = attribute(real, walk, delays, cluster)
     whose = real.jobs.select(pl.col("user").cast(pl.String), "eligible", partition=_partition(real.jobs))
     counts = (len(first.disputed), len(walk.disputed))
@@ -112,6 +117,14 @@ def _rules_against(
     return sorted([*rules, *more, *order], key=lambda rule: LIFTABLE.index(rule.kind)), walk
 
 
+def _with_order(rules: list[Rule], added: list[Rule]) -> list[Rule]:
+    """One rule has all that is learned of the order."""
+    orders = [rule for rule in (*rules, *added) if rule.kind == "order"]
+    words = " ".join(rule.words for rule in orders)
+    order = [orders[0]._replace(words=words, tables=tables_of(orders))] if orders else []
+    return [*(rule for rule in rules if rule.kind != "order"), *order]
+
+
 def _round(learners: Iterable[Learner], real: RealSchedule, walk: Walk, cluster: Cluster) -> list[Rule]:
     """Each sees only the disagreements that those before it leave."""
     rules: list[Rule] = []
@@ -127,9 +140,10 @@ def _delay(walk: Walk, cluster: Cluster) -> list[Rule]:
     slurm = cluster.policy.slurm
     if cluster.prolog_time or cluster.epilog_time or cluster.policy.cycle or (slurm and slurm.power_saving):
         return []
+    least = slurm.passes.batch_sched_delay + 2 if slurm else 1  # its timers are in the replay already
     lag = pl.col("start") - pl.col("agreed")
     halves = walk.agreed.group_by("held_out").agg(jobs=(lag > 0).sum(), usual=lag.median())
-    halves = halves.filter(pl.col("jobs") >= FEWEST_LAGS, pl.col("usual") >= 1).sort("held_out")
+    halves = halves.filter(pl.col("jobs") >= FEWEST_LAGS, pl.col("usual") >= least).sort("held_out")
     if len(halves) < 2:
         return []
     seconds = max(1, round(walk.agreed.select(lag.mean()).item()))

@@ -5,15 +5,18 @@ foresee. The search changes one thing at a time on some stretches, and its resul
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import polars as pl
 
+from slotwise.common.quantities import DAY, MINUTE
 from slotwise.common.text import listed
 from slotwise.inputs.learned import Rule, Tally, tables_of, with_rules
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS
+from slotwise.model.slurm import Passes
 from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule
 
 STRETCHES: Final = 4
@@ -23,6 +26,7 @@ LEAST_SIGMAS: Final = 2
 """A policy must make this part fewer errors, and by so many standard deviations of their count."""
 COMMON: Final = 0.01
 """A class gets points only if it has this part of the jobs."""
+FEWEST_PASSES, LONGEST_BF_INTERVAL, LONGEST_BF_WINDOW = 5, 120, 30 * DAY
 POINTS_A_RANK: Final = (240, 5760)
 """In minutes of waiting."""
 
@@ -34,7 +38,6 @@ class Choice(NamedTuple):
     tables: dict[str, Any]
 
 
-_AS_IT_IS: Final = Choice("", {})
 _BACKFILL: Final = (
     Choice("No job passes another.", {"policy": {"backfill": "none"}}),
     Choice("A job that does not fit keeps no room for itself.", {"policy": {"reservation_depth": 0}}),
@@ -42,35 +45,101 @@ _BACKFILL: Final = (
 )
 
 
+_LATE_AT_THE_BACK: Final = Choice("Jobs go by when they became eligible.", {"priority": {"age": 1}})
+_UNTESTED: Final = Tally(0)
+
+Policy = tuple[Choice, ...]
+
+
+class Trials:
+    """Walks through a few stretches of a history under one policy after another."""
+
+    def __init__(self, real: RealSchedule, cluster: Cluster) -> None:
+        count = len(real.jobs)
+        length = min(JOBS_A_STRETCH, count // STRETCHES)
+        firsts = (part * count // STRETCHES + (count // STRETCHES - length) // 2 for part in range(STRETCHES))
+        self._stretches = [real.between(first, first + length - 1) for first in firsts] if length else []
+        self._real, self._cluster = real, cluster
+        self._known: dict[tuple[str, bool], tuple[int, int]] = {}
+
+    def errors(self, policy: Policy, is_held_out: bool = False, only_disputes: bool = False) -> int:
+        key = (repr(policy), is_held_out)
+        if key not in self._known:
+            tried, among = (
+                with_rules(self._cluster, _rules(policy), self._cluster),
+                self._stretches[is_held_out::2],
+            )
+            walks = [self._real.walk(tried, jobs=each) for each in among]
+            agreed = sum(len(each.agreed) for each in walks)
+            self._known[key] = (sum(map(len, among)) - agreed, sum(len(each.disputed) for each in walks))
+        return self._known[key][only_disputes]
+
+    def best(self, present: Policy, others: Sequence[Policy], only_disputes: bool = False) -> Policy:
+        """The one that fits best, if it is clearly better than the present one on both sets of stretches."""
+        errors = partial(self.errors, only_disputes=only_disputes)
+        if not (others and _is_clearly_fewer(0, errors(present))):
+            return present
+        best = min(others, key=errors)
+        is_better = all(
+            _is_clearly_fewer(errors(best, half), errors(present, half)) for half in (False, True)
+        )
+        return best if is_better else present
+
+    def rules(self, policy: Policy, only_disputes: bool = False) -> list[Rule]:
+        errors = partial(self.errors, only_disputes=only_disputes)
+        gains = (Tally(errors((), half) - errors(policy, half)) for half in (False, True))
+        return _rules(policy, *gains) if policy else []
+
+
 def learn_order(real: RealSchedule, cluster: Cluster) -> list[Rule]:
     """`cluster` has the other rules."""
-    count = len(real.jobs)
-    length = min(JOBS_A_STRETCH, count // STRETCHES)
-    firsts = (part * count // STRETCHES + (count // STRETCHES - length) // 2 for part in range(STRETCHES))
-    stretches = [real.between(first, first + length - 1) for first in firsts] if length else []
+    trials = Trials(real, cluster)
+    policy: Policy = ()
+    for choices in (_orders(real.jobs, cluster), _BACKFILL, _points(real.jobs)):
+        policy = trials.best(policy, [(*policy, each) for each in choices if _goes_with(each, policy)])
+    if "as_allocated" in real.jobs and not cluster.is_pool:
+        # Its timers keep Slurm's policy from foreseeing many starts, so it is judged by disputes alone.
+        usual, *others = ((each,) for each in _slurm_policies(real))
+        slurm = trials.best(usual, others)
+        rival = () if _BACKFILL[0] in policy else policy  # without backfill, few jobs are ever in dispute
+        if trials.best(rival, [slurm], only_disputes=True) == slurm:
+            return trials.rules(slurm, only_disputes=True)
+    return trials.rules(policy)
 
-    def errors(choices: list[Choice], among: list[pl.DataFrame]) -> int:
-        tried = with_rules(cluster, _rules(choices, 0, 0), cluster)
-        walks = ((each, real.walk(tried, jobs=each)) for each in among)
-        return sum(len(jobs) - len(walk.agreed) for jobs, walk in walks)
 
-    fitted, held_out = stretches[::2], stretches[1::2]
-    parts = [list(_orders(real.jobs, cluster)), list(_BACKFILL), list(_points(real.jobs))]
-    chosen = [_AS_IT_IS] * len(parts)
-    fewest = at_first = errors(chosen, fitted)
-    for place, choices in enumerate(parts):
-        if not _is_clearly_fewer(0, fewest):
-            break
-        tried = [
-            [*chosen[:place], each, *chosen[place + 1 :]] for each in choices if _goes_with(each, chosen[0])
-        ]
-        count, best = min(((errors(each, fitted), n) for n, each in enumerate(tried)), default=(fewest, 0))
-        if _is_clearly_fewer(count, fewest):
-            fewest, chosen = count, tried[best]
-    if fewest == at_first:
-        return []
-    before, after = errors([], held_out), errors(chosen, held_out)
-    return _rules(chosen, at_first - fewest, before - after) if _is_clearly_fewer(after, before) else []
+def learn_place_of_released(real: RealSchedule, cluster: Cluster) -> list[Rule]:
+    """Under first come, first served: whether a job that was held goes to the back. It needs the releases."""
+    trials = Trials(real, cluster)
+    return trials.rules(trials.best((), [(_LATE_AT_THE_BACK,)]))
+
+
+def _slurm_policies(real: RealSchedule) -> Iterator[Choice]:
+    """With a window that covers the longest limit. The most usual comes first."""
+    interval = _backfill_interval(real.jobs)
+    window = min(max(real.jobs.select(pl.max("limit")).item() or 0, DAY), LONGEST_BF_WINDOW) // MINUTE
+    parameters = f"bf_interval={interval},bf_window={window},bf_resolution={min(2 * interval, MINUTE)}"
+    orders = {
+        "by their age": {},
+        "by fair share and age": {"PriorityWeightFairshare": "10000"},
+        "mostly by fair share": {"PriorityWeightFairshare": "1000000"},
+        "by their size and age": {"PriorityWeightJobSize": "100000"},
+    }
+    for words, weights in orders.items():
+        settings = {
+            "SchedulerParameters": parameters,
+            "PriorityWeightAge": "1000000" if not weights else "10000",
+            **weights,
+        }
+        yield Choice(f"Slurm takes jobs {words}, and backfills every {interval}s.", {"slurm": settings})
+
+
+def _backfill_interval(jobs: pl.DataFrame) -> int:
+    if "backfilled" not in jobs:
+        return Passes().bf_interval
+    gap = pl.col("start").filter("backfilled").unique().sort().diff()
+    gaps = gap.filter(gap > 2)  # one pass may go on into the next seconds
+    count, short = jobs.select(count=gaps.len(), short=gaps.quantile(0.2, "lower")).row(0)
+    return int(short) if count >= FEWEST_PASSES and short <= LONGEST_BF_INTERVAL else Passes().bf_interval
 
 
 def _is_clearly_fewer(errors: int, before: int) -> bool:
@@ -82,7 +151,6 @@ def _orders(jobs: pl.DataFrame, cluster: Cluster) -> Iterator[Choice]:
         """The whole machine counts as so much waiting."""
         return {"priority": {"size": {CPUS: float(f"{minutes / cluster.total(CPUS):.2g}")}}}
 
-    yield Choice("Jobs go by when they became eligible.", {"priority": {"age": 1}})
     yield Choice("Jobs with shorter limits go first.", {"policy": {"order": "shortest"}})
     yield Choice("Jobs go by their expansion factor.", {"policy": {"order": "expansion"}})
     yield Choice("Narrower jobs go first.", {"policy": {"order": "smallest"}})
@@ -116,12 +184,13 @@ def _points(jobs: pl.DataFrame) -> Iterator[Choice]:
             )
 
 
-def _goes_with(choice: Choice, order: Choice) -> bool:
+def _goes_with(choice: Choice, policy: Policy) -> bool:
     """Points add to a priority, which a named order is not."""
-    return not ("points" in choice.tables.get("priority", {}) and "policy" in order.tables)
+    is_named = any("order" in each.tables.get("policy", {}) for each in policy)
+    return not (is_named and "priority" in choice.tables)
 
 
-def _rules(choices: list[Choice], fitted: int, held_out: int) -> list[Rule]:
-    parts = [Rule("order", "order", *each, Tally(fitted), Tally(held_out)) for each in choices if each.tables]
+def _rules(policy: Policy, fitted: Tally = _UNTESTED, held_out: Tally = _UNTESTED) -> list[Rule]:
+    parts = [Rule("order", "order", *each, fitted, held_out) for each in policy]
     words = " ".join(each.words for each in parts)
     return [parts[0]._replace(words=words, tables=tables_of(parts))] if parts else []

@@ -1,5 +1,6 @@
 """A history's real schedule as a table, and the walks that an engine makes through it in lock-step."""
 
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -20,6 +21,7 @@ from slotwise.inputs.warm_start import DECADE
 from slotwise.model import waiting
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, machine_of
+from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Preemption
 from slotwise.model.snapshot import LAST_INSTANT
 from slotwise.simulator.job_columns import RequestReader, resource_columns, to_frame, to_series, to_vec
@@ -29,13 +31,16 @@ from slotwise.simulator.schedule import completed
 BLOCKS: Final = 64
 """The jobs are cut into so many blocks in submit order, and every other one is held out."""
 LONGEST_DELAY: Final = 900
-DELAY_OF_RUN: Final = 0.25
+DELAY_OF_RUN: Final = 0.4
 """A scheduler's delay is at most so many seconds, and this part of the mean run time."""
+USUAL_CYCLE: Final = 60
+"""A scheduler that is quick for most jobs may yet take so long to backfill one."""
 RETRIES_A_WAIT: Final = 8
 STEP: Final = 1 << 17
 """Events between two chances for Ctrl-C."""
 
 WAIT: Final = pl.col("start") - pl.col("eligible")
+_EARLY_END: Final = pl.max_horizontal(pl.col("end") - 1, pl.col("start") + 1)
 NO_PROBES: Final = pl.DataFrame(schema={"row": pl.Int64, "time": pl.Int64})
 
 
@@ -45,7 +50,8 @@ class Walk(NamedTuple):
     disputed: pl.DataFrame
     """The schedule's rows on which the two disagree, with the `first` and the `last` time that they do.
 
-    `missed` is the first time, if any, that the job's room stayed idle, and it would have run on the `node`.
+    `missed` and `last_missed` are the same of the times that its room stayed idle, if any. At the first, it
+    would have run on the `node`.
     """
     agreed: pl.DataFrame
     """The other rows that the engine started itself: when, which is `agreed`, and on which `node`."""
@@ -65,6 +71,38 @@ class Found(NamedTuple):
     rules: list[Rule]
     explained: pl.Series
     """The rows whose disagreements they remove."""
+
+
+class Usage:
+    """The cpus that jobs hold over time, each from its `start` until its `end`."""
+
+    def __init__(self, jobs: pl.DataFrame) -> None:
+        changes = pl.concat(
+            [jobs.select(time="end", used=-pl.col("cpus")), jobs.select(time="start", used="cpus")]
+        )
+        levels = changes.sort("time").with_columns(pl.col("used").cum_sum())
+        self.steps = levels.filter(pl.col("time").ne_missing(pl.col("time").shift(-1)))
+        """The cpus that are `used` from each `time` on."""
+
+    def at(self, times: pl.Series) -> pl.Series:
+        place = self.steps["time"].search_sorted(times, "right").cast(pl.Int64) - 1
+        return self.steps["used"].gather(place.clip(0)) * (place >= 0)
+
+    def since_within(self, cpus: float, before: int) -> int:
+        """From when no more than so many were held, up to a time."""
+        earlier = self.steps[: self.steps["time"].search_sorted(before, "left")]
+        last_above = (earlier["used"] > cpus).arg_true().last()
+        time: int = earlier["time"][0 if last_above is None else int(last_above) + 1]  # type: ignore[arg-type]
+        return time
+
+    def part_of_time_within(self, cpus: float) -> float:
+        seconds = self.steps.filter(pl.col("time") < FOREVER).select(
+            "used", seconds=pl.col("time").diff().shift(-1)
+        )
+        part: float | None = seconds.select(
+            pl.col("seconds").filter(pl.col("used") <= cpus).sum() / pl.sum("seconds").clip(1)
+        ).item()
+        return part or 0.0
 
 
 class RealSchedule:
@@ -88,9 +126,10 @@ class RealSchedule:
         self.history, self.jobs = history, jobs.with_columns(row=place)
         self.zone = cluster.timezone or history.timezone or UTC
         self.mean_run: float = jobs.select(pl.mean("run")).item()
-        self.lag = _lag(self.jobs, self.mean_run)
+        longest = int(min(LONGEST_DELAY, DELAY_OF_RUN * self.mean_run))
+        self.lag = _lag(self.jobs, longest)
         """Starts mostly come within so many seconds of the event that allows them."""
-        self.tolerance = max(self.lag, _stated_delay(cluster))
+        self.tolerance = max(self.lag, min(USUAL_CYCLE, longest), _stated_delay(cluster))
         self.least_retry = max(1, int(jobs.select(WAIT.mean()).item() or 0) // RETRIES_A_WAIT)
         self.hosts = _hosts_of(self.jobs, cluster)
         """The names in each list of `used_hosts`, as far as the cluster has all of them."""
@@ -101,12 +140,22 @@ class RealSchedule:
         return pl.col(CARRIED).is_null() if CARRIED in self.jobs else pl.lit(True)
 
     @cached_property
+    def usage(self) -> Usage:
+        return Usage(self.jobs)
+
+    @cached_property
     def levels(self) -> pl.DataFrame:
         """For each time of a `start`, in order, the cpus that were `used` after it."""
-        used = held_by(
-            self.jobs, holder_of(), {"used": pl.col("cpus")}, self.jobs.select("row", time="start")
-        )
-        return used.with_columns(self.jobs["start"]).group_by("start").max().sort("start")
+        starts = self.jobs["start"].unique().sort()
+        return pl.DataFrame({"start": starts, "used": self.used_at(starts)})
+
+    def used_at(self, times: pl.Series) -> pl.Series:
+        """Clocks round, so a job is taken to end a second early."""
+        return self._usage_with_slack.at(times)
+
+    @cached_property
+    def _usage_with_slack(self) -> Usage:
+        return Usage(self.jobs.select("start", "cpus", end=_EARLY_END))
 
     def moment(self, time: int) -> int | datetime:
         """As a cluster file has it. A date holds for another part of the same history too."""
@@ -115,6 +164,14 @@ class RealSchedule:
 
     def seconds(self, moment: int | datetime | None, default: int) -> int:
         return default if moment is None else Clock(self.history.epoch, self.zone).seconds(moment)
+
+    def with_releases(self, releases: pl.DataFrame) -> "RealSchedule":
+        """The same, but each of these rows becomes eligible only when it is `released`."""
+        later = copy(self)
+        later.jobs = self.jobs.with_columns(
+            self.jobs["eligible"].clone().scatter(releases["row"], releases["released"])
+        )
+        return later
 
     def between(self, first: int, last: int) -> pl.DataFrame:
         """The schedule from the arrival of one row until that of another, for a walk of its own."""
@@ -181,15 +238,14 @@ def _from(jobs: pl.DataFrame, since: int) -> pl.DataFrame:
     return jobs.with_columns(pl.col("eligible", "start").clip(since), pl.col("end").clip(since + 1))
 
 
-def _lag(jobs: pl.DataFrame, mean_run: float) -> int:
-    """Three times the median time from a job's arrival, or from the last end, to its start."""
+def _lag(jobs: pl.DataFrame, longest: int) -> int:
+    """Three times the median of the short waits, or of the times from the last end or arrival to a start."""
     ends = jobs["end"].sort()
     before = ends.search_sorted(jobs["start"], "right").cast(pl.Int64) - 1
     last_end = pl.when(before >= 0).then(ends.gather(before.clip(0)))
-    lags = jobs.select(pl.col("start") - pl.max_horizontal("eligible", last_end)).to_series()
-    longest = min(LONGEST_DELAY, DELAY_OF_RUN * mean_run)
-    typical = lags.to_frame("lag").select(pl.median("lag")).item() or 0
-    return int(min(3 * typical, longest))
+    since_event = pl.col("start") - pl.max_horizontal("eligible", last_end)
+    typical = pl.max_horizontal(since_event.median(), WAIT.filter(longest >= WAIT).median(), 0)
+    return int(min(3 * jobs.select(typical).item(), longest))
 
 
 def _stated_delay(cluster: Cluster) -> int:
@@ -239,7 +295,7 @@ def _outcomes(jobs: pl.DataFrame, lock_step: LockStep, names: pl.Series) -> tupl
     misses = (
         disagreements.filter(kind=waiting.MISSED)
         .group_by("row")
-        .agg(pl.first("node"), missed=pl.first("time"))
+        .agg(pl.first("node"), missed=pl.first("time"), last_missed=pl.last("time"))
     )
     by_job = by_job.join(misses.with_columns(node=names.gather(misses["node"])), "row", "left").sort("row")
     nodes = to_series(lock_step.nodes)
@@ -258,9 +314,7 @@ def held_by(
     """
     own = jobs.select("start", "end", holder.alias("holder"), **amounts)
     names = list(amounts)
-    ends = own.select(
-        "holder", -pl.col(names), time=pl.max_horizontal(pl.col("end") - 1, pl.col("start") + 1)
-    )
+    ends = own.select("holder", -pl.col(names), time=_EARLY_END)
     questions = asked.select(
         holder=own["holder"].gather(asked["row"]), time="time", place=pl.int_range(pl.len())
     )
