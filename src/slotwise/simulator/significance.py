@@ -6,8 +6,9 @@ that noise, and Student's t gives the interval. For mean waits, each block of ti
 The change that is stated is that between the two replays with true arrivals, so that it agrees with their
 figures. The jittered ones give only its interval and its verdict.
 
-With a learned model the interval also covers the change under each other reading. And where the model does
-not reproduce what happened, a future is one more jittered replay, so the interval is that of a single one.
+With a learned model the range also covers the change under each other reading. And where the model does not
+reproduce what happened, the truth is like one more jittered replay of a slightly different model. So the
+range is then that of a single replay, with an allowance for the model.
 """
 
 import math
@@ -35,6 +36,9 @@ LEAST_OF_RUN, LEAST_SECONDS = 0.001, 10
 """Nor are changes in a wait that are below both this part of the mean run time and these seconds."""
 FEWEST_IN_GROUP: Final = 10
 """What befalls fewer jobs is luck, even if no jitter undoes it."""
+SINGLE_RISK: Final = 0.1
+MODEL_ERROR, MODEL_ERROR_OF_CHANGE = 0.035, 0.17
+"""The allowance: this part of the baseline plus that of the change. They were fitted on simulated sites."""
 MOST_DEGREES: Final = 100
 """More degrees of freedom would narrow an interval by hardly anything."""
 
@@ -178,7 +182,7 @@ def _overall_changes(
         values = {"old": old.figures, "new": new.figures}
         sides = {side: [float(figures[name]) for name in FIGURES] for side, figures in values.items()}
         spreads = _with_reading(spreads, pl.DataFrame({"name": FIGURES, **sides}), "name")
-    tested = _tested(spreads, len(before) if is_exact else 1, RISK, least)
+    tested = _tested(spreads, len(before), RISK, least, is_exact)
     return {name: Change(*change) for name, *change in tested.select("name", *Change._fields).iter_rows()}
 
 
@@ -256,12 +260,15 @@ def _spread() -> list[pl.Expr]:
         pl.first("old").alias("baseline"),
         pl.first("new").alias("scenario"),
         pl.mean("old").alias("mean_baseline"),
+        pl.col("new").var().fill_null(0).round_sig_figs(9).alias("own_variance"),
         change.mean().alias("mean"),
         change.var().fill_null(0).alias("variance"),
     ]
 
 
-def _tested(spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr) -> pl.DataFrame:
+def _tested(
+    spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr, is_exact: bool = True
+) -> pl.DataFrame:
     """A difference is beyond noise, is not negligible, and also shows with the true arrival times."""
     # Polars adds in no fixed order, and the last digits should not show it.
     spreads = spreads.with_columns(pl.col("mean_baseline", "mean", "variance", "degrees").round_sig_figs(9))
@@ -270,11 +277,17 @@ def _tested(spreads: pl.DataFrame, pairs: int, risk: float, least: pl.Expr) -> p
     t = degrees.replace_strict(critical, return_dtype=pl.Float64)
     margin, mean = (pl.col("variance") / pairs).sqrt() * t, pl.col("mean")
     baseline, difference = pl.col("baseline"), pl.col("scenario") - pl.col("baseline")
-    means = [mean, *(pl.col(name) for name in spreads.columns if name.startswith("reading "))]
-    low = pl.min_horizontal(
-        (pl.min_horizontal(means) - margin).clip(-baseline), difference
-    )  # none is below 0
-    high = pl.max_horizontal(pl.max_horizontal(means) + margin, difference)
+    centre = mean
+    if not is_exact:
+        centre = (difference + mean + pl.col("mean_baseline") - baseline) / 2
+        noise = pl.col("own_variance") * critical_t(max(1, pairs - 1), SINGLE_RISK) ** 2
+        allowance = MODEL_ERROR * baseline + MODEL_ERROR_OF_CHANGE * difference.abs()
+        changes = (pl.col("variance") > 0) | (mean != 0)
+        centre, margin = centre * changes, (noise + allowance**2).sqrt() * changes
+    readings = [pl.col(name) for name in spreads.columns if name.startswith("reading ")]
+    low = pl.min_horizontal(centre - margin, *(each - margin / 2 for each in readings))
+    low = pl.min_horizontal(low.clip(-baseline), difference)  # no figure falls below 0
+    high = pl.max_horizontal(centre + margin, *(each + margin / 2 for each in readings), difference)
     is_real = (low * high > 0) & (mean * difference > 0) & (mean.abs() > least) & (difference.abs() > least)
     bounds = {"": difference, "_low": low, "_high": high}
     return spreads.with_columns(

@@ -45,8 +45,8 @@ class Lessons(NamedTuple):
 
     @property
     def is_exact(self) -> bool:
-        """Whether what was stated gives the real schedule."""
-        return not (self.disputed[0] or self.learned.rules)
+        """Whether the rules give the real schedule. The bounds of an outage are always a guess."""
+        return not self.disputed[1] and all(rule.kind in ("limits", "order") for rule in self.learned.rules)
 
 
 def has_starts(history: History) -> bool:

@@ -110,7 +110,9 @@ def learn_order(real: RealSchedule, cluster: Cluster) -> list[Rule]:
 def learn_place_of_released(real: RealSchedule, cluster: Cluster) -> list[Rule]:
     """Under first come, first served: whether a job that was held goes to the back. It needs the releases."""
     trials = Trials(real, cluster)
-    return trials.rules(trials.best((), [(_LATE_AT_THE_BACK,)]))
+    [rule] = trials.rules((_LATE_AT_THE_BACK,))
+    # Either is as likely beforehand, so the better need not be clearly so.
+    return [rule] if rule.fitted.explained + rule.held_out.explained > LEAST_SIGMAS**2 else []
 
 
 def _slurm_policies(real: RealSchedule) -> Iterator[Choice]:
