@@ -36,6 +36,17 @@ def likely_starts(scratch):
     likely_starts(scratch)
 
 
+def learning(scratch):
+    from bench.later_halves import later_halves, learning_speed
+    from bench.slurm_fidelity import changes
+    from bench.unstated_sites import what_ifs
+
+    learning_speed(scratch)
+    what_ifs(scratch)
+    changes()
+    later_halves(scratch)
+
+
 def pilot_rules(_scratch):
     from bench.pilots import rules
 
@@ -69,6 +80,7 @@ BENCHMARKS = {
         pilot_rules,
         slurm_policy,
         likely_starts,
+        learning,
     )
 }
 

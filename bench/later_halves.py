@@ -18,7 +18,7 @@ def path_of(trace):
 
 
 def predicted(trace, scratch):
-    """The later half's trust, plain and under the rules, and its explanation. Only its outages are its own."""
+    """The later half's trust, plain and under the rules, and its explanation. Only outages are its own."""
     earlier, later = split_in_halves(slotwise.read(path_of(trace)))
     explained = slotwise.explain(later)
     rules = [rule for rule in slotwise.explain(earlier).rules if rule.kind not in EVENTS]
@@ -34,7 +34,7 @@ def later_halves(scratch):
         plain, learned, explained = predicted(trace, scratch)
         errors.append(100 * learned.period_error)
         shares = {cause: seconds / explained.total for cause, seconds in explained.waiting.items()}
-        detail = f"plain {plain.period_error:.0%}; unexplained {shares['unexplained']:.0%}, holds {shares['hold']:.0%}"
+        detail = f"plain {plain.period_error:.0%}; unexplained {shares['unexplained']:.0%}"
         report(f"Error over the fortnights of the later half of {trace}", errors[-1], "%", detail)
     report("The mean of those errors", sum(errors) / len(errors), "%", at_most=25)
 
@@ -54,4 +54,10 @@ def learning_speed(scratch):
         command = [SLOTWISE, "compare", *arguments]
         learned, plain = time_commands(command, [*command, "--no-learn"], rounds=1)
         detail = f"{learned.seconds:.1f} s against {plain.seconds:.1f} s"
-        report(f"compare on {name}, with learning over without", learned.seconds / plain.seconds, "x", detail, at_most=3)
+        report(
+            f"compare on {name}, with learning over without",
+            learned.seconds / plain.seconds,
+            "x",
+            detail,
+            at_most=3,
+        )

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import polars as pl
 
+import slotwise
 from bench.measure import report
 from slotwise.inputs.example import generate
 from slotwise.model.policy import Policy
 from slotwise.model.slurm import Multifactor, SlurmPolicy
+from slotwise.report.comparison import size_words
 from slotwise.simulator.schedule import schedule
-from tests.testbed.slurm_runs import RUNS, SITES, WORKLOADS, mean_waits, site_waits
+from tests.testbed.slurm_runs import CHANGES, RUNS, SITES, WORKLOADS, mean_waits, real_change, site_waits
 
 WEIGHTS = Multifactor(age=1000, fair_share=10_000, job_size=1000)
 STRETCH = 14
@@ -34,6 +36,20 @@ def waits():
                 report(
                     what, 100 * abs(replayed / real - 1), "%", detail, at_most=5 if partition == "all" else 15
                 )
+
+
+def changes():
+    for name in CHANGES:
+        history, scenario, real = real_change(name)
+        change = slotwise.compare(history, scenario).scenarios[0].changes["mean_wait"]
+        detail = f"{size_words(change)}; really {' and '.join(f'{each:+.0%}' for each in real)}"
+        report(
+            f"error in a what-if on real Slurm, {name}",
+            100 * abs(change.relative - real[0]),
+            "points",
+            detail,
+            at_most=8,
+        )
 
 
 def speed(jobs=300_000, nodes=200, load=0.85):

@@ -28,6 +28,7 @@ from tests.testbed.site_simulator import (
     Outages,
     Schedule,
     Stops,
+    mean_wait,
 )
 
 KTH, CTC, BLUE, THETA, HPC2N, RICC = "KTH-SP2", "CTC-SP2", "SDSC-BLUE", "ALCF-Theta", "HPC2N", "RICC"
@@ -177,10 +178,6 @@ def _tables(group):
     return f'{nodes}\n[partitions.{name}]\nnodes = "{name}"\n'
 
 
-def mean_wait(schedule):
-    return statistics.fmean(schedule.starts[job.id] - job.submit for job in schedule.jobs)
-
-
 OPEN = (
     Site("no-rule", KTH, 2000, 0.78),
     Site("no-rule", BLUE, 30000, 0.78),
@@ -262,7 +259,7 @@ def what_ifs(scratch):
 
 def _scores(arguments, scenarios, truths, learn):
     """For each scenario: the error in points, whether the range holds the truth, and its width in points."""
-    result = slotwise.compare(**arguments, vs=list(scenarios.values()), **({} if learn else {"learn": False}))
+    result = slotwise.compare(**arguments, vs=list(scenarios.values()), learn=learn)
     for name, scenario in zip(scenarios, result.scenarios, strict=True):
         change, truth = scenario.changes["mean_wait"], truths[name]
         held = change.relative_low - 1e-9 <= truth <= change.relative_high + 1e-9

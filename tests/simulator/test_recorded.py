@@ -1,5 +1,7 @@
 import polars as pl
+import pytest
 
+import slotwise
 from slotwise.formats.history import History, Skipped
 from slotwise.inputs.recorded import NO_START, never_started, peak_cpus, recorded_schedule
 
@@ -37,3 +39,25 @@ def test_a_job_that_starts_as_another_ends_does_not_overlap_it():
     assert peak_cpus(recorded_schedule(history(start=[10, 110], cpus=[3, 4]))) == 4
     assert peak_cpus(recorded_schedule(history(start=[10, 109], cpus=[3, 4]))) == 7
     assert peak_cpus(recorded_schedule(history(user=["a"]))) is None
+
+
+@pytest.mark.parametrize("has_hosts", [False, True])
+def test_a_moments_overlap_does_not_make_the_machine_larger(has_hosts):
+    rows = [(n, n // 40 * 86_400, n // 40 * 86_400 + n % 40 // 4 * 3600, 3600, 1) for n in range(400)]
+    jobs = pl.DataFrame(
+        [*rows, (400, 100, 100, 5, 2)], ["job_id", "submit", "start", "run", "cpus"], orient="row"
+    )
+    jobs = jobs.with_columns(used_hosts=pl.lit("n1")) if has_hosts else jobs
+    assert slotwise.replay(jobs).machine["cpus"] == 4
+
+
+def test_a_peak_that_is_merely_rare_is_the_machines_size():
+    """A machine that is seldom busy is ever more seldom at each higher level."""
+    jobs = {
+        "job_id": range(6),
+        "submit": 0,
+        "start": 0,
+        "run": [10**6, 10**5, 10**4, 1000, 100, 10],
+        "cpus": 1,
+    }
+    assert slotwise.replay(pl.DataFrame(jobs)).machine["cpus"] == 6

@@ -153,6 +153,10 @@ class Schedule:
             room[1][node] -= sign * job.gpus // job.nodes
 
 
+def mean_wait(schedule):
+    return sum(schedule.starts[job.id] - job.submit for job in schedule.jobs) / len(schedule.jobs)
+
+
 @dataclass
 class Cap(Rule):
     """The most "jobs", "cpus" or "gpus" of each "user" or "account". Cpus are a share of the first group."""

@@ -244,7 +244,7 @@ def explain(
         history=read,
         skipped=read.skipped | never_started(read),
         no_effect=(),
-        notices=(*read.notices, *inputs.assumed),
+        notices=(*read.notices, *inputs.assumed, *lessons.notices),
         cluster=lessons.learned.cluster,
         jobs=lessons.jobs,
         learned=LearnedRules.of(lessons.learned),

@@ -14,8 +14,8 @@ from slotwise.model.resources import FOREVER
 
 CLOSED_HOURS: Final = "closed hours"
 """The kind of such a counter's holder."""
-PATIENCE: Final = 15
-"""Closed hours may cover the week between them. So after this many ends of each in vain, passes stop."""
+PATIENCE: Final = 30
+"""Closed hours may cover the week between them. So after this many changes of each in vain, passes stop."""
 
 
 class Closure:
@@ -43,9 +43,7 @@ class Closures:
 
     def __init__(self, closed_hours: tuple[ClosedHours, ...], clock: Clock, now: i64) -> None:
         self.next_change: i64 = FOREVER
-        self._next_opening: i64 = FOREVER
-        """That hours begin matters only to the next pass, so only their end needs one of its own."""
-        self.openings_in_vain: i64 = 0
+        self.changes_in_vain: i64 = 0
         """Since a job last started, or time last moved for another reason."""
         self._closures: Final = [Closure(each) for each in closed_hours]
         self._clock: Final = clock
@@ -60,7 +58,7 @@ class Closures:
                 group.charges = append(group.charges, charge)
 
     def wake_time(self) -> i64:
-        return self._next_opening if self.openings_in_vain <= PATIENCE * len(self._closures) else i64(FOREVER)
+        return self.next_change if self.changes_in_vain <= PATIENCE * len(self._closures) else i64(FOREVER)
 
     def advance(self, now: i64) -> list[Closure]:
         """Returns those that may have begun or ended."""
@@ -69,7 +67,5 @@ class Closures:
             begins, ends = self._clock.windows(closure.given.weekly, now, now + 2 * WEEK)[0]
             closure.counter.left, closure.next_change = (1, begins) if begins > now else (0, ends)
         self.next_change = min([each.next_change for each in self._closures], default=FOREVER)
-        closed = [each.next_change for each in self._closures if not each.counter.left]
-        self._next_opening = min(closed, default=FOREVER)
-        self.openings_in_vain += 1
+        self.changes_in_vain += 1
         return due

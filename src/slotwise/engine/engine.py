@@ -224,7 +224,7 @@ class Engine:
         self.policy.advance(now)
         self._next_pass = FOREVER
         if now < self._closures.wake_time() or len(self.state.started):
-            self._closures.openings_in_vain = 0
+            self._closures.changes_in_vain = 0
         if now >= self._closures.next_change:
             self._heed_closed_hours(now)
         if now >= self._next_count:

@@ -7,7 +7,7 @@ from typing import Any, Final, Literal, NamedTuple
 import polars as pl
 
 from slotwise.common import units
-from slotwise.common.text import and_more, counted
+from slotwise.common.text import and_more, counted, listed
 from slotwise.model.cluster import Cluster
 from slotwise.report.document import (
     HTML,
@@ -468,9 +468,11 @@ def hint(trust: Trust | None) -> str:
     """To follow an answer that cannot be trusted."""
     if trust is None or trust.level != "poor":
         return ""
-    if trust.doubts:
-        return " The history cannot tell a limit from a full machine, so take this as a hint."
-    return " The baseline is far from what really happened, so take this as a hint."
+    changed = [name for name in trust.poor_partitions if any(name in each for each in trust.touched)]
+    if trust.doubts and not changed:
+        return " The history leaves open what held jobs back, so take this as a hint."
+    where = f" in partition {listed(changed)}" if changed else ""
+    return f" The baseline is far from what really happened{where}, so take this as a hint."
 
 
 def _interval_words(change: Row) -> str:

@@ -1,5 +1,6 @@
 """What `compare` does: it replays a history under several scenarios, and holds each against the baseline."""
 
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -61,31 +62,25 @@ def run_comparison(
     `lessons` are those of the workload, or say whether to learn them.
     """
     workload = workload._replace(history=numbered(workload.history))
-    stated, scenarios = set_up(workload, options, {}), []
-    for spec in specs:
-        with naming_errors(spec.name):
-            scenarios.append((spec, set_up(workload, options, spec.settings)))
+    stated = set_up(workload, options, {})
+    typed = _each(
+        specs, lambda spec: set_up(workload, options, spec.settings)
+    )  # mistakes show before learning
     known = lessons_of(stated.inputs) if lessons is True else lessons or None
-    learned = known and known.learned
-    baseline = stated.with_learned(learned)
-    for place, (spec, setup) in enumerate(scenarios):
-        with naming_errors(spec.name):
-            scenarios[place] = (spec, setup.with_learned(learned))
+    learned, by_name = known and known.learned, {spec.name: setup for spec, setup in typed}
+    baseline, scenarios = (
+        stated.with_learned(learned),
+        _each(specs, lambda spec: by_name[spec.name].with_learned(learned)),
+    )
     if is_typed:
         refuse_unused_settings(workload, baseline, scenarios)
 
     history, setups = workload.history, [baseline, *(setup for _, setup in scenarios)]
     jobs = int(job_sizes(baseline.inputs.history.jobs).sum())
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
-    readings = zip(*([each.inputs, *each.other_readings] for each in setups), strict=True)
-    sides = [
-        [
-            Side(inputs.history, inputs.cluster, each.load)
-            for inputs, each in zip(reading, setups, strict=True)
-        ]
-        for reading in readings
-    ]
-    experiment = Experiment(sides, len(history.jobs), shakes, seed, is_exact=not known or known.is_exact)
+    experiment = Experiment(
+        _sides(setups), len(history.jobs), shakes, seed, is_exact=not known or known.is_exact
+    )
     with ProcessPool(experiment, pool_size(jobs)) as pool:
         replayed = run_replay(stated.inputs, lessons=known)
         results = experiment.run(pool, progress)
@@ -102,6 +97,25 @@ def run_comparison(
         news = tuple(each for each in notices if _without_count(each) not in known_notices)
         outcomes.append(ScenarioOutcome(spec, setup, result, stranded, admitted, news))
     return Compared(replayed, outcomes, experiment, shakes, seed)
+
+
+def _each(
+    specs: list[ScenarioSpec], set_one_up: Callable[[ScenarioSpec], Setup]
+) -> list[tuple[ScenarioSpec, Setup]]:
+    scenarios = []
+    for spec in specs:
+        with naming_errors(spec.name):
+            scenarios.append((spec, set_one_up(spec)))
+    return scenarios
+
+
+def _sides(setups: list[Setup]) -> list[list[Side]]:
+    """Those of each reading."""
+    by_setup = (
+        [Side(inputs.history, inputs.cluster, each.load) for inputs in (each.inputs, *each.other_readings)]
+        for each in setups
+    )
+    return list(map(list, zip(*by_setup, strict=True)))
 
 
 def _touched(before: Cluster, after: Cluster) -> frozenset[str]:

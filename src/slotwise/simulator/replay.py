@@ -63,6 +63,7 @@ def run_replay(
     history, cluster = inputs.history, inputs.cluster
     made = predicted = schedule(history, cluster, order, progress, hosts)
     notices = (*history.notices, *inputs.assumed, *idle_rule_notices(cluster, made.jobs), *made.notices)
+    notices += lessons.notices if lessons else ()
     if lessons and history is not stated.history:
         predicted = schedule(stated.history, cluster, order, hosts=False)
         notices += (RECONSTRUCTED,)

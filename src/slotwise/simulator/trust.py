@@ -23,6 +23,7 @@ FEWEST_PERIODS: Final = 4
 NEGLIGIBLE_PART, NEGLIGIBLE_SECONDS = 0.01, 60
 """A gap below both this part of the mean run time and these seconds is no error, nor is a second."""
 FEW_JOBS: Final = 100
+MOST_PARTITIONS: Final = 50
 
 _ADVICE: Final[dict[Level, str]] = {
     "good": "The replay is close to what happened, so trust a what-if within its range.",
@@ -103,7 +104,7 @@ class Trust(NamedTuple):
         cells = [name for name in ("period", "partition") if name in self.waits]
         error = _error_over(_within(self.waits, partitions), cells, self.negligible)
         explained = self._explained_in(partitions)
-        if error is not None and not self.doubts:
+        if error is not None:
             for level, (largest, least) in LEVELS.items():
                 if error <= largest and (explained is None or explained >= least):
                     return level
@@ -141,16 +142,27 @@ class Trust(NamedTuple):
         return f"{subject} mean wait {gap}{f', and is off by {by_period:,.0%} period by period' * is_worse}."
 
     def _partition_words(self) -> list[str]:
-        """On those that are poor, unless the whole is."""
-        names = self.by_partition.get_column("partition", default=pl.Series()).drop_nulls()
-        if len(names) < 2 or self.doubts or self.level_in(frozenset()) == "poor":
+        if not (poor := self.poor_partitions):
             return []
-        poor = [name for name in names[:FEW_JOBS] if self.level_in(frozenset([name])) == "poor"]
         changed = [name for name in poor if any(name in each for each in self.touched)]
         which = ", which a scenario changes," if changed else ""
-        return (
-            [f"In partition {listed(changed or poor)}{which} it is far from what happened."] if poor else []
+        error = _error_over(_within(self.waits, frozenset(changed or poor)), ["period", "partition"], 0)
+        return [f"In partition {listed(changed or poor)}{which} it is off by {error or 0:,.0%}."]
+
+    @property
+    def poor_partitions(self) -> list[str]:
+        """Those whose errors alone are too large, if there are several partitions."""
+        names = (
+            self.by_partition.get_column("partition", default=pl.Series()).drop_nulls().head(MOST_PARTITIONS)
         )
+        errors = (
+            _error_over(_within(self.waits, frozenset([name])), ["period"], self.negligible) for name in names
+        )
+        return [
+            name
+            for name, error in zip(names, errors, strict=True)
+            if len(names) > 1 and (error or 0) > LEVELS["fair"][0]
+        ]
 
     @property
     def by_size(self) -> pl.DataFrame:

@@ -12,7 +12,9 @@ from slotwise.formats.history import FOLLOWS
 from slotwise.model import waiting
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS, is_real
-from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule, Usage, Walk, held_by, holder_of
+from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule
+from slotwise.simulator.learning.usage import Usage, held_by, holder_of
+from slotwise.simulator.learning.walk import Walk
 
 CAUSES: Final = (
     "capacity",

@@ -14,7 +14,8 @@ from slotwise.inputs.learned import Rule, Tally
 from slotwise.inputs.warm_start import wall_clock
 from slotwise.model.cluster import Cluster
 from slotwise.model.snapshot import LAST_INSTANT
-from slotwise.simulator.learning.real_schedule import Found, RealSchedule, Walk
+from slotwise.simulator.learning.real_schedule import RealSchedule
+from slotwise.simulator.learning.walk import Found, Walk
 
 SLOT: Final = 15 * MINUTE
 SLOTS: Final = DAY // SLOT

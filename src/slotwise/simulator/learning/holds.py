@@ -14,7 +14,8 @@ import polars as pl
 from slotwise.formats.history import FOLLOWS, HELD, RECORD
 from slotwise.inputs.example import RandomColumns
 from slotwise.model import waiting
-from slotwise.simulator.learning.real_schedule import RealSchedule, Walk
+from slotwise.simulator.learning.real_schedule import RealSchedule
+from slotwise.simulator.learning.walk import Walk
 
 FEWEST: Final = 5
 """Of the jobs that show a cause, before others are judged by them."""

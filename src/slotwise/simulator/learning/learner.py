@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -10,6 +11,7 @@ from slotwise.common import units
 from slotwise.formats.history import History
 from slotwise.inputs.learned import LIFTABLE, Learned, Reading, Rule, Tally, tables_of, with_rules
 from slotwise.inputs.pipeline import Inputs
+from slotwise.inputs.recorded import peak_cpus, recorded_schedule
 from slotwise.model.cluster import Cluster, pool
 from slotwise.model.resources import CPUS
 from slotwise.simulator.learning.causes import attribute, probes_of
@@ -18,10 +20,13 @@ from slotwise.simulator.learning.holds import all_delays, by_record, certain_del
 from slotwise.simulator.learning.limits import learn_idle_limit, learn_limits, possible_limits
 from slotwise.simulator.learning.order import learn_order, learn_place_of_released
 from slotwise.simulator.learning.outages import learn_outages
-from slotwise.simulator.learning.real_schedule import Found, RealSchedule, Walk
+from slotwise.simulator.learning.real_schedule import RealSchedule
+from slotwise.simulator.learning.walk import Found, Walk, walk_through
 
 FEWEST_LAGS: Final = 20
 BEST_DOUBT: Final = 0.5
+PLAINLY_LARGER: Final = 1.1
+ALL_ALONG: Final = 0.9
 
 Learner = Callable[[RealSchedule, Walk, Cluster], Found]
 _FIRST_ROUND: Final[tuple[Learner, ...]] = (learn_limits, learn_closed_hours, learn_outages)
@@ -35,18 +40,18 @@ class Lessons(NamedTuple):
     waiting: pl.DataFrame
     """The `seconds` of each `cause` and `resource`, with the job's `user`, `partition` and `eligible`."""
     jobs: int
-    disputed: tuple[int, int]
-    """The jobs on which the engine disagrees with what happened, without the rules and with them."""
+    is_exact: bool
+    """Whether the rules give the real schedule."""
+    doubted: list[str]
+    """The users whose lack of room may have been a limit."""
+    notices: tuple[str, ...]
 
     def by_partition(self) -> pl.DataFrame:
-        seconds = pl.col("seconds")
-        unexplained = seconds.filter(pl.col("cause") == "unexplained").sum()
-        return self.waiting.group_by("partition").agg(seconds.sum(), unexplained=unexplained)
-
-    @property
-    def is_exact(self) -> bool:
-        """Whether the rules give the real schedule. The bounds of an outage are always a guess."""
-        return not self.disputed[1] and all(rule.kind in ("limits", "order") for rule in self.learned.rules)
+        seconds, cause = pl.col("seconds"), pl.col("cause")
+        is_unsure = (cause == "unexplained") | ((cause == "capacity") & pl.col("user").is_in(self.doubted))
+        return self.waiting.group_by("partition").agg(
+            seconds.sum(), unexplained=seconds.filter(is_unsure).sum()
+        )
 
 
 def has_starts(history: History) -> bool:
@@ -60,49 +65,86 @@ def lessons_of(inputs: Inputs) -> Lessons | None:
 
 def learn(inputs: Inputs) -> Lessons:
     """The history must have real starts, and the column RECORD."""
-    stated = _as_it_was(inputs)
+    stated, notices = _as_it_was(inputs)
     real = RealSchedule(inputs.history, stated)
     probes = pl.concat([probes_of(real), last_probes(real)])
-    first = real.walk(stated, probes)
-    rules, walk = _rules_against(first, real, stated, lambda cluster: real.walk(cluster, probes))
+    rules, walk = _rules_against(real, stated, partial(walk_through, real, probes=probes))
+    rules, delays = _with_delays(real, walk, rules, stated)
     cluster = with_rules(stated, rules, stated)
-    delays = certain_delays(real, walk)
-    released = real.with_releases(delays)
-    if len(delays) and cluster.policy.order == "fifo" and not cluster.policy.slurm:
-        rules = _with_order(rules, learn_place_of_released(released, cluster))
-        cluster = with_rules(stated, rules, stated)
-    delays = all_delays(real, delays, walk, released.walk(cluster) if len(delays) else walk)
-    possible = tuple(possible_limits(real)) if inputs.config.assumed else ()
-    doubts = delays["doubt"]
-    readings = (
-        Reading(BEST_DOUBT),
-        *[Reading(0.0)] * doubts.is_between(0, BEST_DOUBT, "right").any(),
-        *[Reading(1.0, possible)] * (bool(possible) or (doubts > BEST_DOUBT).any()),
-    )
-    learned = Learned((*rules, *_delay(walk, cluster)), by_record(delays), readings, stated)
+    rules += _delay(walk, cluster)
+
+    possible, doubted = possible_limits(real) if _is_inferred(inputs) else ([], [])
+    overruled = [rule for rule in rules if _overrules_user(rule, real, inputs)]
+    rules = [rule for rule in rules if rule not in overruled]
+    learned = Learned(tuple(rules), by_record(delays), _readings(delays, (*possible, *overruled)), stated)
     waiting = attribute(real, walk, delays, cluster)
     whose = real.jobs.select(pl.col("user").cast(pl.String), "eligible", partition=_partition(real.jobs))
-    counts = (len(first.disputed), len(walk.disputed))
-    return Lessons(
-        learned,
-        waiting.hstack(whose[waiting["row"]]).drop("row"),
-        len(real.jobs.filter(real.measured)),
-        counts,
-    )
+    # The bounds of anything else are a guess, even where no job disputes them.
+    is_exact = walk.disputed.is_empty() and all(rule.kind in ("limits", "order") for rule in rules)
+    count = real.jobs.select(real.measured.sum()).item()
+    waiting = waiting.hstack(whose[waiting["row"]]).drop("row")
+    return Lessons(learned, waiting, count, is_exact and not overruled, doubted, notices)
 
 
-def _as_it_was(inputs: Inputs) -> Cluster:
-    """Where a history states its machine's size, --procs asks about another machine."""
-    cluster, cpus = inputs.cluster, inputs.history.machine_cpus
-    if cluster.is_pool and cpus and cpus != cluster.total(CPUS):
-        return replace(cluster, nodes=pool(cpus).nodes)
-    return cluster
+def _as_it_was(inputs: Inputs) -> tuple[Cluster, tuple[str, ...]]:
+    """--procs asks about another machine, if the history states its own or plainly had a larger one."""
+    cluster, history = inputs.cluster, inputs.history
+    size, cpus = cluster.total(CPUS), history.machine_cpus
+    if cluster.is_pool and not cpus and inputs.config.options.procs:
+        peak = peak_cpus(recorded_schedule(history)) or 0
+        cpus = peak if peak > PLAINLY_LARGER * size else size
+    if not (cluster.is_pool and cpus and cpus != size):
+        return cluster, ()
+    notice = f"The real start times are read against the machine that the history shows, of {cpus:,} cpus."
+    return replace(cluster, nodes=pool(cpus).nodes), (notice,)
+
+
+def _is_inferred(inputs: Inputs) -> bool:
+    """Whether the machine is known only from where jobs ran, or from how many cpus they held."""
+    config, cluster = inputs.config, inputs.cluster
+    if cluster.is_pool:
+        return not (config.options.procs or config.options.cluster or inputs.history.machine_cpus)
+    return bool(config.defaults.tables and not (config.slurm and not config.slurm.inferred_notices))
+
+
+def _overrules_user(rule: Rule, real: RealSchedule, inputs: Inputs) -> bool:
+    """Whether it takes away, for all of the history, room that the command line gives."""
+    options = inputs.config.options
+    is_typed = any(key.lower().startswith("node") for key in options.overrides)
+    if not ((is_typed or (options.procs and not inputs.history.machine_cpus)) and "outages" in rule.tables):
+        return False
+    [table] = rule.tables["outages"].values()
+    span = real.jobs.select(pl.max("start") - pl.min("eligible")).item()
+    lasts = real.seconds(table["end"], 0) - real.seconds(table["start"], 0)
+    return bool({"cpus", "nodes"} & table.keys() and lasts >= ALL_ALONG * span)
+
+
+def _with_delays(
+    real: RealSchedule, walk: Walk, rules: list[Rule], stated: Cluster
+) -> tuple[list[Rule], pl.DataFrame]:
+    """The holds and chains that the rules leave. They also show where a job goes once it is released."""
+    cluster, delays = with_rules(stated, rules, stated), certain_delays(real, walk)
+    if delays.is_empty():
+        return rules, all_delays(real, delays, walk, walk)
+    released = real.with_releases(delays)
+    if cluster.policy.order == "fifo" and not cluster.policy.slurm:
+        rules = _with_order(rules, learn_place_of_released(released, cluster))
+    return rules, all_delays(real, delays, walk, walk_through(released, with_rules(stated, rules, stated)))
+
+
+def _readings(delays: pl.DataFrame, possible: tuple[Rule, ...]) -> tuple[Reading, ...]:
+    """Without those that are the same as the best."""
+    doubts = delays["doubt"]
+    plain = [Reading(0.0)] if doubts.is_between(0, BEST_DOUBT, "right").any() else []
+    pinned = [Reading(1.0, possible)] if possible or (doubts > BEST_DOUBT).any() else []
+    return Reading(BEST_DOUBT), *plain, *pinned
 
 
 def _rules_against(
-    walk: Walk, real: RealSchedule, stated: Cluster, walk_on: Callable[[Cluster], Walk]
+    real: RealSchedule, stated: Cluster, walk_on: Callable[[Cluster], Walk]
 ) -> tuple[list[Rule], Walk]:
     """The rules, and a walk under them. Each uncovers what the others hid, so there are two rounds."""
+    walk = walk_on(stated)
     if walk.disputed.is_empty():
         return [], walk
     rules = _round(_FIRST_ROUND, real, walk, stated)

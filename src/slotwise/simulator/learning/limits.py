@@ -16,7 +16,9 @@ from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster
 from slotwise.model.priority import IDLE_JOBS, JOBS
 from slotwise.model.resources import CPUS, GPUS
-from slotwise.simulator.learning.real_schedule import WAIT, Found, RealSchedule, Walk, held_by, holder_of
+from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule
+from slotwise.simulator.learning.usage import held_by, holder_of
+from slotwise.simulator.learning.walk import Found, Walk
 
 CONTRADICTION: Final = 10
 """A start that goes against a limit outweighs so many disagreements that it explains."""
@@ -26,6 +28,7 @@ RELEASED_PART: Final = 0.15
 PRICE: Final = 4
 """Of one more limit, in disagreements."""
 MOST_ROUNDS: Final = 5
+FILLED: Final = 0.9
 POSSIBLE_PART: Final = 0.25
 """Of a partition's waiting. Less is not worth a doubt."""
 
@@ -58,8 +61,11 @@ def learn_limits(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
 
 
 def learn_idle_limit(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
-    """Whatever stops a user's jobs leaves many of them idle, so this is to be tried last."""
-    jobs, disputed = real.jobs, walk.disputed.with_columns(missed="first")
+    """Whatever stops a user's jobs leaves many of them idle. So only the first in a row is evidence."""
+    jobs = real.jobs
+    is_disputed = pl.col("row").is_in(walk.disputed["row"].implode())
+    leading = jobs.filter(is_disputed & ~is_disputed.shift(fill_value=False).over("user"))
+    disputed = walk.disputed.join(leading, "row", "semi", maintain_order="left").with_columns(missed="first")
     if not jobs["user"].count() or _is_stated(cluster, "user", False, IDLE_JOBS):
         return Found([], disputed["row"].clear())
     asked = _asked(real, disputed)
@@ -217,35 +223,42 @@ def _words(family: Family, name: str, most: int) -> str:
     return f"{holder[0].upper()}{holder[1:]} {verb} at most {counted(most, _NOUNS[family.measure])}."
 
 
-def possible_limits(real: RealSchedule) -> list[Rule]:
-    """For a machine whose size is inferred: a user who filled it may have been at a limit instead."""
-    jobs = real.jobs
-    if not jobs["user"].count():
-        return []
-    waited = jobs.filter(real.tolerance + 2 < WAIT)
-    asked = pl.concat(
-        [jobs.select("row", time="start"), waited.select("row", time=pl.col("start") - real.tolerance - 2)]
+def possible_limits(real: RealSchedule) -> tuple[list[Rule], list[str]]:
+    """Where the machine is inferred, a user who filled it may have been at a limit. Also those users."""
+    jobs = real.jobs.with_columns(
+        pl.col("user").cast(pl.String), where=holder_of(*{"partition"} & {*real.jobs.columns})
     )
+    waited = (
+        jobs.filter(real.tolerance + 2 < WAIT).with_columns(whole=WAIT.sum().over("where")).drop_nulls("user")
+    )
+    if waited.is_empty():
+        return [], []
+    starts = jobs.select("row", time="start")
+    asked = pl.concat([starts, waited.select("row", time=pl.col("start") - real.tolerance - 2)])
     held = held_by(jobs, holder_of("user"), {"held": pl.col("cpus")}, asked)["held"]
-    peaks = jobs.select("user", held=held[: len(jobs)]).group_by("user").agg(most=pl.max("held"))
-    where = ["partition"] if "partition" in jobs else []
-    waited = waited.with_columns(
-        level=held[len(jobs) :] + pl.col("cpus"), whole=WAIT.sum().over(holder_of(*where))
+    by_all = held_by(jobs, pl.col("where"), {"held": pl.col("cpus")}, starts)["held"]
+    peaks = jobs.select("user", "where", held=held[: len(jobs)], room=by_all).with_columns(
+        pl.max("room").over("where")
     )
-    at_peak = waited.join(peaks, "user").filter(_ABOVE)
+    peaks = peaks.group_by("user").agg(most=pl.max("held"), room=pl.max("room"))
+    filled = peaks.filter(pl.col("most") >= FILLED * pl.col("room"))
+    at_peak = (
+        waited.with_columns(level=held[len(jobs) :] + pl.col("cpus")).join(filled, "user").filter(_ABOVE)
+    )
     users = at_peak.group_by("user", "most").agg(
         jobs=pl.len(), releases=pl.col("start").n_unique(), part=(WAIT / pl.col("whole")).sum()
     )
-    users = users.filter(pl.col("part") >= POSSIBLE_PART, pl.col("releases") >= 2 * FEWEST_RELEASES)
-    return [
+    users = users.filter(pl.col("part") >= POSSIBLE_PART, pl.col("releases") >= FEWEST_RELEASES).sort("user")
+    rules = [
         Rule(
             f"limits.user.{user}.cpus",
             "limits",
-            f"User {user}'s jobs started as that user's others ended, which fits a limit of"
+            f"The jobs of {user} started as that user's others ended, which fits a limit of"
             f" {counted(most, 'cpu')} as well as a full machine.",
-            {"limits": {"user": {str(user): {CPUS: most}}}},
+            {"limits": {"user": {user: {CPUS: most}}}},
             Tally(count),
             Tally(0),
         )
-        for user, most, count in users.sort("user").select("user", "most", "jobs").iter_rows()
+        for user, most, count in users.select("user", "most", "jobs").iter_rows()
     ]
+    return rules, users["user"].to_list()

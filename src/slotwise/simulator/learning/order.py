@@ -18,6 +18,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS
 from slotwise.model.slurm import Passes
 from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule
+from slotwise.simulator.learning.walk import walk_through
 
 STRETCHES: Final = 4
 JOBS_A_STRETCH: Final = 1500
@@ -69,7 +70,7 @@ class Trials:
                 with_rules(self._cluster, _rules(policy), self._cluster),
                 self._stretches[is_held_out::2],
             )
-            walks = [self._real.walk(tried, jobs=each) for each in among]
+            walks = [walk_through(self._real, tried, jobs=each) for each in among]
             agreed = sum(len(each.agreed) for each in walks)
             self._known[key] = (sum(map(len, among)) - agreed, sum(len(each.disputed) for each in walks))
         return self._known[key][only_disputes]

@@ -18,10 +18,11 @@ from slotwise.model.cluster import Cluster
 from slotwise.simulator.learning.outages.evidence import Stretch, is_in, with_surprise
 from slotwise.simulator.learning.outages.partial import outages_of_cpus, outages_of_nodes
 from slotwise.simulator.learning.outages.whole import whole_outages
-from slotwise.simulator.learning.real_schedule import Found, RealSchedule, Walk
+from slotwise.simulator.learning.real_schedule import RealSchedule
+from slotwise.simulator.learning.walk import Found, Walk
 
 LASTING: Final = 30 * DAY
-"""Room that goes unused for longer is no part of the machine meanwhile."""
+"""Room that goes unused for longer, or for the history's first quarter, is no part of the machine then."""
 MOST_OUTAGES: Final = 2000
 MOSTLY: Final = 0.8
 
@@ -34,9 +35,7 @@ def learn_outages(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
     missed = with_surprise(real, missed)
 
     def partial(whole: list[Stretch]) -> list[Stretch]:
-        rest = missed.remove(is_in(missed, whole))
-        if rest.is_empty():
-            return []
+        rest = missed.remove(is_in(missed, whole)).with_columns(pl.col("surprise") * pl.col("lacked_room"))
         return (
             outages_of_nodes(real, rest, walk.agreed, cluster)
             if real.hosts
@@ -69,7 +68,11 @@ def _is_work_of(parts: list[Stretch], gap: Stretch, missed: pl.DataFrame) -> boo
 def _rule(name: str, stretch: Stretch, real: RealSchedule) -> Rule:
     start, end, nodes, cpus = stretch.start, stretch.end, stretch.nodes, stretch.cpus
     table: dict[str, Any] = {"nodes": fold_hosts(list(nodes))} if nodes else {"cpus": cpus} if cpus else {}
-    kind: RuleKind = "size" if table and end - start > LASTING else "outages"
+    first, last = real.levels["start"][0], real.levels["start"][-1]
+    is_lasting = end - start > LASTING or (
+        start - first < (end - start) / 10 and end - start > (last - first) / 4
+    )
+    kind: RuleKind = "size" if table and is_lasting else "outages"
     what = counted(len(nodes), "node") if nodes else counted(cpus, "cpu")
     when = f"for {units.duration(end - start)} from {_date(real.moment(start))}"
     words = f"{what} took no job {when}." if table else f"No job started {when}."

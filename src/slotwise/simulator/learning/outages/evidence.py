@@ -15,6 +15,7 @@ from slotwise.simulator.learning.real_schedule import RealSchedule
 MARGIN: Final = 5.0
 """A stretch needs so much more surprise than the luckiest of all that were tried would have."""
 MOST_SURPRISE: Final = 3.0
+FEWEST_JOBS: Final = 5
 SHORTEST, SHORTEST_OF_RUN, SHORTEST_OF_DELAY = 1800, 0.5, 4
 """An outage lasts so many seconds or this part of the mean run, and so many times the scheduler's delay."""
 
@@ -42,12 +43,18 @@ class Stretch(NamedTuple):
 
 
 def with_surprise(real: RealSchedule, missed: pl.DataFrame) -> pl.DataFrame:
-    """In the order of time, and with the `level` of cpus that would have been in use if each had started."""
+    """In the order of time, and with the `level` of cpus that would have been in use if each had started.
+
+    A job that started when another user's ended seems to have `lacked_room`.
+    """
     jobs = real.jobs
     missed = missed.join(jobs.group_by("user").agg(offers=pl.len()), "user", nulls_equal=True).sort(
         "missed", "row"
     )
     rate = (pl.len().over("user") + 2 * len(missed) / len(jobs)) / (pl.col("offers") + 2)
+    ends = jobs.select("end", "user").sort("end", maintain_order=True)
+    last_end = ends[(ends["end"].search_sorted(missed["start"], "right").cast(pl.Int64) - 1).clip(0)]
+    is_others = last_end["user"].ne_missing(missed["user"]) | last_end["user"].is_null()
     return missed.select(
         "missed",
         "last_missed",
@@ -55,6 +62,7 @@ def with_surprise(real: RealSchedule, missed: pl.DataFrame) -> pl.DataFrame:
         "node",
         surprise=(-rate.log()).clip(0, MOST_SURPRISE),
         level=real.used_at(missed["missed"]) + pl.col("cpus"),
+        lacked_room=is_others & (missed["start"] - last_end["end"]).is_between(0, real.tolerance),
         limit=pl.col("limit").fill_null(FOREVER),
         user=pl.col("user" if jobs["user"].count() else "submit").hash(),  # or those that arrive together
         of_instant=pl.int_range(1, pl.len() + 1).over("missed") ** 2,
@@ -76,6 +84,7 @@ def significant(stretches: pl.DataFrame, real: RealSchedule) -> pl.DataFrame:
     return stretches.filter(
         pl.col("score") >= math.log(max(1, len(stretches))) + MARGIN,
         pl.col("users") > 1,
+        pl.col("jobs") >= FEWEST_JOBS,
         pl.col("until") - pl.col("since") >= shortest_outage(real),
     )
 

@@ -4,6 +4,7 @@ One lasts for all the time that the starts allow, and not only while jobs were t
 may well want the room at other times.
 """
 
+import math
 from typing import Final
 
 import polars as pl
@@ -11,14 +12,12 @@ import polars as pl
 from slotwise.inputs.resize import commonest
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.simulator.learning.outages.evidence import Stretch, evidence_by, significant
+from slotwise.simulator.learning.outages.evidence import MOST_SURPRISE, Stretch, evidence_by, significant
 from slotwise.simulator.learning.real_schedule import RealSchedule
 
 LEVELS: Final = (0.98, 0.95, 0.92, 0.88, 0.84, 0.8, 0.75, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
 """The parts of the machine below which stretches are sought."""
 MOST_RIVALS: Final = 2000
-AGREEMENT: Final = 0.5
-"""What a start that the engine foresaw, on a node that it did not get, takes from that node's surprise."""
 FEWEST_ON_NODE, PART_ON_NODE = 4, 0.25
 """Another node is out with it if it was idle at so many of its missed chances, and at this part of them."""
 LONGEST_UNSEEN: Final = 1.0
@@ -90,23 +89,60 @@ def outages_of_nodes(
 
     offered = in_gaps(missed, "missed")
     cases = evidence_by(offered, "gap", until=pl.max("missed"))
-    elsewhere = in_gaps(agreed.select("node", "start"), "start").join(cases, "gap")
-    against = elsewhere.filter(pl.col("start").is_between("since", "until")).group_by("gap").len()
-    cases = cases.join(against, "gap", "left").with_columns(
-        pl.col("score") - AGREEMENT * pl.col("len").fill_null(0)
-    )
     confirmed = offered.join(significant(cases, real).select("gap", "jobs"), "gap").sort("missed")
     found = [
         _idle_through(gaps.filter(partitions=key), rows)
         for (key,), rows in confirmed.partition_by("partitions", as_dict=True).items()
     ]
+    found += _passed_over(in_gaps(agreed.select("row", "node", "start"), "start"), gaps, real)
     if not found:
         return []
-    nodes = pl.concat(found).sort("place")
+    nodes = (
+        pl.concat(found, how="vertical_relaxed")
+        .unique(["node", "opened"], keep="first")
+        .sort("place", "opened")
+    )
     alike = nodes.group_by("since", "until").agg(pl.max("jobs", "opened"), pl.min("closed"), "node")
     outages = _extended(alike, real).select("since", "until", "jobs", "node")
     return [
         Stretch(since, until, count, nodes=tuple(names)) for since, until, count, names in outages.iter_rows()
+    ]
+
+
+def _passed_over(agreed: pl.DataFrame, gaps: pl.DataFrame, real: RealSchedule) -> list[pl.DataFrame]:
+    """Where the engine mostly chooses the right nodes, one that real starts keep skipping is out.
+
+    So are the others that were skipped with it. This shows an outage even if no job waited for it.
+    """
+    skipped = agreed.filter(pl.col("opened") < pl.col("start") - real.tolerance)
+    if skipped.is_empty():
+        return []
+    jobs = real.jobs[skipped["row"]]
+    places = dict(gaps.select("node", "place").unique().iter_rows())
+    lowest = {hosts: min(map(places.__getitem__, names)) for hosts, names in real.hosts.items()}
+    skipped = skipped.with_columns(
+        jobs["user"],
+        got=jobs["used_hosts"].cast(pl.String).replace_strict(lowest, default=None, return_dtype=pl.Int64),
+        missed="start",
+        surprise=min(MOST_SURPRISE, -math.log(len(skipped) / len(agreed))),
+        of_instant=pl.int_range(1, pl.len() + 1).over("start"),
+    ).filter(pl.col("idle") <= pl.col("start"), pl.col("got") > pl.col("place"))
+    cases = significant(
+        evidence_by(skipped, "gap", until=pl.max("start"), got=pl.min("got"), where=pl.first("partitions")),
+        real,
+    )
+    return [
+        gaps.filter(
+            pl.col("partitions") == where,
+            pl.col("place") < got,
+            pl.col("opened") < since,
+            pl.col("idle") < until,
+            pl.col("closed") >= until,
+        ).select("node", "place", jobs=count, opened="opened", closed="closed", since=since, until=until)
+        for since, until, count, got, where in cases.sort("gap")
+        .head(MOST_RIVALS)
+        .select("since", "until", "jobs", "got", "where")
+        .iter_rows()
     ]
 
 

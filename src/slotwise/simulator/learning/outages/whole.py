@@ -18,7 +18,8 @@ from slotwise.simulator.learning.outages.evidence import (
     shortest_outage,
     significant,
 )
-from slotwise.simulator.learning.real_schedule import RealSchedule, Usage
+from slotwise.simulator.learning.real_schedule import RealSchedule
+from slotwise.simulator.learning.usage import Usage
 
 EMPTY: Final = 0.25
 """With no more than this part of its cpus in use, a machine has run empty."""
@@ -84,6 +85,6 @@ def _outages_in(gap: Stretch, missed: pl.DataFrame, planned: Usage, size: int) -
     would_end = pl.col("last_missed").clip(upper_bound=gap.start) + pl.col("limit")
     held_off = missed[:first].select(((would_end > drained) & (pl.col("start") >= gap.end)).sum()).item()
     unwarned = missed[first:past].select((pl.col("missed") + pl.col("limit") <= drained).sum()).item()
-    if HELD_OFF * held_off <= unwarned and drained > gap.start:
+    if drained >= gap.end or (HELD_OFF * held_off <= unwarned and drained > gap.start):
         return [gap]
     return [Stretch(drained, gap.end, gap.jobs + held_off, is_announced=True), *[gap] * (unwarned > 1)]
