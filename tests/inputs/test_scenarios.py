@@ -186,7 +186,7 @@ def test_another_process_can_take_the_trials(cluster):
     numbered = jobs.with_row_index(RECORD)
     history = replace(slotwise.read(jobs), jobs=numbered)
     experiment = pickle.loads(
-        pickle.dumps(Experiment([side("nodes=+5", cluster, jobs=history)], len(jobs), 1, 0))
+        pickle.dumps(Experiment([[side("nodes=+5", cluster, jobs=history)]], len(jobs), 1, 0))
     )
     [sample], _ = pickle.loads(pickle.dumps(experiment.replicate(Replication(0, 0))))
     expected = slotwise.replay(jobs, cluster=cluster, settings={"nodes.cpu.count": 15}).summary

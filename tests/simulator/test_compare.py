@@ -52,7 +52,7 @@ def test_real_changes_are_called(real_changes):
     assert [each.verdict for each in real_changes.scenarios[:2]] == ["better", "worse"]
     assert real_changes.best.name == "procs=+25%"
     assert real_changes.scenarios[0].losers.is_empty()
-    assert real_changes.answer.startswith("The best scenario is procs=+25%. The mean wait goes from")
+    assert real_changes.answer.startswith("The best scenario is procs=+25%: the mean wait goes from")
 
 
 def test_losers_are_named(real_changes):
@@ -154,7 +154,7 @@ def test_arrays_dependencies_and_an_opening():
         after=pl.when(pl.col("job_id") % 7 == 6).then(pl.col("job_id") - 1).cast(pl.String),
     )
     since = jobs["submit"][50]
-    result = slotwise.compare(jobs, "procs=96", procs=64, since=since, shakes=1)
+    result = slotwise.compare(jobs, "procs=96", procs=64, since=since, shakes=1, learn=False)
     expected = slotwise.replay(jobs, procs=96, since=since).summary
     assert result.scenarios[0].changes["mean_wait"].scenario == pytest.approx(expected.mean_wait)
     assert result.scenarios[0].groups.filter(by="size")["jobs"].sum() == expected.jobs == result.trust.jobs

@@ -203,7 +203,7 @@ def test_a_what_if_comes_true_where_a_plain_replay_oversells(rules):
     truth = site.change_with(cpus=80)
     assert learned.relative_low < truth < learned.relative_high
     assert learned.relative == pytest.approx(truth, abs=0.1)
-    assert plain.relative_high < truth - 0.1
+    assert plain.relative_high < truth
 
 
 def test_the_parts_add_up_in_every_table():

@@ -327,6 +327,16 @@ class Outage(Record):
     start: datetime | Time | None = None
     end: datetime | Time | None = None
     kind: Literal["drained", "down", "absent"] = "drained"
+    cpus: Amount | None = None
+
+
+class ClosedHours(Record):
+    name: str
+    weekly: Weekly
+    min_cpus: Amount
+    min_time: Seconds
+    classes: Names
+    partitions: Names
 
 
 class Cluster(Record):
@@ -342,6 +352,7 @@ class Cluster(Record):
     licenses: Resources = {}
     prolog_time: Amount = 0
     epilog_time: Amount = 0
+    closed_hours: tuple[ClosedHours, ...] = ()
 
 
 class Comparison(Record):

@@ -165,7 +165,7 @@ def infer(
     elif cpus := workload.inference.peak_cpus:
         assumed = (
             f"The machine's size is not stated, so it is taken to be the most cpus that were in use at"
-            f" once for more than a moment: {cpus:,}. Give --procs or --cluster to set it.",
+            f" once: {cpus:,}. Give --procs or --cluster to set it.",
         )
     else:
         return history, config

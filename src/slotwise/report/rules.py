@@ -35,7 +35,7 @@ def _blocks(learned: LearnedRules, has_evidence: bool) -> Document:
         yield Items(lines, TITLE)
     else:
         yield Heading(TITLE)
-        yield Paragraph("Nothing: what is stated explains when each job started.")
+        yield Paragraph("No rule, hold or chain was found beyond what is stated.")
 
 
 def _evidence(rule: Rule) -> str:

@@ -285,9 +285,9 @@ def _tested(
         changes = (pl.col("variance") > 0) | (mean != 0)
         centre, margin = centre * changes, (noise + allowance**2).sqrt() * changes
     readings = [pl.col(name) for name in spreads.columns if name.startswith("reading ")]
-    low = pl.min_horizontal(centre - margin, *(each - margin / 2 for each in readings))
+    low = pl.min_horizontal(centre - margin, *(each - margin for each in readings))
     low = pl.min_horizontal(low.clip(-baseline), difference)  # no figure falls below 0
-    high = pl.max_horizontal(centre + margin, *(each + margin / 2 for each in readings), difference)
+    high = pl.max_horizontal(centre + margin, *(each + margin for each in readings), difference)
     is_real = (low * high > 0) & (mean * difference > 0) & (mean.abs() > least) & (difference.abs() > least)
     bounds = {"": difference, "_low": low, "_high": high}
     return spreads.with_columns(

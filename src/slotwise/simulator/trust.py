@@ -151,18 +151,15 @@ class Trust(NamedTuple):
 
     @property
     def poor_partitions(self) -> list[str]:
-        """Those whose errors alone are too large, if there are several partitions."""
+        """Those whose errors are too large, unless that is all of them."""
         names = (
             self.by_partition.get_column("partition", default=pl.Series()).drop_nulls().head(MOST_PARTITIONS)
         )
         errors = (
             _error_over(_within(self.waits, frozenset([name])), ["period"], self.negligible) for name in names
         )
-        return [
-            name
-            for name, error in zip(names, errors, strict=True)
-            if len(names) > 1 and (error or 0) > LEVELS["fair"][0]
-        ]
+        poor = [name for name, error in zip(names, errors, strict=True) if (error or 0) > LEVELS["fair"][0]]
+        return poor if len(poor) < len(names) else []
 
     @property
     def by_size(self) -> pl.DataFrame:

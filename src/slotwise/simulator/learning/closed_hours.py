@@ -164,11 +164,14 @@ def _tested(window: Window, decisions: pl.DataFrame) -> tuple[Window, list[Tally
         contradicted=is_start.sum(),
         users=pl.col("user").filter(~is_start).n_unique(),
         days=pl.col("day").filter(~is_start).n_unique(),
+        span=pl.col("day").filter(~is_start).max() - pl.col("day").filter(~is_start).min(),
     )
     halves = halves.filter(
         pl.col("explained") >= FEWEST_JOBS + CONTRADICTION * pl.col("contradicted"),
         pl.col("users") >= (FEWEST_USERS if decisions["user"].count() else 0),
         pl.col("days") >= FEWEST_DAYS,
+        pl.col("span")
+        > len(_DAYS[window.days]) * (window.ends - window.begins > SLOTS * 3 // 4),  # it recurs
     )
     tallies = [Tally(*half) for half in halves.sort("held_out").select(Tally._fields).iter_rows()]
     return (window, tallies) if len(tallies) == 2 else None

@@ -27,6 +27,7 @@ RELEASED_PART: Final = 0.15
 """In each half, a limit must predict so many instants of starts, and this part of its jobs' starts."""
 PRICE: Final = 4
 """Of one more limit, in disagreements."""
+BEGUN_ABOVE: Final = 0.6
 MOST_ROUNDS: Final = 5
 FILLED: Final = 0.9
 POSSIBLE_PART: Final = 0.25
@@ -61,17 +62,25 @@ def learn_limits(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
 
 
 def learn_idle_limit(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
-    """Whatever stops a user's jobs leaves many of them idle. So only the first in a row is evidence."""
-    jobs = real.jobs
-    is_disputed = pl.col("row").is_in(walk.disputed["row"].implode())
-    leading = jobs.filter(is_disputed & ~is_disputed.shift(fill_value=False).over("user"))
-    disputed = walk.disputed.join(leading, "row", "semi", maintain_order="left").with_columns(missed="first")
+    """Whatever stops a user's jobs leaves many of them idle. But this limit never stops the first ones."""
+    jobs, disputed = real.jobs, walk.disputed.drop_nulls("missed")
     if not jobs["user"].count() or _is_stated(cluster, "user", False, IDLE_JOBS):
         return Found([], disputed["row"].clear())
     asked = _asked(real, disputed)
     level = _idle_levels(jobs, asked).alias(IDLE_JOBS)
-    families = _families_of(jobs, disputed, "user", False, level, pl.ones(len(asked), pl.Int64, eager=True))
-    return _best_rules(list(families), jobs, cluster)
+    [family] = _families_of(jobs, disputed, "user", False, level, pl.ones(len(asked), pl.Int64, eager=True))
+    found = _best_rules([family], jobs, cluster)
+    # The jobs of a user that are in dispute one after another must mostly begin above the limit.
+    previous = jobs.select(pl.col("row").shift().over("user")).to_series().gather(family.disputed["row"])
+    follows = previous.is_in(disputed["row"].implode()).fill_null(False)
+    rows = family.disputed.with_columns(
+        follows=follows, is_explained=pl.col("row").is_in(found.explained.implode())
+    )
+    runs = rows.group_by("holder", run=(~pl.col("follows")).cum_sum().over("holder")).agg(
+        begins_above=pl.first("is_explained"), explained=pl.sum("is_explained")
+    )
+    is_cause = runs.filter("begins_above")["explained"].sum() > BEGUN_ABOVE * len(found.explained)
+    return found if is_cause else Found([], found.explained.clear())
 
 
 def _best_rules(families: list[Family], jobs: pl.DataFrame, cluster: Cluster) -> Found:

@@ -24,6 +24,7 @@ DELAY_OF_RUN: Final = 0.4
 """A scheduler's delay is at most so many seconds, and this part of the mean run time."""
 USUAL_CYCLE: Final = 60
 """A scheduler that is quick for most jobs may yet take so long to backfill one."""
+SOONER: Final = 0.5
 RETRIES_A_WAIT: Final = 8
 WAIT: Final = pl.col("start") - pl.col("eligible")
 
@@ -121,13 +122,18 @@ def _from(jobs: pl.DataFrame, since: int) -> pl.DataFrame:
 
 
 def _lag(jobs: pl.DataFrame, longest: int) -> int:
-    """Three times the median of the short waits. Without any, that of the times since the last event."""
-    ends = jobs["end"].sort()
-    before = ends.search_sorted(jobs["start"], "right").cast(pl.Int64) - 1
-    last_end = pl.when(before >= 0).then(ends.gather(before.clip(0)))
-    since_event = pl.col("start") - pl.max_horizontal("eligible", last_end)
-    typical = pl.coalesce(WAIT.filter(longest >= WAIT).median(), since_event.median(), 0)
-    return int(min(3 * jobs.select(typical).item(), longest))
+    """Three times the median of the short waits, or the time from an end to the start after a long one."""
+    ends, waited = jobs["end"].sort(), jobs.filter(longest < WAIT)
+
+    def since_end(times: pl.Series) -> float:
+        before = ends.search_sorted(times, "right").cast(pl.Int64) - 1
+        return (times - ends.gather(before.clip(0))).filter(before >= 0).quantile(0.5) or 0
+
+    # Jobs that were on hold start no sooner after an end than jobs arrive after one.
+    after_end, by_chance = since_end(waited["start"]), since_end(waited["eligible"])
+    short = jobs.select(WAIT.filter(longest >= WAIT).median()).item()
+    is_lag = short is None or after_end < SOONER * by_chance
+    return int(min(3 * max(short or 0, after_end * is_lag), longest))
 
 
 def _stated_delay(cluster: Cluster) -> int:

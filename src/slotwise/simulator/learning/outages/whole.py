@@ -41,7 +41,12 @@ def whole_outages(real: RealSchedule, missed: pl.DataFrame, cluster: Cluster) ->
     of_offers = evidence_by(missed.with_columns(until=until), "until")
     gaps = pl.concat([of_offers, _empty_gaps(real, missed, planned, size)], how="diagonal_relaxed")
     gaps = gaps.group_by("until").agg(pl.sum("score"), pl.min("since"), pl.max("jobs", "users"))
-    gaps = significant(gaps, real).sort("until").select("since", "until", "jobs")
+    # Before the first start, jobs waited behind others that the history lacks.
+    gaps = (
+        significant(gaps.filter(pl.col("until") > starts[0]), real)
+        .sort("until")
+        .select("since", "until", "jobs")
+    )
     return [each for gap in gaps.iter_rows() for each in _outages_in(Stretch(*gap), missed, planned, size)]
 
 
