@@ -44,6 +44,7 @@ COMMANDS = [
     "replay jobs.csv --procs 4 --classes classes.toml",
     "stats jobs.csv --report out.html",
     "compare jobs.csv --procs 4 --vs procs=8 --shakes 1 --report out.html",
+    "explain jobs.csv --procs 4 --report out.html --rules-out rules.toml",
     "tune jobs.csv --procs 4",
     "convert jobs.csv out.swf.gz --anonymize",
     "classes classes.toml",

@@ -36,6 +36,7 @@ def hostile(tmp_path, monkeypatch):
         "replay {jobs} --cluster site.toml",
         "stats {jobs}",
         "stats {jobs} --json",
+        "explain {jobs} --cluster site.toml --rules-out {name}.toml",
         "compare {jobs} --cluster site.toml --vs {name}:nodes=+1 --shakes 1",
         "tune {jobs} --procs 4",
         "convert {jobs} {name}.swf",
@@ -61,17 +62,17 @@ def test_no_control_character_reaches_the_terminal(cli, hostile, command):
 SACCT = """\
 JobID|JobName|User|Submit|Start|End|NCPUS|State|SubmitLine
 1|secret|ann|100|100|200|1|COMPLETED|sbatch secret
-2|secret|ann|110|110|210|1|COMPLETED|sbatch secret
+2|secret|ann|110|150|210|1|COMPLETED|sbatch secret
 3|secret|ann|secret|120|220|1|COMPLETED|sbatch secret
 4|secret|ann|130
 5|secret|ann|140|140|240|99|COMPLETED|sbatch secret
 """
-TABLE = "job_id,name,submit,start,run,cpus,command\n1,secret,0,0,9,1,secret\n2,secret,1,1,9,1,secret\n"
+TABLE = "job_id,name,submit,start,run,cpus,command\n1,secret,0,0,9,1,secret\n2,secret,1,5,9,1,secret\n"
 TABLE += "3,secret,secret,1,9,1,secret\n4,secret,2,2,9,99,secret\n"
 
 
 @pytest.mark.parametrize("history", [SACCT, TABLE], ids=["sacct", "table"])
-@pytest.mark.parametrize("command", ["replay", "stats", "tune", "compare --vs procs=99"])
+@pytest.mark.parametrize("command", ["replay", "stats", "explain", "tune", "compare --vs procs=99"])
 def test_no_name_or_command_reaches_a_report(cli, tmp_path, history, command):
     (path := tmp_path / "jobs.txt").write_text(history)
     outcome = cli(*command.split(), path, "--procs", 4, "--report", tmp_path / "out.html")

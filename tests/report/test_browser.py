@@ -100,6 +100,15 @@ def test_hostile_names_are_shown_and_do_nothing(browse, tmp_path):
     page.wait_for_function("() => document.documentElement.scrollWidth === innerWidth")
 
 
+def test_the_causes_of_waiting_are_drawn_and_fit_a_phone(browse, tmp_path):
+    slotwise.explain(hostile_history(), procs=4, report=tmp_path / "out.html")
+    page = browse(tmp_path / "out.html", **PHONE)
+    assert drawn(page) == ["causes"]
+    assert all(name in page.inner_text("body") for name in HOSTILE[1:])
+    assert page.evaluate("window.hacked") is None
+    page.wait_for_function("() => document.documentElement.scrollWidth === innerWidth")
+
+
 def test_without_javascript_the_answer_and_the_tables_show(browse, tmp_path):
     slotwise.replay(hostile_history(), procs=4, report=tmp_path / "out.html")
     page = browse(tmp_path / "out.html", java_script_enabled=False, **PHONE)

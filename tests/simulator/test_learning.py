@@ -120,6 +120,15 @@ def test_outages_are_found_with_their_ends(rule, key, cpus):
         assert table["start"].timestamp() == pytest.approx(begin, abs=12 * HOUR)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_outage_is_learned_once(seed, tmp_path):
+    site = Site(Maintenance(4, 24), Holds(0.5, 24), seed=seed)
+    first = explain(site, rules_out=tmp_path / "rules.toml")
+    again = explain(site, settings={"rules": str(tmp_path / "rules.toml")})
+    words = [rule.words for rule in (*first.rules, *again.rules) if rule.kind == "outages"]
+    assert len(words) == len(set(words)) >= 3
+
+
 def test_drained_nodes_are_found_by_name():
     site = Site(Outages(1, 120, 0.25), group=NODES, load=0.75)
     [found] = tables(explain(site), "outages")

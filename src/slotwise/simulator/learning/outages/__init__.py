@@ -14,7 +14,9 @@ from slotwise.common.quantities import DAY
 from slotwise.common.text import counted
 from slotwise.formats.host_columns import fold_hosts
 from slotwise.inputs.learned import Rule, RuleKind, Tally
-from slotwise.model.cluster import Cluster
+from slotwise.model.cluster import Cluster, Outage
+from slotwise.model.reservation import Reservation
+from slotwise.model.resources import FOREVER
 from slotwise.simulator.learning.outages.evidence import Stretch, is_in, with_surprise
 from slotwise.simulator.learning.outages.partial import outages_of_cpus, outages_of_nodes
 from slotwise.simulator.learning.outages.whole import whole_outages
@@ -47,11 +49,30 @@ def learn_outages(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
     whole = [each for each in gaps if not _is_work_of(parts, each, missed)]
     stretches = whole + (parts if whole == gaps else partial(whole))
     stretches = sorted(sorted(stretches, key=lambda each: -each.jobs)[:MOST_OUTAGES])
+    news = _not_known(stretches, real, cluster)
     first = len(cluster.outages) + len(cluster.reservations) + 1
-    rules = [_rule(f"learned{number}", each, real) for number, each in enumerate(stretches, first)]
+    rules = [_rule(f"learned{number}", each, real) for number, each in enumerate(news, first)]
     return Found(
         rules, walk.disputed.filter(is_in(walk.disputed.with_columns(missed="first"), stretches))["row"]
     )
+
+
+def _not_known(stretches: list[Stretch], real: RealSchedule, cluster: Cluster) -> list[Stretch]:
+    """Without the whole outages that the cluster has already. Some disputes outlast their rule."""
+    every_node = {node.name for node in cluster.nodes if node.available}
+    once = (each for each in cluster.reservations if not each.weekly)
+    stated: list[Outage | Reservation] = [*cluster.outages, *once]
+    known = [
+        (real.seconds(each.start, -FOREVER), real.seconds(each.end, FOREVER), isinstance(each, Reservation))
+        for each in stated
+        if each.cpus is None and each.nodes >= every_node
+    ]
+
+    def is_known(new: Stretch) -> bool:
+        around = (is_announced for start, end, is_announced in known if start <= new.start and new.end <= end)
+        return any(is_announced >= new.is_announced for is_announced in around)
+
+    return [each for each in stretches if not is_known(each)]
 
 
 def _is_work_of(parts: list[Stretch], gap: Stretch, missed: pl.DataFrame) -> bool:
