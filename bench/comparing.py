@@ -1,4 +1,4 @@
-"""Twenty scenarios on a quarter of a million jobs, with the default shakes."""
+"""Twenty scenarios on a quarter of a million jobs, with the default shakes and without learning."""
 
 import slotwise
 from bench.measure import SLOTWISE, report, time_commands
@@ -32,8 +32,8 @@ def longer_blue(scratch):
 
 def comparing(scratch):
     pool, nodes = time_commands(
-        [SLOTWISE, "compare", *longer_blue(scratch), *scenarios("procs")],
-        [SLOTWISE, "compare", *generated_inputs(scratch, JOBS)[2:], *scenarios("nodes")],
+        [SLOTWISE, "compare", "--no-learn", *longer_blue(scratch), *scenarios("procs")],
+        [SLOTWISE, "compare", "--no-learn", *generated_inputs(scratch, JOBS)[2:], *scenarios("nodes")],
         rounds=1,
     )
     report(

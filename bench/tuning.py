@@ -33,7 +33,7 @@ def tuning(_scratch):
 
 def _tune(trace):
     started = time.perf_counter()
-    command = [SLOTWISE, "tune", REFERENCE / f"replay/traces/{trace}.swf.gz", "--json"]
+    command = [SLOTWISE, "tune", REFERENCE / f"replay/traces/{trace}.swf.gz", "--no-learn", "--json"]
     tuned = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     ratios = (tuned["best"][name] / tuned["baseline"][name] for name in ("mean_bounded_slowdown", "max_wait"))
     return *ratios, time.perf_counter() - started

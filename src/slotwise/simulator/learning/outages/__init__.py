@@ -58,7 +58,7 @@ def learn_outages(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
 
 
 def _not_known(stretches: list[Stretch], real: RealSchedule, cluster: Cluster) -> list[Stretch]:
-    """Without the whole outages that the cluster has already. Some disputes outlast their rule."""
+    """Without those that end in a whole outage that the cluster has. Some disputes outlast their rule."""
     every_node = {node.name for node in cluster.nodes if node.available}
     once = (each for each in cluster.reservations if not each.weekly)
     stated: list[Outage | Reservation] = [*cluster.outages, *once]
@@ -69,7 +69,7 @@ def _not_known(stretches: list[Stretch], real: RealSchedule, cluster: Cluster) -
     ]
 
     def is_known(new: Stretch) -> bool:
-        around = (is_announced for start, end, is_announced in known if start <= new.start and new.end <= end)
+        around = (is_announced for start, end, is_announced in known if start < new.end <= end)
         return any(is_announced >= new.is_announced for is_announced in around)
 
     return [each for each in stretches if not is_known(each)]
