@@ -85,6 +85,8 @@ class Maker:
                 return dice.choice(kind.values)
             case types.IntType():
                 return dice.randint(kind.ge, kind.le)
+            case types.FloatType(ge=float() as least, le=float() | int() as most):
+                return dice.uniform(least, most)
             case types.DictType():
                 return {self.value(kind.key_type): self.value(kind.value_type) for _ in range(2)}
             case types.TupleType():

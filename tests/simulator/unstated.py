@@ -29,10 +29,13 @@ def arrivals(seed, count=2000, load=0.7, users=16, cpus=64):
 class Site:
     def __init__(self, *rules, seed=1, group=POOL, **shape):
         self.jobs, self.group = arrivals(seed, cpus=group.count * group.cpus, **shape), group
+        self.follow(*rules, seed=seed)
+
+    def follow(self, *rules, seed=1):
         self.rules = copy.deepcopy(rules)
         for rule in self.rules:
-            rule.prepare(self.jobs, [group], Random(seed))
-        self.schedule = Schedule(self.jobs, [group], self.rules)
+            rule.prepare(self.jobs, [self.group], Random(seed))
+        self.schedule = Schedule(self.jobs, [self.group], self.rules)
 
     @property
     def history(self):

@@ -1,5 +1,6 @@
 """Closed hours, as limits: each is a counter that has something left only while jobs may start."""
 
+import math
 from typing import Final
 
 from librt.vecs import append
@@ -64,8 +65,11 @@ class Closures:
         """Returns those that may have begun or ended."""
         due = [each for each in self._closures if each.next_change <= now]
         for closure in due:
-            begins, ends = self._clock.windows(closure.given.weekly, now, now + 2 * WEEK)[0]
-            closure.counter.left, closure.next_change = (1, begins) if begins > now else (0, ends)
+            origin, pace = closure.given.pace
+            date = origin + int((int(now) - origin) * pace)
+            begins, ends = self._clock.windows(closure.given.weekly, date, date + 2 * WEEK)[0]
+            closure.counter.left, change = (1, begins) if begins > date else (0, ends)
+            closure.next_change = max(int(now) + 1, origin + math.ceil((change - origin) / pace))
         self.next_change = min([each.next_change for each in self._closures], default=FOREVER)
         self.changes_in_vain += 1
         return due

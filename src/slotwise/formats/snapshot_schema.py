@@ -337,6 +337,7 @@ class ClosedHours(Record):
     min_time: Seconds
     classes: Names
     partitions: Names
+    pace: tuple[Time, Annotated[float, Meta(ge=0.01, le=100)]] = (0, 1.0)
 
 
 class Cluster(Record):

@@ -205,7 +205,8 @@ class ClusterFile:
             else _Overridden(_override(Document(), others))
         )
         if RULES in overrides:
-            document.underlay(_rules_in(overrides[RULES]))
+            has_partitions = self.slurm or self.maui_config or "partitions" in document.tables
+            document.underlay(_rules_in(overrides[RULES], bool(has_partitions)))
         if inferred and not self.slurm:
             document.underlay(deepcopy(inferred))
         self.tables = document.tables
@@ -460,12 +461,15 @@ def _parse_toml(source: Source) -> _Overrider:
     return partial(_override_toml, document)
 
 
-def _rules_in(path: str) -> dict[str, Any]:
+def _rules_in(path: str, has_partitions: bool) -> dict[str, Any]:
+    """Partitions that are only names come along, since limits need them."""
     with open_source(path) as source:
         document = Document(_text(source), source.name)
     with document.locating_errors():
         decode(Tables, document.tables)
-    return {key: table for key, table in document.tables.items() if key.lower() in RULE_KEYS}
+    are_names = not (has_partitions or any(document.tables.get("partitions", {}).values()))
+    keys = (*RULE_KEYS, *["partitions"] * are_names)
+    return {key: table for key, table in document.tables.items() if key.lower() in keys}
 
 
 def _override_toml(document: Document, overrides: Mapping[str, str], *_: object) -> _Overridden:

@@ -28,7 +28,7 @@ from slotwise.inputs.cluster_file import Tables, has_own_policy, slurm_policy
 from slotwise.inputs.config import ClusterConfig
 from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.resize import with_new_nodes_of
-from slotwise.model.cluster import Cluster
+from slotwise.model.cluster import Cluster, Outage
 from slotwise.model.policy import Policy
 
 RuleKind = Literal["limits", "closed_hours", "outages", "size", "order", "delay"]
@@ -54,6 +54,20 @@ class Rule(NamedTuple):
     """Its part of a slotwise.toml."""
     fitted: Tally
     held_out: Tally
+    may_be_room: tuple[str, str, str] | None = None
+    """The kind, name and resource of a limit that may be just its holders' part of the machine."""
+
+    def grown(self, cluster: Cluster, learned_on: Cluster) -> "Rule":
+        """A limit that may be room grows and shrinks with the machine."""
+        if not self.may_be_room:
+            return self
+        resource = self.may_be_room[2]
+        factor = cluster.total(resource) / learned_on.total(resource)
+
+        def scaled(table: dict[str, Any]) -> dict[str, Any]:
+            return {k: scaled(v) if isinstance(v, dict) else round(v * factor) for k, v in table.items()}
+
+        return self._replace(tables=scaled(self.tables))
 
     def to_dict(self) -> dict[str, Any]:
         tallies = {"fitted": self.fitted._asdict(), "held_out": self.held_out._asdict()}
@@ -101,14 +115,11 @@ class Learned:
         readings = tuple(each._replace(possible=kept(each.possible)) for each in self.readings)
         return replace(self, rules=kept(self.rules), delays=delays, readings=readings)
 
-    def under(self, inputs: Inputs, reading: int | None = 0) -> Inputs:
-        """The inputs with all that they do not state themselves. Without a `reading`, only with the rules."""
-        if reading is None:
-            return replace(
-                inputs, cluster=with_rules(inputs.cluster, self.rules, self.cluster, inputs.config)
-            )
+    def under(self, inputs: Inputs, reading: int = 0) -> Inputs:
+        """The inputs with all that they do not state themselves."""
         doubt, possible = self.readings[reading]
-        cluster = with_rules(inputs.cluster, (*self.rules, *possible), self.cluster, inputs.config)
+        rules = (*possible, *(rule.grown(inputs.cluster, self.cluster) for rule in self.rules))
+        cluster = with_rules(inputs.cluster, rules, self.cluster, inputs.config)
         return replace(inputs, cluster=cluster, history=self._with_delays(inputs.history, doubt))
 
     def _with_delays(self, history: History, doubt: float) -> History:
@@ -144,6 +155,14 @@ def with_rules(
     tables = decode(Tables, tables_of(rules))
     inventory = Inventory((*learned_on.nodes, *cluster.nodes))
     grown = with_new_nodes_of(cluster, learned_on)
+    old, new = ({node.name: None for node in each.nodes} for each in (learned_on, cluster))
+    # Nodes that replace others have their outages, or new names alone would seem to cure those.
+    heirs = dict(zip((name for name in old if name not in new), (name for name in new if name not in old)))  # noqa: B905
+
+    def moved(outage: Outage) -> Outage:
+        inherited = (heirs[name] for name in outage.nodes if name in heirs)
+        return replace(outage, nodes=grown(outage.nodes).union(inherited))
+
     outages = (make_outage(*entry, inventory) for entry in tables.outages.items())
     return replace(
         cluster,
@@ -153,7 +172,7 @@ def with_rules(
             *cluster.reservations,
             *(make_reservation(*entry, inventory) for entry in tables.reservations.items()),
         ),
-        outages=(*cluster.outages, *(replace(each, nodes=grown(each.nodes)) for each in outages)),
+        outages=(*cluster.outages, *map(moved, outages)),
         closed_hours=(
             *cluster.closed_hours,
             *(make_closed_hours(*entry) for entry in tables.closed_hours.items()),
@@ -164,16 +183,27 @@ def with_rules(
 
 def _with_policy(cluster: Cluster, tables: Tables, config: ClusterConfig | None) -> Policy:
     policy, order, priority, slurm = cluster.policy, stated(tables.policy), tables.priority, tables.slurm
+    own_priority = None
     if config and states_policy(config, cluster):
         order, priority, slurm = {}, None, None
     elif config and isinstance(own := config.settings, Tables):
         slurm = None if has_own_policy(own) else slurm
         order = {key: value for key, value in order.items() if key not in stated(own.policy)}
         if own.policy.order or own.priority:
-            order, priority = {key: value for key, value in order.items() if key != "order"}, None
+            order.pop("order", None)
+        priority, own_priority = None if own.policy.order else priority, own.priority
     learned = make_policy(msgspec.structs.replace(PolicyTable(), **order), priority, tables.limits, policy)
+    if priority and own_priority:
+        learned = replace(learned, priority=own_priority.refine(learned.priority))
     learned = learned if slurm is None else replace(learned, slurm=slurm_policy(slurm))
     return replace(learned, limits=laid_over(learned.limits, policy.limits))
+
+
+def states_order(config: ClusterConfig, cluster: Cluster) -> bool:
+    own = config.settings
+    return states_policy(config, cluster) or bool(
+        isinstance(own, Tables) and (own.policy.order or own.priority)
+    )
 
 
 def states_policy(config: ClusterConfig, cluster: Cluster) -> bool:

@@ -205,7 +205,8 @@ def set_up(workload: Workload, baseline: ReplayOptions, settings: Mapping[str, s
         inputs = replace(inputs, cluster=cluster, assumed=inputs.assumed + notices)
     if not inputs.cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
-    return Setup(inputs, load, base, () if lifted is None else tuple(map(str.strip, lifted.split(","))))
+    names = () if lifted is None else tuple(name.strip(" []()'\"") for name in lifted.split(","))
+    return Setup(inputs, load, base, names)
 
 
 def _load(value: str) -> float:
@@ -243,7 +244,7 @@ def _absolute(inputs: Inputs, key: str, value: str) -> str:
             return str(changed(key, present, value))
     near = get_close_matches(key.lower(), {"nodes", "procs", "load"} - {key.lower()}, n=1)
     remedy = f"did you mean {near[0]}?" if near else "check the key, or give the new value"
-    raise InputError(f"{key} has no number in the baseline for {value} to start from; {remedy}")
+    raise InputError(f"{key} has no stated number in the baseline for {value} to start from; {remedy}")
 
 
 def look_up(root: object, key: str) -> object:

@@ -117,6 +117,8 @@ class ClosedHours:
     classes: frozenset[str] = frozenset()
     partitions: frozenset[str] = frozenset()
     """They apply to the jobs that pass each of these four tests. An empty list passes all."""
+    pace: tuple[int, float] = (0, 1.0)
+    """Under a scenario's load: the second from which their weeks pass faster, and by what factor."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.simulator.experiment import Experiment, Records, ScenarioResult, Side, SideResult
 from slotwise.simulator.job_columns import job_sizes
 from slotwise.simulator.learning.learner import Lessons, lessons_of
+from slotwise.simulator.load import with_calendar_under
 from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress
@@ -78,9 +79,8 @@ def run_comparison(
     history, setups = workload.history, [baseline, *(setup for _, setup in scenarios)]
     jobs = int(job_sizes(baseline.inputs.history.jobs).sum())
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
-    experiment = Experiment(
-        _sides(setups), len(history.jobs), shakes, seed, is_exact=not known or known.is_exact
-    )
+    sides = _with_calendars_moved(_sides(setups)) if known else _sides(setups)
+    experiment = Experiment(sides, len(history.jobs), shakes, seed, is_exact=not known or known.is_exact)
     with ProcessPool(experiment, pool_size(jobs)) as pool:
         replayed = run_replay(stated.inputs, lessons=known)
         results = experiment.run(pool, progress)
@@ -116,6 +116,16 @@ def _sides(setups: list[Setup]) -> list[list[Side]]:
         for each in setups
     )
     return list(map(list, zip(*by_setup, strict=True)))
+
+
+def _with_calendars_moved(readings: list[list[Side]]) -> list[list[Side]]:
+    """More jobs would also meet the outages at other moments. So one more reading leaves those in place."""
+    moved = [
+        [side._replace(cluster=with_calendar_under(side.load, side.cluster, side.history)) for side in sides]
+        for sides in readings
+    ]
+    differs = any(new.cluster != old.cluster for new, old in zip(moved[0], readings[0], strict=True))
+    return moved + readings[:1] * differs
 
 
 def _touched(before: Cluster, after: Cluster) -> frozenset[str]:

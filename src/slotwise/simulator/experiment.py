@@ -20,6 +20,7 @@ from slotwise.formats.history import FOLLOWS, RECORD, History, in_ticks, whole_s
 from slotwise.inputs.example import RandomColumns
 from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
+from slotwise.simulator.load import origin_of
 from slotwise.simulator.process_pool import ProcessPool
 from slotwise.simulator.schedule import Progress, Schedule, schedule
 from slotwise.simulator.significance import Change, Grouping, Sample, changes_between
@@ -177,8 +178,7 @@ def under_load(history: History, load: float) -> History:
     """The same jobs, with the time between two arrivals divided by `load`. Carried jobs stay as they are."""
     if load == 1 or history.jobs.is_empty():
         return history
-    first: int = history.jobs.select(pl.min("submit")).item()
-    origin = first if history.since is None else history.since
+    origin = origin_of(history)
 
     def scaled(time: pl.Expr, tick: int) -> pl.Expr:
         late = time - origin * tick

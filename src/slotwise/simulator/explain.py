@@ -1,6 +1,8 @@
 """What `explain` does: it learns from a history, adds up its waiting, and writes out the rules."""
 
+import zlib
 from datetime import UTC
+from pathlib import Path
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -10,7 +12,7 @@ from slotwise.common.quantities import DAY
 from slotwise.common.text import printable
 from slotwise.errors import InputError
 from slotwise.formats.settings.document import as_toml
-from slotwise.inputs.learned import states_policy, tables_of
+from slotwise.inputs.learned import tables_of
 from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.warm_start import DECADE, wall_clock
 from slotwise.model.snapshot import LAST_INSTANT
@@ -45,6 +47,8 @@ def run_explanation(inputs: Inputs, rules_out: StrPath | None) -> Explained:
         raise InputError(
             "the history has no start times, so there is no waiting to explain", inputs.history.source or None
         )
+    if rules_out is not None:
+        _refuse_edited(Path(rules_out))
     lessons = learn(inputs)
     if rules_out is not None:
         write_rules(lessons, inputs, rules_out)
@@ -82,16 +86,24 @@ def _month(times: pl.Series, inputs: Inputs) -> pl.Expr:
 
 def write_rules(lessons: Lessons, inputs: Inputs, out: StrPath) -> None:
     """With the tables of the slotwise.toml that was given or inferred, which come first."""
-    config = inputs.config
-    rules = [
-        rule
-        for rule in lessons.learned.rules
-        if rule.kind != "order" or not states_policy(config, inputs.cluster)
-    ]
+    config, rules = inputs.config, lessons.learned.rules
     stated = config.file.tables if config.file and not (config.slurm or config.maui) else {}
     if not config.file and "policy.name" in config.options.overrides:
         stated = {"policy": {"name": config.options.overrides["policy.name"]}}
     comments = "".join(f"# {printable(f'{rule.name}: {rule.words}')}\n" for rule in rules)
     tables = tables_of(rules, over=stated) or {"policy": {"name": "easy"}}
     with open_output(out) as file:
-        file.write(f"{_HEADING}{'#' * bool(rules)}\n{comments}{as_toml(tables)}".encode())
+        file.write(_with_checksum(f"{_HEADING}{'#' * bool(rules)}\n{comments}{as_toml(tables)}".encode()))
+
+
+def _with_checksum(text: bytes) -> bytes:
+    return b"# Written by slotwise explain, with the checksum %08x.\n%b" % (zlib.crc32(text), text)
+
+
+def _refuse_edited(path: Path) -> None:
+    """Users correct these files, and write their own under the same name."""
+    text = path.read_bytes() if path.is_file() else b""
+    if text and text != _with_checksum(text.partition(b"\n")[2]):
+        raise InputError(
+            "it has text that explain did not write; choose another name, or remove it", str(path)
+        )

@@ -59,15 +59,21 @@ def probes_of(real: RealSchedule) -> pl.DataFrame:
     return parts.select("row", time=pl.col("eligible") + begins + offset, seconds=ends - begins)
 
 
-def attribute(real: RealSchedule, walk: Walk, delays: pl.DataFrame, cluster: Cluster) -> pl.DataFrame:
-    """The `seconds` of each `row` and `cause`. With `capacity` or `outage`, a `resource` may have lacked."""
+def attribute(
+    real: RealSchedule, walk: Walk, delays: pl.DataFrame, cluster: Cluster, room: pl.Series
+) -> pl.DataFrame:
+    """The `seconds` of each `row` and `cause`. With `capacity` or `outage`, a `resource` may have lacked.
+
+    For a row whose limit may be `room`, that names the resource.
+    """
     probes = walk.probes.filter(pl.col("seconds") > 0)
     probes = probes.join(
         delays.select("row", "released", FOLLOWS, "doubt"), "row", "left", maintain_order="left"
     )
     own = held_by(real.jobs, holder_of("user"), {"own": pl.col("cpus")}, probes)["own"]
     obstacle, is_kept = pl.col("obstacle"), (pl.col("time") < pl.col("released")) & (pl.col("doubt") == 0)
-    lacks_room = obstacle >= waiting.NO_ROOM
+    room = room.gather(probes["row"])
+    lacks_room = (obstacle >= waiting.NO_ROOM) | ((obstacle == waiting.LIMIT) & room.is_not_null())
     has_rule = obstacle.is_in([waiting.LIMIT, waiting.CLOSED, waiting.OUTAGE])
     is_chain = is_kept & pl.col(FOLLOWS).is_not_null()
     cause = (
@@ -88,7 +94,9 @@ def attribute(real: RealSchedule, walk: Walk, delays: pl.DataFrame, cluster: Clu
     )
     names = {waiting.NO_ROOM + n: name if is_real(name) else CPUS for n, name in enumerate(walk.resources)}
     probes = probes.with_columns(cause=cause.cast(_CAUSE)).with_columns(
-        resource=pl.when(pl.col("cause") == "capacity").then(obstacle.replace_strict(names, default=None))
+        resource=pl.when(pl.col("cause") == "capacity").then(
+            obstacle.replace_strict(names, default=None).fill_null(room)
+        )
     )
     return _with_nodes_out(real, probes, cluster).select("row", "cause", "resource", "seconds")
 

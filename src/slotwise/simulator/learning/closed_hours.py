@@ -188,4 +188,7 @@ def _rule(name: str, window: Window, tallies: list[Tally]) -> Rule:
         jobs = f" with a limit of {units.duration(int(value))} or more"
     days = {"daily": "each day"}.get(window.days, f"on {window.days.removesuffix('s')}s")
     words = f"No job{jobs} starts from {begins} to {ends} {days}."
-    return Rule(f"closed_hours.{name}", "closed_hours", words, {"closed_hours": {name: table}}, *tallies)
+    fitted, held_out = tallies
+    return Rule(
+        f"closed_hours.{name}", "closed_hours", words, {"closed_hours": {name: table}}, fitted, held_out
+    )

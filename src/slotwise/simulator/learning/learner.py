@@ -1,6 +1,6 @@
 """The steps from a history and its cluster to what is `Learned`, and to where the real waiting went."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Final, NamedTuple
@@ -9,7 +9,16 @@ import polars as pl
 
 from slotwise.common import units
 from slotwise.formats.history import History
-from slotwise.inputs.learned import LIFTABLE, Learned, Reading, Rule, Tally, tables_of, with_rules
+from slotwise.inputs.learned import (
+    LIFTABLE,
+    Learned,
+    Reading,
+    Rule,
+    Tally,
+    states_order,
+    tables_of,
+    with_rules,
+)
 from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.recorded import peak_cpus, recorded_schedule
 from slotwise.model.cluster import Cluster, pool
@@ -17,16 +26,18 @@ from slotwise.model.resources import CPUS
 from slotwise.simulator.learning.causes import attribute, probes_of
 from slotwise.simulator.learning.closed_hours import learn_closed_hours
 from slotwise.simulator.learning.holds import all_delays, by_record, certain_delays, last_probes
-from slotwise.simulator.learning.limits import learn_idle_limit, learn_limits, possible_limits
+from slotwise.simulator.learning.limits import learn_idle_limit, learn_limits
 from slotwise.simulator.learning.order import learn_order, learn_place_of_released
 from slotwise.simulator.learning.outages import learn_outages
 from slotwise.simulator.learning.real_schedule import RealSchedule
+from slotwise.simulator.learning.room import behind_room, possible_limits
 from slotwise.simulator.learning.walk import Found, Walk, walk_through
 
 FEWEST_LAGS: Final = 20
 BEST_DOUBT: Final = 0.5
 PLAINLY_LARGER: Final = 1.1
 ALL_ALONG: Final = 0.9
+_OTHER_ORDER: Final = "The stated order is used, but the real starts show another. "
 
 Learner = Callable[[RealSchedule, Walk, Cluster], Found]
 _FIRST_ROUND: Final[tuple[Learner, ...]] = (learn_limits, learn_closed_hours, learn_outages)
@@ -38,17 +49,18 @@ class Lessons(NamedTuple):
 
     learned: Learned
     waiting: pl.DataFrame
-    """The `seconds` of each `cause` and `resource`, with the job's `user`, `partition` and `eligible`."""
+    """The `seconds` of each `cause` and `resource`, with the job's `user`, `partition` and `eligible`.
+
+    Where a job's lack of room may have been a limit, it `is_doubted`.
+    """
     jobs: int
     is_exact: bool
     """Whether the rules give the real schedule."""
-    doubted: list[str]
-    """The users whose lack of room may have been a limit."""
     notices: tuple[str, ...]
 
     def by_partition(self) -> pl.DataFrame:
         seconds, cause = pl.col("seconds"), pl.col("cause")
-        is_unsure = (cause == "unexplained") | ((cause == "capacity") & pl.col("user").is_in(self.doubted))
+        is_unsure = (cause == "unexplained") | ((cause == "capacity") & pl.col("is_doubted"))
         return self.waiting.group_by("partition").agg(
             seconds.sum(), unexplained=seconds.filter(is_unsure).sum()
         )
@@ -74,16 +86,20 @@ def learn(inputs: Inputs) -> Lessons:
     rules += _delay(walk, cluster)
 
     possible, doubted = possible_limits(real) if _is_inferred(inputs) else ([], [])
-    overruled = [rule for rule in rules if _overrules_user(rule, real, inputs)]
+    overruled = [rule for rule in rules if _is_overruled(rule, real, inputs)]
     rules = [rule for rule in rules if rule not in overruled]
-    learned = Learned(tuple(rules), by_record(delays), _readings(delays, (*possible, *overruled)), stated)
-    waiting = attribute(real, walk, delays, cluster)
-    whose = real.jobs.select(pl.col("user").cast(pl.String), "eligible", partition=_partition(real.jobs))
+    notices += tuple(_OTHER_ORDER + rule.words for rule in overruled if rule.kind == "order")
+    readings = _readings(delays, (*possible, *_doubts(rules, overruled)))
+    learned = Learned(tuple(rules), by_record(delays), readings, stated)
+    room, user = behind_room(real, rules), pl.col("user").cast(pl.String)
+    waiting = attribute(real, walk, delays, cluster, room)
+    is_doubted = room.is_not_null() | user.is_in(doubted)
+    whose = real.jobs.select(user, "eligible", partition=_partition(real.jobs), is_doubted=is_doubted)
     # The bounds of anything else are a guess, even where no job disputes them.
     is_exact = walk.disputed.is_empty() and all(rule.kind in ("limits", "order") for rule in rules)
     count = real.jobs.select(real.measured.sum()).item()
     waiting = waiting.hstack(whose[waiting["row"]]).drop("row")
-    return Lessons(learned, waiting, count, is_exact and not overruled, doubted, notices)
+    return Lessons(learned, waiting, count, is_exact and not overruled, notices)
 
 
 def _as_it_was(inputs: Inputs) -> tuple[Cluster, tuple[str, ...]]:
@@ -107,11 +123,25 @@ def _is_inferred(inputs: Inputs) -> bool:
     return bool(config.defaults.tables and not (config.slurm and not config.slurm.inferred_notices))
 
 
-def _overrules_user(rule: Rule, real: RealSchedule, inputs: Inputs) -> bool:
-    """Whether it takes away, for all of the history, room that the command line gives."""
-    options = inputs.config.options
-    is_typed = any(key.lower().startswith("node") for key in options.overrides)
-    if not ((is_typed or (options.procs and not inputs.history.machine_cpus)) and "outages" in rule.tables):
+def _doubts(rules: list[Rule], overruled: list[Rule]) -> Iterator[Rule]:
+    """Rules as they are in the reading in which more nodes help least."""
+    for rule in overruled:
+        if rule.kind != "order":
+            yield rule._replace(words=f"Stated room that no job used may have been missing. {rule.words}")
+    for rule in rules:
+        if rule.may_be_room:
+            yield rule._replace(
+                words=f"{rule.words[:-1]}, which may be a limit or just the room that there was."
+            )
+
+
+def _is_overruled(rule: Rule, real: RealSchedule, inputs: Inputs) -> bool:
+    """Whether it replaces a stated order, or takes away stated room for all of the history."""
+    if rule.kind == "order":
+        return states_order(inputs.config, inputs.cluster)
+    is_typed = any(key.lower().startswith("node") for key in inputs.config.options.overrides)
+    is_the_historys = _is_inferred(inputs) or (inputs.cluster.is_pool and inputs.history.machine_cpus)
+    if (is_the_historys and not is_typed) or "outages" not in rule.tables:
         return False
     [table] = rule.tables["outages"].values()
     span = real.jobs.select(pl.max("start") - pl.min("eligible")).item()
@@ -190,7 +220,8 @@ def _delay(walk: Walk, cluster: Cluster) -> list[Rule]:
         return []
     seconds = max(1, round(walk.agreed.select(lag.mean()).item()))
     words = f"The scheduler takes {units.duration(seconds)} on average to start a job that can start."
-    return [Rule("delay", "delay", words, {"prolog_time": seconds}, *map(Tally, halves["jobs"]))]
+    fitted, held_out = map(Tally, halves["jobs"])
+    return [Rule("delay", "delay", words, {"prolog_time": seconds}, fitted, held_out)]
 
 
 def _partition(jobs: pl.DataFrame) -> pl.Expr:

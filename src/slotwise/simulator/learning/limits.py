@@ -11,27 +11,26 @@ from typing import Any, Final, NamedTuple
 import polars as pl
 
 from slotwise.common.text import counted
+from slotwise.formats.settings.policy import LimitTable
 from slotwise.inputs.learned import Rule, Tally
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster
 from slotwise.model.priority import IDLE_JOBS, JOBS
 from slotwise.model.resources import CPUS, GPUS
-from slotwise.simulator.learning.real_schedule import WAIT, RealSchedule
+from slotwise.simulator.learning.real_schedule import RealSchedule
+from slotwise.simulator.learning.room import FEWEST_RELEASES, may_be_room
 from slotwise.simulator.learning.usage import held_by, holder_of
 from slotwise.simulator.learning.walk import Found, Walk
 
 CONTRADICTION: Final = 10
 """A start that goes against a limit outweighs so many disagreements that it explains."""
-FEWEST_RELEASES: Final = 3
 RELEASED_PART: Final = 0.15
-"""In each half, a limit must predict so many instants of starts, and this part of its jobs' starts."""
+"""In each half, a limit must predict this part of its jobs' starts."""
 PRICE: Final = 4
 """Of one more limit, in disagreements."""
 BEGUN_ABOVE: Final = 0.6
+"""The part of the jobs that a limit on idle jobs explains, whose run of disputes must begin above it."""
 MOST_ROUNDS: Final = 5
-FILLED: Final = 0.9
-POSSIBLE_PART: Final = 0.25
-"""Of a partition's waiting. Less is not worth a doubt."""
 
 _PEOPLE: Final = ("user", "account", "group")
 _QUEUES: Final = ("class", "qos", "partition")
@@ -58,7 +57,7 @@ class Family(NamedTuple):
 def learn_limits(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
     """Those on running jobs. Only a job whose room stayed idle is evidence."""
     missed = walk.disputed.drop_nulls("missed")
-    return _best_rules(list(_families(real, missed, cluster)), real.jobs, cluster)
+    return _best_rules(list(_families(real, missed, cluster)), real, cluster)
 
 
 def learn_idle_limit(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
@@ -69,7 +68,7 @@ def learn_idle_limit(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
     asked = _asked(real, disputed)
     level = _idle_levels(jobs, asked).alias(IDLE_JOBS)
     [family] = _families_of(jobs, disputed, "user", False, level, pl.ones(len(asked), pl.Int64, eager=True))
-    found = _best_rules([family], jobs, cluster)
+    found = _best_rules([family], real, cluster)
     # The jobs of a user that are in dispute one after another must mostly begin above the limit.
     previous = jobs.select(pl.col("row").shift().over("user")).to_series().gather(family.disputed["row"])
     follows = previous.is_in(disputed["row"].implode()).fill_null(False)
@@ -83,7 +82,7 @@ def learn_idle_limit(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
     return found if is_cause else Found([], found.explained.clear())
 
 
-def _best_rules(families: list[Family], jobs: pl.DataFrame, cluster: Cluster) -> Found:
+def _best_rules(families: list[Family], real: RealSchedule, cluster: Cluster) -> Found:
     """The family that explains most comes first, and the others are fitted to what it leaves."""
     rules: list[Rule] = []
     explained = pl.Series("row", [], pl.Int64)
@@ -92,7 +91,7 @@ def _best_rules(families: list[Family], jobs: pl.DataFrame, cluster: Cluster) ->
         if not found:
             break
         family, limits = max(found, key=lambda each: each[1]["gain"].sum())
-        rules += [_rule(family, limit, jobs, cluster) for limit in limits.sort("name").to_dicts()]
+        rules += [_rule(family, limit, real, cluster) for limit in limits.sort("name").to_dicts()]
         explained = pl.concat([explained, family.disputed.join(limits, "name").filter(_ABOVE)["row"]])
         families = [each for each, _ in found if each is not family]
     return Found(rules, explained)
@@ -174,6 +173,8 @@ def _families_of(
 def _limits_of(family: Family, explained: pl.Series) -> pl.DataFrame:
     """A row for each `name` that has a limit, with its `most`, its `gain` and its evidence."""
     starts, disputed = family.starts, family.disputed.remove(pl.col("row").is_in(explained.implode()))
+    if family.is_named:  # a cluster file has other meanings for these
+        disputed = disputed.remove(pl.col("name").is_in([ANYONE, *LimitTable.__struct_fields__]))
     fitted = _best_levels(starts.remove("held_out"), disputed.remove("held_out"))
     above = disputed.join(fitted, "name").filter(_ABOVE)
     released = pl.col("start").filter(pl.col("before") > pl.col("most"))
@@ -208,7 +209,7 @@ def _best_levels(starts: pl.DataFrame, disputed: pl.DataFrame) -> pl.DataFrame:
     return best.select("name", "gain", most="level")
 
 
-def _rule(family: Family, limit: dict[str, Any], jobs: pl.DataFrame, cluster: Cluster) -> Rule:
+def _rule(family: Family, limit: dict[str, Any], real: RealSchedule, cluster: Cluster) -> Rule:
     """Whoever ran a single job that is over the limit has a higher one, so that all jobs can still run."""
     kind, name, measure = family.kind, limit["name"], family.measure
     holders = family.largest.filter(holder=name) if family.is_named else family.largest
@@ -219,10 +220,17 @@ def _rule(family: Family, limit: dict[str, Any], jobs: pl.DataFrame, cluster: Cl
     if not family.is_named:
         table |= {holder: {measure: peak} for holder, peak in over.select("holder", "peak").iter_rows()}
     if kind == "partition" and not cluster.partitions:
-        tables["partitions"] = {each: {} for each in jobs["partition"].unique().cast(pl.String).sort()}
+        tables["partitions"] = {each: {} for each in real.jobs["partition"].unique().cast(pl.String).sort()}
     key = ["limits", kind, *[name] * family.is_named, *["per_user"] * family.per_user, measure]
-    tallies = map(Tally, limit["explained"], limit["contradicted"])
-    return Rule(".".join(key), "limits", _words(family, name, most), tables, *tallies)
+    fitted, held_out = map(Tally, limit["explained"], limit["contradicted"])
+    rule = Rule(".".join(key), "limits", _words(family, name, most), tables, fitted, held_out)
+    if (
+        measure in (CPUS, GPUS)
+        and not family.per_user
+        and may_be_room(real, cluster, kind, name, measure, most)
+    ):
+        return rule._replace(may_be_room=(kind, name, measure))
+    return rule
 
 
 def _words(family: Family, name: str, most: int) -> str:
@@ -230,44 +238,3 @@ def _words(family: Family, name: str, most: int) -> str:
     holder = f"each user in {holder}" if family.per_user else holder
     verb = "runs" if family.measure == JOBS else "has" if family.measure == IDLE_JOBS else "holds"
     return f"{holder[0].upper()}{holder[1:]} {verb} at most {counted(most, _NOUNS[family.measure])}."
-
-
-def possible_limits(real: RealSchedule) -> tuple[list[Rule], list[str]]:
-    """Where the machine is inferred, a user who filled it may have been at a limit. Also those users."""
-    jobs = real.jobs.with_columns(
-        pl.col("user").cast(pl.String), where=holder_of(*{"partition"} & {*real.jobs.columns})
-    )
-    waited = (
-        jobs.filter(real.tolerance + 2 < WAIT).with_columns(whole=WAIT.sum().over("where")).drop_nulls("user")
-    )
-    if waited.is_empty():
-        return [], []
-    starts = jobs.select("row", time="start")
-    asked = pl.concat([starts, waited.select("row", time=pl.col("start") - real.tolerance - 2)])
-    held = held_by(jobs, holder_of("user"), {"held": pl.col("cpus")}, asked)["held"]
-    by_all = held_by(jobs, pl.col("where"), {"held": pl.col("cpus")}, starts)["held"]
-    peaks = jobs.select("user", "where", held=held[: len(jobs)], room=by_all).with_columns(
-        pl.max("room").over("where")
-    )
-    peaks = peaks.group_by("user").agg(most=pl.max("held"), room=pl.max("room"))
-    filled = peaks.filter(pl.col("most") >= FILLED * pl.col("room"))
-    at_peak = (
-        waited.with_columns(level=held[len(jobs) :] + pl.col("cpus")).join(filled, "user").filter(_ABOVE)
-    )
-    users = at_peak.group_by("user", "most").agg(
-        jobs=pl.len(), releases=pl.col("start").n_unique(), part=(WAIT / pl.col("whole")).sum()
-    )
-    users = users.filter(pl.col("part") >= POSSIBLE_PART, pl.col("releases") >= FEWEST_RELEASES).sort("user")
-    rules = [
-        Rule(
-            f"limits.user.{user}.cpus",
-            "limits",
-            f"The jobs of {user} started as that user's others ended, which fits a limit of"
-            f" {counted(most, 'cpu')} as well as a full machine.",
-            {"limits": {"user": {user: {CPUS: most}}}},
-            Tally(count),
-            Tally(0),
-        )
-        for user, most, count in users.select("user", "most", "jobs").iter_rows()
-    ]
-    return rules, users["user"].to_list()
