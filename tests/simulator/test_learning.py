@@ -24,7 +24,7 @@ from tests.testbed.site_simulator import (
     Rule,
     Stops,
 )
-from tests.testbed.slurm_runs import CHANGES, real_change
+from tests.testbed.slurm_runs import CHANGES, FOLDER, RUNS, SITES, real_change
 
 NODES = Group("cpu", 8, 16, 0)
 
@@ -311,6 +311,12 @@ def test_a_what_if_on_a_real_slurm_comes_true_from_sacct_alone(name):
     assert change.relative_low <= real[0] <= change.relative_high
     assert (1 + change.relative) / (1 + real[0]) == pytest.approx(1, abs=0.1)
     assert [rule.kind for rule in result.baseline.learned.rules].count("limits") == 1
+
+
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("site", SITES)
+def test_no_rule_is_invented_for_a_real_slurm_whose_export_states_them_all(site, run):
+    assert slotwise.explain(FOLDER / site / f"run-{run}").rules == ()
 
 
 def test_slurms_policy_is_written_with_the_inferred_nodes(tmp_path):

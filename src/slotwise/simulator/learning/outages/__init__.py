@@ -37,6 +37,8 @@ def learn_outages(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
     missed = with_surprise(real, missed)
 
     def partial(whole: list[Stretch]) -> list[Stretch]:
+        if _suspends(cluster):
+            return []
         rest = missed.remove(is_in(missed, whole)).with_columns(pl.col("surprise") * pl.col("lacked_room"))
         return (
             outages_of_nodes(real, rest, walk.agreed, cluster)
@@ -55,6 +57,16 @@ def learn_outages(real: RealSchedule, walk: Walk, cluster: Cluster) -> Found:
     return Found(
         rules, walk.disputed.filter(is_in(walk.disputed.with_columns(missed="first"), stretches))["row"]
     )
+
+
+def _suspends(cluster: Cluster) -> bool:
+    """A run time leaves out suspensions, so the nodes of a job that was suspended look unused at its end."""
+    if not ((slurm := cluster.policy.slurm) and slurm.preempts()):
+        return False
+    modes = [each.preempt_mode for each in slurm.qos] + [
+        each.preempt_mode for each in slurm.partitions.values()
+    ]
+    return "suspend" in (slurm.preemption.mode, *modes)
 
 
 def _not_known(stretches: list[Stretch], real: RealSchedule, cluster: Cluster) -> list[Stretch]:
