@@ -132,6 +132,14 @@ def test_times_without_seconds_give_the_same_answer():
     assert change.relative == pytest.approx(site.change_with(cpus=80), abs=0.08)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("shape", [{}, {"group": NODES}], ids=["pool", "nodes"])
+def test_times_without_seconds_show_the_same_machine(shape, seed):
+    history = Site(seed=seed, count=600, load=0.9, **shape).history
+    rounded = history.with_columns(pl.col("submit", "start") // 60 * 60)
+    assert slotwise.replay(rounded).cluster.total("cpus") == (128 if shape else 64)
+
+
 @pytest.mark.parametrize("name", ["per_user", "*", "jobs"])
 def test_no_name_of_a_user_makes_a_limit_everyones(name):
     capped, others = Site(Cap("user", "jobs", 2), users=1, load=0.15, count=500), Site(load=0.3, seed=2)

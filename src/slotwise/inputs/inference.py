@@ -17,7 +17,7 @@ from slotwise.common.text import and_more
 from slotwise.errors import InputError
 from slotwise.formats.history import RESOURCE_PREFIX, History, with_columns_or_null
 from slotwise.formats.host_columns import FAMILY, fold_hosts, split_lists
-from slotwise.inputs.recorded import lasting_peaks, peak_cpus, recorded_schedule
+from slotwise.inputs.recorded import certain_run, lasting_peaks, peak_cpus, recorded_schedule, time_grain
 
 InferredTables = dict[str, dict[str, dict[str, Any]]]
 
@@ -93,12 +93,13 @@ def _tables(records: pl.DataFrame, since: int | None) -> InferredTables | None:
     jobs = with_columns_or_null(records, {"start": pl.Int64, **dict.fromkeys(texts, pl.String)})
     jobs = jobs.with_columns(pl.col(texts).cast(pl.String)).sort("submit", maintain_order=True)
     asked = jobs.select(pl.col("partition").drop_nulls().unique(maintain_order=True)).collect().to_series()
-    used = ("start", "run", "cpus", "^(memory_mb|gpus|resource:.*)$", "used_hosts", "features")
+    used = ("submit", "start", "run", "cpus", "^(memory_mb|gpus|resource:.*)$", "used_hosts", "features")
     placed = (
         jobs.select(*used, partition=pl.coalesce("partition", "used_partition"))
         .drop_nulls(["start", "used_hosts"])
         .collect()
     )
+    placed = placed.with_columns(run=certain_run(pl.col("run"), time_grain(placed))).drop("submit")
     if len(placed) < max(1, ENOUGH * len(records)) or (nodes := _node_sizes(placed, since)) is None:
         return None
     groups = _groups(nodes)

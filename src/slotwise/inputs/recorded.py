@@ -4,6 +4,7 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.quantities import MINUTE
 from slotwise.formats.history import (
     CARRIED,
     History,
@@ -15,6 +16,8 @@ from slotwise.formats.history import (
 
 NO_START: Final = "no start time"
 BLIP_OF_BUSY, BLIP_OF_LEVEL = 0.001, 0.02
+FEWEST_TIMES: Final = 20
+"""Fewer may all be whole minutes by chance, or because somebody typed them."""
 
 _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
     **dict.fromkeys(("start", "limit", "allocated_cpus"), pl.Int64),
@@ -78,9 +81,22 @@ def never_started(history: History) -> dict[str, Skipped]:
     return {NO_START: Skipped(len(missing), missing["line"][0], f"job {missing['job_id'][0]}")}
 
 
+def time_grain(jobs: pl.DataFrame) -> int:
+    """A minute if the `submit` and `start` were saved without seconds, as by a spreadsheet. Else a second."""
+    times = pl.concat([jobs["start"], jobs["submit"]]).drop_nulls()
+    is_rounded = (times % MINUTE).n_unique() == 1 and times.n_unique() > FEWEST_TIMES
+    return MINUTE if is_rounded and (jobs["run"] % MINUTE > 0).any() else 1
+
+
+def certain_run(run: pl.Expr, grain: int) -> pl.Expr:
+    """As much of a run time as cannot overlap the next job's start, which was rounded to the `grain`."""
+    return (run // grain * grain).clip(run.clip(upper_bound=1))
+
+
 def peak_cpus(schedule: pl.DataFrame) -> int | None:
     """The most cpus that were in use at once for more than a moment, or that one job had."""
-    jobs = schedule.lazy()
+    timed = schedule.with_columns(run=pl.col("end") - pl.col("start"))
+    jobs = timed.lazy().with_columns(end=pl.col("start") + certain_run(pl.col("run"), time_grain(timed)))
     changes = pl.concat(
         [jobs.select(time="start", change="cpus"), jobs.select(time="end", change=-pl.col("cpus"))]
     )

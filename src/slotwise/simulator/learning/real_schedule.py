@@ -7,11 +7,10 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.common.quantities import MINUTE
 from slotwise.engine import Clock
 from slotwise.formats.history import CARRIED, MILLISECONDS, RECORD, History, task_rows
 from slotwise.formats.host_columns import hosts_in, require_few_hosts
-from slotwise.inputs.recorded import carried, eligible_time
+from slotwise.inputs.recorded import carried, certain_run, eligible_time, time_grain
 from slotwise.inputs.warm_start import DECADE
 from slotwise.model.cluster import Cluster
 from slotwise.model.snapshot import LAST_INSTANT
@@ -26,7 +25,6 @@ DELAY_OF_RUN: Final = 0.4
 USUAL_CYCLE: Final = 60
 """A scheduler that is quick for most jobs may yet take so long to backfill one."""
 SOONER: Final = 0.5
-FEWEST_TIMES: Final = 20
 RETRIES_A_WAIT: Final = 8
 WAIT: Final = pl.col("start") - pl.col("eligible")
 
@@ -40,10 +38,10 @@ class RealSchedule:
         jobs = task_rows(_with_attempts(jobs, history.attempts), history.source).sort(
             "submit", maintain_order=True
         )
-        place, grain = pl.int_range(pl.len()), _grain(jobs)
+        place, grain = pl.int_range(pl.len()), time_grain(jobs)
         jobs = jobs.with_columns(
             eligible=eligible_time(jobs).clip(upper_bound="start"),
-            end=pl.col("start") + (pl.col("run") // grain * grain).clip(pl.col("run").clip(upper_bound=1)),
+            end=pl.col("start") + certain_run(pl.col("run"), grain),
             held_out=place * BLOCKS // pl.len() % 2 == 1,
             user=pl.col("user") if "user" in jobs else pl.lit(None, pl.String),
         )
@@ -115,16 +113,6 @@ def _with_attempts(jobs: pl.DataFrame, attempts: pl.DataFrame | None) -> pl.Data
     stopped = stopped.with_columns(pl.lit(None).alias(RECORD), submit="queued")  # so none is held in a replay
     return pl.concat(
         [jobs.join(attempts, "line", "anti", maintain_order="left"), stopped], how="diagonal_relaxed"
-    )
-
-
-def _grain(jobs: pl.DataFrame) -> int:
-    """A minute if the starts were saved without their seconds, as spreadsheets do. Otherwise a second."""
-    times = pl.concat([jobs["start"], jobs["submit"]]).unique()
-    return (
-        MINUTE
-        if (times % MINUTE).n_unique() == 1 and len(times) > FEWEST_TIMES and (jobs["run"] % MINUTE > 0).any()
-        else 1
     )
 
 
