@@ -47,6 +47,13 @@ def test_memory_in_use_counts_when_others_start(rig, queue):
     assert queue.wait(large, timeout=60)[0].state == "done"
 
 
+def test_a_last_small_growth_is_counted_too(rig, queue):
+    queue.submit([sys.executable, "-S", "-c", HOLD + "held += bytes(12 << 20); time.sleep(1000)", 100])
+    until(lambda: queue.server.status().in_use.get("memory", 0) > 100)
+    (rig.folder / "go").touch()
+    until(lambda: queue.server.status().in_use.get("memory", 0) > 112, seconds=30)
+
+
 def test_a_job_that_states_its_memory_is_not_passed_for_ever(rig, queue):
     first = queue.submit(holding(150))
     until(lambda: queue.server.status().in_use.get("memory", 0) > 140)

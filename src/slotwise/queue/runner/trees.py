@@ -203,6 +203,7 @@ class MemoryWatch:
         self._watched: dict[ProcessTree, Watched] = {}
         self._over_once: set[ProcessTree] = set()
         self._reported: dict[tuple[int, int], int] = {}
+        self._sampled: dict[tuple[int, int], int] = {}
         self._interval = _INTERVAL
 
     def add(self, tree: ProcessTree, watched: Watched) -> None:
@@ -255,7 +256,10 @@ class MemoryWatch:
         total, available = sum(figures.values()), processes.available_memory() >> 20
         change = sum(abs(size - self._reported.get(key, 0)) for key, size in figures.items())
         is_scarce = total > _SMALL and available < self.capacity // 10
-        if self._send_usage and (change > _SMALL or is_scarce):
+        # The last report may have caught a task while it grew.
+        has_settled = total > _SMALL and change and figures == self._sampled
+        self._sampled = figures
+        if self._send_usage and (change > _SMALL or is_scarce or has_settled):
             self._reported = figures
             self._send_usage(Usage([(*key, size) for key, size in figures.items()]))
         return min(self.capacity - total, available)
