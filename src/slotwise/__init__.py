@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilots import Pilots, simulate_pilots
     from slotwise.api.queue import Queue
-    from slotwise.api.replays import compare, convert, explain, export, read, replay, stats, tune
+    from slotwise.api.replays import convert, explain, export, read, replay, stats
+    from slotwise.api.what_ifs import compare, tune
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
     from slotwise.inputs.slots import Slots
@@ -97,7 +98,7 @@ _HOMES = {
     "When": "advice.when",
     "Why": "advice.why",
     "classes": "api.configs",
-    "compare": "api.replays",
+    "compare": "api.what_ifs",
     "convert": "api.replays",
     "explain": "api.replays",
     "export": "api.replays",
@@ -109,7 +110,7 @@ _HOMES = {
     "slots": "api.configs",
     "snapshot": "sources",
     "stats": "api.replays",
-    "tune": "api.replays",
+    "tune": "api.what_ifs",
     "when": "api.advice",
     "why": "api.advice",
 }

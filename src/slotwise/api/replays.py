@@ -1,14 +1,13 @@
-"""The functions that take a history: from `read` and `export` to `replay`, `explain`, `compare` and `tune`.
+"""The functions that take a history: from `read` and `export` to `replay`, `stats` and `explain`.
 
 `inputs` prepares their arguments, `simulator` does the work, and its values become `report`'s results.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from os import fspath
 from typing import TYPE_CHECKING
 
-from slotwise.common.arguments import number
 from slotwise.common.files import StrPath, check_output, check_report, format_by_suffix
 from slotwise.formats.history import History, Purpose
 from slotwise.inputs import pipeline
@@ -30,14 +29,9 @@ from slotwise.simulator.schedule import Progress
 from slotwise.sources import find_host, history_of
 
 if TYPE_CHECKING:  # `replay` starts sooner without them
-    from slotwise.inputs.scenarios import ScenarioSource
-    from slotwise.report.comparison import Comparison
     from slotwise.report.explanation import Explanation
-    from slotwise.report.tuning import Tuning
-    from slotwise.simulator.compare import Compared
-    from slotwise.simulator.tune import Tuned
 
-_options = partial(parse_options, find_host=find_host)
+options_of = partial(parse_options, find_host=find_host)
 
 
 def read(
@@ -52,7 +46,7 @@ def read(
     columns: Columns | None = None,
 ) -> History:
     """Read a history once, to look at its jobs or to use it many times."""
-    options = _options(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
+    options = options_of(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
     return pipeline.history_alone(history_of(history), options, purpose)
 
 
@@ -78,7 +72,7 @@ def convert(
     keep = _checked_keep(keep, anonymize)
     check_output(out, history, cluster)
     format = (format or format_by_suffix(out, HISTORY_SUFFIXES | {".toml": "toml"})).lower()
-    options = _options(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
+    options = options_of(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
     converted = pipeline.history_alone(history_of(history), options, "convert")
     if anonymize:
         from slotwise.formats.anonymizing import anonymized
@@ -112,7 +106,7 @@ def export(
 
     keep = _checked_keep(keep, anonymize)
     check_folder(folder)
-    found = export_of_slurm(_options(since=since, until=until, ssh=ssh))
+    found = export_of_slurm(options_of(since=since, until=until, ssh=ssh))
     found = anonymized_export(found, keep) if anonymize else found
     write_folder(found, folder)
     manifest = found.manifest
@@ -162,9 +156,9 @@ def replay(
     `progress` is called now and then with how many jobs are done, and how many there are.
     Without `hosts`, the jobs do not name their nodes, which saves time and memory.
     """
-    check = partial(_check_outputs, jobs_out, report)
+    check = partial(check_outputs, jobs_out, report)
     check(history, cluster, classes)
-    options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
+    options = options_of(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     inputs = pipeline.prepare(history_of(history), options, check)
     pipeline.refuse_unused(inputs.unused_overrides())
     lessons = None
@@ -172,7 +166,7 @@ def replay(
         from slotwise.simulator.learning.learner import lessons_of
 
         lessons = lessons_of(inputs := inputs.numbered())
-    result = _replay(run_replay(inputs, order, jobs_out, progress, hosts, lessons))
+    result = replay_result(run_replay(inputs, order, jobs_out, progress, hosts, lessons))
     if report is not None:
         from slotwise.report.html import write_replay
 
@@ -194,9 +188,11 @@ def stats(
     report: StrPath | None = None,
 ) -> Stats:
     """Measure the schedule that a history records. The cluster matters only for utilization."""
-    check = partial(_check_outputs, jobs_out, report)
+    check = partial(check_outputs, jobs_out, report)
     check(history, cluster)
-    options = _options(cluster, procs, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
+    options = options_of(
+        cluster, procs, settings=settings, since=since, until=until, ssh=ssh, columns=columns
+    )
     workload, config = pipeline.load(history_of(history), options, "stats", check)
     read, config = pipeline.infer(workload, config, needs_size=False)
     result = Stats(
@@ -234,9 +230,9 @@ def explain(
     from slotwise.report.explanation import Explanation
     from slotwise.simulator.explain import run_explanation
 
-    check = partial(_check_outputs, rules_out, report, suffixes={".toml": "toml"})
+    check = partial(check_outputs, rules_out, report, suffixes={".toml": "toml"})
     check(history, cluster)
-    options = _options(cluster, procs, policy, settings, None, since, until, ssh, columns)
+    options = options_of(cluster, procs, policy, settings, None, since, until, ssh, columns)
     inputs = pipeline.prepare(history_of(history), options, check)
     read, sums = inputs.history, run_explanation(inputs.numbered(), rules_out)._asdict()
     lessons = sums.pop("lessons")
@@ -257,100 +253,7 @@ def explain(
     return result
 
 
-def compare(
-    history: HistorySource,
-    vs: "ScenarioSource | Iterable[ScenarioSource]",
-    *,
-    cluster: ClusterSource | None = None,
-    procs: int | None = None,
-    classes: StrPath | None = None,
-    policy: str | None = None,
-    settings: Settings | None = None,
-    since: Since | None = None,
-    until: Since | None = None,
-    ssh: str | None = None,
-    columns: Columns | None = None,
-    shakes: int | None = None,
-    seed: int = 0,
-    learn: bool = True,
-    report: StrPath | None = None,
-    progress: Progress | None = None,
-) -> "Comparison":
-    """Say what each scenario would change, and for whom. The baseline is what `replay` does.
-
-    Unless `learn` is false, both sides also have the rules that the history's real start times show.
-    A scenario is a text such as "nodes=+20 policy=sjf", or a dict of the same.
-    `shakes` is how many more replays each side has, with slightly moved arrival times, to measure noise.
-    `progress` is called now and then with how many replays are done, and how many there are.
-    """
-    from slotwise.inputs.scenarios import parse_specs
-    from slotwise.simulator.compare import MOST_SHAKES, run_comparison
-
-    specs = parse_specs(vs)
-    number("seed", seed, 0)
-    if shakes is not None:
-        number("shakes", shakes, 1, MOST_SHAKES)
-    files: list[object] = [each.settings.get(key) for each in specs for key in ("cluster", "classes")]
-    check_report(report, history, cluster, classes, *files)
-    options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
-    workload, config = pipeline.load(history_of(history), options, "replay", partial(check_report, report))
-    compared = run_comparison(
-        workload, config.options, specs, shakes, seed, progress, is_typed=True, lessons=learn
-    )
-    result = _comparison(compared)
-    if report is not None:
-        from slotwise.report.html import write_comparison
-
-        files += [*config.options.paths.values(), *config.paths]
-        write_comparison(
-            result, report, lambda place: compared.experiment.replay(place + 1), result.history, *files
-        )
-    return result
-
-
-def tune(
-    history: HistorySource,
-    *,
-    cluster: ClusterSource | None = None,
-    procs: int | None = None,
-    classes: StrPath | None = None,
-    policy: str | None = None,
-    settings: Settings | None = None,
-    since: Since | None = None,
-    until: Since | None = None,
-    ssh: str | None = None,
-    columns: Columns | None = None,
-    longest_wait: float = 1.25,
-    learn: bool = True,
-    later_out: StrPath | None = None,
-    report: StrPath | None = None,
-    progress: Progress | None = None,
-) -> "Tuning":
-    """Find the policy with the least bounded slowdown. The baseline is what `replay` does.
-
-    Unless `learn` is false, each half also has the rules that its own real start times show.
-    `longest_wait` is how many times the baseline's longest wait is acceptable.
-    `later_out` is a CSV or Parquet file to write the later half to.
-    `progress` is called now and then with how much is done, and how much there is.
-    """
-    from slotwise.simulator.tune import check_allowance, run_tuning, with_stated_policy
-
-    check_allowance(longest_wait)
-    check = partial(_check_outputs, later_out, report)
-    check(history, cluster, classes)
-    options = _options(cluster, procs, policy, settings, classes, since, until, ssh, columns)
-    workload, config = pipeline.load(history_of(history), with_stated_policy(options), "replay", check)
-    whole = pipeline.as_read(workload, config)
-    tuned = run_tuning(whole, config.options, longest_wait, later_out, progress, learn)
-    result = _tuning(whole, tuned, longest_wait)
-    if report is not None:
-        from slotwise.report.html import write_tuning
-
-        write_tuning(result, report, whole, *config.options.paths.values())
-    return result
-
-
-def _check_outputs(
+def check_outputs(
     table: StrPath | None,
     report: StrPath | None,
     *inputs: object,
@@ -362,7 +265,7 @@ def _check_outputs(
         format_by_suffix(table, suffixes)
 
 
-def _replay(replayed: Replayed) -> Replay:
+def replay_result(replayed: Replayed) -> Replay:
     inputs, schedule = replayed.inputs, replayed.schedule
     return Replay(
         history=inputs.history,
@@ -378,64 +281,4 @@ def _replay(replayed: Replayed) -> Replay:
         skipped=replayed.skipped,
         no_effect=replayed.no_effect,
         notices=replayed.notices,
-    )
-
-
-def _comparison(compared: "Compared") -> "Comparison":
-    from slotwise.report.comparison import Comparison, Scenario, Unmatched
-
-    baseline, experiment = _replay(compared.baseline), compared.experiment
-    scenarios = (
-        Scenario(
-            name=spec.name,
-            settings=spec.settings,
-            cluster=setup.inputs.cluster,
-            load=setup.load,
-            summary=result.scenario.summary,
-            changes=result.changes,
-            groups=result.groups,
-            stranded=Unmatched(*stranded),
-            admitted=Unmatched(*admitted),
-            notices=notices,
-        )
-        for spec, setup, result, stranded, admitted, notices in compared.outcomes
-    )
-    return Comparison(
-        history=baseline.history,
-        skipped=baseline.skipped,
-        no_effect=tuple(name for name in baseline.no_effect if name not in experiment.grouped_by),
-        notices=baseline.notices,
-        baseline=baseline,
-        scenarios=tuple(scenarios),
-        shakes=compared.shakes,
-        shake_seconds=experiment.jitter_seconds,
-        seed=compared.seed,
-    )
-
-
-def _tuning(history: History, tuned: "Tuned", longest_wait: float) -> "Tuning":
-    from slotwise.report.tuning import Trial, Tuning
-
-    choice, best = tuned.choice, _replay(tuned.best)
-    comparison = _comparison(tuned.tested) if tuned.tested else None
-    baseline = comparison.baseline if comparison else best
-    earlier, *tried = (
-        Trial(settings, metrics.slowdown, metrics.mean_wait, metrics.max_wait)
-        for settings, metrics in [({}, choice.baseline), *choice.tried]
-    )
-    return Tuning(
-        history=history,
-        skipped=baseline.skipped,
-        no_effect=baseline.no_effect,
-        notices=tuned.notices,
-        baseline=baseline,
-        best=best,
-        settings=choice.settings,
-        paste=tuple(choice.file.lines(choice.settings)) if choice.settings else (),
-        paste_into=choice.file.name,
-        split=tuned.split,
-        comparison=comparison,
-        longest_wait=longest_wait,
-        earlier=earlier,
-        tried=tuple(tried),
     )

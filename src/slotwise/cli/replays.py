@@ -1,4 +1,4 @@
-"""The commands that take a history, from `export` and `replay` to `explain`, `compare` and `tune`."""
+"""The commands that take a history, from `export` and `replay` to `stats` and `explain`."""
 
 from functools import partial
 from os.path import exists
@@ -16,7 +16,7 @@ _cluster_and_policy: Final = options.together(
     options.cluster, options.accounting, options.procs, options.classes, options.policy, options.settings
 )
 _learn: Final = partial(click.option, "--learn/--no-learn")
-_baseline: Final = options.together(
+baseline: Final = options.together(
     options.history_source,
     _cluster_and_policy,
     options.since,
@@ -111,7 +111,7 @@ def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
       slotwise stats workload.trace --procs 128 --grid wait
       slotwise stats jobs.parquet --cluster slotwise.toml --json
     """
-    history = _required_history(arguments.pop("history"), arguments.pop("source"))
+    history = required_history(arguments.pop("history"), arguments.pop("source"))
     with ProgressBar("Measuring"):
         result = slotwise.stats(history, **arguments)
     from slotwise.report.replay import stats_document
@@ -139,79 +139,12 @@ def explain(history: str | None, source: str | None, json: bool, **arguments: An
       slotwise explain sacct.txt --rules-out slotwise.toml
       slotwise explain jobs.csv --cluster slotwise.toml --json
     """
-    history = _required_history(history, source)
+    history = required_history(history, source)
     with ProgressBar("Explaining"):
         result = slotwise.explain(history, **arguments)
     from slotwise.report.explanation import explanation_document
 
     show_result(result, explanation_document, json)
-
-
-@click.command()
-@click.argument("history", required=False)
-@click.option("--vs", metavar="'KEY=VALUE ...'", multiple=True, help="A scenario. Repeatable.")
-@_baseline
-@click.option(
-    "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 2 to 19, by the history's size."
-)
-@click.option("--seed", type=int, default=0, metavar="N", help="Shake them another way.")
-@click.option("--details", is_flag=True, help="Give each scenario's tables, however many there are.")
-@options.report
-@options.json
-def compare(history: str | None, source: str | None, details: bool, json: bool, **arguments: Any) -> None:
-    """Say what more nodes, another policy or more load would do, and who would lose.
-
-    The baseline is what `slotwise replay --learn` does with the same HISTORY and options. A scenario
-    changes any key of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load.
-    Numbers may be relative, as in +20 or -10%. With lift=limits it does without the learned limits.
-
-    \b
-    Examples:
-      slotwise compare trace.swf.gz --vs policy=sjf --vs procs=+10%
-      slotwise compare jobs.txt --cluster slurm.conf --vs nodes=+20 --vs nodes.gpu=+2
-      slotwise compare jobs.csv --cluster slotwise.toml --vs 'next year: load=1.2 nodes.cpu.count=+20'
-      slotwise compare --from slurm --since 90d --vs PriorityWeightAge=5000 --report what-if.html
-      slotwise compare --from queue --vs cluster=new.toml --json
-    """
-    history = _required_history(history, source)
-    with ProgressBar("Comparing") as bar:
-        result = slotwise.compare(history, **arguments, progress=bar.update)
-    from slotwise.report.comparison import comparison_document
-
-    show_result(result, partial(comparison_document, details=details), json)
-
-
-@click.command()
-@click.argument("history", required=False)
-@_baseline
-@click.option(
-    "--longest-wait",
-    type=float,
-    default=1.25,
-    metavar="TIMES",
-    help="How many times the present longest wait is acceptable: 1.25 by default.",
-)
-@click.option("--later-out", metavar="FILE", help="Write the later half to a .csv or .parquet file.")
-@options.report
-@options.json
-def tune(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
-    """Find a better policy, and test it on jobs that the search never saw.
-
-    It searches the earlier half of the jobs for the least bounded slowdown, reports on the later
-    half, and prints settings to paste. With slurm.conf or maui.cfg they are Slurm's or Maui's own.
-
-    \b
-    Examples:
-      slotwise tune trace.swf.gz
-      slotwise tune jobs.txt --cluster slurm.conf
-      slotwise tune jobs.csv --cluster slotwise.toml --longest-wait 1.5 --json
-    """
-    history = _required_history(history, source)
-    with ProgressBar("Tuning") as bar:
-        result = slotwise.tune(history, **arguments, progress=bar.update)
-    from slotwise.report.tuning import tuning_document
-
-    show_result(result, tuning_document, json)
 
 
 @click.command()
@@ -248,7 +181,7 @@ def convert(history: str | None, out: str | None, source: str | None, json: bool
     """
     if source is not None and out is None:
         history, out = None, history
-    history = _required_history(history, source)
+    history = required_history(history, source)
     if out is None:
         raise click.UsageError("Missing argument 'OUT'.")
     with ProgressBar("Converting"):
@@ -291,7 +224,7 @@ def _one_history(history: str | None, source: str | None) -> str | None:
     return history if source is None else source
 
 
-def _required_history(history: str | None, source: str | None) -> str:
+def required_history(history: str | None, source: str | None) -> str:
     if (named := _one_history(history, source)) is None:
         raise click.UsageError("Missing argument 'HISTORY'. Give a file, or --from slurm, htcondor or queue.")
     return named

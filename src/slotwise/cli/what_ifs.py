@@ -1,0 +1,78 @@
+"""The commands that replay a history under other settings: `compare` and `tune`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+import slotwise
+from slotwise.cli import options
+from slotwise.cli.output import ProgressBar, show_result
+from slotwise.cli.replays import baseline, required_history
+
+
+@click.command()
+@click.argument("history", required=False)
+@click.option("--vs", metavar="'KEY=VALUE ...'", multiple=True, help="A scenario. Repeatable.")
+@baseline
+@click.option(
+    "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 2 to 19, by the history's size."
+)
+@click.option("--seed", type=int, default=0, metavar="N", help="Shake them another way.")
+@click.option("--details", is_flag=True, help="Give each scenario's tables, however many there are.")
+@options.report
+@options.json
+def compare(history: str | None, source: str | None, details: bool, json: bool, **arguments: Any) -> None:
+    """Say what more nodes, another policy or more load would do, and who would lose.
+
+    The baseline is what `slotwise replay --learn` does with the same HISTORY and options. A scenario
+    changes any key of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load.
+    Numbers may be relative, as in +20 or -10%. With lift=limits it does without the learned limits.
+
+    \b
+    Examples:
+      slotwise compare trace.swf.gz --vs policy=sjf --vs procs=+10%
+      slotwise compare jobs.txt --cluster slurm.conf --vs nodes=+20 --vs nodes.gpu=+2
+      slotwise compare jobs.csv --cluster slotwise.toml --vs 'next year: load=1.2 nodes.cpu.count=+20'
+      slotwise compare --from slurm --since 90d --vs PriorityWeightAge=5000 --report what-if.html
+      slotwise compare --from queue --vs cluster=new.toml --json
+    """
+    history = required_history(history, source)
+    with ProgressBar("Comparing") as bar:
+        result = slotwise.compare(history, **arguments, progress=bar.update)
+    from slotwise.report.comparison import comparison_document
+
+    show_result(result, partial(comparison_document, details=details), json)
+
+
+@click.command()
+@click.argument("history", required=False)
+@baseline
+@click.option(
+    "--longest-wait",
+    type=float,
+    default=1.25,
+    metavar="TIMES",
+    help="How many times the present longest wait is acceptable: 1.25 by default.",
+)
+@click.option("--later-out", metavar="FILE", help="Write the later half to a .csv or .parquet file.")
+@options.report
+@options.json
+def tune(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
+    """Find a better policy, and test it on jobs that the search never saw.
+
+    It searches the earlier half of the jobs for the least bounded slowdown, reports on the later
+    half, and prints settings to paste. With slurm.conf or maui.cfg they are Slurm's or Maui's own.
+
+    \b
+    Examples:
+      slotwise tune trace.swf.gz
+      slotwise tune jobs.txt --cluster slurm.conf
+      slotwise tune jobs.csv --cluster slotwise.toml --longest-wait 1.5 --json
+    """
+    history = required_history(history, source)
+    with ProgressBar("Tuning") as bar:
+        result = slotwise.tune(history, **arguments, progress=bar.update)
+    from slotwise.report.tuning import tuning_document
+
+    show_result(result, tuning_document, json)
