@@ -23,6 +23,11 @@ class JobGroup(NamedTuple):
     name: str = ""
 
     @property
+    def key(self) -> str:
+        """As it is typed, which for all jobs is not at all."""
+        return f"{self.kind}.{self.name}" if self.name else self.kind * (self.kind != "all")
+
+    @property
     def words(self) -> str:
         return f"jobs of {self.kind} {self.name}" if self.name else NEEDS.get(self.kind, "jobs")
 

@@ -1,6 +1,6 @@
 """What `compare` does: it replays a history under several scenarios, and holds each against the baseline."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -12,6 +12,7 @@ from slotwise.inputs.scenarios import ScenarioSpec, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.experiment import Experiment, Records, ScenarioResult, Side, SideResult
+from slotwise.simulator.figures import Figure
 from slotwise.simulator.job_columns import job_sizes
 from slotwise.simulator.learning.learner import Lessons, lessons_of
 from slotwise.simulator.load import with_calendar_under
@@ -57,13 +58,17 @@ def run_comparison(
     progress: Progress | None,
     is_typed: bool = False,
     lessons: Lessons | bool = False,
+    figures: Sequence[Figure] = (),
 ) -> Compared:
     """Scenarios that a user typed are refused if the replay would ignore them.
 
     `lessons` are those of the workload, or say whether to learn them.
+    The `figures` are compared besides the usual ones.
     """
     workload = workload._replace(history=numbered(workload.history))
     stated = set_up(workload, options, {})
+    for figure in figures:
+        figure.group.required_members(stated.inputs.history.jobs, stated.inputs.cluster)
     typed = _each(
         specs, lambda spec: set_up(workload, options, spec.settings)
     )  # mistakes show before learning
@@ -80,7 +85,7 @@ def run_comparison(
     jobs = int(job_sizes(baseline.inputs.history.jobs).sum())
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
     sides = _with_calendars_moved(_sides(setups)) if known else _sides(setups)
-    experiment = Experiment(sides, len(history.jobs), shakes, seed, is_exact=not known or known.is_exact)
+    experiment = Experiment(sides, len(history.jobs), shakes, seed, not known or known.is_exact, figures)
     with ProcessPool(experiment, pool_size(jobs)) as pool:
         replayed = run_replay(stated.inputs, lessons=known)
         results = experiment.run(pool, progress)

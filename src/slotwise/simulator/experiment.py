@@ -10,7 +10,7 @@ Only jobs that run on both sides are compared. The replays with true arrivals sh
 repeated if their samples must leave some out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final, NamedTuple
 
@@ -20,6 +20,7 @@ from slotwise.formats.history import FOLLOWS, RECORD, History, in_ticks, whole_s
 from slotwise.inputs.example import RandomColumns
 from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
+from slotwise.simulator.figures import Figure
 from slotwise.simulator.load import origin_of
 from slotwise.simulator.process_pool import ProcessPool
 from slotwise.simulator.schedule import Progress, Schedule, schedule
@@ -80,11 +81,18 @@ class Experiment:
     """The sides of a comparison, the baseline first. It is what the processes of a pool share."""
 
     def __init__(
-        self, readings: list[list[Side]], records: int, jitters: int, seed: int, is_exact: bool = True
+        self,
+        readings: list[list[Side]],
+        records: int,
+        jitters: int,
+        seed: int,
+        is_exact: bool = True,
+        figures: Sequence[Figure] = (),
     ) -> None:
         """`records` is how many values RECORD has, and `jitters` how many jittered replays each side gets.
 
         The best reading is first. Unless the model `is_exact`, reality is like a jittered replay.
+        The `figures` are compared besides the usual ones.
         """
         sides = [side for reading in readings for side in reading]
         self._count, self._is_exact = len(readings[0]), is_exact
@@ -97,7 +105,7 @@ class Experiment:
             for side in sides
         ]
         self.jitter_seconds = jitter_seconds(ordered)
-        self._grouping = Grouping(ordered.jobs, records)
+        self._grouping = Grouping(ordered.jobs, records, sides[0].cluster, figures)
         self.grouped_by = self._grouping.kinds
         self._records, self._jitters, self._seed = records, range(jitters + 1), seed
         self._latest: tuple[History, float, int, History] | None = None

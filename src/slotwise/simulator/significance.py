@@ -19,7 +19,9 @@ from typing import Final, Literal, NamedTuple
 import polars as pl
 
 from slotwise.formats.history import RECORD
-from slotwise.simulator.statistics import RUN, WAIT, percentile, power_of_two_above, wait_figures
+from slotwise.model.cluster import Cluster
+from slotwise.simulator.figures import Figure
+from slotwise.simulator.statistics import RUN, WAIT, power_of_two_above, wait_figures
 
 FIGURES: Final = ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
 GROUP_FIGURES: Final = ("mean_wait", "median_wait", "p95_wait")
@@ -77,6 +79,7 @@ class Sample(NamedTuple):
     """What is compared of one replay."""
 
     figures: dict[str, float]
+    """By key. Those of a group that has no job here are left out."""
     cells: pl.DataFrame
     """The `jobs` and their total `wait` in each `cell`."""
     groups: pl.DataFrame | None
@@ -89,8 +92,11 @@ class Grouping:
     A cell is one group in one block, and its number is the group's × BLOCKS + the block's.
     """
 
-    def __init__(self, jobs: pl.DataFrame, records: int) -> None:
-        """`records` is how many values RECORD has."""
+    def __init__(
+        self, jobs: pl.DataFrame, records: int, cluster: Cluster, figures: Sequence[Figure] = ()
+    ) -> None:
+        """`records` is how many values RECORD has. Samples have the `figures` besides the usual ones."""
+        self.figures = tuple(dict.fromkeys((*(Figure(name=name) for name in FIGURES), *figures)))
         jobs = jobs.sort("submit", maintain_order=True)
         block = pl.int_range(len(jobs), eager=True) * BLOCKS // max(1, len(jobs))
         self.kinds = (*_credentials(jobs), "size")
@@ -109,11 +115,16 @@ class Grouping:
         by_record = {kind: blank.clone().scatter(jobs[RECORD], cell) for kind, cell in cells.items()}
         self._cells = pl.DataFrame(by_record).cast(pl.UInt32)
         """A row for each record, with its cell for each kind of group."""
+        nobody = pl.repeat(False, records, eager=True)
+        self._members = {
+            group: nobody.clone().scatter(jobs[RECORD], group.members(jobs, cluster))
+            for group in dict.fromkeys(each.group for each in self.figures)
+        }
+        """Whether each record is in each group that has a figure."""
 
     def sample(self, jobs: pl.DataFrame, *, with_groups: bool) -> Sample:
         """Of a schedule that has the column RECORD."""
-        known, kinds = wait_figures() | {"p99_wait": percentile(WAIT, 99)}, self._cells.columns
-        overall = jobs.select(**{name: known[name] for name in FIGURES}, mean_run=RUN.mean())
+        known, kinds = wait_figures(), self._cells.columns
         placed = jobs.hstack(self._cells[jobs[RECORD]])
         sums = {"jobs": pl.len(), "wait": WAIT.cast(pl.Float64).sum()}
         cells = pl.concat(placed.group_by(cell=kind).agg(**sums) for kind in kinds)
@@ -121,7 +132,16 @@ class Grouping:
         if with_groups:
             figures = {name: known[name] for name in ("jobs", *GROUP_FIGURES)}
             groups = pl.concat(placed.group_by(group=pl.col(kind) // BLOCKS).agg(**figures) for kind in kinds)
-        return Sample(overall.row(0, named=True), cells, groups)
+        return Sample(self._figures_of(jobs), cells, groups)
+
+    def _figures_of(self, jobs: pl.DataFrame) -> dict[str, float]:
+        figures = {"mean_run": jobs.select(RUN.mean()).item()}
+        for group, is_member in self._members.items():
+            members = jobs.filter(is_member.gather(jobs[RECORD])) if group.key else jobs
+            if len(members):
+                measures = {each.key: each.measure for each in self.figures if each.group == group}
+                figures |= members.select(**measures).row(0, named=True)
+        return figures
 
 
 def _credentials(jobs: pl.DataFrame) -> list[str]:
@@ -142,13 +162,13 @@ def changes_between(
     readings: Sequence[tuple[Sample, Sample]] = (),
     is_exact: bool = True,
 ) -> tuple[dict[str, Change], pl.DataFrame]:
-    """The change in each overall figure, and in each group's mean wait.
+    """The change in each of the grouping's figures by its key, and in each group's mean wait.
 
     The samples pair up by their arrivals. The first pair has the true ones, and the figures of groups, as
     does the pair of each of the other `readings`.
     """
     spreads = _mean_spreads(before, after)
-    overall = _overall_changes(before, after, spreads, readings, is_exact)
+    overall = _overall_changes(before, after, spreads, grouping.figures, readings, is_exact)
     return overall, _group_changes(before, after, spreads, grouping.names, readings)
 
 
@@ -156,15 +176,18 @@ def _overall_changes(
     before: list[Sample],
     after: list[Sample],
     spreads: pl.DataFrame,
+    figures: Sequence[Figure],
     readings: Sequence[tuple[Sample, Sample]],
     is_exact: bool,
 ) -> dict[str, Change]:
     """There is no change to tell of if there is no job."""
     if before[0].cells.is_empty():
         return {}
+    samples = [*before, *after, *(sample for pair in readings for sample in pair)]
+    keys = [each.key for each in figures if all(each.key in sample.figures for sample in samples)]
     rows = [
         (name, old.figures[name], new.figures[name])
-        for name in FIGURES[1:]
+        for name in keys[1:]
         for old, new in zip(before, after, strict=True)
     ]
     pairs = pl.DataFrame(rows, {"name": pl.String, "old": pl.Float64, "new": pl.Float64}, orient="row")
@@ -180,8 +203,8 @@ def _overall_changes(
     spreads = mean.select(others.columns).vstack(others)
     for old, new in readings:
         values = {"old": old.figures, "new": new.figures}
-        sides = {side: [float(figures[name]) for name in FIGURES] for side, figures in values.items()}
-        spreads = _with_reading(spreads, pl.DataFrame({"name": FIGURES, **sides}), "name")
+        sides = {side: [float(measured[name]) for name in keys] for side, measured in values.items()}
+        spreads = _with_reading(spreads, pl.DataFrame({"name": keys, **sides}), "name")
     tested = _tested(spreads, len(before), RISK, least, is_exact)
     return {name: Change(*change) for name, *change in tested.select("name", *Change._fields).iter_rows()}
 
