@@ -88,7 +88,7 @@ def test_hostile_names_are_shown_and_do_nothing(browse, tmp_path):
     slotwise.compare(hostile_history(), scenarios, procs=4, shakes=1, report=tmp_path / "out.html")
     page = browse(tmp_path / "out.html")
     assert drawn(page) == ["differences", "load", "waits", "schedule"]
-    assert HOSTILE[-1] in page.locator(".legendtext").all_text_contents()
+    assert HOSTILE[-1] in page.locator(".legend button").all_text_contents()
     assert HOSTILE[1] in page.locator(".annotation-text").all_text_contents()
     box = area(page)
     for place, name in enumerate(HOSTILE):

@@ -168,9 +168,10 @@ def replay(
         lessons = lessons_of(inputs := inputs.numbered())
     result = replay_result(run_replay(inputs, order, jobs_out, progress, hosts, lessons))
     if report is not None:
-        from slotwise.report.html import write_replay
+        from slotwise.report.html import write_report
+        from slotwise.report.replay import replay_document
 
-        write_replay(result, report, result.history, *inputs.config.options.paths.values())
+        write_report(replay_document(result), report, result.history, *inputs.config.options.paths.values())
     return result
 
 
@@ -203,9 +204,10 @@ def stats(
         **measure_recorded(read, config.cluster, jobs_out)._asdict(),
     )
     if report is not None:
-        from slotwise.report.html import write_stats
+        from slotwise.report.html import write_report
+        from slotwise.report.replay import stats_document
 
-        write_stats(result, report, read, *config.options.paths.values())
+        write_report(stats_document(result), report, read, *config.options.paths.values())
     return result
 
 
@@ -247,9 +249,10 @@ def explain(
         **sums,
     )
     if report is not None:
-        from slotwise.report.html import write_explanation
+        from slotwise.report.explanation import explanation_document
+        from slotwise.report.html import write_report
 
-        write_explanation(result, report, read, *options.paths.values())
+        write_report(explanation_document(result), report, read, *options.paths.values())
     return result
 
 

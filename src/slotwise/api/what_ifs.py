@@ -110,9 +110,10 @@ def tune(
     tuned = run_tuning(whole, config.options, longest_wait, later_out, progress, learn)
     result = _tuning(whole, tuned, longest_wait)
     if report is not None:
-        from slotwise.report.html import write_tuning
+        from slotwise.report.html import write_report
+        from slotwise.report.tuning import tuning_document
 
-        write_tuning(result, report, whole, *config.options.paths.values())
+        write_report(tuning_document(result), report, whole, *config.options.paths.values())
     return result
 
 

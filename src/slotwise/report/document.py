@@ -123,9 +123,12 @@ class Table(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """Drawn in the browser, by the function of assets/*.js that `kind` names."""
+    """Drawn in the browser, by the function of assets/*.js that `kind` names.
 
-    kind: Literal["load", "waits", "differences", "causes", "schedule"]
+    The kind `lines` is for any figures over an axis, and assets/lines.js gives the form of its data.
+    """
+
+    kind: Literal["lines", "load", "waits", "differences", "causes", "schedule"]
     description: str
     data: dict[str, Any]
 

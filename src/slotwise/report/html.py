@@ -35,11 +35,7 @@ from slotwise.report.document import (
     as_item,
     blocks_for,
 )
-from slotwise.report.explanation import Explanation, explanation_document
-from slotwise.report.replay import replay_document, stats_document
-from slotwise.report.results import Replay, Stats
 from slotwise.report.tables import capped
-from slotwise.report.tuning import Tuning, tuning_document
 from slotwise.simulator.schedule import Schedule
 
 MOST_ITEMS: Final = 100
@@ -48,20 +44,11 @@ _FOLDERS: Final = r"(?:~|\.\.?)?(?:/[^\s/]+)+/"
 _DURATION: Final = re.compile(r"(\d+[dhm] \d\d[hms])")
 
 
-def write_replay(result: Replay, path: StrPath, *inputs: object) -> None:
-    _write(replay_document(result), path, PathCutter(*inputs))
-
-
-def write_stats(result: Stats, path: StrPath, *inputs: object) -> None:
-    _write(stats_document(result), path, PathCutter(*inputs))
-
-
-def write_explanation(result: Explanation, path: StrPath, *inputs: object) -> None:
-    _write(explanation_document(result), path, PathCutter(*inputs))
-
-
-def write_tuning(result: Tuning, path: StrPath, *inputs: object) -> None:
-    _write(tuning_document(result), path, PathCutter(*inputs))
+def write_report(document: Document, path: StrPath, *inputs: object) -> None:
+    """The document needs one `Title`. The `inputs` are the paths and histories that it was made from."""
+    page = render(document, PathCutter(*inputs)).encode(errors="replace")  # a file's name need not be text
+    with open_output(path) as file:
+        file.write(page)
 
 
 def write_comparison(
@@ -70,7 +57,7 @@ def write_comparison(
     """A scenario without a name is called by its settings, which may be paths."""
     cut = PathCutter(*inputs)
     scenarios = tuple(replace(each, name=capped(cut(each.name))) for each in result.scenarios)
-    _write(comparison_document(replace(result, scenarios=scenarios), replayed=replayed), path, cut)
+    write_report(comparison_document(replace(result, scenarios=scenarios), replayed=replayed), path, *inputs)
 
 
 class PathCutter:
@@ -88,12 +75,6 @@ class PathCutter:
 
     def __call__(self, text: str) -> str:
         return self._folders.sub("", text)
-
-
-def _write(document: Document, path: StrPath, cut: PathCutter) -> None:
-    page = render(document, cut).encode(errors="replace")  # a file's name need not be valid text
-    with open_output(path) as file:
-        file.write(page)
 
 
 def render(document: Document, cut: PathCutter) -> str:

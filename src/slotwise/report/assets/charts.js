@@ -2,50 +2,56 @@
 
 function withColours(runs) {
   const others = runs.filter((run) => !run.reference);
-  return runs.map((run) => ({
-    ...run,
-    colour: run.reference ? REFERENCE : COLOURS[others.indexOf(run) % COLOURS.length],
-  }));
+  return runs.map((run) => ({ ...run, tint: run.reference ? colour("reference") : nthColour(others.indexOf(run)) }));
 }
 
-function load(plot, { clock, step, runs, period }) {
+async function load(plot, { clock, step, runs, period }) {
   const scale = timeScale(clock);
   const line = (values, name, color, more) => ({
     ...stairs(scale, values, step, 0, clock.span),
     name: label(name),
-    legendgroup: color,
+    meta: name,
+    key: { name, colour: color },
+    legendgroup: name,
     line: { color, width: 1.4, shape: "hv" },
     fillcolor: `${color}26`,
     ...more,
   });
+  const hasOthers = runs.some(({ used, lost }) => Object.keys(used).length > 1 || lost.length);
   const traces = withColours(runs).flatMap((run) => {
     const fill = (runs.length === 1 || run.reference) && "tozeroy";
-    const { cpus = [], ...others } = run.used;
+    const { cpus, ...others } = run.used;
     const named = (resource) => (runs.length === 1 ? resource : `${run.name}, ${resource}`);
-    const name = runs.some(({ used }) => Object.keys(used).length > 1) ? named("cpus") : run.name;
+    const name = hasOthers ? named(run.lost.length ? "cpus held" : "cpus") : run.name;
+    const lost = { fill: "tozeroy", fillcolor: `${colour("lost")}55` };
     return [
-      line(cpus, name, run.colour, { fill }),
-      ...Object.entries(others).map(([resource, used], index) => line(used, named(resource), COLOURS[index + 1])),
-      ...(run.lost.length && !run.reference ? [line(run.lost, named("cpus lost to preemption"), LOST, { fill: "tozeroy" })] : []),
-      line(run.waiting, run.name, run.colour, { fill, yaxis: "y2", showlegend: false }),
+      ...(cpus ? [line(cpus, name, run.tint, { fill })] : []),
+      ...Object.entries(others).map(([resource, used], index) => line(used, named(resource), nthColour(index + 1))),
+      ...(run.lost.length && !run.reference ? [line(run.lost, named("lost to preemption"), colour("lost"), lost)] : []),
+      line(run.waiting, run.name, run.tint, { fill, yaxis: "y2", ...(cpus && { key: null, legendgroup: name }) }),
     ];
   });
   const shade = ([from, to]) => ({
-    type: "rect", layer: "below", fillcolor: "#eef1f5", line: { width: 0 },
+    type: "rect", layer: "below", fillcolor: colour("line"), opacity: 0.55, line: { width: 0 },
     x0: scale.place(from), x1: scale.place(to), yref: "y domain", y0: 0, y1: 1,
   });
-  return Plotly.newPlot(plot, traces, layout(450, {
-    shapes: [[0, period[0]], [period[1], clock.span]].filter(([from, to]) => from < to).map(shade),
-    showlegend: traces.length > 2,
+  const hasUse = traces.some(({ yaxis }) => !yaxis);
+  await draw(plot, hasUse ? "In use" : "Jobs waiting", traces, {
+    height: hasUse ? 420 : 240,
+    shapes: [[0, period[0]], [period[1], clock.span]].filter(([from, to]) => hasUse && from < to).map(shade),
     hovermode: "x unified",
     xaxis: { ...scale.axis(), anchor: "y2" },
-    yaxis: axis({ domain: [0.54, 0.95], tickformat: ".0%", rangemode: "tozero" }),
-    yaxis2: axis({ domain: [0, 0.42], rangemode: "tozero", autorangeoptions: { include: 1 }, hoverformat: ",.1f" }),
-    annotations: [heading("In use", 0.95), heading("Jobs waiting", 0.42)],
-  }), CONFIG);
+    yaxis: axis({ domain: [0.56, 1], tickformat: ".0%", rangemode: "tozero" }),
+    yaxis2: axis({ domain: [0, hasUse ? 0.43 : 1], rangemode: "tozero", autorangeoptions: { include: 1 }, hoverformat: ",.1f" }),
+    annotations: hasUse ? [heading("Jobs waiting", 0.44)] : [],
+  });
+  const times = runs[0].waiting.map((_, index) => scale.words(index * step));
+  readable(plot, stopsAcross(traces, times, ({ meta, yaxis }, value) => (
+    yaxis ? `${meta} ${count(value)} waiting` : `${meta} ${WRITERS.share(value)}`
+  )));
 }
 
-function waits(plot, { runs }) {
+async function waits(plot, { runs }) {
   const end = 1.2 * Math.max(60, ...runs.map((run) => run.wait.at(-1)));
   const traces = withColours(runs).map((run) => {
     const [before, share] = run.wait[0] > 1 ? [[1], [0]] : [[], []];
@@ -55,70 +61,87 @@ function waits(plot, { runs }) {
       y: [...share, ...run.share, 1],
       text: x.map(duration),
       name: label(run.name),
+      key: { name: run.name, colour: run.tint },
+      legendgroup: run.name,
       mode: "lines",
-      line: { color: run.colour, width: 2.2, shape: "hv" },
+      line: { color: run.tint, width: 2.2, shape: "hv" },
       hovertemplate: "%{y:.1%} within %{text}",
     };
   });
   const lowest = Math.max(0, Math.floor(10 * Math.min(...traces.map(({ y }) => y[0])) - 0.1) / 10);
   const tickvals = [1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 60 * 86400];
-  return Plotly.newPlot(plot, traces, layout(320, {
-    showlegend: runs.length > 1,
-    xaxis: axis({ type: "log", tickvals, ticktext: tickvals.map(duration) }),
-    yaxis: axis({ domain: [0, 0.92], tickformat: ".0%", range: [lowest, 1 + (1 - lowest) / 50] }),
-    annotations: [heading("Jobs that started within…", 0.92)],
-  }), CONFIG);
+  await draw(plot, "Jobs that started within…", traces, {
+    height: 290,
+    xaxis: axis({ type: "log", tickvals, ticktext: tickvals.map(roundDuration), tickangle: 0 }),
+    yaxis: axis({ tickformat: ".0%", range: [lowest, 1 + (1 - lowest) / 50] }),
+  });
+  readable(plot, traces.flatMap(({ key, y, text }, curveNumber) => y.map((share, pointNumber) => (
+    { points: [{ curveNumber, pointNumber }], words: `${key.name}: ${WRITERS.share(share)} within ${text[pointNumber]}.` }
+  ))));
 }
 
-function differences(plot, { title, rows }) {
-  const tones = { good: "#6cbf8f", bad: "#e88f82" };
+// Where the axis of changes ends. One that is far beyond the others is cut off, so that they stay readable.
+function farthestChange(rows) {
+  const sizes = rows.map(({ change }) => Math.abs(change)).sort((a, b) => a - b);
+  const outlier = sizes.findIndex((size, index) => index && size > 1 && size > 4 * sizes[index - 1]);
+  const cut = outlier < 0 ? Infinity : sizes[outlier];
+  const reach = Math.max(...rows.filter(({ change }) => change < cut).map(({ change, low, high }) => (
+    Math.max(-low, Math.min(high, Math.max(1, 3 * Math.abs(change))))
+  )));
+  return outlier < 0 ? reach : Math.max(1.25 * reach, 0.1);
+}
+
+async function differences(plot, { title, rows }) {
+  const end = farthestChange(rows), within = (change) => Math.min(change, end);
   const bars = {
     type: "bar",
     orientation: "h",
-    x: rows.map(({ change }) => change),
+    x: rows.map(({ change }) => within(change)),
     width: 0.42,
-    marker: { color: rows.map(({ tone }) => tones[tone] ?? "#c5cdd7") },
+    marker: { color: rows.map(({ tone }) => `${colour(["good", "bad", "warning"].includes(tone) ? tone : "reference")}88`) },
     error_x: {
-      array: rows.map(({ change, high }) => high - change),
-      arrayminus: rows.map(({ change, low }) => change - low),
-      color: INK,
+      array: rows.map(({ change, high }) => within(high) - within(change)),
+      arrayminus: rows.map(({ change, low }) => within(change) - within(low)),
+      color: colour("ink"),
       thickness: 1.4,
+      width: 0,
     },
-    hovertext: rows.map(({ words }) => words),
+    hovertext: rows.map(({ words }) => plain(words)),
     hoverinfo: "text",
   };
-  // Beside the axis where there is room, and else above each bar.
+  // Names are beside the axis where there is room, and else above each bar.
   const isWide = plot.clientWidth > 600;
-  const place = isWide ? { xanchor: "right", xshift: -8 } : { xanchor: "left", yshift: 17 };
-  const names = rows.map(({ name }, y) => (
-    { text: label(name), xref: "paper", x: 0, y, showarrow: false, font: { color: INK }, ...place }
-  ));
-  const indent = isWide ? 16 + 7 * Math.max(...rows.map(({ name }) => Math.min(name.length, LONGEST_LABEL))) : 2;
-  return Plotly.newPlot(plot, [bars], layout(64 + (isWide ? 30 : 40) * rows.length, {
-    margin: { l: indent, r: 10, t: 26, b: 30 },
-    xaxis: axis({ tickformat: "+.1~%", labelalias: { "+0%": "0" }, zeroline: true, zerolinecolor: INK }),
+  const note = (text, y, place) => ({ text, y, xref: "paper", showarrow: false, font: { color: colour("ink") }, ...place });
+  const namePlace = isWide ? { xanchor: "right", xshift: -8 } : { xanchor: "left", yshift: 17 };
+  const notes = rows.flatMap(({ name, words, high }, y) => [
+    note(label(name), y, { x: 0, ...namePlace }),
+    note(plain(`${high > end ? "▸ " : ""}${words.split(" (")[0]}`), y, { x: 1, xanchor: "left", xshift: 4 }),
+  ]);
+  const indent = isWide ? 16 + 7 * Math.max(...rows.map(({ name }) => Math.min(name.length, LONGEST_LABEL))) : 14;
+  await draw(plot, title, [bars], {
+    height: 34 + (isWide ? 26 : 38) * rows.length,
+    margin: { l: indent, r: 76, t: 4, b: 24 },
+    hovermode: "y",
+    xaxis: axis({ tickformat: "+,.1~%", labelalias: { "+0%": "0" }, zeroline: true, zerolinecolor: colour("ink"), tickangle: 0, nticks: isWide ? 9 : 5 }),
     yaxis: axis({ range: [rows.length - 0.5, isWide ? -0.5 : -0.8], visible: false }),
-    annotations: [heading(title, 1), ...names],
-  }), CONFIG);
+    annotations: notes,
+  });
+  readable(plot, rows.map(({ name, words }, pointNumber) => (
+    { points: [{ curveNumber: 0, pointNumber }], words: `${name}: ${words}.` }
+  )));
 }
 
-function causes(plot, { months, parts }) {
-  const bars = parts.map(({ name, colour, hours }) => ({
-    type: "bar",
-    name: label(name),
-    x: months,
-    y: hours,
-    marker: { color: COLOURS[colour] ?? REFERENCE },
-  }));
-  // The legend takes a line for each cause on a phone.
-  const legend = 20 * (plot.clientWidth > 600 ? Math.ceil(parts.length / 3) : parts.length);
-  return Plotly.newPlot(plot, bars, layout(320 + legend, {
-    margin: { l: 44, r: 10, t: 34 + legend, b: 30 },
+async function causes(plot, { months, parts }) {
+  const bars = parts.map(({ name, colour: index, hours }) => {
+    const color = index < SERIES ? nthColour(index) : colour("reference");
+    return { type: "bar", name: label(name), key: { name, colour: color }, legendgroup: name, x: months, y: hours, marker: { color } };
+  });
+  await draw(plot, "Hours of waiting, by the month of arrival", bars, {
+    height: 300,
     barmode: "stack",
-    showlegend: true,
     hovermode: "x unified",
     xaxis: axis({ type: "category" }),
     yaxis: axis({ hoverformat: ",.3~r" }),
-    annotations: [heading("Hours of waiting, by the month of arrival", 1)],
-  }), CONFIG);
+  });
+  readable(plot, stopsAcross(bars, months, ({ key }, hours) => `${key.name} ${WRITERS.count(hours)} hours`));
 }

@@ -1,9 +1,11 @@
-// What the charts share: colours, the time axis, and words that Plotly takes for no markup.
+// What the charts share: colours, legends, the keyboard, the time axis, and words that Plotly takes for no markup.
 
-const INK = "#18222f", QUIET = "#5d6b7c", LINE = "#e6eaef", REFERENCE = "#8b97a6", LOST = "#7d3c98";
-const COLOURS = ["#1f62b8", "#e07b1a", "#1d9467", "#a24bb5", "#c9372c", "#17a2b8", "#7a6a1f", "#e05c9a"];
+// Colours are those of report.css, which follow the reader's choice of light or dark.
+const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const SERIES = 8, nthColour = (index) => colour("series").split(" ")[index % SERIES];
+
 const UNITS = [["days", 86400], ["hours", 3600], ["minutes", 60], ["seconds", 1]];
-const CONFIG = { displayModeBar: false, responsive: true, showTips: false, typesetMath: false, doubleClick: "reset" };
+const CONFIG = { displayModeBar: false, showTips: false, typesetMath: false, doubleClick: false };
 // On a touch screen a drag must scroll the page.
 const CAN_DRAG = !matchMedia("(pointer: coarse)").matches;
 
@@ -13,33 +15,105 @@ const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").re
 const label = (name) => plain(name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL)}…` : name);
 const count = (number) => number.toLocaleString("en");
 
+// As common/units.py writes it.
 function duration(seconds) {
-  const index = UNITS.findIndex(([, size]) => seconds >= size);
-  if (index < 0 || index === 3) return `${Math.round(seconds)}s`;
-  const [[large, largeSize], [small, smallSize]] = UNITS.slice(index);
-  const rest = Math.floor((seconds % largeSize) / smallSize);
-  return `${Math.floor(seconds / largeSize)}${large[0]}` + (rest ? ` ${rest}${small[0]}` : "");
+  if (seconds >= 100 * 86400) return `${count(Math.round(seconds / 86400))}d`;
+  for (const [index, [large, largeSize]] of UNITS.slice(0, -1).entries()) {
+    const [small, smallSize] = UNITS[index + 1], parts = Math.round(seconds / smallSize), each = largeSize / smallSize;
+    if (parts >= each) return `${Math.floor(parts / each)}${large[0]} ${String(parts % each).padStart(2, "0")}${small[0]}`;
+  }
+  return `${Math.round(seconds)}s`;
 }
+
+const roundDuration = (seconds) => duration(seconds).replace(/ 00.$/, "");
+const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const tell = (plot, words) => { plot.parentNode.querySelector("figcaption").textContent = words; };
 
 function axis(more) {
-  return { gridcolor: LINE, zeroline: false, automargin: true, ticklabelstandoff: 4, fixedrange: true, ...more };
+  return { gridcolor: colour("line"), zeroline: false, automargin: true, ticklabelstandoff: 4, fixedrange: true, ...more };
 }
 
-function layout(height, more) {
-  return {
-    height,
-    margin: { l: 44, r: 10, t: 26, b: 30 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: QUIET },
-    legend: { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top", traceorder: "normal" },
-    hoverlabel: { namelength: -1, bgcolor: "white", bordercolor: REFERENCE, font: { color: INK }, align: "left" },
-    dragmode: CAN_DRAG && "zoom",
-    ...more,
+// Draws a chart, or draws it again. Each trace with a `key`, which is a name and a colour, is in the legend.
+function draw(plot, title, traces, layout) {
+  plot.hiddenGroups ??= new Set();
+  const show = () => Plotly.react(
+    plot,
+    traces.map((trace) => ({ ...trace, visible: !plot.hiddenGroups.has(trace.legendgroup) })),
+    {
+      width: plot.clientWidth,
+      margin: { l: 44, r: 10, t: 12, b: 30 },
+      paper_bgcolor: colour("paper"),
+      plot_bgcolor: colour("paper"),
+      font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("quiet") },
+      showlegend: false,
+      hoverlabel: {
+        namelength: -1, bgcolor: colour("paper"), bordercolor: colour("reference"), font: { color: colour("ink") }, align: "left",
+      },
+      hoverdistance: CAN_DRAG ? 20 : 44,
+      dragmode: CAN_DRAG && "zoom",
+      ...layout,
+    },
+    { ...CONFIG, doubleClick: CAN_DRAG && !plot.dataset.ownZoom && "reset" },
+  );
+  // Plotly's own legend takes no keys, and covers the chart where it wraps.
+  const keyed = traces.filter(({ key }) => key);
+  const buttons = keyed.map(({ key, legendgroup }) => {
+    const button = element("button", { textContent: key.name, ariaPressed: !plot.hiddenGroups.has(legendgroup) });
+    button.style.setProperty("--colour", key.colour);
+    button.onclick = () => {
+      button.ariaPressed = plot.hiddenGroups.delete(legendgroup) || !plot.hiddenGroups.add(legendgroup);
+      show();
+    };
+    return button;
+  });
+  plot.previousElementSibling.replaceChildren(element("b", { textContent: title }), ...(keyed.length > 1 ? buttons : []));
+  return show();
+}
+
+// Calls the action of each key that is pressed on a chart.
+function onKeys(plot, actions) {
+  plot.tabIndex = 0;
+  plot.onkeydown = (event) => {
+    if (!(event.key in actions) || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    actions[event.key]();
   };
+}
+
+// The arrow keys go from stop to stop, and show what hovering there would. The caption repeats it, as after a tap.
+// A stop is the list of its points, each a `curveNumber` and a `pointNumber`, and its `words`.
+function readable(plot, stops) {
+  let at = -1;
+  const go = (to) => {
+    const { points, words } = stops[(at = Math.min(Math.max(to, 0), stops.length - 1))];
+    const shown = points.filter(({ curveNumber }) => plot.data[curveNumber].visible);
+    const subplots = shown.map(({ curveNumber }) => `x${plot.data[curveNumber].yaxis ?? "y"}`);
+    if (shown.length) Plotly.Fx.hover(plot, shown, [...new Set(subplots)]);
+    tell(plot, words);
+  };
+  const [back, on] = [() => go(at - 1), () => go(at + 1)];
+  if (!stops.length) return;
+  onKeys(plot, { ArrowLeft: back, ArrowUp: back, ArrowRight: on, ArrowDown: on, Home: () => go(0), End: () => go(Infinity) });
+  plot.onblur = () => Plotly.Fx.unhover(plot);
+  plot.removeAllListeners("plotly_click");
+  plot.on("plotly_click", ({ points: [hit] }) => {
+    const isHit = ({ curveNumber, pointNumber }) => curveNumber === hit.curveNumber && pointNumber === hit.pointNumber;
+    at = stops.findIndex(({ points }) => points.some(isHit));
+    tell(plot, stops[at]?.words ?? "");
+  });
+}
+
+// A stop for each place along traces that have the same places.
+function stopsAcross(traces, places, write) {
+  return places.map((place, pointNumber) => ({
+    points: traces.map((_, curveNumber) => ({ curveNumber, pointNumber })),
+    words: `${place}: ${traces.map((trace) => write(trace, trace.y[pointNumber])).join("; ")}.`,
+  }));
 }
 
 function heading(text, y) {
   const place = { xref: "paper", yref: "paper", x: 0, y, xanchor: "left", yanchor: "bottom" };
-  return { text: `<b>${text}</b>`, font: { size: 13, color: INK }, showarrow: false, ...place };
+  return { text: `<b>${text}</b>`, font: { size: 13, color: colour("ink") }, showarrow: false, ...place };
 }
 
 // Turns seconds since the first job into places and lengths on a time axis, and back.
@@ -58,16 +132,19 @@ function elapsedScale(span) {
   const [unit, size] = UNITS.find(([, size]) => span >= 3 * size) ?? UNITS.at(-1);
   const inUnits = (seconds) => seconds / size;
   const title = `${unit} since the first job`;
-  return { type: "linear", title, place: inUnits, length: inUnits, seconds: (place) => place * size };
+  const words = (seconds) => `${duration(seconds)} after the first job`;
+  return { type: "linear", title, place: inUnits, length: inUnits, seconds: (place) => place * size, words };
 }
 
 function dateScale(began, zone) {
   // Plotly cuts a date short where the rest is zero.
   const inFull = (date) => date + "0000-01-01 00:00:00".slice(date.length);
+  const place = (seconds) => new Date((began + seconds) * 1000).toISOString().slice(0, -1);
   return {
     type: "date",
     title: zone,
-    place: (seconds) => new Date((began + seconds) * 1000).toISOString().slice(0, -1),
+    place,
+    words: (seconds) => place(seconds).slice(0, 19).replace("T", " "),
     length: (seconds) => seconds * 1000,
     seconds: (place) => Date.parse(`${inFull(place).replace(" ", "T")}Z`) / 1000 - began,
   };

@@ -10,13 +10,14 @@ class Schedule {
     Object.assign(this, data, { plot, scale: timeScale(data.clock), span: data.clock.span, sought: "" });
     const { jobs } = this;
     const bands = this.bands.map((band, number) => ({ ...band, colour: BAND_COLOURS[number] }));
-    this.layers = this.lost.length ? [...bands, { name: "preempted", cpus: this.lost, colour: LOST }] : bands;
+    this.layers = this.lost.length ? [...bands, { name: "preempted", cpus: this.lost, colour: colour("lost") }] : bands;
     let time = 0;
     jobs.start = jobs.gap.map((gap) => (time += gap));
     jobs.end = jobs.start.map((start, job) => start + Math.max(jobs.run[job], 0.5));
   }
 
   async start() {
+    this.plot.dataset.ownZoom = true;
     await this.show(0, this.span);
     this.plot.on("plotly_relayout", (change) => {
       if ("xaxis.range[0]" in change) this.show(...this.plot.layout.xaxis.range.map(this.scale.seconds));
@@ -57,14 +58,14 @@ class Schedule {
     const inView = [...start.keys()].filter((job) => start[job] < this.to && end[job] > this.from);
     const isFar = inView.length > MOST_BOXES && width > FEWEST_STEPS * this.step && !this.sought;
     const [traces, caption] = isFar ? this.fromAfar() : this.fromNear(inView);
-    this.plot.parentNode.querySelector("figcaption").textContent = caption;
-    return Plotly.react(this.plot, traces, layout(SCHEDULE_HEIGHT, {
-      showlegend: true,
+    tell(this.plot, caption);
+    return draw(this.plot, "", traces, {
+      height: SCHEDULE_HEIGHT,
       barmode: "overlay",
       hovermode: isFar ? "x unified" : "closest",
       xaxis: this.scale.axis(this.from, this.to),
       yaxis: axis({ title: { text: "cpus" }, rangemode: "tozero", autorangeoptions: { include: this.cpus } }),
-    }), { ...CONFIG, doubleClick: false });
+    });
   }
 
   // Each layer's mean cpus over the view, in steps that are few enough to draw.
@@ -84,6 +85,8 @@ class Schedule {
     const traces = this.layers.map(({ name, colour }, layer) => ({
       ...line(means[layer]),
       name,
+      key: { name, colour },
+      legendgroup: name,
       stackgroup: "cpus",
       line: { width: 0, shape: "hv", color: colour },
       fillcolor: colour,
@@ -124,7 +127,7 @@ class Schedule {
   backdrop() {
     const { means, line } = this.held();
     const total = means[0].map((_, index) => means.reduce((sum, band) => sum + band[index], 0));
-    const look = { fill: "tozeroy", fillcolor: "#e3e7ec", line: { width: 0, shape: "hv" }, zorder: -1 };
+    const look = { fill: "tozeroy", fillcolor: colour("line"), line: { width: 0, shape: "hv" }, zorder: -1 };
     return { ...line(total), ...look, showlegend: false, hoverinfo: "skip" };
   }
 
@@ -136,11 +139,12 @@ class Schedule {
       && (height(range) / this.cpus) * SCHEDULE_HEIGHT >= tall;
     const opacity = pieces.map(([job]) => (!this.sought || this.isSought(job) ? 1 : 0.15));
     // A white edge would wash out a thin box.
-    const line = { color: "white", width: pieces.map((piece) => (isAtLeast(4, 4, piece) ? 0.8 : 0)) };
+    const line = { color: colour("paper"), width: pieces.map((piece) => (isAtLeast(4, 4, piece) ? 0.8 : 0)) };
     return {
       type: "bar",
       orientation: "h",
-      name: this.bands[band].name,
+      key: { name: this.bands[band].name, colour: BAND_COLOURS[band] },
+      legendgroup: this.bands[band].name,
       base: pieces.map(([job]) => this.scale.place(from(job))),
       x: pieces.map(([job]) => this.scale.length(length(job))),
       y: pieces.map(([, bottom, top]) => (bottom + top) / 2),
@@ -163,4 +167,7 @@ class Schedule {
   }
 }
 
-const schedule = (plot, data) => new Schedule(plot, data).start();
+function schedule(plot, data) {
+  if (plot.schedule) return plot.schedule.show(plot.schedule.from, plot.schedule.to);
+  return (plot.schedule = new Schedule(plot, data)).start();
+}

@@ -11,13 +11,24 @@ const plots = figures.map((figure) => figure.querySelector(".plot"));
 for (const figure of figures) figure.querySelector(".absent").textContent = "Drawing…";
 
 const [library, charts] = await Promise.all([unpacked("plotly"), unpacked("charts").then(JSON.parse)]);
-document.head.append(Object.assign(document.createElement("script"), { textContent: library }));
-for (const [index, figure] of figures.entries()) {
-  await { load, waits, differences, causes, schedule }[figure.dataset.kind](plots[index], charts[index]);
-  figure.querySelector(".absent").remove();
+document.head.append(element("script", { textContent: library }));
+const KINDS = { lines, load, waits, differences, causes, schedule };
+const drawOne = (plot, index) => KINDS[plot.parentNode.dataset.kind](plot, charts[index]);
+for (const [index, plot] of plots.entries()) {
+  await drawOne(plot, index);
+  plot.parentNode.querySelector(".absent").remove();
   await new Promise((resume) => setTimeout(resume)); // lets the browser paint
 }
 
-// Plotly does not follow the change of width that printing brings. This one is that of report.css.
-addEventListener("beforeprint", () => plots.forEach((plot) => Plotly.relayout(plot, { width: 680 })));
-addEventListener("afterprint", () => plots.forEach((plot) => Plotly.relayout(plot, { width: null })));
+// A chart's layout depends on its width, and its colours on the scheme.
+const resized = new ResizeObserver(() => plots.forEach((plot, index) => {
+  if (plot.layout.width !== plot.clientWidth) drawOne(plot, index);
+}));
+resized.observe(document.body);
+matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach(drawOne);
+for (const event of ["beforeprint", "afterprint"]) {
+  addEventListener(event, () => {
+    document.documentElement.classList.toggle("printing", event === "beforeprint");
+    plots.forEach(drawOne);
+  });
+}
