@@ -10,7 +10,7 @@ from bench.measure import report
 from slotwise.inputs.example import generate
 from slotwise.model.policy import Policy
 from slotwise.model.slurm import Multifactor, SlurmPolicy
-from slotwise.report.comparison import size_words
+from slotwise.report.change_words import size_words
 from slotwise.simulator.schedule import schedule
 from tests.testbed.slurm_runs import CHANGES, RUNS, SITES, WORKLOADS, mean_waits, real_change, site_waits
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import slotwise
 from slotwise.cli.app import _slotwise
-from slotwise.report.comparison import change_words, wait_words
+from slotwise.report.change_words import change_words, wait_words
 from tests.report.reading import Read
 
 

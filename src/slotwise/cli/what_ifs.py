@@ -40,7 +40,7 @@ def compare(history: str | None, source: str | None, details: bool, json: bool, 
     history = required_history(history, source)
     with ProgressBar("Comparing") as bar:
         result = slotwise.compare(history, **arguments, progress=bar.update)
-    from slotwise.report.comparison import comparison_document
+    from slotwise.report.comparison_page import comparison_document
 
     show_result(result, partial(comparison_document, details=details), json)
 

@@ -19,7 +19,8 @@ from plotly.offline import get_plotlyjs
 
 import slotwise
 from slotwise.common.files import StrPath, open_output
-from slotwise.report.comparison import Comparison, comparison_document
+from slotwise.report.comparison import Comparison
+from slotwise.report.comparison_page import comparison_document
 from slotwise.report.document import (
     HTML,
     Block,

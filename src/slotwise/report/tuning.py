@@ -6,16 +6,14 @@ from typing import Any, Final, Literal
 
 from slotwise.common import units
 from slotwise.inputs.warm_start import date_words
-from slotwise.report.comparison import (
+from slotwise.report.change_words import size_words
+from slotwise.report.comparison import Comparison, Scenario, hint
+from slotwise.report.comparison_page import (
     BASELINE,
     GAINS_AND_LOSSES,
-    Comparison,
-    Scenario,
     change_table,
     group_tables,
-    hint,
     jobs_on_machine,
-    size_words,
     who_loses,
 )
 from slotwise.report.document import (
