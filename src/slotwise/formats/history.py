@@ -105,6 +105,8 @@ FOLLOWS: Final = "_follows"
 
 Unlike `earliest_start` and `after`, they count as waiting.
 """
+CHAIN: Final = "_chain"
+"""A column that numbers the jobs that a scenario has split. Each piece waits for the row before it."""
 CARRIED: Final = "carried"
 """A column of schedules that is `running` or `waiting` for the jobs from before the history's `since`."""
 

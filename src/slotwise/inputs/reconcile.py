@@ -260,12 +260,13 @@ def _limit_that_covers_the_run(jobs: pl.DataFrame, cluster: Cluster) -> pl.Expr:
     """The engine ends a run at its limit. A longer one stops short of any rule that would refuse the job."""
     most = {each.name: each.max_time for each in cluster.partitions if each.max_time is not None}
     named = partition_of(jobs, cluster).replace_strict(most, default=FOREVER, return_dtype=pl.Int64)
-    bounds = (pl.when(wall >= _LIMIT).then(wall) for wall in set(_wall_times(cluster)))
+    bounds = (pl.when(wall >= _LIMIT).then(wall) for wall in set(wall_times(cluster)))
     longest = pl.min_horizontal(_RUN, named, *bounds)
     return pl.when(_HELD, longest > _LIMIT).then(longest).otherwise(_LIMIT).alias("limit")
 
 
-def _wall_times(cluster: Cluster) -> Iterator[int]:
+def wall_times(cluster: Cluster) -> Iterator[int]:
+    """Each bound that a limit, an association or a QOS sets on a job's time."""
     slurm = cluster.policy.slurm or cluster.policy.accounting()
     holders: list[Association | Qos] = [*slurm.associations, *slurm.qos] if slurm else []
     per_job = [each.per_job for each in holders]

@@ -20,6 +20,7 @@ from slotwise.errors import InputError
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS, GPUS, MEMORY, SIZES
 
+FACTORS: Final = (0.01, 100)
 _RELATIVE: Final = re.compile(r"([+-])\s*(\.?\d.*?)\s*(%?)")
 _NOUNS: Final = {CPUS: "cpu", GPUS: "GPU"}
 
@@ -32,21 +33,43 @@ def is_relative(value: str, is_count: bool = False) -> bool:
 
 def changed(key: str, present: float, value: str) -> float:
     """A whole number stays whole."""
-    found = _RELATIVE.fullmatch(value)
-    assert found
-    sign, amount, percent = found.groups()
-    step = (
-        parse_number(key, amount) * present / 100
-        if percent
-        else parse_number(key, amount, _parser_of_units(key))
-    )
+    sign, amount, percent = _parts(key, value)
+    step = amount * present / 100 if percent else amount
     if not math.isfinite(step):
         raise InputError(f"{key}: {value} is too much")
     if isinstance(present, int):
         if step % 1 and not percent:
             raise InputError(f"{key}: {value} is not a whole number")
         step = math.floor(step + 0.5)
-    return present + step if sign == "+" else present - step
+    return present + sign * step
+
+
+def parse_step(key: str, value: str) -> tuple[float, float]:
+    """The factor and the amount of a relative value, for many numbers at once."""
+    sign, amount, percent = _parts(key, value)
+    if percent and amount > (100 * FACTORS[1] if sign > 0 else 100):
+        raise InputError(f"{key}: {value} is too much")
+    return (1 + sign * amount / 100, 0) if percent else (1, sign * amount)
+
+
+def _parts(key: str, value: str) -> tuple[int, float, bool]:
+    """The sign and the amount of a relative value, and whether that is in percent."""
+    if not (found := _RELATIVE.fullmatch(value)):
+        raise InputError(f"{key}: expected a change such as +20 or -10%, not {value!r}")
+    sign, amount, percent = found.groups()
+    number = parse_number(key, amount, None if percent else _parser_of_units(key))
+    return 1 if sign == "+" else -1, number, bool(percent)
+
+
+def parse_factor(key: str, value: str, least: float = FACTORS[0]) -> float:
+    """Of `1.2`, `1.2x`, `120%` or `+20%`."""
+    if is_relative(value, is_count=True):
+        factor = changed(key, 1.0, value)
+    else:
+        factor = parse_number(key, value.rstrip("x%")) / (100 if value.endswith("%") else 1)
+    if not least <= factor <= FACTORS[1]:
+        raise InputError(f"{key} must be from {least} to {FACTORS[1]} times the history's, not {factor:g}")
+    return factor
 
 
 def new_count(key: str, present: int, value: str) -> int:
@@ -79,7 +102,7 @@ def _parser_of_units(key: str) -> Callable[[str], int] | None:
     last = key.rpartition(".")[2].lower()
     if last in SIZES or "mem" in last:
         return parse_size
-    is_time = re.search(r"time|second|guard|cycle|duration|half.life|age.cap|floor", last)
+    is_time = re.search(r"time|^limit$|second|guard|cycle|duration|half.life|age.cap|floor", last)
     return parse_duration if is_time else None
 
 
@@ -100,16 +123,17 @@ def with_slurm_count(
 ) -> tuple[Cluster, tuple[str, ...]]:
     """For `--set nodes.GROUP=VALUE`, and a notice. The `members` are those that slurm.conf calls so."""
     key = f"--set nodes.{group}"
-    nodes = nodes_called(cluster, group) or [n for n in cluster.nodes if n.available and n.name in members]
-    if not nodes:
-        raise InputError(f"{key}: none of these nodes is in service")
+    named = [node for node in cluster.nodes if node.name in members]
+    nodes = nodes_called(cluster, group) or [node for node in named if node.available]
+    if not (nodes or named):
+        raise InputError(f"{key}: there is no such node")
     wanted = _count(key, len(nodes), value)
     if wanted % 1 or not 0 <= wanted <= MOST_HOSTS - len(cluster.nodes) + len(nodes):
         limits = f"it must be a whole number from 0, and a cluster may have {MOST_HOSTS:,}"
         raise InputError(f"{key}: {value} would make {wanted:,} of {len(nodes):,} nodes; {limits}")
     if not (more := int(wanted) - len(nodes)):
         return cluster, ()
-    resized, model = _resized(cluster, nodes, more)
+    resized, model = _resized(cluster, nodes or named, more)  # such as those in the state FUTURE
     has = (f"{amount:,} {'MB' if name == MEMORY else name}" for name, amount in model.resources.items())
     change = f"added: {more:,} like" if more > 0 else f"taken away: {-more:,}, beginning with"
     where = _partitions_of(model, cluster) or "no partition"
@@ -149,13 +173,29 @@ def _with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
         outages=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.outages),
         nodes=(
             *cluster.nodes[:place],
-            *(replace(model, name=name) for name in added),
+            *(replace(model, name=name, available=True, state="") for name in added),
             *cluster.nodes[place:],
         ),
         partitions=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.partitions),
         reservations=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.reservations),
         sharing=replace(cluster.sharing, pools=tuple(pools)),
     )
+
+
+def with_speeds(cluster: Cluster, factors: dict[str, float]) -> tuple[Cluster, float]:
+    """With the nodes of these names so many times as fast.
+
+    Run times hold for the slowest node, so the second value is how much faster that one has become.
+    """
+    stated = [node.speed for node in cluster.nodes if node.speed and cluster.scale_run_times]
+    slowest = min(stated, default=1.0)
+    speeds = [((stated and node.speed) or slowest) * factors.get(node.name, 1) for node in cluster.nodes]
+    in_service = {speed for node, speed in zip(cluster.nodes, speeds, strict=True) if node.available}
+    gain = min(in_service, default=slowest) / slowest
+    if len(in_service) < 2 and not stated:
+        return cluster, gain
+    nodes = (replace(node, speed=speed) for node, speed in zip(cluster.nodes, speeds, strict=True))
+    return replace(cluster, nodes=tuple(nodes), scale_run_times=True), gain
 
 
 def with_new_nodes_of(cluster: Cluster, original: Cluster) -> Callable[[frozenset[str]], frozenset[str]]:

@@ -9,11 +9,16 @@ from os.path import expanduser
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from slotwise.common.hostlist import MOST_HOSTS
+from slotwise.common.quantities import parse_duration
 from slotwise.common.text import suggestion
 from slotwise.errors import InputError
 from slotwise.formats.history import History
 from slotwise.formats.settings.nodes import NodeGroup, host_names
+from slotwise.inputs import job_changes
 from slotwise.inputs.config import ReplayOptions, as_overrides, configure, configure_provisionally, parse_file
+from slotwise.inputs.job_changes import split_key
+from slotwise.inputs.job_groups import JobGroup
+from slotwise.inputs.long_jobs import parse_treatment, within_time_limits
 from slotwise.inputs.pipeline import Inputs, Workload, prepare_again
 from slotwise.inputs.reconcile import idle_rule_notices
 from slotwise.inputs.resize import (
@@ -23,8 +28,10 @@ from slotwise.inputs.resize import (
     names_of_nodes,
     new_count,
     nodes_called,
+    parse_factor,
     parse_number,
     with_count,
+    with_speeds,
 )
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import CPUS
@@ -37,14 +44,25 @@ ScenarioSource = str | Mapping[str, Any]
 
 MOST_SCENARIOS: Final = 200
 LONGEST_TEXT: Final = 100_000
-LOADS: Final = (0.01, 100)
 MOST_NAMED: Final = 8
 
-_OWN_KEYS: Final = ("name", "cluster", "classes", "procs", "policy", "load", "nodes", "lift")
+_OWN_KEYS: Final = (
+    "name",
+    "cluster",
+    "classes",
+    "procs",
+    "policy",
+    "load",
+    "nodes",
+    "lift",
+    "speed",
+    "long_jobs",
+)
 _NAME: Final = re.compile(r"([^=:]*):")
 _KEY: Final = re.compile(r"([^\s=,;][^\s=]*)\s*=\s*")
 _VALUE: Final = re.compile(r"""(?:"[^"]*"|'[^']*'|\[[^\[\]]*\]|\{[^{}]*\}|[^\s"'])*""")
 _NEXT_KEY: Final = re.compile(r"[\w.]+=")
+_SPEED_KEY: Final = re.compile(r"(?i)(?:nodes\.(?:([^.]+)\.)?)?speed")
 _COUNT_KEY: Final = re.compile(r"(?i)nodes(?:\.count|\.([^.]+)(?:\.count)?)?")
 
 
@@ -182,11 +200,32 @@ def _after_gap(text: str) -> str:
     return text.lstrip(" \t\r\n\f\v\N{NO-BREAK SPACE},;").lstrip()
 
 
-def set_up(workload: Workload, baseline: ReplayOptions, settings: Mapping[str, str]) -> Setup:
-    """First come other files and plain values. Relative values and counts start from what those give."""
+def set_up(
+    workload: Workload, options: ReplayOptions, settings: Mapping[str, str], baseline: Setup | None = None
+) -> Setup:
+    """First the cluster is changed, and then the jobs. With a `baseline`, none is left newly too long."""
     given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
-    load, lifted = _load(given.pop("load", "1")), given.pop("lift", None)
-    base = _with_files(baseline, given.pop("cluster", None), given.pop("classes", None))
+    load, lifted = parse_factor("load", given.pop("load", "1")), given.pop("lift", None)
+    treatment = parse_treatment(given.pop("long_jobs", "split"))
+    of_jobs = {key: given.pop(key) for key in list(given) if key.lower().startswith(job_changes.PREFIX)}
+    max_times = dict(
+        _max_time(key, of_jobs.pop(key)) for key in list(of_jobs) if split_key(key)[1] == "max_time"
+    )
+    speeds = {key: given.pop(key) for key, value in list(given.items()) if _is_speed_factor(key, value)}
+    base = _with_files(options, given.pop("cluster", None), given.pop("classes", None))
+
+    inputs = _with_speeds(_on_cluster(workload, base, given), speeds)
+    if of_jobs:
+        history, notices = job_changes.with_jobs_changed(inputs.history, inputs.cluster, of_jobs)
+        inputs = replace(inputs, history=history, assumed=inputs.assumed + notices)
+    if baseline:
+        inputs = within_time_limits(inputs, baseline.inputs, max_times, treatment)
+    names = () if lifted is None else tuple(name.strip(" []()'\"") for name in lifted.split(","))
+    return Setup(inputs, load, base, names)
+
+
+def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) -> Inputs:
+    """First come plain values. Relative values and counts start from what those give."""
     counts = {key: given.pop(key) for key in list(given) if _COUNT_KEY.fullmatch(key)}
     procs = given.pop("procs", None)
     relative = {key: given.pop(key) for key in list(given) if is_relative(given[key])}
@@ -201,22 +240,50 @@ def set_up(workload: Workload, baseline: ReplayOptions, settings: Mapping[str, s
         inputs = prepare_again(workload, options.overridden(absolute | of_file))
 
     for key, value in other_counts.items():
-        cluster, notices = with_count(inputs.cluster, *_nodes_and_change(inputs.cluster, key, value))
+        cluster, notices = with_count(inputs.cluster, *_nodes_and_change(inputs, key, value))
         inputs = replace(inputs, cluster=cluster, assumed=inputs.assumed + notices)
     if not inputs.cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
-    names = () if lifted is None else tuple(name.strip(" []()'\"") for name in lifted.split(","))
-    return Setup(inputs, load, base, names)
+    return inputs
 
 
-def _load(value: str) -> float:
-    if is_relative(value, is_count=True):
-        load = changed("load", 1.0, value)
-    else:
-        load = parse_number("load", value.rstrip("x%")) / (100 if value.endswith("%") else 1)
-    if not LOADS[0] <= load <= LOADS[1]:
-        raise InputError(f"load must be from {LOADS[0]} to {LOADS[1]} times the history's, not {load:g}")
-    return load
+def _max_time(key: str, value: str) -> tuple[JobGroup, int]:
+    if not (seconds := parse_number(key, value, parse_duration)) >= 1:
+        raise InputError(f"{key} must be a second or more")
+    return split_key(key)[0], int(seconds)
+
+
+def _is_speed_factor(key: str, value: str) -> bool:
+    """A plain number for a group is its speed in the site's own unit, as in the cluster file."""
+    found = _SPEED_KEY.fullmatch(key)
+    return bool(found and (not found[1] or value.endswith(("%", "x"))))
+
+
+def _with_speeds(inputs: Inputs, speeds: Mapping[str, str]) -> Inputs:
+    if not speeds:
+        return inputs
+    factors: dict[str, float] = {}
+    for key, value in sorted(speeds.items(), key=lambda item: item[0].count(".")):
+        nodes = nodes_of(inputs, key, _group_name(key, _SPEED_KEY))
+        factors |= dict.fromkeys((node.name for node in nodes), parse_factor(key, value))
+    cluster, gain = with_speeds(inputs.cluster, factors)
+    history = inputs.history
+    history = history if gain == 1 else replace(history, jobs=job_changes.with_runs_scaled(history, 1 / gain))
+    return replace(inputs, cluster=cluster, history=history)
+
+
+def nodes_of(inputs: Inputs, key: str, name: str) -> list[Node]:
+    """Those in service that `nodes.NAME` speaks of. With no name, all."""
+    cluster, group = inputs.cluster, name and look_up(inputs.config.settings, f"nodes.{name}")
+    if isinstance(group, NodeGroup):
+        members = set(host_names(name, group, {"count"}))
+        return [node for node in nodes_called(cluster, "") if node.name in members]
+    if not (nodes := nodes_called(cluster, name)):
+        known = names_of_nodes(cluster)[:20]
+        raise InputError(
+            f"{key}: no partition or nodes in service are called {name}; {suggestion(name, known)}"
+        )
+    return nodes
 
 
 def _with_files(options: ReplayOptions, cluster: str | None, classes: str | None) -> ReplayOptions:
@@ -284,29 +351,24 @@ def _counts_as_overrides(
         elif config.slurm and name:
             overrides[f"nodes.{name}.count"] = value
         elif config.slurm:
-            nodes, more = _nodes_and_change(cluster, key, value)
+            nodes, more = _nodes_and_change(inputs, key, value)
             overrides[f"nodes.{commonest(cluster, nodes)[-1].name}.count"] = f"{more:+}"
         else:
             others[key] = value
     return overrides, others
 
 
-def _nodes_and_change(cluster: Cluster, key: str, value: str) -> tuple[list[Node], int]:
+def _nodes_and_change(inputs: Inputs, key: str, value: str) -> tuple[list[Node], int]:
     """The nodes that a count speaks of, and how many more of them there are to be."""
-    name = _group_name(key)
-    if not (nodes := nodes_called(cluster, name)):
-        known = names_of_nodes(cluster)[:20]
-        raise InputError(
-            f"{key}: no partition or nodes in service are called {name}; {suggestion(name, known)}"
-        )
+    nodes = nodes_of(inputs, key, _group_name(key))
     more = new_count(key, len(nodes), value) - len(nodes)
-    if len(cluster.nodes) + more > MOST_HOSTS:
+    if len(inputs.cluster.nodes) + more > MOST_HOSTS:
         raise InputError(f"{key}: the cluster would have more than {MOST_HOSTS:,} nodes")
     return nodes, more
 
 
-def _group_name(key: str) -> str:
-    found = _COUNT_KEY.fullmatch(key)
+def _group_name(key: str, pattern: re.Pattern[str] = _COUNT_KEY) -> str:
+    found = pattern.fullmatch(key)
     return (found[1] or "").strip("\"'") if found else ""
 
 

@@ -16,6 +16,7 @@ import polars as pl
 from slotwise.common.quantities import DAY
 from slotwise.errors import InputError
 from slotwise.formats.requests import parse_licenses
+from slotwise.inputs.job_changes import PREFIX
 from slotwise.inputs.pipeline import Workload, refuse_unused
 from slotwise.inputs.reconcile import LIMIT_MEASURES, NO_NODES, is_filled, resource_of
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, is_same_history, look_up, naming_errors, set_up
@@ -103,8 +104,10 @@ def _unused_change(before: Setup, after: Setup) -> str | None:
 
 
 def _missing_fact(key: str, demand: "_Demand") -> str:
-    """Why a key of slurm.conf has nothing to work on here, though it would on the real cluster."""
+    """Why a key has nothing to work on here, though it would on the real cluster."""
     name, slurm = key.rpartition(".")[2].lower(), demand.cluster.policy.slurm
+    if key.lower().startswith(PREFIX):
+        return demand.lacks_resource(MEMORY) if name == "memory" else ""
     if name in ("defmempercpu", "defmempernode"):
         takes_defaults = demand.has("memory_mb") and not demand.jobs["memory_mb"].fill_null(0).min()
         return "" if takes_defaults else "a replay gives jobs the memory that the history states"

@@ -69,9 +69,8 @@ def run_comparison(
     stated = set_up(workload, options, {})
     for figure in figures:
         figure.group.required_members(stated.inputs.history.jobs, stated.inputs.cluster)
-    typed = _each(
-        specs, lambda spec: set_up(workload, options, spec.settings)
-    )  # mistakes show before learning
+    # Mistakes show before the learning.
+    typed = _each(specs, lambda spec: set_up(workload, options, spec.settings, stated))
     known = lessons_of(stated.inputs) if lessons is True else lessons or None
     learned, by_name = known and known.learned, {spec.name: setup for spec, setup in typed}
     baseline, scenarios = (
@@ -153,7 +152,7 @@ def _one_sided(history: History, records: Records, refuser: SideResult, reconcil
     jobs = history.jobs[list(records)]
     sizes = job_sizes(jobs)
     work = (jobs["cpus"].cast(pl.Float64) * jobs["run"] * sizes).sum()
-    first = refuser.never_run.filter(pl.col("job_id") == jobs["job_id"][0])
+    first = refuser.never_run.filter(pl.col("job_id").cast(pl.String) == str(jobs["job_id"][0]))
     reasons = ["job {job_id}: {reason}; {detail}".format(**row) for row in first.head(1).to_dicts()]
     line = jobs["line"][0] if "line" in jobs else 0
     reasons += [

@@ -151,13 +151,14 @@ class Experiment:
         """A sample for each exclusion, and with true arrivals the side's result."""
         side, jitter, exclusions = replication
         replayed = self.replay(side, jitter)
-        jobs = measured(replayed.jobs.with_columns(replayed.records[RECORD]))
-        jobs = jobs.select(RECORD, "eligible", "start", "end", "cpus")
+        jobs = measured(replayed.whole_jobs()).select(RECORD, "eligible", "start", "end", "cpus")
+        jobs = jobs.drop_nulls(RECORD)  # a scenario's copies
         kept = (jobs.remove(pl.col(RECORD).is_in(each)) if each else jobs for each in exclusions)
         samples = [self._grouping.sample(each, with_groups=jitter == TRUE_ARRIVALS) for each in kept]
         if jitter != TRUE_ARRIVALS or side >= self._count:
             return samples, None
-        is_missing = pl.repeat(True, self._records, eager=True).scatter(replayed.records[RECORD], False)
+        ran = replayed.records[RECORD].drop_nulls()
+        is_missing = pl.repeat(True, self._records, eager=True).scatter(ran, False)
         summary = replayed.summary(self.sides[side].cluster)
         return samples, SideResult(
             summary, tuple(is_missing.arg_true()), replayed.never_run, replayed.notices

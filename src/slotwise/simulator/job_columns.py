@@ -14,7 +14,7 @@ from mypy_extensions import i64
 
 from slotwise.errors import InputError
 from slotwise.formats import requests
-from slotwise.formats.history import FOLLOWS, HELD, RECORD, task_rows, unpack
+from slotwise.formats.history import CHAIN, FOLLOWS, HELD, RECORD, task_rows, unpack
 from slotwise.inputs.reconcile import resource_of
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import NodeFilter, Owner, Scope
@@ -59,7 +59,8 @@ def jobs_and_rows(
         return records, task_rows(records, source)
     alike = [name for name in dict.fromkeys((*_ALIKE, *steering)) if name in records]
     records = records.with_columns(_row=pl.int_range(pl.len()), _size=job_sizes(records))
-    alone = pl.when(pl.col("task").is_null() | (pl.col("_size") > 1)).then("_row")
+    is_piece = pl.col(CHAIN).is_not_null() if CHAIN in records else pl.lit(False)
+    alone = pl.when(pl.col("task").is_null() | (pl.col("_size") > 1) | is_piece).then("_row")
     records = records.with_columns(_first=pl.min("_row").over(*alike, alone))
     if not records["_first"].is_sorted():
         records = records.sort("_first", maintain_order=True)
@@ -96,11 +97,25 @@ def held_jobs(jobs: pl.DataFrame) -> HeldJobs:
         named = numbered.select("number", id=after).drop_nulls()
         named = named.with_columns(pl.col("id").str.extract_all(r"[^\s,;]+")).explode("id").unique()
         numbered = numbered.with_columns(id=jobs["job_id"].cast(pl.String))
+    if CHAIN in jobs:
+        numbered, named = _with_chains(numbered, named, jobs[CHAIN])
     members = numbered.join(named, "id", "semi").with_columns(last=pl.max("number").over("id"))
     edges = named.join(members.select("id", "last").unique(), "id").filter(pl.col("last") < pl.col("number"))
     return HeldJobs(
         rows_to_vec(members.select("number", "last", "tasks")), rows_to_vec(edges.select("last", "number"))
     )
+
+
+def _with_chains(
+    numbered: pl.DataFrame, named: pl.DataFrame, chain: pl.Series
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each piece waits for the one before it, and the last stands for the job."""
+    number, link = pl.col("number"), pl.format("piece {}", "number")
+    following = pl.when(pl.col(CHAIN).is_not_null()).then(number.shift(-1).over(CHAIN))
+    numbered = numbered.with_columns(chain).with_columns(following=following)
+    links = numbered.drop_nulls("following").select(number="following", id=link)
+    own = pl.when(pl.col("following").is_null()).then(pl.col("id").cast(pl.String)).otherwise(link)
+    return numbered.with_columns(id=own), pl.concat([named.cast({"id": pl.String}), links])
 
 
 class JobRow(NamedTuple):

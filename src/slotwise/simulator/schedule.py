@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Final
 
 import polars as pl
@@ -16,7 +16,9 @@ from slotwise.errors import InputError
 from slotwise.formats.history import (
     CANCELLED,
     CARRIED,
+    CHAIN,
     FOLLOWS,
+    RECORD,
     History,
     Skipped,
     in_ticks,
@@ -104,7 +106,23 @@ class Schedule:
     """For each row of `jobs`, what the history says of it."""
 
     def summary(self, cluster: Cluster) -> Summary:
-        return summarize(self.jobs, cluster, self.preemptions, lead_in_end(self.records))
+        summary = summarize(self.jobs, cluster, self.preemptions, lead_in_end(self.records))
+        if CHAIN not in self.records:
+            return summary
+        held = {
+            each.name: getattr(summary, each.name) for each in fields(summary) if "utilization" in each.name
+        }
+        return replace(summarize(self.whole_jobs(), None), **held)
+
+    def whole_jobs(self) -> pl.DataFrame:
+        """`jobs` with RECORD, and one row for the pieces of a split job. It waits as long as they all do."""
+        jobs = self.jobs.with_columns(self.records[RECORD])
+        if CHAIN not in self.records:
+            return jobs
+        jobs, is_piece = jobs.with_columns(self.records[CHAIN]), pl.col(CHAIN).is_not_null()
+        end, run = pl.max("end").over(CHAIN), (pl.col("end") - pl.col("start")).sum().over(CHAIN)
+        joined = jobs.filter(is_piece).with_columns(start=end - run, end=end).unique(CHAIN, keep="first")
+        return pl.concat([jobs.remove(is_piece), joined.sort(CHAIN)]).drop(CHAIN)
 
 
 def schedule(
@@ -172,7 +190,9 @@ class Simulation:
             speeds=_speeds(nodes) if cluster.scale_run_times else [],
             hosts=hosts and len(nodes) > 1,
             tick=tick,
-            held=held_jobs(self.jobs) if tick > 1 or "after" in self.jobs or FOLLOWS in self.jobs else None,
+            held=held_jobs(self.jobs)
+            if tick > 1 or {"after", FOLLOWS, CHAIN} & {*self.jobs.columns}
+            else None,
         )
         if cluster.outages and "status" in self.rows:
             self.engine.state.never_requeued.update((self.rows["status"] == "node_fail").arg_true())

@@ -1,0 +1,207 @@
+"""What if users changed: the `jobs.` keys of a scenario, which rewrite requests and add or drop jobs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Final, NamedTuple
+
+import polars as pl
+
+from slotwise.common import units
+from slotwise.common.quantities import DAY, MINUTE, WEEK
+from slotwise.common.text import counted, suggestion
+from slotwise.errors import InputError
+from slotwise.formats.history import RECORD, History, whole_seconds, with_columns_or_null, with_milliseconds
+from slotwise.inputs.job_groups import JobGroup, split_group
+from slotwise.inputs.recorded import carried
+from slotwise.inputs.resize import parse_factor, parse_step
+from slotwise.model.cluster import Cluster
+
+PREFIX: Final = "jobs."
+USED: Final = "used"
+MOST_COPIES: Final = 20_000_000
+
+_CHOSEN: Final = "_chosen"
+_GOLDEN: Final = (math.sqrt(5) - 1) / 2
+"""Its multiples spread evenly over a circle, however many there are."""
+
+
+class _Request(NamedTuple):
+    """Something that jobs ask for, and of which the history may tell how much they used."""
+
+    column: str
+    noun: str
+    needs: str
+    """The column that tells it."""
+    remedy: str = "export the steps too, with {}, as `slotwise export` does"
+
+
+_REQUESTS: Final = {
+    "limit": _Request("limit", "time", "run"),
+    "memory": _Request("memory_mb", "memory", "used_memory_mb"),
+    "cpus": _Request("cpus", "cpus", "cpu_seconds"),
+}
+_SACCT_FIELDS: Final = {"used_memory_mb": "MaxRSS", "cpu_seconds": "TotalCPU"}
+WORDS: Final = (*_REQUESTS, "run", "count", "max_time")
+
+
+def used_memory(jobs: pl.DataFrame) -> pl.Expr:
+    """The MB that each job needed in all, if each of its tasks peaked as the largest did."""
+    parts = pl.max_horizontal(1, *(name for name in ("tasks", "nodes") if name in jobs))
+    return pl.when(pl.col("used_memory_mb") > 0).then(pl.col("used_memory_mb") * parts)
+
+
+def split_key(key: str) -> tuple[JobGroup, str]:
+    group, word = split_group(key[len(PREFIX) :])
+    if word not in WORDS:
+        raise InputError(f"{key}: jobs have no {word}; {suggestion(word, WORDS)}")
+    return group, word
+
+
+def with_jobs_changed(
+    history: History, cluster: Cluster, settings: Mapping[str, str]
+) -> tuple[History, tuple[str, ...]]:
+    """Also a notice for each key. Groups are those of the jobs as they were, and copies are made last."""
+    keys = {key: split_key(key) for key in settings}
+    marks = {key: f"{_CHOSEN}{place}" for place, key in enumerate(keys)}
+    members = {marks[key]: group.required_members(history.jobs, cluster) for key, (group, _) in keys.items()}
+    history, notices = replace(history, jobs=history.jobs.with_columns(**members)), []
+    for key in sorted(keys, key=lambda each: _ORDER.index(keys[each][1])):
+        (group, word), value = keys[key], settings[key].strip().lower()
+        history = replace(history, jobs=history.jobs.with_columns(pl.col(marks[key]).alias(_CHOSEN)))
+        jobs, notice = _CHANGES[word](history, key, value)
+        if jobs.equals(history.jobs):
+            raise InputError(f"{key} would change nothing in the {group.words}")
+        history = replace(history, jobs=jobs)
+        notices.append(notice)
+    return replace(history, jobs=history.jobs.drop(_CHOSEN, *members, strict=False)), tuple(notices)
+
+
+def with_runs_scaled(history: History, factor: float, chosen: pl.Expr | bool = True) -> pl.DataFrame:
+    """Users keep their limits, unless a longer run needs more. What ran before the history's start stays."""
+    jobs, tick = with_milliseconds(history.jobs)
+    is_changed = ~_was_running(history) & chosen
+
+    def scaled(name: str) -> pl.Expr:
+        value = (pl.col(name) * factor).round().cast(pl.Int64).clip(1)
+        return pl.when(is_changed).then(value).otherwise(name).alias(name)
+
+    if factor > 1 and "limit" in jobs:
+        jobs = jobs.with_columns(scaled("limit").clip(upper_bound=scaled("run")).clip(pl.col("limit")))
+    if "cpu_seconds" in jobs:
+        jobs = jobs.with_columns(pl.col("cpu_seconds") * pl.when(is_changed).then(factor).otherwise(1))
+    if tick == 1:
+        return jobs.with_columns(scaled("run"))
+    return jobs.with_columns(scaled("run_ms")).with_columns(whole_seconds("run"))
+
+
+def _was_running(history: History) -> pl.Expr:
+    if history.since is None:
+        return pl.lit(False)
+    return carried(history.jobs, history.since).eq_missing("running")
+
+
+def _runs(history: History, key: str, value: str) -> tuple[pl.DataFrame, str]:
+    factor = parse_factor(key, value)
+    count = history.jobs[_CHOSEN].sum()
+    notice = f"Jobs that run {factor:.3g} times as long, with the limits that they had if those suffice"
+    return with_runs_scaled(history, factor, pl.col(_CHOSEN)), f"{notice}: {count:,}."
+
+
+def _requests(history: History, key: str, value: str) -> tuple[pl.DataFrame, str]:
+    """No job asks for less than it used. With `used`, none asks for more than it did."""
+    word, jobs = split_key(key)[1], history.jobs
+    request, is_used = _REQUESTS[word], value.startswith(USED)
+    if request.column not in jobs:
+        raise InputError(f"{key}: the history does not tell how much {request.noun} jobs asked for")
+    if request.needs not in jobs and (is_used or word == "cpus"):
+        remedy = request.remedy.format(_SACCT_FIELDS[request.needs])
+        raise InputError(f"{key}: the history does not tell how much {request.noun} jobs used; {remedy}")
+    asked, used = pl.col(request.column), _used(word, jobs)
+    step = value.removeprefix(USED).strip() or "+0"
+    if not step.startswith("+" if is_used else ("+", "-")):
+        raise InputError(f"{key}: expected used, used+20% or a change such as -50%, not {value!r}")
+    factor, more = parse_step(key, step)
+    wanted = (((used if is_used else asked) * factor).round(6).ceil() + more).cast(pl.Int64).clip(1)
+    if word == "limit" and not (jobs["limit"] % MINUTE).max():
+        wanted = -(-wanted // MINUTE) * MINUTE
+    if is_used:  # a job with no limit has asked for all the time there is
+        wanted = wanted.clip(upper_bound=asked) if word == "limit" else pl.when(wanted < asked).then(wanted)
+    else:
+        wanted = wanted.clip(used.cast(pl.Int64).clip(upper_bound=asked).fill_null(1))
+    new = jobs.select(pl.when(_CHOSEN).then(wanted).fill_null(asked).alias(request.column)).to_series()
+    is_changed = new.ne_missing(jobs[request.column])
+    notice = f"Jobs that ask for other {request.noun} and run as before: {is_changed.sum():,}."
+    if unknown := is_used and jobs.select((pl.col(_CHOSEN) & used.is_null()).sum()).item():
+        notice += f" The use of {counted(unknown, 'job')} is not known, and they ask as they did."
+    return (_on_other_cpus(jobs, new, is_changed) if word == "cpus" else jobs.with_columns(new)), notice
+
+
+def _used(word: str, jobs: pl.DataFrame) -> pl.Expr:
+    if _REQUESTS[word].needs not in jobs:
+        return pl.lit(None, pl.Int64)
+    if word == "cpus":
+        return pl.when(pl.col("cpu_seconds") > 0).then(
+            (pl.col("cpu_seconds") / pl.col("run")).round(6).ceil()
+        )
+    return pl.col("run") if word == "limit" else used_memory(jobs)
+
+
+def _on_other_cpus(jobs: pl.DataFrame, cpus: pl.Series, is_changed: pl.Series) -> pl.DataFrame:
+    """A job keeps its nodes, so that its memory and GPUs still fit. Its tasks are laid out anew."""
+    layout = ("tasks", "tasks_per_node", "task_groups", "alternatives", "allocated_cpus", "asked_cpus")
+    cleared = [pl.when(~is_changed).then(name).alias(name) for name in layout if name in jobs]
+    least = pl.when(is_changed).then("nodes") if "nodes" in jobs else pl.lit(None, pl.Int64)
+    return jobs.with_columns(pl.lit(cpus).clip(least).alias("cpus"), *cleared)
+
+
+def _count(history: History, key: str, value: str) -> tuple[pl.DataFrame, str]:
+    """More jobs are copies at other times. They have no RECORD, so no change is measured on them."""
+    factor, jobs = parse_factor(key, value, least=0), history.jobs
+    first, last = jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0)
+    first = first if history.since is None else history.since
+    rows = jobs.with_row_index("_row").filter(pl.col(_CHOSEN), pl.col("submit") >= first)
+    if factor < 1:
+        gone = _sample(rows, 1 - factor)
+        notice = f"Jobs that are left out: {len(gone):,}, with {_work(gone)} cpu hours."
+        return jobs.remove(pl.int_range(pl.len()).is_in(gone["_row"].implode())), notice
+    if len(rows) * (factor - 1) > MOST_COPIES:
+        raise InputError(f"{key}: that would be more than {MOST_COPIES:,} new jobs")
+    rounds = range(1, math.ceil(factor))
+    copies = [_copied(_sample(rows, min(factor - n, 1)), n, first, last - first + 1) for n in rounds]
+    added = pl.concat(copies or [rows.clear()], how="diagonal_relaxed").drop("_row")
+    notice = f"Copies of jobs that arrive at other times: {len(added):,}, with {_work(added)} cpu hours."
+    return pl.concat([jobs, added], how="diagonal_relaxed") if len(added) else jobs, notice
+
+
+def _work(jobs: pl.DataFrame) -> str:
+    sizes = with_columns_or_null(jobs, {"array_size": pl.Int64})
+    seconds = pl.col("cpus").cast(pl.Float64) * pl.col("run") * pl.col("array_size").fill_null(1)
+    return units.hours(sizes.select(seconds.sum()).collect().item())
+
+
+def _sample(rows: pl.DataFrame, share: float) -> pl.DataFrame:
+    """Every so many by their work, so that the share holds for the work as well as for the count."""
+    place = (pl.col("cpus").cast(pl.Float64) * pl.col("run")).rank("ordinal", descending=True)
+    return rows.filter((place * share + 0.5).floor() > ((place - 1) * share + 0.5).floor())
+
+
+def _copied(rows: pl.DataFrame, number: int, first: int, span: int) -> pl.DataFrame:
+    """Moved round the history by whole weeks or days if it has several, so that they keep their rhythm."""
+    unit = next((each for each in (WEEK, DAY) if span >= 3 * each), 1)
+    units_in_span = span // unit
+    shift = (1 + int(number * _GOLDEN % 1 * (units_in_span - 1))) * unit
+    late = pl.col("submit") + shift >= first + span
+    moved = shift - pl.when(late).then(units_in_span * unit).otherwise(0)
+    times = [pl.col(name) + moved for name in ("submit", "earliest_start") if name in rows]
+    renamed = pl.format(f"{{}}+{number}", "job_id").alias("job_id")
+    unknown = (RECORD, "start", "queued", "after", "reservation", "used_hosts")
+    return rows.with_columns(renamed, *times).drop(unknown, strict=False)
+
+
+_CHANGES: Final[dict[str, Callable[[History, str, str], tuple[pl.DataFrame, str]]]] = {
+    "run": _runs,
+    **dict.fromkeys(_REQUESTS, _requests),
+    "count": _count,
+}
+_ORDER: Final = list(_CHANGES)
