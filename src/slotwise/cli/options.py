@@ -121,7 +121,9 @@ source = together(
 
 history_source = together(
     click.option("--from", "source", metavar="SOURCE", help="In place of HISTORY: slurm, htcondor or queue."),
-    click.option("--until", metavar="TIME", help="With slurm: when the history ends. The default is now."),
+    click.option(
+        "--until", metavar="TIME", help="When the period ends: a date, or a duration before the end."
+    ),
     click.option("--ssh", metavar="HOST", help="With slurm: ask on another machine."),
     columns,
 )

@@ -184,7 +184,7 @@ def _stored_part(cluster: Cluster, names: Pseudonyms) -> Cluster | None:
 
 def _moved(history: History) -> History:
     """By whole weeks, which keeps the days of the week. The zone goes, since it names a place."""
-    jobs, epoch, since = history.jobs, history.epoch, history.since
+    jobs, epoch, since, until = history.jobs, history.epoch, history.since, history.until
     first: int = jobs.select(pl.min("submit").fill_null(0)).item()
     shift = max(0, (epoch + first - FIRST_WEEK) // WEEK * WEEK)
     if epoch >= shift:
@@ -192,4 +192,6 @@ def _moved(history: History) -> History:
     back = shift - epoch
     ticks = dict.fromkeys(_TIMES, back) | {f"{name}_ms": back * MS for name in _TIMES}
     jobs = jobs.with_columns((pl.col(name) - by).clip(0) for name, by in ticks.items() if name in jobs)
-    return replace(history, jobs=jobs, epoch=0, timezone=None, since=since and since - back)
+    return replace(
+        history, jobs=jobs, epoch=0, timezone=None, since=since and since - back, until=until and until - back
+    )

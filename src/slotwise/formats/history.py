@@ -107,6 +107,8 @@ Unlike `earliest_start` and `after`, they count as waiting.
 """
 CHAIN: Final = "_chain"
 """A column that numbers the jobs that a scenario has split. Each piece waits for the row before it."""
+LATER: Final = "_later"
+"""A column that is true for the jobs from after the history's `until`, which a replay runs and leaves out."""
 CARRIED: Final = "carried"
 """A column of schedules that is `running` or `waiting` for the jobs from before the history's `since`."""
 
@@ -145,6 +147,10 @@ class History:
     """That of the queue from which it came. A file keeps only the node's resources."""
     since: int | None = None
     """The start of the period that it covers, if it also has earlier jobs that lasted until then."""
+    until: int | None = None
+    """The end of that period, if it is stated."""
+    has_unix_times: bool = False
+    """A scheduler wrote its times so, and they tell nothing of the site's time zone."""
     may_be_cut: bool = False
     """Its format is one that is exported by period, so its jobs are searched for such a start."""
     slurm_version: str = ""
@@ -155,6 +161,8 @@ class History:
     """The real times of the jobs that were preempted or requeued, by the `line` that stands for each."""
     earlier: pl.DataFrame | None = None
     """The jobs that were over by `since`, if the history has all of them for some time before it."""
+    later: pl.DataFrame | None = None
+    """The jobs from after `until` that may have competed with the others. They are among `skipped` too."""
 
 
 # For readers
@@ -234,6 +242,17 @@ def _silent_columns(jobs: pl.DataFrame) -> list[str]:
 def with_columns_or_null(jobs: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
     absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in jobs.columns}
     return jobs.lazy().with_columns(**absent)
+
+
+def in_period(jobs: pl.DataFrame) -> pl.DataFrame:
+    """Without those that LATER marks."""
+    return jobs.remove(LATER).drop(LATER) if LATER in jobs else jobs
+
+
+def with_tally(skipped: dict[str, Skipped], reason: str, jobs: pl.DataFrame) -> dict[str, Skipped]:
+    """With these jobs as the ones that were left out for a reason."""
+    line = jobs["line"][0] if "line" in jobs else 1
+    return skipped | {reason: Skipped(len(jobs), line, f"job {jobs['job_id'][0]}")}
 
 
 def numbered(history: History) -> History:

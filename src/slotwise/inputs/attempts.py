@@ -8,7 +8,7 @@ from typing import Final
 
 import polars as pl
 
-from slotwise.formats.history import History, Skipped
+from slotwise.formats.history import LATER, History, with_tally
 from slotwise.inputs.recorded import eligible_time
 
 JOINED: Final = "an earlier attempt of a job that was requeued"
@@ -17,7 +17,7 @@ SLACK: Final = 300
 
 _STATUS: Final = pl.col("status")
 _IS_STOPPED: Final = _STATUS.is_in(["preempted", "node_fail", "boot_fail"]).fill_null(False)
-_OF_FIRST: Final = ("submit", "earliest_start", "queued")
+_OF_FIRST: Final = ("submit", "earliest_start", "queued", LATER)
 _USED: Final = pl.col("run") / pl.col("limit")
 
 
@@ -59,9 +59,8 @@ def with_attempts_joined(history: History) -> History:
         for name in (*firsts, "requeues", "lost_seconds")
     )
     is_earlier = pl.repeat(False, len(jobs), eager=True).scatter(joined["earlier"].explode().sort(), True)
-    earlier = jobs.filter(is_earlier)
-    tally = Skipped(len(earlier), earlier["line"][0] if "line" in jobs else 1, f"job {earlier['job_id'][0]}")
-    return replace(history, jobs=jobs.filter(~is_earlier), skipped=history.skipped | {JOINED: tally})
+    skipped = with_tally(history.skipped, JOINED, jobs.filter(is_earlier))
+    return replace(history, jobs=jobs.filter(~is_earlier), skipped=skipped)
 
 
 def with_preempted_runs_completed(history: History) -> tuple[History, tuple[str, ...]]:

@@ -26,6 +26,7 @@ from slotwise.errors import InputError
 from slotwise.formats.history import REQUIRED, History, Purpose
 from slotwise.formats.table.header import Header, find_header, missing_columns, name_columns, proper_names
 from slotwise.inputs.config import ClusterConfig, ReplayOptions, parse_file
+from slotwise.inputs.period import LEAST_OVERRUN, without_later
 from slotwise.inputs.warm_start import Since, is_whole, unix_time
 from slotwise.model.cluster import Cluster
 
@@ -306,32 +307,36 @@ class _Stream:
 
 
 def fetch(
-    source: _Given, options: ReplayOptions, with_slurm_conf: bool = True
+    source: _Given, options: ReplayOptions, with_slurm_conf: bool = True, with_steps: bool = True
 ) -> tuple[_Given | History, ReplayOptions]:
     """The history of "slurm" or "htcondor", and the options to go on with. An export brings its cluster."""
     scheduler = source.lower() if isinstance(source, str) else None
     with_conf = with_slurm_conf and options.cluster is None and options.procs is None
     if scheduler == "slurm":
-        return _fetch_slurm(options, with_conf)
-    if options.until is not None or options.ssh is not None:
-        raise InputError(f"{'--until' if options.ssh is None else '--ssh'} goes with --from slurm")
+        return _fetch_slurm(options, with_conf, with_steps)
+    if options.ssh is not None:
+        raise InputError("--ssh goes with --from slurm")
     if scheduler == "htcondor":
         from slotwise.htcondor.history import fetch_history
 
+        until = unix_time(options.until, "--until")
+        start = unix_time(options.since, end=until)
+        if start is not None and until is not None and start >= until:
+            raise InputError("--since must be before --until")
         since = options.since if is_whole(options.since) else None
-        return fetch_history(unix_time(options.since)), replace(options, since=since)
+        return fetch_history(start), replace(options, since=since, until=until)
     if with_conf and isinstance(source, str | os.PathLike) and is_export(source):
         return source, replace(options, cluster=_config_in(source))
     return source, options
 
 
-def _fetch_slurm(options: ReplayOptions, with_conf: bool) -> tuple[History, ReplayOptions]:
+def _fetch_slurm(options: ReplayOptions, with_conf: bool, with_steps: bool) -> tuple[History, ReplayOptions]:
     """By way of an export. Its folder stays until the end, since each scenario reads the configuration."""
     from slotwise.slurm.export import read_folder, write_folder
 
     folder = tempfile.mkdtemp(prefix="slotwise-slurm-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    write_folder(export_of_slurm(options, with_conf, with_steps=False), folder)
+    write_folder(export_of_slurm(options, with_conf, with_steps), folder)
     history, cluster, notices = read_folder(folder), options.cluster, []
     if history.jobs.filter(pl.col("start") + pl.col("run") > history.since).is_empty():
         raise InputError("Slurm's accounting has no job that ran in this period; give an earlier --since")
@@ -348,9 +353,10 @@ def export_of_slurm(options: ReplayOptions, with_conf: bool = True, with_steps: 
     from slotwise.common.ssh import LOCAL_SHELL, remote_shell
     from slotwise.slurm.live.history import fetch_export
 
-    period = _period(options.since, options.until)
+    since, until = _period(options.since, options.until)
+    overrun = min(LEAST_OVERRUN, max(0, int(now()) - until))
     shell = LOCAL_SHELL if options.ssh is None else remote_shell(options.ssh)
-    return fetch_export(shell, *period, with_conf, with_steps)
+    return fetch_export(shell, since, until, with_conf, with_steps, overrun)
 
 
 def _period(since: Since | None, until: Since | None) -> tuple[int, int]:
@@ -412,7 +418,7 @@ class Writer(NamedTuple):
     """Returns the names of the columns that the format cannot hold."""
     suffixes: tuple[str, ...]
     is_table: bool = False
-    """Whether it holds any columns, and the history's start."""
+    """Whether it holds any columns, and the history's period."""
 
 
 WRITERS: Final = {
@@ -431,8 +437,9 @@ def write_history(history: History, path: StrPath, format: str | None = None) ->
     if not (writer := WRITERS.get(format)):
         raise InputError(f"{format!r} is not a format; choose swf, maui, csv or parquet")
     with open_output(path) as file:
-        lost = writer.write(history, file)
-    return lost if writer.is_table or history.since is None else (*lost, "since")
+        lost = writer.write(without_later(history), file)
+    bounds = {} if writer.is_table else {"since": history.since, "until": history.until}
+    return (*lost, *(name for name, time in bounds.items() if time is not None))
 
 
 def write_table(frame: pl.DataFrame, path: StrPath) -> None:

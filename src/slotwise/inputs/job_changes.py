@@ -11,7 +11,14 @@ from slotwise.common import units
 from slotwise.common.quantities import DAY, MINUTE, WEEK
 from slotwise.common.text import counted, suggestion
 from slotwise.errors import InputError
-from slotwise.formats.history import RECORD, History, whole_seconds, with_columns_or_null, with_milliseconds
+from slotwise.formats.history import (
+    RECORD,
+    History,
+    in_period,
+    whole_seconds,
+    with_columns_or_null,
+    with_milliseconds,
+)
 from slotwise.inputs.job_groups import JobGroup, split_group
 from slotwise.inputs.recorded import carried
 from slotwise.inputs.resize import parse_factor, parse_step
@@ -158,9 +165,9 @@ def _on_other_cpus(jobs: pl.DataFrame, cpus: pl.Series, is_changed: pl.Series) -
 def _count(history: History, key: str, value: str) -> tuple[pl.DataFrame, str]:
     """More jobs are copies at other times. They have no RECORD, so no change is measured on them."""
     factor, jobs = parse_factor(key, value, least=0), history.jobs
-    first, last = jobs.select(first=pl.min("submit"), last=pl.max("submit")).row(0)
+    first, last = in_period(jobs).select(first=pl.min("submit"), last=pl.max("submit")).row(0)
     first = first if history.since is None else history.since
-    rows = jobs.with_row_index("_row").filter(pl.col(_CHOSEN), pl.col("submit") >= first)
+    rows = jobs.with_row_index("_row").filter(pl.col(_CHOSEN), pl.col("submit").is_between(first, last))
     if factor < 1:
         gone = _sample(rows, 1 - factor)
         notice = f"Jobs that are left out: {len(gone):,}, with {_work(gone)} cpu hours."

@@ -25,7 +25,7 @@ from slotwise.inputs.config import (
 )
 from slotwise.inputs.histories import NO_TABLE, HistorySource, fetch, read_source
 from slotwise.inputs.inference import Inference, InferredTables, inferred_notice
-from slotwise.inputs.warm_start import with_warm_start
+from slotwise.inputs.period import with_later_joined, with_period, without_later
 from slotwise.model.cluster import Cluster
 
 if TYPE_CHECKING:
@@ -78,14 +78,16 @@ def prepare(
     source: HistorySource | None, options: ReplayOptions, check: CheckOutputs | None = None
 ) -> Inputs:
     """The inputs of a replay of `source`, of the history that a maui.cfg names, or else of an example."""
-    source, options = fetch(source, options)  # ask a live scheduler, if the source names one
+    source, options = fetch(
+        source, options, with_steps=False
+    )  # ask a live scheduler, if the source names one
     config = configure_provisionally(options)  # lay the overrides over the parsed cluster file
     source = _named_history(source, config)
     if check:
         check(source, *config.paths)
     if source is None:
         return reconciled(*_example(config))
-    workload = read(source, config, "replay")  # read the history, and cut it at its start
+    workload = read(source, config, "replay")  # read the history, and cut it to its period
     history, config = infer(workload, config)  # lay what the history shows under the file and the overrides
     return reconciled(history, config)  # fit the two to each other
 
@@ -118,7 +120,7 @@ def history_alone(source: HistorySource, options: ReplayOptions, purpose: Purpos
 
 def as_read(workload: Workload, config: ClusterConfig) -> History:
     """The history as callers get it: with what there is to say of the cluster file, but not reconciled."""
-    return _with_origin(config, workload.history).with_notices(workload.history)
+    return _with_origin(config, workload.history).with_notices(without_later(workload.history))
 
 
 def _named_history(given: HistorySource | None, config: ClusterConfig) -> HistorySource | None:
@@ -131,19 +133,20 @@ def _example(config: ClusterConfig) -> tuple[History, ClusterConfig]:
     from slotwise.inputs.example import example_for
 
     config = settled(config)
-    if config.options.since is not None:
-        raise InputError("--since goes with a HISTORY or --from, not with the generated example")
+    if config.options.since is not None or config.options.until is not None:
+        flag = "--until" if config.options.since is None else "--since"
+        raise InputError(f"{flag} goes with a HISTORY or --from, not with the generated example")
     if config.options.columns:
         raise InputError(NO_TABLE)
     return example_for(config)
 
 
 def read(source: HistorySource, config: ClusterConfig, purpose: Purpose) -> Workload:
-    """Read the history, and cut it at its start."""
+    """Read the history, and cut it to its period."""
     history = read_source(source, config, purpose)
     zone = (_with_origin(config, history) if history.cluster else config).timezone
-    history = with_warm_start(history, config.options.since, purpose, zone)
-    return Workload.of(with_attempts_joined(history) if purpose == "replay" else history)
+    history = with_period(history, config.options.since, config.options.until, purpose, zone)
+    return Workload.of(with_attempts_joined(with_later_joined(history)) if purpose == "replay" else history)
 
 
 def infer(

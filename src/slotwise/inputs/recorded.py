@@ -9,6 +9,7 @@ from slotwise.formats.history import (
     CARRIED,
     History,
     Skipped,
+    in_period,
     task_rows,
     with_columns_or_null,
     with_milliseconds,
@@ -43,7 +44,7 @@ _COPIED: Final = (
 
 def recorded_schedule(history: History) -> pl.DataFrame:
     """A row per job or array task that really started. `limit` is null where it was not stated."""
-    records, tick = with_milliseconds(history.jobs)
+    records, tick = with_milliseconds(in_period(history.jobs))
     if history.since is not None:
         records = records.with_columns(carried(records, history.since))
     stated = records.columns
@@ -73,7 +74,7 @@ def recorded_schedule(history: History) -> pl.DataFrame:
 
 def never_started(history: History) -> dict[str, Skipped]:
     """The records that `recorded_schedule` leaves out."""
-    jobs = with_columns_or_null(history.jobs, {"start": pl.Int64, "line": pl.UInt32})
+    jobs = with_columns_or_null(in_period(history.jobs), {"start": pl.Int64, "line": pl.UInt32})
     line = pl.col("line").fill_null(pl.int_range(1, pl.len() + 1))
     missing = jobs.select("job_id", "start", line).filter(pl.col("start").is_null()).collect()
     if missing.is_empty():

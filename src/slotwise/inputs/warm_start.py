@@ -18,12 +18,12 @@ import polars as pl
 from slotwise.common.quantities import DAY, HOUR, MINUTE, parse_duration
 from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
-from slotwise.formats.history import CANCELLED, MILLISECONDS, History, Purpose, Skipped
+from slotwise.formats.history import CANCELLED, MILLISECONDS, History, Purpose, with_tally
 from slotwise.inputs.recorded import carried, eligible_time
 from slotwise.model.snapshot import LAST_INSTANT
 
 Since = int | str | datetime
-"""When a history starts: a date, seconds on its clock, a duration before its end, or "all"."""
+"""When a period starts or ends: a date, seconds on its clock, a duration before its end, or "all"."""
 
 WHOLE: Final = "all"
 """As `since`: the history is whole, and begins on an empty cluster."""
@@ -35,29 +35,31 @@ LONGEST_IDLE_WAIT: Final = 600
 DECADE: Final = 10 * 365 * DAY
 """No history lasts so long, so a later time is a Unix time."""
 
+_FATES: Final[dict[Purpose, str]] = {
+    "replay": " They keep their places. They count in utilization from then on, and in no other figure.",
+    "stats": " They count in usage and waste from then on, but not in the waits.",
+    "convert": "",
+}
 _END: Final = pl.col("start") + pl.col("run")
 
 
-def with_warm_start(history: History, since: Since | None, purpose: Purpose, zone: tzinfo | None) -> History:
+def with_warm_start(history: History, since: int | None, purpose: Purpose, zone: tzinfo) -> History:
     """The history from its start on: as the caller says, as its file says, or as its jobs show."""
-    zone = zone or history.timezone or UTC
-    if is_whole(since):
-        return replace(history, since=None, may_be_cut=False)
-    if since is not None:
-        last = history.jobs.select(pl.max("submit").fill_null(0)).item()
-        time: int | None = _counted_back(since, last, history.epoch, zone, "--since")
-    else:
-        time = find_start(history.jobs) if history.since is None and history.may_be_cut else history.since
+    time = history.since if since is None else since
+    if time is None and history.may_be_cut:
+        time = find_start(history.jobs)
     if time is None:
         return replace(history, may_be_cut=False)
     is_found = since is None and history.since is None
     cut = replace(_cut_at(history, time, is_found), may_be_cut=False)
     when = date_words(history, time, zone)
-    if len(history.jobs) and not (cut.jobs["submit"] >= time).any():
-        raise InputError(f"no job was submitted since {when}", history.source or None)
+    has_usage = purpose == "stats" and len(cut.jobs)
+    if len(history.jobs) and not (has_usage or (cut.jobs["submit"] >= time).any()):
+        end = "" if history.until is None else f" and before {date_words(history, history.until, zone)}"
+        raise InputError(f"no job was submitted since {when}{end}", history.source or None)
     states = cut.jobs.select(carried(cut.jobs, time)).to_series()
     if not states.count():
-        return replace(cut, since=None)
+        return cut if purpose == "stats" else replace(cut, since=None)
     notice = _notice(when, states, purpose, is_found)
     return replace(cut, notices=tuple(dict.fromkeys((*cut.notices, notice))))
 
@@ -72,8 +74,8 @@ def _cut_at(history: History, since: int, is_found: bool) -> History:
     if is_kept.all():
         return replace(history, jobs=jobs, since=since)
     over = jobs.filter(~is_kept)
-    tally = Skipped(len(over), over["line"][0] if "line" in over else 1, f"job {over['job_id'][0]}")
-    skipped, earlier = history.skipped | {BEFORE: tally}, None if is_found or "start" not in over else over
+    skipped = with_tally(history.skipped, BEFORE, over)
+    earlier = None if is_found or "start" not in over else over
     return replace(history, jobs=jobs.filter(is_kept), since=since, skipped=skipped, earlier=earlier)
 
 
@@ -82,8 +84,7 @@ def _notice(when: str, states: pl.Series, purpose: Purpose, is_found: bool) -> s
         f"The history starts at {when}"
         + (", since earlier jobs are there only if they lasted until then" if is_found else "")
         + f". Then {(states == 'running').sum():,} were running and {(states == 'waiting').sum():,} waiting."
-        + (" They keep their places." if purpose == "replay" else "")
-        + ("" if purpose == "convert" else " They count in utilization from then on, and in no other figure.")
+        + _FATES[purpose]
         + (f" Give --since TIME for another start, or --since {WHOLE} for none." if is_found else "")
     )
 
@@ -138,12 +139,12 @@ def is_whole(since: object) -> bool:
 
 def unix_time(since: Since | None, flag: str = "--since", end: int | None = None) -> int | None:
     """For a history yet to be fetched: dates are local, and durations count back from `end` or now."""
-    if since is None or is_whole(since):
+    if since is None or (is_whole(since) and flag == "--since"):
         return None
-    return _counted_back(since, end or int(now()), 0, local_zone() or UTC, flag)
+    return counted_back(since, end or int(now()), 0, local_zone() or UTC, flag)
 
 
-def _counted_back(since: Since, end: int, epoch: int, zone: tzinfo, flag: str) -> int:
+def counted_back(since: Since, end: int, epoch: int, zone: tzinfo, flag: str) -> int:
     """A duration with a unit counts back from the end."""
     if isinstance(since, str) and re.fullmatch(r"(?i)\s*([\d.]+\s*[a-z]+\s*)+", since):
         try:

@@ -1,7 +1,5 @@
 """A change in words. Some take it as a mapping, since a row of groups has the fields of a `Change`."""
 
-
-
 from slotwise.common import units
 from slotwise.report.tables import Row
 from slotwise.simulator.significance import Change

@@ -16,7 +16,15 @@ from typing import Final, NamedTuple
 
 import polars as pl
 
-from slotwise.formats.history import FOLLOWS, RECORD, History, in_ticks, whole_seconds, with_milliseconds
+from slotwise.formats.history import (
+    FOLLOWS,
+    LATER,
+    RECORD,
+    History,
+    in_ticks,
+    whole_seconds,
+    with_milliseconds,
+)
 from slotwise.inputs.example import RandomColumns
 from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
@@ -159,6 +167,8 @@ class Experiment:
             return samples, None
         ran = replayed.records[RECORD].drop_nulls()
         is_missing = pl.repeat(True, self._records, eager=True).scatter(ran, False)
+        if LATER in (given := self.sides[side].history.jobs):
+            is_missing.scatter(given.filter(LATER)[RECORD].drop_nulls(), False)
         summary = replayed.summary(self.sides[side].cluster)
         return samples, SideResult(
             summary, tuple(is_missing.arg_true()), replayed.never_run, replayed.notices
@@ -193,6 +203,8 @@ def under_load(history: History, load: float) -> History:
         late = time - origin * tick
         return pl.when(late > 0).then(origin * tick + (late / load).cast(pl.Int64)).otherwise(time)
 
+    if history.until is not None:
+        history = replace(history, until=pl.select(scaled(pl.lit(history.until, pl.Int64), 1)).item())
     if history.cancelled is not None:
         history = replace(history, cancelled=_moved(History(history.cancelled), scaled, _ARRIVAL).jobs)
     return _moved(history, scaled, (*_ARRIVAL, "start"))  # real starts mark the end of the lead-in

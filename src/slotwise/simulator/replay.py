@@ -86,7 +86,7 @@ def run_replay(
 
 def measure_recorded(history: History, cluster: Cluster | None, jobs_out: StrPath | None) -> Recorded:
     jobs = recorded_schedule(history)
-    summary = _summarize_and_write(partial(summarize, jobs, cluster), jobs, jobs_out)
+    summary = _summarize_and_write(partial(summarize, jobs, cluster, until=history.until), jobs, jobs_out)
     return Recorded(
         jobs, summary, profile(measured(jobs)), _merge_skipped(history.skipped, never_started(history))
     )

@@ -18,9 +18,11 @@ from slotwise.formats.history import (
     CARRIED,
     CHAIN,
     FOLLOWS,
+    LATER,
     RECORD,
     History,
     Skipped,
+    in_period,
     in_ticks,
     unpack,
     with_milliseconds,
@@ -104,9 +106,11 @@ class Schedule:
     """A row for each attempt that was preempted."""
     records: pl.DataFrame
     """For each row of `jobs`, what the history says of it."""
+    until: int | None = None
+    """The end of the history's period. The jobs from after it are in none of the tables."""
 
     def summary(self, cluster: Cluster) -> Summary:
-        summary = summarize(self.jobs, cluster, self.preemptions, lead_in_end(self.records))
+        summary = summarize(self.jobs, cluster, self.preemptions, lead_in_end(self.records), self.until)
         if CHAIN not in self.records:
             return summary
         held = {
@@ -242,15 +246,14 @@ class Simulation:
             rows = rows.with_columns(counts)
         if len(loop.suspensions):
             rows = _with_suspensions(rows, loop)
-        if loop.finished < len(rows) or CANCELLED in rows:
-            is_job = (
-                rows[CANCELLED].is_null() if CANCELLED in rows else pl.repeat(True, len(rows), eager=True)
-            )
+        if loop.finished < len(rows) or CANCELLED in rows or LATER in rows:
+            is_job = _is_reported(rows)
             unstarted = _unstarted(rows, self.jobs, (rows["start"] == NEVER) & is_job, loop)
             never_run, has_run = pl.concat([never_run, unstarted]), (rows["start"] != NEVER) & is_job
             rows, records = rows.filter(has_run), records.filter(has_run)
         usage = self.engine.shares() if self._sharing.classes else None
-        if usage and (period := utilization_period(rows, preemptions, lead_in_end(records))):
+        until = self._history.until
+        if usage and (period := utilization_period(rows, preemptions, lead_in_end(records), until)):
             shares = _shares(rows, self._sharing, usage, loop, period)
         return Schedule(
             jobs=rows.select(name for name in COLUMNS if name in rows),
@@ -263,6 +266,7 @@ class Simulation:
             shares=shares,
             preemptions=preemptions,
             records=records,
+            until=until,
         )
 
 
@@ -290,6 +294,12 @@ def _with_cancelled(jobs: pl.DataFrame, cancelled: pl.DataFrame) -> pl.DataFrame
     return pl.concat([jobs, alike], how="diagonal")
 
 
+def _is_reported(rows: pl.DataFrame) -> pl.Series:
+    """Jobs that were cancelled while they waited, or that came after the period, only compete."""
+    counts = rows[CANCELLED].is_null() if CANCELLED in rows else pl.repeat(True, len(rows), eager=True)
+    return counts & rows[LATER].ne_missing(True) if LATER in rows else counts
+
+
 def _without_oversized(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The other jobs, and the rows of `never_run` for those that really held more cpus than a pool has."""
     size = cluster.total(CPUS)
@@ -299,7 +309,9 @@ def _without_oversized(jobs: pl.DataFrame, cluster: Cluster) -> tuple[pl.DataFra
         return jobs, jobs.clear().select("job_id", "line", reason=pl.lit(""), detail=pl.lit(""))
     reason, _ = word(Refusal("more than there is", CPUS))
     detail = pl.format(f"it was given {{}}; the cluster has {size}", "allocated_cpus")
-    oversized = jobs.filter(too_wide).select("job_id", "line", reason=pl.lit(reason), detail=detail)
+    oversized = in_period(jobs.filter(too_wide)).select(
+        "job_id", "line", reason=pl.lit(reason), detail=detail
+    )
     return jobs.remove(too_wide), oversized
 
 
@@ -392,8 +404,7 @@ def _preemptions(rows: pl.DataFrame, loop: ReplayLoop) -> tuple[pl.DataFrame, pl
     whose = rows.select(name for name in ("job_id", "task", "user", "class") if name in rows)[attempts["row"]]
     held = rows.select(name for name in AMOUNTS.values() if name in rows)[attempts["row"]]
     table = whose.hstack(attempts.drop("row")).hstack(held)
-    if CANCELLED in rows:
-        table = table.filter(rows[CANCELLED].gather(attempts["row"]).is_null())
+    table = table.filter(_is_reported(rows).gather(attempts["row"]))
     row, count = pl.concat([attempts["row"], to_series(loop.cancelled)]).value_counts()
     return table, pl.zeros(len(rows), pl.UInt32, eager=True).scatter(row, count).alias("preemptions")
 

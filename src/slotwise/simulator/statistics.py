@@ -66,6 +66,7 @@ def summarize(
     cluster: Cluster | None,
     preemptions: pl.DataFrame | None = None,
     lead_in_end: int | None = None,
+    until: int | None = None,
 ) -> Summary:
     """`lead_in_end` is when the real cluster first ran a job, which a replay's schedule does not show."""
     jobs = with_columns_or_null(measured(schedule), {"user": pl.String})
@@ -78,7 +79,7 @@ def summarize(
         last_end=pl.max("end"),
     )
     lost = schedule.clear() if preemptions is None else preemptions
-    start, end = utilization_period(schedule, lost, lead_in_end) or (None, None)
+    start, end = utilization_period(schedule, lost, lead_in_end, until) or (None, None)
     finished, preempted = (_mean_shares(attempts, cluster, start, end) for attempts in (schedule, lost))
     used = {resource: share + preempted.get(resource, 0.0) for resource, share in finished.items()}
     return Summary(
@@ -95,9 +96,9 @@ def summarize(
 
 
 def utilization_period(
-    schedule: pl.DataFrame, lost: pl.DataFrame, lead_in_end: int | None
+    schedule: pl.DataFrame, lost: pl.DataFrame, lead_in_end: int | None, until: int | None = None
 ) -> tuple[int, int] | None:
-    """From the first start to the last submit, which is the same time on a cluster of any size.
+    """From the first start to `until`, or else to the last submit. That is the same on any cluster.
 
     Jobs that arrive in one burst span next to no time, so the period lasts until half of them have ended.
     """
@@ -109,6 +110,8 @@ def utilization_period(
     ).row(0)
     first_start = pl.concat(each.select("start") for each in (schedule, lost)).min().item()
     start: int = max(first_submit, first_start, lead_in_end or first_submit)
+    if until is not None:
+        return min(start, until - 1), until
     end = last_submit if ended >= 0.5 else jobs.select(percentile(pl.col("end"), 50)).item()
     return start, max(end, start + 1)
 

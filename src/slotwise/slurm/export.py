@@ -51,9 +51,10 @@ class Export:
 
     def counts(self) -> tuple[int, int]:
         """Of the jobs that lasted into the period, and of the steps."""
-        is_over = pl.col("End").cast(pl.Int64, strict=False) <= self.manifest.since
+        is_outside = pl.col("End").cast(pl.Int64, strict=False) <= self.manifest.since
+        is_outside |= pl.col("Submit").cast(pl.Int64, strict=False) >= self.manifest.until
         jobs, steps = self.rows.select(
-            jobs=(~IS_STEP & ~is_over.fill_null(False)).sum(), steps=IS_STEP.sum()
+            jobs=(~IS_STEP & ~is_outside.fill_null(False)).sum(), steps=IS_STEP.sum()
         ).row(0)
         return jobs, steps
 
@@ -110,6 +111,7 @@ def read_folder(folder: StrPath) -> History:
     return replace(
         history,
         since=manifest.since,
+        until=manifest.until,
         timezone=zone,
         slurm_version=manifest.slurm_version,
         notices=(*manifest.missing, *history.notices),

@@ -19,7 +19,7 @@ from slotwise.formats.history import COLUMNS, MILLISECONDS, REQUIRED, RESOURCE_P
 from slotwise.model.resources import CPUS, GPUS
 from slotwise.model.resources import SIZES as RESOURCE_SIZES
 
-METADATA: Final = ("machine_cpus", "epoch", "timezone", "since", "queue_node")
+METADATA: Final = ("machine_cpus", "epoch", "timezone", "since", "until", "queue_node")
 """Columns that describe the whole history, since CSV has no other place for them."""
 METADATA_PREFIX: Final = "slotwise."
 """Parquet keeps the same in its own metadata, under this prefix."""

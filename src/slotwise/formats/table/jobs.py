@@ -328,6 +328,7 @@ def metadata_of(history: History) -> dict[str, str]:
         "epoch": history.epoch,
         "timezone": history.timezone,
         "since": history.since,
+        "until": history.until,
         "queue_node": len(nodes) == 1 and " ".join(f"{name}={n}" for name, n in nodes[0].resources.items()),
     }
     return {name: str(value) for name, value in metadata.items() if value}

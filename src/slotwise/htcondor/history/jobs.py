@@ -47,8 +47,9 @@ def history_of(chunks: Iterable[pl.DataFrame], row_filter: RowFilter, source: st
     ads = row_filter.drop(_with_last_attempt(ads), list(_rules()))
     ads = ads.sort("QDate", "ClusterId", "ProcId", "line")
     jobs = join_chunks([ads.select("line", **_identity(), **_times(), **_size(), **_outcome())])
+    notices = tuple(_notices(ads))
     return History(
-        jobs, source, "htcondor", row_filter.skipped, notices=tuple(_notices(ads)), may_be_cut=True
+        jobs, source, "htcondor", row_filter.skipped, notices=notices, has_unix_times=True, may_be_cut=True
     )
 
 

@@ -43,7 +43,9 @@ def history(home: Home | None = None) -> History:
     tasks = pl.concat(chunks, rechunk=True).with_columns(_milliseconds("start"), _milliseconds("end"))
     table = _rows(tasks, _with_dependencies(_job_table(list(jobs.values())), tasks), cluster.total(CPUS))
     size = cluster.total(CPUS) or None
-    return History(join_chunks([table]), "queue", "queue", machine_cpus=size, cluster=cluster)
+    return History(
+        join_chunks([table]), "queue", "queue", machine_cpus=size, cluster=cluster, has_unix_times=True
+    )
 
 
 def _pages(home: Home) -> Iterator[HistoryPage]:

@@ -8,7 +8,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.engine import Clock
-from slotwise.formats.history import CARRIED, MILLISECONDS, RECORD, History, task_rows
+from slotwise.formats.history import CARRIED, LATER, MILLISECONDS, RECORD, History, task_rows
 from slotwise.formats.host_columns import hosts_in, require_few_hosts
 from slotwise.inputs.recorded import carried, certain_run, eligible_time, time_grain
 from slotwise.inputs.warm_start import DECADE
@@ -61,7 +61,8 @@ class RealSchedule:
     @property
     def measured(self) -> pl.Expr:
         """Whether a job's wait counts."""
-        return pl.col(CARRIED).is_null() if CARRIED in self.jobs else pl.col("row").is_not_null()
+        counts = pl.col(CARRIED).is_null() if CARRIED in self.jobs else pl.col("row").is_not_null()
+        return counts & ~pl.col(LATER) if LATER in self.jobs else counts
 
     @cached_property
     def usage(self) -> Usage:

@@ -60,18 +60,26 @@ _PRIVATE: Final = {
 
 
 def fetch_export(
-    shell: Sequence[str], since: int, until: int, with_config: bool = True, with_steps: bool = True
+    shell: Sequence[str],
+    since: int,
+    until: int,
+    with_config: bool = True,
+    with_steps: bool = True,
+    overrun: int = 0,
 ) -> Export:
-    """`shell` runs the script on its input where Slurm's commands are. Times are Unix times."""
+    """`shell` runs the script on its input where Slurm's commands are. Times are Unix times.
+
+    The jobs of `overrun` more seconds come too, since they competed with the period's last ones.
+    """
     try:
-        return _fetch(shell, range(since, until, WEEK), with_config, with_steps)
+        return _fetch(shell, range(since, until + overrun, WEEK), until, with_config, with_steps)
     except UnreachableError as error:
         if "Too wide of a date range" not in str(error):  # the site's MaxQueryTimeRange
             raise
-    return _fetch(shell, range(since, until, DAY // 2), with_config, with_steps)
+    return _fetch(shell, range(since, until + overrun, DAY // 2), until, with_config, with_steps)
 
 
-def _fetch(shell: Sequence[str], starts: range, with_config: bool, with_steps: bool) -> Export:
+def _fetch(shell: Sequence[str], starts: range, until: int, with_config: bool, with_steps: bool) -> Export:
     mark, files = fresh_mark(), _file_queries(starts) if with_config else {}
     periods = _job_queries(starts, mark, with_config, with_steps)
     optional = [_if_allowed(command) for command in (_DATABASE_SETTINGS, *files.values())]
@@ -90,7 +98,7 @@ def _fetch(shell: Sequence[str], starts: range, with_config: bool, with_steps: b
     missing = (*_private_data(settings, with_config), *(_missing(shown, config) if with_config else ()))
     zone = getattr(local_zone(), "key", None) or ""
     return Export(
-        Manifest(FORMAT, starts.start, starts.stop, version_in(settings), zone, missing), _once(rows), shown
+        Manifest(FORMAT, starts.start, until, version_in(settings), zone, missing), _once(rows), shown
     )
 
 

@@ -72,6 +72,7 @@ def make_history(rows: pl.DataFrame, row_filter: RowFilter, source: str, zone: t
         row_filter.skipped,
         notices=tuple(notices),
         timezone=zone,
+        has_unix_times=not _has_local_times(rows),
         may_be_cut=True,
         cancelled=cancelled,
     )
@@ -83,9 +84,13 @@ def _require_one_cluster(rows: pl.DataFrame, source: str) -> None:
         raise InputError(f"{problem}; export one at a time, as with sacct -M {names[0]}", source)
 
 
+def _has_local_times(rows: pl.DataFrame) -> bool:
+    return any((rows[name].is_not_null() & rows[f"{name}_is_local"]).any() for name in TIMES)
+
+
 def _on_one_clock(rows: pl.DataFrame, zone: tzinfo | None) -> tuple[pl.DataFrame, tzinfo | None, list[str]]:
     notices = []
-    if not any((rows[name].is_not_null() & rows[f"{name}_is_local"]).any() for name in TIMES):
+    if not _has_local_times(rows):
         return rows, zone, []
     if len(rows) > 1 and rows.select((pl.col(*TIMES) % MINUTE).max()).max_horizontal().item() == 0:
         notices.append("No time has seconds, as when a spreadsheet drops them. Waits are whole minutes.")
