@@ -75,7 +75,7 @@ def test_a_limit_that_never_binds_is_no_change_at_all(cli, tmp_path):
     JOBS.head(100).write_csv(path := tmp_path / "jobs.csv")
     page = cli("compare", path, "--procs", 64, "--vs", "limits.account.jobs=999", "--shakes", 1).out
     assert "no change" in page
-    assert "clear" not in page.replace("No group waits clearly longer", "")
+    assert "clear" not in page.replace("No group's wait clearly changes", "")
 
 
 def test_unshaken_figures_are_replays(real_changes):
@@ -166,7 +166,8 @@ def test_the_command(tmp_path):
     words = ["compare", str(path), "--procs", "64", "--vs", "small first: policy=smallest", "--shakes", "6"]
     page = CliRunner().invoke(_slotwise, words).stdout
     places = [
-        page.index(each) for each in ("The mean wait", "Who waits longer", "partition", "really happened (")
+        page.index(each)
+        for each in ("The mean wait", "Who waits longer", "partition  jobs", "really happened (")
     ]
     assert places == sorted(places)
     assert "account \\x1b[2Jw" in page
@@ -199,7 +200,7 @@ def test_where_other_jobs_run_the_change_has_its_own_baseline_beside_it(cli, tmp
     old, new = wait_words(mean["baseline"]), wait_words(mean["scenario"])
     page = cli(*words, "--report", tmp_path / "out.html").out
     assert re.search(
-        rf"procs=31 +{new} +{re.escape(change_words(mean))} .*\n +baseline, same jobs +{old} ", page
+        rf"procs=31 +{new} +{re.escape(change_words(mean))} .*\n +baseline, same jobs +{old}\n", page
     )
     rows = Read(tmp_path / "out.html").rows
     place = [row[:3] for row in rows].index(["procs=31", "31 cpus", new])

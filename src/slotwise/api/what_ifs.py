@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # `replay` starts sooner without them
     from slotwise.report.comparison import Comparison
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.compare import Compared
+    from slotwise.simulator.figures import Figure
     from slotwise.simulator.tune import Tuned
 
 
@@ -36,6 +37,7 @@ def compare(
     until: Since | None = None,
     ssh: str | None = None,
     columns: Columns | None = None,
+    rank_by: str = "mean_wait",
     shakes: int | None = None,
     seed: int = 0,
     learn: bool = True,
@@ -46,13 +48,15 @@ def compare(
 
     Unless `learn` is false, both sides also have the rules that the history's real start times show.
     A scenario is a text such as "nodes=+20 policy=sjf", or a dict of the same.
+    `rank_by` is the figure that says which is best, such as "p95_wait" or "gpu.mean_wait".
     `shakes` is how many more replays each side has, with slightly moved arrival times, to measure noise.
     `progress` is called now and then with how many replays are done, and how many there are.
     """
     from slotwise.inputs.scenarios import parse_specs
     from slotwise.simulator.compare import MOST_SHAKES, run_comparison
+    from slotwise.simulator.figures import parse_figure
 
-    specs = parse_specs(vs)
+    specs, figure = parse_specs(vs), parse_figure(rank_by)
     number("seed", seed, 0)
     if shakes is not None:
         number("shakes", shakes, 1, MOST_SHAKES)
@@ -61,9 +65,17 @@ def compare(
     options = options_of(cluster, procs, policy, settings, classes, since, until, ssh, columns)
     workload, config = pipeline.load(history_of(history), options, "replay", partial(check_report, report))
     compared = run_comparison(
-        workload, config.options, specs, shakes, seed, progress, is_typed=True, lessons=learn
+        workload,
+        config.options,
+        specs,
+        shakes,
+        seed,
+        progress,
+        is_typed=True,
+        lessons=learn,
+        figures=[figure],
     )
-    result = comparison_result(compared)
+    result = comparison_result(compared, figure)
     if report is not None:
         from slotwise.report.html import write_comparison
 
@@ -117,9 +129,12 @@ def tune(
     return result
 
 
-def comparison_result(compared: "Compared") -> "Comparison":
-    from slotwise.report.comparison import Comparison, Scenario, Unmatched
+def comparison_result(compared: "Compared", rank_by: "Figure | None" = None) -> "Comparison":
+    """`rank_by` must be one of the figures that were compared. It is the mean wait by default."""
+    from slotwise.report.comparison import BoughtFor, Comparison, Scenario, Unmatched
+    from slotwise.simulator.figures import MEAN_WAIT
 
+    rank_by = rank_by or MEAN_WAIT
     baseline, experiment = replay_result(compared.baseline), compared.experiment
     scenarios = (
         Scenario(
@@ -133,8 +148,11 @@ def comparison_result(compared: "Compared") -> "Comparison":
             stranded=Unmatched(*stranded),
             admitted=Unmatched(*admitted),
             notices=notices,
+            rank_by=rank_by,
+            bought_for=tuple(BoughtFor(*each) for each in bought_for.items()),
+            dominant_users=tuple(result.dominant_users.get(rank_by.group, ())),
         )
-        for spec, setup, result, stranded, admitted, notices in compared.outcomes
+        for spec, setup, result, stranded, admitted, notices, bought_for in compared.outcomes
     )
     return Comparison(
         history=baseline.history,
@@ -146,6 +164,7 @@ def comparison_result(compared: "Compared") -> "Comparison":
         shakes=compared.shakes,
         shake_seconds=experiment.jitter_seconds,
         seed=compared.seed,
+        rank_by=rank_by,
     )
 
 

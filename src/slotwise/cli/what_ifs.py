@@ -16,6 +16,12 @@ from slotwise.cli.replays import baseline, required_history
 @click.option("--vs", metavar="'KEY=VALUE ...'", multiple=True, help="A scenario. Repeatable.")
 @baseline
 @click.option(
+    "--rank-by",
+    default="mean_wait",
+    metavar="FIGURE",
+    help="What makes a scenario the best: mean_wait by default, or such as p95_wait or gpu.max_wait.",
+)
+@click.option(
     "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 2 to 19, by the history's size."
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Shake them another way.")
@@ -23,7 +29,7 @@ from slotwise.cli.replays import baseline, required_history
 @options.report
 @options.json
 def compare(history: str | None, source: str | None, details: bool, json: bool, **arguments: Any) -> None:
-    """Say what more nodes, another policy or more load would do, and who would lose.
+    """Say what more nodes, another policy or more load would do, and who gains and loses.
 
     The baseline is what `slotwise replay --learn` does with the same HISTORY and options. A scenario
     changes any key of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load.
@@ -33,6 +39,7 @@ def compare(history: str | None, source: str | None, details: bool, json: bool, 
     Examples:
       slotwise compare trace.swf.gz --vs policy=sjf --vs procs=+10%
       slotwise compare jobs.txt --cluster slurm.conf --vs nodes=+20 --vs nodes.gpu=+2
+      slotwise compare site/ --vs nodes.gpu=+2 --vs nodes.cpu=+8 --rank-by gpu.p95_wait
       slotwise compare jobs.csv --cluster slotwise.toml --vs 'next year: load=1.2 nodes.cpu.count=+20'
       slotwise compare --from slurm --since 90d --vs PriorityWeightAge=5000 --report what-if.html
       slotwise compare --from queue --vs cluster=new.toml --json

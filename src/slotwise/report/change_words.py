@@ -1,7 +1,9 @@
 """A change in words. Some take it as a mapping, since a row of groups has the fields of a `Change`."""
 
 from slotwise.common import units
+from slotwise.inputs.job_groups import NEEDS
 from slotwise.report.tables import Row
+from slotwise.simulator.figures import MEAN_WAIT, Figure
 from slotwise.simulator.significance import Change
 
 
@@ -10,8 +12,20 @@ def wait_words(seconds: float | None) -> str:
     return f"{round(seconds, 3):.3g}s" if seconds and seconds < 59.5 else units.duration(seconds)
 
 
-def from_to(before: float, after: float) -> str:
-    return f"from {wait_words(before)} to {wait_words(after)}"
+def figure_words(value: float | None, figure: Figure) -> str:
+    return wait_words(value) if figure.is_wait else units.ratio(value)
+
+
+def from_to(before: float, after: float, figure: Figure = MEAN_WAIT) -> str:
+    return f"from {figure_words(before, figure)} to {figure_words(after, figure)}"
+
+
+def course_words(change: Change, figure: Figure = MEAN_WAIT) -> str:
+    """What follows the figure's name in a sentence."""
+    if is_unchanged(change._asdict()):
+        return "does not change"
+    course = f"goes {from_to(change.baseline, change.scenario, figure)} ({size_words(change)})"
+    return f"does not clearly change: it {course}" if change.verdict == "same" else course
 
 
 def change_words(change: Row) -> str:
@@ -42,6 +56,8 @@ def is_unchanged(change: Row) -> bool:
 
 def group_words(group: Row) -> str:
     kind, name = group["by"], group["name"]
+    if kind == "need":
+        return NEEDS[name]
     if kind == "size":
         return f"jobs of {name} cpu{'' if name == '1' else 's'}"
     return f"jobs with no {kind}" if name is None else f"{kind} {name}"

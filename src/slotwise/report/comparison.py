@@ -1,5 +1,6 @@
 """What `compare` returns, with its answer in sentences and its form in JSON."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
@@ -7,19 +8,18 @@ import polars as pl
 
 from slotwise.common import units
 from slotwise.common.text import and_more, counted, listed
+from slotwise.inputs.job_groups import ALL_JOBS, JobGroup
 from slotwise.model.cluster import Cluster
-from slotwise.report.change_words import (
-    from_to,
-    group_words,
-    is_unchanged,
-    size_words,
-)
+from slotwise.report.change_words import course_words, group_words, size_words
 from slotwise.report.results import TIMES, Replay, Result, figures_as_json, machine_of
-from slotwise.simulator.significance import Change, Verdict
+from slotwise.simulator.dominant_users import MOST, DominantUser
+from slotwise.simulator.figures import MEAN_WAIT, Figure
+from slotwise.simulator.significance import LEAST_OVERALL, Change, Verdict
 from slotwise.simulator.statistics import Summary
 from slotwise.simulator.trust import Trust
 
 GROUPS_IN_JSON: Final = 1000
+GROUPS_IN_SENTENCE: Final = 2
 _NOT_IN_JSON: Final = ("by_size", "by_user", *TIMES)
 
 
@@ -30,6 +30,24 @@ class Unmatched(NamedTuple):
     cpu_seconds: float
     reason: str
     """Why the first of them cannot run on the other side."""
+
+
+class BoughtFor(NamedTuple):
+    """The jobs that a scenario's new hardware is for."""
+
+    group: JobGroup
+    change: Change | None
+    """In their mean wait. None if none of them runs on both sides."""
+
+    @property
+    def shortfall(self) -> str:
+        """How they are left, unless that is clearly better off."""
+        if not self.change or self.change.verdict == "better":
+            return ""
+        if self.change.verdict == "worse":
+            return "worse off"
+        may_gain = self.change.low < -LEAST_OVERALL * self.change.baseline
+        return "not clearly better off" if may_gain else "no better off"
 
 
 @dataclass(frozen=True)
@@ -44,35 +62,62 @@ class Scenario:
     summary: Summary
     """What `replay` gives for this scenario."""
     changes: dict[str, Change]
-    """For mean_wait, median_wait, p95_wait, p99_wait, max_wait and mean_bounded_slowdown."""
+    """For mean_wait, median_wait, p95_wait, p99_wait, max_wait, mean_bounded_slowdown and `rank_by`."""
     groups: pl.DataFrame
-    """A row for each account, partition and size: `by`, `name`, `jobs`, `baseline_mean_wait`, `mean_wait`,
-    likewise `median_wait` and `p95_wait`, and the rest of a `Change` for the mean wait."""
+    """A row for each need, account, partition and size: `by`, `name`, `jobs`, `baseline_mean_wait`,
+    `mean_wait`, likewise `median_wait` and `p95_wait`, and the rest of a `Change` for the mean wait."""
     stranded: Unmatched
     """The jobs that run in the baseline and cannot here."""
     admitted: Unmatched
     """The jobs that run here and cannot in the baseline."""
     notices: tuple[str, ...]
+    rank_by: Figure = MEAN_WAIT
+    bought_for: tuple[BoughtFor, ...] = ()
+    dominant_users: tuple[DominantUser, ...] = ()
+    """Among the jobs that `rank_by` is of."""
+
+    @property
+    def change(self) -> Change | None:
+        """That in `rank_by`, if any of its jobs runs on both sides."""
+        return self.changes.get(self.rank_by.key)
 
     @property
     def verdict(self) -> Verdict | Literal["incomparable"]:
-        """On the mean wait. To turn jobs away shortens the others' waits, which is not called better."""
-        if not self.changes:
+        """On `rank_by`. To turn jobs away shortens the others' waits, which is not called better."""
+        if not self.change:
             return "incomparable"
-        verdict = self.changes["mean_wait"].verdict
         is_skewed = {"better": self.stranded.jobs, "worse": self.admitted.jobs, "same": self.stranded.jobs}
-        return "incomparable" if is_skewed[verdict] else verdict
+        return "incomparable" if is_skewed[self.change.verdict] else self.change.verdict
+
+    @property
+    def winners(self) -> pl.DataFrame:
+        """The groups that wait less beyond noise, by the time that they gain in all."""
+        return self._groups("better")
 
     @property
     def losers(self) -> pl.DataFrame:
         """The groups that wait longer beyond noise, by the time that they lose in all."""
-        lost = pl.col("difference") * pl.col("jobs")
-        return self.groups.filter(verdict="worse").sort(lost, descending=True, maintain_order=True)
+        return self._groups("worse")
+
+    def _groups(self, verdict: Verdict) -> pl.DataFrame:
+        seconds = pl.col("difference").abs() * pl.col("jobs")
+        return self.groups.filter(verdict=verdict).sort(seconds, descending=True, maintain_order=True)
+
+    def names_of(self, groups: pl.DataFrame) -> list[str]:
+        """The most telling first: GPU and large-memory jobs, and last a group that has every job."""
+        everyone = self.groups.filter(by="size")["jobs"].sum()
+        telling = groups.sort(pl.col("jobs") == everyone, pl.col("by") != "need", maintain_order=True)
+        return [group_words(each) for each in telling.select("by", "name").to_dicts()]
 
     @property
     def runs_other_jobs(self) -> bool:
         """If so, its changes are over fewer jobs than its summary or the baseline's."""
         return bool(self.stranded.jobs or self.admitted.jobs)
+
+    @property
+    def unserved(self) -> list[BoughtFor]:
+        """Those that gain nothing clear. Hardware that lets more jobs run has served without that."""
+        return [each for each in self.bought_for if each.shortfall and not self.admitted.jobs]
 
     @property
     def caveats(self) -> list[str]:
@@ -87,20 +132,56 @@ class Scenario:
         return [*sentences, "Changes are over the jobs that run on both sides."] if sentences else []
 
     @property
+    def qualifications(self) -> list[str]:
+        """Sentences on what the change in `rank_by` hides."""
+        if not self.change:
+            return []
+        mean = self.changes[MEAN_WAIT.key]
+        is_costly = self.rank_by != MEAN_WAIT and mean.verdict == "worse"
+        overall = [f"The mean wait of all jobs {course_words(mean)}."] * is_costly
+        return [*map(self._purchase_words, self.bought_for), *overall, *self._dominance_words()]
+
+    def _purchase_words(self, each: BoughtFor) -> str:
+        jobs = each.group.words
+        if not each.change:
+            return f"The new hardware is for {jobs}, and none of those ran in the baseline."
+        course = (
+            "" if self.rank_by == Figure(each.group) else f". Their mean wait {course_words(each.change)}"
+        )
+        if each in self.unserved:
+            opening = "But the" if self.verdict == "better" else "The"
+            return f"{opening} {jobs} that the new hardware is for are {each.shortfall}{course}."
+        return f"The new hardware is for {jobs}{course}."
+
+    def _dominance_words(self) -> Iterator[str]:
+        """Somebody always has most of a change that is noise, so that is not told."""
+        assert self.change
+        whose = "" if self.rank_by.group == ALL_JOBS else f" of {self.rank_by.group.words}"
+        for each in self.dominant_users:
+            shares = [f"{each.share_of_waiting:.0%} of the waiting{whose}"] * (each.share_of_waiting > MOST)
+            if each.share_of_change > MOST and {self.change.verdict, each.others.verdict} != {"same"}:
+                way = "gained" if each.mean_wait < each.baseline_mean_wait else "lost"
+                shares.append(f"{each.share_of_change:.0%} of the time {way}{whose and ' by them'}")
+            if shares:
+                yield (
+                    f"User {each.user} alone has {' and '.join(shares)}."
+                    f" For everyone else the mean wait {course_words(each.others)}."
+                )
+
+    @property
     def effect(self) -> str:
-        """What it does to the mean wait, and to whom, in plain sentences."""
-        if not (mean := self.changes.get("mean_wait")):
+        """What it does to `rank_by`, and to whom, in plain sentences."""
+        if not self.changes:
             return "No job runs both in the baseline and in the scenario."
-        effect = f"goes {from_to(mean.baseline, mean.scenario)} ({size_words(mean)})"
-        if is_unchanged(mean._asdict()):
-            effect = "does not change"
-        elif mean.verdict == "same":
-            effect = f"does not clearly change: it {effect}"
-        sentences = [f"The mean wait {effect}."]
-        if len(losers := self.losers):
-            more = and_more(len(losers) - 2, "group")
-            names = map(group_words, losers.head(2).to_dicts())
-            sentences.append(f"Waits grow for {(', ' if more else ' and ').join(names)}{more}.")
+        if self.change:
+            sentences = [f"The {self.rank_by.label} {course_words(self.change, self.rank_by)}."]
+        else:
+            sentences = [f"None of the {self.rank_by.group.words} runs on both sides."]
+        sentences += self.qualifications
+        for way, groups in (("shrink", self.winners), ("grow", self.losers)):
+            if names := self.names_of(groups)[:GROUPS_IN_SENTENCE]:
+                more = and_more(len(groups) - len(names), "group")
+                sentences.append(f"Waits {way} for {(', ' if more else ' and ').join(names)}{more}.")
         return " ".join([*sentences, *self.caveats])
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,7 +196,15 @@ class Scenario:
             "load": self.load,
             **{name: value for name, value in figures.items() if name not in _NOT_IN_JSON},
             "changes": {name: change._asdict() for name, change in self.changes.items()},
+            "winners": self.winners.to_dicts(),
             "losers": self.losers.to_dicts(),
+            "bought_for": [
+                {"group": group.key, "change": change and change._asdict()}
+                for group, change in self.bought_for
+            ],
+            "dominant_users": [
+                each._asdict() | {"others": each.others._asdict()} for each in self.dominant_users
+            ],
             **{f"by_{kind}": rows.head(GROUPS_IN_JSON).to_dicts() for (kind,), rows in kinds.items()},
             "stranded": self.stranded._asdict(),
             "admitted": self.admitted._asdict(),
@@ -134,44 +223,61 @@ class Comparison(Result):
     shake_seconds: int
     """The most by which an arrival moved."""
     seed: int
+    rank_by: Figure = MEAN_WAIT
 
     @property
     def trust(self) -> Trust | None:
         return self.baseline.trust
 
     @property
+    def ranked(self) -> list[Scenario]:
+        """The best is first, and those with nothing to compare are last."""
+        return sorted(
+            self.scenarios,
+            key=lambda each: (
+                not each.change,
+                each.verdict != "better",
+                each.change and each.change.difference,
+            ),
+        )
+
+    @property
     def best(self) -> Scenario | None:
-        """The one that shortens the mean wait most, if any does beyond noise."""
-        better = (each for each in self.scenarios if each.verdict == "better")
-        return min(better, key=lambda each: each.changes["mean_wait"].difference, default=None)
+        """The one that lowers `rank_by` most, if any does beyond noise."""
+        return next((each for each in self.ranked if each.verdict == "better"), None)
+
+    @property
+    def none_better(self) -> str:
+        """What to say if there is no `best`."""
+        return f"No scenario clearly {'shortens' if self.rank_by.is_wait else 'lowers'} {self.rank_by.words}"
 
     @property
     def answer(self) -> str:
         """That of the best scenario or the only one, with a warning if the baseline is far from reality."""
-        if len(self.scenarios) == 1:
-            answer = self.scenarios[0].effect
-        elif self.best:
-            rivals = " and ".join(each.name for each in self._rivals(self.best)[:2])
-            close = f", though {rivals} may be as good" if rivals else ""
-            answer = f"The best scenario is {self.best.name}{close}: t{self.best.effect[1:]}"
+        first, *others = self.ranked
+        if not others:
+            answer = first.effect
+        elif first.change and first.verdict == "better":
+            rivals = [
+                each.name
+                for each in others
+                if each.change and each.verdict == "better" and each.change.low <= first.change.high
+            ]
+            close = f", though {' and '.join(rivals[:2])} may be as good" if rivals else ""
+            answer = f"The best scenario is {first.name}{close}: t{first.effect[1:]}"
         else:
-            answer = "No scenario clearly shortens the mean wait while running all the baseline's jobs"
-            nearest = min(self.scenarios, key=rank)
-            mean = nearest.changes.get("mean_wait")
-            answer += f": with {nearest.name} it changes by {size_words(mean)}." if mean else "."
+            answer = f"{self.none_better} while running all the baseline's jobs"
+            answer += (
+                f": with {first.name} it changes by {size_words(first.change)}." if first.change else "."
+            )
         return answer + hint(self.trust)
-
-    def _rivals(self, best: Scenario) -> list[Scenario]:
-        """The other better ones whose intervals overlap its own, the nearest first."""
-        others = [each for each in self.scenarios if each.verdict == "better" and each is not best]
-        close = (each for each in others if each.changes["mean_wait"].low <= best.changes["mean_wait"].high)
-        return sorted(close, key=lambda each: each.changes["mean_wait"].difference)
 
     def to_dict(self) -> dict[str, Any]:
         baseline = self.baseline.to_dict()
         return {
             **super().to_dict(),
             "answer": self.answer,
+            "rank_by": self.rank_by.key,
             "best": self.best and self.best.name,
             "scenarios": [each.to_dict() for each in self.scenarios],
             "baseline": baseline,
@@ -181,12 +287,6 @@ class Comparison(Result):
             "shake_seconds": self.shake_seconds,
             "seed": self.seed,
         }
-
-
-def rank(scenario: Scenario) -> tuple[bool, bool, float]:
-    """The best is first, and those with nothing to compare are last."""
-    mean = scenario.changes.get("mean_wait")
-    return mean is None, scenario.verdict != "better", mean.difference if mean else 0
 
 
 def hint(trust: Trust | None) -> str:

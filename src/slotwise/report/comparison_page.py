@@ -1,20 +1,26 @@
-"""The report of `compare`, and the tables of changes that `tune` shares."""
+"""The report of `compare`."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 from slotwise.common import units
-from slotwise.common.text import counted
+from slotwise.common.text import counted, listed
+from slotwise.report.change_tables import (
+    VERDICTS,
+    change_table,
+    group_tables,
+    verdict_cell,
+    winners_and_losers,
+)
 from slotwise.report.change_words import (
     change_words,
+    figure_words,
     from_to,
-    group_words,
     interval_words,
     is_unchanged,
     size_words,
-    wait_words,
 )
-from slotwise.report.comparison import Comparison, Scenario, rank
+from slotwise.report.comparison import GROUPS_IN_SENTENCE, Comparison, Scenario
 from slotwise.report.document import (
     HTML,
     TERMINAL,
@@ -24,7 +30,6 @@ from slotwise.report.document import (
     Document,
     Gap,
     Heading,
-    Items,
     Notice,
     Only,
     Paragraph,
@@ -34,33 +39,29 @@ from slotwise.report.document import (
 )
 from slotwise.report.replay import against_real, input_section, title
 from slotwise.report.results import Replay, machine_of
-from slotwise.report.tables import NAMES_IN_HTML, NAMES_IN_TERMINAL, Row, both_ends, name_cell
+from slotwise.report.tables import both_ends, capped
+from slotwise.report.terminal import COLUMN_GAP, page_width
+from slotwise.simulator.dominant_users import MOST
+from slotwise.simulator.figures import MEAN_WAIT, USUAL_FIGURES, Figure
 from slotwise.simulator.schedule import Schedule
-from slotwise.simulator.significance import Change
+from slotwise.simulator.trust import Trust
 
-MOST_LOSERS: Final = 5
 FULL_IN_TERMINAL: Final = 3
 """With more scenarios, a terminal gives their tables only on request."""
 FULL_IN_HTML: Final = 5
 """How many of the best scenarios have their tables there."""
+SHORTEST_NAME: Final = 16
+"""In a terminal's overview, however narrow."""
 BASELINE: Final = "Baseline"
 GAINS_AND_LOSSES: Final = "Who gains and who loses"
 
-_WAITS: Final = ("mean_wait", "median_wait", "p95_wait")
-_FIGURES: Final = {
-    "mean_wait": "mean wait",
-    "median_wait": "median wait",
-    "p95_wait": "95% wait",
-    "p99_wait": "99% wait",
-    "max_wait": "longest wait",
-    "mean_bounded_slowdown": "bounded slowdown",
+_TRUST: Final[dict[str, tuple[str, Tone]]] = {
+    "good": ("is close to", "good"),
+    "fair": ("is roughly like", "warning"),
+    "poor": ("may be far from", "bad"),
 }
-_VERDICTS: Final = {
-    "better": Cell("better", tone="good"),
-    "worse": Cell("worse", tone="bad"),
-    "same": Cell("no clear change", tone="quiet"),
-    "incomparable": Cell("other jobs run", tone="warning"),
-}
+
+Cells = list[str | Cell]
 
 
 def comparison_document(
@@ -71,19 +72,21 @@ def comparison_document(
     `details` gives each one's tables in a terminal, however many there are.
     `replayed` gives the schedule of a scenario, by its place, for the charts.
     """
-    baseline, ranked = result.baseline, sorted(result.scenarios, key=rank)
+    baseline, ranked = result.baseline, result.ranked
     subject = f"{counted(len(ranked), 'scenario')} against {baseline.policy_words}"
-    yield title("compare", baseline, subject, _headline(ranked))
+    yield title("compare", baseline, subject, _headline(result))
     yield Only(TERMINAL, [Paragraph(jobs_on_machine(baseline), indent=0), Gap()])
+    if baseline.summary.jobs:
+        yield Only(HTML, _at_a_glance(result))
     yield Paragraph(result.answer, indent=0)
     yield Gap()
-    yield Only(TERMINAL, _overview(result, result.scenarios))
-    yield Only(HTML, _differences(ranked))
-    yield Only(HTML, _overview(result, ranked))
+    yield Only(TERMINAL, _overview_in_terminal(result))
+    yield Only(HTML, _differences(result))
+    yield Only(HTML, _overview_in_html(result))
     if baseline.summary.jobs:
         has_tables = details or len(ranked) <= FULL_IN_TERMINAL
-        yield Only(TERMINAL, _scenarios(result, result.scenarios, in_full=len(ranked) if has_tables else 0))
-        yield Only(HTML, [Section(GAINS_AND_LOSSES, _scenarios(result, ranked, in_full=FULL_IN_HTML))])
+        yield Only(TERMINAL, _scenarios(result, result.scenarios, len(ranked) if has_tables else 0, details))
+        yield Only(HTML, [Section(GAINS_AND_LOSSES, _scenarios(result, ranked, FULL_IN_HTML))])
         yield from against_real(baseline, BASELINE)
         yield Only(HTML, _charts(result, ranked[0], replayed))
         yield from _method(result, offers_details=not has_tables)
@@ -94,74 +97,173 @@ def jobs_on_machine(replay: Replay) -> str:
     return f"{counted(replay.summary.jobs, 'job')} on {units.machine(replay.machine)}"
 
 
-def _headline(ranked: list[Scenario]) -> str:
-    first = ranked[0]
-    if first.verdict != "better" and len(ranked) > 1:
-        return "No scenario clearly shortens the mean wait."
-    if first.verdict == "incomparable":
+# What HTML opens with
+
+
+def _headline(result: Comparison) -> str:
+    first, figure = result.ranked[0], result.rank_by
+    if first.verdict != "better" and len(result.scenarios) > 1:
+        return f"{result.none_better}."
+    if not (change := first.change) or first.verdict == "incomparable":
         return f"With {first.name}, the jobs that can run are not the same."
-    mean = first.changes["mean_wait"]
+    if is_unchanged(change._asdict()):
+        return f"With {first.name}, {figure.words} does not change."
     if first.verdict == "same":
-        clearly = "" if is_unchanged(mean._asdict()) else "clearly "
-        size = f" ({size_words(mean)})" * bool(clearly)
-        return f"With {first.name}, the mean wait does not {clearly}change{size}."
+        return f"With {first.name}, {figure.words} does not clearly change ({size_words(change)})."
     way = "falls" if first.verdict == "better" else "rises"
-    change = f"{from_to(mean.baseline, mean.scenario)} ({size_words(mean)})"
-    return f"With {first.name}, the mean wait {way} {change}."
+    course = f"{way} {from_to(change.baseline, change.scenario, figure)} ({size_words(change)})"
+    reservation = _reservation(first)
+    return f"With {first.name}, {figure.words} {course}{reservation and ', '}{reservation}."
 
 
-def _differences(ranked: list[Scenario]) -> Document:
+def _reservation(scenario: Scenario) -> str:
+    """The clause without which a clear change would mislead, if there is one."""
+    if scenario.verdict == "better" and (unserved := scenario.unserved):
+        return f"but {unserved[0].group.words} are {unserved[0].shortfall}"
+    for each in scenario.dominant_users if scenario.verdict in ("better", "worse") else ():
+        is_along = (each.mean_wait < each.baseline_mean_wait) == (scenario.verdict == "better")
+        if is_along and each.share_of_change > MOST and each.others.verdict != scenario.verdict:
+            return f"mostly for user {capped(each.user)}"
+    return ""
+
+
+def _at_a_glance(result: Comparison) -> Document:
+    """Trust, winners and losers, in few enough lines and columns for a phone's first screen."""
+    yield _trust_line(result.trust)
+    if len(result.scenarios) == 1:
+        return
+    rows: list[Cells] = []
+    for each in result.ranked:
+        verdict = verdict_cell(each.verdict, each.change)
+        size = change_words(each.change._asdict()) if each.change else units.UNKNOWN
+        rows.append(
+            [
+                Cell(each.name, _settings_if_named(each)),
+                Cell(size, ", ".join(filter(None, (verdict.text, _reservation(each)))), verdict.tone),
+                _groups_cell(each.names_of(each.winners), "good"),
+                _groups_cell(each.names_of(each.losers), "bad"),
+            ]
+        )
+    yield Table(["", result.rank_by.label, "winners", "losers"], rows)
+
+
+def _trust_line(trust: Trust | None) -> Paragraph:
+    if trust is None:
+        return Paragraph("Trust: not checked. The history has no real start times.", tone="accent")
+    nearness, tone = _TRUST[trust.level]
+    return Paragraph(f"Trust: {trust.level}. The baseline {nearness} what really happened.", tone=tone)
+
+
+def _groups_cell(names: list[str], tone: Tone) -> Cell:
+    if not names:
+        return Cell("none", tone="quiet")
+    return Cell(counted(len(names), "group"), listed(map(capped, names), GROUPS_IN_SENTENCE), tone)
+
+
+def _settings_if_named(scenario: Scenario) -> str:
+    """One without a name is called by them."""
+    settings = " ".join(f"{key}={value}" for key, value in scenario.settings.items())
+    return "" if settings == scenario.name else capped(settings, 1000)
+
+
+def _differences(result: Comparison) -> Document:
     rows = [
         {
             "name": each.name,
-            "change": mean.relative,
-            "low": mean.relative_low,
-            "high": mean.relative_high,
-            "tone": _VERDICTS[each.verdict].tone,
-            "words": f"{change_words(mean._asdict())} ({interval_words(mean._asdict())})",
+            "change": change.relative,
+            "low": change.relative_low,
+            "high": change.relative_high,
+            "tone": VERDICTS[each.verdict].tone,
+            "words": f"{change_words(change._asdict())} ({interval_words(change._asdict())})",
         }
-        for each in ranked
-        if (mean := each.changes.get("mean_wait")) and mean.relative is not None
+        for each in result.ranked
+        if (change := each.change) and change.relative is not None
     ]
     if rows:
-        data = {"title": "Change in the mean wait", "rows": rows}
-        yield Chart("differences", "Each scenario's change in the mean wait", data)
+        data = {"title": f"Change in {result.rank_by.words}", "rows": rows}
+        yield Chart("differences", f"Each scenario's change in {result.rank_by.words}", data)
 
 
-def _overview(result: Comparison, scenarios: Sequence[Scenario]) -> Document:
-    summary = result.baseline.summary
-    header = ("", "mean wait", "change", "range", "median", "95%", Column("verdict", "left"), "losers")
-    rows = [
-        _baseline_row(
-            "baseline", [getattr(summary, name) for name in _WAITS], units.percent(summary.utilization)
-        )
-    ]
-    for each in scenarios:
-        rows += _scenario_rows(each, _other_machine(result, each))
-    yield Table([*header, Column("utilization", is_html_only=True)], rows)
+# The overview, which has a row for each scenario
 
 
-def _baseline_row(name: str, waits: list[float], utilization: str = "") -> list[str | Cell]:
-    mean, median, p95 = map(wait_words, waits)
-    return [name, mean, "", "", median, p95, "", "", utilization]
+def _overview_in_html(result: Comparison) -> Document:
+    beside = _figures_beside(result.rank_by)
+    rows = [[*_baseline_row(result, beside), "", units.percent(result.baseline.summary.utilization)]]
+    for each in result.ranked:
+        own, *others = _scenario_rows(result, each, beside)
+        rows.append([*own, verdict_cell(each.verdict, each.change), units.percent(each.summary.utilization)])
+        rows += ([*row, "", ""] for row in others)
+    yield _overview(result, beside, [Column("verdict", "left"), "utilization"], rows)
 
 
-def _scenario_rows(scenario: Scenario, machine: str) -> Iterator[list[str | Cell]]:
-    """Where other jobs run, a second row has the baseline's waits that the change starts from."""
-    name, mean = scenario.name, scenario.changes.get("mean_wait")
-    changes = [scenario.changes[figure] for figure in _WAITS] if mean else []
-    waits = [each.scenario for each in changes] or [getattr(scenario.summary, figure) for figure in _WAITS]
-    yield [
-        Cell(name, machine, brief=both_ends(name, first=10, last=20)),
-        wait_words(waits[0]),
-        *(words(mean._asdict()) if mean else units.UNKNOWN for words in (change_words, interval_words)),
-        *map(wait_words, waits[1:]),
-        _verdict_cell(scenario.verdict, mean),
-        units.count(len(scenario.losers)),
-        units.percent(scenario.summary.utilization),
-    ]
-    if mean and scenario.runs_other_jobs:
-        yield _baseline_row("  baseline, same jobs", [each.baseline for each in changes])
+def _overview_in_terminal(result: Comparison) -> Document:
+    """It gives up the other figures, and then the middles of names, to fit the page."""
+    for beside in (_figures_beside(result.rank_by), {}):
+        rows = [[*_baseline_row(result, beside), "", ""]]
+        for each in result.scenarios:
+            own, *others = _scenario_rows(result, each, beside)
+            groups = f"{len(each.winners):,}/{len(each.losers):,}"
+            rows.append([*own, verdict_cell(each.verdict, each.change), groups])
+            rows += ([*row, "", ""] for row in others)
+        table = _overview(result, beside, [Column("verdict", "left"), "win/lose"], rows)
+        columns = zip((each.name for each in table.columns()), *rows, strict=True)
+        names, *widths = (max(len(_brief(cell)) for cell in column) for column in columns)
+        room = max(page_width() - sum(widths) - len(COLUMN_GAP) * (len(widths) + 1), SHORTEST_NAME)
+        if names <= room:
+            break
+    first = room // 3
+    for row in rows:
+        if isinstance(row[0], Cell):
+            row[0] = both_ends(row[0].text, first, room - first - len(".."))
+    yield table
+
+
+def _brief(cell: str | Cell) -> str:
+    return cell if isinstance(cell, str) else cell.brief or cell.text
+
+
+def _figures_beside(rank_by: Figure) -> dict[str, Figure]:
+    """By their headings."""
+    if rank_by == MEAN_WAIT:
+        return dict(zip(("median", "95%"), USUAL_FIGURES[1:], strict=False))
+    return {"mean of all" if rank_by.group.key else MEAN_WAIT.label: MEAN_WAIT}
+
+
+def _overview(
+    result: Comparison, beside: dict[str, Figure], last: Sequence[str | Column], rows: list[Cells]
+) -> Table:
+    figure = result.rank_by
+    header = ["", Figure(name=figure.name).label, "change", "range", *beside, *last]
+    return Table(header, rows, title=f"The {figure.label}" if figure.group.key else "")
+
+
+def _baseline_row(result: Comparison, beside: dict[str, Figure]) -> Cells:
+    values = [_in_baseline(result, figure) for figure in (result.rank_by, *beside.values())]
+    return ["baseline", values[0], "", "", *values[1:]]
+
+
+def _in_baseline(result: Comparison, figure: Figure) -> str:
+    """Over all its jobs. Only the changes have the figures that a summary lacks."""
+    if figure in USUAL_FIGURES:
+        return figure_words(getattr(result.baseline.summary, figure.key), figure)
+    whole = (each.change.baseline for each in result.scenarios if each.change and not each.stranded.jobs)
+    return figure_words(next(whole, None), figure)
+
+
+def _scenario_rows(result: Comparison, scenario: Scenario, beside: dict[str, Figure]) -> Iterator[Cells]:
+    """If its change starts from other figures than the baseline's row has, a second row has those."""
+    name, figures = Cell(scenario.name, _other_machine(result, scenario)), (result.rank_by, *beside.values())
+    if not scenario.change:
+        own, *others = (figure_words(getattr(scenario.summary, each.key, None), each) for each in figures)
+        yield [name, own, units.UNKNOWN, units.UNKNOWN, *others]
+        return
+    change = scenario.change._asdict()
+    own, *others = (figure_words(scenario.changes[each.key].scenario, each) for each in figures)
+    yield [name, own, change_words(change), interval_words(change), *others]
+    old = [figure_words(scenario.changes[each.key].baseline, each) for each in figures]
+    if old != [_in_baseline(result, each) for each in figures]:
+        yield ["  baseline, same jobs", old[0], "", "", *old[1:]]
 
 
 def _other_machine(result: Comparison, scenario: Scenario) -> str:
@@ -169,80 +271,37 @@ def _other_machine(result: Comparison, scenario: Scenario) -> str:
     return "" if machine == result.baseline.machine else units.machine(machine)
 
 
-def _scenarios(result: Comparison, scenarios: Sequence[Scenario], in_full: int) -> Document:
-    """The first `in_full` have their tables. The others appear if they have remarks or losers."""
+# Each scenario, the charts and the method
+
+
+def _scenarios(
+    result: Comparison, scenarios: Sequence[Scenario], in_full: int, names_all: bool = False
+) -> Document:
+    """The first `in_full` have their tables. The others appear if there is something to say of them."""
     for place, scenario in enumerate(scenarios):
         has_tables = place < in_full
-        remarks = [*scenario.caveats, *map(Notice, scenario.notices)]
-        if has_tables and (machine := _other_machine(result, scenario)):
-            remarks.insert(0, f"The machine has {machine}.")
-        if not (has_tables or remarks or len(scenario.losers)):
+        remarks = list(_remarks(result, scenario, has_tables))
+        if not (has_tables or remarks or len(scenario.winners) or len(scenario.losers)):
             continue
         yield Heading(scenario.name)
         yield from map(Paragraph, remarks)
         if scenario.changes:
-            yield from who_loses(scenario)
+            yield from winners_and_losers(scenario, names_all)
         if scenario.changes and has_tables:
             yield Gap()
             yield change_table(result.baseline, scenario, "scenario")
             yield from group_tables(scenario)
 
 
-def who_loses(scenario: Scenario) -> Document:
-    losers = scenario.losers
-    yield Paragraph("Who waits longer:" if len(losers) else "No group waits clearly longer.")
-    lines = [
-        f"{group_words(group)} ({counted(group['jobs'], 'job')}):"
-        f" mean wait {from_to(group['baseline_mean_wait'], group['mean_wait'])}"
-        for group in losers.head(MOST_LOSERS).to_dicts()
-    ]
-    if len(losers) > MOST_LOSERS:
-        lines.append(f"{len(losers) - MOST_LOSERS:,} more, which --json lists")
-    yield Items(lines)
-
-
-def change_table(baseline: Replay, scenario: Scenario, name: str) -> Table:
-    """Each figure on both sides. `name` heads the scenario's column."""
-    rows: list[list[str | Cell]] = []
-    for figure, change in scenario.changes.items():
-        write = wait_words if figure.endswith("wait") else units.ratio
-        sides = (write(change.baseline), write(change.scenario))
-        size = (change_words(change._asdict()), interval_words(change._asdict()))
-        rows.append([_FIGURES[figure], *sides, *size, _verdict_cell(change.verdict, change)])
-    use = (units.percent(each.summary.utilization) for each in (baseline, scenario))
-    rows.append(["utilization", *use, "", "", ""])
-    tone: Tone = "warning" if scenario.verdict == "incomparable" else ""
-    return Table(["", "baseline", name, "change", "range", Column("verdict", "left")], rows, tone=tone)
-
-
-def group_tables(scenario: Scenario) -> Document:
-    """Every size. Of other groups, those with most jobs, and in HTML also those that lose most."""
-    for groups in scenario.groups.partition_by("by"):
-        kind, rows = groups["by"][0], groups.to_dicts()
-        is_size = kind == "size"
-        losers = scenario.losers.filter(by=kind).head(MOST_LOSERS)["name"].to_list()
-        shown = [
-            row for place, row in enumerate(rows) if is_size or place < NAMES_IN_HTML or row["name"] in losers
-        ]
-        header = ("cpus" if is_size else kind, "jobs", "mean wait", "median", "95%")
-        yield Gap()
-        yield Table(
-            [*header, Column("", "left"), Column("change in the mean", is_html_only=True)],
-            list(map(_group_row, shown)),
-            terminal_rows=None if is_size else NAMES_IN_TERMINAL,
-            left_out=len(rows) - len(shown),
-            rest="with fewer jobs",
-        )
-
-
-def _group_row(group: Row) -> list[str | Cell]:
-    sides = [(group[f"baseline_{figure}"], group[figure]) for figure in _WAITS]
-    waits = (
-        Cell(" → ".join(map(wait_words, both)), brief=" -> ".join(map(units.brief_duration, both)))
-        for both in sides
-    )
-    outcome = ("", "") if group["verdict"] == "same" else (_VERDICTS[group["verdict"]], change_words(group))
-    return [name_cell(group["name"]), units.count(group["jobs"]), *waits, *outcome]
+def _remarks(result: Comparison, scenario: Scenario, has_tables: bool) -> Iterator[str]:
+    if settings := _settings_if_named(scenario):
+        yield Notice(f"Settings: {settings}")
+    if has_tables and (machine := _other_machine(result, scenario)):
+        yield f"The machine has {machine}."
+    yield from scenario.caveats
+    yield from map(Notice, scenario.notices)
+    if len(result.scenarios) > 1 and scenario is not result.best:  # the answer has those of the best
+        yield from scenario.qualifications
 
 
 def _charts(result: Comparison, best: Scenario, replayed: Callable[[int], Schedule] | None) -> Document:
@@ -272,9 +331,3 @@ def _method(result: Comparison, offers_details: bool) -> Document:
     yield Heading("How it was measured")
     yield Only(TERMINAL, [Paragraph(method + unchecked * (not result.trust) + offer * offers_details)])
     yield Only(HTML, [Paragraph(method + noise + amber, tone="quiet")])
-
-
-def _verdict_cell(verdict: str, change: Change | None) -> Cell:
-    if verdict == "same" and change and is_unchanged(change._asdict()):
-        return Cell("no change", tone="quiet")
-    return _VERDICTS[verdict]

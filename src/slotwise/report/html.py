@@ -57,7 +57,14 @@ def write_comparison(
 ) -> None:
     """A scenario without a name is called by its settings, which may be paths."""
     cut = PathCutter(*inputs)
-    scenarios = tuple(replace(each, name=capped(cut(each.name))) for each in result.scenarios)
+    scenarios = tuple(
+        replace(
+            each,
+            name=capped(cut(each.name)),
+            settings={key: cut(text) for key, text in each.settings.items()},
+        )
+        for each in result.scenarios
+    )
     write_report(comparison_document(replace(result, scenarios=scenarios), replayed=replayed), path, *inputs)
 
 

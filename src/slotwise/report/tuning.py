@@ -6,15 +6,13 @@ from typing import Any, Final, Literal
 
 from slotwise.common import units
 from slotwise.inputs.warm_start import date_words
+from slotwise.report.change_tables import change_table, group_tables, winners_and_losers
 from slotwise.report.change_words import size_words
 from slotwise.report.comparison import Comparison, Scenario, hint
 from slotwise.report.comparison_page import (
     BASELINE,
     GAINS_AND_LOSSES,
-    change_table,
-    group_tables,
     jobs_on_machine,
-    who_loses,
 )
 from slotwise.report.document import (
     HTML,
@@ -150,7 +148,7 @@ class Tuning(Result):
         )
 
     def to_dict(self) -> dict[str, Any]:
-        scenario = self.scenario.to_dict() if self.scenario else {"changes": {}, "losers": []}
+        scenario = self.scenario.to_dict() if self.scenario else {"changes": {}, "winners": [], "losers": []}
         return {
             "verdict": self.verdict,
             "answer": self.answer,
@@ -161,6 +159,7 @@ class Tuning(Result):
             "longest_wait": self.longest_wait,
             "exceeds_longest_wait": self.exceeds_longest_wait,
             "changes": scenario["changes"],
+            "winners": scenario["winners"],
             "losers": scenario["losers"],
             "baseline": self.baseline.to_dict(),
             "best": self.best.to_dict(),
@@ -180,7 +179,7 @@ def tuning_document(result: Tuning) -> Document:
         yield change_table(baseline, scenario, "tuned")
         yield Gap()
         yield from map(Paragraph, scenario.caveats)
-        yield from who_loses(scenario)
+        yield from winners_and_losers(scenario)
         yield Only(HTML, [Section(GAINS_AND_LOSSES, group_tables(scenario))])
     else:
         yield Only(TERMINAL, [Heading(f"{opening.source}: the later half")])

@@ -5,6 +5,6 @@
 One replay is `schedule`: `job_columns` and `layout` turn records into requests, `warm_start` places the jobs
 that already ran, and the compiled `loop` drives the engine. `statistics` and `trust` measure the result.
 
-Many replays share a `process_pool`. A comparison is an `experiment`, which `significance` tests, and tuning
-is a `search` through one of the `search_spaces`.
+Many replays share a `process_pool`. A comparison is an `experiment`, whose `samples` `significance` tests,
+and tuning is a `search` through one of the `search_spaces`.
 """

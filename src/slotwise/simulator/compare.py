@@ -7,18 +7,21 @@ import polars as pl
 
 from slotwise.formats.history import History, numbered
 from slotwise.inputs.config import ReplayOptions
+from slotwise.inputs.job_groups import JobGroup
 from slotwise.inputs.pipeline import Workload
+from slotwise.inputs.purchases import bought_for
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.experiment import Experiment, Records, ScenarioResult, Side, SideResult
-from slotwise.simulator.figures import Figure
+from slotwise.simulator.figures import USUAL_FIGURES, Figure
 from slotwise.simulator.job_columns import job_sizes
 from slotwise.simulator.learning.learner import Lessons, lessons_of
 from slotwise.simulator.load import with_calendar_under
 from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress
+from slotwise.simulator.significance import Change
 
 MOST_SHAKES: Final = 1000
 USUAL_SHAKES: Final = (2, 19)
@@ -39,6 +42,8 @@ class ScenarioOutcome(NamedTuple):
     admitted: OneSided
     notices: tuple[str, ...]
     """Those that the baseline does not have too."""
+    bought_for: dict[JobGroup, Change | None]
+    """The jobs that its new hardware is for, with the change in their mean wait."""
 
 
 class Compared(NamedTuple):
@@ -84,7 +89,12 @@ def run_comparison(
     jobs = int(job_sizes(baseline.inputs.history.jobs).sum())
     shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
     sides = _with_calendars_moved(_sides(setups)) if known else _sides(setups)
-    experiment = Experiment(sides, len(history.jobs), shakes, seed, not known or known.is_exact, figures)
+    purposes = [
+        bought_for(stated.inputs.history.jobs, stated.inputs.cluster, each.inputs.cluster)
+        for _, each in typed
+    ]
+    measured = [*figures, *(Figure(group) for groups in purposes for group in groups)]
+    experiment = Experiment(sides, len(history.jobs), shakes, seed, not known or known.is_exact, measured)
     with ProcessPool(experiment, pool_size(jobs)) as pool:
         replayed = run_replay(stated.inputs, lessons=known)
         results = experiment.run(pool, progress)
@@ -93,14 +103,21 @@ def run_comparison(
 
     known_notices = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
     outcomes = []
-    for (spec, setup), result in zip(scenarios, results, strict=True):
+    for (spec, setup), result, groups in zip(scenarios, results, purposes, strict=True):
         restates = [f"{RESTATES.capitalize()}."] if setup.is_same(baseline) else []
         notices = dict.fromkeys((*restates, *setup.notices(spec.settings), *result.scenario.notices))
         stranded = _one_sided(history, result.stranded, result.scenario, setup.inputs.history)
         admitted = _one_sided(history, result.admitted, result.baseline, history)
         news = tuple(each for each in notices if _without_count(each) not in known_notices)
-        outcomes.append(ScenarioOutcome(spec, setup, result, stranded, admitted, news))
+        served = {group: result.changes.get(Figure(group).key) for group in groups}
+        asked = _with_only(result, [*USUAL_FIGURES, *figures])
+        outcomes.append(ScenarioOutcome(spec, setup, asked, stranded, admitted, news, served))
     return Compared(replayed, outcomes, experiment, shakes, seed)
+
+
+def _with_only(result: ScenarioResult, figures: list[Figure]) -> ScenarioResult:
+    keys = {each.key for each in figures}
+    return result._replace(changes={key: each for key, each in result.changes.items() if key in keys})
 
 
 def _each(

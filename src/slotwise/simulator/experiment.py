@@ -26,13 +26,16 @@ from slotwise.formats.history import (
     with_milliseconds,
 )
 from slotwise.inputs.example import RandomColumns
+from slotwise.inputs.job_groups import JobGroup
 from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
+from slotwise.simulator.dominant_users import DominantUser, dominant_users
 from slotwise.simulator.figures import Figure
 from slotwise.simulator.load import origin_of
 from slotwise.simulator.process_pool import ProcessPool
+from slotwise.simulator.samples import Grouping, Sample
 from slotwise.simulator.schedule import Progress, Schedule, schedule
-from slotwise.simulator.significance import Change, Grouping, Sample, changes_between
+from slotwise.simulator.significance import Change, changes_between
 from slotwise.simulator.statistics import Summary, measured
 
 LONGEST_JITTER: Final = 600
@@ -74,6 +77,7 @@ class ScenarioResult(NamedTuple):
     """The jobs that run only in the baseline."""
     admitted: Records
     """Those that run only in the scenario."""
+    dominant_users: dict[JobGroup, list[DominantUser]]
 
 
 class Replication(NamedTuple):
@@ -152,7 +156,8 @@ class Experiment:
                 for base in others[:: len(sides)]
             ]
             changes, groups = changes_between(before, after, self._grouping, readings, self._is_exact)
-            results.append(ScenarioResult(baseline, scenario, changes, groups, lost, gained))
+            dominant = dominant_users(before, after, self._grouping, readings, self._is_exact)
+            results.append(ScenarioResult(baseline, scenario, changes, groups, lost, gained, dominant))
         return results
 
     def replicate(self, replication: Replication) -> tuple[list[Sample], SideResult | None]:

@@ -7,7 +7,7 @@ import polars as pl
 
 from slotwise.common.text import suggestion
 from slotwise.errors import InputError
-from slotwise.inputs.job_groups import JobGroup, split_group
+from slotwise.inputs.job_groups import ALL_JOBS, JobGroup, split_group
 from slotwise.simulator.statistics import WAIT, percentile, wait_figures
 
 _WORDS: Final = {
@@ -22,7 +22,7 @@ _PERCENTILE: Final = re.compile(r"p([1-9]\d?)_wait")
 class Figure(NamedTuple):
     """One measure of the waiting of a group of jobs."""
 
-    group: JobGroup = JobGroup()
+    group: JobGroup = ALL_JOBS
     name: str = "mean_wait"
 
     @property
@@ -57,10 +57,17 @@ class Figure(NamedTuple):
 
 
 MEAN_WAIT: Final = Figure()
+USUAL_FIGURES: Final = tuple(
+    Figure(name=name)
+    for name in ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
+)
+"""Those that every comparison has."""
 
 
 def parse_figure(text: str) -> Figure:
     """Of `[GROUP.]FIGURE`."""
+    if not isinstance(text, str):
+        raise InputError(f"a figure is a text such as 'p95_wait', not {type(text).__name__}")
     group, name = split_group(text)
     if name in _WORDS or _PERCENTILE.fullmatch(name):
         return Figure(group, name)

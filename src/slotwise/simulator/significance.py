@@ -12,22 +12,14 @@ range is then that of a single replay, with an allowance for the model.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Final, Literal, NamedTuple
 
 import polars as pl
 
-from slotwise.formats.history import RECORD
-from slotwise.model.cluster import Cluster
-from slotwise.simulator.figures import Figure
-from slotwise.simulator.statistics import RUN, WAIT, power_of_two_above, wait_figures
-
-FIGURES: Final = ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
-GROUP_FIGURES: Final = ("mean_wait", "median_wait", "p95_wait")
-BLOCKS: Final = 16
-EVERYONE: Final = 0
-"""The number of the group that has all jobs."""
+from slotwise.simulator.figures import MEAN_WAIT, Figure
+from slotwise.simulator.samples import BLOCKS, EVERYONE, GROUP_FIGURES, Grouping, Sample
 
 RISK: Final = 0.05
 """Of calling noise a difference: for each overall figure, and for all of a scenario's groups together."""
@@ -43,13 +35,6 @@ MODEL_ERROR, MODEL_ERROR_OF_CHANGE = 0.035, 0.17
 """The allowance: this part of the baseline plus that of the change. They were fitted on simulated sites."""
 MOST_DEGREES: Final = 100
 """More degrees of freedom would narrow an interval by hardly anything."""
-
-_MAX_CPUS: Final = power_of_two_above(pl.col("cpus"))
-_SIZE: Final = (
-    pl.when(_MAX_CPUS > 2)
-    .then(pl.format("{}-{}", _MAX_CPUS // 2 + 1, _MAX_CPUS))
-    .otherwise(_MAX_CPUS.cast(pl.String))
-)
 
 Verdict = Literal["better", "worse", "same"]
 """`same` is no difference beyond noise."""
@@ -75,86 +60,6 @@ class Change(NamedTuple):
     """The mean difference over all pairs, as a part of the baseline's mean. It varies less by chance."""
 
 
-class Sample(NamedTuple):
-    """What is compared of one replay."""
-
-    figures: dict[str, float]
-    """By key. Those of a group that has no job here are left out."""
-    cells: pl.DataFrame
-    """The `jobs` and their total `wait` in each `cell`."""
-    groups: pl.DataFrame | None
-    """The figures of each `group`, if they were asked for."""
-
-
-class Grouping:
-    """Sorts the baseline's jobs into groups, such as accounts and sizes, and into blocks of time.
-
-    A cell is one group in one block, and its number is the group's × BLOCKS + the block's.
-    """
-
-    def __init__(
-        self, jobs: pl.DataFrame, records: int, cluster: Cluster, figures: Sequence[Figure] = ()
-    ) -> None:
-        """`records` is how many values RECORD has. Samples have the `figures` besides the usual ones."""
-        self.figures = tuple(dict.fromkeys((*(Figure(name=name) for name in FIGURES), *figures)))
-        jobs = jobs.sort("submit", maintain_order=True)
-        block = pl.int_range(len(jobs), eager=True) * BLOCKS // max(1, len(jobs))
-        self.kinds = (*_credentials(jobs), "size")
-        self.names = pl.DataFrame({"group": [EVERYONE], "by": ["all"], "name": ["all"]})
-        """Sizes ascend, and other groups go by their count of jobs."""
-        cells = {"all": block}
-        for kind in self.kinds:
-            name = (_SIZE if kind == "size" else pl.col(kind).cast(pl.String)).alias("name")
-            place = pl.min("cpus") if kind == "size" else -pl.len().cast(pl.Int64)
-            named = jobs.select(name, "cpus")
-            found = named.group_by("name").agg(place=place).sort("place", "name")
-            found = found.select(group=pl.int_range(pl.len()) + len(self.names), by=pl.lit(kind), name="name")
-            numbered = named.join(found, "name", "left", nulls_equal=True, maintain_order="left")
-            self.names, cells[kind] = self.names.vstack(found), numbered["group"] * BLOCKS + block
-        blank = pl.repeat(None, records, dtype=pl.Int64, eager=True)
-        by_record = {kind: blank.clone().scatter(jobs[RECORD], cell) for kind, cell in cells.items()}
-        self._cells = pl.DataFrame(by_record).cast(pl.UInt32)
-        """A row for each record, with its cell for each kind of group."""
-        nobody = pl.repeat(False, records, eager=True)
-        self._members = {
-            group: nobody.clone().scatter(jobs[RECORD], group.members(jobs, cluster))
-            for group in dict.fromkeys(each.group for each in self.figures)
-        }
-        """Whether each record is in each group that has a figure."""
-
-    def sample(self, jobs: pl.DataFrame, *, with_groups: bool) -> Sample:
-        """Of a schedule that has the column RECORD."""
-        known, kinds = wait_figures(), self._cells.columns
-        placed = jobs.hstack(self._cells[jobs[RECORD]])
-        sums = {"jobs": pl.len(), "wait": WAIT.cast(pl.Float64).sum()}
-        cells = pl.concat(placed.group_by(cell=kind).agg(**sums) for kind in kinds)
-        groups = None
-        if with_groups:
-            figures = {name: known[name] for name in ("jobs", *GROUP_FIGURES)}
-            groups = pl.concat(placed.group_by(group=pl.col(kind) // BLOCKS).agg(**figures) for kind in kinds)
-        return Sample(self._figures_of(jobs), cells, groups)
-
-    def _figures_of(self, jobs: pl.DataFrame) -> dict[str, float]:
-        figures = {"mean_run": jobs.select(RUN.mean()).item()}
-        for group, is_member in self._members.items():
-            members = jobs.filter(is_member.gather(jobs[RECORD])) if group.key else jobs
-            if len(members):
-                measures = {each.key: each.measure for each in self.figures if each.group == group}
-                figures |= members.select(**measures).row(0, named=True)
-        return figures
-
-
-def _credentials(jobs: pl.DataFrame) -> list[str]:
-    """Those to group by. Users and classes stand in where accounts and partitions do not tell jobs apart."""
-    given = {
-        name for name in ("account", "user", "partition", "class") if name in jobs and jobs[name].count()
-    }
-    varied = {name for name in given if jobs[name].n_unique() > 1}
-    kinds = ["account"] if "account" in varied else ["account", "user"]
-    kinds += ["partition"] if {"account", "partition"} <= varied else ["partition", "class"]
-    return [kind for kind in kinds if kind in given]
-
-
 def changes_between(
     before: list[Sample],
     after: list[Sample],
@@ -168,39 +73,47 @@ def changes_between(
     does the pair of each of the other `readings`.
     """
     spreads = _mean_spreads(before, after)
-    overall = _overall_changes(before, after, spreads, grouping.figures, readings, is_exact)
+    figures = {each: grouping.numbers[each.group] for each in grouping.figures}
+    overall = _overall_changes(before, after, spreads, figures, readings, is_exact)
     return overall, _group_changes(before, after, spreads, grouping.names, readings)
+
+
+def mean_wait_change(
+    before: list[Sample], after: list[Sample], readings: Sequence[tuple[Sample, Sample]], is_exact: bool
+) -> Change | None:
+    """As `changes_between` gives it, of samples that need no other figure."""
+    spreads = _mean_spreads(before, after)
+    return _overall_changes(before, after, spreads, {MEAN_WAIT: EVERYONE}, readings, is_exact).get(
+        MEAN_WAIT.key
+    )
 
 
 def _overall_changes(
     before: list[Sample],
     after: list[Sample],
     spreads: pl.DataFrame,
-    figures: Sequence[Figure],
+    figures: Mapping[Figure, int],
     readings: Sequence[tuple[Sample, Sample]],
     is_exact: bool,
 ) -> dict[str, Change]:
-    """There is no change to tell of if there is no job."""
-    if before[0].cells.is_empty():
-        return {}
+    """Each of the `figures` comes with the number of its group. One whose group has no job has no change."""
     samples = [*before, *after, *(sample for pair in readings for sample in pair)]
-    keys = [each.key for each in figures if all(each.key in sample.figures for sample in samples)]
+    known = [each for each in figures if all(each.key in sample.figures for sample in samples)]
+    if not (keys := [each.key for each in known]):
+        return {}
+    means = {each.key: figures[each] for each in known if each.name == MEAN_WAIT.name}
     rows = [
-        (name, old.figures[name], new.figures[name])
-        for name in keys[1:]
+        (key, old.figures[key], new.figures[key])
+        for key in keys
         for old, new in zip(before, after, strict=True)
     ]
     pairs = pl.DataFrame(rows, {"name": pl.String, "old": pl.Float64, "new": pl.Float64}, orient="row")
-    others = pairs.group_by("name", maintain_order=True).agg(*_spread(), degrees=pl.len() - 1.0)
-    mean = spreads.filter(group=EVERYONE).with_columns(
-        name=pl.lit(FIGURES[0]),
-        baseline=before[0].figures[FIGURES[0]],
-        scenario=after[0].figures[FIGURES[0]],
-    )
+    by_jitter = pairs.group_by("name", maintain_order=True).agg(*_spread(), degrees=pl.len() - 1.0)
+    by_block = pl.DataFrame({"name": list(means), "group": list(means.values())}).join(spreads, "group")
+    spreads = by_jitter.update(by_block.select("name", "variance", "degrees"), "name")
     least = pl.max_horizontal(
-        LEAST_OVERALL * pl.col("mean_baseline"), pl.col("name").str.ends_with("wait") * _least_wait(before[0])
+        LEAST_OVERALL * pl.col("mean_baseline"), pl.col("name").str.ends_with("wait") * least_wait(before[0])
     )
-    spreads = mean.select(others.columns).vstack(others)
     for old, new in readings:
         values = {"old": old.figures, "new": new.figures}
         sides = {side: [float(measured[name]) for name in keys] for side, measured in values.items()}
@@ -220,10 +133,11 @@ def _group_changes(
     old, new = before[0].groups, after[0].groups
     assert old is not None and new is not None
     old = old.select("group", *(pl.col(name).alias(f"baseline_{name}") for name in GROUP_FIGURES))
-    groups = names.join(new, "group").join(old, "group").join(spreads, "group").remove(group=EVERYONE)
+    groups = names.join(new, "group").join(old, "group").join(spreads, "group")
+    groups = groups.remove(pl.col("name").is_null(), by="need")
     is_large = pl.col("jobs") >= FEWEST_IN_GROUP
     risk = RISK / max(1, groups.select(is_large.sum()).item())
-    least = (LEAST_IN_GROUP * pl.col("mean_baseline")).clip(_least_wait(before[0]))
+    least = (LEAST_IN_GROUP * pl.col("mean_baseline")).clip(least_wait(before[0]))
     groups = groups.with_columns(baseline="baseline_mean_wait", scenario="mean_wait")
     for first, second in readings:
         assert first.groups is not None and second.groups is not None
@@ -267,7 +181,8 @@ def _mean_spreads(before: list[Sample], after: list[Sample]) -> pl.DataFrame:
     return spreads.with_columns(variance=variance, degrees=degrees)
 
 
-def _least_wait(sample: Sample) -> float:
+def least_wait(sample: Sample) -> float:
+    """The seconds up to which a change is negligible."""
     return min(LEAST_SECONDS, LEAST_OF_RUN * (sample.figures["mean_run"] or 0))
 
 
