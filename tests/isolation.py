@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,9 @@ HIDDEN = re.compile(
 def isolate(folder):
     """Replaces this process's environment, which its children inherit, with one that leads into `folder`."""
     os.umask(0o022)
+    for number, usual in ((signal.SIGHUP, signal.SIG_DFL), (signal.SIGINT, signal.default_int_handler)):
+        if signal.getsignal(number) == signal.SIG_IGN:  # under nohup, or in the background of a script
+            signal.signal(number, usual)
     folder.chmod(0o755)  # some jobs run as other users
     (home := folder / "home").mkdir()
     environment = {name: value for name, value in os.environ.items() if KEPT.fullmatch(name)}

@@ -185,10 +185,9 @@ def test_another_process_can_take_the_trials(cluster):
     jobs = pl.DataFrame({"job_id": range(30), "submit": 0, "run": 500, "cpus": 8, "partition": "batch"})
     numbered = jobs.with_row_index(RECORD)
     history = replace(slotwise.read(jobs), jobs=numbered)
-    experiment = pickle.loads(
-        pickle.dumps(Experiment([[side("nodes=+5", cluster, jobs=history)]], len(jobs), 1, 0))
-    )
-    [sample], _ = pickle.loads(pickle.dumps(experiment.replicate(Replication(0, 0))))
+    experiment = Experiment([[side("nodes=+5", cluster, jobs=history)]], len(jobs), 1, 0)
+    replicator = pickle.loads(pickle.dumps(experiment.replicator))
+    [sample] = pickle.loads(pickle.dumps(replicator.replicate(Replication(0)))).samples
     expected = slotwise.replay(jobs, cluster=cluster, settings={"nodes.cpu.count": 15}).summary
     assert sample.figures["mean_wait"] == expected.mean_wait > 0
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 from os.path import expanduser
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
@@ -12,10 +13,12 @@ from slotwise.common.hostlist import MOST_HOSTS
 from slotwise.common.quantities import parse_duration
 from slotwise.common.text import suggestion
 from slotwise.errors import InputError
-from slotwise.formats.history import History
+from slotwise.formats.history import RECORD, History
 from slotwise.formats.settings.nodes import NodeGroup, host_names
 from slotwise.inputs import job_changes
 from slotwise.inputs.config import ReplayOptions, as_overrides, configure, configure_provisionally, parse_file
+from slotwise.inputs.costs import PREFIX as COST
+from slotwise.inputs.costs import Rates, rates_of
 from slotwise.inputs.job_changes import split_key
 from slotwise.inputs.job_groups import JobGroup
 from slotwise.inputs.long_jobs import parse_treatment, within_time_limits
@@ -83,6 +86,9 @@ class Setup(NamedTuple):
     lifted: tuple[str, ...] = ()
     """The learned rules that it does without."""
     other_readings: tuple[Inputs, ...] = ()
+    left_out: frozenset[int] = frozenset()
+    """The values of RECORD of the jobs that it drops on purpose."""
+    rates: Rates | None = None
 
     def with_learned(self, learned: "Learned | None") -> "Setup":
         """Its `inputs` are then those of the best reading."""
@@ -107,7 +113,7 @@ class Setup(NamedTuple):
 
     def is_same(self, other: "Setup") -> bool:
         ours, theirs = self.inputs, other.inputs
-        is_alike = ours.cluster == theirs.cluster and self.load == other.load
+        is_alike = (ours.cluster, self.load, self.rates) == (theirs.cluster, other.load, other.rates)
         return is_alike and is_same_history(ours.history, theirs.history)
 
 
@@ -145,11 +151,11 @@ def parse_spec(source: ScenarioSource) -> ScenarioSpec:
 
 
 @contextmanager
-def naming_errors(scenario: str) -> Iterator[None]:
+def naming_errors(scenario: str, flag: str = "--vs") -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"--vs {scenario[:200]!r}: {str(error).removeprefix('--set ')}") from None
+        raise InputError(f"{flag} {scenario[:200]!r}: {str(error).removeprefix('--set ')}") from None
 
 
 def parse_scenario(text: str) -> dict[str, str]:
@@ -201,7 +207,11 @@ def _after_gap(text: str) -> str:
 
 
 def set_up(
-    workload: Workload, options: ReplayOptions, settings: Mapping[str, str], baseline: Setup | None = None
+    workload: Workload,
+    options: ReplayOptions,
+    settings: Mapping[str, str],
+    baseline: Setup | None = None,
+    costs: Mapping[str, str] = {},
 ) -> Setup:
     """First the cluster is changed, and then the jobs. With a `baseline`, none is left newly too long."""
     given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
@@ -214,14 +224,19 @@ def set_up(
     speeds = {key: given.pop(key) for key, value in list(given.items()) if _is_speed_factor(key, value)}
     base = _with_files(options, given.pop("cluster", None), given.pop("classes", None))
 
-    inputs = _with_speeds(_on_cluster(workload, base, given), speeds)
+    own_costs = {key[len(COST) :]: given.pop(key) for key in list(given) if key.lower().startswith(COST)}
+
+    inputs, left_out = _with_speeds(_on_cluster(workload, base, given), speeds), frozenset[int]()
     if of_jobs:
         history, notices = job_changes.with_jobs_changed(inputs.history, inputs.cluster, of_jobs)
+        left_out = frozenset(inputs.history.jobs.join(history.jobs, RECORD, "anti")[RECORD])
         inputs = replace(inputs, history=history, assumed=inputs.assumed + notices)
     if baseline:
         inputs = within_time_limits(inputs, baseline.inputs, max_times, treatment)
     names = () if lifted is None else tuple(name.strip(" []()'\"") for name in lifted.split(","))
-    return Setup(inputs, load, base, names)
+    prices = {**costs, **own_costs}
+    rates = rates_of(prices, inputs.cluster, partial(nodes_of, inputs)) if prices else None
+    return Setup(inputs, load, base, names, left_out=left_out, rates=rates)
 
 
 def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) -> Inputs:

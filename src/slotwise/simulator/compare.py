@@ -1,6 +1,6 @@
 """What `compare` does: it replays a history under several scenarios, and holds each against the baseline."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -8,12 +8,22 @@ import polars as pl
 from slotwise.formats.history import History, numbered
 from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.job_groups import JobGroup
-from slotwise.inputs.pipeline import Workload
+from slotwise.inputs.pipeline import Inputs, Workload
 from slotwise.inputs.purchases import bought_for
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
 from slotwise.model.cluster import Cluster
-from slotwise.simulator.experiment import Experiment, Records, ScenarioResult, Side, SideResult
+from slotwise.simulator.experiment import (
+    BASELINE,
+    BEST_READING,
+    Experiment,
+    Pool,
+    Records,
+    Replicated,
+    ScenarioResult,
+    Side,
+    SideResult,
+)
 from slotwise.simulator.figures import USUAL_FIGURES, Figure
 from slotwise.simulator.job_columns import job_sizes
 from slotwise.simulator.learning.learner import Lessons, lessons_of
@@ -64,89 +74,149 @@ def run_comparison(
     is_typed: bool = False,
     lessons: Lessons | bool = False,
     figures: Sequence[Figure] = (),
+    costs: Mapping[str, str] = {},
 ) -> Compared:
     """Scenarios that a user typed are refused if the replay would ignore them.
 
     `lessons` are those of the workload, or say whether to learn them.
     The `figures` are compared besides the usual ones.
+    `costs` are the prices and the power of nodes, as typed.
     """
-    workload = workload._replace(history=numbered(workload.history))
-    stated = set_up(workload, options, {})
-    for figure in figures:
-        figure.group.required_members(stated.inputs.history.jobs, stated.inputs.cluster)
-    # Mistakes show before the learning.
-    typed = _each(specs, lambda spec: set_up(workload, options, spec.settings, stated))
-    known = lessons_of(stated.inputs) if lessons is True else lessons or None
-    learned, by_name = known and known.learned, {spec.name: setup for spec, setup in typed}
-    baseline, scenarios = (
-        stated.with_learned(learned),
-        _each(specs, lambda spec: by_name[spec.name].with_learned(learned)),
-    )
-    if is_typed:
-        refuse_unused_settings(workload, baseline, scenarios)
+    comparer = Comparer(workload, options, specs, shakes, seed, is_typed, lessons, figures, costs)
+    sides = range(1, len(specs) + 1)
+    total = (len(specs) + 1) * comparer.experiment.replays_a_side()
+    with comparer.pool() as pool:
+        comparer.begin(pool, sides, progress and (lambda done, _: progress(done, total)))
+        first = comparer.experiment.replays
+        return comparer.compared(
+            pool, sides, progress and (lambda done, rest: progress(first + done, first + rest))
+        )
 
-    history, setups = workload.history, [baseline, *(setup for _, setup in scenarios)]
-    jobs = int(job_sizes(baseline.inputs.history.jobs).sum())
-    shakes = shakes or min(max(JOBS_A_SIDE // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
-    sides = _with_calendars_moved(_sides(setups)) if known else _sides(setups)
-    purposes = [
-        bought_for(stated.inputs.history.jobs, stated.inputs.cluster, each.inputs.cluster)
-        for _, each in typed
-    ]
-    measured = [*figures, *(Figure(group) for groups in purposes for group in groups)]
-    experiment = Experiment(sides, len(history.jobs), shakes, seed, not known or known.is_exact, measured)
-    with ProcessPool(experiment, pool_size(jobs)) as pool:
-        replayed = run_replay(stated.inputs, lessons=known)
-        results = experiment.run(pool, progress)
-    touched = tuple(_touched(baseline.inputs.cluster, setup.inputs.cluster) for _, setup in scenarios)
-    replayed = replayed._replace(trust=replayed.trust and replayed.trust._replace(touched=touched))
 
-    known_notices = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
-    outcomes = []
-    for (spec, setup), result, groups in zip(scenarios, results, purposes, strict=True):
-        restates = [f"{RESTATES.capitalize()}."] if setup.is_same(baseline) else []
+class Comparer:
+    """A baseline with what is learned of it, and the scenarios that are held against it, by their sides."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        options: ReplayOptions,
+        specs: list[ScenarioSpec],
+        shakes: int | None,
+        seed: int,
+        is_typed: bool = False,
+        lessons: Lessons | bool = False,
+        figures: Sequence[Figure] = (),
+        costs: Mapping[str, str] = {},
+        assumed: Mapping[str, str] = {},
+    ) -> None:
+        """Most arguments are those of `run_comparison`. The settings that are `assumed` hold on all sides."""
+        self._workload = workload = workload._replace(history=numbered(workload.history))
+        self._options, self._costs, self._assumed, self._seed = options, costs, assumed, seed
+        self._stated = stated = set_up(workload, options, {}, costs=costs)
+        for figure in figures:
+            figure.group.required_members(stated.inputs.history.jobs, stated.inputs.cluster)
+        base = ScenarioSpec(" ".join(f"{key}={value}" for key, value in assumed.items()), {})
+        with naming_errors(base.name, "--assume"):
+            first = self._set_up(base) if assumed else stated
+        typed = [first, *map(self._typed, specs)]  # mistakes show before the learning
+
+        self.lessons = lessons_of(stated.inputs) if lessons is True else lessons or None
+        self.specs = [base, *specs]
+        self.setups = [self._learned(spec, setup) for spec, setup in zip(self.specs, typed, strict=True)]
+        if is_typed and specs:
+            refuse_unused_settings(
+                workload, self.setups[BASELINE], list(zip(specs, self.setups[1:], strict=True))
+            )
+        self._keeps_calendar = any(self._moved(each) != each.inputs.cluster for each in self.setups)
+
+        self.jobs = int(job_sizes(first.inputs.history.jobs).sum())
+        self.shakes = shakes or min(
+            max(JOBS_A_SIDE // max(self.jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1]
+        )
+        sides, is_exact = list(map(self._readings, self.setups)), not self.lessons or self.lessons.is_exact
+        self._asked = {each.key for each in (*USUAL_FIGURES, *figures)}
+        served = [Figure(group) for each in self.setups[1:] for group in self._bought_for(each)]
+        records = len(workload.history.jobs)
+        self.experiment = Experiment(sides, records, self.shakes, seed, is_exact, [*figures, *served])
+
+    def pool(self) -> Pool:
+        return ProcessPool(self.experiment.replicator, pool_size(self.jobs))
+
+    def set_up(self, spec: ScenarioSpec) -> Setup:
+        return self._learned(spec, self._typed(spec))
+
+    def add(self, spec: ScenarioSpec, setup: Setup) -> int:
+        """One more scenario, of the baseline's load. Returns its side."""
+        self.specs.append(spec)
+        self.setups.append(setup)
+        return self.experiment.add(self._readings(setup))
+
+    def begin(
+        self, pool: Pool, sides: Sequence[int], progress: Progress | None = None
+    ) -> dict[int, Replicated]:
+        """The first replay of the baseline and of these sides, by side."""
+        answers = {}
+
+        def replay_baseline() -> None:
+            self._replayed = run_replay(self._stated.inputs, hosts=bool(self._costs), lessons=self.lessons)
+            as_assumed = self.experiment.replay(BASELINE) if self._assumed else self._replayed.schedule
+            answers[BASELINE] = self.experiment.adopt(BASELINE, as_assumed)
+
+        others = self.experiment.replay_once(pool, sides, progress, replay_baseline)
+        return answers | dict(zip(sides, others, strict=True))
+
+    def compared(self, pool: Pool, sides: Sequence[int], progress: Progress | None = None) -> Compared:
+        """These sides against the baseline. All must have had their first replay."""
+        results, replayed = self.experiment.compare(pool, sides, progress), self._replayed
+        baseline = self.setups[BASELINE]
+        touched = tuple(_touched(baseline.inputs.cluster, self.setups[side].inputs.cluster) for side in sides)
+        replayed = replayed._replace(trust=replayed.trust and replayed.trust._replace(touched=touched))
+        known = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
+        outcomes = [self._outcome(side, result, known) for side, result in zip(sides, results, strict=True)]
+        return Compared(replayed, outcomes, self.experiment, self.shakes, self._seed)
+
+    def _outcome(self, side: int, result: ScenarioResult, known: set[str]) -> ScenarioOutcome:
+        spec, setup, history = self.specs[side], self.setups[side], self._workload.history
+        restates = [f"{RESTATES.capitalize()}."] if setup.is_same(self.setups[BASELINE]) else []
         notices = dict.fromkeys((*restates, *setup.notices(spec.settings), *result.scenario.notices))
-        stranded = _one_sided(history, result.stranded, result.scenario, setup.inputs.history)
+        refused = tuple(each for each in result.stranded if each not in setup.left_out)
+        stranded = _one_sided(history, refused, result.scenario, setup.inputs.history)
         admitted = _one_sided(history, result.admitted, result.baseline, history)
-        news = tuple(each for each in notices if _without_count(each) not in known_notices)
+        news = tuple(each for each in notices if _without_count(each) not in known)
+        groups = [
+            each for each in self._bought_for(setup) if each in self.experiment.replicator.grouping.numbers
+        ]
         served = {group: result.changes.get(Figure(group).key) for group in groups}
-        asked = _with_only(result, [*USUAL_FIGURES, *figures])
-        outcomes.append(ScenarioOutcome(spec, setup, asked, stranded, admitted, news, served))
-    return Compared(replayed, outcomes, experiment, shakes, seed)
+        asked = {key: change for key, change in result.changes.items() if key in self._asked}
+        return ScenarioOutcome(spec, setup, result._replace(changes=asked), stranded, admitted, news, served)
 
+    def _bought_for(self, setup: Setup) -> Sequence[JobGroup]:
+        baseline = self.setups[BASELINE].inputs
+        return bought_for(baseline.history.jobs, baseline.cluster, setup.inputs.cluster)
 
-def _with_only(result: ScenarioResult, figures: list[Figure]) -> ScenarioResult:
-    keys = {each.key for each in figures}
-    return result._replace(changes={key: each for key, each in result.changes.items() if key in keys})
+    def _set_up(self, spec: ScenarioSpec) -> Setup:
+        return set_up(
+            self._workload, self._options, {**self._assumed, **spec.settings}, self._stated, self._costs
+        )
 
-
-def _each(
-    specs: list[ScenarioSpec], set_one_up: Callable[[ScenarioSpec], Setup]
-) -> list[tuple[ScenarioSpec, Setup]]:
-    scenarios = []
-    for spec in specs:
+    def _typed(self, spec: ScenarioSpec) -> Setup:
         with naming_errors(spec.name):
-            scenarios.append((spec, set_one_up(spec)))
-    return scenarios
+            return self._set_up(spec)
 
+    def _learned(self, spec: ScenarioSpec, setup: Setup) -> Setup:
+        with naming_errors(spec.name):
+            return setup.with_learned(self.lessons and self.lessons.learned)
 
-def _sides(setups: list[Setup]) -> list[list[Side]]:
-    """Those of each reading."""
-    by_setup = (
-        [Side(inputs.history, inputs.cluster, each.load) for inputs in (each.inputs, *each.other_readings)]
-        for each in setups
-    )
-    return list(map(list, zip(*by_setup, strict=True)))
+    def _readings(self, setup: Setup) -> list[Side]:
+        """More jobs would also meet the outages at other moments, so a last reading leaves those be."""
+        readings = (setup.inputs, *setup.other_readings)
+        sides = [Side(each.history, self._moved(setup, each), setup.load, setup.rates) for each in readings]
+        return sides + [sides[BEST_READING]._replace(cluster=setup.inputs.cluster)] * self._keeps_calendar
 
-
-def _with_calendars_moved(readings: list[list[Side]]) -> list[list[Side]]:
-    """More jobs would also meet the outages at other moments. So one more reading leaves those in place."""
-    moved = [
-        [side._replace(cluster=with_calendar_under(side.load, side.cluster, side.history)) for side in sides]
-        for sides in readings
-    ]
-    differs = any(new.cluster != old.cluster for new, old in zip(moved[0], readings[0], strict=True))
-    return moved + readings[:1] * differs
+    def _moved(self, setup: Setup, reading: Inputs | None = None) -> Cluster:
+        """With learning, the calendar moves with the arrivals."""
+        inputs = reading or setup.inputs
+        return with_calendar_under(setup.load if self.lessons else 1, inputs.cluster, inputs.history)
 
 
 def _touched(before: Cluster, after: Cluster) -> frozenset[str]:

@@ -18,17 +18,18 @@ import polars as pl
 
 from slotwise.formats.history import (
     FOLLOWS,
-    LATER,
     RECORD,
     History,
     in_ticks,
     whole_seconds,
     with_milliseconds,
 )
+from slotwise.inputs.costs import Rates
 from slotwise.inputs.example import RandomColumns
 from slotwise.inputs.job_groups import JobGroup
 from slotwise.inputs.scenarios import is_same_history
 from slotwise.model.cluster import Cluster
+from slotwise.simulator.costs import RunningCost, running_cost
 from slotwise.simulator.dominant_users import DominantUser, dominant_users
 from slotwise.simulator.figures import Figure
 from slotwise.simulator.load import origin_of
@@ -42,6 +43,9 @@ LONGEST_JITTER: Final = 600
 JITTER_OF_RUN: Final = 0.1
 TRUE_ARRIVALS: Final = 0
 """The number of the replication that has no jitter."""
+BASELINE: Final = 0
+"""The number of its side."""
+BEST_READING: Final = 0
 
 _ARRIVAL: Final = ("submit", "earliest_start")
 
@@ -50,11 +54,13 @@ Records = tuple[int, ...]
 
 
 class Side(NamedTuple):
-    """The baseline or a scenario. Its history has the column RECORD."""
+    """The baseline or a scenario, under one reading. Its history has the column RECORD."""
 
     history: History
     cluster: Cluster
     load: float = 1.0
+    rates: Rates | None = None
+    """What its nodes cost, if that is to be worked out."""
 
 
 class SideResult(NamedTuple):
@@ -64,6 +70,7 @@ class SideResult(NamedTuple):
     not_run: Records
     never_run: pl.DataFrame
     notices: tuple[str, ...]
+    cost: RunningCost | None
 
 
 class ScenarioResult(NamedTuple):
@@ -84,104 +91,60 @@ class Replication(NamedTuple):
     """One replay of one side."""
 
     side: int
-    jitter: int
+    reading: int = BEST_READING
+    jitter: int = TRUE_ARRIVALS
     exclusions: tuple[Records, ...] = ((),)
     """A sample is taken for each, which leaves out those jobs. They still run if they can."""
+    added: Side | None = None
+    """The side itself, if it is newer than the processes of the pool."""
 
 
-class Experiment:
-    """The sides of a comparison, the baseline first. It is what the processes of a pool share."""
+class Replicated(NamedTuple):
+    """What a replication gives. Only a side's first has more than samples."""
 
-    def __init__(
-        self,
-        readings: list[list[Side]],
-        records: int,
-        jitters: int,
-        seed: int,
-        is_exact: bool = True,
-        figures: Sequence[Figure] = (),
-    ) -> None:
-        """`records` is how many values RECORD has, and `jitters` how many jittered replays each side gets.
+    samples: list[Sample]
+    result: SideResult | None = None
+    jobs: pl.DataFrame | None = None
+    """The times of the jobs that ran, by RECORD, if the side was added."""
 
-        The best reading is first. Unless the model `is_exact`, reality is like a jittered replay.
-        The `figures` are compared besides the usual ones.
-        """
-        sides = [side for reading in readings for side in reading]
-        self._count, self._is_exact = len(readings[0]), is_exact
-        baseline = sides[0].history
-        ordered = in_submit_order(baseline)
-        self.sides = [
-            side._replace(
-                history=ordered if is_same_history(side.history, baseline) else in_submit_order(side.history)
-            )
-            for side in sides
-        ]
-        self.jitter_seconds = jitter_seconds(ordered)
-        self._grouping = Grouping(ordered.jobs, records, sides[0].cluster, figures)
-        self.grouped_by = self._grouping.kinds
-        self._records, self._jitters, self._seed = records, range(jitters + 1), seed
+
+class Replicator:
+    """Makes replications. It is what the processes of a pool share."""
+
+    def __init__(self, sides: list[list[Side]], records: int, seed: int, figures: Sequence[Figure]) -> None:
+        baseline = sides[BASELINE][BEST_READING]
+        self.sides, self._records, self._seed = sides, records, seed
+        self.jitter_seconds = jitter_seconds(baseline.history)
+        self.grouping = Grouping(baseline.history.jobs.drop_nulls(RECORD), records, baseline.cluster, figures)
         self._latest: tuple[History, float, int, History] | None = None
         """A side's history, a load and a jitter, and the history that they gave."""
 
-    def run(self, pool: "ProcessPool[Experiment]", progress: Progress | None) -> list[ScenarioResult]:
-        """A result for each scenario."""
-        sides, others = range(self._count), range(self._count, len(self.sides))
-        samples: dict[tuple[int, int, Records], Sample] = {}
-
-        def replicate(replications: list[Replication], done_before: int, total: int) -> list[SideResult]:
-            report = progress and (lambda done, _: progress(done_before + done, total))
-            answers = pool.map(Experiment.replicate, replications, report)
-            for (side, jitter, exclusions), (taken, _) in zip(replications, answers, strict=True):
-                for excluded, sample in zip(exclusions, taken, strict=True):
-                    samples[side, jitter, excluded] = sample
-            return [result for _, result in answers if result]
-
-        first = [Replication(side, TRUE_ARRIVALS) for side in sides]
-        baseline, *scenarios = replicate(first, 0, total=len(sides) * len(self._jitters) + len(others))
-        stranded = [_difference(each.not_run, baseline.not_run) for each in scenarios]
-        admitted = [_difference(baseline.not_run, each.not_run) for each in scenarios]
-
-        exclusions = [tuple(dict.fromkeys(stranded)), *((each,) for each in admitted)]
-        needed = (Replication(side, jitter, exclusions[side]) for jitter in self._jitters for side in sides)
-        rest = [each for each in needed if each not in first]
-        rest += [Replication(side, TRUE_ARRIVALS, exclusions[side % len(sides)]) for side in others]
-        replicate(rest, done_before=len(first), total=len(first) + len(rest))
-
-        results = []
-        for side, (scenario, lost, gained) in enumerate(zip(scenarios, stranded, admitted, strict=True), 1):
-            before = [samples[0, jitter, lost] for jitter in self._jitters]
-            after = [samples[side, jitter, gained] for jitter in self._jitters]
-            readings = [
-                (samples[base, TRUE_ARRIVALS, lost], samples[base + side, TRUE_ARRIVALS, gained])
-                for base in others[:: len(sides)]
-            ]
-            changes, groups = changes_between(before, after, self._grouping, readings, self._is_exact)
-            dominant = dominant_users(before, after, self._grouping, readings, self._is_exact)
-            results.append(ScenarioResult(baseline, scenario, changes, groups, lost, gained, dominant))
-        return results
-
-    def replicate(self, replication: Replication) -> tuple[list[Sample], SideResult | None]:
-        """A sample for each exclusion, and with true arrivals the side's result."""
-        side, jitter, exclusions = replication
-        replayed = self.replay(side, jitter)
+    def replicate(self, replication: Replication, replayed: Schedule | None = None) -> Replicated:
+        """`replayed` is its schedule, if the caller has made that already."""
+        number, reading, jitter, exclusions, added = replication
+        side, is_first = (
+            added or self.sides[number][reading],
+            (reading, jitter) == (BEST_READING, TRUE_ARRIVALS),
+        )
+        replayed = replayed or self.replay(side, jitter, hosts=is_first and side.rates is not None)
         jobs = measured(replayed.whole_jobs()).select(RECORD, "eligible", "start", "end", "cpus")
         jobs = jobs.drop_nulls(RECORD)  # a scenario's copies
         kept = (jobs.remove(pl.col(RECORD).is_in(each)) if each else jobs for each in exclusions)
-        samples = [self._grouping.sample(each, with_groups=jitter == TRUE_ARRIVALS) for each in kept]
-        if jitter != TRUE_ARRIVALS or side >= self._count:
-            return samples, None
+        samples = [self.grouping.sample(each, with_groups=jitter == TRUE_ARRIVALS) for each in kept]
+        if not is_first:
+            return Replicated(samples)
         ran = replayed.records[RECORD].drop_nulls()
-        is_missing = pl.repeat(True, self._records, eager=True).scatter(ran, False)
-        if LATER in (given := self.sides[side].history.jobs):
-            is_missing.scatter(given.filter(LATER)[RECORD].drop_nulls(), False)
-        summary = replayed.summary(self.sides[side].cluster)
-        return samples, SideResult(
-            summary, tuple(is_missing.arg_true()), replayed.never_run, replayed.notices
+        not_run = tuple(pl.repeat(True, self._records, eager=True).scatter(ran, False).arg_true())
+        summary = replayed.summary(side.cluster)
+        cost = side.rates and running_cost(replayed, summary, side.rates)
+        return Replicated(
+            samples,
+            SideResult(summary, not_run, replayed.never_run, replayed.notices, cost),
+            jobs if added else None,
         )
 
-    def replay(self, side: int, jitter: int = TRUE_ARRIVALS) -> Schedule:
-        history, cluster, load = self.sides[side]
-        return schedule(self._with_arrivals(history, load, jitter), cluster, hosts=False)
+    def replay(self, side: Side, jitter: int = TRUE_ARRIVALS, hosts: bool = False) -> Schedule:
+        return schedule(self._with_arrivals(side.history, side.load, jitter), side.cluster, hosts=hosts)
 
     def _with_arrivals(self, history: History, load: float, jitter: int) -> History:
         """The latest is kept, since most sides have the same arrivals."""
@@ -192,6 +155,138 @@ class Experiment:
             moved = jittered(moved, self.jitter_seconds, self._seed * 1_000_003 + jitter)
         self._latest = (history, load, jitter, moved)
         return moved
+
+
+Pool = ProcessPool[Replicator]
+
+
+class Experiment:
+    """The sides of a comparison, and the samples of their replications so far. None is made twice."""
+
+    def __init__(
+        self,
+        sides: list[list[Side]],
+        records: int,
+        jitters: int,
+        seed: int,
+        is_exact: bool = True,
+        figures: Sequence[Figure] = (),
+    ) -> None:
+        """`records` is how many values RECORD has, and `jitters` how many jittered replays each side gets.
+
+        The baseline is first, and so is each side's best reading. Unless the model `is_exact`, reality is
+        like a jittered replay. The `figures` are compared besides the usual ones.
+        """
+        self._given = sides[BASELINE][BEST_READING].history
+        self._ordered = in_submit_order(self._given)
+        self._sides = list(map(self._in_order, sides))
+        self._jitters, self._is_exact = range(jitters + 1), is_exact
+        self._samples: dict[tuple[int, int, int, Records], Sample] = {}
+        """By side, reading, jitter and exclusion."""
+        self.replicator = Replicator(self._sides[:], records, seed, figures)
+        self.jitter_seconds, self.grouped_by = self.replicator.jitter_seconds, self.replicator.grouping.kinds
+        self.results: dict[int, SideResult] = {}
+        self.replays = 0
+
+    def add(self, readings: list[Side]) -> int:
+        """One more side. Returns its number."""
+        self._sides.append(self._in_order(readings))
+        return len(self._sides) - 1
+
+    def replay(self, side: int) -> Schedule:
+        return self.replicator.replay(self._sides[side][BEST_READING])
+
+    def replay_once(
+        self,
+        pool: Pool,
+        sides: Sequence[int],
+        progress: Progress | None = None,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> list[Replicated]:
+        """Each side's first replication, which gives its result."""
+        return self._replicate(pool, list(map(Replication, sides)), progress, meanwhile)
+
+    def adopt(self, side: int, replayed: Schedule) -> Replicated:
+        """A side's first replay, which was made elsewhere."""
+        replication = Replication(side, added=self._sides[side][BEST_READING])
+        self._note(replication, answer := self.replicator.replicate(replication, replayed))
+        return answer
+
+    def replays_a_side(self) -> int:
+        return len(self._jitters) + len(self._sides[BASELINE]) - 1
+
+    def compare(self, pool: Pool, sides: Sequence[int], progress: Progress | None) -> list[ScenarioResult]:
+        """Each against the baseline. All must have their results."""
+        baseline, scenarios = self.results[BASELINE], [self.results[side] for side in sides]
+        stranded = [_difference(each.not_run, baseline.not_run) for each in scenarios]
+        admitted = [_difference(baseline.not_run, each.not_run) for each in scenarios]
+        exclusions = {BASELINE: tuple(dict.fromkeys(stranded))}
+        exclusions |= {side: (each,) for side, each in zip(sides, admitted, strict=True)}
+        jittered = [(BEST_READING, jitter) for jitter in self._jitters]
+        others = [(reading, TRUE_ARRIVALS) for reading in range(1, len(self._sides[BASELINE]))]
+        needed = [
+            Replication(side, *kind, each)
+            for kind in (*jittered, *others)
+            for side, each in exclusions.items()
+            if any((side, *kind, excluded) not in self._samples for excluded in each)
+        ]
+        self._replicate(pool, needed, progress)
+
+        results = []
+        for side, scenario, lost, gained in zip(sides, scenarios, stranded, admitted, strict=True):
+            before, after, old, new = (
+                [self._samples[(number, *kind, excluded)] for kind in kinds]
+                for kinds in (jittered, others)
+                for number, excluded in ((BASELINE, lost), (side, gained))
+            )
+            pairs = (
+                before,
+                after,
+                self.replicator.grouping,
+                list(zip(old, new, strict=True)),
+                self._is_exact,
+            )
+            changes, groups = changes_between(*pairs)
+            results.append(
+                ScenarioResult(baseline, scenario, changes, groups, lost, gained, dominant_users(*pairs))
+            )
+        return results
+
+    def _replicate(
+        self,
+        pool: Pool,
+        replications: list[Replication],
+        progress: Progress | None,
+        meanwhile: Callable[[], object] | None = None,
+    ) -> list[Replicated]:
+        shared = len(self.replicator.sides)
+        replications = [
+            each if each.side < shared else each._replace(added=self._sides[each.side][each.reading])
+            for each in replications
+        ]
+        answers = pool.map(Replicator.replicate, replications, progress, meanwhile)
+        for replication, answer in zip(replications, answers, strict=True):
+            self._note(replication, answer)
+        return answers
+
+    def _note(self, replication: Replication, answer: Replicated) -> None:
+        side, reading, jitter, exclusions, _ = replication
+        self.replays += 1
+        for excluded, sample in zip(exclusions, answer.samples, strict=True):
+            self._samples[side, reading, jitter, excluded] = sample
+        if answer.result:
+            self.results[side] = answer.result
+
+    def _in_order(self, readings: list[Side]) -> list[Side]:
+        """Equal histories become one, which is sent to a process and jittered only once."""
+        return [
+            each._replace(
+                history=self._ordered
+                if is_same_history(each.history, self._given)
+                else in_submit_order(each.history)
+            )
+            for each in readings
+        ]
 
 
 def _difference(records: Records, others: Records) -> Records:

@@ -74,9 +74,15 @@ class ProcessPool(Generic[Shared]):
         function: Callable[[Shared, Item], Answer],
         items: Iterable[Item],
         progress: Callable[[int, int], None] | None = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> list[Answer]:
-        """`function(shared, item)` for each item, in order. It must be importable, and answer briefly."""
+        """`function(shared, item)` for each item, in order. It must be importable, and answer briefly.
+
+        `meanwhile` is other work of the caller's, which it does before it joins in.
+        """
         tasks = [(item, self._threads.submit(self._run_in_worker, function, item)) for item in items]
+        if meanwhile:
+            meanwhile()
         answers: dict[int, Answer] = {}
         for place, (item, future) in enumerate(tasks):
             future.cancel()  # has no effect once a worker has taken it
