@@ -63,7 +63,7 @@ def test_the_schedule_zooms_from_all_cpus_to_single_jobs(browse, tmp_path):
     assert plotted(page, "layout.xaxis.range") == whole
     page.fill("input", "1234")
     page.press("input", "Enter")
-    assert "Found for “1234”: 1." in caption(page)
+    assert page.inner_text(".details").startswith("Job 1234 of user ")
     page.fill("input", "")
     page.press("input", "Enter")
     page.dblclick(f"{SCHEDULE} .nsewdrag", force=True)
@@ -93,7 +93,7 @@ def test_hostile_names_are_shown_and_do_nothing(browse, tmp_path):
     box = area(page)
     for place, name in enumerate(HOSTILE):
         page.mouse.move(box["x"] + box["width"] * (place + 0.5) / 4, box["y"] + box["height"] / 2)
-        page.locator(".hovertext", has_text=f"Job {name} of {name}").wait_for()
+        page.locator(".hovertext", has_text=f"Job {name} of user {name}").wait_for()
     assert page.locator("img, svg a").count() == 0
     assert page.evaluate("window.hacked") is None
     page.set_viewport_size(PHONE["viewport"])

@@ -7,9 +7,6 @@ import polars as pl
 import pytest
 
 import slotwise
-from slotwise.model.policy import Policy
-from slotwise.model.priority import Priority, Target
-from slotwise.model.slurm import PARENT_SHARES, Association, Multifactor, SlurmPolicy
 from slotwise.report import charts
 from slotwise.report.html import PathCutter
 from tests.report.reading import HOSTILE, Read, hostile_history
@@ -41,7 +38,7 @@ def test_a_replay_gives_its_answer_first_and_its_account_last(cli, small_swf, ou
     places = [read.text.index(words) for words in order]
     assert places == sorted(places)
     assert ["Simulated", "66.7%", "30s", "0s", "1m 30s", "1m 30s", "1.60"] in read.rows
-    assert ["1", "62.3%", "2", "0s", "0s"] in read.rows
+    assert ["2", "0.0%", "50.0%", "0.0", "37.7%", "1", "1m 30s", "1m 30s"] in read.rows
     assert read.charts["schedule"]["jobs"]["wait"] == [0, 0, 90]
 
 
@@ -189,20 +186,3 @@ def test_averages_are_those_of_every_second(step):
     parts = [held[first : first + step] for first in range(0, len(held), step)]
     averages = charts.TimeAxis(20, 350, None).averages(jobs, "start", "end", pl.col("cpus"), step)
     assert averages.to_list() == pytest.approx([sum(part) / len(part) for part in parts])
-
-
-def test_dues_are_targets_or_slurms_shares():
-    assert charts.dues(Policy(priority=Priority(targets={"user": {"a": Target(25)}})), "user", ["a"]) == {
-        "a": 0.25
-    }
-    tree = (
-        Association("science", shares=3),
-        Association("idle", shares=50),
-        Association("lab", parent="science", shares=PARENT_SHARES),
-        Association("physics", parent="lab", shares=2),
-        Association("biology", parent="science"),
-        Association("biology", "ann", shares=9),
-    )
-    policy = Policy(slurm=SlurmPolicy(Multifactor(fair_share=1), associations=tree))
-    owed = charts.dues(policy, "account", ["physics", "biology", "unlisted"])
-    assert owed == pytest.approx({"physics": 0.5, "biology": 0.25, "unlisted": 0.25})

@@ -8,7 +8,7 @@ import click
 
 import slotwise
 from slotwise.cli import options
-from slotwise.cli.output import ProgressBar, show_result
+from slotwise.cli.output import ProgressBar, show, show_json, show_result
 from slotwise.report.tables import GRIDS
 
 _SCHEDULERS: Final = ("slurm", "htcondor", "queue")
@@ -21,6 +21,9 @@ baseline: Final = options.together(
     _cluster_and_policy,
     options.since,
     _learn(default=True, help="Add the rules that real start times show, which is the default."),
+)
+_fairness: Final = click.option(
+    "--fairness", is_flag=True, help="Say who got less than their due, and how small groups were served."
 )
 _anonymizing: Final = options.together(
     click.option("--anonymize", is_flag=True, help="Replace every name, id and date, to share the history."),
@@ -40,10 +43,11 @@ _anonymizing: Final = options.together(
 @options.since
 @_cluster_and_policy
 @_learn(default=False, help="Add the rules that real start times show. The default is not to.")
+@_fairness
 @options.jobs_out
 @options.report
 @options.json
-def replay(history: str | None, source: str | None, json: bool, **arguments: Any) -> None:
+def replay(history: str | None, source: str | None, fairness: bool, json: bool, **arguments: Any) -> None:
     """Schedule a history again, and say what users would have waited.
 
     HISTORY is a folder from `slotwise export`, the output of sacct or condor_history,
@@ -69,6 +73,9 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
     with ProgressBar("Replaying") as bar:
         hosts = arguments["jobs_out"] is not None
         result = slotwise.replay(history, **arguments, progress=bar.update, hosts=hosts)
+    if fairness:
+        _show_fairness(result, json)
+        return
     from slotwise.report.replay import replay_document
 
     show_result(result, replay_document, json)
@@ -94,10 +101,11 @@ def replay(history: str | None, source: str | None, json: bool, **arguments: Any
     default="limit",
     help="The duration that makes the grid's columns.",
 )
+@_fairness
 @options.jobs_out
 @options.report
 @options.json
-def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
+def stats(grid: str, grid_by: str, fairness: bool, json: bool, **arguments: Any) -> None:
     """Say what really happened, with the profiler's figures.
 
     HISTORY is a folder from `slotwise export`, the output of sacct or condor_history,
@@ -108,12 +116,16 @@ def stats(grid: str, grid_by: str, json: bool, **arguments: Any) -> None:
       slotwise stats trace.swf.gz
       slotwise stats --from slurm --since 2025-01-01 --ssh login
       slotwise stats --from queue
+      slotwise stats sacct.txt --cluster slurm.conf --fairness
       slotwise stats workload.trace --procs 128 --grid wait
       slotwise stats jobs.parquet --cluster slotwise.toml --json
     """
     history = required_history(arguments.pop("history"), arguments.pop("source"))
     with ProgressBar("Measuring"):
         result = slotwise.stats(history, **arguments)
+    if fairness:
+        _show_fairness(result, json)
+        return
     from slotwise.report.replay import stats_document
 
     show_result(result, partial(stats_document, grid_figure=grid, grid_by=grid_by), json)
@@ -214,6 +226,16 @@ def export(json: bool, **arguments: Any) -> None:
     from slotwise.report.replay import export_document
 
     show_result(result, export_document, json)
+
+
+def _show_fairness(result: "slotwise.Replay | slotwise.Stats", json: bool) -> None:
+    from slotwise.report.fairness import fairness_page
+    from slotwise.report.replay import input_section
+
+    if json:
+        show_json(result.to_dict() | {"fairness": result.fairness.to_dict()})
+    else:
+        show([*fairness_page(result), input_section(result)])
 
 
 def _one_history(history: str | None, source: str | None) -> str | None:

@@ -3,12 +3,9 @@
 Python reduces a schedule to the numbers that a chart needs, and assets/*.js draws them.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta, timezone
-from itertools import pairwise
-from math import prod
 from typing import Any, Final, Self
 
 import msgspec
@@ -16,13 +13,11 @@ import polars as pl
 from isal import igzip
 
 from slotwise.common import units
-from slotwise.common.text import counted
-from slotwise.formats.history import with_columns_or_null
+from slotwise.formats.history import History, with_columns_or_null
 from slotwise.model.cluster import Cluster
-from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.model.slurm import PARENT_SHARES, ROOT, AccountTree
-from slotwise.report.document import Cell, Chart, Document, Paragraph, Section, Table
+from slotwise.report.document import Chart, Document, Paragraph, Section
+from slotwise.report.fairness import NAMES_IN_FILE, fairness_document
 from slotwise.report.results import Measured, Replay, first_date
 from slotwise.report.tables import (
     GRIDS,
@@ -33,6 +28,7 @@ from slotwise.report.tables import (
     grid,
     table_by_name,
 )
+from slotwise.simulator.fairness import fairness
 from slotwise.simulator.schedule import PREEMPTIONS, Schedule
 from slotwise.simulator.statistics import (
     AMOUNTS,
@@ -58,7 +54,6 @@ _ROUND_STEPS: Final = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, HOUR, 2 * HOUR,
 _RESOURCES: Final = {"cpus": CPUS, "GPUs": GPUS, "memory": MEMORY}
 _POINTS_PER_DOUBLING: Final = 4
 _RUN_TIMES: Final = (60, 600, HOUR, 4 * HOUR, 12 * HOUR, DAY, 3 * DAY)
-_KINDS: Final = ("class", "account", "group", "partition", "qos", "user")
 _WORK: Final = WIDTH * RUN
 _BANDS: Final = {"up to 1m": 60, "up to 1h": HOUR, "up to 6h": 6 * HOUR, "up to 1d": DAY, "over 1d": None}
 _BAND: Final = pl.sum_horizontal(most < WAIT for most in _BANDS.values() if most)
@@ -152,7 +147,7 @@ def chart_sections(result: Measured, schedules: Sequence[NamedSchedule]) -> Docu
     yield Section("Utilization and queue", _load(schedules, axis, result.summary))
     yield Section("Waits", _waits(schedules))
     yield Section("Size and duration", _grids(last.jobs), subject)
-    yield Section("Shares", _shares(last), subject)
+    yield Section("Shares", _shares(last, result.history), subject)
     yield Section("Schedule", _schedule(last, axis), subject)
 
 
@@ -250,63 +245,29 @@ def _small_percent(share: float) -> str:
 # Who used the cluster, against what they were due
 
 
-def _shares(schedule: NamedSchedule) -> Document:
-    kinds, tables = [kind for kind in _KINDS if kind in schedule.jobs], []
+def _shares(schedule: NamedSchedule, history: History) -> Document:
+    fair = fairness(schedule.jobs, schedule.cluster, history.since, history.until)
+    yield from fairness_document(fair)
+    kinds = [kind for kind in ("class", "partition", "qos") if kind in schedule.jobs and kind not in fair.by]
     if len(schedule.shares):
-        kinds.remove("class")
-        tables.append(class_table(by_class(schedule.shares, schedule.jobs, schedule.preemptions).to_dicts()))
+        kinds = [kind for kind in kinds if kind != "class"]
+        yield class_table(by_class(schedule.shares, schedule.jobs, schedule.preemptions).to_dicts())
     figures = {name: wait_figures()[name] for name in ("jobs", "cpu_seconds", "mean_wait", "p95_wait")}
+    share = pl.col("cpu_seconds") / pl.col("cpu_seconds").sum().clip(1)
     for kind in kinds:
-        named = per_name(measured(schedule.jobs).lazy(), kind, figures).collect()
-        if len(named) > 1:
-            tables.append(_share_table(kind, named, schedule.cluster))
-    yield from tables
-    if any("due" in table.header for table in tables):
-        yield Paragraph(
-            "The tick on a bar is the due. Those who ask for less than their due get less.", tone="quiet"
+        named = (
+            per_name(measured(schedule.jobs).lazy(), kind, figures)
+            .with_columns(share=share, due=None)
+            .collect()
         )
-
-
-def _share_table(kind: str, named: pl.DataFrame, cluster: Cluster | None) -> Table:
-    owed = dues(cluster.policy, kind, named[kind].drop_nulls().to_list()) if cluster else {}
-    named = named.with_columns(
-        share=pl.col("cpu_seconds") / pl.col("cpu_seconds").sum().clip(1),
-        due=pl.col(kind).replace_strict(owed, default=None, return_dtype=pl.Float64),
-    )
-    shown, rest = named.head(NAMES_IN_HTML), named.slice(NAMES_IN_HTML)
-    figures = ["share", *(["due"] if shown["due"].count() else []), "jobs", "mean_wait", "p95_wait"]
-    table = table_by_name(f"By {kind}: share of cpu time", kind, shown.to_dicts(), figures)
-    if rest.is_empty():
-        return table
-    totals = {"share": units.percent(sum(rest["share"])), "jobs": units.count(sum(rest["jobs"]))}
-    others = [counted(len(rest), "other"), *(totals.get(figure, "") for figure in figures)]
-    return table._replace(rows=[*table.rows, [Cell(text, tone="quiet") for text in others]])
-
-
-def dues(policy: Policy, kind: str, names: Sequence[str]) -> dict[str, float]:
-    """The share of all use that a fair-share policy promises each of the `names` that has one."""
-    if policy.slurm and policy.slurm.priority.fair_share and kind == "account":
-        accounts = [each for each in policy.slurm.associations if not each.user]
-        return _dues_in_tree(AccountTree(accounts), names) if accounts else {}
-    targets = next((named for of_kind, named in policy.priority.targets.items() if of_kind == kind), {})
-    return {name: target.percent / 100 for name, target in targets.items()}
-
-
-def _dues_in_tree(tree: AccountTree, names: Sequence[str]) -> dict[str, float]:
-    """Each level is divided among the accounts that ran jobs. Only the lowest get a due."""
-    lineages = {
-        name: [*(each.account for each in tree.lineage(name)[:-1] if each.shares != PARENT_SHARES), ROOT]
-        for name in names
-    }
-    parents = {child: parent for lineage in lineages.values() for child, parent in pairwise(lineage)}
-    totals: Counter[str] = Counter()
-    for child, parent in parents.items():
-        totals[parent] += tree.association(child).shares
-    return {
-        name: prod(tree.association(each).shares / (totals[parents[each]] or 1) for each in lineage[:-1])
-        for name, lineage in lineages.items()
-        if name in parents and name not in totals
-    }
+        if len(named) > 1:
+            shown = named.head(NAMES_IN_FILE).to_dicts()
+            table = table_by_name(
+                f"By {kind}: share of cpu time", kind, shown, ("share", "jobs", "mean_wait", "p95_wait")
+            )
+            yield table._replace(
+                html_rows=NAMES_IN_HTML, left_out=len(named) - len(shown), rest="that used less"
+            )
 
 
 # The zoomable schedule

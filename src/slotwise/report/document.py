@@ -110,6 +110,8 @@ class Table(NamedTuple):
     """How many more there are than `rows`."""
     rest: str = ""
     """What follows "and 12" under a table that does not show all."""
+    html_rows: int | None = None
+    """How many of the rows HTML shows until the reader unfolds the others."""
 
     def columns(self) -> list[Column]:
         return [

@@ -24,6 +24,7 @@ from slotwise.report.comparison_page import comparison_document
 from slotwise.report.document import (
     HTML,
     Block,
+    Cell,
     Chart,
     Document,
     Gap,
@@ -32,6 +33,7 @@ from slotwise.report.document import (
     Notice,
     Paragraph,
     Section,
+    Table,
     Title,
     as_item,
     blocks_for,
@@ -39,7 +41,8 @@ from slotwise.report.document import (
 from slotwise.report.tables import capped
 from slotwise.simulator.schedule import Schedule
 
-MOST_ITEMS: Final = 100
+MOST_ITEMS: Final = 1000
+LONGEST_UNWRAPPED, BAR_LETTERS = 16, 6
 LONGEST_ITEM: Final = 4000
 _FOLDERS: Final = r"(?:~|\.\.?)?(?:/[^\s/]+)+/"
 _DURATION: Final = re.compile(r"(\d+[dhm] \d\d[hms])")
@@ -117,10 +120,31 @@ def _prepared(document: Document, cut: PathCutter) -> Iterator[Block]:
                     lines[MOST_ITEMS:] = [f"And {more:,} more, which --json lists."]
                 if lines:
                     yield block._replace(lines=lines)
+            case Table():
+                yield block._replace(rows=[[_cell(cell, cut) for cell in row] for row in block.rows])
             case Gap():
                 pass
             case _:
                 yield block
+
+
+def _cell(cell: str | Cell, cut: PathCutter) -> Cell:
+    cell = cell if isinstance(cell, Cell) else Cell(cell)
+    text, remark = (cut(each) if isinstance(each, Notice) else each for each in (cell.text, cell.remark))
+    return cell._replace(text=text, remark=remark)
+
+
+def _letters(table: Table) -> list[int]:
+    """For each column, the width below which its cells would not fit. Headings, names and remarks wrap."""
+    widths = []
+    for place, column in enumerate(table.columns()):
+        cells = [cell for row in table.rows if isinstance(cell := row[place], Cell)]
+        wraps = place == 0 or column.side == "left"
+        texts = [min(len(cell.text), LONGEST_UNWRAPPED) if wraps else len(cell.text) for cell in cells]
+        words = [min(len(word), LONGEST_UNWRAPPED) for cell in cells for word in cell.remark.split()]
+        has_bars = any(cell.bar is not None for cell in cells)
+        widths.append(max([0, *texts, *words, *map(len, column.name.split())]) + BAR_LETTERS * has_bars)
+    return widths
 
 
 def _line(item: Item, cut: PathCutter) -> str:
@@ -137,5 +161,6 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["kind"] = lambda block: type(block).__name__.lower()
+    templates.filters["letters"] = _letters
     templates.filters["around_durations"] = _DURATION.split  # to keep each on a line
     return templates

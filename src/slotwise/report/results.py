@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import polars as pl
@@ -17,6 +18,7 @@ from slotwise.simulator.trust import Trust
 
 if TYPE_CHECKING:
     from slotwise.inputs.learned import Learned, Rule
+    from slotwise.simulator.fairness import Fairness
 
 NEVER_RUN_IN_JSON: Final = 1000
 TIMES: Final = ("first_submit", "last_end", "utilization_start", "utilization_end")
@@ -84,6 +86,13 @@ class Measured(Result):
     @property
     def machine(self) -> dict[str, int | None]:
         return machine_of(self.cluster or Cluster(()))
+
+    @cached_property
+    def fairness(self) -> "Fairness":
+        """Who got less than their due. It is worked out when first asked for."""
+        from slotwise.simulator.fairness import fairness
+
+        return fairness(self.jobs, self.cluster, self.history.since, self.history.until)
 
     def to_dict(self) -> dict[str, Any]:
         figures = figures_as_json(self.summary)

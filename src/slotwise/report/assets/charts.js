@@ -40,11 +40,13 @@ async function load(plot, { clock, step, runs, period }) {
     height: hasUse ? 420 : 240,
     shapes: [[0, period[0]], [period[1], clock.span]].filter(([from, to]) => hasUse && from < to).map(shade),
     hovermode: "x unified",
+    uirevision: "zoom",
     xaxis: { ...scale.axis(), anchor: "y2" },
     yaxis: axis({ domain: [0.56, 1], tickformat: ".0%", rangemode: "tozero" }),
     yaxis2: axis({ domain: [0, hasUse ? 0.43 : 1], rangemode: "tozero", autorangeoptions: { include: 1 }, hoverformat: ",.1f" }),
     annotations: hasUse ? [heading("Jobs waiting", 0.44)] : [],
   });
+  onDoubleClick(plot, () => Plotly.relayout(plot, { "xaxis.range": scale.axis().range }));
   const times = runs[0].waiting.map((_, index) => scale.words(index * step));
   readable(plot, stopsAcross(traces, times, ({ meta, yaxis }, value) => (
     yaxis ? `${meta} ${count(value)} waiting` : `${meta} ${WRITERS.share(value)}`

@@ -14,6 +14,7 @@ const LONGEST_LABEL = 40;
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const label = (name) => plain(name.length > LONGEST_LABEL ? `${name.slice(0, LONGEST_LABEL)}…` : name);
 const count = (number) => number.toLocaleString("en");
+const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 // As common/units.py writes it.
 function duration(seconds) {
@@ -53,7 +54,7 @@ function draw(plot, title, traces, layout) {
       dragmode: CAN_DRAG && "zoom",
       ...layout,
     },
-    { ...CONFIG, doubleClick: CAN_DRAG && !plot.dataset.ownZoom && "reset" },
+    CONFIG,
   );
   // Plotly's own legend takes no keys, and covers the chart where it wraps.
   const keyed = traces.filter(({ key }) => key);
@@ -68,6 +69,14 @@ function draw(plot, title, traces, layout) {
   });
   plot.previousElementSibling.replaceChildren(element("b", { textContent: title }), ...(keyed.length > 1 ? buttons : []));
   return show();
+}
+
+// Plotly takes a tap, and the click that a browser makes of it, for a double click.
+function onDoubleClick(plot, action) {
+  let isMouse = false;
+  plot.onpointerdown = ({ pointerType }) => { isMouse = pointerType === "mouse"; };
+  plot.removeAllListeners("plotly_doubleclick");
+  plot.on("plotly_doubleclick", () => isMouse && action());
 }
 
 // Calls the action of each key that is pressed on a chart.
@@ -132,7 +141,7 @@ function elapsedScale(span) {
   const [unit, size] = UNITS.find(([, size]) => span >= 3 * size) ?? UNITS.at(-1);
   const inUnits = (seconds) => seconds / size;
   const title = `${unit} since the first job`;
-  const words = (seconds) => `${duration(seconds)} after the first job`;
+  const words = (seconds) => `at ${duration(seconds)}`;
   return { type: "linear", title, place: inUnits, length: inUnits, seconds: (place) => place * size, words };
 }
 

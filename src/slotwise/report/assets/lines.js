@@ -92,7 +92,7 @@ async function lines(plot, data) {
     shapes: marks.map((mark) => {
       const [own, other] = mark.axis === "x" ? "xy" : "yx";
       const ends = { [`${own}0`]: placeOf(mark), [`${own}1`]: placeOf(mark), [`${other}ref`]: "paper", [`${other}0`]: 0, [`${other}1`]: 1 };
-      return { type: "line", layer: "below", line: { color: colour("ink"), width: 1.2, dash: "dash" }, ...ends };
+      return { type: "line", opacity: 0.7, line: { color: colour("ink"), width: 1.2, dash: "dash" }, ...ends };
     }),
   };
   const drawn = draw(plot, up.title, traces, layout);

@@ -1,70 +1,129 @@
 // The schedule: boxes where few enough jobs are in view, and the cpus that they held where not.
 
 const BAND_COLOURS = ["#c4dbf4", "#74a9e0", "#f3cd68", "#e8853a", "#b8321f"];
-const MOST_BOXES = 2500, PIXELS_A_STEP = 4, SHORTEST_VIEW = 4, SCHEDULE_HEIGHT = 460;
+const MOST_BOXES = 2500, PIXELS_A_STEP = 4, SHORTEST_VIEW = 4, SCHEDULE_HEIGHT = 440;
+// How many pixels from a box a click may be.
+const REACH = 24;
 // A view of fewer steps says too little from afar, so it shows its heaviest jobs however many there are.
 const FEWEST_STEPS = 40;
 
 class Schedule {
   constructor(plot, data) {
-    Object.assign(this, data, { plot, scale: timeScale(data.clock), span: data.clock.span, sought: "" });
+    Object.assign(this, data, { plot, scale: timeScale(data.clock), span: data.clock.span });
+    // `found` are the jobs that a search chose, and `picked` is the one whose details show.
+    Object.assign(this, { found: new Set(), picked: -1, pieces: [] });
     const { jobs } = this;
-    const bands = this.bands.map((band, number) => ({ ...band, colour: BAND_COLOURS[number] }));
-    this.layers = this.lost.length ? [...bands, { name: "preempted", cpus: this.lost, colour: colour("lost") }] : bands;
     let time = 0;
     jobs.start = jobs.gap.map((gap) => (time += gap));
     jobs.end = jobs.start.map((start, job) => start + Math.max(jobs.run[job], 0.5));
   }
 
-  async start() {
-    this.plot.dataset.ownZoom = true;
-    await this.show(0, this.span);
-    this.plot.on("plotly_relayout", (change) => {
-      if ("xaxis.range[0]" in change) this.show(...this.plot.layout.xaxis.range.map(this.scale.seconds));
-    });
-    this.plot.on("plotly_doubleclick", () => this.show(0, this.span));
-    const controls = this.plot.parentNode.querySelector(".controls");
-    const moves = { in: [0, 1 / 4], out: [0, 4], earlier: [-0.5, 1], later: [0.5, 1], all: [0, Infinity] };
-    for (const button of controls.querySelectorAll("button")) button.onclick = () => this.move(...moves[button.name]);
-    controls.querySelector("input").onchange = (event) => this.find(event.target.value.trim());
-    controls.hidden = false;
+  get layers() {
+    const bands = this.bands.map((band, number) => ({ ...band, colour: BAND_COLOURS[number] }));
+    return this.lost.length ? [...bands, { name: "preempted", cpus: this.lost, colour: colour("lost") }] : bands;
   }
 
+  async start() {
+    const { plot } = this, figure = plot.parentNode;
+    await this.show(0, this.span);
+    plot.on("plotly_relayout", (change) => {
+      if ("xaxis.range[0]" in change) this.show(...plot.layout.xaxis.range.map(this.scale.seconds));
+    });
+    onDoubleClick(plot, () => this.show(0, this.span));
+    plot.onclick = (event) => this.pick(this.nearest(event));
+    const moves = { in: [0, 1 / 4], out: [0, 4], earlier: [-0.5, 1], later: [0.5, 1], all: [0, Infinity] };
+    const move = (name) => () => this.move(...moves[name]);
+    for (const button of figure.querySelectorAll(".controls button")) button.onclick = move(button.name);
+    onKeys(plot, {
+      ArrowLeft: () => (this.isFar ? move("earlier")() : this.pickNext(-1)),
+      ArrowRight: () => (this.isFar ? move("later")() : this.pickNext(1)),
+      "+": move("in"), "=": move("in"), "-": move("out"), Home: move("all"),
+    });
+    onSearch(figure, this.jobs, this.complete, (found) => this.mark(found), () => this.zoomToFound());
+    figure.querySelector(".controls").hidden = false;
+  }
+
+  // Zooming keeps to the picked job while that is in view.
   move(shift, factor) {
     const width = this.to - this.from, half = Math.min(width * factor, this.span) / 2;
-    const middle = this.from + width * (0.5 + shift);
+    const follows = !shift && this.picked >= 0 && this.isInView(this.picked);
+    const [from, to] = follows ? this.extent(this.picked) : [this.from, this.to];
+    const middle = (from + to) / 2 + width * shift;
     return this.show(middle - half, middle + half);
   }
 
-  find(sought) {
-    this.sought = sought;
-    const { start, end } = this.jobs;
-    const found = sought ? [...start.keys()].filter((job) => this.isSought(job)) : [];
-    if (!found.length) return this.show(this.from, this.to);
-    const from = start[found[0]], to = found.reduce((last, job) => Math.max(last, end[job]), 0);
+  isInView(job) {
+    return this.jobs.start[job] < this.to && this.jobs.end[job] > this.from;
+  }
+
+  extent(job) {
+    return [Math.max(this.jobs.start[job], this.from), Math.min(this.jobs.end[job], this.to)];
+  }
+
+  // The zoom stays. The view moves only if it has none of the jobs.
+  mark(found) {
+    this.found = new Set(found);
+    this.picked = found.length === 1 ? found[0] : -1;
+    return found.length && !found.some((job) => this.isInView(job)) ? this.moveTo(found[0]) : this.show(this.from, this.to);
+  }
+
+  moveTo(job) {
+    const width = this.to - this.from, from = this.jobs.start[job] - width / 2;
+    return this.show(from, from + width);
+  }
+
+  zoomToFound() {
+    const found = [...this.found], from = this.jobs.start[found[0]];
+    const to = found.reduce((last, job) => Math.max(last, this.jobs.end[job]), from);
     return this.show(from - (to - from) / 2, to + (to - from) / 2);
   }
 
-  isSought(job) {
-    const { id, user, users } = this.jobs;
-    return id[job] === this.sought || users[user[job]] === this.sought || id[job].startsWith(`${this.sought}_`);
+  pick(job) {
+    if (job < 0 || job === this.picked) return;
+    this.picked = job;
+    if (this.isInView(job)) this.show(this.from, this.to);
+    else this.moveTo(job);
+  }
+
+  // In order of start, among the jobs that were found if any were.
+  pickNext(way) {
+    const jobs = this.found.size > 1 ? [...this.found] : [...this.jobs.start.keys()];
+    const at = this.picked >= 0 && this.isInView(this.picked) ? jobs.indexOf(this.picked) : -1;
+    this.pick((at < 0 ? jobs.find((job) => this.isInView(job)) : jobs[at + way]) ?? -1);
+  }
+
+  // The job whose box is nearest to a click, since a box may be far smaller than a finger. Marked ones win.
+  nearest({ clientX, clientY }) {
+    const area = this.plot.querySelector(".nsewdrag").getBoundingClientRect();
+    const across = (time) => area.left + ((time - this.from) / (this.to - this.from)) * area.width;
+    const up = (cpus) => area.bottom - (cpus / this.plot.layout.yaxis.range[1]) * area.height;
+    const outside = (place, from, to) => Math.max(from - place, place - to, 0);
+    let [best, least] = [-1, REACH];
+    for (const [job, bottom, top] of this.pieces) {
+      const pixels = Math.hypot(outside(clientX, ...this.extent(job).map(across)), outside(clientY, up(top), up(bottom)));
+      const distance = pixels - (this.found.has(job) ? REACH / 2 : 0);
+      if (distance < least) [best, least] = [job, distance];
+    }
+    return best;
   }
 
   show(from, to) {
     const width = Math.min(Math.max(to - from, SHORTEST_VIEW), this.span);
     this.from = Math.min(Math.max(from, 0), this.span - width);
     this.to = this.from + width;
-    const { start, end } = this.jobs;
-    const inView = [...start.keys()].filter((job) => start[job] < this.to && end[job] > this.from);
-    const isFar = inView.length > MOST_BOXES && width > FEWEST_STEPS * this.step && !this.sought;
-    const [traces, caption] = isFar ? this.fromAfar() : this.fromNear(inView);
+    const inView = [...this.jobs.start.keys()].filter((job) => this.isInView(job));
+    this.isFar = inView.length > MOST_BOXES && width > FEWEST_STEPS * this.step && !this.found.size;
+    const shown = this.isFar ? [] : this.heaviest(inView);
+    this.pieces = pack(this.jobs, shown, this.cpus);
+    const [traces, caption] = this.isFar ? this.fromAfar() : this.fromNear(shown, inView);
     tell(this.plot, caption);
-    return draw(this.plot, "", traces, {
+    this.plot.parentNode.querySelector(".details").textContent = this.picked < 0 ? "" : `${this.describe(this.picked).join(", ")}.`;
+    return draw(this.plot, "Cpus", traces, {
       height: SCHEDULE_HEIGHT,
       barmode: "overlay",
-      hovermode: isFar ? "x unified" : "closest",
+      hovermode: this.isFar ? "x unified" : CAN_DRAG && "closest",
       xaxis: this.scale.axis(this.from, this.to),
-      yaxis: axis({ title: { text: "cpus" }, rangemode: "tozero", autorangeoptions: { include: this.cpus } }),
+      yaxis: axis({ rangemode: "tozero", autorangeoptions: { include: this.cpus } }),
     });
   }
 
@@ -96,32 +155,53 @@ class Schedule {
     return [traces, `The cpus held by all jobs, as means over ${duration(step)}. ${how} to see single jobs.`];
   }
 
-  fromNear(inView) {
-    const shown = this.heaviest(inView);
-    const pieces = pack(this.jobs, shown, this.cpus);
+  fromNear(shown, inView) {
     const bandOf = (job) => this.bands.findIndex(({ most }) => this.jobs.wait[job] <= (most ?? Infinity));
-    const traces = this.bands.map((_, band) => this.boxes(pieces.filter(([job]) => bandOf(job) === band), band));
+    const boxes = this.bands.map((_, band) => this.boxes(this.pieces.filter(([job]) => bandOf(job) === band), band));
     const isAll = this.complete && shown.length === inView.length;
-    const jobs = `${count(shown.length)} job${shown.length === 1 ? "" : "s"}`;
-    const caption = isAll ? `Every job in view: ${jobs}.` : `The heaviest in view: ${jobs}. Grey is what all jobs held.`;
+    const caption = isAll
+      ? `Every job in view: ${counted(shown.length, "job")}.`
+      : `The heaviest in view: ${counted(shown.length, "job")}. Grey is what all jobs held.`;
     const lost = isAll && this.lost.length ? " Grey is what all jobs held, with preempted attempts." : "";
-    return [isAll && !lost ? traces : [this.backdrop(), ...traces], caption + lost + this.findings(inView)];
+    const how = ` ${CAN_DRAG ? "Click" : "Tap"} a job for its details.`;
+    return [[...(isAll && !lost ? [] : [this.backdrop()]), ...boxes, ...this.rings()], caption + lost + how];
   }
 
-  findings(inView) {
-    if (!this.sought) return "";
-    const found = inView.filter((job) => this.isSought(job)).length;
-    const among = this.complete ? "" : ", among the jobs in this file";
-    return ` Found for “${this.sought}”${among}: ${found ? count(found) : "none"}.`;
-  }
-
-  // Those that are sought go first.
+  // Those that were picked or found go first.
   heaviest(inView) {
-    const { start, end, cpus } = this.jobs;
-    const work = (job) => cpus[job] * (Math.min(end[job], this.to) - Math.max(start[job], this.from));
-    const ranked = inView.map((job) => ({ job, sought: !!this.sought && this.isSought(job), work: work(job) }));
-    ranked.sort((a, b) => b.sought - a.sought || b.work - a.work);
+    const work = (job) => this.jobs.cpus[job] * height(this.extent(job));
+    const ranked = inView.map((job) => ({ job, rank: (job === this.picked) + this.found.has(job), work: work(job) }));
+    ranked.sort((a, b) => b.rank - a.rank || b.work - a.work);
     return ranked.slice(0, MOST_BOXES).map(({ job }) => job).sort((a, b) => a - b);
+  }
+
+  isAtLeast(wide, tall, [job, ...range]) {
+    return (height(this.extent(job)) / (this.to - this.from)) * this.plot.clientWidth >= wide
+      && (height(range) / this.cpus) * SCHEDULE_HEIGHT >= tall;
+  }
+
+  // A ring marks the picked job, and each found one whose box is too small to see.
+  rings() {
+    const isMarked = (piece) => piece[0] === this.picked || (this.found.has(piece[0]) && !this.isAtLeast(4, 4, piece));
+    const marked = [...new Map(this.pieces.filter(isMarked).map((piece) => [piece[0], piece])).values()];
+    const isPicked = marked.map(([job]) => job === this.picked);
+    const rings = {
+      name: "rings",
+      mode: "markers",
+      x: marked.map(([job]) => this.scale.place(this.extent(job).reduce((a, b) => a + b) / 2)),
+      y: marked.map(([, bottom, top]) => (bottom + top) / 2),
+      marker: {
+        symbol: isPicked.map((is) => (is ? "circle-open-dot" : "circle-open")),
+        size: isPicked.map((is) => (is ? 20 : 7)),
+        color: colour("ink"),
+        opacity: 1,
+        line: { width: isPicked.map((is) => (is ? 2.5 : 1)) },
+      },
+      cliponaxis: false,
+      zorder: 1,
+      ...this.hovers(marked),
+    };
+    return marked.length ? [rings] : [];
   }
 
   backdrop() {
@@ -132,38 +212,37 @@ class Schedule {
   }
 
   boxes(pieces, band) {
-    const { id, start, end } = this.jobs;
-    const from = (job) => Math.max(start[job], this.from), length = (job) => Math.min(end[job], this.to) - from(job);
-    const isAtLeast = (wide, tall, [job, ...range]) =>
-      (length(job) / (this.to - this.from)) * this.plot.clientWidth >= wide
-      && (height(range) / this.cpus) * SCHEDULE_HEIGHT >= tall;
-    const opacity = pieces.map(([job]) => (!this.sought || this.isSought(job) ? 1 : 0.15));
-    // A white edge would wash out a thin box.
-    const line = { color: colour("paper"), width: pieces.map((piece) => (isAtLeast(4, 4, piece) ? 0.8 : 0)) };
+    const { id } = this.jobs, { name } = this.bands[band];
+    const opacity = pieces.map(([job]) => (!this.found.size || this.found.has(job) ? 1 : 0.2));
+    // An edge would wash out a thin box.
+    const line = { color: colour("paper"), width: pieces.map((piece) => (this.isAtLeast(4, 4, piece) ? 0.8 : 0)) };
     return {
       type: "bar",
       orientation: "h",
-      key: { name: this.bands[band].name, colour: BAND_COLOURS[band] },
-      legendgroup: this.bands[band].name,
-      base: pieces.map(([job]) => this.scale.place(from(job))),
-      x: pieces.map(([job]) => this.scale.length(length(job))),
+      key: { name, colour: BAND_COLOURS[band] },
+      legendgroup: name,
+      base: pieces.map(([job]) => this.scale.place(this.extent(job)[0])),
+      x: pieces.map(([job]) => this.scale.length(height(this.extent(job)))),
       y: pieces.map(([, bottom, top]) => (bottom + top) / 2),
       width: pieces.map(([, ...range]) => height(range)),
       marker: { color: BAND_COLOURS[band], opacity, line },
-      text: pieces.map((piece) => (isAtLeast(9 * id[piece[0]].length + 12, 20, piece) ? plain(id[piece[0]]) : "")),
+      text: pieces.map((piece) => (this.isAtLeast(9 * id[piece[0]].length + 12, 20, piece) ? plain(id[piece[0]]) : "")),
       textposition: "inside",
       insidetextanchor: "middle",
       textangle: 0,
-      hovertext: pieces.map(([job]) => this.describe(job)),
-      hoverinfo: "text",
+      ...this.hovers(pieces),
     };
   }
 
+  hovers(pieces) {
+    return { hovertext: pieces.map(([job]) => this.describe(job).map(plain).join("<br>")), hoverinfo: "text" };
+  }
+
   describe(job) {
-    const { id, user, users, cpus, run, wait } = this.jobs;
-    const whose = users[user[job]] && ` of ${plain(users[user[job]])}`;
-    return `<b>Job ${plain(id[job])}</b>${whose}<br>cpus: ${count(cpus[job])}`
-      + `<br>waited ${duration(wait[job])}, ran ${duration(run[job])}`;
+    const { id, user, users, cpus, start, run, wait } = this.jobs;
+    const whose = users[user[job]] && ` of user ${users[user[job]]}`;
+    const times = [`waited ${duration(wait[job])}`, `started ${this.scale.words(start[job])}`, `ran ${duration(run[job])}`];
+    return [`Job ${id[job]}${whose}`, counted(cpus[job], "cpu"), ...times];
   }
 }
 
