@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from slotwise.api.configs import classes, slots
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilots import Pilots, simulate_pilots
+    from slotwise.api.plans import plan
     from slotwise.api.queue import Queue
     from slotwise.api.replays import convert, explain, export, read, replay, stats
     from slotwise.api.what_ifs import compare, tune
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from slotwise.pilots.simulation import PilotSimulation
     from slotwise.report.comparison import Comparison
     from slotwise.report.explanation import Explanation
+    from slotwise.report.plan import Plan
     from slotwise.report.results import Conversion, Exported, Replay, Stats
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.job_columns import JobRow
@@ -50,6 +52,7 @@ __all__ = [
     "OutputError",
     "PilotSimulation",
     "Pilots",
+    "Plan",
     "Queue",
     "Replay",
     "Slots",
@@ -65,6 +68,7 @@ __all__ = [
     "explain",
     "export",
     "glue",
+    "plan",
     "read",
     "replay",
     "showbf",
@@ -89,6 +93,7 @@ _HOMES = {
     "JobRow": "simulator.job_columns",
     "Pilots": "api.pilots",
     "PilotSimulation": "pilots.simulation",
+    "Plan": "report.plan",
     "Queue": "api.queue",
     "Replay": "report.results",
     "Slots": "inputs.slots",
@@ -103,6 +108,7 @@ _HOMES = {
     "explain": "api.replays",
     "export": "api.replays",
     "glue": "api.glue",
+    "plan": "api.plans",
     "read": "api.replays",
     "replay": "api.replays",
     "showbf": "api.advice",

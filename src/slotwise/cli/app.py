@@ -18,7 +18,7 @@ GROUPS: Final = {
         *("reserve", "history", "server"),
     ),
     "Grow": ("pilots",),
-    "Rehearse": ("replay", "stats", "explain", "compare", "tune", "convert", "export"),
+    "Rehearse": ("replay", "stats", "explain", "compare", "plan", "tune", "convert", "export"),
     "Look": ("showbf", "when", "why", "snapshot", "glue"),
     "Describe": ("slots", "classes"),
 }
@@ -31,6 +31,7 @@ _MODULES: Final = {
     "pilots": ("pilots",),
     "replays": ("replay", "stats", "explain", "convert", "export"),
     "what_ifs": ("compare", "tune"),
+    "plans": ("plan",),
     "advice": ("showbf", "when", "why", "snapshot"),
     "glue": ("glue",),
     "configs": GROUPS["Describe"],

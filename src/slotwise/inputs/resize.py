@@ -6,7 +6,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count as count_from
@@ -227,9 +226,15 @@ def names_of_nodes(cluster: Cluster) -> list[str]:
 
 def commonest(cluster: Cluster, nodes: list[Node]) -> list[Node]:
     """Those of the kind that most of them are."""
-    kinds = [_kind(cluster, node) for node in nodes]
-    [(most, _)] = Counter(kinds).most_common(1)
-    return [node for node, kind in zip(nodes, kinds, strict=True) if kind == most]
+    return max(kinds_of_nodes(cluster, nodes), key=len)
+
+
+def kinds_of_nodes(cluster: Cluster, nodes: list[Node]) -> list[list[Node]]:
+    """The nodes of each kind."""
+    kinds: dict[object, list[Node]] = {}
+    for node in nodes:
+        kinds.setdefault(_kind(cluster, node), []).append(node)
+    return list(kinds.values())
 
 
 def _stem(name: str) -> str:

@@ -136,12 +136,12 @@ def parse_specs(vs: ScenarioSource | Iterable[ScenarioSource]) -> list[ScenarioS
     return specs
 
 
-def parse_spec(source: ScenarioSource) -> ScenarioSpec:
+def parse_spec(source: ScenarioSource, flag: str = "--vs") -> ScenarioSpec:
     if not isinstance(source, str | Mapping):
         raise InputError(f"a scenario is a text such as 'policy=sjf' or a dict, not {type(source).__name__}")
     if isinstance(source, Mapping) and any(isinstance(each, Cluster | None) for each in source.values()):
         raise InputError("a scenario's values are texts, numbers or paths")
-    with naming_errors(str(source)):
+    with naming_errors(str(source), flag):
         typed = parse_scenario(source) if isinstance(source, str) else as_overrides(source)
     settings = {key.lower() if key.lower() in _OWN_KEYS else key: value for key, value in typed.items()}
     name = settings.pop("name", "") or " ".join(f"{key}={value}" for key, value in settings.items())

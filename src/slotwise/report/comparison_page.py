@@ -129,7 +129,7 @@ def _reservation(scenario: Scenario) -> str:
 
 def _at_a_glance(result: Comparison) -> Document:
     """Trust, winners and losers, in few enough lines and columns for a phone's first screen."""
-    yield _trust_line(result.trust)
+    yield trust_line(result.trust)
     if len(result.scenarios) == 1:
         return
     rows: list[Cells] = []
@@ -147,7 +147,7 @@ def _at_a_glance(result: Comparison) -> Document:
     yield Table(["", result.rank_by.label, "winners", "losers"], rows)
 
 
-def _trust_line(trust: Trust | None) -> Paragraph:
+def trust_line(trust: Trust | None) -> Paragraph:
     if trust is None:
         return Paragraph("Trust: not checked. The history has no real start times.", tone="accent")
     nearness, tone = _TRUST[trust.level]

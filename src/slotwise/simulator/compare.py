@@ -108,6 +108,7 @@ class Comparer:
         figures: Sequence[Figure] = (),
         costs: Mapping[str, str] = {},
         assumed: Mapping[str, str] = {},
+        most_shakes: int = USUAL_SHAKES[1],
     ) -> None:
         """Most arguments are those of `run_comparison`. The settings that are `assumed` hold on all sides."""
         self._workload = workload = workload._replace(history=numbered(workload.history))
@@ -130,9 +131,7 @@ class Comparer:
         self._keeps_calendar = any(self._moved(each) != each.inputs.cluster for each in self.setups)
 
         self.jobs = int(job_sizes(first.inputs.history.jobs).sum())
-        self.shakes = shakes or min(
-            max(JOBS_A_SIDE // max(self.jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1]
-        )
+        self.shakes = shakes or min(max(JOBS_A_SIDE // max(self.jobs, 1) - 1, USUAL_SHAKES[0]), most_shakes)
         sides, is_exact = list(map(self._readings, self.setups)), not self.lessons or self.lessons.is_exact
         self._asked = {each.key for each in (*USUAL_FIGURES, *figures)}
         served = [Figure(group) for each in self.setups[1:] for group in self._bought_for(each)]
@@ -144,6 +143,9 @@ class Comparer:
 
     def set_up(self, spec: ScenarioSpec) -> Setup:
         return self._learned(spec, self._typed(spec))
+
+    def refuse_unused(self, spec: ScenarioSpec, setup: Setup) -> None:
+        refuse_unused_settings(self._workload, self.setups[BASELINE], [(spec, setup)])
 
     def add(self, spec: ScenarioSpec, setup: Setup) -> int:
         """One more scenario, of the baseline's load. Returns its side."""
@@ -170,7 +172,9 @@ class Comparer:
         results, replayed = self.experiment.compare(pool, sides, progress), self._replayed
         baseline = self.setups[BASELINE]
         touched = tuple(_touched(baseline.inputs.cluster, self.setups[side].inputs.cluster) for side in sides)
-        replayed = replayed._replace(trust=replayed.trust and replayed.trust._replace(touched=touched))
+        replayed = replayed._replace(
+            trust=replayed.trust and replayed.trust._replace(touched=touched or (frozenset(),))
+        )
         known = set(map(_without_count, (*replayed.notices, *baseline.notices({}))))
         outcomes = [self._outcome(side, result, known) for side, result in zip(sides, results, strict=True)]
         return Compared(replayed, outcomes, self.experiment, self.shakes, self._seed)

@@ -18,6 +18,7 @@ import polars as pl
 
 from slotwise.formats.history import (
     FOLLOWS,
+    LATER,
     RECORD,
     History,
     in_ticks,
@@ -133,7 +134,10 @@ class Replicator:
         samples = [self.grouping.sample(each, with_groups=jitter == TRUE_ARRIVALS) for each in kept]
         if not is_first:
             return Replicated(samples)
-        ran = replayed.records[RECORD].drop_nulls()
+        given = side.history.jobs
+        ran = pl.concat(
+            [replayed.records[RECORD], given.filter(LATER in given and LATER)[RECORD]]
+        ).drop_nulls()
         not_run = tuple(pl.repeat(True, self._records, eager=True).scatter(ran, False).arg_true())
         summary = replayed.summary(side.cluster)
         cost = side.rates and running_cost(replayed, summary, side.rates)

@@ -88,7 +88,7 @@ class Grouping:
         figures, users = {"mean_run": jobs.select(RUN.mean()).item()}, {}
         cells = [placed.group_by(cell=kind).agg(**_SUMS) for kind in self.kinds]
         for group, number in self.numbers.items():
-            members = placed if group == ALL_JOBS else placed.filter(self._members[group][jobs[RECORD]])
+            members = self.members(group, placed)
             if self.users:
                 users[group] = members.group_by(cell=_USER_CELL).agg(**_SUMS)
                 cells.append(by_block(users[group], number))
@@ -98,6 +98,10 @@ class Grouping:
                 measures = {each.key: each.measure for each in self.figures if each.group == group}
                 figures |= members.select(**measures).row(0, named=True)
         return Sample(figures, pl.concat(cells), self._groups(placed) if with_groups else None, users)
+
+    def members(self, group: JobGroup, jobs: pl.DataFrame) -> pl.DataFrame:
+        """Those rows of a schedule that are in a group which has a figure."""
+        return jobs if group == ALL_JOBS else jobs.filter(self._members[group][jobs[RECORD]])
 
     def _groups(self, placed: pl.DataFrame) -> pl.DataFrame:
         known = wait_figures()
