@@ -8,6 +8,7 @@ import pytest
 import slotwise
 from slotwise.errors import InputError
 from tests.report.reading import Read
+from tests.simulator.test_compare import workload
 
 SITE = """
 NodeName=cn[1-4] CPUs=8 RealMemory=16000
@@ -86,7 +87,7 @@ def test_the_best_says_that_its_gpu_nodes_do_nothing_for_gpu_jobs(site, tmp_path
     scenarios = [BOTH, "nodes.mem=+1"]
     result = compare(site, scenarios, settings={"limits.user.gil.jobs": 2}, report=tmp_path / "out.html")
     assert result.best.name == "both"
-    assert "But the GPU jobs that the new hardware is for are no better off." in result.answer
+    assert "But GPU jobs, which the new hardware is for, are no better off: their mean wait" in result.answer
     assert [[each.group.key for each in one.bought_for] for one in result.scenarios] == [
         ["partition.cpu", "gpu"],
         ["large_memory"],
@@ -170,3 +171,14 @@ def test_every_winner_is_named_on_the_page(tmp_path):
     text = Read(tmp_path / "out.html").text.replace(",", " ").replace(".", " ")
     assert len(users) == 25
     assert all(f"user {name} " in text for name in users)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_winner_is_one_that_its_own_figure_doubts(seed):
+    """The real starts are those of another policy, so the model is not exact."""
+    jobs = workload(seed, 300).with_columns(account=pl.when(cpus=32).then(pl.lit("wide")).otherwise(pl.lit("a")))
+    real = slotwise.replay(jobs, procs=64, policy="conservative").jobs.select("job_id", "start")
+    scenarios = [f"procs={procs}" for procs in (66, 70, 76, 128)]
+    result = slotwise.compare(jobs.join(real, "job_id"), scenarios, procs=64, shakes=4, rank_by="account.a.mean_wait")
+    winning = [each for each in result.scenarios if ("account", "a") in names(each.winners)]
+    assert {each.verdict for each in winning} == {"better"}

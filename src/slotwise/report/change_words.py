@@ -22,9 +22,17 @@ def from_to(before: float, after: float, figure: Figure = MEAN_WAIT) -> str:
 
 def course_words(change: Change, figure: Figure = MEAN_WAIT) -> str:
     """What follows the figure's name in a sentence."""
+    old, new = (figure_words(each, figure) for each in (change.baseline, change.scenario))
+    if is_unchanged(change._asdict()):
+        return f"stays at {old}"
+    return f"{f'stays at {old}' if old == new else f'goes from {old} to {new}'} ({size_words(change)})"
+
+
+def verdict_words(change: Change, figure: Figure = MEAN_WAIT) -> str:
+    """The same, which first says if there is no clear change."""
     if is_unchanged(change._asdict()):
         return "does not change"
-    course = f"goes {from_to(change.baseline, change.scenario, figure)} ({size_words(change)})"
+    course = course_words(change, figure)
     return f"does not clearly change: it {course}" if change.verdict == "same" else course
 
 

@@ -10,7 +10,7 @@ from slotwise.common import units
 from slotwise.common.text import and_more, counted, listed
 from slotwise.inputs.job_groups import ALL_JOBS, JobGroup
 from slotwise.model.cluster import Cluster
-from slotwise.report.change_words import course_words, group_words, size_words
+from slotwise.report.change_words import course_words, group_words, size_words, verdict_words
 from slotwise.report.results import TIMES, Replay, Result, figures_as_json, machine_of
 from slotwise.simulator.dominant_users import MOST, DominantUser
 from slotwise.simulator.figures import MEAN_WAIT, Figure
@@ -46,6 +46,8 @@ class BoughtFor(NamedTuple):
             return ""
         if self.change.verdict == "worse":
             return "worse off"
+        if self.change.high < 0:
+            return "hardly better off"
         may_gain = self.change.low < -LEAST_OVERALL * self.change.baseline
         return "not clearly better off" if may_gain else "no better off"
 
@@ -139,19 +141,18 @@ class Scenario:
         mean = self.changes[MEAN_WAIT.key]
         is_costly = self.rank_by != MEAN_WAIT and mean.verdict == "worse"
         overall = [f"The mean wait of all jobs {course_words(mean)}."] * is_costly
-        return [*map(self._purchase_words, self.bought_for), *overall, *self._dominance_words()]
+        purchases = map(self._purchase_words, sorted(self.bought_for, key=lambda each: not each.shortfall))
+        return [*filter(None, purchases), *overall, *self._dominance_words()]
 
     def _purchase_words(self, each: BoughtFor) -> str:
-        jobs = each.group.words
         if not each.change:
-            return f"The new hardware is for {jobs}, and none of those ran in the baseline."
-        course = (
-            "" if self.rank_by == Figure(each.group) else f". Their mean wait {course_words(each.change)}"
-        )
-        if each in self.unserved:
-            opening = "But the" if self.verdict == "better" else "The"
-            return f"{opening} {jobs} that the new hardware is for are {each.shortfall}{course}."
-        return f"The new hardware is for {jobs}{course}."
+            return f"The new hardware is for {each.group.words}, and none of those ran in the baseline."
+        jobs, course = f"{each.group.words}, which the new hardware is for,", course_words(each.change)
+        is_told = self.rank_by == Figure(each.group)
+        if each not in self.unserved:
+            return "" if is_told else f"For {jobs} the mean wait {course}."
+        opening = f"But {jobs}" if self.verdict == "better" else jobs[0].upper() + jobs[1:]
+        return f"{opening} are {each.shortfall}{'' if is_told else f': their mean wait {course}'}."
 
     def _dominance_words(self) -> Iterator[str]:
         """Somebody always has most of a change that is noise, so that is not told."""
@@ -165,7 +166,7 @@ class Scenario:
             if shares:
                 yield (
                     f"User {each.user} alone has {' and '.join(shares)}."
-                    f" For everyone else the mean wait {course_words(each.others)}."
+                    f" For everyone else the mean wait {verdict_words(each.others)}."
                 )
 
     @property
@@ -174,7 +175,7 @@ class Scenario:
         if not self.changes:
             return "No job runs both in the baseline and in the scenario."
         if self.change:
-            sentences = [f"The {self.rank_by.label} {course_words(self.change, self.rank_by)}."]
+            sentences = [f"The {self.rank_by.label} {verdict_words(self.change, self.rank_by)}."]
         else:
             sentences = [f"None of the {self.rank_by.group.words} runs on both sides."]
         sentences += self.qualifications

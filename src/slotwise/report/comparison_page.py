@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 from slotwise.common import units
-from slotwise.common.text import counted, listed
+from slotwise.common.text import counted
 from slotwise.report.change_tables import (
     VERDICTS,
     change_table,
@@ -20,7 +20,7 @@ from slotwise.report.change_words import (
     is_unchanged,
     size_words,
 )
-from slotwise.report.comparison import GROUPS_IN_SENTENCE, Comparison, Scenario
+from slotwise.report.comparison import Comparison, Scenario
 from slotwise.report.document import (
     HTML,
     TERMINAL,
@@ -56,9 +56,9 @@ BASELINE: Final = "Baseline"
 GAINS_AND_LOSSES: Final = "Who gains and who loses"
 
 _TRUST: Final[dict[str, tuple[str, Tone]]] = {
-    "good": ("is close to", "good"),
-    "fair": ("is roughly like", "warning"),
-    "poor": ("may be far from", "bad"),
+    "good": ("Rely on the ranges.", "good"),
+    "fair": ("Rely on the direction.", "warning"),
+    "poor": ("Take this as a hint.", "bad"),
 }
 
 Cells = list[str | Cell]
@@ -135,11 +135,12 @@ def _at_a_glance(result: Comparison) -> Document:
     rows: list[Cells] = []
     for each in result.ranked:
         verdict = verdict_cell(each.verdict, each.change)
+        remarks = (_settings_if_named(each), "" if each is result.best else _reservation(each))
         size = change_words(each.change._asdict()) if each.change else units.UNKNOWN
         rows.append(
             [
-                Cell(each.name, _settings_if_named(each)),
-                Cell(size, ", ".join(filter(None, (verdict.text, _reservation(each)))), verdict.tone),
+                Cell(each.name, ", ".join(filter(None, remarks))),
+                Cell(size, _brief(verdict), verdict.tone),
                 _groups_cell(each.names_of(each.winners), "good"),
                 _groups_cell(each.names_of(each.losers), "bad"),
             ]
@@ -149,15 +150,15 @@ def _at_a_glance(result: Comparison) -> Document:
 
 def trust_line(trust: Trust | None) -> Paragraph:
     if trust is None:
-        return Paragraph("Trust: not checked. The history has no real start times.", tone="accent")
-    nearness, tone = _TRUST[trust.level]
-    return Paragraph(f"Trust: {trust.level}. The baseline {nearness} what really happened.", tone=tone)
+        return Paragraph("Trust: not checked. No real start times.", tone="accent")
+    advice, tone = _TRUST[trust.level]
+    return Paragraph(f"Trust: {trust.level}. {advice}", tone=tone)
 
 
 def _groups_cell(names: list[str], tone: Tone) -> Cell:
     if not names:
         return Cell("none", tone="quiet")
-    return Cell(counted(len(names), "group"), listed(map(capped, names), GROUPS_IN_SENTENCE), tone)
+    return Cell(counted(len(names), "group"), capped(names[0]) + "…" * (len(names) > 1), tone)
 
 
 def _settings_if_named(scenario: Scenario) -> str:

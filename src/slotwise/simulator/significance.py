@@ -75,7 +75,7 @@ def changes_between(
     spreads = _mean_spreads(before, after)
     figures = {each: grouping.numbers[each.group] for each in grouping.figures}
     overall = _overall_changes(before, after, spreads, figures, readings, is_exact)
-    return overall, _group_changes(before, after, spreads, grouping.names, readings)
+    return overall, _group_changes(before, after, spreads, grouping.names, readings, is_exact)
 
 
 def mean_wait_change(
@@ -128,8 +128,12 @@ def _group_changes(
     spreads: pl.DataFrame,
     names: pl.DataFrame,
     readings: Sequence[tuple[Sample, Sample]],
+    is_exact: bool,
 ) -> pl.DataFrame:
-    """Each group's interval is widened for the number of groups that could be named (Bonferroni)."""
+    """Each group's interval is widened for the number of groups that could be named (Bonferroni).
+
+    A gain must also exceed the allowance for the model. A loss need not, since it is only a warning.
+    """
     old, new = before[0].groups, after[0].groups
     assert old is not None and new is not None
     old = old.select("group", *(pl.col(name).alias(f"baseline_{name}") for name in GROUP_FIGURES))
@@ -143,9 +147,13 @@ def _group_changes(
         assert first.groups is not None and second.groups is not None
         means = first.groups.select("group", old="mean_wait").join(second.groups, "group")
         groups = _with_reading(groups, means.select("group", "old", new="mean_wait"), "group")
-    tested = _tested(groups.sort("group"), len(before), risk, least)
+    groups = groups.sort("group")
+    tested, is_told = _tested(groups, len(before), risk, least), is_large
+    if not is_exact:
+        is_sure = _tested(groups, len(before), risk, least, is_exact)["verdict"] == "better"
+        is_told &= (pl.col("verdict") == "worse") | is_sure
     figures = (f"{side}{name}" for name in GROUP_FIGURES for side in ("baseline_", ""))
-    verdict = pl.when(is_large).then("verdict").otherwise(pl.lit("same"))
+    verdict = pl.when(is_told).then("verdict").otherwise(pl.lit("same"))
     return tested.with_columns(verdict).select("by", "name", "jobs", *figures, *Change._fields[2:])
 
 
