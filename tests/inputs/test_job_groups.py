@@ -101,5 +101,10 @@ def test_gpu_nodes_of_one_partition_are_for_its_jobs():
     assert bought_for(jobs, site(apart), site(apart, h=2)) == (JobGroup("partition", "h100"),)
 
 
+def test_gpu_nodes_out_of_the_reach_of_gpu_jobs_are_still_for_them():
+    astray = {"standard": ["cn", "h"], "gpu": ["a"]}
+    assert bought_for(JOBS, site(astray), site(astray, h=2)) == (GPU_JOBS,)
+
+
 def test_nodes_for_all_jobs_need_no_group():
     assert bought_for(JOBS, replace(site(), partitions=()), replace(site(cn=9), partitions=())) == ()

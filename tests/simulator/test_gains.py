@@ -7,8 +7,12 @@ import pytest
 
 import slotwise
 from slotwise.errors import InputError
+from slotwise.formats.history import RECORD
+from slotwise.model.cluster import pool
+from slotwise.simulator.figures import parse_figure
+from slotwise.simulator.samples import Grouping
+from slotwise.simulator.significance import changes_between
 from tests.report.reading import Read
-from tests.simulator.test_compare import workload
 
 SITE = """
 NodeName=cn[1-4] CPUs=8 RealMemory=16000
@@ -110,6 +114,19 @@ def test_the_ranking_decides_the_best(site, tmp_path):
     assert changes == [each.changes["gpu.p95_wait"].relative for each in reversed(result.scenarios)]
 
 
+def test_a_groups_gain_at_the_cost_of_all_is_told(site, tmp_path):
+    result = compare(site, "nodes.gpu=+1 nodes.cn=-1", rank_by="gpu.p95_wait", report=tmp_path / "out.html")
+    assert "The mean wait of all jobs goes from" in result.answer
+    assert "but the mean wait of all jobs rises." in Read(tmp_path / "out.html").text
+
+
+def test_a_ranked_group_that_can_no_longer_run(site, cli):
+    words = [site / "jobs.csv", "--cluster", site / "slurm.conf", "--shakes", 1, "--rank-by", "gpu.max_wait"]
+    page = cli("compare", *words, "--vs", "nodes.gpu=-1").out
+    assert "None of the GPU jobs runs on both sides. 80 jobs" in page
+    assert max(map(len, page.splitlines())) <= 80
+
+
 @pytest.mark.parametrize("figure", ["mean_wait", "mean_bounded_slowdown", "large_memory.p50_wait"])
 def test_the_page_fits_80_columns(site, cli, figure):
     scenarios = ["--vs", BOTH, "--vs", "PriorityType=priority/multifactor PriorityWeightJobSize=100000"]
@@ -173,12 +190,18 @@ def test_every_winner_is_named_on_the_page(tmp_path):
     assert all(f"user {name} " in text for name in users)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_no_winner_is_one_that_its_own_figure_doubts(seed):
-    """The real starts are those of another policy, so the model is not exact."""
-    jobs = workload(seed, 300).with_columns(account=pl.when(cpus=32).then(pl.lit("wide")).otherwise(pl.lit("a")))
-    real = slotwise.replay(jobs, procs=64, policy="conservative").jobs.select("job_id", "start")
-    scenarios = [f"procs={procs}" for procs in (66, 70, 76, 128)]
-    result = slotwise.compare(jobs.join(real, "job_id"), scenarios, procs=64, shakes=4, rank_by="account.a.mean_wait")
-    winning = [each for each in result.scenarios if ("account", "a") in names(each.winners)]
-    assert {each.verdict for each in winning} == {"better"}
+def test_a_gain_within_the_allowance_for_the_model_makes_no_winner():
+    """Each replay shortens a's waits by 120 s, but the replays themselves differ by more."""
+    jobs = pl.DataFrame({"submit": 0, "cpus": 1, "account": ["a", "b"] * 50}).with_row_index(RECORD)
+    figure = parse_figure("account.a.mean_wait")
+    grouping = Grouping(jobs, len(jobs), pool(1), [figure])
+
+    def samples(*waits):
+        starts = (pl.when(account="a").then(wait).otherwise(500) for wait in waits)
+        schedules = (jobs.with_columns(eligible=0, start=start, end=start + 100) for start in starts)
+        return [grouping.sample(each.drop("account"), with_groups=True) for each in schedules]
+
+    before, after = samples(1000, 1300, 700, 1100), samples(880, 1180, 580, 980)
+    for is_exact, verdict in ((True, "better"), (False, "same")):
+        changes, groups = changes_between(before, after, grouping, is_exact=is_exact)
+        assert (changes[figure.key].verdict, groups.filter(name="a")["verdict"].item()) == (verdict, verdict)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import Final
 
 import polars as pl
 
@@ -10,7 +9,7 @@ from slotwise.inputs.job_groups import GPU_JOBS, LARGE_MEMORY_JOBS, JobGroup, ha
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 
-NEARLY_ALL: Final = 0.9
+MOST, NEARLY_ALL = 0.5, 0.9
 
 
 def bought_for(jobs: pl.DataFrame, before: Cluster, after: Cluster) -> tuple[JobGroup, ...]:
@@ -44,7 +43,7 @@ def _amounts(cluster: Cluster, usual: Mapping[str, int]) -> Counter[tuple[JobGro
 
 
 def _served(jobs: pl.DataFrame, cluster: Cluster, need: JobGroup | None, partitions: str) -> JobGroup | None:
-    """The jobs with the need, unless many of them are in partitions that do not get the nodes."""
+    """The jobs with the need, unless the nodes go to only one of several partitions for such jobs."""
     place = JobGroup("partition", partitions) if partitions else None
     if need is None or place is None:
         return need or place
@@ -52,6 +51,5 @@ def _served(jobs: pl.DataFrame, cluster: Cluster, need: JobGroup | None, partiti
     reached = place.members(jobs, cluster)
     if not needy.any():
         return place if reached.any() and need != GPU_JOBS else need
-    return (
-        need if int((needy & reached).sum()) >= NEARLY_ALL * int(needy.sum()) or not reached.any() else place
-    )
+    both = int((needy & reached).sum())
+    return place if MOST * int(reached.sum()) < both < NEARLY_ALL * int(needy.sum()) else need

@@ -1,6 +1,6 @@
 """The lists and tables of one scenario's changes, which the reports of `compare` and `tune` share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Final
 
 import polars as pl
@@ -41,6 +41,7 @@ MOST_IN_FULL: Final = 5
 """How many winners or losers have their waits beside their names."""
 MOST_NAMED_IN_TERMINAL: Final = 20
 
+_OUTCOME: Final = (Column("", "left"), Column("change in the mean", is_html_only=True))
 VERDICTS: Final[Mapping[str, Cell]] = {
     "better": Cell("better", tone="good"),
     "worse": Cell("worse", tone="bad"),
@@ -108,32 +109,14 @@ def group_tables(scenario: Scenario) -> Document:
             row for place, row in enumerate(rows) if is_size or place < NAMES_IN_HTML or row["name"] in named
         ]
         heading = {"size": "cpus", "need": ""}.get(kind, kind)
-        table = Table(
-            [heading, "jobs", "mean wait", "median", "95%", Column("", "left")],
+        yield Gap()
+        yield Table(
+            [heading, "jobs", "mean wait", "median", "95%", *_OUTCOME],
             list(map(_group_row, shown)),
             terminal_rows=None if is_size else NAMES_IN_TERMINAL,
             left_out=len(rows) - len(shown),
             rest="with fewer jobs",
         )
-        yield Only(TERMINAL, [Gap(), table])
-        yield Only(HTML, [_with_change_first(table, shown)])
-
-
-def _with_change_first(table: Table, groups: Sequence[Row]) -> Table:
-    """A phone shows only the first columns."""
-    heading, jobs, mean, median, p95, _ = table.header
-    rows = [
-        [name, _change_cell(group), waits[0], count, *waits[1:]]
-        for (name, count, *waits, _), group in zip(table.rows, groups, strict=True)
-    ]
-    return table._replace(header=[heading, "change", mean, jobs, median, p95], rows=rows)
-
-
-def _change_cell(group: Row) -> Cell:
-    if group["verdict"] == "same":
-        return Cell(change_words(group), tone="quiet")
-    verdict = VERDICTS[group["verdict"]]
-    return verdict._replace(text=f"{verdict.text} {change_words(group)}")
 
 
 def _group_row(group: Row) -> list[str | Cell]:
@@ -143,9 +126,5 @@ def _group_row(group: Row) -> list[str | Cell]:
         for both in sides
     )
     name = NEEDS[group["name"]] if group["by"] == "need" else name_cell(group["name"])
-    return [
-        name,
-        units.count(group["jobs"]),
-        *waits,
-        "" if group["verdict"] == "same" else VERDICTS[group["verdict"]],
-    ]
+    outcome = ("", "") if group["verdict"] == "same" else (VERDICTS[group["verdict"]], change_words(group))
+    return [name, units.count(group["jobs"]), *waits, *outcome]

@@ -79,7 +79,6 @@ def comparison_document(
     if baseline.summary.jobs:
         yield Only(HTML, _at_a_glance(result))
     yield Paragraph(result.answer, indent=0)
-    yield Gap()
     yield Only(TERMINAL, _overview_in_terminal(result))
     yield Only(HTML, _differences(result))
     yield Only(HTML, _overview_in_html(result))
@@ -120,6 +119,8 @@ def _reservation(scenario: Scenario) -> str:
     """The clause without which a clear change would mislead, if there is one."""
     if scenario.verdict == "better" and (unserved := scenario.unserved):
         return f"but {unserved[0].group.words} are {unserved[0].shortfall}"
+    if scenario.verdict == "better" and scenario.changes[MEAN_WAIT.key].verdict == "worse":
+        return "but the mean wait of all jobs rises"
     for each in scenario.dominant_users if scenario.verdict in ("better", "worse") else ():
         is_along = (each.mean_wait < each.baseline_mean_wait) == (scenario.verdict == "better")
         if is_along and each.share_of_change > MOST and each.others.verdict != scenario.verdict:
@@ -130,8 +131,6 @@ def _reservation(scenario: Scenario) -> str:
 def _at_a_glance(result: Comparison) -> Document:
     """Trust, winners and losers, in few enough lines and columns for a phone's first screen."""
     yield trust_line(result.trust)
-    if len(result.scenarios) == 1:
-        return
     rows: list[Cells] = []
     for each in result.ranked:
         verdict = verdict_cell(each.verdict, each.change)
@@ -210,13 +209,16 @@ def _overview_in_terminal(result: Comparison) -> Document:
         table = _overview(result, beside, [Column("verdict", "left"), "win/lose"], rows)
         columns = zip((each.name for each in table.columns()), *rows, strict=True)
         names, *widths = (max(len(_brief(cell)) for cell in column) for column in columns)
-        room = max(page_width() - sum(widths) - len(COLUMN_GAP) * (len(widths) + 1), SHORTEST_NAME)
+        room = page_width() - sum(widths) - len(COLUMN_GAP) * (len(widths) + 1)
         if names <= room:
             break
+    room = max(room, SHORTEST_NAME)
     first = room // 3
     for row in rows:
         if isinstance(row[0], Cell):
             row[0] = both_ends(row[0].text, first, room - first - len(".."))
+    if not table.title:
+        yield Gap()
     yield table
 
 
