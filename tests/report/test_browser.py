@@ -8,29 +8,14 @@ import pytest
 
 import slotwise
 from slotwise.inputs.example import generate
+from tests.report.browsing import PHONE, SCHEDULE, area, caption, plotted
 from tests.report.reading import HOSTILE, hostile_history
-
-SCHEDULE = "[data-kind=schedule]"
-PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
 
 
 def drawn(page):
     """The kinds of the charts that show some data."""
     marks = page.locator(".js-line, .point")
     return [each.get_attribute("data-kind") for each in page.locator("figure", has=marks).all()]
-
-
-def caption(page):
-    return page.inner_text(f"{SCHEDULE} figcaption")
-
-
-def plotted(page, what):
-    return page.eval_on_selector(f"{SCHEDULE} .plot", f"plot => plot.{what}")
-
-
-def area(page):
-    page.locator(SCHEDULE).scroll_into_view_if_needed()
-    return page.locator(f"{SCHEDULE} .nsewdrag").bounding_box()
 
 
 def test_the_schedule_zooms_from_all_cpus_to_single_jobs(browse, tmp_path):

@@ -287,7 +287,7 @@ def _schedule(schedule: NamedSchedule, axis: TimeAxis) -> Document:
         "cpus": schedule.cluster.total(CPUS) if schedule.cluster else 0,
         "step": step,
         "bands": [
-            {"name": f"waited {name}", "most": most, "cpus": cpus_held(banded.filter(band=number))}
+            {"name": name, "most": most, "cpus": cpus_held(banded.filter(band=number))}
             for number, (name, most) in enumerate(_BANDS.items())
         ],
         "lost": cpus_held(schedule.preemptions) if len(schedule.preemptions) else [],

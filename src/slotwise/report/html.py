@@ -38,11 +38,11 @@ from slotwise.report.document import (
     as_item,
     blocks_for,
 )
+from slotwise.report.table_layout import table_layout
 from slotwise.report.tables import capped
 from slotwise.simulator.schedule import Schedule
 
 MOST_ITEMS: Final = 1000
-LONGEST_UNWRAPPED, BAR_LETTERS = 16, 6
 LONGEST_ITEM: Final = 4000
 _FOLDERS: Final = r"(?:~|\.\.?)?(?:/[^\s/]+)+/"
 _DURATION: Final = re.compile(r"(\d+[dhm] \d\d[hms])")
@@ -134,19 +134,6 @@ def _cell(cell: str | Cell, cut: PathCutter) -> Cell:
     return cell._replace(text=text, remark=remark)
 
 
-def _letters(table: Table) -> list[int]:
-    """For each column, the width below which its cells would not fit. Headings, names and remarks wrap."""
-    widths = []
-    for place, column in enumerate(table.columns()):
-        cells = [cell for row in table.rows if isinstance(cell := row[place], Cell)]
-        wraps = place == 0 or column.side == "left"
-        texts = [min(len(cell.text), LONGEST_UNWRAPPED) if wraps else len(cell.text) for cell in cells]
-        words = [min(len(word), LONGEST_UNWRAPPED) for cell in cells for word in cell.remark.split()]
-        has_bars = any(cell.bar is not None for cell in cells)
-        widths.append(max([0, *texts, *words, *map(len, column.name.split())]) + BAR_LETTERS * has_bars)
-    return widths
-
-
 def _line(item: Item, cut: PathCutter) -> str:
     text = capped(cut(item.text) if isinstance(item.text, Notice) else item.text, LONGEST_ITEM)
     return f"{text} ({item.place})" if item.place else text
@@ -161,6 +148,6 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     templates.filters["kind"] = lambda block: type(block).__name__.lower()
-    templates.filters["letters"] = _letters
+    templates.filters["layout"] = table_layout
     templates.filters["around_durations"] = _DURATION.split  # to keep each on a line
     return templates

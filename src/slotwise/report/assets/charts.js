@@ -100,7 +100,10 @@ async function differences(plot, { title, rows }) {
     orientation: "h",
     x: rows.map(({ change }) => within(change)),
     width: 0.42,
-    marker: { color: rows.map(({ tone }) => `${colour(["good", "bad", "warning"].includes(tone) ? tone : "reference")}88`) },
+    marker: {
+      color: rows.map(({ tone }) => `${colour(["good", "bad", "warning"].includes(tone) ? tone : "reference")}88`),
+      pattern: { shape: rows.map(({ change }) => (change > end ? "/" : "")), solidity: 0.6 },
+    },
     error_x: {
       array: rows.map(({ change, high }) => within(high) - within(change)),
       arrayminus: rows.map(({ change, low }) => within(change) - within(low)),
@@ -117,12 +120,12 @@ async function differences(plot, { title, rows }) {
   const namePlace = isWide ? { xanchor: "right", xshift: -8 } : { xanchor: "left", yshift: 17 };
   const notes = rows.flatMap(({ name, words, high }, y) => [
     note(label(name), y, { x: 0, ...namePlace }),
-    note(plain(`${high > end ? "▸ " : ""}${words.split(" (")[0]}`), y, { x: 1, xanchor: "left", xshift: 4 }),
+    note(plain(`${high > end ? "… " : ""}${words.split(" (")[0]}`), y, { x: 1, xanchor: "left", xshift: 4 }),
   ]);
   const indent = isWide ? 16 + 7 * Math.max(...rows.map(({ name }) => Math.min(name.length, LONGEST_LABEL))) : 14;
   await draw(plot, title, [bars], {
     height: 34 + (isWide ? 26 : 38) * rows.length,
-    margin: { l: indent, r: 76, t: 4, b: 24 },
+    margin: { l: indent, r: 84, t: 4, b: 24 },
     hovermode: "y",
     xaxis: axis({ tickformat: "+,.1~%", labelalias: { "+0%": "0" }, zeroline: true, zerolinecolor: colour("ink"), tickangle: 0, nticks: isWide ? 9 : 5 }),
     yaxis: axis({ range: [rows.length - 0.5, isWide ? -0.5 : -0.8], visible: false }),

@@ -3,7 +3,7 @@
 const BAND_COLOURS = ["#c4dbf4", "#74a9e0", "#f3cd68", "#e8853a", "#b8321f"];
 const MOST_BOXES = 2500, PIXELS_A_STEP = 4, SHORTEST_VIEW = 4, SCHEDULE_HEIGHT = 440;
 // How many pixels from a box a click may be.
-const REACH = 24;
+const REACH = CAN_DRAG ? 8 : 24;
 // A view of fewer steps says too little from afar, so it shows its heaviest jobs however many there are.
 const FEWEST_STEPS = 40;
 
@@ -92,16 +92,17 @@ class Schedule {
     this.pick((at < 0 ? jobs.find((job) => this.isInView(job)) : jobs[at + way]) ?? -1);
   }
 
-  // The job whose box is nearest to a click, since a box may be far smaller than a finger. Marked ones win.
+  // The job whose box is nearest to a click, since a box may be far smaller than a finger. Marked and tiny ones win.
   nearest({ clientX, clientY }) {
     const area = this.plot.querySelector(".nsewdrag").getBoundingClientRect();
     const across = (time) => area.left + ((time - this.from) / (this.to - this.from)) * area.width;
     const up = (cpus) => area.bottom - (cpus / this.plot.layout.yaxis.range[1]) * area.height;
     const outside = (place, from, to) => Math.max(from - place, place - to, 0);
     let [best, least] = [-1, REACH];
-    for (const [job, bottom, top] of this.pieces) {
+    for (const piece of this.pieces) {
+      const [job, bottom, top] = piece;
       const pixels = Math.hypot(outside(clientX, ...this.extent(job).map(across)), outside(clientY, up(top), up(bottom)));
-      const distance = pixels - (this.found.has(job) ? REACH / 2 : 0);
+      const distance = pixels - (this.found.has(job) || !this.isAtLeast(2, 2, piece) ? REACH / 2 : 0);
       if (distance < least) [best, least] = [job, distance];
     }
     return best;
@@ -118,7 +119,7 @@ class Schedule {
     const [traces, caption] = this.isFar ? this.fromAfar() : this.fromNear(shown, inView);
     tell(this.plot, caption);
     this.plot.parentNode.querySelector(".details").textContent = this.picked < 0 ? "" : `${this.describe(this.picked).join(", ")}.`;
-    return draw(this.plot, "Cpus", traces, {
+    return draw(this.plot, "Cpus of jobs that waited…", traces, {
       height: SCHEDULE_HEIGHT,
       barmode: "overlay",
       hovermode: this.isFar ? "x unified" : CAN_DRAG && "closest",
@@ -152,7 +153,7 @@ class Schedule {
       hovertemplate: "%{y:,.0f} cpus",
     }));
     const how = CAN_DRAG ? "Drag across the chart" : "Zoom in";
-    return [traces, `The cpus held by all jobs, as means over ${duration(step)}. ${how} to see single jobs.`];
+    return [traces, `The cpus held by all jobs, as means over ${roundDuration(step)}. ${how} to see single jobs.`];
   }
 
   fromNear(shown, inView) {
