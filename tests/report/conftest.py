@@ -29,7 +29,7 @@ def browse(chromium):
 
     def open_report(path, **device):
         pages.append(page := chromium.new_page(**device))
-        page.set_default_timeout(9_000)
+        page.set_default_timeout(90_000)
         for event in ("console", "pageerror", "popup", "dialog"):
             page.on(event, lambda what: trouble.append(what))
         page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))

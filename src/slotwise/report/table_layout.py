@@ -30,9 +30,8 @@ def table_layout(table: Table) -> TableLayout:
     for lines in range(1, len(others) + 1):
         if sum(tracks := _tracks(others, lines)) <= PHONE_LETTERS:
             break
-    for beside in (lines, lines + 1):
-        if name + sum(narrower := _tracks(others, beside)) <= PHONE_LETTERS:
-            return TableLayout(sum(widths), [name, *narrower], -(-len(others) // len(narrower)))
+    if name + sum(tracks) <= PHONE_LETTERS:
+        return TableLayout(sum(widths), [name, *tracks], lines)
     return TableLayout(sum(widths), tracks)
 
 

@@ -115,7 +115,7 @@ async function differences(plot, { title, rows }) {
     hoverinfo: "text",
   };
   // Names are beside the axis where there is room, and else above each bar.
-  const isWide = plot.clientWidth > 600;
+  const isWide = widthOf(plot) > 600;
   const note = (text, y, place) => ({ text, y, xref: "paper", showarrow: false, font: { color: colour("ink") }, ...place });
   const namePlace = isWide ? { xanchor: "right", xshift: -8 } : { xanchor: "left", yshift: 17 };
   const notes = rows.flatMap(({ name, words, high }, y) => [

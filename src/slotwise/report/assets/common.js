@@ -28,6 +28,8 @@ function duration(seconds) {
 
 const roundDuration = (seconds) => duration(seconds).replace(/ 00.$/, "");
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+// A page in a hidden frame has no width.
+const widthOf = (plot) => Math.max(plot.clientWidth, 200);
 const tell = (plot, words) => { plot.parentNode.querySelector("figcaption").textContent = words; };
 
 function axis(more) {
@@ -41,7 +43,7 @@ function draw(plot, title, traces, layout) {
     plot,
     traces.map((trace) => ({ ...trace, visible: !plot.hiddenGroups.has(trace.legendgroup) })),
     {
-      width: plot.clientWidth,
+      width: widthOf(plot),
       margin: { l: 44, r: 10, t: 12, b: 30 },
       paper_bgcolor: colour("paper"),
       plot_bgcolor: colour("paper"),

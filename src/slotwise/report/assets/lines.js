@@ -55,7 +55,7 @@ async function lines(plot, data) {
   const points = series.flatMap((each) => each.points), hasBars = series.some(({ style }) => style === "bars");
   const marked = (name) => marks.filter((mark) => mark.axis === name).map(({ at }) => at);
   const across = scaleOf(data.x, [...data.series.flatMap((each) => each.points.map(({ x }) => x)), ...marked("x")], {
-    ticks: Math.max(3, Math.floor(plot.clientWidth / 80)),
+    ticks: Math.max(3, Math.floor(widthOf(plot) / 80)),
   });
   const heights = points.flatMap(({ y, low, high }) => [y, low ?? y, high ?? y]);
   const up = scaleOf(data.y, [...heights, ...marked("y")], {

@@ -131,7 +131,7 @@ class Schedule {
   // Each layer's mean cpus over the view, in steps that are few enough to draw.
   held() {
     const first = Math.floor(this.from / this.step), steps = Math.ceil(this.to / this.step) - first;
-    const merged = Math.ceil((steps * PIXELS_A_STEP) / this.plot.clientWidth);
+    const merged = Math.ceil((steps * PIXELS_A_STEP) / widthOf(this.plot));
     const means = this.layers.map(({ cpus }) => Array.from({ length: Math.ceil(steps / merged) }, (_, index) => {
       const part = cpus.slice(first + index * merged, first + (index + 1) * merged);
       return part.reduce((a, b) => a + b) / part.length;
@@ -177,7 +177,7 @@ class Schedule {
   }
 
   isAtLeast(wide, tall, [job, ...range]) {
-    return (height(this.extent(job)) / (this.to - this.from)) * this.plot.clientWidth >= wide
+    return (height(this.extent(job)) / (this.to - this.from)) * widthOf(this.plot) >= wide
       && (height(range) / this.cpus) * SCHEDULE_HEIGHT >= tall;
   }
 

@@ -22,7 +22,7 @@ for (const [index, plot] of plots.entries()) {
 
 // A chart's layout depends on its width, and its colours on the scheme.
 const resized = new ResizeObserver(() => plots.forEach((plot, index) => {
-  if (plot.layout.width !== plot.clientWidth) drawOne(plot, index);
+  if (plot.layout.width !== widthOf(plot)) drawOne(plot, index);
 }));
 resized.observe(document.body);
 matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach(drawOne);
