@@ -54,7 +54,11 @@ def plan(
     """
     question = parse_question(buy, goal, budget, rank_by)
     specs, assumed = parse_specs(vs) if vs else [], parse_spec(assume, "--assume").settings if assume else {}
-    search = Search(replays and number("replays", replays, 1, MOST_REPLAYS), number("seed", seed, 0), learn)
+    search = Search(
+        None if replays is None else number("replays", replays, 1, MOST_REPLAYS),
+        number("seed", seed, 0),
+        learn,
+    )
     files = [
         each.get(key)
         for each in (assumed, *(spec.settings for spec in specs))

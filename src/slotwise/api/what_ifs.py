@@ -9,7 +9,7 @@ from slotwise.common.arguments import number
 from slotwise.common.files import StrPath, check_report
 from slotwise.formats.history import History
 from slotwise.inputs import pipeline
-from slotwise.inputs.config import ClusterSource, Columns, Settings
+from slotwise.inputs.config import ClusterSource, Columns, Settings, as_overrides
 from slotwise.inputs.histories import HistorySource
 from slotwise.inputs.warm_start import Since
 from slotwise.simulator.schedule import Progress
@@ -38,6 +38,7 @@ def compare(
     ssh: str | None = None,
     columns: Columns | None = None,
     rank_by: str = "mean_wait",
+    costs: Settings | None = None,
     shakes: int | None = None,
     seed: int = 0,
     learn: bool = True,
@@ -49,6 +50,7 @@ def compare(
     Unless `learn` is false, both sides also have the rules that the history's real start times show.
     A scenario is a text such as "nodes=+20 policy=sjf", or a dict of the same.
     `rank_by` is the figure that says which is best, such as "p95_wait" or "gpu.mean_wait".
+    `costs` are the power and the prices of nodes, as in {"kwh": 0.25, "watts": 700, "idle_watts": 250}.
     `shakes` is how many more replays each side has, with slightly moved arrival times, to measure noise.
     `progress` is called now and then with how many replays are done, and how many there are.
     """
@@ -74,6 +76,7 @@ def compare(
         is_typed=True,
         lessons=learn,
         figures=[figure],
+        costs=as_overrides(costs or {}),
     )
     result = comparison_result(compared, figure)
     if report is not None:
@@ -148,6 +151,9 @@ def comparison_result(compared: "Compared", rank_by: "Figure | None" = None) -> 
             stranded=Unmatched(*stranded),
             admitted=Unmatched(*admitted),
             notices=notices,
+            clipped=setup.clipped,
+            cost=result.scenario.cost,
+            baseline_cost=result.baseline.cost,
             rank_by=rank_by,
             bought_for=tuple(BoughtFor(*each) for each in bought_for.items()),
             dominant_users=tuple(result.dominant_users.get(rank_by.group, ())),

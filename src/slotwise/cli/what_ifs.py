@@ -22,6 +22,14 @@ from slotwise.cli.replays import baseline, required_history
     help="What makes a scenario the best: mean_wait by default, or such as p95_wait or gpu.max_wait.",
 )
 @click.option(
+    "--cost",
+    "costs",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=options.unique_assignments,
+    help="kwh, or [GROUP.]watts, idle_watts or hour: to say what each scenario costs to run. Repeatable.",
+)
+@click.option(
     "--shakes", type=int, metavar="N", help="Replays with shaken arrivals: 2 to 19, by the history's size."
 )
 @click.option("--seed", type=int, default=0, metavar="N", help="Shake them another way.")
@@ -32,7 +40,8 @@ def compare(history: str | None, source: str | None, details: bool, json: bool, 
     """Say what more nodes, another policy or more load would do, and who gains and loses.
 
     The baseline is what `slotwise replay --learn` does with the same HISTORY and options. A scenario
-    changes any key of --set, or nodes, nodes.NAME, procs, policy, cluster, classes or load.
+    changes any key of --set, or nodes, nodes.NAME, procs, speed, policy, cluster, classes or load.
+    Keys such as jobs.limit=used, jobs.memory=used or jobs.account.bio.count=+50% change the jobs.
     Numbers may be relative, as in +20 or -10%. With lift=limits it does without the learned limits.
 
     \b
@@ -42,6 +51,7 @@ def compare(history: str | None, source: str | None, details: bool, json: bool, 
       slotwise compare site/ --vs nodes.gpu=+2 --vs nodes.cpu=+8 --rank-by gpu.p95_wait
       slotwise compare jobs.csv --cluster slotwise.toml --vs 'next year: load=1.2 nodes.cpu.count=+20'
       slotwise compare --from slurm --since 90d --vs PriorityWeightAge=5000 --report what-if.html
+      slotwise compare site/ --vs jobs.limit=used+20% --vs partitions.batch.MaxTime=1-0
       slotwise compare --from queue --vs cluster=new.toml --json
     """
     history = required_history(history, source)

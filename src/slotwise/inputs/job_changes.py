@@ -20,6 +20,7 @@ from slotwise.formats.history import (
     with_milliseconds,
 )
 from slotwise.inputs.job_groups import JobGroup, split_group
+from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.recorded import carried
 from slotwise.inputs.resize import parse_factor, parse_step
 from slotwise.model.cluster import Cluster
@@ -49,7 +50,8 @@ _REQUESTS: Final = {
     "cpus": _Request("cpus", "cpus", "cpu_seconds"),
 }
 _SACCT_FIELDS: Final = {"used_memory_mb": "MaxRSS", "cpu_seconds": "TotalCPU"}
-WORDS: Final = (*_REQUESTS, "run", "count", "max_time")
+_NAMES: Final = ("qos", "partition", "class")
+WORDS: Final = (*_REQUESTS, *_NAMES, "run", "count", "max_time")
 
 
 def used_memory(jobs: pl.DataFrame) -> pl.Expr:
@@ -65,23 +67,56 @@ def split_key(key: str) -> tuple[JobGroup, str]:
     return group, word
 
 
-def with_jobs_changed(
-    history: History, cluster: Cluster, settings: Mapping[str, str]
-) -> tuple[History, tuple[str, ...]]:
-    """Also a notice for each key. Groups are those of the jobs as they were, and copies are made last."""
+def with_jobs_changed(inputs: Inputs, settings: Mapping[str, str]) -> Inputs:
+    """Each key adds a notice. Groups are those of the jobs as they were, and copies are made last."""
+    history, cluster, notices = inputs.history, inputs.cluster, []
     keys = {key: split_key(key) for key in settings}
     marks = {key: f"{_CHOSEN}{place}" for place, key in enumerate(keys)}
     members = {marks[key]: group.required_members(history.jobs, cluster) for key, (group, _) in keys.items()}
-    history, notices = replace(history, jobs=history.jobs.with_columns(**members)), []
-    for key in sorted(keys, key=lambda each: _ORDER.index(keys[each][1])):
-        (group, word), value = keys[key], settings[key].strip().lower()
+    history = replace(history, jobs=history.jobs.with_columns(**members))
+    for key in sorted(keys, key=lambda each: list(_CHANGES).index(keys[each][1])):
+        (group, word), value = keys[key], settings[key].strip()
+        if word in _NAMES:
+            value, cluster = _admitted_to(word, value, cluster)
         history = replace(history, jobs=history.jobs.with_columns(pl.col(marks[key]).alias(_CHOSEN)))
-        jobs, notice = _CHANGES[word](history, key, value)
+        jobs, notice = _CHANGES[word](history, key, value if word in _NAMES else value.lower())
         if jobs.equals(history.jobs):
             raise InputError(f"{key} would change nothing in the {group.words}")
         history = replace(history, jobs=jobs)
         notices.append(notice)
-    return replace(history, jobs=history.jobs.drop(_CHOSEN, *members, strict=False)), tuple(notices)
+    history = replace(history, jobs=history.jobs.drop(_CHOSEN, *members, strict=False))
+    moved = [settings[key].strip().lower() for key, (_, word) in keys.items() if word == "qos"]
+    seen = inputs.seen and inputs.seen._replace(qos={*inputs.seen.qos, *moved})
+    return replace(inputs, history=history, cluster=cluster, assumed=(*inputs.assumed, *notices), seen=seen)
+
+
+def _admitted_to(word: str, name: str, cluster: Cluster) -> tuple[str, Cluster]:
+    """The name as the cluster has it, and a cluster in which every association may use that QOS."""
+    policy = cluster.policy
+    slurm = policy.slurm or policy.slurm_limits
+    name = name.lower() if word == "qos" and slurm else name
+    known = {
+        "qos": sorted({name for each in slurm.qos for name in (each.name, *each.preempts)}) if slurm else [],
+        "partition": [each.name for each in cluster.partitions],
+        "class": [each.name for each in cluster.sharing.classes],
+    }[word]
+    if name not in known and (known or word == "partition" or not name):
+        raise InputError(f"the cluster has no {word} {name}; {suggestion(name, known)}")
+    if not (word == "qos" and slurm):
+        return name, cluster
+    associations = (replace(each, qos=each.qos and (*each.qos, name)) for each in slurm.associations)
+    slurm = replace(slurm, associations=tuple(associations))
+    policy = replace(policy, slurm=slurm) if policy.slurm else replace(policy, slurm_limits=slurm)
+    return name, replace(cluster, policy=policy)
+
+
+def _names(history: History, key: str, value: str) -> tuple[pl.DataFrame, str]:
+    word, jobs = split_key(key)[1], history.jobs
+    old = pl.col(word).cast(pl.String) if word in jobs else pl.lit(None, pl.String)
+    is_moved = pl.col(_CHOSEN) & old.ne_missing(value)
+    count = jobs.select(is_moved.sum()).item()
+    moved = jobs.with_columns(pl.when(is_moved).then(pl.lit(value)).otherwise(old).alias(word))
+    return moved if count else jobs, f"Jobs that move to the {word} {value}: {count:,}."
 
 
 def with_runs_scaled(history: History, factor: float, chosen: pl.Expr | bool = True) -> pl.DataFrame:
@@ -209,6 +244,7 @@ def _copied(rows: pl.DataFrame, number: int, first: int, span: int) -> pl.DataFr
 _CHANGES: Final[dict[str, Callable[[History, str, str], tuple[pl.DataFrame, str]]]] = {
     "run": _runs,
     **dict.fromkeys(_REQUESTS, _requests),
+    **dict.fromkeys(_NAMES, _names),
     "count": _count,
 }
-_ORDER: Final = list(_CHANGES)
+"""In the order in which they are made."""

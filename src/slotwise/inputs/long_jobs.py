@@ -5,11 +5,10 @@ which waits for the one before it, or is clipped.
 """
 
 from dataclasses import replace
-from typing import Final, Literal, get_args
+from typing import Final, Literal, NamedTuple, get_args
 
 import polars as pl
 
-from slotwise.common import units
 from slotwise.common.text import suggestion
 from slotwise.engine import Engine
 from slotwise.errors import InputError
@@ -30,6 +29,16 @@ _OWNER: Final = ("user", "group", "account", "class", "qos")
 _MOST, _PIECE, _PIECES, _DONE = "_most", "_piece", "_pieces", "_done"
 
 
+class Clipped(NamedTuple):
+    """The jobs that end early, and the work that they lose."""
+
+    jobs: int
+    cpu_seconds: float
+
+
+NONE_CLIPPED: Final = Clipped(0, 0.0)
+
+
 def parse_treatment(text: str) -> Treatment:
     for each in get_args(Treatment):
         if each == text.strip().lower():
@@ -40,14 +49,14 @@ def parse_treatment(text: str) -> Treatment:
 
 def within_time_limits(
     inputs: Inputs, baseline: Inputs, max_times: dict[JobGroup, int], treatment: Treatment
-) -> Inputs:
+) -> tuple[Inputs, Clipped]:
     """A scenario's inputs, in which no job is newly too long. `max_times` bind besides its cluster's."""
     inputs = _with_lowered_max_times(inputs, baseline)
     history, cluster = inputs.history, inputs.cluster
     bounds = _bounds(cluster)
     is_as_before = bounds == _bounds(baseline.cluster) and history.jobs.equals(baseline.history.jobs)
     if not max_times and (is_as_before or treatment == "refuse" or not bounds):
-        return inputs
+        return inputs, NONE_CLIPPED
     if treatment == "refuse":
         raise InputError("jobs.max_time refuses no job; to refuse some, lower a limit of the cluster")
     jobs = _with_limits(history.jobs)
@@ -62,9 +71,9 @@ def within_time_limits(
     if not jobs[_MOST].count():
         if max_times:
             raise InputError("jobs.max_time would change nothing: no job asks for longer")
-        return inputs
-    jobs, notices = _shortened(replace(history, jobs=jobs), treatment)
-    return replace(inputs, history=replace(history, jobs=jobs), assumed=inputs.assumed + notices)
+        return inputs, NONE_CLIPPED
+    jobs, notices, clipped = _shortened(replace(history, jobs=jobs), treatment)
+    return replace(inputs, history=replace(history, jobs=jobs), assumed=inputs.assumed + notices), clipped
 
 
 def _with_lowered_max_times(inputs: Inputs, baseline: Inputs) -> Inputs:
@@ -118,7 +127,7 @@ def _longest(jobs: pl.DataFrame, cluster: Cluster) -> pl.Series:
     return keys.join(distinct, names, "left", maintain_order="left")[_MOST]
 
 
-def _shortened(history: History, treatment: Treatment) -> tuple[pl.DataFrame, tuple[str, ...]]:
+def _shortened(history: History, treatment: Treatment) -> tuple[pl.DataFrame, tuple[str, ...], Clipped]:
     """The jobs that are too long have _MOST. One that runs at the history's start has that much more."""
     jobs, most, run, limit = history.jobs, pl.col(_MOST), pl.col("run"), pl.col("limit")
     done = pl.lit(0)
@@ -138,14 +147,14 @@ def _shortened(history: History, treatment: Treatment) -> tuple[pl.DataFrame, tu
     notices = [f"Jobs that ask for the new longest time and end within it: {shorter:,}."] * bool(shorter)
     if long and treatment == "clip":
         jobs = jobs.with_columns(run=pl.when(is_long).then(pl.col(_DONE) + most).otherwise(run))
-        notices.append(f"Jobs that are clipped, and lose {units.hours(lost_seconds)} cpu hours: {long:,}.")
     elif long:
         if pieces > MOST_PIECES:
             raise InputError(f"the jobs would be split into more than {MOST_PIECES:,} pieces")
         jobs = _split(jobs, history.source)
         notices.append(f"Jobs that are split into {pieces:,.0f} pieces, which restart at no cost: {long:,}.")
     shortened = pl.when(most.is_null()).then(limit).otherwise(pl.min_horizontal(limit, pl.col(_DONE) + most))
-    return jobs.with_columns(limit=shortened).drop(_MOST, _DONE, _PIECES), tuple(notices)
+    clipped = Clipped(long, lost_seconds) if treatment == "clip" else NONE_CLIPPED
+    return jobs.with_columns(limit=shortened).drop(_MOST, _DONE, _PIECES), tuple(notices), clipped
 
 
 def _split(jobs: pl.DataFrame, source: str) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from slotwise.inputs.costs import PREFIX as COST
 from slotwise.inputs.costs import Rates, rates_of
 from slotwise.inputs.job_changes import split_key
 from slotwise.inputs.job_groups import JobGroup
-from slotwise.inputs.long_jobs import parse_treatment, within_time_limits
+from slotwise.inputs.long_jobs import NONE_CLIPPED, Clipped, parse_treatment, within_time_limits
 from slotwise.inputs.pipeline import Inputs, Workload, prepare_again
 from slotwise.inputs.reconcile import idle_rule_notices
 from slotwise.inputs.resize import (
@@ -74,6 +74,8 @@ class ScenarioSpec(NamedTuple):
 
     name: str
     settings: dict[str, str]
+    flag: str = "--vs"
+    """The one that gave it, for messages."""
 
 
 class Setup(NamedTuple):
@@ -88,6 +90,7 @@ class Setup(NamedTuple):
     other_readings: tuple[Inputs, ...] = ()
     left_out: frozenset[int] = frozenset()
     """The values of RECORD of the jobs that it drops on purpose."""
+    clipped: Clipped = NONE_CLIPPED
     rates: Rates | None = None
 
     def with_learned(self, learned: "Learned | None") -> "Setup":
@@ -147,7 +150,7 @@ def parse_spec(source: ScenarioSource, flag: str = "--vs") -> ScenarioSpec:
     name = settings.pop("name", "") or " ".join(f"{key}={value}" for key, value in settings.items())
     if not settings:
         raise InputError("a scenario needs a change, as in --vs 'policy=sjf' or --vs 'nodes=+20'")
-    return ScenarioSpec(name, settings)
+    return ScenarioSpec(name, settings, flag)
 
 
 @contextmanager
@@ -228,15 +231,17 @@ def set_up(
 
     inputs, left_out = _with_speeds(_on_cluster(workload, base, given), speeds), frozenset[int]()
     if of_jobs:
-        history, notices = job_changes.with_jobs_changed(inputs.history, inputs.cluster, of_jobs)
-        left_out = frozenset(inputs.history.jobs.join(history.jobs, RECORD, "anti")[RECORD])
-        inputs = replace(inputs, history=history, assumed=inputs.assumed + notices)
-    if baseline:
-        inputs = within_time_limits(inputs, baseline.inputs, max_times, treatment)
+        before, inputs = inputs.history.jobs, job_changes.with_jobs_changed(inputs, of_jobs)
+        left_out = frozenset(before.join(inputs.history.jobs, RECORD, "anti")[RECORD])
+    inputs, clipped = (
+        within_time_limits(inputs, baseline.inputs, max_times, treatment)
+        if baseline
+        else (inputs, NONE_CLIPPED)
+    )
     names = () if lifted is None else tuple(name.strip(" []()'\"") for name in lifted.split(","))
     prices = {**costs, **own_costs}
     rates = rates_of(prices, inputs.cluster, partial(nodes_of, inputs)) if prices else None
-    return Setup(inputs, load, base, names, left_out=left_out, rates=rates)
+    return Setup(inputs, load, base, names, left_out=left_out, clipped=clipped, rates=rates)
 
 
 def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) -> Inputs:

@@ -9,9 +9,11 @@ import polars as pl
 from slotwise.common import units
 from slotwise.common.text import and_more, counted, listed
 from slotwise.inputs.job_groups import ALL_JOBS, JobGroup
+from slotwise.inputs.long_jobs import NONE_CLIPPED, Clipped
 from slotwise.model.cluster import Cluster
 from slotwise.report.change_words import course_words, group_words, size_words, verdict_words
 from slotwise.report.results import TIMES, Replay, Result, figures_as_json, machine_of
+from slotwise.simulator.costs import RunningCost
 from slotwise.simulator.dominant_users import MOST, DominantUser
 from slotwise.simulator.figures import MEAN_WAIT, Figure
 from slotwise.simulator.significance import LEAST_OVERALL, Change, Verdict
@@ -77,6 +79,10 @@ class Scenario:
     bought_for: tuple[BoughtFor, ...] = ()
     dominant_users: tuple[DominantUser, ...] = ()
     """Among the jobs that `rank_by` is of."""
+    clipped: Clipped = NONE_CLIPPED
+    cost: RunningCost | None = None
+    """What its nodes cost to run, if prices are given."""
+    baseline_cost: RunningCost | None = None
 
     @property
     def change(self) -> Change | None:
@@ -85,10 +91,11 @@ class Scenario:
 
     @property
     def verdict(self) -> Verdict | Literal["incomparable"]:
-        """On `rank_by`. To turn jobs away shortens the others' waits, which is not called better."""
+        """On `rank_by`. To turn jobs away or clip them shortens the others' waits, but is not better."""
         if not self.change:
             return "incomparable"
-        is_skewed = {"better": self.stranded.jobs, "worse": self.admitted.jobs, "same": self.stranded.jobs}
+        less_work = self.stranded.jobs or self.clipped.jobs
+        is_skewed = {"better": less_work, "worse": self.admitted.jobs, "same": less_work}
         return "incomparable" if is_skewed[self.change.verdict] else self.change.verdict
 
     @property
@@ -131,7 +138,24 @@ class Scenario:
             for fate, (jobs, work, reason) in sides.items()
             if jobs
         ]
-        return [*sentences, "Changes are over the jobs that run on both sides."] if sentences else []
+        sentences += ["Changes are over the jobs that run on both sides."] * bool(sentences)
+        jobs, work = self.clipped
+        return sentences + [f"Clipping {counted(jobs, 'job')} loses {units.hours(work)} cpu hours."] * bool(
+            jobs
+        )
+
+    @property
+    def cost_words(self) -> list[str]:
+        """Sentences on its power and its rented nodes."""
+        new, old, sentences = self.cost, self.baseline_cost, []
+        if new and new.kwh is not None:
+            sentences.append(f"Its nodes draw {_amount(new.kwh, old and old.kwh, ' kWh')} in 30 days.")
+        if new and new.power is not None:
+            sentences.append(f"That costs {_amount(new.power, old and old.power)}.")
+        if new and (new.rented_hours or (old and old.rented_hours)):
+            hours, rent = units.count(new.rented_hours), _amount(new.rent, old.rent if old else None)
+            sentences.append(f"In 30 days it rents {hours} node hours, for {rent}.")
+        return sentences
 
     @property
     def qualifications(self) -> list[str]:
@@ -183,7 +207,7 @@ class Scenario:
             if names := self.names_of(groups)[:GROUPS_IN_SENTENCE]:
                 more = and_more(len(groups) - len(names), "group")
                 sentences.append(f"Waits {way} for {(', ' if more else ' and ').join(names)}{more}.")
-        return " ".join([*sentences, *self.caveats])
+        return " ".join([*sentences, *self.caveats, *self.cost_words])
 
     def to_dict(self) -> dict[str, Any]:
         figures = figures_as_json(self.summary)
@@ -209,6 +233,9 @@ class Scenario:
             **{f"by_{kind}": rows.head(GROUPS_IN_JSON).to_dicts() for (kind,), rows in kinds.items()},
             "stranded": self.stranded._asdict(),
             "admitted": self.admitted._asdict(),
+            "clipped": self.clipped._asdict(),
+            "cost": self.cost and self.cost._asdict(),
+            "baseline_cost": self.baseline_cost and self.baseline_cost._asdict(),
             "notices": list(self.notices),
         }
 
@@ -288,6 +315,11 @@ class Comparison(Result):
             "shake_seconds": self.shake_seconds,
             "seed": self.seed,
         }
+
+
+def _amount(new: float, old: float | None, unit: str = "") -> str:
+    """With its difference from the baseline's, if that is known."""
+    return units.count(new) + unit + ("" if old is None else f" ({new - old:+,.0f})")
 
 
 def hint(trust: Trust | None) -> str:

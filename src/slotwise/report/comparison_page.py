@@ -305,6 +305,7 @@ def _remarks(result: Comparison, scenario: Scenario, has_tables: bool) -> Iterat
     yield from map(Notice, scenario.notices)
     if len(result.scenarios) > 1 and scenario is not result.best:  # the answer has those of the best
         yield from scenario.qualifications
+        yield from scenario.cost_words
 
 
 def _charts(result: Comparison, best: Scenario, replayed: Callable[[int], Schedule] | None) -> Document:

@@ -108,7 +108,7 @@ class Comparer:
         figures: Sequence[Figure] = (),
         costs: Mapping[str, str] = {},
         assumed: Mapping[str, str] = {},
-        most_shakes: int = USUAL_SHAKES[1],
+        jobs_a_side: int = JOBS_A_SIDE,
     ) -> None:
         """Most arguments are those of `run_comparison`. The settings that are `assumed` hold on all sides."""
         self._workload = workload = workload._replace(history=numbered(workload.history))
@@ -116,9 +116,8 @@ class Comparer:
         self._stated = stated = set_up(workload, options, {}, costs=costs)
         for figure in figures:
             figure.group.required_members(stated.inputs.history.jobs, stated.inputs.cluster)
-        base = ScenarioSpec(" ".join(f"{key}={value}" for key, value in assumed.items()), {})
-        with naming_errors(base.name, "--assume"):
-            first = self._set_up(base) if assumed else stated
+        base = ScenarioSpec(" ".join(f"{key}={value}" for key, value in assumed.items()), {}, "--assume")
+        first = self._typed(base) if assumed else stated
         typed = [first, *map(self._typed, specs)]  # mistakes show before the learning
 
         self.lessons = lessons_of(stated.inputs) if lessons is True else lessons or None
@@ -131,7 +130,9 @@ class Comparer:
         self._keeps_calendar = any(self._moved(each) != each.inputs.cluster for each in self.setups)
 
         self.jobs = int(job_sizes(first.inputs.history.jobs).sum())
-        self.shakes = shakes or min(max(JOBS_A_SIDE // max(self.jobs, 1) - 1, USUAL_SHAKES[0]), most_shakes)
+        self.shakes = shakes or min(
+            max(jobs_a_side // max(self.jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1]
+        )
         sides, is_exact = list(map(self._readings, self.setups)), not self.lessons or self.lessons.is_exact
         self._asked = {each.key for each in (*USUAL_FIGURES, *figures)}
         served = [Figure(group) for each in self.setups[1:] for group in self._bought_for(each)]
@@ -198,17 +199,13 @@ class Comparer:
         baseline = self.setups[BASELINE].inputs
         return bought_for(baseline.history.jobs, baseline.cluster, setup.inputs.cluster)
 
-    def _set_up(self, spec: ScenarioSpec) -> Setup:
-        return set_up(
-            self._workload, self._options, {**self._assumed, **spec.settings}, self._stated, self._costs
-        )
-
     def _typed(self, spec: ScenarioSpec) -> Setup:
-        with naming_errors(spec.name):
-            return self._set_up(spec)
+        settings = {**self._assumed, **spec.settings}
+        with naming_errors(spec.name, spec.flag):
+            return set_up(self._workload, self._options, settings, self._stated, self._costs)
 
     def _learned(self, spec: ScenarioSpec, setup: Setup) -> Setup:
-        with naming_errors(spec.name):
+        with naming_errors(spec.name, spec.flag):
             return setup.with_learned(self.lessons and self.lessons.learned)
 
     def _readings(self, setup: Setup) -> list[Side]:

@@ -30,12 +30,13 @@ from slotwise.simulator.statistics import WAIT
 
 JOBS_IN_SEARCH: Final = 1_500_000
 JOBS_FOR_ALL: Final = 500_000
-JOBS_IN_RANGES: Final = 300_000
+JOBS_IN_RANGES: Final = 600_000
 """About how many jobs may be replayed in the search, in trying every purchase, and for further ranges."""
 SHORTEST_REPLAY: Final = 1000
 """A replay costs at least as much as so many jobs do."""
 MOST_REPLAYS: Final = 100_000
-MOST_SHAKES: Final = 9
+JOBS_A_SIDE: Final = 300_000
+"""In the replays behind one range."""
 FIRST_GUESS: Final = Fraction(1, 10)
 """Of the worth of the nodes that are there."""
 ANY_NODES: Final = ("nodes", "procs", "cpus")
@@ -127,7 +128,7 @@ class _Planner:
             lessons=search.learns,
             figures=question.figures,
             assumed=assumed,
-            most_shakes=MOST_SHAKES,
+            jobs_a_side=JOBS_A_SIDE,
         )
         self._baseline = baseline = comparer.setups[BASELINE]
         self._models = [_added_node(baseline.inputs, each.inputs) for each in comparer.setups[1 : 1 + kinds]]
@@ -185,9 +186,9 @@ class _Planner:
         return answers[side]
 
     def _spec(self, purchase: Purchase) -> ScenarioSpec:
-        return parse_spec(
-            {key: f"+{count}" for key, count in zip(self._keys, purchase, strict=True) if count}
-        )
+        bought = [each for each in zip(self._question.prices, self._keys, purchase, strict=True) if each[2]]
+        name = " ".join(group for group, _, _ in bought)
+        return ScenarioSpec(name, {key: f"+{count}" for _, key, count in bought}, "--buy")
 
     def _present(self) -> Purchase:
         """How many of each kind the baseline has."""

@@ -32,6 +32,7 @@ from slotwise.inputs.warm_start import lead_in_end
 from slotwise.model.classes import Sharing
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
+from slotwise.model.priority import Priority
 from slotwise.model.refusal import Refusal
 from slotwise.model.resources import CPUS, FOREVER, round_up
 from slotwise.model.slurm import Multifactor
@@ -168,6 +169,8 @@ class Simulation:
         if order is not None:
             jobs = jobs.with_columns(rank=ranks(jobs, order))
             cluster = replace(cluster, policy=_without_order(cluster.policy))
+        elif CHAIN in jobs:
+            cluster = replace(cluster, policy=_by_age(cluster.policy))
         steering, self._no_effect = split_columns(jobs, cluster)
 
         first = jobs[submit][0] if len(jobs) else 0
@@ -344,6 +347,12 @@ def _without_order(policy: Policy) -> Policy:
         return policy
     slurm = policy.slurm and replace(policy.slurm, priority=Multifactor())
     return replace(policy, order="fifo", slurm=slurm)
+
+
+def _by_age(policy: Policy) -> Policy:
+    """So that the next piece of a split job goes to the end of the queue, as if it were submitted anew."""
+    is_by_submit = policy.order == "fifo" and not policy.slurm
+    return replace(policy, order="priority", priority=Priority()) if is_by_submit else policy
 
 
 def _speeds(nodes: list[Node]) -> list[float]:
