@@ -167,3 +167,7 @@ def blocks_for(medium: Medium, document: Document) -> Iterator[Block]:
 
 def as_item(line: str | Item) -> Item:
     return line if isinstance(line, Item) else Item(line)
+
+
+def as_cell(cell: str | Cell) -> Cell:
+    return cell if isinstance(cell, Cell) else Cell(cell)

@@ -45,7 +45,7 @@ def fairness_page(result: Replay | Stats) -> Document:
     yield Paragraph(result.fairness.answer, indent=0)
     if replayed and replayed.trust and replayed.trust.level == "poor":
         yield Paragraph(
-            "The replay is far from what really happened, which `stats --fairness` gives.", indent=0
+            "The replay is far from what really happened, which `slotwise stats` gives.", indent=0
         )
     yield from _tables(result.fairness)
 

@@ -24,7 +24,6 @@ from slotwise.report.comparison_page import comparison_document
 from slotwise.report.document import (
     HTML,
     Block,
-    Cell,
     Chart,
     Document,
     Gap,
@@ -35,6 +34,7 @@ from slotwise.report.document import (
     Section,
     Table,
     Title,
+    as_cell,
     as_item,
     blocks_for,
 )
@@ -42,9 +42,10 @@ from slotwise.report.table_layout import table_layout
 from slotwise.report.tables import capped
 from slotwise.simulator.schedule import Schedule
 
-MOST_ITEMS: Final = 1000
+MOST_ITEMS: Final = 100
 LONGEST_ITEM: Final = 4000
 _FOLDERS: Final = r"(?:~|\.\.?)?(?:/[^\s/]+)+/"
+_COMMAND: Final = re.compile(r"`(slotwise [^`]+)`")
 _DURATION: Final = re.compile(r"(\d+[dhm] \d\d[hms])")
 
 
@@ -121,17 +122,11 @@ def _prepared(document: Document, cut: PathCutter) -> Iterator[Block]:
                 if lines:
                     yield block._replace(lines=lines)
             case Table():
-                yield block._replace(rows=[[_cell(cell, cut) for cell in row] for row in block.rows])
+                yield block._replace(rows=[list(map(as_cell, row)) for row in block.rows])
             case Gap():
                 pass
             case _:
                 yield block
-
-
-def _cell(cell: str | Cell, cut: PathCutter) -> Cell:
-    cell = cell if isinstance(cell, Cell) else Cell(cell)
-    text, remark = (cut(each) if isinstance(each, Notice) else each for each in (cell.text, cell.remark))
-    return cell._replace(text=text, remark=remark)
 
 
 def _line(item: Item, cut: PathCutter) -> str:
@@ -149,5 +144,6 @@ def _templates() -> Environment:
     )
     templates.filters["kind"] = lambda block: type(block).__name__.lower()
     templates.filters["layout"] = table_layout
+    templates.filters["around_commands"] = _COMMAND.split
     templates.filters["around_durations"] = _DURATION.split  # to keep each on a line
     return templates

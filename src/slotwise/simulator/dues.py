@@ -30,9 +30,9 @@ Basis = Literal["slurm", "targets", "equal"]
 Path = list[tuple[str, float]]
 """From the top of a tree of shares down to a name: each node, and its weight among its siblings."""
 
-MOST_ROWS: Final = 1_000_000
+MOST_ROWS: Final = 500_000
 """Of owners at instants. A schedule that has more is sampled at even steps."""
-FEWEST_INSTANTS: Final = 200
+FEWEST_INSTANTS: Final = 50
 LEAST_WEIGHT: Final = 1e-6
 """Those who have no share get what the others leave."""
 POOL_OVERLAP: Final = 0.25

@@ -49,6 +49,8 @@ function pointLines({ x, y }, name, point) {
   return [point.label || name, where, `${y.title}: ${write(point.y)}${range}`].filter(Boolean);
 }
 
+const wrapped = (line) => line.match(/\S.{0,40}(?= |$)|\S{41}/gs) ?? [];
+
 async function lines(plot, data) {
   const marks = data.marks ?? [];
   const series = data.series.map((each) => ({ ...each, points: each.points.filter(({ y }) => y != null) }));
@@ -77,8 +79,11 @@ async function lines(plot, data) {
       y: each.points.map(({ y }) => up.place(y)),
       marker: { color, size: each.style === "points" ? 9 : 6 },
       line: { color, width: 2, shape: each.style === "steps" ? "hv" : "linear" },
-      error_y: { visible: hasRanges, array: beyond("high"), arrayminus: beyond("low"), color: `${each.style === "bars" ? colour("ink") : color}99`, thickness: 1.2, width: 0 },
-      hovertext: each.points.map((point) => pointLines(data, each.name, point).map((line) => plain(line).replace(/(.{1,44})(?: |$)/g, "$1<br>")).join("").slice(0, -4)),
+      error_y: {
+        visible: hasRanges, array: beyond("high"), arrayminus: beyond("low"), thickness: 1.2, width: 0,
+        color: `${each.style === "bars" ? colour("ink") : color}99`,
+      },
+      hovertext: each.points.map((point) => pointLines(data, each.name, point).flatMap(wrapped).map(plain).join("<br>")),
       hoverinfo: "text",
     };
   });
@@ -97,15 +102,31 @@ async function lines(plot, data) {
   };
   const drawn = draw(plot, up.title, traces, layout);
   const labels = [
-    ...marks.map((mark) => ({ text: mark.label, ...(mark.axis === "x" ? { x: placeOf(mark), y: up.axis.range[1] } : { x: across.axis.range[1], y: placeOf(mark) }), isMark: true })),
-    ...series.toSorted((a, b) => (b.tone === "good") - (a.tone === "good")).flatMap((each) => each.points).map((point) => (
-      { text: point.label, x: across.place(point.x), y: up.place(point.y) }
-    )),
+    ...marks.map((mark) => ({
+      text: mark.label,
+      x: mark.axis === "x" ? placeOf(mark) : across.axis.range[1],
+      y: mark.axis === "y" ? placeOf(mark) : up.axis.range[1],
+      color: colour("ink"),
+      isMark: true,
+    })),
+    ...pointLabels(series, traces, Math.max(4, Math.floor(widthOf(plot) / 110))),
   ];
   await Promise.all([drawn, draw(plot, up.title, traces, { ...layout, annotations: labelsThatFit(plot, labels, layout) })]);
   readable(plot, series.flatMap((each, curveNumber) => each.points.map((point, pointNumber) => (
     { points: [{ curveNumber, pointNumber }], words: `${pointLines(data, each.name, point).join(". ")}.` }
   ))));
+}
+
+// Those of the shortest series go first, and a long series names only every so many of its points.
+function pointLabels(series, traces, most) {
+  const labels = series.map(({ points, tone }, index) => points.map(({ label: text }, number) => ({
+    text: number % Math.ceil(points.length / most) ? "" : text,
+    x: traces[index].x[number],
+    y: traces[index].y[number],
+    color: tone === "quiet" ? colour("quiet") : traces[index].key.colour,
+  }))).sort((a, b) => a.length - b.length).flat();
+  const isSame = (a, b) => a.text === b.text && a.x === b.x && a.y === b.y;
+  return labels.filter((each, index) => !each.text || index === labels.findIndex((other) => isSame(each, other)));
 }
 
 // Each label takes the first corner of its point that is inside the chart and covers no point or earlier label.
@@ -116,7 +137,7 @@ function labelsThatFit(plot, labels, { xaxis, yaxis }) {
   const spots = labels.map(({ x, y }) => [pixels(x, xaxis, width), pixels(y, yaxis, height)]);
   const taken = spots.filter((_, index) => !labels[index].isMark).map(([x, y]) => [x - 3, x + 3, y - 3, y + 3]);
   const overlap = (a, b) => a[0] < b[1] && b[0] < a[1] && a[2] < b[3] && b[2] < a[3];
-  return labels.flatMap(({ text, x, y, isMark }, index) => {
+  return labels.flatMap(({ text, x, y, color, isMark }, index) => {
     if (!text) return [];
     const length = LETTER_WIDTH * Math.min(text.length, LONGEST_LABEL + 1), [left, bottom] = spots[index];
     const boxes = [[1, 1], [-1, 1], [1, -1], [-1, -1], [0, 1], [0, -1]].map(([side, rise]) => {
@@ -127,7 +148,7 @@ function labelsThatFit(plot, labels, { xaxis, yaxis }) {
     if (!free) return [];
     taken.push(free.box);
     const anchors = { xanchor: ["right", "center", "left"][free.side + 1], yanchor: free.rise > 0 ? "bottom" : "top" };
-    const font = { color: colour(isMark ? "ink" : "quiet"), size: 11.5 };
+    const font = { color, size: 11.5 };
     return [{ text: label(text), x, y, ...anchors, xshift: 4 * free.side, yshift: 3 * free.rise, borderpad: 0, bgcolor: `${colour("paper")}cc`, showarrow: false, font }];
   });
 }
