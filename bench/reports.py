@@ -1,4 +1,4 @@
-"""What `--report` adds to a replay, and the size of its file."""
+"""What `--report` and `--fairness` add to a replay, and the size of a report."""
 
 from bench.measure import report, time_commands
 from bench.replay import generated_inputs
@@ -11,3 +11,6 @@ def html(scratch):
         without, with_report = time_commands(replay, [*replay, "--report", page], rounds=rounds)
         report(f"The report of {name} jobs, time added", with_report.seconds - without.seconds, "s")
         report(f"The report of {name} jobs, size", page.stat().st_size / 1e6, "MB", at_most=8)
+        if jobs == 1_000_000:
+            without, with_dues = time_commands(replay, [*replay, "--fairness"], rounds=rounds)
+            report(f"--fairness on {name} jobs, time added", with_dues.seconds - without.seconds, "s")
