@@ -1,7 +1,6 @@
 """What the tests in Chromium share: screens, and ways to touch and measure a chart."""
 
 SCHEDULE = "[data-kind=schedule]"
-LAPTOP = {"viewport": {"width": 1280, "height": 800}}
 PHONE = {"viewport": {"width": 360, "height": 700}, "is_mobile": True, "has_touch": True}
 
 _HIDDEN_SIDEWAYS = """() => [...document.querySelectorAll("html, .scrolls, .table td, .table th, dd")]

@@ -64,8 +64,8 @@ def test_a_tap_near_a_point_reads_it(browse, waits_against_cost):
     assert caption(page, LINES) == f"{HOSTILE[1]}. cost: 40,000. 95% wait: 2h 05m (1h 00m to 2h 30m)."
 
 
-@pytest.mark.parametrize("changes", [(-0.3, -0.1, 0.2, 50), (-0.1, 0, 30, 50)])
-def test_a_huge_change_leaves_the_other_bars_readable(browse, out, changes):
+def test_a_huge_change_leaves_the_other_bars_readable(browse, out):
+    changes = (-0.3, -0.1, 0, 0.2, 30, 50)
     rows = [
         {"name": f"n{each}", "change": each, "low": each - 0.02, "high": each + 0.02, "tone": ""}
         | {"words": f"{each:+,.0%} (about)"}

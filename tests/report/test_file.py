@@ -186,3 +186,12 @@ def test_averages_are_those_of_every_second(step):
     parts = [held[first : first + step] for first in range(0, len(held), step)]
     averages = charts.TimeAxis(20, 350, None).averages(jobs, "start", "end", pl.col("cpus"), step)
     assert averages.to_list() == pytest.approx([sum(part) / len(part) for part in parts])
+
+
+def test_a_plan_names_no_folder_of_a_setting(tmp_path, out):
+    (tmp_path / "sjf.toml").write_text('[policy]\nname = "sjf"\n')
+    free = [{"cluster": str(tmp_path / "sjf.toml")}]
+    slotwise.plan(short_behind_long(), procs=4, buy={"procs": 10}, budget=40, vs=free, report=out)
+    read = Read(out)
+    assert "cluster=sjf.toml" in read.text
+    assert tmp_path.name not in read.source + str(read.charts)

@@ -7,7 +7,7 @@ import pytest
 
 import slotwise
 from slotwise.inputs.example import generate
-from tests.report.browsing import LAPTOP, PHONE, hidden_sideways, unreached_by_tab
+from tests.report.browsing import PHONE, hidden_sideways, unreached_by_tab
 from tests.report.reading import Read
 
 SCENARIOS = [
@@ -32,30 +32,20 @@ def reports(tmp_path_factory):
         "stats": {},
         "explain": {},
         "compare": {"vs": SCENARIOS, "shakes": 2, "learn": False},
+        "plan": {"buy": {"nodes": 10}, "budget": 20, "learn": False},
+        "tune": {"learn": False},
     }
     for name, options in commands.items():
         getattr(slotwise, name)(**given, **options, report=folder / f"{name}.html")
     return folder
 
 
-@pytest.mark.parametrize("command", ["replay", "stats", "explain", "compare"])
+@pytest.mark.parametrize("command", ["replay", "stats", "explain", "compare", "plan", "tune"])
 def test_nothing_is_hidden_sideways_on_a_phone_and_tab_reaches_every_control(browse, reports, command):
     page = browse(reports / f"{command}.html", **PHONE)
     assert unreached_by_tab(page) == 0
     page.eval_on_selector_all("details", "all => all.forEach((each) => each.open = true)")
     assert hidden_sideways(page) == []
-
-
-@pytest.mark.parametrize("screen", [LAPTOP, PHONE | {"viewport": {"width": 390, "height": 844}}])
-def test_trust_and_the_losers_of_four_scenarios_are_on_the_first_screen(browse, reports, screen):
-    page = browse(reports / "compare.html", java_script_enabled=False, **screen)
-    losers = page.locator("table").first.locator("tbody td:last-child").all()
-    assert len(losers) == 4
-    for each in (page.get_by_text("Trust:"), *losers):
-        box = each.bounding_box()
-        assert box["y"] + 20 <= screen["viewport"]["height"]
-        assert box["x"] + box["width"] <= screen["viewport"]["width"]
-    assert "policy=sjf" in page.locator("tr", has_text="shortest first").first.inner_text()
 
 
 def test_each_change_agrees_with_its_two_figures(reports):

@@ -48,7 +48,7 @@ DAY: Final = 24 * HOUR
 LOAD_STEPS, SCHEDULE_STEPS = 240, 4000
 MOST_JOBS: Final = 250_000
 MOST_BYTES: Final = 3_300_000
-"""Of the schedule's jobs, gzipped. With Plotly and the tables, and in base64, that keeps a report under 8 MB."""
+"""Of the schedule's jobs, gzipped. In base64, with Plotly and the tables, that is under 8 MB."""
 
 _ROUND_STEPS: Final = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, DAY // 2)
 _RESOURCES: Final = {"cpus": CPUS, "GPUs": GPUS, "memory": MEMORY}

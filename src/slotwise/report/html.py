@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import msgspec
 from isal import igzip
@@ -24,9 +24,11 @@ from slotwise.report.comparison_page import comparison_document
 from slotwise.report.document import (
     HTML,
     Block,
+    Cell,
     Chart,
     Document,
     Gap,
+    Heading,
     Item,
     Items,
     Notice,
@@ -83,14 +85,29 @@ class PathCutter:
         known = [
             rf"(?:\./)?{re.escape(each)}/(?:[^\s/]+/)*" for each in sorted(folders, key=len, reverse=True)
         ]
-        self._folders = re.compile(rf"(?<![\w/.])(?:{'|'.join([*known, _FOLDERS])})")
+        any_folder = "|".join([*known, _FOLDERS])
+        self._folders = re.compile(rf"(?<![\w/.])(?:{any_folder})")
+        self._of_settings = re.compile(rf"(?<=\w=)(?:{any_folder})")
 
     def __call__(self, text: str) -> str:
         return self._folders.sub("", text)
 
+    def in_settings(self, part: Any) -> Any:
+        """Of a block or a part of one, it cuts only the paths after a `KEY=`, which any text may quote."""
+        match part:
+            case str() if "=" in part:
+                return self._of_settings.sub("", part)
+            case dict():
+                return {key: self.in_settings(value) for key, value in part.items()}
+            case list():
+                return list(map(self.in_settings, part))
+            case Title() | Heading() | Paragraph() | Items() | Table() | Cell() | Chart() | Section():
+                return type(part)(*map(self.in_settings, part))
+        return part
+
 
 def render(document: Document, cut: PathCutter) -> str:
-    blocks = list(_prepared(document, cut))
+    blocks = cut.in_settings(list(_prepared(document, cut)))
     [title] = (block for block in blocks if isinstance(block, Title))
     answer = [block for block in blocks if not isinstance(block, Title | Section)]
     sections = [block for block in blocks if isinstance(block, Section) and block.blocks]

@@ -49,7 +49,7 @@ async function load(plot, { clock, step, runs, period }) {
   onDoubleClick(plot, () => Plotly.relayout(plot, { "xaxis.range": scale.axis().range }));
   const times = runs[0].waiting.map((_, index) => scale.words(index * step));
   readable(plot, stopsAcross(traces, times, ({ meta, yaxis }, value) => (
-    yaxis ? `${meta} ${count(value)} waiting` : `${meta} ${WRITERS.share(value)}`
+    yaxis ? `${runs.length > 1 ? `${meta} ` : ""}${count(value)} jobs waiting` : `${meta} ${WRITERS.share(value)}`
   )));
 }
 
@@ -85,7 +85,9 @@ async function waits(plot, { runs }) {
 // Where the axis of changes ends. One that is far beyond the others is cut off, so that they stay readable.
 function farthestChange(rows) {
   const sizes = rows.map(({ change }) => Math.abs(change)).sort((a, b) => a - b);
-  const outlier = sizes.findIndex((size, index) => index && size > 1 && size > 4 * sizes[index - 1]);
+  const outlier = sizes.findIndex((size, index) => (
+    index && ((size > 1 && size > 4 * sizes[index - 1]) || (size > 4 && sizes[0] < 1))
+  ));
   const cut = outlier < 0 ? Infinity : sizes[outlier];
   const reach = Math.max(...rows.filter(({ change }) => change < cut).map(({ change, low, high }) => (
     Math.max(-low, Math.min(high, Math.max(1, 3 * Math.abs(change))))

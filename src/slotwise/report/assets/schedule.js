@@ -122,6 +122,7 @@ class Schedule {
     return draw(this.plot, "Cpus of jobs that waited…", traces, {
       height: SCHEDULE_HEIGHT,
       barmode: "overlay",
+      annotations: this.flag(),
       hovermode: this.isFar ? "x unified" : CAN_DRAG && "closest",
       xaxis: this.scale.axis(this.from, this.to),
       yaxis: axis({ rangemode: "tozero", autorangeoptions: { include: this.cpus } }),
@@ -181,6 +182,20 @@ class Schedule {
       && (height(range) / this.cpus) * SCHEDULE_HEIGHT >= tall;
   }
 
+  middleOf([job, bottom, top]) {
+    const [from, to] = this.extent(job);
+    return { x: this.scale.place((from + to) / 2), y: (bottom + top) / 2 };
+  }
+
+  // The picked job's id, on a line that leads to it.
+  flag() {
+    const piece = this.pieces.find(([job]) => job === this.picked);
+    if (!piece) return [];
+    const [ink, paper] = [colour("ink"), colour("paper")], isHigh = piece[1] + piece[2] > 1.5 * this.cpus;
+    const look = { font: { color: paper }, bgcolor: ink, borderpad: 3, arrowcolor: ink, arrowwidth: 1.5, arrowhead: 0, standoff: 10 };
+    return [{ ...this.middleOf(piece), ...look, text: label(this.jobs.id[this.picked]), ax: 0, ay: isHigh ? 38 : -38 }];
+  }
+
   // A ring marks the picked job, and each found one whose box is too small to see.
   rings() {
     const isMarked = (piece) => piece[0] === this.picked || (this.found.has(piece[0]) && !this.isAtLeast(4, 4, piece));
@@ -189,8 +204,8 @@ class Schedule {
     const rings = {
       name: "rings",
       mode: "markers",
-      x: marked.map(([job]) => this.scale.place(this.extent(job).reduce((a, b) => a + b) / 2)),
-      y: marked.map(([, bottom, top]) => (bottom + top) / 2),
+      x: marked.map((piece) => this.middleOf(piece).x),
+      y: marked.map((piece) => this.middleOf(piece).y),
       marker: {
         symbol: isPicked.map((is) => (is ? "circle-open-dot" : "circle-open")),
         size: isPicked.map((is) => (is ? 20 : 7)),
@@ -199,7 +214,6 @@ class Schedule {
         line: { width: isPicked.map((is) => (is ? 2.5 : 1)) },
       },
       cliponaxis: false,
-      zorder: 1,
       ...this.hovers(marked),
     };
     return marked.length ? [rings] : [];
