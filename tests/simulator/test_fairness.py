@@ -176,6 +176,17 @@ def test_small_groups_are_compared_on_like_jobs(wait_of, verdict):
     assert two_sizes(wait_of).small_groups.verdict == verdict
 
 
+def test_middling_groups_stand_in_where_the_largest_run_no_like_jobs():
+    sizes = {"whale": (1000, 0), "middling": (2, 500), "small": (2, 0)}
+    rows = [
+        (name, 100 * job, 100 * job + wait, 100 * job + wait + 50 + wait // 10, cpus)
+        for job in range(40)
+        for name, (cpus, wait) in sizes.items()
+    ]
+    found = fairness(schedule(*rows), None).small_groups
+    assert (found.large.groups, found.verdict) == (2, "shorter")
+
+
 @pytest.fixture
 def flood(tmp_path):
     """Each hour, one account submits 12 jobs and then another submits one."""

@@ -48,7 +48,10 @@ class Side(NamedTuple):
 
 
 class SmallGroups(NamedTuple):
-    """The lighter half of the groups, against the heaviest, which together had half of all use."""
+    """The lighter half of the groups, against the heaviest, which together had half of all use.
+
+    If those ran too few like jobs, it is against all of the heavier half.
+    """
 
     by: str
     small: Side
@@ -160,9 +163,12 @@ def _by_name(dues: pl.DataFrame, jobs: pl.DataFrame, kind: str, policy: Policy) 
 def _small_groups(names: pl.DataFrame, jobs: pl.DataFrame, kind: str, cluster: Cluster | None) -> SmallGroups:
     share, named = pl.col("share"), names.drop_nulls(kind).sort("share", kind, descending=[True, False])
     small = named.tail(len(named) // 2)
-    large = named.head(len(named) - len(small)).filter(share.cum_sum() - share <= share.sum() / 2)
-    sides = pl.concat([small.select(kind, is_small=True), large.select(kind, is_small=False)])
-    waits, noise = _like_waits(jobs.cast({kind: pl.String}).join(sides, kind), cluster)
+    heavier = named.head(len(named) - len(small))
+    for large in (heavier.filter(share.cum_sum() - share <= share.sum() / 2), heavier):
+        sides = pl.concat([small.select(kind, is_small=True), large.select(kind, is_small=False)])
+        waits, noise = _like_waits(jobs.cast({kind: pl.String}).join(sides, kind), cluster)
+        if waits:
+            break
     short = pl.col("short_cpu_seconds").clip(0).sum() / pl.sum("cpu_seconds").clip(1)
     totals = (
         side.select(pl.len(), pl.sum("jobs"), share.sum().round(9), short).row(0) for side in (small, large)
