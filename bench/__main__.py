@@ -62,7 +62,7 @@ LIVE = (
     snapshots.saved_snapshots,
     glue.glue,
 )
-SITE = (production_site.site, production_site.backlogs, production_site.site_month)
+SITE = (production_site.site, production_site.backlogs, production_site.site_month, production_site.site_plan)
 SLOW = (replay.ricc_conservative, sharing.wide_jobs_in_classes)
 HISTORIES = (sacct.sacct, histories.condor_history, histories.inferring)
 BENCHMARKS = {

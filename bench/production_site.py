@@ -7,6 +7,8 @@ from bench.measure import REFERENCE, SLOTWISE, report, run
 SEEDS = (1, 2)
 JOBS = 100_000
 JOBS_OF_A_MONTH = 780_000
+PLANNED_GOAL = "mean_wait<=51m"
+"""About halfway to the least that nodes can give."""
 BACKLOGS = {
     "a burst under fair share": (2_500, ["burst=1"], "toml", ["--policy", "fair-share"]),
     "a burst under slurm.conf": (2_500, ["burst=1"], "conf", []),
@@ -42,6 +44,13 @@ def site(scratch):
 def site_month(scratch):
     cost = run([SLOTWISE, "compare", *make_site(scratch, JOBS_OF_A_MONTH), "--vs", "nodes=+20"])
     report("Comparing one scenario on 30 days of the site", cost.seconds, "s", at_most=180)
+
+
+def site_plan(scratch):
+    plan = [SLOTWISE, "plan", *make_site(scratch), "--buy", "gpu=90k", "--buy", "cn=14k"]
+    for question in (("--goal", PLANNED_GOAL), ("--budget", "3M")):
+        seconds = run([*plan, *question]).seconds
+        report(f"Planning two kinds of node for the site, with {question[0]}", seconds, "s", at_most=300)
 
 
 def backlogs(scratch):
