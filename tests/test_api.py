@@ -7,7 +7,7 @@ import pytest
 import slotwise
 from slotwise.formats.history import Skipped
 from slotwise.model.cluster import Cluster, Node
-from slotwise.simulator.replay import _merge_skipped
+from slotwise.simulator.replay import merge_skipped
 
 JOBS = pl.DataFrame({"job_id": [1, 2, 3], "submit": [0, 1, 2], "run": [100, 50, 20], "cpus": [4, 4, 4]})
 
@@ -113,7 +113,7 @@ def test_the_output_is_checked_before_the_history_is_read(tmp_path, name):
 
 
 def test_skips_for_the_same_reason_add_up():
-    merged = _merge_skipped({"a": Skipped(2, 9, "late"), "b": Skipped(1, 1)}, {"a": Skipped(3, 4, "early")})
+    merged = merge_skipped({"a": Skipped(2, 9, "late"), "b": Skipped(1, 1)}, {"a": Skipped(3, 4, "early")})
     assert merged == {"a": Skipped(5, 4, "early"), "b": Skipped(1, 1)}
 
 

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from slotwise.report.comparison import Comparison
     from slotwise.report.explanation import Explanation
     from slotwise.report.plan import Plan
-    from slotwise.report.results import Conversion, Exported, Replay, Stats
+    from slotwise.report.results import Conversion, Exported, Replay
+    from slotwise.report.stats import Stats
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.job_columns import JobRow
     from slotwise.sources import snapshot
@@ -98,7 +99,7 @@ _HOMES = {
     "Replay": "report.results",
     "Slots": "inputs.slots",
     "Snapshot": "model.snapshot",
-    "Stats": "report.results",
+    "Stats": "report.stats",
     "Tuning": "report.tuning",
     "When": "advice.when",
     "Why": "advice.why",

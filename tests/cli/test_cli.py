@@ -96,7 +96,9 @@ def test_reports_fit_80_columns_and_carry_no_escape_codes(cli, tmp_path, command
     ).write_parquet(tmp_path / "odd.parquet")
     outcome = cli(command, tmp_path / "odd.parquet")
     assert r"\x1b[2J[bold]x" in outcome.out
-    assert all(len(line) <= 80 and line.isprintable() for line in outcome.out.split("\n"))
+    assert outcome.out.replace("\n", "").isprintable()
+    wide = [line for line in outcome.out.split("\n") if len(line) > 80]
+    assert all(line.startswith("  slotwise compare") for line in wide)  # which stays whole, to be pasted
 
 
 def test_the_grid_shows_the_chosen_figure(cli, small_swf):

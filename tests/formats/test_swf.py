@@ -57,6 +57,7 @@ def test_every_field_finds_its_column(tmp_path):
         "allocated_cpus": [4, 8, 9999],
         "used_partition": ["1", None, "1"],
         "cpu_seconds": [10.0, None, None],
+        "total_used_memory_mb": [None, 1, None],
         "status": ["completed", "cancelled", "failed"],
         "line": [6, 7, 15],
     }
@@ -86,7 +87,8 @@ def test_the_header(tmp_path):
 
 
 def test_fields_without_effect_are_named(tmp_path):
-    assert read(tmp_path, TRACE).no_effect == ("used memory",)
+    assert read(tmp_path, TRACE).no_effect == ()
+    assert "used memory" in read(tmp_path, TRACE, "replay").no_effect
     assert read(tmp_path, record(f11="1", f17="4"), "replay").no_effect == (
         "wait time",
         "status",

@@ -66,7 +66,9 @@ def test_running_jobs_keep_their_nodes_and_times():
 def test_earlier_jobs_count_only_in_the_periods_utilization(measure):
     summary = measure(CUT, cluster=nodes(), since=1000).summary
     assert (summary.jobs, summary.mean_wait, summary.first_submit) == (1, 140, 1010)
-    assert summary.utilization == pytest.approx((490 * 8 + 90 * 4 + 50 * 8 + 500 * 8) / (640 * 16))
+    early = 10 * (measure is slotwise.stats)  # a replay measures from the first submit
+    held = (490 + early) * 8 + (90 + early) * 4 + 50 * 8 + 500 * 8
+    assert summary.utilization == pytest.approx(held / ((640 + early) * 16))
 
 
 def test_a_limit_does_not_unseat_them():

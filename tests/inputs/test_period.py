@@ -83,7 +83,7 @@ def test_every_command_takes_it(tmp_path):
         ({"until": "soon"}, "--until 'soon' is not a time"),
         ({"until": "all"}, "--until 'all' is not a time"),
         ({"until": "3 parsecs"}, "--until: "),
-        ({"since": "2025-01-01", "until": "2025-02-01"}, "no job was submitted since 2025-01-01"),
+        ({"since": "2025-01-01", "until": "2025-02-01"}, "not before its end, 2024-11-10"),
     ],
 )
 def test_a_period_that_cannot_be(period, problem):

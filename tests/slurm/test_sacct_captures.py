@@ -31,7 +31,9 @@ REFUSED = {
 def jobs_of(path):
     jobs = read_history(path, "replay").jobs.cast({pl.Categorical: pl.String})
     jobs = jobs.drop(each.name for each in jobs if each.name != "task" and not each.count())
-    return jobs.drop("line", "cpu_seconds", "used_memory_mb", strict=False).sort("job_id", "task", "submit")
+    return jobs.drop("line", "cpu_seconds", "^.*used_memory_mb$", strict=False).sort(
+        "job_id", "task", "submit"
+    )
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from slotwise.common.files import StrPath, check_output, check_report, format_by_suffix
 from slotwise.formats.history import History, Purpose
 from slotwise.inputs import pipeline
-from slotwise.inputs.config import ClusterSource, Columns, Settings, parse_options
+from slotwise.inputs.config import ClusterSource, Columns, Settings, as_typed, parse_options
 from slotwise.inputs.histories import (
     HISTORY_SUFFIXES,
     TABLE_SUFFIXES,
@@ -20,16 +20,18 @@ from slotwise.inputs.histories import (
     write_history,
 )
 from slotwise.inputs.inference import write_cluster
+from slotwise.inputs.period import site_zone
 from slotwise.inputs.recorded import never_started
 from slotwise.inputs.warm_start import Since
-from slotwise.report.results import Conversion, Exported, LearnedRules, Replay, Stats
+from slotwise.report.results import Conversion, Exported, LearnedRules, Replay
 from slotwise.simulator.job_columns import Order
-from slotwise.simulator.replay import Replayed, measure_recorded, run_replay
+from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress
 from slotwise.sources import find_host, history_of
 
 if TYPE_CHECKING:  # `replay` starts sooner without them
     from slotwise.report.explanation import Explanation
+    from slotwise.report.stats import Stats
 
 options_of = partial(parse_options, find_host=find_host)
 
@@ -187,8 +189,17 @@ def stats(
     columns: Columns | None = None,
     jobs_out: StrPath | None = None,
     report: StrPath | None = None,
-) -> Stats:
-    """Measure the schedule that a history records. The cluster matters only for utilization."""
+    what_if: bool | None = None,
+) -> "Stats":
+    """Measure the schedule that a history records: a period's usage, its waits and its waste.
+
+    The result's `what_if` says what mending the largest waste would do, and is replayed when it is read.
+    By default it covers as much as is quick. If `what_if` is true it covers the period, and if false nothing.
+    """
+    from slotwise.report.stats import Stats
+    from slotwise.simulator.mending import mend
+    from slotwise.simulator.recorded_figures import measure_recorded
+
     check = partial(check_outputs, jobs_out, report)
     check(history, cluster)
     options = options_of(
@@ -196,16 +207,22 @@ def stats(
     )
     workload, config = pipeline.load(history_of(history), options, "stats", check)
     read, config = pipeline.infer(workload, config, needs_size=False)
+    zone = site_zone(read, config.timezone)
+    figures = measure_recorded(read, config.cluster, zone, jobs_out)
     result = Stats(
         history=read,
         cluster=config.cluster,
         no_effect=read.no_effect,
-        notices=(*read.notices, *config.assumed),
-        **measure_recorded(read, config.cluster, jobs_out)._asdict(),
+        zone=zone,
+        arguments=as_typed(history, options),
+        mend=None
+        if what_if is False
+        else partial(mend, workload, config, figures.jobs, in_full=bool(what_if)),
+        **figures._replace(notices=(*read.notices, *config.assumed, *figures.notices))._asdict(),
     )
     if report is not None:
         from slotwise.report.html import write_report
-        from slotwise.report.replay import stats_document
+        from slotwise.report.stats_page import stats_document
 
         write_report(stats_document(result), report, read, *config.options.paths.values())
     return result

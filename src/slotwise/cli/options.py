@@ -88,7 +88,7 @@ settings = click.option(
     help="Override one setting of the cluster file. Repeatable.",
 )
 since = click.option(
-    "--since", metavar="TIME", help="When the history starts: a date, a duration before its end, or all."
+    "--since", metavar="TIME", help="When the period starts: a date, a duration before its end, or all."
 )
 columns = click.option(
     "--column",

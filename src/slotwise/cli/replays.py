@@ -8,7 +8,7 @@ import click
 
 import slotwise
 from slotwise.cli import options
-from slotwise.cli.output import ProgressBar, show, show_json, show_result
+from slotwise.cli.output import ProgressBar, show, show_json, show_line, show_result
 from slotwise.report.tables import GRIDS
 
 _SCHEDULERS: Final = ("slurm", "htcondor", "queue")
@@ -89,6 +89,11 @@ def replay(history: str | None, source: str | None, fairness: bool, json: bool, 
 @options.procs
 @options.settings
 @click.option(
+    "--what-if/--no-what-if",
+    default=None,
+    help="Replay the whole period with the largest waste mended, or nothing. The default is what is quick.",
+)
+@click.option(
     "--grid",
     type=click.Choice(GRIDS),
     default="jobs",
@@ -106,7 +111,7 @@ def replay(history: str | None, source: str | None, fairness: bool, json: bool, 
 @options.report
 @options.json
 def stats(grid: str, grid_by: str, fairness: bool, json: bool, **arguments: Any) -> None:
-    """Say what really happened, with the profiler's figures.
+    """Report a period: its usage by month, account and user, its waits and its waste.
 
     HISTORY is a folder from `slotwise export`, the output of sacct or condor_history,
     a jobcomp log, or an SWF, Maui, CSV or Parquet file. A file may be gzipped.
@@ -114,6 +119,7 @@ def stats(grid: str, grid_by: str, fairness: bool, json: bool, **arguments: Any)
     \b
     Examples:
       slotwise stats trace.swf.gz
+      slotwise stats --from slurm --since 2025-03-01 --until 2025-04-01 --report march.html
       slotwise stats --from slurm --since 2025-01-01 --ssh login
       slotwise stats --from queue
       slotwise stats sacct.txt --cluster slurm.conf --fairness
@@ -126,9 +132,17 @@ def stats(grid: str, grid_by: str, fairness: bool, json: bool, **arguments: Any)
     if fairness:
         _show_fairness(result, json)
         return
-    from slotwise.report.replay import stats_document
+    from slotwise.report.stats_page import mending_document, stats_document
 
-    show_result(result, partial(stats_document, grid_figure=grid, grid_by=grid_by), json)
+    if not json:
+        show(stats_document(result, grid, grid_by))
+    with ProgressBar("Mending the largest waste"):
+        mending = result.what_if
+    if json:
+        show_json(result.to_dict())
+    elif mending:
+        show_line("")
+        show(mending_document(result))
 
 
 @click.command()

@@ -76,6 +76,11 @@ def hours(seconds: float) -> str:
 
 
 @_or_unknown
+def gigabyte_hours(megabyte_seconds: float) -> str:
+    return hours(megabyte_seconds / 1024)
+
+
+@_or_unknown
 def ratio(value: float) -> str:
     return f"{value:,.2f}"
 

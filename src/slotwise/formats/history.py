@@ -3,7 +3,7 @@
 A reader drops the records that it cannot use through a RowFilter, so that each is accounted for.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
 from typing import Final, Literal
@@ -84,6 +84,8 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "used_hosts": pl.String,  # "n[1-2],g7": a host list in Slurm's notation
     "cpu_seconds": pl.Float64,  # used, over all cpus
     "used_memory_mb": pl.Int64,  # the most that any one task of it used
+    "total_used_memory_mb": pl.Int64,  # the most that all its tasks used at once
+    "span_seconds": pl.Int64,  # from start to end, unless that is `run`: 0, or longer if it was suspended
     "requeues": pl.Int64,  # earlier attempts; `start` and `run` are of the last, `submit` of the first
     "lost_seconds": pl.Int64,  # how long those ran
     "backfilled": pl.Boolean,
@@ -239,7 +241,7 @@ def _silent_columns(jobs: pl.DataFrame) -> list[str]:
 # For those who take a history
 
 
-def with_columns_or_null(jobs: pl.DataFrame, types: dict[str, type[pl.DataType]]) -> pl.LazyFrame:
+def with_columns_or_null(jobs: pl.DataFrame, types: Mapping[str, type[pl.DataType]]) -> pl.LazyFrame:
     absent = {name: pl.lit(None, dtype) for name, dtype in types.items() if name not in jobs.columns}
     return jobs.lazy().with_columns(**absent)
 

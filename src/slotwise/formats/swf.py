@@ -23,8 +23,9 @@ STATUS_WORDS: Final = {"0": "failed", "1": "completed", "5": "cancelled"}
 
 # Reading
 
-_NEVER_USED: Final = ("used memory", "executable", "preceding job", "think time")
-_OUTCOMES: Final = ("wait time", "cpu time", "status", "partition")
+_NEVER_USED: Final = ("executable", "preceding job", "think time")
+_OUTCOMES: Final = ("wait time", "cpu time", "used memory", "status", "partition")
+_USED_MEMORY: Final = FIELD_NAMES.index("used memory")
 _TELLING_KEYS: Final = ("maxprocs", "maxnodes", "maxjobs", "maxrecords")
 _ZONE_KEYS: Final = ("timezonestring", "timezone")
 _SAMPLED_RECORDS: Final = 50
@@ -42,7 +43,9 @@ def looks_like_swf(head: bytes) -> bool:
 def read_swf(source: Source, purpose: Purpose) -> History:
     fields = _usual_fields(source.head)
     scanner = SwfScanner(fields if fields > LIMIT else FIELDS)
-    jobs = join_chunks([_chunk(columns, scanner.labels) for columns in _scan(source, scanner)])
+    memories = [pl.DataFrame(schema={"line": pl.UInt32, "kb": pl.Float64})]
+    jobs = join_chunks([_chunk(columns, scanner.labels) for columns in _scan(source, scanner, memories)])
+    jobs = _with_used_memory(jobs, pl.concat(memories))
     header, notices = _header(source.head), list[str]()
     return History(
         jobs,
@@ -65,15 +68,33 @@ def _usual_fields(head: bytes) -> int:
     return max(counts, key=lambda fields: (counts[fields], fields == FIELDS), default=0)
 
 
-def _scan(source: Source, scanner: SwfScanner) -> Iterator[SwfColumns]:
+def _scan(source: Source, scanner: SwfScanner, memories: list[pl.DataFrame]) -> Iterator[SwfColumns]:
     """Blocks are small, to stay in the cache; chunks are large, since each costs many calls to Polars."""
-    columns = SwfColumns()
+    columns, line = SwfColumns(), 1
     for block in source.blocks():
         if len(columns.job_id) > _CHUNK_BYTES:
             yield columns
             columns = SwfColumns()
         scanner.scan(block, columns)
+        if scanner.stated >> _USED_MEMORY & 1:
+            memories.append(_used_memory(block, line))
+        line += block.count(b"\n")
     yield columns
+
+
+def _used_memory(block: bytes, first_line: int) -> pl.DataFrame:
+    """The KB of a processor. Few traces state them, so the scanner does not keep them."""
+    lines = pl.read_lines(block.decode("latin-1").encode(), row_index_name="n", row_index_offset=first_line)
+    field = pl.col("line").str.extract(rf"(?-u)^\s*(?:[-+.\w]+\s+){{{_USED_MEMORY}}}([0-9.eE+]+)\s")
+    return lines.select(line="n", kb=field.cast(pl.Float64, strict=False)).filter(pl.col("kb") > 0)
+
+
+def _with_used_memory(jobs: pl.DataFrame, memories: pl.DataFrame) -> pl.DataFrame:
+    if memories.is_empty():
+        return jobs
+    total = (pl.col("kb") * pl.coalesce("^allocated_cpus$", "cpus") / 1024).ceil().clip(0, LARGEST_AMOUNT)
+    jobs = jobs.join(memories, "line", "left", maintain_order="left")
+    return join_chunks([jobs.with_columns(total_used_memory_mb=total.cast(pl.Int64)).drop("kb")])
 
 
 def _chunk(columns: SwfColumns, labels: list[str | None]) -> pl.DataFrame:
@@ -144,7 +165,7 @@ def _machine_cpus(header: dict[str, str], notices: list[str]) -> int | None:
 _LABELS: Final = ("user", "group", "class", "used_partition")
 _HELD: Final = (
     *("job_id", "submit", "run", "cpus", "limit", "limit_guessed", "start", "memory_mb"),
-    *("allocated_cpus", "cpu_seconds", "status", "line", *_LABELS),
+    *("allocated_cpus", "cpu_seconds", "total_used_memory_mb", "status", "line", *_LABELS),
 )
 
 
@@ -194,7 +215,7 @@ def _fields() -> list[pl.Expr]:
         col("run"),
         allocated,
         (col("cpu_seconds") / allocated).round(6).cast(pl.String).str.strip_suffix(".0"),
-        unknown,
+        col("total_used_memory_mb") * 1024 // allocated,
         col("cpus"),
         pl.when(col("limit_guessed").cast(pl.Boolean)).then(None).otherwise("limit"),
         col("memory_mb") * 1024 // col("cpus"),

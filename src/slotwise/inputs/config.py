@@ -4,10 +4,13 @@ The cluster file is parsed into the options, once. A config is made from them wh
 differ, or the history has something to add.
 """
 
+import os
+import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import tzinfo
+from itertools import chain
 from numbers import Real
 from typing import TYPE_CHECKING, Final, NamedTuple
 
@@ -91,6 +94,21 @@ def as_overrides(settings: Settings) -> dict[str, str]:
     return {
         key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in settings.items()
     }
+
+
+def as_typed(history: object, options: ReplayOptions) -> str:
+    """The arguments that name a history and these options on a command line."""
+    single: dict[str, object] = {
+        "--cluster": options.paths["cluster"],
+        "--procs": options.procs,
+        "--ssh": options.ssh,
+    }
+    single |= {"--since": options.since, "--until": options.until}
+    flags = [(flag, str(value)) for flag, value in single.items() if value is not None]
+    for flag, pairs in (("--set", options.overrides), ("--column", options.columns)):
+        flags += [(flag, f"{key}={value}") for key, value in pairs.items()]
+    source = os.fspath(history) if isinstance(history, str | os.PathLike) else "HISTORY"
+    return shlex.join([source, *chain.from_iterable(flags)])
 
 
 class Defaults(NamedTuple):

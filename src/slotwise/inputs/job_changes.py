@@ -21,7 +21,7 @@ from slotwise.formats.history import (
 )
 from slotwise.inputs.job_groups import JobGroup, split_group
 from slotwise.inputs.pipeline import Inputs
-from slotwise.inputs.recorded import carried
+from slotwise.inputs.recorded import carried, used_memory
 from slotwise.inputs.resize import parse_factor, parse_step
 from slotwise.model.cluster import Cluster
 
@@ -49,15 +49,9 @@ _REQUESTS: Final = {
     "memory": _Request("memory_mb", "memory", "used_memory_mb"),
     "cpus": _Request("cpus", "cpus", "cpu_seconds"),
 }
-_SACCT_FIELDS: Final = {"used_memory_mb": "MaxRSS", "cpu_seconds": "TotalCPU"}
+_SACCT_FIELDS: Final = {"used_memory_mb": "MaxRSS,NTasks", "cpu_seconds": "TotalCPU"}
 _NAMES: Final = ("qos", "partition", "class")
 WORDS: Final = (*_REQUESTS, *_NAMES, "run", "count", "max_time")
-
-
-def used_memory(jobs: pl.DataFrame) -> pl.Expr:
-    """The MB that each job needed in all, if each of its tasks peaked as the largest did."""
-    parts = pl.max_horizontal(1, *(name for name in ("tasks", "nodes") if name in jobs))
-    return pl.when(pl.col("used_memory_mb") > 0).then(pl.col("used_memory_mb") * parts)
 
 
 def split_key(key: str) -> tuple[JobGroup, str]:
@@ -156,7 +150,7 @@ def _requests(history: History, key: str, value: str) -> tuple[pl.DataFrame, str
     request, is_used = _REQUESTS[word], value.startswith(USED)
     if request.column not in jobs:
         raise InputError(f"{key}: the history does not tell how much {request.noun} jobs asked for")
-    if request.needs not in jobs and (is_used or word == "cpus"):
+    if not _tells_use(word, jobs) and (is_used or word == "cpus"):
         remedy = request.remedy.format(_SACCT_FIELDS[request.needs])
         raise InputError(f"{key}: the history does not tell how much {request.noun} jobs used; {remedy}")
     asked, used = pl.col(request.column), _used(word, jobs)
@@ -179,8 +173,12 @@ def _requests(history: History, key: str, value: str) -> tuple[pl.DataFrame, str
     return (_on_other_cpus(jobs, new, is_changed) if word == "cpus" else jobs.with_columns(new)), notice
 
 
+def _tells_use(word: str, jobs: pl.DataFrame) -> bool:
+    return any(name.removeprefix("total_") == _REQUESTS[word].needs for name in jobs.columns)
+
+
 def _used(word: str, jobs: pl.DataFrame) -> pl.Expr:
-    if _REQUESTS[word].needs not in jobs:
+    if not _tells_use(word, jobs):
         return pl.lit(None, pl.Int64)
     if word == "cpus":
         return pl.when(pl.col("cpu_seconds") > 0).then(

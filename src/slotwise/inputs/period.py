@@ -14,7 +14,14 @@ from slotwise.common.quantities import WEEK
 from slotwise.common.zones import local_zone
 from slotwise.errors import InputError
 from slotwise.formats.history import LATER, History, Purpose, in_period, with_tally
-from slotwise.inputs.warm_start import Since, counted_back, date_words, is_whole, with_warm_start
+from slotwise.inputs.warm_start import (
+    LONGEST_IDLE,
+    Since,
+    counted_back,
+    date_words,
+    is_whole,
+    with_warm_start,
+)
 
 AFTER: Final = "submitted after the period"
 LEAST_OVERRUN: Final = WEEK
@@ -62,11 +69,15 @@ def site_zone(history: History, stated: tzinfo | None) -> tzinfo:
 
 
 def _within_history(history: History, until: int) -> int:
-    """It knows nothing of the time after it was exported, which jobs that still ran tell too."""
+    """It knows nothing of the time after it was exported, which running jobs or a long silence show."""
     jobs, ends = history.jobs, [until, history.until]
-    if {"status", "start"}.issubset(jobs.columns) and (jobs["status"] == "running").any():
-        ends.append(jobs.select(pl.max_horizontal(_SUBMIT + 1, pl.col("start") + pl.col("run")).max()).item())
-    if history.has_unix_times and len(jobs):
+    if jobs.is_empty():
+        return until
+    begun = pl.coalesce("^start$", "submit")
+    last: int = jobs.select((begun + pl.col("run")).max()).item()
+    if until - last > LONGEST_IDLE or ("status" in jobs and (jobs["status"] == "running").any()):
+        ends.append(last)
+    if history.has_unix_times:
         ends.append(max(int(now()), jobs.select(_SUBMIT.max()).item()) + 1)
     return min(end for end in ends if end is not None)
 
@@ -103,6 +114,15 @@ def _as_known_at(jobs: pl.DataFrame, horizon: int | None) -> pl.DataFrame:
     return jobs.filter(horizon > _SUBMIT).with_columns(
         pl.when(pl.col("start") < horizon).then(starts).name.keep()
     )
+
+
+def with_fewer_later(history: History, most: int) -> History:
+    """For a replay that must be quick."""
+    if history.later is None or len(history.later) <= most:
+        return history
+    horizon, cancelled = history.later["submit"].sort()[most], history.cancelled
+    cancelled = None if cancelled is None else cancelled.filter(horizon > _SUBMIT)
+    return replace(history, later=_as_known_at(history.later, horizon), cancelled=cancelled)
 
 
 def with_later_joined(history: History) -> History:

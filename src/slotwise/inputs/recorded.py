@@ -42,8 +42,11 @@ _COPIED: Final = (
 )
 
 
-def recorded_schedule(history: History) -> pl.DataFrame:
-    """A row per job or array task that really started. `limit` is null where it was not stated."""
+def recorded_schedule(history: History, **more: pl.Expr) -> pl.DataFrame:
+    """A row per job or array task that really started. `limit` is null where it was not stated.
+
+    `more` are further columns, from those of the history.
+    """
     records, tick = with_milliseconds(in_period(history.jobs))
     if history.since is not None:
         records = records.with_columns(carried(records, history.since))
@@ -66,10 +69,21 @@ def recorded_schedule(history: History) -> pl.DataFrame:
             pl.when(pl.col("limit_guessed").ne_missing(True)).then("limit").alias("limit"),
             *(name for name in _COPIED if name in stated),
             *([pl.col("cpu_seconds").alias("used_cpu_seconds")] if "cpu_seconds" in stated else []),
+            **more,
         )
     )
     # A record has one start, so all of an array's tasks are taken to have started then.
     return task_rows(jobs.collect(), history.source).drop("array_size", strict=False)
+
+
+def used_memory(jobs: pl.DataFrame) -> pl.Expr:
+    """The MB that each job needed in all. Unless that is stated, each task peaked as the largest did."""
+    largest, total = (
+        pl.when(pl.col(name) > 0).then(name) if name in jobs else pl.lit(None, pl.Int64)
+        for name in ("used_memory_mb", "total_used_memory_mb")
+    )
+    parts = pl.max_horizontal(1, *(name for name in ("tasks", "nodes") if name in jobs))
+    return pl.coalesce(total, largest * parts)
 
 
 def never_started(history: History) -> dict[str, Skipped]:

@@ -32,6 +32,8 @@ CHANCE: Final = 1e-3
 """A history is taken to be cut if a whole one would begin as it does less often than this."""
 LONGEST_IDLE_WAIT: Final = 600
 """No scheduler lets the first job wait longer on an empty cluster."""
+LONGEST_IDLE: Final = 31 * DAY
+"""A longer time without jobs, at either end of a period, is one that the history does not cover."""
 DECADE: Final = 10 * 365 * DAY
 """No history lasts so long, so a later time is a Unix time."""
 
@@ -59,7 +61,8 @@ def with_warm_start(history: History, since: int | None, purpose: Purpose, zone:
         raise InputError(f"no job was submitted since {when}{end}", history.source or None)
     states = cut.jobs.select(carried(cut.jobs, time)).to_series()
     if not states.count():
-        return cut if purpose == "stats" else replace(cut, since=None)
+        is_covered = cut.earlier is not None or (cut.jobs["submit"] <= time + LONGEST_IDLE).any()
+        return cut if purpose == "stats" and is_covered else replace(cut, since=None)
     notice = _notice(when, states, purpose, is_found)
     return replace(cut, notices=tuple(dict.fromkeys((*cut.notices, notice))))
 
@@ -75,7 +78,8 @@ def _cut_at(history: History, since: int, is_found: bool) -> History:
         return replace(history, jobs=jobs, since=since)
     over = jobs.filter(~is_kept)
     skipped = with_tally(history.skipped, BEFORE, over)
-    earlier = None if is_found or "start" not in over else over
+    known = [each for each in (history.earlier, over) if each is not None]
+    earlier = None if is_found or "start" not in over else pl.concat(known, how="diagonal_relaxed")
     return replace(history, jobs=jobs.filter(is_kept), since=since, skipped=skipped, earlier=earlier)
 
 

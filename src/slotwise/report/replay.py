@@ -1,6 +1,5 @@
-"""The reports of `replay`, `stats` and `convert`, and the parts that `compare` and `tune` share with them."""
+"""The reports of `replay`, `convert` and `export`, and the parts that other commands share with them."""
 
-import math
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
@@ -31,14 +30,12 @@ from slotwise.report.document import (
     Title,
     Tone,
 )
-from slotwise.report.results import Conversion, Exported, Measured, Replay, Result, Stats, first_date
+from slotwise.report.results import Conversion, Exported, Measured, Replay, Result, first_date
 from slotwise.report.tables import (
-    GRIDS,
     NAMES_IN_HTML,
     NAMES_IN_TERMINAL,
     class_table,
     figure_table,
-    grid,
     name_cell,
     table_by_name,
 )
@@ -47,16 +44,8 @@ from slotwise.simulator.trust import Level, Trust
 
 NO_JOBS: Final = "No job ran, so there is nothing to measure."
 MOST_IGNORED: Final = 50
-_BY_SIZE_AND_NAME: Final = "By size and by name"
+BY_SIZE_AND_NAME: Final = "By size and by name"
 _WAITS: Final = ("jobs", "cpu_seconds", "mean_wait", "median_wait", "p95_wait", "mean_bounded_slowdown")
-_USE: Final = (
-    "jobs",
-    "cpu_seconds",
-    "mean_run",
-    "mean_expansion_factor",
-    "mean_limit_accuracy",
-    "efficiency",
-)
 _TRUST_TONES: Final[dict[Level, Tone]] = {"good": "good", "fair": "warning", "poor": "bad"}
 
 
@@ -69,23 +58,8 @@ def replay_document(result: Replay) -> Document:
     yield from _classes(result)
     if result.summary.jobs:
         yield Only(HTML, _replay_charts(result))
-        yield Section(_BY_SIZE_AND_NAME, _waits_by_size_and_user(result.summary))
+        yield Section(BY_SIZE_AND_NAME, waits_by_size_and_user(result.summary))
     yield input_section(result, replayed=result)
-
-
-def stats_document(result: Stats, grid_figure: str = "jobs", grid_by: str = "limit") -> Document:
-    """The grid is the terminal's: `grid_figure` is one of GRIDS, and `grid_by` is limit or run."""
-    yield title("stats", result, "what really happened", f"Jobs waited {_wait_and_use(result.summary)}.")
-    yield from overview(result)
-    if result.summary.jobs:
-        yield Gap()
-        yield _profile_figures(result)
-        remark = "These are the times that the history records. Nothing here is simulated."
-        yield Only(HTML, [Paragraph(remark, tone="quiet")])
-        yield Only(HTML, _stats_charts(result))
-        yield Section(_BY_SIZE_AND_NAME, [*_waits_by_size_and_user(result.summary), *_use_by_name(result)])
-        yield Only(TERMINAL, [_profile_grid(result, grid_figure, grid_by)])
-    yield input_section(result)
 
 
 def conversion_document(result: Conversion) -> Document:
@@ -124,12 +98,6 @@ def _replay_charts(result: Replay) -> Document:
     yield from chart_sections(result, schedules)
 
 
-def _stats_charts(result: Stats) -> Document:
-    from slotwise.report.charts import NamedSchedule, chart_sections
-
-    yield from chart_sections(result, [NamedSchedule("Real", result.jobs, result.cluster)])
-
-
 # The answer
 
 
@@ -145,9 +113,9 @@ def overview(result: Measured) -> Document:
     summary = result.summary
     yield Only(TERMINAL, [Paragraph(_scope(result, with_dates=False) if summary.jobs else NO_JOBS, indent=0)])
     if summary.jobs:
-        yield Only(HTML, _waits_in_words(summary))
+        yield Only(HTML, waits_in_words(summary))
         yield Gap()
-        yield _summary_figures(summary)
+        yield summary_figures(summary)
 
 
 def _scope(result: Measured, with_dates: bool) -> str:
@@ -156,9 +124,13 @@ def _scope(result: Measured, with_dates: bool) -> str:
     if with_dates and (began := first_date(result, first, last)):
         days = (f"{day.day} {day:%b %Y}" for day in (began, began + timedelta(seconds=last - first)))
         period += f" ({' to '.join(dict.fromkeys(days))})"
+    machine = units.machine(result.machine)
+    return f"{counted(result.summary.jobs, 'job')} over {period} on {machine}{skipped_words(result)}"
+
+
+def skipped_words(result: Result) -> str:
     left_out = sum(records.count for records in result.skipped.values())
-    skipped = f"; {left_out:,} skipped" if left_out else ""
-    return f"{counted(result.summary.jobs, 'job')} over {period} on {units.machine(result.machine)}{skipped}"
+    return f"; {left_out:,} skipped" if left_out else ""
 
 
 def _wait_and_use(summary: Summary) -> str:
@@ -168,7 +140,7 @@ def _wait_and_use(summary: Summary) -> str:
     return f"{units.duration(summary.mean_wait)} on average{busy}"
 
 
-def _waits_in_words(summary: Summary) -> Document:
+def waits_in_words(summary: Summary) -> Document:
     half = f"within {units.duration(summary.median_wait)}" if summary.median_wait else "at once"
     words = f"At least half of the jobs started {half}"
     if summary.p95_wait and summary.jobs >= 20:
@@ -180,7 +152,8 @@ def _waits_in_words(summary: Summary) -> Document:
     yield Paragraph(f"{words}." if summary.max_wait else "Every job started at once.", indent=0)
 
 
-def _summary_figures(summary: Summary) -> Figures:
+def summary_figures(summary: Summary, whole: tuple[int, int] | None = None) -> Figures:
+    """`whole` is the period that the page names, if that is not the span of the jobs."""
     tail = {"90%": summary.p90_wait, "95%": summary.p95_wait, "99%": summary.p99_wait}
     percentiles = ", ".join(f"{name} {units.duration(wait)}" for name, wait in tail.items())
     lost = f" ({units.percent(summary.lost_utilization)} preempted)" if summary.lost_utilization else ""
@@ -194,7 +167,9 @@ def _summary_figures(summary: Summary) -> Figures:
         "Utilization": Cell(units.percent(summary.utilization), f"of cpus{lost}{''.join(shares)}"),
     }
     start, end = summary.utilization_start or 0, summary.utilization_end or 0
-    if summary.utilization is not None and (start, end) != (summary.first_submit, summary.last_end):
+    if summary.utilization is not None and (start, end) != (
+        whole or (summary.first_submit, summary.last_end)
+    ):
         cells["  measured over"] = Cell(units.duration(end - start), "without lead-in and draining tail")
     return Figures(cells)
 
@@ -273,18 +248,13 @@ def _error_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> Table:
     )
 
 
-# Tables by size and by name, and the profiler's figures
+# Tables by size and by name
 
 
-def _waits_by_size_and_user(summary: Summary) -> Document:
+def waits_by_size_and_user(summary: Summary) -> Document:
     sizes = ((units.size_name(row), row) for row in summary.by_size.to_dicts())
     yield figure_table("Waits by size", "cpus", sizes, _WAITS)
     yield from _heaviest("Waits", summary.by_user, _WAITS)
-
-
-def _use_by_name(result: Stats) -> Document:
-    for frame in (result.profile.by_user, result.profile.by_group, result.profile.by_account):
-        yield from _heaviest("Use", frame, _USE)
 
 
 def _heaviest(what: str, frame: pl.DataFrame, figures: Sequence[str]) -> Document:
@@ -293,35 +263,6 @@ def _heaviest(what: str, frame: pl.DataFrame, figures: Sequence[str]) -> Documen
     if frame[kind].count():
         some = f" (the {len(shown)} heaviest of {len(frame):,})" if len(shown) < len(frame) else ""
         yield table_by_name(f"{what} by {kind}{some}", kind, shown.to_dicts(), figures)
-
-
-def _profile_figures(result: Stats) -> Figures:
-    profile = result.profile
-    weighted, largest = profile.cpu_weighted_expansion_factor, profile.max_expansion_factor
-    expansions = f"weighted by cpus {units.ratio(weighted)}, largest {units.ratio(largest)}"
-    accuracy = f"of requested cpu time, {units.percent(profile.mean_limit_accuracy)} for the mean job"
-    rows = [
-        ("Expansion factor", profile.mean_expansion_factor, units.ratio, expansions),
-        ("Limit accuracy", profile.limit_accuracy, units.percent, accuracy),
-        ("Efficiency", profile.efficiency, units.percent, "of allocated cpu time was used"),
-        ("Backfilled", profile.backfill_share, units.percent, "of jobs"),
-    ]
-    return Figures(
-        {
-            name: Cell(write(value), "not in this history" if value is None else remark)
-            for name, value, write, remark in rows
-        }
-    )
-
-
-def _profile_grid(result: Stats, grid_figure: str, grid_by: str) -> Table:
-    by_limit = grid_by == "limit" and result.profile.mean_limit is not None
-    cells = (result.profile.by_size_and_limit if by_limit else result.profile.by_size_and_run).to_dicts()
-    bounds = sorted((cell["max_seconds"] for cell in cells), key=lambda most: most or math.inf)
-    bins = {most: units.brief_duration(most) if most else "none" for most in bounds}
-    name, figure, write = GRIDS[grid_figure]
-    heading = f"{name} by size and {'time limit' if by_limit else 'run time'} (up to)"
-    return grid(cells, "max_seconds", bins, heading, figure, write)
 
 
 # What became of the input

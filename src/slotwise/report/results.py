@@ -1,7 +1,7 @@
-"""What `replay`, `stats` and `convert` return, and its form in JSON."""
+"""What `replay`, `convert` and `export` return, and its form in JSON."""
 
 from dataclasses import asdict, dataclass, fields, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
@@ -9,11 +9,12 @@ import polars as pl
 
 from slotwise.formats.config_files import Ignored
 from slotwise.formats.history import FOLLOWS, HELD, History, Skipped
+from slotwise.inputs.period import site_zone
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.model.snapshot import LAST_INSTANT
-from slotwise.simulator.statistics import LostWork, Profile, Summary, by_class, lost_work
+from slotwise.simulator.statistics import LostWork, Summary, by_class, lost_work
 from slotwise.simulator.trust import Trust
 
 if TYPE_CHECKING:
@@ -96,8 +97,7 @@ class Measured(Result):
 
     def to_dict(self) -> dict[str, Any]:
         figures = figures_as_json(self.summary)
-        if self.summary.jobs:
-            figures |= {name: figures[name] + self.history.epoch for name in TIMES}
+        figures |= {name: figures[name] + self.history.epoch for name in TIMES if figures[name] is not None}
         return {**super().to_dict(), "machine": self.machine, **figures}
 
 
@@ -179,16 +179,6 @@ def _with_sets_as_lists(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Stats(Measured):
-    """A history as it really ran."""
-
-    profile: Profile
-
-    def to_dict(self) -> dict[str, Any]:
-        return {**super().to_dict(), "profile": figures_as_json(self.profile)}
-
-
-@dataclass(frozen=True)
 class Conversion(Result):
     """A history that was written in another format."""
 
@@ -234,7 +224,7 @@ def machine_of(cluster: Cluster) -> dict[str, int | None]:
 def first_date(result: Measured, first: int, last: int) -> datetime | None:
     """When a stretch of the history's own clock began, in the cluster's zone. None if it has no dates."""
     epoch = result.history.epoch
-    zone = (result.cluster.timezone if result.cluster else None) or result.history.timezone or UTC
+    zone = site_zone(result.history, result.cluster.timezone if result.cluster else None)
     has_dates = epoch + first >= _EARLIEST_DATE and epoch + last <= LAST_INSTANT
     return datetime.fromtimestamp(epoch + first, zone) if has_dates else None
 
@@ -247,7 +237,7 @@ def _differences(preset: Policy, policy: Policy) -> tuple[str, ...]:
     return tuple(name for name in differs if differs[name] and name != "slurm_limits")
 
 
-def figures_as_json(figures: Summary | Profile) -> dict[str, Any]:
+def figures_as_json(figures: object) -> dict[str, Any]:
     return {
         name: value.to_dicts() if isinstance(value, pl.DataFrame) else value
         for name, value in vars(figures).items()

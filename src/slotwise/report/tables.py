@@ -31,8 +31,15 @@ _COLUMNS: Final[dict[str, tuple[str, units.Formatter]]] = {
     "preemptions": ("preempted", units.count),
     "mean_run": ("mean run", units.duration),
     "mean_expansion_factor": ("expansion", units.ratio),
-    "mean_limit_accuracy": ("accuracy", units.percent),
-    "efficiency": ("efficiency", units.percent),
+    "gpu_seconds": ("GPU hours", units.hours),
+    "utilization": ("cpus busy", units.percent),
+    "gpu_utilization": ("GPUs busy", units.percent),
+    "cpus_efficiency": ("cpus used", units.percent),
+    "cpus_unused": ("idle hours", units.hours),
+    "memory_efficiency": ("memory used", units.percent),
+    "memory_unused": ("idle GB hours", units.gigabyte_hours),
+    "limit_efficiency": ("time used", units.percent),
+    "limit_unused": ("cpu hours not needed", units.hours),
 }
 """By figure: its heading, and how to write it."""
 
@@ -62,7 +69,7 @@ def figure_table(
         if figure != "share":
             return text
         return Cell(
-            text, bar=row["share"] / longest, mark=None if row["due"] is None else row["due"] / longest
+            text, bar=row["share"] / longest, mark=None if row.get("due") is None else row["due"] / longest
         )
 
     header = [kind, *(_COLUMNS[figure][0] for figure in figures)]

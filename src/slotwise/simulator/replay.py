@@ -1,4 +1,4 @@
-"""What `replay` and `stats` do with their inputs: make or find the schedule, and measure it."""
+"""What `replay` does with its inputs: make the schedule, and measure it."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING, Final, NamedTuple
 import polars as pl
 
 from slotwise.common.files import StrPath
-from slotwise.formats.history import RECORD, History, Skipped
+from slotwise.formats.history import RECORD, Skipped
 from slotwise.inputs.histories import write_table
 from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.reconcile import idle_rule_notices
-from slotwise.inputs.recorded import never_started, recorded_schedule
-from slotwise.model.cluster import Cluster
 from slotwise.simulator.job_columns import Order
 from slotwise.simulator.schedule import Progress, Schedule, schedule
-from slotwise.simulator.statistics import Profile, Summary, measured, profile, summarize
+from slotwise.simulator.statistics import Summary
 from slotwise.simulator.trust import Trust, measure_trust
 
 if TYPE_CHECKING:
@@ -41,15 +39,6 @@ class Replayed(NamedTuple):
     notices: tuple[str, ...]
 
 
-class Recorded(NamedTuple):
-    """The schedule that a history records, and its figures."""
-
-    jobs: pl.DataFrame
-    summary: Summary
-    profile: Profile
-    skipped: dict[str, Skipped]
-
-
 def run_replay(
     inputs: Inputs,
     order: Order | None = None,
@@ -69,7 +58,7 @@ def run_replay(
         notices += (RECONSTRUCTED,)
     with ThreadPoolExecutor(1) as beside:
         measuring = beside.submit(measure_trust, predicted.jobs.clone(), predicted.records.clone())
-        summary = _summarize_and_write(partial(made.summary, cluster), made.jobs, jobs_out)
+        summary = summarize_and_write(partial(made.summary, cluster), made.jobs, jobs_out)
     if (trust := measuring.result()) and lessons:
         trust = trust._replace(waiting=lessons.by_partition(), doubts=lessons.learned.doubts)
     return Replayed(
@@ -78,21 +67,13 @@ def run_replay(
         summary,
         trust,
         lessons,
-        skipped=_merge_skipped(history.skipped, made.skipped),
+        skipped=merge_skipped(history.skipped, made.skipped),
         no_effect=tuple(dict.fromkeys((*history.no_effect, *made.no_effect))),
         notices=tuple(dict.fromkeys(notices)),
     )
 
 
-def measure_recorded(history: History, cluster: Cluster | None, jobs_out: StrPath | None) -> Recorded:
-    jobs = recorded_schedule(history)
-    summary = _summarize_and_write(partial(summarize, jobs, cluster, until=history.until), jobs, jobs_out)
-    return Recorded(
-        jobs, summary, profile(measured(jobs)), _merge_skipped(history.skipped, never_started(history))
-    )
-
-
-def _summarize_and_write(
+def summarize_and_write(
     measure: Callable[[], Summary], jobs: pl.DataFrame, jobs_out: StrPath | None
 ) -> Summary:
     """Side by side, since Polars releases the GIL for both."""
@@ -104,7 +85,7 @@ def _summarize_and_write(
         return summary.result()
 
 
-def _merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:
+def merge_skipped(first: dict[str, Skipped], second: dict[str, Skipped]) -> dict[str, Skipped]:
     merged = first | second
     for reason in first.keys() & second.keys():
         earlier = min(first[reason], second[reason], key=lambda records: records.first_line)

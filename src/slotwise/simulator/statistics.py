@@ -80,7 +80,7 @@ def summarize(
     )
     lost = schedule.clear() if preemptions is None else preemptions
     start, end = utilization_period(schedule, lost, lead_in_end, until) or (None, None)
-    finished, preempted = (_mean_shares(attempts, cluster, start, end) for attempts in (schedule, lost))
+    finished, preempted = (mean_shares(attempts, cluster, start, end) for attempts in (schedule, lost))
     used = {resource: share + preempted.get(resource, 0.0) for resource, share in finished.items()}
     return Summary(
         **overall.collect(engine=_COLLECT).row(0, named=True),
@@ -116,26 +116,31 @@ def utilization_period(
     return start, max(end, start + 1)
 
 
-def _mean_shares(
+def mean_shares(
     attempts: pl.DataFrame, cluster: Cluster | None, start: int | None, end: int | None
 ) -> dict[str, float]:
     """The mean share that they held of each resource that both they and the cluster state."""
     if cluster is None or start is None or end is None:
         return {}
-    seconds = pl.col("end").clip(start, end) - pl.col("start").clip(start, end)
-    active = 1 - pl.col("suspended") / (pl.col("end") - pl.col("start")) if "suspended" in attempts else 1
     shares = {
-        resource: (pl.col(column).cast(pl.Float64) * seconds * (active if resource == CPUS else 1)).sum()
-        / total
+        resource: held_within(attempts, resource, start, end).sum() / total
         for resource, column in AMOUNTS.items()
         if column in attempts
         and attempts[column].count()
-        and (total := _capacity(cluster, resource, start, end))
+        and (total := capacity(cluster, resource, start, end))
     }
     return attempts.select(**shares).row(0, named=True) if shares else {}
 
 
-def _capacity(cluster: Cluster, resource: str, start: int, end: int) -> float:
+def held_within(attempts: pl.DataFrame, resource: str, start: int, end: int) -> pl.Expr:
+    """Each one's amount times its seconds in a period. Nothing tells when it was suspended, so evenly."""
+    seconds = pl.col("end").clip(start, end) - pl.col("start").clip(start, end)
+    if resource == CPUS and "suspended" in attempts:
+        seconds -= seconds.cast(pl.Float64) * pl.col("suspended") / RUN.clip(1)
+    return pl.col(AMOUNTS[resource]).cast(pl.Float64) * seconds
+
+
+def capacity(cluster: Cluster, resource: str, start: int, end: int) -> float:
     """The cluster's amount times the seconds of a period, without its nodes while they are absent."""
     total = float(cluster.total(resource) * (end - start))
     absences = [each for each in cluster.outages if each.kind == "absent"]

@@ -66,6 +66,7 @@ def _typed(chunk: pl.DataFrame, row_filter: RowFilter) -> pl.DataFrame:
         ads.select(
             *(_number(name).round().cast(pl.Int64, strict=False) for name in WHOLE_NUMBERS),
             cpu_seconds=_number("RemoteUserCpu") + _number("RemoteSysCpu").fill_null(0),
+            used_memory=pl.coalesce(_number("MemoryUsage"), _number("ResidentSetSize") / 1024).ceil(),
             was_killed=col("ExitBySignal").str.to_lowercase().is_in(["true", "1"]),
             **{f"states {name}": col(f"Request{name}").is_not_null() for name in RESOURCE_NAMES.values()},
         )
@@ -241,9 +242,13 @@ def _outcome() -> dict[str, pl.Expr]:
         .when(_HAS_COMPLETED)
         .then(pl.lit("completed"))
     )
+    memory = col("used_memory")
     return {
         "used_hosts": col("LastRemoteHost").str.extract(r"([^@]+)$"),
         "cpu_seconds": pl.when(col("cpu_seconds").is_between(0, LARGEST_AMOUNT)).then("cpu_seconds"),
+        "used_memory_mb": pl.when(memory.is_between(1, LARGEST_AMOUNT)).then(
+            memory.cast(pl.Int64, strict=False)
+        ),
         "status": status,
     }
 

@@ -24,7 +24,7 @@ from slotwise.slurm.listings import (
     version_in,
 )
 from slotwise.slurm.live import cluster_in_environment, cluster_preamble
-from slotwise.slurm.sacct.fields import EXPORTED
+from slotwise.slurm.sacct.fields import EXPORTED, OF_STEPS
 from slotwise.slurm.settings import ConfRecord
 
 HALF_LIVES: Final = 4
@@ -32,8 +32,7 @@ MOST_USAGE_DAYS: Final = 84
 """The jobs of so many half-lives before the period tell the usage at its start, but of no more days."""
 
 _TOPOLOGIES: Final = "topology.yaml"
-_FIELDS: Final = f"{EXPORTED},ReqTRES,Reservation,Constraints"
-_OF_STEPS: Final = ",TotalCPU,MaxRSS,NTasks,TRESUsageInTot"
+_FIELDS: Final = f"{EXPORTED},ReqTRES,Reservation,Constraints,Suspended"
 _PREAMBLE: Final = """\
 unset SACCT_FORMAT SACCT_FEDERATION SCONTROL_FEDERATION SLURM_JSON SLURM_YAML
 export SCONTROL_FUTURE=1 LC_ALL=C TZ=UTC0 SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s
@@ -117,7 +116,7 @@ def _file_queries(period: range) -> dict[str, str]:
 
 def _job_queries(starts: range, mark: str, with_usage: bool, with_steps: bool) -> list[str]:
     def query(start: int, end: int, steps: bool) -> str:
-        form = f"-p --noconvert --delimiter={mark} -o {_FIELDS}{_OF_STEPS * steps}$licenses"
+        form = f"-p --noconvert --delimiter={mark} -o {_FIELDS}{f',{OF_STEPS}' * steps}$licenses"
         times = f"-S {_date(start)} -E {_date(end)}"
         return f"sacct -a {'' if steps else '-X '}-D --local {_CLUSTER_OPTION} {times} {form}"
 

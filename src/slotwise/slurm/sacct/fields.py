@@ -12,6 +12,8 @@ EXPORTED: Final = (
 """Names and comments are left out, since they may hold separators and line breaks."""
 OPTIONS: Final = "-a -X -D -P --noconvert"
 COMMAND: Final = f"SLURM_TIME_FORMAT=%s sacct {OPTIONS} -S now-30days -E now -o {EXPORTED} > jobs.txt"
+OF_STEPS: Final = "TotalCPU,MaxRSS,NTasks,TRESUsageInTot"
+"""What jobs really used. With -X, sacct leaves them empty."""
 XDMOD: Final = (
     *("jobid", "jobidraw", "cluster", "partition", "qos", "account", "group", "gid", "user", "uid"),
     *("submit", "eligible", "start", "end", "elapsed", "exitcode", "state", "nnodes", "ncpus", "reqcpus"),
@@ -19,10 +21,12 @@ XDMOD: Final = (
 )
 TIMES: Final = ("submit", "eligible", "start", "end")
 NAMES: Final = ("user", "group", "account", "qos", "partition", "cluster", "reservation")
+OF_USAGE: Final = ("suspended", "ntasks", "tresusageintot")
+"""Other tables have such headings too, so they are no sign of sacct."""
 SOURCES: Final = {
     "id": ("jobidslurm", "jobid", "jobidraw"),
     **{name: (name,) for name in (*TIMES, *NAMES, "state", "nodelist", "flags", "totalcpu")},
-    **{name: (name,) for name in ("constraints", "licenses", "maxrss")},
+    **{name: (name,) for name in ("constraints", "licenses", "maxrss", *OF_USAGE)},
     "reqmem": ("allocmem", "reqmem"),
     "user": ("user", "uid"),
     "group": ("group", "gid"),
@@ -53,7 +57,7 @@ FREE_TEXT: Final = frozenset(
     ("jobname", "comment", "admincomment", "systemcomment", "constraints", "container", "extra", "workdir")
 ) | {"submitline", "stdin", "stdout", "stderr", "wckey", "mcslabel", "licenses"}
 """sacct escapes nothing, so these may hold separators and line breaks."""
-KNOWN: Final = FREE_TEXT.union(XDMOD, *SOURCES.values(), ("cputime", "cputimeraw", "priority"))
+KNOWN: Final = FREE_TEXT.union(XDMOD, *SOURCES.values(), ("cputime", "cputimeraw", "priority")) - {*OF_USAGE}
 _NEEDS: Final = {
     "JobID": [{"jobid"}, {"jobidraw"}],
     "Submit": [{"submit"}, {"eligible"}],

@@ -26,7 +26,7 @@ _AMOUNTS: Final = [
 ]
 _OPTIONAL: Final[dict[str, type[pl.DataType]]] = {
     **dict.fromkeys((*TIMES, "elapsed", "limit", "cpus", "reqcpus", "nodes", "reqmem", *_AMOUNTS), pl.Int64),
-    **dict.fromkeys(("allocgres", "reqgres"), pl.Int64),
+    **dict.fromkeys(("allocgres", "reqgres", "suspended"), pl.Int64),
     **dict.fromkeys(("per_cpu", "per_node", *(f"{name}_is_local" for name in TIMES)), pl.Boolean),
     **dict.fromkeys(("status", "cluster", "reservation"), pl.Categorical),
     "is_intricate": pl.Boolean,
@@ -36,7 +36,7 @@ MOST_RESOURCES: Final = 100
 """GRES and models of GPU."""
 _CARRIED: Final = (
     *("user", "group", "account", "qos", "partition", "reservation", "features", "node_set", "licenses"),
-    *("backfilled", "cpu_seconds", "used_memory_mb", "limit"),
+    *("backfilled", "cpu_seconds", "used_memory_mb", "total_used_memory_mb", "limit"),
 )
 _SUBMIT, _START, _END, _RUN, _LIMIT = map(pl.col, ("submit", "start", "end", "run", "limit"))
 _STATUS, _CPUS = pl.col("status"), pl.col("cpus")
@@ -122,6 +122,7 @@ def _with_times(rows: pl.DataFrame, has_starts: bool) -> pl.DataFrame:
     # Slurm's database sometimes misses a job's end, and then counts on for ever.
     is_runaway = (_END.is_null() & pl.col("is_running") & (_RUN > _LIMIT + DAY)).fill_null(False)
     return rows.with_columns(
+        suspended=pl.coalesce("suspended", pl.when(_STATUS == "suspended").then(exported - _START - _RUN)),
         is_runaway=is_runaway,
         is_stale=is_runaway & (_END.min() > _START + _LIMIT),
         run=pl.when(is_runaway).then(_LIMIT).otherwise(_RUN),
@@ -192,7 +193,7 @@ def _cancelled(rows: pl.DataFrame, never_ran: pl.Expr, carried: list[str]) -> pl
     waited = waited.with_columns(
         start=None, run=_END - _SUBMIT, nodes=pl.when(pl.col("nodes") > 1).then("nodes")
     )
-    jobs = _columns(waited.cast({"start": pl.Int64}), carried).drop("start", "used_hosts")
+    jobs = _columns(waited.cast({"start": pl.Int64}), carried).drop("start", "used_hosts", "span_seconds")
     return join_chunks([jobs.with_columns(pl.col("run").alias(CANCELLED))])
 
 
@@ -276,12 +277,20 @@ def _columns(rows: pl.DataFrame, carried: list[str]) -> pl.DataFrame:
         *("job_id", "task", "start", "cpus", "nodes", "memory_mb", "gpus", "status", "line", *carried),
         submit=submit,
         run=_RUN.clip(1),
+        span_seconds=_span(rows),
         as_allocated=True,
         asked_cpus=pl.when(pl.col("asked_cpus").is_between(1, _CPUS, "left")).then("asked_cpus"),
         earliest_start=held_until,
         queued=held_until,
         used_hosts=pl.when(pl.col("nodelist") != "").then("nodelist"),
     )
+
+
+def _span(rows: pl.DataFrame) -> pl.Expr:
+    """From start to end, where that is not the run. Times without seconds are too coarse to tell."""
+    span = pl.coalesce(_END - _START, _RUN + pl.col("suspended"))
+    slack = 0 if (rows["start"] % MINUTE).max() or len(rows) == 1 else MINUTE
+    return pl.when(span > _RUN + slack).then(span).when(_RUN == 0).then(0)
 
 
 # Numbers from which another program has taken the units that sacct printed

@@ -36,6 +36,7 @@ from slotwise.slurm.sacct.rows import (
     numbered_lines,
     quoted_rows,
 )
+from slotwise.slurm.sacct.steps import NO_TASKS, job_memory
 from slotwise.slurm.sacct.values import CellParser
 
 _JSON: Final = rb'\s*\{\s*"(jobs|meta|errors|warnings)"\s*:'
@@ -124,15 +125,17 @@ class _ParsedRows:
     def history(self, zone: tzinfo | None, is_database: bool = False) -> History:
         rows = pl.concat(self._chunks, how="diagonal")
         rows = rows if rows["line"].is_sorted() else rows.sort("line")
-        if self._parser.peaks:
-            peaks = pl.concat(self._parser.peaks).group_by("line").max()
-            rows = rows.join(peaks, "line", "left", maintain_order="left")
+        usage = pl.concat(self._parser.usage) if self._parser.usage else None
+        if usage is not None:
+            rows = rows.join(job_memory(usage), "line", "left", maintain_order="left")
         history = make_history(rows, self.row_filter, self._source, zone)
         counts = {
             "Job steps are parts of their jobs, and add nothing": self._parser.steps,
             _AMBIGUOUS: self._ambiguous,
         }
         notices = [f"{words}: {count:,}." for words, count in counts.items() if count]
+        if usage is not None and usage["is_bound"].any():
+            notices.append(NO_TASKS)
         if is_database:
             notices.append("Slurm's database has only numbers for GPUs and other GRES, so no job holds any.")
         return replace(history, notices=(*history.notices, *notices))

@@ -17,6 +17,7 @@ from slotwise.formats.table.header import Header
 from slotwise.slurm.sacct.fields import (
     FREE_TEXT,
     NAMES,
+    OF_USAGE,
     RULER,
     SOURCES,
     TIMES,
@@ -70,7 +71,18 @@ def _joined(lines: pl.DataFrame, opening: pl.Series) -> pl.DataFrame:
 # sacct -P
 
 MOST_NAMES: Final = 5000
-_LABELS: Final = (*NAMES, "uid", "gid", "state", "flags", "nodelist", "constraints", "licenses", "maxrss")
+_LABELS: Final = (
+    *NAMES,
+    "uid",
+    "gid",
+    "state",
+    "flags",
+    "nodelist",
+    "constraints",
+    "licenses",
+    "maxrss",
+    *OF_USAGE,
+)
 """A job can be replayed without these."""
 _SEPARATORS: Final = pl.col("separators")
 _TRES: Final = r"(?:(?:billing=[\w.]+,)?cpu=[\w.]+(?:,(?:[d-z]|bb/)[\w/:.-]*=[\w.]+)*)?"
@@ -208,7 +220,8 @@ class ParsableSplitter:
         )
         differs = pl.any_horizontal(least[name] != most[name] for name in self._places if name not in _LABELS)
         rows = self._row_filter.drop(rows, [("cells that cannot be told apart", differs, "")])
-        self.ambiguous += int((rows["least"] != rows["most"]).sum())
+        is_lost = (least[name] != most[name] for name in self._places if name not in OF_USAGE)
+        self.ambiguous += rows.select(pl.any_horizontal(is_lost).sum()).item()
         agreed = (pl.when(least[name] == most[name]).then(least[name]).fill_null("") for name in self._places)
         return rows.select("line", *agreed)
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from slotwise.common.quantities import MINUTE, parse_duration
 from slotwise.errors import InputError
-from slotwise.formats.history import RowFilter, SkipRule
+from slotwise.formats.history import RowFilter, SkipRule, with_columns_or_null
 from slotwise.formats.host_columns import from_python_list
 from slotwise.formats.requests import parse_licenses
 from slotwise.formats.table.cells import (
@@ -21,6 +21,7 @@ from slotwise.formats.table.cells import (
 from slotwise.model.priority import NODES
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, LICENSE, MEMORY
 from slotwise.slurm import syntax
+from slotwise.slurm.sacct import steps
 from slotwise.slurm.sacct.fields import NAMES, SOURCES, TIMES, export_again
 from slotwise.slurm.syntax import NO_VALUE
 
@@ -44,7 +45,8 @@ _MAY_BE_CUT: Final = (
     "reservation",
     "constraints",
     "licenses",
-    "maxrss",
+    "suspended",
+    *steps.FIELDS,
 )
 _GROUPED: Final = r"^[1-9]\d{0,2}([.,'\u2019\s]\d{3})+([.,]0{1,2})?$"
 """A whole number with marks between the thousands."""
@@ -65,8 +67,8 @@ class CellParser:
         self._dates = Dates(None)
         self._earlier: dict[str, pl.Series] = {}
         self._last_job = 0
-        self.peaks: list[pl.DataFrame] = []
-        """The `line` of a job, and the `used_memory_mb` of one of its steps."""
+        self.usage: list[pl.DataFrame] = []
+        """What `step_usage` gives for each chunk."""
 
     def parse(self, cells: pl.DataFrame, may_be_cut: bool = False) -> pl.DataFrame:
         """A column for each fact in SOURCES that the rows tell, or several where a cell holds several."""
@@ -101,21 +103,18 @@ class CellParser:
             )
         found = cells.select(is_step).to_series()
         self.steps += int(found.sum())
-        if "maxrss" in cells:
-            self._note_peaks(cells, found)
-        return (cells.filter(~found) if found.any() else cells).drop("maxrss", strict=False)
+        if "maxrss" in cells or "tresusageintot" in cells:
+            self._note_usage(cells.with_columns(id=job), found)
+        return (cells.filter(~found) if found.any() else cells).drop(steps.FIELDS, strict=False)
 
-    def _note_peaks(self, cells: pl.DataFrame, is_step: pl.Series) -> None:
-        """A step follows its job. MaxRSS without a unit is in bytes."""
+    def _note_usage(self, cells: pl.DataFrame, is_step: pl.Series) -> None:
+        """A step follows its job. Some programs put a step's figures into the job's own row."""
         job = cells["line"].set(is_step, None).forward_fill().fill_null(self._last_job)
         self._last_job = job[-1] if len(job) else self._last_job
-        amount, unit = cells["maxrss"].str.extract_groups(r"^([0-9.]{1,20})([KMGTP]?)$").struct.unnest()
-        units = {each: syntax.multiplier(each) for each in "KMGTP"}
-        size = amount.cast(pl.Float64, strict=False) * unit.replace_strict(
-            units, default=1, return_dtype=pl.Int64
-        )
-        used = (size / syntax.multiplier("M")).ceil().clip(0, LARGEST_AMOUNT).cast(pl.Int64)
-        self.peaks.append(pl.DataFrame({"line": job, "used_memory_mb": used}).drop_nulls())
+        texts = dict.fromkeys((*steps.FIELDS, *SOURCES["cpus"], "start", "end"), pl.String)
+        rows = with_columns_or_null(cells, texts).with_columns(line=job, cpus=pl.coalesce(SOURCES["cpus"]))
+        kept = rows.filter(is_step | (pl.col("maxrss") != "")).collect()
+        self.usage.append(steps.step_usage(kept.with_columns(map(_plain_times, kept["start", "end"]))))
 
     def _require_uncut(self, cells: pl.DataFrame) -> pl.DataFrame:
         """At a fixed width, sacct ends a cell that is too long with a plus."""
@@ -126,7 +125,7 @@ class CellParser:
                     f"sacct has cut the {column.name} {column.filter(is_cut)[0]!r} short to fit its column"
                 )
                 raise InputError(export_again(problem), self._source, cells["line"].filter(is_cut)[0])
-        lists = pl.col("^(nodelist|flags|totalcpu|constraints|licenses|maxrss)$")
+        lists = pl.col("^(nodelist|flags|totalcpu|constraints|licenses|suspended)$")
         return cells.with_columns(pl.when(~lists.str.ends_with("+")).then(lists))
 
     def _parse_column(self, column: pl.Series, fact: str) -> pl.DataFrame:
@@ -157,8 +156,7 @@ class CellParser:
         times = column.cast(pl.Int64, strict=False)
         is_local = times.is_null()
         if is_local.any():
-            iso = column.str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, time_unit="ms", cache=False)
-            times = times.fill_null(iso.dt.epoch("s"))
+            times = _plain_times(column)
             if len(rest := _unread(column, times, column.name).arg_true()):
                 spelt = column.gather(rest)
                 refuse_serial_dates(spelt)
@@ -175,6 +173,15 @@ class CellParser:
         return found.with_columns(is_local.alias(f"{column.name}_is_local"))
 
 
+def _plain_times(column: pl.Series) -> pl.Series:
+    """Those that are as sacct prints them, in seconds since 1970 on their own clock."""
+    times = column.cast(pl.Int64, strict=False)
+    if not times.has_nulls():
+        return times
+    iso = column.str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, time_unit="ms", cache=False)
+    return times.fill_null(iso.dt.epoch("s"))
+
+
 def _parse_distinct(field: str, fact: str, cells: pl.Series) -> Iterator[tuple[str, pl.Expr | pl.Series]]:
     """The columns that a field gives, by name. In an expression, `_CELL` is the cells."""
     if fact in NAMES:
@@ -189,6 +196,8 @@ def _parse_distinct(field: str, fact: str, cells: pl.Series) -> Iterator[tuple[s
         yield fact, _durations(cells)
         if cells.str.contains(_REWRITTEN).any():
             yield f"{fact}_is_rewritten", _CELL.str.contains(_REWRITTEN)
+    elif fact == "suspended":
+        yield fact, _durations(cells)
     elif fact == "tres":
         yield from _tres(cells, prefix="tres" if field == "alloctres" else "asked")
     elif fact == "reqmem":
