@@ -19,7 +19,8 @@ from slotwise.report.document import (
     Paragraph,
     Table,
 )
-from slotwise.report.results import Replay, Stats
+from slotwise.report.results import Replay
+from slotwise.report.stats import Stats
 from slotwise.report.tables import Row, name_cell
 from slotwise.simulator.fairness import Fairness
 
