@@ -14,7 +14,7 @@ from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER, GPUS, round_up
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
-from slotwise.queue.demand import JobDemand, JobGroups, NodeLifetimes, Requirements
+from slotwise.queue.demand import JobDemand, JobGroups, NodeLifetimes, Requirements, trade_places
 from slotwise.queue.devices import Devices, FreeResources, Holds, without_gpus
 
 MOST_PLANS = 500
@@ -57,6 +57,8 @@ class GrantState:
     demand: JobDemand
     run: Run
     holds: Holds
+    needs: Requirements
+    """As they were when it was made, but for the limit."""
     is_stopping: bool = False
 
 
@@ -73,6 +75,10 @@ class Allocator:
         self.grants: dict[Grant, GrantState] = {}
         self._changed: dict[int, JobDemand] = {}
         """Those that the engine has still to hear of."""
+        self._by_place: dict[int, JobDemand] = {}
+        """By the number that the engine knows each by."""
+        self._has_priorities = self._is_misordered = False
+        """Whether any job has had one, and whether the places may no longer follow them."""
         self._usage = usage or {}
         self._ends: dict[str, int] = {}
         self._is_stale = False
@@ -99,8 +105,11 @@ class Allocator:
         if demand and demand.needs is not needs:
             differs = needs != (demand.needs if self._ends else replace(demand.needs, seconds=needs.seconds))
             demand.needs, self._is_stale = needs, self._is_stale or differs
+            self._has_priorities |= bool(needs.priority)
         if tasks != (demand.wanted if demand else 0):
             demand = self._changed[job] = demand or self._open(job, needs)
+            self._has_priorities |= bool(needs.priority)
+            self._is_misordered |= self._has_priorities and not demand.wanted
             demand.wanted = tasks
 
     def adopt(self, job: int, needs: Requirements, slot: str, devices: Devices, start: int) -> Grant:
@@ -108,7 +117,7 @@ class Allocator:
         demand = self.demands.get(job) or self._open(job, needs)
         demand.grants += 1
         grant = Grant(job, self._free.machine_of(slot), slot, devices, start)
-        self._adopt(grant, demand, is_repeat=False)
+        self._adopt(grant, demand, needs, is_repeat=False)
         return grant
 
     def release(self, grant: Grant, now: int) -> None:
@@ -135,7 +144,9 @@ class Allocator:
     def schedule(self, now: int, readiness: ReadinessCheck = lambda *_: "now") -> Decisions:
         """Each grant lowers what its job wants by one."""
         self._move_to(now)
-        if self._is_stale or now > self._lifetimes.good_until:
+        # A rebuild takes long in a long queue, and the order matters only once a task could start.
+        is_misordered = self._is_misordered and self._free.has_a_cpu()
+        if self._is_stale or is_misordered or now > self._lifetimes.good_until:
             self._rebuild(self.cluster, now)
         decisions = Decisions([], [])
         while True:
@@ -194,7 +205,7 @@ class Allocator:
         """What the grants hold together."""
         total: Counter[str] = Counter()
         for state in self.grants.values():
-            for amounts in state.holds.values() or [state.demand.needs.resources]:
+            for amounts in state.holds.values() or [state.needs.resources]:
                 total.update(amounts)
         return dict(+total)
 
@@ -230,7 +241,7 @@ class Allocator:
             if not demand.wanted and not demand.grants:
                 self.engine.close(demand.job)
                 self.groups.count(demand.group, -1)
-                del self.demands[number]
+                del self.demands[number], self._by_place[demand.job.number]
         self._changed.clear()
 
     def _build(self, cluster: Cluster, now: int) -> None:
@@ -241,12 +252,12 @@ class Allocator:
         usable = self._without_withheld(cluster) if self.withheld_gpus else cluster
         self.engine = self._new_engine(usable)
         self._lifetimes: NodeLifetimes = NodeLifetimes(cluster, self._ends, now)
-        self._is_stale = False
+        self._is_stale = self._is_misordered = False
         self.groups = JobGroups(usable, self.engine, self._lifetimes)
         self._unrestricted = self.groups if usable is cluster else None
         self.held_back: dict[Run, JobDemand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
-        self._free = FreeResources(usable, self.engine.state.node_index.nodes)
+        self._free: FreeResources = FreeResources(usable, self.engine.state.node_index.nodes)
         self._grant_of: dict[Run, Grant] = {}
         self._stopping: dict[Grant, JobDemand] = {}
         fair_share = self.engine.fair_share()
@@ -267,14 +278,20 @@ class Allocator:
     def _rebuild(self, cluster: Cluster, now: int) -> None:
         self._usage = self.usage()
         self._build(cluster, now)
-        for number, demand in self.demands.items():
+        if self._has_priorities:
+            trade_places(self.demands.values())
+        self._by_place = {each.place[0]: each for each in self.demands.values()}
+        for demand in self.demands.values():
             demand.job.group.clear()
             needs, group = demand.needs, self.groups.group(demand.needs)
             self.groups.count(group, 1)
             demand.group, demand.held_back = group, 0
-            demand.job = self.engine.open(number, group, needs.submit, needs.is_array, needs.max_running)
+            number, submit = demand.place
+            demand.job = self.engine.open(number, group, submit, needs.is_array, needs.max_running)
         for grant, old in list(self.grants.items()):
-            self._adopt(grant, old.demand, old.run.is_repeat)
+            self._adopt(
+                grant, old.demand, replace(old.demand.needs, resources=old.needs.resources), old.run.is_repeat
+            )
             if old.is_stopping:
                 run = self.grants[grant].run
                 self.engine.finish(run)
@@ -284,34 +301,35 @@ class Allocator:
     def _open(self, number: int, needs: Requirements) -> JobDemand:
         group = self.groups.group(needs)
         self.groups.count(group, 1)
-        job = self.engine.open(number, group, needs.submit, needs.is_array, needs.max_running)
-        demand = self.demands[number] = JobDemand(needs, group, job)
+        place = number
+        while place in self._by_place:  # it has come back, and another job still has its place
+            place, self._is_stale = self._by_place[place].id, True
+        job = self.engine.open(place, group, needs.submit, needs.is_array, needs.max_running)
+        demand = self.demands[number] = self._by_place[place] = JobDemand(number, needs, group, job)
         return demand
 
-    def _adopt(self, grant: Grant, demand: JobDemand, is_repeat: bool) -> None:
-        node, whole = self._place_of(grant, demand)
-        request = self.engine.state.builder.imposed(
-            self.groups.shape(demand.needs, whole), demand.needs.owner
-        )
+    def _adopt(self, grant: Grant, demand: JobDemand, needs: Requirements, is_repeat: bool) -> None:
+        node, whole = self._place_of(grant, needs)
+        request = self.engine.state.builder.imposed(self.groups.shape(needs, whole), needs.owner)
         if node is not None and request.chunks[0].whole:
             node = self.engine.state.node_index.first_slot[node]
         allocation = vec[i64]([] if node is None else [node, 1, 0])
         if is_repeat:
             demand.job.repeat(0)
         run = self.engine.adopt(demand.job, request, allocation, round_up(grant.start, self._cycle))
-        self._enter(grant, GrantState(demand, run, self.engine.state.holds(request, allocation)))
+        self._enter(grant, GrantState(demand, run, self.engine.state.holds(request, allocation), needs))
 
-    def _place_of(self, grant: Grant, demand: JobDemand) -> tuple[int | None, bool]:
+    def _place_of(self, grant: Grant, needs: Requirements) -> tuple[int | None, bool]:
         """The engine's node for a task that runs, and whether it takes the whole machine.
 
         If the machine has been carved anew, that is a slot with room for it, or else all of them.
         """
-        node_index, whole = self.engine.state.node_index, demand.needs.whole_machine
+        node_index, whole = self.engine.state.node_index, needs.whole_machine
         first, count = node_index.span(grant.slot)
         if count and node_index.nodes[first].name == grant.slot:
             return first, whole
         first, count = node_index.span(grant.node)
-        asked = self.groups.shape(demand.needs, whole).groups[0].per_task
+        asked = self.groups.shape(needs, whole).groups[0].per_task
         need = {name: amount for name, amount in asked.items() if name in self.engine.state.resources}
         for node in range(first, first + count):
             if count == 1 or self._free.has(node_index.nodes[node].name, need, grant.devices):
@@ -342,7 +360,7 @@ class Allocator:
         """Returns the grants that it preempts."""
         self._next_pass, self._last_pass = FOREVER, self._tick()
         for run in self.engine.schedule():
-            demand = self.held_back[run] = self.demands[run.job.number]
+            demand = self.held_back[run] = self._by_place[run.job.number]
             demand.held_back += 1
         preempted = []
         for run in self.engine.preempted:
@@ -350,7 +368,7 @@ class Allocator:
                 self.held_back.pop(run).held_back -= 1
             else:
                 preempted.append(self._mark_stopping(run))
-                self.demands[run.job.number].stopping += 1
+                self._by_place[run.job.number].stopping += 1
         self.engine.preempted.clear()
         return preempted
 
@@ -373,7 +391,7 @@ class Allocator:
                 self._note_taken(_choice(demand.needs))
                 continue
             slot = next(iter(holds))
-            grant = Grant(run.job.number, self._free.machine_of(slot), slot, devices, now)
+            grant = Grant(demand.id, self._free.machine_of(slot), slot, devices, now)
             when = readiness(grant.job, grant.node, devices)
             if when != "soon" and demand.is_deferred != (when == "later"):
                 demand.is_deferred, self._changed[grant.job] = when == "later", demand
@@ -383,7 +401,7 @@ class Allocator:
                 demand.wanted -= 1
                 demand.grants += 1
                 granted.append(grant)
-                self._enter(grant, GrantState(demand, run, holds))
+                self._enter(grant, GrantState(demand, run, holds, demand.needs))
         return granted
 
     def _offers_chosen(self, needs: Requirements, holds: Holds) -> bool:

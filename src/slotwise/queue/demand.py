@@ -1,5 +1,6 @@
 """What the queue's jobs ask for, and the same in the engine's terms."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
@@ -58,14 +59,29 @@ class Requirements:
     """Nodes that it is not to go to for now."""
     chosen_gpus: tuple[str, ...] = ()
     """It waits for these, unless too many of them are withheld."""
+    priority: int = 0
 
 
 class JobDemand:
     """A job with tasks that wait or run."""
 
-    __slots__ = ("grants", "group", "held_back", "is_deferred", "job", "needs", "stopping", "wanted")
+    __slots__ = (
+        "grants",
+        "group",
+        "held_back",
+        "id",
+        "is_deferred",
+        "job",
+        "needs",
+        "place",
+        "stopping",
+        "wanted",
+    )
 
-    def __init__(self, needs: Requirements, group: JobGroup, job: Job) -> None:
+    def __init__(self, number: int, needs: Requirements, group: JobGroup, job: Job) -> None:
+        self.id = number
+        self.place = (job.number, needs.submit)
+        """The number and the submit time that the engine knows it by. At first they are its own."""
         self.needs = needs
         self.group = group
         """The one for its kind of requirements. An array's job is in a group of its own."""
@@ -78,6 +94,18 @@ class JobDemand:
         """Its tasks that the engine has started, and that have no grant yet."""
         self.is_deferred = False
         """Its next task has room but may not start yet, so it asks for no more."""
+
+
+def trade_places(demands: Iterable[JobDemand]) -> None:
+    """A user's waiting jobs take each other's places by their priority, so none takes another user's turn."""
+    by_user: dict[str, list[JobDemand]] = {}
+    for demand in sorted(demands, key=lambda each: each.id):
+        if demand.wanted:
+            by_user.setdefault(demand.needs.owner.user, []).append(demand)
+    for own in by_user.values():
+        places = sorted(each.place for each in own)
+        for demand, place in zip(sorted(own, key=lambda each: -each.needs.priority), places, strict=True):
+            demand.place = place
 
 
 class JobGroups:

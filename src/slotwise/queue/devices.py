@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from slotwise.model.cluster import Cluster, Node, Slot, machine_of, slot_name
-from slotwise.model.resources import GPUS
+from slotwise.model.resources import CPUS, GPUS
 
 Holds = dict[str, dict[str, int]]
 """By slot, amounts of resources."""
@@ -38,6 +38,9 @@ class FreeResources:
 
     def give_back(self, machine: str, holds: Holds, devices: Devices) -> None:
         self._add(machine, holds, devices, sign=1)
+
+    def has_a_cpu(self) -> bool:
+        return any(free[CPUS] > 0 for free in self._free.values())
 
     def ids_on(self, slot: str, resource: str) -> tuple[str, ...]:
         return self._ids[slot].get(resource, ())

@@ -27,6 +27,34 @@ FAULTS: Final[tuple[Outcome, ...]] = ("failed", "timeout", "memory")
 """The outcomes that use up a task's retries."""
 
 
+Whom = Literal["all", "main", "steps"]
+"""Which processes of a task get a signal. `steps` are those that `srun` started, and Slurm's default."""
+STEP_MARKER: Final = b"SLURM_STEP_ID"
+"""The variable by which a step's processes are known."""
+
+
+class Files(Struct, frozen=True, omit_defaults=True):
+    """Where a task's streams go, as `patterns` from its directory. With none, the queue keeps its output."""
+
+    output: bytes = b""
+    error: bytes = b""
+    """With none, stderr goes where stdout does."""
+    input: bytes = b""
+    appends: bool = False
+    """Otherwise each attempt empties the files."""
+
+
+NO_FILES: Final = Files()
+
+
+class TimeWarning(Struct, frozen=True):
+    """A signal that a task gets before its limit."""
+
+    number: int
+    seconds: int
+    whom: Whom = "all"
+
+
 class Program(Struct, frozen=True):
     """What a job's tasks have in common."""
 
@@ -47,6 +75,17 @@ class Program(Struct, frozen=True):
     """The submitter's encoded `Limits`. With none, tasks have the runner's."""
     node_memory: int = 0
     """The MB that the queue has on the node. If there are any, the runner reports `Usage`."""
+    script: bytes = b""
+    runs_copy: bool = False
+    files: Files = NO_FILES
+    warning: TimeWarning | None = None
+    """These four are as in a `Spec`."""
+    name: str = ""
+    user: str = ""
+    is_array: bool = False
+    """These three are for `patterns`."""
+    task_variables: dict[bytes, bytes] = {}
+    """Those that differ from task to task, each as a pattern. One that comes out empty is left unset."""
 
 
 class Task(Struct, frozen=True, array_like=True, gc=False):
@@ -76,10 +115,29 @@ class Stop(Struct, frozen=True, tag=True):
     """In place of the program's."""
 
 
+class Signal(Struct, frozen=True, tag=True):
+    """Send a signal to the seat's running task, if it is one of these. A broken link may lose it."""
+
+    seat: int
+    tasks: frozenset[int]
+    number: int
+    whom: Whom
+
+
+class SetLimit(Struct, frozen=True, tag=True):
+    """The seat's tasks, the running one too, have this limit now. It is repeated after each `Hello`."""
+
+    seat: int
+    limit: int | None
+
+
+Order = Start | Stop | Signal | SetLimit
+
+
 class Orders(Struct, frozen=True):
     heard: int
     """Reports up to this number are on disk."""
-    orders: list[Start | Stop] = []
+    orders: list[Order] = []
     clock: float | None = None
     """To a pilot: the last one that the server has had from it. Its lease runs from then."""
     retire: bool = False
@@ -113,6 +171,9 @@ class Ended(Struct, frozen=True, tag=True, array_like=True, gc=False):
     stdout_bytes: int | None = None
     stderr_bytes: int | None = None
     """What was written of each stream. None is unknown."""
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    """What its processes used together, in seconds and MB. None is unknown."""
 
 
 class Returned(Struct, frozen=True, tag=True, array_like=True, gc=False):

@@ -10,7 +10,7 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from slotwise.errors import InputError, UnreachableError
-from slotwise.queue.messages import Outcome
+from slotwise.queue.messages import NO_FILES, Files, Outcome, TimeWarning, Whom
 from slotwise.queue.task_ids import Span
 
 MOST_TASKS: Final = 10_000_000
@@ -54,6 +54,32 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     """The submitter's encoded `Limits`."""
     chosen_gpus: tuple[str, ...] = ()
     """Those to which the submitter's CUDA_VISIBLE_DEVICES keeps it, if that is fewer than the queue has."""
+    gpu_memory: int = 0
+    """The MB that it needs of one card, which it shares with others that state theirs. `gpus` is then 1."""
+    priority: int = 0
+    """Of a user's jobs, those with a higher one start first."""
+    max_fails: int = 0
+    """When so many tasks have failed, those that wait are cancelled. 0 is never."""
+    begin: float = 0.0
+    """It does not start before."""
+    after_start: list[int] = []
+    """These must have started or ended."""
+    after_failure: list[int] = []
+    """These must have ended without being done."""
+    is_singleton: bool = False
+    """It waits for its user's earlier jobs of the same name."""
+    script: bytes = b""
+    """The text that the command's first word had when it was submitted."""
+    runs_copy: bool = False
+    """It always runs that text, as under sbatch. Otherwise it does only if the file has changed since."""
+    files: Files = NO_FILES
+    warning: TimeWarning | None = None
+    on_end: bytes = b""
+    """A line for the shell, which runs each time the job ends."""
+    is_local: bool = False
+    """It runs on no pilot."""
+    sbatch: dict[str, str] | None = None
+    """Of a job that sees Slurm's variables: what sbatch was told or knew, beyond the fields above."""
 
 
 class View(Struct, frozen=True):
@@ -127,6 +153,13 @@ class Job(Struct, frozen=True):
     done: int
     failed: int
     cancelled: int
+    priority: int = 0
+    gpu_memory_mb: int = 0
+    cards: list[str] = []
+    """The GPUs that its running tasks hold."""
+    cpu_seconds: float | None = None
+    peak_memory_mb: int | None = None
+    """Of the attempts that have ended: their sum, and the most of any one."""
 
 
 class Attempt(Struct, frozen=True, gc=False):
@@ -149,6 +182,13 @@ class Attempt(Struct, frozen=True, gc=False):
     """What it wrote of each stream. None is unknown."""
     origin: tuple[int, int, int] | None = None
     """For attempt 0: the job, task and attempt that did this line before its file was edited."""
+    cpu_seconds: float | None = None
+    peak_memory_mb: int | None = None
+    """What its processes used together. None is unknown, as while it runs."""
+    cards: list[str] = []
+    """The GPUs that it was given."""
+    pid: int | None = None
+    """Of its main process on its node, while it runs."""
 
 
 class Server(Struct, frozen=True):
@@ -288,11 +328,31 @@ class FindJobs(Request, frozen=True):
 class Change(Request, frozen=True):
     """Answered with `Changed`. `hold` and `release` take whole jobs."""
 
-    verb: Literal["cancel", "hold", "release", "retry", "forget"]
+    verb: Literal["cancel", "hold", "release", "retry", "requeue", "forget"]
+    """`requeue` also stops tasks that run and takes those that are done, and they all run again."""
     targets: list[Target]
     """With none, it is for all of the caller's jobs."""
     ended_before: float | None = None
     """Only for jobs that ended before this time."""
+
+
+class Update(Request, frozen=True):
+    """Answered with `Changed`. Tasks that run keep all but their limit."""
+
+    jobs: list[int]
+    spec: Spec
+    fields: list[str]
+    """Those of the `spec` that the jobs take."""
+
+
+class SendSignal(Request, frozen=True):
+    """Answered with `Changed`, which counts the running tasks that are sent it."""
+
+    token: str
+    """A repeat with the same token sends nothing."""
+    targets: list[Target]
+    number: int
+    whom: Whom = "all"
 
 
 class ListAttempts(Request, frozen=True):
@@ -321,14 +381,17 @@ class HistoryJob(Struct, frozen=True):
     eligible: float
     """When its last hold or dependency ended."""
     spec: Spec
-    """Without the command, directory and file."""
+    """Without what only its owner may see, such as its command and directory."""
     group: str = ""
 
 
 class HistoryPage(Struct, frozen=True):
     jobs: list[HistoryJob]
-    tasks: list[tuple[int, int, int, str, float, float, Outcome, int | None]]
-    """The last attempt of each: job, task, attempt, node, start, end, outcome and code. Empty at the end."""
+    tasks: list[tuple[int, int, int, str, float, float, Outcome, int | None, float | None, int | None]]
+    """The last attempt of each: job, task, attempt, node, start, end, outcome, code, cpu seconds and peak MB.
+
+    It is empty at the end.
+    """
 
 
 class TakeSnapshot(Request, frozen=True):
@@ -426,6 +489,8 @@ AnyRequest = (
     | Outstanding
     | FindJobs
     | Change
+    | Update
+    | SendSignal
     | ListAttempts
     | ListHistory
     | TakeSnapshot

@@ -19,6 +19,8 @@ _TASKS: Final = {
     **dict.fromkeys(("start", "end"), pl.Float64),
     "status": pl.String,
     "code": pl.Int64,
+    "cpu_seconds": pl.Float64,
+    "used_memory_mb": pl.Int64,
 }
 _JOBS: Final[dict[str, pl.DataType | type[pl.DataType]]] = {
     **dict.fromkeys(("job_id", "cpus", "memory_mb", "gpus", "limit", "max_running"), pl.Int64),
@@ -99,7 +101,16 @@ def _rows(tasks: pl.DataFrame, jobs: pl.DataFrame, machine_cpus: int) -> pl.Data
         "job_id",
         pl.when("is_array").then("task"),
         *("cpus", "memory_mb", "gpus", "limit", "max_running", "exclusive", "after"),
-        *("user", "group", "account", "class", "submit_ms", f"^{RESOURCE_PREFIX}.*$"),
+        *(
+            "user",
+            "group",
+            "account",
+            "class",
+            "cpu_seconds",
+            "used_memory_mb",
+            "submit_ms",
+            f"^{RESOURCE_PREFIX}.*$",
+        ),
         allocated_cpus=pl.when("exclusive").then(pl.lit(machine_cpus or None, pl.Int64)),
         status=pl.col("status").replace("done", "completed"),
         queued=pl.when(waited).then(eligible // MS),

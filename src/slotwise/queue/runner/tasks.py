@@ -17,6 +17,7 @@ from slotwise.queue.messages import (
     Began,
     Ended,
     Hello,
+    Order,
     Orders,
     Outcome,
     Report,
@@ -62,7 +63,7 @@ class RunnerProtocol:
         unheard = Reports(self._heard + 1, self._unheard.copy())
         return Hello(self._runner, __version__, list(self._unreported), unheard, self._pid, is_final)
 
-    def receive(self, message: Orders) -> list[Start | Stop]:
+    def receive(self, message: Orders) -> list[Order]:
         """The orders to carry out."""
         newly_heard = min(max(message.heard - self._heard, 0), len(self._unheard))
         del self._unheard[:newly_heard]
@@ -86,8 +87,8 @@ class RunnerProtocol:
                 self._settle(report.seat, len(report.tasks))
         return message
 
-    def _applies(self, order: Start | Stop) -> bool:
-        if isinstance(order, Stop):
+    def _applies(self, order: Order) -> bool:
+        if not isinstance(order, Start):
             return order.seat in self._unreported
         return order.seat > self._last_seat and bool(order.tasks)
 
@@ -300,12 +301,12 @@ class TaskRunner:
         self._unsent: list[Report] = []
         loop.on_signal(signal.SIGCHLD, self._reap)
 
-    def execute(self, orders: Iterable[Start | Stop]) -> None:
+    def execute(self, orders: Iterable[Order]) -> None:
         """The orders are those that `RunnerProtocol` has let through."""
         for order in orders:
             if isinstance(order, Start):
                 self._open(order)
-            elif seat := self._seats.get(order.seat):
+            elif isinstance(order, Stop) and (seat := self._seats.get(order.seat)):
                 self._return_waiting(seat)
                 if seat.running and seat.running.task.id not in order.spared:
                     seat.running.stop(order.why, order.grace, order.note)

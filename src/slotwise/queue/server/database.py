@@ -23,7 +23,7 @@ _SAVE_JOB: Final = (
 )
 _AMONG: Final = "IN (SELECT value FROM json_each(?))"
 _ATTEMPT: Final = "serial, job, task, attempt, node, start, end, outcome, code, printed, note"
-_OUTPUT: Final = "stdout_bytes, stderr_bytes, origin"
+_OUTPUT: Final = "stdout_bytes, stderr_bytes, origin, cpu_seconds, peak_memory, cards"
 _KINDS: Final = {
     "all": "1",
     "printed": f"(printed OR instr(note, '{DROPPED}'))",
@@ -140,7 +140,7 @@ class Database:
 
     def add_attempts(self, rows: Iterable[Row]) -> None:
         """Each has the fields of an `Attempt` but its serial, with the job's round after the note."""
-        self.store.write_each(f"INSERT INTO attempts VALUES (NULL{', ?' * 14})", rows)
+        self.store.write_each(f"INSERT INTO attempts VALUES (NULL{', ?' * 17})", rows)
 
     def carry_output(self, old: int, new: int, tasks: dict[int, int], delivered: int) -> int:
         """Give the tasks of a new job, as attempt 0, the output of those of an old one that are done.
@@ -153,6 +153,7 @@ class Database:
             (
                 *(new, tasks[a.task], 0, a.node, a.start, a.end, a.outcome, a.exit_code, True, a.note, 0),
                 *(a.stdout_bytes, a.stderr_bytes, msgpack.encode(a.origin or (old, a.task, a.attempt))),
+                *(None, None, None),
             )
             for a in kept
         ]
@@ -197,8 +198,9 @@ class Database:
 
     def finished_tasks(self, after_job: int, after_task: int, most: int) -> list[Any]:
         """Each one's last attempt: with max(), SQLite takes the other columns from that row."""
-        query = """SELECT job, task, max(attempt), node, start, end, outcome, code FROM attempts
-            WHERE (job, task) > (?, ?) AND attempt GROUP BY job, task ORDER BY job, task LIMIT ?"""
+        query = """SELECT job, task, max(attempt), node, start, end, outcome, code, cpu_seconds, peak_memory
+            FROM attempts WHERE (job, task) > (?, ?) AND attempt
+            GROUP BY job, task ORDER BY job, task LIMIT ?"""
         return self.store.read(query, after_job, after_task, most).fetchall()
 
     # Seats and runners
@@ -232,9 +234,10 @@ class Database:
 
 
 def _attempt(*row: Any) -> Attempt:
-    *first, printed, note, stdout_bytes, stderr_bytes, origin = row
-    origin = origin and tuple(msgpack.decode(origin))
-    return Attempt(*first, bool(printed), note, stdout_bytes, stderr_bytes, origin)  # type: ignore[call-arg]
+    *first, printed, note, stdout_bytes, stderr_bytes, origin, cpu_seconds, peak_memory, cards = row
+    output = (stdout_bytes, stderr_bytes, origin and tuple(msgpack.decode(origin)))
+    used = (cpu_seconds, peak_memory, cards.split(",") if cards else [])
+    return Attempt(*first, bool(printed), note, *output, *used)  # type: ignore[call-arg]
 
 
 def _table(record: SeatRecord | RunnerRecord) -> str:

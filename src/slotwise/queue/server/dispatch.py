@@ -3,11 +3,10 @@
 It does no I/O but through the database. Its orders wait in each runner's `outbox` until the commit.
 """
 
-import re
 import secrets
 from typing import Final, Protocol
 
-from slotwise.model.resources import GPUS, MEMORY
+from slotwise.model.resources import GPUS
 from slotwise.queue.allocator import Allocator, Grant, Readiness
 from slotwise.queue.config import Config, refusal_by_sites
 from slotwise.queue.demand import Requirements
@@ -17,37 +16,21 @@ from slotwise.queue.messages import (
     Began,
     Ended,
     Hello,
+    Order,
     Orders,
-    Program,
     Reports,
     Returned,
     Start,
     Stop,
     Usage,
 )
-from slotwise.queue.rlimits import Limits
 from slotwise.queue.server.jobs import ActiveJob, JobTable
-from slotwise.queue.server.records import CANCELLED, FAILED, WAITING, JobRecord, RunnerRecord, SeatRecord
+from slotwise.queue.server.programs import program_for
+from slotwise.queue.server.records import CANCELLED, FAILED, WAITING, RunnerRecord, SeatRecord
 from slotwise.queue.server.retry_policy import describe_failure, next_state
 from slotwise.queue.server.store import Row
 from slotwise.queue.task_ids import Span, includes_task
 
-THREAD_VARIABLES: Final = (
-    b"OMP_NUM_THREADS",
-    b"OPENBLAS_NUM_THREADS",
-    b"MKL_NUM_THREADS",
-    b"BLIS_NUM_THREADS",
-    b"NUMEXPR_NUM_THREADS",
-    b"NUMBA_NUM_THREADS",
-    b"POLARS_MAX_THREADS",
-    b"RAYON_NUM_THREADS",
-    b"JULIA_NUM_THREADS",
-    b"GOMAXPROCS",
-)
-_OUR_COUNTS: Final = b"SLOTWISE_THREADS"
-"""Names those that the queue has set, so that a job submitted by a job does not take them for a choice."""
-_RESERVATION_COMMAND: Final = [b"/bin/sleep", b"2000000000"]
-"""A reservation is a task that does nothing, so it is granted, timed and cancelled as any other."""
 WINDOW: Final = 0.1
 """Seconds for which a seat starts tasks without a new decision. No job waits longer for its turn."""
 LARGEST_BATCH: Final = 512
@@ -65,7 +48,7 @@ class Runner:
         self.is_linked = False
         """It has said hello on the present link."""
         self.idle_since = now
-        self.outbox: Final[list[Start | Stop]] = []
+        self.outbox: Final[list[Order]] = []
         self.acknowledged = 0
         self.clock: float | None = None
         """A pilot's, until it is echoed."""
@@ -303,7 +286,7 @@ class Dispatcher:
     def _send_start(self, seat: SeatRecord) -> None:
         job, config = self._table.open[seat.job].record, self.config
         environment = self._database.environment(job.environment)
-        program = _program_for(job, seat, environment, config, bool(self.runners[seat.runner].record.pilot))
+        program = program_for(job, seat, environment, config, bool(self.runners[seat.runner].record.pilot))
         tasks = [
             seat.task(task, b"" if program.command else self._database.line(job.id, index))
             for task, (index, _) in seat.tasks.items()
@@ -330,7 +313,12 @@ class Dispatcher:
             job.reason = (f"task {task}: " if job.spec.array else "") + describe_failure(job.spec, ended)
         attempt = (job.id, task, seat.tasks[task][1], seat.node, ended.start, ended.end, outcome, ended.code)
         output = (ended.stdout_bytes, ended.stderr_bytes, None)
-        self._attempts.append((*attempt, ended.printed, ended.note, job.round, *output))
+        used = (ended.cpu_seconds, ended.peak_memory, ",".join(seat.devices.get(GPUS, ())) or None)
+        self._attempts.append((*attempt, ended.printed, ended.note, job.round, *output, *used))
+        if ended.cpu_seconds is not None:
+            job.cpu_seconds = (job.cpu_seconds or 0) + ended.cpu_seconds
+        if ended.peak_memory is not None:
+            job.peak_memory = max(job.peak_memory or 0, ended.peak_memory)
         self.monitor.note_end(seat, ended)
         if outcome == "done" or outcome in FAULTS or (outcome == "preempted" and not seat.preempted):
             active.note_time(max(ended.end - ended.start, 1e-4), was_cut_short=outcome == "preempted")
@@ -371,49 +359,3 @@ def _more_for_batch(active: ActiveJob, new_seats: int) -> int:
         return 0
     fair_part = active.states.counts[WAITING] // (2 * (len(active.seats) + new_seats))
     return min(int(0.7 * WINDOW / active.run_time.usual), fair_part, LARGEST_BATCH - 1)
-
-
-def _program_for(
-    job: JobRecord, seat: SeatRecord, submitted: dict[bytes, bytes], config: Config, is_on_pilot: bool
-) -> Program:
-    spec, grace = job.spec, config.grace
-    if spec.reserve:
-        return Program(job.id, _RESERVATION_COMMAND, b"/", {}, spec.limit, grace=grace)
-    hides_gpus = is_on_pilot or bool(config.cluster.total(GPUS))
-    threads = _thread_variables(submitted, spec.cpus)
-    environment = (
-        submitted
-        | threads
-        | {_OUR_COUNTS: b" ".join(threads)}
-        | _device_variables(seat, hides_gpus, is_on_pilot)
-    )
-    environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
-    limits = Limits.decode(spec.limits).for_a_pilot().encode() if spec.limits and is_on_pilot else spec.limits
-    return Program(
-        *(job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, spec.umask),
-        limits=limits,
-        node_memory=0 if is_on_pilot else config.cluster.total(MEMORY),
-    )
-
-
-def _thread_variables(submitted: dict[bytes, bytes], cpus: int) -> dict[bytes, bytes]:
-    """A lower count stays: the submitter may mean to fill the cpus with processes."""
-    inherited = submitted.get(_OUR_COUNTS, b"").split()
-    chosen = {name: submitted.get(name, b"") for name in THREAD_VARIABLES if name not in inherited}
-    wanted = chosen.get(b"OMP_NUM_THREADS", b"")
-    default = wanted if _is_count_within(wanted, cpus) else b"%d" % cpus
-    return {name: default for name in THREAD_VARIABLES if not _is_count_within(chosen.get(name, b""), cpus)}
-
-
-def _is_count_within(count: bytes, cpus: int) -> bool:
-    return count.isdigit() and len(count) < 10 and 0 < int(count) <= cpus
-
-
-def _device_variables(seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool) -> dict[bytes, bytes]:
-    lists = {name: ",".join(ids).encode() for name, ids in seat.devices.items()}
-    variables = {f"SLOTWISE_{re.sub('[^A-Z0-9]', '_', n.upper())}".encode(): ids for n, ids in lists.items()}
-    if GPUS in lists or hides_gpus:
-        variables[b"CUDA_VISIBLE_DEVICES"] = lists.get(GPUS, b"")
-    if not is_on_pilot and lists.get(GPUS, b"")[:1].isdigit():  # so that a number means one card to all jobs
-        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
-    return variables

@@ -19,6 +19,7 @@ from slotwise.queue.allocator import Allocator
 from slotwise.queue.config import Config, total_resources
 from slotwise.queue.home import Disk, Home, job_folder
 from slotwise.queue.machine import identify
+from slotwise.queue.messages import NO_FILES
 from slotwise.queue.requests import Change, Changed, Listing, Load, Target, Wait
 from slotwise.queue.runner.processes import boot_id
 from slotwise.queue.server.admission import Admission, check_spans
@@ -87,6 +88,8 @@ class RequestHandler:
                 return self.table.database.find(request, uid)
             case Change():
                 return self._change(request, uid)
+            case requests.Update() | requests.SendSignal():
+                raise InputError("the server cannot use this request")
             case requests.ListAttempts():
                 return self._listings.attempts(request, uid)
             case requests.ListHistory():
@@ -301,7 +304,12 @@ class Listings:
     def job(self, record: JobRecord, uid: int) -> requests.Job:
         active = self._table.open.get(record.id)
         running, reason = (len(active.seats), self.reason(active)) if active else (0, "")
-        return _public_job(record, running, reason, _is_owner_or_root(uid, record))
+        cards = (
+            [card for seat in active.seats.values() for card in seat.devices.get(GPUS, ())] if active else []
+        )
+        return _public_job(
+            record, running, list(dict.fromkeys(cards)), reason, _is_owner_or_root(uid, record)
+        )
 
     def reason(self, active: ActiveJob) -> str:
         """Why it waits, unless that is only for its turn."""
@@ -345,11 +353,12 @@ def _is_owner_or_root(uid: int, job: JobRecord) -> bool:
 
 
 def _for_history(job: JobRecord) -> requests.HistoryJob:
-    spec = structs.replace(job.spec, command=[], directory=b"/", file=b"")
+    spec = structs.replace(job.spec, command=[], directory=b"/", file=b"", script=b"", on_end=b"")
+    spec = structs.replace(spec, files=NO_FILES, sbatch=None)
     return requests.HistoryJob(job.id, job.user, job.submit, job.eligible, spec, owner_of(job.uid).group)
 
 
-def _public_job(job: JobRecord, running: int, reason: str, in_full: bool) -> requests.Job:
+def _public_job(job: JobRecord, running: int, cards: list[str], reason: str, in_full: bool) -> requests.Job:
     """Only its owner and root see it in full: a command or an error message may hold a secret."""
     spec, state, tasks = job.spec, state_of(job, running), count_tasks(job.spec.array)
     return requests.Job(
@@ -376,4 +385,9 @@ def _public_job(job: JobRecord, running: int, reason: str, in_full: bool) -> req
         done=job.done,
         failed=job.failed,
         cancelled=job.cancelled,
+        priority=spec.priority,
+        gpu_memory_mb=spec.gpu_memory,
+        cards=cards,
+        cpu_seconds=job.cpu_seconds,
+        peak_memory_mb=job.peak_memory,
     )

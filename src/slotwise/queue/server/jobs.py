@@ -291,6 +291,7 @@ def requirements_of(job: JobRecord) -> Requirements:
     return Requirements(
         *(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds),
         chosen_gpus=spec.chosen_gpus,
+        priority=spec.priority,
     )
 
 

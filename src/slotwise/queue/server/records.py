@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from msgspec import Struct, field, msgpack
 
+from slotwise.model.resources import GPUS
 from slotwise.queue.messages import Began, Task
 from slotwise.queue.requests import Attempt, Delivery, Spec
 
@@ -52,6 +53,10 @@ class JobRecord(Struct, gc=False):
     """An encoded `Delivery`."""
     abandoned: bool = False
     """What read the output of its `run` went away."""
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
+    owes_hook: bool = False
+    """It has ended, and its `on_end` has not been started yet."""
     spec: Spec = Spec()
 
     def delivery(self) -> Delivery | None:
@@ -151,6 +156,8 @@ class SeatRecord(Struct, omit_defaults=True):
     """Those of them that have been cancelled."""
     preempted: bool = False
     began: Began | None = None
+    resources: dict[str, int] | None = None
+    """What it holds, if its job has come to ask for something else."""
 
     def task(self, task: int, line: bytes) -> Task:
         return Task(task, self.tasks[task][1], line)
@@ -158,8 +165,20 @@ class SeatRecord(Struct, omit_defaults=True):
     def current(self) -> Attempt:
         """The attempt that runs, or is about to."""
         task, (_, attempt) = next(iter(self.tasks.items()))
-        start = self.began.time if self.began and self.began.task == task else self.start
-        return Attempt(0, self.job, task, attempt, self.node, start, None, None, None, False, "")
+        began = self.began if self.began and self.began.task == task else None
+        start, cards = began.time if began else self.start, list(self.devices.get(GPUS, ()))
+        unknown = (None, None, None, False, "")
+        return Attempt(
+            0,
+            self.job,
+            task,
+            attempt,
+            self.node,
+            start,
+            *unknown,
+            cards=cards,
+            pid=began.pid if began else None,
+        )
 
 
 class PilotRecord(Struct, frozen=True):

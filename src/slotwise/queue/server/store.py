@@ -58,6 +58,15 @@ MIGRATIONS: Final = (
     ALTER TABLE attempts ADD COLUMN stderr_bytes INTEGER;
     ALTER TABLE attempts ADD COLUMN origin BLOB;
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN cpu_seconds REAL;
+    ALTER TABLE jobs ADD COLUMN peak_memory INTEGER;
+    ALTER TABLE jobs ADD COLUMN owes_hook INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE attempts ADD COLUMN cpu_seconds REAL;
+    ALTER TABLE attempts ADD COLUMN peak_memory INTEGER;
+    ALTER TABLE attempts ADD COLUMN cards TEXT;
+    CREATE INDEX jobs_owing ON jobs (id) WHERE owes_hook;
+    """,
 )
 """The tables. A later version adds a step here, and never edits one: users have stores of each."""
 VERSION: Final = len(MIGRATIONS)

@@ -1,0 +1,67 @@
+"""Slurm's patterns for the names of files, such as `out-%A_%3a.txt`, and its one id for an array's task."""
+
+import re
+from typing import Final, NamedTuple
+
+_TASKS_A_JOB: Final = 10_000_000
+_FIRST_OF_ARRAYS: Final = 1_000_000_000
+"""Above the id of any job."""
+_NO_TASK: Final = 4294967294
+"""What Slurm writes for `%a` in a job that is no array."""
+_WIDEST: Final = 10
+_SPECIFIER: Final = re.compile(rb"%(\d*)(.)", re.S)
+
+
+class Names(NamedTuple):
+    """What a pattern can name."""
+
+    job: int
+    task: int | None
+    """None unless the job is an array."""
+    name: str
+    user: str
+    host: str
+    restarts: int = 0
+    step: int | None = None
+    rank: int = 0
+    """These two are of a process that `srun` started."""
+
+
+def raw_id(job: int, task: int | None) -> int:
+    """Slurm gives each task of an array a job id of its own, which scripts use for folders and `scancel`."""
+    return job if task is None else _FIRST_OF_ARRAYS + job * _TASKS_A_JOB + task % _TASKS_A_JOB
+
+
+def job_and_task(raw: int) -> tuple[int, int | None]:
+    return (raw, None) if raw < _FIRST_OF_ARRAYS else divmod(raw - _FIRST_OF_ARRAYS, _TASKS_A_JOB)
+
+
+def expand(pattern: bytes, names: Names) -> bytes:
+    """As in sbatch(1), where a backslash turns all specifiers off. `%R` is ours: the restarts, if any."""
+    if b"\\" in pattern:
+        return pattern.replace(b"\\", b"")
+    raw, step = raw_id(names.job, names.task), names.step
+    task = _NO_TASK if names.task is None else names.task
+    values: dict[bytes, int | str] = {
+        b"%": "%",
+        b"A": names.job,
+        b"a": task,
+        b"b": task % 10,
+        b"J": raw if step is None else f"{raw}.{step}",
+        b"j": raw,
+        b"N": names.host.partition(".")[0],
+        b"n": 0,
+        b"R": names.restarts or "",
+        b"s": "batch" if step is None else step,
+        b"t": names.rank,
+        b"u": names.user,
+        b"x": names.name,
+    }
+
+    def value(found: re.Match[bytes]) -> bytes:
+        if (known := values.get(found[2])) is None:
+            return found[0]
+        width = min(int(found[1][:9] or 0), _WIDEST)
+        return (f"{known:0{width}}" if isinstance(known, int) else known).encode()
+
+    return _SPECIFIER.sub(value, pattern)

@@ -1,0 +1,80 @@
+"""The `Program` of a seat: what its tasks run, and the variables that tell them what they were given."""
+
+import re
+from typing import Final
+
+from slotwise.model.resources import GPUS, MEMORY
+from slotwise.queue.config import Config
+from slotwise.queue.messages import Program
+from slotwise.queue.rlimits import Limits
+from slotwise.queue.server.records import JobRecord, SeatRecord
+
+THREAD_VARIABLES: Final = (
+    b"OMP_NUM_THREADS",
+    b"OPENBLAS_NUM_THREADS",
+    b"MKL_NUM_THREADS",
+    b"BLIS_NUM_THREADS",
+    b"NUMEXPR_NUM_THREADS",
+    b"NUMBA_NUM_THREADS",
+    b"POLARS_MAX_THREADS",
+    b"RAYON_NUM_THREADS",
+    b"JULIA_NUM_THREADS",
+    b"GOMAXPROCS",
+)
+_OUR_COUNTS: Final = b"SLOTWISE_THREADS"
+"""Names those that the queue has set, so that a job submitted by a job does not take them for a choice."""
+_RESERVATION_COMMAND: Final = [b"/bin/sleep", b"2000000000"]
+"""A reservation is a task that does nothing, so it is granted, timed and cancelled as any other."""
+
+
+def program_for(
+    job: JobRecord, seat: SeatRecord, submitted: dict[bytes, bytes], config: Config, is_on_pilot: bool
+) -> Program:
+    spec, grace = job.spec, config.grace
+    if spec.reserve:
+        return Program(job.id, _RESERVATION_COMMAND, b"/", {}, spec.limit, grace=grace)
+    hides_gpus = is_on_pilot or bool(config.cluster.total(GPUS))
+    threads = _thread_variables(submitted, spec.cpus)
+    environment = (
+        submitted
+        | threads
+        | {_OUR_COUNTS: b" ".join(threads)}
+        | _device_variables(seat, hides_gpus, is_on_pilot)
+    )
+    environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
+    limits = Limits.decode(spec.limits).for_a_pilot().encode() if spec.limits and is_on_pilot else spec.limits
+    return Program(
+        *(job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, spec.umask),
+        limits=limits,
+        script=spec.script,
+        runs_copy=spec.runs_copy,
+        files=spec.files,
+        warning=spec.warning,
+        name=spec.name,
+        user=job.user,
+        is_array=bool(spec.array),
+        node_memory=0 if is_on_pilot else config.cluster.total(MEMORY),
+    )
+
+
+def _thread_variables(submitted: dict[bytes, bytes], cpus: int) -> dict[bytes, bytes]:
+    """A lower count stays: the submitter may mean to fill the cpus with processes."""
+    inherited = submitted.get(_OUR_COUNTS, b"").split()
+    chosen = {name: submitted.get(name, b"") for name in THREAD_VARIABLES if name not in inherited}
+    wanted = chosen.get(b"OMP_NUM_THREADS", b"")
+    default = wanted if _is_count_within(wanted, cpus) else b"%d" % cpus
+    return {name: default for name in THREAD_VARIABLES if not _is_count_within(chosen.get(name, b""), cpus)}
+
+
+def _is_count_within(count: bytes, cpus: int) -> bool:
+    return count.isdigit() and len(count) < 10 and 0 < int(count) <= cpus
+
+
+def _device_variables(seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool) -> dict[bytes, bytes]:
+    lists = {name: ",".join(ids).encode() for name, ids in seat.devices.items()}
+    variables = {f"SLOTWISE_{re.sub('[^A-Z0-9]', '_', n.upper())}".encode(): ids for n, ids in lists.items()}
+    if GPUS in lists or hides_gpus:
+        variables[b"CUDA_VISIBLE_DEVICES"] = lists.get(GPUS, b"")
+    if not is_on_pilot and lists.get(GPUS, b"")[:1].isdigit():  # so that a number means one card to all jobs
+        variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
+    return variables
