@@ -200,6 +200,8 @@ def test_htcondor_and_swf_tell_the_memory_used(tmp_path):
     (tmp_path / "swf").write_text(
         "; MaxProcs: 8\n\n1 0 0 100 4 50 256000 4 100 1024000 1 1 1 -1 -1 -1 -1 -1\n"
     )
+    (tmp_path / "copied").write_text("1 0 0 100 4 50 2048 4 100 2048 1 1 1 -1 -1 -1 -1 -1\n")
+    assert slotwise.stats(tmp_path / "copied").waste.memory.efficiency is None
     assert [slotwise.stats(tmp_path / name).waste.memory.efficiency for name in ("ads", "swf")] == [
         0.25,
         0.25,
@@ -240,8 +242,13 @@ def test_a_long_history_is_cut_down_and_a_large_cluster_needs_asking(hoarded, mo
     result = slotwise.stats(hoarded, cluster=NODE)
     assert (result.what_if.jobs, result.what_if.until - result.what_if.since) == (40, 39 * 600 + 1)
     assert "not of the whole period" in result.mending_words
-    monkeypatch.setattr(mending, "MOST_JOB_NODES", 10)
-    assert slotwise.stats(hoarded, cluster=NODE).what_if.problem == mending.TOO_LARGE
+    monkeypatch.setattr(mending, "FEW_JOB_NODES", 0)
+    monkeypatch.setattr(mending, "PATIENCE", 3600)
+    assert slotwise.stats(hoarded, cluster=NODE).what_if == result.what_if
+    for bound in ("PATIENCE", "MOST_JOB_NODES"):
+        with monkeypatch.context() as patch:
+            patch.setattr(mending, bound, 0)
+            assert slotwise.stats(hoarded, cluster=NODE).what_if.problem == mending.TOO_LARGE
 
 
 def test_mending_is_lazy_optional_and_cannot_fail_the_report(hoarded, cli, tmp_path, monkeypatch):

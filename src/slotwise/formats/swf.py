@@ -26,6 +26,7 @@ STATUS_WORDS: Final = {"0": "failed", "1": "completed", "5": "cancelled"}
 _NEVER_USED: Final = ("executable", "preceding job", "think time")
 _OUTCOMES: Final = ("wait time", "cpu time", "used memory", "status", "partition")
 _USED_MEMORY: Final = FIELD_NAMES.index("used memory")
+_MEMORIES: Final = r"(?-u)^\s*(?:[-+.\w]+\s+){6}(?<used>[-+.\w]+)(?:\s+[-+.\w]+){2}\s+(?<asked>[-+.\w]+)"
 _TELLING_KEYS: Final = ("maxprocs", "maxnodes", "maxjobs", "maxrecords")
 _ZONE_KEYS: Final = ("timezonestring", "timezone")
 _SAMPLED_RECORDS: Final = 50
@@ -43,9 +44,9 @@ def looks_like_swf(head: bytes) -> bool:
 def read_swf(source: Source, purpose: Purpose) -> History:
     fields = _usual_fields(source.head)
     scanner = SwfScanner(fields if fields > LIMIT else FIELDS)
-    memories = [pl.DataFrame(schema={"line": pl.UInt32, "kb": pl.Float64})]
+    memories = _UsedMemory()
     jobs = join_chunks([_chunk(columns, scanner.labels) for columns in _scan(source, scanner, memories)])
-    jobs = _with_used_memory(jobs, pl.concat(memories))
+    jobs = memories.added_to(jobs)
     header, notices = _header(source.head), list[str]()
     return History(
         jobs,
@@ -68,33 +69,50 @@ def _usual_fields(head: bytes) -> int:
     return max(counts, key=lambda fields: (counts[fields], fields == FIELDS), default=0)
 
 
-def _scan(source: Source, scanner: SwfScanner, memories: list[pl.DataFrame]) -> Iterator[SwfColumns]:
+def _scan(source: Source, scanner: SwfScanner, memories: "_UsedMemory") -> Iterator[SwfColumns]:
     """Blocks are small, to stay in the cache; chunks are large, since each costs many calls to Polars."""
-    columns, line = SwfColumns(), 1
+    columns = SwfColumns()
     for block in source.blocks():
         if len(columns.job_id) > _CHUNK_BYTES:
             yield columns
             columns = SwfColumns()
         scanner.scan(block, columns)
-        if scanner.stated >> _USED_MEMORY & 1:
-            memories.append(_used_memory(block, line))
-        line += block.count(b"\n")
+        memories.note(block, is_stated=bool(scanner.stated >> _USED_MEMORY & 1))
     yield columns
 
 
-def _used_memory(block: bytes, first_line: int) -> pl.DataFrame:
-    """The KB of a processor. Few traces state them, so the scanner does not keep them."""
-    lines = pl.read_lines(block.decode("latin-1").encode(), row_index_name="n", row_index_offset=first_line)
-    field = pl.col("line").str.extract(rf"(?-u)^\s*(?:[-+.\w]+\s+){{{_USED_MEMORY}}}([0-9.eE+]+)\s")
-    return lines.select(line="n", kb=field.cast(pl.Float64, strict=False)).filter(pl.col("kb") > 0)
+class _UsedMemory:
+    """Reads the KB that each processor used. Few traces state them, so the scanner does not keep them.
 
+    Some only repeat the request there, and then nothing was measured.
+    """
 
-def _with_used_memory(jobs: pl.DataFrame, memories: pl.DataFrame) -> pl.DataFrame:
-    if memories.is_empty():
-        return jobs
-    total = (pl.col("kb") * pl.coalesce("^allocated_cpus$", "cpus") / 1024).ceil().clip(0, LARGEST_AMOUNT)
-    jobs = jobs.join(memories, "line", "left", maintain_order="left")
-    return join_chunks([jobs.with_columns(total_used_memory_mb=total.cast(pl.Int64)).drop("kb")])
+    def __init__(self) -> None:
+        self._line, self._is_copy = 1, False
+        self._found: list[pl.DataFrame] = []
+
+    def note(self, block: bytes, is_stated: bool) -> None:
+        if self._is_copy:
+            return
+        if is_stated:
+            text = block.decode("latin-1").encode()
+            lines = pl.read_lines(text, name="text", row_index_name="line", row_index_offset=self._line)
+            fields = pl.col("text").str.extract_groups(_MEMORIES).struct.unnest()
+            rows = lines.select("line", fields.cast(pl.Float64, strict=False)).filter(pl.col("used") > 0)
+            self._found.append(rows)
+            self._is_copy = 2 * (rows["used"] == rows["asked"]).sum() > len(rows)
+        self._line += block.count(b"\n")
+
+    def added_to(self, jobs: pl.DataFrame) -> pl.DataFrame:
+        if self._is_copy or not self._found:
+            return jobs
+        total = (
+            (pl.col("used") * pl.coalesce("^allocated_cpus$", "cpus") / 1024).ceil().clip(0, LARGEST_AMOUNT)
+        )
+        rows = jobs.join(pl.concat(self._found), "line", "left", maintain_order="left")
+        return join_chunks(
+            [rows.with_columns(total_used_memory_mb=total.cast(pl.Int64)).drop("used", "asked")]
+        )
 
 
 def _chunk(columns: SwfColumns, labels: list[str | None]) -> pl.DataFrame:

@@ -105,7 +105,7 @@ class Stats(Measured):
             return ""
         condition = f"{_whose(largest)} asked only for the {NOUNS[largest.request]} that they used"
         if mending.problem:
-            return f"What if {condition}? That was not tried, since {mending.problem}."
+            return f"What if {condition}? That is not known here: {mending.problem}."
         scope = f"all {counted(mending.jobs, 'job')}"
         if mending.since is not None and mending.until is not None:
             dates = self.dates(mending.since, mending.until)

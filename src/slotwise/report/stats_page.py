@@ -98,7 +98,7 @@ def _scope(result: Stats) -> str:
     start, end = result.usage.start, result.usage.end
     period = units.duration(end - start)
     if dates := result.dates(start, end):
-        period += f" ({dates}, {result.zone})"
+        period += f" ({dates}, {str(result.zone).removeprefix('Etc/')})"
     machine = f" on {units.machine(result.machine)}" if result.cluster else ""
     return f"{counted(result.summary.jobs, 'job')} over {period}{machine}{skipped_words(result)}"
 

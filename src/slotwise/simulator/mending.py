@@ -3,19 +3,19 @@
 A long history is cut down to the stretch in which that user's work met the most waiting, with a warm start.
 """
 
-from dataclasses import replace
+from contextlib import suppress
 from datetime import UTC
 from typing import TYPE_CHECKING, Final, NamedTuple
 
 import polars as pl
 
 from slotwise.errors import InputError
-from slotwise.formats.history import History
 from slotwise.inputs.attempts import with_attempts_joined
-from slotwise.inputs.config import ClusterConfig
+from slotwise.inputs.config import ClusterConfig, ReplayOptions
 from slotwise.inputs.period import with_fewer_later, with_later_joined, with_period
 from slotwise.inputs.pipeline import Workload
 from slotwise.simulator.job_columns import job_sizes
+from slotwise.simulator.process_pool import ProcessPool
 from slotwise.simulator.statistics import WAIT, WORK, measured
 from slotwise.simulator.trust import Level
 from slotwise.simulator.waste import Waster
@@ -26,12 +26,14 @@ if TYPE_CHECKING:
 STRETCH: Final = 3000
 """Jobs."""
 SHAKES: Final = 3
-MOST_JOBS: Final = 2 * STRETCH
+FEW_JOBS, MOST_JOBS = 500, 2 * STRETCH
 """With those that were there at the stretch's start, and those that came after it."""
-MOST_JOB_NODES: Final = 1_000_000
-"""Jobs times nodes, by which the time to learn and to replay grows."""
+FEW_JOB_NODES, MOST_JOB_NODES = 20_000, 3_000_000
+"""Jobs times nodes. Up to the first, a comparison takes a moment. Beyond the second, it is not begun."""
+PATIENCE: Final = 10
+"""Seconds."""
 NO_WAITS: Final = "no job waited"
-TOO_LARGE: Final = "this cluster takes too long to replay, unless --what-if asks for it"
+TOO_LARGE: Final = "its replays would take long. Give --what-if to wait for them"
 
 
 class Mending(NamedTuple):
@@ -49,6 +51,12 @@ class Mending(NamedTuple):
     trust: Level | None = None
 
 
+class _Trial(NamedTuple):
+    workload: Workload
+    options: ReplayOptions
+    shakes: int | None
+
+
 def mend(
     workload: Workload, config: ClusterConfig, jobs: pl.DataFrame, waster: Waster, in_full: bool
 ) -> Mending:
@@ -64,13 +72,11 @@ def mend(
             history = with_period(history, since, until, "replay", UTC)
             mending = mending._replace(since=since, until=until)
         history = with_later_joined(history if in_full else with_fewer_later(history, STRETCH // 4))
-        if not (in_full or _is_quick(history, config)):
-            return Mending(mending.scenario, {}, TOO_LARGE)
         workload = workload._replace(history=with_attempts_joined(history))
-        return _compared(mending, workload, config, key, None if in_full else SHAKES)
+        trial = _Trial(workload, config.options, None if in_full else SHAKES)
+        return _compared(trial, mending) if in_full else _if_quick(trial, mending, config)
     except Exception as error:  # the report stands without it
-        cause = str(error).rpartition("': ")[2] if isinstance(error, InputError) else repr(error)
-        return Mending(mending.scenario, {}, f"the comparison failed: {cause}")
+        return Mending(mending.scenario, {}, f"the comparison failed: {error!r}")
 
 
 def _busiest(jobs: pl.DataFrame, user: str | None) -> tuple[int, int]:
@@ -81,20 +87,27 @@ def _busiest(jobs: pl.DataFrame, user: str | None) -> tuple[int, int]:
     return jobs["submit"][last - STRETCH + 1], jobs["submit"][last] + 1
 
 
-def _is_quick(history: History, config: ClusterConfig) -> bool:
-    jobs, nodes = int(job_sizes(history.jobs).sum()), len(config.cluster.nodes) if config.cluster else 1
-    jobs += 0 if history.cancelled is None else len(history.cancelled)
-    return jobs <= MOST_JOBS and jobs * nodes <= MOST_JOB_NODES
+def _if_quick(trial: _Trial, mending: Mending, config: ClusterConfig) -> Mending:
+    """How long a backlog takes to replay on many nodes cannot be told ahead, so that has a time limit."""
+    jobs = int(job_sizes(trial.workload.history.jobs).sum())
+    size = jobs * (len(config.cluster.nodes) if config.cluster else 1)
+    if size <= FEW_JOB_NODES and (jobs <= FEW_JOBS or not config.slurm):
+        return _compared(trial, mending)
+    if jobs <= MOST_JOBS and size <= MOST_JOB_NODES:
+        with suppress(TimeoutError), ProcessPool(trial, 1) as pool:
+            return pool.within(PATIENCE, _compared, mending)
+    return Mending(mending.scenario, {}, TOO_LARGE)
 
 
-def _compared(
-    mending: Mending, workload: Workload, config: ClusterConfig, key: str, shakes: int | None
-) -> Mending:
+def _compared(trial: _Trial, mending: Mending) -> Mending:
     from slotwise.inputs.scenarios import parse_spec
     from slotwise.simulator.compare import run_comparison
 
-    options, spec = replace(config.options, since=None, until=None), parse_spec({key: "used"})
-    compared = run_comparison(workload, options, [spec], shakes, 0, None, lessons=True)
+    spec = parse_spec({mending.scenario.removesuffix("=used"): "used"})
+    try:
+        compared = run_comparison(trial.workload, trial.options, [spec], trial.shakes, 0, None, lessons=True)
+    except InputError as error:
+        return Mending(mending.scenario, {}, str(error).rpartition("': ")[2])
     [outcome], baseline = compared.outcomes, compared.baseline
     if outcome.result.stranded or not outcome.result.changes:
         return Mending(mending.scenario, {}, "some jobs could then not run")

@@ -61,10 +61,7 @@ class ProcessPool(Generic[Shared]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._starting:
-            self._closed.set()
-        for process in self._processes:
-            process.terminate()
+        self._end_workers()
         self._threads.shutdown(cancel_futures=True)
         for process in self._processes:
             process.communicate()
@@ -96,6 +93,26 @@ class ProcessPool(Generic[Shared]):
         if progress:
             progress(len(tasks), len(tasks))
         return [answers[place] for place in range(len(tasks))]
+
+    def within(self, seconds: float, function: Callable[[Shared, Item], Answer], item: Item) -> Answer:
+        """`function(shared, item)` from a new worker. After so long the pool closes, with a TimeoutError."""
+        alarm = threading.Timer(seconds, self._end_workers)
+        alarm.start()
+        try:
+            answer: Answer = _ask(self._start_worker(), (function, item))
+        except Exception:
+            if self._closed.is_set():
+                raise TimeoutError from None
+            raise
+        finally:
+            alarm.cancel()
+        return answer
+
+    def _end_workers(self) -> None:
+        with self._starting:
+            self._closed.set()
+        for process in self._processes:
+            process.terminate()
 
     def _prepare_thread(self) -> None:
         """A thread takes no task before this returns, so none waits for a worker that is still starting."""
