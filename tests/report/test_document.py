@@ -76,3 +76,11 @@ def test_an_empty_list_is_left_out_with_its_title_and_its_section(both):
 def test_a_cell_is_coloured_by_its_tone_and_never_by_its_text():
     table = Table(["user", "verdict"], [["better", Cell("better", tone="good")]])
     assert terminal.render([table], is_styled=True).count(click.style("better", fg="green")) == 1
+
+
+def test_a_long_headline_sets_only_its_first_sentence_large():
+    page = html.render(
+        [TITLE._replace(headline=f"It was 1.5 times as busy. {'More. ' * 30}")], html.PathCutter()
+    )
+    assert "<h1>It was 1.5 times as busy.</h1>" in page
+    assert page.count("More.") == 30

@@ -168,7 +168,7 @@ def _load(schedules: Sequence[NamedSchedule], axis: TimeAxis, summary: Summary) 
     if period != [0, axis.span]:
         remark += (
             f" Utilization is the mean over the unshaded {units.duration(period[1] - period[0])}, which"
-            " leaves out the time before the first start and the tail in which the cluster drains."
+            " leaves out any time before the first start, and the tail in which the last jobs finish."
         )
     if any(max(shares) > 1 for line in lines for shares in line["used"].values()):
         remark += " Above 100%, jobs really held more than the stated machine has."

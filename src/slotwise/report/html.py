@@ -36,6 +36,7 @@ from slotwise.report.document import (
     Section,
     Table,
     Title,
+    Verbatim,
     as_cell,
     as_item,
     blocks_for,
@@ -46,7 +47,10 @@ from slotwise.simulator.schedule import Schedule
 
 MOST_ITEMS: Final = 100
 LONGEST_ITEM: Final = 4000
+LONGEST_HEADLINE: Final = 120
+"""Of a longer one, only the first sentence is set large."""
 _FOLDERS: Final = r"(?:~|\.\.?)?(?:/[^\s/]+)+/"
+_SENTENCE_END: Final = re.compile(r"(?<=\.) (?=[A-Z])")
 _COMMAND: Final = re.compile(r"`(slotwise [^`]+)`")
 _DURATION: Final = re.compile(r"(\d+[dhm] \d\d[hms])")
 
@@ -110,6 +114,9 @@ def render(document: Document, cut: PathCutter) -> str:
     blocks = cut.in_settings(list(_prepared(document, cut)))
     [title] = (block for block in blocks if isinstance(block, Title))
     answer = [block for block in blocks if not isinstance(block, Title | Section)]
+    if len(title.headline) > LONGEST_HEADLINE and len(parts := _SENTENCE_END.split(title.headline, 1)) > 1:
+        title = title._replace(headline=parts[0])
+        answer.insert(0, Paragraph(parts[1], indent=0))
     sections = [block for block in blocks if isinstance(block, Section) and block.blocks]
     in_order = [*answer, *(block for section in sections for block in section.blocks)]
     charts = [block.data for block in in_order if isinstance(block, Chart)]
@@ -138,6 +145,8 @@ def _prepared(document: Document, cut: PathCutter) -> Iterator[Block]:
                     lines[MOST_ITEMS:] = [f"And {more:,} more, which --json lists."]
                 if lines:
                     yield block._replace(lines=lines)
+            case Verbatim():
+                yield Verbatim([cut(line) if isinstance(line, Notice) else line for line in block.lines])
             case Table():
                 yield block._replace(rows=[list(map(as_cell, row)) for row in block.rows])
             case Gap():

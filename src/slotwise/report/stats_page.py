@@ -90,8 +90,7 @@ def mending_document(result: Stats) -> Document:
             yield Paragraph("No job waited, so that would shorten no wait.")
             return
         yield Paragraph(Notice(f"{result.mending_words} To compare the whole period:"))
-        yield Only(TERMINAL, [Verbatim([result.command(mending)])])
-        yield Only(HTML, [Paragraph(Notice(result.command(mending)), tone="quiet")])
+        yield Verbatim([Notice(result.command(mending))])
 
 
 def _scope(result: Stats) -> str:
@@ -183,7 +182,12 @@ def _use_of_gpus(result: Stats) -> Document:
 
 def _first_of(table: Table, count: int, kind: str) -> Table:
     rest = f"more, which --json lists by {kind}"
-    return table._replace(terminal_rows=NAMES_IN_TERMINAL, left_out=count - len(table.rows), rest=rest)
+    return table._replace(
+        terminal_rows=NAMES_IN_TERMINAL,
+        html_rows=NAMES_IN_TERMINAL,
+        left_out=count - len(table.rows),
+        rest=rest,
+    )
 
 
 # Waste

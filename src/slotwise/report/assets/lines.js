@@ -12,7 +12,7 @@ const WRITERS = {
 };
 const ROUND_TIMES = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, ...[1, 2, 3, 6, 12].map((hours) => hours * 3600)];
 const LOG_TIMES = [0, 10, 60, 600, 3600, 4 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400];
-const LINES_HEIGHT = 320, LETTER_WIDTH = 6.4, LABEL_HEIGHT = 16;
+const LINES_HEIGHT = 320, TREND_HEIGHT = 230, LETTER_WIDTH = 6.4, LABEL_HEIGHT = 16;
 
 // An axis that holds the `values`, and the place of a value on it.
 function scaleOf({ title, unit }, values, { fromZero, mayBeLog, marked = [], ticks }) {
@@ -89,7 +89,7 @@ async function lines(plot, data) {
   });
   const placeOf = ({ axis: name, at }) => ({ x: across, y: up })[name].place(at);
   const layout = {
-    height: LINES_HEIGHT,
+    height: data.x.unit === "label" ? TREND_HEIGHT : LINES_HEIGHT,
     hovermode: "closest",
     dragmode: false,
     xaxis: across.axis,

@@ -24,7 +24,7 @@ for (const [index, plot] of plots.entries()) {
 const resized = new ResizeObserver(() => plots.forEach((plot, index) => {
   if (plot.layout.width !== widthOf(plot)) drawOne(plot, index);
 }));
-resized.observe(document.body);
+plots.forEach((plot) => resized.observe(plot));
 matchMedia("(prefers-color-scheme: dark)").onchange = () => plots.forEach(drawOne);
 for (const event of ["beforeprint", "afterprint"]) {
   addEventListener(event, () => {
