@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from slotwise.api.plans import plan
     from slotwise.api.queue import Queue
     from slotwise.api.replays import convert, explain, export, read, replay, stats
+    from slotwise.api.slurm_commands import slurm_commands
     from slotwise.api.what_ifs import compare, tune
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from slotwise.report.stats import Stats
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.job_columns import JobRow
+    from slotwise.slurm_cli.install import SlurmCommands
     from slotwise.sources import snapshot
 
 __version__ = "0.2.0"
@@ -57,6 +59,7 @@ __all__ = [
     "Queue",
     "Replay",
     "Slots",
+    "SlurmCommands",
     "Snapshot",
     "Stats",
     "Tuning",
@@ -75,6 +78,7 @@ __all__ = [
     "showbf",
     "simulate_pilots",
     "slots",
+    "slurm_commands",
     "snapshot",
     "stats",
     "tune",
@@ -98,6 +102,7 @@ _HOMES = {
     "Queue": "api.queue",
     "Replay": "report.results",
     "Slots": "inputs.slots",
+    "SlurmCommands": "slurm_cli.install",
     "Snapshot": "model.snapshot",
     "Stats": "report.stats",
     "Tuning": "report.tuning",
@@ -115,6 +120,7 @@ _HOMES = {
     "showbf": "api.advice",
     "simulate_pilots": "api.pilots",
     "slots": "api.configs",
+    "slurm_commands": "api.slurm_commands",
     "snapshot": "sources",
     "stats": "api.replays",
     "tune": "api.what_ifs",

@@ -17,6 +17,7 @@ GROUPS: Final = {
         *("run", "submit", "status", "wait", "logs", "cancel", "hold", "release", "retry", "forget"),
         *("reserve", "history", "server"),
     ),
+    "Run as Slurm would": ("slurm-commands",),
     "Grow": ("pilots",),
     "Rehearse": ("replay", "stats", "explain", "compare", "plan", "tune", "convert", "export"),
     "Look": ("showbf", "when", "why", "snapshot", "glue"),
@@ -28,6 +29,7 @@ _MODULES: Final = {
     "jobs": ("status", "cancel", "hold", "release", "retry", "forget", "history"),
     "following": ("run", "wait", "logs"),
     "server": ("server",),
+    "slurm_commands": ("slurm-commands",),
     "pilots": ("pilots",),
     "replays": ("replay", "stats", "explain", "convert", "export"),
     "what_ifs": ("compare", "tune"),
@@ -67,7 +69,7 @@ class _Commands(click.Group):
 
 def _load(name: str) -> click.Command:
     [module] = (module for module, names in _MODULES.items() if name in names)
-    command: click.Command = getattr(import_module(f"slotwise.cli.{module}"), name)
+    command: click.Command = getattr(import_module(f"slotwise.cli.{module}"), name.replace("-", "_"))
     return command
 
 
