@@ -129,7 +129,10 @@ async function differences(plot, { title, rows }) {
     height: 34 + (isWide ? 26 : 38) * rows.length,
     margin: { l: indent, r: 84, t: 4, b: 24 },
     hovermode: "y",
-    xaxis: axis({ tickformat: "+,.1~%", labelalias: { "+0%": "0" }, zeroline: true, zerolinecolor: colour("ink"), tickangle: 0, nticks: isWide ? 9 : 5 }),
+    xaxis: axis({
+      tickformat: "+,.1~%", labelalias: { "+0%": "0" }, tickangle: 0, nticks: isWide ? 9 : 5,
+      zeroline: true, zerolinecolor: colour("ink"),
+    }),
     yaxis: axis({ range: [rows.length - 0.5, isWide ? -0.5 : -0.8], visible: false }),
     annotations: notes,
   });

@@ -33,7 +33,9 @@ function scaleOf({ title, unit }, values, { fromZero, mayBeLog, marked = [], tic
   const look = { range: [fromZero === "exactly" && !from ? 0 : from - room, to + room], nticks: ticks + 1, tickangle: 0 };
   if (unit === "seconds") {
     const step = ROUND_TIMES.find((time) => time * ticks >= most) ?? 86400 * Math.ceil(most / ticks / 86400);
-    const times = isLog ? LOG_TIMES.filter((time) => !time || time >= knee / 2) : Array.from({ length: ticks + 1 }, (_, index) => index * step);
+    const times = isLog
+      ? LOG_TIMES.filter((time) => !time || time >= knee / 2)
+      : Array.from({ length: ticks + 1 }, (_, index) => index * step);
     Object.assign(look, { tickvals: times.map(place), ticktext: times.map(roundDuration) });
   } else {
     look.tickformat = unit === "share" ? ".1~%" : most >= 10_000 ? "~s" : ",~r";
@@ -96,7 +98,9 @@ async function lines(plot, data) {
     yaxis: { ...up.axis, title: undefined },
     shapes: marks.map((mark) => {
       const [own, other] = mark.axis === "x" ? "xy" : "yx";
-      const ends = { [`${own}0`]: placeOf(mark), [`${own}1`]: placeOf(mark), [`${other}ref`]: "paper", [`${other}0`]: 0, [`${other}1`]: 1 };
+      const ends = {
+        [`${own}0`]: placeOf(mark), [`${own}1`]: placeOf(mark), [`${other}ref`]: "paper", [`${other}0`]: 0, [`${other}1`]: 1,
+      };
       return { type: "line", opacity: 0.7, line: { color: colour("ink"), width: 1.2, dash: "dash" }, ...ends };
     }),
   };
@@ -149,6 +153,7 @@ function labelsThatFit(plot, labels, { xaxis, yaxis }) {
     taken.push(free.box);
     const anchors = { xanchor: ["right", "center", "left"][free.side + 1], yanchor: free.rise > 0 ? "bottom" : "top" };
     const font = { color, size: 11.5 };
-    return [{ text: label(text), x, y, ...anchors, xshift: 4 * free.side, yshift: 3 * free.rise, borderpad: 0, bgcolor: `${colour("paper")}cc`, showarrow: false, font }];
+    const look = { borderpad: 0, bgcolor: `${colour("paper")}cc`, showarrow: false, font };
+    return [{ text: label(text), x, y, ...anchors, xshift: 4 * free.side, yshift: 3 * free.rise, ...look }];
   });
 }
