@@ -91,6 +91,7 @@ class TimeAxis:
     def spanning(cls, schedules: Iterable[NamedSchedule], result: Measured) -> Self:
         times = pl.concat(measured(each.jobs).select(pl.min("submit"), pl.max("end")) for each in schedules)
         first, last = times.select(pl.min("submit"), pl.max("end")).row(0)
+        last = min(last, result.history.until or last)  # later jobs are not there to fill the cluster
         return cls(first, max(last, first + 1), first_date(result, first, last))
 
     @property

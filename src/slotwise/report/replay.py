@@ -11,6 +11,8 @@ import polars as pl
 from slotwise.common import units
 from slotwise.common.text import and_more, counted, listed
 from slotwise.formats.config_files import Ignored
+from slotwise.inputs.period import AFTER
+from slotwise.inputs.warm_start import BEFORE
 from slotwise.report.document import (
     HTML,
     TERMINAL,
@@ -129,7 +131,8 @@ def _scope(result: Measured, with_dates: bool) -> str:
 
 
 def skipped_words(result: Result) -> str:
-    left_out = sum(records.count for records in result.skipped.values())
+    """Records from outside the period are not missed."""
+    left_out = sum(each.count for reason, each in result.skipped.items() if reason not in (BEFORE, AFTER))
     return f"; {left_out:,} skipped" if left_out else ""
 
 

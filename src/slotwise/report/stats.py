@@ -56,15 +56,23 @@ class Stats(Measured):
     @property
     def answer(self) -> str:
         """The period in a few sentences."""
-        return " ".join((*self._usage_words(), *self._waste_words()))
+        return f"{self.headline} {self.details}".strip()
 
-    def _usage_words(self) -> Iterator[str]:
+    @property
+    def headline(self) -> str:
         summary, usage = self.summary, self.usage
         gpus = f" and {units.hours(usage.gpu_seconds)} GPU hours" if usage.gpu_seconds else ""
         busy = "" if summary.utilization is None else f", with the cpus {summary.utilization:.0%} busy"
-        yield f"The period had {units.hours(usage.cpu_seconds)} cpu hours{gpus} of work{busy}."
-        if summary.jobs:
-            yield f"Jobs waited {units.duration(summary.mean_wait)} on average."
+        waits = f" Jobs waited {units.duration(summary.mean_wait)} on average." if summary.jobs else ""
+        return f"The period had {units.hours(usage.cpu_seconds)} cpu hours{gpus} of work{busy}.{waits}"
+
+    @property
+    def details(self) -> str:
+        """Who used most, and who wasted most."""
+        return " ".join((*self._usage_words(), *self._waste_words()))
+
+    def _usage_words(self) -> Iterator[str]:
+        usage = self.usage
         for kind, frame in (("account", usage.by_account), ("user", usage.by_user)):
             if len(frame) > 1 and frame[0, 0] is not None:
                 name, share = _short(frame[0, 0]), frame["share"][0]
@@ -72,12 +80,15 @@ class Stats(Measured):
                 break
 
     def _waste_words(self) -> Iterator[str]:
+        known = (each for each in (CPUS, MEMORY) if getattr(self.waste, each).coverage >= LEAST_COVERAGE)
+        if used := [f"{getattr(self.waste, each).efficiency:.0%} of the {NOUNS[each]}" for each in known]:
+            yield f"Jobs used {' and '.join(used)} that they held."
         if largest := self.waste.largest:
             whose, waste = _whose(largest), largest.waste
             share = f", which is {units.percent(waste.cluster_share)} of the cluster's"
-            known = "" if self.waste.cpus.coverage and self.waste.memory.coverage else " that is known"
+            caveat = "" if self.waste.cpus.coverage and self.waste.memory.coverage else " that is known"
             yield (
-                f"The largest waste{known} is {NOUNS[largest.request]}: {whose} used"
+                f"The largest waste{caveat} is {NOUNS[largest.request]}: {whose} used"
                 f" {units.percent(waste.efficiency)} of what they asked for"
                 + (
                     f", and left {amount_words(largest.request, waste.unused)} unused"

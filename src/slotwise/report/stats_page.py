@@ -43,11 +43,11 @@ from slotwise.report.tables import GRIDS, NAMES_IN_TERMINAL, Row, figure_table, 
 from slotwise.simulator.mending import NO_WAITS
 from slotwise.simulator.waste import LIMIT, REQUESTS
 
-MOST_NAMES: Final = 50
+MOST_NAMES: Final = 25
 """Of accounts or users, in HTML."""
 _SUBJECT: Final = "what really happened"
 _TRENDS: Final = {
-    "Hours that jobs held": ("count", {"cpu_seconds": "cpu hours"}, HOUR),
+    "Cpu hours that jobs held": ("count", {"cpu_seconds": "cpu hours"}, HOUR),
     "GPU hours that jobs held": ("count", {"gpu_seconds": "GPU hours"}, HOUR),
     "Utilization": ("share", {"utilization": "cpus", "gpu_utilization": "GPUs"}, 1),
     "Wait": ("seconds", {"mean_wait": "mean", "p95_wait": "95%"}, 1),
@@ -66,7 +66,8 @@ def stats_document(result: Stats, grid_figure: str = "jobs", grid_by: str = "lim
         yield Only(TERMINAL, [Paragraph(NO_JOBS, indent=0)])
         yield input_section(result)
         return
-    yield Title("stats", source, _SUBJECT, _scope(result), result.answer)
+    yield Title("stats", source, _SUBJECT, _scope(result), result.headline)
+    yield Only(HTML, [Paragraph(result.details, indent=0)] * bool(result.details))
     yield Only(TERMINAL, [Paragraph(_scope(result), indent=0), Gap(), Paragraph(result.answer, indent=0)])
     if has_waits:
         yield Only(HTML, waits_in_words(result.summary))
@@ -161,7 +162,7 @@ def _use_by_name(result: Stats) -> Document:
         (usage.by_user, profile.by_user),
         *[(usage.by_group, profile.by_group)] * has_groups,
     ):
-        kind, more = used.columns[0], ["mean_run", "mean_expansion_factor"]
+        kind, more = used.columns[0], ["mean_wait"]
         rows = used.join(profiled.select(kind, *more), kind, "left", nulls_equal=True, maintain_order="left")
         if used[kind].count():
             table = table_by_name(f"Use by {kind}", kind, rows.head(MOST_NAMES).to_dicts(), figures + more)
