@@ -139,6 +139,7 @@ BATCH = ("batch", 0, HOUR, "1G", 1, "")
         ([BATCH], 1, 1),
         ([BATCH], 2, 2),
         ([BATCH, ("0", 0, HOUR, "2G", 8, "")], 2, 17),
+        ([BATCH, ("0", 0, HOUR, "1M", "2K", "")], 2, 3),
         ([BATCH, ("0", 0, HOUR, "2097152K", 8, "5G")], 2, 6),
         ([BATCH, ("0", 0, 1800, "4G", 1, ""), ("1", 1800, HOUR, "6G", 1, "")], 1, 7),
         ([BATCH, ("0", 0, 1801, "4G", 1, ""), ("1", 1800, HOUR, "6G", 1, "")], 1, 11),
@@ -148,7 +149,7 @@ BATCH = ("batch", 0, HOUR, "1G", 1, "")
         ([("batch", 0, HOUR, "0", 1, "")], 1, None),
     ],
     ids=[
-        *("a script", "a script on two nodes", "tasks", "their total", "steps in turn", "steps at once"),
+        *("a script", "a script on two nodes", "tasks", "many tasks", "their total", "steps in turn", "steps at once"),
         *("a short step", "never over the request", "a long step not sampled", "nothing sampled"),
     ],
 )
@@ -206,6 +207,21 @@ def test_htcondor_and_swf_tell_the_memory_used(tmp_path):
         0.25,
         0.25,
     ]
+
+
+def test_a_job_that_only_slept_wasted_its_cpus_if_it_was_watched():
+    jobs = pl.DataFrame({"job_id": [1, 2], "used_memory_mb": [5, None]})
+    jobs = jobs.with_columns(submit=0, start=0, run=10, cpus=1, cpu_seconds=0.0)
+    cpus = slotwise.stats(jobs).waste.cpus
+    assert (cpus.unused, cpus.coverage) == (10, 0.5)
+
+
+def test_steps_whose_times_a_spreadsheet_rewrote(tmp_path):
+    lines = ["JobID|User|Submit|Start|End|NCPUS|ReqMem|MaxRSS|NTasks"]
+    times = "13.11.2024 10:00:01|13.11.2024 10:00:01|13.11.2024 11:00:01"
+    lines += [f"1|ann|{times}|8|64G||", f"1||{times}|8||2G|4.0", f"1.1||{times}|8||2G|4.0"]
+    (path := tmp_path / "saved.txt").write_text("\n".join(lines))
+    assert slotwise.stats(path).waste.memory.efficiency == 0.25
 
 
 # Mending it

@@ -21,7 +21,7 @@ from slotwise.formats.history import (
 )
 from slotwise.inputs.job_groups import JobGroup, split_group
 from slotwise.inputs.pipeline import Inputs
-from slotwise.inputs.recorded import carried, used_memory
+from slotwise.inputs.recorded import carried, used_cpu_time, used_memory
 from slotwise.inputs.resize import parse_factor, parse_step
 from slotwise.model.cluster import Cluster
 
@@ -181,9 +181,7 @@ def _used(word: str, jobs: pl.DataFrame) -> pl.Expr:
     if not _tells_use(word, jobs):
         return pl.lit(None, pl.Int64)
     if word == "cpus":
-        return pl.when(pl.col("cpu_seconds") > 0).then(
-            (pl.col("cpu_seconds") / pl.col("run")).round(6).ceil()
-        )
+        return (used_cpu_time(jobs) / pl.col("run")).round(6).ceil()
     return pl.col("run") if word == "limit" else used_memory(jobs)
 
 

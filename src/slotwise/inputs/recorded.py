@@ -86,6 +86,12 @@ def used_memory(jobs: pl.DataFrame) -> pl.Expr:
     return pl.coalesce(total, largest * parts)
 
 
+def used_cpu_time(jobs: pl.DataFrame) -> pl.Expr:
+    """In seconds. 0 mostly stands for no measurement, unless the job's memory was measured."""
+    seconds = pl.col("cpu_seconds") if "cpu_seconds" in jobs else pl.lit(None, pl.Float64)
+    return pl.when((seconds > 0) | used_memory(jobs).is_not_null()).then(seconds)
+
+
 def never_started(history: History) -> dict[str, Skipped]:
     """The records that `recorded_schedule` leaves out."""
     jobs = with_columns_or_null(in_period(history.jobs), {"start": pl.Int64, "line": pl.UInt32})

@@ -12,6 +12,7 @@ from slotwise.common.text import counted
 from slotwise.inputs.warm_start import DECADE
 from slotwise.model.resources import CPUS, MEMORY
 from slotwise.model.snapshot import LAST_INSTANT
+from slotwise.report.replay import NO_JOBS
 from slotwise.report.results import Measured, figures_as_json
 from slotwise.report.tables import both_ends
 from slotwise.simulator.mending import Mending
@@ -61,6 +62,8 @@ class Stats(Measured):
     @property
     def headline(self) -> str:
         summary, usage = self.summary, self.usage
+        if self.jobs.is_empty():
+            return NO_JOBS
         gpus = f" and {units.hours(usage.gpu_seconds)} GPU hours" if usage.gpu_seconds else ""
         busy = "" if summary.utilization is None else f", with the cpus {summary.utilization:.0%} busy"
         waits = f" Jobs waited {units.duration(summary.mean_wait)} on average." if summary.jobs else ""

@@ -11,7 +11,7 @@ from slotwise.common import units
 from slotwise.common.files import StrPath
 from slotwise.common.quantities import DAY
 from slotwise.formats.history import History, Skipped
-from slotwise.inputs.recorded import never_started, recorded_schedule, used_memory
+from slotwise.inputs.recorded import never_started, recorded_schedule, used_cpu_time, used_memory
 from slotwise.inputs.warm_start import date_words
 from slotwise.model.cluster import Cluster
 from slotwise.simulator.period_usage import (
@@ -48,7 +48,7 @@ def measure_recorded(
     history: History, cluster: Cluster | None, zone: tzinfo, jobs_out: StrPath | None
 ) -> Recorded:
     outcomes = {name: pl.col(name) for name in ("status", "span_seconds") if name in history.jobs}
-    outcomes["used_memory"] = used_memory(history.jobs)
+    outcomes |= {"used_memory": used_memory(history.jobs), "used_cpu_time": used_cpu_time(history.jobs)}
     rows = recorded_schedule(history, **outcomes)
     jobs, held = rows.drop(outcomes), as_held(rows)
     period = period_of(held, history)

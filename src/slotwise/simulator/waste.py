@@ -26,7 +26,7 @@ _UNFINISHED: Final = ("running", "suspended", "resizing", "node_fail", "boot_fai
 _INTERRUPTED: Final = (*_UNFINISHED, "preempted", "requeued")
 _NEEDED: Final[dict[str, type[pl.DataType]]] = {
     **dict.fromkeys(("memory_mb", "used_memory"), pl.Int64),
-    "used_cpu_seconds": pl.Float64,
+    "used_cpu_time": pl.Float64,
     "status": pl.String,
 }
 
@@ -100,7 +100,7 @@ def _parts(jobs: pl.DataFrame, period: Span) -> dict[str, pl.Expr]:
     work, run = held_within(jobs, CPUS, *period), pl.col("end") - pl.col("start") - pl.col("suspended")
     status, limit = pl.col("status").cast(pl.String).fill_null(""), pl.when(pl.col("limit") > 0).then("limit")
     requests = {
-        CPUS: (work, pl.col("used_cpu_seconds") / pl.col("cpus") / run, _UNFINISHED),
+        CPUS: (work, pl.col("used_cpu_time") / pl.col("cpus") / run, _UNFINISHED),
         MEMORY: (
             held_within(jobs, MEMORY, *period),
             pl.col("used_memory") / pl.col("memory_mb"),
@@ -110,7 +110,7 @@ def _parts(jobs: pl.DataFrame, period: Span) -> dict[str, pl.Expr]:
     }
     parts = {"cpu_seconds": work}
     for request, (asked, used, unknown) in requests.items():
-        is_known = (run > 0) & (asked > 0) & (used > 0) & ~status.is_in(unknown)
+        is_known = (run > 0) & (asked > 0) & used.is_not_null() & ~status.is_in(unknown)
         parts[f"{request}_asked"] = pl.when(is_known).then(asked)
         parts[f"{request}_unused"] = pl.when(is_known).then(asked * (1 - used.clip(0, 1)))
     return parts

@@ -19,17 +19,18 @@ NO_TASKS: Final = (
     " More memory may have gone unused than is shown."
 )
 
+_MOST_MEGABYTES: Final = 1 << 31
 _SIZE: Final = r"([0-9.]{1,20})([KMGTP]?)"
 _LARGEST, _TOTAL = pl.col("used_memory_mb"), pl.col("total_used_memory_mb")
 _SECONDS: Final = pl.col("end") - pl.col("start")
 
 
 def step_usage(cells: pl.DataFrame) -> pl.DataFrame:
-    """`cells` has the FIELDS, and each row's `id`, `cpus`, `start`, `end`, and the `line` of its job."""
+    """`cells` has the FIELDS, and each row's `id`, `is_step`, `cpus`, `start`, `end` and job's `line`."""
     largest = _megabytes(cells["maxrss"], f"^{_SIZE}$")
     stated = _megabytes(cells["tresusageintot"], f"(?:^|,)mem={_SIZE}(?:,|$)")
-    is_srun = pl.col("id").str.contains(r"\.\d")
-    tasks, cpus = (pl.col(name).cast(pl.Int32, strict=False).clip(1) for name in ("ntasks", "cpus"))
+    is_srun = pl.col("is_step") & ~pl.col("id").str.contains("[A-Za-z]")
+    tasks, cpus = (_count(name) for name in ("ntasks", "cpus"))
     bound = largest * pl.when(is_srun).then(pl.coalesce(tasks, cpus, 1)).otherwise(1)
     return cells.select(
         *("line", "start", "end"),
@@ -40,13 +41,20 @@ def step_usage(cells: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _count(name: str) -> pl.Expr:
+    """sacct writes 2,048 as 2K, and a spreadsheet 8 as 8.0."""
+    number = pl.col(name).str.strip_suffix("K").cast(pl.Float64, strict=False)
+    scale = pl.when(pl.col(name).str.ends_with("K")).then(syntax.multiplier("K")).otherwise(1)
+    return (number * scale).cast(pl.Int32, strict=False).clip(1)
+
+
 def _megabytes(cells: pl.Series, pattern: str) -> pl.Series:
     """A size without a unit is in bytes. 0 was not sampled."""
     amount, unit = cells.str.extract_groups(pattern).struct.unnest()
     units = {each: syntax.multiplier(each) for each in "KMGTP"}
     scale = unit.replace_strict(units, default=1, return_dtype=pl.Int64)
     size = (amount.cast(pl.Float64, strict=False) * scale / syntax.multiplier("M")).ceil()
-    return size.clip(0, LARGEST_AMOUNT / 1024).cast(pl.Int64).replace(0, None)
+    return size.clip(0, _MOST_MEGABYTES).cast(pl.Int64).replace(0, None)
 
 
 def job_memory(steps: pl.DataFrame) -> pl.DataFrame:

@@ -113,8 +113,12 @@ class CellParser:
         self._last_job = job[-1] if len(job) else self._last_job
         texts = dict.fromkeys((*steps.FIELDS, *SOURCES["cpus"], "start", "end"), pl.String)
         rows = with_columns_or_null(cells, texts).with_columns(line=job, cpus=pl.coalesce(SOURCES["cpus"]))
-        kept = rows.filter(is_step | (pl.col("maxrss") != "")).collect()
-        self.usage.append(steps.step_usage(kept.with_columns(map(_plain_times, kept["start", "end"]))))
+        kept = rows.with_columns(is_step=is_step).filter(is_step | (pl.col("maxrss") != "")).collect()
+        try:
+            times = [self._times(kept[name])[name] for name in ("start", "end")]
+        except AmbiguousError:  # the jobs' own times then tell the user
+            times = [kept[name].clear(len(kept)).cast(pl.Int64) for name in ("start", "end")]
+        self.usage.append(steps.step_usage(kept.with_columns(times)))
 
     def _require_uncut(self, cells: pl.DataFrame) -> pl.DataFrame:
         """At a fixed width, sacct ends a cell that is too long with a plus."""
@@ -156,7 +160,8 @@ class CellParser:
         times = column.cast(pl.Int64, strict=False)
         is_local = times.is_null()
         if is_local.any():
-            times = _plain_times(column)
+            iso = column.str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, time_unit="ms", cache=False)
+            times = times.fill_null(iso.dt.epoch("s"))
             if len(rest := _unread(column, times, column.name).arg_true()):
                 spelt = column.gather(rest)
                 refuse_serial_dates(spelt)
@@ -171,15 +176,6 @@ class CellParser:
             {column.name: times.set(~times.is_between(0, NO_VALUE + 1).fill_null(True), None)}
         )
         return found.with_columns(is_local.alias(f"{column.name}_is_local"))
-
-
-def _plain_times(column: pl.Series) -> pl.Series:
-    """Those that are as sacct prints them, in seconds since 1970 on their own clock."""
-    times = column.cast(pl.Int64, strict=False)
-    if not times.has_nulls():
-        return times
-    iso = column.str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False, time_unit="ms", cache=False)
-    return times.fill_null(iso.dt.epoch("s"))
 
 
 def _parse_distinct(field: str, fact: str, cells: pl.Series) -> Iterator[tuple[str, pl.Expr | pl.Series]]:
