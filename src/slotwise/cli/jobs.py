@@ -1,26 +1,19 @@
 """The commands that list or change the queue's jobs, and `history`, which writes the finished ones."""
 
 import re
-import shutil
-import sys
-import time
-from collections.abc import Callable
 from typing import Any, Final
 
 import click
 
 import slotwise
 from slotwise.cli import options
-from slotwise.cli.output import as_json, rendered, show, show_json, show_line, show_text
+from slotwise.cli.output import as_json, show, show_json, show_line, show_text
 from slotwise.common.text import counted, printable
 from slotwise.report.document import Document
 from slotwise.report.jobs import MOST_NAMED, job_document, job_ids, listing_document
-from slotwise.report.terminal import INDENT, page_width
+from slotwise.report.terminal import page_width
 
 MOST_OPEN, MOST_ENDED, MOST_ATTEMPTS = 40, 8, 10
-WATCH_EVERY: Final = 1.0
-_OWN_SCREEN, _OLD_SCREEN = "\x1b[?1049h\x1b[?25l\x1b[?7l", "\x1b[?7h\x1b[?25h\x1b[?1049l"
-_HOME, _ERASE_LINE, _ERASE_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 _CHANGE_WORDS: Final = {
     "cancel": ("Cancelled", "waiting or running tasks"),
@@ -69,28 +62,11 @@ def status(ids: tuple[str, ...], whole: bool, user: str | None, watch: bool, jso
         attempts = {"attempts": [each for job in queue.details(ids) for each in job.attempts]} if ids else {}
         show_json(as_json(queue.status(ids or None, user=user)) | as_json(attempts))
     elif watch:
-        _watch(page)
+        from slotwise.cli.watch import watch_page
+
+        watch_page(page)
     else:
         show(page(MOST_OPEN + MOST_ENDED))
-
-
-def _watch(page: Callable[[int], Document]) -> None:
-    """`page` takes how many rows there is room for."""
-    if not sys.stdout.isatty():
-        raise click.UsageError("--watch needs a terminal")
-    rendered(page(1))  # a bad id is then reported on the ordinary screen
-    show_text(_OWN_SCREEN)
-    try:
-        while True:
-            height = shutil.get_terminal_size().lines
-            lines = [f"{INDENT}{time.strftime('%H:%M:%S')}  Ctrl-C leaves", ""]
-            lines += rendered(page(max(height - 6, 1))).splitlines()
-            show_text(_HOME + "\n".join(line + _ERASE_LINE for line in lines[:height]) + _ERASE_BELOW)
-            time.sleep(WATCH_EVERY)
-    except KeyboardInterrupt:
-        pass
-    finally:
-        show_text(_OLD_SCREEN)
 
 
 @click.command()
