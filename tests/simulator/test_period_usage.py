@@ -149,7 +149,15 @@ BATCH = ("batch", 0, HOUR, "1G", 1, "")
         ([("batch", 0, HOUR, "0", 1, "")], 1, None),
     ],
     ids=[
-        *("a script", "a script on two nodes", "tasks", "many tasks", "their total", "steps in turn", "steps at once"),
+        *(
+            "a script",
+            "a script on two nodes",
+            "tasks",
+            "many tasks",
+            "their total",
+            "steps in turn",
+            "steps at once",
+        ),
         *("a short step", "never over the request", "a long step not sampled", "nothing sampled"),
     ],
 )

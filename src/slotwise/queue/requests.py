@@ -366,6 +366,26 @@ class ListAttempts(Request, frozen=True):
     """Only those that no later attempt of the same task has followed."""
 
 
+class ListTasks(Request, frozen=True):
+    """Answered with a `task_listing.TaskPage`, of everyone's jobs. A list that is empty lets all pass."""
+
+    targets: list[Target] = []
+    """One that does not exist is passed over."""
+    uids: list[int] = []
+    names: list[str] = []
+    since: float | None = None
+    """Tasks that ended before are left out. With None, all that have ended are."""
+    until: float | None = None
+    """Jobs that were submitted later are left out."""
+    outcomes: list[Outcome] = []
+    """Of the tasks' last attempts, where those have ended."""
+    with_superseded: bool = False
+    with_scripts: bool = False
+    with_order: bool = False
+    first: tuple[int, int] = (0, 0)
+    """The job and task at which the page begins."""
+
+
 class ListHistory(Request, frozen=True):
     """Answered with `HistoryPage`."""
 
@@ -492,6 +512,7 @@ AnyRequest = (
     | Update
     | SendSignal
     | ListAttempts
+    | ListTasks
     | ListHistory
     | TakeSnapshot
     | Describe

@@ -30,6 +30,21 @@ class TaskIds:
         span = bisect_right(self._firsts, task) - 1
         return self._offsets[span] + self._ranges[span].index(task)
 
+    def between(self, first: int, last: int) -> range:
+        """The indices of those of its ids that are from the first to the last."""
+        return range(self._count_below(first), self._count_below(last + 1))
+
+    def at(self, indices: range) -> Iterator[range]:
+        """The ids at some indices in a row."""
+        first, last = (bisect_right(self._offsets, each) - 1 for each in (indices[0], indices[-1]))
+        for span in range(first, last + 1):
+            offset = self._offsets[span]
+            yield self._ranges[span][max(indices.start - offset, 0) : indices.stop - offset]
+
+    def _count_below(self, task: int) -> int:
+        span = max(bisect_right(self._firsts, task) - 1, 0)
+        return self._offsets[span] + bisect_right(self._ranges[span], task - 1)
+
     def indices(self, spans: list[Span]) -> Iterator[range]:
         """Of those of these ids that it has. With no spans, all."""
         if not spans:

@@ -9,10 +9,20 @@ from msgspec import json, msgpack, structs
 
 from slotwise.queue.home import DROPPED
 from slotwise.queue.messages import Outcome
-from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Attempt, FindJobs, ListAttempts, Spec, Target
+from slotwise.queue.requests import (
+    LINES_PER_CHUNK,
+    MOST_TASKS,
+    Attempt,
+    FindJobs,
+    ListAttempts,
+    ListTasks,
+    Spec,
+    Target,
+)
 from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord, TaskStates
 from slotwise.queue.server.store import Row, Store
 from slotwise.queue.task_ids import count_tasks
+from slotwise.queue.task_listing import ListedAttempt
 
 _COLUMNS: Final = JobRecord.__struct_fields__[:-1]
 _SAVE_JOB: Final = (
@@ -102,6 +112,15 @@ class Database:
         (total,) = self.store.read(f"SELECT count(*) FROM jobs WHERE {where}", *users).fetchone()
         latest = self._jobs(f"{where} ORDER BY end DESC LIMIT ?", *users, -1 if most is None else most)
         return list(latest), total
+
+    def ended_since(self, request: ListTasks, most: int) -> list[int]:
+        """The first ids. The index of ends says where the first page begins, and spares it old jobs."""
+        oldest = "SELECT min(id + 0) FROM jobs INDEXED BY jobs_by_end WHERE end >= ?"
+        first = request.first[0] or self.store.read(oldest, request.since).fetchone()[0]
+        query = f"""SELECT id FROM jobs NOT INDEXED WHERE id >= ? AND end >= ? AND (? OR uid {_AMONG})
+            ORDER BY id LIMIT ?"""
+        uids = json.encode(request.uids).decode()
+        return [job for (job,) in self.store.read(query, first, request.since, not request.uids, uids, most)]
 
     def ids_of(self, uid: int, ended_before: float | None) -> list[int]:
         query = "SELECT id FROM jobs WHERE uid = ?1 AND (?2 IS NULL OR end < ?2) ORDER BY id"
@@ -195,6 +214,20 @@ class Database:
                 WHERE {where} AND task BETWEEN ? AND ? AND (task - ?) % ? = 0 ORDER BY serial LIMIT ?"""
             rows += self.store.read(query, job, after, first, last, first, step, most)
         return [_attempt(*row) for row in sorted(set(rows))[:most]]
+
+    def task_beyond(self, job: int, first: int, last: int, attempts: int) -> int | None:
+        """The task up to which those from the first to the last have had so many attempts, if they have."""
+        query = (
+            "SELECT task FROM attempts WHERE job = ? AND task BETWEEN ? AND ? ORDER BY task LIMIT 1 OFFSET ?"
+        )
+        return next((task for (task,) in self.store.read(query, job, first, last, attempts)), None)
+
+    def attempts_between(self, job: int, first: int, last: int, since: float) -> list[ListedAttempt]:
+        """By task. Those that ended before `since` are left out, unless they were cancelled."""
+        query = """SELECT task, attempt, node, start, end, outcome, code, cpu_seconds, peak_memory
+            FROM attempts INDEXED BY attempts_by_task WHERE job = ? AND task BETWEEN ? AND ? AND attempt
+            AND (end >= ? OR outcome = 'cancelled') ORDER BY task, attempt"""
+        return [ListedAttempt(*row) for row in self.store.read(query, job, first, last, since)]
 
     def finished_tasks(self, after_job: int, after_task: int, most: int) -> list[Any]:
         """Each one's last attempt: with max(), SQLite takes the other columns from that row."""

@@ -31,6 +31,7 @@ from slotwise.queue.server.monitor import MachineMonitor
 from slotwise.queue.server.pilot_pool import PilotPool
 from slotwise.queue.server.records import DONE, FAILED, WAITING, JobRecord
 from slotwise.queue.server.store import Store
+from slotwise.queue.server.task_lister import TaskLister
 from slotwise.queue.task_ids import Span, count_tasks, format_spans, includes_task
 
 PAGE: Final = 20_000
@@ -92,6 +93,8 @@ class RequestHandler:
                 raise InputError("the server cannot use this request")
             case requests.ListAttempts():
                 return self._listings.attempts(request, uid)
+            case requests.ListTasks():
+                return TaskLister(self.table, self.allocator, self._listings.reason, request).page(uid)
             case requests.ListHistory():
                 return self._listings.history(request)
             case requests.TakeSnapshot():

@@ -89,6 +89,10 @@ class TaskStates:
         self._states[index] = state
         self._note_change(index, index, state)
 
+    def copy(self, indices: range) -> bytearray:
+        """Of some tasks in a row."""
+        return self._states[indices.start : indices.stop].ljust(len(indices), bytes([WAITING]))
+
     def take(self, most: int) -> list[int]:
         """The indices of the first tasks that wait, which count as dispatched from now on."""
         indices = []
