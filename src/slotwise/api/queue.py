@@ -120,7 +120,8 @@ class Queue:
 
     def output(self, jobs: Ids | None = None, stream: Stream = "out", *, attempt: int | None = None) -> str:
         """All that the tasks wrote to "out" or "err", in task order. Any loss raises OutputError."""
-        return "".join(log.text(stream) for log in self.logs(jobs, attempt=attempt))
+        pieces = self.read(jobs, streams=[stream], attempt=attempt)
+        return b"".join(piece.data for piece in pieces).decode(errors="replace")
 
     def read(
         self,

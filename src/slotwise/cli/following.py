@@ -16,6 +16,7 @@ from slotwise.cli.output import FAILED, PROGRESS_DELAY, TIMED_OUT, as_json, note
 from slotwise.common import units
 from slotwise.common.text import counted, printable
 from slotwise.errors import OutputError
+from slotwise.queue.home import STREAMS
 from slotwise.report.jobs import MOST_NAMED, counts, ending, failure, job_ids, shortened, task_id
 
 if TYPE_CHECKING:
@@ -214,7 +215,7 @@ def _watch_run(
 def _show_log(log: "Log", progress: JobProgress) -> str:
     """Says why that was not all, if it was not."""
     try:
-        for piece in log.read():
+        for piece in log.read([each for each in STREAMS if not log.own_file(each)]):
             progress.show(piece)
     except OutputError:
         return log.damage()

@@ -70,21 +70,31 @@ class TaskCgroup:
         (folder / "memory.oom.group").write_bytes(b"1")
         with suppress(OSError):  # there only if the kernel accounts for swap
             (folder / "memory.swap.max").write_bytes(b"0")
-        self._kills_before = self._kills()
+        self._kills_before = self._figure("memory.events", b"oom_kill")
+        self._microseconds_before = self._figure("cpu.stat", b"usage_usec")
         self.procs_file: Final = os.open(folder / "cgroup.procs", os.O_WRONLY)
 
     @property
     def has_overflowed(self) -> bool:
-        return self._kills() > self._kills_before
+        return self._figure("memory.events", b"oom_kill") > self._kills_before
+
+    @property
+    def cpu_seconds(self) -> float:
+        return (self._figure("cpu.stat", b"usage_usec") - self._microseconds_before) / 1e6
+
+    @property
+    def most_memory(self) -> int | None:
+        """MB. It counts the cache of all files that the task has read or written. Linux 5.19 added it."""
+        return next((-(-peak >> 20) for peak in _numbers(self._folder, "memory.peak")), None)
 
     def close(self) -> None:
         os.close(self.procs_file)
         _remove(self._folder)
 
-    def _kills(self) -> int:
+    def _figure(self, file: str, name: bytes) -> int:
         with suppress(OSError, ValueError):
-            words = (self._folder / "memory.events").read_bytes().split()
-            return int(words[words.index(b"oom_kill") + 1])
+            words = (self._folder / file).read_bytes().split()
+            return int(words[words.index(name) + 1])
         return 0
 
 

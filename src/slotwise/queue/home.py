@@ -163,6 +163,13 @@ def output_name(job: int, task: int, attempt: int, stream: Stream) -> str:
     return f"{job}/{task - task % _TASKS_PER_FOLDER}/{task}.{attempt}.{stream}"
 
 
+def link_output(path: Path, target: bytes) -> None:
+    """A stream that goes to a file of the job's own has a link to it, in the place of its `output_path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    path.symlink_to(os.fsdecode(target))
+
+
 class Disk(NamedTuple):
     """The room on the disk that holds a queue, and how much of it the tasks' output may take."""
 

@@ -170,7 +170,7 @@ class Ended(Struct, frozen=True, tag=True, array_like=True, gc=False):
     """What went wrong, if the outcome and the code do not say."""
     stdout_bytes: int | None = None
     stderr_bytes: int | None = None
-    """What was written of each stream. None is unknown."""
+    """What was written of each stream. None is unknown, as of one that went to the job's `Files`."""
     cpu_seconds: float | None = None
     peak_memory: int | None = None
     """What its processes used together, in seconds and MB. None is unknown."""
@@ -193,7 +193,16 @@ class Printed(Struct, frozen=True, tag=True, array_like=True, gc=False):
     data: bytes
 
 
-Report = Began | Ended | Returned | Printed
+class Redirected(Struct, frozen=True, tag=True, array_like=True, gc=False):
+    """From a pilot, whose task writes a stream to one of its `Files`."""
+
+    seat: int
+    task: int
+    stream: Literal["out", "err"]
+    path: bytes
+
+
+Report = Began | Ended | Returned | Printed | Redirected
 
 
 class Reports(Struct, frozen=True, tag=True):

@@ -17,7 +17,7 @@ from slotwise.common.event_loop import EventLoop
 from slotwise.queue.runner.output import OutputFiles
 
 home, loop, reports = Path(sys.argv[1]), EventLoop(), []
-runner = TaskRunner("r", loop, OutputFiles(home), reports.extend, home)
+runner = TaskRunner("r", loop, OutputFiles(home), home, reports.extend, home)
 tasks = [Task(number, 1, line.encode()) for number, line in enumerate(sys.argv[2:])]
 runner.execute([Start(1, Program(1, [], bytes(home / "seat-1"), {}, memory=5), tasks, 99)])
 while len(ends := [report for report in reports if isinstance(report, Ended)]) < len(tasks):

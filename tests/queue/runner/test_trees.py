@@ -87,7 +87,7 @@ class Sink:
         return open(1, "wb", 0, closefd=False)
 
 loop, reports = EventLoop(), []
-tasks = TaskRunner("r", loop, Sink(), reports.extend)
+tasks = TaskRunner("r", loop, Sink(), None, reports.extend)
 task = Task(0, 1, b"trap '' TERM; echo up; sleep 99")
 tasks.execute([Start(1, Program(1, [], b"/", {}, grace=99), [task], 1)])
 while not (ends := [report for report in reports if isinstance(report, Ended)]):

@@ -16,7 +16,7 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent_args import AgentArgs, clock, margin
 from slotwise.queue.machine import this_host
-from slotwise.queue.messages import Program
+from slotwise.queue.messages import Files, Program
 from slotwise.queue.runner import processes
 
 _CUDA, _ROCR, _HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
@@ -166,14 +166,20 @@ class TaskEnvironment:
 
     def fit(self, program: Program) -> Program:
         stated = program.environment
+        # Such a job's Slurm is the queue, so Slurm's variables and `srun` are its own.
+        own = _SLURM if program.runs_copy or b"SLURM_JOB_ID" in program.task_variables else ()
         if any(name in stated for name in _SIGNS_OF_A_BATCH_JOB):
-            stated = {name: value for name, value in stated.items() if not _is_of_a_batch_job(name)}
+            stated = {
+                n: value for n, value in stated.items() if n.startswith(own) or not _is_of_a_batch_job(n)
+            }
         variables = self._own | {name: value for name, value in stated.items() if self._holds(name, value)}
         variables |= self._gpus.variables(stated.get(b"SLOTWISE_GPUS", b""))
-        if self._commands:
+        if self._commands and not own:
             variables[b"PATH"] = self._commands + b":" + variables.get(b"PATH", os.defpath.encode())
-        directory = bytes(self._files.folder_for(program.job)) if self._files else program.directory
-        return replace(program, environment=variables, directory=directory)
+        if not self._files:
+            return replace(program, environment=variables)
+        directory, files = bytes(self._files.folder_for(program.job)), Files(input=program.files.input)
+        return replace(program, environment=variables, directory=directory, files=files)
 
     def _holds(self, name: bytes, value: bytes) -> bool:
         """Whether a variable of the submitter's is still true here."""

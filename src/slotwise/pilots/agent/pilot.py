@@ -28,6 +28,8 @@ from slotwise.queue.messages import (
     Join,
     Orders,
     Printed,
+    Program,
+    Redirected,
     Report,
     Reports,
     Returned,
@@ -41,6 +43,7 @@ from slotwise.queue.runner.tasks import RunnerProtocol, TaskRunner
 _TICK: Final = 1.0
 """The loop's timers stand still while the machine is suspended, so the clock is read this often."""
 _TIME_TO_REPORT, _TIME_TO_PART, _TIME_TO_KILL = 10.0, 2.0, 5.0
+_OUTPUT_SENT_HOME: Final = "its pilot shares no files, so its output is only in `slotwise logs`"
 _MEANT_FOR_TASKS: Final = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -50,13 +53,13 @@ class Agent:
     def __init__(self, args: AgentArgs, tag: str, config: TransportConfig, grant: Grant) -> None:
         self._args, self._tag, self._grant = args, tag, grant
         self._files = TaskFiles(Path(config.files)) if config.files else None
-        self._jobs: dict[int, int] = {}
+        self._programs: dict[int, Program] = {}
         """By seat, where tasks run in the pilot's own folders."""
         self._environment = TaskEnvironment(os.environb, Path(config.scratch), self._files, grant.gpus)
         self._loop, self._protocol = EventLoop(), RunnerProtocol(config.runner, config.pid)
         self._lease, self._exit_cause = Lease(args.lease), ExitCause()
         self._output: OutputForwarder = OutputForwarder(lambda *told: self._runner.add_report(*told))
-        self._runner = TaskRunner(config.runner, self._loop, self._output, self._report)
+        self._runner = TaskRunner(config.runner, self._loop, self._output, Path(config.scratch), self._report)
         self._uplink = Uplink(self._loop, self._runner.helpers, config, self._join, self._on_orders)
         notice = min(args.warning_time, (self._grant.end - clock()) / 2)
         self._warning_due = self._grant.end - notice if args.warning_signal else math.inf
@@ -137,10 +140,10 @@ class Agent:
                 self._report([Returned(order.seat, [task.id for task in order.tasks])])
             else:
                 if self._files:
-                    self._jobs[order.seat] = order.program.job
+                    self._programs[order.seat] = order.program
                 self._runner.execute([replace(order, program=self._environment.fit(order.program))])
         if not self._protocol.has_seats:
-            self._jobs.clear()
+            self._programs.clear()
         has_new_room = self._output.note_heard(message.heard)
         if has_new_room:
             self._runner.retry_output()
@@ -160,10 +163,14 @@ class Agent:
             self._loop.call_in(wait, self._release)
 
     def _with_files(self, files: TaskFiles, report: Report) -> Report:
-        job = self._jobs.get(report.seat, 0)
-        if isinstance(report, Ended) and not report.note and files.holds_files(job):
-            return replace(report, note=f"{FILES_KEPT}{self._grant.host}:{files.folder_for(job)}")
-        return report
+        if not isinstance(report, Ended) or not (program := self._programs.get(report.seat)):
+            return report
+        notes = [report.note]
+        if not report.note and files.holds_files(program.job):
+            notes = [f"{FILES_KEPT}{self._grant.host}:{files.folder_for(program.job)}"]
+        if report.printed and (program.files.output or program.files.error):
+            notes.append(_OUTPUT_SENT_HOME)
+        return replace(report, note="; ".join(filter(None, notes)))
 
     def _send(self, reports: list[Report]) -> None:
         message = self._protocol.record(reports)
@@ -328,7 +335,7 @@ _WORTH_A_MESSAGE: Final = 256 << 10
 class OutputForwarder:
     """Sends tasks' output to the server as reports. A task waits while too much is unacknowledged."""
 
-    def __init__(self, tell: Callable[[Printed, bool], None]) -> None:
+    def __init__(self, tell: Callable[[Report, bool], None]) -> None:
         """`tell` is also told whether to send at once."""
         self._tell = tell
         self._unheard = self._unsent = 0
@@ -337,6 +344,9 @@ class OutputForwarder:
 
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> OutputWriter:
         return _StreamWriter(self.take, seat, task.id, stream)
+
+    def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:
+        self._tell(Redirected(seat, task.id, stream, path), False)
 
     def take(self, report: Printed) -> None:
         if self._unheard >= WINDOW:

@@ -3,13 +3,14 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from io import FileIO
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, Final, NamedTuple
+from typing import BinaryIO, Final, NamedTuple
 
 from slotwise.common.arguments import number
-from slotwise.common.text import and_more
+from slotwise.common.text import and_more, printable
 from slotwise.errors import InputError, OutputError
 from slotwise.queue.client.session import Ids, Session, Which
 from slotwise.queue.home import DROPPED, STREAMS, Stream, output_name
@@ -17,12 +18,10 @@ from slotwise.queue.messages import FAULTS
 from slotwise.queue.requests import ENDED, Attempt, Attempts, Job, Target
 from slotwise.queue.task_ids import count_tasks
 
-if TYPE_CHECKING:
-    pass
-
 PIECE: Final = 1 << 18
 FOLLOW_EVERY: Final = 0.1
 _MOST_NAMED: Final = 10
+_COMPARED: Final = 4096
 
 
 class Detail(NamedTuple):
@@ -44,7 +43,14 @@ class Log(NamedTuple):
 
     def path(self, stream: Stream = "out") -> Path:
         """There is a file only if something was written to the stream."""
-        return Path(self.file(stream))
+        return Path(self.own_file(stream) or self.file(stream))
+
+    def own_file(self, stream: Stream) -> str:
+        """The file to which the task wrote the stream itself, as with `--output`, or ""."""
+        if self.written(stream) is None:
+            with suppress(OSError):
+                return os.readlink(self.file(stream))  # noqa: PTH115 - see `file`
+        return ""
 
     def file(self, stream: Stream) -> str:
         """The path, at less cost."""
@@ -61,10 +67,15 @@ class Log(NamedTuple):
         attempt = self.attempt
         if DROPPED in attempt.note:
             return attempt.note[attempt.note.index(DROPPED) :]
+        for stream in streams:
+            if (own := self.own_file(stream)) and not Path(own).is_file():
+                return f"its std{stream} went to {printable(own)}, which is missing"
         if attempt.outcome == "lost" and attempt.stdout_bytes is None:
             return "a crash cut it short"
         if attempt.printed and attempt.stdout_bytes is None:  # from a release that kept no sizes
-            return "" if any(self.path(each).exists() for each in STREAMS) else "its files are missing"
+            return (
+                "" if any(os.path.lexists(self.file(each)) for each in STREAMS) else "its files are missing"
+            )
         for stream in streams:
             written = self.written(stream)
             if written and (kept := _size(self.file(stream))) != written:
@@ -90,10 +101,15 @@ class LogReader:
         self._offsets: dict[tuple[int, int, int, Stream], int] = {}
         self._damage: dict[tuple[int, int], str] = {}
         """By job and task, that of the last attempt that was read."""
+        self._own_files: dict[str, tuple[int, bytes]] = {}
+        """For each, how far it has been read, and the bytes before that."""
 
     def read(self, logs: list[Log], tail: int | None = None) -> Iterator[Piece]:
         for log in logs:
             for stream in (each for each in self._streams if log.written(each) != 0):
+                if own := log.own_file(stream):
+                    yield from (Piece(log.attempt, stream, data) for data in self._read_own(own, tail))
+                    continue
                 key = (log.attempt.job, log.attempt.task, log.attempt.attempt, stream)
                 for offset, data in _pieces(log.file(stream), self._offsets.pop(key, 0), tail):
                     if log.attempt.end is None:
@@ -125,6 +141,23 @@ class LogReader:
             pages, tail = list(session.pages(target, which, pages[-1].serial)), None
             logs = _all_logs(pages)
 
+    def _read_own(self, path: str, tail: int | None) -> Iterator[bytes]:
+        """Tasks may share such a file, and a later attempt may empty it."""
+        if not Path(path).is_file():
+            return
+        start, last = self._own_files.get(path, (0, b""))
+        if start and _bytes_before(path, start) != last:
+            start, last = 0, b""
+        for offset, data in _pieces(path, start, None if path in self._own_files else tail):
+            last = (
+                (last + data)[-_COMPARED:]
+                if len(last) + len(data) >= _COMPARED
+                else _bytes_before(path, offset)
+            )
+            self._own_files[path] = offset, last
+            if data:
+                yield data
+
 
 def read_output(
     session: Session,
@@ -150,7 +183,9 @@ def find_logs(session: Session, target: Target, attempt: int | None) -> list[Log
     """In task order: each task's last attempt, or the one with this number."""
     if attempt is None:
         return _last_logs(list(session.pages(target, "printed", latest=True)))
-    logs = _last_logs(list(session.pages(target)), attempt)
+    pages = list(session.pages(target))
+    logs = _last_logs(pages, attempt)
+    _refuse_reused_files(logs, _last_logs(pages))
     if not logs:
         raise InputError(
             f"job {target.job} has had no attempt {attempt}{' at those tasks' * bool(target.tasks)}"
@@ -187,6 +222,17 @@ def detail(session: Session, target: Target, most: int | None) -> Detail:
     return Detail(job, list(islice(all_attempts(session, target), most)))
 
 
+def _refuse_reused_files(logs: list[Log], last: list[Log]) -> None:
+    earlier = {log.attempt.task: log for log in logs}
+    for later in last:
+        log = earlier.get(later.attempt.task, later)
+        for stream in STREAMS if log.attempt.attempt != later.attempt.attempt else ():
+            if (own := log.own_file(stream)) and own == later.own_file(stream):
+                raise InputError(
+                    f"attempt {log.attempt.attempt} wrote to {printable(own)}, as did a later one"
+                )
+
+
 def _all_logs(pages: list[Attempts]) -> list[Log]:
     return logs_of(pages[-1], [*(each for page in pages for each in page.ended), *pages[-1].running])
 
@@ -209,6 +255,12 @@ def _size(path: str) -> int:
         return os.stat(path).st_size  # noqa: PTH116 - see `Log.file`
     except OSError:
         return 0
+
+
+def _bytes_before(path: str, offset: int) -> bytes:
+    with suppress(OSError), FileIO(path) as file:
+        return file.read(offset - file.seek(max(offset - _COMPARED, 0)))
+    return b""
 
 
 def _pieces(path: str, start: int, tail: int | None) -> Iterator[tuple[int, bytes]]:

@@ -17,7 +17,7 @@ from slotwise.queue import sockets
 from slotwise.queue.cgroups import claim_cgroup
 from slotwise.queue.messages import Orders, Report
 from slotwise.queue.runner.launch import SavedReports
-from slotwise.queue.runner.output import OutputFiles, OutputTarget
+from slotwise.queue.runner.output import OutputFiles
 from slotwise.queue.runner.tasks import RunnerProtocol, TaskRunner
 
 _ORDERS: Final = msgpack.Decoder(Orders)
@@ -37,8 +37,8 @@ def main(runner: str, output: str, listening: str, saved_reports: str, user: str
     if uid is not None:
         _become(uid)
     listener = socket.socket(fileno=int(listening))
-    output_files = OutputFiles(Path(output), is_shared=uid is not None)
-    RunnerDaemon(runner, listener, SavedReports(int(saved_reports)), output_files, cgroup).serve()
+    saved = SavedReports(int(saved_reports))
+    RunnerDaemon(runner, listener, saved, OutputFiles(Path(output), uid is not None), cgroup).serve()
 
 
 class RunnerDaemon:
@@ -53,13 +53,13 @@ class RunnerDaemon:
         runner: str,
         listener: socket.socket,
         saved: SavedReports,
-        output: OutputTarget,
+        output: OutputFiles,
         cgroup: Path | None,
     ) -> None:
         self._listener, self._saved = listener, saved
         self._loop = EventLoop()
         self._protocol = RunnerProtocol(runner, os.getpid())
-        self._tasks = TaskRunner(runner, self._loop, output, self._report, cgroup, self._send)
+        self._tasks = TaskRunner(runner, self._loop, output, output.folder, self._report, cgroup, self._send)
         self._channel: sockets.Channel | None = None
         self._is_closing = self._is_done = False
 

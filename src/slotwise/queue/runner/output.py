@@ -4,13 +4,14 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from io import FileIO
 from pathlib import Path
 from typing import Final, Protocol
 
 from slotwise.common.event_loop import Callback, EventLoop
-from slotwise.queue.home import BLOCK, NO_ROOM, Disk, Stream, output_name
+from slotwise.queue.home import BLOCK, NO_ROOM, Disk, Stream, link_output, output_name
 from slotwise.queue.messages import Task
 
 _MOST_UNCHECKED: Final = 16 << 20
@@ -32,6 +33,9 @@ class OutputTarget(Protocol):
 
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> OutputWriter:
         """Called at the stream's first byte. It may fail as `OutputWriter.write` does."""
+
+    def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:
+        """The task writes the stream to this file itself."""
 
 
 class Pipe:
@@ -133,6 +137,7 @@ class OutputFiles:
     def __init__(self, root: Path, is_shared: bool = False) -> None:
         """It keeps to this very folder: a queue made anew in its place must not get an old task's output."""
         root.mkdir(parents=True, exist_ok=True)
+        self.folder: Final = root
         descriptor = os.open(root, os.O_PATH)
         self._root = Path(f"/proc/self/fd/{descriptor}")
         self._opener = partial(os.open, mode=0o600, dir_fd=descriptor)
@@ -153,6 +158,11 @@ class OutputFiles:
             (self._root / name).parent.mkdir(parents=True, exist_ok=True)
             file = FileIO(name, "w", opener=self._opener)
         return _File(file, partial(self._take_room, job))
+
+    def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:
+        with suppress(OSError):  # only `slotwise logs` needs it
+            self._take_room(job, self._per_file)
+            link_output(self._root / output_name(job, task.id, task.attempt, stream), path)
 
     def _take_room(self, job: int, size: int) -> None:
         self._unchecked -= size

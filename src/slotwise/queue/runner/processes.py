@@ -16,7 +16,7 @@ from slotwise.queue.messages import MARKER
 
 TICKS_PER_SECOND: Final = os.sysconf("SC_CLK_TCK")
 KERNEL_LISTS_CHILDREN: Final = os.access("/proc/thread-self/children", os.R_OK)
-_PAGE: Final = os.sysconf("SC_PAGE_SIZE")
+PAGE: Final = os.sysconf("SC_PAGE_SIZE")
 _ORPHANS_GRACE: Final = 2.0
 _LONGEST_PAUSE: Final = 0.5
 _BEFORE_REUSE: Final = 10 * TICKS_PER_SECOND
@@ -53,7 +53,7 @@ def look_up(pid: int) -> Process | None:
         return None
     parent, group, session = map(int, fields[1:4])
     is_dead = fields[0] in b"ZX" and int(fields[17]) <= 1  # threads may outlive the first
-    return Process(pid, int(fields[19]), parent, group, session, int(fields[21]) * _PAGE, is_dead)
+    return Process(pid, int(fields[19]), parent, group, session, int(fields[21]) * PAGE, is_dead)
 
 
 def all_processes() -> list[Process]:
@@ -76,8 +76,8 @@ def with_descendants(pids: Iterable[int]) -> list[Process]:
     return found
 
 
-def marker_of(pid: int) -> bytes:
-    return (b"\0" + _read(f"/proc/{pid}/environ")).partition(b"\0" + MARKER + b"=")[2].partition(b"\0")[0]
+def marker_of(pid: int, variable: bytes = MARKER) -> bytes:
+    return (b"\0" + _read(f"/proc/{pid}/environ")).partition(b"\0" + variable + b"=")[2].partition(b"\0")[0]
 
 
 def user_of(pid: int) -> int | None:

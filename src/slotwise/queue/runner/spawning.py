@@ -13,11 +13,15 @@ import subprocess
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Final, NamedTuple
 
 from slotwise.common.event_loop import ignore_signal
+from slotwise.queue import patterns
 from slotwise.queue.messages import MARKER, Program, Task
 from slotwise.queue.rlimits import Limits, Rlimit, set_rlimits
+from slotwise.queue.runner.files import StreamFiles
+from slotwise.queue.runner.scripts import Script
 
 _BUILTINS_AND_KEYWORDS: Final = b"""
     . : alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc
@@ -41,6 +45,8 @@ _SH: Final = b"/bin/sh"
 _DEFAULT_PATH: Final = b"/usr/local/bin:/usr/bin:/bin"
 _NOT_FOUND: Final = 127
 CANNOT_RUN: Final = 126
+_NO_FILE: Final = 1
+"""As a shell exits when it cannot redirect."""
 NO_DIRECTORY: Final = "cannot enter the directory"
 _SHELL_MAY_KNOW_BETTER: Final = (errno.ENOENT, errno.EACCES, errno.ENOEXEC, errno.ENOTDIR)
 _PRIVATE: Final = 0o077
@@ -53,6 +59,10 @@ _HARMLESS: Final = (
 """The soft limits that the runner can bear for a moment."""
 
 
+Streams = tuple[int | None, int, int]
+"""The descriptors of stdin, which is /dev/null with none, stdout and stderr."""
+
+
 class StartError(Exception):
     """A task could not be started. `code` is what a shell would exit with."""
 
@@ -63,8 +73,10 @@ class StartError(Exception):
 class TaskLauncher:
     """Starts the tasks of one seat, and remembers what they have in common."""
 
-    def __init__(self, spawner: "Spawner", program: Program, marker: bytes) -> None:
+    def __init__(self, spawner: "Spawner", program: Program, marker: bytes, scratch: Path) -> None:
         self.program: Final = program
+        self.limit = program.limit
+        """It may be changed while the seat's tasks run."""
         self.marker: Final = marker
         self._spawner = spawner
         self._variables = program.environment | {
@@ -74,13 +86,30 @@ class TaskLauncher:
         }
         self._shell_rules = ShellRules({} if program.command else program.environment)
         self._paths: dict[bytes, bytes | None] = {}
+        self._script = Script(program, scratch, marker) if program.script and program.command else None
 
-    def start(self, task: Task, out: int, err: int, cgroup_procs: int | None) -> tuple[int, str]:
+    def open_files(self, task: Task) -> StreamFiles:
+        try:
+            self._spawner.enter(self.program)
+            return StreamFiles(self.program.files, self.program.directory, self._names(task))
+        except OSError as error:
+            raise StartError(_NO_FILE, str(error.strerror)) from None
+        finally:
+            self._spawner.leave()
+
+    def start(self, task: Task, streams: Streams, cgroup_procs: int | None) -> tuple[int, str]:
         """The pid, and what to say if the process should exit with 126 or 127."""
         self._variables[b"SLOTWISE_TASK_ID"] = b"%d" % task.id
         self._variables[b"SLOTWISE_ATTEMPT"] = b"%d" % task.attempt
+        for name, pattern in self.program.task_variables.items():
+            self._variables[name] = patterns.expand(pattern, self._names(task))
+            if not self._variables[name]:
+                del self._variables[name]
         try:
-            self._spawner.enter(self.program, out, err)
+            self._spawner.enter(self.program)
+            self._spawner.connect(streams)
+            if self._script:
+                return self._run_script(self._script, cgroup_procs), ""
             if self.program.command:
                 return self._run_command(self.program.command, cgroup_procs), ""
             return self._run_line(task.line, cgroup_procs)
@@ -91,6 +120,28 @@ class TaskLauncher:
             raise StartError(CANNOT_RUN, f"cannot run the command: {error}") from None
         finally:
             self._spawner.leave()
+
+    def close(self) -> None:
+        if self._script:
+            self._script.remove_copies()
+
+    def _names(self, task: Task) -> patterns.Names:
+        program, host = self.program, os.uname().nodename
+        index = task.id if program.is_array else None
+        return patterns.Names(program.job, index, program.name, program.user, host, task.attempt - 1)
+
+    def _run_script(self, script: Script, cgroup_procs: int | None) -> int:
+        name, *arguments = self.program.command
+        words = script.command(name, self._find(name), self._shell()) + arguments
+        try:
+            return self._run(words, cgroup_procs)
+        except OSError as error:
+            if error.errno == errno.ENOENT and script.interpreter:
+                why = f"its interpreter {_shown(script.interpreter[0])} is missing"
+                raise StartError(_NOT_FOUND, f"cannot run {_shown(name)}: {why}") from None
+            if error.errno not in (errno.EACCES, errno.ENOEXEC):  # a noexec mount, or no #!
+                raise
+        return self._run([*(script.interpreter or self._shell()), *words], cgroup_procs)
 
     def _run_command(self, words: list[bytes], cgroup_procs: int | None) -> int:
         try:
@@ -175,9 +226,9 @@ class Spawner:
 
     def __init__(self) -> None:
         _reset_inherited_signals()
-        null = os.open(os.devnull, os.O_RDONLY)
+        self._null = null = os.open(os.devnull, os.O_RDONLY)
         # The C library refuses descriptors above the task's limit, so pipes are passed through low ones.
-        self._streams = (null, os.dup(null), os.dup(null))
+        self._streams = (os.dup(null), os.dup(null), os.dup(null))
         self._actions = [(os.POSIX_SPAWN_DUP2, low, target) for target, low in enumerate(self._streams)]
         self._inherited = Limits.own()
         most_files = self._inherited.rlimits[resource.RLIMIT_NOFILE][1]
@@ -188,9 +239,11 @@ class Spawner:
         """Whether `posix_spawn` can. Pythons that are built for old systems, as conda's are, lack that."""
         self.leave()
 
-    def enter(self, program: Program, out: int, err: int) -> None:
-        os.dup2(out, self._streams[1], inheritable=False)
-        os.dup2(err, self._streams[2], inheritable=False)
+    def connect(self, streams: Streams) -> None:
+        for low, descriptor in zip(self._streams, streams, strict=True):
+            os.dup2(self._null if descriptor is None else descriptor, low, inheritable=False)
+
+    def enter(self, program: Program) -> None:
         try:
             os.chdir(program.directory)
         except OSError as error:
@@ -199,6 +252,8 @@ class Spawner:
         os.umask(program.umask)
 
     def leave(self) -> None:
+        for low in self._streams:  # the reader of a named pipe waits for its last writer to close it
+            os.dup2(self._null, low, inheritable=False)
         os.chdir("/")
         os.umask(_PRIVATE)
 

@@ -12,8 +12,9 @@ from typing import Final, NamedTuple
 from slotwise import __version__
 from slotwise.common.event_loop import Callback, EventLoop
 from slotwise.queue.cgroups import TaskCgroup, make_task_cgroup
-from slotwise.queue.home import DROPPED, STREAMS
+from slotwise.queue.home import DROPPED, Stream
 from slotwise.queue.messages import (
+    NO_FILES,
     Began,
     Ended,
     Hello,
@@ -23,19 +24,25 @@ from slotwise.queue.messages import (
     Report,
     Reports,
     Returned,
+    SetLimit,
+    Signal,
     Start,
     Stop,
     Task,
     Usage,
+    Whom,
 )
 from slotwise.queue.runner import processes
+from slotwise.queue.runner.files import OpenFile, StreamFiles
 from slotwise.queue.runner.output import OutputTarget, Pipe
-from slotwise.queue.runner.spawning import CANNOT_RUN, Spawner, StartError, TaskLauncher
+from slotwise.queue.runner.spawning import CANNOT_RUN, Spawner, StartError, Streams, TaskLauncher
 from slotwise.queue.runner.trees import SETTLING, MemoryWatch, ProcessTracker, ProcessTree, Watched
 
 _LINGER: Final = 0.2
 """Seconds for what a task leaves behind to end by itself, as the `tee` in `> >(tee log)` is about to."""
 _FIRST_REPEAT, _LAST_REPEAT = 0.02, 2.0
+_LATE_WARNING: Final = 30.0
+"""A warning that is due before its task starts comes at Slurm's first check, so that it can be caught."""
 _REPORT_DELAY: Final = 0.05
 """Seconds for which a report may wait for others, unless it frees a seat or returns tasks."""
 
@@ -128,14 +135,19 @@ class RunningTask:
         self._stopped_by: Outcome | None = None
         """Why its end does not wait for room for its output."""
         self._repeat = _FIRST_REPEAT
-        self._pipes: list[Pipe] = []
+        self._pipes: dict[Stream, Pipe] = {}
+        self._files: StreamFiles | None = None
+        self._linked: list[Stream] = []
+        """The streams that `slotwise logs` finds in the task's own files."""
+        self._is_warned = False
         self._cgroup: TaskCgroup | None = make_task_cgroup(context.cgroup, seat, launcher.program.memory)
         self._start_time, created = time.time(), processes.ticks_now()
+        self._started = time.monotonic()
         pid, self._exit_hint = self._spawn(launcher)
         self.tree: Final = ProcessTree(pid, created, launcher.marker, self._pipe_names)
         context.tracker.add(self.tree)
-        if self._program.limit is not None:
-            context.loop.call_in(self._program.limit, self._time_out)
+        if launcher.limit is not None:
+            self.set_limit(launcher.limit)
         limit = 0 if self._cgroup else self._program.memory
         context.memory.add(self.tree, Watched(seat, task.id, limit, self._exceed_memory))
 
@@ -153,8 +165,24 @@ class RunningTask:
             self._context.loop.call_in(grace, self._kill)
         self._context.loop.call_in(0, self._review)
 
+    def set_limit(self, limit: int | None) -> None:
+        """A warning that has been given is given again only if the new limit puts it in the future."""
+        loop, warning, age = self._context.loop, self._program.warning, time.monotonic() - self._started
+        loop.cancel(self._time_out, self._warn)
+        if limit is None:
+            return
+        loop.call_in(limit - age, self._time_out)
+        if warning:
+            due = limit - warning.seconds if limit > warning.seconds else min(limit / 2, _LATE_WARNING)
+            if due > age or not self._is_warned:
+                loop.call_in(due - age, self._warn)
+
+    def signal(self, number: int, whom: Whom) -> None:
+        self._context.tracker.trace_orphans()
+        self._context.tracker.signal(self.tree, number, whom)
+
     def retry_output(self) -> None:
-        for pipe in self._pipes:
+        for pipe in self._pipes.values():
             pipe.retry_soon()
 
     def review(self) -> None:
@@ -162,22 +190,21 @@ class RunningTask:
         if not self._context.tracker.is_gone(self.tree):
             self._end_remaining()
             return
-        for pipe in self._pipes:
+        for pipe in self._pipes.values():
             pipe.drain()
-        if self._stopped_by or not any(pipe.awaits_room for pipe in self._pipes):
+        if self._stopped_by or not any(pipe.awaits_room for pipe in self._pipes.values()):
             self._finish()
 
     def _spawn(self, launcher: TaskLauncher) -> tuple[int, str]:
         try:
-            for stream in STREAMS:
-                open_writer = partial(
-                    self._context.output.open, self._seat, self._program.job, self.task, stream
-                )
-                self._pipes.append(Pipe(self._context.loop, open_writer, self._review, self._exceed_output))
-            out, err = self._pipes
-            return launcher.start(
-                self.task, out.write_end, err.write_end, self._cgroup.procs_file if self._cgroup else None
-            )
+            if self._program.files == NO_FILES:
+                streams: Streams = (None, self._connect("out", None), self._connect("err", None))
+            else:
+                files = self._files = launcher.open_files(self.task)
+                out = self._connect("out", files.out)
+                err = out if files.are_merged else self._connect("err", files.err)
+                streams = (files.input.descriptor if files.input else None, out, err)
+            return launcher.start(self.task, streams, self._cgroup.procs_file if self._cgroup else None)
         except StartError:
             self._release()
             raise
@@ -185,8 +212,20 @@ class RunningTask:
             self._release()
             raise StartError(CANNOT_RUN, f"cannot make pipes for the output: {error.strerror}") from None
 
+    def _connect(self, stream: Stream, file: OpenFile | None) -> int:
+        """The descriptor to which the task writes the stream."""
+        output, source = self._context.output, (self._seat, self._program.job, self.task, stream)
+        if file is None:
+            pipe = Pipe(self._context.loop, partial(output.open, *source), self._review, self._exceed_output)
+            self._pipes[stream] = pipe
+            return pipe.write_end
+        if file.is_regular:
+            self._linked.append(stream)
+            output.link(*source, file.path)
+        return file.descriptor
+
     def _pipe_names(self) -> set[str]:
-        return {pipe.name for pipe in self._pipes}
+        return {pipe.name for pipe in self._pipes.values()}
 
     def _review(self) -> None:
         if self.tree.code is not None:
@@ -204,6 +243,11 @@ class RunningTask:
     def _time_out(self) -> None:
         self._interrupt("timeout")
 
+    def _warn(self) -> None:
+        self._is_warned = True
+        if self._program.warning and not self.tree.is_ending:
+            self.signal(self._program.warning.number, self._program.warning.whom)
+
     def _exceed_output(self) -> None:
         """As the kernel ends a program that passes its limit on a file's size."""
         self._interrupt("failed")
@@ -214,6 +258,8 @@ class RunningTask:
     def _interrupt(self, why: Outcome, note: str = "") -> None:
         if self._outcome is None and not self._has_own_outcome(why):
             self._outcome, self._note = why, note
+            if self._files and self._program.runs_copy:
+                self._files.tell_of_end(why)
         self._terminate()
 
     def _has_own_outcome(self, why: Outcome) -> bool:
@@ -242,26 +288,41 @@ class RunningTask:
         code = self.tree.code
         if code and self._outcome is None and self._cgroup and self._cgroup.has_overflowed:
             self._outcome, self._note = "memory", f"needed more than the stated {self._program.memory} MB"
-        self._context.loop.cancel(self._time_out, self._terminate, self._kill, self._review)
+        self._context.loop.cancel(self._time_out, self._warn, self._terminate, self._kill, self._review)
         self._context.memory.discard(self.tree)
         self._context.tracker.remove(self.tree)
-        self._release()
-        out, err = self._pipes
+        used = self._used()
+        loss, written = self._release(), (self._written("out"), self._written("err"))
         self._pipes.clear()  # they refer back to this attempt
-        loss, written = out.loss or err.loss, (out.written, err.written)
         outcome = self._outcome or ("failed" if code else (self._stopped_by or "failed") if loss else "done")
-        ending = (outcome, code, any(written), self._final_note(loss))
-        self._on_end(Ended(self._seat, self.task.id, self._start_time, time.time(), *ending, *written))
+        ending = (outcome, code, written != (0, 0), self._final_note(loss))
+        self._on_end(Ended(self._seat, self.task.id, self._start_time, time.time(), *ending, *written, *used))
+
+    def _used(self) -> tuple[float, int]:
+        """Cpu seconds and peak MB. A cgroup also counts the processes that nobody waited for."""
+        seconds, peak = self.tree.cpu_seconds, self.tree.peak_memory
+        if self._cgroup:
+            return max(seconds, self._cgroup.cpu_seconds), min(peak, self._cgroup.most_memory or peak)
+        return seconds, peak
+
+    def _written(self, stream: Stream) -> int | None:
+        if pipe := self._pipes.get(stream):
+            return pipe.written
+        return None if stream in self._linked else 0
 
     def _final_note(self, loss: str) -> str:
         note = self._note or (self._exit_hint if self.tree.code in (126, 127) else "")
         return "; ".join(filter(None, (note, f"{DROPPED}: {loss}"))) if loss else note
 
-    def _release(self) -> None:
-        for pipe in self._pipes:
+    def _release(self) -> str:
+        """Why output was dropped, if any was."""
+        loss = self._files.close() if self._files else ""
+        for pipe in self._pipes.values():
             pipe.close()
+            loss = loss or pipe.loss
         if self._cgroup:
             self._cgroup.close()
+        return loss
 
 
 class _Seat:
@@ -284,11 +345,13 @@ class TaskRunner:
         runner: str,
         loop: EventLoop,
         output: OutputTarget,
+        scratch: Path,
         report: Callable[[list[Report]], None],
         cgroup: Path | None = None,
         send_usage: Callable[[Usage], None] | None = None,
     ) -> None:
-        self._runner, self._loop, self._report = runner, loop, report
+        """Copies of scripts go under `scratch`, in a folder for each job."""
+        self._runner, self._loop, self._scratch, self._report = runner, loop, scratch, report
         self._spawner, self._tracker = Spawner(), ProcessTracker()
         self.memory: Final = MemoryWatch(loop, self._tracker, send_usage)
         self._context = RunnerContext(loop, self._tracker, self.memory, output, cgroup)
@@ -306,10 +369,8 @@ class TaskRunner:
         for order in orders:
             if isinstance(order, Start):
                 self._open(order)
-            elif isinstance(order, Stop) and (seat := self._seats.get(order.seat)):
-                self._return_waiting(seat)
-                if seat.running and seat.running.task.id not in order.spared:
-                    seat.running.stop(order.why, order.grace, order.note)
+            elif (seat := self._seats.get(order.seat)) and seat.running:
+                self._change(seat, seat.running, order)
 
     def stop_all(self, grace: float | None = None, why: Outcome = "lost", note: str = "") -> None:
         """End every task, and return the rest. `grace` shortens their own; 0 kills them now."""
@@ -342,18 +403,32 @@ class TaskRunner:
 
     def _open(self, order: Start) -> None:
         self.memory.capacity = order.program.node_memory
-        launcher = TaskLauncher(self._spawner, order.program, f"{self._runner}:{order.seat}".encode())
+        marker = f"{self._runner}:{order.seat}".encode()
+        launcher = TaskLauncher(self._spawner, order.program, marker, self._scratch)
         seat = self._seats[order.seat] = _Seat(order, launcher, self._return_waiting)
         if len(order.tasks) > 1:
             self._loop.call_in(order.window, seat.close_window)
         self._start_next(seat)
         self._proceed(seat)
 
+    def _change(self, seat: _Seat, running: RunningTask, order: Stop | Signal | SetLimit) -> None:
+        if isinstance(order, SetLimit):
+            seat.launcher.limit = order.limit
+            running.set_limit(order.limit)
+        elif isinstance(order, Signal):
+            if running.task.id in order.tasks:
+                running.signal(order.number, order.whom)
+        else:
+            self._return_waiting(seat)
+            if running.task.id not in order.spared:
+                running.stop(order.why, order.grace, order.note)
+
     def _proceed(self, seat: _Seat) -> None:
         while not seat.running and seat.waiting and time.monotonic() < seat.window_ends:
             self._start_next(seat)
         if not seat.running:
             self._return_waiting(seat)
+            seat.launcher.close()
             del self._seats[seat.number]
         self._loop.call_in(_REPORT_DELAY if seat.running else 0, self._flush)
 

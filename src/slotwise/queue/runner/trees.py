@@ -1,4 +1,4 @@
-"""The process trees of a runner's tasks: which process is whose, and how much memory each tree uses.
+"""The process trees of a runner's tasks: which process is whose, and what each tree uses.
 
 The runner is a subreaper, so an orphan, a process whose parent has gone, becomes its child. A task's tree is
 its main process, its orphans, and their descendants. An orphan is traced by its session, its marker or the
@@ -7,15 +7,17 @@ pipes that it holds. One that has shed all three is ended with the last task tha
 
 import ctypes
 import os
+import resource
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from math import inf
 from time import monotonic, process_time
 from typing import Final, NamedTuple
 
 from slotwise.common.event_loop import EventLoop
-from slotwise.queue.messages import NO_TASK, Usage
+from slotwise.queue.messages import NO_TASK, STEP_MARKER, Usage, Whom
 from slotwise.queue.runner import processes
 from slotwise.queue.runner.processes import Process
 
@@ -30,6 +32,8 @@ _REST_PER_WORK: Final = 20
 """Large trees are looked at less often, so that watching takes a twentieth of a cpu at most."""
 _FASTEST_GROWTH: Final = 8000
 """MB a second. The less room there is, the sooner comes the next look."""
+_ROUNDING: Final = 2048
+"""KB by which the kernel's counts of resident pages may be off."""
 _SMALL: Final = 16
 """MB that are not worth a closer look or a message."""
 
@@ -50,6 +54,19 @@ class ProcessTree:
     sessions: set[int] = field(default_factory=set)
     """Those in which its processes were last seen."""
     terminated: set[tuple[int, int]] = field(default_factory=set)
+    cpu_seconds: float = 0.0
+    largest: int = 0
+    """The most KB that any one had resident. 0 if none had more than the runner."""
+    faults: int = 0
+    """These three are of the processes that have been reaped."""
+    sampled: int = 0
+    """The most MB that all were seen to use at once."""
+
+    @property
+    def peak_memory(self) -> int:
+        """MB. A small task that ended before any sample is judged by the pages that it touched."""
+        seen = max(self.sampled, -(-self.largest >> 10))
+        return seen or min((self.faults * processes.PAGE >> 20) + 1, _SMALL)
 
 
 class ProcessTracker:
@@ -65,6 +82,8 @@ class ProcessTracker:
         """For each orphan, the trees that it may have come from."""
         self._unsettled: dict[int, float] = {}
         """When each orphan that may yet show its origin was first seen."""
+        self._own_size = 0
+        """The most KB that the runner has had. The kernel starts each child's peak from it."""
         lists = processes.KERNEL_LISTS_CHILDREN
         self._child_list = os.open("/proc/thread-self/children", os.O_RDONLY) if lists else None
 
@@ -80,11 +99,13 @@ class ProcessTracker:
     def reap(self) -> list[ProcessTree]:
         """The trees whose main process has exited since the last call."""
         exited = []
-        for pid, status in _exits():
-            self.helpers.discard(pid)
-            self._origins.pop(pid, None)
-            self._unsettled.pop(pid, None)
-            if tree := self._mains.pop(pid, None):
+        while pid := _exited_child():
+            tree = self._mains.pop(pid, None)
+            owner = tree or self._forget(pid)
+            _, status, usage = os.wait4(pid, 0)
+            if owner:
+                self._charge(owner, usage)
+            if tree:
                 tree.code, tree.is_ending = os.waitstatus_to_exitcode(status), True
                 exited.append(tree)
         return exited
@@ -114,8 +135,16 @@ class ProcessTracker:
         return members
 
     def terminate(self, tree: ProcessTree) -> None:
-        """Send TERM, and CONT for those that are stopped."""
-        tree.terminated = {member.identity for member in self.send(tree, signal.SIGTERM, signal.SIGCONT)}
+        """Send CONT, for those that are stopped, and then TERM, as Slurm does."""
+        tree.terminated = {member.identity for member in self.send(tree, signal.SIGCONT, signal.SIGTERM)}
+
+    def signal(self, tree: ProcessTree, number: int, whom: Whom) -> None:
+        if whom == "all":
+            self.send(tree, number)
+            return
+        for member in self.members(tree):
+            if member.pid == tree.pid if whom == "main" else processes.marker_of(member.pid, STEP_MARKER):
+                processes.send(member, number)
 
     def send(self, tree: ProcessTree, *signals: int) -> list[Process]:
         """Each member gets them once. Returns the members."""
@@ -131,13 +160,33 @@ class ProcessTracker:
         for orphan in map(processes.look_up, self._orphans(tree)):
             if orphan and orphan.identity not in tree.terminated:
                 tree.terminated.add(orphan.identity)
-                processes.send(orphan, signal.SIGTERM, signal.SIGCONT)
+                processes.send(orphan, signal.SIGCONT, signal.SIGTERM)
 
     def kill(self, tree: ProcessTree) -> None:
         members = self.members(tree)
         self._signal_group(tree, signal.SIGKILL)
         for member in members:
             processes.send(member, signal.SIGKILL)
+
+    def _forget(self, pid: int) -> ProcessTree | None:
+        """For a child that is no main process and is about to be reaped. Gives its tree, if that is sure."""
+        is_traced = len(self._origins.get(pid, ())) == 1
+        if not (is_traced or pid in self.helpers) and (orphan := processes.look_up(pid)):
+            is_foreign = self._origins.get(pid) == set()
+            if not is_foreign:
+                self._assign(orphan, monotonic())
+        self.helpers.discard(pid)
+        self._unsettled.pop(pid, None)
+        origins = self._origins.pop(pid, set())
+        return origins.pop() if len(origins) == 1 else None
+
+    def _charge(self, tree: ProcessTree, usage: resource.struct_rusage) -> None:
+        tree.cpu_seconds += usage.ru_utime + usage.ru_stime
+        tree.faults += usage.ru_minflt
+        if usage.ru_maxrss > self._own_size:
+            self._own_size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _ROUNDING
+            if usage.ru_maxrss > self._own_size:
+                tree.largest = max(tree.largest, usage.ru_maxrss)
 
     def _signal_group(self, tree: ProcessTree, *signals: int) -> bool:
         """No fork escapes this, but the group's number is safe only until its leader is reaped."""
@@ -198,7 +247,7 @@ class MemoryWatch:
         self, loop: EventLoop, tracker: ProcessTracker, send_usage: Callable[[Usage], None] | None
     ) -> None:
         self.capacity = 0
-        """The MB that the queue has on this machine. With 0, only limits are watched."""
+        """The MB that the queue has on this machine. With 0, the server is told nothing."""
         self._loop, self._tracker, self._send_usage = loop, tracker, send_usage
         self._watched: dict[ProcessTree, Watched] = {}
         self._over_once: set[ProcessTree] = set()
@@ -207,9 +256,8 @@ class MemoryWatch:
         self._interval = _INTERVAL
 
     def add(self, tree: ProcessTree, watched: Watched) -> None:
-        if watched.limit or self.capacity:
-            self._watched[tree], self._interval = watched, _INTERVAL
-            self._loop.call_in(_INTERVAL, self._sample)
+        self._watched[tree], self._interval = watched, _INTERVAL
+        self._loop.call_in(_INTERVAL, self._sample)
 
     def discard(self, tree: ProcessTree) -> None:
         self._watched.pop(tree, None)
@@ -226,7 +274,7 @@ class MemoryWatch:
         self._tracker.trace_orphans()
         used = {tree: self._measure(tree) for tree in self._watched}
         self._enforce(used)
-        headroom = self._report(used) if self.capacity else 0
+        headroom = self._report(used) if self.capacity else inf
         has_limits = any(each.limit for each in self._watched.values())
         longest = _INTERVAL if has_limits else min(headroom / _FASTEST_GROWTH, _LONGEST_INTERVAL)
         self._interval = max(min(1.5 * self._interval, longest), _INTERVAL)
@@ -236,11 +284,15 @@ class MemoryWatch:
     def _measure(self, tree: ProcessTree) -> int:
         """MB. The quick figure counts a shared page for each process that has it."""
         members, limit = self._tracker.members(tree), self._watched[tree].limit
+        sizes = {member.pid: member.resident for member in members}
+        # Between vfork and exec, a child has its parent's very memory.
+        members = [each for each in members if not _SMALL << 20 < each.resident == sizes.get(each.parent)]
         used = sum(processes.own_memory(member.pid, divides_shared=False) for member in members)
-        matters = used > (min(limit or _SMALL, _SMALL) if self.capacity else limit) << 20
-        if matters and len(members) > 1:
+        if used > min(limit or _SMALL, _SMALL) << 20 and len(members) > 1:
             used = sum(processes.own_memory(member.pid, divides_shared=True) for member in members)
-        return -(-used >> 20)
+        megabytes = -(-used >> 20)
+        tree.sampled = max(tree.sampled, megabytes)
+        return megabytes
 
     def _enforce(self, used: dict[ProcessTree, int]) -> None:
         """An excess must be seen twice, since a tree that is just forking is counted double."""
@@ -265,9 +317,10 @@ class MemoryWatch:
         return min(self.capacity - total, available)
 
 
-def _exits() -> Iterator[tuple[int, int]]:
+def _exited_child() -> int:
+    """Its pid, or 0. It is not reaped yet, so /proc still shows its session."""
     try:
-        while (found := os.waitpid(-1, os.WNOHANG))[0]:
-            yield found
+        found = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
-        return
+        return 0
+    return found.si_pid if found else 0

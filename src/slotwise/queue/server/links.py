@@ -17,8 +17,8 @@ from msgspec import DecodeError, msgpack
 from slotwise.common.event_loop import EventLoop
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.queue import sockets
-from slotwise.queue.home import NO_ROOM, Home, output_path
-from slotwise.queue.messages import Hello, Join, Orders, Printed, Reports, Usage
+from slotwise.queue.home import NO_ROOM, Home, link_output, output_path
+from slotwise.queue.messages import Hello, Join, Orders, Printed, Redirected, Reports, Usage
 from slotwise.queue.runner.launch import launch_runner, read_saved_reports, socket_path
 from slotwise.queue.runner.processes import kill_orphans, user_of
 from slotwise.queue.server.dispatch import Dispatcher, Runner
@@ -241,12 +241,17 @@ class PilotLinks:
     def _write_output(self, runner: Runner, reports: Reports) -> None:
         """Each piece has its offset, so one that comes twice does no harm."""
         for report in reports.reports:
-            seat = runner.seats.get(report.seat) if isinstance(report, Printed) else None
-            if isinstance(report, Printed) and seat is not None and report.task in seat.tasks:
+            seat = runner.seats.get(report.seat)
+            if isinstance(report, Printed | Redirected) and seat is not None and report.task in seat.tasks:
                 root, attempt = self._home.output(runner.record.uid), seat.tasks[report.task][1]
                 path = output_path(root, seat.job, report.task, attempt, report.stream)
                 with suppress(*[OSError] * (report.task in seat.cancelled)):  # `cancel` works on a full disk
+                    if isinstance(report, Redirected):
+                        link_output(path, report.path)
+                        continue
                     path.parent.mkdir(parents=True, exist_ok=True)
+                    if path.is_symlink():  # a pilot must not write through a link that it has asked for
+                        continue
                     with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
                         file.seek(report.offset)
                         file.write(report.data)

@@ -280,7 +280,7 @@ class RemoteJobs:
         for index, report in enumerate(kept):
             if isinstance(report, Ended) and report.note.startswith(FILES_KEPT) and report.seat in seats:
                 folders = self._folders.setdefault(seats[report.seat].job, {})
-                folders[report.note.removeprefix(FILES_KEPT)] = None
+                folders[report.note.removeprefix(FILES_KEPT).partition("; ")[0]] = None
                 kept[index] = report if report.outcome == "done" else structs.replace(report, note="")
         keep_newest(self._folders, _MOST_REMOTE_JOBS)
         return structs.replace(reports, reports=kept)

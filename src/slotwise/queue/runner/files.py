@@ -1,0 +1,88 @@
+"""The files that a job names for its tasks' streams. A task reads and writes them itself."""
+
+import os
+import stat
+import time
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+from slotwise.queue import patterns
+from slotwise.queue.messages import Files, Outcome
+
+_ANY_FILE: Final = os.O_NOCTTY | os.O_NONBLOCK
+"""The runner must not wait for a named pipe's other end, nor take a terminal for its own."""
+_OWN_STREAMS: Final = (b"", b"/dev/stdout", b"/dev/stderr")
+"""The queue keeps these. Opened by the runner, they would be the runner's."""
+_DUE_TO: Final[dict[Outcome, str]] = {
+    "cancelled": "",
+    "timeout": " DUE TO TIME LIMIT",
+    "memory": " DUE TO MEMORY LIMIT",
+    "preempted": " DUE TO PREEMPTION",
+    "lost": " DUE TO NODE FAILURE",
+}
+
+
+class OpenFile(NamedTuple):
+    descriptor: int
+    path: bytes
+    """Absolute."""
+    is_regular: bool
+
+
+class StreamFiles:
+    """The open files of one attempt. A stream that has None is left to the queue."""
+
+    def __init__(self, files: Files, directory: bytes, names: patterns.Names) -> None:
+        """Raises an OSError whose `strerror` names the file."""
+        self._directory, self._names = directory, names
+        self._opened: list[OpenFile] = []
+        # As in Slurm, every write goes to the end, so that all who share a file keep their order.
+        writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if files.appends else os.O_TRUNC)
+        try:
+            self.input = self._open(files.input, os.O_RDONLY, "read") if files.input else None
+            self.out = None if files.output in _OWN_STREAMS else self._open(files.output, writing, "write")
+            self.err = self.out if files.error in _OWN_STREAMS[:2] else None
+            if files.error not in _OWN_STREAMS:
+                self.err = self._open(files.error, writing, "write")
+        except OSError:
+            self.close()
+            raise
+
+    @property
+    def are_merged(self) -> bool:
+        return bool(self.out and self.err and os.path.sameopenfile(self.out.descriptor, self.err.descriptor))
+
+    def tell_of_end(self, why: Outcome) -> None:
+        """Scripts search their stderr for the line that slurmstepd writes."""
+        if self.err and self.err.is_regular and why in _DUE_TO:
+            subject = patterns.expand(b"JOB %j ON %N", self._names).decode()
+            line = f"*** {subject} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')}{_DUE_TO[why]} ***"
+            with suppress(OSError):
+                os.write(self.err.descriptor, f"slotwise: error: {line}\n".encode())
+
+    def close(self) -> str:
+        """Why output was lost, if it was. NFS reports a failed write only now."""
+        loss = ""
+        while self._opened:
+            try:
+                os.close(self._opened.pop().descriptor)
+            except OSError as error:
+                loss = str(error.strerror)
+        return loss
+
+    def _open(self, pattern: bytes, flags: int, verb: str) -> OpenFile:
+        path = os.path.join(self._directory, patterns.expand(pattern, self._names))  # noqa: PTH118
+        try:
+            descriptor = os.open(path, flags | _ANY_FILE, 0o666)
+        except (OSError, ValueError) as error:
+            raise _refusal(verb, path, getattr(error, "strerror", str(error))) from None
+        mode = os.fstat(descriptor).st_mode
+        self._opened.append(OpenFile(descriptor, path, stat.S_ISREG(mode)))
+        if stat.S_ISDIR(mode):
+            raise _refusal(verb, path, "Is a directory")
+        os.set_blocking(descriptor, True)
+        return self._opened[-1]
+
+
+def _refusal(verb: str, path: bytes, why: str) -> OSError:
+    return OSError(0, f"cannot {verb} {path[:1000].decode(errors='replace')!r}: {why}")
