@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Final, Unpack
 
+from slotwise.errors import InputError
 from slotwise.queue.client.logs import (
     Detail,
     Log,
@@ -25,6 +26,7 @@ from slotwise.queue.client.submit import (
     submit_command,
     submit_lines,
     submit_reservation,
+    update_jobs,
 )
 from slotwise.queue.home import STREAMS, Home, Stream
 from slotwise.queue.requests import Attempt, Changed, Job, Listing
@@ -150,8 +152,21 @@ class Queue:
         """Let held jobs start. With no jobs, all of the caller's."""
         return self._session.change("release", jobs, all)
 
-    def retry(self, jobs: Ids | None = None, *, all: bool = False) -> Changed:
-        """Queue again the tasks that failed or were cancelled. With no jobs, those of the caller's latest."""
+    def update(self, jobs: Ids, **options: Unpack[Options]) -> Changed:
+        """Change waiting jobs, or the limit of running ones. `time` and `memory` may be such as "+50%"."""
+        return update_jobs(self._session, jobs, options)
+
+    def retry(self, jobs: Ids | None = None, *, all: bool = False, **options: Unpack[Options]) -> Changed:
+        """Queue again the tasks that failed or were cancelled. With no jobs, those of the caller's latest.
+
+        The jobs that have such tasks first take the `options`, as in `update`.
+        """
+        if options and all:
+            raise InputError("name the jobs that are to be changed, in place of --all")
+        if options:
+            named = self.status(self.job().id if jobs is None else jobs).jobs
+            unsuccessful = [job.id for job in named if job.failed or job.cancelled]
+            update_jobs(self._session, unsuccessful, options, is_for_retry=True)
         return self._session.change("retry", jobs, all)
 
     def forget(

@@ -14,8 +14,8 @@ from slotwise.cli.output import exit_codes
 
 GROUPS: Final = {
     "Run": (
-        *("run", "submit", "status", "wait", "logs", "cancel", "hold", "release", "retry", "forget"),
-        *("reserve", "history", "server"),
+        *("run", "submit", "status", "wait", "logs", "cancel", "hold", "release", "update"),
+        *("retry", "forget", "reserve", "history", "server"),
     ),
     "Run as Slurm would": ("slurm-commands",),
     "Grow": ("pilots",),
@@ -26,7 +26,7 @@ GROUPS: Final = {
 COMMANDS: Final = tuple(name for names in GROUPS.values() for name in names)
 _MODULES: Final = {
     "submit": ("submit", "reserve"),
-    "jobs": ("status", "cancel", "hold", "release", "retry", "forget", "history"),
+    "jobs": ("status", "cancel", "hold", "release", "update", "retry", "forget", "history"),
     "following": ("run", "wait", "logs"),
     "server": ("server",),
     "slurm_commands": ("slurm-commands",),

@@ -106,12 +106,43 @@ def release(**arguments: Any) -> None:
 
 @click.command()
 @_change_options
-def retry(**arguments: Any) -> None:
+@options.job
+def retry(ids: tuple[str, ...], json: bool, **arguments: Any) -> None:
     """Queue again the tasks that failed or were cancelled.
 
     The job keeps its id, and earlier attempts keep their output. With no ID it is your latest job.
+    The other flags change it first, as in `update`.
+
+    \b
+    Examples:
+      slotwise retry 12 --memory 16G
+      slotwise retry --time +100%
     """
-    _change("retry", **arguments)
+    _change("retry", ids, json, **options.typed(arguments))
+
+
+@click.command()
+@click.argument("ids", nargs=-1, required=True, metavar="ID...")
+@options.job
+@options.files
+@options.json
+def update(ids: tuple[str, ...], json: bool, **arguments: Any) -> None:
+    """Change waiting jobs, or the time limit of running ones.
+
+    What is not named stays as it is. --time and --memory may be relative, as in +2h or +50%.
+
+    \b
+    Examples:
+      slotwise update 12 --time +2h
+      slotwise update 15-20 --memory 8G --priority 5
+    """
+    changed = options.open_queue().update(ids, **options.typed(arguments))
+    if json:
+        show_json(as_json(changed))
+    else:
+        show_line(
+            f"Updated: {job_ids(changed.jobs)}" if changed.jobs else "Nothing to update: it is so already."
+        )
 
 
 @click.command()

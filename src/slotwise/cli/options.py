@@ -139,6 +139,7 @@ _EACH_TASK: Final = (
     click.option("--cpus", "-c", type=int, default=1, metavar="N", help="For each task. The default is 1."),
     click.option("--memory", "--mem", metavar="SIZE", help="512M or 4G. A task that uses more is ended."),
     click.option("--gpus", type=int, metavar="N", help="Named in CUDA_VISIBLE_DEVICES. The default is none."),
+    click.option("--gpu-memory", metavar="SIZE", help="So much of one card, which it shares with such jobs."),
     click.option(
         "--resource",
         "resources",
@@ -155,11 +156,30 @@ _WHOLE_JOB: Final = (
     click.option("--at-most-once", is_flag=True, help="Do not rerun a task that a crash cut short."),
     click.option("--after", multiple=True, metavar="ID,...", help="Start once these jobs have succeeded."),
     click.option("--after-any", multiple=True, metavar="ID,...", help="Start once these jobs have ended."),
+    click.option("--max-fails", type=int, metavar="N", help="Start no more tasks once N have failed."),
+    click.option(
+        "--priority", type=int, default=0, metavar="N", help="Your jobs with a higher one start first."
+    ),
+    click.option(
+        "--on-end", metavar="COMMAND", help="A line for the shell, run here when the job has ended."
+    ),
     click.option("--debug", is_flag=True, help="Move the job to its class's debug class."),
     click.option("--account", "-A", metavar="NAME", help="The job's account."),
 )
 job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
 """Named as the options of `Queue.submit`."""
+files = together(
+    click.option("--output", "-o", metavar="PATTERN", help="A file for the output, such as out-%A_%a.txt."),
+    click.option("--error", "-e", metavar="PATTERN", help="One for stderr, if not the same."),
+)
+
+
+def typed(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Without those that have their defaults because nothing was said."""
+    source = click.get_current_context().get_parameter_source
+    return {
+        name: value for name, value in arguments.items() if source(name) != click.core.ParameterSource.DEFAULT
+    }
 
 
 def open_queue() -> "slotwise.Queue":

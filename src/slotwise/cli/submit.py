@@ -14,6 +14,7 @@ from slotwise.cli.output import as_json, show_json, show_line
 @click.argument("command", nargs=-1, metavar="[--] COMMAND...")
 @click.option("--array", "-a", metavar="IDS", help="A task for each id: 1-100, 1-100:2, 1,5,9-12 or 1-100%4.")
 @options.job
+@options.files
 @click.option("--hold", is_flag=True, help="Do not start until released.")
 @click.option("--wait", is_flag=True, help="Return when the job has ended, with exit 1 unless it succeeded.")
 @options.json
@@ -30,7 +31,7 @@ def submit(command: tuple[str, ...], wait: bool, json: bool, **arguments: Any) -
       slotwise submit --array 1-1000 -j 8 -- sh -c 'gzip part$SLOTWISE_TASK_ID'
     """
     queue = options.open_queue()
-    _announce(queue, queue.submit(command, **arguments), json, wait)
+    _announce(queue, queue.submit(command, **options.typed(arguments)), json, wait)
 
 
 @click.command()

@@ -60,6 +60,8 @@ class Requirements:
     chosen_gpus: tuple[str, ...] = ()
     """It waits for these, unless too many of them are withheld."""
     priority: int = 0
+    is_local: bool = False
+    """It goes to no node that has an end."""
 
 
 class JobDemand:
@@ -126,7 +128,7 @@ class JobGroups:
             tuple(needs.resources.items()),
             needs.limit,
             needs.whole_machine,
-            needs.seconds,
+            FOREVER if needs.is_local else needs.seconds,
             needs.avoided,
         )
         group = self._groups.get(kind)
@@ -134,7 +136,7 @@ class JobGroups:
             if len(self._groups) >= self._prune_at:
                 self._prune()
             nodes = self._lifetimes.nodes_for(
-                FOREVER if needs.whole_machine else needs.seconds, needs.avoided
+                FOREVER if needs.whole_machine or needs.is_local else needs.seconds, needs.avoided
             )
             shapes = [self.shape(needs, needs.whole_machine, nodes or ANY_NODE)]
             group = (

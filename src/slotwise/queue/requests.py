@@ -343,6 +343,8 @@ class Update(Request, frozen=True):
     spec: Spec
     fields: list[str]
     """Those of the `spec` that the jobs take."""
+    is_for_retry: bool = False
+    """It is for tasks that are about to be retried, so the jobs may have ended."""
 
 
 class SendSignal(Request, frozen=True):
@@ -405,6 +407,15 @@ class HistoryJob(Struct, frozen=True):
     group: str = ""
 
 
+class Asked(Struct, frozen=True, array_like=True):
+    """What some attempts of a job had, before it was updated."""
+
+    cpus: int
+    memory: int
+    gpus: int
+    limit: int | None
+
+
 class HistoryPage(Struct, frozen=True):
     jobs: list[HistoryJob]
     tasks: list[tuple[int, int, int, str, float, float, Outcome, int | None, float | None, int | None]]
@@ -412,6 +423,8 @@ class HistoryPage(Struct, frozen=True):
 
     It is empty at the end.
     """
+    asked: list[tuple[int, int, Asked]] = []
+    """Of those that had something else than their job's spec now says: job, task, and what."""
 
 
 class TakeSnapshot(Request, frozen=True):

@@ -29,6 +29,7 @@ _JOBS: Final[dict[str, pl.DataType | type[pl.DataType]]] = {
     **dict.fromkeys(("is_array", "exclusive"), pl.Boolean),
     "after": pl.List(pl.Int64),
 }
+_ASKED: Final = dict.fromkeys(("job_id", "task", "cpus", "memory_mb", "gpus", "limit"), pl.Int64)
 _REACTION_MS: Final = 1000
 """A job that became eligible this soon after those that it waited for was not held as well."""
 
@@ -38,12 +39,23 @@ def history(home: Home | None = None) -> History:
     home = home or Home.find()
     cluster = queue_snapshot(home).cluster
     jobs: dict[int, HistoryJob] = {}
-    chunks = [pl.DataFrame(schema=_TASKS)]
+    chunks, asked = [pl.DataFrame(schema=_TASKS)], []
     for page in _pages(home):
         jobs |= {job.id: job for job in page.jobs}
         chunks.append(pl.DataFrame(page.tasks, _TASKS, orient="row"))
+        asked += [
+            (job, task, old.cpus, old.memory or None, old.gpus or None, old.limit)
+            for job, task, old in page.asked
+        ]
     tasks = pl.concat(chunks, rechunk=True).with_columns(_milliseconds("start"), _milliseconds("end"))
-    table = _rows(tasks, _with_dependencies(_job_table(list(jobs.values())), tasks), cluster.total(CPUS))
+    tasks = tasks.join(
+        _with_dependencies(_job_table(list(jobs.values())), tasks), "job_id", maintain_order="left"
+    )
+    if asked:  # before their jobs were updated
+        tasks = tasks.update(
+            pl.DataFrame(asked, _ASKED, orient="row"), ["job_id", "task"], include_nulls=True
+        )
+    table = _rows(tasks, cluster.total(CPUS))
     size = cluster.total(CPUS) or None
     return History(
         join_chunks([table]), "queue", "queue", machine_cpus=size, cluster=cluster, has_unix_times=True
@@ -74,7 +86,7 @@ def _cells(job: HistoryJob, resources: list[str]) -> tuple[object, ...]:
         *(job.submit, max(job.submit, job.eligible)),
         *(job.user, job.group or None, spec.account or None, spec.job_class or None),
         *(bool(spec.array), spec.reserve or None),
-        spec.after + spec.after_any,
+        spec.after + spec.after_any + spec.after_failure,
         *map(spec.resources.get, resources),
     )
 
@@ -91,13 +103,13 @@ def _with_dependencies(jobs: pl.DataFrame, tasks: pl.DataFrame) -> pl.DataFrame:
     return jobs.drop("after").join(awaited, "job_id", "left")
 
 
-def _rows(tasks: pl.DataFrame, jobs: pl.DataFrame, machine_cpus: int) -> pl.DataFrame:
+def _rows(tasks: pl.DataFrame, machine_cpus: int) -> pl.DataFrame:
     """Tasks that started before their job was last held or retried did not wait for that."""
     submit, eligible = pl.col("submit_ms"), pl.col("eligible_ms")
     start = pl.max_horizontal("start_ms", submit)  # the clock may have been set back
     waited = (eligible > submit) & (eligible <= start)
     was_held = waited & (eligible > pl.col("freed_ms") + _REACTION_MS).fill_null(True)
-    rows = tasks.join(jobs, "job_id", maintain_order="left").select(
+    rows = tasks.select(
         "job_id",
         pl.when("is_array").then("task"),
         *("cpus", "memory_mb", "gpus", "limit", "max_running", "exclusive", "after"),

@@ -43,7 +43,7 @@ Id = int | str | Job
 """A job, or as text also some of its tasks (`12_3`, `12_1-10`) or a range of jobs (`12-20`)."""
 Ids = Id | Iterable[Id]
 Duration = str | float | timedelta
-Verb = Literal["cancel", "hold", "release", "retry", "forget"]
+Verb = Literal["cancel", "hold", "release", "retry", "requeue", "forget"]
 Which = Literal["all", "printed", "unsuccessful", "notable"]
 _JOBS: Final = r"\s*([0-9]{1,15})(?:-([0-9]{1,15}))?\s*"
 OnProgress = Callable[[list[Job]], object]
@@ -98,7 +98,7 @@ class Session:
         if (jobs is None) != is_for_all:
             raise InputError(f"name the jobs to {verb}, or give --all{', but not both' * is_for_all}")
         named = () if jobs is None else jobs
-        takes_tasks = verb in ("cancel", "retry")
+        takes_tasks = verb in ("cancel", "retry", "requeue")
         targets = self.targets(named) if takes_tasks else list(map(Target, self.whole_jobs(named, verb)))
         if not (targets or is_for_all) or not self.home.exists():
             return Changed([], 0)

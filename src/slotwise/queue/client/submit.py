@@ -14,13 +14,13 @@ from typing import BinaryIO, Final, TypedDict, cast
 
 from msgspec.structs import replace
 
-from slotwise.common.arguments import LARGEST_ID, as_ranges, number, parse_ranges, parsed
+from slotwise.common.arguments import LARGEST_ID, MOST_ON_A_NODE, as_ranges, number, parse_ranges, parsed
 from slotwise.common.quantities import parse_size, resource_name
 from slotwise.errors import InputError
 from slotwise.model.resources import LARGEST_AMOUNT, SIZES
 from slotwise.queue.client.logs import Log, failures, logs_of
 from slotwise.queue.client.session import Duration, Ids, ServerControl, Session, seconds
-from slotwise.queue.messages import FAULTS
+from slotwise.queue.messages import FAULTS, Files
 from slotwise.queue.requests import (
     ENDED,
     LINES_PER_CHUNK,
@@ -35,6 +35,7 @@ from slotwise.queue.requests import (
     Submit,
     Submitted,
     Target,
+    Update,
     View,
     Wait,
 )
@@ -47,6 +48,15 @@ Array = str | Iterable[int]
 Lines = str | PathLike[str] | BinaryIO | Iterable[str]
 _CHECKSUMMED_BYTES: Final = 4096
 POLL_INTERVAL: Final = 0.2
+LARGEST_SCRIPT: Final = 4 << 20
+"""As in Slurm."""
+_SHEBANG: Final = rb"#!\s*\S*/(env\s+)?(ba|da|k|z)?sh\b"
+_FIELDS: Final = {
+    "time": ("limit",),
+    **dict.fromkeys(("gpus", "gpu_memory"), ("gpus", "gpu_memory")),
+    **dict.fromkeys(("output", "error"), ("files",)),
+}
+"""Those of a spec that an option sets, if they have other names."""
 
 
 class Options(TypedDict, total=False):
@@ -56,6 +66,7 @@ class Options(TypedDict, total=False):
     memory: int | str | None
     """MB, or a size such as "4G"."""
     gpus: int | None
+    gpu_memory: int | str | None
     resources: Mapping[str, int | str]
     time: Duration | None
     job_class: str | None
@@ -66,6 +77,11 @@ class Options(TypedDict, total=False):
     after_any: Ids
     retries: int
     at_most_once: bool
+    priority: int
+    max_fails: int | None
+    output: str | PathLike[str] | None
+    error: str | PathLike[str] | None
+    on_end: str | None
     hold: bool
     debug: bool
     cwd: str | PathLike[str] | None
@@ -77,7 +93,8 @@ def submit_command(session: Session, command: Command, array: Array | None, opti
     request = _request(session, options)
     spans, cap = ([], 0) if array is None else _array(array)
     words, cap = _words(command, request), request.spec.max_running or cap
-    spec = replace(request.spec, command=words, array=spans, max_running=cap)
+    script = _shell_script(words[0], request.spec.directory)
+    spec = replace(request.spec, command=words, array=spans, max_running=cap, script=script)
     return _send(session, replace(request, spec=spec)).job
 
 
@@ -197,18 +214,49 @@ def _note_idle_cap(session: Session, at_once: int, cpus: int) -> None:
         session.on_notice(f"The queue has cpus for {fitting} lines at once. For {at_once}: {advice}")
 
 
-def _request(session: Session, options: Options) -> Submit:
+def update_jobs(session: Session, ids: Ids, options: Options, is_for_retry: bool = False) -> Changed:
+    """`time` and `memory` may be relative, as in "+1h" or "+50%"."""
+    if fixed := options.keys() & {"hold", "debug", "cwd", "env"}:
+        raise InputError(f"a job's {min(fixed)} cannot be changed in this way")
+    if not options:
+        raise InputError("say what to change, as in --time 4h or --memory +50%")
+    named = [each.job for each in session.targets(ids)] if is_for_retry else session.whole_jobs(ids, "update")
+    relative = {name: text for name in ("time", "memory") if str(text := options.get(name)).startswith("+")}
+    jobs, tasks = list[int](), 0
+    for some in ([job] for job in dict.fromkeys(named)) if relative else [named]:
+        own = cast(
+            Options, {**options, **(_absolute(session.status(some).jobs[0], relative) if relative else {})}
+        )
+        fields = sorted({field for name in own for field in _FIELDS.get(name, (name,))})
+        changed = session.ask(Update(some, _spec(session, own), fields, is_for_retry), Changed)
+        jobs, tasks = jobs + changed.jobs, tasks + changed.tasks
+    return Changed(jobs, tasks)
+
+
+def _absolute(job: Job, relative: Mapping[str, object]) -> dict[str, int]:
+    from slotwise.inputs.resize import changed
+
+    present = {"time": job.limit or 0, "memory": job.memory_mb}
+    for name in (name for name in relative if not present[name]):
+        raise InputError(f"job {job.id} states no {name} to add to; give the new value")
+    return {name: int(changed(name, present[name], str(step))) for name, step in relative.items()}
+
+
+def _spec(session: Session, options: Options) -> Spec:
+    """As far as the options say."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"a job has no option {min(unknown)!r}")
-    time, directory = options.get("time"), _directory(options.get("cwd"))
-    spec = Spec(
-        directory=directory,
-        umask=_umask(),
-        limits=Limits.own().encode(),
+    time, gpus, max_fails = options.get("time"), options.get("gpus"), options.get("max_fails")
+    if isinstance(time, str) and time.strip().isdecimal() and int(time):
+        session.on_notice(note_on_bare_time(int(time)))
+    gpu_memory = _size("gpu-memory", options.get("gpu_memory"))
+    output, error = (_word(each or b"") for each in (options.get("output"), options.get("error")))
+    return Spec(
         name=_text(options.get("name")),
         cpus=number("cpus", options.get("cpus", 1), 1),
-        memory=number("memory", parsed("memory", options.get("memory") or 0, parse_size), 0, LARGEST_AMOUNT),
-        gpus=number("gpus", options.get("gpus") or 0, 0),
+        memory=_size("memory", options.get("memory")),
+        gpus=number("gpus", int(bool(gpu_memory)) if gpus is None else gpus, 0),
+        gpu_memory=gpu_memory,
         resources=dict(_resource(*each) for each in options.get("resources", {}).items()),
         limit=None if time is None else seconds("time", time, least=1),
         job_class=_text(options.get("job_class")),
@@ -218,12 +266,23 @@ def _request(session: Session, options: Options) -> Submit:
         after_any=session.whole_jobs(options.get("after_any", ()), "--after-any"),
         retries=number("retries", options.get("retries", 0), 0),
         at_most_once=bool(options.get("at_most_once")),
+        priority=number("priority", options.get("priority", 0), -MOST_ON_A_NODE),
+        max_fails=0 if max_fails is None else number("max-fails", max_fails, 1, MOST_TASKS),
+        files=Files(output, error),
+        on_end=_word(options.get("on_end") or b""),
     )
+
+
+def _size(flag: str, size: int | str | None) -> int:
+    return number(flag, parsed(flag, size or 0, parse_size), 0, LARGEST_AMOUNT)
+
+
+def _request(session: Session, options: Options) -> Submit:
+    spec, directory = _spec(session, options), _directory(options.get("cwd"))
+    spec = replace(spec, directory=directory, umask=_umask(), limits=Limits.own().encode())
     moved = {"PWD": os.fsdecode(directory)} if options.get("cwd") else {}
     environment = _environment({"SLOTWISE_HOME": str(session.home.root), **moved, **options.get("env", {})})
     held, debug = bool(options.get("hold")), bool(options.get("debug"))
-    if isinstance(time, str) and time.strip().isdecimal():
-        session.on_notice(note_on_bare_time(int(time)))
     states_gpus = options.get("gpus") is not None
     return Submit(
         os.urandom(16).hex(),
@@ -301,6 +360,17 @@ def _words(command: Command, request: Submit) -> list[bytes]:
         line = quote(os.fsdecode(words[0]))
         raise InputError(f"no program has that name, and no shell reads it. For one, submit: sh -c {line}")
     return words
+
+
+def _shell_script(program: bytes, directory: bytes) -> bytes:
+    """Its text, if it is one that is named by its path. A loop may rewrite it for the next job."""
+    with suppress(OSError, ValueError):
+        path = Path(*map(os.fsdecode, (directory, program)))
+        if b"/" in program and path.is_file() and os.access(path, os.X_OK):
+            with path.open("rb") as file:
+                is_shell = re.match(_SHEBANG, file.peek()) and path.stat().st_size <= LARGEST_SCRIPT
+                return file.read() if is_shell else b""
+    return b""
 
 
 def _is_program(word: bytes, request: Submit) -> bool:

@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict, deque
 from itertools import chain, pairwise
+from signal import NSIG
 from typing import Final
 
 from msgspec import msgpack, structs
 
 from slotwise.errors import InputError, UnreachableError
-from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, MEMORY
+from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, LATEST_TIME, MEMORY
 from slotwise.queue.config import class_for
 from slotwise.queue.home import Disk, Home
 from slotwise.queue.machine import VISIBLE_DEVICES
@@ -16,7 +17,15 @@ from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Spec, Submit, S
 from slotwise.queue.server.configuration import checked_limits
 from slotwise.queue.server.database import Database, digest
 from slotwise.queue.server.dispatch import Dispatcher
-from slotwise.queue.server.jobs import ActiveJob, JobTable, default_name, owner_of, requirements_of, state_of
+from slotwise.queue.server.jobs import (
+    ActiveJob,
+    JobTable,
+    awaited_by,
+    default_name,
+    owner_of,
+    requirements_of,
+    state_of,
+)
 from slotwise.queue.server.monitor import GpuHealth
 from slotwise.queue.server.records import DONE, WAITING, JobRecord, TaskStates
 from slotwise.queue.task_ids import Span, count_tasks
@@ -27,6 +36,7 @@ LONGEST_NAME: Final = 1000
 LARGEST_PROGRAM: Final = 8 << 20
 """Bytes of command and environment. Linux passes a quarter of this by default."""
 MOST_RETRIES: Final = 1000
+HIGHEST_PRIORITY: Final = 1 << 32
 _SESSION_VARIABLES: Final = b"""
     _ SHLVL PWD OLDPWD PS[0-4] PROMPT_COMMAND HIST(FILE|SIZE|FILESIZE|CONTROL|TIMEFORMAT) MAIL MOTD_SHOWN
     TERM TERM_(PROGRAM.*|SESSION_ID) TERM(CAP|INFO|INFO_DIRS) TTY GPG_(TTY|AGENT_INFO) COLUMNS
@@ -91,18 +101,67 @@ class Admission:
             return self._resume(self._table.active(earlier), draft)
         return self._add(draft, request.lines, earlier)
 
+    def checked_update(self, record: JobRecord, spec: Spec) -> Spec:
+        """The spec that a job gets for one that its user wants."""
+        old, config = record.spec, self._config
+        if old.reserve and structs.replace(spec, limit=old.limit, name=old.name, on_end=old.on_end) != old:
+            raise InputError("a reservation can be given only another time or name")
+        if self._shares and old.reserve and not (spec.limit and spec.limit <= config.max_reserve):
+            raise self._too_long_a_reservation()
+        job_class = (
+            old.job_class
+            if spec.job_class == old.job_class
+            else class_for(config, spec.job_class, False, False)
+        )
+        spec = structs.replace(
+            spec,
+            job_class=job_class,
+            name=spec.name or old.name,
+            limit=spec.limit or (None if old.reserve else config.default_time),
+            memory=spec.memory or (0 if old.reserve else config.default_memory),
+            chosen_gpus=old.chosen_gpus if 0 < spec.gpus <= len(old.chosen_gpus) else (),
+        )
+        request = Submit("", spec)
+        _check_options(request)
+        if len(msgpack.encode(spec)) > len(msgpack.encode(old)) + _JOB_BYTES:
+            self._reserve_room(request)
+        for job in set(chain(*awaited_by(spec))).difference(*awaited_by(old)):
+            self._table.record(job)
+        self._check_runnable(structs.replace(record, spec=spec))
+        return spec
+
+    def check_longer_run(self, active: ActiveJob, spec: Spec) -> None:
+        """Or a user could pass others with a short limit, and then raise it."""
+        job, old = active.record, active.record.spec.limit
+        if not (self._shares and old and (spec.limit is None or spec.limit > old)):
+            return
+        for other in self._table.open.values():
+            if other.record.id < job.id and other.record.uid != job.uid and other.ready():
+                raise InputError(
+                    f"job {job.id} started ahead of another user's job {other.record.id}, which still waits,"
+                    " so only root can give it more time"
+                )
+
+    def _too_long_a_reservation(self) -> InputError:
+        most = self._config.max_reserve
+        return InputError(f"a user may reserve the shared machine for {most:,} s at most (queue.max_reserve)")
+
     def _draft(self, request: Submit, token: str) -> JobRecord:
         spec, uid = self._with_defaults(request), self._uid
         run_key = digest(str(uid).encode(), spec.directory, spec.file) if spec.file else None
         lines = digest(*request.lines) if spec.file else None
         user, now = owner_of(uid).user, self._table.now
         draft = JobRecord(0, token, uid, user, now, b"", run_key, lines, request.held, spec=spec)
-        for job in chain(spec.after, spec.after_any):
+        for job in chain(*awaited_by(spec)):
             self._table.record(job)
+        self._check_runnable(draft)
+        return draft
+
+    def _check_runnable(self, draft: JobRecord) -> None:
+        spec = draft.spec
         if refusal := self._dispatcher.refusal(requirements_of(draft)):
             causes = [each for each in self._config.notices if spec.gpus and "GPU" in each]
             raise InputError(". ".join([f"the job could never run: {refusal}", *causes]))
-        return draft
 
     def _with_defaults(self, request: Submit) -> Spec:
         spec, config = request.spec, self._config
@@ -134,9 +193,7 @@ class Admission:
             return spec.limit
         most = self._config.max_reserve
         if spec.array or (spec.limit or 0) > most:
-            raise InputError(
-                f"a user may reserve the shared machine for {most:,} s at most (queue.max_reserve)"
-            )
+            raise self._too_long_a_reservation()
         if own := [job for job, active in self._table.reservations.items() if active.record.uid == self._uid]:
             raise InputError(
                 f"a user may have one reservation of the shared machine, and you have job {own[0]}"
@@ -158,7 +215,9 @@ class Admission:
             raise InputError(
                 "you have as many open jobs as the shared queue has room left; an array counts as one"
             )
-        texts = chain(request.lines, request.spec.command, *request.environment.items())
+        texts = chain(
+            request.lines, _texts_of(request.spec), [request.spec.script], *request.environment.items()
+        )
         size = _COPIES * (sum(map(len, texts)) + _JOB_BYTES + _TASK_BYTES * count_tasks(request.spec.array))
         disk, taken = Disk.of(self._home.folder), self._table.scarce_bytes
         if size <= disk.ample_room:
@@ -194,7 +253,7 @@ class Admission:
         record = active.record
         record.token, record.abandoned = draft.token, False
         # A job may follow only earlier ones, so that no jobs can wait for each other
-        follows_later_job = any(job >= record.id for job in chain(draft.spec.after, draft.spec.after_any))
+        follows_later_job = any(job >= record.id for job in chain(*awaited_by(draft.spec)))
         if record.end is not None and not follows_later_job:
             record.spec, record.environment = draft.spec, draft.environment
             active.needs = requirements_of(record)
@@ -248,10 +307,7 @@ def _check_submit(request: Submit) -> None:
     spec = request.spec
     if bool(spec.command) + bool(request.lines) + spec.reserve != 1:
         raise InputError("a job needs a command")
-    if spec.at_most_once and spec.retries:
-        raise InputError("a job that runs at most once cannot have retries")
-    _check_amounts(request)
-    _check_text(request)
+    _check_options(request)
     check_spans(spec.array)
     if any(later[0] <= earlier[1] for earlier, later in pairwise(spec.array)):
         raise InputError("an array's ranges must rise, and not overlap")
@@ -261,6 +317,35 @@ def _check_submit(request: Submit) -> None:
     sizes = [chunk.count(b"\n") + 1 for chunk in request.lines]
     if sizes and sizes != [LINES_PER_CHUNK] * full + [rest] * bool(rest):
         raise InputError("a job needs one line for each of its tasks")
+
+
+def _check_options(request: Submit) -> None:
+    spec = request.spec
+    if spec.at_most_once and spec.retries:
+        raise InputError("a job that runs at most once cannot have retries")
+    if spec.gpu_memory and spec.gpus != 1:
+        raise InputError("--gpu-memory is a part of one card, so it does not go with --gpus")
+    if (spec.script or spec.runs_copy) and not spec.command:
+        raise InputError("a script needs a command")
+    if not 0 <= spec.begin <= LATEST_TIME:
+        raise InputError("a job cannot begin at such a time")
+    _check_amounts(request)
+    _check_text(request)
+
+
+def _texts_of(spec: Spec) -> list[bytes]:
+    """Those that become paths, arguments or variables."""
+    files, told = spec.files, (text.encode() for pair in (spec.sbatch or {}).items() for text in pair)
+    return [
+        spec.directory,
+        spec.file,
+        *spec.command,
+        files.output,
+        files.error,
+        files.input,
+        spec.on_end,
+        *told,
+    ]
 
 
 def _check_amounts(request: Submit) -> None:
@@ -275,6 +360,16 @@ def _check_amounts(request: Submit) -> None:
         ("the time limit in seconds", 1 if spec.limit is None else spec.limit, 1, LONGEST_LIMIT),
         ("the most tasks at a time", spec.max_running, 0, LARGEST_AMOUNT),
         ("retries", spec.retries, 0, MOST_RETRIES),
+        ("GPU memory", spec.gpu_memory, 0, LARGEST_AMOUNT),
+        ("a priority", spec.priority, -HIGHEST_PRIORITY, HIGHEST_PRIORITY),
+        ("the most failures", spec.max_fails, 0, MOST_TASKS),
+        ("a signal", spec.warning.number if spec.warning else 1, 1, NSIG - 1),
+        (
+            "a signal's seconds before the limit",
+            spec.warning.seconds if spec.warning else 0,
+            0,
+            LONGEST_LIMIT,
+        ),
         ("the umask", spec.umask, 0, 0o777),
     ):
         if not least <= amount <= most:
@@ -288,8 +383,8 @@ def _check_text(request: Submit) -> None:
         > LONGEST_NAME
     ):
         raise InputError(f"a name may have {LONGEST_NAME:,} characters at most")
-    program = [spec.directory, spec.file, *spec.command, *environment, *environment.values()]
-    if sum(map(len, program)) > LARGEST_PROGRAM:
+    program = [*_texts_of(spec), spec.name.encode(), *environment, *environment.values()]
+    if sum(map(len, program)) + len(spec.script) > LARGEST_PROGRAM:
         raise InputError(f"a command and its environment may take {LARGEST_PROGRAM >> 20} MB at most")
     if any(b"\0" in text for text in chain(program, request.lines)):
         raise InputError("a command, its folder and its environment cannot have a NUL character")

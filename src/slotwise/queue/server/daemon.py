@@ -415,6 +415,7 @@ class ServerDaemon:
             times += [self._resume_at, None if relink is None else max(relink, self._relink_at)]
         elif not handler.is_closing:
             parts = (
+                handler.table,
                 handler.allocator,
                 self._local_runners,
                 handler.pool,

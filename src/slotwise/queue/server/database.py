@@ -12,6 +12,7 @@ from slotwise.queue.messages import Outcome
 from slotwise.queue.requests import (
     LINES_PER_CHUNK,
     MOST_TASKS,
+    Asked,
     Attempt,
     FindJobs,
     ListAttempts,
@@ -100,6 +101,9 @@ class Database:
     def open_jobs(self) -> Iterator[JobRecord]:
         return self._jobs("end IS NULL ORDER BY id")
 
+    def owing_hooks(self) -> list[int]:
+        return [job for (job,) in self.store.read("SELECT id FROM jobs WHERE owes_hook")]
+
     def skipped_for(self, job: int) -> list[JobRecord]:
         return list(self._jobs("skipped_for = ?", job))
 
@@ -158,8 +162,16 @@ class Database:
     # Attempts
 
     def add_attempts(self, rows: Iterable[Row]) -> None:
-        """Each has the fields of an `Attempt` but its serial, with the job's round after the note."""
-        self.store.write_each(f"INSERT INTO attempts VALUES (NULL{', ?' * 17})", rows)
+        """Each has the fields of an `Attempt` but its serial, with the job's round after the note.
+
+        It has no pid, and ends with an encoded `Asked` or None.
+        """
+        self.store.write_each(f"INSERT INTO attempts VALUES (NULL{', ?' * 18})", rows)
+
+    def keep_asked(self, job: int, asked: Asked) -> None:
+        """For the job's attempts so far, as it is about to ask for something else."""
+        query = "UPDATE attempts SET asked = ? WHERE job = ? AND asked IS NULL"
+        self.store.write(query, msgpack.encode(asked), job)
 
     def carry_output(self, old: int, new: int, tasks: dict[int, int], delivered: int) -> int:
         """Give the tasks of a new job, as attempt 0, the output of those of an old one that are done.
@@ -172,7 +184,7 @@ class Database:
             (
                 *(new, tasks[a.task], 0, a.node, a.start, a.end, a.outcome, a.exit_code, True, a.note, 0),
                 *(a.stdout_bytes, a.stderr_bytes, msgpack.encode(a.origin or (old, a.task, a.attempt))),
-                *(None, None, None),
+                *(None, None, None, None),
             )
             for a in kept
         ]
@@ -231,8 +243,8 @@ class Database:
 
     def finished_tasks(self, after_job: int, after_task: int, most: int) -> list[Any]:
         """Each one's last attempt: with max(), SQLite takes the other columns from that row."""
-        query = """SELECT job, task, max(attempt), node, start, end, outcome, code, cpu_seconds, peak_memory
-            FROM attempts WHERE (job, task) > (?, ?) AND attempt
+        query = """SELECT job, task, max(attempt), node, start, end, outcome, code,
+            cpu_seconds, peak_memory, asked FROM attempts WHERE (job, task) > (?, ?) AND attempt
             GROUP BY job, task ORDER BY job, task LIMIT ?"""
         return self.store.read(query, after_job, after_task, most).fetchall()
 

@@ -4,13 +4,19 @@ It does no I/O but through the database. Its orders wait in each runner's `outbo
 """
 
 import secrets
+from dataclasses import replace
 from typing import Final, Protocol
 
-from slotwise.model.resources import GPUS
+from msgspec import msgpack
+
+from slotwise import __version__
+from slotwise.errors import InputError
+from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.allocator import Allocator, Grant, Readiness
 from slotwise.queue.config import Config, refusal_by_sites
 from slotwise.queue.demand import Requirements
 from slotwise.queue.devices import Devices
+from slotwise.queue.home import Home
 from slotwise.queue.messages import (
     FAULTS,
     Began,
@@ -20,10 +26,15 @@ from slotwise.queue.messages import (
     Orders,
     Reports,
     Returned,
+    SetLimit,
+    Signal,
     Start,
     Stop,
     Usage,
+    Whom,
 )
+from slotwise.queue.requests import Asked, Spec
+from slotwise.queue.server.hooks import Hooks
 from slotwise.queue.server.jobs import ActiveJob, JobTable
 from slotwise.queue.server.programs import program_for
 from slotwise.queue.server.records import CANCELLED, FAILED, WAITING, RunnerRecord, SeatRecord
@@ -44,6 +55,8 @@ class Runner:
         self.is_new: Final = is_new
         """This server is to start it."""
         self.pid: int | None = None
+        self.is_of_older_version = not (is_new or record.pilot or record.inheritance)
+        """It knows only the orders to start and to stop."""
         self.seats: Final[dict[int, SeatRecord]] = {}
         self.is_linked = False
         """It has said hello on the present link."""
@@ -88,7 +101,7 @@ class Dispatcher:
 
     monitor: Monitor
 
-    def __init__(self, table: JobTable, allocator: Allocator, config: Config, boot: str) -> None:
+    def __init__(self, table: JobTable, allocator: Allocator, config: Config, home: Home, boot: str) -> None:
         self.config = config
         self.runners: Final = {each.id: Runner(each, table.now) for each in table.database.runners()}
         self.grants: Final[dict[Grant, SeatRecord]] = {}
@@ -104,10 +117,12 @@ class Dispatcher:
         self._ends: list[tuple[Runner, int, Ended]] = []
         self.passed_over: dict[tuple[int, str], list[int]] = {}
         """By job and node, the indices of the tasks that last failed there."""
+        self._hooks: Final = Hooks(table, home)
         self.failing: set[str] = set()
         """The nodes whose last task failed. They get no batches."""
         for seat in self._database.seats():
             needs = table.open[seat.job].needs
+            needs = needs if seat.resources is None else replace(needs, resources=seat.resources)
             self._add(seat, allocator.adopt(seat.job, needs, seat.slot, seat.devices, int(seat.start)))
 
     def refusal(self, needs: Requirements) -> str:
@@ -115,7 +130,9 @@ class Dispatcher:
         pilots = self.config.pilots
         if needs.whole_machine and not self.config.cluster.nodes:
             return "no job runs on this machine, so there is nothing to reserve"
-        if pilots is None or needs.whole_machine:
+        if needs.is_local and not self.config.cluster.nodes:
+            return "it must run on this machine, which takes no jobs"
+        if pilots is None or needs.whole_machine or needs.is_local:
             return self._allocator.refusal(needs)
         is_refused_here = not self.config.cluster.nodes or self._allocator.refusal(needs)
         return refusal_by_sites(pilots, needs.resources, needs.limit) if is_refused_here else ""
@@ -149,6 +166,7 @@ class Dispatcher:
             self._stop(seat)
 
     def schedule(self) -> None:
+        self._table.release_due()
         self._table.apply_changes()
         self.monitor.begin_pass()
         granted, preempted = self._allocator.schedule(int(self._table.now), self.monitor.readiness)
@@ -164,6 +182,12 @@ class Dispatcher:
             more = _more_for_batch(active, len(granted)) if takes_batches else 0
             self._create_seat(active, grant, first + active.states.take(more))
         self._table.apply_changes()
+        for job in self._hooks.due():
+            runner = self._runner_for(next((each.name for each in self.config.cluster.nodes), ""), job.uid)
+            if runner.is_linked:
+                runner.outbox.append(self._hooks.start(job, runner.record.id, self.config))
+            else:
+                self._hooks.await_runner(job, runner.record.id)
 
     # What users ask
 
@@ -186,25 +210,70 @@ class Dispatcher:
                 self._database.save(seat)
         return tasks
 
+    def requeue(self, active: ActiveJob, spans: list[Span]) -> int:
+        """Tasks that run are stopped, and they and those that have ended run again."""
+        if active.record.spec.at_most_once or active.record.spec.reserve:
+            raise InputError(f"job {active.record.id} runs at most once, so it cannot be requeued")
+        tasks = self._table.retry(active, spans, also_done=True)
+        for seat in active.seats.values():
+            if chosen := {task for task in seat.tasks if includes_task(spans, task)} - seat.cancelled:
+                seat.requeued |= chosen
+                tasks += len(chosen)
+                self._stop(seat)
+        return tasks
+
+    def signal(self, active: ActiveJob, spans: list[Span], number: int, whom: Whom) -> int:
+        """Says how many tasks are sent it."""
+        chosen = [seat for seat in active.seats.values() if includes_task(spans, seat.current().task)]
+        for seat in chosen:
+            tasks = frozenset(task for task in seat.tasks if includes_task(spans, task))
+            self.runners[seat.runner].outbox.append(Signal(seat.id, tasks, number, whom))
+        return len(chosen)
+
+    def check_version(self, active: ActiveJob) -> None:
+        """Before a signal or a new limit."""
+        if any(self.runners[seat.runner].is_of_older_version for seat in active.seats.values()):
+            raise InputError(f"an older Slotwise runs job {active.record.id}, and can only cancel it")
+
+    def respecify(self, active: ActiveJob, spec: Spec) -> None:
+        """The job's seats keep what they hold, and take a new limit."""
+        old, resources = active.record.spec, active.needs.resources
+        self._table.respecify(active, spec)
+        if _asked(old) != _asked(spec):
+            self._database.keep_asked(active.record.id, _asked(old))
+        for seat in active.seats.values():
+            if seat.resources is None and active.needs.resources != resources:
+                seat.resources = resources
+            if spec.limit != old.limit:
+                seat.has_new_limit = True
+                self.runners[seat.runner].outbox.append(SetLimit(seat.id, spec.limit))
+            self._database.save(seat)
+
     # What runners say
 
     def on_hello(self, runner: Runner, hello: Hello) -> None:
         """Make up for the orders and reports that were lost with the last link."""
+        signals = [order for order in runner.outbox if isinstance(order, Signal)]
         runner.outbox.clear()
+        runner.is_of_older_version = hello.version != __version__
         runner.is_linked, runner.record.greeted, runner.acknowledged = True, True, -1
         runner.pid = hello.pid
         self._database.save(runner.record)
         self.on_reports(runner, hello.unheard)
         self._current_runners.setdefault((runner.record.node, runner.record.uid), runner)
         known = set(hello.seats)
+        self._hooks.forget_runner(runner.record.id, but=known)
         for seat in list(runner.seats.values()):
-            is_stopping = seat.preempted or seat.cancelled
+            is_stopping = seat.preempted or seat.cancelled or seat.requeued
             if seat.id not in known and is_stopping:
                 self._requeue(seat, list(seat.tasks))
             elif seat.id not in known:
                 self._send_start(seat)
             elif is_stopping:
                 self._stop(seat)
+            if seat.id in known and seat.has_new_limit:
+                runner.outbox.append(SetLimit(seat.id, self._table.record(seat.job).spec.limit))
+        runner.outbox.extend(signals)
 
     def on_reports(self, runner: Runner, reports: Reports) -> None:
         """A runner is believed only about its own seats."""
@@ -214,6 +283,7 @@ class Dispatcher:
         changed = {}
         for report in fresh:
             if (seat := runner.seats.get(report.seat)) is None:
+                self._hooks.on_report(runner.record.id, report)
                 continue
             changed[seat.id] = seat
             if isinstance(report, Ended):
@@ -238,6 +308,7 @@ class Dispatcher:
     def remove_runner(self, runner: Runner, loss: str | None) -> None:
         """It is gone, and so are its processes. With no `loss`, the tasks that it has never began."""
         self.disconnect(runner)
+        self._hooks.forget_runner(runner.record.id)
         unsent = {order.seat for order in runner.outbox if isinstance(order, Start)}
         for seat in list(runner.seats.values()):
             if loss is None or (seat.id in unsent and runner.record.greeted):
@@ -263,7 +334,7 @@ class Dispatcher:
         seat = SeatRecord(
             number, runner.record.id, job.id, grant.node, grant.slot, grant.devices, self._table.now, tasks
         )
-        job.start = job.start or self._table.now
+        self._table.note_start(job)
         self._add(seat, grant)
         self._table.mark_changed(active)
         self._database.save(seat)
@@ -295,7 +366,7 @@ class Dispatcher:
 
     def _stop(self, seat: SeatRecord) -> None:
         self._database.save(seat)
-        spared = frozenset(() if seat.preempted else seat.tasks.keys() - seat.cancelled)
+        spared = frozenset(() if seat.preempted else seat.tasks.keys() - seat.cancelled - seat.requeued)
         stop = Stop(seat.id, "cancelled" if seat.cancelled and not seat.preempted else "preempted", spared)
         self.runners[seat.runner].outbox.append(stop)
 
@@ -305,6 +376,8 @@ class Dispatcher:
         active, task = self._table.open[seat.job], ended.task
         job = active.record
         outcome = "done" if job.spec.reserve and ended.outcome == "timeout" else ended.outcome
+        is_requeued = task in seat.requeued and task not in seat.cancelled
+        outcome = "preempted" if is_requeued else outcome
         state = next_state(
             job.spec, outcome, task in seat.cancelled, lambda: self._database.outcomes(job, task)
         )
@@ -313,14 +386,19 @@ class Dispatcher:
             job.reason = (f"task {task}: " if job.spec.array else "") + describe_failure(job.spec, ended)
         attempt = (job.id, task, seat.tasks[task][1], seat.node, ended.start, ended.end, outcome, ended.code)
         output = (ended.stdout_bytes, ended.stderr_bytes, None)
+        asked = seat.resources and msgpack.encode(_asked(job.spec, seat.resources))
         used = (ended.cpu_seconds, ended.peak_memory, ",".join(seat.devices.get(GPUS, ())) or None)
-        self._attempts.append((*attempt, ended.printed, ended.note, job.round, *output, *used))
+        self._attempts.append((*attempt, ended.printed, ended.note, job.round, *output, *used, asked))
         if ended.cpu_seconds is not None:
             job.cpu_seconds = (job.cpu_seconds or 0) + ended.cpu_seconds
         if ended.peak_memory is not None:
             job.peak_memory = max(job.peak_memory or 0, ended.peak_memory)
         self.monitor.note_end(seat, ended)
-        if outcome == "done" or outcome in FAULTS or (outcome == "preempted" and not seat.preempted):
+        if (
+            outcome == "done"
+            or outcome in FAULTS
+            or (outcome == "preempted" and not (seat.preempted or is_requeued))
+        ):
             active.note_time(max(ended.end - ended.start, 1e-4), was_cut_short=outcome == "preempted")
         runner = self.runners[seat.runner]
         runner.record.tasks_run += 1
@@ -337,6 +415,7 @@ class Dispatcher:
     def _remove_task(self, active: ActiveJob, seat: SeatRecord, task: int, state: int) -> None:
         active.states[seat.tasks.pop(task)[0]] = state
         seat.cancelled.discard(task)
+        seat.requeued.discard(task)
         self._table.mark_changed(active)
         if not seat.tasks:
             runner, grant = self.runners[seat.runner], self._grant_of.pop(seat.id)
@@ -350,6 +429,13 @@ class Dispatcher:
         self._attempts.clear()
 
 
+def _asked(spec: Spec, held: dict[str, int] | None = None) -> Asked:
+    amounts = (
+        [held.get(name, 0) for name in (CPUS, MEMORY, GPUS)] if held else [spec.cpus, spec.memory, spec.gpus]
+    )
+    return Asked(amounts[0], amounts[1], amounts[2], spec.limit)
+
+
 def _more_for_batch(active: ActiveJob, new_seats: int) -> int:
     """As many as should begin within the window, while enough are left for the other seats to end together.
 
@@ -357,5 +443,8 @@ def _more_for_batch(active: ActiveJob, new_seats: int) -> int:
     """
     if active.run_time is None or active.record.spec.at_most_once:
         return 0
-    fair_part = active.states.counts[WAITING] // (2 * (len(active.seats) + new_seats))
+    seats, failures_left = len(active.seats) + new_seats, active.failures_left()
+    fair_part = active.states.counts[WAITING] // (2 * seats)
+    if failures_left is not None:  # all of a batch may fail
+        fair_part = min(fair_part, max(failures_left // (2 * seats) - 1, 0))
     return min(int(0.7 * WINDOW / active.run_time.usual), fair_part, LARGEST_BATCH - 1)

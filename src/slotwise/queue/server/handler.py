@@ -1,10 +1,12 @@
 """Answers each request of a client, on behalf of the user who made it."""
 
 import os
+import time
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from signal import NSIG
 from typing import Final, assert_never
 
 from msgspec import msgpack, structs
@@ -26,18 +28,21 @@ from slotwise.queue.server.admission import Admission, check_spans
 from slotwise.queue.server.configuration import InheritedLimits, inheritance_checksum, load_config, wider_view
 from slotwise.queue.server.database import Database
 from slotwise.queue.server.dispatch import Dispatcher
+from slotwise.queue.server.hooks import HOOK_FAILED
 from slotwise.queue.server.jobs import ActiveJob, JobTable, owner_of, printable_name, state_of
 from slotwise.queue.server.monitor import MachineMonitor
 from slotwise.queue.server.pilot_pool import PilotPool
-from slotwise.queue.server.records import DONE, FAILED, WAITING, JobRecord
+from slotwise.queue.server.records import DONE, FAILED, WAITING, JobRecord, keep_newest
 from slotwise.queue.server.store import Store
 from slotwise.queue.server.task_lister import TaskLister
+from slotwise.queue.server.updates import update
 from slotwise.queue.task_ids import Span, count_tasks, format_spans, includes_task
 
 PAGE: Final = 20_000
 """Rows in one answer, which keeps the server from the runners for a few hundredths of a second."""
 _MOST_SPANS: Final = 100
 """A file's blank lines can make a million, and a job is shown several times a second."""
+_MOST_TOKENS: Final = 1000
 USAGE_INTERVAL: Final = 60.0
 """Past usage is saved with the next change after so many seconds."""
 
@@ -53,7 +58,7 @@ class RequestHandler:
         self.allocator: Final = Allocator(config.cluster, int(now), usage and msgpack.decode(usage))
         limits = InheritedLimits(is_replaceable=not (is_service or home.is_shared()))
         self.table: Final = JobTable(Database(store), self.allocator, now, limits)
-        self.dispatcher: Final = Dispatcher(self.table, self.allocator, config, boot_id())
+        self.dispatcher: Final = Dispatcher(self.table, self.allocator, config, home, boot_id())
         self.monitor: Final = MachineMonitor(self.table, self.dispatcher, self.allocator)
         self.dispatcher.monitor, self.dispatcher.inheritance = self.monitor, inheritance_checksum()
         self.pool: Final = PilotPool(self.table, self.dispatcher, self.allocator)
@@ -67,6 +72,8 @@ class RequestHandler:
         self._listings: Final = Listings(self.table, self.dispatcher, self.pool, home)
         self._started: Final = now
         self._usage_saved = now
+        self._signalled: Final[dict[tuple[int, str], Changed]] = {}
+        """The latest answers, by uid and token."""
 
     def answer(self, request: requests.AnyRequest, uid: int) -> object:
         """A `Wait` is answered as things stand. The caller decides when that is."""
@@ -89,8 +96,11 @@ class RequestHandler:
                 return self.table.database.find(request, uid)
             case Change():
                 return self._change(request, uid)
-            case requests.Update() | requests.SendSignal():
-                raise InputError("the server cannot use this request")
+            case requests.Update():
+                jobs = [self._listings.owned(Target(job), uid) for job in dict.fromkeys(request.jobs)]
+                return update(request, jobs, self.table, self.dispatcher, self._admission(uid))
+            case requests.SendSignal():
+                return self._signal(request, uid)
             case requests.ListAttempts():
                 return self._listings.attempts(request, uid)
             case requests.ListTasks():
@@ -135,10 +145,30 @@ class RequestHandler:
             if view := wider_view(self._store, config, request.view, wants_gpus):
                 with suppress(InputError):  # the file has been spoilt since it was loaded
                     self._configure(load_config(self._store, self._home, Load(view=view)))
-        admission = Admission(self.table, self.dispatcher, self.monitor.gpus, self._home, uid)
-        submitted = admission.submit(request)
+        submitted = self._admission(uid).submit(request)
         self.pool.switch(is_on=True)
         return submitted
+
+    def _admission(self, uid: int) -> Admission:
+        return Admission(self.table, self.dispatcher, self.monitor.gpus, self._home, uid)
+
+    def _signal(self, request: requests.SendSignal, uid: int) -> Changed:
+        if not 0 < request.number < NSIG:
+            raise InputError(f"there is no signal {request.number}")
+        key, counts = (uid, request.token[:100]), []
+        if key not in self._signalled:
+            jobs = [
+                (self.table.active(self._listings.owned(each, uid)), each.tasks) for each in request.targets
+            ]
+            for active, _ in jobs:
+                self.dispatcher.check_version(active)
+            for active, spans in jobs:
+                counts.append(
+                    (active.record.id, self.dispatcher.signal(active, spans, request.number, request.whom))
+                )
+            self._signalled[key] = _changed(counts)
+            keep_newest(self._signalled, _MOST_TOKENS)
+        return self._signalled[key]
 
     def _note_delivery(self, request: requests.NoteDelivery, uid: int) -> None:
         """It is not worth an error: without it, a resumed run prints more."""
@@ -182,12 +212,14 @@ class RequestHandler:
             )
         counts = [(each.job, self._apply(request.verb, each.job, each.tasks)) for each in targets]
         self.pool.update()
-        return Changed(sorted({job for job, tasks in counts if tasks}), sum(tasks for _, tasks in counts))
+        return _changed(counts)
 
     def _apply(self, verb: str, number: int, spans: list[Span]) -> int:
-        if verb == "retry":
+        if verb in ("retry", "requeue"):
             self.table.apply_changes()  # an earlier target may have revived this one, or skipped it anew
         job, is_open = self.table.record(number), number in self.table.open
+        if verb == "requeue":
+            return self.dispatcher.requeue(self.table.active(job), spans)
         if verb == "retry":
             may_retry = is_open or job.failed or job.cancelled
             return self.dispatcher.retry(self.table.active(job), spans) if may_retry else 0
@@ -267,7 +299,7 @@ class RequestHandler:
                 blocked = self.allocator.waiting_job(job, active.needs, active.states.counts[WAITING])
                 blocked.state = "held" if active.record.held else "dependent"
                 blocked.reason = self._listings.reason(active)
-                blocked.after = tuple(map(str, self.table.dependencies.awaited_by(job)))
+                blocked.after = tuple(map(str, self.table.awaited(job)))
                 snapshot.waiting.append(blocked)
         self.monitor.add_to(snapshot)
         self.pool.add_to(snapshot)
@@ -316,10 +348,14 @@ class Listings:
 
     def reason(self, active: ActiveJob) -> str:
         """Why it waits, unless that is only for its turn."""
-        if awaited := self._table.dependencies.awaited_by(active.record.id):
+        if awaited := self._table.awaited(active.record.id):
             return f"after job {listed(map(str, awaited))}"
         if active.seats:
             return "is being cancelled" if any(seat.cancelled for seat in active.seats.values()) else ""
+        if active.is_early:
+            return (
+                f"not before {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(active.record.spec.begin))}"
+            )
         if not active.ready():
             return active.obstacle
         if refusal := self._dispatcher.refusal(active.needs):
@@ -342,13 +378,23 @@ class Listings:
         while rows := self._database.finished_tasks(job, task, PAGE):
             if tasks := [row for row in rows if self._is_final(row[0], row[1])]:
                 jobs = map(self._table.record, dict.fromkeys(row[0] for row in tasks))
-                return requests.HistoryPage([_for_history(each) for each in jobs], tasks)
+                asked = [
+                    (row[0], row[1], msgpack.decode(row[-1], type=requests.Asked)) for row in tasks if row[-1]
+                ]
+                return requests.HistoryPage(
+                    [_for_history(each) for each in jobs], [row[:-1] for row in tasks], asked
+                )
             job, task = rows[-1][:2]
         return requests.HistoryPage([], [])
 
     def _is_final(self, job: int, task: int) -> bool:
         active = self._table.open.get(job)
         return active is None or active.states[active.ids.index(task)] in (DONE, FAILED)
+
+
+def _changed(counts: list[tuple[int, int]]) -> Changed:
+    """From each job and how many of its tasks were changed."""
+    return Changed(sorted({job for job, tasks in counts if tasks}), sum(tasks for _, tasks in counts))
 
 
 def _is_owner_or_root(uid: int, job: JobRecord) -> bool:
@@ -369,7 +415,8 @@ def _public_job(job: JobRecord, running: int, cards: list[str], reason: str, in_
         name=spec.name,
         user=job.user,
         state=state,
-        reason=reason or (job.reason if in_full and state != "done" else ""),
+        reason=reason
+        or (job.reason if in_full and (state != "done" or job.reason.startswith(HOOK_FAILED)) else ""),
         command=[printable_name(each) for each in spec.command] if in_full else [],
         directory=printable_name(spec.directory) if in_full else "",
         job_class=spec.job_class,

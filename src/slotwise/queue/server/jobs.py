@@ -6,7 +6,10 @@ import pwd
 from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
+from heapq import heappop, heappush
 from typing import Final
+
+from msgspec import structs
 
 from slotwise.common.dependencies import Dependencies
 from slotwise.errors import InputError
@@ -14,7 +17,7 @@ from slotwise.model.job import Owner
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.demand import UNKNOWN_RUN_TIME, Requirements, RunTimeEstimate
-from slotwise.queue.requests import JobState
+from slotwise.queue.requests import JobState, Spec
 from slotwise.queue.server.configuration import InheritedLimits
 from slotwise.queue.server.database import Database
 from slotwise.queue.server.records import (
@@ -38,6 +41,7 @@ class ActiveJob:
 
     __slots__ = (
         "ids",
+        "is_early",
         "last_end",
         "needs",
         "obstacle",
@@ -57,6 +61,8 @@ class ActiveJob:
         self.run_time: RunTimeEstimate | None = None
         self.obstacle = ""
         """Why this server cannot run it."""
+        self.is_early = False
+        """Its `begin` has yet to come."""
         self.recent_memory = 0
         """The most MB that its tasks have used, halved at each later end."""
         self.last_end: float | None = None
@@ -78,8 +84,16 @@ class ActiveJob:
 
     def ready(self) -> int:
         """How many tasks wait for resources alone."""
+        is_blocked = self.record.held or self.record.dependent or self.obstacle or self.is_early
+        return 0 if is_blocked else self.states.counts[WAITING]
+
+    def failures_left(self) -> int | None:
+        """Until `max_fails` stops it."""
+        record = self.record
         return (
-            0 if self.record.held or self.record.dependent or self.obstacle else self.states.counts[WAITING]
+            record.spec.max_fails + record.excused - self.states.counts[FAILED]
+            if record.spec.max_fails
+            else None
         )
 
     def is_over(self) -> bool:
@@ -110,7 +124,16 @@ class JobTable:
         self.now = now
         self._allocator: Final = allocator
         self._changed: Final[dict[int, ActiveJob]] = {}
-        self.dependencies: Final = Dependencies()
+        self.dependencies = Dependencies()
+        self._starts = Dependencies()
+        """As `dependencies`, for the jobs that wait for others to start."""
+        self._on_failure: dict[int, set[int]] = {}
+        """By job, those that run only if it does not succeed."""
+        self._begins: Final[list[tuple[float, int]]] = []
+        """A heap of times and jobs, which may since have been given another."""
+        self.owing_hooks: Final = dict.fromkeys(database.owing_hooks(), 0)
+        """The jobs whose `on_end` is to be started, and how often that has been tried."""
+        self._has_freed = False
         self.scarce_bytes: Final[Counter[int]] = Counter()
         """By uid, what its jobs have added to the store since room on the disk became scarce."""
         self.gpu_jobs: Final[dict[int, ActiveJob]] = {}
@@ -140,6 +163,49 @@ class JobTable:
         self._register(active)
         self._add_dependencies(active)
 
+    def respecify(self, active: ActiveJob, spec: Spec) -> None:
+        """A job takes another spec."""
+        record, old = active.record, active.record.spec
+        record.spec = spec
+        active.needs = requirements_of(record)
+        self.database.save_spec(record)
+        if record.id not in self.open:
+            return
+        self._unregister(record)
+        self._register(active)
+        self.mark_changed(active)
+        if (awaited_by(old), old.is_singleton and old.name) != (
+            awaited_by(spec),
+            spec.is_singleton and spec.name,
+        ):
+            # The table cannot drop one job's entries.
+            self.dependencies, self._starts, self._on_failure = Dependencies(), Dependencies(), {}
+            for each in [each for each in self.open.values() if each.record.dependent or each is active]:
+                self._add_dependencies(each)
+        if record.start is None and not active.is_early:
+            record.eligible = min(record.eligible, self.now)
+
+    def note_start(self, record: JobRecord) -> None:
+        record.start = record.start or self.now
+        self._free(self._starts.end(record.id).freed)
+
+    def awaited(self, job: int) -> list[int]:
+        """The jobs that one still waits for."""
+        return sorted({*self.dependencies.awaited_by(job), *self._starts.awaited_by(job)})
+
+    def wake_time(self) -> float | None:
+        """At once if a start has freed a job."""
+        return self.now if self._has_freed else self._begins[0][0] if self._begins else None
+
+    def release_due(self) -> None:
+        """Before a pass."""
+        self._has_freed = False
+        while self._begins and self._begins[0][0] <= self.now:
+            active = self.open.get(heappop(self._begins)[1])
+            if active and active.is_early and active.record.spec.begin <= self.now:
+                active.is_early, active.record.eligible = False, self.now
+                self.mark_changed(active)
+
     def mark_changed(self, active: ActiveJob) -> None:
         self._changed[active.record.id] = active
 
@@ -158,12 +224,15 @@ class JobTable:
         """Those that were skipped too, which a retry of the earlier job then leaves alone."""
         return self._move(active, spans, WAITING, CANCELLED) + self._move(active, spans, SKIPPED, CANCELLED)
 
-    def retry(self, active: ActiveJob, spans: list[Span]) -> int:
+    def retry(self, active: ActiveJob, spans: list[Span], also_done: bool = False) -> int:
         """The failed and cancelled tasks wait again, and so do the jobs that were skipped for their sake."""
         if active.record.skipped_for and not self.find(active.record.skipped_for):
             return 0  # what it needs has failed, and can no longer be retried
         skipped = self._skipped_after(active.record.id)
-        tasks = self._reopen(active, spans, (FAILED, CANCELLED, SKIPPED))
+        tasks = self._reopen(active, spans, (FAILED, CANCELLED, SKIPPED, *[DONE] * also_done))
+        spec = active.record.spec
+        if tasks and spec.script and not spec.runs_copy:  # the user may have mended it
+            self.respecify(active, structs.replace(spec, script=b""))
         if tasks:
             for record in skipped:
                 self._reopen(self.active(record), [], (SKIPPED,))
@@ -187,6 +256,7 @@ class JobTable:
     def apply_changes(self) -> None:
         while self._changed:
             job, active = self._changed.popitem()
+            self._stop_if_failing(active)
             active.update_counts()
             self._allocator.want(job, active.needs, active.ready())
             if active.is_over() and job in self.open:
@@ -205,7 +275,23 @@ class JobTable:
             (record for record in found if record.id not in self.open), key=lambda record: record.id
         )
 
+    def _stop_if_failing(self, active: ActiveJob) -> None:
+        """Tasks that run go on."""
+        record, left = active.record, active.failures_left()
+        if left is not None and left <= 0:
+            active.states.move(range(active.states.size), WAITING, CANCELLED)
+            stopped = f"stopped by --max-fails {record.spec.max_fails}; "
+            if active.states.counts[CANCELLED] and not record.reason.startswith(stopped):
+                record.reason = stopped + record.reason
+
+    def _unregister(self, record: JobRecord) -> None:
+        self.gpu_jobs.pop(record.id, None)
+        self.reservations.pop(record.id, None)
+
     def _register(self, active: ActiveJob) -> None:
+        active.is_early = active.record.spec.begin > self.now
+        if active.is_early:
+            heappush(self._begins, (active.record.spec.begin, active.record.id))
         active.obstacle = self.limits.obstacle(active.record.spec.limits)
         if active.record.spec.gpus:
             self.gpu_jobs[active.record.id] = active
@@ -223,7 +309,7 @@ class JobTable:
         record = active.record
         tasks = sum(self._move(active, spans, state, WAITING) for state in states)
         if tasks:
-            record.round += 1
+            record.round, record.excused = record.round + 1, active.states.counts[FAILED]
             if not active.states.counts[FAILED]:
                 record.code, record.reason = None, ""
             if record.end is not None:
@@ -235,32 +321,63 @@ class JobTable:
         record.end, record.dependent = active.last_end or self.now, False
         record.held = record.held and record.skipped_for is not None
         del self.open[record.id]
-        self.gpu_jobs.pop(record.id, None)
-        self.reservations.pop(record.id, None)
+        self._unregister(record)
+        if record.spec.on_end:
+            record.owes_hook, self.owing_hooks[record.id] = True, 0
         self._update_dependents(record)
 
     def _add_dependencies(self, active: ActiveJob) -> None:
-        record, needed = active.record, set(active.record.spec.after)
-        earlier = [each for job in sorted(needed.union(record.spec.after_any)) if (each := self.find(job))]
-        record.dependent = bool(earlier)
+        record, spec = active.record, active.record.spec
+        ends = {*spec.after, *spec.after_any, *spec.after_failure, *self._namesake(record)}
+        earlier = [each for job in sorted(ends) if (each := self.find(job))]
+        unstarted = [job for job in spec.after_start if self.is_awaited(job, until_started=True)]
+        record.dependent = bool(earlier or unstarted)
         self.mark_changed(active)
+        for job in unstarted:
+            self._starts.add(record.id, job)
+        for job in spec.after_failure:
+            self._on_failure.setdefault(job, set()).add(record.id)
+        needed = set(spec.after)
         for each in earlier:
             self.dependencies.add(record.id, each.id, needs_success=each.id in needed)
         for each in earlier:
             if each.end is not None:
                 self._update_dependents(each)
 
+    def _namesake(self, record: JobRecord) -> list[int]:
+        """For a singleton, the latest open job before it that has its user and name, if there is one."""
+        others = (each.record for each in self.open.values()) if record.spec.is_singleton else ()
+        alike = (job.id for job in others if (job.uid, job.spec.name) == (record.uid, record.spec.name))
+        latest = max((job for job in alike if job < record.id), default=None)
+        return [] if latest is None else [latest]
+
     def _update_dependents(self, ended: JobRecord) -> None:
         state = state_of(ended)
         consequences = self.dependencies.end(ended.id, succeeded=state == "done")
-        for active in map(self.open.__getitem__, consequences.unsatisfiable):
+        on_failure = self._on_failure.pop(ended.id, set()) & self.open.keys()
+        outcome = {"done": "succeeded", "failed": "failed"}.get(state, "was cancelled")
+        for active in map(
+            self.open.__getitem__, on_failure if state == "done" else consequences.unsatisfiable
+        ):
             skipped = self._move(active, [], WAITING, SKIPPED)
             if skipped:  # or an earlier failure has given the reason
-                active.record.skipped_for = ended.id
-                active.record.reason = f"job {ended.id} {'failed' if state == 'failed' else 'was cancelled'}"
-        for active in map(self.open.__getitem__, consequences.freed):
-            active.record.dependent, active.record.eligible = False, self.now
-            self.mark_changed(active)
+                active.record.skipped_for, active.record.reason = ended.id, f"job {ended.id} {outcome}"
+        self._free([*consequences.freed, *self._starts.end(ended.id).freed])
+
+    def _free(self, jobs: list[int]) -> None:
+        """Each goes on unless it waits for something else."""
+        for active in filter(None, map(self.open.get, jobs)):
+            record = active.record
+            for job in self._namesake(record):
+                self.dependencies.add(record.id, job)
+            if not self.awaited(record.id):
+                record.dependent, record.eligible, self._has_freed = False, self.now, True
+                self.mark_changed(active)
+
+
+def awaited_by(spec: Spec) -> tuple[list[int], ...]:
+    """The jobs that a spec names, for each kind of dependency."""
+    return spec.after, spec.after_any, spec.after_start, spec.after_failure
 
 
 def state_of(job: JobRecord, running: int = 0) -> JobState:
@@ -292,6 +409,7 @@ def requirements_of(job: JobRecord) -> Requirements:
         *(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds),
         chosen_gpus=spec.chosen_gpus,
         priority=spec.priority,
+        is_local=spec.is_local,
     )
 
 

@@ -169,7 +169,7 @@ class PilotPool:
         ready = (
             active
             for active in self._table.open.values()
-            if active.ready() and not active.record.spec.reserve
+            if active.ready() and not (active.record.spec.reserve or active.record.spec.is_local)
         )
         classes = {each.name: each.max_processes for each in self._dispatcher.config.cluster.sharing.classes}
         alike: dict[object, list[tuple[ActiveJob, int]]] = {}
@@ -189,7 +189,7 @@ class PilotPool:
         pilot = self.pilots[runner]
         free = Counter(pilot.resources)
         for seat in runner.seats.values():
-            free.subtract(self._table.open[seat.job].needs.resources)
+            free.subtract(seat.resources or self._table.open[seat.job].needs.resources)
         return JoinedPilot(
             pilot.tag,
             pilot.host,

@@ -57,6 +57,8 @@ class JobRecord(Struct, gc=False):
     peak_memory: int | None = None
     owes_hook: bool = False
     """It has ended, and its `on_end` has not been started yet."""
+    excused: int = 0
+    """The tasks that were left failed when it was last retried, which `max_fails` does not count."""
     spec: Spec = Spec()
 
     def delivery(self) -> Delivery | None:
@@ -160,8 +162,11 @@ class SeatRecord(Struct, omit_defaults=True):
     """Those of them that have been cancelled."""
     preempted: bool = False
     began: Began | None = None
+    requeued: set[int] = field(default_factory=set)
+    """Those of its tasks that are to run again, however they end."""
     resources: dict[str, int] | None = None
     """What it holds, if its job has come to ask for something else."""
+    has_new_limit: bool = False
 
     def task(self, task: int, line: bytes) -> Task:
         return Task(task, self.tasks[task][1], line)

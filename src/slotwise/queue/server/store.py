@@ -62,9 +62,11 @@ MIGRATIONS: Final = (
     ALTER TABLE jobs ADD COLUMN cpu_seconds REAL;
     ALTER TABLE jobs ADD COLUMN peak_memory INTEGER;
     ALTER TABLE jobs ADD COLUMN owes_hook INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD COLUMN excused INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE attempts ADD COLUMN cpu_seconds REAL;
     ALTER TABLE attempts ADD COLUMN peak_memory INTEGER;
     ALTER TABLE attempts ADD COLUMN cards TEXT;
+    ALTER TABLE attempts ADD COLUMN asked BLOB;
     CREATE INDEX jobs_owing ON jobs (id) WHERE owes_hook;
     """,
 )
