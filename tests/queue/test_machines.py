@@ -48,6 +48,7 @@ def test_only_the_owner_and_root_see_into_a_job_or_change_it(sandbox, shared):
         refused = bob(verb, job, check=False)
         assert (refused.returncode, refused.stdout) == (2, "")
         assert "belongs to alice" in refused.stderr
+    assert "belongs to alice" in bob("update", job, "--time", "1s", check=False).stderr
     for verb in ("stop", "reload"):
         assert "only root" in bob("server", verb, check=False).stderr
     bob("cancel", "--all")
@@ -62,6 +63,24 @@ def test_only_the_owner_and_root_see_into_a_job_or_change_it(sandbox, shared):
     assert (root("logs", job).stdout, root.states()) == ("t0ken\n", ["running"])
     root("cancel", job)
     assert alice("wait", job, check=False).returncode == 1
+
+
+def test_a_hook_runs_as_its_user_and_nobody_passes_others_by_raising_a_limit(sandbox, shared):
+    root, alice, bob = shared
+
+    def submit(user, *flags):
+        return user("submit", *flags, "--", "sh", "-c", GATED).stdout.strip()
+
+    first = submit(alice, "--time", "1h", "--on-end", "id -un > hook")
+    submit(alice, "--cpus", "4", "--time", "1h")
+    passer = submit(bob, "--time", "10m")
+    bob("wait", passer, "--started")
+    assert "only root can give it more time" in bob("update", passer, "--time", "9h", check=False).stderr
+    alice("update", first, "--time", "+1h")
+    root("update", passer, "--time", "9h")
+    alice("cancel", first)
+    hook = sandbox.folder / "home/alice/hook"
+    wait_for(lambda: hook.exists() and hook.read_text() == "alice\n", "her hook")
 
 
 def test_two_users_share_the_machine_across_a_killed_server(sandbox, shared):
