@@ -74,6 +74,7 @@ BENCHMARKS = {
         *SLOW,
         *HISTORIES,
         comparing.comparing,
+        reports.stats,
         tuning.tuning,
         sharing.one_pass,
         replay.library,

@@ -1,7 +1,7 @@
-"""What `--report` and `--fairness` add to a replay, and the size of a report."""
+"""What `--report` and `--fairness` add to a replay, the size of a report, and the time of `stats`."""
 
-from bench.measure import report, time_commands
-from bench.replay import generated_inputs
+from bench.measure import SLOTWISE, report, time_commands
+from bench.replay import BLUE, generated_inputs
 
 
 def html(scratch):
@@ -14,3 +14,10 @@ def html(scratch):
         if jobs == 1_000_000:
             without, with_dues = time_commands(replay, [*replay, "--fairness"], rounds=rounds)
             report(f"--fairness on {name} jobs, time added", with_dues.seconds - without.seconds, "s")
+
+
+def stats(_scratch):
+    """The period's report, without and with the replays that mend its largest waste."""
+    alone, mended = time_commands([SLOTWISE, "stats", BLUE, "--no-what-if"], [SLOTWISE, "stats", BLUE])
+    report("stats on SDSC-BLUE, with --no-what-if", alone.seconds, "s", f"{alone.megabytes:.0f} MB")
+    report("The same with its what-if", mended.seconds, "s", f"{mended.megabytes:.0f} MB")

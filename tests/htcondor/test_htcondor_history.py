@@ -47,6 +47,14 @@ def test_it_fetches_from_every_schedd(pool, tmp_path):
     assert jobs.rows() == [("alice", "physics", 1, 512)] * 2 + [("bob", None, 2, 512)]
 
 
+def test_until_ends_the_period(pool):
+    words = ("stats", "--from", "htcondor", "--json")
+    whole = json.loads(run(pool, *words).stdout)
+    first = json.loads(run(pool, *words, "--until", str(whole["first_submit"] + 1)).stdout)
+    assert first["usage"]["end"] == whole["first_submit"] + 1
+    assert first["cpu_seconds"] <= whole["cpu_seconds"]
+
+
 def test_since_leaves_out_what_ended_before(pool):
     counts = [
         json.loads(run(pool, "stats", "--from", "htcondor", "--json", *since).stdout)["jobs"]

@@ -126,6 +126,7 @@ def test_a_change_is_rehearsed_on_the_queues_own_cluster(rig, cli, tmp_path):
     replaced = cli("replay", "--from", "queue", "--cluster", tmp_path / "new.toml", "--json").json
     assert (replaced["policy"]["name"], replaced["machine"]["cpus"], replaced["by_class"]) == ("fcfs", 4, [])
     assert cli("stats", "--from", "queue", "--json").json["machine"]["memory_mb"] == 8192
+    assert "no job was submitted before 2020" in cli("stats", "--from", "queue", "--until", "2020-01-01").err
 
 
 def test_the_command_writes_each_format(rig, cli, tmp_path):

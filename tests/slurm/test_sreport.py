@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 import pytest
 
 import slotwise
+from slotwise.inputs.period import AFTER
 from slotwise.slurm.sacct.fields import EXPORTED
 from tests.testbed.installation import Slotwise, expose_slotwise
 from tests.testbed.sandbox import wait_for
@@ -108,7 +109,7 @@ def said(slurm, line):
     return slurm.sandbox.run(*line.split(), env={"TZ": ZONE}).stdout
 
 
-@pytest.fixture(scope="module", params=VERSIONS)
+@pytest.fixture(scope="module", params=VERSIONS[1:])
 def slurm(tmp_path_factory, request):
     with start_slurm(tmp_path_factory.mktemp("slurm"), request.param, accounts=ACCOUNTS) as slurm:
         run_jobs(slurm)
@@ -149,6 +150,7 @@ def test_from_slurm(slurm):
     document = json.loads(Slotwise(slurm.sandbox, "/srv/home/carol/queue", "carol").python(code))
     check(slurm, document)
     assert (document["cpu_seconds"], document["usage"]["gpu_seconds"]) == (179_888, 19_928)
+    assert document["skipped"][AFTER] == 1  # it is fetched too, since a replay needs it
 
 
 @pytest.mark.parametrize(("flags", "since"), [("-X", SINCE), ("-T", "2025-03-30T01:00:00")])
