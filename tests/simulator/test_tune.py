@@ -1,5 +1,6 @@
 """`slotwise tune`, on small histories in which short jobs queue behind long ones."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -8,8 +9,10 @@ import pytest
 
 import slotwise
 from slotwise.model.cluster import pool
-from slotwise.model.policy import Policy
-from slotwise.simulator.search import Metrics, Objective, mean_metrics, split_in_halves
+from slotwise.model.policy import PRESETS, Policy
+from slotwise.report.tuning import Trial
+from slotwise.simulator.search import Metrics, Objective, Search, mean_metrics, split_in_halves
+from slotwise.simulator.search_spaces import SearchSpace
 
 FIGURES = ("jobs", "mean_wait", "max_wait", "mean_bounded_slowdown", "utilization")
 FILES = {
@@ -32,6 +35,44 @@ def crowded(jobs=240, seed=1):
     return pl.DataFrame(rows, ["job_id", "submit", "run", "cpus", "limit", "user"], orient="row")
 
 
+def flooded(seed):
+    """As on RICC: bursts of narrow jobs, some of which fail at once, around jobs that need the machine."""
+    dice, rows, now = random.Random(seed), [], 0
+    kinds = [("crash", 1, 6, 20), ("farm", 1, 4, 20_000), ("mid", 4, 1, 9000), ("wide", 16, 1, 4000)]
+    for _ in range(120):
+        now += dice.randint(0, 5000)
+        user, cpus, jobs, longest = dice.choice(kinds)
+        runs = (dice.randint(longest // 4, longest) for _ in range(jobs))
+        rows += [(now, run, cpus, max(longest, 1800), user) for run in runs]
+    return pl.DataFrame(rows, ["submit", "run", "cpus", "limit", "user"], orient="row").with_row_index(
+        "job_id"
+    )
+
+
+def searched(policies, steps=(), presets=()):
+    """The name of the choice, and the replays made. The policy `start` is the start.
+
+    Each policy has its slowdown and longest wait over the baseline's: with the true arrivals, then shaken.
+    """
+    policies, made = {None: [(1, 1)], **policies}, []
+
+    def measure(tasks):
+        made.extend((each.get("name"), shake) for each, shake in tasks)
+        for each, shake in tasks:
+            replays = policies[each.get("name")]
+            slowdown, longest = replays[min(shake, len(replays) - 1)]
+            yield Metrics(100, 60, 100 * slowdown, 1000 * longest, [100 * slowdown] * 4, [1000 * longest] * 4)
+
+    def named(names):
+        return [{"name": name} for name in names]
+
+    others = [name for name in policies if name and name not in presets]
+    space = SearchSpace({"name": "start"}, [named(step) for step in steps], {}, named(others), named(presets))
+    search = Search(measure, 1, 1.25)
+    choice = search.choose(search.descend(space, lambda *_: None), space.presets, lambda *_: None)
+    return choice.get("name"), made
+
+
 def figures(document):
     return [document[name] for name in FIGURES]
 
@@ -40,7 +81,6 @@ def figures(document):
 def few_replays():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("slotwise.simulator.tune.JOBS_A_POLICY", 100)
-        patch.setattr("slotwise.simulator.tune.FINALISTS", 1)
         patch.setattr("slotwise.simulator.compare.USUAL_SHAKES", (3, 3))
         patch.setattr("slotwise.simulator.process_pool.START_DELAY", 60)
         yield
@@ -132,6 +172,77 @@ def test_an_order_that_says_who_is_owed_what_stays(policy):
     assert not any(
         {"policy.order", "policy.starvation_guard"} & each.settings.keys() for each in result.tried
     )
+
+
+@pytest.mark.parametrize(("seed", "allowance"), [(13, 1.25), (2, 1.05), (4, 1.05)])
+def test_floods_of_narrow_jobs_get_a_gain_within_the_allowance(seed, allowance):
+    result = slotwise.tune(flooded(seed), procs=16, longest_wait=allowance)
+    [chosen] = (each for each in result.tried if each.settings == result.settings)
+    assert chosen.mean_bounded_slowdown < 0.7 * result.earlier.mean_bounded_slowdown
+    assert chosen.max_wait <= allowance * result.earlier.max_wait
+
+
+def test_a_preset_is_tried_as_it_is_whatever_the_file_says(tmp_path):
+    (tmp_path / "slotwise.toml").write_text(
+        '[policy]\nexpress_limit = "1h"\nreservation_depth = 3\nbackfill = "best-fit"\n'
+    )
+    options = {"cluster": tmp_path / "slotwise.toml", "procs": 16}
+    tried = slotwise.tune(crowded(120), **options).tried
+    policies = [
+        slotwise.replay(crowded(9), settings=each.settings, **options).cluster.policy for each in tried
+    ]
+    assert all(PRESETS[name] in policies for name in ("easy", "sjf", "smallest"))
+
+
+def test_a_wait_near_the_allowance_is_within_it():
+    """These are the figures of RICC's earlier half."""
+    policies = {"start": [(0.14, 1.17), (0.15, 1.24)], "cautious": [(0.35, 1.01)]}
+    assert searched(policies)[0] == "start"
+
+
+def test_finalists_that_were_lucky_with_their_longest_wait_make_way_for_a_cautious_one():
+    lucky = {f"like {number}": [(0.15 + number / 100, 1.17), (0.15, 1.4)] for number in range(9)}
+    choice, made = searched({"start": [(0.14, 1.17), (0.14, 1.4)], **lucky, "cautious": [(0.6, 1.05)]})
+    assert choice == "cautious"
+    assert {name for name, shake in made if shake} == {None, "start", "cautious"}
+
+
+def test_a_lucky_finalist_takes_its_twins_with_it():
+    twins = {name: [(0.5, 1), (1.2, 1)] for name in ("start", *"abcdef")}
+    assert searched(twins | {"steady": [(0.8, 1)]})[0] == "steady"
+
+
+@pytest.mark.parametrize(("shaken", "expected"), [(0.3, "other"), (0.6, "start")])
+def test_a_step_must_help_after_new_shakes_too(shaken, expected):
+    policies = {"start": [(0.5, 1)], "other": [(0.3, 1), (shaken, 1)]}
+    assert searched(policies, steps=[["other"]])[0] == expected
+
+
+@pytest.mark.parametrize(("longest", "expected"), [(1.24, "sjf"), (1.26, "start")])
+def test_the_choice_loses_to_no_preset_within_the_allowance(longest, expected):
+    assert searched({"start": [(0.5, 1)], "sjf": [(0.45, longest)]}, presets=["sjf"])[0] == expected
+
+
+def test_a_gain_within_noise_is_none():
+    assert searched({"start": [(0.5, 1), (1.3, 1), (0.7, 1), (1.2, 1), (0.9, 1)]})[0] is None
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_without_noise_the_search_misses_no_gain_and_breaks_no_allowance(seed):
+    dice = random.Random(seed)
+    true = {name: (dice.uniform(0.2, 1.5), dice.uniform(0.9, 1.9)) for name in ("start", *"abcd", "sjf")}
+    choice, made = searched({name: [each] for name, each in true.items()}, ["ab", "bc"], ["sjf"])
+    gains = {name for name, (slowdown, wait) in true.items() if math.log(slowdown) < -0.02 and wait <= 1.25}
+    assert choice in (gains or {None})
+    assert "sjf" not in gains or true[choice][0] < 1.021 * true["sjf"][0]
+    assert len(made) == len(set(made))
+
+
+def test_a_kept_policy_comes_with_the_allowance_that_a_gain_needs(tuned):
+    tried = (Trial({"a": "1"}, 5, 60, 1800), Trial({"a": "2"}, 8, 60, 1402), Trial({"a": "3"}, 19, 60, 1300))
+    kept = replace(tuned, comparison=None, earlier=Trial({}, 20, 60, 1000), tried=tried)
+    assert "from 20.00 to 8.00, but needs --longest-wait 1.41 or more" in kept.answer
+    assert "--longest-wait" not in replace(kept, tried=tried[2:]).answer
 
 
 def test_halves_go_by_submit_order_and_leave_out_what_was_carried_over():

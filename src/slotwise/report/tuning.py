@@ -1,5 +1,6 @@
 """What `tune` returns, its form in JSON, and its report."""
 
+import math
 from dataclasses import dataclass
 from datetime import UTC
 from typing import Any, Final, Literal
@@ -32,6 +33,8 @@ from slotwise.report.tables import figure_table
 from slotwise.simulator.search import Split
 
 MOST_TRIALS: Final = 8
+WORTH_ASKING: Final = 0.9
+"""A policy that waits too long is mentioned if it has less than this part of the slowdown."""
 
 Verdict = Literal["kept", "better", "same", "worse"]
 """`kept` is the baseline. The others say how the choice's slowdown did on the later half, beyond noise."""
@@ -144,7 +147,21 @@ class Tuning(Result):
             return "No job waits in the earlier half, so there is nothing to improve."
         return (
             f"Of {len(self.tried):,} others, none lowers the earlier half's bounded slowdown beyond noise"
-            f" and keeps its longest wait safely within {self.longest_wait:g} times."
+            f" and keeps its longest wait within {self.longest_wait:g} times.{self._nearest_miss()}"
+        )
+
+    def _nearest_miss(self) -> str:
+        """What a larger allowance would buy, if that is worth asking for."""
+        slowdown, longest = self.earlier.mean_bounded_slowdown, self.earlier.max_wait
+        gaining = (each for each in self.tried if each.mean_bounded_slowdown < WORTH_ASKING * slowdown)
+        too_long = [each for each in gaining if each.max_wait > self.longest_wait * longest]
+        if not too_long:
+            return ""
+        nearest = min(too_long, key=lambda each: each.max_wait)
+        allowance = math.ceil(100 * nearest.max_wait / longest) / 100
+        return (
+            f" One takes it from {units.ratio(slowdown)} to {units.ratio(nearest.mean_bounded_slowdown)},"
+            f" but needs --longest-wait {allowance:g} or more."
         )
 
     def to_dict(self) -> dict[str, Any]:

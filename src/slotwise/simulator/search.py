@@ -5,12 +5,14 @@ sound start, which ignores small gains, holds up better on jobs that it has not 
 
 One jam can decide a whole half's mean slowdown and longest wait, and the next jam will be another.
 So a policy must do well in each period too, and pays for a longer wait well before its allowance ends.
+Only the allowance itself rules a policy out, and one that fails makes way for a more cautious one.
 """
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -25,12 +27,21 @@ from slotwise.simulator.statistics import measured, wait_figures
 FEWEST_JOBS: Final = 2
 PERIODS: Final = 4
 FREE_PART: Final = 0.25
-USABLE_PART: Final = 0.8
-"""Of the allowance for a longer wait: what costs nothing, and the most that a choice may use."""
+CHEAP_PART: Final = 0.8
+"""Of the allowance for a longer wait: what costs nothing, and beyond what the price doubles."""
 WAIT_PRICE: Final = 1.5
 """A longest wait that is 1% longer must buy a slowdown that is this many percent lower."""
 LEAST_GAIN: Final = 0.02
-"""A score must fall by more than this to count as better."""
+"""A slowdown must fall by more than this to count as lower."""
+LEAST_STEP: Final = 0.05
+"""And a score by more than this for the descent to move. Smaller gains seldom recur in the next jam."""
+FINALISTS: Final = 5
+SHAKES: Final = 4
+"""How many more replays a finalist gets."""
+RETREAT: Final = 0.97
+"""After a finalist that waits too long, the next should have had at most this much of its longest wait."""
+
+_Key = frozenset[tuple[str, str]]
 
 
 class Split(NamedTuple):
@@ -119,12 +130,12 @@ class Objective(NamedTuple):
         baseline = self.baseline
         if metrics.jobs != baseline.jobs:
             return math.inf
+        longest = _log_ratio(metrics.max_wait, baseline.max_wait)
         by_period = fmean(map(_log_ratio, metrics.period_slowdowns, baseline.period_slowdowns))
         slowdown = fmean((by_period, _log_ratio(metrics.slowdown, baseline.slowdown)))
-        longest = _log_ratio(metrics.max_wait, baseline.max_wait)
         tail = fmean((longest, _log_ratio(sum(metrics.period_max_waits), sum(baseline.period_max_waits))))
-        free, usable = (math.log1p(part * (self.allowance - 1)) for part in (FREE_PART, USABLE_PART))
-        return slowdown + WAIT_PRICE * (max(0, tail - free) + max(0, longest - usable))
+        free, cheap = (math.log1p(part * (self.allowance - 1)) for part in (FREE_PART, CHEAP_PART))
+        return slowdown + WAIT_PRICE * (max(0, tail - free) + max(0, longest - cheap))
 
     def gain(self, new: Metrics, old: Metrics) -> float:
         """By how much the score falls, at the least, whichever period's slowdown is left out."""
@@ -135,55 +146,121 @@ class Objective(NamedTuple):
             gains.append(score(old.without_period(period)) - score(new.without_period(period)))
         return min(gains)
 
-    def allows(self, times_longest: float) -> bool:
-        return times_longest <= 1 + USABLE_PART * (self.allowance - 1)
+    def allows(self, metrics: Metrics) -> bool:
+        return metrics.max_wait <= self.allowance * self.baseline.max_wait
+
+    def accepts(self, metrics: Metrics) -> bool:
+        """Whether a policy runs the same jobs with a lower slowdown, within the allowance."""
+        return (
+            metrics.jobs == self.baseline.jobs and _is_lower(metrics, self.baseline) and self.allows(metrics)
+        )
+
+
+def _is_lower(new: Metrics, old: Metrics) -> bool:
+    return _log_ratio(new.slowdown, old.slowdown) < -LEAST_GAIN
 
 
 def _log_ratio(new: float, old: float) -> float:
     return math.log(max(new, 1) / max(old, 1))
 
 
-class Evaluation(NamedTuple):
-    settings: Candidate
-    metrics: Metrics
-    score: float
+Measure = Callable[[list[tuple[Candidate, int]]], list[Metrics]]
+"""Replays each policy with the shake of that number. Shake 0 is the true arrivals."""
 
 
-class CoordinateSearch:
-    """Changes one thing at a time, and keeps each change that clearly helps. Nothing is measured twice."""
+class Search:
+    """A descent that changes one thing at a time, then a final with new shakes. No replay is made twice."""
 
-    def __init__(self, objective: Objective, measure: Callable[[list[Candidate]], list[Metrics]]) -> None:
-        self._objective, self._measure = objective, measure
-        self._best = Evaluation({}, objective.baseline, score=0.0)
-        self._evaluations = {_key({}): self._best}
+    def __init__(self, measure: Measure, replays: int, allowance: float) -> None:
+        """`replays` is how many each policy gets in the descent."""
+        self._measure, self._in_descent, self._in_final = measure, replays, replays + SHAKES
+        self._candidates: dict[_Key, Candidate] = {}
+        self._replays: dict[_Key, list[Metrics]] = {}
+        self._replay([{}], self._in_final)
+        self.objective = Objective(self.metrics({}), allowance)
 
-    def run(self, space: SearchSpace, progress: Progress) -> None:
-        [self._best] = self._evaluate([space.changed({}, space.start)])
+    def metrics(self, candidate: Candidate) -> Metrics:
+        """The means of all its replays so far."""
+        return mean_metrics(self._replays[_key(candidate)])
+
+    def ranked(self) -> list[Candidate]:
+        """All that were tried but the baseline, the best first."""
+        return sorted(filter(None, self._candidates.values()), key=self._score)
+
+    def descend(self, space: SearchSpace, progress: Progress) -> Candidate:
+        """Keeps the best change of each step if it clearly helps, after new shakes too."""
+        best = space.changed({}, space.start)
+        self._replay([best, *space.cautious, *space.presets], self._in_descent)
         for done, step in enumerate(space.steps, 1):
-            best = self._best
-            tried = self._evaluate([space.changed(best.settings, change) for change in step])
-            better = (each for each in tried if self._objective.gain(each.metrics, best.metrics) > LEAST_GAIN)
-            self._best = min(better, key=lambda each: each.score, default=best)
+            tried = [space.changed(best, change) for change in step]
+            self._replay(tried, self._in_descent)
+            rival = min((each for each in tried if self._helps(each, best)), key=self._score, default=None)
+            if rival is not None:
+                self._replay([best, rival], self._in_final)
+                best = rival if self._helps(rival, best) else best
             progress(done, len(space.steps))
+        return best
 
-    def ranked(self) -> list[Evaluation]:
-        """All but the baseline, the best first."""
-        others = (each for each in self._evaluations.values() if each.settings)
-        return sorted(others, key=lambda each: each.score)
+    def choose(self, favourite: Candidate, presets: list[Candidate], progress: Progress) -> Candidate:
+        """The first finalist that holds and that no preset beats. Empty if there is none."""
+        rivals = [each for each in self.ranked() if each != favourite]
+        choice = self._first_to_beat({}, [favourite, *rivals], progress)
+        for preset in presets:
+            if self._beats(preset, choice) and self._holds(preset) and self._beats(preset, choice):
+                choice = self._first_to_beat(preset, rivals, lambda *_: None) or preset
+        return choice
 
-    def finalists(self, most: int) -> list[Candidate]:
-        """Where the search ended, and its nearest rivals, as far as they beat the baseline."""
-        ordered = [self._best, *(each for each in self.ranked() if each is not self._best)]
-        good = (each for each in ordered if each.score < -LEAST_GAIN)
-        allows, baseline = self._objective.allows, self._objective.baseline
-        return [each.settings for each in good if allows(each.metrics.max_wait / baseline.max_wait)][:most]
+    def _first_to_beat(self, old: Candidate, candidates: list[Candidate], progress: Progress) -> Candidate:
+        """Like policies are lucky alike, so a finalist that fails takes its twins with it.
 
-    def _evaluate(self, candidates: list[Candidate]) -> list[Evaluation]:
-        new = {_key(each): each for each in candidates if _key(each) not in self._evaluations}
-        for (key, candidate), metrics in zip(new.items(), self._measure([*new.values()]), strict=True):
-            self._evaluations[key] = Evaluation(candidate, metrics, self._objective.score(metrics))
-        return [self._evaluations[_key(each)] for each in candidates]
+        If it waited too long, those that have shown a shorter wait than it had go first.
+        """
+        left, done = [each for each in candidates if self._beats(each, old)], 0
+        while left and done < FINALISTS:
+            finalist, *rest = left
+            ceiling = RETREAT * self.metrics(finalist).max_wait
+            if self._holds(finalist) and self._beats(finalist, old):
+                return finalist
+            left, done = [each for each in rest if not self._are_twins(each, finalist)], done + 1
+            if not self.objective.allows(self.metrics(finalist)):
+                left.sort(key=lambda each: self.metrics(each).max_wait > ceiling)
+            progress(done, FINALISTS)
+        return {}
+
+    def _are_twins(self, one: Candidate, other: Candidate) -> bool:
+        """Whether they have had the same figures in each replay that both have had."""
+        return all(map(operator.eq, self._replays[_key(one)], self._replays[_key(other)]))
+
+    def _helps(self, new: Candidate, old: Candidate) -> bool:
+        return self.objective.gain(self.metrics(new), self.metrics(old)) > LEAST_STEP
+
+    def _beats(self, new: Candidate, old: Candidate) -> bool:
+        metrics = self.metrics(new)
+        return self.objective.accepts(metrics) and _is_lower(metrics, self.metrics(old))
+
+    def _holds(self, finalist: Candidate) -> bool:
+        """Whether it is still accepted after new shakes, with a gain of two standard errors."""
+        self._replay([finalist], self._in_final)
+        pairs = zip(self._replays[_key({})], self._replays[_key(finalist)], strict=True)
+        gains = [_log_ratio(old.slowdown, new.slowdown) for old, new in pairs]
+        is_beyond_noise = fmean(gains) > 2 * stdev(gains) / math.sqrt(len(gains))
+        return is_beyond_noise and self.objective.accepts(self.metrics(finalist))
+
+    def _score(self, candidate: Candidate) -> float:
+        return self.objective.score(self.metrics(candidate))
+
+    def _replay(self, candidates: list[Candidate], times: int) -> None:
+        """Until each has been replayed so many times."""
+        asked = {_key(each): each for each in candidates}
+        self._candidates |= asked
+        tasks = [
+            (candidate, shake)
+            for key, candidate in asked.items()
+            for shake in range(len(self._replays.setdefault(key, [])), times)
+        ]
+        for (candidate, _), metrics in zip(tasks, self._measure(tasks), strict=True):
+            self._replays[_key(candidate)].append(metrics)
 
 
-def _key(candidate: Candidate) -> frozenset[tuple[str, str]]:
+def _key(candidate: Candidate) -> _Key:
     return frozenset(candidate.items())

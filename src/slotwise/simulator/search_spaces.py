@@ -1,6 +1,6 @@
 """The settings that `tune` tries, for each kind of cluster file. Who is entitled to what is never touched.
 
-Times are parts of the baseline's longest wait, so the same search suits minutes and weeks.
+Times are parts of the baseline's longest waits, so the same search suits minutes and weeks.
 """
 
 import math
@@ -10,20 +10,25 @@ import polars as pl
 
 from slotwise.common.quantities import DAY, HOUR, MINUTE
 from slotwise.model.cluster import Cluster
-from slotwise.model.policy import Policy
+from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.slurm import Multifactor, SlurmPolicy
 from slotwise.slurm.policy import settings_of
 from slotwise.slurm.syntax import format_duration
 
-ORDERS: Final = ("shortest", "least-work", "smallest", "expansion", "fifo")
-GUARD: Final = 2.4
+ORDERS: Final = ("least-work", "shortest", "smallest", "expansion")
+PLAIN_PRESETS: Final = ("easy", "sjf", "smallest")
+"""The other presets say who is owed what, or only backfill less than `easy`."""
+GUARD: Final = 3
 """The most that a growing guard may reach, since a later jam may well be worse."""
-RATIOS: Final = (1.2, 0.8)
-"""Times the room for a longer wait. A guard adds about a third of itself to the longest."""
+RATIOS: Final = (1, 0.6)
+"""Times the room for a longer wait. A guard adds to the longest wait, which then adds to the guard."""
 STEEPEST_RATIO: Final = 0.6
 ROOM_FOR_FIXED_GUARD: Final = 0.5
-LANES: Final = (1 / 32, 1 / 64, 1 / 128, 0)
+LANES: Final = (1 / 32, 1 / 80, 0)
 """Limits of the express lane, as parts of the longest wait."""
+LANE_OF_ROOM: Final = 1 / 5
+LONGEST_LANE: Final = 1 / 8
+"""One more limit grows with the room for a longer wait. Beyond this part it raises the slowdown too."""
 LEAST_ROOM: Final = 0.1
 LARGEST_WEIGHT: Final = 1_000_000_000
 """Slurm sums its weights in 32 bits."""
@@ -47,33 +52,61 @@ class SearchSpace(NamedTuple):
     steps: list[Step]
     present: Candidate
     """Values that the baseline is known to have, and that need not be said again."""
+    cautious: list[Candidate]
+    """Whole policies that gain less and seldom lengthen a wait, in case all near the start do."""
+    presets: list[Candidate]
+    """Whole policies that the choice must not lose to."""
 
     def changed(self, candidate: Candidate, change: Candidate) -> Candidate:
         return {key: value for key, value in (candidate | change).items() if self.present.get(key) != value}
 
 
-def own_space(cluster: Cluster, limits: pl.Series, longest: int, allowance: float) -> SearchSpace:
-    """The first change of each step is the start: a choice that has held up on the public traces."""
+def own_space(cluster: Cluster, limits: pl.Series, longest: float, allowance: float) -> SearchSpace:
+    """The first change of each step is the start, which did best within the public traces' earlier halves.
+
+    `longest` is the mean of the periods' longest waits, which one jam moves less than it does their maximum.
+    """
     policy, room = cluster.policy, max(allowance - 1, LEAST_ROOM)
     guards = _guards(longest, room)
     lanes = _step("policy.express_limit", *map(_written, _lanes(limits, longest, room)))
-    sizes = _step("policy.backfill_metric", "cpu-seconds", "seconds", "cpus")
+    sizes = _step("policy.backfill_metric", "cpu-seconds", "cpus", "seconds")
     backfills = [{"policy.backfill": "smallest-first"} | size for size in sizes]
-    backfills += _step("policy.backfill", "first-fit", "best-fit")
+    in_order = {"policy.backfill": "first-fit", "policy.backfill_metric": "cpus"}
     predictions = _step("policy.predict_run_times", "true", "false")
     depths = [
         {**each, "policy.keep_reservations": "false"} for each in _step("policy.reservation_depth", 1, 2, 4)
     ]
-    steps = [_step("policy.order", *ORDERS), lanes, guards, backfills, predictions, depths]
+    steps = [_step("policy.order", *ORDERS), lanes, guards, [*backfills, in_order], predictions, depths]
     if ranks_people(policy):
-        backfills.insert(0, backfills.pop(len(sizes)))  # start from first-fit, which keeps to the order
-        steps = [lanes, backfills, predictions, depths]
+        steps = [lanes, [in_order, *backfills], predictions, depths]
     if cluster.sharing.classes or policy.order == "share":
         steps = [step for step in steps if step is not lanes]
-    return SearchSpace({key: value for step in steps for key, value in step[0].items()}, steps, {})
+    start = {key: value for step in steps for key, value in step[0].items()}
+    if ranks_people(policy):
+        return SearchSpace(start, steps, {}, [], [])
+    oldest_first = _written_out(PRESETS["easy"]) | backfills[0] | predictions[0]
+    cautious = [oldest_first, oldest_first | depths[1], start | guards[1] | depths[1]]
+    presets = [_written_out(PRESETS[name]) for name in PLAIN_PRESETS]
+    return SearchSpace(start, steps, {}, cautious, [each for each in presets if each != _written_out(policy)])
 
 
-def _guards(longest: int, room: float) -> Step:
+def _written_out(policy: Policy) -> Candidate:
+    """Every key that is searched, so that nothing of a file's policy shows through."""
+    settings = {
+        "order": policy.order,
+        "express_limit": _written(policy.express_limit),
+        "starvation_guard": _written(policy.starvation_guard),
+        "guard_ratio": f"{policy.guard_ratio:g}",
+        "backfill": policy.backfill,
+        "backfill_metric": policy.backfill_metric,
+        "predict_run_times": str(policy.predict_run_times).lower(),
+        "reservation_depth": str(policy.reservation_depth),
+        "keep_reservations": str(policy.keep_reservations).lower(),
+    }
+    return {f"policy.{key}": value for key, value in settings.items()}
+
+
+def _guards(longest: float, room: float) -> Step:
     """A fixed guard suits only jams of the size seen, so it is offered only where there is much room."""
     guards = [(longest * GUARD, min(round(room * part, 2), STEEPEST_RATIO)) for part in RATIOS]
     if room >= ROOM_FOR_FIXED_GUARD:
@@ -84,12 +117,14 @@ def _guards(longest: int, room: float) -> Step:
     ]
 
 
-def _lanes(limits: pl.Series, longest: int, room: float) -> list[int]:
+def _lanes(limits: pl.Series, longest: float, room: float) -> list[int]:
     """A lane that no job could use is none. The last is for the shortest quarter, if there is room."""
     if not limits.count():
         return [0]
     least, quarter = (limits.quantile(part, "lower") or 0 for part in (0, 0.25))
-    lanes = [_round(longest * part) if part else 0 for part in LANES]
+    lanes = [
+        _round(longest * part) if part else 0 for part in (*LANES, min(room * LANE_OF_ROOM, LONGEST_LANE))
+    ]
     lanes += [each for each in _ROUND if quarter <= each <= longest * room][:1]
     return [each if each >= least else 0 for each in lanes]
 
@@ -100,7 +135,7 @@ def ranks_people(policy: Policy) -> bool:
     return policy.order == "share" or (policy.order == "priority" and by_name)
 
 
-def slurm_space(slurm: SlurmPolicy, limits: pl.Series, longest: int) -> SearchSpace:
+def slurm_space(slurm: SlurmPolicy, limits: pl.Series, longest: float) -> SearchSpace:
     """Passes take no time in a replay, so none is made more frequent, or deeper than is usual."""
     present, priority, passes = settings_of(slurm), slurm.priority, slurm.passes
     age = priority.age or max(priority.fair_share, 10_000)
@@ -121,7 +156,7 @@ def slurm_space(slurm: SlurmPolicy, limits: pl.Series, longest: int) -> SearchSp
         _step("bf_resolution", 60, 600),
         sizes,
     ]
-    return SearchSpace(start, steps, present)
+    return SearchSpace(start, steps, present, [], [])
 
 
 def maui_space(policy: Policy) -> SearchSpace:
@@ -135,7 +170,7 @@ def maui_space(policy: Policy) -> SearchSpace:
         _step("RESERVATIONPOLICY", "CURRENTHIGHEST", "HIGHEST"),
         _step("RESERVATIONDEPTH", 1, 2, 4),
     ]
-    return SearchSpace({}, steps, {})
+    return SearchSpace({}, steps, {}, [], [])
 
 
 def _slurm_sizes(priority: Multifactor, age: int) -> Step:

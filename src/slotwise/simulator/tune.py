@@ -6,7 +6,7 @@ not even the size of a machine that has to be inferred, nor any rule that is lea
 
 from collections.abc import Callable
 from functools import partial
-from itertools import product
+from statistics import fmean
 from typing import Final, NamedTuple
 
 from slotwise.common.files import StrPath
@@ -19,20 +19,12 @@ from slotwise.inputs.scenarios import parse_spec, set_up
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS
 from slotwise.simulator.compare import Compared, run_comparison
-from slotwise.simulator.experiment import ScenarioResult, jitter_seconds, jittered
+from slotwise.simulator.experiment import jitter_seconds, jittered
 from slotwise.simulator.learning.learner import Lessons, lessons_of
 from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress, schedule
-from slotwise.simulator.search import (
-    CoordinateSearch,
-    Metrics,
-    Objective,
-    Split,
-    mean_metrics,
-    metrics_of,
-    split_in_halves,
-)
+from slotwise.simulator.search import Metrics, Search, Split, metrics_of, split_in_halves
 from slotwise.simulator.search_spaces import (
     Candidate,
     SearchSpace,
@@ -43,12 +35,10 @@ from slotwise.simulator.search_spaces import (
 )
 from slotwise.slurm.conf.config import conf_lines
 
-FINALISTS: Final = 3
-SHAKES: Final = 4
+MOST_REPLAYS: Final = 4
 JOBS_A_POLICY: Final = 250_000
-"""The search replays a short history several times for each policy, up to SHAKES times and this many jobs."""
+"""The descent replays a short history several times for each policy, up to this many jobs."""
 FIRST_SEED: Final = 1000
-"""The final's shakes have seeds below it."""
 MOST_ALLOWANCE: Final = 100
 _SEARCH, _FINAL, _TEST = (0, 60), (60, 85), (85, 100)
 """The percentages of the progress that each stage covers."""
@@ -110,10 +100,10 @@ class _Half(NamedTuple):
         inputs = set_up(self.workload, self.options, candidate).inputs
         return self.lessons.learned.under(inputs) if self.lessons else inputs
 
-    def compare(self, candidates: list[Candidate], progress: Progress, shakes: int | None = None) -> Compared:
-        specs = list(map(parse_spec, candidates))
+    def compare(self, candidate: Candidate, progress: Progress) -> Compared:
+        specs = [parse_spec(candidate | {"name": "tuned"})]
         return run_comparison(
-            self.workload, self.options, specs, shakes, 0, progress, lessons=self.lessons or False
+            self.workload, self.options, specs, None, 0, progress, lessons=self.lessons or False
         )
 
 
@@ -147,7 +137,7 @@ def run_tuning(
     earlier, later = (_Half.of(half, options, learns) for half in halves)
     choice = _choose(earlier, allowance, progress)
     settings = choice.settings
-    tested = later.compare([settings | {"name": "tuned"}], _part(progress, _TEST)) if settings else None
+    tested = later.compare(settings, _part(progress, _TEST)) if settings else None
     best = run_replay(prepare_again(later.workload, options.overridden(settings)), lessons=later.lessons)
     baseline = tested.baseline if tested else best
     notices = (*baseline.notices, *choice.file.notices, *_known_limits_notices(history, settings))
@@ -158,59 +148,40 @@ def _choose(earlier: _Half, allowance: float, progress: Progress | None) -> Sear
     baseline, jobs = earlier.inputs({}), len(earlier.workload.history.jobs)
     refuse_unused(baseline.unused_overrides())
     with ProcessPool(earlier, pool_size(jobs)) as pool:
-        measure = partial(_measure, pool, min(max(JOBS_A_POLICY // jobs, 1), SHAKES))
-        objective = Objective(measure([{}])[0], allowance)
-        file = _file_kind(baseline, round(objective.baseline.max_wait), allowance)
-        search = CoordinateSearch(objective, measure)
-        if objective.baseline.max_wait:
-            search.run(file.space, _part(progress, _SEARCH))
-    finalists = search.finalists(FINALISTS)
-    winner = _winner(earlier, finalists, objective, progress) if finalists else {}
+        replays = min(max(JOBS_A_POLICY // jobs, 1), MOST_REPLAYS)
+        search = Search(partial(pool.map, _replay), replays, allowance)
+        waits = search.metrics({}).period_max_waits
+        file = _file_kind(baseline, waits, allowance)
+        winner: Candidate = {}
+        if any(waits):
+            favourite = search.descend(file.space, _part(progress, _SEARCH))
+            winner = search.choose(favourite, file.space.presets, _part(progress, _FINAL))
     # What is chosen is given to --set, which refuses a key that the others have made idle.
     unused = earlier.inputs(winner).unused_overrides()
     needed = {key: value for key, value in winner.items() if key not in unused}
-    tried = [(needed if each.settings == winner else each.settings, each.metrics) for each in search.ranked()]
-    return SearchResult(needed, file, objective.baseline, tried)
-
-
-def _measure(pool: ProcessPool[_Half], replays: int, candidates: list[Candidate]) -> list[Metrics]:
-    metrics = pool.map(_replay, product(candidates, range(replays)))
-    return [mean_metrics(metrics[first : first + replays]) for first in range(0, len(metrics), replays)]
+    tried = [(needed if each == winner else each, search.metrics(each)) for each in search.ranked()]
+    return SearchResult(needed, file, search.metrics({}), tried)
 
 
 def _replay(half: _Half, task: tuple[Candidate, int]) -> Metrics:
-    candidate, jitter = task
+    candidate, shake = task
     inputs = half.inputs(candidate)
     history = inputs.history
-    if jitter:
-        history = jittered(history, jitter_seconds(history), FIRST_SEED + jitter)
+    if shake:
+        history = jittered(history, jitter_seconds(history), FIRST_SEED + shake)
     return metrics_of(schedule(history, inputs.cluster, hosts=False).jobs)
 
 
-def _winner(
-    earlier: _Half, finalists: list[Candidate], objective: Objective, progress: Progress | None
-) -> Candidate:
-    """Luck in the search does not carry over to replays with jittered arrivals."""
-    finals = earlier.compare(finalists, _part(progress, _FINAL), shakes=SHAKES).outcomes
-    passed = (each for each, final in zip(finalists, finals, strict=True) if _holds(final.result, objective))
-    return next(passed, {})
-
-
-def _holds(result: ScenarioResult, objective: Objective) -> bool:
-    slowdown, longest = (result.changes[name] for name in ("mean_bounded_slowdown", "max_wait"))
-    return slowdown.verdict == "better" and objective.allows(1 + (longest.mean_relative or 0))
-
-
-def _file_kind(baseline: Inputs, longest: int, allowance: float) -> FileKind:
-    """`longest` is the baseline's longest wait. A policy of Slotwise's that overrides the file's wins."""
+def _file_kind(baseline: Inputs, waits: list[float], allowance: float) -> FileKind:
+    """`waits` are the longest of each period. A policy of Slotwise's that overrides the file's wins."""
     config, policy, jobs = baseline.config, baseline.cluster.policy, baseline.history.jobs
     limits = jobs["limit" if "limit" in jobs else "run"]
     if policy.slurm and config.slurm:
-        space = slurm_space(policy.slurm, limits, longest)
+        space = slurm_space(policy.slurm, limits, max(waits))
         return FileKind("slurm.conf", space, partial(conf_lines, conf=config.slurm), (_OF_SLURM,))
     if config.maui and not any(key.startswith(("policy", "priority")) for key in config.options.overrides):
         return FileKind("maui.cfg", maui_space(policy), _maui_lines, (_OF_MAUI,))
-    space = own_space(baseline.cluster, limits, longest, allowance)
+    space = own_space(baseline.cluster, limits, fmean(waits), allowance)
     return FileKind("slotwise.toml", space, _toml_lines, (_OF_PEOPLE,) if ranks_people(policy) else ())
 
 
