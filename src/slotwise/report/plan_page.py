@@ -26,7 +26,7 @@ from slotwise.report.plan import Option, Plan, money, value_words
 from slotwise.report.replay import against_real, input_section, title
 from slotwise.simulator.figures import MEAN_WAIT
 
-MOST_IN_TERMINAL: Final = 12
+MOST_ROWS: Final = 12
 BAR: Final = 14
 """Characters for the longest bar in a terminal."""
 
@@ -48,8 +48,7 @@ def plan_document(result: Plan) -> Document:
         shown = sorted(
             {id(each): each for each in (*result.frontier, best) if each}.values(), key=lambda each: each.cost
         )
-        yield Only(HTML, [_purchases(result, shown)])
-        yield Only(TERMINAL, [_purchases(result, _thinned(shown, best))])
+        yield _purchases(result, _thinned(shown, best))
     if result.alternatives:
         yield Heading("At no cost")
         yield _alternatives(result)
@@ -78,7 +77,7 @@ def _settings(settings: dict[str, str]) -> str:
 def _thinned(options: list[Option], best: Option | None) -> list[Option]:
     """Those that lie furthest apart in cost, with the first, the last and the best."""
     kept = options[:]
-    while len(kept) > MOST_IN_TERMINAL:
+    while len(kept) > MOST_ROWS:
         inner = (place for place in range(1, len(kept) - 1) if kept[place] is not best)
         del kept[min(inner, key=lambda place: kept[place + 1].cost - kept[place - 1].cost)]
     return kept
