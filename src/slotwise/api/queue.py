@@ -68,6 +68,22 @@ class Queue:
         """`submit_lines`, and wait for the end. KeyboardInterrupt cancels the job."""
         return self.submit_lines(commands, fresh=fresh, resume=resume, **options).wait_or_cancel()
 
+    def exec(
+        self,
+        command: Command | None = None,
+        *,
+        pty: bool | None = None,
+        on_submit: Callable[[int], object] | None = None,
+        **options: Unpack[Options],
+    ) -> int:
+        """Run a command, or the user's shell, on this process's streams once it has its resources.
+
+        Gives its exit code, or 128 and its signal. `on_submit` is told the job's id.
+        """
+        from slotwise.queue.client.attached import exec_command
+
+        return exec_command(self._session, command, pty, on_submit, options)
+
     def reserve(self, **options: Unpack[Options]) -> int:
         """Hold the whole machine, until the job is cancelled or its time is up."""
         return submit_reservation(self._session, options)

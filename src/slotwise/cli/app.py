@@ -14,7 +14,7 @@ from slotwise.cli.output import exit_codes
 
 GROUPS: Final = {
     "Run": (
-        *("run", "submit", "status", "wait", "logs", "cancel", "hold", "release", "update"),
+        *("run", "submit", "exec", "status", "wait", "logs", "cancel", "hold", "release", "update"),
         *("retry", "forget", "reserve", "history", "server"),
     ),
     "Run as Slurm would": ("slurm-commands",),
@@ -28,6 +28,7 @@ _MODULES: Final = {
     "submit": ("submit", "reserve"),
     "jobs": ("status", "cancel", "hold", "release", "update", "retry", "forget", "history"),
     "following": ("run", "wait", "logs"),
+    "attached": ("exec",),
     "server": ("server",),
     "slurm_commands": ("slurm-commands",),
     "pilots": ("pilots",),

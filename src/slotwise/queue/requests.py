@@ -80,6 +80,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     """It runs on no pilot."""
     sbatch: dict[str, str] | None = None
     """Of a job that sees Slurm's variables: what sbatch was told or knew, beyond the fields above."""
+    wrapper: list[bytes] = []
+    """A program and its arguments, which runs in the command's place and is given the command's words."""
 
 
 class View(Struct, frozen=True):
@@ -301,6 +303,27 @@ class Wait(Request, frozen=True):
     """Whether the answer counts as telling the caller of their end."""
 
 
+Cursor = tuple[str, int]
+"""A point in the server's log of changes."""
+
+
+class Changes(Struct, frozen=True):
+    cursor: Cursor
+    jobs: list[int] | None
+    """None says that any may have changed."""
+
+
+class WaitForChanges(Request, frozen=True):
+    """Answered with `Changes` when some job of the caller's has changed, or at the timeout."""
+
+    since: Cursor = ("", 0)
+    timeout: float | None = None
+
+
+class FindOwnFolder(Request, frozen=True):
+    """Answered with `bytes`: the folder of the caller's output, which no other user can enter."""
+
+
 class NoteDelivery(Request, frozen=True):
     """From `run`. Answered with None."""
 
@@ -518,6 +541,8 @@ AnyRequest = (
     Submit
     | Status
     | Wait
+    | WaitForChanges
+    | FindOwnFolder
     | NoteDelivery
     | Outstanding
     | FindJobs

@@ -26,6 +26,7 @@ from slotwise.queue.requests import (
     Change,
     Changed,
     FindJobs,
+    FindOwnFolder,
     Job,
     ListAttempts,
     Listing,
@@ -73,6 +74,10 @@ class Session:
     def ask(self, request: AnyRequest, answer: type[Answer]) -> Answer:
         with self.connection() as connection:
             return connection.ask(request, answer)
+
+    def own_folder(self) -> Path:
+        """Where the caller's output is kept. In a shared queue only the server can make it."""
+        return Path(os.fsdecode(self.ask(FindOwnFolder(), bytes)))
 
     def status(
         self,

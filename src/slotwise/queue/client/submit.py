@@ -95,13 +95,19 @@ def submit_command(session: Session, command: Command, array: Array | None, opti
     words, cap = _words(command, request), request.spec.max_running or cap
     script = _shell_script(words[0], request.spec.directory)
     spec = replace(request.spec, command=words, array=spans, max_running=cap, script=script)
-    return _send(session, replace(request, spec=spec)).job
+    return send_job(session, replace(request, spec=spec)).job
+
+
+def command_request(session: Session, command: Command, options: Options) -> Submit:
+    """For a caller that has more to put in it before `send_job`."""
+    request = _request(session, options)
+    return replace(request, spec=replace(request.spec, command=_words(command, request)))
 
 
 def submit_reservation(session: Session, options: Options) -> int:
     request = _request(session, options)
     spec = replace(request.spec, reserve=True, limits=b"")
-    return _send(session, replace(request, spec=spec, environment={})).job
+    return send_job(session, replace(request, spec=spec, environment={})).job
 
 
 def submit_lines(session: Session, commands: Lines, options: Options, *, fresh: bool, resume: bool) -> "Run":
@@ -115,7 +121,7 @@ def submit_lines(session: Session, commands: Lines, options: Options, *, fresh: 
     starts = range(0, len(lines), LINES_PER_CHUNK)
     chunks = [b"\n".join(lines[start : start + LINES_PER_CHUNK]) for start in starts]
     request = replace(request, spec=spec, lines=chunks, resume=bool(file) and not fresh, resumes_any=resume)
-    run = Run(session, request, _send(session, request))
+    run = Run(session, request, send_job(session, request))
     _note_idle_cap(session, min(spec.max_running, len(run)), spec.cpus)
     return run
 
@@ -198,7 +204,7 @@ def note_on_bare_time(limit: int) -> str:
     return f"--time {limit} is in seconds. For the minutes that sbatch would read, write {limit}m."
 
 
-def _send(session: Session, request: Submit) -> Submitted:
+def send_job(session: Session, request: Submit) -> Submitted:
     answer = session.ask(request, Submitted)
     for notice in answer.notices:
         session.on_notice(notice)

@@ -325,7 +325,7 @@ def _check_options(request: Submit) -> None:
         raise InputError("a job that runs at most once cannot have retries")
     if spec.gpu_memory and spec.gpus != 1:
         raise InputError("--gpu-memory is a part of one card, so it does not go with --gpus")
-    if (spec.script or spec.runs_copy) and not spec.command:
+    if (spec.script or spec.runs_copy or spec.wrapper) and not spec.command:
         raise InputError("a script needs a command")
     if not 0 <= spec.begin <= LATEST_TIME:
         raise InputError("a job cannot begin at such a time")
@@ -339,6 +339,7 @@ def _texts_of(spec: Spec) -> list[bytes]:
     return [
         spec.directory,
         spec.file,
+        *spec.wrapper,
         *spec.command,
         files.output,
         files.error,

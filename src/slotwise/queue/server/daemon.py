@@ -37,6 +37,7 @@ from slotwise.queue.requests import (
     Shutdown,
     View,
     Wait,
+    WaitForChanges,
 )
 from slotwise.queue.rlimits import lift_limits
 from slotwise.queue.server.configuration import load_config, stored_config, stored_view
@@ -73,10 +74,10 @@ class PendingRequest:
         self.channel: Final = channel
         self.uid: Final = uid
         self.request: Final = request
-        timeout = request.timeout if isinstance(request, Wait) else None
+        timeout = request.timeout if isinstance(request, Wait | WaitForChanges) else None
         self.deadline: Final = None if timeout is None else time.monotonic() + timeout
         """By the monotonic clock."""
-        self.is_due = not isinstance(request, Wait)
+        self.is_due = not isinstance(request, Wait | WaitForChanges)
         """Whether it can be answered, as of the last `update`."""
         self._awaited: list[int] | None = None
         """The jobs of a `Wait` that have not been seen to end, the earliest last."""
@@ -84,6 +85,8 @@ class PendingRequest:
     def update(self, table: JobTable) -> None:
         """Notes which jobs of a `Wait` have ended. That costs little while the first is still open."""
         request = self.request
+        if isinstance(request, WaitForChanges):
+            self.is_due = table.changes.has_news(self.uid, request.since) or self._is_late()
         if not isinstance(request, Wait):
             return
         if self._awaited is None:
@@ -95,7 +98,10 @@ class PendingRequest:
             self._awaited.pop()
         if not self._awaited:  # one that had ended may have been retried
             self._awaited = [job for job in request.jobs if table.is_awaited(job, request.started)]
-        self.is_due = not self._awaited or (self.deadline is not None and time.monotonic() >= self.deadline)
+        self.is_due = not self._awaited or self._is_late()
+
+    def _is_late(self) -> bool:
+        return self.deadline is not None and time.monotonic() >= self.deadline
 
 
 class ClientConnections:
@@ -273,7 +279,9 @@ class ServerDaemon:
         self._loop.dispatch(ready)
         self._local_runners.update(now)
         self._handler.pool.update()
-        answers = self._answers(lambda pending: not isinstance(pending.request, Wait | DemandQuery))
+        answers = self._answers(
+            lambda pending: not isinstance(pending.request, Wait | WaitForChanges | DemandQuery)
+        )
         if not self._handler.is_closing:
             self._reservation_ends = self._handler.expire_reservations()
             self._handler.dispatcher.schedule()
@@ -282,7 +290,9 @@ class ServerDaemon:
         self._handler.table.apply_changes()
         for pending in self._clients.pending.values():
             pending.update(self._handler.table)
-        answers += self._answers(lambda pending: isinstance(pending.request, Wait) and pending.is_due)
+        answers += self._answers(
+            lambda pending: isinstance(pending.request, Wait | WaitForChanges) and pending.is_due
+        )
         self._commit_and_order(admits_pilots=True)
         self._publish(answers)
 

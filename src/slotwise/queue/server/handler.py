@@ -86,6 +86,10 @@ class RequestHandler:
                 return self._with_notices(self._listings.status(request, uid))
             case Wait():
                 return self._answer_wait(request, uid)
+            case requests.WaitForChanges():
+                return self.table.changes.since(uid, request.since)
+            case requests.FindOwnFolder():
+                return os.fsencode(self._home.prepare_output(uid))
             case requests.NoteDelivery():
                 self._note_delivery(request, uid)
                 return None
@@ -403,7 +407,7 @@ def _is_owner_or_root(uid: int, job: JobRecord) -> bool:
 
 def _for_history(job: JobRecord) -> requests.HistoryJob:
     spec = structs.replace(job.spec, command=[], directory=b"/", file=b"", script=b"", on_end=b"")
-    spec = structs.replace(spec, files=NO_FILES, sbatch=None)
+    spec = structs.replace(spec, files=NO_FILES, sbatch=None, wrapper=[])
     return requests.HistoryJob(job.id, job.user, job.submit, job.eligible, spec, owner_of(job.uid).group)
 
 

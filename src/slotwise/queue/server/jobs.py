@@ -18,6 +18,7 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.demand import UNKNOWN_RUN_TIME, Requirements, RunTimeEstimate
 from slotwise.queue.requests import JobState, Spec
+from slotwise.queue.server.changes import ChangeLog
 from slotwise.queue.server.configuration import InheritedLimits
 from slotwise.queue.server.database import Database
 from slotwise.queue.server.records import (
@@ -124,6 +125,7 @@ class JobTable:
         self.now = now
         self._allocator: Final = allocator
         self._changed: Final[dict[int, ActiveJob]] = {}
+        self.changes: Final = ChangeLog()
         self.dependencies = Dependencies()
         self._starts = Dependencies()
         """As `dependencies`, for the jobs that wait for others to start."""
@@ -262,6 +264,7 @@ class JobTable:
             if active.is_over() and job in self.open:
                 self._close(active)
             self.database.save_job(active.record, active.states)
+            self.changes.note(active.record.uid, job)
 
     def find(self, job: int) -> JobRecord | None:
         return self.open[job].record if job in self.open else self.database.job(job)

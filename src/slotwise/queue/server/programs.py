@@ -44,7 +44,8 @@ def program_for(
     environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
     limits = Limits.decode(spec.limits).for_a_pilot().encode() if spec.limits and is_on_pilot else spec.limits
     return Program(
-        *(job.id, spec.command, spec.directory, environment, spec.limit, spec.memory, grace, spec.umask),
+        *(job.id, spec.wrapper + spec.command, spec.directory, environment),
+        *(spec.limit, spec.memory, grace, spec.umask),
         limits=limits,
         script=spec.script,
         runs_copy=spec.runs_copy,

@@ -1,0 +1,38 @@
+"""`slotwise exec`."""
+
+import sys
+from typing import Any
+
+import click
+
+from slotwise.cli import options
+from slotwise.cli.output import as_json, show_json
+
+
+@click.command("exec", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@options.job
+@options.files
+@click.option("--hold", is_flag=True, help="Do not start until released.")
+@click.option(
+    "--pty/--no-pty", default=None, help="By default it has a terminal if stdin and stdout are one."
+)
+@click.option("--json", is_flag=True, help="At the end, print the job as one JSON document.")
+def exec(command: tuple[str, ...], json: bool, **arguments: Any) -> None:
+    """Run a command or a shell in this terminal, with its resources.
+
+    It waits its turn like any job. Its input and output are this command's, and so is its
+    exit code. With no COMMAND it is your shell. The job ends with this command.
+
+    \b
+    Examples:
+      slotwise exec --gpus 1 --time 2h
+      slotwise exec --cpus 8 --memory 16G -- make -j8
+      zcat reads.gz | slotwise exec -c 4 -- ./align > aligned
+    """
+    queue = options.open_queue()
+    jobs: list[int] = []
+    code = queue.exec(command or None, on_submit=jobs.append, **options.typed(arguments))
+    if json:
+        show_json(as_json(queue.job(jobs[0])))
+    sys.exit(code)
