@@ -88,7 +88,7 @@ def test_gpus(tmp_path, listing, inherited, gpus, notices):
 )
 def test_a_broken_nvidia_smi_is_a_notice(tmp_path, monkeypatch, script, notice):
     if "sleep" in script:
-        monkeypatch.setattr("slotwise.queue.machine.PATIENCE", 0.05)
+        monkeypatch.setattr("slotwise.queue.gpu_tools.PATIENCE", 0.05)
     found = with_smi(tmp_path, script)
     assert found.gpus == ()
     assert notice in found.notices[0]

@@ -1,27 +1,32 @@
 """Turns what jobs want into grants of real resources, by the engine's decisions. It has no I/O or clock."""
 
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from librt.vecs import vec
 from mypy_extensions import i64
 
+from slotwise.common.card_resources import cards_in
 from slotwise.common.refusals import word
 from slotwise.engine import Engine, JobGroup, LimitCounter, Run, running_job, take_snapshot
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import Owner
-from slotwise.model.resources import FOREVER, GPUS, round_up
+from slotwise.model.resources import FOREVER, GPUS, SHARDS, is_real, round_up
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
+from slotwise.queue.card_sharing import CardResources
 from slotwise.queue.demand import JobDemand, JobGroups, NodeLifetimes, Requirements, trade_places
 from slotwise.queue.devices import Devices, FreeResources, Holds, without_gpus
+from slotwise.queue.gpu_tools.cards import Card
 
 MOST_PLANS = 500
 """Every end reviews every plan, so a policy that plans all jobs could not take a large array."""
 LONGEST_STALL = 60
 """If the clock steps back, time stands still for up to so many seconds. Further back, it starts anew."""
 AS_OF = "time"
+CARDS_KEPT = 60
+"""Seconds between looks at whether any job still needs the cards to be resources."""
 
 Readiness = Literal["now", "soon", "later"]
 """When a task that has room may really start. For `later`, its job yields all other room."""
@@ -66,11 +71,14 @@ class Allocator:
     """The queue's driver of the engine. Say what jobs `want`, call `schedule`, and `release` each grant.
 
     The engine takes preempted work for gone at once, and knows no device by its id. So a run that it starts
-    is *held back* until its resources are really free, and only then becomes a grant.
+    is *held back* until its resources are really free, and only then becomes a grant. While jobs share
+    cards, or where there are MIG devices, each card is a resource, and the engine chooses among them.
     """
 
-    def __init__(self, cluster: Cluster, now: int, usage: dict[str, float] | None = None) -> None:
-        """`usage` is what an earlier allocator's `usage` gave."""
+    def __init__(self, cluster: Cluster, now: int, usage: dict[str, float] | None = None, cards: Sequence[Card] = ()) -> None:
+        """`usage` is what an earlier allocator's `usage` gave. `cards` are the GPUs of the lasting nodes."""
+        self._cards = CardResources(cards)
+        self._shares_cards, self._shared_at = False, now
         self.demands: dict[int, JobDemand] = {}
         self.grants: dict[Grant, GrantState] = {}
         self._changed: dict[int, JobDemand] = {}
@@ -88,19 +96,26 @@ class Allocator:
         self._last_gpus: Collection[str] = ()
         self._taken_choices: set[Choice] = set()
         """Those of which too few GPUs are free. Their jobs ask for nothing until one is released."""
-        self._unrestricted: JobGroups | None = None
-        """The groups with no GPU withheld, which say what can never run."""
+        self._unrestricted: dict[bool, JobGroups] = {}
+        """The groups with no GPU withheld, which say what can never run: with cards as resources, or without."""
         self._build(cluster, now)
 
     def refusal(self, needs: Requirements) -> str:
         """Why it can never run here, or "". A cluster without cpus refuses nothing: jobs wait for some."""
-        if self._unrestricted is None:
-            self._unrestricted = JobGroups(self.cluster, self._new_engine(self.cluster), self._lifetimes)
-        refusal = self._unrestricted.refusal(needs) if self.engine.state.measures.capacity[0] else None
+        if not self.engine.state.measures.capacity[0]:
+            return ""
+        if GPUS in needs.resources and (misfit := self._cards.refusal(needs.resources[GPUS], needs.gpu_memory)):
+            return misfit
+        refusal = self._unrestricted_groups(on_cards=False).refusal(needs)
+        if refusal is None and needs.gpu_memory and self._cards.cards:
+            is_placed = self._unrestricted_groups(on_cards=True).group(needs).requests
+            return "" if is_placed else "needs more than any slot has whose GPU is large enough"
         return "" if refusal is None else "{} ({})".format(*word(refusal))
 
     def want(self, job: int, needs: Requirements, tasks: int) -> None:
         """So many of the job's tasks wait now, beside those of its grants."""
+        if needs.gpu_memory and tasks:
+            self._share_cards()
         demand = self.demands.get(job)
         if demand and demand.needs is not needs:
             differs = needs != (demand.needs if self._ends else replace(demand.needs, seconds=needs.seconds))
@@ -114,6 +129,8 @@ class Allocator:
 
     def adopt(self, job: int, needs: Requirements, slot: str, devices: Devices, start: int) -> Grant:
         """Take on a task that already runs, even if its slot is gone or too small, or its time is up."""
+        if needs.gpu_memory:
+            self._share_cards()
         demand = self.demands.get(job) or self._open(job, needs)
         demand.grants += 1
         grant = Grant(job, self._free.machine_of(slot), slot, devices, start)
@@ -129,6 +146,10 @@ class Allocator:
         self._free.give_back(grant.node, state.holds, grant.devices)
         if self.withheld_gpus and any(each in self.withheld_gpus for each in grant.devices.get(GPUS, ())):
             self._is_stale = True
+        if self._on_cards and GPUS in grant.devices:  # a task that waits for another card may now have one
+            for each in {each for each in self.held_back.values() if each.is_deferred}:
+                self._drop_held_back(each, 0)
+                self._changed[each.id] = each
         if self._taken_choices and GPUS in grant.devices:
             self._changed |= {
                 number: each for number, each in self.demands.items() if self.lacks_chosen_gpus(each)
@@ -144,12 +165,16 @@ class Allocator:
     def schedule(self, now: int, readiness: ReadinessCheck = lambda *_: "now") -> Decisions:
         """Each grant lowers what its job wants by one."""
         self._move_to(now)
+        if self._shares_cards and now > self._shared_at + CARDS_KEPT:
+            self._review_sharing()
         # A rebuild takes long in a long queue, and the order matters only once a task could start.
         is_misordered = self._is_misordered and self._free.has_a_cpu()
         if self._is_stale or is_misordered or now > self._lifetimes.good_until:
             self._rebuild(self.cluster, now)
         decisions = Decisions([], [])
         while True:
+            if self._on_cards:
+                self._order_cards()
             self._update_engine()
             if self._cycle:
                 self._next_pass = self._next_cycle()
@@ -177,12 +202,15 @@ class Allocator:
             time = min(time, self._lifetimes.good_until + 1)
         return time if time < FOREVER else None
 
-    def reshape(self, cluster: Cluster, now: int, ends: dict[str, int] | None = None) -> None:
+    def reshape(self, cluster: Cluster, now: int, ends: dict[str, int] | None = None, cards: Sequence[Card] | None = None) -> None:
         """Go on with other nodes, classes or policy. Plans are made anew.
 
         A node with an end gets only tasks that can finish by then.
         """
-        if cluster != self.cluster or (ends or {}) != self._ends:
+        has_other_cards = cards is not None and tuple(cards) != self._cards.cards
+        if cards is not None and has_other_cards:
+            self._cards = CardResources(cards)
+        if has_other_cards or cluster != self.cluster or (ends or {}) != self._ends:
             self._move_to(now)
             self._ends = ends or {}
             self._rebuild(cluster, now)
@@ -202,12 +230,15 @@ class Allocator:
         return tasks
 
     def in_use(self) -> dict[str, int]:
-        """What the grants hold together."""
+        """What the grants hold together. A card that several share counts once."""
         total: Counter[str] = Counter()
+        shared: set[str] = set()
         for state in self.grants.values():
             for amounts in state.holds.values() or [state.needs.resources]:
                 total.update(amounts)
-        return dict(+total)
+                shared.update(() if GPUS in amounts else cards_in(amounts))
+        total[GPUS] += len(shared)
+        return {name: n for name, n in total.items() if n and is_real(name) and not (self._on_cards and name == SHARDS)}
 
     def snapshot(self, now: int, caller: Owner, labels: dict[Grant, str]) -> Snapshot:
         """The tasks that run or are wanted, for `showbf`, `when` and `why`. A label is like "12_3"."""
@@ -218,17 +249,56 @@ class Allocator:
             job = RunningJob(label, needs.owner, grant.start, end, state.holds, submit=needs.submit)
             running.append(running_job(self.engine, state.run, job))
         waiting = {
-            each.job: _waiting_job(number, each.needs, each.group, each.wanted)
+            each.job: self.waiting_job(number, each.needs, each.wanted, each.group)
             for number, each in self.demands.items()
             if each.wanted
         }
-        snapshot = take_snapshot(self.engine, "queue", self.cluster, now, running, waiting, self.held_back)
+        cluster = self._cards.restated(self.cluster, self._ends) if self._on_cards else self.cluster
+        snapshot = take_snapshot(self.engine, "queue", cluster, now, running, waiting, self.held_back)
         snapshot.caller = caller
         return snapshot
 
-    def waiting_job(self, job: int, needs: Requirements, tasks: int) -> WaitingJob:
-        """For a snapshot: a job that wants nothing yet, as it is held or waits for another."""
-        return _waiting_job(job, needs, self.groups.group(needs), tasks)
+    def waiting_job(self, job: int, needs: Requirements, tasks: int, group: JobGroup | None = None) -> WaitingJob:
+        """For a snapshot, also of a job that wants nothing yet, as it is held or waits for another."""
+        group = group or self.groups.group(needs)
+        if self._on_cards and not group.requests:
+            group = self._unrestricted_groups(on_cards=True).group(needs)
+        return WaitingJob(str(job), needs.owner, needs.submit, group.shapes, tasks)
+
+    def _unrestricted_groups(self, on_cards: bool) -> JobGroups:
+        if on_cards not in self._unrestricted:
+            cluster = self._cards.restated(self.cluster, self._ends) if on_cards else self.cluster
+            cards = self._cards if on_cards else None
+            self._unrestricted[on_cards] = JobGroups(cluster, self._new_engine(cluster), self._lifetimes, cards)
+        return self._unrestricted[on_cards]
+
+    def _share_cards(self) -> None:
+        self._shared_at = self._now
+        if self._cards.cards and not self._on_cards:
+            self._shares_cards = True
+            self._rebuild(self.cluster, self._now)
+        self._shares_cards = True
+
+    def _review_sharing(self) -> None:
+        """A count of GPUs plans better than named cards do, since it takes whichever come free."""
+        holders: list[JobDemand | GrantState] = [*self.grants.values(), *self.demands.values()]
+        self._shares_cards, self._shared_at = any(each.needs.gpu_memory for each in holders), self._now
+        self._is_stale |= self._on_cards and not (self._shares_cards or self._cards.has_mig)
+
+    def _order_cards(self) -> None:
+        """Jobs try the best cards first, and a claim moves to cards that are nearer to being free."""
+        holds = [state.holds for grant, state in self.grants.items() if GPUS in grant.devices]
+        holds += [self.engine.state.holds(run.request, run.allocation) for run in self.held_back]
+        has_changed = self._cards.note_use((a for each in holds for a in each.values()), self._last_gpus)
+        if not has_changed:
+            return
+        self.groups.order_cards()
+        for plan in self.engine.policy.plans():
+            job, lack = plan.job, self._cards.lack
+            if plan.start == FOREVER and lack(job.group, job.group.requests[0]) < lack(job.group, plan.request):
+                self.engine.set_waiting(job, 0)
+                demand = self._by_place[job.number]
+                self._changed[demand.id] = demand
 
     def _update_engine(self) -> None:
         """Tell the engine what has changed. This waits until now so that changes can cancel out."""
@@ -250,14 +320,17 @@ class Allocator:
         self._taken_choices.clear()
         self._next_pass, self._last_pass = FOREVER, -FOREVER
         usable = self._without_withheld(cluster) if self.withheld_gpus else cluster
-        self.engine = self._new_engine(usable)
+        self._on_cards: bool = bool(self._cards.cards) and (self._shares_cards or self._cards.has_mig)
+        cards = self._cards if self._on_cards else None
+        restated = self._cards.restated(usable, self._ends) if cards else usable
+        self.engine = self._new_engine(restated)
         self._lifetimes: NodeLifetimes = NodeLifetimes(cluster, self._ends, now)
         self._is_stale = self._is_misordered = False
-        self.groups = JobGroups(usable, self.engine, self._lifetimes)
-        self._unrestricted = self.groups if usable is cluster else None
+        self.groups = JobGroups(restated, self.engine, self._lifetimes, cards, self.withheld_gpus)
+        self._unrestricted = {self._on_cards: self.groups} if usable is cluster else {}
         self.held_back: dict[Run, JobDemand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
-        self._free: FreeResources = FreeResources(usable, self.engine.state.node_index.nodes)
+        self._free: FreeResources = FreeResources(usable, self.engine.state.node_index.nodes, cards.ids if cards else {})
         self._grant_of: dict[Run, Grant] = {}
         self._stopping: dict[Grant, JobDemand] = {}
         fair_share = self.engine.fair_share()
@@ -289,9 +362,8 @@ class Allocator:
             number, submit = demand.place
             demand.job = self.engine.open(number, group, submit, needs.is_array, needs.max_running)
         for grant, old in list(self.grants.items()):
-            self._adopt(
-                grant, old.demand, replace(old.demand.needs, resources=old.needs.resources), old.run.is_repeat
-            )
+            needs = replace(old.demand.needs, resources=old.needs.resources, gpu_memory=old.needs.gpu_memory)
+            self._adopt(grant, old.demand, needs, old.run.is_repeat)
             if old.is_stopping:
                 run = self.grants[grant].run
                 self.engine.finish(run)
@@ -310,7 +382,11 @@ class Allocator:
 
     def _adopt(self, grant: Grant, demand: JobDemand, needs: Requirements, is_repeat: bool) -> None:
         node, whole = self._place_of(grant, needs)
-        request = self.engine.state.builder.imposed(self.groups.shape(needs, whole), needs.owner)
+        held = needs
+        if self._on_cards and GPUS in needs.resources:
+            devices = () if grant.node in self._ends else grant.devices.get(GPUS, ())
+            held = replace(needs, resources=self._cards.held_by(needs.resources, devices, needs.gpu_memory))
+        request = self.engine.state.builder.imposed(self.groups.shape(held, whole), needs.owner)
         if node is not None and request.chunks[0].whole:
             node = self.engine.state.node_index.first_slot[node]
         allocation = vec[i64]([] if node is None else [node, 1, 0])
@@ -430,10 +506,6 @@ class Allocator:
             del self.held_back[run]
             self.engine.finish(run)
         demand.held_back = kept
-
-
-def _waiting_job(job: int, needs: Requirements, group: JobGroup, tasks: int) -> WaitingJob:
-    return WaitingJob(str(job), needs.owner, needs.submit, group.shapes, tasks)
 
 
 def _choice(needs: Requirements) -> Choice:

@@ -3,6 +3,7 @@
 Starting the server is part of the first `submit`, so the readers of files are imported only for a file.
 """
 
+import os
 from collections.abc import Iterable
 from typing import Final
 
@@ -18,7 +19,10 @@ from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import PRESETS
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.model.snapshot import PilotSite
-from slotwise.queue.machine import this_host
+from slotwise.queue.devices import gpu_ids
+from slotwise.queue.gpu_tools import list_cards
+from slotwise.queue.gpu_tools.cards import Card
+from slotwise.queue.machine import describe, this_host
 from slotwise.queue.requests import Load
 
 VERSION: Final = 1
@@ -42,6 +46,8 @@ class Config(msgspec.Struct, frozen=True):
     max_reserve: int = MAX_RESERVE
     """Seconds for which a user of a shared queue may hold the machine, or wait for it."""
     avoids_busy_gpus: bool = True
+    cards: tuple[Card, ...] = ()
+    """The GPUs of the cluster, as they were detected."""
 
 
 class _Versioned(msgspec.Struct):
@@ -60,9 +66,20 @@ class _Stored(_Versioned):
     pilots: PilotSettings | None = None
     max_reserve: int = MAX_RESERVE
     avoids_busy_gpus: bool = True
+    cards: tuple[Card, ...] = ()
 
 
 def read_config(origin: Load) -> Config:
+    return with_cards(_read_config(origin))
+
+
+def with_cards(config: Config) -> Config:
+    devices = [each for node in config.cluster.nodes for each in gpu_ids(node)]
+    cards = describe(devices, list_cards(os.environ, [])) if devices else ()
+    return msgspec.structs.replace(config, cards=cards)
+
+
+def _read_config(origin: Load) -> Config:
     host = this_host()
     if origin == Load():
         return Config(Cluster((_node_for(host),), policy=PRESETS["share"]), notices=host.notices)

@@ -17,7 +17,8 @@ from slotwise.inputs.cluster_file import ClusterFile, read_cluster_file
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.devices import Devices
-from slotwise.queue.machine import identify, list_cards
+from slotwise.queue.gpu_tools import list_cards
+from slotwise.queue.machine import identify
 from slotwise.queue.requests import Load
 
 
@@ -92,11 +93,12 @@ def _with_gpu_ids(node: Node, host: Host, file: ClusterFile, notices: list[str])
 def _with_uuids(node: Node, named: list[str], file: ClusterFile) -> Node:
     """However the file spells them, so that one card is never taken for two."""
     key, cards = (LOCAL, GPUS) if file.local else ("nodes",), list_cards(os.environ, [])
+    tool = "`amd-smi list`" if any(card.is_amd for card in cards) else "`nvidia-smi -L`"
     spellings: dict[str, str] = {}
     for spelling in named:
         if len(found := identify(spelling, cards)) != 1:
             problem = f"is split; choose from {', '.join(found)}" if found else "is not on this machine"
-            raise SettingError(key, f"the GPU {spelling!r} {problem}; `nvidia-smi -L` lists those that are")
+            raise SettingError(key, f"the GPU {spelling!r} {problem}; {tool} lists those that are")
         if (first := spellings.setdefault(found[0], spelling)) != spelling:
             raise SettingError(key, f"{first!r} and {spelling!r} are the same GPU")
     uuids = {spelling: uuid for uuid, spelling in spellings.items()}

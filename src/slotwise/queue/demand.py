@@ -1,14 +1,16 @@
 """What the queue's jobs ask for, and the same in the engine's terms."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Final
 
+from slotwise.common.card_resources import on_cards
 from slotwise.engine import Engine, Job, JobGroup
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import ANY_NODE, ANYWHERE, NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CPUS, FOREVER
+from slotwise.model.resources import CPUS, FOREVER, GPUS
+from slotwise.queue.card_sharing import CardResources
 
 
 class NodeLifetimes:
@@ -38,7 +40,7 @@ WHOLE_MACHINE = Scope(exclusive=True)
 MOST_KEPT = 1024
 """Groups are kept for equal jobs to come. Past so many, those without jobs are dropped."""
 
-Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool, int, frozenset[str]]
+Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool, int, frozenset[str], int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Requirements:
     priority: int = 0
     is_local: bool = False
     """It goes to no node that has an end."""
+    gpu_memory: int = 0
+    """The MB that it needs of its one GPU, which it shares. 0 is whole ones."""
 
 
 class JobDemand:
@@ -113,7 +117,10 @@ def trade_places(demands: Iterable[JobDemand]) -> None:
 class JobGroups:
     """One engine's group for each kind of requirements."""
 
-    def __init__(self, cluster: Cluster, engine: Engine, lifetimes: NodeLifetimes) -> None:
+    def __init__(self, cluster: Cluster, engine: Engine, lifetimes: NodeLifetimes, cards: CardResources | None = None, withheld: Collection[str] = ()) -> None:
+        """With `cards`, the cluster has them as resources, and no job is to take those that are `withheld`."""
+        self._cluster, self._cards, self._withheld = cluster, cards, frozenset(withheld)
+        self._with_cards: set[JobGroup] = set()
         self._engine = engine
         self._lifetimes = lifetimes
         self._pool_cpus = cluster.total(CPUS) if cluster.is_pool else 0
@@ -130,6 +137,8 @@ class JobGroups:
             needs.whole_machine,
             FOREVER if needs.is_local else needs.seconds,
             needs.avoided,
+            needs.gpu_memory,
+            needs.chosen_gpus if self._cards else (),
         )
         group = self._groups.get(kind)
         if group is None:
@@ -138,17 +147,20 @@ class JobGroups:
             nodes = self._lifetimes.nodes_for(
                 FOREVER if needs.whole_machine or needs.is_local else needs.seconds, needs.avoided
             )
-            shapes = [self.shape(needs, needs.whole_machine, nodes or ANY_NODE)]
-            group = (
-                JobGroup(shapes, needs.owner, [])
-                if nodes is None
-                else self._engine.group(shapes, needs.owner)
-            )
+            shape = self.shape(needs, needs.whole_machine, nodes or ANY_NODE)
+            if nodes is None:
+                group = JobGroup([shape], needs.owner, [])
+            elif self._cards and GPUS in needs.resources and not needs.whole_machine:
+                group = self._group_on_cards(shape, needs, self._cards)
+            else:
+                group = self._engine.group([shape], needs.owner)
             self._groups[kind], self._jobs[group] = group, 0
         return group
 
     def count(self, group: JobGroup, jobs: int) -> None:
         self._jobs[group] += jobs
+        if self._cards and self._jobs[group] == jobs and group in self._with_cards:
+            self._cards.order(group)
 
     def shape(self, needs: Requirements, whole_machine: bool, nodes: NodeFilter = ANY_NODE) -> Shape:
         """A pool has no nodes to take whole, so there a whole machine is all its cpus."""
@@ -164,10 +176,29 @@ class JobGroups:
         group = self.group(needs)
         return None if self._engine.can_run(group) else self._engine.refusal(group)
 
+    def order_cards(self) -> None:
+        """After their use has changed."""
+        for group in self._with_cards:
+            if self._cards and self._jobs[group]:
+                self._cards.order(group)
+
+    def _group_on_cards(self, shape: Shape, needs: Requirements, cards: CardResources) -> JobGroup:
+        """On the GPUs that it has chosen, or else on any."""
+        usable = cards.names.keys() - self._withheld
+        for devices in (usable.intersection(needs.chosen_gpus), usable)[not needs.chosen_gpus :]:
+            if shapes := on_cards(shape, self._cluster, needs.gpu_memory, map(cards.names.__getitem__, devices)):
+                break
+        else:
+            return JobGroup([shape], needs.owner, [])
+        group = self._engine.group(shapes, needs.owner)
+        self._with_cards.add(group)
+        return group
+
     def _prune(self) -> None:
         for kind, group in list(self._groups.items()):
             if not self._jobs[group]:
                 del self._groups[kind], self._jobs[group]
+                self._with_cards.discard(group)
         self._prune_at = max(MOST_KEPT, 2 * len(self._groups))
 
 

@@ -1,7 +1,7 @@
 """Devices, which are resources that have ids: which slot has which, and which are free."""
 
 from collections import Counter
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -17,15 +17,16 @@ Place = TypeVar("Place", Node, Slot)
 class FreeResources:
     """What is really free on each slot. The engine counts preempted work as gone at once."""
 
-    def __init__(self, cluster: Cluster, slots: list[Node]) -> None:
-        """`slots` are the engine's nodes."""
+    def __init__(self, cluster: Cluster, slots: list[Node], cards: Mapping[str, str]) -> None:
+        """`slots` are the engine's nodes. `cards` has the GPU of each resource that stands for one."""
+        self._cards = cards
         self._free = {slot.name: Counter(slot.resources) for slot in slots}
         self._ids: dict[str, Devices] = {}
         self._machines: dict[str, str] = {}
         self._spare: Counter[tuple[str, str, str]] = Counter()
         """By machine, resource and id. A device that is listed twice takes two jobs."""
         for node in cluster.nodes:
-            for slot, devices in _devices_by_slot(node).items():
+            for slot, devices in devices_by_slot(node).items():
                 self._ids[slot], self._machines[slot] = devices, node.name
                 self.give_back(node.name, {}, devices)
 
@@ -58,10 +59,12 @@ class FreeResources:
         devices: Devices = {}
         for slot, amounts in holds.items():
             free, ids = self._free[slot], self._ids[slot]
+            if named := self._cards and tuple(self._cards[each] for each in amounts if each in self._cards):
+                devices[GPUS] = devices.get(GPUS, ()) + named
             for resource, amount in amounts.items():
                 if free[resource] < amount:
                     return None
-                if resource in ids:
+                if resource in ids and not (named and resource == GPUS):
                     spare = tuple(sorted(self._spare_ids(slot, resource), key=last.__contains__))
                     if only and resource == GPUS:
                         spare = tuple(each for each in spare if each in only)
@@ -86,11 +89,11 @@ class FreeResources:
 
 
 def gpu_ids(node: Node) -> list[str]:
-    return [each for devices in _devices_by_slot(node).values() for each in devices.get(GPUS, ())]
+    return [each for devices in devices_by_slot(node).values() for each in devices.get(GPUS, ())]
 
 
 def without_gpus(node: Node, gone: Collection[str]) -> Node:
-    by_slot = _devices_by_slot(node)
+    by_slot = devices_by_slot(node)
     slots = tuple(
         _without(slot, by_slot[slot_name(slot.name, node.name)].get(GPUS, ()), gone) for slot in node.slots
     )
@@ -104,7 +107,7 @@ def _without(place: Place, ids: tuple[str, ...], gone: Collection[str]) -> Place
     return replace(place, resources=resources, ids=place.ids | {GPUS: kept})
 
 
-def _devices_by_slot(node: Node) -> dict[str, Devices]:
+def devices_by_slot(node: Node) -> dict[str, Devices]:
     """A slot that counts devices without naming them gets the machine's next ones that no slot names."""
     ids = {GPUS: tuple(map(str, range(node.resources.get(GPUS, 0))))} | node.ids
     if not node.slots:

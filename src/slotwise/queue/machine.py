@@ -1,4 +1,4 @@
-"""Detects this machine: its cpus and memory, and from `nvidia-smi` its GPUs and who uses them.
+"""Detects this machine: its cpus and memory, and the GPUs that a program may use.
 
 A GPU is known by its UUID, since CUDA and `nvidia-smi` may number the cards in different orders.
 """
@@ -6,27 +6,19 @@ A GPU is known by its UUID, since CUDA and `nvidia-smi` may number the cards in 
 import os
 import re
 import socket
-import subprocess
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Final, NamedTuple
+from typing import Final
 
 from slotwise.common.system import Host, physical_memory
 from slotwise.queue.cgroups import cpu_quotas, memory_limits
+from slotwise.queue.gpu_tools import list_cards
+from slotwise.queue.gpu_tools.cards import Card
+from slotwise.queue.gpu_variables import CUDA, HIP, ROCR, visible_devices
 
-VISIBLE_DEVICES: Final = "CUDA_VISIBLE_DEVICES"
-PATIENCE: Final = 20.0
-"""Seconds for nvidia-smi, which may first have to wake every GPU."""
-_LISTED: Final = re.compile(r"\(UUID: ((GPU|MIG)-[^\s)]+)\)")
 _DEVICE_ID: Final = re.compile(r"[0-9]{1,9}|(GPU|MIG)-\S+")
 _NUMBERED: Final = re.compile(r"(?:CUDA)?([0-9]{1,9})", re.IGNORECASE)
-_OF_THE_SYSTEM: Final = re.compile(
-    r"nvidia-cuda-mps|\bX(org|wayland)\b|\b(gnome-|kwin|plasmashell|snapd-|nautilus|firefox)|--type=gpu-process"
-)
-"""A desktop and the MPS daemon keep a card open at all times, and leave it to jobs."""
-Cards = list[tuple[str, ...]]
-"""In nvidia-smi's order: each card's UUID, and then those of any MIG instances."""
 
 
 def this_host(environment: Mapping[str, str] = os.environ, proc: Path = Path("/proc/self")) -> Host:
@@ -42,41 +34,40 @@ def this_host(environment: Mapping[str, str] = os.environ, proc: Path = Path("/p
 
 def visible_gpus(environment: Mapping[str, str], notices: list[str]) -> tuple[str, ...]:
     """Those that a program with this environment may use."""
-    value = environment.get(VISIBLE_DEVICES)
-    entries, cards = visible_entries(value or ""), list_cards(environment, notices)
-    every = tuple(each for card in cards for each in _devices(card))
+    cards = list_cards(environment, notices)
+    is_amd = any(card.is_amd for card in cards)
+    value = visible_devices(environment, is_amd)
+    every = tuple(each for card in cards if not card.obstacle for each in _devices(card))
     if value is None:
+        notices += [f"GPU {card.label} is left out: it {card.obstacle}." for card in cards if card.obstacle]
         return every
-    named = list(takewhile(bool, (identify(entry, cards) for entry in entries)))
+    variable = next((name for name in (ROCR, HIP) if is_amd and name in environment), CUDA)
+    named = list(takewhile(bool, (identify(entry, cards) for entry in visible_entries(value))))
     rest = [entry.strip() for entry in value.split(",")[len(named) :]]
     if unread := [entry for entry in rest if entry not in ("", "-1", "NoDevFiles")]:
-        notices.append(f"{VISIBLE_DEVICES} is ignored from {rest[0] or unread[0]!r} on.")
+        notices.append(f"{variable} is ignored from {rest[0] or unread[0]!r} on.")
     found = tuple(dict.fromkeys(each for devices in named for each in devices))
     if len(found) < len(every):
-        notices.append(
-            f"{VISIBLE_DEVICES} left {len(found)} of the {len(every)} GPUs when they were detected."
-        )
+        notices.append(f"{variable} left {len(found)} of the {len(every)} GPUs when they were detected.")
     return found
 
 
-def list_cards(environment: Mapping[str, str], notices: list[str]) -> Cards:
-    cards: Cards = []
-    for uuid, kind in _LISTED.findall(_nvidia_smi(["-L"], environment, PATIENCE, notices)):
-        cards.append((*cards.pop(), uuid) if kind == "MIG" and cards else (uuid,))
-    return cards
-
-
-def identify(spelling: str, cards: Cards) -> tuple[str, ...]:
-    """The devices that a number, a UUID or the start of one names. A split card stands for its instances."""
+def identify(spelling: str, cards: Sequence[Card]) -> tuple[str, ...]:
+    """The devices that a number, a UUID or the start of one names. A split card stands for its MIG devices."""
     if numbered := _NUMBERED.fullmatch(spelling):
         number = int(numbered[1])
         return _devices(cards[number]) if number < len(cards) else () if cards else (str(number),)
-    if not cards or spelling.startswith("MIG-GPU-"):  # how old drivers name an instance
+    if not cards or spelling.startswith("MIG-GPU-"):  # how old drivers name a MIG device
         return (spelling,)
-    start = spelling.lower()
-    found = [_devices(card) for card in cards if card[0].lower().startswith(start)]
-    found += [(each,) for card in cards for each in card[1:] if each.lower().startswith(start)]
-    return found[0] if len(found) == 1 else ()
+    start, known = spelling.lower(), [each for card in cards for each in (card, *card.parts)]
+    found = [each for each in known if each.id.lower().startswith(start) or each.label == spelling]
+    return _devices(found[0]) if len(found) == 1 else ()
+
+
+def describe(devices: Sequence[str], cards: Sequence[Card]) -> tuple[Card, ...]:
+    """One that no tool lists is known by its id alone."""
+    known = {each.id: each for card in cards for each in card.devices()}
+    return tuple(known.get(each) or Card(each, each) for each in dict.fromkeys(devices))
 
 
 def visible_entries(value: str) -> list[str]:
@@ -84,64 +75,5 @@ def visible_entries(value: str) -> list[str]:
     return list(takewhile(_DEVICE_ID.fullmatch, (entry.strip() for entry in value.split(","))))
 
 
-class GpuUse(NamedTuple):
-    """What is on one card."""
-
-    number: int
-    uuid: str
-    processes: list[int]
-    is_filled: bool
-    """More of its memory is taken than a desktop needs. In a container no processes are listed."""
-
-
-def read_gpu_use(patience: float = PATIENCE) -> list[GpuUse]:
-    """Empty if nvidia-smi does not tell."""
-    rows = _query("gpu", "index,uuid,memory.used,memory.total", patience)
-    apps = _query("compute-apps", "gpu_uuid,pid,process_name", patience) if rows else []
-    programs = [
-        (uuid, int(pid)) for uuid, pid, name in apps if pid.isdecimal() and not _OF_THE_SYSTEM.search(name)
-    ]
-    return [
-        GpuUse(int(number), uuid, [pid for card, pid in programs if card == uuid], _is_filled(used, total))
-        for number, uuid, used, total in rows
-        if number.isdecimal()
-    ]
-
-
-def _is_filled(used: str, total: str) -> bool:
-    return used.isdecimal() and total.isdecimal() and int(used) > max(int(total) // 4, 2048)
-
-
-def _devices(card: tuple[str, ...]) -> tuple[str, ...]:
-    return card[1:] or card
-
-
-def _query(what: str, fields: str, patience: float) -> list[list[str]]:
-    text = _nvidia_smi(
-        [f"--query-{what}={fields}", "--format=csv,noheader,nounits"], os.environ, patience, []
-    )
-    commas = fields.count(",")
-    rows = ([cell.strip() for cell in line.split(",", commas)] for line in text.splitlines())
-    return [row for row in rows if len(row) > commas]
-
-
-def _nvidia_smi(
-    arguments: list[str], environment: Mapping[str, str], patience: float, notices: list[str]
-) -> str:
-    try:
-        answer = subprocess.run(
-            ["nvidia-smi", *arguments],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=patience,
-        )
-    except FileNotFoundError:
-        return ""
-    except (OSError, subprocess.TimeoutExpired) as error:
-        notices.append(f"nvidia-smi could not list the GPUs: {error}")
-        return ""
-    text = (answer.stdout + answer.stderr).decode(errors="replace")
-    if answer.returncode and "No devices" not in text:
-        notices.append(f"nvidia-smi exited with {answer.returncode}: {text.strip()[:200]!r}")
-    return text
+def _devices(card: Card) -> tuple[str, ...]:
+    return tuple(each.id for each in card.devices())

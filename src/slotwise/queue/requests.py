@@ -10,6 +10,7 @@ from typing import Final, Literal
 from msgspec import Struct
 
 from slotwise.errors import InputError, UnreachableError
+from slotwise.queue.gpu_variables import HIP, ROCR, visible_devices
 from slotwise.queue.messages import NO_FILES, Files, Outcome, TimeWarning, Whom
 from slotwise.queue.task_ids import Span
 
@@ -89,7 +90,7 @@ class View(Struct, frozen=True):
 
     cpus: list[int]
     gpus: str | None
-    """Its CUDA_VISIBLE_DEVICES."""
+    """Its CUDA_VISIBLE_DEVICES, or what ROCm's variables leave."""
     path: bytes
     """Where it finds nvidia-smi."""
     is_pinned: bool = False
@@ -99,8 +100,9 @@ class View(Struct, frozen=True):
 
     @classmethod
     def own(cls, is_pinned: bool = False) -> "View":
-        gpus = os.environb.get(b"CUDA_VISIBLE_DEVICES")
-        visible = None if gpus is None else gpus.decode(errors="replace")
+        is_amd = (ROCR in os.environ or HIP in os.environ) and not os.access("/dev/nvidiactl", os.F_OK)
+        gpus = visible_devices(os.environ, is_amd)
+        visible = None if gpus is None else os.fsencode(gpus).decode(errors="replace")
         is_allotted = not os.environb.keys().isdisjoint(_OF_BATCH_JOBS)
         return cls(
             sorted(os.sched_getaffinity(0)), visible, os.environb.get(b"PATH", b""), is_pinned, is_allotted
@@ -158,7 +160,7 @@ class Job(Struct, frozen=True):
     priority: int = 0
     gpu_memory_mb: int = 0
     cards: list[str] = []
-    """The GPUs that its running tasks hold."""
+    """The GPUs that its running tasks hold, or that it last had, by the numbers that the maker's tool shows."""
     cpu_seconds: float | None = None
     peak_memory_mb: int | None = None
     """Of the attempts that have ended: their sum, and the most of any one."""

@@ -15,15 +15,12 @@ from msgspec.structs import replace
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent_args import AgentArgs, clock, margin
+from slotwise.queue.gpu_variables import AFTER_ROCR, CUDA, HIP, OPENCL, ROCR
 from slotwise.queue.machine import this_host
 from slotwise.queue.messages import Files, Program
 from slotwise.queue.runner import processes
 
-_CUDA, _ROCR, _HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
-_OPENCL: Final = "GPU_DEVICE_ORDINAL"
-GPU_VARIABLES: Final = (_CUDA, _ROCR, _HIP, "ZE_AFFINITY_MASK", _OPENCL)
-_AFTER_ROCR: Final = (_CUDA, _HIP, _OPENCL)
-"""On AMD's cards, these number only the ones that ROCR_VISIBLE_DEVICES leaves."""
+GPU_VARIABLES: Final = (CUDA, ROCR, HIP, "ZE_AFFINITY_MASK", OPENCL)
 _AMD_DRIVER, _NVIDIA_DRIVER = Path("/dev/kfd"), Path("/dev/nvidiactl")
 
 
@@ -41,20 +38,20 @@ class Gpus(NamedTuple):
         """For a task that was given these ids, with commas between them."""
         places = [self.ids.index(each) for each in share.decode().split(",") if each in self.ids]
         if not places:
-            return {name.encode(): b"" for name in (_CUDA, *self.lists)}
+            return {name.encode(): b"" for name in (CUDA, *self.lists)}
         lists = {name: [ids[place] for place in places] for name, ids in self.lists.items()}
-        if next(iter(lists)) == _ROCR:
-            lists |= {name: list(map(str, range(len(places)))) for name in _AFTER_ROCR if name in lists}
+        if next(iter(lists)) == ROCR:
+            lists |= {name: list(map(str, range(len(places)))) for name in AFTER_ROCR if name in lists}
         return {name.encode(): ",".join(ids).encode() for name, ids in lists.items()}
 
 
 def granted_gpus(wanted: int, environment: Mapping[str, str]) -> Gpus:
     """Slurm sets every maker's variable unless it is told the maker."""
     lists = {name: ids for name in GPU_VARIABLES if (ids := _entries(environment.get(name, "")))}
-    if _ROCR in lists and _AMD_DRIVER.exists() and not _NVIDIA_DRIVER.exists():
-        lists = {_ROCR: lists[_ROCR]} | lists
-    elif wanted and (_CUDA in lists or not lists):
-        lists[_CUDA] = _nvidia(wanted, environment)
+    if ROCR in lists and _AMD_DRIVER.exists() and not _NVIDIA_DRIVER.exists():
+        lists = {ROCR: lists[ROCR]} | lists
+    elif wanted and (CUDA in lists or not lists):
+        lists[CUDA] = _nvidia(wanted, environment)
     count = min(wanted, len(next(iter(lists.values()), ())))
     return Gpus({name: ids[:count] for name, ids in lists.items() if len(ids) >= count})
 
@@ -63,9 +60,9 @@ def _nvidia(wanted: int, environment: Mapping[str, str]) -> tuple[str, ...]:
     """With no variable, the cards that can be seen are the pilot's only if the site names no others."""
     seen = this_host(environment).gpus
     named = _entries(environment.get("SLURM_JOB_GPUS") or environment.get("_CONDOR_AssignedGPUs", ""))
-    if _CUDA in environment or not named or len(seen) == wanted:
+    if CUDA in environment or not named or len(seen) == wanted:
         return seen
-    return this_host({**environment, _CUDA: ",".join(each.removeprefix("CUDA") for each in named)}).gpus
+    return this_host({**environment, CUDA: ",".join(each.removeprefix("CUDA") for each in named)}).gpus
 
 
 def _entries(text: str) -> tuple[str, ...]:

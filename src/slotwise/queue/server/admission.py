@@ -12,7 +12,7 @@ from slotwise.errors import InputError, UnreachableError
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, LATEST_TIME, MEMORY
 from slotwise.queue.config import class_for
 from slotwise.queue.home import Disk, Home
-from slotwise.queue.machine import VISIBLE_DEVICES
+from slotwise.queue.gpu_variables import CUDA
 from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Spec, Submit, Submitted
 from slotwise.queue.server.configuration import checked_limits
 from slotwise.queue.server.database import Database, digest
@@ -26,7 +26,7 @@ from slotwise.queue.server.jobs import (
     requirements_of,
     state_of,
 )
-from slotwise.queue.server.monitor import GpuHealth
+from slotwise.queue.server.gpu_health import GpuHealth
 from slotwise.queue.server.records import DONE, WAITING, JobRecord, TaskStates
 from slotwise.queue.task_ids import Span, count_tasks
 
@@ -176,14 +176,10 @@ class Admission:
         )
 
     def _chosen_gpus(self, request: Submit) -> tuple[str, ...]:
-        """Within a job the variable is the queue's own, and no choice."""
-        visible = request.environment.get(VISIBLE_DEVICES.encode())
-        if not (request.spec.gpus and visible) or visible == request.environment.get(b"SLOTWISE_GPUS"):
-            return ()
-        chosen = self._gpus.chosen_by(visible.decode(errors="replace"))
+        chosen = self._gpus.chosen_by(request.environment) if request.spec.gpus else None
         if chosen is not None and len(chosen) < request.spec.gpus:
             self._notices.append(
-                f"{VISIBLE_DEVICES} names too few of the queue's GPUs, so the job may get any."
+                f"{CUDA} names too few of the queue's GPUs, so the job may get any."
             )
             return ()
         return chosen or ()
@@ -241,10 +237,10 @@ class Admission:
         return wanted.within(inherited.own).encode()
 
     def _note_hidden_gpus(self, request: Submit) -> None:
-        chosen = request.environment.get(VISIBLE_DEVICES.encode())
+        chosen = request.environment.get(CUDA.encode())
         is_hidden = self._config.cluster.total(GPUS) or (chosen and self._config.pilots)
         if is_hidden and not (request.states_gpus or request.spec.gpus or request.spec.reserve):
-            despite = f", whatever your {VISIBLE_DEVICES} says" * bool(chosen)
+            despite = f", whatever your {CUDA} says" * bool(chosen)
             self._notices.append(
                 f"The job will see no GPU{despite}. --gpus 1 gives it one, and --gpus 0 none."
             )

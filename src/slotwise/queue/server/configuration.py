@@ -18,10 +18,12 @@ from msgspec.structs import replace
 
 from slotwise.errors import InputError
 from slotwise.model.resources import GPUS
-from slotwise.queue.config import Config, decode_config, encode_config, read_config
+from slotwise.queue.config import Config, decode_config, encode_config, read_config, with_cards
 from slotwise.queue.devices import gpu_ids
+from slotwise.queue.gpu_tools import list_cards
+from slotwise.queue.gpu_variables import CUDA, HIP, ROCR
 from slotwise.queue.home import Home
-from slotwise.queue.machine import VISIBLE_DEVICES, list_cards, visible_entries
+from slotwise.queue.machine import visible_entries
 from slotwise.queue.requests import Load, ServerTooLimitedError, View
 from slotwise.queue.rlimits import NICE, Limits
 from slotwise.queue.server.database import Database
@@ -39,7 +41,7 @@ def stored_config(store: Store, home: Home, takes_over: bool = False) -> Config:
         return load_config(store, home, Load(view=View.own()))
     _adopt_view(stored_view(store))
     _refuse_shared_pilots(config, home)
-    return config
+    return config if config.cards else with_cards(config)  # an earlier release stored none
 
 
 def load_config(store: Store, home: Home, load: Load) -> Config:
@@ -140,9 +142,10 @@ def _adopt_view(view: View) -> None:
     with suppress(OSError):
         os.sched_setaffinity(0, view.cpus)
     os.environb[b"PATH"] = _joined(view.path, os.environb.get(b"PATH", os.defpath.encode()))
-    os.environ.pop(VISIBLE_DEVICES, None)
+    for name in (CUDA, ROCR, HIP):
+        os.environ.pop(name, None)
     if view.gpus is not None:
-        os.environ[VISIBLE_DEVICES] = view.gpus
+        os.environ[CUDA] = view.gpus
 
 
 def _joined(first: bytes, second: bytes) -> bytes:

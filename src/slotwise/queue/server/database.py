@@ -209,6 +209,10 @@ class Database:
         query = "SELECT outcome FROM attempts WHERE job = ? AND task = ? AND round = ?"
         return [outcome for (outcome,) in self.store.read(query, job.id, task, job.round)]
 
+    def last_cards(self, job: int) -> list[str]:
+        row = self.store.read("SELECT cards FROM attempts WHERE job = ? ORDER BY serial DESC LIMIT 1", job).fetchone()
+        return str(row[0]).split(",") if row and row[0] else []
+
     def last_serial(self) -> int:
         return int(self.store.read("SELECT ifnull(max(serial), 0) FROM attempts").fetchone()[0])
 

@@ -123,6 +123,7 @@ class Dispatcher:
         for seat in self._database.seats():
             needs = table.open[seat.job].needs
             needs = needs if seat.resources is None else replace(needs, resources=seat.resources)
+            needs = needs if needs.gpu_memory == seat.gpu_memory else replace(needs, gpu_memory=seat.gpu_memory)
             self._add(seat, allocator.adopt(seat.job, needs, seat.slot, seat.devices, int(seat.start)))
 
     def refusal(self, needs: Requirements) -> str:
@@ -334,6 +335,7 @@ class Dispatcher:
         seat = SeatRecord(
             number, runner.record.id, job.id, grant.node, grant.slot, grant.devices, self._table.now, tasks
         )
+        seat.gpu_memory = job.spec.gpu_memory
         self._table.note_start(job)
         self._add(seat, grant)
         self._table.mark_changed(active)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -55,7 +56,7 @@ class RequestHandler:
     ) -> None:
         """A service is one whose manager chose its limits, and restarts it."""
         usage = store.fact("usage")
-        self.allocator: Final = Allocator(config.cluster, int(now), usage and msgpack.decode(usage))
+        self.allocator: Final = Allocator(config.cluster, int(now), usage and msgpack.decode(usage), config.cards)
         limits = InheritedLimits(is_replaceable=not (is_service or home.is_shared()))
         self.table: Final = JobTable(Database(store), self.allocator, now, limits)
         self.dispatcher: Final = Dispatcher(self.table, self.allocator, config, home, boot_id())
@@ -305,7 +306,7 @@ class RequestHandler:
                 blocked.reason = self._listings.reason(active)
                 blocked.after = tuple(map(str, self.table.awaited(job)))
                 snapshot.waiting.append(blocked)
-        self.monitor.add_to(snapshot)
+        self.monitor.add_to(snapshot, looks_first=True)
         self.pool.add_to(snapshot)
         return encode_snapshot(snapshot)
 
@@ -343,12 +344,18 @@ class Listings:
     def job(self, record: JobRecord, uid: int) -> requests.Job:
         active = self._table.open.get(record.id)
         running, reason = (len(active.seats), self.reason(active)) if active else (0, "")
-        cards = (
-            [card for seat in active.seats.values() for card in seat.devices.get(GPUS, ())] if active else []
-        )
-        return _public_job(
-            record, running, list(dict.fromkeys(cards)), reason, _is_owner_or_root(uid, record)
-        )
+        cards = self._cards_of(record) if record.spec.gpus else []
+        return _public_job(record, running, cards, reason, _is_owner_or_root(uid, record))
+
+    def _cards_of(self, job: JobRecord) -> list[str]:
+        if (active := self._table.open.get(job.id)) is None:
+            return [] if job.spec.array else self._labels(self._database.last_cards(job.id))
+        held = (card for seat in active.seats.values() for card in seat.devices.get(GPUS, ()))
+        return sorted(self._labels(dict.fromkeys(held)), key=lambda label: (len(label), label))
+
+    def _labels(self, devices: Iterable[str]) -> list[str]:
+        labels = {card.id: card.label for card in self._dispatcher.config.cards}
+        return [labels.get(each, each) for each in devices]
 
     def reason(self, active: ActiveJob) -> str:
         """Why it waits, unless that is only for its turn."""
@@ -371,6 +378,8 @@ class Listings:
         ended = self._database.attempts(request, PAGE)
         seats = self._table.open[job.id].seats.values() if job.id in self._table.open else ()
         running = [attempt for seat in seats if includes_task(spans, (attempt := seat.current()).task)]
+        for each in (ended, running) if job.spec.gpus else ():
+            each[:] = [structs.replace(attempt, cards=self._labels(attempt.cards)) for attempt in each]
         output = os.fsencode(self._home.output(job.uid))
         return requests.Attempts(
             ended, len(ended) == PAGE, running, self.job(job, uid), output, self._database.last_serial()

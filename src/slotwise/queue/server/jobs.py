@@ -411,6 +411,7 @@ def requirements_of(job: JobRecord) -> Requirements:
     return Requirements(
         *(owner, resources, spec.limit, int(job.submit), is_array, spec.max_running, spec.reserve, seconds),
         chosen_gpus=spec.chosen_gpus,
+        gpu_memory=spec.gpu_memory,
         priority=spec.priority,
         is_local=spec.is_local,
     )

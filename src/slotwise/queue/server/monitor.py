@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Final
 
+from slotwise.common.card_resources import card_resource
 from slotwise.common.system import physical_memory
 from slotwise.model.cluster import Node, slot_name
 from slotwise.model.resources import GPUS, MEMORY
 from slotwise.model.snapshot import Hidden, Snapshot
 from slotwise.queue.allocator import Allocator, Grant, Readiness
 from slotwise.queue.devices import Devices, gpu_ids, without_gpus
-from slotwise.queue.machine import GpuUse, identify, list_cards, read_gpu_use, visible_entries
 from slotwise.queue.messages import Ended, Stop, Usage
 from slotwise.queue.runner import processes
 from slotwise.queue.runner.processes import available_memory
 from slotwise.queue.server.dispatch import Dispatcher, Runner
+from slotwise.queue.server.gpu_health import GpuHealth
 from slotwise.queue.server.jobs import ActiveJob, JobTable
 from slotwise.queue.server.records import WAITING, SeatRecord, keep_newest
 from slotwise.queue.server.retry_policy import RETRY_ELSEWHERE_WAIT, BlackHoles, PlacedTask
@@ -28,14 +29,6 @@ _NEGLIGIBLE_MB: Final = 32
 """MB that any task may use beyond what it stated."""
 _MEMORY_GRACE: Final = 1.0
 """Seconds from TERM to KILL, as a task may go on growing."""
-_GPU_LOOK_VALID: Final = 1.0
-"""Seconds for which a look at the cards holds."""
-_GPU_POLL_INTERVAL: Final = 3.0
-_GPU_LOOK_TIMEOUT: Final = 3.0
-"""Seconds, while a user waits for the answer."""
-_MOST_FAILURES_KEPT: Final = 64
-BusyGpus = dict[str, tuple[int, int | None]]
-"""By id: the card's number, and an outsider's pid if one is listed."""
 
 
 class MachineMonitor:
@@ -78,10 +71,12 @@ class MachineMonitor:
         closed = self.gpus.closed().values() if active.record.spec.gpus else ()
         return self._obstacle(active.record.id) or "; ".join(closed)
 
-    def add_to(self, snapshot: Snapshot) -> None:
-        self.gpus.look_now()
+    def add_to(self, snapshot: Snapshot, looks_first: bool) -> None:
+        if looks_first:
+            self.gpus.look_now()
         for machine in self._dispatcher.config.cluster.nodes[:1]:
             add_unaccounted(snapshot, machine, self.memory.excess(), self.gpus.idle_and_closed())
+            _take_closed_cards(snapshot, [self.gpus.label(each) for each in self.gpus.closed()])
         snapshot.notices += self.gpus.notices()
         for job in snapshot.waiting:
             if job.state == "idle" and (obstacle := self._obstacle(int(job.id))):
@@ -137,6 +132,9 @@ class MemoryGuard:
     def excess(self) -> int:
         """The MB in use beyond those that are stated."""
         return sum(use.excess for use in self._uses.values())
+
+    def used_by(self, seat: int) -> int | None:
+        return self._uses[seat].used if seat in self._uses else None
 
     def on_usage(self, runner: Runner, usage: Usage) -> None:
         for number, task, used in usage.tasks:
@@ -222,146 +220,6 @@ class MemoryGuard:
         self._dispatcher.runners[use.seat.runner].outbox.append(stop)
 
 
-class GpuHealth:
-    """Keeps tasks off the GPUs that a program outside the queue is using, or where tasks keep failing.
-
-    The cards are looked at just before a task starts on one, and then only while a job waits for a busy one.
-    """
-
-    def __init__(self, table: JobTable, dispatcher: Dispatcher, allocator: Allocator) -> None:
-        self._table: Final = table
-        self._dispatcher: Final = dispatcher
-        self._allocator: Final = allocator
-        self.cards: Final = cache(lambda: list_cards(os.environ, []))
-        self._black_holes: Final = BlackHoles()
-        self._failures: Final[dict[tuple[int, int], tuple[tuple[str, ...], float]]] = {}
-        """By job and task index: the cards on which a task last failed, and when."""
-        self._busy: BusyGpus = {}
-        self._look: Future[BusyGpus] | None = None
-        self._asked_at = self._seen_from = self._seen_at = -math.inf
-        """When the next look began, and when the last one began and ended."""
-        self._wants_look = False
-        self._retry_at: float | None = None
-
-    def chosen_by(self, visible: str) -> tuple[str, ...] | None:
-        """The queue's GPUs that a CUDA_VISIBLE_DEVICES names. None if that is all of them."""
-        named = {each for entry in visible_entries(visible) for each in identify(entry, self.cards())}
-        chosen = tuple(each for each in self._ids() if named.intersection(identify(each, self.cards())))
-        return chosen if len(chosen) < len(self._ids()) else None
-
-    def readiness(self, active: ActiveJob, cards: tuple[str, ...]) -> Readiness:
-        """Of a task that would start on these cards of this machine."""
-        now = self._table.now
-        is_fresh = (
-            now <= self._seen_at + _GPU_LOOK_VALID and not self._seen_from < active.record.eligible <= now
-        )
-        if self._dispatcher.config.avoids_busy_gpus and not is_fresh:
-            self._wants_look = True
-            return "soon"
-        failed_here = self._failed_on(active.record.id, cards)
-        if len(failed_here) < active.states.counts[WAITING]:
-            return "now"
-        others = set(self._ids()) - {*cards, *self._allocator.withheld_gpus, *self._black_holes.failing()}
-        until = max(failed_here.values()) + RETRY_ELSEWHERE_WAIT
-        if len(others) < len(cards) or now >= until:
-            return "now"
-        self._retry_at = min(self._retry_at or until, until)
-        return "later"
-
-    def passed_over(self, job: int, cards: tuple[str, ...]) -> list[int]:
-        """The indices of the job's tasks that should rather run on other cards."""
-        return list(self._failed_on(job, cards))
-
-    def note_end(self, seat: SeatRecord, ended: Ended) -> None:
-        now, seconds, cards = self._table.now, ended.end - ended.start, seat.devices[GPUS]
-        key = (seat.job, seat.tasks[ended.task][0])
-        self._failures.pop(key, None)
-        for card in cards:
-            if ended.outcome == "done":
-                self._black_holes.note_success(card, seat.job, seconds, now)
-            elif ended.outcome == "failed":
-                self._black_holes.note_failure(card, seat.job, seconds, now)
-                self._failures[key] = cards, now
-        keep_newest(self._failures, _MOST_FAILURES_KEPT)
-
-    def is_failing(self, cards: tuple[str, ...]) -> bool:
-        return any(card in self._black_holes.failing() for card in cards)
-
-    def begin_pass(self) -> None:
-        self._retry_at, holes = None, self._black_holes
-        if self._look is not None and self._look.done():
-            look, self._look = self._look, None
-            self._note_look(look.result(), self._asked_at)
-        if self._busy and not (self._is_work_waiting() and self._dispatcher.config.avoids_busy_gpus):
-            self._busy, self._seen_at = {}, -math.inf
-        if holes.failing() or holes.closed():
-            running = (PlacedTask(card, seat.job, seat.start) for card, seat in self._held().items())
-            holes.review(
-                set(self._ids()) - self._busy.keys(), running, self._is_work_waiting(), self._table.now
-            )
-        self._allocator.withhold(holes.closed().union(self._busy), holes.failing(), int(self._table.now))
-
-    def start_look(self, in_background: Callable[[Callable[[], BusyGpus]], Future[BusyGpus]]) -> None:
-        """After a pass."""
-        is_due = self._wants_look or (self._busy and self._table.now >= self._seen_at + _GPU_POLL_INTERVAL)
-        if is_due and self._look is None:
-            ids, held, runners = self._ids(), set(self._held()), self._runner_pids()
-            self._asked_at = self._table.now
-            self._look = in_background(lambda: _find_busy(read_gpu_use(), ids, held, runners))
-        self._wants_look = False
-
-    def look_now(self) -> None:
-        """For an answer that says what would start."""
-        if self._dispatcher.config.avoids_busy_gpus and (ids := self._ids()):
-            use = read_gpu_use(_GPU_LOOK_TIMEOUT)
-            self._note_look(_find_busy(use, ids, set(self._held()), self._runner_pids()), self._table.now)
-
-    def wake_time(self) -> float | None:
-        poll = self._seen_at + _GPU_POLL_INTERVAL if self._busy and self._look is None else None
-        return min(
-            filter(None, (poll, self._retry_at, self._black_holes.wake_time(self._table.now))), default=None
-        )
-
-    def closed(self) -> dict[str, str]:
-        """By the id of each card that gets no task, why."""
-        found = {
-            card: f"GPU {card} is set aside, as tasks keep failing on it"
-            for card in self._black_holes.closed()
-        }
-        for card, (number, pid) in self._busy.items():
-            found[card] = f"GPU {number} is in use outside the queue" + (f", by process {pid}" if pid else "")
-        return found
-
-    def notices(self) -> list[str]:
-        return [f"{each}." for each in self.closed().values()]
-
-    def idle_and_closed(self) -> set[str]:
-        return self.closed().keys() - self._held().keys()
-
-    def _note_look(self, busy: BusyGpus, began: float) -> None:
-        self._busy, self._seen_from, self._seen_at = busy, began, self._table.now
-
-    def _failed_on(self, job: int, cards: tuple[str, ...]) -> dict[int, float]:
-        states = self._table.open[job].states
-        return {
-            index: when
-            for (each, index), (there, when) in self._failures.items()
-            if each == job and states[index] == WAITING and not set(there).isdisjoint(cards)
-        }
-
-    def _ids(self) -> list[str]:
-        return [each for node in self._dispatcher.config.cluster.nodes for each in gpu_ids(node)]
-
-    def _held(self) -> dict[str, SeatRecord]:
-        return {card: seat for seat in self._dispatcher.local_seats() for card in seat.devices.get(GPUS, ())}
-
-    def _runner_pids(self) -> set[int | None]:
-        return {runner.pid for runner in self._dispatcher.local_runners()}
-
-    def _is_work_waiting(self) -> bool:
-        return any(active.ready() for active in self._table.gpu_jobs.values())
-
-
 def add_unaccounted(snapshot: Snapshot, machine: Node, memory: int, idle_gpus: Collection[str]) -> None:
     """Notes the memory in use beyond what jobs stated, and the idle cards that get no task, slot by slot."""
     usable = without_gpus(machine, idle_gpus)
@@ -381,25 +239,15 @@ def add_unaccounted(snapshot: Snapshot, machine: Node, memory: int, idle_gpus: C
         snapshot.hidden.append(Hidden(text, frozenset([machine.name])))
 
 
+def _take_closed_cards(snapshot: Snapshot, labels: list[str]) -> None:
+    """Where cards are resources: what running jobs leave of those that get no task."""
+    machine = snapshot.cluster.nodes[0]
+    slots = {slot_name(slot.name, machine.name): slot.resources for slot in machine.slots}
+    for name, resources in (slots or {machine.name: machine.resources}).items():
+        for card in resources.keys() & map(card_resource, labels):
+            if left := resources[card] - sum(job.holds.get(name, {}).get(card, 0) for job in snapshot.running):
+                snapshot.unexplained.setdefault(name, {})[card] = left
+
+
 def _margin(megabytes: int) -> int:
     return min(megabytes // 20, 1024)
-
-
-def _find_busy(use: list[GpuUse], ids: list[str], held: set[str], runners: set[int | None]) -> BusyGpus:
-    """On a card that a task holds, only a process that is seen to be no task's counts."""
-    cards, by_uuid = [(each.uuid,) for each in use], {each.uuid: each for each in use}
-    found: BusyGpus = {}
-    for device in ids:
-        for card in filter(None, map(by_uuid.get, identify(device, list(cards)))):
-            outsiders = [pid for pid in card.processes if device not in held or _is_outsider(pid, runners)]
-            if outsiders or (card.is_filled and device not in held):
-                found[device] = card.number, next(iter(outsiders), None)
-    return found
-
-
-def _is_outsider(pid: int, runners: set[int | None]) -> bool:
-    """A runner is the subreaper of its tasks, so it is an ancestor of all their processes."""
-    process = first = processes.look_up(pid)
-    while process is not None and process.parent not in runners:
-        process = processes.look_up(process.parent)
-    return first is not None and process is None

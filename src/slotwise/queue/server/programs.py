@@ -1,10 +1,13 @@
 """The `Program` of a seat: what its tasks run, and the variables that tell them what they were given."""
 
 import re
+from collections.abc import Sequence
 from typing import Final
 
 from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.config import Config
+from slotwise.queue.gpu_tools.cards import Card
+from slotwise.queue.gpu_variables import variables_for
 from slotwise.queue.messages import Program
 from slotwise.queue.rlimits import Limits
 from slotwise.queue.server.records import JobRecord, SeatRecord
@@ -23,6 +26,9 @@ THREAD_VARIABLES: Final = (
 )
 _OUR_COUNTS: Final = b"SLOTWISE_THREADS"
 """Names those that the queue has set, so that a job submitted by a job does not take them for a choice."""
+_SHARE_MB, _SHARE_FRACTION = b"SLOTWISE_GPU_MEMORY_MB", b"SLOTWISE_GPU_MEMORY_FRACTION"
+_ON_DEMAND: Final = {b"XLA_PYTHON_CLIENT_PREALLOCATE": b"false", b"TF_FORCE_GPU_ALLOW_GROWTH": b"true"}
+"""Without these, JAX and TensorFlow take most of a card's memory as they start."""
 _RESERVATION_COMMAND: Final = [b"/bin/sleep", b"2000000000"]
 """A reservation is a task that does nothing, so it is granted, timed and cancelled as any other."""
 
@@ -39,9 +45,11 @@ def program_for(
         submitted
         | threads
         | {_OUR_COUNTS: b" ".join(threads)}
-        | _device_variables(seat, hides_gpus, is_on_pilot)
+        | _device_variables(seat, hides_gpus, is_on_pilot, config.cards)
     )
     environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
+    if seat.gpu_memory or _SHARE_MB in environment:
+        _tell_share(environment, seat, () if is_on_pilot else config.cards)
     limits = Limits.decode(spec.limits).for_a_pilot().encode() if spec.limits and is_on_pilot else spec.limits
     return Program(
         *(job.id, spec.wrapper + spec.command, spec.directory, environment),
@@ -71,11 +79,24 @@ def _is_count_within(count: bytes, cpus: int) -> bool:
     return count.isdigit() and len(count) < 10 and 0 < int(count) <= cpus
 
 
-def _device_variables(seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool) -> dict[bytes, bytes]:
+def _device_variables(seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool, cards: Sequence[Card]) -> dict[bytes, bytes]:
     lists = {name: ",".join(ids).encode() for name, ids in seat.devices.items()}
     variables = {f"SLOTWISE_{re.sub('[^A-Z0-9]', '_', n.upper())}".encode(): ids for n, ids in lists.items()}
+    is_amd = not is_on_pilot and any(card.is_amd for card in cards)
     if GPUS in lists or hides_gpus:
-        variables[b"CUDA_VISIBLE_DEVICES"] = lists.get(GPUS, b"")
-    if not is_on_pilot and lists.get(GPUS, b"")[:1].isdigit():  # so that a number means one card to all jobs
+        visible = variables_for(seat.devices.get(GPUS, ()), is_amd)
+        variables |= {name.encode(): value.encode() for name, value in visible.items()}
+    if not (is_on_pilot or is_amd) and lists.get(GPUS, b"")[:1].isdigit():  # so that a number means one card to all jobs
         variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
     return variables
+
+
+def _tell_share(environment: dict[bytes, bytes], seat: SeatRecord, cards: Sequence[Card]) -> None:
+    """A job that a sharer submitted does not inherit its share."""
+    for name in (_SHARE_MB, _SHARE_FRACTION):
+        environment.pop(name, None)
+    if seat.gpu_memory:
+        size = next((card.memory for card in cards if (card.id,) == seat.devices.get(GPUS)), 0)
+        fraction = min(10_000 * seat.gpu_memory // size / 10_000, 1) if size else 1
+        environment |= {_SHARE_MB: b"%d" % seat.gpu_memory, _SHARE_FRACTION: b"%g" % fraction}
+        environment |= _ON_DEMAND | environment

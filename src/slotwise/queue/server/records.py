@@ -167,6 +167,8 @@ class SeatRecord(Struct, omit_defaults=True):
     resources: dict[str, int] | None = None
     """What it holds, if its job has come to ask for something else."""
     has_new_limit: bool = False
+    gpu_memory: int = 0
+    """The MB that it holds of a card that it may share."""
 
     def task(self, task: int, line: bytes) -> Task:
         return Task(task, self.tasks[task][1], line)
