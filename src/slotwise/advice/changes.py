@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.windows import largest
+from slotwise.common.card_resources import off_cards, on_cards
 from slotwise.common.quantities import MINUTE, clock
 from slotwise.engine import ClusterState
 from slotwise.model.job import Owner, Shape, TaskGroup
@@ -41,7 +42,8 @@ class Change:
 
 def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
     """Those of one thing, the smallest first; or, if there is none, one of several things."""
-    trials = _Trials(outlook.state, owner)
+    shape, gpu_memory = off_cards(shape)
+    trials = _Trials(outlook.state, owner, gpu_memory)
     is_queue = (
         outlook.snapshot.traits.submit_command == "slotwise submit"
     )  # whose jobs cannot choose a partition
@@ -61,12 +63,13 @@ def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
 class _Trials:
     """Tries changed shapes of one job against the fit test."""
 
-    def __init__(self, state: ClusterState, owner: Owner) -> None:
-        self._state, self._owner = state, owner
+    def __init__(self, state: ClusterState, owner: Owner, gpu_memory: int) -> None:
+        self._state, self._owner, self._gpu_memory = state, owner, gpu_memory
 
     def starts(self, shape: Shape) -> bool:
         state = self._state
-        return bool(state.nodes_now(state.group([shape], self._owner), state.margin, set()))
+        shapes = on_cards(shape, state.snapshot.cluster, self._gpu_memory)
+        return bool(shapes and state.nodes_now(state.group(shapes, self._owner), state.margin, set()))
 
     def grown(self, shape: Shape, name: str, wanted: Shape) -> Shape | None:
         """With as much of one thing as starts now. Times are whole minutes, as Slurm's are."""

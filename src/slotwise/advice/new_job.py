@@ -6,8 +6,10 @@ from math import inf
 from typing import Any, NamedTuple
 
 from slotwise.advice.outlook import Outlook, asked_for
+from slotwise.advice.reasons import Reason
 from slotwise.advice.when import AskForEnded, When, when, with_likely_start
 from slotwise.common.arguments import number, parsed
+from slotwise.common.card_resources import on_cards
 from slotwise.common.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.common.quantities import parse_duration, parse_size
 from slotwise.errors import InputError
@@ -78,6 +80,13 @@ def answer(
 
         notices.append(note_on_bare_time(limit))
     taken = replace(taken, notices=notices, pilot_sites=[] if job.hosts else taken.pilot_sites)
+    if choices := [each for shape in shapes for each in on_cards(shape, taken.cluster)]:
+        shapes = choices
+    elif per_node[GPUS] <= taken.cluster.total(GPUS):
+        text = "It needs GPUs that are not MIG devices, since a process can use only one of those."
+        return When(
+            snapshot=taken, never=True, reasons=[Reason("request", text, True, fix="Ask for fewer GPUs.")]
+        )
     advice = when(Outlook(asked_for(taken, owner)), shapes, owner)
     return with_likely_start(advice, WaitingJob("", owner, taken.time, shapes, priority=-inf), ask_for_ended)
 

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
 from slotwise.advice.outlook import Outlook, date_of
+from slotwise.common.card_resources import SHARDS_PER_CARD, cards_in, has_cards, label_of
 from slotwise.common.quantities import clock
 from slotwise.common.refusals import amount_words, holder_words, measure_words, subject_of, word
-from slotwise.common.text import MOST_NAMED, listed
-from slotwise.engine import ClusterState, JobGroup, NodeHold, Shortage
+from slotwise.common.text import MOST_NAMED, counted, listed
+from slotwise.engine import ClusterState, JobGroup, NodeHold, Request, Shortage
 from slotwise.model.cluster import host_of
 from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import JOBS, NODES
 from slotwise.model.refusal import Refusal
-from slotwise.model.resources import CPUS, FOREVER, GPUS, SIZES
+from slotwise.model.resources import CPUS, FOREVER, GPU_PARTS, GPUS, SHARDS, SIZES, is_real
 from slotwise.model.slurm import SUBMITTED, USED_SECONDS
 from slotwise.model.snapshot import LAST_INSTANT, Snapshot
 
@@ -71,7 +72,7 @@ def obstacles(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reaso
     if state.blocker:
         text = f"Job {state.blocker} is first in the queue, and without backfill no job may pass it."
         found.append(Reason("queue", text, facts={"job": state.blocker}))
-    for request in group.requests:
+    for request in _nearest_cards(state, outlook.unplanned, group):
         partition = request.partition
         for chunk in () if request.is_preference else request.chunks:
             shortage = Shortage(state, outlook.unplanned, request, chunk, group.owner)
@@ -89,8 +90,14 @@ def endless(snapshot: Snapshot, nodes: set[str]) -> list[Reason]:
     found = [Reason("resources", f"Jobs with no time limit hold its nodes: {listed(jobs)}.")] if jobs else []
     text = f"The source does not tell when what runs on {listed(unknown)} will end."
     if snapshot.traits.runs_slotwise:
-        taken = ", ".join(
-            _amount(n, name) for node in unknown for name, n in snapshot.unexplained[node].items()
+        taken = (
+            ", ".join(
+                _amount(n, name)
+                for node in unknown
+                for name, n in snapshot.unexplained[node].items()
+                if is_real(name)
+            )
+            or "the rest of a shared GPU"
         )
         text = f"More is taken than the queue has granted, with no known end: {taken}."
     return [*found, Reason("resources", text)] if unknown else found
@@ -144,6 +151,10 @@ def _limits(state: ClusterState, group: JobGroup) -> Iterator[Reason]:
             holder = holder_words(bound.holder)
             needed, taken = (amount_words(each, bound.measure).removesuffix(" MB") for each in (asked, used))
             text = f"It is held by {holder}, {most}: it needs {needed}, with {taken} in use."
+            if bound.measure == GPU_PARTS:
+                needed, taken = (f"{each / SHARDS_PER_CARD:g}" for each in (asked, used))
+                most = _amount(bound.most // SHARDS_PER_CARD, GPUS)
+                text = f"It is held by {holder}, {most}: it needs {needed}, with {taken} in use."
             if bound.measure == SUBMITTED:
                 text = f"It would be rejected: {holder} is {most}, and there are {taken}."
             facts = {"subject": bound.measure, "limit": bound.most, "used": used, "asked": asked}
@@ -152,18 +163,61 @@ def _limits(state: ClusterState, group: JobGroup) -> Iterator[Reason]:
             )
 
 
+def _nearest_cards(state: ClusterState, unplanned: ClusterState, group: JobGroup) -> list[Request]:
+    """Of a job's choices of cards, only the one that lacks least says why it waits."""
+
+    def lack(request: Request) -> int:
+        shortage = Shortage(state, unplanned, request, request.chunks[0], group.owner)
+        return sum(need - free for need, free in _short_cards(state, shortage).values())
+
+    on_cards = [each for each in group.requests if cards_in(group.shapes[each.shape].groups[0].per_task)]
+    nearest = [min(on_cards, key=lack)] if on_cards else []
+    return nearest + [each for each in group.requests if each not in on_cards]
+
+
+def _short_cards(state: ClusterState, shortage: Shortage) -> dict[str, tuple[int, int]]:
+    """By label, the MB that are needed and those that are free."""
+    needs = dict(zip(state.resources, shortage.chunk.need, strict=False))
+    free = dict(zip(state.resources, shortage.free, strict=False))
+    return {label_of(name): (need, free[name]) for name, need in cards_in(needs).items() if need > free[name]}
+
+
+def _cards(state: ClusterState, shortage: Shortage) -> Iterator[Reason]:
+    if not (short := _short_cards(state, shortage)):
+        return
+    if count := shortage.chunk.need[state.resources.index(GPUS)]:
+        whole = counted(count, "whole GPU")
+        text = (
+            f"It needs {whole} and can have {count - len(short)}. Nearest to being free: GPU {listed(short)}."
+        )
+        subject, asked, there = GPUS, count, count - len(short)
+    else:
+        ((label, (asked, there)),) = short.items()
+        text = f"It needs {asked:,} MB of one GPU and can have {there:,}, on GPU {label}."
+        subject = "gpu_memory"
+    yield Reason(
+        "resources",
+        text,
+        facts={"subject": subject, "asked": asked, "available": there, "short": asked - there},
+    )
+
+
 def _resources(state: ClusterState, shortage: Shortage, where: str) -> Iterator[Reason]:
     chunk = shortage.chunk
     if shortage.idle_room >= chunk.units:
         return
-    is_explained = False
+    of_cards = list(_cards(state, shortage))
+    yield from of_cards
+    is_explained = bool(of_cards)
+    has_parts = has_cards(state.snapshot.cluster)
     for name, need, free, most in zip(
         state.resources, chunk.need, shortage.free, shortage.most_free, strict=False
     ):
         asked, there, place = (
             (need, most, " on one node") if need > most > 0 else (need * chunk.units, free, "")
         )
-        if asked > there:
+        is_told = has_parts and (name == SHARDS or not is_real(name) or (name == GPUS and of_cards))
+        if asked > there and not is_told:
             is_explained = True
             text = f"It needs {_amount(asked, name)}{place} and can have {there:,}{where}"
             facts = {"subject": name, "asked": asked, "available": there, "short": asked - there}

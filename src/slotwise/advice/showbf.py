@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, get_args
 
+from slotwise.advice.cards import in_whole_cards
 from slotwise.advice.outlook import Outlook, asked_for
 from slotwise.advice.pilots import pilot_notices, with_ends_reserved
 from slotwise.advice.windows import PartitionWindows, Window, WindowQuery, partitions_for, windows
@@ -42,7 +43,7 @@ class Backfill:
         """The one that was asked for. Empty is all."""
         self.age: Final = age
         """In seconds, of a saved snapshot."""
-        self.outlook: Final = Outlook(with_ends_reserved(snapshot))
+        self.outlook: Final = Outlook(with_ends_reserved(in_whole_cards(snapshot, query.gpus_per_node)))
         self._notices: Final = notices
 
     def __repr__(self) -> str:

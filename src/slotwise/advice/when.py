@@ -8,6 +8,7 @@ from slotwise.advice.changes import Change, changes
 from slotwise.advice.outlook import ANY_OWNER, Outlook
 from slotwise.advice.pilots import lasting, pilot_reasons
 from slotwise.advice.reasons import Reason, endless, obstacles, refusals
+from slotwise.common.card_resources import off_cards
 from slotwise.common.system import no_garbage_collection
 from slotwise.engine import JobGroup, nodes_in_next_pass, tiers_of
 from slotwise.model.job import Owner, Shape
@@ -130,7 +131,7 @@ def when_last(outlook: Outlook, shapes: list[Shape], owner: Owner, after: int = 
         return answer
     if answer.start and not _has_room_then(outlook, lasting(snapshot, shapes, answer.start), owner):
         answer = replace(answer, start=None)
-    return _with_pilots(answer, pilot_reasons(snapshot, shapes[0], owner))
+    return _with_pilots(answer, pilot_reasons(snapshot, off_cards(shapes[0])[0], owner))
 
 
 def _by_main_scheduler(outlook: Outlook, shapes: list[Shape], owner: Owner, answer: When) -> When:

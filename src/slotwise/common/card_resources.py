@@ -1,6 +1,6 @@
 """How the engine is told of GPUs that jobs share, or that are not alike: each card is a resource of its node.
 
-A card's resource is its memory. A job that shares a card needs some of one such resource, and a job that takes
+A card's resource is its memory. A job that shares a card needs some of one such resource, and one that takes
 whole cards all of several, so each has one shape for each choice of cards. The one fit test then keeps every
 card within its memory, and plans hold particular cards. Shares and limits count a job's part in SHARDS.
 """
@@ -36,7 +36,7 @@ def label_of(resource: str) -> str:
 
 
 def may_go_together(cards: Mapping[str, int], count: int) -> list[str]:
-    """Those of which one job may have so many. A process sees only one MIG device, whose label has a colon."""
+    """Those of which a job may have so many. A process sees only one MIG device, whose label has a colon."""
     return [name for name in cards if count == 1 or ":" not in name]
 
 
@@ -45,18 +45,21 @@ def shards_of(memory: int, card_memory: int) -> int:
     return SHARDS_PER_CARD if card_memory <= UNSHAREABLE else max(SHARDS_PER_CARD * memory // card_memory, 1)
 
 
-def on_cards(shape: Shape, cluster: Cluster, memory: int = 0, among: Iterable[str] | None = None) -> list[Shape]:
+def on_cards(
+    shape: Shape, cluster: Cluster, memory: int = 0, among: Iterable[str] | None = None
+) -> list[Shape]:
     """The ways in which a task gets its GPUs: whole, or so many MB of one. Empty if it has none.
 
     `among` are the cards that it may take. On a node that has no cards as resources, it takes whole ones.
     """
     group, usable = shape.groups[0], None if among is None else set(among)
-    if not group.per_task.get(GPUS) or shape.scope.exclusive or len(shape.groups) > 1 or group.tasks > 1:
+    is_one_task = len(shape.groups) == group.tasks == 1 and not shape.scope.exclusive
+    if not (is_one_task and group.per_task.get(GPUS) and has_cards(cluster)):
         return [shape]
-    places = {node.name: [cards_in(each.resources) for each in node.slots or [node]] for node in cluster.nodes}
+    places = {
+        node.name: [cards_in(each.resources) for each in node.slots or [node]] for node in cluster.nodes
+    }
     others = frozenset(n.name for n in cluster.nodes if n.resources.get(GPUS) and not any(places[n.name]))
-    if not any(cards for slots in places.values() for cards in slots):
-        return [shape]
     rest = {name: amount for name, amount in group.per_task.items() if name != GPUS}
     choices = [
         TaskGroup(1, rest | taken, 1, group.nodes)
@@ -69,7 +72,24 @@ def on_cards(shape: Shape, cluster: Cluster, memory: int = 0, among: Iterable[st
     return [Shape([each], shape.limit, shape.scope) for each in choices]
 
 
-def _choices(cards: dict[str, int], usable: set[str] | None, count: int, memory: int) -> Iterator[dict[str, int]]:
+def off_cards(shape: Shape) -> tuple[Shape, int]:
+    """What one of those ways was made from: the shape, and the MB that it needs of a card that it shares."""
+    group = shape.groups[0]
+    if not (cards := cards_in(group.per_task)):
+        return shape, 0
+    rest = {name: amount for name, amount in group.per_task.items() if name != SHARDS and name not in cards}
+    memory = 0 if GPUS in rest else max(cards.values())
+    return Shape([TaskGroup(1, {GPUS: 1} | rest, 1, group.nodes)], shape.limit, shape.scope), memory
+
+
+def has_cards(cluster: Cluster) -> bool:
+    """Only the queue's own machine can, which is its first node."""
+    return any(cards_in(node.resources) for node in cluster.nodes[:1])
+
+
+def _choices(
+    cards: dict[str, int], usable: set[str] | None, count: int, memory: int
+) -> Iterator[dict[str, int]]:
     names = [name for name in may_go_together(cards, count) if usable is None or name in usable]
     if not memory:
         yield from ({GPUS: count} | {name: cards[name] for name in each} for each in _subsets(names, count))

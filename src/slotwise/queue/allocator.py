@@ -75,7 +75,9 @@ class Allocator:
     cards, or where there are MIG devices, each card is a resource, and the engine chooses among them.
     """
 
-    def __init__(self, cluster: Cluster, now: int, usage: dict[str, float] | None = None, cards: Sequence[Card] = ()) -> None:
+    def __init__(
+        self, cluster: Cluster, now: int, usage: dict[str, float] | None = None, cards: Sequence[Card] = ()
+    ) -> None:
         """`usage` is what an earlier allocator's `usage` gave. `cards` are the GPUs of the lasting nodes."""
         self._cards = CardResources(cards)
         self._shares_cards, self._shared_at = False, now
@@ -97,19 +99,24 @@ class Allocator:
         self._taken_choices: set[Choice] = set()
         """Those of which too few GPUs are free. Their jobs ask for nothing until one is released."""
         self._unrestricted: dict[bool, JobGroups] = {}
-        """The groups with no GPU withheld, which say what can never run: with cards as resources, or without."""
+        """With no GPU withheld, so they say what can never run. By whether cards are resources."""
         self._build(cluster, now)
 
     def refusal(self, needs: Requirements) -> str:
         """Why it can never run here, or "". A cluster without cpus refuses nothing: jobs wait for some."""
         if not self.engine.state.measures.capacity[0]:
             return ""
-        if GPUS in needs.resources and (misfit := self._cards.refusal(needs.resources[GPUS], needs.gpu_memory)):
+        if GPUS in needs.resources and (
+            misfit := self._cards.refusal(needs.resources[GPUS], needs.gpu_memory)
+        ):
             return misfit
         refusal = self._unrestricted_groups(on_cards=False).refusal(needs)
-        if refusal is None and needs.gpu_memory and self._cards.cards:
+        needs_cards = bool(needs.gpu_memory and self._cards.cards) or (
+            self._cards.has_mig and GPUS in needs.resources
+        )
+        if refusal is None and needs_cards:
             is_placed = self._unrestricted_groups(on_cards=True).group(needs).requests
-            return "" if is_placed else "needs more than any slot has whose GPU is large enough"
+            return "" if is_placed else "needs more than any slot has whose GPUs would do"
         return "" if refusal is None else "{} ({})".format(*word(refusal))
 
     def want(self, job: int, needs: Requirements, tasks: int) -> None:
@@ -202,7 +209,13 @@ class Allocator:
             time = min(time, self._lifetimes.good_until + 1)
         return time if time < FOREVER else None
 
-    def reshape(self, cluster: Cluster, now: int, ends: dict[str, int] | None = None, cards: Sequence[Card] | None = None) -> None:
+    def reshape(
+        self,
+        cluster: Cluster,
+        now: int,
+        ends: dict[str, int] | None = None,
+        cards: Sequence[Card] | None = None,
+    ) -> None:
         """Go on with other nodes, classes or policy. Plans are made anew.
 
         A node with an end gets only tasks that can finish by then.
@@ -238,7 +251,11 @@ class Allocator:
                 total.update(amounts)
                 shared.update(() if GPUS in amounts else cards_in(amounts))
         total[GPUS] += len(shared)
-        return {name: n for name, n in total.items() if n and is_real(name) and not (self._on_cards and name == SHARDS)}
+        return {
+            name: n
+            for name, n in total.items()
+            if n and is_real(name) and not (self._on_cards and name == SHARDS)
+        }
 
     def snapshot(self, now: int, caller: Owner, labels: dict[Grant, str]) -> Snapshot:
         """The tasks that run or are wanted, for `showbf`, `when` and `why`. A label is like "12_3"."""
@@ -258,7 +275,9 @@ class Allocator:
         snapshot.caller = caller
         return snapshot
 
-    def waiting_job(self, job: int, needs: Requirements, tasks: int, group: JobGroup | None = None) -> WaitingJob:
+    def waiting_job(
+        self, job: int, needs: Requirements, tasks: int, group: JobGroup | None = None
+    ) -> WaitingJob:
         """For a snapshot, also of a job that wants nothing yet, as it is held or waits for another."""
         group = group or self.groups.group(needs)
         if self._on_cards and not group.requests:
@@ -269,7 +288,9 @@ class Allocator:
         if on_cards not in self._unrestricted:
             cluster = self._cards.restated(self.cluster, self._ends) if on_cards else self.cluster
             cards = self._cards if on_cards else None
-            self._unrestricted[on_cards] = JobGroups(cluster, self._new_engine(cluster), self._lifetimes, cards)
+            self._unrestricted[on_cards] = JobGroups(
+                cluster, self._new_engine(cluster), self._lifetimes, cards
+            )
         return self._unrestricted[on_cards]
 
     def _share_cards(self) -> None:
@@ -293,9 +314,12 @@ class Allocator:
         if not has_changed:
             return
         self.groups.order_cards()
-        for plan in self.engine.policy.plans():
+        keeps_order = self.cluster.policy.keep_reservations  # a claim that is made anew would come last
+        for plan in () if keeps_order else self.engine.policy.plans():
             job, lack = plan.job, self._cards.lack
-            if plan.start == FOREVER and lack(job.group, job.group.requests[0]) < lack(job.group, plan.request):
+            if plan.start == FOREVER and lack(job.group, job.group.requests[0]) < lack(
+                job.group, plan.request
+            ):
                 self.engine.set_waiting(job, 0)
                 demand = self._by_place[job.number]
                 self._changed[demand.id] = demand
@@ -330,7 +354,9 @@ class Allocator:
         self._unrestricted = {self._on_cards: self.groups} if usable is cluster else {}
         self.held_back: dict[Run, JobDemand] = {}
         """Runs that have no grant yet, since what they displace has still to stop."""
-        self._free: FreeResources = FreeResources(usable, self.engine.state.node_index.nodes, cards.ids if cards else {})
+        self._free: FreeResources = FreeResources(
+            usable, self.engine.state.node_index.nodes, cards.ids if cards else {}
+        )
         self._grant_of: dict[Run, Grant] = {}
         self._stopping: dict[Grant, JobDemand] = {}
         fair_share = self.engine.fair_share()

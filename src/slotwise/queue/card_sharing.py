@@ -1,4 +1,4 @@
-"""The allocator's side of `common.card_resources`: the machine with its cards as resources, and their order."""
+"""The allocator's side of `common.card_resources`: the machine with cards as resources, and their order."""
 
 from collections import Counter
 from collections.abc import Collection, Container, Iterable, Sequence
@@ -6,7 +6,14 @@ from dataclasses import replace
 from typing import Final
 
 from slotwise.common import units
-from slotwise.common.card_resources import SHARDS_PER_CARD, UNSHAREABLE, card_resource, cards_in, shards_of
+from slotwise.common.card_resources import (
+    SHARDS_PER_CARD,
+    UNSHAREABLE,
+    card_resource,
+    cards_in,
+    has_cards,
+    shards_of,
+)
 from slotwise.engine import JobGroup, Request
 from slotwise.model.classes import JobClass
 from slotwise.model.cluster import Cluster, Node, slot_name
@@ -36,7 +43,9 @@ class CardResources:
             return f"needs {count} GPUs that are not MIG devices, since a process can use only one of those"
         if self.cards and UNSHAREABLE not in self.sizes.values() and memory > max(self.sizes.values()):
             largest = max(self.sizes.values())
-            return f"needs {memory:,} MB of one GPU, and the largest has {largest:,} MB ({units.size(largest)})"
+            return (
+                f"needs {memory:,} MB of one GPU, and the largest has {largest:,} MB ({units.size(largest)})"
+            )
         return ""
 
     def restated(self, cluster: Cluster, pilots: Container[str]) -> Cluster:
@@ -101,9 +110,11 @@ class CardResources:
 
 def without_cards(cluster: Cluster) -> Cluster:
     """A snapshot's cluster for a replay, where jobs name no cards."""
+    if not has_cards(cluster):
+        return cluster
 
     def plain(place: Place) -> Place:
-        gone = {SHARDS, GPU_PARTS, *cards} if (cards := cards_in(place.resources)) else ()
+        gone = {SHARDS, GPU_PARTS, *cards_in(place.resources)}
         return replace(place, resources={name: n for name, n in place.resources.items() if name not in gone})
 
     nodes = (replace(plain(node), slots=tuple(map(plain, node.slots))) for node in cluster.nodes)

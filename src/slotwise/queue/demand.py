@@ -117,8 +117,15 @@ def trade_places(demands: Iterable[JobDemand]) -> None:
 class JobGroups:
     """One engine's group for each kind of requirements."""
 
-    def __init__(self, cluster: Cluster, engine: Engine, lifetimes: NodeLifetimes, cards: CardResources | None = None, withheld: Collection[str] = ()) -> None:
-        """With `cards`, the cluster has them as resources, and no job is to take those that are `withheld`."""
+    def __init__(
+        self,
+        cluster: Cluster,
+        engine: Engine,
+        lifetimes: NodeLifetimes,
+        cards: CardResources | None = None,
+        withheld: Collection[str] = (),
+    ) -> None:
+        """With `cards`, the cluster has them as resources, and no job is to take the `withheld` ones."""
         self._cluster, self._cards, self._withheld = cluster, cards, frozenset(withheld)
         self._with_cards: set[JobGroup] = set()
         self._engine = engine
@@ -186,7 +193,9 @@ class JobGroups:
         """On the GPUs that it has chosen, or else on any."""
         usable = cards.names.keys() - self._withheld
         for devices in (usable.intersection(needs.chosen_gpus), usable)[not needs.chosen_gpus :]:
-            if shapes := on_cards(shape, self._cluster, needs.gpu_memory, map(cards.names.__getitem__, devices)):
+            if shapes := on_cards(
+                shape, self._cluster, needs.gpu_memory, map(cards.names.__getitem__, devices)
+            ):
                 break
         else:
             return JobGroup([shape], needs.owner, [])

@@ -53,7 +53,7 @@ def visible_gpus(environment: Mapping[str, str], notices: list[str]) -> tuple[st
 
 
 def identify(spelling: str, cards: Sequence[Card]) -> tuple[str, ...]:
-    """The devices that a number, a UUID or the start of one names. A split card stands for its MIG devices."""
+    """The devices that a number, a UUID or the start of one names. A split card stands for its parts."""
     if numbered := _NUMBERED.fullmatch(spelling):
         number = int(numbered[1])
         return _devices(cards[number]) if number < len(cards) else () if cards else (str(number),)

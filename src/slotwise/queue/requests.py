@@ -160,7 +160,7 @@ class Job(Struct, frozen=True):
     priority: int = 0
     gpu_memory_mb: int = 0
     cards: list[str] = []
-    """The GPUs that its running tasks hold, or that it last had, by the numbers that the maker's tool shows."""
+    """The GPUs that its running tasks hold, or that it last had, as the maker's tool numbers them."""
     cpu_seconds: float | None = None
     peak_memory_mb: int | None = None
     """Of the attempts that have ended: their sum, and the most of any one."""

@@ -21,5 +21,5 @@ def list_cards(environment: Mapping[str, str], notices: list[str]) -> list[Card]
 
 def read_use(cards: Sequence[Card], patience: float = PATIENCE) -> list[CardUse]:
     """Empty if the tool does not tell."""
-    maker = amd if any(card.is_amd for card in cards) else nvidia
-    return maker.read_use(Tools(os.environ, patience, []))
+    read = amd.read_use if any(card.is_amd for card in cards) else nvidia.read_use
+    return read(Tools(os.environ, patience, []))

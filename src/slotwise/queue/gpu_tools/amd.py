@@ -39,7 +39,9 @@ def list_cards(tools: Tools) -> list[Card]:
     for device, each in _by_id(listed).items():
         is_integrated = 0 < (each.total or 0) <= _INTEGRATED_MB < largest
         obstacle = "seems to be the processor's own graphics" * is_integrated
-        cards.append(Card(device, str(each.number), each.name, each.total or 0, is_amd=True, obstacle=obstacle))
+        cards.append(
+            Card(device, str(each.number), each.name, each.total or 0, is_amd=True, obstacle=obstacle)
+        )
     return cards
 
 
@@ -84,7 +86,7 @@ def _by_amd_smi(tools: Tools, with_names: bool) -> list[_Listed]:
 
 
 def _processes_by_amd_smi(tools: Tools) -> dict[int, list[GpuProcess]]:
-    """A process that has opened the driver is listed on every card, with no memory on those that it leaves."""
+    """A process that has opened the driver is listed on every card, with no memory on most."""
     found: dict[int, list[GpuProcess]] = {}
     for number, card in _amd_smi(tools, "process").items():
         entries = card.get("process_list")
@@ -106,7 +108,9 @@ def _amd_smi(tools: Tools, *arguments: str) -> dict[int, Record]:
 
 
 def _by_rocm_smi(tools: Tools) -> list[_Listed]:
-    answer = _json(tools, "rocm-smi", "--showuniqueid", "--showproductname", "--showmeminfo", "vram", "--showuse")
+    answer = _json(
+        tools, "rocm-smi", "--showuniqueid", "--showproductname", "--showmeminfo", "vram", "--showuse"
+    )
     listed = []
     for key, record in answer.items() if isinstance(answer, dict) else ():
         if (number := whole_number(key.removeprefix("card"))) is not None and isinstance(record, dict):

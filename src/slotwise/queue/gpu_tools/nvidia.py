@@ -43,7 +43,9 @@ def read_use(tools: Tools) -> list[CardUse]:
             processes.setdefault(app["gpu_uuid"], []).append(process)
     found = []
     for row in (row for row in rows if row["index"].isdecimal()):
-        used, total, busy = map(whole_number, map(row.get, ("memory.used", "memory.total", "utilization.gpu")))
+        used, total, busy = map(
+            whole_number, map(row.get, ("memory.used", "memory.total", "utilization.gpu"))
+        )
         found.append(CardUse(row["uuid"], row["index"], used, total, busy, processes.pop(row["uuid"], [])))
     return found + [CardUse(device, "", None, None, None, on_it) for device, on_it in processes.items()]
 
@@ -71,7 +73,9 @@ def _query(tools: Tools, what: str, *choices: str) -> list[Row]:
         names = fields.split(",")
         text = tools.output("nvidia-smi", f"--query-{what}={fields}", "--format=csv,noheader,nounits")
         lines = [line.split(",", len(names) - 1) for line in (text or "").splitlines()]
-        rows = [dict(zip(names, map(str.strip, each), strict=True)) for each in lines if len(each) == len(names)]
+        rows = [
+            dict(zip(names, map(str.strip, each), strict=True)) for each in lines if len(each) == len(names)
+        ]
         if rows or text == "":
             return rows
     return []

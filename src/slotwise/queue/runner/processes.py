@@ -55,7 +55,16 @@ def look_up(pid: int) -> Process | None:
         return None
     parent, group, session = map(int, fields[1:4])
     is_dead = fields[0] in b"ZX" and int(fields[17]) <= 1  # threads may outlive the first
-    return Process(pid, int(fields[19]), parent, group, session, int(fields[21]) * PAGE, is_dead, sum(map(int, fields[11:15])))
+    return Process(
+        pid,
+        int(fields[19]),
+        parent,
+        group,
+        session,
+        int(fields[21]) * PAGE,
+        is_dead,
+        sum(map(int, fields[11:15])),
+    )
 
 
 def all_processes() -> list[Process]:

@@ -11,12 +11,13 @@ from msgspec import msgpack, structs
 from slotwise.errors import InputError, UnreachableError
 from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, LATEST_TIME, MEMORY
 from slotwise.queue.config import class_for
-from slotwise.queue.home import Disk, Home
 from slotwise.queue.gpu_variables import CUDA
+from slotwise.queue.home import Disk, Home
 from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Spec, Submit, Submitted
 from slotwise.queue.server.configuration import checked_limits
 from slotwise.queue.server.database import Database, digest
 from slotwise.queue.server.dispatch import Dispatcher
+from slotwise.queue.server.gpu_health import GpuHealth
 from slotwise.queue.server.jobs import (
     ActiveJob,
     JobTable,
@@ -26,7 +27,6 @@ from slotwise.queue.server.jobs import (
     requirements_of,
     state_of,
 )
-from slotwise.queue.server.gpu_health import GpuHealth
 from slotwise.queue.server.records import DONE, WAITING, JobRecord, TaskStates
 from slotwise.queue.task_ids import Span, count_tasks
 
@@ -178,9 +178,7 @@ class Admission:
     def _chosen_gpus(self, request: Submit) -> tuple[str, ...]:
         chosen = self._gpus.chosen_by(request.environment) if request.spec.gpus else None
         if chosen is not None and len(chosen) < request.spec.gpus:
-            self._notices.append(
-                f"{CUDA} names too few of the queue's GPUs, so the job may get any."
-            )
+            self._notices.append(f"{CUDA} names too few of the queue's GPUs, so the job may get any.")
             return ()
         return chosen or ()
 

@@ -210,7 +210,9 @@ class Database:
         return [outcome for (outcome,) in self.store.read(query, job.id, task, job.round)]
 
     def last_cards(self, job: int) -> list[str]:
-        row = self.store.read("SELECT cards FROM attempts WHERE job = ? ORDER BY serial DESC LIMIT 1", job).fetchone()
+        row = self.store.read(
+            "SELECT cards FROM attempts WHERE job = ? ORDER BY serial DESC LIMIT 1", job
+        ).fetchone()
         return str(row[0]).split(",") if row and row[0] else []
 
     def last_serial(self) -> int:

@@ -123,7 +123,9 @@ class Dispatcher:
         for seat in self._database.seats():
             needs = table.open[seat.job].needs
             needs = needs if seat.resources is None else replace(needs, resources=seat.resources)
-            needs = needs if needs.gpu_memory == seat.gpu_memory else replace(needs, gpu_memory=seat.gpu_memory)
+            needs = (
+                needs if needs.gpu_memory == seat.gpu_memory else replace(needs, gpu_memory=seat.gpu_memory)
+            )
             self._add(seat, allocator.adopt(seat.job, needs, seat.slot, seat.devices, int(seat.start)))
 
     def refusal(self, needs: Requirements) -> str:

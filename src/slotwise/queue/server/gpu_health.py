@@ -61,7 +61,7 @@ class GpuHealth:
         self._retry_at: float | None = None
 
     def chosen_by(self, environment: Mapping[bytes, bytes]) -> tuple[str, ...] | None:
-        """The queue's GPUs that a submitter's variables name. None if that is all of them, or if they are unset.
+        """The queue's GPUs that a submitter's variables name. None if they leave all.
 
         Within a job the variables are the queue's own, and no choice.
         """
@@ -219,7 +219,9 @@ class SharerGuard:
         self._notices: Final[dict[str, float]] = {}
 
     def note_look(self, look: GpuLook) -> None:
-        sharers = [seat for seat in self._dispatcher.local_seats() if seat.gpu_memory and GPUS in seat.devices]
+        sharers = [
+            seat for seat in self._dispatcher.local_seats() if seat.gpu_memory and GPUS in seat.devices
+        ]
         used = {seat.id: look.by_task.get((seat.id, seat.current().task), 0) for seat in sharers}
         self._over = {}
         for card in filter(lambda card: card.memory, self._dispatcher.config.cards):
@@ -244,7 +246,10 @@ class SharerGuard:
 
     def excesses(self) -> dict[str, str]:
         """By card, who uses too much of it."""
-        return {seat.devices[GPUS][0]: f"job {seat.job} {_excess(seat, used)}" for seat, used in self._over.values()}
+        return {
+            seat.devices[GPUS][0]: f"job {seat.job} {_excess(seat, used)}"
+            for seat, used in self._over.values()
+        }
 
     def notices(self) -> list[str]:
         return [text for text, when in self._notices.items() if self._table.now < when + _NOTICE_TIME]

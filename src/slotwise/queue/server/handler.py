@@ -56,7 +56,9 @@ class RequestHandler:
     ) -> None:
         """A service is one whose manager chose its limits, and restarts it."""
         usage = store.fact("usage")
-        self.allocator: Final = Allocator(config.cluster, int(now), usage and msgpack.decode(usage), config.cards)
+        self.allocator: Final = Allocator(
+            config.cluster, int(now), usage and msgpack.decode(usage), config.cards
+        )
         limits = InheritedLimits(is_replaceable=not (is_service or home.is_shared()))
         self.table: Final = JobTable(Database(store), self.allocator, now, limits)
         self.dispatcher: Final = Dispatcher(self.table, self.allocator, config, home, boot_id())

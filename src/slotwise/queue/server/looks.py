@@ -24,14 +24,16 @@ _DESKTOP_MB: Final = 2048
 
 
 class TaskFinder:
-    """Tells whose a process is. A runner is the subreaper of its tasks, so it is an ancestor of all theirs."""
+    """Tells whose a process is. A runner is the subreaper of its tasks, so an ancestor of all theirs."""
 
     def __init__(self, runners: list[Runner]) -> None:
         """It keeps nothing that the server goes on changing."""
         seats = [(runner, seat) for runner in runners for seat in runner.seats.values() if seat.began]
         keys = {seat.id: (seat.id, seat.current().task) for _, seat in seats}
         self._by_pid: Final = {seat.current().pid: keys[seat.id] for _, seat in seats}
-        self._by_marker: Final = {f"{each.record.id}:{seat.id}".encode(): keys[seat.id] for each, seat in seats}
+        self._by_marker: Final = {
+            f"{each.record.id}:{seat.id}".encode(): keys[seat.id] for each, seat in seats
+        }
         self._runners: Final = {runner.pid for runner in runners}
 
     def task_of(self, process: Process | None, look_up: Callable[[int], Process | None]) -> TaskKey | None:
@@ -40,7 +42,9 @@ class TaskFinder:
             process = look_up(process.parent)
         if process is None:
             return None
-        return self._by_pid.get(process.pid) or self._by_marker.get(processes.marker_of(process.pid), _UNKNOWN_TASK)
+        return self._by_pid.get(process.pid) or self._by_marker.get(
+            processes.marker_of(process.pid), _UNKNOWN_TASK
+        )
 
 
 class GpuLook(NamedTuple):
@@ -54,7 +58,9 @@ class GpuLook(NamedTuple):
     """MB, on all cards."""
 
 
-def look_at_gpus(cards: Sequence[Card], held: Collection[str], finder: TaskFinder, patience: float) -> GpuLook:
+def look_at_gpus(
+    cards: Sequence[Card], held: Collection[str], finder: TaskFinder, patience: float
+) -> GpuLook:
     """On a card that a task holds, only a process that is seen to be no task's counts as an outsider."""
     uses, by_task = read_use(cards, patience), Counter[TaskKey]()
     known = {each.pid: processes.look_up(each.pid) for use in uses for each in use.processes}

@@ -1,12 +1,8 @@
 """What the engine cannot know of this machine: the memory that is really in use, and the GPUs' health."""
 
-import math
-import os
 from collections import Counter
-from collections.abc import Callable, Collection
-from concurrent.futures import Future
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import cache
 from typing import Final
 
 from slotwise.common.card_resources import card_resource
@@ -15,15 +11,13 @@ from slotwise.model.cluster import Node, slot_name
 from slotwise.model.resources import GPUS, MEMORY
 from slotwise.model.snapshot import Hidden, Snapshot
 from slotwise.queue.allocator import Allocator, Grant, Readiness
-from slotwise.queue.devices import Devices, gpu_ids, without_gpus
+from slotwise.queue.devices import Devices, without_gpus
 from slotwise.queue.messages import Ended, Stop, Usage
-from slotwise.queue.runner import processes
 from slotwise.queue.runner.processes import available_memory
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.gpu_health import GpuHealth
 from slotwise.queue.server.jobs import ActiveJob, JobTable
-from slotwise.queue.server.records import WAITING, SeatRecord, keep_newest
-from slotwise.queue.server.retry_policy import RETRY_ELSEWHERE_WAIT, BlackHoles, PlacedTask
+from slotwise.queue.server.records import SeatRecord
 
 _NEGLIGIBLE_MB: Final = 32
 """MB that any task may use beyond what it stated."""
@@ -245,7 +239,9 @@ def _take_closed_cards(snapshot: Snapshot, labels: list[str]) -> None:
     slots = {slot_name(slot.name, machine.name): slot.resources for slot in machine.slots}
     for name, resources in (slots or {machine.name: machine.resources}).items():
         for card in resources.keys() & map(card_resource, labels):
-            if left := resources[card] - sum(job.holds.get(name, {}).get(card, 0) for job in snapshot.running):
+            if left := resources[card] - sum(
+                job.holds.get(name, {}).get(card, 0) for job in snapshot.running
+            ):
                 snapshot.unexplained.setdefault(name, {})[card] = left
 
 

@@ -152,7 +152,10 @@ class PilotPool:
             nodes = [Node(name, pilot.resources, ids=pilot.ids) for name, pilot in pilots.items()]
             ends = {name: int(pilot.end) for name, pilot in pilots.items()}
             self._allocator.reshape(
-                _with_pilots(self._dispatcher.config.cluster, nodes), int(self._table.now), ends, self._dispatcher.config.cards
+                _with_pilots(self._dispatcher.config.cluster, nodes),
+                int(self._table.now),
+                ends,
+                self._dispatcher.config.cards,
             )
         if self._retries.failures:
             self._dispatcher.passed_over = self._retries.assign(self._workers(working))

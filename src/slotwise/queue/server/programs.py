@@ -79,14 +79,18 @@ def _is_count_within(count: bytes, cpus: int) -> bool:
     return count.isdigit() and len(count) < 10 and 0 < int(count) <= cpus
 
 
-def _device_variables(seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool, cards: Sequence[Card]) -> dict[bytes, bytes]:
+def _device_variables(
+    seat: SeatRecord, hides_gpus: bool, is_on_pilot: bool, cards: Sequence[Card]
+) -> dict[bytes, bytes]:
     lists = {name: ",".join(ids).encode() for name, ids in seat.devices.items()}
     variables = {f"SLOTWISE_{re.sub('[^A-Z0-9]', '_', n.upper())}".encode(): ids for n, ids in lists.items()}
     is_amd = not is_on_pilot and any(card.is_amd for card in cards)
     if GPUS in lists or hides_gpus:
         visible = variables_for(seat.devices.get(GPUS, ()), is_amd)
         variables |= {name.encode(): value.encode() for name, value in visible.items()}
-    if not (is_on_pilot or is_amd) and lists.get(GPUS, b"")[:1].isdigit():  # so that a number means one card to all jobs
+    if (
+        not (is_on_pilot or is_amd) and lists.get(GPUS, b"")[:1].isdigit()
+    ):  # so that a number means one card to all jobs
         variables[b"CUDA_DEVICE_ORDER"] = b"PCI_BUS_ID"
     return variables
 
