@@ -43,7 +43,7 @@ NodeName=gpu[01-03] CPUs=32 RealMemory=384000 Gres=gpu:4
 PartitionName=cpu Nodes=cn[01-12] MaxTime=5-0 Default=YES
 PartitionName=gpu Nodes=gpu[01-03] MaxTime=2-0 TRESBillingWeights=CPU=1,GRES/gpu=16
 """
-QOS = "Name|Priority\nnormal|100\nlow|0\n"
+QOS = "Name|Priority\nnormal|100\n"
 
 
 class Kind(NamedTuple):

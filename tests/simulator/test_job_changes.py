@@ -124,7 +124,7 @@ def test_a_split_job_waits_as_long_as_its_pieces_do_and_lets_others_pass():
     # The second job runs when the first piece has ended, since the next piece has only then begun to wait.
     assert waits(result.summary) == (2, (HOUR + 4 * HOUR - 60) / 2, 4 * HOUR - 60, 8 * 11 * HOUR)
     assert result.changes["mean_wait"].scenario == result.summary.mean_wait
-    assert result.notices == ("Jobs that are split into 3 pieces, which restart at no cost: 1.",)
+    assert result.notices == ("Longer jobs run as 3 pieces that restart at no cost. Split jobs: 1.",)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_lower_time_limit_drops_no_job_and_loses_no_work(tmp_path, text, clust
     jobs = random_jobs(3, 60).with_columns(qos=pl.lit("normal"), start="submit")
     result = scenario(jobs, text, cluster)
     assert (result.summary.jobs, result.summary.cpu_seconds) == (60, (jobs["cpus"] * jobs["run"]).sum())
-    assert any("split into" in each for each in result.notices)
+    assert any("Split jobs" in each for each in result.notices)
     assert not result.stranded.jobs
 
 
@@ -193,7 +193,9 @@ def test_long_jobs_can_still_be_refused():
     assert scenario(jobs, "partitions.batch.MaxTime=60 long_jobs=refuse", "slurm.conf").stranded.jobs == 1
 
 
-def test_jobs_move_to_a_new_qos_that_others_preempt():
+@pytest.mark.parametrize("own", ["", "qos.spare.GraceTime=5"])
+def test_jobs_move_to_a_new_qos_that_others_preempt(tmp_path, own):
+    (tmp_path / "qos.txt").write_text("Name|Priority\nnormal|0\n")
     jobs = table(
         *[(0, 10 * HOUR, 8, 12 * HOUR)] * 2,
         (HOUR, 60, 8, 60),
@@ -201,9 +203,12 @@ def test_jobs_move_to_a_new_qos_that_others_preempt():
         qos=["normal"] * 3,
     )
     preempts = "PreemptType=preempt/qos PreemptMode=REQUEUE qos.normal.Preempt=spare"
-    result = scenario(jobs, f"jobs.user.bulk.qos=Spare {preempts}", "slurm.conf")
+    result = scenario(jobs, f"jobs.user.bulk.qos=Spare {preempts} {own}", "slurm.conf")
     assert result.groups.filter(name="ann")["mean_wait"].item() < 60
-    assert result.summary.lost_utilization > 0
+    assert "For all but the jobs of user bulk, the mean wait goes from 9h 00m to " in result.effect
+    assert "Preempted work that is lost goes from 0.0% to " in result.effect
+    with pytest.raises(slotwise.InputError, match="the cluster has no qos nromal; did you mean normal"):
+        scenario(jobs, "jobs.user.bulk.qos=nromal", "slurm.conf")
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,6 @@ PRICES = {"small": 3, "big": 7}
 def _alone(monkeypatch, tmp_path):
     monkeypatch.setattr("slotwise.simulator.compare.pool_size", lambda _: 1)
     monkeypatch.setattr("slotwise.simulator.compare.USUAL_SHAKES", (2, 2))
-    monkeypatch.setattr("slotwise.simulator.plan.JOBS_IN_RANGES", 0)
     monkeypatch.chdir(tmp_path)
 
 
@@ -119,7 +118,13 @@ def test_with_few_replays_it_comes_near_the_cheapest_of_thousands(seed):
     for_goal, for_budget = search(), search()
     assert for_goal.cost(for_goal.cheapest(30 * sum(prices))) <= 1.1 * cheapest
     assert wait(for_budget.best_within(cheapest)) <= 1.02 * goal
-    assert max(len(for_goal.scores), len(for_budget.scores)) <= 27
+    assert max(len(for_goal.scores), len(for_budget.scores)) <= 29
+
+
+def test_a_budget_is_also_tried_on_each_kind_alone():
+    result = slotwise.plan(workload(2, gpus=0.3), PRICES, budget=21, cluster=site())
+    assert result.answer.startswith("Buy 3 big nodes for 21.")
+    assert "On one kind alone, it is 29m 15s with 7 small nodes." in result.answer
 
 
 def test_jobs_that_cannot_run_without_a_purchase_do_not_count_as_served():

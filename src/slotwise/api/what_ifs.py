@@ -151,6 +151,8 @@ def comparison_result(compared: "Compared", rank_by: "Figure | None" = None) -> 
             stranded=Unmatched(*stranded),
             admitted=Unmatched(*admitted),
             notices=notices,
+            untouched=untouched,
+            baseline_lost=result.baseline.summary.lost_utilization or 0,
             clipped=setup.clipped,
             cost=result.scenario.cost,
             baseline_cost=result.baseline.cost,
@@ -158,7 +160,7 @@ def comparison_result(compared: "Compared", rank_by: "Figure | None" = None) -> 
             bought_for=tuple(BoughtFor(*each) for each in bought_for.items()),
             dominant_users=tuple(result.dominant_users.get(rank_by.group, ())),
         )
-        for spec, setup, result, stranded, admitted, notices, bought_for in compared.outcomes
+        for spec, setup, result, stranded, admitted, notices, bought_for, untouched in compared.outcomes
     )
     return Comparison(
         history=baseline.history,

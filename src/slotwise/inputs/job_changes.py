@@ -19,7 +19,7 @@ from slotwise.formats.history import (
     with_columns_or_null,
     with_milliseconds,
 )
-from slotwise.inputs.job_groups import JobGroup, split_group
+from slotwise.inputs.job_groups import ALL_JOBS, JobGroup, split_group
 from slotwise.inputs.pipeline import Inputs
 from slotwise.inputs.recorded import carried, used_cpu_time, used_memory
 from slotwise.inputs.resize import parse_factor, parse_step
@@ -61,6 +61,13 @@ def split_key(key: str) -> tuple[JobGroup, str]:
     return group, word
 
 
+def untouched_by(settings: Mapping[str, str]) -> JobGroup | None:
+    """The jobs that a scenario leaves as they are, if it changes just one group."""
+    groups = {split_key(key)[0] for key in settings if key.lower().startswith(PREFIX)}
+    group = groups.pop() if len(groups) == 1 else ALL_JOBS
+    return None if group == ALL_JOBS else group._replace(is_inverted=not group.is_inverted)
+
+
 def with_jobs_changed(inputs: Inputs, settings: Mapping[str, str]) -> Inputs:
     """Each key adds a notice. Groups are those of the jobs as they were, and copies are made last."""
     history, cluster, notices = inputs.history, inputs.cluster, []
@@ -95,7 +102,10 @@ def _admitted_to(word: str, name: str, cluster: Cluster) -> tuple[str, Cluster]:
         "class": [each.name for each in cluster.sharing.classes],
     }[word]
     if name not in known and (known or word == "partition" or not name):
-        raise InputError(f"the cluster has no {word} {name}; {suggestion(name, known)}")
+        raise InputError(
+            f"the cluster has no {word} {name}; {suggestion(name, known)}"
+            + f". For a new one, also give a key such as qos.{name}.Priority" * (word == "qos")
+        )
     if not (word == "qos" and slurm):
         return name, cluster
     associations = (replace(each, qos=each.qos and (*each.qos, name)) for each in slurm.associations)

@@ -14,6 +14,7 @@ from slotwise.model.resources import CPUS, GPUS, MEMORY, SHARDS
 
 NAMED_KINDS: Final = ("user", "account", "group", "partition", "qos", "class")
 NEEDS: Final = {"gpu": "GPU jobs", "large_memory": "large-memory jobs"}
+NOT: Final = "not."
 LARGE_MEMORY: Final = 2
 """Times the usual memory of a cpu."""
 LEAST_LARGE_MEMORY: Final = 8
@@ -33,20 +34,27 @@ class JobGroup(NamedTuple):
     kind: str = "all"
     name: str = ""
     """Those of several partitions are joined by commas."""
+    is_inverted: bool = False
+    """It has all the other jobs."""
 
     @property
     def key(self) -> str:
         """As it is typed, which for all jobs is not at all."""
-        return f"{self.kind}.{self.name}" if self.name else self.kind * (self.kind != "all")
+        own = f"{self.kind}.{self.name}" if self.name else self.kind * (self.kind != "all")
+        return NOT * self.is_inverted + own
 
     @property
     def words(self) -> str:
+        if self.is_inverted:
+            return f"all but the {self._replace(is_inverted=False).words}"
         if self.kind == "partition" and "," in self.name:
             return f"jobs of partitions {' and '.join(self.name.replace(',', ', ').rsplit(', ', 1))}"
         return f"jobs of {self.kind} {self.name}" if self.name else NEEDS.get(self.kind, "jobs")
 
     def members(self, jobs: pl.DataFrame, cluster: Cluster) -> pl.Series:
         """Whether each row of a history or a schedule is one."""
+        if self.is_inverted:
+            return ~self._replace(is_inverted=False).members(jobs, cluster)
         if self.kind in (*NEEDS, "partition"):
             known = with_columns_or_null(jobs, _READ)
             return known.with_columns(member=self._rule(jobs, cluster).fill_null(False)).collect()["member"]
@@ -56,6 +64,8 @@ class JobGroup(NamedTuple):
 
     def required_members(self, jobs: pl.DataFrame, cluster: Cluster) -> pl.Series:
         """The same, for a group that a user named, which must have a job."""
+        if self.is_inverted:
+            self._replace(is_inverted=False).required_members(jobs, cluster)
         if (members := self.members(jobs, cluster)).any() or self.kind == "all":
             return members
         names = self._names(jobs) if self.name else None
@@ -84,10 +94,13 @@ LARGE_MEMORY_JOBS: Final = JobGroup("large_memory")
 def split_group(key: str) -> tuple[JobGroup, str]:
     """The two parts of `[GROUP.]WORD`, such as `p95_wait`, `gpu.p95_wait` or `user.ann.limit`."""
     group, _, word = key.strip().rpartition(".")
-    typed, _, name = group.partition(".")
+    is_inverted = group.lower().startswith(NOT)
+    typed, _, name = group[len(NOT) * is_inverted :].partition(".")
     kind, name = _plain(typed) or "all", name.strip("\"' ")
-    if (kind in NAMED_KINDS and name) or (kind in (*NEEDS, "all") and not name):
-        return JobGroup(kind, name), _plain(word)
+    if (kind in NAMED_KINDS and name) or (
+        not name and (kind in NEEDS or (kind == "all" and not is_inverted))
+    ):
+        return JobGroup(kind, name, is_inverted), _plain(word)
     kinds = ", ".join((*NEEDS, *(f"{each}.NAME" for each in NAMED_KINDS)))
     raise InputError(f"{group!r} is no group of jobs; the groups are {kinds}")
 

@@ -151,7 +151,9 @@ def _shortened(history: History, treatment: Treatment) -> tuple[pl.DataFrame, tu
         if pieces > MOST_PIECES:
             raise InputError(f"the jobs would be split into more than {MOST_PIECES:,} pieces")
         jobs = _split(jobs, history.source)
-        notices.append(f"Jobs that are split into {pieces:,.0f} pieces, which restart at no cost: {long:,}.")
+        notices.append(
+            f"Longer jobs run as {pieces:,.0f} pieces that restart at no cost. Split jobs: {long:,}."
+        )
     shortened = pl.when(most.is_null()).then(limit).otherwise(pl.min_horizontal(limit, pl.col(_DONE) + most))
     clipped = Clipped(long, lost_seconds) if treatment == "clip" else NONE_CLIPPED
     return jobs.with_columns(limit=shortened).drop(_MOST, _DONE, _PIECES), tuple(notices), clipped

@@ -1,5 +1,6 @@
 """When past reservations were made. Slurm's database does not say, but the jobs that ran tell a bound."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Final
@@ -15,9 +16,13 @@ MARGIN: Final = 60
 """A replay may start that job a little later than Slurm did."""
 
 
-def with_times_made(cluster: Cluster, history: History) -> Cluster:
-    """A reservation was not yet known when a job started on its nodes whose limit reached into it."""
-    if not (cluster.reservations and {"start", "limit", "used_hosts"}.issubset(history.jobs.columns)):
+def with_times_made(cluster: Cluster, history: History, past: Sequence[Reservation]) -> Cluster:
+    """One of the `past` was not yet known when a job started on its nodes whose limit reached into it.
+
+    The cluster's other reservations never were, so the real starts tell nothing of them.
+    """
+    real = {(each.name, each.start, each.end) for each in past}
+    if not (real and {"start", "limit", "used_hosts"}.issubset(history.jobs.columns)):
         return cluster
     named = (
         pl.col("reservation").cast(pl.String) if "reservation" in history.jobs else pl.lit(None, pl.String)
@@ -27,7 +32,11 @@ def with_times_made(cluster: Cluster, history: History) -> Cluster:
     zone = cluster.timezone or history.timezone or UTC
 
     def dated(each: Reservation) -> Reservation:
-        if not isinstance(each.start, datetime) or each.cpus is not None:
+        if (
+            not isinstance(each.start, datetime)
+            or each.cpus is not None
+            or (each.name, each.start, each.end) not in real
+        ):
             return each
         opens = int(each.start.replace(tzinfo=each.start.tzinfo or zone).timestamp()) - history.epoch
         admitted = [other.name for other in cluster.reservations if other.overrides(each)] + [each.name]

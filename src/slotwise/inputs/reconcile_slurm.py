@@ -101,7 +101,7 @@ def reconciled_with_slurm(
     history = replace(history, jobs=steps.jobs, skipped=history.skipped | steps.skipped)
     cluster = replace(cluster, reservations=_closed_unless_named(cluster.reservations, steps.jobs))
     if conf.has_own_reservations:
-        cluster = with_times_made(cluster, history)
+        cluster = with_times_made(cluster, history, conf.reservations)
     if "cancelled" in conf.left_out:
         history = replace(history, cancelled=None)
     elif history.cancelled is not None and (accounting := cluster.policy.accounting()):

@@ -225,6 +225,7 @@ def set_up(
         _max_time(key, of_jobs.pop(key)) for key in list(of_jobs) if split_key(key)[1] == "max_time"
     )
     speeds = {key: given.pop(key) for key, value in list(given.items()) if _is_speed_factor(key, value)}
+    given |= _new_qos(of_jobs, given)
     base = _with_files(options, given.pop("cluster", None), given.pop("classes", None))
 
     own_costs = {key[len(COST) :]: given.pop(key) for key in list(given) if key.lower().startswith(COST)}
@@ -246,7 +247,7 @@ def set_up(
 
 def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) -> Inputs:
     """First come plain values. Relative values and counts start from what those give."""
-    counts = {key: given.pop(key) for key in list(given) if _COUNT_KEY.fullmatch(key)}
+    counts = {key: given.pop(key) for key in list(given) if is_count_key(key)}
     procs = given.pop("procs", None)
     relative = {key: given.pop(key) for key in list(given) if is_relative(given[key])}
     options = base.overridden(given)
@@ -265,6 +266,14 @@ def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) 
     if not inputs.cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
     return inputs
+
+
+def _new_qos(of_jobs: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """A QOS that jobs move to may be new, if a key of a QOS names it too and so it is no slip."""
+    of_qos = (f"{key},{value}".lower() for key, value in given.items() if key.lower().startswith("qos."))
+    named = {word for text in of_qos for word in re.split("[.,]", text)}
+    moved = (value.strip().lower() for key, value in of_jobs.items() if split_key(key)[1] == "qos")
+    return {f"qos.{name}.Name": name for name in moved if name in named}
 
 
 def _max_time(key: str, value: str) -> tuple[JobGroup, int]:
@@ -385,6 +394,10 @@ def _nodes_and_change(inputs: Inputs, key: str, value: str) -> tuple[list[Node],
     if len(inputs.cluster.nodes) + more > MOST_HOSTS:
         raise InputError(f"{key}: the cluster would have more than {MOST_HOSTS:,} nodes")
     return nodes, more
+
+
+def is_count_key(key: str) -> bool:
+    return bool(_COUNT_KEY.fullmatch(key))
 
 
 def _group_name(key: str, pattern: re.Pattern[str] = _COUNT_KEY) -> str:

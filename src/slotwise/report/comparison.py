@@ -22,6 +22,8 @@ from slotwise.simulator.trust import Trust
 
 GROUPS_IN_JSON: Final = 1000
 GROUPS_IN_SENTENCE: Final = 2
+LEAST_LOSS: Final = 0.005
+"""A smaller change in the share of the cpus that preempted attempts held is not told."""
 _NOT_IN_JSON: Final = ("by_size", "by_user", *TIMES)
 
 
@@ -79,6 +81,10 @@ class Scenario:
     bought_for: tuple[BoughtFor, ...] = ()
     dominant_users: tuple[DominantUser, ...] = ()
     """Among the jobs that `rank_by` is of."""
+    untouched: tuple[JobGroup, Change] | None = None
+    """If it changes the jobs of one group: the others, and the change in their mean wait."""
+    baseline_lost: float = 0.0
+    """The baseline's `lost_utilization`."""
     clipped: Clipped = NONE_CLIPPED
     cost: RunningCost | None = None
     """What its nodes cost to run, if prices are given."""
@@ -166,7 +172,19 @@ class Scenario:
         is_costly = self.rank_by != MEAN_WAIT and mean.verdict == "worse"
         overall = [f"The mean wait of all jobs {course_words(mean)}."] * is_costly
         purchases = map(self._purchase_words, sorted(self.bought_for, key=lambda each: not each.shortfall))
-        return [*filter(None, purchases), *overall, *self._dominance_words()]
+        return [*filter(None, purchases), *overall, *self._others_words(), *self._loss_words()]
+
+    def _others_words(self) -> Iterator[str]:
+        if self.untouched:
+            yield f"For {self.untouched[0].words}, the mean wait {course_words(self.untouched[1])}."
+        else:
+            yield from self._dominance_words()
+
+    def _loss_words(self) -> Iterator[str]:
+        old, new = self.baseline_lost, self.summary.lost_utilization or 0
+        if abs(new - old) >= LEAST_LOSS:
+            course = f"from {units.percent(old)} to {units.percent(new)}"
+            yield f"Preempted work that is lost goes {course} of the cpus' time."
 
     def _purchase_words(self, each: BoughtFor) -> str:
         if not each.change:
@@ -233,6 +251,8 @@ class Scenario:
             **{f"by_{kind}": rows.head(GROUPS_IN_JSON).to_dicts() for (kind,), rows in kinds.items()},
             "stranded": self.stranded._asdict(),
             "admitted": self.admitted._asdict(),
+            "untouched": self.untouched
+            and {"group": self.untouched[0].key, "change": self.untouched[1]._asdict()},
             "clipped": self.clipped._asdict(),
             "cost": self.cost and self.cost._asdict(),
             "baseline_cost": self.baseline_cost and self.baseline_cost._asdict(),
@@ -293,6 +313,9 @@ class Comparison(Result):
             ]
             close = f", though {' and '.join(rivals[:2])} may be as good" if rivals else ""
             answer = f"The best scenario is {first.name}{close}: t{first.effect[1:]}"
+        elif first.change and all(each.verdict == "worse" for each in self.scenarios):
+            answer = f"Every scenario makes {self.rank_by.words} worse."
+            answer += f" The mildest is {first.name}: t{first.effect[1:]}"
         else:
             answer = f"{self.none_better} while running all the baseline's jobs"
             answer += (

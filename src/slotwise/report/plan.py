@@ -1,7 +1,7 @@
 """What `plan` returns, with its answer in sentences and its form in JSON."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final, NamedTuple
 
 from slotwise.common.text import counted, listed
@@ -187,18 +187,39 @@ class Plan(Result):
                 modest := next((each for each in self.options if _value(each, figure) <= enough), best)
             ) is not best:
                 yield f"Nearly as good is {self.purchase_words(modest)}, with {modest.words(figure)}."
-        yield from best.scenario.qualifications if best.scenario else ()
+        yield from self._one_kind_alone(best)
+        # A purchase is meant to serve its jobs, so only where it does not is that worth a sentence.
+        unserved = best.scenario and replace(best.scenario, bought_for=tuple(best.scenario.unserved))
+        yield from unserved.qualifications if unserved else ()
+
+    def _one_kind_alone(self, best: Option) -> Iterator[str]:
+        """What the budget would give if it were all spent on one kind, where that was tried."""
+        whole = [
+            {each: (self.budget or 0) // price * (each == group) for each in self.prices}
+            for group, price in self.prices.items()
+        ]
+        alone = [
+            each
+            for buy in whole
+            for each in self.options
+            if each.buy == buy and each.cost and each is not best
+        ]
+        if alone and len(self.prices) > 1 and not self.goals:
+            values = (f"{each.words(self.figure)} with {each.name}" for each in alone)
+            yield f"On one kind alone, it is {' and '.join(values)}."
 
     def _margin(self, best: Option) -> Iterator[str]:
         """The cheapest purchase meets a goal narrowly, so its range usually does not."""
         excess = {}
         for goal in self.goals:
             if (likely := best.likely(goal.figure)) and likely[1] > goal.most:
-                excess[goal] = likely[1] - _value(best, goal.figure)
+                excess[goal] = likely[1] / max(_value(best, goal.figure), 1)
         if not excess:
             return
         dearer = (each for each in self.options if each.meets_goal and each.cost > best.cost)
-        safe = (o for o in dearer if all(_value(o, g.figure) + more <= g.most for g, more in excess.items()))
+        safe = (
+            o for o in dearer if all(_value(o, g.figure) * times <= g.most for g, times in excess.items())
+        )
         if found := next(safe, None):
             yield f"The range passes the goal. For a margin of that size, buy {self.purchase_words(found)}."
         else:

@@ -162,7 +162,7 @@ def _chart(result: Plan) -> Chart:
 
 def _method(result: Plan) -> str:
     learns, best = result.baseline.learned is not None, result.best
-    text = f"It took {counted(result.replays, 'replay')}, each as in `slotwise replay{' --learn' * learns}`."
+    text = f"It took {counted(result.replays, 'replay')}{', with the learned rules' * learns}."
     if best and best.cost and result.is_exhaustive:
         text += (
             f" Every {'cheaper purchase' if result.goals else 'purchase within the budget'} was among them."

@@ -90,7 +90,12 @@ def mending_document(result: Stats) -> Document:
         if mending.problem == NO_WAITS:
             yield Paragraph("No job waited, so that would shorten no wait.")
             return
-        yield Paragraph(Notice(f"{result.mending_words} To compare the whole period:"))
+        is_whole = not mending.problem and mending.since is None
+        yield Paragraph(
+            Notice(
+                f"{result.mending_words} {'For who gains' if is_whole else 'To compare the whole period'}:"
+            )
+        )
         yield Verbatim([Notice(result.command(mending))])
 
 

@@ -1,12 +1,13 @@
 """What `compare` does: it replays a history under several scenarios, and holds each against the baseline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Final, NamedTuple
 
 import polars as pl
 
 from slotwise.formats.history import History, numbered
 from slotwise.inputs.config import ReplayOptions
+from slotwise.inputs.job_changes import untouched_by
 from slotwise.inputs.job_groups import JobGroup
 from slotwise.inputs.pipeline import Inputs, Workload
 from slotwise.inputs.purchases import bought_for
@@ -54,6 +55,8 @@ class ScenarioOutcome(NamedTuple):
     """Those that the baseline does not have too."""
     bought_for: dict[JobGroup, Change | None]
     """The jobs that its new hardware is for, with the change in their mean wait."""
+    untouched: tuple[JobGroup, Change] | None
+    """The same for the other jobs, if it changes those of one group."""
 
 
 class Compared(NamedTuple):
@@ -93,6 +96,10 @@ def run_comparison(
         )
 
 
+def shakes_for(jobs: int, jobs_a_side: int = JOBS_A_SIDE) -> int:
+    return min(max(jobs_a_side // max(jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1])
+
+
 class Comparer:
     """A baseline with what is learned of it, and the scenarios that are held against it, by their sides."""
 
@@ -108,7 +115,7 @@ class Comparer:
         figures: Sequence[Figure] = (),
         costs: Mapping[str, str] = {},
         assumed: Mapping[str, str] = {},
-        jobs_a_side: int = JOBS_A_SIDE,
+        usual_shakes: Callable[[int], int] = shakes_for,
     ) -> None:
         """Most arguments are those of `run_comparison`. The settings that are `assumed` hold on all sides."""
         self._workload = workload = workload._replace(history=numbered(workload.history))
@@ -130,12 +137,11 @@ class Comparer:
         self._keeps_calendar = any(self._moved(each) != each.inputs.cluster for each in self.setups)
 
         self.jobs = int(job_sizes(first.inputs.history.jobs).sum())
-        self.shakes = shakes or min(
-            max(jobs_a_side // max(self.jobs, 1) - 1, USUAL_SHAKES[0]), USUAL_SHAKES[1]
-        )
+        self.shakes = shakes or usual_shakes(self.jobs)
         sides, is_exact = list(map(self._readings, self.setups)), not self.lessons or self.lessons.is_exact
         self._asked = {each.key for each in (*USUAL_FIGURES, *figures)}
         served = [Figure(group) for each in self.setups[1:] for group in self._bought_for(each)]
+        served += [Figure(group) for each in specs if (group := untouched_by(each.settings))]
         records = len(workload.history.jobs)
         self.experiment = Experiment(sides, records, self.shakes, seed, is_exact, [*figures, *served])
 
@@ -192,8 +198,13 @@ class Comparer:
             each for each in self._bought_for(setup) if each in self.experiment.replicator.grouping.numbers
         ]
         served = {group: result.changes.get(Figure(group).key) for group in groups}
+        others = untouched_by(spec.settings)
+        of_others = others and result.changes.get(Figure(others).key)
+        untouched = (others, of_others) if others and of_others else None
         asked = {key: change for key, change in result.changes.items() if key in self._asked}
-        return ScenarioOutcome(spec, setup, result._replace(changes=asked), stranded, admitted, news, served)
+        return ScenarioOutcome(
+            spec, setup, result._replace(changes=asked), stranded, admitted, news, served, untouched
+        )
 
     def _bought_for(self, setup: Setup) -> Sequence[JobGroup]:
         baseline = self.setups[BASELINE].inputs

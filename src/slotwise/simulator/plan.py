@@ -19,8 +19,9 @@ from slotwise.inputs.pipeline import Inputs, Workload, prepare_again
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, parse_spec
 from slotwise.model.cluster import Node
 from slotwise.model.resources import CPUS
+from slotwise.model.slurm import SlurmPolicy
 from slotwise.simulator.ceiling import most_useful, without_obstacles
-from slotwise.simulator.compare import Compared, Comparer
+from slotwise.simulator.compare import Compared, Comparer, shakes_for
 from slotwise.simulator.experiment import BASELINE, Pool, Replicated
 from slotwise.simulator.figures import MEAN_WAIT, Figure
 from slotwise.simulator.goals import Question
@@ -30,13 +31,13 @@ from slotwise.simulator.statistics import WAIT
 
 JOBS_IN_SEARCH: Final = 1_500_000
 JOBS_FOR_ALL: Final = 500_000
-JOBS_IN_RANGES: Final = 600_000
-"""About how many jobs may be replayed in the search, in trying every purchase, and for further ranges."""
+"""About how many jobs may be replayed in the search, and in trying every purchase."""
 SHORTEST_REPLAY: Final = 1000
 """A replay costs at least as much as so many jobs do."""
 MOST_REPLAYS: Final = 100_000
 JOBS_A_SIDE: Final = 300_000
 """In the replays behind one range."""
+MOST_SHAKES: Final = 7
 FIRST_GUESS: Final = Fraction(1, 10)
 """Of the worth of the nodes that are there."""
 ANY_NODES: Final = ("nodes", "procs", "cpus")
@@ -128,7 +129,7 @@ class _Planner:
             lessons=search.learns,
             figures=question.figures,
             assumed=assumed,
-            jobs_a_side=JOBS_A_SIDE,
+            usual_shakes=lambda jobs: min(shakes_for(jobs, JOBS_A_SIDE), MOST_SHAKES),
         )
         self._baseline = baseline = comparer.setups[BASELINE]
         self._models = [_added_node(baseline.inputs, each.inputs) for each in comparer.setups[1 : 1 + kinds]]
@@ -264,13 +265,11 @@ class _Planner:
         return bool(lessons and any(rule.kind == "limits" for rule in lessons.learned.rules))
 
     def _worth_a_range(self, best: Trial, alternatives: list[Trial]) -> list[int]:
-        """The best purchase, an alternative that rivals it, and more as far as they are cheap."""
-        rivals = [
-            each for each in alternatives[:1] if each.score <= (0 if self._question.goals else best.score)
-        ]
-        needed = [each.side for each in (best, *rivals) if each.side != BASELINE]
-        more = JOBS_IN_RANGES // (self._size * self.comparer.experiment.replays_a_side())
-        return list(dict.fromkeys((*needed, *(each.side for each in alternatives[:more]))))
+        """The best purchase, and the best alternative if it rivals that or the history is small."""
+        rival = 0 if self._question.goals else best.score
+        is_small = self._size * MOST_SHAKES <= JOBS_A_SIDE
+        chosen = [best, *(each for each in alternatives[:1] if each.score <= rival or is_small)]
+        return [each.side for each in chosen if each.side != BASELINE]
 
     def _obstacles(self, largest: Replicated) -> Obstacles:
         trial = self._purchases[self._ceiling]
@@ -327,13 +326,20 @@ def _free_scenarios(baseline: Inputs, has_learned_limits: bool) -> Iterator[str]
         weight = max(policy.slurm.priority.age, policy.slurm.priority.fair_share, 1000)
         by_size = f"PriorityFavorSmall=yes PriorityWeightJobSize={weight}"
         yield f"small jobs first: PriorityType=priority/multifactor {by_size}"
-        if policy.accounting():
+        if _has_limits(policy.accounting()):
             yield "no limits of associations and QOS: AccountingStorageEnforce=associations"
     elif baseline.config.maui:
         yield "short jobs first: XFACTORWEIGHT=1000"
     else:
         yield "short jobs first: policy=sjf"
         yield "small jobs first: policy=smallest"
+
+
+def _has_limits(slurm: SlurmPolicy | None) -> bool:
+    holders = [*slurm.associations, *slurm.qos] if slurm else []
+    return any(
+        getattr(each, table, None) for each in holders for table in ("together", "per_user", "per_account")
+    )
 
 
 def _commonest(late: pl.DataFrame, baseline: Inputs) -> Iterator[tuple[JobGroup, float]]:

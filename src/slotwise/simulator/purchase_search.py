@@ -18,6 +18,7 @@ GROWTH: Final = 3
 """From one guess at the size of a purchase to the next."""
 BATCH: Final = 8
 """Purchases that are replayed together when all are tried."""
+_MARGINS: Final = (Fraction(4, 3), Fraction(2))
 _PARTS: Final = (Fraction(1, 4), Fraction(1, 2), Fraction(3, 4))
 
 
@@ -57,7 +58,20 @@ class PurchaseSearch:
                     break
                 part /= 2
         self._try_all(self.cost(self._best()), lambda rival: self.cost(rival) >= self.cost(self._best()))
+        self._try_larger(self._best())
         return self._best()
+
+    def _try_larger(self, best: Purchase) -> None:
+        """For a purchase with a margin, unless some were tried on the way."""
+        near = (
+            each
+            for each in self.scores
+            if self.cost(best) < self.cost(each) <= _MARGINS[-1] * self.cost(best)
+        )
+        if sum(self.scores[each] < self.scores[best] for each in near) < len(_MARGINS):
+            self._try(
+                tuple(map(min, (math.ceil(n * times) for n in best), self._ceiling)) for times in _MARGINS
+            )
 
     def best_within(self, budget: Fraction) -> Purchase:
         """The one with the lowest score. Of equal ones, it is the cheapest."""

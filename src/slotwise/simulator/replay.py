@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from slotwise.simulator.learning.learner import Lessons
 
 RECONSTRUCTED: Final = (
-    "Some jobs keep a hold or a chain that was read from their real start, so these waits are no prediction."
+    "Some jobs keep a hold or a chain that was read from their real start. Trust is measured without those."
 )
 
 

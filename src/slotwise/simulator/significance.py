@@ -32,7 +32,10 @@ FEWEST_IN_GROUP: Final = 10
 """What befalls fewer jobs is luck, even if no jitter undoes it."""
 SINGLE_RISK: Final = 0.1
 MODEL_ERROR, MODEL_ERROR_OF_CHANGE = 0.035, 0.17
-"""The allowance: this part of the baseline plus that of the change. They were fitted on simulated sites."""
+"""The allowance: this part of the baseline plus that of the change. They were fitted on simulated sites.
+
+The second is never more than the scenario's figure, or a wait that all but vanishes would seem unknown.
+"""
 MOST_DEGREES: Final = 100
 """More degrees of freedom would narrow an interval by hardly anything."""
 
@@ -227,7 +230,9 @@ def _tested(
     if not is_exact:
         centre = (difference + mean + pl.col("mean_baseline") - baseline) / 2
         noise = pl.col("own_variance") * critical_t(max(1, pairs - 1), SINGLE_RISK) ** 2
-        allowance = MODEL_ERROR * baseline + MODEL_ERROR_OF_CHANGE * difference.abs()
+        allowance = MODEL_ERROR * baseline + pl.min_horizontal(
+            MODEL_ERROR_OF_CHANGE * difference.abs(), "scenario"
+        )
         changes = (pl.col("variance") > 0) | (mean != 0)
         centre, margin = centre * changes, (noise + allowance**2).sqrt() * changes
     readings = [pl.col(name) for name in spreads.columns if name.startswith("reading ")]

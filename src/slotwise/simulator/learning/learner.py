@@ -9,6 +9,7 @@ import polars as pl
 
 from slotwise.common import units
 from slotwise.formats.history import History
+from slotwise.inputs.config import configure
 from slotwise.inputs.learned import (
     LIFTABLE,
     Learned,
@@ -19,8 +20,9 @@ from slotwise.inputs.learned import (
     tables_of,
     with_rules,
 )
-from slotwise.inputs.pipeline import Inputs
+from slotwise.inputs.pipeline import Inputs, reconciled
 from slotwise.inputs.recorded import peak_cpus, recorded_schedule
+from slotwise.inputs.scenarios import is_count_key
 from slotwise.model.cluster import Cluster, pool
 from slotwise.model.resources import CPUS
 from slotwise.simulator.learning.causes import attribute, probes_of
@@ -103,8 +105,17 @@ def learn(inputs: Inputs) -> Lessons:
 
 
 def _as_it_was(inputs: Inputs) -> tuple[Cluster, tuple[str, ...]]:
-    """--procs asks about another machine, if the history states its own or plainly had a larger one."""
+    """A count of nodes asks about another machine. So does --procs, if the history shows its own."""
     cluster, history = inputs.cluster, inputs.history
+    if inputs.config.resized:
+        overrides = {
+            key: value for key, value in inputs.config.options.overrides.items() if not is_count_key(key)
+        }
+        before = configure(replace(inputs.config.options, overrides=overrides), inputs.config.defaults)
+        notice = (
+            "The real start times are read against the nodes of slurm.conf, before their number is changed."
+        )
+        return reconciled(history, before).cluster, (notice,)
     size, cpus = cluster.total(CPUS), history.machine_cpus
     if cluster.is_pool and not cpus and inputs.config.options.procs:
         peak = peak_cpus(recorded_schedule(history)) or 0

@@ -159,7 +159,9 @@ class Accounting:
             )
 
     def change_qos(self, name: str, settings: list[Setting]) -> None:
-        if name not in self.qos and "qos" in self.paths:
+        """With a `Name`, it may be a new one."""
+        is_named = ConfRecord(settings).get("Name", str, "")
+        if name not in self.qos and "qos" in self.paths and not is_named:
             raise InputError(f"--set: there is no QOS {name}; {suggestion(name, self.qos)}")
         self.qos[name] = self.qos.get(name, ConfRecord()) | settings
 

@@ -22,7 +22,7 @@ OF_HISTORY: Final = ("usage", "cancelled")
 _SCOPES: Final = {
     "nodes": (*NODE_KEYS, "count"),
     "partitions": PARTITION_KEYS,
-    "qos": accounting.QOS_KEYS,
+    "qos": (*accounting.QOS_KEYS, "Name"),
     "accounts": accounting.ASSOCIATION_KEYS,
     "users": accounting.ASSOCIATION_KEYS,
 }
