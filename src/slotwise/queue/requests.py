@@ -359,6 +359,8 @@ class Change(Request, frozen=True):
     """With none, it is for all of the caller's jobs."""
     ended_before: float | None = None
     """Only for jobs that ended before this time."""
+    holds: bool = False
+    """The jobs in which tasks are queued again are held."""
 
 
 class Update(Request, frozen=True):

@@ -19,6 +19,8 @@ class ListedAttempt(Struct, array_like=True, gc=False):
     code: int | None = None
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    asked: bytes | None = None
+    """An encoded `Asked`, if it had something else than its job's spec now says."""
     is_superseded: bool = False
     """The task was queued again after it."""
     is_stopping: bool = False

@@ -242,7 +242,7 @@ class Database:
 
     def attempts_between(self, job: int, first: int, last: int, since: float) -> list[ListedAttempt]:
         """By task. Those that ended before `since` are left out, unless they were cancelled."""
-        query = """SELECT task, attempt, node, start, end, outcome, code, cpu_seconds, peak_memory
+        query = """SELECT task, attempt, node, start, end, outcome, code, cpu_seconds, peak_memory, asked
             FROM attempts INDEXED BY attempts_by_task WHERE job = ? AND task BETWEEN ? AND ? AND attempt
             AND (end >= ? OR outcome = 'cancelled') ORDER BY task, attempt"""
         return [ListedAttempt(*row) for row in self.store.read(query, job, first, last, since)]

@@ -218,6 +218,10 @@ class RequestHandler:
                 [job for job in jobs.values() if job.end and job.end < (before or job.end + 1)]
             )
         counts = [(each.job, self._apply(request.verb, each.job, each.tasks)) for each in targets]
+        for job, tasks in counts if request.holds else ():
+            if tasks and (active := self.table.open.get(job)):
+                active.record.held = True
+                self.table.mark_changed(active)
         self.pool.update()
         return _changed(counts)
 

@@ -14,7 +14,6 @@ from msgspec import structs
 
 from slotwise.model.job import Owner
 from slotwise.queue.allocator import Allocator
-from slotwise.queue.messages import NO_FILES
 from slotwise.queue.requests import ListTasks, Spec
 from slotwise.queue.server.admission import check_spans
 from slotwise.queue.server.jobs import ActiveJob, JobTable
@@ -29,6 +28,11 @@ _JOB_WEIGHT: Final = 20
 _MOST_REQUEUED: Final = 1000
 """Only so many of a job's waiting tasks are told from those that have never run. They are the first."""
 _LEFT_OUT: Final = 255
+_PUBLIC_FIELDS: Final = (
+    *("name", "cpus", "memory", "gpus", "gpu_memory", "resources", "limit", "job_class", "account", "array"),
+    *("max_running", "after", "after_any", "after_start", "after_failure", "is_singleton", "begin"),
+    *("priority", "at_most_once", "reserve"),
+)
 _PUBLIC_KEYS: Final = ("partition",)
 
 
@@ -104,7 +108,7 @@ class TaskLister:
         request, first = self._request, self._request.first[0]
         if self._spans:
             return iter(sorted(job for job in self._spans if job >= first))
-        most = PAGE // _JOB_WEIGHT + 1
+        most = PAGE // _JOB_WEIGHT + 2  # one beyond the page, with which the next begins
         ended = [] if request.since is None else self._database.ended_since(request, most)
         return merge(sorted(job for job in self._table.open if job >= first), ended)
 
@@ -125,7 +129,7 @@ class TaskLister:
         job.reason = record.reason if in_full else ""
         if record.end is None:
             job.is_held, job.is_dependent = record.held, record.dependent
-            job.awaited = list(self._table.dependencies.awaited_by(record.id))
+            job.awaited = self._table.awaited(record.id)
             job.is_capped = 0 < spec.max_running <= len(active.seats)
             job.is_limited = not self._allocator.within_limits(record.id, 1, Counter())
             job.reason = self._reason(active) or job.reason
@@ -182,7 +186,7 @@ def _running(active: ActiveJob, window: _Window) -> list[ListedAttempt]:
     for seat in active.seats.values():
         if window[(now := seat.current()).task] != _LEFT_OUT:
             window.strike_out(now.task)
-            is_stopping = seat.preempted or now.task in seat.cancelled
+            is_stopping = seat.preempted or now.task in seat.cancelled or now.task in seat.requeued
             found.append(ListedAttempt(now.task, now.attempt, now.node, now.start, is_stopping=is_stopping))
     return found
 
@@ -190,5 +194,4 @@ def _running(active: ActiveJob, window: _Window) -> list[ListedAttempt]:
 def _public_spec(spec: Spec) -> Spec:
     """What any user may see of a job: a command, a path or a comment may hold a secret."""
     told = spec.sbatch and {key: spec.sbatch[key] for key in _PUBLIC_KEYS if key in spec.sbatch}
-    spec = structs.replace(spec, command=[], directory=b"", file=b"", script=b"", on_end=b"")
-    return structs.replace(spec, files=NO_FILES, sbatch=told)
+    return Spec(**{name: getattr(spec, name) for name in _PUBLIC_FIELDS}, directory=b"", sbatch=told)
