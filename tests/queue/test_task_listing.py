@@ -15,6 +15,7 @@ from slotwise.queue.server import task_lister
 from slotwise.queue.server.handler import RequestHandler
 from slotwise.queue.server.store import Store
 from slotwise.queue.task_ids import as_range
+from slotwise.queue.task_listing import TaskPage
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def pages(rig):
             found = [handler.answer(request, uid)]
             while found[-1].next:
                 found.append(handler.answer(structs.replace(request, first=found[-1].next), uid))
-            return found
+            return msgpack.decode(msgpack.encode(found), type=list[TaskPage])
 
         yield listed
 

@@ -66,6 +66,7 @@ def _show(options: Options) -> int:
         options.uids("Invalid user:"),
         options.listed("name"),
         None if states.isdisjoint(ENDED_STATES.values()) else since,
+        outcomes=[outcome for outcome, state in ENDED_STATES.items() if state in states],
         with_order=True,
     )
     listed = list(pages(request))

@@ -240,12 +240,18 @@ class Database:
         )
         return next((task for (task,) in self.store.read(query, job, first, last, attempts)), None)
 
-    def attempts_between(self, job: int, first: int, last: int, since: float) -> list[ListedAttempt]:
-        """By task. Those that ended before `since` are left out, unless they were cancelled."""
-        query = """SELECT task, attempt, node, start, end, outcome, code, cpu_seconds, peak_memory, asked
-            FROM attempts INDEXED BY attempts_by_task WHERE job = ? AND task BETWEEN ? AND ? AND attempt
-            AND (end >= ? OR outcome = 'cancelled') ORDER BY task, attempt"""
-        return [ListedAttempt(*row) for row in self.store.read(query, job, first, last, since)]
+    def attempts_between(self, job: int, first: int, last: int, request: ListTasks) -> list[ListedAttempt]:
+        """By task. It leaves out most that the request does not want, but none that was cancelled."""
+        outcomes = json.encode([*request.outcomes, "cancelled"]).decode()
+        among = "job = ?1 AND task BETWEEN ?2 AND ?3"
+        query = f"""SELECT task, attempt, node, start, end, outcome, code, cpu_seconds, peak_memory, asked
+            FROM attempts INDEXED BY attempts_by_task WHERE {among} AND attempt
+            AND (end >= ?4 OR outcome = 'cancelled')
+            AND (?5 OR task IN (SELECT task FROM attempts WHERE {among} AND outcome {_AMONG}))
+            ORDER BY task, attempt"""
+        takes_all = request.with_superseded or not request.outcomes
+        rows = self.store.read(query, job, first, last, request.since, takes_all, outcomes)
+        return [ListedAttempt(*row) for row in rows]
 
     def finished_tasks(self, after_job: int, after_task: int, most: int) -> list[Any]:
         """Each one's last attempt: with max(), SQLite takes the other columns from that row."""

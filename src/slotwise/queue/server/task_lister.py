@@ -128,7 +128,7 @@ class TaskLister:
         job.is_skipped = record.skipped_for is not None
         job.reason = record.reason if in_full else ""
         if record.end is None:
-            job.is_held, job.is_dependent = record.held, record.dependent
+            job.is_held, job.is_dependent = bool(record.held), bool(record.dependent)  # the store has ints
             job.awaited = self._table.awaited(record.id)
             job.is_capped = 0 < spec.max_running <= len(active.seats)
             job.is_limited = not self._allocator.within_limits(record.id, 1, Counter())
@@ -146,7 +146,7 @@ class TaskLister:
             rest = self._database.task_beyond(job.id, first, last, max(self._room, 1))
             last = last if rest is None else max(rest - 1, first)
         window = _Window(active, spans, first, last)
-        ended = self._database.attempts_between(job.id, first, last, since or 0) if has_ended_tasks else []
+        ended = self._database.attempts_between(job.id, first, last, self._request) if has_ended_tasks else []
         self._room -= len(ended)
         job.attempts = self._ended(ended, window) + _running(active, window) + self._requeued(active, window)
         job.attempts.sort(key=lambda each: each.task)
