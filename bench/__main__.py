@@ -8,6 +8,7 @@ import slotwise
 from bench import (
     comparing,
     dispatch,
+    functions,
     glue,
     histories,
     live_slurm,
@@ -57,6 +58,7 @@ def pilot_rules(_scratch):
 USUAL = (replay.traces, replay.small, replay.generated, reports.html, sharing.fair_share, sharing.classes)
 LIVE = (
     dispatch.queue,
+    functions.functions,
     pilot_throughput.through_pilots,
     live_slurm.showbf,
     snapshots.saved_snapshots,

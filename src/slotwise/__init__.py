@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from slotwise.compiled import use_build_if_fresh
-from slotwise.errors import InputError, OutputError, UnreachableError
+from slotwise.errors import InputError, JobError, OutputError, UnreachableError
 
 if TYPE_CHECKING:
     from slotwise.advice.showbf import Backfill
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from slotwise.advice.why import Why
     from slotwise.api.advice import showbf, when, why
     from slotwise.api.configs import classes, slots
+    from slotwise.api.executor import Executor
     from slotwise.api.glue import Glue, glue
     from slotwise.api.pilots import Pilots, simulate_pilots
     from slotwise.api.plans import plan
@@ -46,11 +47,13 @@ __all__ = [
     "Classes",
     "Comparison",
     "Conversion",
+    "Executor",
     "Explanation",
     "Exported",
     "Glue",
     "History",
     "InputError",
+    "JobError",
     "JobRow",
     "OutputError",
     "PilotSimulation",
@@ -91,6 +94,7 @@ _HOMES = {
     "Classes": "inputs.classes",
     "Comparison": "report.comparison",
     "Conversion": "report.results",
+    "Executor": "api.executor",
     "Explanation": "report.explanation",
     "Exported": "report.results",
     "Glue": "api.glue",

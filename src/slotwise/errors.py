@@ -18,3 +18,14 @@ class UnreachableError(RuntimeError):
 
 class OutputError(RuntimeError):
     """Some of what a task printed was dropped, or has been lost since. The command line exits with 1."""
+
+
+class JobError(RuntimeError):
+    """A function's job gave neither a result nor an exception of the function's own."""
+
+    def __init__(self, job: str, problem: str, outcome: str, exit_code: int | None):
+        self.job, self.outcome, self.exit_code = job, outcome, exit_code
+        super().__init__(job, problem, outcome, exit_code)
+
+    def __str__(self) -> str:
+        return f"job {self.job} {self.args[1]}"

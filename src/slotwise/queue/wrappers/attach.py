@@ -54,7 +54,7 @@ def _connect(address: str) -> socket.socket:
     try:
         client.connect(f"/proc/self/fd/{os.open(folder, os.O_PATH)}/{name}")  # an address has 107 bytes
     finally:
-        os.unlink(address)  # noqa: PTH108 - pathlib is slow to import
+        os.unlink(address)
     credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
     if _CREDENTIALS.unpack(credentials)[1] != os.geteuid():
         raise PermissionError
@@ -88,7 +88,7 @@ def _become(command: list[str], descriptors: dict[int, int]) -> NoReturn:
 
 def _first_environment() -> dict[bytes, bytes]:
     """As the runner gave it. Python may have added a locale since."""
-    with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
+    with open("/proc/self/environ", "rb") as file:
         return dict(each.partition(b"=")[::2] for each in file.read().split(b"\0") if each)
 
 
@@ -120,7 +120,7 @@ def _supervise(child: int, client: socket.socket, is_shell: bool) -> int:
             _send(child, signal.SIGHUP)
             return -signal.SIGHUP  # the runner ends whatever is left
     code = os.waitstatus_to_exitcode(found[1])
-    try:  # noqa: SIM105 - contextlib is slow to import
+    try:
         client.send(b"%d" % code)
     except OSError:
         pass
