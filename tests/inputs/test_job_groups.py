@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from slotwise.inputs.job_groups import GPU_JOBS, LARGE_MEMORY_JOBS, JobGroup
-from slotwise.inputs.purchases import bought_for
+from slotwise.inputs.new_hardware import bought_for
 from slotwise.model.cluster import Cluster, Node, Partition, pool
 
 KINDS = {

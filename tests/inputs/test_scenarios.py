@@ -81,7 +81,7 @@ def sizes(cluster):
     ],
 )
 def test_spellings(text, name, settings):
-    assert parse_spec(text) == (name, settings)
+    assert parse_spec(text)[:2] == (name, settings)
 
 
 @pytest.mark.parametrize("cluster", [*FILES, OBJECT], ids=[*FILES, "object"])

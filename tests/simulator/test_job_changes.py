@@ -96,6 +96,24 @@ def test_a_scenario_gives_the_replay_of_a_history_that_was_edited_by_hand(text, 
     )
 
 
+def test_an_accurate_limit_cuts_no_run_that_is_known_to_the_millisecond():
+    submits = range(700, 40_700, 1000)
+    jobs = table(*[(each // 1000, 1, 8, 61) for each in submits], submit_ms=submits, run_ms=[1400] * 40)
+    assert scenario(jobs, "jobs.limit=used", procs=8).changes["mean_wait"].difference == 0
+
+
+def test_a_month_is_a_date_and_an_empty_nodepool_survives_a_setting(tmp_path):
+    march = 1_740_787_200
+    jobs = table((march - HOUR, 60, 1, 60), (march + HOUR, 60, 1, 60), start=[march - HOUR, march + HOUR])
+    assert (
+        slotwise.stats(jobs, since="2025-03", until="2025-4", settings={"timezone": "UTC"}).summary.jobs == 1
+    )
+    (tmp_path / "site.toml").write_text(
+        TOML + "[nodepools]\nmain = {}\n[classes.a]\npolicy = 'FAIR_SHARE'\nweight = 1\nnodepool = 'main'\n"
+    )
+    assert scenario(jobs, "nodes.cpu=+1").summary.jobs == 2
+
+
 def test_only_the_faster_nodes_shorten_their_jobs():
     jobs = table(*[(0, 1000, 8, 2000)] * 3)
     assert scenario(jobs, "nodes.fast.speed=+25%").summary.cpu_seconds == 8 * (1000 + 1000 + 800)
@@ -223,6 +241,7 @@ def test_jobs_move_to_a_new_qos_that_others_preempt(tmp_path, own):
         ("jobs.user.bob.count=2", "the history has no jobs of user bob"),
         ("jobs.count=1000", "must be from 0 to 100 times"),
         ("jobs.partition=gpu", "the cluster has no partition gpu"),
+        ("jobs.class=low", "no rule goes by a job's class"),
         ("jobs.max_time=9d", "no job asks for longer"),
         ("jobs.max_time=0", "a second or more"),
         ("jobs.max_time=1m long_jobs=splt", "did you mean split?"),

@@ -118,7 +118,7 @@ def test_with_few_replays_it_comes_near_the_cheapest_of_thousands(seed):
     for_goal, for_budget = search(), search()
     assert for_goal.cost(for_goal.cheapest(30 * sum(prices))) <= 1.1 * cheapest
     assert wait(for_budget.best_within(cheapest)) <= 1.02 * goal
-    assert max(len(for_goal.scores), len(for_budget.scores)) <= 29
+    assert max(len(for_goal.scores), len(for_budget.scores)) <= 31
 
 
 def test_a_budget_is_also_tried_on_each_kind_alone():
@@ -132,7 +132,7 @@ def test_jobs_that_cannot_run_without_a_purchase_do_not_count_as_served():
     result = slotwise.plan(jobs, PRICES, goal="p95_wait<=10d", cluster=site(big=0))
     assert result.best.buy == {"small": 0, "big": 1}
     assert result.options[0].figures["p95_wait"] is None
-    assert f"Jobs that cannot run without it: {jobs['gpus'].sum()}." in result.answer
+    assert f"Jobs that cannot run without it: {jobs['gpus'].sum()}, such as job " in result.answer
     json.dumps(result.to_dict(), allow_nan=False)
 
 
@@ -140,7 +140,7 @@ def test_a_goal_for_gpu_jobs_buys_what_they_need():
     result = slotwise.plan(workload(2, gpus=0.6), PRICES, goal="gpu.p95_wait<=10m", cluster=site())
     assert result.best.buy["big"] > 0
     assert result.best.figures["gpu.p95_wait"] <= 600 < result.options[0].figures["gpu.p95_wait"]
-    low, high = result.best.likely(result.figure)
+    low, high = result.best.ranges["gpu.p95_wait"]
     assert low <= result.best.figures["gpu.p95_wait"] <= high
 
 
@@ -170,6 +170,47 @@ def test_it_says_why_no_purchase_reaches_a_goal(buy, more, reason):
     assert result.answer.startswith("No purchase brings the longest wait within 1m 00s. Even with ")
     assert len(re.findall("It would be", result.answer)) == 1
     assert reason in result.answer
+
+
+def burst(count=12, **columns):
+    return pl.DataFrame({"job_id": range(count), "submit": 0, "run": 3600, "cpus": 8, "gpus": 1} | columns)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        "[partitions.all]\nnodes = 'small[1-2],big1'\n",
+        "[outages.fan]\nnodes = 'big1'\nstart = 0\nduration = '3d'\n",
+    ],
+)
+def test_new_nodes_join_the_partition_of_their_like_but_not_its_own_outage(more):
+    best = slotwise.plan(burst(), {"big": 1}, goal="max_wait<=1h", cluster=site(more=more)).best
+    assert best.buy == {"big": 5 if "partitions" in more else 6}
+
+
+def test_a_slow_node_that_no_job_can_use_makes_no_job_faster():
+    nodes = "[nodes.fast]\ncpus = 8\nspeed = 2\n[nodes.slow]\ncount = 0\ncpus = 1\nspeed = 1\n"
+    Path("site.toml").write_text("scale_run_times = true\n" + nodes)
+    jobs = burst(gpus=0, nodes=1, submit=range(0, 12 * 1800, 1800))
+    best = slotwise.plan(jobs, {"slow": 1, "fast": 100}, goal="max_wait<=0", cluster="site.toml").best
+    assert best.buy == {"slow": 0, "fast": 1}
+
+
+def test_jobs_that_pile_up_behind_another_can_all_be_served():
+    jobs = burst(gpus=0, submit=range(0, 12_000, 1000), run=[20_000] + [10] * 11, after=[None] + ["0"] * 11)
+    assert slotwise.plan(jobs, {"procs": 1}, goal="max_wait<=0", procs=8).best.buy == {"procs": 80}
+
+
+def test_a_large_budget_buys_no_more_than_helps_and_ignores_a_job_beyond_it():
+    result = slotwise.plan(burst(), PRICES, budget=5000, cluster=site())
+    assert (result.best.buy, result.best.ranges["mean_wait"]) == ({"small": 0, "big": 11}, (0, 0))
+    wide = slotwise.plan(burst(cpus=[4000] + [8] * 11, gpus=0), {"procs": 1}, budget=10, procs=8).best
+    assert (wide.buy, wide.unserved) == ({"procs": 8}, 0)
+
+
+def test_a_short_search_tries_the_whole_budget():
+    best = slotwise.plan(burst(), {"big": 1}, goal="max_wait<=1h", budget=7, replays=1, cluster=site()).best
+    assert 5 <= best.cost <= 7
 
 
 def test_a_goal_beyond_the_budget_has_no_best_but_names_its_price():
@@ -255,6 +296,7 @@ def test_amounts_as_people_type_them(text, amount):
         ({"assume": "nodes.small=+2"}, "counts what is to be bought"),
         ({"assume": "lod=2"}, "--assume 'lod=2'"),
         ({"vs": "policy=easy"}, "it would change nothing"),
+        ({"vs": "jobs.max_time=1m long_jobs=clip"}, "clips jobs, which is not free"),
         ({"replays": 0}, "--replays must be"),
         ({"cluster": None, "procs": 8}, "as in --buy procs=300"),
     ],

@@ -86,7 +86,7 @@ def plan(
 
 def _plan(planned: Planned, question: Question, assumed: dict[str, str]) -> Plan:
     comparison = comparison_result(planned.compared, question.figure)
-    scenarios = dict(zip(planned.ranged, comparison.scenarios, strict=True))
+    scenarios = dict(zip(planned.ranges, comparison.scenarios, strict=True))
 
     def option(trial: Trial, purchase: Purchase | None = None) -> Option:
         buy = dict(zip(question.prices, purchase or [0] * len(question.prices), strict=True))
@@ -98,6 +98,7 @@ def _plan(planned: Planned, question: Question, assumed: dict[str, str]) -> Plan
             figures=trial.figures,
             unserved=trial.unserved,
             meets_goal=trial.score <= 0 if question.goals else None,
+            ranges=planned.ranges.get(trial.side, {}),
             scenario=scenarios.get(trial.side),
         )
 
@@ -105,7 +106,9 @@ def _plan(planned: Planned, question: Question, assumed: dict[str, str]) -> Plan
     options = {purchase: option(trial, purchase) for purchase, trial in ordered}
     best = None if planned.best is None else options[planned.best]
     budget = None if question.budget is None else _plain(question.budget)
-    largest = options[planned.ceiling] if planned.best == planned.ceiling else options.pop(planned.ceiling)
+    largest = options[planned.ceiling]
+    if largest is not best and any(planned.ceiling) and (question.goals or largest.cost > (budget or 0)):
+        del options[planned.ceiling]  # it would dwarf the others
     found = planned.obstacles
     return Plan(
         history=comparison.history,

@@ -12,6 +12,7 @@ from slotwise.common.quantities import DAY, MINUTE, WEEK
 from slotwise.common.text import counted, suggestion
 from slotwise.errors import InputError
 from slotwise.formats.history import (
+    MS,
     RECORD,
     History,
     in_period,
@@ -101,7 +102,7 @@ def _admitted_to(word: str, name: str, cluster: Cluster) -> tuple[str, Cluster]:
         "partition": [each.name for each in cluster.partitions],
         "class": [each.name for each in cluster.sharing.classes],
     }[word]
-    if name not in known and (known or word == "partition" or not name):
+    if name not in known and (known or word == "partition" or not name or (word == "qos" and slurm)):
         raise InputError(
             f"the cluster has no {word} {name}; {suggestion(name, known)}"
             + f". For a new one, also give a key such as qos.{name}.Priority" * (word == "qos")
@@ -192,6 +193,8 @@ def _used(word: str, jobs: pl.DataFrame) -> pl.Expr:
         return pl.lit(None, pl.Int64)
     if word == "cpus":
         return (used_cpu_time(jobs) / pl.col("run")).round(6).ceil()
+    if word == "limit" and "run_ms" in jobs:  # the engine counts a limit from the whole second of the start
+        return pl.max_horizontal("run", pl.col("run_ms") // MS + 2)
     return pl.col("run") if word == "limit" else used_memory(jobs)
 
 

@@ -6,7 +6,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from itertools import count as count_from
 from itertools import islice
@@ -151,15 +151,22 @@ def _resized(cluster: Cluster, nodes: list[Node], more: int) -> tuple[Cluster, N
 
 
 def _with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
-    """The copies join each partition, pool, reservation, outage and switch that has all of `alike`."""
-    model, names = alike[-1], {node.name for node in alike}
-    taken = {node.name for node in cluster.nodes}
+    model, taken = alike[-1], {node.name for node in cluster.nodes}
     free = (name for serial in count_from(1) if (name := f"{_stem(model.name)}-new{serial}") not in taken)
-    added = list(islice(free, copies))
-    place = cluster.nodes.index(model) + 1
+    added, place = list(islice(free, copies)), cluster.nodes.index(model) + 1
+    new = (replace(model, name=name, available=True, state="") for name in added)
+    cluster = replace(cluster, nodes=(*cluster.nodes[:place], *new, *cluster.nodes[place:]))
+    return with_members_added(cluster, {node.name for node in alike}, added)
+
+
+def with_members_added(cluster: Cluster, alike: set[str], added: Collection[str]) -> Cluster:
+    """The new nodes join each partition, pool, reservation, outage and switch that has all of `alike`."""
 
     def grown(members: frozenset[str]) -> frozenset[str]:
-        return members.union(added) if names <= members else members
+        return members.union(added) if alike <= members else members
+
+    def shared(members: frozenset[str]) -> frozenset[str]:
+        return grown(members) if _is_shared(members, len(cluster.nodes) - len(added)) else members
 
     pools = (replace(each, nodes=each.nodes and grown(each.nodes)) for each in cluster.sharing.pools)
     if slurm := cluster.policy.slurm:
@@ -169,16 +176,24 @@ def _with_copies(cluster: Cluster, alike: list[Node], copies: int) -> Cluster:
     return replace(
         cluster,
         policy=replace(cluster.policy, slurm=slurm),
-        outages=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.outages),
-        nodes=(
-            *cluster.nodes[:place],
-            *(replace(model, name=name, available=True, state="") for name in added),
-            *cluster.nodes[place:],
-        ),
+        outages=tuple(replace(each, nodes=shared(each.nodes)) for each in cluster.outages),
         partitions=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.partitions),
-        reservations=tuple(replace(each, nodes=grown(each.nodes)) for each in cluster.reservations),
+        reservations=tuple(replace(each, nodes=shared(each.nodes)) for each in cluster.reservations),
         sharing=replace(cluster.sharing, pools=tuple(pools)),
     )
+
+
+def _is_shared(members: frozenset[str], nodes: int) -> bool:
+    """What befell one node among several was its own, even if it is the only one of its kind."""
+    return len(members) > 1 or nodes == 1
+
+
+def slowest_speed(cluster: Cluster) -> float:
+    """That for which run times hold."""
+    stated = (
+        node.speed for node in cluster.nodes if node.speed and node.available and cluster.scale_run_times
+    )
+    return min(stated, default=0.0)
 
 
 def with_speeds(cluster: Cluster, factors: dict[str, float]) -> tuple[Cluster, float]:
@@ -186,8 +201,8 @@ def with_speeds(cluster: Cluster, factors: dict[str, float]) -> tuple[Cluster, f
 
     Run times hold for the slowest node, so the second value is how much faster that one has become.
     """
-    stated = [node.speed for node in cluster.nodes if node.speed and cluster.scale_run_times]
-    slowest = min(stated, default=1.0)
+    stated = slowest_speed(cluster)
+    slowest = stated or 1.0
     speeds = [((stated and node.speed) or slowest) * factors.get(node.name, 1) for node in cluster.nodes]
     in_service = {speed for node, speed in zip(cluster.nodes, speeds, strict=True) if node.available}
     gain = min(in_service, default=slowest) / slowest
@@ -204,7 +219,10 @@ def with_new_nodes_of(cluster: Cluster, original: Cluster) -> Callable[[frozense
     new: dict[object, set[str]] = {}
     for node in cluster.nodes if not known.issuperset(node.name for node in cluster.nodes) else ():
         (old if node.name in known else new).setdefault(_kind(cluster, node), set()).add(node.name)
-    return lambda names: names.union(*(new[kind] for kind in new.keys() & old.keys() if old[kind] <= names))
+    kinds = new.keys() & old.keys()
+    return lambda names: names.union(
+        *(new[kind] for kind in kinds if old[kind] <= names and _is_shared(names, len(known)))
+    )
 
 
 def nodes_called(cluster: Cluster, name: str) -> list[Node]:

@@ -33,7 +33,9 @@ from slotwise.inputs.resize import (
     nodes_called,
     parse_factor,
     parse_number,
+    slowest_speed,
     with_count,
+    with_members_added,
     with_speeds,
 )
 from slotwise.model.cluster import Cluster, Node
@@ -230,7 +232,8 @@ def set_up(
 
     own_costs = {key[len(COST) :]: given.pop(key) for key in list(given) if key.lower().startswith(COST)}
 
-    inputs, left_out = _with_speeds(_on_cluster(workload, base, given), speeds), frozenset[int]()
+    inputs, left_out = _on_cluster(workload, base, given), frozenset[int]()
+    inputs = _with_speeds(_on_same_scale(inputs, baseline.inputs) if baseline else inputs, speeds)
     if of_jobs:
         before, inputs = inputs.history.jobs, job_changes.with_jobs_changed(inputs, of_jobs)
         left_out = frozenset(before.join(inputs.history.jobs, RECORD, "anti")[RECORD])
@@ -258,7 +261,8 @@ def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) 
     if procs is not None:
         options = replace(options, procs=_procs(inputs.cluster, workload.history, procs))
     if absolute or of_file or procs is not None:
-        inputs = prepare_again(workload, options.overridden(absolute | of_file))
+        before, inputs = inputs, prepare_again(workload, options.overridden(absolute | of_file))
+        inputs = _with_groups_grown(inputs, before, [_group_name(key) for key in counts])
 
     for key, value in other_counts.items():
         cluster, notices = with_count(inputs.cluster, *_nodes_and_change(inputs, key, value))
@@ -266,6 +270,27 @@ def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) 
     if not inputs.cluster.total(CPUS):
         raise InputError("the cluster has no cpus available")
     return inputs
+
+
+def _with_groups_grown(inputs: Inputs, before: Inputs, groups: list[str]) -> Inputs:
+    """A file may list a group's hosts in a partition, where it would not have the new ones."""
+    cluster = inputs.cluster
+    for name in (
+        name for name in groups if isinstance(look_up(before.config.settings, f"nodes.{name}"), NodeGroup)
+    ):
+        old, new = ({node.name for node in nodes_of(each, name, name)} for each in (before, inputs))
+        cluster = with_members_added(cluster, old, new - old) if old and new - old else cluster
+    return replace(inputs, cluster=cluster)
+
+
+def _on_same_scale(inputs: Inputs, baseline: Inputs) -> Inputs:
+    """Run times hold for the baseline's slowest node, and a replay takes them to be for its own."""
+    old, new = slowest_speed(baseline.cluster), slowest_speed(inputs.cluster)
+    if not (old and new) or old == new:
+        return inputs
+    return replace(
+        inputs, history=replace(inputs.history, jobs=job_changes.with_runs_scaled(inputs.history, old / new))
+    )
 
 
 def _new_qos(of_jobs: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
@@ -308,7 +333,7 @@ def nodes_of(inputs: Inputs, key: str, name: str) -> list[Node]:
         members = set(host_names(name, group, {"count"}))
         return [node for node in nodes_called(cluster, "") if node.name in members]
     if not (nodes := nodes_called(cluster, name)):
-        known = names_of_nodes(cluster)[:20]
+        known = [each for each in names_of_nodes(cluster) if each != name][:20]
         raise InputError(
             f"{key}: no partition or nodes in service are called {name}; {suggestion(name, known)}"
         )

@@ -18,7 +18,7 @@ from slotwise.errors import InputError
 from slotwise.formats.requests import parse_licenses
 from slotwise.inputs.job_changes import PREFIX
 from slotwise.inputs.pipeline import Workload, refuse_unused
-from slotwise.inputs.reconcile import LIMIT_MEASURES, NO_NODES, is_filled, resource_of
+from slotwise.inputs.reconcile import LIMIT_MEASURES, NO_NODES, is_filled, resource_of, split_columns
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, is_same_history, look_up, naming_errors, set_up
 from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster, Node, Outage
@@ -107,7 +107,10 @@ def _missing_fact(key: str, demand: "_Demand") -> str:
     """Why a key has nothing to work on here, though it would on the real cluster."""
     name, slurm = key.rpartition(".")[2].lower(), demand.cluster.policy.slurm
     if key.lower().startswith(PREFIX):
-        return demand.lacks_resource(MEMORY) if name == "memory" else ""
+        is_idle = name in ("qos", "class") and name in split_columns(demand.jobs, demand.cluster)[1]
+        return (
+            demand.lacks_resource(MEMORY) if name == "memory" else f"no rule goes by a job's {name}" * is_idle
+        )
     if name in ("defmempercpu", "defmempernode"):
         takes_defaults = demand.has("memory_mb") and not demand.jobs["memory_mb"].fill_null(0).min()
         return "" if takes_defaults else "a replay gives jobs the memory that the history states"

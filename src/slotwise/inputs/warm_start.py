@@ -169,6 +169,8 @@ def on_clock(at: int | str | datetime, epoch: int, zone: tzinfo, flag: str = "--
     """A date, or seconds on the history's clock. A number that is past its epoch is a Unix time."""
     if isinstance(at, datetime):
         return int(at.replace(tzinfo=at.tzinfo or zone).timestamp()) - epoch
+    if month := re.fullmatch(r"\s*((?:19|20)\d\d)-(0?[1-9]|1[0-2])\s*", str(at)):  # not days and hours
+        return on_clock(datetime(int(month[1]), int(month[2]), 1, tzinfo=zone), epoch, zone, flag)
     with suppress(ValueError):
         seconds = parse_duration(str(at))
         return seconds - epoch if seconds >= epoch > DECADE else seconds

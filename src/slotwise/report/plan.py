@@ -10,7 +10,7 @@ from slotwise.report.change_words import figure_words
 from slotwise.report.comparison import Scenario, hint
 from slotwise.report.results import Replay, Result
 from slotwise.simulator.figures import Figure
-from slotwise.simulator.goals import Goal
+from slotwise.simulator.goals import POOL_CPUS, Goal, figures_of
 from slotwise.simulator.trust import Trust
 
 NEARLY: Final = 0.9
@@ -40,15 +40,10 @@ class Option:
     unserved: int
     """The jobs that cannot run, but could with a larger purchase."""
     meets_goal: bool | None
+    ranges: dict[str, tuple[float, float]]
+    """Of those `figures` that have one."""
     scenario: Scenario | None = None
     """Its comparison with the baseline, if it was replayed often enough for one."""
-
-    def likely(self, figure: Figure) -> tuple[float, float] | None:
-        """The range of a figure, if it has one."""
-        change, value = self.scenario and self.scenario.changes.get(figure.key), self.figures.get(figure.key)
-        if not change or value is None:
-            return None
-        return max(value + change.low - change.difference, 0), value + change.high - change.difference
 
     def words(self, figure: Figure) -> str:
         """A figure's value, with its range."""
@@ -56,15 +51,14 @@ class Option:
         return f"{value} (likely {likely})" if likely else value
 
     def range_words(self, figure: Figure) -> str:
-        low, high = (figure_words(each, figure) for each in self.likely(figure) or (0, 0))
+        low, high = (figure_words(each, figure) for each in self.ranges.get(figure.key, (0, 0)))
         return "" if low == high else f"{low} to {high}"
 
-    def to_dict(self, figures: list[Figure]) -> dict[str, Any]:
-        ranges = {each.key: likely for each in figures if (likely := self.likely(each))}
+    def to_dict(self) -> dict[str, Any]:
         return {
             **{name: getattr(self, name) for name in ("name", "buy", "cost", "meets_goal", "figures")},
             **self.figures,
-            "ranges": {key: {"low": low, "high": high} for key, (low, high) in ranges.items()},
+            "ranges": {key: {"low": low, "high": high} for key, (low, high) in self.ranges.items()},
             "unserved": self.unserved,
             "settings": self.settings,
             "scenario": self.scenario and self.scenario.to_dict(),
@@ -109,7 +103,7 @@ class Plan(Result):
 
     @property
     def figures(self) -> list[Figure]:
-        return list(dict.fromkeys((self.figure, *(each.figure for each in self.goals))))
+        return figures_of(self.figure, self.goals)
 
     @property
     def frontier(self) -> list[Option]:
@@ -129,6 +123,7 @@ class Plan(Result):
     def headline(self) -> str:
         if self.best is None:
             within = "" if self.unreachable else f" within {money(self.budget or 0)}"
+            within += "" if self.unreachable or self.is_exhaustive else " that was tried"
             return f"No purchase{within} brings {self.goal_words}."
         return f"Buy {self.purchase_words(self.best)}."
 
@@ -168,8 +163,9 @@ class Plan(Result):
             return
         for each in self.figures:
             yield f"T{each.words[1:]} goes from {now.words(each)} to {best.words(each)}."
-        if now.unserved:
-            yield f"Jobs that cannot run without it: {now.unserved - best.unserved:,}."
+        if now.unserved > best.unserved:
+            example = f", such as {best.scenario.admitted.reason}" if best.scenario else ""
+            yield f"Jobs that cannot run without it: {now.unserved - best.unserved:,}{example}."
         if best.unserved:
             yield f"Jobs that would need a larger purchase in order to run: {best.unserved:,}."
         if self.goals:
@@ -212,7 +208,7 @@ class Plan(Result):
         """The cheapest purchase meets a goal narrowly, so its range usually does not."""
         excess = {}
         for goal in self.goals:
-            if (likely := best.likely(goal.figure)) and likely[1] > goal.most:
+            if best.range_words(goal.figure) and (likely := best.ranges[goal.figure.key])[1] > goal.most:
                 excess[goal] = likely[1] / max(_value(best, goal.figure), 1)
         if not excess:
             return
@@ -235,7 +231,7 @@ class Plan(Result):
 
     def _why_unreachable(self, found: Unreachable) -> Iterator[str]:
         before = found.largest
-        yield f"Even with {before.name} more, {self._state(before)}."
+        yield f"Even with more than the jobs could use, {self._state(before)}."
         if shares := [f"{share:.0%} are {group.words}" for group, share in found.late if share > 0.5]:
             yield f"Of the jobs that still wait too long, {' and '.join(shares)}."
         also = ""
@@ -273,19 +269,15 @@ class Plan(Result):
 
     def to_dict(self) -> dict[str, Any]:
         baseline, found = self.baseline.to_dict(), self.unreachable
-
-        def entry(option: Option) -> dict[str, Any]:
-            return option.to_dict(self.figures)
-
         return {
             **super().to_dict(),
             "answer": self.answer,
-            "best": self.best and entry(self.best),
-            "options": [entry(each) | {"scenario": None} for each in self.options],
-            "alternatives": list(map(entry, self.alternatives)),
+            "best": self.best and self.best.to_dict(),
+            "options": [each.to_dict() | {"scenario": None} for each in self.options],
+            "alternatives": [each.to_dict() for each in self.alternatives],
             "unreachable": found
             and {
-                "largest": entry(found.largest),
+                "largest": found.largest.to_dict(),
                 "without": {name: each.figures for name, each in found.steps.items()},
                 "late": {group.key: share for group, share in found.late},
             },
@@ -317,7 +309,7 @@ def money(amount: float) -> str:
 
 def nodes_words(buy: dict[str, int]) -> str:
     """Such as "2 gpu nodes and 10 cpu nodes"."""
-    nouns = {"nodes": "node", "procs": "cpu", "cpus": "cpu"}
+    nouns = {"nodes": "node"} | dict.fromkeys(POOL_CPUS, "cpu")
     return (
         " and ".join(counted(n, nouns.get(group, f"{group} node")) for group, n in buy.items() if n)
         or "nothing"

@@ -130,7 +130,7 @@ def _chart(result: Plan) -> Chart:
     def series(name: str, style: str, tone: str, options: Sequence[Option]) -> dict[str, Any]:
         points = [
             {"x": each.cost, "y": value, "label": each.name}
-            | dict(zip(("low", "high"), each.likely(figure) or (), strict=False))
+            | dict(zip(("low", "high"), each.ranges.get(figure.key, ()), strict=False))
             for each in options
             if (value := each.figures[figure.key]) is not None
         ]
@@ -169,7 +169,9 @@ def _method(result: Plan) -> str:
         )
     elif best and best.cost:
         text += " Not every purchase was tried, so one nearby may be a little better; --replays N tries more."
-    text += " Ranges are those of `slotwise compare`."
+    text += " A range is where one more replay with shaken arrivals would likely fall"
+    text += ", with an allowance for the model." if learns else "."
     if best and best.cost:
-        text += f" For all its tables, give it --vs '{_settings(result.assumed | best.settings)}'."
+        scenario = _settings(result.assumed | best.settings)
+        text += f" `slotwise compare` gives all the purchase's tables with --vs '{scenario}'."
     return text

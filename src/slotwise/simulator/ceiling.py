@@ -1,7 +1,8 @@
 """The largest purchase that could help, and what still holds jobs back when even that misses a goal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Final
 
 import polars as pl
@@ -18,11 +19,11 @@ SLACK: Final = 3
 """Times the nodes that the peak would fill if its jobs packed perfectly."""
 FEW_NODES: Final = 1000
 """Up to so many, every job gets nodes of its own."""
-MOST_NODES: Final = 100_000
+MOST_NODES, MOST_CPUS = 100_000, 1_000_000_000
 
 
 def most_useful(inputs: Inputs, node: Node, load: float) -> int:
-    """So many more nodes like this one would hold the peak of all jobs, if each started when it could."""
+    """So many more nodes like this one would hold all the jobs at once, or else their peak several times."""
     jobs, cluster = inputs.history.jobs, inputs.cluster
     asked = {
         name: node.resources.get(resource, 0) for name in jobs.columns if (resource := resource_of(name))
@@ -48,30 +49,38 @@ def most_useful(inputs: Inputs, node: Node, load: float) -> int:
         .select(start.alias("time"), "run", own=own * tasks, packed=packed * tasks)
     )
     ends = runs.with_columns(pl.col("time") + pl.col("run"), -pl.col("own", "packed"))
-    peaks = pl.concat([runs, ends]).sort("time", "own").select(pl.col("own", "packed").cum_sum().max().ceil())
-    alone, together = (int(each or 1) for each in peaks.collect().row(0))
-    return alone if cluster.is_pool else min(SLACK * alone, max(SLACK * together, FEW_NODES), MOST_NODES)
+    changes = pl.concat([runs, ends]).sort("time", "packed")
+    sums = changes.select(pl.col("own").clip(0).sum().ceil(), pl.col("packed").cum_sum().max().ceil())
+    every, peak = (int(each or 1) for each in sums.collect().row(0))
+    return min(every, MOST_CPUS if cluster.is_pool else min(max(SLACK * peak, FEW_NODES), MOST_NODES))
 
 
-def without_obstacles(inputs: Inputs, baseline: Cluster) -> Iterator[tuple[str, Inputs]]:
+def without_obstacles(inputs: Inputs, baseline: Cluster, load: float) -> Iterator[tuple[str, Inputs]]:
     """The inputs with one more kind of obstacle taken away each time, and its name."""
-    for name, remove in _OBSTACLES.items():
-        changed = replace(inputs, cluster=remove(inputs.cluster, baseline))
+    removals: dict[str, Callable[[Cluster], Cluster]] = {
+        "other_nodes": partial(_more_of_others, inputs, baseline, load),
+        "limits": _no_limits,
+        "calendar": _no_calendar,
+    }
+    for name, remove in removals.items():
+        changed = replace(inputs, cluster=remove(inputs.cluster))
         if changed.cluster != inputs.cluster:
             yield name, (inputs := changed)
     if delays := {HELD, FOLLOWS} & {*inputs.history.jobs.columns}:
         yield "holds", replace(inputs, history=replace(inputs.history, jobs=inputs.history.jobs.drop(delays)))
 
 
-def _more_of_others(cluster: Cluster, baseline: Cluster) -> Cluster:
+def _more_of_others(inputs: Inputs, baseline: Cluster, load: float, cluster: Cluster) -> Cluster:
     known = {node.name for node in baseline.nodes}
-    for alike in () if cluster.is_pool else kinds_of_nodes(cluster, nodes_called(cluster, "")):
+    kinds = [] if cluster.is_pool else kinds_of_nodes(cluster, nodes_called(cluster, ""))
+    for alike in kinds:
         if known.issuperset(node.name for node in alike) and alike[0].resources.get(CPUS):
-            cluster, _ = with_count(cluster, alike, SLACK * len(alike) + SLACK)
+            bounded = max(SLACK * len(alike), SLACK * FEW_NODES // len(kinds))
+            cluster, _ = with_count(cluster, alike, min(most_useful(inputs, alike[0], load), bounded))
     return cluster
 
 
-def _no_limits(cluster: Cluster, _: Cluster) -> Cluster:
+def _no_limits(cluster: Cluster) -> Cluster:
     policy = cluster.policy
     if not (policy.limits or policy.accounting() or cluster.licenses):
         return cluster
@@ -79,10 +88,7 @@ def _no_limits(cluster: Cluster, _: Cluster) -> Cluster:
     return replace(cluster, policy=replace(policy, limits=(), slurm=slurm, slurm_limits=None), licenses={})
 
 
-def _no_calendar(cluster: Cluster, _: Cluster) -> Cluster:
+def _no_calendar(cluster: Cluster) -> Cluster:
     """A reservation that jobs may name stays, since they could not run without it."""
     kept = tuple(each for each in cluster.reservations if each.by_name)
     return replace(cluster, reservations=kept, outages=(), closed_hours=())
-
-
-_OBSTACLES: Final = {"other_nodes": _more_of_others, "limits": _no_limits, "calendar": _no_calendar}

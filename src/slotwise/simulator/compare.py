@@ -9,8 +9,8 @@ from slotwise.formats.history import History, numbered
 from slotwise.inputs.config import ReplayOptions
 from slotwise.inputs.job_changes import untouched_by
 from slotwise.inputs.job_groups import JobGroup
+from slotwise.inputs.new_hardware import bought_for
 from slotwise.inputs.pipeline import Inputs, Workload
-from slotwise.inputs.purchases import bought_for
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, naming_errors, set_up
 from slotwise.inputs.unused_settings import RESTATES, refuse_unused_settings
 from slotwise.model.cluster import Cluster

@@ -216,6 +216,12 @@ class Experiment:
         self._note(replication, answer := self.replicator.replicate(replication, replayed))
         return answer
 
+    def values(self, side: int, key: str) -> list[float]:
+        """A figure in each replay of a side that has been compared, the one with true arrivals first."""
+        excluded = _difference(self.results[BASELINE].not_run, self.results[side].not_run)
+        samples = (self._samples[side, BEST_READING, jitter, excluded] for jitter in self._jitters)
+        return [each.figures[key] for each in samples if key in each.figures]
+
     def replays_a_side(self) -> int:
         return len(self._jitters) + len(self._sides[BASELINE]) - 1
 

@@ -16,6 +16,8 @@ Money = int | float | str
 
 MOST_KINDS: Final = 6
 MOST_GOALS: Final = 20
+POOL_CPUS: Final = frozenset(["procs", "cpus"])
+"""As a group, either is the cpus of a pool."""
 _MONEY: Final = re.compile(
     r"(?i)[$€£¥]?\s*((?:\d{1,3}(?:[,_ ]\d{3}){1,5}|\d{1,18})(?:\.\d{1,20})?|\.\d{1,20})\s*([km]?)\s*[$€£¥]?"
 )
@@ -46,7 +48,11 @@ class Question(NamedTuple):
 
     @property
     def figures(self) -> list[Figure]:
-        return list(dict.fromkeys((self.figure, *(each.figure for each in self.goals))))
+        return figures_of(self.figure, self.goals)
+
+
+def figures_of(first: Figure, goals: Iterable[Goal]) -> list[Figure]:
+    return list(dict.fromkeys((first, *(each.figure for each in goals))))
 
 
 def parse_question(

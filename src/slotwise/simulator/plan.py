@@ -19,14 +19,15 @@ from slotwise.inputs.pipeline import Inputs, Workload, prepare_again
 from slotwise.inputs.scenarios import ScenarioSpec, Setup, parse_spec
 from slotwise.model.cluster import Node
 from slotwise.model.resources import CPUS
-from slotwise.model.slurm import SlurmPolicy
+from slotwise.simulator.alternatives import free_scenarios
 from slotwise.simulator.ceiling import most_useful, without_obstacles
 from slotwise.simulator.compare import Compared, Comparer, shakes_for
 from slotwise.simulator.experiment import BASELINE, Pool, Replicated
 from slotwise.simulator.figures import MEAN_WAIT, Figure
-from slotwise.simulator.goals import Question
+from slotwise.simulator.goals import POOL_CPUS, Question
 from slotwise.simulator.purchase_search import Purchase, PurchaseSearch
 from slotwise.simulator.schedule import Progress
+from slotwise.simulator.significance import Change, single_range
 from slotwise.simulator.statistics import WAIT
 
 JOBS_IN_SEARCH: Final = 1_500_000
@@ -40,13 +41,15 @@ JOBS_A_SIDE: Final = 300_000
 MOST_SHAKES: Final = 7
 FIRST_GUESS: Final = Fraction(1, 10)
 """Of the worth of the nodes that are there."""
-ANY_NODES: Final = ("nodes", "procs", "cpus")
-"""As a group: the commonest kind, or the cpus of a pool."""
 
 _NEVER: Final = 1 << 60
 """The wait of a job that cannot run."""
 _UNSERVED: Final = 100.0
 """Above the score of any finite wait."""
+
+
+Ranges = dict[str, tuple[float, float]]
+"""By a figure's key."""
 
 
 class Search(NamedTuple):
@@ -89,8 +92,8 @@ class Planned(NamedTuple):
     obstacles: Obstacles | None
     compared: Compared
     """Of the trials that have ranges."""
-    ranged: list[int]
-    """Their sides."""
+    ranges: dict[int, Ranges]
+    """Theirs by side, in the same order."""
 
 
 def run_planning(
@@ -137,9 +140,22 @@ class _Planner:
             most_useful(setup.inputs, node, setup.load)
             for setup, node in zip(comparer.setups[1:], self._models, strict=False)
         )
+        if question.budget is not None and not question.goals:
+            affordable = (question.budget // price for price in question.prices.values())
+            self._ceiling = tuple(map(min, self._ceiling, affordable))
+        for spec, setup, node in zip(singles, comparer.setups[1:], self._models, strict=False):
+            partitions = setup.inputs.cluster.partitions
+            if node.name and partitions and not any(node.name in each.nodes for each in partitions):
+                raise InputError(
+                    f"--buy {spec.name}: the new nodes would be in no partition; name the group in one"
+                )
         self._typed = list(zip(alternatives, comparer.setups[1 + kinds :], strict=True))
         for spec, setup in self._typed:
             comparer.refuse_unused(spec, setup)
+            if setup.clipped.jobs:
+                raise InputError(
+                    f"--vs {spec.name!r} clips jobs, which is not free; `compare` says what is lost"
+                )
         self._size = size = max(comparer.jobs, SHORTEST_REPLAY)
         self._most_tried = search.replays or max(JOBS_IN_SEARCH // size, 4 * kinds * (kinds + 1), 14)
         self._most_for_all = search.replays or JOBS_FOR_ALL // size
@@ -156,14 +172,17 @@ class _Planner:
             assert question.budget is not None
             best = search.best_within(question.budget)
         elif min(search.scores.values()) <= 0:
-            best = search.cheapest(max(FIRST_GUESS * search.cost(self._present()), min(prices)))
+            best = search.cheapest(
+                max(FIRST_GUESS * search.cost(self._present()), min(prices)), question.budget
+            )
         else:
             obstacles = self._obstacles(first)
         is_idle = question.goals and best == search.nothing
         alternatives = [] if is_idle else self._trials([*self._typed, *self._free_alternatives()])
         alternatives.sort(key=lambda each: each.score)
         ranged = self._worth_a_range(self._purchases[best or search.nothing], alternatives)
-        compared = self.comparer.compared(pool, ranged, self._report(len(ranged)))
+        compared = self.comparer.compared(pool, [each.side for each in ranged], self._report(len(ranged)))
+        changes = (each.result.changes for each in compared.outcomes)
         return Planned(
             self._purchases,
             best,
@@ -172,7 +191,7 @@ class _Planner:
             alternatives,
             obstacles,
             compared,
-            ranged,
+            {trial.side: self._ranges(trial, each) for trial, each in zip(ranged, changes, strict=True)},
         )
 
     def _begin(self, nothing: Purchase) -> Replicated:
@@ -182,6 +201,9 @@ class _Planner:
         answers = self.comparer.begin(self._pool, [side])
         served = [_jobs(answers[each]) for each in (side, BASELINE)]
         self._servable = pl.concat([served[0], served[1].join(served[0], RECORD, "anti")])
+        for group in (each.group for each in self._question.figures if each.group.key):
+            if self._members(group, self._servable).is_empty():
+                raise InputError(f"none of the {group.words} can run, with any purchase that may be made")
         self._purchases[self._ceiling] = self._trial(side, answers[side])
         self._purchases[nothing] = self._trial(BASELINE, answers[BASELINE])
         return answers[side]
@@ -219,21 +241,16 @@ class _Planner:
 
     def _trial(self, side: int, answer: Replicated) -> Trial:
         """A job that a larger purchase lets run waits for ever here, or turning it away would seem a gain."""
-        question, jobs = self._question, _jobs(answer)
-        missing = self._servable.join(jobs, RECORD, "anti")
+        question, jobs, left_out = self._question, _jobs(answer), self.comparer.setups[side].left_out
+        missing = self._servable.join(jobs, RECORD, "anti").remove(pl.col(RECORD).is_in(left_out))
         endless = missing.with_columns(start=pl.col("eligible") + _NEVER, end=pl.col("eligible") + _NEVER + 1)
         every = pl.concat([jobs, endless])
-        values = {each.key: self._measured(each, every) for each in (*question.figures, MEAN_WAIT)}
-        # A mean hides no endless wait, however many others there are.
-        figures = {
-            key: None if value > _NEVER / len(every) / 100 else value
-            for key, value in values.items()
-            if len(every)
-        }
-        figures = figures or dict(values)
+        values = {each.key: self._value(each, every) for each in (*question.figures, MEAN_WAIT)}
+        longest = _NEVER / max(len(every), 1) / 100  # a mean hides no endless wait, among however many others
+        figures = {key: None if value > longest else value for key, value in values.items()}
         if any(figures[each.key] is None for each in question.figures):
             score = (
-                _UNSERVED + math.log1p(len(missing)) + math.log1p(self._measured(question.figure, jobs)) / 1e9
+                _UNSERVED + math.log1p(len(missing)) + math.log1p(self._value(question.figure, jobs)) / 1e9
             )
         elif question.goals:
             score = max(each.score(values[each.figure.key]) for each in question.goals)
@@ -241,45 +258,54 @@ class _Planner:
             score = math.log1p(values[question.figure.key])
         return Trial(side, self.comparer.specs[side], figures, len(missing), score)
 
-    def _measured(self, figure: Figure, jobs: pl.DataFrame) -> float:
-        members = self.comparer.experiment.replicator.grouping.members(figure.group, jobs)
-        if members.is_empty() and figure.group.key and self._is_never_served(figure):
-            raise InputError(f"none of the {figure.group.words} can run, whatever is bought")
-        value: float = members.select(figure.measure).item() or 0
+    def _value(self, figure: Figure, jobs: pl.DataFrame) -> float:
+        value: float = self._members(figure.group, jobs).select(figure.measure).item() or 0
         return value
 
-    def _is_never_served(self, figure: Figure) -> bool:
-        return self.comparer.experiment.replicator.grouping.members(figure.group, self._servable).is_empty()
+    def _members(self, group: JobGroup, jobs: pl.DataFrame) -> pl.DataFrame:
+        return self.comparer.experiment.replicator.grouping.members(group, jobs)
+
+    def _ranges(self, trial: Trial, changes: dict[str, Change]) -> Ranges:
+        """That of a single replay. An inexact model's comes from the change, which has its allowance."""
+        ranges, lessons = {}, self.comparer.lessons
+        for key, value in trial.figures.items():
+            if value is None:
+                continue
+            if lessons and not lessons.is_exact and (change := changes.get(key)):
+                low, high = (value + bound - change.difference for bound in (change.low, change.high))
+            elif len(values := self.comparer.experiment.values(trial.side, key)) > 1:
+                low, high = single_range(values)
+                low, high = (value + bound - values[0] for bound in (low, high))  # if other jobs run too
+            else:
+                continue
+            ranges[key] = max(low, 0), high
+        return ranges
 
     def _free_alternatives(self) -> Iterator[tuple[ScenarioSpec, Setup]]:
         """Those that apply here."""
         typed = {spec.name for spec, _ in self._typed}
-        for spec in map(parse_spec, _free_scenarios(self._baseline.inputs, self._has_learned_limits())):
+        for spec in map(parse_spec, free_scenarios(self._baseline.inputs, self.comparer.lessons)):
             with suppress(InputError):
                 self.comparer.refuse_unused(spec, setup := self.comparer.set_up(spec))
                 if spec.name not in typed:
                     yield spec, setup
 
-    def _has_learned_limits(self) -> bool:
-        lessons = self.comparer.lessons
-        return bool(lessons and any(rule.kind == "limits" for rule in lessons.learned.rules))
-
-    def _worth_a_range(self, best: Trial, alternatives: list[Trial]) -> list[int]:
+    def _worth_a_range(self, best: Trial, alternatives: list[Trial]) -> list[Trial]:
         """The best purchase, and the best alternative if it rivals that or the history is small."""
         rival = 0 if self._question.goals else best.score
         is_small = self._size * MOST_SHAKES <= JOBS_A_SIDE
         chosen = [best, *(each for each in alternatives[:1] if each.score <= rival or is_small)]
-        return [each.side for each in chosen if each.side != BASELINE]
+        return [each for each in chosen if each.side != BASELINE]
 
     def _obstacles(self, largest: Replicated) -> Obstacles:
         trial = self._purchases[self._ceiling]
         setup = self.comparer.setups[trial.side]
-        steps = dict(without_obstacles(setup.inputs, self._baseline.inputs.cluster))
+        steps = dict(without_obstacles(setup.inputs, self._baseline.inputs.cluster, setup.load))
         trials = self._trials(
             [(ScenarioSpec(name, {}), setup._replace(inputs=each)) for name, each in steps.items()]
         )
         goal = max(self._question.goals, key=lambda each: each.score(trial.figures[each.figure.key] or 0))
-        jobs = self.comparer.experiment.replicator.grouping.members(goal.figure.group, _jobs(largest))
+        jobs = self._members(goal.figure.group, _jobs(largest))
         late = jobs.filter((goal.most if goal.figure.is_wait else 0) < WAIT).select(RECORD)
         return Obstacles(list(zip(steps, trials, strict=True)), list(_commonest(late, self._baseline.inputs)))
 
@@ -294,7 +320,7 @@ def _count_keys(
 ) -> list[str]:
     """For each group, the key of a scenario that counts it."""
     is_pool = prepare_again(workload, options).cluster.is_pool
-    if is_pool and (len(question.prices) > 1 or not question.prices.keys() <= {*ANY_NODES[1:]}):
+    if is_pool and (len(question.prices) > 1 or not question.prices.keys() <= POOL_CPUS):
         raise InputError(
             "the machine is a pool of cpus with no nodes; give the price of one, as in --buy procs=300"
         )
@@ -313,33 +339,6 @@ def _added_node(baseline: Inputs, with_one: Inputs) -> Node:
         return Node("", {CPUS: 1})
     known = {node.name for node in baseline.cluster.nodes}
     return next(node for node in with_one.cluster.nodes if node.name not in known)
-
-
-def _free_scenarios(baseline: Inputs, has_learned_limits: bool) -> Iterator[str]:
-    """Changes of policy and of users' habits, in the words of the site's own file."""
-    policy = baseline.cluster.policy
-    yield "accurate time limits: jobs.limit=used+20%"
-    yield "memory asked as it is used: jobs.memory=used+20%"
-    if has_learned_limits:
-        yield "no learned limits: lift=limits"
-    if policy.slurm:
-        weight = max(policy.slurm.priority.age, policy.slurm.priority.fair_share, 1000)
-        by_size = f"PriorityFavorSmall=yes PriorityWeightJobSize={weight}"
-        yield f"small jobs first: PriorityType=priority/multifactor {by_size}"
-        if _has_limits(policy.accounting()):
-            yield "no limits of associations and QOS: AccountingStorageEnforce=associations"
-    elif baseline.config.maui:
-        yield "short jobs first: XFACTORWEIGHT=1000"
-    else:
-        yield "short jobs first: policy=sjf"
-        yield "small jobs first: policy=smallest"
-
-
-def _has_limits(slurm: SlurmPolicy | None) -> bool:
-    holders = [*slurm.associations, *slurm.qos] if slurm else []
-    return any(
-        getattr(each, table, None) for each in holders for table in ("together", "per_user", "per_account")
-    )
 
 
 def _commonest(late: pl.DataFrame, baseline: Inputs) -> Iterator[tuple[JobGroup, float]]:

@@ -37,17 +37,27 @@ class PurchaseSearch:
         self._kinds = range(len(prices))
         self.nothing: Final = (0,) * len(prices)
         self.scores: dict[Purchase, float] = {}
+        self._enough = 0.0
+        """The score for which the cheapest purchase is sought."""
         self.is_exhaustive = False
         """Whether every purchase that could have won was tried."""
 
     def cost(self, purchase: Purchase) -> Fraction:
         return sum((count * price for count, price in zip(purchase, self._prices, strict=True)), Fraction())
 
-    def cheapest(self, guess: Fraction) -> Purchase:
+    def cheapest(self, guess: Fraction, budget: Fraction | None = None) -> Purchase:
         """The cheapest with a score of 0 or less, which the ceiling must have. `guess` is a first cost."""
-        while self._best() == self._ceiling and self._can_try() and guess < self.cost(self._ceiling):
+        if budget is not None and budget < self.cost(self._best()):
+            self._try(self._spent(budget))
+        while self._best() == self._ceiling and guess < self.cost(self._ceiling):
             self._try(self._even(money, at_least=1) for money in (guess, GROWTH * guess))
             guess *= GROWTH**2
+        self._descend()
+        self._try_larger(self._best())
+        return self._best()
+
+    def _descend(self) -> None:
+        """From the best so far, to the cheapest that is enough."""
         part = Fraction(1)
         while self._can_try() and (best := self._best()) != self.nothing:
             self._shrink(tolerance=part / 8)
@@ -57,9 +67,8 @@ class PurchaseSearch:
                 if self.cost(best) * part < min(self._prices):
                     break
                 part /= 2
+        self._shrink(tolerance=Fraction())
         self._try_all(self.cost(self._best()), lambda rival: self.cost(rival) >= self.cost(self._best()))
-        self._try_larger(self._best())
-        return self._best()
 
     def _try_larger(self, best: Purchase) -> None:
         """For a purchase with a margin, unless some were tried on the way."""
@@ -81,28 +90,26 @@ class PurchaseSearch:
             return min(affordable, key=lambda each: (self.scores[each], self.cost(each), each))
 
         if not self._try_all(budget, lambda _: False):
-            spent = self._filled(self._even(budget), budget, self._kinds)
-            self._try([spent, *self._moves(spent, Fraction(1), budget)])
+            self._try(self._spent(budget))
             part = Fraction(1, 4)
             while self._can_try(spare=len(_PARTS)) and 2 * budget * part >= min(self._prices):
                 before = best()
                 self._try(self._moves(before, part, budget))
                 part /= 1 + (best() == before)
             self._try(_scaled(best(), part) for part in _PARTS)  # which also draws the waits against the cost
-            self._shrink_equal(best)
+            self._enough = self.scores[best()]
+            if sum(score == self._enough for score in self.scores.values()) > 1:  # waits have ceased to fall
+                self._descend()
+                self.is_exhaustive = False
         return best()
 
-    def _shrink_equal(self, best: Callable[[], Purchase]) -> None:
-        """Where waits have ceased to fall, much less may buy the same."""
-        while self._can_try() and self.scores.get(_scaled(best(), _PARTS[-1])) in (None, self.scores[best()]):
-            before = best()
-            fewer = (_with(before, kind, before[kind] // 2) for kind in self._kinds)
-            self._try([_scaled(before, _PARTS[-1]), *fewer])
-            if best() == before:
-                return
+    def _spent(self, budget: Fraction) -> list[Purchase]:
+        """Evenly, and on each kind alone."""
+        even = self._filled(self._even(budget), budget, self._kinds)
+        return [even, *(self._filled(self.nothing, budget, [kind]) for kind in self._kinds)]
 
     def _best(self) -> Purchase:
-        enough = (each for each, score in self.scores.items() if score <= 0)
+        enough = (each for each, score in self.scores.items() if score <= self._enough)
         return min(enough, key=lambda each: (self.cost(each), self.scores[each], each))
 
     def _can_try(self, spare: int = 0) -> bool:
@@ -115,16 +122,19 @@ class PurchaseSearch:
     def _shrink(self, tolerance: Fraction) -> None:
         """Along the line from the best to nothing, by false position with a probe on either side."""
         whole = self._best()
-        failed = (each for each, score in self.scores.items() if score > 0 and _is_within(each, whole))
-        below = max(failed, key=self.cost)
+        failed = (
+            each for each, score in self.scores.items() if score > self._enough and _is_within(each, whole)
+        )
+        if (below := max(failed, key=self.cost, default=None)) is None:
+            return
         low, high = float(self.cost(below) / self.cost(whole)), 1.0
         over, under = self.scores[below], self.scores[whole]
         while self._can_try() and high - low > max(tolerance * high, 0.5 / max(whole)):
-            middle = min(max(over / (over - under), 0.25), 0.75)
+            middle = min(max((over - self._enough) / (over - under), 0.25), 0.75)
             parts = [low + (high - low) * (middle + step) for step in (-0.125, 0.125)]
             self._try(_scaled(whole, part) for part in parts)
             for part in reversed(parts):
-                if (score := self.scores[_scaled(whole, part)]) > 0:
+                if (score := self.scores[_scaled(whole, part)]) > self._enough:
                     low, over = part, score
                     break
                 high, under = part, score

@@ -14,6 +14,7 @@ range is then that of a single replay, with an allowance for the model.
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache
+from statistics import fmean, stdev
 from typing import Final, Literal, NamedTuple
 
 import polars as pl
@@ -253,6 +254,12 @@ def _tested(
         .then(pl.lit("better"))
         .otherwise(pl.lit("worse")),
     )
+
+
+def single_range(values: Sequence[float]) -> tuple[float, float]:
+    """Where one more replay would likely fall, given those of several. It has the first of them."""
+    margin = stdev(values) * math.sqrt(1 + 1 / len(values)) * critical_t(len(values) - 1, SINGLE_RISK)
+    return min(fmean(values) - margin, values[0]), max(fmean(values) + margin, values[0])
 
 
 @cache

@@ -178,7 +178,8 @@ def _lay_over(
         values = stated(table)
         if not name.strip():
             place.refuse("the name is empty")
-        if name not in stanzas and at.document.overridden and values.keys().isdisjoint(defining_keys):
+        is_overridden = any(key[: len(place.key)] == place.key for key in at.document.overridden)
+        if name not in stanzas and is_overridden and values.keys().isdisjoint(defining_keys):
             place.refuse(f"it is not defined; {suggestion(name, stanzas)}")
         stanza = stanzas.setdefault(name, Stanza(name, place))
         for key, value in values.items():
