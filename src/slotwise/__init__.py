@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from slotwise.api.plans import plan
     from slotwise.api.queue import Queue
     from slotwise.api.replays import convert, explain, export, read, replay, stats
-    from slotwise.api.slurm_commands import slurm_commands
+    from slotwise.api.slurm_commands import SlurmCommands, slurm_commands
     from slotwise.api.what_ifs import compare, tune
     from slotwise.formats.history import History
     from slotwise.inputs.classes import Classes
@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from slotwise.report.stats import Stats
     from slotwise.report.tuning import Tuning
     from slotwise.simulator.job_columns import JobRow
-    from slotwise.slurm_cli.install import SlurmCommands
     from slotwise.sources import snapshot
 
 __version__ = "0.2.0"
@@ -106,7 +105,7 @@ _HOMES = {
     "Queue": "api.queue",
     "Replay": "report.results",
     "Slots": "inputs.slots",
-    "SlurmCommands": "slurm_cli.install",
+    "SlurmCommands": "api.slurm_commands",
     "Snapshot": "model.snapshot",
     "Stats": "report.stats",
     "Tuning": "report.tuning",

@@ -29,6 +29,9 @@ FAULTS: Final[tuple[Outcome, ...]] = ("failed", "timeout", "memory")
 
 Whom = Literal["all", "main", "steps"]
 """Which processes of a task get a signal. `steps` are those that `srun` started, and Slurm's default."""
+CLUSTER: Final = "slotwise"
+PARTITION: Final = "main"
+"""What Slurm's commands and variables call the queue, and the partition of a job that names none."""
 STEP_MARKER: Final = b"SLURM_STEP_ID"
 """The variable by which a step's processes are known."""
 

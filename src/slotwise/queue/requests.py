@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from slotwise.errors import InputError, UnreachableError
 from slotwise.queue.gpu_variables import HIP, ROCR, visible_devices
-from slotwise.queue.messages import NO_FILES, Files, Outcome, TimeWarning, Whom
+from slotwise.queue.messages import CLUSTER, NO_FILES, Files, Outcome, TimeWarning, Whom
 from slotwise.queue.task_ids import Span
 
 MOST_TASKS: Final = 10_000_000
@@ -103,7 +103,8 @@ class View(Struct, frozen=True):
         is_amd = (ROCR in os.environ or HIP in os.environ) and not os.access("/dev/nvidiactl", os.F_OK)
         gpus = visible_devices(os.environ, is_amd)
         visible = None if gpus is None else os.fsencode(gpus).decode(errors="replace")
-        is_allotted = not os.environb.keys().isdisjoint(_OF_BATCH_JOBS)
+        is_own_job = os.environ.get("SLURM_CLUSTER_NAME") == CLUSTER  # the queue sets Slurm's variables too
+        is_allotted = not os.environb.keys().isdisjoint(_OF_BATCH_JOBS[is_own_job:])
         return cls(
             sorted(os.sched_getaffinity(0)), visible, os.environb.get(b"PATH", b""), is_pinned, is_allotted
         )
@@ -281,6 +282,8 @@ class Submit(Request, frozen=True):
     """Whatever its environment was."""
     states_gpus: bool = True
     view: View | None = None
+    is_trial: bool = False
+    """It is only checked, and answered with job 0."""
 
 
 class Status(Request, frozen=True):

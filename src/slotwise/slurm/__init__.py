@@ -11,6 +11,8 @@
     sacct/      accounting records as a history
     export      the folder of `slotwise export`, and `anonymizing`, which makes it shareable
     pilots      Slurm as a pilot site
+    typed       times and signals on a command line
+    stand_ins   Slotwise's own sbatch and the rest, which no reader may take for a cluster
 
 Where to add:
 

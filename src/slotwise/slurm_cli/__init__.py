@@ -1,4 +1,4 @@
-"""Slurm's commands, as a thin layer over the queue. `install` writes the programs that call `run`.
+"""Slurm's commands, as a thin layer over the queue. `slurm.stand_ins` writes the programs that call `run`.
 
 The command NAME is the module NAME, whose `main(arguments)` gives the exit code. It reads its options with
 `common.getopt`. An InputError or UnreachableError comes out as `NAME: error: ...`, with exit 1. A module
@@ -6,17 +6,12 @@ may name another code for a bad option in `BAD_USAGE`.
 
 A job from sbatch has these keys in `Spec.sbatch`, each only if it was given, unless marked *:
 
-    partition, qos, account, comment, wckey, constraint, reservation, licenses, gres, nice, dependency
-                     as they were typed
-    ntasks, ntasks-per-node, ntasks-per-core, ntasks-per-gpu, cpus-per-task, cpus-per-gpu, threads-per-core
-                     numbers. `Spec.cpus` is the whole job's.
-    gpus, gpus-per-node, gpus-per-task
-                     as they were typed. `Spec.gpus` is the whole job's.
-    mem-per-cpu, mem-per-gpu
-                     in MB. `Spec.memory` is the whole job's.
-    exclusive, overcommit, no-requeue, wrap
-                     empty
-    export           as it was typed
+    partition, qos, account, comment, wckey, constraint, reservation, licenses, gres, nice, dependency,
+    export, distribution, hint, open-mode, gpus, gpus-per-node, mincpus, ntasks-per-node and its like,
+    cpus-per-gpu                            as they were typed
+    ntasks, cpus-per-task, gpus-per-task    numbers. The spec's own fields are the whole job's.
+    mem-per-cpu, mem-per-gpu                in MB
+    exclusive, overcommit, no-requeue, wrap empty
     submit-dir *, submit-host *
 """
 
@@ -24,12 +19,12 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 
 from slotwise.common.getopt import UsageError
 from slotwise.errors import InputError, UnreachableError
 
-COMMANDS = ("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol")
 SLURM_VERSION = "24.11.0"
 """The release whose options and output these follow. Tools choose their flags by it."""
 _INTERRUPTED, _CLOSED_PIPE = 130, 141
@@ -58,7 +53,8 @@ def call(name: str, arguments: list[str]) -> int:
         say(name, f'{error}\nTry "{name} --help" for more information')
         return getattr(command, "BAD_USAGE", 1)
     except (InputError, UnreachableError) as error:
-        say(name, f"error: {error}")
+        for line in str(error).split("\n"):
+            say(name, f"error: {line}")
         return getattr(error, "code", 1)
     except BrokenPipeError:
         return _CLOSED_PIPE
@@ -76,3 +72,21 @@ def say(name: str, message: str) -> None:
 def show_version() -> int:
     print(f"slurm {SLURM_VERSION}")
     return 0
+
+
+def show_usage(call: str, table: str, refused: Iterable[str] = ()) -> int:
+    """Of sbatch and srun."""
+    import textwrap
+
+    from slotwise.queue.sbatch.options import REFUSED
+
+    taken = sorted(entry.rstrip(":").split("|") for entry in set(table.split()).difference(REFUSED, refused))
+    spelt = " ".join("/".join(f"-{'-' * (len(name) > 1)}{name}" for name in names) for names in taken)
+    print(f"Usage: {call}", textwrap.fill(spelt, 100, break_on_hyphens=False), sep="\n")
+    print("These are as in Slurm, and work on Slotwise's queue. See slurm-commands.md in its docs.")
+    return 0
+
+
+def own_folder() -> bytes:
+    """That of the program which runs, where the other commands are too."""
+    return os.fsencode(os.path.realpath(sys.argv[0])).rpartition(b"/")[0]

@@ -13,13 +13,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, Final, Literal, NamedTuple
 
+from slotwise.queue.messages import CLUSTER, PARTITION
 from slotwise.queue.patterns import Names, expand, raw_id
 from slotwise.slurm.syntax import format_duration
 from slotwise.slurm_cli import printed
 from slotwise.slurm_cli.listing import ENDED_STATES, STATES, Record
 
-CLUSTER: Final = "slotwise"
-PARTITION: Final = "main"
 _OUT_OF_MEMORY: Final = "0:125"
 _HIGHEST_PRIORITY: Final = 0xFFFFFFFF
 

@@ -11,11 +11,12 @@ from msgspec import structs
 from slotwise.errors import InputError
 from slotwise.model.resources import GPUS
 from slotwise.queue.requests import Change, ListTasks, Spec, Update
+from slotwise.queue.sbatch.job import dependency_fields
 from slotwise.queue.task_listing import ListedJob
 from slotwise.slurm.syntax import count, duration, gres_amounts, megabytes, unreadable_gres
+from slotwise.slurm.typed import instant_of
 from slotwise.slurm_cli.listing import JobId, change, id_words, jobs_in, may_change, pages
 from slotwise.slurm_cli.queries import complain
-from slotwise.slurm_cli.typed import dependencies, instant_of
 
 Changes = dict[str, Any]
 """New values of a spec's fields."""
@@ -196,7 +197,7 @@ _SETTINGS: Final[dict[str, Callable[[Spec, str], Changes]]] = {
     "ArrayTaskThrottle": lambda _, value: {"max_running": _known(count(value))},
     "Comment": _label("comment"),
     "CPUsPerTask": _cpus_per_task,
-    "Dependency": lambda spec, value: dependencies(value) | _told(spec, dependency=value or None),
+    "Dependency": lambda spec, value: dependency_fields(value) | _told(spec, dependency=value or None),
     "EligibleTime": lambda _, value: {"begin": instant_of(value, time.time())},
     "Gres": _gres,
     "JobName": lambda _, value: {"name": value},

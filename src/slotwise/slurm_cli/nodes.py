@@ -9,10 +9,11 @@ from slotwise.model.cluster import machine_of
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.client.snapshot import job_defaults, queue_snapshot
 from slotwise.queue.home import Home
+from slotwise.queue.messages import CLUSTER, PARTITION
 from slotwise.queue.requests import MOST_TASKS
 from slotwise.slurm.syntax import format_duration
 from slotwise.slurm_cli import SLURM_VERSION
-from slotwise.slurm_cli.fields import CLUSTER, PARTITION, Style
+from slotwise.slurm_cli.fields import Style
 from slotwise.slurm_cli.listing import MIN_JOB_AGE
 from slotwise.slurm_cli.printed import host_list, instant
 

@@ -10,9 +10,10 @@ from typing import Final
 from slotwise.common.getopt import getopt
 from slotwise.common.hostlist import expand_hosts
 from slotwise.errors import InputError
+from slotwise.queue.messages import CLUSTER
 from slotwise.slurm.syntax import count, items
 from slotwise.slurm_cli import show_version
-from slotwise.slurm_cli.fields import CLUSTER, account, partition, qos
+from slotwise.slurm_cli.fields import account, partition, qos
 from slotwise.slurm_cli.listing import Record, uid_of
 
 UNKNOWN_JOB: Final = "slurm_load_jobs error: Invalid job id specified"

@@ -14,11 +14,11 @@ from msgspec import structs
 from slotwise.errors import InputError
 from slotwise.queue.requests import ListTasks
 from slotwise.queue.task_ids import count_tasks, includes_task
+from slotwise.slurm.typed import instant_of
 from slotwise.slurm_cli.fields import FIELDS, Field, Style, eligible
 from slotwise.slurm_cli.listing import ENDED_STATES, JobId, Record, job_ids, pages, records_in, state_named
 from slotwise.slurm_cli.printed import UNITS
 from slotwise.slurm_cli.queries import Options, complain
-from slotwise.slurm_cli.typed import instant_of
 
 _OPTIONS: Final = """
     account|accounts|A: allclusters|L allocations|X allusers|a array brief|b delimiter: duplicates|D

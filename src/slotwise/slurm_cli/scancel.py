@@ -9,6 +9,7 @@ from typing import Final
 from slotwise.errors import InputError
 from slotwise.queue.messages import Whom
 from slotwise.queue.requests import Change, ListTasks, SendSignal, Target
+from slotwise.slurm.typed import signal_number
 from slotwise.slurm_cli import say
 from slotwise.slurm_cli.fields import job_id
 from slotwise.slurm_cli.listing import (
@@ -22,7 +23,6 @@ from slotwise.slurm_cli.listing import (
     state_named,
 )
 from slotwise.slurm_cli.queries import Options, complain
-from slotwise.slurm_cli.typed import signal_number
 
 _OPTIONS: Final = """
     account|A: batch|b cron|c ctld full|f hurry|H interactive|i me name|jobname|n: nodelist|w: partition|p:

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError, UnreachableError
+from slotwise.queue.messages import PARTITION
 from slotwise.queue.requests import Change, ListTasks, Target
 from slotwise.slurm_cli import say, show_version
-from slotwise.slurm_cli.fields import PARTITION
 from slotwise.slurm_cli.job_changes import change_each, update_jobs
 from slotwise.slurm_cli.job_text import job_lines
 from slotwise.slurm_cli.listing import (

@@ -5,9 +5,9 @@ from typing import Final
 
 from slotwise.errors import InputError
 from slotwise.model.resources import CPUS, MEMORY
+from slotwise.queue.messages import PARTITION
 from slotwise.slurm_cli import SLURM_VERSION
 from slotwise.slurm_cli.columns import Column, Formats, Printable, print_table
-from slotwise.slurm_cli.fields import PARTITION
 from slotwise.slurm_cli.nodes import NodeRecord, nodes
 from slotwise.slurm_cli.printed import date_line, host_list
 from slotwise.slurm_cli.queries import Options, repeatedly

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import shutil
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +18,7 @@ from slotwise.queue.gpu_variables import AFTER_ROCR, CUDA, HIP, OPENCL, ROCR
 from slotwise.queue.machine import this_host
 from slotwise.queue.messages import Files, Program
 from slotwise.queue.runner import processes
+from slotwise.slurm.stand_ins import real_command
 
 GPU_VARIABLES: Final = (CUDA, ROCR, HIP, "ZE_AFFINITY_MASK", OPENCL)
 _AMD_DRIVER, _NVIDIA_DRIVER = Path("/dev/kfd"), Path("/dev/nvidiactl")
@@ -193,7 +193,7 @@ def _is_of_a_batch_job(name: bytes) -> bool:
 
 def _wrap_srun(own: Mapping[bytes, bytes], scratch: Path) -> bytes:
     """A folder with an `srun` that knows the pilot's job. A task's own would submit another."""
-    srun = b"SLURM_JOB_ID" in own and shutil.which("srun", path=os.fsdecode(own.get(b"PATH", b"")))
+    srun = b"SLURM_JOB_ID" in own and real_command("srun", os.fsdecode(own.get(b"PATH", b"")))
     if not srun:
         return b""
     names = (name for name in own if name.startswith(_SLURM) and not name.startswith(_NOT_FOR_SRUN))

@@ -7,6 +7,7 @@ import stat
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from operator import index
 from os import PathLike
 from pathlib import Path
@@ -18,6 +19,7 @@ from slotwise.common.arguments import LARGEST_ID, MOST_ON_A_NODE, as_ranges, num
 from slotwise.common.quantities import parse_size, resource_name
 from slotwise.errors import InputError
 from slotwise.model.resources import LARGEST_AMOUNT, SIZES
+from slotwise.queue.client.caller import callers_request
 from slotwise.queue.client.logs import Log, failures, logs_of
 from slotwise.queue.client.session import Duration, Ids, ServerControl, Session, seconds
 from slotwise.queue.messages import FAULTS, Files
@@ -36,10 +38,8 @@ from slotwise.queue.requests import (
     Submitted,
     Target,
     Update,
-    View,
     Wait,
 )
-from slotwise.queue.rlimits import Limits
 from slotwise.queue.task_ids import Span, TaskIds, as_spans
 
 Word = str | bytes | PathLike[str]
@@ -95,7 +95,16 @@ def submit_command(session: Session, command: Command, array: Array | None, opti
     words, cap = _words(command, request), request.spec.max_running or cap
     script = _shell_script(words[0], request.spec.directory)
     spec = replace(request.spec, command=words, array=spans, max_running=cap, script=script)
-    return send_job(session, replace(request, spec=spec)).job
+    request = replace(request, spec=spec)
+    if batch_script := _batch_script(request):
+        from slotwise.queue.client.directives import with_directives
+
+        named = [name for name, value in options.items() if value is not None and value != ()]
+        stated = {field for name in named for field in _FIELDS.get(name, (name,))}
+        stated |= {field for field in ("array", "max_running") if getattr(spec, field)}
+        stated |= {"directory"} if options.get("cwd") else set()
+        request = with_directives(session, request, *batch_script, stated & set(Spec.__struct_fields__))
+    return send_job(session, request).job
 
 
 def command_request(session: Session, command: Command, options: Options) -> Submit:
@@ -285,20 +294,12 @@ def _size(flag: str, size: int | str | None) -> int:
 
 def _request(session: Session, options: Options) -> Submit:
     spec, directory = _spec(session, options), _directory(options.get("cwd"))
-    spec = replace(spec, directory=directory, umask=_umask(), limits=Limits.own().encode())
     moved = {"PWD": os.fsdecode(directory)} if options.get("cwd") else {}
     environment = _environment({"SLOTWISE_HOME": str(session.home.root), **moved, **options.get("env", {})})
-    held, debug = bool(options.get("hold")), bool(options.get("debug"))
-    states_gpus = options.get("gpus") is not None
-    return Submit(
-        os.urandom(16).hex(),
-        spec,
-        environment,
-        held=held,
-        debug=debug,
-        states_gpus=states_gpus,
-        view=View.own(),
+    request = callers_request(
+        replace(spec, directory=directory), environment, options.get("gpus") is not None
     )
+    return replace(request, held=bool(options.get("hold")), debug=bool(options.get("debug")))
 
 
 def _directory(cwd: str | PathLike[str] | None) -> bytes:
@@ -309,11 +310,6 @@ def _directory(cwd: str | PathLike[str] | None) -> bytes:
     if cwd and not directory.is_dir():
         raise InputError("a job cannot run there: it is not a directory", cwd)
     return os.fsencode(directory)
-
-
-def _umask() -> int:
-    """`os.umask` reads it only by changing it, which other threads would see."""
-    return int(Path("/proc/self/status").read_bytes().partition(b"\nUmask:")[2].split()[0], 8)
 
 
 def _environment(changes: Mapping[str, str | None]) -> dict[bytes, bytes]:
@@ -377,6 +373,23 @@ def _shell_script(program: bytes, directory: bytes) -> bytes:
                 is_shell = re.match(_SHEBANG, file.peek()) and path.stat().st_size <= LARGEST_SCRIPT
                 return file.read() if is_shell else b""
     return b""
+
+
+def _batch_script(request: Submit) -> tuple[int, bytes] | None:
+    """If the program, or the file that a shell is given, has #SBATCH lines: its place and its text."""
+    words = request.spec.command
+    is_shell = re.fullmatch(rb"(.*/)?(ba|da|k|z|t?c)?sh", words[0])
+    flags = len(list(takewhile(re.compile(rb"-[abd-rt-z]+|--login").fullmatch, words[1:])))
+    place = flags + 1 if is_shell and len(words) > flags + 1 else 0
+    on_path = [] if b"/" in words[place] else request.environment.get(b"PATH", b"").split(b":")
+    for folder in [b"", *on_path] if place else [*on_path, b""]:
+        with suppress(OSError, ValueError):
+            path = os.path.join(request.spec.directory, folder, words[place])  # noqa: PTH118 - they are bytes
+            if stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
+                with open(path, "rb") as file:  # noqa: PTH123
+                    text = file.read(LARGEST_SCRIPT + 1) if file.peek().lstrip().startswith(b"#") else b""
+                return (place, text) if b"\n#SBATCH" in b"\n" + text else None
+    return None
 
 
 def _is_program(word: bytes, request: Submit) -> bool:

@@ -85,6 +85,8 @@ class Admission:
             return self._submitted(known)
         self._reserve_room(request)
         draft = self._draft(request, token)
+        if request.is_trial:
+            return Submitted(0)
         self._note_hidden_gpus(request)
         earlier, notice = (
             _find_unfinished_run(self._database, draft, request) if request.resume else (None, "")

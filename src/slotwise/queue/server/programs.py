@@ -10,6 +10,7 @@ from slotwise.queue.gpu_tools.cards import Card
 from slotwise.queue.gpu_variables import variables_for
 from slotwise.queue.messages import Program
 from slotwise.queue.rlimits import Limits
+from slotwise.queue.sbatch.variables import job_variables, task_variables, without_parent_job
 from slotwise.queue.server.records import JobRecord, SeatRecord
 
 THREAD_VARIABLES: Final = (
@@ -42,7 +43,7 @@ def program_for(
     hides_gpus = is_on_pilot or bool(config.cluster.total(GPUS))
     threads = _thread_variables(submitted, spec.cpus)
     environment = (
-        submitted
+        without_parent_job(submitted, spec)
         | threads
         | {_OUR_COUNTS: b" ".join(threads)}
         | _device_variables(seat, hides_gpus, is_on_pilot, config.cards)
@@ -50,6 +51,7 @@ def program_for(
     environment |= {b"SLOTWISE_CPUS": b"%d" % spec.cpus, b"SLOTWISE_MEMORY_MB": b"%d" % spec.memory}
     if seat.gpu_memory or _SHARE_MB in environment:
         _tell_share(environment, seat, () if is_on_pilot else config.cards)
+    environment |= job_variables(spec, job.uid, job.user, seat.start, environment)
     limits = Limits.decode(spec.limits).for_a_pilot().encode() if spec.limits and is_on_pilot else spec.limits
     return Program(
         *(job.id, spec.wrapper + spec.command, spec.directory, environment),
@@ -62,6 +64,7 @@ def program_for(
         name=spec.name,
         user=job.user,
         is_array=bool(spec.array),
+        task_variables=task_variables(spec),
         node_memory=0 if is_on_pilot else config.cluster.total(MEMORY),
     )
 

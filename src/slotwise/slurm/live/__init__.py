@@ -6,7 +6,6 @@ This module runs the commands and puts their outputs together. One that is not w
 import os
 import re
 import shlex
-import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -41,6 +40,7 @@ from slotwise.slurm.live.hidden import find_hidden, find_unknown
 from slotwise.slurm.live.jobs import JobListing, squeue_query
 from slotwise.slurm.live.nodes import NodeListing, reconcile
 from slotwise.slurm.policy import licenses_of
+from slotwise.slurm.stand_ins import PAST_STAND_INS, real_command
 from slotwise.slurm.syntax import NO_TIME, field, hosts, names, number, ranges, time_at
 
 if TYPE_CHECKING:
@@ -85,14 +85,14 @@ CONFIGS: Final = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/s
 
 
 def is_present() -> bool:
-    return shutil.which("scontrol") is not None
+    return real_command("scontrol") is not None
 
 
 def is_only_installed() -> bool:
     """The client came with the system and names no cluster. One built elsewhere has paths of its own."""
     if os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER"):
         return False
-    return shutil.which("scontrol") in PACKAGED_CLIENTS and not any(map(os.path.exists, CONFIGS))
+    return real_command("scontrol") in PACKAGED_CLIENTS and not any(map(os.path.exists, CONFIGS))
 
 
 def take_snapshot(ssh: str | None = None, with_ended: bool = False) -> Snapshot:
@@ -155,7 +155,7 @@ def cluster_in_environment() -> str:
 
 def cluster_preamble(name: str) -> str:
     """Shell lines after which Slurm's commands ask this cluster. With no name, the shell's variable holds."""
-    return f"export SLURM_CLUSTERS={shlex.quote(name)}\n" if name else _ONE_CLUSTER
+    return PAST_STAND_INS + (f"export SLURM_CLUSTERS={shlex.quote(name)}\n" if name else _ONE_CLUSTER)
 
 
 # From the outputs to a snapshot

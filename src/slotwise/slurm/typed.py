@@ -1,18 +1,12 @@
-"""Times, signals and dependencies as they are typed for Slurm's commands."""
+"""Times and signals as they are typed for Slurm's commands."""
 
 import re
 import signal
 from datetime import datetime, timedelta
-from typing import Any, Final
+from typing import Final
 
 _SECONDS: Final = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 _HOURS: Final = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
-_KINDS: Final = {
-    "after": "after_start",
-    "afterok": "after",
-    "afterany": "after_any",
-    "afternotok": "after_failure",
-}
 
 
 def instant_of(text: str, now: float, is_past: bool = False) -> float:
@@ -48,16 +42,3 @@ def signal_number(text: str) -> int | None:
     if re.fullmatch("[0-9]{1,2}", text):
         return int(text) if 0 < int(text) < signal.NSIG else None
     return signal.Signals.__members__.get("SIG" + text.upper().removeprefix("SIG"))
-
-
-def dependencies(text: str) -> dict[str, Any]:
-    fields: dict[str, Any] = {name: [] for name in _KINDS.values()} | {"is_singleton": False}
-    for item in filter(None, text.split(",")):
-        kind, *jobs = item.split(":")
-        if kind == "singleton":
-            fields["is_singleton"] = True
-        elif kind in _KINDS:
-            fields[_KINDS[kind]] += map(int, jobs)
-        else:
-            raise ValueError(text)
-    return fields
