@@ -77,6 +77,14 @@ class EventLoop:
         threading.Thread(target=run, daemon=True).start()
         return future
 
+    def next_due(self) -> float:
+        """The monotonic time of the first timer."""
+        return min(self._timers.values(), default=float("inf"))
+
+    def has_events(self) -> bool:
+        """Whether a descriptor is ready or a signal has come."""
+        return bool(self._epoll.poll(0, 1))
+
     def turn(self) -> None:
         """Wait until something is due, and call it."""
         due = min(self._timers.values(), default=None)

@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -52,7 +53,7 @@ def test_an_untraceable_orphan_goes_with_the_last_task_that_could_have_made_it(r
     earlier = runner.wait(Began, runner.start("sleep 99", grace=0.05)).seat
     runner.run(f"{HIDDEN}; {UNTIL_READY}", grace=0)
     born = processes.look_up(runner.pid_in("pid")).born
-    eventually(lambda: processes.ticks_now() > born + 1)  # so the next task is plainly younger
+    eventually(lambda: processes.ticks_at(time.monotonic()) > born + 1)  # so the next task is plainly younger
     runner.start("sleep 99")
     assert is_alive(runner.pid_in("pid"))
     runner.send(Stop(earlier, "cancelled"))

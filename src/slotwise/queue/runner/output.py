@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Final, Protocol
 
 from slotwise.common.event_loop import Callback, EventLoop
-from slotwise.queue.home import BLOCK, NO_ROOM, Disk, Stream, link_output, output_name
+from slotwise.queue.home import BLOCK, NO_ROOM, PRIVATE, Disk, Stream, link_output, output_name
 from slotwise.queue.messages import Task
 
 _MOST_UNCHECKED: Final = 16 << 20
@@ -44,15 +44,14 @@ class Pipe:
     The runner keeps the write end open too: the output ends when the tree is gone, whoever else holds it.
     """
 
-    def __init__(
-        self, loop: EventLoop, open_writer: Callable[[], OutputWriter], on_room: Callback, on_excess: Callback
-    ) -> None:
+    def __init__(self, loop: EventLoop, open_writer: Callable[[], OutputWriter]) -> None:
         self._read_end, self.write_end = os.pipe()
         self.written = 0
         self.loss = ""
         """Why output was dropped."""
-        self._loop, self._open_writer, self._on_room = loop, open_writer, on_room
-        self._on_excess = on_excess
+        self.on_room: Callback = lambda: None
+        self.on_excess: Callback = self.on_room
+        self._loop, self._open_writer = loop, open_writer
         self._writer: OutputWriter | None = None
         self._unwritten = b""
         self._write_error = ""
@@ -75,6 +74,18 @@ class Pipe:
             self._is_drained = True
             self._read()
 
+    def finish(self) -> bool:
+        """Drain it and close its file. Says whether all was written, so that it can be renewed."""
+        self.drain()
+        if not self._unwritten:
+            self._close_writer()
+        return not (self._unwritten or self.loss)
+
+    def renew(self) -> int:
+        """Make it as new for the seat's next task. Gives the bytes that the last one wrote."""
+        written, self.written, self._is_drained = self.written, 0, False
+        return written
+
     def retry_soon(self) -> None:
         if self._unwritten:
             self._loop.call_in(0, self._retry)
@@ -84,13 +95,17 @@ class Pipe:
             self.loss = self._write_error
             self._loop.cancel(self._retry)
         if self.loss:
-            self._loop.cancel(self._on_excess)
+            self._loop.cancel(self.on_excess)
         self._loop.forget(self._read_end)
         os.close(self._read_end)
         os.close(self.write_end)
-        if self._writer:
+        self._close_writer()
+
+    def _close_writer(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer:
             try:
-                self._writer.close()
+                writer.close()
             except OSError as error:  # NFS reports a failed write only now
                 self.loss = str(error.strerror)
 
@@ -109,7 +124,7 @@ class Pipe:
         self._write(memoryview(self._unwritten))
         if not self._unwritten:
             self._loop.watch(self._read_end, self._read)
-            self._on_room()
+            self.on_room()
 
     def _write(self, data: memoryview) -> None:
         self._unwritten = b""
@@ -125,7 +140,7 @@ class Pipe:
             else:
                 self.loss = str(error.strerror)
                 if error.errno == errno.EFBIG:
-                    self._loop.call_in(0, self._on_excess)
+                    self._loop.call_in(0, self.on_excess)
 
 
 class OutputFiles:
@@ -149,13 +164,13 @@ class OutputFiles:
         """By job, what it has written since room became scarce."""
 
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> OutputWriter:
-        """The runner's umask keeps the files and folders private."""
         self._take_room(job, self._per_file)
         name = output_name(job, task.id, task.attempt, stream)
         try:
             file = FileIO(name, "w", opener=self._opener)
         except FileNotFoundError:
-            (self._root / name).parent.mkdir(parents=True, exist_ok=True)
+            for folder in (self._root / name).parents[1::-1]:
+                folder.mkdir(PRIVATE, exist_ok=True)
             file = FileIO(name, "w", opener=self._opener)
         return _File(file, partial(self._take_room, job))
 

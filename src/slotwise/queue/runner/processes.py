@@ -41,8 +41,9 @@ class Process(NamedTuple):
         return self.pid, self.born
 
 
-def ticks_now() -> int:
-    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * TICKS_PER_SECOND)
+def ticks_at(monotonic: float) -> int:
+    """Since boot, and never later than that moment."""
+    return int((time.clock_gettime(time.CLOCK_BOOTTIME) - time.monotonic() + monotonic) * TICKS_PER_SECOND)
 
 
 def boot_id() -> str:

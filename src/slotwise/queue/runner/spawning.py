@@ -10,17 +10,20 @@ import re
 import resource
 import signal
 import subprocess
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from itertools import islice
 from pathlib import Path
 from typing import Final, NamedTuple
 
 from slotwise.common.event_loop import ignore_signal
 from slotwise.queue import patterns
-from slotwise.queue.messages import MARKER, Program, Task
+from slotwise.queue.messages import MARKER, NO_FILES, Program, Task
 from slotwise.queue.rlimits import Limits, Rlimit, set_rlimits
+from slotwise.queue.runner import posix_spawn
 from slotwise.queue.runner.files import StreamFiles
+from slotwise.queue.runner.posix_spawn import Command, Environment, Streams, Strings
 from slotwise.queue.runner.scripts import Script
 
 _BUILTINS_AND_KEYWORDS: Final = b"""
@@ -41,6 +44,7 @@ _BASH_ONLY: Final = re.compile(
 )
 _LONGEST_PORTABLE: Final = 2000
 _OPERATORS: Final = re.compile(rb"[;|&<> \t]+")
+_PREPARED_AT_ONCE: Final = 32
 _SH: Final = b"/bin/sh"
 _DEFAULT_PATH: Final = b"/usr/local/bin:/usr/bin:/bin"
 _NOT_FOUND: Final = 127
@@ -59,8 +63,8 @@ _HARMLESS: Final = (
 """The soft limits that the runner can bear for a moment."""
 
 
-Streams = tuple[int | None, int, int]
-"""The descriptors of stdin, which is /dev/null with none, stdout and stderr."""
+_Target = tuple[Strings, Streams, int | None]
+"""What a process is given, however it is started: its environment, its streams and its `cgroup.procs`."""
 
 
 class StartError(Exception):
@@ -79,11 +83,15 @@ class TaskLauncher:
         """It may be changed while the seat's tasks run."""
         self.marker: Final = marker
         self._spawner = spawner
+        self.null: Final = spawner.null
+        is_plain = not (program.script or program.task_variables or program.umask & 0o700)
+        self.can_prepare: Final = is_plain and program.files == NO_FILES and spawner.is_quick(program.limits)
         self._variables = program.environment | {
             b"PWD": _working_directory(program),
             b"SLOTWISE_JOB_ID": b"%d" % program.job,
             MARKER: marker,
         }
+        self._environment: Environment | None = None
         self._shell_rules = ShellRules({} if program.command else program.environment)
         self._paths: dict[bytes, bytes | None] = {}
         self._script = Script(program, scratch, marker) if program.script and program.command else None
@@ -99,20 +107,14 @@ class TaskLauncher:
 
     def start(self, task: Task, streams: Streams, cgroup_procs: int | None) -> tuple[int, str]:
         """The pid, and what to say if the process should exit with 126 or 127."""
-        self._variables[b"SLOTWISE_TASK_ID"] = b"%d" % task.id
-        self._variables[b"SLOTWISE_ATTEMPT"] = b"%d" % task.attempt
-        for name, pattern in self.program.task_variables.items():
-            self._variables[name] = patterns.expand(pattern, self._names(task))
-            if not self._variables[name]:
-                del self._variables[name]
         try:
+            target = (self._environment_of(task), streams, cgroup_procs)
             self._spawner.enter(self.program)
-            self._spawner.connect(streams)
             if self._script:
-                return self._run_script(self._script, cgroup_procs), ""
+                return self._run_script(self._script, target), ""
             if self.program.command:
-                return self._run_command(self.program.command, cgroup_procs), ""
-            return self._run_line(task.line, cgroup_procs)
+                return self._run_command(self.program.command, target), ""
+            return self._run_line(task.line, target)
         except OSError as error:
             code = _NOT_FOUND if error.errno == errno.ENOENT else CANNOT_RUN
             raise StartError(code, self._explain((self.program.command or [b"sh"])[0], error)) from None
@@ -121,56 +123,98 @@ class TaskLauncher:
         finally:
             self._spawner.leave()
 
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """The runner takes on the tasks' directory, umask and limits, for the commands from `prepare`."""
+        try:
+            self._spawner.enter(self.program)
+            with self._spawner.limited(self.program.limits):
+                yield
+        finally:
+            self._spawner.leave()
+
+    def prepare(self, tasks: Iterable[Task]) -> list[Command]:
+        """What `start` would try first for the next few tasks, as far as their programs have been found."""
+        commands = []
+        with suppress(ValueError):
+            for task in islice(tasks, _PREPARED_AT_ONCE):
+                words = self.program.command or self._shell_rules.plain_words(task.line)
+                words = words or self._shell_words(task.line, is_plain=False)
+                if not (path := words[0] if b"/" in words[0] else self._paths.get(words[0])):
+                    break
+                commands.append(Command.of(path, words, self._environment_of(task)))
+        return commands
+
     def close(self) -> None:
         if self._script:
             self._script.remove_copies()
+
+    def _environment_of(self, task: Task) -> Strings:
+        if self._environment is None or self.program.task_variables:
+            variables, names = self._variables.copy(), self._names(task)
+            for name, pattern in self.program.task_variables.items():
+                variables[name] = patterns.expand(pattern, names)
+                if not variables[name]:
+                    del variables[name]
+            variables.pop(b"SLOTWISE_TASK_ID", None)
+            variables.pop(b"SLOTWISE_ATTEMPT", None)
+            self._environment = Environment(variables)
+        return self._environment.with_entries(
+            b"SLOTWISE_TASK_ID=%d" % task.id, b"SLOTWISE_ATTEMPT=%d" % task.attempt
+        )
 
     def _names(self, task: Task) -> patterns.Names:
         program, host = self.program, os.uname().nodename
         index = task.id if program.is_array else None
         return patterns.Names(program.job, index, program.name, program.user, host, task.attempt - 1)
 
-    def _run_script(self, script: Script, cgroup_procs: int | None) -> int:
+    def _run_script(self, script: Script, target: _Target) -> int:
         name, *arguments = self.program.command
         words = script.command(name, self._find(name), self._shell()) + arguments
         try:
-            return self._run(words, cgroup_procs)
+            return self._run(words, target)
         except OSError as error:
             if error.errno == errno.ENOENT and script.interpreter:
                 why = f"its interpreter {_shown(script.interpreter[0])} is missing"
                 raise StartError(_NOT_FOUND, f"cannot run {_shown(name)}: {why}") from None
             if error.errno not in (errno.EACCES, errno.ENOEXEC):  # a noexec mount, or no #!
                 raise
-        return self._run([*(script.interpreter or self._shell()), *words], cgroup_procs)
+        return self._run([*(script.interpreter or self._shell()), *words], target)
 
-    def _run_command(self, words: list[bytes], cgroup_procs: int | None) -> int:
+    def _run_command(self, words: list[bytes], target: _Target) -> int:
         try:
-            return self._run(words, cgroup_procs)
+            return self._run(words, target)
         except OSError as error:
             if error.errno != errno.ENOEXEC:
                 raise
-        return self._run([*self._shell(), b"-c", b'"$0" "$@"', *words], cgroup_procs)  # a script without #!
+        return self._run([*self._shell(), b"-c", b'"$0" "$@"', *words], target)  # a script without #!
 
-    def _run_line(self, line: bytes, cgroup_procs: int | None) -> tuple[int, str]:
+    def _run_line(self, line: bytes, target: _Target) -> tuple[int, str]:
         hint = ""
         if words := self._shell_rules.plain_words(line):
             try:
-                return self._run(words, cgroup_procs), ""
+                return self._run(words, target), ""
             except OSError as error:
                 if error.errno not in _SHELL_MAY_KNOW_BETTER:
                     raise
                 hint = "" if error.errno == errno.ENOEXEC else self._explain(words[0], error)
-        shell = [_SH] if not words and self._shell_rules.suits_any_shell(line) else self._shell()
-        return self._run([*shell, b"-c", b"--", line], cgroup_procs), hint
+        return self._run(self._shell_words(line, is_plain=bool(words)), target), hint
+
+    def _shell_words(self, line: bytes, is_plain: bool) -> list[bytes]:
+        shell = [_SH] if not is_plain and self._shell_rules.suits_any_shell(line) else self._shell()
+        return [*shell, b"-c", b"--", line]
 
     def _shell(self) -> list[bytes]:
         bash = self._find(b"bash") or _search(b"bash", _DEFAULT_PATH)
         return [bash, b"--norc"] if bash else [_SH]  # bash reads .bashrc if it sees ssh's variables
 
-    def _run(self, words: list[bytes], cgroup_procs: int | None) -> int:
+    def _run(self, words: list[bytes], target: _Target) -> int:
         if not (path := self._find(words[0])):
             raise FileNotFoundError(errno.ENOENT, "command not found")
-        return self._spawner.spawn(path, words, self._variables, self.program.limits, cgroup_procs)
+        environment, streams, cgroup_procs = target
+        return self._spawner.spawn(
+            Command.of(path, words, environment), self.program.limits, streams, cgroup_procs
+        )
 
     def _find(self, name: bytes) -> bytes | None:
         if b"/" in name:
@@ -226,22 +270,13 @@ class Spawner:
 
     def __init__(self) -> None:
         _reset_inherited_signals()
-        self._null = null = os.open(os.devnull, os.O_RDONLY)
-        # The C library refuses descriptors above the task's limit, so pipes are passed through low ones.
-        self._streams = (os.dup(null), os.dup(null), os.dup(null))
-        self._actions = [(os.POSIX_SPAWN_DUP2, low, target) for target, low in enumerate(self._streams)]
+        self.null: Final = os.open(os.devnull, os.O_RDONLY)
         self._inherited = Limits.own()
         most_files = self._inherited.rlimits[resource.RLIMIT_NOFILE][1]
         set_rlimits({resource.RLIMIT_NOFILE: (most_files, most_files)})
         self._own = Limits.own()
         self._change_to = lru_cache(64)(self._find_change)
-        self._can_setsid = True
-        """Whether `posix_spawn` can. Pythons that are built for old systems, as conda's are, lack that."""
         self.leave()
-
-    def connect(self, streams: Streams) -> None:
-        for low, descriptor in zip(self._streams, streams, strict=True):
-            os.dup2(self._null if descriptor is None else descriptor, low, inheritable=False)
 
     def enter(self, program: Program) -> None:
         try:
@@ -252,52 +287,51 @@ class Spawner:
         os.umask(program.umask)
 
     def leave(self) -> None:
-        for low in self._streams:  # the reader of a named pipe waits for its last writer to close it
-            os.dup2(self._null, low, inheritable=False)
         os.chdir("/")
         os.umask(_PRIVATE)
 
-    def spawn(
-        self,
-        path: bytes,
-        words: list[bytes],
-        variables: dict[bytes, bytes],
-        limits: bytes,
-        cgroup_procs: int | None,
-    ) -> int:
-        """`cgroup_procs` is the open `cgroup.procs` of a cgroup for the process."""
+    def is_quick(self, limits: bytes) -> bool:
+        """Whether a task with these limits needs no `fork`."""
+        return posix_spawn.IS_AVAILABLE and self._change_to(limits).restore is not None
+
+    @contextmanager
+    def limited(self, limits: bytes) -> Iterator[None]:
+        """Only for limits that need no `fork`."""
+        change = self._change_to(limits)
+        set_rlimits(change.rlimits)
+        try:
+            yield
+        finally:
+            set_rlimits(change.restore or {})
+
+    def spawn(self, command: Command, limits: bytes, streams: Streams, cgroup_procs: int | None) -> int:
         change = self._change_to(limits)
         if cgroup_procs is None and change.restore is not None:
+            actions = posix_spawn.actions_for(streams)  # first, as it refuses descriptors above the limit
             set_rlimits(change.rlimits)
             try:
-                return self._spawn_quickly(path, words, variables)
+                return (
+                    command.spawn(actions)
+                    if posix_spawn.IS_AVAILABLE
+                    else self._popen(command, streams, None)
+                )
             except OSError as error:
                 if error.errno not in (errno.EMFILE, errno.EBADF):  # the task's limit is too low for us
                     raise
             finally:
                 set_rlimits(change.restore)
-        return self._popen(path, words, variables, partial(_prepare_child, change, cgroup_procs))
+        return self._popen(command, streams, partial(_prepare_child, change, cgroup_procs))
 
-    def _spawn_quickly(self, path: bytes, words: list[bytes], variables: dict[bytes, bytes]) -> int:
-        if self._can_setsid:
-            try:
-                return os.posix_spawn(path, words, variables, file_actions=self._actions, setsid=True)
-            except NotImplementedError:
-                self._can_setsid = False
-        return self._popen(path, words, variables, None)
-
-    def _popen(
-        self, path: bytes, words: list[bytes], variables: dict[bytes, bytes], prepare: "partial[None] | None"
-    ) -> int:
-        stdin, stdout, stderr = self._streams
+    def _popen(self, command: Command, streams: Streams, prepare: "partial[None] | None") -> int:
+        stdin, stdout, stderr = streams
         try:
             process = subprocess.Popen(
-                words,
-                executable=path,
+                [word for word in command.words if word is not None],
+                executable=command.path,
                 stdin=stdin,
                 stdout=stdout,
                 stderr=stderr,
-                env=variables,
+                env=command.variables(),
                 close_fds=False,
                 start_new_session=True,
                 preexec_fn=prepare,

@@ -56,7 +56,7 @@ class ProcessTree:
     terminated: set[tuple[int, int]] = field(default_factory=set)
     cpu_seconds: float = 0.0
     largest: int = 0
-    """The most KB that any one had resident. 0 if none had more than the runner."""
+    """The most MB that any one had resident. 0 if none had more than the runner."""
     faults: int = 0
     """These three are of the processes that have been reaped."""
     sampled: int = 0
@@ -64,9 +64,8 @@ class ProcessTree:
 
     @property
     def peak_memory(self) -> int:
-        """MB. A small task that ended before any sample is judged by the pages that it touched."""
-        seen = max(self.sampled, -(-self.largest >> 10))
-        return seen or min((self.faults * processes.PAGE >> 20) + 1, _SMALL)
+        """MB."""
+        return max(self.sampled, self.largest) or _touched(self.faults)
 
 
 class ProcessTracker:
@@ -109,6 +108,17 @@ class ProcessTracker:
                 tree.code, tree.is_ending = os.waitstatus_to_exitcode(status), True
                 exited.append(tree)
         return exited
+
+    def used_by(self, usage: resource.struct_rusage) -> tuple[float, int]:
+        """The cpu seconds and peak MB of a task that never had a tree."""
+        return usage.ru_utime + usage.ru_stime, self._largest(usage) or _touched(usage.ru_minflt)
+
+    def is_idle(self) -> bool:
+        """Whether the runner has no child, and can tell that cheaply."""
+        return self._child_list is not None and not self._children()
+
+    def is_only_child(self, pid: int) -> bool:
+        return self._child_list is not None and os.pread(self._child_list, 32, 0) == b"%d " % pid
 
     def trace_orphans(self) -> None:
         """Call this before asking about any tree."""
@@ -183,10 +193,12 @@ class ProcessTracker:
     def _charge(self, tree: ProcessTree, usage: resource.struct_rusage) -> None:
         tree.cpu_seconds += usage.ru_utime + usage.ru_stime
         tree.faults += usage.ru_minflt
+        tree.largest = max(tree.largest, self._largest(usage))
+
+    def _largest(self, usage: resource.struct_rusage) -> int:
         if usage.ru_maxrss > self._own_size:
             self._own_size = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss + _ROUNDING
-            if usage.ru_maxrss > self._own_size:
-                tree.largest = max(tree.largest, usage.ru_maxrss)
+        return -(-usage.ru_maxrss >> 10) if usage.ru_maxrss > self._own_size else 0
 
     def _signal_group(self, tree: ProcessTree, *signals: int) -> bool:
         """No fork escapes this, but the group's number is safe only until its leader is reaped."""
@@ -262,6 +274,10 @@ class MemoryWatch:
     def discard(self, tree: ProcessTree) -> None:
         self._watched.pop(tree, None)
 
+    def pause(self) -> None:
+        """Until the next `add`. Call it only while nothing is watched."""
+        self._loop.cancel(self._sample)
+
     def report_again(self) -> None:
         """For a new server."""
         self._reported = {}
@@ -315,6 +331,11 @@ class MemoryWatch:
             self._reported = figures
             self._send_usage(Usage([(*key, size) for key, size in figures.items()]))
         return min(self.capacity - total, available)
+
+
+def _touched(faults: int) -> int:
+    """The MB of a small task that ended before any sample, by the pages that it touched."""
+    return min((faults * processes.PAGE >> 20) + 1, _SMALL)
 
 
 def _exited_child() -> int:

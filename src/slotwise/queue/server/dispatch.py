@@ -42,9 +42,13 @@ from slotwise.queue.server.retry_policy import describe_failure, next_state
 from slotwise.queue.server.store import Row
 from slotwise.queue.task_ids import Span, includes_task
 
-WINDOW: Final = 0.1
+WINDOW: Final = 0.095
 """Seconds for which a seat starts tasks without a new decision. No job waits longer for its turn."""
 LARGEST_BATCH: Final = 512
+_MOST_RUNNERS: Final = 8
+_SHORT_TASK, _WORTH_A_RUNNER = 0.005, 1.0
+"""A runner starts one task at a time, and a cpu idles meanwhile. So tasks that take less than the first get
+another runner, if they have the second's seconds of work left for each that there is."""
 
 
 class Runner:
@@ -334,6 +338,8 @@ class Dispatcher:
         tried = self._database.last_attempts(job.id, ids)
         tasks = {task: (index, tried.get(task, 0) + 1) for task, index in zip(ids, indices, strict=True)}
         number, runner = self._database.next_number("seats"), self._runner_for(grant.node, job.uid)
+        if len(tasks) > 1 and runner.seats and not runner.record.pilot:
+            runner = self._runner_for_batch(active, runner)
         seat = SeatRecord(
             number, runner.record.id, job.id, grant.node, grant.slot, grant.devices, self._table.now, tasks
         )
@@ -347,12 +353,25 @@ class Dispatcher:
     def _runner_for(self, node: str, uid: int) -> Runner:
         known = self._current_runners.get((node, uid))
         if known is None or not (known.record.pilot or known.record.inheritance == self.inheritance):
-            record = RunnerRecord(secrets.token_hex(8), uid, node, self.boot, inheritance=self.inheritance)
-            self._current_runners[node, uid] = self.runners[record.id] = Runner(
-                record, self._table.now, is_new=True
-            )
-            self._database.save(record)
+            self._current_runners[node, uid] = self._new_runner(node, uid)
         return self._current_runners[node, uid]
+
+    def _runner_for_batch(self, active: ActiveJob, first: Runner) -> Runner:
+        """The least busy of the user's. One that is added gets seats once it has said hello."""
+        key = (first.record.node, first.record.uid, self.inheritance)
+        own = [r for r in self.local_runners() if (r.record.node, r.record.uid, r.record.inheritance) == key]
+        chosen = min((each for each in own if each.is_linked), key=lambda r: len(r.seats), default=first)
+        usual = active.run_time.usual if active.run_time else _SHORT_TASK
+        is_worth_more = usual < _SHORT_TASK and usual * active.ready() > _WORTH_A_RUNNER * len(own)
+        if chosen.seats and is_worth_more and len(own) < _MOST_RUNNERS and all(r.is_linked for r in own):
+            self._new_runner(*key[:2])
+        return chosen
+
+    def _new_runner(self, node: str, uid: int) -> Runner:
+        record = RunnerRecord(secrets.token_hex(8), uid, node, self.boot, inheritance=self.inheritance)
+        runner = self.runners[record.id] = Runner(record, self._table.now, is_new=True)
+        self._database.save(record)
+        return runner
 
     def _add(self, seat: SeatRecord, grant: Grant) -> None:
         self.grants[grant], self._grant_of[seat.id] = seat, grant
@@ -451,4 +470,4 @@ def _more_for_batch(active: ActiveJob, new_seats: int) -> int:
     fair_part = active.states.counts[WAITING] // (2 * seats)
     if failures_left is not None:  # all of a batch may fail
         fair_part = min(fair_part, max(failures_left // (2 * seats) - 1, 0))
-    return min(int(0.7 * WINDOW / active.run_time.usual), fair_part, LARGEST_BATCH - 1)
+    return min(int(0.9 * WINDOW / active.run_time.usual), fair_part, LARGEST_BATCH - 1)
