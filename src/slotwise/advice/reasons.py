@@ -186,10 +186,7 @@ def _cards(state: ClusterState, shortage: Shortage) -> Iterator[Reason]:
     if not (short := _short_cards(state, shortage)):
         return
     if count := shortage.chunk.need[state.resources.index(GPUS)]:
-        whole = counted(count, "whole GPU")
-        text = (
-            f"It needs {whole} and can have {count - len(short)}. Nearest to being free: GPU {listed(short)}."
-        )
+        text = f"It needs {counted(count, 'whole GPU')} and can have {count - len(short)}."
         subject, asked, there = GPUS, count, count - len(short)
     else:
         ((label, (asked, there)),) = short.items()

@@ -32,7 +32,7 @@ _change_options: Final = options.together(
 @options.ids
 @click.option("--all", "-a", "whole", is_flag=True, help="Every job, or with an ID every failed task.")
 @click.option("--user", "-u", metavar="NAME", help="Only this user's jobs.")
-@click.option("--watch", "-w", is_flag=True, help="Keep the screen up to date, until Ctrl-C.")
+@click.option("--watch", "-w", is_flag=True, help="Show the machine's use and the queue, until q or Ctrl-C.")
 @options.json
 def status(ids: tuple[str, ...], whole: bool, user: str | None, watch: bool, json: bool) -> None:
     """List open jobs and the last few that ended, or show some in detail.
@@ -45,15 +45,14 @@ def status(ids: tuple[str, ...], whole: bool, user: str | None, watch: bool, jso
     """
     queue = options.open_queue()
 
-    def page(rows: int) -> Document:
+    def page() -> Document:
         if ids:
             for job, attempts in queue.details(ids, most=None if whole else MOST_ATTEMPTS + 1):
                 yield from job_document(job, attempts, most=None if whole else MOST_ATTEMPTS)
         elif whole:
             yield from listing_document(queue.status(user=user), page_width())
         else:
-            ended = min(MOST_ENDED, rows // 3)
-            listing = queue.status(user=user, most_open=rows - ended, most_ended=ended)
+            listing = queue.status(user=user, most_open=MOST_OPEN, most_ended=MOST_ENDED)
             yield from listing_document(listing, page_width())
 
     if json and watch:
@@ -62,11 +61,14 @@ def status(ids: tuple[str, ...], whole: bool, user: str | None, watch: bool, jso
         attempts = {"attempts": [each for job in queue.details(ids) for each in job.attempts]} if ids else {}
         show_json(as_json(queue.status(ids or None, user=user)) | as_json(attempts))
     elif watch:
-        from slotwise.cli.watch import watch_page
+        from slotwise.cli.watch import watch_page, watch_queue
 
-        watch_page(page)
+        if ids:
+            watch_page(page)
+        else:
+            watch_queue(user)
     else:
-        show(page(MOST_OPEN + MOST_ENDED))
+        show(page())
 
 
 @click.command()

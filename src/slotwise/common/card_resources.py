@@ -6,6 +6,7 @@ card within its memory, and plans hold particular cards. Shares and limits count
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from math import comb
 from typing import Final
@@ -85,6 +86,22 @@ def off_cards(shape: Shape) -> tuple[Shape, int]:
 def has_cards(cluster: Cluster) -> bool:
     """Only the queue's own machine can, which is its first node."""
     return any(cards_in(node.resources) for node in cluster.nodes[:1])
+
+
+def without_cards(cluster: Cluster) -> Cluster:
+    """A snapshot's cluster for a replay, where jobs name no cards."""
+    if not has_cards(cluster):
+        return cluster
+    machine = cluster.nodes[0]
+    gone = {SHARDS, GPU_PARTS, *cards_in(machine.resources)}
+
+    def rest(amounts: dict[str, int]) -> dict[str, int]:
+        return {name: amount for name, amount in amounts.items() if name not in gone}
+
+    slots = tuple(replace(slot, resources=rest(slot.resources)) for slot in machine.slots)
+    nodes = (replace(machine, resources=rest(machine.resources), slots=slots), *cluster.nodes[1:])
+    limits = tuple(replace(each, most=rest(each.most)) for each in cluster.policy.limits)
+    return replace(cluster, nodes=nodes, policy=replace(cluster.policy, limits=limits))
 
 
 def _choices(

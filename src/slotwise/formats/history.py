@@ -56,6 +56,7 @@ COLUMNS: Final[dict[str, type[pl.DataType]]] = {
     "disk_mb": pl.Int64,
     "swap_mb": pl.Int64,
     "gpus": pl.Int64,
+    "gpu_share": pl.Float64,  # of its one GPU, if it shared that: above 0, and at most 1
     "licenses": pl.String,  # "matlab:2,ansys": a name alone is one
     # How it is laid out
     "nodes": pl.Int64,  # spread evenly over exactly this many

@@ -225,6 +225,7 @@ def reconciled(history: History, config: ClusterConfig) -> Inputs:
     if config.maui:
         history = config.maui.jobs.apply(history)
     history = reconcile.with_resource_names(cluster, history)
+    cluster, history = reconcile.with_shared_gpus(cluster, history)
     history, on_lacks = reconcile.without_what_is_lacking(cluster, history, bool(config.slurm))
     assumed = config.assumed + on_rules + on_classes + on_lacks
     if not config.slurm:

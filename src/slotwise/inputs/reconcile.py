@@ -11,6 +11,7 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.card_resources import SHARDS_PER_CARD
 from slotwise.common.quantities import resource_name
 from slotwise.common.text import listed
 from slotwise.formats.history import RESOURCE_PREFIX, History
@@ -18,7 +19,18 @@ from slotwise.formats.requests import parse_names
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import ANY_RESERVATION
 from slotwise.model.priority import CPU_SECONDS, EQUIVALENTS, IDLE_JOBS, JOBS, NODES, SECONDS
-from slotwise.model.resources import CLASS_SLOTS, CPUS, DISK, FOREVER, GPUS, MEMORY, SIZES, SWAP
+from slotwise.model.resources import (
+    CLASS_SLOTS,
+    CPUS,
+    DISK,
+    FOREVER,
+    GPU_PARTS,
+    GPUS,
+    MEMORY,
+    SHARDS,
+    SIZES,
+    SWAP,
+)
 from slotwise.model.slurm import Association, Qos
 
 NO_NODES: Final = "A pool has no nodes"
@@ -104,6 +116,32 @@ def with_resource_names(cluster: Cluster, history: History) -> History:
     names = {name for node in cluster.nodes for name in node.resources}
     columns = {RESOURCE_PREFIX + resource_name(name): RESOURCE_PREFIX + name for name in sorted(names)}
     return replace(history, jobs=history.jobs.rename(columns, strict=False))
+
+
+def with_shared_gpus(cluster: Cluster, history: History) -> tuple[Cluster, History]:
+    """Jobs that shared a GPU take shards, of which a node without any gets a thousand for each GPU."""
+    jobs, column = history.jobs, RESOURCE_PREFIX + SHARDS
+    is_plain = "gpu_share" in jobs and "gpus" in jobs and column not in jobs and not cluster.total(SHARDS)
+    if not (is_plain and cluster.total(GPUS)):
+        return cluster, history
+
+    def with_shards(has: dict[str, int]) -> dict[str, int]:
+        return has | dict.fromkeys((SHARDS, GPU_PARTS), has[GPUS] * SHARDS_PER_CARD) if has.get(GPUS) else has
+
+    nodes = tuple(
+        replace(
+            node,
+            resources=with_shards(node.resources),
+            slots=tuple(replace(slot, resources=with_shards(slot.resources)) for slot in node.slots),
+        )
+        for node in cluster.nodes
+    )
+    is_sharer = (pl.col("gpus") == 1) & pl.col("gpu_share").is_between(0, 1, "right")
+    shards = (pl.col("gpu_share").clip(0, 1) * SHARDS_PER_CARD).cast(pl.Int64, strict=False).clip(1)
+    jobs = jobs.with_columns(
+        pl.when(is_sharer).then(shards).alias(column), gpus=pl.when(is_sharer).then(0).otherwise("gpus")
+    )
+    return replace(cluster, nodes=nodes), replace(history, jobs=jobs)
 
 
 def without_what_is_lacking(

@@ -34,6 +34,7 @@ _COPIED: Final = (
     "partition",
     "memory_mb",
     "gpus",
+    "gpu_share",
     "array_size",
     "submit_ms",
     "start_ms",

@@ -11,7 +11,6 @@ from slotwise.common.card_resources import (
     UNSHAREABLE,
     card_resource,
     cards_in,
-    has_cards,
     shards_of,
 )
 from slotwise.engine import JobGroup, Request
@@ -106,19 +105,6 @@ class CardResources:
         cards = {name: self.sizes[name] for each in devices if (name := self.names.get(each))}
         shards = dict.fromkeys((SHARDS, GPU_PARTS), place.resources.get(GPUS, 0) * SHARDS_PER_CARD)
         return replace(place, resources=place.resources | shards | cards) if cards else place
-
-
-def without_cards(cluster: Cluster) -> Cluster:
-    """A snapshot's cluster for a replay, where jobs name no cards."""
-    if not has_cards(cluster):
-        return cluster
-
-    def plain(place: Place) -> Place:
-        gone = {SHARDS, GPU_PARTS, *cards_in(place.resources)}
-        return replace(place, resources={name: n for name, n in place.resources.items() if name not in gone})
-
-    nodes = (replace(plain(node), slots=tuple(map(plain, node.slots))) for node in cluster.nodes)
-    return replace(cluster, nodes=tuple(nodes))
 
 
 def _is_mig(card: Card) -> bool:

@@ -165,6 +165,8 @@ class Job(Struct, frozen=True):
     cpu_seconds: float | None = None
     peak_memory_mb: int | None = None
     """Of the attempts that have ended: their sum, and the most of any one."""
+    used_cpus: float | None = None
+    """How many its last attempts kept busy on average. `Wait` does not tell."""
 
 
 class Attempt(Struct, frozen=True, gc=False):
@@ -444,6 +446,8 @@ class Asked(Struct, frozen=True, array_like=True):
     memory: int
     gpus: int
     limit: int | None
+    gpu_share: float | None = None
+    """Of its one card, if it shared that."""
 
 
 class HistoryPage(Struct, frozen=True):
@@ -459,6 +463,19 @@ class HistoryPage(Struct, frozen=True):
 
 class TakeSnapshot(Request, frozen=True):
     """Answered with `bytes`, in the format of a saved snapshot."""
+
+    looks_first: bool = True
+    """At the GPUs, for which the server stands still."""
+
+
+class ShowOverview(Request, frozen=True):
+    """Answered with an `overview.Overview`."""
+
+    user: str | None = None
+    most: int = 50
+    """Of the jobs that run, of those that wait, and of those that have ended."""
+    first: list[int] = []
+    """Waiting jobs to list before the oldest."""
 
 
 class Describe(Request, frozen=True):
@@ -560,6 +577,7 @@ AnyRequest = (
     | ListTasks
     | ListHistory
     | TakeSnapshot
+    | ShowOverview
     | Describe
     | Load
     | Shutdown

@@ -135,14 +135,14 @@ class _Page:
 
     def _aligned(self, columns: list[Column], rows: list[list[Cell]], gap: str) -> None:
         cells = [[_as_shown(column.name) for column in columns], *rows]
-        widths = [max(_width(cell.text) for cell in column) for column in zip(*cells, strict=True)]
+        widths = [max(cell_width(cell.text) for cell in column) for column in zip(*cells, strict=True)]
         header, *body = (INDENT + gap.join(self._padded(row, columns, widths)).rstrip() for row in cells)
         self.lines += [self._style(header, dim=True), *body]
 
     def _padded(self, row: Sequence[Cell], columns: list[Column], widths: list[int]) -> Iterator[str]:
         for cell, column, width in zip(row, columns, widths, strict=True):
             text = self._style(cell.text, fg=_COLORS[cell.tone]) if cell.tone in _COLORS else cell.text
-            space = " " * (width - _width(cell.text))
+            space = " " * (width - cell_width(cell.text))
             yield text + space if column.side == "left" else space + text
 
     def _wrapped(self, text: str, indent: str = "", first_indent: str = "") -> list[str]:
@@ -155,7 +155,7 @@ class _Page:
         return click.style(text, **style) if self._is_styled else text
 
 
-def _width(text: str) -> int:
+def cell_width(text: str) -> int:
     if text.isascii():
         return len(text)
     from rich.cells import cell_len

@@ -156,7 +156,7 @@ def _month(
 ) -> dict[str, Any]:
     """A job's wait counts in the month of its submission. Utilization covers the part that is in `busy`."""
     span, busy = month.within(period), month.within(busy)
-    columns = held.select("submit", "eligible", "start", "end", "cpus", "gpus", "suspended")
+    columns = held.select("submit", "eligible", "start", "end", "cpus", "gpus", "^gpu_share$", "suspended")
     jobs = columns.filter(pl.col("submit") < span.end, pl.col("end") >= span.start)
     waits = (wait_figures()[figure].alias(figure) for figure in ("jobs", "mean_wait", "p95_wait"))
     shares: dict[str, float] = {}

@@ -70,6 +70,7 @@ COLUMNS: Final = (
         "partition",
         "memory_mb",
         "gpus",
+        "gpu_share",
         "preemptions",
         "suspended",
         "hosts",

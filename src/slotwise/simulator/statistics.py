@@ -137,7 +137,10 @@ def held_within(attempts: pl.DataFrame, resource: str, start: int, end: int) -> 
     seconds = pl.col("end").clip(start, end) - pl.col("start").clip(start, end)
     if resource == CPUS and "suspended" in attempts:
         seconds -= seconds.cast(pl.Float64) * pl.col("suspended") / RUN.clip(1)
-    return pl.col(AMOUNTS[resource]).cast(pl.Float64) * seconds
+    amount = pl.col(AMOUNTS[resource]).cast(pl.Float64)
+    if resource == GPUS and "gpu_share" in attempts:
+        amount = pl.coalesce("gpu_share", amount)
+    return amount * seconds
 
 
 def capacity(cluster: Cluster, resource: str, start: int, end: int) -> float:

@@ -76,7 +76,14 @@ class Connection:
 
     def describe(self) -> Server | None:
         """None if no server runs. It starts none."""
-        return self._ask_if_running(Describe())
+        return self.ask_if_running(Describe(), Server)
+
+    def ask_if_running(self, request: Request, answer: type[Answer]) -> Answer | None:
+        for _ in range(2):  # the first connection may be to a server that has ended
+            reply = self._exchange(_frame(request), TIMEOUT) if self.connect_if_running() else None
+            if reply is not None:
+                return _decode_reply(reply, answer)
+        return None
 
     def connect_if_running(self) -> bool:
         if self._pid != os.getpid():  # a child must not read its parent's answers
@@ -97,7 +104,7 @@ class Connection:
         return self.ask(load, Server)
 
     def stop(self) -> Server | None:
-        server = self._ask_if_running(Shutdown())
+        server = self.ask_if_running(Shutdown(), Server)
         if server is not None:
             self._exchange(b"", TIMEOUT)  # the connection closes as the process ends
         else:
@@ -137,13 +144,6 @@ class Connection:
             if lock is not None:
                 self.home.socket.unlink(missing_ok=True)
                 os.close(lock)
-
-    def _ask_if_running(self, request: Request) -> Server | None:
-        for _ in range(2):  # the first connection may be to a server that has ended
-            reply = self._exchange(_frame(request), TIMEOUT) if self.connect_if_running() else None
-            if reply is not None:
-                return _decode_reply(reply, Server)
-        return None
 
     def _connect(self) -> socket.socket | None:
         try:

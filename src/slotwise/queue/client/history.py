@@ -6,6 +6,7 @@ from typing import Final
 
 import polars as pl
 
+from slotwise.common.card_resources import without_cards
 from slotwise.formats.history import MS, RESOURCE_PREFIX, History, join_chunks, whole_seconds
 from slotwise.model.resources import CPUS
 from slotwise.queue.client.connection import Connection
@@ -30,6 +31,7 @@ _JOBS: Final[dict[str, pl.DataType | type[pl.DataType]]] = {
     "after": pl.List(pl.Int64),
 }
 _ASKED: Final = dict.fromkeys(("job_id", "task", "cpus", "memory_mb", "gpus", "limit"), pl.Int64)
+_SHARE: Final = {"gpu_share": pl.Float64}
 _REACTION_MS: Final = 1000
 """A job that became eligible this soon after those that it waited for was not held as well."""
 
@@ -37,23 +39,25 @@ _REACTION_MS: Final = 1000
 def history(home: Home | None = None) -> History:
     """A row for the last attempt of each task that has run and ended."""
     home = home or Home.find()
-    cluster = queue_snapshot(home).cluster
+    cluster = without_cards(queue_snapshot(home).cluster)
     jobs: dict[int, HistoryJob] = {}
     chunks, asked = [pl.DataFrame(schema=_TASKS)], []
     for page in _pages(home):
         jobs |= {job.id: job for job in page.jobs}
         chunks.append(pl.DataFrame(page.tasks, _TASKS, orient="row"))
         asked += [
-            (job, task, old.cpus, old.memory or None, old.gpus or None, old.limit)
+            (job, task, old.cpus, old.memory or None, old.gpus or None, old.limit, old.gpu_share)
             for job, task, old in page.asked
         ]
     tasks = pl.concat(chunks, rechunk=True).with_columns(_milliseconds("start"), _milliseconds("end"))
     tasks = tasks.join(
         _with_dependencies(_job_table(list(jobs.values())), tasks), "job_id", maintain_order="left"
     )
-    if asked:  # before their jobs were updated
+    if any(row[-1] for row in asked):
+        tasks = tasks.with_columns(gpu_share=pl.lit(None, pl.Float64))
+    if asked:  # before their jobs were updated, or of a shared card
         tasks = tasks.update(
-            pl.DataFrame(asked, _ASKED, orient="row"), ["job_id", "task"], include_nulls=True
+            pl.DataFrame(asked, _ASKED | _SHARE, orient="row"), ["job_id", "task"], include_nulls=True
         )
     table = _rows(tasks, cluster.total(CPUS))
     size = cluster.total(CPUS) or None
@@ -121,6 +125,7 @@ def _rows(tasks: pl.DataFrame, machine_cpus: int) -> pl.DataFrame:
             "cpu_seconds",
             "used_memory_mb",
             "submit_ms",
+            "^gpu_share$",
             f"^{RESOURCE_PREFIX}.*$",
         ),
         allocated_cpus=pl.when("exclusive").then(pl.lit(machine_cpus or None, pl.Int64)),

@@ -103,7 +103,9 @@ def _amd_smi(tools: Tools, *arguments: str) -> dict[int, Record]:
     """By the card's number. Since ROCm 7 some lists are wrapped in an object."""
     answer = _json(tools, "amd-smi", *arguments)
     records = answer.get("gpu_data", [answer]) if isinstance(answer, dict) else answer
-    numbered = ((whole_number(_within(each, "gpu")), each) for each in records if isinstance(records, list))
+    if not isinstance(records, list):
+        return {}
+    numbered = ((whole_number(_within(each, "gpu")), each) for each in records)
     return {number: record for number, record in numbered if number is not None}
 
 

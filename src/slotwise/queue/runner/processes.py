@@ -112,10 +112,11 @@ def own_memory(pid: int, divides_shared: bool) -> int:
     return _bytes(_read(f"/proc/{pid}/status"), b"RssAnon", b"RssShmem")
 
 
-def available_memory() -> int:
+def available_memory(with_swap: bool = True) -> int:
     """Bytes that the machine can still find. ZFS gives up its cache too, which the kernel does not count."""
     cache = _read("/proc/spl/kstat/zfs/arcstats").partition(b"\nsize ")[2].split()
-    return _bytes(_read("/proc/meminfo"), b"MemAvailable", b"SwapFree") + (int(cache[1]) if cache else 0)
+    names = (b"MemAvailable", b"SwapFree")[: 1 + with_swap]
+    return _bytes(_read("/proc/meminfo"), *names) + (int(cache[1]) if cache else 0)
 
 
 def send(process: Process, *signals: int) -> None:

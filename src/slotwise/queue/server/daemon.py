@@ -286,6 +286,7 @@ class ServerDaemon:
             self._reservation_ends = self._handler.expire_reservations()
             self._handler.dispatcher.schedule()
             self._handler.monitor.gpus.start_look(self._loop.in_background)
+            self._handler.overviews.start_look(self._loop.in_background)
         answers += self._answers(lambda pending: isinstance(pending.request, DemandQuery))
         self._handler.table.apply_changes()
         for pending in self._clients.pending.values():

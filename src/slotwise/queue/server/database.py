@@ -117,6 +117,12 @@ class Database:
         latest = self._jobs(f"{where} ORDER BY end DESC LIMIT ?", *users, -1 if most is None else most)
         return list(latest), total
 
+    def latest_ended(self, user: str | None, most: int) -> list[JobRecord]:
+        """A user's are looked for among the last thousand."""
+        last = "SELECT id FROM jobs WHERE end IS NOT NULL ORDER BY end DESC LIMIT ?1"
+        where = f"id IN ({last}) AND (?2 IS NULL OR user = ?2) ORDER BY end DESC LIMIT ?3"
+        return list(self._jobs(where, most if user is None else 1000, user, most))
+
     def ended_since(self, request: ListTasks, most: int) -> list[int]:
         """The first ids. The index of ends says where the first page begins, and spares it old jobs."""
         oldest = "SELECT min(id + 0) FROM jobs INDEXED BY jobs_by_end WHERE end >= ?"
@@ -214,6 +220,12 @@ class Database:
             "SELECT cards FROM attempts WHERE job = ? ORDER BY serial DESC LIMIT 1", job
         ).fetchone()
         return str(row[0]).split(",") if row and row[0] else []
+
+    def latest_runs(self, job: int, most: int) -> list[tuple[float, float, Outcome, float | None]]:
+        """Of a job's last attempts: start, end, outcome and cpu seconds."""
+        query = """SELECT start, end, outcome, cpu_seconds FROM attempts INDEXED BY attempts_by_job
+            WHERE job = ? AND attempt ORDER BY serial DESC LIMIT ?"""
+        return self.store.read(query, job, most).fetchall()
 
     def last_serial(self) -> int:
         return int(self.store.read("SELECT ifnull(max(serial), 0) FROM attempts").fetchone()[0])

@@ -7,7 +7,7 @@ import secrets
 from dataclasses import replace
 from typing import Final, Protocol
 
-from msgspec import msgpack
+from msgspec import msgpack, structs
 
 from slotwise import __version__
 from slotwise.errors import InputError
@@ -409,7 +409,7 @@ class Dispatcher:
             job.reason = (f"task {task}: " if job.spec.array else "") + describe_failure(job.spec, ended)
         attempt = (job.id, task, seat.tasks[task][1], seat.node, ended.start, ended.end, outcome, ended.code)
         output = (ended.stdout_bytes, ended.stderr_bytes, None)
-        asked = seat.resources and msgpack.encode(_asked(job.spec, seat.resources))
+        asked = msgpack.encode(self._held_by(seat, job.spec)) if seat.resources or seat.gpu_memory else None
         used = (ended.cpu_seconds, ended.peak_memory, ",".join(seat.devices.get(GPUS, ())) or None)
         self._attempts.append((*attempt, ended.printed, ended.note, job.round, *output, *used, asked))
         if ended.cpu_seconds is not None:
@@ -429,6 +429,10 @@ class Dispatcher:
         if self.config.pilots is not None:
             self._ends.append((runner, job.id, ended))
         self._remove_task(active, seat, task, state)
+
+    def _held_by(self, seat: SeatRecord, spec: Spec) -> Asked:
+        cards = self.config.cards if self.is_local(seat.node) else ()
+        return structs.replace(_asked(spec, seat.resources), gpu_share=seat.gpu_share(cards))
 
     def _requeue(self, seat: SeatRecord, tasks: list[int]) -> None:
         active = self._table.open[seat.job]

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from signal import NSIG
@@ -32,6 +33,7 @@ from slotwise.queue.server.dispatch import Dispatcher
 from slotwise.queue.server.hooks import HOOK_FAILED
 from slotwise.queue.server.jobs import ActiveJob, JobTable, owner_of, printable_name, state_of
 from slotwise.queue.server.monitor import MachineMonitor
+from slotwise.queue.server.overviews import Overviews
 from slotwise.queue.server.pilot_pool import PilotPool
 from slotwise.queue.server.records import DONE, FAILED, WAITING, JobRecord, keep_newest
 from slotwise.queue.server.store import Store
@@ -43,6 +45,7 @@ PAGE: Final = 20_000
 """Rows in one answer, which keeps the server from the runners for a few hundredths of a second."""
 _MOST_SPANS: Final = 100
 """A file's blank lines can make a million, and a job is shown several times a second."""
+_MOST_AVERAGED: Final = 50
 _MOST_TOKENS: Final = 1000
 USAGE_INTERVAL: Final = 60.0
 """Past usage is saved with the next change after so many seconds."""
@@ -65,6 +68,7 @@ class RequestHandler:
         self.monitor: Final = MachineMonitor(self.table, self.dispatcher, self.allocator)
         self.dispatcher.monitor, self.dispatcher.inheritance = self.monitor, inheritance_checksum()
         self.pool: Final = PilotPool(self.table, self.dispatcher, self.allocator)
+        self.overviews: Final = Overviews(self.table, self.dispatcher, self.monitor)
         self.pause_reason = ""
         """Why nothing is being started."""
         self.is_closing = False
@@ -115,7 +119,11 @@ class RequestHandler:
             case requests.ListHistory():
                 return self._listings.history(request)
             case requests.TakeSnapshot():
-                return self._snapshot(uid)
+                return self._snapshot(uid, request.looks_first)
+            case requests.ShowOverview():
+                return self.overviews.answer(
+                    request, partial(self._listings.job_with_use, uid=uid), self._notices()
+                )
             case requests.DemandQuery():
                 self._check_admin(uid)
                 return self.pool.report_demand(request)
@@ -300,7 +308,7 @@ class RequestHandler:
             notices=[*config.notices, *self._notices()],
         )
 
-    def _snapshot(self, uid: int) -> bytes:
+    def _snapshot(self, uid: int, looks_first: bool) -> bytes:
         jobs, grants = self.table.open, self.dispatcher.grants
         labels = {grant: jobs[seat.job].label(seat.current().task) for grant, seat in grants.items()}
         snapshot = self.allocator.snapshot(int(self.table.now), owner_of(uid), labels)
@@ -312,7 +320,8 @@ class RequestHandler:
                 blocked.reason = self._listings.reason(active)
                 blocked.after = tuple(map(str, self.table.awaited(job)))
                 snapshot.waiting.append(blocked)
-        self.monitor.add_to(snapshot, looks_first=True)
+        self.monitor.add_to(snapshot, looks_first)
+        snapshot.ended = self.overviews.ended_lately()
         self.pool.add_to(snapshot)
         return encode_snapshot(snapshot)
 
@@ -339,12 +348,14 @@ class Listings:
 
     def status(self, request: requests.Status, uid: int) -> Listing:
         if request.jobs:
-            return Listing([self.job(self._table.record(job), uid) for job in sorted(set(request.jobs))])
+            return Listing(
+                [self.job_with_use(self._table.record(job), uid) for job in sorted(set(request.jobs))]
+            )
         open_jobs = [each for each in self._table.open.values() if request.user in (None, each.record.user)]
         open_jobs.sort(key=lambda active: (not active.seats, active.record.id))
         ended, all_ended = self._database.ended_jobs(request.user, request.most_ended)
         chosen = ended + [active.record for active in islice(open_jobs, request.most_open)]
-        jobs = [self.job(record, uid) for record in sorted(chosen, key=lambda record: record.id)]
+        jobs = [self.job_with_use(record, uid) for record in sorted(chosen, key=lambda record: record.id)]
         return Listing(jobs, len(open_jobs) + all_ended - len(jobs))
 
     def job(self, record: JobRecord, uid: int) -> requests.Job:
@@ -352,6 +363,12 @@ class Listings:
         running, reason = (len(active.seats), self.reason(active)) if active else (0, "")
         cards = self._cards_of(record) if record.spec.gpus else []
         return _public_job(record, running, cards, reason, _is_owner_or_root(uid, record))
+
+    def job_with_use(self, record: JobRecord, uid: int) -> requests.Job:
+        runs = () if record.cpu_seconds is None else self._database.latest_runs(record.id, _MOST_AVERAGED)
+        known = [(end - start, used) for start, end, _, used in runs if used is not None and end > start]
+        mean = round(sum(used for _, used in known) / sum(time for time, _ in known), 3) if known else None
+        return structs.replace(self.job(record, uid), used_cpus=mean)
 
     def _cards_of(self, job: JobRecord) -> list[str]:
         if (active := self._table.open.get(job.id)) is None:
@@ -388,7 +405,12 @@ class Listings:
             each[:] = [structs.replace(attempt, cards=self._labels(attempt.cards)) for attempt in each]
         output = os.fsencode(self._home.output(job.uid))
         return requests.Attempts(
-            ended, len(ended) == PAGE, running, self.job(job, uid), output, self._database.last_serial()
+            ended,
+            len(ended) == PAGE,
+            running,
+            self.job_with_use(job, uid),
+            output,
+            self._database.last_serial(),
         )
 
     def history(self, request: requests.ListHistory) -> requests.HistoryPage:

@@ -35,10 +35,12 @@ class TaskFinder:
             f"{each.record.id}:{seat.id}".encode(): keys[seat.id] for each, seat in seats
         }
         self._runners: Final = {runner.pid for runner in runners}
+        self.knows_all: Final = all(runner.pid or not runner.seats for runner in runners)
+        """A new server has yet to hear from the runners."""
 
     def task_of(self, process: Process | None, look_up: Callable[[int], Process | None]) -> TaskKey | None:
         """None if it is no task's."""
-        while process is not None and process.parent not in self._runners:
+        while process is not None and not (process.parent in self._runners or process.pid in self._by_pid):
             process = look_up(process.parent)
         if process is None:
             return None
@@ -76,7 +78,8 @@ def look_at_gpus(
         look.outsiders[card.id] = outsiders = [
             each
             for each in use.processes
-            if not (tasks[each.pid] or _OF_THE_SYSTEM.search(each.name)) and (known[each.pid] or not is_held)
+            if not (tasks[each.pid] or _OF_THE_SYSTEM.search(each.name))
+            and ((known[each.pid] and finder.knows_all) or not is_held)
         ]
         is_filled = bool(use.used and use.total and use.used > max(use.total // 4, _DESKTOP_MB))
         if outsiders or (is_filled and not is_held):
@@ -92,17 +95,22 @@ class CpuLook(NamedTuple):
     """Of the look itself."""
     machine: float
     by_task: dict[TaskKey, float]
+    memory: dict[TaskKey, int]
+    """Bytes, in which pages that a task's processes share count for each."""
 
 
 def look_at_cpus(finder: TaskFinder, cpus: Collection[int]) -> CpuLook:
     """`machine` is of these cpus. A task's ended processes count with the parent that waited for them."""
-    began, by_task = time.thread_time(), Counter[TaskKey]()
+    began, by_task, memory = time.thread_time(), Counter[TaskKey](), Counter[TaskKey]()
     known = {process.pid: process for process in processes.all_processes()}
     for process in known.values():
         if task := finder.task_of(process, known.get):
             by_task[task] += process.ticks
+            memory[task] += processes.own_memory(process.pid, divides_shared=False)
     names = {f"cpu{number}" for number in cpus}
     lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
     ticks = sum(int(line[column]) for line in lines if line[0] in names for column in (1, 2, 3, 6, 7))
     seconds = {task: used / processes.TICKS_PER_SECOND for task, used in by_task.items()}
-    return CpuLook(time.monotonic(), time.thread_time() - began, ticks / processes.TICKS_PER_SECOND, seconds)
+    return CpuLook(
+        time.monotonic(), time.thread_time() - began, ticks / processes.TICKS_PER_SECOND, seconds, memory
+    )

@@ -103,7 +103,8 @@ def _tell_share(environment: dict[bytes, bytes], seat: SeatRecord, cards: Sequen
     for name in (_SHARE_MB, _SHARE_FRACTION):
         environment.pop(name, None)
     if seat.gpu_memory:
-        size = next((card.memory for card in cards if (card.id,) == seat.devices.get(GPUS)), 0)
-        fraction = min(10_000 * seat.gpu_memory // size / 10_000, 1) if size else 1
-        environment |= {_SHARE_MB: b"%d" % seat.gpu_memory, _SHARE_FRACTION: b"%g" % fraction}
+        environment |= {
+            _SHARE_MB: b"%d" % seat.gpu_memory,
+            _SHARE_FRACTION: b"%.4g" % (seat.gpu_share(cards) or 1),
+        }
         environment |= _ON_DEMAND | environment

@@ -6,6 +6,7 @@ from typing import Any, Final
 from msgspec import Struct, field, msgpack
 
 from slotwise.model.resources import GPUS
+from slotwise.queue.gpu_tools.cards import Card
 from slotwise.queue.messages import Began, Task
 from slotwise.queue.requests import Attempt, Delivery, Spec
 
@@ -172,6 +173,11 @@ class SeatRecord(Struct, omit_defaults=True):
 
     def task(self, task: int, line: bytes) -> Task:
         return Task(task, self.tasks[task][1], line)
+
+    def gpu_share(self, cards: Iterable[Card]) -> float | None:
+        """The part that it holds of one of these cards. None if it has its GPUs to itself."""
+        size = next((card.memory for card in cards if (card.id,) == self.devices.get(GPUS)), 0)
+        return self.gpu_memory / size if 0 < self.gpu_memory < size else None
 
     def current(self) -> Attempt:
         """The attempt that runs, or is about to."""
