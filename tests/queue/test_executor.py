@@ -45,7 +45,7 @@ def gate():
 
 
 def kept(rig):
-    return sorted(path.name for path in rig.home.output(os.geteuid()).rglob("*") if path.is_file())
+    return sorted(path.name for path in rig.home.output(os.geteuid()).glob("*/**/*") if path.is_file())
 
 
 def test_functions_of_every_kind_run_with_their_resources(rig, executor, monkeypatch):

@@ -1,12 +1,15 @@
 """The files that carry calls to tasks and results back. They lie with the job's output, and go with it."""
 
+import marshal
 import os
 import pickle
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from contextlib import suppress
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import Any, BinaryIO, Final
 
@@ -15,12 +18,12 @@ from slotwise.queue.client.logs import logs_of
 from slotwise.queue.client.session import Session
 from slotwise.queue.home import NO_ROOM, PRIVATE, job_folder
 from slotwise.queue.requests import Attempt, Attempts, Job, ListAttempts, Target
-from slotwise.queue.wrappers import slotwise_call
-from slotwise.queue.wrappers.slotwise_call import CALLS, INCOMING, OFFSET_SIZE, dump_by_value
+from slotwise.queue.wrappers import call
+from slotwise.queue.wrappers.call import CALLS, INCOMING, OFFSET_SIZE, dump_by_value
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 """Arguments and keywords."""
-_ENTRY: Final = "import sys; sys.path.insert(0, sys.argv.pop(1)); __import__('slotwise_call').main()"
+_PYC_HEADER: Final = MAGIC_NUMBER + bytes(12)
 _ABANDONED_AFTER: Final = 7 * 86_400
 _LAST_LINES, _LAST_BYTES = 20, 4000
 
@@ -36,11 +39,12 @@ class CallFiles:
         self._session: Final = session
         self._root: Final = session.own_folder()
         self._incoming: Final = self._root / INCOMING
+        self._source: Final = Path(call.__file__).read_bytes()
+        self._program: Final = self._root / f"call-{zlib.crc32(_PYC_HEADER + self._source):08x}.pyc"
         self._remove_abandoned()
 
     def wrapper(self, token: str) -> list[bytes]:
-        python = [sys.executable, "-P", *["-O"] * sys.flags.optimize, "-c", _ENTRY]
-        words = (*python, str(Path(slotwise_call.__file__).parent), str(self._root), token)
+        words = (sys.executable, "-P", *["-O"] * sys.flags.optimize, str(self._program), token)
         return list(map(os.fsencode, words))
 
     def write(self, token: str, function: Callable[..., object], tasks: Iterable[list[Call]]) -> int:
@@ -58,7 +62,8 @@ class CallFiles:
 
         try:
             self._incoming.mkdir(PRIVATE, exist_ok=True)
-            slotwise_call.write_whole(str(self._incoming / token), write)
+            self._keep_program()
+            call.write_whole(str(self._incoming / token), write)
         except OSError as error:
             if error.errno not in NO_ROOM:
                 raise
@@ -70,7 +75,7 @@ class CallFiles:
 
     def move_to_job(self, token: str, job: int) -> None:
         with suppress(OSError):  # the task tries again
-            slotwise_call.move_to_job(str(self._root), token, job)
+            call.move_to_job(str(self._root), token, job)
 
     def remove_calls(self, job: int) -> None:
         _remove(job_folder(self._root, job) / CALLS)
@@ -78,14 +83,14 @@ class CallFiles:
     def remove_results(self, job: int, tasks: int) -> None:
         folder = job_folder(self._root, job)
         for task in range(tasks):
-            _remove(folder / slotwise_call.result_name(task))
+            _remove(folder / call.result_name(task))
         with suppress(OSError):
             folder.rmdir()  # unless something was printed
 
     def results(self, job: Job, task: int) -> list[Any]:
         """Of a task that is done."""
         try:
-            with self._open(job.id, slotwise_call.result_name(task)) as file:
+            with self._open(job.id, call.result_name(task)) as file:
                 results: list[Any] = pickle.load(file)
         except Exception as error:
             if isinstance(error, FileNotFoundError) and str(error.filename).startswith(str(self._root)):
@@ -112,9 +117,14 @@ class CallFiles:
             error.add_note(f"The end of its stderr:\n{last}")
         return error
 
+    def _keep_program(self) -> None:
+        if not self._program.exists():
+            code = marshal.dumps(compile(self._source, call.__file__, "exec", dont_inherit=True))
+            call.write_whole(str(self._program), lambda file: file.write(_PYC_HEADER + code))
+
     def _raised(self, job: Job, attempt: Attempt) -> BaseException:
         error = None
-        with self._open(job.id, slotwise_call.error_name(attempt.task, attempt.attempt)) as file:
+        with self._open(job.id, call.error_name(attempt.task, attempt.attempt)) as file:
             stage, summary, text = pickle.load(file)
             with suppress(Exception):
                 error = None if stage else pickle.load(file)

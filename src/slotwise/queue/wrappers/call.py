@@ -1,18 +1,27 @@
 """The task of an `Executor`: calls a function, and writes what came of it into the job's folder.
 
-A Python starts for each task, so this imports only what that has loaded anyway, and the C part of pickle. It
-is imported under its bare name, without the package.
+Usage: python -P call.pyc TOKEN, where that compiled copy lies in the user's folder of the queue. So a job
+that waits through an upgrade still has the program that fits its file.
+
+A Python starts for each task, so this imports little but what that has loaded anyway.
 
 A file of calls has the caller's `sys.path` and `sys.argv`, the function, and each task's list of arguments.
 It ends with the offsets of those lists, the first task's last.
 """
 
-import _pickle
 import faulthandler
 import gc
 import marshal
 import os
 import sys
+
+if "functools" in sys.modules:
+    import _pickle
+else:  # which `_pickle` imports for `partial` alone, at a sixth of a short task's cost
+    sys.modules["functools"] = __import__("_functools")
+    import _pickle
+
+    del sys.modules["functools"]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +62,7 @@ def move_to_job(root: str, token: str, job: int) -> str:
 
 def write_whole(path: str, write: "Callable[[BinaryIO], object]") -> None:
     """The file is private, and appears under its name only once it is on disk."""
-    part = f"{path}.{os.getpid()}.part"
+    part = f"{path}.{os.urandom(4).hex()}.part"
     try:
         with open(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             write(file)
@@ -81,7 +90,7 @@ def dump_by_value(value: object, file: "BinaryIO") -> None:
 
 def main() -> None:
     gc.freeze()
-    root, token = sys.argv[1:3]
+    root, token = os.path.dirname(sys.argv[0]), sys.argv[1]
     job, task, attempt = (int(os.environ[f"SLOTWISE_{name}"]) for name in ("JOB_ID", "TASK_ID", "ATTEMPT"))
     try:
         folder = move_to_job(root, token, job)
@@ -192,3 +201,8 @@ class _Unpickler(_pickle.Unpickler):
         if module == "cloudpickle.cloudpickle" and name in _STAND_INS:
             return _STAND_INS[name]
         return super().find_class(module, name)
+
+
+if __name__ == "__main__":
+    del __file__  # or a child that multiprocessing spawns would take this for the user's script
+    main()
