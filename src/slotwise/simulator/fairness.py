@@ -107,7 +107,9 @@ class Fairness:
     def answer(self) -> str:
         """To the question whether small groups are served fairly."""
         if self.small_groups is None:
-            return "The jobs do not name several accounts, groups or users, so there is nobody to compare."
+            return (
+                "The period has no jobs of several accounts, groups or users, so there is nobody to compare."
+            )
         return self.small_groups.sentences()
 
     def to_dict(self) -> dict[str, Any]:
