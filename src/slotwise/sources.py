@@ -71,10 +71,17 @@ def snapshot(
     return taken
 
 
-def for_advice(source: Any, where: dict[str, Any]) -> tuple[Snapshot, "AskForEnded | None"]:
-    """A Slurm on this machine is asked for its ended jobs only once they are needed."""
+def for_advice(
+    source: Any, where: dict[str, Any], with_cards: bool = False
+) -> tuple[Snapshot, "AskForEnded | None"]:
+    """A Slurm on this machine is asked for its ended jobs only once they are needed.
+
+    `with_cards` is for a question about a part of a GPU.
+    """
     is_remote = where.get("ssh") is not None
     taken = snapshot(source, **where, ended=is_remote)
+    if with_cards and taken.source == "queue" and (source is None or _scheduler(source)):
+        taken = _ask_queue(with_cards=True)
     if is_remote or taken.source != "slurm" or not (source is None or _scheduler(source)):
         return taken, None
     from slotwise.slurm.live import ask_for_ended
@@ -143,12 +150,12 @@ def _ask(scheduler: str, ssh: str | None, ended: bool) -> Snapshot:
     return htcondor.take_snapshot()
 
 
-def _ask_queue() -> Snapshot:
+def _ask_queue(with_cards: bool = False) -> Snapshot:
     from slotwise.queue.client.snapshot import queue_snapshot
     from slotwise.queue.home import Home
 
     home = Home.find()
-    taken = queue_snapshot(home)
+    taken = queue_snapshot(home, with_cards)
     if taken.pilot_sites and home.exists():
         from slotwise.pilots.status import as_last_seen
 

@@ -32,6 +32,7 @@ def test_shares_hold_across_a_restart_and_count_as_parts_in_the_history(rig, sta
     )
     with pytest.raises(InputError, match=r"could never run: needs 41,984 MB of one GPU.*40,960"):
         queue.submit(["true"], gpu_memory="41G")
+    assert [slotwise.when("queue", gpu_memory=size).never for size in ("40G", "41G")] == [False, True]
     sharers = queue.submit(using(9000, f"echo {names} >> told; {GATED}"), gpu_memory="10G", array=range(3))
     until(lambda: len(rig.lines("told")) == 3)
     kill(rig.server().pid)
@@ -41,6 +42,7 @@ def test_shares_hold_across_a_restart_and_count_as_parts_in_the_history(rig, sta
     queue.wait(whole, started=True, timeout=60)
     assert [queue.job(each).cards for each in (sharers, whole, large)] == [["0"], ["1"], []]
     assert (set(rig.lines("told")), queue.status().notices) == ({"10240 0.25 true"}, [])
+    assert not slotwise.when("queue", gpu_memory="11G").starts_now
     assert queue.server.status().in_use == {"cpus": 4, "gpus": 2}
     (rig.folder / "go").touch()
     queue.wait([sharers, whole, large], timeout=60)
@@ -118,3 +120,12 @@ def test_when_and_why_learn_from_the_queues_own_history(rig, started):
     queue.wait(queue.submit(using(1), cpus=8, gpus=0, time="1h"), started=True, timeout=60)
     answer = slotwise.why(queue.submit(["true"], gpus=0), source="queue")
     assert answer.time < answer.likely_low <= answer.likely_start <= answer.likely_high
+
+
+def test_gpu_hours_and_replays_count_the_part_of_a_card(tmp_path):
+    rows = [f"{n},0,0,3600,1,1,0.25,cpus=8 gpus=2" for n in range(4)] + ["4,0,0,3600,1,1,,cpus=8 gpus=2"]
+    path = tmp_path / "jobs.csv"
+    path.write_text("\n".join(["job_id,submit,start,run,cpus,gpus,gpu_share,queue_node", *rows]))
+    assert slotwise.stats(path).usage.gpu_seconds == 2 * 3600
+    summary = slotwise.replay(path).summary
+    assert (summary.max_wait, summary.gpu_utilization) == (0, 1)

@@ -3,19 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from slotwise.advice.outlook import Outlook, asked_for
 from slotwise.advice.reasons import Reason
 from slotwise.advice.when import AskForEnded, When, when, with_likely_start
 from slotwise.common.arguments import number, parsed
-from slotwise.common.card_resources import on_cards
+from slotwise.common.card_resources import has_cards, on_cards
 from slotwise.common.hostlist import MOST_HOSTS, expand_hosts
 from slotwise.common.quantities import parse_duration, parse_size
 from slotwise.errors import InputError
 from slotwise.model.job import NodeFilter, Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, LATEST_TIME, MEMORY
 from slotwise.model.snapshot import Snapshot, WaitingJob
+
+_ONE_MIG_DEVICE: Final = "It needs GPUs that are not MIG devices, since a process can use only one of those."
 
 
 class NewJob(NamedTuple):
@@ -28,6 +30,7 @@ class NewJob(NamedTuple):
     features: frozenset[str]
     partitions: list[str]
     scope: Scope
+    gpu_memory: int = 0
 
 
 def parse_job(
@@ -56,6 +59,15 @@ def parse_job(
     )
 
 
+def with_gpu_memory(job: NewJob, size: int | str | None) -> NewJob:
+    if size is None:
+        return job
+    if job.per_node[GPUS] > 1 or job.nodes > 1:
+        raise InputError("--gpu-memory is a part of one card, so it does not go with --gpus or --nodes")
+    memory = number("gpu-memory", parsed("gpu-memory", size, parse_size), 1)
+    return job._replace(per_node=job.per_node | {GPUS: 1}, gpu_memory=memory)
+
+
 def answer(
     taken: Snapshot,
     job: NewJob,
@@ -75,18 +87,18 @@ def answer(
     owner = _owner(taken, **identity)
     _check_names(taken, job.hosts, bool(job.partitions), identity["job_class"])
     notices = [*taken.notices, *_left_out(taken, per_node, job.features)]
+    if job.gpu_memory and not has_cards(taken.cluster):
+        notices.append("The source tells of no GPU that jobs may share, so this is for a whole one.")
     if taken.traits.counts_minutes and job.has_bare_time:
         from slotwise.queue.client.submit import note_on_bare_time
 
         notices.append(note_on_bare_time(limit))
     taken = replace(taken, notices=notices, pilot_sites=[] if job.hosts else taken.pilot_sites)
-    if choices := [each for shape in shapes for each in on_cards(shape, taken.cluster)]:
+    if choices := [each for shape in shapes for each in on_cards(shape, taken.cluster, job.gpu_memory)]:
         shapes = choices
     elif per_node[GPUS] <= taken.cluster.total(GPUS):
-        text = "It needs GPUs that are not MIG devices, since a process can use only one of those."
-        return When(
-            snapshot=taken, never=True, reasons=[Reason("request", text, True, fix="Ask for fewer GPUs.")]
-        )
+        text = f"No GPU has {job.gpu_memory:,} MB." if job.gpu_memory else _ONE_MIG_DEVICE
+        return When(snapshot=taken, never=True, reasons=[Reason("request", text, True, fix="Ask for less.")])
     advice = when(Outlook(asked_for(taken, owner)), shapes, owner)
     return with_likely_start(advice, WaitingJob("", owner, taken.time, shapes, priority=-inf), ask_for_ended)
 

@@ -54,6 +54,7 @@ def when(
     cpus: int = 1,
     memory: int | str | None = None,
     gpus: int = 0,
+    gpu_memory: int | str | None = None,
     partition: str | None = None,
     nodelist: str | None = None,
     features: str | Iterable[str] = (),
@@ -70,10 +71,11 @@ def when(
     `cpus`, `memory` and `gpus` are per node. Only the queue needs no `time`.
     `source` and the other keywords are those of `snapshot`.
     """
-    from slotwise.advice.new_job import answer, parse_job
+    from slotwise.advice.new_job import answer, parse_job, with_gpu_memory
 
     job = parse_job(time, nodes, cpus, memory, gpus, partition, nodelist, features, exclusive, reservation)
-    taken, ask_for_ended = sources.for_advice(source, where)
+    job = with_gpu_memory(job, gpu_memory)
+    taken, ask_for_ended = sources.for_advice(source, where, with_cards=job.gpu_memory > 0)
     identity = {"user": user, "account": account, "qos": qos, "job_class": job_class}
     return answer(taken, job, identity, *sources.job_defaults(source, taken), ask_for_ended)
 

@@ -73,6 +73,7 @@ def showbf(json: bool, table: bool, verbose: bool, node_centric: bool, **argumen
 @click.option("--cpus", "-c", type=int, default=1, metavar="N", help="On each node. The default is 1.")
 @click.option("--memory", "--mem", metavar="SIZE", help="On each node: 512M or 4G. 0 is all of it.")
 @click.option("--gpus", type=int, default=0, metavar="N", help="On each node.")
+@click.option("--gpu-memory", metavar="SIZE", help="Of one card that it shares, in the queue.")
 @click.option("--partition", "-p", metavar="NAME", help="One, or several with commas.")
 @click.option("--nodelist", "-w", metavar="NODES", help="The nodes to use, such as n[01-04].")
 @click.option("--features", "-C", multiple=True, metavar="A,B", help="Each node has all of these.")

@@ -122,7 +122,7 @@ class Allocator:
     def want(self, job: int, needs: Requirements, tasks: int) -> None:
         """So many of the job's tasks wait now, beside those of its grants."""
         if needs.gpu_memory and tasks:
-            self._share_cards()
+            self.share_cards()
         demand = self.demands.get(job)
         if demand and demand.needs is not needs:
             differs = needs != (demand.needs if self._ends else replace(demand.needs, seconds=needs.seconds))
@@ -137,7 +137,7 @@ class Allocator:
     def adopt(self, job: int, needs: Requirements, slot: str, devices: Devices, start: int) -> Grant:
         """Take on a task that already runs, even if its slot is gone or too small, or its time is up."""
         if needs.gpu_memory:
-            self._share_cards()
+            self.share_cards()
         demand = self.demands.get(job) or self._open(job, needs)
         demand.grants += 1
         grant = Grant(job, self._free.machine_of(slot), slot, devices, start)
@@ -198,6 +198,12 @@ class Allocator:
         if set(gpus) != set(self.withheld_gpus):
             self._move_to(now)
             self.withheld_gpus, self._is_stale = gpus, True
+
+    def share_cards(self) -> None:
+        """Have each card be a resource, for a while at least."""
+        self._shares_cards, self._shared_at = True, self._now
+        if self._cards.cards and not self._on_cards:
+            self._rebuild(self.cluster, self._now)
 
     def lacks_chosen_gpus(self, demand: JobDemand) -> bool:
         return bool(self._taken_choices) and _choice(demand.needs) in self._taken_choices
@@ -292,13 +298,6 @@ class Allocator:
                 cluster, self._new_engine(cluster), self._lifetimes, cards
             )
         return self._unrestricted[on_cards]
-
-    def _share_cards(self) -> None:
-        self._shared_at = self._now
-        if self._cards.cards and not self._on_cards:
-            self._shares_cards = True
-            self._rebuild(self.cluster, self._now)
-        self._shares_cards = True
 
     def _review_sharing(self) -> None:
         """A count of GPUs plans better than named cards do, since it takes whichever come free."""

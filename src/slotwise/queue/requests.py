@@ -468,6 +468,10 @@ class TakeSnapshot(Request, frozen=True):
     """At the GPUs, for which the server stands still."""
 
 
+class NameCards(Request, frozen=True):
+    """Answered with None. For a while, snapshots have each card as a resource, even if no job shares one."""
+
+
 class ShowOverview(Request, frozen=True):
     """Answered with an `overview.Overview`."""
 
@@ -577,6 +581,7 @@ AnyRequest = (
     | ListTasks
     | ListHistory
     | TakeSnapshot
+    | NameCards
     | ShowOverview
     | Describe
     | Load

@@ -8,10 +8,10 @@ from slotwise.formats.snapshot_file import decode_snapshot
 from slotwise.model.snapshot import Snapshot
 from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
-from slotwise.queue.requests import Load, TakeSnapshot
+from slotwise.queue.requests import Load, NameCards, TakeSnapshot
 
 
-def queue_snapshot(home: Home) -> Snapshot:
+def queue_snapshot(home: Home, with_cards: bool = False) -> Snapshot:
     """Looking makes no queue: where there is none yet, this is the one that `submit` would start."""
     if not home.exists():
         from slotwise.queue.config import pilot_sites, read_config
@@ -24,6 +24,8 @@ def queue_snapshot(home: Home) -> Snapshot:
             int(time.time()), "queue", config.cluster, caller=caller(), notices=notices, pilot_sites=sites
         )
     with closing(Connection(home)) as connection:
+        if with_cards:
+            connection.ask(NameCards(), type(None))
         return decode_snapshot(connection.ask(TakeSnapshot(), bytes))
 
 

@@ -120,6 +120,9 @@ class RequestHandler:
                 return self._listings.history(request)
             case requests.TakeSnapshot():
                 return self._snapshot(uid, request.looks_first)
+            case requests.NameCards():
+                self.allocator.share_cards()
+                return None
             case requests.ShowOverview():
                 return self.overviews.answer(
                     request, partial(self._listings.job_with_use, uid=uid), self._notices()
