@@ -1,5 +1,6 @@
 """Slurm's patterns for the names of files, such as `out-%A_%3a.txt`, and its one id for an array's task."""
 
+import os
 import re
 from typing import Final, NamedTuple
 
@@ -65,3 +66,14 @@ def expand(pattern: bytes, names: Names) -> bytes:
         return (f"{known:0{width}}" if isinstance(known, int) else known).encode()
 
     return _SPECIFIER.sub(value, pattern)
+
+
+def open_expanded(path: bytes, flags: int) -> int:
+    """A file that is to be created gets the folders that it lacks, as in Slurm 24.11."""
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        if not flags & os.O_CREAT:
+            raise
+    os.makedirs(os.path.dirname(path), exist_ok=True)  # noqa: PTH103, PTH120 - bytes
+    return os.open(path, flags, 0o666)

@@ -19,6 +19,7 @@ class Printable(NamedTuple, Generic[Row]):
     text: Callable[[Row], str]
     key: Callable[[Row], Any]
     """By which it sorts."""
+    may_be_cut: bool = True
 
 
 class Column(NamedTuple, Generic[Row]):
@@ -28,9 +29,9 @@ class Column(NamedTuple, Generic[Row]):
     is_right: bool
     suffix: str
 
-    def cell(self, text: str) -> str:
+    def cell(self, text: str, is_heading: bool = False) -> str:
         if self.width:
-            text = text[: self.width]
+            text = text[: self.width] if is_heading or self.field.may_be_cut else text
             text = text.rjust(self.width) if self.is_right else text.ljust(self.width)
         return text + self.suffix
 
@@ -76,7 +77,7 @@ class Formats(Generic[Row]):
 
 def print_table(columns: list[Column[Row]], rows: Iterable[Row], has_heading: bool) -> None:
     if has_heading:
-        print("".join(column.cell(column.field.heading) for column in columns))
+        print("".join(column.cell(column.field.heading, is_heading=True) for column in columns))
     for row in rows:
         print("".join([column.cell(column.field.text(row)) for column in columns]))
 

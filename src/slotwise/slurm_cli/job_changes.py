@@ -1,5 +1,6 @@
 """scontrol's hold, release, requeue and update, with Slurm's words for what cannot be done."""
 
+import math
 import os
 import re
 import time
@@ -105,6 +106,9 @@ def _update(job: ListedJob, settings: list[tuple[str, str]]) -> str:
     spec = job.spec
     for name, value in settings:
         try:
+            if name == "EndTime":
+                spec = structs.replace(spec, limit=_limit_until(job, value))
+                continue
             spec = structs.replace(spec, **_SETTINGS[name](spec, value))
         except ValueError:
             raise InputError(f"Invalid {name} value") from None
@@ -128,7 +132,9 @@ def _is_id(key: str) -> bool:
 
 def _setting(key: str) -> str | None:
     """A key may be cut short."""
-    return next((name for name in _SETTINGS if len(key) > 1 and name.lower().startswith(key)), None)
+    return next(
+        (name for name in (*_SETTINGS, "EndTime") if len(key) > 1 and name.lower().startswith(key)), None
+    )
 
 
 def _known(value: int | None) -> int:
@@ -161,6 +167,15 @@ def _limit(spec: Spec, value: str) -> Changes:
     if value[0] not in "+-":
         return {"limit": seconds or None}
     return {"limit": spec.limit and spec.limit + seconds * (1 if value[0] == "+" else -1)}
+
+
+def _limit_until(job: ListedJob, value: str) -> int:
+    starts = [each.start for each in job.attempts if each.start]
+    if job.spec.array or not starts:
+        raise InputError(
+            "only a job that runs, and is no array, can be given an EndTime; give it a TimeLimit"
+        )
+    return max(math.ceil(instant_of(value, time.time()) - starts[0]), 1)
 
 
 def _cpus(spec: Spec, cpus: int, **told: object) -> Changes:

@@ -102,7 +102,7 @@ def _states(options: Options) -> frozenset[str]:
         if word.lower() == "all":
             return frozenset(STATES)
         if (state := state_named(word)) is None:
-            valid = f"squeue: error: Valid job states include: {','.join(STATES).lower()}\n"
+            valid = f"Valid job states include: {','.join(STATES).lower()}"
             raise InputError(f"Invalid job state specified: {word}\n{valid}")
         states.add(state)
     return frozenset(states or (["PENDING"] if "start" in options else _OPEN))
@@ -110,7 +110,7 @@ def _states(options: Options) -> frozenset[str]:
 
 def _printable(field: Field, style: Style) -> Printable[Record]:
     heading = field.squeue.split()[0]
-    return Printable(heading, style.printer(field), _sort_key(field, heading))
+    return Printable(heading, style.printer(field), _sort_key(field, heading), field.kind != "duration")
 
 
 def _sort_key(field: Field, heading: str) -> Callable[[Record], Any]:

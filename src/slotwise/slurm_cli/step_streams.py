@@ -11,7 +11,7 @@ from functools import partial
 from threading import Lock, Thread
 from typing import Final
 
-from slotwise.queue.patterns import Names, expand
+from slotwise.queue.patterns import Names, expand, open_expanded
 from slotwise.queue.sbatch.options import OptionError, Options
 
 _CHUNK: Final = 1 << 16
@@ -132,7 +132,7 @@ def _write_all(descriptor: int, data: bytes) -> bytes:
 
 def _open(stream: str, path: bytes, flags: int) -> int:
     try:
-        return os.open(path, flags, 0o666)
+        return open_expanded(path, flags)
     except OSError as error:
         raise OptionError(f"Could not open {stream} file: {error.strerror}") from None
 

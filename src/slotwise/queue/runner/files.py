@@ -73,7 +73,7 @@ class StreamFiles:
     def _open(self, pattern: bytes, flags: int, verb: str) -> OpenFile:
         path = os.path.join(self._directory, patterns.expand(pattern, self._names))  # noqa: PTH118
         try:
-            descriptor = os.open(path, flags | _ANY_FILE, 0o666)
+            descriptor = patterns.open_expanded(path, flags | _ANY_FILE)
         except (OSError, ValueError) as error:
             raise _refusal(verb, path, getattr(error, "strerror", str(error))) from None
         mode = os.fstat(descriptor).st_mode
