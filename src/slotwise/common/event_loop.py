@@ -81,9 +81,9 @@ class EventLoop:
         """The monotonic time of the first timer."""
         return min(self._timers.values(), default=float("inf"))
 
-    def has_events(self) -> bool:
-        """Whether a descriptor is ready or a signal has come."""
-        return bool(self._epoll.poll(0, 1))
+    def peek(self) -> list[tuple[int, int]]:
+        """Up to three of the descriptors that are ready, with their events. A signal makes one so."""
+        return self._epoll.poll(0, 3)
 
     def turn(self) -> None:
         """Wait until something is due, and call it."""

@@ -41,6 +41,7 @@ class Home:
         self.copy: Final = self.folder / "copy.sqlite"
         self.spare: Final = self.folder / "spare"
         self.socket: Final = self.folder / "server.sock"
+        self._lock: Final = self.folder / "server.lock"
         self.log: Final = self.folder / "server.log"
         self.cluster_file: Final = root / "slotwise.toml"
         """It is loaded if no other has been."""
@@ -104,7 +105,7 @@ class Home:
     def lock(self) -> int | None:
         """The right to be the server, which lasts while the descriptor is open. None if another has it."""
         try:
-            descriptor = os.open(self.folder / "server.lock", os.O_RDWR | os.O_CREAT, 0o600)
+            descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError:
@@ -121,7 +122,7 @@ class Home:
     def is_locked_by(self, descriptor: int) -> bool:
         """False once the folder has been deleted or moved, though a new one may be in its place."""
         try:
-            return os.path.samestat(os.fstat(descriptor), (self.folder / "server.lock").stat())
+            return os.path.samestat(os.fstat(descriptor), self._lock.stat())
         except FileNotFoundError:
             return False
 

@@ -345,6 +345,9 @@ class OutputForwarder:
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> OutputWriter:
         return _StreamWriter(self.take, seat, task.id, stream)
 
+    def write_whole(self, job: int, task: Task, stream: Stream, data: memoryview) -> bool:
+        return False
+
     def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:
         self._tell(Redirected(seat, task.id, stream, path), False)
 

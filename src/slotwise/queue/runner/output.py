@@ -17,6 +17,7 @@ from slotwise.queue.messages import Task
 _MOST_UNCHECKED: Final = 16 << 20
 _TRANSIENT_ERRORS: Final = (*NO_ROOM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 _RETRY: Final = 0.25
+_NEW_FILE: Final = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _BUFFER: Final = memoryview(bytearray(1 << 20))
 """As large as a user may make a pipe, so that one read empties it."""
 
@@ -34,6 +35,9 @@ class OutputTarget(Protocol):
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> OutputWriter:
         """Called at the stream's first byte. It may fail as `OutputWriter.write` does."""
 
+    def write_whole(self, job: int, task: Task, stream: Stream, data: memoryview) -> bool:
+        """A quicker way for all of a stream. If it says that it could not, the stream is opened as usual."""
+
     def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:
         """The task writes the stream to this file itself."""
 
@@ -45,7 +49,7 @@ class Pipe:
     """
 
     def __init__(self, loop: EventLoop, open_writer: Callable[[], OutputWriter]) -> None:
-        self._read_end, self.write_end = os.pipe()
+        self.read_end, self.write_end = os.pipe()
         self.written = 0
         self.loss = ""
         """Why output was dropped."""
@@ -56,13 +60,13 @@ class Pipe:
         self._unwritten = b""
         self._write_error = ""
         self._is_drained = False
-        os.set_blocking(self._read_end, False)
-        loop.watch(self._read_end, self._read)
+        os.set_blocking(self.read_end, False)
+        loop.watch(self.read_end, self._read)
 
     @property
     def name(self) -> str:
         """As /proc shows it."""
-        return f"pipe:[{os.fstat(self._read_end).st_ino}]"
+        return f"pipe:[{os.fstat(self.read_end).st_ino}]"
 
     @property
     def awaits_room(self) -> bool:
@@ -74,17 +78,15 @@ class Pipe:
             self._is_drained = True
             self._read()
 
-    def finish(self) -> bool:
-        """Drain it and close its file. Says whether all was written, so that it can be renewed."""
-        self.drain()
-        if not self._unwritten:
-            self._close_writer()
-        return not (self._unwritten or self.loss)
+    def take(self) -> memoryview:
+        """All that it holds, until the next `take` from any pipe. With nothing, it raises BlockingIOError."""
+        return _BUFFER[: os.readv(self.read_end, (_BUFFER,))]
 
-    def renew(self) -> int:
-        """Make it as new for the seat's next task. Gives the bytes that the last one wrote."""
-        written, self.written, self._is_drained = self.written, 0, False
-        return written
+    def write(self, data: memoryview) -> None:
+        if not self.loss:
+            self._write(data)
+        if self._unwritten:
+            self._loop.forget(self.read_end)
 
     def retry_soon(self) -> None:
         if self._unwritten:
@@ -96,34 +98,24 @@ class Pipe:
             self._loop.cancel(self._retry)
         if self.loss:
             self._loop.cancel(self.on_excess)
-        self._loop.forget(self._read_end)
-        os.close(self._read_end)
+        self._loop.forget(self.read_end)
+        os.close(self.read_end)
         os.close(self.write_end)
-        self._close_writer()
-
-    def _close_writer(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer:
+        if self._writer:
             try:
-                writer.close()
+                self._writer.close()
             except OSError as error:  # NFS reports a failed write only now
                 self.loss = str(error.strerror)
 
     def _read(self) -> None:
         """One read in a turn, so that a chatty task starves no other."""
-        try:
-            size = os.readv(self._read_end, (_BUFFER,))
-        except BlockingIOError:
-            return
-        if not self.loss:
-            self._write(_BUFFER[:size])
-        if self._unwritten:
-            self._loop.forget(self._read_end)
+        with suppress(BlockingIOError):
+            self.write(self.take())
 
     def _retry(self) -> None:
         self._write(memoryview(self._unwritten))
         if not self._unwritten:
-            self._loop.watch(self._read_end, self._read)
+            self._loop.watch(self.read_end, self._read)
             self.on_room()
 
     def _write(self, data: memoryview) -> None:
@@ -173,6 +165,20 @@ class OutputFiles:
                 folder.mkdir(PRIVATE, exist_ok=True)
             file = FileIO(name, "w", opener=self._opener)
         return _File(file, partial(self._take_room, job))
+
+    def write_whole(self, job: int, task: Task, stream: Stream, data: memoryview) -> bool:
+        cost = self._per_file + len(data)
+        if cost > self._unchecked:
+            return False
+        self._unchecked -= cost
+        try:
+            descriptor = self._opener(output_name(job, task.id, task.attempt, stream), _NEW_FILE)
+            try:
+                return os.write(descriptor, data) == len(data)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return False
 
     def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:
         with suppress(OSError):  # only `slotwise logs` needs it

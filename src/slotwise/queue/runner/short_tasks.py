@@ -27,6 +27,7 @@ _LONGEST: Final = 0.005
 """Seconds for which the runner waits for one task, and hears nothing else."""
 _MOST_PRINTED: Final = 1 << 14
 """Well within what a pipe holds, since nothing reads it meanwhile."""
+_NOTHING: Final[dict[Stream, int]] = {}
 _CHILD: Final = (signal.SIGCHLD,)
 
 
@@ -41,8 +42,11 @@ class ShortTasks:
     def __init__(self, context: RunnerContext, seat: int, launcher: TaskLauncher) -> None:
         self._context, self._seat, self._launcher = context, seat, launcher
         self._pipes: dict[Stream, Pipe] = {}
+        self._streams: dict[int, Stream] = {}
+        """By the pipe's read end."""
+        self._until = 0 if context.loop.peek() else context.loop.next_due()
         self._task: Task
-        self._done: list[tuple[Task, float, float, tuple[int, int], struct_rusage]] = []
+        self._done: list[tuple[Task, float, float, dict[Stream, int], struct_rusage]] = []
         """Each with its monotonic start and end, and the bytes that it printed."""
         self._epoch = time() - monotonic()
 
@@ -59,59 +63,65 @@ class ShortTasks:
         return started
 
     def reports(self) -> list[Ended]:
-        epoch, used = self._epoch, self._context.tracker.used_by
-        return [
-            Ended(
-                self._seat,
-                task.id,
-                epoch + start,
-                epoch + end,
-                "done",
-                0,
-                any(sizes),
-                "",
-                *sizes,
-                *used(usage),
-            )
-            for task, start, end, sizes, usage in self._done
-        ]
+        reports, epoch = [], self._epoch
+        for task, start, end, sizes, usage in self._done:
+            ending = (0, bool(sizes), "", sizes.get("out", 0), sizes.get("err", 0))
+            used = self._context.tracker.used_by(usage)
+            reports.append(Ended(self._seat, task.id, epoch + start, epoch + end, "done", *ending, *used))
+        return reports
 
     def _connect(self) -> FileActions | None:
         with suppress(OSError):
             for stream in STREAMS:
                 self._pipes[stream] = Pipe(self._context.loop, partial(self._open, stream))
+                self._streams[self._pipes[stream].read_end] = stream
             return actions_for(
                 (self._launcher.null, self._pipes["out"].write_end, self._pipes["err"].write_end)
             )
         return None
 
     def _run(self, waiting: deque[Task], actions: FileActions) -> Started | None:
-        loop, is_only_child = self._context.loop, self._context.tracker.is_only_child
-        out, err = self._pipes.values()
-        directory, until = self._launcher.program.directory, 0 if loop.has_events() else loop.next_due()
-        now = monotonic()
-        while now < until and (commands := self._launcher.prepare(waiting)):
+        peek, is_only_child = self._context.loop.peek, self._context.tracker.is_only_child
+        out, err = (pipe.write_end for pipe in self._pipes.values())
+        directory, now = self._launcher.program.directory, monotonic()
+        while now < self._until and (commands := self._launcher.prepare(waiting)):
             for command in commands:
                 try:
                     os.chdir(directory)  # an earlier task may have replaced it
-                    pid, start, sizes = command.spawn(actions), now, (0, 0)
+                    pid, start = command.spawn(actions), now
                 except OSError:
                     return None
                 task = self._task = waiting.popleft()
                 ended = signal.sigtimedwait(_CHILD, _LONGEST)
-                is_done = ended and ended.si_pid == pid and not ended.si_status and is_only_child(pid)
-                if is_done and loop.has_events():
-                    if is_done := out.finish() and err.finish():
-                        sizes = out.renew(), err.renew()
-                    until = 0 if max(sizes) >= _MOST_PRINTED or loop.has_events() else until
-                if not is_done:
+                sizes = None
+                if ended and ended.si_pid == pid and not ended.si_status and is_only_child(pid):
+                    sizes = self._save_output(ready) if (ready := peek()) else _NOTHING
+                if sizes is None:
                     return Started(task, pid, "", self._epoch + start, start, self._pipes)
-                os.set_blocking(out.write_end, True)  # some programs leave their streams otherwise
-                os.set_blocking(err.write_end, True)
+                os.set_blocking(out, True)  # some programs leave their streams otherwise
+                os.set_blocking(err, True)
                 self._done.append((task, start, now := monotonic(), sizes, os.wait4(pid, 0)[2]))
-                if now >= until:
+                if now >= self._until:
                     break
         return None
+
+    def _save_output(self, ready: list[tuple[int, int]]) -> dict[Stream, int] | None:
+        """The bytes of each stream. None if the pipes have had to take over."""
+        sizes: dict[Stream, int] = {}
+        for descriptor, _ in ready:
+            if not (stream := self._streams.get(descriptor)):
+                self._until = 0
+                continue
+            data = self._pipes[stream].take()
+            if not self._context.output.write_whole(self._launcher.program.job, self._task, stream, data):
+                self._pipes[stream].write(data)
+                for saved, size in sizes.items():
+                    self._pipes[saved].written = size
+                return None
+            sizes[stream] = len(data)
+            if len(data) >= _MOST_PRINTED:
+                self._until = 0
+        return sizes
 
     def _open(self, stream: Stream) -> OutputWriter:
         return self._context.output.open(self._seat, self._launcher.program.job, self._task, stream)

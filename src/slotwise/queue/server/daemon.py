@@ -216,6 +216,7 @@ class ServerDaemon:
         self._home.socket.unlink(missing_ok=True)
         self._clients.close()
         self._store.close()
+        os.close(self._lock)  # before the connections, whose end tells `stop` that the store is free
 
     def _first_config(self, load: Load | None, takes_over: bool) -> Config:
         store, home = self._store, self._home

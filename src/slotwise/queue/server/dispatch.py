@@ -3,6 +3,7 @@
 It does no I/O but through the database. Its orders wait in each runner's `outbox` until the commit.
 """
 
+import os
 import secrets
 from dataclasses import replace
 from typing import Final, Protocol
@@ -46,7 +47,7 @@ WINDOW: Final = 0.095
 """Seconds for which a seat starts tasks without a new decision. No job waits longer for its turn."""
 LARGEST_BATCH: Final = 512
 _MOST_RUNNERS: Final = 8
-_SHORT_TASK, _WORTH_A_RUNNER = 0.005, 1.0
+_SHORT_TASK, _WORTH_A_RUNNER = 0.005, 0.5
 """A runner starts one task at a time, and a cpu idles meanwhile. So tasks that take less than the first get
 another runner, if they have the second's seconds of work left for each that there is."""
 
@@ -338,7 +339,7 @@ class Dispatcher:
         tried = self._database.last_attempts(job.id, ids)
         tasks = {task: (index, tried.get(task, 0) + 1) for task, index in zip(ids, indices, strict=True)}
         number, runner = self._database.next_number("seats"), self._runner_for(grant.node, job.uid)
-        if len(tasks) > 1 and runner.seats and not runner.record.pilot:
+        if len(tasks) > 1 and runner.seats and not runner.record.pilot and job.uid == os.geteuid():
             runner = self._runner_for_batch(active, runner)
         seat = SeatRecord(
             number, runner.record.id, job.id, grant.node, grant.slot, grant.devices, self._table.now, tasks
@@ -357,7 +358,10 @@ class Dispatcher:
         return self._current_runners[node, uid]
 
     def _runner_for_batch(self, active: ActiveJob, first: Runner) -> Runner:
-        """The least busy of the user's. One that is added gets seats once it has said hello."""
+        """The least busy of the user's. One that is added gets seats once it has said hello.
+
+        It is not for the users of a shared queue, whose one runner keeps them to their share of the disk.
+        """
         key = (first.record.node, first.record.uid, self.inheritance)
         own = [r for r in self.local_runners() if (r.record.node, r.record.uid, r.record.inheritance) == key]
         chosen = min((each for each in own if each.is_linked), key=lambda r: len(r.seats), default=first)

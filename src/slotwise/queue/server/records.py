@@ -98,12 +98,15 @@ class TaskStates:
 
     def take(self, most: int) -> list[int]:
         """The indices of the first tasks that wait, which count as dispatched from now on."""
-        indices = []
-        for _ in range(min(most, self.counts[WAITING])):
+        indices: list[int] = []
+        while (left := min(most - len(indices), self.counts[WAITING])) > 0:
             index = self._states.find(WAITING, self._first_waiting)
             self._first_waiting = index = len(self._states) if index < 0 else index
-            self[index] = DISPATCHED
-            indices.append(index)
+            self._extend_to(min(index + left, self.size))
+            ahead = self._states[index : index + left]
+            in_a_row = range(index, index + len(ahead) - len(ahead.lstrip(bytes([WAITING]))))
+            self.move(in_a_row, WAITING, DISPATCHED)
+            indices += in_a_row
         return indices
 
     def take_first(self, last: Collection[int]) -> list[int]:
