@@ -194,6 +194,13 @@ def test_a_preset_is_tried_as_it_is_whatever_the_file_says(tmp_path):
     assert all(PRESETS[name] in policies for name in ("easy", "sjf", "smallest"))
 
 
+def test_an_order_of_the_sites_own_is_also_tried_with_predictions():
+    tried = slotwise.tune(crowded(120), procs=16, settings={"priority.size.seconds": -1}).tried
+    same_order = [each.settings for each in tried if "policy.order" not in each.settings]
+    assert {each["policy.backfill"] for each in same_order} == {"first-fit", "smallest-first"}
+    assert all(each["policy.predict_run_times"] == "true" for each in same_order)
+
+
 def test_a_wait_near_the_allowance_is_within_it():
     """These are the figures of RICC's earlier half."""
     policies = {"start": [(0.14, 1.17), (0.15, 1.24)], "cautious": [(0.35, 1.01)]}

@@ -53,7 +53,7 @@ class SearchSpace(NamedTuple):
     present: Candidate
     """Values that the baseline is known to have, and that need not be said again."""
     cautious: list[Candidate]
-    """Whole policies that gain less and seldom lengthen a wait, in case all near the start do."""
+    """Policies that stay nearer to the baseline or to the jobs' order, in case all near the start fail."""
     presets: list[Candidate]
     """Whole policies that the choice must not lose to."""
 
@@ -68,7 +68,8 @@ def own_space(cluster: Cluster, limits: pl.Series, longest: float, allowance: fl
     """
     policy, room = cluster.policy, max(allowance - 1, LEAST_ROOM)
     guards = _guards(longest, room)
-    lanes = _step("policy.express_limit", *map(_written, _lanes(limits, longest, room)))
+    lane_limits = _lanes(limits, longest, room)
+    lanes = _step("policy.express_limit", *map(_written, lane_limits))
     sizes = _step("policy.backfill_metric", "cpu-seconds", "cpus", "seconds")
     backfills = [{"policy.backfill": "smallest-first"} | size for size in sizes]
     in_order = {"policy.backfill": "first-fit", "policy.backfill_metric": "cpus"}
@@ -86,6 +87,11 @@ def own_space(cluster: Cluster, limits: pl.Series, longest: float, allowance: fl
         return SearchSpace(start, steps, {}, [], [])
     oldest_first = _written_out(PRESETS["easy"]) | backfills[0] | predictions[0]
     cautious = [oldest_first, oldest_first | depths[1], start | guards[1] | depths[1]]
+    if policy.order != "fifo":  # it may well suit these jobs better than any order that is searched
+        same_order = [each | predictions[0] | depths[0] for each in (in_order, backfills[0])]
+        cautious += same_order
+        if lanes in steps and (least := min(filter(None, lane_limits), default=0)):
+            cautious += [each | {"policy.express_limit": _written(least)} for each in same_order]
     presets = [_written_out(PRESETS[name]) for name in PLAIN_PRESETS]
     return SearchSpace(start, steps, {}, cautious, [each for each in presets if each != _written_out(policy)])
 
