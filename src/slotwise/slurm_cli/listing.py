@@ -199,8 +199,9 @@ def records_in(listed: Iterable[TaskPage]) -> Iterator[Record]:
 def _as_it_was(job: ListedJob, attempt: ListedAttempt) -> ListedJob:
     if attempt.asked is None:
         return job
-    asked = structs.asdict(msgpack.decode(attempt.asked, type=Asked))
-    return structs.replace(job, spec=structs.replace(job.spec, **asked))
+    had = msgpack.decode(attempt.asked, type=Asked)
+    spec = structs.replace(job.spec, cpus=had.cpus, memory=had.memory, gpus=had.gpus, limit=had.limit)
+    return structs.replace(job, spec=spec)
 
 
 def _state(attempt: ListedAttempt) -> str:

@@ -74,7 +74,7 @@ def test_streams_go_to_the_files_that_patterns_name(runner):
 def test_a_file_that_cannot_be_opened_fails_the_task_by_name(runner):
     os.mkfifo(runner.home / "unread")
     for files, verb, name in [
-        (Files(b"no/out"), "write", "no/out"),
+        (Files(b"unread/out"), "write", "unread/out"),
         (Files(b"out", b"unread"), "write", "unread"),
         (Files(input=b"in"), "read", "in"),
         (Files(input=b"output"), "read", "output"),
@@ -83,6 +83,8 @@ def test_a_file_that_cannot_be_opened_fails_the_task_by_name(runner):
         assert (ended.outcome, ended.code) == ("failed", 1)
         assert ended.note.startswith(f"cannot {verb} '{runner.home / name}': ")
     assert not (runner.home / "ran").exists()
+    runner.run("echo made", files=Files(b"new/folders/out"))
+    assert (runner.home / "new/folders/out").read_text() == "made\n"
 
 
 def test_each_task_has_its_own_variables(runner):
