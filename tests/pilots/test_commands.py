@@ -81,6 +81,20 @@ def test_check_leaves_nothing_when_it_is_interrupted(sites, slotwise, cluster):
     assert sites.jobs() == []
 
 
+def test_functions_run_on_pilots_that_see_the_queues_folder(slotwise, cluster):
+    slotwise("pilots", "run", "--cluster", cluster(HEAD + SLURM))
+    program = """
+        import os, slotwise
+        try:
+            slotwise.Executor().submit(int)
+        except slotwise.InputError as error:
+            print(*error.__notes__)
+        print(slotwise.Executor(pilots=True).submit(lambda: "SLOTWISE_JOB_ID" in os.environ).result())
+    """
+    advice, result = slotwise.python(program).splitlines()
+    assert ("pilots=True" in advice, result) == (True, "True")
+
+
 def test_a_site_that_cannot_be_reached_exits_with_3(slotwise, cluster):
     file = cluster(HEAD + CONDOR + 'ssh = "127.0.0.2"')
     done = slotwise("pilots", "check", "--cluster", file, check=False)

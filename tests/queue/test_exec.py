@@ -213,6 +213,14 @@ def test_a_lost_terminal_ends_the_job(rig, terminal):
     assert screen.process.wait(60) != 0
 
 
+def test_term_ends_the_job_and_then_the_client(rig, terminal):
+    screen = terminal(*EXEC, "sh", "-c", "trap 'echo tid''ied; exit' TERM; echo re''ady; sleep 1000 & wait")
+    screen.expect("ready")
+    screen.process.terminate()
+    screen.expect("tidied\r\nslotwise: job 1 was cancelled")
+    assert (screen.end(), rig.job(1).state) == (-signal.SIGTERM, "cancelled")
+
+
 def test_without_a_pty_the_terminals_signals_reach_the_command(rig, terminal):
     def state():
         with suppress(OSError), open(f"/proc/{pid_of_command(rig)}/stat") as file:  # noqa: PTH123

@@ -18,6 +18,8 @@ import slotwise
 from slotwise import InputError, JobError
 from slotwise.queue.server.changes import ChangeLog
 from tests.queue.rig import until
+from tests.testbed.installation import Slotwise, expose_slotwise
+from tests.testbed.sandbox import Sandbox
 
 PATIENCE = 120
 
@@ -230,14 +232,17 @@ def test_ctrl_c_in_a_with_block_cancels_all(rig, executor):
 
 
 SUBMITTER = """
-import os, sys, slotwise
+import multiprocessing, os, slotwise
 from slotwise.queue.client.functions.files import CallFiles
 FACTOR = 3
 def scaled(x): return FACTOR * x
+def pooled():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        return pool.apply(scaled, [1])
 executor = slotwise.Executor(hold=True)
 executor.submit(scaled, 2)
 if not os.fork():
-    assert executor.with_options(hold=False).submit(scaled, 1).result() == 3
+    assert executor.with_options(hold=False).submit(pooled).result() == 3
     os._exit(0)
 assert os.wait()[1] == 0
 CallFiles.move_to_job = lambda *_: os.kill(os.getpid(), 9)
@@ -266,6 +271,24 @@ def test_threads_share_it_and_large_values_are_not_copied(executor):
         assert tracemalloc.get_traced_memory()[1] < 1.3 * size
     finally:
         tracemalloc.stop()
+
+
+def test_in_a_shared_queue_calls_and_commands_are_their_users_own(tmp_path):
+    with Sandbox(tmp_path) as sandbox:
+        expose_slotwise(sandbox)
+        root, alice, bob = (Slotwise(sandbox, "/srv/queue", user) for user in ("root", "alice", "bob"))
+        root("server", "start", "--shared")
+        hers = "import os, slotwise; print(slotwise.Executor(keep_results=True).submit(os.getuid).result())"
+        assert alice.python(hers) == "2001\n"
+        his = """
+            import os, slotwise
+            slotwise.Queue().exec(["sh", "-c", "id -un; test -t 0 && stat -c %U $(tty)"], pty=True)
+            try:
+                slotwise.Executor().future(1)
+            except slotwise.InputError as error:
+                print(error, os.access("/srv/queue/queue/output/2001/1/0.result", os.F_OK))
+        """
+        assert bob.python(his).splitlines() == ["bob", "bob", "job 1 belongs to alice False"]
 
 
 def test_the_log_of_changes_tells_each_user_only_their_own():

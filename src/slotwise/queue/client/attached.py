@@ -6,6 +6,7 @@ folder of the queue, and takes the descriptors. The server has no part in that, 
 
 import marshal
 import os
+import pwd
 import select
 import signal
 import socket
@@ -47,7 +48,6 @@ from slotwise.queue.wrappers import attach
 
 _LOOK_EVERY: Final = 0.5
 _FAILED: Final = 1
-_SHELLS: Final = frozenset(b"sh ash bash dash ksh mksh zsh csh tcsh fish nu xonsh elvish".split())
 _PASSED_ON: Final = (signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 _ENDING: Final = (signal.SIGTERM, signal.SIGHUP)
 _OF_THE_TERMINAL: Final = (signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT)
@@ -97,7 +97,7 @@ def run_attached(
         own = Pty([each for each in descriptors if each in terminal.STANDARD]) if has_pty else None
         watchdog.guard(job.id, own.modes if own and own.takes_keys else None)
         relay = _Relay(task, own, job)
-        code = job.conclude(relay.run(descriptors, has_pty and _is_interactive_shell(spec.command)))
+        code = job.conclude(relay.run(descriptors))
     if relay.ended_by in _ENDING or (relay.ended_by and code == 128 + relay.ended_by):
         signal.raise_signal(relay.ended_by)  # it was meant for the caller as well
     return code
@@ -208,7 +208,7 @@ class _Relay:
         """The last signal that would have ended the caller."""
         self._task, self._pty, self._job = task, pty, job
 
-    def run(self, descriptors: list[int], is_shell: bool) -> int | None:
+    def run(self, descriptors: list[int]) -> int | None:
         """Gives the command's exit code, or minus its signal. None if the task was killed."""
         given = {each: each for each in descriptors}
         if self._pty:
@@ -220,7 +220,7 @@ class _Relay:
             if self._pty:
                 stack.enter_context(closing(self._pty)).make_raw()
             try:
-                attach.offer(self._task, given, is_shell)
+                attach.offer(self._task, given)
                 answer = self._until_answer(signals)
             except ConnectionError:
                 answer = b""
@@ -359,16 +359,9 @@ def _in_files(files: Files) -> set[int]:
 
 
 def _own_shell() -> list[str]:
-    import pwd
-
     with suppress(KeyError):
         return [os.environ.get("SHELL") or pwd.getpwuid(os.geteuid()).pw_shell or "/bin/sh"]
     return ["/bin/sh"]
-
-
-def _is_interactive_shell(command: list[bytes]) -> bool:
-    name = command[0].rpartition(b"/")[2]
-    return name in _SHELLS and all(word.startswith(b"-") for word in command[1:])
 
 
 def _ending(job: Job, attempt: Attempt | None) -> str:

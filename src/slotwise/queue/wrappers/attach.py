@@ -22,12 +22,13 @@ MOST_DESCRIPTORS: Final = 250
 """The kernel passes 253 in a message."""
 TERMINAL: Final = -1
 """In place of a descriptor's number: it is to be the controlling terminal."""
+_SHELLS: Final = b"sh ash bash dash ksh mksh zsh csh tcsh fish nu xonsh elvish".split()
 _CREDENTIALS: Final = struct.Struct("iII")
 
 
-def offer(client: socket.socket, descriptors: dict[int, int], is_shell: bool) -> None:
+def offer(client: socket.socket, descriptors: dict[int, int]) -> None:
     """The client's side. The keys are the numbers that the descriptors are to have in the command."""
-    line = " ".join(map(str, (int(is_shell), *descriptors)))
+    line = " ".join(map(str, descriptors))
     socket.send_fds(client, [line.encode() + b"\n"], list(descriptors.values()))
 
 
@@ -35,8 +36,9 @@ def main(address: str, command: list[str]) -> NoReturn:
     try:
         client = _connect(address)
         line, received, _, _ = socket.recv_fds(client, 4096, MOST_DESCRIPTORS + 1)
-        is_shell, *numbers = map(int, line.split())
-        descriptors = dict(zip(numbers, received, strict=True))
+        if not line:
+            raise ConnectionError
+        descriptors = dict(zip(map(int, line.split()), received, strict=True))
     except (OSError, ValueError):
         sys.exit("Nothing was run: the command that asked for this job in its terminal has ended.")
     # What is sent to the whole task is meant for the command.
@@ -45,7 +47,7 @@ def main(address: str, command: list[str]) -> NoReturn:
         _become(command, descriptors)
     for descriptor in received:
         os.close(descriptor)
-    _end_with(_supervise(child, client, bool(is_shell)))
+    _end_with(_supervise(child, client, TERMINAL in descriptors))
 
 
 def _connect(address: str) -> socket.socket:
@@ -67,7 +69,7 @@ def _become(command: list[str], descriptors: dict[int, int]) -> NoReturn:
         environment = _first_environment()
         if TERMINAL in descriptors:
             fcntl.ioctl(descriptors[TERMINAL], termios.TIOCSCTTY, 0)
-        above = max(2, *descriptors, 0) + 1
+        above = max([2, *descriptors]) + 1
         moved = {to: fcntl.fcntl(each, fcntl.F_DUPFD_CLOEXEC, above) for to, each in descriptors.items()}
         for descriptor in descriptors.values():
             os.close(descriptor)
@@ -102,13 +104,12 @@ def _execute(command: list[str], environment: dict[bytes, bytes]) -> None:
     os.execve("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', *command], environment)
 
 
-def _supervise(child: int, client: socket.socket, is_shell: bool) -> int:
+def _supervise(child: int, client: socket.socket, has_terminal: bool) -> int:
     """Gives the exit code, or minus the signal."""
     wakeups, waker = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(waker)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    # An interactive shell ignores the TERM that ends a task.
-    signal.signal(signal.SIGTERM, lambda *_: _send(child, signal.SIGHUP) if is_shell else None)
+    signal.signal(signal.SIGTERM, lambda *_: _hang_up_shells(child) if has_terminal else None)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGCHLD, signal.SIGTERM))
     while not (found := os.waitpid(child, os.WNOHANG))[0]:
         if wakeups in select.select([client.fileno(), wakeups], [], [])[0]:
@@ -125,6 +126,20 @@ def _supervise(child: int, client: socket.socket, is_shell: bool) -> int:
     except OSError:
         pass
     return code
+
+
+def _hang_up_shells(pid: int) -> None:
+    """An interactive one ignores the TERM that ends a task. It may run under another program, such as srun."""
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as line, open(f"/proc/{pid}/task/{pid}/children") as children:
+            name, *flags = line.read().rstrip(b"\0").split(b"\0")
+            below = children.read().split()
+        if name.rpartition(b"/")[2].lstrip(b"-") in _SHELLS and all(each.startswith(b"-") for each in flags):
+            os.kill(pid, signal.SIGHUP)
+    except OSError:
+        return
+    for child in below:
+        _hang_up_shells(int(child))
 
 
 def _receive(client: socket.socket) -> bytes:

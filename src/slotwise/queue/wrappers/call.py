@@ -9,6 +9,7 @@ A file of calls has the caller's `sys.path` and `sys.argv`, the function, and ea
 It ends with the offsets of those lists, the first task's last.
 """
 
+import _signal  # type: ignore[import-not-found]
 import faulthandler
 import gc
 import marshal
@@ -35,7 +36,6 @@ OFFSET_SIZE = 8
 CALLS = "calls"
 INCOMING = "incoming"
 """The folder of the files of calls whose jobs have no id yet."""
-_SIGTERM = 15
 
 
 def result_name(task: int) -> str:
@@ -98,10 +98,8 @@ def main() -> None:
     except OSError as error:
         host = os.uname().nodename
         sys.exit(f"The function and its arguments are not in {root}/{job} on {host}: {error.strerror}.")
-    # A crash or a time-out then shows where it was, after all that it had printed.
-    faulthandler.enable()
-    faulthandler.register(_SIGTERM, chain=True)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    _prepare_for_a_sudden_end()
+    _new_main()
     pid, stage = os.getpid(), "could not load its function or arguments"
     try:
         with file:
@@ -123,7 +121,25 @@ def main() -> None:
         sys.exit(1)
 
 
+def _prepare_for_a_sudden_end() -> None:
+    """A crash or a time-out shows where the function was, after all that it had printed."""
+
+    def keep_child_quiet() -> None:  # a pool ends its workers with TERM
+        if _signal.getsignal(_signal.SIGTERM) == _signal.SIG_DFL:
+            faulthandler.unregister(_signal.SIGTERM)
+
+    faulthandler.enable()
+    faulthandler.register(_signal.SIGTERM, chain=True)
+    os.register_at_fork(after_in_child=keep_child_quiet)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def _new_main() -> None:
+    sys.modules["__main__"] = type(sys)("__main__")
+
+
 def _dump(value: object, file: "BinaryIO") -> None:
+    _new_main()  # whoever loads the result may have another, so nothing may be named by it
     if "cloudpickle" not in sys.modules:
         try:
             return _pickle.dump(value, file, PROTOCOL)
@@ -174,12 +190,14 @@ def _set_function_state(function: "FunctionType", state: "tuple[dict[str, Any], 
     attributes, slots = state
     vars(function).update(attributes)
     del slots["_cloudpickle_submodules"]  # to load them has imported them
-    function.__globals__.update(slots.pop("__globals__"))
+    function.__globals__.update(used := slots.pop("__globals__"))
     for cell, loaded in zip(function.__closure__ or (), slots.pop("__closure__") or (), strict=True):
         if loaded != _make_cell():
             cell.cell_contents = loaded.cell_contents
     for name, value in slots.items():
         setattr(function, name, value)
+    if function.__module__ == "__main__":  # a pool that the function forks finds its helpers by name
+        vars(sys.modules["__main__"]).update(used)
 
 
 def _import(name: str) -> object:
@@ -204,5 +222,4 @@ class _Unpickler(_pickle.Unpickler):
 
 
 if __name__ == "__main__":
-    del __file__  # or a child that multiprocessing spawns would take this for the user's script
     main()
