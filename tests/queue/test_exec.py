@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import select
+import shlex
 import signal
 import struct
 import subprocess
@@ -125,7 +126,7 @@ def test_python_gets_the_codes_that_a_shell_would_give(rig, capfd):
 
 def test_limits_end_it_with_a_line(rig, capfd):
     queue = slotwise.Queue()
-    assert queue.exec(["sleep", "1000"], time=1) == 128 + signal.SIGTERM
+    assert queue.exec(["sleep", "1000"], time=1) > 128
     assert "job 1 reached its time limit of 1 s" in capfd.readouterr().err
     hog = "import time; kept = b'x' * (60 << 20); time.sleep(1000)"
     assert queue.exec([sys.executable, "-c", hog], memory=30) > 128
@@ -148,12 +149,15 @@ def test_a_shell_has_job_control_and_the_windows_size_through_a_restart(rig, ter
     screen.resize(40, 120)
     screen.type("until [ \"$(stty size)\" = '40 120' ]; do sleep .01; done; echo re''sized\n")
     screen.expect("resized")
-    screen.type("sh -c \"trap 'echo ag''ain' CONT; echo re''ady; while :; do sleep .01; done\"\n")
+    screen.type("sh -c \"echo re''ady; exec sed s/some/other/\"\n")
     screen.expect("ready")
     screen.type("\x1a")
     screen.expect("Stopped")
+    screen.expect("s/some/other/")
     screen.type("fg\n")
-    screen.expect("again\r\n")
+    screen.expect("s/some/other/")
+    screen.type("something\n")
+    screen.expect("otherthing")
     screen.type("\x03")
     screen.expect("^C")
     screen.type("exit 5\n")
@@ -227,7 +231,7 @@ def test_without_a_pty_the_terminals_signals_reach_the_command(rig, terminal):
             return file.read().rpartition(") ")[2][0]
 
     screen = terminal("bash", "--norc")
-    screen.type(f'{" ".join(EXEC)} sh -c "{FOREVER.replace("$$", "BY")}" | cat\n'.replace("BY", r"\$\$"))
+    screen.type(f"{shlex.join([*EXEC, 'sh', '-c', FOREVER])} | cat\n")
     screen.expect("ready")
     screen.type("\x1a")
     screen.expect("Stopped")

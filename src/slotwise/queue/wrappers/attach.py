@@ -129,7 +129,7 @@ def _supervise(child: int, client: socket.socket, has_terminal: bool) -> int:
 
 
 def _hang_up_shells(pid: int) -> None:
-    """An interactive one ignores the TERM that ends a task. It may run under another program, such as srun."""
+    """An interactive one ignores the TERM that ends a task. It may run under a program such as srun."""
     try:
         with open(f"/proc/{pid}/cmdline", "rb") as line, open(f"/proc/{pid}/task/{pid}/children") as children:
             name, *flags = line.read().rstrip(b"\0").split(b"\0")
