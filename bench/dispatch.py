@@ -83,8 +83,9 @@ def _throughput(case, work, prints):
     ours = rates.pop("slotwise run")
     report(f"{case}: slotwise run on 2 slots", ours, "tasks/s")
     queues = rates.keys() & {"task-spooler", "GNU parallel", "HyperQueue"}
+    targets = {"xargs": 1.0 if prints else 1.1, max(queues, key=rates.get, default=None): 2}
     for name, rate in rates.items():
-        target = 2 if name == max(queues, key=rates.get, default=None) else None
+        target = targets.get(name)
         report(f"{case}: against {name}", ours / rate, "x", f"{rate:,.0f} tasks/s", at_least=target)
 
 
@@ -116,11 +117,17 @@ def _hyperqueue(keeps_output):
 
 
 def _commands():
-    timed = ([SLOTWISE, "submit", "--", NO_OP], [SLOTWISE, "status"], [sys.executable, "-c", "pass"])
-    *costs, python = time_commands(*timed, rounds=21)
-    for name, cost in zip(("submit", "status"), costs, strict=True):
-        detail = f"{cost.seconds / python.seconds:.1f}x a bare Python"
-        report(f"slotwise {name}", 1000 * cost.seconds, "ms", detail, at_most=120)
+    run([SLOTWISE, "slurm-commands", "slurm"])
+    Path("job.sh").write_text(f"#!/bin/sh\n#SBATCH --time=1\n{NO_OP}\n")
+    submitting = {"slotwise submit": [SLOTWISE, "submit", "--", NO_OP], "sbatch": ["slurm/sbatch", "job.sh"]}
+    others = ([SLOTWISE, "status"], [sys.executable, "-c", "pass"])
+    *costs, status, python = time_commands(*submitting.values(), *others, rounds=21)
+    for name, cost in zip(submitting, costs, strict=True):
+        detail = f"{1000 * cost.seconds:.0f} ms against {1000 * python.seconds:.0f} ms"
+        report(
+            f"{name}, against a bare Python's start", cost.seconds / python.seconds, "x", detail, at_most=4
+        )
+    report("slotwise status", 1000 * status.seconds, "ms", at_most=120)
 
 
 def _million():

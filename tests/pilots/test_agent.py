@@ -8,9 +8,11 @@ import time
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from slotwise.common.batch_system import Size
 from slotwise.queue import requests
+from slotwise.queue.messages import Files
 from slotwise.queue.requests import DemandReport
 from tests.pilots.linked import LinkedQueue, private_network
 from tests.queue.rig import is_alive, kill, until
@@ -75,6 +77,20 @@ def test_output_and_status_come_home_from_a_site_that_shares_no_files(queue):
     assert variables == "/pilot kept"
     assert queue.output_file(job, "err").read_text() == "oh\n"
     assert [(each.outcome, each.exit_code) for each in queue.attempts(job)] == [("failed", 3)]
+
+
+@pytest.mark.parametrize("shares_files", [True, False])
+def test_a_batch_script_runs_on_a_pilot_and_its_output_is_found(queue, shares_files):
+    queue.joined(shared_files=shares_files, python=sys.executable, variables={"HOME": "/pilot"})
+    script = b"#!/bin/sh\necho ${0##*/}; echo oh >&2"
+    request = queue.request("", runs_copy=True, files=Files(b"batch-%j"))
+    job = queue.ask(replace(request, spec=replace(request.spec, script=script)), requests.Submitted).job
+    queue.wait(job)
+    (attempt,) = queue.attempts(job)
+    assert (attempt.outcome, attempt.cpu_seconds > 0, attempt.peak_memory_mb < 12) == ("done", True, True)
+    assert queue.output_file(job).read_text() == "slurm_script\n" + "oh\n" * shares_files
+    assert bool(queue.lines(f"batch-{job}")) == shares_files
+    assert ("only in `slotwise logs`" in attempt.note) != shares_files
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

@@ -13,6 +13,7 @@ def test_a_file_that_tasks_share_is_read_once_and_missed_by_name(rig):
     rig.wait(job)
     queue = Queue()
     assert sorted(queue.output(job).split()) == ["1", "2", "3"]
+    assert queue.output(job, "err") == queue.output(job) == b"".join(p.data for p in queue.read(job)).decode()
     assert queue.logs(job)[0].path() == rig.folder / "all"
     (rig.folder / "all").rename(rig.folder / "moved")
     with pytest.raises(OutputError, match=f"its stdout went to {rig.folder}/all, which is missing"):

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, Final, Self
 
 import click
@@ -54,12 +55,12 @@ class JobProgress:
             print("\n" * self._is_mid_line + _ERASE + line, end="", file=sys.stderr, flush=True)
             self._is_drawn, self._is_mid_line = True, False
 
-    def show(self, piece: "Piece") -> None:
-        stream = sys.stdout if piece.stream == "out" else sys.stderr
+    def show(self, data: bytes, which: "Stream") -> None:
+        stream = sys.stdout if which == "out" else sys.stderr
         self._erase()
-        show_bytes(piece.data, stream)
+        show_bytes(data, stream)
         if stream is sys.stderr or stream.isatty():
-            self._is_mid_line = not piece.data.endswith(b"\n")
+            self._is_mid_line = not data.endswith(b"\n")
 
     def say(self, message: str) -> None:
         self.end_line()
@@ -202,8 +203,11 @@ def _watch_run(
     with JobProgress(quiet) as progress:
         for job, logs in submitted.watch(_descriptor_of_stdout() if shows_output else None):
             interruption.cancel_if_caught(progress.say)
+            shown = _show_logs(logs, progress) if shows_output else None
             for log in logs:
-                damage = _show_log(log, progress) if shows_output else submitted.resumed and log.damage()
+                damage = (
+                    submitted.resumed and log.damage() if shown is None else shown.get(log.attempt.serial)
+                )
                 if log.attempt.outcome != "done":
                     failures[log.attempt.task] = log.attempt
                 elif damage:
@@ -212,11 +216,22 @@ def _watch_run(
     return job, [failures[line] for line in sorted(failures) if job.state != "done"], lost
 
 
+def _show_logs(logs: list["Log"], progress: JobProgress) -> dict[int, str]:
+    """By serial, why one was not whole. Small ones that follow each other are written together."""
+    damage: dict[int, str] = {}
+    for is_small, group in groupby(((log, log.small_stdout()) for log in logs), lambda each: bool(each[1])):
+        if is_small:
+            progress.show(b"".join(text or b"" for _, text in group), "out")
+        else:
+            damage |= {log.attempt.serial: _show_log(log, progress) for log, _ in group}
+    return damage
+
+
 def _show_log(log: "Log", progress: JobProgress) -> str:
     """Says why that was not all, if it was not."""
     try:
         for piece in log.read([each for each in STREAMS if not log.own_file(each)]):
-            progress.show(piece)
+            progress.show(piece.data, piece.stream)
     except OutputError:
         return log.damage()
     return ""
@@ -331,7 +346,7 @@ def _show_pieces(pieces: Iterator["Piece"], arrays: set[int], is_one: bool) -> b
         if source != last and (last or not is_one):
             again = f", attempt {attempt.attempt}" * (attempt.attempt > 1)
             screen.say(f"==> {task_id(attempt, attempt.job in arrays)}{again} <==")
-        screen.show(piece)
+        screen.show(piece.data, piece.stream)
         last = source
     return last is not None
 

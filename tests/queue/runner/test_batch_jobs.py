@@ -63,7 +63,7 @@ def test_streams_go_to_the_files_that_patterns_name(runner):
     both.write_text("older and longer than the new\n")
     ended = runner.run(line, files=files, name="fit", is_array=True)
     assert both.read_text() == runner.printed(1) == "1\n2\nread\n"
-    assert (ended.printed, ended.stdout_bytes, ended.stderr_bytes) == (True, None, 0)
+    assert (ended.printed, ended.stdout_bytes, ended.stderr_bytes) == (True, None, None)
     runner.run(line, line, files=Files(b"o", b"e", appends=True), umask=0o027)
     assert [(runner.home / name).read_text() for name in "oe"] == ["1\n1\n", "2\n2\n"]
     assert (runner.home / "o").stat().st_mode & 0o777 == 0o640
@@ -77,6 +77,7 @@ def test_a_file_that_cannot_be_opened_fails_the_task_by_name(runner):
         (Files(b"unread/out"), "write", "unread/out"),
         (Files(b"out", b"unread"), "write", "unread"),
         (Files(input=b"in"), "read", "in"),
+        (Files(input=b"unread"), "read", "unread"),
         (Files(input=b"output"), "read", "output"),
     ]:
         ended = runner.run("touch ran", files=files)
@@ -85,6 +86,11 @@ def test_a_file_that_cannot_be_opened_fails_the_task_by_name(runner):
     assert not (runner.home / "ran").exists()
     runner.run("echo made", files=Files(b"new/folders/out"))
     assert (runner.home / "new/folders/out").read_text() == "made\n"
+    with os.fdopen(os.open(runner.home / "unread", os.O_RDWR), "wb", 0) as pipe:
+        seat = runner.start("echo $$ > pid; head -n 1", files=Files(input=b"unread"))
+        runner.pid_in("pid")
+        pipe.write(b"late\n")
+        assert (runner.wait(Ended, seat).outcome, runner.printed(seat)) == ("done", "late\n")
 
 
 def test_each_task_has_its_own_variables(runner):

@@ -22,6 +22,7 @@ PIECE: Final = 1 << 18
 FOLLOW_EVERY: Final = 0.1
 _MOST_NAMED: Final = 10
 _COMPARED: Final = 4096
+_SMALL: Final = 4096
 
 
 class Detail(NamedTuple):
@@ -83,6 +84,21 @@ class Log(NamedTuple):
                     f"now has {kept:,}" if kept else "is missing"
                 )
         return ""
+
+    def small_stdout(self) -> bytes | None:
+        """All of the output at the least cost, if that is a little on stdout and nothing is amiss."""
+        attempt, size = self.attempt, self.attempt.stdout_bytes
+        if not size or size > _SMALL or attempt.stderr_bytes != 0 or attempt.note:
+            return None
+        try:
+            descriptor = os.open(self.file("out"), os.O_RDONLY)
+            try:
+                data = os.read(descriptor, size + 1)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return None
+        return data if len(data) == size else None
 
     def text(self, stream: Stream = "out") -> str:
         return b"".join(piece.data for piece in self.read([stream])).decode(errors="replace")

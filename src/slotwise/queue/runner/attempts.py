@@ -146,7 +146,7 @@ class RunningTask:
             else:
                 files = self._files = launcher.open_files(self.task)
                 out = self._connect("out", files.out)
-                err = out if files.are_merged else self._connect("err", files.err)
+                err = self._connect("err", files.out if files.are_merged else files.err)
                 streams = (files.input.descriptor if files.input else launcher.null, out, err)
             return launcher.start(self.task, streams, self._cgroup.procs_file if self._cgroup else None)
         except StartError:

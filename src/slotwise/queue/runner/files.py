@@ -1,5 +1,6 @@
 """The files that a job names for its tasks' streams. A task reads and writes them itself."""
 
+import ctypes
 import os
 import stat
 import time
@@ -11,6 +12,7 @@ from slotwise.queue.messages import Files, Outcome
 
 _ANY_FILE: Final = os.O_NOCTTY | os.O_NONBLOCK
 """The runner must not wait for a named pipe's other end, nor take a terminal for its own."""
+_SPLICE_NONBLOCK: Final = 2
 _OWN_STREAMS: Final = (b"", b"/dev/stdout", b"/dev/stderr")
 """The queue keeps these. Opened by the runner, they would be the runner's."""
 _DUE_TO: Final[dict[Outcome, str]] = {
@@ -80,8 +82,19 @@ class StreamFiles:
         self._opened.append(OpenFile(descriptor, path, stat.S_ISREG(mode)))
         if stat.S_ISDIR(mode):
             raise _refusal(verb, path, "Is a directory")
+        if stat.S_ISFIFO(mode) and flags == os.O_RDONLY and not _has_writer(descriptor):
+            raise _refusal(verb, path, "nothing writes to this named pipe")
         os.set_blocking(descriptor, True)
         return self._opened[-1]
+
+
+def _has_writer(pipe: int) -> bool:
+    """Without one, the task would take it for empty. Only `tee` tells without taking a byte."""
+    read_end, write_end = os.pipe()
+    copied = ctypes.CDLL(None).tee(pipe, write_end, ctypes.c_size_t(1), _SPLICE_NONBLOCK)
+    os.close(read_end)
+    os.close(write_end)
+    return bool(copied)
 
 
 def _refusal(verb: str, path: bytes, why: str) -> OSError:
