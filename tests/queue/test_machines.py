@@ -65,6 +65,28 @@ def test_only_the_owner_and_root_see_into_a_job_or_change_it(sandbox, shared):
     assert alice("wait", job, check=False).returncode == 1
 
 
+def test_slurms_commands_list_anothers_job_but_neither_show_its_secrets_nor_change_it(sandbox, shared):
+    root, alice, _ = shared
+    root("slurm-commands", "/srv/bin")
+
+    def ask(user, line):
+        line = f"export SLOTWISE_HOME=/srv/queue PATH=/srv/bin:$PATH; {line}"
+        return sandbox.run("sh", "-c", line, user=user, check=False)
+
+    ask("alice", f"sbatch -J known --comment=secret -o secret --wrap ': secret; {GATED}'")
+    alice("wait", "--started")
+    everything = (
+        "squeue -o %all; sacct -aP -o all; scontrol show job; scontrol write batch_script 1 -; sacct -Bj 1"
+    )
+    assert ask("alice", everything).stdout.count("secret") > 5
+    assert "secret" not in ask("bob", everything).stdout
+    for line in ("scancel 1", "scancel -s INT -f 1", "scontrol requeue 1", "scontrol update job=1 name=his"):
+        assert "Access/permission denied" in ask("bob", line).stderr
+    assert ask("bob", "scancel -u alice; sacct -n; squeue -h -o %j,%u,%t").stdout == "known,alice,R\n"
+    ask("root", "scancel -u alice")
+    assert alice("wait", check=False).returncode == 1
+
+
 def test_a_hook_runs_as_its_user_and_nobody_passes_others_by_raising_a_limit(sandbox, shared):
     root, alice, bob = shared
 

@@ -19,6 +19,8 @@ from slotwise.slurm.syntax import format_duration
 from slotwise.slurm_cli import printed
 from slotwise.slurm_cli.listing import ENDED_STATES, STATES, Record
 
+_CONTROLS: Final = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], " ")
+"""A job's name or command must not begin a line of its own, nor steer another user's terminal."""
 _OUT_OF_MEMORY: Final = "0:125"
 _HIGHEST_PRIORITY: Final = 0xFFFFFFFF
 
@@ -54,7 +56,7 @@ class Style(NamedTuple):
         nothing = "" if self.command == "sacct" else "(null)"
         texts: dict[Kind, Callable[[Any], str]] = {
             "plain": str,
-            "text": lambda text: text or nothing,
+            "text": lambda text: text.translate(_CONTROLS) or nothing,
             "path": lambda path: os.fsdecode(path) or nothing,
             "amount": lambda amount: str(amount or "N/A"),
             "instant": self._instant,

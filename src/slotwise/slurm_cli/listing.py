@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 import signal
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import chain, groupby
@@ -170,6 +171,12 @@ def may_change(job: ListedJob) -> bool:
 
 def jobs_in(listed: Iterable[TaskPage]) -> Iterator[ListedJob]:
     return (job for page in listed for job in page.jobs)
+
+
+def is_recent(named: JobId) -> bool:
+    """Whether Slurm's controller would still know the job."""
+    found = jobs_in(pages(ListTasks([Target(named.target.job)])))
+    return any(job.end is None or job.end >= time.time() - MIN_JOB_AGE for job in found)
 
 
 def records_in(listed: Iterable[TaskPage]) -> Iterator[Record]:

@@ -18,6 +18,7 @@ from slotwise.slurm_cli.listing import (
     MIN_JOB_AGE,
     JobId,
     id_words,
+    is_recent,
     jobs_in,
     may_change,
     pages,
@@ -81,12 +82,11 @@ def _print_record(options: Options, lines: Iterable[str]) -> None:
 
 def _show_jobs(options: Options, named: str) -> int:
     ids = [each for word in id_words(named) if (each := JobId.read(word))]
-    since = time.time() - MIN_JOB_AGE
-    listed = list(pages(ListTasks([each.target for each in ids], since=since, with_order=True)))
-    if named and not (ids and any((job.end or since) >= since for job in jobs_in(listed))):
+    if named and not any(map(is_recent, ids)):
         return complain(UNKNOWN_JOB)
-    records = list(records_in(listed))
-    if not records and named:
+    request = ListTasks([each.target for each in ids], since=time.time() - MIN_JOB_AGE, with_order=True)
+    records = list(records_in(pages(request)))
+    if named and not records:
         return complain(f"Job {named} not found")
     is_one_task = len(ids) == 1 and [span[0] == span[1] for span in ids[0].target.tasks] == [True]
     for record in records[0].one_by_one() if is_one_task else records:

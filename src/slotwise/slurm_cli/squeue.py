@@ -14,8 +14,8 @@ from slotwise.slurm_cli.listing import (
     MIN_JOB_AGE,
     STATES,
     Record,
+    is_recent,
     job_ids,
-    jobs_in,
     pages,
     records_in,
     state_named,
@@ -60,21 +60,18 @@ def _show(options: Options) -> int:
     ids = job_ids(
         "Invalid job id:", *(value for name, value in options.given if name == "jobs"), *options.words
     )
-    since = time.time() - MIN_JOB_AGE
     request = ListTasks(
         [each.target for each in ids],
         options.uids("Invalid user:"),
         options.listed("name"),
-        None if states.isdisjoint(ENDED_STATES.values()) else since,
+        None if states.isdisjoint(ENDED_STATES.values()) else time.time() - MIN_JOB_AGE,
         outcomes=[outcome for outcome, state in ENDED_STATES.items() if state in states],
         with_order=True,
     )
-    listed = list(pages(request))
-    is_filtered = request.uids or request.names
-    if len(ids) == 1 and not is_filtered and not any((job.end or since) >= since for job in jobs_in(listed)):
-        return complain(UNKNOWN_JOB)
     passes = options.filter()
-    records = [each for each in records_in(listed) if each.state in states and passes(each)]
+    records = [each for each in records_in(pages(request)) if each.state in states and passes(each)]
+    if len(ids) == 1 and not (records or is_recent(ids[0])):
+        return complain(UNKNOWN_JOB)
     named = {each.target.job for each in ids if count_tasks(each.target.tasks) == 1 and each.target.tasks}
     records = [
         each

@@ -13,6 +13,7 @@ from typing import Final
 from msgspec import structs
 
 from slotwise.model.job import Owner
+from slotwise.model.snapshot import AT_ITS_CAP
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.requests import ListTasks, Spec
 from slotwise.queue.server.admission import check_spans
@@ -101,7 +102,8 @@ class TaskLister:
     def _order(self) -> list[tuple[int, int | None]]:
         starts: dict[int, int | None] = {}
         for job in self._allocator.snapshot(int(self._table.now), Owner(), {}).waiting:
-            starts.setdefault(int(job.id), job.planned_start)
+            if job.reason != AT_ITS_CAP:
+                starts.setdefault(int(job.id), job.planned_start)
         return list(starts.items())
 
     def _job_ids(self) -> Iterator[int]:
