@@ -122,6 +122,10 @@ def test_scancel_takes_tasks_and_filters(queue, ask):
     until(lambda: len(queue.lines("ran")) == 2)
     ask(f"scancel 1_[4-5,7] {raw_id(1, 9)} 1_77 99")
     assert ask("squeue -h -t PD,CA -S t,i -o %i") == ["1_[4-5,7,9]", "1_[3,6,8]", "2"]
+    assert "cannot hold 1_3 alone" in ask("scontrol hold 1_3", code=1)
+    assert "cannot update 1_[3-8] alone" in ask("scontrol update job=1_[3-8] timelimit=5", code=1)
+    ask("scontrol hold 1_[3,6,8]")
+    assert ask("squeue -h -j 1_3 -o %.4A,%r") == [f"{raw_id(1, 3)},JobHeldUser"]
     ask("scancel -t PENDING -n a")
     assert ask("squeue -h -S i -o %i") == ["1_1", "1_2", "2"]
     assert "can not be altered" in ask("scancel -s USR1 2", code=228)

@@ -266,7 +266,7 @@ def _gres(record: Record) -> str:
     return ",".join(f"gres/{each}" for each in named.split(",") if each)
 
 
-def _gpus_per(key: str) -> Value:
+def _of_gpus(key: str) -> Value:
     return lambda record: record.told(key) and f"gres/gpu:{record.told(key)}"
 
 
@@ -396,7 +396,12 @@ FIELDS: Final = (
     Field(_requested, "tres", "TRES_ALLOC tres-alloc tres", "ReqTRES%10", "ReqTRES"),
     Field(_allocated, "tres", sacct=".AllocTRES%10", scontrol="AllocTRES"),
     Field(_gres, "amount", "TRES_PER_NODE b tres-per-node Gres", scontrol="TresPerNode"),
-    Field(_gpus_per("gpus"), "amount", "TRES_PER_JOB tres-per-job", scontrol="TresPerJob"),
+    Field(_of_gpus("gpus"), "amount", "TRES_PER_JOB tres-per-job", scontrol="TresPerJob"),
+    Field(_of_gpus("cpus-per-gpu"), "amount", "CPUS_PER_TRES cpus-per-tres"),
+    Field(_of_gpus("mem-per-gpu"), "amount", "MEM_PER_TRES mem-per-tres"),
+    Field(lambda r: int(r.told("ntasks-per-node") or 0), "plain", "NTASKS_PER_NODE NTPerNode"),
+    Field(_told("ntasks-per-core"), "amount", "NTASKS_PER_CORE NTPerCore"),
+    Field(_told("ntasks-per-socket"), "amount", "NTASKS_PER_SOCKET NTPerSocket"),
     Field(_tres_per_task, "amount", "TRES_PER_TASK tres-per-task", scontrol="TresPerTask"),
     Field(lambda r: "NO" if "exclusive" in (r.job.spec.sbatch or ()) else "OK", "plain",
           "OVER_SUBSCRIBE h OverSubscribe", scontrol="OverSubscribe"),
@@ -418,13 +423,21 @@ FIELDS: Final = (
     Field(lambda r: _path(r, r.job.spec.files.error), "path", "STDERR STDERR", "StdErr%20"),
     Field(lambda r: _path(r, r.job.spec.files.error or r.job.spec.files.output), "path", scontrol="StdErr"),
     # The same for each of the queue's jobs
-    *(Field(_always(value), squeue=names) for value, names in (
-        (0, "MIN_TMP_DISK d MinTmpDisk"), (0, "CONTIGUOUS O Contiguous"), (1, "BATCH_FLAG BatchFlag"),
-        (1, "MAX_NODES MaxNodes"), ("*", "SOCKETS_PER_NODE H Sockets"), ("*", "CORES_PER_SOCKET I Cores"),
-        ("*", "THREADS_PER_CORE J Threads"), ("*:*:*", "S:C:T z sct"), ("", "REQ_NODES n ReqNodes"),
-        ("", "EXC_NODES x ExcNodes"), ("N/A", "CORE_SPEC X CoreSpec"), ("N/A", "DEADLINE Deadline"),
-        ("(null)", "SCHEDNODES Y SchedNodes"), ("(null)", "ADMIN_COMMENT admin_comment"),
-    )),
+    Field(_always("*:*:*"), squeue="S:C:T z sct"),
+    *(Field(_always(value), squeue=names.replace(":", " ")) for value, fields in {
+        "0": """MIN_TMP_DISK:d:MinTmpDisk CONTIGUOUS:O:Contiguous ALLOC_SID:AllocSID ASSOC_ID:AssocID
+            REBOOT:Reboot NTASKS_PER_BOARD:NTPerBoard REQ_SWITCH:ReqSwitch SOCKETS_PER_BOARD:SPerBoard""",
+        "1": """BATCH_FLAG:BatchFlag MAX_NODES:MaxNodes""",
+        "*": """SOCKETS_PER_NODE:H:Sockets CORES_PER_SOCKET:I:Cores THREADS_PER_CORE:J:Threads""",
+        "": """REQ_NODES:n:ReqNodes EXC_NODES:x:ExcNodes""",
+        "0:00": """DELAY_BOOT:DelayBoot WAIT4SWITCH:Wait4Switch""",
+        "N/A": """CORE_SPEC:X:CoreSpec DEADLINE:Deadline HET_JOB_ID:HetJobID HET_JOB_OFFSET:HetJobOffset
+            HET_JOB_ID_SET:HetJobIDSet LAST_SCHED_EVAL:LastSchedEval PREEMPT_TIME:PreemptTime
+            RESIZE_TIME:ResizeTime TRES_BIND:tres-bind TRES_FREQ:tres-freq TRES_PER_SOCKET:tres-per-socket""",
+        "(null)": """SCHEDNODES:Y:SchedNodes ADMIN_COMMENT:admin_comment BURST_BUFFER:BurstBuffer
+            BURST_BUFFER_STATE:BurstBufferState CLUSTER_FEATURES:ClusterFeature CONTAINER:Container
+            CONTAINERID:ContainerID MCSLABEL:MCSLabel NETWORK:Network PREFER:Prefer""",
+    }.items() for names in fields.split()),
     # What the queue does not record. sacct leaves it blank, as Slurm's does without the plugin for it.
     Field(_always(""), sacct="""
         AdminComment%15 AssocID%7 AveCPUFreq%10 AveDiskRead%14 AveDiskWrite%14 AvePages%10 AveVMSize%10

@@ -11,12 +11,13 @@ from msgspec import structs
 
 from slotwise.errors import InputError
 from slotwise.model.resources import GPUS
-from slotwise.queue.requests import Change, ListTasks, Spec, Update
+from slotwise.queue.requests import Change, ListTasks, Spec, Target, Update
 from slotwise.queue.sbatch.job import dependency_fields
+from slotwise.queue.task_ids import count_tasks
 from slotwise.queue.task_listing import ListedJob
 from slotwise.slurm.syntax import count, duration, gres_amounts, megabytes, unreadable_gres
 from slotwise.slurm.typed import instant_of
-from slotwise.slurm_cli.listing import JobId, change, id_words, jobs_in, may_change, pages
+from slotwise.slurm_cli.listing import JobId, Record, change, id_words, jobs_in, may_change, pages, records_in
 from slotwise.slurm_cli.queries import complain
 
 Changes = dict[str, Any]
@@ -59,7 +60,7 @@ def update_jobs(words: list[str]) -> int:
     for text, named, job in _jobs_named([value for key, value in pairs if _is_id(key)]):
         problem = _obstacle(job, may_have_ended=False)
         if named and job and not problem:
-            _refuse_tasks("update", named)
+            _refuse_part("update", named, lambda _: True)
             problem = _update(job, [(setting, value) for _, setting, value in settings if setting])
         code = complain(f"{problem} for job {text}") if problem else code
     return code
@@ -89,16 +90,23 @@ def _obstacle(job: ListedJob | None, may_have_ended: bool) -> str:
 def _change(request: Change, named: JobId, job: ListedJob) -> str:
     """Says why not, if it was not done."""
     if request.verb != "requeue":
-        _refuse_tasks(request.verb, named)
+        _refuse_part(request.verb, named, lambda record: record.state == "PENDING")
+        named = named._replace(target=Target(job.id))
     elif job.spec.at_most_once or job.spec.reserve:
         return "Requested operation is presently disabled"
     changed = change(structs.replace(request, targets=[named.target]))
     return "Job is pending execution" if request.verb == "requeue" and not changed.tasks else ""
 
 
-def _refuse_tasks(verb: str, named: JobId) -> None:
-    if named.target.tasks:
-        whole = named.target.job
+def _refuse_part(verb: str, named: JobId, is_affected: Callable[[Record], bool]) -> None:
+    """The queue does this to whole jobs. Tasks may be named if they are all that it affects."""
+
+    def affected(target: Target) -> int:
+        records = filter(is_affected, records_in(pages(ListTasks([target]))))
+        return sum(count_tasks(record.tasks) for record in records)
+
+    whole = named.target.job
+    if named.target.tasks and affected(named.target) < affected(Target(whole)):
         raise InputError(f"Slotwise's queue cannot {verb} {named.text} alone; name the whole array, {whole}")
 
 

@@ -107,7 +107,9 @@ def _states(options: Options) -> frozenset[str]:
 
 def _printable(field: Field, style: Style) -> Printable[Record]:
     heading = field.squeue.split()[0]
-    return Printable(heading, style.printer(field), _sort_key(field, heading), field.kind != "duration")
+    is_raw_id = "JobID" in field.squeue.split()  # ours are long, and a part of one may be another job's
+    may_be_cut = field.kind != "duration" and not is_raw_id
+    return Printable(heading, style.printer(field), _sort_key(field, heading), may_be_cut)
 
 
 def _sort_key(field: Field, heading: str) -> Callable[[Record], Any]:
