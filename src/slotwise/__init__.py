@@ -3,10 +3,11 @@
 Each public name is imported when it is first used, since most of them need Polars.
 """
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from slotwise.compiled import use_build_if_fresh
+from slotwise.compiled import Guard, use_build_if_fresh
 from slotwise.errors import InputError, JobError, OutputError, UnreachableError
 
 if TYPE_CHECKING:
@@ -38,7 +39,8 @@ if TYPE_CHECKING:
     from slotwise.sources import snapshot
 
 __version__ = "0.2.0"
-COMPILED = use_build_if_fresh()
+COMPILED: bool
+sys.meta_path.insert(0, Guard())
 
 __all__ = [
     "COMPILED",
@@ -134,6 +136,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # a type checker that saw these would accept any misspelt name
 
     def __getattr__(name: str) -> object:
+        if name == "COMPILED":
+            return use_build_if_fresh()
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

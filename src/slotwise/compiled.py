@@ -9,6 +9,7 @@ import os
 import sys
 import zlib
 from collections.abc import Iterable
+from functools import cache
 from importlib.machinery import SOURCE_SUFFIXES, FileFinder, SourceFileLoader
 from pathlib import Path
 
@@ -31,8 +32,24 @@ def fingerprint(names: Iterable[str]) -> str:
     return "".join(f"{name} {zlib.crc32((PACKAGE / name).read_bytes()):08x}\n" for name in names)
 
 
+class Guard:
+    """An import hook that checks the build before its first module is imported. `sbatch` imports none."""
+
+    def __init__(self) -> None:
+        try:
+            self._modules = {f"slotwise.{name[:-3].replace('/', '.')}" for name in _stamp().split()[::2]}
+        except FileNotFoundError:
+            self._modules = set()
+            use_build_if_fresh()
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name in self._modules:
+            use_build_if_fresh()
+
+
+@cache
 def use_build_if_fresh() -> bool:
-    """Say whether compiled modules will be used. Call it before any of them is imported."""
+    """Say whether compiled modules will be used."""
     if _is_fresh() and not os.environ.get("SLOTWISE_INTERPRETED"):
         return True
     for folder, _, _ in os.walk(PACKAGE):
@@ -42,7 +59,11 @@ def use_build_if_fresh() -> bool:
 
 def _is_fresh() -> bool:
     try:
-        stamp = (PACKAGE / STAMP).read_text()
+        stamp = _stamp()
         return stamp == fingerprint(stamp.split()[::2])
     except FileNotFoundError:
         return False
+
+
+def _stamp() -> str:
+    return (PACKAGE / STAMP).read_text()

@@ -9,7 +9,8 @@ from typing import Final
 
 from slotwise.errors import InputError
 
-COMMANDS: Final = ("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol")
+COMMANDS: Final = ("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol", "sacctmgr", "sshare")
+"""Snakemake fails without the last two if it is given an account."""
 MARK: Final = "# Written by slotwise slurm-commands."
 """The second line of each."""
 WANTS_REAL_SLURM: Final = "SLOTWISE_WANTS_REAL_SLURM"

@@ -54,6 +54,18 @@ _VARIABLES: Final = """
     mem-per-gpu no-requeue open-mode output overcommit partition qos requeue reservation signal
     time=TIMELIMIT tres-per-task wait wckey"""
 """The options that SBATCH_NAME sets, with that name if it is not the option's."""
+_KILOBYTES: Final = {"": 1024} | {
+    unit + suffix: 1024**power for power, unit in enumerate("KMGT") for suffix in ("", "B")
+}
+_SECONDS: Final = {
+    "": (60,),
+    ":": (60, 1),
+    "::": (3600, 60, 1),
+    "-": (86_400, 3600),
+    "-:": (86_400, 3600, 60),
+    "-::": (86_400, 3600, 60, 1),
+}
+"""By the signs between the parts of a time limit, what each part counts."""
 _RIVALS: Final = (("mem", "mem-per-cpu", "mem-per-gpu"), ("cpus-per-task", "cpus-per-gpu"))
 
 
@@ -111,23 +123,27 @@ class Options(dict[str, str]):
         return int(text)
 
     def megabytes(self, name: str) -> int | None:
+        """Unlike Slurm's files, its options take no fractions."""
         if (text := self.get(name)) is None:
             return None
-        from slotwise.slurm.syntax import megabytes
-
-        if (size := megabytes(text)) is None:
+        digits = text.upper().removesuffix("B").rstrip("KMGT")
+        unit = text[len(digits) :].upper()
+        if not (digits.isdecimal() and len(digits) < 13 and unit in _KILOBYTES):
             raise self.invalid(name)
-        return size
+        return -(-int(digits) * _KILOBYTES[unit] // 1024)
 
     def limit(self) -> int | None:
         """Seconds, rounded up to whole minutes as Slurm does. 0 is unlimited."""
         if (text := self.get("time")) is None:
             return None
-        from slotwise.slurm.syntax import duration
-
-        if (seconds := 0 if text.lower() in ("-1", "infinite", "unlimited") else duration(text)) is None:
+        if text.lower() in ("-1", "infinite", "unlimited"):
+            return 0
+        # `slurm.syntax` reads the same, but to load it would take half as long as all the rest of sbatch.
+        parts = text.replace("-", ":").split(":")
+        units = _SECONDS.get("".join(each for each in text if not each.isdecimal()), ())
+        if not (units and all(0 < len(part) < 10 for part in parts)):
             raise self.invalid("time")
-        return -(-seconds // 60) * 60
+        return -(-sum(int(part) * unit for part, unit in zip(parts, units, strict=True)) // 60) * 60
 
 
 def from_variables() -> list[Given]:

@@ -94,6 +94,8 @@ class Resources:
 def _count(text: str) -> int | None:
     if text.isdecimal() and len(text) < 13:
         return int(text)
+    if not text[:1].isdecimal():
+        return None
     from slotwise.slurm.syntax import count
 
     return count(text)
