@@ -5,7 +5,6 @@ is what makes SQLite unsafe there, and none waits for a socket or a lock that an
 """
 
 import errno
-import fcntl
 import os
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
@@ -104,6 +103,8 @@ class Home:
 
     def lock(self) -> int | None:
         """The right to be the server, which lasts while the descriptor is open. None if another has it."""
+        import fcntl  # most commands find a server running
+
         try:
             descriptor = os.open(self._lock, os.O_RDWR | os.O_CREAT, 0o600)
             try:
