@@ -193,7 +193,7 @@ class Attempt(Struct, frozen=True, gc=False):
     peak_memory_mb: int | None = None
     """What its processes used together. None is unknown, as while it runs."""
     cards: list[str] = []
-    """The GPUs that it was given."""
+    """The GPUs that it was given. `ListAttempts` has them as the maker's tool numbers them."""
     pid: int | None = None
     """Of its main process on its node, while it runs."""
 
