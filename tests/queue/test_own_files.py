@@ -31,5 +31,6 @@ def test_following_starts_again_when_a_retry_empties_the_file(rig):
     assert next(pieces).data == b"1-1\n"
     (rig.folder / "go").touch()
     assert b"".join(piece.data for piece in pieces) == b"2-1\n2-2\n"
+    assert [piece.data for piece in Queue().read(job, tail=1)] == [b"2-2\n"]
     with pytest.raises(InputError, match="as did a later one"):
         Queue().output(job, attempt=1)

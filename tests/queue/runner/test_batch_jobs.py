@@ -1,10 +1,13 @@
 """What a runner does for a job with a script, files, variables, a warning or signals."""
 
 import os
+import pwd
 import re
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -91,6 +94,20 @@ def test_a_file_that_cannot_be_opened_fails_the_task_by_name(runner):
         runner.pid_in("pid")
         pipe.write(b"late\n")
         assert (runner.wait(Ended, seat).outcome, runner.printed(seat)) == ("done", "late\n")
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs root")
+def test_a_shared_queues_runner_opens_files_and_scripts_as_its_user(launched):
+    uid = pwd.getpwnam("nobody").pw_uid
+    with tempfile.TemporaryDirectory() as name:
+        os.chown(folder := Path(name), uid, -1)
+        (folder / "roots").touch(0o600)
+        runner = launched(uid=uid, output=folder / "output")
+        job = {"command": ["x"], "script": b"echo ran", "runs_copy": True, "directory": bytes(folder)}
+        for files in (Files(b"roots"), Files(input=b"roots"), Files(input=b"/proc/self/environ")):
+            assert runner.run(files=files, **job).note.endswith("Permission denied")
+        runner.run(files=Files(b"own"), **job)
+        assert ((folder / "own").read_text(), (folder / "own").stat().st_uid) == ("ran\n", uid)
 
 
 def test_each_task_has_its_own_variables(runner):

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from io import FileIO
 from itertools import islice
 from pathlib import Path
@@ -69,7 +69,7 @@ class Log(NamedTuple):
         if DROPPED in attempt.note:
             return attempt.note[attempt.note.index(DROPPED) :]
         for stream in streams:
-            if (own := self.own_file(stream)) and not Path(own).is_file():
+            if (own := self.own_file(stream)) and not os.path.isfile(own):  # noqa: PTH113 - never raises
                 return f"its std{stream} went to {printable(own)}, which is missing"
         if attempt.outcome == "lost" and attempt.stdout_bytes is None:
             return "a crash cut it short"
@@ -159,20 +159,24 @@ class LogReader:
 
     def _read_own(self, path: str, tail: int | None) -> Iterator[bytes]:
         """Tasks may share such a file, and a later attempt may empty it."""
-        if not Path(path).is_file():
+        if not os.path.isfile(path):  # noqa: PTH113 - never raises
             return
-        start, last = self._own_files.get(path, (0, b""))
-        if start and _bytes_before(path, start) != last:
-            start, last = 0, b""
-        for offset, data in _pieces(path, start, None if path in self._own_files else tail):
-            last = (
-                (last + data)[-_COMPARED:]
-                if len(last) + len(data) >= _COMPARED
-                else _bytes_before(path, offset)
-            )
-            self._own_files[path] = offset, last
-            if data:
-                yield data
+        with suppress(FileNotFoundError), _opened(path) as file:
+            size = file.seek(0, os.SEEK_END)
+            if path not in self._own_files:
+                start = 0 if tail is None else _start_of_tail(file, size, tail)
+                self._own_files[path] = start, file.read(start - file.seek(max(start - _COMPARED, 0)))
+            while True:
+                offset, last = self._own_files[path]
+                block = os.pread(file.fileno(), len(last) + PIECE, offset - len(last))
+                if not block.startswith(last):
+                    self._own_files[path] = 0, b""
+                    continue
+                self._own_files[path] = offset + len(data := block[len(last) :]), block[-_COMPARED:]
+                if data:
+                    yield data
+                if not data or offset + len(data) >= size:
+                    return
 
 
 def read_output(
@@ -273,24 +277,24 @@ def _size(path: str) -> int:
         return 0
 
 
-def _bytes_before(path: str, offset: int) -> bytes:
-    with suppress(OSError), FileIO(path) as file:
-        return file.read(offset - file.seek(max(offset - _COMPARED, 0)))
-    return b""
-
-
 def _pieces(path: str, start: int, tail: int | None) -> Iterator[tuple[int, bytes]]:
     """Each with the offset of its end, up to the size that the file has now. The first is empty."""
+    with suppress(FileNotFoundError), _opened(path) as file:
+        size = file.seek(0, os.SEEK_END)
+        offset = file.seek(start if tail is None else _start_of_tail(file, size, tail))
+        yield offset, b""
+        while piece := file.read(max(min(PIECE, size - offset), 0)):
+            offset += len(piece)
+            yield offset, piece
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[FileIO]:
     try:
         with FileIO(path) as file:
-            size = file.seek(0, os.SEEK_END)
-            offset = file.seek(start if tail is None else _start_of_tail(file, size, tail))
-            yield offset, b""
-            while piece := file.read(max(min(PIECE, size - offset), 0)):
-                offset += len(piece)
-                yield offset, piece
+            yield file
     except FileNotFoundError:
-        return
+        raise
     except OSError as error:
         raise InputError(f"cannot read it: {error.strerror}", path) from None
 

@@ -37,10 +37,10 @@ class Script:
             return [self._copy(self._folder / _SLURMS_NAME)]
         here = name if b"/" in name else b"./" + name
         for place in filter(None, (found, here)):
-            if self._is_in(place):
+            if self._is_in(Path(os.fsdecode(place))):
                 return [place]
         place = found or here
-        original = Path(os.fsdecode(place)).resolve()
+        original = Path(os.path.realpath(os.fsdecode(place)))  # `resolve` raises on a loop of links
         is_shell = not self.interpreter or _SHELL.fullmatch(b" ".join(self.interpreter))
         if is_shell and b"BASH_SOURCE" not in self._text:
             copy = shlex.quote(os.fsdecode(self._copy(self._folder / original.name)))
@@ -56,9 +56,11 @@ class Script:
         with suppress(OSError):
             self._folder.rmdir()
 
-    def _is_in(self, path: bytes | Path) -> bool:
-        with suppress(OSError), os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            return file.read(len(self._text) + 1) == self._text
+    def _is_in(self, path: Path) -> bool:
+        with suppress(OSError):
+            return (
+                path.is_file() and path.stat().st_size == len(self._text) and path.read_bytes() == self._text
+            )
         return False
 
     def _copy(self, path: Path) -> bytes:
