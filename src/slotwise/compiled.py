@@ -33,7 +33,10 @@ def fingerprint(names: Iterable[str]) -> str:
 
 
 class Guard:
-    """An import hook that checks the build before its first module is imported. `sbatch` imports none."""
+    """An import hook that checks the build before its first module is imported."""
+
+    prefers_sources = False
+    """Set by a program that needs only a few constants, for which the check would be the greater cost."""
 
     def __init__(self) -> None:
         try:
@@ -42,8 +45,10 @@ class Guard:
             self._modules = set()
             use_build_if_fresh()
 
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name in self._modules:
+    def find_spec(self, name: str, path: Iterable[str] | None, target: object = None) -> None:
+        if name in self._modules and self.prefers_sources:
+            _use_sources_in(path or ())
+        elif name in self._modules:
             use_build_if_fresh()
 
 
@@ -52,9 +57,13 @@ def use_build_if_fresh() -> bool:
     """Say whether compiled modules will be used."""
     if _is_fresh() and not os.environ.get("SLOTWISE_INTERPRETED"):
         return True
-    for folder, _, _ in os.walk(PACKAGE):
-        sys.path_importer_cache[folder] = FileFinder(folder, (SourceFileLoader, SOURCE_SUFFIXES))
+    _use_sources_in(folder for folder, _, _ in os.walk(PACKAGE))
     return False
+
+
+def _use_sources_in(folders: Iterable[str]) -> None:
+    for folder in folders:
+        sys.path_importer_cache[folder] = FileFinder(folder, (SourceFileLoader, SOURCE_SUFFIXES))
 
 
 def _is_fresh() -> bool:

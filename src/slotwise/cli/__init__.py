@@ -11,14 +11,15 @@ from contextlib import suppress
 from importlib import import_module
 
 INTERRUPTED = 130
+_APP = "slotwise.cli.app"
 
 
 def main() -> None:
-    _start("slotwise.cli.app")
+    _start(_APP)
 
 
 def showbf() -> None:
-    _start("slotwise.cli.app", *([] if sys.argv[1:] == ["--version"] else ["showbf"]))
+    _start(_APP, *([] if sys.argv[1:] == ["--version"] else ["showbf"]))
 
 
 def provide_glue() -> None:
@@ -31,6 +32,8 @@ def _start(program: str, *command: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if program == _APP and not command and sys.argv[1:2] == ["submit"]:
+            import_module("slotwise.cli.quick_submit").run(sys.argv[2:])
         import_module(program).run([*command, *sys.argv[1:]])
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -23,6 +23,7 @@ from collections.abc import Iterable
 from importlib import import_module
 
 from slotwise.common.getopt import UsageError
+from slotwise.common.startup import import_msgspec_lightly
 from slotwise.errors import InputError, UnreachableError
 
 SLURM_VERSION = "24.11.0"
@@ -36,25 +37,8 @@ def run(name: str) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="surrogateescape")
-    _import_msgspec()
+    import_msgspec_lightly()
     os._exit(call(name, sys.argv[1:]))
-
-
-def _import_msgspec() -> None:
-    """Without the parts that these commands never use, which take a fifth of their time."""
-    unused = {f"msgspec.{name}": type(sys)(name) for name in ("inspect", "json", "toml", "yaml")}
-    sys.modules.update(unused, typing_extensions=None)  # type: ignore[call-overload]
-    package = vars(import_module("msgspec"))
-    for name in (*unused, "typing_extensions"):
-        del sys.modules[name]
-        package.pop(name.removeprefix("msgspec."), None)
-    package["__getattr__"] = lambda name: _import_part(f"msgspec.{name}", unused)
-
-
-def _import_part(name: str, known: Iterable[str]) -> object:
-    if name not in known:
-        raise AttributeError(name)
-    return import_module(name)
 
 
 def call(name: str, arguments: list[str]) -> int:
