@@ -19,6 +19,11 @@ def sandbox(tmp_path):
         yield box
 
 
+OVERVIEW = """from slotwise.queue import home, overview, requests
+from slotwise.queue.client.connection import Connection
+print(Connection(home.Home.find("/srv/queue")).ask(requests.ShowOverview(), overview.Overview))"""
+
+
 @pytest.fixture
 def shared(sandbox):
     root, alice, bob = (Slotwise(sandbox, "/srv/queue", user) for user in ("root", "alice", "bob"))
@@ -57,7 +62,8 @@ def test_only_the_owner_and_root_see_into_a_job_or_change_it(sandbox, shared):
         + bob("history").stdout
         + bob("why", job, "--from", "queue").stdout
     )
-    assert "password" not in seen
+    watched = bob.python(OVERVIEW)
+    assert ("alice" in watched, "password" in seen + watched) == (True, False)
     files = sandbox.run("find", "/srv/queue", "-type", "f").stdout.split()
     assert not sandbox.run("cat", *files, user="bob", check=False).stdout
     assert (root("logs", job).stdout, root.states()) == ("t0ken\n", ["running"])
