@@ -16,6 +16,7 @@ from slotwise.slurm.syntax import ranges, record_pairs
 from slotwise.slurm_cli import call, printed, sinfo
 from slotwise.slurm_cli.nodes import NodeRecord
 from tests.queue.rig import until
+from tests.queue.stand_ins import NVIDIA_SMI, install
 
 USER, UID = owner_of(os.getuid()).user, os.getuid()
 FOREVER = "exec sleep 1000"
@@ -218,6 +219,15 @@ def test_sinfo_joins_the_nodes_that_look_alike(ask, monkeypatch):
     assert ask("sinfo -h -o %N,%D,%t,%C") == ["n[1-2],2,idle,0/8/0/8", "g1,1,alloc,4/0/0/4"]
     assert ask("sinfo -sh")[0].split()[3:] == ["1/2/0/3", "n[1-2],g1"]
     assert ask("sinfo -Nh -t alloc -O nodehost:3,gres:6,gresused:") == ["g1 gpu:2 gpu:1"]
+
+
+def test_sinfo_counts_a_shared_card_once(rig, ask, monkeypatch):
+    install(rig.folder, "nvidia-smi", NVIDIA_SMI)
+    monkeypatch.setenv("PATH", f"{rig.folder}:{os.environ['PATH']}")
+    rig.connection.start(requests.Load(settings={"local.cpus": "4"}))
+    rig.submit(FOREVER, tasks=2, gpus=1, gpu_memory=10_000)
+    until(lambda: rig.job(1).running == 2)
+    assert ask("sinfo -h -O gres:9,gresused:") == ["gpu:2    gpu:1"]
 
 
 def test_a_list_of_tasks_reads_back_the_same():

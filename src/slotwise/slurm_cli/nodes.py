@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from slotwise.common.card_resources import cards_in
 from slotwise.model.cluster import machine_of
-from slotwise.model.resources import CPUS, GPUS, MEMORY
+from slotwise.model.resources import CPUS, GPU_PARTS, GPUS, MEMORY, SHARDS, is_real
 from slotwise.queue.client.snapshot import job_defaults, queue_snapshot
 from slotwise.queue.home import Home
 from slotwise.queue.messages import CLUSTER, PARTITION
@@ -50,20 +51,28 @@ class NodeRecord(NamedTuple):
 
 def nodes() -> list[NodeRecord]:
     snapshot = queue_snapshot(Home.find())
-    in_use: dict[str, Counter[str]] = {node.name: Counter() for node in snapshot.cluster.nodes}
+    in_use: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    shared: defaultdict[str, set[str]] = defaultdict(set)
     for holds in (*(job.holds for job in snapshot.running), snapshot.unexplained):
         for place, amounts in holds.items():
-            in_use.get(machine_of(place), Counter()).update(amounts)
+            in_use[machine_of(place)].update(amounts)
+            shared[machine_of(place)].update(() if GPUS in amounts else cards_in(amounts))
     return [
         NodeRecord(
             node.name,
-            Counter(node.resources),
-            in_use[node.name],
+            _real(node.resources),
+            _real(in_use[node.name]) + Counter({GPUS: len(shared[node.name])}),
             ",".join(sorted(node.features)) or "(null)",
             node.name in snapshot.node_ends,
         )
         for node in snapshot.cluster.nodes
     ]
+
+
+def _real(amounts: dict[str, int]) -> Counter[str]:
+    """Without the resources by which the engine counts parts of cards."""
+    parts = (SHARDS,) if GPU_PARTS in amounts else ()
+    return Counter({name: amount for name, amount in amounts.items() if is_real(name) and name not in parts})
 
 
 def _tres(amounts: Counter[str], **more: int) -> str:
