@@ -240,3 +240,5 @@ def test_without_a_pty_the_terminals_signals_reach_the_command(rig, terminal):
     until(lambda: state() == "S")
     screen.type("\x03")
     assert rig.wait(1).exit_code == -signal.SIGINT
+    screen.type("echo ${PIPESTATUS[0]}!\n")
+    screen.expect("130!")

@@ -317,7 +317,7 @@ def _tidy_up(root: str, address: str, job: str, modes: str) -> None:
     if earlier := marshal.loads(bytes.fromhex(modes)):
         terminal.restore_if_raw(1, earlier)
     Path(address).unlink(missing_ok=True)
-    if (home := Home.find(root)).exists():
+    if (home := Home.find(root)).socket.exists():  # a server that was stopped stays so
         Session(home, print).ask(Change("cancel", [Target(int(job))]), Changed)
 
 
