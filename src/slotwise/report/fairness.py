@@ -19,8 +19,7 @@ from slotwise.report.document import (
     Paragraph,
     Table,
 )
-from slotwise.report.results import Replay
-from slotwise.report.stats import Stats
+from slotwise.report.results import Measured, Replay
 from slotwise.report.tables import Row, name_cell
 from slotwise.simulator.fairness import Fairness
 
@@ -38,7 +37,7 @@ _METHOD: Final = (
 )
 
 
-def fairness_page(result: Replay | Stats) -> Document:
+def fairness_page(result: Measured) -> Document:
     """What --fairness shows in place of the command's own page."""
     replayed = result if isinstance(result, Replay) else None
     subject = f"replayed under {replayed.policy_words}" if replayed else "what really happened"
