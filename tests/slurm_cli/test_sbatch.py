@@ -12,6 +12,8 @@ from slotwise.errors import InputError, UnreachableError
 from slotwise.slurm import live
 from slotwise.slurm.stand_ins import COMMANDS, PAST_STAND_INS
 from tests.queue.rig import until
+from tests.testbed.installation import Slotwise, expose_slotwise
+from tests.testbed.sandbox import Sandbox
 
 CLUSTER = '[local]\ncpus = 4\nmemory = "8G"\ngpus = ["0", "1"]\n[queue]\ngrace = 1\n'
 AWAIT = "await() { until [ -e $1 ]; do sleep 0.02; done; }"
@@ -168,6 +170,23 @@ def test_submit_honours_directives_and_its_flags_win(rig, monkeypatch, command):
     script(rig, "j.sh", "#SBATCH --nodes 2")
     with pytest.raises(InputError, match=r"j\.sh: in its #SBATCH lines: .* cannot honour --nodes=2"):
         slotwise.Queue().submit(command)
+
+
+def test_a_shared_queue_runs_steps_and_opens_files_as_the_submitter(tmp_path):
+    with Sandbox(tmp_path) as sandbox:
+        expose_slotwise(sandbox)
+        root = Slotwise(sandbox, "/srv/queue")
+        root("server", "start", "--shared", "--set", "local.cpus=2")
+        root("slurm-commands", "/srv/bin")
+
+        def sbatch(*flags):
+            words = ["/srv/bin/sbatch", "-W", *flags, "--wrap", "srun sh -c 'id -un; echo $SLURM_JOB_UID'"]
+            return sandbox.run(*words, user="alice", check=False, env=root.variables).returncode
+
+        assert (sbatch("-n2"), sbatch("-o", "/srv/home/bob/hers")) == (0, 1)
+    output = tmp_path / "home/alice/slurm-1.out"
+    assert (sorted(output.read_text().split()), output.stat().st_uid) == (["2001"] * 2 + ["alice"] * 2, 2001)
+    assert not (tmp_path / "home/bob/hers").exists()
 
 
 def test_the_programs_replace_only_their_own_kind(tmp_path, cli):

@@ -1,6 +1,7 @@
 """scontrol: shows jobs, nodes and settings in full, and holds, requeues and updates jobs."""
 
 import os
+import signal
 import socket
 import sys
 import time
@@ -56,6 +57,9 @@ def main(arguments: list[str]) -> int:
         raise InputError(f"Slotwise's queue cannot honour scontrol {command}")
     if not words and command not in ("ping", "version"):
         return complain(f"too few arguments for keyword:{typed}")
+    if command.startswith("requeue") and "SLURM_JOB_ID" in os.environ:
+        # Its own job may be ended before it has exited, and submitit would take that for a failure.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return _COMMANDS[command](options, words)
 
 

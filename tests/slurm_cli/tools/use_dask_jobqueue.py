@@ -17,4 +17,11 @@ with SLURMCluster(**OPTIONS, scheduler_options=SCHEDULER) as cluster, Client(clu
     subprocess.run(["slotwise", "update", late, "--time", "1s"], check=True)
     until(lambda: states()[late] == "TIMEOUT" and len(client.nthreads()) == 1, "the loss of a worker")
     assert client.submit(os.getenv, "SLURM_JOB_ID").result() == kept
-until(lambda: states()[kept] in ("CANCELLED", "COMPLETED"), "the end of the other")  # it may leave first
+until(lambda: states()[kept] not in ("RUNNING", "COMPLETING"), "the end of the other")
+
+with SLURMCluster(**OPTIONS, scheduler_options=SCHEDULER, job_extra_directives=["--hold"]) as cluster:
+    cluster.scale(jobs=1)
+    [held] = until(
+        lambda: subprocess.check_output(["squeue", "-htPD", "-o%i"], text=True).split(), "a held job"
+    )
+until(lambda: states().get(held) == "CANCELLED", "the end of the held job")

@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -19,6 +20,11 @@ def place():
 def sleep():
     Path("sleeping").touch()
     time.sleep(1000)
+
+
+def outlast():
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+    os.system(OUTLAST)
 
 
 def run_into_warning():
@@ -51,7 +57,7 @@ failing, resumed, warned = (
     executor.submit(Training(), 0),
     executor.submit(run_into_warning),
 )
-late, cancelled = executor.submit(os.system, OUTLAST), executor.submit(sleep)
+late, cancelled = executor.submit(outlast), executor.submit(sleep)
 executor.update_parameters(tasks_per_node=2)
 pair = executor.submit(place)
 
