@@ -1,6 +1,7 @@
 """sbatch, srun and `submit` of a script with directives, on a real queue."""
 
 import os
+import pwd
 import subprocess
 import sys
 from pathlib import Path
@@ -68,6 +69,14 @@ def test_a_job_without_the_submitters_variables_still_has_these_commands(rig, ru
     run("A=1 B=2 sbatch -W --export=NIL,B -n2 j.sh")
     rig.wait(2)
     assert rig.lines("slurm-1.out") + rig.lines("slurm-2.out") == ["no 2", "no"]
+
+
+def test_a_job_that_exports_nothing_has_the_variables_of_a_login(rig, run):
+    (rig.folder / ".profile").write_text("echo welcome; export FROM_PROFILE=yes\n")
+    run("HOME=$PWD A=1 sbatch -W --export=NONE --wrap 'echo ${A-no} $HOME $SLURM_EXPORT_ENV $FROM_PROFILE'")
+    assert rig.lines("slurm-1.out")[0].split()[:3] == ["no", str(rig.folder), "NONE"]
+    if pwd.getpwuid(os.getuid()).pw_shell.endswith(("/bash", "/sh")):  # others have other profiles
+        assert rig.lines("slurm-1.out")[0].endswith(" yes")
 
 
 def test_nextflows_calls(rig, run):
