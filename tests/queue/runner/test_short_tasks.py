@@ -3,11 +3,15 @@
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from slotwise.queue.messages import Ended, Returned, Stop
+from slotwise.queue.messages import Ended, Returned, Stop, Task
 from slotwise.queue.runner import processes
+from slotwise.queue.runner.held_output import HeldOutput, Unsaved
+from slotwise.queue.runner.output import OutputFiles
+from tests.queue.runner.driver import fill
 
 # Any task counts as short here, so the test takes this way however loaded the machine is.
 RUN_BATCH = """
@@ -21,8 +25,8 @@ from slotwise.queue.runner import attempts, processes, short_tasks, tasks
 from slotwise.queue.runner.output import OutputFiles
 
 short_tasks._LONGEST, tasks._BATCH_REPORT_DELAY, attempts._LINGER = float(sys.argv[2]), 99, 99
-taken, reports_of = [], short_tasks.ShortTasks.reports
-short_tasks.ShortTasks.reports = lambda self: taken.extend(found := reports_of(self)) or found
+taken, report = [], short_tasks.ShortTasks._report
+short_tasks.ShortTasks._report = lambda self: taken.extend(self._done) or report(self)
 home, loop, reports = Path(sys.argv[1]), EventLoop(), []
 runner = tasks.TaskRunner("r", loop, OutputFiles(home / "output"), home, reports.extend)
 batch = [Task(number, 2, line.encode()) for number, line in enumerate(sys.argv[3:])]
@@ -63,6 +67,24 @@ def test_both_ways_give_the_same_reports_and_files(tmp_path, seed):
     none, watched = run_batch(tmp_path / "watched", 0, lines)
     taken, short = run_batch(tmp_path / "short", 30, lines)
     assert (none, taken > 10, short) == (0, True, watched)
+
+
+def test_output_is_held_until_there_is_room_or_its_task_is_cancelled(small_disk):
+    retries, reports, ballast = [], [], fill(small_disk)
+    loop = SimpleNamespace(call_in=lambda _, retry: retries.append(retry))
+    held = HeldOutput(loop, OutputFiles(small_disk), reports.append)
+    for task in range(3):
+        held.add(Unsaved(Ended(1, task, 0, 1, "done", 0, True), 7, Task(task, 1), {"out": b"%d" % task}))
+    held.stop("preempted")
+    held.stop("cancelled", seat=2)
+    retries.pop()()
+    assert not reports
+    held.stop("cancelled", seat=1, spared={0, 2})
+    ballast.unlink()
+    retries.pop()()
+    assert [(each.task, each.outcome) for each in reports] == [(1, "cancelled"), (0, "done"), (2, "done")]
+    assert reports[0].note == "some output was dropped: No space left on device"
+    assert [(small_disk / f"7/0/{task}.1.out").read_text() for task in (0, 2)] == ["0", "2"]
 
 
 def test_a_batch_hears_orders_while_it_runs(runner):

@@ -345,7 +345,7 @@ class OutputForwarder:
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> OutputWriter:
         return _StreamWriter(self.take, seat, task.id, stream)
 
-    def write_whole(self, job: int, task: Task, stream: Stream, data: memoryview) -> bool:
+    def write_whole(self, job: int, task: Task, stream: Stream, data: bytes) -> bool:
         return False
 
     def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:

@@ -15,8 +15,8 @@ from slotwise.queue.home import BLOCK, NO_ROOM, PRIVATE, Disk, Stream, link_outp
 from slotwise.queue.messages import Task
 
 _MOST_UNCHECKED: Final = 16 << 20
-_TRANSIENT_ERRORS: Final = (*NO_ROOM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-_RETRY: Final = 0.25
+TRANSIENT_ERRORS: Final = (*NO_ROOM, errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+RETRY: Final = 0.25
 _NEW_FILE: Final = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 _BUFFER: Final = memoryview(bytearray(1 << 20))
 """As large as a user may make a pipe, so that one read empties it."""
@@ -35,7 +35,7 @@ class OutputTarget(Protocol):
     def open(self, seat: int, job: int, task: Task, stream: Stream) -> OutputWriter:
         """Called at the stream's first byte. It may fail as `OutputWriter.write` does."""
 
-    def write_whole(self, job: int, task: Task, stream: Stream, data: memoryview) -> bool:
+    def write_whole(self, job: int, task: Task, stream: Stream, data: bytes) -> bool:
         """A quicker way for all of a stream. If it says that it could not, the stream is opened as usual."""
 
     def link(self, seat: int, job: int, task: Task, stream: Stream, path: bytes) -> None:
@@ -82,12 +82,6 @@ class Pipe:
         """All that it holds, until the next `take` from any pipe. With nothing, it raises BlockingIOError."""
         return _BUFFER[: os.readv(self.read_end, (_BUFFER,))]
 
-    def write(self, data: memoryview) -> None:
-        if not self.loss:
-            self._write(data)
-        if self._unwritten:
-            self._loop.forget(self.read_end)
-
     def retry_soon(self) -> None:
         if self._unwritten:
             self._loop.call_in(0, self._retry)
@@ -109,8 +103,14 @@ class Pipe:
 
     def _read(self) -> None:
         """One read in a turn, so that a chatty task starves no other."""
-        with suppress(BlockingIOError):
-            self.write(self.take())
+        try:
+            data = self.take()
+        except BlockingIOError:
+            return
+        if not self.loss:
+            self._write(data)
+        if self._unwritten:
+            self._loop.forget(self.read_end)
 
     def _retry(self) -> None:
         self._write(memoryview(self._unwritten))
@@ -126,9 +126,9 @@ class Pipe:
                 taken = self._writer.write(data)
                 data, self.written = data[taken:], self.written + taken
         except OSError as error:
-            if error.errno in _TRANSIENT_ERRORS:
+            if error.errno in TRANSIENT_ERRORS:
                 self._unwritten, self._write_error = bytes(data), str(error.strerror)
-                self._loop.call_in(_RETRY, self._retry)
+                self._loop.call_in(RETRY, self._retry)
             else:
                 self.loss = str(error.strerror)
                 if error.errno == errno.EFBIG:
@@ -166,7 +166,7 @@ class OutputFiles:
             file = FileIO(name, "w", opener=self._opener)
         return _File(file, partial(self._take_room, job))
 
-    def write_whole(self, job: int, task: Task, stream: Stream, data: memoryview) -> bool:
+    def write_whole(self, job: int, task: Task, stream: Stream, data: bytes) -> bool:
         cost = self._per_file + len(data)
         if cost > self._unchecked:
             return False

@@ -4,7 +4,7 @@ A task that succeeds within moments and leaves no process behind needs no timer,
 own. Any other is handed over to a `RunningTask` as it is, still unreaped.
 
 Each task evicts the runner from the cpu's caches, which makes Python several times slower. So between two
-tasks there is little but system calls: commands are prepared before, and reports made after, many at a time.
+tasks there is little but system calls: commands are prepared and output is saved many at a time.
 """
 
 import os
@@ -17,8 +17,9 @@ from time import monotonic, time
 from typing import Final
 
 from slotwise.queue.home import STREAMS, Stream
-from slotwise.queue.messages import Ended, Task
+from slotwise.queue.messages import Ended, Report, Task
 from slotwise.queue.runner.attempts import RunnerContext, Started
+from slotwise.queue.runner.held_output import HeldOutput, Unsaved
 from slotwise.queue.runner.output import OutputWriter, Pipe
 from slotwise.queue.runner.posix_spawn import FileActions, actions_for
 from slotwise.queue.runner.spawning import StartError, TaskLauncher
@@ -27,7 +28,7 @@ _LONGEST: Final = 0.005
 """Seconds for which the runner waits for one task, and hears nothing else."""
 _MOST_PRINTED: Final = 1 << 14
 """Well within what a pipe holds, since nothing reads it meanwhile."""
-_NOTHING: Final[dict[Stream, int]] = {}
+_NOTHING: Final[dict[Stream, bytes]] = {}
 _CHILD: Final = (signal.SIGCHLD,)
 
 
@@ -39,15 +40,26 @@ def was_short(ended: Ended) -> bool:
 class ShortTasks:
     """One stretch of a seat's tasks. It needs a runner that has no other child."""
 
-    def __init__(self, context: RunnerContext, seat: int, launcher: TaskLauncher) -> None:
+    def __init__(
+        self,
+        context: RunnerContext,
+        seat: int,
+        launcher: TaskLauncher,
+        held: HeldOutput,
+        reports: list[Report],
+    ) -> None:
+        """Ends are added to `reports`, or left to `held` if their output cannot be saved at once."""
         self._context, self._seat, self._launcher = context, seat, launcher
+        self._held, self._reports = held, reports
+        self.saves_slowly = False
+        """As on NFS, where saving many outputs at once would outlast the seat's window."""
         self._pipes: dict[Stream, Pipe] = {}
         self._streams: dict[int, Stream] = {}
         """By the pipe's read end."""
         self._until = 0 if context.loop.peek() else context.loop.next_due()
         self._task: Task
-        self._done: list[tuple[Task, float, float, dict[Stream, int], struct_rusage]] = []
-        """Each with its monotonic start and end, and the bytes that it printed."""
+        self._done: list[tuple[Task, float, float, dict[Stream, bytes], struct_rusage]] = []
+        """Each with its monotonic start and end, and what it printed."""
         self._epoch = time() - monotonic()
 
     def run(self, waiting: deque[Task]) -> Started | None:
@@ -58,17 +70,25 @@ class ShortTasks:
             with suppress(StartError), self._launcher.entered():
                 started = self._run(waiting, actions)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _CHILD)
+        self._report()
         for pipe in () if started else self._pipes.values():
             pipe.close()
         return started
 
-    def reports(self) -> list[Ended]:
-        reports, epoch = [], self._epoch
-        for task, start, end, sizes, usage in self._done:
-            ending = (0, bool(sizes), "", sizes.get("out", 0), sizes.get("err", 0))
+    def _report(self) -> None:
+        began = monotonic()
+        epoch, job, write_whole = self._epoch, self._launcher.program.job, self._context.output.write_whole
+        for task, start, end, texts, usage in self._done:
+            ending = (0, bool(texts), "", len(texts.get("out", b"")), len(texts.get("err", b"")))
             used = self._context.tracker.used_by(usage)
-            reports.append(Ended(self._seat, task.id, epoch + start, epoch + end, "done", *ending, *used))
-        return reports
+            ended = Ended(self._seat, task.id, epoch + start, epoch + end, "done", *ending, *used)
+            if not texts or all(write_whole(job, task, stream, text) for stream, text in texts.items()):
+                self._reports.append(ended)
+            else:
+                self._held.add(Unsaved(ended, job, task, texts))
+        self._done.clear()
+        if monotonic() - began > _LONGEST:
+            self.saves_slowly, self._until = True, 0
 
     def _connect(self) -> FileActions | None:
         with suppress(OSError):
@@ -83,8 +103,8 @@ class ShortTasks:
     def _run(self, waiting: deque[Task], actions: FileActions) -> Started | None:
         peek, is_only_child = self._context.loop.peek, self._context.tracker.is_only_child
         out, err = (pipe.write_end for pipe in self._pipes.values())
-        directory, now = self._launcher.program.directory, monotonic()
-        while now < self._until and (commands := self._launcher.prepare(waiting)):
+        directory = self._launcher.program.directory
+        while (now := monotonic()) < self._until and (commands := self._launcher.prepare(waiting)):
             for command in commands:
                 try:
                     os.chdir(directory)  # an earlier task may have replaced it
@@ -93,35 +113,25 @@ class ShortTasks:
                     return None
                 task = self._task = waiting.popleft()
                 ended = signal.sigtimedwait(_CHILD, _LONGEST)
-                sizes = None
-                if ended and ended.si_pid == pid and not ended.si_status and is_only_child(pid):
-                    sizes = self._save_output(ready) if (ready := peek()) else _NOTHING
-                if sizes is None:
+                if not (ended and ended.si_pid == pid and not ended.si_status and is_only_child(pid)):
                     return Started(task, pid, "", self._epoch + start, start, self._pipes)
+                texts = self._take_output(ready) if (ready := peek()) else _NOTHING
                 os.set_blocking(out, True)  # some programs leave their streams otherwise
                 os.set_blocking(err, True)
-                self._done.append((task, start, now := monotonic(), sizes, os.wait4(pid, 0)[2]))
+                self._done.append((task, start, now := monotonic(), texts, os.wait4(pid, 0)[2]))
                 if now >= self._until:
                     break
+            self._report()
         return None
 
-    def _save_output(self, ready: list[tuple[int, int]]) -> dict[Stream, int] | None:
-        """The bytes of each stream. None if the pipes have had to take over."""
-        sizes: dict[Stream, int] = {}
+    def _take_output(self, ready: list[tuple[int, int]]) -> dict[Stream, bytes]:
+        texts = {}
         for descriptor, _ in ready:
-            if not (stream := self._streams.get(descriptor)):
+            if stream := self._streams.get(descriptor):
+                texts[stream] = bytes(self._pipes[stream].take())
+            if not stream or len(texts[stream]) >= _MOST_PRINTED:
                 self._until = 0
-                continue
-            data = self._pipes[stream].take()
-            if not self._context.output.write_whole(self._launcher.program.job, self._task, stream, data):
-                self._pipes[stream].write(data)
-                for saved, size in sizes.items():
-                    self._pipes[saved].written = size
-                return None
-            sizes[stream] = len(data)
-            if len(data) >= _MOST_PRINTED:
-                self._until = 0
-        return sizes
+        return texts
 
     def _open(self, stream: Stream) -> OutputWriter:
         return self._context.output.open(self._seat, self._launcher.program.job, self._task, stream)

@@ -27,6 +27,7 @@ from slotwise.queue.messages import (
     Usage,
 )
 from slotwise.queue.runner.attempts import RunnerContext, RunningTask, Started
+from slotwise.queue.runner.held_output import HeldOutput
 from slotwise.queue.runner.output import OutputTarget
 from slotwise.queue.runner.short_tasks import ShortTasks, was_short
 from slotwise.queue.runner.spawning import Spawner, StartError, TaskLauncher
@@ -103,6 +104,7 @@ class _Seat:
         self.window_ends = time.monotonic() + order.window
         self.close_window: Callback = partial(close_window, self)
         self.running: RunningTask | None = None
+        self.saves_slowly = False
 
 
 class TaskRunner:
@@ -133,11 +135,14 @@ class TaskRunner:
         """Their main process has been reaped."""
         self._unannounced: dict[int, RunningTask] = {}
         self._unsent: list[Report] = []
+        self._held = HeldOutput(loop, output, partial(self.add_report, is_urgent=False))
         loop.on_signal(signal.SIGCHLD, self._reap)
 
     def execute(self, orders: Iterable[Order]) -> None:
         """The orders are those that `RunnerProtocol` has let through."""
         for order in orders:
+            if isinstance(order, Stop):
+                self._held.stop(order.why, order.seat, order.spared)
             if isinstance(order, Start):
                 self._open(order)
             elif (seat := self._seats.get(order.seat)) and seat.running:
@@ -145,6 +150,7 @@ class TaskRunner:
 
     def stop_all(self, grace: float | None = None, why: Outcome = "lost", note: str = "") -> None:
         """End every task, and return the rest. `grace` shortens their own; 0 kills them now."""
+        self._held.stop(why)
         for seat in self._seats.values():
             self._return_waiting(seat)
             if seat.running:
@@ -209,14 +215,13 @@ class TaskRunner:
     def _is_fit_for_short_tasks(self, seat: _Seat) -> bool:
         program = seat.launcher.program
         is_plain = seat.launcher.can_prepare and not (program.memory and self._context.cgroup)
-        return is_plain and len(self._seats) == 1 and self._tracker.is_idle()
+        return is_plain and not seat.saves_slowly and len(self._seats) == 1 and self._tracker.is_idle()
 
     def _run_short_tasks(self, seat: _Seat) -> None:
         self._loop.call_in(_BATCH_REPORT_DELAY, self._flush)
         self.memory.pause()
-        stretch = ShortTasks(self._context, seat.number, seat.launcher)
-        started = stretch.run(seat.waiting)
-        self._unsent += stretch.reports()
+        stretch = ShortTasks(self._context, seat.number, seat.launcher, self._held, self._unsent)
+        started, seat.saves_slowly = stretch.run(seat.waiting), stretch.saves_slowly
         if started:
             self._watch(seat, started)
             self._loop.call_in(0, self._reap)  # its SIGCHLD may have been taken
