@@ -89,13 +89,13 @@ def for_advice(
     return taken, ask_for_ended
 
 
-def history_of(source: _Source) -> "_Source | History":
+def history_of(source: _Source, every_attempt: bool = False) -> "_Source | History":
     """The queue's history in place of "queue". Every other source is read by `inputs`."""
     if _scheduler(source) != "queue":
         return source
     from slotwise.queue.client.history import history
 
-    return history()
+    return history(every_attempt=every_attempt)
 
 
 def find_host() -> "Host":

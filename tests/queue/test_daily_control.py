@@ -244,3 +244,96 @@ def test_a_shell_script_runs_as_it_was_submitted_until_it_is_retried(rig, queue)
     assert queue.output(jobs) == "lr=1\nlr=2\nlr=3\n"
     queue.retry(jobs[1])
     assert (queue.wait(jobs[1], timeout=60)[0].state, queue.output(jobs[1])) == ("done", "lr=3\n")
+
+
+@pytest.mark.parametrize("last", ["main", "(return 0 2>/dev/null) || main"])
+def test_a_script_that_is_rewritten_while_it_runs_goes_on_as_it_was(rig, queue, last):
+    script = rig.folder / "job.sh"
+    text = f"#!/bin/bash\nmain() {{ echo first; }}\ntouch began; {GATE}\n{last}\n"
+    script.write_text(text)
+    script.chmod(0o755)
+    job = queue.submit("./job.sh")
+    until((rig.folder / "began").exists)
+    script.write_text(f"{text}echo second\n")
+    opened(rig)
+    queue.wait(job, timeout=60)
+    assert queue.output(job) == "first\n"
+
+
+def test_a_retry_of_one_task_leaves_the_script_of_those_that_wait(rig, queue):
+    script = rig.folder / "job.sh"
+    script.write_text(f"#!/bin/sh\n[ $SLOTWISE_TASK_ID$SLOTWISE_ATTEMPT = 11 ] && exit 1\n{GATE}; echo old\n")
+    script.chmod(0o755)
+    job = queue.submit("./job.sh", array="1-3", max_running=1)
+    until(lambda: queue.job(job).failed)
+    script.write_text("#!/bin/sh\necho new\n")
+    queue.retry(f"{job}_1")
+    opened(rig)
+    queue.wait(job, timeout=60)
+    assert queue.output(job) == "old\n" * 3
+
+
+@pytest.mark.parametrize(("low", "high"), [("1-3", "1-3"), (None, "1-3"), ("1-3", None)])
+def test_priority_orders_arrays_too(rig, queue, low, high):
+    queue.submit(shell(GATE), cpus=2)
+    for name, array, priority in (("low", low, 0), ("low", low, 0), ("high", high, 5), ("high", high, 5)):
+        queue.submit(shell(f"echo {name} >> order"), cpus=2, array=array, priority=priority)
+    opened(rig)
+    queue.wait(timeout=60)
+    assert rig.lines("order") == ["high"] * (6 if high else 2) + ["low"] * (6 if low else 2)
+
+
+def test_an_array_at_its_cap_holds_up_no_lower_job(rig, queue):
+    queue.submit(shell(GATE), array="1-3", max_running=1, priority=5)
+    assert queue.wait(queue.submit(["true"], array="1-2"), timeout=60)[0].state == "done"
+    opened(rig)
+
+
+def test_an_update_keeps_the_files_and_resources_that_it_does_not_name(rig, monkeypatch):
+    monkeypatch.chdir(rig.folder)
+    rig.start("[local]\ncpus = 1\nresources = { a = 4, b = 4, c = 4 }\n")
+    queue = slotwise.Queue()
+    command = shell(f"echo out; echo err >&2; {GATE}")
+    job = queue.submit(command, output="out", resources={"a": 1, "b": 1, "c": 1}, hold=True)
+    queue.update(job, error="err", resources={"a": 2, "c": 0}, after="")
+    queue.release()
+    queue.wait(job, started=True, timeout=60)
+    assert queue.server.status().in_use == {"cpus": 1, "a": 2, "b": 1}
+    opened(rig)
+    queue.wait(job, timeout=60)
+    assert (rig.lines("out"), rig.lines("err")) == (["out"], ["err"])
+
+
+def test_an_array_cannot_write_over_its_own_output(queue):
+    with pytest.raises(slotwise.InputError, match="each task would overwrite all; put %a"):
+        queue.submit(["true"], array="1-2", output="all")
+
+
+def test_a_task_that_is_still_being_cancelled_is_retried_with_the_flags(rig, queue):
+    line = f'echo $SLOTWISE_MEMORY_MB >> memory; [ -e go ] || {{ trap "" TERM; touch began; {GATE}; }}'
+    job = queue.submit(shell(line), memory=100)
+    until((rig.folder / "began").exists)
+    queue.cancel(job)
+    assert queue.retry(job, memory=200).tasks == 1
+    opened(rig)
+    queue.wait(job, timeout=60)
+    assert rig.lines("memory")[-1] == "200"
+
+
+def test_on_end_runs_for_every_end_of_jobs_that_are_retried_or_forgotten(rig, queue):
+    told = f"{GATE}; echo $SLOTWISE_JOB_ID $SLOTWISE_JOB_STATE >> told"
+    jobs = queue.wait([queue.submit(shell("[ $SLOTWISE_ATTEMPT = 2 ]"), on_end=told) for _ in range(6)])
+    queue.retry(all=True)
+    queue.wait(timeout=60)
+    queue.forget(all=True)
+    opened(rig)
+    until(lambda: len(rig.lines("told")) == 12)
+    by_job = sorted(rig.lines("told"), key=lambda line: int(line.split()[0]))
+    assert by_job == [f"{job.id} {state}" for job in jobs for state in ("failed", "done")]
+
+
+def test_stats_counts_the_attempts_that_were_lost(queue):
+    queue.wait(queue.submit(shell("[ $SLOTWISE_ATTEMPT = 3 ]"), retries=2), timeout=60)
+    attempts = slotwise.stats("queue", what_if=False).history.jobs
+    assert attempts["status"].to_list() == ["failed", "failed", "completed"]
+    assert queue.history().jobs["status"].to_list() == ["completed"]

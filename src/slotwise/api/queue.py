@@ -180,9 +180,9 @@ class Queue:
         if options and all:
             raise InputError("name the jobs that are to be changed, in place of --all")
         if options:
-            named = self.status(self.job().id if jobs is None else jobs).jobs
-            unsuccessful = [job.id for job in named if job.failed or job.cancelled]
-            update_jobs(self._session, unsuccessful, options, is_for_retry=True)
+            return update_jobs(
+                self._session, self.job().id if jobs is None else jobs, options, is_for_retry=True
+            )
         return self._session.change("retry", jobs, all)
 
     def forget(

@@ -205,7 +205,7 @@ def stats(
     options = options_of(
         cluster, procs, settings=settings, since=since, until=until, ssh=ssh, columns=columns
     )
-    workload, config = pipeline.load(history_of(history), options, "stats", check)
+    workload, config = pipeline.load(history_of(history, every_attempt=True), options, "stats", check)
     read, config = pipeline.infer(workload, config, needs_size=False)
     zone = site_zone(read, config.timezone)
     figures = measure_recorded(read, config.cluster, zone, jobs_out)

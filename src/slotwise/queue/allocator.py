@@ -16,9 +16,10 @@ from slotwise.model.job import Owner
 from slotwise.model.resources import FOREVER, GPUS, SHARDS, is_real, round_up
 from slotwise.model.snapshot import RunningJob, Snapshot, WaitingJob
 from slotwise.queue.card_sharing import CardResources
-from slotwise.queue.demand import JobDemand, JobGroups, NodeLifetimes, Requirements, trade_places
+from slotwise.queue.demand import JobDemand, JobGroups, NodeLifetimes, Requirements
 from slotwise.queue.devices import Devices, FreeResources, Holds, without_gpus
 from slotwise.queue.gpu_tools.cards import Card
+from slotwise.queue.priorities import Precedence, trade_places
 
 MOST_PLANS = 500
 """Every end reviews every plan, so a policy that plans all jobs could not take a large array."""
@@ -208,6 +209,10 @@ class Allocator:
     def lacks_chosen_gpus(self, demand: JobDemand) -> bool:
         return bool(self._taken_choices) and _choice(demand.needs) in self._taken_choices
 
+    def stands_back(self, demand: JobDemand) -> bool:
+        """For a job of its owner's with a higher priority."""
+        return self._has_priorities and self._precedence.stands_back(demand.needs)
+
     def wake_time(self) -> int | None:
         """When to schedule again even if nothing happens."""
         time = self._next_pass if self._next_pass < FOREVER else self.engine.wake_time()
@@ -325,8 +330,11 @@ class Allocator:
 
     def _update_engine(self) -> None:
         """Tell the engine what has changed. This waits until now so that changes can cancel out."""
+        if self._has_priorities:
+            self._update_precedence()
         for number, demand in self._changed.items():
-            most = 0 if self.lacks_chosen_gpus(demand) else 1 if demand.is_deferred else demand.wanted
+            asks_for_none = self.lacks_chosen_gpus(demand) or self.stands_back(demand)
+            most = 0 if asks_for_none else 1 if demand.is_deferred else demand.wanted
             tasks = min(demand.wanted, most) + demand.stopping
             if demand.held_back > tasks:
                 self._drop_held_back(demand, tasks)
@@ -337,10 +345,23 @@ class Allocator:
                 del self.demands[number], self._by_place[demand.job.number]
         self._changed.clear()
 
+    def _update_precedence(self) -> None:
+        owners = set()
+        for demand in self._changed.values():
+            is_capped = 0 < demand.needs.max_running <= demand.grants
+            is_blocked = is_capped or demand.is_deferred or self.lacks_chosen_gpus(demand)
+            if self._precedence.note(
+                demand, bool(demand.wanted and demand.group.requests) and not is_blocked
+            ):
+                owners.add(demand.needs.owner)
+        if owners:
+            self._changed |= {n: each for n, each in self.demands.items() if each.needs.owner in owners}
+
     def _build(self, cluster: Cluster, now: int) -> None:
         self.cluster, self._now = cluster, now
         self._cycle = cluster.policy.cycle
         self._taken_choices.clear()
+        self._precedence: Precedence = Precedence()
         self._next_pass, self._last_pass = FOREVER, -FOREVER
         usable = self._without_withheld(cluster) if self.withheld_gpus else cluster
         self._on_cards: bool = bool(self._cards.cards) and (self._shares_cards or self._cards.has_mig)
@@ -502,6 +523,8 @@ class Allocator:
                 demand.wanted -= 1
                 demand.grants += 1
                 granted.append(grant)
+                if self._has_priorities:
+                    self._changed[grant.job] = demand
                 self._enter(grant, GrantState(demand, run, holds, demand.needs))
         return granted
 

@@ -1,6 +1,6 @@
 """What the queue's jobs ask for, and the same in the engine's terms."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Final
 
@@ -100,18 +100,6 @@ class JobDemand:
         """Its tasks that the engine has started, and that have no grant yet."""
         self.is_deferred = False
         """Its next task has room but may not start yet, so it asks for no more."""
-
-
-def trade_places(demands: Iterable[JobDemand]) -> None:
-    """A user's waiting jobs take each other's places by their priority, so none takes another user's turn."""
-    by_user: dict[str, list[JobDemand]] = {}
-    for demand in sorted(demands, key=lambda each: each.id):
-        if demand.wanted:
-            by_user.setdefault(demand.needs.owner.user, []).append(demand)
-    for own in by_user.values():
-        places = sorted(each.place for each in own)
-        for demand, place in zip(sorted(own, key=lambda each: -each.needs.priority), places, strict=True):
-            demand.place = place
 
 
 class JobGroups:

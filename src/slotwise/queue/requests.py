@@ -375,8 +375,10 @@ class Update(Request, frozen=True):
     spec: Spec
     fields: list[str]
     """Those of the `spec` that the jobs take."""
-    is_for_retry: bool = False
-    """It is for tasks that are about to be retried, so the jobs may have ended."""
+    retried: list[Target] = []
+    """These are then retried. Only the jobs that have such tasks are changed, and they may have ended."""
+    merges: bool = False
+    """The files and resources that the `spec` does not name stay as they are."""
 
 
 class SendSignal(Request, frozen=True):
@@ -426,6 +428,8 @@ class ListHistory(Request, frozen=True):
     after: int = 0
     """A job's id."""
     after_task: int = -1
+    after_attempt: int = 0
+    every_attempt: bool = False
 
 
 class HistoryJob(Struct, frozen=True):
@@ -457,8 +461,8 @@ class HistoryPage(Struct, frozen=True):
 
     It is empty at the end.
     """
-    asked: list[tuple[int, int, Asked]] = []
-    """Of those that had something else than their job's spec now says: job, task, and what."""
+    asked: list[tuple[int, int, int, Asked]] = []
+    """Of those that had something else than their job's spec now says: job, task, attempt, and what."""
 
 
 class TakeSnapshot(Request, frozen=True):

@@ -30,24 +30,24 @@ _JOBS: Final[dict[str, pl.DataType | type[pl.DataType]]] = {
     **dict.fromkeys(("is_array", "exclusive"), pl.Boolean),
     "after": pl.List(pl.Int64),
 }
-_ASKED: Final = dict.fromkeys(("job_id", "task", "cpus", "memory_mb", "gpus", "limit"), pl.Int64)
+_ASKED: Final = dict.fromkeys(("job_id", "task", "attempt", "cpus", "memory_mb", "gpus", "limit"), pl.Int64)
 _SHARE: Final = {"gpu_share": pl.Float64}
 _REACTION_MS: Final = 1000
 """A job that became eligible this soon after those that it waited for was not held as well."""
 
 
-def history(home: Home | None = None) -> History:
-    """A row for the last attempt of each task that has run and ended."""
+def history(home: Home | None = None, every_attempt: bool = False) -> History:
+    """A row for the last attempt of each task that has run and ended, or else for every one."""
     home = home or Home.find()
     cluster = without_cards(queue_snapshot(home).cluster)
     jobs: dict[int, HistoryJob] = {}
     chunks, asked = [pl.DataFrame(schema=_TASKS)], []
-    for page in _pages(home):
+    for page in _pages(home, every_attempt):
         jobs |= {job.id: job for job in page.jobs}
         chunks.append(pl.DataFrame(page.tasks, _TASKS, orient="row"))
         asked += [
-            (job, task, old.cpus, old.memory or None, old.gpus or None, old.limit, old.gpu_share)
-            for job, task, old in page.asked
+            (job, task, attempt, old.cpus, old.memory or None, old.gpus or None, old.limit, old.gpu_share)
+            for job, task, attempt, old in page.asked
         ]
     tasks = pl.concat(chunks, rechunk=True).with_columns(_milliseconds("start"), _milliseconds("end"))
     tasks = tasks.join(
@@ -57,7 +57,9 @@ def history(home: Home | None = None) -> History:
         tasks = tasks.with_columns(gpu_share=pl.lit(None, pl.Float64))
     if asked:  # before their jobs were updated, or of a shared card
         tasks = tasks.update(
-            pl.DataFrame(asked, _ASKED | _SHARE, orient="row"), ["job_id", "task"], include_nulls=True
+            pl.DataFrame(asked, _ASKED | _SHARE, orient="row"),
+            ["job_id", "task", "attempt"],
+            include_nulls=True,
         )
     table = _rows(tasks, cluster.total(CPUS))
     size = cluster.total(CPUS) or None
@@ -66,14 +68,14 @@ def history(home: Home | None = None) -> History:
     )
 
 
-def _pages(home: Home) -> Iterator[HistoryPage]:
+def _pages(home: Home, every_attempt: bool) -> Iterator[HistoryPage]:
     if not home.exists():
         return
     with closing(Connection(home)) as connection:
-        request = ListHistory()
+        request = ListHistory(every_attempt=every_attempt)
         while (page := connection.ask(request, HistoryPage)).tasks:
             yield page
-            request = ListHistory(*page.tasks[-1][:2])
+            request = ListHistory(*page.tasks[-1][:3], every_attempt)
 
 
 def _job_table(jobs: list[HistoryJob]) -> pl.DataFrame:
@@ -111,6 +113,11 @@ def _rows(tasks: pl.DataFrame, machine_cpus: int) -> pl.DataFrame:
     """Tasks that started before their job was last held or retried did not wait for that."""
     submit, eligible = pl.col("submit_ms"), pl.col("eligible_ms")
     start = pl.max_horizontal("start_ms", submit)  # the clock may have been set back
+    is_repeat = (pl.col("job_id").diff() == 0) & (pl.col("task").diff() == 0)
+    again = pl.max_horizontal(
+        pl.col("end_ms").shift().clip(upper_bound=start), pl.when(eligible <= start).then(eligible)
+    )
+    tasks = tasks.with_columns(eligible_ms=pl.when(is_repeat).then(again).otherwise(eligible))
     waited = (eligible > submit) & (eligible <= start)
     was_held = waited & (eligible > pl.col("freed_ms") + _REACTION_MS).fill_null(True)
     rows = tasks.select(
@@ -122,7 +129,7 @@ def _rows(tasks: pl.DataFrame, machine_cpus: int) -> pl.DataFrame:
             "group",
             "account",
             "class",
-            "cpu_seconds",
+            pl.col("cpu_seconds").round(6),
             "used_memory_mb",
             "submit_ms",
             "^gpu_share$",

@@ -231,11 +231,16 @@ def _note_idle_cap(session: Session, at_once: int, cpus: int) -> None:
 
 def update_jobs(session: Session, ids: Ids, options: Options, is_for_retry: bool = False) -> Changed:
     """`time` and `memory` may be relative, as in "+1h" or "+50%"."""
+    options = cast(
+        Options,
+        {k: () if k.startswith("after") and v in ("", ("",), [""]) else v for k, v in options.items()},
+    )
     if fixed := options.keys() & {"hold", "debug", "cwd", "env"}:
         raise InputError(f"a job's {min(fixed)} cannot be changed in this way")
     if not options:
         raise InputError("say what to change, as in --time 4h or --memory +50%")
-    named = [each.job for each in session.targets(ids)] if is_for_retry else session.whole_jobs(ids, "update")
+    retried = session.targets(ids) if is_for_retry else []
+    named = [each.job for each in retried] if is_for_retry else session.whole_jobs(ids, "update")
     relative = {name: text for name in ("time", "memory") if str(text := options.get(name)).startswith("+")}
     jobs, tasks = list[int](), 0
     for some in ([job] for job in dict.fromkeys(named)) if relative else [named]:
@@ -243,7 +248,8 @@ def update_jobs(session: Session, ids: Ids, options: Options, is_for_retry: bool
             Options, {**options, **(_absolute(session.status(some).jobs[0], relative) if relative else {})}
         )
         fields = sorted({field for name in own for field in _FIELDS.get(name, (name,))})
-        changed = session.ask(Update(some, _spec(session, own), fields, is_for_retry), Changed)
+        targets = [each for each in retried if not relative or each.job in some]
+        changed = session.ask(Update(some, _spec(session, own), fields, targets, merges=True), Changed)
         jobs, tasks = jobs + changed.jobs, tasks + changed.tasks
     return Changed(jobs, tasks)
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
@@ -12,6 +13,9 @@ from slotwise.queue.messages import Program
 _INTERPRETER: Final = re.compile(rb"#![ \t]*([^ \t\n]+)[ \t]*(.*?)[ \t]*(?:\n|\Z)")
 """The kernel passes all that follows the program as one argument."""
 _SHELL: Final = re.compile(rb"(?:\S*/env +|\S*/)(?:ba|da)?sh(?: +-[aeflux]+)?")
+_MINDS_SOURCING: Final = re.compile(rb"BASH_SOURCE|\breturn\b[ 0-9]*(?:2>|&>|> ?/dev/null)")
+_SETTLED_SECONDS: Final = 60
+"""A file that was written since may be one that a loop rewrites for each job."""
 _SLURMS_NAME: Final = "slurm_script"
 
 
@@ -30,22 +34,22 @@ class Script:
     def command(self, name: bytes, found: bytes | None, shell: list[bytes]) -> list[bytes]:
         """The words in the place of `name`, which was `found` on the path. Call in the job's directory.
 
-        A script whose file has changed still finds what lies beside it. A shell is told its name. For any
-        other interpreter, and for BASH_SOURCE, the copy itself lies there.
+        A shell reads its script as it goes, so it is given a copy, and told the script's name. Where that
+        would show, the copy lies beside the script, so that it finds the same files.
         """
         if self._runs_copy:
             return [self._copy(self._folder / _SLURMS_NAME)]
         here = name if b"/" in name else b"./" + name
-        for place in filter(None, (found, here)):
-            if self._is_in(Path(os.fsdecode(place))):
-                return [place]
-        place = found or here
+        places = [each for each in (found, here) if each and self._is_in(Path(os.fsdecode(each)))]
+        place = places[0] if places else found or here
         original = Path(os.path.realpath(os.fsdecode(place)))  # `resolve` raises on a loop of links
         is_shell = not self.interpreter or _SHELL.fullmatch(b" ".join(self.interpreter))
-        if is_shell and b"BASH_SOURCE" not in self._text:
+        if is_shell and not _MINDS_SOURCING.search(self._text):
             copy = shlex.quote(os.fsdecode(self._copy(self._folder / original.name)))
             return [*(self.interpreter or shell), b"-c", b". " + os.fsencode(copy), place]
         with suppress(OSError):
+            if places and original.stat().st_mtime < time.time() - _SETTLED_SECONDS:
+                return [place]
             return [self._copy(original.with_name(f".slotwise-{self._tag}-{original.name}"))]
         return [self._copy(self._folder / original.name)]
 

@@ -24,6 +24,7 @@ from slotwise.queue.server.jobs import (
     awaited_by,
     default_name,
     owner_of,
+    printable_name,
     requirements_of,
     state_of,
 )
@@ -138,11 +139,17 @@ class Admission:
         if not (self._shares and old and (spec.limit is None or spec.limit > old)):
             return
         for other in self._table.open.values():
-            if other.record.id < job.id and other.record.uid != job.uid and other.ready():
+            if other.record.submit < job.eligible and other.record.uid != job.uid and other.ready():
                 raise InputError(
                     f"job {job.id} started ahead of another user's job {other.record.id}, which still waits,"
                     " so only root can give it more time"
                 )
+
+    def check_reservations(self, more: int) -> None:
+        own = [job for job, active in self._table.reservations.items() if active.record.uid == self._uid]
+        if self._shares and more and len(own) + more > 1:
+            held = f", and you have job {own[0]}" if own else ""
+            raise InputError(f"a user may have one reservation of the shared machine{held}")
 
     def _too_long_a_reservation(self) -> InputError:
         most = self._config.max_reserve
@@ -190,10 +197,7 @@ class Admission:
         most = self._config.max_reserve
         if spec.array or (spec.limit or 0) > most:
             raise self._too_long_a_reservation()
-        if own := [job for job, active in self._table.reservations.items() if active.record.uid == self._uid]:
-            raise InputError(
-                f"a user may have one reservation of the shared machine, and you have job {own[0]}"
-            )
+        self.check_reservations(1)
         if spec.limit is None:
             self._notices.append(f"The machine is shared, so the reservation ends after {most:,} s.")
         return spec.limit or most
@@ -325,6 +329,12 @@ def _check_options(request: Submit) -> None:
         raise InputError("a script needs a command")
     if not 0 <= spec.begin <= LATEST_TIME:
         raise InputError("a job cannot begin at such a time")
+    is_shared = count_tasks(spec.array) > 1 and spec.sbatch is None and not spec.files.appends
+    for pattern in filter(None, (spec.files.output, spec.files.error) if is_shared else ()):
+        if not re.search(rb"^/dev/|%\d*[ajJ]", pattern.replace(b"%%", b"")):
+            raise InputError(
+                f"each task would overwrite {printable_name(pattern)}; put %a, the task's id, in the name"
+            )
     _check_amounts(request)
     _check_text(request)
 

@@ -20,7 +20,7 @@ from slotwise.queue.requests import (
     Spec,
     Target,
 )
-from slotwise.queue.server.records import JobRecord, RunnerRecord, SeatRecord, TaskStates
+from slotwise.queue.server.records import HookRecord, JobRecord, RunnerRecord, SeatRecord, TaskStates
 from slotwise.queue.server.store import Row, Store
 from slotwise.queue.task_ids import count_tasks
 from slotwise.queue.task_listing import ListedAttempt
@@ -101,9 +101,6 @@ class Database:
     def open_jobs(self) -> Iterator[JobRecord]:
         return self._jobs("end IS NULL ORDER BY id")
 
-    def owing_hooks(self) -> list[int]:
-        return [job for (job,) in self.store.read("SELECT id FROM jobs WHERE owes_hook")]
-
     def skipped_for(self, job: int) -> list[JobRecord]:
         return list(self._jobs("skipped_for = ?", job))
 
@@ -154,7 +151,11 @@ class Database:
         self.store.write_each("DELETE FROM jobs WHERE id = ?", ([job] for job in jobs))
         for table in ("specs", "lines", "progress", "attempts"):
             self.store.write_each(f"DELETE FROM {table} WHERE job = ?", ([job] for job in jobs))
-        self.store.write("DELETE FROM environments WHERE digest NOT IN (SELECT environment FROM jobs)")
+        self.prune_environments()
+
+    def prune_environments(self) -> None:
+        in_use = "SELECT environment FROM jobs UNION ALL SELECT environment FROM hooks"
+        self.store.write(f"DELETE FROM environments WHERE digest NOT IN ({in_use})")
 
     def keep_environment(self, variables: dict[bytes, bytes]) -> bytes:
         encoded = msgpack.encode(variables)
@@ -271,6 +272,27 @@ class Database:
             cpu_seconds, peak_memory, asked FROM attempts WHERE (job, task) > (?, ?) AND attempt
             GROUP BY job, task ORDER BY job, task LIMIT ?"""
         return self.store.read(query, after_job, after_task, most).fetchall()
+
+    def all_attempts(self, after: tuple[int, int, int], most: int) -> list[Any]:
+        """As `finished_tasks`, with the earlier attempts too."""
+        query = """SELECT job, task, attempt, node, start, end, outcome, code, cpu_seconds, peak_memory, asked
+            FROM attempts WHERE (job, task, attempt) > (?, ?, ?) AND attempt
+            ORDER BY job, task, attempt LIMIT ?"""
+        return self.store.read(query, *after, most).fetchall()
+
+    # Hooks
+
+    def add_hook(self, hook: HookRecord) -> None:
+        self.store.write(
+            "INSERT INTO hooks VALUES (?, ?, ?)", hook.id, hook.environment, msgpack.encode(hook)
+        )
+
+    def remove_hook(self, hook: HookRecord) -> None:
+        self.store.write("DELETE FROM hooks WHERE id = ?", hook.id)
+
+    def hooks(self) -> list[HookRecord]:
+        rows = self.store.read("SELECT record FROM hooks ORDER BY id")
+        return [msgpack.decode(record, type=HookRecord) for (record,) in rows]
 
     # Seats and runners
 

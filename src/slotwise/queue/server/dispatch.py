@@ -190,12 +190,12 @@ class Dispatcher:
             more = _more_for_batch(active, len(granted)) if takes_batches else 0
             self._create_seat(active, grant, first + active.states.take(more))
         self._table.apply_changes()
-        for job in self._hooks.due():
-            runner = self._runner_for(next((each.name for each in self.config.cluster.nodes), ""), job.uid)
+        for hook in self._hooks.due():
+            runner = self._runner_for(next((each.name for each in self.config.cluster.nodes), ""), hook.uid)
             if runner.is_linked:
-                runner.outbox.append(self._hooks.start(job, runner.record.id, self.config))
+                runner.outbox.append(self._hooks.start(hook, runner.record.id, self.config))
             else:
-                self._hooks.await_runner(job, runner.record.id)
+                self._hooks.await_runner(hook, runner.record.id)
 
     # What users ask
 

@@ -108,8 +108,7 @@ class RequestHandler:
             case Change():
                 return self._change(request, uid)
             case requests.Update():
-                jobs = [self._listings.owned(Target(job), uid) for job in dict.fromkeys(request.jobs)]
-                return update(request, jobs, self.table, self.dispatcher, self._admission(uid))
+                return self._update(request, uid)
             case requests.SendSignal():
                 return self._signal(request, uid)
             case requests.ListAttempts():
@@ -217,6 +216,12 @@ class RequestHandler:
             notices.append(f"The disk of {self._home.folder} is full, so tasks wait when they print.")
         return [f"The queue is paused: {self.pause_reason}.", *notices] if self.pause_reason else notices
 
+    def _update(self, request: requests.Update, uid: int) -> Changed:
+        targets = request.retried or map(Target, dict.fromkeys(request.jobs))
+        jobs = [self._listings.owned(each, uid) for each in targets]
+        changed = update(request, jobs, self.table, self.dispatcher, self._admission(uid))
+        return self._change(Change("retry", request.retried), uid) if request.retried else changed
+
     def _change(self, request: Change, uid: int) -> Changed:
         """All targets are checked before any is changed."""
         before = request.ended_before
@@ -228,6 +233,11 @@ class RequestHandler:
             return self._forget(
                 [job for job in jobs.values() if job.end and job.end < (before or job.end + 1)]
             )
+        if request.verb == "retry":
+            ended = [
+                job for job in jobs.values() if job.spec.reserve and job.end and (job.failed or job.cancelled)
+            ]
+            self._admission(uid).check_reservations(len(ended))
         counts = [(each.job, self._apply(request.verb, each.job, each.tasks)) for each in targets]
         for job, tasks in counts if request.holds else ():
             if tasks and (active := self.table.open.get(job)):
@@ -418,12 +428,18 @@ class Listings:
 
     def history(self, request: requests.ListHistory) -> requests.HistoryPage:
         """A task that is to run again has no history yet."""
-        job, task = request.after, request.after_task
-        while rows := self._database.finished_tasks(job, task, PAGE):
-            if tasks := [row for row in rows if self._is_final(row[0], row[1])]:
+        job, task, is_whole = request.after, request.after_task, request.every_attempt
+        while rows := (
+            self._database.all_attempts((job, task, request.after_attempt), PAGE)
+            if is_whole
+            else self._database.finished_tasks(job, task, PAGE)
+        ):
+            if tasks := [row for row in rows if is_whole or self._is_final(row[0], row[1])]:
                 jobs = map(self._table.record, dict.fromkeys(row[0] for row in tasks))
                 asked = [
-                    (row[0], row[1], msgpack.decode(row[-1], type=requests.Asked)) for row in tasks if row[-1]
+                    (row[0], row[1], row[2], msgpack.decode(row[-1], type=requests.Asked))
+                    for row in tasks
+                    if row[-1]
                 ]
                 return requests.HistoryPage(
                     [_for_history(each) for each in jobs], [row[:-1] for row in tasks], asked

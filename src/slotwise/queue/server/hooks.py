@@ -1,21 +1,23 @@
 """The lines that `--on-end` gives. Each runs in its user's runner, on a seat that holds no resources."""
 
 import os
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import Final
 
 from slotwise.queue.config import Config
 from slotwise.queue.home import Home, job_folder
 from slotwise.queue.messages import Ended, Program, Report, Start, Task
 from slotwise.queue.server.jobs import JobTable, state_of
-from slotwise.queue.server.records import JobRecord
+from slotwise.queue.server.records import HookRecord
 from slotwise.queue.server.retry_policy import MOST_LOSSES
 
 HOOK_FAILED: Final = "its --on-end "
 """Starts the reason that tells of it."""
 LONGEST_HOOK: Final = 600
 MOST_AT_ONCE: Final = 4
-"""For each runner, so that cancelling many jobs starts no flood."""
+"""For each user, so that cancelling many jobs starts no flood."""
 _LOG: Final = "on-end.log"
 _TO_THE_LOG: Final = b'mkdir -p "${0%/*}" && exec >>"$0" 2>&1; exec "$(command -v bash || echo sh)" -c "$1"'
 
@@ -26,93 +28,92 @@ class Hooks:
     def __init__(self, table: JobTable, home: Home) -> None:
         self._table: Final = table
         self._home: Final = home
-        self._seats: Final[dict[int, tuple[str, int]]] = {}
-        """By seat, the runner and the job of each that has been sent and has not ended."""
-        self._begun: Final[set[int]] = set()
+        self._owed: Final[defaultdict[int, OrderedDict[int, HookRecord]]] = defaultdict(OrderedDict)
+        """By uid and id, those that have not begun."""
+        self._tries: Final[Counter[int]] = Counter()
+        self._seats: Final[dict[int, tuple[str, HookRecord]]] = {}
+        """By seat, each that has been sent and has not ended, with its runner."""
         self._awaited: Final[dict[int, str]] = {}
-        """By job, the runner that it waits for to say hello."""
+        """By id, the runner that each waits for to say hello."""
 
-    def due(self) -> Iterator[JobRecord]:
-        """A job that has been retried meanwhile keeps its hook for its next end."""
-        for job, tries in list(self._table.owing_hooks.items())[: 100 * MOST_AT_ONCE]:
-            record = self._table.find(job)
-            running = [self._table.find(each) for _, each in self._seats.values()]
-            if record is None or record.end is None:
-                del self._table.owing_hooks[job]
-            elif tries >= MOST_LOSSES:
-                self._settle(record, "could not be started")
-            elif sum(each.uid == record.uid for each in running if each) < MOST_AT_ONCE:
-                yield from [record] * all(each is None or each.id != job for each in running)
+    def due(self) -> Iterator[HookRecord]:
+        """Those of one job run one after the other."""
+        for hook in self._table.new_hooks:
+            self._owed[hook.uid][hook.id] = hook
+        self._table.new_hooks.clear()
+        for uid, owed in list(self._owed.items()):
+            busy = {hook.job for _, hook in self._seats.values() if hook.uid == uid}
+            for hook in list(islice(owed.values(), 100 * MOST_AT_ONCE)):
+                if len(busy) >= MOST_AT_ONCE:
+                    break
+                if hook.job in busy:
+                    continue
+                if self._tries[hook.id] >= MOST_LOSSES:
+                    self._settle(hook)
+                    self._note_failure(hook, "could not be started")
+                else:
+                    busy.add(hook.job)
+                    yield hook
 
-    def await_runner(self, job: JobRecord, runner: str) -> None:
+    def await_runner(self, hook: HookRecord, runner: str) -> None:
         """Each new runner counts as a try, as it may never come up."""
-        self._table.owing_hooks[job.id] += self._awaited.get(job.id) != runner
-        self._awaited[job.id] = runner
+        self._tries[hook.id] += self._awaited.get(hook.id) != runner
+        self._awaited[hook.id] = runner
 
-    def start(self, job: JobRecord, runner: str, config: Config) -> Start:
-        database, spec = self._table.database, job.spec
+    def start(self, hook: HookRecord, runner: str, config: Config) -> Start:
+        database = self._table.database
         seat = database.next_number("seats")
-        self._seats[seat] = runner, job.id
-        self._table.owing_hooks[job.id] += 1
-        state = state_of(job)
-        told = {
-            "JOB_NAME": spec.name,
-            "JOB_STATE": state,
-            "JOB_REASON": "" if state == "done" else job.reason,
-            "EXIT_CODE": 0 if state == "done" else "" if job.code is None else job.code,
-        }
-        variables = {f"SLOTWISE_{name}".encode(): str(value).encode() for name, value in told.items()}
-        command = [b"/bin/sh", b"-c", _TO_THE_LOG, os.fsencode(self._log(job)), spec.on_end]
-        environment = database.environment(job.environment) | variables
+        self._seats[seat] = runner, hook
+        self._tries[hook.id] += 1
+        log = self._log(hook) if self._table.find(hook.job) else os.devnull
+        command = [b"/bin/sh", b"-c", _TO_THE_LOG, os.fsencode(log), hook.line]
+        environment = database.environment(hook.environment) | hook.variables
         program = Program(
-            job.id,
+            hook.job,
             command,
-            spec.directory,
+            hook.directory,
             environment,
             LONGEST_HOOK,
             0,
             config.grace,
-            spec.umask,
-            spec.limits,
+            hook.umask,
+            hook.limits,
         )
         return Start(seat, program, [Task(0, 0)], 0)
 
     def on_report(self, runner: str, report: Report) -> None:
-        sent_to, job = self._seats.get(report.seat, ("", 0))
-        if sent_to != runner:
+        sent_to, hook = self._seats.get(report.seat, ("", None))
+        if hook is None or sent_to != runner:
             return
-        has_ended, record = isinstance(report, Ended), self._table.find(job)
-        if has_ended:
-            del self._seats[report.seat]
-        if record is not None and report.seat not in self._begun:
-            self._settle(record, "")
-        (self._begun.discard if has_ended else self._begun.add)(report.seat)
-        if record is not None and isinstance(report, Ended) and report.outcome != "done" and record.end:
-            how = (
-                "reached its time limit"
-                if report.outcome == "timeout"
-                else report.note or f"exited with {report.code}"
-            )
-            self._note_failure(record, f"{how}; its output is in {self._log(record)}")
+        self._settle(hook)
+        if not isinstance(report, Ended):
+            return
+        del self._seats[report.seat]
+        if report.outcome != "done":
+            how = "reached its time limit" if report.outcome == "timeout" else f"exited with {report.code}"
+            has_run = report.outcome == "timeout" or not report.note
+            self._note_failure(hook, f"{how}; its output is in {self._log(hook)}" if has_run else report.note)
 
     def forget_runner(self, runner: str, but: Collection[int] = ()) -> None:
         """Those that it never began are sent again."""
         for seat in [seat for seat, (each, _) in self._seats.items() if each == runner and seat not in but]:
             del self._seats[seat]
-            self._begun.discard(seat)
 
-    def _settle(self, record: JobRecord, failure: str) -> None:
-        record.owes_hook = False
-        self._table.owing_hooks.pop(record.id, None)
-        self._awaited.pop(record.id, None)
-        self._table.database.save_job(record)
-        if failure:
-            self._note_failure(record, failure)
+    def _settle(self, hook: HookRecord) -> None:
+        if self._owed[hook.uid].pop(hook.id, None):
+            self._tries.pop(hook.id, None)
+            self._awaited.pop(hook.id, None)
+            self._table.database.remove_hook(hook)
+            if not (self._owed[hook.uid] or self._table.find(hook.job)):
+                self._table.database.prune_environments()
+        if not self._owed[hook.uid]:
+            del self._owed[hook.uid]
 
-    def _note_failure(self, record: JobRecord, failure: str) -> None:
-        earlier = "" if state_of(record) == "done" else record.reason
-        record.reason = "; ".join(filter(None, (earlier, HOOK_FAILED + failure)))
-        self._table.database.save_job(record)
+    def _note_failure(self, hook: HookRecord, failure: str) -> None:
+        if (record := self._table.find(hook.job)) and record.end:
+            earlier = "" if state_of(record) == "done" else record.reason
+            record.reason = "; ".join(filter(None, (earlier, HOOK_FAILED + failure)))
+            self._table.database.save_job(record)
 
-    def _log(self, job: JobRecord) -> str:
-        return str(job_folder(self._home.output(job.uid), job.id) / _LOG)
+    def _log(self, hook: HookRecord) -> str:
+        return str(job_folder(self._home.output(hook.uid), hook.job) / _LOG)

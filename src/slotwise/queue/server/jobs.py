@@ -28,6 +28,7 @@ from slotwise.queue.server.records import (
     FAILED,
     SKIPPED,
     WAITING,
+    HookRecord,
     JobRecord,
     SeatRecord,
     TaskStates,
@@ -133,8 +134,8 @@ class JobTable:
         """By job, those that run only if it does not succeed."""
         self._begins: Final[list[tuple[float, int]]] = []
         """A heap of times and jobs, which may since have been given another."""
-        self.owing_hooks: Final = dict.fromkeys(database.owing_hooks(), 0)
-        """The jobs whose `on_end` is to be started, and how often that has been tried."""
+        self.new_hooks: Final = database.hooks()
+        """Those that `Hooks` has yet to take."""
         self._has_freed = False
         self.scarce_bytes: Final[Counter[int]] = Counter()
         """By uid, what its jobs have added to the store since room on the disk became scarce."""
@@ -230,10 +231,10 @@ class JobTable:
         """The failed and cancelled tasks wait again, and so do the jobs that were skipped for their sake."""
         if active.record.skipped_for and not self.find(active.record.skipped_for):
             return 0  # what it needs has failed, and can no longer be retried
-        skipped = self._skipped_after(active.record.id)
+        skipped, others_wait = self._skipped_after(active.record.id), active.states.counts[WAITING]
         tasks = self._reopen(active, spans, (FAILED, CANCELLED, SKIPPED, *[DONE] * also_done))
         spec = active.record.spec
-        if tasks and spec.script and not spec.runs_copy:  # the user may have mended it
+        if tasks and spec.script and not (spec.runs_copy or others_wait):  # the user may have mended it
             self.respecify(active, structs.replace(spec, script=b""))
         if tasks:
             for record in skipped:
@@ -326,7 +327,8 @@ class JobTable:
         del self.open[record.id]
         self._unregister(record)
         if record.spec.on_end:
-            record.owes_hook, self.owing_hooks[record.id] = True, 0
+            self.new_hooks.append(hook := _hook_of(record, self.database.next_number("hooks")))
+            self.database.add_hook(hook)
         self._update_dependents(record)
 
     def _add_dependencies(self, active: ActiveJob) -> None:
@@ -387,6 +389,28 @@ def state_of(job: JobRecord, running: int = 0) -> JobState:
     if job.end is not None:
         return "failed" if job.failed else "cancelled" if job.cancelled else "done"
     return "running" if running else "held" if job.held else "dependent" if job.dependent else "waiting"
+
+
+def _hook_of(job: JobRecord, number: int) -> HookRecord:
+    spec, state = job.spec, state_of(job)
+    told = {
+        "JOB_NAME": spec.name,
+        "JOB_STATE": state,
+        "JOB_REASON": "" if state == "done" else job.reason,
+        "EXIT_CODE": 0 if state == "done" else "" if job.code is None else job.code,
+    }
+    variables = {f"SLOTWISE_{name}".encode(): str(value).encode() for name, value in told.items()}
+    return HookRecord(
+        number,
+        job.id,
+        job.uid,
+        spec.on_end,
+        spec.directory,
+        job.environment,
+        variables,
+        spec.umask,
+        spec.limits,
+    )
 
 
 @lru_cache(4096)

@@ -85,8 +85,11 @@ class MachineMonitor:
         """One of which the engine knows nothing."""
         if job in self.memory.waiting:
             return "waits for memory that running jobs use beyond what they stated"
-        if job in self._allocator.demands and self._allocator.lacks_chosen_gpus(self._allocator.demands[job]):
+        demand = self._allocator.demands.get(job)
+        if demand and self._allocator.lacks_chosen_gpus(demand):
             return "waits for the GPUs that its CUDA_VISIBLE_DEVICES names"
+        if demand and self._allocator.stands_back(demand):
+            return "waits for its user's jobs of a higher priority"
         return ""
 
 

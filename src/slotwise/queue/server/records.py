@@ -56,14 +56,27 @@ class JobRecord(Struct, gc=False):
     """What read the output of its `run` went away."""
     cpu_seconds: float | None = None
     peak_memory: int | None = None
-    owes_hook: bool = False
-    """It has ended, and its `on_end` has not been started yet."""
     excused: int = 0
     """The tasks that were left failed when it was last retried, which `max_fails` does not count."""
     spec: Spec = Spec()
 
     def delivery(self) -> Delivery | None:
         return msgpack.decode(self.delivered, type=Delivery) if self.delivered else None
+
+
+class HookRecord(Struct, frozen=True):
+    """A job's `on_end` for one of its ends, until it has started. It outlives the job."""
+
+    id: int
+    job: int
+    uid: int
+    line: bytes
+    directory: bytes
+    environment: bytes
+    """A digest."""
+    variables: dict[bytes, bytes]
+    umask: int
+    limits: bytes
 
 
 class TaskStates:

@@ -61,13 +61,12 @@ MIGRATIONS: Final = (
     """
     ALTER TABLE jobs ADD COLUMN cpu_seconds REAL;
     ALTER TABLE jobs ADD COLUMN peak_memory INTEGER;
-    ALTER TABLE jobs ADD COLUMN owes_hook INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE jobs ADD COLUMN excused INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE attempts ADD COLUMN cpu_seconds REAL;
     ALTER TABLE attempts ADD COLUMN peak_memory INTEGER;
     ALTER TABLE attempts ADD COLUMN cards TEXT;
     ALTER TABLE attempts ADD COLUMN asked BLOB;
-    CREATE INDEX jobs_owing ON jobs (id) WHERE owes_hook;
+    CREATE TABLE hooks (id INTEGER PRIMARY KEY, environment BLOB NOT NULL, record BLOB NOT NULL);
     """,
 )
 """The tables. A later version adds a step here, and never edits one: users have stores of each."""
