@@ -202,7 +202,7 @@ class RunningTask:
         if self._outcome is None and not self._has_own_outcome(why):
             self._outcome, self._note = why, note
             if self._files and self._program.runs_copy:
-                self._files.tell_of_end(why)
+                self._files.tell_of_end(why, note)
         self._terminate()
 
     def _has_own_outcome(self, why: Outcome) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Final, NamedTuple
 
 from slotwise.queue import patterns
-from slotwise.queue.messages import Files, Outcome
+from slotwise.queue.messages import REQUEUED_NOTE, Files, Outcome
 
 _ANY_FILE: Final = os.O_NOCTTY | os.O_NONBLOCK
 """The runner must not wait for a named pipe's other end, nor take a terminal for its own."""
@@ -54,11 +54,12 @@ class StreamFiles:
     def are_merged(self) -> bool:
         return bool(self.out and self.err and os.path.sameopenfile(self.out.descriptor, self.err.descriptor))
 
-    def tell_of_end(self, why: Outcome) -> None:
+    def tell_of_end(self, why: Outcome, note: str) -> None:
         """Scripts search their stderr for the line that slurmstepd writes."""
         if self.err and self.err.is_regular and why in _DUE_TO:
             subject = patterns.expand(b"JOB %j ON %N", self._names).decode()
-            line = f"*** {subject} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')}{_DUE_TO[why]} ***"
+            cause = " DUE TO JOB REQUEUE" if note == REQUEUED_NOTE else _DUE_TO[why]
+            line = f"*** {subject} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')}{cause} ***"
             with suppress(OSError):
                 os.write(self.err.descriptor, f"slotwise: error: {line}\n".encode())
 

@@ -20,9 +20,11 @@ from slotwise.queue.devices import Devices
 from slotwise.queue.home import Home
 from slotwise.queue.messages import (
     FAULTS,
+    REQUEUED_NOTE,
     Began,
     Ended,
     Hello,
+    Interruption,
     Order,
     Orders,
     Reports,
@@ -394,8 +396,9 @@ class Dispatcher:
     def _stop(self, seat: SeatRecord) -> None:
         self._database.save(seat)
         spared = frozenset(() if seat.preempted else seat.tasks.keys() - seat.cancelled - seat.requeued)
-        stop = Stop(seat.id, "cancelled" if seat.cancelled and not seat.preempted else "preempted", spared)
-        self.runners[seat.runner].outbox.append(stop)
+        why: Interruption = "cancelled" if seat.cancelled and not seat.preempted else "preempted"
+        note = REQUEUED_NOTE if seat.requeued and not (seat.cancelled or seat.preempted) else ""
+        self.runners[seat.runner].outbox.append(Stop(seat.id, why, spared, note))
 
     def _end(self, seat: SeatRecord, ended: Ended) -> None:
         if ended.task not in seat.tasks:
