@@ -9,7 +9,7 @@ import pytest
 
 from slotwise.queue import requests
 from slotwise.queue.messages import Files
-from slotwise.queue.patterns import raw_id
+from slotwise.queue.patterns import job_and_task, raw_id
 from slotwise.queue.server.jobs import owner_of
 from slotwise.queue.task_ids import as_spans
 from slotwise.slurm.syntax import ranges, record_pairs
@@ -136,6 +136,20 @@ def test_scancel_takes_tasks_and_filters(queue, ask):
     assert ask("sacct -nXP -j 1,2 -o jobid,state") == [
         f"{job}|{cancelled}" for job in ("1_1", "1_2", "1_[3-9]", "2")
     ]
+
+
+def test_an_arrays_last_task_cannot_rename_those_that_have_ended(queue, ask):
+    queue.submit(f"[ $SLOTWISE_TASK_ID = 1 ] || {FOREVER}", tasks=2, name="old")
+    until(lambda: ask("squeue -h -o %i") == ["1_2"])
+    assert "alone; name the whole array" in ask(f"scontrol update JobId={raw_id(1, 2)} JobName=new", code=1)
+    assert ask("sacct -nXP -j 1 -o jobname") == ["old", "old"]
+
+
+def test_the_tasks_of_arrays_that_run_together_get_ports_of_their_own():
+    tasks = [(job, task) for job in range(1, 21) for task in range(100)]
+    assert len({raw_id(*each) % 20_000 for each in tasks}) == len(tasks)
+    assert job_and_task(raw_id(7, requests.MOST_TASKS)) == (7, requests.MOST_TASKS)
+    assert raw_id(328, requests.MOST_TASKS) < 1 << 32
 
 
 def test_scancel_signals_the_steps_the_script_or_both(queue, ask):

@@ -4,7 +4,8 @@ import os
 import re
 from typing import Final, NamedTuple
 
-_TASKS_A_JOB: Final = 10_000_000
+_STRIDE: Final = 10_007_653
+"""A prime above any array's size. Scripts take `id % 20000` for a port, so its last digits are far from 0."""
 _FIRST_OF_ARRAYS: Final = 1_000_000_000
 """Above the id of any job."""
 _NO_TASK: Final = 4294967294
@@ -30,11 +31,11 @@ class Names(NamedTuple):
 
 def raw_id(job: int, task: int | None) -> int:
     """Slurm gives each task of an array a job id of its own, which scripts use for folders and `scancel`."""
-    return job if task is None else _FIRST_OF_ARRAYS + job * _TASKS_A_JOB + task % _TASKS_A_JOB
+    return job if task is None else _FIRST_OF_ARRAYS + job * _STRIDE + task % _STRIDE
 
 
 def job_and_task(raw: int) -> tuple[int, int | None]:
-    return (raw, None) if raw < _FIRST_OF_ARRAYS else divmod(raw - _FIRST_OF_ARRAYS, _TASKS_A_JOB)
+    return (raw, None) if raw < _FIRST_OF_ARRAYS else divmod(raw - _FIRST_OF_ARRAYS, _STRIDE)
 
 
 def expand(pattern: bytes, names: Names) -> bytes:

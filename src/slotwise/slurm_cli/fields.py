@@ -290,7 +290,9 @@ def _dependency(record: Record) -> str:
 
 def _command(record: Record) -> bytes:
     spec = record.job.spec
-    return b"" if "wrap" in (spec.sbatch or ()) else b" ".join(spec.command) or spec.file
+    if spec.runs_copy:  # Slurm leaves out a batch script's arguments
+        return b"" if "wrap" in (spec.sbatch or ()) else spec.command[0]
+    return b" ".join(spec.command) or spec.file
 
 
 def _path(record: Record, pattern: bytes) -> bytes:

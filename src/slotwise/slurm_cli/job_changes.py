@@ -102,7 +102,7 @@ def _refuse_part(verb: str, named: JobId, is_affected: Callable[[Record], bool])
     """The queue does this to whole jobs. Tasks may be named if they are all that it affects."""
 
     def affected(target: Target) -> int:
-        records = filter(is_affected, records_in(pages(ListTasks([target]))))
+        records = filter(is_affected, records_in(pages(ListTasks([target], since=0))))
         return sum(count_tasks(record.tasks) for record in records)
 
     whole = named.target.job
