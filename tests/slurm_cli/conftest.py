@@ -13,6 +13,12 @@ def commands(tmp_path_factory):
     return slotwise.slurm_commands(tmp_path_factory.mktemp("slurm")).folder
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    """`submit` writes Slurm's commands there."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 @pytest.fixture
 def shell(rig, commands, monkeypatch):  # noqa: F811
     """Runs a line of bash in the rig's folder, with Slurm's commands on the path."""

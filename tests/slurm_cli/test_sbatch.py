@@ -100,6 +100,14 @@ def test_nextflows_calls(rig, run):
     assert sorted(line.split()[1] for line in run(listing).splitlines())[-1] == "F"
 
 
+def test_the_log_tells_of_a_requeue(rig, run):
+    run("sbatch -o out --wrap 'touch started; exec sleep 1000'")
+    until((rig.folder / "started").exists)
+    run("scontrol requeuehold 1")
+    until(lambda: rig.lines("out"))
+    assert rig.lines("out")[0].endswith(" DUE TO JOB REQUEUE ***")
+
+
 def test_steps_run_tasks(rig, run):
     (rig.folder / "programs").write_text("1 echo one\n* echo rank %t\n")
     script(
@@ -121,6 +129,49 @@ def test_steps_run_tasks(rig, run):
         f"srun: error: {os.uname().nodename.partition('.')[0]}: task 0: Exited with exit code 2",
     ]
     assert rig.lines("1-3.out") == ["3"]
+
+
+def test_a_step_keeps_the_log_and_sees_what_the_script_changed(rig, run):
+    script(
+        rig,
+        "j.sh",
+        *("#SBATCH -c 4 --export=ALL,DATA=d", "echo log", "srun bash -c 'echo warning > /dev/stderr'"),
+        "srun -u -n2 -c1 bash -c 'echo both > /dev/stdout'",
+        "DATA=/scratch/$DATA; srun printenv DATA",
+        "for c in 1 2 3; do srun -c $c echo | wc -l; done | xargs",
+        f"{AWAIT}; export -f await",
+        "srun bash -c 'printf 50%%; await seen' > bar &",
+        "until [ -s bar ]; do sleep 0.02; done; touch seen; wait",
+        "squeue -h -o %o",
+    )
+    run("sbatch -W j.sh word")
+    assert rig.lines("slurm-1.out") == [
+        "log",
+        "warning",
+        "both",
+        "both",
+        "/scratch/d",
+        "4 2 1",
+        f"{rig.folder}/j.sh",
+    ]
+
+
+def test_tasks_see_the_gpus_that_they_are_bound_to(rig, run):
+    script(rig, "j.sh", 'for b in "" "$@"; do srun -l $b printenv CUDA_VISIBLE_DEVICES | sort | xargs; done')
+    run("sbatch -W -o a -n2 -G2 --gpu-bind=single:1 j.sh --gpu-bind={none,single:2,map_gpu:1\\,0,map_gpu:2}")
+    run("sbatch -W -o b -n2 --gpus-per-task=1 --gpu-bind=none j.sh --tres-bind=gres/gpu:verbose,per_task:1")
+    assert rig.lines("a")[:4] == ["0: 0 1: 1", "0: 0,1 1: 0,1", "0: 0 1: 0", "0: 1 1: 0"]
+    assert "cannot honour --gpu-bind=map_gpu:2" in rig.lines("a")[4]
+    assert rig.lines("b") == ["0: 0,1 1: 0,1", "0: 0 1: 1"]
+
+
+def test_a_profile_does_not_take_these_commands_off_the_path(rig, run, commands):
+    for name in (".bash_profile", "profile"):
+        (rig.folder / name).write_text("PATH=/usr/bin:/bin; false\n")
+    (rig.folder / "own").write_text("OWN=read\n")
+    lines = ["#!/bin/bash -lu", "type -P srun", ". ./profile", "echo $? $OWN $BASH_ENV", "type -P srun", ""]
+    run("HOME=$PWD BASH_ENV=./own sbatch -W", "\n".join(lines))
+    assert rig.lines("slurm-1.out")[-3:] == [f"{commands}/srun", "1 read ./own", f"{commands}/srun"]
 
 
 def test_steps_in_the_background_wait_for_the_jobs_gpus(rig, run):
@@ -162,7 +213,7 @@ def test_srun_outside_a_job_runs_one(rig, run, shell):
     assert "cannot honour --jobid" in shell("srun --jobid 1 true").stderr
 
 
-@pytest.mark.parametrize("command", [["./j.sh"], ["bash", "-e", "j.sh"]])
+@pytest.mark.parametrize("command", [["./j.sh"], ["env", "A=1", "bash", "-euo", "pipefail", "--", "j.sh"]])
 def test_submit_honours_directives_and_its_flags_win(rig, monkeypatch, command):
     rig.start(CLUSTER)
     monkeypatch.chdir(rig.folder)
@@ -171,14 +222,33 @@ def test_submit_honours_directives_and_its_flags_win(rig, monkeypatch, command):
         rig,
         "j.sh",
         "#SBATCH -c 2 --mem-per-cpu 100 -t 5 -G 1 -a 4 -D sub",
-        "srun echo $SLURM_ARRAY_TASK_ID $SLURM_CPUS_PER_TASK $SLURM_JOB_NAME ${PWD##*/} > ../seen",
+        ": $#; srun echo $SLURM_ARRAY_TASK_ID $SLURM_CPUS_PER_TASK $SLURM_JOB_NAME ${PWD##*/} > ../seen",
     )
     job = rig.wait(slotwise.Queue().submit(command, cpus=3, gpus=0))
     assert (job.state, job.cpus, job.memory_mb, job.limit, job.gpus) == ("done", 3, 300, 300, 0)
-    assert rig.lines("seen") == ["4 3 j.sh sub"] and not list(rig.folder.rglob("slurm-*"))
+    assert rig.lines("seen") == ["4 3 j.sh sub"] and not list(rig.folder.rglob("slurm-*.out"))
     script(rig, "j.sh", "#SBATCH --nodes 2")
     with pytest.raises(InputError, match=r"j\.sh: in its #SBATCH lines: .* cannot honour --nodes=2"):
         slotwise.Queue().submit(command)
+
+
+def test_submit_honours_the_directives_of_a_file_that_is_run_and_tells_of_others(rig, monkeypatch):
+    rig.start(CLUSTER)
+    monkeypatch.chdir(rig.folder)
+    script(rig, "j", "#SBATCH -c 2")
+    notices = []
+    queue = slotwise.Queue(on_notice=notices.append)
+    for line in (
+        "python3 -u j",
+        "bash -e j",
+        "sh -- j",
+        "env A=1 ./j",
+        "/bin/bash -o errexit +x --login j a",
+    ):
+        assert (rig.job(queue.submit(line.split(), hold=True, gpus=0)).cpus, notices) == (2, []), line
+    for line in ("cat j", "bash -c j", "python3 -m j", "nice bash j"):
+        assert rig.job(queue.submit(line.split(), hold=True, gpus=0)).cpus == 1, line
+        assert "#SBATCH lines of j have no effect" in notices.pop()
 
 
 def test_a_shared_queue_runs_steps_and_opens_files_as_the_submitter(tmp_path):

@@ -181,6 +181,7 @@ def test_options_come_to_a_spec(line, fields):
         ("--gres tpu", "no resource named tpu", 1),
         ("-L ansys", "Invalid license specification", 1),
         ("-a 3-1", "Invalid job array specification", 1),
+        ("-a 1,20240101", "largest index is 10000000", 1),
         ("-d afterok:", "Job dependency problem", 1),
         ("-d afterok:999", "Job dependency problem", 1),
         *(
@@ -189,6 +190,12 @@ def test_options_come_to_a_spec(line, fields):
                 *("--nodes=2", "--ntasks-per-node=2 --ntasks=4", "--container=x", "--bb=x", "--deadline=now"),
                 *("--nodelist=elsewhere", "--exclude=localhost", "--uid=1", "--dependency=aftercorr:1"),
                 *("--dependency=afterok:1?afterok:2", "--dependency=after:1+5", "--dependency=afterok:1_2"),
+                *(
+                    "--gpu-bind=closest",
+                    "--gpu-bind=mask_gpu:3",
+                    "--gpu-bind=single:0",
+                    "--tres-bind=gres/nic:none",
+                ),
             ]
         ),
     ],
@@ -216,6 +223,7 @@ def test_export_names_what_is_passed_on():
     assert exported("NONE", own) == {b"SLURM_CONF": b"c"}
     assert exported("A,C='x,y',D", own) == {b"A": b"1", b"C": b"x,y", b"SLURM_CONF": b"c"}
     assert exported("ALL,B=3", own) == own | {b"B": b"3"}
+    assert exported("B=3,ALL", own) == own
 
 
 def test_variables_follow_an_update():

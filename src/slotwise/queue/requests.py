@@ -15,6 +15,8 @@ from slotwise.queue.messages import CLUSTER, NO_FILES, Files, Outcome, TimeWarni
 from slotwise.queue.task_ids import Span
 
 MOST_TASKS: Final = 10_000_000
+LARGEST_SCRIPT: Final = 4 << 20
+"""As in Slurm."""
 LARGEST_REQUEST: Final = 256 << 20
 LINES_PER_CHUNK: Final = 1024
 _OF_BATCH_JOBS: Final = (b"SLURM_JOB_ID", b"_CONDOR_JOB_AD", b"PBS_JOBID", b"LSB_JOBID", b"SGE_TASK_ID")
@@ -614,3 +616,8 @@ class Failure(Struct, frozen=True):
         if self.wants_new_server:
             return ServerTooLimitedError(self.message)
         return InputError(self.message) if self.bad_input else UnreachableError(self.message)
+
+
+def as_text(typed: str | None) -> str:
+    """An argument as a request can carry it: bytes that are no UTF-8 are replaced."""
+    return os.fsencode(typed or "").decode(errors="replace")

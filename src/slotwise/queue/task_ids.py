@@ -85,3 +85,13 @@ def _common_indices(own: range, wanted: range, offset: int) -> range:
     low, high = bisect_right(own, wanted.start - 1), bisect_right(own, wanted.stop - 1)
     first = next((index for index in range(low, min(high, low + wanted.step)) if own[index] in wanted), high)
     return range(offset + first, offset + high, wanted.step // gcd(wanted.step, own.step))
+
+
+def parse_array(text: str, most: int) -> tuple[list[Span], int]:
+    """The ids of `--array`, and the cap that follows a `%`. Raises ValueError."""
+    from slotwise.common.arguments import parse_ranges
+
+    ids, is_capped, cap = text.partition("%")
+    if is_capped and not (cap.strip().isdecimal() and len(cap.strip()) < 10):
+        raise ValueError(f"{cap!r} is not a number of tasks to run at once, as in 1-100%4")
+    return as_spans(parse_ranges(ids, most)), int(cap or 0)

@@ -22,3 +22,6 @@ Where to add:
     a column of sacct       `sacct.fields.SOURCES`, and its parser in `sacct.values`
     what a snapshot lacks   `live.hidden`
 """
+
+BASH_ENV = ".slotwise-bash-env"
+"""A file beside the stand-ins. It is named here because `stand_ins` is too slow for sbatch to import."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError
+from slotwise.slurm import BASH_ENV
 
 COMMANDS: Final = ("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol", "sacctmgr", "sshare")
 """Snakemake fails without the last two if it is given an account."""
@@ -31,6 +32,20 @@ for name in {" ".join(COMMANDS)}; do
 done
 """
 """Shell lines that put stand-ins last on the path, and make them fail. They may run on another machine."""
+
+_KEEP_ON_PATH: Final = f"""\
+{MARK}
+# A job's bash reads this first. It puts this folder back on the path if a profile has taken it off.
+_slotwise_commands=${{BASH_SOURCE%/*}}
+trap '{{
+  [[ :${{PATH-}}: == *":$_slotwise_commands:"* ]] || export PATH=$_slotwise_commands:${{PATH-}}
+}} 2>/dev/null' RETURN
+BASH_ENV=${{SLOTWISE_BASH_ENV-}}
+unset SLOTWISE_BASH_ENV
+[[ $BASH_ENV ]] || unset BASH_ENV
+if [[ -r ${{BASH_ENV-}} ]]; then . "$BASH_ENV"; else . /dev/null; fi
+"""
+"""The trap runs after each `source`. With exported functions, `srun ... &` would give a shell's pid."""
 
 
 def is_stand_in(path: Path) -> bool:
@@ -56,6 +71,7 @@ def write_stand_ins(folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         for path in paths:
             _write(path, os.fsencode(_program(path.name)))
+        _write(folder / BASH_ENV, _KEEP_ON_PATH.encode())
     except OSError as error:
         raise InputError(f"cannot write Slurm's commands there: {error.strerror}", folder) from None
 

@@ -10,6 +10,7 @@ A job from sbatch has these keys in `Spec.sbatch`, each only if it was given, un
     export, distribution, hint, open-mode, gpus, gpus-per-node, mincpus, ntasks-per-node and its like,
     cpus-per-gpu                            as they were typed
     ntasks, cpus-per-task, gpus-per-task    numbers. The spec's own fields are the whole job's.
+    gpu-bind                                also from --tres-bind, as `Resources.gpu_binding`
     mem-per-cpu, mem-per-gpu                in MB
     exclusive, overcommit, no-requeue, wrap empty
     submit-dir *, submit-host *

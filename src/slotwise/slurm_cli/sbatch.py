@@ -12,7 +12,7 @@ from slotwise.errors import InputError
 from slotwise.queue.client.caller import callers_request, current_directory
 from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
-from slotwise.queue.requests import ENDED, Listing, Spec, Submit, Submitted, Wait
+from slotwise.queue.requests import ENDED, LARGEST_SCRIPT, Listing, Spec, Submit, Submitted, Wait
 from slotwise.queue.sbatch.environment import job_environment, own_environment, with_commands
 from slotwise.queue.sbatch.job import FAILED, BatchJob
 from slotwise.queue.sbatch.options import (
@@ -23,7 +23,7 @@ from slotwise.queue.sbatch.options import (
     cannot_honour,
     from_variables,
 )
-from slotwise.queue.sbatch.script import LARGEST_SCRIPT, check_script, directives, refuse_other_directives
+from slotwise.queue.sbatch.script import check_script, directives, refuse_other_directives
 from slotwise.slurm_cli import own_folder, say, show_usage, show_version
 
 BAD_USAGE: Final = BAD_OPTION

@@ -31,6 +31,7 @@ _VARIABLES: Final = {
     "SLURM_EXPORT_ENV": "export",
     "SRUN_EXPORT_ENV": "export",
     "SRUN_CPUS_PER_TASK": "cpus-per-task",
+    "SLURM_GPU_BIND": "gpu-bind",
     "SLURM_MPI_TYPE": "mpi",
 }
 """The options that they set. A later one wins."""

@@ -1,6 +1,7 @@
 """The stdin, stdout and stderr of a step's tasks. A task has the file itself, unless srun must come between.
 
-It does to label lines, to keep several tasks' lines whole, and to give them all the same input.
+It does to label lines, to keep several tasks' lines whole, and to give them all the same input. It also does
+before a regular file, which a task would empty by writing to `> /dev/stderr`.
 """
 
 import os
@@ -22,6 +23,8 @@ _LAST_OUTPUT: Final = 2.0
 class StepStreams:
     def __init__(self, options: Options, names: Names, tasks: int) -> None:
         self._options, self._names, self._tasks = options, names, tasks
+        is_unbuffered = tasks == 1 or "unbuffered" in options or "pty" in options
+        self._keeps_lines: Final = "label" in options or not is_unbuffered
         self._opened: Final[dict[bytes, int]] = {}
         self._relays: Final[list[Callable[[], None]]] = []
         self._threads: Final[list[Thread]] = []
@@ -35,11 +38,11 @@ class StepStreams:
         options = self._options
         out = self._destination("stdout", options.get("output", "all"), rank, 1)
         err = self._destination("stderr", options.get("error", options.get("output", "all")), rank, 2)
-        if "label" in options or (self._tasks > 1 and "unbuffered" not in options and "pty" not in options):
-            label = f"{rank:{len(str(self._tasks - 1))}}: ".encode() if "label" in options else b""
-            is_one = os.path.sameopenfile(out, err)
-            out = self._relayed(out, label)
-            err = out if is_one else self._relayed(err, label)
+        label = f"{rank:{len(str(self._tasks - 1))}}: ".encode() if "label" in options else b""
+        relays_out, relays_err = (self._keeps_lines or _is_regular(each) for each in (out, err))
+        is_one = relays_out and relays_err and os.path.sameopenfile(out, err)
+        out = self._relayed(out, label) if relays_out else out
+        err = out if is_one else self._relayed(err, label) if relays_err else err
         return self._source(rank), out, err
 
     def start(self) -> None:
@@ -97,6 +100,9 @@ class StepStreams:
         rest = b""
         with suppress(OSError):  # the task then finds its pipe closed, as it would have the file
             while chunk := os.read(source, _CHUNK):
+                if not self._keeps_lines:
+                    self._write(destination, chunk)
+                    continue
                 lines, newline, rest = (rest + chunk).rpartition(b"\n")
                 if newline:
                     self._write(destination, label + lines.replace(b"\n", b"\n" + label) + newline)
@@ -135,6 +141,13 @@ def _open(stream: str, path: bytes, flags: int) -> int:
         return open_expanded(path, flags)
     except OSError as error:
         raise OptionError(f"Could not open {stream} file: {error.strerror}") from None
+
+
+def _is_regular(descriptor: int) -> bool:
+    try:
+        return stat.S_ISREG(os.fstat(descriptor).st_mode)
+    except OSError:
+        return False
 
 
 def _has_no_input() -> bool:

@@ -8,7 +8,7 @@ from typing import Final
 from slotwise.queue.client.caller import umask
 from slotwise.queue.messages import CLUSTER
 from slotwise.queue.patterns import Names, job_and_task
-from slotwise.queue.sbatch.environment import Environment, exported
+from slotwise.queue.sbatch.environment import Environment, step_environment
 from slotwise.queue.sbatch.options import OptionError, Options, cannot_honour
 from slotwise.queue.sbatch.resources import BAD_GRES, Resources
 from slotwise.slurm_cli import say
@@ -29,8 +29,9 @@ class Step:
         self._job: Final = Allocation(environment)
         self._job_id: Final = self._job.number("SLURM_JOB_ID") or self._job.number("SLOTWISE_JOB_ID")
         self._asked: Final = Resources(options)
-        self._tasks: Final = self._asked.tasks or self._job.number("SLURM_NTASKS") or 1
         self._cpus_per_task: Final = self._asked.cpus_per_task or self._job.number("SLURM_CPUS_PER_TASK")
+        fitting = self._job.cpus // self._cpus_per_task if self._cpus_per_task else 0
+        self._tasks: Final = self._asked.tasks or self._job.number("SLURM_NTASKS") or fitting or 1
         states_gpus = self._asked.states_gpus()
         of_job = 0 if states_gpus else self._job.number("SLURM_GPUS_PER_TASK")
         self._gpus_per_task: Final = self._asked.gpus_per_task or of_job
@@ -129,7 +130,7 @@ class Step:
             "JOB_NAME": options.get("job-name"),
             "UMASK": f"{umask():04o}",
         }
-        environment = exported(options.get("export", "ALL"), self._environment)
+        environment = step_environment(options.get("export", "ALL"), self._environment)
         own = {
             f"SLURM_{name}".encode(): os.fsencode(str(each))
             for name, each in values.items()
@@ -143,13 +144,34 @@ class Step:
         counts = {name: threads for name in set_by_queue if self._environment.get(name) == all_cpus}
         return environment | counts | own
 
+    def _bound(self, rank: int, places: list[int]) -> list[int]:
+        """Those of the step's GPUs that this task sees."""
+        per_gpu = self._options.number("ntasks-per-gpu") or self._job.number("SLURM_NTASKS_PER_GPU")
+        implied = (
+            f"per_task:{self._gpus_per_task}" if self._gpus_per_task else per_gpu and f"single:{per_gpu}"
+        )
+        binding = self._asked.gpu_binding or self._jobs_binding() or implied or "none"
+        if binding == "none" or not places:
+            return places
+        kind, _, listed = binding.partition(":")
+        numbers = [int(each) for each in listed.split(",")]
+        if kind == "single":
+            return [places[rank // numbers[0] % len(places)]]
+        first, count = (
+            (numbers[rank % len(numbers)], 1) if kind == "map_gpu" else (rank * numbers[0], numbers[0])
+        )
+        if first + count > len(places):
+            raise cannot_honour(f"--gpu-bind={binding}", f"the step has too few GPUs for task {rank}")
+        return places[first : first + count]
+
+    def _jobs_binding(self) -> str:
+        """Unless it only follows from the job's GPUs a task, which a step may override."""
+        text = os.fsdecode(self._environment.get(b"SLURM_TRES_BIND", b""))
+        binding = Resources(Options({"tres-bind": text})).gpu_binding
+        return "" if binding == f"per_task:{self._job.number('SLURM_GPUS_PER_TASK')}" else binding
+
     def _task_variables(self, rank: int, places: list[int]) -> Environment:
-        environment, job = self._environment, self._job
-        per_gpu = self._options.number("ntasks-per-gpu") or job.number("SLURM_NTASKS_PER_GPU")
-        if each := self._gpus_per_task:
-            places = places[rank * each : (rank + 1) * each]
-        elif per_gpu and places:
-            places = [places[rank // per_gpu % len(places)]]
+        environment, job, places = self._environment, self._job, self._bound(rank, places)
         variables = dict.fromkeys((b"SLURM_PROCID", b"SLURM_LOCALID"), b"%d" % rank)
         variables |= {name: environment[name] for name in (*_GPU_LISTS, _ROCR) if name in environment}
         if places:

@@ -339,6 +339,28 @@ case_step_fails_the_script() {
   whole -n 2 job.sh
 }
 
+case_step_keeps_the_log() { whole --wrap 'echo log; srun sh -c "echo warning > /dev/stderr"; echo after'; }
+case_step_sees_changed_variables() {
+  script <<< 'echo $A; A=/scratch/$A; srun printenv A; srun --export=ALL,A=flag printenv A'
+  A=own whole --export=ALL,A=d job.sh
+  A=own whole --export=A=d,ALL job.sh
+}
+case_steps_fill_the_cpus() {
+  whole -c 4 --wrap 'for c in "" -c1 -c2 -c3; do srun $c echo task | wc -l; done'
+  whole -c 2 --mincpus 4 --wrap 'srun echo task | wc -l'
+}
+case_gpu_binding() {
+  script <<'END'
+echo $SLURM_TRES_BIND
+for bind in "" "$@"; do srun -l $bind printenv CUDA_VISIBLE_DEVICES | sort | xargs; done
+END
+  whole -n 2 --gres=gpu:2 --gpu-bind=single:1 job.sh --gpu-bind={none,single:2,per_task:1,map_gpu:1\,0}
+  whole -n 2 --gpus-per-task=1 --gpu-bind=none job.sh --tres-bind=gres/gpu:per_task:1
+}
+case_command_without_arguments() {
+  script <<< 'squeue -h -j $SLURM_JOB_ID -o %o; scontrol show job $SLURM_JOB_ID | grep Command='
+  whole job.sh a b
+}
 case_step_too_large() { whole --wrap 'srun -n 1 -c 4 true 2> /dev/null; echo $?'; }
 
 # Queries

@@ -23,8 +23,10 @@ script() { { echo '#!/bin/bash'; cat; } > "${1:-job.sh}"; }
 # Runs a command, and prints its exit code too.
 try() { "$@"; echo "exit $?"; }
 
-# Slurm complains, if it is slow enough, that the process which it has signalled is gone.
-show() { for file in "$@"; do echo "== $file"; grep -v _handle_signal_container "$file"; done; }
+# Slurm complains, if it is slow enough, that the process which it has signalled is gone, or that a step
+# had to wait for the last one to be cleared away.
+SLOW='_handle_signal_container|srun: Step created for|step creation (temporarily|still) disabled'
+show() { for file in "$@"; do echo "== $file"; grep -Ev "$SLOW" "$file"; done; }
 
 # ended ID [RECORDS]: until so many of the job's records are in the accounts, and they and their steps are final.
 ended() { await eval "[[ \$(< '$top/.ended') =~ $1:([0-9]+) ]] && ((BASH_REMATCH[1] >= ${2:-1}))"; }

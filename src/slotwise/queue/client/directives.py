@@ -1,7 +1,6 @@
 """`slotwise submit` of a script with #SBATCH lines, which hold wherever its own flags say nothing."""
 
 import os
-import re
 import sys
 import zlib
 from collections.abc import Collection
@@ -13,13 +12,12 @@ from msgspec.structs import replace
 from slotwise.common.getopt import UsageError
 from slotwise.errors import InputError
 from slotwise.queue.client.session import Session
-from slotwise.queue.requests import Submit
+from slotwise.queue.requests import Submit, as_text
 from slotwise.queue.sbatch.environment import job_environment, with_commands
 from slotwise.queue.sbatch.job import BatchJob
 from slotwise.queue.sbatch.options import OptionError, Options
 from slotwise.queue.sbatch.script import check_script, directives, refuse_other_directives
 
-_CALLS_SLURM: Final = rb"(?m)^[^#\n]*\bs(run|batch|queue|acct|cancel|info|control)\b"
 _OF_SBATCH_ITSELF: Final = {
     "test-only": "give it to sbatch",
     "wait": "write slotwise submit --wait",
@@ -52,14 +50,16 @@ def with_directives(
     spec = replace(
         spec,
         command=command,
-        name=spec.name or Path(name).name.encode(errors="replace").decode(),
+        name=spec.name or as_text(Path(name).name),
         resources=laid.spec.resources | own.resources,
         at_most_once=spec.at_most_once and not (own.retries and not own.at_most_once),
         files=replace(spec.files, output=output, error=error_file),
         script=b"" if place else text,
     )
-    if re.search(_CALLS_SLURM, text):
+    try:
         environment = with_commands(environment, _own_commands())
+    except InputError as error:
+        session.on_notice(f"The job will not have Slotwise's srun and the rest. {error}")
     return replace(laid, spec=spec, environment=environment)
 
 

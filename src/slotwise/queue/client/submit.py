@@ -7,7 +7,6 @@ import stat
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from operator import index
 from os import PathLike
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import BinaryIO, Final, TypedDict, cast
 
 from msgspec.structs import replace
 
-from slotwise.common.arguments import LARGEST_ID, MOST_ON_A_NODE, as_ranges, number, parse_ranges, parsed
+from slotwise.common.arguments import LARGEST_ID, MOST_ON_A_NODE, as_ranges, number, parsed
 from slotwise.common.quantities import parse_size, resource_name
 from slotwise.errors import InputError
 from slotwise.model.resources import LARGEST_AMOUNT, SIZES
@@ -25,6 +24,7 @@ from slotwise.queue.client.session import Duration, Ids, ServerControl, Session,
 from slotwise.queue.messages import FAULTS, Files
 from slotwise.queue.requests import (
     ENDED,
+    LARGEST_SCRIPT,
     LINES_PER_CHUNK,
     MOST_TASKS,
     Attempt,
@@ -39,8 +39,9 @@ from slotwise.queue.requests import (
     Target,
     Update,
     Wait,
+    as_text,
 )
-from slotwise.queue.task_ids import Span, TaskIds, as_spans
+from slotwise.queue.task_ids import Span, TaskIds, as_spans, parse_array
 
 Word = str | bytes | PathLike[str]
 Command = Word | Sequence[Word | int | float]
@@ -48,9 +49,13 @@ Array = str | Iterable[int]
 Lines = str | PathLike[str] | BinaryIO | Iterable[str]
 _CHECKSUMMED_BYTES: Final = 4096
 POLL_INTERVAL: Final = 0.2
-LARGEST_SCRIPT: Final = 4 << 20
-"""As in Slurm."""
 _SHEBANG: Final = rb"#!\s*\S*/(env\s+)?(ba|da|k|z)?sh\b"
+_BEFORE_SCRIPT: Final = rb"""(?x)
+    (([^\0]*/)?env\0 (\w+=[^\0]*\0)*)?
+    (([^\0]*/)? ((ba|da|k|z|t?c)?sh\0 (([-+][^\W\dcsoO]*([oO]\0\w+)? | --(login|noprofile|norc|posix)?)\0)*
+                | python[\d.]*\0 (-[bBEIOPsSu]+\0)*))?"""
+"""The words that may come before a script that is run, each ended by a NUL."""
+_WORDS_SEARCHED: Final = 16
 _FIELDS: Final = {
     "time": ("limit",),
     **dict.fromkeys(("gpus", "gpu_memory"), ("gpus", "gpu_memory")),
@@ -104,6 +109,8 @@ def submit_command(session: Session, command: Command, array: Array | None, opti
         stated |= {field for field in ("array", "max_running") if getattr(spec, field)}
         stated |= {"directory"} if options.get("cwd") else set()
         request = with_directives(session, request, *batch_script, stated & set(Spec.__struct_fields__))
+    else:
+        _note_unread_directives(session, request)
     return send_job(session, request).job
 
 
@@ -273,15 +280,15 @@ def _spec(session: Session, options: Options) -> Spec:
     gpu_memory = _size("gpu-memory", options.get("gpu_memory"))
     output, error = (_word(each or b"") for each in (options.get("output"), options.get("error")))
     return Spec(
-        name=_text(options.get("name")),
+        name=as_text(options.get("name")),
         cpus=number("cpus", options.get("cpus", 1), 1),
         memory=_size("memory", options.get("memory")),
         gpus=number("gpus", int(bool(gpu_memory)) if gpus is None else gpus, 0),
         gpu_memory=gpu_memory,
         resources=dict(_resource(*each) for each in options.get("resources", {}).items()),
         limit=None if time is None else seconds("time", time, least=1),
-        job_class=_text(options.get("job_class")),
-        account=_text(options.get("account")),
+        job_class=as_text(options.get("job_class")),
+        account=as_text(options.get("account")),
         max_running=number("max-running", options.get("max_running") or 0, 0),
         after=session.whole_jobs(options.get("after", ()), "--after"),
         after_any=session.whole_jobs(options.get("after_any", ()), "--after-any"),
@@ -327,12 +334,8 @@ def _environment(changes: Mapping[str, str | None]) -> dict[bytes, bytes]:
     return environment
 
 
-def _text(text: str | None) -> str:
-    return os.fsencode(text or "").decode(errors="replace")
-
-
 def _resource(written: str, amount: int | str) -> tuple[str, int]:
-    name = resource_name(_text(written))
+    name = resource_name(as_text(written))
     flag = f"resource {name}"
     if name in SIZES or re.fullmatch("[0-9]{1,20}", str(amount)):
         amount = parsed(flag, amount, parse_size if name in SIZES else int)
@@ -342,10 +345,9 @@ def _resource(written: str, amount: int | str) -> tuple[str, int]:
 def _array(array: Array) -> tuple[list[Span], int]:
     """The ids, and the cap that follows a `%`."""
     if isinstance(array, str):
-        ids, capped, cap = array.partition("%")
-        if capped and not re.fullmatch("[0-9]{1,9}", cap.strip()):
-            raise InputError(f"--array: {cap!r} is not a number of tasks to run at once, as in 1-100%4")
-        return as_spans(parsed("array", ids, lambda text: parse_ranges(text, MOST_TASKS))), int(cap or 0)
+        return cast(
+            tuple[list[Span], int], parsed("array", array, lambda text: parse_array(text, MOST_TASKS))
+        )
     if not isinstance(array, Iterable):
         raise InputError(f"array takes the tasks' ids, such as range({array!r})")
     rising = array if isinstance(array, range) and array.step > 0 else sorted(set(map(index, array)))
@@ -382,20 +384,38 @@ def _shell_script(program: bytes, directory: bytes) -> bytes:
 
 
 def _batch_script(request: Submit) -> tuple[int, bytes] | None:
-    """If the program, or the file that a shell is given, has #SBATCH lines: its place and its text."""
+    """If the program, or the file that a shell or Python runs, has #SBATCH lines: its place and text."""
     words = request.spec.command
-    is_shell = re.fullmatch(rb"(.*/)?(ba|da|k|z|t?c)?sh", words[0])
-    flags = len(list(takewhile(re.compile(rb"-[abd-rt-z]+|--login").fullmatch, words[1:])))
-    place = flags + 1 if is_shell and len(words) > flags + 1 else 0
+    before = re.match(_BEFORE_SCRIPT, b"\0".join(words))
+    place = min(before[0].count(b"\0") if before else 0, len(words) - 1)
     on_path = [] if b"/" in words[place] else request.environment.get(b"PATH", b"").split(b":")
     for folder in [b"", *on_path] if place else [*on_path, b""]:
-        with suppress(OSError, ValueError):
-            path = os.path.join(request.spec.directory, folder, words[place])  # noqa: PTH118 - they are bytes
-            if stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
-                with open(path, "rb") as file:  # noqa: PTH123
-                    text = file.read(LARGEST_SCRIPT + 1) if file.peek().lstrip().startswith(b"#") else b""
-                return (place, text) if b"\n#SBATCH" in b"\n" + text else None
+        if (text := _text_with_directives(request.spec.directory, folder, words[place])) is not None:
+            return (place, text) if text else None
     return None
+
+
+def _text_with_directives(*parts: bytes) -> bytes | None:
+    """Of the file at that path. It is empty if the file has no #SBATCH line, and None if there is no file."""
+    with suppress(OSError, ValueError):
+        path = os.path.join(*parts)  # noqa: PTH118 - they are bytes
+        if stat.S_ISREG(os.stat(path).st_mode):  # noqa: PTH116
+            with open(path, "rb") as file:  # noqa: PTH123
+                text = file.read(LARGEST_SCRIPT + 1) if file.peek().lstrip().startswith(b"#") else b""
+            return text if b"\n#SBATCH" in b"\n" + text else b""
+    return None
+
+
+def _note_unread_directives(session: Session, request: Submit) -> None:
+    """Whether some other program runs a file that it is given, or only reads it, cannot be told."""
+    program, *arguments = request.spec.command[:_WORDS_SEARCHED]
+    for word in () if program.endswith(b"sbatch") else arguments:
+        if _text_with_directives(request.spec.directory, word):
+            name = as_text(os.fsdecode(word))
+            session.on_notice(
+                f"The #SBATCH lines of {name} have no effect in this command; submit the script itself."
+            )
+            return
 
 
 def _is_program(word: bytes, request: Submit) -> bool:

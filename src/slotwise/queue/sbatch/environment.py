@@ -4,6 +4,7 @@ import os
 from typing import Final
 
 from slotwise.queue.sbatch.options import OptionError, Options
+from slotwise.slurm import BASH_ENV
 
 Environment = dict[bytes, bytes]
 _ALWAYS: Final = (b"SLURM_", b"SLOTWISE_")
@@ -31,28 +32,49 @@ def job_environment(options: Options, own: Environment) -> Environment:
         except OSError as error:
             raise OptionError(f"Could not read --export-file {source}: {error.strerror}") from None
         return exported(options.get("export", "NIL"), own) | listed
-    has_login = "get-user-env" in options or not {"ALL", "NIL"} & set(map(str.upper, _items(wanted)))
+    has_login = "get-user-env" in options or needs_login(wanted)
     return (_login_environment() if has_login else {}) | exported(wanted, own)
 
 
+def needs_login(wanted: str) -> bool:
+    return {"ALL", "NIL"}.isdisjoint(map(str.upper, _items(wanted)))
+
+
 def exported(wanted: str, own: Environment) -> Environment:
-    """From `ALL`, `NONE`, `NIL`, and names with or without values."""
-    items = _items(wanted)
-    is_all = "ALL" in map(str.upper, items)
-    environment = {name: value for name, value in own.items() if is_all or name.startswith(_ALWAYS)}
-    for name, has_value, value in (os.fsencode(item).partition(b"=") for item in items):
-        if name and (has_value or name in own):
+    """From `ALL`, `NONE`, `NIL`, and names with or without values. As in sbatch, a later item wins."""
+    environment = {name: value for name, value in own.items() if name.startswith(_ALWAYS)}
+    for item in _items(wanted):
+        name, has_value, value = os.fsencode(item).partition(b"=")
+        if item.upper() == "ALL":
+            environment |= own
+        elif name and (has_value or name in own):
             environment[name] = value if has_value else own[name]
     return environment
+
+
+def step_environment(wanted: str, own: Environment) -> Environment:
+    """As in srun, `ALL` wins wherever it stands, so a step sees what the script has changed."""
+    return exported(wanted, own) | (own if "ALL" in map(str.upper, _items(wanted)) else {})
 
 
 def with_commands(environment: Environment, folder: bytes) -> Environment:
     """The job's `srun` must be the one in that folder, and not another Slurm's or none."""
     path = environment.get(b"PATH", _LOGIN_PATH)
     first = next((each for each in path.split(b":") if os.access(each + b"/srun", os.X_OK)), None)
-    if first is not None and os.path.realpath(first) == os.path.realpath(folder):
+    if first is None or os.path.realpath(first) != os.path.realpath(folder):
+        environment = environment | {b"PATH": folder + b":" + path}
+    return _with_bash_env(environment, folder + b"/" + BASH_ENV.encode())
+
+
+def _with_bash_env(environment: Environment, file: bytes) -> Environment:
+    """A profile may reset the path. Bash reads this file after it, and the file reads the user's own."""
+    if not os.access(file, os.R_OK):
         return environment
-    return environment | {b"PATH": folder + b":" + path}
+    for special in (b"\\", b"$", b"`"):  # bash expands the name
+        file = file.replace(special, b"\\" + special)
+    own = environment.get(b"BASH_ENV", b"")
+    kept = {} if own.endswith(BASH_ENV.encode()) else {b"SLOTWISE_BASH_ENV": own}
+    return environment | kept | {b"BASH_ENV": file}
 
 
 def _items(text: str) -> list[str]:

@@ -9,15 +9,14 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from slotwise.queue.messages import Files, TimeWarning
-from slotwise.queue.requests import MOST_TASKS, AnyRequest, Describe, FindJobs, Server, Spec, Submit
-from slotwise.queue.sbatch.options import NOTED, REFUSED, OptionError, Options, cannot_honour
+from slotwise.queue.requests import MOST_TASKS, AnyRequest, Describe, FindJobs, Server, Spec, Submit, as_text
+from slotwise.queue.sbatch.options import A_YEAR, NOTED, REFUSED, OptionError, Options, cannot_honour
 from slotwise.queue.sbatch.resources import BAD_GRES, Resources
-from slotwise.queue.task_ids import Span, as_spans
+from slotwise.queue.task_ids import Span, parse_array
 
 Ask = Callable[[AnyRequest, type[Any]], Any]
 FAILED: Final = "Batch job submission failed"
-_A_YEAR: Final = 365 * 86_400
-"""What Slurm itself plans with for a job without a limit."""
+_BAD_ARRAY: Final = f"{FAILED}: Invalid job array specification"
 _DEPENDENCIES: Final = {
     "afterok": "after",
     "afterany": "after_any",
@@ -48,8 +47,8 @@ class BatchJob:
         spec = replace(
             self._with_resources(spec, cpus, gpus),
             directory=self._directory(spec.directory),
-            name=_text(options.get("job-name", "")) or spec.name,
-            account=_text(options.get("account", "")),
+            name=as_text(options.get("job-name", "")) or spec.name,
+            account=as_text(options.get("account", "")),
             limit=self._limit(),
             array=array,
             max_running=max_running,
@@ -125,7 +124,7 @@ class BatchJob:
 
     def _limit(self) -> int | None:
         limit = self._options.limit()
-        return _A_YEAR if limit == 0 and self._server.default_time else limit or None
+        return A_YEAR if limit == 0 and self._server.default_time else limit or None
 
     def _priority(self) -> int:
         options = self._options
@@ -199,10 +198,11 @@ class BatchJob:
         sizes = {name: options.megabytes(name) for name in ("mem-per-cpu", "mem-per-gpu")}
         told |= {name: amount for name, amount in (counts | sizes).items() if amount}
         told |= {"gpus-per-task": asked.gpus_per_task} if asked.gpus_per_task else {}
+        told |= {"gpu-bind": asked.gpu_binding} if asked.gpu_binding else {}
         told |= {"exclusive": ""} if self._is_exclusive() else {}
         told |= {"wrap": ""} if "wrap" in options else {}
         told |= {"submit-dir": os.fsdecode(directory), "submit-host": os.uname().nodename}
-        return {name: _text(str(value)) for name, value in told.items()}
+        return {name: as_text(str(value)) for name, value in told.items()}
 
 
 def dependency_fields(text: str) -> dict[str, Any]:
@@ -241,14 +241,10 @@ def _array(text: str | None) -> tuple[list[Span], int]:
     """The ids, and the cap that follows a `%`."""
     if text is None:
         return [], 0
-    from slotwise.common.arguments import parse_ranges
-
-    ids, _, cap = text.partition("%")
     try:
-        return as_spans(parse_ranges(ids.strip("[]"), MOST_TASKS)), int(cap or 0)
+        spans, cap = parse_array(text.replace("[", "").replace("]", "").removesuffix("%"), MOST_TASKS)
     except ValueError:
-        raise OptionError(f"{FAILED}: Invalid job array specification") from None
-
-
-def _text(text: str) -> str:
-    return os.fsencode(text).decode(errors="replace")
+        raise OptionError(_BAD_ARRAY) from None
+    if any(last > MOST_TASKS for _, last, _ in spans):  # its SLURM_JOB_ID could be another task's
+        raise OptionError(f"An array's largest index is {MOST_TASKS}.\n{_BAD_ARRAY}")
+    return spans, cap

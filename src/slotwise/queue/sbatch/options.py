@@ -9,13 +9,16 @@ from slotwise.errors import InputError
 
 BAD_OPTION: Final = 255
 """Slurm's exit code for most options that it cannot read."""
+A_YEAR: Final = 365 * 86_400
+"""What Slurm itself plans with for a job without a limit."""
 
 HONOURED: Final = """
     account|A: begin|b: chdir|D: comment: cpus-per-gpu: cpus-per-task|c: dependency|d: error|e: exclude|x:
     exclusive:: export: gpus|G: gpus-per-node: gpus-per-socket: gpus-per-task: gres: help|h hold|H input|i:
     job-name|J: licenses|L: mem: mem-per-cpu: mem-per-gpu: mincpus: nice:: nodelist|w: nodes|N: ntasks|n:
     ntasks-per-gpu: ntasks-per-node|tasks-per-node: open-mode: output|o: overcommit|O partition|p: priority:
-    propagate:: qos|q: quiet|Q signal: test-only time|t: tres-per-task: usage version|V wckey:"""
+    propagate:: qos|q: quiet|Q signal: test-only time|t: tres-per-task: usage version|V wckey:
+    gpu-bind: tres-bind:"""
 NOTED: Final = {
     "clusters|cluster|M:": "the job runs on this queue",
     "constraint|C:": "the queue's machine is taken to have those features",
@@ -28,7 +31,7 @@ IGNORED: Final = """
     distribution|m: extra-node-info|B: gpu-freq: gres-flags: hint: mail-user: mcs-label: mem-bind: network:
     no-kill|k:: ntasks-per-core: ntasks-per-socket: oom-kill-step:: oversubscribe|s power: prefer: profile:
     resv-ports:: segment: sockets-per-node: spread-job stepmgr switches: thread-spec: threads-per-core:
-    time-min: tmp: use-min-nodes verbose|v gpu-bind: tres-bind:"""
+    time-min: tmp: use-min-nodes verbose|v"""
 """They choose among nodes, place processes on cores or tune the controller, and so change no result here."""
 REFUSED: Final = {
     "bb:": "it has no burst buffers",
@@ -50,9 +53,9 @@ OF_SBATCH: Final = f"""{OF_ANY_JOB}
 
 _VARIABLES: Final = """
     account array=ARRAY_INX bb=BURST_BUFFER clusters constraint container cpus-per-gpu error exclusive export
-    get-user-env gpus gpus-per-node gpus-per-task gres ignore-pbs input job-name mem=MEM_PER_NODE mem-per-cpu
-    mem-per-gpu no-requeue open-mode output overcommit partition qos requeue reservation signal
-    time=TIMELIMIT tres-per-task wait wckey"""
+    get-user-env gpu-bind gpus gpus-per-node gpus-per-task gres ignore-pbs input job-name mem=MEM_PER_NODE
+    mem-per-cpu mem-per-gpu no-requeue open-mode output overcommit partition qos requeue reservation signal
+    time=TIMELIMIT tres-bind tres-per-task wait wckey"""
 """The options that SBATCH_NAME sets, with that name if it is not the option's."""
 _KILOBYTES: Final = {"": 1024} | {
     unit + suffix: 1024**power for power, unit in enumerate("KMGT") for suffix in ("", "B")
@@ -66,7 +69,11 @@ _SECONDS: Final = {
     "-::": (86_400, 3600, 60, 1),
 }
 """By the signs between the parts of a time limit, what each part counts."""
-_RIVALS: Final = (("mem", "mem-per-cpu", "mem-per-gpu"), ("cpus-per-task", "cpus-per-gpu"))
+_RIVALS: Final = (
+    ("mem", "mem-per-cpu", "mem-per-gpu"),
+    ("cpus-per-task", "cpus-per-gpu"),
+    ("gpu-bind", "tres-bind"),
+)
 
 
 class OptionError(InputError):

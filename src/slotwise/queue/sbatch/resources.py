@@ -20,6 +20,8 @@ class Resources:
         """Generic resources and licences."""
         self.cpus_per_task = options.number("cpus-per-task")
         self.gpus_per_task = self._gpus_in("gpus-per-task")
+        self.gpu_binding: Final = _gpu_binding(options)
+        """`none`, `single:TASKS`, `per_task:GPUS`, `map_gpu:PLACE,...` or empty."""
         _check_nodes(options)
         in_all = max(map(self._gpus_in, ("gpus", "gpus-per-node", "gpus-per-socket")))
         self.gpus = max(in_all, self._read_list("gres", 1))
@@ -99,6 +101,21 @@ def _count(text: str) -> int | None:
     from slotwise.slurm.syntax import count
 
     return count(text)
+
+
+def _gpu_binding(options: Options) -> str:
+    name = "tres-bind" if "tres-bind" in options else "gpu-bind"
+    text = options.get(name, "")
+    binding = text.removeprefix("gres/").removeprefix("gpu:").removeprefix("verbose").removeprefix(",")
+    kind, _, listed = binding.partition(":")
+    numbers = listed.split(",")
+    if binding in ("", "none"):
+        return binding
+    if all(each.isdecimal() and len(each) < 10 for each in numbers) and (
+        kind == "map_gpu" or (kind in ("single", "per_task") and len(numbers) == 1 and int(listed))
+    ):
+        return binding
+    raise cannot_honour(f"--{name}={text}", "it binds GPUs by none, single:N, per_task:N and map_gpu:N,...")
 
 
 def _check_nodes(options: Options) -> None:

@@ -5,10 +5,9 @@ from os import fsdecode
 from typing import Final
 
 from slotwise.common.getopt import Given, getopt
+from slotwise.queue.requests import LARGEST_SCRIPT
 from slotwise.queue.sbatch.options import BAD_OPTION, OF_SBATCH, OptionError, cannot_honour
 
-LARGEST_SCRIPT: Final = 4 << 20
-"""As in Slurm."""
 _PREFIXES: Final = (b"#SBATCH", b"#SLURM")
 _OF_OTHERS: Final = (b"#PBS", b"#BSUB")
 

@@ -9,10 +9,10 @@ from typing import Final
 from slotwise.queue.messages import CLUSTER, PARTITION
 from slotwise.queue.requests import Spec
 from slotwise.queue.rlimits import Limits
+from slotwise.queue.sbatch.environment import Environment, needs_login
+from slotwise.queue.sbatch.options import A_YEAR
 from slotwise.queue.task_ids import count_tasks
 
-Environment = dict[bytes, bytes]
-_A_YEAR: Final = 365 * 86_400
 _OF_A_JOB: Final = re.compile(
     rb"SLURMD_\w+|SRUN_DEBUG|SLURM_(?:(?:JOB|STEP|ARRAY|SUBMIT|TOPOLOGY|NTASKS|GPUS|CPUS|MEM_PER|TRES|SRUN_COMM"
     rb"|CPU_BIND|TASK|HET|PTY|LAUNCH)\w*|CLUSTER_NAME|DISTRIBUTION|EXPORT_ENV|GET_USER_ENV|GTIDS|HINT|LOCALID"
@@ -80,12 +80,12 @@ def job_variables(spec: Spec, uid: int, user: str, start: float, environment: En
         "JOB_PARTITION": told.get("partition", "").partition(",")[0] or PARTITION,
         "JOB_QOS": told.get("qos") or spec.job_class or "normal",
         "JOB_START_TIME": int(start),
-        "JOB_END_TIME": int(start) + (spec.limit or _A_YEAR),
+        "JOB_END_TIME": int(start) + (spec.limit or A_YEAR),
         "PRIO_PROCESS": Limits.decode(spec.limits).nice if spec.limits else 0,
         "TOPOLOGY_ADDR_PATTERN": "node",
         "OPEN_MODE": told.get("open-mode", "")[:1].lower() or None,
         "OVERCOMMIT": 1 if "overcommit" in told else None,
-        "GET_USER_ENV": None if re.search("(?i)(^|,)(ALL|NIL)(,|$)", told.get("export", "ALL")) else 1,
+        "GET_USER_ENV": 1 if needs_login(told.get("export", "ALL")) else None,
     }
     values |= (
         _of_cpus(spec, told) | _of_memory(spec, told) | _of_gpus(spec, told, environment) | _of_array(spec)
@@ -123,11 +123,12 @@ def _of_gpus(spec: Spec, told: dict[str, str], environment: Environment) -> dict
     if not spec.gpus:
         return {}
     per_task = _if_still_true(told, "gpus-per-task", _number(told, "ntasks") or 1, spec.gpus)
+    binding = told.get("gpu-bind") or (per_task and f"per_task:{per_task}")
     values: dict[str, object] = {
         "GPUS_ON_NODE": spec.gpus,
         "JOB_GPUS": os.fsdecode(environment.get(b"SLOTWISE_GPUS", b"")) or None,
         "GPUS_PER_TASK": per_task,
-        "TRES_BIND": per_task and f"gres/gpu:per_task:{per_task}",
+        "TRES_BIND": binding and f"gres/gpu:{binding}",
     }
     for option in told.keys() & {"gpus", "gpus-per-node"}:
         is_true = "exclusive" in told or told[option].rpartition(":")[2] == str(spec.gpus)
