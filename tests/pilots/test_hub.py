@@ -197,14 +197,15 @@ def test_the_hub_serves_again_after_its_address_was_lost_with_all_connections(tm
     with Hub(launcher.keys, host, 0, tmp_path / "socket") as hub:
         launcher.send()
         connection, first = accept(server)
+        carrier = launcher.agents[0].transport_process()
         address("del", host)
         for comm in list(hub.scheduler._comms):  # as TCP's time-outs do in the end
             hub.scheduler.loop.add_callback(comm.abort)
         with connection:
             while connection.recv(1000):
                 pass
+        kill(carrier)  # unless it has noticed, and ended
         address("add", host)
-        kill(launcher.agents[0].transport_process())
         connection, second = accept(server)
         with connection:
             connection.sendall(wire.frame(Orders(0, retire=True)))

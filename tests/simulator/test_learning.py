@@ -290,7 +290,7 @@ def test_trust_sees_nothing_of_the_holds_that_make_the_mean_match():
     result = slotwise.replay(site.history, procs=64, learn=True)
     assert result.summary.mean_wait == pytest.approx(result.trust.real.mean_wait, rel=0.02)
     assert (result.trust.level, result.trust.error < -0.9) == ("poor", True)
-    assert any("no prediction" in notice for notice in result.notices)
+    assert any("Trust is measured without those" in notice for notice in result.notices)
 
 
 def test_tune_chooses_by_the_earlier_half_alone():

@@ -307,8 +307,8 @@ def _check_submit(request: Submit) -> None:
     spec = request.spec
     if bool(spec.command) + bool(request.lines) + spec.reserve != 1:
         raise InputError("a job needs a command")
-    _check_options(request)
     check_spans(spec.array)
+    _check_options(request)
     if any(later[0] <= earlier[1] for earlier, later in pairwise(spec.array)):
         raise InputError("an array's ranges must rise, and not overlap")
     if (tasks := count_tasks(spec.array)) > MOST_TASKS:

@@ -145,7 +145,8 @@ class MemoryGuard:
 
     def note_end(self, seat: SeatRecord, ended: Ended) -> None:
         active, use = self._table.open[seat.job], self._uses.get(seat.id)
-        active.recent_memory //= 2
+        # A short task is never sampled, so only its end tells of its memory.
+        active.recent_memory = max(active.recent_memory // 2, ended.peak_memory or 0)
         if use is not None and use.task == ended.task:
             del self._uses[seat.id]
             active.recent_memory = max(active.recent_memory, use.peak)
