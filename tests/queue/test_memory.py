@@ -1,10 +1,15 @@
 """The memory that tasks really use, on a queue of 500 MB."""
 
 import sys
+import time
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
 import slotwise
+from slotwise.queue.runner import processes
+from slotwise.queue.runner.trees import MemoryWatch, ProcessTree, Watched
 from tests.queue.rig import until
 
 HOLD = """import os, sys, time
@@ -78,6 +83,17 @@ def test_an_array_that_states_nothing_runs_as_many_as_fit_and_leaves_the_cpus_to
     assert queue.job(array).running == 2
     (rig.folder / "go").touch()
     assert queue.wait(array, timeout=60)[0].done == 6
+
+
+@pytest.mark.parametrize(("age", "megabytes"), [(0, 100), (5, 200)])
+def test_a_child_as_large_as_its_parent_counts_unless_it_may_be_in_vfork(monkeypatch, age, megabytes):
+    born = processes.ticks_at(time.monotonic() + 60 * (not age) - age)
+    members = [SimpleNamespace(pid=pid, parent=pid - 1, resident=100 << 20, born=born) for pid in (2, 3)]
+    monkeypatch.setattr(processes, "own_memory", lambda *_, **__: 100 << 20)
+    watch = MemoryWatch(Mock(), Mock(members=lambda _: members), None)
+    watch.add(tree := ProcessTree(2, 0, b"", set), Watched(1, 0, 0, print))
+    watch._sample()
+    assert tree.peak_memory == megabytes
 
 
 def test_pages_that_forked_workers_share_count_once(rig, queue):

@@ -300,9 +300,16 @@ class MemoryWatch:
     def _measure(self, tree: ProcessTree) -> int:
         """MB. The quick figure counts a shared page for each process that has it."""
         members, limit = self._tracker.members(tree), self._watched[tree].limit
-        sizes = {member.pid: member.resident for member in members}
-        # Between vfork and exec, a child has its parent's very memory.
-        members = [each for each in members if not _SMALL << 20 < each.resident == sizes.get(each.parent)]
+        sizes, lately = (
+            {member.pid: member.resident for member in members},
+            processes.ticks_at(monotonic() - 1),
+        )
+        # Between vfork and exec, a child has its parent's very memory. An older one is as large by chance.
+        members = [
+            each
+            for each in members
+            if not (each.born > lately and _SMALL << 20 < each.resident == sizes.get(each.parent))
+        ]
         used = sum(processes.own_memory(member.pid, divides_shared=False) for member in members)
         if used > min(limit or _SMALL, _SMALL) << 20 and len(members) > 1:
             used = sum(processes.own_memory(member.pid, divides_shared=True) for member in members)
