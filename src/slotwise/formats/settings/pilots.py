@@ -27,57 +27,97 @@ Hours = Annotated[float, Meta(gt=0, le=1e12)]
 
 
 class Site(Struct, frozen=True):
-    """A batch system to which pilots are submitted."""
+    """A batch system to which pilots are submitted. A pilot stays on one node.
+
+    A site's name has up to 100 letters, digits, `_`, `-` and `.`, and a count is 1,000,000 at most. A usual
+    node is, among those as large as `cpus`, `memory` and `gpus` ask, the kind with the most cpus in all.
+    """
 
     kind: Literal["slurm", "htcondor"]
+    """The site's scheduler."""
 
     # How to reach it
     ssh: str | None = None
+    """`HOST` or `USER@HOST`, where the site's commands run. By default they run on this machine."""
     partition: str = ""
+    """Slurm's partition, or several with commas. For a grid resource it is the queue. Other HTCondor sites
+    ignore it, with a notice.
+    """
     account: str = ""
+    """Slurm's account, HTCondor's accounting group, or the project at a `batch` or `condor` grid resource."""
     qos: str = ""
+    """Slurm's QOS."""
     grid_resource: str = ""
+    """HTCondor's grid resource. Without one, pilots are jobs of the vanilla universe."""
     schedd: str = ""
+    """An HTCondor schedd other than the default one. It must see `folder`, so for another machine's use `ssh`
+    or a `condor` grid resource.
+    """
     options: tuple[str, ...] = ()
-    """More arguments for sbatch, or lines for HTCondor's submit description."""
+    """More arguments for `sbatch`, one to a string, or more lines for HTCondor's submit description. No
+    variable or macro in them is expanded. One that has a key of its own (`--time`, `request_cpus`) or that
+    Slotwise must decide (`--job-name`, `--array`, `log`, `periodic_remove`) is refused.
+    """
     folder: str = ""
-    """Where the pilots' keys and output are kept at the site. With none, it is ~/.slotwise-pilots."""
+    """Where keys, output and tasks' files are kept at the site, by default `~/.slotwise-pilots`. Slurm's
+    nodes must see it. A relative path starts at the home folder.
+    """
 
     # A pilot, which stays on one node
     cpus: Count | None = None
-    """The most. With none, it is what the site's nodes have."""
+    """The most cpus of a pilot. The default is a usual node's, or behind a grid resource `min_cpus`."""
     min_cpus: Count = 1
+    """The fewest cpus of a pilot."""
     memory: Size | None = None
-    """Of a pilot with the most cpus. With none, it is in proportion to the node's."""
+    """The memory of a pilot with the most cpus. By default it is in proportion to the node's."""
     gpus: Amount | None = None
+    """The most GPUs of a pilot. The default is a usual node's."""
     walltime: Duration | None = None
-    """The longest. With none, it is 4 hours, or longer for tasks that need it, within the site's limit."""
+    """The longest pilot. The default is 4 hours, or longer for tasks that need it. The limits of the
+    partition, QOS and account cap it, or without any a week does.
+    """
     setup: str = ""
-    """Shell lines that run before the payload."""
+    """Shell lines that run first, in bash where the node has it. The pilot fails if the last one does."""
     python: str = ""
+    """The interpreter on the nodes that has Slotwise. `~` and variables are expanded there. The default is
+    this Python at a local site with shared files, and otherwise `python3`.
+    """
     shared_files: bool = True
-    """If not, tasks run in a folder there, with the pilot's environment under the job's own variables."""
+    """If false, tasks run in a folder at the site, with the pilot's environment under the job's own."""
     send_variables: tuple[str, ...] = ()
-    """Shell patterns for the variables that go to a remote site although they look like secrets."""
+    """Shell patterns for variables that go to a remote site although they look like secrets, such as `AWS_*`.
+    """
     warning_signal: str = ""
-    """Sent to tasks `warning_time` before the pilot ends them."""
+    """A signal that tasks get before the pilot ends them, such as `USR1`. It cannot be `KILL` or `STOP`."""
     warning_time: Duration = 120
+    """How long before the end that signal comes. It must be shorter than `walltime`."""
 
     # Hard limits
     max_pilots: Amount = 4
+    """The most pilots that are not known to have ended. With 0, none is sent."""
     max_queued: Count | None = None
-    """With none, it is `max_pilots`."""
+    """The most pilots that are not known to run. The default is `max_pilots`."""
     max_core_hours: Hours | None = None
+    """The site's budget, up to 10^12. It counts what ended pilots used and the whole walltime of the others,
+    from the factory's first start until `pilots stop --renew-budget`.
+    """
     max_calls_per_minute: Count = 30
+    """The most round trips to the site, across restarts. Besides, any 10 minutes have at most 20 submitted
+    pilots, and 5 more for each of `max_pilots`.
+    """
     max_queue_time: Duration | None = None
+    """A pilot that has been queued for so long is cancelled."""
 
     size: Count | None = None
-    """The site's cpus in all, by which the rule `keep-queued` divides demand."""
+    """The site's cpus in all, by which the rule `keep-queued` divides demand. The default is its nodes'."""
 
     # For `pilots simulate`
     history: str = ""
-    """The jobs of the site's own users. With none, they are generated."""
+    """For `pilots simulate`: the jobs of the site's own users. By default they are generated, at 80% load on
+    `size` cpus or else 512.
+    """
     policy: str = "easy"
+    """For `pilots simulate`: the preset by which the site schedules them."""
 
     @property
     def is_remote(self) -> bool:
@@ -94,113 +134,198 @@ class SiteTemplate(Site, frozen=True):
     """What discovered sites have in common. Their own limits can only lower it."""
 
     kind: Literal["htcondor"] = "htcondor"
+    """It follows from the endpoint."""
     shared_files: bool = False
+    """As for any site, but false by default."""
 
 
 class DiscoveryTable(Struct, frozen=True):
+    """Finds sites in a grid's GLUE, for any demand."""
+
     source: str
-    """An LDIF file, or a BDII's ldap:// URL."""
+    """An LDIF file, or a BDII's `ldap://` URL."""
     vo: str
+    """The virtual organization that a queue must admit as a whole."""
     allow: tuple[str, ...] = ()
+    """Shell patterns, in any letter case, for a host, `HOST/QUEUE`, a GLUE site's name, `SITE__HOST` or the
+    discovered name. Only queues that match one are used. A BDII can put any host under a site's name, so list
+    hosts unless you trust it.
+    """
     allow_file: str = ""
+    """A file of more patterns, with spaces, commas or lines between them and comments after `#`."""
     timeout: Duration = 60
+    """The time for each search."""
     site: SiteTemplate = SiteTemplate()
+    """Any keys of a site, for all that are found. Their published limits can only lower these."""
 
 
 class FileTable(Struct, frozen=True):
-    """A demand that is a number in a file: how many should run, those that already do included."""
+    """A demand that is a number in a file: how many should run, those that already do included.
+
+    The file may have comments after `#`. A lower number cancels queued pilots, and running ones go after it
+    has been 0 for `idle_timeout`. A 0 stops submission at once. Any other lower number that no newline
+    follows counts only at the next look, since it may be half written.
+    """
 
     path: str
+    """The file."""
     unit: Literal["tasks", "pilots"] = "tasks"
+    """What the number counts. Each of `pilots` has the site's full size."""
     shrink: bool = False
     """Whether running pilots, busy or not, are cancelled when the number falls but stays above 0."""
     cpus: Count = 1
+    """The cpus of one task."""
     memory: Size = 0
+    """The memory of one task."""
     gpus: Amount = 0
+    """The GPUs of one task."""
     time: Duration = 600
-    """Of one task, as are the resources."""
+    """The time of one task."""
     patience: Duration = 300
-    """For so long the last good number stands in for one that cannot be read."""
+    """For so long the last good number stands in for one that cannot be read, with a notice."""
 
 
 class PoolTable(Struct, frozen=True):
-    """A demand that is the idle jobs of an HTCondor pool."""
+    """A demand that is the idle vanilla jobs of an HTCondor pool, by their cpus, memory and GPUs.
+
+    The factory needs the extra `htcondor`, and reads the pool with your own HTCondor configuration. A silent
+    schedd is named and left out. Each pilot is a glidein: an unprivileged startd with one partitionable slot,
+    which is reached through the collector's CCB and needs `condor_master` on the site's `PATH`. It starts
+    only jobs that can finish in time, and they can select it by `IS_GLIDEIN` and `SlotwiseSite`.
+    """
 
     collector: str
-    """HOST[:PORT], as both this machine and the pilots reach it."""
+    """`HOST[:PORT]`, as both this machine and the pilots reach it."""
     constraint: str = ""
+    """A ClassAd expression that jobs must meet. Their `Requirements` are not evaluated, so use this to leave
+    out jobs that no glidein could match.
+    """
     token_file: str = ""
+    """An IDTOKEN that may advertise a startd and a master, and use CCB. With an unusable one, `pilots status`
+    shows "The security policy is invalid".
+    """
     password_file: str = ""
+    """The pool password, as `condor_store_cred` writes it. Jobs can read a glidein's credential, so prefer a
+    token.
+    """
     time: Duration = 600
-    """What a job is taken to need if it does not say."""
+    """The length of a job without `AllowedExecuteDuration`, `AllowedJobDuration` or `MaxRuntime`."""
     idle_timeout: Duration = 300
-    """Longer than the pool's negotiator takes to make a match."""
+    """After so long without a job, a glidein leaves. Keep it above the pool's negotiation cycle."""
     config: tuple[str, ...] = ()
-    """More lines for the glidein's HTCondor configuration."""
+    """More lines for the glidein's HTCondor configuration, which come last."""
     timeout: Duration = 20
+    """The time for each daemon's answer."""
 
 
 class DaskTable(Struct, frozen=True):
-    """A demand that is the tasks of a Dask scheduler."""
+    """A demand that is a Dask scheduler's adaptive target, less the workers that it has from anywhere.
+
+    The site's `python` needs your version of `distributed`, from 2024.12 on. Workers close before the pilot's
+    end, and give up on a scheduler that they cannot reach in 60 s. Those that the scheduler could do without
+    are retired after `idle_timeout`, and their data is moved first. They listen on the address by which their
+    node reaches the scheduler. Without TLS, whoever reaches either can run code as you.
+    """
 
     address: str = ""
+    """The scheduler's address, such as `tcp://head:8786`."""
     scheduler_file: str = ""
+    """The scheduler's file, in place of `address`."""
     tls_ca_file: str = ""
+    """The certificate authority. The factory uses the three TLS files, and sends them to the workers."""
     tls_cert: str = ""
+    """The certificate."""
     tls_key: str = ""
+    """The private key, unless it is in the certificate's file."""
     threads: Count = 1
-    """Of each worker. A pilot starts as many workers as its cpus allow."""
+    """The threads of each worker. A pilot starts as many workers as fit."""
     memory: Size = 0
-    """That a worker needs."""
+    """The memory that a worker needs."""
     time: Duration = 600
     """The least that a worker should live."""
     options: tuple[str, ...] = ()
     """More arguments for `dask worker`."""
     timeout: Duration = 20
+    """The time for the scheduler's answer."""
 
 
 class SwiftTable(Struct, frozen=True):
-    """The coaster services for which pilots start workers of Swift."""
+    """Starts a coaster service of Swift for each site, and pilots that run Swift's worker against it.
+
+    It needs `demand = "file"`. Start Swift once `pilots run` prints `Serving`, and again after each restart,
+    since services end with the factory and get new ports. A site that is discovered later has no service. For
+    the pattern of `multi-service-workers`, add `rule = "keep-queued"` and `unit = "pilots"`. This is tested
+    against stand-ins, and not against Swift itself.
+    """
 
     service: str = ""
-    """It has no default, as a coaster service lets in any worker that reaches its port."""
+    """The command, which may use `{site}`, `{service_port_file}` and `{worker_port_file}`. It runs in the
+    foreground, in a folder of its own. It tells its ports in those files, in the files of
+    `start-swift-service 1`, or in the lines `Started coaster service: URL` and `Worker connection URL: URL`.
+    It has no default, as a coaster service lets in any worker that reaches its port.
+    """
     timeout: Duration = 60
+    """The time for both ports. A service that is late, ends or gives port 0 closes its own site."""
     worker: str = "worker.pl"
-    """A file, or a program on the PATH. It is sent with each pilot."""
+    """A file, or a program on the `PATH`, which is sent with each pilot. A `payload` replaces it, and also
+    has `{worker_port}` and `{service_port}`.
+    """
     sites_file: str = "sites.xml"
+    """Where Swift's list of sites is written."""
     work_directory: str = ""
-    """With none, it is swift_scratch in the site's data folder if GLUE gives one, or else in /tmp."""
+    """The default is `swift_scratch` in the site's data folder if GLUE gives one, or else in `/tmp`."""
     gridftp: dict[str, str] = {}
-    """URLs, by site."""
+    """URLs, by site. The default is `gsiftp://HOST` for a discovered grid site, or else local files."""
     profile: dict[str, str] = {}
-    """By `NAMESPACE.KEY`, laid over the usual ones. An empty value leaves one out."""
+    """Entries by `NAMESPACE.KEY`, where an empty value removes one. The usual ones are `globus.workerManager`
+    passive, `globus.workerLoggingLevel` DEBUG, `karajan.initialScore` 10000, `karajan.jobThrottle` 2.99, and
+    as `globus.jobsPerNode` the site's `cpus` over a task's, or else 1.
+    """
 
 
 class PilotsTable(Struct, frozen=True):
+    """The factory, which submits pilots to the sites. Relative paths start from the file's folder."""
+
     contact: str = ""
+    """The address that pilots dial, and the only one listened on. The default is this machine's name."""
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
-    """0 takes a free one once, and keeps it."""
+    """The port that they dial. With 0, a free one is taken once and kept."""
     rule: Literal["adaptive", "keep-queued"] = "adaptive"
+    """What decides which pilots to submit, cancel and retire. `keep-queued` is the rule of Swift's
+    `multi-service-workers`.
+    """
     idle_timeout: Duration = 60
+    """After so long without a task, a pilot exits."""
     lease: Duration = 600
     """For so long a pilot that cannot reach the server keeps its tasks."""
     max_pilots: Amount | None = None
+    """The most pilots of all sites together."""
     max_core_hours: Hours | None = None
-    """Of all sites together."""
+    """The budget of all sites together."""
     discovery: DiscoveryTable | None = None
+    """Finds sites in GLUE."""
     slurm_cluster: str | None = None
-    """For the Slurm sites without ssh that name none. With None, it is what SLURM_CLUSTERS names."""
+    """The cluster of the Slurm sites without `ssh` whose `options` name none. The default is the one in
+    `SLURM_CLUSTERS` when the file is loaded.
+    """
 
     # For others than the queue
     demand: Literal["queue", "file", "htcondor", "dask"] = "queue"
+    """Whose work the pilots are for. Any but the queue needs the table of its name, and `pilots run`."""
     payload: str = ""
-    """A shell command. With none, it is the worker that goes with the demand."""
+    """For such a demand: shell text that a pilot runs after the site's `setup`, in place of the usual worker.
+    The factory cannot see such pilots join, so it counts them as it does for a file.
+    """
     send: tuple[str, ...] = ()
-    """Files that the payload finds in $SLOTWISE_SECRETS."""
+    """Files of up to 1 MB each, which the payload finds in `$SLOTWISE_SECRETS`."""
     file: FileTable | None = None
+    """The demand `file`."""
     htcondor: PoolTable | None = None
+    """The demand `htcondor`."""
     dask: DaskTable | None = None
+    """The demand `dask`."""
     swift: SwiftTable | None = None
+    """Swift's workers, for the demand `file`."""
 
 
 class PilotSettings(Struct, frozen=True):
