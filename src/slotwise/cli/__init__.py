@@ -1,6 +1,17 @@
 """The command line: arguments in, documents or JSON out.
 
 This module has the installed programs' entry points. `app` finds each command in the module of its subject.
+
+## Environment variables
+
+- `SLOTWISE_HOME` is the queue's folder. The default is `/var/lib/slotwise` if a shared queue is there, or
+  else `~/.local/state/slotwise`.
+- `SLOTWISE_TIMEOUT` is the seconds that a cluster or a site has to answer, which is 60 by default.
+- `SLOTWISE_INTERPRETED=1` runs the engine's sources in place of the compiled build.
+- `SLURM_CLUSTERS` names the one cluster that Slurm's commands ask. A list, or `all`, is refused. With
+  `--ssh`, your value goes before the one on that host.
+- `POLARS_MAX_THREADS` is the number of cores that reading, `compare`, `plan` and `tune` use.
+- `NO_COLOR` turns colours off.
 """
 
 import gc

@@ -43,6 +43,25 @@ def showbf(json: bool, table: bool, verbose: bool, node_centric: bool, **argumen
       showbf -p batch -d 2h -M 4G
       showbf --gpus 2 -S
       showbf --from trace.swf --at 30d --json
+    \f
+    It is also installed as `showbf`. Each line is one job that would start, given running jobs, plans,
+    reservations, the partition's rules and your limits. On HTCondor a line is a total for several jobs, and a
+    note gives the widest single one. A terminal also gets a picture and `sbatch` flags, for the three widest
+    partitions. With no window the text is `no procs available`, and the exit code is 0. A window that
+    something hidden could spoil ends in `(uncertain)`.
+
+    - `-A` enters reservations that list anyone, and is held to nobody's limits. `-u` keeps your group.
+    - `-c` is the partition on Slurm. `-q` heeds the `QLIST` of a maui.cfg, and `DISPLAYFLAGS NODECENTRIC`
+      there implies `-N`.
+    - `-m` may also begin with `!=`, `<`, `<=` or `>`. `-S` ignores `-n`, `-r` and your limits.
+
+    It differs from Maui 3.3.1 in these ways:
+
+    - `-m` and `-c` choose nodes, and `-d 30:00` is 30 minutes.
+    - A window ends only when a node's free resources shrink, or at a reservation's `MAXTIME`.
+    - Each partition has its own windows, and a user is offered no more than their limit.
+    - `-S` lists every node for the same question, and `-v` says how long a free node is available.
+    - The node-centric form says `no nodes available`. An unknown partition or a wrong flag exits with 2.
     """
     from slotwise.advice.showbf_text import table_lines, window_lines
 
@@ -96,6 +115,14 @@ def when(json: bool, **arguments: Any) -> None:
       slotwise when --gpus 2 --memory 64G --time 30m --partition gpu --ssh login
       slotwise when --gpus 1 --from queue
       slotwise when --cpus 64 --time 1d --from history.swf --at 86400 --json
+    \f
+    The changes are a shorter time, fewer nodes, cpus or GPUs, less memory, or another partition. The one that
+    keeps the most comes first, and if no single one is enough there is one of several things. Times are whole
+    minutes, and memory is not cut below a sixteenth. Without `--memory`, the partition's or the queue's
+    default applies. With fewer `--nodes` than `--nodelist` has, the job may use any of them. There is no flag
+    for licences, so a job that needs one may still wait.
+
+    Dates are in your time zone, or for a replay in the cluster's.
     """
     from slotwise.report.advice import when_document
 
@@ -116,6 +143,10 @@ def why(json: bool, **arguments: Any) -> None:
       slotwise why 4711
       slotwise why 4711_3 --ssh login
       slotwise why 52 --from history.swf --at 86400 --json
+    \f
+    An array's number stands for its next waiting task, and `12_3` for task 3. Where several schedds have the
+    number, write `SCHEDD#12.0`. For a running job it says where it runs and until when. An unknown job exits
+    with 2.
     """
     from slotwise.report.advice import why_document
 

@@ -49,6 +49,10 @@ def slots(json: bool, **arguments: Any) -> None:
       slotwise slots /etc/condor/condor_config
       slotwise slots 50-slots.conf --cpus 64 --memory 256G --resource GPUs=4
       slotwise slots slotwise.toml --json
+    \f
+    The options act as lines at the top of the config, which may override them. CONFIG may also be a folder.
+    Where the startd would refuse to start, or since 24.2 would go on with slots broken or missing, the
+    command gives the line and the shortfall and exits with 2.
     """
     from slotwise.report.configs import slots_document
 

@@ -104,6 +104,8 @@ def wait(ids: tuple[str, ...], timeout: str | None, started: bool, json: bool) -
     Examples:
       slotwise wait
       slotwise wait 12 15-20 --timeout 10m
+    \f
+    Inside a job it is for later jobs only. That job keeps its cpus while it waits.
     """
     waiter = Waiter(options.open_queue())
     code = waiter.wait(ids or None, timeout, started=started)
@@ -166,6 +168,27 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
       slotwise run commands.txt
       slotwise run sweep.txt --gpus 1 --retries 2
       ls *.log | sed 's/^/gzip /' | slotwise run - -j 4
+    \f
+    Each line runs as bash would run it, and its task's id is its line number. Blank lines and those that
+    begin with `#` are skipped. Simple lines run without bash, and so do not read `BASH_ENV`. As many run at
+    once as the queue has cpus. With `--retries`, only the last attempt's output is printed. Exit 0 means that
+    every line has run and that all its output was written.
+
+    The same command, in the same directory and environment, goes on as follows:
+
+    - After failures, it runs the failed lines and those that you have since edited or added.
+    - After Ctrl-C or TERM, which cancel the job, it runs the lines that are not done.
+    - After a closed terminal or KILL, it attaches to the job. An edited file is refused while that is open.
+    - After a reader that left early, as `head` does, it attaches while the job runs, and later starts anew.
+    - After a success, or with lines from stdin or a pipe, it starts anew.
+
+    Another environment is another run. Variables that only describe a login, such as `TERM`, `DISPLAY`,
+    `SSH_*` and `TMUX*`, do not count unless the file names them. A resumed run first prints the output of the
+    lines that are done, but for what an earlier run wrote to the same file and is still there. So both `>`
+    and `>>` give each line once, unless a run was killed while it wrote.
+
+    The file may have {queue.requests.MOST_TASKS} commands and {formats.shell.LARGEST_FILE:bytes}, and a line
+    128 KB. It may be gzipped, and have a BOM or CRLF. A line that ends in a backslash is refused.
     """
     began, queue = time.monotonic(), options.open_queue()
     if file == "-" and sys.stdin is None:
@@ -309,6 +332,9 @@ def logs(ids: tuple[str, ...], stdout: bool, stderr: bool, json: bool, **argumen
       slotwise logs -f
       slotwise logs 12 > results.txt     an array's tasks, in order
       slotwise logs 12_3 --stderr --tail 20
+    \f
+    An array's tasks come in order, each under a header on stderr. If output was dropped, or its file is no
+    longer the size that was written, the command prints the rest, names the task and exits with 1.
     """
     queue = options.open_queue()
     chosen = ids or str(queue.job().id)

@@ -71,6 +71,9 @@ def glue(json: bool, **arguments: Any) -> None:
       slotwise glue
       slotwise glue --site EXAMPLE --endpoint condor://ce.example.org:9619 --vo atlas --vo cms
       slotwise glue /etc/lrms/condor.conf --from slurm
+    \f
+    [GLUE](glue.md) describes both forms. After bad input, or if the collector does not answer, no LDIF is
+    printed.
     """
     result = slotwise.glue(**arguments)
     if json:

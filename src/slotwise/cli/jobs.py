@@ -42,6 +42,14 @@ def status(ids: tuple[str, ...], whole: bool, user: str | None, watch: bool, jso
       slotwise status --watch
       slotwise status 12         a job, with its failed tasks
       slotwise status 12_3       a task's attempts
+    \f
+    It lists up to {MOST_OPEN} open jobs and {MOST_ENDED} ended ones. Two figures such as `3.2/4` are what was
+    used and what was asked for. The cards that a job has follow a `#`.
+
+    `--watch` redraws every 2 s. In its bars, `█` is used, `▒` is asked for and idle, and `▓` is used without
+    being asked for. The use on pilots is not known. The column `starts` is one forecast, in which jobs run as
+    long as like jobs usually have. It is a dash if a job of unknown length is in the way, or if over 5,000
+    jobs are open.
     """
     queue = options.open_queue()
 
@@ -119,6 +127,8 @@ def retry(ids: tuple[str, ...], json: bool, **arguments: Any) -> None:
     Examples:
       slotwise retry 12 --memory 16G
       slotwise retry --time +100%
+    \f
+    Jobs that were skipped for the sake of these tasks are queued again too.
     """
     _change("retry", ids, json, **options.typed(arguments))
 
@@ -137,6 +147,11 @@ def update(ids: tuple[str, ...], json: bool, **arguments: Any) -> None:
     Examples:
       slotwise update 12 --time +2h
       slotwise update 15-20 --memory 8G --priority 5
+    \f
+    `--resource NAME=0` takes a resource away, and `--after ''` a dependency. A running task takes only the
+    new limit, counted from its start. The command, the array and the environment cannot change, and a job can
+    wait only for earlier ones. In a shared queue, only root can give more time to a job that started ahead of
+    another user's which still waits.
     """
     changed = options.open_queue().update(ids, **options.typed(arguments))
     if json:

@@ -117,7 +117,19 @@ source = together(
     ),
     *(cluster, procs, policy, classes, settings, columns),
 )
-"""The options that choose a snapshot, named as the arguments of `slotwise.snapshot`."""
+"""The flags that choose a snapshot, named as the arguments of `slotwise.snapshot`.
+
+Without `--from`, the source is the scheduler that is present here. With several or none, the command asks for
+`--from`. The queue is present once it has a store, and before that `--from queue` shows the machine as the
+queue would find it. Beside HTCondor or the queue, a `/usr/bin/scontrol` counts only with a slurm.conf, a
+configless cache, `SLURM_CONF` or `SLURM_CONF_SERVER`. The host of `--ssh` needs only Slurm's commands.
+
+With a history, `--at` stops a replay just after its pass at that time, and the flags from `--cluster` on are
+those of `replay`. The time is seconds on the history's clock such as `2d`, Unix seconds, or a date in the
+cluster's zone, or else the history's or UTC. Running jobs then end at their limits, and the tasks of array 7
+are named `7_0`, `7_1` and so on. `idle_jobs`, closed hours and outages of some cpus are refused, since advice
+would not heed them.
+"""
 
 history_source = together(
     click.option("--from", "source", metavar="SOURCE", help="In place of HISTORY: slurm, htcondor or queue."),
@@ -127,6 +139,11 @@ history_source = together(
     click.option("--ssh", metavar="HOST", help="With slurm: ask on another machine."),
     columns,
 )
+"""The flags of a command that reads [a history](formats.md#histories).
+
+`--since` and `--until` bound [the period](formats.md#the-period). To read a file that is named `queue`, write
+`./queue`.
+"""
 
 
 # Of the queue
@@ -167,7 +184,22 @@ _WHOLE_JOB: Final = (
     click.option("--account", "-A", metavar="NAME", help="The job's account."),
 )
 job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
-"""Named as the options of `Queue.submit`."""
+"""The flags of a job in the queue, named as the options of `Queue.submit`.
+
+- A bare `--time` is seconds, where `sbatch` reads minutes.
+- `--max-fails` cancels the tasks that wait. Running ones go on, and `retry` counts anew.
+- `--priority` makes your waiting jobs trade places, so none takes another user's turn. A policy that goes by
+  size or time uses it only for ties. A lower job waits until a higher array has started all that it may,
+  unless that needs a kind of resource which the lower job does not.
+- Jobs with `--gpu-memory` share a card, and their sum never passes its memory. A job that uses 512 MB more
+  than it stated is ended if that does not fit beside the others. On a pilot it gets a whole card.
+- A task that is lost in a crash runs again without using up `--retries`, but the fifth loss fails it. With
+  `--at-most-once`, a task that is lost or preempted fails.
+- The line of `--on-end` runs on the queue's machine each time the whole job ends, also if it was cancelled.
+  It takes none of the queue's cpus and may last 10 minutes, and a user's lines run four at a time. What it
+  leaves in the background is ended with it. After a crash it may run twice. `wait` does not wait for it, and
+  `status` tells of one that failed.
+"""
 files = together(
     click.option("--output", "-o", metavar="PATTERN", help="A file for the output, such as out-%A_%a.txt."),
     click.option("--error", "-e", metavar="PATTERN", help="One for stderr, if not the same."),

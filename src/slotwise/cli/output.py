@@ -1,6 +1,24 @@
 """What a command gives back: pages, JSON, messages, progress and its exit code.
 
 Text that came from users is shown, never obeyed.
+
+## Output
+
+With `--json`, a command prints [one JSON document](json.md) on stdout. Notices and errors go to stderr, and
+so does a progress bar on a terminal. An output path is checked before the work starts, and may not be one of
+the inputs. The file appears whole or not at all. If it is stdout, the page goes to stderr.
+
+## Exit codes
+
+- **0:** The command did its work, even if records were skipped.
+- **{FAILED}:** A job that was waited for failed or was cancelled, its output is incomplete, or a step of
+  `pilots check` failed.
+- **{BAD_INPUT}:** The input or the usage is bad. The message names the file and line where it can.
+- **{UNREACHABLE}:** A cluster or the queue's server could not be reached, or the queue's disk is full or its
+  store damaged.
+- **{TIMED_OUT}:** `wait --timeout` ran out.
+- **{INTERRUPTED}:** The command was interrupted. After another signal, `run` exits with 128 plus its number.
+- **{CLOSED_PIPE}:** The reader of stdout went away.
 """
 
 import json

@@ -38,6 +38,11 @@ def check(site: str | None, timeout: str, cluster: str | None, json: bool) -> No
     """Log in, send one probe to each site, and say which step fails.
 
     It exits with 1 if a step fails, and with 3 if only sites that cannot be reached do.
+    \f
+    The steps are log in, query, submit, start, set-up, Python, imports, reach, TLS and join. For other
+    demands than the queue they end after set-up. If ssh needs a password or a code, type it here once: the
+    connection then stays until it breaks or has been idle for 7 days. The probe and its files are removed,
+    also after Ctrl-C.
     """
     results = _open(cluster).check(site, timeout=_seconds(timeout))
     failed = [each for each in results if each.failed or each.left]
@@ -49,7 +54,11 @@ def check(site: str | None, timeout: str, cluster: str | None, json: bool) -> No
 @pilots.command()
 @_common
 def run(cluster: str | None, json: bool) -> None:
-    """Serve a file's demand until Ctrl-C, or switch the queue's pilots on."""
+    """Serve a file's demand until Ctrl-C, or switch the queue's pilots on.
+    \f
+    For the queue it loads the file and returns. For another demand it needs no queue server, and does as
+    `stop` after Ctrl-C, TERM or HUP.
+    """
     from slotwise.pilots.status import PilotsStatus
 
     outcome = _open(cluster).run()
@@ -62,7 +71,11 @@ def run(cluster: str | None, json: bool) -> None:
 @pilots.command()
 @_common
 def status(cluster: str | None, json: bool) -> None:
-    """Show demand, supply, each pilot, and the reason for each decision."""
+    """Show demand, supply, each pilot, and the reason for each decision.
+    \f
+    It also shows the limits, any back-off, and the output of the last pilot that failed. With no factory
+    running, it shows the ledger.
+    """
     found = _open(cluster).status()
     _show(found, status_document(found), json)
 
@@ -75,6 +88,9 @@ def stop(timeout: str, renew_budget: bool, cluster: str | None, json: bool) -> N
     """Cancel every pilot, and clean the sites. It exits with 3 if something may remain.
 
     The queue's interrupted tasks wait, and its pilots stay off until the next submit or `pilots run`.
+    \f
+    It needs no running server. It removes the factory's own files and closes the ssh connection. What tasks
+    wrote stays, and the command says where.
     """
     _show_stopped(_open(cluster).stop(timeout=_seconds(timeout), renew_budget=renew_budget), json)
 
@@ -120,6 +136,14 @@ def simulate(json: bool, **arguments: Any) -> None:
       slotwise pilots simulate --cluster slotwise.toml
       slotwise pilots simulate --history campus=trace.swf.gz --tasks 5000 --time 20m --at 90d
       slotwise pilots simulate --cluster slotwise.toml --set sites.campus.max_pilots=16 --json
+    \f
+    Each site's `history` is replayed under its `policy` up to the start, and from there on pilots are jobs
+    among its own. `--history` adds a site that the file lacks. There may be 10 million tasks. Without
+    `--time`, a task that outlasts its pilot runs again.
+
+    A site is one pool of cpus, and a pilot has 16 unless `cpus` says otherwise. A call to a site takes 1 s,
+    and a pilot takes 15 s to join. Fair-share usage starts from nothing, nothing fails, no task runs locally,
+    and a campaign is given up after 180 days.
     """
     with ProgressBar("Simulating"):
         result = slotwise.simulate_pilots(**arguments)

@@ -58,6 +58,21 @@ def plan(history: str | None, source: str | None, json: bool, **arguments: Any) 
       slotwise plan jobs.txt --cluster slurm.conf --buy gpu=90k --buy cn=14k --budget 1M
       slotwise plan --from slurm --buy nodes=14k --goal 'p95_wait<=2h' --assume load=1.2
       slotwise plan trace.swf.gz --buy procs=300 --goal 'mean_wait<=1h' --report plan.html
+    \f
+    There may be {simulator.goals.MOST_KINDS} kinds of node and {simulator.goals.MOST_GOALS} goals, all of
+    which must be met. An amount is such as `12000`, `12k`, `1.5M` or `$12,000`. The group `nodes` is the
+    commonest kind, and `procs` is the cpus of a machine without nodes. A kind that the site lacks is a group
+    with `count = 0`, or a node with `State=FUTURE`, and must be in a partition if there are any. With both a
+    goal and a budget, a purchase that costs more is named but is not the answer. If no purchase is enough,
+    the exit code is still 0.
+
+    These alternatives are tried where they would change something: accurate time limits, memory asked as it
+    is used, no learned limits, no limits of associations and QOS, small jobs first and short jobs first. One
+    from `--vs` may not clip jobs.
+
+    By default the search tries up to 14 purchases for one kind, 24 for two and 48 for three, or more within
+    1.5 million replayed jobs. It is exhaustive if all purchases that could still win come to 500,000 jobs,
+    where a replay counts as 1,000 at least, or to no more than `--replays`.
     """
     history = required_history(history, source)
     with ProgressBar("Planning") as bar:

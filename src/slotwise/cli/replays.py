@@ -68,6 +68,13 @@ def replay(history: str | None, source: str | None, fairness: bool, json: bool, 
       slotwise replay jobs.csv --cluster slotwise.toml --classes ducc.classes
       slotwise replay trace.swf.gz --policy fair-share --set limits.user.jobs=20
       slotwise replay trace.swf.gz --set policy.reservation_depth=4
+    \f
+    The example has 50,000 jobs for 64 unlike nodes, or for the machine that you give. With `--classes`, its
+    jobs are dealt out to the fair-share ones. `--procs` is refused if the cluster file has nodes.
+
+    `--from queue` has the queue's own node, policy, classes and reservations, which the other flags change.
+    To `--set` a key of a class, also give the file that defines it. `--set local.KEY` drops the node's slots.
+    A file from `slotwise history` keeps only the node's resources, and is replayed under `share` by default.
     """
     history = _one_history(history, source)
     with ProgressBar("Replaying") as bar:
@@ -125,6 +132,22 @@ def stats(grid: str, grid_by: str, fairness: bool, json: bool, **arguments: Any)
       slotwise stats sacct.txt --cluster slurm.conf --fairness
       slotwise stats workload.trace --procs 128 --grid wait
       slotwise stats jobs.parquet --cluster slotwise.toml --json
+    \f
+    Hours, utilization and waste count the part of every job that lies in the period. `jobs` and the waits
+    count the jobs that were submitted in it. Time without jobs at either end of a stated period counts as
+    idle, unless it is over 31 days or comes after the export. Dates and months are in the cluster's
+    `timezone`, or else the history's. If a scheduler wrote Unix times they are in this machine's, and
+    otherwise in UTC.
+
+    For whole hours, usage equals that of `sreport -t seconds`, with these exceptions. The idle part of a
+    reservation counts as idle. A parent account has only its own jobs. A job whose end Slurm lost ends at its
+    limit. A suspension that reaches beyond the period is spread evenly, unless the file is from `sacct -T`. A
+    file from `sacct` without `-D` has only each job's last attempt.
+
+    By default, the what-if replays up to 3,000 jobs with 3 shakes. Of more, it takes the 3,000 in a row in
+    which that user's work met the most waiting. It replays nothing over 6,000 jobs with those already there,
+    or over 3 million jobs × nodes, and on more than a few nodes it gives up after 10 seconds. `--what-if`
+    lifts these bounds.
     """
     history = required_history(arguments.pop("history"), arguments.pop("source"))
     with ProgressBar("Measuring"):
@@ -164,6 +187,10 @@ def explain(history: str | None, source: str | None, json: bool, **arguments: An
       slotwise explain --from slurm --since 90d --report waiting.html
       slotwise explain sacct.txt --rules-out slotwise.toml
       slotwise explain jobs.csv --cluster slotwise.toml --json
+    \f
+    `--rules-out` writes the rules with the tables of the slotwise.toml that was given or inferred. It has no
+    holds, chains or doubts, and no size for a pool. A file that anything else wrote or changed is never
+    written over. Give the result to `--cluster`, or to `--rules` beside a slurm.conf or maui.cfg.
     """
     history = required_history(history, source)
     with ProgressBar("Explaining"):
@@ -204,6 +231,10 @@ def convert(history: str | None, out: str | None, source: str | None, json: bool
       slotwise convert sacct.txt shared.parquet --anonymize
       slotwise convert sacct.txt slotwise.toml
       slotwise convert --from slurm --since 365d jobs.parquet
+    \f
+    The suffixes are `.swf`, `.trace` or `.maui`, `.csv`, `.parquet` and `.toml`, and `.gz` may follow. The
+    command names whatever the format cannot hold. `/dev/stdout` and pipes get CSV unless `--to` says
+    otherwise.
     """
     if source is not None and out is None:
         history, out = None, history
@@ -234,6 +265,8 @@ def export(json: bool, **arguments: Any) -> None:
     Examples:
       slotwise export march --since 2025-03-01 --until 2025-04-01
       slotwise export shared --since 90d --ssh login --anonymize
+    \f
+    [The export folder](formats.md#the-export-folder) lists what it saves.
     """
     with ProgressBar("Exporting"):
         result = slotwise.export(**arguments)

@@ -34,6 +34,14 @@ def start(foreground: bool, json: bool, **arguments: Any) -> None:
     """Start the server, or give the one that runs a new configuration.
 
     A bad configuration is refused, and the old one stays.
+    \f
+    `--cluster` replaces the whole configuration, while `--classes` or `--set` alone adds to what is loaded.
+    The server remembers it. Until one is given, it is the `slotwise.toml` in the queue's folder, if there is
+    one.
+
+    The command detects the machine anew, and keeps the queue to its own affinity and `CUDA_VISIBLE_DEVICES`.
+    A server that starts on demand takes all GPUs, or within a batch job those of that job, and leaves after
+    an hour with no job.
     """
     control = options.open_queue().server
     if foreground:
@@ -45,7 +53,10 @@ def start(foreground: bool, json: bool, **arguments: Any) -> None:
 @server.command()
 @options.json
 def reload(json: bool) -> None:
-    """Read the configuration's files again."""
+    """Read the configuration's files again.
+    \f
+    Run it after changing the machine's cards or their MIG devices.
+    """
     _show_server(options.open_queue().server.reload(), json)
 
 

@@ -21,6 +21,9 @@ def slurm_commands(folder: str, json: bool) -> None:
     \b
     Example:
       slotwise slurm-commands ~/slurm; export PATH=~/slurm:$PATH; sbatch job.sh
+    \f
+    [Slurm's commands](slurm-commands.md) lists what they take. No other program of those names is ever
+    replaced. They name the Python that wrote them, so run this again if you move Slotwise.
     """
     written = slotwise.slurm_commands(folder)
     if json:

@@ -29,6 +29,22 @@ def submit(command: tuple[str, ...], wait: bool, json: bool, **arguments: Any) -
       slotwise submit -- python train.py
       slotwise submit --gpus 1 --time 2h --after 12 -- python evaluate.py
       slotwise submit --array 1-1000 -j 8 -- sh -c 'gzip part$SLOTWISE_TASK_ID'
+    \f
+    Flags end where the command begins. For pipes and variables, submit `sh -c '...'`.
+
+    `--output` and `--error` take [Slurm's patterns](slurm-commands.md#patterns), and an array's must name the
+    task. Without `--error`, both streams go to one file. Missing folders are made, and a file that cannot be
+    opened fails the task with exit 1. `logs` reads such a file, and `forget` leaves it.
+
+    A shell script that is named by its path, as in `./job.sh`, runs with the text that it had when it was
+    submitted. `retry` takes the file as it is by then, unless other tasks of the job still wait. Any other
+    program, and `bash job.sh`, is read when it starts. A script's
+    [#SBATCH lines](slurm-commands.md#slotwise-submit-of-a-batch-script) are honoured.
+
+    An array may have {queue.requests.MOST_TASKS} tasks, a command with its environment
+    {queue.server.admission.LARGEST_PROGRAM:bytes}, and a job with its lines
+    {queue.requests.LARGEST_REQUEST:bytes}. The queue holds {queue.server.admission.MOST_OPEN_JOBS} open jobs,
+    where an array is one.
     """
     queue = options.open_queue()
     _announce(queue, queue.submit(command, **options.typed(arguments)), json, wait)
@@ -49,6 +65,9 @@ def reserve(wait: bool, json: bool, **arguments: Any) -> None:
     \b
     Example:
       id=$(slotwise reserve --time 1h --wait); ./benchmark; slotwise cancel $id
+    \f
+    Without `--class`, it is in the default class for reservations. In a shared queue, a user other than root
+    may have one reservation, within `queue.max_reserve`.
     """
     queue = options.open_queue()
     _announce(queue, queue.reserve(**arguments), json, wait, started=True)

@@ -53,6 +53,14 @@ def compare(history: str | None, source: str | None, details: bool, json: bool, 
       slotwise compare --from slurm --since 90d --vs PriorityWeightAge=5000 --report what-if.html
       slotwise compare site/ --vs jobs.limit=used+20% --vs partitions.batch.MaxTime=1-0
       slotwise compare --from queue --vs cluster=new.toml --json
+    \f
+    [Scenarios](scenarios.md) lists the keys of `--vs`, the figures of `--rank-by` and the keys of `--cost`.
+    Without `--details`, the page has each scenario's tables only for up to three scenarios, and names up to
+    25 winners and losers.
+
+    A shake delays each arrival by up to a tenth of the mean run time, and ten minutes at most. There may be
+    up to {simulator.compare.MOST_SHAKES}. By default there are 19 for up to 45,000 jobs, 8 for 100,000 and 2
+    for over 225,000. The same seed gives the same result on any number of cores.
     """
     history = required_history(history, source)
     with ProgressBar("Comparing") as bar:
@@ -86,6 +94,20 @@ def tune(history: str | None, source: str | None, json: bool, **arguments: Any) 
       slotwise tune trace.swf.gz
       slotwise tune jobs.txt --cluster slurm.conf
       slotwise tune jobs.csv --cluster slotwise.toml --longest-wait 1.5 --json
+    \f
+    The earlier half is the first half of the jobs in submit order. Each half is replayed as a history of its
+    own, so the later one begins on an empty cluster. With `--no-learn`, a replay of `--later-out` under the
+    new settings gives the tuned figures exactly. Nodes, limits, classes, fair share and the weights of names
+    are never changed. These are searched:
+
+    - With a slotwise.toml, with no file, or with `--policy easy`: `order`, `starvation_guard`, `guard_ratio`,
+      `express_limit`, `backfill`, `backfill_metric`, `predict_run_times` and `reservation_depth`. The order
+      `share`, or a priority with fair share or points, stays and gets no guard.
+    - With a slurm.conf: PriorityWeightJobSize, PriorityFavorSmall, SMALL_RELATIVE_TO_TIME, PriorityWeightAge,
+      PriorityMaxAge, bf_min_age_reserve, bf_window, bf_max_job_test, bf_max_job_user and bf_resolution, under
+      sched/backfill and priority/multifactor. `SchedulerParameters` and `PriorityFlags` are printed whole.
+    - With a maui.cfg: BACKFILLPOLICY, BACKFILLMETRIC, XFACTORWEIGHT, XFMINWCLIMIT, RESERVATIONPOLICY and
+      RESERVATIONDEPTH.
     """
     history = required_history(history, source)
     with ProgressBar("Tuning") as bar:

@@ -1,4 +1,14 @@
-"""Counts, durations, sizes and custom resources as people type them. Parsers raise ValueError with advice."""
+"""Counts, durations, sizes and custom resources as people type them. Parsers raise ValueError with advice.
+
+## Values
+
+- A duration is seconds, or such as `90s`, `30m`, `1h30m`, `1.5d`, `01:30:00` or `2-00:00:00`. `10:30` is
+  refused, since it could begin with hours or with minutes.
+- A size is MB, or such as `512M`, `4G`, `4GB` or `1.5 GiB`. Every unit is a power of 1024.
+- A time is Unix seconds, or a date such as `2024-03-01 09:00` or `2024-03-01T09:00:00+01:00`.
+
+Durations and sizes round up, and times round down.
+"""
 
 import math
 import re

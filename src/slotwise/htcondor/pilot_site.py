@@ -3,6 +3,24 @@
 Pilots are jobs of the vanilla or the grid universe. One that has left the queue is known by its event log.
 File names are relative to the site's private folder. The bindings are not used, since they need a fork,
 and the factory has threads, a lock and a port to hand down.
+
+## Pilots on HTCondor
+
+A pilot's script and keys are transferred, so no file system need be shared. It is removed at its walltime or
+after an eviction. Its own output is streamed; if the pool forbids that, add `stream_output = false` to
+`options`. Your `requirements` and `transfer_input_files` are added to Slotwise's. Only your jobs with the
+factory's `SlotwiseSite` are counted or cancelled.
+
+A grid resource is told the pilot's walltime, cpus, memory and `partition` in these, which `options` override:
+
+- `condor`, a schedd or an HTCondor-CE: `maxWallTime` and `batch_runtime`; `request_cpus` and `xcount`;
+  `request_memory` and `maxMemory`; `batch_queue` and `remote_queue`
+- `arc`: `WallTime`; `request_cpus`; `IndividualPhysicalMemory`; `QueueName`
+- `batch` and others: `batch_runtime`; `request_cpus`, `NodeNumber` and `SMPGranularity`; `request_memory`;
+  `batch_queue`
+
+Only `condor` is tested against a real resource. Behind one, only a pilot that exits by itself returns its
+output. While a resource is down, its pilots stay idle and cannot be removed, so set `max_queue_time`.
 """
 
 import json

@@ -107,35 +107,73 @@ _OTHER_FILES: Final = {
 
 
 class Tables(msgspec.Struct, frozen=True):
-    """The top level of a slotwise.toml."""
+    """The top level of a slotwise.toml.
+
+    A file without nodes applies to one pool of cpus, whose size comes from `--procs` or from the history. For
+    the queue and its history, it applies to the queue's machine.
+    """
 
     nodes: dict[str, NodeGroup] = msgspec.field(default_factory=dict)
+    """The groups of equal nodes."""
     local: LocalTable | None = None
+    """This machine, as a node."""
     queue: QueueTable | None = None
+    """The queue's defaults."""
     resource_trace: str | None = None
+    """A Maui resource trace, whose nodes come before those of `[nodes]`. The path starts from this file's
+    folder, or after `--set` from the current one.
+    """
     partitions: dict[str, PartitionTable] = msgspec.field(default_factory=dict)
+    """The partitions."""
     reservations: dict[str, ReservationTable] = msgspec.field(default_factory=dict)
+    """Nodes that are set aside."""
     outages: dict[str, OutageTable] = msgspec.field(default_factory=dict)
+    """Nodes that are out of service."""
     closed_hours: dict[str, ClosedHoursTable] = msgspec.field(default_factory=dict)
+    """Times of the week at which some jobs do not start."""
     licenses: dict[str, Amount] = msgspec.field(default_factory=dict)
+    """A count for each licence, such as `matlab = 10`. Jobs ask for them in the column `licenses`. Only a
+    replay heeds them.
+    """
     prolog_time: Duration = 0
+    """How long a job holds its nodes before its start. Only a replay heeds it."""
     epilog_time: Duration = 0
+    """How long a job holds its nodes after its end. Only a replay heeds it."""
     policy: PolicyTable = PolicyTable()
+    """How jobs are ordered and backfilled."""
     priority: PriorityTable | None = None
+    """The weights of the order `priority`."""
     limits: LimitTables = msgspec.field(default_factory=dict)
+    """The most that running jobs may hold."""
     slurm: dict[str, str] | None = None
+    """Puts a replay under Slurm's policy. The keys are those of slurm.conf for multifactor priority, with
+    `SchedulerType` and `SchedulerParameters`. Any key of `[priority]`, or of `[policy]` but `node_access`,
+    takes its place.
+    """
     maui: MauiOptions = MauiOptions()
+    """How Maui's traces are read."""
     timezone: Annotated[tzinfo, lambda value: parse_zone(str(value))] | None = None
+    """The zone of reservations and of dates that have none, such as `"Asia/Tokyo"` or `"+01:00"`. The default
+    is the history's, or else UTC. For reservations beside `[local]` or `[queue]`, it is this machine's.
+    """
     scale_run_times: bool = False
+    """Run times hold for the slowest node, and shrink when all of a job's nodes are faster."""
     # settings/classes.py decodes these, and is imported only if one is there
     classes: Any = None
+    """The classes, or the path of a `ducc.classes` from this file's folder."""
     nodepools: Any = None
+    """The nodes on which classes run."""
     allotment: Any = None
+    """The memory that each user may hold in all classes that are never preempted."""
     allotments: Any = None
+    """The same, by user."""
     memory_quantum: Any = None
+    """With classes, nodes' memory is rounded down to a multiple of it, and tasks' memory up."""
     # and likewise settings/pilots.py
     pilots: Any = None
+    """The pilot factory."""
     sites: Any = None
+    """Where pilots may go, up to {formats.settings.pilots.MOST_SITES} sites."""
 
 
 class _Overridden(NamedTuple):

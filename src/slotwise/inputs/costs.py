@@ -1,4 +1,17 @@
-"""What nodes cost to run, as `--cost` states it: their power, its price, and the price of a rented hour."""
+"""What nodes cost to run, as `--cost` states it: their power, its price, and the price of a rented hour.
+
+## Costs
+
+`--cost` takes `watts` and `idle_watts`, which a node draws when all of it is allocated and when none is;
+`kwh`, the price of power; and `hour`, the price of a rented node. On a pool they are for one cpu. All but
+`kwh` may be for a node group, as in `gpu.watts`. A scenario has its own as `cost.KEY`, which is how to price
+nodes that the baseline lacks.
+
+Power rises evenly with the share of a node's cpus that is allocated, or of its GPUs if it has any. A node
+that `SuspendTime` powers down is up from `ResumeTime` before each job until `SuspendTime` after it. Any other
+rented node is up only while it has a job, and the rest are always up. Costs leave out cooling, and on several
+nodes the attempts that were preempted.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Final, NamedTuple

@@ -1,4 +1,22 @@
-"""What if users changed: the `jobs.` keys of a scenario, which rewrite requests and add or drop jobs."""
+"""What if users changed: the `jobs.` keys of a scenario, which rewrite requests and add or drop jobs.
+
+## The jobs
+
+`jobs.KEY` changes all jobs, and `jobs.GROUP.KEY` [a group](#groups-of-jobs), as in
+`jobs.user.ann.memory=used`.
+
+- `limit=used`, `memory=used` and `cpus=used` make jobs ask for what they used. For cpus that is the cpu time
+  over the run time, rounded up, which is too hopeful for jobs that work in bursts. Each also takes a margin,
+  as in `used+20%` or `used+10m`, or a change such as `-50%`. No job asks for less than it used, nor with
+  `used` for more than it did. One whose use is unknown stays as it is.
+- `run=-20%` changes run times, and keeps the limits where they suffice.
+- `count=+50%` changes the number of jobs and their work, from none to 100 times. More jobs are copies without
+  dependencies, which arrive whole weeks earlier or later, or whole days in a history of under three weeks.
+  Changes are measured on the history's own jobs.
+- `qos=NAME`, `partition=NAME` and `class=NAME` submit the jobs there. Every association may use that QOS. It
+  may be a new one, if a key such as `qos.NAME.Priority` or another's `Preempt` names it too.
+- `max_time=1d` is the longest that they may ask for.
+"""
 
 import math
 from collections.abc import Callable, Mapping

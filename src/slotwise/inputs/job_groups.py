@@ -1,4 +1,25 @@
-"""Groups of jobs as users name them, such as `gpu` or `account.bio`, in a scenario, a goal or a ranking."""
+"""Groups of jobs as users name them, such as `gpu` or `account.bio`, in a scenario, a goal or a ranking.
+
+## Groups of jobs
+
+- `user.NAME`, `account.NAME`, `group.NAME`, `qos.NAME` and `class.NAME` are the jobs that have the name.
+- `partition.NAME` or `partition.A,B` is those that name one of these, or that name none if one is the
+  default.
+- `gpu` is those that ask for a GPU or a shard of one.
+- `large_memory` is those that ask for no GPU, and pass one of the tests below.
+- `not.GROUP` is all the others.
+
+The usual node is the commonest kind without a GPU, and a large-memory node has at least twice its memory, in
+all and for each cpu. A large-memory job passes one of these tests:
+
+1. It needs more memory on one node than the usual node has.
+2. It does not get whole nodes, and asks for over twice the usual memory for each cpu, and on each node for at
+   least the memory of 8 cpus or of half the usual node.
+3. Its partitions have only large-memory nodes.
+
+If the cluster states no memory or has only GPU nodes, only the second applies, with the median that jobs ask
+for as the usual memory. A job stays in its group when a scenario changes what it asks for.
+"""
 
 from collections import Counter
 from collections.abc import Mapping

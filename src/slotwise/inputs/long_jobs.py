@@ -2,6 +2,17 @@
 
 A job that ran within the new bound asks for that much. A longer one is split into a chain of jobs, each of
 which waits for the one before it, or is clipped.
+
+## A lower time limit
+
+When a scenario lowers a `MaxTime`, a `MaxWall` or `jobs.max_time`, a job that ran within the new bound asks
+for the bound. `long_jobs` says what becomes of one that ran longer:
+
+- `split`, the default, runs it as a chain of pieces that restart at no cost. Each begins to wait when the one
+  before ends, and the job waits as long as they do together. Split tasks of an array are not bound by its
+  throttle.
+- `clip` ends it at the bound. The page says how much work is lost, and the scenario is never called better.
+- `refuse` does not run it, nor any other job that asks for too long.
 """
 
 from dataclasses import replace

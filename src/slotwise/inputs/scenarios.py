@@ -1,4 +1,36 @@
-"""A scenario of `compare`: its text after --vs, and the inputs and load that are replayed for it."""
+"""A scenario of `compare`: its text after --vs, and the inputs and load that are replayed for it.
+
+## The cluster and the load
+
+A scenario is `KEY=VALUE ...`, laid over the baseline's flags. To name it, begin with `NAME:` or give
+`name=NAME`. Quote a value that has spaces. There may be {MOST_SCENARIOS}, and all are checked before any
+runs.
+
+- Any key of `--set` changes that setting of [slotwise.toml](settings.md),
+  [slurm.conf](configs.md#changing-a-slurmconf) or [maui.cfg](configs.md#mauicfg).
+- `policy=NAME` changes the preset, and `classes=FILE` the classes.
+- `cluster=FILE` changes the cluster file. The baseline's `--policy` and `--set` still apply, and so does
+  `--procs` if the file has no nodes.
+- `nodes=+20` adds or takes away nodes of the commonest kind. `procs=+10%` does so with the cpus of a machine
+  that has no nodes.
+- `nodes.NAME=+20`, or `nodes.NAME.count=+20`, does so within a node group, a partition, the nodes named like
+  `NAME01`, or the kind of the node `NAME`. New nodes join the partitions of those that they are like, and the
+  outages and reservations that have all of those.
+- `nodes.big.cpus=128 nodes.big.count=4` adds a new kind. Name it in a partition if the file has any.
+- `speed=1.2` and `nodes.NAME.speed=+30%` make nodes faster. For a group write `+30%` or `1.3x`, since a plain
+  number is the file's own `speed`. A job runs at the speed of its slowest node, and keeps its limit unless
+  the run passes that.
+- `lift=NAMES` takes learned rules away. A name is a rule's own, [its kind](json.md#rule), `holds`, `chains`
+  or `all`. A key that the scenario sets replaces the learned one anyway, and `policy=NAME` replaces the
+  learned order.
+- `load=1.2`, from 0.01 to 100, divides the time from the history's start to each arrival by 1.2. Without
+  learning, reservations, outages and closed hours stay where they are. With it, those that admit nobody move
+  with the arrivals, and an outage's length is divided by the square root of the load.
+
+A value may be relative, as in `+20`, `+8G`, `+1d` or `-10%`. Whole numbers are rounded. `-20` is relative
+only for nodes and `procs`, and elsewhere a negative number. A relative value needs a number to start from:
+one that slotwise.toml states, a setting of the policy, or one of Slurm's weights and scheduler parameters.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

@@ -2,6 +2,19 @@
 
 A comparison would show such a change as making no difference, which is not what it would do in reality.
 Each function lists settings as a name, a value, and why the replay does not use it, if it does not.
+
+## Scenarios that are refused
+
+A scenario that could make no difference in a replay is refused with its reason. That is so if it changes
+only:
+
+- a key that its policy does not use, such as Slurm's weights under `policy=easy`
+- a key that Slotwise does not model, such as `queue.default_time`, or another file in such keys
+- a user, account, partition or class that has no job, or a resource or feature that no job asks for
+- what depends on missing facts, such as `PriorityWeightQOS` without `--qos`
+- a reservation that ends before the history, or begins over a year after it
+
+One that changes nothing at all is allowed beside one that does.
 """
 
 from collections.abc import Callable, Iterator, Mapping

@@ -3,6 +3,24 @@
 Entries come from a file or a BDII, become `Offer`s, and those become sites. Anyone may have written them, so
 every part is checked. A site that was taken once and is offered no more stays, with room for no pilot, so
 that those it still has are adopted and stopped like any others.
+
+## Discovered sites
+
+Each queue that admits the VO, is in production and is allowed becomes a site named `HOST` or `HOST_QUEUE`,
+unless `[sites]` has that name. Where GLUE 1.3 and 2.0 both describe an endpoint, 2.0 is used.
+
+- An HTCondor-CE becomes `grid_resource = "condor HOST HOST:PORT"`.
+- ARC's REST interface becomes `grid_resource = "arc https://HOST:PORT/arex"`, in GLUE 1.3 with port 443.
+- What `slotwise glue` prints without `--endpoint` becomes Condor-C to the pool's schedd, or Slurm over
+  `ssh HOST`.
+- Globus, CREAM and others get a notice, since HTCondor cannot submit to them.
+
+Where the template is silent and GLUE gives a limit, a pilot has at most 8 cpus and 4 hours, and its share of
+the node's memory. Without either it has 1 cpu.
+
+A BDII is asked every 15 minutes with `ldapsearch`, under `o=glue` and `o=grid` unless the URL names a base. A
+search may give {MOST_ENTRIES} entries or 64 MB. If it fails, the sites found before are used, with a notice.
+A site that is no longer offered or allowed gets no new pilots, and is watched for 30 more days.
 """
 
 import re

@@ -1,6 +1,23 @@
 """Cuts a cluster file down to this machine, and refuses what the queue could not honour.
 
 It is apart from `config.py` because it imports the readers of files.
+
+## In the queue
+
+`slotwise server start --cluster FILE` loads a slotwise.toml, and the server stores the result. It runs on the
+node of `[local]`, or else on the only node or the one with this host's name, or with no nodes on this machine
+as it is detected. A replay of the same file has all its nodes.
+
+The queue refuses these, with the line:
+
+- several nodes, none of which has this host's name, or a node that is not `available`
+- more GPUs than were detected, unless none was
+- a default partition that leaves this machine out
+- a reservation whose `start` or `end` is not a date
+- a `default_memory` above the machine's
+- a slurm.conf or a maui.cfg
+
+Its jobs have no QOS, so rules for one get a notice.
 """
 
 import os

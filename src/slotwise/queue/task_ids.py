@@ -1,4 +1,10 @@
-"""The ids of an array's tasks, which are kept as spans such as 1-100:2."""
+"""The ids of an array's tasks, which are kept as spans such as 1-100:2.
+
+## Ids
+
+`12` is a job, and `12-20` and `12,15` are several. A range skips ids that have no job. `12_3` and `12_1-10`
+are tasks of an array, for `status`, `logs`, `cancel` and `retry`.
+"""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,10 @@
-"""The figures that users rank by or set goals for, such as `p95_wait` or `gpu.mean_wait`."""
+"""The figures that users rank by or set goals for, such as `p95_wait` or `gpu.mean_wait`.
+
+## Figures
+
+`--rank-by` and `--goal` take `mean_wait`, `median_wait`, `max_wait`, `mean_bounded_slowdown`, or a percentile
+from `p1_wait` to `p99_wait`. A group may come first, as in `gpu.p95_wait` or `account.bio.max_wait`.
+"""
 
 import re
 from typing import Final, NamedTuple

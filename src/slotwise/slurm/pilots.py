@@ -1,4 +1,17 @@
-"""Slurm as a pilot site: a BatchSystem that runs sbatch, squeue and scancel."""
+"""Slurm as a pilot site: a BatchSystem that runs sbatch, squeue and scancel.
+
+## Pilots on Slurm
+
+A pilot is a one-node job that is never requeued, named `slotwise.SITE.FACTORY-NUMBER`. Only your jobs with
+such a name are counted or cancelled. Several go as arrays of up to 20, whose names end in `+`, or singly if
+an array is refused. `SBATCH_*`, `SQUEUE_*`, `SCANCEL_*` and an enclosing job's `SLURM_*` variables have no
+effect.
+
+The cluster is the one that `--clusters` or `-M` names in `options`, or else `pilots.slurm_cluster`, or with
+`ssh` the one that the login shell has. A list, or `all`, is refused. Holes are the backfill windows of the
+site's partition, account and QOS. They follow `--exclude`, `--nodelist`, and a `--constraint` made of names,
+`&` and `|`.
+"""
 
 import math
 import os

@@ -41,7 +41,7 @@ Ignorable = Literal["hostlist", "class", "qos", "mode", "flags", "features", "fr
 
 
 class MauiOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The `[maui]` table of slotwise.toml."""
+    """How Maui's traces are read."""
 
     ignore: tuple[Ignorable, ...] = ()
     """Parts of the records to leave out, as SIMFLAGS does. `mode` is Maui's word for `flags`."""

@@ -60,26 +60,78 @@ Rank = Annotated[int, msgspec.Meta(ge=-UNLIMITED, le=UNLIMITED)]
 
 
 class ClassTable(msgspec.Struct, frozen=True):
+    """How some jobs share the cluster. A key of another policy is an error, even when it is inherited.
+
+    `--classes FILE` replaces the cluster file's classes and pools, and keeps its allotments and quantum.
+    `--set` applies before inheritance, and works on a `ducc.classes` too. With `--procs`, pools are left out
+    and a reserve class works as a fixed-share one. The classes may list {formats.ducc.draft.MOST_USERS} users
+    in all.
+
+    ```toml
+    memory_quantum = "1G"
+    allotment = "512G"
+    allotments.ann = "2T"
+
+    [nodes]
+    cpu = { count = 100, cpus = 64, memory = "256G" }
+    gpu = { names = "g[1-8]", cpus = 32, memory = "512G", gpus = 4 }
+
+    [nodepools]
+    main = {}
+    gpu = { parent = "main", nodes = "gpu" }
+
+    [classes]
+    normal = { policy = "fair-share", nodepool = "main", default = true }
+    high = { parent = "normal", weight = 200, cap = "50%" }
+    training = { parent = "normal", nodepool = "gpu", users = ["ann", "bob"], cap = { gpus = 16 } }
+    whole = { policy = "reserve", max_machines = 4 }
+    ```
+    """
+
     policy: Annotated[str, _policy] | None = None
+    """`fair-share`, `fixed-share` or `reserve`, which every class needs. Only fair-share work is preempted.
+    """
     parent: str | None = None
+    """A class from which it inherits every key but `abstract` and `default`."""
     abstract: bool | None = None
+    """It is only a template for other classes."""
     default: bool | None = None
+    """It is its policy's default. A job with no known class gets the default fair-share one, if there is one.
+    """
     priority: Rank | None = None
+    """Its tier. Lower ones are served first. The default is 10, 5 or 1, in the order of the policies above.
+    """
     weight: Annotated[int, msgspec.Meta(ge=0, le=UNLIMITED)] | None = None
+    """For fair share: its share within the tier, which is 100 by default."""
     nodepool: str | None = None
+    """Where it runs. The default is the whole cluster."""
     debug: str | None = None
+    """For fair share: the class to which `--debug` moves a job."""
     users: Names | None = None
+    """Who may use it. The default is everyone."""
     max_processes: Amount | None = None
+    """For fair and fixed share: the most processes that one job holds at a time."""
     max_machines: Amount | None = None
+    """For reserve: the most machines that one job holds."""
     cap: Annotated[object, _cap] | None = None
+    """The most that the class holds: a percentage of its pool, a table of resources, `nodes` or `jobs`, or a
+    count. That counts machines in a reserve class, and otherwise memory quanta, or GB without a quantum.
+    """
     exact_size: bool | None = None
+    """For reserve: only machines with just the memory that was asked for."""
 
 
 class NodePoolTable(msgspec.Struct, frozen=True):
+    """The nodes on which some classes run. A node is in one pool at most."""
+
     nodes: HostList | None = None
+    """Groups and hosts. The first top-level pool without this key takes the rest."""
     parent: str | None = None
+    """Makes it a subpool of that one."""
     search_order: Rank | None = None
+    """Work spills into subpools with lower numbers first. The default is 100."""
     memory_quantum: Size | None = None
+    """In a top-level pool: the quantum for it and its subpools, in place of the site's."""
 
 
 class _Layer(msgspec.Struct, frozen=True):

@@ -2,6 +2,30 @@
 
 Tables are decoded key by key, so that every error names its key. A field's type may be
 `Annotated[T, parse]`, where `parse` takes the value as written and raises ValueError.
+
+## The file
+
+Every table is optional, but an empty file or an unknown key is an error. Keys may have any letter case, and
+dashes for underscores. Durations and sizes are [typed as on the command line](commands.md#values), in quotes.
+A list may also be one string with commas. The file may have {LARGEST_FILE:bytes}.
+
+`--set KEY=VALUE` changes one key, with or without a file, as in `--set nodes.cpu.count=120`.
+
+```toml
+timezone = "Europe/Stockholm"
+
+[nodes]
+cpu = { count = 100, cpus = 64, memory = "256G" }
+gpu = { names = "g[01-16]", cpus = 32, memory = "512G", gpus = 4 }
+
+[partitions]
+batch = { nodes = "cpu", default = true }
+short = { nodes = ["cpu[1-10]", "gpu"], max_time = "4h" }
+
+[policy]
+name = "easy"
+reservation_depth = 4
+```
 """
 
 import json

@@ -49,50 +49,101 @@ _Undecoded = Annotated[object, lambda table: table]
 
 
 class NodeGroup(msgspec.Struct, frozen=True):
-    """Machines that are alike."""
+    """A group of equal nodes. A size that no node states is left out of scheduling.
+
+    A cluster may have {MOST_HOSTS} nodes and {MOST_CLUSTER_SLOTS} slots. Its partitions, reservations and
+    nodepools may list {MOST_MEMBERS} nodes in all.
+    """
 
     cpus: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)]
+    """The cpus of each node."""
     count: Annotated[int, msgspec.Meta(ge=0, le=MOST_HOSTS)] | None = None
+    """How many nodes there are. The group `cpu` gives `cpu1`, `cpu2` and so on, and `a100` gives `a100-1`.
+    After `--set`, it also resizes a group that has `names`, keeping the first of them.
+    """
     names: HostList | None = None
+    """A host list in place of `count`, such as `"login,g[01-16,20],r[1-2]n[1-4]"`. With neither, the group is
+    one node of its own name.
+    """
     memory: Size = 0
+    """The memory of each node."""
     disk: Size = 0
+    """The disk of each node."""
     swap: Size = 0
+    """The swap space of each node."""
     gpus: _Devices = 0
+    """The GPUs of each node."""
     resources: dict[str, _Devices] = {}
+    """Custom resources of each node, such as `{ fpga = 2 }`. Names match in any letter case."""
     file_systems: dict[str, Size] = {}
+    """Disks besides `disk`, by name, or with `htcondor_config` by mount point."""
     slots: dict[str, _Undecoded] = {}
-    """As written, since that is where a relative value such as `+1` finds the present one."""
+    """How each node is carved into slots. Without any, it is one partitionable slot."""
     htcondor_config: str | None = None
+    """An HTCondor config that carves the nodes in place of `slots`, with `$(HOSTNAME)` as each one's name.
+    The nodes then have the startd's totals. Backfill slots and those without a whole cpu take no jobs. The
+    path starts from this file's folder.
+    """
     htcondor_version: _Version | None = None
+    """The version of the startd that reads it, such as `"25.0.3"`."""
     features: Names = frozenset()
+    """Words that jobs may ask for."""
     os: str = ""
+    """The operating system, which jobs may ask for."""
     arch: str = ""
+    """The architecture, which jobs may ask for."""
     speed: Annotated[float, msgspec.Meta(ge=0, le=LARGEST_AMOUNT)] = 0.0
+    """The processors' speed, in any one unit."""
     exclusive: bool = False
+    """Each node takes one job at a time."""
     available: bool = True
+    """False if the nodes are down or drained."""
 
 
 class PartitionTable(msgspec.Struct, frozen=True):
+    """A set of nodes. A job stays inside one partition, and partitions may overlap."""
+
     nodes: HostList | None = None
+    """Groups and hosts. The default is all nodes, or those of the resource trace's partition of this name."""
     max_time: Duration | None = None
+    """The longest limit that a job may have. A job without one gets this."""
     default: bool = False
+    """It takes the jobs that name no partition. If none does, they may run in any."""
 
 
 class LocalTable(msgspec.Struct, frozen=True):
-    """This machine as a node. What is left out of cpus, memory and gpus is detected."""
+    """This machine as a node with the host's name, which other tables may also call `local`."""
 
     cpus: Amount | None = None
+    """It may be more than the machine has. With 0 there is no node, and jobs wait. The default follows the
+    affinity and the cgroup's quota.
+    """
     memory: Size | None = None
+    """With 0, memory is left out of scheduling. The default is the machine's, or its cgroup's limit."""
     gpus: _Devices | None = None
+    """A count takes the first cards that were detected, or with none numbers them from 0. A list names cards
+    by number, by UUID or by the start of one, and MIG device 1 of card 0 as `"0:1"`. AMD's numbers are
+    ROCm's. A card that is missing or named twice is refused. The default is all that `nvidia-smi`, `amd-smi`
+    or `rocm-smi` lists, or else those of `CUDA_VISIBLE_DEVICES`.
+    """
     disk: Size | None = None
+    """As for a node group."""
     swap: Size | None = None
+    """As for a node group."""
     resources: dict[str, _Devices] = {}
+    """As for a node group."""
     file_systems: dict[str, Size] = {}
+    """As for a node group."""
     slots: dict[str, _Undecoded] = {}
+    """As for a node group."""
     htcondor_config: str | None = None
+    """As for a node group."""
     htcondor_version: _Version | None = None
+    """As for a node group."""
     features: Names = frozenset()
+    """As for a node group."""
     exclusive: bool = False
+    """As for a node group."""
 
     def on(self, host: Host) -> NodeGroup:
         keys = stated(self) | {"gpus": self._gpus(host.gpus)}
@@ -120,11 +171,22 @@ def _grace(value: object) -> int:
 
 
 class QueueTable(msgspec.Struct, frozen=True):
+    """What applies to the queue alone. Its history has each job with the defaults filled in."""
+
     grace: Annotated[int, _grace] | None = None
+    """The time from TERM to KILL when a task is stopped, which is 10 s by default and a day at most."""
     default_time: Duration | None = None
+    """The limit of a job that states none."""
     default_memory: Size = 0
+    """The memory of a job that states none."""
     max_reserve: Duration | None = None
+    """In a shared queue, how long a user other than root may hold the machine with `reserve`, or wait for it.
+    The default is 4 hours.
+    """
     avoid_busy_gpus: bool = True
+    """A card gets no job while a program outside the queue computes on it, or while over a quarter of its
+    memory and 2 GB are taken without a job. A desktop and the MPS daemon do not count.
+    """
 
 
 class Inventory:

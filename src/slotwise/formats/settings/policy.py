@@ -59,20 +59,56 @@ def _depth(value: object) -> int:
 
 
 class PolicyTable(msgspec.Struct, frozen=True):
+    """How jobs are ordered and backfilled. `name` picks a preset, and the other keys refine it.
+
+    `--policy NAME` and `--set policy.name=NAME` replace the file's `[priority]` and its {PRESET_KEYS}. They
+    keep the rest.
+    """
+
     name: Annotated[str, lambda value: choose(value, PRESETS)] | None = None
+    """The preset. The default is `easy`, but `share` in the queue, for its history, and in a file with
+    `[local]` or `[queue]`.
+    """
     reservation_depth: Annotated[int, _depth] | None = None
+    """How many blocked jobs get a start that backfill may not delay. The queue gives one to 500 tasks at
+    most.
+    """
     keep_reservations: bool | None = None
+    """Such a start is a promise. Otherwise it goes anew to whoever leads the queue."""
     backfill: Backfill | None = None
+    """Which job backfill takes first: the next in the order, the largest or the smallest."""
     backfill_metric: BackfillMetric | None = None
+    """What makes a job large or small for backfill."""
     backfill_depth: Amount | None = None
+    """The most jobs that one pass may backfill. 0 is any number."""
     node_choice: NodeChoice | None = None
+    """Whether a job takes nodes in the file's order, or those with the least free."""
     node_access: NodeAccess | None = None
+    """Whether jobs share a node. It does not apply to a pool."""
     order: Ordering | None = None
+    """Who goes first. `shortest` goes by the limit, `smallest` by cpus, `least-work` by their product, and
+    `expansion` by (wait + limit) / limit. `share` takes the user who now holds the least. Ties go by
+    submission, and a job without a limit counts as 100 days.
+    """
     starvation_guard: DurationOrOff | None = None
+    """Jobs that have waited this long go first, oldest first."""
     guard_ratio: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
+    """If not 0, the guard is this part of the longest wait so far, but from a 16th of `starvation_guard` to
+    all of it.
+    """
     predict_run_times: bool | None = None
+    """Jobs are ranked by their users' past runs in place of their limits. Reservations and the test for
+    backfill still use limits.
+    """
     express_limit: DurationOrOff | None = None
+    """Jobs with no longer a limit go first if they fit at once, and may put the first reservation off by this
+    much. It needs reservations and backfill, and is refused with `keep_reservations`, classes or the order
+    `share`.
+    """
     cycle: DurationOrOff | None = None
+    """Passes happen only at multiples of this time, as under a scheduler that polls. A job's nodes stay taken
+    until the first pass after its end.
+    """
 
 
 def make_policy(
@@ -117,32 +153,71 @@ def parse_target(value: object) -> Target:
 
 
 class SizeTable(msgspec.Struct, frozen=True):
+    """Points for what a job asks for. A negative weight favours small jobs."""
+
     nodes: Weight | None = None
+    """For each node."""
     cpus: Weight | None = None
+    """For each cpu."""
     gpus: Weight | None = None
+    """For each GPU."""
     memory: Weight | None = None
+    """For each MB of memory."""
     disk: Weight | None = None
+    """For each MB of disk."""
     swap: Weight | None = None
+    """For each MB of swap space."""
     seconds: Weight | None = None
+    """For each second of its limit."""
     cpu_seconds: Weight | None = None
+    """For each of cpus × limit."""
     equivalents: Weight | None = None
+    """For each cpu equivalent: its largest share of any resource, times the cluster's cpus."""
     resources: dict[str, Weight] = {}
+    """For each unit of a custom resource."""
 
 
 class PriorityTable(msgspec.Struct, frozen=True):
+    """A job's priority is the sum of these weights times their factors, and the highest goes first.
+
+    The table implies `order = "priority"`. A KIND is `user`, `group`, `account`, `class` or `qos`, and the
+    name `"*"` stands for each one that is not named.
+
+    ```toml
+    [priority]
+    expansion = 100
+    points.qos = { high = 1000, low = -1000 }
+    fair_share.account = 50
+    targets.account = { physics = 40, biology = "20+", "*" = 5 }
+    ```
+    """
+
     age: Weight | None = None
+    """Points for each minute of waiting."""
     age_cap: DurationOrOff | None = None
+    """The wait after which age adds no more."""
     expansion: Weight | None = None
+    """The weight of (wait + limit) / max(limit, `expansion_floor`)."""
     expansion_floor: DurationOrOff | None = None
+    """The least limit that this factor divides by."""
     expansion_cap: Weight | None = None
+    """The most that this factor may be."""
     size: SizeTable = SizeTable()
+    """Points for what a job asks for."""
     points: dict[Credential, dict[str, Weight]] = {}
+    """Points that are added as they are."""
     fair_share: dict[Credential, Weight] = {}
+    """The weight of the target less the name's percentage of recent usage."""
     fair_share_cap: Weight | None = None
+    """The most points that fair share may add."""
     targets: dict[Credential, dict[str, Annotated[Target, parse_target]]] = {}
+    """A percentage, which is 0 by default. `"20+"` only raises priority, and `"20-"` only lowers it."""
     relative_targets: bool | None = None
+    """The factor of fair share is 1 - usage / target instead."""
     half_life: DurationOrOff | None = None
+    """The half-life of usage. `"never"` keeps all of it."""
     usage: Literal["cpus", "equivalents"] | None = None
+    """What usage is counted in."""
 
     def refine(self, preset: Priority) -> Priority:
         changes: dict[str, Any] = stated(self)
@@ -186,17 +261,31 @@ _Time = Annotated[int, _or_unlimited(parse_duration)]
 
 class Amounts(msgspec.Struct, frozen=True):
     jobs: _Count | None = None
+    """The jobs that run."""
     idle_jobs: _Count | None = None
+    """The waiting jobs that are in the queue, as with Maui's MAXIJOB. When one starts, the next comes in a
+    second later and ages from then. Only a replay heeds it.
+    """
     nodes: _Count | None = None
+    """The nodes, summed job by job. It does not apply to a pool."""
     cpus: _Count | None = None
+    """The cpus."""
     gpus: _Count | None = None
+    """The GPUs."""
     memory: _Size | None = None
+    """The memory."""
     disk: _Size | None = None
+    """The disk."""
     swap: _Size | None = None
+    """The swap space."""
     time: _Time | None = None
+    """The sum of the jobs' limits."""
     cpu_time: _Time | None = None
+    """The sum of cpus × limit."""
     equivalents: _Count | None = None
+    """The cpu equivalents, as in `[priority.size]`."""
     resources: dict[str, _Count] = {}
+    """A custom resource."""
 
     def most(self) -> dict[str, int]:
         amounts = {_MODEL_NAMES.get(name, name): amount for name, amount in stated(self).items()}
@@ -205,7 +294,21 @@ class Amounts(msgspec.Struct, frozen=True):
 
 
 class LimitTable(Amounts, frozen=True):
+    """The most that running jobs may hold together. A job that exceeds a limit by itself is skipped.
+
+    A KIND is `user`, `group`, `account`, `class`, `qos` or `partition`, and `[limits.KIND]` holds for each
+    one by itself. `[limits.KIND.NAME]` is for one of them, and wins key by key. Any value may be
+    `"unlimited"`.
+
+    ```toml
+    [limits]
+    user = { jobs = 50, memory = "2T", alice = { jobs = "unlimited" } }
+    class.debug = { nodes = 32, per_user = { nodes = 8 } }
+    ```
+    """
+
     per_user: Amounts = Amounts()
+    """The same keys, for each user within it."""
 
 
 def _limits(tables: LimitTables) -> Iterator[Limit]:
@@ -273,21 +376,51 @@ def _day(word: str) -> int:
 
 
 class ReservationTable(msgspec.Struct, frozen=True):
+    """Nodes that only some jobs may use for a time.
+
+    Any of `days`, `opens` and `closes` makes it a standing reservation, which recurs between `start` and
+    `end` and follows the wall clock. A job may enter if any of the keys from `users` on admits it. With none
+    of them, no job may. SWF's names are numbers, as in `users = [7, 12]`.
+
+    ```toml
+    [reservations]
+    upgrade = { start = 2024-03-01 08:00:00, duration = "6h" }
+    weekend = { days = "fri", opens = "18:00", duration = "62h", accounts = ["physics"] }
+    ```
+    """
+
     nodes: HostList | None = None
+    """Groups and hosts. The default is all nodes."""
     cpus: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)] | None = None
+    """How many cpus of each node are set aside. The default is the whole node."""
     start: Annotated[datetime | int, _moment] | None = None
+    """A date, or a time on the history's own clock such as `"2d"`. The default is no bound."""
     end: Annotated[datetime | int, _moment] | None = None
+    """Likewise."""
     duration: Duration | None = None
+    """It stands in place of `end`. In a standing reservation it stands for `closes`, and is a week at most.
+    """
     days: tuple[Annotated[list[int], span_of_days], ...] | None = None
+    """Such as `"mon-fri"`, `["sat", "sun"]`, `"weekdays"` or `"weekends"`. The default is `"daily"`."""
     opens: Annotated[int, _time_of_day] | None = None
+    """When it opens, which is `"00:00"` by default."""
     closes: Annotated[int, _time_of_day] | None = None
+    """When it closes, which is `"24:00"` by default. If that is no later than `opens`, it is on the next day.
+    """
     users: Names = frozenset()
+    """Admits the jobs of these users."""
     groups: Names = frozenset()
+    """Admits the jobs of these groups."""
     accounts: Names = frozenset()
+    """Admits the jobs of these accounts."""
     classes: Names = frozenset()
+    """Admits the jobs of these classes."""
     qos: Names = frozenset()
+    """Admits the jobs of these QOS."""
     attributes: Names = frozenset()
+    """Admits the jobs with one of these attributes."""
     max_time: Duration = 0
+    """Admits the jobs whose limit is no longer than this."""
 
 
 def make_reservation(name: str, table: ReservationTable, inventory: Inventory) -> Reservation:
@@ -324,13 +457,27 @@ def _weekly(table: ReservationTable) -> Weekly:
 
 
 class ClosedHoursTable(msgspec.Struct, frozen=True):
+    """Times of the week at which some jobs do not start. Only a replay heeds them.
+
+    They apply to the jobs that pass each of the last four keys. Running jobs go on, and a job that is kept
+    out gets no reservation.
+    """
+
     days: tuple[Annotated[list[int], span_of_days], ...] | None = None
+    """The days on which they begin, as in a reservation. The default is every day."""
     begins: Annotated[int, _time_of_day] = 0
+    """When they begin, which is midnight by default."""
     ends: Annotated[int, _time_of_day] | None = None
+    """When they end, which is midnight by default. If that is no later than `begins`, it is on the next day.
+    """
     min_cpus: Amount = 0
+    """Only jobs with at least so many cpus."""
     min_time: Duration = 0
+    """Only jobs with at least this limit."""
     classes: Names = frozenset()
+    """Only jobs of these classes."""
     partitions: Names = frozenset()
+    """Only jobs of these partitions."""
 
 
 def make_closed_hours(name: str, table: ClosedHoursTable) -> ClosedHours:
@@ -343,12 +490,20 @@ def make_closed_hours(name: str, table: ClosedHoursTable) -> ClosedHours:
 
 
 class OutageTable(msgspec.Struct, frozen=True):
+    """Nodes that start no job for a time, which the scheduler does not see coming. Only a replay heeds it."""
+
     nodes: HostList | None = None
+    """Groups and hosts. The default is all nodes."""
     cpus: Annotated[int, msgspec.Meta(ge=1, le=LARGEST_AMOUNT)] | None = None
+    """It takes only so many of each node's cpus, as on a pool. It then cannot be `down`."""
     start: Annotated[datetime | int, _moment] | None = None
+    """As in a reservation."""
     end: Annotated[datetime | int, _moment] | None = None
+    """As in a reservation."""
     duration: Duration | None = None
+    """It stands in place of `end`."""
     kind: Literal["drained", "down", "absent"] = "drained"
+    """The jobs on a node that goes `down` are requeued. An `absent` node is no part of the cluster's size."""
 
 
 def make_outage(name: str, table: OutageTable, inventory: Inventory) -> Outage:

@@ -75,16 +75,43 @@ _Size = Annotated[_Asked, partial(_amount, is_size=True)]
 
 
 class SlotTable(msgspec.Struct, frozen=True):
+    """A type of slot. A static slot takes one job whole, and jobs share a partitionable one.
+
+    A part is an amount, `"25%"`, `"1/4"`, `"minimal"` (1/128) or `"auto"`. Parts are exact and rounded down,
+    to no less than 1 cpu and 1 MB of memory. Slots with `auto` divide what the others leave, and the first
+    ones get any odd cpus and devices. Slots are numbered through the node, here as `trainer1`, `trainer2` and
+    `rest3`.
+
+    ```toml
+    [nodes.gpu]
+    cpus = 32
+    memory = "256G"
+    gpus = ["GPU-a", "GPU-b"]
+    slots.trainer = { count = 2, cpus = 4, memory = "25%", gpus = 1 }
+    slots.rest = { partitionable = true }
+    ```
+    """
+
     count: Annotated[int, msgspec.Meta(ge=0, le=MOST_SLOTS)] = 1
+    """How many such slots each node has."""
     partitionable: bool = False
+    """Jobs share the slot."""
     share: Annotated[_Asked, _share] = _Asked(AUTO)
+    """Its part of each resource that is not named, which is `"auto"` by default. It cannot be an amount."""
     cpus: _Count | None = None
+    """Its cpus."""
     memory: _Size | None = None
+    """Its memory."""
     disk: _Size | None = None
+    """Its disk."""
     swap: _Size | None = None
+    """Its swap space."""
     gpus: _Count | None = None
+    """Its GPUs, which may also be a list of ids."""
     resources: dict[str, _Count] = {}
+    """Its custom resources, such as `{ fpga = 1 }`."""
     file_system: str | None = None
+    """Which of the group's `file_systems` its disk is part of. The default is the group's `disk`."""
 
 
 def carve_machine(machine: Machine, tables: Mapping[str, SlotTable], key: Key) -> Layout:

@@ -2,6 +2,32 @@
 
 The queue's is in `service`. The others are a number in a file, Swift, an HTCondor pool and a Dask scheduler.
 In their pilots' scripts, values reach a command only through variables, so none is ever read as code.
+
+## The payload
+
+Each placeholder in `pilots.payload` is also a variable, so `{cpus}` is `$SLOTWISE_CPUS`. A value is never
+read as shell code, in quotes or out of them. In a here-document, use the variables. Other braces are left
+alone.
+
+- `{site}` and `{tag}` are the site's name and the pilot's unique tag.
+- `{cpus}`, `{memory}` and `{gpus}` are its size. Memory is in MB, and 0 if it is left to the site.
+- `{seconds}` is its walltime, and `{end}` the Unix time by which work should be over.
+- `{secrets}` is a private folder with the files of `send`.
+- `{contact}` is the collector, the Dask scheduler or the site's Swift service.
+
+A payload or worker is the site's batch job, so it sees that job's variables, but for `SLURM_ARRAY_*` and
+`SLURM_SUBMIT_DIR`.
+
+```toml
+[pilots]
+demand = "file"
+file.path = "demand"
+payload = "my-worker --threads {cpus} --name {tag} --until {end}"
+
+[sites.campus]
+kind = "slurm"
+cpus = 16
+```
 """
 
 import math

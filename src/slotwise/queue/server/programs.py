@@ -1,4 +1,26 @@
-"""The `Program` of a seat: what its tasks run, and the variables that tell them what they were given."""
+"""The `Program` of a seat: what its tasks run, and the variables that tell them what they were given.
+
+## A task's variables
+
+A task of the queue has its submitter's environment, umask, resource limits and nice value, and these:
+
+- `SLOTWISE_JOB_ID`, `SLOTWISE_TASK_ID`, and `SLOTWISE_ATTEMPT`, which counts from 1.
+- `SLOTWISE_CPUS` and `SLOTWISE_MEMORY_MB` are what it asked for.
+- {THREAD_VARIABLES} are its cpus, unless the submitter's value is lower.
+- `SLOTWISE_GPUS` and `CUDA_VISIBLE_DEVICES` have its cards' UUIDs. Where no tool lists any they have numbers,
+  with `CUDA_DEVICE_ORDER=PCI_BUS_ID`.
+- AMD's cards are in `ROCR_VISIBLE_DEVICES`, by UUID or else by ROCm's number. `HIP_VISIBLE_DEVICES`,
+  `CUDA_VISIBLE_DEVICES` and `GPU_DEVICE_ORDINAL` then count among those, from 0.
+- With `--gpu-memory`, `SLOTWISE_GPU_MEMORY_MB` is what it stated, and `SLOTWISE_GPU_MEMORY_FRACTION` that
+  part of its card. `XLA_PYTHON_CLIENT_PREALLOCATE=false` and `TF_FORCE_GPU_ALLOW_GROWTH=true` are set unless
+  the submitter set them.
+
+On a pilot, a task's cards are in each variable that the site used for them, `ZE_AFFINITY_MASK` included. It
+sees no variable of the pilot's own batch job, such as `SLURM_JOB_ID` or `_CONDOR_SCRATCH_DIR`.
+
+The line of `--on-end` has the job's environment, with `SLOTWISE_JOB_ID`, `SLOTWISE_JOB_NAME`,
+`SLOTWISE_JOB_STATE`, `SLOTWISE_JOB_REASON` and `SLOTWISE_EXIT_CODE`.
+"""
 
 import re
 from collections.abc import Sequence
