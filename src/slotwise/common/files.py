@@ -4,6 +4,12 @@ An input is read once from start to end, so that pipes work. Gzip is undone on t
 other encodings are refused by name, and so is gzip that expands as no real file does.
 
 An output appears whole or not at all. A name that ends in .gz is compressed.
+
+### Limits on files
+
+A line or a quoted cell may have {LONGEST_LINE:bytes}. JSON and Parquet are read whole, up to
+{LARGEST_READ:bytes}. Any gzipped file may expand to {FREE_EXPANSION:bytes}, and {MOST_EXPANSION} times its
+own size. A file past a limit is refused as soon as that shows.
 """
 
 import io

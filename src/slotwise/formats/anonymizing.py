@@ -1,6 +1,26 @@
 """Makes a history shareable: names become random ones, ids are counted anew, and dates move.
 
 No name is derived from the one that it replaces, and no key is kept. Text that no rule here knows is dropped.
+
+## Anonymizing
+
+`--anonymize` makes these changes, unless `--keep` names the kind in brackets:
+
+- Users, groups, accounts, reservations and attributes get random names such as `user_3fa9c1d0`.
+- So do partitions (`partition`), QOS (`qos`), classes (`class`), custom resources (`resource`), and features,
+  `os` and `arch` (`feature`).
+- So do hosts (`host`), and those of one family stay in one.
+- Dates (`dates`) move by whole weeks to January 2001, and lose their zone.
+- Job ids and tasks are counted anew in the order of submission, and `after` follows.
+- A `status` that is no scheduler's usual word becomes `other`. Job names, commands, comments and unknown
+  columns are never written.
+
+Names come from the system's random source and no key is kept, so two runs differ. Sizes, durations and the
+gaps between jobs stay exact, and whoever has the site's accounting can match them.
+
+From CSV or Parquet, the result replays with the same figures on its inferred nodes or a pool. On the site's
+own cluster file it does so if the names that the file uses are kept, and the hosts if jobs were running at
+the start. Shares and limits for named users or accounts no longer apply.
 """
 
 import re

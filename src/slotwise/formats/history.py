@@ -1,6 +1,27 @@
 """A history: the table of jobs that every reader returns and every writer takes.
 
 A reader drops the records that it cannot use through a RowFilter, so that each is accounted for.
+
+## Slotwise's table
+
+The table is CSV, Parquet or a data frame. The columns {REQUIRED} are required, though `start` and `end` can
+stand in for `run`. An empty cell elsewhere means that the job does not say. Resources are totals for one job
+or array task.
+
+{COLUMNS:table}
+
+A column such as `resource:fpga` holds a custom resource, and `resource:class:NAME` holds Maui's class slots.
+`stats` reads the columns from `queued` on. They steer a replay only at its start and through inferred nodes.
+
+With both `submit_ms` and `run_ms`, a replay keeps the events within a second in their order. Policies and
+limits still count whole seconds. A value in milliseconds counts only where it agrees with its column in
+seconds, so you may edit the seconds alone. A time agrees if it rounds down to that, and a run if it is the
+nearest second but at least 1.
+
+A time or duration may be 2^53 seconds, and an amount 2^40. Rows with an `array_size` may stand for
+{FREE_TASKS} tasks, and {TASKS_A_ROW} more for each row. A history's host lists may name
+{common.hostlist.MOST_HOSTS} nodes, in {formats.host_columns.FREE_MENTIONS} mentions and 1,000 more for each
+list.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,23 @@
-"""The small syntaxes inside a history's text columns. Each parser raises ValueError with the cause."""
+"""The small syntaxes inside a history's text columns. Each parser raises ValueError with the cause.
+
+### How a job is laid out on nodes
+
+The first of these that a job states decides:
+
+1. `task_groups` go as they are written, each on nodes of its own.
+2. With `tasks` and `hosts`, each mention of a host gets one task. Further tasks go to other nodes only if
+   those are too small. In all other cases, `hosts` only says which nodes may be used.
+3. `tasks_per_node` go on each node, and one node takes the remainder.
+4. With `nodes`, it goes evenly over exactly that many.
+5. With `tasks`, any number of them share a node. Sizes are rounded up to a whole MB for each.
+6. Otherwise it has as many equal tasks as divide all its totals. If those are too large for the nodes, sizes
+   are rounded up, or else it goes evenly over a few nodes, or else it fills the largest. Where nodes have
+   slots it is one task, and so it is with classes if any node is large enough.
+
+Each slot counts as a node, and is named like `slot1@host`. A job with `alternatives` takes the first shape
+that fits now, or else reserves for the one that can start first. Its run time changes by the ratio of the
+limits.
+"""
 
 import re
 from collections.abc import Callable

@@ -1,6 +1,17 @@
 """Saves a snapshot as a versioned JSON document, and opens one.
 
 The queue's server imports this as it starts, and has no use for what opens files.
+
+## Snapshots
+
+A saved snapshot is JSON of up to {LARGEST_FILE:bytes}, with `"format": "slotwise-snapshot"` and
+`"version": 1`. Later releases open version 1, and a newer version is refused. Answers from it are as of its
+own time, and for the user who took it. It has the last 30,000 jobs to have ended, if the source tells them.
+
+You may reformat or edit the file. A wrong type, a negative amount or an unknown key is reported with its
+place, such as `$.snapshot.cluster.nodes[3]`. Jobs refer by index to the tables `owners` and `shapes`, and
+shapes to `filters` and `scopes`. [The schema](../../src/slotwise/formats/snapshot_schema.py) lists every
+field.
 """
 
 import re

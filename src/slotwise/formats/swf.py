@@ -1,6 +1,25 @@
 """Reads and writes the Standard Workload Format of the Parallel Workloads Archive.
 
 The rules for reading one record are in swf_scanner.py, which is compiled.
+
+## SWF
+
+This is the format of the
+[Parallel Workloads Archive](https://www.cs.huji.ac.il/labs/parallel/workload/swf.html).
+
+- The machine is one pool of `MaxProcs` cpus, or else of `MaxNodes`.
+- `UnixStartTime` and `TimeZoneString`, or else `TimeZone`, give the calendar. Ids and times are not shifted.
+- `cpus` is the requested processors, or else the allocated ones. `limit` is the requested time, or else the
+  run time.
+- Requested memory is in KB per processor. Used memory counts in waste, unless it mostly repeats the request.
+- User, group and queue become `user`, `group` and `class`. Names work as well as numbers.
+- Wait, cpu time, status and partition tell what happened. Executable, preceding job and think time have no
+  effect.
+
+A record has 18 fields, or as many as most of the file's first 50 have, if that is 9 or more. Decimals are cut
+off, except in cpu time. A record is skipped if its submit time is negative, if it has no run time or no
+processors, or if a number is unreadable. In writing, names become numbers and an array becomes a record for
+each task.
 """
 
 import re

@@ -1,6 +1,23 @@
 """A queue's figures under their GLUE names, and as updates for the entries of a site's static LDIF.
 
 Times are minutes in GLUE 1's limits, and seconds elsewhere.
+
+## The attributes of static entries
+
+- A `GlueCEUniqueID` has all the jobs of its queue. That is what follows `-condor-` or `-slurm-` in the id, or
+  else its `GlueCEName`.
+- A `GlueVOViewLocalID` has the jobs of its parent's queue that its `GlueCEAccessControlBaseRule` admits.
+- A `GLUE2ShareID` has the queue in its `GLUE2ComputingShareMappingQueue`, or else the longest name that
+  starts the id. It has the jobs that its mapping policy admits. Without one it has all, or those of the VO in
+  its id if the queue has several shares.
+
+Rules are such as `VO:atlas`, `VOMS:/atlas/Role=production`, `DENY:...` and `ALL`. An HTCondor job's VO is the
+first there is of `vo_attribute`, `x509UserProxyVOName`, `VO`, the top of `AcctGroup`, and its owner's Unix
+group. In other sources it is the job's group or account. A schedd goes by `name@host` or by `name`.
+
+A limit that is not set leaves the static figure alone, unless that is the placeholder {PLACEHOLDER}. Then cpu
+time is the wall time, a default is the maximum, memory is the largest slot's, and slots per job are the
+queue's slots. Unlimited wall time is 35791394 minutes, the most whose seconds fit 32 bits.
 """
 
 import re

@@ -1,4 +1,25 @@
-"""condor.conf, the settings of the GLUE provider. Those of a queue may also come in a schedd's ad."""
+"""condor.conf, the settings of the GLUE provider. Those of a queue may also come in a schedd's ad.
+
+## condor.conf
+
+The file is parsed and never run. Quotes, arrays, comments, `export`, `$NAME` and `${NAME:-DEFAULT}` work as
+in bash, and a command is an error. It may have {formats.shell.LONGEST:bytes}, and a static file
+{formats.ldif_entries.LONGEST:bytes}.
+
+- `deployment` is `queue_to_schedd`, where each schedd is a queue, or `queue_to_jobattribute`, where the job
+  attribute `queue_attribute` names the queue.
+- `outputformat` is `glue1`, `glue2` or `both`.
+- {_GLUE1}, {_GLUE2} are the static files. A relative path is in the working folder, or else beside this file.
+- `condor_host` is the collector. The default is the one in HTCondor's configuration.
+- `queues` lists the queues of a complete tree, where an attribute names them.
+- `vo_attribute` is a job attribute that names the VO.
+- `query_timeout` is the seconds that each daemon has to answer, which is 20 by default.
+- `CONDOR_CONFIG` and `_CONDOR_*` are passed to the bindings. `condor_path` is not needed.
+
+A queue has the settings {GLUE_SETTINGS}. A schedd advertises them through `SCHEDD_ATTRS`, or the file has
+them as `QUEUE_NAME` or `QUEUE__NAME`, and the schedd's value wins. Times are minutes, and memory is MB.
+`GlueStatus` is one of {STATES}, and a schedd that advertises anything else is Closed.
+"""
 
 import re
 from collections.abc import Collection

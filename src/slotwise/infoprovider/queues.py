@@ -1,6 +1,25 @@
 """The queues of a snapshot as GLUE sees them: schedds, values of a job attribute, or partitions.
 
 Each has its slots, limits and state, the jobs that access rules admit, and the wait for one more.
+
+## Slots, jobs and waits
+
+Every user's jobs count, but for held ones and those of the scheduler, local and grid universes. A static slot
+is one job slot. A partitionable one has a job slot for each cpu, and none is free once its memory is gone.
+Slots that are claimed, drained or in their owner's use are not free, and backfill slots are left out. Each
+queue of a pool has the whole pool's slots, and a Slurm partition those of its available nodes.
+
+The queue of a silent or unknown schedd is Closed, and has no counts or waits. Where an attribute names the
+queues, a silent schedd closes the queue of its own name. If there is none it closes them all, unless it last
+advertised no jobs and another schedd answers.
+
+If every running job has a limit and at most {MOST_PLANNED} jobs wait, a job's wait lasts until its planned
+start. Otherwise, or if it has no start in sight or fits now, it is as long as the job has waited. An HTCondor
+job's limit is its `AllowedExecuteDuration`, `AllowedJobDuration` or `MaxRuntime`.
+
+An entry publishes the average and the worst of those waits. With no waiting jobs of its own it publishes 0 if
+a slot is free, and otherwise the waits of the other jobs. If nobody waits, the worst is the mean age of the
+running jobs, and the average is that divided by their number.
 """
 
 import re

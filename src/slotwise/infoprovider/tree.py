@@ -1,6 +1,27 @@
 """A complete GLUE 2.0 tree, made of a snapshot and of the facts that only the site can state.
 
 Ids are made of names and hardware alone, so they stay the same between runs.
+
+## The complete tree
+
+The tree loads into an empty `o=glue`. It has the site, a computing service, its endpoint with an access
+policy, the manager, an execution environment for each kind of node, and a share with a mapping policy for
+each queue and VO. With a location or a contact it is that of a site's BDII, and `GLUE2GroupID=resource` lies
+under the site's `GLUE2DomainID`.
+
+- Without `--endpoint`, the URL names the scheduler and host. `condor://` is published as HTCondor-CE, and
+  `https://` as ARC's REST interface.
+- Without `--vo`, each queue has one share, for `ALL`.
+- Without `--os` and `--platform`, they are Linux and `UNDEFINEDVALUE`, unless the source tells them.
+- Without `--swap`, there is no virtual memory unless a cluster file states the swap.
+
+EGI's profile requires those but `--vo`, and `--location` and `--contact` too. A note names any that are
+missing. Its `glue-validator` has fixed lists, and warns of later names such as `condor://` and AlmaLinux.
+
+A share's limits come from its settings, or from its partition's `MaxTime`. Those that nobody sets follow the
+rule for placeholders, within `MaxNodes` and `MaxMemPerNode`. `DefaultTime` is not read, and no memory is
+guaranteed. Ids stay the same from run to run, with any character that means something in a DN
+percent-encoded. A value with a control character is written in base64. A node's connectivity is `undefined`.
 """
 
 import math

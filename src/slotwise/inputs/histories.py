@@ -2,6 +2,20 @@
 
 To add a format, write its module and give it a row in READERS, and one in WRITERS if it can be written.
 A format's module is imported only when a file may be of it.
+
+## Histories
+
+A history is the list of jobs that `replay`, `stats` and the like read. Its format is recognised from its
+content. It may be gzipped, and may come from a pipe or `/dev/stdin`. Text must be UTF-8. UTF-16, other
+packing such as xz, zip or tar, workbooks, databases, and the logs of PBS, LSF and Grid Engine are refused by
+name.
+
+Every record either becomes a job or is counted under a reason, with the line of the first. If all are
+skipped, the command stops with the commonest reason. Fields that hold values but change nothing are named in
+the output.
+
+Slotwise writes its own table, which holds everything, as well as SWF and Maui's trace. It only reads the
+others.
 """
 
 import atexit

@@ -2,6 +2,36 @@
 
 Only lower bounds can be seen: what jobs of one node held there at once, and a wider job's even share.
 Nothing that steers a replay depends on how names sort, so an anonymized history implies the same cluster.
+
+## The machine
+
+The first of these that exists is used, and with none `replay` exits with 2:
+
+1. The nodes of `--cluster`, or `--procs`.
+2. The size that the history states, such as SWF's `MaxProcs`.
+3. The nodes on which its jobs ran, if 90% of them have a `start` and `used_hosts`.
+4. The most cpus that were in use at once. A peak is left out if it lasted under 0.1% of the busy time, and
+   under 2% as long as the level below it. Where times were saved without seconds, run times are rounded down
+   to whole minutes for this.
+
+### Inferred nodes
+
+Inferred nodes stand in for `[nodes]` and `[partitions]`, so `--set` changes a group or adds one.
+`slotwise convert HISTORY slotwise.toml` writes them. A family is the nodes whose names agree up to the first
+digit.
+
+- A node has the most that jobs of one node held there at once, or a wider job's even share if that is more.
+- A node that was never full has the cpus of its family's next size. A size counts if it is the largest, or if
+  two nodes and a tenth of the family reached it.
+- The smallest nodes grow until all together hold the busiest moment.
+- A node has the partitions and features of the jobs that ran on it.
+- A group is the nodes of a family that agree in cpus, partitions, features and kinds of device. Each has the
+  largest memory and the most GPUs among them. Groups are ordered by GPUs, memory and cpus.
+
+Idle nodes are missing, so waits come out too long on a lightly used cluster. Nodes that were added or retired
+count for the whole period. If the nodes have over {MOST_IDLE} times the cpus that were ever busy at once, as
+with glideins, the machine is a pool instead. There may be {MOST_NODES} nodes, and jobs may have run on
+{FREE_NODE_USES} in all and 10,000 more for each job.
 """
 
 import re

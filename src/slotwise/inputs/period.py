@@ -1,6 +1,16 @@
 """The period of a history that is measured, from --since to --until.
 
 Jobs that arrived after it are in no figure. But they may overtake its last jobs, so a replay runs them too.
+
+### Its end
+
+`--until` is a date, seconds on the history's clock, or a duration before the last submit, or for a live
+cluster before now. The period excludes it, so March is `--since 2025-03 --until 2025-04`. An export has its
+own end, and so has a table that `convert --until` wrote.
+
+Later jobs are skipped, and are in no figure. But they could overtake the period's last jobs, so a replay runs
+those of the next week, or of twice as long as the period's jobs really went on waiting. Without start times
+it runs them all. `convert` and `tune` leave them out. The period's jobs count with their whole wait.
 """
 
 from dataclasses import replace

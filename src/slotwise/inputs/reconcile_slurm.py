@@ -3,6 +3,21 @@
 Jobs that really ran had been admitted. So where today's file would refuse them, they are moved or the rule
 is relaxed, each time with a notice, unless the rule comes from --set. This is not admission: it changes
 records and rules once, before the replay, in which the engine then holds the rules against each job.
+
+### When the history is older than the file
+
+- Jobs of a partition that is gone, or of none, go to the one that has the nodes they ran on, or else to one
+  with GPUs if they need any, or else to the default. `partitions.OLD.Alternate=NEW` chooses, and
+  `partitions.OLD.State=DOWN` leaves them out. Of several partitions, the first that exists counts.
+- A partition's `MaxTime`, `MaxNodes`, `MinNodes`, `MaxCPUsPerNode` and `MaxMemPer*` stretch to let in the
+  jobs that really ran. One that is now closed, or has `ReqResv`, is open unless its `Alternate` takes them.
+- A limit of 0 on an association or QOS is lifted if its jobs really ran. Other limits hold, and jobs above
+  them are skipped.
+- Jobs do without nodes, GRES, models, features, licences and reservations that are gone. Their count of GPUs
+  holds.
+- With real start times, `AllowAccounts` and its kin are not enforced. `AllowGroups` never is.
+
+The summary notes each that applies. A rule that `--set` or `--vs` gives always holds.
 """
 
 from collections import Counter

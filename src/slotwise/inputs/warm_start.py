@@ -4,6 +4,23 @@ An export for a period has the earlier jobs that lasted into it, but not those t
 So their past cannot be replayed. It is taken as it was, and the replay begins with the period.
 
 The times that users type, such as --since and --at, are put on the history's clock here too.
+
+## The period
+
+A replay begins at the period's start, which a notice gives. It is the first of these:
+
+1. `--since`, which is a date, seconds on the history's clock, or a duration before `--until`. Without that, a
+   duration is before the last submit, or for a live cluster before now. With `--since all`, every job is
+   replayed from an empty cluster.
+2. The `since` of Slotwise's table or of an export.
+3. In Slurm's and HTCondor's histories, the second before the first job ends, if the jobs show that others are
+   missing. Either the first ones waited over 10 minutes with nothing running, or so many had run so long that
+   a whole history would begin like this less than once in 1,000 times.
+
+A job that was running then keeps its start, its end and its `used_hosts`, whatever the policy's limits. If
+the cluster lacks those nodes it goes where it fits, or else queues for the rest of its run. A job that was
+waiting is queued in its order, with its age. One that had ended, or has no start time, is skipped. In a
+replay, the carried jobs count only in utilization, from the first later submit on.
 """
 
 import re

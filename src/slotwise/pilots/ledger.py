@@ -1,6 +1,18 @@
 """The ledger: what a factory must not forget of its pilots, of their cost, and of its sites' health.
 
 The factory's id has a file of its own, so that its pilots can still be found if the ledger is lost.
+
+## The factory's folder
+
+It is `pilots` in the queue's folder, or one under `pilots/runs` for each file of a `pilots run`.
+
+- `id` is the start of every tag. Keep it while any pilot is out.
+- `ledger.json` has the pilots, core-hours and back-off. If it is deleted, pilots are found by their tags.
+- `calls.log` has every call to a site. At 1 MB it becomes `calls.old`.
+- `pilot.pem` and `port` are what pilots dial in with.
+
+At a site, `folder` has a private folder for each factory, with the pilots' script, their keys, and output
+that has not been fetched.
 """
 
 import fcntl

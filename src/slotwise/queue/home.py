@@ -2,6 +2,19 @@
 
 On a network file system each host has a folder of its own. No two machines then open one store, which
 is what makes SQLite unsafe there, and none waits for a socket or a lock that another machine holds.
+
+## The queue's folder
+
+The queue keeps its state in `queue` under [`SLOTWISE_HOME`](settings.md#environment-variables). On NFS,
+Lustre, GPFS, FUSE and the like that is `queue@HOST`, so each login node has its own queue and ids. A file
+system without locks or Unix sockets is refused.
+
+- `store.sqlite` has the jobs, their environments and their attempts. Its schema version is SQLite's
+  `user_version`, and later releases migrate it. `copy.sqlite` is for repairs.
+- `output/UID/JOB/.../TASK.ATTEMPT.out` and `.err` have what each attempt printed, or link to its `--output`
+  file.
+- `spare` is room for `cancel` and `forget` on a full disk.
+- `server.log` has the failures of the server and the runners.
 """
 
 import errno

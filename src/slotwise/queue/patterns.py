@@ -1,4 +1,12 @@
-"""Slurm's patterns for the names of files, such as `out-%A_%3a.txt`, and its one id for an array's task."""
+"""Slurm's patterns for the names of files, such as `out-%A_%3a.txt`, and its one id for an array's task.
+
+### Patterns
+
+The default file is `slurm-%j.out`, or for an array `slurm-%A_%a.out`. `%j` is the job's id, `%A` and `%a` are
+an array's id and the task's index, and `%x`, `%u` and `%N` are the job's name, user and host. Under `srun`,
+`%s`, `%t` and `%J` are the step, the task's rank and `JOB.STEP`. `%4a` pads with zeros, and `%%` is a percent
+sign. Every write goes to the file's end. A named pipe needs its other end to be open already.
+"""
 
 import os
 import re

@@ -2,6 +2,27 @@
 
 Plotly and the charts' data are gzipped, which saves two thirds of the size and keeps users' text
 out of the scripts.
+
+## The report
+
+`--report` writes one file, whose name ends in `.html` or `.htm`. It opens offline and makes no request. It
+has what the terminal shows, with charts of utilization and the queue, of waits, of jobs by size and duration,
+of shares, and of the schedule. A comparison's charts show the baseline and the best scenario, which takes one
+more replay. Dates keep the offset from UTC that the first job had.
+
+- It names users, accounts and job ids, but no job's name or command. Paths are cut to their last part, and
+  ignored settings are listed without their values.
+- The answer and the tables need no JavaScript. The charts need a browser from 2023 or later. It follows the
+  reader's light or dark mode, and prints on A4 or Letter.
+- Tab reaches every chart. There ← and → step through the points or jobs, and Home and End go to the ends. In
+  the schedule, `+` and `-` zoom and Home shows all.
+- Drag across the schedule to zoom, and double-click to see all. Search it by job id or user, as in `job 6` or
+  `user 6`.
+
+The schedule draws a box for each of up to 2,500 jobs in view, and otherwise the cpus that all held. A box's
+height is its cpus, and its place says nothing of nodes. A preempted job has a box only for its last attempt.
+The file has boxes for at most 250,000 jobs, those with most cpu time, so it stays under 8 MB. Every other
+figure counts all jobs.
 """
 
 import re

@@ -1,4 +1,19 @@
-"""Replays a history on a cluster: columns go to the compiled loop, and a schedule comes back."""
+"""Replays a history on a cluster: columns go to the compiled loop, and a schedule comes back.
+
+## The jobs file
+
+`--jobs-out` writes `.csv`, `.csv.gz` or `.parquet`, with a row for each finished job or array task. Ids and
+times are the history's own. The columns are always `job_id`, `user`, `submit`, `eligible`, `start`, `end`,
+`cpus` and `limit`, which is empty for none. These are added where they apply:
+
+- `task`, `class`, `account`, `group`, `qos`, `partition`, `memory_mb` and `gpus`, if the history has them
+- `submit_ms`, `start_ms` and `run_ms`, if it has milliseconds
+- `backfilled`, in a replay or if the history records it
+- `carried`, which is `running` or `waiting` for the jobs from before the period
+- `preemptions`, in a replay with classes, where `start` is that of the attempt that finished
+- `hosts`, in a replay on several nodes
+- `used_cpu_seconds`, in `stats` if the history records it
+"""
 
 from bisect import bisect_right
 from collections.abc import Callable

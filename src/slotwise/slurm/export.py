@@ -1,6 +1,29 @@
 """An export: all that Slurm knows of a period, and the folder in which it is kept.
 
 The folder has a manifest, sacct's rows, and a configuration under the names that `conf` looks for.
+
+## The export folder
+
+The folder of `slotwise export` is a history that brings its own cluster, unless `--cluster` or `--procs`
+gives another. It must be new or empty, and only its owner may enter a new one. `--from slurm` makes such an
+export for one command.
+
+- `{MANIFEST}` has the `format`, which is {FORMAT}, with the period, Slurm's version, the time zone, and what
+  Slurm did not give.
+- `{JOBS}` has the jobs and their steps. It may be gzipped afterwards.
+- `{CONFIG}` and `topology.conf` have today's configuration, nodes, partitions, licences and switches, as
+  `scontrol` shows them. If they cannot be had, the nodes are inferred.
+- `associations.txt` and `qos.txt` have today's shares and limits.
+- `events.txt` and `reservations.txt` have the nodes' outages, and the reservations.
+
+It also has the jobs of four half-lives before the period, up to {slurm.live.history.MOST_USAGE_DAYS} days,
+which give each association its usage at the start. So it has those of the week after. Both are counted as
+skipped.
+
+`sacct` is asked for a week at a time, or for half days where `MaxQueryTimeRange` refuses that, and each query
+has `SLOTWISE_TIMEOUT`. Under `PrivateData=jobs`, only operators and admins see every job, and the output says
+so. `--anonymize` gives each name one pseudonym in all the files, and keeps only what a replay reads of the
+configuration. The names of GRES stay.
 """
 
 import os

@@ -1,4 +1,45 @@
-"""Slurm's policy from the settings of the whole cluster, and back. slurm.conf and a snapshot both use it."""
+"""Slurm's policy from the settings of the whole cluster, and back. slurm.conf and a snapshot both use it.
+
+### Priority
+
+Jobs go by `PriorityTier`, then by priority, and then by submission. The priority is the whole part of the sum
+of each `PriorityWeight` times its factor:
+
+- `Age` is the time since the job became eligible over `PriorityMaxAge`, up to 1.
+- `Fairshare` under Fair Tree is the user's rank over the number of users, where ties share a rank. With
+  `NO_FAIR_TREE` it is 2 to the power of -usage / share / `FairShareDampeningFactor`, where the usage is
+  blended with the account's.
+- `JobSize` is the mean of its parts of the cluster's nodes and cpus. With `SMALL_RELATIVE_TO_TIME` it is the
+  larger part over its limit in minutes. `PriorityFavorSmall` takes either from 1.
+- `Partition`, `QOS` and `Assoc` are `PriorityJobFactor` or `Priority` over the highest of its kind, and
+  `TRES` is its part of its partition's total. The `NO_NORMAL_*` flags leave out these divisions.
+
+Age and fair share change once in each `PriorityCalcPeriod`. A running job is charged its `TRESBillingWeights`
+times its QOS's `UsageFactor`: with `MAX_TRES` their largest term, and without any its cpus. Usage fades with
+`PriorityDecayHalfLife`, and is cleared as each `PriorityUsageResetPeriod` begins. An association starts with
+what its jobs used before `--since` or an export's period, and otherwise with none.
+
+### The two schedulers
+
+The main scheduler runs after a job arrives or ends, at most once in `batch_sched_delay`, and looks at
+`default_queue_depth` jobs. Each `sched_interval` it looks at all, up to `partition_job_depth` of each
+partition. A job that does not fit closes its partition's nodes for the pass, unless it names its hosts or a
+reservation.
+
+Backfill runs after any change, at most once in `bf_interval`. It looks at `bf_max_job_test` jobs, within
+`bf_max_job_user` and `bf_max_job_part` and 20 tasks of an array, and starts up to `bf_max_job_start`. A job
+that does not fit gets a plan if it can start within `bf_window`, unless its QOS has `NoReserve`. A plan
+closes whole nodes between multiples of `bf_resolution`, for one pass. A job under `bf_min_age_reserve` or
+`bf_min_prio_reserve` closes nothing and gets no plan. A pass takes no time, so `bf_max_time`, `bf_continue`
+and `max_rpc_cnt` have no effect.
+
+### Preemption
+
+A job may take the room of a lower `PriorityTier`, or of a QOS in its `Preempt` list. The lowest go first, and
+among them the smallest, or with `youngest_first` the youngest. Under `REQUEUE` a job loses its work, and is
+eligible again after `requeue_delay`. Under `SUSPEND` it keeps its memory and GRES. No job is cancelled or
+requeued before its `PreemptExemptTime`, and it then runs on for its `GraceTime`.
+"""
 
 import re
 from collections.abc import Callable, Mapping

@@ -14,6 +14,23 @@ A job from sbatch has these keys in `Spec.sbatch`, each only if it was given, un
     mem-per-cpu, mem-per-gpu                in MB
     exclusive, overcommit, no-requeue, wrap empty
     submit-dir *, submit-host *
+
+## Where they differ from Slurm
+
+- Steps have no record, so `scancel 12.0` cannot end one. Their usage counts in `.batch`.
+- A step's `--ntasks-per-node` is its number of tasks, even if the job has more.
+- A job whose dependency can never be met is cancelled.
+- Only a whole array can be held or updated, and `requeuehold` of a task holds the array.
+- A requeued job can start at once, and keeps its `Submit` time.
+- A time limit ends the job on time, and its owner can raise it.
+- `CANCELLED by UID` names the job's owner.
+- In `sacct`, tasks that were cancelled before they ran share a line, a task that waits is `PENDING`, and `-X`
+  has `TotalCPU`.
+- A job that states no memory shows 0, unless the queue has a default.
+- An unknown field or user in `squeue` or `sinfo` is an error, with exit 1.
+- `SLURM_GPUS_PER_TASK` is set in the script.
+- `scontrol show job` has no `LastSchedEval` or `Scheduler`, and gives `NumNodes=1`.
+- `--json` and `--yaml` are refused. `sacctmgr` and `sshare` list nothing.
 """
 
 import gc

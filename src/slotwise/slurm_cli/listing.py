@@ -1,6 +1,18 @@
 """The queue's tasks as Slurm's job records, with its ids, states and reasons.
 
 Each attempt is a record, and so are an array's tasks that wait, all together.
+
+## Ids, states and reasons
+
+An id is `12`, `12_3` or `12_[1-5,9]`, or a task's own `SLURM_JOB_ID`. An array's waiting tasks share a line.
+On a shared queue, only a job's owner and root see its command, folder, files, comment and script.
+
+The states are Slurm's. `NODE_FAIL` and `PREEMPTED` are for a task that was lost or preempted and does not run
+again. `REQUEUED` is an earlier attempt, which `sacct -D` shows. A job whose dependency fails is `CANCELLED`.
+
+A job waits for `Resources`, `Priority`, `JobHeldUser`, `Dependency`, `BeginTime` or `JobArrayTaskLimit`.
+`QOSResourceLimit` is any limit on its user, account or class, and `PartitionConfig` says that the machine no
+longer has what it asks for. `scontrol show job` gives the queue's own words as `SystemComment`.
 """
 
 import os

@@ -1,4 +1,15 @@
-"""sacct: each task's record, with what it used, until its job is forgotten."""
+"""sacct: each task's record, with what it used, until its job is forgotten.
+
+## sacct
+
+The period is since midnight, or all time with `-j`. With `-s` it is one instant, unless you give both `-S`
+and `-E`. A job is listed until `slotwise forget` deletes it. `SACCT_FORMAT` and `SLURM_TIME_FORMAT` are read,
+and `-e` lists the fields.
+
+Each attempt has one step, `.batch`, whose `MaxRSS` and `TotalCPU` are those of all its processes together.
+`MaxRSS` is a whole number of MB. Fields that the queue does not record are blank, such as `MaxVMSize`,
+`UserCPU` and `SubmitLine`.
+"""
 
 import math
 import os

@@ -1,4 +1,10 @@
-"""scancel: ends jobs, or sends them a signal."""
+"""scancel: ends jobs, or sends them a signal.
+
+## scancel
+
+`--signal` goes to the processes that `srun` started, with `--batch` to the script alone, and with `--full` to
+every process. `--signal=KILL` cancels the job, which begins with TERM.
+"""
 
 import os
 import signal

@@ -1,4 +1,17 @@
-"""scontrol: shows jobs, nodes and settings in full, and holds, requeues and updates jobs."""
+"""scontrol: shows jobs, nodes and settings in full, and holds, requeues and updates jobs.
+
+## scontrol
+
+It has these commands, and refuses its prompt, `suspend`, `top`, `notify` and the commands for admins:
+
+```text
+{_HELP}
+```
+
+`hold` and `release` also take `name=NAME`. `update` changes a whole job, and takes `TimeLimit`, also with
+`+=` and `-=`, and {slurm_cli.job_changes._SETTINGS}. Changes of resources, files, account, dependency and
+start need tasks that still wait, and `EndTime` a job that runs.
+"""
 
 import os
 import signal

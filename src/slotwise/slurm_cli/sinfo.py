@@ -1,4 +1,11 @@
-"""sinfo: the queue's machine and its pilots. Nodes that are alike in what is shown share a line."""
+"""sinfo: the queue's machine and its pilots. Nodes that are alike in what is shown share a line.
+
+## sinfo
+
+It shows one partition, `main`, whose nodes are the queue's machine and the pilots that have joined. GPUs and
+other resources are GRES, and a card that jobs share counts once. The partition that `sbatch -p` named is only
+a label on the job.
+"""
 
 from collections.abc import Callable
 from typing import Final

@@ -1,4 +1,11 @@
-"""squeue: the jobs that wait or run, and those that have just ended."""
+"""squeue: the jobs that wait or run, and those that have just ended.
+
+## squeue
+
+A job that has ended stays for five minutes, and `-t all` shows it. `--start` gives the starts that the
+scheduler has planned, and `N/A` for the jobs behind those. The priority is a job's place in the scheduler's
+order, counted from the last. `SQUEUE_FORMAT`, `SQUEUE_FORMAT2` and `SLURM_TIME_FORMAT` are read.
+"""
 
 import time
 from collections.abc import Callable

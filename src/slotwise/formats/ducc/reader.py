@@ -1,6 +1,44 @@
 """Reads ducc.classes, with the node files and the registry of users beside it.
 
 The file must be wholly valid in one grammar, and 3.0 is tried first.
+
+## ducc.classes
+
+This is the class file of Apache UIMA DUCC. It must be wholly valid in the grammar of 3.0, which is tried
+first, or in that of September 2013.
+
+| | 3.0 | 2013 |
+|---|---|---|
+| A value | Runs to `;`, a brace or the line's end | Is one word |
+| `#` after a value | A comment, but in `nodefile`, `share-quantum` and a class's `parent` | An error |
+| `User`, `ducc.users`, `users`, `share-quantum`, `search-order` | Yes | No |
+| Defaults | One for each policy in use | Optional, and FIXED_SHARE and RESERVE share one |
+| Two policies at one priority | An error | Allowed |
+| A pool without `nodefile` | Only one, which reads `ducc.nodes` | Any number |
+
+Its keys are those of [`[classes]`](settings.md#classesname) and `[nodepools]`, with dashes, and `nodepool` is
+required. `share-quantum` is a pool's memory quantum and `max-allotment` a user's allotment over all classes,
+both in GB. RESERVE classes have `exact_size`. `initialization-cap`, `expand-by-doubling`, `use-prediction`,
+`prediction-fudge`, `enforce` and a user's other keys have no effect.
+
+Node files and `ducc.users` lie beside the class file. A node file has one host to a line, `#` comments and
+`import FILE`. In 3.0 an import of another pool's file is skipped, and in 2013 `domain NAME` qualifies the
+hosts after it. A host matches with or without its domain, and nodes that no pool lists join the first
+top-level pool. In 3.0, a file that ends in `.regex` holds one pattern for whole names, which wins over lists.
+Python's `re` reads it, with Java's quoting, named groups and the classes Digit, Alpha, Alnum, Lower and
+Upper.
+
+It differs from DUCC in these ways:
+
+- `cap`, `max-processes` and `max-machines` are enforced, and `default = false` and `abstract = false` are
+  false.
+- A cycle of parents, a value of the wrong kind, a negative weight, a `debug` that names no class, a node in
+  two pools' files and a missing final brace are refused.
+- A missing `ducc.nodes` gets a notice, and a host's name may start with `domain` or `import`.
+
+A file may have {formats.ducc.grammar.LARGEST_FILE:bytes}, and parents and imports may nest
+{formats.ducc.draft.DEEPEST} deep. A pattern may have {LONGEST_PATTERN} characters, and may take 2 s to match,
+and 1 s more for each 20,000 names.
 """
 
 import re

@@ -1,6 +1,32 @@
 """Reads maui.cfg as the tables of slotwise.toml, so that the same overrides work on both.
 
 What no table can say is applied to the nodes, the jobs and the reservations once they are known.
+
+## maui.cfg
+
+Where the file is silent, Maui's defaults hold. Each parameter that has no effect is listed with its line and
+the reason. `--set` takes Maui's names, as in `'USERCFG[DEFAULT] MAXJOB=20'`, and those of slotwise.toml,
+which win. Jobs arrive at their submit times, and the replay runs to the end.
+
+- SIMRESOURCETRACEFILE gives the nodes, and SIMWORKLOADTRACEFILE the history unless one is given. A path
+  starts from the file's folder. If nothing is there, a file of that name in that folder is used, and a copied
+  folder uses its own. Without the nodes, give `--set resource_trace=PATH` or `--procs`.
+- SIMNODECOUNT keeps the first nodes. NODECFG takes PARTITION, SPEED, PROCSPEED, FEATURES and MAXJOB=1.
+- SIMSCALEJOBRUNTIME is `scale_run_times`. SIMFLAGS, DEFAULTDOMAIN, FEATUREPROCSPEEDHEADER,
+  SIMDEFAULTJOBFLAGS, SIMIGNOREJOBFLAGS and JOBNODEMATCHPOLICY are [the keys of `[maui]`](settings.md#maui).
+- SIMWCSCALINGPERCENT scales limits and run times. SIMWCACCURACY makes each run time that fraction of its
+  limit, and SIMWCACCURACYCHANGE moves limits that percentage of the way to run times.
+- QDEF is the QOS of jobs that name none: the user's, or else the group's, account's or class's. QLIST and
+  PLIST are ignored.
+- NODESETPOLICY, NODESETATTRIBUTE and NODESETLIST give the default node set, if NODESETDELAY is above 0.
+
+### Standing reservations
+
+SRCFG takes PERIOD, DAYS, STARTTIME and ENDTIME, where a week begins on Sunday. Its nodes come from HOSTLIST,
+NODEFEATURES and PARTITION, and its size from TASKCOUNT and the PROCS of RESOURCES. Tasks go on the last
+nodes, and avoid earlier reservations unless ACCESS=SHARED. It admits by USERLIST, GROUPLIST, ACCOUNTLIST,
+CLASSLIST, QOSLIST, JOBATTRLIST, and MAXTIME or TIMELIMIT. Host lists may have names, ranges or regular
+expressions, and stand for {MOST_LISTED} names in all.
 """
 
 import re

@@ -1,4 +1,31 @@
-"""Makes the tables `[policy]`, `[priority]` and `[limits]` of maui.cfg's choices, weights and throttles."""
+"""Makes the tables `[policy]`, `[priority]` and `[limits]` of maui.cfg's choices, weights and throttles.
+
+### Policy, priority and throttles
+
+- RMPOLLINTERVAL is `cycle`, and 60 s by default.
+- BACKFILLPOLICY is FIRSTFIT, BESTFIT or NONE, with BACKFILLMETRIC and BACKFILLDEPTH. GREEDY and PREEMPT are
+  ignored.
+- RESERVATIONPOLICY is CURRENTHIGHEST, HIGHEST or NEVER, with RESERVATIONDEPTH.
+- NODEALLOCATIONPOLICY is first fit for FIRSTAVAILABLE. Best fit stands in for MINRESOURCE and for
+  LASTAVAILABLE, the default.
+- NODEACCESSPOLICY is SHARED, SINGLEJOB or SINGLETASK.
+
+Each weight is multiplied by its component's. A priority may be negative, and its job still runs.
+
+- SERVICEWEIGHT has QUEUETIME, and XFACTOR with XFMINWCLIMIT. CREDWEIGHT has USER, GROUP, ACCOUNT, CLASS and
+  QOS, times their PRIORITY. Each factor's cap is followed, and the component's if only one factor counts.
+- FSWEIGHT has FSUSER, FSGROUP, FSACCOUNT, FSCLASS and FSQOS, against their FSTARGET. FSCAP is followed, and a
+  factor's cap if only that one counts.
+- RESWEIGHT has NODE, PROC, MEM, SWAP, DISK, PS, PE and WALLTIME, without caps.
+
+FSPOLICY is DEDICATEDPS or DEDICATEDPES, with or without `%`, and UTILIZEDPS counts as the first. FSDEPTH,
+FSINTERVAL and FSDECAY become the half-life at which usage has the same mean age. Maui's defaults come to 31
+hours.
+
+MAXJOB, MAXPROC, MAXNODE, MAXPE, MAXPS, MAXWC and MAXMEM become `[limits]`, on USERCFG, GROUPCFG, ACCOUNTCFG,
+CLASSCFG and QOSCFG. MAXNODEPERUSER and the like hold for each user within a class or QOS. Of `soft,hard`, the
+hard limit holds. The MAXI forms are ignored.
+"""
 
 import math
 from collections.abc import Callable

@@ -2,6 +2,41 @@
 
 A batch of records passes through four steps: its text fields become facts, its times and its
 shapes are settled, and the result is put together as the columns of a history.
+
+## Maui's traces
+
+Slotwise reads the workload trace of version 230, and the resource trace. `replay` reads as Maui's simulator
+does, and `stats` as its profiler does. [`[maui]`](settings.md#maui) has the options.
+
+- A limit of 0 or -1 is none. Of task and limit lists and `TRL`, the first pair is the job and the rest are
+  `alternatives`.
+- The nodes requested are `nodes`, unless that few of the cluster's cannot hold the job.
+- `PBS=` gives tasks per node, `hosts` or `task_groups`. It gives `gpus` if every group has the same `ppn` and
+  `gpus`, and the tasks on a node then become one.
+- `MFEATURE` and `MMEM` give `features` and `node_memory_mb` to a job on one node. `MMEM` yields to the field
+  for node memory.
+- `PARTITION:a:b` is no partition if every job has that choice, and otherwise the first that the cluster
+  knows.
+- The class `[batch:2]` takes two of a node's `batch` slots for each task. A job whose class no node serves is
+  skipped.
+- A network is a feature, and `GRES` gives `gpus` or a custom resource, of up to
+  {formats.maui.fields.MOST_FACTS} kinds.
+- ADVRES, DEDICATEDNODE, NASINGLETASK and JATTR give `reservation`, `exclusive`, one task to a node, and
+  `attributes`.
+- A completed job with start 0 and a completion of up to 10^8 has that as its run time.
+- A record of 43 fields lacks the last, or field 38 if the resource manager stands there.
+- A node's feature `PM_2` is partition `2`. Its field 18 is a speed if it is a number, or else generic
+  resources.
+
+As in Maui, `1:00:00` is a limit of 1 second, `1.5G` is 1 MB, and `a:b` is one value of a resource set. Each
+gives a notice. Unlike Maui:
+
+- Jobs that never ran, or that completed before they started, are skipped.
+- Fields have any length, and an id may begin with `VERSION`. `#` begins a comment only at the start of a
+  field, or anywhere in the 44th.
+- Leading zeros in a limit are decimal. A task range counts by its lower end, and a limit range by its upper.
+- JATTR works beside named flags, the delivered QOS is always read, and `all` also ignores QOS and features.
+- Speed ratios are not truncated, one unknown host does not lose the rest, and the earliest start is obeyed.
 """
 
 import re

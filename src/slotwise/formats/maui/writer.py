@@ -1,4 +1,11 @@
-"""Writes a history as a Maui workload trace, with a record for each job or array task."""
+"""Writes a history as a Maui workload trace, with a record for each job or array task.
+
+### Writing a trace
+
+Characters that would break a field become `_`. Times are not shifted, and comments keep the epoch, the zone
+and the machine's size. A job with no start gets start 0, so it replays but has no wait. One with no task
+count gets the count that a replay would give it.
+"""
 
 from collections.abc import Callable
 from itertools import starmap

@@ -1,6 +1,21 @@
 """Gives a column its proper type, from whatever type and spelling it came in.
 
 Each conversion leaves null where it cannot read a cell, and the caller skips those rows.
+
+### Cells
+
+Durations, sizes and times are [typed as on the command line](commands.md#values). A date may also be such as
+`01.03.2024 09:00` or `Mar 1, 2024 9:00 AM`. Without a zone it is in the cluster file's `timezone`, or else
+the table's, or else UTC. A truth is `true`, `yes`, `1` or their opposites, in any letter case. Outside text
+columns, `-1`, `-`, `NA`, `NaN`, `null`, `none` and `unknown` are empty. Parquet and frames may also have
+Polars' dates, durations and lists.
+
+A value with two readings stops the command, with its line:
+
+- `01/02/2024`, unless another date near it shows whether days or months come first
+- `3.600` or `3,600` between semicolons, and `3,600` between tabs or bars, unless the column shows its decimal
+  mark
+- submit times that all look like a spreadsheet's count of days, such as `45352.375`
 """
 
 from collections.abc import Callable

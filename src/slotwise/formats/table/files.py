@@ -1,4 +1,15 @@
-"""Reads and writes a table of jobs as CSV or Parquet, and reads one from a frame."""
+"""Reads and writes a table of jobs as CSV or Parquet, and reads one from a frame.
+
+### CSV and Parquet
+
+CSV may have commas, semicolons, tabs or bars between its cells, and about 4 cells for each byte. A
+spreadsheet's row of totals is skipped, and so are Slurm's steps, such as `7.batch`. When it is written, text
+that begins with `=`, `+`, `-` or `@` gains a leading `'`, so that a spreadsheet does not run it. Reading
+removes that mark.
+
+The rows of Parquet and of frames are numbered from 1 in place of lines. Parquet may expand to
+{FREE_BYTES:bytes} and {MOST_EXPANSION} times its own size, and to {FREE_ROWS} rows and 4 for each byte.
+"""
 
 import io
 from collections.abc import Iterator, Mapping

@@ -3,6 +3,59 @@
 A table that has the required columns under Slotwise's names is Slotwise's table. The headings of published
 tables only add to it what it lacks. Any other, a foreign one, is read by those headings. What the caller
 says with `--column` outranks both.
+
+### The header
+
+The header may stand anywhere in the first {_SEARCHED_LINES} lines, and have {MOST_COLUMNS} columns. Its
+letter case, spaces and underscores do not matter, and common synonyms such as `submit_time`, `runtime`,
+`ncpus` and `memory` work.
+
+Six columns describe the whole file, and their first value counts. Parquet keeps them in its metadata. They
+are `machine_cpus`; `epoch`, the Unix time of time 0; `timezone`; `since` and `until`,
+[the period](#the-period) in seconds; and `queue_node`, the machine of the queue that wrote it, as in
+`cpus=8 memory=16000 gpus=2`.
+
+## Other tables
+
+A table that lacks a required column is read by the headings of published job tables, such as these. In one
+that has all four, they add only a missing limit, start, count of GPUs or nodes, memory, owner or partition.
+
+- `job_id`: `job_number`, `local_job_id`, `jid`
+- `submit`: `submission_time`, `arrival_time`, `time_submit`, `queued_timestamp`, `creation_time`
+- `start` and `end`: `starting_time`, `time_start`, `finish_time`, `end_timestamp`, or else `wait_time`
+- `queued` and `earliest_start`: `eligible_time`
+- `run`: `execution_time`, `wallclock_used`, `duration`
+- `limit`: `time_limit`, `requested_time`, `wallclock_req`
+- `cpus`: `num_cores`, `cpu_num` or `slots`; or else what was given, as in `cores_used`; or else what was
+  asked for, as in `processors_req`. `nodes` and `gpus` follow the same patterns.
+- `memory_mb`: `mem_alloc` or `memory_req`, if the heading or the cells have a unit
+- `user`, `group` and `account`: `user_id`, `owner`, `gid`, `project_name`
+- `partition`, `status` and `used_hosts`: `queue` or `queue_name`, `state`, `nodelist`
+
+A heading may end with its unit, as in `runtime_hours`, `Wait (min)` or `mem_gb`. Without one, times are
+seconds. `walltime` is the run time beside a limit. Beside a run time, it is the limit unless it repeats the
+run time. The command stops where two headings stand for one quantity, where `walltime` could be either, or
+where the rows show that a bare column is not in seconds. A column that would only add to Slotwise's table is
+left out with a note instead, as is a resource whose cells are mostly no amounts.
+
+These data sets are known by their headings:
+
+- In ALCF's job tables, `JOB_NAME` is the id.
+- Of NREL's Eagle and Kestrel, Eagle's `mem_req` is the job's total in MB.
+- In Marconi100's PM100, `time_limit` is in minutes and `mem_alloc` in GB.
+- Fugaku's F-DATA has short names such as `adt` and `cnumat`. Its memory is not read.
+- In Helios and Acme, `queue` is the wait, and is not read.
+- In Alibaba's pods of 2023, `cpu_milli` rounds up to whole cpus, and a share of a GPU is a whole one.
+- In Open XDMoD's export of jobs, `Wall Time` is the run time.
+- SWF's and GWF's field names have memory in KB per processor. In Batsim's jobs, a resource is a cpu.
+- MIT Supercloud's is [slurmdbd's job table](#saved-by-other-programs).
+
+### Naming the columns
+
+`--column NAME=HEADING` outranks all of that. NAME is a column of Slotwise's table, or `end` or `wait`, and
+one heading may serve twice. `HEADING:UNIT` says what bare numbers count: `ms`, `s`, `min`, `h`, `days`, `B`,
+`KB`, `MB`, `GB` or `TB`. With `NAME=`, no column is read as NAME, and with `job_id=` jobs are numbered by
+their lines.
 """
 
 import csv

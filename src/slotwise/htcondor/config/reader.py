@@ -2,6 +2,32 @@
 
 A command is never run. A notice names each one whose output is therefore missing.
 A statement that the startd refuses raises ValueError, to which the reader adds the file and line.
+
+## HTCondor's config
+
+`slotwise slots` and `htcondor_config` read macros with defaults and the `STARTD.` prefix, the `$` functions,
+continuations, `@=` blocks, `if`, `use`, `AUTO_USE_`, `include`, `error`, `warning`, `LOCAL_CONFIG_DIR` and
+`LOCAL_CONFIG_FILE`. Counts and flags are ClassAd expressions. These differ from the startd:
+
+- No command is run, and a note names each one. GPUs exist only if the config or `--resource` states them, and
+  a test of a discovered device's properties is not checked.
+- An execute directory need not exist. A relative path is sought beside the file that names it, and then in
+  the working folder.
+- `$RANDOM_CHOICE` and `$RANDOM_INTEGER` give their first value, and `_CONDOR_` variables are not read.
+- Only the defaults and templates that bear on slots are defined. A ClassAd function that Slotwise lacks, such
+  as `time()`, is refused by name.
+
+A copy of a config still names paths such as `/etc/condor/config.d`. Slotwise looks for the end of such a path
+in the config's folder and the three above it. The copy wins even if this machine has the original, and a note
+names it.
+
+A config may have {MOST_FILES} files of {MOST_BYTES:bytes} together. Includes may nest {DEEPEST_INCLUDE} deep,
+`if`s {DEEPEST_IF} and expressions {htcondor.classad.DEEPEST}. A value may have
+{htcondor.config.macros.LONGEST_VALUE:bytes} and {htcondor.config.macros.MOST_SUBSTITUTIONS} substitutions,
+and a regular expression 2 s. There may be {formats.slots.MOST_SLOTS} slots,
+{htcondor.config.slot_types.MOST_ITEMS} items in a slot type, and {htcondor.config.machine.MOST_RESOURCES}
+custom resources of {htcondor.config.machine.MOST_IDS} ids. A config that uses the host's name may be applied
+to {htcondor.config.startd.MOST_NAMED_HOSTS} nodes.
 """
 
 import re

@@ -2,6 +2,23 @@
 
 The value is read as the startd reads it. Where that is not what its author can have meant, the misreading is
 noted with a way to put it right.
+
+### Surprises
+
+A surprise is something that the startd accepts, but that the author cannot have meant. Slotwise shows the
+startd's layout and the fix, and does not schedule on that layout.
+
+| Written | The startd 23.9 makes |
+|---|---|
+| `memory=2GB` | 2 MB |
+| `cpus=2 # small`, or any stray word | No disk or swap, and 1 MB of memory |
+| `cpus=8-2`, `memory=lots` | 8 cpus, 1 MB |
+| `memorysize=50%` | Nothing of it |
+| `cpus = 2, memory = 1024` on one line of an `@=` block | Only the cpus |
+| `SLOT_TYPE_1_PARTITIONABLE = yes` | A static slot |
+| `NUM_SLOTS_TYPE_11` | No slots, unless `MAX_SLOT_TYPES` is raised |
+| `MACHINE_RESOURCE_scratch = 100GB` | One device with the id `100GB` |
+| Three slots of `cpus=2.9` on 8 cpus | 9 cpus |
 """
 
 import math

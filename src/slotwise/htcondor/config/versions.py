@@ -1,4 +1,20 @@
-"""The versions of HTCondor whose startds Slotwise follows, and how they differ in reading a config."""
+"""The versions of HTCondor whose startds Slotwise follows, and how they differ in reading a config.
+
+### Versions
+
+Slotwise was compared with the startds 23.9.6 and 25.14.1. With no version stated, it reads a config for the
+later one if the config tests for a later version, uses a later template or has `+=`. A note says which was
+assumed, where that matters. For a version after 25.14, an unknown template gets a note and is not refused.
+
+| Written | 23.9.6 | 25.14.1 | From |
+|---|---|---|---|
+| `memory=2G` | 2 MB | 2,048 MB, with any fraction dropped first | 25 |
+| `disk=10G`, `swap=4096` | Refused | 10 GB, and 4,096 KB | 25 |
+| `cpus = 2, memory = 1024` | Refused | Only commas part the items | 25 |
+| Device ids | Sorted, without repeats | As listed | 25 |
+| `NAME += TEXT` | Taken for `=` | Appends | 25.8 |
+| `1 + 2 ?: 5 * 3` | 3 | 7 | After 23.9 |
+"""
 
 from typing import Final, NamedTuple
 

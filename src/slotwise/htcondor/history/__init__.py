@@ -1,4 +1,24 @@
-"""HTCondor's job histories: what `condor_history` prints, the schedd's own files, or the schedds' answers."""
+"""HTCondor's job histories: what `condor_history` prints, the schedd's own files, or the schedds' answers.
+
+## HTCondor's histories
+
+These forms are read, with attribute names in any letter case. Several of one form may be joined with `cat`.
+
+- `condor_history -long`, `-af:lng`, `-json` or `-jsonl`
+- `condor_history -af:h`, also with `j`, `t` or `,`, and with up to {htcondor.history.parsing.MOST_HEADERS}
+  different headers. A row with more or fewer cells than its header is skipped, so use `-af:ht` if values have
+  spaces.
+- the schedd's `history` file and its rotations, and the files of a `PER_JOB_HISTORY_DIR`
+- a folder, whose files named `history` or `history.*` are read in the order of their names
+
+An ad needs only `QDate`, and `RemoteWallClockTime` or a start and `CompletionDate`. The plain summary of
+`condor_history`, the output of `condor_q` and `condor_status`, XML and event logs are refused.
+
+`--from htcondor` needs HTCondor's Python bindings. It asks every schedd for its history, and for the ended
+jobs that `leave_in_queue` keeps. `--since` then takes the jobs that ended since. A silent schedd gives exit
+code 3. A schedd sends at most `HISTORY_HELPER_MAX_HISTORY` jobs, which is 10,000 by default, and a notice
+says when it may have more.
+"""
 
 import re
 from collections.abc import Iterator

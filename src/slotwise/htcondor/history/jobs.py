@@ -1,4 +1,38 @@
-"""Makes jobs of parsed ads. A job is its last attempt, since an ad tells little of earlier ones."""
+"""Makes jobs of parsed ads. A job is its last attempt, since an ad tells little of earlier ones.
+
+### From ads to columns
+
+- `job_id` and `task`: `ClusterId`, and `ProcId` if the cluster has several jobs, which makes it an array
+- `submit`: `QDate`, by which the jobs are ordered
+- `start` and `run`: the last attempt, from `JobCurrentStartDate`, or else `JobStartDate` and
+  `RemoteWallClockTime`
+- `earliest_start` and `queued`: the latest of `JobMaterializeDate`, `DeferralTime` and the last eviction. For
+  a job that was held it is the start, since no attribute dates the release.
+- `cpus`, `memory_mb`, `disk_mb` and `gpus`: `RequestCpus` or 1, `RequestMemory`, `RequestDisk` and
+  `RequestGPUs`, on one node. A parallel job has `MaxHosts` such tasks.
+- `limit`: the first of `AllowedExecuteDuration`, `AllowedJobDuration`, `MaxRuntime`, `RequestRuntime`,
+  `RequestWalltime` and `MaxWallTimeMins`. A longer run replaces it.
+- `user`: `Owner`, or else `User` without its domain
+- `account`: `AcctGroup`, or else `AccountingGroup` without its user
+- `used_hosts`: the machine in `LastRemoteHost`
+- `cpu_seconds`: `RemoteUserCpu` plus `RemoteSysCpu`
+- `used_memory_mb`: `MemoryUsage` if it is a number, or else `ResidentSetSize`
+- `status`: `cancelled` if it was removed, `failed` after a signal or an exit code other than 0, or else
+  `completed`
+
+A job that was removed while it ran counts for as long as it ran. Earlier attempts are absent, and a notice
+gives their cpu hours. `Requirements`, `Rank`, `JobPrio`, concurrency limits and custom resources are not
+read. An ad is skipped if its job never ran, is still in the queue, is a repeat, has an unknown `JobStatus`,
+or is of the scheduler, local or grid universe.
+
+A request that is an expression takes the first of these that gives a number. `-af` prints values in place of
+expressions, so prefer `-long`.
+
+1. In a dynamic slot, what was provisioned, such as `MemoryProvisioned`.
+2. Its value, given `MemoryUsage`, `ResidentSetSize`, `ImageSize`, `DiskUsage`, `RequestCpus`, `RequestGPUs`,
+   `NumJobStarts` and `NumHolds`. With these filled in, it may have {_LONGEST} characters.
+3. The size of its static slot.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Final

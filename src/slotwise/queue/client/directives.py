@@ -1,4 +1,13 @@
-"""`slotwise submit` of a script with #SBATCH lines, which hold wherever its own flags say nothing."""
+"""`slotwise submit` of a script with #SBATCH lines, which hold wherever its own flags say nothing.
+
+## slotwise submit of a batch script
+
+`slotwise submit ./job.sh` and `Queue.submit` honour the script's `#SBATCH` lines. The script may also follow
+`env NAME=VALUE`, a shell with its flags, or `python`, but the job then runs the file as it is when it starts.
+The flags of `submit` win, and `SBATCH_*` variables are not read. The job has Slurm's variables, and
+Slotwise's commands on its path from `~/.cache/slotwise`. The queue keeps its output unless a line or a flag
+names a file.
+"""
 
 import os
 import sys

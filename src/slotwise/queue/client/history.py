@@ -1,4 +1,18 @@
-"""The queue's finished tasks as a history, ready for `replay` and `stats`."""
+"""The queue's finished tasks as a history, ready for `replay` and `stats`.
+
+## The queue's history
+
+`slotwise history` writes Slotwise's table in Unix seconds, with a row for the last attempt of each task that
+has run and ended. `stats --from queue` counts every attempt. Commands, folders and environments are left out.
+
+- An array or a file of commands has a row for each `task`, and its cap in `max_running`.
+- A dependency is in `after`, and its end in `queued`. A hold or a `retry` sets `earliest_start` and `queued`.
+- A reservation is `exclusive`, with the machine's cpus in `allocated_cpus`.
+- `status` is `completed`, `failed`, `cancelled`, `timeout`, `memory` or `lost`.
+
+Earlier attempts, running tasks and forgotten jobs are absent, so a replay has the room that they took.
+Preempted tasks of one array may resume in another order than they did.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing

@@ -1,6 +1,12 @@
 """AMD's cards, from the JSON of `amd-smi`, or else of the older `rocm-smi`.
 
 ROCm numbers cards in the order of the driver's nodes, which need not be the order in which the tools do.
+
+## AMD's cards
+
+The queue reads them from the JSON of `amd-smi`, or else of `rocm-smi`. A card of at most 2 GB beside a larger
+one is taken for the processor's own graphics, and is left out unless `local.gpus` names it. `status` shows
+the tool's numbers, which may differ from ROCm's in `local.gpus`.
 """
 
 import json

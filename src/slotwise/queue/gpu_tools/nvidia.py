@@ -1,6 +1,16 @@
 """NVIDIA's cards and MIG devices, from `nvidia-smi -L`, `--query-gpu` and `--query-compute-apps`.
 
 One unknown field fails a whole query, so each query that asks for more falls back on one that asks for less.
+
+## NVIDIA's cards
+
+The queue reads them through `nvidia-smi -L`, `--query-gpu` and `--query-compute-apps`, and prefers them to
+AMD's. A card whose memory is not told, or whose compute mode is exclusive, is never shared.
+
+Each MIG device is a GPU of its own, with the memory of its profile's name, and jobs can share one with
+`--gpu-memory`. The devices of a profile such as `1c.3g.20gb` divide that by their slices. A process can use
+only one, so a job with several GPUs gets unsplit cards. A card in MIG mode without a device is left out.
+Programs outside the queue are not seen on MIG devices.
 """
 
 import re

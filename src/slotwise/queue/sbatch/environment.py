@@ -1,4 +1,12 @@
-"""What `--export` and its kin pass on to a job or a step."""
+"""What `--export` and its kin pass on to a job or a step.
+
+### The path
+
+A job has these commands first on its path. If a profile takes them off, as under `#!/bin/bash -l`, bash puts
+them back through `BASH_ENV` and a `RETURN` trap. Your own `BASH_ENV` is still read. They stay lost in other
+shells, in a `bash -l` that the script starts, after a `source` within a function or an assignment to `PATH`,
+and if a login profile sets `BASH_ENV`. For those cases, add the folder to the path in your profile.
+"""
 
 import os
 from typing import Final

@@ -1,4 +1,36 @@
-"""The request that sbatch's options come to."""
+"""The request that sbatch's options come to.
+
+## sbatch
+
+The script comes from a file, from stdin or from `--wrap`. The job runs a private copy of it, named
+`slurm_script`. `SBATCH_*` variables override its `#SBATCH` lines, and the command line overrides both. Times
+are minutes, rounded up, and sizes are MB. Options mean what they do in Slurm, with these particulars:
+
+- A model of GPU, as in `gpu:a100:2`, gets a notice, and the job gets any card. `--licenses` and other
+  `--gres` are the queue's resources of those names.
+- `--gpu-bind` and `--tres-bind` take `none`, `single:N`, `per_task:N` and `map_gpu:N,...`, which counts the
+  step's cards from 0.
+- `--exclusive` takes all the machine's cpus and GPUs, and `--mem 0` all its memory.
+- `--array` may have indices up to 10,000,000.
+- `--dependency` takes `afterok`, `afterany`, `afternotok`, `after` and `singleton`, on whole jobs.
+- A job whose `--export` has neither `ALL` nor `NIL` has the variables of a login shell, read when it is
+  submitted.
+- `--signal` goes to the processes that have `SLURM_STEP_ID`, or with `B:` to the script, and moves with the
+  limit. If it would be due before the start, it comes after 30 s or half the limit, whichever is less.
+- `--no-requeue` keeps the job from running again after a crash or a preemption.
+- `--nice` and `--priority` order your own jobs.
+- `--test-only` checks that the job could run, and tells no start time.
+- `--partition`, `--qos`, `--comment` and `--wckey` take any name, which `squeue` and `sacct` show.
+
+Besides the options below, it refuses:
+
+- more than one node, a `--nodelist` with another host, an `--exclude` with this one, and hetjobs
+- a job that is larger than the machine
+- dependencies on one task of an array, with `?` or a delay, and `aftercorr`
+- `#PBS` and `#BSUB` lines in a script with no `#SBATCH` line, unless `--ignore-pbs` is given
+
+A job that is cancelled, is preempted or passes a limit gets Slurm's line about it in its stderr file.
+"""
 
 import os
 import time

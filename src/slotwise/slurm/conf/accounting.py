@@ -1,4 +1,32 @@
-"""Associations and QOS with their limits, from the records of sacctmgr's exports."""
+"""Associations and QOS with their limits, from the records of sacctmgr's exports.
+
+### Associations and QOS
+
+Their limits hold only if `AccountingStorageEnforce` has `limits`, `safe` or `all`. Accounts may be
+{DEEPEST_ACCOUNT} deep, and a TRES may be any GRES, a model of one, or a licence. These columns are read:
+
+- Of associations: `Partition`, `QOS`, {ASSOCIATION_KEYS}.
+- Of QOS: {QOS_KEYS}.
+- Of a QOS's flags: `OverPartQOS`, `NoReserve`, `UsageFactorSafe`, {_LIFTS}.
+
+The limits have these effects:
+
+- A job that breaks `MaxTRES`, `MaxTRESMins`, `MaxTRESPerNode`, `MaxWall` or `MinTRES` never runs.
+- At `GrpJobs`, `GrpTRES`, `MaxJobs`, a QOS's limit for each user or account, or a licence's count, a job
+  waits and gets no plan. An account's `Grp` limits cover its subaccounts.
+- `GrpTRESRunMins` and its kin do the same, for what running jobs have left of their limits.
+- Beyond `MaxSubmit`, a job enters the queue when there is room. Beyond `MaxJobsAccrue`, it does not age.
+- Budgets such as `GrpTRESMins` count in advice on a live cluster, and a replay ignores them.
+
+Of each kind of limit, the first that is stated binds: the partition's QOS, the job's QOS, and then the
+associations. `OverPartQOS` swaps the first two. A user's association for the job's partition takes the place
+of the general one.
+
+A job counts in whole cores, and an exclusive one with all of its nodes, or of the smallest where they differ.
+A node counts once, however many of the holder's jobs it runs. A job that asks for any GPU counts against no
+limit on a model. A running job takes its minutes times its `UsageFactor`, but needs that many to start only
+with `UsageFactorSafe`. A job without a memory request gets its partition's default, unless no job has one.
+"""
 
 import re
 from collections.abc import Iterable, Mapping

@@ -1,4 +1,36 @@
-"""A whole configuration: slurm.conf with its includes, sacctmgr's exports and the overrides."""
+"""A whole configuration: slurm.conf with its includes, sacctmgr's exports and the overrides.
+
+## slurm.conf
+
+`--cluster slurm.conf` gives a replay the site's nodes, partitions and policy. Where the file is out of reach,
+the joined output of `scontrol show config`, `scontrol -a show node` and `scontrol -a show partition` serves
+as one. That lacks the nodes that `scontrol` hides, which `--from slurm` finds: future ones, and before 23.02
+cloud nodes that are powered down.
+
+Keys may have any letter case. Comments, quotes, escapes, continuations, host lists and `DEFAULT` lines work
+as in Slurm. `Include` takes `%c` and wildcards, and in a copied folder it reads the copy's own files. These
+keys are read:
+
+- Of nodes: {slurm.cluster.NODE_KEYS}, with the lines `NodeSet` and `DownNodes`.
+- Of partitions: {slurm.cluster.PARTITION_KEYS}.
+- Of the cluster: {slurm.policy.KEYS}, with `cred_expire` of `AuthInfo`.
+- Of `SchedulerParameters`: {slurm.policy.SCHEDULER_PARAMETERS}, with `requeue_delay` and `youngest_first`.
+- Of `PriorityFlags`: {slurm.conf.ignored.PRIORITY_FLAGS}.
+- Of `SelectTypeParameters`: `CR_CPU`, `CR_Core` and `CR_Socket`, with or without `_Memory`, and `CR_Memory`
+  and `CR_LLN`.
+- Of topology and power saving: {slurm.conf.layout.KEYS}.
+
+What is absent has Slurm's default. The defaults from before 23.11, `select/linear` and `priority/basic`, hold
+if the file has a setting that later versions refuse or the history is of an older Slurm. If no node has a
+`RealMemory`, memory is left out. GPUs come from each node's `Gres`, so gres.conf is not needed. Where nodes
+register themselves, the missing ones are inferred from the history.
+
+A configuration may have {slurm.conf.text.MOST_TEXT:bytes} and {slurm.settings.MOST_LINES} lines or settings,
+in {slurm.conf.text.MOST_FILES} files that nest {slurm.conf.text.DEEPEST_INCLUDE} deep. A file may be included
+{slurm.conf.text.MOST_READINGS} times, and a line may have {slurm.conf.cluster_lines.MOST_KEYS} keys. There
+may be {slurm.conf.cluster_lines.MOST_NODES} nodes, and partitions and sets may hold
+{slurm.conf.cluster_lines.MOST_SELECTED} in all.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace

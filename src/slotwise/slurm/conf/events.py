@@ -1,4 +1,15 @@
-"""What happened to the nodes: outages and past reservations, from sacctmgr's exports."""
+"""What happened to the nodes: outages and past reservations, from sacctmgr's exports.
+
+### Outages and reservations
+
+The scheduler sees neither an outage nor its end coming. A drained node starts no job. The jobs of a node that
+goes down are requeued, unless `JobRequeue=0` or the history has them end with `NODE_FAIL`.
+
+Only jobs that name a reservation may use its nodes, and they need only start in it. It is known from the
+start of the history, or from a minute after the last job really started across it. `FLEX` frees its jobs from
+its nodes and time, and `OVERLAP` and `MAINT` let them into other reservations. One with `ANY_NODES` is left
+out.
+"""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,23 @@
-"""The files that lie beside slurm.conf, and the syntax of `sacctmgr -P show` and `sacctmgr dump`."""
+"""The files that lie beside slurm.conf, and the syntax of `sacctmgr -P show` and `sacctmgr dump`.
+
+### The database's tables
+
+These files are found beside slurm.conf, or named by `--set KEY=FILE`, where the value `none` keeps one from
+being found. The first two also have the flags `--associations` and `--qos`.
+
+{BESIDE:list}
+
+`slotwise export` saves them. By hand, these commands do:
+
+```text
+{COMMANDS:lines}
+```
+
+A table needs its header, and may have any columns in any order. `sacctmgr dump` serves for the associations
+too. The tree of accounts comes from `ParentName`, or from the indentation of `show assoc tree`. Rows of other
+clusters are left out. A user or account that the tables lack gets one share. Each table may have 64 MB,
+{MOST_ROWS} rows and {MOST_CELLS} values.
+"""
 
 import csv
 import re

@@ -1,4 +1,12 @@
-"""Why a replay ignores a setting, and whether that could change a schedule."""
+"""Why a replay ignores a setting, and whether that could change a schedule.
+
+### What is ignored
+
+The summary names each ignored setting that could change a schedule, with its line and the reason. Among them
+are job submit plugins, `OverSubscribe=FORCE`, topologies other than a tree, a `Prolog` whose time is not
+given, and every key that Slurm 22.05 to 26.05 does not have. It only counts the rest, such as ports and logs,
+and `--json` lists them all. An unknown value of a key that is modelled is an error.
+"""
 
 import re
 from collections.abc import Callable, Iterable

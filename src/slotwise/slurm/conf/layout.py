@@ -1,4 +1,16 @@
-"""What slurm.conf says of the nodes beyond their resources: their switches, and their power saving."""
+"""What slurm.conf says of the nodes beyond their resources: their switches, and their power saving.
+
+### The choice of nodes
+
+A job takes blocks of neighbouring nodes: those of the lowest `Weight` first, and among them the one with the
+fewest free cpus that is enough. With `LLN` or `CR_LLN` it takes the nodes with the most free cpus. With
+`ExclusiveUser` it shares nodes only with its own user's jobs.
+
+Under `topology/tree`, with the topology.conf beside the file, a job keeps below the lowest switch that has
+room for it. Switches may be {DEEPEST_SWITCH} deep. A node that has been idle for `SuspendTime` is chosen
+last, and its job starts `ResumeTime` later. That is Slotwise's own key for the seconds that a node really
+takes, and is half of `ResumeTimeout` by default.
+"""
 
 import re
 from collections.abc import Callable, Mapping

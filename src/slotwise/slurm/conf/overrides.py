@@ -1,4 +1,28 @@
-"""What --set says of a slurm.conf, sorted by what it applies to and spelt as slurm.conf would have it."""
+"""What --set says of a slurm.conf, sorted by what it applies to and spelt as slurm.conf would have it.
+
+### Changing a slurm.conf
+
+`--set` and `--vs` take these, in any letter case:
+
+- The cluster's keys, as in `PriorityWeightAge=1000` or `PreemptType=preempt/qos`. `bf_window=2880` changes
+  one of `SchedulerParameters`, and that key itself replaces the whole list.
+- More or fewer nodes, as in `nodes=+20`, `nodes.batch=-10%` or `nodes.batch.count=64`. The group is a
+  partition, the stem of some names, or a node. `--set` also takes a NodeSet, a feature or a host list. New
+  nodes copy the group's commonest kind.
+- Other hardware, as in `nodes.gpu.Gres=gpu:a100:8` or `DownNodes=n[1-4]`.
+- Whole lines, as in `'NodeName=big[1-4] CPUs=128'` or `'PartitionName=short Nodes=ALL'`. A new kind joins the
+  default partition, unless another names it.
+- The keys of a partition, QOS, account or user, as in `partitions.batch.MaxTime=2-0`, `qos.high.Preempt=low`,
+  `accounts.physics.Fairshare=20` or `users.alice.MaxJobs=5`. `qos.new.Name=new` adds a QOS.
+- `events=none`, `reservations=none`, `topology=none`, `usage=none` and `cancelled=none`, which leave out what
+  the history has.
+- The keys of [slotwise.toml](settings.md), as in `licenses.matlab=+10`, `prolog_time=20s`,
+  `outages.rack.duration=2d` or `nodes.gpu.memory=500G`.
+
+`policy=NAME`, any key of `policy` or `priority`, or classes put Slotwise's scheduler in the place of Slurm's.
+Partitions keep their rules, and associations and QOS their limits. A key is refused if it is not modelled, or
+if the rest leaves it idle, as with `bf_window` without backfill.
+"""
 
 import re
 from collections import defaultdict

@@ -1,6 +1,35 @@
 """A snapshot of a running Slurm, as an ordinary user sees it through `scontrol`.
 
 This module runs the commands and puts their outputs together. One that is not whole is never taken as empty.
+
+## Live Slurm
+
+One shell, here or over one ssh connection, runs `scontrol show` for `job`, `node`, `partition`,
+`reservation`, `config` and your own `assoc_mgr` entry. Together they have `SLOTWISE_TIMEOUT`. If a listing
+fails, is late or is cut short, the command exits with 3. Your time zone, locale and output settings have no
+effect, and the snapshot's time is the controller's. These run when they are needed:
+
+- `squeue`, if a job's text looks like one of Slurm's fields, or its TRES do not bear out its GPUs
+- `scontrol show assoc_mgr`, `sacctmgr show qos` and `show assoc`, if Slurm enforces associations, limits or
+  QOS
+- `sacct`, for the last 30,000 jobs of two days and at most 10 s, for a likely start or a saved snapshot
+- `scontrol show topoconf`, from Slurm 25.05 on
+- `sinfo`, for each cloud node that Slurm 22.05 hides, or for an even sample of {slurm.listings.MOST_ASKED}
+
+They are read as follows:
+
+- A node has `CPUEfctv`, and `RealMemory` less `MemSpecLimit`. Jobs get whole cores, or sockets with
+  `CR_Socket`. `Gres=gpu:a100:2` is two `gpus`, which are also two `gpus:a100`.
+- A node that is down, drained, failing, silent, future or in an unknown state is not available.
+- A running job's totals are spread evenly, and then corrected to what each node reports.
+- A job's `SchedNodeList` is kept whole from the multiple of `bf_resolution` before its `StartTime`.
+- The policy, partitions and limits are [those of a slurm.conf](configs.md#slurmconf). Budgets count too, and
+  a job that one holds has no start in sight.
+- A job enters a reservation if it passes each of its lists. It need not name one that is `MAGNETIC`, though
+  `showbf` shows no room in that. `ANY_NODES` binds it only to the start. Only the next occurrence of one that
+  recurs or floats is known.
+- You have your groups, default account and default QOS. Give the account or QOS if your job will have
+  another.
 """
 
 import os

@@ -2,6 +2,46 @@
 
 That is what Slurm does not show, what Slotwise does not model, and any field or value that Slotwise does
 not know, as a newer Slurm may have. Each is a `Hidden`, with the nodes on which it bears.
+
+### When an answer is uncertain
+
+The answer says which of these applies. Every answer is uncertain if:
+
+- `PrivateData` hides jobs, reservations or accounts, `sacctmgr` does not answer, or you ask for another user
+- there is a submit filter, `JobDefaults`, or any topology but the flat one
+- a QOS has `UsageThreshold`, `LimitFactor` or relative limits
+
+That for one job is uncertain if:
+
+- it is just over a limit on run minutes, or may join nodes that count against a limit already
+- it takes whole nodes or cores, and the largest of them would be over a limit
+- its memory is above `MaxMemPerCPU`
+
+Those for a partition are uncertain if:
+
+- an array waits there, of which Slurm shows one task's plan, or a job waits in several partitions. The nodes
+  that these could take count as taken from the first job's end.
+- a job has no plan yet, or the queue is deeper than backfill looks
+- jobs wait and Slurm does not backfill. Its nodes then count as taken.
+- it has `AllocNodes`, `Exclusive=USER` or `TOPO`, `MaxCPUsPerSocket` or a like rule
+
+Those for a node are uncertain if:
+
+- it is `PLANNED` or `RESERVED` for no reason that is shown, or is kept for one user or security label. It
+  then counts as taken.
+- it is powered down, completing, shares GPUs in parts, keeps cores for its GPUs, or runs a job that was not
+  listed
+- its partition has `MaxCPUsPerNode` and another one's job runs there, or it is busy and its partition
+  oversubscribes
+- a reservation of some of its cores is yet to begin
+
+### A newer Slurm
+
+Slotwise knows the fields, states, flags and parameters of Slurm 22.05 to 26.05. A note names any other, and
+answers become uncertain on the nodes where it may matter. A node or job in an unknown state is left out. An
+unknown field whose value is `NO`, `0` or the like gets only the note, and so does an unknown scheduler
+parameter before 26.05. A field that directly follows free text, such as a node's `Reason`, cannot be told
+from that text.
 """
 
 import re

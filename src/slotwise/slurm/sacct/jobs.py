@@ -1,4 +1,53 @@
-"""Makes a history of sacct's parsed rows: which of them ran, for how long, and what they held."""
+"""Makes a history of sacct's parsed rows: which of them ran, for how long, and what they held.
+
+### From sacct's fields to columns
+
+A replay runs the allocation, so an `--exclusive` job takes all the cpus that it had. Nice values are not
+replayed. Each column comes from the first of its fields that the export has.
+
+- `job_id` and `task`: `JobID`, `JobIDRaw`. The parts of a heterogeneous job are separate jobs, so `21+1` is
+  22.
+- `submit`: `Submit`, `Eligible`
+- `earliest_start` and `queued`: `Eligible`, where it is later. Waits count from it, so they leave out
+  dependencies, holds, `--begin` and array throttles. In SWF it becomes the submit time.
+- `start`: `Start`, or `End` less the elapsed time
+- `run`: `ElapsedRaw`, `Elapsed`, or `End` less `Start`. It is at least 1 s, and `span_seconds` has any
+  suspension.
+- `limit`: `TimelimitRaw`, `Timelimit`
+- `cpus`: `AllocTRES`, `AllocCPUS`, `NCPUS`, `ReqCPUS`, `ReqTRES`. The last two give `asked_cpus`.
+- `nodes`: `AllocTRES`, `AllocNodes`, `NNodes`, `ReqNodes`, `ReqTRES`, `NodeList`
+- `memory_mb`: `AllocTRES`, `ReqTRES`, `ReqMem`, which may be per cpu or per node
+- `gpus`: `AllocTRES`, `ReqTRES`, `AllocGRES`, `ReqGRES`
+- `resource:gpus:a100` and the like: `ReqTRES`, `AllocTRES`. So a job that asked for any GPU may get any.
+- `resource:shard` and other GRES, up to {MOST_RESOURCES} kinds: `AllocTRES`, `ReqTRES`
+- `licenses`: `Licenses`, `AllocTRES`, `ReqTRES`
+- `features` and `node_set`: `Constraints`, such as `a&b`, `[a|b]` or `(a|b)&c`. One with counts or several
+  choices is left out, with a note.
+- `user` and `group`: `User` or `UID`, and `Group` or `GID`
+- `account`, `qos`, `partition` and `reservation`: their namesakes
+- `status`: `State` in lower case, with `memory` for `OUT_OF_MEMORY`
+- `used_hosts`, `backfilled` and `cpu_seconds`: `NodeList`, `Flags` and `TotalCPU`
+- `used_memory_mb`: the largest `MaxRSS` of its steps
+- `total_used_memory_mb`: the largest sum over the steps that ran at once, of `TRESUsageInTot` or else
+  `MaxRSS` × `NTasks`. Without `NTasks`, each cpu counts as a task. A script alone counts once for each node.
+  It is unknown if steps without a sample ran for most of the time.
+
+### Jobs that did not simply run
+
+- One that was still running runs for as long as it had. If it is a day past its limit, Slurm has lost it, and
+  it ends at its limit. If that is before any other job's end, it is skipped.
+- One that ran past its limit gets a limit of its run time, but not past a `MaxTime` or `MaxWall`.
+- If its cpus do not divide evenly, some nodes take one more. Where the cluster has no such nodes, it takes
+  any number.
+- One that preemption or a failed node requeued is one job to a replay, which arrives with its first attempt
+  and runs as long as its last. `stats` counts each attempt. After any other requeueing, each run is a job.
+- Under a slurm.conf, one that preemption ended would run for the median part of its limit among its user's
+  jobs that used more.
+- One that was cancelled while it waited is in no figure. Under Slurm's policy it waits, and may run, until it
+  was cancelled, unless its QOS or account has a budget.
+- One that is pending is counted as skipped. A range such as `38_[1-100]` is one record.
+- In a state that Slotwise does not know, its times say whether it waits, runs or has ended.
+"""
 
 from collections.abc import Iterator
 from datetime import tzinfo

@@ -1,4 +1,49 @@
-"""Recognises Slurm's accounting in any of its forms, and reads it."""
+"""Recognises Slurm's accounting in any of its forms, and reads it.
+
+## The output of sacct
+
+This command gives all that a replay needs:
+
+```text
+{slurm.sacct.fields.COMMAND}
+```
+
+`-D` adds the earlier runs of requeued jobs. GPUs appear only if `AccountingStorageTRES` lists them. Add
+`ReqTRES`, `Reservation`, `Constraints` and `Licenses` to replay those too. For waste, leave out `-X` and add
+`{slurm.sacct.fields.OF_STEPS}`. Other exports work if they have `JobID`, `Submit`, `NCPUS` or `AllocTRES`,
+and `Elapsed` or both `Start` and `End`. An export of several clusters is refused.
+
+- `-P`, `-p` and any `--delimiter` may have their columns in any order. Names and comments may hold separators
+  and line breaks. A name between two such texts is left out if it stays in doubt.
+- In fixed width, a cell that sacct cut short with `+` stops the command. A cut `State` is still read, and a
+  cut `NodeList` is left out.
+- `--json` may have plain or wrapped numbers. Its jobs are numbered from 1 in place of lines.
+- Without a header, the columns are Open XDMoD's or those above.
+- Joined exports may each have their own header, and a job that is in several counts once.
+- The log of `jobcomp/filetxt` has only ended jobs, with the memory and GPUs that they asked for. Of several
+  partitions, the first counts.
+
+### Saved by other programs
+
+A spreadsheet's quotes, dates and marks between the thousands are read, but a column of numbers that all look
+like `2.000` stops the command. Parquet and data frames may have text, numbers, dates or durations.
+slurm2sql's table works too. So does slurmdbd's job table, though it has only numbers for GRES, so no job
+holds a GPU.
+
+Where a program has dropped sacct's units, a bare number is read as follows:
+
+- `ReqMem` and `AllocMem` are bytes if each is at least 2^20 and one is 2^25, and otherwise MB.
+- `Timelimit` is seconds, unless one is no whole minute or most jobs ran for twice as long. Then it is
+  minutes.
+- `Elapsed` is seconds, unless most are far from `End` less `Start`, which then counts.
+
+### Time zones
+
+Unix times and JSON need no zone. Other times are read in the cluster's `timezone`. Without one, a job that
+ran through a change of clocks shows which rules apply. Failing that, this machine's zone counts if its clocks
+changed in the period and no job rules it out, or else UTC does. For the hour that comes twice, the order of
+ids and times decides.
+"""
 
 import re
 from collections.abc import Iterator
