@@ -10,8 +10,8 @@ from pathlib import Path
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots.agent_args import agent_command
-from slotwise.pilots.hub import hub_address_and_secrets
+from slotwise.pilots.agent_args import KEY_FILE, Route, agent_command
+from slotwise.pilots.hub import hub_contact
 from slotwise.queue import requests
 from slotwise.queue.home import output_path
 from slotwise.queue.requests import DemandReport
@@ -88,7 +88,8 @@ class PilotLauncher:
 
     def __init__(self, folder, contact=CONTACT):
         self.folder, self.keys, self.agents = folder, folder / "keys", []
-        self.address, self.secrets = hub_address_and_secrets(self.keys, contact, 0)
+        self.address, key = hub_contact(self.keys, contact, 0)
+        self.secrets = {KEY_FILE: key}
 
     def send(
         self,
@@ -99,11 +100,14 @@ class PilotLauncher:
         probe=False,
         has_offset=False,
         holds_ends=False,
+        route=None,
+        installed=None,
         **site,
     ):
         """With `holds_ends`, an end that a pilot's own may have caused is held back until that comes."""
         site, table = Site("slurm", **site), PilotsTable(lease=lease)
-        script = f"{site.setup}\n{agent_command(self.address, site, table, size or Size(2, 3600), probe)}"
+        route, size = route or Route((self.address,)), size or Size(2, 3600)
+        script = f"{site.setup}\n{agent_command(route, site, table, size, probe, installed)}"
         if has_offset:
             self.set_offset(0)
         if patches := _WITH_OFFSET * has_offset + _HOLDING_ENDS * holds_ends:

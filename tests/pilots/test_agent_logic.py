@@ -14,7 +14,7 @@ from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent.environment import Gpus, TaskEnvironment, find_grant, granted_gpus
 from slotwise.pilots.agent.pilot import WINDOW, ExitCause, Lease, OutputForwarder
 from slotwise.pilots.agent.task_files import TaskFiles
-from slotwise.pilots.agent_args import AgentArgs, agent_command, clock
+from slotwise.pilots.agent_args import AgentArgs, Route, agent_command, clock
 from slotwise.queue.messages import Ended, Program, Reports, Returned, Task
 
 
@@ -197,9 +197,8 @@ def test_tasks_files_go_where_the_site_does_not_clear_them(tmp_path, monkeypatch
 
 def test_the_command_takes_the_sites_python_and_refuses_an_unknown_signal():
     def command(**site):
-        return agent_command("tls://h:1", Site("slurm", **site), PilotsTable(), Size(1, 60))
+        return agent_command(Route(("tls://h:1",)), Site("slurm", **site), PilotsTable(), Size(1, 60))
 
-    assert command(ssh="far").startswith("exec python3 ")
     assert command(python='~/a "b"/python').startswith('exec "$HOME/a \\"b\\"/python" ')
     assert command(warning_signal="sigusr1") == command(warning_signal="10")
     with pytest.raises(InputError, match="no signal 'SOON'"):

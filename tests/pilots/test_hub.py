@@ -1,6 +1,5 @@
 """The hub with real Dask, and the test in the place of the server."""
 
-import asyncio
 import http.client
 import socket
 import stat
@@ -13,8 +12,8 @@ import pytest
 from msgspec import msgpack
 
 from slotwise import InputError, UnreachableError
-from slotwise.pilots.hub import Hub, HubError, hub_address_and_secrets
-from slotwise.pilots.transport import UP
+from slotwise.pilots.agent_args import KEY_FILE, Route
+from slotwise.pilots.hub import Hub, HubError, hub_contact
 from slotwise.queue import sockets as wire
 from slotwise.queue.messages import Join, Orders
 from tests.pilots.linked import CONTACT, PilotLauncher, private_network
@@ -86,9 +85,9 @@ def probe_lines(launcher, **options):
 
 
 def test_keys_and_port_are_private_and_kept(tmp_path):
-    first = hub_address_and_secrets(folder := tmp_path / "keys", CONTACT, 0)
-    assert hub_address_and_secrets(folder, CONTACT, 0) == first
-    assert hub_address_and_secrets(folder, "::1", 4321) == ("tls://[::1]:4321", first[1])
+    first = hub_contact(folder := tmp_path / "keys", CONTACT, 0)
+    assert hub_contact(folder, CONTACT, 0) == first
+    assert hub_contact(folder, "::1", 4321) == ("tls://[::1]:4321", first[1])
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())]
     assert modes == [0o700, 0o600, 0o600]
 
@@ -99,7 +98,7 @@ def test_a_port_that_pilots_may_dial_is_not_given_up(launcher):
         for stated in (0, port):
             with pytest.raises(UnreachableError, match=f"port {port} of {CONTACT}.* is taken"):
                 Hub(launcher.keys, CONTACT, stated, None)
-        assert Hub(launcher.keys, CONTACT, 0, None, may_move=True).address != launcher.address
+        assert Hub(launcher.keys, CONTACT, 0, None, may_move=True).contact.address != launcher.address
 
 
 def test_a_contact_that_is_not_this_machine_and_a_spoilt_key_are_named(launcher):
@@ -110,23 +109,22 @@ def test_a_contact_that_is_not_this_machine_and_a_spoilt_key_are_named(launcher)
         pass
 
 
-def test_only_tls_is_served_and_all_else_listens_on_loopback_with_no_routes(tmp_path, server):
+def test_only_tls_is_served_and_nothing_else_listens(tmp_path, server):
     launcher = PilotLauncher(tmp_path, "127.0.0.7")
-    lax = {"DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "['distributed.http.health']"}
     with dask.config.set(LAX), Hub(launcher.keys, "127.0.0.7", 0, tmp_path / "socket"):
-        agent = launcher.send(variables=lax)
+        agent = launcher.send()
         with accept(server)[0]:
             contact = ("127.0.0.7", urlsplit(launcher.address).port)
-            others = (listeners() | listeners(agent.transport_process())) - {contact}
-            assert (contact in listeners(), listeners(agent.pid)) == (True, set())
-            assert all(host.startswith("127.") and host != contact[0] for host, _ in others)
-            for path in ("/", "/health", "/json/identity.json"):
-                assert http_status(contact, path) is None
-                assert sorted(str(http_status(each, path)) for each in others) == ["404", "404", "None"]
+            assert (listeners(), listeners(agent.pid), listeners(agent.transport_process())) == (
+                {contact},
+                set(),
+                set(),
+            )
+            assert http_status(contact, "/health") is None
             launcher.recall()
 
 
-def test_each_session_has_a_connection_and_leaves_no_queue(launcher, server, hub, capfd):
+def test_each_session_has_a_connection_and_leaves_nothing(launcher, server, hub, capfd):
     agent = launcher.send()
     connection, first = accept(server)
     connection.close()
@@ -140,7 +138,7 @@ def test_each_session_has_a_connection_and_leaves_no_queue(launcher, server, hub
         connection.sendall(wire.frame(Orders(0, retire=True)))
     assert first.hello.runner == second.hello.runner == third.hello.runner
     assert agent.ending()[0] == 0
-    until(lambda: list(hub.scheduler.extensions["queues"].queues) == [UP] and not hub.scheduler.workers)
+    until(lambda: not hub._sessions)
     assert capfd.readouterr() == ("", "")
 
 
@@ -160,10 +158,19 @@ def test_a_probe_names_the_step_that_fails(launcher):
     assert probe_lines(launcher) == (1, [*STEPS[:2], refused])
 
 
+def test_a_pilot_takes_the_address_that_answers_and_finds_a_relay_that_has_moved(launcher, hub):
+    dead, file = ("tls://127.0.0.9:9", "tls://192.0.2.1:9"), launcher.folder / "relay"
+    assert probe_lines(launcher, route=Route((*dead, launcher.address))) == (0, STEPS)
+    code, lines = probe_lines(launcher, route=Route(dead, str(file)))
+    assert (code, [each in lines[-1] for each in dead]) == (1, [True, True])
+    file.write_text(launcher.address)
+    assert probe_lines(launcher, route=Route(dead, str(file))) == (0, STEPS)
+
+
 def test_a_pilot_with_another_key_is_refused(launcher, hub):
-    _, secrets = hub_address_and_secrets(launcher.folder / "other", CONTACT, 0)
+    secrets = {KEY_FILE: hub_contact(launcher.folder / "other", CONTACT, 0).key}
     code, output = launcher.send(secrets=secrets).ending()
-    assert (code, "the hub has another key" in output, hub.scheduler.workers) == (1, True, {})
+    assert (code, "the hub has another key" in output, hub._sessions) == (1, True, set())
 
 
 def test_a_pilot_of_another_version_says_so(launcher, hub, monkeypatch):
@@ -199,8 +206,8 @@ def test_the_hub_serves_again_after_its_address_was_lost_with_all_connections(tm
         connection, first = accept(server)
         carrier = launcher.agents[0].transport_process()
         address("del", host)
-        for comm in list(hub.scheduler._comms):  # as TCP's time-outs do in the end
-            hub.scheduler.loop.add_callback(comm.abort)
+        for comm in list(hub._sessions):  # as TCP's time-outs do in the end
+            comm.stream.io_loop.add_callback(comm.abort)
         with connection:
             while connection.recv(1000):
                 pass
@@ -219,17 +226,6 @@ def failure_of(hub):
     except HubError as error:
         return str(error)
     return None
-
-
-def test_a_background_task_that_fails_is_noticed(hub):
-    nonsense = hub.scheduler.extensions["queues"].put(UP, data=7)
-    asyncio.run_coroutine_threadsafe(nonsense, hub.scheduler.loop.asyncio_loop).result(60)
-    assert "TypeError" in until(lambda: failure_of(hub))
-
-
-def test_a_scheduler_that_closes_is_noticed(hub):
-    hub.scheduler.loop.add_callback(hub.scheduler.close)
-    assert "has closed" in until(lambda: failure_of(hub))
 
 
 def test_a_contact_that_moves_to_another_address_is_noticed(launcher, monkeypatch):

@@ -29,6 +29,9 @@ def grid(folder, slurm=True, htcondor=True, ssh=False, **shape):
 
 
 class Grid:
+    node_address, on_the_nodes = "127.0.0.1", ""
+    """Where Slurm's nodes are, and the words that run a command there."""
+
     def __init__(self, sandbox, slurm, htcondor, ssh, nodes=2, cpus=8, gpus=False, **settings):
         """Slurm has `nodes` (n1 to n4) in the partition batch, and with `gpus` g1 in the partition gpu.
 
@@ -69,7 +72,9 @@ class Grid:
         conf = self.folder / "slurm/slurm.conf"
         replaced = ("NodeName=n[", "PartitionName=batch Nodes=n[1-4]", "PartitionName=mixed", "NodeName=g[")
         lines = [line for line in conf.read_text().splitlines() if not line.startswith(replaced)]
-        node = f"NodeHostname=head NodeAddr=127.0.0.1 CoresPerSocket={cpus} RealMemory={cpus * 4000}"
+        node = (
+            f"NodeHostname=head NodeAddr={self.node_address} CoresPerSocket={cpus} RealMemory={cpus * 4000}"
+        )
         names = [f"n{number + 1}" for number in range(nodes)]
         lines += [f"NodeName={name} Port=1700{name[1]} {node}" for name in names]
         lines.append(f"PartitionName=batch Nodes={','.join(names)} Default=YES MaxTime=3-00:00:00")
@@ -77,7 +82,7 @@ class Grid:
             names.append("g1")
             lines += [f"NodeName=g1 Port=17005 {node} Gres=gpu:a100:2", "PartitionName=gpu Nodes=g1"]
         conf.write_text("\n".join([*lines, ""]))
-        self.run("bash", "/srv/slurm/boot.sh", *names)
+        self.run("bash", "/srv/slurm/boot.sh", *names, env={"ON_THE_NODES": self.on_the_nodes})
         self.slurm.wait_until_idle()
 
     def _start_htcondor(self, cpus, settings):

@@ -59,6 +59,7 @@ class Slotwise:
     def __init__(self, sandbox, home, user="root"):
         self.sandbox, self.user = sandbox, user
         self.variables = VARIABLES | {"SLOTWISE_HOME": str(home), "PYTHONPATH": str(SOURCES)}
+        self.variables["PIP_NO_INDEX"] = "1"
 
     def __call__(self, *arguments, check=True, env=None):
         command = [sys.executable, "-m", "slotwise", *arguments]

@@ -46,6 +46,8 @@ class Submission(Struct, frozen=True):
     """Files that only the user may read, and that no command line or job attribute holds."""
     avoid: frozenset[str] = frozenset()
     """Hosts."""
+    archives: tuple[str, ...] = ()
+    """Files at the site, for a batch system that can bring them to nodes that do not see them."""
 
 
 class BatchJob(Struct, frozen=True):
@@ -92,9 +94,10 @@ class BatchSystem(Protocol):
 
 
 OUTPUT_BYTES: Final = 8192
+RELAY_PROGRAM, RELAY_ADDRESSES = "relay.py", "relay"
 _OWN_FILES: Final = (
     r"\./(secrets-[0-9a-f]{16}(\.tar)?|pilot-[0-9a-f]{16}\.sh|new\.[0-9]+|job-names|pilots\.sub"
-    r"|[0-9]+\+[0-9]+\.out|[0-9]+\.(out|log))"
+    r"|[0-9]+\+[0-9]+\.out|[0-9]+\.(out|log)|relay(\.py)?)"
 )
 _KILLED: Final = range(128, 193)
 """The statuses of a command that a signal ended."""
@@ -147,9 +150,9 @@ class SiteFiles:
         self.connection, self.factory = connection, factory
         self.site = name if re.fullmatch(r"[\w.-]+", name, re.ASCII) else digest(name.encode())
         """Two sites may be one cluster, so jobs and files bear this too."""
-        self._base = quote(base) if base.startswith("/") else f'"$HOME"/{quote(base)}'
-        self._task_files, self._owns_base = f"{self._base}/{task_files}", owns_base
-        self._path = f"{self._base}/{quote(f'{factory}-{self.site}')}"
+        self.base = quote(base) if base.startswith("/") else f'"$HOME"/{quote(base)}'
+        self._task_files, self._owns_base = f"{self.base}/{task_files}", owns_base
+        self._path = f"{self.base}/{quote(f'{factory}-{self.site}')}"
         self._salt = os.urandom(16)
 
     def number(self, tag: str) -> int | None:
@@ -201,7 +204,7 @@ class SiteFiles:
             for f in {self._path} {tasks}/{self.factory}-*; do
               [ ! -d "$f" ] || rmdir "$f" 2>/dev/null || printf '%s\\n' "$f"
             done
-            rmdir {tasks} {self._base if self._owns_base else ""} 2>/dev/null; true; }}"""
+            rmdir {tasks} {self.base if self._owns_base else ""} 2>/dev/null; true; }}"""
         try:
             return self.connection.ask(script, "clean_up")[0].splitlines()
         finally:

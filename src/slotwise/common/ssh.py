@@ -12,8 +12,8 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import IO, Final
@@ -34,7 +34,15 @@ _LOGIN_SHELL: Final = (
     'case $SHELL in */bash|*/zsh|*/ksh) login=$SHELL;; *) login=/bin/sh;; esac; export SLOTWISE_PATH="$PATH";'
     ' exec timeout -s KILL {seconds} "$login" -l -c "exec /bin/sh <&9 9<&-" 9<&0 </dev/null'
 )
+_RECEIVE: Final = (
+    'new=$0.$$; cat > "$new" && [ "$(wc -c < "$new")" = "$1" ] && mv -f "$new" "$0"'
+    ' || { rm -f "$new"; exit 1; }'
+)
+_SLOWEST_UPLOAD: Final = 10_000
+"""Bytes a second."""
+_TIME_TO_PART: Final = 3.0
 _BOTH_PATHS: Final = "PATH=$PATH:$SLOTWISE_PATH; unset SLOTWISE_PATH\n"
+_logins: Final[dict[str, threading.Lock]] = {}
 
 
 class Refused(UnreachableError):
@@ -79,7 +87,7 @@ def run_batch(
         if failure or len(answers) <= len(commands):
             culprit = commands[min(len(answers), len(commands)) - 1] if answers else shell[0]
             errors.seek(0)
-            said = " ".join(errors.read().decode(errors="replace").split())[-300:]
+            said = _last_words(errors.read())
             problem = f"`{culprit}` {failure or 'was cut short'}"
             raise UnreachableError(f"{problem}: {said}" if said else problem)
     return answers[1:]
@@ -125,6 +133,10 @@ def _run(
     return "failed" if process.returncode else ""
 
 
+def _last_words(output: bytes) -> str:
+    return " ".join(output.decode(errors="replace").split())[-300:]
+
+
 def time_limit() -> float:
     text = os.environ.get(TIMEOUT_VARIABLE) or str(USUAL_TIMEOUT)
     if not re.fullmatch(r"\d{1,6}(\.\d+)?", text) or not float(text):
@@ -160,8 +172,27 @@ class Connection:
     def ask(self, preamble: str, *commands: str) -> list[str]:
         return [str(answer, errors="replace") for answer in self.run(preamble, commands)]
 
+    def upload(self, source: Path, target: str) -> None:
+        """Copies a file to the site, whole or not at all."""
+        size = source.stat().st_size
+        command = self._command(["/bin/sh", "-c", _RECEIVE, target, str(size)])
+        seconds = time_limit() + size / _SLOWEST_UPLOAD
+        with source.open("rb") as content:
+            try:
+                done = subprocess.run(
+                    command, cwd=self._folder, stdin=content, capture_output=True, timeout=seconds
+                )
+            except subprocess.TimeoutExpired:
+                raise Refused(f"{target} had not arrived after {seconds:.0f} s") from None
+        if done.returncode:
+            raise Refused(f"cannot write {target}: {_last_words(done.stderr)}")
+
     def close(self) -> None:
         """Ends a connection that can be made again without the user."""
+
+    def _command(self, words: Sequence[str]) -> list[str]:
+        """What runs them at the site."""
+        return list(words)
 
     def _run(self, preamble: str, commands: Sequence[str]) -> list[memoryview]:
         return run_batch(LOCAL_SHELL, preamble, commands, self._folder)
@@ -176,6 +207,8 @@ class SshConnection(Connection):
     def __init__(self, folder: Path, host: str) -> None:
         super().__init__(folder)
         self._host = host
+        self.needs_person = False
+        """The last try to log in lacked a password or a code."""
         name = digest(host.encode())[:12]
         self._typed, self._automatic = (f"ControlPath=ssh-{name}-{kind}" for kind in ("typed", "automatic"))
 
@@ -196,39 +229,106 @@ class SshConnection(Connection):
 
     def log_out(self) -> None:
         self._control("exit", self._typed)
-        self.close()
+        self.drop()
 
     def close(self) -> None:
+        """What still uses it, such as another site's tunnel, may finish."""
+        self._control("stop", self._automatic)
+
+    def drop(self) -> None:
+        """As `close`, but at once."""
         self._control("exit", self._automatic)
+
+    def is_open(self) -> bool:
+        return self._live_master() is not None
+
+    @contextmanager
+    def session(self, words: Sequence[str], forwarding: str) -> "Iterator[subprocess.Popen[bytes]]":
+        """Runs a program at the site, with pipes for its input and all its output.
+
+        `forwarding` is cancelled when it ends, even if this process is killed, or the master would keep it.
+        """
+        cancel = shlex.join(self._forwarding("cancel", forwarding))
+        command = [
+            "/bin/sh",
+            "-c",
+            f'trap : TERM; "$@"; exec {cancel} >/dev/null 2>&1',
+            "-",
+            *self._command(words),
+        ]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command,
+            0,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.STDOUT,
+            cwd=self._folder,
+            start_new_session=True,
+        ) as process:
+            assert process.stdin is not None
+            try:
+                yield process
+            finally:
+                process.stdin.close()
+                try:
+                    process.wait(_TIME_TO_PART)
+                except subprocess.TimeoutExpired:
+                    os.killpg(process.pid, signal.SIGTERM)
+
+    def forward(self, forwarding: str) -> None:
+        """As `ssh -R` does, over the connection that is open."""
+        if (done := self._call(self._forwarding("forward", forwarding))) is None or done.returncode:
+            said = _last_words(done.stderr) if done else "it gave no answer"
+            raise Refused(f"{self._host} does not let ssh forward a Unix socket: {said}")
+
+    def _forwarding(self, request: str, forwarding: str) -> list[str]:
+        """It reads no configuration, or the request would cover the user's own forwardings too."""
+        path = self._master()
+        if not path:
+            shown = self._call(["ssh", "-G", "--", self._host])
+            found = re.findall(r"^controlpath (.+)", os.fsdecode(shown.stdout) if shown else "", re.MULTILINE)
+            path = [f'ControlPath="{each.replace("%", "%%")}"' for each in found]
+        return ["ssh", "-F", os.devnull, "-O", request, "-R", forwarding, *self._ssh(*path)[1:]]
+
+    def _command(self, words: Sequence[str]) -> list[str]:
+        return [*self._ssh(*self._master(), *_CLIENT), shlex.join(words)]
 
     def _run(self, preamble: str, commands: Sequence[str]) -> list[memoryview]:
         # Ending the client here ends nothing there, so the site keeps the time limit too.
-        remote = shlex.join(["/bin/sh", "-c", _LOGIN_SHELL.format(seconds=math.ceil(time_limit()) + 1)])
-        shell = [*self._ssh(*self._master(), *_CLIENT), remote]
+        shell = self._command(["/bin/sh", "-c", _LOGIN_SHELL.format(seconds=math.ceil(time_limit()) + 1)])
         return run_batch(shell, _BOTH_PATHS + preamble, commands, self._folder)
 
+    def _live_master(self) -> Sequence[str] | None:
+        """The options that lead to one."""
+        choices: tuple[list[str], ...] = ([self._typed], [self._automatic], [])
+        return next((options for options in choices if self._control("check", *options)), None)
+
     def _master(self) -> Sequence[str]:
-        """The options that lead to a live one."""
-        for options in ([self._typed], [self._automatic], []):
-            if self._control("check", *options):
+        """It logs in if need be. Of two threads, only one does."""
+        with _logins.setdefault(self._automatic, threading.Lock()):
+            self.needs_person = False
+            if (options := self._live_master()) is not None:
                 return options
-        opening = self._ssh(self._automatic, *_MASTER, "BatchMode=yes", "ControlPersist=1h")
-        try:
-            run_batch([*opening, "/bin/sh"], "", [], self._folder)
-        except UnreachableError as error:
-            needs_person = any(words in str(error) for words in _NEEDS_A_PERSON)
-            advice = " Run `slotwise pilots check` in a terminal to log in." if needs_person else ""
-            raise Refused(f"{self._host}: {error}{advice}") from None
-        return [self._automatic]
+            opening = self._ssh(self._automatic, *_MASTER, "BatchMode=yes", "ControlPersist=1h")
+            try:
+                run_batch([*opening, "/bin/sh"], "", [], self._folder)
+            except UnreachableError as error:
+                self.needs_person = any(words in str(error) for words in _NEEDS_A_PERSON)
+                advice = " Run `slotwise pilots check` in a terminal to log in." * self.needs_person
+                raise Refused(f"{self._host}: {error}{advice}") from None
+            return [self._automatic]
 
     def _control(self, request: str, *options: str) -> bool:
-        command = ["ssh", "-O", request, *self._ssh(*options)[1:]]
+        done = self._call(["ssh", "-O", request, *self._ssh(*options)[1:]])
+        return done is not None and not done.returncode
+
+    def _call(self, command: list[str]) -> "subprocess.CompletedProcess[bytes] | None":
         with suppress(OSError, subprocess.TimeoutExpired):
-            done = subprocess.run(
+            return subprocess.run(
                 command, cwd=self._folder, input=b"", capture_output=True, timeout=time_limit()
             )
-            return not done.returncode
-        return False
+        return None
 
     def _ssh(self, *options: str) -> list[str]:
         return ["ssh", "-T", *(f"-o{option}" for option in (*_ALWAYS, *options)), "--", self._host]

@@ -196,7 +196,8 @@ def describe(site: Site, submission: Submission, script: str, secrets: str, own:
     size, options = submission.size, submit_options(site.options)
     requirements = _requirements(submission.avoid, options.pop("requirements", ""))
     universe = _grid(site, size, requirements) if site.grid_resource else _vanilla(site, requirements)
-    inputs = ", ".join(filter(None, [secrets, options.pop("transfer_input_files", "")]))
+    archives = [f"../{'/'.join(each.split('/')[-3:])}" for each in submission.archives]  # free of commas
+    inputs = ", ".join(filter(None, [secrets, *archives, options.pop("transfer_input_files", "")]))
     settings = {
         "request_cpus": size.cpus,
         "request_memory": size.memory or "",

@@ -11,6 +11,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Final, Literal
 
 from msgspec import Struct, json
@@ -24,14 +25,40 @@ if TYPE_CHECKING:
 Step = Literal["python", "imports", "reached", "tls", "joined"]
 PROBE_PREFIX: Final = "slotwise-probe:"
 KEY_FILE: Final = "pilot.pem"
+COMMON: Final = "common"
+"""The part of an installation that every Python uses."""
+MINOR_VERSIONS: Final = range(11, max(sys.version_info.minor, 15) + 1)
+"""Of the Pythons that a node may have."""
 _LEAST_PATIENCE: Final = 30
 _PYTHON_CHECK: Final = 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed")'
+
+
+class Route(Struct, frozen=True, omit_defaults=True):
+    """Where a pilot dials the hub."""
+
+    addresses: tuple[str, ...]
+    """The first that answers is used."""
+    file: str = ""
+    """At the site. It has the relay's latest addresses, which change if ssh lands on another login node."""
+
+
+class Installed(Struct, frozen=True):
+    """What the factory has installed at a site."""
+
+    folder: str
+    parts: tuple[str, ...]
+    failure: str = ""
+    """Why a Python has no part."""
+
+    @property
+    def archives(self) -> tuple[str, ...]:
+        return tuple(f"{self.folder}/{part}.tgz" for part in self.parts)
 
 
 class AgentArgs(Struct, frozen=True, omit_defaults=True):
     """The agent's command line, as JSON."""
 
-    address: str
+    route: Route
     cpus: int
     seconds: int
     lease: float
@@ -51,7 +78,7 @@ class AgentArgs(Struct, frozen=True, omit_defaults=True):
 class TransportConfig(Struct, frozen=True):
     """The transport process's command line, as JSON."""
 
-    address: str
+    route: Route
     key: str
     runner: str
     scratch: str
@@ -97,10 +124,17 @@ def say(line: str) -> None:
         os.write(1, f"{line}\n".encode(errors="replace"))
 
 
-def agent_command(address: str, site: "Site", table: "PilotsTable", size: "Size", probe: bool = False) -> str:
-    """It needs $SLOTWISE_PILOT and $SLOTWISE_SECRETS."""
+def agent_command(
+    route: Route,
+    site: "Site",
+    table: "PilotsTable",
+    size: "Size",
+    probe: bool = False,
+    installed: Installed | None = None,
+) -> str:
+    """It needs $SLOTWISE_PILOT and $SLOTWISE_SECRETS. With nothing `installed`, the Python has Slotwise."""
     args = AgentArgs(
-        address,
+        route,
         size.cpus,
         size.seconds,
         table.lease,
@@ -113,21 +147,40 @@ def agent_command(address: str, site: "Site", table: "PilotsTable", size: "Size"
         probe,
         site.folder,
     )
-    python = _python(site)
+    python, arguments = _python(site), shlex.quote(json.encode(args).decode())
+    if installed:
+        pythons = (
+            [python] if site.python else ["python3", *(f"python3.{n}" for n in reversed(MINOR_VERSIONS))]
+        )
+        return _start_installed(installed, pythons, arguments, probe)
     checks = [
         _check("python", f"{python} -c {shlex.quote(_PYTHON_CHECK)}"),
         f"echo '{PROBE_PREFIX} python'",
         _check("imports", f"{python} -P -c 'import slotwise.pilots.agent.pilot'"),
     ]
-    start = f"exec {python} -P -m slotwise.pilots.agent {shlex.quote(json.encode(args).decode())}"
+    start = f"exec {python} -P -m slotwise.pilots.agent {arguments}"
     return "\n".join([*(checks if probe else []), start, ""])
+
+
+def _start_installed(installed: Installed, pythons: list[str], arguments: str, probe: bool) -> str:
+    heading = f"{PROBE_PREFIX} failed $1" if probe else "slotwise"
+    parts = " ".join(each for each in installed.parts if each != COMMON)
+    why = installed.failure or "If its architecture is not the login node's, set the site's `architecture`."
+    lines = [
+        f"""slotwise_fail() {{ printf '%s\\n' "{heading}: $2"; exit 1; }}""",
+        Path(__file__).with_name("agent").joinpath("start.sh").read_text(),
+        " ".join(["slotwise_choose", shlex.quote(parts), shlex.quote(why), *pythons]),
+        f"echo '{PROBE_PREFIX} python'" * probe,
+        f"slotwise_start {shlex.quote(installed.folder)} {arguments}",
+    ]
+    return "\n".join([*lines, ""])
 
 
 def _python(site: "Site") -> str:
     """The site's shell expands ~ and variables in a stated path."""
     if site.python:
         return '"' + re.sub(r"^~(?=/)", "$HOME", re.sub(r'["`\\]', r"\\\g<0>", site.python)) + '"'
-    return "python3" if site.is_remote else shlex.quote(sys.executable)
+    return shlex.quote(sys.executable)
 
 
 def _signal_name(stated: str) -> str:

@@ -18,8 +18,9 @@ from slotwise.common.batch_system import BatchJob, BatchSystem, Size, Submission
 from slotwise.common.ssh import Refused
 from slotwise.common.text import Say
 from slotwise.errors import InputError, UnreachableError
-from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
-from slotwise.pilots.agent_args import PROBE_PREFIX, agent_command
+from slotwise.formats.settings.pilots import PilotSettings, Site
+from slotwise.pilots.access import SiteAccess, hub_host
+from slotwise.pilots.agent_args import PROBE_PREFIX
 from slotwise.pilots.capacity import largest
 from slotwise.pilots.controller import Call, SiteCalls, error_text
 from slotwise.pilots.demand import Payload, setup_lines, steady_time
@@ -29,7 +30,8 @@ from slotwise.pilots.states import SITE_ENDINGS
 from slotwise.pilots.status import Checked, read_report
 
 Answer = TypeVar("Answer")
-ProbePayload = Callable[[Site, Size], Payload]
+OpenAccess = Callable[[str, Site, str], SiteAccess]
+"""It takes a site's name, its settings and the prefix of its tags."""
 
 TIME_TO_LISTEN: Final = 10.0
 PROBE_SECONDS: Final = 300
@@ -37,16 +39,23 @@ TIME_TO_CLEAN: Final = 60.0
 FIXES: Final = {
     "log in": "Make sure that `ssh HOST` works in this terminal. Your ~/.ssh/config applies.",
     "query": "The batch system's commands must work in a shell here or, with `ssh`, in a login shell there.",
+    "install": "The site's `folder` must be writable, with 100 MB free.",
+    "tunnel": "If the site forbids ssh's forwarding, set `contact` in [pilots] to an address of this machine "
+    "that the nodes can reach, or run Slotwise on the login node.",
     "submit": "Compare the site's partition, account, qos and options with a job that it accepts.",
     "start": "If the site is only busy, try a longer --timeout, or a partition with room.",
     "set-up": "Try the site's `setup` in a batch job. Its last command must succeed.",
     "Python": "Name a Python 3.11 or later as the site's `python`, or make it python3 in its `setup`.",
-    "imports": "Install this Slotwise for that Python: in its folder at the site, pip install '.[pilots]'",
+    "imports": "A stated `python` at a site without `ssh` needs this Slotwise: pip install '.[pilots]'",
     "reach": "Set `contact` in [pilots] to an address of this machine that the nodes can reach, and `port` "
     "to one that the firewalls let through.",
     "TLS": "Something else answers at that address. Check `contact` and `port` in [pilots].",
     "join": "Install the same versions of Slotwise and Dask here and at the site.",
 }
+_FIX_FOR_A_RELAY: Final = (
+    "The nodes must reach the login node. "
+    "Set the site's `relay` to a HOST:PORT that its firewall lets through."
+)
 _MARKS: Final = {
     "set-up": "set-up",
     "Python": "python",
@@ -65,10 +74,10 @@ def check_sites(
     sites, runtime = _chosen(with_all_sites(settings, folder, say).sites, only), LiveRuntime(folder)
     results = [_log_in(name, site, folder) for name, site in sites.items()]
     reached = [each for each in results if not each.failed]
-    with _probe_payload(settings.pilots, folder) as agent, runtime.ended_by_signals():
+    with _site_access(settings, folder, say) as open_access, runtime.ended_by_signals():
         if reached:
             say(f"Probing {', '.join(each.site for each in reached)}, for up to {timeout:g} s.")
-        probes = [_SiteCheck(each, sites[each.site], agent, runtime) for each in reached]
+        probes = [_SiteCheck(each, sites[each.site], open_access, runtime) for each in reached]
         for outcome in [runtime.launch(partial(probe.run, timeout)) for probe in probes]:
             outcome.result()
     if runtime.is_ending:
@@ -98,30 +107,30 @@ def _log_in(name: str, site: Site, folder: Path) -> Checked:
 
 
 @contextmanager
-def _probe_payload(table: PilotsTable, folder: Path) -> Iterator[ProbePayload | None]:
+def _site_access(settings: PilotSettings, folder: Path, say: Say) -> Iterator[OpenAccess | None]:
+    table, host = settings.pilots, hub_host(settings)
     if table.demand != "queue":
         yield None
         return
     require_dask()
-    from slotwise.pilots.hub import Hub, hub_address_and_secrets
+    from slotwise.pilots.hub import Hub, hub_contact
 
     with ExitStack() as opened:
-        if _is_served(table, folder):
-            address, secrets = hub_address_and_secrets(folder, table.contact, table.port)
+        if _is_served(host, table.port, folder):
+            hub = hub_contact(folder, host, table.port)
         else:
             own = Path(opened.enter_context(TemporaryDirectory(prefix="check-", dir=folder)))
-            hub = opened.enter_context(Hub(own, table.contact, table.port, server_socket=None))
-            address, secrets = hub.address, hub.secrets
+            hub = opened.enter_context(Hub(own, host, table.port, server_socket=None)).contact
 
-        yield lambda site, size: Payload(agent_command(address, site, table, size, probe=True), secrets)
+        yield lambda name, site, prefix: SiteAccess(name, site, prefix, table, folder, hub, say)
 
 
-def _is_served(table: PilotsTable, folder: Path) -> bool:
+def _is_served(host: str, port: int, folder: Path) -> bool:
     """A service that is just starting is waited for, since it would want the same port."""
     deadline = time.monotonic() + TIME_TO_LISTEN
     while factory_pid(folder) and time.monotonic() < deadline:
         if served := read_report(folder).serving:
-            return (served.pilots.contact, served.pilots.port) == (table.contact, table.port)
+            return (hub_host(served), served.pilots.port) == (host, port)
         time.sleep(0.1)
     return False
 
@@ -131,19 +140,21 @@ def _fail(result: Checked, step: str, said: str) -> None:
 
 
 class _SiteCheck:
-    """One site's probe. With no `agent`, as for any demand but the queue's, it goes as far as the set-up."""
+    """One site's probe. With no access, as for any demand but the queue's, it goes as far as the set-up."""
 
-    def __init__(self, result: Checked, site: Site, agent: ProbePayload | None, runtime: LiveRuntime) -> None:
+    def __init__(
+        self, result: Checked, site: Site, open_access: OpenAccess | None, runtime: LiveRuntime
+    ) -> None:
         self._result: Final = result
         self._site: Final = site
-        self._agent: Final = agent
         self._runtime: Final = runtime
         prefix = f"swc{os.urandom(4).hex()}"
+        self._access: Final = open_access(result.site, site, prefix) if open_access else None
         self._tag: Final = f"{prefix}-1"
         self._calls: Final = SiteCalls(SiteRecord(result.site, site), prefix, runtime)
         self._step = "query"
         self._job: BatchJob | None = None
-        self._is_over = False
+        self._is_over = True
         """The probe is known not to be in the site's queue."""
 
     def run(self, timeout: float) -> None:
@@ -162,6 +173,7 @@ class _SiteCheck:
         self._ask("query", lambda system: system.jobs())
         submission = self._submission(self._largest())
         self._pass("submit")
+        self._is_over = False
         try:
             self._ask("submit", lambda system: system.submit(submission))
         except Refused:
@@ -189,9 +201,22 @@ class _SiteCheck:
         cpus, site = self._site.min_cpus, self._site
         seconds, memory = min(PROBE_SECONDS, most.seconds), most.memory * cpus // most.cpus
         size = Size(cpus, seconds, memory, min(site.gpus or 0, 1))
-        payload = self._agent(site, size) if self._agent else Payload("")
+        payload = self._prepare(self._access, size) if self._access else Payload("")
         script = f"echo {PROBE_PREFIX} start\n{setup_lines(site)}echo\necho {PROBE_PREFIX} set-up\n"
-        return Submission([self._tag], size, script + payload.script, payload.secrets)
+        return Submission(
+            [self._tag], size, script + payload.script, payload.secrets, archives=payload.archives
+        )
+
+    def _prepare(self, access: SiteAccess, size: Size) -> Payload:
+        if self._site.needs_installation:
+            self._pass("install")
+        installed = access.install()
+        if self._site.has_tunnel:
+            self._pass("tunnel")
+        route = access.route()
+        if self._site.has_tunnel and not route.file:  # it is forbidden, and `contact` may do instead
+            self._step = self._result.passed.pop()
+        return access.payload(size, route, installed, probe=True)
 
     def _follow(self, deadline: float, until: frozenset[str], is_clearing: bool = False) -> BatchJob | None:
         began, pause = time.monotonic(), max(90 / self._site.max_calls_per_minute, 1)
@@ -215,6 +240,8 @@ class _SiteCheck:
             if not self._is_over:
                 self._ask("cancel", lambda system: system.cancel(tags))
                 self._follow(time.monotonic() + TIME_TO_CLEAN, SITE_ENDINGS, is_clearing=True)
+            if self._access:
+                self._access.close_tunnel(waits=True)
             output = self._ask("output", lambda system: system.output(tags)).get(self._tag, "")
             self._ask("clean", lambda system: system.close(clean=True))
             problem = "" if self._is_over else "it has been cancelled, but has not ended"
@@ -230,7 +257,7 @@ class _SiteCheck:
         result.passed.append("start")
         result.host = self._job.host if self._job else ""
         marks = re.findall(rf"^{PROBE_PREFIX} (\S+)$", output, re.MULTILINE)
-        steps = list(_MARKS) if self._agent else ["set-up"]
+        steps = list(_MARKS) if self._access else ["set-up"]
         reached = max((place + 1 for place, step in enumerate(steps) if _MARKS[step] in marks), default=0)
         result.passed += steps[:reached]
         if reached < len(steps):
@@ -238,6 +265,8 @@ class _SiteCheck:
             lines = [line for line in words.splitlines() if line.strip()][-20:]
             has_said_why = f"{PROBE_PREFIX} failed" in output
             _fail(result, steps[reached], "\n".join(lines if has_said_why else [*lines, problem]))
+            if steps[reached] in ("reach", "TLS") and self._site.has_tunnel:
+                result.fix = _FIX_FOR_A_RELAY
 
     def _ask(self, verb: str, perform: Callable[[BatchSystem], Answer]) -> Answer:
         outcome: Future[Answer] = Future()

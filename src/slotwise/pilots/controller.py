@@ -322,7 +322,9 @@ class SiteController:
                 payload = self._demand.payload(site.name, site.settings, size)
             except Exception as error:
                 raise Refused(error_text(error)) from None
-            return system.submit(Submission(tags, size, payload.script, payload.secrets, avoid))
+            return system.submit(
+                Submission(tags, size, payload.script, payload.secrets, avoid, payload.archives)
+            )
 
         def succeed(ids: dict[str, str], now: float) -> None:
             for record in batch:

@@ -1,4 +1,4 @@
-"""The hub: the Dask scheduler that pilots dial, on a thread of its own. It runs no tasks, and only relays.
+"""The hub: the Dask listener that pilots dial, on a thread of its own. It joins each to the queue's server.
 
 Its TLS key and its port are made once and kept, so that pilots find a restarted hub. One self-signed pair
 serves every role. Whoever holds it can run code in the hub, so its file is private.
@@ -13,32 +13,40 @@ import socket
 import ssl
 import tempfile
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Final, Self
+from typing import Final, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-from distributed import Scheduler, SchedulerPlugin
-from distributed.queues import QueueExtension
+from distributed.comm.core import Comm, listen
 
 from slotwise.errors import InputError, UnreachableError
 from slotwise.pilots.agent_args import KEY_FILE
-from slotwise.pilots.transport import END, PARCEL, UP, VERSIONS, configure, security
+from slotwise.pilots.relay import PORTS
+from slotwise.pilots.transport import VERSIONS, carry, configure, server_name, tls_context
 from slotwise.queue import sockets
 
 CONTACT_PERIOD: Final = 15.0
 _CLOSING: Final = 5.0
-_NEEDLESS_TIMERS: Final = ("idle-timeout", "no-workers-timeout")
 _PORT_FILE: Final = "port"
-_PORTS: Final = range(20_000, 32_768)
-"""Below those that Linux gives to outgoing connections, one of which could take it while the hub is down."""
+
+
+class HubContact(NamedTuple):
+    """What a pilot needs to dial in."""
+
+    address: str
+    key: bytes
+
+    @property
+    def server_name(self) -> str:
+        return server_name(self.key)
 
 
 class HubError(Exception):
@@ -55,17 +63,17 @@ class Hub:
         self, folder: Path, contact: str, port: int, server_socket: Path | None, may_move: bool = False
     ) -> None:
         _claim_port(folder, contact, port, may_move)
-        self.address, self.secrets = hub_address_and_secrets(folder, contact, port)
+        self.contact = hub_contact(folder, contact, port)
         self._key, self._server_socket = folder / KEY_FILE, server_socket
         self._started: Future[None] = Future()
         self._stop: Future[None] = Future()
         self._failure: Future[str] = Future()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._sessions: set[Comm] = set()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="hub", daemon=True)
 
     def __enter__(self) -> Self:
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a pilot takes six
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a pilot takes two
         configure()
         self._thread.start()
         try:
@@ -74,7 +82,7 @@ class Hub:
             raise InputError("this is no key. Delete the file to get a new one", self._key) from None
         except (OSError, RuntimeError) as error:
             why = error.__cause__ or error
-            raise UnreachableError(f"cannot listen for pilots at {self.address}: {why}") from None
+            raise UnreachableError(f"cannot listen for pilots at {self.contact.address}: {why}") from None
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,141 +96,52 @@ class Hub:
 
     async def _run(self) -> None:
         try:
-            self.scheduler = await self._open(Relay(self._server_socket, self._begin))
+            context = tls_context(self._key, is_hub=True)
+            listener = await listen(self.contact.address, self._serve, False, ssl_context=context)
         except Exception as error:
             self._started.set_exception(error)
             return
-        self._begin(self._watch_scheduler())
-        self._begin(self._watch_contact())
+        watching = asyncio.create_task(self._watch_contact())
         self._started.set_result(None)
         await asyncio.wrap_future(self._stop)
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await self.scheduler.close()
+        watching.cancel()
+        listener.stop()
+        for comm in list(self._sessions):
+            comm.abort()
 
-    def _begin(self, work: Coroutine[None, None, None]) -> None:
-        """Every background task starts here, so that none can fail unnoticed."""
-        if self._stop.done():
-            work.close()
-            return
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._note_end)
-
-    def _note_end(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()) and not self._failure.done():
-            why = str(error) if isinstance(error, HubError) else f"the hub failed: {error!r}"
-            self._failure.set_result(why)
-
-    async def _watch_scheduler(self) -> None:
-        await self.scheduler.finished()
-        raise HubError("the hub's Dask scheduler has closed")
+    async def _serve(self, comm: Comm) -> None:
+        """One session. It reads none of what it carries."""
+        self._sessions.add(comm)
+        try:
+            await comm.write(VERSIONS)
+            if self._server_socket is None:
+                await comm.read()
+            elif connection := sockets.connect(self._server_socket):
+                with connection:
+                    await carry(comm, connection)
+        except OSError:
+            pass  # the pilot dials again
+        finally:
+            self._sessions.discard(comm)
+            comm.abort()
 
     async def _watch_contact(self) -> None:
         """A listener outlasts the loss of its address, but does not follow a name to a new one."""
-        host, before = urlsplit(self.address).hostname or "", set[str]()
+        host, before = urlsplit(self.contact.address).hostname or "", set[str]()
         while True:
             addresses = await asyncio.to_thread(own_addresses, host)
             if before and not addresses <= before:
-                raise HubError(f"{host} has a new address, {min(addresses - before)}")
+                self._failure.set_result(f"{host} has a new address, {min(addresses - before)}")
+                return
             before = before or addresses
             await asyncio.sleep(CONTACT_PERIOD)
 
-    async def _open(self, relay: "Relay") -> Scheduler:
-        scheduler = Scheduler(
-            host=self.address,
-            security=security(self._key),
-            dashboard=False,
-            dashboard_address="127.0.0.1:0",
-            plugins=[relay],
-        )
-        for name in _NEEDLESS_TIMERS:
-            scheduler.periodic_callbacks.pop(name, None)
-        await scheduler
-        return scheduler
 
-
-class Relay(SchedulerPlugin):
-    """Joins each session of a pilot to its own connection to the server. It reads none of what it carries.
-
-    It works on the scheduler's queues directly. As a client, it would lose them with the machine's address.
-    """
-
-    def __init__(
-        self, server_socket: Path | None, begin: Callable[[Coroutine[None, None, None]], None]
-    ) -> None:
-        """`begin` runs a task in the background."""
-        self._server_socket, self._begin = server_socket, begin
-        self._inboxes: dict[str, asyncio.Queue[bytes]] = {}
-        """By session. One that has ended has none."""
-        self._sessions: dict[str, str] = {}
-        """By worker."""
-
-    async def start(self, scheduler: Scheduler) -> None:
-        self._queues: QueueExtension = scheduler.extensions["queues"]
-        self._queues.create(UP)
-        self._begin(self._route())
-
-    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
-        session = self._sessions[worker] = str(scheduler.workers[worker].name)
-        inbox = self._inboxes[session] = asyncio.Queue()
-        self._queues.create(session)
-        self._begin(self._serve_session(session, inbox))
-
-    def remove_worker(self, scheduler: Scheduler, worker: str, **_: Any) -> None:
-        self._deliver(self._sessions.pop(worker, ""), END)
-
-    def remove_client(self, scheduler: Scheduler, client: str) -> None:
-        self._deliver(client, END)
-        self._begin(self._discard_queue(client))  # it may have made it with no worker, or after losing it
-
-    async def _route(self) -> None:
-        while True:
-            self._deliver(*(await self._queues.get(UP))["value"])
-
-    def _deliver(self, session: str, data: bytes) -> None:
-        if inbox := self._inboxes.get(session):
-            inbox.put_nowait(data)
-
-    async def _serve_session(self, session: str, inbox: asyncio.Queue[bytes]) -> None:
-        with suppress(OSError):
-            await self._put(session, VERSIONS)
-            first = await inbox.get()
-            if first and self._server_socket and (connection := sockets.connect(self._server_socket)):
-                reader, writer = await asyncio.open_unix_connection(sock=connection, limit=PARCEL)
-                self._begin(self._carry_down(session, reader))
-                with closing(writer):
-                    writer.write(first)
-                    while data := await inbox.get():  # the pilot sends only so much ahead of the answers
-                        writer.write(data)
-        self._inboxes.pop(session, None)
-        await self._discard_queue(session)
-
-    async def _carry_down(self, session: str, reader: asyncio.StreamReader) -> None:
-        try:
-            while data := await reader.read(PARCEL):
-                await self._put(session, data)
-            await self._put(session, END)  # the pilot hangs up when it has had the server's last words
-        except OSError:
-            self._deliver(session, END)
-
-    async def _discard_queue(self, session: str) -> None:
-        await self._put(session, END)  # or the scheduler would wait on it for ever, on the pilot's behalf
-        while session in self._queues.queues:  # a pilot that has died gives back none of its holds
-            self._queues.release(session)
-
-    async def _put(self, session: str, message: str | bytes) -> None:
-        if session in self._queues.queues:
-            await self._queues.put(session, data=message)
-
-
-def hub_address_and_secrets(folder: Path, contact: str, port: int) -> tuple[str, dict[str, bytes]]:
-    """What a pilot needs to dial in. No hub need be running."""
+def hub_contact(folder: Path, contact: str, port: int) -> HubContact:
+    """No hub need be running."""
     host = _contact_host(contact)
     address = f"tls://{f'[{host}]' if ':' in host else host}:{port or _kept_port(folder, host)}"
-    return address, {KEY_FILE: _keep(folder / KEY_FILE, _new_key)}
+    return HubContact(address, _keep(folder / KEY_FILE, _new_key))
 
 
 def _contact_host(contact: str) -> str:
@@ -258,7 +177,7 @@ def own_addresses(host: str) -> set[str]:
 
 def _kept_port(folder: Path, host: str) -> int:
     def choose() -> bytes:
-        return b"%d\n" % next(port for port in random.sample(_PORTS, len(_PORTS)) if _is_free(host, port))
+        return b"%d\n" % next(port for port in random.sample(PORTS, len(PORTS)) if _is_free(host, port))
 
     try:
         return int(_keep(folder / _PORT_FILE, choose))

@@ -130,9 +130,12 @@ class LiveRuntime:
 
 def open_site(name: str, site: Site, factory: str, folder: Path) -> BatchSystem:
     """Nothing is asked of the site yet. `folder` is a private local one, the same as for `log_in`."""
+    return SITE_KINDS[site.kind](site_files(name, site, factory, folder), site)
+
+
+def site_files(name: str, site: Site, factory: str, folder: Path) -> SiteFiles:
     base, connection = site.folder.removeprefix("~/") or USUAL_FOLDER, connect(folder, site.ssh)
-    files = SiteFiles(connection, name, factory, base=base, task_files=TASK_FILES, owns_base=not site.folder)
-    return SITE_KINDS[site.kind](files, site)
+    return SiteFiles(connection, name, factory, base=base, task_files=TASK_FILES, owns_base=not site.folder)
 
 
 def log_in(site: Site, folder: Path) -> None:
@@ -187,7 +190,7 @@ class FactoryRun:
         while not self._runtime.is_ending:
             self._follow_discovery(factory)
             factory.step(steady_time())
-            self._publish(factory)
+            self._publish(factory, demand.troubles())
             self._runtime.wait(TICK)
         write_report(self._runtime.folder, replace(self._report, is_stopping=True))
         return factory
@@ -212,15 +215,15 @@ class FactoryRun:
                 self.notice(f"Discovery failed, so the sites stay as they were: {error}")
             self._discovery, self._discovered = None, time.monotonic()
 
-    def _publish(self, factory: Factory) -> None:
+    def _publish(self, factory: Factory, troubles: list[str]) -> None:
         decided = replace(self._report, supply=factory.supply, reasons=factory.reasons, unfit=factory.unfit)
-        report = replace(decided, error=factory.trouble, notices=self._notices)
+        report = replace(decided, error=factory.trouble, notices=[*troubles, *self._notices])
         if report != self._report:
             write_report(self._runtime.folder, report)
             self._report = report
         sites = self._ledger.data.sites.values()
         news = [f"{each.name}: {why}" for each in sites if (why := each.health.trouble())]
-        news += [*factory.actions, *filter(None, [factory.trouble])]
+        news += [*factory.actions, *troubles, *filter(None, [factory.trouble])]
         for line in news:
             if line not in self._said:
                 self._say(line)

@@ -9,7 +9,6 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Final
@@ -18,9 +17,10 @@ from msgspec import DecodeError, msgpack
 from msgspec.structs import replace
 
 from slotwise.common.batch_system import Size
+from slotwise.common.text import Say
 from slotwise.errors import InputError, UnreachableError
-from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
-from slotwise.pilots.agent_args import agent_command
+from slotwise.formats.settings.pilots import PilotSettings, Site, site_mark
+from slotwise.pilots.access import SiteAccess, hub_host
 from slotwise.pilots.demand import DemandSource, Payload, setup_lines, steady_time
 from slotwise.pilots.ledger import Ledger
 from slotwise.pilots.runtime import FactoryRun, LiveRuntime, require_dask
@@ -29,6 +29,7 @@ from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
 from slotwise.queue.requests import DemandQuery, DemandReport, JoinedPilot, Load
 
+_IDLE_TUNNEL: Final = 60.0
 _log: Final = logging.getLogger("slotwise.pilots")
 
 
@@ -55,15 +56,9 @@ def main() -> int:
 
 def _serve(home: Home, settings: PilotSettings, ledger: Ledger, runtime: LiveRuntime) -> None:
     run = FactoryRun(settings, ledger, runtime, _log.info)
-    has_pilots = any(site.pilots for site in ledger.data.sites.values())
-    demand = QueueDemand(home, settings.pilots, may_move=not has_pilots)
+    demand = QueueDemand(home, settings, ledger, run.notice)
     with run.reporting_failure(), closing(demand):
         demand.start()
-        if not settings.pilots.contact:
-            run.notice(
-                f"[pilots] has no `contact`, so pilots dial this machine's name, {demand.address}, "
-                "and no other address is listened on."
-            )
         run.pause(run.work(run.discover(), demand))
 
 
@@ -87,39 +82,73 @@ class QueueDemand(DemandSource):
 
     pilots_join = True
 
-    def __init__(self, home: Home, table: PilotsTable, may_move: bool) -> None:
-        """`may_move` says that no pilot is out that would dial the hub where it last was."""
+    def __init__(self, home: Home, settings: PilotSettings, ledger: Ledger, say: Say) -> None:
         self._home: Final = home
-        self._table: Final = table
-        self._may_move: Final = may_move
+        self._settings: Final = settings
+        self._ledger: Final = ledger
+        self._say: Final = say
         self._server: Final = _ToRunningServer(home)
         self._opened: Final = ExitStack()
-        self._check_hub: Callable[[], None] = lambda: None
-        self.address = ""
-        self._secrets: dict[str, bytes] = {}
+        self._sites: Final[dict[str, SiteAccess]] = {}
+        """By the prefix of their tags."""
+        self._last_used: Final[dict[str, float]] = {}
+        self._lock: Final = threading.Lock()
 
     def start(self) -> None:
         require_dask()
         from slotwise.pilots.hub import Hub
 
-        home, table = self._home, self._table
-        hub = Hub(home.pilots, table.contact, table.port, home.pilot_socket, self._may_move)
-        self._check_hub = self._opened.enter_context(hub).check
-        self.address, self._secrets = hub.address, hub.secrets
+        home, host = self._home, hub_host(self._settings)
+        may_move = not any(site.pilots for site in self._ledger.data.sites.values())
+        hub = Hub(home.pilots, host, self._settings.pilots.port, home.pilot_socket, may_move)
+        self._hub = self._opened.enter_context(hub)
+        if not host:
+            self._say(
+                f"[pilots] has no `contact`, so pilots dial this machine's name, {hub.contact.address}, "
+                "and no other address is listened on."
+            )
 
     def survey(self, news: DemandQuery, pilots: list[Pilot]) -> DemandReport:
         """A hub that has failed ends the factory, which the server then starts again."""
-        self._check_hub()
+        self._hub.check()
+        self._keep_tunnels()
         supply, step = self._server.ask(news, DemandReport), round(steady_time() - time.time())
         return replace(supply, members=[_shifted(each, step) for each in supply.members]) if step else supply
 
     def payload(self, name: str, site: Site, size: Size) -> Payload:
-        command = agent_command(self.address, site, self._table, size)
-        return Payload(setup_lines(site) + command, self._secrets)
+        with self._lock:
+            access = self._access(self._ledger.id + site_mark(name, site), name, site)
+        payload = access.payload(size, access.route(), access.install())
+        return replace(payload, script=setup_lines(site) + payload.script)
+
+    def troubles(self) -> list[str]:
+        return [each.trouble for each in list(self._sites.values()) if each.trouble]
 
     def close(self) -> None:
+        for access in list(self._sites.values()):
+            access.close_tunnel(waits=True)
         self._server.close()
         self._opened.close()
+
+    def _keep_tunnels(self) -> None:
+        """A site has one while it has pilots, those of an earlier factory too, and for a little longer."""
+        now = time.monotonic()
+        with self._lock:
+            for prefix, record in self._ledger.data.sites.items():
+                if record.pilots and record.settings.has_tunnel:
+                    self._access(prefix, record.name, record.settings).open_tunnel()
+                    self._last_used[prefix] = now
+                elif prefix in self._sites and now > self._last_used.get(prefix, now) + _IDLE_TUNNEL:
+                    self._sites[prefix].close_tunnel()
+
+    def _access(self, prefix: str, name: str, site: Site) -> SiteAccess:
+        known = self._sites.get(prefix)
+        if known is None or known.site != site:
+            if known:
+                known.close_tunnel()
+            table, folder, hub = self._settings.pilots, self._home.pilots, self._hub.contact
+            self._sites[prefix] = SiteAccess(name, site, prefix, table, folder, hub, self._say)
+        return self._sites[prefix]
 
 
 class _ToRunningServer(Connection):

@@ -218,6 +218,8 @@ class Reports(Struct, frozen=True, tag=True):
     """A pilot's own. It sends one, if need be with no report, several times in each lease."""
     is_leaving: bool = False
     """The pilot starts nothing more. With no seat left, it then waits a little for `retire`."""
+    round_trip: float = 0
+    """The seconds that the server's answers take to reach a pilot, if it knows."""
 
 
 class Usage(Struct, frozen=True, tag=True):

@@ -15,5 +15,5 @@ slurmctld -c -i
 until scontrol ping | grep -q UP; do sleep 0.1; done
 for node in "$@"; do
   mkdir -p "/srv/spool/$node"
-  slurmd -N "$node"
+  ${ON_THE_NODES:-} slurmd -N "$node"
 done

@@ -58,6 +58,11 @@ class Site(Struct, frozen=True):
     variable or macro in them is expanded. One that has a key of its own (`--time`, `request_cpus`) or that
     Slotwise must decide (`--job-name`, `--array`, `log`, `periodic_remove`) is refused.
     """
+    relay: bool | str = True
+    """With `ssh`, pilots dial a relay on the login node. `HOST`, `HOST:PORT` or `:PORT` says where it
+    listens, which is otherwise on every address and a free port. With false, they dial `contact` alone."""
+    architecture: str = ""
+    """Of the nodes, such as `aarch64`, if it is not that of the login node."""
     folder: str = ""
     """Where keys, output and tasks' files are kept at the site, by default `~/.slotwise-pilots`. Slurm's
     nodes must see it. A relative path starts at the home folder.
@@ -123,6 +128,15 @@ class Site(Struct, frozen=True):
     def is_remote(self) -> bool:
         """Its nodes are not known to be as private as this machine."""
         return bool(self.ssh or self.grid_resource or not self.shared_files)
+
+    @property
+    def has_tunnel(self) -> bool:
+        return bool(self.ssh) and self.relay is not False
+
+    @property
+    def needs_installation(self) -> bool:
+        """Its nodes cannot use this machine's Slotwise, and a stated Python is not taken to have one."""
+        return bool(self.ssh or (self.is_remote and not self.python))
 
     @property
     def cluster(self) -> str:
@@ -426,6 +440,14 @@ def _site_problems(site: Site) -> Iterator[tuple[str, str]]:
             yield key, f"a site of the kind {site.kind} has none"
     if site.ssh is not None and not (re.fullmatch(r"[^\s-]\S*", site.ssh) and site.ssh.isprintable()):
         yield "ssh", f"expected HOST or USER@HOST, not {site.ssh!r}; ssh's options belong in ~/.ssh/config"
+    if isinstance(site.relay, str):
+        found = re.fullmatch(r"([\w.-]*|\[[\da-fA-F:]+\])(?::(\d{1,5}))?", site.relay, re.ASCII)
+        if not (found and 0 < int(found[2] or 1) < 1 << 16):
+            yield "relay", f"expected HOST, HOST:PORT, :PORT or false, not {site.relay!r}"
+        elif not site.ssh:
+            yield "relay", "only a site with `ssh` has one"
+    if not re.fullmatch(r"\w*", site.architecture, re.ASCII):
+        yield "architecture", f"expected what `uname -m` prints, not {site.architecture!r}"
     if site.cpus and site.min_cpus > site.cpus:
         yield "min_cpus", f"it is more than cpus, which is {site.cpus}"
     catchable = signal.Signals.__members__.keys() - {"SIGKILL", "SIGSTOP"}

@@ -25,7 +25,7 @@ def main() -> int:
     place = os.environ.get("_CONDOR_SCRATCH_DIR")
     with TemporaryDirectory(prefix="slotwise-", dir=place, ignore_cleanup_errors=True) as scratch:
         runner = f"{tag}.{os.urandom(4).hex()}"  # a site may run a job twice
-        config = TransportConfig(args.address, str(key), runner, scratch, os.getpid())
+        config = TransportConfig(args.route, str(key), runner, scratch, os.getpid())
         return Probe(config).run() if args.is_probe else _work(args, tag, config)
 
 

@@ -123,7 +123,7 @@ class Uplink:
             self.trouble, self.is_hopeless = f"the server cannot be understood: {error}", True
             return
         if not self.is_answered:
-            say(f"slotwise: joined the queue at {self._config.address}")
+            say("slotwise: joined the queue")
             self.is_answered, self._config = True, replace(self._config, is_first=False)
         self.last_contact = clock()
         self._on_orders(orders)
@@ -196,7 +196,7 @@ def _spawn(config: TransportConfig, *sockets: socket.socket) -> int:
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     try:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "slotwise.pilots.agent.transport_process", *arguments],
+            [sys.executable, "-P", "-S", "-m", "slotwise.pilots.agent.transport_process", *arguments],
             env=variables | {"PYTHONPATH": _SEARCH_PATH, "OPENBLAS_NUM_THREADS": "1"},
             pass_fds=descriptors,
             start_new_session=True,

@@ -179,7 +179,13 @@ class Agent:
             self._uplink.send(self._stamped(message))
 
     def _stamped(self, message: Reports) -> Reports:
-        return Reports(message.first, message.reports, self._lease.stamp(clock()), self._is_leaving)
+        return Reports(
+            message.first,
+            message.reports,
+            self._lease.stamp(clock()),
+            self._is_leaving,
+            self._lease.round_trip,
+        )
 
     def _leave(self) -> None:
         self._is_leaving, self._warning_due = True, math.inf
@@ -219,6 +225,7 @@ class Agent:
 
 _BEATS: Final = 6
 _LONGEST_BEAT: Final = 20.0
+_ROUND_TRIPS_KEPT: Final = 32
 
 
 class Lease:
@@ -232,6 +239,7 @@ class Lease:
         self._seconds = seconds
         self._stamped = -math.inf
         self.end = math.inf
+        self._round_trips = deque[float](maxlen=_ROUND_TRIPS_KEPT)
 
     def stamp(self, now: float) -> float:
         """The clock to send. The first starts the lease."""
@@ -242,10 +250,16 @@ class Lease:
     def next_beat(self) -> float:
         return self._stamped + min(self._seconds / _BEATS, _LONGEST_BEAT)
 
+    @property
+    def round_trip(self) -> float:
+        """The shortest of late, since the others include waiting."""
+        return min(self._round_trips, default=0)
+
     def renew(self, echo: float | None, now: float) -> None:
         """A lease that has ended stays so, since its tasks may be running elsewhere."""
         if echo is not None and echo <= self._stamped and not self.is_over(now):
             self.end = max(self.end, echo + self._seconds)
+            self._round_trips.append(now - echo)
 
     def is_over(self, now: float) -> bool:
         return now >= self.end

@@ -51,11 +51,10 @@ def _carry(config: TransportConfig, data: socket.socket, tell: Callable[[Progres
     try:
         from slotwise.pilots.transport import Session
     except Exception as error:
-        advice = "Install Slotwise there with `pip install '.[pilots]'` in a clone"
-        tell(Progress("imports", f"{sys.executable} cannot import Dask: {error}. {advice}", config.is_first))
+        tell(Progress("imports", f"{sys.executable} cannot import Dask: {error}", config.is_first))
         return
     tell(Progress("imports"))
-    # The loop is not closed, since Dask would take long to part from a scheduler that is gone.
+    # The loop is not closed, since that would wait for a name server that does not answer.
     asyncio.new_event_loop().run_until_complete(Session(config, data, tell).hold())
 
 

@@ -67,6 +67,7 @@ class Payload(Struct, frozen=True):
     script: str
     """All that /bin/sh runs, the site's `setup` included. See `Submission`."""
     secrets: dict[str, bytes] = {}
+    archives: tuple[str, ...] = ()
 
 
 class DemandSource(ABC):
@@ -89,6 +90,10 @@ class DemandSource(ABC):
 
     @abstractmethod
     def payload(self, name: str, site: Site, size: Size) -> Payload: ...
+
+    def troubles(self) -> list[str]:
+        """What keeps pilots from their work just now."""
+        return []
 
     def close(self) -> None:  # noqa: B027
         """Ends whatever `start` began."""

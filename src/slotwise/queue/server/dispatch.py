@@ -47,7 +47,10 @@ from slotwise.queue.task_ids import Span, includes_task
 
 WINDOW: Final = 0.095
 """Seconds for which a seat starts tasks without a new decision. No job waits longer for its turn."""
+_ROUND_TRIPS, _LONGEST_WINDOW = 20, 2.0
+"""A seat idles for a round trip between batches, so a distant pilot's window is that many of them."""
 LARGEST_BATCH: Final = 512
+"""For each `WINDOW`."""
 _MOST_RUNNERS: Final = 8
 _SHORT_TASK, _WORTH_A_RUNNER = 0.005, 0.5
 """A runner starts one task at a time, and a cpu idles meanwhile. So tasks that take less than the first get
@@ -72,6 +75,11 @@ class Runner:
         self.acknowledged = 0
         self.clock: float | None = None
         """A pilot's, until it is echoed."""
+        self.round_trip = 0.0
+
+    @property
+    def window(self) -> float:
+        return min(max(WINDOW, _ROUND_TRIPS * self.round_trip), _LONGEST_WINDOW)
 
     def take_orders(self) -> Orders | None:
         """Call after the commit."""
@@ -189,7 +197,8 @@ class Dispatcher:
         for grant, first in zip(granted, firsts, strict=True):
             active = self._table.open[grant.job]
             takes_batches = grant.node not in self.failing and self.monitor.takes_batches(grant)
-            more = _more_for_batch(active, len(granted)) if takes_batches else 0
+            runner = self._runner_for(grant.node, active.record.uid)
+            more = _more_for_batch(active, len(granted), runner.window) if takes_batches else 0
             self._create_seat(active, grant, first + active.states.take(more))
         self._table.apply_changes()
         for hook in self._hooks.due():
@@ -391,7 +400,9 @@ class Dispatcher:
             seat.task(task, b"" if program.command else self._database.line(job.id, index))
             for task, (index, _) in seat.tasks.items()
         ]
-        self.runners[seat.runner].outbox.append(Start(seat.id, program, tasks, WINDOW))
+        self.runners[seat.runner].outbox.append(
+            Start(seat.id, program, tasks, self.runners[seat.runner].window)
+        )
 
     def _stop(self, seat: SeatRecord) -> None:
         self._database.save(seat)
@@ -470,7 +481,7 @@ def _asked(spec: Spec, held: dict[str, int] | None = None) -> Asked:
     return Asked(amounts[0], amounts[1], amounts[2], spec.limit)
 
 
-def _more_for_batch(active: ActiveJob, new_seats: int) -> int:
+def _more_for_batch(active: ActiveJob, new_seats: int, window: float) -> int:
     """As many as should begin within the window, while enough are left for the other seats to end together.
 
     If a runner dies, nobody knows which tasks of a batch began. So those that run at most once go singly.
@@ -478,7 +489,10 @@ def _more_for_batch(active: ActiveJob, new_seats: int) -> int:
     if active.run_time is None or active.record.spec.at_most_once:
         return 0
     seats, failures_left = len(active.seats) + new_seats, active.failures_left()
-    fair_part = active.states.counts[WAITING] // (2 * seats)
+    waiting, fitting = active.states.counts[WAITING], int(0.9 * window / active.run_time.usual)
+    # Each halving of what is left costs a round trip, so it stops where that is more than it can gain.
+    least = int((window - WINDOW) / 4 / active.run_time.usual)
+    fair_part = max(waiting // (2 * seats), min(waiting // max(len(active.seats), new_seats), least))
     if failures_left is not None:  # all of a batch may fail
         fair_part = min(fair_part, max(failures_left // (2 * seats) - 1, 0))
-    return min(int(0.9 * WINDOW / active.run_time.usual), fair_part, LARGEST_BATCH - 1)
+    return min(fitting, fair_part, int(LARGEST_BATCH * window / WINDOW) - 1)

@@ -207,7 +207,7 @@ class PilotPool:
     def _renew_lease(self, runner: Runner, reports: Reports) -> None:
         self._heard_at[runner] = self._table.now
         if reports.clock is not None:
-            runner.clock = reports.clock
+            runner.clock, runner.round_trip = reports.clock, reports.round_trip
         if reports.is_leaving:
             self._leaving.add(runner)
 
