@@ -87,8 +87,8 @@ def change_table(baseline: Replay, scenario: Scenario, name: str) -> Table:
             [
                 Cell(figure.label, brief=key if figure.group.key else ""),
                 *(figure_words(each, figure) for each in (change.baseline, change.scenario)),
-                Cell(change_words(change._asdict()), tone=verdict.tone),
-                interval_words(change._asdict()),
+                Cell(change_words(change._asdict(), figure), tone=verdict.tone),
+                interval_words(change._asdict(), figure),
                 verdict,
             ]
         )

@@ -1,10 +1,14 @@
 """A change in words. Some take it as a mapping, since a row of groups has the fields of a `Change`."""
 
+from typing import Final
+
 from slotwise.common import units
 from slotwise.inputs.job_groups import NEEDS
 from slotwise.report.tables import Row
 from slotwise.simulator.figures import MEAN_WAIT, Figure
 from slotwise.simulator.significance import Change
+
+MOST_RELATIVE: Final = 10
 
 
 def wait_words(seconds: float | None) -> str:
@@ -25,7 +29,9 @@ def course_words(change: Change, figure: Figure = MEAN_WAIT) -> str:
     old, new = (figure_words(each, figure) for each in (change.baseline, change.scenario))
     if is_unchanged(change._asdict()):
         return f"stays at {old}"
-    return f"{f'stays at {old}' if old == new else f'goes from {old} to {new}'} ({size_words(change)})"
+    return (
+        f"{f'stays at {old}' if old == new else f'goes from {old} to {new}'} ({size_words(change, figure)})"
+    )
 
 
 def verdict_words(change: Change, figure: Figure = MEAN_WAIT) -> str:
@@ -36,21 +42,25 @@ def verdict_words(change: Change, figure: Figure = MEAN_WAIT) -> str:
     return f"does not clearly change: it {course}" if change.verdict == "same" else course
 
 
-def change_words(change: Row) -> str:
-    """Relative, unless the baseline has no wait."""
-    if change["relative"] is None:
+def change_words(change: Row, figure: Figure = MEAN_WAIT) -> str:
+    if _is_absolute(change, figure):
         return _signed_duration(change["difference"])
     return units.change(change["relative"])
 
 
-def size_words(change: Change) -> str:
-    return f"{change_words(change._asdict())}, likely {interval_words(change._asdict())}"
+def size_words(change: Change, figure: Figure = MEAN_WAIT) -> str:
+    return f"{change_words(change._asdict(), figure)}, likely {interval_words(change._asdict(), figure)}"
 
 
-def interval_words(change: Row) -> str:
-    if change["relative"] is None:
+def interval_words(change: Row, figure: Figure = MEAN_WAIT) -> str:
+    if _is_absolute(change, figure):
         return f"{_signed_duration(change['low'])} to {_signed_duration(change['high'])}"
     return f"{units.change(change['relative_low'])} to {units.change(change['relative_high'])}"
+
+
+def _is_absolute(change: Row, figure: Figure) -> bool:
+    """A percentage says nothing where the baseline has no wait, or hardly any beside the change."""
+    return change["relative"] is None or (figure.is_wait and change["relative_high"] >= MOST_RELATIVE)
 
 
 def _signed_duration(seconds: float) -> str:

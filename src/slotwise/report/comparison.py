@@ -319,7 +319,9 @@ class Comparison(Result):
         else:
             answer = f"{self.none_better} while running all the baseline's jobs"
             answer += (
-                f": with {first.name} it changes by {size_words(first.change)}." if first.change else "."
+                f": with {first.name} it changes by {size_words(first.change, self.rank_by)}."
+                if first.change
+                else "."
             )
         return answer + hint(self.trust)
 

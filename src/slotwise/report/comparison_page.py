@@ -135,7 +135,7 @@ def _at_a_glance(result: Comparison) -> Document:
     for each in result.ranked:
         verdict = verdict_cell(each.verdict, each.change)
         remarks = (_settings_if_named(each), "" if each is result.best else _reservation(each))
-        size = change_words(each.change._asdict()) if each.change else units.UNKNOWN
+        size = change_words(each.change._asdict(), result.rank_by) if each.change else units.UNKNOWN
         rows.append(
             [
                 Cell(each.name, ", ".join(filter(None, remarks))),
@@ -174,7 +174,8 @@ def _differences(result: Comparison) -> Document:
             "low": change.relative_low,
             "high": change.relative_high,
             "tone": VERDICTS[each.verdict].tone,
-            "words": f"{change_words(change._asdict())} ({interval_words(change._asdict())})",
+            "words": f"{change_words(change._asdict(), result.rank_by)}"
+            f" ({interval_words(change._asdict(), result.rank_by)})",
         }
         for each in result.ranked
         if (change := each.change) and change.relative is not None
@@ -263,7 +264,7 @@ def _scenario_rows(result: Comparison, scenario: Scenario, beside: dict[str, Fig
         return
     change = scenario.change._asdict()
     own, *others = (figure_words(scenario.changes[each.key].scenario, each) for each in figures)
-    yield [name, own, change_words(change), interval_words(change), *others]
+    yield [name, own, change_words(change, result.rank_by), interval_words(change, result.rank_by), *others]
     old = [figure_words(scenario.changes[each.key].baseline, each) for each in figures]
     if old != [_in_baseline(result, each) for each in figures]:
         yield ["  baseline, same jobs", old[0], "", "", *old[1:]]

@@ -30,6 +30,7 @@ from slotwise.report.document import (
 from slotwise.report.replay import against_real, input_section, overview, title
 from slotwise.report.results import Replay, Result
 from slotwise.report.tables import figure_table
+from slotwise.simulator.figures import SLOWDOWN
 from slotwise.simulator.search import Split
 
 MOST_TRIALS: Final = 8
@@ -108,7 +109,7 @@ class Tuning(Result):
             return f"Keep the present policy. {self._why_kept()}{hint(self.baseline.trust)}"
         slowdowns = " to ".join(map(units.ratio, self._figures("mean_bounded_slowdown")))
         if self.scenario and (change := self.scenario.changes.get("mean_bounded_slowdown")):
-            slowdowns += f" ({size_words(change)})"
+            slowdowns += f" ({size_words(change, SLOWDOWN)})"
         waits = " to ".join(map(units.duration, self._figures("max_wait")))
         opening = {
             "better": "The settings found hold up on the later half",
@@ -217,7 +218,7 @@ def tuning_document(result: Tuning) -> Document:
 
 def _headline(result: Tuning) -> str:
     if result.scenario and result.verdict == "better":
-        cut = f"New settings cut slowdown ({size_words(result.scenario.changes['mean_bounded_slowdown'])})"
+        cut = f"New settings cut slowdown ({size_words(result.scenario.changes[SLOWDOWN.key], SLOWDOWN)})"
         if result.exceeds_longest_wait:
             return f"{cut}, but the longest wait grows by more than was allowed."
         return f"{cut}, on jobs that the search never saw."

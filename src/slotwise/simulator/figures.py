@@ -63,6 +63,7 @@ class Figure(NamedTuple):
 
 
 MEAN_WAIT: Final = Figure()
+SLOWDOWN: Final = Figure(name="mean_bounded_slowdown")
 USUAL_FIGURES: Final = tuple(
     Figure(name=name)
     for name in ("mean_wait", "median_wait", "p95_wait", "p99_wait", "max_wait", "mean_bounded_slowdown")
