@@ -75,6 +75,56 @@ def test_nodes_that_a_file_states_are_not_learned_away(tmp_path):
     assert "may have been missing" in result.trust.verdict
 
 
+def toml_of(folder, count):
+    (folder / "site.toml").write_text(f"[nodes.cpu]\ncount = {count}\ncpus = 16\n")
+    return folder / "site.toml"
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "nodes.cpu.count=10",
+        "nodes.cpu.count=7",
+        "nodes.cpu.cpus=20",
+        "limits.user.jobs=8",
+        "limits.user.jobs=3",
+        "policy.name=sjf",
+    ],
+)
+def test_a_replay_under_a_change_learns_without_it(override, tmp_path):
+    history, cluster = Site(Cap("user", "jobs", 4), group=NODES, count=1000).history, toml_of(tmp_path, 8)
+    replayed = slotwise.replay(history, cluster=cluster, settings=dict([override.split("=")]), learn=True)
+    compared = slotwise.compare(history, override, cluster=cluster, shakes=1)
+    assert replayed.learned == compared.baseline.learned
+    assert replayed.summary.mean_wait == compared.scenarios[0].summary.mean_wait
+    assert any(f"learned without {override.split('=')[0]}" in each for each in replayed.notices)
+
+
+@pytest.mark.parametrize("count", [6, 12])
+def test_an_override_that_corrects_a_file_counts_in_the_learning(count, tmp_path):
+    history, settings = Site(group=NODES, count=1000).history, {"nodes.cpu.count": 8, "policy.name": "sjf"}
+    explained = slotwise.explain(history, cluster=toml_of(tmp_path, count), settings=settings)
+    assert (len(explained.cluster.nodes), explained.rules) == (8, ())
+
+
+def test_a_relative_value_starts_from_a_learned_one():
+    history = Site(Cap("user", "jobs", 3), count=800).history
+    result = slotwise.compare(history, ["limits.user.jobs=+2", "limits.user.jobs=5"], procs=64, shakes=1)
+    assert result.scenarios[0].cluster == result.scenarios[1].cluster
+
+
+def test_a_rule_whose_name_has_a_comma_can_be_lifted():
+    capped, others = (
+        Site(Cap("user", "jobs", 2), users=1, load=0.15, count=500),
+        Site(load=0.3, seed=2, count=800),
+    )
+    history = pl.concat([capped.history.with_columns(user=pl.lit("Doe, J")), others.history])
+    history = history.with_columns(job_id=pl.int_range(pl.len()))
+    lifts = [{"lift": "limits.user.Doe, J.jobs,holds"}, {"lift": "limits,holds"}]
+    by_name, by_kind = slotwise.compare(history, lifts, procs=128, shakes=1).scenarios
+    assert by_name.cluster == by_kind.cluster and by_name.verdict == "better"
+
+
 def test_one_key_of_a_scenario_refines_the_learned_priority():
     result = slotwise.compare(
         Site(FairShare(7), load=0.85).history, "priority.half_life=1h", procs=64, shakes=2

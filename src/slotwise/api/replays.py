@@ -4,12 +4,13 @@
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from os import fspath
 from typing import TYPE_CHECKING
 
 from slotwise.common.files import StrPath, check_output, check_report, format_by_suffix
-from slotwise.formats.history import History, Purpose
+from slotwise.formats.history import RECORD, History, Purpose
 from slotwise.inputs import pipeline
 from slotwise.inputs.config import ClusterSource, Columns, Settings, as_typed, parse_options
 from slotwise.inputs.histories import (
@@ -161,13 +162,16 @@ def replay(
     check = partial(check_outputs, jobs_out, report)
     check(history, cluster, classes)
     options = options_of(cluster, procs, policy, settings, classes, since, until, ssh, columns)
-    inputs = pipeline.prepare(history_of(history), options, check)
+    if learn:
+        workload, inputs = pipeline.prepare_to_learn(history_of(history), options, check)
+    else:
+        inputs = pipeline.prepare(history_of(history), options, check)
     pipeline.refuse_unused(inputs.unused_overrides())
     lessons = None
     if learn:
         from slotwise.simulator.learning.learner import lessons_of
 
-        lessons = lessons_of(inputs := inputs.numbered())
+        lessons = lessons_of(workload, inputs)
     result = replay_result(run_replay(inputs, order, jobs_out, progress, hosts, lessons))
     if report is not None:
         from slotwise.report.html import write_report
@@ -252,8 +256,9 @@ def explain(
     check = partial(check_outputs, rules_out, report, suffixes={".toml": "toml"})
     check(history, cluster)
     options = options_of(cluster, procs, policy, settings, None, since, until, ssh, columns)
-    inputs = pipeline.prepare(history_of(history), options, check)
-    read, sums = inputs.history, run_explanation(inputs.numbered(), rules_out)._asdict()
+    workload, inputs = pipeline.prepare_to_learn(history_of(history), options, check)
+    read = replace(inputs.history, jobs=inputs.history.jobs.drop(RECORD))
+    sums = run_explanation(workload, inputs, rules_out)._asdict()
     lessons = sums.pop("lessons")
     result = Explanation(
         history=read,

@@ -4,7 +4,7 @@ A rule is a few tables of a slotwise.toml, so `explain --rules-out` writes just 
 chains belong to single jobs, and become columns of the history.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Final, Literal, NamedTuple
 
@@ -99,12 +99,9 @@ class Learned:
     def doubts(self) -> tuple[str, ...]:
         return tuple(rule.words for rule in self.readings[-1].possible)
 
-    def without(self, names: Collection[str]) -> "Learned":
+    def without(self, lifted: str) -> "Learned":
         """For a scenario that lifts rules, by their names or kinds."""
-        known = [*LIFTABLE, *(rule.name for rule in self.rules)]
-        for name in names:
-            if name not in known:
-                raise InputError(f"lift: no rule is called {name}; {suggestion(name, known[:20])}")
+        names = list(_named(lifted, [*LIFTABLE, *(rule.name for rule in self.rules)]))
 
         def kept(rules: Iterable[Rule]) -> tuple[Rule, ...]:
             return tuple(rule for rule in rules if {"all", rule.name, rule.kind}.isdisjoint(names))
@@ -128,6 +125,21 @@ class Learned:
             return history
         jobs = history.jobs.join(delays.select(RECORD, *columns), RECORD, "left", maintain_order="left")
         return replace(history, jobs=jobs)
+
+
+def _named(text: str, known: list[str]) -> Iterator[str]:
+    """The names in a list, which may be as Python writes one. A name may have commas of its own."""
+
+    def split(words: str) -> tuple[str, ...]:
+        return tuple(part.strip(" []()'\"") for part in words.split(","))
+
+    parts, by_parts = split(text), {split(name): name for name in known}
+    while parts:
+        fitting = [each for each in by_parts if parts[: len(each)] == each]
+        if not fitting:
+            raise InputError(f"lift: no rule is called {parts[0]}; {suggestion(parts[0], known[:20])}")
+        yield by_parts[longest := max(fitting, key=len)]
+        parts = parts[len(longest) :]
 
 
 def tables_of(rules: Iterable[Rule], over: Mapping[str, Any] = {}) -> dict[str, Any]:

@@ -59,10 +59,6 @@ class Inputs:
     seen: "SeenInJobs | None" = None
     """Under a slurm.conf, what the jobs had before they were reconciled with it."""
 
-    def numbered(self) -> "Inputs":
-        """With the column RECORD, by which what is learned finds its jobs."""
-        return replace(self, history=numbered(self.history))
-
     def ignored(self) -> "tuple[Ignored, ...]":
         """What the cluster file says in vain."""
         if self.config.slurm:
@@ -78,18 +74,35 @@ def prepare(
     source: HistorySource | None, options: ReplayOptions, check: CheckOutputs | None = None
 ) -> Inputs:
     """The inputs of a replay of `source`, of the history that a maui.cfg names, or else of an example."""
-    source, options = fetch(
-        source, options, with_steps=False
-    )  # ask a live scheduler, if the source names one
-    config = configure_provisionally(options)  # lay the overrides over the parsed cluster file
-    source = _named_history(source, config)
-    if check:
-        check(source, *config.paths)
+    source, config = _source_and_config(source, options, check)
     if source is None:
         return reconciled(*_example(config))
     workload = read(source, config, "replay")  # read the history, and cut it to its period
     history, config = infer(workload, config)  # lay what the history shows under the file and the overrides
     return reconciled(history, config)  # fit the two to each other
+
+
+def prepare_to_learn(
+    source: HistorySource | None, options: ReplayOptions, check: CheckOutputs | None = None
+) -> tuple[Workload, Inputs]:
+    """The same with their workload, and with the column RECORD, by which what is learned finds its jobs."""
+    source, config = _source_and_config(source, options, check)
+    if source is None:
+        inputs = reconciled(*_example(config))
+        return Workload.of(inputs.history), inputs
+    workload = Workload.of(numbered(read(source, config, "replay").history))
+    return workload, reconciled(*infer(workload, config))
+
+
+def _source_and_config(
+    source: HistorySource | None, options: ReplayOptions, check: CheckOutputs | None
+) -> tuple[HistorySource | None, ClusterConfig]:
+    source, options = fetch(source, options, with_steps=False)  # ask a live scheduler, if one is named
+    config = configure_provisionally(options)  # lay the overrides over the parsed cluster file
+    source = _named_history(source, config)
+    if check:
+        check(source, *config.paths)
+    return source, config
 
 
 def load(

@@ -33,7 +33,7 @@ one that slotwise.toml states, a setting of the policy, or one of Slurm's weight
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from difflib import get_close_matches
@@ -70,7 +70,9 @@ from slotwise.inputs.resize import (
     with_members_added,
     with_speeds,
 )
+from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster, Node
+from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS
 
 if TYPE_CHECKING:
@@ -119,8 +121,8 @@ class Setup(NamedTuple):
     load: float
     base: ReplayOptions
     """The baseline's options with the scenario's files, but without its other settings."""
-    lifted: tuple[str, ...] = ()
-    """The learned rules that it does without."""
+    lifted: str | None = None
+    """The list of the learned rules that it does without."""
     other_readings: tuple[Inputs, ...] = ()
     left_out: frozenset[int] = frozenset()
     """The values of RECORD of the jobs that it drops on purpose."""
@@ -130,10 +132,10 @@ class Setup(NamedTuple):
     def with_learned(self, learned: "Learned | None") -> "Setup":
         """Its `inputs` are then those of the best reading."""
         if learned is None:
-            if self.lifted:
+            if self.lifted is not None:
                 raise InputError("lift takes away learned rules, and none are learned here")
             return self
-        kept = learned.without(self.lifted)
+        kept = learned if self.lifted is None else learned.without(self.lifted)
         best, *others = (kept.under(self.inputs, reading) for reading in range(len(kept.readings)))
         return self._replace(inputs=best, other_readings=tuple(others))
 
@@ -249,8 +251,12 @@ def set_up(
     settings: Mapping[str, str],
     baseline: Setup | None = None,
     costs: Mapping[str, str] = {},
+    with_rules: Callable[[Inputs], Inputs] = lambda inputs: inputs,
 ) -> Setup:
-    """First the cluster is changed, and then the jobs. With a `baseline`, none is left newly too long."""
+    """First the cluster is changed, and then the jobs. With a `baseline`, none is left newly too long.
+
+    A relative value starts from the inputs `with_rules`, which adds those that are learned.
+    """
     given = {"policy.name" if key == "policy" else key: value for key, value in settings.items()}
     load, lifted = parse_factor("load", given.pop("load", "1")), given.pop("lift", None)
     treatment = parse_treatment(given.pop("long_jobs", "split"))
@@ -264,7 +270,7 @@ def set_up(
 
     own_costs = {key[len(COST) :]: given.pop(key) for key in list(given) if key.lower().startswith(COST)}
 
-    inputs, left_out = _on_cluster(workload, base, given), frozenset[int]()
+    inputs, left_out = _on_cluster(workload, base, given, with_rules), frozenset[int]()
     inputs = _with_speeds(_on_same_scale(inputs, baseline.inputs) if baseline else inputs, speeds)
     if of_jobs:
         before, inputs = inputs.history.jobs, job_changes.with_jobs_changed(inputs, of_jobs)
@@ -274,13 +280,14 @@ def set_up(
         if baseline
         else (inputs, NONE_CLIPPED)
     )
-    names = () if lifted is None else tuple(name.strip(" []()'\"") for name in lifted.split(","))
     prices = {**costs, **own_costs}
     rates = rates_of(prices, inputs.cluster, partial(nodes_of, inputs)) if prices else None
-    return Setup(inputs, load, base, names, left_out=left_out, clipped=clipped, rates=rates)
+    return Setup(inputs, load, base, lifted, left_out=left_out, clipped=clipped, rates=rates)
 
 
-def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) -> Inputs:
+def _on_cluster(
+    workload: Workload, base: ReplayOptions, given: dict[str, str], with_rules: Callable[[Inputs], Inputs]
+) -> Inputs:
     """First come plain values. Relative values and counts start from what those give."""
     counts = {key: given.pop(key) for key in list(given) if is_count_key(key)}
     procs = given.pop("procs", None)
@@ -288,7 +295,9 @@ def _on_cluster(workload: Workload, base: ReplayOptions, given: dict[str, str]) 
     options = base.overridden(given)
     inputs = prepare_again(workload, options)
 
-    absolute = {key: _absolute(inputs, key, value) for key, value in relative.items()}
+    absolute = {
+        key: _absolute(inputs, with_rules(inputs).cluster, key, value) for key, value in relative.items()
+    }
     of_file, other_counts = _counts_as_overrides(counts, inputs, base)
     if procs is not None:
         options = replace(options, procs=_procs(inputs.cluster, workload.history, procs))
@@ -383,21 +392,36 @@ def _with_files(options: ReplayOptions, cluster: str | None, classes: str | None
     return options if classes is None else replace(options, classes=expanduser(classes))  # noqa: PTH111
 
 
-def _absolute(inputs: Inputs, key: str, value: str) -> str:
-    """What a relative value makes of the number that is in force."""
-    policy = inputs.cluster.policy
-    in_force: dict[str, object] = {"policy": policy, "priority": policy.priority}
-    if policy.slurm:
+def _absolute(inputs: Inputs, ruled: Cluster, key: str, value: str) -> str:
+    """What a relative value makes of the number that is in force. `ruled` also has the learned rules."""
+    policy = ruled.policy
+    in_force: dict[str, object] = {
+        "policy": policy,
+        "priority": policy.priority,
+        "prolog_time": ruled.prolog_time,
+    }
+    if slurm := inputs.cluster.policy.slurm:
         from slotwise.slurm.policy import settings_of
 
-        numbers = {k.lower(): int(text) for k, text in settings_of(policy.slurm).items() if text.isdecimal()}
+        numbers = {k.lower(): int(text) for k, text in settings_of(slurm).items() if text.isdecimal()}
         in_force = {**numbers, "schedulerparameters": numbers}
-    for present in (look_up(in_force, key), look_up(inputs.config.settings, key)):
+    for tables in (in_force, inputs.config.settings, {"limits": _limit_tables(policy)}):
+        present = look_up(tables, key)
         if isinstance(present, int | float) and not isinstance(present, bool):
             return str(changed(key, present, value))
     near = get_close_matches(key.lower(), {"nodes", "procs", "load"} - {key.lower()}, n=1)
     remedy = f"did you mean {near[0]}?" if near else "check the key, or give the new value"
-    raise InputError(f"{key} has no stated number in the baseline for {value} to start from; {remedy}")
+    raise InputError(f"{key} has no number in the baseline for {value} to start from; {remedy}")
+
+
+def _limit_tables(policy: Policy) -> dict[str, Any]:
+    """As a cluster file would have them."""
+    tables: dict[str, Any] = {}
+    for limit in policy.limits:
+        table = tables.setdefault(limit.kind, {})
+        table = table if limit.name == ANYONE else table.setdefault(limit.name, {})
+        (table.setdefault("per_user", {}) if limit.per_user else table).update(limit.most)
+    return tables
 
 
 def look_up(root: object, key: str) -> object:

@@ -1,6 +1,7 @@
 """What `compare` does: it replays a history under several scenarios, and holds each against the baseline."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Final, NamedTuple
 
 import polars as pl
@@ -120,6 +121,7 @@ class Comparer:
         """Most arguments are those of `run_comparison`. The settings that are `assumed` hold on all sides."""
         self._workload = workload = workload._replace(history=numbered(workload.history))
         self._options, self._costs, self._assumed, self._seed = options, costs, assumed, seed
+        self._lessons = lessons
         self._stated = stated = set_up(workload, options, {}, costs=costs)
         for figure in figures:
             figure.group.required_members(stated.inputs.history.jobs, stated.inputs.cluster)
@@ -127,7 +129,6 @@ class Comparer:
         first = self._typed(base) if assumed else stated
         typed = [first, *map(self._typed, specs)]  # mistakes show before the learning
 
-        self.lessons = lessons_of(stated.inputs) if lessons is True else lessons or None
         self.specs = [base, *specs]
         self.setups = [self._learned(spec, setup) for spec, setup in zip(self.specs, typed, strict=True)]
         if is_typed and specs:
@@ -144,6 +145,11 @@ class Comparer:
         served += [Figure(group) for each in specs if (group := untouched_by(each.settings))]
         records = len(workload.history.jobs)
         self.experiment = Experiment(sides, records, self.shakes, seed, is_exact, [*figures, *served])
+
+    @cached_property
+    def lessons(self) -> Lessons | None:
+        given = self._lessons
+        return lessons_of(self._workload, self._stated.inputs) if given is True else given or None
 
     def pool(self) -> Pool:
         return ProcessPool(self.experiment.replicator, pool_size(self.jobs))
@@ -213,7 +219,12 @@ class Comparer:
     def _typed(self, spec: ScenarioSpec) -> Setup:
         settings = {**self._assumed, **spec.settings}
         with naming_errors(spec.name, spec.flag):
-            return set_up(self._workload, self._options, settings, self._stated, self._costs)
+            return set_up(
+                self._workload, self._options, settings, self._stated, self._costs, self._with_rules
+            )
+
+    def _with_rules(self, inputs: Inputs) -> Inputs:
+        return self.lessons.learned.under(inputs) if self.lessons else inputs
 
     def _learned(self, spec: ScenarioSpec, setup: Setup) -> Setup:
         with naming_errors(spec.name, spec.flag):

@@ -13,11 +13,12 @@ from slotwise.common.text import printable
 from slotwise.errors import InputError
 from slotwise.formats.settings.document import as_toml
 from slotwise.inputs.learned import tables_of
-from slotwise.inputs.pipeline import Inputs
+from slotwise.inputs.pipeline import Inputs, Workload
 from slotwise.inputs.warm_start import DECADE, wall_clock
 from slotwise.model.snapshot import LAST_INSTANT
 from slotwise.simulator.learning.causes import CAUSES
-from slotwise.simulator.learning.learner import Lessons, has_starts, learn
+from slotwise.simulator.learning.learner import Lessons, learn
+from slotwise.simulator.learning.real_cluster import has_starts
 
 MONTH: Final = 30 * DAY
 """In a history without dates."""
@@ -42,14 +43,14 @@ class Explained(NamedTuple):
     by_month: pl.DataFrame
 
 
-def run_explanation(inputs: Inputs, rules_out: StrPath | None) -> Explained:
+def run_explanation(workload: Workload, inputs: Inputs, rules_out: StrPath | None) -> Explained:
     if not has_starts(inputs.history):
         raise InputError(
             "the history has no start times, so there is no waiting to explain", inputs.history.source or None
         )
     if rules_out is not None:
         _refuse_edited(Path(rules_out))
-    lessons = learn(inputs)
+    lessons = learn(workload, inputs)
     if rules_out is not None:
         write_rules(lessons, inputs, rules_out)
     parts, seconds = lessons.waiting, pl.col("seconds")

@@ -94,7 +94,8 @@ class _Half(NamedTuple):
     @classmethod
     def of(cls, history: History, options: ReplayOptions, learns: bool) -> "_Half":
         workload = Workload.of(numbered(history))
-        return cls(workload, options, lessons_of(prepare_again(workload, options)) if learns else None)
+        lessons = lessons_of(workload, prepare_again(workload, options)) if learns else None
+        return cls(workload, options, lessons)
 
     def inputs(self, candidate: Candidate) -> Inputs:
         inputs = set_up(self.workload, self.options, candidate).inputs

@@ -1,15 +1,12 @@
 """The steps from a history and its cluster to what is `Learned`, and to where the real waiting went."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Final, NamedTuple
 
 import polars as pl
 
 from slotwise.common import units
-from slotwise.formats.history import History
-from slotwise.inputs.config import configure
 from slotwise.inputs.learned import (
     LIFTABLE,
     Learned,
@@ -20,24 +17,21 @@ from slotwise.inputs.learned import (
     tables_of,
     with_rules,
 )
-from slotwise.inputs.pipeline import Inputs, reconciled
-from slotwise.inputs.recorded import peak_cpus, recorded_schedule
-from slotwise.inputs.scenarios import is_count_key
-from slotwise.model.cluster import Cluster, pool
-from slotwise.model.resources import CPUS
+from slotwise.inputs.pipeline import Inputs, Workload
+from slotwise.model.cluster import Cluster
 from slotwise.simulator.learning.causes import attribute, probes_of
 from slotwise.simulator.learning.closed_hours import learn_closed_hours
 from slotwise.simulator.learning.holds import all_delays, by_record, certain_delays, last_probes
 from slotwise.simulator.learning.limits import learn_idle_limit, learn_limits
 from slotwise.simulator.learning.order import learn_order, learn_place_of_released
 from slotwise.simulator.learning.outages import learn_outages
+from slotwise.simulator.learning.real_cluster import as_it_was, has_starts
 from slotwise.simulator.learning.real_schedule import RealSchedule
 from slotwise.simulator.learning.room import behind_room, possible_limits
 from slotwise.simulator.learning.walk import Found, Walk, walk_through
 
 FEWEST_LAGS: Final = 20
 BEST_DOUBT: Final = 0.5
-PLAINLY_LARGER: Final = 1.1
 ALL_ALONG: Final = 0.9
 _OTHER_ORDER: Final = "The stated order is used, but the real starts show another. "
 
@@ -68,18 +62,15 @@ class Lessons(NamedTuple):
         )
 
 
-def has_starts(history: History) -> bool:
-    return "start" in history.jobs and history.jobs["start"].count() > 0
-
-
-def lessons_of(inputs: Inputs) -> Lessons | None:
+def lessons_of(workload: Workload, inputs: Inputs) -> Lessons | None:
     """None if there is nothing to learn from, or if Slotwise's own queue made the history."""
-    return learn(inputs) if has_starts(inputs.history) and not inputs.history.cluster else None
+    return learn(workload, inputs) if has_starts(inputs.history) and not inputs.history.cluster else None
 
 
-def learn(inputs: Inputs) -> Lessons:
-    """The history must have real starts, and the column RECORD."""
-    stated, notices = _as_it_was(inputs)
+def learn(workload: Workload, given: Inputs) -> Lessons:
+    """The inputs were made of the workload, which must have real starts and the column RECORD."""
+    inputs, notices = as_it_was(workload, given)
+    stated = inputs.cluster
     real = RealSchedule(inputs.history, stated)
     probes = pl.concat([probes_of(real), last_probes(real)])
     rules, walk = _rules_against(real, stated, partial(walk_through, real, probes=probes))
@@ -88,7 +79,9 @@ def learn(inputs: Inputs) -> Lessons:
     rules += _delay(walk, cluster)
 
     possible, doubted = possible_limits(real) if _is_inferred(inputs) else ([], [])
-    overruled = [rule for rule in rules if _is_overruled(rule, real, inputs)]
+    overruled = [
+        rule for rule in rules if _is_overruled(rule, real, given if rule.kind == "order" else inputs)
+    ]
     rules = [rule for rule in rules if rule not in overruled]
     notices += tuple(_OTHER_ORDER + rule.words for rule in overruled if rule.kind == "order")
     readings = _readings(delays, (*possible, *_doubts(rules, overruled)))
@@ -102,28 +95,6 @@ def learn(inputs: Inputs) -> Lessons:
     count = real.jobs.select(real.measured.sum()).item()
     waiting = waiting.hstack(whose[waiting["row"]]).drop("row")
     return Lessons(learned, waiting, count, is_exact and not overruled, notices)
-
-
-def _as_it_was(inputs: Inputs) -> tuple[Cluster, tuple[str, ...]]:
-    """A count of nodes asks about another machine. So does --procs, if the history shows its own."""
-    cluster, history = inputs.cluster, inputs.history
-    if inputs.config.resized:
-        overrides = {
-            key: value for key, value in inputs.config.options.overrides.items() if not is_count_key(key)
-        }
-        before = configure(replace(inputs.config.options, overrides=overrides), inputs.config.defaults)
-        notice = (
-            "The real start times are read against the nodes of slurm.conf, before their number is changed."
-        )
-        return reconciled(history, before).cluster, (notice,)
-    size, cpus = cluster.total(CPUS), history.machine_cpus
-    if cluster.is_pool and not cpus and inputs.config.options.procs:
-        peak = peak_cpus(recorded_schedule(history)) or 0
-        cpus = peak if peak > PLAINLY_LARGER * size else size
-    if not (cluster.is_pool and cpus and cpus != size):
-        return cluster, ()
-    notice = f"The real start times are read against the machine that the history shows, of {cpus:,} cpus."
-    return replace(cluster, nodes=pool(cpus).nodes), (notice,)
 
 
 def _is_inferred(inputs: Inputs) -> bool:
