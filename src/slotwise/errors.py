@@ -4,7 +4,10 @@ from os import PathLike
 
 
 class InputError(ValueError):
-    """A file, setting or argument that cannot be used. The command line exits with 2."""
+    """A file, setting or argument that cannot be used. The command line exits with 2.
+
+    It is a ValueError, with `problem`, `path` and `line`.
+    """
 
     def __init__(self, problem: str, path: str | PathLike[str] | None = None, line: int | None = None):
         self.problem, self.path, self.line = problem, path, line
@@ -21,7 +24,11 @@ class OutputError(RuntimeError):
 
 
 class JobError(RuntimeError):
-    """A function's job gave neither a result nor an exception of the function's own."""
+    """A function's job gave neither a result nor an exception of the function's own.
+
+    It has the `job`, its `exit_code` and the attempt's `outcome`, and its text has the end of the job's
+    stderr.
+    """
 
     def __init__(self, job: str, problem: str, outcome: str, exit_code: int | None):
         self.job, self.outcome, self.exit_code = job, outcome, exit_code

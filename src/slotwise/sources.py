@@ -41,6 +41,9 @@ def snapshot(
     `source` is "slurm", "htcondor", "queue", a saved snapshot, or a history to replay until `at`.
     Without one, it is the scheduler that is present here, or Slurm on the host `ssh`.
     With `ended`, Slurm is also asked for the jobs that have ended lately, which a likely start needs.
+
+    The result has the `time`, the `cluster`, and the `running` and `waiting` jobs. Give it as the `source` of
+    several questions, to ask the cluster only once.
     """
     live = _scheduler(source)
     if ssh is not None and (at is not None or (source is not None and live != "slurm")):

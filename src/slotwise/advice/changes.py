@@ -23,18 +23,21 @@ _SBATCH: Final = {
 
 @dataclass(frozen=True)
 class Change:
+    """A smaller request that would start now."""
+
     values: dict[str, int | str]
     """The new `time`, `nodes`, `tasks` or `partition`; or `cpus`, `memory` or `gpus` on each node."""
     kept: float
     """The share of the request that is left."""
     flags: str
-    """For `slotwise when`."""
+    """The change as flags of `slotwise when`."""
     sbatch: str
+    """The same for `sbatch`."""
     shape: Shape = field(repr=False, compare=False)
     command: str = ""
-    """Makes the change to a job that already waits, where one can."""
+    """A command that makes the change to a job that already waits, where one can."""
     submit: str = ""
-    """For `slotwise submit`, in place of `sbatch`, where the source is the queue."""
+    """The same as flags of `slotwise submit`, where the source is the queue."""
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("values", "flags", "sbatch", "submit", "command")}

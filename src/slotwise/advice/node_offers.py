@@ -18,26 +18,36 @@ Cause = Literal[
 
 @dataclass(frozen=True)
 class FreeStep:
+    """What stays free on a node for some time."""
+
     cpus: int
+    """The cpus."""
     memory: int
+    """The memory."""
     disk: int
+    """The disk."""
     swap: int
+    """The swap space."""
     gpus: int
+    """The GPUs."""
     seconds: int | None
-    """From now. None is no limit."""
+    """For how long from now. None is no limit."""
 
 
 @dataclass(frozen=True)
 class NodeOffer:
+    """What one node or slot offers."""
+
     name: str
+    """Its name."""
     steps: tuple[FreeStep, ...] = ()
-    """The widest and shortest first."""
+    """What stays free, with the widest and shortest first."""
     cause: Cause = ""
     """Why there is no step, or else what ends the first one."""
     reason: str = ""
     """The same in words that follow the node's name."""
     blocker: str = ""
-    """The planned job or the reservation."""
+    """The planned job or the reservation that is in the way."""
     blocked_in: int | None = None
     """Seconds until it begins."""
 

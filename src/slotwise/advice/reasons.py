@@ -40,12 +40,22 @@ _KINDS: Final = {"plan": "plan", "reservation": "reservation", "hidden": "hidden
 
 @dataclass(frozen=True)
 class Reason:
+    """One reason why a job does not start now."""
+
     kind: Kind
+    """`held`, `dependency` and `begin` are the job's own state. `partition` is a rule that it breaks, and
+    `request` is what no node has. `resources` is what is short beside the running jobs, and `queue` is the
+    jobs ahead. `hidden` is nodes that are likely kept for a job which the source does not show. `scheduler`
+    is the scheduler's own reason.
+    """
     text: str
+    """The reason in a sentence."""
     never: bool = False
     """Waiting will not help."""
     facts: dict[str, Any] = field(default_factory=dict)
+    """Its numbers and names."""
     fix: str = ""
+    """What would lift it, if anything."""
 
 
 def refusals(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason]:

@@ -31,7 +31,7 @@ _SIGNS: Final[dict[str, Operator]] = {"": ">=", "=": "==", **{sign: sign for sig
 
 
 class Backfill:
-    """The windows in which a job would start now, and what each node adds to them."""
+    """The windows in which a job would start now. In Python, `sbatch` and `submit` take a window."""
 
     def __init__(
         self, snapshot: Snapshot, query: WindowQuery, heading: str, notices: list[str], age: int | None
@@ -51,12 +51,12 @@ class Backfill:
 
     @cached_property
     def windows(self) -> list[Window]:
-        """Partition by partition, the widest and shortest first."""
+        """The windows, partition by partition, with the widest and shortest first."""
         return windows(self.outlook, self.query)
 
     @cached_property
     def nodes(self) -> "list[NodeOffer]":
-        """What each node or slot offers, or why it offers nothing."""
+        """What each node or slot offers, or why it offers nothing. JSON has it with `-v` or `-S`."""
         return self.offers(self.query)
 
     @cached_property
@@ -67,6 +67,7 @@ class Backfill:
 
     @property
     def notices(self) -> list[str]:
+        """What was assumed, and any limit that cuts the answer."""
         limits = [each.limited_by for each in self.windows] or self._spent_limits()
         cuts = [f"A limit cuts the answer: {limit}." for limit in dict.fromkeys(limits) if limit]
         return [
@@ -124,6 +125,16 @@ class Backfill:
         return " ".join(f"--{name} {shlex.quote(str(value))}" for name, value in flags.items() if value)
 
     def to_dict(self, nodes: bool = False) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `windows`: Each [Window](json.md#window), in the order of the text. It also has the flags that fill
+          it, for `sbatch` or in the queue for `submit`. They are null where there is no such command, or for
+          less than a minute.
+        - `nodes`: With `-v` or `-S`, each node's [NodeOffer](json.md#nodeoffer).
+        - `time`, `source`: The snapshot's time, and where it came from.
+        - `age`: The age of a saved snapshot, or null.
+        - `user`: For whom it was asked.
+        """
         return {
             "windows": [
                 each.to_dict() | {"sbatch": self.sbatch(each), "submit": self.submit(each)}

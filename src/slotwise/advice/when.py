@@ -24,17 +24,25 @@ class Advice:
 
     snapshot: Snapshot = field(repr=False, compare=False)
     start: int | None = None
-    """If jobs run to their limits. None if no start is in sight."""
+    """The start if jobs run to their limits. None if none is in sight."""
     likely_start: int | None = None
+    """The start if jobs run as long as the site's usually do. It needs 20 ended jobs, and a held or dependent
+    job has none.
+    """
     likely_low: int | None = None
+    """The low end of a range that should hold four starts in five."""
     likely_high: int | None = None
-    """If jobs run as long as the site's usually do. The last two bound four starts in five."""
+    """Its high end."""
     never: bool = False
+    """Waiting will not help: the job would not start on the empty cluster with all in service, its dependency
+    has failed, or Slurm's limits or accounts do not allow it.
+    """
     nodes: list[str] = field(default_factory=list)
     """Where it fits now, runs, or is planned to."""
     reasons: list[Reason] = field(default_factory=list)
+    """Why it does not start now."""
     changes: list[Change] = field(default_factory=list)
-    """Each would make it fit now."""
+    """Changes that would each make it fit now."""
     hidden: list[str] = field(default_factory=list)
     """What makes it uncertain."""
 
@@ -44,9 +52,14 @@ class Advice:
 
     @property
     def time(self) -> int:
+        """The snapshot's time."""
         return self.snapshot.time
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `notices`: What was assumed.
+        """
         plain = {name: value for name, value in vars(self).items() if name != "snapshot"}
         reasons, found = [vars(each) for each in self.reasons], [each.to_dict() for each in self.changes]
         return plain | {
@@ -59,7 +72,10 @@ class Advice:
 
 @dataclass(frozen=True, kw_only=True)
 class When(Advice):
+    """Whether a new job starts now, or when."""
+
     starts_now: bool = False
+    """It would start at once, without delaying any plan."""
     certain: bool = True
     """Nothing that the source hides can change `starts_now`. A later start is always an estimate."""
 

@@ -106,14 +106,20 @@ _UNSEEN: Final = "The source does not show what it asks for."
 
 @dataclass(frozen=True, kw_only=True)
 class Why(Advice):
+    """Why a job waits."""
+
     job: str
+    """Its id."""
     state: str
-    """running, idle, held, dependent or deferred."""
+    """`running`, `idle`, `held`, `dependent` or `deferred`. A suspended job is `running`, with the reason
+    `Suspended` and no `end`.
+    """
     planned: bool = False
     """Its scheduler protects its start."""
     end: int | None = None
-    """Of a running job's limit."""
+    """The end of a running job's limit."""
     source_reason: str = ""
+    """The scheduler's own word for why it waits."""
 
 
 def why(snapshot: Snapshot, job_id: str, ask_for_ended: AskForEnded | None = None) -> Why:

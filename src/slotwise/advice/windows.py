@@ -36,13 +36,20 @@ class WindowQuery:
 
 @dataclass(frozen=True)
 class Window:
+    """Room in which one job would start now."""
+
     partition: str
+    """Its partition, which is empty on a cluster without any."""
     nodes: int
+    """How many nodes it has."""
     cpus: int
+    """Its cpus."""
     gpus: int
+    """Its GPUs."""
     seconds: int | None
-    """None is no limit."""
+    """How long it lasts. None is no limit."""
     certain: bool
+    """Whether nothing that is hidden could spoil it."""
     hidden: tuple[str, ...]
     """What the source hides in the partition. Nodes that are likely taken are not in the window."""
     limited_by: str = ""

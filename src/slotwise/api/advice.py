@@ -81,7 +81,7 @@ def when(
 
 
 def why(job: str | int, source: Any = None, **where: Any) -> "Why":
-    """Every reason why a job waits. `source` and the other keywords are those of `snapshot`."""
+    """Every reason why the `job` waits. `source` and the other keywords are those of `snapshot`."""
     from slotwise.advice.why import why
 
     taken, ask_for_ended = sources.for_advice(source, where)

@@ -28,10 +28,20 @@ _LONGEST_NAME: Final = 200
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs each function as a durable job with these `options`, which are those of `Queue.submit`.
+    """A `concurrent.futures.Executor` that runs each call as a job, with the `options` of `Queue.submit`.
 
-    A result stays in the queue until it has been fetched, or with `keep_results` until its job is forgotten.
-    `pilots` says whether pilots see the queue's folder. By default they do if it is on a network file system.
+    A result stays in the queue's folder until it has been fetched, or with `keep_results` until its job is
+    forgotten. `pilots` says whether pilots see that folder and this Python. By default they do if it is on a
+    network file system. `home` and `on_notice` are as for `Queue`.
+
+    A function runs in your Python, with the `sys.path`, directory and environment that you had at the call.
+    Values travel by cloudpickle, so lambdas and the functions of a script are sent as they are, and those of
+    a module are imported when the task starts. An exception fails the job, so `retries` repeats it.
+
+    `max_running` holds for each `map` by itself, and for all calls of `submit` together. Those form chains of
+    dependent jobs, so to `slotwise cancel` one from the middle lets one more run. A `with` block waits for
+    all jobs, and Ctrl-C in it cancels them. Threads may share an executor. A forked child may submit to it,
+    but its parent's futures do not complete there.
     """
 
     def __init__(
@@ -58,7 +68,9 @@ class Executor(concurrent.futures.Executor):
         return other
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
-        """The call is on disk, as it is now, when its future returns."""
+        """Run one call, which is on disk when its future returns. One that is never submitted is removed
+        after a week.
+        """
         future = self._submit(fn, [[(args, kwargs)]], is_map=False)
         assert future is not None
         return future
@@ -70,7 +82,7 @@ class Executor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> Results[T]:
-        """One array, in which each task makes `chunksize` calls.
+        """Run one array, in which each task makes `chunksize` calls.
 
         If the iteration stops early, by an exception or by `close`, the tasks that wait are cancelled.
         """
@@ -85,16 +97,18 @@ class Executor(concurrent.futures.Executor):
         return Results(future.job, reader.results(files, self._keeps_results, future.cancel), future.cancel)
 
     def future(self, job: Id) -> JobFuture[Any]:
-        """That of a function which any process of this user's has submitted."""
+        """The future of a call that any process of this user's has submitted."""
         return self._shared.watcher().follow(self._one_job(job), self._keeps_results)
 
     def results(self, job: Id, timeout: float | None = None) -> Results[Any]:
-        """Those of a `map` which any process of this user's has submitted. To stop early cancels nothing."""
+        """The results of a `map` that any process of this user's has submitted. To stop early cancels
+        nothing.
+        """
         reader = MapReader(self._session, number := self._one_job(job), timeout, None)
         return Results(number, reader.results(self._shared.watcher().files, self._keeps_results, None))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more calls. The jobs go on whether or not this process does."""
+        """Take no more calls. `cancel_futures` cancels what has not started. Other jobs outlive this process."""
         if watcher := self._shared.close():
             if cancel_futures:
                 watcher.cancel_waiting(watcher.futures())

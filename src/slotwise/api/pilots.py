@@ -18,7 +18,7 @@ if TYPE_CHECKING:  # these need Polars
 
 
 class Pilots:
-    """Those of the queue in `home`, or with a `cluster` file those that it describes.
+    """The pilots of the queue in `home`, or with a `cluster` file those that it describes.
 
     What happens meanwhile goes to `on_notice`.
     """
@@ -42,7 +42,7 @@ class Pilots:
         return self._control.run()
 
     def status(self) -> PilotsStatus:
-        """It starts no server. A factory that is just starting is waited for."""
+        """The factory's state. It starts no server, and waits for a factory that is just starting."""
         return self._control.status()
 
     def stop(self, *, timeout: float = 120, renew_budget: bool = False) -> Stopped:

@@ -40,6 +40,9 @@ class Queue:
 
     It holds no connection, so it needs no closing, and may be shared by threads and forked children.
     What the server remarks on a submit or a wait goes to `on_notice`.
+
+    `server` is its [ServerControl](python.md#servercontrol). `jobs` is an id, a job, [text](commands.md#ids)
+    or a list of these, and an empty list means no job.
     """
 
     def __init__(

@@ -48,7 +48,10 @@ def read(
     ssh: str | None = None,
     columns: Columns | None = None,
 ) -> History:
-    """Read a history once, to look at its jobs or to use it many times."""
+    """Read a history once, to look at its jobs or to use it many times.
+
+    `purpose` is "replay", "stats" or "convert", which differ in the records that they can use.
+    """
     options = options_of(cluster, settings=settings, since=since, until=until, ssh=ssh, columns=columns)
     return pipeline.history_alone(history_of(history), options, purpose)
 
@@ -67,10 +70,10 @@ def convert(
     anonymize: bool = False,
     keep: Collection[str] = (),
 ) -> Conversion:
-    """`format` is swf, maui, csv or parquet. Without it, the suffix of `out` decides.
+    """Write a history to `out`, in the `format` swf, maui, csv or parquet. Without one, the suffix decides.
 
-    With toml, it is the cluster that is written, as it is inferred from the history.
-    `keep` names what to leave as it is when anonymizing, such as `["partition", "qos"]`.
+    With toml, it is the cluster that is written, as it is inferred from the history. `keep` names what to
+    leave as it is when anonymizing, such as `["partition", "qos"]`.
     """
     keep = _checked_keep(keep, anonymize)
     check_output(out, history, cluster)

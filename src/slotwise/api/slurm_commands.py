@@ -15,10 +15,13 @@ class SlurmCommands:
     """The programs that were written."""
 
     folder: str
+    """Their folder."""
     commands: list[str]
+    """Their names."""
     is_on_path: bool
     """Whether the shell now finds each of them there."""
     notices: list[str]
+    """A warning if a real Slurm is on the path."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -168,6 +168,9 @@ def snapshot(json: bool, **arguments: Any) -> None:
       slotwise snapshot now.json --ssh login.example.org
       slotwise snapshot monday.json --from trace.swf --at '1996-10-07 09:00'
       slotwise showbf --from now.json
+    \f
+    `--json` prints the `path`, the `source`, the `time`, the counts of `nodes` and of `running` and `waiting`
+    jobs, and `notices`.
     """
     taken = slotwise.snapshot(**arguments)
     out, nodes = arguments["out"], len(taken.cluster.nodes)

@@ -43,6 +43,8 @@ def exec(command: tuple[str, ...], json: bool, **arguments: Any) -> None:
     - A limit or `cancel` sends TERM, or HUP to an interactive shell, and KILL after `queue.grace`.
     - The job ends if `exec` gets TERM, is killed or loses its terminal. A restart of the server does no harm.
     - `retry` of such a job fails at once, since no terminal waits for it.
+
+    `--json` prints [the job](json.md#job), after the command's own output.
     """
     queue = options.open_queue()
     jobs: list[int] = []

@@ -106,6 +106,8 @@ def wait(ids: tuple[str, ...], timeout: str | None, started: bool, json: bool) -
       slotwise wait 12 15-20 --timeout 10m
     \f
     Inside a job it is for later jobs only. That job keeps its cpus while it waits.
+
+    `--json` prints the [`jobs`](json.md#job).
     """
     waiter = Waiter(options.open_queue())
     code = waiter.wait(ids or None, timeout, started=started)
@@ -189,6 +191,9 @@ def run(file: str, quiet: bool, json: bool, **arguments: Any) -> None:
 
     The file may have {queue.requests.MOST_TASKS} commands and {formats.shell.LARGEST_FILE:bytes}, and a line
     128 KB. It may be gzipped, and have a BOM or CRLF. A line that ends in a backslash is refused.
+
+    `--json` prints [the job](json.md#job), with the number of lines that were `already_done` and the
+    [attempts](json.md#attempt) that were `failures`. It leaves the output to `logs`.
     """
     began, queue = time.monotonic(), options.open_queue()
     if file == "-" and sys.stdin is None:
@@ -335,6 +340,9 @@ def logs(ids: tuple[str, ...], stdout: bool, stderr: bool, json: bool, **argumen
     \f
     An array's tasks come in order, each under a header on stderr. If output was dropped, or its file is no
     longer the size that was written, the command prints the rest, names the task and exits with 1.
+
+    `--json` prints `logs`, which are [attempts](json.md#attempt) with the paths of their `stdout` and
+    `stderr`, or null. Their `damage` is empty if those are whole.
     """
     queue = options.open_queue()
     chosen = ids or str(queue.job().id)

@@ -50,6 +50,9 @@ def status(ids: tuple[str, ...], whole: bool, user: str | None, watch: bool, jso
     being asked for. The use on pilots is not known. The column `starts` is one forecast, in which jobs run as
     long as like jobs usually have. It is a dash if a job of unknown length is in the way, or if over 5,000
     jobs are open.
+
+    `--json` prints [a listing](json.md#listing) of every job, and with ids also their
+    [`attempts`](json.md#attempt).
     """
     queue = options.open_queue()
 
@@ -205,6 +208,9 @@ def history(out: str | None, json: bool) -> None:
       slotwise history > jobs.csv
       slotwise history jobs.parquet
       slotwise replay --from queue --policy sjf
+    \f
+    `--json` prints [the rows](formats.md#the-queues-history) under `jobs`, or with a file
+    [a conversion](json.md#conversion).
     """
     from slotwise.formats.table.files import csv_blocks
 

@@ -43,6 +43,8 @@ def check(site: str | None, timeout: str, cluster: str | None, json: bool) -> No
     demands than the queue they end after set-up. If ssh needs a password or a code, type it here once: the
     connection then stays until it breaks or has been idle for 7 days. The probe and its files are removed,
     also after Ctrl-C.
+
+    `--json` prints whether all is `ok`, and how each of the [`sites`](json.md#checked) did.
     """
     results = _open(cluster).check(site, timeout=_seconds(timeout))
     failed = [each for each in results if each.failed or each.left]
@@ -58,6 +60,8 @@ def run(cluster: str | None, json: bool) -> None:
     \f
     For the queue it loads the file and returns. For another demand it needs no queue server, and does as
     `stop` after Ctrl-C, TERM or HUP.
+
+    `--json` prints what `pilots status` does for the queue, and otherwise what `pilots stop` does.
     """
     from slotwise.pilots.status import PilotsStatus
 
@@ -144,6 +148,8 @@ def simulate(json: bool, **arguments: Any) -> None:
     A site is one pool of cpus, and a pilot has 16 unless `cpus` says otherwise. A call to a site takes 1 s,
     and a pilot takes 15 s to join. Fair-share usage starts from nothing, nothing fails, no task runs locally,
     and a campaign is given up after 180 days.
+
+    `--json` prints [the simulation](json.md#pilotsimulation).
     """
     with ProgressBar("Simulating"):
         result = slotwise.simulate_pilots(**arguments)

@@ -63,7 +63,10 @@ def reload(json: bool) -> None:
 @server.command()
 @options.json
 def status(json: bool) -> None:
-    """Say whether the server runs, and what it has. It exits with 3 if none runs."""
+    """Say whether the server runs, and what it has. It exits with 3 if none runs.
+    \f
+    It starts no server. `--json` prints [the server](json.md#server), or only a `pid` of null if none runs.
+    """
     _show_server(options.open_queue().server.status(), json)
 
 
@@ -84,7 +87,10 @@ def stop(json: bool) -> None:
 @server.command()
 @options.json
 def repair(json: bool) -> None:
-    """Restore a damaged store from its copy. The damaged one is kept."""
+    """Restore a damaged store from its copy. The damaged one is kept.
+    \f
+    `--json` prints whether it was `repaired`, and where the damaged store is `kept`.
+    """
     kept = options.open_queue().server.repair()
     if json:
         show_json({"repaired": kept is not None, "kept": kept and str(kept)})

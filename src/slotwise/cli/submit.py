@@ -45,6 +45,8 @@ def submit(command: tuple[str, ...], wait: bool, json: bool, **arguments: Any) -
     {queue.server.admission.LARGEST_PROGRAM:bytes}, and a job with its lines
     {queue.requests.LARGEST_REQUEST:bytes}. The queue holds {queue.server.admission.MOST_OPEN_JOBS} open jobs,
     where an array is one.
+
+    `--json` prints [the job](json.md#job).
     """
     queue = options.open_queue()
     _announce(queue, queue.submit(command, **options.typed(arguments)), json, wait)
@@ -68,6 +70,8 @@ def reserve(wait: bool, json: bool, **arguments: Any) -> None:
     \f
     Without `--class`, it is in the default class for reservations. In a shared queue, a user other than root
     may have one reservation, within `queue.max_reserve`.
+
+    `--json` prints [the job](json.md#job).
     """
     queue = options.open_queue()
     _announce(queue, queue.reserve(**arguments), json, wait, started=True)

@@ -30,10 +30,13 @@ class Size(Struct, frozen=True, order=True):
     """The size of a pilot, or of a hole for one, on one node."""
 
     cpus: int
+    """Its cpus."""
     seconds: int
+    """Its walltime."""
     memory: int = 0
-    """MB. 0 leaves it to the site."""
+    """Its memory in MB. 0 leaves it to the site."""
     gpus: int = 0
+    """Its GPUs."""
 
 
 class Submission(Struct, frozen=True):

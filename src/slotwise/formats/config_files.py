@@ -33,10 +33,13 @@ class Ignored(NamedTuple):
     """A setting that a reader passed over."""
 
     parameter: str
+    """Its key."""
     value: str
+    """Its value."""
     line: int | None
-    """None if it came from --set."""
+    """Its line, or None if it came from `--set`."""
     reason: str
+    """Why it has no effect."""
     file: str = ""
     """Where the line is, if not in the cluster file itself."""
     matters: bool = True

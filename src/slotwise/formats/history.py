@@ -13,6 +13,13 @@ or array task.
 A column such as `resource:fpga` holds a custom resource, and `resource:class:NAME` holds Maui's class slots.
 `stats` reads the columns from `queued` on. They steer a replay only at its start and through inferred nodes.
 
+An array's tasks start in the order of their rows. Those that differ in submit time or in what they ask for
+count as separate arrays. A `limit` may also be `unlimited` or `Partition_Limit`, and a replay cuts a run at
+its limit. A `node_set` is written like `oneof:feature:a,b`. Without `total_used_memory_mb`, that is
+`used_memory_mb` times the tasks or nodes. GPU hours count the `gpu_share`, and in a replay such jobs share a
+node's GPUs.
+
+{MILLISECONDS} repeat their columns in milliseconds.
 With both `submit_ms` and `run_ms`, a replay keeps the events within a second in their order. Policies and
 limits still count whole seconds. A value in milliseconds counts only where it agrees with its column in
 seconds, so you may edit the seconds alone. A time agrees if it rounds down to that, and a run if it is the
@@ -52,72 +59,72 @@ RESOURCE_PREFIX: Final = "resource:"
 """An Int64 column `resource:fpga` holds each job's total of the custom resource `fpga`."""
 
 COLUMNS: Final[dict[str, type[pl.DataType]]] = {
-    "job_id": pl.String,  # or Int64, when every id is a plain number
-    "task": pl.String,  # or Int64, likewise; the rows of one job that have one are an array
-    "submit": pl.Int64,  # at least 0
-    "run": pl.Int64,  # at least 1; as it really was, even beyond the limit
-    "cpus": pl.Int64,  # at least 1; like every resource, the total of one job or array task
-    "limit": pl.Int64,  # null is no limit; without the column, the run time stands in
-    "limit_guessed": pl.Boolean,  # the record had none, and the run time stands in
-    "start": pl.Int64,  # when it really started
-    "earliest_start": pl.Int64,
-    "after": pl.String,  # "3,4": the earlier jobs that must have ended
-    "array_size": pl.Int64,
-    "max_running": pl.Int64,  # of the array's tasks
-    "cancelled_after": pl.Int64,  # it never started, and left the queue so long after `submit`
+    "job_id": pl.String,  # A number or any text. It is Int64 when every id is a plain number.
+    "task": pl.String,  # The row is this task of the array `job_id`, with its own run time.
+    "submit": pl.Int64,  # When the job arrived, which is at least 0.
+    "run": pl.Int64,  # How long it really ran, even beyond its limit. It is at least 1.
+    "cpus": pl.Int64,  # Its cpus, which are at least 1.
+    "limit": pl.Int64,  # The time asked for. Empty is no limit, and with 0, -1 or no column it is `run`.
+    "limit_guessed": pl.Boolean,  # The record had no limit, and the run time stands in.
+    "start": pl.Int64,  # When it really started.
+    "earliest_start": pl.Int64,  # It may not start before this.
+    "after": pl.String,  # The ids of earlier jobs that must have ended, in any way: `3,4`.
+    "array_size": pl.Int64,  # The row stands for this many equal tasks.
+    "max_running": pl.Int64,  # The most tasks of the array that run at a time.
+    "cancelled_after": pl.Int64,  # It never started, and left the queue so long after `submit`.
     # Who
-    "user": pl.String,
-    "group": pl.String,
-    "account": pl.String,
-    "class": pl.String,
-    "qos": pl.String,
-    "attributes": pl.String,  # "big,night": free-form, for access lists
+    "user": pl.String,  # Its user.
+    "group": pl.String,  # Its group.
+    "account": pl.String,  # Its account.
+    "class": pl.String,  # Its class.
+    "qos": pl.String,  # Its QOS.
+    "attributes": pl.String,  # Free words for reservations' access lists: `big,night`.
     # How much
-    "memory_mb": pl.Int64,
-    "disk_mb": pl.Int64,
-    "swap_mb": pl.Int64,
-    "gpus": pl.Int64,
-    "gpu_share": pl.Float64,  # of its one GPU, if it shared that: above 0, and at most 1
-    "licenses": pl.String,  # "matlab:2,ansys": a name alone is one
+    "memory_mb": pl.Int64,  # Its memory.
+    "disk_mb": pl.Int64,  # Its disk.
+    "swap_mb": pl.Int64,  # Its swap space.
+    "gpus": pl.Int64,  # Its GPUs.
+    "gpu_share": pl.Float64,  # The part of its one GPU that it held, if it shared that: `0.25`.
+    "licenses": pl.String,  # The licences that it holds: `matlab:2,ansys`.
     # How it is laid out
-    "nodes": pl.Int64,  # spread evenly over exactly this many
-    "tasks": pl.Int64,  # the totals divide into this many equal tasks
-    "tasks_per_node": pl.Int64,  # wins over `nodes`
-    "exclusive": pl.Boolean,
-    "asked_cpus": pl.Int64,  # where it was given more, such as whole nodes; Slurm's priority goes by these
-    "as_allocated": pl.Boolean,  # it held this: `run` may pass `limit`, and its nodes may differ in size
-    "task_groups": pl.String,  # "2:ppn=4:fast+n7:ppn=2": counts or hosts; their tasks add up to `tasks`
-    "alternatives": pl.String,  # "8@1800,16@900": other task counts, each with its limit ("8@" for none)
+    "nodes": pl.Int64,  # It is spread evenly over exactly this many nodes.
+    "tasks": pl.Int64,  # The totals divide into this many equal tasks.
+    "tasks_per_node": pl.Int64,  # The tasks on each node. It wins over `nodes`.
+    "exclusive": pl.Boolean,  # It shares its nodes with no other job.
+    "asked_cpus": pl.Int64,  # What it asked for, where it was given more. Slurm's priority goes by it.
+    "as_allocated": pl.Boolean,  # It held this, so it may pass its limit and take unequal nodes.
+    "task_groups": pl.String,  # Node counts or hosts, with tasks and features: `2:ppn=4:fast+n7:ppn=2`.
+    "alternatives": pl.String,  # Other task counts, each with its limit if any: `8@1800,16@`.
     # Where
-    "partition": pl.String,
-    "reservation": pl.String,  # a name, or "*" for any
-    "features": pl.String,  # "fast,ib": all are needed
-    "os": pl.String,
-    "arch": pl.String,
-    "node_cpus": pl.String,  # "==8": one of < <= == != >= >, and an amount
-    "node_memory_mb": pl.String,  # ">=1024"
-    "node_disk_mb": pl.String,
-    "hosts": pl.String,  # "a,a,b": one task a mention; with more mentions than tasks, any of these
-    "node_set": pl.String,  # "oneof:feature:a,b": oneof, anyof or firstof; feature, memory or speed
+    "partition": pl.String,  # The partition in which it must run.
+    "reservation": pl.String,  # The reservation in which it must run, or `*` for any that admits it.
+    "features": pl.String,  # The features that its nodes must all have: `fast,ib`.
+    "os": pl.String,  # The operating system that they must have.
+    "arch": pl.String,  # The architecture that they must have.
+    "node_cpus": pl.String,  # A test of their cpus, with any of `< <= == != >= >`: `==8`.
+    "node_memory_mb": pl.String,  # A test of their memory: `>=16G`.
+    "node_disk_mb": pl.String,  # A test of their disk.
+    "hosts": pl.String,  # The nodes that it may use: `a,b` or `a[1-4]`.
+    "node_set": pl.String,  # `oneof`, `anyof` or `firstof`; `feature`, `memory` or `speed`; and values.
     # What happened. These do not steer a replay.
-    "queued": pl.Int64,  # when it became eligible, where that is not `submit`
-    "allocated_cpus": pl.Int64,
-    "used_partition": pl.String,
-    "used_hosts": pl.String,  # "n[1-2],g7": a host list in Slurm's notation
-    "cpu_seconds": pl.Float64,  # used, over all cpus
-    "used_memory_mb": pl.Int64,  # the most that any one task of it used
-    "total_used_memory_mb": pl.Int64,  # the most that all its tasks used at once
-    "span_seconds": pl.Int64,  # from start to end, unless that is `run`: 0, or longer if it was suspended
-    "requeues": pl.Int64,  # earlier attempts; `start` and `run` are of the last, `submit` of the first
-    "lost_seconds": pl.Int64,  # how long those ran
-    "backfilled": pl.Boolean,
-    "status": pl.String,  # completed, failed, cancelled, or the source's own word in lower case
+    "queued": pl.Int64,  # When it became eligible, where that is not `submit`.
+    "allocated_cpus": pl.Int64,  # The cpus that it was given.
+    "used_partition": pl.String,  # The partition in which it ran.
+    "used_hosts": pl.String,  # The nodes on which it ran: `n[1-2],g7`.
+    "cpu_seconds": pl.Float64,  # The cpu time that it used, over all cpus.
+    "used_memory_mb": pl.Int64,  # The most that any one of its tasks used.
+    "total_used_memory_mb": pl.Int64,  # The most that all its tasks used at once.
+    "span_seconds": pl.Int64,  # From start to end, where that is not `run`, as after a suspension.
+    "requeues": pl.Int64,  # Its earlier attempts. `start` and `run` are those of the last.
+    "lost_seconds": pl.Int64,  # How long those ran.
+    "backfilled": pl.Boolean,  # It was backfilled.
+    "status": pl.String,  # `completed`, `failed`, `cancelled`, or the source's own word in lower case.
     **dict.fromkeys(MILLISECONDS, pl.Int64),
-    "line": pl.UInt32,  # where the record stands in its file, from 1
+    "line": pl.UInt32,  # Where the record stands in its file, from 1. Reading sets it.
 }
 """Only REQUIRED are always there, and never null. Null elsewhere means that the job does not say.
 
-Text columns may be Categorical instead of String.
+Text columns may be Categorical instead of String. The comments go into the reference.
 """
 
 CANCELLED: Final = "cancelled_after"
@@ -142,7 +149,9 @@ class Skipped:
     """The records that were left out for one reason."""
 
     count: int
+    """How many there are."""
     first_line: int
+    """The line of the first."""
     example: str = ""
     """What was wrong with the first one: a field's value or its job's id, never the record's text."""
 
@@ -152,10 +161,11 @@ class History:
     """The jobs of a file, with all else that it says and all that was left out."""
 
     jobs: pl.DataFrame
-    """In the file's order, with the columns that COLUMNS describes."""
+    """The jobs in the file's order, with [the columns of Slotwise's table](formats.md#slotwises-table)."""
     source: str = ""
     """The file's name, for messages."""
     format: str = ""
+    """The name of its format."""
     skipped: dict[str, Skipped] = field(default_factory=dict)
     """By reason. Every record of the file is either here or in `jobs`."""
     no_effect: tuple[str, ...] = ()
@@ -167,6 +177,7 @@ class History:
     epoch: int = 0
     """The Unix time of the history's time 0."""
     timezone: tzinfo | None = None
+    """The zone of its dates, if it states one."""
     cluster: Cluster | None = None
     """That of the queue from which it came. A file keeps only the node's resources."""
     since: int | None = None

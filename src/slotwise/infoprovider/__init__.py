@@ -23,14 +23,16 @@ TakeSnapshot = Callable[[ProviderConfig], Snapshot]
 
 @dataclass(frozen=True)
 class Glue:
-    """LDIF entries, with notes for the site's administrator."""
+    """LDIF entries, with notes for the site's administrator. In Python, `ldif` is their text."""
 
     entries: tuple[Entry, ...]
-    """Each has a `dn` and its `attributes`."""
+    """Each has a `dn`, and its `attributes` with a list of strings for each."""
     notices: tuple[str, ...]
+    """The notes, such as why a queue is Closed."""
 
     @property
     def ldif(self) -> str:
+        """What `slotwise glue` prints."""
         return format_entries(self.entries)
 
     def to_dict(self) -> dict[str, Any]:

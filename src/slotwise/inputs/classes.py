@@ -16,13 +16,15 @@ from slotwise.model.classes import JobClass, NodePool, Sharing
 
 @dataclass(frozen=True)
 class Classes:
-    """The result of `slotwise.classes`."""
+    """A file of classes, after inheritance."""
 
     path: str
+    """The file."""
     grammar: str
     """`3.0` or `2013` for a DUCC file, and otherwise `toml`."""
     sharing: Sharing
-    """Without a cluster, pools hold the hosts that their node files list."""
+    """Its classes, pools and allotments. Without a cluster, pools hold the hosts that their node files list.
+    """
     is_bound: bool
     """The pools hold the nodes of a cluster."""
     selectors: dict[str, str]
@@ -32,9 +34,18 @@ class Classes:
     no_effect: dict[str, list[str]]
     """By key: the classes or users that set it."""
     notices: tuple[str, ...]
+    """What was assumed."""
 
     def to_dict(self) -> dict[str, Any]:
-        """What `slotwise classes --json` prints."""
+        """What `slotwise classes --json` prints.
+
+        - `classes`: By name, each class that is not abstract, with its `policy`, `priority`, `weight`,
+          `nodepool`, `default`, `debug`, `users`, `max_processes`, `cap`, `cap_share` and `exact_size`.
+        - `nodepools`: By name, each pool's `parent`, `nodes`, `selector`, `takes_unlisted`, `search_order`
+          and `memory_quantum_mb`. The selector is a pattern or a host list.
+        - `allotments_mb`: By user, where `*` is everyone else.
+        - `memory_quantum_mb`: The site's quantum.
+        """
         return {
             "grammar": self.grammar,
             "classes": {each.name: _class_entry(each) for each in self.sharing.classes},

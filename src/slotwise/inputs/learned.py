@@ -48,12 +48,17 @@ class Rule(NamedTuple):
     """Something that the site does, and that no file states."""
 
     name: str
+    """Its name, as `lift` takes it."""
     kind: RuleKind
+    """`size` is an outage of some cpus that lasts over 30 days, and `delay` is the scheduler's usual one."""
     words: str
+    """What it says."""
     tables: dict[str, Any]
     """Its part of a slotwise.toml."""
     fitted: Tally
+    """How it fares on the jobs that it was fitted on."""
     held_out: Tally
+    """How it fares on the others."""
     may_be_room: tuple[str, str, str] | None = None
     """The kind, name and resource of a limit that may be just its holders' part of the machine."""
 

@@ -44,7 +44,9 @@ class Clipped(NamedTuple):
     """The jobs that end early, and the work that they lose."""
 
     jobs: int
+    """How many there are."""
     cpu_seconds: float
+    """The work that they lose."""
 
 
 NONE_CLIPPED: Final = Clipped(0, 0.0)

@@ -25,25 +25,34 @@ class GroupLayout(NamedTuple):
 
 @dataclass(frozen=True)
 class Slots:
-    """The result of `slotwise.slots`."""
+    """How a config carves machines into slots."""
 
     groups: tuple[GroupLayout, ...]
+    """Each group of machines with one layout."""
 
     @property
     def slots(self) -> tuple[CarvedSlot, ...]:
-        """Of one machine of each group."""
+        """The slots of one machine of each group."""
         return tuple(slot for group in self.groups for slot in group.layout.slots)
 
     @property
     def surprises(self) -> tuple[Surprise, ...]:
+        """What the startd accepts, but the author cannot have meant."""
         return tuple(dict.fromkeys(each for group in self.groups for each in group.layout.surprises))
 
     @property
     def notices(self) -> tuple[str, ...]:
+        """What was assumed."""
         return tuple(dict.fromkeys(each for group in self.groups for each in group.layout.notices))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `slotwise slots --json` prints."""
+        """What `slotwise slots --json` prints.
+
+        - `slots`: Each slot's `name`, `type`, `partitionable`, `backfill`, `cpus`, `memory_mb`, `disk_mb`,
+          `swap_mb`, and `resources` with their `amount` and `ids`. From a cluster file it also has its
+          `group` and that group's `nodes`.
+        - `surprises`: The `file`, `line`, `problem` and `fix` of each [surprise](configs.md#surprises).
+        """
         return {
             "slots": [_slot_json(slot, group) for group in self.groups for slot in group.layout.slots],
             "surprises": [

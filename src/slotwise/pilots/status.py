@@ -47,75 +47,119 @@ class FactoryReport(Struct):
 
 
 class Demand(Struct, frozen=True):
+    """Tasks that wait for a pilot."""
+
     need: TaskDemand
+    """What they need."""
     unfit: str = ""
     """Why no pilot can run these tasks."""
 
 
 class PilotStatus(Struct, frozen=True):
+    """One pilot."""
+
     tag: str
+    """Its unique tag."""
     id: str
+    """The site's id for its job."""
     state: str
+    """How far it has come, or how it ended."""
     size: Size
+    """Its size."""
     host: str
+    """The node on which it runs."""
     submitted: float
+    """When it was submitted."""
     started: float | None
+    """When it started."""
     ended: float | None
+    """When it ended."""
     for_hole: bool
+    """It was shaped to start at once."""
     busy_cpus: int | None
+    """The cpus that run tasks, once it has joined."""
     remark: str
+    """What the site or the factory says of it."""
     fault: str
+    """What went wrong with it."""
     output: str | None
+    """What it printed, if that was fetched."""
 
 
 class Usage(Struct, frozen=True):
+    """How much of a limit is used."""
+
     used: float
+    """What counts against it."""
     most: float | None
+    """The limit, if there is one."""
 
 
 class SiteStatus(Struct, frozen=True):
+    """One site of a factory."""
+
     name: str
+    """Its name."""
     kind: str
+    """Its scheduler."""
     reason: str
+    """What the rule last did there, and why."""
     pilots: list[PilotStatus]
+    """Its pilots that have not ended."""
     ended: list[PilotStatus]
-    """The latest, and the last that failed."""
+    """The latest that have, and the last that failed."""
     limits: dict[str, Usage]
     """By the name of the setting. Core-hours include the whole walltime of pilots that have not ended."""
     error: str
+    """Its last error."""
     faults: int
+    """How many faults it has had in a row."""
     retry_at: float | None
+    """When its pause ends."""
     avoided: dict[str, str]
-    """By host, why."""
+    """By host, why it is avoided."""
 
 
 class PilotsStatus(Struct, frozen=True):
+    """A factory's demand, supply and limits."""
+
     folder: str
+    """The factory's folder."""
     pid: int | None
-    """Of the factory, if it runs."""
+    """The factory's process, if it runs."""
     demand: list[Demand] | None = None
-    """None if it is not known."""
+    """The tasks that wait, or None if that is not known."""
     cpus: int = 0
+    """The cpus of the pilots that have joined."""
     free_cpus: int = 0
-    """Of the pilots that have joined."""
+    """Those of them that run no task."""
     sites: list[SiteStatus] = []
+    """The sites."""
     limits: dict[str, Usage] = {}
+    """The limits of all sites together, by the name of the setting."""
     budget_since: float | None = None
+    """From when core-hours count."""
     error: str = ""
+    """What keeps the factory from working."""
     notices: list[str] = []
+    """Its other remarks."""
 
 
 class Checked(Struct):
     """How far a probe got at one site."""
 
     site: str
+    """The site."""
     passed: list[str] = []
+    """The steps that worked."""
     failed: str | None = None
-    """The step, as `check.FIXES` names it."""
+    """The step that failed, if any."""
     said: str = ""
-    """By the site or the probe."""
+    """What the site or the probe said of it."""
     fix: str = ""
+    """What to do about it."""
     host: str = ""
+    """The node on which the probe ran."""
     left: str = ""
     """What could not be cleared up."""
 
@@ -124,12 +168,16 @@ class Checked(Struct):
 
 
 class Stopped(Struct, frozen=True):
+    """What `pilots stop` did."""
+
     cancelled: int = 0
+    """How many pilots it cancelled."""
     left: dict[str, str] = {}
     """By site, why something may still be there."""
     ended: list[str] = []
-    """The tags of those whose sites say that they have ended."""
+    """The tags of the pilots whose sites say that they have ended."""
     notices: list[str] = []
+    """Remarks, such as where tasks' files were kept."""
 
 
 def write_report(folder: Path, report: FactoryReport) -> None:

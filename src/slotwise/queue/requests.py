@@ -135,102 +135,156 @@ class Job(Struct, frozen=True):
     """A job as `status` shows it. The command and directory are empty for another user's."""
 
     id: int
+    """Its id."""
     name: str
+    """Its name."""
     user: str
+    """Its owner."""
     state: JobState
+    """It is `running` while any task runs, and `done` if every task succeeded. It ends as `failed` if any
+    task failed, and otherwise as `cancelled` if any was.
+    """
     reason: str
     """Why it waits, or what its last failure was."""
     command: list[str]
+    """Its program and arguments."""
     directory: str
+    """Where it runs."""
     job_class: str
+    """Its class."""
     cpus: int
+    """The cpus of each task."""
     memory_mb: int
+    """The memory of each task, or 0."""
     gpus: int
+    """The GPUs of each task."""
     limit: int | None
+    """The time limit of each task."""
     array: str
-    """Its task ids, as they are typed. Empty if it is no array."""
+    """Its task ids as they are typed, with `...` past 100 ranges. Empty if it is no array."""
     submit: float
+    """When it was submitted."""
     start: float | None
+    """When its first task started."""
     end: float | None
+    """When it ended."""
     exit_code: int | None
     """Once it has ended: 0 if it is done, or else that of its last failure."""
     tasks: int
+    """How many tasks it has."""
     waiting: int
+    """The tasks that wait."""
     running: int
+    """The tasks that run."""
     done: int
+    """The tasks that succeeded."""
     failed: int
+    """The tasks that failed."""
     cancelled: int
+    """The tasks that were cancelled."""
     priority: int = 0
+    """Its `--priority`."""
     gpu_memory_mb: int = 0
+    """Its `--gpu-memory`."""
     cards: list[str] = []
     """The GPUs that its running tasks hold, or that it last had, as the maker's tool numbers them."""
     cpu_seconds: float | None = None
+    """The cpu time of the attempts that have ended."""
     peak_memory_mb: int | None = None
-    """Of the attempts that have ended: their sum, and the most of any one."""
+    """The highest peak of any of them."""
     used_cpus: float | None = None
-    """How many its last attempts kept busy on average. `Wait` does not tell."""
+    """How many cpus its last attempts kept busy on average. `wait` does not tell."""
 
 
 class Attempt(Struct, frozen=True, gc=False):
     """One run of one task."""
 
     serial: int
-    """Rises in the order in which attempts ended. 0 while it runs."""
+    """It rises in the order in which attempts ended, and is 0 while it runs."""
     job: int
+    """Its job's id."""
     task: int
+    """Its task's id."""
     attempt: int
+    """Its number, from 1."""
     node: str
+    """Where it ran."""
     start: float
+    """When it started."""
     end: float | None
+    """When it ended."""
     outcome: Outcome | None
+    """How it ended, or None while it runs. `lost` is the end of its runner or pilot."""
     exit_code: int | None
+    """Its exit code. A negative one is a signal."""
     printed: bool
+    """Whether it has any output."""
     note: str
+    """What the queue says of its end."""
     stdout_bytes: int | None = None
+    """What it wrote to stdout, if that is known."""
     stderr_bytes: int | None = None
-    """What it wrote of each stream. None is unknown."""
+    """What it wrote to stderr, if that is known."""
     origin: tuple[int, int, int] | None = None
     """For attempt 0: the job, task and attempt that did this line before its file was edited."""
     cpu_seconds: float | None = None
+    """The cpu time of all its processes. Without a cgroup, it may miss orphans and the children of a program
+    that ignores SIGCHLD.
+    """
     peak_memory_mb: int | None = None
-    """What its processes used together. None is unknown, as while it runs."""
+    """The most that any one process had resident, or that all had together at a look, every 0.1 to 2 s. For a
+    small task that ends before the first look, it is an estimate.
+    """
     cards: list[str] = []
-    """The GPUs that it was given. `ListAttempts` has them as the maker's tool numbers them."""
+    """The GPUs that it was given, as the maker's tool numbers them."""
     pid: int | None = None
-    """Of its main process on its node, while it runs."""
+    """Its main process on its node, while it runs."""
 
 
 class Server(Struct, frozen=True):
     """The server, as `server status` shows it."""
 
     pid: int
+    """Its process."""
     version: str
+    """Its version of Slotwise."""
     home: str
+    """Its folder."""
     started: float
+    """When it started."""
     shared: bool
+    """Whether it serves every user."""
     cluster_file: str | None
+    """The file that it has loaded."""
     resources: dict[str, int]
+    """What its machine has."""
     in_use: dict[str, int]
+    """What is in use of that."""
     waiting: int
+    """The tasks that wait."""
     running: int
-    """Tasks."""
+    """The tasks that run."""
     runners: list[int]
-    """Their pids."""
+    """The runners' pids."""
     notices: list[str]
+    """Its remarks."""
     default_time: int | None = None
+    """The limit of a job that states none."""
     default_memory: int = 0
-    """What a job gets that states none."""
+    """The memory of a job that states none."""
     settings: dict[str, str] = {}
-    """Those that override the cluster file's."""
+    """What overrides the cluster file."""
 
 
 class Listing(Struct, frozen=True):
     """Jobs, as `status` and `wait` are given them."""
 
     jobs: list[Job]
-    """By id."""
+    """The jobs, by id."""
     left_out: int = 0
+    """How many more there are."""
     notices: list[str] = []
+    """The server's remarks, such as that the queue is paused."""
 
 
 class Submitted(Struct, frozen=True):
@@ -245,9 +299,12 @@ class Submitted(Struct, frozen=True):
 
 
 class Changed(Struct, frozen=True):
+    """What a command changed."""
+
     jobs: list[int]
-    """Those on which the request had an effect."""
+    """The jobs on which it had an effect."""
     tasks: int
+    """How many of their tasks that concerns."""
 
 
 class Attempts(Struct, frozen=True):
@@ -511,14 +568,15 @@ class TaskDemand(Struct, frozen=True):
     """Alike tasks that could start now if there were room: not held, dependent, or beyond a cap or limit."""
 
     resources: dict[str, int]
-    """Of one task: cpus, memory, gpus and others. None is 0."""
+    """What one task needs: cpus, memory, gpus and others."""
     tasks: int
+    """How many tasks there are."""
     seconds: int
     """The time that a pilot must have left to be given one: its limit, or else an estimate."""
     usual: float | None = None
     """Seconds that such tasks have really taken, if any has ended."""
     jobs: tuple[int, ...] = ()
-    """The first few."""
+    """The first few of their jobs."""
     is_limit: bool = False
     """Whether `seconds` is a limit, which no task outlasts."""
 

@@ -31,7 +31,9 @@ class Unmatched(NamedTuple):
     """Jobs that run on one side only."""
 
     jobs: int
+    """How many there are."""
     cpu_seconds: float
+    """Their work."""
     reason: str
     """Why the first of them cannot run on the other side."""
 
@@ -61,34 +63,43 @@ class Scenario:
     """One what-if, held against the baseline."""
 
     name: str
+    """Its name."""
     settings: dict[str, str]
-    """As they were given."""
+    """Its keys, as they were given."""
     cluster: Cluster
+    """The cluster that was replayed."""
     load: float
+    """How fast its jobs arrive, where 1 is as they did."""
     summary: Summary
     """What `replay` gives for this scenario."""
     changes: dict[str, Change]
-    """For mean_wait, median_wait, p95_wait, p99_wait, max_wait, mean_bounded_slowdown and `rank_by`."""
+    """The changes in `mean_wait`, `median_wait`, `p95_wait`, `p99_wait`, `max_wait`, `mean_bounded_slowdown`
+    and the figure of `rank_by`.
+    """
     groups: pl.DataFrame
-    """A row for each need, account, partition and size: `by`, `name`, `jobs`, `baseline_mean_wait`,
-    `mean_wait`, likewise `median_wait` and `p95_wait`, and the rest of a `Change` for the mean wait."""
+    """The rows that JSON has as `by_account` and the like, with their kind in the column `by`."""
     stranded: Unmatched
     """The jobs that run in the baseline and cannot here."""
     admitted: Unmatched
     """The jobs that run here and cannot in the baseline."""
     notices: tuple[str, ...]
+    """What was assumed in it."""
     rank_by: Figure = MEAN_WAIT
+    """The figure that decides its verdict."""
     bought_for: tuple[BoughtFor, ...] = ()
+    """For each `group` that its new hardware is for, the `change` in its mean wait."""
     dominant_users: tuple[DominantUser, ...] = ()
-    """Among the jobs that `rank_by` is of."""
+    """Up to two users who have most of the waiting or of its change, among the jobs that `rank_by` is of."""
     untouched: tuple[JobGroup, Change] | None = None
     """If it changes the jobs of one group: the others, and the change in their mean wait."""
     baseline_lost: float = 0.0
     """The baseline's `lost_utilization`."""
     clipped: Clipped = NONE_CLIPPED
+    """The jobs that `long_jobs=clip` ends early."""
     cost: RunningCost | None = None
     """What its nodes cost to run, if prices are given."""
     baseline_cost: RunningCost | None = None
+    """The same for the baseline."""
 
     @property
     def change(self) -> Change | None:
@@ -97,7 +108,9 @@ class Scenario:
 
     @property
     def verdict(self) -> Verdict | Literal["incomparable"]:
-        """On `rank_by`. To turn jobs away or clip them shortens the others' waits, but is not better."""
+        """How it does on `rank_by`. It is `incomparable` if it turns jobs away or clips them and is not
+        worse, if it admits jobs and is worse, or if no job runs on both sides.
+        """
         if not self.change:
             return "incomparable"
         less_work = self.stranded.jobs or self.clipped.jobs
@@ -106,12 +119,14 @@ class Scenario:
 
     @property
     def winners(self) -> pl.DataFrame:
-        """The groups that wait less beyond noise, by the time that they gain in all."""
+        """The groups that clearly wait less, by the time that they gain in all. A row is as in `by_account`,
+        with its kind in `by`.
+        """
         return self._groups("better")
 
     @property
     def losers(self) -> pl.DataFrame:
-        """The groups that wait longer beyond noise, by the time that they lose in all."""
+        """The same for those that clearly wait longer."""
         return self._groups("worse")
 
     def _groups(self, verdict: Verdict) -> pl.DataFrame:
@@ -228,6 +243,22 @@ class Scenario:
         return " ".join([*sentences, *self.caveats, *self.cost_words])
 
     def to_dict(self) -> dict[str, Any]:
+        """One of the `scenarios` of `--json`.
+
+        It has the figures of a [Summary](json.md#summary), without its times and tables.
+
+        - `machine`: Its cluster's `nodes`, `cpus`, `memory_mb` and `gpus`.
+        - `bought_for`: For each `group` that new hardware is for, the [`change`](json.md#change-in-a-figure)
+          in its mean wait. GPUs are for GPU jobs, and memory for large-memory jobs. Other nodes are for the
+          jobs of their partitions.
+        - `untouched`: If it changes the jobs of one group, the others' `group` and the `change` in their mean
+          wait.
+        - `by_need`, `by_account`, `by_partition`, `by_size`, `by_user`, `by_class`: Where they apply, the
+          {GROUPS_IN_JSON} largest groups. A row has `name`, `jobs`, `mean_wait`, `median_wait`, `p95_wait`,
+          `baseline_mean_wait`, `baseline_median_wait`, `baseline_p95_wait`, and the change in the mean wait
+          from `difference` on. The needs are `gpu` and `large_memory`. Users come with fewer than two
+          accounts, and classes with fewer than two accounts or partitions.
+        """
         figures = figures_as_json(self.summary)
         kinds = self.groups.partition_by("by", as_dict=True, include_key=False)
         return {
@@ -265,16 +296,21 @@ class Comparison(Result):
     """A baseline, and what each scenario would change."""
 
     baseline: Replay
+    """The replay of the baseline."""
     scenarios: tuple[Scenario, ...]
+    """The scenarios, in the order in which they were given."""
     shakes: int
     """How many more replays each side had, with shaken arrival times."""
     shake_seconds: int
     """The most by which an arrival moved."""
     seed: int
+    """The seed of the shakes."""
     rank_by: Figure = MEAN_WAIT
+    """The figure that ranks, whose `key` is its text."""
 
     @property
     def trust(self) -> Trust | None:
+        """How far to trust the baseline, in the partitions that the scenarios change."""
         return self.baseline.trust
 
     @property
@@ -291,7 +327,7 @@ class Comparison(Result):
 
     @property
     def best(self) -> Scenario | None:
-        """The one that lowers `rank_by` most, if any does beyond noise."""
+        """The scenario that lowers `rank_by` most, if any does beyond noise."""
         return next((each for each in self.ranked if each.verdict == "better"), None)
 
     @property
@@ -301,7 +337,7 @@ class Comparison(Result):
 
     @property
     def answer(self) -> str:
-        """That of the best scenario or the only one, with a warning if the baseline is far from reality."""
+        """The answer in sentences, with a warning if the baseline is far from reality."""
         first, *others = self.ranked
         if not others:
             answer = first.effect
@@ -326,6 +362,12 @@ class Comparison(Result):
         return answer + hint(self.trust)
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `rank_by`: The figure that ranks.
+        - `best`: The name of the scenario that clearly lowers that figure most, or null.
+        - `learned`: The baseline's [LearnedRules](json.md#learnedrules), or null.
+        """
         baseline = self.baseline.to_dict()
         return {
             **super().to_dict(),

@@ -50,21 +50,42 @@ class Explanation(Result):
     """Where a history's real waiting went. All amounts are seconds."""
 
     cluster: Cluster
+    """The cluster on which the rules were learned."""
     jobs: int
+    """The jobs that started."""
     waiting: dict[str, int]
-    """By cause. They add up to all the waiting."""
+    """The waiting by cause, which adds up to all of it. Where several apply, an outage counts first, then
+    closed hours or a limit, then a chain or a hold, and then lack of room.
+
+    - `capacity` is for room.
+    - `priority` is with room, which was kept for a job ahead or by a reservation.
+    - `limit` is at a limit of its user, account or the like.
+    - `chain` is for the end of an earlier job of its user.
+    - `outage` is for the end of an outage, or because it would have run into one.
+    - `closed_hours` is for a time of the week at which it may start.
+    - `hold` is until a moment at which nothing else happened.
+    - `delay` is for the scheduler's next pass, or a prolog.
+    - `unexplained` is with room, and for no cause that was found.
+    """
     lacking: dict[str, int]
-    """The waiting for `capacity`, by the resource that lacked."""
+    """The waiting for `capacity`, by what lacked: a device, or else cpus, or else what ruled out the nodes.
+    """
     curable: int
-    """The waiting that more nodes might have shortened."""
+    """The waiting that more nodes might have shortened: `capacity`, `priority`, `unexplained` and partial
+    outages.
+    """
     by_partition: pl.DataFrame
+    """A row for each `partition`, with a column for each cause and their `total`."""
     by_user: pl.DataFrame
+    """The same for each `user`."""
     by_month: pl.DataFrame
-    """Each has a column for each cause, and their `total`."""
+    """The same for each `month`, in which the jobs became eligible."""
     learned: LearnedRules
+    """What was learned."""
 
     @property
     def total(self) -> int:
+        """All the waiting."""
         return sum(self.waiting.values())
 
     @property
@@ -81,7 +102,7 @@ class Explanation(Result):
 
     @property
     def answer(self) -> str:
-        """In plain sentences."""
+        """The answer, in sentences."""
         if not self.total:
             return self.headline
         cause = max(self.waiting, key=self.waiting.__getitem__)
@@ -97,6 +118,13 @@ class Explanation(Result):
         return " ".join([self.headline, largest, *rest, *self.learned.doubts])
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        It has the keys of [LearnedRules](json.md#learnedrules).
+
+        - `by_partition`, `by_user`, `by_month`: Up to {ROWS_IN_JSON} rows, each for a `partition`, a `user`
+          or the `month` in which jobs became eligible. A row has a key for each cause, and their `total`.
+        """
         frames = {"by_partition": self.by_partition, "by_user": self.by_user, "by_month": self.by_month}
         return {
             **super().to_dict(),

@@ -30,18 +30,21 @@ class Option:
     """A purchase, or an alternative that costs nothing, and the waits that it gives."""
 
     name: str
+    """What it is, in words."""
     settings: dict[str, str]
     """The scenario of `compare` that it is."""
     buy: dict[str, int]
     """By group, the nodes to add."""
     cost: float
+    """Their price."""
     figures: dict[str, float | None]
-    """By key: the plan's and `mean_wait`. None is for ever, since some jobs cannot run."""
+    """The figures that were asked for and `mean_wait`. None is for ever, since some jobs cannot run."""
     unserved: int
     """The jobs that cannot run, but could with a larger purchase."""
     meets_goal: bool | None
+    """Whether its replay with the true arrivals meets every goal. None without goals."""
     ranges: dict[str, tuple[float, float]]
-    """Of those `figures` that have one."""
+    """The low and the high end of those `figures` that have a range."""
     scenario: Scenario | None = None
     """Its comparison with the baseline, if it was replayed often enough for one."""
 
@@ -55,6 +58,12 @@ class Option:
         return "" if low == high else f"{low} to {high}"
 
     def to_dict(self) -> dict[str, Any]:
+        """An option in `--json`.
+
+        Each of its `figures` is also a key of its own.
+
+        - `ranges`: The `low` and `high` of each figure that has a range.
+        """
         return {
             **{name: getattr(self, name) for name in ("name", "buy", "cost", "meets_goal", "figures")},
             **self.figures,
@@ -81,24 +90,37 @@ class Plan(Result):
     """What to buy, and all that was tried."""
 
     baseline: Replay
+    """The replay without a purchase."""
     prices: dict[str, float]
+    """By group, the price of one node."""
     goals: tuple[Goal, ...]
+    """Each goal's `figure`, and the `most` that it may be."""
     budget: float | None
+    """The most to spend."""
     figure: Figure
-    """That of the first goal, or the one that the budget is spent on."""
+    """The figure of the first goal, or the one that the budget is spent on."""
     assumed: dict[str, str]
+    """The scenario that holds throughout."""
     best: Option | None
+    """What to buy, or None if no purchase within the budget meets the goals. It buys nothing if they are met
+    already.
+    """
     options: tuple[Option, ...]
     """The purchases that were replayed, the cheapest first. The first buys nothing."""
     alternatives: tuple[Option, ...]
-    """Those that cost nothing, the best first."""
+    """The changes that cost nothing, the best first."""
     unreachable: Unreachable | None
+    """If no purchase is enough: the `largest` option, the `steps` that take obstacles away, and who is
+    `late`.
+    """
     is_exhaustive: bool
     """Whether every purchase that could have been the best was replayed."""
     replays: int
+    """How many replays there were in all."""
 
     @property
     def trust(self) -> Trust | None:
+        """How far to trust the baseline."""
         return self.baseline.trust
 
     @property
@@ -129,6 +151,7 @@ class Plan(Result):
 
     @property
     def answer(self) -> str:
+        """The answer, in sentences."""
         return " ".join(filter(None, (self.headline, self.reasons, self.free)))
 
     @property
@@ -268,6 +291,14 @@ class Plan(Result):
             yield f"With {first.name}, waits grow for {listed(losers, 2)}."
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `figure`: The figure of the first goal, or the one that the budget is spent on.
+        - `unreachable`: If no purchase is enough, it has the `largest` option, the figures `without` each
+          obstacle in turn, and the groups that have most of the `late` jobs. Otherwise it is null.
+        - `exhaustive`: Whether every purchase that could have been the best was replayed.
+        - `learned`: The baseline's [LearnedRules](json.md#learnedrules), or null.
+        """
         baseline, found = self.baseline.to_dict(), self.unreachable
         return {
             **super().to_dict(),

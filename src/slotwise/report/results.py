@@ -33,13 +33,23 @@ class Result:
     """What every result says of its input."""
 
     history: History
+    """What was read. Add its `epoch` to the times in frames for Unix time."""
     skipped: dict[str, Skipped]
     """Every record that was left out, in reading or later, by reason."""
     no_effect: tuple[str, ...]
+    """The fields that held values but changed nothing."""
     notices: tuple[str, ...]
+    """What was assumed or repaired."""
 
     def to_dict(self) -> dict[str, Any]:
-        """The document that `--json` prints."""
+        """The document that `--json` prints.
+
+        - `source`: The history's name.
+        - `format`: The history's format.
+        - `skipped`: By reason, how many records were left out. `replay` adds the jobs that can never run, and
+          `stats` those with no start time.
+        - `skipped_details`: By reason, the [Skipped](json.md#skipped) records.
+        """
         return {
             "source": self.history.source,
             "format": self.history.format,
@@ -54,10 +64,13 @@ class LearnedRules(NamedTuple):
     """What was learned from a history's real start times."""
 
     rules: "tuple[Rule, ...]"
+    """The rules."""
     chains: int
+    """The jobs that waited for the end of their user's earlier job."""
     holds: int
+    """The jobs that were held."""
     unexplained: int
-    """These three count the jobs that waited for more than the rules."""
+    """The jobs that waited for more than the rules, and are neither."""
     doubts: tuple[str, ...]
     """Sentences on rules that the history neither shows nor rules out."""
 
@@ -76,26 +89,33 @@ class LearnedRules(NamedTuple):
 
 @dataclass(frozen=True)
 class Measured(Result):
-    """A schedule and its summary."""
+    """A schedule and its summary. The `fairness` is worked out when it is first read."""
 
     cluster: Cluster | None
-    """None if nothing tells the machine's size."""
+    """The cluster, or None if nothing tells the machine's size."""
     jobs: pl.DataFrame
-    """A row per finished job or array task."""
+    """A row for each finished job or array task, as in [the jobs file](formats.md#the-jobs-file)."""
     summary: Summary
+    """The figures, with times on the history's own clock."""
 
     @property
     def machine(self) -> dict[str, int | None]:
+        """The cluster's `nodes`, `cpus`, `memory_mb` and `gpus`."""
         return machine_of(self.cluster or Cluster(()))
 
     @cached_property
     def fairness(self) -> "Fairness":
-        """Who got less than their due. It is worked out when first asked for."""
+        """Who got less than their due."""
         from slotwise.simulator.fairness import fairness
 
         return fairness(self.jobs, self.cluster, self.history.since, self.history.until)
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        It has the keys of a [Summary](json.md#summary), and with `--fairness` the key
+        [`fairness`](json.md#fairness).
+        """
         figures = figures_as_json(self.summary)
         figures |= {name: figures[name] + self.history.epoch for name in TIMES if figures[name] is not None}
         return {**super().to_dict(), "machine": self.machine, **figures}
@@ -106,26 +126,33 @@ class Replay(Measured):
     """A history as the engine scheduled it."""
 
     cluster: Cluster
+    """The cluster that was used."""
     never_run: pl.DataFrame
-    """The `job_id`, `line`, `reason` and `detail` of each job that the cluster could never run."""
+    """The `job_id`, `line`, `reason` and `detail` of each job that can never run. JSON has the first
+    {NEVER_RUN_IN_JSON}.
+    """
     ignored: tuple[Ignored, ...]
-    """The `parameter`, `value`, `line` and `reason` of all that a slurm.conf or maui.cfg says in vain."""
+    """All that a slurm.conf or maui.cfg says in vain."""
     shares: pl.DataFrame
     """For each class that had work: its mean `share` of the cluster, and its `due`. Empty without classes."""
     preemptions: pl.DataFrame
-    """A row for each attempt that was preempted."""
+    """The `job_id`, `task`, `user`, `class`, `start`, `end` and `cpus` of each preempted attempt."""
     trust: Trust | None
     """The simulated waits against the real ones. None if the history has no start times."""
     learned: LearnedRules | None = None
-    """None if nothing was to be learned."""
+    """What was learned, or None if nothing was to be."""
 
     @property
     def by_class(self) -> pl.DataFrame:
-        """`shares`, with each class's waits and preemptions."""
+        """A row for each `class` that had work, with its `policy`, `priority` and `weight`, the figures of
+        `by_user`, its `preemptions` and its `lost_cpu_seconds`. `share` is the mean part of the cluster that
+        it held, and for a fair-share class `due` is the part that it was entitled to.
+        """
         return by_class(self.shares, self.jobs, self.preemptions)
 
     @property
     def lost_work(self) -> LostWork:
+        """The preempted attempts. JSON has null without classes."""
         return lost_work(self.preemptions, self.summary.cpu_seconds)
 
     @property
@@ -155,6 +182,11 @@ class Replay(Measured):
         return "custom" if changes else name
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `policy`: Each setting of the policy, its nearest preset as `based_on`, and its `name`, which is
+          `custom` if it is no preset.
+        """
         has_classes = bool(self.cluster.sharing.classes)
         policy = asdict(replace(self.cluster.policy, slurm_limits=None), dict_factory=_with_sets_as_lists)
         del policy["slurm_limits"]  # the cluster's accounting, which is no setting of the policy
@@ -183,28 +215,40 @@ class Conversion(Result):
     """A history that was written in another format."""
 
     out: str
+    """The path that was written."""
     is_cluster: bool
     """Whether the inferred cluster was written, in place of the jobs."""
     lost: tuple[str, ...]
     """The columns that held values for which the new format has no place."""
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `jobs`: How many jobs were written.
+        """
         return {"jobs": len(self.history.jobs), "out": self.out, "lost": list(self.lost), **super().to_dict()}
 
 
 @dataclass(frozen=True)
 class Exported:
-    """What was saved of a Slurm's period. Times are Unix times."""
+    """What was saved of a Slurm's period."""
 
     folder: str
+    """The folder."""
     since: int
+    """The period's start."""
     until: int
+    """The period's end."""
     jobs: int
+    """The jobs that lasted into the period."""
     steps: int
+    """The steps."""
     files: tuple[str, ...]
+    """The names of the files."""
     missing: tuple[str, ...]
     """Whole sentences on what Slurm did not give."""
     anonymized: bool
+    """Whether names and dates were replaced."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"files": list(self.files), "missing": list(self.missing)}

@@ -38,20 +38,23 @@ _REMEDIES: Final = {
 
 @dataclass(frozen=True)
 class Stats(Measured):
-    """A history as it really ran."""
+    """A history as it really ran. The `what_if` is replayed when it is first read, as `to_dict` does."""
 
     profile: Profile
+    """The figures of Maui's profiler."""
     usage: PeriodUsage
+    """What was used, and by whom."""
     waste: Waste
+    """What was asked for and not used."""
     zone: tzinfo
-    """That of its dates and months."""
+    """The zone of its dates and months."""
     arguments: str
-    """Those that give `compare` the same history, as they are typed."""
+    """The arguments that give `compare` the same history, as they are typed."""
     mend: Callable[[Waster], Mending] | None = field(repr=False, compare=False)
 
     @cached_property
     def what_if(self) -> Mending | None:
-        """What mending the largest waste would do. It is replayed when it is first asked for."""
+        """What mending the largest waste would do, or None if there is no waste or none was wanted."""
         return self.mend(self.waste.largest) if self.mend and self.waste.largest else None
 
     @property
@@ -145,6 +148,16 @@ class Stats(Measured):
         return " to ".join(dict.fromkeys(f"{each.day} {each:%b %Y}" for each in (first, last)))
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `timezone`: The zone of its dates and months.
+        - `waste`: The [Waste](json.md#waste), with sentences on what the history is `lacking`. Its `largest`
+          has the `user`, the `request` and the keys of the [Unused](json.md#unused) with the largest
+          `cluster_share`, among users who left over 5% unused. That is of the limit only if no other is
+          known.
+        - `what_if`: The [Mending](json.md#mending), with its `answer` in sentences and the `command` that
+          compares the whole period. It is null if there is no waste, or with `--no-what-if`.
+        """
         epoch, largest = self.history.epoch, self.waste.largest
         usage = figures_as_json(self.usage)
         for row in (usage, *usage["by_month"]):

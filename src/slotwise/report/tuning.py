@@ -46,25 +46,34 @@ class Trial:
     """A policy's figures on the earlier half, as means over the replays that the search made of it."""
 
     settings: dict[str, str]
+    """What it changes."""
     mean_bounded_slowdown: float
+    """Its slowdown."""
     mean_wait: float
+    """Its mean wait."""
     max_wait: float
+    """Its longest wait."""
 
 
 @dataclass(frozen=True)
 class Tuning(Result):
-    """The settings that did best on the earlier half of a history, and how they do on the later half."""
+    """The settings that did best on the earlier half of a history, and how they do on the later half.
+
+    In Python, the changes, winners and losers are under `scenario`.
+    """
 
     baseline: Replay
+    """The later half under the baseline."""
     best: Replay
-    """Both are of the later half. They are the same if the baseline is kept."""
+    """The later half under the choice, which is the same if the baseline is kept."""
     settings: dict[str, str]
-    """What to give --set, beside the caller's own options. Empty if the baseline is kept."""
+    """What to give `--set`, beside the caller's own options. Empty if the baseline is kept."""
     paste: tuple[str, ...]
     """The same as lines of a cluster file."""
     paste_into: str
-    """slotwise.toml, slurm.conf or maui.cfg."""
+    """The kind of file that they belong in: slotwise.toml, slurm.conf or maui.cfg."""
     split: Split
+    """Where the history was cut."""
     comparison: Comparison | None
     """The choice against the baseline on the later half, with intervals and who loses."""
     longest_wait: float
@@ -72,14 +81,18 @@ class Tuning(Result):
     earlier: Trial
     """The baseline on the earlier half."""
     tried: tuple[Trial, ...]
-    """All the others, the most promising first."""
+    """All the other policies on the earlier half, the most promising first."""
 
     @property
     def scenario(self) -> Scenario | None:
+        """The choice against the baseline, or None if that is kept."""
         return self.comparison.scenarios[0] if self.comparison else None
 
     @property
     def verdict(self) -> Verdict:
+        """How the choice's slowdown did on the later half, beyond noise. It is `kept` if nothing beat the
+        baseline on the earlier half.
+        """
         if self.scenario is None:
             return "kept"
         change = self.scenario.changes.get("mean_bounded_slowdown")
@@ -104,7 +117,7 @@ class Tuning(Result):
 
     @property
     def answer(self) -> str:
-        """In a few plain sentences."""
+        """The answer, in sentences."""
         if self.verdict == "kept":
             return f"Keep the present policy. {self._why_kept()}{hint(self.baseline.trust)}"
         slowdowns = " to ".join(map(units.ratio, self._figures("mean_bounded_slowdown")))
@@ -166,6 +179,12 @@ class Tuning(Result):
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints.
+
+        - `changes`, `winners`, `losers`: As in a [Scenario](json.md#scenario).
+        - `earlier`: The [Trial](json.md#trial) of the `baseline` on the earlier half, and those of each
+          policy that was `tried`.
+        """
         scenario = self.scenario.to_dict() if self.scenario else {"changes": {}, "winners": [], "losers": []}
         return {
             "verdict": self.verdict,

@@ -13,13 +13,16 @@ MONTH: Final = 30 * DAY
 
 
 class RunningCost(NamedTuple):
-    """For 30 days that are like the period which utilization covers. What is not stated is None."""
+    """The cost of 30 days that are like the period which utilization covers. What is not stated is None."""
 
     kwh: float | None
+    """The energy, in kilowatt hours."""
     power: float | None
     """The price of that."""
     rented_hours: float
+    """The hours for which rented nodes are up."""
     rent: float
+    """The price of those."""
 
     @property
     def total(self) -> float:

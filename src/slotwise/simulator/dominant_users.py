@@ -16,15 +16,19 @@ class DominantUser(NamedTuple):
     """A user who has most of a group's waiting in the baseline, or most of the change in it."""
 
     user: str
+    """The user's name."""
     jobs: int
+    """The user's jobs."""
     share_of_waiting: float
-    """In the baseline."""
+    """The user's share of the baseline's waiting."""
     share_of_change: float
-    """Of the time that users gain, or lose if they lose more than they gain. 0 if this user does not."""
+    """The user's share of the time that users gain, or lose if they lose more. 0 if this user does not."""
     baseline_mean_wait: float
+    """The user's mean wait in the baseline."""
     mean_wait: float
+    """The same in the scenario."""
     others: Change
-    """In the mean wait of the group's other jobs."""
+    """The change in the mean wait of the group's other jobs."""
 
 
 def dominant_users(

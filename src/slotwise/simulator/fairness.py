@@ -39,12 +39,17 @@ class Side(NamedTuple):
     """The small groups together, or the large ones."""
 
     groups: int
+    """How many groups it has."""
     jobs: int
+    """Their jobs."""
     share: float
+    """Their share of all use."""
     short: float
     """What those who got less than their due were short, as a part of what all of them used."""
     like_jobs_mean_wait: float | None
-    """Over the kinds of job that both sides ran, in the same mix. None if there are too few."""
+    """Their mean wait over like jobs, which have the same partitions and QOS, and cpus, GPUs and limits
+    within a factor of two. None if there are too few.
+    """
 
 
 class SmallGroups(NamedTuple):
@@ -54,14 +59,19 @@ class SmallGroups(NamedTuple):
     """
 
     by: str
+    """The kind of group: accounts, or else groups, or else users."""
     small: Side
+    """The small groups."""
     large: Side
+    """The large groups."""
     noise: float | None
     """The factor by which chance could move the ratio of their waits: two standard errors."""
 
     @property
     def verdict(self) -> Literal["longer", "shorter", "same", "unclear", "unknown"]:
-        """On how long small groups wait for like jobs."""
+        """How long small groups wait for like jobs. It is `same` within a minute or a tenth, `unclear` within
+        the `noise`, and `unknown` with fewer than 20 like jobs.
+        """
         small, large = self.small.like_jobs_mean_wait, self.large.like_jobs_mean_wait
         if small is None or large is None:
             return "unknown"
@@ -96,16 +106,16 @@ class Fairness:
     """Who got less than their due while they had work waiting."""
 
     by: dict[str, pl.DataFrame]
-    """For each kind, a row for each name, with those first who were most short. It has the name's
-    `cpu_seconds`, their `share` of all use, its own `target` if it has one, and its `jobs`, `mean_wait` and
-    `p95_wait`. Of the cpus in use while it had work waiting, it has the share that it `got`, the share that
-    it was `due`, and the `short_cpu_seconds` between them."""
+    """For each kind of name, a frame with the rows that JSON has as `by_account`, `by_group` and `by_user`.
+    """
     basis: dict[str, Basis]
+    """By kind of name, where the shares come from: Slurm's associations, fair-share targets, or neither."""
     small_groups: SmallGroups | None
+    """None if there are not two names."""
 
     @property
     def answer(self) -> str:
-        """To the question whether small groups are served fairly."""
+        """Whether small groups are served fairly, in sentences."""
         if self.small_groups is None:
             return (
                 "The period has no jobs of several accounts, groups or users, so there is nobody to compare."
@@ -113,6 +123,14 @@ class Fairness:
         return self.small_groups.sentences()
 
     def to_dict(self) -> dict[str, Any]:
+        """The key `fairness` of `--json`.
+
+        - `by_account`, `by_group`, `by_user`: Up to {NAMES_IN_JSON} rows, the most short first. Each has the
+          name, its `cpu_seconds`, their `share` of all use, its own `target`, and its `jobs`, `mean_wait` and
+          `p95_wait`. Of the cpus in use while it had work waiting, it has the share that it `got`, the share
+          that it was `due`, and the `short_cpu_seconds` between them. Those shares are null if it never
+          waited beside another name.
+        """
         return {
             "answer": self.answer,
             "small_groups": self.small_groups and self.small_groups.to_dict(),

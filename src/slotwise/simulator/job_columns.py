@@ -119,7 +119,10 @@ def _with_chains(
 
 
 class JobRow(NamedTuple):
-    """What a key function sees of a job. `run` is hindsight, which no real scheduler has."""
+    """What a function given as `order` sees of a job: these columns of the history, as attributes.
+
+    `job_class` is the column `class`. `run` is hindsight, which no real scheduler has.
+    """
 
     job_id: int | str
     submit: int

@@ -40,15 +40,19 @@ class Mending(NamedTuple):
     """A scenario in which the user with the largest waste asks only for what was used."""
 
     scenario: str
+    """The scenario, such as `jobs.user.ann.memory=used`."""
     changes: "dict[str, Change]"
-    """As `compare` gives them. Empty if there is a `problem`."""
+    """The changes as `compare` gives them. Empty if there is a `problem`."""
     problem: str = ""
     """Why nothing was compared."""
     jobs: int = 0
+    """How many jobs were compared."""
     since: int | None = None
+    """Where their stretch begins, if it is not the whole period."""
     until: int | None = None
-    """These bound the stretch, if the comparison covers less than the period."""
+    """Where it ends."""
     trust: Level | None = None
+    """The level of trust in the replay."""
 
 
 class _Trial(NamedTuple):

@@ -55,19 +55,33 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class PeriodUsage:
-    """Each frame has `cpu_seconds` and `gpu_seconds`. Those by name have the heaviest first."""
+    """What was used within a period."""
 
     start: int
+    """The period's start. Where it is not stated, the period has all of every job."""
     end: int
-    """The period. Where it is not stated, it has all of every job."""
+    """The period's end."""
     cpu_seconds: float
+    """The cpu time that jobs held, which is `Allocated` in `sreport cluster Utilization`."""
     gpu_seconds: float
+    """The same for GPUs."""
     by_month: pl.DataFrame
+    """A row for each `month`, such as `2025-03`, or without dates for each 30 days. It has `start`, `end`,
+    `is_whole`, `jobs`, `cpu_seconds`, `gpu_seconds`, `utilization`, `gpu_utilization`, `mean_wait` and
+    `p95_wait`. A wait counts in the month of its submission.
+    """
     by_account_and_user: pl.DataFrame
+    """A row for each `account` and `user`, the heaviest first, with `jobs`, `cpu_seconds`, `gpu_seconds`, and
+    the `share` of the cpu seconds.
+    """
     by_account: pl.DataFrame
+    """The same for each `account`."""
     by_user: pl.DataFrame
+    """The same for each `user`."""
     by_group: pl.DataFrame
+    """The same for each `group`."""
     by_partition: pl.DataFrame
+    """The same for each `partition`."""
 
 
 def as_held(jobs: pl.DataFrame) -> pl.DataFrame:

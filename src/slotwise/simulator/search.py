@@ -48,9 +48,11 @@ class Split(NamedTuple):
     """Where a history was cut."""
 
     earlier_jobs: int
+    """The records of the earlier half, of which the cluster may yet refuse some."""
     later_jobs: int
-    """These two count the records that were read, of which the cluster may yet refuse some."""
+    """Those of the later half."""
     first_later_job: str
+    """The id of its first job."""
     time: int
     """When that job was submitted, in Unix seconds."""
 

@@ -48,18 +48,27 @@ class Change(NamedTuple):
     """One figure of a scenario against the baseline's, over the jobs that run in both."""
 
     baseline: float
+    """The baseline's figure, in the replay with the true arrival times."""
     scenario: float
-    """These two are of the replays with the true arrival times."""
+    """The scenario's figure, likewise."""
     difference: float
     """The scenario less the baseline, in the figure's own unit."""
     low: float
+    """The low end of the range of `difference`. That is a 95% interval, widened to contain it and to cover
+    the model's error.
+    """
     high: float
-    """The range: a 95% interval, widened to contain `difference` and to cover the other readings."""
+    """The high end."""
     relative: float | None
+    """`difference` as a part of the baseline's figure. None if that is 0."""
     relative_low: float | None
+    """The same for `low`."""
     relative_high: float | None
-    """The same three as parts of the baseline's figure. None if that is 0."""
+    """The same for `high`."""
     verdict: Verdict
+    """It is `same` unless the range excludes 0, and the change is above 2%, or 10% for a group of at least 10
+    jobs. A wait must also change by 10 s, or by 0.1% of the mean run time if that is less.
+    """
     mean_relative: float | None
     """The mean difference over all pairs, as a part of the baseline's mean. It varies less by chance."""
 

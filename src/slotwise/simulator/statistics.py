@@ -33,32 +33,59 @@ _COLLECT: Final = "in-memory"
 
 @dataclass(frozen=True)
 class Summary:
-    """Durations are in seconds, shares from 0 to 1, and times on the history's own clock."""
+    """The figures of a schedule. Each task of an array counts as a job.
+
+    A job is eligible from its submit time or its earliest start, whichever is later. In a replay the end of
+    the jobs in `after` also counts, and in `stats` the time at which it was `queued`. Its wait is start -
+    eligible. A percentile is the least wait that this share of the jobs did not exceed.
+    """
 
     jobs: int
+    """The jobs that ran."""
     mean_wait: float | None
+    """Their mean wait."""
     median_wait: int | None
+    """Their median wait."""
     p90_wait: int | None
+    """The 90th percentile."""
     p95_wait: int | None
+    """The 95th percentile."""
     p99_wait: int | None
+    """The 99th percentile."""
     max_wait: int | None
+    """The longest wait."""
     mean_bounded_slowdown: float | None
+    """The mean of max(1, (wait + run) / max(run, 10 s))."""
     cpu_seconds: float
+    """The sum of cpus × run. In `stats` it is the usage within the period, with the allocated cpus."""
     utilization: float | None
-    """The share of the cpus that jobs held, preempted attempts included."""
+    """The mean share of the cpus that jobs held, preempted attempts included. Nodes that are down do not
+    count.
+    """
     memory_utilization: float | None
+    """The same for the memory that jobs asked for, if both they and the nodes state it."""
     gpu_utilization: float | None
+    """The same for GPUs."""
     lost_utilization: float | None
     """The part of `utilization` that preempted attempts held."""
     utilization_start: int | None
+    """Where those four begin, which is the first start. If the first real start came over 10 minutes after
+    the first submit, and before most of the others, a replay's begin there too.
+    """
     utilization_end: int | None
-    """The period that those four cover."""
+    """Where they end, which is `--until` or else the last submit. If the jobs arrive in one burst or far
+    faster than they can run, it is when half of them have ended.
+    """
     first_submit: int | None
+    """When the first of the jobs arrived."""
     last_end: int | None
+    """When the last of them ended."""
     by_size: pl.DataFrame
-    """A row for each power of two of cpus that has jobs, the smallest first."""
+    """A row for the jobs of 1, 2, 3-4, 5-8... cpus, named by `min_cpus` and `max_cpus`. It has `jobs`,
+    `cpu_seconds`, `mean_wait`, `median_wait`, `p95_wait`, `max_wait` and `mean_bounded_slowdown`.
+    """
     by_user: pl.DataFrame
-    """The heaviest user first."""
+    """The same for each `user`, the heaviest first."""
 
 
 def summarize(
@@ -212,9 +239,11 @@ class LostWork:
     """The attempts that were preempted, and so began again."""
 
     count: int
+    """How many there were."""
     cpu_seconds: float
+    """The work that they lost."""
     share: float
-    """Of all the work that was done, finished or not."""
+    """That as a share of all the work that was done, finished or not."""
 
 
 def lost_work(preemptions: pl.DataFrame, finished_cpu_seconds: float) -> LostWork:
@@ -240,34 +269,58 @@ def by_class(shares: pl.DataFrame, jobs: pl.DataFrame, preemptions: pl.DataFrame
 
 @dataclass(frozen=True)
 class Profile:
-    """The figures of Maui's profiler: expansion factors, accuracy of limits, efficiency and backfill.
+    """The figures of Maui's profiler, with the names that `mprof` gives them in brackets.
 
-    As in the profiler, a run counts only up to its limit, except in efficiency. Each figure covers the jobs
-    that state what it needs. Each frame has the same figures as columns, for a part of the jobs.
+    As there, a run counts only up to its limit, except in `efficiency`. Each figure covers the jobs that
+    state what it needs. Each table has the same figures as columns, for a part of the jobs.
     """
 
     jobs: int
+    """The jobs (JobCount)."""
     cpu_seconds: float
+    """The sum of cpus × run (PHRun). If the period has a start or an end, it is the usage within it, except
+    in the grids.
+    """
     requested_cpu_seconds: float | None
+    """The sum of cpus × limit (PHRequest)."""
     mean_wait: float | None
+    """The mean wait (QueueTime)."""
     mean_run: float | None
+    """The mean run time (AvgRunTime)."""
     mean_limit: float | None
+    """The mean limit (AvgReqTime)."""
     mean_expansion_factor: float | None
+    """The mean of (wait + run) / limit, which can be below 1 (XFactor)."""
     cpu_weighted_expansion_factor: float | None
+    """That mean, weighted by cpus (NodeXF)."""
     work_weighted_expansion_factor: float | None
+    """That mean, weighted by cpus × run (PS Weighted XFactor)."""
     max_expansion_factor: float | None
+    """The largest such factor."""
     mean_requested_expansion_factor: float | None
+    """The mean of (wait + limit) / limit (XFactor with `-x`)."""
     limit_accuracy: float | None
+    """The sum of cpus × run over that of cpus × limit (WallClock Accuracy)."""
     mean_limit_accuracy: float | None
+    """The mean of run / limit (WCAccuracy)."""
     limit_accuracy_stddev: float | None
+    """Its sample standard deviation (WCAStdDev)."""
     efficiency: float | None
+    """The cpu time used, over the sum of cpus × run (Job Efficiency)."""
     backfill_share: float | None
+    """The share of jobs that are marked as backfilled (BackFill). None for a Maui trace that marks none."""
     by_user: pl.DataFrame
+    """A row for each `user`."""
     by_group: pl.DataFrame
+    """A row for each `group`."""
     by_account: pl.DataFrame
+    """A row for each `account`."""
     by_size_and_limit: pl.DataFrame
-    """The grid's cells that have jobs. `max_seconds` is null for jobs with no known limit."""
+    """The grid's cells that have jobs, named by `min_cpus`, `max_cpus` and `max_seconds`. Durations are
+    binned at 2, 4, 8... minutes, and `max_seconds` is null for jobs with no limit.
+    """
     by_size_and_run: pl.DataFrame
+    """The same grid by run time."""
 
 
 SHORTEST_BIN: Final = 120

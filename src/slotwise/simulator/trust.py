@@ -48,19 +48,27 @@ _ERROR: Final = pl.when(pl.col("real_mean_wait") > 0).then(
 
 
 class Waits(NamedTuple):
+    """The waits of one side, over the jobs that have both."""
+
     mean_wait: float
+    """The mean."""
     median_wait: int
+    """The median."""
     p95_wait: int
+    """The 95th percentile."""
 
 
 class Trust(NamedTuple):
     """How near a replay came to what really happened. It has no learned holds or chains."""
 
     real: Waits
+    """The real waits."""
     simulated: Waits
+    """The simulated waits."""
     waits: pl.DataFrame
     """The `real` and the `simulated` wait of each job that has both, its `cpus`, `partition` and `period`."""
     negligible: float
+    """A mean gap that is no error: a second, or the less of a minute and 1% of the mean run time."""
     waiting: pl.DataFrame | None = None
     """If rules were learned: the real `seconds` of each `partition`, and how many are `unexplained`."""
     doubts: tuple[str, ...] = ()
@@ -70,6 +78,7 @@ class Trust(NamedTuple):
 
     @property
     def jobs(self) -> int:
+        """The jobs that have both waits."""
         return len(self.waits)
 
     @property
@@ -97,7 +106,10 @@ class Trust(NamedTuple):
 
     @property
     def level(self) -> Level:
-        """The worst over the scenarios."""
+        """`good` needs an error of at most 20% in each period and partition together, and with learning 85%
+        of the waiting explained. `fair` needs 40% and 60%. In `compare` it is the worst over the scenarios,
+        each in the partitions that it changes.
+        """
         return max(map(self.level_in, self.touched), key=[*LEVELS, "poor"].index)
 
     def level_in(self, partitions: frozenset[str]) -> Level:
@@ -121,7 +133,7 @@ class Trust(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        """In plain sentences."""
+        """What the level means, in sentences."""
         sentences = [self._gap_words(), *self._partition_words(), *self.doubts]
         if self.explained is not None:
             sentences.insert(1, f"The causes of {self.explained:.0%} of the real waiting are known.")
@@ -163,11 +175,14 @@ class Trust(NamedTuple):
 
     @property
     def by_size(self) -> pl.DataFrame:
+        """Rows by `min_cpus` and `max_cpus`, with `jobs`, `real_mean_wait`, `simulated_mean_wait` and
+        `error`.
+        """
         return per_size(self.waits.lazy(), _MEANS).with_columns(error=_ERROR).collect()
 
     @property
     def by_partition(self) -> pl.DataFrame:
-        """The one with most jobs first. Empty if jobs name none."""
+        """The same for each `partition`, the one with most jobs first."""
         if "partition" not in self.waits:
             return pl.DataFrame()
         means = self.waits.group_by("partition").agg(**_MEANS).cast({"partition": pl.String})
@@ -175,7 +190,7 @@ class Trust(NamedTuple):
 
     @property
     def by_period(self) -> pl.DataFrame:
-        """Periods are numbered from 0. Each is a fortnight, or a quarter of a shorter history."""
+        """The same for each `period`, from 0. Each is a fortnight, or a quarter of a shorter history."""
         return self.waits.group_by("period").agg(**_MEANS).with_columns(error=_ERROR).sort("period")
 
     def to_dict(self) -> dict[str, Any]:

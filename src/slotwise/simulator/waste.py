@@ -32,11 +32,19 @@ _NEEDED: Final[dict[str, type[pl.DataType]]] = {
 
 
 class Unused(NamedTuple):
-    """Of one request, over the jobs whose use of it is known. Memory is in MB seconds, else cpu seconds."""
+    """The waste of one request, in cpu seconds or for memory in MB seconds.
+
+    It covers the jobs whose use is known. A use of 0 counts as not measured, except for the cpu time of a job
+    whose memory was. Jobs that still run or whose node failed are left out, and for the limit so are attempts
+    that were preempted or requeued. No job uses more than it asked for.
+    """
 
     asked: float | None
+    """What was asked for."""
     unused: float | None
+    """What was not used of that."""
     efficiency: float | None
+    """The share that was used."""
     coverage: float
     """The share of the period's cpu seconds that those jobs have."""
     cluster_share: float | None
@@ -53,12 +61,18 @@ class Waster(NamedTuple):
 
 @dataclass(frozen=True)
 class Waste:
+    """What jobs asked for and did not use."""
+
     cpus: Unused
+    """Cpus held × run, against the cpu time. It needs the column `cpu_seconds`."""
     memory: Unused
+    """Memory held × run, against its peak × run. It needs the column `used_memory_mb`."""
     limit: Unused
+    """Cpus × limit, against cpus × run."""
     by_user: pl.DataFrame
+    """A row for each `user`, the largest waste first, with the keys of all three, as in `memory_unused`."""
     by_account: pl.DataFrame
-    """Each has the fields of the three, as in `memory_unused`. The largest waste is first."""
+    """The same for each `account`."""
 
     @property
     def largest(self) -> Waster | None:

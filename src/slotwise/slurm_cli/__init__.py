@@ -103,7 +103,7 @@ def show_usage(call: str, table: str, refused: Iterable[str] = ()) -> int:
     taken = sorted(entry.rstrip(":").split("|") for entry in set(table.split()).difference(REFUSED, refused))
     spelt = " ".join("/".join(f"-{'-' * (len(name) > 1)}{name}" for name in names) for names in taken)
     print(f"Usage: {call}", textwrap.fill(spelt, 100, break_on_hyphens=False), sep="\n")
-    print("These are as in Slurm, and work on Slotwise's queue. See slurm-commands.md in its docs.")
+    print("These are as in Slurm, and work on Slotwise's queue. See reference/slurm-commands.md.")
     return 0
 
 

@@ -82,7 +82,7 @@ class Options:
         if "help" in self or "usage" in self:
             print(f"Usage: {self._command} [OPTIONS]", more_help, sep="\n" if more_help else "")
             print(textwrap.fill(" ".join(map(_spelling, self._table.split())), 100, break_on_hyphens=False))
-            print("These are as in Slurm, and work on Slotwise's queue. See slurm-queries.md in its docs.")
+            print("These are as in Slurm, and work on Slotwise's queue. See reference/slurm-commands.md.")
         elif "version" in self:
             show_version()
         return not self.last.keys().isdisjoint(("help", "usage", "version"))

@@ -8,9 +8,9 @@ It has these commands, and refuses its prompt, `suspend`, `top`, `notify` and th
 {_HELP}
 ```
 
-`hold` and `release` also take `name=NAME`. `update` changes a whole job, and takes `TimeLimit`, also with
-`+=` and `-=`, and {slurm_cli.job_changes._SETTINGS}. Changes of resources, files, account, dependency and
-start need tasks that still wait, and `EndTime` a job that runs.
+`hold` and `release` also take `name=NAME`. `update` changes a whole job, and takes
+{slurm_cli.job_changes._SETTINGS}. `TimeLimit` also takes `+=` and `-=`, and a job that runs takes `EndTime`.
+Changes of resources, files, account, dependency and start need tasks that still wait.
 """
 
 import os

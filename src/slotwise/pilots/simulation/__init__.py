@@ -41,24 +41,38 @@ POLICIES: Final = PRESETS | {"slurm": Policy(slurm=SlurmPolicy())}
 
 @dataclass(frozen=True)
 class SimulatedSite:
+    """A site as it was simulated."""
+
     name: str
+    """Its name."""
     history: str
+    """The history of its own users."""
     policy: str
+    """Its policy."""
     cpus: int
+    """Its cpus."""
     start: int
-    """Seconds on its history's clock."""
+    """The campaign's start, on its history's clock."""
     max_pilots: int
+    """The most pilots that it may have."""
     pilot_cpus: int
+    """The most cpus of one."""
 
 
 @dataclass(frozen=True)
 class PilotSimulation:
+    """A campaign under each rule."""
+
     campaign: Campaign
+    """The tasks."""
     sites: list[SimulatedSite]
+    """The sites."""
     ceiling: int
     """The most cpus that the limits let pilots hold at once."""
     rules: dict[str, Outcome]
+    """By rule, how it went."""
     notices: list[str]
+    """What was assumed."""
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

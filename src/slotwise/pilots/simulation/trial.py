@@ -46,11 +46,15 @@ class Campaign:
     """Alike tasks, all submitted at once."""
 
     tasks: int
+    """How many there are."""
     seconds: int
+    """Their mean run time."""
     spread: float = 0.0
     """Run times are spread evenly, by up to this fraction either way."""
     limit: int | None = None
+    """Their time limit."""
     cpus: int = 1
+    """The cpus of each."""
 
     def run_times(self) -> list[float]:
         dice, longest = random.Random(1), self.limit or float("inf")
@@ -79,29 +83,44 @@ class SiteSetup:
 
 @dataclass(frozen=True)
 class SiteOutcome:
+    """What a campaign did at one site."""
+
     name: str
+    """The site."""
     pilots: int
+    """The pilots that were submitted."""
     started: int
+    """Those that started."""
     core_hours: float
+    """What they held."""
     users_jobs: int
-    """Those of its own users that waited at the start, or came while it had pilots or within a day."""
+    """The jobs of its own users that waited at the start, or came while it had pilots or within a day."""
     users_wait: float | None
+    """Their mean wait."""
     users_wait_without_pilots: float | None
-    """Means, in seconds."""
+    """The same without the campaign."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a campaign went under one rule."""
+
     tasks_done: int
+    """The tasks that finished."""
     finish: float | None
     """Seconds until the last task ended. None if some never did, for the `reason`."""
     lower_bound: float
+    """The work, divided by the most cpus that the limits allow."""
     delay: float | None
+    """The finish less the lower bound."""
     idle_core_hours: float
-    """That pilots held beyond the work of finished tasks, until the last pilot was gone."""
+    """What pilots held beyond the work of finished tasks, until the last pilot was gone."""
     idle_core_hours_at_finish: float
+    """The same up to the finish."""
     sites: list[SiteOutcome]
+    """What it did at each site."""
     reason: str = ""
+    """Why some tasks never ended."""
 
 
 def ceiling(setups: list[SiteSetup], table: PilotsTable) -> int:

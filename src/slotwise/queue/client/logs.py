@@ -26,24 +26,35 @@ _SMALL: Final = 4096
 
 
 class Detail(NamedTuple):
+    """A job with some of its attempts."""
+
     job: Job
+    """The job."""
     attempts: list[Attempt]
+    """The attempts."""
 
 
 class Piece(NamedTuple):
+    """A piece of a task's output."""
+
     attempt: Attempt
+    """The attempt that wrote it."""
     stream: Stream
+    """The stream."""
     data: bytes
+    """The bytes."""
 
 
 class Log(NamedTuple):
-    """The output of one attempt."""
+    """The output of one attempt, which `path`, `text` and `damage` tell of."""
 
     attempt: Attempt
+    """The attempt."""
     folder: Path
+    """The folder under which its files lie."""
 
     def path(self, stream: Stream = "out") -> Path:
-        """There is a file only if something was written to the stream."""
+        """The stream's file, which is there only if something was written to it."""
         return Path(self.own_file(stream) or self.file(stream))
 
     def own_file(self, stream: Stream) -> str:
@@ -101,6 +112,7 @@ class Log(NamedTuple):
         return data if len(data) == size else None
 
     def text(self, stream: Stream = "out") -> str:
+        """All that was written to the stream. Any loss raises OutputError."""
         return b"".join(piece.data for piece in self.read([stream])).decode(errors="replace")
 
     def read(self, streams: Sequence[Stream] = STREAMS) -> Iterator[Piece]:

@@ -231,7 +231,7 @@ class ServerControl:
         self._session = session
 
     def status(self) -> Server | None:
-        """None if no server runs."""
+        """The server, or None if none runs."""
         with self._session.connection() as connection:
             return connection.describe()
 
@@ -261,12 +261,12 @@ class ServerControl:
         serve(self._session.home, _load_request(cluster, classes, settings), shared)
 
     def reload(self) -> Server | None:
-        """Read the same files again. None if no server runs."""
+        """Read the same files again. It gives None if no server runs."""
         with self._session.connection() as connection:
             return connection.ask(Load(), Server) if connection.connect_if_running() else None
 
     def stop(self) -> Server | None:
-        """Running tasks go on. None if no server ran."""
+        """Stop the server, or give None if none ran. Running tasks go on."""
         with self._session.connection() as connection:
             return connection.stop()
 

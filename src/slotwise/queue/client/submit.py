@@ -65,7 +65,7 @@ _FIELDS: Final = {
 
 
 class Options(TypedDict, total=False):
-    """What any job may ask for. Each means what the flag of the same name does; resources are per task."""
+    """What any job may ask for, as keywords. Numbers are MB and seconds, and resources are per task."""
 
     cpus: int
     memory: int | str | None
@@ -90,6 +90,7 @@ class Options(TypedDict, total=False):
     hold: bool
     debug: bool
     cwd: str | PathLike[str] | None
+    """The directory in which it runs."""
     env: Mapping[str, str | None]
     """Changes to the caller's environment. None removes a variable."""
 
@@ -143,7 +144,7 @@ def submit_lines(session: Session, commands: Lines, options: Options, *, fresh: 
 
 
 class Run:
-    """A job made of shell lines, as the caller who submitted it watches it."""
+    """A job made of shell lines, whose `id` is the job's. It has `watch`, `wait` and `cancel`."""
 
     def __init__(self, session: Session, request: Submit, answer: Submitted) -> None:
         self.id: Final = answer.job
@@ -184,6 +185,7 @@ class Run:
         self._wait(0)
 
     def wait(self) -> Job:
+        """Wait for its end, and give the job."""
         return self._wait(None)
 
     def wait_or_cancel(self) -> Job:
@@ -195,6 +197,7 @@ class Run:
             raise
 
     def cancel(self) -> None:
+        """Cancel the job."""
         self._session.ask(Change("cancel", [Target(self.id)]), Changed)
 
     def abandon(self) -> None:

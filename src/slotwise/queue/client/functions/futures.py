@@ -60,7 +60,9 @@ class Lanes:
 
 
 class JobFuture(Future[T]):
-    """The future of a function that runs as a job."""
+    """The future of a function that runs as a job, whose id is `job`. It has `result`, `cancel` and
+    `terminate`.
+    """
 
     def __init__(self, watcher: "Watcher", job: int, keeps_result: bool, is_map: bool = False) -> None:
         super().__init__()
@@ -76,7 +78,12 @@ class JobFuture(Future[T]):
         return f"{super().__repr__()[:-1]} job={self.job}>"
 
     def result(self, timeout: float | None = None) -> T:
-        """Once this has returned, the queue no longer keeps the result."""
+        """The function's result, which the queue then no longer keeps.
+
+        An exception of the function's is raised with the task's traceback as its `__cause__`. JobError is
+        raised if the job reaches a limit, crashes, exits or is skipped, or if a value cannot be pickled or
+        loaded. While no server can be reached, it waits for one.
+        """
         result = super().result(timeout)
         if not self._keeps_result:
             self._keeps_result = True

@@ -21,7 +21,7 @@ GiveUp = Callable[[], object] | None
 
 
 class Results(Iterator[T]):
-    """An iterator over what the calls returned, in their order. It loads one task's results at a time."""
+    """An iterator over what the calls returned, in their order. Its `job` is their array's id."""
 
     def __init__(self, job: int | None, results: Generator[T, None, None], give_up: GiveUp = None) -> None:
         self.job: Final = job
