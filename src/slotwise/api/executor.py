@@ -68,8 +68,10 @@ class Executor(concurrent.futures.Executor):
         return other
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> JobFuture[T]:
-        """Run one call, which is on disk when its future returns. One that is never submitted is removed
-        after a week.
+        """Run one call, which is on disk when its future returns.
+
+        Its file is removed when the job is done, or after a week if its submitter was killed before it had an
+        id.
         """
         future = self._submit(fn, [[(args, kwargs)]], is_map=False)
         assert future is not None
@@ -108,7 +110,7 @@ class Executor(concurrent.futures.Executor):
         return Results(number, reader.results(self._shared.watcher().files, self._keeps_results, None))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Take no more calls. `cancel_futures` cancels what has not started. Other jobs outlive this process."""
+        """Take no more calls. `cancel_futures` cancels what has not started, and other jobs go on."""
         if watcher := self._shared.close():
             if cancel_futures:
                 watcher.cancel_waiting(watcher.futures())
