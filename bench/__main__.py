@@ -13,6 +13,7 @@ from bench import (
     histories,
     live_slurm,
     pilot_throughput,
+    pilot_tunnel,
     production_site,
     replay,
     reports,
@@ -21,7 +22,7 @@ from bench import (
     snapshots,
     tuning,
 )
-from bench.measure import REFERENCE
+from bench.measure import REFERENCE, in_namespaces
 
 
 def slurm_policy(_scratch):
@@ -48,6 +49,10 @@ def learning(scratch):
     later_halves(scratch)
 
 
+def hub_limit(scratch):
+    in_namespaces("bench.hub_limit", scratch)
+
+
 def pilot_rules(_scratch):
     from bench.pilots import rules
 
@@ -60,6 +65,9 @@ LIVE = (
     dispatch.queue,
     functions.functions,
     pilot_throughput.through_pilots,
+    pilot_tunnel.through_tunnel,
+    pilot_tunnel.many_pilots,
+    hub_limit,
     live_slurm.showbf,
     snapshots.saved_snapshots,
     glue.glue,

@@ -52,6 +52,24 @@ def _seconds(function):
     return time.perf_counter() - started
 
 
+def usage(pids):
+    """These processes' cpu seconds, and their MB with shared pages divided among the sharers."""
+    ticks = sum(
+        sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13])) for pid in pids
+    )
+    return ticks / os.sysconf("SC_CLK_TCK"), megabytes(pids, "smaps_rollup", "Pss")
+
+
+def megabytes(pids, file, field):
+    return (
+        sum(
+            int(Path(f"/proc/{pid}/{file}").read_text().partition(f"\n{field}:")[2].split()[0])
+            for pid in pids
+        )
+        / 1024
+    )
+
+
 def report(what, value, unit, detail="", at_least=None, at_most=None):
     verdict = ""
     if at_least is not None:

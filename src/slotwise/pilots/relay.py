@@ -183,11 +183,9 @@ def serve(host: str, port: int, name: str, forwarded: str, file: str) -> None:
     published, kept = Path(file), []
     with suppress(OSError, ValueError):
         kept = [int(published.read_text().rpartition(":")[2])]
+    ports = [port] if port else kept + random.sample(PORTS, 100)
     # The listener closes first, so the next relay finds the port free.
-    with (
-        replace_earlier(published.parent),
-        listen(host, [port] if port else kept + _some_ports()) as listener,
-    ):
+    with replace_earlier(published.parent), listen(host, ports) as listener:
         hosts = [f"[{host}]" if ":" in host else host] if host else own_hosts()
         addresses = " ".join(f"tls://{each}:{listener.getsockname()[1]}" for each in hosts)
         draft = published.with_name(f"new.{os.getpid()}")
@@ -200,10 +198,6 @@ def serve(host: str, port: int, name: str, forwarded: str, file: str) -> None:
             Relay(listener, name.encode(), forwarded).run()
         finally:
             shutil.rmtree(private, ignore_errors=True)
-
-
-def _some_ports() -> "list[int]":
-    return random.sample(PORTS, 100)
 
 
 def main() -> None:

@@ -84,8 +84,9 @@ class Site(Struct, frozen=True):
     setup: str = ""
     """Shell lines that run first, in bash where the node has it. The pilot fails if the last one does."""
     python: str = ""
-    """The interpreter on the nodes that has Slotwise. `~` and variables are expanded there. The default is
-    this Python at a local site with shared files, and otherwise `python3`.
+    """The interpreter on the nodes, 3.11 or later. `~` and variables are expanded there. At a local site it
+    must have Slotwise, and the default is this Python. Where Slotwise installs itself, the default is
+    `python3` or else the newest `python3.N` on the `PATH` after `setup`.
     """
     shared_files: bool = True
     """If false, tasks run in a folder at the site, with the pilot's environment under the job's own."""
@@ -301,9 +302,11 @@ class PilotsTable(Struct, frozen=True):
     """The factory, which submits pilots to the sites. Relative paths start from the file's folder."""
 
     contact: str = ""
-    """The address that pilots dial, and the only one listened on. The default is this machine's name."""
+    """This machine's address as the nodes reach it, and the only one listened on. The default is its name,
+    or loopback if every site has `ssh`. Pilots of such a site try a stated one before their relay.
+    """
     port: Annotated[int, Meta(ge=0, le=65535)] = 0
-    """The port that they dial. With 0, a free one is taken once and kept."""
+    """The port that is listened on. With 0, a free one is taken once and kept."""
     rule: Literal["adaptive", "keep-queued"] = "adaptive"
     """What decides which pilots to submit, cancel and retire. `keep-queued` is the rule of Swift's
     `multi-service-workers`.

@@ -197,7 +197,7 @@ def _spawn(config: TransportConfig, *sockets: socket.socket) -> int:
     try:
         process = subprocess.Popen(
             [sys.executable, "-P", "-S", "-m", "slotwise.pilots.agent.transport_process", *arguments],
-            env=variables | {"PYTHONPATH": _SEARCH_PATH, "OPENBLAS_NUM_THREADS": "1"},
+            env=variables | {"PYTHONPATH": _SEARCH_PATH, "SLOTWISE_INTERPRETED": "1"},
             pass_fds=descriptors,
             start_new_session=True,
         )

@@ -22,7 +22,7 @@ print(sys.implementation.cache_tag + sys.abiflags + "-" + os.uname().machine)' 2
 
 # slotwise_unpack FOLDER: into it, or where HTCondor has brought the archives if the node cannot see it.
 slotwise_unpack() {
-  slotwise_folder=$1
+  slotwise_folder=$1 slotwise_new=''
   [ -w "$1" ] && [ -f "$1/common.tgz" ] || slotwise_folder=${_CONDOR_SCRATCH_DIR:-$1}
   for slotwise_each in "$slotwise_folder/common" "$slotwise_folder/$slotwise_part"; do
     [ ! -d "$slotwise_each" ] || continue
@@ -36,7 +36,11 @@ slotwise_unpack() {
 slotwise_start() {
   [ -n "$slotwise_part" ] || exec "$slotwise_python" -P -m slotwise.pilots.agent "$2"
   slotwise_unpack "$1"
-  exec "$slotwise_python" -P -S -c 'import runpy, sys; sys.path[:0] = sys.argv[1:3]
-runpy.run_module("slotwise.pilots.agent", run_name="__main__")' \
-    "$slotwise_folder/$slotwise_part" "$slotwise_folder/common" "$2"
+  set -- "$slotwise_folder/$slotwise_part" "$slotwise_folder/common" "$2"
+  slotwise_path='import runpy, sys; sys.path[:0] = sys.argv[1:3]'
+  # A process that has compiled its modules keeps half as much memory again.
+  [ -z "$slotwise_new" ] || "$slotwise_python" -P -S -c "$slotwise_path
+import slotwise.pilots.agent.pilot, slotwise.pilots.agent.transport_process as process
+process.import_comm_alone(); import slotwise.pilots.transport" "$@" 2>/dev/null || true
+  exec "$slotwise_python" -P -S -c "$slotwise_path; runpy.run_module('slotwise.pilots.agent', run_name='__main__')" "$@"
 }

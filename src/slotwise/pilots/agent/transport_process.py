@@ -15,6 +15,8 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from typing import Final, NoReturn
 
@@ -49,6 +51,7 @@ def main(stated: str, *descriptors: str) -> None:
 
 def _carry(config: TransportConfig, data: socket.socket, tell: Callable[[Progress], None]) -> None:
     try:
+        import_comm_alone()
         from slotwise.pilots.transport import Session
     except Exception as error:
         tell(Progress("imports", f"{sys.executable} cannot import Dask: {error}", config.is_first))
@@ -56,6 +59,19 @@ def _carry(config: TransportConfig, data: socket.socket, tell: Callable[[Progres
     tell(Progress("imports"))
     # The loop is not closed, since that would wait for a name server that does not answer.
     asyncio.new_event_loop().run_until_complete(Session(config, data, tell).hold())
+
+
+def import_comm_alone() -> None:
+    """The top of Dask's package imports its client, scheduler and worker, which take 9 MB and go unused."""
+    sys.modules["numpy"] = None  # type: ignore[assignment]  # Dask would load it for its buffers
+    spec = find_spec("distributed")
+    if spec and spec.loader:
+        package = sys.modules["distributed"] = module_from_spec(spec)
+        try:
+            import_module("distributed.config")
+            import_module("distributed.comm")
+        except (ImportError, AttributeError):  # a later Dask may need them
+            spec.loader.exec_module(package)
 
 
 def _watch(config: TransportConfig, pilot: sockets.Channel) -> NoReturn:
