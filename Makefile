@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench build clean
+.PHONY: docs demo test lint bench build clean
 
 demo: build
 	$(BIN)/slotwise replay
@@ -14,6 +14,9 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python -m docs.generate
 
 bench: build
 	$(BIN)/python -m bench $(ONLY)

@@ -48,7 +48,8 @@ def test_both_forms_come_to_the_same(read):
 
 
 def test_the_example_in_the_manual(read):
-    manual = (Path(__file__).parents[2] / "docs/classes.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
+    manual = manual.partition("## `[classes.NAME]`")[2]
     sharing = read(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[0])
     assert {pool.name: len(pool.nodes) for pool in sharing.pools} == {"main": 100, "gpu": 8}
     assert sharing.classes[1] == JobClass("high", weight=200, nodepool="main", cap_share=0.5)

@@ -728,5 +728,5 @@ def test_nodes_that_register_themselves_are_inferred_into_their_partitions(conf)
 
 
 def test_the_manual_exports_every_limit():
-    manual = (Path(__file__).parents[2] / "docs/slurm-conf.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/reference/configs.md").read_text()
     assert all(command in manual for command in (COMMANDS["associations"], COMMANDS["qos"]))

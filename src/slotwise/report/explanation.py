@@ -120,8 +120,9 @@ class Explanation(Result):
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints.
 
-        It has the keys of [LearnedRules](json.md#learnedrules).
+        What was learned is under those of [LearnedRules](json.md#learnedrules).
 
+        - `machine`: The cluster's `nodes`, `cpus`, `memory_mb` and `gpus`.
         - `by_partition`, `by_user`, `by_month`: Up to {ROWS_IN_JSON} rows, each for a `partition`, a `user`
           or the `month` in which jobs became eligible. A row has a key for each cause, and their `total`.
         """

@@ -113,7 +113,7 @@ class Measured(Result):
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints.
 
-        It has the keys of a [Summary](json.md#summary), and with `--fairness` the key
+        Its figures are the keys of a [Summary](json.md#summary), and `--fairness` adds the key
         [`fairness`](json.md#fairness).
         """
         figures = figures_as_json(self.summary)

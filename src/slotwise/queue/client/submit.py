@@ -65,7 +65,11 @@ _FIELDS: Final = {
 
 
 class Options(TypedDict, total=False):
-    """What any job may ask for, as keywords. Numbers are MB and seconds, and resources are per task."""
+    """What any job may ask for, as keywords. Each means what the flag of the same name does.
+
+    Numbers are MB and seconds, and resources are per task. `cwd` is the job's directory. `env` changes the
+    caller's environment, and a value of None removes a variable.
+    """
 
     cpus: int
     memory: int | str | None
