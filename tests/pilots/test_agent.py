@@ -88,26 +88,8 @@ def test_a_batch_script_runs_on_a_pilot_and_its_output_is_found(queue, shares_fi
     queue.wait(job)
     (attempt,) = queue.attempts(job)
     assert (attempt.outcome, attempt.cpu_seconds > 0, attempt.peak_memory_mb < 12) == ("done", True, True)
-    assert queue.output_file(job).read_text() == "slurm_script\n" + "oh\n" * shares_files
-    assert bool(queue.lines(f"batch-{job}")) == shares_files
-    assert ("only in `slotwise logs`" in attempt.note) != shares_files
-
-
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
-def test_files_that_tasks_write_outlast_their_pilot_and_are_named(queue, tmp_path, ending):
-    agent = queue.joined(shared_files=False, python=sys.executable, variables={"HOME": str(tmp_path)})
-    writer, idler = queue.submit("echo 42 > result"), queue.submit("true")
-    queue.wait(writer)
-    queue.wait(idler)
-    carrier = agent.transport_process()
-    agent.send_signal(ending)
-    agent.ending()
-    until(lambda: not is_alive(carrier))
-    (folder,) = tmp_path.glob(".slotwise-pilots/files/*/*")
-    assert (folder / "result").read_text() == "42\n"
-    assert queue.attempts(writer)[0].note.endswith(f":{folder}")
-    assert queue.attempts(idler)[0].note == ""
-    assert str(folder) in " ".join(queue.ask(requests.Status([writer]), requests.Listing).notices)
+    assert queue.output_file(job).read_text() == "slurm_script\noh\n"
+    assert queue.lines(f"batch-{job}") == ["slurm_script", "oh"]
 
 
 def test_a_pilot_runs_tasks_and_ends_their_trees_under_condas_python(queue, tmp_path):
@@ -131,7 +113,7 @@ def test_a_missing_directory_fails_with_advice(queue):
     (attempt,) = queue.attempts(job)
     assert attempt.outcome == "failed"
     assert "/no/such/folder" in attempt.note
-    assert "shared_files = false" in attempt.note
+    assert "shared_files = true" in attempt.note
 
 
 def test_a_task_and_its_output_survive_the_loss_of_hub_carrier_and_server(queue):

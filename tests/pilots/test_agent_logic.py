@@ -4,7 +4,6 @@ import random
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
@@ -12,8 +11,8 @@ from slotwise import InputError
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent.environment import Gpus, TaskEnvironment, find_grant, granted_gpus
+from slotwise.pilots.agent.input_cache import site_cache
 from slotwise.pilots.agent.pilot import WINDOW, ExitCause, Lease, OutputForwarder
-from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent_args import AgentArgs, Route, agent_command, clock
 from slotwise.queue.messages import Ended, Program, Reports, Returned, Task
 
@@ -117,17 +116,16 @@ def test_what_is_stale_in_the_submitters_environment_gives_way(tmp_path):
     program = Program(7, [], b"/work", stated | {b"CUDA_VISIBLE_DEVICES": b"0"})
     both = {b"TMPDIR": b"/node", b"A": b"b", b"CUDA_VISIBLE_DEVICES": b""}
 
-    shared = TaskEnvironment(own, tmp_path, None, Gpus({})).fit(program)
+    shared = TaskEnvironment(own, tmp_path, Gpus({})).fit(program)
     assert (shared.directory, shared.environment) == (b"/work", both | {b"TMP": b"/", b"PATH": b"/mine"})
-    apart = TaskEnvironment(own, tmp_path, TaskFiles(tmp_path), Gpus({})).fit(program)
-    assert apart.directory == bytes(tmp_path / "job-7")
+    apart = TaskEnvironment(own, tmp_path, Gpus({})).fit(program, is_shared=False)
     assert apart.environment == both | {b"PATH": b"/site", b"HOME": bytes(tmp_path)}
 
 
 def test_a_batch_systems_variables_that_the_submitter_set_stay_unless_it_was_a_job_itself(tmp_path):
     def seen(stated):
         own = {b"SLURM_ARRAY_TASK_ID": b"0"}
-        return TaskEnvironment(own, tmp_path, None, Gpus({})).fit(Program(1, [], b"/", stated)).environment
+        return TaskEnvironment(own, tmp_path, Gpus({})).fit(Program(1, [], b"/", stated)).environment
 
     stated = {b"SLURM_ARRAY_TASK_ID": b"3", b"SGE_TASK_ID": b"3", b"PBS_EXEC": b"/opt"}
     assert stated.items() <= seen(stated).items()
@@ -144,8 +142,8 @@ def test_only_srun_sees_the_pilots_own_job(tmp_path, is_shared):
     names += b" _CONDOR_SCRATCH_DIR _CONDOR_JOB_AD BATCH_SYSTEM PBS_JOBID LSB_JOBID"
     names += b" SGE_TASK_ID JOB_ID TF_NUM_THREADS"
     own = dict.fromkeys(names.split(), b"7'") | {b"PATH": bytes(tmp_path), b"SLURM_CONF": b"/conf"}
-    surroundings = TaskEnvironment(own, tmp_path, None if is_shared else TaskFiles(tmp_path), Gpus({}))
-    seen = surroundings.fit(Program(1, [], b"/", {b"SLOTWISE_CPUS": b"2"})).environment
+    surroundings = TaskEnvironment(own, tmp_path, Gpus({}))
+    seen = surroundings.fit(Program(1, [], b"/", {b"SLOTWISE_CPUS": b"2"}), is_shared).environment
     assert own.keys() & seen.keys() == {b"PATH", b"SLURM_CONF"}
     assert subprocess.check_output(["/bin/sh", "-c", "srun a"], env=seen) == b"7' 2  a\n"
 
@@ -174,7 +172,7 @@ def test_a_task_sees_its_share_of_the_granted_cards(tmp_path, monkeypatch, grant
 
     def seen(**stated):
         variables = {name.encode(): value.encode() for name, value in stated.items()}
-        fitted = TaskEnvironment({}, tmp_path, None, gpus).fit(Program(1, [], b"/", variables)).environment
+        fitted = TaskEnvironment({}, tmp_path, gpus).fit(Program(1, [], b"/", variables)).environment
         return {name.decode(): value.decode() for name, value in fitted.items() if name != b"SLOTWISE_GPUS"}
 
     assert seen(SLOTWISE_GPUS=gpus.ids[1], **{CUDA: gpus.ids[1], HIP: "9"}) == of_second
@@ -186,13 +184,17 @@ def test_no_card_is_invented():
     assert granted_gpus(2, {"PATH": "", ROCR: "3"}).ids == ("3",)
 
 
-def test_tasks_files_go_where_the_site_does_not_clear_them(tmp_path, monkeypatch):
-    (home := tmp_path / "home").mkdir()
-    monkeypatch.setattr("pwd.getpwuid", lambda _: type("Entry", (), {"pw_dir": str(home)}))
-    in_condor = {"HOME": str(tmp_path), "_CONDOR_SCRATCH_DIR": str(tmp_path)}
-    assert TaskFiles.make("", "p", in_condor).root == home / ".slotwise-pilots/files/p"
-    assert TaskFiles.make("~/x", "p", {"HOME": str(home)}).root == home / "x/files/p"
-    assert TaskFiles.make(str(tmp_path), "p", {}).root == Path(tmp_path, "files/p")
+def test_inputs_are_cached_only_in_a_folder_that_the_factory_has_made(tmp_path, monkeypatch):
+    (folder := tmp_path / "home/x").mkdir(parents=True)
+    monkeypatch.setattr("pwd.getpwuid", lambda _: type("Entry", (), {"pw_dir": str(folder.parent)}))
+    in_condor, cache = (
+        {"HOME": str(tmp_path), "_CONDOR_SCRATCH_DIR": str(tmp_path)},
+        folder / "files/f-inputs",
+    )
+    assert site_cache("x", "f-1", in_condor) == bytes(cache)
+    assert site_cache("~/x", "f-2", {"HOME": str(folder.parent)}) == bytes(cache)
+    assert site_cache(str(folder), "f-3", {}) == bytes(cache)
+    assert site_cache("y", "f-4", in_condor) is site_cache("x", "f-5", {}) is None
 
 
 def test_the_command_takes_the_sites_python_and_refuses_an_unknown_signal():

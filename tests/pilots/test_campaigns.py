@@ -95,7 +95,7 @@ def test_a_shaped_pilot_starts_in_a_hole_where_a_fixed_one_waits_and_delays_nobo
         assert len(sites.slurm_jobs()) == 4
 
 
-def test_tasks_see_neither_the_pilots_job_nor_secrets_and_their_files_are_kept(tmp_path):
+def test_tasks_see_neither_the_pilots_job_nor_secrets_and_their_files_come_home(tmp_path):
     with grid(tmp_path, htcondor=False) as sites:
         site = '[sites.far]\nkind = "slurm"\ncpus = 1\nmax_pilots = 1\nshared_files = false\n'
         site += f'python = "{sys.executable}"\n'
@@ -103,12 +103,13 @@ def test_tasks_see_neither_the_pilots_job_nor_secrets_and_their_files_are_kept(t
         slotwise, secret = sites.slotwise(), {"CLOUD_KEY": "made-up"}
         slotwise("pilots", "run", "--cluster", "/srv/slotwise.toml", env=secret)
         script = "env > seen; tr '\\0' '\\n' < /proc/$PPID/environ > of-pilot; srun printenv SLURM_JOB_ID"
-        slotwise("submit", "--wait", "--", "sh", "-c", script, env=secret)
+        slotwise("submit", "--wait", "--input", "/srv/slotwise.toml", "--", "sh", "-c", script, env=secret)
         (pilot,) = slotwise.json("pilots", "status")["sites"][0]["pilots"]
         assert slotwise("logs", "1").stdout.strip() == pilot["id"]
 
-        stopped = slotwise.json("pilots", "stop")
-        (seen,) = tmp_path.glob("home/alice/.slotwise-pilots/files/*/job-1/seen")
-        assert seen.parts[-3] in " ".join(stopped["notices"])
+        assert list(tmp_path.glob("home/alice/.slotwise-pilots/files/*-inputs/*"))
+        slotwise("pilots", "stop")
+        assert not (tmp_path / "home/alice/.slotwise-pilots/files").exists()
+        (seen,) = tmp_path.rglob("seen")
         assert [line for line in lines(seen) if line.startswith("SLURM") and "SLURM_CONF" not in line] == []
         assert "made-up" not in seen.read_text() + seen.with_name("of-pilot").read_text()

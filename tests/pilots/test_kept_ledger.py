@@ -28,7 +28,9 @@ def test_a_ledger_of_version_1_opens_whole(tmp_path):
     shutil.copy(KEPT, tmp_path / "ledger.json")
     (tmp_path / "id").write_text("swa5066756")
     with closing(StoredLedger.open(tmp_path, START + 60)) as ledger:
-        prefix = ledger.add_site("campus", Site("slurm", cpus=1, walltime=HOUR, max_core_hours=100))
+        prefix = ledger.add_site(
+            "campus", Site("slurm", cpus=1, walltime=HOUR, max_core_hours=100, shared_files=True)
+        )
     account = ledger.data.sites[prefix]
     assert holds(json.loads(msgspec.json.encode(ledger.data)), json.loads(KEPT.read_text()))
     assert [each.state for each in account.pilots.values()] == ["running", "running", "queued"]

@@ -5,6 +5,7 @@ from typing import Final
 
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.reasons import Reason, refusals
+from slotwise.common.site_features import site_features, site_in
 from slotwise.common.text import counted
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.job import Owner, Shape, TaskGroup
@@ -45,16 +46,24 @@ def with_ends_reserved(snapshot: Snapshot) -> Snapshot:
 def pilot_reasons(snapshot: Snapshot, shape: Shape, owner: Owner) -> list[Reason]:
     """What the sites offer a job that does not start now. All say `never` if none could run it."""
     group, *others = shape.groups
-    if others or group.tasks > 1 or group.nodes.features or shape.scope.exclusive or not snapshot.pilot_sites:
+    kept_to = site_in(group.nodes.features)
+    sites = [site for site in snapshot.pilot_sites if kept_to in ("", site.name)]
+    if (
+        others
+        or group.tasks > 1
+        or group.nodes.features != site_features(kept_to)
+        or shape.scope.exclusive
+        or not sites
+    ):
         return []
     limit = None if shape.limit == FOREVER else shape.limit
-    misfits = {site.name: site.misfit(group.per_task, limit) for site in snapshot.pilot_sites}
+    misfits = {site.name: site.misfit(group.per_task, limit) for site in sites}
     if all(misfits.values()):
         fix = "Ask for less, or allow larger or longer pilots."
         return [
             Reason("pilots", f"A pilot at {n} {why}.", True, {"site": n}, fix) for n, why in misfits.items()
         ]
-    offers = [_offer(site) for site in snapshot.pilot_sites if not misfits[site.name]]
+    offers = [_offer(site) for site in sites if not misfits[site.name]]
     return _beyond_limits(snapshot, Shape([TaskGroup(1, group.per_task, 1)], shape.limit), owner) or offers
 
 

@@ -160,7 +160,7 @@ class Executor(concurrent.futures.Executor):
                 command=[_name_of(function).encode(errors="replace")],
                 wrapper=files.wrapper(token),
                 array=[(0, count - 1, 1)] if is_map else [],
-                is_local=self._is_local,
+                is_local=request.spec.is_local or (self._is_local and not request.spec.site),
             )
             send = partial(self._send, watcher, replace(request, spec=spec))
             future = watcher.add(send, Lanes(0) if is_map else self._lanes, spec.after_any)

@@ -182,6 +182,16 @@ _WHOLE_JOB: Final = (
     ),
     click.option("--debug", is_flag=True, help="Move the job to its class's debug class."),
     click.option("--account", "-A", metavar="NAME", help="The job's account."),
+    click.option(
+        "--site", metavar="NAME", help="Run only on this site's pilots, or with `local` only on this machine."
+    ),
+    click.option(
+        "--input",
+        "inputs",
+        multiple=True,
+        metavar="PATH",
+        help="A file or folder to copy to pilots that do not share this directory. Repeatable.",
+    ),
 )
 job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
 """The flags of a job in the queue, named as the options of `Queue.submit`.
@@ -199,6 +209,10 @@ job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
   It takes none of the queue's cpus and may last 10 minutes, and a user's lines run four at a time. What it
   leaves in the background is ended with it. After a crash it may run twice. `wait` does not wait for it, and
   `status` tells of one that failed.
+- An `--input` is read when a task is given to such a pilot, so an earlier job may write it. In an array, `%a`
+  in its path is the task's id. A script that the command names goes along by itself. A task may have
+  {queue.transfers.MOST_FILES} files and {queue.transfers.MOST_BYTES:bytes} of inputs, and as much of results.
+- `update` replaces all of a job's inputs. An empty `--input` or `--site` takes them away.
 """
 files = together(
     click.option("--output", "-o", metavar="PATTERN", help="A file for the output, such as out-%A_%a.txt."),

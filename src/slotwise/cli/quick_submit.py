@@ -13,9 +13,11 @@ from slotwise.common.text import printable
 from slotwise.compiled import Guard
 from slotwise.errors import InputError, UnreachableError
 
-TEXTS: Final = "account|A: array|a: class: error|e: gpu-memory: memory|mem: name: on-end: output|o: time|t:"
+TEXTS: Final = (
+    "account|A: array|a: class: error|e: gpu-memory: memory|mem: name: on-end: output|o: site: time|t:"
+)
 NUMBERS: Final = "cpus|c: gpus: max-fails: max-running|j: priority: retries:"
-LISTS: Final = "after: after-any:"
+LISTS: Final = "after: after-any: input:"
 SWITCHES: Final = "at-most-once debug hold"
 _UNREACHABLE: Final = 3
 
@@ -58,7 +60,7 @@ def parse(arguments: list[str]) -> tuple[Any, list[str]]:
         raise InputError("a flag is abbreviated")
     options: dict[str, Any] = {}
     for name, text in given:
-        key = "job_class" if name == "class" else name.replace("-", "_")
+        key = {"class": "job_class", "input": "inputs"}.get(name, name.replace("-", "_"))
         if not _is_in(NUMBERS, name):
             options[key] = _is_in(SWITCHES, name) or (
                 (*options.get(key, ()), text) if _is_in(LISTS, name) else text

@@ -204,6 +204,7 @@ class SiteFiles:
         own = f"find . -maxdepth 1 -regextype posix-extended -regex '{_OWN_FILES}' -exec rm -rf {{}} +"
         tasks = self._task_files
         script = f"""clean_up() {{ {self.visit(own)} || return
+            rm -rf {tasks}/{self.factory}-inputs
             for f in {self._path} {tasks}/{self.factory}-*; do
               [ ! -d "$f" ] || rmdir "$f" 2>/dev/null || printf '%s\\n' "$f"
             done

@@ -66,7 +66,7 @@ class AgentArgs(Struct, frozen=True, omit_defaults=True):
     """Seconds for which a pilot with nothing to run or report tries to reach the server."""
     memory: int = 0
     gpus: int = 0
-    shared_files: bool = True
+    shared_files: bool | None = None
     warning_signal: str = ""
     """As `signal.Signals` names it."""
     warning_time: float = 0
@@ -88,8 +88,6 @@ class TransportConfig(Struct, frozen=True):
     """Seconds before the transport process begins."""
     is_first: bool = True
     """The server has never answered, so a wrong key or version is no passing trouble."""
-    files: str = ""
-    """The root of the tasks' folders, where none are shared."""
 
 
 class Progress(Struct, frozen=True):
@@ -133,6 +131,8 @@ def agent_command(
     installed: Installed | None = None,
 ) -> str:
     """It needs $SLOTWISE_PILOT and $SLOTWISE_SECRETS. With nothing `installed`, the Python has Slotwise."""
+    from slotwise.formats.settings.pilots import USUAL_FOLDER  # the agent does without that module
+
     args = AgentArgs(
         route,
         size.cpus,
@@ -145,7 +145,7 @@ def agent_command(
         site.warning_signal and _signal_name(site.warning_signal),
         site.warning_time,
         probe,
-        site.folder,
+        site.folder or USUAL_FOLDER,
     )
     python, arguments = _python(site), shlex.quote(json.encode(args).decode())
     if installed:

@@ -96,10 +96,10 @@ class _Round:
         return Plan(self._orders.all(), [*self._cancel], [*self._retire], reasons, self._unfit)
 
     def _shrink(self, site: SiteView) -> None:
-        self._retire |= _of_no_use(site, self._demand, self._now)
+        self._retire |= _of_no_use(site, self._demand.at(site.name), self._now)
         self._retire |= _idle_too_long(site, self._situation)
         self._cancel |= _expired(site, self._now)
-        self._cancel |= _with_needless_gpus(site, self._demand)
+        self._cancel |= _with_needless_gpus(site, self._demand.at(site.name))
         if queued := _cancellable(site):
             self._cancel_missed(site, queued)
             self._cancel_surplus(queued)
@@ -116,7 +116,7 @@ class _Round:
         backlog = self._beyond_running(self._demand.copy(slack))
         grace = min(GRACE, self._situation.settings.idle_timeout)
         for pilot in [each for each in queued if each.tag not in self._cancel]:
-            tasks = _serve_with(backlog, pilot.size)
+            tasks = _serve_with(backlog, pilot.size, pilot.site)
             if not tasks and self._now - pilot.submitted >= grace:
                 self._cancel[pilot.tag] = "that no waiting task needs"
 
@@ -128,9 +128,9 @@ class _Round:
                 continue
             if member is None and age < JOIN_TIME:
                 left = usable(pilot.size.seconds) - max(0, age - START_UP)
-                backlog.serve(resources_of(pilot.size), left)
+                backlog.serve(resources_of(pilot.size), left, pilot.site)
             elif member is not None and member.takes_tasks and member.free.get(CPUS):
-                backlog.serve(member.free, member.end - self._now)
+                backlog.serve(member.free, member.end - self._now, pilot.site)
         return backlog
 
     def _is_going(self, pilot: Pilot) -> bool:
@@ -167,7 +167,7 @@ class _Round:
                 self._cancel[stuck.pop().tag] = "to make room for one that can start now"
             else:
                 return
-            _serve_with(backlog, size)
+            _serve_with(backlog, size, site.name)
 
     def _queue_ordinary(self, backlog: Backlog) -> None:
         """Each goes where it should start soonest, which shares them out by the sites' rates of starting."""
@@ -185,7 +185,7 @@ class _Round:
             if size is not None and self._orders.headroom.pilots_of(site.name, size):
                 self._orders.add(site, size)
                 queued[site.name] += 1
-                _serve_with(backlog, size)
+                _serve_with(backlog, size, site.name)
             else:
                 open_sites.remove(site)
 
@@ -203,9 +203,11 @@ class _Round:
     def _why_none(self, site: SiteView, unserved: Backlog) -> str:
         if not self._demand:
             return "no pilot is needed"
-        if not any(fits(need, greatest(site)) for need, _ in self._demand.waiting):
+        if not (allowed := self._demand.at(site.name)):
+            return "the tasks are kept to other sites"
+        if not any(fits(need, greatest(site)) for need, _ in allowed.waiting):
             return "none of the tasks fits a pilot here"
-        own = unserved.copy()
+        own = unserved.at(site.name)
         _serve(own, self._overdue(site))
         if not any(fits(need, greatest(site)) for need, _ in own.waiting):
             return "the pilots that run or are on their way are enough"
@@ -215,11 +217,11 @@ class _Round:
 def _serve(backlog: Backlog, queued: Iterable[Pilot]) -> None:
     """Takes off what these pilots will start with."""
     for pilot in queued:
-        _serve_with(backlog, pilot.size)
+        _serve_with(backlog, pilot.size, pilot.site)
 
 
-def _serve_with(backlog: Backlog, size: Size) -> int:
-    return backlog.serve(resources_of(size), usable(size.seconds))
+def _serve_with(backlog: Backlog, size: Size, site: str) -> int:
+    return backlog.serve(resources_of(size), usable(size.seconds), site)
 
 
 # The sizes of the adaptive rule's pilots
@@ -322,7 +324,7 @@ class _Submissions:
         """The budget is shared among the pilots still to come, by making them shorter, and then narrower."""
         budget = self.headroom.core_seconds(site.name)
         pilots = max(1, min(self.headroom.pilots(site.name), math.ceil(backlog.cpus(size.cpus) / size.cpus)))
-        load = backlog.load(resources_of(size), usable(size.seconds))
+        load = backlog.load(resources_of(size), usable(size.seconds), site.name)
         times = [walltime_for(need.seconds) for need, _ in load.waiting] or [size.seconds]
         least = max((seconds for seconds in times if seconds <= budget), default=min(times))
         seconds = min(size.seconds, max(whole_minutes(budget / pilots / size.cpus), least))
@@ -438,7 +440,8 @@ def keep_queued(situation: Situation) -> Plan:
         full = ordinary(site, backlog)
         size = trimmed(site, full, backlog, least_cpus=full.cpus)
         is_due = all(situation.now - pilot.submitted >= ROUND for pilot in site.pilots + site.past)
-        count = _pilots_to_add(site, share) if demand > running and is_due else 0
+        is_lacking = demand > running or any(need.site == site.name for need, _ in backlog.waiting)
+        count = _pilots_to_add(site, share) if is_lacking and is_due else 0
         stale, idle = _expired(site, situation.now), _idle_too_long(site, situation)
         actions = _removing("cancelling", stale.values()) + _removing("retiring", idle.values())
         if size and count:
@@ -517,7 +520,11 @@ def _of_no_use(site: SiteView, backlog: Backlog, now: float) -> dict[str, str]:
         times = [need.seconds for need, _ in backlog.waiting if at_once(need, member.resources)]
         if times and min(times) > member.end - now:
             causes[pilot.tag] = "with too little time left for any waiting task"
-        elif not times and not site.room and backlog.load(resources_of(site.largest), site.largest.seconds):
+        elif (
+            not times
+            and not site.room
+            and backlog.load(resources_of(site.largest), site.largest.seconds, site.name)
+        ):
             causes[pilot.tag] = "too small for any waiting task"
     return causes
 

@@ -64,11 +64,16 @@ class Backlog:
         """That the tasks would take all at once, where a whole pilot has so many."""
         return max(self.total(CPUS), self.total(WHOLE_PILOT) * widest, 1)
 
-    def load(self, resources: Resources, seconds: float) -> "Backlog":
-        """The tasks that would start at once on so much, with so much time left."""
+    def at(self, site: str) -> "Backlog":
+        """Without the tasks that are kept to other sites."""
+        return Backlog((need, tasks) for need, tasks in self.waiting if need.site in ("", site))
+
+    def load(self, resources: Resources, seconds: float, site: str) -> "Backlog":
+        """The tasks that would start at once on so much, with so much time left, at this site."""
         free, taken = dict(resources), []
         for need, tasks in self.waiting:
-            if need.seconds <= seconds and (count := min(tasks, at_once(need, free))):
+            may_run = need.site in ("", site) and need.seconds <= seconds
+            if may_run and (count := min(tasks, at_once(need, free))):
                 taken.append((need, count))
                 for name, each in need.resources.items():
                     free[name] = amount(free, name) - each * count
@@ -76,9 +81,9 @@ class Backlog:
                     break
         return Backlog(taken)
 
-    def serve(self, resources: Resources, seconds: float) -> int:
+    def serve(self, resources: Resources, seconds: float, site: str) -> int:
         """Takes that load off, and gives its number of tasks."""
-        taken = {id(need): tasks for need, tasks in self.load(resources, seconds).waiting}
+        taken = {id(need): tasks for need, tasks in self.load(resources, seconds, site).waiting}
         if taken:
             left = [(need, tasks - taken.get(id(need), 0)) for need, tasks in self.waiting]
             self.waiting = [each for each in left if each[1]]
@@ -120,7 +125,9 @@ def ordinary(site: SiteView, backlog: Backlog) -> Size:
     most = greatest(site)
     if site.settings.walltime:
         return most
-    seconds = max(ORDINARY_WALLTIME, ample(need for need, _ in backlog.waiting if fits(need, most)))
+    seconds = max(
+        ORDINARY_WALLTIME, ample(need for need, _ in backlog.at(site.name).waiting if fits(need, most))
+    )
     return replace(most, seconds=min(most.seconds, seconds))
 
 
@@ -130,7 +137,7 @@ def fits(need: TaskDemand, size: Size) -> bool:
 
 def trimmed(site: SiteView, bounds: Size, backlog: Backlog, least_cpus: int) -> Size | None:
     """Within bounds, a pilot with what its tasks need and its cpus' share of memory, if it has any task."""
-    load = backlog.load(resources_of(bounds), usable(bounds.seconds))
+    load = backlog.load(resources_of(bounds), usable(bounds.seconds), site.name)
     if not load or bounds.cpus < min(site.settings.min_cpus, site.largest.cpus):
         return None
     if load.total(WHOLE_PILOT):
@@ -143,13 +150,15 @@ def trimmed(site: SiteView, bounds: Size, backlog: Backlog, least_cpus: int) -> 
 def split_needs(situation: Situation) -> tuple[Backlog, dict[int, str]]:
     """The tasks that some site's pilot could run, and by index why the other needs are left out."""
     sizes = {site.name: greatest(site) for site in situation.sites}
-    unfit = {
-        index: "; ".join(_obstacle(need, name, size) for name, size in sizes.items()) or "there is no site"
-        for index, need in enumerate(situation.needs)
-        if not any(fits(need, size) for size in sizes.values())
-    }
+    unfit = {}
+    for index, need in enumerate(situation.needs):
+        allowed = {name: size for name, size in sizes.items() if need.site in ("", name)}
+        if not any(fits(need, size) for size in allowed.values()):
+            obstacles = "; ".join(_obstacle(need, name, size) for name, size in allowed.items())
+            unfit[index] = obstacles or f"there is no site {need.site}".rstrip()
     fitting = (need for index, need in enumerate(situation.needs) if index not in unfit)
-    return Backlog((replace(need), need.tasks) for need in fitting), unfit
+    kept_first = sorted(fitting, key=lambda need: not need.site)  # the others may still go elsewhere
+    return Backlog((replace(need), need.tasks) for need in kept_first), unfit
 
 
 def _obstacle(need: TaskDemand, site: str, size: Size) -> str:

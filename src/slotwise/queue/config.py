@@ -9,10 +9,11 @@ from typing import Final
 
 import msgspec
 
+from slotwise.common.site_features import LOCAL
 from slotwise.common.system import Host
 from slotwise.errors import InputError
 from slotwise.formats import snapshot_schema as schema
-from slotwise.formats.settings.pilots import PilotSettings, Site
+from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
 from slotwise.formats.snapshot_file import restored_cluster, stored_cluster
 from slotwise.model.classes import JobClass, Sharing
 from slotwise.model.cluster import Cluster, Node
@@ -145,6 +146,16 @@ def refusal_by_sites(settings: PilotSettings, resources: dict[str, int], limit: 
     if settings.pilots.discovery or not all(misfits.values()):
         return ""
     return "; ".join(f"a pilot at {name} {misfit}" for name, misfit in misfits.items())
+
+
+def refusal_by_site(
+    settings: PilotSettings | None, name: str, resources: dict[str, int], limit: int | None
+) -> str:
+    """For a job that is kept to this one."""
+    if settings is None or name not in settings.sites:
+        names = [*(settings.sites if settings else ()), LOCAL]
+        return f"there is no site {name}; choose from {', '.join(names)}"
+    return refusal_by_sites(PilotSettings(PilotsTable(), {name: settings.sites[name]}), resources, limit)
 
 
 def _largest_pilot(site: Site) -> dict[str, int]:

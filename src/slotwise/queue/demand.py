@@ -1,10 +1,11 @@
 """What the queue's jobs ask for, and the same in the engine's terms."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from slotwise.common.card_resources import on_cards
+from slotwise.common.site_features import site_features
 from slotwise.engine import Engine, Job, JobGroup
 from slotwise.model.cluster import Cluster
 from slotwise.model.job import ANY_NODE, ANYWHERE, NodeFilter, Owner, Scope, Shape, TaskGroup
@@ -40,7 +41,9 @@ WHOLE_MACHINE = Scope(exclusive=True)
 MOST_KEPT = 1024
 """Groups are kept for equal jobs to come. Past so many, those without jobs are dropped."""
 
-Kind = tuple[Owner, tuple[tuple[str, int], ...], int | None, bool, int, frozenset[str], int, tuple[str, ...]]
+Kind = tuple[
+    Owner, tuple[tuple[str, int], ...], int | None, bool, int, frozenset[str], int, tuple[str, ...], str
+]
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,8 @@ class Requirements:
     """It goes to no node that has an end."""
     gpu_memory: int = 0
     """The MB that it needs of its one GPU, which it shares. 0 is whole ones."""
+    site: str = ""
+    """It goes only to that site's pilots."""
 
 
 class JobDemand:
@@ -134,6 +139,7 @@ class JobGroups:
             needs.avoided,
             needs.gpu_memory,
             needs.chosen_gpus if self._cards else (),
+            needs.site,
         )
         group = self._groups.get(kind)
         if group is None:
@@ -142,7 +148,9 @@ class JobGroups:
             nodes = self._lifetimes.nodes_for(
                 FOREVER if needs.whole_machine or needs.is_local else needs.seconds, needs.avoided
             )
-            shape = self.shape(needs, needs.whole_machine, nodes or ANY_NODE)
+            allowed = nodes or ANY_NODE
+            allowed = replace(allowed, features=site_features(needs.site)) if needs.site else allowed
+            shape = self.shape(needs, needs.whole_machine, allowed)
             if nodes is None:
                 group = JobGroup([shape], needs.owner, [])
             elif self._cards and GPUS in needs.resources and not needs.whole_machine:

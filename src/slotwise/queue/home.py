@@ -61,6 +61,8 @@ class Home:
         self.pilots: Final = self.folder / "pilots"
         """The factory's own."""
         self.pilot_socket: Final = self.folder / "pilots.sock"
+        self.transfers: Final = self.folder / "transfers"
+        """A record of each hidden file that the server has in a job's directory."""
 
     @classmethod
     def find(cls, folder: str | os.PathLike[str] | None = None) -> "Home":

@@ -7,6 +7,9 @@ decision and one write to disk.
 A link may break at any moment. The runner opens each new one with a `Hello`, which makes up for all that
 was lost: it lists the seats that it has, and repeats the reports that the server has not acknowledged.
 
+A pilot that does not share a job's directory also exchanges `transfers`. They are not numbered, and end with
+their link: on the next one the pilot asks again for the inputs that it lacks, and offers its results again.
+
 A runner outlives upgrades of the server, so a field may be added only with a default, and none removed.
 """
 
@@ -23,8 +26,6 @@ MARKER: Final = b"SLOTWISE_SEAT"
 """The variable, set to RUNNER:SEAT, by which a task's processes are known wherever they move."""
 NO_TASK: Final = b"none"
 """The marker of the queue's own processes, which a task may happen to start."""
-FILES_KEPT: Final = "its files are in "
-"""Starts a pilot's note on a task that ran where no file system is shared, before HOST:FOLDER."""
 FAULTS: Final[tuple[Outcome, ...]] = ("failed", "timeout", "memory")
 """The outcomes that use up a task's retries."""
 
@@ -106,6 +107,8 @@ class Start(Struct, frozen=True, tag=True):
     tasks: list[Task]
     window: float
     """The first task always starts. Those that have not after so many seconds are returned."""
+    copies_files: bool = False
+    """The pilot does not share the job's directory. It awaits `Inputs`, and sends `Results`."""
 
 
 class Stop(Struct, frozen=True, tag=True):
@@ -147,6 +150,7 @@ class Orders(Struct, frozen=True):
     """To a pilot: the last one that the server has had from it. Its lease runs from then."""
     retire: bool = False
     """To a pilot: the server has forgotten it. It kills what it still runs, and exits."""
+    transfers: list["TransferToPilot"] = []
 
 
 class Began(Struct, frozen=True, tag=True, array_like=True, gc=False):
@@ -210,6 +214,95 @@ class Redirected(Struct, frozen=True, tag=True, array_like=True, gc=False):
 Report = Began | Ended | Returned | Printed | Redirected
 
 
+class Entry(Struct, frozen=True, array_like=True, gc=False):
+    """A file, folder or symbolic link. In a list, a folder comes before what it holds."""
+
+    path: bytes
+    mode: int
+    """As `stat` gives it, with the type."""
+    size: int = 0
+    modified: int = 0
+    """In nanoseconds."""
+    content: bytes = b""
+    """A link's target, or an input file's digest."""
+
+
+class Probe(Struct, frozen=True, tag=True):
+    """Asks a pilot whether its node has this very directory."""
+
+    directory: bytes
+    name: bytes = b""
+    """Of a file that has just been made there."""
+    identity: tuple[int, int] | None = None
+    """If none could be made: the directory's inode, and when that last changed."""
+
+
+class Probed(Struct, frozen=True, tag=True):
+    directory: bytes
+    is_shared: bool
+
+
+class Inputs(Struct, frozen=True, tag=True):
+    """What a seat's tasks find in their folder. It follows the `Start`, and answers `AskInputs`."""
+
+    seat: int
+    directory: bytes = b""
+    """The job's, with no link in it."""
+    entries: list[Entry] | None = None
+    """By their absolute paths on the server's machine. None is the last list that this link carried."""
+    absolute: dict[bytes, bytes] = {}
+    """By an absolute path by which a command may name an input, that input's entry."""
+    problem: str = ""
+    """Why the tasks cannot run."""
+    runs: int | None = None
+    """All this is only for so many of the tasks. The others are to be returned."""
+
+
+class AskInputs(Struct, frozen=True, tag=True):
+    seat: int
+
+
+class Results(Struct, frozen=True, tag=True):
+    """What a task wrote. The server ends the task once they are in place, and then says `Settled`."""
+
+    ended: Ended
+    entries: list[Entry]
+    """By their paths from the job's directory."""
+    given: dict[bytes, tuple[int, int]]
+    """Of those that were inputs, the size and `modified` that they came with."""
+    data: bytes
+    """The files' contents in a row, if they are small. Otherwise the server fetches them."""
+
+
+class Settled(Struct, frozen=True, tag=True):
+    """The server wants nothing more of a task's results."""
+
+    seat: int
+    task: int
+
+
+class Fetch(Struct, frozen=True, tag=True):
+    """Asks the other end for one `Piece`."""
+
+    seat: int
+    source: int | bytes
+    """The task whose results, or the digest of the input, that it is of."""
+    offset: int
+    size: int
+    clock: float
+    """The asker's."""
+
+
+class Piece(Struct, frozen=True, tag=True):
+    asked: Fetch
+    data: bytes
+    """Less than was asked for if the source cannot be read."""
+
+
+TransferToPilot = Probe | Inputs | Settled | Fetch | Piece
+TransferToServer = Probed | AskInputs | Results | Fetch | Piece
+
+
 class Reports(Struct, frozen=True, tag=True):
     first: int
     """A runner numbers its reports from 1, without gaps."""
@@ -220,6 +313,7 @@ class Reports(Struct, frozen=True, tag=True):
     """The pilot starts nothing more. With no seat left, it then waits a little for `retire`."""
     round_trip: float = 0
     """The seconds that the server's answers take to reach a pilot, if it knows."""
+    transfers: list[TransferToServer] = []
 
 
 class Usage(Struct, frozen=True, tag=True):
@@ -252,4 +346,5 @@ class Join(Struct, frozen=True, tag=True):
     """Until it ends its tasks, which is a little before the site ends it."""
     lease: float
     """With no answer for so many seconds, it kills its tasks and exits."""
-    shared_files: bool = True
+    shared_files: bool | None = True
+    """With None, the server finds out for each job's directory."""

@@ -85,6 +85,10 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     """Of a job that sees Slurm's variables: what sbatch was told or knew, beyond the fields above."""
     wrapper: list[bytes] = []
     """A program and its arguments, which runs in the command's place and is given the command's words."""
+    inputs: list[bytes] = []
+    """The files and folders that go to a pilot which does not share the directory. They start from it."""
+    site: str = ""
+    """It runs only on that site's pilots."""
 
 
 class View(Struct, frozen=True):
@@ -579,6 +583,8 @@ class TaskDemand(Struct, frozen=True):
     """The first few of their jobs."""
     is_limit: bool = False
     """Whether `seconds` is a limit, which no task outlasts."""
+    site: str = ""
+    """The only one whose pilots may run them."""
 
 
 class JoinedPilot(Struct, frozen=True):

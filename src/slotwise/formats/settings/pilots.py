@@ -20,7 +20,7 @@ from slotwise.formats.settings.document import Amount, Duration, Key, SettingErr
 MOST_SITES: Final = 1000
 USUAL_FOLDER: Final = ".slotwise-pilots"
 TASK_FILES: Final = "files"
-"""In a site's folder, where tasks run if no file system is shared."""
+"""In a site's folder, where inputs are kept if no file system is shared."""
 
 Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 Hours = Annotated[float, Meta(gt=0, le=1e12)]
@@ -88,8 +88,9 @@ class Site(Struct, frozen=True):
     must have Slotwise, and the default is this Python. Where Slotwise installs itself, the default is
     `python3` or else the newest `python3.N` on the `PATH` after `setup`.
     """
-    shared_files: bool = True
-    """If false, tasks run in a folder at the site, with the pilot's environment under the job's own."""
+    shared_files: bool | None = None
+    """Whether the nodes see a job's directory. If not, inputs and results are copied. By default it is found
+    out, for each pilot and directory."""
     send_variables: tuple[str, ...] = ()
     """Shell patterns for variables that go to a remote site although they look like secrets, such as `AWS_*`.
     """
@@ -128,7 +129,7 @@ class Site(Struct, frozen=True):
     @property
     def is_remote(self) -> bool:
         """Its nodes are not known to be as private as this machine."""
-        return bool(self.ssh or self.grid_resource or not self.shared_files)
+        return bool(self.ssh or self.grid_resource or self.shared_files is False)
 
     @property
     def has_tunnel(self) -> bool:
@@ -150,7 +151,7 @@ class SiteTemplate(Site, frozen=True):
 
     kind: Literal["htcondor"] = "htcondor"
     """It follows from the endpoint."""
-    shared_files: bool = False
+    shared_files: bool | None = False
     """As for any site, but false by default."""
 
 

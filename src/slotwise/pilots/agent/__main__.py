@@ -6,13 +6,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from msgspec import DecodeError, json
-from msgspec.structs import replace
 
 from slotwise.common.event_loop import EventLoop
 from slotwise.pilots.agent.environment import GPU_VARIABLES, find_grant
 from slotwise.pilots.agent.link import TransportProcess
 from slotwise.pilots.agent.pilot import Agent
-from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent_args import KEY_FILE, PROBE_PREFIX, AgentArgs, Progress, TransportConfig, say
 
 
@@ -34,15 +32,7 @@ def _work(args: AgentArgs, tag: str, config: TransportConfig) -> int:
     if args.gpus and not grant.gpus.ids:
         names = " or ".join(GPU_VARIABLES[:2])
         sys.exit(f"slotwise: this pilot asked for GPUs, but the site names none in {names}")
-    if args.shared_files:
-        return Agent(args, tag, config, grant).run()
-    files = TaskFiles.make(args.folder, config.runner, os.environ)
-    try:
-        return Agent(args, tag, replace(config, files=str(files.root)), grant).run()
-    finally:
-        files.remove_empty()
-        if files.root.exists():
-            say(f"slotwise: files that tasks wrote are kept in {files.root}")
+    return Agent(args, tag, config, grant).run()
 
 
 class Probe:

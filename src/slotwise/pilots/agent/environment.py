@@ -12,11 +12,10 @@ from typing import Final, NamedTuple
 from msgspec.structs import replace
 
 from slotwise.model.resources import CPUS, GPUS, MEMORY
-from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent_args import AgentArgs, clock, margin
 from slotwise.queue.gpu_variables import AFTER_ROCR, CUDA, HIP, OPENCL, ROCR
 from slotwise.queue.machine import this_host
-from slotwise.queue.messages import Files, Program
+from slotwise.queue.messages import Program
 from slotwise.queue.runner import processes
 from slotwise.slurm.stand_ins import real_command
 
@@ -136,7 +135,7 @@ _OF_A_MACHINE: Final = frozenset(
     b" CPATH MANPATH PKG_CONFIG_PATH PYTHONPATH PYTHONHOME VIRTUAL_ENV PERL5LIB JAVA_HOME CUDA_HOME R_HOME"
     b" BASH_ENV ENV KRB5CCNAME X509_USER_PROXY X509_CERT_DIR SSL_CERT_FILE SSL_CERT_DIR MODULEPATH"
     b" MODULESHOME LOADEDMODULES _LMFILES_ TMPDIR TMP TEMP http_proxy https_proxy no_proxy HTTP_PROXY"
-    b" HTTPS_PROXY NO_PROXY SLOTWISE_HOME".split()
+    b" HTTPS_PROXY NO_PROXY SLOTWISE_HOME SLOTWISE_ROOT".split()
 )
 _FAMILIES_OF_A_MACHINE: Final = (b"XDG_", b"SSH_", b"DBUS_", b"CONDA_", b"LMOD_", b"BASH_FUNC_")
 _NOT_FOR_SRUN: Final = tuple(
@@ -145,23 +144,20 @@ _NOT_FOR_SRUN: Final = tuple(
 
 
 class TaskEnvironment:
-    """Fits a job's directory and environment, which are the submitter's, to the pilot's node.
+    """Fits a job's environment, which is the submitter's, to the pilot's node.
 
     Many tasks share one pilot, so none sees the variables that describe the pilot's own batch job.
     """
 
-    def __init__(
-        self, own: Mapping[bytes, bytes], scratch: Path, files: TaskFiles | None, gpus: Gpus
-    ) -> None:
-        """`files` is given where none are shared."""
-        self._files, self._gpus, self._commands = files, gpus, _wrap_srun(own, scratch)
-        self._own = {name: value for name, value in own.items() if name in _OF_THE_NODE + _TEMPORARY}
-        if files:
-            rest = (name for name in own if not _is_of_a_batch_job(name) and name not in _OF_THE_PILOTS_JOB)
-            defaults = {b"HOME": bytes(files.root), b"PATH": os.defpath.encode()}
-            self._own |= defaults | {name: own[name] for name in rest}
+    def __init__(self, own: Mapping[bytes, bytes], scratch: Path, gpus: Gpus) -> None:
+        self._gpus, self._commands = gpus, _wrap_srun(own, scratch)
+        self._of_node = {name: value for name, value in own.items() if name in _OF_THE_NODE + _TEMPORARY}
+        rest = (name for name in own if not _is_of_a_batch_job(name) and name not in _OF_THE_PILOTS_JOB)
+        defaults = {b"HOME": bytes(scratch), b"PATH": os.defpath.encode()}
+        self._of_site = self._of_node | defaults | {name: own[name] for name in rest}
 
-    def fit(self, program: Program) -> Program:
+    def fit(self, program: Program, is_shared: bool = True) -> Program:
+        """Where the job's directory is not shared, its variables are laid over the pilot's."""
         stated = program.environment
         # Such a job's Slurm is the queue, so Slurm's variables and `srun` are its own.
         own = _SLURM if program.runs_copy or b"SLURM_JOB_ID" in program.task_variables else ()
@@ -169,22 +165,21 @@ class TaskEnvironment:
             stated = {
                 n: value for n, value in stated.items() if n.startswith(own) or not _is_of_a_batch_job(n)
             }
-        variables = self._own | {name: value for name, value in stated.items() if self._holds(name, value)}
+        variables = self._of_node if is_shared else self._of_site
+        variables = variables | {n: value for n, value in stated.items() if _holds(n, value, is_shared)}
         variables |= self._gpus.variables(stated.get(b"SLOTWISE_GPUS", b""))
-        if self._commands and not own:
+        if self._commands and not (own and is_shared):
             variables[b"PATH"] = self._commands + b":" + variables.get(b"PATH", os.defpath.encode())
-        if not self._files:
-            return replace(program, environment=variables)
-        directory, files = bytes(self._files.folder_for(program.job)), Files(input=program.files.input)
-        return replace(program, environment=variables, directory=directory, files=files)
+        return replace(program, environment=variables)
 
-    def _holds(self, name: bytes, value: bytes) -> bool:
-        """Whether a variable of the submitter's is still true here."""
-        if name in _OF_A_BATCH_JOB or name in _OF_THE_NODE:
-            return False
-        if self._files:
-            return name not in _OF_A_MACHINE and not name.startswith(_FAMILIES_OF_A_MACHINE)
-        return name not in _TEMPORARY or os.path.isdir(value)  # noqa: PTH112 - never raises
+
+def _holds(name: bytes, value: bytes, is_shared: bool) -> bool:
+    """Whether a variable of the submitter's is still true here."""
+    if name in _OF_A_BATCH_JOB or name in _OF_THE_NODE:
+        return False
+    if not is_shared:
+        return name not in _OF_A_MACHINE and not name.startswith(_FAMILIES_OF_A_MACHINE)
+    return name not in _TEMPORARY or os.path.isdir(value)  # noqa: PTH112 - never raises
 
 
 def _is_of_a_batch_job(name: bytes) -> bool:

@@ -1,6 +1,7 @@
 """`Agent`: joins the runner's core to the server, and decides when to take no more tasks, end them, and exit.
 
-The core's reports pass through `ExitCause`, and its tasks' output through `OutputForwarder`.
+The core's reports pass through `ExitCause`, and its tasks' output through `OutputForwarder`. Seats whose
+directory is not shared pass through `TaskFiles`.
 """
 
 import errno
@@ -18,32 +19,33 @@ from msgspec.structs import replace
 from slotwise.common.event_loop import EventLoop, ignore_signal
 from slotwise.model.resources import GPUS
 from slotwise.pilots.agent.environment import Grant, TaskEnvironment
+from slotwise.pilots.agent.input_cache import site_cache
 from slotwise.pilots.agent.link import Uplink
 from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent_args import AgentArgs, TransportConfig, clock, margin, say
 from slotwise.queue.home import Stream
 from slotwise.queue.messages import (
-    FILES_KEPT,
     Ended,
     Join,
     Orders,
     Printed,
-    Program,
     Redirected,
     Report,
     Reports,
     Returned,
     Start,
     Task,
+    TransferToServer,
 )
 from slotwise.queue.runner.output import OutputWriter
+from slotwise.queue.runner.short_tasks import AfterTask
 from slotwise.queue.runner.spawning import NO_DIRECTORY
 from slotwise.queue.runner.tasks import RunnerProtocol, TaskRunner
 
 _TICK: Final = 1.0
 """The loop's timers stand still while the machine is suspended, so the clock is read this often."""
 _TIME_TO_REPORT, _TIME_TO_PART, _TIME_TO_KILL = 10.0, 2.0, 5.0
-_OUTPUT_SENT_HOME: Final = "its pilot shares no files, so its output is only in `slotwise logs`"
+_RESULTS_LOST: Final = "its pilot ended before its results were home"
 _MEANT_FOR_TASKS: Final = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -52,14 +54,13 @@ class Agent:
 
     def __init__(self, args: AgentArgs, tag: str, config: TransportConfig, grant: Grant) -> None:
         self._args, self._tag, self._grant = args, tag, grant
-        self._files = TaskFiles(Path(config.files)) if config.files else None
-        self._programs: dict[int, Program] = {}
-        """By seat, where tasks run in the pilot's own folders."""
-        self._environment = TaskEnvironment(os.environb, Path(config.scratch), self._files, grant.gpus)
+        self._environment = TaskEnvironment(os.environb, Path(config.scratch), grant.gpus)
         self._loop, self._protocol = EventLoop(), RunnerProtocol(config.runner, config.pid)
         self._lease, self._exit_cause = Lease(args.lease), ExitCause()
         self._output: OutputForwarder = OutputForwarder(lambda *told: self._runner.add_report(*told))
         self._runner = TaskRunner(config.runner, self._loop, self._output, Path(config.scratch), self._report)
+        scratch, cache = os.fsencode(config.scratch), site_cache(args.folder, tag, os.environ)
+        self._files = TaskFiles(self._loop, scratch, cache, self._start, self._send, self._transfer)
         self._uplink = Uplink(self._loop, self._runner.helpers, config, self._join, self._on_orders)
         notice = min(args.warning_time, (self._grant.end - clock()) / 2)
         self._warning_due = self._grant.end - notice if args.warning_signal else math.inf
@@ -117,6 +118,7 @@ class Agent:
     def _join(self) -> Join:
         now, hello, grant = clock(), self._protocol.hello(), self._grant
         hello = replace(hello, unheard=self._stamped(hello.unheard))
+        self._files.on_new_link()
         self._uplink.note_lease(self._lease.end)
         return Join(
             hello,
@@ -135,20 +137,24 @@ class Agent:
         self._check_lease(now)
         for order in self._protocol.receive(message):
             if not isinstance(order, Start):
+                self._files.on_order(order)
                 self._runner.execute([order])
             elif self._is_leaving or message.retire:
                 self._report([Returned(order.seat, [task.id for task in order.tasks])])
+            elif order.copies_files:
+                self._files.add(replace(order, program=self._environment.fit(order.program, is_shared=False)))
             else:
-                if self._files:
-                    self._programs[order.seat] = order.program
-                self._runner.execute([replace(order, program=self._environment.fit(order.program))])
-        if not self._protocol.has_seats:
-            self._programs.clear()
+                self._runner.open(replace(order, program=self._environment.fit(order.program)))
+        for transfer in message.transfers:
+            self._files.on_transfer(transfer)
         has_new_room = self._output.note_heard(message.heard)
         if has_new_room:
             self._runner.retry_output()
         if message.retire:
             self._cut_off("the server has let it go", code=0)
+
+    def _start(self, order: Start, after_task: AfterTask) -> None:
+        self._runner.open(order, after_task)
 
     def _report(self, reports: list[Report]) -> None:
         self._uplink.note_tasks(reports)
@@ -158,19 +164,13 @@ class Agent:
     def _release(self) -> None:
         now = time.time()
         if reports := self._exit_cause.release(now):
-            self._send([self._with_files(self._files, each) for each in reports] if self._files else reports)
+            self._files.pass_on(reports)
         if (wait := self._exit_cause.wait(now)) is not None:
             self._loop.call_in(wait, self._release)
 
-    def _with_files(self, files: TaskFiles, report: Report) -> Report:
-        if not isinstance(report, Ended) or not (program := self._programs.get(report.seat)):
-            return report
-        notes = [report.note]
-        if not report.note and files.holds_files(program.job):
-            notes = [f"{FILES_KEPT}{self._grant.host}:{files.folder_for(program.job)}"]
-        if report.printed and (program.files.output or program.files.error):
-            notes.append(_OUTPUT_SENT_HOME)
-        return replace(report, note="; ".join(filter(None, notes)))
+    def _transfer(self, transfers: list[TransferToServer]) -> None:
+        if self._uplink.is_open:
+            self._uplink.send(replace(self._protocol.record([]), transfers=transfers))
 
     def _send(self, reports: list[Report]) -> None:
         message = self._protocol.record(reports)
@@ -190,6 +190,7 @@ class Agent:
     def _leave(self) -> None:
         self._is_leaving, self._warning_due = True, math.inf
         self._send([])
+        self._files.return_waiting()
 
     def _warn(self) -> None:
         self._leave()
@@ -212,12 +213,14 @@ class Agent:
         grace = margin(self._args.seconds) / 2
         self._runner.stop_all(grace, "preempted", PILOT_ENDED)
         self._exit_due = min(self._exit_due, clock() + grace + _TIME_TO_REPORT)
+        self._loop.call_in(grace + _TIME_TO_REPORT / 2, lambda: self._files.give_up(_RESULTS_LOST))
 
     def _cut_off(self, why: str, code: int) -> None:
         """Nobody will hear of the tasks, and they may be given to another pilot."""
         if self._is_cut_off:
             return
         self._runner.stop_all(0)
+        self._files.give_up(_RESULTS_LOST)
         say(f"slotwise: the pilot exits: {why}")
         self._is_cut_off = self._is_ending = self._is_leaving = True
         self._warning_due, self._exit_due, self._code = math.inf, clock() + _TIME_TO_KILL, code
@@ -267,7 +270,7 @@ class Lease:
 
 PILOT_ENDED: Final = "its pilot ended"
 _WARNED: Final = "it was warned of its pilot's end"
-_ADVICE: Final = "If the site does not share it, set `shared_files = false` for the site"
+_ADVICE: Final = "If the site does not share it, take `shared_files = true` out of the site's table"
 _SIGNALLED: Final = {code for each in (signal.SIGTERM, signal.SIGKILL) for code in (-each, 128 + each)}
 _AFTER_SIGNAL, _AFTER_FAILURE = 2.0, 0.25
 _SHARE_OF_SUCCESS, _SHORT_SUCCESS = 0.02, 0.05

@@ -17,12 +17,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec
-from pathlib import Path
 from typing import Final, NoReturn
 
 from msgspec import json, msgpack
 
-from slotwise.pilots.agent.task_files import TaskFiles
 from slotwise.pilots.agent_args import Progress, TransportConfig, Watchlist, clock, say
 from slotwise.queue import sockets
 from slotwise.queue.runner.processes import boot_id, kill_orphans
@@ -81,8 +79,6 @@ def _watch(config: TransportConfig, pilot: sockets.Channel) -> NoReturn:
     kill_orphans(config.runner, os.getuid(), watchlist.tasks, boot_id())
     say(f"slotwise: the pilot {'was killed' if pilot.is_closed else 'hung'}, and its tasks have been ended")
     shutil.rmtree(config.scratch, ignore_errors=True)
-    if config.files:
-        TaskFiles(Path(config.files)).remove_empty()
     os._exit(1)
 
 

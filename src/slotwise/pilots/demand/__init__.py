@@ -156,7 +156,7 @@ class AssumedSupply:
         may_leave = self._shrinks or not backlog
         running = [pilot for pilot in pilots if pilot.state == RUNNING and not pilot.is_cancelled]
         running.sort(key=lambda pilot: pilot.submitted)
-        tasks = {pilot.tag: backlog.serve(self._offer(pilot), math.inf) for pilot in running}
+        tasks = {pilot.tag: backlog.serve(self._offer(pilot), math.inf, pilot.site) for pilot in running}
         spare = [tag for tag, count in tasks.items() if not count]
         idle = self._idleness.note(spare if may_leave else [], now)
         # Only the idle are members, for the rule to retire. Of the others the site alone can tell.

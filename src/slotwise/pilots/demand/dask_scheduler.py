@@ -109,7 +109,7 @@ class DaskDemand(WorkerDemand):
 
     def _script(self, site: Site, size: Size) -> str:
         python = site.python or (
-            sys.executable if site.shared_files and not (site.ssh or site.setup) else "python3"
+            sys.executable if site.shared_files is not False and not (site.ssh or site.setup) else "python3"
         )
         workers, options = self._workers(size), self._dask.options
         has_host = any(each.startswith(("--host", "--interface", "--listen-address")) for each in options)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from slotwise.common.arguments import LARGEST_ID, MOST_ON_A_NODE, as_ranges, number, parsed
 from slotwise.common.quantities import parse_size, resource_name
+from slotwise.common.site_features import LOCAL
 from slotwise.errors import InputError
 from slotwise.model.resources import LARGEST_AMOUNT, SIZES
 from slotwise.queue.client.caller import callers_request
@@ -60,6 +61,7 @@ _FIELDS: Final = {
     "time": ("limit",),
     **dict.fromkeys(("gpus", "gpu_memory"), ("gpus", "gpu_memory")),
     **dict.fromkeys(("output", "error"), ("files",)),
+    "site": ("site", "is_local"),
 }
 """Those of a spec that an option sets, if they have other names."""
 
@@ -91,6 +93,10 @@ class Options(TypedDict, total=False):
     output: str | PathLike[str] | None
     error: str | PathLike[str] | None
     on_end: str | None
+    site: str | None
+    """A site's name, or "local"."""
+    inputs: Word | Iterable[Word]
+    """The paths of `--input`, which start from the job's directory."""
     hold: bool
     debug: bool
     cwd: str | PathLike[str] | None
@@ -228,10 +234,26 @@ def note_on_bare_time(limit: int) -> str:
 
 
 def send_job(session: Session, request: Submit) -> Submitted:
+    if not request.held:
+        _check_inputs(request.spec)
     answer = session.ask(request, Submitted)
     for notice in answer.notices:
         session.on_notice(notice)
     return answer
+
+
+def _check_inputs(spec: Spec) -> None:
+    """Those of the first task. A job that starts later may have inputs that are yet to be written."""
+    if not spec.inputs or spec.is_local:
+        return
+    from slotwise.queue.inputs import InputTree, for_task
+
+    tree = InputTree(spec.directory)
+    is_later = spec.after or spec.after_any or spec.after_start or spec.after_failure or spec.begin
+    for path in spec.inputs:
+        own = for_task(path, spec.array[0][0]) if spec.array else path
+        if not is_later or Path(*map(os.fsdecode, (spec.directory, own))).exists():
+            tree.add(own)
 
 
 def _note_idle_cap(session: Session, at_once: int, cpus: int) -> None:
@@ -286,6 +308,8 @@ def _spec(session: Session, options: Options) -> Spec:
         session.on_notice(note_on_bare_time(int(time)))
     gpu_memory = _size("gpu-memory", options.get("gpu_memory"))
     output, error = (_word(each or b"") for each in (options.get("output"), options.get("error")))
+    site, inputs = as_text(options.get("site")), options.get("inputs") or ()
+    paths = [inputs] if isinstance(inputs, str | bytes | PathLike) else inputs
     return Spec(
         name=as_text(options.get("name")),
         cpus=number("cpus", options.get("cpus", 1), 1),
@@ -305,6 +329,9 @@ def _spec(session: Session, options: Options) -> Spec:
         max_fails=0 if max_fails is None else number("max-fails", max_fails, 1, MOST_TASKS),
         files=Files(output, error),
         on_end=_word(options.get("on_end") or b""),
+        site="" if site == LOCAL else site,
+        is_local=site == LOCAL,
+        inputs=list(dict.fromkeys(filter(None, map(_word, paths)))),
     )
 
 

@@ -146,7 +146,10 @@ class RunningTask:
             else:
                 files = self._files = launcher.open_files(self.task)
                 out = self._connect("out", files.out)
-                err = self._connect("err", files.out if files.are_merged else files.err)
+                is_one_pipe = files.are_merged and not files.out
+                err = (
+                    out if is_one_pipe else self._connect("err", files.out if files.are_merged else files.err)
+                )
                 streams = (files.input.descriptor if files.input else launcher.null, out, err)
             return launcher.start(self.task, streams, self._cgroup.procs_file if self._cgroup else None)
         except StartError:

@@ -13,7 +13,8 @@ from slotwise.queue.messages import REQUEUED_NOTE, Files, Outcome
 _ANY_FILE: Final = os.O_NOCTTY | os.O_NONBLOCK
 """The runner must not wait for a named pipe's other end, nor take a terminal for its own."""
 _SPLICE_NONBLOCK: Final = 2
-_OWN_STREAMS: Final = (b"", b"/dev/stdout", b"/dev/stderr")
+STDOUT: Final = b"/dev/stdout"
+OWN_STREAMS: Final = (b"", STDOUT, b"/dev/stderr")
 """The queue keeps these. Opened by the runner, they would be the runner's."""
 _DUE_TO: Final[dict[Outcome, str]] = {
     "cancelled": "",
@@ -38,13 +39,14 @@ class StreamFiles:
         """Raises an OSError whose `strerror` names the file."""
         self._directory, self._names = directory, names
         self._opened: list[OpenFile] = []
+        self._joins_error = files.error == STDOUT
         # As in Slurm, every write goes to the end, so that all who share a file keep their order.
         writing = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if files.appends else os.O_TRUNC)
         try:
             self.input = self._open(files.input, os.O_RDONLY, "read") if files.input else None
-            self.out = None if files.output in _OWN_STREAMS else self._open(files.output, writing, "write")
-            self.err = self.out if files.error in _OWN_STREAMS[:2] else None
-            if files.error not in _OWN_STREAMS:
+            self.out = None if files.output in OWN_STREAMS else self._open(files.output, writing, "write")
+            self.err = self.out if files.error in OWN_STREAMS[:2] else None
+            if files.error not in OWN_STREAMS:
                 self.err = self._open(files.error, writing, "write")
         except OSError:
             self.close()
@@ -52,16 +54,14 @@ class StreamFiles:
 
     @property
     def are_merged(self) -> bool:
-        return bool(self.out and self.err and os.path.sameopenfile(self.out.descriptor, self.err.descriptor))
+        if not (self.out and self.err):
+            return self._joins_error
+        return os.path.sameopenfile(self.out.descriptor, self.err.descriptor)
 
     def tell_of_end(self, why: Outcome, note: str) -> None:
-        """Scripts search their stderr for the line that slurmstepd writes."""
-        if self.err and self.err.is_regular and why in _DUE_TO:
-            subject = patterns.expand(b"JOB %j ON %N", self._names).decode()
-            cause = " DUE TO JOB REQUEUE" if note == REQUEUED_NOTE else _DUE_TO[why]
-            line = f"*** {subject} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')}{cause} ***"
+        if self.err and self.err.is_regular:
             with suppress(OSError):
-                os.write(self.err.descriptor, f"slotwise: error: {line}\n".encode())
+                os.write(self.err.descriptor, line_of_end(why, note, self._names))
 
     def close(self) -> str:
         """Why output was lost, if it was. NFS reports a failed write only now."""
@@ -87,6 +87,16 @@ class StreamFiles:
             raise _refusal(verb, path, "nothing writes to this named pipe")
         os.set_blocking(descriptor, True)
         return self._opened[-1]
+
+
+def line_of_end(why: Outcome, note: str, names: patterns.Names) -> bytes:
+    """Scripts search their stderr for the line that slurmstepd writes. A task's own end has none."""
+    if why not in _DUE_TO:
+        return b""
+    subject = patterns.expand(b"JOB %j ON %N", names).decode()
+    cause = " DUE TO JOB REQUEUE" if note == REQUEUED_NOTE else _DUE_TO[why]
+    line = f"*** {subject} CANCELLED AT {time.strftime('%Y-%m-%dT%H:%M:%S')}{cause} ***"
+    return f"slotwise: error: {line}\n".encode()
 
 
 def _has_writer(pipe: int) -> bool:

@@ -10,6 +10,7 @@ tasks there is little but system calls: commands are prepared and output is save
 import os
 import signal
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from resource import struct_rusage
@@ -30,6 +31,8 @@ _MOST_PRINTED: Final = 1 << 14
 """Well within what a pipe holds, since nothing reads it meanwhile."""
 _NOTHING: Final[dict[Stream, bytes]] = {}
 _CHILD: Final = (signal.SIGCHLD,)
+AfterTask = Callable[[int], bool]
+"""Is given a task whose processes are gone, and says whether the seat may start its next one."""
 
 
 def was_short(ended: Ended) -> bool:
@@ -47,10 +50,11 @@ class ShortTasks:
         launcher: TaskLauncher,
         held: HeldOutput,
         reports: list[Report],
+        after_task: AfterTask | None = None,
     ) -> None:
         """Ends are added to `reports`, or left to `held` if their output cannot be saved at once."""
         self._context, self._seat, self._launcher = context, seat, launcher
-        self._held, self._reports = held, reports
+        self._held, self._reports, self._after_task = held, reports, after_task
         self.saves_slowly = False
         """As on NFS, where saving many outputs at once would outlast the seat's window."""
         self._pipes: dict[Stream, Pipe] = {}
@@ -119,6 +123,8 @@ class ShortTasks:
                 os.set_blocking(out, True)  # some programs leave their streams otherwise
                 os.set_blocking(err, True)
                 self._done.append((task, start, now := monotonic(), texts, os.wait4(pid, 0)[2]))
+                if self._after_task and not self._after_task(task.id):
+                    self._until = 0
                 if now >= self._until:
                     break
             self._report()

@@ -29,7 +29,7 @@ from slotwise.queue.messages import (
 from slotwise.queue.runner.attempts import RunnerContext, RunningTask, Started
 from slotwise.queue.runner.held_output import HeldOutput
 from slotwise.queue.runner.output import OutputTarget
-from slotwise.queue.runner.short_tasks import ShortTasks, was_short
+from slotwise.queue.runner.short_tasks import AfterTask, ShortTasks, was_short
 from slotwise.queue.runner.spawning import Spawner, StartError, TaskLauncher
 from slotwise.queue.runner.trees import MemoryWatch, ProcessTracker, ProcessTree
 
@@ -105,6 +105,13 @@ class _Seat:
         self.close_window: Callback = partial(close_window, self)
         self.running: RunningTask | None = None
         self.saves_slowly = False
+        self.after_task: AfterTask | None = None
+
+    def may_go_on(self, task: int) -> bool:
+        """Call when a task's processes are gone."""
+        if self.after_task and not self.after_task(task):
+            self.window_ends = 0
+        return bool(self.window_ends)
 
 
 class TaskRunner:
@@ -144,7 +151,7 @@ class TaskRunner:
             if isinstance(order, Stop):
                 self._held.stop(order.why, order.seat, order.spared)
             if isinstance(order, Start):
-                self._open(order)
+                self.open(order)
             elif (seat := self._seats.get(order.seat)) and seat.running:
                 self._change(seat, seat.running, order)
 
@@ -178,11 +185,12 @@ class TaskRunner:
             if seat.running:
                 seat.running.retry_output()
 
-    def _open(self, order: Start) -> None:
+    def open(self, order: Start, after_task: AfterTask | None = None) -> None:
         self.memory.capacity = order.program.node_memory
         marker = f"{self._runner}:{order.seat}".encode()
         launcher = TaskLauncher(self._spawner, order.program, marker, self._scratch)
         seat = self._seats[order.seat] = _Seat(order, launcher, self._return_waiting)
+        seat.after_task = after_task
         if len(order.tasks) > 1:
             self._loop.call_in(order.window, seat.close_window)
         self._start_next(seat)
@@ -220,7 +228,8 @@ class TaskRunner:
     def _run_short_tasks(self, seat: _Seat) -> None:
         self._loop.call_in(_BATCH_REPORT_DELAY, self._flush)
         self.memory.pause()
-        stretch = ShortTasks(self._context, seat.number, seat.launcher, self._held, self._unsent)
+        after_task = seat.after_task and seat.may_go_on
+        stretch = ShortTasks(self._context, seat.number, seat.launcher, self._held, self._unsent, after_task)
         started, seat.saves_slowly = stretch.run(seat.waiting), stretch.saves_slowly
         if started:
             self._watch(seat, started)
@@ -260,7 +269,8 @@ class TaskRunner:
         self._unannounced.pop(seat.number, None)
         self._unsent.append(ended)
         seat.running = None
-        self._proceed(seat, expects_short=was_short(ended))
+        may_go_on = seat.may_go_on(ended.task)
+        self._proceed(seat, expects_short=may_go_on and was_short(ended))
 
     def _flush(self) -> None:
         reports = self._unsent + [running.began() for running in self._unannounced.values()]

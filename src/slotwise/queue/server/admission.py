@@ -323,6 +323,8 @@ def _check_options(request: Submit) -> None:
     spec = request.spec
     if spec.at_most_once and spec.retries:
         raise InputError("a job that runs at most once cannot have retries")
+    if spec.site and spec.is_local:
+        raise InputError("this job must run on this machine, so it cannot go to a site")
     if spec.gpu_memory and spec.gpus != 1:
         raise InputError("--gpu-memory is a part of one card, so it does not go with --gpus")
     if (spec.script or spec.runs_copy or spec.wrapper) and not spec.command:
@@ -347,6 +349,7 @@ def _texts_of(spec: Spec) -> list[bytes]:
         spec.file,
         *spec.wrapper,
         *spec.command,
+        *spec.inputs,
         files.output,
         files.error,
         files.input,
@@ -386,7 +389,7 @@ def _check_amounts(request: Submit) -> None:
 def _check_text(request: Submit) -> None:
     spec, environment = request.spec, request.environment
     if (
-        max(map(len, (request.token, spec.name, spec.account, spec.job_class, *spec.resources)))
+        max(map(len, (request.token, spec.name, spec.account, spec.job_class, spec.site, *spec.resources)))
         > LONGEST_NAME
     ):
         raise InputError(f"a name may have {LONGEST_NAME:,} characters at most")

@@ -239,7 +239,10 @@ class ServerDaemon:
         self._config = config
         self._handler = RequestHandler(self._home, self._store, config, self._clock.now(), self._is_service)
         self._local_runners = LocalRunners(self._home, self._loop, self._handler.dispatcher)
-        self._pilot_links = PilotLinks(self._home, self._loop, self._handler.dispatcher, self._handler.pool)
+        handler = self._handler
+        self._pilot_links = PilotLinks(
+            self._home, self._loop, handler.table, handler.dispatcher, handler.pool
+        )
 
     def _supervise_factory(self) -> None:
         """When pilots are switched off, the service stays until those in touch have handed in their tasks."""
@@ -279,6 +282,7 @@ class ServerDaemon:
     def _work(self, ready: list[int], now: float) -> None:
         self._loop.dispatch(ready)
         self._local_runners.update(now)
+        self._pilot_links.files.update()
         self._handler.pool.update()
         answers = self._answers(
             lambda pending: not isinstance(pending.request, Wait | WaitForChanges | DemandQuery)
@@ -310,9 +314,11 @@ class ServerDaemon:
         is_due = self._handler.dispatcher.is_cancelling() and now >= self._relink_at
         if is_due:
             self._local_runners.update(now)
+            self._pilot_links.files.update()
         self._commit_and_order(admits_pilots=is_due)
 
     def _commit_and_order(self, admits_pilots: bool) -> None:
+        self._pilot_links.files.review_starts()
         self._handler.commit()
         self._local_runners.send_orders()
         self._pilot_links.send_orders()
@@ -430,6 +436,7 @@ class ServerDaemon:
                 handler.table,
                 handler.allocator,
                 self._local_runners,
+                self._pilot_links.files,
                 handler.pool,
                 handler.monitor.memory,
                 handler.monitor.gpus,

@@ -14,7 +14,7 @@ from slotwise import __version__
 from slotwise.errors import InputError
 from slotwise.model.resources import CPUS, GPUS, MEMORY
 from slotwise.queue.allocator import Allocator, Grant, Readiness
-from slotwise.queue.config import Config, refusal_by_sites
+from slotwise.queue.config import Config, refusal_by_site, refusal_by_sites
 from slotwise.queue.demand import Requirements
 from slotwise.queue.devices import Devices
 from slotwise.queue.home import Home
@@ -72,6 +72,8 @@ class Runner:
         """It has said hello on the present link."""
         self.idle_since = now
         self.outbox: Final[list[Order]] = []
+        self.sendable: int | None = None
+        """How many of those may go, if the next must wait."""
         self.acknowledged = 0
         self.clock: float | None = None
         """A pilot's, until it is echoed."""
@@ -83,12 +85,13 @@ class Runner:
 
     def take_orders(self) -> Orders | None:
         """Call after the commit."""
-        has_news = self.outbox or self.acknowledged != self.record.heard or self.clock is not None
+        sent = self.outbox[: self.sendable]
+        has_news = sent or self.acknowledged != self.record.heard or self.clock is not None
         if not (self.is_linked and has_news):
             return None
-        orders = Orders(self.record.heard, self.outbox[:], self.clock)
+        orders = Orders(self.record.heard, sent, self.clock)
         self.acknowledged, self.clock = self.record.heard, None
-        self.outbox.clear()
+        del self.outbox[: len(sent)]
         return orders
 
 
@@ -150,6 +153,8 @@ class Dispatcher:
             return "no job runs on this machine, so there is nothing to reserve"
         if needs.is_local and not self.config.cluster.nodes:
             return "it must run on this machine, which takes no jobs"
+        if needs.site:
+            return refusal_by_site(pilots, needs.site, needs.resources, needs.limit)
         if pilots is None or needs.whole_machine or needs.is_local:
             return self._allocator.refusal(needs)
         is_refused_here = not self.config.cluster.nodes or self._allocator.refusal(needs)
@@ -318,6 +323,14 @@ class Dispatcher:
             if seat.tasks:
                 self._database.save(seat)
 
+    def end_arrived(self, seat: SeatRecord, ended: Ended) -> None:
+        """A task whose results have been put in place, or cannot be."""
+        seat.arrived.pop(ended.task, None)
+        self._end(seat, ended)
+        self._save_attempts()
+        if seat.tasks:
+            self._database.save(seat)
+
     def disconnect(self, runner: Runner) -> None:
         """It gets no new seats unless it says hello again."""
         runner.is_linked = False
@@ -412,7 +425,7 @@ class Dispatcher:
         self.runners[seat.runner].outbox.append(Stop(seat.id, why, spared, note))
 
     def _end(self, seat: SeatRecord, ended: Ended) -> None:
-        if ended.task not in seat.tasks:
+        if ended.task not in seat.tasks or ended.task in seat.arrived:
             return
         active, task = self._table.open[seat.job], ended.task
         job = active.record
@@ -454,7 +467,7 @@ class Dispatcher:
 
     def _requeue(self, seat: SeatRecord, tasks: list[int]) -> None:
         active = self._table.open[seat.job]
-        for task in seat.tasks.keys() & tasks:
+        for task in (seat.tasks.keys() & tasks) - seat.arrived.keys():
             self._remove_task(active, seat, task, CANCELLED if task in seat.cancelled else WAITING)
 
     def _remove_task(self, active: ActiveJob, seat: SeatRecord, task: int, state: int) -> None:

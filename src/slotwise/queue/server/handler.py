@@ -397,6 +397,8 @@ class Listings:
         """Why it waits, unless that is only for its turn."""
         if awaited := self._table.awaited(active.record.id):
             return f"after job {listed(map(str, awaited))}"
+        if active.record.id in self._pool.short_of_room:
+            return "its results wait at the site until its directory's disk has room"
         if active.seats:
             return "is being cancelled" if any(seat.cancelled for seat in active.seats.values()) else ""
         if active.is_early:
@@ -463,7 +465,7 @@ def _is_owner_or_root(uid: int, job: JobRecord) -> bool:
 
 def _for_history(job: JobRecord) -> requests.HistoryJob:
     spec = structs.replace(job.spec, command=[], directory=b"/", file=b"", script=b"", on_end=b"")
-    spec = structs.replace(spec, files=NO_FILES, sbatch=None, wrapper=[])
+    spec = structs.replace(spec, files=NO_FILES, sbatch=None, wrapper=[], inputs=[])
     return requests.HistoryJob(job.id, job.user, job.submit, job.eligible, spec, owner_of(job.uid).group)
 
 

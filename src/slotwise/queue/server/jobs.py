@@ -438,6 +438,7 @@ def requirements_of(job: JobRecord) -> Requirements:
         gpu_memory=spec.gpu_memory,
         priority=spec.priority,
         is_local=spec.is_local,
+        site=spec.site,
     )
 
 

@@ -12,17 +12,20 @@ from functools import partial
 from subprocess import SubprocessError
 from typing import Final
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, msgpack, structs
 
 from slotwise.common.event_loop import EventLoop
 from slotwise.formats.settings.pilots import PilotSettings
 from slotwise.queue import sockets
 from slotwise.queue.home import NO_ROOM, Home, link_output, output_path
-from slotwise.queue.messages import Hello, Join, Orders, Printed, Redirected, Reports, Usage
+from slotwise.queue.messages import Hello, Join, Orders, Printed, Redirected, Reports, Results, Usage
 from slotwise.queue.runner.launch import launch_runner, read_saved_reports, socket_path
 from slotwise.queue.runner.processes import kill_orphans, user_of
 from slotwise.queue.server.dispatch import Dispatcher, Runner
+from slotwise.queue.server.jobs import JobTable
+from slotwise.queue.server.pilot_files import PilotFiles
 from slotwise.queue.server.pilot_pool import PilotPool
+from slotwise.queue.server.stream_files import write_stream_files
 
 RUNNER_IDLE_TIME: Final = 60.0
 """A runner with nothing to do is let go, so the next one has the installed code and its user's groups."""
@@ -162,7 +165,11 @@ class LocalRunners:
 class PilotLinks:
     """The links to pilots, which the factory's relay brings to a socket. Their output is written here."""
 
-    def __init__(self, home: Home, loop: EventLoop, dispatcher: Dispatcher, pool: PilotPool) -> None:
+    def __init__(
+        self, home: Home, loop: EventLoop, table: JobTable, dispatcher: Dispatcher, pool: PilotPool
+    ) -> None:
+        self.files: Final = PilotFiles(home, loop, table, dispatcher, pool)
+        self._table: Final = table
         self._home: Final = home
         self._loop: Final = loop
         self._dispatcher: Final = dispatcher
@@ -186,10 +193,13 @@ class PilotLinks:
                 channel.send(Orders(runner.record.heard, retire=True))
             elif runner is not None:
                 orders = self._pool.take_orders(runner)
+                if transfers := self.files.take_transfers(runner):
+                    orders = structs.replace(orders or Orders(runner.record.heard), transfers=transfers)
                 if orders is not None:
                     channel.send(orders)
         while self._unwanted:
             self._unwanted.pop().send(Orders(0, retire=True))
+        self.files.place_arrived()
 
     def close(self) -> None:
         for channel in self._links:
@@ -221,15 +231,18 @@ class PilotLinks:
         elif (runner := self._links[channel]) is not None and runner in self._pool.pilots:
             self._write_output(runner, message)
             self._pool.on_reports(runner, message)
+            self.files.on_transfers(runner, message.transfers)
 
     def _on_join(self, channel: sockets.Channel, join: Join) -> None:
         if known := self._dispatcher.runners.get(join.hello.runner):
             for earlier in [c for c, runner in self._links.items() if runner is known and c is not channel]:
                 self._disconnect(earlier)
             self._write_output(known, join.hello.unheard)
-        self._links[channel] = self._pool.join(join)
-        if self._links[channel] is None:
+        joined = self._links[channel] = self._pool.join(join)
+        if joined is None:
             self._unwanted.add(channel)
+        else:
+            self.files.connect(joined, join.shared_files)
 
     def _disconnect(self, channel: sockets.Channel) -> None:
         channel.close()
@@ -237,11 +250,15 @@ class PilotLinks:
         runner = self._links.pop(channel)
         if runner is not None:
             self._dispatcher.disconnect(runner)
+            self.files.disconnect(runner)
 
     def _write_output(self, runner: Runner, reports: Reports) -> None:
         """Each piece has its offset, so one that comes twice does no harm."""
-        for report in reports.reports:
+        ends = [each.ended for each in reports.transfers if isinstance(each, Results)]
+        for report in (*reports.reports, *ends):
             seat = runner.seats.get(report.seat)
+            if seat is not None and seat.copies_files:
+                write_stream_files(self._home, self._table.open[seat.job].record, seat, report)
             if isinstance(report, Printed | Redirected) and seat is not None and report.task in seat.tasks:
                 root, attempt = self._home.output(runner.record.uid), seat.tasks[report.task][1]
                 path = output_path(root, seat.job, report.task, attempt, report.stream)

@@ -14,19 +14,21 @@ from msgspec import structs
 
 from slotwise import __version__
 from slotwise.common.secrets import withheld
+from slotwise.common.site_features import LOCAL, site_features
 from slotwise.common.text import listed
 from slotwise.engine import LimitCounter
 from slotwise.formats.settings.pilots import PilotSettings, Site, site_mark
 from slotwise.model.cluster import Cluster, Node
+from slotwise.model.job import NodeFilter, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER
-from slotwise.model.snapshot import Snapshot
+from slotwise.model.snapshot import Snapshot, WaitingJob
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.config import pilot_sites, total_resources
-from slotwise.queue.messages import FAULTS, FILES_KEPT, Ended, Join, Orders, Reports, Start
+from slotwise.queue.messages import FAULTS, Join, Orders, Reports, Start
 from slotwise.queue.requests import DemandQuery, DemandReport, Job, JoinedPilot, TaskDemand
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.jobs import ActiveJob, JobTable
-from slotwise.queue.server.records import PilotRecord, RunnerRecord, SeatRecord, keep_newest
+from slotwise.queue.server.records import PilotRecord, RunnerRecord, keep_newest
 from slotwise.queue.server.retry_policy import BlackHoles, PlacedTask, RetryPlacement, Worker
 
 _MOST_REMOTE_JOBS: Final = 1000
@@ -40,6 +42,7 @@ _OFF: Final = "pilots are off until the next submit or `slotwise pilots run`"
 _MOST_JOBS_REPORTED: Final = 20_000
 """So many ask for more than any factory may supply."""
 _MOST_JOBS_NAMED: Final = 50
+_MOST_FILES_NAMED: Final = 3
 
 
 class PilotPool:
@@ -51,6 +54,8 @@ class PilotPool:
         self._expects_another_host = False
         """Tasks that keep failing on the only host then wait a little for it."""
         self.remote_jobs: Final = RemoteJobs()
+        self.short_of_room: Final[set[int]] = set()
+        """The jobs whose results wait at a site for room here."""
         self._black_holes: dict[str, str] = {}
         """The hosts found since the last report, by the tags of the pilots that were on them."""
         self._table: Final = table
@@ -81,15 +86,14 @@ class PilotPool:
             pilot = PilotRecord(join.tag, join.host, join.resources, join.ids, end, join.lease)
             runner = Runner(RunnerRecord(hello.runner, os.geteuid(), node, "", pilot=pilot), self._table.now)
             self._dispatcher.runners[hello.runner], self.pilots[runner] = runner, pilot
-        unheard = self.remote_jobs.note_files(hello.unheard, runner.seats)
-        self._dispatcher.on_hello(runner, structs.replace(hello, unheard=unheard))
+        self._dispatcher.on_hello(runner, hello)
         self._renew_lease(runner, hello.unheard)
         if hello.version != __version__:  # it began before an upgrade, and only finishes what it has
             self._leaving.add(runner)
         return runner
 
     def on_reports(self, runner: Runner, reports: Reports) -> None:
-        self._dispatcher.on_reports(runner, self.remote_jobs.note_files(reports, runner.seats))
+        self._dispatcher.on_reports(runner, reports)
         self._renew_lease(runner, reports)
 
     def take_orders(self, runner: Runner) -> Orders | None:
@@ -112,10 +116,14 @@ class PilotPool:
         )
 
     def obstacle(self, job: int) -> str:
-        """Why no pilot comes for a job, or ""."""
+        """Why no pilot comes for a job, or else the site that it is kept to, or ""."""
+        needs = self._table.open[job].needs
         if self._dispatcher.config.pilots is None:
             return ""
-        return self._unfit.get(job, self._trouble) if self.is_on else _OFF
+        if needs.is_local:
+            return "waits for room on this machine, to which it is kept"
+        obstacle = self._unfit.get(job, self._trouble) if self.is_on else _OFF
+        return obstacle or (needs.site and f"waits for a pilot with room at {needs.site}")
 
     def switch(self, is_on: bool) -> None:
         if is_on != self.is_on:
@@ -132,6 +140,9 @@ class PilotPool:
         snapshot.node_ends = {runner.record.node: int(self.pilots[runner].end) for runner in working}
         if settings := self._dispatcher.config.pilots:
             snapshot.pilot_sites = pilot_sites(settings, "" if self.is_on else _OFF)
+            _keep_here(
+                snapshot, [job for job in snapshot.waiting if self._table.open[int(job.id)].needs.is_local]
+            )
 
     def takes_tasks(self, runner: Runner) -> bool:
         is_trusted = self.pilots[runner].host not in self._closed
@@ -143,13 +154,16 @@ class PilotPool:
         for runner in list(self.pilots):
             if runner in self._leaving and not runner.seats:
                 self._remove(runner, None)
-            elif self._table.now >= self._expiry(runner) or (runner in self._ended and not runner.is_linked):
+            elif self._is_lost(runner) and not any(seat.arrived for seat in runner.seats.values()):
                 self._remove(runner, "its pilot was lost")
         working = [runner for runner in self.pilots if self.takes_tasks(runner)]
         if (nodes_key := (self._dispatcher.config, *working)) != self._nodes_key:
             self._nodes_key = nodes_key
             pilots = {runner.record.node: self.pilots[runner] for runner in working}
-            nodes = [Node(name, pilot.resources, ids=pilot.ids) for name, pilot in pilots.items()]
+            nodes = [
+                Node(name, pilot.resources, features=site_features(self._site_name(pilot)), ids=pilot.ids)
+                for name, pilot in pilots.items()
+            ]
             ends = {name: int(pilot.end) for name, pilot in pilots.items()}
             self._allocator.reshape(
                 _with_pilots(self._dispatcher.config.cluster, nodes),
@@ -183,9 +197,9 @@ class PilotPool:
             wanted = min([active.ready(), *(cap - len(active.seats) for cap in caps)])
             tasks = self._allocator.within_limits(active.record.id, wanted, taken)
             if tasks > 0:
-                alike.setdefault((*needs.resources.items(), needs.seconds, needs.limit), []).append(
-                    (active, tasks)
-                )
+                alike.setdefault(
+                    (*needs.resources.items(), needs.seconds, needs.limit, needs.site), []
+                ).append((active, tasks))
         return [_demand_of(each) for each in alike.values()]
 
     def _joined(self, runner: Runner) -> JoinedPilot:
@@ -215,6 +229,12 @@ class PilotPool:
         pilot = self.pilots[runner]
         return min(self._heard_at[runner] + pilot.lease + LEASE_MARGIN, pilot.end + PAST_ITS_END)
 
+    def _site_name(self, pilot: PilotRecord) -> str:
+        return _site_name(pilot.tag, self._dispatcher.config.pilots)
+
+    def _is_lost(self, runner: Runner) -> bool:
+        return self._table.now >= self._expiry(runner) or (runner in self._ended and not runner.is_linked)
+
     def _remove(self, runner: Runner, loss: str | None) -> None:
         self._dispatcher.remove_runner(runner, loss)
         del self.pilots[runner], self._heard_at[runner]
@@ -227,7 +247,10 @@ class PilotPool:
             for each in self._dispatcher.config.cluster.nodes
         ]
         pilots = ((runner.record.node, self.pilots[runner]) for runner in working)
-        return here + [Worker(node, pilot.host, pilot.resources, pilot.end) for node, pilot in pilots]
+        return here + [
+            Worker(node, pilot.host, pilot.resources, pilot.end, self._site_name(pilot))
+            for node, pilot in pilots
+        ]
 
     def _find_black_holes(self) -> None:
         table, detector = self._table, self._detector
@@ -261,38 +284,40 @@ class PilotPool:
 
 
 class RemoteJobs:
-    """What jobs at other sites go without, and what they leave there: secret variables, and files."""
+    """What jobs at other sites go without: secret variables, and the files that were not sent."""
 
     def __init__(self) -> None:
         self._withheld: Final[dict[tuple[int, tuple[str, ...]], list[bytes]]] = {}
         """By job, and the variables that its site names."""
-        self._folders: Final[dict[int, dict[str, None]]] = {}
+        self._unsent: Final[dict[int, list[str]]] = {}
 
     def without_secrets(self, orders: Orders, tag: str, settings: PilotSettings | None) -> Orders:
         """For the pilot with this tag. One whose site is not known is taken to be remote."""
-        site = _site_of(tag, settings) if orders.orders else None
-        if not orders.orders or (site and not site.is_remote):
+        if not orders.orders:
             return orders
-        sent = site.send_variables if site else ()
-        safe = [self._stripped(each, sent) if isinstance(each, Start) else each for each in orders.orders]
+        site = _site_of(tag, settings)
+        sent, is_remote = (site.send_variables, site.is_remote) if site else ((), True)
+        safe = [
+            self._stripped(each, sent)
+            if isinstance(each, Start) and (is_remote or each.copies_files)
+            else each
+            for each in orders.orders
+        ]
         return structs.replace(orders, orders=safe)
 
-    def note_files(self, reports: Reports, seats: dict[int, SeatRecord]) -> Reports:
-        """A task that failed loses the note, which would stand in place of its reason."""
-        kept = list(reports.reports)
-        for index, report in enumerate(kept):
-            if isinstance(report, Ended) and report.note.startswith(FILES_KEPT) and report.seat in seats:
-                folders = self._folders.setdefault(seats[report.seat].job, {})
-                folders[report.note.removeprefix(FILES_KEPT).partition("; ")[0]] = None
-                kept[index] = report if report.outcome == "done" else structs.replace(report, note="")
-        keep_newest(self._folders, _MOST_REMOTE_JOBS)
-        return structs.replace(reports, reports=kept)
+    def note_copying(self, job: int, unsent: list[str]) -> None:
+        """Tasks of the job run without its directory, and their commands name these files of it."""
+        self._unsent[job] = list(dict.fromkeys([*self._unsent.get(job, ()), *unsent]))[:_MOST_FILES_NAMED]
+        keep_newest(self._unsent, _MOST_REMOTE_JOBS)
 
     def notices(self, jobs: list[Job]) -> list[str]:
         found = []
-        if folders := [each for job in jobs if job.end for each in self._folders.get(job.id, ())]:
+        if failed := [job.id for job in jobs if job.failed and job.id in self._unsent]:
+            unsent = list(dict.fromkeys(name for job in failed for name in self._unsent[job]))
             found.append(
-                f"Tasks left files at a site that shares none with this machine, in {listed(folders)}."
+                f"Tasks of job {listed(map(str, failed))} ran at a site that does not share the job's "
+                "directory, so they had only their scripts and what --input names."
+                + (f" That leaves out {listed(unsent)}." if unsent else "")
             )
         ran = {job.id for job in jobs if job.end or job.failed}  # one that lacks a variable may still succeed
         if names := {name for (job, _), each in self._withheld.items() if job in ran for name in each}:
@@ -316,16 +341,38 @@ class RemoteJobs:
         )
 
 
+def _site_name(tag: str, settings: PilotSettings | None) -> str:
+    """Empty for a site that was discovered, or has left the file."""
+    prefix, sites = tag.rpartition("-")[0], settings.sites if settings else {}
+    return next((name for name, site in sites.items() if prefix.endswith(site_mark(name, site))), "")
+
+
 def _site_of(tag: str, settings: PilotSettings | None) -> Site | None:
     if settings is None:
         return None
-    prefix, discovery = tag.rpartition("-")[0], settings.pilots.discovery
-    own = (site for name, site in settings.sites.items() if prefix.endswith(site_mark(name, site)))
-    return next(own, structs.replace(discovery.site, shared_files=False) if discovery else None)
+    discovery = settings.pilots.discovery
+    discovered = structs.replace(discovery.site, shared_files=False) if discovery else None
+    return settings.sites.get(_site_name(tag, settings), discovered)
 
 
 def _host(runner: Runner) -> str:
     return runner.record.pilot.host if runner.record.pilot else _HERE
+
+
+def _keep_here(snapshot: Snapshot, jobs: list[WaitingJob]) -> None:
+    """So that advice offers these jobs no pilot. The allocator needs no feature for that."""
+    here, ends = NodeFilter(site_features(LOCAL)), snapshot.node_ends
+    for job in jobs:
+        job.shapes = [
+            Shape(
+                [TaskGroup(g.tasks, g.per_task, g.tasks_per_node, here) for g in s.groups], s.limit, s.scope
+            )
+            for s in job.shapes
+        ]
+    if jobs:
+        nodes = snapshot.cluster.nodes
+        marked = (n if n.name in ends else replace(n, features=n.features | here.features) for n in nodes)
+        snapshot.cluster = replace(snapshot.cluster, nodes=tuple(marked))
 
 
 def _with_pilots(cluster: Cluster, pilots: list[Node]) -> Cluster:
@@ -351,5 +398,5 @@ def _demand_of(jobs: list[tuple[ActiveJob, int]]) -> TaskDemand:
     named = tuple(active.record.id for active, _ in jobs[:_MOST_JOBS_NAMED])
     total = sum(tasks for _, tasks in jobs)
     return TaskDemand(
-        {CPUS: 1} | needs.resources, total, needs.seconds, usual, named, is_limit=needs.limit is not None
+        {CPUS: 1} | needs.resources, total, needs.seconds, usual, named, needs.limit is not None, needs.site
     )

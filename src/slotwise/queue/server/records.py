@@ -7,7 +7,7 @@ from msgspec import Struct, field, msgpack
 
 from slotwise.model.resources import GPUS
 from slotwise.queue.gpu_tools.cards import Card
-from slotwise.queue.messages import Began, Task
+from slotwise.queue.messages import Began, Ended, Task
 from slotwise.queue.requests import Attempt, Delivery, Spec
 
 WAITING: Final = 0
@@ -186,6 +186,10 @@ class SeatRecord(Struct, omit_defaults=True):
     has_new_limit: bool = False
     gpu_memory: int = 0
     """The MB that it holds of a card that it may share."""
+    copies_files: bool = False
+    """As in its `Start`."""
+    arrived: dict[int, Ended] = field(default_factory=dict)
+    """The tasks whose results are all here. They end when those are in place, whatever their pilot does."""
 
     def task(self, task: int, line: bytes) -> Task:
         return Task(task, self.tasks[task][1], line)

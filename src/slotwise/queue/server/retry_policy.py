@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Final, NamedTuple
 
-from slotwise.model.resources import CPUS
+from slotwise.model.resources import CPUS, FOREVER
 from slotwise.queue.demand import Requirements
 from slotwise.queue.messages import FAULTS, Ended, Outcome
 from slotwise.queue.requests import Spec
@@ -69,10 +69,12 @@ class Worker(NamedTuple):
     host: str
     resources: dict[str, int]
     end: float
+    site: str = ""
 
     def could_hold(self, needs: Requirements, now: float) -> bool:
         has_room = all(self.resources.get(name, 0) >= amount for name, amount in needs.resources.items())
-        return has_room and now + needs.seconds <= self.end
+        is_allowed = self.end == FOREVER if needs.is_local else needs.site in ("", self.site)
+        return has_room and is_allowed and now + needs.seconds <= self.end
 
 
 @dataclass(slots=True)

@@ -15,7 +15,7 @@ from slotwise.queue.task_ids import Span, includes_task
 
 _OF_WAITING: Final = frozenset(
     ("cpus", "memory", "gpus", "gpu_memory", "resources", "job_class", "account", "files", "warning", "begin")
-) | {"after", "after_any", "after_start", "after_failure", "is_singleton", "is_local"}
+) | {"after", "after_any", "after_start", "after_failure", "is_singleton", "is_local", "site", "inputs"}
 """These concern only tasks that have yet to start."""
 _OF_ANY: Final = frozenset(
     ("limit", "name", "priority", "max_running", "max_fails", "retries", "at_most_once", "on_end", "sbatch")
