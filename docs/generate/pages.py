@@ -94,7 +94,7 @@ def _settings() -> list[str]:
         settings.tables(*headings[:demands]),
         sections("slurm.pilots", "htcondor.pilot_site", "pilots.demand"),
         settings.tables(*headings[demands:]),
-        sections("pilots.discovery", "cli", "queue.server.programs"),
+        sections("pilots.discovery", "cli", "queue.server.programs", "common.secrets"),
     ]
 
 
@@ -169,7 +169,7 @@ def _live() -> list[str]:
         "This is what `showbf`, `when`, `why`, `glue` and `snapshot` read of a cluster, as an ordinary user,"
         " and what the queue reads of its GPUs.",
         sections("slurm.live", "slurm.live.hidden", "htcondor.live"),
-        sections("queue.gpu_tools.nvidia", "queue.gpu_tools.amd"),
+        sections("queue.gpu_tools.nvidia", "queue.gpu_tools.amd", "queue.server.gpu_health"),
     ]
 
 

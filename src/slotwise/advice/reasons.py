@@ -45,8 +45,9 @@ class Reason:
     kind: Kind
     """`held`, `dependency` and `begin` are the job's own state. `partition` is a rule that it breaks, and
     `request` is what no node has. `resources` is what is short beside the running jobs, and `queue` is the
-    jobs ahead. `hidden` is nodes that are likely kept for a job which the source does not show. `scheduler`
-    is the scheduler's own reason.
+    jobs ahead. `plan` is a start that is kept for another job, and `pilots` says what the factory does for
+    it. `hidden` is nodes that are likely kept for a job which the source does not show. `scheduler` is the
+    scheduler's own reason.
     """
     text: str
     """The reason in a sentence."""

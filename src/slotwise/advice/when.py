@@ -24,7 +24,9 @@ class Advice:
 
     snapshot: Snapshot = field(repr=False, compare=False)
     start: int | None = None
-    """The start if jobs run to their limits. None if none is in sight."""
+    """The start if jobs run to their limits. None if none is in sight. Beyond 3,000 waiting tasks, or 150 on
+    10,000 nodes, the rest of the work is spread evenly over the nodes that it may use.
+    """
     likely_start: int | None = None
     """The start if jobs run as long as the site's usually do. It needs 20 ended jobs, and a held or dependent
     job has none.

@@ -3,7 +3,8 @@
 ## Arguments
 
 An argument means what the flag of the same name does. Tables are Polars frames, and each result's `to_dict()`
-is what `--json` prints. `slotwise.COMPILED` says whether the engine is compiled.
+is what `--json` prints. `slotwise.COMPILED` says whether the engine is compiled. A script needs no `__main__`
+guard.
 
 - `history` is a path, a `History`, or `"slurm"`, `"htcondor"` or `"queue"`. It may also be a frame of Polars,
   pandas, Arrow or DuckDB, with a table of jobs or with sacct's fields.

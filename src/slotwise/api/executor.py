@@ -40,8 +40,9 @@ class Executor(concurrent.futures.Executor):
 
     `max_running` holds for each `map` by itself, and for all calls of `submit` together. Those form chains of
     dependent jobs, so to `slotwise cancel` one from the middle lets one more run. A `with` block waits for
-    all jobs, and Ctrl-C in it cancels them. Threads may share an executor. A forked child may submit to it,
-    but its parent's futures do not complete there.
+    all jobs, and Ctrl-C in it cancels them. The futures work with `wait`, `as_completed` and asyncio's
+    `run_in_executor`. Threads may share an executor. A forked child may submit to it, but its parent's
+    futures do not complete there.
     """
 
     def __init__(

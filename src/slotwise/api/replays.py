@@ -157,7 +157,8 @@ def replay(
 ) -> Replay:
     """Schedule a history again, or with none a generated example.
 
-    `order` is a column name, a Polars expression or a function of a JobRow; the lowest goes first.
+    `order` is a column name, a Polars expression or a function of a JobRow; the lowest goes first, and
+    ties keep submit order.
     With `learn`, the rules that the history's real start times show are added to those that are stated.
     `progress` is called now and then with how many jobs are done, and how many there are.
     Without `hosts`, the jobs do not name their nodes, which saves time and memory.

@@ -50,9 +50,10 @@ def slots(json: bool, **arguments: Any) -> None:
       slotwise slots 50-slots.conf --cpus 64 --memory 256G --resource GPUs=4
       slotwise slots slotwise.toml --json
     \f
-    The options act as lines at the top of the config, which may override them. CONFIG may also be a folder.
-    Where the startd would refuse to start, or since 24.2 would go on with slots broken or missing, the
-    command gives the line and the shortfall and exits with 2.
+    The options act as lines at the top of the config, such as `NUM_CPUS`, `DETECTED_MEMORY` and
+    `MACHINE_RESOURCE_NAME`, which it may override. `--file-system` is for `SLOT<n>_EXECUTE`. CONFIG may also
+    be a folder. Where the startd would refuse to start, or since 24.2 would go on with slots broken or
+    missing, the command gives the line and the shortfall and exits with 2.
     """
     from slotwise.report.configs import slots_document
 

@@ -197,6 +197,8 @@ job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
 """The flags of a job in the queue, named as the options of `Queue.submit`.
 
 - A bare `--time` is seconds, where `sbatch` reads minutes.
+- On a machine with GPUs, a job that asks for none gets a notice, unless it has `--gpus 0`.
+- `--retries` may be {queue.server.admission.MOST_RETRIES} at most.
 - `--max-fails` cancels the tasks that wait. Running ones go on, and `retry` counts anew.
 - `--priority` makes your waiting jobs trade places, so none takes another user's turn. A policy that goes by
   size or time uses it only for ties. A lower job waits until a higher array has started all that it may,

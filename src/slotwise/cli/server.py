@@ -55,7 +55,7 @@ def start(foreground: bool, json: bool, **arguments: Any) -> None:
 def reload(json: bool) -> None:
     """Read the configuration's files again.
     \f
-    Run it after changing the machine's cards or their MIG devices.
+    Run it after changing the machine's cards or their MIG devices. It exits with 3 if no server runs.
     """
     _show_server(options.open_queue().server.reload(), json)
 

@@ -44,7 +44,8 @@ def submit(command: tuple[str, ...], wait: bool, json: bool, **arguments: Any) -
     An array may have {queue.requests.MOST_TASKS} tasks, a command with its environment
     {queue.server.admission.LARGEST_PROGRAM:bytes}, and a job with its lines
     {queue.requests.LARGEST_REQUEST:bytes}. The queue holds {queue.server.admission.MOST_OPEN_JOBS} open jobs,
-    where an array is one.
+    where an array is one. A user may have {queue.server.daemon.MOST_CONNECTIONS} commands talking to the
+    server.
 
     `--json` prints [the job](json.md#job).
     """

@@ -1,4 +1,13 @@
-"""Which environment variables look like secrets, and so stay on this machine unless a site names them."""
+"""Which environment variables look like secrets, and so stay on this machine unless a site names them.
+
+## Secrets
+
+A job's variables travel to the pilot that runs it. Those that look like secrets never go to a site with
+`ssh`, a `grid_resource` or `shared_files = false`, unless its `send_variables` names them. A secret is known
+by its name, such as `API_KEY`, `HF_TOKEN` or `PGPASSWORD`, or by its value, such as a URL with a password.
+Names such as `SORT_KEY`, `KEY_COLUMN`, `EOS_TOKEN` and `SSH_KEY_FILE` are not taken for secrets. `run`,
+`wait` and `status` name the variables that stayed.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -27,8 +27,8 @@ nearest second but at least 1.
 
 A time or duration may be 2^53 seconds, and an amount 2^40. Rows with an `array_size` may stand for
 {FREE_TASKS} tasks, and {TASKS_A_ROW} more for each row. A history's host lists may name
-{common.hostlist.MOST_HOSTS} nodes, in {formats.host_columns.FREE_MENTIONS} mentions and 1,000 more for each
-list.
+{common.hostlist.MOST_HOSTS} nodes, in {formats.host_columns.FREE_MENTIONS} mentions and
+{formats.host_columns.MENTIONS_A_LIST} more for each list.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -16,10 +16,10 @@ This is the format of the
 - Wait, cpu time, status and partition tell what happened. Executable, preceding job and think time have no
   effect.
 
-A record has 18 fields, or as many as most of the file's first 50 have, if that is 9 or more. Decimals are cut
-off, except in cpu time. A record is skipped if its submit time is negative, if it has no run time or no
-processors, or if a number is unreadable. In writing, names become numbers and an array becomes a record for
-each task.
+A record has 18 fields, or as many as most of the file's first {_SAMPLED_RECORDS} have, if that is 9 or more.
+Decimals are cut off, except in cpu time. A record is skipped if its submit time is negative, if it has no run
+time or no processors, or if a number is unreadable. In writing, names become numbers and an array becomes a
+record for each task.
 """
 
 import re

@@ -2,9 +2,10 @@
 
 ## A live HTCondor pool
 
-The collector is asked for its schedds and slots, and up to 16 schedds at a time for their jobs. A startd is a
-node with its slots' cpus, memory and GPUs, and a broken slot counts as taken. A job's id is `12.0`, or
-`SCHEDD#12.0` if several schedds have a cluster 12. Its schedd is its class, and its VO its group.
+The collector is asked for its schedds and slots, and up to {htcondor.daemons.AT_ONCE} schedds at a time for
+their jobs. A startd is a node with its slots' cpus, memory and GPUs, and a broken slot counts as taken. A
+job's id is `12.0`, or `SCHEDD#12.0` if several schedds have a cluster 12. Its schedd is its class, and its VO
+its group.
 
 Slotwise does not match expressions. So advice is uncertain while any job is idle or any schedd is silent, and
 on machines whose `START` is an expression. All of it is uncertain if a `State`, `SlotType`, `JobStatus` or

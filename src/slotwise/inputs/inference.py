@@ -31,7 +31,7 @@ digit.
 Idle nodes are missing, so waits come out too long on a lightly used cluster. Nodes that were added or retired
 count for the whole period. If the nodes have over {MOST_IDLE} times the cpus that were ever busy at once, as
 with glideins, the machine is a pool instead. There may be {MOST_NODES} nodes, and jobs may have run on
-{FREE_NODE_USES} in all and 10,000 more for each job.
+{FREE_NODE_USES} in all and {NODES_A_JOB} more for each job.
 """
 
 import re

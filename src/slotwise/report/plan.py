@@ -60,7 +60,7 @@ class Option:
     def to_dict(self) -> dict[str, Any]:
         """An option in `--json`.
 
-        Each of its `figures` is also a key of its own.
+        Each of its `figures` is also a key of its own. Among the `options`, its `scenario` is always null.
 
         - `ranges`: The `low` and `high` of each figure that has a range.
         """

@@ -136,7 +136,7 @@ class Replay(Measured):
     shares: pl.DataFrame
     """For each class that had work: its mean `share` of the cluster, and its `due`. Empty without classes."""
     preemptions: pl.DataFrame
-    """The `job_id`, `task`, `user`, `class`, `start`, `end` and `cpus` of each preempted attempt."""
+    """The `job_id`, any `task`, `user`, `class`, `start`, `end` and `cpus` of each preempted attempt."""
     trust: Trust | None
     """The simulated waits against the real ones. None if the history has no start times."""
     learned: LearnedRules | None = None

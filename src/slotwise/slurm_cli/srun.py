@@ -3,9 +3,9 @@
 ## srun
 
 Outside a job, `srun` submits one and runs it in this terminal. Within a job it runs a step: `--ntasks` copies
-of the command, or the programs of `--multi-prog`. If neither the step nor its job states a number of tasks,
-the step has as many as fit at its `--cpus-per-task`, or else one. With `ALL` in `--export`, a variable's
-current value wins over one that the option lists.
+of the command, or the programs of `--multi-prog`, each with its `SLURM_PROCID`. If neither the step nor its
+job states a number of tasks, the step has as many as fit at its `--cpus-per-task`, or else one. With `ALL` in
+`--export`, a variable's current value wins over one that the option lists.
 
 Steps in the background share the job. Each waits until its cpus and GPUs are free of other steps, unless it
 has `--overlap`. A step's memory is limited only by its job's. There is no PMI, so `--mpi` is refused for more

@@ -6,7 +6,8 @@ What no table can say is applied to the nodes, the jobs and the reservations onc
 
 Where the file is silent, Maui's defaults hold. Each parameter that has no effect is listed with its line and
 the reason. `--set` takes Maui's names, as in `'USERCFG[DEFAULT] MAXJOB=20'`, and those of slotwise.toml,
-which win. Jobs arrive at their submit times, and the replay runs to the end.
+which win. Jobs arrive at their submit times, as under SIMJOBSUBMISSIONPOLICY NORMAL, and the replay runs to
+the end.
 
 - SIMRESOURCETRACEFILE gives the nodes, and SIMWORKLOADTRACEFILE the history unless one is given. A path
   starts from the file's folder. If nothing is there, a file of that name in that folder is used, and a copied

@@ -13,7 +13,8 @@
 Each weight is multiplied by its component's. A priority may be negative, and its job still runs.
 
 - SERVICEWEIGHT has QUEUETIME, and XFACTOR with XFMINWCLIMIT. CREDWEIGHT has USER, GROUP, ACCOUNT, CLASS and
-  QOS, times their PRIORITY. Each factor's cap is followed, and the component's if only one factor counts.
+  QOS, times their PRIORITY. Each factor's cap is followed, and SERVICECAP or CREDCAP if only one factor
+  counts.
 - FSWEIGHT has FSUSER, FSGROUP, FSACCOUNT, FSCLASS and FSQOS, against their FSTARGET. FSCAP is followed, and a
   factor's cap if only that one counts.
 - RESWEIGHT has NODE, PROC, MEM, SWAP, DISK, PS, PE and WALLTIME, without caps.

@@ -379,8 +379,9 @@ class ReservationTable(msgspec.Struct, frozen=True):
     """Nodes that only some jobs may use for a time.
 
     Any of `days`, `opens` and `closes` makes it a standing reservation, which recurs between `start` and
-    `end` and follows the wall clock. A job may enter if any of the keys from `users` on admits it. With none
-    of them, no job may. SWF's names are numbers, as in `users = [7, 12]`.
+    `end` and follows the wall clock up to 400 days ahead. At most six access lists may have parts of one
+    node. A job may enter if any of the keys from `users` on admits it. With none of them, no job may. SWF's
+    names are numbers, as in `users = [7, 12]`.
 
     ```toml
     [reservations]

@@ -4,7 +4,7 @@
 
 These forms are read, with attribute names in any letter case. Several of one form may be joined with `cat`.
 
-- `condor_history -long`, `-af:lng`, `-json` or `-jsonl`
+- `condor_history -long`, `-af:lng`, `-json` or `-jsonl`, also with `-attributes` or through `jq '.[]'`
 - `condor_history -af:h`, also with `j`, `t` or `,`, and with up to {htcondor.history.parsing.MOST_HEADERS}
   different headers. A row with more or fewer cells than its header is skipped, so use `-af:ht` if values have
   spaces.

@@ -8,8 +8,8 @@ are minutes, rounded up, and sizes are MB. Options mean what they do in Slurm, w
 
 - A model of GPU, as in `gpu:a100:2`, gets a notice, and the job gets any card. `--licenses` and other
   `--gres` are the queue's resources of those names.
-- `--gpu-bind` and `--tres-bind` take `none`, `single:N`, `per_task:N` and `map_gpu:N,...`, which counts the
-  step's cards from 0.
+- `--gpu-bind` and `--tres-bind` take only `none`, `single:N`, `per_task:N` and `map_gpu:N,...`, which counts
+  the step's cards from 0.
 - `--exclusive` takes all the machine's cpus and GPUs, and `--mem 0` all its memory.
 - `--array` may have indices up to 10,000,000.
 - `--dependency` takes `afterok`, `afterany`, `afternotok`, `after` and `singleton`, on whole jobs.

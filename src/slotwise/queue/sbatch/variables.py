@@ -3,8 +3,9 @@
 ### Variables
 
 A job has [the queue's own variables](settings.md#a-tasks-variables), and the `SLURM_*` variables of a
-one-node Slurm. They are made when it starts, and it inherits none from a job that submitted it.
-`SLURM_CLUSTER_NAME` is `slotwise`, `SLURM_CONF` is not set, and only a step has `SLURM_TASK_PID`.
+one-node Slurm, such as `SLURM_CPUS_PER_TASK`, `SLURM_JOB_END_TIME` and `SLURM_RESTART_COUNT`. They are made
+when it starts, and it inherits none from a job that submitted it. `SLURM_CLUSTER_NAME` is `slotwise`,
+`SLURM_CONF` is not set, and only a step has `SLURM_TASK_PID`.
 
 An array task's `SLURM_JOB_ID` is 1,000,000,000 + 10,007,653 × the array's id + the task's index. From about
 array 330 on it does not fit in 32 bits, which NumPy's legacy `seed` requires. Take a remainder of it, or use

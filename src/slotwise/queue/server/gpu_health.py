@@ -1,4 +1,21 @@
-"""What the engine cannot know of the GPUs: outsiders, sharers that use too much, and cards that fail."""
+"""What the engine cannot know of the GPUs: outsiders, sharers that use too much, and cards that fail.
+
+## Cards that are shared or passed over
+
+A job with `--gpu-memory` gets the fullest shared card that has room, or else the smallest empty one that is
+large enough. Limits and shares count its part of a card. Among unlike cards that is the part of the smallest
+that it fits, and while pilots with GPUs have joined it is a whole one. While cards are shared on a machine
+with more than ten, a job that takes several may get only neighbouring ones.
+
+The server looks every 3 s while jobs share a card, and tolerates {_TOLERATED_MB} MB beyond what a job stated.
+If a greater excess fits beside the others, the card takes no further job. If not, the job gets TERM and a
+second later KILL, with the outcome `memory`. A burst between two looks goes unseen. So does everything where
+the tool lists no processes, or those of another pid namespace.
+
+A card on which five tasks in a row fail, while the same job's do well on others, is set aside for 5 minutes,
+and for twice as long each time after. If the submitter's variables name some of the cards, the job waits for
+those, unless too few of them are usable.
+"""
 
 import math
 import os

@@ -12,8 +12,9 @@ A task of the queue has its submitter's environment, umask, resource limits and 
 - AMD's cards are in `ROCR_VISIBLE_DEVICES`, by UUID or else by ROCm's number. `HIP_VISIBLE_DEVICES`,
   `CUDA_VISIBLE_DEVICES` and `GPU_DEVICE_ORDINAL` then count among those, from 0.
 - With `--gpu-memory`, `SLOTWISE_GPU_MEMORY_MB` is what it stated, and `SLOTWISE_GPU_MEMORY_FRACTION` that
-  part of its card. `XLA_PYTHON_CLIENT_PREALLOCATE=false` and `TF_FORCE_GPU_ALLOW_GROWTH=true` are set unless
-  the submitter set them.
+  part of its card, for `torch.cuda.set_per_process_memory_fraction` or vLLM's `--gpu-memory-utilization`.
+  `XLA_PYTHON_CLIENT_PREALLOCATE=false` and `TF_FORCE_GPU_ALLOW_GROWTH=true` are set unless the submitter set
+  them.
 
 On a pilot, a task's cards are in each variable that the site used for them, `ZE_AFFINITY_MASK` included. It
 sees no variable of the pilot's own batch job, such as `SLURM_JOB_ID` or `_CONDOR_SCRATCH_DIR`.

@@ -14,7 +14,8 @@ keys are read:
 - Of nodes: {slurm.cluster.NODE_KEYS}, with the lines `NodeSet` and `DownNodes`.
 - Of partitions: {slurm.cluster.PARTITION_KEYS}.
 - Of the cluster: {slurm.policy.KEYS}, with `cred_expire` of `AuthInfo`.
-- Of `SchedulerParameters`: {slurm.policy.SCHEDULER_PARAMETERS}, with `requeue_delay` and `youngest_first`.
+- Of `SchedulerParameters`: {slurm.policy.SCHEDULER_PARAMETERS}, with `requeue_delay` and
+  `preempt_youngest_first`, which is `youngest_first` in `PreemptParameters`.
 - Of `PriorityFlags`: {slurm.conf.ignored.PRIORITY_FLAGS}.
 - Of `SelectTypeParameters`: `CR_CPU`, `CR_Core` and `CR_Socket`, with or without `_Memory`, and `CR_Memory`
   and `CR_LLN`.
@@ -23,7 +24,8 @@ keys are read:
 What is absent has Slurm's default. The defaults from before 23.11, `select/linear` and `priority/basic`, hold
 if the file has a setting that later versions refuse or the history is of an older Slurm. If no node has a
 `RealMemory`, memory is left out. GPUs come from each node's `Gres`, so gres.conf is not needed. Where nodes
-register themselves, the missing ones are inferred from the history.
+register themselves, and the file names none or has a larger `MaxNodeCount`,
+the missing ones are inferred from the history.
 
 A configuration may have {slurm.conf.text.MOST_TEXT:bytes} and {slurm.settings.MOST_LINES} lines or settings,
 in {slurm.conf.text.MOST_FILES} files that nest {slurm.conf.text.DEEPEST_INCLUDE} deep. A file may be included

@@ -16,7 +16,7 @@ replayed. Each column comes from the first of its fields that the export has.
 - `limit`: `TimelimitRaw`, `Timelimit`
 - `cpus`: `AllocTRES`, `AllocCPUS`, `NCPUS`, `ReqCPUS`, `ReqTRES`. The last two give `asked_cpus`.
 - `nodes`: `AllocTRES`, `AllocNodes`, `NNodes`, `ReqNodes`, `ReqTRES`, `NodeList`
-- `memory_mb`: `AllocTRES`, `ReqTRES`, `ReqMem`, which may be per cpu or per node
+- `memory_mb`: `AllocTRES`, `ReqTRES`, `ReqMem`, which may be per cpu (`4000Mc`) or per node (`8Gn`)
 - `gpus`: `AllocTRES`, `ReqTRES`, `AllocGRES`, `ReqGRES`
 - `resource:gpus:a100` and the like: `ReqTRES`, `AllocTRES`. So a job that asked for any GPU may get any.
 - `resource:shard` and other GRES, up to {MOST_RESOURCES} kinds: `AllocTRES`, `ReqTRES`

@@ -10,8 +10,9 @@ This command gives all that a replay needs:
 
 `-D` adds the earlier runs of requeued jobs. GPUs appear only if `AccountingStorageTRES` lists them. Add
 `ReqTRES`, `Reservation`, `Constraints` and `Licenses` to replay those too. For waste, leave out `-X` and add
-`{slurm.sacct.fields.OF_STEPS}`. Other exports work if they have `JobID`, `Submit`, `NCPUS` or `AllocTRES`,
-and `Elapsed` or both `Start` and `End`. An export of several clusters is refused.
+`{slurm.sacct.fields.OF_STEPS}`, which need a `JobAcctGatherType`. Other exports work if they have `JobID`,
+`Submit`, `NCPUS` or `AllocTRES`, and `Elapsed` or both `Start` and `End`. An export of several clusters is
+refused.
 
 - `-P`, `-p` and any `--delimiter` may have their columns in any order. Names and comments may hold separators
   and line breaks. A name between two such texts is left out if it stays in doubt.
@@ -27,8 +28,8 @@ and `Elapsed` or both `Start` and `End`. An export of several clusters is refuse
 
 A spreadsheet's quotes, dates and marks between the thousands are read, but a column of numbers that all look
 like `2.000` stops the command. Parquet and data frames may have text, numbers, dates or durations.
-slurm2sql's table works too. So does slurmdbd's job table, though it has only numbers for GRES, so no job
-holds a GPU.
+slurm2sql's table works too, with its `AllocMem` and `NGpus`. So does slurmdbd's job table, though it has only
+numbers for GRES, so no job holds a GPU.
 
 Where a program has dropped sacct's units, a bare number is read as follows:
 
