@@ -25,8 +25,8 @@ COUNTS, CPUS, TASK_SECONDS, BEAT, PERIOD = (100, 300, 1000, 3000), 8, 10.0, 20.0
 
 
 class Pilot:
-    ended = 0
-    """The tasks of all."""
+    answered = ended = 0
+    """How many pilots the server has answered, and how many tasks have ended."""
 
     def __init__(self, number):
         self._tag, self._protocol = f"simulated-{number}", RunnerProtocol(f"runner-{number}")
@@ -42,9 +42,9 @@ class Pilot:
     async def work(self):
         async with asyncio.TaskGroup() as group:
             group.create_task(self._beat())
-            data = b""
+            data = await self._comm.read()
+            Pilot.answered += 1
             while True:
-                data += await self._comm.read()
                 while len(data) >= LENGTH.size and len(data) >= (
                     end := LENGTH.size + LENGTH.unpack_from(data)[0]
                 ):
@@ -52,6 +52,7 @@ class Pilot:
                     for order in self._protocol.receive(orders):
                         if isinstance(order, Start):
                             group.create_task(self._run(order))
+                data += await self._comm.read()
 
     async def _beat(self):
         while True:
@@ -79,6 +80,8 @@ async def ramp(queue):
             pilot = Pilot(len(working))
             await pilot.join(queue.address, context)
             working.append(asyncio.create_task(pilot.work()))
+        while Pilot.answered < count:
+            await asyncio.sleep(0.1)
         await asyncio.sleep(1.5 * TASK_SECONDS)
         ended, before = Pilot.ended, {name: usage(pids)[0] for name, pids in parts.items()}
         await asyncio.sleep(PERIOD)

@@ -209,8 +209,8 @@ class PilotLinks:
             self._listener.close()
 
     def _accept(self, listener: socket.socket) -> None:
-        connection = sockets.accept(listener)
-        if connection is not None:
+        """All that wait: after a cut they come together, and each turn with a join rebuilds the engine."""
+        while (connection := sockets.accept(listener)) is not None:
             channel = sockets.Channel(connection)
             self._links[channel] = None
             channel.watch(self._loop, partial(self._receive, channel))
