@@ -58,7 +58,7 @@ class Queue:
     def submit_lines(
         self, commands: Lines, *, fresh: bool = False, resume: bool = False, **options: Unpack[Options]
     ) -> Run:
-        """Queue each line for a shell.
+        """Queue each of the `commands` for a shell. They are a path, or a list of lines.
 
         Unless `fresh`, an unfinished run of the same file goes on: with `resume` the last, or else the last
         one that had this environment.
@@ -68,7 +68,7 @@ class Queue:
     def run(
         self, commands: Lines, *, fresh: bool = False, resume: bool = False, **options: Unpack[Options]
     ) -> Job:
-        """`submit_lines`, and wait for the end. KeyboardInterrupt cancels the job."""
+        """Do as `submit_lines`, and wait for the end. KeyboardInterrupt cancels the job."""
         return self.submit_lines(commands, fresh=fresh, resume=resume, **options).wait_or_cancel()
 
     def exec(
@@ -88,7 +88,7 @@ class Queue:
         return exec_command(self._session, command, pty, on_submit, options)
 
     def reserve(self, **options: Unpack[Options]) -> int:
-        """Hold the whole machine, until the job is cancelled or its time is up."""
+        """Hold the whole machine until the job is cancelled or its time is up, and give the job's id."""
         return submit_reservation(self._session, options)
 
     def status(
@@ -99,11 +99,11 @@ class Queue:
         most_open: int | None = None,
         most_ended: int | None = None,
     ) -> Listing:
-        """These jobs, or all of them."""
+        """List these jobs or all of them, with at most so many open and ended ones."""
         return self._session.status(jobs, user, most_open, most_ended)
 
     def job(self, job: Id | None = None) -> Job:
-        """This job, or the caller's latest."""
+        """Give this job, or the caller's latest."""
         return self.status(self._session.one_target(job).job).jobs[0]
 
     def wait(
@@ -115,10 +115,11 @@ class Queue:
         progress: Callable[[list[Job]], object] | None = None,
         every: float = 0.25,
     ) -> list[Job]:
-        """Until these jobs have ended, or only `started`. At the `timeout` it raises TimeoutError.
+        """Wait until these jobs have ended, or only `started`. At the `timeout` it raises TimeoutError.
 
-        With no jobs it is for the caller's that are open, or whose end no wait has yet told.
-        `progress` is given the jobs at once, and then `every` so many seconds.
+        It gives them whether or not they succeeded. With no jobs it is for the caller's that are open, or
+        whose end no wait has yet told. `progress` is given the jobs at once, and then `every` so many
+        seconds.
         """
         return self._session.wait(jobs, timeout, started, progress, every)
 

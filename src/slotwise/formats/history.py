@@ -179,7 +179,7 @@ class History:
     timezone: tzinfo | None = None
     """The zone of its dates, if it states one."""
     cluster: Cluster | None = None
-    """That of the queue from which it came. A file keeps only the node's resources."""
+    """The cluster of the queue from which it came. A file keeps only the node's resources."""
     since: int | None = None
     """The start of the period that it covers, if it also has earlier jobs that lasted until then."""
     until: int | None = None
@@ -189,9 +189,9 @@ class History:
     may_be_cut: bool = False
     """Its format is one that is exported by period, so its jobs are searched for such a start."""
     slurm_version: str = ""
-    """That of the Slurm from which it came, if the source tells it."""
+    """The version of the Slurm from which it came, if the source tells it."""
     cancelled: pl.DataFrame | None = None
-    """The jobs that were cancelled while they waited, with CANCELLED. They are among `skipped` too."""
+    """The jobs that were cancelled while they waited, with `cancelled_after`. They are `skipped` too."""
     attempts: pl.DataFrame | None = None
     """The real times of the jobs that were preempted or requeued, by the `line` that stands for each."""
     earlier: pl.DataFrame | None = None

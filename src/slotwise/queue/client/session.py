@@ -243,7 +243,7 @@ class ServerControl:
         settings: Mapping[str, object] | None = None,
         shared: bool = False,
     ) -> Server:
-        """A server that already runs takes the new configuration, unless it is bad."""
+        """Start the server. One that already runs takes the new configuration, unless it is bad."""
         with self._session.connection() as connection:
             return connection.start(_load_request(cluster, classes, settings), shared)
 

@@ -17,7 +17,8 @@ A task of the queue has its submitter's environment, umask, resource limits and 
   them.
 
 On a pilot, a task's cards are in each variable that the site used for them, `ZE_AFFINITY_MASK` included. It
-sees no variable of the pilot's own batch job, such as `SLURM_JOB_ID` or `_CONDOR_SCRATCH_DIR`.
+sees no variable of the pilot's own batch job, such as `SLURM_JOB_ID` or `_CONDOR_SCRATCH_DIR`. Where
+its files are copied, `SLOTWISE_ROOT` is the folder under which they have their paths from home.
 
 The line of `--on-end` has the job's environment, with `SLOTWISE_JOB_ID`, `SLOTWISE_JOB_NAME`,
 `SLOTWISE_JOB_STATE`, `SLOTWISE_JOB_REASON` and `SLOTWISE_EXIT_CODE`.
