@@ -135,7 +135,7 @@ def test_a_batch_systems_variables_that_the_submitter_set_stay_unless_it_was_a_j
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_only_srun_sees_the_pilots_own_job(tmp_path, is_shared):
     (srun := tmp_path / "srun").write_text(
-        '#!/bin/sh\necho "$SLURM_JOB_ID $SLURM_CPUS_PER_TASK $SLURM_ARRAY_TASK_ID $*"'
+        '#!/bin/sh\necho "$SLURM_JOB_ID $SLURM_OVERLAP $SLURM_CPUS_PER_TASK$SLURM_ARRAY_TASK_ID $2"'
     )
     srun.chmod(0o755)
     names = b"SLURM_JOB_ID SLURM_ARRAY_TASK_ID SLURM_SUBMIT_DIR SLURM_CPUS_PER_TASK SLURM_JWT SLURMD_NODENAME"
@@ -145,7 +145,7 @@ def test_only_srun_sees_the_pilots_own_job(tmp_path, is_shared):
     surroundings = TaskEnvironment(own, tmp_path, Gpus({}))
     seen = surroundings.fit(Program(1, [], b"/", {b"SLOTWISE_CPUS": b"2"}), is_shared).environment
     assert own.keys() & seen.keys() == {b"PATH", b"SLURM_CONF"}
-    assert subprocess.check_output(["/bin/sh", "-c", "srun a"], env=seen) == b"7' 2  a\n"
+    assert subprocess.check_output(["/bin/sh", "-c", "srun a"], env=seen) == b"7' 1  a\n"
 
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"

@@ -102,7 +102,8 @@ def test_tasks_see_neither_the_pilots_job_nor_secrets_and_their_files_come_home(
         (sites.folder / "slotwise.toml").write_text(NO_LOCAL + site)
         slotwise, secret = sites.slotwise(), {"CLOUD_KEY": "made-up"}
         slotwise("pilots", "run", "--cluster", "/srv/slotwise.toml", env=secret)
-        script = "env > seen; tr '\\0' '\\n' < /proc/$PPID/environ > of-pilot; srun printenv SLURM_JOB_ID"
+        script = "env > seen; tr '\\0' '\\n' < /proc/$PPID/environ > of-pilot; srun printenv SLURM_JOB_ID; "
+        script += "mkfifo pipe; srun sh -c ': > pipe' & srun cat pipe; wait"  # these end only side by side
         slotwise("submit", "--wait", "--input", "/srv/slotwise.toml", "--", "sh", "-c", script, env=secret)
         (pilot,) = slotwise.json("pilots", "status")["sites"][0]["pilots"]
         assert slotwise("logs", "1").stdout.strip() == pilot["id"]

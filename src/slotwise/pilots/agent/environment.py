@@ -139,8 +139,21 @@ _OF_A_MACHINE: Final = frozenset(
 )
 _FAMILIES_OF_A_MACHINE: Final = (b"XDG_", b"SSH_", b"DBUS_", b"CONDA_", b"LMOD_", b"BASH_FUNC_")
 _NOT_FOR_SRUN: Final = tuple(
-    b"SLURM_ARRAY_ SLURM_SUBMIT_ SLURM_CLUSTERS SLURM_CPUS_PER_TASK SLURM_JWT".split()
+    b"SLURM_ARRAY_ SLURM_SUBMIT_ SLURM_CLUSTERS SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_JWT".split()
 )
+_SRUN: Final = """\
+#!/bin/sh
+unset SLURM_CPUS_PER_TASK SLURM_TRES_PER_TASK
+export {variables} SLURM_OVERLAP=1
+exec {srun} --task-prolog={prolog} "$@"
+"""
+"""A step gets all of the pilot and shares it, as a task does. With counts of cpus, two might get the same."""
+_TASK_PROLOG: Final = """\
+#!/bin/sh
+echo "export SLURM_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-$SLOTWISE_CPUS}"
+for share in $SLOTWISE_GPU_SHARE; do echo "export $share"; done
+"""
+"""Slurm would show each step all of the pilot's GPUs."""
 
 
 class TaskEnvironment:
@@ -167,9 +180,10 @@ class TaskEnvironment:
             }
         variables = self._of_node if is_shared else self._of_site
         variables = variables | {n: value for n, value in stated.items() if _holds(n, value, is_shared)}
-        variables |= self._gpus.variables(stated.get(b"SLOTWISE_GPUS", b""))
+        variables |= (share := self._gpus.variables(stated.get(b"SLOTWISE_GPUS", b"")))
         if self._commands and not (own and is_shared):
             variables[b"PATH"] = self._commands + b":" + variables.get(b"PATH", os.defpath.encode())
+            variables[b"SLOTWISE_GPU_SHARE"] = b" ".join(map(b"=".join, share.items()))
         return replace(program, environment=variables)
 
 
@@ -192,13 +206,15 @@ def _wrap_srun(own: Mapping[bytes, bytes], scratch: Path) -> bytes:
     if not srun:
         return b""
     names = (name for name in own if name.startswith(_SLURM) and not name.startswith(_NOT_FOR_SRUN))
-    command = shlex.join(["env", *(os.fsdecode(name + b"=" + own[name]) for name in names)])
-    script = (
-        f'#!/bin/sh\nexec /usr/bin/{command} "SLURM_CPUS_PER_TASK=$SLOTWISE_CPUS" {shlex.quote(srun)} "$@"\n'
+    variables = shlex.join(
+        os.fsdecode(name + b"=" + own[name]) for name in names if os.fsdecode(name).isidentifier()
     )
+    folder, prolog = scratch / "bin", scratch / "task-prolog"
+    wrapper = _SRUN.format(variables=variables, srun=shlex.quote(srun), prolog=shlex.quote(str(prolog)))
     with suppress(OSError):
-        (folder := scratch / "bin").mkdir()
-        (folder / "srun").write_bytes(os.fsencode(script))
-        (folder / "srun").chmod(0o700)
+        folder.mkdir()
+        for path, text in ((prolog, _TASK_PROLOG), (folder / "srun", wrapper)):
+            path.write_bytes(os.fsencode(text))
+            path.chmod(0o700)
         return bytes(folder)
     return b""
