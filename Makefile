@@ -1,37 +1,67 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# What only building needs lies apart, so that `make demo` leaves a .venv with just what Slotwise runs on.
+WITH_TOOLS := PYTHONPATH=.venv/tools $(BIN)/python
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+# Installs one of the lists in pyproject.toml.
+install = $(BIN)/python -c 'import tomllib as t; print(*t.load(open("pyproject.toml", "rb"))$(1), sep="\n")' > $@.txt \
+	&& $(BIN)/python $(PIP_INSTALL) --requirement $@.txt
+STAMP := src/slotwise/compiled.stamp
 
-.PHONY: docs demo test lint bench build clean
+.PHONY: demo test lint docs bench build dev engine wheel clean
 
 demo: build
 	$(BIN)/slotwise replay
 
-test: build lint
+test: dev lint
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-lint: .venv/installed
+lint: .venv/dev.done
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/installed
+docs: .venv/dev.done
 	$(BIN)/python -m docs.generate
 
-bench: build
+bench: dev
 	$(BIN)/python -m bench $(ONLY)
 
-build: .venv/installed
-	@$(BIN)/python -c 'from slotwise.compiled import *; print(fingerprint(sources()), end="")' \
-		| cmp -s - src/slotwise/compiled.stamp || $(BIN)/python setup.py --quiet build_ext --inplace
-	@$(BIN)/python -m compileall -q src
+# The engine compiles while pip downloads.
+build dev: .venv/tools.done
+	@$(MAKE) --silent --jobs=2 engine .venv/$@.done
+	@$(BIN)/python -m compileall -q -j0 src
 
-# Installing compiles too.
-.venv/installed: pyproject.toml setup.py
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+engine: .venv/tools.done
+	@now=$$(PYTHONPATH=src $(BIN)/python -c 'from slotwise.compiled import *; print(fingerprint(sources()))'); \
+		test "$$now" = "$$(cat $(STAMP) 2>/dev/null)" || SLOTWISE_INTERPRETED= $(WITH_TOOLS) setup.py --quiet build_ext --inplace
+
+wheel: .venv/tools.done
+	@rm -rf build dist
+	@SLOTWISE_INTERPRETED= $(WITH_TOOLS) -c 'import setuptools.build_meta as b; b.build_wheel("dist", {"quiet": "1"})'
+	@$(BIN)/python -m zipfile -l dist/*.whl | grep -q compiled.stamp || { rm -r dist; false; }
+	@ls dist/*.whl
+
+.venv/tools.done: pyproject.toml setup.py
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Slotwise needs Python 3.11 or later: make PYTHON=python3.11")'
+	@echo "Making .venv, with the tools that build Slotwise."
+	@rm -rf .venv/tools $(STAMP)
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(call install,["build-system"]["requires"]) --no-compile --target .venv/tools
+	@touch $@
+
+.venv/build.done: .venv/tools.done
+	@echo "Installing the libraries that Slotwise runs on."
+	@$(call install,["project"]["dependencies"])
+	@SLOTWISE_INTERPRETED=1 $(WITH_TOOLS) $(PIP_INSTALL) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+.venv/dev.done: .venv/build.done
+	@echo "Installing the tools that test Slotwise."
+	@$(call install,["project"]["optional-dependencies"]["dev"])
+	@touch $@
 
 clean:
-	rm -rf build dist src/slotwise/compiled.stamp
+	rm -rf build dist $(STAMP)
 	find src -name '*.so' -delete

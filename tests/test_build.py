@@ -1,10 +1,13 @@
 """The compiled engine is used where it is fresh, and never where it is stale."""
 
+import gzip
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ import pytest
 import slotwise
 
 ROOT = Path(__file__).parents[1]
+FEW = ["common/heap.py", "model/resources.py"]
 SHOW = "import slotwise, slotwise.common.heap as h; print(slotwise.COMPILED, h.__file__, h.Heap().key())"
 
 pytestmark = pytest.mark.skipif(
@@ -31,27 +35,36 @@ def engine_in(folder, **environment):
     return compiled == "True", int(key)
 
 
-def unpacked_wheel(folder, **environment):
-    source = folder / "source"
-    shutil.copytree(
-        ROOT / "src", source / "src", ignore=shutil.ignore_patterns("*.so", "*.stamp", "*.egg-info")
+def run_backend(hook, source, folder, **environment):
+    script = f"import sys, setuptools.build_meta as backend; backend.{hook}(sys.argv[1], dict(quiet='1'))"
+    environment = os.environ | {"SLOTWISE_INTERPRETED": ""} | environment
+    done = subprocess.run(
+        [sys.executable, "-c", script, folder], cwd=source, env=environment, capture_output=True, text=True
     )
+    assert done.returncode == 0, done.stderr
+    return done.stderr
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    """Of a fresh clone, in which only FEW are compiled. `make build` has compiled all in the same way."""
+    source = tmp_path_factory.mktemp("clone")
+    built = shutil.ignore_patterns("*.so", "*.stamp", "*.egg-info", "plotly.*", "__pycache__")
+    shutil.copytree(ROOT / "src", source / "src", ignore=built)
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    command = [
-        sys.executable,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "--no-build-isolation",
-        "-qw",
-        folder,
-        source,
-    ]
-    subprocess.run(command, check=True, env=os.environ | environment)
+    with (source / "src/slotwise/compiled.py").open("a") as file:
+        file.write(f"sources = lambda: {FEW}\n")
+    run_backend("build_sdist", source, source)
+    return next(source.glob("*.tar.gz"))
+
+
+def unpacked_wheel(sdist, folder, **environment):
+    """Its folder, and what the build said."""
+    subprocess.run(["tar", "-xf", sdist, "-C", folder], check=True)
+    said = run_backend("build_wheel", next(folder.iterdir()), folder, **environment)
     zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(folder / "site")
-    return folder / "site"
+    return folder / "site", said
 
 
 def test_an_edit_sets_the_build_aside(tmp_path):
@@ -63,18 +76,36 @@ def test_an_edit_sets_the_build_aside(tmp_path):
     assert engine_in(tmp_path) == (False, 1 << 60)
 
 
-def test_a_wheel_holds_the_compiled_engine(tmp_path):
-    site = unpacked_wheel(tmp_path, MYPYC_OPT_LEVEL="0", MYPYC_DEBUG_LEVEL="0")  # for a quick build
+def test_a_wheel_holds_the_compiled_engine(sdist, tmp_path):
+    site, said = unpacked_wheel(sdist, tmp_path)
+    assert engine_in(site) == (True, 1 << 61)
+    assert "Translating 2 modules to C" in said
+    assert "The engine is compiled" in said
+
+
+def test_a_wheel_is_compiled_without_link_time_optimization_too(sdist, tmp_path):
+    compiler = tmp_path.with_name("cc-without-lto")
+    compiler.write_text('#!/bin/sh\ncase "$*" in *-flto=*) exit 1;; esac\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+    site, _ = unpacked_wheel(sdist, tmp_path, CC=str(compiler))
     assert engine_in(site) == (True, 1 << 61)
 
 
-def test_without_a_compiler_the_wheel_runs_interpreted(tmp_path):
-    site = unpacked_wheel(tmp_path, CC="false")
+def test_without_a_compiler_the_wheel_runs_interpreted_and_draws_charts(sdist, tmp_path, small_swf):
+    (folder := tmp_path / "wheel").mkdir()
+    site, said = unpacked_wheel(sdist, folder, CC="false")
     assert engine_in(site) == (False, 1 << 61)
+    assert "it needs a C compiler" in said
     page = "slotwise/report/assets"
     assert {each.name for each in (site / page).iterdir()} == {
         each.name for each in (ROOT / "src" / page).iterdir()
     }
+    (site / "plotly.py").write_text("raise ImportError")
+    command = [sys.executable, "-m", "slotwise", "replay", small_swf, "--report", "report.html"]
+    subprocess.run(command, cwd=site, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    packed = re.search(r'id="plotly">(.*?)<', (site / "report.html").read_text())[1]
+    assert b"plotly.js v" in gzip.decompress(b64decode(packed))[:100]
+    assert "Plotly" in (site / page / "plotly.LICENSE").read_text()
 
 
 def test_the_interpreted_engine_gives_the_same_schedule(tmp_path):

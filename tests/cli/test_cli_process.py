@@ -100,7 +100,7 @@ def test_a_preset_on_an_swf_file_imports_no_settings(spawn, small_swf):
         "replay", small_swf, "--policy", "sjf", python_flags=["-X", "importtime"]
     ).communicate()
     assert b"slotwise.formats.swf" in imports
-    unneeded = (b"msgspec", b"cluster_file", b"report.charts", b"jinja2", b"plotly")
+    unneeded = (b"msgspec", b"cluster_file", b"report.charts", b"jinja2")
     assert not [name for name in unneeded if name in imports]
 
 

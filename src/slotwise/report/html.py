@@ -36,10 +36,10 @@ from typing import Any, Final
 import msgspec
 from isal import igzip
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from plotly.offline import get_plotlyjs
 
 import slotwise
 from slotwise.common.files import StrPath, open_output
+from slotwise.errors import InputError
 from slotwise.report.comparison import Comparison
 from slotwise.report.comparison_page import comparison_document
 from slotwise.report.document import (
@@ -141,13 +141,15 @@ def render(document: Document, cut: PathCutter) -> str:
     sections = [block for block in blocks if isinstance(block, Section) and block.blocks]
     in_order = [*answer, *(block for section in sections for block in section.blocks)]
     charts = [block.data for block in in_order if isinstance(block, Chart)]
-    packed = {"plotly": get_plotlyjs().encode(), "charts": msgspec.json.encode(charts)} if charts else {}
+    packed = {}
+    if charts:
+        packed = {"plotly": _plotly_js(), "charts": igzip.compress(msgspec.json.encode(charts), 3, mtime=0)}
     page = _templates().get_template("report.html")
     return page.render(
         title=title,
         answer=answer,
         sections=sections,
-        packed={name: b64encode(igzip.compress(data, 3, mtime=0)).decode() for name, data in packed.items()},
+        packed={name: b64encode(data).decode() for name, data in packed.items()},
         version=slotwise.__version__,
     )
 
@@ -179,6 +181,14 @@ def _prepared(document: Document, cut: PathCutter) -> Iterator[Block]:
 def _line(item: Item, cut: PathCutter) -> str:
     text = capped(cut(item.text) if isinstance(item.text, Notice) else item.text, LONGEST_ITEM)
     return f"{text} ({item.place})" if item.place else text
+
+
+def _plotly_js() -> bytes:
+    """Gzipped. `setup.py` takes it from Plotly's package."""
+    try:
+        return (Path(__file__).parent / "assets/plotly.min.js.gz").read_bytes()
+    except FileNotFoundError:
+        raise InputError("charts need plotly.js, which a build adds: run `make build` in the clone") from None
 
 
 def _templates() -> Environment:
