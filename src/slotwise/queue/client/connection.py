@@ -202,7 +202,10 @@ class Connection:
 def _launch_server(home: Home, lock: int, load: Load | None, takes_over: bool) -> None:
     """The server inherits the lock. With no `load` it goes on as last configured, and leaves when idle."""
     import subprocess  # most commands find a server running
+    from fcntl import F_DUPFD_CLOEXEC, fcntl
 
+    with os.fdopen(lock, "rb"):  # it may have the number of a closed stdin, which the server's would replace
+        lock = fcntl(lock, F_DUPFD_CLOEXEC, 3)
     try:
         with open(home.log, "ab", opener=open_private) as log:
             ended = subprocess.run(
