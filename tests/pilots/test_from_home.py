@@ -10,7 +10,9 @@ import pytest
 from tests.testbed.remote_site import USER, remote_site
 from tests.testbed.sandbox import wait_for
 
-SITE = '[sites.campus]\nkind = "{}"\nssh = "alice@login"\ncpus = 2\nmax_pilots = 2\nmax_calls_per_minute = 120\n'
+SITE = (
+    '[sites.campus]\nkind = "{}"\nssh = "alice@login"\ncpus = 2\nmax_pilots = 2\nmax_calls_per_minute = 120\n'
+)
 SCRIPT = """#!/bin/sh
 until [ -e /srv/gate$(( ($1 - 1) / 100 )) ]; do sleep 0.2; done
 mkdir -p out; cat "in/$(( $1 % 7 ))" table > "out/$1"; echo "$1" >> "out/$1"
@@ -31,7 +33,9 @@ def listening(site):
 def test_500_results_come_home_though_ssh_is_cut_the_server_killed_and_a_pilot_cancelled(tmp_path, kind):
     with remote_site(tmp_path, slurm=kind == "slurm", htcondor=kind == "htcondor") as site:
         slotwise, work, dice = site.slotwise(), site.home, random.Random(1)
-        inputs = {f"in/{number}": dice.randbytes(1000) for number in range(7)} | {"table": dice.randbytes(50_000)}
+        inputs = {f"in/{number}": dice.randbytes(1000) for number in range(7)} | {
+            "table": dice.randbytes(50_000)
+        }
         texts = {"work.sh": SCRIPT, "slotwise.toml": SITE.format(kind)}
         texts["commands.txt"] = "".join(f"./work.sh {task}\n" for task in range(1, 501))
         (work / "in").mkdir()
@@ -39,7 +43,10 @@ def test_500_results_come_home_though_ssh_is_cut_the_server_killed_and_a_pilot_c
             (work / name).write_bytes(content)
         (work / "work.sh").chmod(0o755)
         before = set(work.iterdir())
-        assert "unreachable" in site.run(*site.on_the_nodes.split(), "ip", "route", "get", USER, check=False).stderr
+        assert (
+            "unreachable"
+            in site.run(*site.on_the_nodes.split(), "ip", "route", "get", USER, check=False).stderr
+        )
         assert site.run("python3", "-c", "import slotwise", check=False).returncode
 
         def cancel_a_pilot():
@@ -51,7 +58,9 @@ def test_500_results_come_home_though_ssh_is_cut_the_server_killed_and_a_pilot_c
             site.user.run("kill", "-9", slotwise.json("server", "status")["pid"])
 
         slotwise("pilots", "run", "--cluster", "slotwise.toml")
-        running = slotwise.start("run", "--site", "campus", "--input", "in", "--input", "table", "commands.txt")
+        running = slotwise.start(
+            "run", "--site", "campus", "--input", "in", "--input", "table", "commands.txt"
+        )
         troubles = (site.cut_ssh, kill_the_server, lambda: site.change_network("10.1.0.3"), cancel_a_pilot)
         for gate, trouble in enumerate(troubles):
             (site.folder / f"gate{gate}").touch()
@@ -71,7 +80,9 @@ def test_500_results_come_home_though_ssh_is_cut_the_server_killed_and_a_pilot_c
         assert slotwise.json("pilots", "stop")["left"] == {}
         slotwise("server", "stop")
         wait_for(lambda: not (programs(site) or site.jobs()), "the site to be clear")
-        wait_for(lambda: site.user.run("pgrep", "-u", "alice", check=False).returncode, "this machine to be clear")
+        wait_for(
+            lambda: site.user.run("pgrep", "-u", "alice", check=False).returncode, "this machine to be clear"
+        )
         assert [each.name for each in site.folder.glob("home/alice/.slotwise-pilots/*")] == ["installed"]
         assert "slotwise" not in site.run("ls", "/tmp").stdout
 

@@ -9,7 +9,7 @@ import pytest
 
 from slotwise.queue import requests
 from slotwise.queue.messages import Files
-from slotwise.queue.patterns import job_and_task, raw_id
+from slotwise.queue.raw_ids import RAW_IDS, long_id
 from slotwise.queue.server.jobs import owner_of
 from slotwise.queue.task_ids import as_spans
 from slotwise.slurm.syntax import ranges, record_pairs
@@ -68,7 +68,7 @@ def test_squeue_says_why_each_job_waits(queue, ask):
         "1_4   |swe  1:30:00 1.50G",
     ]
     assert ask("squeue -hr -n sweep -t PD -S -i -o %K") == list("98765432")
-    assert ask(f"squeue -h -j {raw_id(1, 1)} --me -o %A,%F,%u") == [f"{raw_id(1, 1)},1,{USER}"]
+    assert ask(f"squeue -h -j {RAW_IDS[0]} --me -o %A,%F,%u") == [f"{RAW_IDS[0]},1,{USER}"]
     start, end = map(int, with_epoch(ask, "squeue -h -j 1_1 -o %S,%e")[0].split(","))
     assert end - start == 5400
     assert abs(int(with_epoch(ask, "squeue --start -h -j 3 -o %S")[0]) - end) < 600
@@ -121,12 +121,12 @@ def test_scancel_takes_tasks_and_filters(queue, ask):
     queue.submit(f"echo >> ran; {FOREVER}", tasks=9, name="a")
     queue.submit("true", held=True, name="b")
     until(lambda: len(queue.lines("ran")) == 2)
-    ask(f"scancel 1_[4-5,7] {raw_id(1, 9)} 1_77 99")
+    ask(f"scancel 1_[4-5,7] {long_id(1, 9)} 1_77 99")
     assert ask("squeue -h -t PD,CA -S t,i -o %i") == ["1_[4-5,7,9]", "1_[3,6,8]", "2"]
     assert "cannot hold 1_3 alone" in ask("scontrol hold 1_3", code=1)
     assert "cannot update 1_[3-8] alone" in ask("scontrol update job=1_[3-8] timelimit=5", code=1)
     ask("scontrol hold 1_[3,6,8]")
-    assert ask("squeue -h -j 1_3 -o %.4A,%r") == [f"{raw_id(1, 3)},JobHeldUser"]
+    assert ask("squeue -h -j 1_3 -o %.4A,%r") == [f"{RAW_IDS[2]},JobHeldUser"]
     ask("scancel -t PENDING -n a")
     assert ask("squeue -h -S i -o %i") == ["1_1", "1_2", "2"]
     assert "can not be altered" in ask("scancel -s USR1 2", code=228)
@@ -141,15 +141,8 @@ def test_scancel_takes_tasks_and_filters(queue, ask):
 def test_an_arrays_last_task_cannot_rename_those_that_have_ended(queue, ask):
     queue.submit(f"[ $SLOTWISE_TASK_ID = 1 ] || {FOREVER}", tasks=2, name="old")
     until(lambda: ask("squeue -h -o %i") == ["1_2"])
-    assert "alone; name the whole array" in ask(f"scontrol update JobId={raw_id(1, 2)} JobName=new", code=1)
+    assert "alone; name the whole array" in ask(f"scontrol update JobId={RAW_IDS[1]} JobName=new", code=1)
     assert ask("sacct -nXP -j 1 -o jobname") == ["old", "old"]
-
-
-def test_the_tasks_of_arrays_that_run_together_get_ports_of_their_own():
-    tasks = [(job, task) for job in range(1, 21) for task in range(100)]
-    assert len({raw_id(*each) % 20_000 for each in tasks}) == len(tasks)
-    assert job_and_task(raw_id(7, requests.MOST_TASKS)) == (7, requests.MOST_TASKS)
-    assert raw_id(328, requests.MOST_TASKS) < 1 << 32
 
 
 def test_scancel_signals_the_steps_the_script_or_both(queue, ask):

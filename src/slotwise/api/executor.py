@@ -20,7 +20,7 @@ from slotwise.queue.client.functions.maps import MapReader, Results
 from slotwise.queue.client.session import Id, Session
 from slotwise.queue.client.submit import Options, command_request, send_job
 from slotwise.queue.home import Home
-from slotwise.queue.requests import Submit
+from slotwise.queue.requests import NeverRunsError, Submit
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -177,8 +177,8 @@ class Executor(concurrent.futures.Executor):
             job = send_job(
                 self._session, replace(request, spec=replace(request.spec, after_any=after_any))
             ).job
-        except InputError as error:
-            if self._is_local and "could never run" in str(error):
+        except NeverRunsError as error:
+            if self._is_local:
                 error.add_note(
                     "Pilots run functions only with pilots=True, which needs them to see the queue's folder."
                 )

@@ -1,4 +1,4 @@
-"""Slurm's patterns for the names of files, such as `out-%A_%3a.txt`, and its one id for an array's task.
+"""Slurm's patterns for the names of files, such as `out-%A_%3a.txt`.
 
 ### Patterns
 
@@ -12,10 +12,6 @@ import os
 import re
 from typing import Final, NamedTuple
 
-_STRIDE: Final = 10_007_653
-"""A prime above any array's size. Scripts take `id % 20000` for a port, so its last digits are far from 0."""
-_FIRST_OF_ARRAYS: Final = 1_000_000_000
-"""Above the id of any job."""
 _NO_TASK: Final = 4294967294
 """What Slurm writes for `%a` in a job that is no array."""
 _WIDEST: Final = 10
@@ -28,6 +24,7 @@ class Names(NamedTuple):
     job: int
     task: int | None
     """None unless the job is an array."""
+    raw_id: int
     name: str
     user: str
     host: str
@@ -37,20 +34,11 @@ class Names(NamedTuple):
     """These two are of a process that `srun` started."""
 
 
-def raw_id(job: int, task: int | None) -> int:
-    """Slurm gives each task of an array a job id of its own, which scripts use for folders and `scancel`."""
-    return job if task is None else _FIRST_OF_ARRAYS + job * _STRIDE + task % _STRIDE
-
-
-def job_and_task(raw: int) -> tuple[int, int | None]:
-    return (raw, None) if raw < _FIRST_OF_ARRAYS else divmod(raw - _FIRST_OF_ARRAYS, _STRIDE)
-
-
 def expand(pattern: bytes, names: Names) -> bytes:
     """As in sbatch(1), where a backslash turns all specifiers off. `%R` is ours: the restarts, if any."""
     if b"\\" in pattern:
         return pattern.replace(b"\\", b"")
-    raw, step = raw_id(names.job, names.task), names.step
+    raw, step = names.raw_id, names.step
     task = _NO_TASK if names.task is None else names.task
     values: dict[bytes, int | str] = {
         b"%": "%",

@@ -418,6 +418,12 @@ class FindJobs(Request, frozen=True):
     """Only the caller's last."""
 
 
+class FindTask(Request, frozen=True):
+    """Answered with `list[Target]`: the task that has this raw id, if one does."""
+
+    raw_id: int
+
+
 class Change(Request, frozen=True):
     """Answered with `Changed`. `hold` and `release` take whole jobs."""
 
@@ -644,6 +650,7 @@ AnyRequest = (
     | NoteDelivery
     | Outstanding
     | FindJobs
+    | FindTask
     | Change
     | Update
     | SendSignal
@@ -665,21 +672,38 @@ class ServerTooLimitedError(UnreachableError):
     """A server that the client started could give jobs their limits, and this one cannot."""
 
 
+class NeverRunsError(InputError):
+    """A job asks for more than the queue could ever give it."""
+
+
+class AlreadyRunningError(InputError):
+    """An update concerns only tasks that have yet to start, and the job has none."""
+
+
+_KINDS: Final[dict[str, type[InputError]]] = {
+    "never_runs": NeverRunsError,
+    "already_running": AlreadyRunningError,
+}
+"""The bad inputs that a client tells apart."""
+
+
 class Failure(Struct, frozen=True):
     """In place of an answer."""
 
     message: str
     bad_input: bool
     wants_new_server: bool = False
+    kind: str = ""
 
     @classmethod
     def of(cls, error: Exception) -> "Failure":
-        return cls(str(error), isinstance(error, InputError), isinstance(error, ServerTooLimitedError))
+        kind = next((name for name, each in _KINDS.items() if isinstance(error, each)), "")
+        return cls(str(error), isinstance(error, InputError), isinstance(error, ServerTooLimitedError), kind)
 
     def error(self) -> Exception:
         if self.wants_new_server:
             return ServerTooLimitedError(self.message)
-        return InputError(self.message) if self.bad_input else UnreachableError(self.message)
+        return (_KINDS.get(self.kind, InputError) if self.bad_input else UnreachableError)(self.message)
 
 
 def as_text(typed: str | None) -> str:

@@ -37,6 +37,7 @@ class ListedJob(Struct, omit_defaults=True):
     submit: float
     eligible: float
     end: float | None
+    first_raw_id: int | None = None
     is_held: bool = False
     is_dependent: bool = False
     is_skipped: bool = False

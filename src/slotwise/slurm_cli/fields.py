@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, Final, Literal, NamedTuple
 
 from slotwise.queue.messages import CLUSTER, PARTITION
-from slotwise.queue.patterns import Names, expand, raw_id
+from slotwise.queue.patterns import Names, expand
 from slotwise.slurm.syntax import format_duration
 from slotwise.slurm_cli import printed
 from slotwise.slurm_cli.listing import ENDED_STATES, STATES, Record
@@ -133,7 +133,7 @@ def _step(record: Record, job: object) -> str:
 
 
 def _raw_id(record: Record) -> str:
-    return _step(record, raw_id(record.job.id, record.task()))
+    return _step(record, record.raw_id())
 
 
 def _task_ids(record: Record) -> str:
@@ -301,7 +301,7 @@ def _path(record: Record, pattern: bytes) -> bytes:
 
 def _expanded(pattern: bytes, record: Record) -> bytes:
     job, host = record.job, record.attempt.node.partition(":")[0] or "%N"
-    return expand(pattern, Names(job.id, record.task(), job.spec.name, job.user, host))
+    return expand(pattern, Names(job.id, record.task(), record.raw_id(), job.spec.name, job.user, host))
 
 
 def _raw_limit(record: Record) -> int | str:

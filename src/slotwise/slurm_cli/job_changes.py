@@ -11,7 +11,7 @@ from msgspec import structs
 
 from slotwise.errors import InputError
 from slotwise.model.resources import GPUS
-from slotwise.queue.requests import Change, ListTasks, Spec, Target, Update
+from slotwise.queue.requests import AlreadyRunningError, Change, ListTasks, Spec, Target, Update
 from slotwise.queue.sbatch.job import dependency_fields
 from slotwise.queue.task_ids import count_tasks
 from slotwise.queue.task_listing import ListedJob
@@ -123,8 +123,10 @@ def _update(job: ListedJob, settings: list[tuple[str, str]]) -> str:
     fields = [name for name in Spec.__struct_fields__ if getattr(spec, name) != getattr(job.spec, name)]
     try:
         change(Update([job.id], spec, fields))
+    except AlreadyRunningError:
+        return "Job is no longer pending execution"
     except InputError as error:
-        return "Job is no longer pending execution" if "is running, so it keeps" in str(error) else str(error)
+        return str(error)
     return ""
 
 

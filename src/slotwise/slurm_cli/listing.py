@@ -32,8 +32,18 @@ from slotwise.errors import InputError
 from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
 from slotwise.queue.messages import Outcome
-from slotwise.queue.patterns import job_and_task
-from slotwise.queue.requests import MOST_TASKS, Asked, Change, Changed, ListTasks, SendSignal, Target, Update
+from slotwise.queue.raw_ids import RAW_IDS, long_id, task_of_long_id
+from slotwise.queue.requests import (
+    MOST_TASKS,
+    Asked,
+    Change,
+    Changed,
+    FindTask,
+    ListTasks,
+    SendSignal,
+    Target,
+    Update,
+)
 from slotwise.queue.task_ids import Span, TaskIds, as_range, as_spans
 from slotwise.queue.task_listing import ListedAttempt, ListedJob, TaskPage
 
@@ -76,6 +86,8 @@ class Record(Struct, gc=False):
     job: ListedJob
     attempt: ListedAttempt
     state: str
+    ids: TaskIds
+    """Of all the job's tasks."""
     tasks: list[Span] = []
     """If it stands for several that have not run. `attempt` is then that of the first."""
     turn: Turn = Turn()
@@ -84,6 +96,14 @@ class Record(Struct, gc=False):
 
     def task(self) -> int | None:
         return self.attempt.task if self.job.spec.array and not self.tasks else None
+
+    def raw_id(self) -> int:
+        job, task = self.job, self.task()
+        if task is None:
+            return job.id
+        if job.first_raw_id is None:
+            return long_id(job.id, task)
+        return job.first_raw_id + self.ids.index(task)
 
     def told(self, key: str) -> str:
         """What sbatch was told."""
@@ -102,7 +122,9 @@ class Record(Struct, gc=False):
         if not self.tasks:
             yield self
         for task in chain.from_iterable(map(as_range, self.tasks)):
-            yield Record(self.job, structs.replace(self.attempt, task=task), self.state, turn=self.turn)
+            yield Record(
+                self.job, structs.replace(self.attempt, task=task), self.state, self.ids, turn=self.turn
+            )
 
     def reason(self, now: float) -> str:
         job, code = self.job, self.attempt.code or 0
@@ -124,13 +146,12 @@ class JobId(NamedTuple):
     def read(cls, text: str) -> "JobId | None":
         if not (match := _ID.fullmatch(text)):
             return None
-        job, task = job_and_task(int(match[1]))
-        tasks = match[2] or match[3] or ("" if task is None else str(task))
+        named, tasks = _target_of(int(match[1])), match[2] or match[3]
         try:
-            spans = as_spans(parse_ranges(tasks, MOST_TASKS)) if tasks else []
+            spans = as_spans(parse_ranges(tasks, MOST_TASKS)) if tasks else named.tasks
         except ValueError:
             return None
-        return cls(text, Target(job, spans), match[4] or "")
+        return cls(text, Target(named.job, spans), match[4] or "")
 
 
 def id_words(*lists: str) -> list[str]:
@@ -206,13 +227,26 @@ def records_in(listed: Iterable[TaskPage]) -> Iterator[Record]:
         cancelled: list[Span] = []
         waiting: list[Span] = []
         for job in parts:
-            yield from (Record(_as_it_was(job, each), each, _state(each), turn=turn) for each in job.attempts)
+            ids = TaskIds(job.spec.array)
+            for each in job.attempts:
+                yield Record(_as_it_was(job, each), each, _state(each), ids, turn=turn)
             cancelled += job.cancelled
             waiting += job.waiting
         for state, spans in (("CANCELLED", cancelled), ("PENDING", waiting)):
             if spans:
                 first = ListedAttempt(spans[0][0], 1, end=job.end)
-                yield Record(job, first, state, spans if job.spec.array else [], turn)
+                yield Record(job, first, state, ids, spans if job.spec.array else [], turn)
+
+
+def _target_of(number: int) -> Target:
+    """A raw id that no task has is taken for a job's, which does not exist either."""
+    if number >= RAW_IDS.stop:
+        job, task = task_of_long_id(number)
+        return Target(job, [(task, task, 1)])
+    if number in RAW_IDS and (home := Home.find()).exists():
+        with closing(Connection(home)) as connection:
+            return next(iter(connection.ask(FindTask(number), list[Target])), Target(number))
+    return Target(number)
 
 
 def _as_it_was(job: ListedJob, attempt: ListedAttempt) -> ListedJob:

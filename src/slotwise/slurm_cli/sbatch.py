@@ -12,7 +12,16 @@ from slotwise.errors import InputError
 from slotwise.queue.client.caller import callers_request, current_directory
 from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
-from slotwise.queue.requests import ENDED, LARGEST_SCRIPT, Listing, Spec, Submit, Submitted, Wait
+from slotwise.queue.requests import (
+    ENDED,
+    LARGEST_SCRIPT,
+    Listing,
+    NeverRunsError,
+    Spec,
+    Submit,
+    Submitted,
+    Wait,
+)
 from slotwise.queue.sbatch.environment import job_environment, own_environment, with_commands
 from slotwise.queue.sbatch.job import FAILED, BatchJob
 from slotwise.queue.sbatch.options import (
@@ -28,7 +37,6 @@ from slotwise.slurm_cli import own_folder, say, show_usage, show_version
 
 BAD_USAGE: Final = BAD_OPTION
 _WRAP: Final = b"#!/bin/sh\n# This script was created by sbatch --wrap.\n\n%s\n"
-_NEVER_RUNS: Final = "the job could never run"
 
 
 def main(arguments: list[str]) -> int:
@@ -109,9 +117,9 @@ def _request(
 def _submit(connection: Connection, request: Submit) -> Submitted:
     try:
         return connection.ask(request, Submitted)
+    except NeverRunsError as error:
+        raise OptionError(f"{error}\n{FAILED}: Requested node configuration is not available") from None
     except InputError as error:
-        if str(error).startswith(_NEVER_RUNS):
-            raise OptionError(f"{error}\n{FAILED}: Requested node configuration is not available") from None
         raise OptionError(f"{FAILED}: {error}") from None
 
 

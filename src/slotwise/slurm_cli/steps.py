@@ -7,7 +7,7 @@ from typing import Final
 
 from slotwise.queue.client.caller import umask
 from slotwise.queue.messages import CLUSTER
-from slotwise.queue.patterns import Names, job_and_task
+from slotwise.queue.patterns import Names
 from slotwise.queue.sbatch.environment import Environment, step_environment
 from slotwise.queue.sbatch.options import OptionError, Options, cannot_honour
 from slotwise.queue.sbatch.resources import BAD_GRES, Resources
@@ -101,12 +101,13 @@ class Step:
         return [commands[rank] + more for rank in range(self._tasks)]
 
     def _names(self, step: int) -> Names:
-        job, task = job_and_task(self._job_id)
+        array = self._job.number("SLURM_ARRAY_JOB_ID")
+        job, task = (array, self._job.number("SLURM_ARRAY_TASK_ID")) if array else (self._job_id, None)
         name, user = (
             os.fsdecode(self._environment.get(each, b"")) for each in (b"SLURM_JOB_NAME", b"SLURM_JOB_USER")
         )
         host = os.uname().nodename.partition(".")[0]
-        return Names(job, task, self._options.get("job-name", name), user, host, step=step)
+        return Names(job, task, self._job_id, self._options.get("job-name", name), user, host, step=step)
 
     def _shared_variables(self, step: int, cpus: int, host: str) -> Environment:
         options, tasks, job = self._options, self._tasks, self._job

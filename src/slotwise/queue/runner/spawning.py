@@ -20,6 +20,7 @@ from typing import Final, NamedTuple
 from slotwise.common.event_loop import ignore_signal
 from slotwise.queue import patterns
 from slotwise.queue.messages import MARKER, NO_FILES, Program, Task
+from slotwise.queue.raw_ids import long_id
 from slotwise.queue.rlimits import Limits, Rlimit, set_rlimits
 from slotwise.queue.runner import posix_spawn
 from slotwise.queue.runner.files import StreamFiles
@@ -165,8 +166,10 @@ class TaskLauncher:
 
     def _names(self, task: Task) -> patterns.Names:
         program, host = self.program, os.uname().nodename
-        index = task.id if program.is_array else None
-        return patterns.Names(program.job, index, program.name, program.user, host, task.attempt - 1)
+        index, raw = None, program.job
+        if program.is_array:
+            index, raw = task.id, program.raw_ids.get(task.id) or long_id(program.job, task.id)
+        return patterns.Names(program.job, index, raw, program.name, program.user, host, task.attempt - 1)
 
     def _run_script(self, script: Script, target: _Target) -> int:
         name, *arguments = self.program.command

@@ -41,6 +41,7 @@ from typing import Any, Final
 from msgspec.structs import replace
 
 from slotwise.queue.messages import Files, TimeWarning
+from slotwise.queue.raw_ids import RAW_IDS
 from slotwise.queue.requests import MOST_TASKS, AnyRequest, Describe, FindJobs, Server, Spec, Submit, as_text
 from slotwise.queue.sbatch.options import A_YEAR, NOTED, REFUSED, OptionError, Options, cannot_honour
 from slotwise.queue.sbatch.resources import BAD_GRES, Resources
@@ -257,14 +258,12 @@ def dependency_fields(text: str) -> dict[str, Any]:
 
 
 def _awaited(text: str, item: str) -> int:
-    from slotwise.queue.patterns import job_and_task
-
     if "+" in text:
         raise cannot_honour(f"--dependency={item}", "it adds no delay to a dependency")
     job, of_task, _ = text.partition("_")
     if not (job.isdecimal() and len(job) < 19):
         raise OptionError(f"{FAILED}: Job dependency problem")
-    if of_task or job_and_task(int(job))[1] is not None:
+    if of_task or int(job) >= RAW_IDS.start:
         raise cannot_honour(f"--dependency={item}", "a job waits for a whole array, not for one of its tasks")
     return int(job)
 
@@ -277,6 +276,6 @@ def _array(text: str | None) -> tuple[list[Span], int]:
         spans, cap = parse_array(text.replace("[", "").replace("]", "").removesuffix("%"), MOST_TASKS)
     except ValueError:
         raise OptionError(_BAD_ARRAY) from None
-    if any(last > MOST_TASKS for _, last, _ in spans):  # its SLURM_JOB_ID could be another task's
+    if any(last > MOST_TASKS for _, last, _ in spans):  # as in Slurm, indices have a bound
         raise OptionError(f"An array's largest index is {MOST_TASKS}.\n{_BAD_ARRAY}")
     return spans, cap

@@ -7,9 +7,8 @@ one-node Slurm, such as `SLURM_CPUS_PER_TASK`, `SLURM_JOB_END_TIME` and `SLURM_R
 when it starts, and it inherits none from a job that submitted it. `SLURM_CLUSTER_NAME` is `slotwise`,
 `SLURM_CONF` is not set, and only a step has `SLURM_TASK_PID`.
 
-An array task's `SLURM_JOB_ID` is 1,000,000,000 + 10,007,653 × the array's id + the task's index. From about
-array 330 on it does not fit in 32 bits, which NumPy's legacy `seed` requires. Take a remainder of it, or use
-`SLURM_ARRAY_TASK_ID`.
+As in Slurm, each task of an array has a `SLURM_JOB_ID` of its own, which Slurm's commands take as its name.
+It has nine digits, so it fits in 32 bits. An array that an earlier release stored keeps its longer ids.
 """
 
 import os

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from itertools import chain, pairwise
 from signal import NSIG
 from typing import Final
@@ -13,7 +14,7 @@ from slotwise.model.resources import CPUS, GPUS, LARGEST_AMOUNT, LATEST_TIME, ME
 from slotwise.queue.config import class_for
 from slotwise.queue.gpu_variables import CUDA
 from slotwise.queue.home import Disk, Home
-from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, Spec, Submit, Submitted
+from slotwise.queue.requests import LINES_PER_CHUNK, MOST_TASKS, NeverRunsError, Spec, Submit, Submitted
 from slotwise.queue.server.configuration import checked_limits
 from slotwise.queue.server.database import Database, digest
 from slotwise.queue.server.dispatch import Dispatcher
@@ -145,7 +146,11 @@ class Admission:
                     " so only root can give it more time"
                 )
 
-    def check_reservations(self, more: int) -> None:
+    def check_retry(self, jobs: Iterable[JobRecord]) -> None:
+        ended = {job.id for job in jobs if job.spec.reserve and job.end and (job.failed or job.cancelled)}
+        self._check_reservations(len(ended))
+
+    def _check_reservations(self, more: int) -> None:
         own = [job for job, active in self._table.reservations.items() if active.record.uid == self._uid]
         if self._shares and more and len(own) + more > 1:
             held = f", and you have job {own[0]}" if own else ""
@@ -170,7 +175,7 @@ class Admission:
         spec = draft.spec
         if refusal := self._dispatcher.refusal(requirements_of(draft)):
             causes = [each for each in self._config.notices if spec.gpus and "GPU" in each]
-            raise InputError(". ".join([f"the job could never run: {refusal}", *causes]))
+            raise NeverRunsError(". ".join([f"the job could never run: {refusal}", *causes]))
 
     def _with_defaults(self, request: Submit) -> Spec:
         spec, config = request.spec, self._config
@@ -197,7 +202,7 @@ class Admission:
         most = self._config.max_reserve
         if spec.array or (spec.limit or 0) > most:
             raise self._too_long_a_reservation()
-        self.check_reservations(1)
+        self._check_reservations(1)
         if spec.limit is None:
             self._notices.append(f"The machine is shared, so the reservation ends after {most:,} s.")
         return spec.limit or most
@@ -267,6 +272,8 @@ class Admission:
 
     def _add(self, record: JobRecord, lines: list[bytes], edited: JobRecord | None) -> Submitted:
         record.id = self._database.next_number("jobs")
+        if record.spec.array:
+            record.first_raw_id = self._database.take_raw_ids(count_tasks(record.spec.array))
         active = ActiveJob(record, TaskStates(count_tasks(record.spec.array)))
         if edited is not None:
             self._carry_over(self._table.active(edited), active, lines)

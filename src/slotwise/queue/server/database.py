@@ -9,6 +9,7 @@ from msgspec import json, msgpack, structs
 
 from slotwise.queue.home import DROPPED
 from slotwise.queue.messages import Outcome
+from slotwise.queue.raw_ids import RAW_IDS
 from slotwise.queue.requests import (
     LINES_PER_CHUNK,
     MOST_TASKS,
@@ -22,7 +23,7 @@ from slotwise.queue.requests import (
 )
 from slotwise.queue.server.records import HookRecord, JobRecord, RunnerRecord, SeatRecord, TaskStates
 from slotwise.queue.server.store import Row, Store
-from slotwise.queue.task_ids import count_tasks
+from slotwise.queue.task_ids import TaskIds, count_tasks
 from slotwise.queue.task_listing import ListedAttempt
 
 _COLUMNS: Final = JobRecord.__struct_fields__[:-1]
@@ -165,6 +166,38 @@ class Database:
 
     def line(self, job: int, index: int) -> bytes:
         return self._chunk(job, index // LINES_PER_CHUNK)[index % LINES_PER_CHUNK]
+
+    # Raw ids
+
+    def take_raw_ids(self, count: int) -> int | None:
+        """The first of so many in a row. None if open jobs leave no such row.
+
+        As in Slurm they begin anew when they run out, and are then taken from jobs that have ended.
+        """
+        for first in (self.store.fact("next raw id") or RAW_IDS.start, RAW_IDS.start):
+            while first + count <= RAW_IDS.stop:
+                holders = self._holders(first, first + count - 1)
+                if ends := [ids.stop for job, ids in holders if job.end is None]:
+                    first = max(ends)
+                    continue
+                ended = ([job.id] for job, _ in holders)
+                self.store.write_each("UPDATE jobs SET first_raw_id = NULL WHERE id = ?", ended)
+                self.store.set_fact("next raw id", first + count)
+                return int(first)
+        return None
+
+    def task_with(self, raw_id: int) -> list[Target]:
+        for job, ids in self._holders(raw_id, raw_id) if raw_id in RAW_IDS else ():
+            task = TaskIds(job.spec.array)[ids.index(raw_id)]
+            return [Target(job.id, [(task, task, 1)])]
+        return []
+
+    def _holders(self, first: int, last: int) -> list[tuple[JobRecord, range]]:
+        """The jobs that have any raw id from the first to the last, each with all of its own."""
+        before = "SELECT ifnull(max(first_raw_id), 0) FROM jobs WHERE first_raw_id <= ?1"
+        jobs = self._jobs(f"first_raw_id BETWEEN ({before}) AND ?2", first, last)
+        found = ((job, job.first_raw_id or 0, count_tasks(job.spec.array)) for job in jobs)
+        return [(job, range(own, own + count)) for job, own, count in found if own + count > first]
 
     # Attempts
 

@@ -105,6 +105,8 @@ class RequestHandler:
                 return [j for j in self.table.database.untold(uid) if j > request.within and j not in later]
             case requests.FindJobs():
                 return self.table.database.find(request, uid)
+            case requests.FindTask():
+                return self.table.database.task_with(request.raw_id)
             case Change():
                 return self._change(request, uid)
             case requests.Update():
@@ -219,6 +221,7 @@ class RequestHandler:
     def _update(self, request: requests.Update, uid: int) -> Changed:
         targets = request.retried or map(Target, dict.fromkeys(request.jobs))
         jobs = [self._listings.owned(each, uid) for each in targets]
+        self._admission(uid).check_retry(jobs if request.retried else ())
         changed = update(request, jobs, self.table, self.dispatcher, self._admission(uid))
         return self._change(Change("retry", request.retried), uid) if request.retried else changed
 
@@ -234,10 +237,7 @@ class RequestHandler:
                 [job for job in jobs.values() if job.end and job.end < (before or job.end + 1)]
             )
         if request.verb == "retry":
-            ended = [
-                job for job in jobs.values() if job.spec.reserve and job.end and (job.failed or job.cancelled)
-            ]
-            self._admission(uid).check_reservations(len(ended))
+            self._admission(uid).check_retry(jobs.values())
         counts = [(each.job, self._apply(request.verb, each.job, each.tasks)) for each in targets]
         for job, tasks in counts if request.holds else ():
             if tasks and (active := self.table.open.get(job)):

@@ -32,7 +32,7 @@ from slotwise.model.resources import GPUS, MEMORY
 from slotwise.queue.config import Config
 from slotwise.queue.gpu_tools.cards import Card
 from slotwise.queue.gpu_variables import variables_for
-from slotwise.queue.messages import Program
+from slotwise.queue.messages import NO_FILES, Program
 from slotwise.queue.rlimits import Limits
 from slotwise.queue.sbatch.variables import job_variables, task_variables, without_parent_job
 from slotwise.queue.server.records import JobRecord, SeatRecord
@@ -89,8 +89,15 @@ def program_for(
         user=job.user,
         is_array=bool(spec.array),
         task_variables=task_variables(spec),
+        raw_ids=_raw_ids(job, seat),
         node_memory=0 if is_on_pilot else config.cluster.total(MEMORY),
     )
+
+
+def _raw_ids(job: JobRecord, seat: SeatRecord) -> dict[int, int]:
+    if job.first_raw_id is None or (job.spec.sbatch is None and job.spec.files == NO_FILES):
+        return {}
+    return {task: job.raw_id(task, index) for task, (index, _) in seat.tasks.items()}
 
 
 def _thread_variables(submitted: dict[bytes, bytes], cpus: int) -> dict[bytes, bytes]:

@@ -8,6 +8,7 @@ from msgspec import Struct, field, msgpack
 from slotwise.model.resources import GPUS
 from slotwise.queue.gpu_tools.cards import Card
 from slotwise.queue.messages import Began, Ended, Task
+from slotwise.queue.raw_ids import long_id
 from slotwise.queue.requests import Attempt, Delivery, Spec
 
 WAITING: Final = 0
@@ -58,7 +59,14 @@ class JobRecord(Struct, gc=False):
     peak_memory: int | None = None
     excused: int = 0
     """The tasks that were left failed when it was last retried, which `max_fails` does not count."""
+    first_raw_id: int | None = None
+    """That of an array's first task. See `raw_ids`."""
     spec: Spec = Spec()
+
+    def raw_id(self, task: int, index: int) -> int:
+        if not self.spec.array:
+            return self.id
+        return long_id(self.id, task) if self.first_raw_id is None else self.first_raw_id + index
 
     def delivery(self) -> Delivery | None:
         return msgpack.decode(self.delivered, type=Delivery) if self.delivered else None

@@ -68,6 +68,10 @@ MIGRATIONS: Final = (
     ALTER TABLE attempts ADD COLUMN asked BLOB;
     CREATE TABLE hooks (id INTEGER PRIMARY KEY, environment BLOB NOT NULL, record BLOB NOT NULL);
     """,
+    """
+    ALTER TABLE jobs ADD COLUMN first_raw_id INTEGER;
+    CREATE INDEX jobs_by_raw_id ON jobs (first_raw_id) WHERE first_raw_id IS NOT NULL;
+    """,
 )
 """The tables. A later version adds a step here, and never edits one: users have stores of each."""
 VERSION: Final = len(MIGRATIONS)

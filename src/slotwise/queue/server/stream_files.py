@@ -37,7 +37,8 @@ def write_stream_files(home: Home, job: JobRecord, seat: SeatRecord, report: Rep
 
 def names_of(job: JobRecord, seat: SeatRecord, task: int) -> patterns.Names:
     host, index = seat.node.partition(":")[0], task if job.spec.array else None
-    return patterns.Names(job.id, index, job.spec.name, job.user, host, seat.tasks[task][1] - 1)
+    place, attempt = seat.tasks[task]
+    return patterns.Names(job.id, index, job.raw_id(task, place), job.spec.name, job.user, host, attempt - 1)
 
 
 def _pattern(files: Files, stream: Stream) -> bytes:

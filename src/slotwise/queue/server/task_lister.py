@@ -127,6 +127,7 @@ class TaskLister:
         spec = record.spec if in_full else _public_spec(record.spec)
         spec = structs.replace(spec, limits=b"", script=spec.script if self._request.with_scripts else b"")
         job = ListedJob(record.id, record.uid, record.user, spec, record.submit, record.eligible, record.end)
+        job.first_raw_id = record.first_raw_id
         job.is_skipped = record.skipped_for is not None
         job.reason = record.reason if in_full else ""
         if record.end is None:

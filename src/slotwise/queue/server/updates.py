@@ -6,7 +6,7 @@ from msgspec import structs
 
 from slotwise.common.text import listed
 from slotwise.errors import InputError
-from slotwise.queue.requests import Changed, Spec, Update
+from slotwise.queue.requests import AlreadyRunningError, Changed, Spec, Update
 from slotwise.queue.server.admission import Admission
 from slotwise.queue.server.dispatch import Dispatcher
 from slotwise.queue.server.jobs import ActiveJob, JobTable, awaited_by
@@ -74,7 +74,9 @@ def _check_state(active: ActiveJob, spec: Spec, is_for_retry: bool) -> None:
         raise InputError(f"job {job.id} has ended; `slotwise retry` takes the same flags")
     is_for_tasks = any(getattr(spec, name) != getattr(old, name) for name in _OF_WAITING)
     if is_for_tasks and not (active.states.counts[WAITING] or is_for_retry):
-        raise InputError(f"job {job.id} is running, so it keeps what it was given, all but its time limit")
+        raise AlreadyRunningError(
+            f"job {job.id} is running, so it keeps what it was given, all but its time limit"
+        )
     is_shorter = spec.limit and spec.limit < (old.limit or spec.limit + 1)
     if (
         is_for_retry
