@@ -19,6 +19,7 @@ def pages() -> dict[str, str]:
         "slurm-commands.md": _slurm_commands(),
         "settings.md": _settings(),
         "scenarios.md": _scenarios(),
+        "pilots.md": _pilots(),
         "json.md": _json(),
         "python.md": _python(),
         "formats.md": _formats(),
@@ -104,6 +105,15 @@ def _scenarios() -> list[str]:
         "These are the keys of `--vs` and `--assume`, and the figures that `compare` and `plan` rank by.",
         sections("inputs.scenarios", "inputs.job_changes", "inputs.long_jobs", "inputs.costs"),
         sections("inputs.unused_settings", "simulator.figures", "inputs.job_groups"),
+    ]
+
+
+def _pilots() -> list[str]:
+    return [
+        "# Pilots in detail",
+        "[The guide](../pilots.md) comes first, and [Settings](settings.md#pilots) has every key.",
+        sections("pilots.tunnel", "pilots.installation", "pilots.agent.environment"),
+        sections("pilots.rules", "pilots.tracker"),
     ]
 
 

@@ -39,10 +39,10 @@ def check(site: str | None, timeout: str, cluster: str | None, json: bool) -> No
 
     It exits with 1 if a step fails, and with 3 if only sites that cannot be reached do.
     \f
-    The steps are log in, query, submit, start, set-up, Python, imports, reach, TLS and join. For other
-    demands than the queue they end after set-up. If ssh needs a password or a code, type it here once: the
-    connection then stays until it breaks or has been idle for 7 days. The probe and its files are removed,
-    also after Ctrl-C.
+    The steps are log in, query, install, tunnel, submit, start, set-up, Python, imports, reach, TLS and join,
+    as far as a site has them. For other demands than the queue they end after set-up. If ssh needs a password
+    or a code, type it here once: the connection then stays until it breaks or has been idle for 7 days. The
+    probe and its files are removed, also after Ctrl-C.
 
     `--json` prints whether all is `ok`, and how each of the [`sites`](json.md#checked) did.
     """

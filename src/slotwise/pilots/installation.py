@@ -3,6 +3,16 @@
 It is made of archives. The `common` one has Slotwise and the libraries that are pure Python, copied from this
 machine, so that both ends have the same versions. Each other has the compiled libraries for one Python, from
 wheels. A node's Python is known only after the site's `setup` has run there, so each release gets one.
+
+## What is installed at a site
+
+Slotwise installs itself at a site with `ssh`, and at one with a `grid_resource` or `shared_files = false`
+that names no `python`. The archives go under `installed` in the site's `folder`, and stay after
+`pilots stop`. A version that has not been used for {DAYS_KEPT} days is removed when another is.
+
+Wheels for CPython 3.11 and later, on Linux with glibc 2.28 or later, are fetched on this machine with your
+own settings of pip. Without an index, only the release of Python that runs here is served. The first pilot
+unpacks the archives in the site's folder. HTCondor brings them to each node that cannot see it.
 """
 
 import io

@@ -10,9 +10,10 @@ It is `pilots` in the queue's folder, or one under `pilots/runs` for each file o
 - `ledger.json` has the pilots, core-hours and back-off. If it is deleted, pilots are found by their tags.
 - `calls.log` has every call to a site. At 1 MB it becomes `calls.old`.
 - `pilot.pem` and `port` are what pilots dial in with.
+- `installed` has the archives that are sent to sites.
 
-At a site, `folder` has a private folder for each factory, with the pilots' script, their keys, and output
-that has not been fetched.
+At a site, `folder` has a private folder for each factory, with the pilots' script, their keys, the relay,
+and output that has not been fetched. Keys are never in a job's script, attributes, variables or command line.
 """
 
 import fcntl

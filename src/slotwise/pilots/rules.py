@@ -2,6 +2,32 @@
 
 `adaptive`, the default, fills the sites' holes first, and queues ordinary pilots for the work that is left.
 `keep_queued` is Swift's rule. `RULES`, at the end, gives each its name.
+
+## The rule `adaptive`
+
+Demand is the ready tasks that fit some site's pilot. A pilot loses 15 s at its start and up to 30 s at its
+end, so a task with a limit of an hour needs a `walltime` of 61 minutes. Supply counts as far as those tasks
+could use it: first the pilots that have joined or are starting, then new ones in holes, then queued ones, and
+last new ordinary ones, which go where pilots have lately started soonest. A pilot that has been queued for
+5 minutes counts only at its own site, so that the others are tried too.
+
+An ordinary pilot has the site's `cpus` and `walltime`. It is narrower for few tasks, and as short as 30
+minutes where the site backfills and the tasks' limits allow it. One in a hole has the hole's size, less a
+minute. It has the GPUs that its tasks need, and their memory or its cpus' share, whichever is more. While
+`max_pilots` is the bottleneck, a hole must offer 70% of an ordinary pilot's work, or less where pilots queue
+for hours or little work is left. What remains of `max_core_hours` is shared by making pilots shorter.
+
+A queued pilot is cancelled when no task would be left for it, after `max_queue_time`, or if it has not
+started in its hole after 2 minutes. That site's holes are then ignored for 5 to 80 minutes. An idle pilot is
+retired after `idle_timeout`, or at once if no waiting task fits it and it is in the way. No rule removes a
+pilot that is busy or whose state is unknown.
+
+## The rule `keep-queued`
+
+Demand is the busy pilots and those that the waiting tasks would fill. A site's share is 1.2 times its part of
+that, by `size`, and at least 2. While demand exceeds the running pilots, each site is topped up once a
+minute: with none queued it gets its share, or 1.2 times its running pilots if that is more, and otherwise
+enough for three to be queued. The rule uses no holes and cancels no surplus.
 """
 
 import math

@@ -2,6 +2,37 @@
 
 A pilot counts against the limits until there is evidence that it has ended, and an empty list is none:
 sites give those when they are unwell. It then takes the pilot's own leaving, or the end of its time.
+
+## When a site fails
+
+The factory reads the demand once a second. It queries a site every 4 s after a change, slowing to 30 s while
+pilots are queued and 60 s while all run. With no pilots and no demand it makes no call. Leases, pauses and
+limits go by elapsed time, so setting this machine's clock changes nothing.
+
+- A pilot that reaches its walltime, is preempted, idles out or loses its node is no fault, and is replaced.
+- If a submission is refused, or a pilot is held, fails in its first minute or ends before it joins, the site
+  is paused for 5 s, doubling to 5 minutes. One pilot at a time then tries it. A pilot that is held, or has
+  not joined after 15 minutes, is cancelled.
+- A node on which pilots fail, or tasks fail that succeed elsewhere, is avoided for 5 minutes, doubling to
+  2 hours. Not all nodes are avoided at once.
+- A site that does not answer is asked again after 2 s, doubling to 2 minutes. Other sites go on.
+- If a submission gets no answer, its pilots are looked for by their tags. Those that `scontrol` or the job
+  log also lacks after 20 s no longer count. The rest are cancelled after 30 s, and count until the site
+  lists another pilot. One is given up, once, to try the site again, so a site that accepts a cancellation
+  and ignores it can have one pilot too many.
+- If a site lists none of the pilots, each counts until it has left the server, its walltime has passed, or
+  `pilots stop` writes it off. If it lists only some, that is believed after 30 s.
+- While the demand cannot be read, nothing is submitted and no running pilot is taken away.
+- A factory that cannot start is tried again at least once a minute, and `status` gives its error.
+- When a site leaves the file, its pilots are cancelled. If it was the last, run `pilots stop`.
+
+## Nodes on which every task fails
+
+After 5 failures in a row, a node gets no more tasks while those on other nodes are watched. If one of them
+succeeds, or lasts 10 s and three times as long as the failures, the node is avoided. A node on which tasks
+used to succeed must first fail two more. If the others fail too, the tasks are at fault and the node goes
+on. It also goes on if no other node takes a task within 20 s, or 10 minutes while the job's earlier tasks
+still run elsewhere. A retry goes to another node than the one where it failed, unless it has waited a minute.
 """
 
 from enum import Enum, auto

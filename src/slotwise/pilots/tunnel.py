@@ -2,6 +2,20 @@
 
 Pilots dial the `relay` on the login node. That hands each connection to a private Unix socket there, which
 the user's one ssh connection forwards to the hub. TLS runs from the pilot to the hub, through both.
+
+## The tunnel
+
+The login node needs `sh`, `tar`, GNU coreutils and Python 3.6 or later. Its sshd must allow forwarding, as it
+does by default, and nodes must reach some port from 20000 to 32767 there, or the one in `relay`.
+
+The relay runs while the site has pilots, and ends with the factory or 2 minutes after it last heard from it.
+It passes on only connections that open TLS with a name that is derived from the key. After 45 s of silence
+the factory logs in again. The relay keeps its port, and if ssh lands on another login node, pilots that see
+the site's `folder` find it there.
+
+Slotwise runs your own `ssh`, so keys, ports and jump hosts belong in `~/.ssh/config`. A `ControlMaster` of
+yours that is open is used, and never closed. The batch system's commands run in a login shell, and one that
+gets no answer in `SLOTWISE_TIMEOUT` is ended on both machines.
 """
 
 import json

@@ -1,4 +1,19 @@
-"""What the site has granted a pilot (a share of a node, GPUs and time), and the environment of its tasks."""
+"""What the site has granted a pilot (a share of a node, GPUs and time), and the environment of its tasks.
+
+## What a task sees on a pilot
+
+A task has the variables that its job was submitted with, and the queue's own. Many tasks share a pilot, so
+none sees those of the pilot's batch job, such as `SLURM_JOB_ID` or `_CONDOR_SCRATCH_DIR`, or of a batch job
+that submitted it. Where files are copied, those that describe a machine, such as `PATH`, `HOME` and
+`LD_LIBRARY_PATH`, are the node's after `setup`.
+
+On Slurm, the `srun` on a task's `PATH` starts a step in the pilot's job, beside those of other tasks. One
+that is called by its full path submits a new job.
+
+A task gets its share of the pilot's GPUs in each variable that the site used for them:
+`CUDA_VISIBLE_DEVICES`, `ROCR_VISIBLE_DEVICES`, `HIP_VISIBLE_DEVICES`, `ZE_AFFINITY_MASK` or
+`GPU_DEVICE_ORDINAL`. A pilot that asked for GPUs and finds none fails, and `pilots status` shows why.
+"""
 
 import os
 import re
