@@ -1,4 +1,4 @@
-"""A small made-up Slurm site for docs/questions.md: `python -m bench.campus FOLDER` writes its export.
+"""A small made-up Slurm site for the manual: `python -m bench.campus FOLDER` writes its export.
 
 Each user has a few scripts, and submits them again and again, mostly in working hours. Starts and node
 lists come from a replay under the site's slurm.conf, so these files say nothing of a replay's fidelity.

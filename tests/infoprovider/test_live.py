@@ -8,6 +8,7 @@ import pytest
 from slotwise.formats.ldif_entries import Entry, format_entries
 from tests.infoprovider.egi_profile import complaints
 from tests.infoprovider.reading import dangling_keys, element, jobs, one, parse, share, view
+from tests.manual.examples import Shell, run_examples, runner_id, without_times
 from tests.shared import reference
 from tests.testbed.htcondor import HOST, SCHEDDS, htcondor_pool
 from tests.testbed.sandbox import wait_for
@@ -125,6 +126,11 @@ def test_advice_on_a_pool_with_idle_jobs_is_uncertain(pool):
     windows = json.loads(output(pool, *SLOTWISE, "showbf", "--from", "htcondor", "--json"))["windows"]
     assert windows
     assert not any(window["certain"] for window in windows)
+
+
+def test_the_manuals_examples(pool, tmp_path, request):
+    with Shell([*pool.client(), "env", "-C", tmp_path], comparable=without_times) as shell:
+        run_examples("docs/htcondor-and-glue.md", runner_id(request), shell)
 
 
 def test_a_dead_collector_gives_no_output(pool, tmp_path):

@@ -14,6 +14,8 @@ from slotwise.slurm.export import write_folder
 from slotwise.slurm.live import snapshot_through
 from slotwise.slurm.live.history import fetch_export
 from slotwise.slurm.sacct.fields import COMMAND, EXPORTED
+from tests.manual.examples import Shell, run_examples, runner_id
+from tests.testbed.components import SYSTEM_PATH
 from tests.testbed.installation import Slotwise, expose_slotwise
 from tests.testbed.sandbox import wait_for
 from tests.testbed.slurm import ACCOUNTS, VERSIONS, start_slurm
@@ -213,3 +215,10 @@ def test_a_wrapper_that_changes_the_output(tmp_path):
 def test_periods_that_cannot_be_fetched(history, options, problem):
     with pytest.raises(InputError, match=problem):
         slotwise.stats(history, **options)
+
+
+def test_the_manuals_export(slurm, request):
+    expose_slotwise(slurm.sandbox)
+    with Shell(slurm.sandbox.inside("dave"), path=SYSTEM_PATH.split(":")) as shell:
+        run_examples("docs/getting-started.md", runner_id(request), shell)
+    assert held(slotwise.read(slurm.sandbox.folder / "home/dave/campus")) == HELD
