@@ -17,7 +17,14 @@ from tests.manual.examples import Shell, excerpt, run_examples, without_times
 from tests.manual.pages import GENERATED, ROOT, WRITTEN, blocks, prose
 from tests.manual.scenes import SCENES
 
-OTHERS_FLAGS = {"--help", "--exclusive", "--clusters", "--interface", "--mem-per-gpu"}
+OTHERS_FLAGS = {
+    "--clusters",
+    "--mem-per-gpu",
+    "--interface",
+    "--executor",
+    "--slurm-init-seconds-before-status-checks",
+}
+"""Flags of Slurm, Dask and Snakemake that a page names."""
 
 
 def each(pages):
@@ -88,7 +95,9 @@ def test_every_example_has_a_test_that_runs_it(page):
         if "file" in block.flags:
             assert f"`{block.flags['file']}`" in prose(page), "the reader is not told the file's name"
         else:
-            assert block.language in ("console", "sh"), f"this block is no command, and no file:\n{block.text}"
+            assert block.language in ("console", "sh"), (
+                f"this block is no command, and no file:\n{block.text}"
+            )
         if block.runner not in SCENES:
             file, _, test = block.runner.partition("::")
             source = (ROOT / file).read_text()
@@ -110,7 +119,9 @@ def test_wrong_output_fails_and_can_be_recorded(tmp_path, monkeypatch):
 
 
 def test_an_excerpt_has_whole_paragraphs_and_hides_no_failure():
-    assert excerpt("a title\n\nwaits 5h\n\nnotes\n\nmore\n", "...\n\nwaits 4h\n") == "...\n\nwaits 5h\n\n...\n"
+    assert (
+        excerpt("a title\n\nwaits 5h\n\nnotes\n\nmore\n", "...\n\nwaits 4h\n") == "...\n\nwaits 5h\n\n...\n"
+    )
     assert excerpt("error\n[exit 2]\n", "...\n") == "error\n[exit 2]\n"
 
 
@@ -132,7 +143,9 @@ def test_links_lead_to_a_page_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\]\((docs/[\w/-]+\.md)\)", prose(ROOT / "README.md").partition("## Manual")[2])
-    assert sorted(listed) == sorted({"docs/pilots.md", *(str(page.relative_to(ROOT)) for page in WRITTEN[2:] + GENERATED)})
+    assert sorted(listed) == sorted(
+        {"docs/pilots.md", *(str(page.relative_to(ROOT)) for page in WRITTEN[2:] + GENERATED)}
+    )
 
 
 def test_the_architecture_names_every_package():
@@ -155,9 +168,11 @@ def test_commands_and_flags_in_sentences_exist(page):
     for arguments in calls("\n".join(quoted)):
         if arguments:
             parse(arguments, resilient_parsing=not any(word.startswith("-") for word in arguments))
-    known = {flag for command in commands() for each in command.params for flag in each.opts + each.secondary_opts}
+    known = {
+        flag for command in commands() for each in command.params for flag in each.opts + each.secondary_opts
+    }
     flags = {flag for text in quoted for flag in re.findall(r"^--[\w-]+", text)}
-    assert flags - known - OTHERS_FLAGS == set()
+    assert flags - known - {"--help", "--version"} - OTHERS_FLAGS == set()
 
 
 def test_commands_in_help_exist_and_take_their_flags():

@@ -22,14 +22,37 @@ from slotwise.report.terminal import render
 FOLDER = Path(__file__).parent
 GB = 1024
 SCENARIOS = ["nodes.gpu=+1", "nodes.cn=+4", "jobs.limit=used+20%", "load=1.2"]
-TERMINAL = '<pre style="margin: 0; padding: 14px; width: fit-content; font-size: 15px; border: 1px solid #ccc">{code}</pre>'
+TERMINAL = """<pre style="margin: 0; padding: 14px; width: fit-content; font-size: 15px;
+    border: 1px solid #ccc">{code}</pre>"""
 
 
 def job(number, user, name, minutes, **fields):
     """One that has run for so many minutes."""
     began = time.time() - minutes * MINUTE
     plain = Job(
-        number, name, user, "running", "", [], "", "", 1, 0, 0, None, "", began, began, None, None, 1, 0, 1, 0, 0, 0
+        number,
+        name,
+        user,
+        "running",
+        "",
+        [],
+        "",
+        "",
+        1,
+        0,
+        0,
+        None,
+        "",
+        began,
+        began,
+        None,
+        None,
+        1,
+        0,
+        1,
+        0,
+        0,
+        0,
     )
     return replace(plain, **fields)
 
@@ -39,7 +62,10 @@ def live_screen():
     waits = {"state": "waiting", "start": None, "running": 0, "waiting": 1, "limit": HOUR}
     running = [
         (job(3, "ann", "train-small", 41, gpu_memory_mb=10 * GB, limit=HOUR, **shared), Use(1.2, 3100, 8000)),
-        (job(4, "bob", "finetune", 73, gpu_memory_mb=24 * GB, limit=4 * HOUR, **shared), Use(2, 6900, 22_500)),
+        (
+            job(4, "bob", "finetune", 73, gpu_memory_mb=24 * GB, limit=4 * HOUR, **shared),
+            Use(2, 6900, 22_500),
+        ),
         (job(5, "eve", "notebook", 95, cpus=4, gpus=1, cards=["1"], limit=2 * HOUR), Use(0, 900, 2100)),
     ]
     waiting = [job(6, "ann", "evaluate", 12, gpus=1, **waits), job(7, "bob", "pretrain", 5, gpus=2, **waits)]
@@ -53,7 +79,9 @@ def live_screen():
     )
     starts = {6: int(time.time()) + 25 * MINUTE, 7: int(time.time()) + 2 * HOUR}
     console = Console(file=io.StringIO(), record=True, width=100)
-    console.print(Text.from_ansi(render(overview_document(view, starts, Screen(96, 24)), is_styled=True).rstrip()))
+    console.print(
+        Text.from_ansi(render(overview_document(view, starts, Screen(96, 24)), is_styled=True).rstrip())
+    )
     return console.export_html(inline_styles=True, code_format=TERMINAL)
 
 
@@ -73,5 +101,7 @@ def draw(page, scratch):
 
 
 with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
-    browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-lcd-text"])
+    browser = playwright.chromium.launch(
+        executable_path=shutil.which("chromium"), args=["--disable-lcd-text"]
+    )
     draw(browser.new_page(viewport={"width": 900, "height": 1000}), Path(scratch))
