@@ -49,6 +49,10 @@ class Refused(UnreachableError):
     """The site said no, or was never asked, so the call has certainly had no effect."""
 
 
+class ForwardingRefused(Refused):
+    """The site's sshd would not listen for ssh."""
+
+
 def remote_shell(host: str) -> tuple[str, ...]:
     if not re.fullmatch(r"[^\s-]\S*", host):
         raise InputError(f"--ssh takes HOST or USER@HOST, not {host!r}")
@@ -280,7 +284,7 @@ class SshConnection(Connection):
         """As `ssh -R` does, over the connection that is open."""
         if (done := self._call(self._forwarding("forward", forwarding))) is None or done.returncode:
             said = _last_words(done.stderr) if done else "it gave no answer"
-            raise Refused(f"{self._host} does not let ssh forward a Unix socket: {said}")
+            raise ForwardingRefused(f"{self._host} does not let ssh forward a Unix socket: {said}")
 
     def _forwarding(self, request: str, forwarding: str) -> list[str]:
         """It reads no configuration, or the request would cover the user's own forwardings too."""

@@ -165,7 +165,7 @@ def agent_command(
 def _start_installed(installed: Installed, pythons: list[str], arguments: str, probe: bool) -> str:
     heading = f"{PROBE_PREFIX} failed $1" if probe else "slotwise"
     parts = " ".join(each for each in installed.parts if each != COMMON)
-    why = installed.failure or "If its architecture is not the login node's, set the site's `architecture`."
+    why = f"Set the site's `architecture` if it is not the login node's. {installed.failure}".strip()
     lines = [
         f"""slotwise_fail() {{ printf '%s\\n' "{heading}: $2"; exit 1; }}""",
         Path(__file__).with_name("agent").joinpath("start.sh").read_text(),

@@ -18,6 +18,7 @@ unpacks the archives in the site's folder. HTCondor brings them to each node tha
 import io
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -98,11 +99,11 @@ class Installation:
         with _packing:
             new = [] if COMMON in present else [self._pack(COMMON, _common_files())]
             new += self._fetch(missing)
-        if new:
-            size = sum(each.stat().st_size for each in new) / 1e6
-            self._say(f"installing Slotwise {__version__} in {folder} ({size:.0f} MB)")
         for archive in new:
             self._files.connection.upload(archive, f"{folder}/{archive.name}")
+        if new:
+            size = sum(each.stat().st_size for each in new) / 1e6
+            self._say(f"installed Slotwise {__version__} in {folder} ({size:.0f} MB)")
         parts = {*present, *(each.name.removesuffix(".tgz") for each in new)}
         wanted = [COMMON, *(each.tag for each in pythons)]
         failure = next((self._failures[each] for each in pythons if each.tag not in parts), "")
@@ -153,6 +154,9 @@ class Installation:
             for name, path in sorted(files.items()):
                 tar.add(path, name)
         self._cache.mkdir(0o700, parents=True, exist_ok=True)
+        for other in self._cache.parent.iterdir():
+            if other != self._cache and other.stat().st_mtime < time.time() - DAYS_KEPT * 86_400:
+                shutil.rmtree(other, ignore_errors=True)
         draft = archive.with_suffix(f".{os.getpid()}")
         draft.write_bytes(packed.getvalue())
         return draft.replace(archive)

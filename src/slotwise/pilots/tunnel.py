@@ -20,6 +20,7 @@ gets no answer in `SLOTWISE_TIMEOUT` is ended on both machines.
 
 import json
 import os
+import re
 import select
 import subprocess
 import threading
@@ -31,7 +32,7 @@ from typing import Final
 from urllib.parse import urlsplit
 
 from slotwise.common.batch_system import RELAY_ADDRESSES, RELAY_PROGRAM, SiteFiles, store
-from slotwise.common.ssh import SshConnection, fresh_mark, time_limit
+from slotwise.common.ssh import ForwardingRefused, SshConnection, fresh_mark, time_limit
 from slotwise.common.text import Say
 from slotwise.errors import UnreachableError
 from slotwise.pilots import relay
@@ -73,6 +74,7 @@ class Tunnel:
 
     def close(self, patience: float = 0) -> None:
         self._closing.set()
+        self._note(UnreachableError("it has been closed"))
         if self._session and self._session.stdin:
             with suppress(OSError):
                 self._session.stdin.close()
@@ -87,11 +89,11 @@ class Tunnel:
             except (OSError, ValueError, UnreachableError) as error:  # ValueError: `close` has shut the pipe
                 failures = 1 if time.monotonic() > began + LONGEST_SILENCE else failures + 1
                 self._note(UnreachableError(error))
-                self._pause(failures)
+                self._pause(failures, self._connection.needs_person or isinstance(error, ForwardingRefused))
 
-    def _pause(self, failures: int) -> None:
+    def _pause(self, failures: int, needs_person: bool) -> None:
         """It ends early if the user logs in."""
-        longest = _LONGEST_PAUSE_FOR_A_PERSON if self._connection.needs_person else _LONGEST_PAUSE
+        longest = _LONGEST_PAUSE_FOR_A_PERSON if needs_person else _LONGEST_PAUSE
         due, was_open = time.monotonic() + backoff(0.5, longest, failures), self._connection.is_open()
         while (left := due - time.monotonic()) > 0 and not self._closing.wait(min(left, 2)):
             if not was_open and self._connection.is_open():
@@ -145,8 +147,8 @@ def _announced(session: "subprocess.Popen[bytes]") -> tuple[str, ...]:
     said = ""
     for data in _output(session, time_limit()):
         said += data.decode(errors="replace")
-        if (line := said.partition(relay.MARK)[2]).endswith("\n"):
-            return tuple(line.split())
+        if found := re.search(f"{relay.MARK}(.*)\n", said):
+            return tuple(found[1].split())
         if not data:
             break
     raise UnreachableError(" ".join(said.split())[-300:] or "the relay did not start")
