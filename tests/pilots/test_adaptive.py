@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable
@@ -256,3 +257,13 @@ def test_for_another_payload_the_needs_are_what_running_pilots_have_left(rule):
         NOW, PilotsTable(), [TaskDemand({WHOLE_PILOT: 1}, 2, 60)], [here], pilots_join=False
     )
     assert submitted(RULES[rule](situation)) == [("a", 2 if rule == "adaptive" else 3, 8, 240)]
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_tasks_that_are_kept_to_a_site_get_pilots_only_there(rule):
+    idle = joined("idle", idle=1)
+    idle.site = "a"
+    needs = [replace(tasks(8), site="b"), replace(tasks(1, cpus=9), site="a")]
+    plan = decide(needs, site(idle, name="a"), site(name="b", largest=Size(16, 9 * HOUR)), rule=rule)
+    assert {order.site for order in plan.submit} == {"b"}
+    assert plan.unfit == {1: "a task needs 9 cpus, and a pilot at a has at most 8"}

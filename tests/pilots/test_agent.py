@@ -105,10 +105,11 @@ def test_a_pilot_that_is_not_told_its_gpus_fails_and_says_so(queue):
     assert (code, "asked for GPUs" in output) == (1, True)
 
 
-def test_a_missing_directory_fails_with_advice(queue):
-    queue.joined()
+@pytest.mark.parametrize("shared_files", [True, None])
+def test_a_missing_directory_fails_with_advice(queue, shared_files):
+    queue.joined(shared_files=shared_files)
     spec = requests.Spec([b"true"], b"/no/such/folder")
-    job = queue.ask(requests.Submit("astray", spec), requests.Submitted).job
+    job = queue.ask(requests.Submit(f"astray-{shared_files}", spec), requests.Submitted).job
     queue.wait(job)
     (attempt,) = queue.attempts(job)
     assert attempt.outcome == "failed"

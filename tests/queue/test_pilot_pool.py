@@ -8,7 +8,9 @@ from collections import Counter
 import pytest
 
 from slotwise import InputError, __version__
+from slotwise.advice.why import why
 from slotwise.formats.settings.pilots import site_mark
+from slotwise.formats.snapshot_file import decode_snapshot
 from slotwise.queue import requests
 from slotwise.queue.home import Home
 from slotwise.queue.messages import Ended, Hello, Join, Reports, Returned, Start, Stop
@@ -461,3 +463,32 @@ def test_whatever_befalls_pilots_each_task_is_done_once_and_never_runs_twice_at_
 def test_a_sites_bad_setting_is_refused_with_its_line(tmp_path):
     with pytest.raises(InputError, match=r"c\.toml:7: sites\.campus\.warning_signal"):
         World(tmp_path, SITE + 'warning_signal = "NOPE"\n')
+
+
+def test_a_job_that_is_kept_to_a_site_runs_only_there_and_says_what_it_waits_for(tmp_path):
+    world = World(tmp_path, SITE.replace("cpus = 0", "cpus = 1") + '[sites.far]\nkind = "slurm"\ncpus = 2\n')
+
+    def joined(site):
+        mark = site_mark(site, world.config.pilots.sites[site])
+        world.pilots.append(pilot := Pilot(world, f"sw0{mark}-1", site, 3600, {"cpus": 1}))
+        pilot.join()
+        return pilot
+
+    def advice(job):
+        answer = why(decode_snapshot(world.ask(requests.TakeSnapshot())), str(job))
+        assert not answer.never
+        return " ".join(each.text for each in answer.reasons)
+
+    far = world.submit(site="far")
+    assert (world.job(far).state, [need.site for need in world.survey().needs]) == ("waiting", ["far"])
+    _, here = world.submit(is_local=True), world.submit(is_local=True)
+    assert joined("campus").tasks() == []
+    assert ("at far" in world.job(far).reason, "this machine" in world.job(here).reason) == (True, True)
+    assert ("to far" in advice(far), "campus" in advice(far), "pilot" in advice(here)) == (True, False, False)
+    assert joined("far").tasks() == [(far, 0)]
+    for spec, message in (
+        ({"site": "mars"}, "choose from campus, far, local"),
+        ({"site": "far", "cpus": 3}, "at most 2"),
+    ):
+        with pytest.raises(InputError, match=message):
+            world.submit(**spec)

@@ -146,8 +146,8 @@ class Digests:
         if known := self._known.get(key):
             return known
         is_settled, digest = found.st_ctime < time.time() - _SETTLED, new_digest()
-        for offset in range(0, found.st_size, 16 * PIECE):
-            digest.update(read_at(path, offset, min(16 * PIECE, found.st_size - offset)))
+        for offset in range(0, found.st_size, 4 * PIECE):
+            digest.update(read_at(path, offset, min(4 * PIECE, found.st_size - offset)))
         if is_settled:
             self._known = self._known if len(self._known) < 5 * MOST_FILES else {}
             self._known[key] = digest.digest()

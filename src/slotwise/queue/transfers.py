@@ -22,6 +22,7 @@ PIECE: Final = 256 << 10
 OWN_PREFIX: Final = b".slotwise-"
 """Of the hidden files that Slotwise has in a job's directory for a while."""
 _LEAST_WINDOW, _MOST_WINDOW = 2 * PIECE, 32 * PIECE
+_WRITE_BACK: Final = 32 << 20
 _LEAST_COST: Final = 4096
 _TOLERABLE_DELAY: Final = 0.5
 
@@ -68,6 +69,8 @@ def write_at(path: bytes, offset: int, data: bytes, flags: int = os.O_CREAT) -> 
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_NOFOLLOW | flags, 0o600), "wb") as file:
         file.seek(offset)
         file.write(data)
+        if (end := offset + len(data)) % _WRITE_BACK < len(data) < end:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # the disk starts on it meanwhile
 
 
 class Contents:
@@ -84,7 +87,7 @@ class Contents:
     def write(self, offset: int, data: bytes) -> None:
         taken = 0
         for path, within, size in self._parts(offset, len(data)):
-            write_at(path, within, data[taken : taken + size])
+            write_at(path, within, data[taken : taken + size], 0 if within else os.O_CREAT)
             taken += size
 
     def _parts(self, offset: int, size: int) -> Iterator[tuple[bytes, int, int]]:

@@ -169,8 +169,8 @@ class Agent:
             self._loop.call_in(wait, self._release)
 
     def _transfer(self, transfers: list[TransferToServer]) -> None:
-        if self._uplink.is_open:
-            self._uplink.send(replace(self._protocol.record([]), transfers=transfers))
+        for transfer in transfers:  # singly, so that no message is large
+            self._uplink.send(replace(self._protocol.record([]), transfers=[transfer]))
 
     def _send(self, reports: list[Report]) -> None:
         message = self._protocol.record(reports)

@@ -135,7 +135,7 @@ class TaskFiles:
 
     def on_transfer(self, transfer: TransferToPilot) -> None:
         if isinstance(transfer, Fetch):
-            self._send([Piece(transfer, self._read(transfer))])
+            self._transfer([Piece(transfer, self._read(transfer))])
         elif isinstance(transfer, Piece):
             seat = self._seats.get(self._cache.on_piece(transfer) or 0)
             if seat and seat.filling:

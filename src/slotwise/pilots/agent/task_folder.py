@@ -42,18 +42,20 @@ class TaskFolder:
         return [each for each in entries if self._held.get(each.path, (None,))[0] != each]
 
     def fill(self, entries: list[Entry], cache: InputCache) -> Steps:
-        """With just these. It raises StaleInput or OSError."""
+        """With just these. It may be closed at any step and begun anew, and raises StaleInput or OSError."""
         if entries is self._complete:
             return
         self._complete, wanted = None, {each.path: each for each in (_ROOT, *entries)}
         for path, (entry, _) in reversed(list(self._held.items())):
             if (new := wanted.get(path)) != entry and not (new and stat.S_ISDIR(new.mode & entry.mode)):
+                (os.rmdir if stat.S_ISDIR(entry.mode) else os.unlink)(self.root + path)
                 del self._held[path]
-                yield from remove_tree(self.root + path)
+                yield 0
         for entry in wanted.values():
             if entry.path not in self._held:
                 yield from self._make(entry, cache)
             self._held[entry.path] = entry, self._held.get(entry.path, (None, None))[1]
+            yield 0
         self._stamp([entry for entry, stamp in self._held.values() if not stamp or stat.S_ISDIR(entry.mode)])
         self._complete = entries
 
@@ -104,7 +106,6 @@ class TaskFolder:
                 with suppress(OSError):
                     os.unlink(path)
                 raise
-        yield 0
 
     def _stamp(self, entries: list[Entry]) -> None:
         for entry in entries:
@@ -177,8 +178,7 @@ class Outbox:
 def remove_tree(top: bytes) -> Steps:
     """As far as it can. The rest goes with the pilot's scratch folder."""
     with suppress(OSError):
-        if not stat.S_ISDIR(os.lstat(top).st_mode):
-            os.unlink(top)
+        if os.path.islink(top):
             return
         folders = [top]
         for path, found in _walk(top, is_whole=True):

@@ -12,7 +12,7 @@ from functools import partial
 from subprocess import SubprocessError
 from typing import Final
 
-from msgspec import DecodeError, msgpack, structs
+from msgspec import DecodeError, msgpack
 
 from slotwise.common.event_loop import EventLoop
 from slotwise.formats.settings.pilots import PilotSettings
@@ -193,13 +193,13 @@ class PilotLinks:
                 channel.send(Orders(runner.record.heard, retire=True))
             elif runner is not None:
                 orders = self._pool.take_orders(runner)
-                if transfers := self.files.take_transfers(runner):
-                    orders = structs.replace(orders or Orders(runner.record.heard), transfers=transfers)
                 if orders is not None:
                     channel.send(orders)
+                for transfer in self.files.take_transfers(runner):  # singly, so that no message is large
+                    channel.send(Orders(runner.record.heard, transfers=[transfer]))
         while self._unwanted:
             self._unwanted.pop().send(Orders(0, retire=True))
-        self.files.place_arrived()
+        self.files.start_work()
 
     def close(self) -> None:
         for channel in self._links:

@@ -1,28 +1,21 @@
-"""The server's end of copying files: it finds out what a pilot shares, sends inputs and takes results.
-
-Users' folders may be slow, so threads do all the work in them, and the loop only hears how that went.
-"""
+"""The server's end of copying files: it finds out what a pilot shares, sends inputs and takes results."""
 
 import dataclasses
 import os
-from collections import deque
-from collections.abc import Callable, Hashable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Final, NamedTuple, TypeVar
+from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
 from slotwise.common.event_loop import EventLoop
 from slotwise.errors import InputError
 from slotwise.queue import patterns
-from slotwise.queue.home import NO_ROOM, Home, job_folder, output_path
+from slotwise.queue.home import Home
 from slotwise.queue.inputs import Digests, InputTree, for_task, words_of
 from slotwise.queue.messages import (
     AskInputs,
-    Ended,
     Entry,
     Fetch,
     Inputs,
@@ -30,66 +23,32 @@ from slotwise.queue.messages import (
     Probe,
     Probed,
     Results,
-    Settled,
     Start,
     TransferToPilot,
     TransferToServer,
 )
 from slotwise.queue.requests import Spec
+from slotwise.queue.runner.spawning import NO_DIRECTORY
 from slotwise.queue.server.dispatch import Dispatcher, Runner
 from slotwise.queue.server.jobs import JobTable
+from slotwise.queue.server.lanes import Lanes
 from slotwise.queue.server.pilot_pool import PilotPool
 from slotwise.queue.server.records import SeatRecord, keep_newest
-from slotwise.queue.server.results import Destination, Staging, fault_in
-from slotwise.queue.server.stream_files import names_of
-from slotwise.queue.transfers import OWN_PREFIX, PIECE, Contents, Fetcher, read_at, shown, with_problem
+from slotwise.queue.server.result_intake import ResultIntake, TransferLink
+from slotwise.queue.server.stream_files import check_writable, names_of, stream_paths
+from slotwise.queue.transfers import OWN_PREFIX, PIECE, read_at, shown
 
-T = TypeVar("T")
-_MOST_THREADS: Final = 8
 _MOST_DIRECTORIES: Final = 1000
-_ROOM_RETRY: Final = 2.0
 _PROBE: Final = "probe-"
 _NO_FUNCTIONS: Final = "a function needs this machine's Python and folders, which its pilot does not share"
 
 
-class Lanes:
-    """Work for threads. That of one lane is done in order, and the loop takes each outcome in `finish`."""
-
-    def __init__(self, loop: EventLoop) -> None:
-        self._loop: Final = loop
-        self._work: Final[dict[Hashable, deque[tuple[Callable[[], Any], Callable[[Any], None]]]]] = {}
-        self._ready: Final[deque[Hashable]] = deque()
-        self._running: Final[dict[Hashable, Future[Any]]] = {}
-
-    def add(self, lane: Hashable, work: Callable[[], T], then: Callable[[T | OSError], None]) -> None:
-        if lane not in self._work:
-            self._ready.append(lane)
-        self._work.setdefault(lane, deque()).append((work, then))
-        self._start()
-
-    def finish(self) -> None:
-        for lane in [lane for lane, future in self._running.items() if future.done()]:
-            future, (_, then) = self._running.pop(lane), self._work[lane].popleft()
-            if self._work[lane]:
-                self._ready.append(lane)
-            else:
-                del self._work[lane]
-            then(error if isinstance(error := future.exception(), OSError) else future.result())
-        self._start()
-
-    def _start(self) -> None:
-        while self._ready and len(self._running) < _MOST_THREADS:
-            lane = self._ready.popleft()
-            self._running[lane] = self._loop.in_background(self._work[lane][0][0])
-
-
-class _Link:
+class _Link(TransferLink):
     """What lasts as long as one link to a pilot."""
 
     def __init__(self, runner: Runner, shared_files: bool | None) -> None:
-        self.runner, self.shared_files = runner, shared_files
-        self.outbox: list[TransferToPilot] = []
-        self.fetcher = Fetcher()
+        super().__init__(runner)
+        self.shared_files = shared_files
         self.shares: dict[bytes, bool] = {}
         self.probes: dict[bytes, Path] = {}
         """Both are by directory. A probe has a record, which names its file."""
@@ -98,25 +57,11 @@ class _Link:
         self.last_entries: list[Entry] | None = None
 
 
-class _Arrival:
-    """One task's results, on their way. After a restart it has only its staging, until they are offered."""
-
-    def __init__(self, seat: SeatRecord, task: int, staging: Staging) -> None:
-        self.seat, self.task, self.staging = seat, task, staging
-        self.offer: _Offer | None = None
-        self.retry_at: float | None = None
-        """It waits for room."""
-
-
-class _Offer(NamedTuple):
-    link: _Link
-    results: Results
-    size: int
-
-
 class _TaskInputs(NamedTuple):
     paths: list[bytes]
     line: bytes
+    outputs: list[bytes]
+    """The files of its streams."""
 
 
 class _Listing(NamedTuple):
@@ -137,7 +82,7 @@ class PilotFiles:
         self._digests: Final = Digests()
         self._results: Final = ResultIntake(home, self._lanes, table, dispatcher, pool)
         for record in home.transfers.glob(f"{_PROBE}*"):
-            self._lanes.add(record, partial(_remove_probe, record), _ignore)
+            self._lanes.add(record, partial(_remove_probe, record))
 
     def connect(self, runner: Runner, shared_files: bool | None) -> None:
         self.disconnect(runner)
@@ -147,7 +92,7 @@ class PilotFiles:
         if link := self._links.pop(runner, None):
             self._results.forget_link(link)
             for record in link.probes.values():
-                self._lanes.add(record, partial(_remove_probe, record), _ignore)
+                self._lanes.add(record, partial(_remove_probe, record))
 
     def on_transfers(self, runner: Runner, transfers: list[TransferToServer]) -> None:
         link = self._links[runner]
@@ -183,9 +128,10 @@ class PilotFiles:
         transfers, link.outbox = [*link.outbox, *link.fetcher.due()], []
         return transfers
 
-    def place_arrived(self) -> None:
+    def start_work(self) -> None:
         """After the commit."""
         self._results.place_arrived()
+        self._lanes.start()
 
     def wake_time(self) -> float | None:
         return self._results.wake_time()
@@ -208,8 +154,8 @@ class PilotFiles:
 
     def _probe(self, link: _Link, directory: bytes) -> None:
         def send(probe: Probe | OSError) -> None:
-            if isinstance(probe, OSError):  # it is not here, so it can only be the node's own
-                self._on_probed(link, Probed(directory, is_shared=True))
+            if isinstance(probe, OSError):  # the listing of its inputs will say what is wrong
+                self._on_probed(link, Probed(directory, is_shared=False))
             else:
                 link.outbox.append(probe)
 
@@ -249,7 +195,7 @@ class PilotFiles:
             names = names_of(self._table.open[seat.job].record, seat, task)
             paths = [*paths, patterns.expand(spec.files.input, names)]
         line = b"" if spec.command else self._table.database.line(seat.job, seat.tasks[task][0])
-        return _TaskInputs(paths, line)
+        return _TaskInputs(paths, line, stream_paths(self._table.open[seat.job].record, seat, task))
 
     def _send_inputs(self, link: _Link, seat: SeatRecord, listing: _Listing | OSError) -> None:
         if isinstance(listing, OSError):
@@ -259,6 +205,8 @@ class PilotFiles:
         link.sources[seat.id] = listing.sources
         link.outbox.append(replace(inputs, entries=None) if inputs.entries == link.last_entries else inputs)
         link.last_entries = link.last_entries if inputs.entries is None else inputs.entries
+        if inputs.problem.startswith(NO_DIRECTORY) and (active := self._table.open.get(seat.job)):
+            link.shares.pop(active.record.spec.directory, None)  # it may yet be made
         if not inputs.problem:
             self._pool.remote_jobs.note_copying(seat.job, list(map(shown, listing.unsent)))
 
@@ -273,175 +221,16 @@ class PilotFiles:
         self._lanes.add(link, partial(read_at, path or b"", offset, size), send)
 
 
-class ResultIntake:
-    """Takes results: stages them, commits that they have arrived, puts them in place, and ends their task.
-
-    So a task whose results are in place never runs again because the server or its pilot died at that moment.
-    """
-
-    def __init__(
-        self, home: Home, lanes: Lanes, table: JobTable, dispatcher: Dispatcher, pool: PilotPool
-    ) -> None:
-        self._home, self._lanes, self._table, self._dispatcher = home, lanes, table, dispatcher
-        self._short_of_room: Final = pool.short_of_room
-        self._arrivals: Final[dict[tuple[int, int], _Arrival]] = {}
-        self._arrived: list[_Arrival] = []
-        self._unwanted: list[_Arrival] = []
-        """Both await the commit."""
-        self._recover()
-
-    def on_offer(self, link: _Link, results: Results) -> None:
-        ended = results.ended
-        seat = link.runner.seats.get(ended.seat)
-        if seat is None or ended.task not in seat.tasks:
-            link.outbox.append(Settled(ended.seat, ended.task))
-            return
-        arrival = self._arrival(seat, ended.task)
-        arrival.offer = _Offer(link, results, Contents(b"", results.entries).size)
-        if ended.task in seat.arrived:
-            return
-        if fault := fault_in(results):
-            self._dispatcher.end_arrived(seat, with_problem(ended, fault))
-        else:
-            self._open(arrival, arrival.offer)
-
-    def on_piece(self, link: _Link, piece: Piece) -> None:
-        asked = piece.asked
-        arrival = self._arrivals.get((asked.seat, asked.source)) if isinstance(asked.source, int) else None
-        offer = arrival and arrival.offer
-        if not (arrival and offer and offer.link is link):
-            link.fetcher.note_answer(asked)
-            return
-
-        def write() -> int | None:
-            if len(piece.data) != asked.size:
-                raise OSError(0, "its pilot can no longer read them")
-            return arrival.staging.write(asked.offset, piece.data)
-
-        def then(here: int | OSError | None) -> None:
-            link.fetcher.note_answer(asked)
-            if here is not None:
-                self._on_staged(arrival, offer, here)
-
-        self._lanes.add(_lane(arrival), write, then)
-
-    def forget_link(self, link: _Link) -> None:
-        for arrival in self._arrivals.values():
-            if arrival.offer and arrival.offer.link is link:
-                arrival.offer = None
-
-    def retry_due(self) -> None:
-        waiting = [each for each in self._arrivals.values() if each.retry_at is not None]
-        for arrival in waiting:
-            if (arrival.retry_at or 0) <= self._table.now:
-                arrival.retry_at = self._table.now + _ROOM_RETRY
-                if arrival.task in arrival.seat.arrived:
-                    arrival.retry_at = None
-                    self._arrived.append(arrival)
-                elif arrival.offer:
-                    self._open(arrival, arrival.offer)
-        self._short_of_room.clear()
-        self._short_of_room.update(each.seat.job for each in waiting)
-
-    def drop_unwanted(self) -> None:
-        """Those whose task has ended, in whatever way."""
-        for key in [key for key, each in self._arrivals.items() if each.task not in each.seat.tasks]:
-            self._unwanted.append(arrival := self._arrivals.pop(key))
-            if arrival.offer:
-                arrival.offer.link.fetcher.drop(*key)
-                arrival.offer.link.outbox.append(Settled(*key))
-
-    def place_arrived(self) -> None:
-        for arrival in self._unwanted:
-            self._lanes.add(_lane(arrival), arrival.staging.discard, _ignore)
-        for arrival in self._arrived:
-            ended = arrival.seat.arrived[arrival.task]
-            work = partial(arrival.staging.place, ended, self._destination(arrival))
-            self._lanes.add(_lane(arrival), work, partial(self._on_placed, arrival))
-        self._arrived, self._unwanted = [], []
-
-    def wake_time(self) -> float | None:
-        return min((each.retry_at for each in self._arrivals.values() if each.retry_at), default=None)
-
-    def _recover(self) -> None:
-        journals = set(self._home.transfers.glob("*.*"))
-        for seat in self._dispatcher.grants.values():
-            for task in seat.tasks if seat.copies_files else ():
-                if task in seat.arrived:
-                    self._arrived.append(self._arrival(seat, task))
-                elif self._journal(seat, task) in journals:
-                    self._arrival(seat, task)
-        for journal in journals - {self._journal(each.seat, each.task) for each in self._arrivals.values()}:
-            if journal.name.startswith("new."):
-                journal.unlink(missing_ok=True)
-            else:
-                self._lanes.add(journal, Staging(journal).discard, _ignore)
-
-    def _journal(self, seat: SeatRecord, task: int) -> Path:
-        return self._home.transfers / f"{seat.id}.{task}"
-
-    def _arrival(self, seat: SeatRecord, task: int) -> _Arrival:
-        if (seat.id, task) not in self._arrivals:
-            self._arrivals[seat.id, task] = _Arrival(seat, task, Staging(self._journal(seat, task)))
-        return self._arrivals[seat.id, task]
-
-    def _destination(self, arrival: _Arrival) -> Destination:
-        active, seat = self._table.open[arrival.seat.job], arrival.seat
-        job, output = active.record, self._home.output(active.record.uid)
-        label = f"{active.label(arrival.task)}.{seat.tasks[arrival.task][1]}"
-        placed = output_path(output, job.id, arrival.task, 0, "out").with_suffix(".placed")
-        since = job.start or seat.start
-        return Destination(
-            job.spec.directory, label, since, job.spec.umask, placed, job_folder(output, job.id)
-        )
-
-    def _open(self, arrival: _Arrival, offer: _Offer) -> None:
-        def then(here: int | OSError) -> None:
-            if isinstance(here, int) and arrival.offer is offer and arrival.task in arrival.seat.tasks:
-                arrival.retry_at = None
-                if here < offer.size:
-                    offer.link.fetcher.want(arrival.seat.id, arrival.task, here, offer.size)
-            self._on_staged(arrival, offer, here)
-
-        work = partial(arrival.staging.open, offer.results, self._destination(arrival), self._dispatcher.boot)
-        self._lanes.add(_lane(arrival), work, then)
-
-    def _on_staged(self, arrival: _Arrival, offer: _Offer, here: int | OSError) -> None:
-        seat, ended = arrival.seat, offer.results.ended
-        if arrival.task not in seat.tasks or arrival.task in seat.arrived:
-            return
-        if here == offer.size:
-            seat.arrived[arrival.task] = ended
-            self._table.database.save(seat)
-            self._arrived.append(arrival)
-        elif isinstance(here, OSError) and here.errno in NO_ROOM:
-            offer.link.fetcher.drop(seat.id, arrival.task)
-            arrival.retry_at = self._table.now + _ROOM_RETRY
-        elif isinstance(here, OSError):
-            problem = f"its results could not be brought here: {here.strerror}"
-            self._dispatcher.end_arrived(seat, with_problem(ended, problem))
-
-    def _on_placed(self, arrival: _Arrival, ended: Ended | OSError) -> None:
-        if not isinstance(ended, OSError):
-            self._dispatcher.end_arrived(arrival.seat, ended)
-        elif arrival.task in arrival.seat.cancelled:
-            ended = replace(arrival.seat.arrived[arrival.task], outcome="cancelled")
-            self._dispatcher.end_arrived(arrival.seat, ended)
-        else:
-            arrival.retry_at = self._table.now + _ROOM_RETRY
-
-
-def _lane(arrival: _Arrival) -> Hashable:
-    return arrival.seat.id, arrival.task
-
-
-def _ignore(_: object) -> None:
-    pass
-
-
 def _listing(seat: int, spec: Spec, tasks: list[_TaskInputs], digests: Digests) -> _Listing:
     """If the inputs of a batch cannot be sent, those of its first task are tried alone."""
+    if not os.path.isdir(spec.directory):
+        advice = "If only the site's nodes have it, set `shared_files = true` for the site"
+        return _Listing(
+            Inputs(seat, problem=f"{NO_DIRECTORY} {shown(spec.directory)}: it is not here. {advice}")
+        )
     try:
+        for path in dict.fromkeys(path for task in tasks for path in task.outputs):
+            check_writable(path)
         tree = InputTree(spec.directory)
         for path in dict.fromkeys(path for task in tasks for path in task.paths):
             tree.add(path)

@@ -154,7 +154,7 @@ class PilotPool:
         for runner in list(self.pilots):
             if runner in self._leaving and not runner.seats:
                 self._remove(runner, None)
-            elif self._is_lost(runner) and not any(seat.arrived for seat in runner.seats.values()):
+            elif self._is_lost(runner) and not _has_arrived(runner):
                 self._remove(runner, "its pilot was lost")
         working = [runner for runner in self.pilots if self.takes_tasks(runner)]
         if (nodes_key := (self._dispatcher.config, *working)) != self._nodes_key:
@@ -176,7 +176,7 @@ class PilotPool:
 
     def wake_time(self) -> float | None:
         times = [
-            *map(self._expiry, self.pilots),
+            *(self._expiry(runner) for runner in self.pilots if not _has_arrived(runner)),
             self._detector.wake_time(self._table.now),
             self._retries.wake_time,
         ]
@@ -259,7 +259,7 @@ class PilotPool:
                 self._retries.note_failure(job, ended.task, _host(runner))
             if ended.outcome == "done":
                 detector.note_success(_host(runner), job, ended.end - ended.start, table.now)
-            elif ended.outcome == "failed":
+            elif ended.outcome == "failed" and ended.code != 0:  # a clash of results is no fault of the host
                 detector.note_failure(_host(runner), job, ended.end - ended.start, table.now)
         if not (detector.failing() or self._closed or self._dispatcher.failing):
             return
@@ -312,7 +312,7 @@ class RemoteJobs:
 
     def notices(self, jobs: list[Job]) -> list[str]:
         found = []
-        if failed := [job.id for job in jobs if job.failed and job.id in self._unsent]:
+        if failed := [job.id for job in jobs if job.failed and job.exit_code != 0 and job.id in self._unsent]:
             unsent = list(dict.fromkeys(name for job in failed for name in self._unsent[job]))
             found.append(
                 f"Tasks of job {listed(map(str, failed))} ran at a site that does not share the job's "
@@ -353,6 +353,11 @@ def _site_of(tag: str, settings: PilotSettings | None) -> Site | None:
     discovery = settings.pilots.discovery
     discovered = structs.replace(discovery.site, shared_files=False) if discovery else None
     return settings.sites.get(_site_name(tag, settings), discovered)
+
+
+def _has_arrived(runner: Runner) -> bool:
+    """Results of its tasks are being put in place, so these are not lost with it."""
+    return any(seat.arrived for seat in runner.seats.values())
 
 
 def _host(runner: Runner) -> str:

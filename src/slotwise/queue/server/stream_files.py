@@ -2,12 +2,15 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
+from slotwise.errors import InputError
 from slotwise.queue import patterns
 from slotwise.queue.home import Home, Stream, output_path
 from slotwise.queue.messages import Began, Ended, Files, Printed, Report, Returned
 from slotwise.queue.runner.files import OWN_STREAMS, line_of_end
 from slotwise.queue.server.records import JobRecord, SeatRecord
+from slotwise.queue.transfers import shown
 
 
 def write_stream_files(home: Home, job: JobRecord, seat: SeatRecord, report: Report) -> None:
@@ -19,7 +22,7 @@ def write_stream_files(home: Home, job: JobRecord, seat: SeatRecord, report: Rep
 
     def write(stream: Stream, data: bytes, flags: int = 0) -> None:
         if (pattern := _pattern(files, stream)) not in OWN_STREAMS:
-            _append(os.path.join(job.spec.directory, patterns.expand(pattern, names)), data, flags, job)  # noqa: PTH118
+            _append(_path(job, pattern, names), data, flags, job)
 
     first = output_path(home.output(job.uid), job.id, report.task, attempt, "out")
     if isinstance(report, Began | Printed | Ended) and not first.exists():
@@ -35,10 +38,27 @@ def write_stream_files(home: Home, job: JobRecord, seat: SeatRecord, report: Rep
         write("err", line_of_end(report.outcome, report.note, names))
 
 
+def stream_paths(job: JobRecord, seat: SeatRecord, task: int) -> list[bytes]:
+    stated = [each for each in (job.spec.files.output, job.spec.files.error) if each not in OWN_STREAMS]
+    return [_path(job, each, names_of(job, seat, task)) for each in stated]
+
+
+def check_writable(path: bytes) -> None:
+    """As a task that ran here would fail if it could not open the file."""
+    file = Path(os.fsdecode(path))
+    nearest = next(each for each in (file, *file.parents) if os.access(each, os.F_OK))
+    if not os.access(nearest, os.W_OK) or nearest.is_dir() == (nearest == file):
+        raise InputError(f"cannot write {shown(path)}")
+
+
 def names_of(job: JobRecord, seat: SeatRecord, task: int) -> patterns.Names:
     host, index = seat.node.partition(":")[0], task if job.spec.array else None
     place, attempt = seat.tasks[task]
     return patterns.Names(job.id, index, job.raw_id(task, place), job.spec.name, job.user, host, attempt - 1)
+
+
+def _path(job: JobRecord, pattern: bytes, names: patterns.Names) -> bytes:
+    return os.path.join(job.spec.directory, patterns.expand(pattern, names))  # noqa: PTH118 - bytes
 
 
 def _pattern(files: Files, stream: Stream) -> bytes:

@@ -5,6 +5,7 @@ overwrite what it must not, that folder is *set aside* under a plain name instea
 folder lets the next server go on from any point, so each step may be repeated.
 """
 
+import ctypes
 import errno
 import filecmp
 import os
@@ -12,7 +13,6 @@ import shutil
 import stat
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -29,6 +29,7 @@ _PLACING: Final = threading.Lock()
 """No task's files come between another's check and its renames."""
 _WORTH_A_LOOK: Final = 1 << 20
 """For so many bytes, the disk's room is checked first."""
+_MANY_FILES: Final = 200
 _Stamp = tuple[bytes, int, int]
 """A file's path, size and time."""
 
@@ -103,17 +104,13 @@ class Staging:
         with _PLACING:
             if (journal := self._journal or self._read()) is None:
                 return replace(ended, outcome="lost", note="its results were lost when this machine stopped")
-            try:
-                touched = [] if journal.aside else self._move_or_refuse(journal, ended, to)
-                if journal.aside and os.path.isdir(journal.folder):
-                    os.chmod(journal.folder, 0o777 & ~to.umask | 0o700)
-                    os.rename(journal.folder, journal.aside)
-            except OSError as error:
-                if error.errno in NO_ROOM:
-                    raise
-                return with_problem(ended, f"its results could not be put in place: {error.strerror}")
+            touched = [] if journal.aside else self._move_or_refuse(journal, ended, to)
+            if journal.aside and not os.path.isdir(journal.aside):
+                os.chmod(journal.folder, 0o777 & ~to.umask | 0o700)
+                os.rename(journal.folder, journal.aside)
         shutil.rmtree(journal.folder, ignore_errors=True)
-        _sync([*touched, os.path.dirname(journal.folder)])
+        with suppress(OSError):  # not every file system can do it for a folder
+            _sync(list({*touched, os.path.dirname(journal.folder)}))
         if not journal.aside:
             return ended
         where = journal.aside.removeprefix(os.path.realpath(to.directory) + b"/")
@@ -161,15 +158,15 @@ class Staging:
             if stat.S_ISDIR(entry.mode):
                 os.chmod(path, entry.mode & 0o777 | 0o700 | os.stat(path).st_mode & stat.S_ISGID)
             elif stat.S_ISREG(entry.mode):
-                if not os.path.exists(path):
+                if not entry.size and not os.path.exists(path):
                     write_at(path, 0, b"")
                 os.chmod(path, entry.mode & 0o777 | 0o400)
                 os.utime(path, ns=(now, now))
-                sync_to_disk(_path(path))
         for entry in journal.entries:
             if stat.S_ISLNK(entry.mode):
                 with suppress(FileExistsError):
                     os.symlink(entry.content, journal.folder + b"/" + entry.path)
+        _sync([path for path, _ in self._contents.files])
 
     def _move_or_refuse(self, journal: _Journal, ended: Ended, to: Destination) -> list[bytes]:
         """Gives the folders that it has changed."""
@@ -214,10 +211,14 @@ class _Plan:
         for entry in self._journal.entries:
             parent, name = os.path.split(entry.path)
             source = self._journal.folder + b"/" + entry.path
-            if parent not in folders or not (new := _lstat(source)):
+            if parent not in folders:
                 continue
             target = self._followed(os.path.join(folders[parent], name), entry)
-            old = _lstat(target)
+            new, old = _lstat(source), _lstat(target)
+            if not (new or old):
+                raise _Refusal(f"{shown(entry.path)} was removed here on its way")
+            if not new:
+                continue
             if old and stat.S_ISDIR(old.st_mode) and stat.S_ISDIR(entry.mode):
                 folders[entry.path] = target
                 continue
@@ -298,10 +299,16 @@ def _read_placed(to: Destination) -> set[_Stamp]:
     return set()
 
 
-def _sync(folders: Iterable[bytes]) -> None:
-    for folder in set(folders):
-        with suppress(OSError):  # not every file system can
-            sync_to_disk(_path(folder))
+def _sync(paths: list[bytes]) -> None:
+    """Each wait for the disk takes milliseconds, so for many the whole file system is written."""
+    if len(paths) > _MANY_FILES:
+        descriptor = os.open(paths[0], os.O_RDONLY)
+        has_failed = ctypes.CDLL(None).syncfs(descriptor)
+        os.close(descriptor)
+        if not has_failed:
+            return
+    for path in paths:
+        sync_to_disk(_path(path))
 
 
 def _lstat(path: bytes) -> os.stat_result | None:
