@@ -10,8 +10,8 @@ import pytest
 
 import slotwise
 from slotwise.errors import InputError, UnreachableError
-from slotwise.slurm import live
-from slotwise.slurm.stand_ins import COMMANDS, PAST_STAND_INS
+from slotwise.slurm import COMMANDS, live
+from slotwise.slurm.stand_ins import PAST_STAND_INS
 from tests.queue.rig import until
 from tests.testbed.installation import Slotwise, expose_slotwise
 from tests.testbed.sandbox import Sandbox
@@ -169,9 +169,9 @@ def test_a_profile_does_not_take_these_commands_off_the_path(rig, run, commands)
     for name in (".bash_profile", "profile"):
         (rig.folder / name).write_text("PATH=/usr/bin:/bin; false\n")
     (rig.folder / "own").write_text("OWN=read\n")
-    lines = ["#!/bin/bash -lu", "type -P srun", ". ./profile", "echo $? $OWN $BASH_ENV", "type -P srun", ""]
+    lines = ["#!/bin/bash -lu", "type -P srun", ". ./profile", "echo $? $OWN", "type -P srun", ""]
     run("HOME=$PWD BASH_ENV=./own sbatch -W", "\n".join(lines))
-    assert rig.lines("slurm-1.out")[-3:] == [f"{commands}/srun", "1 read ./own", f"{commands}/srun"]
+    assert rig.lines("slurm-1.out")[-3:] == [f"{commands}/srun", "1 read", f"{commands}/srun"]
 
 
 def test_steps_in_the_background_wait_for_the_jobs_gpus(rig, run):

@@ -7,7 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from slotwise.slurm.stand_ins import COMMANDS, real_command, write_stand_ins
+from slotwise.slurm import COMMANDS
+from slotwise.slurm.stand_ins import real_command, write_stand_ins
 
 
 @dataclass(frozen=True)

@@ -23,5 +23,10 @@ Where to add:
     what a snapshot lacks   `live.hidden`
 """
 
-BASH_ENV = ".slotwise-bash-env"
-"""A file beside the stand-ins. It is named here because `stand_ins` is too slow for sbatch to import."""
+# These are of `stand_ins`, which is too slow for sbatch to import.
+COMMANDS = ("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol", "sacctmgr", "sshare")
+"""Snakemake fails without the last two if it is given an account."""
+BASH_ENV, SLURM_CONF = ".slotwise-bash-env", ".slotwise-slurm.conf"
+"""Files beside the stand-ins, which a job's variables of those names lead to."""
+COMMANDS_FOLDER = "SLOTWISE_SLURM_COMMANDS"
+"""The variable in which a job has their folder."""

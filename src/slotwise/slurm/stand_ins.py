@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import Final
 
 from slotwise.errors import InputError
-from slotwise.slurm import BASH_ENV
+from slotwise.slurm import BASH_ENV, COMMANDS, COMMANDS_FOLDER, SLURM_CONF
 
-COMMANDS: Final = ("sbatch", "srun", "squeue", "sacct", "scancel", "sinfo", "scontrol", "sacctmgr", "sshare")
-"""Snakemake fails without the last two if it is given an account."""
 MARK: Final = "# Written by slotwise slurm-commands."
 """The second line of each."""
 WANTS_REAL_SLURM: Final = "SLOTWISE_WANTS_REAL_SLURM"
@@ -23,6 +21,9 @@ PAST_STAND_INS: Final = f"""\
 is_stand_in() {{
   [ -f "$1" ] && {{ read -r line && read -r line; }} 2>/dev/null <"$1" && [ "$line" = '{MARK}' ]
 }}
+case ${{SLURM_CONF-}} in */{SLURM_CONF})
+  SLURM_CONF=${{SLOTWISE_SLURM_CONF-}}; [ -n "$SLURM_CONF" ] || unset SLURM_CONF
+esac
 for name in {" ".join(COMMANDS)}; do
   is_stand_in "$(command -v $name)" || continue
   PATH=$(IFS=:; set -f; for folder in $PATH; do
@@ -31,21 +32,41 @@ for name in {" ".join(COMMANDS)}; do
   export PATH {WANTS_REAL_SLURM}=1
 done
 """
-"""Shell lines that put stand-ins last on the path, and make them fail. They may run on another machine."""
+"""Shell lines that put stand-ins last on the path, make them fail, and give a job back its own SLURM_CONF.
+
+They may run on another machine.
+"""
 
 _KEEP_ON_PATH: Final = f"""\
 {MARK}
-# A job's bash reads this first. It puts this folder back on the path if a profile has taken it off.
+# Each bash of a job reads this after its profiles. It keeps this folder before any other Slurm on the path.
 _slotwise_commands=${{BASH_SOURCE%/*}}
-trap '{{
-  [[ :${{PATH-}}: == *":$_slotwise_commands:"* ]] || export PATH=$_slotwise_commands:${{PATH-}}
-}} 2>/dev/null' RETURN
-BASH_ENV=${{SLOTWISE_BASH_ENV-}}
-unset SLOTWISE_BASH_ENV
-[[ $BASH_ENV ]] || unset BASH_ENV
-if [[ -r ${{BASH_ENV-}} ]]; then . "$BASH_ENV"; else . /dev/null; fi
+_slotwise_keep_path() {{
+  local rest=${{PATH-}}:
+  while [[ $rest && ! -x ${{rest%%:*}}/srun ]]; do rest=${{rest#*:}}; done
+  [[ ${{{WANTS_REAL_SLURM}-}} || ${{rest%%:*}}/srun -ef $_slotwise_commands/srun ]] ||
+    export PATH=$_slotwise_commands${{PATH:+:$PATH}} || :
+  _slotwise_path=${{PATH-}}
+}}
+_slotwise_trap='{{ [[ ${{PATH-}} == "${{_slotwise_path-:}}" ]] || _slotwise_keep_path "$_"; }} 2>/dev/null'
+trap "$_slotwise_trap" RETURN
+declare -F command_not_found_handle >/dev/null || command_not_found_handle() {{
+  case $1 in {"|".join(COMMANDS)}) exec "$_slotwise_commands/$1" "${{@:2}}";; esac
+  echo "${{BASH_SOURCE[1]-$0}}: line $BASH_LINENO: $1: command not found" >&2
+  return 127
+}}
+if [[ -r ${{SLOTWISE_BASH_ENV-}} ]]; then . "$SLOTWISE_BASH_ENV"; else . /dev/null; fi
+[[ ${{SLOTWISE_WATCH_PATH-}} ]] && trap "$_slotwise_trap" DEBUG
+unset SLOTWISE_WATCH_PATH _slotwise_trap
 """
-"""The trap runs after each `source`. With exported functions, `srun ... &` would give a shell's pid."""
+"""RETURN comes after each `source`. DEBUG comes before each command, which costs time, so only a script
+that may set its path has it. With exported functions instead, `srun ... &` would give a shell's pid.
+"""
+_NO_REAL_SLURM: Final = (
+    "This is a job of Slotwise, and this is the command of a real Slurm."
+    f" Put ${COMMANDS_FOLDER} first on PATH, or unset SLURM_CONF to reach that Slurm\n"
+)
+"""A real command refuses this as its configuration, and quotes it. It would take our job ids for its own."""
 
 
 def is_stand_in(path: Path) -> bool:
@@ -63,6 +84,12 @@ def real_command(name: str, path: str | None = None) -> str | None:
     return next((each for each in found if each and not is_stand_in(Path(each))), None)
 
 
+def real_conf() -> str:
+    """SLURM_CONF, or within a job what that was when it was submitted."""
+    named = os.environ.get("SLURM_CONF", "")
+    return os.environ.get("SLOTWISE_SLURM_CONF", "") if named.endswith(f"/{SLURM_CONF}") else named
+
+
 def write_stand_ins(folder: Path) -> None:
     paths = [folder / name for name in COMMANDS]
     if other := next((path for path in paths if os.path.lexists(path) and not is_stand_in(path)), None):
@@ -72,6 +99,7 @@ def write_stand_ins(folder: Path) -> None:
         for path in paths:
             _write(path, os.fsencode(_program(path.name)))
         _write(folder / BASH_ENV, _KEEP_ON_PATH.encode())
+        _write(folder / SLURM_CONF, _NO_REAL_SLURM.encode())
     except OSError as error:
         raise InputError(f"cannot write Slurm's commands there: {error.strerror}", folder) from None
 

@@ -104,7 +104,7 @@ def _request(
         script=script,
         runs_copy=True,
     )
-    environment = with_commands(job_environment(options, own_environment()), own_folder())
+    environment = with_commands(job_environment(options, own_environment()), own_folder(), script)
     environment[b"SLOTWISE_HOME"] = bytes(connection.home.root)
     notify = (lambda _: None) if "quiet" in options else partial(say, "sbatch")
     request = BatchJob(options, connection.ask, notify).request(callers_request(spec, environment, True))

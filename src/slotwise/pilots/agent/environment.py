@@ -32,6 +32,7 @@ from slotwise.queue.gpu_variables import AFTER_ROCR, CUDA, HIP, OPENCL, ROCR
 from slotwise.queue.machine import this_host
 from slotwise.queue.messages import Program
 from slotwise.queue.runner import processes
+from slotwise.slurm import SLURM_CONF
 from slotwise.slurm.stand_ins import real_command
 
 GPU_VARIABLES: Final = (CUDA, ROCR, HIP, "ZE_AFFINITY_MASK", OPENCL)
@@ -150,7 +151,7 @@ _OF_A_MACHINE: Final = frozenset(
     b" CPATH MANPATH PKG_CONFIG_PATH PYTHONPATH PYTHONHOME VIRTUAL_ENV PERL5LIB JAVA_HOME CUDA_HOME R_HOME"
     b" BASH_ENV ENV KRB5CCNAME X509_USER_PROXY X509_CERT_DIR SSL_CERT_FILE SSL_CERT_DIR MODULEPATH"
     b" MODULESHOME LOADEDMODULES _LMFILES_ TMPDIR TMP TEMP http_proxy https_proxy no_proxy HTTP_PROXY"
-    b" HTTPS_PROXY NO_PROXY SLOTWISE_HOME SLOTWISE_ROOT".split()
+    b" HTTPS_PROXY NO_PROXY SLOTWISE_HOME SLOTWISE_ROOT SLOTWISE_SLURM_COMMANDS".split()
 )
 _FAMILIES_OF_A_MACHINE: Final = (b"XDG_", b"SSH_", b"DBUS_", b"CONDA_", b"LMOD_", b"BASH_FUNC_")
 _NOT_FOR_SRUN: Final = tuple(
@@ -196,6 +197,9 @@ class TaskEnvironment:
         variables = self._of_node if is_shared else self._of_site
         variables = variables | {n: value for n, value in stated.items() if _holds(n, value, is_shared)}
         variables |= (share := self._gpus.variables(stated.get(b"SLOTWISE_GPUS", b"")))
+        if own and is_shared and stated.get(b"SLURM_CONF", b"").endswith(SLURM_CONF.encode()):
+            variables[b"SLOTWISE_SLURM_CONF"] = variables.get(b"SLURM_CONF", b"")
+            variables[b"SLURM_CONF"] = stated[b"SLURM_CONF"]  # which stops the site's commands
         if self._commands and not (own and is_shared):
             variables[b"PATH"] = self._commands + b":" + variables.get(b"PATH", os.defpath.encode())
             variables[b"SLOTWISE_GPU_SHARE"] = b" ".join(map(b"=".join, share.items()))

@@ -66,7 +66,7 @@ def with_directives(
         script=b"" if place else text,
     )
     try:
-        environment = with_commands(environment, _own_commands())
+        environment = with_commands(environment, _own_commands(), text)
     except InputError as error:
         session.on_notice(f"The job will not have Slotwise's srun and the rest. {error}")
     return replace(laid, spec=spec, environment=environment)

@@ -68,6 +68,7 @@ class RunningTask:
         """Starts the task if it has not started, or raises StartError."""
         self.task: Final = task.task if isinstance(task, Started) else task
         self._context, self._seat, self._program, self._on_end = context, seat, launcher.program, on_end
+        self._fault = launcher.fault
         self._outcome: Outcome | None = None
         self._note = ""
         self._is_terminating = False
@@ -234,6 +235,8 @@ class RunningTask:
         code = self.tree.code
         if code and self._outcome is None and self._cgroup and self._cgroup.has_overflowed:
             self._outcome, self._note = "memory", f"needed more than the stated {self._program.memory} MB"
+        if self._outcome is None and (fault := self._fault()):
+            self._outcome, self._note = "failed", fault
         self._context.loop.cancel(self._time_out, self._warn, self._terminate, self._kill, self._review)
         self._context.memory.discard(self.tree)
         self._context.tracker.remove(self.tree)

@@ -95,7 +95,8 @@ class TaskLauncher:
         self._environment: Environment | None = None
         self._shell_rules = ShellRules({} if program.command else program.environment)
         self._paths: dict[bytes, bytes | None] = {}
-        self._script = Script(program, scratch, marker) if program.script and program.command else None
+        has_script = program.script and program.command
+        self._script = Script(program, scratch, marker, self._variables) if has_script else None
 
     def open_files(self, task: Task) -> StreamFiles:
         try:
@@ -145,6 +146,10 @@ class TaskLauncher:
                     break
                 commands.append(Command.of(path, words, self._environment_of(task)))
         return commands
+
+    def fault(self) -> str:
+        """Why the task that has just ended cannot be trusted, whatever its exit code."""
+        return self._script.fault() if self._script else ""
 
     def close(self) -> None:
         if self._script:

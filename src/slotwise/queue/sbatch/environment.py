@@ -2,22 +2,27 @@
 
 ### The path
 
-A job has these commands first on its path. If a profile takes them off, as under `#!/bin/bash -l`, bash puts
-them back through `BASH_ENV` and a `RETURN` trap. Your own `BASH_ENV` is still read. They stay lost in other
-shells, in a `bash -l` that the script starts, after a `source` within a function or an assignment to `PATH`,
-and if a login profile sets `BASH_ENV`. For those cases, add the folder to the path in your profile.
+A job has these commands first on its path, and their folder in `SLOTWISE_SLURM_COMMANDS`. If a profile, a
+`source` or an assignment takes them off, or puts a real Slurm's before them, every bash of the job puts them
+back. It does so through `BASH_ENV` and traps, and your own `BASH_ENV` is still read. A script for `sh`, `zsh`
+or `ksh` gets them back after its profiles, and as aliases if it changes its path.
+
+Where they stay lost, as in a Python script that sets `PATH`, a real Slurm's command does not reach its
+cluster. `SLURM_CONF` names a file that makes it fail and say why. To call a real Slurm on purpose, give the
+command's full path, and unset `SLURM_CONF` or set it to `$SLOTWISE_SLURM_CONF`, which has your own value.
 """
 
 import os
 from typing import Final
 
 from slotwise.queue.sbatch.options import OptionError, Options
-from slotwise.slurm import BASH_ENV
+from slotwise.slurm import BASH_ENV, COMMANDS_FOLDER, SLURM_CONF
 
 Environment = dict[bytes, bytes]
 _ALWAYS: Final = (b"SLURM_", b"SLOTWISE_")
 _LOGIN_PATH: Final = b"/usr/local/bin:/usr/bin:/bin"
 _LOGIN_SECONDS: Final = 120
+_SETS_PATH: Final = (b"PATH=", b"PATH+=", b"eval ", b"module ", b"conda ", b"spack ")
 
 
 def own_environment() -> Environment:
@@ -65,24 +70,28 @@ def step_environment(wanted: str, own: Environment) -> Environment:
     return exported(wanted, own) | (own if "ALL" in map(str.upper, _items(wanted)) else {})
 
 
-def with_commands(environment: Environment, folder: bytes) -> Environment:
+def with_commands(environment: Environment, folder: bytes, script: bytes = b"") -> Environment:
     """The job's `srun` must be the one in that folder, and not another Slurm's or none."""
     path = environment.get(b"PATH", _LOGIN_PATH)
     first = next((each for each in path.split(b":") if os.access(each + b"/srun", os.X_OK)), None)
     if first is None or os.path.realpath(first) != os.path.realpath(folder):
         environment = environment | {b"PATH": folder + b":" + path}
-    return _with_bash_env(environment, folder + b"/" + BASH_ENV.encode())
+    environment = environment | {COMMANDS_FOLDER.encode(): folder}
+    if any(word in script for word in _SETS_PATH):
+        environment[b"SLOTWISE_WATCH_PATH"] = b"1"
+    for name, file in ((b"BASH_ENV", BASH_ENV.encode()), (b"SLURM_CONF", SLURM_CONF.encode())):
+        if os.access(ours := folder + b"/" + file, os.R_OK):
+            if not (own := environment.get(name, b"")).endswith(file):
+                environment[b"SLOTWISE_" + name] = own
+            environment[name] = _escaped(ours) if name == b"BASH_ENV" else ours
+    return environment
 
 
-def _with_bash_env(environment: Environment, file: bytes) -> Environment:
-    """A profile may reset the path. Bash reads this file after it, and the file reads the user's own."""
-    if not os.access(file, os.R_OK):
-        return environment
-    for special in (b"\\", b"$", b"`"):  # bash expands the name
+def _escaped(file: bytes) -> bytes:
+    """Bash expands the name in BASH_ENV."""
+    for special in (b"\\", b"$", b"`"):
         file = file.replace(special, b"\\" + special)
-    own = environment.get(b"BASH_ENV", b"")
-    kept = {} if own.endswith(BASH_ENV.encode()) else {b"SLOTWISE_BASH_ENV": own}
-    return environment | kept | {b"BASH_ENV": file}
+    return file
 
 
 def _items(text: str) -> list[str]:

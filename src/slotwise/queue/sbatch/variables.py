@@ -5,7 +5,8 @@
 A job has [the queue's own variables](settings.md#a-tasks-variables), and the `SLURM_*` variables of a
 one-node Slurm, such as `SLURM_CPUS_PER_TASK`, `SLURM_JOB_END_TIME` and `SLURM_RESTART_COUNT`. They are made
 when it starts, and it inherits none from a job that submitted it. `SLURM_CLUSTER_NAME` is `slotwise`,
-`SLURM_CONF` is not set, and only a step has `SLURM_TASK_PID`.
+`SLURM_CONF` [stops a real Slurm's commands](#the-path),
+and only a step has `SLURM_TASK_PID`.
 
 As in Slurm, each task of an array has a `SLURM_JOB_ID` of its own, which Slurm's commands take as its name.
 It has nine digits, so it fits in 32 bits. An array that an earlier release stored keeps its longer ids.

@@ -16,6 +16,9 @@ A task of the queue has its submitter's environment, umask, resource limits and 
   `XLA_PYTHON_CLIENT_PREALLOCATE=false` and `TF_FORCE_GPU_ALLOW_GROWTH=true` are set unless the submitter set
   them.
 
+A job from `sbatch` has the folder of Slurm's commands in `SLOTWISE_SLURM_COMMANDS`, and its submitter's
+`SLURM_CONF` in `SLOTWISE_SLURM_CONF`.
+
 On a pilot, a task's cards are in each variable that the site used for them, `ZE_AFFINITY_MASK` included. It
 sees no variable of the pilot's own batch job, such as `SLURM_JOB_ID` or `_CONDOR_SCRATCH_DIR`. Where
 its files are copied, `SLOTWISE_ROOT` is the folder under which they have their paths from home.

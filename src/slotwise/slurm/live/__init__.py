@@ -69,7 +69,7 @@ from slotwise.slurm.live.hidden import find_hidden, find_unknown
 from slotwise.slurm.live.jobs import JobListing, squeue_query
 from slotwise.slurm.live.nodes import NodeListing, reconcile
 from slotwise.slurm.policy import licenses_of
-from slotwise.slurm.stand_ins import PAST_STAND_INS, real_command
+from slotwise.slurm.stand_ins import PAST_STAND_INS, real_command, real_conf
 from slotwise.slurm.syntax import NO_TIME, field, hosts, names, number, ranges, time_at
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def is_present() -> bool:
 
 def is_only_installed() -> bool:
     """The client came with the system and names no cluster. One built elsewhere has paths of its own."""
-    if os.environ.get("SLURM_CONF") or os.environ.get("SLURM_CONF_SERVER"):
+    if real_conf() or os.environ.get("SLURM_CONF_SERVER"):
         return False
     return real_command("scontrol") in PACKAGED_CLIENTS and not any(map(os.path.exists, CONFIGS))
 
