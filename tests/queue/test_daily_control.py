@@ -260,6 +260,20 @@ def test_a_script_that_is_rewritten_while_it_runs_goes_on_as_it_was(rig, queue, 
     assert queue.output(job) == "first\n"
 
 
+def test_an_edit_does_not_reach_a_retry_that_runs(rig, queue):
+    script = rig.folder / "job.sh"
+    script.write_text("#!/bin/sh\nexit 1\n")
+    script.chmod(0o755)
+    queue.wait(job := queue.submit("./job.sh"), timeout=60)
+    script.write_text(mended := f"#!/bin/sh\ntouch began; {GATE}\n{'#' * 70_000}\necho old\n")
+    queue.retry(job)
+    until((rig.folder / "began").exists)
+    script.write_text(mended.replace("old", "new"))
+    opened(rig)
+    queue.wait(job, timeout=60)
+    assert queue.output(job) == "old\n"
+
+
 def test_a_retry_of_one_task_leaves_the_script_of_those_that_wait(rig, queue):
     script = rig.folder / "job.sh"
     script.write_text(f"#!/bin/sh\n[ $SLOTWISE_TASK_ID$SLOTWISE_ATTEMPT = 11 ] && exit 1\n{GATE}; echo old\n")

@@ -92,6 +92,8 @@ class Program(Struct, frozen=True):
     """These three are for `patterns`."""
     task_variables: dict[bytes, bytes] = {}
     """Those that differ from task to task, each as a pattern. One that comes out empty is left unset."""
+    rereads_script: bool = False
+    """As in a `Spec`."""
     raw_ids: dict[int, int] = {}
     """By task, those of the seat's, if it has patterns and the array has any."""
 

@@ -75,6 +75,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     """The text that the command's first word had when it was submitted."""
     runs_copy: bool = False
     """It always runs that text, as under sbatch. Otherwise it does only if the file has changed since."""
+    rereads_script: bool = False
+    """It has been retried, so it has no `script`, and its tasks run the text that they find as they start."""
     files: Files = NO_FILES
     warning: TimeWarning | None = None
     on_end: bytes = b""

@@ -20,7 +20,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
+from msgspec.structs import replace
+
 from slotwise.queue.messages import Program
+from slotwise.queue.requests import LARGEST_SCRIPT
 from slotwise.queue.runner.slurm_path import keeping_commands, quoted
 
 _INTERPRETER: Final = re.compile(rb"#![ \t]*([^ \t\n]+)[ \t]*(.*?)[ \t]*(?:\n|\Z)")
@@ -154,6 +157,20 @@ class Script:
             except OSError as error:
                 raise OSError(0, f"it cannot be copied to {path.parent}: {error.strerror}") from None
         return bytes(path)
+
+
+def with_current_script(program: Program) -> Program:
+    """A retry runs the file as it now is, and a later edit must not reach that either."""
+    with suppress(OSError, ValueError):
+        if program.rereads_script and b"/" in program.command[0]:
+            path = Path(*map(os.fsdecode, (program.directory, program.command[0])))
+            if (
+                path.is_file()
+                and path.stat().st_size <= LARGEST_SCRIPT
+                and _INTERPRETER.match(text := path.read_bytes())
+            ):
+                return replace(program, script=text)
+    return program
 
 
 def _holds(path: Path, text: bytes) -> bool:

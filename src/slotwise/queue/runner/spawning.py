@@ -25,7 +25,7 @@ from slotwise.queue.rlimits import Limits, Rlimit, set_rlimits
 from slotwise.queue.runner import posix_spawn
 from slotwise.queue.runner.files import StreamFiles
 from slotwise.queue.runner.posix_spawn import Command, Environment, Streams, Strings
-from slotwise.queue.runner.scripts import Script
+from slotwise.queue.runner.scripts import Script, with_current_script
 
 _BUILTINS_AND_KEYWORDS: Final = b"""
     . : alias bg bind break builtin caller case cd chdir command compgen complete compopt continue coproc
@@ -79,7 +79,7 @@ class TaskLauncher:
     """Starts the tasks of one seat, and remembers what they have in common."""
 
     def __init__(self, spawner: "Spawner", program: Program, marker: bytes, scratch: Path) -> None:
-        self.program: Final = program
+        self.program: Final = (program := with_current_script(program))
         self.limit = program.limit
         """It may be changed while the seat's tasks run."""
         self.marker: Final = marker

@@ -235,7 +235,7 @@ class JobTable:
         tasks = self._reopen(active, spans, (FAILED, CANCELLED, SKIPPED, *[DONE] * also_done))
         spec = active.record.spec
         if tasks and spec.script and not (spec.runs_copy or others_wait):  # the user may have mended it
-            self.respecify(active, structs.replace(spec, script=b""))
+            self.respecify(active, structs.replace(spec, script=b"", rereads_script=True))
         if tasks:
             for record in skipped:
                 self._reopen(self.active(record), [], (SKIPPED,))

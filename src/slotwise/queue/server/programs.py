@@ -86,6 +86,7 @@ def program_for(
         limits=limits,
         script=spec.script,
         runs_copy=spec.runs_copy,
+        rereads_script=spec.rereads_script,
         files=spec.files,
         warning=spec.warning,
         name=spec.name,
