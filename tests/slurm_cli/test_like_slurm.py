@@ -83,7 +83,7 @@ def start_queue(rig):
 def printed(path, folder, user, uid, hosts):
     """Its lines, with one word in place of each thing that must differ."""
     text = path.read_text().replace(folder, "FOLDER")
-    text = re.sub(r"(?<!\d)(0*)(700\d{3}|7\d{12})(?!\d)", r"\1JOB_ID", text)
+    text = re.sub(r"(?<!\d)(0*)(700\d{3}|1000\d{5})(?!\d)", r"\1JOB_ID", text)
     text = re.sub(rf"(CANCELLED by |UID=|\(){uid}\b", r"\1UID", text)
     text = re.sub(rf"(?<![\w./-])({hosts})(?![\w.-])", "HOST", text)
     in_a_column = re.sub(rf"  +{user}\b", lambda found: "USER".rjust(len(found[0])), text)

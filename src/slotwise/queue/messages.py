@@ -22,6 +22,8 @@ Outcome = Literal["done", "failed", "timeout", "memory", "lost"] | Interruption
 """`failed` is any exit but 0, a failure to start, or dropped output. `lost` is the runner's end."""
 REQUEUED_NOTE: Final = "was requeued"
 """That of a task which is stopped as `preempted` because its owner has asked."""
+LARGEST_SCRIPT: Final = 4 << 20
+"""As in Slurm."""
 MARKER: Final = b"SLOTWISE_SEAT"
 """The variable, set to RUNNER:SEAT, by which a task's processes are known wherever they move."""
 NO_TASK: Final = b"none"

@@ -15,8 +15,6 @@ from slotwise.queue.messages import CLUSTER, NO_FILES, Files, Outcome, TimeWarni
 from slotwise.queue.task_ids import Span
 
 MOST_TASKS: Final = 10_000_000
-LARGEST_SCRIPT: Final = 4 << 20
-"""As in Slurm."""
 LARGEST_REQUEST: Final = 256 << 20
 LINES_PER_CHUNK: Final = 1024
 _OF_BATCH_JOBS: Final = (b"SLURM_JOB_ID", b"_CONDOR_JOB_AD", b"PBS_JOBID", b"LSB_JOBID", b"SGE_TASK_ID")

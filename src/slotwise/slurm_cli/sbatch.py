@@ -12,9 +12,9 @@ from slotwise.errors import InputError
 from slotwise.queue.client.caller import callers_request, current_directory
 from slotwise.queue.client.connection import Connection
 from slotwise.queue.home import Home
+from slotwise.queue.messages import LARGEST_SCRIPT
 from slotwise.queue.requests import (
     ENDED,
-    LARGEST_SCRIPT,
     Listing,
     NeverRunsError,
     Spec,

@@ -22,10 +22,9 @@ from slotwise.model.resources import LARGEST_AMOUNT, SIZES
 from slotwise.queue.client.caller import callers_request
 from slotwise.queue.client.logs import Log, failures, logs_of
 from slotwise.queue.client.session import Duration, Ids, ServerControl, Session, seconds
-from slotwise.queue.messages import FAULTS, Files
+from slotwise.queue.messages import FAULTS, LARGEST_SCRIPT, Files
 from slotwise.queue.requests import (
     ENDED,
-    LARGEST_SCRIPT,
     LINES_PER_CHUNK,
     MOST_TASKS,
     Attempt,

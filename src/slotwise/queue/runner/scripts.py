@@ -22,8 +22,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from slotwise.queue.messages import Program
-from slotwise.queue.requests import LARGEST_SCRIPT
+from slotwise.queue.messages import LARGEST_SCRIPT, Program
 from slotwise.queue.runner.slurm_path import keeping_commands, quoted
 
 _INTERPRETER: Final = re.compile(rb"#![ \t]*([^ \t\n]+)[ \t]*(.*?)[ \t]*(?:\n|\Z)")

@@ -8,7 +8,7 @@ from typing import Final
 
 from slotwise.slurm import COMMANDS, COMMANDS_FOLDER
 
-_MAY_CHANGE_PATH: Final = re.compile(rb"\b(?:PATH|path)\+?=|\b(?:source|module|eval)\b|(?:^|[\s;&|({])\.\s")
+_MAY_CHANGE_PATH: Final = re.compile(rb"\b(?:PATH|path)\+?=|(?<![^\s;&|({])(?:\.|source|module|eval)\s")
 _LOOKS_UP_OR_DEFINES: Final = rb"\b(?:command -[vV]|which|type|whence|function) +(?:-\w+ +)?%s\b|\b%s *\(\)"
 """An alias would show there."""
 
@@ -26,6 +26,7 @@ def keeping_commands(script: bytes, shell: bytes, is_login: bool, variables: Map
         quoted(folder),
     )
     steps = [first] if is_login or shell == b"zsh" else []  # every zsh reads .zshenv
+    script = re.sub(rb"(?m)^#.*", b"", script)
     if shell != b"bash" and _MAY_CHANGE_PATH.search(script):
         steps += (
             b"alias %s=%s; " % (name, quoted(quoted(folder + b"/" + name)))

@@ -5,7 +5,7 @@ from os import fsdecode
 from typing import Final
 
 from slotwise.common.getopt import Given, getopt
-from slotwise.queue.requests import LARGEST_SCRIPT
+from slotwise.queue.messages import LARGEST_SCRIPT
 from slotwise.queue.sbatch.options import BAD_OPTION, OF_SBATCH, OptionError, cannot_honour
 
 _PREFIXES: Final = (b"#SBATCH", b"#SLURM")
