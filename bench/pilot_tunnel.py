@@ -74,7 +74,9 @@ def _seconds(work):
 def _large_result(site, slotwise):
     """Both begin with the file in place at the site, and end with it on disk here."""
     site.run("sh", "-c", f"head -c {RESULT_MB}000000 /dev/urandom > large; ln large moved", user="alice")
-    scp = _seconds(lambda: site.user.run("sh", "-c", "scp -qO login:large copied && sync copied", user="alice"))
+    scp = _seconds(
+        lambda: site.user.run("sh", "-c", "scp -qO login:large copied && sync copied", user="alice")
+    )
     ours = _seconds(lambda: slotwise("submit", "--wait", "--", "mv", "/srv/home/alice/moved", "result"))
     site.user.run("cmp", "copied", "result", user="alice")
     detail = f"{RESULT_MB / ours:.1f} and {RESULT_MB / scp:.1f} MB/s"

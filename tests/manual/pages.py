@@ -12,8 +12,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 WRITTEN = [*(ROOT / name for name in ("README.md", "CHANGELOG.md")), *sorted(ROOT.glob("docs/*.md"))]
-if (ROOT / "docs/pilot-sites.md").exists():  # the old pages of pilots, until their guide replaces them
-    WRITTEN = [page for page in WRITTEN if not page.name.startswith("pilot")]
 GENERATED = sorted(ROOT.glob("docs/reference/*.md"))
 
 FENCED = re.compile(r"^```(?P<info>[^\n]*)\n(?P<text>.*?)^```", re.M | re.S)

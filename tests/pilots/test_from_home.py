@@ -7,6 +7,7 @@ import random
 
 import pytest
 
+from tests.manual.examples import Shell, run_examples, runner_id, without_times
 from tests.testbed.remote_site import USER, remote_site
 from tests.testbed.sandbox import wait_for
 
@@ -90,13 +91,21 @@ def test_500_results_come_home_though_ssh_is_cut_the_server_killed_and_a_pilot_c
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with remote_site(tmp_path_factory.mktemp("far"), nodes=1) as started:
-        (started.home / "slotwise.toml").write_text(SITE.format("slurm"))
+        (started.home / "check.toml").write_text(SITE.format("slurm"))
         yield started
 
 
 def check(site, *options):
-    done = site.slotwise()("pilots", "check", "--cluster", "slotwise.toml", "--json", *options, check=False)
+    done = site.slotwise()("pilots", "check", "--cluster", "check.toml", "--json", *options, check=False)
     return json.loads(done.stdout)["sites"][0]
+
+
+def test_the_guide(site, request):
+    variables = {name: value for name, value in site.slotwise().variables.items() if name != "PYTHONPATH"}
+    with Shell(site.user.inside("alice"), variables, comparable=without_times) as shell:
+        shell.run("mkdir -p guide/books; cd guide; seq 160 > books/emma.txt; seq 193 > books/ivanhoe.txt")
+        run_examples("docs/pilots.md", runner_id(request), shell)
+        shell.run("slotwise server stop")
 
 
 def test_check_shows_each_step_over_the_users_own_master_and_leaves_its_forwardings_alone(site):
@@ -124,5 +133,6 @@ def test_a_site_that_forbids_forwarding_says_so(site):
         found = check(site)
     finally:
         keys.write_text(usual)
+        site.cut_ssh()  # later logins may forward again
     assert (found["failed"], "does not let ssh forward" in found["said"]) == ("tunnel", True)
     assert ("`contact`" in found["fix"], programs(site), site.jobs()) == (True, [], [])
