@@ -34,7 +34,7 @@ def _commands() -> list[str]:
     return [
         "# Commands",
         "`slotwise COMMAND --help` also has examples. [Slurm's commands](slurm-commands.md) and"
-        " [the keys of a scenario](scenarios.md) have their own pages.",
+        " [the keys of a scenario](scenarios.md) have their own pages, as do [pilots](pilots.md).",
         commands.index(),
         sections("common.quantities", "queue.task_ids", "cli.output"),
         commands.shared_flags(),

@@ -196,6 +196,9 @@ _WHOLE_JOB: Final = (
 job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
 """The flags of a job in the queue, named as the options of `Queue.submit`.
 
+- A task that states no `--memory` reserves none, but what it uses counts. When tasks together pass 95% of the
+  queue's memory, or the machine has under 5% left, the one that is furthest over what it stated is ended.
+  Both margins are at most 1 GB, and pilots have no such guard.
 - A bare `--time` is seconds, where `sbatch` reads minutes.
 - On a machine with GPUs, a job that asks for none gets a notice, unless it has `--gpus 0`.
 - `--retries` may be {queue.server.admission.MOST_RETRIES} at most.

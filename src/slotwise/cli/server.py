@@ -21,6 +21,8 @@ def server() -> None:
     """Start, configure or stop the queue's server.
 
     The other commands start it when they need it. SLOTWISE_HOME names the folder of its state.
+    \f
+    The queue needs Linux 4.7 or later.
     """
 
 

@@ -37,9 +37,11 @@ def submit(command: tuple[str, ...], wait: bool, json: bool, **arguments: Any) -
     opened fails the task with exit 1. `logs` reads such a file, and `forget` leaves it.
 
     A shell script that is named by its path, as in `./job.sh`, runs with the text that it had when it was
-    submitted. `retry` takes the file as it is by then, unless other tasks of the job still wait. Any other
-    program, and `bash job.sh`, is read when it starts. A script's
-    [#SBATCH lines](slurm-commands.md#slotwise-submit-of-a-batch-script) are honoured.
+    submitted. Where no private copy would keep its `$0` and `BASH_SOURCE` right, a hidden copy lies beside it
+    while it runs, or it runs in place and the task fails if it is edited meanwhile. `retry` takes the file as
+    it is by then, unless other tasks of the job still wait. Any other program, and `bash job.sh`, is read
+    when it starts. A script's [#SBATCH lines](slurm-commands.md#slotwise-submit-of-a-batch-script) are
+    honoured.
 
     An array may have {queue.requests.MOST_TASKS} tasks, a command with its environment
     {queue.server.admission.LARGEST_PROGRAM:bytes}, and a job with its lines

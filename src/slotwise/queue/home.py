@@ -15,6 +15,10 @@ system without locks or Unix sockets is refused.
   file.
 - `spare` is room for `cancel` and `forget` on a full disk.
 - `server.log` has the failures of the server and the runners.
+
+Output leaves the last 16th of the disk, or at most {_KEPT_FOR_THE_STORE:bytes}, to the store. In a shared
+queue, once less than half of the disk and less than {_SCARCE:bytes} are free, a user's output may take half
+of what is left.
 """
 
 import errno

@@ -71,8 +71,8 @@ class PeriodUsage:
     `p95_wait`. A wait counts in the month of its submission.
     """
     by_account_and_user: pl.DataFrame
-    """A row for each `account` and `user`, the heaviest first, with `jobs`, `cpu_seconds`, `gpu_seconds`, and
-    the `share` of the cpu seconds.
+    """As in `AccountUtilizationByUser`, a row for each `account` and `user`, the heaviest first, with `jobs`,
+    `cpu_seconds`, `gpu_seconds`, and the `share` of the cpu seconds.
     """
     by_account: pl.DataFrame
     """The same for each `account`."""

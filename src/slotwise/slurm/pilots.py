@@ -4,8 +4,8 @@
 
 A pilot is a one-node job that is never requeued, named `slotwise.SITE.FACTORY-NUMBER`. Only your jobs with
 such a name are counted or cancelled. Several go as arrays of up to {ARRAY_SIZE}, whose names end in `+`, or
-singly if an array is refused. `SBATCH_*`, `SQUEUE_*`, `SCANCEL_*` and an enclosing job's `SLURM_*` variables
-have no effect.
+singly if an array is refused. Slurm forgets an ended one after `MinJobAge`. `SBATCH_*`, `SQUEUE_*`,
+`SCANCEL_*` and an enclosing job's `SLURM_*` variables have no effect.
 
 The cluster is the one that `--clusters` or `-M` names in `options`, or else `pilots.slurm_cluster`, or with
 `ssh` the one that the login shell has. A list, or `all`, is refused. Holes are the backfill windows of the

@@ -278,7 +278,8 @@ class SwiftTable(Struct, frozen=True):
     """The command, which may use `{site}`, `{service_port_file}` and `{worker_port_file}`. It runs in the
     foreground, in a folder of its own. It tells its ports in those files, in the files of
     `start-swift-service 1`, or in the lines `Started coaster service: URL` and `Worker connection URL: URL`.
-    It has no default, as a coaster service lets in any worker that reaches its port.
+    It has no default, as a coaster service lets in any worker that reaches its port, and with `-nosec` any
+    client.
     """
     timeout: Duration = 60
     """The time for both ports. A service that is late, ends or gives port 0 closes its own site."""

@@ -3,8 +3,9 @@
 ## sbatch
 
 The script comes from a file, from stdin or from `--wrap`. The job runs a private copy of it, named
-`slurm_script`. `SBATCH_*` variables override its `#SBATCH` lines, and the command line overrides both. Times
-are minutes, rounded up, and sizes are MB. Options mean what they do in Slurm, with these particulars:
+`slurm_script`, even from a disk that is mounted `noexec`. `SBATCH_*` variables override its `#SBATCH` lines,
+and the command line overrides both. Times are minutes, rounded up, and sizes are MB. Options mean what they
+do in Slurm, with these particulars:
 
 - A model of GPU, as in `gpu:a100:2`, gets a notice, and the job gets any card. `--licenses` and other
   `--gres` are the queue's resources of those names.

@@ -19,9 +19,9 @@ A task of the queue has its submitter's environment, umask, resource limits and 
 A job from `sbatch` has the folder of Slurm's commands in `SLOTWISE_SLURM_COMMANDS`, and its submitter's
 `SLURM_CONF` in `SLOTWISE_SLURM_CONF`.
 
-On a pilot, a task's cards are in each variable that the site used for them, `ZE_AFFINITY_MASK` included. It
-sees no variable of the pilot's own batch job, such as `SLURM_JOB_ID` or `_CONDOR_SCRATCH_DIR`. Where
-its files are copied, `SLOTWISE_ROOT` is the folder under which they have their paths from home.
+[On a pilot](pilots.md#what-a-task-sees-on-a-pilot) some of these differ, and a task keeps the node's own
+limits on memory, cpu time and processes. Where its files are copied, `SLOTWISE_ROOT` is the folder under
+which they have their paths from home.
 
 The line of `--on-end` has the job's environment, with `SLOTWISE_JOB_ID`, `SLOTWISE_JOB_NAME`,
 `SLOTWISE_JOB_STATE`, `SLOTWISE_JOB_REASON` and `SLOTWISE_EXIT_CODE`.

@@ -22,10 +22,10 @@ keys are read:
 - Of topology and power saving: {slurm.conf.layout.KEYS}.
 
 What is absent has Slurm's default. The defaults from before 23.11, `select/linear` and `priority/basic`, hold
-if the file has a setting that later versions refuse or the history is of an older Slurm. If no node has a
-`RealMemory`, memory is left out. GPUs come from each node's `Gres`, so gres.conf is not needed. Where nodes
-register themselves, and the file names none or has a larger `MaxNodeCount`,
-the missing ones are inferred from the history.
+if the file has a setting that later versions refuse, such as `select/cons_res`, or if the history is of an
+older Slurm. Otherwise `select/cons_tres` and `priority/multifactor` do. If no node has a `RealMemory`, memory
+is left out. GPUs come from each node's `Gres`, so gres.conf is not needed. Where nodes register themselves,
+and the file names none or has a larger `MaxNodeCount`, the missing ones are inferred from the history.
 
 A configuration may have {slurm.conf.text.MOST_TEXT:bytes} and {slurm.settings.MOST_LINES} lines or settings,
 in {slurm.conf.text.MOST_FILES} files that nest {slurm.conf.text.DEEPEST_INCLUDE} deep. A file may be included

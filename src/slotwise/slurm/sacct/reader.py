@@ -28,8 +28,8 @@ refused.
 
 A spreadsheet's quotes, dates and marks between the thousands are read, but a column of numbers that all look
 like `2.000` stops the command. Parquet and data frames may have text, numbers, dates or durations.
-slurm2sql's table works too, with its `AllocMem` and `NGpus`. So does slurmdbd's job table, though it has only
-numbers for GRES, so no job holds a GPU.
+slurm2sql's table works too, with its `AllocMem` and `NGpus`. So does slurmdbd's job table, with `id_job`,
+`tres_alloc` and the like, though it has only numbers for GRES, so no job holds a GPU.
 
 Where a program has dropped sacct's units, a bare number is read as follows:
 
