@@ -27,3 +27,15 @@ def test_nodes_that_are_added_by_a_setting_are_not_learned_away(folder):
     by_setting = slotwise.replay(folder / "campus", settings={"nodes.gpu": "+3"}, learn=True)
     (by_scenario,) = slotwise.compare(folder / "campus", "nodes.gpu=+3", shakes=1).scenarios
     assert by_setting.summary.mean_wait == by_scenario.summary.mean_wait
+
+
+def test_another_slurm_conf_keeps_the_accounts_of_the_export(folder):
+    conf = (folder / "campus/slurm.conf").read_text()
+    (other := folder / "other.conf").write_text(conf.replace("WeightAge=2000", "WeightAge=20000"))
+    scenarios = [{"cluster": other}, "PriorityWeightAge=20000"]
+    by_file, by_key = slotwise.compare(folder / "campus", scenarios, shakes=1, learn=False).scenarios
+    assert by_file.summary.mean_wait == by_key.summary.mean_wait
+
+    other.write_text(conf)
+    with pytest.raises(slotwise.InputError, match="would change nothing"):
+        slotwise.compare(folder / "campus", [{"cluster": other}], learn=False)

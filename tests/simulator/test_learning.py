@@ -45,7 +45,7 @@ def test_a_replay_under_its_own_policy_leaves_nothing_to_learn(seed, policy):
     explained = slotwise.explain(history, procs=64, policy=policy)
     assert explained.learned == ((), 0, 0, 0, ())
     assert explained.waiting["capacity"] + explained.waiting["priority"] == explained.total > 0
-    assert explained.answer.startswith("More nodes could have helped with at most 100% of the waiting.")
+    assert explained.answer.startswith("More nodes could have helped with all or nearly all of the waiting.")
 
 
 def test_with_no_unstated_rule_a_what_if_is_that_of_no_learning():

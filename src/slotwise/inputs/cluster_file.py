@@ -2,7 +2,7 @@
 
 A file is read once, into a `ParsedFile`. Each set of overrides then makes a `ClusterFile` of it.
 
-To add a kind of file, write its reader and give it a row in KINDS.
+To add a kind of file, write its reader and try it in `parse_cluster_file`.
 To add a table to slotwise.toml, describe it as a Struct in formats/settings and give it a field in `Tables`.
 """
 
@@ -196,9 +196,11 @@ class ParsedFile(NamedTuple):
     overridden: _Overrider
 
 
-def parse_cluster_file(path: StrPath) -> ParsedFile:
+def parse_cluster_file(path: StrPath, replaces: ParsedFile | None = None) -> ParsedFile:
+    """A slurm.conf keeps the database's tables of the file that it `replaces`, unless it has its own."""
     with open_source(path) as source:
-        return ParsedFile(source.name, next(filter(None, (parse(source) for parse in KINDS))))
+        parsed = _parse_slurm(source, replaces) or _parse_maui(source) or _parse_toml(source)
+        return ParsedFile(source.name, parsed)
 
 
 def read_cluster_file(
@@ -438,12 +440,13 @@ def slurm_policy(settings: Mapping[str, str]) -> "SlurmPolicy":
         raise SettingError(("slurm",), str(error).removeprefix("--set ")) from None
 
 
-def _parse_slurm(source: Source) -> _Overrider | None:
+def _parse_slurm(source: Source, replaces: ParsedFile | None) -> _Overrider | None:
     if not looks_like_slurm(source.head):
         return None
     from slotwise.slurm.conf.text import parse_conf
 
-    return partial(_override_slurm, parse_conf(_text(source), source.name))
+    parsed = parse_conf(_text(source), source.name)
+    return partial(_override_slurm, replace(parsed, replaces=(replaces.path,)) if replaces else parsed)
 
 
 def _override_slurm(
@@ -512,10 +515,6 @@ def _rules_in(path: str, has_partitions: bool) -> dict[str, Any]:
 
 def _override_toml(document: Document, overrides: Mapping[str, str], *_: object) -> _Overridden:
     return _Overridden(_override(deepcopy(document), overrides))
-
-
-KINDS: Final = (_parse_slurm, _parse_maui, _parse_toml)
-"""Each gives None for a file of another kind. TOML is last, and takes whatever is left."""
 
 
 def looks_like_slurm(head: bytes) -> bool:

@@ -10,7 +10,8 @@ runs.
   [slurm.conf](configs.md#changing-a-slurmconf) or [maui.cfg](configs.md#mauicfg).
 - `policy=NAME` changes the preset, and `classes=FILE` the classes.
 - `cluster=FILE` changes the cluster file. The baseline's `--policy` and `--set` still apply, and so does
-  `--procs` if the file has no nodes.
+  `--procs` if the file has no nodes. A slurm.conf keeps the baseline's associations, QOS, outages,
+  reservations and topology, except those that lie beside it.
 - `nodes=+20` adds or takes away nodes of the commonest kind. `procs=+10%` does so with the cpus of a machine
   that has no nodes.
 - `nodes.NAME=+20`, or `nodes.NAME.count=+20`, does so within a node group, a partition, the nodes named like
@@ -386,7 +387,7 @@ def _with_files(options: ReplayOptions, cluster: str | None, classes: str | None
     if "" in (cluster, classes):
         raise InputError(f"{'cluster' if cluster == '' else 'classes'}= needs the name of a file")
     if cluster is not None:
-        file = parse_file(expanduser(cluster))  # noqa: PTH111 - never raises
+        file = parse_file(expanduser(cluster), options.file)  # noqa: PTH111 - never raises
         has_nodes = options.procs and configure(ReplayOptions(file, find_host=options.find_host)).cluster
         options = replace(options, cluster=file, procs=None if has_nodes else options.procs)
     return options if classes is None else replace(options, classes=expanduser(classes))  # noqa: PTH111

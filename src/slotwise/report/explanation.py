@@ -1,7 +1,6 @@
 """What `explain` returns, its form in JSON, and its report."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any, Final
 
 import polars as pl
@@ -23,7 +22,7 @@ from slotwise.report.document import (
     Title,
 )
 from slotwise.report.replay import input_section
-from slotwise.report.results import LearnedRules, Result, machine_of
+from slotwise.report.results import LearnedRules, Result, machine_of, source_name
 from slotwise.report.rules import learned_section
 from slotwise.report.tables import NAMES_IN_HTML, NAMES_IN_TERMINAL, name_cell
 
@@ -97,7 +96,7 @@ class Explanation(Result):
         if not self.total:
             return "No job waited."
         percent = -(-100 * self.curable // self.total)
-        share = f"at most {percent}%" if percent else "none"
+        share = {0: "none", 100: "all or nearly all"}.get(percent, f"at most {percent}%")
         return f"More nodes could have helped with {share} of the waiting."
 
     @property
@@ -144,9 +143,7 @@ class Explanation(Result):
 def explanation_document(result: Explanation) -> Document:
     scope = f"{counted(result.jobs, 'job')} on {units.machine(machine_of(result.cluster))}"
     scope += f" waited {units.duration(result.total / max(1, result.jobs))} on average"
-    yield Title(
-        "explain", PurePath(result.history.source).name, "where the waiting went", scope, result.headline
-    )
+    yield Title("explain", source_name(result), "where the waiting went", scope, result.headline)
     yield Only(TERMINAL, [Paragraph(result.answer, indent=0), Gap(), Paragraph(f"{scope}.", indent=0), Gap()])
     if rest := result.answer.removeprefix(result.headline).strip():
         yield Only(HTML, [Paragraph(rest, indent=0)])

@@ -1,6 +1,5 @@
 """The report of who got less than their due, and of how small groups are served."""
 
-from pathlib import PurePath
 from typing import Final
 
 import polars as pl
@@ -19,7 +18,7 @@ from slotwise.report.document import (
     Paragraph,
     Table,
 )
-from slotwise.report.results import Measured, Replay
+from slotwise.report.results import Measured, Replay, source_name
 from slotwise.report.tables import Row, name_cell
 from slotwise.simulator.fairness import Fairness
 
@@ -41,7 +40,7 @@ def fairness_page(result: Measured) -> Document:
     """What --fairness shows in place of the command's own page."""
     replayed = result if isinstance(result, Replay) else None
     subject = f"replayed under {replayed.policy_words}" if replayed else "what really happened"
-    yield Heading(f"{PurePath(result.history.source).name}: {subject}")
+    yield Heading(f"{source_name(result)}: {subject}")
     yield Paragraph(result.fairness.answer, indent=0)
     if replayed and replayed.trust and replayed.trust.level == "poor":
         yield Paragraph(

@@ -32,7 +32,7 @@ from slotwise.report.document import (
     Title,
     Tone,
 )
-from slotwise.report.results import Conversion, Exported, Measured, Replay, Result, first_date
+from slotwise.report.results import Conversion, Exported, Measured, Replay, Result, first_date, source_name
 from slotwise.report.tables import (
     NAMES_IN_HTML,
     NAMES_IN_TERMINAL,
@@ -104,7 +104,7 @@ def _replay_charts(result: Replay) -> Document:
 
 
 def title(command: str, result: Measured, subject: str, headline: str) -> Title:
-    source = PurePath(result.history.source).name
+    source = source_name(result)
     if not result.summary.jobs:
         return Title(command, source, subject, "", NO_JOBS)
     return Title(command, source, subject, _scope(result, with_dates=True), headline)

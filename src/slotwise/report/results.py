@@ -3,12 +3,14 @@
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 import polars as pl
 
 from slotwise.formats.config_files import Ignored
 from slotwise.formats.history import FOLLOWS, HELD, History, Skipped
+from slotwise.inputs.histories import is_export
 from slotwise.inputs.period import site_zone
 from slotwise.model.cluster import Cluster
 from slotwise.model.policy import PRESETS, Policy
@@ -252,6 +254,17 @@ class Exported:
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"files": list(self.files), "missing": list(self.missing)}
+
+
+def source_name(result: Result) -> str:
+    """The last part of the history's path, which for an export is its folder."""
+    path = Path(result.history.source)
+    if is_export(path.parent):
+        from slotwise.slurm.export import JOBS  # slow to load
+
+        if path.name.removesuffix(".gz") == JOBS:
+            return path.resolve().parent.name
+    return path.name
 
 
 def machine_of(cluster: Cluster) -> dict[str, int | None]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import PurePath
 from typing import Final
 
 import polars as pl
@@ -38,6 +37,7 @@ from slotwise.report.replay import (
     waits_by_size_and_user,
     waits_in_words,
 )
+from slotwise.report.results import source_name
 from slotwise.report.stats import NOUNS, Stats, amount_words
 from slotwise.report.tables import GRIDS, NAMES_IN_TERMINAL, Row, figure_table, grid, table_by_name
 from slotwise.simulator.mending import NO_WAITS
@@ -60,7 +60,7 @@ def stats_document(result: Stats, grid_figure: str = "jobs", grid_by: str = "lim
 
     A terminal gets `mending_document` afterwards, so that the rest does not wait for its replays.
     """
-    source, has_waits = PurePath(result.history.source).name, bool(result.summary.jobs)
+    source, has_waits = source_name(result), bool(result.summary.jobs)
     if result.jobs.is_empty():
         yield Title("stats", source, _SUBJECT, "", NO_JOBS)
         yield Only(TERMINAL, [Paragraph(NO_JOBS, indent=0)])

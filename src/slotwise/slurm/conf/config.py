@@ -112,7 +112,7 @@ class SlurmConf:
         self.overridden = partitions.overridden(self._overrides.config)
 
         cluster = config.get("ClusterName", str.lower, "")
-        files = find_files(Path(self.path).parent, cluster, self._overrides.files)
+        files = find_files((self.path, *parsed.replaces), cluster, self._overrides.files)
         self._accounting = accounting = self._read_accounting(files, cluster)
         self.paths = (*parsed.paths, *files.values())
         """Every file that was read."""

@@ -21,7 +21,7 @@ clusters are left out. A user or account that the tables lack gets one share. Ea
 
 import csv
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from os.path import isfile
 from pathlib import Path
 from typing import Final, NamedTuple
@@ -62,11 +62,11 @@ QUERIES: Final = {
 COMMANDS: Final = {kind: f"{query} > {BESIDE[kind][0]}" for kind, query in QUERIES.items()}
 
 
-def find_files(folder: Path, cluster: str, named: Mapping[str, str]) -> dict[str, str]:
-    """By key of BESIDE, the path that is named, or else a usual one. `none` names no file."""
+def find_files(confs: Sequence[str], cluster: str, named: Mapping[str, str]) -> dict[str, str]:
+    """By key of BESIDE, the path that is named, or else the first beside `confs`. `none` names no file."""
     found = {}
     for kind, usual in BESIDE.items():
-        beside = (str(folder / name.format(cluster=cluster)) for name in usual)
+        beside = (str(Path(conf).parent / name.format(cluster=cluster)) for conf in confs for name in usual)
         path = named[kind] if kind in named else next(filter(isfile, beside), "")
         if path.lower() not in ("", "none"):
             found[kind] = path

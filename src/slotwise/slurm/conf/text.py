@@ -35,6 +35,8 @@ class ParsedConf:
     """Every file that was read."""
     notices: tuple[str, ...]
     _statements: tuple[Statement, ...]
+    replaces: tuple[str, ...] = ()
+    """Files whose place it takes. The tables that it lacks are looked for beside them."""
 
     def statements(self) -> Iterator[Statement]:
         """Fresh copies, since settings note how they are used."""
