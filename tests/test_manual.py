@@ -143,9 +143,7 @@ def test_links_lead_to_a_page_and_a_heading(page):
 
 def test_the_readme_lists_every_page():
     listed = re.findall(r"\]\((docs/[\w/-]+\.md)\)", prose(ROOT / "README.md").partition("## Manual")[2])
-    assert sorted(listed) == sorted(
-        {"docs/pilots.md", *(str(page.relative_to(ROOT)) for page in WRITTEN[2:] + GENERATED)}
-    )
+    assert sorted(listed) == sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))
 
 
 def test_the_architecture_names_every_package():
