@@ -146,7 +146,8 @@ def test_each_line_has_a_clean_folder_with_its_script_and_unspoilt_inputs(site):
     assert {Path(f"seen.{n}").read_text().replace(f".{n}\n", "\n") for n in range(60)} == {
         "input\nown.sh\nseen\nwhole\n"
     }
-    assert site.queue.run(["cd sub && ./other.py"]).state == "done"
+    write("outer.sh", "cd sub && ./other.py\n")
+    assert site.queue.run(["bash outer.sh"]).state == "done"
     assert Path("other").read_text() == "other\n"
 
 

@@ -483,7 +483,7 @@ def test_a_job_that_is_kept_to_a_site_runs_only_there_and_says_what_it_waits_for
     assert (world.job(far).state, [need.site for need in world.survey().needs]) == ("waiting", ["far"])
     _, here = world.submit(is_local=True), world.submit(is_local=True)
     assert joined("campus").tasks() == []
-    assert ("at far" in world.job(far).reason, "this machine" in world.job(here).reason) == (True, True)
+    assert ("site far" in world.job(far).reason, "this machine" in world.job(here).reason) == (True, True)
     assert ("to far" in advice(far), "campus" in advice(far), "pilot" in advice(here)) == (True, False, False)
     assert joined("far").tasks() == [(far, 0)]
     for spec, message in (

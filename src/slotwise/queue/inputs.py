@@ -4,6 +4,7 @@ import os
 import re
 import stat
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Final
@@ -23,6 +24,8 @@ _INTERPRETER: Final = re.compile(
 )
 _INSTALLED: Final = re.compile(rb"^/(usr|opt|etc|lib\w*|nix|snap|cvmfs|dev|proc|sys)/|/s?bin/[^/]+\Z")
 """A site has its own of these."""
+_SHELL: Final = re.compile(rb"#!.*sh\b")
+_SEARCHED: Final = 64 << 10
 _FOLDER: Final = stat.S_IFDIR | 0o755
 _SETTLED: Final = 2.0
 """Seconds after a file's last change from which a further one would show in its times."""
@@ -59,15 +62,20 @@ class InputTree:
             raise InputError(f"cannot read the input {shown(name)}: {error.strerror}") from None
 
     def add_scripts(self, commands: Iterable[list[bytes]]) -> list[bytes]:
-        """Those that these commands name. Gives the other files that they name, and that do not go along."""
-        others = []
-        for path, is_run in dict.fromkeys(named for words in commands for named in _paths_in(words)):
-            source, place = os.path.join(self.directory, path), self._place_of(path)
-            if not os.path.exists(source) or (path.startswith(b"/") and _INSTALLED.search(path)):
+        """Those that these commands name, and that such shell scripts name. Gives the other files named."""
+        others, seen = [], set()
+        named = deque(each for words in commands for each in _paths_in(words))
+        while named:
+            path, is_run = word = named.popleft()
+            source = os.path.join(self.directory, path)
+            is_wanted = word not in seen and not (path.startswith(b"/") and _INSTALLED.search(path))
+            seen.add(word)
+            if not (is_wanted and os.path.exists(source)):
                 continue
             if os.path.isfile(source) and (is_run or self._is_script(path, source)):
                 self.add(path)
-            elif place not in self._entries:
+                named += (each for words in commands_in(_shell_text(source)) for each in _paths_in(words))
+            elif self._place_of(path) not in self._entries:
                 others.append(path)
         return others
 
@@ -158,6 +166,12 @@ def for_task(path: bytes, task: int) -> bytes:
     return TASK_ID.sub(lambda found: (b"%d" % task).zfill(int(found[1] or 0)), path)
 
 
+def commands_in(script: bytes) -> list[list[bytes]]:
+    return [
+        words_of(line) for line in dict.fromkeys(script.splitlines()) if not line.lstrip().startswith(b"#")
+    ]
+
+
 def words_of(text: bytes) -> list[bytes]:
     """Of a line for the shell, roughly. What is quoted may be one path, or another such line."""
     words = []
@@ -177,6 +191,14 @@ def _paths_in(words: list[bytes]) -> Iterator[tuple[bytes, bool]]:
             if is_run or b"." in word or b"/" in word:
                 yield os.path.join(folder, word), is_run
         last = last if word in (b"-u", b"-e", b"-x") else word
+
+
+def _shell_text(source: bytes) -> bytes:
+    """The start of a file, if it is a shell script."""
+    with suppress(OSError):
+        text = read_at(source, 0, _SEARCHED)
+        return text if source.endswith(b"sh") or _SHELL.match(text) else b""
+    return b""
 
 
 def _names_in(folder: bytes) -> list[bytes]:

@@ -49,6 +49,7 @@ _SLICE: Final = 0.01
 """Seconds for which one piece of work keeps the loop."""
 _LARGEST_INLINE: Final = 32 << 10
 _MOST_OFFERED: Final = 64
+_MANY_FILES: Final = 100
 _MOST_TRIES: Final = 4
 _NO_INPUT: Final = 1
 """As a shell exits when it cannot redirect."""
@@ -216,11 +217,14 @@ class TaskFiles:
             self._start(moved_to(folder.root, seat.order, inputs), after_task)
 
     def _take_folder(self, entries: list[Entry]) -> TaskFolder:
-        if not self._spare:
-            return TaskFolder(self._new_path(b"task"))
-        folder = min(self._spare, key=lambda each: sum(entry.size for entry in each.lacking(entries)))
-        self._spare.remove(folder)
-        return folder
+        """The spare one that lacks least. One that has many files and none of use is slower than a new one."""
+        if self._spare:
+            folder = min(self._spare, key=lambda each: _size(each.lacking(entries)))
+            self._spare.remove(folder)
+            if folder.held < _MANY_FILES or _size(folder.lacking(entries)) < _size(entries):
+                return folder
+            self._remove(folder.root)
+        return TaskFolder(self._new_path(b"task"))
 
     def _new_path(self, kind: bytes) -> bytes:
         return b"%s/%s-%d" % (self._scratch, kind, next(self._numbers))
@@ -376,6 +380,10 @@ def moved_to(root: bytes, order: Start, inputs: Inputs) -> Start:
     )
     tasks = [replace(task, line=moved(task.line)) for task in order.tasks] if named else order.tasks
     return replace(order, program=program, tasks=tasks)
+
+
+def _size(entries: list[Entry]) -> int:
+    return sum(each.size for each in entries)
 
 
 def _unsent(ended: Ended, error: OSError) -> Ended:

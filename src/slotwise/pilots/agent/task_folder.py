@@ -36,6 +36,10 @@ class TaskFolder:
     def is_complete(self) -> bool:
         return self._complete is not None
 
+    @property
+    def held(self) -> int:
+        return len(self._held)
+
     def lacking(self, entries: list[Entry]) -> list[Entry]:
         if entries is self._complete:
             return []

@@ -13,7 +13,7 @@ from slotwise.common.event_loop import EventLoop
 from slotwise.errors import InputError
 from slotwise.queue import patterns
 from slotwise.queue.home import Home
-from slotwise.queue.inputs import Digests, InputTree, for_task, words_of
+from slotwise.queue.inputs import Digests, InputTree, commands_in, for_task, words_of
 from slotwise.queue.messages import (
     AskInputs,
     Entry,
@@ -235,9 +235,8 @@ def _listing(seat: int, spec: Spec, tasks: list[_TaskInputs], digests: Digests) 
         for path in dict.fromkeys(path for task in tasks for path in task.paths):
             tree.add(path)
         command = [word for each in spec.command for word in dict.fromkeys([each, *words_of(each)])]
-        lines = spec.script.splitlines() if spec.runs_copy else []
-        lines = [line for line in (*lines, *(task.line for task in tasks)) if not line.startswith(b"#")]
-        unsent = tree.add_scripts([command[spec.runs_copy :], *map(words_of, dict.fromkeys(lines))])
+        lines = commands_in(b"\n".join([spec.script, *(task.line for task in tasks)]))
+        unsent = tree.add_scripts([command[spec.runs_copy :], *lines])
         entries, sources = tree.read(digests)
     except InputError as error:
         if len(tasks) == 1:

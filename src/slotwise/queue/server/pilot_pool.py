@@ -24,6 +24,7 @@ from slotwise.model.resources import CPUS, FOREVER
 from slotwise.model.snapshot import Snapshot, WaitingJob
 from slotwise.queue.allocator import Allocator
 from slotwise.queue.config import pilot_sites, total_resources
+from slotwise.queue.demand import Requirements
 from slotwise.queue.messages import FAULTS, Join, Orders, Reports, Start
 from slotwise.queue.requests import DemandQuery, DemandReport, Job, JoinedPilot, TaskDemand
 from slotwise.queue.server.dispatch import Dispatcher, Runner
@@ -120,10 +121,8 @@ class PilotPool:
         needs = self._table.open[job].needs
         if self._dispatcher.config.pilots is None:
             return ""
-        if needs.is_local:
-            return "waits for room on this machine, to which it is kept"
         obstacle = self._unfit.get(job, self._trouble) if self.is_on else _OFF
-        return obstacle or (needs.site and f"waits for a pilot with room at {needs.site}")
+        return obstacle if obstacle and not needs.is_local else _awaited_place(needs)
 
     def switch(self, is_on: bool) -> None:
         if is_on != self.is_on:
@@ -140,9 +139,10 @@ class PilotPool:
         snapshot.node_ends = {runner.record.node: int(self.pilots[runner].end) for runner in working}
         if settings := self._dispatcher.config.pilots:
             snapshot.pilot_sites = pilot_sites(settings, "" if self.is_on else _OFF)
-            _keep_here(
-                snapshot, [job for job in snapshot.waiting if self._table.open[int(job.id)].needs.is_local]
-            )
+            needs = {job.id: self._table.open[int(job.id)].needs for job in snapshot.waiting}
+            _keep_here(snapshot, [job for job in snapshot.waiting if needs[job.id].is_local])
+            for job in snapshot.waiting:
+                job.reason = job.reason or (_awaited_place(needs[job.id]) if job.state == "idle" else "")
 
     def takes_tasks(self, runner: Runner) -> bool:
         is_trusted = self.pilots[runner].host not in self._closed
@@ -312,7 +312,7 @@ class RemoteJobs:
 
     def notices(self, jobs: list[Job]) -> list[str]:
         found = []
-        if failed := [job.id for job in jobs if job.failed and job.exit_code != 0 and job.id in self._unsent]:
+        if failed := [job.id for job in jobs if job.id in self._unsent and _may_lack_a_file(job)]:
             unsent = list(dict.fromkeys(name for job in failed for name in self._unsent[job]))
             found.append(
                 f"Tasks of job {listed(map(str, failed))} ran at a site that does not share the job's "
@@ -355,6 +355,11 @@ def _site_of(tag: str, settings: PilotSettings | None) -> Site | None:
     return settings.sites.get(_site_name(tag, settings), discovered)
 
 
+def _may_lack_a_file(job: Job) -> bool:
+    """A task of it has exited with an error, as far as the job's last failure tells."""
+    return job.failed > 0 and (job.exit_code is None or job.exit_code > 0)
+
+
 def _has_arrived(runner: Runner) -> bool:
     """Results of its tasks are being put in place, so these are not lost with it."""
     return any(seat.arrived for seat in runner.seats.values())
@@ -362,6 +367,13 @@ def _has_arrived(runner: Runner) -> bool:
 
 def _host(runner: Runner) -> str:
     return runner.record.pilot.host if runner.record.pilot else _HERE
+
+
+def _awaited_place(needs: Requirements) -> str:
+    """Of a job that may run in only one."""
+    if needs.is_local:
+        return "waits for room on this machine"
+    return needs.site and f"waits for room at the site {needs.site}"
 
 
 def _keep_here(snapshot: Snapshot, jobs: list[WaitingJob]) -> None:

@@ -53,7 +53,7 @@ def next_state(spec: Spec, outcome: Outcome, cancelled: bool, earlier: Callable[
 def describe_failure(spec: Spec, ended: Ended) -> str:
     """In words, for a task that will not run again."""
     if ended.outcome == "timeout":
-        return f"reached its time limit of {spec.limit} s"
+        return "; ".join(filter(None, (f"reached its time limit of {spec.limit} s", ended.note)))
     if ended.outcome == "memory":
         return ended.note or f"used more than its {spec.memory} MB of memory"
     if ended.outcome in ("lost", "preempted"):
