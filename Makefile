@@ -1,20 +1,26 @@
 PYTHON ?= python3
+WORKERS := auto
 BIN := .venv/bin
 # What only building needs lies apart, so that `make demo` leaves a .venv with just what Slotwise runs on.
 WITH_TOOLS := PYTHONPATH=.venv/tools $(BIN)/python
+# -S hides the rest of .venv, which pip may be changing.
+COMPILE := SLOTWISE_INTERPRETED= $(WITH_TOOLS) -S
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 # Installs one of the lists in pyproject.toml.
 install = $(BIN)/python -c 'import tomllib as t; print(*t.load(open("pyproject.toml", "rb"))$(1), sep="\n")' > $@.txt \
 	&& $(BIN)/python $(PIP_INSTALL) --requirement $@.txt
 STAMP := src/slotwise/compiled.stamp
 
-.PHONY: demo test lint docs bench build dev engine wheel clean
+.PHONY: demo test pytest lint docs bench build dev engine wheel clean
 
 demo: build
 	$(BIN)/slotwise replay
 
-test: dev lint
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+test: dev lint pytest
+
+# A worker takes whole files, in the order of tests/conftest.py, so each file's cluster starts once.
+pytest: .venv/dev.done
+	$(BIN)/pytest -q -n $(WORKERS) --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10 $(TESTS)
 
 lint: .venv/dev.done
 	$(BIN)/ruff check .
@@ -35,12 +41,12 @@ build dev: .venv/tools.done
 
 engine: .venv/tools.done
 	@now=$$(PYTHONPATH=src $(BIN)/python -c 'from slotwise.compiled import *; print(fingerprint(sources()))'); \
-		test "$$now" = "$$(cat $(STAMP) 2>/dev/null)" || SLOTWISE_INTERPRETED= $(WITH_TOOLS) setup.py --quiet build_ext --inplace
+		test "$$now" = "$$(cat $(STAMP) 2>/dev/null)" || $(COMPILE) setup.py --quiet build_ext --inplace
 
 wheel: .venv/tools.done
 	@rm -rf build dist
-	@SLOTWISE_INTERPRETED= $(WITH_TOOLS) -c 'import setuptools.build_meta as b; b.build_wheel("dist", {"quiet": "1"})'
-	@$(BIN)/python -m zipfile -l dist/*.whl | grep -q compiled.stamp || { rm -r dist; false; }
+	@$(COMPILE) -c 'import setuptools.build_meta as b; b.build_wheel("dist", {"quiet": "1"})'
+	@test -e build/lib.*/slotwise/compiled.stamp || { rm -r dist; false; }
 	@ls dist/*.whl
 
 .venv/tools.done: pyproject.toml setup.py

@@ -13,7 +13,9 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
 from importlib.metadata import distribution
+from io import StringIO
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -25,8 +27,8 @@ PACKAGE = Path("src/slotwise")
 GROUP = "slotwise.native"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+# Each flag is used only if the compiler takes it.
 COMMON_FLAGS = ["-w", "-fno-plt"]  # a newer compiler's warning must not cost users the compiled engine
-LIGHT_FLAGS = ["-O1"]
 # The engine is many small methods, so it gains a tenth from more inlining than is usual.
 FULL_FLAGS = ["--param=max-inline-insns-auto=200", "--param=inline-unit-growth=100"]
 LTO_FLAG = f"-flto={CORES}"  # gcc then inlines across files, and still shares its work among the cores
@@ -65,19 +67,23 @@ def translate(folder):
 
     paths = [str(PACKAGE / name) for name in sources]
     gc.disable()  # mypy's trees are no garbage, and searching them takes a third of its time
-    extensions = mypycify(
-        # The engine's facade is read for its types, so that calls through it are native.
-        ["--config-file=", "--follow-imports=skip", str(PACKAGE / "engine/__init__.py"), *paths],
-        only_compile_paths=paths,
-        group_name=GROUP,
-        strict_dunder_typing=True,
-        multi_file=True,
-        target_dir=str(folder),
-        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
-        debug_level=os.environ.get("MYPYC_DEBUG_LEVEL", "0"),
-    )
-    gc.freeze()
-    return extensions
+    try:
+        with redirect_stdout(said := StringIO()):  # its warnings would only puzzle a user
+            return mypycify(
+                # The engine's facade is read for its types, so that calls through it are native.
+                ["--config-file=", "--follow-imports=skip", str(PACKAGE / "engine/__init__.py"), *paths],
+                only_compile_paths=paths,
+                group_name=GROUP,
+                strict_dunder_typing=True,
+                multi_file=True,
+                target_dir=str(folder),
+                opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
+                debug_level=os.environ.get("MYPYC_DEBUG_LEVEL", "0"),
+            )
+    except SystemExit:
+        sys.exit(said.getvalue() or 1)
+    finally:
+        gc.freeze()
 
 
 def is_arithmetic(function):
@@ -134,15 +140,17 @@ class BuildEngine(build_ext):
         is_unix = self.compiler.compiler_type == "unix"
         if is_unix and not self.can_link(folder):
             raise CCompilerError("it needs a C compiler and Python's headers.")
-        lto = [LTO_FLAG] if is_unix and self.can_link(folder, LTO_FLAG) else []
 
-        say(f"Translating {len(sources)} modules to C.")
+        def taken(*flags):
+            return [flag for flag in flags if is_unix and self.can_link(folder, flag)]
+
+        say(f"Translating {len(sources)} modules to C. The whole build takes about a minute on two cores.")
         made = {each.name: each for each in translate(folder)}
         library, *shims = self.extensions
         native = made[library.name]
-        common = native.extra_compile_args + (COMMON_FLAGS if is_unix else [])
-        full_flags = common + (FULL_FLAGS + lto if is_unix else [])
-        light_flags = common + (LIGHT_FLAGS if "-O3" in common else [])
+        common, lto = native.extra_compile_args + taken(*COMMON_FLAGS), taken(LTO_FLAG)
+        full_flags = common + taken(*FULL_FLAGS) + lto
+        light_flags = common + (["-O1"] if "-O3" in common else [])
         full, light = divide(native.sources)
         files = dict.fromkeys(write_files(folder / "full", full, FULL_FILES if lto else 1), full_flags)
         files |= dict.fromkeys(write_files(folder / "light", light, LIGHT_FILES), light_flags)
@@ -184,7 +192,8 @@ class BuildPython(build_py):
         plotly = distribution("plotly")
         script = plotly.locate_file("plotly/package_data/plotly.min.js").read_bytes()
         (assets / "plotly.min.js.gz").write_bytes(gzip.compress(script, mtime=0))
-        (assets / "plotly.LICENSE").write_text(plotly.read_text("licenses/LICENSE.txt"), "utf-8")
+        licence = plotly.read_text(f"licenses/{plotly.metadata['License-File']}")
+        (assets / "plotly.LICENSE").write_text(licence, "utf-8")
 
 
 # These are only names. pip runs this file three times, and only the last one needs the C.

@@ -22,6 +22,9 @@ SMALL_SWF = """\
 4 30 0 -1 1 -1 -1 1 60 -1 1 1 1 -1 -1 -1 -1 -1
 5 40 -1 10 9 -1 -1 9 60 -1 1 1 1 -1 -1 -1 -1 -1
 """
+# Parts of paths: the files that take a minute or so, and then the folders whose tests wait most.
+LONG_FIRST = ["test_manual", "_live", "like_slurm", "test_tools", "test_faults", "_history", "test_browser"]
+LONG_FIRST += ["/pilots/", "/slurm_cli/", "/queue/"]
 
 
 @pytest.hookimpl(trylast=True)
@@ -33,8 +36,13 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Building a wheel takes one core for minutes, so it begins while the other workers have work."""
-    items.sort(key=lambda item: "wheel" not in item.name)
+    """Long files go first, so that no worker is left with one when the others have finished."""
+
+    def place(item):
+        path = item.nodeid.partition("::")[0]
+        return next((number for number, part in enumerate(LONG_FIRST) if part in path), len(LONG_FIRST))
+
+    items.sort(key=place)
 
 
 @pytest.fixture(scope="session", autouse=True)
