@@ -19,7 +19,7 @@ import shutil
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from os import PathLike, fspath
@@ -216,6 +216,8 @@ def check_report(report: StrPath | None, *inputs: object) -> None:
 
 
 def _unwritable(path: Path, inputs: list[Path]) -> str | None:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        path.stat()  # from Python 3.14, the tests below hide every error, such as a name that is too long
     if path.is_dir():
         return "it is a folder"
     if not path.parent.is_dir():

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import count
+from math import fsum
 from statistics import fmean
 from typing import Any, Final
 
@@ -368,7 +369,7 @@ class SimulatedQueue(DemandSource):
         """The finished tasks, their core-seconds, and the latest one's end."""
         self._campaign = campaign
         self._waiting = campaign.run_times()
-        self.all_work = sum(self._waiting) * campaign.cpus
+        self.all_work = fsum(self._waiting) * campaign.cpus
         self._estimate: RunTimeEstimate | None = None
         self._outlasted = 0
         self._events: list[tuple[float, int, SimulatedPilot, float, float]] = []
