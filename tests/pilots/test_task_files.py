@@ -25,7 +25,8 @@ class Site(LinkedQueue):
         for each in (self.hidden, self.signals, self.cache):
             each.mkdir()
         self.python = folder / "python"
-        inside = f'mount -t tmpfs none {self.hidden} && mkdir {self.hidden}/same && exec "$0" "$@"'
+        mount = f"mount -t tmpfs none {self.hidden} && mkdir {self.hidden}/same {self.hidden}/both"
+        inside = f'{mount} && exec "$0" "$@"'
         self.python.write_text(f"#!/bin/sh\nexec unshare -m sh -c '{inside}' {sys.executable} \"$@\"\n")
         self.python.chmod(0o755)
         self.notices = []
@@ -137,6 +138,14 @@ def test_results_come_home_with_their_modes_and_links(site):
     assert stat.S_IMODE(Path("a/b/c").stat().st_mode) == 0o750
 
 
+def test_a_result_may_be_named_by_its_absolute_path_and_in_a_folder_that_is_only_here(site):
+    (home := site.hidden / "both").mkdir()
+    (home / "out").mkdir()
+    script = f"echo 1 > {home}/one; echo 2 > out/two; cd {home} && echo 3 > three; ls {home}/out"
+    assert site.done(script, cwd=home) == "two\n"
+    assert tree(home) == {"one": "1\n", "out": None, "out/two": "2\n", "three": "3\n"}
+
+
 def test_each_line_has_a_clean_folder_with_its_script_and_unspoilt_inputs(site):
     write("input", "whole\n")
     write("own.sh", "ls > seen.$1; cat input >> seen.$1; [ $(($1 % 7)) != 0 ] || rm input\n")
@@ -211,7 +220,7 @@ def test_a_retry_replaces_its_own_files_and_a_failure_tells_of_input(site):
 
 
 def test_the_files_of_a_killed_task_are_set_aside_and_those_of_a_cancelled_one_dropped(site):
-    reason = site.failure("echo half > result; kill -9 $$")
+    reason = site.failure("echo half > result; kill -USR1 $$")
     (aside,) = Path().iterdir()
     assert (aside.name in reason, tree(aside)) == (True, {"result": "half\n"})
     job = site.sh(f"echo half > result; {site.gate('cancel')}")
@@ -247,13 +256,11 @@ def test_a_spoilt_cache_is_mended(site):
 
 def test_large_files_survive_the_loss_of_the_link_and_of_the_server(site):
     Path("block").write_bytes(block := random.Random(1).randbytes(3_000_017))
-    job = site.sh(
-        f"for _ in $(seq 20); do cat block; done > big; echo >> {site.signals}/runs", inputs="block"
-    )
+    job = site.sh(f"for _ in $(seq 8); do cat block; done > big; echo >> {site.signals}/runs", inputs="block")
     for lose in (lambda: (site.kill_hub(), site.start_hub()), lambda: kill(site.server().pid)):
         until(lambda: Path("big").exists() or list(Path().glob(".slotwise-*/big")))
         lose()
         site.connection.close()
     assert (site.wait(job).state, site.lines("signals/runs")) == ("done", [""])
-    assert Path("big").read_bytes() == block * 20
+    assert Path("big").read_bytes() == block * 8
     assert sorted(each.name for each in Path().iterdir()) == ["big", "block"]

@@ -10,9 +10,10 @@ import pytest
 
 from slotwise.formats.settings.pilots import site_mark
 from slotwise.queue.messages import Ended, Entry, Fetch, Piece, Probe, Probed, Results, Settled
+from slotwise.queue.requests import Load
 from slotwise.queue.server.pilot_files import PilotFiles
 from slotwise.queue.transfers import PIECE
-from tests.queue.test_pilot_pool import LEASE, Pilot, World
+from tests.queue.test_pilot_pool import LEASE, SITE, Pilot, World
 
 FILE, FOLDER, LINK = stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755, stat.S_IFLNK | 0o777
 DATA = bytes(range(256)) * (5 * PIECE // 256)
@@ -186,3 +187,13 @@ def test_paths_that_leave_the_directory_are_refused(server, entries):
     server.settle()
     assert (server.outcomes(), server.found()) == (["failed"], {"old": b"old"})
     assert not (server.directory.parent / "x").exists()
+
+
+def test_a_function_comes_back_to_this_machine_from_a_pilot_that_shares_no_files(server):
+    (cluster := server.directory.parent / "c.toml").write_text(SITE.replace("= 0", "= 1"))
+    server.ask(Load(str(cluster)))
+    server.far.finish()
+    server.submit(is_local=True)
+    job = server.submit(directory=bytes(server.directory), wrapper=[b"python"])
+    server.settle()
+    assert (server.sent[-1].runs, server.handler.table.record(job).spec.is_local) == (0, True)

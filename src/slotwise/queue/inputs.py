@@ -70,6 +70,8 @@ class InputTree:
             source = os.path.join(self.directory, path)
             is_wanted = word not in seen and not (path.startswith(b"/") and _INSTALLED.search(path))
             seen.add(word)
+            if is_wanted and b"/" in path and not os.path.isdir(source):
+                self._add_folder_of(path)
             if not (is_wanted and os.path.exists(source)):
                 continue
             if os.path.isfile(source) and (is_run or self._is_script(path, source)):
@@ -94,6 +96,13 @@ class InputTree:
         if self._stated and (path + b"/").startswith(self._stated + b"/"):
             path = b"." + path[len(self._stated) :]
         return b"/" + os.path.normpath(os.path.join(self.directory, path)).lstrip(b"/")
+
+    def _add_folder_of(self, path: bytes) -> None:
+        """Empty, so that the task can write that file."""
+        folder = os.path.dirname(self._place_of(path))
+        is_new = folder not in self._entries and folder.startswith(self.directory + b"/")
+        if is_new and os.path.isdir(folder) and not self._is_behind_link(folder):
+            self._add_folders(folder)
 
     def _is_behind_link(self, place: bytes) -> bool:
         """One within an input, which has what it leads to too."""

@@ -51,6 +51,8 @@ _LARGEST_INLINE: Final = 32 << 10
 _MOST_OFFERED: Final = 64
 _MANY_FILES: Final = 100
 _MOST_TRIES: Final = 4
+_PATH: Final = rb"""(?<![^\s'"=<>(;|&,])(%s)(?:(/[^\s'"<>);|&,]*)|(?![^\s'"<>);|&,]))"""
+"""A word of a command that starts with one of some paths."""
 _NO_INPUT: Final = 1
 """As a shell exits when it cannot redirect."""
 
@@ -217,7 +219,7 @@ class TaskFiles:
             self._start(moved_to(folder.root, seat.order, inputs), after_task)
 
     def _take_folder(self, entries: list[Entry]) -> TaskFolder:
-        """The spare one that lacks least. One that has many files and none of use is slower than a new one."""
+        """The spare one that lacks least. One with many files and none of use is slower than a new one."""
         if self._spare:
             folder = min(self._spare, key=lambda each: _size(each.lacking(entries)))
             self._spare.remove(folder)
@@ -354,31 +356,44 @@ def is_shared(probe: Probe) -> bool:
     return probe.identity in (None, (found.st_ino, found.st_ctime_ns))
 
 
+class _Paths:
+    """Turns the absolute paths in a command that lead to inputs or the job's directory into the copies'."""
+
+    def __init__(self, root: bytes, directory: bytes, inputs: Inputs) -> None:
+        own = {each.rstrip(b"/"): inputs.directory for each in (directory, inputs.directory) if each != b"/"}
+        self._root, self._inputs, self._places = root, inputs.absolute, own | inputs.absolute
+        names = b"|".join(map(re.escape, sorted(self._places, key=len, reverse=True)))
+        self._named = re.compile(_PATH % (names or b"(?!)"))
+
+    def moved(self, text: bytes) -> bytes:
+        return self._named.sub(self._move, text) if b"/" in text else text
+
+    def _move(self, found: re.Match[bytes]) -> bytes:
+        """What the node has in its own folder of that name, such as software in a home folder, is meant."""
+        start, rest = found[1], found[2] or b""
+        copy = self._root + self._places[start] + rest
+        is_nodes = start not in self._inputs and os.access(found[0], os.F_OK) and not os.access(copy, os.F_OK)
+        return found[0] if is_nodes else copy
+
+
 def moved_to(root: bytes, order: Start, inputs: Inputs) -> Start:
-    """The order for a task's folder. An input's absolute path in a command becomes that of its copy."""
-    names = b"|".join(map(re.escape, sorted(inputs.absolute, key=len, reverse=True)))
-    named = re.compile(rb"""(?<![^\s'"=<>(;|&,])(%s)(?![^\s'"/<>);|&,])""" % names) if names else None
-
-    def moved(text: bytes) -> bytes:
-        return named.sub(lambda found: root + inputs.absolute[found[1]], text) if named else text
-
+    """The order for a task's folder, whose streams go to the server."""
     program, directory = order.program, root + inputs.directory.rstrip(b"/")
+    moved = _Paths(root, program.directory, inputs).moved
     stated, variables = program.files, {b"SLOTWISE_ROOT": root}
     if b"SLURM_SUBMIT_DIR" in program.environment:
         variables[b"SLURM_SUBMIT_DIR"] = directory
     is_merged = stated.error in (STDOUT, stated.output or STDOUT) or (
         not stated.error and stated.output not in OWN_STREAMS
     )
-    is_copied = stated.input.startswith(b"/") and not stated.input.startswith(b"/dev/")
-    stdin = root + stated.input if is_copied and moved(stated.input) == stated.input else moved(stated.input)
     program = replace(
         program,
         command=list(map(moved, program.command)),
         directory=directory,
         environment=program.environment | variables,
-        files=Files(error=STDOUT * is_merged, input=stdin),
+        files=Files(error=STDOUT * is_merged, input=moved(stated.input)),
     )
-    tasks = [replace(task, line=moved(task.line)) for task in order.tasks] if named else order.tasks
+    tasks = [replace(task, line=moved(task.line)) if b"/" in task.line else task for task in order.tasks]
     return replace(order, program=program, tasks=tasks)
 
 

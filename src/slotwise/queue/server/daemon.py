@@ -283,6 +283,7 @@ class ServerDaemon:
         self._loop.dispatch(ready)
         self._local_runners.update(now)
         self._pilot_links.files.update()
+        self._handler.table.now = self._clock.now()  # what starts in this turn is later than what has ended
         self._handler.pool.update()
         answers = self._answers(
             lambda pending: not isinstance(pending.request, Wait | WaitForChanges | DemandQuery)
