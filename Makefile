@@ -49,11 +49,14 @@ wheel: .venv/tools.done
 	@test -e build/lib.*/slotwise/compiled.stamp || { rm -r dist; false; }
 	@ls dist/*.whl
 
-.venv/tools.done: pyproject.toml setup.py
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Slotwise needs Python 3.11 or later: make PYTHON=python3.11")'
-	@echo "Making .venv, with the tools that build Slotwise."
+	@echo "Making .venv."
+	@$(PYTHON) -m venv .venv
+
+.venv/tools.done: pyproject.toml setup.py | $(BIN)/pip
+	@echo "Installing the tools that build Slotwise."
 	@rm -rf .venv/tools $(STAMP)
-	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(call install,["build-system"]["requires"]) --no-compile --target .venv/tools
 	@touch $@
 
