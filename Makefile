@@ -19,7 +19,7 @@ demo: build
 test: dev lint pytest
 
 # A worker takes whole files, in the order of tests/conftest.py, so each file's cluster starts once.
-pytest: .venv/dev.done
+pytest: dev
 	$(BIN)/pytest -q -n $(WORKERS) --maxprocesses 8 --dist loadfile --no-loadscope-reorder --durations 10 $(TESTS)
 
 lint: .venv/dev.done
