@@ -15,7 +15,16 @@ from docs.generate.pages import FOLDER, pages
 
 written = cache(pages)
 
-NOT_FOR_USERS = {"BASH_ENV", "PATH", "PILOT", "SEAT", "THREADS", "WANTS_REAL_SLURM", "WATCH_PATH"}
+NOT_FOR_USERS = {
+    "GPU_SHARE",
+    "BASH_ENV",
+    "PATH",
+    "PILOT",
+    "SEAT",
+    "THREADS",
+    "WANTS_REAL_SLURM",
+    "WATCH_PATH",
+}
 """The variables in which Slotwise's processes tell each other something."""
 OF_THE_PAYLOAD = {"CONTACT", "END", "SITE", "TAG"}
 """The page names these by their placeholders."""
