@@ -58,7 +58,7 @@ def test_each_change_agrees_with_its_two_figures(reports):
         for row in Read(reports / "compare.html").rows
         if row[:1] == ["mean wait"] and "%" in str(row[3:4])
     ]
-    assert len(rows) == 4
+    assert len(rows) == 3  # the fourth change is so large that it is given as a time
     for _, before, after, change, *_ in rows:
         ratio = 1 + float(change.strip("%").replace(",", "")) / 100
         assert seconds(after) / seconds(before) == pytest.approx(ratio, rel=0.05, abs=0.01)

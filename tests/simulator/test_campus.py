@@ -35,6 +35,7 @@ def test_another_slurm_conf_keeps_the_accounts_of_the_export(folder):
     scenarios = [{"cluster": other}, "PriorityWeightAge=20000"]
     by_file, by_key = slotwise.compare(folder / "campus", scenarios, shakes=1, learn=False).scenarios
     assert by_file.summary.mean_wait == by_key.summary.mean_wait
+    assert slotwise.replay(folder / "campus", cluster=other).summary.mean_wait == by_key.summary.mean_wait
 
     other.write_text(conf)
     with pytest.raises(slotwise.InputError, match="would change nothing"):

@@ -9,7 +9,7 @@ To add a table to slotwise.toml, describe it as a Struct in formats/settings and
 import re
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import partial
 from io import BytesIO
@@ -195,12 +195,30 @@ class ParsedFile(NamedTuple):
     path: str
     overridden: _Overrider
 
+    def in_place_of(self, *paths: str) -> "ParsedFile":
+        """A slurm.conf keeps the database's tables that lie beside these, unless it has its own."""
+        if not isinstance(self.overridden, _SlurmOverrider):
+            return self
+        return ParsedFile(self.path, _SlurmOverrider(replace(self.overridden.parsed, replaces=paths)))
 
-def parse_cluster_file(path: StrPath, replaces: ParsedFile | None = None) -> ParsedFile:
-    """A slurm.conf keeps the database's tables of the file that it `replaces`, unless it has its own."""
+    def replaced_by(self, other: "ParsedFile") -> "ParsedFile":
+        earlier = self.overridden.parsed.replaces if isinstance(self.overridden, _SlurmOverrider) else ()
+        return other.in_place_of(self.path, *earlier)
+
+
+@dataclass(frozen=True)
+class _SlurmOverrider:
+    parsed: "ParsedConf"
+
+    def __call__(
+        self, overrides: Mapping[str, str], inferred: "NamedTables | None", version: str
+    ) -> _Overridden:
+        return _override_slurm(self.parsed, overrides, inferred, version)
+
+
+def parse_cluster_file(path: StrPath) -> ParsedFile:
     with open_source(path) as source:
-        parsed = _parse_slurm(source, replaces) or _parse_maui(source) or _parse_toml(source)
-        return ParsedFile(source.name, parsed)
+        return ParsedFile(source.name, _parse_slurm(source) or _parse_maui(source) or _parse_toml(source))
 
 
 def read_cluster_file(
@@ -440,13 +458,12 @@ def slurm_policy(settings: Mapping[str, str]) -> "SlurmPolicy":
         raise SettingError(("slurm",), str(error).removeprefix("--set ")) from None
 
 
-def _parse_slurm(source: Source, replaces: ParsedFile | None) -> _Overrider | None:
+def _parse_slurm(source: Source) -> _Overrider | None:
     if not looks_like_slurm(source.head):
         return None
     from slotwise.slurm.conf.text import parse_conf
 
-    parsed = parse_conf(_text(source), source.name)
-    return partial(_override_slurm, replace(parsed, replaces=(replaces.path,)) if replaces else parsed)
+    return _SlurmOverrider(parse_conf(_text(source), source.name))
 
 
 def _override_slurm(

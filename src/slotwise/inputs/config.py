@@ -83,10 +83,10 @@ def parse_options(
     return ReplayOptions(parsed, procs, overrides, classes, since, until, ssh, dict(columns or {}), find_host)
 
 
-def parse_file(path: StrPath, replaces: "ParsedFile | None" = None) -> "ParsedFile":
+def parse_file(path: StrPath) -> "ParsedFile":
     from slotwise.inputs.cluster_file import parse_cluster_file
 
-    return parse_cluster_file(path, replaces)
+    return parse_cluster_file(path)
 
 
 def as_overrides(settings: Settings) -> dict[str, str]:

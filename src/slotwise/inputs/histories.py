@@ -339,8 +339,13 @@ def fetch(
             raise InputError("--since must be before --until")
         since = options.since if is_whole(options.since) else None
         return fetch_history(start), replace(options, since=since, until=until)
-    if with_conf and isinstance(source, str | os.PathLike) and is_export(source):
-        return source, replace(options, cluster=_config_in(source))
+    if isinstance(source, str | os.PathLike) and is_export(source):
+        from slotwise.slurm.export import CONFIG
+
+        if options.file:
+            return source, replace(options, cluster=options.file.in_place_of(str(Path(source, CONFIG))))
+        if with_conf:
+            return source, replace(options, cluster=_config_in(source))
     return source, options
 
 

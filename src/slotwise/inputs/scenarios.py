@@ -387,7 +387,8 @@ def _with_files(options: ReplayOptions, cluster: str | None, classes: str | None
     if "" in (cluster, classes):
         raise InputError(f"{'cluster' if cluster == '' else 'classes'}= needs the name of a file")
     if cluster is not None:
-        file = parse_file(expanduser(cluster), options.file)  # noqa: PTH111 - never raises
+        file = parse_file(expanduser(cluster))  # noqa: PTH111 - never raises
+        file = options.file.replaced_by(file) if options.file else file
         has_nodes = options.procs and configure(ReplayOptions(file, find_host=options.find_host)).cluster
         options = replace(options, cluster=file, procs=None if has_nodes else options.procs)
     return options if classes is None else replace(options, classes=expanduser(classes))  # noqa: PTH111

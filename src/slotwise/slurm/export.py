@@ -5,8 +5,8 @@ The folder has a manifest, sacct's rows, and a configuration under the names tha
 ## The export folder
 
 The folder of `slotwise export` is a history that brings its own cluster, unless `--cluster` or `--procs`
-gives another. It must be new or empty, and only its owner may enter a new one. `--from slurm` makes such an
-export for one command.
+gives another. Another slurm.conf keeps the export's tables, but for those that lie beside it. The folder must
+be new or empty, and only its owner may enter a new one. `--from slurm` makes such an export for one command.
 
 - `{MANIFEST}` has the `format`, which is {FORMAT}, with the period, Slurm's version, the time zone, and what
   Slurm did not give.
