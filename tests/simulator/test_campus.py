@@ -7,6 +7,7 @@ import pytest
 
 import slotwise
 from bench.campus import write_campus
+from slotwise.simulator.search import split_in_halves
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +41,10 @@ def test_another_slurm_conf_keeps_the_accounts_of_the_export(folder):
     other.write_text(conf)
     with pytest.raises(slotwise.InputError, match="would change nothing"):
         slotwise.compare(folder / "campus", [{"cluster": other}], learn=False)
+
+
+def test_the_jobs_that_last_into_the_later_half_are_not_taken_for_outages(folder):
+    later = split_in_halves(slotwise.read(folder / "campus")).warm_later()
+    explained = slotwise.explain(later, cluster=folder / "campus/slurm.conf")
+    assert explained.waiting["capacity"] > 0
+    assert [rule.words for rule in explained.rules if "took no job" in rule.words] == []

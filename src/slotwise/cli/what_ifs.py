@@ -96,9 +96,10 @@ def tune(history: str | None, source: str | None, json: bool, **arguments: Any) 
       slotwise tune jobs.csv --cluster slotwise.toml --longest-wait 1.5 --json
     \f
     The earlier half is the first half of the jobs in submit order. Each half is replayed as a history of its
-    own, so the later one begins on an empty cluster. With `--no-learn`, a replay of `--later-out` under the
-    new settings gives the tuned figures exactly. Nodes, limits, classes, fair share and the weights of names
-    are never changed. These are searched:
+    own. With learning, the later one begins with the jobs that really ran and waited then. With `--no-learn`
+    it begins on an empty cluster, and a replay of `--later-out` under the new settings gives the tuned
+    figures exactly. Nodes, limits, classes, fair share and the weights of names are never changed. These are
+    searched:
 
     - With a slotwise.toml, with no file, or with `--policy easy`: `order`, `starvation_guard`, `guard_ratio`,
       `express_limit`, `backfill`, `backfill_metric`, `predict_run_times` and `reservation_depth`. The order

@@ -70,7 +70,7 @@ def with_warm_start(history: History, since: int | None, purpose: Purpose, zone:
     if time is None:
         return replace(history, may_be_cut=False)
     is_found = since is None and history.since is None
-    cut = replace(_cut_at(history, time, is_found), may_be_cut=False)
+    cut = replace(cut_at(history, time, is_found), may_be_cut=False)
     when = date_words(history, time, zone)
     has_usage = purpose == "stats" and len(cut.jobs)
     if len(history.jobs) and not (has_usage or (cut.jobs["submit"] >= time).any()):
@@ -84,7 +84,7 @@ def with_warm_start(history: History, since: int | None, purpose: Purpose, zone:
     return replace(cut, notices=tuple(dict.fromkeys((*cut.notices, notice))))
 
 
-def _cut_at(history: History, since: int, is_found: bool) -> History:
+def cut_at(history: History, since: int, is_found: bool = False) -> History:
     """Without the jobs that were over by then, or of which nobody can tell."""
     jobs = history.jobs.drop(MILLISECONDS, strict=False)
     lasted = (_END - since > 0).fill_null(False) if "start" in jobs else pl.lit(False)

@@ -141,6 +141,8 @@ class Tuning(Result):
     def method(self) -> str:
         """Where the history was cut, and what the search saw."""
         split, history = self.split, self.history
+        is_warm = self.best.history.since is not None
+        beginning = "with the jobs that really ran and waited then" if is_warm else "on an empty cluster"
         when = date_words(history, split.time - history.epoch, history.timezone or UTC)
         gains = [
             f" There the choice took bounded slowdown from {units.ratio(self.earlier.mean_bounded_slowdown)}"
@@ -151,7 +153,7 @@ class Tuning(Result):
         return (
             f"The search tried {len(self.tried):,} other policies on the first {split.earlier_jobs:,} jobs"
             f" in submit order.{''.join(gains)} All other figures are of the last {split.later_jobs:,}, from"
-            f" job {split.first_later_job} at {when} on, which begin on an empty cluster."
+            f" job {split.first_later_job} at {when} on, which begin {beginning}."
         )
 
     def _why_kept(self) -> str:

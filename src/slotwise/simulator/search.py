@@ -19,6 +19,7 @@ import polars as pl
 
 from slotwise.errors import InputError
 from slotwise.formats.history import History
+from slotwise.inputs.warm_start import cut_at
 from slotwise.simulator.experiment import in_submit_order
 from slotwise.simulator.schedule import Progress
 from slotwise.simulator.search_spaces import Candidate, SearchSpace
@@ -68,6 +69,12 @@ class Halves(NamedTuple):
     def split(self) -> Split:
         earlier, later = self.earlier.jobs, self.later.jobs
         return Split(len(earlier), len(later), str(later["job_id"][0]), later["submit"][0] + self.later.epoch)
+
+    def warm_later(self) -> History:
+        """The later half with the earlier jobs that really lasted into it. Their nodes would seem down."""
+        time = self.later.jobs["submit"][0]
+        jobs = pl.concat([self.earlier.jobs.filter(pl.col("submit") < time), self.later.jobs])
+        return replace(cut_at(replace(self.later, jobs=jobs), time), skipped=self.later.skipped)
 
 
 def split_in_halves(history: History) -> Halves:

@@ -21,6 +21,7 @@ from slotwise.model.policy import PRESETS
 from slotwise.simulator.compare import Compared, run_comparison
 from slotwise.simulator.experiment import jitter_seconds, jittered
 from slotwise.simulator.learning.learner import Lessons, lessons_of
+from slotwise.simulator.learning.real_cluster import has_starts
 from slotwise.simulator.process_pool import ProcessPool, pool_size
 from slotwise.simulator.replay import Replayed, run_replay
 from slotwise.simulator.schedule import Progress, schedule
@@ -133,9 +134,10 @@ def run_tuning(
 ) -> Tuned:
     """`allowance` is how many times the baseline's longest wait is acceptable."""
     halves = split_in_halves(history)
+    held_out = halves.warm_later() if learns and has_starts(history) else halves.later
     if later_out is not None:
-        write_history(halves.later, later_out)
-    earlier, later = (_Half.of(half, options, learns) for half in halves)
+        write_history(held_out, later_out)
+    earlier, later = (_Half.of(half, options, learns) for half in (halves.earlier, held_out))
     choice = _choose(earlier, allowance, progress)
     settings = choice.settings
     tested = later.compare(settings, _part(progress, _TEST)) if settings else None
