@@ -7,6 +7,8 @@ from typing import Any, Final
 from slotwise.common.text import counted
 
 UNKNOWN: Final = "-"
+MOST_CHANGE: Final = 10
+"""A wait that grows by so many times itself is better told by the time that it gains."""
 
 Formatter = Callable[[float | None], str]
 

@@ -1,14 +1,10 @@
 """A change in words. Some take it as a mapping, since a row of groups has the fields of a `Change`."""
 
-from typing import Final
-
 from slotwise.common import units
 from slotwise.inputs.job_groups import NEEDS
 from slotwise.report.tables import Row
 from slotwise.simulator.figures import MEAN_WAIT, Figure
 from slotwise.simulator.significance import Change
-
-MOST_RELATIVE: Final = 10
 
 
 def wait_words(seconds: float | None) -> str:
@@ -60,7 +56,7 @@ def interval_words(change: Row, figure: Figure = MEAN_WAIT) -> str:
 
 def _is_absolute(change: Row, figure: Figure) -> bool:
     """A percentage says nothing where the baseline has no wait, or hardly any beside the change."""
-    return change["relative"] is None or (figure.is_wait and change["relative_high"] >= MOST_RELATIVE)
+    return change["relative"] is None or (figure.is_wait and change["relative_high"] >= units.MOST_CHANGE)
 
 
 def _signed_duration(seconds: float) -> str:

@@ -233,6 +233,11 @@ def _errors_by_size(trust: Trust) -> Document:
     yield _error_table("cpus", rows)._replace(title="Mean wait by size")
 
 
+def _error_words(error: float | None, seconds: float) -> str:
+    """A percentage says nothing where there was hardly any real wait."""
+    return f"+{units.duration(seconds)}" if error and error >= units.MOST_CHANGE else units.change(error)
+
+
 def _error_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> Table:
     """Each row is a name, a count of jobs, a real wait, a simulated one, and the error."""
     longest = max(max(real, simulated) for _, _, real, simulated, _ in rows) or 1
@@ -244,7 +249,7 @@ def _error_table(kind: str, rows: Sequence[tuple[Any, ...]]) -> Table:
                 units.count(jobs),
                 Cell(units.duration(real), bar=real / longest, tone="quiet"),
                 Cell(units.duration(simulated), bar=simulated / longest),
-                units.change(error),
+                _error_words(error, simulated - real),
             ]
             for name, jobs, real, simulated, error in rows
         ],
