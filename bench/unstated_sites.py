@@ -242,9 +242,9 @@ OPEN = (
 
 
 def what_ifs(scratch):
-    from bench.unstated_sites_aside import KEPT_ASIDE
+    from bench.unstated_sites_aside import HARDER, kept_aside
 
-    for half, sites in (("Open sites", OPEN), ("Sites kept aside", KEPT_ASIDE)):
+    for half, sites in (("Open sites", OPEN + HARDER), ("Sites kept aside", kept_aside())):
         cases = [(site.write(scratch / half / site.name), site.scenarios, site.truths()) for site in sites]
         for learn in (True, False):
             errors, held, widths = zip(

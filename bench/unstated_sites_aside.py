@@ -1,10 +1,11 @@
-"""The simulated sites that judge the learner, and kinds of rule that it lacks. Never tune it on these."""
+"""Simulated sites with kinds of rule that the learner lacks, and those that are kept aside to judge it."""
 
 import math
 from collections import Counter, deque
 from dataclasses import dataclass
+from random import Random
 
-from bench.unstated_sites import BLUE, CTC, HPC2N, KTH, RICC, THETA, WEEKDAYS, WEEKEND, Site
+from bench.unstated_sites import BLUE, CTC, HPC2N, KTH, RICC, THETA, WEEKDAYS, WEEKEND, Site, records
 from tests.testbed.site_simulator import (
     DAY,
     HOUR,
@@ -24,6 +25,8 @@ from tests.testbed.site_simulator import (
 )
 
 WEEK = 7 * DAY
+SEED = 2
+"""Of the sites that are kept aside. Take a new one once their results have guided any work."""
 
 
 @dataclass
@@ -131,7 +134,7 @@ class LongClass(Rule):
         self.held += sign * job.cpus * (job.limit >= self.hours * HOUR)
 
 
-KEPT_ASIDE = (
+HARDER = (
     Site("00", CTC, 9000, 0.8),
     Site("01", BLUE, 170000, 0.76, Cap("user", "jobs", 4)),
     Site("02", KTH, 4500, 0.74, Licences(0.35, 4)),
@@ -157,3 +160,14 @@ KEPT_ASIDE = (
     Site("22", CTC, 12000, 0.76, Closed(range(6, 18), from_share=0.08), FairShare(2), node_cpus=8),
     Site("23", KTH, 200, 0.7, WeeklyBudget(0.16), Cap("user", "cpus", 0.5), node_cpus=4),
 )
+
+
+def kept_aside():
+    """The rules of the harder sites, on other slices of their traces and with other victims and dates."""
+    random = Random(SEED)
+    for site in HARDER:
+        first = random.randrange(len(records(site.trace)) - 6000)
+        label = f"aside-{site.name[-2:]}"
+        yield Site(
+            label, site.trace, first, site.load, *site.unprepared, node_cpus=site.node_cpus, gpus=site.gpus
+        )
