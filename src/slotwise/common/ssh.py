@@ -23,6 +23,7 @@ from slotwise.errors import InputError, UnreachableError
 LOCAL_SHELL: Final = ("/bin/sh",)
 TIMEOUT_VARIABLE: Final = "SLOTWISE_TIMEOUT"
 USUAL_TIMEOUT: Final = 60
+LONGEST_QUOTED: Final = 100
 
 _ALWAYS: Final = ("ConnectTimeout=15", "RemoteCommand=none")
 _MASTER: Final = ("ControlMaster=auto", "ServerAliveInterval=30", "ServerAliveCountMax=4")
@@ -92,9 +93,15 @@ def run_batch(
             culprit = commands[min(len(answers), len(commands)) - 1] if answers else shell[0]
             errors.seek(0)
             said = _last_words(errors.read())
-            problem = f"`{culprit}` {failure or 'was cut short'}"
+            problem = f"`{_short_name(culprit)}` {failure or 'was cut short'}"
             raise UnreachableError(f"{problem}: {said}" if said else problem)
     return answers[1:]
+
+
+def _short_name(command: str) -> str:
+    """A long command goes by its program, so that its flags and shell syntax do not bury what it said."""
+    program = re.search(r"(?<![\w$-])[a-z][\w-]*(?= [-a-z])", command)
+    return program[0] if program and len(command) > LONGEST_QUOTED else command
 
 
 def _run(
