@@ -159,7 +159,8 @@ class Trust(NamedTuple):
         changed = [name for name in poor if any(name in each for each in self.touched)]
         which = ", which a scenario changes," if changed else ""
         error = _error_over(_within(self.waits, frozenset(changed or poor)), ["period", "partition"], 0)
-        return [f"In partition {listed(changed or poor)}{which} it is off by {error or 0:,.0%}."]
+        noun = "partition" if len(changed or poor) == 1 else "partitions"
+        return [f"In {noun} {listed(changed or poor)}{which} it is off by {error or 0:,.0%}."]
 
     @property
     def poor_partitions(self) -> list[str]:
