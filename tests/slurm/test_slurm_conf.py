@@ -443,7 +443,7 @@ def test_bad_exports(conf, table, problem):
     [
         ("PriorityWeigthAge", 1, "did you mean PriorityWeightAge"),
         ("MCSPlugin", "mcs/user", "would change nothing"),
-        ("MaxTime", 5, "partitions.NAME.KEY"),
+        ("MaxTime", 5, "partitions.NAME.MaxTime"),
         ("partitions.bach.MaxTime", 5, "did you mean batch"),
         ("nodes.gpus", "+1", "did you mean gpu"),
         ("nodes.gpu", "-3", "-1 of 2 nodes"),

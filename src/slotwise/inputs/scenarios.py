@@ -30,7 +30,8 @@ runs.
 
 A value may be relative, as in `+20`, `+8G`, `+1d` or `-10%`. Whole numbers are rounded. `-20` is relative
 only for nodes and `procs`, and elsewhere a negative number. A relative value needs a number to start from:
-one that slotwise.toml states, a setting of the policy, or one of Slurm's weights and scheduler parameters.
+one that slotwise.toml states, a setting of the policy, one of Slurm's weights and scheduler parameters, an
+account's `Fairshare`, a QOS's `Priority`, or a partition's `PriorityJobFactor`.
 """
 
 import re
@@ -75,6 +76,7 @@ from slotwise.model.classes import ANYONE
 from slotwise.model.cluster import Cluster, Node
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS
+from slotwise.model.slurm import PARENT_SHARES, SlurmPolicy
 
 if TYPE_CHECKING:
     from slotwise.inputs.learned import Learned
@@ -406,7 +408,7 @@ def _absolute(inputs: Inputs, ruled: Cluster, key: str, value: str) -> str:
         from slotwise.slurm.policy import settings_of
 
         numbers = {k.lower(): int(text) for k, text in settings_of(slurm).items() if text.isdecimal()}
-        in_force = {**numbers, "schedulerparameters": numbers}
+        in_force = {**numbers, "schedulerparameters": numbers, **_scoped_numbers(slurm)}
     for tables in (in_force, inputs.config.settings, {"limits": _limit_tables(policy)}):
         present = look_up(tables, key)
         if isinstance(present, int | float) and not isinstance(present, bool):
@@ -414,6 +416,18 @@ def _absolute(inputs: Inputs, ruled: Cluster, key: str, value: str) -> str:
     near = get_close_matches(key.lower(), {"nodes", "procs", "load"} - {key.lower()}, n=1)
     remedy = f"did you mean {near[0]}?" if near else "check the key, or give the new value"
     raise InputError(f"{key} has no number in the baseline for {value} to start from; {remedy}")
+
+
+def _scoped_numbers(slurm: SlurmPolicy) -> dict[str, Any]:
+    """The shares and priorities of accounts, QOS and partitions, under the keys of --set."""
+    accounts = (each for each in slurm.associations if not each.user and each.shares != PARENT_SHARES)
+    return {
+        "accounts": {each.account: {"fairshare": each.shares} for each in accounts},
+        "qos": {each.name: {"priority": each.priority} for each in slurm.qos},
+        "partitions": {
+            name: {"priorityjobfactor": each.job_factor} for name, each in slurm.partitions.items()
+        },
+    }
 
 
 def _limit_tables(policy: Policy) -> dict[str, Any]:

@@ -27,6 +27,7 @@ if the rest leaves it idle, as with `bf_window` without backfill.
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from typing import Final
 
 from slotwise.common.quantities import parse_duration
@@ -98,6 +99,8 @@ class ConfOverrides:
             self._add_scoped(scope, rest, value, key)
         elif first == "schedulerparameters" and rest:
             self.scheduler.append(self._known(rest, value, policy.SCHEDULER_PARAMETERS))
+        elif advice := _misplaced(key):
+            raise InputError(f"--set {key}: {advice}")
         else:
             setting = self._known(key, value.strip('"'), (*GLOBAL_KEYS, *policy.SCHEDULER_PARAMETERS))
             (self.config if setting.key in GLOBAL_KEYS else self.scheduler).append(setting)
@@ -128,6 +131,20 @@ class ConfOverrides:
             raise InputError(f"--set {whole_key or key}: {reason}")
         self.settings.append(Setting(by_letters[_letters(key)], value))
         return self.settings[-1]
+
+
+def _misplaced(key: str) -> str | None:
+    """What to write in place of a key whose scope is misspelt or missing."""
+    first, dot, rest = key.partition(".")
+    if dot:
+        near = get_close_matches(first.lower(), _SCOPES, n=1, cutoff=0.8)
+        scopes = f"a key of slurm.conf with a dot begins with one of {', '.join(_SCOPES)}"
+        return f"there is no such key; {f'did you mean {near[0]}.{rest}?' if near else scopes}"
+    if _letters(key) in map(_letters, (*GLOBAL_KEYS, *policy.SCHEDULER_PARAMETERS)):
+        return None
+    spellings = {_letters(key), _letters(key_of(key))}
+    places = [f"{scope}.NAME.{key}" for scope, keys in _SCOPES.items() if spellings & {*map(_letters, keys)}]
+    return f"it is not a key of the whole cluster; write {' or '.join(places)}" if places else None
 
 
 def _letters(key: str) -> str:
