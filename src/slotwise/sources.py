@@ -169,7 +169,7 @@ def _ask_queue(with_cards: bool = False) -> Snapshot:
 def _open(source: object) -> Snapshot:
     if isinstance(source, Snapshot):
         return source
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike) or os.path.isdir(source):  # noqa: PTH112 - never raises
         raise InputError("a history needs the time at which to stop its replay: give --at TIME")
     if not os.path.exists(source):  # noqa: PTH110 - never raises
         raise InputError(f"there is no such file; {_CHOICES}", source)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from datetime import tzinfo
 from functools import partial
 from io import BytesIO
-from os.path import exists
+from os.path import exists, isfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Final, NamedTuple
 
@@ -217,7 +217,9 @@ class _SlurmOverrider:
 
 
 def parse_cluster_file(path: StrPath) -> ParsedFile:
-    with open_source(path) as source:
+    """A folder, such as an export or /etc/slurm, stands for its slurm.conf."""
+    within = Path(path, "slurm.conf")
+    with open_source(within if isfile(within) else path) as source:  # noqa: PTH113 - never raises
         return ParsedFile(source.name, _parse_slurm(source) or _parse_maui(source) or _parse_toml(source))
 
 
@@ -472,6 +474,7 @@ def _override_slurm(
     from slotwise.slurm.conf.config import SlurmConf
 
     tables = set(Tables.__struct_fields__) - {"nodes", "partitions", "slurm"}
+    tables |= {name.removesuffix("s") for name in tables}  # so that the error names the right word
     ours = {
         key: text
         for key, text in overrides.items()

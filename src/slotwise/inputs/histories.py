@@ -36,7 +36,7 @@ import polars as pl
 from slotwise.common.files import Source, StrPath, format_by_suffix, open_output, open_source
 from slotwise.common.quantities import DAY
 from slotwise.common.zones import local_zone
-from slotwise.errors import InputError
+from slotwise.errors import InputError, UnreachableError
 from slotwise.formats.history import REQUIRED, History, Purpose
 from slotwise.formats.table.header import Header, find_header, missing_columns, name_columns, proper_names
 from slotwise.inputs.config import ClusterConfig, ReplayOptions, parse_file
@@ -56,6 +56,10 @@ _Given = TypeVar("_Given", bound=HistorySource | None)
 USUAL_DAYS: Final = 30
 MOST_DAYS: Final = 3660
 NO_TABLE: Final = "--column goes with a HISTORY that is a table: CSV, Parquet or a data frame"
+_NO_FOLDER: Final = (
+    "a folder is a history only if it is an export, or has one file named sacct*, or has HTCondor's files"
+    " history or history.*; name a file, and give a slurm.conf to --cluster"
+)
 
 _OTHER_SCHEDULERS: Final = {
     "an accounting log of PBS or Torque": rb"\d\d/\d\d/\d{4} [\d:.]{8,};(?:[A-Za-z]|[0-9a-f]{2,4});",
@@ -141,6 +145,7 @@ def read_history(
         for reader in reversed(readers):
             if reader.read_folder and (history := reader.read_folder(path)):
                 return history
+        raise InputError(_NO_FOLDER, path)
     with open_source(path) as source:
         for reader in readers:
             if history := reader.read(source, how):
@@ -168,7 +173,7 @@ def _read_htcondor(source: Source, how: _ReadArguments) -> History | None:
     return read_condor_history(source)
 
 
-def _read_htcondor_folder(folder: StrPath) -> History:
+def _read_htcondor_folder(folder: StrPath) -> History | None:
     from slotwise.htcondor.history import read_condor_folder
 
     return read_condor_folder(folder)
@@ -322,7 +327,7 @@ class _Stream:
 
 def fetch(
     source: _Given, options: ReplayOptions, with_slurm_conf: bool = True, with_steps: bool = True
-) -> tuple[_Given | History, ReplayOptions]:
+) -> tuple[_Given | StrPath | History, ReplayOptions]:
     """The history of "slurm" or "htcondor", and the options to go on with. An export brings its cluster."""
     scheduler = source.lower() if isinstance(source, str) else None
     with_conf = with_slurm_conf and options.cluster is None and options.procs is None
@@ -339,14 +344,26 @@ def fetch(
             raise InputError("--since must be before --until")
         since = options.since if is_whole(options.since) else None
         return fetch_history(start), replace(options, since=since, until=until)
-    if isinstance(source, str | os.PathLike) and is_export(source):
+    if isinstance(source, str | os.PathLike) and (jobs := _jobs_of_site(source)):
         from slotwise.slurm.export import CONFIG
 
         if options.file:
-            return source, replace(options, cluster=options.file.in_place_of(str(Path(source, CONFIG))))
-        if with_conf:
-            return source, replace(options, cluster=_config_in(source))
+            return jobs, replace(options, cluster=options.file.in_place_of(str(Path(source, CONFIG))))
+        return jobs, replace(options, cluster=_config_in(source)) if with_conf else options
     return source, options
+
+
+def _jobs_of_site(folder: StrPath) -> StrPath | None:
+    """The history of a folder that holds a Slurm site: an export, or sacct's output saved by hand."""
+    if not os.path.isdir(folder):  # noqa: PTH112 - never raises
+        return None
+    if is_export(folder):
+        return folder
+    from slotwise.slurm.export import JOBS
+
+    files = list(Path(folder).glob("sacct*"))
+    # Without its manifest, an export may be cut short, and has no period.
+    return files[0] if len(files) == 1 and not files[0].name.startswith(JOBS) else None
 
 
 def _fetch_slurm(options: ReplayOptions, with_conf: bool, with_steps: bool) -> tuple[History, ReplayOptions]:
@@ -374,6 +391,8 @@ def export_of_slurm(options: ReplayOptions, with_conf: bool = True, with_steps: 
 
     since, until = _period(options.since, options.until)
     overrun = min(LEAST_OVERRUN, max(0, int(now()) - until))
+    if options.ssh is None and not shutil.which("sacct"):
+        raise UnreachableError("Slurm's sacct is not on PATH; run this on a login node, or give --ssh HOST")
     shell = LOCAL_SHELL if options.ssh is None else remote_shell(options.ssh)
     return fetch_export(shell, since, until, with_conf, with_steps, overrun)
 

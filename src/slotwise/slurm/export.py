@@ -24,6 +24,10 @@ skipped.
 has `SLOTWISE_TIMEOUT`. Under `PrivateData=jobs`, only operators and admins see every job, and the output says
 so. `--anonymize` gives each name one pseudonym in all the files, and keeps only what a replay reads of the
 configuration. The names of GRES stay.
+
+A folder that you filled by hand works too, if it has one file named `sacct*`, such as `sacct.txt`. Its
+`{CONFIG}` and [tables](configs.md#the-databases-tables) are read if they are there. `--cluster` also takes a
+folder that has a `{CONFIG}`.
 """
 
 import os

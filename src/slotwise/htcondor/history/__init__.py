@@ -76,12 +76,11 @@ def why_no_history(head: bytes) -> str | None:
     return None
 
 
-def read_condor_folder(folder: StrPath) -> History:
+def read_condor_folder(folder: StrPath) -> History | None:
     """A PER_JOB_HISTORY_DIR, or a spool with `history` and its rotations. Lines count on through them."""
     files = sorted(file for file in Path(folder).glob("history*") if file.name.split(".")[0] == "history")
     if not files:
-        problem = "a folder is a history only if it has HTCondor's files, named history or history.*"
-        raise InputError(f"{problem}; name a file", folder)
+        return None
     return history_of(long_ads(_joined(files), fspath(folder)), RowFilter(), fspath(folder))
 
 
