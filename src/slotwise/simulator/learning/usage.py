@@ -32,6 +32,13 @@ class Usage:
         time: int | None = earlier.select(pl.col("time").filter(is_after).min()).item()
         return before if time is None else time
 
+    def spans_within(self, cpus: float, brief: float = 0) -> pl.DataFrame:
+        """`since` and `until` when no more than so many were held, but for `brief` seconds at a time."""
+        steps = self.steps.select("used", since="time", until=pl.col("time").shift(-1)).drop_nulls()
+        is_new = (pl.col("since") - pl.col("until").shift() > brief).fill_null(True)
+        spans = steps.filter(pl.col("used") <= cpus).group_by(span=is_new.cum_sum(), maintain_order=True)
+        return spans.agg(pl.first("since"), pl.last("until")).drop("span")
+
     def part_of_time_within(self, cpus: float) -> float:
         seconds = self.steps.filter(pl.col("time") < FOREVER).select(
             "used", seconds=pl.col("time").diff().shift(-1)

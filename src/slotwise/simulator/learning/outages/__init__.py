@@ -115,7 +115,9 @@ def _rule(name: str, stretch: Stretch, real: RealSchedule) -> Rule:
         words = f"The machine was drained for maintenance {when}."
     key = "reservations" if stretch.is_announced else "outages"
     table |= {"start": real.moment(start), "end": real.moment(end)}
-    return Rule(f"{key}.{name}", kind, words, {key: {name: table}}, Tally(0), Tally(stretch.jobs))
+    return Rule(
+        f"{key}.{name}", kind, words, {key: {name: table}}, Tally(0), Tally(stretch.jobs, stretch.starts)
+    )
 
 
 def _date(moment: int | datetime) -> str:

@@ -40,6 +40,8 @@ class Stretch(NamedTuple):
     is_announced: bool = False
     most: int = 0
     """The cpus that were left, where that is known."""
+    starts: int = 0
+    """The real starts that go against it."""
 
 
 def with_surprise(real: RealSchedule, missed: pl.DataFrame) -> pl.DataFrame:

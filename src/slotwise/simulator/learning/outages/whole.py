@@ -1,7 +1,8 @@
 """Finds the outages of a whole machine among the gaps between one real start and the next.
 
 An outage is *announced* if the machine was drained for it: no job started whose limit would run into it.
-That costs far more waiting than the outage itself, so it becomes a reservation.
+That costs far more waiting than the outage itself, so it becomes a reservation. A few jobs may start in such
+maintenance, as the staff's tests do, so it is also sought among the times in which the machine stayed empty.
 """
 
 import math
@@ -15,6 +16,7 @@ from slotwise.simulator.learning.outages.evidence import (
     MOST_SURPRISE,
     Stretch,
     evidence_by,
+    is_in,
     shortest_outage,
     significant,
 )
@@ -30,6 +32,10 @@ RESUMED, RESUMING = 2.0, 0.1
 MOST_FOR_DRAIN: Final = 6.0
 HELD_OFF: Final = 3
 """For each job that held off before an announced outage, so many may have been stopped without warning."""
+BUSY: Final = 0.5
+"""With this part of its cpus in use, a machine is busy."""
+
+_LENGTH: Final = pl.col("until") - pl.col("since")
 
 
 def whole_outages(real: RealSchedule, missed: pl.DataFrame, cluster: Cluster) -> list[Stretch]:
@@ -47,32 +53,80 @@ def whole_outages(real: RealSchedule, missed: pl.DataFrame, cluster: Cluster) ->
         .sort("until")
         .select("since", "until", "jobs")
     )
-    return [each for gap in gaps.iter_rows() for each in _outages_in(Stretch(*gap), missed, planned, size)]
+    found = [each for gap in gaps.iter_rows() for each in _outages_in(Stretch(*gap), missed, planned, size)]
+    rest = missed.remove(is_in(missed, found) & is_in(missed.with_columns(missed="last_missed"), found))
+    wider = _maintenance_with_starts(real, rest, planned, size)
+    return wider + [
+        gap for gap in found if not any(each.start <= gap.start and gap.end <= each.end for each in wider)
+    ]
+
+
+def _maintenance_with_starts(
+    real: RealSchedule, missed: pl.DataFrame, planned: Usage, size: int
+) -> list[Stretch]:
+    """From the end of a drain until the machine fills again, with the jobs of several users who had room."""
+    if missed.is_empty():
+        return []
+    least, starts = shortest_outage(real), real.jobs["start"].sort()
+    drained = planned.spans_within(DRAINED * size).join_asof(
+        real.usage.spans_within(EMPTY * size, least).select(empty="since"), left_on="since", right_on="empty"
+    )
+    spans = drained.group_by("empty").agg(pl.min("since"), pl.max("until"), is_drained=True)
+    first, past = starts.search_sorted(spans["since"], "right"), starts.search_sorted(spans["until"], "left")
+    spans = spans.with_columns(starts=past.cast(pl.Int64) - first).filter(
+        least <= _LENGTH, pl.col("starts") > 0
+    )
+    kept_out = _of_kept_out(real, spans, missed, planned, size, pl.col("last_missed") >= pl.col("since"))
+    found = significant(kept_out, real).join(spans.select("until", "starts"), "until").sort("until")
+    stretches = (
+        Stretch(since, until, jobs, is_announced=True, starts=count)
+        for since, until, jobs, count in found.select("since", "until", "jobs", "starts").iter_rows()
+    )
+    return [each for each in stretches if _held_work_back(real, each, size)]
+
+
+def _held_work_back(real: RealSchedule, stretch: Stretch, size: int) -> bool:
+    """Whether the jobs that waited could have kept the machine busy throughout, and then started together.
+
+    A quiet machine runs empty by itself, and some jobs may be on hold just then.
+    """
+    kept_out = real.jobs.filter(
+        pl.col("eligible") < stretch.end - real.tolerance, pl.col("start") >= stretch.end
+    )
+    length = stretch.end - stretch.start
+    is_resumed = pl.col("start") <= stretch.end + real.tolerance + RESUMING * length
+    work, resumed = kept_out.select(
+        work=(pl.col("cpus").cast(pl.Float64) * pl.col("run")).sum(),
+        resumed=pl.col("cpus").filter(is_resumed).sum(),
+    ).row(0)
+    return bool(work >= BUSY * size * length and resumed > BUSY * size)
 
 
 def _empty_gaps(real: RealSchedule, missed: pl.DataFrame, planned: Usage, size: int) -> pl.DataFrame:
-    """The evidence of those in which the machine ran empty. Nobody may have been able to submit then.
-
-    The users who waited were all kept out, and perhaps let in together. And a drain is rare by itself.
-    """
+    """The evidence of those in which the machine ran empty. Nobody may have been able to submit then."""
     steps, starts = real.usage.steps, real.levels["start"]
     idle = steps.filter(pl.col("used") <= EMPTY * size, pl.col("time") < starts[-1])
     idle = idle.group_by(until=starts.gather(starts.search_sorted(idle["time"], "right"))).agg(
         since=pl.min("time")
     )
-    length = pl.col("until") - pl.col("since")
-    idle = idle.filter(length >= shortest_outage(real))
+    idle = idle.filter(shortest_outage(real) <= _LENGTH)
     idle = idle.with_columns(is_drained=planned.at(idle["until"] - 1) <= DRAINED * size)
-    rarity = min(MOST_FOR_DRAIN, -math.log(max(1e-9, planned.part_of_time_within(DRAINED * size))))
+    return _of_kept_out(real, idle, missed, planned, size)
 
+
+def _of_kept_out(
+    real: RealSchedule, idle: pl.DataFrame, missed: pl.DataFrame, planned: Usage, size: int, *counts: pl.Expr
+) -> pl.DataFrame:
+    """The users who waited were all kept out, and perhaps let in together. And a drain is rare by itself."""
+    rarity = min(MOST_FOR_DRAIN, -math.log(max(1e-9, planned.part_of_time_within(DRAINED * size))))
     usual = max(1, missed.select((pl.col("start") - pl.col("missed")).mean()).item())
     waiting = (pl.col("missed") < pl.col("until"), pl.col("start") >= pl.col("until"))
-    kept_out = idle.join_where(missed.select("user", "missed", "start"), *waiting)
+    kept_out = idle.join_where(missed.select("user", "missed", "last_missed", "start"), *waiting, *counts)
     kept_since = pl.max_horizontal("since", "missed")
     users = kept_out.group_by("until", "is_drained", "user").agg(
         since=kept_since.min(),
         waited=((pl.col("until") - kept_since.min()).first() / usual).clip(0, MOST_SURPRISE),
-        resumed=(pl.col("start") - pl.col("until") <= real.tolerance + RESUMING * length).any(),
+        resumed=(pl.col("start") - pl.col("until") <= real.tolerance + RESUMING * _LENGTH).any(),
         jobs=pl.len(),
     )
     resumed = RESUMED * (pl.sum("resumed").cast(pl.Int64) - 1).clip(0)
