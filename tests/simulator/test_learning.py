@@ -120,6 +120,37 @@ def test_outages_are_found_with_their_ends(rule, key, cpus):
         assert table["start"].timestamp() == pytest.approx(begin, abs=12 * HOUR)
 
 
+def test_maintenance_is_found_whole_though_the_staff_ran_tests_in_it():
+    site = Site(Maintenance(2, 24))
+    times = [time for begin, end in site.rules[0].spells for time in range(begin + 1500, end - 900, 1500)]
+    tests = pl.DataFrame({"submit": times, "start": times}).with_columns(
+        user=pl.lit("root"), run=300, limit=600, cpus=2, job_id=pl.int_range(pl.len()) + 10_000
+    )
+    explained = slotwise.explain(pl.concat([site.history, tests], how="diagonal_relaxed"), procs=64)
+    assert [rule.held_out.contradicted for rule in explained.rules] == [len(times) // 2] * 2
+    for rule, (begin, end) in zip(explained.rules, site.rules[0].spells, strict=True):
+        [table] = rule.tables["reservations"].values()
+        assert (table["start"].timestamp(), table["end"].timestamp()) == (
+            pytest.approx(begin, abs=3 * HOUR),
+            end,
+        )
+
+
+@pytest.mark.parametrize("seed", [1, 2, 5])
+def test_holds_on_a_quiet_machine_are_no_maintenance(seed):
+    assert not tables(explain(Site(Holds(0.3, 12), load=0.3, seed=seed, count=1000)), "outages")
+
+
+def test_jobs_that_queued_behind_held_ones_are_not_taken_for_held():
+    site = Site(Holds(0.25, 3), load=0.85, seed=2)
+    held = sum(site.schedule.entered[job.id] - job.submit for job in site.jobs)
+    assert explain(site).waiting["hold"] == pytest.approx(held, rel=0.2)
+    result = slotwise.compare(site.history, "procs=76", procs=64, shakes=3)
+    change, truth = result.scenarios[0].changes["mean_wait"], site.change_with(cpus=76)
+    assert change.relative == pytest.approx(truth, abs=0.05)
+    assert change.relative_low < truth < change.relative_high
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_an_outage_is_learned_once(seed, tmp_path):
     site = Site(Maintenance(4, 24), Holds(0.5, 24), seed=seed)

@@ -33,6 +33,8 @@ from slotwise.model.policy import Policy
 
 RuleKind = Literal["limits", "closed_hours", "outages", "size", "order", "delay"]
 LIFTABLE: Final = ("limits", "closed_hours", "outages", "size", "order", "delay", "chains", "holds", "all")
+LIKELY: Final = 1e-9
+"""The doubt of a hold or a chain that explains its job, though not beyond doubt."""
 
 
 class Tally(NamedTuple):
@@ -103,6 +105,11 @@ class Learned:
     @property
     def doubts(self) -> tuple[str, ...]:
         return tuple(rule.words for rule in self.readings[-1].possible)
+
+    @property
+    def explained(self) -> pl.DataFrame:
+        """The `delays` that are taken as explained."""
+        return self.delays.filter(pl.col("doubt") <= LIKELY)
 
     def without(self, lifted: str) -> "Learned":
         """For a scenario that lifts rules, by their names or kinds."""

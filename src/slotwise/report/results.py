@@ -78,7 +78,7 @@ class LearnedRules(NamedTuple):
 
     @classmethod
     def of(cls, learned: "Learned") -> "LearnedRules":
-        sure = learned.delays.filter(doubt=0)
+        sure = learned.explained
         counts = (sure[FOLLOWS].count(), sure[HELD].count(), len(learned.delays) - len(sure))
         return cls(learned.rules, *counts, learned.doubts)
 

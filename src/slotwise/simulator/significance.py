@@ -32,10 +32,11 @@ LEAST_OF_RUN, LEAST_SECONDS = 0.001, 10
 FEWEST_IN_GROUP: Final = 10
 """What befalls fewer jobs is luck, even if no jitter undoes it."""
 SINGLE_RISK: Final = 0.1
-MODEL_ERROR, MODEL_ERROR_OF_CHANGE = 0.035, 0.17
-"""The allowance: this part of the baseline plus that of the change. They were fitted on simulated sites.
+MODEL_ERROR, MODEL_ERROR_OF_CHANGE, MODEL_ERROR_OF_GAP = 0.06, 0.05, 0.5
+"""The allowance is a part of the figure plus a part of the change. They were fitted on simulated sites.
 
-The second is never more than the scenario's figure, or a wait that all but vanishes would seem unknown.
+The second part grows with the *gap* between the baselines of the readings, which is what no rule explains.
+It is never more than the scenario's figure, or a wait that all but vanishes would seem unknown.
 """
 MOST_DEGREES: Final = 100
 """More degrees of freedom would narrow an interval by hardly anything."""
@@ -171,13 +172,14 @@ def _group_changes(
 
 
 def _with_reading(spreads: pl.DataFrame, reading: pl.DataFrame, key: str) -> pl.DataFrame:
-    """With one more column of differences. A reading has its own baseline, so they are scaled to the best."""
+    """With one more reading's baseline, and its difference, which is scaled to the best one's baseline."""
     old, new = pl.col("old"), pl.col("new")
     difference = (new - old) * pl.when(old > 0, pl.col("baseline") > 0).then(
         pl.col("baseline") / old
     ).otherwise(1)
     joined = spreads.join(reading, key, "left", maintain_order="left")
-    return joined.with_columns(difference.alias(f"reading {spreads.width}")).drop("old", "new")
+    columns = {f"reading {spreads.width}": difference, f"baseline {spreads.width}": old}
+    return joined.with_columns(**columns).drop("old", "new")
 
 
 def _mean_spreads(before: list[Sample], after: list[Sample]) -> pl.DataFrame:
@@ -236,19 +238,17 @@ def _tested(
     t = degrees.replace_strict(critical, return_dtype=pl.Float64)
     margin, mean = (pl.col("variance") / pairs).sqrt() * t, pl.col("mean")
     baseline, difference = pl.col("baseline"), pl.col("scenario") - pl.col("baseline")
-    centre = mean
-    if not is_exact:
-        centre = (difference + mean + pl.col("mean_baseline") - baseline) / 2
-        noise = pl.col("own_variance") * critical_t(max(1, pairs - 1), SINGLE_RISK) ** 2
-        allowance = MODEL_ERROR * baseline + pl.min_horizontal(
-            MODEL_ERROR_OF_CHANGE * difference.abs(), "scenario"
-        )
-        changes = (pl.col("variance") > 0) | (mean != 0)
-        centre, margin = centre * changes, (noise + allowance**2).sqrt() * changes
     readings = [pl.col(name) for name in spreads.columns if name.startswith("reading ")]
-    low = pl.min_horizontal(centre - margin, *(each - margin for each in readings))
+    centre, margins = mean, [margin] * (len(readings) + 1)
+    if not is_exact:
+        changes = (pl.col("variance") > 0) | (mean != 0)
+        centre = (difference + mean + pl.col("mean_baseline") - baseline) / 2 * changes
+        noise = pl.col("own_variance") * critical_t(max(1, pairs - 1), SINGLE_RISK) ** 2
+        margins = [(noise + _allowance(each) ** 2).sqrt() * changes for each in (difference, *readings)]
+    spans = list(zip((centre, *readings), margins, strict=True))
+    low = pl.min_horizontal(each - margin for each, margin in spans)
     low = pl.min_horizontal(low.clip(-baseline), difference)  # no figure falls below 0
-    high = pl.max_horizontal(centre + margin, *(each + margin for each in readings), difference)
+    high = pl.max_horizontal(*(each + margin for each, margin in spans), difference)
     is_real = (low * high > 0) & (mean * difference > 0) & (mean.abs() > least) & (difference.abs() > least)
     bounds = {"": difference, "_low": low, "_high": high}
     return spreads.with_columns(
@@ -263,6 +263,14 @@ def _tested(
         .then(pl.lit("better"))
         .otherwise(pl.lit("worse")),
     )
+
+
+def _allowance(difference: pl.Expr) -> pl.Expr:
+    """For the error of a model that gives this difference."""
+    baseline, baselines = pl.col("baseline"), pl.col(r"^baseline( \d+)?$")
+    gap = ((pl.max_horizontal(baselines) - pl.min_horizontal(baselines)) / baseline).fill_nan(0).clip(0, 1)
+    of_change = (MODEL_ERROR_OF_CHANGE + MODEL_ERROR_OF_GAP * gap) * difference.abs()
+    return MODEL_ERROR * (baseline + difference / 2) + pl.min_horizontal(of_change, baseline + difference)
 
 
 def single_range(values: Sequence[float]) -> tuple[float, float]:

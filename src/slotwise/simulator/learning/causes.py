@@ -9,6 +9,7 @@ from typing import Final
 import polars as pl
 
 from slotwise.formats.history import FOLLOWS
+from slotwise.inputs.learned import LIKELY
 from slotwise.model import waiting
 from slotwise.model.cluster import Cluster
 from slotwise.model.resources import CPUS, is_real
@@ -71,7 +72,10 @@ def attribute(
         delays.select("row", "released", FOLLOWS, "doubt"), "row", "left", maintain_order="left"
     )
     own = held_by(real.jobs, holder_of("user"), {"own": pl.col("cpus")}, probes)["own"]
-    obstacle, is_kept = pl.col("obstacle"), (pl.col("time") < pl.col("released")) & (pl.col("doubt") == 0)
+    obstacle, is_kept = (
+        pl.col("obstacle"),
+        (pl.col("time") < pl.col("released")) & (pl.col("doubt") <= LIKELY),
+    )
     room = room.gather(probes["row"])
     lacks_room = (obstacle >= waiting.NO_ROOM) | ((obstacle == waiting.LIMIT) & room.is_not_null())
     has_rule = obstacle.is_in([waiting.LIMIT, waiting.CLOSED, waiting.OUTAGE])

@@ -4,7 +4,10 @@ A job that had room until it started shows what let it go. If that was the end o
 was in a *chain*. If nothing happened then, it was on *hold*. If it was another's end, it lacked something
 that the history does not show. A job that lost its room meanwhile shows nothing, and is judged by the others.
 
-Each gets a *doubt*. At 0 it is taken as explained. Readings differ in how much doubt they put up with.
+One wrong guess of who was in the queue brings many other jobs into dispute. So a job that came into dispute
+*late*, after it had queued, is at best LIKELY to have been delayed itself.
+
+Each gets a *doubt*. Up to LIKELY it is taken as explained. Readings differ in the doubt that they allow.
 """
 
 from typing import Any, Final
@@ -13,6 +16,7 @@ import polars as pl
 
 from slotwise.formats.history import FOLLOWS, HELD, RECORD
 from slotwise.inputs.example import RandomColumns
+from slotwise.inputs.learned import LIKELY
 from slotwise.model import waiting
 from slotwise.simulator.learning.real_schedule import RealSchedule
 from slotwise.simulator.learning.walk import Walk
@@ -35,17 +39,16 @@ def last_probes(real: RealSchedule) -> pl.DataFrame:
 
 
 def certain_delays(real: RealSchedule, walk: Walk) -> pl.DataFrame:
-    """A row for each job whose room stayed idle, with when it was `released` and the RECORD that it FOLLOWS.
+    """A row for each job that had room until it started, with when it was `released` and what it FOLLOWS.
 
     A job that was held may pass for the head of the queue, and bring others into dispute. So the rest are
     judged only after a walk that knows of these releases.
     """
     had_room = walk.probes.filter(seconds=0, obstacle=waiting.NOTHING)["row"]
-    jobs = walk.disputed.drop_nulls("missed").with_columns(last="last_missed")
-    jobs = _with_own_ends(real, jobs.with_columns(shows=pl.col("row").is_in(had_room.implode())))
-    is_prompt = (pl.col("own_end") >= pl.col("start") - real.lag).fill_null(False)
-    count, chained = jobs.filter("shows").select(pl.len(), is_prompt.sum()).row(0)
-    has_chains = chained >= max(FEWEST, CHAINED_PART * count) and "after" not in real.jobs
+    jobs = walk.disputed.drop_nulls("missed").filter(pl.col("row").is_in(had_room.implode()))
+    jobs = _with_own_ends(real, jobs.with_columns(last="last_missed", shows=True))
+    chained = jobs["own_end"].count()
+    has_chains = chained >= max(FEWEST, CHAINED_PART * len(jobs)) and "after" not in real.jobs
     return _released(real, jobs, has_chains)
 
 
@@ -59,20 +62,50 @@ def _released(real: RealSchedule, jobs: pl.DataFrame, has_chains: bool) -> pl.Da
 
 def all_delays(real: RealSchedule, certain: pl.DataFrame, first: Walk, second: Walk) -> pl.DataFrame:
     """With the jobs that are still in dispute in the `second` walk, and with the `doubt` of each."""
-    chains = certain.drop_nulls(FOLLOWS)
-    later = second.disputed.join(chains, "row", "anti").with_columns(shows=False)
-    later = _released(real, _with_own_ends(real, later), len(chains) > 0)
-    jobs = pl.concat([later, certain]).unique("row", keep="first").sort("row")
+    others = _least_disputed(real.with_releases(certain), second).join(certain, "row", "anti")
+    late = others.remove(_at_once(real, "first"))["row"]
+    others = _with_own_ends(real, others.with_columns(shows=False))
+    jobs = pl.concat([certain, _released(real, others, certain[FOLLOWS].count() > 0)]).sort("row")
+
     is_chain = pl.col(FOLLOWS).is_not_null()
-    certainty = (
-        pl.when(is_chain).then(1.0).otherwise(_part_on_hold(real, certain.remove(is_chain).filter("shows")))
-    )
+    certainty = pl.when(is_chain).then(1.0).otherwise(_part_on_hold(real, certain.remove(is_chain)))
     certainty *= _part_that_lasts(real, first)
-    draw = pl.lit(RandomColumns(0).uniform(jobs["row"].cast(pl.UInt64)))
+    draw, late_draw = (pl.lit(RandomColumns(seed).uniform(jobs["row"].cast(pl.UInt64))) for seed in (0, 1))
     doubt = ((draw - certainty) / (1 - certainty).clip(1e-9)).clip(0, 1)
+
+    surplus = (len(jobs) - _expected_delays(real, first, jobs["row"])) / max(1, len(late))
+    # Chains are commonest in a burst, whose jobs seldom have room at once, so more are to be expected.
+    is_surplus = late_draw < pl.when(is_chain).then(min(surplus, 0.5)).otherwise(surplus)
+    of_late = pl.when(is_surplus).then(1.0).otherwise(LIKELY)
+    doubt = pl.when(pl.col("row").is_in(late.implode()), doubt == 0).then(of_late).otherwise(doubt)
     return jobs.select("row", "released", FOLLOWS, doubt=doubt).hstack(
         real.jobs.select(RECORD, "eligible")[jobs["row"]]
     )
+
+
+def _at_once(real: RealSchedule, offered: str) -> pl.Expr:
+    """Whether the engine first got to a job as soon as it came."""
+    return pl.col(offered) <= pl.col("eligible") + real.tolerance + 1
+
+
+def _least_disputed(real: RealSchedule, walk: Walk) -> pl.DataFrame:
+    """The jobs in dispute, each with the `last` time at which it cannot have been in the queue.
+
+    A start that took the room which was kept for a job shows only that this job came to the queue after it.
+    """
+    unforeseen = real.jobs.join(walk.agreed, "row", "anti").group_by(at="start").agg(came=pl.max("eligible"))
+    jobs = walk.disputed.sort("last").join_asof(
+        unforeseen.sort("at"), left_on="last", right_on="at", strategy="forward"
+    )
+    last = pl.max_horizontal("last_missed", pl.min_horizontal("came", "last"))
+    return jobs.with_columns(last=last).filter(pl.col("last") >= pl.col("eligible")).sort("row")
+
+
+def _expected_delays(real: RealSchedule, walk: Walk, delayed: pl.Series) -> float:
+    """A hold or a chain begins at the submit, so the jobs that had room at once show how common one is."""
+    disputed = walk.disputed.filter(_at_once(real, "first"))["row"]
+    offered = len(disputed) + len(walk.agreed.filter(_at_once(real, "agreed")))
+    return int(disputed.is_in(delayed.implode()).sum()) / max(1, offered) * len(real.jobs)
 
 
 def by_record(delays: pl.DataFrame) -> pl.DataFrame:
@@ -133,8 +166,8 @@ def _part_on_hold(real: RealSchedule, shown: pl.DataFrame) -> float:
 def _part_that_lasts(real: RealSchedule, walk: Walk) -> float:
     """A hold does not care how much room there is. Whatever a purchase would cure does."""
     offers = pl.concat(
-        rows.select("row", "cpus", time=pl.col("eligible") - 1, is_disputed=is_disputed).filter(
-            rows[offered] <= rows["eligible"] + real.tolerance + 1
+        rows.filter(_at_once(real, offered)).select(
+            "row", "cpus", time=pl.col("eligible") - 1, is_disputed=is_disputed
         )
         for rows, offered, is_disputed in ((walk.disputed, "first", True), (walk.agreed, "agreed", False))
     )
