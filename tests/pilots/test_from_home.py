@@ -129,10 +129,14 @@ def test_a_site_that_forbids_forwarding_says_so(site):
     keys = site.folder / "home/alice/.ssh/authorized_keys"
     usual = keys.read_text()
     keys.write_text(f"no-port-forwarding {usual}")
+    config = site.home / ".ssh/config"
+    config.write_text(f"{config.read_text()} LocalForward 127.0.0.1:8888 127.0.0.1:22\n")
     try:
         found = check(site)
+        assert listening(site) == []
     finally:
         keys.write_text(usual)
-        site.cut_ssh()  # later logins may forward again
+        site.slotwise()("pilots", "stop")  # later logins may forward again
+    wait_for(lambda: not site.processes(), "the login to end")
     assert (found["failed"], "does not let ssh forward" in found["said"]) == ("tunnel", True)
     assert ("`contact`" in found["fix"], programs(site), site.jobs()) == (True, [], [])

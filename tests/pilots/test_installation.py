@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from slotwise.errors import UnreachableError
-from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.pilots import SettingError, Site, read_pilots
+from slotwise.pilots import installation
 from slotwise.pilots.hub import Hub
 from slotwise.pilots.installation import DAYS_KEPT, Installation
 from slotwise.pilots.runtime import site_files
@@ -72,6 +73,26 @@ def test_a_python_for_which_there_are_no_wheels_is_named_unless_it_has_slotwise(
     assert (code, OWN in line, line.endswith("pip said: there is no index")) == (1, True, True)
     with Hub(launcher.keys, CONTACT, 0, None):
         assert probe_lines(launcher, installed=installed, python=sys.executable) == (0, STEPS)
+
+
+def test_an_archive_that_cannot_be_unpacked_gives_one_line_and_leaves_nothing(base, tmp_path):
+    installed, _ = install(base, "spoilt")
+    Path(installed.archives[0]).write_text("no archive")
+    code, (_, line) = probe_lines(PilotLauncher(tmp_path), installed=installed, python=sys.executable)
+    assert (code, "cannot unpack" in line, "not in gzip format" in line) == (1, True, True)
+    assert {each.suffix for each in Path(installed.folder).iterdir()} == {".tgz"}
+
+
+@pytest.mark.parametrize("folder", ["$SCRATCH/pilots", "/scratch/${USER}", "~bob/pilots"])
+def test_a_folder_that_needs_a_shell_is_refused(folder):
+    with pytest.raises(SettingError, match="is not expanded"):
+        read_pilots({}, {"far": {"kind": "slurm", "folder": folder}}, Path())
+
+
+def test_pip_is_found_where_the_environment_has_none(base, monkeypatch):
+    monkeypatch.setattr(installation, "find_spec", lambda _: None)
+    version = subprocess.check_output([base / "bare/bin/python", *installation._pip(), "--version"])
+    assert version.startswith(b"pip ")
 
 
 def test_an_archive_that_was_cut_short_is_not_kept(base, tmp_path, monkeypatch):

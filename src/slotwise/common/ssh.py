@@ -26,8 +26,10 @@ USUAL_TIMEOUT: Final = 60
 LONGEST_QUOTED: Final = 100
 
 _ALWAYS: Final = ("ConnectTimeout=15", "RemoteCommand=none")
-_MASTER: Final = ("ControlMaster=auto", "ServerAliveInterval=30", "ServerAliveCountMax=4")
-_CLIENT: Final = ("BatchMode=yes", "ControlMaster=no", "ClearAllForwardings=yes")
+_NO_FORWARDINGS: Final = "ClearAllForwardings=yes"
+"""Those in the user's configuration are for the user's own logins, which would find their ports taken."""
+_MASTER: Final = ("ControlMaster=auto", "ServerAliveInterval=30", "ServerAliveCountMax=4", _NO_FORWARDINGS)
+_CLIENT: Final = ("BatchMode=yes", "ControlMaster=no", _NO_FORWARDINGS)
 _NEEDS_A_PERSON: Final = ("Permission denied", "Host key verification failed", "authentication failures")
 
 # One line that any login shell, csh too, passes on. A profile that reads its input must not get the script.
@@ -93,7 +95,8 @@ def run_batch(
             culprit = commands[min(len(answers), len(commands)) - 1] if answers else shell[0]
             errors.seek(0)
             said = _last_words(errors.read())
-            problem = f"`{_short_name(culprit)}` {failure or 'was cut short'}"
+            ending = "was cut short" if answers else "ended before it ran any command"
+            problem = f"`{_short_name(culprit)}` {failure or ending}"
             raise UnreachableError(f"{problem}: {said}" if said else problem)
     return answers[1:]
 
@@ -343,6 +346,14 @@ class SshConnection(Connection):
 
     def _ssh(self, *options: str) -> list[str]:
         return ["ssh", "-T", *(f"-o{option}" for option in (*_ALWAYS, *options)), "--", self._host]
+
+
+def log_out_everywhere(folder: Path) -> None:
+    """Ends the masters that connections in this folder have opened, to whatever host."""
+    for socket in folder.glob("ssh-*"):
+        command = ["ssh", "-F", os.devnull, "-O", "exit", "-S", socket.name, "any"]
+        with suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, cwd=folder, input=b"", capture_output=True, timeout=time_limit())
 
 
 def connect(folder: Path, host: str | None) -> Connection:

@@ -38,7 +38,8 @@ PROBE_SECONDS: Final = 300
 TIME_TO_CLEAN: Final = 60.0
 FIXES: Final = {
     "log in": "Make sure that `ssh HOST` works in this terminal. Your ~/.ssh/config applies.",
-    "query": "The batch system's commands must work in a shell here or, with `ssh`, in a login shell there.",
+    "query": "The batch system's commands must work in a shell here or, with `ssh`, in a login shell there. "
+    "A profile that starts another shell should do so only on a terminal.",
     "install": "The site's `folder` must be writable, with 100 MB free.",
     "tunnel": "If the site forbids ssh's forwarding, set `contact` in [pilots] to an address of this machine "
     "that the nodes can reach, or run Slotwise on the login node.",
@@ -267,6 +268,8 @@ class _SiteCheck:
             _fail(result, steps[reached], "\n".join(lines if has_said_why else [*lines, problem]))
             if steps[reached] in ("reach", "TLS") and self._site.has_tunnel:
                 result.fix = _FIX_FOR_A_RELAY
+            elif steps[reached] == "imports" and self._site.needs_installation:
+                result.fix = FIXES["install"]
 
     def _ask(self, verb: str, perform: Callable[[BatchSystem], Answer]) -> Answer:
         outcome: Future[Answer] = Future()

@@ -71,6 +71,7 @@ class PilotControl:
         return replace(status, notices=[*status.notices, *self._other_runs()])
 
     def stop(self, timeout: float, renew_budget: bool) -> Stopped:
+        from slotwise.common.ssh import log_out_everywhere
         from slotwise.pilots.runtime import stop_folder
 
         _check_timeout(timeout)
@@ -88,6 +89,8 @@ class PilotControl:
                 used = [each for each in data.sites.values() if each.is_used] if data else []
                 self._log_in((each.name, each.settings) for each in used)
                 stopped = stop_folder(self._folder, timeout, renew_budget)
+            if not stopped.left:
+                log_out_everywhere(self._folder)  # `check` logs in to sites that no factory may know
             if is_queue:
                 self._release(server, stopped.ended, was_serving)
         return replace(stopped, notices=[*stopped.notices, *self._other_runs()])

@@ -21,6 +21,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tarfile
 import tempfile
 import threading
@@ -30,6 +31,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -112,12 +114,12 @@ class Installation:
     def _look(self) -> list[str]:
         """The site's architecture, this version's folder, and the archives in it."""
         old = f"-maxdepth 1 -name 'slotwise-*' -mtime +{DAYS_KEPT}"
-        script = f"""look() {{
+        script = f"""make_folder() {{
             folder={self._files.base}/{_FOLDER}/{self._cache.name}
             (umask 077; mkdir -p "$folder") && touch "$folder" && cd "$folder" || return
             find .. {old} -exec rm -rf {{}} + 2>/dev/null
             uname -m; pwd; for each in *.tgz; do [ ! -f "$each" ] || echo "${{each%.tgz}}"; done; }}"""
-        return self._files.connection.ask(script, "look")[0].splitlines()
+        return self._files.connection.ask(script, "make_folder")[0].splitlines()
 
     def _fetch(self, pythons: list[Python]) -> list[Path]:
         """The archives that can be had. Without an index, that is still the one for this machine's Python."""
@@ -167,7 +169,7 @@ def _pip_install(wanted: list[str], python: Python, target: str) -> str:
     options = ["--quiet", "--no-input", "--no-compile", "--only-binary=:all:", "--retries=1", "--timeout=15"]
     options += [f"--python-version=3.{python.minor}", "--implementation=cp", f"--target={target}"]
     options += [f"--platform={each}" for each in python.platforms]
-    command = [sys.executable, "-P", "-m", "pip", "install", *options, *wanted]
+    command = [sys.executable, "-P", *_pip(), "install", *options, *wanted]
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, errors="replace", timeout=_TIME_TO_FETCH
@@ -175,6 +177,13 @@ def _pip_install(wanted: list[str], python: Python, target: str) -> str:
     except subprocess.TimeoutExpired:
         return f"pip gave no answer in {_TIME_TO_FETCH:g} s"
     return f"pip said: {done.stderr.strip().rpartition(chr(10))[2]}" if done.returncode else ""
+
+
+def _pip() -> list[str]:
+    """An environment that uv has made has no pip, but its Python still has the wheel of one."""
+    homes = (Path(sysconfig.get_path("stdlib"), "ensurepip/_bundled"), Path("/usr/share/python-wheels"))
+    wheels = [] if find_spec("pip") else [each for home in homes for each in home.glob("pip-*.whl")]
+    return [f"{wheels[0]}/pip"] if wheels else ["-m", "pip"]
 
 
 @cache

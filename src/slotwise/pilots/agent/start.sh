@@ -26,8 +26,12 @@ slotwise_unpack() {
   [ -w "$1" ] && [ -f "$1/common.tgz" ] || slotwise_folder=${_CONDOR_SCRATCH_DIR:-$1}
   for slotwise_each in "$slotwise_folder/common" "$slotwise_folder/$slotwise_part"; do
     [ ! -d "$slotwise_each" ] || continue
-    slotwise_new=$(mktemp -d "$slotwise_each.XXXXXX") && tar -xmozf "$slotwise_each.tgz" -C "$slotwise_new" ||
-      { rm -rf "$slotwise_new"; slotwise_fail imports "cannot unpack $slotwise_each.tgz"; }
+    slotwise_said=''
+    slotwise_new=$(mktemp -d "$slotwise_each.XXXXXX") &&
+      slotwise_said=$(tar -xmozf "$slotwise_each.tgz" -C "$slotwise_new" 2>&1) || {
+      rm -rf "$slotwise_new"
+      slotwise_fail imports "cannot unpack $slotwise_each.tgz: $(echo "$slotwise_said" | sed -n '/./{p;q;}')"
+    }
     mv -T "$slotwise_new" "$slotwise_each" 2>/dev/null || rm -rf "$slotwise_new"  # another pilot was first
   done
 }
