@@ -12,6 +12,8 @@ import pytest
 import slotwise
 from slotwise.common.batch_system import Size
 from slotwise.queue import requests
+from slotwise.queue.inputs import InputTree
+from slotwise.queue.named_paths import in_lines
 from tests.pilots.linked import LinkedQueue, private_network
 from tests.queue.rig import kill, until
 
@@ -75,7 +77,9 @@ def shared_site(tmp_path_factory):
 
 @pytest.fixture
 def site(shared_site, request, monkeypatch):
-    (directory := shared_site.hidden / request.node.name[5:45] / "job").mkdir(parents=True)
+    (
+        directory := shared_site.hidden / request.node.name[-45:].replace("[", "").replace("]", "") / "job"
+    ).mkdir(parents=True)
     monkeypatch.chdir(directory)
     shared_site.notices.clear()
     return shared_site
@@ -212,11 +216,59 @@ def test_nothing_lands_outside_the_directory(site):
 
 
 def test_a_retry_replaces_its_own_files_and_a_failure_tells_of_input(site):
-    write("needed.txt")
-    job = site.sh("echo $SLOTWISE_ATTEMPT > log; cat needed.txt", retries=1)
+    write(".needed")
+    job = site.sh("echo $SLOTWISE_ATTEMPT > log; cat .needed", retries=1)
     assert (site.wait(job).reason, Path("log").read_text()) == ("exit code 1", "2\n")
     (notice,) = site.ask(requests.Status([job]), requests.Listing).notices
-    assert "--input" in notice and "'needed.txt'" in notice
+    assert "--input" in notice and "'.needed'" in notice
+
+
+def test_the_files_that_a_command_reads_go_along_but_not_those_that_it_writes(site):
+    write("table", "b\na\n"), write("in/1.csv", "1\n"), write("in/2.csv", "2\n"), write("../x y", "x\n")
+    write("sorted", "old\n"), write("made", "old\n"), write("hollow/unsent")
+    script = (
+        "ls; cat table in/*.csv '../x y' | sort > sorted; sort -o made < table; cd hollow && ls && : > new"
+    )
+    assert site.done(script).split() == ["hollow", "in", "table"]
+    assert [tree()[name] for name in ("sorted", "made", "hollow/new")] == ["1\n2\na\nb\nx\n", "a\nb\n", ""]
+
+
+def test_a_file_in_this_home_folder_is_not_sent_for_the_nodes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(write(tmp_path / "data").parent))
+    named = in_lines(b"cat ~/data $HOME/data ~/absent")
+    assert InputTree(bytes(tmp_path)).add_named(named) == [b"~/data", b"$HOME/data"]
+
+
+def test_a_python_script_has_the_modules_beside_it(site):
+    write("code/main.py", "import os, first as f\nfrom package.inner import VALUE\nprint(f.VALUE + VALUE)")
+    write("code/first.py", "from second import VALUE"), write("code/second.py", "VALUE = 1")
+    write("code/package/__init__.py"), write("code/package/inner.py", "from third import VALUE")
+    write("code/third.py", "VALUE = 2")
+    assert site.done(f"{sys.executable} code/main.py") == "3\n"
+
+
+def test_a_file_that_stays_here_is_named_although_the_task_succeeds(site):
+    write("folder/data")
+    job = site.wait(site.sh("ls folder | wc -l"))
+    (notice,) = site.ask(requests.Status([job.id]), requests.Listing).notices
+    assert (job.state, "leaves out 'folder'" in notice) == ("done", True)
+
+
+@pytest.mark.parametrize("inputs", [[], ["."]])
+def test_many_tasks_append_to_one_file_and_it_keeps_what_it_had(site, inputs):
+    write("log", "old\n")
+    lines = [f"echo {n} >> log; echo same | tee -a new" for n in range(20)]
+    assert site.queue.run(lines, inputs=inputs).state == "done"
+    first, *rest = Path("log").read_text().split()
+    assert (first, sorted(map(int, rest)), tree()["new"]) == ("old", list(range(20)), "same\n" * 20)
+    site.done("rm log; echo 1 >> log; echo 2 > new; echo 3 >> new")
+    assert tree() == {"log": "1\n", "new": "2\n3\n"}
+
+
+def test_a_task_that_names_anothers_result_does_not_overwrite_it(site):
+    job = site.sh("echo $SLOTWISE_TASK_ID | dd of=out", array="1-2%1")
+    assert "'out' has been written since the job started" in site.wait(job).reason
+    assert Path("out").read_text() == "1\n"
 
 
 def test_the_files_of_a_killed_task_are_set_aside_and_those_of_a_cancelled_one_dropped(site):

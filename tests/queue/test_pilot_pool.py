@@ -364,6 +364,15 @@ def test_a_job_that_has_failed_stays_ended(world):
     assert [(world.job(job).state, len(world.attempts(job))) for job in jobs] == [("failed", 1)] * 12
 
 
+def test_whoever_waits_is_told_of_a_site_that_fails(tmp_path):
+    world, why = World(tmp_path, SITE), "the site campus is failing: there is no such host"
+    job = world.submit(site="campus")
+    world.survey(unfit={job: why}, failure=why)
+    assert world.handler.pool.failures([world.job(job)]) == [f"Jobs wait, since {why}."]
+    world.survey(trouble="waits for a pilot", failure=why)
+    assert world.handler.pool.failures([world.job(job)]) == []
+
+
 def test_a_job_is_refused_only_if_no_site_could_take_it(tmp_path):
     """https://github.com/It4innovations/hyperqueue/issues/248"""
     world = World(tmp_path, SITE + 'cpus = 8\nwalltime = "30m"\n')

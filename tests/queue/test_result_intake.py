@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import sys
 from concurrent.futures import Future
 from itertools import count
 
@@ -90,8 +91,8 @@ class Server(World):
         for _ in range(12):
             self.exchange()
 
-    def offer(self, entries=ENTRIES):
-        self.files.on_transfers(self.far.runner, [Results(self.ended, entries, {}, b"")])
+    def offer(self, entries=ENTRIES, **more):
+        self.files.on_transfers(self.far.runner, [Results(self.ended, entries, {}, b"", **more)])
 
     def found(self):
         return {
@@ -154,6 +155,23 @@ def test_the_next_server_finishes_the_renames_although_the_pilot_is_gone(server,
     for _ in range(3):
         server.turn(LEASE)
     assert (server.outcomes(), server.found()) == (["done"], WHOLE)
+
+
+@pytest.mark.parametrize("step", ["write", "fsync", "unlink"])
+def test_an_addition_is_appended_once_whenever_the_server_is_killed(server, monkeypatch, step):
+    def die(*arguments, real=getattr(os, step)):  # noqa: B008
+        if sys._getframe(1).f_code.co_name in ("write", "_append"):
+            raise Killed
+        return real(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(os, step, die)
+        server.offer(appended={b"old": 0})
+        server.settle()
+    server.kill()
+    for _ in range(3):
+        server.turn(LEASE)
+    assert (server.outcomes(), server.found()) == (["done"], WHOLE | {"old": b"old" + DATA[-1:]})
 
 
 def test_results_wait_while_the_disk_is_full(server, monkeypatch):

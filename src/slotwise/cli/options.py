@@ -215,7 +215,7 @@ job = together(*_EACH_TASK, *_WHOLE_JOB, job_class, job_name)
   leaves in the background is ended with it. After a crash it may run twice. `wait` does not wait for it, and
   `status` tells of one that failed.
 - An `--input` is read when a task is given to such a pilot, so an earlier job may write it. In an array, `%a`
-  in its path is the task's id. A script that the command names goes along by itself. A task may have
+  in its path is the task's id. A file that the command names goes along by itself. A task may have
   {queue.transfers.MOST_FILES} files and {queue.transfers.MOST_BYTES:bytes} of inputs, and as much of results.
 - `update` replaces all of a job's inputs. An empty `--input` or `--site` takes them away.
 """

@@ -173,7 +173,8 @@ class Factory:
         if is_known and not (is_early or plan.submit or has_pilots):  # as when the budget is spent
             held_back = " ".join(f"{name}: {why}" for name, why in self.reasons.items()).rstrip(".")
             self.unfit = dict.fromkeys(range(len(supply.needs)), held_back[:LONGEST_ERROR]) | self.unfit
-        self._news = self._news_for(supply, [each.site for each in active.values()])
+        news = self._news_for(supply, [each.site for each in active.values()])
+        self._news = replace(news, failure=_failure(_failing(wanted)))
 
     def _situation(
         self, supply: DemandReport, controllers: Iterable[SiteController], now: float
@@ -238,11 +239,10 @@ class Factory:
 
     def _unfit(self, situation: Situation, controllers: list[SiteController]) -> dict[int, str]:
         """The plan's, with the needs that only a failing site could serve."""
-        failing = {each.site.name: why for each in controllers if (why := each.site.health.trouble())}
+        failing = _failing(controllers)
         if not failing:
             return self.plan.unfit
-        why = "; ".join(f"the site {name} is failing: {error}" for name, error in failing.items())
-        why += ". See `slotwise pilots status`"
+        why = _failure(failing)
         working = [each for each in situation.sites if each.name not in failing and each.settings.max_pilots]
         rest = self._rule(replace(situation, sites=working)).unfit if working else None
         stranded = dict.fromkeys(range(len(situation.needs)) if rest is None else rest, why)
@@ -258,6 +258,15 @@ class Factory:
             trouble=coming and f"waits for a pilot; queued or starting: {coming}",
             has_one_host=not coming or sum(map(_most_hosts, sites)) < 2,
         )
+
+
+def _failing(controllers: list[SiteController]) -> dict[str, str]:
+    return {each.site.name: why for each in controllers if (why := each.site.health.trouble())}
+
+
+def _failure(failing: dict[str, str]) -> str:
+    why = "; ".join(f"the site {name} is failing: {error.rstrip('.')}" for name, error in failing.items())
+    return why and f"{why}. See `slotwise pilots status`"
 
 
 def _most_hosts(site: SiteRecord) -> int:

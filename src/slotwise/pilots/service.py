@@ -165,7 +165,8 @@ def _shifted(member: JoinedPilot, seconds: float) -> JoinedPilot:
 def _report_failure(home: Home, error: Exception) -> None:
     """Or the jobs would wait with no word of why."""
     with suppress(UnreachableError), closing(_ToRunningServer(home)) as server:
-        server.ask(DemandQuery(trouble=f"the pilots' factory cannot start: {error}"), DemandReport)
+        why = f"the pilots' factory cannot start: {error}"
+        server.ask(DemandQuery(trouble=why, failure=why), DemandReport)
 
 
 if __name__ == "__main__":

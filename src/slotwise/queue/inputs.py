@@ -1,31 +1,30 @@
-"""Finds what goes along with a task to a site that does not share its directory: inputs, and scripts."""
+"""Finds what goes along with a task to a site that does not share its directory: inputs, scripts, and
+the files that its command reads.
+"""
 
 import os
 import re
 import stat
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Final
 
 from msgspec.structs import replace
 
 from slotwise.errors import InputError
+from slotwise.queue import named_paths
 from slotwise.queue.messages import Entry
+from slotwise.queue.named_paths import NamedPath, Use
 from slotwise.queue.transfers import MOST_FILES, PIECE, excess, is_left_out, new_digest, read_at, shown
 
 TASK_ID: Final = re.compile(rb"%(\d?)a")
 """In the path of an array's input."""
-_WORD: Final = re.compile(rb"""'([^'\n]+)'|"([^"\n]+)"|([^\s;|&<>()`'"=]+)""")
 _SCRIPT_NAME: Final = re.compile(rb"\.(py|(ba|z|k|t?c)?sh|[Rr]|Rmd|jl|pl|rb|m|js|lua|tcl|awk|sed|do|wls)\Z")
-_INTERPRETER: Final = re.compile(
-    rb"(.*/)?((ba|da|k|z|t?c)?sh|source|\.|python[\d.]*|pypy3?|perl|ruby|Rscript|julia|node|lua|octave)"
-)
 _INSTALLED: Final = re.compile(rb"^/(usr|opt|etc|lib\w*|nix|snap|cvmfs|dev|proc|sys)/|/s?bin/[^/]+\Z")
 """A site has its own of these."""
-_SHELL: Final = re.compile(rb"#!.*sh\b")
-_SEARCHED: Final = 64 << 10
+_HIDDEN: Final = re.compile(rb"(^|/)\.(?!\.?(/|\Z))")
 _FOLDER: Final = stat.S_IFDIR | 0o755
 _SETTLED: Final = 2.0
 """Seconds after a file's last change from which a further one would show in its times."""
@@ -37,7 +36,9 @@ class InputTree:
     def __init__(self, directory: bytes) -> None:
         self.directory: Final = os.path.realpath(directory)
         self.absolute: Final[dict[bytes, bytes]] = {}
-        """As in `Inputs`."""
+        self.appended: Final[set[bytes]] = set()
+        self.implied: Final[set[bytes]] = set()
+        """These three are as in `Inputs`."""
         self._stated: Final = directory.rstrip(b"/")
         self._entries: Final[dict[bytes, Entry]] = {}
         self._sources: Final[dict[bytes, tuple[bytes, os.stat_result]]] = {}
@@ -61,25 +62,45 @@ class InputTree:
             name = (error.filename or source).removeprefix(self.directory + b"/")
             raise InputError(f"cannot read the input {shown(name)}: {error.strerror}") from None
 
-    def add_scripts(self, commands: Iterable[list[bytes]]) -> list[bytes]:
-        """Those that these commands name, and that such shell scripts name. Gives the other files named."""
-        others, seen = [], set()
-        named = deque(each for words in commands for each in _paths_in(words))
-        while named:
-            path, is_run = word = named.popleft()
-            source = os.path.join(self.directory, path)
-            is_wanted = word not in seen and not (path.startswith(b"/") and _INSTALLED.search(path))
-            seen.add(word)
-            if is_wanted and b"/" in path and not os.path.isdir(source):
-                self._add_folder_of(path)
-            if not (is_wanted and os.path.exists(source)):
+    def add_named(self, named: Iterable[NamedPath]) -> list[bytes]:
+        """The scripts among them and the files that are read, after all other inputs. Gives what stays."""
+        uses, unsent = self._add_scripts(named), []
+        for place, (path, own) in uses.items():
+            is_own = place.startswith(self.directory + b"/")
+            if is_own and "append" in own and "write" not in own:
+                self.appended.add(place)
+            if place in self._entries or not ("read" in own or own >= {"write", "append"}):
                 continue
-            if os.path.isfile(source) and (is_run or self._is_script(path, source)):
+            source = os.path.join(self.directory, path)
+            if os.path.isfile(source) and _may_go(path, is_own) and os.access(source, os.R_OK):
                 self.add(path)
-                named += (each for words in commands_in(_shell_text(source)) for each in _paths_in(words))
-            elif self._place_of(path) not in self._entries:
-                others.append(path)
-        return others
+                self.implied.add(place)
+            elif os.path.isfile(source) or (os.path.isdir(source) and is_own) or _is_in_home(path):
+                unsent.append(path)
+        return unsent
+
+    def _add_scripts(self, named: Iterable[NamedPath]) -> dict[bytes, tuple[bytes, set[Use]]]:
+        """Gives, by place, a name and the uses of all that the commands and these scripts name."""
+        uses: dict[bytes, tuple[bytes, set[Use]]] = {}
+        left, seen = deque(named), set()
+        while left:
+            stated, use = each = left.popleft()
+            if each in seen or b"\0" in stated or (_INSTALLED.search(stated) and self._is_foreign(stated)):
+                continue
+            seen.add(each)
+            for path in named_paths.matches(self.directory, stated):
+                source = os.path.join(self.directory, path)
+                uses.setdefault(self._place_of(path), (path, set()))[1].add(use)
+                if use == "enter" or (b"/" in path and not os.path.isdir(source)):
+                    self._add_empty(path if use == "enter" else os.path.dirname(path))
+                is_file = use in ("run", "read") and os.path.isfile(source)
+                if is_file and (use == "run" or self._is_script(path, source)):
+                    self.add(path)
+                    left += named_paths.in_script(self.directory, path)
+        return uses
+
+    def _is_foreign(self, path: bytes) -> bool:
+        return path.startswith(b"/") and not self._place_of(path).startswith(self.directory + b"/")
 
     def read(self, digests: "Digests") -> tuple[list[Entry], dict[bytes, bytes]]:
         """The entries, and by digest a file that has it."""
@@ -97,9 +118,9 @@ class InputTree:
             path = b"." + path[len(self._stated) :]
         return b"/" + os.path.normpath(os.path.join(self.directory, path)).lstrip(b"/")
 
-    def _add_folder_of(self, path: bytes) -> None:
-        """Empty, so that the task can write that file."""
-        folder = os.path.dirname(self._place_of(path))
+    def _add_empty(self, path: bytes) -> None:
+        """A folder in which the task may write."""
+        folder = self._place_of(path)
         is_new = folder not in self._entries and folder.startswith(self.directory + b"/")
         if is_new and os.path.isdir(folder) and not self._is_behind_link(folder):
             self._add_folders(folder)
@@ -175,39 +196,15 @@ def for_task(path: bytes, task: int) -> bytes:
     return TASK_ID.sub(lambda found: (b"%d" % task).zfill(int(found[1] or 0)), path)
 
 
-def commands_in(script: bytes) -> list[list[bytes]]:
-    return [
-        words_of(line) for line in dict.fromkeys(script.splitlines()) if not line.lstrip().startswith(b"#")
-    ]
+def _may_go(path: bytes, is_own: bool) -> bool:
+    """Unasked. An absolute path elsewhere may mean the node's file, and a hidden one may hold secrets."""
+    return (is_own or not path.startswith(b"/")) and not _HIDDEN.search(path)
 
 
-def words_of(text: bytes) -> list[bytes]:
-    """Of a line for the shell, roughly. What is quoted may be one path, or another such line."""
-    words = []
-    for single, double, plain in _WORD.findall(text):
-        words += [plain] if plain else [single or double, *words_of(single or double)]
-    return words
-
-
-def _paths_in(words: list[bytes]) -> Iterator[tuple[bytes, bool]]:
-    """The words that may be paths, each with whether an interpreter is given it."""
-    folder, last = b"", b""
-    for word in words:
-        if last == b"cd":
-            folder = os.path.join(folder, word)
-        elif not word.startswith(b"-"):
-            is_run = bool(_INTERPRETER.fullmatch(last))
-            if is_run or b"." in word or b"/" in word:
-                yield os.path.join(folder, word), is_run
-        last = last if word in (b"-u", b"-e", b"-x") else word
-
-
-def _shell_text(source: bytes) -> bytes:
-    """The start of a file, if it is a shell script."""
-    with suppress(OSError):
-        text = read_at(source, 0, _SEARCHED)
-        return text if source.endswith(b"sh") or _SHELL.match(text) else b""
-    return b""
+def _is_in_home(path: bytes) -> bool:
+    """A file of this machine's home folder, for which the node's shell will look in its own."""
+    found = re.fullmatch(rb"(?:~|\$HOME|\$\{HOME\})(/.+)", path)
+    return bool(found and os.path.isfile(os.path.expanduser(b"~" + found[1])))
 
 
 def _names_in(folder: bytes) -> list[bytes]:

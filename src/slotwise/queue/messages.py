@@ -258,6 +258,10 @@ class Inputs(Struct, frozen=True, tag=True):
     """By their absolute paths on the server's machine. None is the last list that this link carried."""
     absolute: dict[bytes, bytes] = {}
     """By an absolute path by which a command may name an input, that input's entry."""
+    appended: set[bytes] = set()
+    """The files to which the commands only append, whether or not they are among the entries."""
+    implied: set[bytes] = set()
+    """The entries that go only because a command names them. It may mean to write them anew."""
     problem: str = ""
     """Why the tasks cannot run."""
     runs: int | None = None
@@ -278,6 +282,8 @@ class Results(Struct, frozen=True, tag=True):
     """Of those that were inputs, the size and `modified` that they came with."""
     data: bytes
     """The files' contents in a row, if they are small. Otherwise the server fetches them."""
+    appended: dict[bytes, int] = {}
+    """Of those to which the task appended, the size that it found."""
 
 
 class Settled(Struct, frozen=True, tag=True):

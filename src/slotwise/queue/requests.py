@@ -633,6 +633,8 @@ class DemandQuery(Request, frozen=True, tag="Survey"):
     """Why jobs wait for a pilot."""
     has_one_host: bool = False
     """No pilot is on its way to a second host."""
+    failure: str = ""
+    """The one among these reasons that says what is broken, and which the user may have to mend."""
 
 
 class SwitchPilots(Request, frozen=True):

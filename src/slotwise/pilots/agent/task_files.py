@@ -215,7 +215,7 @@ class TaskFiles:
             self._fail(seat, f"its inputs cannot be written on the node, in TMPDIR: {error.strerror}")
         else:
             seat.filling, seat.has_started = None, True
-            after_task = partial(self._after_task, seat, folder, inputs.directory)
+            after_task = partial(self._after_task, seat, folder, inputs)
             self._start(moved_to(folder.root, seat.order, inputs), after_task)
 
     def _take_folder(self, entries: list[Entry]) -> TaskFolder:
@@ -264,19 +264,19 @@ class TaskFiles:
 
     # Results
 
-    def _after_task(self, seat: _Seat, folder: TaskFolder, directory: bytes, task: int) -> bool:
+    def _after_task(self, seat: _Seat, folder: TaskFolder, inputs: Inputs, task: int) -> bool:
         if folder.is_untouched():
             return True
         key, path = (seat.order.seat, task), self._new_path(b"results")
         try:
-            inputs = folder.move_changes(path)
+            changed = folder.move_changes(path)
         except OSError as error:
             self._outboxes[key] = error
             self._discard_folder(seat)
             self._remove(path)
             return False
         if os.path.exists(path):  # noqa: PTH110 - bytes
-            self._outboxes[key] = Outbox(path, folder.root, directory, inputs)
+            self._outboxes[key] = Outbox(path, folder.root, inputs, changed)
         return folder.is_complete
 
     def _unless_offered(self, report: Report) -> Report | None:
@@ -339,7 +339,8 @@ class TaskFiles:
         for key, offer in list(islice(due, _MOST_OFFERED - len(self._offered))):
             size = offer.contents.size if offer.contents else 0
             data = self._read(Fetch(*key, 0, size, 0)) if size <= _LARGEST_INLINE else b""
-            self._unsent.append(Results(offer.ended, offer.outbox.entries, offer.outbox.given, data))
+            outbox = offer.outbox
+            self._unsent.append(Results(offer.ended, outbox.entries, outbox.given, data, outbox.appended))
             self._offered.add(key)
         transfers, self._unsent = self._unsent, []
         if transfers:

@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Final
 
 from slotwise.pilots.agent.input_cache import InputCache, StaleInput, Steps
-from slotwise.queue.messages import Entry
+from slotwise.queue.messages import Entry, Inputs
 from slotwise.queue.transfers import MOST_FILES, PIECE, excess, is_left_out, new_digest, read_at, shown
 
 _ROOT: Final = Entry(b"", stat.S_IFDIR | 0o700)
@@ -123,16 +123,19 @@ class TaskFolder:
 class Outbox:
     """What one task has written, once it has been moved out of the task's folder."""
 
-    def __init__(self, path: bytes, root: bytes, directory: bytes, inputs: dict[bytes, Entry]) -> None:
-        """`root` is the folder's, and `directory` the job's."""
+    def __init__(self, path: bytes, root: bytes, inputs: Inputs, changed: dict[bytes, Entry]) -> None:
+        """`root` is the folder's, and `changed` has the inputs that were moved out of it."""
         self.path: Final = path
-        self.results: Final = path + directory.rstrip(b"/")
+        self.results: Final = path + inputs.directory.rstrip(b"/")
         self.entries: Final[list[Entry]] = []
         self.given: Final[dict[bytes, tuple[int, int]]] = {}
+        self.appended: Final[dict[bytes, int]] = {}
+        """Both are as in `Results`."""
         self.problem = ""
         """Why the task cannot count as done."""
         self.note = ""
-        self._root, self._directory, self._inputs = root, directory.rstrip(b"/"), inputs
+        self._root, self._directory = root, inputs.directory.rstrip(b"/")
+        self._inputs, self._changed = inputs, changed
 
     def list_results(self) -> Steps:
         """Sets the attributes above. It raises OSError."""
@@ -150,10 +153,16 @@ class Outbox:
             elif entry := self._entry(name, found):
                 self.entries.append(entry)
                 size += entry.size
-                if given := self._inputs.get(path):
-                    self.given[name] = given.size, given.modified
+                self._note_origin(path, entry)
             if limit := excess(len(self.entries), size):
                 raise OSError(0, f"they have {limit}")
+
+    def _note_origin(self, path: bytes, entry: Entry) -> None:
+        given = self._changed.get(path)
+        if given and path not in self._inputs.implied:
+            self.given[entry.path] = given.size, given.modified
+        if stat.S_ISREG(entry.mode) and path in self._inputs.appended:
+            self.appended[entry.path] = given.size if given else 0
 
     def _entry(self, name: bytes, found: os.stat_result) -> Entry | None:
         if stat.S_ISREG(found.st_mode):
@@ -169,7 +178,7 @@ class Outbox:
         return None
 
     def _is_unchanged(self, path: bytes, found: os.stat_result) -> Generator[float, None, bool]:
-        given = self._inputs.get(path)
+        given = self._changed.get(path)
         if not given or not stat.S_ISREG(found.st_mode) or found.st_size != given.size:
             return False
         digest = new_digest()

@@ -204,7 +204,9 @@ class RequestHandler:
         jobs = [self.table.record(job) for job in sorted(set(request.jobs))]
         if request.tells and not self.pause_reason and not any(job.end is None for job in jobs):
             self.table.database.mark_told([job.id for job in jobs if job.uid == uid and not job.told])
-        return self._with_notices(Listing([self._listings.job(job, uid) for job in jobs]))
+        listing = self._with_notices(Listing([self._listings.job(job, uid) for job in jobs]))
+        listing.notices.extend(self.pool.failures(listing.jobs))
+        return listing
 
     def _with_notices(self, listing: Listing) -> Listing:
         return Listing(

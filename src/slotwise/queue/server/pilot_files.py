@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from slotwise.common.event_loop import EventLoop
 from slotwise.errors import InputError
-from slotwise.queue import patterns
+from slotwise.queue import named_paths, patterns
 from slotwise.queue.home import Home
-from slotwise.queue.inputs import Digests, InputTree, commands_in, for_task, words_of
+from slotwise.queue.inputs import Digests, InputTree, for_task
 from slotwise.queue.messages import (
     AskInputs,
     Entry,
@@ -234,16 +234,17 @@ def _listing(seat: int, spec: Spec, tasks: list[_TaskInputs], digests: Digests) 
         tree = InputTree(spec.directory)
         for path in dict.fromkeys(path for task in tasks for path in task.paths):
             tree.add(path)
-        command = [word for each in spec.command for word in dict.fromkeys([each, *words_of(each)])]
-        lines = commands_in(b"\n".join([spec.script, *(task.line for task in tasks)]))
-        unsent = tree.add_scripts([command[spec.runs_copy :], *lines])
+        command = named_paths.in_command(spec.command[spec.runs_copy :])
+        lines = named_paths.in_lines(b"\n".join([spec.script, *(task.line for task in tasks)]))
+        unsent = tree.add_named([*command, *lines])
         entries, sources = tree.read(digests)
     except InputError as error:
         if len(tasks) == 1:
             return _Listing(Inputs(seat, problem=str(error)))
         first = _listing(seat, spec, tasks[:1], digests)
         return first._replace(inputs=replace(first.inputs, runs=1))
-    return _Listing(Inputs(seat, tree.directory, entries, tree.absolute), sources, unsent)
+    inputs = Inputs(seat, tree.directory, entries, tree.absolute, tree.appended, tree.implied)
+    return _Listing(inputs, sources, unsent)
 
 
 def _make_probe(directory: bytes, record: Path) -> Probe:

@@ -74,6 +74,7 @@ class PilotPool:
         """By job, why the factory can get no pilot for it."""
         self._trouble = ""
         """Why it can get none for any job."""
+        self._failure = ""
 
     def join(self, join: Join) -> Runner | None:
         """None if it is to go: it was given up, or pilots are off."""
@@ -109,7 +110,7 @@ class PilotPool:
         self._leaving.update(r for r, pilot in self.pilots.items() if pilot.tag in retired and not r.seats)
         self._expects_another_host = not query.has_one_host
         self.update()
-        self._unfit, self._trouble = query.unfit, query.trouble
+        self._unfit, self._trouble, self._failure = query.unfit, query.trouble, query.failure
         black_holes, self._black_holes = self._black_holes, {}
         local = total_resources(self._dispatcher.config.cluster)
         return DemandReport(
@@ -124,11 +125,16 @@ class PilotPool:
         obstacle = self._unfit.get(job, self._trouble) if self.is_on else _OFF
         return obstacle if obstacle and not needs.is_local else _awaited_place(needs)
 
+    def failures(self, jobs: list[Job]) -> list[str]:
+        """For whoever waits for these jobs, if they wait for pilots that fail."""
+        is_felt = self._failure and any(job.end is None and self._failure in job.reason for job in jobs)
+        return [f"Jobs wait, since {self._failure}."] if is_felt else []
+
     def switch(self, is_on: bool) -> None:
         if is_on != self.is_on:
             self.is_on = is_on
             self._table.database.store.set_fact("pilots off", not is_on)
-            self._unfit, self._trouble = {}, ""
+            self._unfit, self._trouble, self._failure = {}, "", ""
         for runner in () if is_on else self.pilots:
             self._leaving.add(runner)
             self._dispatcher.interrupt(runner)
@@ -312,11 +318,11 @@ class RemoteJobs:
 
     def notices(self, jobs: list[Job]) -> list[str]:
         found = []
-        if failed := [job.id for job in jobs if job.id in self._unsent and _may_lack_a_file(job)]:
-            unsent = list(dict.fromkeys(name for job in failed for name in self._unsent[job]))
+        if lacking := [job.id for job in jobs if self._may_lack_a_file(job)]:
+            unsent = list(dict.fromkeys(name for job in lacking for name in self._unsent[job]))
             found.append(
-                f"Tasks of job {listed(map(str, failed))} ran at a site that does not share the job's "
-                "directory, so they had only their scripts and what --input names."
+                f"Tasks of job {listed(map(str, lacking))} ran at a site that does not share the job's "
+                "directory, so they had only the files that their commands and --input name."
                 + (f" That leaves out {listed(unsent)}." if unsent else "")
             )
         ran = {job.id for job in jobs if job.end or job.failed}  # one that lacks a variable may still succeed
@@ -327,6 +333,11 @@ class RemoteJobs:
                 "To send one, name it in the site's `send_variables`."
             )
         return found
+
+    def _may_lack_a_file(self, job: Job) -> bool:
+        """A pipe succeeds even if its first command finds no file."""
+        has_erred = job.failed > 0 and (job.exit_code is None or job.exit_code > 0)
+        return job.id in self._unsent and (has_erred or bool(job.end and self._unsent[job.id]))
 
     def _stripped(self, start: Start, sent: tuple[str, ...]) -> Start:
         program = start.program
@@ -353,11 +364,6 @@ def _site_of(tag: str, settings: PilotSettings | None) -> Site | None:
     discovery = settings.pilots.discovery
     discovered = structs.replace(discovery.site, shared_files=False) if discovery else None
     return settings.sites.get(_site_name(tag, settings), discovered)
-
-
-def _may_lack_a_file(job: Job) -> bool:
-    """A task of it has exited with an error, as far as the job's last failure tells."""
-    return job.failed > 0 and (job.exit_code is None or job.exit_code > 0)
 
 
 def _has_arrived(runner: Runner) -> bool:

@@ -1,8 +1,8 @@
 """Puts one task's results into its job's directory: all of them, or none. Its methods run in threads.
 
-They gather in a hidden folder there, the *staging* folder, and are then renamed into place. If one would
-overwrite what it must not, that folder is *set aside* under a plain name instead. A journal in the queue's
-folder lets the next server go on from any point, so each step may be repeated.
+They gather in a hidden folder there, the *staging* folder, and are then renamed into place, or appended to
+what is there. If one would overwrite what it must not, that folder is *set aside* under a plain name instead.
+A journal in the queue's folder lets the next server go on from any point, so each step may be repeated.
 """
 
 import ctypes
@@ -23,6 +23,7 @@ from msgspec.structs import replace
 
 from slotwise.queue.home import NO_ROOM, Disk, sync_to_disk
 from slotwise.queue.messages import Ended, Entry, Results
+from slotwise.queue.server.appending import Addition
 from slotwise.queue.transfers import OWN_PREFIX, Contents, excess, shown, with_problem, write_at
 
 _PLACING: Final = threading.Lock()
@@ -58,6 +59,9 @@ class _Journal(Struct):
     aside: bytes = b""
     why: str = ""
     """These two are set before the folder is set aside."""
+    appended: dict[bytes, int] = {}
+    ends: dict[bytes, int] = {}
+    """By a file that is being appended to, its size before that."""
 
 
 class Staging:
@@ -127,6 +131,7 @@ class Staging:
         if not (os.path.isdir(base) and os.access(base, os.W_OK | os.X_OK)):
             base = bytes(to.last_resort)
         journal = _Journal(os.path.join(base, name), boot, results.entries, results.given)
+        journal.appended = results.appended
         self._save(journal)
         return journal
 
@@ -173,8 +178,11 @@ class Staging:
         try:
             if ended.outcome not in ("done", "failed") or (ended.code or 0) < 0:
                 raise _Refusal("it was killed")
-            moves = _Plan(journal, to).moves()
+            plan = _Plan(journal, to)
+            moves = plan.moves()
             _note_placed(journal, to)
+            for addition in plan.additions:
+                self._append(journal, addition)
             for source, target in moves:
                 os.rename(source, target)
             return list({os.path.dirname(target) for _, target in moves})
@@ -190,6 +198,18 @@ class Staging:
         self._save(journal)
         return []
 
+    def _append(self, journal: _Journal, addition: Addition) -> None:
+        began_at = journal.ends.get(addition.target)
+        if began_at is None or not addition.is_at(began_at):
+            journal.ends[addition.target] = os.stat(addition.target).st_size
+            self._save(journal)
+            try:
+                addition.write()
+            except OSError:
+                del journal.ends[addition.target]  # another task's may be there by the next try
+                raise
+        os.unlink(addition.source)
+
 
 class _Refusal(Exception):
     """Why results are set aside."""
@@ -199,6 +219,8 @@ class _Plan:
     """The renames that put results in place. It raises _Refusal, and changes nothing."""
 
     def __init__(self, journal: _Journal, to: Destination) -> None:
+        self.additions: Final[list[Addition]] = []
+        """What is appended instead, once `moves` has been called."""
         self._journal, self._to = journal, to
         self._directory = os.path.realpath(to.directory)
         self._own: set[_Stamp] | None = None
@@ -222,6 +244,9 @@ class _Plan:
             if old and stat.S_ISDIR(old.st_mode) and stat.S_ISDIR(entry.mode):
                 folders[entry.path] = target
                 continue
+            if old and (addition := self._addition(entry, source, target, old)):
+                self.additions.append(addition)
+                continue
             try:
                 self._check(entry, new, target, old)
                 moves.append((source, target))
@@ -231,6 +256,13 @@ class _Plan:
         if len({target for _, target in moves}) < len(moves):
             raise _Refusal("links here make two of its results one file")
         return moves
+
+    def _addition(self, entry: Entry, source: bytes, target: bytes, old: os.stat_result) -> Addition | None:
+        start = self._journal.appended.get(entry.path)
+        if start is None or not (stat.S_ISREG(old.st_mode) and old.st_mode & stat.S_IWUSR):
+            return None
+        addition = Addition(source, start, target)
+        return addition if addition.continues_target() else None
 
     def _followed(self, target: bytes, entry: Entry) -> bytes:
         """A task that ran here would have written through a link too."""
