@@ -56,7 +56,7 @@ def commands(command=_slotwise):
 
 def calls(shell):
     """The arguments of each call of Slotwise, up to the shell's next operator."""
-    for program, rest in re.findall(r"(?:^ *|\$ |\$\(|[|;] )(slotwise|showbf)\b(?![.:])(.*)", shell, re.M):
+    for program, rest in re.findall(r"(?:^ *|\$ |\$\(|[|;] )(slotwise|showbf)\b(?![-.:])(.*)", shell, re.M):
         words = shlex.shlex(rest.partition("   ")[0], posix=True, punctuation_chars=True)
         words.whitespace_split = True
         arguments = takewhile(lambda word: word[0] not in "|;)>", words)

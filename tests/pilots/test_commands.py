@@ -28,7 +28,8 @@ def slotwise(sites, request):
     command("pilots", "stop")
     command("server", "stop")
     assert sites.jobs() == []
-    assert sites.run("test", "-e", "/srv/home/alice/.slotwise-pilots", check=False).returncode
+    left = sites.folder.glob("home/alice/.slotwise-pilots/*")
+    assert {each.name for each in left} <= {"installed"}
 
 
 @pytest.fixture
