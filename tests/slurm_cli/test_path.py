@@ -21,6 +21,9 @@ SCRIPTS = [
     "#!/bin/bash\nf() { PATH=/none; srun -V; }; f",
     "#!/bin/bash\nPATH=/none srun -V",
     "#!/bin/bash -l\nsrun -V",
+    "#!/bin/bash -l\n# a profile sets BASH_ENV\n. ./.profile\nenv srun -V",
+    f"#!/bin/bash -leu\n{LOST}\nenv srun -V",
+    f"#!/bin/bash -l\n# a profile sets BASH_ENV\nmodule() {{ {LOST}; }}\nmodule load x\nenv srun -V",
     "#!/bin/bash -l\n# a profile sets BASH_ENV\nsrun -V",
     f"#!{sys.executable} -S\nimport os; os.system('bash -l -c \"srun -V\"')",
     "#!/bin/sh -l\nenv srun -V",
@@ -52,6 +55,8 @@ def test_a_script_that_resets_its_path_keeps_the_queues_commands(output):
     assert [script for script in SCRIPTS if output(script)[-1:] != ["slurm 24.11.0"]] == []
     submit = f"{sys.executable} -m slotwise submit --wait ./j"
     assert output(f"#!/bin/sh\n#SBATCH -o out\n{LOST}\nsrun -V; echo $0", submit) == ["slurm 24.11.0", "./j"]
+    by_full_path = submit.replace("./j", "$PWD/j")
+    assert output(f"#!/bin/bash\n#SBATCH -o out\n{LOST}\nsrun -V", by_full_path) == ["slurm 24.11.0"]
 
 
 def test_bash_is_otherwise_as_it_was(rig, output):

@@ -23,7 +23,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from slotwise.queue.messages import LARGEST_SCRIPT, Program
-from slotwise.queue.runner.slurm_path import keeping_commands, quoted
+from slotwise.queue.runner.slurm_path import keeping_commands, quoted, watching_path
 
 _INTERPRETER: Final = re.compile(rb"#![ \t]*([^ \t\n]+)[ \t]*(.*?)[ \t]*(?:\n|\Z)")
 """The kernel passes all that follows the program as one argument."""
@@ -38,6 +38,7 @@ _USES_ITS_NAME: Final = re.compile(
 _SETTLED_SECONDS: Final = 60
 """A file that was written since may be one that a loop rewrites for each job."""
 _SLURMS_NAME: Final = "slurm_script"
+_SOURCED_NAME: Final = ".slurm_script"
 
 
 class Script:
@@ -69,7 +70,9 @@ class Script:
         shell, self._in_place = self.interpreter or default_shell, None
         if self._runs_copy:
             copy = self._copy(self._folder / _SLURMS_NAME)
-            return self._sourcing(shell, copy, copy) if self._prologue and self._may_source else [copy]
+            return (
+                self._sourcing(shell, _SOURCED_NAME, copy) if self._prologue and self._may_source else [copy]
+            )
         here = name if b"/" in name else b"./" + name
         places = [each for each in (found, here) if each and _holds(Path(os.fsdecode(each)), self._text)]
         place = places[0] if places else found or here
@@ -78,7 +81,7 @@ class Script:
             self._enter_start(path)
             return [*shell, place]
         if self._may_source and self._shell in _KEEP_NAME_WHEN_SOURCING:
-            return self._sourcing(shell, self._copy(self._folder / path.name), place)
+            return self._sourcing(shell, path.name, place)
         return [self._near(path.absolute())]
 
     def fault(self) -> str:
@@ -111,7 +114,8 @@ class Script:
         self._copy(start / path, b"{ %s%s} 2>/dev/null; " % (back, self._prologue))
         os.chdir(start)
 
-    def _sourcing(self, shell: list[bytes], copy: bytes, name: bytes) -> list[bytes]:
+    def _sourcing(self, shell: list[bytes], file: str, name: bytes) -> list[bytes]:
+        copy = self._copy(self._folder / file, watching_path(self._shell, self._variables))
         return [*shell, b"-c", self._prologue + b". " + quoted(copy), name]
 
     def _near(self, path: Path) -> bytes:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Final
 
-from slotwise.slurm import COMMANDS, COMMANDS_FOLDER
+from slotwise.slurm import BASH_ENV, COMMANDS, COMMANDS_FOLDER
 
 _MAY_CHANGE_PATH: Final = re.compile(rb"\b(?:PATH|path)\+?=|(?<![^\s;&|({])(?:\.|source|module|eval)\s")
 _LOOKS_UP_OR_DEFINES: Final = rb"\b(?:command -[vV]|which|type|whence|function) +(?:-\w+ +)?%s\b|\b%s *\(\)"
@@ -34,6 +34,18 @@ def keeping_commands(script: bytes, shell: bytes, is_login: bool, variables: Map
             if name in script and not re.search(_LOOKS_UP_OR_DEFINES % (name, name), script)
         )
     return b"".join(steps)
+
+
+def watching_path(shell: bytes, variables: Mapping[bytes, bytes]) -> bytes:
+    """What sets the traps of `BASH_ENV` again, at the beginning of a script that bash sources.
+
+    Bash suspends an earlier DEBUG trap there, and a login profile may have set another `BASH_ENV`.
+    """
+    folder = variables.get(COMMANDS_FOLDER.encode(), b"")
+    if not (shell == b"bash" and folder and os.access(file := folder + b"/" + BASH_ENV.encode(), os.R_OK)):
+        return b""
+    watch = b"1" if variables.get(b"SLOTWISE_WATCH_PATH") else b""
+    return b"{ SLOTWISE_BASH_ENV= SLOTWISE_WATCH_PATH=%s . %s; } 2>/dev/null; " % (watch, quoted(file))
 
 
 def quoted(word: bytes) -> bytes:
