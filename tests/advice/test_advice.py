@@ -14,6 +14,7 @@ from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.policy import PRESETS, Policy
 from slotwise.model.priority import Limit
 from slotwise.model.reservation import Access, Reservation
+from slotwise.model.slurm import Association, Multifactor, SlurmPolicy
 from slotwise.model.snapshot import Hidden, RunningJob, Snapshot, WaitingJob
 
 NOW, HOUR = 1_800_000_000, 3600
@@ -264,6 +265,48 @@ def test_a_new_job_goes_behind_those_that_wait():
     assert [change.flags for change in answer.changes] == ["--nodes 2"]
 
 
+def with_bobs_backlog(shown_priority, running):
+    """Bob has used the cluster and Ann has not, so Slurm gives them the priorities 500 and 1,000."""
+    used = (Association("root", usage=9), Association("root", "ann"), Association("root", "bob", usage=9))
+    policy = Policy(slurm=SlurmPolicy(Multifactor(fair_share=1000), associations=used))
+    backlog = WaitingJob("2", BOB, NOW - 60, shapes(3, 8, HOUR), tasks=100, priority=shown_priority)
+    return replace(empty(policy=policy), running=running, waiting=[backlog], first_come=False)
+
+
+def test_under_fair_share_a_new_job_goes_where_its_priority_puts_it():
+    running = busy().running
+    answer = slotwise.when(with_bobs_backlog(500, running), nodes=3, cpus=8, time="1h")
+    assert answer.start == NOW + 2 * HOUR
+    assert answer.snapshot.notices == ["By its priority it should go ahead of 100 waiting jobs."]
+    unexplained = slotwise.when(with_bobs_backlog(100, running), nodes=3, cpus=8, time="1h")
+    assert unexplained.start == NOW + 102 * HOUR
+
+
+def test_a_start_now_that_rests_on_priority_is_no_promise():
+    snapshot = with_bobs_backlog(500, busy().running)
+    snapshot.waiting[0].planned_start = NOW + 2 * HOUR
+    snapshot.waiting[0].planned_holds = dict.fromkeys(NAMES, WHOLE)
+    answer = slotwise.when(snapshot, cpus=8, time="3h")
+    assert (answer.starts_now, answer.certain) == (True, False)
+
+
+def test_why_gives_no_sbatch_flags_that_depend_on_a_jobs_tasks():
+    (change,) = slotwise.why(3, with_job()).changes
+    assert (change.flags, change.sbatch) == ("--nodes 2", "")
+    assert change.remark.startswith("8 cpus on each node")
+
+
+def test_why_says_that_it_answers_for_an_arrays_next_task():
+    (notice,) = slotwise.why("3_40", with_job(tasks=50)).snapshot.notices
+    assert "next of the array's 50 waiting tasks" in notice
+
+
+def test_a_job_that_its_partition_can_never_run_is_told_of_one_that_could():
+    partitions = (Partition("a", frozenset(["n2"]), default=True), Partition("b", frozenset(["n3"])))
+    (reason,) = slotwise.when(empty(partitions=partitions), gpus=1, time="1h").reasons
+    assert (reason.never, reason.fix) == (True, "Choose a partition that could run it: b.")
+
+
 def test_changes_are_of_one_thing_if_that_is_enough():
     assert [each.flags for each in slotwise.when(busy(), nodes=2, time="3h").changes] == [
         "--time 02:00:00",
@@ -444,5 +487,5 @@ What to do
   - Drop the dependency: scontrol update JobId=3 Dependency=
 
 It would fit now with
-  --nodes 2
+  --nodes 2   (8 cpus on each node, for all its tasks there)
 """

@@ -30,14 +30,16 @@ class Change:
     kept: float
     """The share of the request that is left."""
     flags: str
-    """The change as flags of `slotwise when`."""
+    """The change as flags of `slotwise when`, and `--tasks` for a waiting job's number of tasks."""
     sbatch: str
-    """The same for `sbatch`."""
+    """The same for `sbatch`. Empty if that depends on how a waiting job divides its nodes among tasks."""
     shape: Shape = field(repr=False, compare=False)
     command: str = ""
     """A command that makes the change to a job that already waits, where one can."""
     submit: str = ""
     """The same as flags of `slotwise submit`, where the source is the queue."""
+    remark: str = ""
+    """What the flags come to, where `sbatch` cannot say."""
 
     def to_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("values", "flags", "sbatch", "submit", "command")}
@@ -53,7 +55,7 @@ def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
     others = [
         name for name in outlook.state.node_index.partitions if name != shape.scope.partition and not is_queue
     ]
-    moved = [Shape(shape.groups, shape.limit, replace(shape.scope, partition=name)) for name in others]
+    moved = [moved_to(shape, name) for name in others]
     single = [each for each in moved if trials.starts(each)]
     single += [each for name in _sizes(shape) if (each := trials.grown(shape, name, shape))]
     found = single or [each for start in [shape, *moved] for each in trials.compromises(start)]
@@ -61,6 +63,10 @@ def changes(outlook: Outlook, shape: Shape, owner: Owner) -> list[Change]:
     if is_queue:
         ranked = [replace(each, sbatch="", submit=_submit(each.values)) for each in ranked]
     return ranked if single else ranked[:1]
+
+
+def moved_to(shape: Shape, partition: str) -> Shape:
+    return Shape(shape.groups, shape.limit, replace(shape.scope, partition=partition))
 
 
 class _Trials:

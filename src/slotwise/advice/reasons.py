@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal
 
+from slotwise.advice.changes import moved_to
 from slotwise.advice.outlook import Outlook, date_of
 from slotwise.common.card_resources import SHARDS_PER_CARD, cards_in, has_cards, label_of
 from slotwise.common.quantities import clock
@@ -65,7 +66,11 @@ def refusals(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason
     restored = ClusterState(_all_in_service(snapshot), FOREVER)
     group = restored.group(shapes, owner)
     if not group.requests:
-        return [_refused(each) for each in restored.refusals(shapes, owner)]
+        found = [_refused(each) for each in restored.refusals(shapes, owner)]
+        if others := _other_partitions(restored, shapes[0], owner):
+            fix = f"Choose a partition that could run it: {listed(others)}."
+            return [replace(each, fix=fix) if each.kind == "request" else each for each in found]
+        return found
     found = [replace(_refused(each), never=False) for each in outlook.state.refusals(shapes, owner)]
     names = {host_of(name) for name in restored.names_for(group)}
     down = [node.name for node in snapshot.cluster.nodes if not node.available and node.name in names]
@@ -73,6 +78,16 @@ def refusals(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason
         text = f"It needs nodes that are out of service: {listed(down)}."
         found.append(Reason("nodes down", text, facts={"nodes": down}, fix="Ask when they will be back."))
     return found
+
+
+def _other_partitions(empty: ClusterState, shape: Shape, owner: Owner) -> list[str]:
+    if empty.snapshot.traits.submit_command != "sbatch":
+        return []
+    return [
+        name
+        for name in empty.node_index.partitions
+        if name and empty.group([moved_to(shape, name)], owner).requests
+    ]
 
 
 def obstacles(outlook: Outlook, shapes: list[Shape], owner: Owner) -> list[Reason]:
@@ -136,7 +151,9 @@ def _refused(refusal: Refusal) -> Reason:
     reason, detail = word(refusal)
     kind: Kind
     kind, fix = "request", "Ask for less, or for other nodes."
-    if refusal.cause in ("unknown partition", "partition rule", "limit too long"):
+    if refusal.cause == "more than a node has":  # another partition may have a larger one
+        reason = f"needs more {subject_of(refusal)} than any node that it may use has"
+    elif refusal.cause in ("unknown partition", "partition rule", "limit too long"):
         kind, fix = "partition", "Keep to the partition's rules, or choose another."
     elif refusal.cause == "unknown reservation":
         kind, fix = "reservation", "Check the reservation's name."

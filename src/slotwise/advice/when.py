@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from slotwise.advice.changes import Change, changes
+from slotwise.advice.new_priority import outranked
 from slotwise.advice.outlook import ANY_OWNER, Outlook
 from slotwise.advice.pilots import lasting, pilot_reasons
 from slotwise.advice.reasons import Reason, endless, obstacles, refusals
 from slotwise.common.card_resources import off_cards
 from slotwise.common.system import no_garbage_collection
+from slotwise.common.text import counted
 from slotwise.engine import JobGroup, nodes_in_next_pass, tiers_of
 from slotwise.model.job import Owner, Shape
 from slotwise.model.reservation import ANY_NODES, FLEX
@@ -88,7 +90,7 @@ AskForEnded = Callable[[], list[EndedJob]]
 
 
 def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> When:
-    """For a new job that takes any one of the shapes. Its priority is not known, so it is put last."""
+    """For a new job that takes any one of the shapes. Only what holds if it ranks last is promised."""
     owner = owner or outlook.snapshot.caller
     if opens := _opening(outlook.snapshot, shapes[0].scope.reservation):
         answer, reason = when_last(outlook, shapes, owner, opens), "Its reservation has not begun."
@@ -97,7 +99,26 @@ def when(outlook: Outlook, shapes: list[Shape], owner: Owner | None = None) -> W
     doubts = list(
         _ways_to_wait(outlook, shapes, owner) if answer.starts_now else _ways_ahead(outlook, shapes, owner)
     )
-    return replace(answer, certain=False, hidden=answer.hidden + doubts) if doubts else answer
+    answer = replace(answer, certain=False, hidden=answer.hidden + doubts) if doubts else answer
+    return answer if answer.starts_now or answer.start is None else _in_its_place(answer, shapes, owner)
+
+
+def _in_its_place(last: When, shapes: list[Shape], owner: Owner) -> When:
+    """Under fair share, a long queue may be all behind it. The changes stay those that hold in any place."""
+    snapshot = last.snapshot
+    passed = outranked(snapshot, shapes, owner)
+    if not passed:
+        return last
+    behind = set(map(id, passed))
+    ahead = replace(snapshot, waiting=[job for job in snapshot.waiting if id(job) not in behind])
+    placed = when_last(Outlook(ahead), shapes, owner)
+    note = (
+        f"By its priority it should go ahead of {counted(sum(job.tasks for job in passed), 'waiting job')}."
+    )
+    if placed.starts_now:
+        return replace(placed, snapshot=snapshot, certain=False, hidden=[*placed.hidden, note])
+    noted = replace(snapshot, notices=[*snapshot.notices, note])
+    return replace(last, snapshot=noted, start=placed.start or last.start, reasons=placed.reasons)
 
 
 def _opening(snapshot: Snapshot, name: str) -> int:

@@ -9,9 +9,10 @@ from slotwise.advice.changes import Change, typed
 from slotwise.advice.outlook import Outlook
 from slotwise.advice.reasons import Reason, moment
 from slotwise.advice.when import Advice, AskForEnded, When, when_last, with_likely_start
-from slotwise.common.text import MOST_NAMED, listed
+from slotwise.common.text import MOST_NAMED, counted, listed
 from slotwise.engine import in_order
 from slotwise.errors import InputError
+from slotwise.model.resources import CPUS
 from slotwise.model.snapshot import AT_ITS_CAP, SUSPENDED, RunningJob, Snapshot, WaitingJob
 
 _ONLY_QUEUEING: Final = re.compile("|None|Priority|Resources|BeginTime|Nodes required for job .*")
@@ -144,7 +145,7 @@ def why(snapshot: Snapshot, job_id: str, ask_for_ended: AskForEnded | None = Non
     if never or eligible is None or (unseen and start == snapshot.time):
         start = None
     advice = Why(
-        snapshot=snapshot,
+        snapshot=replace(snapshot, notices=[*snapshot.notices, *_of_next_task(job)]),
         job=job.id,
         state=job.state,
         start=None if start is None else max(start, snapshot.time),
@@ -157,6 +158,12 @@ def why(snapshot: Snapshot, job_id: str, ask_for_ended: AskForEnded | None = Non
         source_reason=job.reason,
     )
     return with_likely_start(advice, job, ask_for_ended)
+
+
+def _of_next_task(job: WaitingJob) -> Iterator[str]:
+    """Tasks that wait together are one job in a snapshot, whichever of them was asked about."""
+    if job.tasks > 1:
+        yield f"This is for the next of the array's {job.tasks:,} waiting tasks. The others come after it."
 
 
 def _find(snapshot: Snapshot, wanted: str) -> RunningJob | WaitingJob:
@@ -247,8 +254,18 @@ def _queue(job: WaitingJob, ahead: list[WaitingJob]) -> list[Reason]:
 
 
 def _with_command(snapshot: Snapshot, job: WaitingJob, change: Change) -> Change:
-    """Slurm lets a user shorten or move a job that waits."""
-    if not snapshot.traits.update_command or not change.values.keys() <= _UPDATES.keys():
+    """Slurm lets a user shorten or move a job that waits.
+
+    A shape by nodes has lost the job's tasks, so `--cpus-per-task` could multiply its cpus, and `--nodes`
+    could crowd all its tasks on fewer.
+    """
+    if not snapshot.traits.update_command:
+        return change
+    group = change.shape.groups[0]
+    if group.tasks_per_node and change.values.keys() & {CPUS, "nodes"}:
+        cpus = counted(group.per_task[CPUS] * group.tasks_per_node, "cpu")
+        return replace(change, sbatch="", remark=f"{cpus} on each node, for all its tasks there")
+    if not change.values.keys() <= _UPDATES.keys():
         return change
     values = [f"{_UPDATES[name]}={typed(name, value)}" for name, value in change.values.items()]
     return replace(change, command=f"{snapshot.traits.update_command}{job.id} {' '.join(values)}")

@@ -144,9 +144,9 @@ def why(json: bool, **arguments: Any) -> None:
       slotwise why 4711_3 --ssh login
       slotwise why 52 --from history.swf --at 86400 --json
     \f
-    An array's number stands for its next waiting task, and `12_3` for task 3. Where several schedds have the
-    number, write `SCHEDD#12.0`. For a running job it says where it runs and until when. An unknown job exits
-    with 2.
+    An array's number stands for its next waiting task, and so does `12_3` while task 3 waits with others.
+    Where several schedds have the number, write `SCHEDD#12.0`. For a running job it says where it runs and
+    until when. An unknown job exits with 2.
     """
     from slotwise.report.advice import why_document
 

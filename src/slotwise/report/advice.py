@@ -98,8 +98,8 @@ def _reasons_and_changes(answer: "When | Why", heading_of_changes: str) -> Docum
         yield Heading(heading_of_changes + " any one of these" * (len(answer.changes) > 1))
     takes_sbatch = answer.snapshot.traits.is_live and answer.snapshot.traits.submit_command == "sbatch"
     for change in answer.changes:
-        is_sbatch = takes_sbatch and change.sbatch.replace("=", " ") != change.flags
-        how = change.command or (f"sbatch {change.sbatch}" if is_sbatch else "")
+        is_sbatch = takes_sbatch and change.sbatch.replace("=", " ") not in ("", change.flags)
+        how = change.command or (f"sbatch {change.sbatch}" if is_sbatch else change.remark)
         flags = f"slotwise submit {change.submit}" if change.submit else change.flags
         yield Paragraph(flags + (f"   ({how})" if how else ""))
     yield Items(answer.hidden, "This is not certain")
