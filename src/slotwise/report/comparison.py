@@ -7,7 +7,7 @@ from typing import Any, Final, Literal, NamedTuple
 import polars as pl
 
 from slotwise.common import units
-from slotwise.common.text import and_more, counted, listed
+from slotwise.common.text import and_more, counted
 from slotwise.inputs.job_groups import ALL_JOBS, JobGroup
 from slotwise.inputs.long_jobs import NONE_CLIPPED, Clipped
 from slotwise.model.cluster import Cluster
@@ -18,7 +18,7 @@ from slotwise.simulator.dominant_users import MOST, DominantUser
 from slotwise.simulator.figures import MEAN_WAIT, Figure
 from slotwise.simulator.significance import LEAST_OVERALL, Change, Verdict
 from slotwise.simulator.statistics import Summary
-from slotwise.simulator.trust import Trust
+from slotwise.simulator.trust import Trust, partition_words
 
 GROUPS_IN_JSON: Final = 1000
 GROUPS_IN_SENTENCE: Final = 2
@@ -396,5 +396,5 @@ def hint(trust: Trust | None) -> str:
     changed = [name for name in trust.poor_partitions if any(name in each for each in trust.touched)]
     if trust.doubts and not changed:
         return " The history leaves open what held jobs back, so take this as a hint."
-    where = f" in partition {listed(changed)}" if changed else ""
+    where = f" in {partition_words(changed)}" if changed else ""
     return f" The baseline is far from what really happened{where}, so take this as a hint."

@@ -159,8 +159,7 @@ class Trust(NamedTuple):
         changed = [name for name in poor if any(name in each for each in self.touched)]
         which = ", which a scenario changes," if changed else ""
         error = _error_over(_within(self.waits, frozenset(changed or poor)), ["period", "partition"], 0)
-        noun = "partition" if len(changed or poor) == 1 else "partitions"
-        return [f"In {noun} {listed(changed or poor)}{which} it is off by {error or 0:,.0%}."]
+        return [f"In {partition_words(changed or poor)}{which} it is off by {error or 0:,.0%}."]
 
     @property
     def poor_partitions(self) -> list[str]:
@@ -246,3 +245,7 @@ def _error_over(waits: pl.DataFrame, cells: list[str], negligible: float) -> flo
     gap = (pl.col("simulated") - pl.col("real")).abs()
     error, real = sums.select(gap.filter(gap > negligible * pl.col("len")).sum(), pl.sum("real")).row(0)
     return round(error / real, 9) if real else None if error else 0.0
+
+
+def partition_words(names: list[str]) -> str:
+    return f"{'partition' if len(names) == 1 else 'partitions'} {listed(names)}"
