@@ -10,7 +10,8 @@ from pathlib import Path
 
 from slotwise.common.batch_system import Size
 from slotwise.formats.settings.pilots import PilotsTable, Site
-from slotwise.pilots.agent_args import KEY_FILE, Route, agent_command
+from slotwise.pilots.agent_args import KEY_FILE, Route
+from slotwise.pilots.agent_script import agent_command
 from slotwise.pilots.hub import hub_contact
 from slotwise.queue import requests
 from slotwise.queue.home import output_path

@@ -13,7 +13,8 @@ from slotwise.formats.settings.pilots import PilotsTable, Site
 from slotwise.pilots.agent.environment import Gpus, TaskEnvironment, find_grant, granted_gpus
 from slotwise.pilots.agent.input_cache import site_cache
 from slotwise.pilots.agent.pilot import WINDOW, ExitCause, Lease, OutputForwarder
-from slotwise.pilots.agent_args import AgentArgs, Route, agent_command, clock
+from slotwise.pilots.agent_args import AgentArgs, Route, clock
+from slotwise.pilots.agent_script import agent_command
 from slotwise.queue.messages import Ended, Program, Reports, Returned, Task
 
 

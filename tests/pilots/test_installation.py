@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from slotwise.errors import UnreachableError
-from slotwise.formats.settings.pilots import SettingError, Site, read_pilots
+from slotwise.formats.settings.pilots import Site
 from slotwise.pilots import installation
 from slotwise.pilots.hub import Hub
 from slotwise.pilots.installation import DAYS_KEPT, Installation
@@ -83,10 +83,18 @@ def test_an_archive_that_cannot_be_unpacked_gives_one_line_and_leaves_nothing(ba
     assert {each.suffix for each in Path(installed.folder).iterdir()} == {".tgz"}
 
 
-@pytest.mark.parametrize("folder", ["$SCRATCH/pilots", "/scratch/${USER}", "~bob/pilots"])
-def test_a_folder_that_needs_a_shell_is_refused(folder):
-    with pytest.raises(SettingError, match="is not expanded"):
-        read_pilots({}, {"far": {"kind": "slurm", "folder": folder}}, Path())
+def test_variables_in_the_folder_are_the_sites(base, monkeypatch):
+    def installed(folder):
+        site = Site("slurm", folder=folder)
+        return Installation(
+            site_files("far", site, "sw1", base / "local"), site, base / "local", print
+        ).ensure()
+
+    monkeypatch.setenv("SCRATCH", str(base))
+    monkeypatch.setenv("WHO", "a b")
+    assert Path(installed("$SCRATCH/${WHO}/$(x)").folder).parents[1] == base / "a b/$(x)"
+    with pytest.raises(UnreachableError, match="UNSET"):
+        installed("$SCRATCH/$UNSET")
 
 
 def test_pip_is_found_where_the_environment_has_none(base, monkeypatch):

@@ -143,6 +143,16 @@ def store(name: str, content: bytes) -> str:
     return f"(umask 077; {emit(content)} > new.$$ && mv -f new.$$ {quote(name)})"
 
 
+def _expanded(folder: str) -> str:
+    """As a word for the site's shell, which fails if one of its variables is not set."""
+    pieces = re.split(
+        r"\$\{?([A-Za-z_]\w*)\}?", folder if folder.startswith(("/", "$")) else f"$HOME/{folder}"
+    )
+    return "".join(
+        f'"${{{each}:?}}"' if index % 2 else each and quote(each) for index, each in enumerate(pieces)
+    )
+
+
 class SiteFiles:
     """One factory's private folder at a site, and the tags after which the files there are named."""
 
@@ -153,7 +163,7 @@ class SiteFiles:
         self.connection, self.factory = connection, factory
         self.site = name if re.fullmatch(r"[\w.-]+", name, re.ASCII) else digest(name.encode())
         """Two sites may be one cluster, so jobs and files bear this too."""
-        self.base = quote(base) if base.startswith("/") else f'"$HOME"/{quote(base)}'
+        self.base = _expanded(base)
         self._task_files, self._owns_base = f"{self.base}/{task_files}", owns_base
         self._path = f"{self.base}/{quote(f'{factory}-{self.site}')}"
         self._salt = os.urandom(16)

@@ -10,7 +10,8 @@ from slotwise.common.ssh import SshConnection
 from slotwise.common.text import Say
 from slotwise.errors import UnreachableError
 from slotwise.formats.settings.pilots import PilotSettings, PilotsTable, Site
-from slotwise.pilots.agent_args import KEY_FILE, Installed, Route, agent_command
+from slotwise.pilots.agent_args import KEY_FILE, Route
+from slotwise.pilots.agent_script import Installed, agent_command
 from slotwise.pilots.demand import Payload
 from slotwise.pilots.runtime import site_files
 from slotwise.pilots.tunnel import Tunnel

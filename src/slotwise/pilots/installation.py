@@ -45,7 +45,7 @@ from slotwise.common.ssh import digest
 from slotwise.common.text import Say
 from slotwise.compiled import PACKAGE
 from slotwise.formats.settings.pilots import Site
-from slotwise.pilots.agent_args import COMMON, MINOR_VERSIONS, Installed
+from slotwise.pilots.agent_script import COMMON, MINOR_VERSIONS, Installed
 
 LIBRARIES: Final = ("distributed", "msgspec", "mypy-extensions")
 """All that the agent imports."""

@@ -65,7 +65,8 @@ class Site(Struct, frozen=True):
     """Of the nodes, such as `aarch64`, if it is not that of the login node."""
     folder: str = ""
     """Where keys, output and tasks' files are kept at the site, by default `~/.slotwise-pilots`. Slurm's
-    nodes must see it. A relative path starts at the home folder.
+    nodes must see it. A relative path starts at the home folder, and variables such as `$SCRATCH` are
+    expanded there.
     """
 
     # A pilot, which stays on one node
@@ -445,8 +446,6 @@ def _site_problems(site: Site) -> Iterator[tuple[str, str]]:
             yield key, f"a site of the kind {site.kind} has none"
     if site.ssh is not None and not (re.fullmatch(r"[^\s-]\S*", site.ssh) and site.ssh.isprintable()):
         yield "ssh", f"expected HOST or USER@HOST, not {site.ssh!r}; ssh's options belong in ~/.ssh/config"
-    if found := re.search(r"(?:^|/)(\$\{?[A-Z_]+\}?)|^(~[^/]+)", site.folder):
-        yield "folder", f"{found[1] or found[2]} is not expanded, so write the path out"
     if isinstance(site.relay, str):
         found = re.fullmatch(r"([\w.-]*|\[[\da-fA-F:]+\])(?::(\d{1,5}))?", site.relay, re.ASCII)
         if not (found and 0 < int(found[2] or 1) < 1 << 16):
