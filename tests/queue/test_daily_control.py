@@ -89,6 +89,25 @@ def test_a_waiting_job_runs_as_it_was_updated(rig, queue):
     assert queue.output(job) == "2 150\n"
 
 
+def test_a_relative_update_of_several_jobs_is_made_whole_or_not_at_all(queue):
+    jobs = [queue.submit(["true"], hold=True, time=limit) for limit in (60, 120, None)]
+    with pytest.raises(slotwise.InputError, match="states no time"):
+        queue.update(jobs, time="+1m")
+    assert queue.update(jobs[:2], time="+50%").jobs == jobs[:2]
+    assert [queue.job(job).limit for job in jobs] == [90, 180, None]
+
+
+def test_submit_warns_of_what_would_fail_only_after_the_wait(queue, tmp_path):
+    (tmp_path / "train.py").touch()
+    for command, options, words in [
+        (["train.py"], {"cwd": tmp_path}, "write ./train.py"),
+        (["SEED=1", "true"], {}, "Put the variable before"),
+        (["true"], {"memory": "32"}, "write 32G"),
+    ]:
+        with pytest.warns(UserWarning, match=words):
+            queue.submit(command, hold=True, gpus=0, **options)
+
+
 def test_an_update_that_fails_for_one_job_changes_none(rig, queue):
     running, held = queue.submit(shell(GATE)), queue.submit(["true"], hold=True)
     (ended,) = queue.wait(queue.submit(["true"]), timeout=60)

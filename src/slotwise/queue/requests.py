@@ -448,6 +448,8 @@ class Update(Request, frozen=True):
     """These are then retried. Only the jobs that have such tasks are changed, and they may have ended."""
     merges: bool = False
     """The files and resources that the `spec` does not name stay as they are."""
+    own: dict[int, dict[Literal["limit", "memory"], int]] = {}
+    """By job, values that it alone takes."""
 
 
 class SendSignal(Request, frozen=True):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from operator import index
 from os import PathLike
 from pathlib import Path
-from typing import BinaryIO, Final, TypedDict, cast
+from typing import BinaryIO, Final, Literal, TypedDict, cast
 
 from msgspec.structs import replace
 
@@ -121,6 +121,7 @@ def submit_command(session: Session, command: Command, array: Array | None, opti
         request = with_directives(session, request, *batch_script, stated & set(Spec.__struct_fields__))
     else:
         _note_unread_directives(session, request)
+        _note_missing_program(session, request)
     return send_job(session, request).job
 
 
@@ -277,25 +278,29 @@ def update_jobs(session: Session, ids: Ids, options: Options, is_for_retry: bool
     retried = session.targets(ids) if is_for_retry else []
     named = [each.job for each in retried] if is_for_retry else session.whole_jobs(ids, "update")
     relative = {name: text for name in ("time", "memory") if str(text := options.get(name)).startswith("+")}
-    jobs, tasks = list[int](), 0
-    for some in ([job] for job in dict.fromkeys(named)) if relative else [named]:
-        own = cast(
-            Options, {**options, **(_absolute(session.status(some).jobs[0], relative) if relative else {})}
-        )
-        fields = sorted({field for name in own for field in _FIELDS.get(name, (name,))})
-        targets = [each for each in retried if not relative or each.job in some]
-        changed = session.ask(Update(some, _spec(session, own), fields, targets, merges=True), Changed)
-        jobs, tasks = jobs + changed.jobs, tasks + changed.tasks
-    return Changed(jobs, tasks)
+    common = cast(Options, {name: value for name, value in options.items() if name not in relative})
+    fields = sorted({field for name in common for field in _FIELDS.get(name, (name,))})
+    # One request for all, since the queue plans anew after each.
+    own = (
+        {job.id: _absolute(job, relative) for job in session.status(named).jobs} if relative and named else {}
+    )
+    return session.ask(Update(named, _spec(session, common), fields, retried, merges=True, own=own), Changed)
 
 
-def _absolute(job: Job, relative: Mapping[str, object]) -> dict[str, int]:
+def _absolute(job: Job, relative: Mapping[str, object]) -> dict[Literal["limit", "memory"], int]:
+    """By the fields of a spec."""
     from slotwise.inputs.resize import changed
 
     present = {"time": job.limit or 0, "memory": job.memory_mb}
     for name in (name for name in relative if not present[name]):
         raise InputError(f"job {job.id} states no {name} to add to; give the new value")
-    return {name: int(changed(name, present[name], str(step))) for name, step in relative.items()}
+    new = {name: int(changed(name, present[name], str(step))) for name, step in relative.items()}
+    own: dict[Literal["limit", "memory"], int] = {}
+    if "time" in new:
+        own["limit"] = seconds("time", new["time"], least=1)
+    if "memory" in new:
+        own["memory"] = _size("memory", new["memory"])
+    return own
 
 
 def _spec(session: Session, options: Options) -> Spec:
@@ -305,6 +310,9 @@ def _spec(session: Session, options: Options) -> Spec:
     time, gpus, max_fails = options.get("time"), options.get("gpus"), options.get("max_fails")
     if isinstance(time, str) and time.strip().isdecimal() and int(time):
         session.on_notice(note_on_bare_time(int(time)))
+    for flag, size in (("memory", options.get("memory")), ("gpu-memory", options.get("gpu_memory"))):
+        if isinstance(size, str) and re.fullmatch("[1-9][0-9]?", size):
+            session.on_notice(f"--{flag} {size} is in MB. For gigabytes, write {size}G.")
     gpu_memory = _size("gpu-memory", options.get("gpu_memory"))
     output, error = (_word(each or b"") for each in (options.get("output"), options.get("error")))
     site, inputs = as_text(options.get("site")), options.get("inputs") or ()
@@ -449,6 +457,22 @@ def _note_unread_directives(session: Session, request: Submit) -> None:
                 f"The #SBATCH lines of {name} have no effect in this command; submit the script itself."
             )
             return
+
+
+def _note_missing_program(session: Session, request: Submit) -> None:
+    """The job may wait for hours before it fails. It is no error: a pilot or an earlier job may have it."""
+    spec, program = request.spec, request.spec.command[0]
+    is_unknown = spec.after or spec.after_any or spec.site or b"PATH" not in request.environment
+    if is_unknown or _is_program(program, request):
+        return
+    name, advice = as_text(os.fsdecode(program)), ""
+    if re.match(r"\w+=", name):
+        advice = " Put the variable before `slotwise`, or `env` before it."
+    elif _is_program(b"./" + program, request):
+        advice = f" For the file of that name, write ./{name} or name its interpreter."
+    session.on_notice(
+        f"There is no program {name} here, so the job will fail unless there is one when it starts.{advice}"
+    )
 
 
 def _is_program(word: bytes, request: Submit) -> bool:

@@ -38,7 +38,7 @@ def update(
         }
     for active in actives.values():
         old = active.record.spec
-        if (spec := admission.checked_update(active.record, _wanted(old, request))) != old:
+        if (spec := admission.checked_update(active.record, _wanted(active.record, request))) != old:
             _check_state(active, spec, bool(request.retried))
             if spec.limit != old.limit and active.seats:
                 dispatcher.check_version(active)
@@ -50,8 +50,10 @@ def update(
     return Changed([active.record.id for active, _ in changes], sum(tasks))
 
 
-def _wanted(old: Spec, request: Update) -> Spec:
-    spec = structs.replace(old, **{name: getattr(request.spec, name) for name in request.fields})
+def _wanted(job: JobRecord, request: Update) -> Spec:
+    old, values = job.spec, {name: getattr(request.spec, name) for name in request.fields}
+    values.update(request.own.get(job.id, {}).items())
+    spec = structs.replace(old, **values)
     if not request.merges:
         return spec
     files = {name: value for name, value in structs.asdict(spec.files).items() if value}
