@@ -7,7 +7,8 @@ from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
 from slotwise.common.heap import less
-from slotwise.engine.placement.request import CPU_STAGE, Request
+from slotwise.engine.placement.request import CPU_STAGE, ENTRY, Request
+from slotwise.engine.timeline.timeline import NO_NODE
 from slotwise.model.job import Owner, Shape
 from slotwise.model.priority import IDLE_JOBS, JOBS
 from slotwise.model.refusal import LimitHolder
@@ -146,6 +147,11 @@ class JobGroup:
         self.seconds: i64 = 0
         """How long its jobs count as: their limit, or a prediction."""
         self.points_a_second = 0.0
+        self.cohort: i64 = 0
+        self.cohort_number: i64 = FOREVER
+        """The job by which its cohort lists it."""
+        self.is_follower = False
+        """Another group of its cohort precedes it, so its rank is not kept up to date."""
 
         # Kept by the predictor and the express lane
         self.user_history: i64 = 0
@@ -322,6 +328,7 @@ class Run:
         self.task: Final = job.next_task()
         self.request: Final = request
         self.allocation: Final = allocation
+        self.only_node: Final[i64] = allocation[0] if len(allocation) == ENTRY else i64(NO_NODE)
         self.start: Final = start
         self.end: i64 = request.end(start)
         """Until then it holds its nodes."""
@@ -365,6 +372,7 @@ class BackfillReservation:
 
     def __init__(self, job: Job) -> None:
         self.job: Final = job
+        self.plain: Final = job.group.plain
         self.request = job.group.requests[0]
         self.start: i64 = FOREVER
         """FOREVER for a claim."""

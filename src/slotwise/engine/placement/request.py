@@ -80,6 +80,7 @@ class Request:
         is_single = len(chunks) == 1 and chunks[0].units == 1
         self.only_allocation: Final = chunks[0].usable.only_allocation if is_single else vec[i64]()
         """Its nodes, if there is nothing to choose."""
+        self.cpus: Final[i64] = _cpus_of(chunks)
         self.time_limit: Final = time_limit
         self.limit: Final = limit
         """How long it holds its nodes: the time limit, prolog and epilog, rounded up to the cycle."""
@@ -97,6 +98,13 @@ class Request:
     def of(self, chunks: list[Chunk]) -> "Request":
         """The same, with other chunks."""
         return Request(chunks, self.time_limit, self.limit, self.shape, self.partition, self.is_preference)
+
+
+def _cpus_of(chunks: list[Chunk]) -> i64:
+    cpus = 0
+    for chunk in chunks:
+        cpus += int(chunk.units) * int(chunk.need[0])
+    return min(cpus, FOREVER)
 
 
 def nodes_in(allocation: vec[i64]) -> vec[i64]:

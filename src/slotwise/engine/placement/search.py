@@ -23,6 +23,7 @@ class Search:
         self._growth: Final[Heap[None]] = Heap()
         """When each node next has room for more than is counted on it."""
         self._counted: Final = vec[i64]([-1] * len(fit.timeline.profiles))
+        self._total: i64 = 0
 
     def earliest(self, request: Request, among: vec[i64], blocked: bool) -> i64:
         """The earliest start, or FOREVER.
@@ -55,50 +56,60 @@ class Search:
             if start == FOREVER or len(self.selector.find(request, start, None, vec[i64]())):
                 break
             start = self._next_growth(request, start)  # the chunks want the same nodes
-        self.useful = vec[i64]()
+        self.begin()
         return start
 
     def _for_chunk(self, chunk: Chunk, request: Request, after: i64, nodes: vec[i64], blocked: bool) -> i64:
-        growth = self._growth
-        growth.size = 0
+        self.begin()
         before: i64 = FOREVER
         changes = self.fit.timeline.next_change
         waits_for_change = blocked and chunk.units == 1 and not chunk.whole
         for node in nodes:
-            if waits_for_change and changes[node] >= before:
-                continue
-            time = self.fit.earliest(chunk, node, 1, request.limit, after, before, FOREVER)
-            if time < FOREVER:
-                growth.push(time, node, None)
-                if chunk.units == 1:
+            if not (waits_for_change and changes[node] >= before):
+                time = self.offer(chunk, request, node, after, before)
+                if time < FOREVER and chunk.units == 1:
                     before = time + 1
-        self.useful = vec[i64]()
-        start = self._sweep(chunk, request)
-        for node in self.useful:
-            self._counted[node] = -1
-        return start
-
-    def _sweep(self, chunk: Chunk, request: Request) -> i64:
-        growth = self._growth
-        total: i64 = 0
-        while growth.size:
-            start = growth.key()
-            while growth.key() == start:
-                node = growth.tie()
-                growth.pop()
-                if self._counted[node] < 0:
-                    self._counted[node] = 0
-                    self.useful = append(self.useful, node)
-                if chunk.units == 1:
-                    total = 1
-                else:
-                    total += self._recount(chunk, request, node, start, True)
-            if total >= chunk.units > 1:  # room counted earlier may have gone to a later hold
-                for node in self.useful:
-                    total += self._recount(chunk, request, node, start, False)
-            if total >= chunk.units:
+        while (start := self.next_time()) < FOREVER:
+            if self.step(chunk, request):
                 return start
         return FOREVER
+
+    # A search for one chunk, step by step
+
+    def begin(self) -> None:
+        for node in self.useful:
+            self._counted[node] = -1
+        self.useful, self._total, self._growth.size = vec[i64](), 0, 0
+
+    def offer(self, chunk: Chunk, request: Request, node: i64, after: i64, before: i64) -> i64:
+        """A node joins the search if it first has room in [after, before). Returns when, or FOREVER."""
+        time = self.fit.earliest(chunk, node, 1, request.limit, after, before, FOREVER)
+        if time < FOREVER:
+            self._growth.push(time, node, None)
+        return time
+
+    def next_time(self) -> i64:
+        """When one of its nodes next gains room, or FOREVER."""
+        return self._growth.key()
+
+    def step(self, chunk: Chunk, request: Request) -> bool:
+        """Go on to that time, and say whether its nodes have room for all the units then."""
+        growth, start = self._growth, self._growth.key()
+        may_lose_room = self.fit.timeline.has_drops and chunk.units > 1
+        while growth.key() == start:
+            node = growth.tie()
+            growth.pop()
+            if self._counted[node] < 0:
+                self._counted[node] = 0
+                self.useful = append(self.useful, node)
+            if chunk.most == 1 and not may_lose_room:
+                self._total += 1
+            else:
+                self._total += self._recount(chunk, request, node, start, True)
+        if self._total >= chunk.units and may_lose_room:  # to a hold that begins later
+            for node in self.useful:
+                self._total += self._recount(chunk, request, node, start, False)
+        return self._total >= chunk.units
 
     def _recount(self, chunk: Chunk, request: Request, node: i64, start: i64, popped: bool) -> i64:
         room = self.fit.room(chunk, node, start, request.end(start))

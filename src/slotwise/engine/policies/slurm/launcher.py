@@ -130,6 +130,8 @@ class Launcher:
     ) -> tuple[Request, vec[i64]]:
         now, least_loaded = self._timeline.now, pending.partition.least_loaded
         for request in pending.group.requests:
+            if request.cpus > view.timeline.free_cpus:
+                continue
             among = self._open_nodes(view, pending, request, reserved)
             if len(among):
                 is_first_fit = any_will_do and len(request.chunks) == 1 and not self._rules.switches

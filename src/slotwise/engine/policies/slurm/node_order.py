@@ -7,9 +7,14 @@ from mypy_extensions import i64
 
 from slotwise.engine.jobs import Run
 from slotwise.engine.nodes import NodeSet
-from slotwise.engine.policies.slurm.reserved_nodes import OpenNodes
+from slotwise.engine.policies.slurm.reserved_nodes import NONE, OpenNodes
 from slotwise.engine.timeline.timeline import NO_NODE, Timeline
 from slotwise.model.resources import FOREVER
+
+BLOCK: Final = 16
+"""An order is in blocks of so many nodes. A row for each says how many at its front were found closed."""
+KNOWN: Final = 4
+"""A row is its version, the place after those nodes, and the first end and last start of their plans."""
 
 
 class NodeOrder:
@@ -23,28 +28,37 @@ class NodeOrder:
         for place in range(len(self.nodes)):
             self._places[self.nodes[place]] = place
         self._seen: i64 = -1
-        # In one pass, the nodes before a place are known to be closed at some time between two others.
-        self._closed_in: i64 = -1
-        self._closed_before: i64 = 0
-        self._closed_from: i64 = 0
-        self._closed_until: i64 = 0
+        self._moves: i64 = 0
+        self._known: Final = vec[i64]([-1] * (KNOWN * (len(self.nodes) // BLOCK + 1)))
 
-    def first_open(self, among: OpenNodes, latest: i64) -> i64:
-        """The place of the first node that no plan closes to a job, or of the first after the latest time."""
-        reserved, start, last, nodes = among.reserved, among.start, among.last, self.nodes
-        is_known = (
-            self._closed_in == reserved.passes and start <= self._closed_from and last >= self._closed_until
-        )
-        place = self._closed_before if is_known else i64(0)
-        while (
-            place < len(nodes)
-            and self.times[place] <= latest
-            and not reserved.is_open(nodes[place], start, last)
-        ):
-            place += 1
-        if not is_known or place > self._closed_before:
-            self._closed_in, self._closed_before = reserved.passes, place
-            self._closed_from, self._closed_until = start, last
+    def next_open(self, among: OpenNodes, place: i64, latest: i64) -> i64:
+        """From a place on, that of the first open node. It stops at the end, or past the latest time."""
+        nodes, times = self.nodes, self.times
+        while place < len(nodes) and times[place] <= latest:
+            past = self._past_closed(among, place) if place % BLOCK == 0 else place
+            if past == place and among.has(nodes[place]):
+                break
+            place = max(past, place + 1)
+        return place
+
+    def _past_closed(self, among: OpenNodes, first: i64) -> i64:
+        """The place after the closed nodes that begin a block. Their plans close them to most jobs."""
+        reserved, nodes, known, row = among.reserved, self.nodes, self._known, first // BLOCK * KNOWN
+        version = reserved.passes + self._moves
+        place, end, start = known[row + 1], known[row + 2], known[row + 3]
+        if known[row] != version or end <= among.start or start > among.last:
+            place, end, start = first, i64(FOREVER), i64(-FOREVER)
+        past = min(first + BLOCK, len(nodes))
+        while place < past:
+            span = reserved.span_in_the_way(nodes[place], among.start, among.last)
+            if span == NONE:
+                break
+            place, end, start = (
+                place + 1,
+                min(end, reserved.end_of(span)),
+                max(start, reserved.start_of(span)),
+            )
+        known[row], known[row + 1], known[row + 2], known[row + 3] = version, place, end, start
         return place
 
     def time_of(self, node: i64) -> i64:
@@ -63,8 +77,7 @@ class NodeOrder:
     def _move(self, node: i64, time: i64) -> None:
         nodes, times, places = self.nodes, self.times, self._places
         place = places[node]
-        if time != times[place] and (place < self._closed_before or time < times[place]):
-            self._closed_in = -1
+        self._moves += 1
         step: i64 = 1 if time > times[place] else -1
         while 0 <= place + step < len(nodes) and (times[place + step] - time) * step < 0:
             nodes[place], times[place] = nodes[place + step], times[place + step]
@@ -98,8 +111,5 @@ class FirstEnds(NodeOrder):
     def first(self, among: OpenNodes, latest: i64) -> i64:
         """The first end on some nodes, or any time after the latest."""
         self.refresh()
-        nodes, times = self.nodes, self.times
-        for place in range(self.first_open(among, latest), len(nodes)):
-            if times[place] > latest or among.has(nodes[place]):
-                return times[place]
-        return FOREVER
+        place = self.next_open(among, 0, latest)
+        return self.times[place] if place < len(self.times) else i64(FOREVER)

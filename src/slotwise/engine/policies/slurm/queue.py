@@ -278,13 +278,15 @@ class PendingQueue:
         return low
 
     def _rerank(self) -> None:
-        is_sorted, previous = True, None
-        for pending in self.in_order:
+        """Through the heap, which no walk needs yet. `sort` would box each key."""
+        in_order, heap = self.in_order, self._behind
+        heap.size = 0
+        for pending in in_order:
             pending.rank = self.rank(pending, pending.first())
-            is_sorted = is_sorted and (previous is None or _precedes(previous, pending))
-            previous = pending
-        if not is_sorted:
-            self.in_order.sort(key=_sort_key)
+            heap.push(pending.rank, pending.number, pending)
+        for place in range(len(in_order)):
+            in_order[place] = heap.top()
+            heap.pop()
 
 
 def _in_one_chunk(request: Request) -> Request:
@@ -298,7 +300,3 @@ def _in_one_chunk(request: Request) -> Request:
 
 def _precedes(pending: PendingGroup, other: PendingGroup) -> bool:
     return less(pending.rank, pending.number, other.rank, other.number)
-
-
-def _sort_key(pending: PendingGroup) -> tuple[int, int]:
-    return pending.rank, pending.number

@@ -67,7 +67,7 @@ class BackfillPlanner:
 
     def _first_room(self, pending: PendingGroup, order: NodeOrder, latest: i64) -> i64:
         """When the open nodes first have room, or any time after the latest."""
-        self._place = order.first_open(self._open, latest)
+        self._place = 0
         for word in range(len(self._seen)):
             self._seen[word] = 0
         if pending.planned.chunks[0].units == 1:
@@ -82,15 +82,24 @@ class BackfillPlanner:
         return best
 
     def _first_of_many(self, pending: PendingGroup, order: NodeOrder, latest: i64) -> i64:
-        """It tries twice as many nodes each time, until no other may have room sooner."""
-        request, best = pending.planned, latest + 1
-        fewest = -(-request.chunks[0].units // request.chunks[0].most)
-        seen = more = self._see_until(order, latest, 2 * fewest)
-        while more and seen >= fewest:
-            best = min(best, pending.view.search.earliest(request, members(self._seen), False))
-            more = self._see_until(order, best - 1, 3 * seen) if best > self._timeline.now else i64(0)
-            seen += more
-        return best
+        """A node joins the search only when that has come to the time at which it may have room."""
+        request, search, now = pending.planned, pending.view.search, self._timeline.now
+        chunk = request.chunks[0]
+        fewest = -(-chunk.units // chunk.most)
+        if self._see_until(order, latest, fewest) < fewest:
+            return FOREVER
+        search.begin()
+        for node in members(self._seen):
+            search.offer(chunk, request, node, now, latest + 1)
+        while True:
+            start = search.next_time()
+            node = self._see_next(order, min(start, latest))
+            if node != NO_NODE:
+                search.offer(chunk, request, node, now, latest + 1)
+            elif start > latest or start >= request.start_before:
+                return FOREVER
+            elif search.step(chunk, request):
+                return start
 
     def _see_until(self, order: NodeOrder, time: i64, most: i64) -> i64:
         """Look at the open nodes that may have room by a time, and say how many more that was."""
@@ -100,16 +109,12 @@ class BackfillPlanner:
         return count
 
     def _see_next(self, order: NodeOrder, time: i64) -> i64:
-        nodes, times, place = order.nodes, order.times, self._place
-        while place < len(nodes) and times[place] <= time:
-            node = nodes[place]
-            place += 1
-            if self._open.has(node):
-                self._place = place
-                add_node(self._seen, node)
-                return node
-        self._place = place
-        return NO_NODE
+        place = self._place = order.next_open(self._open, self._place, time)
+        if place == len(order.nodes) or order.times[place] > time:
+            return NO_NODE
+        self._place += 1
+        add_node(self._seen, order.nodes[place])
+        return order.nodes[place]
 
     def _book(
         self, job: Job, allocation: vec[i64], start: i64, end: i64, made: list[BackfillReservation] | None

@@ -13,6 +13,8 @@ from slotwise.model.resources import FOREVER
 NONE: Final = -1
 SPAN: Final = 5
 """A span is a node, a start, an end, the node's span before it, and the one before it with the same end."""
+FOR_GOOD: Final = 0
+"""The span that stands for all time, on any node."""
 
 
 class ReservedNodes:
@@ -24,19 +26,19 @@ class ReservedNodes:
         self._planned: Final = self._gone[:]
         """Those that have a span."""
         self.passes: i64 = 0
-        self._spans = vec[i64]()
-        self._used: i64 = 0
+        self._spans = vec[i64]([NONE, -FOREVER, FOREVER, NONE, NONE])
+        self._used: i64 = SPAN
         self._last_on: Final = vec[i64]([NONE] * nodes)
         self._edges = vec[i64]([-FOREVER, NONE])
         """In order, pairs of a time at which a span begins or ends, and the last span that ends then."""
         self._edge_count: i64 = 1
 
     def wipe(self) -> None:
-        for span in range(0, self._used, SPAN):
+        for span in range(SPAN, self._used, SPAN):
             self._last_on[self._spans[span]] = NONE
         for word in range(len(self._gone)):
             self._gone[word] = self._planned[word] = 0
-        self._used, self._edge_count = 0, 1
+        self._used, self._edge_count = SPAN, 1
         self.passes += 1
 
     def close(self, allocation: vec[i64], start: i64, end: i64) -> None:
@@ -69,12 +71,22 @@ class ReservedNodes:
 
     def is_open(self, node: i64, start: i64, last: i64) -> bool:
         """At all times from start to last."""
-        span = self._last_on[node]
+        return self.span_in_the_way(node, start, last) == NONE
+
+    def span_in_the_way(self, node: i64, start: i64, last: i64) -> i64:
+        """One that closes a node at some time from start to last, or NONE."""
+        spans, span = self._spans, self._last_on[node]
         while span != NONE:
-            if self._spans[span + 1] <= last and self._spans[span + 2] > start:
-                return False
-            span = self._spans[span + 3]
-        return not has(self._gone, node)
+            if spans[span + 1] <= last and spans[span + 2] > start:
+                return span
+            span = spans[span + 3]
+        return i64(FOR_GOOD) if has(self._gone, node) else i64(NONE)
+
+    def start_of(self, span: i64) -> i64:
+        return self._spans[span + 1]
+
+    def end_of(self, span: i64) -> i64:
+        return self._spans[span + 2]
 
     def are_open(self, allocation: vec[i64], start: i64, last: i64) -> bool:
         for entry in range(0, len(allocation), ENTRY):  # noqa: SIM110 - a generator is slow when compiled
@@ -126,4 +138,10 @@ class OpenNodes:
         self.reserved: Final = reserved
 
     def has(self, node: i64) -> bool:
-        return self.reserved.is_open(node, self.start, self.last) and has(self.usable, node)
+        return has(self.usable, node) and self.reserved.is_open(node, self.start, self.last)
+
+    def has_any(self, allocation: vec[i64]) -> bool:
+        for entry in range(0, len(allocation), ENTRY):  # noqa: SIM110 - a generator is slow when compiled
+            if self.has(allocation[entry]):
+                return True
+        return False

@@ -18,6 +18,8 @@ from slotwise.model.resources import FOREVER
 from slotwise.model.slurm import Switch
 
 NOWHERE: Final = vec[i64]()
+LAYER_ROW: Final = 3
+"""A layer is the nodes of one weight. A row is that weight, a word of a set, and the layer's bits in it."""
 
 
 class ByWeight(Preference):
@@ -58,6 +60,8 @@ class ConsTresSelector:
         self._selector: Final = search.selector
         self._profiles: Final = search.fit.timeline.profiles
         self.weights: Final = weights
+        self._by_weight: Final = _in_layers(weights)
+        self._by_number: Final = _in_layers(vec[i64]([0] * len(weights)))
         self._lightest: Final = ByWeight(search, self.weights, False)
         self._least_loaded: Final = ByWeight(search, self.weights, True)
         # The nodes with room, each with the units that it can take and its free cpus
@@ -84,7 +88,8 @@ class ConsTresSelector:
             return self._selector.find(request, start, preference, listed) if len(listed) else NOWHERE
         chunk = request.chunks[0]
         units = chunk.units
-        room = self._survey(chunk, start, request.end(start), among, FOREVER)
+        layers = self._by_weight if self._topology is None or units == 1 else self._by_number
+        room = self._survey(chunk, start, request.end(start), among, layers, FOREVER)
         if room >= units > 1 and self._topology is not None:
             room = self._keep_to_switch(self._topology, units)
         if room >= units:
@@ -97,27 +102,32 @@ class ConsTresSelector:
         """Any nodes that have room now for a request of one chunk, or none."""
         chunk, now = request.chunks[0], self._fit.timeline.now
         self._allocation = NOWHERE
-        if self._survey(chunk, now, request.end(now), among, chunk.units) >= chunk.units:
+        if self._survey(chunk, now, request.end(now), among, self._by_number, chunk.units) >= chunk.units:
             for place in range(self._found):
                 self._place(place, self._rooms[place])
         return self._allocation
 
-    def _survey(self, chunk: Chunk, start: i64, end: i64, among: vec[i64], enough: i64) -> i64:
-        """A single unit goes to the lightest node with room, so no heavier one is looked at."""
+    def _survey(
+        self, chunk: Chunk, start: i64, end: i64, among: vec[i64], layers: vec[i64], enough: i64
+    ) -> i64:
+        """List the nodes with room, and say how much. Those too heavy to be chosen are not looked at."""
         timeline, fit, weights = self._fit.timeline, self._fit, self.weights
         nodes, rooms, cpus = self._nodes, self._rooms, self._cpus
+        is_now = start == timeline.now and not timeline.has_drops
         total: i64 = 0
         found: i64 = 0
         heaviest: i64 = FOREVER
-        for word in range(len(among)):
-            bits = among[word]
+        for row in range(0, len(layers), LAYER_ROW):
+            if total >= chunk.units and layers[row] != layers[row - LAYER_ROW]:
+                break
+            word = layers[row + 1]
+            bits = among[word] & layers[row + 2]
             while bits and total < enough:
                 node = word * BITS + lowest(bits)
                 bits &= bits - 1
                 room = fit.room(chunk, node, start, end) if weights[node] <= heaviest else i64(0)
                 if room:
                     nodes[found], rooms[found] = node, room
-                    is_now = start == timeline.now and not timeline.has_drops
                     cpus[found] = (
                         timeline.free[node * timeline.resources]
                         if is_now
@@ -192,3 +202,12 @@ class ConsTresSelector:
     def _place(self, place: i64, units: i64) -> None:
         allocation = self._allocation if len(self._allocation) else vec[i64](capacity=ENTRY)
         self._allocation = append(append(append(allocation, self._nodes[place]), units), 0)
+
+
+def _in_layers(weights: vec[i64]) -> vec[i64]:
+    """The lightest first. The last bit of a weight is left out, since power saving changes it."""
+    bits: dict[tuple[int, int], int] = {}
+    for node in range(len(weights)):
+        key = (int(weights[node] // 2), int(node // BITS))
+        bits[key] = bits.get(key, 0) | 1 << int(node % BITS)
+    return vec[i64]([cell for key in sorted(bits) for cell in (key[0], key[1], bits[key])])

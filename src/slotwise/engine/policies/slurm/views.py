@@ -12,7 +12,7 @@ from slotwise.engine.placement.search import Search
 from slotwise.engine.policies.slurm.node_order import EarliestFreeIndex, FirstEnds
 from slotwise.engine.policies.slurm.reserved_nodes import OpenNodes
 from slotwise.engine.policies.slurm.selection import ConsTresSelector
-from slotwise.engine.timeline.timeline import Timeline
+from slotwise.engine.timeline.timeline import NO_NODE, Timeline
 
 FIRST_REACH: Final = 30
 
@@ -68,11 +68,11 @@ class RunningJobs:
 
     def _nearest(self, nodes: OpenNodes, place: i64, step: i64) -> i64:
         """The place of the next run on those nodes in one direction, or that beyond the list."""
-        while 0 <= place < len(self.runs):
-            allocation = self.runs[place].allocation
-            for entry in range(0, len(allocation), ENTRY):
-                if nodes.has(allocation[entry]):
-                    return place
+        runs = self.runs
+        while 0 <= place < len(runs):
+            run = runs[place]
+            if nodes.has_any(run.allocation) if run.only_node == NO_NODE else nodes.has(run.only_node):
+                break
             place += step
         return place
 
