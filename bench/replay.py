@@ -73,7 +73,8 @@ def generated(scratch):
 
 
 def ricc_conservative(scratch):
-    report("Conservative on RICC", run(replay(RICC, scratch, "--policy", "conservative")).seconds, "s")
+    seconds = run(replay(RICC, scratch, "--policy", "conservative")).seconds
+    report("Conservative on RICC", seconds, "s", at_most=20)
 
 
 def library(scratch):

@@ -55,11 +55,14 @@ def test_profile_matches_a_table_of_every_second(seed):
             level[:] = [level[0] - need[0], level[1] - need[1]]
 
 
+@pytest.mark.parametrize("keeps_spare_rows", [False, True])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_long_profile_stays_right_as_holds_come_and_go(seed):
+def test_a_long_profile_stays_right_as_holds_come_and_go(seed, keeps_spare_rows):
     dice, one, profile = random.Random(seed), vec[i64]([1]), Profile(vec[i64]([1000]))
     free, holds = [1000] * 4000, []
-    for _ in range(3000):
+    for turn in range(3000):
+        if turn % 1000 == 0:
+            profile.keep_spare_rows(keeps_spare_rows)
         if len(holds) > 400 and dice.random() < 0.55:
             (start, end), count = holds.pop(dice.randrange(len(holds))), 1
         else:

@@ -30,7 +30,7 @@ from slotwise.model.priority import NODES
 from slotwise.model.resources import FOREVER, round_up
 
 CROWD: Final = 100
-"""With this many plans to a node, its steps are tidied once after all have moved."""
+"""With this many plans to a node, its profile keeps spare rows for them to move into."""
 
 
 class Outcome(Enum):
@@ -229,14 +229,12 @@ class BackfillPolicy(SchedulingPolicy):
             self._start_due_plans()
 
     def _improve_plans(self) -> None:
-        if len(self.reservations.items) < CROWD * len(self._timeline.profiles):
-            self.reservations.improve()
-            return
-        for profile in self._timeline.profiles:
-            profile.is_untidy = True
+        profiles = self._timeline.profiles
+        is_crowded = len(self.reservations.items) >= CROWD * len(profiles)
+        if is_crowded != profiles[0].keeps_spare_rows:
+            for profile in profiles:
+                profile.keep_spare_rows(is_crowded)
         self.reservations.improve()
-        for profile in self._timeline.profiles:
-            profile.tidy()
 
     def _start_due_plans(self) -> None:
         if self.reservations.next_start > self._timeline.now:

@@ -68,8 +68,9 @@ class Planner:
             self._choose_stage(plan)
         after = previous.start if is_behind(plan, previous) else self._timeline.now
         has_news = self._timeline.version > plan.seen and after < plan.start
-        may_move = has_news and self._note_freed_nodes(plan, after)
-        if may_move:
+        if has_news and self._can_shift(plan):
+            self._shift(plan, after)
+        elif has_news and self._note_freed_nodes(plan, after):
             if not claim:
                 self.release(plan)
             left, start = plan.allocation, plan.start
@@ -94,6 +95,24 @@ class Planner:
     def _add(self, plan: BackfillReservation, sign: i64) -> None:
         start = plan.start if plan.start < FOREVER else self._timeline.now
         self._fit.add(plan.held(), plan.allocation, sign, start, plan.request.end(plan.start))
+
+    def _can_shift(self, plan: BackfillReservation) -> bool:
+        """Whether it has no choice of nodes, as in a pool, and can count on what it holds."""
+        only = plan.request.only_allocation
+        if not len(only) or plan.start == FOREVER or not plan.plain or plan.request.chunks[0].whole:
+            return False
+        return not self._timeline.profiles[only[0]].was_overcommitted
+
+    def _shift(self, plan: BackfillReservation, after: i64) -> None:
+        """To its earliest start. It keeps what its old and its new time share, so only their ends change."""
+        request, nodes, old = plan.request, plan.allocation, plan.start
+        start = self._fit.earliest(request.chunks[0], nodes[0], 1, request.limit, after, old, old)
+        if start < old:
+            plan.start, end = start, request.end(start)
+            self._fit.add(request, nodes, -1, start, min(end, old))
+            if end < FOREVER:
+                self._fit.add(request, nodes, 1, max(end, old), request.end(old))
+            self._fit.mark_freed(nodes)
 
     def _move_earlier(self, plan: BackfillReservation, among: vec[i64], blocked: bool) -> None:
         """Give a released plan an earlier start and its nodes, if there is one."""
@@ -160,13 +179,11 @@ class Planner:
         gained = False
         node = timeline.first_freed(plan.seen)
         while node != NO_NODE:
-            # On its own nodes, the plan itself holds whatever lies beyond its start.
-            enough = plan.start if self._is_own(plan, node) else i64(FOREVER)
             for request in group.requests:
                 for chunk in request.chunks:
                     if not chunk.usable.has(node):
                         continue
-                    room = self._room_before(plan, request, chunk, node, after, enough)
+                    room = self._room_before(plan, request, chunk, node, after, self._enough(plan, node))
                     if room and (len(request.only_allocation) or not group.plain):
                         return True
                     if room:
@@ -175,10 +192,12 @@ class Planner:
             node = timeline.next_freed(node, plan.seen)
         return gained and plan.candidate_room >= plan.request.chunks[0].units
 
-    def _is_own(self, plan: BackfillReservation, node: i64) -> bool:
-        return self._fit.includes(plan.allocation, node) or (
-            plan.request.chunks[0].whole and not plan.job.group.plain
+    def _enough(self, plan: BackfillReservation, node: i64) -> i64:
+        """Until when a node must have room. On its own nodes, a plan holds whatever lies beyond its start."""
+        is_own = self._fit.includes(plan.allocation, node) or (
+            plan.request.chunks[0].whole and not plan.plain
         )
+        return plan.start if is_own else i64(FOREVER)
 
     def _room_before(
         self, plan: BackfillReservation, request: Request, chunk: Chunk, node: i64, start: i64, enough: i64
@@ -209,7 +228,7 @@ def is_behind(plan: BackfillReservation, previous: BackfillReservation) -> bool:
         plan.request is previous.request
         and plan is not previous
         and previous.start <= plan.start < FOREVER
-        and plan.job.group.plain
+        and plan.plain
         and plan.request.chunks[0].units == 1
         and plan.allocation[0] == previous.allocation[0]
     )
