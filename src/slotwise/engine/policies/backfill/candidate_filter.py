@@ -4,8 +4,8 @@ A group that did not fit needs something to be freed first. The filter compares 
 group needs of one node with the most that any freed node offers. It may let through a group that
 does not fit, but never holds back one that does.
 
-The table is in the order of size classes, so that groups which need more cpus than the whole cluster has
-free are not even looked at. A long queue is mostly of those.
+A long queue is mostly of groups that need more cpus than the whole cluster has free, or has to spare beside
+the first plan. The table is in the order of size classes, so that most of those are not even looked at.
 """
 
 from typing import Final
@@ -13,15 +13,17 @@ from typing import Final
 from librt.vecs import extend, vec
 from mypy_extensions import i64
 
-from slotwise.engine.jobs import NO_ROW, GroupList, JobGroup
+from slotwise.engine.jobs import NO_ROW, BackfillReservation, GroupList, JobGroup
+from slotwise.engine.placement.request import ENTRY
 from slotwise.engine.timeline.profile import Profile
 from slotwise.engine.timeline.timeline import NO_NODE, Timeline
 from slotwise.model.resources import FOREVER
 
 LIMIT: Final = 0
 KINDS: Final = 1
-NEED: Final = 2
-"""The cells of a group's row: its shortest limit, its kinds of node, then its least need."""
+CPUS: Final = 2
+NEED: Final = 3
+"""The cells of a group's row: its shortest limit, its kinds of node, its fewest cpus, then its least need."""
 SIZES: Final = 14
 """A group's size class is the number of bits in its cpus, up to this less one."""
 OFFER: Final = 3
@@ -49,12 +51,14 @@ class CandidateFilter:
         self._kinds: i64 = 0
         self.nodes: i64 = 0
         """How many freed nodes still have a cpu free, as of the last survey."""
+        self._spare_cpus: i64 = 0
+        self._spare_after: i64 = 0
+        """A job with a longer limit than this can have no more cpus than those."""
 
     def add(self, group: JobGroup) -> None:
         if not len(group.least):
             group.least = self._least(group)
-            cpus = [sum([int(each.units * each.need[0]) for each in r.chunks]) for r in group.requests]
-            group.size_class = _size_class(min(cpus))
+            group.size_class = _size_class(group.least[CPUS])
         row = self.groups.size
         self.groups.push(group)
         if row * self._width == len(self._rows):
@@ -83,6 +87,7 @@ class CandidateFilter:
         least = vec[i64]([FOREVER] * self._width)
         least[LIMIT], least[KINDS] = group.shortest, 0
         for request in group.requests:
+            least[CPUS] = min(least[CPUS], request.cpus)
             for chunk in request.chunks:
                 least[KINDS] |= chunk.usable.kinds
                 for resource in range(self._resources):
@@ -130,20 +135,37 @@ class CandidateFilter:
     def end_pass(self) -> None:
         self._seen = self._timeline.version
 
-    def select(self, woken: GroupList) -> None:
+    def select(self, woken: GroupList, plans: list[BackfillReservation]) -> None:
         """Add the groups that the last survey makes worth trying. Most are ruled out by their cpus."""
         rows, width = self._rows, self._width
         free, lasts, left = self._offers[0], self._offers[1], self._offers[2]
-        largest = _size_class(self._timeline.free_cpus)
-        for size in range(largest + 1, SIZES):
-            self._passed_over_at[size] = self._timeline.version
-        for number in range(self._size_ends[largest]):
+        count = self._size_ends[_size_class(self._timeline.free_cpus)]
+        self._count_spare_cpus(plans, count)
+        for number in range(count):
             row = number * width
             cpus = free if rows[row + LIMIT] <= lasts else left
-            if rows[row + NEED] <= cpus and self._is_offered(row):
+            if rows[row + NEED] <= cpus and self._has_cpus(rows, row) and self._is_offered(row):
                 group = self.groups.items[number]
                 if self._credit(group):
                     woken.push(group)
+        for size in range(_size_class(self._spare_cpus), SIZES):
+            self._passed_over_at[size] = self._timeline.version
+
+    def _count_spare_cpus(self, plans: list[BackfillReservation], groups: i64) -> None:
+        """The first plan is left out of the count if it has more nodes than there are groups to test."""
+        timeline = self._timeline
+        self._spare_cpus, self._spare_after = timeline.free_cpus, FOREVER
+        if plans and plans[0].start < FOREVER and len(plans[0].allocation) <= ENTRY * groups:
+            start, allocation = plans[0].start, plans[0].allocation
+            self._spare_after = start - timeline.now
+            for entry in range(0, len(allocation), ENTRY):
+                node = allocation[entry]
+                if (free := timeline.free[node * timeline.resources]) > 0:
+                    self._spare_cpus -= max(0, free - max(0, timeline.profiles[node].free_at(0, start)))
+
+    def _has_cpus(self, rows: vec[i64], row: i64) -> bool:
+        is_short = rows[row + LIMIT] <= self._spare_after
+        return rows[row + CPUS] <= (self._timeline.free_cpus if is_short else self._spare_cpus)
 
     def wakes(self, group: JobGroup) -> bool:
         """The same test for one group."""
@@ -157,9 +179,10 @@ class CandidateFilter:
         """What has been freed so far is of no use to it."""
         group.credited = self._timeline.version
 
-    def select_again(self, groups: GroupList, kept: i64) -> None:
+    def select_again(self, groups: GroupList, kept: i64, plans: list[BackfillReservation]) -> None:
         """After starts have used some of what was freed. The first `kept` groups stay as they are."""
         self.survey()
+        self._count_spare_cpus(plans, groups.size - kept)
         cpus = self._offers[0] if self.nodes else i64(0)
         rows, width, items = self._rows, self._width, groups.items
         for place in range(kept, groups.size):
@@ -169,6 +192,7 @@ class CandidateFilter:
                 group.row != NO_ROW
                 and group.missing <= 0
                 and rows[row + NEED] <= cpus
+                and self._has_cpus(rows, row)
                 and self._is_offered(row)
             ):
                 items[kept] = group

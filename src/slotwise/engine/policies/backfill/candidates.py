@@ -11,7 +11,7 @@ from typing import Final
 from mypy_extensions import i64
 
 from slotwise.common.heap import Heap
-from slotwise.engine.jobs import GroupList, JobGroup
+from slotwise.engine.jobs import BackfillReservation, GroupList, JobGroup
 from slotwise.engine.policies.backfill.queue import JobQueue, Shortlist
 from slotwise.model.policy import Policy
 from slotwise.model.resources import CPUS, FOREVER
@@ -26,8 +26,11 @@ LONG_LIST: Final = 4096
 class Candidates:
     """The groups that backfill has still to try in this pass."""
 
-    def __init__(self, queue: JobQueue, shortlist: Shortlist, policy: Policy) -> None:
+    def __init__(
+        self, queue: JobQueue, shortlist: Shortlist, plans: list[BackfillReservation], policy: Policy
+    ) -> None:
         self._queue: Final = queue
+        self._plans: Final = plans
         self._filter: Final = queue.filter
         self._smallest_first: Final = policy.backfill == "smallest-first"
         by_size = self._smallest_first or policy.backfill == "best-fit"
@@ -58,7 +61,7 @@ class Candidates:
             if self._may_ask and self._filter.nodes <= FEW_FREED and untried.size <= MOST_ASKED:
                 self._asks_left = MOST_ASKED
             else:
-                self._filter.select(self._groups)
+                self._filter.select(self._groups, self._plans)
         if self._groups.size > LONG_LIST:
             self._offered = LOOKS + 1
             self._sort()
@@ -71,14 +74,14 @@ class Candidates:
                 return self._ask()
             self._filter.survey()
             if self._filter.nodes:
-                self._filter.select(self._groups)
+                self._filter.select(self._groups, self._plans)
         if self._offered <= LOOKS:
             if self._offered and self._groups.size > self._untried + 1:
-                self._filter.select_again(self._groups, self._untried)
+                self._filter.select_again(self._groups, self._untried, self._plans)
             if self._offered == LOOKS:
                 self._sort()
         elif self._offered - self._sorted_at > 16 + self._groups.size // 16:
-            self._filter.select_again(self._groups, self._untried)
+            self._filter.select_again(self._groups, self._untried, self._plans)
             self._sort()
         self._offered += 1
         return self._look() if self._offered <= LOOKS else self._pop()

@@ -61,9 +61,9 @@ class BackfillPolicy(SchedulingPolicy):
         candidate_filter = CandidateFilter(state.timeline, state.node_index.kinds, columns)
         self._queue: Final = JobQueue(candidate_filter, state.limits, self._prioritizer, self.shares)
         self._shortlist: Final = Shortlist(self._queue)
-        self._candidates: Final = Candidates(self._queue, self._shortlist, policy)
         self._planner: Final = Planner(state.search, state.builder, self._node_choice)
         self.reservations: Final = BackfillReservations(self._planner, self._queue, state.builder)
+        self._candidates: Final = Candidates(self._queue, self._shortlist, self.reservations.items, policy)
 
         self._backfills: Final = policy.backfill != "none"
         self._backfill_depth: Final[i64] = policy.backfill_depth or FOREVER

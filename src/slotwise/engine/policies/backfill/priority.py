@@ -108,7 +108,15 @@ class Prioritizer:
             self._guard or self._shares or priority.expansion or priority.age_cap is not None
         )
         """Whether the order of two waiting jobs can change with time."""
+        self._ranks_a_second: Final = priority.age * RANKS_PER_POINT / 60
+        has_other_drift = self.predicts or self._guard or priority.expansion or priority.age_cap is not None
+        self.has_cohorts: Final = (
+            self._shares and not (has_other_drift or priority.size) and self._ranks_a_second.is_integer()
+        )
+        """Whether the groups with the same targets and points keep their order, even as ranks are rounded."""
+        self._cohorts: Final[dict[tuple[int, float], int]] = {}
         self._now = now
+        self._origin: Final = now
         self._fair_share: Final = FairShareFactor(priority, now)
 
     def register(self, group: JobGroup) -> None:
@@ -125,6 +133,8 @@ class Prioritizer:
             group.points += points.get(credential(group.owner, kind), points.get(ANYONE, 0.0))
         if self._shares:
             group.targets = self._fair_share.targets(group.owner)
+        if self.has_cohorts:
+            group.cohort = self._cohorts.setdefault((group.targets, group.points), len(self._cohorts))
 
     def advance(self, now: i64) -> None:
         if self.drifts:  # otherwise ranks are all as of the first instant, and stay comparable
@@ -158,6 +168,10 @@ class Prioritizer:
     def rank_first(self, group: JobGroup) -> i64:
         return self._rank(group, group.own_rank, group.eligible)
 
+    def rank_in_cohort(self, group: JobGroup) -> i64:
+        """Of its first job. It does not change with time."""
+        return group.own_rank + _bounded(self._ranks_a_second * float(group.eligible - self._origin))
+
     def _rank(self, group: JobGroup, own_rank: i64, eligible: i64) -> i64:
         if self._predictor is not None:
             group.seconds = self._predictor.seconds(group)
@@ -175,8 +189,12 @@ class Prioritizer:
             points += self._expansion * min(factor, self._expansion_cap)
         if self._shares:
             points += min(self._fair_share.points(group.targets), self._fair_share_cap)
-        bound = float(FARTHEST_RANK // 2)
-        return own_rank + math.floor(min(max(0.5 - points * RANKS_PER_POINT, -bound), bound))
+        return own_rank + _bounded(0.5 - points * RANKS_PER_POINT)
+
+
+def _bounded(rank: float) -> i64:
+    bound = float(FARTHEST_RANK // 2)
+    return math.floor(min(max(rank, -bound), bound))
 
 
 def _or_no_cap(cap: float | None) -> float:

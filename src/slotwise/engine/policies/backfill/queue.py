@@ -8,6 +8,7 @@ from slotwise.common.heap import less
 from slotwise.engine.jobs import NO_ROW, GroupList, Job, JobGroup, LimitCounter, Run
 from slotwise.engine.limits import Limits
 from slotwise.engine.policies.backfill.candidate_filter import CandidateFilter
+from slotwise.engine.policies.backfill.cohort_tier import CohortTier
 from slotwise.engine.policies.backfill.priority import Prioritizer
 from slotwise.engine.policies.backfill.shared_tier import SharedTier
 from slotwise.engine.policies.backfill.shares import ShareUsage
@@ -31,7 +32,7 @@ class JobQueue:
         self.groups: i64 = 0
         self.untried: Final = GroupList()
         """The groups that may fit although nothing was freed for them."""
-        self.tiers: Final = [Tier()] if shares is None else _tiers(shares)
+        self.tiers: Final = _tiers(prioritizer, shares)
         self.has_shares: Final = any(tier.is_shared for tier in self.tiers)
         self._limits: Final = limits
         self._parked: Final[dict[LimitCounter | None, list[JobGroup]]] = {}
@@ -97,8 +98,8 @@ class JobQueue:
     def park(self, group: JobGroup) -> None:
         """Take a group that is over a limit out of the queue, until that limit has more left."""
         self._parked.setdefault(group.short_counter(), []).append(group)
-        self._leave(group)
         group.parked = True
+        self._leave(group)
 
     def take(self, group: JobGroup) -> Job:
         """Take one task of the group's first job, to start it or plan it."""
@@ -231,7 +232,9 @@ class JobQueue:
             self.filter.remove(group)
 
 
-def _tiers(shares: ShareUsage) -> list[Tier]:
+def _tiers(prioritizer: Prioritizer | None, shares: ShareUsage | None) -> list[Tier]:
+    if shares is None:
+        return [CohortTier(prioritizer) if prioritizer is not None and prioritizer.has_cohorts else Tier()]
     members = [[c for c in shares.classes if c.tier == tier] for tier in range(shares.classes[-1].tier + 1)]
     return [SharedTier(shares, classes) if classes[0].preemptible else Tier() for classes in members]
 

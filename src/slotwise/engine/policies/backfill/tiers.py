@@ -74,7 +74,7 @@ class Ranking:
             if group.rebuilt != self._rebuilds:
                 group.listed_rank = group.listed_number = FOREVER
                 group.rebuilt = self._rebuilds
-                if prioritizer is not None and group.is_queued():
+                if prioritizer is not None and _may_lead(group):
                     group.rank = prioritizer.rank_first(group)
                 self._enter(group)
 
@@ -88,9 +88,13 @@ class Ranking:
         self._shortest = min(self._shortest, group.shortest)
 
     def _enter(self, group: JobGroup) -> None:
-        if group.is_queued() and less(group.rank, group.number, group.listed_rank, group.listed_number):
+        if _may_lead(group) and less(group.rank, group.number, group.listed_rank, group.listed_number):
             group.listed_rank, group.listed_number = group.rank, group.number
             self._heap.push(group.rank, group.number, group)
+
+
+def _may_lead(group: JobGroup) -> bool:
+    return group.is_queued() and not group.is_follower
 
 
 class Tier:
