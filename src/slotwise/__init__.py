@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from slotwise.simulator.job_columns import JobRow
     from slotwise.sources import snapshot
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 COMPILED: bool
 sys.meta_path.insert(0, Guard())
 
