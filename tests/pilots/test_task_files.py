@@ -233,6 +233,17 @@ def test_the_files_that_a_command_reads_go_along_but_not_those_that_it_writes(si
     assert [tree()[name] for name in ("sorted", "made", "hollow/new")] == ["1\n2\na\nb\nx\n", "a\nb\n", ""]
 
 
+def test_a_file_that_a_program_meant_to_extend_is_kept_when_it_is_replaced(site):
+    write("out/a.log", "old\n"), write("out/b.log", "new\n")
+    job = site.sh("mkdir -p out; for n in a b; do echo new >> out/$n.log; done")
+    assert (site.wait(job).state, tree("out")) == ("done", {"a.log": "new\n", "b.log": "new\n"})
+    notice = site.ask(requests.Status([job]), requests.Listing).notices[-1]
+    assert tree(notice.partition("old ones are in ")[2].removesuffix(".")) == {
+        "out": None,
+        "out/a.log": "old\n",
+    }
+
+
 def test_a_file_in_this_home_folder_is_not_sent_for_the_nodes(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(write(tmp_path / "data").parent))
     named = in_lines(b"cat ~/data $HOME/data ~/absent")

@@ -220,10 +220,11 @@ class Scenario:
             if each.share_of_change > MOST and {self.change.verdict, each.others.verdict} != {"same"}:
                 way = "gained" if each.mean_wait < each.baseline_mean_wait else "lost"
                 shares.append(f"{each.share_of_change:.0%} of the time {way}{whose and ' by them'}")
+            others = f"but {each.user}" if len(self.dominant_users) > 1 else "else"
             if shares:
                 yield (
                     f"User {each.user} alone has {' and '.join(shares)}."
-                    f" For everyone else the mean wait {verdict_words(each.others)}."
+                    f" For everyone {others} the mean wait {verdict_words(each.others)}."
                 )
 
     @property

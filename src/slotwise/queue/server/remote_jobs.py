@@ -1,6 +1,7 @@
 """What jobs on other sites' pilots go without, secret variables and unsent files, and the notices of it."""
 
 import os
+from pathlib import Path
 from typing import Final
 
 from msgspec import structs
@@ -23,6 +24,7 @@ class RemoteJobs:
         self._withheld: Final[dict[tuple[int, tuple[str, ...]], list[bytes]]] = {}
         """By job, and the variables that its site names."""
         self._unsent: Final[dict[int, list[str]]] = {}
+        self._replaced: Final[dict[int, Path]] = {}
 
     def without_secrets(self, orders: Orders, tag: str, settings: PilotSettings | None) -> Orders:
         """For the pilot with this tag. One whose site is not known is taken to be remote."""
@@ -43,6 +45,10 @@ class RemoteJobs:
         self._unsent[job] = list(dict.fromkeys([*self._unsent.get(job, ()), *unsent]))[:_MOST_FILES_NAMED]
         keep_newest(self._unsent, _MOST_REMOTE_JOBS)
 
+    def note_replaced(self, job: int, kept_in: Path) -> None:
+        self._replaced[job] = kept_in
+        keep_newest(self._replaced, _MOST_REMOTE_JOBS)
+
     def notices(self, jobs: list[Job]) -> list[str]:
         found = []
         if lacking := [job.id for job in jobs if self._may_lack_a_file(job)]:
@@ -51,6 +57,10 @@ class RemoteJobs:
                 f"Tasks of job {listed(map(str, lacking))} ran at a site that does not share the job's "
                 "directory, so they had only the files that their commands and --input name."
                 + (f" That leaves out {listed(unsent)}." if unsent else "")
+            )
+        if kept := [str(self._replaced[job.id]) for job in jobs if job.id in self._replaced]:
+            found.append(
+                f"Results replaced files that their tasks did not have. The old ones are in {listed(kept)}."
             )
         ran = {job.id for job in jobs if job.end or job.failed}  # one that lacks a variable may still succeed
         if names := {name for (job, _), each in self._withheld.items() if job in ran for name in each}:

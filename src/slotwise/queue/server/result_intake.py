@@ -60,6 +60,7 @@ class ResultIntake:
     ) -> None:
         self._home, self._lanes, self._table, self._dispatcher = home, lanes, table, dispatcher
         self._short_of_room: Final = pool.short_of_room
+        self._remote_jobs: Final = pool.remote_jobs
         self._arrivals: Final[dict[tuple[int, int], _Arrival]] = {}
         self._arrived: list[_Arrival] = []
         self._unwanted: list[_Arrival] = []
@@ -198,6 +199,8 @@ class ResultIntake:
             self._dispatcher.end_arrived(seat, with_problem(ended, problem))
 
     def _on_placed(self, arrival: _Arrival, ended: Ended | OSError) -> None:
+        if arrival.staging.kept_in:
+            self._remote_jobs.note_replaced(arrival.seat.job, arrival.staging.kept_in)
         if not isinstance(ended, OSError):
             self._dispatcher.end_arrived(arrival.seat, ended)
         elif ended.errno in NO_ROOM and arrival.task not in arrival.seat.cancelled:

@@ -31,6 +31,7 @@ _PLACING: Final = threading.Lock()
 _WORTH_A_LOOK: Final = 1 << 20
 """For so many bytes, the disk's room is checked first."""
 _MANY_FILES: Final = 200
+_LARGEST_KEPT: Final = 64 << 20
 _Stamp = tuple[bytes, int, int]
 """A file's path, size and time."""
 
@@ -48,6 +49,11 @@ class Destination(NamedTuple):
     """A list of what the task's attempts have put there."""
     last_resort: Path
     """A folder of the queue's, for results that the directory does not take."""
+
+    @property
+    def replaced(self) -> Path:
+        """Keeps the files that tasks replace without having had them, since they may have meant to append."""
+        return self.last_resort / "replaced"
 
 
 class _Journal(Struct):
@@ -70,6 +76,8 @@ class Staging:
     def __init__(self, journal: Path) -> None:
         self._path: Final = journal
         self._journal: _Journal | None = None
+        self.kept_in: Path | None = None
+        """Where the files are that the results replaced, if any was kept."""
         self._contents, self._here = Contents(b"", []), 0
 
     def open(self, results: Results, to: Destination, boot: str) -> int:
@@ -181,6 +189,9 @@ class Staging:
             plan = _Plan(journal, to)
             moves = plan.moves()
             _note_placed(journal, to)
+            for path, target in plan.unseen:
+                _keep(target, to.replaced / _path(path))
+            self.kept_in = to.replaced if plan.unseen else None
             for addition in plan.additions:
                 self._append(journal, addition)
             for source, target in moves:
@@ -221,6 +232,8 @@ class _Plan:
     def __init__(self, journal: _Journal, to: Destination) -> None:
         self.additions: Final[list[Addition]] = []
         """What is appended instead, once `moves` has been called."""
+        self.unseen: Final[list[tuple[bytes, bytes]]] = []
+        """The name and place of each file that is to be kept before it is replaced."""
         self._journal, self._to = journal, to
         self._directory = os.path.realpath(to.directory)
         self._own: set[_Stamp] | None = None
@@ -253,6 +266,8 @@ class _Plan:
             except _Refusal:
                 if not (old and _is_same(source, new, target, old)):
                     raise
+            if old and self._is_unseen(entry, old) and not _is_same(source, new, target, old):
+                self.unseen.append((entry.path, target))
         if len({target for _, target in moves}) < len(moves):
             raise _Refusal("links here make two of its results one file")
         return moves
@@ -288,6 +303,10 @@ class _Plan:
         elif max(old.st_mtime, old.st_ctime) > self._to.since and not self._is_own(entry, old):
             raise _Refusal(f"{name} has been written since the job started, by another task or here")
 
+    def _is_unseen(self, entry: Entry, old: os.stat_result) -> bool:
+        is_worth_keeping = stat.S_ISREG(old.st_mode) and 0 < old.st_size <= _LARGEST_KEPT
+        return is_worth_keeping and entry.path not in self._journal.given and not self._is_own(entry, old)
+
     def _is_own(self, entry: Entry, old: os.stat_result) -> bool:
         self._own = _read_placed(self._to) if self._own is None else self._own
         return (entry.path, old.st_size, old.st_mtime_ns) in self._own
@@ -316,6 +335,11 @@ def _is_same(source: bytes, new: os.stat_result, target: bytes, old: os.stat_res
         return os.readlink(source) == os.readlink(target)
     is_alike = stat.S_ISREG(new.st_mode) and stat.S_ISREG(old.st_mode) and new.st_size == old.st_size
     return is_alike and filecmp.cmp(source, target, shallow=False)
+
+
+def _keep(file: bytes, kept: Path) -> None:
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(_path(file), kept)
 
 
 def _note_placed(journal: _Journal, to: Destination) -> None:
