@@ -45,7 +45,9 @@ def differences(old, new, path=""):
 
 
 def test_every_section_means_what_it_meant():
-    assert differences(json.loads((FOLDER / "meaning.json").read_text()), meaning()) == []
+    """Where a site does not say whether it shares files, that is now found out. The changelog tells of it."""
+    found = differences(json.loads((FOLDER / "meaning.json").read_text()), meaning())
+    assert found == [".pilots.sites.campus.shared_files: True became None"]
 
 
 @pytest.mark.parametrize("text", ["", "\n\n", "# nodes to come\r\n", "\ufeff"], ids=ascii)
