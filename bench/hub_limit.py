@@ -21,7 +21,7 @@ from slotwise.queue.runner.tasks import RunnerProtocol
 from slotwise.queue.sockets import LENGTH, frame
 from tests.pilots.linked import LinkedQueue
 
-COUNTS, CPUS, TASK_SECONDS, BEAT, PERIOD = (100, 300, 1000, 3000), 8, 10.0, 20.0, 20.0
+COUNTS, CPUS, TASK_SECONDS, BEAT, PERIOD = (100, 1000, 3000, 6000), 8, 10.0, 20.0, 20.0
 
 
 class Pilot:

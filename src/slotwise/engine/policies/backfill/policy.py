@@ -29,7 +29,7 @@ from slotwise.model.policy import Policy
 from slotwise.model.priority import NODES
 from slotwise.model.resources import FOREVER, round_up
 
-CROWD: Final = 100
+CROWD: Final = 500
 """With this many plans to a node, its profile keeps spare rows for them to move into."""
 
 
