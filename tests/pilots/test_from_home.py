@@ -8,7 +8,7 @@ import random
 import pytest
 
 from tests.manual.examples import Shell, run_examples, runner_id, without_times
-from tests.testbed.remote_site import USER, remote_site
+from tests.testbed.remote_site import LOGIN_INSIDE, USER, remote_site
 from tests.testbed.sandbox import wait_for
 
 SITE = (
@@ -91,7 +91,7 @@ def test_500_results_come_home_though_ssh_is_cut_the_server_killed_and_a_pilot_c
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with remote_site(tmp_path_factory.mktemp("far"), nodes=1) as started:
-        (started.home / "check.toml").write_text(SITE.format("slurm"))
+        (started.home / "check.toml").write_text(SITE.format("slurm") + f'relay = "{LOGIN_INSIDE}:24000"')
         yield started
 
 

@@ -69,3 +69,22 @@ def test_several_clusters_are_refused(monkeypatch, several):
     monkeypatch.setenv("SLURM_CLUSTERS", several)
     with pytest.raises(InputError, match="must name one cluster"):
         site()
+
+
+def test_a_relay_is_an_address_or_off():
+    def relay(value):
+        return (
+            read_pilots({}, {"far": {"kind": "slurm", "ssh": "login", "relay": value}}, Path())
+            .sites["far"]
+            .relay
+        )
+
+    assert [relay(each) for each in ("ib0:5000", ":5000", False, "False", True)] == [
+        "ib0:5000",
+        ":5000",
+        False,
+        False,
+        True,
+    ]
+    with pytest.raises(SettingError, match="expected HOST, HOST:PORT"):
+        relay("login:99999")

@@ -244,6 +244,14 @@ def test_a_file_that_a_program_meant_to_extend_is_kept_when_it_is_replaced(site)
     }
 
 
+def test_a_file_that_is_too_large_to_keep_is_not_replaced_by_a_few_lines(site):
+    with write("a.log").open("r+b") as large:
+        large.truncate(65 << 20)
+    assert "'a.log' is much larger here" in site.failure("n=a; echo new >> $n.log")
+    (aside,) = Path().glob("slotwise-*/a.log")
+    assert (Path("a.log").stat().st_size, aside.read_text()) == (65 << 20, "new\n")
+
+
 def test_a_file_in_this_home_folder_is_not_sent_for_the_nodes(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(write(tmp_path / "data").parent))
     named = in_lines(b"cat ~/data $HOME/data ~/absent")

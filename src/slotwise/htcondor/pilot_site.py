@@ -52,7 +52,8 @@ from slotwise.common.batch_system import (
 )
 from slotwise.common.ssh import digest
 from slotwise.errors import UnreachableError
-from slotwise.formats.settings.pilots import Site, submit_options
+from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.site_options import submit_options
 from slotwise.htcondor.ads import (
     GRID,
     HELD,

@@ -15,7 +15,8 @@ from slotwise.advice.windows import largest as largest_that
 from slotwise.common.batch_system import Size
 from slotwise.common.quantities import HOUR, WEEK
 from slotwise.engine import ClusterState, LimitCounter
-from slotwise.formats.settings.pilots import Site, sbatch_options
+from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.site_options import sbatch_options
 from slotwise.model.cluster import Node, Partition, host_of
 from slotwise.model.job import Owner, Scope, Shape, TaskGroup
 from slotwise.model.resources import CPUS, FOREVER, GPUS, MEMORY

@@ -71,6 +71,8 @@ _MARKS: Final = {
 def check_sites(
     settings: PilotSettings, only: str | None, folder: Path, timeout: float, say: Say
 ) -> list[Checked]:
+    if settings.pilots.demand == "queue":
+        require_dask()  # before anybody types a password
     folder.mkdir(0o700, parents=True, exist_ok=True)
     sites, runtime = _chosen(with_all_sites(settings, folder, say).sites, only), LiveRuntime(folder)
     results = [_log_in(name, site, folder) for name, site in sites.items()]
@@ -113,7 +115,6 @@ def _site_access(settings: PilotSettings, folder: Path, say: Say) -> Iterator[Op
     if table.demand != "queue":
         yield None
         return
-    require_dask()
     from slotwise.pilots.hub import Hub, hub_contact
 
     with ExitStack() as opened:

@@ -37,7 +37,8 @@ from slotwise.common.batch_system import (
 from slotwise.common.secrets import withheld
 from slotwise.common.ssh import Refused, digest, fresh_mark
 from slotwise.errors import UnreachableError
-from slotwise.formats.settings.pilots import Site, sbatch_options
+from slotwise.formats.settings.pilots import Site
+from slotwise.formats.settings.site_options import sbatch_options
 from slotwise.model.snapshot import Snapshot
 from slotwise.slurm.live import cluster_preamble, snapshot_by
 from slotwise.slurm.syntax import ranges

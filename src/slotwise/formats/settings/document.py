@@ -202,7 +202,8 @@ def _decode_value(kind: Any, value: object, key: Key) -> object:
         if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
             return decode(kind, value, key)
         if origin in (Union, UnionType):  # TOML has no null, so `| None` only allows a default
-            return _decode_value(arguments[0], value, key)
+            is_text = str in arguments and isinstance(value, str) and value.lower() not in ("true", "false")
+            return _decode_value(str if is_text else arguments[0], value, key)
         if origin is dict:
             return {
                 _decode_value(arguments[0], name, (*key, name)): _decode_value(arguments[1], v, (*key, name))

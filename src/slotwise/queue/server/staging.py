@@ -267,7 +267,7 @@ class _Plan:
                 if not (old and _is_same(source, new, target, old)):
                     raise
             if old and self._is_unseen(entry, old) and not _is_same(source, new, target, old):
-                self.unseen.append((entry.path, target))
+                self._protect(entry, target, old)
         if len({target for _, target in moves}) < len(moves):
             raise _Refusal("links here make two of its results one file")
         return moves
@@ -303,8 +303,15 @@ class _Plan:
         elif max(old.st_mtime, old.st_ctime) > self._to.since and not self._is_own(entry, old):
             raise _Refusal(f"{name} has been written since the job started, by another task or here")
 
+    def _protect(self, entry: Entry, target: bytes, old: os.stat_result) -> None:
+        """One that is too large to keep gives way only to what looks like a new version, not an addition."""
+        if old.st_size <= _LARGEST_KEPT:
+            self.unseen.append((entry.path, target))
+        elif entry.size < old.st_size // 2:
+            raise _Refusal(f"{shown(entry.path)} is much larger here, and was not among its inputs")
+
     def _is_unseen(self, entry: Entry, old: os.stat_result) -> bool:
-        is_worth_keeping = stat.S_ISREG(old.st_mode) and 0 < old.st_size <= _LARGEST_KEPT
+        is_worth_keeping = stat.S_ISREG(old.st_mode) and old.st_size > 0
         return is_worth_keeping and entry.path not in self._journal.given and not self._is_own(entry, old)
 
     def _is_own(self, entry: Entry, old: os.stat_result) -> bool:
