@@ -160,6 +160,7 @@ def test_a_shell_has_job_control_and_the_windows_size_through_a_restart(rig, ter
     screen.expect("otherthing")
     screen.type("\x03")
     screen.expect("^C")
+    screen.expect("\n")  # the shell's, once sed has died: until then it could still read a line
     screen.type("exit 5\n")
     assert screen.end() == 5
     assert (rig.job(1).state, rig.job(1).command) == ("failed", ["bash"])
